@@ -1,0 +1,119 @@
+//! Double-double numbers: an unevaluated sum of two `f64`, good to about 32 digits.
+
+use std::iter::Sum;
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use crate::scalar::Scalar;
+
+/// `hi + lo`, where `hi` is the sum rounded to the working type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Double<T = f64> {
+    pub hi: T,
+    pub lo: T,
+}
+
+impl<T: Scalar> Double<T> {
+    pub const ZERO: Self = Self { hi: T::ZERO, lo: T::ZERO };
+    pub const ONE: Self = Self { hi: T::ONE, lo: T::ZERO };
+
+    /// The exact sum (Knuth's two-sum), which holds for each part of a complex number.
+    #[inline(always)]
+    pub fn sum_of(a: T, b: T) -> Self {
+        let hi = a + b;
+        let from_b = hi - a;
+        Self { hi, lo: (a - (hi - from_b)) + (b - from_b) }
+    }
+
+    /// The product with a real number.
+    #[inline(always)]
+    pub fn times(self, factor: f64) -> Self {
+        let lost = self.hi.map_parts(|part| f64::mul_add(part, factor, -(part * factor)));
+        Self::sum_of(self.hi.scale(factor), lost + self.lo.scale(factor))
+    }
+
+    /// `self * 2^exponent`.
+    #[inline]
+    pub fn ldexp(self, exponent: i32) -> Self {
+        Self { hi: self.hi.ldexp(exponent), lo: self.lo.ldexp(exponent) }
+    }
+}
+
+impl<T: Scalar> From<T> for Double<T> {
+    #[inline(always)]
+    fn from(hi: T) -> Self {
+        Self { hi, lo: T::ZERO }
+    }
+}
+
+impl<T: Scalar> Add for Double<T> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        let high = Self::sum_of(self.hi, other.hi);
+        Self::sum_of(high.hi, high.lo + (self.lo + other.lo))
+    }
+}
+
+impl<T: Scalar> Neg for Double<T> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        Self { hi: -self.hi, lo: -self.lo }
+    }
+}
+
+impl<T: Scalar> Sub for Double<T> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        self + -other
+    }
+}
+
+impl Mul for Double {
+    type Output = Self;
+
+    #[inline(always)]
+    fn mul(self, other: Self) -> Self {
+        let hi = self.hi * other.hi;
+        let lost = self.hi.mul_add(other.hi, -hi);
+        Self::sum_of(hi, lost + (self.hi * other.lo + self.lo * other.hi))
+    }
+}
+
+impl Div for Double {
+    type Output = Self;
+
+    #[inline]
+    fn div(self, other: Self) -> Self {
+        let first = self.hi / other.hi;
+        Self::sum_of(first, (self - other.times(first)).hi / other.hi)
+    }
+}
+
+impl<T: Scalar> Sum for Double<T> {
+    fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {
+        terms.fold(Self::ZERO, Add::add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn products_of_53_bit_integers_are_exact() {
+        let (a, b) = (9_007_199_254_740_881_i128, 4_503_599_627_370_449_i128);
+        let product = Double::from(a as f64) * Double::from(b as f64);
+        assert_eq!(product.hi as i128 + product.lo as i128, a * b);
+    }
+
+    #[test]
+    fn a_third_times_three_is_one_to_31_digits() {
+        let third = Double::ONE / Double::from(3.0);
+        assert!((third.times(3.0) - Double::ONE).hi.abs() < 1e-31);
+    }
+}

@@ -1,0 +1,232 @@
+//! Products, triangular solves and Cholesky on matrices that are held whole, shared among threads.
+
+use crate::error::Result;
+use crate::kernel::{add_inner, add_inner_upper, subtract_product, vectorized};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, copy_of, row_blocks, split_columns,
+    split_rows, zeros,
+};
+use crate::parallel;
+use crate::scalar::{Scalar, sum_of_squares};
+
+/// Columns in one task; a multiple of both products' register blocks.
+const TASK_COLUMNS: usize = 96;
+/// Rows in one task; a multiple of every strip height.
+const TASK_ROWS: usize = 384;
+/// Triangles up to this order are solved by plain substitution.
+const SMALL_TRIANGLE: usize = 16;
+
+/// Floating-point operations in a product of these three dimensions.
+#[inline]
+pub fn product_work<T: Scalar>(p: usize, q: usize, r: usize) -> f64 {
+    (2 * T::PARTS * T::PARTS) as f64 * p as f64 * q as f64 * r as f64
+}
+
+/// `c -= a w`.
+pub fn subtract<T: Scalar>(c: ViewMut<'_, T>, a: View<'_, T>, w: View<'_, T>) -> Result<()> {
+    let work = product_work::<T>(a.nrows(), a.ncols(), w.ncols());
+    if c.nrows() > 4 * c.ncols() {
+        parallel::for_each(row_blocks(c, TASK_ROWS), work, |(first, c)| {
+            let a = a.rows(first, c.nrows());
+            subtract_product(c, a, w);
+            Ok(())
+        })
+    } else {
+        parallel::for_each(column_blocks(c, TASK_COLUMNS), work, |(first, c)| {
+            let w = w.columns(first, c.ncols());
+            subtract_product(c, a, w);
+            Ok(())
+        })
+    }
+}
+
+/// `a w`.
+pub fn product<T: Scalar>(a: View<'_, T>, w: View<'_, T>) -> Result<Matrix<T>> {
+    let mut result = zeros(a.nrows(), w.ncols())?;
+    subtract(result.all_mut(), a, (-copy_of(w)?).all())?;
+    Ok(result)
+}
+
+/// `aᴴ b`.
+pub fn inner<T: Scalar>(a: View<'_, T>, b: View<'_, T>) -> Result<Matrix<T>> {
+    let mut result = zeros(a.ncols(), b.ncols())?;
+    let work = product_work::<T>(a.nrows(), a.ncols(), b.ncols());
+    parallel::for_each(column_blocks(result.all_mut(), TASK_COLUMNS), work, |(first, c)| {
+        let b = b.columns(first, c.ncols());
+        add_inner(c, a, b);
+        Ok(())
+    })?;
+    Ok(result)
+}
+
+/// `c += aᴴ b` on and above the diagonal. Entries below it get meaningless values.
+pub fn add_upper<T: Scalar>(c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>) -> Result<()> {
+    let work = product_work::<T>(a.nrows(), a.ncols(), b.ncols()) / 2.0;
+    parallel::for_each(column_blocks(c, TASK_COLUMNS), work, |(first, c)| {
+        let b = b.columns(first, c.ncols());
+        add_inner_upper(c, a, b, first);
+        Ok(())
+    })
+}
+
+/// `b = r⁻¹ b`, where only the upper triangle of `r` is read.
+#[inline]
+pub fn solve_upper<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {
+    let work = product_work::<T>(r.nrows(), r.nrows(), b.ncols()) / 2.0;
+    parallel::for_each(column_blocks(b, TASK_COLUMNS), work, |(_, b)| {
+        substitute_back(r, b);
+        Ok(())
+    })
+}
+
+/// `b = r⁻ᴴ b`, where only the upper triangle of `r` is read.
+#[inline]
+pub fn solve_upper_adjoint<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {
+    let work = product_work::<T>(r.nrows(), r.nrows(), b.ncols()) / 2.0;
+    parallel::for_each(column_blocks(b, TASK_COLUMNS), work, |(_, b)| substitute_forward(r, b))
+}
+
+/// `a / b`, without the overflow that squaring a complex `b` would risk.
+#[inline(always)]
+fn divide<T: Scalar>(a: T, b: T) -> T {
+    if !T::COMPLEX {
+        return a / b;
+    }
+    let size = b.norm1();
+    a.unscale(size) / b.unscale(size)
+}
+
+/// Where to halve a triangle so that both halves start on a vector.
+fn halfway(order: usize) -> usize {
+    (order / 2).next_multiple_of(SMALL_TRIANGLE / 2)
+}
+
+fn substitute_back<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) {
+    let n = r.ncols();
+    if n <= SMALL_TRIANGLE {
+        for j in (0..n).rev() {
+            let (above, pivot) = (&r.col(j)[..j], r[(j, j)]);
+            for column in 0..b.ncols() {
+                let b = b.col_mut(column);
+                let x = divide(b[j], pivot);
+                b[j] = x;
+                b.iter_mut().zip(above).for_each(|(b, r)| *b -= *r * x);
+            }
+        }
+        return;
+    }
+    let half = halfway(n);
+    let (mut upper, mut lower) = split_rows(b, half);
+    substitute_back(r.view_range(half.., half..), lower.all_mut());
+    subtract_product(upper.all_mut(), r.view_range(..half, half..), lower.all());
+    substitute_back(r.view_range(..half, ..half), upper);
+}
+
+fn substitute_forward<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Result<()> {
+    let n = r.ncols();
+    if n <= SMALL_TRIANGLE {
+        for j in 0..n {
+            let (above, pivot) = (&r.col(j)[..j], r[(j, j)].conjugate());
+            for column in 0..b.ncols() {
+                let b = b.col_mut(column);
+                let rest =
+                    above.iter().zip(&*b).fold(b[j], |rest, (r, x)| rest - r.conjugate() * *x);
+                b[j] = divide(rest, pivot);
+            }
+        }
+        return Ok(());
+    }
+    let half = halfway(n);
+    let (mut upper, mut lower) = split_rows(b, half);
+    substitute_forward(r.view_range(..half, ..half), upper.all_mut())?;
+    add_inner(lower.all_mut(), r.view_range(..half, half..), (-copy_of(upper.all())?).all());
+    substitute_forward(r.view_range(half.., half..), lower)
+}
+
+/// `b = b r⁻¹`, on this thread.
+pub fn solve_upper_from_right<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) {
+    /// The width of `subtract_product`'s register block.
+    const STEP: usize = 4;
+    for first in (0..r.ncols()).step_by(STEP) {
+        let end = r.ncols().min(first + STEP);
+        let (done, mut next) = split_columns(b.columns_mut(0, end), first);
+        subtract_product(next.all_mut(), done.all(), r.view_range(..first, first..end));
+        for j in first..end {
+            let (done, mut next) = split_columns(next.all_mut(), j - first);
+            subtract_product(next.columns_mut(0, 1), done.all(), r.view_range(first..j, j..j + 1));
+            let (column, reciprocal) = (next.col_mut(0), divide(T::ONE, r[(j, j)]));
+            vectorized(
+                #[inline(always)]
+                || column.iter_mut().for_each(|entry| *entry *= reciprocal),
+            );
+        }
+    }
+}
+
+/// Replaces the upper triangle of the Hermitian `g` by the R of `g = Rᴴ R`, with scratch below it.
+/// Returns whether `g` was positive definite; if not, it holds nothing of use.
+pub fn cholesky<T: Scalar>(mut g: ViewMut<'_, T>) -> Result<bool> {
+    /// Rows eliminated at a time in a large matrix: the depth of the products that do the work.
+    const STEP: usize = 256;
+    let n = g.ncols();
+    if n <= SMALL_TRIANGLE {
+        for j in 0..n {
+            let (done, mut rest) = split_columns(g.all_mut(), j);
+            substitute_forward(done.rows(0, j), rest.view_mut((0, 0), (j, 1)))?;
+            let square = rest[(j, 0)].real() - sum_of_squares(&rest.col(0)[..j]);
+            if !(square > 0.0 && square.is_finite()) {
+                return Ok(false);
+            }
+            rest[(j, 0)] = T::from_real(square.sqrt());
+        }
+        return Ok(true);
+    }
+    let half = halfway(n).min(STEP);
+    let (mut left, right) = split_columns(g, half);
+    if !cholesky(left.rows_mut(0, half))? {
+        return Ok(false);
+    }
+    let (mut corner, mut rest) = split_rows(right, half);
+    solve_upper_adjoint(left.rows(0, half), corner.all_mut())?;
+    let (corner, negated) = (copy_of(corner.all())?, -copy_of(corner.all())?);
+    add_upper(rest.all_mut(), corner.all(), negated.all())?;
+    drop((corner, negated));
+    cholesky(rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scalar::Complex64;
+    use crate::testing::Random;
+
+    fn solves_undo_products<T: Scalar>() {
+        let mut random = Random::new(5);
+        for n in [1, 4, 17, 50, 130] {
+            let a = random.matrix::<T>(3 * n, n);
+            let gram = a.adjoint() * &a;
+            let mut r = inner(a.all(), a.all()).unwrap();
+            assert!(cholesky(r.all_mut()).unwrap());
+            let r = r.upper_triangle();
+            assert!((r.adjoint() * &r - &gram).norm() < 1e-14 * gram.norm());
+            assert!(!cholesky((-gram).all_mut()).unwrap());
+
+            let x = random.matrix::<T>(n, 7);
+            let mut b = product(r.all(), x.all()).unwrap();
+            solve_upper(r.all(), b.all_mut()).unwrap();
+            assert!((b - &x).norm() < 1e-13);
+            let mut b = r.adjoint() * &x;
+            solve_upper_adjoint(r.all(), b.all_mut()).unwrap();
+            assert!((b - &x).norm() < 1e-13);
+            let mut b = x.adjoint() * &r;
+            solve_upper_from_right(r.all(), b.all_mut());
+            assert!((b - x.adjoint()).norm() < 1e-13);
+        }
+    }
+
+    #[test]
+    fn real_and_complex_solves_undo_products() {
+        solves_undo_products::<f64>();
+        solves_undo_products::<Complex64>();
+    }
+}

@@ -1,0 +1,19 @@
+//! SIMD arithmetic on tiles, on one thread. No other module knows the instruction set.
+
+mod columns;
+mod extended;
+mod pack;
+mod panel;
+mod product;
+mod simd;
+mod tile;
+
+pub use columns::{largest_magnitude, scale_columns, scale_rows, squared_norm};
+pub use extended::{add_inner_extended, subtract_extended};
+pub use pack::{Element, pack};
+pub use panel::{PANEL, Panel};
+pub use product::{add_inner, add_inner_upper, subtract_product};
+#[cfg(test)]
+pub use simd::on_every_level;
+pub use simd::{simd_level, vectorized};
+pub use tile::Tile;

@@ -1,0 +1,100 @@
+//! Copies a block of foreign memory, of any element type and layout, into column-major storage.
+
+use super::simd::{Isa, Raw, dispatch};
+use crate::matrix::ViewMut;
+use crate::scalar::Scalar;
+
+/// A type that input may be stored in. Every bit pattern must be a value.
+pub trait Element: bytemuck::Pod {
+    /// The real and imaginary parts.
+    fn widen(self) -> (f64, f64);
+}
+
+/// Fills `out` from the elements at `start + row * strides.0 + column * strides.1`, in bytes.
+///
+/// # Safety
+/// Each of those elements must be readable. None need be aligned.
+pub unsafe fn pack<E: Element, T: Scalar>(
+    start: *const u8,
+    strides: (isize, isize),
+    mut out: ViewMut<'_, T>,
+) {
+    let shape = out.shape();
+    let out = Raw::of_mut(&mut out);
+    // SAFETY: the caller vouches for the source, and `out` has this shape.
+    dispatch!(|simd| unsafe { copy::<_, E, T>(simd, start, strides, out, shape) });
+}
+
+/// # Safety
+/// As for [`pack`].
+#[inline(always)]
+unsafe fn copy<S: Isa, E: Element, T: Scalar>(
+    simd: S,
+    start: *const u8,
+    (row_stride, column_stride): (isize, isize),
+    out: Raw,
+    (rows, columns): (usize, usize),
+) {
+    let size = size_of::<E>() as isize;
+    let at = |i: usize, j: usize| {
+        start.wrapping_offset(i as isize * row_stride + j as isize * column_stride)
+    };
+    // SAFETY: every row and column index below stays inside the shape.
+    unsafe {
+        if row_stride == size {
+            for j in 0..columns {
+                let (from, to) = (at(0, j).cast::<E>(), out.entry::<T>(0, j));
+                for i in 0..rows {
+                    to.add(i).write(read(from.add(i)));
+                }
+            }
+            return;
+        }
+
+        let mut done = 0;
+        if !T::COMPLEX && column_stride == size && columns >= 4 {
+            while done + 4 <= rows {
+                // The last block overlaps its neighbour rather than run past the edge.
+                for j in (0..columns).step_by(4).map(|j| j.min(columns - 4)) {
+                    let mut block = [[0.0; 4]; 4];
+                    for i in 0..4 {
+                        let row =
+                            at(done + i, 0).cast::<E>().add(j).cast::<[E; 4]>().read_unaligned();
+                        for jj in 0..4 {
+                            block[i][jj] = row[jj].widen().0;
+                        }
+                    }
+                    let block = simd.transpose(block);
+                    for jj in 0..4 {
+                        out.at(done, j + jj).cast::<[f64; 4]>().write(block[jj]);
+                    }
+                }
+                done += 4;
+            }
+        }
+        // Few enough rows that their cache lines last from one column to the next.
+        const STRIP: usize = 8;
+        while done + STRIP <= rows {
+            for j in 0..columns {
+                for i in done..done + STRIP {
+                    out.entry::<T>(i, j).write(read(at(i, j).cast::<E>()));
+                }
+            }
+            done += STRIP;
+        }
+        for i in done..rows {
+            for j in 0..columns {
+                out.entry::<T>(i, j).write(read(at(i, j).cast::<E>()));
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `from` must be readable.
+#[inline(always)]
+unsafe fn read<E: Element, T: Scalar>(from: *const E) -> T {
+    // SAFETY: the caller vouches for the address, and any bits are an `E`.
+    let (re, im) = unsafe { from.read_unaligned() }.widen();
+    T::from_parts(re, im)
+}

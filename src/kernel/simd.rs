@@ -1,0 +1,361 @@
+//! The choice of instruction set, and the vector operations that the kernels are written in.
+//!
+//! A vector always holds `f64` lanes. Complex numbers lie in it as pairs, so one kernel source
+//! serves both scalar types: the operations on imaginary parts compile away for real data.
+//! Everything that runs under [`dispatch!`] must be `#[inline(always)]`, or it is compiled for the
+//! baseline instruction set.
+
+use std::sync::OnceLock;
+
+#[cfg(target_arch = "aarch64")]
+use pulp::aarch64::Neon;
+#[cfg(target_arch = "x86_64")]
+use pulp::x86::{V3, V4};
+use pulp::{Scalar128b, Simd, cast_lossy};
+
+use crate::scalar::{Complex64, Scalar};
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Level {
+    Portable(Scalar128b),
+    /// Eight lanes in plain code, which tests the widest layout on any processor.
+    #[cfg(test)]
+    PortableWide(pulp::Scalar512b),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(V3),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(V4),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
+}
+
+/// The levels of this processor with their names, fastest first.
+pub(super) fn available() -> impl Iterator<Item = (&'static str, Level)> {
+    [
+        #[cfg(target_arch = "x86_64")]
+        V4::try_new().map(|simd| ("avx512", Level::Avx512(simd))),
+        #[cfg(target_arch = "x86_64")]
+        V3::try_new().map(|simd| ("avx2", Level::Avx2(simd))),
+        #[cfg(target_arch = "aarch64")]
+        Neon::try_new().map(|simd| ("neon", Level::Neon(simd))),
+        Some(("none", Level::Portable(Scalar128b))),
+        #[cfg(test)]
+        Some(("wide", Level::PortableWide(pulp::Scalar512b))),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+#[cfg(test)]
+thread_local! {
+    static FORCED: std::cell::Cell<Option<(&'static str, Level)>> = const { std::cell::Cell::new(None) };
+}
+
+/// Runs a test once on every level of this processor.
+#[cfg(test)]
+pub fn on_every_level(test: impl Fn()) {
+    for level in available() {
+        FORCED.set(Some(level));
+        crate::parallel::serially(&test);
+    }
+    FORCED.set(None);
+}
+
+/// The level that `ORTHOFIT_SIMD` names if this processor has it, else the fastest.
+#[inline]
+pub(super) fn chosen() -> (&'static str, Level) {
+    static CHOSEN: OnceLock<(&str, Level)> = OnceLock::new();
+    #[cfg(test)]
+    if let Some(forced) = FORCED.get() {
+        return forced;
+    }
+    *CHOSEN.get_or_init(|| {
+        let wanted = std::env::var("ORTHOFIT_SIMD").unwrap_or_default();
+        let named = available().find(|(name, _)| *name == wanted);
+        named.or(available().next()).expect("the portable level is always there")
+    })
+}
+
+/// The name of the instruction set in use.
+pub fn simd_level() -> &'static str {
+    chosen().0
+}
+
+/// Evaluates `$body` with `$simd` bound to the chosen [`Isa`], compiled for that instruction set.
+macro_rules! dispatch {
+    (|$simd:ident| $body:expr) => {{
+        use $crate::kernel::simd::Level;
+        match $crate::kernel::simd::chosen().1 {
+            Level::Portable($simd) => $crate::kernel::simd::out_of_line(|| $body),
+            #[cfg(test)]
+            Level::PortableWide($simd) => $crate::kernel::simd::out_of_line(|| $body),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon($simd) => $crate::kernel::simd::out_of_line(|| $body),
+        }
+    }};
+}
+pub(super) use dispatch;
+
+/// Keeps the baseline version of a kernel from swelling the function that dispatches.
+#[inline(never)]
+pub(super) fn out_of_line<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+/// Runs plain loops where the compiler may vectorise them and `mul_add` is one instruction.
+/// Mark the closure, and all that it calls, `#[inline(always)]`.
+#[inline]
+pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
+    dispatch!(|_simd| body())
+}
+
+/// A partial dot product: for complex data, the lanes of `re` and of `im` each add up to one part.
+#[derive(Clone, Copy)]
+pub(super) struct Dot<S: Isa> {
+    pub re: S::f64s,
+    pub im: S::f64s,
+}
+
+/// A scalar spread over a vector: `re` in every lane, and `im` as pairs `(-im, im)`.
+#[derive(Clone, Copy)]
+pub(super) struct Factor<S: Isa> {
+    pub re: S::f64s,
+    pub im: S::f64s,
+}
+
+/// What the kernels need beyond [`Simd`].
+pub(super) trait Isa: Simd {
+    /// Whether a fused multiply-add is an instruction rather than a library call.
+    const FUSED: bool = true;
+
+    /// The transpose of a 4 x 4 block.
+    #[inline(always)]
+    fn transpose(self, rows: [[f64; 4]; 4]) -> [[f64; 4]; 4] {
+        let [a, b, c, d] = rows;
+        [
+            [a[0], b[0], c[0], d[0]],
+            [a[1], b[1], c[1], d[1]],
+            [a[2], b[2], c[2], d[2]],
+            [a[3], b[3], c[3], d[3]],
+        ]
+    }
+
+    #[inline(always)]
+    fn zero(self) -> Self::f64s {
+        self.splat_f64s(0.0)
+    }
+
+    /// `c + a * b`, fused where that is fast.
+    #[inline(always)]
+    fn add_product(self, c: Self::f64s, a: Self::f64s, b: Self::f64s) -> Self::f64s {
+        if Self::FUSED { self.mul_add_f64s(a, b, c) } else { self.add_f64s(c, self.mul_f64s(a, b)) }
+    }
+
+    /// `c - a * b`, fused where that is fast.
+    #[inline(always)]
+    fn sub_product(self, c: Self::f64s, a: Self::f64s, b: Self::f64s) -> Self::f64s {
+        if Self::FUSED {
+            self.negate_mul_add_f64s(a, b, c)
+        } else {
+            self.sub_f64s(c, self.mul_f64s(a, b))
+        }
+    }
+
+    /// Exchanges the two lanes of every pair.
+    #[inline(always)]
+    fn swap_pairs(self, a: Self::f64s) -> Self::f64s {
+        cast_lossy(self.swap_re_im_c64s(cast_lossy(a)))
+    }
+
+    /// `(even, odd)` in every pair of lanes.
+    #[inline(always)]
+    fn pairs(self, even: f64, odd: f64) -> Self::f64s {
+        cast_lossy(self.splat_c64s(Complex64::new(even, odd)))
+    }
+
+    #[inline(always)]
+    fn factor<T: Scalar>(self, value: T) -> Factor<Self> {
+        let im = self.mul_f64s(self.splat_f64s(value.imaginary()), self.pairs(-1.0, 1.0));
+        Factor { re: self.splat_f64s(value.real()), im }
+    }
+
+    /// `c - a * w`, in the arithmetic of `T`.
+    #[inline(always)]
+    fn sub_scaled<T: Scalar>(self, c: Self::f64s, a: Self::f64s, w: Factor<Self>) -> Self::f64s {
+        let c = self.sub_product(c, a, w.re);
+        if T::COMPLEX { self.sub_product(c, self.swap_pairs(a), w.im) } else { c }
+    }
+
+    #[inline(always)]
+    fn empty_dot(self) -> Dot<Self> {
+        Dot { re: self.zero(), im: self.zero() }
+    }
+
+    /// Adds `conj(a) * b` to `dot`.
+    #[inline(always)]
+    fn extend_dot<T: Scalar>(self, dot: &mut Dot<Self>, a: Self::f64s, b: Self::f64s) {
+        dot.re = self.add_product(dot.re, a, b);
+        if T::COMPLEX {
+            dot.im = self.add_product(dot.im, a, self.swap_pairs(b));
+        }
+    }
+
+    #[inline(always)]
+    fn finish_dot<T: Scalar>(self, dot: Dot<Self>) -> T {
+        let im = self.reduce_sum_f64s(self.mul_f64s(dot.im, self.pairs(1.0, -1.0)));
+        T::from_parts(self.reduce_sum_f64s(dot.re), im)
+    }
+
+    /// Reads a whole vector, or with `TAIL` only `count` lanes and zeros after them.
+    ///
+    /// # Safety
+    /// That many `f64` must be readable at `from`.
+    #[inline(always)]
+    unsafe fn load<const TAIL: bool>(self, from: *const f64, count: usize) -> Self::f64s {
+        // SAFETY: the caller vouches for the range.
+        unsafe {
+            if TAIL {
+                self.partial_load_f64s(std::slice::from_raw_parts(from, count))
+            } else {
+                from.cast::<Self::f64s>().read_unaligned()
+            }
+        }
+    }
+
+    /// Writes a whole vector, or with `TAIL` only `count` lanes.
+    ///
+    /// # Safety
+    /// That many `f64` must be writable at `to`.
+    #[inline(always)]
+    unsafe fn store<const TAIL: bool>(self, to: *mut f64, count: usize, value: Self::f64s) {
+        // SAFETY: the caller vouches for the range.
+        unsafe {
+            if TAIL {
+                self.partial_store_f64s(std::slice::from_raw_parts_mut(to, count), value);
+            } else {
+                to.cast::<Self::f64s>().write_unaligned(value);
+            }
+        }
+    }
+}
+
+/// Runs `$body` for each vector of `$length` lanes in all: `$at` is its first lane, and the last
+/// vector, if it is short, has the constant `$tail` set and `$count` lanes.
+macro_rules! for_each_vector {
+    ($isa:ty, $length:expr, |$at:ident, $count:ident, $tail:ident| $body:block) => {{
+        let (length, lanes) = ($length, <$isa as pulp::Simd>::F64_LANES);
+        let mut $at = 0;
+        while $at + lanes <= length {
+            const $tail: bool = false;
+            let $count = lanes;
+            $body
+            $at += lanes;
+        }
+        if $at < length {
+            const $tail: bool = true;
+            let $count = length - $at;
+            $body
+        }
+    }};
+}
+pub(super) use for_each_vector;
+
+impl Isa for Scalar128b {
+    const FUSED: bool = false;
+}
+
+#[cfg(test)]
+impl Isa for pulp::Scalar512b {
+    const FUSED: bool = false;
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Isa for Neon {}
+
+#[cfg(target_arch = "x86_64")]
+impl Isa for V3 {
+    #[inline(always)]
+    fn transpose(self, rows: [[f64; 4]; 4]) -> [[f64; 4]; 4] {
+        let [a, b, c, d] = pulp::cast::<_, [std::arch::x86_64::__m256d; 4]>(rows);
+        let avx = self.avx;
+        let (ab_even, ab_odd) = (avx._mm256_unpacklo_pd(a, b), avx._mm256_unpackhi_pd(a, b));
+        let (cd_even, cd_odd) = (avx._mm256_unpacklo_pd(c, d), avx._mm256_unpackhi_pd(c, d));
+        pulp::cast([
+            avx._mm256_permute2f128_pd::<0x20>(ab_even, cd_even),
+            avx._mm256_permute2f128_pd::<0x20>(ab_odd, cd_odd),
+            avx._mm256_permute2f128_pd::<0x31>(ab_even, cd_even),
+            avx._mm256_permute2f128_pd::<0x31>(ab_odd, cd_odd),
+        ])
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Isa for V4 {
+    #[inline(always)]
+    fn transpose(self, rows: [[f64; 4]; 4]) -> [[f64; 4]; 4] {
+        Isa::transpose(*self, rows)
+    }
+}
+
+/// A column-major matrix as bare `f64` lanes, for loops whose bounds were checked on entry.
+#[derive(Clone, Copy)]
+pub(super) struct Raw {
+    start: *mut f64,
+    stride: usize,
+}
+
+impl Raw {
+    /// For reading only.
+    #[inline(always)]
+    pub fn of<T: Scalar>(view: &crate::matrix::View<'_, T>) -> Self {
+        Self { start: view.as_ptr().cast_mut().cast(), stride: view.strides().1 * T::PARTS }
+    }
+
+    #[inline(always)]
+    pub fn of_mut<T: Scalar>(view: &mut crate::matrix::ViewMut<'_, T>) -> Self {
+        Self { start: view.as_mut_ptr().cast(), stride: view.strides().1 * T::PARTS }
+    }
+
+    /// The address of one lane of one column.
+    #[inline(always)]
+    pub fn at(self, lane: usize, column: usize) -> *mut f64 {
+        self.start.wrapping_add(lane + column * self.stride)
+    }
+
+    /// The part that starts at that address.
+    #[inline(always)]
+    pub fn from(self, lane: usize, column: usize) -> Self {
+        Self { start: self.at(lane, column), ..self }
+    }
+
+    /// The address of one entry.
+    #[inline(always)]
+    pub fn entry<T: Scalar>(self, row: usize, column: usize) -> *mut T {
+        self.at(row * T::PARTS, column).cast()
+    }
+}
+
+/// Evaluates `$body` with the constant `$name` equal to `$value`, which must be one of the list.
+macro_rules! with_const {
+    ($name:ident = $value:expr, in [$($option:literal),+], $body:expr) => {
+        match $value {
+            $($option => {
+                const $name: usize = $option;
+                $body
+            })+
+            _ => unreachable!("a block size outside the list"),
+        }
+    };
+}
+pub(super) use with_const;

@@ -1,0 +1,16 @@
+//! Fast, accurate linear least squares: the core of the `orthofit` Python package.
+//!
+//! Imports go one way: `bindings → model → solve → factor → design → kernel`, and from any of them
+//! to the small modules at the top level. `docs/architecture.md` is the guide.
+
+pub mod double;
+pub mod error;
+pub mod factor;
+pub mod interrupt;
+pub mod kernel;
+pub mod matrix;
+pub mod parallel;
+pub mod random;
+pub mod scalar;
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,213 @@
+//! nalgebra's matrices and views as this crate uses them: column-major, allocated fallibly, and
+//! split into parts that outlive the view they came from.
+
+use nalgebra::{Const, DMatrix, DMatrixView, DMatrixViewMut, Dyn, ViewStorageMut};
+
+use crate::error::{Error, Result};
+use crate::scalar::Scalar;
+
+pub type Matrix<T> = DMatrix<T>;
+pub type View<'a, T> = DMatrixView<'a, T>;
+pub type ViewMut<'a, T> = DMatrixViewMut<'a, T>;
+
+/// Up to this many bytes, `malloc` and a fill beat `calloc`, which skips the thread's cache.
+const SMALL_ALLOCATION: usize = 1024;
+
+/// `rows * columns` zeros, or an error where a plain `Vec` would abort the process.
+#[inline]
+pub fn zeroed<T: bytemuck::Pod>(rows: usize, columns: usize) -> Result<Vec<T>> {
+    let too_large = || Error::OutOfMemory { rows, columns };
+    let length = rows.checked_mul(columns).ok_or_else(too_large)?;
+    if length <= SMALL_ALLOCATION / size_of::<T>() {
+        let mut values = Vec::with_capacity(length);
+        values.resize(length, std::hint::black_box(T::zeroed()));
+        return Ok(values);
+    }
+    bytemuck::try_zeroed_vec(length).map_err(|()| too_large())
+}
+
+/// A matrix of zeros.
+#[inline]
+pub fn zeros<T: Scalar>(rows: usize, columns: usize) -> Result<Matrix<T>> {
+    Ok(Matrix::from_vec(rows, columns, zeroed(rows, columns)?))
+}
+
+/// The identity, or its leading part.
+pub fn identity<T: Scalar>(rows: usize, columns: usize) -> Result<Matrix<T>> {
+    let mut matrix = zeros(rows, columns)?;
+    matrix.fill_diagonal(T::ONE);
+    Ok(matrix)
+}
+
+/// A matrix whose entry in row `i` and column `j` is `entry(i, j)`.
+#[inline]
+pub fn tabulate<T: Scalar>(
+    rows: usize,
+    columns: usize,
+    mut entry: impl FnMut(usize, usize) -> T,
+) -> Result<Matrix<T>> {
+    let mut matrix = zeros(rows, columns)?;
+    for j in 0..columns {
+        for (i, slot) in matrix.col_mut(j).iter_mut().enumerate() {
+            *slot = entry(i, j);
+        }
+    }
+    Ok(matrix)
+}
+
+/// An owned copy of a view.
+#[inline]
+pub fn copy_of<T: Scalar>(source: View<'_, T>) -> Result<Matrix<T>> {
+    let mut matrix = zeros(source.nrows(), source.ncols())?;
+    copy_into(matrix.all_mut(), source);
+    Ok(matrix)
+}
+
+/// Overwrites `target` with `source`, a column at a time.
+#[inline]
+pub fn copy_into<T: Scalar>(mut target: ViewMut<'_, T>, source: View<'_, T>) {
+    assert_eq!(target.shape(), source.shape());
+    for j in 0..source.ncols() {
+        target.col_mut(j).copy_from_slice(source.col(j));
+    }
+}
+
+/// The conjugate transpose.
+pub fn adjoint_of<T: Scalar>(source: View<'_, T>) -> Result<Matrix<T>> {
+    /// One cache line of `f64`, so that each line of the source is read once.
+    const STRIP: usize = 8;
+    let (rows, columns) = source.shape();
+    let mut result = zeros(columns, rows)?;
+    for (strip, out) in result.as_mut_slice().chunks_mut(STRIP * columns.max(1)).enumerate() {
+        for j in 0..columns {
+            for (i, entry) in source.col(j)[strip * STRIP..].iter().take(STRIP).enumerate() {
+                out[i * columns + j] = entry.conjugate();
+            }
+        }
+    }
+    Ok(result)
+}
+
+/// Columns as slices, and the whole matrix as a view.
+pub trait Columns<T> {
+    fn col(&self, j: usize) -> &[T];
+    fn all(&self) -> View<'_, T>;
+}
+
+/// The mutable side of [`Columns`].
+pub trait ColumnsMut<T> {
+    fn col_mut(&mut self, j: usize) -> &mut [T];
+    fn all_mut(&mut self) -> ViewMut<'_, T>;
+}
+
+impl<T, S> Columns<T> for nalgebra::Matrix<T, Dyn, Dyn, S>
+where
+    S: nalgebra::RawStorage<T, Dyn, Dyn, RStride = Const<1>, CStride = Dyn>,
+{
+    #[inline(always)]
+    fn col(&self, j: usize) -> &[T] {
+        assert!(j < self.ncols());
+        // SAFETY: the column exists, and its entries are adjacent because the row stride is 1.
+        unsafe { std::slice::from_raw_parts(self.data.get_address_unchecked(0, j), self.nrows()) }
+    }
+
+    #[inline(always)]
+    fn all(&self) -> View<'_, T> {
+        self.view_range(.., ..)
+    }
+}
+
+impl<T, S> ColumnsMut<T> for nalgebra::Matrix<T, Dyn, Dyn, S>
+where
+    S: nalgebra::RawStorageMut<T, Dyn, Dyn, RStride = Const<1>, CStride = Dyn>,
+{
+    #[inline(always)]
+    fn col_mut(&mut self, j: usize) -> &mut [T] {
+        assert!(j < self.ncols());
+        let (start, length) = (self.data.get_address_unchecked_mut(0, j), self.nrows());
+        // SAFETY: as in `col`, and `self` is borrowed mutably for as long as the slice lives.
+        unsafe { std::slice::from_raw_parts_mut(start, length) }
+    }
+
+    #[inline(always)]
+    fn all_mut(&mut self) -> ViewMut<'_, T> {
+        self.view_range_mut(.., ..)
+    }
+}
+
+/// A slice as a matrix of one column.
+#[inline]
+pub fn as_column<T: Scalar>(values: &[T]) -> View<'_, T> {
+    View::from_slice(values, values.len(), 1)
+}
+
+/// A mutable slice as a matrix of one column.
+#[inline]
+pub fn as_column_mut<T: Scalar>(values: &mut [T]) -> ViewMut<'_, T> {
+    let rows = values.len();
+    ViewMut::from_slice(values, rows, 1)
+}
+
+/// Cuts `view` in two; the second part starts at `corner`, on the top or the left edge.
+#[inline(always)]
+fn split<T>(
+    mut view: ViewMut<'_, T>,
+    first: (usize, usize),
+    corner: (usize, usize),
+) -> (ViewMut<'_, T>, ViewMut<'_, T>) {
+    let (rows, columns) = view.shape();
+    assert!(corner.0 <= rows && corner.1 <= columns);
+    let (start, stride) = (view.as_mut_ptr(), view.strides().1);
+    let part = |offset: usize, (rows, columns): (usize, usize)| {
+        let (shape, strides) = ((Dyn(rows), Dyn(columns)), (Const::<1>, Dyn(stride)));
+        // SAFETY: both parts lie inside `view`, which is consumed, and they share no entry.
+        let data =
+            unsafe { ViewStorageMut::from_raw_parts(start.wrapping_add(offset), shape, strides) };
+        ViewMut::from_data(data)
+    };
+    let second = (rows - corner.0, columns - corner.1);
+    (part(0, first), part(corner.0 + corner.1 * stride, second))
+}
+
+/// The first `at` rows, and the rest.
+#[inline(always)]
+pub fn split_rows<T>(view: ViewMut<'_, T>, at: usize) -> (ViewMut<'_, T>, ViewMut<'_, T>) {
+    let first = (at, view.ncols());
+    split(view, first, (at, 0))
+}
+
+/// The first `at` columns, and the rest.
+#[inline(always)]
+pub fn split_columns<T>(view: ViewMut<'_, T>, at: usize) -> (ViewMut<'_, T>, ViewMut<'_, T>) {
+    let first = (view.nrows(), at);
+    split(view, first, (0, at))
+}
+
+/// Successive blocks of at most `height` rows, each with the index of its first row.
+pub fn row_blocks<T>(
+    view: ViewMut<'_, T>,
+    height: usize,
+) -> impl ExactSizeIterator<Item = (usize, ViewMut<'_, T>)> {
+    let rows = view.nrows();
+    let mut rest = Some(view);
+    (0..rows).step_by(height).map(move |start| {
+        let (block, below) = split_rows(rest.take().expect("put back"), height.min(rows - start));
+        rest = Some(below);
+        (start, block)
+    })
+}
+
+/// Successive blocks of at most `width` columns, each with the index of its first column.
+pub fn column_blocks<T>(
+    view: ViewMut<'_, T>,
+    width: usize,
+) -> impl ExactSizeIterator<Item = (usize, ViewMut<'_, T>)> {
+    let columns = view.ncols();
+    let mut rest = Some(view);
+    (0..columns).step_by(width).map(move |start| {
+        let (block, right) =
+            split_columns(rest.take().expect("put back"), width.min(columns - start));
+        rest = Some(right);
+        (start, block)
+    })
+}

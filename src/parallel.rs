@@ -1,0 +1,209 @@
+//! Threads. Work is cut into tasks by its shape alone and combined in a fixed order, so the bits
+//! of a result never depend on the number of threads.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ptr;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::error::{Error, Result};
+use crate::interrupt;
+
+/// Waking a thread takes some 30 µs, in which one core does about a million operations. Work of
+/// a few times that is the least that gains from sharing.
+const WORTH_SHARING: f64 = 4e6;
+/// How long the caller polls for the last tasks before it sleeps, and pays for a second wake-up.
+const SPIN: Duration = Duration::from_micros(500);
+/// More threads than any machine has cores; it bounds what a mistyped setting can start.
+pub const MAX_THREADS: usize = 1024;
+
+/// The thread limit; 0 until it is first read or set.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+static POOL: AtomicPtr<Pool> = AtomicPtr::new(ptr::null_mut());
+
+thread_local! {
+    /// Set while this thread must not share out work: inside a task, or inside [`serially`].
+    static SERIAL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The helpers of one process. A forked child inherits the struct but none of the threads.
+struct Pool {
+    process: u32,
+    threads: ThreadPool,
+}
+
+/// The most threads that one call uses, the caller's included.
+pub fn num_threads() -> usize {
+    if THREADS.load(Ordering::Relaxed) == 0 {
+        // OpenMP allows a list, with one count for each level of nesting.
+        let setting = |name| std::env::var(name).ok()?.split(',').next()?.trim().parse().ok();
+        let from_environment = ["ORTHOFIT_NUM_THREADS", "OMP_NUM_THREADS"]
+            .into_iter()
+            .find_map(|name| setting(name).filter(|&count: &usize| count > 0));
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        set_num_threads(from_environment.unwrap_or_else(cores));
+    }
+    THREADS.load(Ordering::Relaxed)
+}
+
+/// Sets the limit for the whole process.
+pub fn set_num_threads(count: usize) {
+    THREADS.store(count.clamp(1, MAX_THREADS), Ordering::Relaxed);
+}
+
+/// Runs `work` on this thread alone, whatever the limit is.
+pub fn serially<R>(work: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            SERIAL.set(self.0);
+        }
+    }
+    let _restore = Restore(SERIAL.replace(true));
+    work()
+}
+
+/// A pool of at least `helpers` threads, or `None` if the system will not start them. It takes no
+/// lock, because a fork could copy the lock while it is held.
+fn pool(helpers: usize) -> Option<&'static ThreadPool> {
+    let seen = POOL.load(Ordering::Acquire);
+    // SAFETY: `POOL` is null or came from `Box::into_raw`, and a published pool is never freed.
+    if let Some(current) = unsafe { seen.as_ref() }
+        && current.process == std::process::id()
+        && current.threads.current_num_threads() >= helpers
+    {
+        return Some(&current.threads);
+    }
+    let builder = ThreadPoolBuilder::new().thread_name(|index| format!("orthofit-{index}"));
+    let threads = builder.num_threads(helpers).build().ok()?;
+    let fresh = Box::into_raw(Box::new(Pool { process: std::process::id(), threads }));
+    if POOL.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
+        // SAFETY: another thread won the race, so `fresh` was never published.
+        drop(unsafe { Box::from_raw(fresh) });
+    }
+    pool(helpers)
+}
+
+/// Runs `task` on every item, sharing them out if `work`, their total in floating-point
+/// operations, is worth it. If several fail, the error of the earliest is returned.
+#[inline]
+pub fn for_each<I>(
+    mut items: I,
+    work: f64,
+    task: impl Fn(I::Item) -> Result<()> + Sync,
+) -> Result<()>
+where
+    I: ExactSizeIterator + Send,
+{
+    if work < WORTH_SHARING {
+        return items.try_for_each(task);
+    }
+    let count = items.len();
+    let queue = Mutex::new(items.enumerate());
+    share(count, &|| {
+        let (index, item) = queue.lock().expect("iterators do not panic").next()?;
+        Some(task(item).map_err(|error| (index, error)))
+    })
+}
+
+/// Takes the next task and runs it; `None` when there are no more.
+type Step<'a> = dyn Fn() -> Option<std::result::Result<(), (usize, Error)>> + Sync + 'a;
+
+fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
+    let failure = Mutex::new(None::<(usize, Error)>);
+    let first_failure = || failure.lock().expect("nothing panics under this lock");
+    let drain = || {
+        while first_failure().is_none() {
+            let polled = interrupt::poll().map_err(|error| (0, error));
+            let Some(outcome) = (if polled.is_ok() { step() } else { Some(polled) }) else {
+                return;
+            };
+            if let Err(new) = outcome {
+                let mut first = first_failure();
+                if first.as_ref().is_none_or(|old| new.0 < old.0) {
+                    *first = Some(new);
+                }
+            }
+        }
+    };
+
+    let limit = if SERIAL.get() { 1 } else { num_threads() };
+    let helpers = limit.min(tasks).saturating_sub(1);
+    match (helpers > 0).then(|| pool(limit - 1)).flatten() {
+        None => drain(),
+        Some(pool) => {
+            let running = AtomicUsize::new(helpers);
+            pool.in_place_scope(|scope| {
+                for _ in 0..helpers {
+                    scope.spawn(|_| {
+                        serially(drain);
+                        running.fetch_sub(1, Ordering::Release);
+                    });
+                }
+                serially(drain);
+                let start = Instant::now();
+                while running.load(Ordering::Acquire) > 0 && start.elapsed() < SPIN {
+                    std::thread::yield_now();
+                }
+            });
+        }
+    }
+    first_failure().take().map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// Combines `leaf(0) .. leaf(count - 1)` as a balanced binary tree, each merge taking its left
+/// operand first. Whoever finishes the second of two siblings merges them, so few are alive.
+#[inline]
+pub fn reduce<R: Send>(
+    count: usize,
+    work: f64,
+    leaf: impl Fn(usize) -> Result<R> + Sync,
+    merge: impl Fn(R, R) -> Result<R> + Sync,
+) -> Result<R> {
+    assert!(count > 0);
+    if count == 1 {
+        return leaf(0);
+    }
+    let waiting = Mutex::new(BTreeMap::new());
+    for_each(0..count, work, |mut index| {
+        let mut node = leaf(index)?;
+        let mut width = count;
+        loop {
+            let sibling = index ^ 1;
+            if sibling < width || width == 1 {
+                let mut waiting = waiting.lock().expect("nothing panics under this lock");
+                let Some(other) = waiting.remove(&(width, sibling)) else {
+                    waiting.insert((width, index), node);
+                    return Ok(());
+                };
+                drop(waiting);
+                node = if index < sibling { merge(node, other)? } else { merge(other, node)? };
+            }
+            (index, width) = (index / 2, width.div_ceil(2));
+        }
+    })?;
+    let mut waiting = waiting.into_inner().expect("nothing panics under this lock");
+    Ok(waiting.remove(&(1, 0)).expect("only the root has no sibling"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tree_has_one_shape_with_and_without_threads() {
+        let tree = |work| reduce(5, work, |i| Ok(i.to_string()), |a, b| Ok(format!("({a}{b})")));
+        assert_eq!(tree(0.0).unwrap(), "(((01)(23))4)");
+        assert_eq!(tree(1e12).unwrap(), "(((01)(23))4)");
+    }
+
+    #[test]
+    fn the_earliest_failure_is_reported() {
+        let task = |i: usize| if i < 40 { Ok(()) } else { Err(Error::Invalid(i.to_string())) };
+        assert_eq!(for_each(0..100, 1e12, task).unwrap_err().to_string(), "40");
+    }
+}
