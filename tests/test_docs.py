@@ -1,0 +1,69 @@
+"""The code in the README, the docs and the examples runs as written."""
+
+import doctest
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from support import run_python
+
+ROOT = Path(__file__).resolve().parents[1]
+FENCE = re.compile(r"^( *)```(python|pycon) *\n(.*?)^\1``` *$", re.MULTILINE | re.DOTALL)
+
+
+def code_blocks(page):
+    """The language, the number of lines above it, and the source of each block."""
+    text = page.read_text(encoding="utf-8")
+    return [
+        (match[2], text.count("\n", 0, match.start(3)), textwrap.dedent(match[3]))
+        for match in FENCE.finditer(text)
+    ]
+
+
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if code_blocks(page)
+]
+
+
+@pytest.fixture
+def sandbox(tmp_path, monkeypatch):
+    """An empty working directory and no windows; afterwards, the thread count as it was."""
+    import orthofit
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    threads = orthofit.get_num_threads()
+    yield
+    orthofit.set_num_threads(threads)
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.mark.usefixtures("sandbox")
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page):
+    namespace = {"__name__": "__main__"}
+    runner = doctest.DocTestRunner(
+        verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    )
+    for language, line, source in code_blocks(page):
+        if language == "python":
+            # Blank lines in front make a traceback point at the page's own line.
+            exec(compile("\n" * line + source, str(page), "exec"), namespace)
+            continue
+        session = doctest.DocTestParser().get_doctest(source, {}, page.name, str(page), line)
+        session.globs = namespace
+        report = []
+        outcome = runner.run(session, out=report.append, clear_globs=False)
+        assert outcome.failed == 0, "".join(report)
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example(script, tmp_path):
+    code = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
+    printed = run_python(code, env={"MPLBACKEND": "Agg"}, cwd=tmp_path, timeout=300)
+    assert printed or any(tmp_path.iterdir()), "the example neither printed nor wrote anything"
