@@ -1,0 +1,218 @@
+"""The one table of comparisons, with the speed-up each must reach and the one it aims for.
+
+Peers and optional parts of orthofit are imported inside the case that needs them, so a missing
+package costs only its own rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from benches.problems import Problem
+from benches.timing import Answer
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Two calls on the same input, whose answers must agree to `tolerance`."""
+
+    ours: Callable[[], Answer]
+    peer: Callable[[], Answer]
+    tolerance: float = 1e-9
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    peer: str
+    prepare: Callable[[], Contest]
+    required: float
+    goal: float | None = None
+    problem: Problem | None = None
+    """Set for the `lstsq` rows, which are also compared with the machine's limit."""
+
+
+TALL = Problem(1_000_000, 20)
+
+
+def lstsq(problem: Problem) -> Contest:
+    from orthofit import lstsq
+
+    a, b = problem.arrays()
+    return Contest(partial(lstsq, a, b), partial(np.linalg.lstsq, a, b, None), problem.tolerance)
+
+
+def solve_square() -> Contest:
+    from orthofit import solve
+
+    a, b = Problem(1000, 1000).arrays()
+    return Contest(lambda: [solve(a, b).x], lambda: [np.linalg.lstsq(a, b, None)[0]])
+
+
+def solve_stack() -> Contest:
+    from orthofit import solve
+
+    a, b = Problem(3_000_000, 4).arrays()
+    a, b = a.reshape(-1, 30, 4), b.reshape(-1, 30)
+    return Contest(
+        lambda: [solve(a, b).x],
+        lambda: [[np.linalg.lstsq(*member, None)[0] for member in zip(a, b, strict=True)]],
+    )
+
+
+def project() -> Contest:
+    from orthofit import project
+
+    a, y = TALL.arrays()
+    return Contest(lambda: [project(a, y)], lambda: [a @ np.linalg.lstsq(a, y, None)[0]])
+
+
+def pinv() -> Contest:
+    from orthofit import pinv
+
+    a, _ = TALL.arrays()
+    return Contest(lambda: [pinv(a)], lambda: [np.linalg.pinv(a)])
+
+
+def matrix_rank() -> Contest:
+    from orthofit import matrix_rank
+
+    a, _ = TALL.arrays()
+    return Contest(lambda: [matrix_rank(a)], lambda: [np.linalg.matrix_rank(a)])
+
+
+def fit() -> Contest:
+    from statsmodels.api import OLS, add_constant
+
+    from orthofit import fit
+
+    x, y = TALL.arrays()
+    design = add_constant(x)
+
+    def ours() -> Answer:
+        model = fit(x, y)
+        return model.coef, model.stderr
+
+    def peer() -> Answer:
+        model = OLS(y, design).fit()
+        return model.params, model.bse
+
+    return Contest(ours, peer)
+
+
+def polyfit() -> Contest:
+    from orthofit import polyfit
+
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 1_000_000)
+    y = np.polyval(rng.standard_normal(11), x) + rng.standard_normal(len(x))
+    return Contest(lambda: [polyfit(x, y, 10)], lambda: [np.polyfit(x, y, 10)], 1e-8)
+
+
+def autoregress() -> Contest:
+    from scipy.signal import lfilter
+    from statsmodels.tsa.ar_model import AutoReg
+
+    from orthofit import autoregress
+
+    y = lfilter([1], [1, -0.6, 0.2], np.random.default_rng(0).standard_normal(1_000_000))
+    return Contest(lambda: [autoregress(y, 20).coef], lambda: [AutoReg(y, 20).fit().params])
+
+
+def estimator(name: str, problem: Problem, tolerance: float, **parameters: Any) -> Contest:
+    """Fitting our estimator and scikit-learn's of the same name, with the same parameters."""
+    kernel = name == "KernelRidge"
+    ours = getattr(import_module("orthofit.sklearn"), name)
+    peer = getattr(
+        import_module("sklearn.kernel_ridge" if kernel else "sklearn.linear_model"), name
+    )
+    x, y = problem.arrays()
+
+    def fitted(kind: Any) -> Answer:
+        model = kind(**parameters).fit(x, y)
+        return [model.dual_coef_ if kernel else np.append(model.coef_, model.intercept_)]
+
+    return Contest(partial(fitted, ours), partial(fitted, peer), tolerance)
+
+
+def dask_fit() -> Contest:
+    import dask.array as da
+
+    from orthofit.dask import fit
+
+    a, b = TALL.arrays()
+    rows = TALL.rows // 10
+    x, y = da.from_array(a, chunks=(rows, -1)), da.from_array(b, chunks=rows)
+    return Contest(
+        lambda: [fit(x, y, intercept=False).coef], lambda: [da.linalg.lstsq(x, y)[0].compute()]
+    )
+
+
+def _lstsq(problem: Problem, required: float, goal: float) -> Case:
+    return Case(f"lstsq {problem}", "NumPy", partial(lstsq, problem), required, goal, problem)
+
+
+def _estimator(
+    name: str,
+    problem: Problem,
+    required: float,
+    goal: float | None,
+    *,
+    note: str = "",
+    tolerance: float = 1e-9,
+    **parameters: Any,
+) -> Case:
+    prepare = partial(estimator, name, problem, tolerance, **parameters)
+    return Case(f"{name} {problem}{note}", "scikit-learn", prepare, required, goal)
+
+
+CASES = [
+    _lstsq(Problem(20, 3), 4, 10),
+    _lstsq(Problem(100, 5), 3.5, 8),
+    _lstsq(Problem(1000, 10), 4, 10),
+    _lstsq(Problem(10_000, 20), 7, 18),
+    _lstsq(Problem(1_000_000, 3), 10, 22),
+    _lstsq(TALL, 20, 50),
+    _lstsq(Problem(1_000_000, 20, order="F"), 15, 50),
+    _lstsq(Problem(1_000_000, 20, dtype="float32"), 15, 50),
+    _lstsq(Problem(1_000_000, 20, deficient=True), 10, 25),
+    _lstsq(Problem(1_000_000, 20, condition=1e8), 6, 15),
+    _lstsq(Problem(100_000, 100), 12, 28),
+    _lstsq(Problem(20_000, 500), 3, 6),
+    _lstsq(Problem(200_000, 20, dtype="complex128"), 3, 15),
+    _lstsq(Problem(10_000, 20, sides=1000), 2, 10),
+    _lstsq(Problem(200, 200), 1.3, 3),
+    _lstsq(Problem(1000, 1000), 1.3, 3),
+    _lstsq(Problem(4000, 2000), 1.3, 3),
+    _lstsq(Problem(100, 10_000), 5, 12),
+    _lstsq(Problem(500, 5000), 2.5, 5),
+    Case("solve 1,000 x 1,000", "NumPy lstsq", solve_square, 3, 8),
+    Case("solve stack of 100,000 x (30 x 4)", "NumPy lstsq loop", solve_stack, 60, 200),
+    Case(f"project {TALL}", "NumPy lstsq", project, 12, 30),
+    Case(f"pinv {TALL}", "NumPy", pinv, 5, 12),
+    Case(f"matrix_rank {TALL}", "NumPy", matrix_rank, 15, 40),
+    Case(f"fit {TALL}, with stderr", "statsmodels", fit, 30, 100),
+    Case("polyfit 1,000,000 points, degree 10", "NumPy", polyfit, 10, 40),
+    Case("autoregress 1,000,000 points, 20 lags", "statsmodels", autoregress, 30, 150),
+    _estimator("LinearRegression", TALL, 12, 35),
+    _estimator("Ridge", TALL, 3, 10),
+    # Neighbouring penalties score alike to rounding, so the two sides may choose differently.
+    _estimator(
+        "RidgeCV",
+        TALL,
+        25,
+        80,
+        note=", 50 penalties",
+        tolerance=1e-4,
+        alphas=np.logspace(-3, 3, 50),
+    ),
+    # These two peers iterate, and stop at tolerances of their own.
+    _estimator("LassoCV", TALL, 25, 100, tolerance=1e-3),
+    _estimator("QuantileRegressor", Problem(10_000, 10), 200, 1000, tolerance=1e-6, alpha=0),
+    _estimator("KernelRidge", Problem(5000, 20), 1, None, note=", RBF", kernel="rbf"),
+    Case(f"dask.fit {TALL}, ten chunks", "Dask lstsq", dask_fit, 10),
+]
