@@ -91,21 +91,29 @@ macro_rules! dispatch {
             #[cfg(test)]
             Level::PortableWide($simd) => $crate::kernel::simd::out_of_line(|| $body),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2($simd) => $simd.vectorize(
+            Level::Avx2($simd) => $simd.vectorize($crate::kernel::simd::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512($simd) => $simd.vectorize(
+            Level::Avx512($simd) => $simd.vectorize($crate::kernel::simd::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             #[cfg(target_arch = "aarch64")]
             Level::Neon($simd) => $crate::kernel::simd::out_of_line(|| $body),
         }
     }};
 }
 pub(super) use dispatch;
+
+/// Makes a closure `FnOnce` and no more. Any other kind is called through a shim that does not
+/// inherit `#[inline(always)]`, so a large body would be compiled for the baseline.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(super) fn once<R, F: FnOnce() -> R>(body: F) -> F {
+    body
+}
 
 /// Keeps the baseline version of a kernel from swelling the function that dispatches.
 #[inline(never)]
