@@ -1,35 +1,63 @@
 //! Lets the caller stop a long computation, as Ctrl-C does.
 
 use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Quick enough to feel immediate, and rare enough that a hook which takes a lock costs nothing.
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Returns an error to stop the computation.
+/// Returns [`Error::External`] to stop the computation.
 pub type Hook = fn() -> Result<()>;
 
+enum Watch {
+    /// On the calling thread, with the time of the last call.
+    Hook(Hook, Instant),
+    /// On a helper thread: set once the calling thread has been stopped.
+    Flag(Arc<AtomicBool>),
+}
+
 thread_local! {
-    static WATCH: Cell<Option<(Hook, Instant)>> = const { Cell::new(None) };
+    static WATCH: Cell<Option<Watch>> = const { Cell::new(None) };
+}
+
+fn under<R>(watch: Watch, work: impl FnOnce() -> R) -> R {
+    struct Restore(Option<Watch>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            WATCH.set(self.0.take());
+        }
+    }
+    let _restore = Restore(WATCH.replace(Some(watch)));
+    work()
 }
 
 /// Runs `work`, calling `hook` on this thread about ten times a second.
 pub fn watch<R>(hook: Hook, work: impl FnOnce() -> R) -> R {
-    let outer = WATCH.replace(Some((hook, Instant::now())));
-    let result = work();
-    WATCH.set(outer);
-    result
+    under(Watch::Hook(hook, Instant::now()), work)
 }
 
-/// Calls this thread's hook if it is due. Long serial loops call it; parallel ones do so already.
+/// Runs `work` on behalf of another thread, until that sets `stopped`.
+pub(crate) fn follow<R>(stopped: Arc<AtomicBool>, work: impl FnOnce() -> R) -> R {
+    under(Watch::Flag(stopped), work)
+}
+
+/// Fails if the computation should stop. Long serial loops call it; parallel ones do so already.
 pub fn poll() -> Result<()> {
-    match WATCH.get() {
-        Some((hook, last)) if last.elapsed() >= POLL_INTERVAL => {
-            WATCH.set(Some((hook, Instant::now())));
+    let mut watch = WATCH.take();
+    let outcome = match &mut watch {
+        Some(Watch::Hook(hook, last)) if last.elapsed() >= POLL_INTERVAL => {
+            *last = Instant::now();
             hook()
         }
+        Some(Watch::Flag(stopped)) if stopped.load(Ordering::Relaxed) => {
+            Err(Error::External("stopped".into()))
+        }
         _ => Ok(()),
-    }
+    };
+    WATCH.set(watch);
+    outcome
 }

@@ -3,6 +3,9 @@
 //! Imports go one way: `bindings → model → solve → factor → design → kernel`, and from any of them
 //! to the small modules at the top level. `docs/architecture.md` is the guide.
 
+#[cfg(feature = "python")]
+mod bindings;
+pub mod design;
 pub mod double;
 pub mod error;
 pub mod factor;
@@ -12,5 +15,6 @@ pub mod matrix;
 pub mod parallel;
 pub mod random;
 pub mod scalar;
+pub mod solve;
 #[cfg(test)]
 mod testing;

@@ -23,7 +23,39 @@ pub fn zeroed<T: bytemuck::Pod>(rows: usize, columns: usize) -> Result<Vec<T>> {
         values.resize(length, std::hint::black_box(T::zeroed()));
         return Ok(values);
     }
-    bytemuck::try_zeroed_vec(length).map_err(|()| too_large())
+    let values = bytemuck::try_zeroed_vec(length).map_err(|()| too_large())?;
+    #[cfg(target_os = "linux")]
+    prefer_huge_pages(&values);
+    Ok(values)
+}
+
+/// First touching a large block costs more than filling it, unless its pages are huge.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages<T>(values: &[T]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = values.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    let whole_pages = size_of_val(values).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if whole_pages > 0 {
+        // SAFETY: the range lies inside `values`, and this advice never changes its contents.
+        unsafe {
+            libc::madvise(
+                values.as_ptr().byte_add(skipped).cast_mut().cast(),
+                whole_pages,
+                libc::MADV_HUGEPAGE,
+            )
+        };
+    }
+}
+
+/// Fails now if a matrix of this shape could not be allocated later, after much work.
+#[inline]
+pub fn check_room<T: Scalar>(rows: usize, columns: usize) -> Result<()> {
+    /// Anything smaller is as quick to attempt as to check.
+    const WORTH_CHECKING: usize = 1 << 24;
+    if rows.saturating_mul(columns) < WORTH_CHECKING {
+        return Ok(());
+    }
+    zeroed::<T>(rows, columns).map(|room| drop(std::hint::black_box(room)))
 }
 
 /// A matrix of zeros.

@@ -4,8 +4,9 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ptr;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -116,18 +117,25 @@ type Step<'a> = dyn Fn() -> Option<std::result::Result<(), (usize, Error)>> + Sy
 fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
     let failure = Mutex::new(None::<(usize, Error)>);
     let first_failure = || failure.lock().expect("nothing panics under this lock");
-    let drain = || {
-        while first_failure().is_none() {
-            let polled = interrupt::poll().map_err(|error| (0, error));
-            let Some(outcome) = (if polled.is_ok() { step() } else { Some(polled) }) else {
-                return;
-            };
-            if let Err(new) = outcome {
-                let mut first = first_failure();
-                if first.as_ref().is_none_or(|old| new.0 < old.0) {
-                    *first = Some(new);
-                }
+    let stopped = Arc::new(AtomicBool::new(false));
+    let record = |(index, error): (usize, Error)| {
+        let mut first = first_failure();
+        // Once stopped, the other threads fail only because they were told to.
+        if !stopped.load(Ordering::Relaxed) {
+            let external = matches!(error, Error::External(_));
+            stopped.store(external, Ordering::Relaxed);
+            if external || first.as_ref().is_none_or(|old| index < old.0) {
+                *first = Some((index, error));
             }
+        }
+    };
+    let poll = || interrupt::poll().unwrap_or_else(|error| record((0, error)));
+    let drain = || {
+        while first_failure().is_none()
+            && let Some(outcome) = step()
+        {
+            outcome.unwrap_or_else(record);
+            poll();
         }
     };
 
@@ -135,22 +143,25 @@ fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
     let helpers = limit.min(tasks).saturating_sub(1);
     match (helpers > 0).then(|| pool(limit - 1)).flatten() {
         None => drain(),
-        Some(pool) => {
-            let running = AtomicUsize::new(helpers);
-            pool.in_place_scope(|scope| {
-                for _ in 0..helpers {
-                    scope.spawn(|_| {
-                        serially(drain);
-                        running.fetch_sub(1, Ordering::Release);
-                    });
-                }
-                serially(drain);
-                let start = Instant::now();
-                while running.load(Ordering::Acquire) > 0 && start.elapsed() < SPIN {
-                    std::thread::yield_now();
-                }
-            });
-        }
+        Some(pool) => pool.in_place_scope(|scope| {
+            // Nothing is sent: the channel closes when the last helper ends, even by a panic.
+            let (working, finished) = mpsc::channel::<()>();
+            for working in std::iter::repeat_n(working, helpers) {
+                scope.spawn(|_| {
+                    interrupt::follow(stopped.clone(), || serially(drain));
+                    drop(working);
+                });
+            }
+            serially(drain);
+            let start = Instant::now();
+            while finished.try_recv() == Err(TryRecvError::Empty) && start.elapsed() < SPIN {
+                std::thread::yield_now();
+            }
+            while finished.recv_timeout(interrupt::POLL_INTERVAL) == Err(RecvTimeoutError::Timeout)
+            {
+                poll();
+            }
+        }),
     }
     first_failure().take().map_or(Ok(()), |(_, error)| Err(error))
 }

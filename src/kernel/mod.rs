@@ -2,6 +2,7 @@
 
 mod columns;
 mod extended;
+mod lanes;
 mod pack;
 mod panel;
 mod product;
@@ -10,6 +11,7 @@ mod tile;
 
 pub use columns::{largest_magnitude, scale_columns, scale_rows, squared_norm};
 pub use extended::{add_inner_extended, subtract_extended};
+pub use lanes::{LANES, Lanes};
 pub use pack::{Element, pack};
 pub use panel::{PANEL, Panel};
 pub use product::{add_inner, add_inner_upper, subtract_product};

@@ -1,0 +1,52 @@
+# Needs Python 3.10 or newer, Rust and make. Everything else is installed into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+
+.PHONY: demo test lint bench bench-all bench-kernels wheel
+
+demo: .venv/built
+	$(BIN)/python examples/demo.py
+
+test: .venv/built .venv/has-test
+	cargo test --release --locked --lib
+	$(BIN)/pytest
+
+lint: .venv/has-test .venv/has-lint
+	cargo fmt --check
+	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --locked --all-targets --all-features -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+# These two variables would hold NumPy's BLAS to a slower kernel.
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m
+
+bench: .venv/built .venv/has-test
+	$(BENCH) benches $(ARGS)
+
+# Also rewrites the tables and charts of docs/benchmarks.md.
+bench-all: .venv/built .venv/has-test
+	$(BENCH) benches --write
+	$(BENCH) benches.peers --write
+	$(BENCH) benches.sweep --write
+
+bench-kernels:
+	cargo bench --locked
+
+wheel: .venv/has-demo
+	$(BIN)/maturin build --release --sdist --out dist
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	touch $@
+
+.PRECIOUS: .venv/has-%
+.venv/has-%: pyproject.toml .venv/created
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+.venv/built: .venv/has-demo $(SOURCES)
+	env -u CONDA_PREFIX VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release
+	touch $@

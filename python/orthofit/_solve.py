@@ -1,0 +1,85 @@
+"""`solve` and its result."""
+
+from typing import Any, Literal, NamedTuple
+
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._arrays import Array, as_array, as_penalty, as_reals
+
+
+class Solution(NamedTuple):
+    """The result of `solve`. For a stack, every field has the stack's axes first.
+
+    Attributes
+    ----------
+    x : (n,) or (n, k) ndarray
+        The shortest minimiser.
+    rss : float or (k,) ndarray
+        The weighted residual sum of squares, without the penalty.
+    rank : numpy.int32
+        With ``l2``, that of the penalised problem.
+    cond : float
+        An estimate of the condition number, with columns scaled to unit length and over the
+        singular values that count towards the rank.
+    error : float or (k,) ndarray
+        An estimate from above of the relative error of ``x``, in the column-scaled 2-norm.
+    """
+
+    x: Array
+    rss: Any
+    rank: Any
+    cond: Any
+    error: Any
+
+
+def solve(
+    A: ArrayLike,
+    b: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+    rcond: float | None = None,
+    method: Literal["auto", "qr", "svd"] = "auto",
+    refine: bool = True,
+) -> Solution:
+    """Minimise ``sum(weights * abs(A @ x - b)**2) + sum(l2 * abs(x)**2)``, with the shortest ``x``.
+
+    Every column is taken at face value, however small, so changing its unit changes neither the
+    rank nor the fit. A matrix whose small columns may be rounding noise belongs with `lstsq`.
+
+    Parameters
+    ----------
+    A : (..., m, n) array_like
+        Of any shape and rank, real or complex. It is read in place, in any layout.
+    b : (..., m) or (..., m, k) array_like
+        Vectors if it is 1-D or has one axis fewer than ``A``. Leading axes broadcast.
+    weights : (..., m) array_like, optional
+        Not negative.
+    l2 : float or (n,) array_like
+        Not negative.
+    rcond : float, optional
+        The cut-off for singular values, relative to the largest, on columns of unit length. The
+        default is ``2**-42``, or ``sqrt(n) * eps32 / 2`` for float32.
+    method : {"auto", "qr", "svd"}
+        ``"qr"`` raises if the rank is not full.
+    refine : bool
+        Improve the answer in extended precision whenever its error may be above 1e-13.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If the shapes do not agree, or any input holds NaN or inf.
+    """
+    A = as_array(A)
+    columns = A.shape[-1] if A.ndim else 0
+    penalty = None if type(l2) is float and l2 == 0 else as_penalty(l2, columns, "l2")
+    if weights is not None and (weights := as_array(weights)).ndim == 0:
+        raise ValueError("weights must have one entry for each row")
+    if rcond is not None:
+        rcond = as_reals(rcond, "rcond").item()
+    if not isinstance(method, str):
+        raise ValueError(f'method must be "auto", "qr" or "svd", not {method!r}')
+    return Solution._make(
+        _orthofit.solve(A, as_array(b), weights, penalty, rcond, method, bool(refine))
+    )

@@ -1,0 +1,165 @@
+//! The one place that reads a NumPy array's type, byte order and strides.
+//!
+//! The `numpy` crate's typed views assume alignment and round byte strides to whole elements, so
+//! they misread a field of a packed record. [`Strided`] assumes neither.
+
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+
+use super::call::LinAlgError;
+use crate::design::{Kind, Stack, Strided};
+
+pub type Array<'py> = Bound<'py, PyUntypedArray>;
+
+/// An array of numbers, seen as a stack of matrices.
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    /// The first matrix.
+    first: Strided<'a>,
+    /// The lengths of the axes before it.
+    pub leading: &'a [usize],
+    strides: &'a [isize],
+    /// The last axis was a vector's, and each matrix has one column.
+    pub is_vector: bool,
+}
+
+impl<'a> Operand<'a> {
+    /// Matrices, which the last two axes make up.
+    #[inline]
+    pub fn matrices(array: &'a Array<'_>) -> PyResult<Self> {
+        Self::new(array, 2)
+    }
+
+    /// Vectors, or matrices, to go with `a`: vectors if `array` is 1-D or has one axis fewer.
+    #[inline]
+    pub fn right_of(a: &Self, array: &'a Array<'_>) -> PyResult<Self> {
+        let vectors = array.ndim() <= 1 || array.ndim() == a.leading.len() + 1;
+        Self::new(array, if vectors { 1 } else { 2 })?.with_rows(a.shape().0)
+    }
+
+    /// The last `axes` axes make up each member.
+    #[inline]
+    pub fn new(array: &'a Array<'_>, axes: usize) -> PyResult<Self> {
+        let Some(split) = array.ndim().checked_sub(axes) else {
+            let wanted = if axes == 1 { "one" } else { "two" };
+            let given = array.ndim();
+            return Err(LinAlgError::new_err(format!(
+                "{given}-dimensional array given; it must be at least {wanted}-dimensional"
+            )));
+        };
+        let dtype = array.dtype();
+        let kind = match (dtype.kind(), dtype.itemsize()) {
+            (b'f', 8) => Kind::F64,
+            (b'f', 4) => Kind::F32,
+            (b'c', 16) => Kind::ComplexF64,
+            (b'c', 8) => Kind::ComplexF32,
+            (b'b', 1) => Kind::Bool,
+            (b'i', 1) => Kind::I8,
+            (b'i', 2) => Kind::I16,
+            (b'i', 4) => Kind::I32,
+            (b'i', 8) => Kind::I64,
+            (b'u', 1) => Kind::U8,
+            (b'u', 2) => Kind::U16,
+            (b'u', 4) => Kind::U32,
+            (b'u', 8) => Kind::U64,
+            _ => {
+                return Err(PyTypeError::new_err(format!(
+                    "array type {dtype} is unsupported; convert it to float64 or complex128"
+                )));
+            }
+        };
+        let ((leading, shape), (outer, inner)) =
+            (array.shape().split_at(split), array.strides().split_at(split));
+        let (shape, strides) =
+            ((shape[0], *shape.get(1).unwrap_or(&1)), (inner[0], *inner.get(1).unwrap_or(&0)));
+        let swapped = dtype.is_native_byteorder() == Some(false);
+        // SAFETY: this is the array's own description of its memory, which it keeps alive for `'a`.
+        // If the stack is empty, `first` is never read. As with NumPy's own routines, a thread that
+        // writes to the array meanwhile changes the numbers that are read, and nothing else.
+        let first = unsafe {
+            let start = (*array.as_array_ptr()).fields.data.cast_const().cast();
+            Strided::new(start, shape, strides, kind, swapped)
+        };
+        Ok(Self { first, leading, strides: outer, is_vector: axes == 1 })
+    }
+
+    #[inline]
+    pub fn with_rows(self, rows: usize) -> PyResult<Self> {
+        let given = self.shape().0;
+        if given != rows {
+            return Err(LinAlgError::new_err(format!(
+                "Incompatible dimensions: the matrix has {rows} rows and the right-hand side {given}"
+            )));
+        }
+        Ok(self)
+    }
+
+    #[inline]
+    pub fn shape(&self) -> (usize, usize) {
+        self.first.shape()
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        self.first.kind()
+    }
+
+    /// The entries of one member, counting an empty axis as one long.
+    #[inline]
+    pub fn entries(&self) -> usize {
+        self.shape().0.max(1).saturating_mul(self.shape().1.max(1))
+    }
+
+    /// The matrix, if this is not a stack.
+    #[inline]
+    pub fn only(&self) -> PyResult<Strided<'a>> {
+        if !self.leading.is_empty() {
+            return Err(LinAlgError::new_err(format!(
+                "expected a single matrix or vector, not a stack of shape {:?}",
+                self.leading
+            )));
+        }
+        Ok(self.first)
+    }
+
+    /// The members, broadcast to `shape`, which must come from [`broadcast`].
+    pub fn stack(&self, shape: &[usize]) -> Stack<'a> {
+        let added = shape.len() - self.leading.len();
+        let stride = |axis: usize| match axis.checked_sub(added) {
+            Some(own) if self.leading[own] != 1 => {
+                assert_eq!(self.leading[own], shape[axis]);
+                self.strides[own]
+            }
+            _ => 0,
+        };
+        // SAFETY: each axis either is the array's own or has stride zero.
+        unsafe {
+            Stack::new(
+                self.first,
+                shape.iter().enumerate().map(|(axis, &length)| (length, stride(axis))).collect(),
+            )
+        }
+    }
+}
+
+/// The shape that the leading axes of `operands` broadcast to.
+pub fn broadcast<'a>(operands: impl IntoIterator<Item = &'a Operand<'a>>) -> PyResult<Vec<usize>> {
+    let mut shape: Vec<usize> = Vec::new();
+    for operand in operands {
+        let mut joined = vec![1; operand.leading.len().saturating_sub(shape.len())];
+        joined.extend(&shape);
+        for (length, &own) in joined.iter_mut().rev().zip(operand.leading.iter().rev()) {
+            if *length == 1 {
+                *length = own;
+            } else if own != 1 && own != *length {
+                let given = operand.leading;
+                return Err(LinAlgError::new_err(format!(
+                    "Incompatible dimensions: stacks of shapes {shape:?} and {given:?} do not broadcast"
+                )));
+            }
+        }
+        shape = joined;
+    }
+    Ok(shape)
+}

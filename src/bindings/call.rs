@@ -1,0 +1,89 @@
+//! Crossing into the core and back: the GIL, signals, and errors as Python exceptions.
+
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::error::{Error, Result};
+use crate::interrupt;
+
+pyo3::import_exception!(numpy.linalg, LinAlgError);
+pyo3::import_exception!(numpy.exceptions, RankWarning);
+
+/// Below this many entries a call takes microseconds, less than winning the GIL back could.
+const TINY_CALL: usize = 2048;
+
+/// Runs `work`, which reads about `entries` numbers, without the GIL and answering Ctrl-C.
+#[inline]
+pub fn run<R: Send>(
+    py: Python<'_>,
+    entries: usize,
+    work: impl FnOnce() -> Result<R> + Send,
+) -> Result<R> {
+    if entries < TINY_CALL {
+        return work();
+    }
+    py.detach(|| interrupt::watch(check_signals, work))
+}
+
+fn check_signals() -> Result<()> {
+    Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(())).map_err(external)
+}
+
+/// Carries a Python exception through the core.
+pub fn external(error: PyErr) -> Error {
+    Error::External(Box::new(error))
+}
+
+/// A member's position in a stack of `shape`, written as Python would index it.
+pub fn position(mut index: usize, shape: &[usize]) -> String {
+    let mut parts = vec![String::new(); shape.len()];
+    for (part, &length) in parts.iter_mut().zip(shape).rev() {
+        (*part, index) = ((index % length).to_string(), index / length);
+    }
+    if let [only] = &parts[..] { only.clone() } else { format!("({})", parts.join(", ")) }
+}
+
+/// The exception for an error in a stack of `shape`.
+pub fn stack_error(error: Error, shape: &[usize]) -> PyErr {
+    match error {
+        Error::Member { cause, .. } if shape.is_empty() => (*cause).into(),
+        Error::Member { index, cause } => {
+            let message = format!("member {} of the stack: {cause}", position(index, shape));
+            exception(*cause, message)
+        }
+        other => other.into(),
+    }
+}
+
+fn exception(error: Error, message: String) -> PyErr {
+    match error {
+        Error::NotFinite { .. } | Error::Numerical(_) => LinAlgError::new_err(message),
+        Error::Invalid(_) => PyValueError::new_err(message),
+        Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+        Error::Member { cause, .. } => exception(*cause, message),
+        Error::External(cause) => {
+            cause.downcast().map_or_else(|_| PyRuntimeError::new_err(message), |error| *error)
+        }
+    }
+}
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        exception(error, message)
+    }
+}
+
+/// Evaluates `$body` with `$scalar` as `Complex64` if `$complex` holds, else as `f64`.
+macro_rules! with_scalar {
+    ($scalar:ident = $complex:expr, $body:expr) => {
+        if $complex {
+            type $scalar = $crate::scalar::Complex64;
+            $body
+        } else {
+            type $scalar = f64;
+            $body
+        }
+    };
+}
+pub(super) use with_scalar;

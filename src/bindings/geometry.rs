@@ -1,0 +1,346 @@
+//! `factor`, `project`, and the drop-ins `pinv`, `matrix_rank`, `null_space` and `orth`.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use super::arrays::{Array, Operand, broadcast};
+use super::call::{LinAlgError, position, run, stack_error, with_scalar};
+use super::results::{Number, Object, Results, scalar, tabulated};
+use super::solve::{Fields, check_rcond, fields};
+use crate::design::{Rows, Stack, Strided};
+use crate::error::Result;
+use crate::matrix::{Columns, Matrix, ViewMut, zeroed};
+use crate::scalar::{Complex64, Scalar};
+use crate::solve::factorization::{self, Factors};
+use crate::solve::range;
+use crate::solve::rank::{Cutoff, Threshold};
+use crate::solve::stack::for_each_member;
+
+/// A stack of matrices, each with its own threshold.
+struct Members<'a> {
+    shape: Vec<usize>,
+    matrices: Stack<'a>,
+    tolerances: Option<Stack<'a>>,
+    cutoff: fn(f64) -> Cutoff,
+    default: Threshold,
+    hermitian: bool,
+}
+
+impl<'a> Members<'a> {
+    /// `tolerances` has a last axis of length 1, before which it broadcasts with the stack.
+    fn new(
+        a: &Operand<'a>,
+        tolerances: Option<&'a Array<'_>>,
+        default: Threshold,
+        hermitian: bool,
+    ) -> PyResult<Self> {
+        if hermitian && a.shape().0 != a.shape().1 {
+            return Err(LinAlgError::new_err(format!(
+                "hermitian=True needs a square matrix, not one of shape {:?}",
+                a.shape()
+            )));
+        }
+        let tolerances = tolerances.map(|tolerances| Operand::new(tolerances, 1)).transpose()?;
+        let shape = broadcast([a].into_iter().chain(&tolerances))?;
+        let (matrices, tolerances) =
+            (a.stack(&shape), tolerances.map(|tolerances| tolerances.stack(&shape)));
+        Ok(Self { shape, matrices, tolerances, cutoff: Cutoff::Relative, default, hermitian })
+    }
+
+    /// Calls `each` with every matrix, its threshold, and its `size` entries of `out`.
+    fn visit<T: Scalar, U: Send>(
+        &self,
+        py: Python<'_>,
+        (out, size): (&mut [U], usize),
+        each: impl Fn(Strided<'_>, Threshold, &mut [U]) -> Result<()> + Sync,
+    ) -> PyResult<()> {
+        let (m, n) = self.matrices.pattern().shape();
+        let visit = |index: usize, out: &mut [U]| {
+            let threshold = match &self.tolerances {
+                Some(tolerances) => Threshold::explicit((self.cutoff)(
+                    Rows::<f64>::to_matrix(&tolerances.member(index))?[0],
+                )),
+                None => self.default,
+            };
+            let a = self.matrices.member(index);
+            if self.hermitian {
+                each(range::from_lower_triangle::<T>(a)?.all().into(), threshold, out)
+            } else {
+                each(a, threshold, out)
+            }
+        };
+        let entries = self.matrices.count().saturating_mul(m.max(1)).saturating_mul(n.max(1));
+        run(py, entries, || for_each_member::<T, U>(&self.matrices, out, size, visit))
+            .map_err(|error| stack_error(error, &self.shape))
+    }
+}
+
+#[pyfunction]
+pub fn matrix_rank<'py>(
+    a: &Array<'py>,
+    tolerances: Option<&Array<'py>>,
+    absolute: bool,
+    hermitian: bool,
+) -> PyResult<Object<'py>> {
+    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let default = Threshold::for_rank(a.shape().0, a.shape().1, a.kind().is_single());
+    let mut members = Members::new(&a, tolerances, default, hermitian)?;
+    if absolute {
+        members.cutoff = Cutoff::Absolute;
+    }
+    let mut ranks = zeroed::<i64>(members.matrices.count(), 1)?;
+    with_scalar!(T = a.kind().is_complex(), {
+        members.visit::<T, _>(py, (&mut ranks, 1), |a, threshold, out| {
+            range::matrix_rank::<T>(a, threshold).map(|rank| out[0] = rank as i64)
+        })?
+    });
+    if members.shape.is_empty() {
+        scalar(py, ranks[0])
+    } else {
+        tabulated(py, &members.shape, |i| ranks[i])
+    }
+}
+
+#[pyfunction]
+pub fn pinv<'py>(
+    a: &Array<'py>,
+    tolerances: Option<&Array<'py>>,
+    hermitian: bool,
+) -> PyResult<Object<'py>> {
+    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let ((m, n), single) = (a.shape(), a.kind().is_single());
+    let members = Members::new(&a, tolerances, Threshold::for_pinv(m, n, single), hermitian)?;
+    if members.shape != a.leading {
+        return Err(PyValueError::new_err(format!(
+            "the cut-offs do not broadcast to the stack's shape, {:?}",
+            a.leading
+        )));
+    }
+    with_scalar!(T = a.kind().is_complex(), {
+        let mut result = zeroed::<T>(members.matrices.count().saturating_mul(n), m)?;
+        members.visit::<T, _>(py, (&mut result, m * n), |a, threshold, out| {
+            range::pinv_transposed(a, threshold, ViewMut::from_slice(out, m, n))
+        })?;
+        Results { py, single }.array(&[a.leading, &[n, m]].concat(), result)
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Subspace {
+    Range,
+    Null,
+}
+
+fn subspace<'py, T: Number>(
+    results: Results<'py>,
+    members: &Members<'_>,
+    which: Subspace,
+) -> PyResult<Object<'py>> {
+    let mut bases = Vec::new();
+    crate::matrix::check_room::<T>(members.matrices.count(), size_of::<Matrix<T>>())?;
+    bases.resize(members.matrices.count(), Matrix::<T>::zeros(0, 0));
+    members.visit::<T, _>(results.py, (&mut bases, 1), |a, threshold, out| {
+        let factors = Factors::new(a, threshold)?;
+        out[0] = if which == Subspace::Range {
+            factors.left_singular_vectors(a)?
+        } else {
+            factors.null_space()?
+        };
+        Ok(())
+    })?;
+    let Some((rows, columns)) = bases.first().map(Matrix::shape) else {
+        return Err(PyValueError::new_err(
+            "an empty stack has no rank, so the result has no shape",
+        ));
+    };
+    if let Some(odd) = bases.iter().position(|basis| basis.ncols() != columns) {
+        let member = position(odd, &members.shape);
+        return Err(PyValueError::new_err(format!(
+            "member {member} of the stack differs in rank from the first, so their bases do not stack"
+        )));
+    }
+    if members.shape.is_empty() {
+        return results.matrix(bases.remove(0), false);
+    }
+    let shape = [&members.shape[..], &[rows, columns]].concat();
+    results.tabulate(&shape, |i| bases[i / (rows * columns)][(i / columns % rows, i % columns)])
+}
+
+fn basis_of<'py>(
+    a: &Array<'py>,
+    tolerances: Option<&Array<'py>>,
+    which: Subspace,
+) -> PyResult<Object<'py>> {
+    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let single = a.kind().is_single();
+    let members =
+        Members::new(&a, tolerances, Threshold::for_rank(a.shape().0, a.shape().1, single), false)?;
+    with_scalar!(T = a.kind().is_complex(), subspace::<T>(Results { py, single }, &members, which))
+}
+
+#[pyfunction]
+pub fn null_space<'py>(a: &Array<'py>, tolerances: Option<&Array<'py>>) -> PyResult<Object<'py>> {
+    basis_of(a, tolerances, Subspace::Null)
+}
+
+#[pyfunction]
+pub fn orth<'py>(a: &Array<'py>, tolerances: Option<&Array<'py>>) -> PyResult<Object<'py>> {
+    basis_of(a, tolerances, Subspace::Range)
+}
+
+#[pyfunction]
+pub fn project<'py>(a: &Array<'py>, y: &Array<'py>) -> PyResult<Object<'py>> {
+    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let (matrix, y) = (a.only()?, Operand::right_of(&a, y)?);
+    let (right, threshold) =
+        (y.only()?, Threshold::for_rank(a.shape().0, a.shape().1, a.kind().is_single()));
+    let results = Results { py, single: a.kind().is_single() && y.kind().is_single() };
+    with_scalar!(T = a.kind().is_complex() || y.kind().is_complex(), {
+        let projection = run(py, a.entries().max(y.entries()), || {
+            range::project::<T>(matrix, right, threshold)
+        })?;
+        results.matrix(projection, y.is_vector)
+    })
+}
+
+enum Held {
+    Real(factorization::Factorization<f64>),
+    Complex(factorization::Factorization<Complex64>),
+}
+
+/// Evaluates `$body` with `$inner` as the factorisation of either type.
+macro_rules! with_held {
+    ($this:expr, $inner:ident, $body:expr) => {
+        match &$this.held {
+            Held::Real($inner) => $body,
+            Held::Complex($inner) => $body,
+        }
+    };
+}
+
+/// Right-hand sides must be real if the matrix is; the Python class splits complex ones.
+#[pyclass(frozen, module = "orthofit._orthofit")]
+pub struct Factorization {
+    held: Held,
+    single: bool,
+}
+
+impl Factorization {
+    fn results<'py>(&self, py: Python<'py>) -> Results<'py> {
+        Results { py, single: self.single }
+    }
+
+    fn entries(&self) -> usize {
+        let (m, n) = self.shape();
+        m.saturating_mul(n)
+    }
+
+    /// The right-hand side, whether it is a vector, and the precision of results from it.
+    fn right<'a, 'py>(&self, y: &'a Array<'py>) -> PyResult<(Strided<'a>, bool, Results<'py>)> {
+        use numpy::PyUntypedArrayMethods;
+        let right = Operand::new(y, y.ndim().clamp(1, 2))?.with_rows(self.shape().0)?;
+        Ok((
+            right.only()?,
+            right.is_vector,
+            Results { py: y.py(), single: self.single && right.kind().is_single() },
+        ))
+    }
+}
+
+#[pymethods]
+impl Factorization {
+    #[new]
+    fn new(a: &Array<'_>, rcond: Option<f64>) -> PyResult<Self> {
+        check_rcond(rcond)?;
+        let (py, a) = (a.py(), Operand::matrices(a)?);
+        let (matrix, single) = (a.only()?, a.kind().is_single());
+        let default = Threshold::for_rank(a.shape().0, a.shape().1, single);
+        let threshold =
+            rcond.map_or(default, |ratio| Threshold::explicit(Cutoff::Relative(ratio.max(0.0))));
+        let held = run(py, a.entries(), || match a.kind().is_complex() {
+            false => factorization::Factorization::new(matrix, threshold).map(Held::Real),
+            true => factorization::Factorization::new(matrix, threshold).map(Held::Complex),
+        })?;
+        Ok(Self { held, single })
+    }
+
+    fn shape(&self) -> (usize, usize) {
+        with_held!(self, f, f.shape())
+    }
+
+    fn rank(&self) -> usize {
+        with_held!(self, f, f.factors.rank)
+    }
+
+    fn singular_values<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        let values = with_held!(self, f, &f.factors.singular_values);
+        self.results(py).tabulate(&[values.len()], |i| values[i])
+    }
+
+    fn solve<'py>(&self, b: &Array<'py>) -> PyResult<Fields<'py>> {
+        let (right, is_vector, results) = self.right(b)?;
+        let single = results.single;
+        with_held!(
+            self,
+            f,
+            fields(results, run(b.py(), self.entries(), || f.solve(right, single))?, is_vector)
+        )
+    }
+
+    fn project<'py>(&self, y: &Array<'py>) -> PyResult<Object<'py>> {
+        let (right, is_vector, results) = self.right(y)?;
+        with_held!(
+            self,
+            f,
+            results.matrix(run(y.py(), self.entries(), || f.project(right))?, is_vector)
+        )
+    }
+
+    fn residual<'py>(&self, y: &Array<'py>) -> PyResult<Object<'py>> {
+        let (right, is_vector, results) = self.right(y)?;
+        with_held!(
+            self,
+            f,
+            results.matrix(run(y.py(), self.entries(), || f.residual(right))?, is_vector)
+        )
+    }
+
+    fn leverage<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        let leverage = with_held!(self, f, run(py, self.entries(), || f.leverage()))?;
+        self.results(py).array(&[leverage.len()], leverage)
+    }
+
+    fn projection_matrix<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        with_held!(
+            self,
+            f,
+            self.results(py).matrix(run(py, usize::MAX, || f.projection_matrix())?, false)
+        )
+    }
+
+    fn range_basis<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        with_held!(
+            self,
+            f,
+            self.results(py).matrix(run(py, self.entries(), || f.range_basis())?, false)
+        )
+    }
+
+    fn null_space<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        with_held!(
+            self,
+            f,
+            self.results(py).matrix(run(py, self.entries(), || f.factors.null_space())?, false)
+        )
+    }
+
+    fn pinv<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        let (m, n) = self.shape();
+        with_held!(
+            self,
+            f,
+            self.results(py)
+                .array(&[n, m], run(py, self.entries(), || f.pinv_transposed())?.data.into())
+        )
+    }
+}

@@ -1,0 +1,131 @@
+//! NumPy arrays and scalars for results. A failed allocation is a `MemoryError`.
+
+use std::ffi::c_int;
+
+use numpy::npyffi::{PY_ARRAY_API, npy_intp};
+use numpy::{Complex32, Element, PyArray1, PyArrayDescrMethods, PyArrayMethods};
+use pyo3::prelude::*;
+
+use crate::matrix::Matrix;
+use crate::scalar::{Complex64, Scalar};
+
+pub type Object<'py> = Bound<'py, PyAny>;
+
+/// A scalar type that NumPy has in double and in single precision.
+pub trait Number: Scalar + Element {
+    type Single: Element + Copy;
+
+    fn narrow(self) -> Self::Single;
+}
+
+impl Number for f64 {
+    type Single = f32;
+
+    fn narrow(self) -> f32 {
+        self as f32
+    }
+}
+
+impl Number for Complex64 {
+    type Single = Complex32;
+
+    fn narrow(self) -> Complex32 {
+        Complex32::new(self.re as f32, self.im as f32)
+    }
+}
+
+/// A new C-ordered array whose entry `i`, in memory order, is `entry(i)`.
+#[inline]
+pub fn tabulated<'py, E: Element + Copy>(
+    py: Python<'py>,
+    shape: &[usize],
+    entry: impl Fn(usize) -> E,
+) -> PyResult<Object<'py>> {
+    // SAFETY: lengths fit `npy_intp`, which has the layout of `usize`, and NumPy only reads them.
+    // The new array takes over the reference to its type, and has room for every entry written.
+    unsafe {
+        let (lengths, dtype) =
+            (shape.as_ptr().cast::<npy_intp>().cast_mut(), E::get_dtype(py).into_dtype_ptr());
+        let array = Bound::from_owned_ptr_or_err(
+            py,
+            PY_ARRAY_API.PyArray_Empty(py, shape.len() as c_int, lengths, dtype, 0),
+        )?;
+        let data = (*array.as_ptr().cast::<numpy::npyffi::PyArrayObject>()).fields.data.cast::<E>();
+        (0..shape.iter().product()).for_each(|i| data.add(i).write(entry(i)));
+        Ok(array)
+    }
+}
+
+/// A NumPy scalar.
+#[inline]
+pub fn scalar<E: Element + Copy>(py: Python<'_>, mut value: E) -> PyResult<Object<'_>> {
+    let dtype = E::get_dtype(py);
+    // SAFETY: `value` is of that type. NumPy copies it, and only borrows the type.
+    unsafe {
+        let object = PY_ARRAY_API.PyArray_Scalar(
+            py,
+            (&raw mut value).cast(),
+            dtype.as_dtype_ptr(),
+            std::ptr::null_mut(),
+        );
+        Bound::from_owned_ptr_or_err(py, object)
+    }
+}
+
+/// Builds results in one precision.
+#[derive(Clone, Copy)]
+pub struct Results<'py> {
+    pub py: Python<'py>,
+    pub single: bool,
+}
+
+impl<'py> Results<'py> {
+    pub fn double(py: Python<'py>) -> Self {
+        Self { py, single: false }
+    }
+
+    /// As [`tabulated`], but a scalar where `shape` is empty.
+    #[inline]
+    pub fn tabulate<T: Number>(
+        self,
+        shape: &[usize],
+        entry: impl Fn(usize) -> T,
+    ) -> PyResult<Object<'py>> {
+        match (self.single, shape.is_empty()) {
+            (false, false) => tabulated(self.py, shape, entry),
+            (false, true) => scalar(self.py, entry(0)),
+            (true, false) => tabulated(self.py, shape, |i| entry(i).narrow()),
+            (true, true) => scalar(self.py, entry(0).narrow()),
+        }
+    }
+
+    /// Values in C order. Large ones in double precision are handed over without a copy.
+    #[inline]
+    pub fn array<T: Number>(self, shape: &[usize], values: Vec<T>) -> PyResult<Object<'py>> {
+        /// Copying fewer entries than this is cheaper than wrapping them.
+        const WORTH_WRAPPING: usize = 1024;
+        if self.single || values.len() < WORTH_WRAPPING {
+            return self.tabulate(shape, |i| values[i]);
+        }
+        Ok(PyArray1::from_vec(self.py, values).reshape(shape)?.into_any())
+    }
+
+    /// A matrix in Fortran order, or with `is_vector` its only column.
+    pub fn matrix<T: Number>(self, matrix: Matrix<T>, is_vector: bool) -> PyResult<Object<'py>> {
+        let (rows, columns) = matrix.shape();
+        if is_vector {
+            return self.array(&[rows], matrix.data.into());
+        }
+        self.array(&[columns, rows], matrix.data.into())?.getattr(pyo3::intern!(self.py, "T"))
+    }
+
+    /// A matrix in C order, or with `is_vector` its only column.
+    #[inline]
+    pub fn solution<T: Number>(self, x: Matrix<T>, is_vector: bool) -> PyResult<Object<'py>> {
+        let (rows, columns) = x.shape();
+        if is_vector {
+            return self.array(&[rows], x.data.into());
+        }
+        self.tabulate(&[rows, columns], |i| x[(i / columns, i % columns)])
+    }
+}

@@ -1,0 +1,225 @@
+//! `lstsq` and `solve`.
+
+use std::ffi::CString;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+
+use super::arrays::{Array, Operand, broadcast};
+use super::call::{RankWarning, position, run, stack_error, with_scalar};
+use super::results::{Number, Object, Results, scalar, tabulated};
+use crate::design::Rows;
+use crate::solve::{self as core, Method, Settings, Solution, stack};
+
+/// `x`, `rss`, `rank`, `cond` and `error`.
+pub type Fields<'py> = (Object<'py>, Object<'py>, Object<'py>, Object<'py>, Object<'py>);
+
+/// The operands of a solve, and the types of its results.
+struct Pair<'a, 'py> {
+    a: Operand<'a>,
+    b: Operand<'a>,
+    complex: bool,
+    results: Results<'py>,
+}
+
+impl<'a, 'py> Pair<'a, 'py> {
+    #[inline]
+    fn new(a: &'a Array<'py>, b: &'a Array<'py>) -> PyResult<Self> {
+        let py = a.py();
+        let a = Operand::matrices(a)?;
+        let b = Operand::right_of(&a, b)?;
+        let results = Results { py, single: a.kind().is_single() && b.kind().is_single() };
+        Ok(Self { a, b, complex: a.kind().is_complex() || b.kind().is_complex(), results })
+    }
+
+    #[inline]
+    fn entries(&self) -> usize {
+        self.a.entries().saturating_mul(self.b.shape().1.max(1))
+    }
+
+    /// `leading` and `own`, then the right-hand sides unless they are vectors.
+    fn shape(&self, leading: &[usize], own: &[usize]) -> Vec<usize> {
+        leading
+            .iter()
+            .chain(own)
+            .copied()
+            .chain((!self.b.is_vector).then_some(self.b.shape().1))
+            .collect()
+    }
+}
+
+pub fn check_rcond(rcond: Option<f64>) -> PyResult<()> {
+    if rcond.is_some_and(f64::is_nan) {
+        Err(PyValueError::new_err("rcond must not be NaN"))
+    } else {
+        Ok(())
+    }
+}
+
+#[cold]
+fn warn_of_lost(py: Python<'_>, columns: &[usize], member: Option<String>) -> PyResult<()> {
+    /// More would bury the advice.
+    const MOST_NAMED: usize = 10;
+    let mut names: Vec<String> =
+        columns.iter().take(MOST_NAMED).map(|j| format!("column {j}")).collect();
+    if columns.len() > MOST_NAMED {
+        names.push(format!("{} more", columns.len() - MOST_NAMED));
+    }
+    let place = member.map_or(String::new(), |member| format!(" of member {member} of the stack"));
+    let message = format!(
+        "dropped {}{place}: wholly below the rank cut-off. If that is not rounding noise, use \
+         orthofit.solve, which takes every column at face value",
+        names.join(", ")
+    );
+    PyErr::warn(py, &py.get_type::<RankWarning>(), &CString::new(message)?, 2)
+}
+
+#[pyfunction]
+pub fn lstsq<'py>(
+    a: &Array<'py>,
+    b: &Array<'py>,
+    rcond: Option<f64>,
+) -> PyResult<(Object<'py>, Object<'py>, Object<'py>, Object<'py>)> {
+    check_rcond(rcond)?;
+    let pair = Pair::new(a, b)?;
+    let Pair { a, b, results, .. } = pair;
+    let (py, (m, n), k) = (results.py, a.shape(), b.shape().1);
+    with_scalar!(T = pair.complex, {
+        if a.leading.is_empty() && b.leading.is_empty() {
+            let (matrix, right) = (a.only()?, b.only()?);
+            let solution = run(py, pair.entries(), || core::lstsq::<T>(matrix, right, rcond))?;
+            if !solution.lost.is_empty() {
+                warn_of_lost(py, &solution.lost, None)?;
+            }
+            let residuals = if solution.rank == n && m > n { k } else { 0 };
+            return Ok((
+                results.solution(solution.x, b.is_vector)?,
+                results.tabulate(&[residuals], |j| solution.rss[j])?,
+                scalar(py, solution.rank as i32)?,
+                results.array(&[m.min(n)], solution.singular_values)?,
+            ));
+        }
+        let shape = broadcast([&a, &b])?;
+        let (matrices, rights) = (a.stack(&shape), b.stack(&shape));
+        let all = run(py, usize::MAX, || stack::lstsq::<T>(&matrices, &rights, rcond));
+        let all = all.map_err(|error| stack_error(error, &shape))?;
+        if let Some((member, columns)) = &all.lost {
+            warn_of_lost(py, columns, Some(position(*member, &shape)))?;
+        }
+        Ok((
+            results.array(&pair.shape(&shape, &[n]), all.x)?,
+            results.array(&[&shape[..], &[k]].concat(), all.rss)?,
+            tabulated(py, &shape, |i| all.rank[i])?,
+            results.array(&[&shape[..], &[m.min(n)]].concat(), all.singular_values)?,
+        ))
+    })
+}
+
+/// In single precision, a bound must not round down.
+fn error_bound(error: f64, single: bool) -> f64 {
+    if single { error * (1.0 + crate::scalar::EPS32) } else { error }
+}
+
+/// The fields of one problem's solution.
+pub fn fields<'py, T: Number>(
+    results: Results<'py>,
+    solution: Solution<T>,
+    is_vector: bool,
+) -> PyResult<Fields<'py>> {
+    let shape = [solution.rss.len()];
+    let shape = if is_vector { &[] } else { &shape[..] };
+    Ok((
+        results.solution(solution.x, is_vector)?,
+        results.array(shape, solution.rss)?,
+        scalar(results.py, solution.rank as i32)?,
+        results.tabulate(&[], |_| solution.cond)?,
+        results.tabulate(shape, |j| error_bound(solution.error[j], results.single))?,
+    ))
+}
+
+#[pyfunction]
+pub fn solve<'py>(
+    a: &Array<'py>,
+    b: &Array<'py>,
+    weights: Option<&Array<'py>>,
+    l2: Option<Vec<f64>>,
+    rcond: Option<f64>,
+    method: &str,
+    refine: bool,
+) -> PyResult<Fields<'py>> {
+    let pair = Pair::new(a, b)?;
+    let Pair { a, b, results, .. } = pair;
+    let (py, (m, n)) = (results.py, a.shape());
+    let method = match method {
+        "auto" => Method::Auto,
+        "qr" => Method::Qr,
+        "svd" => Method::Svd,
+        _ => {
+            return Err(PyValueError::new_err(format!(
+                "method must be \"auto\", \"qr\" or \"svd\", not {method:?}"
+            )));
+        }
+    };
+    if let Some(ratio) = rcond.filter(|ratio| !(0.0..f64::INFINITY).contains(ratio)) {
+        return Err(PyValueError::new_err(format!(
+            "rcond must be finite and not negative, not {ratio}"
+        )));
+    }
+    let l2 = l2.unwrap_or_default();
+    if !l2.is_empty() && l2.len() != n {
+        return Err(PyValueError::new_err(format!("l2 has {} entries for {n} columns", l2.len())));
+    }
+    let weights = weights.map(|weights| Operand::new(weights, 1)).transpose()?;
+    if let Some(weights) = weights {
+        if weights.kind().is_complex() {
+            return Err(PyTypeError::new_err("weights must be real"));
+        }
+        if weights.shape().0 != m {
+            return Err(PyValueError::new_err(format!(
+                "weights has {} entries for {m} rows",
+                weights.shape().0
+            )));
+        }
+    }
+    let settings = Settings { weights: None, l2: &l2, rcond, method, refine };
+
+    let shape = broadcast([&a, &b])?;
+    if let Some(weights) =
+        weights.filter(|weights| broadcast([&a, &b, weights]).ok().as_ref() != Some(&shape))
+    {
+        let given = [weights.leading, &[m]].concat();
+        return Err(PyValueError::new_err(format!(
+            "weights of shape {given:?} do not give one for each row of each problem"
+        )));
+    }
+    with_scalar!(T = pair.complex, {
+        if shape.is_empty() {
+            let (matrix, right, weights) =
+                (a.only()?, b.only()?, weights.map(|weights| weights.only()).transpose()?);
+            let settings = Settings {
+                weights: weights.as_ref().map(|weights| weights as &dyn Rows<f64>),
+                ..settings
+            };
+            return fields(
+                results,
+                run(py, pair.entries(), || core::solve::<T>(matrix, right, &settings))?,
+                b.is_vector,
+            );
+        }
+        let (matrices, rights, weights) =
+            (a.stack(&shape), b.stack(&shape), weights.map(|weights| weights.stack(&shape)));
+        let all = run(py, usize::MAX, || {
+            stack::solve::<T>(&matrices, &rights, weights.as_ref(), &settings)
+        });
+        let all = all.map_err(|error| stack_error(error, &shape))?;
+        Ok((
+            results.array(&pair.shape(&shape, &[n]), all.x)?,
+            results.array(&pair.shape(&shape, &[]), all.rss)?,
+            tabulated(py, &shape, |i| all.rank[i])?,
+            results.array(&shape, all.cond)?,
+            results.tabulate(&pair.shape(&shape, &[]), |i| {
+                error_bound(all.error[i], results.single)
+            })?,
+        ))
+    })
+}

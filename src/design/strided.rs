@@ -1,0 +1,275 @@
+//! A two-dimensional array in someone else's memory: any element type, strides and byte order.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Rows;
+use crate::error::Result;
+use crate::kernel::{Element, pack};
+use crate::matrix::{ColumnsMut, View, ViewMut};
+use crate::scalar::Scalar;
+
+/// A byte that is 1 unless it is 0.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Flag(u8);
+
+// SAFETY: a transparent wrapper of `u8`.
+unsafe impl Zeroable for Flag {}
+// SAFETY: as above.
+unsafe impl Pod for Flag {}
+
+impl Element for Flag {
+    #[inline(always)]
+    fn widen(self) -> (f64, f64) {
+        (f64::from(self.0.min(1)), 0.0)
+    }
+}
+
+impl<E: Element> Element for [E; 2] {
+    #[inline(always)]
+    fn widen(self) -> (f64, f64) {
+        (self[0].widen().0, self[1].widen().0)
+    }
+}
+
+macro_rules! real_elements {
+    ($($number:ty),+) => {$(
+        impl Element for $number {
+            #[inline(always)]
+            fn widen(self) -> (f64, f64) {
+                (self as f64, 0.0)
+            }
+        }
+    )+};
+}
+real_elements!(i8, i16, i32, i64, u8, u16, u32, u64, f32, f64);
+
+/// The element types that are read in place. Complex ones are named for the type of their parts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F32,
+    F64,
+    ComplexF32,
+    ComplexF64,
+}
+
+impl Kind {
+    pub fn is_complex(self) -> bool {
+        matches!(self, Self::ComplexF32 | Self::ComplexF64)
+    }
+
+    pub fn is_single(self) -> bool {
+        matches!(self, Self::F32 | Self::ComplexF32)
+    }
+}
+
+/// A borrowed array. Nothing is assumed about alignment, and strides may be zero or negative.
+#[derive(Clone, Copy, Debug)]
+pub struct Strided<'a> {
+    start: *const u8,
+    shape: (usize, usize),
+    /// In bytes.
+    strides: (isize, isize),
+    kind: Kind,
+    swapped: bool,
+    borrowed: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: it is a shared borrow of plain numbers.
+unsafe impl Send for Strided<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Strided<'_> {}
+
+impl<'a> Strided<'a> {
+    /// `swapped` says that the bytes of each number are in the opposite order to this machine's.
+    ///
+    /// # Safety
+    /// For `'a`, an element must be readable at `start + i * strides.0 + j * strides.1` bytes for
+    /// every `(i, j)` within `shape`.
+    pub unsafe fn new(
+        start: *const u8,
+        shape: (usize, usize),
+        strides: (isize, isize),
+        kind: Kind,
+        swapped: bool,
+    ) -> Self {
+        Self { start, shape, strides, kind, swapped, borrowed: PhantomData }
+    }
+
+    /// A matrix whose entries are all `value`.
+    pub fn constant(value: &'a f64, rows: usize, columns: usize) -> Self {
+        // SAFETY: with zero strides, only `value` is read.
+        unsafe {
+            Self::new(std::ptr::from_ref(value).cast(), (rows, columns), (0, 0), Kind::F64, false)
+        }
+    }
+
+    pub fn shape(&self) -> (usize, usize) {
+        self.shape
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The transpose, with no conjugation.
+    pub fn transposed(self) -> Self {
+        Self {
+            shape: (self.shape.1, self.shape.0),
+            strides: (self.strides.1, self.strides.0),
+            ..self
+        }
+    }
+
+    /// The part with `shape` whose first entry is at `corner`.
+    pub fn part(self, corner: (usize, usize), shape: (usize, usize)) -> Self {
+        assert!(corner.0 + shape.0 <= self.shape.0 && corner.1 + shape.1 <= self.shape.1);
+        let offset = corner.0 as isize * self.strides.0 + corner.1 as isize * self.strides.1;
+        Self { start: self.start.wrapping_offset(offset), shape, ..self }
+    }
+
+    /// The array of the same layout that starts `bytes` further on.
+    ///
+    /// # Safety
+    /// As for [`Strided::new`], at the new start.
+    pub unsafe fn moved(self, bytes: isize) -> Self {
+        Self { start: self.start.wrapping_offset(bytes), ..self }
+    }
+
+    /// Overwrites `out`, which has the same shape. A real `T` takes only real parts.
+    #[inline]
+    pub fn read<T: Scalar>(&self, out: ViewMut<'_, T>) {
+        assert_eq!(out.shape(), self.shape);
+        macro_rules! read {
+            ($element:ty, $fast:expr) => {
+                // Vector code is built only for the pairs of types that are common.
+                if $fast && !self.swapped {
+                    // SAFETY: `new` vouches for these elements.
+                    unsafe { pack::<$element, T>(self.start, self.strides, out) }
+                } else {
+                    self.read_one_by_one::<$element, T>(out)
+                }
+            };
+        }
+        match self.kind {
+            Kind::F64 => read!(f64, true),
+            Kind::F32 => read!(f32, !T::COMPLEX),
+            Kind::I64 => read!(i64, !T::COMPLEX),
+            Kind::I32 => read!(i32, !T::COMPLEX),
+            Kind::U8 => read!(u8, !T::COMPLEX),
+            Kind::Bool => read!(Flag, !T::COMPLEX),
+            Kind::ComplexF64 => read!([f64; 2], T::COMPLEX),
+            Kind::ComplexF32 => read!([f32; 2], T::COMPLEX),
+            Kind::I8 => read!(i8, false),
+            Kind::I16 => read!(i16, false),
+            Kind::U16 => read!(u16, false),
+            Kind::U32 => read!(u32, false),
+            Kind::U64 => read!(u64, false),
+        }
+    }
+
+    #[inline(never)]
+    fn read_one_by_one<E: Element, T: Scalar>(&self, mut out: ViewMut<'_, T>) {
+        let part_size = size_of::<E>() / if self.kind.is_complex() { 2 } else { 1 };
+        for j in 0..self.shape.1 {
+            for (i, slot) in out.col_mut(j).iter_mut().enumerate() {
+                let offset = i as isize * self.strides.0 + j as isize * self.strides.1;
+                // SAFETY: `new` vouches for this element, and any bits are an `E`.
+                let mut element = unsafe { self.start.offset(offset).cast::<E>().read_unaligned() };
+                if self.swapped {
+                    bytemuck::bytes_of_mut(&mut element)
+                        .chunks_mut(part_size)
+                        .for_each(<[u8]>::reverse);
+                }
+                let (re, im) = element.widen();
+                *slot = T::from_parts(re, im);
+            }
+        }
+    }
+}
+
+impl<'a, T: Scalar> From<View<'a, T>> for Strided<'a> {
+    fn from(view: View<'a, T>) -> Self {
+        let size = size_of::<T>() as isize;
+        let kind = if T::COMPLEX { Kind::ComplexF64 } else { Kind::F64 };
+        // SAFETY: these are the view's own entries, for its own lifetime.
+        unsafe {
+            Self::new(
+                view.as_ptr().cast(),
+                view.shape(),
+                (size, size * view.strides().1 as isize),
+                kind,
+                false,
+            )
+        }
+    }
+}
+
+impl<T: Scalar> Rows<T> for Strided<'_> {
+    fn shape(&self) -> (usize, usize) {
+        self.shape
+    }
+
+    fn fill(&self, start: usize, out: ViewMut<'_, T>) -> Result<()> {
+        if !out.is_empty() {
+            self.part((start, 0), out.shape()).read(out);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::on_every_level;
+    use crate::matrix::Matrix;
+
+    #[test]
+    fn unaligned_swapped_and_reversed_records_read_as_their_values() {
+        on_every_level(|| {
+            for (rows, columns) in [(1, 1), (13, 3), (13, 6), (4, 9)] {
+                let expected = Matrix::from_fn(rows, columns, |i, j| (i * columns + j) as f64);
+                for swapped in [false, true] {
+                    let encode = |i: usize| {
+                        let bits = (i as f32).to_bits();
+                        if swapped { bits.swap_bytes() } else { bits }.to_ne_bytes()
+                    };
+                    let bytes: Vec<u8> =
+                        [0].into_iter().chain((0..rows * columns).flat_map(encode)).collect();
+                    let row = 4 * columns as isize;
+                    // SAFETY: `bytes` holds `rows` rows after its first byte.
+                    let (forward, backward) = unsafe {
+                        let at = |start: isize, stride| {
+                            Strided::new(
+                                bytes.as_ptr().offset(1 + start),
+                                (rows, columns),
+                                (stride, 4),
+                                Kind::F32,
+                                swapped,
+                            )
+                        };
+                        (at(0, row), at(row * (rows as isize - 1), -row))
+                    };
+                    let read = |array: Strided<'_>| Rows::<f64>::to_matrix(&array).unwrap();
+                    assert_eq!(read(forward), expected);
+                    assert_eq!(read(forward.transposed()), expected.transpose());
+                    assert_eq!(
+                        read(backward),
+                        expected.select_rows(&(0..rows).rev().collect::<Vec<_>>())
+                    );
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,68 @@
+//! Row weights, checked once and then read block by block like any other column.
+
+use super::{Rows, Split};
+use crate::error::{Error, Result};
+use crate::matrix::as_column_mut;
+use crate::scalar::{power_of_two, scaling_exponent};
+
+/// Weights that are finite and not negative. They are handed out divided by `4^exponent`, which
+/// brings the largest near 1, so that weighting a row cannot make it overflow.
+#[derive(Clone, Copy)]
+pub struct Weights<'a> {
+    source: &'a dyn Rows<f64>,
+    pub exponent: i32,
+    /// The number of weights above zero.
+    pub positive: usize,
+}
+
+impl<'a> Weights<'a> {
+    /// Checks `source`, which has one column.
+    pub fn new(source: &'a dyn Rows<f64>) -> Result<Self> {
+        let split = Split::of::<f64>(source.shape().0, 1, 1);
+        let (largest, positive) = split.reduce(
+            split.reading_work(),
+            |rows| {
+                let (mut largest, mut positive) = (0.0_f64, 0);
+                let mut buffer = vec![0.0; split.tile_rows];
+                for (start, height) in split.tiles(rows) {
+                    let block = &mut buffer[..height];
+                    source.fill(start, as_column_mut(block))?;
+                    for (row, &weight) in (start..).zip(&*block) {
+                        if !(0.0..f64::INFINITY).contains(&weight) {
+                            return Err(refusal(row, weight));
+                        }
+                        largest = largest.max(weight);
+                        positive += usize::from(weight > 0.0);
+                    }
+                }
+                Ok((largest, positive))
+            },
+            |a, b| Ok((a.0.max(b.0), a.1 + b.1)),
+        )?;
+        Ok(Self { source, exponent: (scaling_exponent(largest) + 1).div_euclid(2), positive })
+    }
+
+    /// Writes the scaled weights of the rows from `start` on.
+    pub fn fill(&self, start: usize, out: &mut [f64]) -> Result<()> {
+        self.source.fill(start, as_column_mut(out))?;
+        let factor = power_of_two(-2 * self.exponent);
+        out.iter_mut().for_each(|weight| *weight *= factor);
+        Ok(())
+    }
+
+    /// Writes their square roots, which span half the range and so never underflow.
+    pub fn fill_roots(&self, start: usize, out: &mut [f64]) -> Result<()> {
+        self.source.fill(start, as_column_mut(out))?;
+        let factor = power_of_two(-self.exponent);
+        out.iter_mut().for_each(|weight| *weight = weight.sqrt() * factor);
+        Ok(())
+    }
+}
+
+fn refusal(row: usize, weight: f64) -> Error {
+    if weight.is_finite() {
+        Error::Invalid(format!("weights must not be negative, but row {row} has {weight}"))
+    } else {
+        Error::NotFinite { input: "weights", row, column: 0 }
+    }
+}

@@ -1,0 +1,154 @@
+//! Cheap estimates of the largest and smallest singular values.
+
+use super::dense::{inner, product, solve_upper, solve_upper_adjoint};
+use crate::error::Result;
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, tabulate};
+use crate::random::Generator;
+use crate::scalar::{Scalar, norm};
+
+/// Up to this order an explicit inverse is cheaper than iterating, and gives a true bound.
+const EXPLICIT_LIMIT: usize = 10;
+/// Each round multiplies by a matrix and by its adjoint. After three, a random start in a thousand
+/// dimensions is within a factor of two of the norm, and far closer if there is a gap.
+const ROUNDS: usize = 3;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Extremes {
+    pub largest: f64,
+    pub smallest: f64,
+}
+
+impl Extremes {
+    /// The condition number: at least 1, and infinite where an estimate broke down.
+    #[inline]
+    pub fn cond(&self) -> f64 {
+        let ratio = self.largest / self.smallest;
+        if ratio.is_nan() { f64::INFINITY } else { ratio.max(1.0) }
+    }
+}
+
+/// For the square upper-triangular `r`, with column `j` divided by `norms[j]`.
+pub fn extremes<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<Extremes> {
+    let n = r.ncols();
+    if n <= EXPLICIT_LIMIT {
+        return Ok(explicit_bounds(r, norms));
+    }
+    let largest = norm_of(
+        n,
+        |v| product(r, scale(v, |j| 1.0 / norms[j]).all()),
+        |v| Ok(scale(inner(r, v.all())?, |j| 1.0 / norms[j])),
+    )?;
+    let inverse = norm_of(
+        n,
+        |mut v| solve_upper(r, v.all_mut()).map(|()| scale(v, |j| norms[j])),
+        |v| {
+            let mut v = scale(v, |j| norms[j]);
+            solve_upper_adjoint(r, v.all_mut()).map(|()| v)
+        },
+    )?;
+    // No singular value is above the smallest diagonal entry, whatever the start vector missed.
+    let diagonal = (0..n).map(|j| r[(j, j)].modulus() / norms[j]).fold(f64::INFINITY, f64::min);
+    Ok(Extremes {
+        largest,
+        smallest: if inverse.is_nan() { 0.0 } else { diagonal.min(1.0 / inverse) },
+    })
+}
+
+/// Multiplies entry `j` of a vector by `factor(j)`.
+pub fn scale<T: Scalar>(mut vector: Matrix<T>, factor: impl Fn(usize) -> f64) -> Matrix<T> {
+    vector
+        .as_mut_slice()
+        .iter_mut()
+        .enumerate()
+        .for_each(|(j, entry)| *entry = entry.scale(factor(j)));
+    vector
+}
+
+/// The 2-norm of an operator on vectors of length `n`, from below, by power iteration.
+pub fn norm_of<T: Scalar>(
+    n: usize,
+    apply: impl Fn(Matrix<T>) -> Result<Matrix<T>>,
+    apply_adjoint: impl Fn(Matrix<T>) -> Result<Matrix<T>>,
+) -> Result<f64> {
+    let mut generator = Generator::new(1);
+    let mut vector = tabulate(n, 1, |_, _| generator.signed())?;
+    let mut length = norm(vector.as_slice());
+    for step in 0..2 * ROUNDS {
+        let reciprocal = 1.0 / length;
+        vector = scale(vector, |_| reciprocal);
+        vector = if step % 2 == 0 { apply(vector) } else { apply_adjoint(vector) }?;
+        length = norm(vector.as_slice());
+    }
+    Ok(length)
+}
+
+/// Bounds the norms of the matrix and its inverse by the lesser of `‖M‖_F` and `√(‖M‖₁ ‖M‖∞)`. The
+/// first is tight when one singular value dominates, and the second near a diagonal matrix.
+fn explicit_bounds<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Extremes {
+    #[derive(Default)]
+    struct Bound {
+        squares: f64,
+        widest_column: f64,
+        rows: [f64; EXPLICIT_LIMIT],
+    }
+    impl Bound {
+        #[inline(always)]
+        fn add<T: Scalar>(&mut self, column: impl Iterator<Item = T>) {
+            let mut sum = 0.0;
+            for (row, entry) in self.rows.iter_mut().zip(column) {
+                let size =
+                    if T::COMPLEX { entry.modulus_squared().sqrt() } else { entry.real().abs() };
+                (*row, sum, self.squares) = (*row + size, sum + size, self.squares + size * size);
+            }
+            self.widest_column = self.widest_column.max(sum);
+        }
+
+        #[inline(always)]
+        fn value(&self, n: usize) -> f64 {
+            let product = self.widest_column
+                * self.rows[..n].iter().fold(0.0, |most: f64, &row| most.max(row));
+            if self.squares.is_nan() { f64::INFINITY } else { product.min(self.squares).sqrt() }
+        }
+    }
+
+    let n = r.ncols();
+    if n == 0 {
+        return Extremes { largest: 1.0, smallest: 1.0 };
+    }
+    let (mut forward, mut backward) = (Bound::default(), Bound::default());
+    let mut reciprocals = [T::ZERO; EXPLICIT_LIMIT];
+    for j in 0..n {
+        reciprocals[j] = T::ONE / r[(j, j)];
+        let factor = 1.0 / norms[j];
+        forward.add(r.col(j)[..=j].iter().map(|entry| entry.scale(factor)));
+        let mut column = [T::ZERO; EXPLICIT_LIMIT];
+        column[j] = T::ONE;
+        for i in (0..=j).rev() {
+            let x = column[i] * reciprocals[i];
+            column[i] = x.scale(norms[i]);
+            column.iter_mut().zip(&r.col(i)[..i]).for_each(|(entry, r)| *entry -= *r * x);
+        }
+        backward.add(column[..=j].iter().copied());
+    }
+    Extremes { largest: forward.value(n), smallest: 1.0 / backward.value(n) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Random;
+
+    #[test]
+    fn condition_numbers_are_within_a_factor_of_three() {
+        let mut random = Random::new(9);
+        for n in [2, 5, 10, 11, 60] {
+            for cond in [1.0, 30.0, 1e10_f64] {
+                let values: Vec<_> =
+                    (0..n).map(|i| cond.powf(-(i as f64) / (n - 1) as f64)).collect();
+                let r = random.with_spectrum::<f64>(n, n, &values).qr().r();
+                let ratio = extremes(r.all(), &vec![1.0; n]).unwrap().cond() / cond;
+                assert!((1.0 / 3.0..3.0).contains(&ratio), "{n} columns at {cond}: {ratio}");
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! QR with column pivoting, at the speed of matrix products.
+//!
+//! Classical pivoting reads the whole matrix for each pivot. Here a block of pivots is chosen on a
+//! sketch, a few random combinations of the remaining rows, whose columns keep their lengths and
+//! angles well enough to choose by (Duersch and Gu; Martinsson and others).
+
+use super::dense::inner;
+use super::householder::{BLOCK, Block, Side};
+use crate::error::Result;
+use crate::kernel::{subtract_product, vectorized};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, split_columns, split_rows, tabulate, zeros,
+};
+use crate::random::Generator;
+use crate::scalar::Scalar;
+
+/// Rows in a sketch: eight beyond the block, which the authors above found enough.
+const SKETCH_ROWS: usize = BLOCK + 8;
+
+/// Brings `count` well-separated columns, of the first `candidates`, to the front and makes them
+/// upper triangular. The other columns follow the reflectors. Returns the new order of the candidates.
+pub fn triangularize_pivoted<T: Scalar>(
+    mut matrix: ViewMut<'_, T>,
+    candidates: usize,
+    count: usize,
+) -> Result<Vec<usize>> {
+    let mut order: Vec<usize> = (0..candidates).collect();
+    let mut generator = Generator::new(2);
+    for first in (0..count).step_by(BLOCK) {
+        let width = BLOCK.min(count - first);
+        let remaining = matrix.view_range(first.., first..candidates);
+        let sketch = if remaining.nrows() <= SKETCH_ROWS {
+            adjoint_of(remaining)?
+        } else {
+            inner(
+                remaining,
+                tabulate(remaining.nrows(), SKETCH_ROWS, |_, _| generator.signed())?.all(),
+            )?
+        };
+        for (step, pivot) in choose(sketch, width)?.into_iter().enumerate() {
+            matrix.swap_columns(first + step, first + pivot);
+            order.swap(first + step, first + pivot);
+        }
+        let (mut left, right) = split_columns(matrix.view_range_mut(first.., first..), width);
+        let block = Block::factor(left.all_mut())?;
+        let (top, body) = split_rows(right, width);
+        block.apply(left.rows_range(width..), top, body, Side::Adjoint)?;
+        left.rows_range_mut(width..).fill(T::ZERO);
+    }
+    Ok(order)
+}
+
+/// Greedy Gram-Schmidt on the rows of `sketch`. Step `i` swaps row `i` with the returned row.
+fn choose<T: Scalar>(mut sketch: Matrix<T>, count: usize) -> Result<Vec<usize>> {
+    let (rows, length) = sketch.shape();
+    let (mut squares, mut along) = (vec![0.0; rows], zeros(rows, 1)?);
+    let mut pivots = Vec::with_capacity(count);
+    for step in 0..count {
+        squares.fill(0.0);
+        vectorized(
+            #[inline(always)]
+            || {
+                for j in 0..length {
+                    squares
+                        .iter_mut()
+                        .zip(sketch.col(j))
+                        .for_each(|(sum, entry)| *sum += entry.modulus_squared());
+                }
+            },
+        );
+        let pivot =
+            (step..rows).fold(step, |best, i| if squares[i] > squares[best] { i } else { best });
+        pivots.push(pivot);
+        sketch.swap_rows(step, pivot);
+        if squares[pivot].is_normal() {
+            let direction =
+                tabulate(1, length, |_, j| sketch[(step, j)].unscale(squares[pivot].sqrt()))?;
+            along.fill(T::ZERO);
+            subtract_product(along.all_mut(), sketch.all(), (-direction.adjoint()).all());
+            subtract_product(sketch.all_mut(), along.all(), direction.all());
+        }
+    }
+    Ok(pivots)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scalar::Complex64;
+    use crate::testing::Random;
+
+    #[test]
+    fn the_rank_is_revealed() {
+        let mut random = Random::new(10);
+        for (m, n, rank) in [(5, 5, 2), (20, 50, 20), (90, 90, 70)] {
+            let values: Vec<_> = (0..rank).map(|i| 1e-6_f64.powf(i as f64 / rank as f64)).collect();
+            let mut a = random.with_spectrum::<Complex64>(m, n, &values);
+            let first = a.column(0).into_owned();
+            a.set_column(1, &first);
+            let mut r = a.clone();
+            let order = triangularize_pivoted(r.all_mut(), n, rank).unwrap();
+            assert!(r.rows_range(rank..).norm() < 1e-14);
+            let permuted = a.select_columns(&order);
+            assert!((r.adjoint() * &r - permuted.adjoint() * &permuted).norm() < 1e-14);
+        }
+    }
+}

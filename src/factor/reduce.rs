@@ -1,0 +1,91 @@
+//! Reduces the rows of a system to their triangle.
+//!
+//! The rows are first taken as they are, which reads them once. Only if the result shows a column
+//! outside the safe range are they measured, and then reduced again with each column scaled.
+
+use super::dense::product_work;
+use super::gram;
+use super::triangle::{SAFE_SQUARES, Triangle};
+use crate::design::System;
+use crate::error::{Error, Result};
+use crate::interrupt;
+use crate::kernel::Tile;
+use crate::matrix::ColumnsMut;
+use crate::scalar::{Scalar, power_of_two, scaling_exponent};
+
+/// How the rows may be reduced.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// Through `Aᴴ A` where that is shown to lose nothing, else by reflectors.
+    Fastest,
+    Householder,
+}
+
+/// The triangle of `system`. NaN or inf in `A` is an error; in `B` it spoils only its own column.
+pub fn reduce<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangle<T>> {
+    let (_, n, k) = system.shape();
+    let is_safe = |triangle: &Triangle<T>, j| SAFE_SQUARES.contains(&triangle.square(j));
+    let unscaled = match pass(system, route, &[]) {
+        Ok(triangle) => Some(triangle),
+        Err(Error::NotFinite { .. }) => None,
+        Err(other) => return Err(other),
+    };
+    let mut triangle = match unscaled {
+        Some(triangle) if (0..n + k).all(|j| is_safe(&triangle, j)) => triangle,
+        _ => {
+            let found = system.magnitudes()?;
+            let settled = |triangle: &Triangle<T>| {
+                (0..n + k).all(|j| {
+                    is_safe(triangle, j) || found[j].largest == 0.0 || found[j].not_finite.is_some()
+                })
+            };
+            let mut triangle = match unscaled.filter(settled) {
+                Some(triangle) => triangle,
+                None => {
+                    let exponents: Vec<_> =
+                        found.iter().map(|column| scaling_exponent(column.largest)).collect();
+                    let factors: Vec<_> =
+                        exponents.iter().map(|&exponent| power_of_two(-exponent)).collect();
+                    Triangle { exponents, ..pass(system, route, &factors)? }
+                }
+            };
+            for j in (n..n + k).filter(|&j| found[j].not_finite.is_some()) {
+                triangle.data.col_mut(j).fill(T::from_parts(f64::NAN, f64::NAN));
+                triangle.rest[j - n] = f64::NAN;
+            }
+            triangle
+        }
+    };
+    triangle.exponents.iter_mut().for_each(|exponent| *exponent += system.weight_exponent());
+    Ok(triangle)
+}
+
+/// One reduction, with column `j` multiplied by `factors[j]`. It gives up early with
+/// [`Error::NotFinite`], without a position, once `R` is not finite.
+fn pass<T: Scalar>(system: &System<'_, T>, route: Route, factors: &[f64]) -> Result<Triangle<T>> {
+    if route == Route::Fastest
+        && let Some(triangle) = gram::reduce(system, factors)?
+    {
+        return Ok(triangle);
+    }
+    let ((m, n, k), split) = (system.shape(), system.split());
+    let leaf = |rows: std::ops::Range<usize>| {
+        // A dense first block spares the work on the zeros of an empty triangle.
+        let first = rows.len().min(split.tile_rows.max(2 * n));
+        // Rows of zeros change nothing, and let the kernels work on whole vectors.
+        let padded = if first > n { first.next_multiple_of(Tile::<T>::LINE / 2) } else { first };
+        let mut tile = Tile::new(padded, n + k)?;
+        system.fill(rows.start, tile.top_mut(first), factors)?;
+        let mut triangle = Triangle::of_block(tile.view_mut(), n)?;
+        for (start, height) in split.tiles(rows.start + first..rows.end) {
+            system.fill(start, tile.top_mut(height), factors)?;
+            triangle.absorb(tile.top_mut(height))?;
+            interrupt::poll()?;
+        }
+        if rows.len() < m && !(0..n).all(|j| triangle.square(j).is_finite()) {
+            return Err(gram::NOT_FINITE);
+        }
+        Ok(triangle)
+    };
+    split.reduce(split.reading_work() + product_work::<T>(m, n, n + 2 * k), leaf, Triangle::merge)
+}

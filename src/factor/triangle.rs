@@ -1,0 +1,193 @@
+//! The triangle: the R factor of `[A | B]`, which is all that least squares needs of the rows.
+//!
+//! With `A = Q R` and `Z = Qᴴ B`, it stores `[R | Z]` and the squared norms of `B - Q Z`. While
+//! there are fewer rows than unknowns, `R` is a trapezoid with only that many rows.
+
+use super::householder::{absorb, triangularize, upper_part};
+use crate::error::Result;
+use crate::kernel::{Tile, squared_norm};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, copy_of, zeros};
+use crate::scalar::{Scalar, exponent_of, norm, sum_of_squares};
+
+/// The squared norm of a stored column is zero or in this range. Products of two entries, and of
+/// their rounding errors, then neither overflow nor underflow.
+pub const SAFE_SQUARES: std::ops::Range<f64> = 1e-150..1e150;
+
+#[derive(Clone, Debug)]
+pub struct Triangle<T> {
+    /// `[R | Z]`, with zeros below the diagonal.
+    pub data: Matrix<T>,
+    /// The residual sum of squares of each right-hand side; NaN for one that held NaN or inf.
+    pub rest: Vec<f64>,
+    /// Column `j` is stored divided by `2^exponents[j]`.
+    pub exponents: Vec<i32>,
+    /// `R` came from `Aᴴ A`, so its relative error grows as the condition number squared.
+    pub from_gram: bool,
+}
+
+impl<T: Scalar> Triangle<T> {
+    /// The triangle of no rows.
+    pub fn empty(unknowns: usize, targets: usize) -> Result<Self> {
+        let width = unknowns + targets;
+        Ok(Self {
+            data: zeros(0, width)?,
+            rest: vec![0.0; targets],
+            exponents: vec![0; width],
+            from_gram: false,
+        })
+    }
+
+    /// The triangle of a block whose first `unknowns` columns are `A`. The block is destroyed.
+    #[inline]
+    pub fn of_block(mut block: ViewMut<'_, T>, unknowns: usize) -> Result<Self> {
+        let (rows, width) = block.shape();
+        let count = rows.min(unknowns);
+        triangularize(block.all_mut(), count)?;
+        Ok(Self {
+            data: upper_part(block.rows(0, count))?,
+            rest: (unknowns..width).map(|j| squared_norm(&block.col(j)[count..])).collect(),
+            exponents: vec![0; width],
+            from_gram: false,
+        })
+    }
+
+    #[inline]
+    pub fn unknowns(&self) -> usize {
+        self.data.ncols() - self.rest.len()
+    }
+
+    #[inline]
+    pub fn targets(&self) -> usize {
+        self.rest.len()
+    }
+
+    #[inline]
+    pub fn r(&self) -> View<'_, T> {
+        self.data.columns(0, self.unknowns())
+    }
+
+    #[inline]
+    pub fn z(&self) -> View<'_, T> {
+        self.data.columns(self.unknowns(), self.targets())
+    }
+
+    /// The squared norm of column `j` of `[A | B]`, as stored.
+    #[inline]
+    pub fn square(&self, j: usize) -> f64 {
+        let rest = j.checked_sub(self.unknowns()).map_or(0.0, |target| self.rest[target]);
+        sum_of_squares(&self.data.col(j)[..self.data.nrows().min(j + 1)]) + rest
+    }
+
+    /// The norms of the columns of `A`, as stored.
+    #[inline]
+    pub fn norms(&self) -> Vec<f64> {
+        (0..self.unknowns()).map(|j| self.square(j).sqrt()).collect()
+    }
+
+    /// Takes in more rows, given in the stored scale. The block is destroyed.
+    pub fn absorb(&mut self, mut block: ViewMut<'_, T>) -> Result<()> {
+        let (n, held) = (self.unknowns(), self.data.nrows());
+        if held < n {
+            let mut both = Tile::new(held + block.nrows(), block.ncols())?;
+            copy_into(both.view_mut().rows_mut(0, held), self.data.all());
+            copy_into(both.view_mut().rows_range_mut(held..), block.all());
+            let grown = Self::of_block(both.view_mut(), n)?;
+            self.rest.iter_mut().zip(grown.rest).for_each(|(rest, more)| *rest += more);
+            self.data = grown.data;
+            return Ok(());
+        }
+        absorb(self.data.all_mut(), block.all_mut())?;
+        for (target, rest) in self.rest.iter_mut().enumerate() {
+            *rest += squared_norm(block.col(n + target));
+        }
+        Ok(())
+    }
+
+    /// The triangle of the rows of both.
+    pub fn merge(mut self, mut other: Self) -> Result<Self> {
+        assert!(self.data.ncols() == other.data.ncols() && self.targets() == other.targets());
+        if other.data.nrows() > self.data.nrows() {
+            std::mem::swap(&mut self, &mut other);
+        }
+        for j in 0..self.data.ncols() {
+            if self.exponents[j] != other.exponents[j] {
+                let exponent = self.size_exponent(j).max(other.size_exponent(j)).unwrap_or(0);
+                self.rescale(j, exponent);
+                other.rescale(j, exponent);
+            }
+        }
+        self.absorb(other.data.all_mut())?;
+        self.rest.iter_mut().zip(other.rest).for_each(|(rest, more)| *rest += more);
+        self.from_gram |= other.from_gram;
+        Ok(self)
+    }
+
+    /// The binary exponent of the true norm of column `j`, unless that is zero.
+    pub fn size_exponent(&self, j: usize) -> Option<i32> {
+        let square = self.square(j);
+        (square != 0.0).then(|| self.exponents[j] + exponent_of(square.sqrt()))
+    }
+
+    /// Stores column `j` divided by `2^exponent`.
+    pub fn rescale(&mut self, j: usize, exponent: i32) {
+        let change = std::mem::replace(&mut self.exponents[j], exponent) - exponent;
+        self.data.col_mut(j).iter_mut().for_each(|entry| *entry = entry.ldexp(change));
+        if let Some(target) = j.checked_sub(self.unknowns()) {
+            self.rest[target] = self.rest[target].ldexp(2 * change);
+        }
+    }
+
+    /// The triangle of the listed columns of `A` and right-hand sides.
+    pub fn select(&self, columns: &[usize], targets: &[usize]) -> Result<Self> {
+        let kept =
+            || columns.iter().copied().chain(targets.iter().map(|target| self.unknowns() + target));
+        let mut block = Tile::new(self.data.nrows(), columns.len() + targets.len())?;
+        for (to, from) in kept().enumerate() {
+            block.view_mut().col_mut(to).copy_from_slice(self.data.col(from));
+        }
+        let mut part = Self::of_block(block.view_mut(), columns.len())?;
+        part.rest.iter_mut().zip(targets).for_each(|(rest, &target)| *rest += self.rest[target]);
+        Ok(Self {
+            exponents: kept().map(|j| self.exponents[j]).collect(),
+            from_gram: self.from_gram,
+            ..part
+        })
+    }
+
+    /// The residual sums of squares that the solutions `y` leave, all in the stored scale.
+    pub fn residuals_of(&self, y: View<'_, T>) -> Result<Vec<f64>> {
+        let mut misfit = copy_of(self.z())?;
+        super::dense::subtract(misfit.all_mut(), self.r(), y)?;
+        Ok(self
+            .rest
+            .iter()
+            .enumerate()
+            .map(|(j, rest)| rest + norm(misfit.col(j)).powi(2))
+            .collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scalar::Complex64;
+    use crate::testing::Random;
+
+    #[test]
+    fn merging_any_pieces_in_any_scales_keeps_the_gram_matrix() {
+        let rows = Random::new(8).matrix::<Complex64>(23, 8);
+        let mut whole = Triangle::empty(6, 2).unwrap();
+        for (start, height) in [(0, 2), (2, 0), (2, 3), (5, 11), (16, 7)] {
+            let mut piece =
+                Triangle::of_block(rows.rows(start, height).into_owned().all_mut(), 6).unwrap();
+            (0..8).for_each(|j| piece.rescale(j, (start * j) as i32));
+            whole = whole.merge(piece).unwrap();
+        }
+        (0..8).for_each(|j| whole.rescale(j, 0));
+        assert!(
+            (whole.r().adjoint() * &whole.data - rows.columns(0, 6).adjoint() * &rows).norm()
+                < 1e-13
+        );
+        assert!((whole.square(7) - rows.column(7).norm_squared()).abs() < 1e-13);
+    }
+}

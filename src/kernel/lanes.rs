@@ -1,0 +1,139 @@
+//! One number from each of several problems, so that a scalar algorithm solves them all at once.
+//!
+//! The operations are plain loops of a fixed length, which become vector instructions when they
+//! are inlined under [`super::vectorized`].
+
+use std::ops::{Add, AddAssign, Mul, Sub, SubAssign};
+
+use crate::double::Double;
+use crate::scalar::Scalar;
+
+/// One AVX-512 vector, or two AVX2 vectors whose latencies overlap.
+pub const LANES: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(64))]
+pub struct Lanes<T>(pub [T; LANES]);
+
+impl<T: Scalar> Lanes<T> {
+    pub const ZERO: Self = Self([T::ZERO; LANES]);
+    pub const ONE: Self = Self([T::ONE; LANES]);
+
+    #[inline(always)]
+    pub fn from_fn(value: impl Fn(usize) -> T) -> Self {
+        let mut result = Self::ZERO;
+        for lane in 0..LANES {
+            result.0[lane] = value(lane);
+        }
+        result
+    }
+
+    #[inline(always)]
+    pub fn map<U: Scalar>(self, f: impl Fn(T) -> U) -> Lanes<U> {
+        Lanes::from_fn(
+            #[inline(always)]
+            |lane| f(self.0[lane]),
+        )
+    }
+
+    #[inline(always)]
+    pub fn zip<V: Scalar, U: Scalar>(self, other: Lanes<V>, f: impl Fn(T, V) -> U) -> Lanes<U> {
+        Lanes::from_fn(
+            #[inline(always)]
+            |lane| f(self.0[lane], other.0[lane]),
+        )
+    }
+
+    #[inline(always)]
+    pub fn conj(self) -> Self {
+        self.map(T::conjugate)
+    }
+
+    #[inline(always)]
+    pub fn square(self) -> Lanes<f64> {
+        self.map(T::modulus_squared)
+    }
+
+    #[inline(always)]
+    pub fn scale(self, factor: Lanes<f64>) -> Self {
+        self.zip(factor, T::scale)
+    }
+
+    /// The numbers of a slice of lanes, in memory order.
+    pub fn flatten_mut(lanes: &mut [Self]) -> &mut [T] {
+        // SAFETY: eight `f64` or complex numbers fill whole cache lines, so there is no padding.
+        unsafe { std::slice::from_raw_parts_mut(lanes.as_mut_ptr().cast(), lanes.len() * LANES) }
+    }
+
+    /// `sum + self * x` in double-double, where `sum` and `x` are high and low parts.
+    #[inline(always)]
+    pub fn add_product_to(self, mut sum: [Self; 2], x: [Self; 2]) -> [Self; 2] {
+        for lane in 0..LANES {
+            let (a, x) = (self.0[lane], Double { hi: x[0].0[lane], lo: x[1].0[lane] });
+            let mut total = Double { hi: sum[0].0[lane], lo: sum[1].0[lane] } + x.times(a.real());
+            if T::COMPLEX {
+                let turn = |value: T| T::from_parts(-value.imaginary(), value.real());
+                total = total + Double { hi: turn(x.hi), lo: turn(x.lo) }.times(a.imaginary());
+            }
+            (sum[0].0[lane], sum[1].0[lane]) = (total.hi, total.lo);
+        }
+        sum
+    }
+}
+
+impl Lanes<f64> {
+    #[inline(always)]
+    pub fn splat(value: f64) -> Self {
+        Self([value; LANES])
+    }
+
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        self.map(f64::sqrt)
+    }
+
+    #[inline(always)]
+    pub fn recip(self) -> Self {
+        self.map(f64::recip)
+    }
+
+    /// The larger of each pair; `other` where either is NaN.
+    #[inline(always)]
+    pub fn max(self, other: Self) -> Self {
+        self.zip(other, |a, b| if a > b { a } else { b })
+    }
+
+    /// The smaller of each pair; `other` where either is NaN.
+    #[inline(always)]
+    pub fn min(self, other: Self) -> Self {
+        self.zip(other, |a, b| if a < b { a } else { b })
+    }
+}
+
+macro_rules! lanewise {
+    ($($operation:ident $method:ident),+) => {$(
+        impl<T: Scalar> $operation for Lanes<T> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                self.zip(other, T::$method)
+            }
+        }
+    )+};
+}
+lanewise!(Add add, Sub sub, Mul mul);
+
+impl<T: Scalar> AddAssign for Lanes<T> {
+    #[inline(always)]
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl<T: Scalar> SubAssign for Lanes<T> {
+    #[inline(always)]
+    fn sub_assign(&mut self, other: Self) {
+        *self = *self - other;
+    }
+}

@@ -1,0 +1,109 @@
+//! `lstsq` and `solve` for one matrix.
+
+use super::rank::{Spectrum, Threshold};
+use super::reduced::{Problem, invert_as_given, solve_reduced};
+use super::ridge::check_penalty;
+use super::{Method, Options, Solution, wide};
+use crate::design::{Rows, Strided, System, Weights};
+use crate::error::Result;
+use crate::factor::reduce::{Route, reduce};
+use crate::matrix::check_room;
+use crate::scalar::Scalar;
+
+/// The keyword arguments of [`solve`].
+#[derive(Clone, Copy)]
+pub struct Settings<'a> {
+    pub weights: Option<&'a dyn Rows<f64>>,
+    /// One penalty for each unknown, or empty.
+    pub l2: &'a [f64],
+    pub rcond: Option<f64>,
+    pub method: Method,
+    pub refine: bool,
+}
+
+impl Default for Settings<'_> {
+    fn default() -> Self {
+        Self { weights: None, l2: &[], rcond: None, method: Method::Auto, refine: true }
+    }
+}
+
+/// The steps of refinement, over all right-hand sides, that `lstsq` can afford and still be faster
+/// than LAPACK's `gelsd`. That takes as long as about eight steps on a narrow matrix, one more for
+/// every sixteen columns, and on a tiny one its fixed cost pays for many.
+fn affordable_passes(m: usize, n: usize) -> usize {
+    8 + m.min(n) / 16 + 8000 / m.saturating_mul(n).max(1)
+}
+
+#[inline]
+pub(super) fn lstsq_options(
+    a: Strided<'_>,
+    b: Strided<'_>,
+    rcond: Option<f64>,
+) -> Options<'static> {
+    let (m, n) = a.shape();
+    let options = Options::new(
+        Threshold::for_lstsq(rcond, m, n),
+        a.kind().is_single() && b.kind().is_single(),
+    );
+    Options { passes: affordable_passes(m, n), ..options }
+}
+
+impl<'a> Settings<'a> {
+    pub(super) fn options(&self, a: Strided<'_>, b: Strided<'_>) -> Result<Options<'a>> {
+        check_penalty("l2", self.l2)?;
+        let threshold = Threshold::for_face_value(self.rcond, a.shape().1, a.kind().is_single());
+        let options = Options::new(threshold, a.kind().is_single() && b.kind().is_single());
+        Ok(Options {
+            method: self.method,
+            l2: self.l2,
+            steps: if self.refine { options.steps } else { 0 },
+            ..options
+        })
+    }
+}
+
+/// The shortest `x` that minimises `‖a x - b‖`, with rank judged as NumPy does, but for columns
+/// that are small only beside a large one. `T` must be complex if `a` or `b` is.
+pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> Result<Solution<T>> {
+    let (m, n) = a.shape();
+    check_room::<T>(n.max(1), m.min(n).saturating_add(b.shape().1))?;
+    let options = lstsq_options(a, b, rcond);
+    if (1..n).contains(&m)
+        && let Some(solution) = wide::as_given(a, b, &options)?
+    {
+        return Ok(solution);
+    }
+    let system = System::new(&a, &b, None);
+    let triangle = reduce(&system, Route::Fastest)?;
+    let spectrum = Spectrum::of(&triangle)?;
+    let ((inverse, y), lost) = invert_as_given(&triangle, &spectrum, &a, options.threshold)?;
+    let problem = Problem { data: &triangle, whole: &triangle, l2: &[], system: Some(&system) };
+    let solution = problem.finish(&inverse, y, &options)?;
+    Ok(Solution { singular_values: spectrum.into_values(), lost, ..solution })
+}
+
+/// The shortest `x` that minimises `sum(weights * |a x - b|²) + sum(l2 * |x|²)`, with every column
+/// taken at face value. `T` must be complex if `a` or `b` is.
+pub fn solve<T: Scalar>(
+    a: Strided<'_>,
+    b: Strided<'_>,
+    settings: &Settings<'_>,
+) -> Result<Solution<T>> {
+    let (m, n) = a.shape();
+    let options = settings.options(a, b)?;
+    check_room::<T>(n.max(1), m.min(n).saturating_add(b.shape().1))?;
+    let plain = settings.weights.is_none() && settings.l2.iter().all(|&penalty| penalty == 0.0);
+    if (1..n).contains(&m)
+        && plain
+        && settings.method != Method::Svd
+        && let Some(solution) = wide::at_face_value(a, b, &options)?
+    {
+        return Ok(solution);
+    }
+    let system = System::new(&a, &b, settings.weights.map(Weights::new).transpose()?);
+    let triangle = reduce(&system, options.route())?;
+    if triangle.rest.iter().any(|rest| rest.is_nan()) {
+        system.check_right_hand_side()?;
+    }
+    solve_reduced(triangle, Some(&system), &options)
+}

@@ -1,0 +1,314 @@
+//! A triangle, factored at a chosen rank so that it can be inverted.
+//!
+//! Every form provides a matrix `F`, of one column for each unit of rank, such that `A F` has
+//! orthonormal columns. So `F Fᴴ` inverts the normal equations, for refinement and for covariances,
+//! and `A F` is a basis of the range. All vectors are in the triangle's stored scale.
+
+use std::borrow::Cow;
+
+use super::rank::{Divisor, Verdict};
+use super::ridge::Dual;
+use super::shortest::{Dependence, Shortener};
+use crate::error::Result;
+use crate::factor::dense::{
+    inner, product, solve_upper, solve_upper_adjoint, solve_upper_from_right,
+};
+use crate::factor::estimate::Extremes;
+use crate::factor::pivoted::triangularize_pivoted;
+use crate::factor::svd::svd;
+use crate::factor::triangle::Triangle;
+use crate::kernel::{scale_columns, scale_rows, subtract_product};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, copy_of, identity, tabulate,
+    zeros,
+};
+use crate::scalar::{EPS, Scalar, norm};
+
+/// The rounding errors of a reduction and a solve with `n` unknowns, relative to the matrix. They
+/// measure 1 to 8 eps; this leaves room for the condition estimate to be low.
+#[inline]
+pub fn rounding_level(n: usize) -> f64 {
+    (16.0 + 2.0 * (n as f64).sqrt()) * EPS
+}
+
+enum Form<'a, T: Scalar> {
+    /// `F = R⁻¹`, where `R` is the leading square.
+    Triangular(Cow<'a, Matrix<T>>),
+    /// `F = R₁₁⁻¹` in the rows of the basis, for the judged columns.
+    Pivoted {
+        r: Matrix<T>,
+        basis: Vec<usize>,
+    },
+    /// `F = V Σ⁻¹`, for the judged columns.
+    Spectral(Matrix<T>),
+    Dual(Dual<T>),
+}
+
+pub struct Inverse<'a, T: Scalar> {
+    form: Form<'a, T>,
+    pub rank: usize,
+    /// Entry `j` of a solution is multiplied by this to be in the units that rank was judged in.
+    pub weights: Vec<f64>,
+    /// Of the singular values that are kept, in those units.
+    pub extremes: Extremes,
+    /// The distance from the smallest that is kept to the largest that is not.
+    pub gap: f64,
+    /// Errors in `F` grow as the square of the condition number.
+    pub squared: bool,
+    /// Of the columns, if the rank is not full.
+    pub dependencies: Option<Dependencies<T>>,
+}
+
+/// What makes the solution not unique.
+pub struct Dependencies<T> {
+    shortener: Shortener<T>,
+    /// The columns whose coefficients the data cannot identify, if they were asked for.
+    pub entangled: Vec<usize>,
+}
+
+/// How to factor at a rank that a [`Verdict`] gave.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Truncation {
+    /// Use the SVD even where a pivoted QR would do.
+    pub by_svd: bool,
+    /// This many leading coefficients do not count in the length of a solution.
+    pub uncounted: usize,
+    pub name_entangled: bool,
+}
+
+impl<'a, T: Scalar> Inverse<'a, T> {
+    /// At full rank, with the solutions. `extremes` are for columns divided by `norms`.
+    #[inline]
+    pub fn triangular(
+        triangle: &'a Triangle<T>,
+        norms: Vec<f64>,
+        extremes: Extremes,
+    ) -> Result<(Self, Matrix<T>)> {
+        let mut y = copy_of(triangle.z())?;
+        solve_upper(triangle.r(), y.all_mut())?;
+        Ok((
+            Self::full(
+                Form::Triangular(Cow::Borrowed(&triangle.data)),
+                norms,
+                extremes,
+                triangle.from_gram,
+            ),
+            y,
+        ))
+    }
+
+    /// For a wide ridge problem.
+    pub fn dual(dual: Dual<T>, norms: Vec<f64>, extremes: Extremes) -> Self {
+        Self::full(Form::Dual(dual), norms, extremes, true)
+    }
+
+    #[inline]
+    fn full(form: Form<'a, T>, weights: Vec<f64>, extremes: Extremes, squared: bool) -> Self {
+        Self {
+            form,
+            rank: weights.len(),
+            weights,
+            extremes,
+            gap: extremes.smallest,
+            squared,
+            dependencies: None,
+        }
+    }
+
+    /// At the verdict's rank, with solutions that are not yet the shortest.
+    pub fn truncated(
+        triangle: &Triangle<T>,
+        verdict: &Verdict,
+        how: Truncation,
+    ) -> Result<(Self, Matrix<T>)> {
+        let (n, width) = (triangle.unknowns(), triangle.data.ncols());
+        // A negative cut-off keeps even exact zeros, which nothing can invert.
+        let mut rank =
+            verdict.values[..verdict.rank].iter().take_while(|&&value| value > 0.0).count();
+        let value = |i: usize| verdict.values.get(i).copied().unwrap_or(0.0);
+        let rounding = rounding_level(n) * value(0);
+
+        // Where only rounding noise is dropped, a pivoted QR drops the same for far less work.
+        let mut pivoted = None;
+        if !how.by_svd && value(rank) <= rounding && (rank == 0 || value(rank - 1) > rounding) {
+            let mut matrix = verdict.scaled(triangle, width)?;
+            let order = triangularize_pivoted(matrix.all_mut(), n, rank)?;
+            if (rank..n).all(|j| norm(&matrix.col(j)[rank..]) <= 2.0 * rounding) {
+                pivoted = Some((matrix, order));
+            }
+        }
+        let (form, rotated, (rows, order)) = match pivoted {
+            Some((matrix, order)) => {
+                let r = copy_of(matrix.view((0, 0), (rank, rank)))?;
+                let rotated = copy_of(matrix.view_range(..rank, n..))?;
+                (Form::Pivoted { r, basis: order[..rank].to_vec() }, rotated, (matrix, order))
+            }
+            None => {
+                let parts = svd(verdict.scaled(triangle, n)?.all())?;
+                rank = parts.values[..rank].iter().take_while(|value| value.is_normal()).count();
+                let mut rows = adjoint_of(parts.v.columns(0, rank))?;
+                // Rows far below rounding level would underflow in the QR; any scale spans the same.
+                let sizes: Vec<f64> =
+                    parts.values[..rank].iter().map(|value| value.max(EPS * rounding)).collect();
+                scale_rows(rows.all_mut(), &sizes);
+                let order = if rank < n {
+                    triangularize_pivoted(rows.all_mut(), n, rank)?
+                } else {
+                    Vec::new()
+                };
+                let mut f = copy_of(parts.v.columns(0, rank))?;
+                scale_columns(f.all_mut(), |j| parts.values[j].recip());
+                (Form::Spectral(f), inner(parts.u.columns(0, rank), triangle.z())?, (rows, order))
+            }
+        };
+
+        let noise = if verdict.is_default { rounding.max(value(rank)) } else { rounding };
+        let dependencies = (rank < n)
+            .then(|| Dependencies::new(rows.view((0, 0), (rank, n)), &order, verdict, noise, how));
+        let smallest = if rank == 0 { 0.0 } else { value(rank - 1) };
+        let weight = |factor: f64| if factor > 0.0 { factor.recip() } else { 0.0 };
+        let inverse = Self {
+            form,
+            rank,
+            weights: (0..n).map(|j| weight(verdict.factor(triangle, j))).collect(),
+            extremes: Extremes { largest: value(0), smallest },
+            gap: smallest - value(rank),
+            squared: triangle.from_gram,
+            dependencies: dependencies.transpose()?,
+        };
+        let y = inverse.expand(rotated)?;
+        Ok((inverse, y))
+    }
+
+    /// What takes stored column `j` to the judged one.
+    fn factor(&self, j: usize) -> f64 {
+        if self.weights[j] > 0.0 { self.weights[j].recip() } else { 0.0 }
+    }
+
+    /// Takes rows from the judged units to the stored ones, and a gradient the other way.
+    fn unweight(&self, mut matrix: Matrix<T>) -> Matrix<T> {
+        let factors: Vec<f64> = (0..matrix.nrows()).map(|j| self.factor(j)).collect();
+        scale_rows(matrix.all_mut(), &factors);
+        matrix
+    }
+
+    /// `F c`.
+    pub fn expand(&self, mut c: Matrix<T>) -> Result<Matrix<T>> {
+        match &self.form {
+            Form::Triangular(r) => solve_upper(r.columns(0, self.rank), c.all_mut()).map(|()| c),
+            Form::Pivoted { r, basis } => {
+                solve_upper(r.all(), c.all_mut())?;
+                let mut u = zeros(self.weights.len(), c.ncols())?;
+                basis.iter().enumerate().for_each(|(i, &j)| u.set_row(j, &c.row(i)));
+                Ok(self.unweight(u))
+            }
+            Form::Spectral(f) => Ok(self.unweight(product(f.all(), c.all())?)),
+            Form::Dual(dual) => dual.expand(c),
+        }
+    }
+
+    /// `Fᴴ g`.
+    pub fn contract(&self, mut g: Matrix<T>) -> Result<Matrix<T>> {
+        match &self.form {
+            Form::Triangular(r) => {
+                solve_upper_adjoint(r.columns(0, self.rank), g.all_mut()).map(|()| g)
+            }
+            Form::Pivoted { r, basis } => {
+                let g = self.unweight(g);
+                let mut c = tabulate(basis.len(), g.ncols(), |i, j| g[(basis[i], j)])?;
+                solve_upper_adjoint(r.all(), c.all_mut()).map(|()| c)
+            }
+            Form::Spectral(f) => inner(f.all(), self.unweight(g).all()),
+            Form::Dual(dual) => dual.contract(g),
+        }
+    }
+
+    /// Writes `rows F` to `out`, so that each row of the result is exact for a row near the given
+    /// one. `rows` is destroyed.
+    pub fn transform(&self, mut rows: ViewMut<'_, T>, mut out: ViewMut<'_, T>) -> Result<()> {
+        match &self.form {
+            Form::Triangular(r) => {
+                copy_into(out.all_mut(), rows.all());
+                solve_upper_from_right(r.columns(0, self.rank), out);
+            }
+            Form::Pivoted { r, basis } => {
+                basis
+                    .iter()
+                    .enumerate()
+                    .for_each(|(i, &j)| out.col_mut(i).copy_from_slice(rows.col(j)));
+                scale_columns(out.all_mut(), |i| self.factor(basis[i]));
+                solve_upper_from_right(r.all(), out);
+            }
+            Form::Spectral(f) => {
+                scale_columns(rows.all_mut(), |j| -self.factor(j));
+                out.fill(T::ZERO);
+                subtract_product(out, rows.all(), f.all());
+            }
+            Form::Dual(dual) => out.copy_from(&dual.contract(adjoint_of(rows.all())?)?.adjoint()),
+        }
+        Ok(())
+    }
+
+    /// The same, no longer tied to its triangle.
+    pub fn into_owned(self) -> Result<Inverse<'static, T>> {
+        let Self { form, rank, weights, extremes, gap, squared, dependencies } = self;
+        let form = match form {
+            Form::Triangular(r) => Form::Triangular(Cow::Owned(copy_of(r.columns(0, rank))?)),
+            Form::Pivoted { r, basis } => Form::Pivoted { r, basis },
+            Form::Spectral(f) => Form::Spectral(f),
+            Form::Dual(dual) => Form::Dual(dual),
+        };
+        Ok(Inverse { form, rank, weights, extremes, gap, squared, dependencies })
+    }
+
+    /// `F` itself.
+    pub fn root(&self) -> Result<Matrix<T>> {
+        self.expand(identity(self.rank, self.rank)?)
+    }
+
+    /// The length of a solution in the judged units.
+    #[inline]
+    pub fn length(&self, y: impl Iterator<Item = T>) -> f64 {
+        y.zip(&self.weights)
+            .map(|(y, &weight)| y.scale(weight).modulus_squared())
+            .sum::<f64>()
+            .sqrt()
+    }
+
+    /// The shortest solutions, in the user's units, that fit as the columns of `y` do.
+    pub fn shorten(&self, mut y: Matrix<T>) -> Result<Matrix<T>> {
+        let Some(dependencies) = &self.dependencies else { return Ok(y) };
+        scale_rows(y.all_mut(), &self.weights);
+        Ok(self.unweight(dependencies.shortener.shorten(y.all())?))
+    }
+}
+
+impl<T: Scalar> Dependencies<T> {
+    fn new(
+        rows: View<'_, T>,
+        order: &[usize],
+        verdict: &Verdict,
+        noise: f64,
+        how: Truncation,
+    ) -> Result<Self> {
+        /// A column this many binary orders above all others has a coefficient whose square is
+        /// lost in theirs, so it does not count in the length.
+        const UNCOUNTED: i32 = 120;
+        let exact = Dependence::new(rows, order)?;
+        let clean = |exact: &Dependence<T>| exact.cleaned(rows.columns(0, rows.nrows()), noise);
+        let entangled = if how.name_entangled { clean(&exact)?.entangled() } else { Vec::new() };
+        let mut divisors = verdict.divisors.clone();
+        let largest = divisors.iter().map(|divisor| divisor.exponent).max().unwrap_or(0);
+        divisors[..how.uncounted].fill(Divisor { mantissa: 1.0, exponent: largest + UNCOUNTED });
+        Ok(Self { shortener: Shortener::new(exact, &divisors, clean)?, entangled })
+    }
+
+    pub fn growth(&self) -> f64 {
+        self.shortener.growth()
+    }
+
+    /// An orthonormal basis of the null space, in the user's units.
+    pub fn null_space(&self) -> Result<Matrix<T>> {
+        self.shortener.null_space()
+    }
+}

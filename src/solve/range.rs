@@ -1,0 +1,180 @@
+//! The range of a matrix, and what follows from it: rank, projection and the pseudo-inverse.
+//!
+//! No reflectors are kept. The rows of `Q₁ = A F` are made on demand from the triangle's
+//! [`Inverse`]. They span the range of a matrix within rounding of `A`, but are orthonormal only to
+//! `cond * eps`. So where that matters, `Q₁` is reduced in its turn, and `Q = Q₁ R₂⁻¹`.
+
+use super::inverse::Inverse;
+use super::rank::{Spectrum, Threshold};
+use super::reduced::invert_as_given;
+use super::stream::map_rows;
+use super::wide::transposed_triangle;
+use crate::design::{Rows, Strided, System};
+use crate::error::Result;
+use crate::factor::dense::{solve_upper, solve_upper_adjoint};
+use crate::factor::estimate::extremes;
+use crate::factor::reduce::{Route, reduce};
+use crate::factor::triangle::Triangle;
+use crate::kernel::{Tile, scale_columns, subtract_product};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, check_room, copy_of, tabulate, zeros,
+};
+use crate::scalar::Scalar;
+
+/// Up to this condition number `Q₁` is orthonormal to `cond² eps`, which is rounding level.
+pub const ORTHONORMAL_LIMIT: f64 = 4.0;
+/// Up to this one `A x` is the projection to `cond eps`, which is rounding level.
+const DIRECT_LIMIT: f64 = 32.0;
+
+/// The triangle of `a` alone.
+pub fn triangle_of<T: Scalar>(a: &dyn Rows<T>) -> Result<Triangle<T>> {
+    let (m, n) = a.shape();
+    check_room::<T>(m.min(n), n)?;
+    reduce(&System::new(a, &Strided::constant(&0.0, m, 0), None), Route::Fastest)
+}
+
+/// The rows of `A F`.
+pub struct Orthogonalized<'a, T: Scalar> {
+    pub a: &'a dyn Rows<T>,
+    /// The stored scale of the triangle that `inverse` belongs to.
+    pub exponents: &'a [i32],
+    pub inverse: &'a Inverse<'a, T>,
+}
+
+impl<T: Scalar> Rows<T> for Orthogonalized<'_, T> {
+    fn shape(&self) -> (usize, usize) {
+        (self.a.shape().0, self.inverse.rank)
+    }
+
+    fn fill(&self, start: usize, out: ViewMut<'_, T>) -> Result<()> {
+        let mut rows = Tile::new(out.nrows(), self.a.shape().1)?;
+        self.a.fill(start, rows.view_mut())?;
+        scale_columns(rows.view_mut(), |j| 1.0.ldexp(-self.exponents[j]));
+        self.inverse.transform(rows.view_mut(), out)
+    }
+}
+
+/// `R₂`, unless `q1` is far from orthonormal, as it is when a cut-off keeps rounding noise.
+pub fn second_factor<T: Scalar>(q1: &dyn Rows<T>) -> Result<Option<Matrix<T>>> {
+    /// `Q₁ R₂⁻¹` is orthonormal to this squared, in units of eps, at the very worst.
+    const USABLE_LIMIT: f64 = 16.0;
+    let second = triangle_of(q1)?;
+    let unscaled = second.exponents.iter().all(|&exponent| exponent == 0);
+    Ok((unscaled && extremes(second.r(), &second.norms())?.cond() <= USABLE_LIMIT)
+        .then_some(second.data))
+}
+
+/// The rank by the drop-ins' rule.
+pub fn matrix_rank<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<usize> {
+    let (m, n) = a.shape();
+    if m < n {
+        check_room::<T>(m, m)?;
+        let spectrum = Spectrum::of(&transposed_triangle::<T>(a, None, Route::Fastest)?)?;
+        if spectrum.second_look::<T>(&a, threshold)?.is_none() {
+            return Ok(spectrum.count(threshold));
+        }
+    }
+    let triangle = triangle_of::<T>(&a)?;
+    Ok(Spectrum::of(&triangle)?.judge(&triangle, &a, threshold)?.rank)
+}
+
+/// The projection of each column of `y` on the range of `a`.
+pub fn project<T: Scalar>(
+    a: Strided<'_>,
+    y: Strided<'_>,
+    threshold: Threshold,
+) -> Result<Matrix<T>> {
+    let ((m, n), k) = (a.shape(), y.shape().1);
+    let mut result = zeros(m, k)?;
+    check_room::<T>(m.min(n), n.saturating_add(k))?;
+    let system = System::new(&a, &y, None);
+    let triangle = reduce(&system, Route::Fastest)?;
+    if triangle.rest.iter().any(|rest| rest.is_nan()) {
+        system.check_right_hand_side()?;
+    }
+    let ((inverse, x), _) = invert_as_given(&triangle, &Spectrum::of(&triangle)?, &a, threshold)?;
+    if inverse.rank == m {
+        return y.to_matrix();
+    }
+    let mut combine = |source: &dyn Rows<T>, triangle: &Triangle<T>, x: Matrix<T>| {
+        let (negated, (before, after)) = (-x, triangle.exponents.split_at(triangle.unknowns()));
+        map_rows(source, result.all_mut(), 2 * n * k, |_, mut rows, mut out| {
+            scale_columns(rows.all_mut(), |j| 1.0.ldexp(-before[j]));
+            subtract_product(out.all_mut(), rows.all(), negated.all());
+            scale_columns(out, |target| 1.0.ldexp(after[target]));
+            Ok(())
+        })
+    };
+    if inverse.rank == 0 || inverse.extremes.cond() <= DIRECT_LIMIT {
+        combine(&a, &triangle, x)?;
+    } else {
+        let q1 = Orthogonalized { a: &a, exponents: &triangle.exponents, inverse: &inverse };
+        let second = reduce(&System::new(&q1, &y, None), Route::Fastest)?;
+        let mut x = copy_of(second.z())?;
+        solve_upper(second.r(), x.all_mut())?;
+        combine(&q1, &second, x)?;
+    }
+    Ok(result)
+}
+
+/// Writes the transpose of the pseudo-inverse to `out`, which has the shape of `a` and holds zeros.
+pub fn pinv_transposed<T: Scalar>(
+    a: Strided<'_>,
+    threshold: Threshold,
+    mut out: ViewMut<'_, T>,
+) -> Result<()> {
+    let (m, n) = a.shape();
+    if m < n {
+        // At full row rank the rule on columns has nothing to add, so the transpose can stand in.
+        let (transposed, triangle) =
+            (a.transposed(), transposed_triangle::<T>(a, None, Route::Fastest)?);
+        let spectrum = Spectrum::of(&triangle)?;
+        if spectrum.count(threshold) == m {
+            let ((inverse, _), _) = invert_as_given(&triangle, &spectrum, &transposed, threshold)?;
+            let mut result = zeros(n, m)?;
+            Orthogonalized { a: &transposed, exponents: &triangle.exponents, inverse: &inverse }
+                .pinv_transposed(result.all_mut())?;
+            Strided::from(result.all()).transposed().read(out.all_mut());
+            return Ok(());
+        }
+    }
+    let triangle = triangle_of::<T>(&a)?;
+    let ((inverse, _), _) = invert_as_given(&triangle, &Spectrum::of(&triangle)?, &a, threshold)?;
+    Orthogonalized { a: &a, exponents: &triangle.exponents, inverse: &inverse }.pinv_transposed(out)
+}
+
+impl<T: Scalar> Orthogonalized<'_, T> {
+    /// The pseudo-inverse is `G (Q₁ᴴ Q₁)⁻¹ Q₁ᴴ`, where `G` is `F` with its columns shortened.
+    pub fn pinv_transposed(&self, out: ViewMut<'_, T>) -> Result<()> {
+        let (n, inverse) = (out.ncols(), self.inverse);
+        if inverse.rank == 0 {
+            return Ok(());
+        }
+        let mut right = adjoint_of(inverse.shorten(inverse.root()?)?.all())?;
+        if inverse.extremes.cond() > ORTHONORMAL_LIMIT
+            && let Some(second) = second_factor(self)?
+        {
+            solve_upper_adjoint(second.all(), right.all_mut())?;
+            solve_upper(second.all(), right.all_mut())?;
+        }
+        right.neg_mut();
+        map_rows(self, out, 3 * n * inverse.rank, |_, q1, mut out| {
+            subtract_product(out.all_mut(), q1.all(), right.all());
+            if T::COMPLEX {
+                out.conjugate_mut();
+            }
+            scale_columns(out, |j| 1.0.ldexp(-self.exponents[j]));
+            Ok(())
+        })
+    }
+}
+
+/// The Hermitian matrix whose lower triangle is that of the square `a`.
+pub fn from_lower_triangle<T: Scalar>(a: Strided<'_>) -> Result<Matrix<T>> {
+    let given: Matrix<T> = a.to_matrix()?;
+    tabulate(given.nrows(), given.ncols(), |i, j| match i.cmp(&j) {
+        std::cmp::Ordering::Greater => given[(i, j)],
+        std::cmp::Ordering::Equal => T::from_real(given[(i, j)].real()),
+        std::cmp::Ordering::Less => given[(j, i)].conjugate(),
+    })
+}

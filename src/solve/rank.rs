@@ -1,0 +1,286 @@
+//! The rank rules. A rule picks a scaling of the columns, and counts the singular values of the
+//! scaled matrix that are above a cut-off.
+
+use crate::design::{Rows, Strided, System};
+use crate::error::Result;
+use crate::factor::svd::singular_values;
+use crate::factor::triangle::Triangle;
+use crate::kernel::scale_columns;
+use crate::matrix::{Columns, ColumnsMut, Matrix, copy_of};
+use crate::scalar::{EPS, EPS32, Scalar, exponent_of, norm};
+
+/// The drop-ins take a second look, with large columns scaled down, when these differ this much.
+const DIVISOR_SPREAD: f64 = 100.0;
+/// The least cut-off of that second look. A modest column may carry the rounding noise of a far
+/// larger computation, and scaling its neighbours down must not turn that noise into rank.
+const SECOND_LOOK_RATIO: f64 = 1e-11;
+/// The cut-off on columns of unit length, 2⁻⁴²: a thousand times the noise of a reduction of any
+/// length, and far below the 2e-10 of the hardest certified problem, NIST's Filip.
+const FACE_VALUE_RATIO: f64 = 1024.0 * EPS;
+
+/// A singular value is kept if it is strictly above the cut-off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cutoff {
+    /// A multiple of the largest singular value.
+    Relative(f64),
+    /// A multiple of the Frobenius norm.
+    Frobenius(f64),
+    Absolute(f64),
+}
+
+/// A cut-off, and whether it is ours or the caller's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Threshold {
+    pub cutoff: Cutoff,
+    /// What a default cut-off drops is rounding noise; an explicit one is applied as it stands.
+    pub is_default: bool,
+}
+
+impl Threshold {
+    pub fn explicit(cutoff: Cutoff) -> Self {
+        Self { cutoff, is_default: false }
+    }
+
+    fn default(cutoff: Cutoff) -> Self {
+        Self { cutoff, is_default: true }
+    }
+
+    /// For `lstsq`. As in LAPACK, a ratio outside `(0, 1)` stands for the unit roundoff.
+    pub fn for_lstsq(rcond: Option<f64>, m: usize, n: usize) -> Self {
+        match rcond {
+            None => Self::default(Cutoff::Relative(m.max(n) as f64 * EPS)),
+            Some(ratio) => Self::explicit(Cutoff::Relative(if ratio > 0.0 && ratio < 1.0 {
+                ratio
+            } else {
+                EPS / 2.0
+            })),
+        }
+    }
+
+    /// The default of `matrix_rank`, `null_space`, `orth` and `factor`.
+    pub fn for_rank(m: usize, n: usize, single: bool) -> Self {
+        if single {
+            Self::default(Cutoff::Relative(m.min(n) as f64 * EPS32))
+        } else {
+            Self::for_lstsq(None, m, n)
+        }
+    }
+
+    /// The default of `pinv`. In single precision it drops what rounding the entries can explain.
+    pub fn for_pinv(m: usize, n: usize, single: bool) -> Self {
+        if single {
+            Self::default(Cutoff::Frobenius(EPS32 / 2.0))
+        } else {
+            Self::for_lstsq(None, m, n)
+        }
+    }
+
+    /// For `solve` and `fit`, on columns of unit length.
+    pub fn for_face_value(rcond: Option<f64>, n: usize, single: bool) -> Self {
+        match rcond {
+            Some(ratio) => Self::explicit(Cutoff::Relative(ratio)),
+            None if single => Self::default(Cutoff::Relative((n as f64).sqrt() * EPS32 / 2.0)),
+            None => Self::default(Cutoff::Relative(FACE_VALUE_RATIO)),
+        }
+    }
+
+    /// The cut-off for `values`, which are singular values divided by `2^exponent`.
+    #[inline]
+    pub fn level(&self, values: &[f64], exponent: i32) -> f64 {
+        match self.cutoff {
+            Cutoff::Relative(ratio) => ratio * values.first().unwrap_or(&0.0),
+            Cutoff::Frobenius(ratio) => ratio * norm(values),
+            Cutoff::Absolute(level) => level.ldexp(-exponent),
+        }
+    }
+
+    /// Whether a matrix whose condition number is estimated at `cond` surely loses nothing.
+    #[inline]
+    pub fn clears(&self, cond: f64) -> bool {
+        /// The estimates of both ends are within a factor of about two.
+        const MARGIN: f64 = 16.0;
+        matches!(self.cutoff, Cutoff::Relative(ratio) if MARGIN * cond * ratio.max(EPS) < 1.0)
+    }
+}
+
+/// What a column is divided by, `mantissa * 2^exponent`, in the user's units. The two parts are
+/// kept apart because ratios of them may be beyond the range of `f64`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Divisor {
+    pub mantissa: f64,
+    pub exponent: i32,
+}
+
+impl Divisor {
+    pub fn new(value: f64, exponent: i32) -> Self {
+        let shift = exponent_of(value);
+        Self { mantissa: value.ldexp(-shift), exponent: exponent + shift }
+    }
+
+    pub fn times<T: Scalar>(self, value: T) -> T {
+        value.scale(self.mantissa).ldexp(self.exponent)
+    }
+
+    pub fn divide<T: Scalar>(self, value: T) -> T {
+        value.unscale(self.mantissa).ldexp(-self.exponent)
+    }
+}
+
+/// The rank of a matrix, with the scaling and the singular values that it was judged on.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub rank: usize,
+    pub divisors: Vec<Divisor>,
+    /// Of the matrix with each column divided by its divisor.
+    pub values: Vec<f64>,
+    pub level: f64,
+    pub is_default: bool,
+}
+
+impl Verdict {
+    fn new<T: Scalar>(
+        triangle: &Triangle<T>,
+        divisors: Vec<Divisor>,
+        level: impl Fn(&[f64]) -> f64,
+        is_default: bool,
+    ) -> Result<Self> {
+        let mut verdict = Self { rank: 0, divisors, values: Vec::new(), level: 0.0, is_default };
+        verdict.values = singular_values(verdict.scaled(triangle, triangle.unknowns())?.all())?;
+        verdict.level = level(&verdict.values);
+        verdict.rank = count_above(&verdict.values, verdict.level);
+        Ok(verdict)
+    }
+
+    /// Judges on columns of unit length.
+    pub fn at_face_value<T: Scalar>(triangle: &Triangle<T>, threshold: Threshold) -> Result<Self> {
+        let unit = |(norm, &exponent)| {
+            if norm > 0.0 { Divisor::new(norm, exponent) } else { Divisor::new(1.0, 0) }
+        };
+        let divisors = triangle.norms().into_iter().zip(&triangle.exponents).map(unit).collect();
+        Self::new(triangle, divisors, |values| threshold.level(values, 0), threshold.is_default)
+    }
+
+    /// What takes stored column `j` to the judged one. Zero for a column too small to matter.
+    pub fn factor<T>(&self, triangle: &Triangle<T>, j: usize) -> f64 {
+        let Divisor { mantissa, exponent } = self.divisors[j];
+        let factor = mantissa.recip().ldexp(triangle.exponents[j] - exponent);
+        // Only a column of zeros can be stored so far from its divisor that this overflows.
+        if (1e-300..1e300).contains(&factor) { factor } else { 0.0 }
+    }
+
+    /// The first `columns` columns of the triangle, with those of `R` scaled as they were judged.
+    pub fn scaled<T: Scalar>(&self, triangle: &Triangle<T>, columns: usize) -> Result<Matrix<T>> {
+        let mut matrix = copy_of(triangle.data.columns(0, columns))?;
+        scale_columns(matrix.columns_mut(0, self.divisors.len()), |j| self.factor(triangle, j));
+        Ok(matrix)
+    }
+
+    /// The columns that are not zero but lie wholly below a default cut-off.
+    pub fn lost_columns<T: Scalar>(&self, triangle: &Triangle<T>) -> Vec<usize> {
+        if !self.is_default || self.rank == self.values.len() {
+            return Vec::new();
+        }
+        let lost =
+            |&(j, norm): &(usize, f64)| norm > 0.0 && norm * self.factor(triangle, j) <= self.level;
+        triangle.norms().into_iter().enumerate().filter(lost).map(|(j, _)| j).collect()
+    }
+}
+
+#[inline]
+pub fn count_above(values: &[f64], level: f64) -> usize {
+    values.iter().take_while(|&&value| value > level).count()
+}
+
+/// The singular values of a matrix in the user's units, which is how the drop-ins see it.
+#[derive(Clone, Debug)]
+pub struct Spectrum {
+    /// Divided by `2^exponent`, so that they are in range even when the largest is not.
+    pub values: Vec<f64>,
+    pub exponent: i32,
+}
+
+impl Spectrum {
+    #[inline]
+    pub fn of<T: Scalar>(triangle: &Triangle<T>) -> Result<Self> {
+        let n = triangle.unknowns();
+        if triangle.exponents[..n].iter().all(|&exponent| exponent == 0) {
+            return Ok(Self { values: singular_values(triangle.r())?, exponent: 0 });
+        }
+        let exponent = (0..n).filter_map(|j| triangle.size_exponent(j)).max().unwrap_or(0);
+        let mut scaled = copy_of(triangle.r())?;
+        for j in 0..n {
+            scaled
+                .col_mut(j)
+                .iter_mut()
+                .for_each(|entry| *entry = entry.ldexp(triangle.exponents[j] - exponent));
+        }
+        Ok(Self { values: singular_values(scaled.all())?, exponent })
+    }
+
+    /// The rank by the incumbents' own rule.
+    #[inline]
+    pub fn count(&self, threshold: Threshold) -> usize {
+        count_above(&self.values, threshold.level(&self.values, self.exponent))
+    }
+
+    #[inline]
+    pub fn into_values(mut self) -> Vec<f64> {
+        self.values.iter_mut().for_each(|value| *value = value.ldexp(self.exponent));
+        self.values
+    }
+
+    /// The divisors of a second look at `a`, if the drop-ins' rule calls for one: each column's
+    /// largest entry, where that is above 1. No column is scaled up, as it may be rounding noise.
+    pub fn second_look<T: Scalar>(
+        &self,
+        a: &dyn Rows<T>,
+        threshold: Threshold,
+    ) -> Result<Option<Vec<f64>>> {
+        // No entry is above the largest singular value, which often saves reading the matrix again.
+        let bound = self.values.first().map_or(0.0, |value| value.ldexp(self.exponent));
+        if !threshold.is_default
+            || self.count(threshold) == self.values.len()
+            || bound <= DIVISOR_SPREAD
+        {
+            return Ok(None);
+        }
+        let found = System::new(a, &Strided::constant(&0.0, a.shape().0, 0), None).magnitudes()?;
+        let divisors: Vec<f64> = found.iter().map(|column| column.largest.max(1.0)).collect();
+        let (least, most) = divisors
+            .iter()
+            .fold((f64::INFINITY, 1.0_f64), |(least, most), &d| (least.min(d), most.max(d)));
+        Ok((most > DIVISOR_SPREAD * least).then_some(divisors))
+    }
+
+    /// The drop-ins' rule, for the matrix `a` whose triangle and spectrum these are.
+    pub fn judge<T: Scalar>(
+        &self,
+        triangle: &Triangle<T>,
+        a: &dyn Rows<T>,
+        threshold: Threshold,
+    ) -> Result<Verdict> {
+        let rank = self.count(threshold);
+        if let Some(divisors) = self.second_look(a, threshold)? {
+            let divisors = divisors.into_iter().map(|divisor| Divisor::new(divisor, 0)).collect();
+            let level =
+                |values: &[f64]| threshold.level(values, 0).max(SECOND_LOOK_RATIO * values[0]);
+            let second = Verdict::new(triangle, divisors, level, true)?;
+            // At equal rank the scaled matrix gives the same solution, with smaller rounding errors.
+            if second.rank >= rank {
+                return Ok(second);
+            }
+        }
+        // One divisor for all, which brings the largest value near 1.
+        let shift = exponent_of(self.values.first().copied().unwrap_or(0.0));
+        Ok(Verdict {
+            rank,
+            divisors: vec![
+                Divisor { mantissa: 1.0, exponent: self.exponent + shift };
+                triangle.unknowns()
+            ],
+            values: self.values.iter().map(|value| value.ldexp(-shift)).collect(),
+            level: threshold.level(&self.values, self.exponent).ldexp(-shift),
+            is_default: threshold.is_default,
+        })
+    }
+}

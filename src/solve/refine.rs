@@ -1,0 +1,229 @@
+//! Error bounds, and iterative refinement in double-double.
+//!
+//! A step needs only the triangle: compute `r = b - A x` and `g = Aᴴ W r - l2 x` in double-double,
+//! and add `F Fᴴ g` to `x`. Both `x` and `r` stay in double-double; rounding `x` would stall the
+//! iteration from condition 1e10, and rounding `r` would cap it when the residual is large.
+//!
+//! In the norm `‖A e‖`, each step shrinks the error `e` by `rounding * cond`, and that norm of the
+//! step itself is `‖Fᴴ g‖`. Dividing by the smallest singular value bounds the error that is left.
+
+use super::inverse::{Inverse, rounding_level};
+use crate::design::System;
+use crate::double::Double;
+use crate::error::Result;
+use crate::factor::dense::product_work;
+use crate::interrupt;
+use crate::kernel::{
+    Tile, add_inner, add_inner_extended, scale_columns, squared_norm, subtract_extended,
+    subtract_product, vectorized,
+};
+use crate::matrix::{Columns, ColumnsMut, Matrix, split_columns, tabulate, zeros};
+use crate::scalar::{EPS, Scalar, norm};
+
+/// A double-double multiply-add takes as long as this many plain ones.
+const EXTENDED_COST: f64 = 8.0;
+/// Each step gains at least a digit, and usually five or more.
+pub const MOST_STEPS: usize = 10;
+/// Beyond this estimated contraction a step is as likely to do harm as good.
+const WORST_CONTRACTION: f64 = 0.5;
+
+/// The solution for one right-hand side, in the triangle's stored scale.
+#[derive(Clone, Debug)]
+pub struct Iterate<T> {
+    pub target: usize,
+    pub y: Vec<Double<T>>,
+    /// A bound on the length of the error, in the units that rank was judged in.
+    pub bound: f64,
+    /// Stop once the bound is below this.
+    pub goal: f64,
+    /// The bound that double-double itself allows.
+    pub floor: f64,
+    /// The weighted residual sum of squares, once a pass has measured it.
+    pub rss: Option<f64>,
+    /// `‖A e‖` before the last step.
+    pub energy: f64,
+}
+
+/// The factor by which a step shrinks the error, at worst.
+#[inline]
+pub fn contraction<T: Scalar>(inverse: &Inverse<'_, T>) -> f64 {
+    let cond = inverse.extremes.cond();
+    rounding_level(inverse.weights.len()) * if inverse.squared { cond * cond } else { cond }
+}
+
+/// The equations `(Aᴴ W A + l2) y = Aᴴ W b + extra`, in the stored scale of a triangle.
+pub struct Equations<'a, T: Scalar> {
+    pub system: &'a System<'a, T>,
+    pub exponents: &'a [i32],
+    /// Empty for none.
+    pub l2: &'a [f64],
+    pub extra: Option<&'a Matrix<T>>,
+}
+
+impl<T: Scalar> Equations<'_, T> {
+    /// Improves each iterate until it reaches its goal or stops gaining, in at most `steps` passes.
+    pub fn refine(
+        &self,
+        inverse: &Inverse<'_, T>,
+        iterates: &mut [Iterate<T>],
+        steps: usize,
+    ) -> Result<()> {
+        let (n, shrink) = (inverse.weights.len(), contraction(inverse));
+        // The estimate is cautious by this much, so steps are tried beyond where it can vouch.
+        const CAUTION: f64 = 16.0;
+        if shrink > CAUTION * WORST_CONTRACTION {
+            return Ok(());
+        }
+        let mut active: Vec<&mut Iterate<T>> = iterates.iter_mut().collect();
+        for _ in 0..steps {
+            if active.is_empty() {
+                break;
+            }
+            let (sums, rss) = self.pass(&active)?;
+            let gradient = tabulate(n, active.len(), |j, i| {
+                let extra = self.extra.map_or(T::ZERO, |extra| extra[(j, active[i].target)]);
+                let pull =
+                    self.l2.get(j).map_or(Double::ZERO, |&penalty| active[i].y[j].times(penalty));
+                (sums[i * n + j] + extra.into() - pull).hi
+            })?;
+            let rotated = inverse.contract(gradient)?;
+            let energies: Vec<f64> = (0..active.len()).map(|i| norm(rotated.col(i))).collect();
+            let step = inverse.expand(rotated)?;
+
+            let mut index = 0..;
+            active.retain_mut(|iterate| {
+                let i = index.next().expect("the range is endless");
+                let energy = energies[i];
+                if !(energy.is_finite() && energy <= iterate.energy / 2.0) {
+                    return false;
+                }
+                // ‖r - A d‖² = ‖r‖² - 2 Re(dᴴ Aᴴ r) + ‖A d‖², and the step's energy includes the penalty.
+                let mut change = energy * energy;
+                for (j, (y, &d)) in iterate.y.iter_mut().zip(step.col(i)).enumerate() {
+                    let penalty =
+                        self.l2.get(j).map_or(0.0, |penalty| penalty * d.modulus_squared());
+                    change -= 2.0 * (d.conjugate() * sums[i * n + j].hi).real() + penalty;
+                    *y = *y + d.into();
+                }
+                (iterate.rss, iterate.energy) = (Some((rss[i] + change).max(0.0)), energy);
+                let left = energy * shrink
+                    / (1.0 - shrink.min(WORST_CONTRACTION))
+                    / inverse.extremes.smallest;
+                if shrink <= WORST_CONTRACTION {
+                    iterate.bound = left + iterate.floor;
+                }
+                left > iterate.goal.max(iterate.floor)
+            });
+        }
+        Ok(())
+    }
+
+    /// `Aᴴ W r`, one iterate after another, and `rᴴ W r`.
+    fn pass(&self, iterates: &[&mut Iterate<T>]) -> Result<(Vec<Double<T>>, Vec<f64>)> {
+        let system = self.system;
+        let ((m, n, k), split, count) = (system.shape(), system.split(), iterates.len());
+        let factor =
+            |j: usize| 1.0.ldexp(system.weight_exponent() - self.exponents.get(j).unwrap_or(&0));
+        let rounded = system.a.is_rounded();
+        let leaf = |rows| {
+            let (mut sums, mut rss) = (vec![Double::ZERO; n * count], vec![0.0; count]);
+            let mut tile = Tile::new(split.tile_rows, n + k + 2 + if rounded { n } else { 0 })?;
+            let mut weights = vec![0.0; system.weights.map_or(0, |_| split.tile_rows)];
+            for (start, height) in split.tiles(rows) {
+                let (mut a, rest) = split_columns(tile.top_mut(height), n);
+                let (mut b, rest) = split_columns(rest, k);
+                let (mut r, mut lost) = split_columns(rest, 2);
+                if rounded {
+                    (0..n).for_each(|j| lost.col_mut(j).fill(T::ZERO));
+                    system.a.fill_extended(start, a.all_mut(), lost.all_mut())?;
+                    scale_columns(lost.all_mut(), factor);
+                } else {
+                    system.a.fill(start, a.all_mut())?;
+                }
+                system.b.fill(start, b.all_mut())?;
+                scale_columns(a.all_mut(), factor);
+                scale_columns(b.all_mut(), |target| factor(n + target));
+                if let Some(source) = system.weights {
+                    source.fill(start, &mut weights[..height])?;
+                }
+
+                for (i, iterate) in iterates.iter().enumerate() {
+                    r.col_mut(0).copy_from_slice(b.col(iterate.target));
+                    r.col_mut(1).fill(T::ZERO);
+                    if rounded {
+                        let y = tabulate(n, 1, |j, _| iterate.y[j].hi)?;
+                        subtract_product(r.columns_mut(1, 1), lost.all(), y.all());
+                    }
+                    subtract_extended(r.all_mut(), a.all(), &iterate.y);
+                    let (mut hi, mut lo) = split_columns(r.all_mut(), 1);
+                    rss[i] += match system.weights {
+                        Some(_) => weigh(hi.col_mut(0), lo.col_mut(0), &weights),
+                        None => squared_norm(hi.col(0)),
+                    };
+                    let sums = &mut sums[i * n..][..n];
+                    add_inner_extended(sums, a.all(), r.all());
+                    if rounded {
+                        let mut small = zeros(n, 1)?;
+                        add_inner(small.all_mut(), lost.all(), r.columns(0, 1));
+                        sums.iter_mut()
+                            .zip(&small)
+                            .for_each(|(sum, &small)| *sum = *sum + small.into());
+                    }
+                }
+                interrupt::poll()?;
+            }
+            Ok((sums, rss))
+        };
+        let work = split.reading_work() + EXTENDED_COST * product_work::<T>(m, n, 2 * count);
+        split.reduce(work, leaf, |mut first, second| {
+            first.0.iter_mut().zip(second.0).for_each(|(sum, more)| *sum = *sum + more);
+            first.1.iter_mut().zip(second.1).for_each(|(sum, more)| *sum += more);
+            Ok(first)
+        })
+    }
+}
+
+/// Multiplies the residuals by their weights, and returns their weighted sum of squares.
+fn weigh<T: Scalar>(hi: &mut [T], lo: &mut [T], weights: &[f64]) -> f64 {
+    vectorized(
+        #[inline(always)]
+        || {
+            let rss = hi.iter().zip(weights).map(|(r, weight)| r.modulus_squared() * weight).sum();
+            for ((hi, lo), &weight) in hi.iter_mut().zip(lo).zip(weights) {
+                Double { hi: *hi, lo: *lo } = Double { hi: *hi, lo: *lo }.times(weight);
+            }
+            rss
+        },
+    )
+}
+
+/// The first-order perturbation bound on the error of a solution of this length and residual norm,
+/// for errors of relative size `rounding` in the data.
+#[inline]
+pub fn perturbation_bound<T: Scalar>(
+    inverse: &Inverse<'_, T>,
+    rounding: f64,
+    length: f64,
+    residual: f64,
+) -> f64 {
+    if inverse.rank == 0 || length + residual == 0.0 {
+        return 0.0;
+    }
+    rounding * inverse.extremes.largest / inverse.gap
+        * (length + residual / inverse.extremes.smallest)
+}
+
+/// The rounding errors of a pass in double-double, which measure below `eps²`.
+pub const EXTENDED_ROUNDING: f64 = 4.0 * EPS * EPS;
+
+/// A bound on the relative error, from one on the absolute error and the computed length.
+#[inline]
+pub fn relative_error(bound: f64, length: f64) -> f64 {
+    if bound == 0.0 {
+        0.0
+    } else if bound < length {
+        bound / (length - bound)
+    } else {
+        f64::INFINITY
+    }
+}

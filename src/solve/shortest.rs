@@ -1,0 +1,272 @@
+//! The shortest solution, in the user's units, of a problem that was solved on scaled columns.
+//!
+//! A pivoted QR splits the columns into a basis `B` and dependants `N = B E`, so that two solutions
+//! `u` fit alike if they have the same `u_B + E u_N`. Each column of `E` gives one null vector;
+//! singular vectors would mix the dependencies. In the user's units, an entry of `E` is multiplied
+//! by a ratio of column sizes, which may be 1e18. So its rounding noise is first set to zero, and
+//! columns are exchanged until the basis holds the large ones and no entry is large.
+
+use super::rank::Divisor;
+use crate::error::{Error, Result};
+use crate::factor::dense::{
+    add_upper, cholesky, inner, product, solve_upper, solve_upper_adjoint, subtract,
+};
+use crate::factor::householder::Qr;
+use crate::interrupt;
+use crate::kernel::{Tile, scale_columns};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, View, adjoint_of, copy_into, copy_of, identity, tabulate, zeros,
+};
+use crate::scalar::{EPS, Scalar, largest_part, norm};
+
+/// Columns whose sizes differ by at most this power of two need no care.
+const HARMLESS_SPREAD: i32 = 3;
+/// No entry of `E` above this is taken for noise, however ill conditioned the basis is.
+const LARGEST_NOISE: f64 = 1e-4;
+/// Each correction of the fit gains at least the four digits that `LARGEST_NOISE` implies.
+const MOST_CORRECTIONS: usize = 5;
+
+/// Columns `others` are columns `basis` times `e`.
+#[derive(Clone, Debug)]
+pub struct Dependence<T> {
+    pub basis: Vec<usize>,
+    pub others: Vec<usize>,
+    e: Matrix<T>,
+}
+
+impl<T: Scalar> Dependence<T> {
+    /// From the rows `[R₁₁ R₁₂]` of a pivoted QR and its column order.
+    pub fn new(r: View<'_, T>, order: &[usize]) -> Result<Self> {
+        let rank = r.nrows();
+        let mut e = copy_of(r.columns_range(rank..))?;
+        solve_upper(r.columns(0, rank), e.all_mut())?;
+        Ok(Self { basis: order[..rank].to_vec(), others: order[rank..].to_vec(), e })
+    }
+
+    /// Without the entries that errors of size `noise` in the matrix can explain. `r` is `R₁₁`.
+    pub fn cleaned(&self, r: View<'_, T>, noise: f64) -> Result<Self> {
+        let rank = self.basis.len();
+        let mut inverse = identity(rank, rank)?;
+        solve_upper_adjoint(r, inverse.all_mut())?;
+        let sensitivity: Vec<f64> = (0..rank).map(|i| noise * norm(inverse.col(i))).collect();
+        let mut e = copy_of(self.e.all())?;
+        for j in 0..e.ncols() {
+            let size = norm(e.col(j)).max(1.0);
+            for (entry, sensitivity) in e.col_mut(j).iter_mut().zip(&sensitivity) {
+                if entry.norm1() <= (sensitivity * size).min(LARGEST_NOISE) {
+                    *entry = T::ZERO;
+                }
+            }
+        }
+        Ok(Self { basis: self.basis.clone(), others: self.others.clone(), e })
+    }
+
+    /// The columns that take part in a dependency, in order. Call it on a cleaned dependence.
+    pub fn entangled(&self) -> Vec<usize> {
+        let used = |&(i, _): &(usize, &usize)| self.e.row(i).iter().any(|&entry| entry != T::ZERO);
+        let mut columns: Vec<usize> =
+            self.basis.iter().enumerate().filter(used).map(|(_, &j)| j).collect();
+        columns.extend(&self.others);
+        columns.sort_unstable();
+        columns
+    }
+
+    /// `u_B + E u_N`: the solution on the basis alone that fits as `u` does.
+    fn fold(&self, u: View<'_, T>) -> Result<Matrix<T>> {
+        let mut folded = tabulate(self.basis.len(), u.ncols(), |i, j| u[(self.basis[i], j)])?;
+        let negated = tabulate(self.others.len(), u.ncols(), |i, j| -u[(self.others[i], j)])?;
+        subtract(folded.all_mut(), self.e.all(), negated.all())?;
+        Ok(folded)
+    }
+
+    /// Exchanges columns while an entry is large in the user's units. Every exchange multiplies
+    /// the volume of the basis by that entry, so this ends.
+    fn prefer_large(&mut self, divisors: &[Divisor]) -> Result<()> {
+        loop {
+            let mut best = (HARMLESS_SPREAD, None);
+            for (j, &other) in self.others.iter().enumerate() {
+                for (i, (&basic, entry)) in self.basis.iter().zip(self.e.col(j)).enumerate() {
+                    // The exponent field, which is far cheaper than a logarithm.
+                    let size = (entry.norm1().to_bits() >> 52) as i32 - 1023;
+                    let size = size + divisors[other].exponent - divisors[basic].exponent;
+                    if size > best.0 && entry.norm1().is_normal() {
+                        best = (size, Some((i, j)));
+                    }
+                }
+            }
+            let Some((i, j)) = best.1 else { return Ok(()) };
+            self.exchange(i, j);
+            interrupt::poll()?;
+        }
+    }
+
+    /// One Gauss-Jordan step. What cancels to rounding level is zero, as the noise was.
+    fn exchange(&mut self, i: usize, j: usize) {
+        const CANCELLED: f64 = 4096.0 * EPS;
+        let pivot_column = self.e.col(j).to_vec();
+        self.e.col_mut(j).fill(T::ZERO);
+        self.e[(i, j)] = T::ONE;
+        for other in 0..self.others.len() {
+            let column = self.e.col_mut(other);
+            let ratio = column[i] / pivot_column[i];
+            if ratio != T::ZERO {
+                for (entry, &pivot) in column.iter_mut().zip(&pivot_column) {
+                    let updated = *entry - pivot * ratio;
+                    *entry = if updated.norm1() <= CANCELLED * entry.norm1() {
+                        T::ZERO
+                    } else {
+                        updated
+                    };
+                }
+                column[i] = ratio;
+            }
+        }
+        std::mem::swap(&mut self.basis[i], &mut self.others[j]);
+    }
+}
+
+/// Takes any solution to the shortest one that fits alike.
+#[derive(Clone, Debug)]
+pub struct Shortener<T> {
+    /// As computed, which defines "fits alike".
+    exact: Dependence<T>,
+    /// Cleaned and exchanged, where the columns' sizes call for that.
+    tidy: Option<Dependence<T>>,
+    /// The divisors, centred on 1 so that both ends stay in range.
+    sizes: Vec<Divisor>,
+    /// `E` in the user's units.
+    e: Matrix<T>,
+    /// The Cholesky factor of `I + Eᴴ E` or of `I + E Eᴴ`, whichever is smaller.
+    root: Matrix<T>,
+}
+
+impl<T: Scalar> Shortener<T> {
+    /// `clean` is called only if the sizes of the columns differ enough to need it.
+    pub fn new(
+        exact: Dependence<T>,
+        divisors: &[Divisor],
+        clean: impl FnOnce(&Dependence<T>) -> Result<Dependence<T>>,
+    ) -> Result<Self> {
+        let exponents = || divisors.iter().map(|divisor| divisor.exponent);
+        let (least, most) = (exponents().min().unwrap_or(0), exponents().max().unwrap_or(0));
+        let centred = |d: &Divisor| Divisor { exponent: d.exponent - (least + most) / 2, ..*d };
+        let sizes: Vec<Divisor> = divisors.iter().map(centred).collect();
+        let mut tidy = (most - least > HARMLESS_SPREAD).then(|| clean(&exact)).transpose()?;
+        if let Some(tidy) = &mut tidy {
+            tidy.prefer_large(&sizes)?;
+        }
+
+        let Dependence { basis, others, e } = tidy.as_ref().unwrap_or(&exact);
+        let e = tabulate(basis.len(), others.len(), |i, j| {
+            let (basic, other) = (sizes[basis[i]], sizes[others[j]]);
+            e[(i, j)].scale(other.mantissa / basic.mantissa).ldexp(other.exponent - basic.exponent)
+        })?;
+        let flipped = (others.len() > basis.len()).then(|| adjoint_of(e.all())).transpose()?;
+        let tall = flipped.as_ref().unwrap_or(&e);
+        let mut root = identity(tall.ncols(), tall.ncols())?;
+        add_upper(root.all_mut(), tall.all(), tall.all())?;
+        if !cholesky(root.all_mut())? {
+            return Err(Error::Numerical(
+                "the cut-off keeps singular values that are only rounding noise".into(),
+            ));
+        }
+        Ok(Self { exact, tidy, sizes, e, root })
+    }
+
+    fn dependence(&self) -> &Dependence<T> {
+        self.tidy.as_ref().unwrap_or(&self.exact)
+    }
+
+    /// How much the exchanges may have magnified errors.
+    pub fn growth(&self) -> f64 {
+        largest_part(self.dependence().e.as_slice()).max(1.0)
+    }
+
+    /// The shortest solutions that fit as the columns of `u` do, in the same scaled units.
+    pub fn shorten(&self, u: View<'_, T>) -> Result<Matrix<T>> {
+        let wanted = self.exact.fold(u)?;
+        let mut short = self.project(u)?;
+        let mut last = f64::INFINITY;
+        for _ in 0..MOST_CORRECTIONS {
+            let misfit = &wanted - self.exact.fold(short.all())?;
+            let relative = |j| norm(misfit.col(j)) / norm(wanted.col(j));
+            let size = (0..u.ncols()).map(relative).fold(0.0, f64::max);
+            if size <= 2.0 * EPS || size > last / 2.0 {
+                break;
+            }
+            last = size;
+            let mut step = zeros(u.nrows(), u.ncols())?;
+            self.exact.basis.iter().enumerate().for_each(|(i, &j)| step.set_row(j, &misfit.row(i)));
+            short += self.project(step.all())?;
+        }
+        Ok(short)
+    }
+
+    fn solve_gram(&self, mut right: Matrix<T>) -> Result<Matrix<T>> {
+        solve_upper_adjoint(self.root.all(), right.all_mut())?;
+        solve_upper(self.root.all(), right.all_mut())?;
+        Ok(right)
+    }
+
+    /// The shortest `x` with `x_B + E x_N = t`, where `t` is `u` folded and in the user's units.
+    fn project(&self, u: View<'_, T>) -> Result<Matrix<T>> {
+        let Dependence { basis, others, .. } = self.dependence();
+        let mut folded = self.dependence().fold(u)?;
+        let lengths: Vec<f64> =
+            (0..u.ncols()).map(|j| norm(folded.col(j)).max(f64::MIN_POSITIVE)).collect();
+        scale_columns(folded.all_mut(), |j| lengths[j].recip());
+        let mut on_basis =
+            tabulate(basis.len(), u.ncols(), |i, j| self.sizes[basis[i]].divide(folded[(i, j)]))?;
+        let mut on_others = zeros(others.len(), u.ncols())?;
+        if others.len() > basis.len() {
+            on_basis = self.solve_gram(on_basis)?;
+            on_others = inner(self.e.all(), on_basis.all())?;
+        } else {
+            // The second round removes the error of the normal equations.
+            for _ in 0..2 {
+                let step = self.solve_gram(inner(self.e.all(), on_basis.all())? - &on_others)?;
+                on_basis -= product(self.e.all(), step.all())?;
+                on_others += step;
+            }
+        }
+        let mut short = zeros(u.nrows(), u.ncols())?;
+        for (columns, part) in [(basis, on_basis), (others, on_others)] {
+            for j in 0..u.ncols() {
+                for (&column, x) in columns.iter().zip(part.col(j)) {
+                    short[(column, j)] = self.sizes[column].times(*x).scale(lengths[j]);
+                }
+            }
+        }
+        Ok(short)
+    }
+
+    /// An orthonormal basis of the null space, in the user's units.
+    pub fn null_space(&self) -> Result<Matrix<T>> {
+        let Dependence { basis, others, .. } = self.dependence();
+        let (n, rank) = (self.sizes.len(), basis.len());
+        // `[I; Eᴴ]` spans the rows and `[-E; I]` the null space. Factor the narrower one.
+        let (order, q) = if others.len() > rank {
+            let mut rows = identity(n, rank)?;
+            copy_into(rows.rows_range_mut(rank..), adjoint_of(self.e.all())?.all());
+            (basis.iter().chain(others), Qr::new(Tile::copy_of(rows.all())?)?.q_columns(rank..n)?)
+        } else {
+            let mut null = identity(n, n - rank)?;
+            copy_into(null.rows_range_mut(n - rank..), (-&self.e).all());
+            (
+                others.iter().chain(basis),
+                Qr::new(Tile::copy_of(null.all())?)?.q_columns(0..n - rank)?,
+            )
+        };
+        let mut position = vec![0; n];
+        order.enumerate().for_each(|(i, &column)| position[column] = i);
+        let mut null = tabulate(n, n - rank, |i, j| q[(position[i], j)])?;
+        if self.tidy.is_some() {
+            // Take out the little that cleaning left in the space of the rows.
+            let u = tabulate(n, n - rank, |i, j| self.sizes[i].times(null[(i, j)]))?;
+            let wrong = self.shorten(u.all())?;
+            null -= tabulate(n, n - rank, |i, j| self.sizes[i].divide(wrong[(i, j)]))?;
+            null = Qr::new(Tile::copy_of(null.all())?)?.q_columns(0..n - rank)?;
+        }
+        Ok(null)
+    }
+}

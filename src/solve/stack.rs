@@ -1,0 +1,184 @@
+//! `lstsq` and `solve` over a stack of problems, with threads across the members.
+
+use std::sync::Mutex;
+
+use super::batch::Batch;
+use super::direct::lstsq_options;
+use super::{Method, Options, Settings, Solution};
+use crate::design::{Rows, Stack};
+use crate::error::{Error, Result};
+use crate::factor::dense::product_work;
+use crate::kernel::LANES;
+use crate::matrix::zeroed;
+use crate::parallel;
+use crate::scalar::Scalar;
+
+/// The fixed cost of one member, about half a microsecond, in floating-point operations.
+const MEMBER_OVERHEAD: f64 = 1e4;
+/// The work in one task, about a tenth of a millisecond.
+const TASK_WORK: f64 = 4e6;
+
+/// The solutions of all members, each field in C order with the member as its first axis.
+#[derive(Debug)]
+pub struct Solutions<T> {
+    pub x: Vec<T>,
+    pub rss: Vec<f64>,
+    pub error: Vec<f64>,
+    pub rank: Vec<i32>,
+    pub cond: Vec<f64>,
+    /// Only from [`lstsq`].
+    pub singular_values: Vec<f64>,
+    /// The first member that lost small columns, and those columns.
+    pub lost: Option<(usize, Vec<usize>)>,
+}
+
+/// [`super::lstsq`] for each pair of members.
+pub fn lstsq<T: Scalar>(a: &Stack<'_>, b: &Stack<'_>, rcond: Option<f64>) -> Result<Solutions<T>> {
+    let options = lstsq_options(a.pattern(), b.pattern(), rcond);
+    solve_all(&[a, b], &options, true, |index| {
+        super::lstsq(a.member(index), b.member(index), rcond)
+    })
+}
+
+/// [`super::solve`] for each pair of members, with their own weights in place of the settings'.
+pub fn solve<T: Scalar>(
+    a: &Stack<'_>,
+    b: &Stack<'_>,
+    weights: Option<&Stack<'_>>,
+    settings: &Settings<'_>,
+) -> Result<Solutions<T>> {
+    let parts: Vec<_> = [a, b].into_iter().chain(weights).collect();
+    solve_all(&parts, &settings.options(a.pattern(), b.pattern())?, false, |index| {
+        let weights = weights.map(|weights| weights.member(index));
+        let weights = weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
+        super::solve(a.member(index), b.member(index), &Settings { weights, ..*settings })
+    })
+}
+
+/// The members in one task, and the work of them all, when each is like an `m x n` factorisation.
+fn member_tasks<T: Scalar>(stack: &Stack<'_>, targets: usize) -> (usize, f64) {
+    let (m, n) = stack.pattern().shape();
+    let each = MEMBER_OVERHEAD + product_work::<T>(m, n, m.min(n) + 2 * targets);
+    let members = (TASK_WORK / each).ceil() as usize;
+    (
+        if members > LANES / 2 { members.next_multiple_of(LANES) } else { members },
+        each * stack.count() as f64,
+    )
+}
+
+/// Names the member in an error that is about its data.
+fn in_member(index: usize) -> impl Fn(Error) -> Error {
+    move |cause| match cause {
+        Error::External(_) | Error::OutOfMemory { .. } => cause,
+        _ => Error::Member { index, cause: Box::new(cause) },
+    }
+}
+
+/// Cuts `values`, which has `each` entries for every member, into the parts of successive tasks.
+fn task_parts<'a, U>(
+    mut values: &'a mut [U],
+    each: usize,
+    members: usize,
+) -> impl FnMut() -> &'a mut [U] {
+    move || values.split_off_mut(..values.len().min(each * members)).expect("within the length")
+}
+
+/// Calls `each` with the index of every member and its `size` entries of `out`.
+pub fn for_each_member<T: Scalar, U: Send>(
+    stack: &Stack<'_>,
+    out: &mut [U],
+    size: usize,
+    each: impl Fn(usize, &mut [U]) -> Result<()> + Sync,
+) -> Result<()> {
+    if stack.count() == 1 {
+        return each(0, out).map_err(in_member(0));
+    }
+    let (members, work) = member_tasks::<T>(stack, 0);
+    let mut next = task_parts(out, size, members);
+    parallel::for_each(
+        (0..stack.count()).step_by(members).map(|first| (first, next())),
+        work,
+        |(first, out)| {
+            let mut next = task_parts(out, size, 1);
+            (first..stack.count().min(first + members))
+                .try_for_each(|index| each(index, next()).map_err(in_member(index)))
+        },
+    )
+}
+
+fn solve_all<T: Scalar>(
+    parts: &[&Stack<'_>],
+    options: &Options<'_>,
+    as_given: bool,
+    general: impl Fn(usize) -> Result<Solution<T>> + Sync,
+) -> Result<Solutions<T>> {
+    let (count, (m, n), k) =
+        (parts[0].count(), parts[0].pattern().shape(), parts[1].pattern().shape().1);
+    let values = if as_given { m.min(n) } else { 0 };
+    let mut all = Solutions {
+        x: zeroed(count, n.saturating_mul(k))?,
+        rss: zeroed(count, k)?,
+        error: zeroed(count, k)?,
+        rank: zeroed(count, 1)?,
+        cond: zeroed(count, 1)?,
+        singular_values: zeroed(count, values)?,
+        lost: None,
+    };
+    let (members, work) = member_tasks::<T>(parts[0], k);
+    let (mut x, mut rank) =
+        (task_parts(&mut all.x, n * k, members), task_parts(&mut all.rank, 1, members));
+    let mut reals = [
+        (&mut all.rss, k),
+        (&mut all.error, k),
+        (&mut all.cond, 1),
+        (&mut all.singular_values, values),
+    ]
+    .map(|(field, each)| task_parts(field, each, members));
+    let tasks = (0..count)
+        .step_by(members)
+        .map(move |first| (first, x(), rank(), reals.each_mut().map(|next| next())));
+
+    let side_by_side = options.method != Method::Svd && Batch::<T>::suits(m, n, k);
+    let lost = Mutex::new(None);
+    parallel::for_each(tasks, work, |(first, x, rank, [rss, error, cond, singular_values])| {
+        let mut batch =
+            side_by_side.then(|| Batch::<T>::new(m, n, k, parts.len() > 2)).transpose()?;
+        for i in 0..rank.len() {
+            let lane = i % LANES;
+            if let Some(batch) = batch.as_mut().filter(|_| lane == 0) {
+                for lane in 0..LANES.min(rank.len() - i) {
+                    batch.load(lane, parts.iter().map(|part| part.member(first + i + lane)));
+                }
+                batch.solve(options, as_given);
+            }
+            let (x, singular_values) =
+                (&mut x[i * n * k..][..n * k], &mut singular_values[i * values..][..values]);
+            if let Some(batch) = batch.as_ref().filter(|batch| batch.solved[lane]) {
+                for target in 0..k {
+                    (0..n).for_each(|j| x[j * k + target] = batch.x[target * n + j].0[lane]);
+                    (rss[i * k + target], error[i * k + target]) =
+                        (batch.rss[target].0[lane], batch.error[target].0[lane]);
+                }
+                singular_values
+                    .iter_mut()
+                    .zip(&batch.values)
+                    .for_each(|(value, lanes)| *value = lanes.0[lane]);
+                (rank[i], cond[i]) = (n as i32, batch.cond.0[lane]);
+                continue;
+            }
+            let solution = general(first + i).map_err(in_member(first + i))?;
+            x.iter_mut().enumerate().for_each(|(at, x)| *x = solution.x[(at / k, at % k)]);
+            rss[i * k..][..k].copy_from_slice(&solution.rss);
+            error[i * k..][..k].copy_from_slice(&solution.error);
+            singular_values.copy_from_slice(&solution.singular_values);
+            (rank[i], cond[i]) = (solution.rank as i32, solution.cond);
+            if !solution.lost.is_empty() {
+                let mut earliest = lost.lock().expect("nothing panics under this lock");
+                *earliest = earliest.take().into_iter().chain([(first + i, solution.lost)]).min();
+            }
+        }
+        Ok(())
+    })?;
+    all.lost = lost.into_inner().expect("nothing panics under this lock");
+    Ok(all)
+}
