@@ -46,10 +46,18 @@ def lstsq(
     if type(a) is not ndarray:
         a = as_array(a)
     if type(b) is not ndarray:
-        b = as_array(b)
+        x, residuals, rank, s = lstsq(a, as_array(b), rcond)
+        return _like(b, x), _like(b, residuals), rank, s
     if rcond is not None:
         rcond = as_reals(rcond, "rcond").item()
     return _orthofit.lstsq(a, b, rcond)
+
+
+def _like(given: object, result: Array) -> Array:
+    """Give ``result`` the class of an ndarray subclass such as ``numpy.matrix``, as NumPy does."""
+    if isinstance(given, ndarray) and not isinstance(given, np.ma.MaskedArray):
+        return given.__array_wrap__(result)
+    return result
 
 
 def _per_member(tolerance: ArrayLike | None, name: str) -> Array | None:
@@ -82,10 +90,10 @@ def pinv(
         if rcond is not None:
             raise ValueError("`rtol` and `rcond` can't be both set.")
         rcond = rtol
-    a = as_array(a)
-    if a.ndim >= 2 and 0 in a.shape[-2:]:
-        return np.empty_like(a.swapaxes(-1, -2))
-    return _orthofit.pinv(a, _per_member(rcond, "rcond"), bool(hermitian))
+    matrix = as_array(a)
+    if matrix.ndim >= 2 and 0 in matrix.shape[-2:]:
+        return _like(a, np.empty_like(matrix.swapaxes(-1, -2)))
+    return _like(a, _orthofit.pinv(matrix, _per_member(rcond, "rcond"), bool(hermitian)))
 
 
 def matrix_rank(
