@@ -6,5 +6,6 @@ mod gram;
 pub mod householder;
 pub mod pivoted;
 pub mod reduce;
+mod spectrum;
 pub mod svd;
 pub mod triangle;

@@ -11,6 +11,7 @@ use faer::{Auto, MatMut, MatRef, Par};
 
 use super::dense::{inner, subtract};
 use super::householder::{Qr, Side};
+use super::spectrum;
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, largest_magnitude, scale_columns};
 use crate::matrix::{
@@ -35,14 +36,9 @@ pub struct Svd<T> {
 /// The singular values, in descending order.
 pub fn singular_values<T: Scalar>(matrix: View<'_, T>) -> Result<Vec<f64>> {
     let exponent = exponent_of_entries(matrix)?;
-    if matrix.is_empty() {
-        return Ok(Vec::new());
-    }
-    let mut scaled = copy_of(matrix)?;
-    scale_columns(scaled.all_mut(), |_| power_of_two(-exponent));
-    let limit = iteration_limit(matrix.nrows().min(matrix.ncols()));
-    let svd = nalgebra::SVD::try_new(scaled, false, false, EPS, limit).ok_or_else(not_converged)?;
-    Ok(svd.singular_values.iter().map(|value| value.ldexp(exponent)).collect())
+    let mut values = spectrum::values(matrix, power_of_two(-exponent))?;
+    values.iter_mut().for_each(|value| *value *= power_of_two(exponent));
+    Ok(values)
 }
 
 /// The thin decomposition.

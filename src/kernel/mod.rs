@@ -1,14 +1,20 @@
 //! SIMD arithmetic on tiles, on one thread. No other module knows the instruction set.
 
+mod bidiagonal;
+mod chase;
 mod columns;
 mod extended;
 mod lanes;
 mod pack;
 mod panel;
 mod product;
+mod reflector;
 mod simd;
+mod sturm;
 mod tile;
 
+pub use bidiagonal::Bidiagonalizer;
+pub use chase::{BAND, Band};
 pub use columns::{largest_magnitude, scale_columns, scale_rows, squared_norm};
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{LANES, Lanes};
@@ -18,4 +24,5 @@ pub use product::{add_inner, add_inner_upper, subtract_product};
 #[cfg(test)]
 pub use simd::on_every_level;
 pub use simd::{simd_level, vectorized};
+pub use sturm::{FREE_PROBES, LEAST_POINT, Probe, evaluate_probes};
 pub use tile::Tile;

@@ -211,7 +211,7 @@ impl<T: Scalar> Panel<T> {
 
 /// The modulus, and a number of modulus 1 with the same direction.
 #[inline(always)]
-fn polar<T: Scalar>(value: T) -> (f64, T) {
+pub(super) fn polar<T: Scalar>(value: T) -> (f64, T) {
     if !T::COMPLEX {
         return (value.real().abs(), T::from_real(1.0_f64.copysign(value.real())));
     }
