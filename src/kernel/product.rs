@@ -76,6 +76,9 @@ pub(super) unsafe fn dots<S: Isa, T: Scalar, const P: usize, const Q: usize>(
     b: Raw,
     lanes: usize,
 ) -> [[T; P]; Q] {
+    // A complex product holds a swapped copy of its second operand. With several columns of `b` in
+    // registers there is no room for their copies, so take the conjugate product instead.
+    let reversed = T::COMPLEX && Q > 1;
     let mut sums = [[simd.empty_dot(); P]; Q];
     for_each_vector!(S, lanes, |at, count, TAIL| {
         let mut right = [simd.zero(); Q];
@@ -87,14 +90,16 @@ pub(super) unsafe fn dots<S: Isa, T: Scalar, const P: usize, const Q: usize>(
             // SAFETY: as above.
             let left = unsafe { simd.load::<TAIL>(a.at(at, i), count) };
             for j in 0..Q {
-                simd.extend_dot::<T>(&mut sums[j][i], left, right[j]);
+                let (first, second) = if reversed { (right[j], left) } else { (left, right[j]) };
+                simd.extend_dot::<T>(&mut sums[j][i], first, second);
             }
         }
     });
     let mut result = [[T::ZERO; P]; Q];
     for j in 0..Q {
         for i in 0..P {
-            result[j][i] = simd.finish_dot(sums[j][i]);
+            let dot: T = simd.finish_dot(sums[j][i]);
+            result[j][i] = if reversed { dot.conjugate() } else { dot };
         }
     }
     result
@@ -112,27 +117,31 @@ pub fn subtract_product<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, w: Vie
             let length = STRIP_BLOCK.min(lanes - lane);
             for first in (0..depth).step_by(COLUMN_BLOCK) {
                 let depth = COLUMN_BLOCK.min(depth - first);
-                for j in (0..q).step_by(4) {
+                let mut j = 0;
+                while j < q {
                     let (c, a, w) =
                         (c.from(lane, j), a.from(lane, first), w.from(first * T::PARTS, j));
                     // SAFETY: the block lies inside the shapes that were checked above.
-                    unsafe {
+                    j += unsafe {
+                        // Three vectors by four columns would need all of AVX2's registers, and
+                        // the compiler then spills an accumulator.
                         match q - j {
                             1 => strips::<_, T, 8, 1>(simd, c, a, w, length, depth),
                             2 => strips::<_, T, 4, 2>(simd, c, a, w, length, depth),
-                            3 if T::COMPLEX => strips::<_, T, 2, 3>(simd, c, a, w, length, depth),
-                            3 => strips::<_, T, 3, 3>(simd, c, a, w, length, depth),
+                            3 | 5 if T::COMPLEX => strips::<_, T, 2, 3>(simd, c, a, w, length, depth),
+                            3 | 5 => strips::<_, T, 3, 3>(simd, c, a, w, length, depth),
+                            4 | 7 => strips::<_, T, 2, 4>(simd, c, a, w, length, depth),
                             _ if T::COMPLEX => strips::<_, T, 2, 4>(simd, c, a, w, length, depth),
-                            _ => strips::<_, T, 3, 4>(simd, c, a, w, length, depth),
+                            _ => strips::<_, T, 2, 6>(simd, c, a, w, length, depth),
                         }
-                    }
+                    };
                 }
             }
         }
     });
 }
 
-/// Updates `Q` columns of `c`, in strips of `R` vectors and then of one.
+/// Updates `Q` columns of `c`, in strips of `R` vectors and then of one. Returns `Q`.
 ///
 /// # Safety
 /// `c` must be `lanes x Q` and writable, `a` `lanes x depth`, and `w` `depth x Q`.
@@ -144,7 +153,7 @@ unsafe fn strips<S: Isa, T: Scalar, const R: usize, const Q: usize>(
     w: Raw,
     lanes: usize,
     depth: usize,
-) {
+) -> usize {
     let mut done = 0;
     while done + R * S::F64_LANES <= lanes {
         // SAFETY: the strip ends within `lanes`.
@@ -156,6 +165,7 @@ unsafe fn strips<S: Isa, T: Scalar, const R: usize, const Q: usize>(
         // SAFETY: as above.
         unsafe { strip::<S, T, 1, Q, TAIL>(simd, c, a, w, count, depth) };
     });
+    Q
 }
 
 /// # Safety
@@ -186,12 +196,13 @@ unsafe fn strip<S: Isa, T: Scalar, const R: usize, const Q: usize, const TAIL: b
         }
         for j in 0..Q {
             for r in 0..R {
-                let to = c.at(r * S::F64_LANES, j);
-                simd.store::<TAIL>(
-                    to,
-                    count,
-                    simd.add_f64s(simd.load::<TAIL>(to, count), block[j][r]),
-                );
+                let old = simd.load::<TAIL>(c.at(r * S::F64_LANES, j), count);
+                block[j][r] = simd.add_f64s(old, block[j][r]);
+            }
+        }
+        for j in 0..Q {
+            for r in 0..R {
+                simd.store::<TAIL>(c.at(r * S::F64_LANES, j), count, block[j][r]);
             }
         }
     }
