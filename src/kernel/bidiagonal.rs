@@ -2,11 +2,11 @@
 //!
 //! Step `k` reflects column `k` from the left and then row `k` from the right. Reflectors are not
 //! normalised, so the right one is the row itself but for its first entry, and its product with
-//! the matrix can be gathered while the row is still being formed. Its update then waits for the
-//! next step. Each group of columns is thus swept twice while it is in L1:
+//! the matrix can be gathered while the row is still being formed. Both updates then wait for the
+//! next step. Each group of columns is thus swept twice while it is in L1, and written once:
 //!
-//! 1. finish the last right reflection, and take products with the left reflector;
-//! 2. apply the left reflector, and add to the product with the next right one.
+//! 1. apply the last step's two reflectors, and take products with the new left one;
+//! 2. add to the product with the new row, as if the left reflector had been applied.
 //!
 //! Sweeps cover whole vectors. The left reflector is zero in the finished rows and in the padding
 //! that they take in, and what the right one does there is never read.
@@ -19,8 +19,8 @@ use crate::interrupt;
 use crate::matrix::ViewMut;
 use crate::scalar::Scalar;
 
-/// Columns of scratch: the current row, and the products with two right reflectors.
-const SCRATCH: usize = 3;
+/// Columns of scratch: a row, the left reflector's weights, and products with two right ones.
+const SCRATCH: usize = 4;
 /// A step over fewer entries than this takes under 10 µs, too little to read the clock for.
 const POLLED_ENTRIES: usize = 20_000;
 
@@ -55,26 +55,29 @@ impl<T: Scalar> Bidiagonalizer<T> {
     }
 }
 
-/// What the sweeps of one step share. The pointers are to the tops of columns.
+/// The state of the reduction. The pointers are to the tops of columns.
+///
+/// Column `j` is still to lose `last_left * weights[j] + pending * row[j] * right_tau`.
 struct Step<T> {
     /// The row that is being reduced.
     k: usize,
     /// The lanes that are swept, in whole vectors.
     lanes: (usize, usize),
-    left: *const f64,
+    left: *mut f64,
     left_tau: f64,
-    /// Entry `j` is replaced, from the last row to this one, as column `j` is swept.
+    last_left: *const f64,
+    weights: *mut T,
     row: *mut T,
-    /// The matrix times the last right reflector, whose factor is `right_tau`.
+    /// The matrix times the last right reflector.
     pending: *mut f64,
     right_tau: f64,
-    /// Gathers the matrix times the conjugate of this row.
+    /// Gathers the matrix times the conjugate of the new row.
     gathered: *mut f64,
 }
 
 /// # Safety
 /// `a` must be writable, with `diagonal.len() + SCRATCH` columns of `rows` entries and then zeros
-/// up to a whole vector. There must be no more values than rows.
+/// up to a whole vector. The scratch must be zero, and there must be no more values than rows.
 #[inline(always)]
 unsafe fn reduce<S: Isa, T: Scalar>(
     simd: S,
@@ -84,34 +87,29 @@ unsafe fn reduce<S: Isa, T: Scalar>(
     above: &mut [f64],
 ) -> Result<()> {
     let n = diagonal.len();
-    let end = (rows * T::PARTS).next_multiple_of(S::F64_LANES);
-    let row = a.entry::<T>(0, n);
-    let (mut pending, mut gathered) = (a.at(0, n + 1), a.at(0, n + 2));
-    let mut right = Reflector::<T>::IDENTITY;
+    let mut step = Step::<T> {
+        k: 0,
+        lanes: (0, (rows * T::PARTS).next_multiple_of(S::F64_LANES)),
+        left: a.at(0, n),
+        left_tau: 0.0,
+        last_left: a.at(0, n),
+        weights: a.entry(0, n),
+        row: a.entry(0, n + 1),
+        pending: a.at(0, n + 2),
+        right_tau: 0.0,
+        gathered: a.at(0, n + 3),
+    };
+    let (mut right, mut overlap) = (Reflector::<T>::IDENTITY, T::ZERO);
     for k in 0..n {
         if (rows - k) * (n - k) >= POLLED_ENTRIES {
             interrupt::poll()?;
         }
-        let start = k * T::PARTS / S::F64_LANES * S::F64_LANES;
-        let column = a.at(0, k);
-        // SAFETY: lanes stay below `end`, rows below `rows`, and columns below `n`.
+        (step.k, step.lanes.0) = (k, k * T::PARTS / S::F64_LANES * S::F64_LANES);
+        (step.last_left, step.left, step.right_tau) = (step.left, a.at(0, k), right.tau);
+        // SAFETY: the lanes end with the padding, and row and column indices stay below `n`.
         unsafe {
-            // The lift completes the pending product, and this column takes its update at once.
-            let lift = simd.factor(-right.lift);
-            let weight = simd.factor((*row.add(k) + right.lift.conjugate()).scale(right.tau));
-            let mut keep = lanes_from(simd, k * T::PARTS - start);
-            let mut squares = simd.zero();
-            for at in (start..end).step_by(S::F64_LANES) {
-                let entry = get(simd, column, at);
-                let product = simd.sub_scaled::<T>(get(simd, pending, at), entry, lift);
-                let entry = simd.mul_f64s(simd.sub_scaled::<T>(entry, product, weight), keep);
-                put(simd, pending, at, product);
-                put(simd, column, at, entry);
-                put(simd, gathered, at, simd.zero());
-                squares = simd.add_product(squares, entry, entry);
-                keep = simd.splat_f64s(1.0);
-            }
-            let left = Reflector::new(*a.entry::<T>(k, k), simd.reduce_sum_f64s(squares));
+            let square = step.update_column(simd, right.lift, overlap);
+            let left = Reflector::new(*a.entry::<T>(k, k), square);
             diagonal[k] = left.length;
             if k + 1 == n {
                 break;
@@ -119,82 +117,122 @@ unsafe fn reduce<S: Isa, T: Scalar>(
             *a.entry::<T>(k, k) += left.lift;
 
             // Sweeping a remainder of negligible entries would make subnormal numbers, slowly.
-            let negligible = |j| (*a.entry::<T>(k, j)).modulus_squared() < NEGLIGIBLE;
-            if left.is_identity() && right.is_identity() && (k + 1..n).all(negligible) {
+            let idle = step.left_tau == 0.0 && right.is_identity() && left.is_identity();
+            if idle && (k + 1..n).all(|j| (*a.entry::<T>(k, j)).modulus_squared() < NEGLIGIBLE) {
                 above[k] = (*a.entry::<T>(k, k + 1)).modulus();
                 continue;
             }
-            let (lanes, left_tau, right_tau) = ((start, end), left.tau, right.tau);
-            let step = Step { k, lanes, left: column, left_tau, row, pending, right_tau, gathered };
-            let (mut j, mut square) = (k + 1, 0.0);
+            step.left_tau = left.tau;
+            let (mut j, mut sums) = (k + 1, (0.0, T::ZERO));
             while !T::COMPLEX && j + 4 <= n {
-                square += step.sweep::<S, 4>(simd, a, j);
-                j += 4;
+                j += step.sweep::<S, 4>(simd, a, j, &mut sums);
             }
             while j + 2 <= n {
-                square += step.sweep::<S, 2>(simd, a, j);
-                j += 2;
+                j += step.sweep::<S, 2>(simd, a, j, &mut sums);
             }
             if j < n {
-                square += step.sweep::<S, 1>(simd, a, j);
+                step.sweep::<S, 1>(simd, a, j, &mut sums);
             }
-            right = Reflector::new((*row.add(k + 1)).conjugate(), square);
+            (right, overlap) = (Reflector::new((*step.row.add(k + 1)).conjugate(), sums.0), sums.1);
             above[k] = right.length;
         }
-        (pending, gathered) = (gathered, pending);
+        (step.pending, step.gathered) = (step.gathered, step.pending);
     }
     Ok(())
 }
 
 impl<T: Scalar> Step<T> {
-    /// Sweeps `Q` columns from `first`, and returns the squared norm of their part of the row.
+    /// Completes `pending` with the right reflector's `lift` and with `overlap`, the product of the
+    /// weights and the row. Then updates column `k`, and returns its squared norm from row `k` on.
     ///
     /// # Safety
-    /// Those columns and the step's own must be writable in its lanes, and `row` at their indices.
+    /// The step's columns must be writable in its lanes, and `row` and `weights` readable at `k`.
     #[inline(always)]
-    unsafe fn sweep<S: Isa, const Q: usize>(&self, simd: S, a: Raw, first: usize) -> f64 {
-        let a = a.from(0, first);
-        let (mut weights, mut entries) = ([simd.factor(T::ZERO); Q], [simd.factor(T::ZERO); Q]);
-        let (mut sums, mut square) = ([simd.empty_dot(); Q], 0.0);
+    unsafe fn update_column<S: Isa>(&self, simd: S, lift: T, overlap: T) -> f64 {
         // SAFETY: the caller vouches for the ranges.
         unsafe {
-            let row = self.row.add(first);
+            let from_left = simd.factor(*self.weights.add(self.k));
+            let from_right = (*self.row.add(self.k) + lift.conjugate()).scale(self.right_tau);
+            let from_right = simd.factor(from_right);
+            let (lift, overlap) = (simd.factor(-lift), simd.factor(overlap));
+            let mut keep = lanes_from(simd, self.k * T::PARTS - self.lanes.0);
+            let (mut at, mut squares) = (self.lanes.0, simd.zero());
+            while at < self.lanes.1 {
+                let last_left = get(simd, self.last_left, at);
+                let entry = simd.sub_scaled::<T>(get(simd, self.left, at), last_left, from_left);
+                let product = simd.sub_scaled::<T>(get(simd, self.pending, at), last_left, overlap);
+                let product = simd.sub_scaled::<T>(product, entry, lift);
+                let entry = simd.mul_f64s(simd.sub_scaled::<T>(entry, product, from_right), keep);
+                put(simd, self.pending, at, product);
+                put(simd, self.left, at, entry);
+                put(simd, self.gathered, at, simd.zero());
+                squares = simd.add_product(squares, entry, entry);
+                (at, keep) = (at + S::F64_LANES, simd.splat_f64s(1.0));
+            }
+            simd.reduce_sum_f64s(squares)
+        }
+    }
+
+    /// Sweeps `Q` columns from `first`, and returns `Q`. Adds their share to the row's squared
+    /// norm and to its product with the weights.
+    ///
+    /// # Safety
+    /// Those columns and the step's own must be writable in its lanes, and `row` and `weights` at
+    /// their indices.
+    #[inline(always)]
+    unsafe fn sweep<S: Isa, const Q: usize>(
+        &self,
+        simd: S,
+        a: Raw,
+        first: usize,
+        (square, overlap): &mut (f64, T),
+    ) -> usize {
+        let a = a.from(0, first);
+        let [mut from_left, mut from_right] = [[simd.factor(T::ZERO); Q]; 2];
+        let mut dots = [simd.empty_dot(); Q];
+        // SAFETY: the caller vouches for the ranges.
+        unsafe {
+            let (row, weights) = (self.row.add(first), self.weights.add(first));
             for q in 0..Q {
-                weights[q] = simd.factor((*row.add(q)).scale(self.right_tau));
+                from_left[q] = simd.factor(*weights.add(q));
+                from_right[q] = simd.factor((*row.add(q)).scale(self.right_tau));
             }
             let mut at = self.lanes.0;
             while at < self.lanes.1 {
-                let (pending, left) = (get(simd, self.pending, at), get(simd, self.left, at));
+                let (last_left, pending) =
+                    (get(simd, self.last_left, at), get(simd, self.pending, at));
+                let left = get(simd, self.left, at);
                 for q in 0..Q {
                     let entry = get(simd, a.at(0, q), at);
-                    let entry = simd.sub_scaled::<T>(entry, pending, weights[q]);
+                    let entry = simd.sub_scaled::<T>(entry, last_left, from_left[q]);
+                    let entry = simd.sub_scaled::<T>(entry, pending, from_right[q]);
                     put(simd, a.at(0, q), at, entry);
-                    simd.extend_dot::<T>(&mut sums[q], left, entry);
+                    simd.extend_dot::<T>(&mut dots[q], left, entry);
                 }
                 at += S::F64_LANES;
             }
 
             let head = *self.left.cast::<T>().add(self.k);
+            let mut factors = [simd.factor(T::ZERO); Q];
             for q in 0..Q {
-                let weight = simd.finish_dot::<T>(sums[q]).scale(self.left_tau);
+                let weight = simd.finish_dot::<T>(dots[q]).scale(self.left_tau);
                 let entry = *a.entry::<T>(self.k, q) - head * weight;
-                *row.add(q) = entry;
-                square += entry.modulus_squared();
-                (weights[q], entries[q]) = (simd.factor(weight), simd.factor(-entry.conjugate()));
+                (*row.add(q), *weights.add(q)) = (entry, weight);
+                *square += entry.modulus_squared();
+                *overlap += weight * entry.conjugate();
+                factors[q] = simd.factor(-entry.conjugate());
             }
             let mut at = self.lanes.0;
             while at < self.lanes.1 {
-                let (mut sum, left) = (get(simd, self.gathered, at), get(simd, self.left, at));
+                let mut sum = get(simd, self.gathered, at);
                 for q in 0..Q {
-                    let entry = simd.sub_scaled::<T>(get(simd, a.at(0, q), at), left, weights[q]);
-                    put(simd, a.at(0, q), at, entry);
-                    sum = simd.sub_scaled::<T>(sum, entry, entries[q]);
+                    sum = simd.sub_scaled::<T>(sum, get(simd, a.at(0, q), at), factors[q]);
                 }
                 put(simd, self.gathered, at, sum);
                 at += S::F64_LANES;
             }
         }
-        square
+        Q
     }
 }
 

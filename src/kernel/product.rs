@@ -128,7 +128,9 @@ pub fn subtract_product<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, w: Vie
                         match q - j {
                             1 => strips::<_, T, 8, 1>(simd, c, a, w, length, depth),
                             2 => strips::<_, T, 4, 2>(simd, c, a, w, length, depth),
-                            3 | 5 if T::COMPLEX => strips::<_, T, 2, 3>(simd, c, a, w, length, depth),
+                            3 | 5 if T::COMPLEX => {
+                                strips::<_, T, 2, 3>(simd, c, a, w, length, depth)
+                            }
                             3 | 5 => strips::<_, T, 3, 3>(simd, c, a, w, length, depth),
                             4 | 7 => strips::<_, T, 2, 4>(simd, c, a, w, length, depth),
                             _ if T::COMPLEX => strips::<_, T, 2, 4>(simd, c, a, w, length, depth),

@@ -1,77 +1,156 @@
 //! Reduces a dense matrix to an upper band, with nearly all of the work in matrix products.
 //!
-//! Each step factors a panel of [`BAND`] columns and applies its reflectors from the left, and then
-//! does the same from the right for the rows beside the panel's triangle.
+//! Each step factors a panel of [`BAND`] columns, with reflectors `U`, and then the rows beside
+//! the panel's triangle, with reflectors `V`. Together they take `U Y + W Vᴴ` from the rest of the
+//! matrix. That update waits until the next step reads the matrix to find its own `Y`, so a step
+//! reads the matrix twice and writes it once.
 
 use crate::error::Result;
 use crate::factor::dense::product_work;
 use crate::factor::householder::{Block, Side};
-use crate::kernel::{BAND, Band, Tile, subtract_product};
+use crate::kernel::{BAND, Band, Tile, add_inner, subtract_product};
 use crate::matrix::{
-    Columns, ColumnsMut, View, ViewMut, adjoint_of, copy_into, row_blocks, split_columns,
+    Columns, ColumnsMut, View, ViewMut, column_blocks, copy_into, row_blocks, split_columns,
     split_rows,
 };
-use crate::parallel;
 use crate::scalar::Scalar;
+use crate::{interrupt, parallel};
 
-/// Rows in one task of a reflection from the right; a multiple of every strip height.
-const TASK_ROWS: usize = 96;
+/// Columns in one task of the pass for `Y`; a multiple of both products' register blocks.
+const TASK_COLUMNS: usize = 48;
+/// Bytes of a column taken at a time, so that a task's columns, `U` and `W` share a 512 kB L2.
+const CACHED_BYTES: usize = 3072;
+/// Columns read side by side in the pass for `W`: about as many as the prefetcher follows.
+const STREAMS: usize = 16;
+/// The most rows in one task of that pass: enough for the prefetcher to get ahead in each column.
+const TASK_ROWS: usize = 384;
 
 /// A band with the singular values of `rest`, which must not be wide and is overwritten.
 pub fn reduce<T: Scalar>(mut rest: ViewMut<'_, T>) -> Result<Band<T>> {
-    let n = rest.ncols();
+    let (m, n) = rest.shape();
     let mut band = Band::new(n)?;
+    // `[U W]` and `[Y; Vᴴ]`, indexed as the whole matrix is.
+    let (mut tall, mut flat) = (Tile::new(m, 2 * BAND)?, Tile::new(2 * BAND, n)?);
+    let mut rows = Tile::new(n, BAND)?;
+    // Products with reflectors of negligible columns would be subnormal, and slow.
+    let mut pending = false;
     for first in (0..n).step_by(BAND) {
+        interrupt::poll()?;
         let width = BAND.min(n - first);
-        let (mut panel, right) = split_columns(rest, width);
-        let block = Block::factor(panel.all_mut())?;
-        for j in 0..width {
-            (0..=j).for_each(|i| *band.entry_mut(first + i, first + j) = panel[(i, j)]);
+        let next = first + width;
+        let tall = split_rows(tall.view_mut(), first).1;
+        let (flat_panel, mut flat) = split_columns(split_columns(flat.view_mut(), first).1, width);
+        let (mut u, mut right) = split_columns(rest, width);
+        if pending {
+            subtract_product(u.all_mut(), tall.all(), flat_panel.all());
         }
-        if right.ncols() == 0 {
+        let left = Block::factor(u.all_mut())?;
+        for j in 0..width {
+            (0..=j).for_each(|i| *band.entry_mut(first + i, first + j) = u[(i, j)]);
+        }
+        if next == n {
             break;
         }
-        let (mut top, mut body) = split_rows(right, width);
-        if !is_identity(&block) {
-            block.apply(panel.rows_range(width..), top.all_mut(), body.all_mut(), Side::Adjoint)?;
-        }
+        copy_into(u.rows_mut(0, BAND), left.head.all());
+        let update = pending.then(|| tall.all());
+        let mut rows = rows.top_mut(n - next);
+        reflect_columns(&left, u.all(), update, flat.all_mut(), right.all_mut(), rows.all_mut())?;
 
-        let mut rows = adjoint_of(top.all())?;
-        let count = width.min(rows.nrows());
-        let (mut panel, beyond) = split_columns(rows.all_mut(), count);
-        let block = Block::factor(panel.all_mut())?;
-        // With fewer columns left than rows, the reflectors are square and have no tails.
-        let (beyond, none) = split_rows(beyond, count);
-        block.apply(panel.rows_range(count..), beyond, none, Side::Adjoint)?;
-        for i in 0..width {
+        let count = BAND.min(n - next);
+        let (mut v, beyond) = split_columns(rows.all_mut(), count);
+        let block = Block::factor(v.all_mut())?;
+        if count < BAND {
+            // The last rows outnumber their columns, so these reflectors have no tails.
+            let (beyond, none) = split_rows(beyond, count);
+            block.apply(v.rows(count, 0), beyond, none, Side::Adjoint)?;
+        }
+        for i in 0..BAND {
             for j in 0..count.min(i + 1) {
-                *band.entry_mut(first + i, first + width + j) = rows[(j, i)].conjugate();
+                *band.entry_mut(first + i, next + j) = rows[(j, i)].conjugate();
             }
         }
-        if !is_identity(&block) {
-            copy_into(rows.view_mut((0, 0), (count, count)), block.head.all());
-            apply_right(rows.columns(0, count), block.t.all(), body.all_mut())?;
+        rest = split_rows(right, BAND).1;
+        pending = !(is_identity(&left) && is_identity(&block));
+        if pending {
+            let mut v = rows.columns_mut(0, count);
+            copy_into(v.rows_mut(0, count), block.head.all());
+            let (y, mut adjoint) = split_rows(flat, BAND);
+            v.adjoint_to(&mut adjoint.rows_mut(0, count));
+            let (mut tails, mut w) = split_columns(split_rows(tall, BAND).1, BAND);
+            copy_into(tails.all_mut(), u.rows_range(BAND..));
+            w.fill(T::ZERO);
+            if !is_identity(&block) {
+                let w = w.columns_mut(0, count);
+                reflect_rows(&block, v.all(), (tails.all(), y.all()), rest.all(), w)?;
+            }
         }
-        rest = body;
     }
     Ok(band)
 }
 
-/// Whether every column was negligible. Products with them would be subnormal, and slow.
+/// Whether every column that was factored was negligible.
 fn is_identity<T: Scalar>(block: &Block<T>) -> bool {
     block.t.iter().all(|&entry| entry == T::ZERO)
 }
 
-/// `a -= a v t vᴴ`.
-fn apply_right<T: Scalar>(v: View<'_, T>, t: View<'_, T>, a: ViewMut<'_, T>) -> Result<()> {
-    let (width, adjoint) = (v.ncols(), adjoint_of(v)?);
-    let work = 2.0 * product_work::<T>(a.nrows(), a.ncols(), width);
-    parallel::for_each(row_blocks(a, TASK_ROWS), work, |(_, a)| {
-        let mut scratch = Tile::new(a.nrows(), 2 * width)?;
-        let (mut products, mut weights) = split_columns(scratch.view_mut(), width);
-        subtract_product(products.all_mut(), a.all(), v);
-        subtract_product(weights.all_mut(), products.all(), t);
-        subtract_product(a, weights.all(), adjoint.all());
+/// Takes `update * flat` from `a`, and then puts `Y = Tᴴ uᴴ a` in the top half of `flat` and the
+/// adjoint of the first rows of `a - u Y` in `rows`.
+fn reflect_columns<T: Scalar>(
+    block: &Block<T>,
+    u: View<'_, T>,
+    update: Option<View<'_, T>>,
+    flat: ViewMut<'_, T>,
+    a: ViewMut<'_, T>,
+    rows: ViewMut<'_, T>,
+) -> Result<()> {
+    let (minus_t, reflects) = (-block.t.adjoint(), !is_identity(block));
+    let work = product_work::<T>(a.nrows(), a.ncols(), 3 * BAND);
+    let tasks = column_blocks(a, TASK_COLUMNS)
+        .zip(column_blocks(flat, TASK_COLUMNS))
+        .zip(row_blocks(rows, TASK_COLUMNS));
+    parallel::for_each(tasks, work, |(((_, mut a), (_, mut flat)), (_, mut rows))| {
+        let mut products = Tile::new(BAND, a.ncols())?;
+        for (first, mut a) in row_blocks(a.all_mut(), CACHED_BYTES / size_of::<T>()) {
+            let height = a.nrows();
+            if let Some(update) = update {
+                subtract_product(a.all_mut(), update.rows(first, height), flat.all());
+            }
+            if reflects {
+                add_inner(products.view_mut(), u.rows(first, height), a.all());
+            }
+        }
+        let (mut y, mut top) = (flat.rows_mut(0, BAND), a.rows_mut(0, BAND));
+        y.fill(T::ZERO);
+        subtract_product(y.all_mut(), minus_t.all(), products.view());
+        subtract_product(top.all_mut(), block.head.all(), y.all());
+        top.adjoint_to(&mut rows);
+        Ok(())
+    })
+}
+
+/// Adds `(a - u y) v T` to `w`.
+fn reflect_rows<T: Scalar>(
+    block: &Block<T>,
+    v: View<'_, T>,
+    (u, y): (View<'_, T>, View<'_, T>),
+    a: View<'_, T>,
+    w: ViewMut<'_, T>,
+) -> Result<()> {
+    let mut overlap = Tile::new(BAND, v.ncols())?;
+    subtract_product(overlap.view_mut(), y, v);
+    let work = product_work::<T>(a.nrows(), a.ncols(), v.ncols());
+    // Equal tasks, and an even number of them, leave no thread waiting.
+    let tasks = a.nrows().div_ceil(TASK_ROWS).next_multiple_of(2);
+    let height = a.nrows().div_ceil(tasks).next_multiple_of(BAND);
+    parallel::for_each(row_blocks(w, height), work, |(first, w)| {
+        let (a, u) = (a.rows(first, w.nrows()), u.rows(first, w.nrows()));
+        let mut products = Tile::new(w.nrows(), w.ncols())?;
+        for j in (0..a.ncols()).step_by(STREAMS) {
+            let depth = STREAMS.min(a.ncols() - j);
+            subtract_product(products.view_mut(), a.columns(j, depth), v.rows(j, depth));
+        }
+        subtract_product(products.view_mut(), u, overlap.view());
+        subtract_product(w, products.view(), block.t.all());
         Ok(())
     })
 }

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::scalar::{power_of_two, scaling_exponent};
 
 /// Up to this order dqds is faster than the search, as measured on AVX2.
-pub const DQDS_LIMIT: usize = 16;
+const DQDS_LIMIT: usize = 6;
 
 /// Replaces `diagonal` by the singular values, in descending order. `above[k]` is the other entry
 /// of row `k`, and zero in the last row. No entry may be negative.

@@ -18,7 +18,7 @@ use crate::matrix::{Columns, ColumnsMut, View, ViewMut, zeroed};
 use crate::scalar::Scalar;
 
 /// Up to this many bytes one stage is faster than two, as measured on two AVX2 cores.
-const ONE_STAGE_BYTES: usize = 2_000_000;
+const ONE_STAGE_BYTES: usize = 1_600_000;
 /// From this many rows for each column, a QR factorisation first saves more than it costs. The
 /// counts of operations cross at 5/3.
 const TALL: usize = 2;
