@@ -3,7 +3,8 @@
 //! Neither library can be taken on trust. nalgebra's vectors are wrong on some ordinary matrices,
 //! `ones((3, 5))` among them; faer's divide and conquer is wrong on some sparse 0/1 matrices; and
 //! neither scales its input. So the door scales by a power of two, checks every result, and falls
-//! back on faer's plain QR iteration, which is slower and has not been seen to fail.
+//! back on faer's plain QR iteration, which is slower and has not been seen to fail. Values
+//! without vectors come from neither library, but from [`spectrum`].
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::svd::{ComputeSvdVectors, SvdParams};
@@ -19,10 +20,13 @@ use crate::matrix::{
 };
 use crate::scalar::{Complex64, EPS, Scalar, norm, power_of_two, scaling_exponent};
 
-/// Up to this order nalgebra is the faster library.
-const NALGEBRA_LIMIT: usize = 24;
+/// Up to this order nalgebra is the faster library for real matrices, as measured on AVX2, even
+/// though some of its results must be computed again.
+const NALGEBRA_LIMIT: usize = 32;
+/// The same for complex matrices.
+const NALGEBRA_COMPLEX_LIMIT: usize = 8;
 /// A result is rejected if any column of its checks is out by more than this many `n * eps`. It is
-/// a third of LAPACK's test threshold; sound results stay below 4.
+/// a third of LAPACK's test threshold; faer stayed below 4 on 9,000 hard matrices.
 const CHECK_THRESHOLD: f64 = 10.0;
 
 /// `u * diag(values) * vᴴ`, thin, with the values in descending order.
@@ -92,7 +96,8 @@ fn square_svd<T: Scalar>(matrix: View<'_, T>) -> Result<Svd<T>> {
     if n == 0 {
         return Ok(Svd { u: zeros(0, 0)?, values: Vec::new(), v: zeros(0, 0)? });
     }
-    let fast = if n <= NALGEBRA_LIMIT { by_nalgebra(matrix) } else { by_faer(matrix, true)? };
+    let limit = if T::COMPLEX { NALGEBRA_COMPLEX_LIMIT } else { NALGEBRA_LIMIT };
+    let fast = if n <= limit { by_nalgebra(matrix) } else { by_faer(matrix, true)? };
     if let Some(result) = fast
         && result.is_of(matrix)?
     {
