@@ -15,7 +15,7 @@ use crate::scalar::EPS;
 const TASK_VALUES: usize = 128;
 /// The time of one row at one point, in operations of a matrix product.
 const PROBE_WORK: f64 = 24.0;
-/// Points evaluated for each value, as counted on random matrices.
+/// Points evaluated for each value: about two to isolate it and four or five to refine it.
 const PROBES_PER_VALUE: f64 = 7.0;
 /// A bracket whose ends are further apart than this factor is cut geometrically.
 const WIDE: f64 = 4.0;
@@ -190,10 +190,11 @@ impl Single {
         let next = if upward { x + step } else { x - step };
 
         // The step would be exact but for the share of `nearness` that is due to the other values
-        // or to rounding. Bound that share; the step's relative error is less. NaN fails each test.
+        // or to rounding. Bound that share; the step's relative error is less. After an overflow
+        // the step is zero or NaN, and fails both tests.
         let clearance = (x - self.alone.0).min(self.alone.1 - x);
         let doubt = order as f64 * (step / clearance).powi(2) + EPS * probe.terms * inverse;
-        if doubt < 0.5 && doubt * step <= 0.5 * EPS * x {
+        if step > 0.0 && doubt < 0.5 && doubt * step <= 0.5 * EPS * x {
             return Some(next.clamp(bracket.low, bracket.high));
         }
         if bracket.is_closed() {

@@ -62,6 +62,13 @@ fn both_reductions_agree_with_nalgebra() {
 }
 
 #[test]
+fn empty_matrices_have_no_values() {
+    for (m, n) in [(0, 0), (0, 3), (3, 0)] {
+        assert!(singular_values(Matrix::<f64>::zeros(m, n).all()).unwrap().is_empty());
+    }
+}
+
+#[test]
 fn diagonal_matrices_come_out_exactly() {
     for n in [1, 3, 7, 40] {
         let entry = |i: usize| [0.0, -0.3, 1e-200, 0.7][i % 4] * (1 + i) as f64;
@@ -79,7 +86,7 @@ fn small_values_of_graded_triangles_keep_their_digits() {
     let mut random = Random::new(9);
     for n in [2, 3, 6, 15, 40, 150] {
         let mut a = random.matrix::<f64>(2 * n, n).qr().r();
-        crate::kernel::scale_columns(a.all_mut(), |j| 1e-100_f64.powf(j as f64 / n as f64));
+        crate::kernel::scale_columns(a.all_mut(), |j| 1e-135_f64.powf(j as f64 / n as f64));
         for reduce in [one_stage, two_stages] {
             let found = values_by(reduce, a.all(), 1.0).unwrap();
             let ratio: f64 = (0..n).map(|i| found[i] / a[(i, i)].abs()).product();
@@ -89,11 +96,14 @@ fn small_values_of_graded_triangles_keep_their_digits() {
 }
 
 #[test]
-fn dqds_and_the_search_agree_on_every_digit_of_wild_bidiagonals() {
+fn dqds_and_the_search_agree_on_the_small_values_of_wild_bidiagonals() {
     let mut random = Random::new(10);
     for trial in 0..600 {
         let (n, decades) = (2 + trial % 11, [0.0, 1e-9, 1.0, 8.0][trial % 4]);
         let draws = random.matrix::<f64>(2, n).map(|draw| 10_f64.powf(-decades * (draw + 1.0)));
+        // Powers of two make pivots that are exactly zero.
+        let draws =
+            draws.map(|draw| if trial % 3 == 0 { draw.log2().round().exp2() } else { draw });
         let mut squares: Vec<_> = (0..n).map(|i| [draws[(0, i)], draws[(1, i)]]).collect();
         squares[n - 1][1] = 0.0;
         if trial % 7 == 0 {
