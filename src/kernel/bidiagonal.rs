@@ -11,8 +11,9 @@
 //! Sweeps cover whole vectors. The left reflector is zero in the finished rows and in the padding
 //! that they take in, and what the right one does there is never read.
 
-use super::reflector::{NEGLIGIBLE, Reflector};
-use super::simd::{Isa, Raw, dispatch};
+use super::panel::NEGLIGIBLE;
+use super::reflector::Reflector;
+use super::simd::{Isa, Raw, dispatch, get, put};
 use super::tile::Tile;
 use crate::error::Result;
 use crate::interrupt;
@@ -243,20 +244,4 @@ fn lanes_from<S: Isa>(simd: S, first: usize) -> S::f64s {
     let window = &EDGE.as_flattened()[8 - first..][..S::F64_LANES];
     // SAFETY: the window is one vector long.
     unsafe { get(simd, window.as_ptr(), 0) }
-}
-
-/// # Safety
-/// A whole vector must be readable from lane `at` of `column`.
-#[inline(always)]
-pub(super) unsafe fn get<S: Isa>(simd: S, column: *const f64, at: usize) -> S::f64s {
-    // SAFETY: the caller vouches for the range.
-    unsafe { simd.load::<false>(column.add(at), S::F64_LANES) }
-}
-
-/// # Safety
-/// A whole vector must be writable from lane `at` of `column`.
-#[inline(always)]
-pub(super) unsafe fn put<S: Isa>(simd: S, column: *mut f64, at: usize, value: S::f64s) {
-    // SAFETY: the caller vouches for the range.
-    unsafe { simd.store::<false>(column.add(at), S::F64_LANES, value) }
 }

@@ -4,9 +4,8 @@
 //! square's first column from the left fills the square to its right, whose first row is reflected
 //! in turn, and so on down the band. The rest of each bulge is left to the sweeps that follow.
 
-use super::bidiagonal::{get, put};
 use super::reflector::Reflector;
-use super::simd::{Isa, Raw, dispatch};
+use super::simd::{Isa, Raw, dispatch, get, put};
 use crate::error::Result;
 use crate::interrupt;
 use crate::matrix::{ViewMut, zeroed};

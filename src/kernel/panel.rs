@@ -16,7 +16,7 @@ pub const PANEL: usize = 4;
 
 /// A column whose remaining squared norm is below this is left as it is, since `τ` would overflow.
 /// Callers keep column norms above 1e-76, so what is left is far below their rounding.
-const NEGLIGIBLE: f64 = 1e-280;
+pub(super) const NEGLIGIBLE: f64 = 1e-280;
 
 /// What the body of a factored panel does not hold of its reflectors.
 #[derive(Clone, Copy, Debug)]

@@ -1,11 +1,7 @@
 //! One Householder reflector, for the reductions that alternate between columns and rows.
 
-use super::panel::polar;
+use super::panel::{NEGLIGIBLE, polar};
 use crate::scalar::Scalar;
-
-/// A vector whose squared norm is below this is not reflected, since `τ` would overflow. Callers
-/// scale the largest entry of the matrix to 1, so what is dropped is far below its rounding.
-pub(super) const NEGLIGIBLE: f64 = 1e-280;
 
 /// `I - τ v vᴴ`, where `v` is the vector to be reflected with `lift` added to its first entry.
 #[derive(Clone, Copy)]

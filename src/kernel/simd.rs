@@ -258,6 +258,22 @@ pub(super) trait Isa: Simd {
     }
 }
 
+/// # Safety
+/// A whole vector must be readable from lane `at` of `column`.
+#[inline(always)]
+pub(super) unsafe fn get<S: Isa>(simd: S, column: *const f64, at: usize) -> S::f64s {
+    // SAFETY: the caller vouches for the range.
+    unsafe { simd.load::<false>(column.add(at), S::F64_LANES) }
+}
+
+/// # Safety
+/// A whole vector must be writable from lane `at` of `column`.
+#[inline(always)]
+pub(super) unsafe fn put<S: Isa>(simd: S, column: *mut f64, at: usize, value: S::f64s) {
+    // SAFETY: the caller vouches for the range.
+    unsafe { simd.store::<false>(column.add(at), S::F64_LANES, value) }
+}
+
 /// Runs `$body` for each vector of `$length` lanes in all: `$at` is its first lane, and the last
 /// vector, if it is short, has the constant `$tail` set and `$count` lanes.
 macro_rules! for_each_vector {
