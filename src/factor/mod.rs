@@ -9,3 +9,4 @@ pub mod reduce;
 mod spectrum;
 pub mod svd;
 pub mod triangle;
+pub mod updated;

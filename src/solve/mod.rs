@@ -4,6 +4,7 @@ mod batch;
 mod direct;
 pub mod factorization;
 pub mod inverse;
+pub mod lasso;
 pub mod range;
 pub mod rank;
 pub mod reduced;
