@@ -1,5 +1,6 @@
 //! Least-squares solutions: rank rules, choice of method, refinement, penalties and geometry.
 
+pub mod absolute;
 mod batch;
 mod direct;
 pub mod factorization;

@@ -1,0 +1,128 @@
+//! The rows that are fitted exactly, and the inverse of their matrix.
+//!
+//! Column `p` of the inverse is an edge: the direction that changes the fitted value of basic row
+//! `p` by 1 and leaves the others alone. An unknown whose unit row is basic moves only along that
+//! row's own edge, so only the other unknowns are stored. They are as many as the basic rows of
+//! data, so the inverse is never larger than the design.
+
+use crate::error::Result;
+use crate::factor::dense::{inner, product, solve_upper, subtract};
+use crate::factor::householder::triangularize;
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, View, as_column, copy_into, copy_of, split_columns, tabulate,
+    zeros,
+};
+
+pub struct Basis {
+    /// Row `m + j` is the unit row of unknown `j`.
+    pub rows: Vec<usize>,
+    /// The unknowns whose unit rows are not basic.
+    moving: Vec<usize>,
+    /// The rows of the inverse for those unknowns, with room for more.
+    inverse: Matrix<f64>,
+    /// The number of rows of data.
+    m: usize,
+}
+
+impl Basis {
+    /// The basis of all unit rows, whose vertex is the origin.
+    pub fn new(m: usize, n: usize) -> Result<Self> {
+        let inverse = zeros(m.min(n) + 1, n)?;
+        Ok(Self { rows: (m..m + n).collect(), moving: Vec::new(), inverse, m })
+    }
+
+    /// The position and the index of each basic row of data.
+    pub fn data_rows(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.rows.iter().copied().enumerate().filter(|&(_, i)| i < self.m)
+    }
+
+    pub fn moving(&self) -> &[usize] {
+        &self.moving
+    }
+
+    /// The unknown that the row at `position` holds at zero, if that is a unit row.
+    pub fn pinned(&self, position: usize) -> Option<usize> {
+        self.rows[position].checked_sub(self.m)
+    }
+
+    /// The moving unknowns' parts of every edge.
+    pub fn edges(&self) -> View<'_, f64> {
+        self.inverse.rows(0, self.moving.len())
+    }
+
+    /// The whole of one edge.
+    pub fn edge(&self, position: usize) -> Vec<f64> {
+        let mut edge = vec![0.0; self.rows.len()];
+        self.moving.iter().zip(self.inverse.col(position)).for_each(|(&j, &part)| edge[j] = part);
+        if let Some(j) = self.pinned(position) {
+            edge[j] = 1.0;
+        }
+        edge
+    }
+
+    /// The point at which the basic rows have these fitted values; those of unit rows must be zero.
+    pub fn solve(&self, values: &[f64]) -> Result<Vec<f64>> {
+        let mut x = vec![0.0; self.rows.len()];
+        let parts = product(self.edges(), as_column(values))?;
+        self.moving.iter().zip(&parts).for_each(|(&j, &part)| x[j] = part);
+        Ok(x)
+    }
+
+    /// The combination of the basic rows that makes `row`, which is its product with every edge.
+    pub fn express(&self, row: impl Fn(usize) -> f64) -> Result<Matrix<f64>> {
+        let moving: Vec<_> = self.moving.iter().map(|&j| row(j)).collect();
+        let mut shares = inner(self.edges(), as_column(&moving))?;
+        for (position, share) in shares.iter_mut().enumerate() {
+            *share += self.pinned(position).map_or(0.0, &row);
+        }
+        Ok(shares)
+    }
+
+    /// Puts row `entering` of `a`, or a unit row, in place of the one at `position`.
+    pub fn replace(&mut self, position: usize, entering: usize, a: &Matrix<f64>) -> Result<()> {
+        let unit = entering.checked_sub(self.m);
+        let shares = self.express(|j| match unit {
+            Some(unit) => f64::from(j == unit),
+            None => a[(entering, j)],
+        })?;
+        if let Some(j) = self.pinned(position) {
+            self.inverse.row_mut(self.moving.len()).fill(0.0);
+            self.inverse[(self.moving.len(), position)] = 1.0;
+            self.moving.push(j);
+        }
+        let (k, n) = (self.moving.len(), self.rows.len());
+        let edge = copy_of(self.edges().columns(position, 1))? / shares[position];
+        subtract(
+            self.inverse.rows_mut(0, k),
+            edge.all(),
+            View::from_slice(shares.as_slice(), 1, n),
+        )?;
+        self.inverse.col_mut(position)[..k].copy_from_slice(edge.as_slice());
+        if let Some(place) = self.moving.iter().position(|&j| Some(j) == unit) {
+            self.moving.swap_remove(place);
+            self.inverse.swap_rows(place, k - 1);
+        }
+        self.rows[position] = entering;
+        Ok(())
+    }
+
+    /// Computes the inverse afresh. Returns whether the basis has one.
+    pub fn invert(&mut self, a: &Matrix<f64>) -> Result<bool> {
+        let rows: Vec<_> = self.data_rows().collect();
+        let (k, n) = (self.moving.len(), self.rows.len());
+        // Rows of one size, so that reflectors do not lose the small ones.
+        let size = |i: usize| self.moving.iter().fold(0.0, |most, &j| a[(i, j)].abs().max(most));
+        let factors: Vec<_> = rows.iter().map(|&(_, i)| 1.0 / size(i)).collect();
+        let entry = |place: usize, column: usize| {
+            let (own, i) = rows[place];
+            let Some(position) = column.checked_sub(k) else { return a[(i, self.moving[column])] };
+            self.pinned(position).map_or(f64::from(position == own), |j| -a[(i, j)])
+        };
+        let mut system = tabulate(k, k + n, |place, column| factors[place] * entry(place, column))?;
+        triangularize(system.all_mut(), k)?;
+        let (triangle, mut edges) = split_columns(system.all_mut(), k);
+        solve_upper(triangle.all(), edges.all_mut())?;
+        copy_into(self.inverse.rows_mut(0, k), edges.all());
+        Ok(edges.iter().all(|entry| entry.is_finite()))
+    }
+}

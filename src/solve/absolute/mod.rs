@@ -1,0 +1,180 @@
+//! Quantile regression: `sum(w * 2 * pinball(b - A x)) + sum(l1 |x|)`, solved as a linear program.
+//!
+//! A penalty is one more row, with target zero. The objective is then a sum of terms, one for each
+//! row, that are linear on either side of a zero residual. It is least at a vertex, where as many
+//! rows as there are unknowns, the basis, are fitted exactly. The vertex is optimal if the slopes of
+//! the other rows can be balanced by slopes of the basic rows that lie between their two extremes.
+//!
+//! [`program`] scales and preconditions the rows, and [`simplex`] finds that balance for slightly
+//! shifted targets, which have no ties. This file then solves for the vertex in double-double, from
+//! the rows as they were given. If every residual is on the side that was assumed, the balance is a
+//! certificate for the true problem. If not, the search goes on with a far smaller shift.
+
+mod basis;
+mod program;
+mod simplex;
+#[cfg(test)]
+mod tests;
+
+use super::lasso::check_penalties;
+use crate::design::System;
+use crate::double::Double;
+use crate::error::{Error, Result};
+use crate::kernel::subtract_extended;
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, row_blocks, tabulate, zeroed, zeros};
+use crate::parallel;
+use crate::scalar::{EPS, largest_part};
+use basis::Basis;
+use program::Program;
+use simplex::Simplex;
+
+/// The shift of the targets, relative to a typical residual that is on the wrong side: far above
+/// the rounding errors of a pivot, and far below the gaps in most data.
+const SHIFT: f64 = 1.0 / (1u64 << 30) as f64;
+/// Each round gains about nine digits, so two or three are enough unless rounding errors rule.
+const MOST_ROUNDS: usize = 12;
+/// Each refinement of a vertex gains three digits at the rank cut-off, and usually fifteen.
+const MOST_REFINEMENTS: usize = 10;
+/// In judging rounding errors, every coefficient counts as at least this share of the largest.
+/// `EPS` times this is what double-double resolves at the rank cut-off.
+const LEAST_SHARE: f64 = 1.0 / 1024.0;
+/// A penalised coefficient is zero if it adds no more than this share to any basic row: a few
+/// dozen roundings of the target.
+const NEGLIGIBLE: f64 = 32.0 * EPS;
+
+/// A minimiser, in the user's units.
+#[derive(Clone, Debug)]
+pub struct Vertex {
+    pub x: Vec<f64>,
+    /// The number of pivots.
+    pub iterations: usize,
+}
+
+/// Minimises for one target. `l1` has one penalty for each unknown, or is empty. Of columns that
+/// are dependent and have no penalty, the earliest are used and the others get zero.
+pub fn fit_quantile(
+    system: &System<'_, f64>,
+    target: usize,
+    quantile: f64,
+    l1: &[f64],
+) -> Result<Vertex> {
+    let (_, n, targets) = system.shape();
+    if target >= targets {
+        return Err(Error::Invalid(format!("there is no target {target}")));
+    }
+    if !(quantile > 0.0 && quantile < 1.0) {
+        return Err(Error::Invalid(format!(
+            "the quantile must be between 0 and 1, not {quantile}"
+        )));
+    }
+    if !l1.is_empty() {
+        check_penalties("l1", l1, n)?;
+    }
+    let program = Program::new(system, target, quantile, l1)?;
+    if program.unknowns() == 0 {
+        return Ok(Vertex { x: vec![0.0; n], iterations: 0 });
+    }
+    let mut simplex = Simplex::new(&program)?;
+    for _ in 0..MOST_ROUNDS {
+        let exact = vertex(&program, &simplex.basis)?;
+        let mut x: Vec<_> = exact.iter().map(|x| x.hi).collect();
+        if !x.iter().all(|x| x.is_finite()) {
+            break;
+        }
+        let residuals = residuals(&program, &simplex.basis, &exact)?;
+        let Some(typical) = typical_misfit(&program, &simplex.sides, &residuals, &x) else {
+            clear_negligible(&program, &simplex.basis, &mut x);
+            return Ok(Vertex { x: program.to_user_units(&x, n), iterations: simplex.pivots });
+        };
+        simplex.minimize(&residuals, SHIFT * typical)?;
+    }
+    Err(simplex.failure())
+}
+
+/// The point that fits the basic rows exactly.
+fn vertex(program: &Program, basis: &Basis) -> Result<Vec<Double>> {
+    let n = program.unknowns();
+    let (positions, rows): (Vec<_>, Vec<_>) = basis.data_rows().unzip();
+    let a = tabulate(rows.len(), n, |i, j| program.given[(rows[i], j)])?;
+    let b: Vec<_> = rows.iter().map(|&i| program.b[i]).collect();
+    let (mut x, mut misfit, mut last) = (vec![Double::ZERO; n], vec![0.0; n], f64::INFINITY);
+    for _ in 0..MOST_REFINEMENTS {
+        let residuals = extended_residuals(a.all(), &b, &x)?;
+        positions.iter().zip(residuals.col(0)).for_each(|(&position, &r)| misfit[position] = r);
+        let step = program.to_given(basis.solve(&misfit)?)?;
+        x.iter_mut().zip(&step).for_each(|(x, &hi)| *x = *x + Double { hi, lo: 0.0 });
+        let size = largest_part(&step);
+        if size >= std::mem::replace(&mut last, size) / 2.0 {
+            break;
+        }
+    }
+    Ok(x)
+}
+
+/// `b - a x`, as a column of high parts and one of low parts.
+fn extended_residuals(a: View<'_, f64>, b: &[f64], x: &[Double]) -> Result<Matrix<f64>> {
+    /// Rows in one task.
+    const BLOCK: usize = 4096;
+    /// Floating-point operations in a double-double multiply-add.
+    const COST: f64 = 12.0;
+    let mut residuals = zeros(b.len(), 2)?;
+    residuals.col_mut(0).copy_from_slice(b);
+    let blocks = row_blocks(residuals.all_mut(), BLOCK);
+    parallel::for_each(blocks, COST * a.len() as f64, |(first, block)| {
+        let a = a.rows(first, block.nrows());
+        subtract_extended(block, a, x);
+        Ok(())
+    })?;
+    Ok(residuals)
+}
+
+/// Of every row, the unit rows included; zero for those that are basic or cost nothing.
+fn residuals(program: &Program, basis: &Basis, x: &[Double]) -> Result<Vec<f64>> {
+    let (m, n) = program.given.shape();
+    let mut residuals = zeroed(m + n, 1)?;
+    residuals[..m].copy_from_slice(extended_residuals(program.given.all(), &program.b, x)?.col(0));
+    for j in program.absorbed..n {
+        residuals[m + j] = -x[j].hi * program.sizes[m + j];
+    }
+    basis.rows.iter().for_each(|&i| residuals[i] = 0.0);
+    Ok(residuals)
+}
+
+/// What the rounding error of row `i`'s fitted value is relative to.
+fn terms(program: &Program, i: usize, x: &[f64], largest: f64) -> f64 {
+    let floor = LEAST_SHARE * largest * program.sizes[i];
+    if i >= program.b.len() {
+        return floor;
+    }
+    floor + program.given.row(i).iter().zip(x).map(|(a, x)| (a * x).abs()).sum::<f64>()
+}
+
+/// The median size, relative to its row, of the residuals that are beyond rounding and not on the
+/// side that was assumed; `None` if there are none.
+fn typical_misfit(program: &Program, sides: &[f64], residuals: &[f64], x: &[f64]) -> Option<f64> {
+    let largest = largest_part(x);
+    let is_wrong = |&i: &usize| {
+        let (r, size) = (residuals[i], program.sizes[i]);
+        let is_across = r != 0.0 && sides[i] != r.signum() && size > 0.0;
+        is_across && (largest == 0.0 || r.abs() > EPS * terms(program, i, x, largest))
+    };
+    let wrong = (0..sides.len()).filter(is_wrong);
+    let mut misfits: Vec<_> = wrong.map(|i| residuals[i].abs() / program.sizes[i]).collect();
+    let middle = misfits.len().checked_sub(1)? / 2;
+    Some(*misfits.select_nth_unstable_by(middle, f64::total_cmp).1)
+}
+
+/// Zeroes the penalised coefficients that the basis holds at zero, or that are zero by a tie.
+fn clear_negligible(program: &Program, basis: &Basis, x: &mut [f64]) {
+    let largest = largest_part(x);
+    let rows = basis.data_rows();
+    let noise: Vec<_> =
+        rows.map(|(_, i)| (i, NEGLIGIBLE * terms(program, i, x, largest))).collect();
+    for (j, x) in x.iter_mut().enumerate() {
+        let Some(own) = program.penalty_rows[j] else { continue };
+        let is_lost = |&(i, noise): &(usize, f64)| (program.given[(i, j)] * *x).abs() <= noise;
+        if *x != 0.0 && (basis.rows.contains(&own) || noise.iter().all(is_lost)) {
+            *x = 0.0;
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! The linear program of a quantile regression, scaled and preconditioned.
+//!
+//! A change of unknowns makes the leading, absorbed columns orthogonal, and the others orthogonal
+//! to them, so that a basis is only as ill-conditioned as its choice of rows. It also finds the
+//! dependent columns, which are left out. After the `m` rows of data come `n` unit rows, one for
+//! each new unknown, which make the first basis.
+//!
+//! In a tall problem every column is absorbed, penalties are rows of data, and unit rows cost
+//! nothing. In a wide one that would square the size, so only the unpenalised columns are absorbed,
+//! and the unit rows of the others are their penalties.
+
+use crate::design::{Strided, System};
+use crate::error::{Error, Result};
+use crate::factor::dense::{product_work, solve_upper, solve_upper_from_right, subtract};
+use crate::factor::reduce::{Route, reduce};
+use crate::factor::updated::{DEPENDENT, UpdatedQr};
+use crate::kernel::largest_magnitude;
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, as_column, as_column_mut, copy_of, row_blocks, split_columns,
+    tabulate, zeroed, zeros,
+};
+use crate::parallel;
+use crate::scalar::{Scalar, exponent_of, norm, power_of_two, scaling_exponent};
+
+/// A column of the user's design, which is held divided by `2^exponent`.
+#[derive(Clone, Copy)]
+struct Column {
+    index: usize,
+    exponent: i32,
+    /// In the scaled units.
+    penalty: f64,
+}
+
+pub struct Program {
+    /// The rows of data, changed only by powers of two.
+    pub given: Matrix<f64>,
+    pub b: Vec<f64>,
+    /// The rows of data in the new unknowns.
+    pub a: Matrix<f64>,
+    /// The cost of each unit of a row's residual above zero, and below.
+    pub above: Vec<f64>,
+    pub below: Vec<f64>,
+    /// The largest entry of each row, in the given unknowns.
+    pub sizes: Vec<f64>,
+    /// The row that holds each unknown's penalty.
+    pub penalty_rows: Vec<Option<usize>>,
+    pub absorbed: usize,
+    /// The absorbed columns of `given` are those of `a` times this triangle.
+    triangle: Matrix<f64>,
+    /// The combinations of absorbed columns that were taken from the others.
+    shares: Matrix<f64>,
+    columns: Vec<Column>,
+    target_exponent: i32,
+}
+
+impl Program {
+    pub fn new(system: &System<'_, f64>, target: usize, quantile: f64, l1: &[f64]) -> Result<Self> {
+        let (design, mut b, weights) = observations(system, target)?;
+        let (m, slopes) = (b.len(), [2.0 * quantile, 2.0 * (1.0 - quantile)]);
+        let target_exponent = scaling_exponent(largest_magnitude(&b));
+        b.iter_mut().for_each(|b| *b *= power_of_two(-target_exponent));
+        let [mut above, mut below] =
+            slopes.map(|slope| weights.iter().map(|weight| slope * weight).collect::<Vec<_>>());
+
+        let describe = |index: usize| {
+            let (column, l1) = (design.col(index), l1.get(index).unwrap_or(&0.0));
+            let exponent = scaling_exponent(largest_magnitude(column));
+            let penalty = l1.ldexp(-exponent - 2 * system.weight_exponent());
+            // A penalty above the steepest slope that the loss can have keeps a coefficient at zero.
+            let factor = slopes[0].max(slopes[1]) * power_of_two(-exponent);
+            let steepest = || column.iter().zip(&weights).map(|(a, w)| a.abs() * factor * w).sum();
+            (penalty == 0.0 || penalty < steepest()).then_some(Column { index, exponent, penalty })
+        };
+        let mut columns: Vec<_> = (0..design.ncols()).filter_map(describe).collect();
+        columns.sort_by_key(|column| column.penalty > 0.0);
+        let free = columns.partition_point(|column| column.penalty == 0.0);
+        let candidates = if m >= columns.len() { columns.len() } else { free };
+
+        let mut given = zeros(m + candidates - free, columns.len())?;
+        let mut penalty_rows = vec![None; columns.len()];
+        for (j, column) in columns.iter().enumerate() {
+            let (source, factor) = (design.col(column.index), power_of_two(-column.exponent));
+            given.col_mut(j).iter_mut().zip(source).for_each(|(to, from)| *to = from * factor);
+            if (free..candidates).contains(&j) {
+                // A small penalty is a small row, so that it does not hide how dependent its column is.
+                let entry = 1.0.ldexp(exponent_of(column.penalty).min(0));
+                (given[(b.len(), j)], penalty_rows[j]) = (entry, Some(b.len()));
+                b.push(0.0);
+                above.push(column.penalty / entry);
+                below.push(column.penalty / entry);
+            }
+        }
+        drop(design);
+
+        let (kept, triangle, shares) = separate(&given, candidates)?;
+        if kept.len() < columns.len() {
+            given = tabulate(b.len(), kept.len(), |i, j| given[(i, kept[j])])?;
+        }
+        let mut program = Self {
+            a: copy_of(given.all())?,
+            sizes: zeroed(b.len() + kept.len(), 1)?,
+            penalty_rows: kept.iter().map(|&j| penalty_rows[j]).collect(),
+            columns: kept.iter().map(|&j| columns[j]).collect(),
+            absorbed: triangle.ncols(),
+            given,
+            b,
+            above,
+            below,
+            triangle,
+            shares,
+            target_exponent,
+        };
+        program.precondition()?;
+        Ok(program)
+    }
+
+    pub fn unknowns(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// Changes the unknowns of `a`, and describes the unit rows.
+    fn precondition(&mut self) -> Result<()> {
+        /// Rows in one task, which stay in the cache from one column to the next.
+        const BLOCK: usize = 384;
+        let (m, n) = self.a.shape();
+        let work = product_work::<f64>(m, n, self.absorbed);
+        parallel::for_each(row_blocks(self.a.all_mut(), BLOCK), work, |(_, block)| {
+            let (absorbed, others) = split_columns(block, self.absorbed);
+            subtract(others, absorbed.all(), self.shares.all())?;
+            solve_upper_from_right(self.triangle.all(), absorbed);
+            Ok(())
+        })?;
+        for j in 0..n {
+            let entries = self.sizes.iter_mut().zip(self.given.col(j));
+            entries.for_each(|(size, entry)| *size = size.max(entry.abs()));
+            let mut cost = 0.0;
+            if j >= self.absorbed {
+                let size = power_of_two(scaling_exponent(norm(self.a.col(j))));
+                self.a.col_mut(j).iter_mut().for_each(|entry| *entry /= size);
+                (self.sizes[m + j], self.penalty_rows[j]) = (size, Some(m + j));
+                cost = self.columns[j].penalty / size;
+            }
+            self.above.push(cost);
+            self.below.push(cost);
+        }
+        Ok(())
+    }
+
+    /// Takes new unknowns to those of `given`.
+    pub fn to_given(&self, mut x: Vec<f64>) -> Result<Vec<f64>> {
+        let (absorbed, others) = x.split_at_mut(self.absorbed);
+        let sizes = &self.sizes[self.b.len() + self.absorbed..];
+        others.iter_mut().zip(sizes).for_each(|(x, size)| *x /= size);
+        solve_upper(self.triangle.all(), as_column_mut(absorbed))?;
+        subtract(as_column_mut(absorbed), self.shares.all(), as_column(others))?;
+        Ok(x)
+    }
+
+    /// Takes the unknowns of `given` to the user's `count` coefficients.
+    pub fn to_user_units(&self, x: &[f64], count: usize) -> Vec<f64> {
+        let mut coefficients = vec![0.0; count];
+        for (column, x) in self.columns.iter().zip(x) {
+            coefficients[column.index] = x.ldexp(self.target_exponent - column.exponent);
+        }
+        coefficients
+    }
+}
+
+/// The design, the target and the scaled weights of the rows whose weight is not zero.
+fn observations(
+    system: &System<'_, f64>,
+    target: usize,
+) -> Result<(Matrix<f64>, Vec<f64>, Vec<f64>)> {
+    let design = system.a.to_matrix()?;
+    let (m, n) = design.shape();
+    let first_bad = |column: &[f64]| {
+        let is_spoilt = !largest_magnitude(column).is_finite();
+        is_spoilt.then(|| column.iter().position(|entry| !entry.is_finite())).flatten()
+    };
+    if let Some((row, column)) = (0..n).filter_map(|j| Some((first_bad(design.col(j))?, j))).min() {
+        return Err(Error::NotFinite { input: "the matrix", row, column });
+    }
+    let b = system.b.to_matrix()?.col(target).to_vec();
+    if let Some(row) = first_bad(&b) {
+        return Err(Error::NotFinite { input: "the right-hand side", row, column: target });
+    }
+    let mut weights = vec![1.0; m];
+    if let Some(source) = system.weights {
+        source.fill(0, &mut weights)?;
+    }
+    if !weights.contains(&0.0) {
+        return Ok((design, b, weights));
+    }
+    let rows: Vec<_> = (0..m).filter(|&i| weights[i] > 0.0).collect();
+    let pick = |values: &[f64]| rows.iter().map(|&i| values[i]).collect();
+    Ok((tabulate(rows.len(), n, |i, j| design[(rows[i], j)])?, pick(&b), pick(&weights)))
+}
+
+/// Absorbs the independent columns among the first `candidates`. Returns them followed by the later
+/// columns that they do not span, their triangle, and their shares in those later columns.
+fn separate(
+    given: &Matrix<f64>,
+    candidates: usize,
+) -> Result<(Vec<usize>, Matrix<f64>, Matrix<f64>)> {
+    /// Columns factored at a time: enough for the products to run near their peak.
+    const BATCH: usize = 64;
+    let (m, n) = given.shape();
+    let mut small = if m > n && n > 0 {
+        let (rows, none) = (Strided::from(given.all()), Strided::constant(&0.0, m, 0));
+        let mut triangle = reduce(&System::<f64>::new(&rows, &none, None), Route::Householder)?;
+        (0..n).for_each(|j| triangle.rescale(j, 0));
+        triangle.data
+    } else {
+        copy_of(given.all())?
+    };
+    let (mut qr, mut kept) = (UpdatedQr::new(small.nrows())?, Vec::new());
+    for first in (0..candidates).step_by(BATCH) {
+        crate::interrupt::poll()?;
+        let taken = qr.append(small.columns_mut(first, BATCH.min(candidates - first)))?;
+        kept.extend((first..).zip(taken).filter_map(|(j, taken)| taken.then_some(j)));
+    }
+    let (absorbed, others) = (kept.len(), small.columns_range(candidates..));
+    let (shares, mut outside) = (qr.solve(others)?, copy_of(others)?);
+    let along = crate::factor::dense::inner(qr.q(), others)?;
+    subtract(outside.all_mut(), qr.q(), along.all())?;
+    let is_outside = |&j: &usize| norm(outside.col(j)) > DEPENDENT * norm(others.col(j));
+    kept.extend((0..others.ncols()).filter(is_outside).map(|j| candidates + j));
+    let later = &kept[absorbed..];
+    let shares = tabulate(absorbed, later.len(), |i, j| shares[(i, later[j] - candidates)])?;
+    Ok((kept, copy_of(qr.r())?, shares))
+}
