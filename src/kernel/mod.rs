@@ -6,6 +6,7 @@ mod columns;
 mod extended;
 mod lanes;
 mod pack;
+mod pairwise;
 mod panel;
 mod product;
 mod reflector;
@@ -19,6 +20,7 @@ pub use columns::{largest_magnitude, scale_columns, scale_rows, squared_norm};
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{LANES, Lanes};
 pub use pack::{Element, pack};
+pub use pairwise::{STRIP, Term, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};
 pub use product::{add_inner, add_inner_upper, subtract_product};
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod batch;
 mod direct;
 pub mod factorization;
 pub mod inverse;
+pub mod kernel_ridge;
 pub mod lasso;
 pub mod range;
 pub mod rank;

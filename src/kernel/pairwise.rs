@@ -1,0 +1,149 @@
+//! Sums over the coordinates of every pair of points, and the exponential of many numbers.
+//!
+//! Distances are summed from differences. The usual `‖x‖² + ‖y‖² - 2 xᵀy` would save a subtraction,
+//! but loses every digit for points that are close together and far from the origin.
+
+use super::simd::{Isa, Raw, dispatch, vectorized, with_const};
+use crate::matrix::{View, ViewMut};
+
+/// The number of points on the left of [`pairwise`]: a whole number of register blocks.
+pub const STRIP: usize = 32;
+/// A register block is this many vectors of left points, by up to four right points.
+const VECTORS: usize = 2;
+
+/// What is summed over the coordinates `x` and `y` of two points.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Term {
+    Product,
+    SquaredDifference,
+    AbsoluteDifference,
+}
+
+/// Sets `out[(i, j)]` to the sum for row `i` of `left`, which has [`STRIP`] rows, and column `j` of
+/// `right`.
+pub fn pairwise(term: Term, mut out: ViewMut<'_, f64>, left: View<'_, f64>, right: View<'_, f64>) {
+    let (depth, count) = right.shape();
+    assert!(left.shape() == (STRIP, depth) && out.shape() == (STRIP, count));
+    let (out, left, right) = (Raw::of_mut(&mut out), Raw::of(&left), Raw::of(&right));
+    dispatch!(|simd| for j in (0..count).step_by(4) {
+        let (out, right) = (out.from(0, j), right.from(0, j));
+        // SAFETY: the `Q` columns lie inside the shapes that were checked above.
+        with_const!(Q = (count - j).min(4), in [1, 2, 3, 4], unsafe {
+            match term {
+                Term::Product => sums::<_, Q>(simd, Term::Product, out, left, right, depth),
+                Term::SquaredDifference => {
+                    sums::<_, Q>(simd, Term::SquaredDifference, out, left, right, depth)
+                }
+                Term::AbsoluteDifference => {
+                    sums::<_, Q>(simd, Term::AbsoluteDifference, out, left, right, depth)
+                }
+            }
+        });
+    });
+}
+
+/// Callers pass a constant `term`, so that the choice leaves the inner loop.
+///
+/// # Safety
+/// `out` must be `STRIP x Q` and writable, `left` `STRIP x depth`, and `right` `depth x Q`.
+#[inline(always)]
+unsafe fn sums<S: Isa, const Q: usize>(
+    simd: S,
+    term: Term,
+    out: Raw,
+    left: Raw,
+    right: Raw,
+    depth: usize,
+) {
+    for first in (0..STRIP).step_by(VECTORS * S::F64_LANES) {
+        let mut block = [[simd.zero(); VECTORS]; Q];
+        for k in 0..depth {
+            for j in 0..Q {
+                for v in 0..VECTORS {
+                    // SAFETY: the caller vouches for the shapes, and blocks divide a strip.
+                    let (x, y) = unsafe {
+                        let x = simd.load::<false>(left.at(first + v * S::F64_LANES, k), 0);
+                        (x, simd.splat_f64s(*right.at(k, j)))
+                    };
+                    let (sum, difference) = (block[j][v], simd.sub_f64s(x, y));
+                    block[j][v] = match term {
+                        Term::Product => simd.add_product(sum, x, y),
+                        Term::SquaredDifference => simd.add_product(sum, difference, difference),
+                        Term::AbsoluteDifference => simd.add_f64s(sum, simd.abs_f64s(difference)),
+                    };
+                }
+            }
+        }
+        for j in 0..Q {
+            for v in 0..VECTORS {
+                // SAFETY: as above.
+                unsafe { simd.store::<false>(out.at(first + v * S::F64_LANES, j), 0, block[j][v]) };
+            }
+        }
+    }
+}
+
+/// Replaces each value by `exp(factor * value)`, to within two units in the last place.
+pub fn exponentiate(values: &mut [f64], factor: f64) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for value in values {
+                *value = exp(factor * *value);
+            }
+        },
+    );
+}
+
+/// `2^k exp(r)` with `|r| <= ln(2) / 2`, in arithmetic that has no branch and so vectorises.
+#[inline(always)]
+fn exp(x: f64) -> f64 {
+    /// Beyond ±746 the result is zero or infinite.
+    const LIMIT: f64 = 746.0;
+    /// Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent.
+    const ROUNDER: f64 = (3_u64 << 51) as f64 + 1023.0;
+    /// `ln(2)` to 32 bits, so that its product with `k` is exact, and the rest of it.
+    const LN_2: (f64, f64) = (2_977_044_471.0 / 4_294_967_296.0, 1.908_214_929_270_587_7e-10);
+    /// Taylor's coefficients; the first term left out is below 2⁻⁵⁷.
+    const SERIES: [f64; 14] = {
+        let (mut series, mut i) = ([1.0; 14], 1);
+        while i < series.len() {
+            series[i] = series[i - 1] / i as f64;
+            i += 1;
+        }
+        series
+    };
+    let x = x.clamp(-LIMIT, LIMIT);
+    let k = (x * std::f64::consts::LOG2_E + ROUNDER) - ROUNDER;
+    let r = (x - k * LN_2.0) - k * LN_2.1;
+    // The odd and even terms are summed apart, which halves the chain of dependent operations.
+    let (square, mut even, mut odd) = (r * r, SERIES[12], SERIES[13]);
+    for i in [10, 8, 6, 4, 2] {
+        (even, odd) = (even * square + SERIES[i], odd * square + SERIES[i + 1]);
+    }
+    let near_one = 1.0 + (r + square * (even + r * odd));
+    // `2^k` itself may be out of range, so it is applied in two halves.
+    let half = k * 0.5 + ROUNDER;
+    let other = (k - (half - ROUNDER)) + ROUNDER;
+    near_one * f64::from_bits(half.to_bits() << 52) * f64::from_bits(other.to_bits() << 52)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::on_every_level;
+
+    #[test]
+    fn the_exponential_matches_the_library_over_its_whole_range() {
+        on_every_level(|| {
+            let mut points: Vec<_> = (-8000..7090).map(|i| f64::from(i) * 0.100_01).collect();
+            points.push(f64::NEG_INFINITY);
+            let mut values = points.clone();
+            exponentiate(&mut values, 1.0);
+            for (x, value) in points.iter().zip(values) {
+                assert!(value.to_bits().abs_diff(x.exp().to_bits()) <= 2, "exp({x})");
+            }
+            assert!(exp(f64::NAN).is_nan() && exp(710.0) == f64::INFINITY && exp(0.0) == 1.0);
+        });
+    }
+}

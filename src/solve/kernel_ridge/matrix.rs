@@ -1,0 +1,119 @@
+//! Kernel matrices, a small block at a time.
+
+use crate::design::{Rows, Strided};
+use crate::error::{Error, Result};
+use crate::kernel::{STRIP, Term, exponentiate, largest_magnitude, pairwise};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, zeros};
+use crate::scalar::norm;
+
+/// scikit-learn's kernels, as functions of two points `x` and `y`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kernel {
+    /// `xᵀy`.
+    Linear,
+    /// `(gamma xᵀy + coef0)^degree`.
+    Polynomial { gamma: f64, degree: f64, coef0: f64 },
+    /// `exp(-gamma ‖x - y‖₂²)`.
+    Rbf { gamma: f64 },
+    /// `exp(-gamma ‖x - y‖₁)`.
+    Laplacian { gamma: f64 },
+    /// `tanh(gamma xᵀy + coef0)`.
+    Sigmoid { gamma: f64, coef0: f64 },
+    /// `xᵀy / (‖x‖ ‖y‖)`, and zero if either point is.
+    Cosine,
+    /// Each row of the input already holds its kernel with every training point.
+    Precomputed,
+}
+
+impl Kernel {
+    fn term(self) -> Term {
+        match self {
+            Self::Rbf { .. } => Term::SquaredDifference,
+            Self::Laplacian { .. } => Term::AbsoluteDifference,
+            _ => Term::Product,
+        }
+    }
+
+    /// Turns sums of [`Kernel::term`] into values of the kernel.
+    fn finish(self, sums: &mut [f64]) {
+        match self {
+            Self::Linear | Self::Cosine | Self::Precomputed => {}
+            Self::Rbf { gamma } | Self::Laplacian { gamma } => exponentiate(sums, -gamma),
+            Self::Sigmoid { gamma, coef0 } => {
+                sums.iter_mut().for_each(|sum| *sum = (gamma * *sum + coef0).tanh());
+            }
+            Self::Polynomial { gamma, degree, coef0 } => {
+                // The error of repeated squaring grows with the degree, so it is for small ones.
+                let whole = Some(degree as i8).filter(|&whole| f64::from(whole) == degree);
+                for sum in sums {
+                    let base = gamma * *sum + coef0;
+                    *sum = whole.map_or_else(|| base.powf(degree), |whole| base.powi(whole.into()));
+                }
+            }
+        }
+    }
+
+    /// The rows of `points` as columns, ready for [`Training::block`].
+    pub(super) fn columns(self, points: Strided<'_>) -> Result<Matrix<f64>> {
+        let mut columns: Matrix<f64> = points.transposed().to_matrix()?;
+        if self == Self::Cosine {
+            for j in 0..columns.ncols() {
+                let length = norm(columns.col(j));
+                if length > 0.0 {
+                    columns.col_mut(j).iter_mut().for_each(|entry| *entry /= length);
+                }
+            }
+        }
+        Ok(columns)
+    }
+}
+
+/// The training points, in strips of [`STRIP`] that lie side by side; zeros pad the last.
+pub struct Training {
+    kernel: Kernel,
+    strips: Matrix<f64>,
+    count: usize,
+    features: usize,
+}
+
+impl Training {
+    pub fn new(kernel: Kernel, points: Strided<'_>) -> Result<Self> {
+        let (count, features) = points.shape();
+        let stored = if kernel == Kernel::Precomputed { 0 } else { count };
+        let mut strips = zeros(STRIP, stored.div_ceil(STRIP).saturating_mul(features))?;
+        for first in (0..stored).step_by(STRIP) {
+            let height = STRIP.min(count - first);
+            let columns = kernel.columns(points.part((first, 0), (height, features)))?;
+            let corner = (0, first / STRIP * features);
+            strips.view_mut(corner, (height, features)).tr_copy_from(&columns);
+        }
+        Ok(Self { kernel, strips, count, features })
+    }
+
+    /// The kernel of the strip that starts at training point `first`, in rows, with each of the
+    /// `points`. It is built in `scratch`, which has [`STRIP`] rows and a column for each point.
+    pub fn block<'a>(
+        &self,
+        first: usize,
+        points: &'a Matrix<f64>,
+        scratch: &'a mut Matrix<f64>,
+    ) -> Result<View<'a, f64>> {
+        let height = STRIP.min(self.count - first);
+        if self.kernel == Kernel::Precomputed {
+            return Ok(points.rows(first, height));
+        }
+        let strip = self.strips.columns(first / STRIP * self.features, self.features);
+        pairwise(self.kernel.term(), scratch.all_mut(), strip, points.all());
+        self.kernel.finish(scratch.as_mut_slice());
+        if height < STRIP {
+            scratch.rows_range_mut(height..).fill(0.0);
+        }
+        if !largest_magnitude(scratch.as_slice()).is_finite() {
+            return Err(Error::Invalid(
+                "the kernel has NaN or inf; check gamma, degree and coef0, or scale the data"
+                    .into(),
+            ));
+        }
+        Ok(scratch.rows(0, height))
+    }
+}

@@ -1,0 +1,188 @@
+//! Kernel ridge regression: `f(x) = sum(dual_i k(x_i, x))`, where `(K + alpha W⁻¹) dual = y`.
+//!
+//! With `S` the square roots of the weights `W`, it solves `(S K S + alpha I) c = S y` and returns
+//! `dual = S c`, so a weight may be zero. Cholesky needs only the upper half of that matrix. Where
+//! it is not positive definite, `c` is the shortest least-squares solution.
+
+mod matrix;
+#[cfg(test)]
+mod tests;
+
+pub use matrix::Kernel;
+
+use super::lasso::check_penalties;
+use super::lstsq;
+use crate::design::{Rows, Strided, Weights};
+use crate::error::{Error, Result};
+use crate::factor::dense::{cholesky, product_work, solve_upper, solve_upper_adjoint};
+use crate::kernel::{STRIP, add_inner, largest_magnitude, scale_rows};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, ViewMut, as_column, column_blocks, row_blocks, tabulate, zeros,
+};
+use crate::scalar::EPS;
+use crate::{interrupt, parallel};
+use matrix::Training;
+
+/// Points in one task. Their block with one strip fills half of a 32 kB cache.
+const TASK_POINTS: usize = 64;
+/// Finishing one value of a kernel costs about as much as this many features.
+const FINISHING_COST: usize = 32;
+
+/// The dual coefficients, with a row for each row of `x` and a column for each of `y`. `alpha` has
+/// one value, or one for each target.
+pub fn fit(
+    kernel: Kernel,
+    x: Strided<'_>,
+    y: Strided<'_>,
+    weights: Option<&[f64]>,
+    alpha: &[f64],
+) -> Result<Matrix<f64>> {
+    let ((n, features), targets) = (x.shape(), y.shape().1);
+    check_length("y", "rows", y.shape().0, n)?;
+    if kernel == Kernel::Precomputed {
+        check_length("a precomputed kernel", "columns", features, n)?;
+    }
+    check_length("alpha", "values", alpha.len(), if alpha.len() == 1 { 1 } else { targets })?;
+    check_penalties("alpha", alpha, alpha.len())?;
+    if let Some(weights) = weights {
+        check_length("weights", "values", weights.len(), n)?;
+        Weights::new(&Strided::from(as_column(weights)))?;
+    }
+    let mut matrix = zeros(n, n)?;
+    check_finite("x", x)?;
+    check_finite("y", y)?;
+    let roots = (0..n).map(|i| weights.map_or(1.0, |weights| weights[i].sqrt())).collect();
+    let system = Equations { kernel, x, training: Training::new(kernel, x)?, roots };
+
+    let mut dual: Matrix<f64> = y.to_matrix()?;
+    scale_rows(dual.all_mut(), &system.roots);
+    let alpha_of = |target: usize| alpha[target % alpha.len()];
+    let mut order: Vec<_> = (0..targets).collect();
+    order.sort_by(|&a, &b| alpha_of(a).total_cmp(&alpha_of(b)));
+    for group in order.chunk_by(|&a, &b| alpha_of(a) == alpha_of(b)) {
+        let sides = tabulate(n, group.len(), |i, j| dual[(i, group[j])])?;
+        let solved = system.solve(&mut matrix, alpha_of(group[0]), sides)?;
+        for (j, &target) in group.iter().enumerate() {
+            dual.col_mut(target).copy_from_slice(solved.col(j));
+        }
+    }
+    scale_rows(dual.all_mut(), &system.roots);
+    Ok(dual)
+}
+
+/// The predictions for the rows of `x`, from the training points and their dual coefficients. With
+/// a precomputed kernel, only the number of rows of `train` matters.
+pub fn predict(
+    kernel: Kernel,
+    train: Strided<'_>,
+    dual: Strided<'_>,
+    x: Strided<'_>,
+) -> Result<Matrix<f64>> {
+    let ((n, features), (count, width)) = (train.shape(), x.shape());
+    check_length("dual", "rows", dual.shape().0, n)?;
+    check_length("x", "columns", width, if kernel == Kernel::Precomputed { n } else { features })?;
+    let mut predictions = zeros(count, dual.shape().1)?;
+    check_finite("x", x)?;
+    let (training, dual): (_, Matrix<f64>) = (Training::new(kernel, train)?, dual.to_matrix()?);
+    let work = product_work::<f64>(n, count, width + dual.ncols() + FINISHING_COST);
+    parallel::for_each(
+        row_blocks(predictions.all_mut(), TASK_POINTS),
+        work,
+        |(start, mut out)| {
+            let points = kernel.columns(x.part((start, 0), (out.nrows(), width)))?;
+            let mut scratch = zeros(STRIP, out.nrows())?;
+            for first in (0..n).step_by(STRIP) {
+                let block = training.block(first, &points, &mut scratch)?;
+                add_inner(out.all_mut(), block, dual.rows(first, block.nrows()));
+            }
+            interrupt::poll()
+        },
+    )?;
+    Ok(predictions)
+}
+
+/// What `S K S + alpha I` is built from.
+struct Equations<'a> {
+    kernel: Kernel,
+    x: Strided<'a>,
+    training: Training,
+    roots: Vec<f64>,
+}
+
+impl Equations<'_> {
+    /// Solves for the right-hand `sides`, with `matrix` as room to work in.
+    fn solve(
+        &self,
+        matrix: &mut Matrix<f64>,
+        alpha: f64,
+        mut sides: Matrix<f64>,
+    ) -> Result<Matrix<f64>> {
+        let n = self.roots.len();
+        self.fill(matrix.all_mut(), alpha, false)?;
+        let diagonal = matrix.diagonal();
+        // Without a ridge that rounding can see, a pivot within `n` roundings of zero is noise.
+        let is_noise = |i: usize, pivot: f64| {
+            alpha <= EPS * diagonal[i] && pivot * pivot <= n as f64 * EPS * diagonal[i]
+        };
+        if cholesky(matrix.all_mut())? && !(0..n).any(|i| is_noise(i, matrix[(i, i)])) {
+            solve_upper_adjoint(matrix.all(), sides.all_mut())?;
+            solve_upper(matrix.all(), sides.all_mut())?;
+            return Ok(sides);
+        }
+        self.fill(matrix.all_mut(), alpha, true)?;
+        // `fill` writes row `i` of a precomputed kernel, which may not be symmetric, as column `i`.
+        Ok(lstsq(Strided::from(matrix.all()).transposed(), sides.all().into(), None)?.x)
+    }
+
+    /// Writes the upper half of the matrix, or the `whole` of it.
+    fn fill(&self, matrix: ViewMut<'_, f64>, alpha: f64, whole: bool) -> Result<()> {
+        let (n, features) = self.x.shape();
+        let work = product_work::<f64>(n, n, features + FINISHING_COST) / 2.0;
+        parallel::for_each(column_blocks(matrix, TASK_POINTS), work, |(start, mut out)| {
+            let width = out.ncols();
+            let points = self.kernel.columns(self.x.part((start, 0), (width, features)))?;
+            let mut scratch = zeros(STRIP, width)?;
+            for first in (0..if whole { n } else { start + width }).step_by(STRIP) {
+                let block = self.training.block(first, &points, &mut scratch)?;
+                for (j, own) in self.roots[start..start + width].iter().enumerate() {
+                    let values = block.col(j).iter().zip(&self.roots[first..]);
+                    for (slot, (value, root)) in out.col_mut(j)[first..].iter_mut().zip(values) {
+                        *slot = value * (root * own);
+                    }
+                }
+            }
+            (0..width).for_each(|j| out[(start + j, j)] += alpha);
+            interrupt::poll()
+        })
+    }
+}
+
+fn check_length(input: &str, parts: &str, found: usize, expected: usize) -> Result<()> {
+    if found == expected {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("{input} has {found} {parts}, but should have {expected}")))
+}
+
+/// Refuses complex numbers, and names the first NaN or inf.
+fn check_finite(input: &'static str, values: Strided<'_>) -> Result<()> {
+    if values.kind().is_complex() {
+        return Err(Error::Invalid(format!("{input} must be real")));
+    }
+    let (rows, columns) = values.shape();
+    for first in (0..rows).step_by(TASK_POINTS) {
+        let part = values.part((first, 0), (TASK_POINTS.min(rows - first), columns));
+        let entries: Matrix<f64> = part.transposed().to_matrix()?;
+        if !largest_magnitude(entries.as_slice()).is_finite()
+            && let Some(at) = entries.iter().position(|entry| !entry.is_finite())
+        {
+            return Err(Error::NotFinite {
+                input,
+                row: first + at / columns,
+                column: at % columns,
+            });
+        }
+        interrupt::poll()?;
+    }
+    Ok(())
+}
