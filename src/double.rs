@@ -31,6 +31,17 @@ impl<T: Scalar> Double<T> {
         Self::sum_of(self.hi.scale(factor), lost + self.lo.scale(factor))
     }
 
+    /// The product with a number of the working type.
+    #[inline(always)]
+    pub fn times_scalar(self, factor: T) -> Self {
+        if !T::COMPLEX {
+            return self.times(factor.real());
+        }
+        let turn = |value: T| T::from_parts(-value.imaginary(), value.real());
+        self.times(factor.real())
+            + Self { hi: turn(self.hi), lo: turn(self.lo) }.times(factor.imaginary())
+    }
+
     /// `self * 2^exponent`.
     #[inline]
     pub fn ldexp(self, exponent: i32) -> Self {

@@ -10,6 +10,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     /// An input holds NaN or an infinity.
     NotFinite { input: &'static str, row: usize, column: usize },
+    /// An input to a model has a missing value.
+    Missing { input: &'static str, row: usize, column: usize },
     /// An argument is outside its domain.
     Invalid(String),
     /// The problem has no answer of the kind that was asked for, or an iteration failed.
@@ -27,6 +29,9 @@ impl fmt::Display for Error {
         match self {
             Self::NotFinite { input, row, column } => {
                 write!(f, "{input} has NaN or inf at row {row}, column {column}")
+            }
+            Self::Missing { input, row, column } => {
+                write!(f, "{input} has a missing value at row {row}, column {column}")
             }
             Self::Invalid(message) | Self::Numerical(message) => f.write_str(message),
             Self::OutOfMemory { rows, columns } => {

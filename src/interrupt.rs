@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Returns [`Error::External`] to stop the computation.
-pub type Hook = fn() -> Result<()>;
+pub type Hook = Box<dyn Fn() -> Result<()>>;
 
 enum Watch {
     /// On the calling thread, with the time of the last call.

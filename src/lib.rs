@@ -12,6 +12,7 @@ pub mod factor;
 pub mod interrupt;
 pub mod kernel;
 pub mod matrix;
+pub mod model;
 pub mod parallel;
 pub mod random;
 pub mod scalar;

@@ -27,7 +27,8 @@ def as_array(value: Any) -> Array:
         return np.asarray(value)
     array = np.asarray(value)
     if array.dtype == object and (table := read_table(value)) is not None:
-        return np.column_stack(table.columns) if array.ndim == 2 else table.columns[0]
+        columns = [np.concatenate(chunks) for chunks in table.parts]
+        return columns[0] if table.is_vector else np.column_stack(columns)
     return array
 
 

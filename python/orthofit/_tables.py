@@ -1,101 +1,167 @@
-"""Reads pandas, Polars and Arrow tables and columns as NumPy columns, with no copy where it can."""
+"""Reads pandas, Polars and Arrow tables and columns as NumPy arrays, with no copy where it can."""
 
+import datetime
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from orthofit._errors import NotNumbersError
+
+Chunks = list[NDArray[Any]]
+
 
 class Table(NamedTuple):
     """Columns of numbers, in which NaN stands for a missing value."""
 
-    columns: list[NDArray[Any]]
-    names: list[str] | None
+    parts: list[Chunks]
+    """Side by side. Each is a list of 1-D or 2-D arrays that lie one below another."""
     rows: int
-    is_column: bool
+    width: int
+    is_vector: bool
+    names: list[str] | None = None
     dates: frozenset[int] = frozenset()
-    """The columns that held dates."""
+    """The columns that held dates or durations."""
+
+    def place(self, role: str, column: int) -> str:
+        """Name a column for a message."""
+        if self.names is not None:
+            return f"{role} column {self.names[column]!r}"
+        return role if self.is_vector else f"{role} column {column}"
 
 
-def as_days(values: NDArray[Any]) -> NDArray[np.float64]:
-    """Return datetimes as days since 1970-01-01, or timedeltas as days. NaT becomes NaN."""
-    if np.datetime_data(values.dtype)[0] in ("Y", "M") and values.dtype.kind == "M":
-        values = values.astype("datetime64[D]")
-    elapsed = values - np.datetime64("1970-01-01") if values.dtype.kind == "M" else values
-    return np.asarray(elapsed / np.timedelta64(1, "D"))
+def as_numbers(values: NDArray[Any], place: str) -> tuple[NDArray[Any], bool]:
+    """Return ``values`` in a type that the core reads, and whether they were dates or durations.
+
+    Those become days, dates since 1970-01-01. None, NaT and masked entries become NaN.
+    """
+    if np.ma.is_masked(values):
+        missing = np.ma.getmaskarray(values)
+        return _with_gaps(np.ma.getdata(values), missing, place)
+    values = np.asarray(values)
+    kind = values.dtype.kind
+    if kind == "M":
+        return (values - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"), True
+    if kind == "m":
+        return values / np.timedelta64(1, "D"), True
+    if kind == "O":
+        return _from_objects(values, place)
+    if kind not in "biufc":
+        raise NotNumbersError(place, "text" if kind in "SUT" else f"values of type {values.dtype}")
+    return (values.astype(np.float64) if values.dtype.char in "eg" else values), False
 
 
-def read_table(value: Any) -> Table | None:
-    """Return the columns of a data frame or a series, or None if ``value`` is neither."""
-    import narwhals as nw
-
-    library = type(value).__module__.partition(".")[0]
-    if library == "pandas" and hasattr(value, "columns"):
-        # By position, because pandas allows a name to repeat.
-        natives = [column for _, column in value.items()]
-        series = [nw.from_native(column, series_only=True) for column in natives]
-        return _from_series(series, [str(name) for name in value.columns], len(value), False)
-    if library == "pandas" and not hasattr(value, "index"):
-        value = nw.dependencies.get_pandas().Series(value)
-    elif library == "pyarrow":
-        arrow = nw.dependencies.get_pyarrow()
-        if isinstance(value, arrow.Array):
-            value = arrow.chunked_array([value])
-        elif isinstance(value, arrow.RecordBatch):
-            value = arrow.Table.from_batches([value])
-
-    data = nw.from_native(value, pass_through=True, allow_series=True)
-    if isinstance(data, nw.Series):
-        names = None if data.name in (None, "") else [str(data.name)]
-        return _from_series([data], names, len(data), True)
-    if isinstance(data, nw.DataFrame):
-        return _from_series(list(data.iter_columns()), data.columns, len(data), False)
-    if isinstance(data, nw.LazyFrame):
-        raise TypeError(
-            "a lazy frame must be collected first; for Dask, use orthofit.dask.fit instead"
-        )
-    return None
+def _with_gaps(values: NDArray[Any], missing: Any, place: str) -> tuple[NDArray[Any], bool]:
+    present, dates = as_numbers(values[~missing], place)
+    result = np.full(values.shape, np.nan, present.dtype if present.dtype.kind in "fc" else float)
+    result[~missing] = present
+    return result, dates
 
 
-def _from_series(series: list[Any], names: list[str] | None, rows: int, is_column: bool) -> Table:
-    import narwhals as nw
-
-    columns, dates = [], set()
-    for position, column in enumerate(series):
-        dtype = column.dtype
-        if dtype in (nw.Date, nw.Datetime, nw.Duration):
-            if dtype == nw.Datetime and dtype.time_zone is not None:
-                column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-            unit = "timedelta64" if dtype == nw.Duration else "datetime64"
-            columns.append(as_days(column.to_numpy().astype(unit, copy=False)))
-            dates.add(position)
-            continue
-        values = column.to_numpy()
-        if values.dtype.kind not in "biufc" or values.dtype == np.float16:
-            values = _convert(column, values, repr(names[position]) if names else str(position))
-        elif dtype in (nw.Categorical, nw.Enum):
-            raise _not_numbers(repr(names[position]) if names else str(position), "categories")
-        columns.append(values)
-    return Table(columns, names, rows, is_column, frozenset(dates))
-
-
-def _convert(column: Any, values: NDArray[Any], name: str) -> NDArray[np.float64]:
-    """Convert decimals, booleans with nulls and other numbers that arrive as objects."""
-    missing = column.is_null().to_numpy()
-    present = values[~missing]
-    if any(isinstance(entry, (str, bytes)) for entry in present):
-        raise _not_numbers(name, "text")
-    result = np.full(len(values), np.nan)
+def _from_objects(values: NDArray[Any], place: str) -> tuple[NDArray[Any], bool]:
+    kinds = set(map(type, values.flat))
+    nulls = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType", "NaTType")}
+    if nulls:
+        missing = np.reshape([type(entry) in nulls for entry in values.flat], values.shape)
+        return _with_gaps(values, missing, place)
+    if any(issubclass(kind, (str, bytes)) for kind in kinds):
+        raise NotNumbersError(place, "text")
+    for family, dtype in ((datetime.date, "M8[us]"), (datetime.timedelta, "m8[us]")):
+        if kinds and all(issubclass(kind, family) for kind in kinds):
+            return as_numbers(values.astype(dtype), place)
     try:
-        result[~missing] = present.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise _not_numbers(name, f"values of type {type(present[0]).__name__}") from error
-    return result
+        return values.astype(np.float64), False
+    except (TypeError, ValueError, OverflowError) as error:
+        names = ", ".join(sorted(kind.__name__ for kind in kinds))
+        raise NotNumbersError(place, f"values of type {names}") from error
 
 
-class NotNumbersError(TypeError, ValueError):
-    """A column holds something else. NumPy raises either base for that, depending on the call."""
+def read_table(value: Any, role: str = "the", wanted: Sequence[str] | None = None) -> Table | None:
+    """Return the columns of a data frame, a series or a dict of them; None for anything else.
+
+    If the columns have names and some are ``wanted``, only those are read, in that order.
+    """
+    found = _find_columns(value)
+    if found is None:
+        return None
+    columns, names, rows, is_vector = found
+    if wanted is not None and names is not None and names != list(wanted):
+        if unusable := [name for name in wanted if names.count(name) != 1]:
+            raise ValueError(
+                f"{role} must have each of the model's columns once, but lacks or repeats "
+                f"{unusable}; its columns are {names}"
+            )
+        columns, names = [columns[names.index(name)] for name in wanted], list(wanted)
+    table = Table([], rows, len(columns), is_vector, names)
+    read = [_read_column(column, table.place(role, j)) for j, column in enumerate(columns)]
+    for j, (chunks, _) in enumerate(read):
+        if any(chunk.ndim != 1 for chunk in chunks) or sum(map(len, chunks)) != rows:
+            raise ValueError(f"{table.place(role, j)} must be one column of {rows} rows")
+    dates = frozenset(j for j, (_, is_date) in enumerate(read) if is_date)
+    return table._replace(parts=[chunks for chunks, _ in read], dates=dates)
 
 
-def _not_numbers(name: str, what: str) -> NotNumbersError:
-    return NotNumbersError(f"column {name} holds {what}, not numbers; encode it or leave it out")
+def _library(value: Any) -> str:
+    packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
+    return next((name for name in ("pandas", "polars", "pyarrow") if name in packages), "")
+
+
+def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] | None:
+    """Return the columns as they are, their names, their length, and whether it is a lone one."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.names is None:
+            return None
+        return [value[name] for name in value.dtype.names], [*value.dtype.names], len(value), False
+    library = _library(value)
+    if isinstance(value, dict) or (library == "pandas" and hasattr(value, "columns")):
+        # By position, because pandas allows a name to repeat.
+        pairs = list(value.items())
+        rows = len(pairs[0][1]) if pairs else len(value)
+        return [column for _, column in pairs], [str(name) for name, _ in pairs], rows, False
+
+    import narwhals as nw
+
+    if library == "pyarrow" and isinstance(value, nw.dependencies.get_pyarrow().RecordBatch):
+        return list(value.columns), value.schema.names, len(value), False
+    frame = nw.from_native(value, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("a lazy frame must be collected first; for Dask, use orthofit.dask.fit")
+    if isinstance(frame, nw.DataFrame):
+        columns = [column.to_native() for column in frame.iter_columns()]
+        return columns, frame.columns, len(frame), False
+    if not library or not hasattr(value, "__len__"):
+        return None
+    name = getattr(value, "name", None)
+    return [value], None if name in (None, "") else [str(name)], len(value), True
+
+
+def _read_column(column: Any, place: str) -> tuple[Chunks, bool]:
+    library = _library(column)
+    if not library or (library == "pandas" and isinstance(column.dtype, np.dtype)):
+        values, dates = as_numbers(np.asanyarray(column), place)
+        return [values], dates
+
+    import narwhals as nw
+
+    if library == "pandas":
+        pieces = [nw.dependencies.get_pandas().Series(column, copy=False)]
+    elif library == "polars":
+        pieces = column.get_chunks() or [column]
+    else:
+        arrow = nw.dependencies.get_pyarrow()
+        chunks = getattr(column, "chunks", [column]) or [column.combine_chunks()]
+        pieces = [arrow.chunked_array([chunk]) for chunk in chunks]
+    read = [_read_series(nw.from_native(piece, series_only=True), place) for piece in pieces]
+    return [values for values, _ in read], any(dates for _, dates in read)
+
+
+def _read_series(series: Any, place: str) -> tuple[NDArray[Any], bool]:
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype in (nw.Categorical, nw.Enum):
+        raise NotNumbersError(place, "categories")
+    if dtype == nw.Datetime and dtype.time_zone is not None:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    return as_numbers(series.to_numpy(), place)

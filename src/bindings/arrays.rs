@@ -38,6 +38,11 @@ impl<'a> Operand<'a> {
         Self::new(array, if vectors { 1 } else { 2 })?.with_rows(a.shape().0)
     }
 
+    /// One column, or a matrix of them.
+    pub fn columns(array: &'a Array<'_>) -> PyResult<Self> {
+        Self::new(array, array.ndim().clamp(1, 2))
+    }
+
     /// The last `axes` axes make up each member.
     #[inline]
     pub fn new(array: &'a Array<'_>, axes: usize) -> PyResult<Self> {

@@ -1,5 +1,8 @@
 //! Crossing into the core and back: the GIL, signals, and errors as Python exceptions.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -22,7 +25,23 @@ pub fn run<R: Send>(
     if entries < TINY_CALL {
         return work();
     }
-    py.detach(|| interrupt::watch(check_signals, work))
+    py.detach(|| interrupt::watch(Box::new(check_signals), work))
+}
+
+/// As [`run`], and meanwhile passes the value of `counter` to `progress`, if there is one.
+pub fn run_with_progress<R: Send>(
+    py: Python<'_>,
+    progress: Option<Py<PyAny>>,
+    counter: Arc<AtomicUsize>,
+    work: impl FnOnce() -> Result<R> + Send,
+) -> Result<R> {
+    let hook = move || {
+        check_signals()?;
+        let Some(progress) = &progress else { return Ok(()) };
+        Python::attach(|py| progress.call1(py, (counter.load(Ordering::Relaxed),)).map(drop))
+            .map_err(external)
+    };
+    py.detach(|| interrupt::watch(Box::new(hook), work))
 }
 
 fn check_signals() -> Result<()> {
@@ -58,7 +77,7 @@ pub fn stack_error(error: Error, shape: &[usize]) -> PyErr {
 fn exception(error: Error, message: String) -> PyErr {
     match error {
         Error::NotFinite { .. } | Error::Numerical(_) => LinAlgError::new_err(message),
-        Error::Invalid(_) => PyValueError::new_err(message),
+        Error::Invalid(_) | Error::Missing { .. } => PyValueError::new_err(message),
         Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
         Error::Member { cause, .. } => exception(*cause, message),
         Error::External(cause) => {

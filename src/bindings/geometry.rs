@@ -237,8 +237,7 @@ impl Factorization {
 
     /// The right-hand side, whether it is a vector, and the precision of results from it.
     fn right<'a, 'py>(&self, y: &'a Array<'py>) -> PyResult<(Strided<'a>, bool, Results<'py>)> {
-        use numpy::PyUntypedArrayMethods;
-        let right = Operand::new(y, y.ndim().clamp(1, 2))?.with_rows(self.shape().0)?;
+        let right = Operand::columns(y)?.with_rows(self.shape().0)?;
         Ok((
             right.only()?,
             right.is_vector,

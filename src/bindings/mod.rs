@@ -5,9 +5,15 @@
 mod arrays;
 mod call;
 mod geometry;
+mod inputs;
+mod model;
+mod polyfit;
+mod predict;
 mod results;
 mod solve;
+mod summary;
 mod threads;
+mod validation;
 
 use pyo3::prelude::*;
 
@@ -16,7 +22,25 @@ mod _orthofit {
     #[pymodule_export]
     use super::geometry::{Factorization, matrix_rank, null_space, orth, pinv, project};
     #[pymodule_export]
+    use super::inputs::{Data, Layout};
+    #[pymodule_export]
+    use super::model::fit;
+    #[pymodule_export]
+    use super::polyfit::polyfit;
+    #[pymodule_export]
+    use super::predict::{
+        covariance, critical_value, design_matrix, forecast, predict, spread, two_sided_tail,
+    };
+    #[pymodule_export]
     use super::solve::{lstsq, solve};
     #[pymodule_export]
-    use super::threads::{get_num_threads, set_num_threads, simd_level};
+    use super::summary::Summaries;
+    #[pymodule_export]
+    use super::threads::{get_num_threads, serially, set_num_threads, simd_level};
+    #[pymodule_export]
+    use super::validation::validate;
+
+    #[pymodule_export]
+    #[expect(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
 }

@@ -92,9 +92,10 @@ pub fn lstsq<'py>(
                 warn_of_lost(py, &solution.lost, None)?;
             }
             let residuals = if solution.rank == n && m > n { k } else { 0 };
+            let residuals = results.tabulate(&[residuals], |j| solution.rss(j))?;
             return Ok((
                 results.solution(solution.x, b.is_vector)?,
-                results.tabulate(&[residuals], |j| solution.rss[j])?,
+                residuals,
                 scalar(py, solution.rank as i32)?,
                 results.array(&[m.min(n)], solution.singular_values)?,
             ));
@@ -126,11 +127,12 @@ pub fn fields<'py, T: Number>(
     solution: Solution<T>,
     is_vector: bool,
 ) -> PyResult<Fields<'py>> {
-    let shape = [solution.rss.len()];
+    let shape = [solution.x.ncols()];
     let shape = if is_vector { &[] } else { &shape[..] };
+    let rss = results.tabulate(shape, |j| solution.rss(j))?;
     Ok((
         results.solution(solution.x, is_vector)?,
-        results.array(shape, solution.rss)?,
+        rss,
         scalar(results.py, solution.rank as i32)?,
         results.tabulate(&[], |_| solution.cond)?,
         results.tabulate(shape, |j| error_bound(solution.error[j], results.single))?,

@@ -23,6 +23,12 @@ pub fn set_num_threads(count: isize) -> PyResult<()> {
     Ok(())
 }
 
+/// Calls `work`, in which this package uses no thread but the caller's. Other threads are unaffected.
+#[pyfunction]
+pub fn serially<'py>(work: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    parallel::serially(|| work.call0())
+}
+
 #[pyfunction]
 pub fn simd_level() -> &'static str {
     crate::kernel::simd_level()

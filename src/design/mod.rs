@@ -1,14 +1,24 @@
 //! Sources of row blocks. A design matrix is never held whole: whatever needs it asks for a few
 //! hundred rows at a time, in a tile that fits the cache.
 
+mod basis;
+mod fourier;
+mod polynomial;
+mod row_set;
 mod stack;
 mod strided;
 mod system;
+mod table;
 mod weights;
 
+pub use basis::{Callback, Change, Design, Layout, Term};
+pub use fourier::Fourier;
+pub use polynomial::{Axis, Polynomial};
+pub use row_set::{Marks, RowSet};
 pub use stack::Stack;
 pub use strided::{Kind, Strided};
 pub use system::{Split, System};
+pub use table::Table;
 pub use weights::Weights;
 
 use crate::error::Result;

@@ -151,49 +151,76 @@ impl<'a> Strided<'a> {
     #[inline]
     pub fn read<T: Scalar>(&self, out: ViewMut<'_, T>) {
         assert_eq!(out.shape(), self.shape);
-        macro_rules! read {
-            ($element:ty, $fast:expr) => {
-                // Vector code is built only for the pairs of types that are common.
-                if $fast && !self.swapped {
-                    // SAFETY: `new` vouches for these elements.
-                    unsafe { pack::<$element, T>(self.start, self.strides, out) }
-                } else {
-                    self.read_one_by_one::<$element, T>(out)
-                }
-            };
-        }
-        match self.kind {
-            Kind::F64 => read!(f64, true),
-            Kind::F32 => read!(f32, !T::COMPLEX),
-            Kind::I64 => read!(i64, !T::COMPLEX),
-            Kind::I32 => read!(i32, !T::COMPLEX),
-            Kind::U8 => read!(u8, !T::COMPLEX),
-            Kind::Bool => read!(Flag, !T::COMPLEX),
-            Kind::ComplexF64 => read!([f64; 2], T::COMPLEX),
-            Kind::ComplexF32 => read!([f32; 2], T::COMPLEX),
-            Kind::I8 => read!(i8, false),
-            Kind::I16 => read!(i16, false),
-            Kind::U16 => read!(u16, false),
-            Kind::U32 => read!(u32, false),
-            Kind::U64 => read!(u64, false),
+        let (start, strides) = (self.start, self.strides);
+        // Vector code is built only for the pairs of types that are common.
+        // SAFETY: `new` vouches for these elements, and each arm names their type.
+        unsafe {
+            match self.kind {
+                _ if self.swapped => self.gather(None, out),
+                Kind::F64 => pack::<f64, T>(start, strides, out),
+                Kind::F32 if !T::COMPLEX => pack::<f32, T>(start, strides, out),
+                Kind::I64 if !T::COMPLEX => pack::<i64, T>(start, strides, out),
+                Kind::I32 if !T::COMPLEX => pack::<i32, T>(start, strides, out),
+                Kind::U8 if !T::COMPLEX => pack::<u8, T>(start, strides, out),
+                Kind::Bool if !T::COMPLEX => pack::<Flag, T>(start, strides, out),
+                Kind::ComplexF64 if T::COMPLEX => pack::<[f64; 2], T>(start, strides, out),
+                Kind::ComplexF32 if T::COMPLEX => pack::<[f32; 2], T>(start, strides, out),
+                _ => self.gather(None, out),
+            }
         }
     }
 
+    /// Overwrites `out` with the listed rows, or with all of them, an entry at a time.
     #[inline(never)]
-    fn read_one_by_one<E: Element, T: Scalar>(&self, mut out: ViewMut<'_, T>) {
-        let part_size = size_of::<E>() / if self.kind.is_complex() { 2 } else { 1 };
-        for j in 0..self.shape.1 {
-            for (i, slot) in out.col_mut(j).iter_mut().enumerate() {
-                let offset = i as isize * self.strides.0 + j as isize * self.strides.1;
-                // SAFETY: `new` vouches for this element, and any bits are an `E`.
-                let mut element = unsafe { self.start.offset(offset).cast::<E>().read_unaligned() };
-                if self.swapped {
-                    bytemuck::bytes_of_mut(&mut element)
-                        .chunks_mut(part_size)
-                        .for_each(<[u8]>::reverse);
+    pub fn gather<T: Scalar>(&self, rows: Option<&[usize]>, out: ViewMut<'_, T>) {
+        assert_eq!(out.shape(), (rows.map_or(self.shape.0, <[_]>::len), self.shape.1));
+        assert!(rows.unwrap_or_default().iter().all(|&row| row < self.shape.0));
+        let gather = match self.kind {
+            Kind::Bool => Self::gather_as::<Flag, T>,
+            Kind::I8 => Self::gather_as::<i8, T>,
+            Kind::I16 => Self::gather_as::<i16, T>,
+            Kind::I32 => Self::gather_as::<i32, T>,
+            Kind::I64 => Self::gather_as::<i64, T>,
+            Kind::U8 => Self::gather_as::<u8, T>,
+            Kind::U16 => Self::gather_as::<u16, T>,
+            Kind::U32 => Self::gather_as::<u32, T>,
+            Kind::U64 => Self::gather_as::<u64, T>,
+            Kind::F32 => Self::gather_as::<f32, T>,
+            Kind::F64 => Self::gather_as::<f64, T>,
+            Kind::ComplexF32 => Self::gather_as::<[f32; 2], T>,
+            Kind::ComplexF64 => Self::gather_as::<[f64; 2], T>,
+        };
+        // SAFETY: the shapes and the rows were checked above, and the type is that of `kind`.
+        unsafe { gather(self, rows, out) }
+    }
+
+    /// # Safety
+    /// `E` must be the element type, and the rows and the columns of `out` must be in the array.
+    unsafe fn gather_as<E: Element, T: Scalar>(
+        &self,
+        rows: Option<&[usize]>,
+        mut out: ViewMut<'_, T>,
+    ) {
+        /// Few enough rows that their cache lines last from one column to the next.
+        const STRIP: usize = 32;
+        for first in (0..out.nrows()).step_by(STRIP) {
+            for j in 0..self.shape.1 {
+                for (i, slot) in (first..).zip(out.col_mut(j)[first..].iter_mut().take(STRIP)) {
+                    let row = rows.map_or(i, |rows| rows[i]);
+                    let offset = row as isize * self.strides.0 + j as isize * self.strides.1;
+                    // SAFETY: `new` vouches for this element, and any bits are an `E`.
+                    let mut element =
+                        unsafe { self.start.offset(offset).cast::<E>().read_unaligned() };
+                    if self.swapped {
+                        bytemuck::bytes_of_mut(&mut element).reverse();
+                    }
+                    let (first, second) = element.widen();
+                    // Reversing the bytes of a complex number also exchanges its parts.
+                    *slot = match self.swapped && self.kind.is_complex() {
+                        true => T::from_parts(second, first),
+                        false => T::from_parts(first, second),
+                    };
                 }
-                let (re, im) = element.widen();
-                *slot = T::from_parts(re, im);
             }
         }
     }

@@ -29,7 +29,7 @@ impl<'a> Weights<'a> {
                     source.fill(start, as_column_mut(block))?;
                     for (row, &weight) in (start..).zip(&*block) {
                         if !(0.0..f64::INFINITY).contains(&weight) {
-                            return Err(refusal(row, weight));
+                            return Err(Self::refusal(row, weight));
                         }
                         largest = largest.max(weight);
                         positive += usize::from(weight > 0.0);
@@ -57,12 +57,13 @@ impl<'a> Weights<'a> {
         out.iter_mut().for_each(|weight| *weight = weight.sqrt() * factor);
         Ok(())
     }
-}
 
-fn refusal(row: usize, weight: f64) -> Error {
-    if weight.is_finite() {
-        Error::Invalid(format!("weights must not be negative, but row {row} has {weight}"))
-    } else {
-        Error::NotFinite { input: "weights", row, column: 0 }
+    /// The error for a weight that is negative or not finite.
+    pub fn refusal(row: usize, weight: f64) -> Error {
+        if weight.is_finite() {
+            Error::Invalid(format!("weights must not be negative, but row {row} has {weight}"))
+        } else {
+            Error::NotFinite { input: "weights", row, column: 0 }
+        }
     }
 }

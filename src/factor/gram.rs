@@ -55,8 +55,8 @@ impl<T: Scalar> Sums<T> {
         Ok(self)
     }
 
-    /// The triangle and its condition number, if that is within `limit`.
-    fn factor(mut self, limit: f64) -> Result<Option<(Triangle<T>, f64)>> {
+    /// The triangle, if its condition number is within `limit`.
+    fn factor(mut self, limit: f64) -> Result<Option<Triangle<T>>> {
         let (n, width) = self.products.shape();
         let (mut r, mut z) = split_columns(self.products.all_mut(), n);
         if !cholesky(r.all_mut())? {
@@ -71,10 +71,10 @@ impl<T: Scalar> Sums<T> {
             data: self.products,
             rest: self.squares,
             exponents: vec![0; width],
-            from_gram: true,
+            excess: 1.0,
         };
         let cond = extremes(triangle.r(), &triangle.norms())?.cond();
-        Ok((cond <= limit).then_some((triangle, cond)))
+        Ok((cond <= limit).then_some(Triangle { excess: cond, ..triangle }))
     }
 }
 
@@ -94,7 +94,7 @@ fn rough_solution<T: Scalar>(system: &System<'_, T>, factors: &[f64]) -> Result<
     }
     let mut sums = Sums::new(n, k)?;
     sums.add(sample.view())?;
-    sums.factor(SAMPLE_CONDITION_LIMIT)?.map(|(triangle, _)| solution(&triangle)).transpose()
+    sums.factor(SAMPLE_CONDITION_LIMIT)?.map(|triangle| solution(&triangle)).transpose()
 }
 
 /// The triangle, or `None` if this route is not both faster and as accurate.
@@ -127,11 +127,11 @@ pub(super) fn reduce<T: Scalar>(
         leaf,
         Sums::merge,
     )?;
-    let Some((mut triangle, cond)) = sums.factor(CONDITION_LIMIT)? else {
+    let Some(mut triangle) = sums.factor(CONDITION_LIMIT)? else {
         return Ok(None);
     };
 
-    let (step, norms) = (solution(&triangle)?, triangle.norms());
+    let (step, norms, cond) = (solution(&triangle)?, triangle.norms(), triangle.excess);
     let moved: Vec<f64> = (0..k).map(|target| norm(triangle.z().col(target))).collect();
     let (r, z) = split_columns(triangle.data.all_mut(), n);
     subtract(z, r.all(), (-&rough).all())?;

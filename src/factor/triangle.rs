@@ -6,7 +6,9 @@
 use super::householder::{absorb, triangularize, upper_part};
 use crate::error::Result;
 use crate::kernel::{Tile, squared_norm};
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, copy_of, zeros};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, copy_of, tabulate, zeros,
+};
 use crate::scalar::{Scalar, exponent_of, norm, sum_of_squares};
 
 /// The squared norm of a stored column is zero or in this range. Products of two entries, and of
@@ -21,8 +23,9 @@ pub struct Triangle<T> {
     pub rest: Vec<f64>,
     /// Column `j` is stored divided by `2^exponents[j]`.
     pub exponents: Vec<i32>,
-    /// `R` came from `Aᴴ A`, so its relative error grows as the condition number squared.
-    pub from_gram: bool,
+    /// How many times larger the errors of `R` may be than those of reflectors: 1 for them, and
+    /// the condition number at the time if it came from `Aᴴ A`.
+    pub excess: f64,
 }
 
 impl<T: Scalar> Triangle<T> {
@@ -33,7 +36,7 @@ impl<T: Scalar> Triangle<T> {
             data: zeros(0, width)?,
             rest: vec![0.0; targets],
             exponents: vec![0; width],
-            from_gram: false,
+            excess: 1.0,
         })
     }
 
@@ -47,7 +50,7 @@ impl<T: Scalar> Triangle<T> {
             data: upper_part(block.rows(0, count))?,
             rest: (unknowns..width).map(|j| squared_norm(&block.col(j)[count..])).collect(),
             exponents: vec![0; width],
-            from_gram: false,
+            excess: 1.0,
         })
     }
 
@@ -118,7 +121,7 @@ impl<T: Scalar> Triangle<T> {
         }
         self.absorb(other.data.all_mut())?;
         self.rest.iter_mut().zip(other.rest).for_each(|(rest, more)| *rest += more);
-        self.from_gram |= other.from_gram;
+        self.excess = self.excess.max(other.excess);
         Ok(self)
     }
 
@@ -149,9 +152,35 @@ impl<T: Scalar> Triangle<T> {
         part.rest.iter_mut().zip(targets).for_each(|(rest, &target)| *rest += self.rest[target]);
         Ok(Self {
             exponents: kept().map(|j| self.exponents[j]).collect(),
-            from_gram: self.from_gram,
+            excess: self.excess,
             ..part
         })
+    }
+
+    /// The triangle of the listed right-hand sides.
+    pub fn with_targets(&self, targets: &[usize]) -> Result<Self> {
+        let n = self.unknowns();
+        let kept: Vec<usize> = (0..n).chain(targets.iter().map(|target| n + target)).collect();
+        Ok(Self {
+            data: tabulate(self.data.nrows(), kept.len(), |i, j| self.data[(i, kept[j])])?,
+            rest: targets.iter().map(|&target| self.rest[target]).collect(),
+            exponents: kept.iter().map(|&j| self.exponents[j]).collect(),
+            excess: self.excess,
+        })
+    }
+
+    /// The norms of the residuals that the solutions `x` leave, all in the user's units.
+    pub fn residual_norms(&self, x: View<'_, T>) -> Result<Vec<f64>> {
+        let (of_columns, of_targets) = self.exponents.split_at(self.unknowns());
+        let y = tabulate(x.nrows(), x.ncols(), |j, target| {
+            x[(j, target)].ldexp(of_columns[j] - of_targets[target])
+        })?;
+        Ok(self
+            .residuals_of(y.all())?
+            .into_iter()
+            .zip(of_targets)
+            .map(|(square, &exponent)| square.sqrt().ldexp(exponent))
+            .collect())
     }
 
     /// The residual sums of squares that the solutions `y` leave, all in the stored scale.

@@ -70,11 +70,7 @@ impl<T: Scalar> Lanes<T> {
     pub fn add_product_to(self, mut sum: [Self; 2], x: [Self; 2]) -> [Self; 2] {
         for lane in 0..LANES {
             let (a, x) = (self.0[lane], Double { hi: x[0].0[lane], lo: x[1].0[lane] });
-            let mut total = Double { hi: sum[0].0[lane], lo: sum[1].0[lane] } + x.times(a.real());
-            if T::COMPLEX {
-                let turn = |value: T| T::from_parts(-value.imaginary(), value.real());
-                total = total + Double { hi: turn(x.hi), lo: turn(x.lo) }.times(a.imaginary());
-            }
+            let total = Double { hi: sum[0].0[lane], lo: sum[1].0[lane] } + x.times_scalar(a);
             (sum[0].0[lane], sum[1].0[lane]) = (total.hi, total.lo);
         }
         sum

@@ -21,7 +21,7 @@ use crate::matrix::{
     zeros,
 };
 use crate::parallel;
-use crate::scalar::{Scalar, power_of_two, scaling_exponent};
+use crate::scalar::{EPS, Scalar, power_of_two, scaling_exponent};
 
 /// The factors of a matrix that is held elsewhere, at the rank that the drop-ins' rule gives.
 pub struct Factors<T: Scalar> {
@@ -75,7 +75,11 @@ impl<T: Scalar> Factors<T> {
         }
         // Some columns are only noise, or missing. Reflectors give an orthonormal set regardless.
         let qr = Qr::new(Tile::copy_of(q.all())?)?;
-        Ok(Basis { q: qr.q_columns(0..self.rank)?, second: Some(qr.r()?) })
+        let mut second = qr.r()?;
+        second.set_diagonal(
+            &second.map_diagonal(|pivot| if pivot.norm1() > EPS { pivot } else { T::ONE }),
+        );
+        Ok(Basis { q: qr.q_columns(0..self.rank)?, second: Some(second) })
     }
 
     /// The left singular vectors that span the range, in descending order of their values.

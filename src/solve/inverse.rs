@@ -53,8 +53,8 @@ pub struct Inverse<'a, T: Scalar> {
     pub extremes: Extremes,
     /// The distance from the smallest that is kept to the largest that is not.
     pub gap: f64,
-    /// Errors in `F` grow as the square of the condition number.
-    pub squared: bool,
+    /// How many times larger the errors of `F` may be than those of a QR factorisation.
+    pub excess: f64,
     /// Of the columns, if the rank is not full.
     pub dependencies: Option<Dependencies<T>>,
 }
@@ -73,6 +73,8 @@ pub struct Truncation {
     pub by_svd: bool,
     /// This many leading coefficients do not count in the length of a solution.
     pub uncounted: usize,
+    /// Measure the length of a solution on the judged columns, not in the user's units.
+    pub judged_units: bool,
     pub name_entangled: bool,
 }
 
@@ -91,26 +93,26 @@ impl<'a, T: Scalar> Inverse<'a, T> {
                 Form::Triangular(Cow::Borrowed(&triangle.data)),
                 norms,
                 extremes,
-                triangle.from_gram,
+                triangle.excess,
             ),
             y,
         ))
     }
 
     /// For a wide ridge problem.
-    pub fn dual(dual: Dual<T>, norms: Vec<f64>, extremes: Extremes) -> Self {
-        Self::full(Form::Dual(dual), norms, extremes, true)
+    pub fn dual(dual: Dual<T>, norms: Vec<f64>, extremes: Extremes, excess: f64) -> Self {
+        Self::full(Form::Dual(dual), norms, extremes, excess)
     }
 
     #[inline]
-    fn full(form: Form<'a, T>, weights: Vec<f64>, extremes: Extremes, squared: bool) -> Self {
+    fn full(form: Form<'a, T>, weights: Vec<f64>, extremes: Extremes, excess: f64) -> Self {
         Self {
             form,
             rank: weights.len(),
             weights,
             extremes,
             gap: extremes.smallest,
-            squared,
+            excess,
             dependencies: None,
         }
     }
@@ -173,7 +175,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             weights: (0..n).map(|j| weight(verdict.factor(triangle, j))).collect(),
             extremes: Extremes { largest: value(0), smallest },
             gap: smallest - value(rank),
-            squared: triangle.from_gram,
+            excess: triangle.excess,
             dependencies: dependencies.transpose()?,
         };
         let y = inverse.expand(rotated)?;
@@ -251,14 +253,14 @@ impl<'a, T: Scalar> Inverse<'a, T> {
 
     /// The same, no longer tied to its triangle.
     pub fn into_owned(self) -> Result<Inverse<'static, T>> {
-        let Self { form, rank, weights, extremes, gap, squared, dependencies } = self;
+        let Self { form, rank, weights, extremes, gap, excess, dependencies } = self;
         let form = match form {
             Form::Triangular(r) => Form::Triangular(Cow::Owned(copy_of(r.columns(0, rank))?)),
             Form::Pivoted { r, basis } => Form::Pivoted { r, basis },
             Form::Spectral(f) => Form::Spectral(f),
             Form::Dual(dual) => Form::Dual(dual),
         };
-        Ok(Inverse { form, rank, weights, extremes, gap, squared, dependencies })
+        Ok(Inverse { form, rank, weights, extremes, gap, excess, dependencies })
     }
 
     /// `F` itself.
@@ -273,6 +275,14 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             .map(|(y, &weight)| y.scale(weight).modulus_squared())
             .sum::<f64>()
             .sqrt()
+    }
+
+    /// How many times finding the shortest solutions `y` may have magnified the errors of each.
+    pub fn growth(&self, mut y: Matrix<T>) -> Vec<f64> {
+        scale_rows(y.all_mut(), &self.weights);
+        self.dependencies
+            .as_ref()
+            .map_or(vec![1.0; y.ncols()], |found| found.shortener.growth(y.all()))
     }
 
     /// The shortest solutions, in the user's units, that fit as the columns of `y` do.
@@ -298,13 +308,12 @@ impl<T: Scalar> Dependencies<T> {
         let clean = |exact: &Dependence<T>| exact.cleaned(rows.columns(0, rows.nrows()), noise);
         let entangled = if how.name_entangled { clean(&exact)?.entangled() } else { Vec::new() };
         let mut divisors = verdict.divisors.clone();
+        if how.judged_units {
+            divisors.fill(Divisor::new(1.0, 0));
+        }
         let largest = divisors.iter().map(|divisor| divisor.exponent).max().unwrap_or(0);
         divisors[..how.uncounted].fill(Divisor { mantissa: 1.0, exponent: largest + UNCOUNTED });
         Ok(Self { shortener: Shortener::new(exact, &divisors, clean)?, entangled })
-    }
-
-    pub fn growth(&self) -> f64 {
-        self.shortener.growth()
     }
 
     /// An orthonormal basis of the null space, in the user's units.

@@ -7,6 +7,8 @@ pub mod factorization;
 pub mod inverse;
 pub mod kernel_ridge;
 pub mod lasso;
+mod path;
+pub mod polyfit;
 pub mod range;
 pub mod rank;
 pub mod reduced;
@@ -18,6 +20,7 @@ pub mod stream;
 mod wide;
 
 pub use direct::{Settings, lstsq, solve};
+pub use path::RidgePath;
 
 use crate::error::Result;
 use crate::factor::reduce::Route;
@@ -86,8 +89,8 @@ pub struct Solution<T> {
     pub x: Matrix<T>,
     /// What rounding `x` lost, if it was refined and this was asked for.
     pub low: Option<Matrix<T>>,
-    /// Weighted, and without the penalty.
-    pub rss: Vec<f64>,
+    /// Weighted, and without the penalty. Its square may be out of range where it is not.
+    pub residual_norm: Vec<f64>,
     /// A bound on the relative error of `x`, in the 2-norm with columns scaled to unit length.
     pub error: Vec<f64>,
     pub rank: usize,
@@ -102,12 +105,18 @@ pub struct Solution<T> {
 }
 
 impl<T: Scalar> Solution<T> {
+    /// The residual sum of squares of one right-hand side.
+    #[inline]
+    pub fn rss(&self, target: usize) -> f64 {
+        self.residual_norm[target].powi(2)
+    }
+
     #[inline]
     fn empty(rank: usize) -> Result<Self> {
         Ok(Self {
             x: zeros(0, 0)?,
             low: None,
-            rss: Vec::new(),
+            residual_norm: Vec::new(),
             error: Vec::new(),
             rank,
             cond: 1.0,

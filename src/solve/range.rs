@@ -70,7 +70,7 @@ pub fn matrix_rank<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<us
     if m < n {
         check_room::<T>(m, m)?;
         let spectrum = Spectrum::of(&transposed_triangle::<T>(a, None, Route::Fastest)?)?;
-        if spectrum.second_look::<T>(&a, threshold)?.is_none() {
+        if spectrum.count(threshold) == m || spectrum.second_look::<T>(&a, threshold)?.is_none() {
             return Ok(spectrum.count(threshold));
         }
     }
@@ -125,11 +125,11 @@ pub fn pinv_transposed<T: Scalar>(
 ) -> Result<()> {
     let (m, n) = a.shape();
     if m < n {
-        // At full row rank the rule on columns has nothing to add, so the transpose can stand in.
+        // At full row rank, and with columns of like size, the transpose can stand in.
         let (transposed, triangle) =
             (a.transposed(), transposed_triangle::<T>(a, None, Route::Fastest)?);
         let spectrum = Spectrum::of(&triangle)?;
-        if spectrum.count(threshold) == m {
+        if spectrum.count(threshold) == m && spectrum.second_look::<T>(&a, threshold)?.is_none() {
             let ((inverse, _), _) = invert_as_given(&triangle, &spectrum, &transposed, threshold)?;
             let mut result = zeros(n, m)?;
             Orthogonalized { a: &transposed, exponents: &triangle.exponents, inverse: &inverse }

@@ -16,7 +16,7 @@ const DIVISOR_SPREAD: f64 = 100.0;
 const SECOND_LOOK_RATIO: f64 = 1e-11;
 /// The cut-off on columns of unit length, 2⁻⁴²: a thousand times the noise of a reduction of any
 /// length, and far below the 2e-10 of the hardest certified problem, NIST's Filip.
-const FACE_VALUE_RATIO: f64 = 1024.0 * EPS;
+pub const FACE_VALUE_RATIO: f64 = 1024.0 * EPS;
 
 /// A singular value is kept if it is strictly above the cut-off.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +41,7 @@ impl Threshold {
         Self { cutoff, is_default: false }
     }
 
-    fn default(cutoff: Cutoff) -> Self {
+    pub fn default(cutoff: Cutoff) -> Self {
         Self { cutoff, is_default: true }
     }
 
@@ -153,10 +153,22 @@ impl Verdict {
 
     /// Judges on columns of unit length.
     pub fn at_face_value<T: Scalar>(triangle: &Triangle<T>, threshold: Threshold) -> Result<Self> {
+        Self::with_divisors(triangle, Self::unit_divisors(triangle), threshold)
+    }
+
+    /// The divisors that give the columns unit length.
+    pub fn unit_divisors<T: Scalar>(triangle: &Triangle<T>) -> Vec<Divisor> {
         let unit = |(norm, &exponent)| {
             if norm > 0.0 { Divisor::new(norm, exponent) } else { Divisor::new(1.0, 0) }
         };
-        let divisors = triangle.norms().into_iter().zip(&triangle.exponents).map(unit).collect();
+        triangle.norms().into_iter().zip(&triangle.exponents).map(unit).collect()
+    }
+
+    pub fn with_divisors<T: Scalar>(
+        triangle: &Triangle<T>,
+        divisors: Vec<Divisor>,
+        threshold: Threshold,
+    ) -> Result<Self> {
         Self::new(triangle, divisors, |values| threshold.level(values, 0), threshold.is_default)
     }
 
@@ -238,9 +250,7 @@ impl Spectrum {
     ) -> Result<Option<Vec<f64>>> {
         // No entry is above the largest singular value, which often saves reading the matrix again.
         let bound = self.values.first().map_or(0.0, |value| value.ldexp(self.exponent));
-        if !threshold.is_default
-            || self.count(threshold) == self.values.len()
-            || bound <= DIVISOR_SPREAD
+        if !threshold.is_default || self.count(threshold) == a.shape().1 || bound <= DIVISOR_SPREAD
         {
             return Ok(None);
         }

@@ -8,21 +8,25 @@ use super::{Method, Options, Solution};
 use crate::design::{Rows, System};
 use crate::double::Double;
 use crate::error::{Error, Result};
-use crate::factor::estimate::extremes;
+use crate::factor::estimate::{Extremes, extremes};
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
 use crate::scalar::{EPS, Scalar};
 
 /// Up to this many entries a pass takes microseconds, so a small coefficient beside a large one is
 /// refined for its own sake, though the solution as a whole is accurate already.
-const CHEAP_ENTRIES: usize = 1 << 15;
+pub const CHEAP_ENTRIES: usize = 1 << 15;
+
+/// The dual form cannot scale the columns. Where that costs more than this factor, as it does
+/// with a few very large columns, the penalised triangle is used for all its size.
+const DUAL_EXCESS_LIMIT: f64 = 4.0;
 
 /// A triangle's inverse with its first solutions.
 pub type Start<'a, T> = (Inverse<'a, T>, Matrix<T>);
 
 /// The triangular inverse, if `accept` takes its estimated condition number.
 #[inline]
-fn at_full_rank<T: Scalar>(
+pub fn at_full_rank<T: Scalar>(
     triangle: &Triangle<T>,
     accept: impl Fn(f64) -> bool,
 ) -> Result<Option<Start<'_, T>>> {
@@ -97,18 +101,41 @@ pub fn solve_reduced<T: Scalar>(
             .finish(&inverse, y, options);
     }
     let l2 = store_penalty(&mut triangle, options.l2);
-    let problem = Problem { data: &triangle, whole: &triangle, l2: &l2, system };
+    with_penalised_inverse(&triangle, &l2, options, |whole, (inverse, y)| {
+        Problem { data: &triangle, whole, l2: &l2, system }.finish(&inverse, y, options)
+    })
+}
+
+/// The inverse of the problem with the penalty `l2`, and the triangle in the scale of that inverse.
+pub fn invert_penalised<T: Scalar>(
+    mut triangle: Triangle<T>,
+    l2: &[f64],
+    options: &Options<'_>,
+) -> Result<(Triangle<T>, Inverse<'static, T>)> {
+    let l2 = store_penalty(&mut triangle, l2);
+    let inverse =
+        with_penalised_inverse(&triangle, &l2, options, |_, (inverse, _)| inverse.into_owned())?;
+    Ok((triangle, inverse))
+}
+
+/// Calls `work` with the triangle that was inverted, and its inverse. `l2` is in the stored scale.
+fn with_penalised_inverse<T: Scalar, R>(
+    triangle: &Triangle<T>,
+    l2: &[f64],
+    options: &Options<'_>,
+    work: impl FnOnce(&Triangle<T>, Start<'_, T>) -> Result<R>,
+) -> Result<R> {
     if options.method != Method::Svd
-        && let Some((dual, y)) = Dual::new(&triangle, &l2)?
+        && let Some((dual, y)) = Dual::new(triangle, l2)?
     {
-        let (norms, extremes) = dual.condition(&triangle, &l2)?;
-        if options.threshold.clears(extremes.cond()) {
-            return problem.finish(&Inverse::dual(dual, norms, extremes), y, options);
+        let (norms, extremes) = dual.condition(triangle, l2)?;
+        let excess = (dual.norm()? / extremes.cond()).max(1.0);
+        if options.threshold.clears(extremes.cond()) && excess <= DUAL_EXCESS_LIMIT {
+            return work(triangle, (Inverse::dual(dual, norms, extremes, excess), y));
         }
     }
-    let whole = penalised(&triangle, &l2)?;
-    let (inverse, y) = invert_at_face_value(&whole, options)?;
-    Problem { whole: &whole, ..problem }.finish(&inverse, y, options)
+    let whole = penalised(triangle, l2)?;
+    work(&whole, invert_at_face_value(&whole, options)?)
 }
 
 /// What is known of a problem beside its inverse.
@@ -146,7 +173,7 @@ impl<T: Scalar> Problem<'_, T> {
             let length = inverse.length(y.iter().copied());
             let penalty: f64 = self.l2.iter().zip(y).map(|(l2, y)| l2 * y.modulus_squared()).sum();
             // The guard of the Gram route vouches only for the solution without a penalty.
-            let spread = if inverse.squared && !exact_fit { inverse.extremes.cond() } else { 1.0 };
+            let spread = if exact_fit { 1.0 } else { inverse.excess };
             let sensitivity =
                 perturbation_bound(inverse, 1.0, spread * length, (rss[target] + penalty).sqrt());
             let bound = rounding_level(n) * sensitivity;
@@ -200,23 +227,35 @@ impl<T: Scalar> Problem<'_, T> {
             }
         }
 
-        if let Some(dependencies) = &inverse.dependencies {
+        if inverse.dependencies.is_some() {
             let before: Vec<f64> =
                 (0..k).map(|j| inverse.length(y.col(j).iter().copied())).collect();
             y = inverse.shorten(y)?;
+            let growth = inverse.growth(y.clone());
             for (target, bound) in bounds.iter_mut().enumerate() {
                 let stretch = inverse.length(y.col(target).iter().copied()) / before[target];
-                *bound *= dependencies.growth() * stretch.max(1.0);
+                *bound *= growth[target] * stretch.max(1.0);
+            }
+            // Moving along directions that were cut off, but are not noise, changes the fit.
+            let Extremes { largest, smallest } = inverse.extremes;
+            if smallest - inverse.gap > rounding_level(n) * largest {
+                rss = self.data.residuals_of(y.all())?;
             }
         }
         self.scale_back(
             inverse,
-            Solution { x: y, low, rss, error: bounds, ..Solution::empty(inverse.rank)? },
+            Solution {
+                x: y,
+                low,
+                residual_norm: rss,
+                error: bounds,
+                ..Solution::empty(inverse.rank)?
+            },
             options,
         )
     }
 
-    /// Takes a solution in the stored scale, with absolute bounds, to the user's units and precision.
+    /// Takes a solution in the stored scale, with squared residuals and absolute bounds, to the user's units and precision.
     fn scale_back(
         &self,
         inverse: &Inverse<'_, T>,
@@ -251,7 +290,8 @@ impl<T: Scalar> Problem<'_, T> {
             let length = f64::sqrt(length);
             let bound = solution.error[target] * widest + f64::sqrt(lost) + EPS * length;
             solution.error[target] = relative_error(bound, length);
-            solution.rss[target] = solution.rss[target].ldexp(2 * exponents[n + target]);
+            solution.residual_norm[target] =
+                solution.residual_norm[target].sqrt().ldexp(exponents[n + target]);
             if self.data.rest[target].is_nan() {
                 solution.x.col_mut(target).fill(T::from_parts(f64::NAN, f64::NAN));
             }

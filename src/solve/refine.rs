@@ -47,8 +47,7 @@ pub struct Iterate<T> {
 /// The factor by which a step shrinks the error, at worst.
 #[inline]
 pub fn contraction<T: Scalar>(inverse: &Inverse<'_, T>) -> f64 {
-    let cond = inverse.extremes.cond();
-    rounding_level(inverse.weights.len()) * if inverse.squared { cond * cond } else { cond }
+    rounding_level(inverse.weights.len()) * inverse.extremes.cond() * inverse.excess
 }
 
 /// The equations `(Aᴴ W A + l2) y = Aᴴ W b + extra`, in the stored scale of a triangle.

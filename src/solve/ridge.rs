@@ -133,6 +133,12 @@ impl<T: Scalar> Dual<T> {
         Ok(g)
     }
 
+    /// The norm of `[M; I]`, by which this form magnifies rounding errors.
+    pub fn norm(&self) -> Result<f64> {
+        let r = self.qr.r()?;
+        norm_of(self.rows, |v| product(r.all(), v.all()), |v| inner(r.all(), v.all()))
+    }
+
     /// The norms of the penalised columns, and the extremes with the columns divided by them.
     pub fn condition(&self, triangle: &Triangle<T>, l2: &[f64]) -> Result<(Vec<f64>, Extremes)> {
         let (r, n) = (triangle.r(), l2.len());

@@ -12,6 +12,7 @@ use crate::factor::dense::{
     add_upper, cholesky, inner, product, solve_upper, solve_upper_adjoint, subtract,
 };
 use crate::factor::householder::Qr;
+use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::{Tile, scale_columns};
 use crate::matrix::{
@@ -23,8 +24,8 @@ use crate::scalar::{EPS, Scalar, largest_part, norm};
 const HARMLESS_SPREAD: i32 = 3;
 /// No entry of `E` above this is taken for noise, however ill conditioned the basis is.
 const LARGEST_NOISE: f64 = 1e-4;
-/// Each correction of the fit gains at least the four digits that `LARGEST_NOISE` implies.
-const MOST_CORRECTIONS: usize = 5;
+/// Corrections of the fit, which remove the errors of the exchanges and of the normal equations.
+const MOST_CORRECTIONS: usize = 3;
 
 /// Columns `others` are columns `basis` times `e`.
 #[derive(Clone, Debug)]
@@ -56,6 +57,25 @@ impl<T: Scalar> Dependence<T> {
                 if entry.norm1() <= (sensitivity * size).min(LARGEST_NOISE) {
                     *entry = T::ZERO;
                 }
+            }
+        }
+        // In an ill-conditioned basis the errors of the entries cancel each other. So where zeros
+        // spoil a dependency, the other entries are fitted anew; and if that fails, it had no zeros.
+        let misfit = product(r, (&self.e - &e).all())?;
+        for j in 0..e.ncols() {
+            let allowed = noise * norm(self.e.col(j)).max(1.0);
+            if norm(misfit.col(j)) > allowed {
+                let support: Vec<usize> = (0..rank).filter(|&i| e[(i, j)] != T::ZERO).collect();
+                let mut block = r.select_columns(&support).insert_column(support.len(), T::ZERO);
+                block.col_mut(support.len()).copy_from_slice(misfit.col(j));
+                let refit = Triangle::of_block(block.all_mut(), support.len())?;
+                let mut step = copy_of(refit.z())?;
+                solve_upper(refit.r(), step.all_mut())?;
+                support.iter().zip(&step).for_each(|(&i, &step)| e[(i, j)] += step);
+                if refit.rest[0].sqrt() > allowed {
+                    e.col_mut(j).copy_from_slice(self.e.col(j));
+                }
+                interrupt::poll()?;
             }
         }
         Ok(Self { basis: self.basis.clone(), others: self.others.clone(), e })
@@ -128,9 +148,9 @@ impl<T: Scalar> Dependence<T> {
 /// Takes any solution to the shortest one that fits alike.
 #[derive(Clone, Debug)]
 pub struct Shortener<T> {
-    /// As computed, which defines "fits alike".
+    /// Before any exchange, which defines "fits alike".
     exact: Dependence<T>,
-    /// Cleaned and exchanged, where the columns' sizes call for that.
+    /// After the exchanges, where the columns' sizes call for that.
     tidy: Option<Dependence<T>>,
     /// The divisors, centred on 1 so that both ends stay in range.
     sizes: Vec<Divisor>,
@@ -143,7 +163,7 @@ pub struct Shortener<T> {
 impl<T: Scalar> Shortener<T> {
     /// `clean` is called only if the sizes of the columns differ enough to need it.
     pub fn new(
-        exact: Dependence<T>,
+        mut exact: Dependence<T>,
         divisors: &[Divisor],
         clean: impl FnOnce(&Dependence<T>) -> Result<Dependence<T>>,
     ) -> Result<Self> {
@@ -151,9 +171,10 @@ impl<T: Scalar> Shortener<T> {
         let (least, most) = (exponents().min().unwrap_or(0), exponents().max().unwrap_or(0));
         let centred = |d: &Divisor| Divisor { exponent: d.exponent - (least + most) / 2, ..*d };
         let sizes: Vec<Divisor> = divisors.iter().map(centred).collect();
-        let mut tidy = (most - least > HARMLESS_SPREAD).then(|| clean(&exact)).transpose()?;
-        if let Some(tidy) = &mut tidy {
-            tidy.prefer_large(&sizes)?;
+        let mut tidy = None;
+        if most - least > HARMLESS_SPREAD {
+            exact = clean(&exact)?;
+            tidy.insert(exact.clone()).prefer_large(&sizes)?;
         }
 
         let Dependence { basis, others, e } = tidy.as_ref().unwrap_or(&exact);
@@ -177,9 +198,23 @@ impl<T: Scalar> Shortener<T> {
         self.tidy.as_ref().unwrap_or(&self.exact)
     }
 
-    /// How much the exchanges may have magnified errors.
-    pub fn growth(&self) -> f64 {
-        largest_part(self.dependence().e.as_slice()).max(1.0)
+    /// How many times errors in `E` are magnified in each of the shortest solutions `u`: by the
+    /// exchanges, and by the squared ratio of sizes with which a basic column pulls on a dependant.
+    pub fn growth(&self, u: View<'_, T>) -> Vec<f64> {
+        let Dependence { basis, others, e } = self.dependence();
+        let mut largest = vec![i32::MIN / 4; basis.len()];
+        for (j, &other) in others.iter().enumerate() {
+            let linked = largest.iter_mut().zip(e.col(j)).filter(|(_, entry)| **entry != T::ZERO);
+            linked.for_each(|(largest, _)| *largest = self.sizes[other].exponent.max(*largest));
+        }
+        let exchanges = largest_part(e.as_slice()).max(1.0);
+        let growth = |u: &[T]| {
+            let pull = |(&basic, &largest): (&usize, &i32)| {
+                u[basic].norm1().ldexp(2 * (largest - self.sizes[basic].exponent))
+            };
+            exchanges.max(basis.iter().zip(&largest).map(pull).fold(0.0, f64::max) / norm(u))
+        };
+        (0..u.ncols()).map(|j| growth(u.col(j))).collect()
     }
 
     /// The shortest solutions that fit as the columns of `u` do, in the same scaled units.
@@ -259,14 +294,6 @@ impl<T: Scalar> Shortener<T> {
         };
         let mut position = vec![0; n];
         order.enumerate().for_each(|(i, &column)| position[column] = i);
-        let mut null = tabulate(n, n - rank, |i, j| q[(position[i], j)])?;
-        if self.tidy.is_some() {
-            // Take out the little that cleaning left in the space of the rows.
-            let u = tabulate(n, n - rank, |i, j| self.sizes[i].times(null[(i, j)]))?;
-            let wrong = self.shorten(u.all())?;
-            null -= tabulate(n, n - rank, |i, j| self.sizes[i].divide(wrong[(i, j)]))?;
-            null = Qr::new(Tile::copy_of(null.all())?)?.q_columns(0..n - rank)?;
-        }
-        Ok(null)
+        tabulate(n, n - rank, |i, j| q[(position[i], j)])
     }
 }

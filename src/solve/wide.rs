@@ -3,7 +3,7 @@
 //! With `M = Aᵀ`, solve `Mᴴ M w = conj(b)` and return `x = conj(M w)`. `A` is read in place, twice.
 //! Where this does not apply, it returns `None` and the general route takes over.
 
-use super::inverse::{Inverse, rounding_level};
+use super::inverse::Inverse;
 use super::rank::Spectrum;
 use super::refine::{EXTENDED_ROUNDING, Equations, Iterate, contraction, relative_error};
 use super::stream::map_rows;
@@ -18,8 +18,11 @@ use crate::kernel::{Tile, subtract_extended, subtract_product};
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, zeros};
 use crate::scalar::{EPS, Scalar, largest_part, norm, sum_of_squares};
 
-/// Refinement must gain three digits a step, or the general route is the better one.
-const WORST_CONTRACTION: f64 = 1e-3;
+/// Even in double-double, `x = M w` leaves a residual of `(cond eps)²`. This keeps that at rounding.
+const CONDITION_LIMIT: f64 = 1e7;
+/// An error this many times the tolerance means that small columns hide in the norm of `x`. The
+/// general route, which scales them, then does better.
+const WORST_MAGNIFICATION: f64 = 1e3;
 
 /// The triangle of `Aᵀ`, with rows weighted.
 pub fn transposed_triangle<T: Scalar>(
@@ -101,7 +104,9 @@ pub fn at_face_value<T: Scalar>(
         let rounded = if options.single { crate::scalar::EPS32 } else { EPS };
         *error = relative_error(*error * widest + rounded * length, length);
     }
-    Ok(Some(Solution { cond, ..solution }))
+    let sound =
+        solution.error.iter().all(|&error| error <= WORST_MAGNIFICATION * options.tolerance);
+    Ok(sound.then_some(Solution { cond, ..solution }))
 }
 
 /// The solutions, with bounds on their absolute errors before they are rounded.
@@ -125,7 +130,9 @@ fn shortest<T: Scalar>(
     let (inverse, _) = Inverse::triangular(triangle, norms, extremes)?;
     let shrink = contraction(&inverse);
     let refine = shrink > options.tolerance;
-    if shrink > WORST_CONTRACTION || (refine && options.steps.min(options.passes / k.max(1)) < 2) {
+    if extremes.cond() > CONDITION_LIMIT
+        || (refine && options.steps.min(options.passes / k.max(1)) < 3)
+    {
         return Ok(None);
     }
 
@@ -141,8 +148,9 @@ fn shortest<T: Scalar>(
             target,
             y: w.col(target).iter().map(|&w| Double::from(w)).collect(),
             bound: of_w(target, shrink),
-            goal: of_w(target, options.tolerance / 4.0),
-            floor: of_w(target, EXTENDED_ROUNDING / rounding_level(m) * shrink * extremes.cond()),
+            // The residual, which is up to `cond` times larger, must be small too.
+            goal: of_w(target, EPS / extremes.cond()),
+            floor: of_w(target, EXTENDED_ROUNDING * extremes.cond()),
             rss: None,
             energy: f64::INFINITY,
         };
@@ -170,5 +178,5 @@ fn shortest<T: Scalar>(
         })?;
     }
     x.apply(|entry| *entry = T::ZERO - entry.conjugate());
-    Ok(Some(Solution { x, rss: vec![0.0; k], error: bounds, ..Solution::empty(m)? }))
+    Ok(Some(Solution { x, residual_norm: vec![0.0; k], error: bounds, ..Solution::empty(m)? }))
 }

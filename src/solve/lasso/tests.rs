@@ -81,8 +81,7 @@ fn near_equal_columns_give_one_answer_in_either_order() {
 fn stored_exponents_and_an_overwhelming_ridge_are_honoured() {
     // The columns are 2^-600 e₁ and 2^300 e₂, and the target is 2^100 (3, 5).
     let data = Matrix::from_row_slice(2, 3, &[1.0, 0.0, 3.0, 0.0, 1.0, 5.0]);
-    let triangle =
-        Triangle { data, rest: vec![2.0], exponents: vec![-600, 300, 100], from_gram: false };
+    let triangle = Triangle { data, rest: vec![2.0], exponents: vec![-600, 300, 100], excess: 1.0 };
     let l1 = [2.0.ldexp(-500), 2.0.ldexp(400)];
     let found = Lasso::new(&triangle, 0).unwrap().solve(&l1, &[4.0, 0.0]).unwrap();
     assert_eq!(found.x, [0.5.ldexp(-500), 4.0.ldexp(-200)]);

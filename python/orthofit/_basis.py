@@ -1,0 +1,304 @@
+"""Bases: descriptions of the columns of a design matrix. The core makes the columns."""
+
+import datetime
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._arrays import Array, as_reals
+from orthofit._inputs import as_count, as_matrix, read_columns
+from orthofit._tables import Table, as_numbers
+
+MAX_COLUMNS = 20_000
+"""The most columns that a basis may make. Their triangle alone takes 3.2 GB."""
+
+
+class Basis:
+    """Columns made from the inputs. ``a + b`` has the columns of ``a`` and then those of ``b``."""
+
+    def matrix(self, x: Any) -> Array:
+        """Return the design matrix of ``x``, in float64 and with no constant column."""
+        table = read_columns(x, "x")
+        inputs = Inputs.of(table)
+        terms = core_terms(self, inputs, term_widths(self, inputs, table))
+        layout = _orthofit.Layout(table.width, False, terms)
+        return _orthofit.design_matrix(layout, (table.rows, table.parts))
+
+    def __add__(self, other: "BasisLike") -> "Basis":
+        return Sum(terms_of(self) + terms_of(other)) if _is_basis(other) else NotImplemented
+
+    def __radd__(self, other: "BasisLike") -> "Basis":
+        return Sum(terms_of(other) + terms_of(self)) if _is_basis(other) else NotImplemented
+
+
+BasisLike = Basis | Callable[[Array], Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the columns of ``x`` are, without their rows."""
+
+    width: int
+    is_vector: bool
+    names: tuple[str, ...] | None
+    dates: frozenset[int]
+
+    @classmethod
+    def of(cls, table: Table) -> "Inputs":
+        names = None if table.names is None else tuple(table.names)
+        return cls(table.width, table.is_vector, names, table.dates)
+
+    def labels(self, stem: str) -> list[str]:
+        """Return the names, or make some up."""
+        if self.names is not None:
+            return list(self.names)
+        return [stem] if self.is_vector else [f"{stem}{j}" for j in range(self.width)]
+
+
+class Term(Basis):
+    """A basis that is not a sum."""
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        """Return the number of columns, or refuse the inputs."""
+        raise NotImplementedError
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        raise NotImplementedError
+
+    def _core(self, inputs: Inputs, width: int) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Sum(Basis):
+    terms: tuple[Term, ...]
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.terms))
+
+
+@dataclass(frozen=True, repr=False)
+class Polynomial(Term):
+    """``x, x**2, ...`` up to ``degree``; for several inputs every monomial, in scikit-learn's order.
+
+    Coefficients are always those of plain powers. ``domain`` says where ``x`` will lie, as
+    ``(low, high)`` or one such pair for each input. It is never needed and changes no result,
+    because even a streaming fit follows the range of the rows that it has seen.
+    """
+
+    degree: int
+    domain: Any = field(default=None, kw_only=True, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "degree", as_count(self.degree, "degree", 0))
+        if self.domain is not None:
+            ends, _ = as_numbers(np.asarray(self.domain), "domain")
+            if ends.shape[-1:] != (2,) or not np.all(np.isfinite(ends) & (np.diff(ends) > 0)):
+                raise ValueError(f"domain must be (low, high) with low < high, not {self.domain!r}")
+            object.__setattr__(self, "domain", ends.astype(float).tolist())
+
+    def __repr__(self) -> str:
+        return f"Polynomial({self.degree})"
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        return math.comb(inputs.width + self.degree, inputs.width) - 1
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        labels = inputs.labels("x")
+        monomials = (
+            Counter(factors)
+            for degree in range(1, self.degree + 1 if width else 0)
+            for factors in itertools.combinations_with_replacement(range(inputs.width), degree)
+        )
+        return [
+            " ".join(labels[j] + (f"^{power}" if power > 1 else "") for j, power in powers.items())
+            for powers in monomials
+        ]
+
+    def _core(self, inputs: Inputs, width: int) -> tuple[Any, ...]:
+        return ("polynomial", self.degree if width else 0)
+
+
+@dataclass(frozen=True)
+class Fourier(Term):
+    """``sin 1, cos 1, sin 2, cos 2, ...`` of one input, where ``sin k`` is ``sin(2 pi k x / period)``.
+
+    ``period`` is a number or a timedelta; dates count as days. With ``cos=False`` there are only
+    the sines. Phases are reduced exactly, so a sine that is zero at every sample is exactly zero.
+    """
+
+    period: Any
+    harmonics: int
+    cos: bool = field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        period = self.period
+        if isinstance(period, (datetime.timedelta, np.timedelta64)):
+            period = as_numbers(np.array([period]), "period")[0][0]
+        object.__setattr__(self, "period", _positive(period, "period"))
+        object.__setattr__(self, "harmonics", as_count(self.harmonics, "harmonics", 0))
+        object.__setattr__(self, "cos", bool(self.cos))
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        if inputs.width != 1:
+            raise ValueError(f"a Fourier basis takes one input, but x has {inputs.width} columns")
+        return self.harmonics * (1 + self.cos)
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        waves = ("sin", "cos") if self.cos else ("sin",)
+        return [f"{wave} {k}" for k in range(1, self.harmonics + 1) for wave in waves]
+
+    def _core(self, inputs: Inputs, width: int) -> tuple[Any, ...]:
+        return ("fourier", self.period, self.harmonics, self.cos, bool(inputs.dates))
+
+
+@dataclass(frozen=True, repr=False)
+class Gaussian(Term):
+    """``exp(-norm(x - c)**2 / (2 * width**2))`` for each centre ``c``.
+
+    ``centers`` is 1-D for one input, or has a row for each centre. They may be dates, and ``width``
+    a timedelta.
+    """
+
+    centers: Any
+    width: Any
+
+    def __post_init__(self) -> None:
+        centers = as_matrix(read_columns(self.centers, "centers"))
+        if not centers.size or not np.isfinite(centers).all():
+            raise ValueError("centers must hold at least one centre, and be finite")
+        width = self.width
+        if isinstance(width, (datetime.timedelta, np.timedelta64)):
+            width = as_numbers(np.array([width]), "width")[0][0]
+        object.__setattr__(self, "centers", tuple(map(tuple, centers.tolist())))
+        object.__setattr__(self, "width", _positive(width, "width"))
+
+    def __repr__(self) -> str:
+        first = ", ".join(f"{value:g}" for value in self.centers[0])
+        return f"Gaussian(<{len(self.centers)} centres from ({first})>, {self.width:g})"
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        if inputs.width != len(self.centers[0]):
+            raise ValueError(
+                f"the centres have {len(self.centers[0])} coordinates each, "
+                f"but x has {inputs.width} columns"
+            )
+        return len(self.centers)
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        return [f"gaussian {j}" for j in range(width)]
+
+    def _core(self, inputs: Inputs, width: int) -> tuple[Any, ...]:
+        return ("gaussian", np.array(self.centers), self.width)
+
+
+@dataclass(frozen=True, repr=False)
+class Function(Term):
+    """The user's callable, which gets blocks of rows in float64, 1-D if ``x`` is."""
+
+    function: Callable[[Array], Any]
+
+    def __repr__(self) -> str:
+        return str(getattr(self.function, "__name__", type(self.function).__name__))
+
+    def _call(self, block: Array, inputs: Inputs) -> Array:
+        columns = as_matrix(
+            read_columns(self.function(block[:, 0] if inputs.is_vector else block), f"{self!r}(x)")
+        )
+        if len(columns) != len(block):
+            raise ValueError(
+                f"the basis {self!r} returned {len(columns)} rows for a block of {len(block)}; "
+                "it must return one row for each"
+            )
+        return np.asarray(columns)
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        # A few complete rows show how many columns the function makes.
+        heads = [[chunks[0][:1024]] for chunks in x.parts]
+        rows = min((len(chunks[0]) for chunks in heads), default=min(x.rows, 1))
+        head = as_matrix(x._replace(parts=[[chunks[0][:rows]] for chunks in heads], rows=rows))
+        head = np.ascontiguousarray(head[np.isfinite(head).all(axis=1)][:16])
+        return int(self._call(head if len(head) else np.ones((2, x.width)), inputs).shape[1])
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        stem = repr(self) if repr(self).isidentifier() else "f"
+        return [stem] if width == 1 else [f"{stem} {j}" for j in range(width)]
+
+    def _core(self, inputs: Inputs, width: int) -> tuple[Any, ...]:
+        def call(block: Array) -> Array:
+            columns = self._call(block, inputs)
+            if columns.shape[1] != width:
+                raise ValueError(
+                    f"the basis {self!r} returned {width} columns for one block of rows and "
+                    f"{columns.shape[1]} for another"
+                )
+            return columns
+
+        return ("callback", call, width)
+
+
+@dataclass(frozen=True, repr=False)
+class Linear(Term):
+    """The inputs themselves, which is what no basis means."""
+
+    def __repr__(self) -> str:
+        return "None"
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        return inputs.width
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        return inputs.labels("x")
+
+    def _core(self, inputs: Inputs, width: int) -> tuple[Any, ...]:
+        return ("linear",)
+
+
+def _positive(value: ArrayLike, name: str) -> float:
+    number = as_reals(value, name)
+    if number.ndim or not 0 < number < np.inf:
+        raise ValueError(f"{name} must be one finite number above zero, not {value!r}")
+    return float(number)
+
+
+def _is_basis(value: object) -> bool:
+    return isinstance(value, Basis) or (callable(value) and not isinstance(value, type))
+
+
+def terms_of(basis: BasisLike | None) -> tuple[Term, ...]:
+    """Return the terms of anything that may be given as a basis."""
+    if basis is None:
+        return (Linear(),)
+    if not _is_basis(basis):
+        raise TypeError(
+            f"basis must be a Polynomial(...), Fourier(...), Gaussian(...), a sum of them or a "
+            f"function, not {basis!r}"
+        )
+    if isinstance(basis, Basis):
+        return basis.terms if isinstance(basis, Sum) else (basis,)  # type: ignore[return-value]
+    return (Function(basis),)
+
+
+def term_widths(basis: BasisLike | None, inputs: Inputs, x: Table) -> tuple[int, ...]:
+    """Return the number of columns of each term, and refuse an absurd total."""
+    widths = tuple(term._width(inputs, x) for term in terms_of(basis))
+    if terms_of(basis) != (Linear(),) and sum(widths) > MAX_COLUMNS:
+        raise ValueError(
+            f"{basis!r} on {inputs.width} inputs has {sum(widths):,} columns, "
+            f"and the limit is {MAX_COLUMNS:,}"
+        )
+    return widths
+
+
+def core_terms(
+    basis: BasisLike | None, inputs: Inputs, widths: Sequence[int]
+) -> list[tuple[Any, ...]]:
+    """Describe the terms to the core."""
+    return [term._core(inputs, width) for term, width in zip(terms_of(basis), widths, strict=True)]

@@ -1,0 +1,95 @@
+"""What a model is before it has numbers: its basis, its inputs and its targets."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._arrays import Array, as_penalty
+from orthofit._basis import BasisLike, Inputs, Sum, core_terms, term_widths, terms_of
+from orthofit._inputs import Sample, read_columns
+from orthofit._tables import Table
+
+
+@dataclass(frozen=True)
+class Design:
+    basis: Sum
+    intercept: bool
+    inputs: Inputs
+    targets: Inputs
+    widths: tuple[int, ...]
+    """The number of columns of each term."""
+
+    @classmethod
+    def of(cls, sample: Sample, basis: BasisLike | None, intercept: bool) -> "Design":
+        inputs = Inputs.of(sample.x)
+        widths = term_widths(basis, inputs, sample.x)
+        if not intercept and not sum(widths):
+            raise ValueError("the model has no columns: x gives none, and there is no intercept")
+        return cls(Sum(terms_of(basis)), bool(intercept), inputs, Inputs.of(sample.y), widths)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def layout(self) -> _orthofit.Layout:
+        terms = core_terms(self.basis, self.inputs, self.widths)
+        return _orthofit.Layout(self.inputs.width, self.intercept, terms)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The names of the coefficients. A name that comes again is numbered."""
+        names = ["intercept"] * self.intercept
+        for term, width in zip(self.basis.terms, self.widths, strict=True):
+            names += term._names(self.inputs, width)
+        seen: Counter[str] = Counter()
+        for j, name in enumerate(names):
+            seen[name] += 1
+            names[j] = name if seen[name] == 1 else f"{name} [{seen[name]}]"
+        return names
+
+    def penalties(self, l2: ArrayLike, l1: ArrayLike) -> tuple[list[float], list[float]]:
+        """Return both penalties for the coefficients after the intercept; empty where zero."""
+        return as_penalty(l2, sum(self.widths), "l2"), as_penalty(l1, sum(self.widths), "l1")
+
+    def read_inputs(self, x: Any) -> Table:
+        """Read new rows, matching columns by name where both sides have names."""
+        table = read_columns([x] if _is_scalar(x) else x, "x", self.inputs.names)
+        self._check_columns("x", table, self.inputs)
+        return table
+
+    def read_sample(self, x: Any, y: Any, weights: Any = None, missing: str = "raise") -> Sample:
+        """Read new rows with their targets."""
+        # A lone target is the target, whatever it is called.
+        targets = self.targets.names if self.targets.width > 1 else None
+        sample = Sample.read(x, y, weights, missing, (self.inputs.names, targets))
+        self._check_columns("x", sample.x, self.inputs)
+        self._check_columns("y", sample.y, self.targets)
+        return sample
+
+    @staticmethod
+    def _check_columns(role: str, table: Table, expected: Inputs) -> None:
+        if table.width != expected.width:
+            hint = (
+                "; one row must be 2-D" if table.is_vector and table.rows == expected.width else ""
+            )
+            raise ValueError(
+                f"the model has {expected.width} columns of {role}, "
+                f"but this {role} has {table.width}{hint}"
+            )
+        if strange := table.dates - expected.dates:
+            raise ValueError(
+                f"{table.place(role, min(strange))} holds dates, but the model has numbers there"
+            )
+
+    def by_target(self, values: Array) -> Any:
+        """Drop the last axis, that of the targets, if ``y`` was 1-D."""
+        return values[..., 0][()] if self.targets.is_vector else values
+
+
+def _is_scalar(value: Any) -> bool:
+    return not hasattr(value, "__len__") or (isinstance(value, np.ndarray) and not value.ndim)

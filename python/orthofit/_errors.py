@@ -1,0 +1,33 @@
+"""Exceptions and warnings that more than one module raises."""
+
+import sys
+import warnings
+from types import FrameType
+
+from numpy.exceptions import RankWarning
+
+
+class NotNumbersError(TypeError, ValueError):
+    """A column holds something else. NumPy raises either base for that, depending on the call."""
+
+    def __init__(self, place: str, what: str = "") -> None:
+        super().__init__(place, what)
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} holds {self.args[1]}, not numbers; encode it or leave it out"
+
+
+class BadEntryError(ValueError):
+    """NaN or inf in a model's data. The core raises it; the caller knows the column's name.
+
+    Its arguments are the input, the row, the column, and whether the entry is missing.
+    """
+
+
+def warn_of_rank(message: str) -> None:
+    """Issue a RankWarning that points at the first caller outside this package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "orthofit":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RankWarning, stacklevel=level)

@@ -1,0 +1,78 @@
+"""Turns the ways of naming folds into the row lists that the core takes."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orthofit._arrays import Array
+from orthofit._inputs import as_count
+
+Rows = Array | tuple[int, int]
+"""A list of rows, or the ends of a run of them."""
+
+
+class Folds(NamedTuple):
+    tests: list[Rows] | None = None
+    """None is leave-one-out."""
+    trains: list[Rows] | None = None
+    """None if each fold is trained on all the others."""
+
+
+def check_fold_count(cv: Any, rows: int) -> int:
+    count = as_count(cv, "cv", 2)
+    if count > rows:
+        raise ValueError(f"cv asks for {count} folds, but there are only {rows} rows")
+    return count
+
+
+def from_labels(labels: Array) -> Folds:
+    """Make a fold of each distinct label."""
+    order = np.argsort(labels, kind="stable")
+    ordered = labels[order]
+    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    if not len(starts):
+        raise ValueError("the fold labels must name at least two folds")
+    return Folds(list(np.split(order.astype(np.uintp), starts)))
+
+
+def from_splits(splits: Iterable[tuple[Any, Any]], rows: int) -> Folds:
+    """Take pairs of training and test rows, and notice if they are ordinary folds."""
+    everything = np.arange(rows, dtype=np.uintp)
+    trains, tests = [], []
+    for train, test in splits:
+        trains.append(everything[train])
+        tests.append(everything[test])
+    if not tests:
+        raise ValueError("the splitter gave no folds")
+
+    def is_partition(parts: list[Array]) -> bool:
+        joined = np.concatenate(parts).astype(np.intp)
+        return len(joined) == rows and bool(np.all(np.bincount(joined, minlength=rows) == 1))
+
+    if is_partition(tests) and all(map(is_partition, map(list, zip(trains, tests, strict=True)))):
+        return Folds(list(tests))
+    return Folds(list(tests), list(trains))
+
+
+def read_folds(cv: Any, rows: int, seed: Any, x: Any, y: Any) -> Folds:
+    """Read the ``cv`` of `cross_validate`."""
+    if isinstance(cv, str):
+        if cv != "loo":
+            raise ValueError(
+                f'cv must be a number of folds, "loo", labels or a splitter, not {cv!r}'
+            )
+        return Folds()
+    if hasattr(cv, "split"):
+        return from_splits(cv.split(x, y), rows)
+    labels = np.asarray(cv)
+    if labels.ndim == 0:
+        count = check_fold_count(cv, rows)
+        # A narrow type is sorted by radix.
+        labels = (np.arange(rows) % count).astype(np.min_scalar_type(count))
+        return from_labels(np.random.default_rng(seed).permutation(labels))
+    if labels.shape != (rows,):
+        raise ValueError(f"cv must have a label for each of the {rows} rows, not {labels.shape}")
+    if np.any(labels != labels) or (labels.dtype == object and None in labels.tolist()):
+        raise ValueError("a fold label is missing")
+    return from_labels(labels)

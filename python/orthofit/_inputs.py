@@ -1,0 +1,130 @@
+"""A model's ``x``, ``y`` and ``weights``, as checked tables."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orthofit import _orthofit
+from orthofit._errors import BadEntryError, NotNumbersError
+from orthofit._tables import Table, as_numbers, read_table
+
+
+def as_count(value: Any, name: str, least: int) -> int:
+    """Return an argument that must be a whole number."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, not {count}")
+    return count
+
+
+def read_columns(value: Any, role: str, wanted: Sequence[str] | None = None) -> Table:
+    """Read 1-D or 2-D real data of any kind. ``role`` names it in messages."""
+    if isinstance(value, Table):
+        return value
+    table = None if isinstance(value, (list, tuple)) else read_table(value, role, wanted)
+    if table is None:
+        table = _read_array(value, role)
+    if any(chunks[0].dtype.kind == "c" for chunks in table.parts):
+        raise TypeError(f"{role} is complex; models take real data, and orthofit.solve takes both")
+    return table
+
+
+def _read_array(value: Any, role: str) -> Table:
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{role} is sparse; convert it with toarray(), or use orthofit.sklearn")
+    is_masked = isinstance(value, (list, tuple)) and value and np.ma.isMaskedArray(value[0])
+    array = np.ma.array(value) if is_masked else np.asanyarray(value)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {array.shape}")
+    if array.ndim == 2 and array.dtype == object:
+        # Each column may be of another kind.
+        table = Table([], len(array), array.shape[1], False)
+        read = [as_numbers(array[:, j], table.place(role, j)) for j in range(table.width)]
+        dates = frozenset(j for j, (_, is_date) in enumerate(read) if is_date)
+        return table._replace(parts=[[values] for values, _ in read], dates=dates)
+    values, is_date = as_numbers(array, role)
+    width = 1 if array.ndim == 1 else array.shape[1]
+    dates = frozenset(range(width) if is_date else ())
+    return Table([[values]], len(values), width, array.ndim == 1, None, dates)
+
+
+def as_matrix(table: Table) -> Any:
+    """Gather a table into one float64 matrix."""
+    layout = _orthofit.Layout(table.width, False, [("linear",)])
+    return _orthofit.design_matrix(layout, (table.rows, table.parts))
+
+
+def check_aligned(**given: Any) -> None:
+    """Refuse pandas objects whose indexes differ, since rows are paired by position."""
+    indexed = [(role, value.index) for role, value in given.items() if hasattr(value, "iloc")]
+    for role, index in indexed[1:]:
+        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
+            raise ValueError(
+                f"the pandas indexes of {indexed[0][0]} and {role} disagree, so their rows may "
+                "not match; align them, or pass arrays to pair the rows by position"
+            )
+
+
+class Sample(NamedTuple):
+    """Rows of a model, ready for the core."""
+
+    x: Table
+    y: Table
+    weights: Table | None
+    data: _orthofit.Data
+
+    @classmethod
+    def read(
+        cls,
+        x: Any,
+        y: Any,
+        weights: Any = None,
+        missing: str = "raise",
+        wanted: tuple[Sequence[str] | None, Sequence[str] | None] = (None, None),
+    ) -> "Sample":
+        """Check and read the rows. ``wanted`` picks the columns of ``x`` and ``y`` by name."""
+        if missing not in ("raise", "drop"):
+            raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+        check_aligned(x=x, y=y, weights=weights)
+        inputs, targets = read_columns(x, "x", wanted[0]), read_columns(y, "y", wanted[1])
+        if not inputs.width and not inputs.rows:
+            inputs = inputs._replace(rows=targets.rows, parts=[])
+        if not targets.width:
+            raise ValueError("y has no columns")
+        weighting = None if weights is None else read_columns(weights, "weights")
+        if weighting is not None and weighting.width != 1:
+            raise ValueError(f"weights must be one column, not {weighting.width}")
+        if weighting is not None and weighting.dates:
+            raise NotNumbersError("weights", "dates")
+        for role, table in (("y", targets), ("weights", weighting)):
+            if table is not None and table.rows != inputs.rows:
+                raise ValueError(f"x has {inputs.rows} rows, but {role} has {table.rows}")
+        tables = (inputs.parts, targets.parts, weighting.parts if weighting else [])
+        return cls(
+            inputs, targets, weighting, _orthofit.Data(inputs.rows, tables, missing == "drop")
+        )
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        """Give the core's reports of NaN and inf the names of the columns."""
+        try:
+            yield
+        except BadEntryError as error:
+            role, row, column, is_missing = error.args
+            table = {"x": self.x, "y": self.y, "weights": self.weights}.get(role)
+            if table is None:
+                message = f"the basis gives NaN or inf in design column {column} at row {row}"
+            elif is_missing:
+                message = (
+                    f"{table.place(role, column)} has a missing value (NaN, null or masked) at "
+                    f'row {row}; pass missing="drop" to leave such rows out'
+                )
+            else:
+                message = f"{table.place(role, column)} has inf at row {row}"
+            raise ValueError(message) from None

@@ -1,0 +1,102 @@
+"""The replacement for ``numpy.polyfit``."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._arrays import Array, as_array, as_reals
+from orthofit._basis import MAX_COLUMNS
+from orthofit._errors import warn_of_rank
+
+
+def _checked(x: ArrayLike, y: ArrayLike, w: ArrayLike | None) -> tuple[Array, Array, Array | None]:
+    """Convert the arrays, and raise what NumPy does."""
+    x, y, w = as_array(x), as_array(y), None if w is None else as_array(w)
+    if x.ndim != 1:
+        raise TypeError("expected 1D vector for x")
+    if x.size == 0:
+        raise TypeError("expected non-empty vector for x")
+    if y.ndim not in (1, 2):
+        raise TypeError("expected 1D or 2D array for y")
+    if len(x) != len(y):
+        raise TypeError("expected x and y to have same length")
+    if w is not None:
+        if w.ndim != 1:
+            raise TypeError("expected a 1-d array for weights")
+        if len(w) != len(y):
+            raise TypeError("expected w and y to have the same length")
+        if w.dtype.kind == "c" and x.dtype.kind != "c":
+            raise TypeError("complex weights need a complex x")
+        w = w.astype(np.float32) if w.dtype == np.float16 else w
+    return x.astype(np.float32) if x.dtype == np.float16 else x, y, w
+
+
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | Literal["unscaled"] = False,
+) -> Any:
+    """Fit a polynomial, and return its coefficients from the highest power, as NumPy does.
+
+    Parameters
+    ----------
+    x : (m,) array_like
+    y : (m,) or (m, k) array_like
+    deg : int
+    rcond : float, optional
+        The relative cut-off on columns of unit length. The default is ``len(x) * eps64``.
+    full : bool
+        Return ``(coef, residuals, rank, singular_values, rcond)``.
+    w : (m,) array_like, optional
+        Multiplies each residual before it is squared, so it is ``1 / sigma``.
+    cov : bool or "unscaled"
+        Return ``(coef, covariance)``. Unless it is unscaled, the residuals set its size.
+
+    Warns
+    -----
+    numpy.exceptions.RankWarning
+        If the rank is not full, unless ``full`` is set.
+    """
+    order = int(deg + 0) + 1
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    if order > MAX_COLUMNS:
+        raise ValueError(
+            f"degree {order - 1} has {order:,} columns, and the limit is {MAX_COLUMNS:,}"
+        )
+    real_type = np.result_type(as_array(x).real.dtype, 0.0) if rcond is None else None
+    x, y, w = _checked(x, y, w)
+    if real_type is not None:
+        if x.dtype == object:
+            raise ValueError("x must hold numbers, not objects")
+        ratio = len(x) * float(np.finfo(np.float64).eps)
+        rcond = real_type.type(ratio)
+    else:
+        ratio = as_reals(rcond or 0.0, "rcond").item()
+
+    wants_cov = bool(cov) and not full
+    coef, rss, rank, values, unscaled = _orthofit.polyfit(x, y, w, order - 1, ratio, wants_cov)
+    coef = np.ascontiguousarray(coef[::-1, 0] if y.ndim == 1 else coef[::-1])
+    if full:
+        return coef, rss if rank == order < len(x) else rss[:0], np.int32(rank), values, rcond
+    deficiency = f"the design has rank {rank} for {order} coefficients"
+    if not wants_cov:
+        if rank < order:
+            warn_of_rank(f"Polyfit may be poorly conditioned: {deficiency}")
+        return coef
+    if cov != "unscaled" and len(x) <= order:
+        raise ValueError(
+            "the number of data points must exceed order to scale the covariance matrix"
+        )
+    if unscaled is None:
+        raise np.linalg.LinAlgError(f"there is no covariance: {deficiency}; lower the degree")
+    unscaled = unscaled if x.dtype.kind == "c" else unscaled.real
+    factor = np.ones(1) if cov == "unscaled" else rss / (len(x) - order)
+    covariance = unscaled[::-1, ::-1, np.newaxis] * factor
+    return coef, covariance[:, :, 0] if y.ndim == 1 else covariance

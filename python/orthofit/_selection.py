@@ -1,0 +1,133 @@
+"""`cross_validate` and its result."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._arrays import Array, as_penalty, as_reals
+from orthofit._basis import BasisLike
+from orthofit._design import Design
+from orthofit._fit import Fit, Loss
+from orthofit._folds import read_folds
+from orthofit._inputs import Sample
+from orthofit._models import CovType, Missing, check_loss, fit
+from orthofit._progress import progress_bar
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """The result of `cross_validate`.
+
+    Attributes
+    ----------
+    best : Fit
+        The candidate with the least validation error, refitted on all rows.
+    best_params : dict
+        Its ``basis``, ``l2`` and ``l1``.
+    candidates : list of dict
+        Every combination, with ``basis`` changing slowest and ``l1`` fastest.
+    train_error : ndarray
+        For each candidate, the mean loss per row of its fit on all rows.
+    validation_error : ndarray
+        The mean loss per row, over all folds, of rows that were left out.
+    """
+
+    best: Fit
+    best_params: dict[str, Any]
+    candidates: list[dict[str, Any]]
+    train_error: Array
+    validation_error: Array
+
+    def __repr__(self) -> str:
+        return f"Selection({len(self.candidates)} candidates, best_params={self.best_params})"
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw training against validation error, and return the axes."""
+        from orthofit._plots import plot_selection
+
+        return plot_selection(self.candidates, self.train_error, self.validation_error, ax)
+
+
+def _penalty_candidates(value: ArrayLike, name: str) -> list[float]:
+    values = np.atleast_1d(as_reals(value, name))
+    if values.ndim > 1:
+        raise ValueError(f"each candidate for {name} must be one number")
+    as_penalty(values, len(values), name)
+    return list(values.tolist())
+
+
+def cross_validate(
+    x: Any,
+    y: Any,
+    *,
+    basis: BasisLike | Sequence[BasisLike | None] | None = None,
+    l2: ArrayLike = 0.0,
+    l1: ArrayLike = 0.0,
+    cv: Any = 5,
+    seed: Any = 0,
+    progress: bool = False,
+    intercept: bool = True,
+    weights: Any = None,
+    loss: Loss = "squared",
+    cov_type: CovType = "classical",
+    missing: Missing = "raise",
+) -> Selection:
+    """Try every combination of bases and penalties, and refit the one that predicts best.
+
+    Parameters
+    ----------
+    basis, l2, l1
+        As in `fit`, or a sequence of candidates.
+    cv : int, "loo", (m,) array of fold labels, or a scikit-learn splitter
+        A number gives that many shuffled folds.
+    seed
+        For the shuffle.
+    progress : bool
+        Draw a bar, with tqdm.
+    x, y, intercept, weights, loss, cov_type, missing
+        As in `fit`. Errors are weighted means, and are averaged over the targets.
+    """
+    is_sequence = isinstance(basis, (Sequence, np.ndarray)) and not isinstance(basis, str)
+    bases: list[Any] = list(basis) if is_sequence else [basis]  # type: ignore[arg-type]
+    ridges, lassos = _penalty_candidates(l2, "l2"), _penalty_candidates(l1, "l1")
+    for name, options in (("basis", bases), ("l2", ridges), ("l1", lassos)):
+        if not options:
+            raise ValueError(f"the list of candidates for {name} is empty")
+    quantile = check_loss(loss, any(ridges))
+    sample = Sample.read(x, y, weights, missing)
+    designs = [Design.of(sample, each, intercept) for each in bases]
+    folds = read_folds(cv, sample.x.rows, seed, x, y)
+    penalties = list(itertools.product(ridges, lassos))
+
+    errors = []
+    steps = 1 + (sample.x.rows if folds.tests is None else len(folds.tests))
+    with progress_bar(progress, steps * len(designs), "fold") as move, sample.naming_faults():
+        for index, design in enumerate(designs):
+            report = move and (lambda done, start=index * steps: move(start + min(done, steps)))
+            losses, weight, _, _ = _orthofit.validate(
+                design.layout, sample.data, penalties, quantile, folds, (False, False), report
+            )
+            if not weight[:-1].sum(axis=0).all():
+                raise ValueError("the folds hold no observations to test on")
+            held_out = losses[:-1].sum(axis=0) / weight[:-1].sum(axis=0)
+            errors.append(np.mean([losses[-1] / weight[-1], held_out], axis=-1))
+    train_error, validation_error = np.hstack(errors)
+
+    candidates = [{"basis": b, "l2": r, "l1": s} for b in bases for r, s in penalties]
+    best_params = dict(candidates[np.nanargmin(validation_error)])
+    best = fit(
+        sample.x,
+        sample.y,
+        intercept=intercept,
+        weights=sample.weights,
+        loss=loss,
+        cov_type=cov_type,
+        missing=missing,
+        **best_params,
+    )
+    return Selection(best, best_params, candidates, train_error, validation_error)

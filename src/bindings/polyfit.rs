@@ -1,0 +1,41 @@
+//! `polyfit`.
+
+use pyo3::prelude::*;
+
+use super::arrays::{Array, Operand};
+use super::call::{run, with_scalar};
+use super::results::{Object, Results};
+use super::solve::check_rcond;
+
+/// Ascending coefficients with a column for each of `y`, sums of squares, rank, singular values and
+/// perhaps the unscaled covariance.
+type Polyfit<'py> = (Object<'py>, Object<'py>, usize, Object<'py>, Option<Object<'py>>);
+
+#[pyfunction]
+pub fn polyfit<'py>(
+    x: &Array<'py>,
+    y: &Array<'py>,
+    w: Option<&Array<'py>>,
+    degree: usize,
+    rcond: f64,
+    covariance: bool,
+) -> PyResult<Polyfit<'py>> {
+    check_rcond(Some(rcond))?;
+    let (results, x) = (Results::double(x.py()), Operand::new(x, 1)?);
+    let (m, entries) = (x.shape().0, x.entries().saturating_mul(degree.saturating_add(1)));
+    let (x, y) = (x.only()?, Operand::columns(y)?.with_rows(m)?.only()?);
+    let w = w.map(|w| Operand::new(w, 1)?.with_rows(m)?.only()).transpose()?;
+    with_scalar!(T = [x, y].iter().chain(&w).any(|array| array.kind().is_complex()), {
+        let (solution, unscaled) = run(results.py, entries, || {
+            crate::solve::polyfit::polyfit::<T>(x, y, w, degree, rcond, covariance)
+        })?;
+        let rss = results.tabulate(&[y.shape().1], |target| solution.rss(target))?;
+        Ok((
+            results.solution(solution.x, false)?,
+            rss,
+            solution.rank,
+            results.array(&[solution.singular_values.len()], solution.singular_values)?,
+            unscaled.map(|matrix| results.solution(matrix, false)).transpose()?,
+        ))
+    })
+}

@@ -1,0 +1,97 @@
+//! Sines and cosines of a period and its harmonics, with the phase reduced exactly.
+//!
+//! The remainder of a division is exact in floating point, so whole periods and then whole quarter
+//! turns are taken off before π enters. A sine that is zero at every sample is then exactly zero,
+//! rather than a column of rounding noise.
+
+use std::f64::consts::TAU;
+
+use crate::kernel::vectorized;
+use crate::matrix::{ColumnsMut, ViewMut, split_columns};
+
+const MICROSECONDS_PER_DAY: f64 = 86_400e6;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fourier {
+    period: f64,
+    harmonics: usize,
+    cosines: bool,
+    in_microseconds: bool,
+}
+
+impl Fourier {
+    /// With `dates`, the input and the period are days. An hour is not exact in days, so phases are
+    /// then found from whole microseconds, which a count of days determines until the year 2149.
+    pub fn new(period: f64, harmonics: usize, cosines: bool, dates: bool) -> Self {
+        let ticks = period * MICROSECONDS_PER_DAY;
+        // Over a shorter period, half a microsecond of rounding would show in the phase.
+        let in_microseconds = dates && (1e6..1e18).contains(&ticks);
+        let whole = (ticks - ticks.round()).abs() <= 2.0 * f64::EPSILON * ticks;
+        let period = if !in_microseconds {
+            period
+        } else if whole {
+            ticks.round()
+        } else {
+            ticks
+        };
+        Self { period, harmonics, cosines, in_microseconds }
+    }
+
+    pub fn columns(&self) -> usize {
+        self.harmonics * (1 + usize::from(self.cosines))
+    }
+
+    pub fn fill(&self, x: &[f64], mut out: ViewMut<'_, f64>) {
+        /// Beyond this many periods, the rounded quotient may be off by more than a half.
+        const EXACT_QUOTIENTS: f64 = (1_u64 << 50) as f64;
+        let (period, mut phases, mut unused) = (self.period, x.to_vec(), vec![0.0; x.len()]);
+        vectorized(
+            #[inline(always)]
+            || {
+                for phase in &mut phases {
+                    if self.in_microseconds {
+                        let ticks = (*phase * MICROSECONDS_PER_DAY).round_ties_even();
+                        *phase =
+                            ticks + phase.mul_add(MICROSECONDS_PER_DAY, -ticks).round_ties_even();
+                    }
+                    let turns = (*phase / period).round_ties_even();
+                    *phase = if turns.abs() < EXACT_QUOTIENTS {
+                        turns.mul_add(-period, *phase)
+                    } else {
+                        *phase % period
+                    };
+                }
+                for harmonic in 0..self.harmonics {
+                    let first = harmonic * (1 + usize::from(self.cosines));
+                    let (mut sines, mut rest) = split_columns(out.columns_range_mut(first..), 1);
+                    let cosines = if self.cosines { rest.col_mut(0) } else { &mut unused };
+                    for ((sin, cos), &phase) in
+                        sines.col_mut(0).iter_mut().zip(cosines).zip(&phases)
+                    {
+                        (*sin, *cos) = sin_cos((harmonic + 1) as f64, phase, period);
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// The sine and cosine of `harmonic * phase / period` turns.
+#[inline(always)]
+fn sin_cos(harmonic: f64, phase: f64, period: f64) -> (f64, f64) {
+    let (product, quarter) = (harmonic * phase, period / 4.0);
+    let quarters = (product / quarter).round_ties_even();
+    let angle =
+        (quarters.mul_add(-quarter, product) + harmonic.mul_add(phase, -product)) / period * TAU;
+
+    // Taylor series by Horner's rule. Within π/4, the first term left out is below 1e-19.
+    let (square, mut sin, mut cos) = (angle * angle, 1.0, 1.0);
+    for order in [18.0, 16.0, 14.0, 12.0, 10.0, 8.0, 6.0, 4.0, 2.0] {
+        sin = 1.0 - square * (1.0 / (order * (order + 1.0))) * sin;
+        cos = 1.0 - square * (1.0 / (order * (order - 1.0))) * cos;
+    }
+    sin *= angle;
+    let quadrant = quarters - 4.0 * (quarters / 4.0).floor();
+    let (sin, cos) = if quadrant == 1.0 || quadrant == 3.0 { (cos, 0.0 - sin) } else { (sin, cos) };
+    if quadrant >= 2.0 { (0.0 - sin, 0.0 - cos) } else { (sin, cos) }
+}

@@ -1,0 +1,132 @@
+//! A model's rows: inputs, targets and weights, and which rows count for which target.
+
+use std::sync::Arc;
+
+use crate::design::{Marks, RowSet, Rows, Split, Table, Weights};
+use crate::error::{Error, Result};
+use crate::kernel::{Tile, largest_magnitude};
+use crate::matrix::{Columns, check_room};
+
+/// What to do with a row that holds NaN.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Missing {
+    Raise,
+    /// Leave it out, for each target on its own.
+    Drop,
+}
+
+#[derive(Clone)]
+pub struct Data<'a> {
+    pub x: Table<'a>,
+    pub y: Table<'a>,
+    pub weights: Option<Table<'a>>,
+    /// The position of each column of `y` among the model's targets.
+    pub targets: Vec<usize>,
+}
+
+impl<'a> Data<'a> {
+    pub fn new(x: Table<'a>, y: Table<'a>, weights: Option<Table<'a>>) -> Self {
+        Self { targets: (0..y.shape().1).collect(), x, y, weights }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.x.shape().0
+    }
+
+    pub fn weights(&self) -> Result<Option<Weights<'_>>> {
+        self.weights.as_ref().map(|weights| Weights::new(weights)).transpose()
+    }
+
+    /// The same columns with another choice of the arrays' rows.
+    pub fn with_rows(&self, rows: RowSet) -> Self {
+        let rows = Arc::new(rows);
+        let weights = self.weights.as_ref().map(|weights| weights.with_rows(&rows));
+        Self {
+            x: self.x.with_rows(&rows),
+            y: self.y.with_rows(&rows),
+            weights,
+            targets: self.targets.clone(),
+        }
+    }
+
+    /// Splits the targets into groups that have the same observations: the rows with no missing
+    /// value and a weight above zero. With `trusting`, the rows are not read for missing values
+    /// that would be an error anyway; the caller must then [`Data::screen`] them if it meets NaN.
+    pub fn groups(&self, missing: Missing, trusting: bool) -> Result<Vec<Self>> {
+        if trusting && missing == Missing::Raise {
+            match self.weights() {
+                Ok(weights) if weights.is_none_or(|weights| weights.positive == self.rows()) => {
+                    return Ok(vec![self.clone()]);
+                }
+                Ok(_) | Err(Error::NotFinite { .. }) => {}
+                Err(other) => return Err(other),
+            }
+        }
+        let (everywhere, by_target) = self.screen(missing)?;
+        let mut patterns: Vec<(Vec<u64>, Vec<usize>)> = Vec::new();
+        for (target, marks) in by_target.iter().enumerate() {
+            let dropped = everywhere.union(marks);
+            match patterns.iter_mut().find(|pattern| pattern.0 == dropped) {
+                Some(pattern) => pattern.1.push(target),
+                None => patterns.push((dropped, vec![target])),
+            }
+        }
+        let group = |(dropped, targets): (Vec<u64>, Vec<usize>)| {
+            let group = self.with_rows(RowSet::without(self.rows(), &dropped));
+            Self { y: group.y.with_columns(&targets), targets, ..group }
+        };
+        Ok(patterns.into_iter().map(group).collect())
+    }
+
+    /// Marks the rows that no target can use, and those that each cannot. The first row with an
+    /// infinity, a negative weight or, unless they are dropped, a missing value is an error.
+    pub fn screen(&self, missing: Missing) -> Result<(Marks, Vec<Marks>)> {
+        let (m, k) = self.y.shape();
+        check_room::<f64>(m.div_ceil(64), k)?;
+        let (everywhere, by_target) =
+            (Marks::new(m)?, (0..k).map(|_| Marks::new(m)).collect::<Result<Vec<_>>>()?);
+        let tables: Vec<_> = [("x", &self.x), ("y", &self.y)]
+            .into_iter()
+            .chain(self.weights.iter().map(|w| ("weights", w)))
+            .collect();
+        let split = Split::of::<f64>(m, 1, self.x.shape().1 + k);
+        let leaf = |rows| {
+            let mut tile = Tile::new(split.tile_rows, self.x.shape().1.max(k).max(1))?;
+            for (start, height) in split.tiles(rows) {
+                let mut earliest: Option<(usize, Error)> = None;
+                for &(input, table) in &tables {
+                    let mut block = tile.top_mut(height);
+                    table.fill(start, block.columns_mut(0, table.shape().1))?;
+                    let are_weights = input == "weights";
+                    for column in (0..table.shape().1)
+                        .filter(|&j| are_weights || !largest_magnitude(block.col(j)).is_finite())
+                    {
+                        let marks = if input == "y" { &by_target[column] } else { &everywhere };
+                        for (row, &value) in (start..).zip(block.col(column)) {
+                            let fault = if value.is_infinite() {
+                                Error::NotFinite { input, row, column }
+                            } else if value.is_nan() && missing == Missing::Raise {
+                                Error::Missing { input, row, column }
+                            } else if are_weights && value < 0.0 {
+                                Weights::refusal(row, value)
+                            } else {
+                                if value.is_nan() || (are_weights && value == 0.0) {
+                                    marks.set(row);
+                                }
+                                continue;
+                            };
+                            if earliest.as_ref().is_none_or(|earliest| row < earliest.0) {
+                                earliest = Some((row, fault));
+                            }
+                            break;
+                        }
+                    }
+                }
+                earliest.map_or(Ok(()), |(_, fault)| Err(fault))?;
+            }
+            Ok(())
+        };
+        split.reduce(split.reading_work(), leaf, |(), ()| Ok(()))?;
+        Ok((everywhere, by_target))
+    }
+}

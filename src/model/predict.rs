@@ -1,0 +1,84 @@
+//! What a fitted model says of new rows. A row with a missing input gives NaN.
+
+use super::Loss;
+use crate::design::{Design, Rows};
+use crate::error::Result;
+use crate::interrupt;
+use crate::kernel::{Tile, subtract_product};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_of, zeroed, zeros};
+use crate::scalar::{largest_part, power_of_two, scaling_exponent};
+use crate::solve::stream::map_rows;
+
+/// `design * coef`.
+pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> {
+    let (mut result, negated) = (zeros(design.shape().0, coef.ncols())?, -copy_of(coef)?);
+    map_rows(design, result.all_mut(), 2 * coef.len(), |_, rows, out| {
+        subtract_product(out, rows.all(), negated.all());
+        Ok(())
+    })?;
+    Ok(result)
+}
+
+/// The length of each row of `design * root`: the standard error of a prediction, but for its scale.
+pub fn spread(design: &Design<'_>, root: View<'_, f64>) -> Result<Matrix<f64>> {
+    let mut result = zeros::<f64>(design.shape().0, 1)?;
+    map_rows(design, result.all_mut(), 2 * root.len(), |_, rows, mut out| {
+        let mut tile = Tile::new(rows.nrows(), root.ncols())?;
+        subtract_product(tile.view_mut(), rows.all(), root);
+        let (products, out) = (tile.view(), out.col_mut(0));
+        let exponent = scaling_exponent(
+            (0..root.ncols()).map(|j| largest_part(products.col(j))).fold(0.0, f64::max),
+        );
+        let factor = power_of_two(-exponent);
+        for j in 0..root.ncols() {
+            out.iter_mut()
+                .zip(products.col(j))
+                .for_each(|(sum, product)| *sum += (product * factor).powi(2));
+        }
+        out.iter_mut().for_each(|sum| *sum = sum.sqrt() * power_of_two(exponent));
+        Ok(())
+    })?;
+    Ok(result)
+}
+
+/// The sum of `weight * loss(y - design * coef)` for each target.
+pub fn total_loss(
+    design: &Design<'_>,
+    coef: View<'_, f64>,
+    y: &dyn Rows<f64>,
+    weights: Option<&dyn Rows<f64>>,
+    loss: Loss,
+) -> Result<Vec<f64>> {
+    let (residuals, weights) =
+        (y.to_matrix()? - predict(design, coef)?, weights.map(Rows::to_matrix).transpose()?);
+    let weighted = |(i, &residual): (usize, &f64)| {
+        loss.of(residual) * weights.as_ref().map_or(1.0, |weights| weights[i])
+    };
+    Ok((0..coef.ncols())
+        .map(|target| residuals.col(target).iter().enumerate().map(weighted).sum())
+        .collect())
+}
+
+/// Continues a series by `next = constant + sum(coef[i] * series[now - lags[i]])`. `recent` holds
+/// its last values, as many as the longest lag.
+pub fn forecast(
+    recent: &[f64],
+    lags: &[usize],
+    coef: &[f64],
+    constant: f64,
+    steps: usize,
+) -> Result<Vec<f64>> {
+    /// Steps between checks for Ctrl-C.
+    const POLL_STEPS: usize = 4096;
+    let mut series = zeroed::<f64>(recent.len().saturating_add(steps), 1)?;
+    series[..recent.len()].copy_from_slice(recent);
+    for now in recent.len()..series.len() {
+        series[now] =
+            lags.iter().zip(coef).fold(constant, |sum, (lag, coef)| sum + coef * series[now - lag]);
+        if now % POLL_STEPS == 0 {
+            interrupt::poll()?;
+        }
+    }
+    series.drain(..recent.len());
+    Ok(series)
+}

@@ -1,0 +1,127 @@
+//! White's covariances, which allow the variance of the errors to differ from row to row.
+//!
+//! With `Q = A F` orthonormal, the covariance is `F (Sᵀ S) Fᵀ`, where row `i` of `S` is that of `Q`
+//! times its residual. The triangle of `S` is a square root of the middle factor.
+
+use crate::design::{Rows, Strided, System};
+use crate::error::Result;
+use crate::factor::dense::inner;
+use crate::factor::householder::{Qr, Side};
+use crate::factor::triangle::Triangle;
+use crate::kernel::{Tile, scale_columns, scale_rows, subtract_product};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, copy_of, split_columns, tabulate,
+    zeros,
+};
+use crate::scalar::{Scalar, sum_of_squares};
+use crate::solve::inverse::Inverse;
+use crate::solve::range::triangle_of;
+use crate::solve::{self, Settings};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Covariance {
+    Classical,
+    Hc0,
+    /// Scaled by `rows / (rows - rank)`.
+    Hc1,
+    /// Squared residuals are divided by `1 - leverage`.
+    Hc2,
+    /// They are divided by its square.
+    Hc3,
+}
+
+/// Within this of 1, leverage means that a row is fitted exactly whatever its value. Its residual
+/// is then rounding noise, and it adds nothing to the covariance.
+const FULL_LEVERAGE: f64 = 1e-10;
+
+/// A least-squares fit with its rows.
+pub struct Sandwich<'a> {
+    pub system: &'a System<'a, f64>,
+    pub triangle: &'a Triangle<f64>,
+    pub inverse: &'a Inverse<'a, f64>,
+    pub kind: Covariance,
+}
+
+/// The rows of `S` for one target, in its stored scale.
+struct Scores<'a> {
+    sandwich: &'a Sandwich<'a>,
+    factors: Vec<f64>,
+    target: usize,
+    y: Matrix<f64>,
+}
+
+impl Rows<f64> for Scores<'_> {
+    fn shape(&self) -> (usize, usize) {
+        (self.sandwich.system.shape().0, self.sandwich.inverse.rank)
+    }
+
+    fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
+        let Sandwich { system, inverse, kind, .. } = *self.sandwich;
+        let mut tile = Tile::new(out.nrows(), self.factors.len())?;
+        system.fill(start, tile.view_mut(), &self.factors)?;
+        let (a, mut b) = split_columns(tile.view_mut(), self.y.nrows());
+        subtract_product(b.columns_mut(self.target, 1), a.all(), self.y.all());
+        inverse.transform(a, out.all_mut())?;
+        let residuals = b.col_mut(self.target);
+        if matches!(kind, Covariance::Hc2 | Covariance::Hc3) {
+            let mut slack = vec![1.0; out.nrows()];
+            (0..out.ncols()).for_each(|j| {
+                slack.iter_mut().zip(out.col(j)).for_each(|(slack, q)| *slack -= q * q)
+            });
+            for (residual, slack) in residuals.iter_mut().zip(slack) {
+                let divisor = if kind == Covariance::Hc2 { slack.sqrt() } else { slack };
+                *residual = if slack > FULL_LEVERAGE { *residual / divisor } else { 0.0 };
+            }
+        }
+        scale_rows(out, residuals);
+        Ok(())
+    }
+}
+
+impl Sandwich<'_> {
+    /// `L`, with `L Lᵀ = Sᵀ S`, in the stored scale of the target, whose coefficients are `coef`.
+    pub fn middle_root(&self, target: usize, coef: &[f64]) -> Result<Matrix<f64>> {
+        let ((m, n, _), exponents) = (self.system.shape(), &self.triangle.exponents);
+        let factors = exponents
+            .iter()
+            .map(|exponent| 1.0.ldexp(self.system.weight_exponent() - exponent))
+            .collect();
+        let y = tabulate(n, 1, |j, _| coef[j].ldexp(exponents[j] - exponents[n + target]))?;
+        let mut middle = triangle_of(&Scores { sandwich: self, factors, target, y })?;
+        let correction = if self.kind == Covariance::Hc1 {
+            (m as f64 / (m - self.inverse.rank) as f64).sqrt()
+        } else {
+            1.0
+        };
+        scale_columns(middle.data.all_mut(), |j| correction.ldexp(middle.exponents[j]));
+        adjoint_of(middle.r())
+    }
+
+    /// Wald's F for the hypothesis that the fit is no more than `constant`, a direction in the
+    /// rows of the triangle, or than nothing.
+    pub fn wald(
+        &self,
+        target: usize,
+        middle_root: &Matrix<f64>,
+        constant: Option<&[f64]>,
+    ) -> Result<f64> {
+        let rank = self.inverse.rank;
+        let mut q = zeros(self.triangle.data.nrows(), rank)?;
+        self.inverse.transform(copy_of(self.triangle.r())?.all_mut(), q.all_mut())?;
+        let (mut fit, mut root) =
+            (inner(q.all(), self.triangle.z().columns(target, 1))?, middle_root.clone());
+        if let Some(constant) = constant {
+            let rotation = Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?)?;
+            rotation.apply(fit.all_mut(), Side::Adjoint)?;
+            rotation.apply(root.all_mut(), Side::Adjoint)?;
+        }
+        let first = usize::from(constant.is_some()).min(rank);
+        if first == rank || !root.iter().all(|entry| entry.is_finite()) {
+            return Ok(f64::NAN);
+        }
+        // The shortest `u` with `L u = c` has `‖u‖² = cᵀ (L Lᵀ)⁻¹ c`.
+        let [root, fit] = [&root, &fit].map(|matrix| Strided::from(matrix.rows_range(first..)));
+        Ok(sum_of_squares(solve::solve::<f64>(root, fit, &Settings::default())?.x.as_slice())
+            / (rank - first) as f64)
+    }
+}

@@ -1,0 +1,316 @@
+//! Cross-validation of penalties. With the squared loss the rows are read once: each fold is
+//! reduced to a summary, a training set is a merge of those, and a fold's own triangle scores it.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::data::{Data, Missing};
+use super::estimate::Estimator;
+use super::summary::{Summary, summarize};
+use super::{Loss, Objective, axes, leave_one_out, predict};
+use crate::design::{Axis, Design, Layout, RowSet, Rows};
+use crate::error::{Error, Result};
+use crate::interrupt;
+use crate::matrix::{Columns, ColumnsMut, Matrix, zeroed, zeros};
+use crate::solve::RidgePath;
+use crate::solve::lasso::Lasso;
+
+/// One SVD costs about as much as this many penalised triangles.
+pub(super) const PATH_LENGTH: usize = 4;
+
+pub enum Folds {
+    /// Each set is tested in turn, and trained on all the others.
+    Partition(Vec<RowSet>),
+    /// Training and test rows.
+    Pairs(Vec<(RowSet, RowSet)>),
+    LeaveOneOut,
+}
+
+/// The penalties to try, each the same for every column but the intercept.
+#[derive(Clone, Copy)]
+pub struct Grid<'a> {
+    pub layout: &'a Layout,
+    pub loss: Loss,
+    /// Pairs of `l2` and `l1`.
+    pub penalties: &'a [(f64, f64)],
+    /// Multiply each by the total weight of the rows that are fitted, as scikit-learn's lasso does.
+    pub per_weight: bool,
+    /// Counts the folds that are done, for a progress bar.
+    pub counter: &'a AtomicUsize,
+}
+
+/// Weighted sums of the loss. Leave-one-out counts as a single fold.
+#[derive(Debug)]
+pub struct Scores {
+    pub folds: usize,
+    candidates: usize,
+    targets: usize,
+    /// By fold, candidate and target. The last fold is all the rows, fitted and scored on themselves.
+    pub loss: Vec<f64>,
+    /// The sum of the weights, by fold and target.
+    pub weight: Vec<f64>,
+    /// The sum of squares about the mean, by fold and target.
+    pub variation: Vec<f64>,
+    /// Leave-one-out residuals by row, target and candidate, if they were asked for.
+    pub residuals: Vec<f64>,
+}
+
+impl Scores {
+    /// Adds the losses of the rows in `test`, which has a row for each candidate.
+    pub(super) fn add(&mut self, fold: usize, test: &Summary, losses: &Matrix<f64>) {
+        for (i, &target) in test.targets.iter().enumerate() {
+            self.weight[fold * self.targets + target] += test.weight;
+            self.variation[fold * self.targets + target] += test.variation(i).1.powi(2);
+            for candidate in 0..self.candidates {
+                self.loss[(fold * self.candidates + candidate) * self.targets + target] +=
+                    losses[(candidate, i)];
+            }
+        }
+    }
+
+    /// Where a row's leave-one-out residual belongs.
+    pub(super) fn residual_index(&self, row: usize, target: usize, candidate: usize) -> usize {
+        (row * self.targets + target) * self.candidates + candidate
+    }
+}
+
+/// Some rows: their summary, and for the absolute loss the rows themselves.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a> {
+    pub summary: &'a Summary,
+    pub data: Option<&'a Data<'a>>,
+}
+
+impl Grid<'_> {
+    /// Scores every candidate on every fold. `keep_residuals` applies to leave-one-out ridge.
+    pub fn validate(
+        &self,
+        data: &Data<'_>,
+        missing: Missing,
+        folds: &Folds,
+        keep_residuals: bool,
+    ) -> Result<Scores> {
+        let count = match folds {
+            Folds::Partition(sets) => sets.len(),
+            Folds::Pairs(pairs) => pairs.len(),
+            Folds::LeaveOneOut => 1,
+        };
+        let (candidates, targets) = (self.penalties.len(), data.targets.len());
+        let mut scores = Scores {
+            folds: count,
+            candidates,
+            targets,
+            loss: zeroed(count + 1, candidates * targets)?,
+            weight: zeroed(count + 1, targets)?,
+            variation: zeroed(count + 1, targets)?,
+            residuals: zeroed(if keep_residuals { data.rows() } else { 0 }, candidates * targets)?,
+        };
+        let by_leverage =
+            self.loss == Loss::Squared && self.penalties.iter().all(|penalty| penalty.1 == 0.0);
+        if matches!(folds, Folds::LeaveOneOut) && by_leverage {
+            for (group, whole) in summarize(self.layout, data, missing)? {
+                leave_one_out::score(self, &group, &whole, &mut scores)?;
+                self.score_fold(
+                    1,
+                    Part { summary: &whole, data: None },
+                    Part { summary: &whole, data: None },
+                    &mut scores,
+                )?;
+            }
+            return Ok(scores);
+        }
+        let outcome =
+            data.groups(missing, self.layout.is_linear() && !matches!(folds, Folds::Pairs(_)))?;
+        let outcome =
+            outcome.iter().try_for_each(|group| self.validate_group(group, folds, &mut scores));
+        if matches!(outcome, Err(Error::NotFinite { .. })) {
+            data.screen(missing)?;
+        }
+        outcome.map(|()| scores)
+    }
+
+    fn validate_group(&self, group: &Data<'_>, folds: &Folds, scores: &mut Scores) -> Result<()> {
+        let (axes, rows) = (axes::choose(self.layout, group)?, group.x.rows());
+        let subset = |set: RowSet| -> Result<_> {
+            let data = group.with_rows(set);
+            Ok((Summary::of(self.layout, &data, axes.clone())?, data))
+        };
+        let whole = match folds {
+            Folds::Pairs(pairs) => {
+                for (fold, (train, test)) in pairs.iter().enumerate() {
+                    let (train, test) =
+                        (subset(rows.intersection(train))?, subset(rows.intersection(test))?);
+                    let [train, test] =
+                        [&train, &test].map(|(summary, data)| Part { summary, data: Some(data) });
+                    self.score_fold(fold, train, test, scores)?;
+                }
+                subset(rows.clone())?.0
+            }
+            _ => {
+                let sets: Vec<RowSet> = match folds {
+                    Folds::Partition(sets) => {
+                        sets.iter().map(|set| rows.intersection(set)).collect()
+                    }
+                    _ => rows
+                        .rows(0..rows.count())
+                        .into_iter()
+                        .map(|row| RowSet::Range(row..row + 1))
+                        .collect(),
+                };
+                let (summaries, parts): (Vec<_>, Vec<_>) =
+                    sets.into_iter().map(subset).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+                let nothing = subset(RowSet::Range(0..0))?.0;
+                self.each_complement(&summaries, 0, nothing.clone(), &mut |fold, train| {
+                    let others = parts.iter().enumerate().filter(|&(other, _)| other != fold);
+                    let listed = others.flat_map(|(_, part)| part.x.rows().rows(0..part.rows()));
+                    let data = (self.loss != Loss::Squared)
+                        .then(|| group.with_rows(RowSet::List(listed.collect())));
+                    let test = Part { summary: &summaries[fold], data: Some(&parts[fold]) };
+                    self.score_fold(
+                        fold.min(scores.folds - 1),
+                        Part { summary: train, data: data.as_ref() },
+                        test,
+                        scores,
+                    )
+                })?;
+                self.merged(nothing, &summaries)?
+            }
+        };
+        let whole = Part { summary: &whole, data: Some(group) };
+        self.score_fold(scores.folds, whole, whole, scores)
+    }
+
+    fn merged(&self, start: Summary, more: &[Summary]) -> Result<Summary> {
+        more.iter().try_fold(start, |all, next| all.merge(self.layout, next.clone()))
+    }
+
+    /// Calls `visit` for each fold with `outside` and all the other folds merged. Halving takes
+    /// `k log k` merges, and no subtraction, which would cancel.
+    fn each_complement(
+        &self,
+        folds: &[Summary],
+        first: usize,
+        outside: Summary,
+        visit: &mut dyn FnMut(usize, &Summary) -> Result<()>,
+    ) -> Result<()> {
+        if folds.len() <= 1 {
+            return if folds.is_empty() { Ok(()) } else { visit(first, &outside) };
+        }
+        let (left, right) = folds.split_at(folds.len() / 2);
+        self.each_complement(left, first, self.merged(outside.clone(), right)?, visit)?;
+        self.each_complement(right, first + left.len(), self.merged(outside, left)?, visit)
+    }
+
+    fn score_fold(
+        &self,
+        fold: usize,
+        train: Part<'_>,
+        test: Part<'_>,
+        scores: &mut Scores,
+    ) -> Result<()> {
+        if train.summary.rows == 0 {
+            return Err(Error::Invalid(format!("fold {fold} leaves no observations to train on")));
+        }
+        let k = test.summary.targets.len();
+        let mut losses = zeros(self.penalties.len(), k)?;
+        let plain = test.summary.targets_on_axes(self.layout, &[])?;
+        self.each_solution(train, &mut |candidate, axes, coef| {
+            let squares = |norms: Vec<f64>| norms.into_iter().map(|norm| norm * norm).collect();
+            let totals = match test.data.filter(|_| self.loss != Loss::Squared) {
+                Some(data) => {
+                    let weights = data.weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
+                    predict::total_loss(
+                        &Design { layout: self.layout, axes, x: &data.x },
+                        coef.all(),
+                        &data.y,
+                        weights,
+                        self.loss,
+                    )?
+                }
+                None if axes.is_empty() => squares(plain.residual_norms(coef.all())?),
+                None => squares(test.summary.triangle.residual_norms(coef.all())?),
+            };
+            (0..k).for_each(|target| losses[(candidate, target)] = totals[target]);
+            interrupt::poll()
+        })?;
+        scores.add(fold, test.summary, &losses);
+        self.counter.fetch_add(1, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// One penalty for every column, or none if it is zero.
+    pub(super) fn per_column(&self, penalty: f64) -> Vec<f64> {
+        let columns = if penalty > 0.0 { self.layout.columns() } else { 0 };
+        (0..columns).map(|j| if j == 0 && self.layout.intercept { 0.0 } else { penalty }).collect()
+    }
+
+    /// The ridge path through the candidates that have only an `l2`, if they are enough for one.
+    pub(super) fn ridge_path(
+        &self,
+        summary: &Summary,
+        scale: f64,
+        least_length: usize,
+    ) -> Result<Option<RidgePath>> {
+        let ridges = || {
+            self.penalties
+                .iter()
+                .filter(|&&(l2, l1)| l2 > 0.0 && l1 == 0.0)
+                .map(|penalty| penalty.0 * scale)
+        };
+        if self.loss != Loss::Squared || ridges().count() < least_length {
+            return Ok(None);
+        }
+        let plain = summary.targets_on_axes(self.layout, &[])?;
+        RidgePath::new(
+            &plain,
+            usize::from(self.layout.intercept),
+            ridges().fold(f64::INFINITY, f64::min),
+        )
+    }
+
+    /// Calls `visit` with each candidate, the axes that it was solved on, and its coefficients there.
+    fn each_solution(
+        &self,
+        train: Part<'_>,
+        visit: &mut dyn FnMut(usize, &[Axis], &Matrix<f64>) -> Result<()>,
+    ) -> Result<()> {
+        let estimator = Estimator {
+            layout: self.layout,
+            summary: train.summary,
+            data: train.data.filter(|_| self.loss != Loss::Squared),
+        };
+        let scale = if self.per_weight { train.summary.weight } else { 1.0 };
+        let (path, mut lassos) = (self.ridge_path(train.summary, scale, PATH_LENGTH)?, Vec::new());
+
+        // A lasso path runs from the sparsest solution, each one starting the next.
+        let mut order: Vec<usize> = (0..self.penalties.len()).collect();
+        order.sort_by(|&a, &b| {
+            let (a, b) = (self.penalties[a], self.penalties[b]);
+            a.0.total_cmp(&b.0).then(b.1.total_cmp(&a.1))
+        });
+        for candidate in order {
+            let (ridge, lasso) =
+                (self.penalties[candidate].0 * scale, self.penalties[candidate].1 * scale);
+            let (l2, l1) = (self.per_column(ridge), self.per_column(lasso));
+            if self.loss == Loss::Squared && !l1.is_empty() {
+                if lassos.is_empty() {
+                    let plain = estimator.plain()?;
+                    lassos = (0..plain.targets())
+                        .map(|target| Lasso::new(&plain, target))
+                        .collect::<Result<_>>()?;
+                }
+                let mut coef = zeros(l1.len(), lassos.len())?;
+                for (target, lasso) in lassos.iter_mut().enumerate() {
+                    coef.col_mut(target).copy_from_slice(&lasso.solve(&l1, &l2)?.x);
+                }
+                visit(candidate, &[], &coef)?;
+            } else if let Some(path) = path.as_ref().filter(|_| ridge > 0.0) {
+                visit(candidate, &[], &path.solve(ridge)?)?;
+            } else {
+                let estimate =
+                    estimator.estimate(&Objective { loss: self.loss, l2: &l2, l1: &l1 })?;
+                visit(candidate, &estimate.axes, &estimate.internal)?;
+            }
+        }
+        Ok(())
+    }
+}

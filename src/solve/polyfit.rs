@@ -1,0 +1,186 @@
+//! `numpy.polyfit`: plain powers, real or complex, with rank and the shortest solution judged on
+//! columns of unit length. Refinement sees the powers in double-double, so rounding them costs nothing.
+
+use super::inverse::{Inverse, Truncation};
+use super::rank::{Threshold, Verdict};
+use super::reduced::{Problem, at_full_rank};
+use super::{Options, Solution};
+use crate::design::{Rows, Strided, System, Weights};
+use crate::double::Double;
+use crate::error::{Error, Result};
+use crate::factor::dense::inner;
+use crate::factor::reduce::{Route, reduce};
+use crate::kernel::vectorized;
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column_mut, check_room, split_columns,
+    tabulate,
+};
+use crate::scalar::{Scalar, power_of_two, scaling_exponent};
+
+/// A column, and the power of two that brings its largest entry near 1.
+#[derive(Clone, Copy)]
+struct Normalised<'a> {
+    column: Strided<'a>,
+    exponent: i32,
+}
+
+impl<'a> Normalised<'a> {
+    fn new<T: Scalar>(column: Strided<'a>, input: &'static str) -> Result<Self> {
+        match System::<T>::new(&column, &Strided::constant(&0.0, column.shape().0, 0), None)
+            .magnitudes()
+        {
+            Ok(found) => Ok(Self { column, exponent: scaling_exponent(found[0].largest) }),
+            Err(Error::NotFinite { row, column, .. }) => {
+                Err(Error::NotFinite { input, row, column })
+            }
+            Err(other) => Err(other),
+        }
+    }
+
+    fn read<T: Scalar>(&self, start: usize, out: &mut [T]) -> Result<()> {
+        self.column.fill(start, as_column_mut(out))?;
+        let factor = power_of_two(-self.exponent);
+        out.iter_mut().for_each(|entry| *entry = entry.scale(factor));
+        Ok(())
+    }
+}
+
+/// `1, x, x², …` of a normalised `x`, which therefore cannot overflow.
+struct Powers<'a> {
+    x: Normalised<'a>,
+    count: usize,
+}
+
+impl<T: Scalar> Rows<T> for Powers<'_> {
+    fn shape(&self) -> (usize, usize) {
+        (self.x.column.shape().0, self.count)
+    }
+
+    fn fill(&self, start: usize, mut out: ViewMut<'_, T>) -> Result<()> {
+        out.col_mut(0).fill(T::ONE);
+        if self.count > 1 {
+            self.x.read(start, out.col_mut(1))?;
+        }
+        vectorized(
+            #[inline(always)]
+            || {
+                for j in 2..self.count {
+                    let (done, mut rest) = split_columns(out.all_mut(), j);
+                    for ((out, &a), &b) in
+                        rest.col_mut(0).iter_mut().zip(done.col(j / 2)).zip(done.col(j - j / 2))
+                    {
+                        *out = a * b;
+                    }
+                }
+            },
+        );
+        Ok(())
+    }
+
+    fn is_rounded(&self) -> bool {
+        self.count > 2
+    }
+
+    fn fill_extended(
+        &self,
+        start: usize,
+        mut hi: ViewMut<'_, T>,
+        mut lo: ViewMut<'_, T>,
+    ) -> Result<()> {
+        Powers { count: self.count.min(2), ..*self }.fill(start, hi.all_mut())?;
+        let rows = hi.nrows();
+        vectorized(
+            #[inline(always)]
+            || {
+                for j in 2..self.count {
+                    let (done_hi, mut hi) = split_columns(hi.all_mut(), j);
+                    let (done_lo, mut lo) = split_columns(lo.all_mut(), j);
+                    let (hi, lo) = (&mut hi.col_mut(0)[..rows], &mut lo.col_mut(0)[..rows]);
+                    let (x, last_hi, last_lo) = (
+                        &done_hi.col(1)[..rows],
+                        &done_hi.col(j - 1)[..rows],
+                        &done_lo.col(j - 1)[..rows],
+                    );
+                    for i in 0..rows {
+                        Double { hi: hi[i], lo: lo[i] } =
+                            Double { hi: last_hi[i], lo: last_lo[i] }.times_scalar(x[i]);
+                    }
+                }
+            },
+        );
+        Ok(())
+    }
+}
+
+/// The squared moduli of normalised multipliers of the residuals.
+struct Squares<'a, T>(Normalised<'a>, std::marker::PhantomData<T>);
+
+impl<T: Scalar> Rows<f64> for Squares<'_, T> {
+    fn shape(&self) -> (usize, usize) {
+        self.0.column.shape()
+    }
+
+    fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
+        let mut values = vec![T::ZERO; out.nrows()];
+        self.0.read(start, &mut values)?;
+        out.col_mut(0)
+            .iter_mut()
+            .zip(values)
+            .for_each(|(out, value)| *out = value.modulus_squared());
+        Ok(())
+    }
+}
+
+/// The coefficients in ascending order, with the singular values of the scaled design; and, if it is
+/// asked for and the rank is full, the inverse of the weighted normal matrix.
+pub fn polyfit<T: Scalar>(
+    x: Strided<'_>,
+    y: Strided<'_>,
+    multipliers: Option<Strided<'_>>,
+    degree: usize,
+    rcond: f64,
+    covariance: bool,
+) -> Result<(Solution<T>, Option<Matrix<T>>)> {
+    let (m, n) = (x.shape().0, degree.saturating_add(1));
+    check_room::<T>(m.min(n), n)?;
+    let powers = Powers { x: Normalised::new::<T>(x, "x")?, count: n };
+    let multipliers = multipliers.map(|w| Normalised::new::<T>(w, "w")).transpose()?;
+    let squares = multipliers.map(|w| Squares::<T>(w, std::marker::PhantomData));
+    let system = System::<T>::new(
+        &powers,
+        &y,
+        squares.as_ref().map(|squares| Weights::new(squares)).transpose()?,
+    );
+    let triangle = reduce(&system, Route::Fastest)?;
+
+    let options = Options::new(Threshold::for_lstsq(Some(rcond), m, n), false);
+    let verdict = Verdict::at_face_value(&triangle, options.threshold)?;
+    let (inverse, start) = match (verdict.rank == n)
+        .then(|| at_full_rank(&triangle, f64::is_finite))
+        .transpose()?
+        .flatten()
+    {
+        Some(start) => start,
+        None => Inverse::truncated(
+            &triangle,
+            &verdict,
+            Truncation { judged_units: true, ..Truncation::default() },
+        )?,
+    };
+    let mut solution =
+        Problem { data: &triangle, whole: &triangle, l2: &[], system: Some(&system) }
+            .finish(&inverse, start, &options)?;
+
+    let of_power = |j: usize| (j as i32).saturating_mul(powers.x.exponent).clamp(-1 << 20, 1 << 20);
+    let of_weights = multipliers.map_or(0, |w| w.exponent);
+    solution.x = tabulate(n, y.shape().1, |j, target| solution.x[(j, target)].ldexp(-of_power(j)))?;
+    solution.residual_norm.iter_mut().for_each(|norm| *norm = norm.ldexp(of_weights));
+    solution.singular_values = verdict.values;
+    if !covariance || inverse.rank < n {
+        return Ok((solution, None));
+    }
+    let root = adjoint_of(inverse.root()?.all())?;
+    let (stored, unit) =
+        (inner(root.all(), root.all())?, |j| triangle.exponents[j] + of_power(j) + of_weights);
+    Ok((solution, Some(tabulate(n, n, |i, j| stored[(i, j)].ldexp(-unit(i) - unit(j)))?)))
+}
