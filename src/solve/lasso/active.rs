@@ -6,8 +6,9 @@
 //! correlation with the residual most exceeds their bound. One that depends on the members takes
 //! the place of one of them, as in the simplex method. A member's ridge is one more row.
 //!
-//! In exact arithmetic the objective falls from face to face, so none is met twice. If one is, the
-//! column that led there only seemed to exceed its bound, and it is passed over.
+//! In exact arithmetic the objective falls from face to face, so none is met twice. If one is,
+//! columns are tried one by one. Any that leads back only seemed to exceed its bound, and is passed
+//! over.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -27,8 +28,12 @@ const MEMBERS_PER_GUESS: usize = 4;
 /// A relative size that a few roundings explain. It is below [`Problem::rounding`], so what is
 /// dropped for being this small is not admitted again.
 const NEGLIGIBLE: f64 = 4.0 * EPS;
-/// Columns seldom enter more than a few times each, so this many steps each means failure.
-const STEPS_PER_COLUMN: usize = 200;
+/// Columns seldom enter more than a few times each. After this many steps each, the search is taken
+/// to be wandering among dependent columns, and settles for the accuracy with which `b - A x` can
+/// be evaluated.
+const PATIENCE: usize = 20;
+/// Ten times as many steps means failure.
+const STEPS_PER_COLUMN: usize = 10 * PATIENCE;
 /// The largest excess, relative to the terms of the residual, of a column that was passed over.
 /// It allows for a dependency with coefficients of a thousand.
 const TOLERATED_EXCESS: f64 = 1e3 * DEPENDENT;
@@ -72,7 +77,7 @@ impl ActiveSet {
         let (m, n) = problem.a.shape();
         self.steps = 0;
         (0..n).filter(|&j| problem.bounds[j].is_infinite()).for_each(|j| self.x[j] = 0.0);
-        let (mut seen, mut passed_over, mut leader) = (HashSet::new(), HashSet::new(), None);
+        let (mut seen, mut passed_over, mut alone) = (HashSet::new(), HashSet::new(), None);
         let mut dual_tried = false;
         loop {
             if !dual_tried && dual::suits(problem, &self.x) {
@@ -90,13 +95,16 @@ impl ActiveSet {
             }
             let face = self.descend(problem)?;
             let mut residual = self.residual(problem, &face)?;
-            let noise = problem.rounding() * norm(&residual);
+            let terms = norm(&problem.b) + self.x.iter().map(|x| x.abs()).sum::<f64>();
+            let is_late = self.steps > PATIENCE * (n + 1);
+            let noise = problem.rounding() * if is_late { terms } else { norm(&residual) };
             residual.truncate(m);
 
-            if seen.insert(self.fingerprint()) {
+            let is_new = seen.insert(self.fingerprint());
+            if is_new {
                 passed_over.clear();
             } else {
-                passed_over.extend(leader);
+                passed_over.extend(alone);
             }
             let correlations = problem.correlations(&residual)?;
             let excess =
@@ -105,7 +113,6 @@ impl ActiveSet {
                 .filter(|&j| self.signs[j] == 0.0 && excess(j) > noise && !passed_over.contains(&j))
                 .collect();
             if entering.is_empty() {
-                let terms = norm(&problem.b) + self.x.iter().map(|x| x.abs()).sum::<f64>();
                 let is_met =
                     |&j: &usize| self.signs[j] != 0.0 || excess(j) <= TOLERATED_EXCESS * terms;
                 if !(terms.is_finite() && passed_over.iter().all(is_met)) {
@@ -115,7 +122,7 @@ impl ActiveSet {
                 return Ok((residual, self.steps));
             }
 
-            let count = if passed_over.is_empty() { self.batch(problem) } else { 1 };
+            let count = if is_new { self.batch(problem) } else { 1 };
             let by_excess = |&i: &usize, &j: &usize| excess(j).total_cmp(&excess(i));
             if count < entering.len() {
                 entering.select_nth_unstable_by(count, by_excess);
@@ -123,8 +130,8 @@ impl ActiveSet {
             }
             entering.sort_by(by_excess);
             let first = entering[0];
-            leader = Some(first);
-            self.admit(problem, &entering[..], |j| correlations[j].signum())?;
+            alone = (entering.len() == 1).then_some(first);
+            self.admit(problem, &entering, |j| correlations[j].signum())?;
             if entering.iter().all(|&j| self.signs[j] == 0.0) {
                 self.exchange(problem, first, correlations[first].signum(), &face)?;
             }
@@ -158,16 +165,19 @@ impl ActiveSet {
         self.members.iter().map(hash).fold(0, u64::wrapping_add)
     }
 
-    /// Factors afresh: first the columns with no bound, then the others that `x` uses.
+    /// Factors afresh: first the columns with no bound, then the other members and columns in use.
     fn rebuild(&mut self, problem: &Problem) -> Result<()> {
-        let (x, is_free) = (self.x.clone(), |j: &usize| problem.bounds[*j] == 0.0);
-        let used = (0..x.len()).filter(|j| !is_free(j) && x[*j] != 0.0);
-        let columns: Vec<_> = (0..x.len()).filter(is_free).chain(used).collect();
+        let sign = |(&x, &sign): (&f64, &f64)| if x == 0.0 { sign } else { x.signum() };
+        let signs: Vec<_> = self.x.iter().zip(&self.signs).map(sign).collect();
+        let is_free = |j: &usize| problem.bounds[*j] == 0.0;
+        let is_used = |j: &usize| !is_free(j) && problem.bounds[*j].is_finite() && signs[*j] != 0.0;
+        let all = 0..signs.len();
+        let columns: Vec<_> = all.clone().filter(is_free).chain(all.filter(is_used)).collect();
         self.qr = UpdatedQr::new(problem.b.len())?;
         self.members.clear();
         self.signs.fill(0.0);
         for batch in columns.chunks(BATCH) {
-            self.admit(problem, batch, |j| x[j].signum())?;
+            self.admit(problem, batch, |j| signs[j].signum())?;
             interrupt::poll()?;
         }
         Ok(())

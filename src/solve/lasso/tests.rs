@@ -52,6 +52,19 @@ fn warm_and_cold_starts_meet_the_optimality_conditions() {
 }
 
 #[test]
+fn a_ridged_path_may_lose_most_of_its_columns_at_once() {
+    let mut random = Random::new(3);
+    for _ in 0..50 {
+        let (a, b) = (random.matrix::<f64>(5, 60), random.matrix(5, 1));
+        let mut warm = lasso(&a, &b);
+        for penalty in [1e-14, 0.5] {
+            let (l1, l2) = ([penalty; 60], [1e-8; 60]);
+            assert_optimal(&a, &b, &l1, &l2, &warm.solve(&l1, &l2).unwrap());
+        }
+    }
+}
+
+#[test]
 fn a_wide_elastic_net_takes_fewer_steps_than_it_keeps_columns() {
     let mut random = Random::new(2);
     let (mut a, b) = (random.matrix::<f64>(15, 900), random.matrix(15, 1));
