@@ -31,6 +31,12 @@ impl Basis {
         Ok(Self { rows: (m..m + n).collect(), moving: Vec::new(), inverse, m })
     }
 
+    /// The same basis in a table with `m` rows of data, where row `i` is row `number(i)`.
+    pub fn renumbered(&self, m: usize, number: impl Fn(usize) -> usize) -> Self {
+        let rows = self.rows.iter().map(|&i| number(i)).collect();
+        Self { rows, moving: self.moving.clone(), inverse: self.inverse.clone(), m }
+    }
+
     /// The position and the index of each basic row of data.
     pub fn data_rows(&self) -> impl Iterator<Item = (usize, usize)> {
         self.rows.iter().copied().enumerate().filter(|&(_, i)| i < self.m)

@@ -9,9 +9,11 @@
 //! shifted targets, which have no ties. This file then solves for the vertex in double-double, from
 //! the rows as they were given. If every residual is on the side that was assumed, the balance is a
 //! certificate for the true problem. If not, the search goes on with a far smaller shift.
+//! On tall problems, [`sample`] does most of the search on a small share of the rows.
 
 mod basis;
 mod program;
+mod sample;
 mod simplex;
 #[cfg(test)]
 mod tests;
@@ -74,7 +76,7 @@ pub fn fit_quantile(
     if program.unknowns() == 0 {
         return Ok(Vertex { x: vec![0.0; n], iterations: 0 });
     }
-    let mut simplex = Simplex::new(&program)?;
+    let mut simplex = Simplex::new(&program.table)?;
     for _ in 0..MOST_ROUNDS {
         let exact = vertex(&program, &simplex.basis)?;
         let mut x: Vec<_> = exact.iter().map(|x| x.hi).collect();
@@ -86,7 +88,9 @@ pub fn fit_quantile(
             clear_negligible(&program, &simplex.basis, &mut x);
             return Ok(Vertex { x: program.to_user_units(&x, n), iterations: simplex.pivots });
         };
-        simplex.minimize(&residuals, SHIFT * typical)?;
+        simplex.start_from(&residuals, |i| SHIFT * typical * program.sizes[i]);
+        sample::approach(&mut simplex)?;
+        simplex.minimize()?;
     }
     Err(simplex.failure())
 }

@@ -11,7 +11,7 @@
 
 use crate::design::{Strided, System};
 use crate::error::{Error, Result};
-use crate::factor::dense::{product_work, solve_upper, solve_upper_from_right, subtract};
+use crate::factor::dense::{inner, product_work, solve_upper, solve_upper_from_right, subtract};
 use crate::factor::reduce::{Route, reduce};
 use crate::factor::updated::{DEPENDENT, UpdatedQr};
 use crate::kernel::largest_magnitude;
@@ -19,8 +19,8 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, as_column, as_column_mut, copy_of, row_blocks, split_columns,
     tabulate, zeroed, zeros,
 };
-use crate::parallel;
 use crate::scalar::{Scalar, exponent_of, norm, power_of_two, scaling_exponent};
+use crate::{interrupt, parallel};
 
 /// A column of the user's design, which is held divided by `2^exponent`.
 #[derive(Clone, Copy)]
@@ -31,21 +31,40 @@ struct Column {
     penalty: f64,
 }
 
+/// The rows in the new unknowns, and what they cost.
+pub struct Table {
+    /// The rows of data.
+    pub a: Matrix<f64>,
+    /// The cost of each unit of a row's residual above zero, and below; the unit rows come last.
+    pub above: Vec<f64>,
+    pub below: Vec<f64>,
+}
+
+impl Table {
+    /// The slope of row `i`'s cost on a side, which is ±1 or 0.
+    #[inline]
+    pub fn slope(&self, i: usize, side: f64) -> f64 {
+        side.max(0.0) * self.above[i] + side.min(0.0) * self.below[i]
+    }
+
+    /// The sign of a residual of row `i`, or 0 if that row costs nothing.
+    #[inline]
+    pub fn side(&self, i: usize, residual: f64) -> f64 {
+        if self.above[i] + self.below[i] > 0.0 { 1.0_f64.copysign(residual) } else { 0.0 }
+    }
+}
+
 pub struct Program {
     /// The rows of data, changed only by powers of two.
     pub given: Matrix<f64>,
     pub b: Vec<f64>,
-    /// The rows of data in the new unknowns.
-    pub a: Matrix<f64>,
-    /// The cost of each unit of a row's residual above zero, and below.
-    pub above: Vec<f64>,
-    pub below: Vec<f64>,
+    pub table: Table,
     /// The largest entry of each row, in the given unknowns.
     pub sizes: Vec<f64>,
     /// The row that holds each unknown's penalty.
     pub penalty_rows: Vec<Option<usize>>,
     pub absorbed: usize,
-    /// The absorbed columns of `given` are those of `a` times this triangle.
+    /// The absorbed columns of `given` are those of the table times this triangle.
     triangle: Matrix<f64>,
     /// The combinations of absorbed columns that were taken from the others.
     shares: Matrix<f64>,
@@ -90,22 +109,27 @@ impl Program {
                 below.push(column.penalty / entry);
             }
         }
-        drop(design);
 
         let (kept, triangle, shares) = separate(&given, candidates)?;
         if kept.len() < columns.len() {
             given = tabulate(b.len(), kept.len(), |i, j| given[(i, kept[j])])?;
         }
+        // Fresh pages cost more than filling them, so the design's are used again.
+        let mut a = if design.shape() == given.shape() {
+            design
+        } else {
+            drop(design);
+            zeros(b.len(), kept.len())?
+        };
+        a.as_mut_slice().copy_from_slice(given.as_slice());
         let mut program = Self {
-            a: copy_of(given.all())?,
+            table: Table { a, above, below },
             sizes: zeroed(b.len() + kept.len(), 1)?,
             penalty_rows: kept.iter().map(|&j| penalty_rows[j]).collect(),
             columns: kept.iter().map(|&j| columns[j]).collect(),
             absorbed: triangle.ncols(),
             given,
             b,
-            above,
-            below,
             triangle,
             shares,
             target_exponent,
@@ -118,13 +142,13 @@ impl Program {
         self.columns.len()
     }
 
-    /// Changes the unknowns of `a`, and describes the unit rows.
+    /// Changes the unknowns of the table, and describes the unit rows.
     fn precondition(&mut self) -> Result<()> {
         /// Rows in one task, which stay in the cache from one column to the next.
         const BLOCK: usize = 384;
-        let (m, n) = self.a.shape();
+        let (m, n) = self.table.a.shape();
         let work = product_work::<f64>(m, n, self.absorbed);
-        parallel::for_each(row_blocks(self.a.all_mut(), BLOCK), work, |(_, block)| {
+        parallel::for_each(row_blocks(self.table.a.all_mut(), BLOCK), work, |(_, block)| {
             let (absorbed, others) = split_columns(block, self.absorbed);
             subtract(others, absorbed.all(), self.shares.all())?;
             solve_upper_from_right(self.triangle.all(), absorbed);
@@ -135,13 +159,13 @@ impl Program {
             entries.for_each(|(size, entry)| *size = size.max(entry.abs()));
             let mut cost = 0.0;
             if j >= self.absorbed {
-                let size = power_of_two(scaling_exponent(norm(self.a.col(j))));
-                self.a.col_mut(j).iter_mut().for_each(|entry| *entry /= size);
+                let size = power_of_two(scaling_exponent(norm(self.table.a.col(j))));
+                self.table.a.col_mut(j).iter_mut().for_each(|entry| *entry /= size);
                 (self.sizes[m + j], self.penalty_rows[j]) = (size, Some(m + j));
                 cost = self.columns[j].penalty / size;
             }
-            self.above.push(cost);
-            self.below.push(cost);
+            self.table.above.push(cost);
+            self.table.below.push(cost);
         }
         Ok(())
     }
@@ -215,13 +239,13 @@ fn separate(
     };
     let (mut qr, mut kept) = (UpdatedQr::new(small.nrows())?, Vec::new());
     for first in (0..candidates).step_by(BATCH) {
-        crate::interrupt::poll()?;
+        interrupt::poll()?;
         let taken = qr.append(small.columns_mut(first, BATCH.min(candidates - first)))?;
         kept.extend((first..).zip(taken).filter_map(|(j, taken)| taken.then_some(j)));
     }
     let (absorbed, others) = (kept.len(), small.columns_range(candidates..));
     let (shares, mut outside) = (qr.solve(others)?, copy_of(others)?);
-    let along = crate::factor::dense::inner(qr.q(), others)?;
+    let along = inner(qr.q(), others)?;
     subtract(outside.all_mut(), qr.q(), along.all())?;
     let is_outside = |&j: &usize| norm(outside.col(j)) > DEPENDENT * norm(others.col(j));
     kept.extend((0..others.ncols()).filter(is_outside).map(|j| candidates + j));

@@ -8,7 +8,7 @@
 //! Only residuals are tracked, as a side and a gap. Errors in them amount to a change of targets.
 
 use super::basis::Basis;
-use super::program::Program;
+use super::program::Table;
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, subtract};
 use crate::interrupt;
@@ -24,7 +24,7 @@ const SLACK: std::ops::Range<f64> = 4.0 * EPS..1e-8;
 const PARALLEL: f64 = 4096.0 * EPS;
 /// Pivots between fresh inverses, beyond one for each moving unknown, which pays for inverting.
 const FRESH_EVERY: usize = 64;
-/// Each unknown takes five to twenty pivots, so this many means failure.
+/// Each unknown usually takes five to twenty pivots, so this many means failure.
 const PIVOTS_PER_UNKNOWN: usize = 2000;
 /// A line search first looks this many times as far as the last step went, then widens by as much.
 const REACH: f64 = 4.0;
@@ -52,45 +52,51 @@ struct Crossing {
 }
 
 pub struct Simplex<'a> {
-    program: &'a Program,
+    pub table: &'a Table,
     pub basis: Basis,
     /// The sign of each residual; 0 for a row that is basic or costs nothing.
     pub sides: Vec<f64>,
     pub pivots: usize,
     /// The size of each residual.
-    gaps: Vec<f64>,
+    pub gaps: Vec<f64>,
     /// The length of each row.
-    lengths: Vec<f64>,
+    pub lengths: Vec<f64>,
     /// The sum of the rows that are not basic, each times the slope of its cost.
-    pull: Vec<f64>,
-    /// The same sum in absolute values, which bounds its rounding error.
+    pub pull: Vec<f64>,
+    /// A fixed part of `pull`, which stands for rows that are not in the table.
+    pub tilt: Vec<f64>,
+    /// How far the pivots have moved the unknowns.
+    pub travel: Vec<f64>,
+    /// The same sum as `pull` in absolute values, which bounds its rounding error.
     terms: Vec<f64>,
-    /// How fast each residual changes along the current edge.
-    rates: Vec<f64>,
+    /// How fast each residual changes along the current edge. Between pivots it is scratch.
+    pub rates: Vec<f64>,
     crossings: Vec<Crossing>,
     /// The distance covered by the last pivot.
     stride: f64,
     slack: f64,
-    generator: Generator,
+    pub generator: Generator,
 }
 
 impl<'a> Simplex<'a> {
-    pub fn new(program: &'a Program) -> Result<Self> {
-        let (m, n) = program.a.shape();
+    pub fn new(table: &'a Table) -> Result<Self> {
+        let (m, n) = table.a.shape();
         let mut lengths = zeroed::<f64>(m + n, 1)?;
         for j in 0..n {
-            lengths.iter_mut().zip(program.a.col(j)).for_each(|(sum, a)| *sum += a * a);
+            lengths.iter_mut().zip(table.a.col(j)).for_each(|(sum, a)| *sum += a * a);
         }
         lengths.iter_mut().for_each(|sum| *sum = sum.sqrt());
         lengths[m..].fill(1.0);
         Ok(Self {
-            program,
+            table,
             basis: Basis::new(m, n)?,
             sides: zeroed(m + n, 1)?,
             pivots: 0,
             gaps: zeroed(m + n, 1)?,
             lengths,
             pull: vec![0.0; n],
+            tilt: vec![0.0; n],
+            travel: vec![0.0; n],
             terms: vec![0.0; n],
             rates: zeroed(m + n, 1)?,
             crossings: Vec::new(),
@@ -108,26 +114,27 @@ impl<'a> Simplex<'a> {
         ))
     }
 
-    /// Finds the best basis for the `residuals` of the current one, each moved away from zero by a
-    /// random amount near `shift` times the size of its row. Those within that keep their sides.
-    pub fn minimize(&mut self, residuals: &[f64], shift: f64) -> Result<()> {
-        let program = self.program;
+    /// Takes on the `residuals` of the current basis, each moved away from zero by a random amount
+    /// of one to two times its `shift`. Those within their shift keep their sides.
+    pub fn start_from(&mut self, residuals: &[f64], shift: impl Fn(usize) -> f64) {
         for (i, &residual) in residuals.iter().enumerate() {
-            let (shift, random) = (shift * program.sizes[i], self.generator.signed::<f64>());
+            let (shift, random) = (shift(i), self.generator.signed::<f64>());
             if residual.abs() > shift {
-                self.sides[i] = residual.signum();
+                self.sides[i] = self.table.side(i, residual);
             } else if self.sides[i] == 0.0 {
-                self.sides[i] =
-                    random.signum() * f64::from(program.above[i] + program.below[i] > 0.0);
+                self.sides[i] = self.table.side(i, random);
             }
             self.gaps[i] = residual.abs() + shift * (1.0 + random.abs());
         }
         self.basis.rows.iter().for_each(|&i| self.sides[i] = 0.0);
+    }
 
+    /// Pivots until a fresh inverse shows that the basis is optimal.
+    pub fn minimize(&mut self) -> Result<()> {
+        let most_pivots = self.pivots + PIVOTS_PER_UNKNOWN * self.pull.len();
         let (mut was_settled, mut last_terms) = (false, f64::INFINITY);
-        while self.slack < SLACK.end && self.pivots < PIVOTS_PER_UNKNOWN * (program.unknowns() + 1)
-        {
-            if !self.basis.invert(&program.a)? {
+        while self.slack < SLACK.end && self.pivots < most_pivots {
+            if !self.basis.invert(&self.table.a)? {
                 break;
             }
             self.measure_pull()?;
@@ -146,13 +153,17 @@ impl<'a> Simplex<'a> {
     }
 
     /// Pivots until the inverse is due to be renewed. Returns whether no pivot was left before that.
-    fn pivot_while_fresh(&mut self) -> Result<bool> {
+    pub fn pivot_while_fresh(&mut self) -> Result<bool> {
         let start = self.pivots;
         while self.pivots - start < FRESH_EVERY + self.basis.moving().len() {
             interrupt::poll()?;
             let Some(descent) = self.steepest()? else { return Ok(true) };
-            self.measure_rates(&descent)?;
+            let mut direction = self.basis.edge(descent.position);
+            direction.iter_mut().for_each(|part| *part *= -descent.side);
+            self.measure_rates(&direction)?;
             let Some(passed) = self.search(&descent) else { return Ok(true) };
+            let step = self.crossings[passed].step;
+            self.travel.iter_mut().zip(direction).for_each(|(x, part)| *x += step * part);
             self.pivot(&descent, passed)?;
         }
         Ok(false)
@@ -160,26 +171,24 @@ impl<'a> Simplex<'a> {
 
     /// The slope of row `i`'s cost at its residual.
     #[inline]
-    fn slope(&self, i: usize) -> f64 {
-        let side = self.sides[i];
-        side.max(0.0) * self.program.above[i] + side.min(0.0) * self.program.below[i]
+    pub fn slope(&self, i: usize) -> f64 {
+        self.table.slope(i, self.sides[i])
     }
 
     /// Computes `pull`, and leaves the slopes in `rates`.
-    fn measure_pull(&mut self) -> Result<()> {
+    pub fn measure_pull(&mut self) -> Result<()> {
         (0..self.rates.len()).for_each(|i| self.rates[i] = self.slope(i));
-        let (data, units) = self.rates.split_at(self.program.b.len());
-        let sums = inner(self.program.a.all(), as_column(data))?;
-        self.pull = sums.iter().zip(units).map(|(sum, unit)| sum + unit).collect();
+        let (data, units) = self.rates.split_at(self.table.a.nrows());
+        let sums = inner(self.table.a.all(), as_column(data))?;
+        self.pull = (0..units.len()).map(|j| sums[j] + units[j] + self.tilt[j]).collect();
         Ok(())
     }
 
     /// Computes `terms` from the slopes in `rates`.
-    fn measure_terms(&mut self) {
-        let (data, units) = self.rates.split_at(self.program.b.len());
+    pub fn measure_terms(&mut self) {
+        let (data, units) = self.rates.split_at(self.table.a.nrows());
         for (j, terms) in self.terms.iter_mut().enumerate() {
-            let products =
-                self.program.a.col(j).iter().zip(data).map(|(a, slope)| (a * slope).abs());
+            let products = self.table.a.col(j).iter().zip(data).map(|(a, slope)| (a * slope).abs());
             *terms = units[j].abs() + products.sum::<f64>();
         }
     }
@@ -191,7 +200,7 @@ impl<'a> Simplex<'a> {
         let moving_terms = norm(&moving);
         let descent = |(position, &i): (usize, &usize)| {
             let side = -balance[position].signum();
-            let cost = if side > 0.0 { self.program.above[i] } else { self.program.below[i] };
+            let cost = if side > 0.0 { self.table.above[i] } else { self.table.below[i] };
             let gain = Some(balance[position].abs() - cost).filter(|&gain| gain > 0.0)?;
             let (square, pinned) =
                 (sum_of_squares(edges.col(position)), self.basis.pinned(position));
@@ -204,15 +213,14 @@ impl<'a> Simplex<'a> {
         Ok(descents.max_by(|a, b| (a.rate / a.length).total_cmp(&(b.rate / b.length))))
     }
 
-    fn measure_rates(&mut self, descent: &Descent) -> Result<()> {
-        let mut direction = self.basis.edge(descent.position);
-        direction.iter_mut().for_each(|part| *part *= -descent.side);
-        let (data, units) = self.rates.split_at_mut(self.program.b.len());
+    /// Computes `rates` for a move in `direction`.
+    pub fn measure_rates(&mut self, direction: &[f64]) -> Result<()> {
+        let (data, units) = self.rates.split_at_mut(self.table.a.nrows());
         data.fill(0.0);
-        units.iter_mut().zip(&direction).for_each(|(rate, part)| *rate = -part);
-        let a = &self.program.a;
+        units.iter_mut().zip(direction).for_each(|(rate, part)| *rate = -part);
+        let a = &self.table.a;
         if direction.len() <= a.nrows() {
-            return subtract(as_column_mut(data), a.all(), as_column(&direction));
+            return subtract(as_column_mut(data), a.all(), as_column(direction));
         }
         let mut used = (0..direction.len()).filter(|&j| direction[j] != 0.0);
         used.try_for_each(|j| {
@@ -231,14 +239,16 @@ impl<'a> Simplex<'a> {
                 return Some(weighted_select(&mut self.crossings, descent.rate));
             }
         }
-        None
+        // A tilt can outweigh all the rows. The last of them is then as far as they can vouch for.
+        let is_tilted = self.tilt.iter().any(|&tilt| tilt != 0.0) && !self.crossings.is_empty();
+        is_tilted.then(|| weighted_select(&mut self.crossings, descent.rate))
     }
 
     /// Lists the rows whose residuals reach zero within `reach`.
     fn collect_crossings(&mut self, reach: f64, parallel: f64) {
         /// Rows tested at a time, as the bits of a word.
         const GROUP: usize = u64::BITS as usize;
-        let Self { program, sides, gaps, rates, lengths, crossings, .. } = self;
+        let Self { table, sides, gaps, rates, lengths, crossings, .. } = self;
         crossings.clear();
         let groups = sides.chunks(GROUP).zip(gaps.chunks(GROUP)).zip(rates.chunks(GROUP));
         vectorized(
@@ -255,7 +265,7 @@ impl<'a> Simplex<'a> {
                         near &= near - 1;
                         let (row, speed) = (group * GROUP + bit, rates[bit].abs());
                         if speed > parallel * lengths[row] {
-                            let rise = speed * (program.above[row] + program.below[row]);
+                            let rise = speed * (table.above[row] + table.below[row]);
                             crossings.push(Crossing { step: gaps[bit] / speed, rise, row });
                         }
                     }
@@ -280,14 +290,13 @@ impl<'a> Simplex<'a> {
             let row = self.crossings[crossing].row;
             self.set_side(row, -self.sides[row], is_few);
         }
-        let has_cost = self.program.above[leaving] + self.program.below[leaving] > 0.0;
-        self.set_side(leaving, descent.side * f64::from(has_cost), is_few);
+        self.set_side(leaving, self.table.side(leaving, descent.side), is_few);
         self.set_side(entering, 0.0, is_few);
         if !is_few {
             self.measure_pull()?;
         }
         self.pivots += 1;
-        self.basis.replace(descent.position, entering, &self.program.a)
+        self.basis.replace(descent.position, entering, &self.table.a)
     }
 
     /// Moves row `i` to a side, and with `update` keeps `pull` in step.
@@ -296,7 +305,7 @@ impl<'a> Simplex<'a> {
         let before = self.slope(i);
         self.sides[i] = side;
         if update {
-            let (change, a) = (self.slope(i) - before, &self.program.a);
+            let (change, a) = (self.slope(i) - before, &self.table.a);
             match i.checked_sub(a.nrows()) {
                 Some(j) => self.pull[j] += change,
                 None => (0..a.ncols()).for_each(|j| self.pull[j] += change * a[(i, j)]),

@@ -80,10 +80,10 @@ fn small_problems_full_of_ties_reach_the_best_vertex_in_any_units() {
 #[test]
 fn the_slopes_balance_at_a_large_vertex() {
     let mut random = Random::new(2);
-    let mut case = Case::new(random.matrix(3000, 12), random.matrix(3000, 1));
+    let mut case = Case::new(random.matrix(9000, 12), random.matrix(9000, 1));
     case.quantile = 0.3;
     let residuals = &case.b - &case.a * as_column(&case.fit().unwrap().x);
-    let basic: Vec<_> = (0..3000).filter(|&i| residuals[i].abs() < 1e-14).collect();
+    let basic: Vec<_> = (0..9000).filter(|&i| residuals[i].abs() < 1e-14).collect();
     assert_eq!(basic.len(), 12);
     let slopes = residuals.map(|r| if r.abs() < 1e-14 { 0.0 } else { 0.3 - f64::from(r < 0.0) });
     let pull = -case.a.transpose() * slopes;
