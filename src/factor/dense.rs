@@ -1,7 +1,7 @@
 //! Products, triangular solves and Cholesky on matrices that are held whole, shared among threads.
 
 use crate::error::Result;
-use crate::kernel::{add_inner, add_inner_upper, subtract_product, vectorized};
+use crate::kernel::{Tile, add_inner, add_inner_upper, subtract_product, vectorized};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, copy_of, row_blocks, split_columns,
     split_rows, zeros,
@@ -15,6 +15,10 @@ const TASK_COLUMNS: usize = 96;
 const TASK_ROWS: usize = 384;
 /// Triangles up to this order are solved by plain substitution.
 const SMALL_TRIANGLE: usize = 16;
+/// Rows that Cholesky eliminates at a time: the depth of the products that do the work.
+const CHOLESKY_STEP: usize = 256;
+/// Rows in a packed strip: the least that is whole register blocks on every instruction set.
+const STRIP_ROWS: usize = 24;
 
 /// Floating-point operations in a product of these three dimensions.
 #[inline]
@@ -166,8 +170,6 @@ pub fn solve_upper_from_right<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) 
 /// Replaces the upper triangle of the Hermitian `g` by the R of `g = Rᴴ R`, with scratch below it.
 /// Returns whether `g` was positive definite; if not, it holds nothing of use.
 pub fn cholesky<T: Scalar>(mut g: ViewMut<'_, T>) -> Result<bool> {
-    /// Rows eliminated at a time in a large matrix: the depth of the products that do the work.
-    const STEP: usize = 256;
     let n = g.ncols();
     if n <= SMALL_TRIANGLE {
         for j in 0..n {
@@ -181,17 +183,59 @@ pub fn cholesky<T: Scalar>(mut g: ViewMut<'_, T>) -> Result<bool> {
         }
         return Ok(true);
     }
-    let half = halfway(n).min(STEP);
+    let half = halfway(n).min(CHOLESKY_STEP);
     let (mut left, right) = split_columns(g, half);
     if !cholesky(left.rows_mut(0, half))? {
         return Ok(false);
     }
-    let (mut corner, mut rest) = split_rows(right, half);
-    solve_upper_adjoint(left.rows(0, half), corner.all_mut())?;
-    let (corner, negated) = (copy_of(corner.all())?, -copy_of(corner.all())?);
-    add_upper(rest.all_mut(), corner.all(), negated.all())?;
-    drop((corner, negated));
+    let (corner, mut rest) = split_rows(right, half);
+    eliminate(left.rows(0, half), corner, rest.all_mut())?;
     cholesky(rest)
+}
+
+/// `corner = r⁻ᴴ corner`, then `rest -= cornerᴴ corner` on and above the diagonal. Both steps work
+/// on `cornerᴴ` in thin strips, each of which is contiguous and stays in the first cache.
+fn eliminate<T: Scalar>(
+    r: View<'_, T>,
+    mut corner: ViewMut<'_, T>,
+    rest: ViewMut<'_, T>,
+) -> Result<()> {
+    let (depth, n) = corner.shape();
+    let mut strips = Tile::new(STRIP_ROWS, n.div_ceil(STRIP_ROWS) * depth)?;
+    let pairs =
+        column_blocks(corner.all_mut(), STRIP_ROWS).zip(column_blocks(strips.view_mut(), depth));
+    let work = product_work::<T>(depth, depth, n) / 2.0;
+    parallel::for_each(pairs, work, |((_, mut block), (_, mut strip))| {
+        for i in 0..block.ncols() {
+            block
+                .col(i)
+                .iter()
+                .enumerate()
+                .for_each(|(k, entry)| strip[(i, k)] = entry.conjugate());
+        }
+        solve_upper_from_right(r, strip.all_mut());
+        for i in 0..block.ncols() {
+            block
+                .col_mut(i)
+                .iter_mut()
+                .enumerate()
+                .for_each(|(k, entry)| *entry = strip[(i, k)].conjugate());
+        }
+        Ok(())
+    })?;
+
+    let (strips, corner) = (strips.view(), corner.all());
+    // The tallest blocks go first, so that the threads finish together.
+    let blocks: Vec<_> = column_blocks(rest, TASK_COLUMNS).collect();
+    let work = product_work::<T>(depth, n, n) / 2.0;
+    parallel::for_each(blocks.into_iter().rev(), work, |(first, mut block)| {
+        let own = Tile::copy_of(corner.columns(first, block.ncols()))?;
+        for (row, part) in row_blocks(block.rows_mut(0, first + block.ncols()), STRIP_ROWS) {
+            let strip = strips.view((0, row / STRIP_ROWS * depth), (part.nrows(), depth));
+            subtract_product(part, strip, own.view());
+        }
+        Ok(())
+    })
 }
 
 #[cfg(test)]
@@ -222,6 +266,16 @@ mod tests {
             solve_upper_from_right(r.all(), b.all_mut());
             assert!((b - x.adjoint()).norm() < 1e-13);
         }
+    }
+
+    #[test]
+    fn cholesky_takes_several_steps_over_a_large_matrix() {
+        let n = 2 * CHOLESKY_STEP + 41;
+        let mut r = Random::new(6).matrix::<f64>(n, n).upper_triangle();
+        r.fill_diagonal(30.0);
+        let mut gram = (r.transpose() * &r).upper_triangle();
+        assert!(cholesky(gram.all_mut()).unwrap());
+        assert!((gram.upper_triangle() - r).amax() < 1e-13);
     }
 
     #[test]
