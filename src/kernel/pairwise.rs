@@ -100,7 +100,7 @@ pub fn exponentiate(values: &mut [f64], factor: f64) {
 fn exp(x: f64) -> f64 {
     /// Beyond ±746 the result is zero or infinite.
     const LIMIT: f64 = 746.0;
-    /// Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent.
+    /// Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
     const ROUNDER: f64 = (3_u64 << 51) as f64 + 1023.0;
     /// `ln(2)` to 32 bits, so that its product with `k` is exact, and the rest of it.
     const LN_2: (f64, f64) = (2_977_044_471.0 / 4_294_967_296.0, 1.908_214_929_270_587_7e-10);

@@ -2,7 +2,7 @@
 //!
 //! A penalty is one more row, with target zero. The objective is then a sum of terms, one for each
 //! row, that are linear on either side of a zero residual. It is least at a vertex, where as many
-//! rows as there are unknowns, the basis, are fitted exactly. The vertex is optimal if the slopes of
+//! rows as there are unknowns, the basis, are fitted exactly. It is optimal if the slopes of
 //! the other rows can be balanced by slopes of the basic rows that lie between their two extremes.
 //!
 //! [`program`] scales and preconditions the rows, and [`simplex`] finds that balance for slightly

@@ -85,7 +85,7 @@ impl Program {
             let (column, l1) = (design.col(index), l1.get(index).unwrap_or(&0.0));
             let exponent = scaling_exponent(largest_magnitude(column));
             let penalty = l1.ldexp(-exponent - 2 * system.weight_exponent());
-            // A penalty above the steepest slope that the loss can have keeps a coefficient at zero.
+            // A penalty above the steepest possible slope of the loss keeps a coefficient at zero.
             let factor = slopes[0].max(slopes[1]) * power_of_two(-exponent);
             let steepest = || column.iter().zip(&weights).map(|(a, w)| a.abs() * factor * w).sum();
             (penalty == 0.0 || penalty < steepest()).then_some(Column { index, exponent, penalty })
@@ -101,7 +101,7 @@ impl Program {
             let (source, factor) = (design.col(column.index), power_of_two(-column.exponent));
             given.col_mut(j).iter_mut().zip(source).for_each(|(to, from)| *to = from * factor);
             if (free..candidates).contains(&j) {
-                // A small penalty is a small row, so that it does not hide how dependent its column is.
+                // A small penalty is a small row, which leaves a dependent column dependent.
                 let entry = 1.0.ldexp(exponent_of(column.penalty).min(0));
                 (given[(b.len(), j)], penalty_rows[j]) = (entry, Some(b.len()));
                 b.push(0.0);

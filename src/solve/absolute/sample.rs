@@ -49,7 +49,7 @@ pub fn approach(full: &mut Simplex<'_>) -> Result<()> {
     Ok(())
 }
 
-/// About `size` rows of data in order, then the unit rows; and their table. The basis is among them.
+/// About `size` rows of data in order, then the unit rows, and their table. They hold the basis.
 fn draw(full: &mut Simplex<'_>, size: usize) -> Result<(Vec<usize>, Table)> {
     let Simplex { table, sides, gaps, lengths, rates: priorities, generator, .. } = full;
     let (m, n) = table.a.shape();

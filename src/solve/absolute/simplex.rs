@@ -20,7 +20,7 @@ use crate::scalar::{EPS, norm, sum_of_squares};
 /// The relative error allowed in a slope at first: a few roundings. It doubles whenever a fresh
 /// inverse disputes a verdict, up to the end of the range, where half the digits are gone.
 const SLACK: std::ops::Range<f64> = 4.0 * EPS..1e-8;
-/// A row whose cosine with an edge is below this is parallel to it: the error of an updated inverse.
+/// A row whose cosine with an edge is below this is parallel to it: an updated inverse's error.
 const PARALLEL: f64 = 4096.0 * EPS;
 /// Pivots between fresh inverses, beyond one for each moving unknown, which pays for inverting.
 const FRESH_EVERY: usize = 64;
@@ -152,7 +152,7 @@ impl<'a> Simplex<'a> {
         Err(self.failure())
     }
 
-    /// Pivots until the inverse is due to be renewed. Returns whether no pivot was left before that.
+    /// Pivots until the inverse is due to be renewed. Returns whether the pivots ran out first.
     pub fn pivot_while_fresh(&mut self) -> Result<bool> {
         let start = self.pivots;
         while self.pivots - start < FRESH_EVERY + self.basis.moving().len() {
