@@ -29,7 +29,8 @@ pub fn polyfit<'py>(
         let (solution, unscaled) = run(results.py, entries, || {
             crate::solve::polyfit::polyfit::<T>(x, y, w, degree, rcond, covariance)
         })?;
-        let rss = results.tabulate(&[y.shape().1], |target| solution.rss(target))?;
+        let rss = results
+            .tabulate(&[y.shape().1], |target| solution.residuals[target].sum_of_squares())?;
         Ok((
             results.solution(solution.x, false)?,
             rss,

@@ -92,7 +92,8 @@ pub fn lstsq<'py>(
                 warn_of_lost(py, &solution.lost, None)?;
             }
             let residuals = if solution.rank == n && m > n { k } else { 0 };
-            let residuals = results.tabulate(&[residuals], |j| solution.rss(j))?;
+            let residuals =
+                results.tabulate(&[residuals], |j| solution.residuals[j].sum_of_squares())?;
             return Ok((
                 results.solution(solution.x, b.is_vector)?,
                 residuals,
@@ -129,7 +130,7 @@ pub fn fields<'py, T: Number>(
 ) -> PyResult<Fields<'py>> {
     let shape = [solution.x.ncols()];
     let shape = if is_vector { &[] } else { &shape[..] };
-    let rss = results.tabulate(shape, |j| solution.rss(j))?;
+    let rss = results.tabulate(shape, |j| solution.residuals[j].sum_of_squares())?;
     Ok((
         results.solution(solution.x, is_vector)?,
         rss,

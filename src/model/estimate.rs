@@ -196,7 +196,7 @@ impl Estimator<'_> {
             coef: change.apply(solution.x.all(), solution.low.as_ref())?,
             axes: axes.to_vec(),
             internal: solution.x,
-            residual_norm: solution.residual_norm,
+            residual_norm: solution.residuals.iter().map(|residual| residual.norm()).collect(),
             rank: solution.rank,
             entangled,
             iterations: Vec::new(),
@@ -261,9 +261,10 @@ impl Estimator<'_> {
     fn ridge(&self, l2: &[f64]) -> Result<Estimate> {
         let (plain, options) = (self.plain()?, Options { l2, ..self.options() });
         let solution = self.with_system(&[], |system| solve_reduced(plain, system, &options))?;
+        let residual_norm = solution.residuals.iter().map(|residual| residual.norm()).collect();
         Ok(Estimate {
             entangled: solution.entangled,
-            ..Self::on_plain_columns(solution.x, solution.residual_norm, solution.rank)
+            ..Self::on_plain_columns(solution.x, residual_norm, solution.rank)
         })
     }
 

@@ -83,14 +83,32 @@ impl Options<'_> {
     }
 }
 
+/// The size of a weighted residual, without the penalty: its norm is `√square * 2^exponent`. The
+/// two are kept apart because the sum of squares may be out of range where the norm is not.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Residual {
+    square: f64,
+    exponent: i32,
+}
+
+impl Residual {
+    #[inline]
+    pub fn sum_of_squares(self) -> f64 {
+        self.square.ldexp(2 * self.exponent)
+    }
+
+    pub fn norm(self) -> f64 {
+        self.square.sqrt().ldexp(self.exponent)
+    }
+}
+
 /// The answer for each right-hand side, and what was learnt about the matrix.
 #[derive(Clone, Debug)]
 pub struct Solution<T> {
     pub x: Matrix<T>,
     /// What rounding `x` lost, if it was refined and this was asked for.
     pub low: Option<Matrix<T>>,
-    /// Weighted, and without the penalty. Its square may be out of range where it is not.
-    pub residual_norm: Vec<f64>,
+    pub residuals: Vec<Residual>,
     /// A bound on the relative error of `x`, in the 2-norm with columns scaled to unit length.
     pub error: Vec<f64>,
     pub rank: usize,
@@ -105,18 +123,12 @@ pub struct Solution<T> {
 }
 
 impl<T: Scalar> Solution<T> {
-    /// The residual sum of squares of one right-hand side.
-    #[inline]
-    pub fn rss(&self, target: usize) -> f64 {
-        self.residual_norm[target].powi(2)
-    }
-
     #[inline]
     fn empty(rank: usize) -> Result<Self> {
         Ok(Self {
             x: zeros(0, 0)?,
             low: None,
-            residual_norm: Vec::new(),
+            residuals: Vec::new(),
             error: Vec::new(),
             rank,
             cond: 1.0,

@@ -174,7 +174,7 @@ pub fn polyfit<T: Scalar>(
     let of_power = |j: usize| (j as i32).saturating_mul(powers.x.exponent).clamp(-1 << 20, 1 << 20);
     let of_weights = multipliers.map_or(0, |w| w.exponent);
     solution.x = tabulate(n, y.shape().1, |j, target| solution.x[(j, target)].ldexp(-of_power(j)))?;
-    solution.residual_norm.iter_mut().for_each(|norm| *norm = norm.ldexp(of_weights));
+    solution.residuals.iter_mut().for_each(|residual| residual.exponent += of_weights);
     solution.singular_values = verdict.values;
     if !covariance || inverse.rank < n {
         return Ok((solution, None));

@@ -4,7 +4,7 @@ use super::inverse::{Inverse, Truncation, rounding_level};
 use super::rank::{Spectrum, Threshold, Verdict};
 use super::refine::{EXTENDED_ROUNDING, Equations, Iterate, perturbation_bound, relative_error};
 use super::ridge::{Dual, penalised, store_penalty};
-use super::{Method, Options, Solution};
+use super::{Method, Options, Residual, Solution};
 use crate::design::{Rows, System};
 use crate::double::Double;
 use crate::error::{Error, Result};
@@ -247,7 +247,7 @@ impl<T: Scalar> Problem<'_, T> {
             Solution {
                 x: y,
                 low,
-                residual_norm: rss,
+                residuals: rss.into_iter().map(|square| Residual { square, exponent: 0 }).collect(),
                 error: bounds,
                 ..Solution::empty(inverse.rank)?
             },
@@ -255,7 +255,7 @@ impl<T: Scalar> Problem<'_, T> {
         )
     }
 
-    /// Takes a solution in the stored scale, with squared residuals and absolute bounds, to the user's units and precision.
+    /// Takes a solution in the stored scale, with absolute bounds, to the user's units and precision.
     fn scale_back(
         &self,
         inverse: &Inverse<'_, T>,
@@ -290,8 +290,7 @@ impl<T: Scalar> Problem<'_, T> {
             let length = f64::sqrt(length);
             let bound = solution.error[target] * widest + f64::sqrt(lost) + EPS * length;
             solution.error[target] = relative_error(bound, length);
-            solution.residual_norm[target] =
-                solution.residual_norm[target].sqrt().ldexp(exponents[n + target]);
+            solution.residuals[target].exponent = exponents[n + target];
             if self.data.rest[target].is_nan() {
                 solution.x.col_mut(target).fill(T::from_parts(f64::NAN, f64::NAN));
             }

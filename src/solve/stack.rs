@@ -168,7 +168,9 @@ fn solve_all<T: Scalar>(
             }
             let solution = general(first + i).map_err(in_member(first + i))?;
             x.iter_mut().enumerate().for_each(|(at, x)| *x = solution.x[(at / k, at % k)]);
-            (0..k).for_each(|target| rss[i * k + target] = solution.rss(target));
+            (0..k).for_each(|target| {
+                rss[i * k + target] = solution.residuals[target].sum_of_squares()
+            });
             error[i * k..][..k].copy_from_slice(&solution.error);
             singular_values.copy_from_slice(&solution.singular_values);
             (rank[i], cond[i]) = (solution.rank as i32, solution.cond);

@@ -7,7 +7,7 @@ use super::inverse::Inverse;
 use super::rank::Spectrum;
 use super::refine::{EXTENDED_ROUNDING, Equations, Iterate, contraction, relative_error};
 use super::stream::map_rows;
-use super::{Options, Solution};
+use super::{Options, Residual, Solution};
 use crate::design::{Rows, Strided, System, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
@@ -178,5 +178,10 @@ fn shortest<T: Scalar>(
         })?;
     }
     x.apply(|entry| *entry = T::ZERO - entry.conjugate());
-    Ok(Some(Solution { x, residual_norm: vec![0.0; k], error: bounds, ..Solution::empty(m)? }))
+    Ok(Some(Solution {
+        x,
+        residuals: vec![Residual::default(); k],
+        error: bounds,
+        ..Solution::empty(m)?
+    }))
 }
