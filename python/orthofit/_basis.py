@@ -18,6 +18,8 @@ from orthofit._tables import Table, as_numbers
 
 MAX_COLUMNS = 20_000
 """The most columns that a basis may make. Their triangle alone takes 3.2 GB."""
+BLOCK_TOLERANCE = 1e-4
+"""A function's values may vary this much with the block, which allows for single precision."""
 
 
 class Basis:
@@ -86,7 +88,7 @@ class Sum(Basis):
 
 @dataclass(frozen=True, repr=False)
 class Polynomial(Term):
-    """``x, x**2, ...`` up to ``degree``; for several inputs every monomial, in scikit-learn's order.
+    """``x, x**2, ...`` up to ``degree``; for several inputs all monomials, in scikit-learn's order.
 
     Coefficients are always those of plain powers. ``domain`` says where ``x`` will lie, as
     ``(low, high)`` or one such pair for each input. It is never needed and changes no result,
@@ -128,7 +130,7 @@ class Polynomial(Term):
 
 @dataclass(frozen=True)
 class Fourier(Term):
-    """``sin 1, cos 1, sin 2, cos 2, ...`` of one input, where ``sin k`` is ``sin(2 pi k x / period)``.
+    """``sin 1, cos 1, sin 2, ...`` of one input, where ``sin k`` is ``sin(2 pi k x / period)``.
 
     ``period`` is a number or a timedelta; dates count as days. With ``cos=False`` there are only
     the sines. Phases are reduced exactly, so a sine that is zero at every sample is exactly zero.
@@ -225,7 +227,29 @@ class Function(Term):
         rows = min((len(chunks[0]) for chunks in heads), default=min(x.rows, 1))
         head = as_matrix(x._replace(parts=[[chunks[0][:rows]] for chunks in heads], rows=rows))
         head = np.ascontiguousarray(head[np.isfinite(head).all(axis=1)][:16])
-        return int(self._call(head if len(head) else np.ones((2, x.width)), inputs).shape[1])
+        head = head if len(head) else np.ones((2, x.width))
+        columns = self._call(head.copy(), inputs)
+        if len(head) >= 4:
+            self._check_row_by_row(columns, self._call(head[len(head) // 2 :], inputs))
+        return int(columns.shape[1])
+
+    def _check_row_by_row(self, whole: Array, last: Array) -> None:
+        """Refuse a function such as ``x - x.mean()``, whose columns would depend on the blocks."""
+        if whole.shape[1] != last.shape[1]:
+            raise self._ragged(whole.shape[1], last.shape[1])
+        with np.errstate(invalid="ignore"):
+            gaps = np.abs(whole[-len(last) :] - last)
+        if np.any(gaps > BLOCK_TOLERANCE * np.abs(whole).max(axis=0) + np.finfo(float).eps):
+            raise ValueError(
+                f"the basis {self!r} gives a row different values in different blocks of rows. "
+                "It must treat each row on its own: compute any mean, scale or knots beforehand"
+            )
+
+    def _ragged(self, first: int, second: int) -> ValueError:
+        return ValueError(
+            f"the basis {self!r} returned {first} columns for one block of rows and "
+            f"{second} for another"
+        )
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
         stem = repr(self) if repr(self).isidentifier() else "f"
@@ -235,10 +259,7 @@ class Function(Term):
         def call(block: Array) -> Array:
             columns = self._call(block, inputs)
             if columns.shape[1] != width:
-                raise ValueError(
-                    f"the basis {self!r} returned {width} columns for one block of rows and "
-                    f"{columns.shape[1]} for another"
-                )
+                raise self._ragged(width, columns.shape[1])
             return columns
 
         return ("callback", call, width)
@@ -290,8 +311,10 @@ def term_widths(basis: BasisLike | None, inputs: Inputs, x: Table) -> tuple[int,
     """Return the number of columns of each term, and refuse an absurd total."""
     widths = tuple(term._width(inputs, x) for term in terms_of(basis))
     if terms_of(basis) != (Linear(),) and sum(widths) > MAX_COLUMNS:
+        total = sum(widths)
+        count = f"{total:,}" if total < 10**30 else f"about 1e{math.log10(total):.0f}"
         raise ValueError(
-            f"{basis!r} on {inputs.width} inputs has {sum(widths):,} columns, "
+            f"{basis!r} on {inputs.width} inputs has {count} columns, "
             f"and the limit is {MAX_COLUMNS:,}"
         )
     return widths

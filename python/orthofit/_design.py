@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._arrays import Array, as_penalty
-from orthofit._basis import BasisLike, Inputs, Sum, core_terms, term_widths, terms_of
+from orthofit._basis import BasisLike, Function, Inputs, Sum, core_terms, term_widths, terms_of
 from orthofit._inputs import Sample, read_columns
 from orthofit._tables import Table
 
@@ -52,9 +52,22 @@ class Design:
             names[j] = name if seen[name] == 1 else f"{name} [{seen[name]}]"
         return names
 
+    @property
+    def may_hide_missing(self) -> bool:
+        """Whether the basis might make finite columns of a missing input, as ``x > 0`` does."""
+        return any(isinstance(term, Function) for term in self.basis.terms)
+
+    def _penalty(self, value: Any, name: str) -> list[float]:
+        if hasattr(value, "iloc"):
+            labels, names = list(map(str, value.index)), self.names[self.intercept :]
+            if sorted(labels) == sorted(names):
+                positions = {label: j for j, label in enumerate(labels)}
+                value = value.iloc[[positions[each] for each in names]]
+        return as_penalty(value, sum(self.widths), name)
+
     def penalties(self, l2: ArrayLike, l1: ArrayLike) -> tuple[list[float], list[float]]:
         """Return both penalties for the coefficients after the intercept; empty where zero."""
-        return as_penalty(l2, sum(self.widths), "l2"), as_penalty(l1, sum(self.widths), "l1")
+        return self._penalty(l2, "l2"), self._penalty(l1, "l1")
 
     def read_inputs(self, x: Any) -> Table:
         """Read new rows, matching columns by name where both sides have names."""

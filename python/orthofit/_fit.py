@@ -199,12 +199,14 @@ class Fit:
         layout, rows = self._design.layout, (x.rows, x.parts)
         if len(self._groups) == 1:
             (only,) = self._groups
-            return np.asarray(
-                self._design.by_target(_orthofit.predict(layout, only.axes, only.internal, rows))
+            fitted = self._design.by_target(
+                _orthofit.predict(layout, only.axes, only.internal, rows)
             )
-        return np.asarray(
-            self._gather(lambda g: _orthofit.predict(layout, g.axes, g.internal, rows))
-        )
+        else:
+            fitted = self._gather(lambda g: _orthofit.predict(layout, g.axes, g.internal, rows))
+        if self._design.may_hide_missing:
+            fitted[np.isnan(as_matrix(x)).any(axis=1)] = np.nan
+        return np.asarray(fitted)
 
     def predict(self, x: Any) -> Array:
         """Return the fitted value for each row of ``x``; NaN where an input is missing.

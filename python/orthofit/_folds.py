@@ -65,6 +65,8 @@ def read_folds(cv: Any, rows: int, seed: Any, x: Any, y: Any) -> Folds:
         return Folds()
     if hasattr(cv, "split"):
         return from_splits(cv.split(x, y), rows)
+    if np.ma.is_masked(cv) or (hasattr(cv, "isna") and np.any(cv.isna())):
+        raise ValueError("a fold label is missing")
     labels = np.asarray(cv)
     if labels.ndim == 0:
         count = check_fold_count(cv, rows)

@@ -9,7 +9,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._errors import BadEntryError, NotNumbersError
-from orthofit._tables import Table, as_numbers, read_table
+from orthofit._tables import Table, as_numbers, check_aligned, read_table
 
 
 def as_count(value: Any, name: str, least: int) -> int:
@@ -27,6 +27,8 @@ def read_columns(value: Any, role: str, wanted: Sequence[str] | None = None) -> 
     """Read 1-D or 2-D real data of any kind. ``role`` names it in messages."""
     if isinstance(value, Table):
         return value
+    if isinstance(value, dict):
+        check_aligned(**{role: value})
     table = None if isinstance(value, (list, tuple)) else read_table(value, role, wanted)
     if table is None:
         table = _read_array(value, role)
@@ -38,7 +40,8 @@ def read_columns(value: Any, role: str, wanted: Sequence[str] | None = None) -> 
 def _read_array(value: Any, role: str) -> Table:
     if hasattr(value, "toarray"):
         raise TypeError(f"{role} is sparse; convert it with toarray(), or use orthofit.sklearn")
-    is_masked = isinstance(value, (list, tuple)) and value and np.ma.isMaskedArray(value[0])
+    is_list = isinstance(value, (list, tuple))
+    is_masked = is_list and any(issubclass(row, np.ma.MaskedArray) for row in set(map(type, value)))
     array = np.ma.array(value) if is_masked else np.asanyarray(value)
     if array.ndim not in (1, 2):
         raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {array.shape}")
@@ -58,17 +61,6 @@ def as_matrix(table: Table) -> Any:
     """Gather a table into one float64 matrix."""
     layout = _orthofit.Layout(table.width, False, [("linear",)])
     return _orthofit.design_matrix(layout, (table.rows, table.parts))
-
-
-def check_aligned(**given: Any) -> None:
-    """Refuse pandas objects whose indexes differ, since rows are paired by position."""
-    indexed = [(role, value.index) for role, value in given.items() if hasattr(value, "iloc")]
-    for role, index in indexed[1:]:
-        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
-            raise ValueError(
-                f"the pandas indexes of {indexed[0][0]} and {role} disagree, so their rows may "
-                "not match; align them, or pass arrays to pair the rows by position"
-            )
 
 
 class Sample(NamedTuple):

@@ -125,6 +125,8 @@ def autoregress(
     The result's ``forecast(steps)`` continues the series.
     """
     series, chosen, inputs, target = _lagged(y, lags)
+    if np.ndim(l2) and np.ndim(lags) and chosen != np.asarray(lags).tolist():
+        raise ValueError("with a penalty for each lag, list the lags in ascending order")
     if not (finite := np.isfinite(series)).all():
         raise ValueError(
             f"y has a missing or infinite value at row {finite.argmin()}; fill it in, or use "

@@ -80,6 +80,9 @@ def polyfit(
     else:
         ratio = as_reals(rcond or 0.0, "rcond").item()
 
+    if order == 1 and x.dtype.kind in "fc":
+        # A constant does not depend on x, so NumPy lets it hold NaN.
+        x = np.broadcast_to(x.dtype.type(0), x.shape)
     wants_cov = bool(cov) and not full
     coef, rss, rank, values, unscaled = _orthofit.polyfit(x, y, w, order - 1, ratio, wants_cov)
     coef = np.ascontiguousarray(coef[::-1, 0] if y.ndim == 1 else coef[::-1])

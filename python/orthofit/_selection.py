@@ -1,8 +1,9 @@
 """`cross_validate` and its result."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from orthofit._basis import BasisLike
 from orthofit._design import Design
 from orthofit._fit import Fit, Loss
 from orthofit._folds import read_folds
-from orthofit._inputs import Sample
+from orthofit._inputs import Sample, as_matrix
 from orthofit._models import CovType, Missing, check_loss, fit
 from orthofit._progress import progress_bar
+from orthofit._tables import check_aligned
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +63,19 @@ def _penalty_candidates(value: ArrayLike, name: str) -> list[float]:
     return list(values.tolist())
 
 
+def _advance(move: Callable[[int], None], start: int, steps: int, done: int) -> None:
+    move(start + min(done, steps))
+
+
+def _check_comparable(errors: Array, sample: Sample) -> None:
+    """Refuse errors that float64 cannot hold, since every candidate would seem to tie."""
+    tiny = np.finfo(np.float64).tiny
+    if not np.isfinite(errors).any():
+        raise ValueError("the validation errors overflow float64; scale y or the weights down")
+    if np.nanmax(errors) < tiny and 0 < np.nanmax(np.abs(as_matrix(sample.y))) < tiny**0.5:
+        raise ValueError("the validation errors underflow float64; scale y up")
+
+
 def cross_validate(
     x: Any,
     y: Any,
@@ -101,6 +116,7 @@ def cross_validate(
     quantile = check_loss(loss, any(ridges))
     sample = Sample.read(x, y, weights, missing)
     designs = [Design.of(sample, each, intercept) for each in bases]
+    check_aligned(x=x, y=y, cv=cv)
     folds = read_folds(cv, sample.x.rows, seed, x, y)
     penalties = list(itertools.product(ridges, lassos))
 
@@ -108,7 +124,7 @@ def cross_validate(
     steps = 1 + (sample.x.rows if folds.tests is None else len(folds.tests))
     with progress_bar(progress, steps * len(designs), "fold") as move, sample.naming_faults():
         for index, design in enumerate(designs):
-            report = move and (lambda done, start=index * steps: move(start + min(done, steps)))
+            report = None if move is None else partial(_advance, move, index * steps, steps)
             losses, weight, _, _ = _orthofit.validate(
                 design.layout, sample.data, penalties, quantile, folds, (False, False), report
             )
@@ -117,6 +133,7 @@ def cross_validate(
             held_out = losses[:-1].sum(axis=0) / weight[:-1].sum(axis=0)
             errors.append(np.mean([losses[-1] / weight[-1], held_out], axis=-1))
     train_error, validation_error = np.hstack(errors)
+    _check_comparable(validation_error, sample)
 
     candidates = [{"basis": b, "l2": r, "l1": s} for b in bases for r, s in penalties]
     best_params = dict(candidates[np.nanargmin(validation_error)])

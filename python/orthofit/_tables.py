@@ -11,6 +11,9 @@ from orthofit._errors import NotNumbersError
 
 Chunks = list[NDArray[Any]]
 
+_DATES = (datetime.date, np.datetime64)
+_DURATIONS = (datetime.timedelta, np.timedelta64)
+
 
 class Table(NamedTuple):
     """Columns of numbers, in which NaN stands for a missing value."""
@@ -44,6 +47,8 @@ def as_numbers(values: NDArray[Any], place: str) -> tuple[NDArray[Any], bool]:
     if kind == "M":
         return (values - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"), True
     if kind == "m":
+        if np.datetime_data(values.dtype)[0] in ("Y", "M"):
+            raise ValueError(f"{place} is in months or years, whose lengths vary; give it in days")
         return values / np.timedelta64(1, "D"), True
     if kind == "O":
         return _from_objects(values, place)
@@ -67,14 +72,23 @@ def _from_objects(values: NDArray[Any], place: str) -> tuple[NDArray[Any], bool]
         return _with_gaps(values, missing, place)
     if any(issubclass(kind, (str, bytes)) for kind in kinds):
         raise NotNumbersError(place, "text")
-    for family, dtype in ((datetime.date, "M8[us]"), (datetime.timedelta, "m8[us]")):
+    for family, dtype in ((_DATES, "M8[us]"), (_DURATIONS, "m8[us]")):
         if kinds and all(issubclass(kind, family) for kind in kinds):
-            return as_numbers(values.astype(dtype), place)
+            return as_numbers(np.vectorize(_in_utc, [object])(values).astype(dtype), place)
+    names = ", ".join(sorted(kind.__name__ for kind in kinds))
+    # NumPy would cast these: a time to its count of ticks, a complex number to its real part.
+    if any(issubclass(kind, (np.datetime64, np.timedelta64, np.complexfloating)) for kind in kinds):
+        raise NotNumbersError(place, f"values of type {names}")
     try:
         return values.astype(np.float64), False
     except (TypeError, ValueError, OverflowError) as error:
-        names = ", ".join(sorted(kind.__name__ for kind in kinds))
         raise NotNumbersError(place, f"values of type {names}") from error
+
+
+def _in_utc(time: Any) -> Any:
+    if getattr(time, "tzinfo", None) is None:
+        return time
+    return time.astimezone(datetime.timezone.utc).replace(tzinfo=None)
 
 
 def read_table(value: Any, role: str = "the", wanted: Sequence[str] | None = None) -> Table | None:
@@ -102,6 +116,33 @@ def read_table(value: Any, role: str = "the", wanted: Sequence[str] | None = Non
     return table._replace(parts=[chunks for chunks, _ in read], dates=dates)
 
 
+def holds_durations(value: Any, wanted: Sequence[str] | None) -> bool:
+    """Return whether a model's one input is durations, which a `Table` does not tell from dates."""
+    if found := _find_columns(value):
+        columns, names, _, _ = found
+        value = columns[names.index(wanted[0]) if names and wanted else 0]
+    values = np.asarray(value)
+    if values.dtype == object:
+        return any(isinstance(entry, _DURATIONS) for entry in values.flat)
+    return values.dtype.kind == "m"
+
+
+def check_aligned(**given: Any) -> None:
+    """Refuse pandas objects whose indexes differ, since rows are paired by position."""
+    indexed = []
+    for role, value in given.items():
+        columns = value.items() if isinstance(value, dict) else [(None, value)]
+        for name, column in columns:
+            if hasattr(column, "iloc"):
+                indexed.append((role if name is None else f"{role} column {name!r}", column.index))
+    for role, index in indexed[1:]:
+        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
+            raise ValueError(
+                f"the pandas indexes of {indexed[0][0]} and {role} disagree, so their rows may "
+                "not match; align them, or pass arrays to pair the rows by position"
+            )
+
+
 def _library(value: Any) -> str:
     packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
     return next((name for name in ("pandas", "polars", "pyarrow") if name in packages), "")
@@ -114,9 +155,11 @@ def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] |
             return None
         return [value[name] for name in value.dtype.names], [*value.dtype.names], len(value), False
     library = _library(value)
-    if isinstance(value, dict) or (library == "pandas" and hasattr(value, "columns")):
+    if isinstance(value, dict) or (library == "pandas" and getattr(value, "ndim", 1) == 2):
         # By position, because pandas allows a name to repeat.
         pairs = list(value.items())
+        if lone := [name for name, column in pairs if not hasattr(column, "__len__")]:
+            raise ValueError(f"column {lone[0]!r} is a single value; put it in a list")
         rows = len(pairs[0][1]) if pairs else len(value)
         return [column for _, column in pairs], [str(name) for name, _ in pairs], rows, False
 
