@@ -1,0 +1,79 @@
+"""A fit holds neither its design matrix nor a copy of its columns."""
+
+import pickle
+import sys
+
+import numpy as np
+import pytest
+
+import orthofit as of
+from support import noise, run_python
+
+LIMIT_MB = 32
+
+# Writing 5 to clear_refs resets the peak, so that building the input does not count.
+MEASURE = """
+    import numpy as np
+    import orthofit as of
+
+    def peak_mb():
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if "VmHWM" in line) * 1024 / 1e6
+
+    of.set_num_threads(2)
+    rng = np.random.default_rng(0)
+    {setup}
+    of.fit(x[:50], y[:50])
+    with open("/proc/self/clear_refs", "w") as counters:
+        counters.write("5")
+    before = peak_mb()
+    {calls}
+    print(peak_mb() - before)
+"""
+TALL = "a, y = rng.random((20, 1_000_000)), rng.random(1_000_000); "
+COLUMNS = "{str(j): column for j, column in enumerate(a)}"
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+
+
+def extra_mb(setup, calls):
+    return float(run_python(MEASURE.format(setup=setup, calls=calls)))
+
+
+@linux_only
+def test_degree_ten_on_ten_million_points():
+    calls = "of.fit(x, y, basis=of.Polynomial(10)).stderr; of.polyfit(x, y, 10)"
+    assert extra_mb("x, y = rng.random((2, 10_000_000))", calls) <= LIMIT_MB
+
+
+@linux_only
+def test_lags_are_not_gathered():
+    assert extra_mb("x = y = rng.random(1_000_000)", "of.autoregress(y, 20)") <= LIMIT_MB
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "x = a.reshape(-1, 20)",
+        "x = a.T.astype('f4')",
+        "x = (1000 * a[::-1].T).astype('i8')",
+        f"import pandas; x = pandas.DataFrame({COLUMNS}, copy=False)",
+        f"import polars; x = polars.DataFrame({COLUMNS}); "
+        "x = polars.concat([x[:777], x[777:]], rechunk=False)",
+        f"import pyarrow; x = pyarrow.table({COLUMNS}); "
+        "x = pyarrow.concat_tables([x[:777], x[777:]])",
+    ],
+    ids=["float64", "float32", "int64", "pandas", "Polars", "Arrow"],
+)
+def test_a_million_rows_are_read_in_place(setup):
+    calls = "of.fit(x, y); y[::9] = np.nan; of.fit(x, y, weights=y, missing='drop', cov_type='HC3')"
+    assert extra_mb(TALL + setup, calls) <= LIMIT_MB
+
+
+def test_the_size_of_a_fit_does_not_grow_with_the_rows():
+    small, large = (
+        len(pickle.dumps(of.fit(np.arange(rows), noise(rows), cov_type="HC3")))
+        for rows in (100, 100_000)
+    )
+    assert large < small + 16
