@@ -25,12 +25,13 @@ FORMAT = 1
 
 State = dict[str, Any]
 
-_TERMS: dict[str, type[Term]] = {
-    "linear": Linear,
-    "polynomial": Polynomial,
-    "fourier": Fourier,
-    "gaussian": Gaussian,
-    "function": Function,
+# The fields are listed here so that a change to a class cannot change the format by accident.
+_TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
+    "linear": (Linear, ()),
+    "polynomial": (Polynomial, ("degree", "domain")),
+    "fourier": (Fourier, ("period", "harmonics", "cos")),
+    "gaussian": (Gaussian, ("centers", "width")),
+    "function": (Function, ("function",)),
 }
 
 
@@ -45,7 +46,7 @@ def pack(value: Any) -> Any:
 
 def unpack(value: Any) -> Any:
     """Undo `pack`."""
-    if isinstance(value, dict) and "float64" in value:
+    if isinstance(value, dict) and ("float64" in value or "shape" in value):
         return np.frombuffer(value["float64"], "<f8").reshape(value["shape"]).astype(np.float64)
     if isinstance(value, dict):
         return {key: unpack(item) for key, item in value.items()}
@@ -53,18 +54,33 @@ def unpack(value: Any) -> Any:
 
 
 def pack_basis(basis: Sum) -> list[State]:
-    kinds = {term: kind for kind, term in _TERMS.items()}
-    return [{"kind": kinds[type(term)], **vars(term)} for term in basis.terms]
+    def packed(term: Term) -> State:
+        for kind, (family, fields) in _TERMS.items():
+            if isinstance(term, family):
+                return {"kind": kind, **{name: getattr(term, name) for name in fields}}
+        raise TypeError(f"the basis {term!r} has no stored form")
+
+    return [packed(term) for term in basis.terms]
 
 
 def unpack_basis(state: list[State]) -> Sum:
-    fields = [dict(term) for term in state]
-    return Sum(tuple(_TERMS[term.pop("kind")](**term) for term in fields))
+    def unpacked(term: State) -> Term:
+        if term["kind"] not in _TERMS:
+            raise ValueError(f"its basis is of the unknown kind {term['kind']!r}")
+        family, fields = _TERMS[term["kind"]]
+        return family(**{name: term[name] for name in fields})
+
+    return Sum(tuple(map(unpacked, state)))
 
 
 def pack_design(design: Design) -> State:
     def columns(inputs: Inputs) -> State:
-        return {**vars(inputs), "dates": sorted(inputs.dates)}
+        return {
+            "width": inputs.width,
+            "is_vector": inputs.is_vector,
+            "names": inputs.names,
+            "dates": sorted(inputs.dates),
+        }
 
     return {
         "basis": pack_basis(design.basis),
@@ -76,12 +92,18 @@ def pack_design(design: Design) -> State:
 
 
 def unpack_design(state: State) -> Design:
-    inputs, targets = (
-        Inputs(**{**state[key], "dates": frozenset(state[key]["dates"])})
-        for key in ("inputs", "targets")
-    )
-    basis = unpack_basis(state["basis"])
-    return Design(basis, state["intercept"], inputs, targets, tuple(state["widths"]))
+    def columns(stored: State) -> Inputs:
+        width, names = stored["width"], stored["names"]
+        if names is not None and len(names) != width:
+            raise ValueError(f"it has {len(names)} names for {width} columns")
+        names = None if names is None else tuple(names)
+        return Inputs(width, stored["is_vector"], names, frozenset(stored["dates"]))
+
+    basis, widths = unpack_basis(state["basis"]), tuple(state["widths"])
+    if len(widths) != len(basis.terms):
+        raise ValueError(f"it has {len(widths)} widths for {len(basis.terms)} terms")
+    inputs, targets = columns(state["inputs"]), columns(state["targets"])
+    return Design(basis, state["intercept"], inputs, targets, widths)
 
 
 @contextmanager
