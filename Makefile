@@ -30,6 +30,7 @@ bench-all: .venv/built .venv/has-test
 	$(BENCH) benches --write
 	$(BENCH) benches.peers --write
 	$(BENCH) benches.sweep --write
+	$(BENCH) benches.stream --write
 
 bench-kernels:
 	cargo bench --locked
