@@ -6,6 +6,8 @@ mod arrays;
 mod call;
 mod geometry;
 mod inputs;
+mod kernel_ridge;
+mod linear;
 mod model;
 mod polyfit;
 mod predict;
@@ -23,6 +25,10 @@ mod _orthofit {
     use super::geometry::{Factorization, matrix_rank, null_space, orth, pinv, project};
     #[pymodule_export]
     use super::inputs::{Data, Layout};
+    #[pymodule_export]
+    use super::kernel_ridge::{kernel_fit, kernel_predict};
+    #[pymodule_export]
+    use super::linear::{LinearProblem, summarize_sets};
     #[pymodule_export]
     use super::model::fit;
     #[pymodule_export]

@@ -1,10 +1,12 @@
 //! Fitted models: their data, coefficients and statistics, and the choice between them.
 
 mod axes;
+pub mod columns;
 pub mod data;
 mod estimate;
 pub mod fit;
 mod leave_one_out;
+pub mod path;
 pub mod predict;
 mod robust;
 mod statistics;

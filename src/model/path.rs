@@ -1,0 +1,167 @@
+//! The solutions for a sequence of penalties, from a summary, and their losses on other rows.
+
+use super::data::{Data, Missing};
+use super::estimate::Estimator;
+use super::summary::Summary;
+use super::validation::PATH_LENGTH;
+use super::{Objective, axes};
+use crate::design::{Layout, RowSet};
+use crate::error::{Error, Result};
+use crate::factor::dense::{inner, subtract};
+use crate::factor::triangle::Triangle;
+use crate::interrupt;
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_into, copy_of, tabulate, zeros};
+use crate::scalar::{Scalar, sum_of_squares};
+use crate::solve::RidgePath;
+use crate::solve::lasso::Lasso;
+
+/// Solutions side by side: for each pair of penalties in turn, one for each target.
+pub struct Path {
+    pub coef: Matrix<f64>,
+    /// The number of linear systems that each took.
+    pub iterations: Vec<usize>,
+}
+
+/// One penalty for every column but the intercept, or none if it is zero.
+pub(super) fn per_column(layout: &Layout, penalty: f64) -> Vec<f64> {
+    let columns = if penalty > 0.0 { layout.columns() } else { 0 };
+    (0..columns).map(|j| if j == 0 && layout.intercept { 0.0 } else { penalty }).collect()
+}
+
+/// Solves for each pair of `l2` and `l1`. A lasso starts from the one before it, so it is best if
+/// `l1` descends. Ridges share one SVD.
+pub fn solve(layout: &Layout, summary: &Summary, penalties: &[(f64, f64)]) -> Result<Path> {
+    if summary.rows == 0 {
+        return Err(Error::Invalid("no row to train on has a weight above zero".into()));
+    }
+    let plain = summary.targets_on_axes(layout, &[])?;
+    let k = plain.targets();
+    let ridges = || penalties.iter().filter(|&&(l2, l1)| l2 > 0.0 && l1 == 0.0).map(|pair| pair.0);
+    let shared = if ridges().count() < PATH_LENGTH {
+        None
+    } else {
+        RidgePath::new(&plain, layout.intercept.into(), ridges().fold(f64::INFINITY, f64::min))?
+    };
+    let mut coef = zeros(plain.unknowns(), penalties.len().saturating_mul(k))?;
+    let mut iterations = vec![1; coef.ncols()];
+
+    for (step, &(l2, _)) in penalties.iter().enumerate().filter(|(_, pair)| pair.1 == 0.0) {
+        let found = match shared.as_ref().filter(|_| l2 > 0.0) {
+            Some(shared) => shared.solve(l2)?,
+            None => {
+                let objective = Objective { l2: &per_column(layout, l2), ..Objective::PLAIN };
+                Estimator { layout, summary, data: None }.estimate(&objective)?.coef
+            }
+        };
+        copy_into(coef.columns_mut(step * k, k), found.all());
+        interrupt::poll()?;
+    }
+    let lassos = || penalties.iter().enumerate().filter(|(_, pair)| pair.1 > 0.0);
+    for target in (0..k).filter(|_| lassos().next().is_some()) {
+        let mut lasso = Lasso::new(&plain, target)?;
+        for (step, &(l2, l1)) in lassos() {
+            let found = lasso.solve(&per_column(layout, l1), &per_column(layout, l2))?;
+            coef.col_mut(step * k + target).copy_from_slice(&found.x);
+            iterations[step * k + target] = found.iterations.max(1);
+            interrupt::poll()?;
+        }
+    }
+    Ok(Path { coef, iterations })
+}
+
+/// The weighted residual sum of squares of each column of `coef`, which is laid out as in a
+/// [`Path`], on the rows of `summary`.
+pub fn losses(layout: &Layout, summary: &Summary, coef: View<'_, f64>) -> Result<Vec<f64>> {
+    let plain = summary.targets_on_axes(layout, &[])?;
+    let mut losses = Vec::new();
+    for first in (0..coef.ncols()).step_by(plain.targets()) {
+        let norms = plain.residual_norms(coef.columns(first, plain.targets()))?;
+        losses.extend(norms.into_iter().map(|norm| norm * norm));
+    }
+    Ok(losses)
+}
+
+/// For each target, the sum of squares that R² compares with: about the mean if there is an
+/// intercept.
+pub fn variations(summary: &Summary) -> Vec<f64> {
+    (0..summary.targets.len()).map(|target| summary.variation(target).1.powi(2)).collect()
+}
+
+/// The product of each penalised column with each target's residual at `coef`. The intercept is
+/// taken to be the best one, which clears the residual's first row.
+fn correlations(layout: &Layout, plain: &Triangle<f64>, coef: &Matrix<f64>) -> Result<Matrix<f64>> {
+    let (n, first) = (plain.unknowns(), usize::from(layout.intercept));
+    let (of_columns, of_targets) = plain.exponents.split_at(n);
+    let stored = tabulate(n, coef.ncols(), |j, target| {
+        coef[(j, target)].ldexp(of_columns[j] - of_targets[target])
+    })?;
+    let mut residuals = copy_of(plain.z())?;
+    subtract(residuals.all_mut(), plain.r(), stored.all())?;
+    residuals.rows_mut(0, first.min(plain.data.nrows())).fill(0.0);
+    let products = inner(plain.r(), residuals.all())?;
+    tabulate(n - first, coef.ncols(), |j, target| {
+        products[(first + j, target)].ldexp(of_columns[first + j] + of_targets[target])
+    })
+}
+
+/// The least `l1` at which every coefficient but the intercept is zero, for all targets.
+pub fn largest_useful_l1(layout: &Layout, summary: &Summary) -> Result<f64> {
+    let plain = summary.targets_on_axes(layout, &[])?;
+    let products = correlations(layout, &plain, &zeros(plain.unknowns(), plain.targets())?)?;
+    Ok(2.0 * products.iter().fold(0.0, |largest, product| product.abs().max(largest)))
+}
+
+/// For each column of `coef`, laid out as in a [`Path`], a bound on how far its objective is above
+/// the least. The dual point is the residual, shrunk until it is feasible. Least squares with no
+/// penalty has no such bound, and is solved directly; its gap is given as zero.
+pub fn duality_gaps(
+    layout: &Layout,
+    summary: &Summary,
+    penalties: &[(f64, f64)],
+    coef: View<'_, f64>,
+) -> Result<Vec<f64>> {
+    let (plain, first) = (summary.targets_on_axes(layout, &[])?, usize::from(layout.intercept));
+    let mut gaps = Vec::new();
+    for (step, &(l2, l1)) in penalties.iter().enumerate() {
+        let coef = copy_of(coef.columns(step * plain.targets(), plain.targets()))?;
+        let mut slopes = correlations(layout, &plain, &coef)?;
+        for (target, residual) in plain.residual_norms(coef.all())?.into_iter().enumerate() {
+            let (w, slopes) = (&coef.col(target)[first..], slopes.col_mut(target));
+            slopes.iter_mut().zip(w).for_each(|(slope, w)| *slope -= l2 * w);
+            gaps.push(if l1 > 0.0 {
+                let steepest = slopes.iter().fold(0.0, |largest, slope| slope.abs().max(largest));
+                let shrink = (0.5 * l1 / steepest).min(1.0);
+                let slack = slopes.iter().zip(w).map(|(s, w)| l1 * w.abs() - 2.0 * shrink * s * w);
+                let square = residual * residual + l2 * sum_of_squares(w);
+                ((1.0 - shrink).powi(2) * square + slack.sum::<f64>()).max(0.0)
+            } else if l2 > 0.0 {
+                sum_of_squares(slopes) / l2
+            } else {
+                0.0
+            });
+        }
+    }
+    Ok(gaps)
+}
+
+/// The observations of `data`, in which a missing value is an error, so all targets share them.
+pub fn observations<'a>(layout: &Layout, data: &Data<'a>) -> Result<Data<'a>> {
+    Ok(data.groups(Missing::Raise, layout.is_linear())?.swap_remove(0))
+}
+
+/// The summary of each set of rows. They share their axes, so merging them changes none.
+pub fn summarize_sets(layout: &Layout, data: &Data<'_>, sets: &[RowSet]) -> Result<Vec<Summary>> {
+    let summarize = || {
+        let group = observations(layout, data)?;
+        let axes = axes::choose(layout, &group)?;
+        let of_set = |set| {
+            Summary::of(layout, &group.with_rows(group.x.rows().intersection(set)), axes.clone())
+        };
+        sets.iter().map(of_set).collect()
+    };
+    let summaries = summarize();
+    if matches!(summaries, Err(Error::NotFinite { .. })) {
+        data.screen(Missing::Raise)?;
+    }
+    summaries
+}
