@@ -7,7 +7,6 @@ use super::arrays::{Array, Operand};
 use super::call::run;
 use super::inputs::{data_error, matrix};
 use super::results::{Object, Results};
-use crate::design::Rows;
 use crate::matrix::Matrix;
 use crate::solve::kernel_ridge::{self, Kernel};
 

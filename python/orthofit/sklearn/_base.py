@@ -1,0 +1,116 @@
+"""What the estimators share: a fit that is all or nothing, coefficients, and prediction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from orthofit import _orthofit
+from orthofit._arrays import Array, as_penalty, as_reals
+from orthofit._errors import BadEntryError
+from orthofit.sklearn._rows import (
+    Features,
+    Rows,
+    as_dense,
+    naming_faults,
+    precision_of,
+    read_features,
+)
+
+
+@contextmanager
+def fitting(model: Any, afresh: bool = True) -> Iterator[None]:
+    """Check the parameters, and put ``model`` back as it was if the fit fails.
+
+    Its attributes may be replaced meanwhile, but not changed in place.
+    """
+    before = dict(vars(model))
+    try:
+        model._validate_params()
+        if afresh:
+            for name in ("_seen", "_peaks", "rank_", "singular_", "cv_results_"):
+                vars(model).pop(name, None)
+        yield
+    except BaseException:
+        vars(model).clear()
+        vars(model).update(before)
+        raise
+
+
+def read_new_features(model: Any, X: Any) -> Features:
+    check_is_fitted(model)
+    x = read_features(X)
+    validate_data(model, X, reset=False, skip_check_array=True)
+    return x
+
+
+def read_alphas(given: Any) -> list[float]:
+    alphas = np.atleast_1d(as_reals(given, "alphas"))
+    if alphas.ndim > 1 or not len(alphas):
+        raise ValueError(f"alphas must list one number or more, but has shape {alphas.shape}")
+    as_penalty(alphas, len(alphas), "alphas")
+    return list(alphas.tolist())
+
+
+def alpha_by_target(alpha: Any, targets: int) -> list[float]:
+    values = as_reals(alpha, "alpha").ravel()
+    if len(values) not in (1, targets):
+        raise ValueError(
+            f"alpha must be one number, or one for each of the {targets} targets, "
+            f"but there are {len(values)}"
+        )
+    return list(np.broadcast_to(values, targets).tolist())
+
+
+def predict_linear(x: Features, coef: Array, intercept: Any) -> Array:
+    """Return ``x @ coef.T + intercept``, and refuse NaN and inf in ``x``."""
+    slopes = np.atleast_2d(coef).T
+    if issparse(x):
+        result = x @ slopes + intercept
+        suspect = not np.isfinite(x.data).all()
+    else:
+        layout = _orthofit.Layout(x.width, True, [("linear",)])
+        stacked = np.vstack([np.broadcast_to(intercept, slopes.shape[1]), slopes])
+        result = _orthofit.predict(layout, [], stacked, (x.rows, x.parts))
+        # Even a zero coefficient carries them into the result, which is much smaller than x.
+        suspect = not np.isfinite(result[:, 0]).all()
+    if suspect:
+        _refuse_first_fault(x)
+    result = result.astype(np.result_type(precision_of(x), coef.dtype), copy=False)
+    return np.asarray(result[:, 0] if coef.ndim == 1 else result)
+
+
+def _refuse_first_fault(x: Features) -> None:
+    if issparse(x):
+        entries = x.tocoo()
+        faults = np.column_stack([entries.row, entries.col])[~np.isfinite(entries.data)]
+    else:
+        faults = np.argwhere(~np.isfinite(as_dense(x)))
+    if len(faults):
+        with naming_faults(x):
+            raise BadEntryError("x", *faults[0], False)
+
+
+class Linear:
+    """Goes before a scikit-learn linear model among the bases of an estimator."""
+
+    coef_: Array
+    intercept_: Any
+
+    def predict(self, X: Any) -> Array:
+        """Return ``X @ coef_.T + intercept_``."""
+        x = read_new_features(self, X)
+        return predict_linear(x, np.asarray(self.coef_), self.intercept_)
+
+    def _keep(self, rows: Rows, coef: Array, dtype: Any = None, flatten: bool = True) -> None:
+        """Store the core's coefficients. With ``flatten``, a lone target gives a 1-D ``coef_``."""
+        coef = coef.astype(dtype or precision_of(rows.x))
+        slopes = np.ascontiguousarray(coef[int(rows.intercept) :].T)
+        self.coef_ = slopes[0] if rows.y.ndim == 1 or (flatten and rows.targets == 1) else slopes
+        if rows.intercept:
+            self.intercept_ = coef[0, 0] if rows.y.ndim == 1 else coef[0].copy()
+        else:
+            self.intercept_ = 0.0

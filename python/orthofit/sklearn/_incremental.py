@@ -1,0 +1,87 @@
+"""``fit`` and ``partial_fit`` for the estimators that need only a summary of their rows."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+from orthofit import _orthofit
+from orthofit._accumulator import Accumulator, _Contents
+from orthofit._arrays import Array
+from orthofit.sklearn._base import Linear, fitting
+from orthofit.sklearn._rows import WIDEST_SPARSE, Rows, is_wide_sparse, precision_of
+
+Model = TypeVar("Model", bound="Incremental")
+
+
+class Incremental(Linear):
+    _seen: Accumulator
+    """Every row so far."""
+    _flattens = True
+    """A single column of targets gives a 1-D ``coef_``."""
+
+    def _delegates(self) -> bool:
+        """Whether the parameters call for one of scikit-learn's solvers."""
+        raise NotImplementedError
+
+    def _summarize(self, rows: Rows) -> _orthofit.Summaries:
+        return rows.summarize()
+
+    def _solve(
+        self, rows: Rows, problem: _orthofit.LinearProblem, data: _orthofit.Data | None
+    ) -> Array:
+        """Set the fitted attributes but the coefficients, and return those.
+
+        ``data`` is all the rows of ``problem``, if they are at hand; ``rows`` are the latest.
+        """
+        raise NotImplementedError
+
+    def fit(self: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
+        """Fit these rows, forgetting any earlier ones. ``partial_fit`` can add more."""
+        with fitting(self):
+            if self._delegates() or is_wide_sparse(X):
+                super().fit(X, y, sample_weight)  # type: ignore[misc]
+            else:
+                self._take(Rows.of(self, X, y, sample_weight), None)
+        return self
+
+    @available_if(lambda model: not model._delegates())  # type: ignore[untyped-decorator]
+    def partial_fit(self: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
+        """Add rows. The result is that of ``fit`` on all the rows so far, to rounding.
+
+        A call that fails leaves the estimator as it was.
+        """
+        with fitting(self, afresh=False):
+            earlier = getattr(self, "_seen", None)
+            if earlier is None and hasattr(self, "coef_"):
+                raise ValueError(
+                    "partial_fit cannot continue this fit, because scikit-learn's solver made it "
+                    "and kept no summary of the rows; start from a clone"
+                )
+            if is_wide_sparse(X):
+                raise ValueError(
+                    f"partial_fit takes sparse input of up to {WIDEST_SPARSE:,} columns, "
+                    f"not {X.shape[1]:,}; use fit"
+                )
+            self._take(Rows.of(self, X, y, sample_weight, reset=earlier is None), earlier)
+        return self
+
+    def _take(self, rows: Rows, earlier: Accumulator | None) -> None:
+        seen, dtype = Accumulator(intercept=rows.intercept), precision_of(rows.x)
+        if earlier is not None:
+            assert earlier._contents is not None
+            design = earlier._contents.design
+            if design.intercept != rows.intercept:
+                raise ValueError("fit_intercept has changed since the earlier rows; use fit")
+            if design.targets.width != rows.targets:
+                raise ValueError(
+                    f"y has {rows.targets} targets, but earlier rows had {design.targets.width}"
+                )
+            seen.merge(earlier)
+            dtype = np.result_type(dtype, self.coef_).type
+        seen._take(_Contents(rows.design, rows.weights is not None, ((1, self._summarize(rows)),)))
+        assert seen._contents is not None
+        problem = rows.problem(seen._contents.total())
+        coef = self._solve(rows, problem, rows.data_at_hand if earlier is None else None)
+        self._keep(rows, coef, dtype, self._flattens)
+        self._seen = seen

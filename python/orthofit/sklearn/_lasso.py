@@ -1,0 +1,84 @@
+"""The elastic net, the lasso, and the lasso that chooses its penalty."""
+
+from typing import Any
+
+import numpy as np
+from sklearn import linear_model
+
+from orthofit import _orthofit
+from orthofit.sklearn._base import Linear, fitting
+from orthofit.sklearn._lasso_path import alpha_grid, enet_path, lasso_path, penalties_of, solve_path
+from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
+from orthofit.sklearn._splits import read_folds, route, summarize_folds
+
+
+class _Sparse(Linear):
+    def _solve(
+        self, rows: Rows, problem: _orthofit.LinearProblem, alpha: float, l1_ratio: float
+    ) -> None:
+        coef, gaps, iterations = solve_path(problem, [alpha], l1_ratio)
+        self._keep(rows, coef)
+        gaps = gaps.astype(precision_of(rows.x))
+        self.dual_gap_ = gaps if rows.targets > 1 else gaps[0]
+        self.n_iter_ = iterations if rows.targets > 1 else iterations[0]
+
+
+class ElasticNet(_Sparse, linear_model.ElasticNet):  # type: ignore[misc]
+    """Minimise half the weighted mean squared residual, plus a mix of two penalties.
+
+    They are ``alpha * l1_ratio * sum(abs(coef_))`` and ``alpha * (1 - l1_ratio) * sum(coef_**2) /
+    2``. The parameters and attributes are those of `sklearn.linear_model.ElasticNet`. The solver
+    finishes exactly, so those that steer coordinate descent have no effect, and ``n_iter_`` counts
+    the linear systems that it solved.
+    """
+
+    path = staticmethod(enet_path)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True
+    ) -> "ElasticNet":
+        """Fit each target on its own. The input is checked whatever ``check_input`` says."""
+        with fitting(self):
+            if self.positive or is_wide_sparse(X):
+                super().fit(X, y, sample_weight, check_input)
+            else:
+                rows = Rows.of(self, X, y, sample_weight)
+                self._solve(rows, rows.problem(rows.summarize()), self.alpha, self.l1_ratio)
+        return self
+
+
+class Lasso(ElasticNet, linear_model.Lasso):  # type: ignore[misc]
+    """Minimise half the weighted mean squared residual, plus ``alpha * sum(abs(coef_))``.
+
+    This is `ElasticNet` with ``l1_ratio=1``, and has the parameters and attributes of
+    `sklearn.linear_model.Lasso`.
+    """
+
+
+class LassoCV(_Sparse, linear_model.LassoCV):  # type: ignore[misc]
+    """`Lasso` with the penalty of least mean squared error over the folds of ``cv``.
+
+    The parameters and attributes are those of `sklearn.linear_model.LassoCV`. Ordinary folds and
+    the final fit take one pass over the rows between them.
+    """
+
+    path = staticmethod(lasso_path)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> "LassoCV":
+        """Choose ``alpha_``, and fit all rows with it. ``params`` are routed metadata."""
+        with fitting(self):
+            if self.positive or is_wide_sparse(X):
+                super().fit(X, y, sample_weight=sample_weight, **params)
+                return self
+            routed = route(self, sample_weight, params)
+            rows = Rows.of(self, X, y, sample_weight, flat=True)
+            whole, folds = summarize_folds(rows, read_folds(self.cv, X, rows, routed))
+            alphas = alpha_grid(whole, self.alphas, getattr(self, "n_alphas", None), self.eps, 1.0)
+            errors = [
+                test.losses(train.path(penalties_of(train, alphas, 1.0))[0]) / test.weight
+                for train, test, _ in folds
+            ]
+            self.alphas_, self.mse_path_ = alphas, np.hstack(errors)
+            self.alpha_ = alphas[self.mse_path_.mean(axis=1).argmin()]
+            self._solve(rows, whole, self.alpha_, 1.0)
+        return self

@@ -1,0 +1,38 @@
+"""Quantile regression."""
+
+from typing import Any
+
+import numpy as np
+from sklearn import linear_model
+
+from orthofit import _orthofit
+from orthofit.sklearn._base import Linear, fitting
+from orthofit.sklearn._rows import Rows, is_wide_sparse, naming_faults
+
+
+class QuantileRegressor(Linear, linear_model.QuantileRegressor):  # type: ignore[misc]
+    """Minimise the weighted mean pinball loss of ``quantile``, plus ``alpha * sum(abs(coef_))``.
+
+    The parameters and attributes are those of `sklearn.linear_model.QuantileRegressor`. The
+    default ``solver``, ``"highs"``, means orthofit's simplex method, which takes no
+    ``solver_options``. Where the optimum is not unique, it may end on another vertex than HiGHS.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "QuantileRegressor":
+        """Fit one target."""
+        with fitting(self):
+            if self.solver != "highs" or is_wide_sparse(X):
+                super().fit(X, y, sample_weight)
+                return self
+            rows = Rows.of(self, X, y, sample_weight, flat=True)
+            weight = rows.count if rows.weights is None else rows.weights.sum(dtype=np.float64)
+            # The core sums twice the pinball loss. It also names any bad weight.
+            l1 = 2 * float(self.alpha) * weight if 0 < weight < np.inf else 0.0
+            _, lasso = rows.design.penalties(0.0, l1)
+            with naming_faults(rows.x):
+                (found,), _ = _orthofit.fit(
+                    rows.design.layout, rows.data, [], lasso, self.quantile, None, None
+                )
+            self._keep(rows, found["coef"], np.float64)
+            self.n_iter_ = found["iterations"][0]
+        return self
