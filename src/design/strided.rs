@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Rows;
 use crate::error::Result;
-use crate::kernel::{Element, pack};
+use crate::kernel::{Element, announce, pack};
 use crate::matrix::{ColumnsMut, View, ViewMut};
 use crate::scalar::Scalar;
 
@@ -37,6 +37,8 @@ impl<E: Element> Element for [E; 2] {
 macro_rules! real_elements {
     ($($number:ty),+) => {$(
         impl Element for $number {
+            const IS_F32: bool = matches!(stringify!($number).as_bytes(), b"f32");
+
             #[inline(always)]
             fn widen(self) -> (f64, f64) {
                 (self as f64, 0.0)
@@ -249,8 +251,20 @@ impl<T: Scalar> Rows<T> for Strided<'_> {
     }
 
     fn fill(&self, start: usize, out: ViewMut<'_, T>) -> Result<()> {
-        if !out.is_empty() {
-            self.part((start, 0), out.shape()).read(out);
+        if out.is_empty() {
+            return Ok(());
+        }
+        /// Shorter blocks are samples and single rows, which do not continue in sequence.
+        const TILE_AT_LEAST: usize = 64;
+        let (rows, columns) = out.shape();
+        self.part((start, 0), (rows, columns)).read(out);
+        let following = rows.min(self.shape.0 - start - rows);
+        if following >= TILE_AT_LEAST {
+            announce(
+                self.part((start + rows, 0), (following, columns)).start,
+                (following, columns),
+                self.strides,
+            );
         }
         Ok(())
     }

@@ -5,11 +5,12 @@
 //! angles well enough to choose by (Duersch and Gu; Martinsson and others).
 
 use super::dense::inner;
-use super::householder::{BLOCK, Block, Side};
+use super::householder::{BLOCK, Block, Side, absorb};
 use crate::error::Result;
 use crate::kernel::{subtract_product, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, split_columns, split_rows, tabulate, zeros,
+    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, split_columns, split_rows, tabulate,
+    zeros,
 };
 use crate::random::Generator;
 use crate::scalar::Scalar;
@@ -48,6 +49,30 @@ pub fn triangularize_pivoted<T: Scalar>(
         left.rows_range_mut(width..).fill(T::ZERO);
     }
     Ok(order)
+}
+
+/// Brings the `count` columns with the largest diagonal entries to the front of an upper trapezoid,
+/// and makes them triangular again. If few columns move, that is far cheaper than pivoting and
+/// often as good, which the caller must check. Returns the new matrix and order of the candidates.
+pub fn set_aside_smallest<T: Scalar>(
+    trapezoid: View<'_, T>,
+    candidates: usize,
+    count: usize,
+) -> Result<(Matrix<T>, Vec<usize>)> {
+    let (rows, columns) = trapezoid.shape();
+    let mut order: Vec<usize> = (0..columns).collect();
+    order[..rows].sort_by(|&a, &b| trapezoid[(b, b)].norm1().total_cmp(&trapezoid[(a, a)].norm1()));
+    order[..count].sort_unstable();
+    let mut matrix = zeros(rows, columns)?;
+    for (j, &from) in order.iter().enumerate() {
+        let column = trapezoid.col(from);
+        matrix.col_mut(j).iter_mut().zip(&order).for_each(|(entry, &i)| *entry = column[i]);
+    }
+    let (kept, mut rest) = split_rows(matrix.all_mut(), count);
+    absorb(kept, rest.all_mut())?;
+    rest.columns_mut(0, count).fill(T::ZERO);
+    order.truncate(candidates);
+    Ok((matrix, order))
 }
 
 /// Greedy Gram-Schmidt on the rows of `sketch`. Step `i` swaps row `i` with the returned row.

@@ -3,6 +3,7 @@
 //! Each product is split exactly by a fused multiply-add and each sum by Knuth's two-sum. What
 //! they lose is gathered in a second `f64`, as in the `Dot2` of Ogita, Rump and Oishi.
 
+use super::prefetch::{Ahead, with_queue};
 use super::simd::{Isa, Raw, dispatch, for_each_vector};
 use crate::double::Double;
 use crate::matrix::{View, ViewMut};
@@ -89,22 +90,26 @@ unsafe fn subtract<S: Isa, T: Scalar>(simd: S, r: Raw, a: Raw, x: &[Double<T>], 
 pub fn add_inner_extended<T: Scalar>(g: &mut [Double<T>], a: View<'_, T>, r: View<'_, T>) {
     assert!(r.shape() == (a.nrows(), 2) && a.ncols() == g.len());
     let (lanes, r, a) = (a.nrows() * T::PARTS, Raw::of(&r), Raw::of(&a));
-    dispatch!(|simd| for (j, g) in g.iter_mut().enumerate() {
-        // SAFETY: the shapes were checked above.
-        *g = *g + unsafe { dot(simd, a.from(0, j), r, lanes) };
+    with_queue(|queue| {
+        dispatch!(|simd| for (j, g) in g.iter_mut().enumerate() {
+            let ahead = queue.next(lanes, r.at(0, 0));
+            // SAFETY: the shapes were checked above.
+            *g = *g + unsafe { dot(simd, a.from(0, j), r, lanes, ahead) };
+        })
     });
 }
 
 /// # Safety
 /// `a` must be `lanes x 1` and `r` `lanes x 2`.
 #[inline(always)]
-unsafe fn dot<S: Isa, T: Scalar>(simd: S, a: Raw, r: Raw, lanes: usize) -> Double<T> {
+unsafe fn dot<S: Isa, T: Scalar>(simd: S, a: Raw, r: Raw, lanes: usize, ahead: Ahead) -> Double<T> {
     let [mut re, mut im] = [Wide::<S> { hi: simd.zero(), lo: simd.zero() }; 2];
     for_each_vector!(S, lanes, |at, count, TAIL| {
         // SAFETY: the caller vouches for the shapes.
         unsafe {
             let (hi, lo) =
                 (simd.load::<TAIL>(r.at(at, 0), count), simd.load::<TAIL>(r.at(at, 1), count));
+            ahead.fetch(at);
             let entry = simd.load::<TAIL>(a.at(at, 0), count);
             re = re.add_product(simd, entry, Wide { hi, lo });
             if T::COMPLEX {

@@ -8,6 +8,7 @@ mod lanes;
 mod pack;
 mod pairwise;
 mod panel;
+mod prefetch;
 mod product;
 mod reflector;
 mod simd;
@@ -22,6 +23,7 @@ pub use lanes::{LANES, Lanes};
 pub use pack::{Element, pack};
 pub use pairwise::{STRIP, Term, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};
+pub use prefetch::announce;
 pub use product::{add_inner, add_inner_upper, subtract_product};
 #[cfg(test)]
 pub use simd::on_every_level;

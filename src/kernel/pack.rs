@@ -6,6 +6,9 @@ use crate::scalar::Scalar;
 
 /// A type that input may be stored in. Every bit pattern must be a value.
 pub trait Element: bytemuck::Pod {
+    /// The compiler does not find the instruction that widens four of these, so it is named.
+    const IS_F32: bool = false;
+
     /// The real and imaginary parts.
     fn widen(self) -> (f64, f64);
 }
@@ -53,23 +56,14 @@ unsafe fn copy<S: Isa, E: Element, T: Scalar>(
 
         let mut done = 0;
         if !T::COMPLEX && column_stride == size && columns >= 4 {
+            // Sixteen rows fill two cache lines of each column, and spread the cost of addressing.
+            while done + 16 <= rows {
+                done +=
+                    transpose::<S, E, 4>(simd, at(done, 0), row_stride, out.from(done, 0), columns);
+            }
             while done + 4 <= rows {
-                // The last block overlaps its neighbour rather than run past the edge.
-                for j in (0..columns).step_by(4).map(|j| j.min(columns - 4)) {
-                    let mut block = [[0.0; 4]; 4];
-                    for i in 0..4 {
-                        let row =
-                            at(done + i, 0).cast::<E>().add(j).cast::<[E; 4]>().read_unaligned();
-                        for jj in 0..4 {
-                            block[i][jj] = row[jj].widen().0;
-                        }
-                    }
-                    let block = simd.transpose(block);
-                    for jj in 0..4 {
-                        out.at(done, j + jj).cast::<[f64; 4]>().write(block[jj]);
-                    }
-                }
-                done += 4;
+                done +=
+                    transpose::<S, E, 1>(simd, at(done, 0), row_stride, out.from(done, 0), columns);
             }
         }
         // Few enough rows that their cache lines last from one column to the next.
@@ -88,6 +82,45 @@ unsafe fn copy<S: Isa, E: Element, T: Scalar>(
             }
         }
     }
+}
+
+/// Copies `4 * BLOCKS` rows of adjacent real elements, and returns that number.
+///
+/// # Safety
+/// Those rows must be readable and have `columns` elements, at least four, with room for them in `out`.
+#[inline(always)]
+unsafe fn transpose<S: Isa, E: Element, const BLOCKS: usize>(
+    simd: S,
+    start: *const u8,
+    row_stride: isize,
+    out: Raw,
+    columns: usize,
+) -> usize {
+    // The last four columns overlap their neighbours rather than run past the edge.
+    for j in (0..columns).step_by(4).map(|j| j.min(columns - 4)) {
+        let mut from = start.wrapping_add(j * size_of::<E>());
+        for first in 0..BLOCKS {
+            let mut block = [[0.0; 4]; 4];
+            for row in &mut block {
+                // SAFETY: the caller vouches for the rows, and any bits are an `E`.
+                let elements = unsafe { from.cast::<[E; 4]>().read_unaligned() };
+                if E::IS_F32 {
+                    *row = simd.widen(bytemuck::cast(elements));
+                } else {
+                    for i in 0..4 {
+                        row[i] = elements[i].widen().0;
+                    }
+                }
+                from = from.wrapping_offset(row_stride);
+            }
+            let block = simd.transpose(block);
+            for i in 0..4 {
+                // SAFETY: the caller vouches for the room.
+                unsafe { out.at(4 * first, j + i).cast::<[f64; 4]>().write(block[i]) };
+            }
+        }
+    }
+    4 * BLOCKS
 }
 
 /// # Safety

@@ -6,6 +6,7 @@
 //! Reflector `j` is `I - τ v vᴴ` with real `τ`. It is not normalised: below the diagonal, `v` is
 //! the column itself, left where it lies, which saves a pass over the body.
 
+use super::prefetch::{Ahead, Queue, with_queue};
 use super::product::dots;
 use super::simd::{Isa, Raw, dispatch, for_each_vector, with_const};
 use crate::matrix::{View, ViewMut};
@@ -41,7 +42,7 @@ impl<T: Scalar> Panel<T> {
             // SAFETY: the shapes were checked above.
             unsafe {
                 let mut products = [T::ZERO; W];
-                for (slot, [product]) in products.iter_mut().zip(dots::<_, T, 1, W>(simd, body, body, lanes)) {
+                for (slot, [product]) in products.iter_mut().zip(dots::<_, T, 1, W>(simd, body, body, lanes, Ahead(body.at(0, 0)))) {
                     *slot = product;
                 }
                 panel.step::<_, W, 0>(simd, top, body, lanes, &mut products);
@@ -135,21 +136,23 @@ impl<T: Scalar> Panel<T> {
         assert!(tails.shape() == (body.nrows(), width) && body.ncols() == columns);
         let lanes = body.nrows() * T::PARTS;
         let (tails, top, body) = (Raw::of(&tails), Raw::of_mut(&mut top), Raw::of_mut(&mut body));
-        dispatch!(|simd| with_const!(W = width, in [1, 2, 3, 4], {
-            let mut j = 0;
-            while j < columns {
-                let (top, body) = (top.from(0, j), body.from(0, j));
-                // SAFETY: the shapes were checked above, and each arm takes no more than is left.
-                j += unsafe {
-                    match columns - j {
-                        _ if T::COMPLEX => self.apply_to::<_, W, 1>(simd, tails, top, body, lanes),
-                        1 => self.apply_to::<_, W, 1>(simd, tails, top, body, lanes),
-                        2 | 4 => self.apply_to::<_, W, 2>(simd, tails, top, body, lanes),
-                        _ => self.apply_to::<_, W, 3>(simd, tails, top, body, lanes),
-                    }
-                };
-            }
-        }));
+        with_queue(|queue| {
+            dispatch!(|simd| with_const!(W = width, in [1, 2, 3, 4], {
+                let mut j = 0;
+                while j < columns {
+                    let (top, body) = (top.from(0, j), body.from(0, j));
+                    // SAFETY: the shapes were checked above, and each arm takes no more than is left.
+                    j += unsafe {
+                        match columns - j {
+                            _ if T::COMPLEX => self.apply_to::<_, W, 1>(simd, tails, top, body, lanes, queue),
+                            1 => self.apply_to::<_, W, 1>(simd, tails, top, body, lanes, queue),
+                            2 | 4 => self.apply_to::<_, W, 2>(simd, tails, top, body, lanes, queue),
+                            _ => self.apply_to::<_, W, 3>(simd, tails, top, body, lanes, queue),
+                        }
+                    };
+                }
+            }))
+        });
     }
 
     /// One pass of dot products and one of updates, over `Q` columns. Returns `Q`.
@@ -164,10 +167,12 @@ impl<T: Scalar> Panel<T> {
         top: Raw,
         body: Raw,
         lanes: usize,
+        queue: &mut Queue,
     ) -> usize {
         // SAFETY: the caller vouches for the shapes.
         unsafe {
-            let mut weights = dots::<S, T, W, Q>(simd, tails, body, lanes);
+            let mut weights =
+                dots::<S, T, W, Q>(simd, tails, body, lanes, queue.next(lanes, body.at(0, 0)));
             let mut factors = [[simd.factor(T::ZERO); W]; Q];
             for q in 0..Q {
                 let mut column = top.entry::<T>(0, q).cast::<[T; W]>().read();

@@ -3,6 +3,7 @@
 //! Both walk down columns with a block of twelve accumulators in registers, and neither packs its
 //! operands: callers already hold them in cache-sized tiles.
 
+use super::prefetch::{Ahead, with_queue};
 use super::simd::{Isa, Raw, dispatch, for_each_vector, with_const};
 use crate::matrix::{View, ViewMut};
 use crate::scalar::Scalar;
@@ -32,36 +33,39 @@ fn inner<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>, upper
     let (lanes, (p, q)) = (a.nrows() * T::PARTS, c.shape());
     let (c, a, b) = (Raw::of_mut(&mut c), Raw::of(&a), Raw::of(&b));
     let (most_p, most_q) = if T::COMPLEX { (3, 2) } else { (4, 3) };
-    dispatch!(|simd| {
-        for lane in (0..lanes).step_by(LANE_BLOCK) {
-            let length = LANE_BLOCK.min(lanes - lane);
-            for first in (0..p).step_by(COLUMN_BLOCK) {
-                for j in (0..q).step_by(most_q) {
-                    let width = most_q.min(q - j);
-                    let wanted = upper.map_or(p, |offset| p.min(j + width + offset));
-                    let end = wanted.min(first + COLUMN_BLOCK);
-                    let mut i = first;
-                    while i < end {
-                        // Blocks of one or two rows have too few accumulators to hide the latency.
-                        let height =
-                            if matches!(end - i, 5 | 6 | 9) { 3 } else { most_p.min(end - i) };
-                        let (a, b) = (a.from(lane, i), b.from(lane, j));
-                        with_const!(P = height, in [1, 2, 3, 4], with_const!(Q = width, in [1, 2, 3], {
-                            // SAFETY: the block lies inside the shapes that were checked above.
-                            unsafe {
-                                let block = dots::<_, T, P, Q>(simd, a, b, length);
-                                for jj in 0..Q {
-                                    for ii in 0..P {
-                                        *c.entry::<T>(i + ii, j + jj) += block[jj][ii];
+    with_queue(|queue| {
+        dispatch!(|simd| {
+            for lane in (0..lanes).step_by(LANE_BLOCK) {
+                let length = LANE_BLOCK.min(lanes - lane);
+                for first in (0..p).step_by(COLUMN_BLOCK) {
+                    for j in (0..q).step_by(most_q) {
+                        let width = most_q.min(q - j);
+                        let wanted = upper.map_or(p, |offset| p.min(j + width + offset));
+                        let end = wanted.min(first + COLUMN_BLOCK);
+                        let mut i = first;
+                        while i < end {
+                            // Blocks of one or two rows have too few accumulators to hide the latency.
+                            let height =
+                                if matches!(end - i, 5 | 6 | 9) { 3 } else { most_p.min(end - i) };
+                            let (a, b) = (a.from(lane, i), b.from(lane, j));
+                            let ahead = queue.next(length, b.at(0, 0));
+                            with_const!(P = height, in [1, 2, 3, 4], with_const!(Q = width, in [1, 2, 3], {
+                                // SAFETY: the block lies inside the shapes that were checked above.
+                                unsafe {
+                                    let block = dots::<_, T, P, Q>(simd, a, b, length, ahead);
+                                    for jj in 0..Q {
+                                        for ii in 0..P {
+                                            *c.entry::<T>(i + ii, j + jj) += block[jj][ii];
+                                        }
                                     }
                                 }
-                            }
-                        }));
-                        i += height;
+                            }));
+                            i += height;
+                        }
                     }
                 }
             }
-        }
+        })
     });
 }
 
@@ -75,12 +79,14 @@ pub(super) unsafe fn dots<S: Isa, T: Scalar, const P: usize, const Q: usize>(
     a: Raw,
     b: Raw,
     lanes: usize,
+    ahead: Ahead,
 ) -> [[T; P]; Q] {
     // A complex product holds a swapped copy of its second operand. With several columns of `b` in
     // registers there is no room for their copies, so take the conjugate product instead.
     let reversed = T::COMPLEX && Q > 1;
     let mut sums = [[simd.empty_dot(); P]; Q];
     for_each_vector!(S, lanes, |at, count, TAIL| {
+        ahead.fetch(at);
         let mut right = [simd.zero(); Q];
         for j in 0..Q {
             // SAFETY: the caller vouches for the columns.

@@ -160,6 +160,11 @@ pub(super) trait Isa: Simd {
     }
 
     #[inline(always)]
+    fn widen(self, values: [f32; 4]) -> [f64; 4] {
+        values.map(f64::from)
+    }
+
+    #[inline(always)]
     fn zero(self) -> Self::f64s {
         self.splat_f64s(0.0)
     }
@@ -310,6 +315,11 @@ impl Isa for Neon {}
 #[cfg(target_arch = "x86_64")]
 impl Isa for V3 {
     #[inline(always)]
+    fn widen(self, values: [f32; 4]) -> [f64; 4] {
+        pulp::cast(self.avx._mm256_cvtps_pd(pulp::cast(values)))
+    }
+
+    #[inline(always)]
     fn transpose(self, rows: [[f64; 4]; 4]) -> [[f64; 4]; 4] {
         let [a, b, c, d] = pulp::cast::<_, [std::arch::x86_64::__m256d; 4]>(rows);
         let avx = self.avx;
@@ -326,6 +336,11 @@ impl Isa for V3 {
 
 #[cfg(target_arch = "x86_64")]
 impl Isa for V4 {
+    #[inline(always)]
+    fn widen(self, values: [f32; 4]) -> [f64; 4] {
+        Isa::widen(*self, values)
+    }
+
     #[inline(always)]
     fn transpose(self, rows: [[f64; 4]; 4]) -> [[f64; 4]; 4] {
         Isa::transpose(*self, rows)

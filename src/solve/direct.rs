@@ -74,8 +74,8 @@ pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> R
         return Ok(solution);
     }
     let system = System::new(&a, &b, None);
-    let triangle = reduce(&system, Route::Fastest)?;
-    let spectrum = Spectrum::of(&triangle)?;
+    let mut triangle = reduce(&system, Route::Fastest)?;
+    let spectrum = Spectrum::shedding(&mut triangle, options.threshold)?;
     let ((inverse, y), lost) = invert_as_given(&triangle, &spectrum, &a, options.threshold)?;
     let problem = Problem { data: &triangle, whole: &triangle, l2: &[], system: Some(&system) };
     let solution = problem.finish(&inverse, y, &options)?;

@@ -13,8 +13,8 @@ use crate::error::Result;
 use crate::factor::dense::{
     inner, product, solve_upper, solve_upper_adjoint, solve_upper_from_right,
 };
-use crate::factor::estimate::Extremes;
-use crate::factor::pivoted::triangularize_pivoted;
+use crate::factor::estimate::{Extremes, extremes};
+use crate::factor::pivoted::{set_aside_smallest, triangularize_pivoted};
 use crate::factor::svd::svd;
 use crate::factor::triangle::Triangle;
 use crate::kernel::{scale_columns, scale_rows, subtract_product};
@@ -30,6 +30,12 @@ use crate::scalar::{EPS, Scalar, norm};
 pub fn rounding_level(n: usize) -> f64 {
     (16.0 + 2.0 * (n as f64).sqrt()) * EPS
 }
+
+/// With at most one dependent column in this many, setting them aside is cheap enough to try.
+const FEW_DEPENDANTS: usize = 4;
+/// A basis found that way is kept if its smallest singular value is within this factor of the
+/// matrix's, which is about what pivoting achieves.
+const GOOD_BASIS: f64 = 8.0;
 
 enum Form<'a, T: Scalar> {
     /// `F = R⁻¹`, where `R` is the leading square.
@@ -134,9 +140,19 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         let mut pivoted = None;
         if !how.by_svd && value(rank) <= rounding && (rank == 0 || value(rank - 1) > rounding) {
             let mut matrix = verdict.scaled(triangle, width)?;
-            let order = triangularize_pivoted(matrix.all_mut(), n, rank)?;
-            if (rank..n).all(|j| norm(&matrix.col(j)[rank..]) <= 2.0 * rounding) {
-                pivoted = Some((matrix, order));
+            let reveals = |matrix: &Matrix<T>| {
+                (rank..n).all(|j| norm(&matrix.col(j)[rank..]) <= 2.0 * rounding)
+            };
+            if rank > 0 && FEW_DEPENDANTS * (n - rank) <= n {
+                let (moved, order) = set_aside_smallest(matrix.all(), n, rank)?;
+                let smallest =
+                    extremes(moved.view((0, 0), (rank, rank)), &vec![1.0; rank])?.smallest;
+                pivoted = (reveals(&moved) && GOOD_BASIS * smallest >= value(rank - 1))
+                    .then_some((moved, order));
+            }
+            if pivoted.is_none() {
+                let order = triangularize_pivoted(matrix.all_mut(), n, rank)?;
+                pivoted = reveals(&matrix).then_some((matrix, order));
             }
         }
         let (form, rotated, (rows, order)) = match pivoted {

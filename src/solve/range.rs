@@ -8,9 +8,8 @@ use super::inverse::Inverse;
 use super::rank::{Spectrum, Threshold};
 use super::reduced::invert_as_given;
 use super::stream::map_rows;
-use super::wide::transposed_triangle;
-use crate::design::{Rows, Strided, System};
-use crate::error::Result;
+use crate::design::{Rows, Strided, System, Weights};
+use crate::error::{Error, Result};
 use crate::factor::dense::{solve_upper, solve_upper_adjoint};
 use crate::factor::estimate::extremes;
 use crate::factor::reduce::{Route, reduce};
@@ -31,6 +30,21 @@ pub fn triangle_of<T: Scalar>(a: &dyn Rows<T>) -> Result<Triangle<T>> {
     let (m, n) = a.shape();
     check_room::<T>(m.min(n), n)?;
     reduce(&System::new(a, &Strided::constant(&0.0, m, 0), None), Route::Fastest)
+}
+
+/// The triangle of `Aᵀ`, with rows weighted.
+pub fn transposed_triangle<T: Scalar>(
+    a: Strided<'_>,
+    weights: Option<Weights<'_>>,
+    route: Route,
+) -> Result<Triangle<T>> {
+    let none = Strided::constant(&0.0, a.shape().1, 0);
+    reduce(&System::new(&a.transposed(), &none, weights), route).map_err(|error| match error {
+        Error::NotFinite { input, row, column } => {
+            Error::NotFinite { input, row: column, column: row }
+        }
+        other => other,
+    })
 }
 
 /// The rows of `A F`.
@@ -69,13 +83,14 @@ pub fn matrix_rank<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<us
     let (m, n) = a.shape();
     if m < n {
         check_room::<T>(m, m)?;
-        let spectrum = Spectrum::of(&transposed_triangle::<T>(a, None, Route::Fastest)?)?;
+        let spectrum =
+            Spectrum::shedding(&mut transposed_triangle::<T>(a, None, Route::Fastest)?, threshold)?;
         if spectrum.count(threshold) == m || spectrum.second_look::<T>(&a, threshold)?.is_none() {
             return Ok(spectrum.count(threshold));
         }
     }
-    let triangle = triangle_of::<T>(&a)?;
-    Ok(Spectrum::of(&triangle)?.judge(&triangle, &a, threshold)?.rank)
+    let mut triangle = triangle_of::<T>(&a)?;
+    Ok(Spectrum::shedding(&mut triangle, threshold)?.judge(&triangle, &a, threshold)?.rank)
 }
 
 /// The projection of each column of `y` on the range of `a`.
@@ -138,8 +153,9 @@ pub fn pinv_transposed<T: Scalar>(
             return Ok(());
         }
     }
-    let triangle = triangle_of::<T>(&a)?;
-    let ((inverse, _), _) = invert_as_given(&triangle, &Spectrum::of(&triangle)?, &a, threshold)?;
+    let mut triangle = triangle_of::<T>(&a)?;
+    let spectrum = Spectrum::shedding(&mut triangle, threshold)?;
+    let ((inverse, _), _) = invert_as_given(&triangle, &spectrum, &a, threshold)?;
     Orthogonalized { a: &a, exponents: &triangle.exponents, inverse: &inverse }.pinv_transposed(out)
 }
 

@@ -229,6 +229,19 @@ impl Spectrum {
         Ok(Self { values: singular_values(scaled.all())?, exponent })
     }
 
+    /// As [`Spectrum::of`], after dropping rows of noise that a default cut-off would ignore anyway.
+    /// The values that go with them are zero.
+    #[inline]
+    pub fn shedding<T: Scalar>(triangle: &mut Triangle<T>, threshold: Threshold) -> Result<Self> {
+        let count = triangle.data.nrows();
+        if threshold.is_default {
+            triangle.shed_noise()?;
+        }
+        let mut spectrum = Self::of(triangle)?;
+        spectrum.values.resize(count, 0.0);
+        Ok(spectrum)
+    }
+
     /// The rank by the incumbents' own rule.
     #[inline]
     pub fn count(&self, threshold: Threshold) -> usize {
@@ -262,6 +275,16 @@ impl Spectrum {
         Ok((most > DIVISOR_SPREAD * least).then_some(divisors))
     }
 
+    /// Whether a second look would find neither a higher rank nor a more accurate solution, which
+    /// saves reading the matrix again. Dividing columns raises no singular value and leaves the
+    /// largest at 1 or more, so what is below the second cut-off now stays below it.
+    fn is_settled<T: Scalar>(&self, triangle: &Triangle<T>, rank: usize) -> bool {
+        let sizes = || (0..triangle.unknowns()).filter_map(|j| triangle.size_exponent(j));
+        let spread = sizes().max().zip(sizes().min()).map_or(0, |(most, least)| most - least);
+        let dropped = self.values.get(rank).map_or(0.0, |value| value.ldexp(self.exponent));
+        1.0.ldexp(spread) < DIVISOR_SPREAD && dropped <= SECOND_LOOK_RATIO
+    }
+
     /// The drop-ins' rule, for the matrix `a` whose triangle and spectrum these are.
     pub fn judge<T: Scalar>(
         &self,
@@ -270,7 +293,9 @@ impl Spectrum {
         threshold: Threshold,
     ) -> Result<Verdict> {
         let rank = self.count(threshold);
-        if let Some(divisors) = self.second_look(a, threshold)? {
+        if !self.is_settled(triangle, rank)
+            && let Some(divisors) = self.second_look(a, threshold)?
+        {
             let divisors = divisors.into_iter().map(|divisor| Divisor::new(divisor, 0)).collect();
             let level =
                 |values: &[f64]| threshold.level(values, 0).max(SECOND_LOOK_RATIO * values[0]);

@@ -1,22 +1,25 @@
-//! The shortest solution of a wide system of full row rank, from the triangle of its transpose.
+//! The shortest solution of a wide system, from the triangle of its transpose.
 //!
 //! With `M = Aᵀ`, solve `Mᴴ M w = conj(b)` and return `x = conj(M w)`. `A` is read in place, twice.
 //! Where this does not apply, it returns `None` and the general route takes over.
 
 use super::inverse::Inverse;
-use super::rank::Spectrum;
+use super::range::{ORTHONORMAL_LIMIT, Orthogonalized, second_factor, transposed_triangle};
+use super::rank::{Spectrum, Threshold};
+use super::reduced::invert_as_given;
 use super::refine::{EXTENDED_ROUNDING, Equations, Iterate, contraction, relative_error};
 use super::stream::map_rows;
 use super::{Options, Residual, Solution};
 use crate::design::{Rows, Strided, System, Weights};
 use crate::double::Double;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::factor::dense::{solve_upper, solve_upper_adjoint};
 use crate::factor::estimate::extremes;
-use crate::factor::reduce::{Route, reduce};
+use crate::factor::reduce::Route;
 use crate::factor::triangle::{SAFE_SQUARES, Triangle};
 use crate::kernel::{Tile, subtract_extended, subtract_product};
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, zeros};
-use crate::scalar::{EPS, Scalar, largest_part, norm, sum_of_squares};
+use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, as_column, copy_of, zeros};
+use crate::scalar::{EPS, EPS32, Scalar, largest_part, norm, sum_of_squares};
 
 /// Even in double-double, `x = M w` leaves a residual of `(cond eps)²`. This keeps that at rounding.
 const CONDITION_LIMIT: f64 = 1e7;
@@ -24,34 +27,114 @@ const CONDITION_LIMIT: f64 = 1e7;
 /// general route, which scales them, then does better.
 const WORST_MAGNIFICATION: f64 = 1e3;
 
-/// The triangle of `Aᵀ`, with rows weighted.
-pub fn transposed_triangle<T: Scalar>(
-    a: Strided<'_>,
-    weights: Option<Weights<'_>>,
-    route: Route,
-) -> Result<Triangle<T>> {
-    let none = Strided::constant(&0.0, a.shape().1, 0);
-    reduce(&System::new(&a.transposed(), &none, weights), route).map_err(|error| match error {
-        Error::NotFinite { input, row, column } => {
-            Error::NotFinite { input, row: column, column: row }
-        }
-        other => other,
-    })
-}
-
 /// For `lstsq`.
 pub fn as_given<T: Scalar>(
     a: Strided<'_>,
     b: Strided<'_>,
     options: &Options<'_>,
 ) -> Result<Option<Solution<T>>> {
-    let triangle = transposed_triangle(a, None, Route::Fastest)?;
-    let spectrum = Spectrum::of(&triangle)?;
-    if spectrum.count(options.threshold) < a.shape().0 {
-        return Ok(None);
+    let mut triangle = transposed_triangle(a, None, Route::Fastest)?;
+    let Some(right) = conjugated_in_range(&triangle, b)? else { return Ok(None) };
+    let spectrum = Spectrum::shedding(&mut triangle, options.threshold)?;
+    let mut solution = None;
+    if spectrum.count(options.threshold) == a.shape().0 {
+        solution = shortest(&triangle, a, &right, options)?;
     }
-    let solution = shortest(&triangle, a, b, options)?;
+    if solution.is_none() && spectrum.second_look::<T>(&a, options.threshold)?.is_none() {
+        solution = at_any_rank(&triangle, &spectrum, a, right, options.threshold)?;
+    }
     Ok(solution.map(|solution| Solution { singular_values: spectrum.into_values(), ..solution }))
+}
+
+/// `conj(b)`, if neither it nor the matrix needs scaling.
+fn conjugated_in_range<T: Scalar>(
+    triangle: &Triangle<T>,
+    b: Strided<'_>,
+) -> Result<Option<Matrix<T>>> {
+    let mut right: Matrix<T> = b.to_matrix()?;
+    right.conjugate_mut();
+    let in_range = |j| {
+        let square = sum_of_squares(right.col(j));
+        SAFE_SQUARES.contains(&square) || (square == 0.0 && largest_part(right.col(j)) == 0.0)
+    };
+    let unscaled = triangle.exponents.iter().all(|&exponent| exponent == 0);
+    Ok((unscaled && (0..right.ncols()).all(in_range)).then_some(right))
+}
+
+/// The squared norms of the columns of `a`, with no guard against overflow.
+fn column_squares<T: Scalar>(a: Strided<'_>) -> Result<Matrix<f64>> {
+    let (m, n) = a.shape();
+    let mut squares = zeros::<f64>(n, 1)?;
+    map_rows(&a.transposed(), squares.all_mut(), 2 * m, |_, block: ViewMut<'_, T>, mut out| {
+        for j in 0..m {
+            out.col_mut(0)
+                .iter_mut()
+                .zip(block.col(j))
+                .for_each(|(sum, entry)| *sum += entry.modulus_squared());
+        }
+        Ok(())
+    })?;
+    Ok(squares)
+}
+
+/// `conj(source w)`.
+fn conjugated_product<T: Scalar>(source: &dyn Rows<T>, w: Matrix<T>) -> Result<Matrix<T>> {
+    let (mut x, negated) = (zeros(source.shape().0, w.ncols())?, -w);
+    map_rows(source, x.all_mut(), 2 * negated.len(), |_, block, mut out| {
+        subtract_product(out.all_mut(), block.all(), negated.all());
+        if T::COMPLEX {
+            out.conjugate_mut();
+        }
+        Ok(())
+    })?;
+    Ok(x)
+}
+
+/// For columns of like size, at any rank and condition: `conj(x) = Q₁ (Q₁ᴴ Q₁)⁻¹ Fᴴ P conj(b)`, with
+/// `Q₁ = M F` as in [`super::range`] and `P` the projection on the rows of `M`. It is backward
+/// stable, but it is not refined and gives no bound on its error.
+fn at_any_rank<T: Scalar>(
+    triangle: &Triangle<T>,
+    spectrum: &Spectrum,
+    a: Strided<'_>,
+    right: Matrix<T>,
+    threshold: Threshold,
+) -> Result<Option<Solution<T>>> {
+    let (transposed, level) = (a.transposed(), threshold.level(&spectrum.values, 0));
+    // The rule that scales columns must not be turned on the rows.
+    let ((inverse, _), _) =
+        invert_as_given(triangle, spectrum, &transposed, Threshold::explicit(threshold.cutoff))?;
+    let mut lost = Vec::new();
+    if threshold.is_default && inverse.rank < a.shape().0 {
+        for (j, &square) in
+            column_squares::<T>(a)?.iter().enumerate().filter(|(_, square)| square.sqrt() <= level)
+        {
+            let column = || Rows::<T>::to_matrix(&a.part((0, j), (a.shape().0, 1)));
+            if square > 0.0 || largest_part(column()?.as_slice()) > 0.0 {
+                lost.push(j);
+            }
+        }
+    }
+
+    let reachable = inverse.shorten(copy_of(right.all())?)?;
+    let misfit = right - &reachable;
+    let residuals = (0..misfit.ncols())
+        .map(|j| Residual { square: sum_of_squares(misfit.col(j)), exponent: 0 })
+        .collect();
+    let mut rotated = inverse.contract(reachable)?;
+    let x = if inverse.rank == 0 || inverse.extremes.cond() <= ORTHONORMAL_LIMIT {
+        conjugated_product(&transposed, inverse.expand(rotated)?)?
+    } else {
+        let q1 =
+            Orthogonalized { a: &transposed, exponents: &triangle.exponents, inverse: &inverse }
+                .to_matrix()?;
+        let Some(second) = second_factor(&Strided::from(q1.all()))? else { return Ok(None) };
+        solve_upper_adjoint(second.all(), rotated.all_mut())?;
+        solve_upper(second.all(), rotated.all_mut())?;
+        conjugated_product(&Strided::from(q1.all()), rotated)?
+    };
+    let error = vec![f64::INFINITY; x.ncols()];
+    Ok(Some(Solution { x, residuals, error, lost, ..Solution::empty(inverse.rank)? }))
 }
 
 /// For `solve`, which judges rank and error on columns of unit length.
@@ -60,23 +143,9 @@ pub fn at_face_value<T: Scalar>(
     b: Strided<'_>,
     options: &Options<'_>,
 ) -> Result<Option<Solution<T>>> {
-    let (m, n) = a.shape();
     let triangle = transposed_triangle::<T>(a, None, options.route())?;
-    let mut squares = zeros::<f64>(n, 1)?;
-    map_rows(
-        &a.transposed(),
-        squares.all_mut(),
-        2 * m,
-        |_, block: crate::matrix::ViewMut<'_, T>, mut out| {
-            for j in 0..m {
-                out.col_mut(0)
-                    .iter_mut()
-                    .zip(block.col(j))
-                    .for_each(|(sum, entry)| *sum += entry.modulus_squared());
-            }
-            Ok(())
-        },
-    )?;
+    let Some(right) = conjugated_in_range(&triangle, b)? else { return Ok(None) };
+    let squares = column_squares::<T>(a)?;
     if !squares.iter().all(|square| SAFE_SQUARES.contains(square)) {
         return Ok(None);
     }
@@ -91,7 +160,7 @@ pub fn at_face_value<T: Scalar>(
     if !options.threshold.clears(cond) {
         return Ok(None);
     }
-    let Some(mut solution) = shortest(&triangle, a, b, options)? else { return Ok(None) };
+    let Some(mut solution) = shortest(&triangle, a, &right, options)? else { return Ok(None) };
     let widest = squares.max().sqrt();
     for (target, error) in solution.error.iter_mut().enumerate() {
         let x = solution.x.col(target);
@@ -101,7 +170,7 @@ pub fn at_face_value<T: Scalar>(
             .map(|(x, square)| x.modulus_squared() * square)
             .sum::<f64>()
             .sqrt();
-        let rounded = if options.single { crate::scalar::EPS32 } else { EPS };
+        let rounded = if options.single { EPS32 } else { EPS };
         *error = relative_error(*error * widest + rounded * length, length);
     }
     let sound =
@@ -113,18 +182,10 @@ pub fn at_face_value<T: Scalar>(
 fn shortest<T: Scalar>(
     triangle: &Triangle<T>,
     a: Strided<'_>,
-    b: Strided<'_>,
+    right: &Matrix<T>,
     options: &Options<'_>,
 ) -> Result<Option<Solution<T>>> {
-    let ((m, n), k) = (a.shape(), b.shape().1);
-    let right: Matrix<T> = Rows::<T>::to_matrix(&b)?.conjugate();
-    let in_range = |j| {
-        let square = sum_of_squares(right.col(j));
-        SAFE_SQUARES.contains(&square) || (square == 0.0 && largest_part(right.col(j)) == 0.0)
-    };
-    if triangle.exponents.iter().any(|&exponent| exponent != 0) || !(0..k).all(in_range) {
-        return Ok(None);
-    }
+    let ((m, n), k) = (a.shape(), right.ncols());
     let norms = triangle.norms();
     let extremes = extremes(triangle.r(), &norms)?;
     let (inverse, _) = Inverse::triangular(triangle, norms, extremes)?;
@@ -139,9 +200,9 @@ fn shortest<T: Scalar>(
     let rotated = inverse.contract(copy_of(right.all())?)?;
     let lengths: Vec<f64> = (0..k).map(|j| norm(rotated.col(j))).collect();
     let w = inverse.expand(rotated)?;
-    let (transposed, mut x) = (a.transposed(), zeros::<T>(n, k)?);
+    let transposed = a.transposed();
     let mut bounds: Vec<f64> = lengths.iter().map(|length| shrink * length).collect();
-    if refine {
+    let x = if refine {
         // Bounds are on `w`. Times the smallest singular value, they bound `M w`.
         let of_w = |target: usize, relative: f64| relative * lengths[target] / extremes.smallest;
         let start = |target| Iterate {
@@ -157,12 +218,13 @@ fn shortest<T: Scalar>(
         let mut iterates: Vec<_> = (0..k).map(start).collect();
         let zero = Strided::constant(&0.0, n, k);
         let system = System::new(&transposed, &zero, None);
-        Equations { system: &system, exponents: &[], l2: &[], extra: Some(&right) }.refine(
+        Equations { system: &system, exponents: &[], l2: &[], extra: Some(right) }.refine(
             &inverse,
             &mut iterates,
             options.steps,
         )?;
         bounds = iterates.iter().map(|iterate| iterate.bound * extremes.smallest).collect();
+        let mut x = zeros::<T>(n, k)?;
         map_rows(&transposed, x.all_mut(), 16 * m * k, |_, block, mut out| {
             for (target, iterate) in iterates.iter().enumerate() {
                 let mut r = Tile::new(block.nrows(), 2)?;
@@ -171,13 +233,11 @@ fn shortest<T: Scalar>(
             }
             Ok(())
         })?;
+        x.apply(|entry| *entry = T::ZERO - entry.conjugate());
+        x
     } else {
-        map_rows(&transposed, x.all_mut(), 2 * m * k, |_, block, out| {
-            subtract_product(out, block.all(), w.all());
-            Ok(())
-        })?;
-    }
-    x.apply(|entry| *entry = T::ZERO - entry.conjugate());
+        conjugated_product(&transposed, w)?
+    };
     Ok(Some(Solution {
         x,
         residuals: vec![Residual::default(); k],
