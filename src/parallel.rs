@@ -17,7 +17,7 @@ use crate::interrupt;
 /// Waking a thread takes some 30 µs, in which one core does about a million operations. Work of
 /// a few times that is the least that gains from sharing.
 const WORTH_SHARING: f64 = 4e6;
-/// How long the caller polls for the last tasks before it sleeps, and pays for a second wake-up.
+/// How long a thread polls for work, or for the others to finish, before it sleeps.
 const SPIN: Duration = Duration::from_micros(500);
 /// More threads than any machine has cores; it bounds what a mistyped setting can start.
 pub const MAX_THREADS: usize = 1024;
@@ -35,6 +35,34 @@ thread_local! {
 struct Pool {
     process: u32,
     threads: ThreadPool,
+    /// Counts the tasks that helpers have finished.
+    finished: AtomicUsize,
+    lingering: AtomicUsize,
+}
+
+impl Pool {
+    /// Keeps up to `helpers` threads awake until no task has ended for a moment. A blocked
+    /// factorisation shares out work every few hundred microseconds, and cannot afford to wake them.
+    fn linger(&'static self, helpers: usize) {
+        self.finished.fetch_add(1, Ordering::Relaxed);
+        let one_more = |count| (count < helpers).then_some(count + 1);
+        if self.lingering.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_err() {
+            return;
+        }
+        self.threads.spawn(|| {
+            let mut seen = (self.finished.load(Ordering::Relaxed), Instant::now());
+            while seen.1.elapsed() < SPIN {
+                if rayon::yield_now() != Some(rayon::Yield::Executed) {
+                    std::thread::yield_now();
+                }
+                let finished = self.finished.load(Ordering::Relaxed);
+                if finished != seen.0 {
+                    seen = (finished, Instant::now());
+                }
+            }
+            self.lingering.fetch_sub(1, Ordering::Relaxed);
+        });
+    }
 }
 
 /// The most threads that one call uses, the caller's included.
@@ -70,18 +98,23 @@ pub fn serially<R>(work: impl FnOnce() -> R) -> R {
 
 /// A pool of at least `helpers` threads, or `None` if the system will not start them. It takes no
 /// lock, because a fork could copy the lock while it is held.
-fn pool(helpers: usize) -> Option<&'static ThreadPool> {
+fn pool(helpers: usize) -> Option<&'static Pool> {
     let seen = POOL.load(Ordering::Acquire);
     // SAFETY: `POOL` is null or came from `Box::into_raw`, and a published pool is never freed.
     if let Some(current) = unsafe { seen.as_ref() }
         && current.process == std::process::id()
         && current.threads.current_num_threads() >= helpers
     {
-        return Some(&current.threads);
+        return Some(current);
     }
     let builder = ThreadPoolBuilder::new().thread_name(|index| format!("orthofit-{index}"));
     let threads = builder.num_threads(helpers).build().ok()?;
-    let fresh = Box::into_raw(Box::new(Pool { process: std::process::id(), threads }));
+    let fresh = Box::into_raw(Box::new(Pool {
+        process: std::process::id(),
+        threads,
+        finished: 0.into(),
+        lingering: 0.into(),
+    }));
     if POOL.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
         // SAFETY: another thread won the race, so `fresh` was never published.
         drop(unsafe { Box::from_raw(fresh) });
@@ -143,13 +176,14 @@ fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
     let helpers = limit.min(tasks).saturating_sub(1);
     match (helpers > 0).then(|| pool(limit - 1)).flatten() {
         None => drain(),
-        Some(pool) => pool.in_place_scope(|scope| {
+        Some(pool) => pool.threads.in_place_scope(|scope| {
             // Nothing is sent: the channel closes when the last helper ends, even by a panic.
             let (working, finished) = mpsc::channel::<()>();
             for working in std::iter::repeat_n(working, helpers) {
                 scope.spawn(|_| {
                     interrupt::follow(stopped.clone(), || serially(drain));
                     drop(working);
+                    pool.linger(helpers);
                 });
             }
             serially(drain);

@@ -154,13 +154,13 @@ def test_high_powers_of_years_keep_their_rank_and_predict_accurately():
     assert_allclose(model.predict(years), expected, atol=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 @pytest.mark.parametrize(
     "x", [np.r_[np.linspace(0, 1, 23), 1000], np.arange(1990.0, 1995)], ids=["outlier", "few years"]
 )
 def test_a_deficient_polynomial_predicts_what_it_claims_to_have_fitted(x):
     y = noise(len(x))
-    model = of.fit(x, y, basis=of.Polynomial(6))
+    with pytest.warns(RankWarning):
+        model = of.fit(x, y, basis=of.Polynomial(6))
     assert_allclose(np.sum(model.residuals(x, y) ** 2), model.rss, rtol=1e-3, atol=1e-6)
 
 

@@ -80,7 +80,7 @@ def validate(
     penalties: list[tuple[float, float]],
     quantile: float | None,
     folds: tuple[list[_Rows] | None, list[_Rows] | None],
-    flags: tuple[bool, bool],
+    keep_residuals: bool,
     progress: _Progress,
 ) -> list[_Array]: ...
 def design_matrix(layout: Layout, x: tuple[int, _Parts]) -> _Array: ...

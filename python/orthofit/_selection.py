@@ -126,7 +126,7 @@ def cross_validate(
         for index, design in enumerate(designs):
             report = None if move is None else partial(_advance, move, index * steps, steps)
             losses, weight, _, _ = _orthofit.validate(
-                design.layout, sample.data, penalties, quantile, folds, (False, False), report
+                design.layout, sample.data, penalties, quantile, folds, False, report
             )
             if not weight[:-1].sum(axis=0).all():
                 raise ValueError("the folds hold no observations to test on")

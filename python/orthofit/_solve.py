@@ -78,8 +78,6 @@ def solve(
         raise ValueError("weights must have one entry for each row")
     if rcond is not None:
         rcond = as_reals(rcond, "rcond").item()
-    if not isinstance(method, str):
-        raise ValueError(f'method must be "auto", "qr" or "svd", not {method!r}')
     return Solution._make(
-        _orthofit.solve(A, as_array(b), weights, penalty, rcond, method, bool(refine))
+        _orthofit.solve(A, as_array(b), weights, penalty, rcond, str(method), bool(refine))
     )

@@ -45,11 +45,10 @@ pub fn validate<'py>(
     penalties: Vec<(f64, f64)>,
     quantile: Option<f64>,
     folds: GivenFolds<'py>,
-    flags: (bool, bool),
+    keep_residuals: bool,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<[Object<'py>; 4]> {
     let (py, layout) = (layout.py(), layout.get());
-    let (per_weight, keep_residuals) = flags;
     penalties
         .iter()
         .try_for_each(|&(l2, l1)| check_penalty("l2", &[l2]).and(check_penalty("l1", &[l1])))?;
@@ -65,13 +64,8 @@ pub fn validate<'py>(
         }
     };
     let counter = Arc::default();
-    let grid = Grid {
-        layout: &layout.0,
-        loss: loss(quantile)?,
-        penalties: &penalties,
-        per_weight,
-        counter: &counter,
-    };
+    let grid =
+        Grid { layout: &layout.0, loss: loss(quantile)?, penalties: &penalties, counter: &counter };
     let work = || layout.confine(|| grid.validate(&rows, data.missing, &folds, keep_residuals));
     let scores = run_with_progress(py, progress, Arc::clone(&counter), work).map_err(data_error)?;
 

@@ -13,16 +13,18 @@ pub struct Weights<'a> {
     pub exponent: i32,
     /// The number of weights above zero.
     pub positive: usize,
+    /// The ratio of the largest to the smallest.
+    pub spread: f64,
 }
 
 impl<'a> Weights<'a> {
     /// Checks `source`, which has one column.
     pub fn new(source: &'a dyn Rows<f64>) -> Result<Self> {
         let split = Split::of::<f64>(source.shape().0, 1, 1);
-        let (largest, positive) = split.reduce(
+        let (largest, smallest, positive) = split.reduce(
             split.reading_work(),
             |rows| {
-                let (mut largest, mut positive) = (0.0_f64, 0);
+                let (mut largest, mut smallest, mut positive) = (0.0_f64, f64::INFINITY, 0);
                 let mut buffer = vec![0.0; split.tile_rows];
                 for (start, height) in split.tiles(rows) {
                     let block = &mut buffer[..height];
@@ -31,15 +33,21 @@ impl<'a> Weights<'a> {
                         if !(0.0..f64::INFINITY).contains(&weight) {
                             return Err(Self::refusal(row, weight));
                         }
-                        largest = largest.max(weight);
+                        largest = if weight > largest { weight } else { largest };
+                        smallest = if weight < smallest { weight } else { smallest };
                         positive += usize::from(weight > 0.0);
                     }
                 }
-                Ok((largest, positive))
+                Ok((largest, smallest, positive))
             },
-            |a, b| Ok((a.0.max(b.0), a.1 + b.1)),
+            |a, b| Ok((a.0.max(b.0), a.1.min(b.1), a.2 + b.2)),
         )?;
-        Ok(Self { source, exponent: (scaling_exponent(largest) + 1).div_euclid(2), positive })
+        Ok(Self {
+            source,
+            exponent: (scaling_exponent(largest) + 1).div_euclid(2),
+            positive,
+            spread: largest / smallest,
+        })
     }
 
     /// Writes the scaled weights of the rows from `start` on.

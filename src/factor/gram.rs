@@ -24,7 +24,7 @@ const SAMPLE_CONDITION_LIMIT: f64 = 2.0 * CONDITION_LIMIT;
 /// The sample is this many runs of rows, evenly spread, so that it sees all of a trend.
 const SAMPLE_RUNS: usize = 16;
 /// With fewer entries, or fewer rows to a column, the sample costs what the route saves.
-const LEAST_ENTRIES: usize = 16_000;
+const LEAST_ENTRIES: usize = 8_000;
 const LEAST_ROWS_PER_COLUMN: usize = 10;
 
 /// Ends a pass early; [`super::reduce`] then finds the position.

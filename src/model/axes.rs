@@ -4,9 +4,9 @@
 //! the coefficients but not the fit. It spares the digits that a far origin would cost.
 
 use super::data::Data;
-use crate::design::{Axis, Layout, Rows, Split};
+use crate::design::{Axis, Layout, Rows, Split, Weights};
 use crate::error::Result;
-use crate::kernel::Tile;
+use crate::kernel::{Tile, add_inner};
 use crate::matrix::{Columns, ColumnsMut, View, row_blocks, zeros};
 
 /// Above this degree the conversion to plain powers cancels more digits than double-double has.
@@ -17,14 +17,19 @@ const LARGEST_POWER: f64 = 1e250;
 /// Rows that a median is taken over. Any centre gives the same fit, so a rough one will do.
 const SAMPLE_ROWS: usize = 31;
 
+/// Within this ratio of weights, ignoring them in the choice of a centre costs two digits at worst.
+const EVEN_WEIGHTS: f64 = 1e4;
+
 /// One axis for each input, or none where plain columns are as good.
 pub fn choose(layout: &Layout, data: &Data<'_>) -> Result<Vec<Axis>> {
     if !layout.intercept || data.rows() == 0 {
         return Ok(Vec::new());
     }
     let axes = match layout.degree() {
-        1 if data.weights.is_some() => weighted_means(data)?,
-        1 => medians(data)?,
+        1 => match data.weights()?.filter(|weights| weights.spread > EVEN_WEIGHTS) {
+            Some(weights) => weighted_means(data, weights)?,
+            None => medians(data)?,
+        },
         2..=HIGHEST_DEGREE => ranges(data)?,
         _ => Vec::new(),
     };
@@ -92,12 +97,11 @@ fn fold_inputs<S: Copy + Send + Sync>(
 }
 
 /// A sample could miss the few rows that carry all the weight, so these read every row.
-fn weighted_means(data: &Data<'_>) -> Result<Vec<Axis>> {
-    let Some(weights) = data.weights()? else { return Ok(Vec::new()) };
+fn weighted_means(data: &Data<'_>, weights: Weights<'_>) -> Result<Vec<Axis>> {
     let of_tile = |start, x: View<'_, f64>, sums: &mut [(f64, f64)]| {
         let (mut w, mut moments) = (zeros(x.nrows(), 1)?, zeros(x.ncols(), 1)?);
         weights.fill(start, w.as_mut_slice())?;
-        crate::kernel::add_inner(moments.all_mut(), x, w.all());
+        add_inner(moments.all_mut(), x, w.all());
         let total = w.sum();
         sums.iter_mut()
             .zip(&moments)

@@ -14,6 +14,7 @@ use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
 use crate::scalar::{EPS, Scalar};
 use crate::solve::absolute::fit_quantile;
+use crate::solve::extended::ridge_after_change;
 use crate::solve::inverse::{Inverse, Truncation};
 use crate::solve::lasso::Lasso;
 use crate::solve::rank::{Cutoff, FACE_VALUE_RATIO, Threshold, Verdict};
@@ -25,6 +26,10 @@ use crate::solve::{self, Options, Settings, TOLERANCE};
 /// A triangle that is converted from axes this ill conditioned may have lost what plain columns
 /// would keep, as when a few rows in a corner of the range carry all the weight.
 const DOUBTFUL_AXES: f64 = 1e7;
+/// Residual norms that differ by less than this share of a target's variation belong to one fit.
+const SAME_FIT: f64 = 1e-11;
+/// The most columns that are solved in scalar double-double, which then takes about a second.
+const MOST_EXTENDED: usize = 500;
 /// A tolerance that only double-double can meet, for when every digit is cheap.
 const LAST_DIGIT: f64 = 1e-22;
 
@@ -40,8 +45,24 @@ pub struct Estimate {
     pub entangled: Vec<usize>,
     /// Of an iterative solver, for each target.
     pub iterations: Vec<usize>,
-    /// For least squares with no penalty: the triangle on those axes, and its inverse.
+    /// The triangle on those axes and the problem's inverse, where they were found on the way.
     pub factors: Option<(Triangle<f64>, Inverse<'static, f64>)>,
+}
+
+impl Estimate {
+    pub fn on_plain_columns(coef: Matrix<f64>, residual_norm: Vec<f64>, rank: usize) -> Self {
+        let (axes, entangled, iterations) = (Vec::new(), Vec::new(), Vec::new());
+        Self {
+            internal: coef.clone(),
+            coef,
+            axes,
+            residual_norm,
+            rank,
+            entangled,
+            iterations,
+            factors: None,
+        }
+    }
 }
 
 /// One group's estimation problem.
@@ -92,13 +113,26 @@ impl Estimator<'_> {
         )))
     }
 
+    fn is_ill_conditioned(&self, triangle: impl FnOnce() -> Result<Triangle<f64>>) -> Result<bool> {
+        let on_polynomial_axes = self.layout.degree() > 1 && !self.summary.axes.is_empty();
+        Ok(on_polynomial_axes && at_full_rank(&triangle()?, |cond| cond < DOUBTFUL_AXES)?.is_none())
+    }
+
+    /// Whether this is a polynomial that even its own axes leave ill conditioned.
+    pub fn is_doubtful(&self) -> Result<bool> {
+        self.is_ill_conditioned(|| Ok(self.summary.triangle.clone()))
+    }
+
+    /// Whether this is a polynomial whose plain powers are ill conditioned.
+    pub fn has_dependent_powers(&self) -> Result<bool> {
+        self.is_ill_conditioned(|| self.summary.targets_on_axes(self.layout, &[]))
+    }
+
     /// The triangle of the plain columns.
     pub fn plain(&self) -> Result<Triangle<f64>> {
         let Self { layout, summary, .. } = *self;
         if let Some(data) = self.data
-            && layout.degree() > 1
-            && !summary.axes.is_empty()
-            && at_full_rank(&summary.triangle, |cond| cond < DOUBTFUL_AXES)?.is_none()
+            && self.is_doubtful()?
         {
             return Summary::of(layout, data, Vec::new())?.targets_on_axes(layout, &[]);
         }
@@ -155,7 +189,12 @@ impl Estimator<'_> {
         } else if verdict.rank == triangle.unknowns() {
             at_full_rank(triangle, f64::is_finite)
         } else {
-            Inverse::truncated(triangle, &verdict, self.options().truncation).map(Some)
+            Inverse::truncated(
+                triangle,
+                &verdict,
+                Truncation { uncounted: 0, ..self.options().truncation },
+            )
+            .map(Some)
         }
     }
 
@@ -174,7 +213,8 @@ impl Estimator<'_> {
                 .finish(&inverse, y, &options)
         })?;
         if let Some(dependencies) = inverse.dependencies.as_ref().filter(|_| !axes.is_empty()) {
-            // Move along the null space to where the plain coefficients are shortest.
+            // Move along the null space to where the plain coefficients are shortest, unless that
+            // is so far that the null space's own errors would change the fit.
             let null = dependencies.null_space()?;
             let (directions, coef) =
                 (change.apply(null.all(), None)?, change.apply(solution.x.all(), None)?);
@@ -183,7 +223,15 @@ impl Estimator<'_> {
                 coef.rows_range(1..).into(),
                 &Settings::default(),
             )?;
-            subtract(solution.x.all_mut(), null.all(), excess.x.all())?;
+            let mut moved = solution.x.clone();
+            subtract(moved.all_mut(), null.all(), excess.x.all())?;
+            for (target, after) in triangle.residual_norms(moved.all())?.into_iter().enumerate() {
+                let (before, total) =
+                    (solution.residuals[target].norm(), self.summary.variation(target).1);
+                if (after - before).abs() <= SAME_FIT * total {
+                    solution.x.set_column(target, &moved.column(target));
+                }
+            }
         }
         let mut entangled: Vec<usize> = solution
             .entangled
@@ -244,38 +292,44 @@ impl Estimator<'_> {
         Ok(TOLERANCE * (0..y.ncols()).map(share).fold(1.0, f64::min))
     }
 
-    fn on_plain_columns(coef: Matrix<f64>, residual_norm: Vec<f64>, rank: usize) -> Estimate {
-        let (axes, entangled, iterations) = (Vec::new(), Vec::new(), Vec::new());
-        Estimate {
-            internal: coef.clone(),
-            coef,
-            axes,
-            residual_norm,
-            rank,
-            entangled,
-            iterations,
-            factors: None,
-        }
-    }
-
     fn ridge(&self, l2: &[f64]) -> Result<Estimate> {
+        if self.has_dependent_powers()?
+            && !self.is_doubtful()?
+            && let Some(estimate) = self.extended_ridge(l2)?
+        {
+            return Ok(estimate);
+        }
         let (plain, options) = (self.plain()?, Options { l2, ..self.options() });
         let solution = self.with_system(&[], |system| solve_reduced(plain, system, &options))?;
         let residual_norm = solution.residuals.iter().map(|residual| residual.norm()).collect();
         Ok(Estimate {
             entangled: solution.entangled,
-            ..Self::on_plain_columns(solution.x, residual_norm, solution.rank)
+            ..Estimate::on_plain_columns(solution.x, residual_norm, solution.rank)
         })
+    }
+
+    /// Ridge where `f64` cannot hold the plain columns apart, though the axes can.
+    fn extended_ridge(&self, l2: &[f64]) -> Result<Option<Estimate>> {
+        let Summary { triangle, axes, .. } = self.summary;
+        if triangle.unknowns() > MOST_EXTENDED {
+            return Ok(None);
+        }
+        let Some(found) = ridge_after_change(triangle, &self.layout.change(axes, &[]), l2)? else {
+            return Ok(None);
+        };
+        Ok(Some(Estimate {
+            axes: axes.clone(),
+            residual_norm: triangle.residual_norms(found.before.all())?,
+            internal: found.before,
+            factors: Some((triangle.clone(), Inverse::from_root(found.root))),
+            ..Estimate::on_plain_columns(found.after, Vec::new(), triangle.unknowns())
+        }))
     }
 
     fn lasso(&self, objective: &Objective<'_>) -> Result<Estimate> {
         let plain = self.plain()?;
-        let (mut coef, mut iterations) = (zeros(plain.unknowns(), plain.targets())?, Vec::new());
-        for target in 0..plain.targets() {
-            let found = Lasso::new(&plain, target)?.solve(objective.l1, objective.l2)?;
-            coef.col_mut(target).copy_from_slice(&found.x);
-            iterations.push(found.iterations);
-        }
+        let (coef, iterations) =
+            Lasso::solve_each(&mut Lasso::for_each_target(&plain)?, objective.l1, objective.l2)?;
         // Columns with a ridge penalty are independent of all others.
         let bare: Vec<usize> = (0..plain.unknowns())
             .filter(|&j| objective.l2.get(j).is_none_or(|&l2| l2 == 0.0))
@@ -283,7 +337,7 @@ impl Estimator<'_> {
         let rank = plain.unknowns() - bare.len()
             + Verdict::at_face_value(&plain.select(&bare, &[])?, self.options().threshold)?.rank;
         let residual_norm = plain.residual_norms(coef.all())?;
-        Ok(Estimate { iterations, ..Self::on_plain_columns(coef, residual_norm, rank) })
+        Ok(Estimate { iterations, ..Estimate::on_plain_columns(coef, residual_norm, rank) })
     }
 
     fn quantile(&self, quantile: f64, l1: &[f64]) -> Result<Estimate> {

@@ -60,7 +60,9 @@ pub fn fit(
     let mut statistics: Vec<Statistics> = (0..k).map(of_target).collect();
 
     let mut uncertainty = None;
-    if let (Some(kind), Some((triangle, inverse))) = (covariance, &factors) {
+    if let (Some(kind), Some((triangle, inverse))) =
+        (covariance.filter(|_| objective.is_plain()), &factors)
+    {
         let stored = inverse.shorten(inverse.root()?)?;
         let root = tabulate(n, rank, |j, i| stored[(j, i)].ldexp(-triangle.exponents[j]))?;
         let (mut roots, mut scales) = (Vec::new(), Vec::new());

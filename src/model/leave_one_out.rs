@@ -6,9 +6,10 @@ use std::sync::Mutex;
 use super::Objective;
 use super::data::Data;
 use super::estimate::Estimator;
+use super::path::{PATH_LENGTH, per_column, ridge_path};
 use super::predict::predict;
 use super::summary::Summary;
-use super::validation::{Grid, PATH_LENGTH, Scores};
+use super::validation::{Grid, Scores};
 use crate::design::{Axis, Design, RowSet, Rows, System};
 use crate::error::{Error, Result};
 use crate::factor::triangle::Triangle;
@@ -16,15 +17,12 @@ use crate::interrupt;
 use crate::kernel::{Tile, scale_columns, squared_norm, subtract_product, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, split_columns, zeros};
 use crate::scalar::Scalar;
+use crate::solve::Scorer;
 use crate::solve::inverse::Inverse;
 use crate::solve::reduced::invert_penalised;
 
 /// Below this, `1 - leverage` has lost too many digits to divide by, and the row is refitted.
 const LEAST_SLACK: f64 = 1e-6;
-
-/// From weighted rows of the design and the targets, writes for each of its candidates
-/// `1 - leverage`, and then for each target the candidates' residuals.
-type Scorer<'a> = dyn Fn(View<'_, f64>, View<'_, f64>, ViewMut<'_, f64>) -> Result<()> + Sync + 'a;
 
 struct Pass<'a> {
     grid: &'a Grid<'a>,
@@ -55,7 +53,8 @@ pub(super) fn score(
     let mut left: Vec<usize> = (0..grid.penalties.len()).collect();
     // For wide data only the path avoids the cancellation in `1 - leverage`.
     let least_length = if whole.rows <= layout.columns() { 1 } else { PATH_LENGTH };
-    if let Some(path) = grid.ridge_path(whole, 1.0, least_length)? {
+    let estimator = Estimator { layout, summary: whole, data: Some(group) };
+    if let Some(path) = ridge_path(estimator, grid.penalties, least_length)? {
         let ridges: Vec<usize> =
             left.extract_if(.., |candidate| grid.penalties[*candidate].0 > 0.0).collect();
         let penalties: Vec<f64> =
@@ -69,9 +68,8 @@ pub(super) fn score(
         )?;
     }
 
-    let estimator = Estimator { layout, summary: whole, data: Some(group) };
     for candidate in left {
-        let l2 = grid.per_column(grid.penalties[candidate].0);
+        let l2 = per_column(layout, grid.penalties[candidate].0);
         let estimate = estimator.estimate(&Objective { l2: &l2, ..Objective::PLAIN })?;
         let (triangle, inverse) = match estimate.factors {
             Some(factors) => factors,
@@ -193,7 +191,7 @@ impl Pass<'_> {
                 test.weights.as_ref().map_or(Ok(1.0), |w| w.to_matrix().map(|w| w[0]))?,
             );
             for &(_, candidate) in same_row {
-                let l2 = self.grid.per_column(self.grid.penalties[candidate].0);
+                let l2 = per_column(layout, self.grid.penalties[candidate].0);
                 let estimate = Estimator { layout, summary: &summary, data: Some(&train) }
                     .estimate(&Objective { l2: &l2, ..Objective::PLAIN })?;
                 let residuals = &y

@@ -1,10 +1,9 @@
 //! The solutions for a sequence of penalties, from a summary, and their losses on other rows.
 
 use super::data::{Data, Missing};
-use super::estimate::Estimator;
+use super::estimate::{Estimate, Estimator};
 use super::summary::Summary;
-use super::validation::PATH_LENGTH;
-use super::{Objective, axes};
+use super::{Loss, Objective, axes};
 use crate::design::{Layout, RowSet};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, subtract};
@@ -14,6 +13,9 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_into, copy_of, tabul
 use crate::scalar::{Scalar, sum_of_squares};
 use crate::solve::RidgePath;
 use crate::solve::lasso::Lasso;
+
+/// One SVD costs about as much as this many penalised triangles.
+pub(super) const PATH_LENGTH: usize = 4;
 
 /// Solutions side by side: for each pair of penalties in turn, one for each target.
 pub struct Path {
@@ -28,44 +30,82 @@ pub(super) fn per_column(layout: &Layout, penalty: f64) -> Vec<f64> {
     (0..columns).map(|j| if j == 0 && layout.intercept { 0.0 } else { penalty }).collect()
 }
 
-/// Solves for each pair of `l2` and `l1`. A lasso starts from the one before it, so it is best if
-/// `l1` descends. Ridges share one SVD.
+/// The path through the penalties that have only an `l2`, if there are `least_length` of them and
+/// one SVD serves them all.
+pub(super) fn ridge_path(
+    estimator: Estimator<'_>,
+    penalties: &[(f64, f64)],
+    least_length: usize,
+) -> Result<Option<RidgePath>> {
+    let ridges = || penalties.iter().filter(|&&(l2, l1)| l2 > 0.0 && l1 == 0.0).map(|pair| pair.0);
+    if ridges().count() < least_length || estimator.has_dependent_powers()? {
+        return Ok(None);
+    }
+    RidgePath::new(
+        &estimator.plain()?,
+        estimator.layout.intercept.into(),
+        ridges().fold(f64::INFINITY, f64::min),
+    )
+}
+
+/// Calls `visit` with the position of each pair of `l2` and `l1`, and its coefficients. Ridges
+/// share one SVD, and lassos run from the sparsest, each one starting the next.
+pub(super) fn each_solution(
+    estimator: Estimator<'_>,
+    loss: Loss,
+    penalties: &[(f64, f64)],
+    mut visit: impl FnMut(usize, &Estimate) -> Result<()>,
+) -> Result<()> {
+    let (layout, squared) = (estimator.layout, loss == Loss::Squared);
+    let shared = if squared { ridge_path(estimator, penalties, PATH_LENGTH)? } else { None };
+    let mut order: Vec<usize> = (0..penalties.len()).collect();
+    order.sort_by(|&a, &b| {
+        penalties[a].0.total_cmp(&penalties[b].0).then(penalties[b].1.total_cmp(&penalties[a].1))
+    });
+    // The steps of a path come without the statistics of a whole fit.
+    let bare = |coef| Estimate::on_plain_columns(coef, Vec::new(), 0);
+    let mut lassos = Vec::new();
+    for step in order {
+        let (l2, l1) =
+            (per_column(layout, penalties[step].0), per_column(layout, penalties[step].1));
+        let found = if squared && !l1.is_empty() {
+            if lassos.is_empty() {
+                lassos = Lasso::for_each_target(&estimator.plain()?)?;
+            }
+            let (coef, iterations) = Lasso::solve_each(&mut lassos, &l1, &l2)?;
+            Estimate { iterations, ..bare(coef) }
+        } else if let Some(shared) = shared.as_ref().filter(|_| !l2.is_empty()) {
+            bare(shared.solve(penalties[step].0)?)
+        } else {
+            estimator.estimate(&Objective { loss, l2: &l2, l1: &l1 })?
+        };
+        visit(step, &found)?;
+        interrupt::poll()?;
+    }
+    Ok(())
+}
+
+/// Solves for each pair of `l2` and `l1`.
 pub fn solve(layout: &Layout, summary: &Summary, penalties: &[(f64, f64)]) -> Result<Path> {
     if summary.rows == 0 {
         return Err(Error::Invalid("no row to train on has a weight above zero".into()));
     }
-    let plain = summary.targets_on_axes(layout, &[])?;
-    let k = plain.targets();
-    let ridges = || penalties.iter().filter(|&&(l2, l1)| l2 > 0.0 && l1 == 0.0).map(|pair| pair.0);
-    let shared = if ridges().count() < PATH_LENGTH {
-        None
-    } else {
-        RidgePath::new(&plain, layout.intercept.into(), ridges().fold(f64::INFINITY, f64::min))?
-    };
-    let mut coef = zeros(plain.unknowns(), penalties.len().saturating_mul(k))?;
+    let k = summary.targets.len();
+    let mut coef = zeros(layout.columns(), penalties.len().saturating_mul(k))?;
     let mut iterations = vec![1; coef.ncols()];
-
-    for (step, &(l2, _)) in penalties.iter().enumerate().filter(|(_, pair)| pair.1 == 0.0) {
-        let found = match shared.as_ref().filter(|_| l2 > 0.0) {
-            Some(shared) => shared.solve(l2)?,
-            None => {
-                let objective = Objective { l2: &per_column(layout, l2), ..Objective::PLAIN };
-                Estimator { layout, summary, data: None }.estimate(&objective)?.coef
-            }
-        };
-        copy_into(coef.columns_mut(step * k, k), found.all());
-        interrupt::poll()?;
-    }
-    let lassos = || penalties.iter().enumerate().filter(|(_, pair)| pair.1 > 0.0);
-    for target in (0..k).filter(|_| lassos().next().is_some()) {
-        let mut lasso = Lasso::new(&plain, target)?;
-        for (step, &(l2, l1)) in lassos() {
-            let found = lasso.solve(&per_column(layout, l1), &per_column(layout, l2))?;
-            coef.col_mut(step * k + target).copy_from_slice(&found.x);
-            iterations[step * k + target] = found.iterations.max(1);
-            interrupt::poll()?;
-        }
-    }
+    each_solution(
+        Estimator { layout, summary, data: None },
+        Loss::Squared,
+        penalties,
+        |step, found| {
+            copy_into(coef.columns_mut(step * k, k), found.coef.all());
+            iterations[step * k..]
+                .iter_mut()
+                .zip(&found.iterations)
+                .for_each(|(slot, &count)| *slot = count.max(1));
+            Ok(())
+        },
+    )?;
     Ok(Path { coef, iterations })
 }
 

@@ -3,10 +3,11 @@
 use super::Loss;
 use crate::design::{Design, Rows};
 use crate::error::Result;
+use crate::factor::triangle::SAFE_SQUARES;
 use crate::interrupt;
 use crate::kernel::{Tile, subtract_product};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_of, zeroed, zeros};
-use crate::scalar::{largest_part, power_of_two, scaling_exponent};
+use crate::scalar::norm;
 use crate::solve::stream::map_rows;
 
 /// `design * coef`.
@@ -26,16 +27,16 @@ pub fn spread(design: &Design<'_>, root: View<'_, f64>) -> Result<Matrix<f64>> {
         let mut tile = Tile::new(rows.nrows(), root.ncols())?;
         subtract_product(tile.view_mut(), rows.all(), root);
         let (products, out) = (tile.view(), out.col_mut(0));
-        let exponent = scaling_exponent(
-            (0..root.ncols()).map(|j| largest_part(products.col(j))).fold(0.0, f64::max),
-        );
-        let factor = power_of_two(-exponent);
+
         for j in 0..root.ncols() {
             out.iter_mut()
                 .zip(products.col(j))
-                .for_each(|(sum, product)| *sum += (product * factor).powi(2));
+                .for_each(|(sum, product)| *sum += product * product);
         }
-        out.iter_mut().for_each(|sum| *sum = sum.sqrt() * power_of_two(exponent));
+        for (i, sum) in out.iter_mut().enumerate() {
+            let safely = || norm(&products.row(i).iter().copied().collect::<Vec<_>>());
+            *sum = if SAFE_SQUARES.contains(sum) { sum.sqrt() } else { safely() };
+        }
         Ok(())
     })?;
     Ok(result)

@@ -121,7 +121,12 @@ impl Sandwich<'_> {
         }
         // The shortest `u` with `L u = c` has `‖u‖² = cᵀ (L Lᵀ)⁻¹ c`.
         let [root, fit] = [&root, &fit].map(|matrix| Strided::from(matrix.rows_range(first..)));
-        Ok(sum_of_squares(solve::solve::<f64>(root, fit, &Settings::default())?.x.as_slice())
-            / (rank - first) as f64)
+        let shortest = solve::solve::<f64>(root, fit, &Settings::default())?;
+        Ok(match shortest.rank {
+            full if full == rank - first => sum_of_squares(shortest.x.as_slice()) / full as f64,
+            // No variance at all is a perfect fit; with a singular covariance there is no test.
+            0 if shortest.residuals[0].norm() > 0.0 => f64::INFINITY,
+            _ => f64::NAN,
+        })
     }
 }

@@ -6,16 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::data::{Data, Missing};
 use super::estimate::Estimator;
 use super::summary::{Summary, summarize};
-use super::{Loss, Objective, axes, leave_one_out, predict};
-use crate::design::{Axis, Design, Layout, RowSet, Rows};
+use super::{Loss, axes, leave_one_out, path, predict};
+use crate::design::{Design, Layout, RowSet, Rows};
 use crate::error::{Error, Result};
-use crate::interrupt;
-use crate::matrix::{Columns, ColumnsMut, Matrix, zeroed, zeros};
-use crate::solve::RidgePath;
-use crate::solve::lasso::Lasso;
-
-/// One SVD costs about as much as this many penalised triangles.
-pub(super) const PATH_LENGTH: usize = 4;
+use crate::matrix::{Columns, Matrix, zeroed, zeros};
 
 pub enum Folds {
     /// Each set is tested in turn, and trained on all the others.
@@ -32,8 +26,6 @@ pub struct Grid<'a> {
     pub loss: Loss,
     /// Pairs of `l2` and `l1`.
     pub penalties: &'a [(f64, f64)],
-    /// Multiply each by the total weight of the rows that are fitted, as scikit-learn's lasso does.
-    pub per_weight: bool,
     /// Counts the folds that are done, for a progress bar.
     pub counter: &'a AtomicUsize,
 }
@@ -73,7 +65,7 @@ impl Scores {
     }
 }
 
-/// Some rows: their summary, and for the absolute loss the rows themselves.
+/// Some rows: their summary and, where they may be needed, the rows themselves.
 #[derive(Clone, Copy)]
 pub(super) struct Part<'a> {
     pub summary: &'a Summary,
@@ -109,12 +101,8 @@ impl Grid<'_> {
         if matches!(folds, Folds::LeaveOneOut) && by_leverage {
             for (group, whole) in summarize(self.layout, data, missing)? {
                 leave_one_out::score(self, &group, &whole, &mut scores)?;
-                self.score_fold(
-                    1,
-                    Part { summary: &whole, data: None },
-                    Part { summary: &whole, data: None },
-                    &mut scores,
-                )?;
+                let all = Part { summary: &whole, data: Some(&group) };
+                self.score_fold(1, all, all, &mut scores)?;
             }
             return Ok(scores);
         }
@@ -129,11 +117,8 @@ impl Grid<'_> {
     }
 
     fn validate_group(&self, group: &Data<'_>, folds: &Folds, scores: &mut Scores) -> Result<()> {
-        let (axes, rows) = (axes::choose(self.layout, group)?, group.x.rows());
-        let subset = |set: RowSet| -> Result<_> {
-            let data = group.with_rows(set);
-            Ok((Summary::of(self.layout, &data, axes.clone())?, data))
-        };
+        let rows = group.x.rows();
+        let subset = |set: RowSet| self.summarized(group.with_rows(set));
         let whole = match folds {
             Folds::Pairs(pairs) => {
                 for (fold, (train, test)) in pairs.iter().enumerate() {
@@ -162,21 +147,35 @@ impl Grid<'_> {
                 self.each_complement(&summaries, 0, nothing.clone(), &mut |fold, train| {
                     let others = parts.iter().enumerate().filter(|&(other, _)| other != fold);
                     let listed = others.flat_map(|(_, part)| part.x.rows().rows(0..part.rows()));
-                    let data = (self.loss != Loss::Squared)
-                        .then(|| group.with_rows(RowSet::List(listed.collect())));
+                    let own = self
+                        .needs_rows(train)?
+                        .then(|| subset(RowSet::List(listed.collect())))
+                        .transpose()?;
+                    let train = own.as_ref().map_or(
+                        Part { summary: train, data: None },
+                        |(summary, data)| Part { summary, data: Some(data) },
+                    );
                     let test = Part { summary: &summaries[fold], data: Some(&parts[fold]) };
-                    self.score_fold(
-                        fold.min(scores.folds - 1),
-                        Part { summary: train, data: data.as_ref() },
-                        test,
-                        scores,
-                    )
+                    self.score_fold(fold.min(scores.folds - 1), train, test, scores)
                 })?;
                 self.merged(nothing, &summaries)?
             }
         };
         let whole = Part { summary: &whole, data: Some(group) };
         self.score_fold(scores.folds, whole, whole, scores)
+    }
+
+    fn summarized<'a>(&self, data: Data<'a>) -> Result<(Summary, Data<'a>)> {
+        Ok((Summary::of(self.layout, &data, axes::choose(self.layout, &data)?)?, data))
+    }
+
+    /// Whether a fit from this summary alone could differ from one with the rows at hand.
+    fn needs_rows(&self, summary: &Summary) -> Result<bool> {
+        let estimator = Estimator { layout: self.layout, summary, data: None };
+        let has_lasso = self.penalties.iter().any(|penalty| penalty.1 > 0.0);
+        Ok(self.loss != Loss::Squared
+            || estimator.is_doubtful()?
+            || (has_lasso && estimator.has_dependent_powers()?))
     }
 
     fn merged(&self, start: Summary, more: &[Summary]) -> Result<Summary> {
@@ -212,10 +211,20 @@ impl Grid<'_> {
         }
         let k = test.summary.targets.len();
         let mut losses = zeros(self.penalties.len(), k)?;
-        let plain = test.summary.targets_on_axes(self.layout, &[])?;
-        self.each_solution(train, &mut |candidate, axes, coef| {
+        let by_rows = self.needs_rows(train.summary)?;
+
+        let [plain, shifted] = [&[], &train.summary.axes[..]]
+            .map(|axes| test.summary.targets_on_axes(self.layout, axes));
+        let (plain, shifted) = (plain?, shifted?);
+        let estimator = Estimator {
+            layout: self.layout,
+            summary: train.summary,
+            data: train.data.filter(|_| by_rows),
+        };
+        path::each_solution(estimator, self.loss, self.penalties, |candidate, found| {
+            let (axes, coef) = (&found.axes[..], &found.internal);
             let squares = |norms: Vec<f64>| norms.into_iter().map(|norm| norm * norm).collect();
-            let totals = match test.data.filter(|_| self.loss != Loss::Squared) {
+            let totals = match test.data.filter(|_| by_rows) {
                 Some(data) => {
                     let weights = data.weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
                     predict::total_loss(
@@ -227,90 +236,13 @@ impl Grid<'_> {
                     )?
                 }
                 None if axes.is_empty() => squares(plain.residual_norms(coef.all())?),
-                None => squares(test.summary.triangle.residual_norms(coef.all())?),
+                None => squares(shifted.residual_norms(coef.all())?),
             };
             (0..k).for_each(|target| losses[(candidate, target)] = totals[target]);
-            interrupt::poll()
+            Ok(())
         })?;
         scores.add(fold, test.summary, &losses);
         self.counter.fetch_add(1, Ordering::Relaxed);
-        Ok(())
-    }
-
-    /// One penalty for every column, or none if it is zero.
-    pub(super) fn per_column(&self, penalty: f64) -> Vec<f64> {
-        let columns = if penalty > 0.0 { self.layout.columns() } else { 0 };
-        (0..columns).map(|j| if j == 0 && self.layout.intercept { 0.0 } else { penalty }).collect()
-    }
-
-    /// The ridge path through the candidates that have only an `l2`, if they are enough for one.
-    pub(super) fn ridge_path(
-        &self,
-        summary: &Summary,
-        scale: f64,
-        least_length: usize,
-    ) -> Result<Option<RidgePath>> {
-        let ridges = || {
-            self.penalties
-                .iter()
-                .filter(|&&(l2, l1)| l2 > 0.0 && l1 == 0.0)
-                .map(|penalty| penalty.0 * scale)
-        };
-        if self.loss != Loss::Squared || ridges().count() < least_length {
-            return Ok(None);
-        }
-        let plain = summary.targets_on_axes(self.layout, &[])?;
-        RidgePath::new(
-            &plain,
-            usize::from(self.layout.intercept),
-            ridges().fold(f64::INFINITY, f64::min),
-        )
-    }
-
-    /// Calls `visit` with each candidate, the axes that it was solved on, and its coefficients there.
-    fn each_solution(
-        &self,
-        train: Part<'_>,
-        visit: &mut dyn FnMut(usize, &[Axis], &Matrix<f64>) -> Result<()>,
-    ) -> Result<()> {
-        let estimator = Estimator {
-            layout: self.layout,
-            summary: train.summary,
-            data: train.data.filter(|_| self.loss != Loss::Squared),
-        };
-        let scale = if self.per_weight { train.summary.weight } else { 1.0 };
-        let (path, mut lassos) = (self.ridge_path(train.summary, scale, PATH_LENGTH)?, Vec::new());
-
-        // A lasso path runs from the sparsest solution, each one starting the next.
-        let mut order: Vec<usize> = (0..self.penalties.len()).collect();
-        order.sort_by(|&a, &b| {
-            let (a, b) = (self.penalties[a], self.penalties[b]);
-            a.0.total_cmp(&b.0).then(b.1.total_cmp(&a.1))
-        });
-        for candidate in order {
-            let (ridge, lasso) =
-                (self.penalties[candidate].0 * scale, self.penalties[candidate].1 * scale);
-            let (l2, l1) = (self.per_column(ridge), self.per_column(lasso));
-            if self.loss == Loss::Squared && !l1.is_empty() {
-                if lassos.is_empty() {
-                    let plain = estimator.plain()?;
-                    lassos = (0..plain.targets())
-                        .map(|target| Lasso::new(&plain, target))
-                        .collect::<Result<_>>()?;
-                }
-                let mut coef = zeros(l1.len(), lassos.len())?;
-                for (target, lasso) in lassos.iter_mut().enumerate() {
-                    coef.col_mut(target).copy_from_slice(&lasso.solve(&l1, &l2)?.x);
-                }
-                visit(candidate, &[], &coef)?;
-            } else if let Some(path) = path.as_ref().filter(|_| ridge > 0.0) {
-                visit(candidate, &[], &path.solve(ridge)?)?;
-            } else {
-                let estimate =
-                    estimator.estimate(&Objective { loss: self.loss, l2: &l2, l1: &l1 })?;
-                visit(candidate, &estimate.axes, &estimate.internal)?;
-            }
-        }
         Ok(())
     }
 }

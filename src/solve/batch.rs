@@ -353,7 +353,8 @@ impl<T: Scalar> Batch<T> {
             let pull = Lanes::ONE.scale(Real::splat(-l2.get(j).unwrap_or(&0.0)));
             step[j] = pull.add_product_to(gradient[j], [x[0][j], x[1][j]])[0];
             for i in 0..j {
-                step[j] = step[j] - self.u[j * n + i].conj() * step[i];
+                let known = step[i];
+                step[j] -= self.u[j * n + i].conj() * known;
             }
         }
         for j in 0..n {

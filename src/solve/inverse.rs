@@ -105,6 +105,12 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         ))
     }
 
+    /// From `F` itself, with nothing known of its errors.
+    pub fn from_root(root: Matrix<T>) -> Self {
+        let weights = vec![1.0; root.nrows()];
+        Self::full(Form::Spectral(root), weights, Extremes { largest: 1.0, smallest: 0.0 }, 1.0)
+    }
+
     /// For a wide ridge problem.
     pub fn dual(dual: Dual<T>, norms: Vec<f64>, extremes: Extremes, excess: f64) -> Self {
         Self::full(Form::Dual(dual), norms, extremes, excess)

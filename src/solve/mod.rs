@@ -3,6 +3,7 @@
 pub mod absolute;
 mod batch;
 mod direct;
+pub mod extended;
 pub mod factorization;
 pub mod inverse;
 pub mod kernel_ridge;
@@ -20,7 +21,7 @@ pub mod stream;
 mod wide;
 
 pub use direct::{Settings, lstsq, solve};
-pub use path::RidgePath;
+pub use path::{RidgePath, Scorer};
 
 use crate::error::Result;
 use crate::factor::reduce::Route;

@@ -20,6 +20,11 @@ use crate::scalar::{Scalar, norm};
 /// ratio to the smallest that matters, eleven digits are left; beyond it each penalty needs its own QR.
 const SPREAD_LIMIT: f64 = 1e5;
 
+/// From weighted rows of `A` and `B`, writes for each of its candidates `1 - leverage`, and then
+/// for each right-hand side the candidates' residuals.
+pub type Scorer<'a> =
+    dyn Fn(View<'_, f64>, View<'_, f64>, ViewMut<'_, f64>) -> Result<()> + Sync + 'a;
+
 pub struct RidgePath {
     free: usize,
     /// `F`, for which `A F` is the free columns made orthonormal, and then `U`.
@@ -97,16 +102,9 @@ impl RidgePath {
         product(self.root.all(), shrunk.all())
     }
 
-    /// A function of weighted rows of `A` and `B` that writes, with a column for each penalty,
-    /// `1 - leverage` and then the residuals of each right-hand side. With `interpolates`, the
+    /// Scores every penalty. With `interpolates`, the
     /// columns span all the rows, so that what lies outside them is exactly zero.
-    pub fn residuals(
-        &self,
-        penalties: &[f64],
-        interpolates: bool,
-    ) -> Result<
-        impl Fn(View<'_, f64>, View<'_, f64>, ViewMut<'_, f64>) -> Result<()> + Sync + use<'_>,
-    > {
+    pub fn residuals(&self, penalties: &[f64], interpolates: bool) -> Result<Box<Scorer<'_>>> {
         let (rank, count, targets) = (self.rank(), penalties.len(), self.rotated.ncols());
         let outside = if interpolates { 0.0 } else { 1.0 };
         // Negated, as the kernel subtracts.
@@ -122,7 +120,7 @@ impl RidgePath {
             weight(i, j % count) * self.rotated[(i, j / count)]
         })?;
         let negated_root = -&self.root;
-        Ok(move |a: View<'_, f64>, b: View<'_, f64>, out: ViewMut<'_, f64>| {
+        Ok(Box::new(move |a: View<'_, f64>, b: View<'_, f64>, out: ViewMut<'_, f64>| {
             let mut q = Tile::new(a.nrows(), rank)?;
             let mut q = q.view_mut();
             subtract_product(q.all_mut(), a, negated_root.all());
@@ -139,6 +137,6 @@ impl RidgePath {
             (0..count).for_each(|j| slack.col_mut(j).fill(outside));
             subtract_product(slack, q.all(), of_leverage.all());
             Ok(())
-        })
+        }))
     }
 }

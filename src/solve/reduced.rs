@@ -164,8 +164,9 @@ impl<T: Scalar> Problem<'_, T> {
         let mut rss =
             if exact_fit { self.data.rest.clone() } else { self.data.residuals_of(y.all())? };
         let refinable = self.system.filter(|_| options.steps > 0);
-        let cheap =
-            refinable.is_some_and(|system| system.shape().0.saturating_mul(n) <= CHEAP_ENTRIES);
+        let cheap = k <= options.passes
+            && refinable
+                .is_some_and(|system| system.shape().0.saturating_mul(n * k) <= CHEAP_ENTRIES);
 
         let (mut bounds, mut iterates) = (Vec::with_capacity(k), Vec::new());
         for target in 0..k {

@@ -101,10 +101,10 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
         if rows.count < 2:
             raise ValueError("leave-one-out needs two rows or more, but n_samples=1")
         penalties = [(alpha, 0.0) for alpha in alphas]
-        flags = (False, bool(self.store_cv_results) or self.scoring is not None)
+        keep = bool(self.store_cv_results) or self.scoring is not None
         with naming_faults(rows.x):
             losses, _, _, results = _orthofit.validate(
-                rows.design.layout, rows.data, penalties, None, (None, None), flags, None
+                rows.design.layout, rows.data, penalties, None, (None, None), keep, None
             )
         y = rows.y.reshape(rows.count, rows.targets)
         if self.scoring is None:

@@ -15,7 +15,7 @@ mod tests;
 use crate::error::{Error, Result};
 use crate::factor::dense::inner;
 use crate::factor::triangle::Triangle;
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of};
+use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, tabulate};
 use crate::scalar::{EPS, Scalar, norm, power_of_two, scaling_exponent, sum_of_squares};
 use active::ActiveSet;
 
@@ -71,6 +71,23 @@ pub struct Lasso {
 }
 
 impl Lasso {
+    /// One for each right-hand side.
+    pub fn for_each_target(triangle: &Triangle<f64>) -> Result<Vec<Self>> {
+        (0..triangle.targets()).map(|target| Self::new(triangle, target)).collect()
+    }
+
+    /// The solutions of several with the same penalties, side by side, and their iterations.
+    pub fn solve_each(
+        lassos: &mut [Self],
+        l1: &[f64],
+        l2: &[f64],
+    ) -> Result<(Matrix<f64>, Vec<usize>)> {
+        let found =
+            lassos.iter_mut().map(|lasso| lasso.solve(l1, l2)).collect::<Result<Vec<_>>>()?;
+        let x = tabulate(l1.len(), found.len(), |j, target| found[target].x[j])?;
+        Ok((x, found.iter().map(|found| found.iterations).collect()))
+    }
+
     pub fn new(triangle: &Triangle<f64>, target: usize) -> Result<Self> {
         let n = triangle.unknowns();
         if target >= triangle.targets() {
