@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
 
-.PHONY: demo test lint bench bench-all bench-kernels wheel
+.PHONY: demo test lint bench bench-all bench-kernels stress wheel check-install
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -35,7 +35,14 @@ bench-all: .venv/built .venv/has-test
 bench-kernels:
 	cargo bench --locked
 
+stress: .venv/built .venv/has-test
+	ORTHOFIT_STRESS_ROUNDS=20000 $(BIN)/pytest tests/test_hostile_input.py
+
+check-install: wheel
+	scripts/check-install $(PYTHON)
+
 wheel: .venv/has-demo
+	rm -rf dist
 	$(BIN)/maturin build --release --sdist --out dist
 
 .venv/created:

@@ -1,13 +1,18 @@
 """Time orthofit against its peers on every row of the table in benches/cases.py."""
 
 from dataclasses import dataclass
+from statistics import median
 
 from benches import THREADS, machine, report
 from benches.cases import CASES, Case
-from benches.timing import QUICK, THOROUGH, Effort, difference, measure, pause
+from benches.timing import QUICK, Effort, difference, measure, pause
 
 HEADER = ["Case", "Peer", "Peer's time", "orthofit", "Speed-up", "Required", "Goal", "Standing"]
 LINE = "{:>7} {:<43} {:<16} {:>11} {:>9} {:>8} {:>8} {:>6}  {}"
+
+# The contenders take turns, so that a slow spell of a shared machine does not fall on one alone.
+ROUNDS = 3
+ONE_ROUND = Effort(samples=11, fewest=1, budget=0.5, shortest_sample=0.02)
 
 # Below this much input a call is all overhead and cache, and the machine's limits say nothing.
 LIMIT_FROM_BYTES = 4_000_000
@@ -25,7 +30,10 @@ class Result:
 
     def cells(self) -> list[str]:
         case = self.case
-        standing = "met" if self.speedup >= case.required else "below required"
+        if case.required is None:
+            standing = "faster" if self.speedup >= 1 else "slower"
+        else:
+            standing = "met" if self.speedup >= case.required else "below required"
         if case.goal is not None and self.speedup >= case.goal:
             standing = "goal met"
         times = map(report.duration, (self.peer, self.ours))
@@ -33,16 +41,21 @@ class Result:
         return [case.name, case.peer, *times, *ratios, standing]
 
 
-def run(case: Case, effort: Effort) -> Result:
+def run(case: Case, effort: Effort, rounds: int) -> Result:
     contest = case.prepare()
-    pause()
-    ours, our_answer = measure(contest.ours, effort)
-    pause()
-    peer, peer_answer = measure(contest.peer, effort)
-    gap = difference(our_answer, peer_answer)
-    if gap > contest.tolerance:
-        raise ValueError(f"the answers differ by {gap:.1e}, beyond {contest.tolerance:.0e}")
-    return Result(case, ours, peer)
+    ours: list[float] = []
+    peer: list[float] = []
+    for _ in range(rounds):
+        answers = []
+        for call, times in ((contest.ours, ours), (contest.peer, peer)):
+            pause()
+            seconds, answer = measure(call, effort)
+            times.append(seconds)
+            answers.append(answer)
+        gap = difference(*answers)
+        if gap > contest.tolerance:
+            raise ValueError(f"the answers differ by {gap:.1e}, beyond {contest.tolerance:.0e}")
+    return Result(case, median(ours), median(peer))
 
 
 def publish(results: list[Result]) -> None:
@@ -81,7 +94,9 @@ def main() -> int:
         step = f"{index}/{len(names)}"
         report.status(f"{step:>7} {name} ...")
         try:
-            results.append(run(cases[name], QUICK if options.quick else THOROUGH))
+            results.append(
+                run(cases[name], *((QUICK, 1) if options.quick else (ONE_ROUND, ROUNDS)))
+            )
         except ImportError as error:
             report.show(f"{step:>7} {name:<43} skipped: {str(error).partition(' (')[0]}")
         except ValueError as error:
@@ -90,9 +105,9 @@ def main() -> int:
         else:
             report.show(LINE.format(step, *results[-1].cells()))
 
-    met = sum(result.speedup >= result.case.required for result in results)
+    met = [r.speedup >= r.case.required for r in results if r.case.required is not None]
     report.show(
-        f"\n{met} of {len(results)} timed rows reach their required speed-up; "
+        f"\n{sum(met)} of {len(met)} required speed-ups are reached; "
         f"{failed} failed, {len(names) - len(results) - failed} skipped."
     )
     if options.write and failed:

@@ -30,13 +30,14 @@ class Case:
     name: str
     peer: str
     prepare: Callable[[], Contest]
-    required: float
+    required: float | None = None
     goal: float | None = None
     problem: Problem | None = None
     """Set for the `lstsq` rows, which are also compared with the machine's limit."""
 
 
 TALL = Problem(1_000_000, 20)
+WIDE = Problem(100, 5000)
 
 
 def lstsq(problem: Problem) -> Contest:
@@ -51,6 +52,26 @@ def solve_square() -> Contest:
 
     a, b = Problem(1000, 1000).arrays()
     return Contest(lambda: [solve(a, b).x], lambda: [np.linalg.lstsq(a, b, None)[0]])
+
+
+def solve_wide() -> Contest:
+    from orthofit import solve
+
+    a, b = WIDE.arrays()
+    roots = np.linspace(1, 2, len(b))
+    return Contest(
+        lambda: [solve(a, b, weights=roots**2).x],
+        lambda: [np.linalg.lstsq(a * roots[:, None], b * roots, None)[0]],
+    )
+
+
+def orth() -> Contest:
+    from scipy import linalg
+
+    from orthofit import orth
+
+    a, _ = Problem(1000, 1000).arrays()
+    return Contest(lambda: [np.abs(orth(a))], lambda: [np.abs(linalg.orth(a))], 1e-7)
 
 
 def solve_stack() -> Contest:
@@ -159,8 +180,8 @@ def _lstsq(problem: Problem, required: float, goal: float) -> Case:
 def _estimator(
     name: str,
     problem: Problem,
-    required: float,
-    goal: float | None,
+    required: float | None = None,
+    goal: float | None = None,
     *,
     note: str = "",
     tolerance: float = 1e-9,
@@ -215,4 +236,11 @@ CASES = [
     _estimator("QuantileRegressor", Problem(10_000, 10), 200, 1000, tolerance=1e-6, alpha=0),
     _estimator("KernelRidge", Problem(5000, 20), 1, None, note=", RBF", kernel="rbf"),
     Case(f"dask.fit {TALL}, ten chunks", "Dask lstsq", dask_fit, 10),
+    # No target is set for these. They are where orthofit is weakest.
+    Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
+    Case("orth 1,000 x 1,000", "SciPy", orth),
+    _estimator("LinearRegression", WIDE),
+    _estimator("Ridge", WIDE),
+    _estimator("RidgeCV", WIDE),
+    _estimator("Lasso", WIDE, tolerance=1e-2),
 ]

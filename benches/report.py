@@ -65,12 +65,12 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def write_section(name: str, *paragraphs: str) -> None:
+def write_section(name: str, *paragraphs: str, page: Path = PAGE) -> None:
     """Replace what lies between `<!-- name:begin -->` and `<!-- name:end -->` on the page."""
     begin, end = f"<!-- {name}:begin -->", f"<!-- {name}:end -->"
-    before, _, rest = PAGE.read_text(encoding="utf-8").partition(begin)
+    before, _, rest = page.read_text(encoding="utf-8").partition(begin)
     _, found, after = rest.partition(end)
     if not found:
-        raise SystemExit(f"{PAGE} has no section marked {begin} ... {end}")
-    PAGE.write_text("\n\n".join([before + begin, *paragraphs, end + after]), encoding="utf-8")
-    show(f"Wrote the {name} section of {PAGE.name}")
+        raise SystemExit(f"{page} has no section marked {begin} ... {end}")
+    page.write_text("\n\n".join([before + begin, *paragraphs, end + after]), encoding="utf-8")
+    show(f"Wrote the {name} section of {page.name}")

@@ -74,10 +74,11 @@ def solve(
     A = as_array(A)
     columns = A.shape[-1] if A.ndim else 0
     penalty = None if type(l2) is float and l2 == 0 else as_penalty(l2, columns, "l2")
-    if weights is not None and (weights := as_array(weights)).ndim == 0:
+    row_weights = None if weights is None else as_array(weights)
+    if row_weights is not None and row_weights.ndim == 0:
         raise ValueError("weights must have one entry for each row")
     if rcond is not None:
         rcond = as_reals(rcond, "rcond").item()
     return Solution._make(
-        _orthofit.solve(A, as_array(b), weights, penalty, rcond, str(method), bool(refine))
+        _orthofit.solve(A, as_array(b), row_weights, penalty, rcond, str(method), bool(refine))
     )

@@ -20,9 +20,16 @@ const SAMPLE_ROWS: usize = 31;
 /// Within this ratio of weights, ignoring them in the choice of a centre costs two digits at worst.
 const EVEN_WEIGHTS: f64 = 1e4;
 
+/// Data with this many inputs for each row is wide.
+const WIDE: usize = 4;
+
 /// One axis for each input, or none where plain columns are as good.
 pub fn choose(layout: &Layout, data: &Data<'_>) -> Result<Vec<Axis>> {
-    if !layout.intercept || data.rows() == 0 {
+    // Centring wide data would cost as much as fitting it, and gain nothing: it interpolates.
+    if !layout.intercept
+        || data.rows() == 0
+        || (layout.degree() == 1 && layout.inputs > WIDE * data.rows().max(SAMPLE_ROWS))
+    {
         return Ok(Vec::new());
     }
     let axes = match layout.degree() {

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use super::Objective;
 use super::data::Data;
 use super::estimate::Estimator;
-use super::path::{PATH_LENGTH, per_column, ridge_path};
+use super::path::{per_column, ridge_path};
 use super::predict::predict;
 use super::summary::Summary;
 use super::validation::{Grid, Scores};
@@ -51,10 +51,9 @@ pub(super) fn score(
     let (layout, losses) = (grid.layout, zeros(grid.penalties.len(), whole.targets.len())?);
     let mut pass = Pass { grid, group, whole, scores, losses, doubtful: Vec::new() };
     let mut left: Vec<usize> = (0..grid.penalties.len()).collect();
-    // For wide data only the path avoids the cancellation in `1 - leverage`.
-    let least_length = if whole.rows <= layout.columns() { 1 } else { PATH_LENGTH };
+
     let estimator = Estimator { layout, summary: whole, data: Some(group) };
-    if let Some(path) = ridge_path(estimator, grid.penalties, least_length)? {
+    if let Some(path) = ridge_path(estimator, grid.penalties)? {
         let ridges: Vec<usize> =
             left.extract_if(.., |candidate| grid.penalties[*candidate].0 > 0.0).collect();
         let penalties: Vec<f64> =

@@ -15,7 +15,7 @@ use crate::solve::RidgePath;
 use crate::solve::lasso::Lasso;
 
 /// One SVD costs about as much as this many penalised triangles.
-pub(super) const PATH_LENGTH: usize = 4;
+const PATH_LENGTH: usize = 4;
 
 /// Solutions side by side: for each pair of penalties in turn, one for each target.
 pub struct Path {
@@ -30,15 +30,18 @@ pub(super) fn per_column(layout: &Layout, penalty: f64) -> Vec<f64> {
     (0..columns).map(|j| if j == 0 && layout.intercept { 0.0 } else { penalty }).collect()
 }
 
-/// The path through the penalties that have only an `l2`, if there are `least_length` of them and
+/// The path through the penalties that have only an `l2`, if there are enough of them and
 /// one SVD serves them all.
 pub(super) fn ridge_path(
     estimator: Estimator<'_>,
     penalties: &[(f64, f64)],
-    least_length: usize,
 ) -> Result<Option<RidgePath>> {
     let ridges = || penalties.iter().filter(|&&(l2, l1)| l2 > 0.0 && l1 == 0.0).map(|pair| pair.0);
-    if ridges().count() < least_length || estimator.has_dependent_powers()? {
+    // For wide data the path is as quick at any length, and keeps `1 - leverage` from cancelling.
+    let is_wide = estimator.summary.rows <= estimator.layout.columns();
+    if ridges().count() < if is_wide { 1 } else { PATH_LENGTH }
+        || estimator.has_dependent_powers()?
+    {
         return Ok(None);
     }
     RidgePath::new(
@@ -57,7 +60,7 @@ pub(super) fn each_solution(
     mut visit: impl FnMut(usize, &Estimate) -> Result<()>,
 ) -> Result<()> {
     let (layout, squared) = (estimator.layout, loss == Loss::Squared);
-    let shared = if squared { ridge_path(estimator, penalties, PATH_LENGTH)? } else { None };
+    let shared = if squared { ridge_path(estimator, penalties)? } else { None };
     let mut order: Vec<usize> = (0..penalties.len()).collect();
     order.sort_by(|&a, &b| {
         penalties[a].0.total_cmp(&penalties[b].0).then(penalties[b].1.total_cmp(&penalties[a].1))

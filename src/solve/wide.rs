@@ -3,13 +3,13 @@
 //! With `M = Aᵀ`, solve `Mᴴ M w = conj(b)` and return `x = conj(M w)`. `A` is read in place, twice.
 //! Where this does not apply, it returns `None` and the general route takes over.
 
-use super::inverse::Inverse;
+use super::inverse::{Inverse, rounding_level};
 use super::range::{ORTHONORMAL_LIMIT, Orthogonalized, second_factor, transposed_triangle};
-use super::rank::{Spectrum, Threshold};
+use super::rank::{Cutoff, Spectrum, Threshold};
 use super::reduced::invert_as_given;
 use super::refine::{EXTENDED_ROUNDING, Equations, Iterate, contraction, relative_error};
 use super::stream::map_rows;
-use super::{Options, Residual, Solution};
+use super::{Method, Options, Residual, Solution};
 use crate::design::{Rows, Strided, System, Weights};
 use crate::double::Double;
 use crate::error::Result;
@@ -26,6 +26,8 @@ const CONDITION_LIMIT: f64 = 1e7;
 /// An error this many times the tolerance means that small columns hide in the norm of `x`. The
 /// general route, which scales them, then does better.
 const WORST_MAGNIFICATION: f64 = 1e3;
+/// Within this ratio of squared column norms, leaving the columns unscaled costs two digits at worst.
+const LIKE_SQUARES: f64 = 1e4;
 
 /// For `lstsq`.
 pub fn as_given<T: Scalar>(
@@ -92,7 +94,7 @@ fn conjugated_product<T: Scalar>(source: &dyn Rows<T>, w: Matrix<T>) -> Result<M
 
 /// For columns of like size, at any rank and condition: `conj(x) = Q₁ (Q₁ᴴ Q₁)⁻¹ Fᴴ P conj(b)`, with
 /// `Q₁ = M F` as in [`super::range`] and `P` the projection on the rows of `M`. It is backward
-/// stable, but it is not refined and gives no bound on its error.
+/// stable but not refined. The bounds are on the absolute errors.
 fn at_any_rank<T: Scalar>(
     triangle: &Triangle<T>,
     spectrum: &Spectrum,
@@ -133,7 +135,12 @@ fn at_any_rank<T: Scalar>(
         solve_upper(second.all(), rotated.all_mut())?;
         conjugated_product(&Strided::from(q1.all()), rotated)?
     };
-    let error = vec![f64::INFINITY; x.ncols()];
+    let (largest, smallest) = (spectrum.values[0], spectrum.values[inverse.rank.max(1) - 1]);
+    let bound = |j: usize| {
+        rounding_level(a.shape().0) * largest / smallest
+            * (norm(x.col(j)) + norm(misfit.col(j)) / smallest)
+    };
+    let error = (0..x.ncols()).map(bound).collect();
     Ok(Some(Solution { x, residuals, error, lost, ..Solution::empty(inverse.rank)? }))
 }
 
@@ -157,25 +164,45 @@ pub fn at_face_value<T: Scalar>(
     )?;
     let sizes: Vec<f64> = scaled.exponents.iter().map(|exponent| 1.0.ldexp(-exponent)).collect();
     let cond = extremes(scaled.r(), &sizes)?.cond();
-    if !options.threshold.clears(cond) {
+    // Takes the bounds on the absolute errors to relative ones, on those columns.
+    let restate = |mut solution: Solution<T>| {
+        let (widest, rounded) = (squares.max().sqrt(), if options.single { EPS32 } else { EPS });
+        for (target, error) in solution.error.iter_mut().enumerate() {
+            let terms = solution
+                .x
+                .col(target)
+                .iter()
+                .zip(&squares)
+                .map(|(x, square)| x.modulus_squared() * square);
+            let length = terms.sum::<f64>().sqrt();
+            *error = relative_error(*error * widest + rounded * length, length);
+        }
+        solution
+    };
+    if options.threshold.clears(cond)
+        && let Some(solution) = shortest(&triangle, a, &right, options)?.map(restate)
+    {
+        let sound =
+            solution.error.iter().all(|&error| error <= WORST_MAGNIFICATION * options.tolerance);
+        return Ok(sound.then_some(Solution { cond, ..solution }));
+    }
+
+    // Columns of like size need no scaling, if the rank is the same and clear without it.
+    let (judged, given) = (Spectrum::of(&scaled)?, Spectrum::of(&triangle)?);
+    let rank = judged.count(options.threshold);
+    let noise = rounding_level(a.shape().0) * given.values[0];
+    let threshold = Threshold::explicit(Cutoff::Absolute(noise));
+    let refused = options.method == Method::Qr && rank < a.shape().0;
+    if squares.max() > LIKE_SQUARES * squares.min()
+        || rank == 0
+        || given.count(threshold) != rank
+        || refused
+    {
         return Ok(None);
     }
-    let Some(mut solution) = shortest(&triangle, a, &right, options)? else { return Ok(None) };
-    let widest = squares.max().sqrt();
-    for (target, error) in solution.error.iter_mut().enumerate() {
-        let x = solution.x.col(target);
-        let length = x
-            .iter()
-            .zip(&squares)
-            .map(|(x, square)| x.modulus_squared() * square)
-            .sum::<f64>()
-            .sqrt();
-        let rounded = if options.single { EPS32 } else { EPS };
-        *error = relative_error(*error * widest + rounded * length, length);
-    }
-    let sound =
-        solution.error.iter().all(|&error| error <= WORST_MAGNIFICATION * options.tolerance);
-    Ok(sound.then_some(Solution { cond, ..solution }))
+    let cond = judged.values[0] / judged.values[rank - 1];
+    Ok(at_any_rank(&triangle, &given, a, right, threshold)?
+        .map(|solution| Solution { cond, ..restate(solution) }))
 }
 
 /// The solutions, with bounds on their absolute errors before they are rounded.
