@@ -1,0 +1,229 @@
+"""Every kind of entry point under threads, fork, thread limits, a memory cap and Ctrl-C."""
+
+import os
+import sys
+import textwrap
+
+import pytest
+
+from support import run_python
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and fork")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and RLIMIT_AS")
+
+# Each job recovers the planted coefficients `w`, or something as well known, by another road.
+JOBS = """
+    import gc, os, signal, sys, threading, time, warnings
+    import numpy as np
+    import orthofit as of
+
+    warnings.simplefilter("ignore")
+    of.set_num_threads(2)
+
+    def make_jobs(m, n):
+        rng = np.random.default_rng(0)
+        a, w = rng.standard_normal((m, n)), rng.standard_normal(n)
+        b, twice, weights = a @ w, np.hstack([a, a]), rng.uniform(1, 2, m)
+        t, stack = np.linspace(-1, 1, m), rng.standard_normal((m // 10, 8, 3))
+        curve, sides, wave = 1 + 2 * t + 3 * t**2, stack.sum(axis=-1), np.cos(np.arange(m))
+        moments, shared, basis = a.T @ b, of.factor(a), of.Polynomial(1) + np.square
+        jobs = {
+            "lstsq": (lambda: of.lstsq(a, b)[0], w),
+            "wide": (lambda: of.lstsq(a.T, moments)[0], b),
+            "deficient": (lambda: of.solve(twice, b, weights=weights).x, np.tile(w / 2, 2)),
+            "svd": (lambda: of.solve(a, b, method="svd").x, w),
+            "stack": (lambda: of.solve(stack, sides).x, 1.0),
+            "pinv": (lambda: np.einsum("ij,j", of.pinv(a), b), w),
+            "orth": (lambda: np.einsum("ij,ij", *[of.orth(twice)] * 2), n),
+            "null_space": (lambda: of.null_space(twice).reshape(2, n, n).sum(axis=0), 0.0),
+            "project": (lambda: of.project(a, b), b),
+            "factor": (lambda: of.factor(a).leverage().sum(), n),
+            "shared factor": (lambda: shared.solve(b).x, w),
+            "fit": (lambda: of.fit(a, b, cov_type="HC3").predict_interval(a)[0], b),
+            "callable": (lambda: of.fit(t, curve, basis=basis).coef, [1, 2, 3]),
+            "polyfit": (lambda: of.polyfit(t, curve, 2), [3, 2, 1]),
+            "lasso": (lambda: of.fit(a, b, l1=1e-9).coef[1:], w),
+            "absolute": (lambda: of.fit(a, b, loss="absolute").coef[1:], w),
+            "autoregress": (lambda: of.autoregress(wave, 2).coef, [0, 2 * np.cos(1), -1]),
+            "folds": (lambda: of.cross_validate(a, b, l2=[0, 9]).best.coef[1:], w),
+            "loo": (lambda: of.cross_validate(a, b, l2=[0, 9], cv="loo").best.coef[1:], w),
+            "Accumulator": (lambda: of.Accumulator().add(a, b).add(a, b).fit().coef[1:], w),
+        }
+        return jobs, (a, b, w)
+
+    def is_right(job):
+        return bool(np.abs(job[0]() - job[1]).max() < 1e-7)
+
+    def wrong(jobs, start=0):
+        names = list(jobs)
+        return [name for name in names[start:] + names[:start] if not is_right(jobs[name])]
+"""
+
+
+def run(code, timeout=120):
+    program = textwrap.dedent(JOBS) + textwrap.dedent(code)
+    # NumPy's own BLAS threads are not under test, and do not survive a fork under load.
+    return run_python(program, env={"OPENBLAS_NUM_THREADS": "1"}, timeout=timeout)
+
+
+def test_many_threads_get_right_answers_while_the_limit_changes():
+    pytest.importorskip("threadpoolctl")
+    pytest.importorskip("sklearn")
+    code = """
+        from concurrent.futures import ThreadPoolExecutor, wait
+        from threadpoolctl import ThreadpoolController
+        from orthofit.sklearn import Ridge
+
+        jobs, (a, b, w) = make_jobs(12_000, 8)
+        jobs["Ridge"] = lambda: Ridge(1e-9).fit(a, b).coef_, w
+        stream, controller = of.Accumulator(), ThreadpoolController().select(prefix="_orthofit")
+        assert len(controller) == 1
+        jobs["shared stream"] = lambda: stream.add(a, b).fit().coef[1:], w
+        with ThreadPoolExecutor(12) as pool:
+            tasks, limit = [pool.submit(wrong, jobs, start) for start in range(12)], 0
+            while wait(tasks, 0.002).not_done:
+                limit = limit % 4 + 1
+                with controller.limit(limits=limit):
+                    time.sleep(0.002)
+        print(sum((task.result() for task in tasks), []), of.get_num_threads(), stream.fit().nobs)
+    """
+    assert run(code) == "[] 2 144000"
+
+
+@posix_only
+def test_children_forked_under_load_get_right_answers():
+    code = """
+        jobs, _ = make_jobs(12_000, 8)
+        done, faults = threading.Event(), []
+
+        def work(start):
+            while not done.is_set():
+                of.set_num_threads(2 + start % 2)
+                faults.extend(wrong(jobs, start))
+
+        workers = [threading.Thread(target=work, args=(start,)) for start in (0, 7, 14)]
+        for worker in workers:
+            worker.start()
+        for name, job in jobs.items():
+            child = os.fork()
+            if child == 0:
+                signal.alarm(10)
+                os._exit(0 if is_right(job) else 1)
+            if os.waitpid(child, 0)[1]:
+                faults.append(f"{name} in the child")
+        done.set()
+        for worker in workers:
+            worker.join()
+        print(faults)
+    """
+    assert run(code) == "[]"
+
+
+@linux_only
+@pytest.mark.parametrize("shape", [(60_000, 6), (500, 120)], ids=["tall", "broad"])
+def test_a_memory_cap_gives_memory_error_or_the_right_answer(shape):
+    code = f"""
+        import ctypes, resource
+
+        # Large blocks go back to the system, so that no freed memory softens the cap.
+        M_MMAP_THRESHOLD = -3
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 65536)
+        of.set_num_threads(1)
+        jobs, _ = make_jobs(*{shape})
+        of.set_num_threads(2)
+        for name, job in jobs.items():
+            for spare in (2**18, 2**20, 2**22, 2**23, 11_863_283, 2**25):
+                child = os.fork()
+                if child == 0:
+                    signal.alarm(20)
+                    with open("/proc/self/statm") as file:
+                        cap = int(file.read().split()[0]) * resource.getpagesize() + spare
+                    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+                    status = 2
+                    try:
+                        status = 0 if is_right(job) else 1
+                    except MemoryError:
+                        status = 0
+                    finally:
+                        os._exit(status)
+                if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+                    print(f"{{name}} with {{spare}} bytes to spare: status {{status}}")
+    """
+    faults = run(code)
+    assert not faults, faults
+
+
+@linux_only
+def test_a_hundred_thousand_calls_leak_nothing():
+    code = """
+        jobs, (a, b, w) = make_jobs(20, 2)
+        spoilt, negative = a * [1, np.nan], -np.ones(20)
+
+        def broken(block):
+            raise ValueError("no columns")
+
+        def refused(function, *arguments, **options):
+            def call():
+                try:
+                    function(*arguments, **options)
+                except (ValueError, np.linalg.LinAlgError):
+                    return
+                raise AssertionError(function)
+            return call
+
+        calls = [job[0] for job in jobs.values()]
+        calls += [refused(f, spoilt, b) for f in (of.lstsq, of.solve, of.project, of.fit)]
+        calls += [refused(of.lstsq, a, w), refused(of.solve, a, b, weights=negative)]
+        calls += [refused(of.fit, a, b, basis=broken), refused(of.pinv, spoilt)]
+        calls += [refused(of.Accumulator().add, spoilt, b), refused(of.factor, spoilt)]
+        calls += [lambda: of.lstsq(a, b), lambda: of.solve(a, b)] * 35
+        watched = a, b, w, spoilt, negative, broken, a.dtype, np.linalg.LinAlgError, of.Solution
+
+        def measure(rounds):
+            for _ in range(rounds):
+                for call in calls:
+                    call()
+            gc.collect()
+            with open("/proc/self/statm") as file:
+                resident = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            return resident, sys.getallocatedblocks(), [sys.getrefcount(x) for x in watched]
+
+        before, after = measure(100), measure(1000)
+        assert len(calls) == 100
+        assert after[0] - before[0] < 2**20 and after[1] - before[1] < 500, (before, after)
+        assert after[2] == before[2], (before, after)
+    """
+    run(code)
+
+
+ENDLESS_CALLS = {
+    "fit": "of.fit(endless(a[0], 2**34), endless(1.0, 2**34))",
+    "fit with a basis": "of.fit(endless(0.5, 2**34), endless(1.0, 2**34), basis=of.Fourier(7, 9))",
+    "absolute loss": "of.fit(a, noisy, loss='absolute')",
+    "cross_validate": "of.cross_validate(a, noisy, l1=[1, 2, 3], cv='loo')",
+    "stack of small members": "of.solve(endless(a[:900, :3], 2**21), noisy[:900])",
+    "stack of large members": "of.lstsq(endless(a, 2**10), noisy)",
+}
+
+
+@posix_only
+@pytest.mark.parametrize("call", ENDLESS_CALLS.values(), ids=ENDLESS_CALLS)
+def test_ctrl_c_is_answered_within_a_second(call):
+    code = f"""
+        rng = np.random.default_rng(0)
+        a, noisy = rng.standard_normal((8000, 400)), rng.standard_normal(8000)
+
+        def endless(member, count):
+            return np.broadcast_to(member, (count, *np.shape(member)))
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        # A timer in the kernel fires even if the call holds the GIL.
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        due = time.monotonic() + 0.2
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print(time.monotonic() - due < 1, wrong(make_jobs(200, 3)[0]))
+    """
+    assert run(code, timeout=20) == "True []"
