@@ -4,6 +4,7 @@
 
 mod arrays;
 mod call;
+mod factorization;
 mod geometry;
 mod inputs;
 mod kernel_ridge;
@@ -22,7 +23,9 @@ use pyo3::prelude::*;
 #[pymodule]
 mod _orthofit {
     #[pymodule_export]
-    use super::geometry::{Factorization, matrix_rank, null_space, orth, pinv, project};
+    use super::factorization::Factorization;
+    #[pymodule_export]
+    use super::geometry::{matrix_rank, null_space, orth, pinv, project};
     #[pymodule_export]
     use super::inputs::{Data, Layout};
     #[pymodule_export]

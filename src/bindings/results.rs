@@ -6,7 +6,8 @@ use numpy::npyffi::{PY_ARRAY_API, npy_intp};
 use numpy::{Complex32, Element, PyArray1, PyArrayDescrMethods, PyArrayMethods};
 use pyo3::prelude::*;
 
-use crate::matrix::Matrix;
+use crate::design::Strided;
+use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
 use crate::scalar::{Complex64, Scalar};
 
 pub type Object<'py> = Bound<'py, PyAny>;
@@ -126,6 +127,9 @@ impl<'py> Results<'py> {
         if is_vector {
             return self.array(&[rows], x.data.into());
         }
-        self.tabulate(&[rows, columns], |i| x[(i / columns, i % columns)])
+        let mut by_rows = zeros::<T>(columns, rows)?;
+        Strided::from(x.all()).transposed().read(by_rows.all_mut());
+        drop(x);
+        self.array(&[rows, columns], by_rows.data.into())
     }
 }

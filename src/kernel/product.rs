@@ -131,15 +131,14 @@ pub fn subtract_product<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, w: Vie
                     j += unsafe {
                         // Three vectors by four columns would need all of AVX2's registers, and
                         // the compiler then spills an accumulator.
-                        match q - j {
-                            1 => strips::<_, T, 8, 1>(simd, c, a, w, length, depth),
-                            2 => strips::<_, T, 4, 2>(simd, c, a, w, length, depth),
-                            3 | 5 if T::COMPLEX => {
-                                strips::<_, T, 2, 3>(simd, c, a, w, length, depth)
-                            }
-                            3 | 5 => strips::<_, T, 3, 3>(simd, c, a, w, length, depth),
-                            4 | 7 => strips::<_, T, 2, 4>(simd, c, a, w, length, depth),
-                            _ if T::COMPLEX => strips::<_, T, 2, 4>(simd, c, a, w, length, depth),
+                        match (q - j, T::COMPLEX) {
+                            (1, false) => strips::<_, T, 8, 1>(simd, c, a, w, length, depth),
+                            (1, true) => strips::<_, T, 4, 1>(simd, c, a, w, length, depth),
+                            (2, false) => strips::<_, T, 4, 2>(simd, c, a, w, length, depth),
+                            (2 | 4, true) => strips::<_, T, 2, 2>(simd, c, a, w, length, depth),
+                            (_, true) => strips::<_, T, 2, 3>(simd, c, a, w, length, depth),
+                            (3 | 5, _) => strips::<_, T, 3, 3>(simd, c, a, w, length, depth),
+                            (4 | 7, _) => strips::<_, T, 2, 4>(simd, c, a, w, length, depth),
                             _ => strips::<_, T, 2, 6>(simd, c, a, w, length, depth),
                         }
                     };
@@ -189,22 +188,39 @@ unsafe fn strip<S: Isa, T: Scalar, const R: usize, const Q: usize, const TAIL: b
 ) {
     // SAFETY: the caller vouches for the shapes.
     unsafe {
-        let mut block = [[simd.zero(); R]; Q];
+        // Products with the real and the imaginary parts of `w` are summed apart, so that the
+        // loop needs no shuffle.
+        let [mut block, mut turned] = [[[simd.zero(); R]; Q]; 2];
         for k in 0..depth {
             let mut left = [simd.zero(); R];
             for r in 0..R {
                 left[r] = simd.load::<TAIL>(a.at(r * S::F64_LANES, k), count);
             }
             for j in 0..Q {
-                let factor = simd.factor(*w.entry::<T>(k, j));
+                let factor = *w.entry::<T>(k, j);
                 for r in 0..R {
-                    block[j][r] = simd.sub_scaled::<T>(block[j][r], left[r], factor);
+                    block[j][r] =
+                        simd.sub_product(block[j][r], left[r], simd.splat_f64s(factor.real()));
+                }
+                for r in 0..if T::COMPLEX { R } else { 0 } {
+                    turned[j][r] = simd.sub_product(
+                        turned[j][r],
+                        left[r],
+                        simd.splat_f64s(factor.imaginary()),
+                    );
                 }
             }
         }
         for j in 0..Q {
             for r in 0..R {
                 let old = simd.load::<TAIL>(c.at(r * S::F64_LANES, j), count);
+                if T::COMPLEX {
+                    block[j][r] = simd.add_product(
+                        block[j][r],
+                        simd.swap_pairs(turned[j][r]),
+                        simd.pairs(-1.0, 1.0),
+                    );
+                }
                 block[j][r] = simd.add_f64s(old, block[j][r]);
             }
         }

@@ -16,6 +16,8 @@ use crate::solve::lasso::Lasso;
 
 /// One SVD costs about as much as this many penalised triangles.
 const PATH_LENGTH: usize = 4;
+/// With this many rows for each column, an SVD costs less than one more pass over the rows.
+const TALL: usize = 32;
 
 /// Solutions side by side: for each pair of penalties in turn, one for each target.
 pub struct Path {
@@ -38,10 +40,15 @@ pub(super) fn ridge_path(
 ) -> Result<Option<RidgePath>> {
     let ridges = || penalties.iter().filter(|&&(l2, l1)| l2 > 0.0 && l1 == 0.0).map(|pair| pair.0);
     // For wide data the path is as quick at any length, and keeps `1 - leverage` from cancelling.
-    let is_wide = estimator.summary.rows <= estimator.layout.columns();
-    if ridges().count() < if is_wide { 1 } else { PATH_LENGTH }
-        || estimator.has_dependent_powers()?
-    {
+    let (rows, columns) = (estimator.summary.rows, estimator.layout.columns());
+    let least = if rows <= columns {
+        1
+    } else if rows / TALL >= columns {
+        2
+    } else {
+        PATH_LENGTH
+    };
+    if ridges().count() < least || estimator.has_dependent_powers()? {
         return Ok(None);
     }
     RidgePath::new(

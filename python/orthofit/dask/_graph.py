@@ -1,0 +1,112 @@
+"""Builds one task graph from Dask collections, so that a source they share is read once."""
+
+import itertools
+import sys
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.blockwise import optimize_blockwise
+from dask.core import flatten
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+
+Key = tuple[str, int]
+Roles = dict[str, Any]
+"""Some of ``x``, ``y`` and ``weights``, under those names."""
+
+
+def _unique(stem: str) -> str:
+    # A name from the contents would mean hashing the data and the basis.
+    return f"orthofit-{stem}-{uuid.uuid4().hex}"
+
+
+class Graph:
+    """A task graph under construction."""
+
+    def __init__(self) -> None:
+        self._arrays: list[Any] = []
+        self._tasks: dict[Any, Any] = {}
+
+    def add(self, tasks: Sequence[tuple[Any, ...]], stem: str) -> list[Key]:
+        """Add tasks, each a callable and the keys of its arguments, and return their keys."""
+        name = _unique(stem)
+        keys = [(name, number) for number in range(len(tasks))]
+        self._tasks.update(zip(keys, tasks, strict=True))
+        return keys
+
+    def running_totals(self, counts: Sequence[Key], after: Sequence[Key]) -> list[Key]:
+        """Return the keys of the sum of no counts, of the first, of the first two, and so on.
+
+        They wait for ``after``. Otherwise Dask counts, and so holds, every chunk before it turns
+        to what the chunks are waiting for.
+        """
+        name = _unique("offset")
+        self._tasks[name, 0] = (_zero, *after)
+        for number, count in enumerate(counts):
+            self._tasks[name, number + 1] = (sum, [(name, number), count])
+        return [(name, number) for number in range(len(counts) + 1)]
+
+    def arrays(self, arrays: Roles) -> list[Key]:
+        """Return a key for each chunk of arrays that are chunked alike; its value is `Roles`."""
+        axes = "ij"[: max(array.ndim for array in arrays.values())]
+        bundle = da.blockwise(
+            partial(label, tuple(arrays)),
+            axes,
+            *itertools.chain.from_iterable((a, axes[: a.ndim]) for a in arrays.values()),
+            align_arrays=False,
+            meta=np.empty((0,) * len(axes), object),
+            name=_unique("rows"),
+        )
+        self._arrays.append(bundle)
+        return [key[0] if len(axes) == 2 else key for key in bundle.__dask_keys__()]
+
+    def frames(self, frames: Roles, optimise: bool) -> list[Key]:
+        """As `arrays`, for DataFrames and Series.
+
+        They are optimised as one expression or not at all. Apart, each would get its own copy of
+        a source that they share, and its own order of rows after a shuffle.
+        """
+        import dask.dataframe as dd
+
+        bundle = dd.map_partitions(
+            partial(label, tuple(frames)),
+            *frames.values(),
+            meta=(None, object),
+            align_dataframes=False,
+            enforce_metadata=False,
+            transform_divisions=False,
+        ).expr
+        # Dask's whole optimiser would also join small files, in each source differently.
+        plan = (bundle.simplify() if optimise else bundle).lower_completely()
+        if optimise and hasattr(type(plan), "fuse"):
+            plan = plan.fuse()
+        elif optimise:  # Older releases have this step only as a function, beside the class.
+            plan = sys.modules[type(bundle).__module__].optimize_blockwise_fusion(plan)
+        self._tasks.update(plan.__dask_graph__())
+        return list(plan.__dask_keys__())
+
+    def fuse_arrays(self) -> None:
+        """Add the tasks of all arrays, optimised together so that shared ones stay shared."""
+        keys = list(flatten([array.__dask_keys__() for array in self._arrays]))
+        if keys:
+            graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in self._arrays))
+            self._tasks.update(optimize_blockwise(graph, keys=keys).cull(set(keys)))
+
+    def inline(self, key: Key) -> Any:
+        """Remove a task and return it, to be nested in the only task that needs it."""
+        return self._tasks.pop(key)
+
+    def delayed(self, key: Key) -> Any:
+        return Delayed(key, HighLevelGraph.from_collections(key[0], self._tasks), layer=key[0])
+
+
+def label(roles: tuple[str, ...], *values: Any) -> Roles:
+    return dict(zip(roles, values, strict=True))
+
+
+def _zero(*_: Any) -> int:
+    return 0

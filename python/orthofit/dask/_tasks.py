@@ -1,0 +1,84 @@
+"""What runs on the workers: chunks become triangles, and triangles merge."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from orthofit import _orthofit
+from orthofit._accumulator import _Contents, _first_contents
+from orthofit._basis import Sum
+from orthofit._design import Design
+from orthofit._errors import NotNumbersError
+from orthofit._inputs import Sample
+from orthofit.dask._graph import Roles
+
+
+class UnlikeChunksError(ValueError):
+    """Chunks that were taken to hold the same rows differ in length."""
+
+
+class _Part(NamedTuple):
+    """What travels between tasks. It leaves out the basis, which may be large or a lambda."""
+
+    design: Design
+    weighted: bool
+    summaries: list[dict[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """The work of the tasks. Each uses one thread, since Dask runs one task on each core."""
+
+    basis: Sum
+    intercept: bool
+    missing: str
+    wanted: tuple[list[str] | None, list[str] | None]
+
+    def summarise(self, number: int, *pieces: Roles) -> _Part | None:
+        chunk = {role: rows for piece in pieces for role, rows in piece.items()}
+        for role, rows in chunk.items():
+            if len(rows) != len(chunk["x"]):
+                raise UnlikeChunksError(
+                    f"in chunk {number}: x has {len(chunk['x'])} rows, but {role} has {len(rows)}"
+                )
+        if not len(chunk["x"]):
+            return None
+
+        def work() -> _Part | None:
+            sample = Sample.read(
+                chunk["x"], chunk["y"], chunk.get("weights"), self.missing, self.wanted
+            )
+            contents = _first_contents(sample, self.basis, self.intercept)
+            return None if contents is None else self.pack(contents)
+
+        return _as_task(work, f"in chunk {number}")
+
+    def merge(self, chunks: range, *parts: _Part | None) -> _Part | None:
+        def work() -> _Part | None:
+            found = [self.unpack(part) for part in parts if part is not None]
+            return self.pack(functools.reduce(_Contents.joined, found)) if found else None
+
+        return _as_task(work, f"in chunks {chunks[0]} to {chunks[-1]}")
+
+    def pack(self, contents: _Contents) -> _Part:
+        design = dataclasses.replace(contents.design, basis=Sum(()))
+        return _Part(design, contents.weighted, contents.total().state())
+
+    def unpack(self, part: _Part) -> _Contents:
+        design = dataclasses.replace(part.design, basis=self.basis)
+        summaries = _orthofit.Summaries.from_state(design.layout, part.summaries)
+        return _Contents(design, part.weighted, ((1, summaries),))
+
+
+def _as_task(work: Callable[[], _Part | None], place: str) -> _Part | None:
+    """Call ``work`` on this thread alone, and say where any fault in the data is."""
+    try:
+        part: _Part | None = _orthofit.serially(work)
+    except NotNumbersError as error:
+        raise NotNumbersError(f"{place}: {error.args[0]}", error.args[1]) from None
+    except (ValueError, TypeError) as error:
+        if type(error) not in (ValueError, TypeError):
+            raise
+        raise type(error)(f"{place}: {error}") from error
+    return part
