@@ -167,3 +167,12 @@ def test_errors_scale_with_the_data(of_x, of_y, cv):
     scaled = of.cross_validate(x * 2.0**of_x, y * 2.0**of_y, l2=np.ldexp(RIDGES, 2 * of_x), cv=cv)
     unit = of.cross_validate(x, y, l2=RIDGES, cv=cv)
     assert_allclose(scaled.validation_error, unit.validation_error * 4.0**of_y, rtol=1e-11)
+
+
+def test_a_dict_of_columns_and_ready_splits_give_the_splitter_s_folds():
+    x, y = np.column_stack([noise(30, k) for k in (2, 3, 4, 5)]), noise(30) + np.arange(30)
+    splitter = TimeSeriesSplit(3)
+    squares = [of.fit(x[a], y[a]).residuals(x[b], y[b]) ** 2 for a, b in splitter.split(x)]
+    for cv in (splitter, splitter.split(x), list(splitter.split(x))):
+        found = of.cross_validate(dict(zip("abcd", x.T, strict=True)), y, cv=cv)
+        np.testing.assert_allclose(found.validation_error, np.concatenate(squares).mean(), 1e-10)

@@ -138,3 +138,17 @@ def test_inference_needs_plain_least_squares(options, reason):
     for call in (model.conf_int, lambda: model.predict_interval(X)):
         with pytest.raises(ValueError, match=reason):
             call()
+
+
+def test_penalty_labels_must_be_the_names_of_the_coefficients():
+    x, y = {"a": noise(9), "b": noise(9, 2)}, noise(9, 5)
+    by_name = of.fit(x, y, l2={"b": 7.0, "a": 0.0})
+    np.testing.assert_array_equal(by_name.coef, of.fit(x, y, l2=[0, 7]).coef)
+    with pytest.raises(ValueError, match="'aa'"):
+        of.fit(x, y, l2=pd.Series({"b": 7.0, "aa": 0.0}))
+
+
+def test_a_chunk_with_a_new_column_is_refused():
+    seen = of.Accumulator().add({"a": noise(9)}, noise(9, 5))
+    with pytest.raises(ValueError, match="'b'"):
+        seen.add({"a": noise(9), "b": noise(9, 2)}, noise(9, 5))

@@ -22,9 +22,11 @@ def as_array(value: Any) -> Array:
             )
         return np.asarray(value)
     if isinstance(value, (list, tuple)):
-        if value and isinstance(value[0], np.ndarray):
+        if any(issubclass(row, np.ma.MaskedArray) for row in set(map(type, value))):
             value = [as_array(row) for row in value]
         return np.asarray(value)
+    if hasattr(value, "toarray"):
+        raise np.linalg.LinAlgError("sparse matrices are unsupported; convert with toarray()")
     array = np.asarray(value)
     if array.dtype == object and (table := read_table(value)) is not None:
         columns = [np.concatenate(chunks) for chunks in table.parts]

@@ -58,11 +58,15 @@ class Design:
         return any(isinstance(term, Function) for term in self.basis.terms)
 
     def _penalty(self, value: Any, name: str) -> list[float]:
-        if hasattr(value, "iloc"):
-            labels, names = list(map(str, value.index)), self.names[self.intercept :]
-            if sorted(labels) == sorted(names):
-                positions = {label: j for j, label in enumerate(labels)}
-                value = value.iloc[[positions[each] for each in names]]
+        if isinstance(value, dict) or hasattr(value, "iloc"):
+            pairs, names = list(value.items()), self.names[self.intercept :]
+            labelled = {str(label): penalty for label, penalty in pairs}
+            if sorted(labelled) == sorted(names) and len(pairs) == len(names):
+                value = [labelled[each] for each in names]
+            elif isinstance(value, dict) or any(isinstance(label, str) for label, _ in pairs):
+                raise ValueError(
+                    f"{name} must name each of the coefficients {names} once, not {list(labelled)}"
+                )
         return as_penalty(value, sum(self.widths), name)
 
     def penalties(self, l2: ArrayLike, l1: ArrayLike) -> tuple[list[float], list[float]]:

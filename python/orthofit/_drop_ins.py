@@ -122,8 +122,6 @@ def matrix_rank(
         raise ValueError("`tol` and `rtol` can't be both set.")
     matrix = as_array(A)
     if matrix.ndim < 2:
-        if hasattr(A, "toarray"):
-            raise ValueError("sparse matrices are unsupported; convert with toarray()")
         return int(not np.all(matrix == 0))
     cutoff = _per_member(rtol, "rtol") if tol is None else _per_member(tol, "tol")
     return _orthofit.matrix_rank(matrix, cutoff, tol is not None, bool(hermitian))
@@ -135,7 +133,7 @@ def _subspace(
     """Apply SciPy's conversions, which accept more types than NumPy's."""
     a = as_array(A)
     if a.dtype == object:
-        raise ValueError("object arrays and sparse matrices are unsupported")
+        raise ValueError("object arrays are unsupported")
     if a.dtype == np.float16:
         a = a.astype(np.float32)
     elif a.dtype.kind not in "biufc" or a.dtype.char in "gG":

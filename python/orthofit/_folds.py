@@ -1,6 +1,6 @@
 """Turns the ways of naming folds into the row lists that the core takes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +8,14 @@ import numpy as np
 from orthofit._arrays import Array
 from orthofit._inputs import as_count
 
-Rows = Array | tuple[int, int]
+RowSet = Array | tuple[int, int]
 """A list of rows, or the ends of a run of them."""
 
 
 class Folds(NamedTuple):
-    tests: list[Rows] | None = None
+    tests: list[RowSet] | None = None
     """None is leave-one-out."""
-    trains: list[Rows] | None = None
+    trains: list[RowSet] | None = None
     """None if each fold is trained on all the others."""
 
 
@@ -64,7 +64,19 @@ def read_folds(cv: Any, rows: int, seed: Any, x: Any, y: Any) -> Folds:
             )
         return Folds()
     if hasattr(cv, "split"):
-        return from_splits(cv.split(x, y), rows)
+        try:
+            # A dict of columns has the length of its keys.
+            given = [np.empty((rows, 0)) if isinstance(each, dict) else each for each in (x, y)]
+            return from_splits(cv.split(*given), rows)
+        except ValueError as error:
+            if "groups" not in str(error):
+                raise
+            raise ValueError(
+                "this splitter needs groups: pass their labels as cv, "
+                "or cv=splitter.split(x, y, groups)"
+            ) from error
+    if isinstance(cv, Iterator) or (isinstance(cv, list) and cv and isinstance(cv[0], tuple)):
+        return from_splits(cv, rows)
     if np.ma.is_masked(cv) or (hasattr(cv, "isna") and np.any(cv.isna())):
         raise ValueError("a fold label is missing")
     labels = np.asarray(cv)

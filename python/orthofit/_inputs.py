@@ -40,6 +40,8 @@ def read_columns(value: Any, role: str, wanted: Sequence[str] | None = None) -> 
 def _read_array(value: Any, role: str) -> Table:
     if hasattr(value, "toarray"):
         raise TypeError(f"{role} is sparse; convert it with toarray(), or use orthofit.sklearn")
+    if isinstance(value, str):
+        raise TypeError(f"{role} must be the column itself, not its name {value!r}")
     is_list = isinstance(value, (list, tuple))
     is_masked = is_list and any(issubclass(row, np.ma.MaskedArray) for row in set(map(type, value)))
     array = np.ma.array(value) if is_masked else np.asanyarray(value)

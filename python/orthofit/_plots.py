@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from orthofit._arrays import Array
-from orthofit._basis import Fourier, Polynomial, terms_of
+from orthofit._basis import Fourier, Gaussian, Polynomial, Term, terms_of
 from orthofit._design import Design
 from orthofit._fit import Fit
 from orthofit._inputs import as_matrix
@@ -186,7 +186,15 @@ def _levels(candidates: Sequence[dict[str, Any]], key: str) -> tuple[list[Any], 
 def _describe(key: str, value: Any) -> str:
     if key != "basis":
         return f"{key} = {value:.3g}"
-    return "linear" if value is None else " + ".join(map(repr, terms_of(value)))
+    return "linear" if value is None else " + ".join(map(_brief, terms_of(value)))
+
+
+def _brief(term: Term) -> str:
+    if isinstance(term, Fourier):
+        return f"Fourier({term.period:g}, {term.harmonics}{'' if term.cos else ', cos=False'})"
+    if isinstance(term, Gaussian):
+        return f"{len(term.centers)} Gaussians of width {term.width:g}"
+    return repr(term)
 
 
 def _lay_out_candidates(ax: Any, key: str, values: list[Any]) -> Array:

@@ -63,6 +63,8 @@ def polyfit(
     numpy.exceptions.RankWarning
         If the rank is not full, unless ``full`` is set.
     """
+    if any(hasattr(each, "toarray") for each in (x, y, w)):
+        raise TypeError("sparse matrices are unsupported; convert with toarray()")
     order = int(deg + 0) + 1
     if deg < 0:
         raise ValueError("expected deg >= 0")
@@ -76,7 +78,7 @@ def polyfit(
         if x.dtype == object:
             raise ValueError("x must hold numbers, not objects")
         ratio = len(x) * float(np.finfo(np.float64).eps)
-        rcond = real_type.type(ratio)
+        rcond = np.promote_types(real_type, np.float32).type(ratio)
     else:
         ratio = as_reals(rcond or 0.0, "rcond").item()
 

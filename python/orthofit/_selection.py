@@ -98,7 +98,7 @@ def cross_validate(
     ----------
     basis, l2, l1
         As in `fit`, or a sequence of candidates.
-    cv : int, "loo", (m,) array of fold labels, or a scikit-learn splitter
+    cv : int, "loo", (m,) array of fold labels, a scikit-learn splitter, or its splits
         A number gives that many shuffled folds.
     seed
         For the shuffle.

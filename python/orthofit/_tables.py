@@ -26,6 +26,8 @@ class Table(NamedTuple):
     names: list[str] | None = None
     dates: frozenset[int] = frozenset()
     """The columns that held dates or durations."""
+    unused: tuple[str, ...] = ()
+    """The names of columns that were there but not wanted."""
 
     def place(self, role: str, column: int) -> str:
         """Name a column for a message."""
@@ -100,14 +102,21 @@ def read_table(value: Any, role: str = "the", wanted: Sequence[str] | None = Non
     if found is None:
         return None
     columns, names, rows, is_vector = found
+    unused: tuple[str, ...] = ()
     if wanted is not None and names is not None and names != list(wanted):
+        if is_vector and len(wanted) > 1:
+            raise ValueError(
+                f"{role} is one column, but the model has {len(wanted)}; "
+                "a single row must be 2-D, as in frame.iloc[[0]]"
+            )
+        unused = tuple(sorted(set(names) - set(wanted)))
         if unusable := [name for name in wanted if names.count(name) != 1]:
             raise ValueError(
                 f"{role} must have each of the model's columns once, but lacks or repeats "
                 f"{unusable}; its columns are {names}"
             )
         columns, names = [columns[names.index(name)] for name in wanted], list(wanted)
-    table = Table([], rows, len(columns), is_vector, names)
+    table = Table([], rows, len(columns), is_vector, names, unused=unused)
     read = [_read_column(column, table.place(role, j)) for j, column in enumerate(columns)]
     for j, (chunks, _) in enumerate(read):
         if any(chunk.ndim != 1 for chunk in chunks) or sum(map(len, chunks)) != rows:
@@ -163,13 +172,19 @@ def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] |
         rows = len(pairs[0][1]) if pairs else len(value)
         return [column for _, column in pairs], [str(name) for name, _ in pairs], rows, False
 
+    if hasattr(type(value), "map_partitions"):
+        raise TypeError(
+            "a Dask frame is lazy: fit it with orthofit.dask.fit, "
+            "and predict with its map_partitions"
+        )
+
     import narwhals as nw
 
     if library == "pyarrow" and isinstance(value, nw.dependencies.get_pyarrow().RecordBatch):
         return list(value.columns), value.schema.names, len(value), False
     frame = nw.from_native(value, pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError("a lazy frame must be collected first; for Dask, use orthofit.dask.fit")
+        raise TypeError("a lazy frame must be collected first")
     if isinstance(frame, nw.DataFrame):
         columns = [column.to_native() for column in frame.iter_columns()]
         return columns, frame.columns, len(frame), False

@@ -79,7 +79,7 @@ impl Estimator<'_> {
         if self.summary.rows == 0 {
             let target = self.summary.targets[0];
             return Err(Error::Invalid(format!(
-                "there are no observations of target {target}: no row has both its values and a weight above zero"
+                "there are no observations of target {target}: every row has a missing value in x, y or the weights, or a weight of zero"
             )));
         }
         match objective.loss {

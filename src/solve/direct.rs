@@ -92,15 +92,20 @@ pub fn solve<T: Scalar>(
     let (m, n) = a.shape();
     let options = settings.options(a, b)?;
     check_room::<T>(n.max(1), m.min(n).saturating_add(b.shape().1))?;
-    let plain = settings.weights.is_none() && settings.l2.iter().all(|&penalty| penalty == 0.0);
-    if (1..n).contains(&m)
-        && plain
-        && settings.method != Method::Svd
-        && let Some(solution) = wide::at_face_value(a, b, &options)?
-    {
-        return Ok(solution);
-    }
     let system = System::new(&a, &b, settings.weights.map(Weights::new).transpose()?);
+    if (1..n).contains(&m)
+        && settings.method != Method::Svd
+        && settings.l2.iter().all(|&penalty| penalty == 0.0)
+    {
+        let found = if system.weights.is_some() {
+            wide::weighted(&system, &options)
+        } else {
+            wide::at_face_value(a, b, &options)
+        };
+        if let Some(solution) = found? {
+            return Ok(solution);
+        }
+    }
     let triangle = reduce(&system, options.route())?;
     if triangle.rest.iter().any(|rest| rest.is_nan()) {
         system.check_right_hand_side()?;

@@ -242,7 +242,7 @@ impl Spectrum {
         Ok(spectrum)
     }
 
-    /// The rank by the incumbents' own rule.
+    /// The rank by NumPy's own rule.
     #[inline]
     pub fn count(&self, threshold: Threshold) -> usize {
         count_above(&self.values, threshold.level(&self.values, self.exponent))

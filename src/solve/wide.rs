@@ -205,6 +205,32 @@ pub fn at_face_value<T: Scalar>(
         .map(|solution| Solution { cond, ..restate(solution) }))
 }
 
+/// For `solve` with weights, on a weighted copy. Refinement could not undo the rounding of that
+/// copy, so the answer stands only if it needs none.
+pub fn weighted<T: Scalar>(
+    system: &System<'_, T>,
+    options: &Options<'_>,
+) -> Result<Option<Solution<T>>> {
+    let (m, n, k) = system.shape();
+    let mut rows = zeros::<T>(m, n + k)?;
+    system.fill(0, rows.all_mut(), &[])?;
+    let found = at_face_value(
+        rows.columns(0, n).into(),
+        rows.columns(n, k).into(),
+        &Options { steps: 0, ..*options },
+    )?;
+    let Some(mut solution) =
+        found.filter(|found| found.error.iter().all(|&error| error <= options.tolerance))
+    else {
+        return Ok(None);
+    };
+    solution
+        .residuals
+        .iter_mut()
+        .for_each(|residual| residual.exponent += system.weight_exponent());
+    Ok(Some(solution))
+}
+
 /// The solutions, with bounds on their absolute errors before they are rounded.
 fn shortest<T: Scalar>(
     triangle: &Triangle<T>,

@@ -1,4 +1,4 @@
-"""Public reference problems, read in place from ../shared/data beside the repository.
+"""Public reference problems, read in place from the folder that ORTHOFIT_TEST_DATA names.
 
 nist/strd.json holds the linear regression sets of the NIST Statistical Reference Datasets.
 harwell-boeing/ holds Saunders' surveying problems, as gzipped Matrix Market files.
@@ -6,6 +6,7 @@ harwell-boeing/ holds Saunders' surveying problems, as gzipped Matrix Market fil
 
 import gzip
 import json
+import os
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -13,7 +14,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-DATA = Path(__file__).resolve().parents[2].parent / "shared" / "data"
+BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[3] / "shared" / "data"
+DATA = Path(os.environ.get("ORTHOFIT_TEST_DATA", BESIDE_THE_CHECKOUT))
 
 NIST_SETS = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
 NIST_SETS += [f"Wampler{i}" for i in range(1, 6)]
@@ -75,5 +77,5 @@ def _matrix_market(name):
 
 def _locate(name):
     if not (DATA / name).is_file():
-        pytest.skip(f"the reference data ../shared/data/{name} is not present")
+        pytest.skip(f"the reference data {name} is not present; see docs/development.md")
     return DATA / name

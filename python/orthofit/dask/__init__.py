@@ -3,26 +3,16 @@
 Each chunk of rows becomes a triangle in the task that reads it, and triangles merge as a tree.
 """
 
-import dataclasses
-import functools
 import itertools
-import math
-import sys
-import uuid
 import warnings
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orthofit import _orthofit
-from orthofit._accumulator import _Contents, _first_contents
 from orthofit._arrays import as_penalty
 from orthofit._basis import BasisLike, Sum, terms_of
-from orthofit._design import Design
-from orthofit._errors import NotNumbersError
 from orthofit._fit import Fit
 from orthofit._inputs import Sample
 from orthofit._models import Missing
@@ -32,10 +22,7 @@ try:
     from dask.base import is_dask_collection
     from dask.highlevelgraph import HighLevelGraph
 except ImportError as error:
-    raise ImportError(
-        "orthofit.dask needs Dask: install orthofit's `dask` extra, "
-        "with pip install 'orthofit[dask]'"
-    ) from error
+    raise ImportError("orthofit.dask needs Dask: install the extra orthofit[dask]") from error
 
 from orthofit.dask._graph import Graph, Roles
 from orthofit.dask._pairing import is_frame, pair_rows

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from orthofit import _orthofit
-from orthofit._accumulator import _Contents, _first_contents
 from orthofit._basis import Sum
+from orthofit._contents import Contents, first_contents
 from orthofit._design import Design
 from orthofit._errors import NotNumbersError
 from orthofit._inputs import Sample
@@ -49,7 +49,7 @@ class Model:
             sample = Sample.read(
                 chunk["x"], chunk["y"], chunk.get("weights"), self.missing, self.wanted
             )
-            contents = _first_contents(sample, self.basis, self.intercept)
+            contents = first_contents(sample, self.basis, self.intercept)
             return None if contents is None else self.pack(contents)
 
         return _as_task(work, f"in chunk {number}")
@@ -57,18 +57,18 @@ class Model:
     def merge(self, chunks: range, *parts: _Part | None) -> _Part | None:
         def work() -> _Part | None:
             found = [self.unpack(part) for part in parts if part is not None]
-            return self.pack(functools.reduce(_Contents.joined, found)) if found else None
+            return self.pack(functools.reduce(Contents.joined, found)) if found else None
 
         return _as_task(work, f"in chunks {chunks[0]} to {chunks[-1]}")
 
-    def pack(self, contents: _Contents) -> _Part:
+    def pack(self, contents: Contents) -> _Part:
         design = dataclasses.replace(contents.design, basis=Sum(()))
         return _Part(design, contents.weighted, contents.total().state())
 
-    def unpack(self, part: _Part) -> _Contents:
+    def unpack(self, part: _Part) -> Contents:
         design = dataclasses.replace(part.design, basis=self.basis)
         summaries = _orthofit.Summaries.from_state(design.layout, part.summaries)
-        return _Contents(design, part.weighted, ((1, summaries),))
+        return Contents(design, part.weighted, ((1, summaries),))
 
 
 def _as_task(work: Callable[[], _Part | None], place: str) -> _Part | None:

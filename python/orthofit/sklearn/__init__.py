@@ -7,7 +7,7 @@ try:
     from sklearn.utils.validation import validate_data as _  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        'orthofit.sklearn needs scikit-learn 1.6 or later: pip install "orthofit[sklearn]"'
+        "orthofit.sklearn needs scikit-learn 1.6 or later: install the extra orthofit[sklearn]"
     ) from error
 
 from orthofit.sklearn._kernel_ridge import KernelRidge

@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from orthofit import _orthofit
-from orthofit._accumulator import Accumulator, _Contents
+from orthofit._accumulator import Accumulator
 from orthofit._arrays import Array
+from orthofit._contents import Contents
 from orthofit.sklearn._base import Linear, fitting
 from orthofit.sklearn._rows import WIDEST_SPARSE, Rows, is_wide_sparse, precision_of
 
@@ -79,7 +80,7 @@ class Incremental(Linear):
                 )
             seen.merge(earlier)
             dtype = np.result_type(dtype, self.coef_).type
-        seen._take(_Contents(rows.design, rows.weights is not None, ((1, self._summarize(rows)),)))
+        seen._take(Contents(rows.design, rows.weights is not None, ((1, self._summarize(rows)),)))
         assert seen._contents is not None
         problem = rows.problem(seen._contents.total())
         coef = self._solve(rows, problem, rows.data_at_hand if earlier is None else None)

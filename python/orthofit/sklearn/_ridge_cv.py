@@ -14,7 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from orthofit import _orthofit
 from orthofit._arrays import Array
-from orthofit._folds import Rows as RowSet
+from orthofit._folds import RowSet
 from orthofit.sklearn._base import Linear, fitting, predict_linear, read_alphas
 from orthofit.sklearn._ridge import Ridge, solve_ridge
 from orthofit.sklearn._rows import Rows, is_wide_sparse, naming_faults, precision_of

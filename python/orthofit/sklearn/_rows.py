@@ -17,7 +17,7 @@ from orthofit import _orthofit
 from orthofit._arrays import Array, as_array
 from orthofit._design import Design
 from orthofit._errors import BadEntryError, NotNumbersError
-from orthofit._folds import Rows as RowSet
+from orthofit._folds import RowSet
 from orthofit._inputs import Sample, as_matrix, read_columns
 from orthofit._tables import Table, read_table
 

@@ -10,8 +10,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import process_routing
 
 from orthofit import _orthofit
-from orthofit._folds import Folds, from_splits
-from orthofit._folds import Rows as RowSet
+from orthofit._folds import Folds, RowSet, from_splits
 from orthofit._inputs import as_count
 from orthofit.sklearn._rows import Rows
 

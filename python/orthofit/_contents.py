@@ -1,0 +1,125 @@
+"""What an accumulator holds: summaries of chunks, and the columns that they share."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._basis import Inputs, Sum
+from orthofit._design import Design
+from orthofit._fit import Fit, Group, Method
+from orthofit._inputs import Sample
+
+
+class Contents(NamedTuple):
+    """All that an accumulator has seen. It is replaced whole, so a failure changes nothing."""
+
+    design: Design
+    weighted: bool
+    levels: tuple[tuple[int, _orthofit.Summaries], ...]
+    """Summaries with the number of chunks in each, largest first. They merge as the digits of a
+    binary counter carry, because in one running summary rounding errors would pile up."""
+
+    def joined(self, other: "Contents") -> "Contents":
+        design = _common_design(self.design, other.design)
+        levels = list(self.levels)
+        for count, summaries in other.levels:
+            while levels and levels[-1][0] < 2 * count:
+                earlier_count, earlier = levels.pop()
+                count, summaries = count + earlier_count, self._merge(earlier, summaries)
+            levels.append((count, summaries))
+        return Contents(design, self.weighted or other.weighted, tuple(levels))
+
+    def total(self) -> _orthofit.Summaries:
+        return functools.reduce(self._merge, (summaries for _, summaries in self.levels[::-1]))
+
+    def fit(self, l2: ArrayLike, l1: ArrayLike) -> Fit:
+        ridge, lasso = self.design.penalties(l2, l1)
+        groups = self.total().fit(self.design.layout, ridge, lasso, True)
+        method = Method(penalised=bool(ridge or lasso), weighted=self.weighted)
+        return Fit(self.design, [Group(**fields) for fields in groups], method)._warn_if_deficient()
+
+    def _merge(self, a: _orthofit.Summaries, b: _orthofit.Summaries) -> _orthofit.Summaries:
+        return a.merge(self.design.layout, b)
+
+
+def _check_alike(ours: Design, theirs: Design) -> None:
+    for role, a, b in (("x", ours.inputs, theirs.inputs), ("y", ours.targets, theirs.targets)):
+        by_name = a.names is not None and b.names is not None and (role == "x" or a.width > 1)
+        if a.width != b.width or (by_name and a.names != b.names):
+            raise ValueError(
+                f"cannot merge: the columns of {role} differ, "
+                f"{a.labels(role)} here and {b.labels(role)} there"
+            )
+        if a.dates != b.dates:
+            name = a.labels(role)[min(a.dates ^ b.dates)]
+            raise ValueError(f"cannot merge: {role} column {name!r} holds dates on one side only")
+    if ours.widths != theirs.widths:
+        raise ValueError(
+            f"cannot merge: the basis {ours.basis!r} gave different numbers of columns"
+        )
+
+
+def _common_design(ours: Design, theirs: Design) -> Design:
+    """Return the design of both: ``ours`` itself, unless only ``theirs`` names some columns.
+
+    The names are kept so that two later chunks cannot disagree about them unnoticed.
+    """
+    if ours is theirs:
+        return ours
+    _check_alike(ours, theirs)
+
+    def named(a: Inputs, b: Inputs) -> Inputs:
+        return dataclasses.replace(a, names=b.names) if a.names is None else a
+
+    inputs, targets = named(ours.inputs, theirs.inputs), named(ours.targets, theirs.targets)
+    if (inputs, targets) == (ours.inputs, ours.targets):
+        return ours
+    return dataclasses.replace(ours, inputs=inputs, targets=targets)
+
+
+def _summarise(sample: Sample, design: Design) -> Contents:
+    with sample.naming_faults():
+        summaries = _orthofit.Summaries(design.layout, sample.data)
+    return Contents(design, sample.weights is not None, ((1, summaries),))
+
+
+def _has_observations(contents: Contents) -> bool:
+    return any(summary["nobs"] for summary in contents.total().state())
+
+
+def first_contents(sample: Sample, basis: Sum, intercept: bool) -> Contents | None:
+    """Summarise a chunk on its own columns; None if it has no observations.
+
+    Such a chunk is no guide to the columns: ``[]`` has no width, and nulls have no type.
+    """
+    if not sample.x.rows:
+        return None
+    contents = _summarise(sample, Design.of(sample, basis, intercept))
+    return contents if _has_observations(contents) else None
+
+
+def later_contents(design: Design, x: Any, y: Any, weights: Any, missing: str) -> Contents | None:
+    """Summarise a chunk on the columns of ``design``; None if it adds nothing."""
+    if _is_empty_sequence(x) and not Sample.read(x, y, weights, missing).x.rows:
+        return None
+    sample = design.read_sample(x, y, weights, missing)
+    contents = _summarise(sample, design)
+    for role, table, known in (("x", sample.x, design.inputs), ("y", sample.y, design.targets)):
+        if table.unused:
+            raise ValueError(f"{role} has columns that earlier chunks lacked: {list(table.unused)}")
+        if (plain := known.dates - table.dates) and _has_observations(contents):
+            raise ValueError(
+                f"{table.place(role, min(plain))} holds numbers, but earlier chunks had dates there"
+            )
+        if known.names is None and table.names is not None:
+            field = "inputs" if role == "x" else "targets"
+            named: dict[str, Any] = {field: dataclasses.replace(known, names=tuple(table.names))}
+            contents = contents._replace(design=dataclasses.replace(contents.design, **named))
+    return contents
+
+
+def _is_empty_sequence(value: Any) -> bool:
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0 and not len(value)
