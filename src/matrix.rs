@@ -55,6 +55,12 @@ pub fn check_room<T: Scalar>(rows: usize, columns: usize) -> Result<()> {
     if rows.saturating_mul(columns) < WORTH_CHECKING {
         return Ok(());
     }
+    require_room::<T>(rows, columns)
+}
+
+/// Fails if a matrix of this shape cannot be allocated now. It stands before code whose own
+/// allocations would abort the process if they failed.
+pub fn require_room<T: Scalar>(rows: usize, columns: usize) -> Result<()> {
     zeroed::<T>(rows, columns).map(|room| drop(std::hint::black_box(room)))
 }
 

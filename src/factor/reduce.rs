@@ -6,7 +6,7 @@
 use super::dense::product_work;
 use super::gram;
 use super::triangle::{SAFE_SQUARES, Triangle};
-use crate::design::System;
+use crate::design::{Scaled, System};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::kernel::Tile;
@@ -33,6 +33,9 @@ pub fn reduce<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangl
     let mut triangle = match unscaled {
         Some(triangle) if (0..n + k).all(|j| is_safe(&triangle, j)) => triangle,
         _ => {
+            if let Some(triangle) = with_small_columns_raised(system, route)? {
+                return Ok(triangle);
+            }
             let found = system.magnitudes()?;
             let settled = |triangle: &Triangle<T>| {
                 (0..n + k).all(|j| {
@@ -58,6 +61,37 @@ pub fn reduce<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangl
     };
     triangle.exponents.iter_mut().for_each(|exponent| *exponent += system.weight_exponent());
     Ok(triangle)
+}
+
+/// A tiny entry times a tiny weight underflows before any scaling of the weighted column. So where
+/// there are both, this reduces the system with its small columns scaled up beforehand.
+fn with_small_columns_raised<T: Scalar>(
+    system: &System<'_, T>,
+    route: Route,
+) -> Result<Option<Triangle<T>>> {
+    /// Columns above this binary order are left alone, which also ends the recursion.
+    const SMALL: i32 = -64;
+    /// Within this ratio of weights, even an entry of 1e-300 keeps its digits.
+    const EVEN: f64 = 1e12;
+    if system.weights.is_none_or(|weights| weights.spread < EVEN) {
+        return Ok(None);
+    }
+    let found = System { weights: None, ..*system }.magnitudes()?;
+    let raised: Vec<i32> = found
+        .iter()
+        .map(|column| scaling_exponent(column.largest))
+        .map(|e| if e < SMALL { e } else { 0 })
+        .collect();
+    if raised.iter().all(|&exponent| exponent == 0) {
+        return Ok(None);
+    }
+    let factors: Vec<f64> = raised.iter().map(|&exponent| power_of_two(-exponent)).collect();
+    let (of_a, of_b) = factors.split_at(system.shape().1);
+    let (a, b) =
+        (Scaled { source: system.a, factors: of_a }, Scaled { source: system.b, factors: of_b });
+    let mut triangle = reduce(&System::new(&a, &b, system.weights), route)?;
+    triangle.exponents.iter_mut().zip(raised).for_each(|(exponent, more)| *exponent += more);
+    Ok(Some(triangle))
 }
 
 /// One reduction, with column `j` multiplied by `factors[j]`. It gives up early with

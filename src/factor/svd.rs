@@ -16,7 +16,7 @@ use super::spectrum;
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, largest_magnitude, scale_columns};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, adjoint_of, copy_into, copy_of, zeroed, zeros,
+    Columns, ColumnsMut, Matrix, View, adjoint_of, copy_into, copy_of, require_room, zeroed, zeros,
 };
 use crate::scalar::{Complex64, EPS, Scalar, norm, power_of_two, scaling_exponent};
 
@@ -133,6 +133,9 @@ fn by_faer<T: Scalar>(matrix: View<'_, T>, divide: bool) -> Result<Option<Svd<T>
         let needed = faer::linalg::svd::svd_scratch::<F>(n, n, thin, thin, Par::Seq, params.into());
         let mut scratch =
             MemBuffer::try_new(needed).map_err(|_| Error::OutOfMemory { rows: n, columns: n })?;
+        // faer's products allocate their own packing buffers, which are sized by the caches.
+        const PACKING_ENTRIES: usize = 4 << 20;
+        require_room::<f64>(PACKING_ENTRIES, 1)?;
         let [u, values, v] = out.map(bytemuck::cast_slice_mut::<T, F>);
         let outcome = faer::linalg::svd::svd(
             MatRef::from_column_major_slice(bytemuck::cast_slice(a.as_slice()), n, n),

@@ -7,7 +7,7 @@
 use super::data::Data;
 use super::summary::Summary;
 use super::{Loss, Objective};
-use crate::design::{Axis, Change, Design, Layout, System, Term};
+use crate::design::{Axis, Change, Design, Layout, Scaled, System, Term};
 use crate::error::{Error, Result};
 use crate::factor::dense::subtract;
 use crate::factor::triangle::Triangle;
@@ -350,8 +350,19 @@ impl Estimator<'_> {
             let system = system.ok_or_else(|| {
                 Error::Invalid("the absolute loss needs the rows themselves".into())
             })?;
+            // Columns that the rank rule found dependent would only invite huge coefficients.
+            let mut factors = vec![1.0; n];
+            let dependencies =
+                squared.factors.as_ref().and_then(|(_, inverse)| inverse.dependencies.as_ref());
+            dependencies
+                .filter(|_| l1.is_empty())
+                .iter()
+                .flat_map(|found| found.dependants())
+                .for_each(|&j| factors[j] = 0.0);
+            let independent = Scaled { source: system.a, factors: &factors };
             for target in 0..k {
-                let found = fit_quantile(system, target, quantile, l1)?;
+                let found =
+                    fit_quantile(&System { a: &independent, ..*system }, target, quantile, l1)?;
                 internal.col_mut(target).copy_from_slice(&found.x);
                 iterations.push(found.iterations);
             }

@@ -8,7 +8,11 @@ use crate::design::{Rows, Strided, System, Weights};
 use crate::error::Result;
 use crate::factor::reduce::{Route, reduce};
 use crate::matrix::check_room;
-use crate::scalar::Scalar;
+use crate::scalar::{EPS, Scalar};
+
+/// A wide solution whose error is this many times what its condition explains has small columns
+/// that hide in the norm of `x`. The general route, which scales them, may do better.
+const WORST_MAGNIFICATION: f64 = 1e3;
 
 /// The keyword arguments of [`solve`].
 #[derive(Clone, Copy)]
@@ -93,22 +97,22 @@ pub fn solve<T: Scalar>(
     let options = settings.options(a, b)?;
     check_room::<T>(n.max(1), m.min(n).saturating_add(b.shape().1))?;
     let system = System::new(&a, &b, settings.weights.map(Weights::new).transpose()?);
-    if (1..n).contains(&m)
-        && settings.method != Method::Svd
-        && settings.l2.iter().all(|&penalty| penalty == 0.0)
-    {
-        let found = if system.weights.is_some() {
-            wide::weighted(&system, &options)
-        } else {
-            wide::at_face_value(a, b, &options)
-        };
-        if let Some(solution) = found? {
-            return Ok(solution);
-        }
+    let worst = |solution: &Solution<T>| solution.error.iter().copied().fold(0.0, f64::max);
+    let unpenalised = settings.l2.iter().all(|&penalty| penalty == 0.0);
+    let mut by_rows = None;
+    if (1..n).contains(&m) && unpenalised && settings.method != Method::Svd {
+        by_rows = wide::at_face_value(a, b, system.weights, &options)?;
+    }
+    let is_sound = |found: &mut Solution<T>| {
+        worst(found) <= WORST_MAGNIFICATION * options.tolerance.max(EPS * found.cond)
+    };
+    if let Some(solution) = by_rows.take_if(is_sound) {
+        return Ok(solution);
     }
     let triangle = reduce(&system, options.route())?;
     if triangle.rest.iter().any(|rest| rest.is_nan()) {
         system.check_right_hand_side()?;
     }
-    solve_reduced(triangle, Some(&system), &options)
+    let by_columns = solve_reduced(triangle, Some(&system), &options)?;
+    Ok(by_rows.filter(|by_rows| worst(by_rows) <= worst(&by_columns)).unwrap_or(by_columns))
 }

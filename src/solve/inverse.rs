@@ -204,6 +204,20 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         Ok((inverse, y))
     }
 
+    /// The errors of this form and of the triangle, relative to the matrix.
+    #[inline]
+    pub fn rounding(&self) -> f64 {
+        /// An SVD's vectors are orthogonal to about this many `n * eps`.
+        const OF_SVD: f64 = 4.0;
+        let n = self.weights.len();
+        rounding_level(n)
+            + if matches!(self.form, Form::Spectral(_)) {
+                OF_SVD * self.rank.max(4) as f64 * EPS
+            } else {
+                0.0
+            }
+    }
+
     /// What takes stored column `j` to the judged one.
     fn factor(&self, j: usize) -> f64 {
         if self.weights[j] > 0.0 { self.weights[j].recip() } else { 0.0 }
@@ -300,11 +314,12 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     }
 
     /// How many times finding the shortest solutions `y` may have magnified the errors of each.
-    pub fn growth(&self, mut y: Matrix<T>) -> Vec<f64> {
+    /// With `exact_rank`, no dependency was found by dropping anything.
+    pub fn growth(&self, mut y: Matrix<T>, exact_rank: bool) -> Vec<f64> {
         scale_rows(y.all_mut(), &self.weights);
         self.dependencies
             .as_ref()
-            .map_or(vec![1.0; y.ncols()], |found| found.shortener.growth(y.all()))
+            .map_or(vec![1.0; y.ncols()], |found| found.shortener.growth(y.all(), exact_rank))
     }
 
     /// The shortest solutions, in the user's units, that fit as the columns of `y` do.
@@ -336,6 +351,11 @@ impl<T: Scalar> Dependencies<T> {
         let largest = divisors.iter().map(|divisor| divisor.exponent).max().unwrap_or(0);
         divisors[..how.uncounted].fill(Divisor { mantissa: 1.0, exponent: largest + UNCOUNTED });
         Ok(Self { shortener: Shortener::new(exact, &divisors, clean)?, entangled })
+    }
+
+    /// Columns that the others span.
+    pub fn dependants(&self) -> &[usize] {
+        self.shortener.dependants()
     }
 
     /// An orthonormal basis of the null space, in the user's units.

@@ -1,6 +1,6 @@
 //! Solves from a triangle: judges the rank, inverts, refines if the rows are at hand, and scales back.
 
-use super::inverse::{Inverse, Truncation, rounding_level};
+use super::inverse::{Inverse, Truncation};
 use super::rank::{Spectrum, Threshold, Verdict};
 use super::refine::{EXTENDED_ROUNDING, Equations, Iterate, perturbation_bound, relative_error};
 use super::ridge::{Dual, penalised, store_penalty};
@@ -177,7 +177,7 @@ impl<T: Scalar> Problem<'_, T> {
             let spread = if exact_fit { 1.0 } else { inverse.excess };
             let sensitivity =
                 perturbation_bound(inverse, 1.0, spread * length, (rss[target] + penalty).sqrt());
-            let bound = rounding_level(n) * sensitivity;
+            let bound = inverse.rounding() * sensitivity;
             bounds.push(bound);
 
             let tolerance = options.tolerance;
@@ -219,7 +219,7 @@ impl<T: Scalar> Problem<'_, T> {
                 // Refinement finds a best fit, but cannot tell where the null space lies.
                 let length = inverse.length(y.col(target).iter().copied());
                 let unsure = if inverse.rank < n {
-                    perturbation_bound(inverse, rounding_level(n), length, 0.0)
+                    perturbation_bound(inverse, inverse.rounding(), length, 0.0)
                 } else {
                     0.0
                 };
@@ -232,14 +232,14 @@ impl<T: Scalar> Problem<'_, T> {
             let before: Vec<f64> =
                 (0..k).map(|j| inverse.length(y.col(j).iter().copied())).collect();
             y = inverse.shorten(y)?;
-            let growth = inverse.growth(y.clone());
+            let growth = inverse.growth(y.clone(), inverse.rank == self.whole.data.nrows());
             for (target, bound) in bounds.iter_mut().enumerate() {
                 let stretch = inverse.length(y.col(target).iter().copied()) / before[target];
                 *bound *= growth[target] * stretch.max(1.0);
             }
             // Moving along directions that were cut off, but are not noise, changes the fit.
             let Extremes { largest, smallest } = inverse.extremes;
-            if smallest - inverse.gap > rounding_level(n) * largest {
+            if smallest - inverse.gap > inverse.rounding() * largest {
                 rss = self.data.residuals_of(y.all())?;
             }
         }

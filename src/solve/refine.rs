@@ -7,7 +7,7 @@
 //! In the norm `‖A e‖`, each step shrinks the error `e` by `rounding * cond`, and that norm of the
 //! step itself is `‖Fᴴ g‖`. Dividing by the smallest singular value bounds the error that is left.
 
-use super::inverse::{Inverse, rounding_level};
+use super::inverse::Inverse;
 use crate::design::System;
 use crate::double::Double;
 use crate::error::Result;
@@ -47,7 +47,7 @@ pub struct Iterate<T> {
 /// The factor by which a step shrinks the error, at worst.
 #[inline]
 pub fn contraction<T: Scalar>(inverse: &Inverse<'_, T>) -> f64 {
-    rounding_level(inverse.weights.len()) * inverse.extremes.cond() * inverse.excess
+    inverse.rounding() * inverse.extremes.cond() * inverse.excess
 }
 
 /// The equations `(Aᴴ W A + l2) y = Aᴴ W b + extra`, in the stored scale of a triangle.
@@ -104,7 +104,10 @@ impl<T: Scalar> Equations<'_, T> {
                     change -= 2.0 * (d.conjugate() * sums[i * n + j].hi).real() + penalty;
                     *y = *y + d.into();
                 }
-                (iterate.rss, iterate.energy) = (Some((rss[i] + change).max(0.0)), energy);
+                (iterate.rss, iterate.energy) = (
+                    Some((rss[i] + change).clamp(0.0, f64::INFINITY)).filter(|rss| rss.is_finite()),
+                    energy,
+                );
                 let left = energy * shrink
                     / (1.0 - shrink.min(WORST_CONTRACTION))
                     / inverse.extremes.smallest;
@@ -187,7 +190,11 @@ fn weigh<T: Scalar>(hi: &mut [T], lo: &mut [T], weights: &[f64]) -> f64 {
     vectorized(
         #[inline(always)]
         || {
-            let rss = hi.iter().zip(weights).map(|(r, weight)| r.modulus_squared() * weight).sum();
+            let rss = hi
+                .iter()
+                .zip(weights)
+                .map(|(&r, &weight)| (r.scale(weight) * r.conjugate()).real())
+                .sum();
             for ((hi, lo), &weight) in hi.iter_mut().zip(lo).zip(weights) {
                 Double { hi: *hi, lo: *lo } = Double { hi: *hi, lo: *lo }.times(weight);
             }

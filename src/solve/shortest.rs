@@ -100,8 +100,9 @@ impl<T: Scalar> Dependence<T> {
     }
 
     /// Exchanges columns while an entry is large in the user's units. Every exchange multiplies
-    /// the volume of the basis by that entry, so this ends.
-    fn prefer_large(&mut self, divisors: &[Divisor]) -> Result<()> {
+    /// the volume of the basis by that entry, so this ends. Returns the reciprocal of the least pivot.
+    fn prefer_large(&mut self, divisors: &[Divisor]) -> Result<f64> {
+        let mut least = 1.0_f64;
         loop {
             let mut best = (HARMLESS_SPREAD, None);
             for (j, &other) in self.others.iter().enumerate() {
@@ -114,7 +115,8 @@ impl<T: Scalar> Dependence<T> {
                     }
                 }
             }
-            let Some((i, j)) = best.1 else { return Ok(()) };
+            let Some((i, j)) = best.1 else { return Ok(least.recip()) };
+            least = least.min(self.e[(i, j)].norm1());
             self.exchange(i, j);
             interrupt::poll()?;
         }
@@ -152,6 +154,8 @@ pub struct Shortener<T> {
     exact: Dependence<T>,
     /// After the exchanges, where the columns' sizes call for that.
     tidy: Option<Dependence<T>>,
+    /// The reciprocal of the least pivot of an exchange, or 1.
+    exchange_growth: f64,
     /// The divisors, centred on 1 so that both ends stay in range.
     sizes: Vec<Divisor>,
     /// `E` in the user's units.
@@ -171,10 +175,10 @@ impl<T: Scalar> Shortener<T> {
         let (least, most) = (exponents().min().unwrap_or(0), exponents().max().unwrap_or(0));
         let centred = |d: &Divisor| Divisor { exponent: d.exponent - (least + most) / 2, ..*d };
         let sizes: Vec<Divisor> = divisors.iter().map(centred).collect();
-        let mut tidy = None;
+        let (mut tidy, mut exchange_growth) = (None, 1.0);
         if most - least > HARMLESS_SPREAD {
             exact = clean(&exact)?;
-            tidy.insert(exact.clone()).prefer_large(&sizes)?;
+            exchange_growth = tidy.insert(exact.clone()).prefer_large(&sizes)?;
         }
 
         let Dependence { basis, others, e } = tidy.as_ref().unwrap_or(&exact);
@@ -191,28 +195,48 @@ impl<T: Scalar> Shortener<T> {
                 "the cut-off keeps singular values that are only rounding noise".into(),
             ));
         }
-        Ok(Self { exact, tidy, sizes, e, root })
+        Ok(Self { exact, tidy, exchange_growth, sizes, e, root })
     }
 
     fn dependence(&self) -> &Dependence<T> {
         self.tidy.as_ref().unwrap_or(&self.exact)
     }
 
+    pub fn dependants(&self) -> &[usize] {
+        &self.exact.others
+    }
+
     /// How many times errors in `E` are magnified in each of the shortest solutions `u`: by the
     /// exchanges, and by the squared ratio of sizes with which a basic column pulls on a dependant.
-    pub fn growth(&self, u: View<'_, T>) -> Vec<f64> {
+    ///
+    /// A dependency that was found within rounding noise is taken to be exact, and so are its
+    /// zeros. With `exact_rank` there is no such licence, and a zero may hide a true entry.
+    pub fn growth(&self, u: View<'_, T>, exact_rank: bool) -> Vec<f64> {
         let Dependence { basis, others, e } = self.dependence();
-        let mut largest = vec![i32::MIN / 4; basis.len()];
+        let (mut largest, mut transfer) = (vec![i32::MIN / 4; basis.len()], 1.0_f64);
         for (j, &other) in others.iter().enumerate() {
-            let linked = largest.iter_mut().zip(e.col(j)).filter(|(_, entry)| **entry != T::ZERO);
+            // An error in a small basic column passes to a large dependant by this factor.
+            for (&basic, entry) in basis.iter().zip(self.e.col(j)).filter(|_| self.tidy.is_some()) {
+                transfer = transfer.max(
+                    entry
+                        .norm1()
+                        .ldexp(self.sizes[other].exponent + 1 - self.sizes[basic].exponent),
+                );
+            }
+            let linked = largest
+                .iter_mut()
+                .zip(e.col(j))
+                .filter(|(_, entry)| exact_rank || **entry != T::ZERO);
             linked.for_each(|(largest, _)| *largest = self.sizes[other].exponent.max(*largest));
         }
-        let exchanges = largest_part(e.as_slice()).max(1.0);
+        let exchanges = self.exchange_growth.max(largest_part(e.as_slice()));
         let growth = |u: &[T]| {
             let pull = |(&basic, &largest): (&usize, &i32)| {
-                u[basic].norm1().ldexp(2 * (largest - self.sizes[basic].exponent))
+                u[basic].norm1().ldexp(2 * (largest + 1 - self.sizes[basic].exponent))
             };
-            exchanges.max(basis.iter().zip(&largest).map(pull).fold(0.0, f64::max) / norm(u))
+            exchanges
+                * (exchanges * basis.iter().zip(&largest).map(pull).fold(0.0, f64::max) / norm(u))
+                    .max(transfer)
         };
         (0..u.ncols()).map(|j| growth(u.col(j))).collect()
     }

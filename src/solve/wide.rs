@@ -23,9 +23,6 @@ use crate::scalar::{EPS, EPS32, Scalar, largest_part, norm, sum_of_squares};
 
 /// Even in double-double, `x = M w` leaves a residual of `(cond eps)²`. This keeps that at rounding.
 const CONDITION_LIMIT: f64 = 1e7;
-/// An error this many times the tolerance means that small columns hide in the norm of `x`. The
-/// general route, which scales them, then does better.
-const WORST_MAGNIFICATION: f64 = 1e3;
 /// Within this ratio of squared column norms, leaving the columns unscaled costs two digits at worst.
 const LIKE_SQUARES: f64 = 1e4;
 
@@ -63,16 +60,20 @@ fn conjugated_in_range<T: Scalar>(
     Ok((unscaled && (0..right.ncols()).all(in_range)).then_some(right))
 }
 
-/// The squared norms of the columns of `a`, with no guard against overflow.
-fn column_squares<T: Scalar>(a: Strided<'_>) -> Result<Matrix<f64>> {
+/// The squared norms of the columns of `a` with row `i` times `factor(i)`, with no guard against overflow.
+fn column_squares<T: Scalar>(
+    a: Strided<'_>,
+    factor: impl Fn(usize) -> f64 + Sync,
+) -> Result<Matrix<f64>> {
     let (m, n) = a.shape();
     let mut squares = zeros::<f64>(n, 1)?;
     map_rows(&a.transposed(), squares.all_mut(), 2 * m, |_, block: ViewMut<'_, T>, mut out| {
         for j in 0..m {
+            let factor = factor(j);
             out.col_mut(0)
                 .iter_mut()
                 .zip(block.col(j))
-                .for_each(|(sum, entry)| *sum += entry.modulus_squared());
+                .for_each(|(sum, entry)| *sum += entry.scale(factor).modulus_squared());
         }
         Ok(())
     })?;
@@ -108,8 +109,10 @@ fn at_any_rank<T: Scalar>(
         invert_as_given(triangle, spectrum, &transposed, Threshold::explicit(threshold.cutoff))?;
     let mut lost = Vec::new();
     if threshold.is_default && inverse.rank < a.shape().0 {
-        for (j, &square) in
-            column_squares::<T>(a)?.iter().enumerate().filter(|(_, square)| square.sqrt() <= level)
+        for (j, &square) in column_squares::<T>(a, |_| 1.0)?
+            .iter()
+            .enumerate()
+            .filter(|(_, square)| square.sqrt() <= level)
         {
             let column = || Rows::<T>::to_matrix(&a.part((0, j), (a.shape().0, 1)));
             if square > 0.0 || largest_part(column()?.as_slice()) > 0.0 {
@@ -144,15 +147,19 @@ fn at_any_rank<T: Scalar>(
     Ok(Some(Solution { x, residuals, error, lost, ..Solution::empty(inverse.rank)? }))
 }
 
-/// For `solve`, which judges rank and error on columns of unit length.
+/// For `solve`, which judges rank and error on weighted columns of unit length. At full row rank
+/// every equation holds, so the weights do not change the solution.
 pub fn at_face_value<T: Scalar>(
     a: Strided<'_>,
     b: Strided<'_>,
+    weights: Option<Weights<'_>>,
     options: &Options<'_>,
 ) -> Result<Option<Solution<T>>> {
     let triangle = transposed_triangle::<T>(a, None, options.route())?;
     let Some(right) = conjugated_in_range(&triangle, b)? else { return Ok(None) };
-    let squares = column_squares::<T>(a)?;
+    let mut roots = vec![1.0; a.shape().0];
+    weights.map(|weights| weights.fill_roots(0, &mut roots)).transpose()?;
+    let squares = column_squares::<T>(a, |i| roots[i])?;
     if !squares.iter().all(|square| SAFE_SQUARES.contains(square)) {
         return Ok(None);
     }
@@ -162,7 +169,12 @@ pub fn at_face_value<T: Scalar>(
         Some(Weights::new(&Strided::from(reciprocals.all()))?),
         options.route(),
     )?;
-    let sizes: Vec<f64> = scaled.exponents.iter().map(|exponent| 1.0.ldexp(-exponent)).collect();
+    let sizes: Vec<f64> = scaled
+        .exponents
+        .iter()
+        .zip(&roots)
+        .map(|(exponent, root)| root.recip().ldexp(-exponent))
+        .collect();
     let cond = extremes(scaled.r(), &sizes)?.cond();
     // Takes the bounds on the absolute errors to relative ones, on those columns.
     let restate = |mut solution: Solution<T>| {
@@ -182,9 +194,10 @@ pub fn at_face_value<T: Scalar>(
     if options.threshold.clears(cond)
         && let Some(solution) = shortest(&triangle, a, &right, options)?.map(restate)
     {
-        let sound =
-            solution.error.iter().all(|&error| error <= WORST_MAGNIFICATION * options.tolerance);
-        return Ok(sound.then_some(Solution { cond, ..solution }));
+        return Ok(Some(Solution { cond, ..solution }));
+    }
+    if weights.is_some() {
+        return Ok(None);
     }
 
     // Columns of like size need no scaling, if the rank is the same and clear without it.
@@ -203,32 +216,6 @@ pub fn at_face_value<T: Scalar>(
     let cond = judged.values[0] / judged.values[rank - 1];
     Ok(at_any_rank(&triangle, &given, a, right, threshold)?
         .map(|solution| Solution { cond, ..restate(solution) }))
-}
-
-/// For `solve` with weights, on a weighted copy. Refinement could not undo the rounding of that
-/// copy, so the answer stands only if it needs none.
-pub fn weighted<T: Scalar>(
-    system: &System<'_, T>,
-    options: &Options<'_>,
-) -> Result<Option<Solution<T>>> {
-    let (m, n, k) = system.shape();
-    let mut rows = zeros::<T>(m, n + k)?;
-    system.fill(0, rows.all_mut(), &[])?;
-    let found = at_face_value(
-        rows.columns(0, n).into(),
-        rows.columns(n, k).into(),
-        &Options { steps: 0, ..*options },
-    )?;
-    let Some(mut solution) =
-        found.filter(|found| found.error.iter().all(|&error| error <= options.tolerance))
-    else {
-        return Ok(None);
-    };
-    solution
-        .residuals
-        .iter_mut()
-        .for_each(|residual| residual.exponent += system.weight_exponent());
-    Ok(Some(solution))
 }
 
 /// The solutions, with bounds on their absolute errors before they are rounded.

@@ -23,6 +23,7 @@ use crate::design::System;
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::kernel::subtract_extended;
+use crate::matrix::require_room;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, row_blocks, tabulate, zeroed, zeros};
 use crate::parallel;
 use crate::scalar::{EPS, largest_part};
@@ -60,7 +61,9 @@ pub fn fit_quantile(
     quantile: f64,
     l1: &[f64],
 ) -> Result<Vertex> {
-    let (_, n, targets) = system.shape();
+    /// The program and the simplex hold fewer than this many plain vectors with an entry for each row.
+    const ROW_VECTORS: usize = 24;
+    let (m, n, targets) = system.shape();
     if target >= targets {
         return Err(Error::Invalid(format!("there is no target {target}")));
     }
@@ -72,6 +75,7 @@ pub fn fit_quantile(
     if !l1.is_empty() {
         check_penalties("l1", l1, n)?;
     }
+    require_room::<f64>(m + n, 2 * n + ROW_VECTORS)?;
     let program = Program::new(system, target, quantile, l1)?;
     if program.unknowns() == 0 {
         return Ok(Vertex { x: vec![0.0; n], iterations: 0 });
