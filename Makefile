@@ -12,7 +12,7 @@ test: .venv/built .venv/has-test
 	cargo test --release --locked --lib
 	$(BIN)/pytest
 
-lint: .venv/has-test .venv/has-lint
+lint: .venv/built .venv/has-test .venv/has-lint
 	cargo fmt --check
 	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --locked --all-targets --all-features -- -D warnings
 	$(BIN)/ruff format --check

@@ -83,3 +83,9 @@ def test_a_small_column_on_a_light_row_keeps_its_rank():
     found = of.solve(a, b, weights=[1e-150, 1e150])
     assert found.rank == 2
     assert found.x == pytest.approx([1e200, 1.0])
+
+
+def test_error_covers_a_wide_system_with_a_light_row_and_an_ignored_one():
+    a, b = np.array([[-3.0, -4, 6, -2], [0, -9, -9, 1], [0, 0, 1, -5]]), np.ones(3)
+    weights = np.array([1e-6, 1e144, 0])
+    assert_error_is_covered(of.solve(a, b, weights=weights), a, b, weights)

@@ -25,7 +25,7 @@ use crate::matrix::{
 use crate::scalar::{EPS, Scalar, norm};
 
 /// The rounding errors of a reduction and a solve with `n` unknowns, relative to the matrix. They
-/// measure 1 to 8 eps; this leaves room for the condition estimate to be low.
+/// are a few eps and grow slowly; the rest is room for the condition estimate to be low.
 #[inline]
 pub fn rounding_level(n: usize) -> f64 {
     (16.0 + 2.0 * (n as f64).sqrt()) * EPS

@@ -232,7 +232,11 @@ impl<T: Scalar> Problem<'_, T> {
             let before: Vec<f64> =
                 (0..k).map(|j| inverse.length(y.col(j).iter().copied())).collect();
             y = inverse.shorten(y)?;
-            let growth = inverse.growth(y.clone(), inverse.rank == self.whole.data.nrows());
+            let weighted =
+                self.system.and_then(|system| system.weights).map(|weights| weights.positive);
+            let exact_rank =
+                [Some(self.whole.data.nrows()), weighted].contains(&Some(inverse.rank));
+            let growth = inverse.growth(y.clone(), exact_rank);
             for (target, bound) in bounds.iter_mut().enumerate() {
                 let stretch = inverse.length(y.col(target).iter().copied()) / before[target];
                 *bound *= growth[target] * stretch.max(1.0);

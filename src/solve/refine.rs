@@ -219,7 +219,7 @@ pub fn perturbation_bound<T: Scalar>(
         * (length + residual / inverse.extremes.smallest)
 }
 
-/// The rounding errors of a pass in double-double, which measure below `eps²`.
+/// The rounding errors of a pass in double-double, which are about `eps² / 4`, with a margin.
 pub const EXTENDED_ROUNDING: f64 = 4.0 * EPS * EPS;
 
 /// A bound on the relative error, from one on the absolute error and the computed length.
