@@ -16,6 +16,9 @@ use crate::scalar::{EPS, Scalar};
 /// Up to this many entries a pass takes microseconds, so a small coefficient beside a large one is
 /// refined for its own sake, though the solution as a whole is accurate already.
 pub const CHEAP_ENTRIES: usize = 1 << 15;
+/// Up to this many it takes a microsecond. Beyond, the loss in that coefficient must be greater in
+/// proportion to the cost.
+const FREE_ENTRIES: f64 = 1024.0;
 
 /// The dual form cannot scale the columns. Where that costs more than this factor, as it does
 /// with a few very large columns, the penalised triangle is used for all its size.
@@ -164,9 +167,9 @@ impl<T: Scalar> Problem<'_, T> {
         let mut rss =
             if exact_fit { self.data.rest.clone() } else { self.data.residuals_of(y.all())? };
         let refinable = self.system.filter(|_| options.steps > 0);
-        let cheap = k <= options.passes
-            && refinable
-                .is_some_and(|system| system.shape().0.saturating_mul(n * k) <= CHEAP_ENTRIES);
+        let entries = refinable.map_or(usize::MAX, |system| system.shape().0.saturating_mul(n * k));
+        let cheap = k <= options.passes && entries <= CHEAP_ENTRIES;
+        let reluctance = (entries as f64 / FREE_ENTRIES).max(1.0);
 
         let (mut bounds, mut iterates) = (Vec::with_capacity(k), Vec::new());
         for target in 0..k {
@@ -185,8 +188,9 @@ impl<T: Scalar> Problem<'_, T> {
                 y.iter().zip(&inverse.weights).map(|(y, w)| y.norm1() * w).fold(length, f64::min)
             };
             // A single coefficient is judged by the likely error, not by the bound.
-            let fine =
-                cheap && inverse.rank == n && 2.0 * EPS * sensitivity > tolerance * smallest();
+            let fine = cheap
+                && inverse.rank == n
+                && 2.0 * EPS * sensitivity > reluctance * tolerance * smallest();
             if refinable.is_some() && (fine || bound > tolerance * length) {
                 let goal = tolerance / 4.0 * if cheap { smallest() } else { length };
                 let (y, floor) =
