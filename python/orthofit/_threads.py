@@ -39,8 +39,8 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     def set_num_threads(self, num_threads: int) -> None:
         self.dynlib.orthofit_set_num_threads(num_threads)
 
-    def get_version(self) -> None:
-        return None
+    def get_version(self) -> str:
+        return _orthofit.__version__
 
 
 threadpoolctl.register(_Controller)

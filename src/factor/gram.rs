@@ -25,7 +25,7 @@ const SAMPLE_CONDITION_LIMIT: f64 = 2.0 * CONDITION_LIMIT;
 const SAMPLE_RUNS: usize = 16;
 /// With fewer entries, or fewer rows to a column, the sample costs what the route saves.
 const LEAST_ENTRIES: usize = 8_000;
-const LEAST_ROWS_PER_COLUMN: usize = 10;
+const LEAST_ROWS_PER_COLUMN: usize = 8;
 
 /// Ends a pass early; [`super::reduce`] then finds the position.
 pub(super) const NOT_FINITE: Error = Error::NotFinite { input: "the matrix", row: 0, column: 0 };

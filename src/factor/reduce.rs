@@ -13,6 +13,10 @@ use crate::kernel::Tile;
 use crate::matrix::ColumnsMut;
 use crate::scalar::{Scalar, power_of_two, scaling_exponent};
 
+/// From this many columns no tile fits the L2 cache, and taller ones spread the fixed cost of each
+/// block of reflectors.
+const BROAD: usize = 192;
+
 /// How the rows may be reduced.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -111,6 +115,10 @@ fn pass<T: Scalar>(system: &System<'_, T>, route: Route, factors: &[f64]) -> Res
         let mut tile = Tile::new(padded, n + k)?;
         system.fill(rows.start, tile.top_mut(first), factors)?;
         let mut triangle = Triangle::of_block(tile.view_mut(), n)?;
+        let mut split = split;
+        if n >= BROAD {
+            split.tile_rows = first.max(1);
+        }
         for (start, height) in split.tiles(rows.start + first..rows.end) {
             system.fill(start, tile.top_mut(height), factors)?;
             triangle.absorb(tile.top_mut(height))?;

@@ -33,9 +33,10 @@ impl Default for Settings<'_> {
 
 /// The steps of refinement, over all right-hand sides, that `lstsq` can afford and still be faster
 /// than LAPACK's `gelsd`. That takes as long as about eight steps on a narrow matrix, one more for
-/// every sixteen columns, and on a tiny one its fixed cost pays for many.
+/// every sixteen columns, and on a tiny one its fixed cost pays for up to twenty: it is worth
+/// 8,000 entries, and a step's own is worth 400.
 fn affordable_passes(m: usize, n: usize) -> usize {
-    8 + m.min(n) / 16 + 8000 / m.saturating_mul(n).max(1)
+    8 + m.min(n) / 16 + 8000 / m.saturating_mul(n).saturating_add(400)
 }
 
 #[inline]
