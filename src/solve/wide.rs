@@ -1,6 +1,6 @@
 //! The shortest solution of a wide system, from the triangle of its transpose.
 //!
-//! With `M = Aᵀ`, solve `Mᴴ M w = conj(b)` and return `x = conj(M w)`. `A` is read in place, twice.
+//! With `M = Aᵀ`, solve `Mᴴ M w = conj(b)` and return `x = conj(M w)`. `A` is read in place.
 //! Where this does not apply, it returns `None` and the general route takes over.
 
 use super::inverse::{Inverse, rounding_level};
