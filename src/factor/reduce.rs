@@ -67,6 +67,15 @@ pub fn reduce<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangl
     Ok(triangle)
 }
 
+/// As [`reduce`], but NaN or inf in `B` is an error too.
+pub fn reduce_finite<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangle<T>> {
+    let triangle = reduce(system, route)?;
+    if triangle.rest.iter().any(|rest| rest.is_nan()) {
+        system.check_right_hand_side()?;
+    }
+    Ok(triangle)
+}
+
 /// A tiny entry times a tiny weight underflows before any scaling of the weighted column. So where
 /// there are both, this reduces the system with its small columns scaled up beforehand.
 fn with_small_columns_raised<T: Scalar>(

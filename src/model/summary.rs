@@ -5,7 +5,7 @@ use super::axes;
 use super::data::{Data, Missing};
 use crate::design::{Axis, Design, Layout, Rows, Split, System, Table};
 use crate::error::{Error, Result};
-use crate::factor::reduce::{Route, reduce};
+use crate::factor::reduce::{Route, reduce_finite};
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, as_column_mut, check_room, copy_of};
 use crate::scalar::{Scalar, exponent_of};
@@ -77,19 +77,14 @@ impl Summary {
         let design = Design { layout, axes: &axes, x: &data.x };
         let y = if layout.intercept { data.y.clone() } else { data.y.with_ones() };
         let system = System::new(&design, &y, data.weights()?);
-        let checked = |triangle: Triangle<f64>| {
-            let spoilt = triangle.rest.iter().any(|rest| rest.is_nan());
-            if spoilt { system.check_right_hand_side().map(|()| triangle) } else { Ok(triangle) }
-        };
-        let triangle =
-            reduce(&system, Route::Fastest).and_then(checked).map_err(|error| match error {
-                Error::NotFinite { row, column, .. } => Error::NotFinite {
-                    input: "the basis",
-                    row: data.x.rows().rows(row..row + 1)[0],
-                    column,
-                },
-                other => other,
-            })?;
+        let triangle = reduce_finite(&system, Route::Fastest).map_err(|error| match error {
+            Error::NotFinite { row, column, .. } => Error::NotFinite {
+                input: "the basis",
+                row: data.x.rows().rows(row..row + 1)[0],
+                column,
+            },
+            other => other,
+        })?;
         let (weight, log_weight) =
             data.weights.as_ref().map_or(Ok((m as f64, 0.0)), weight_sums)?;
         let single = m > 0 && layout.is_linear() && data.x.is_single();

@@ -6,7 +6,7 @@ use super::ridge::check_penalty;
 use super::{Method, Options, Solution, wide};
 use crate::design::{Rows, Strided, System, Weights};
 use crate::error::Result;
-use crate::factor::reduce::{Route, reduce};
+use crate::factor::reduce::{Route, reduce, reduce_finite};
 use crate::matrix::check_room;
 use crate::scalar::{EPS, Scalar};
 
@@ -110,10 +110,7 @@ pub fn solve<T: Scalar>(
     if let Some(solution) = by_rows.take_if(is_sound) {
         return Ok(solution);
     }
-    let triangle = reduce(&system, options.route())?;
-    if triangle.rest.iter().any(|rest| rest.is_nan()) {
-        system.check_right_hand_side()?;
-    }
+    let triangle = reduce_finite(&system, options.route())?;
     let by_columns = solve_reduced(triangle, Some(&system), &options)?;
     Ok(by_rows.filter(|by_rows| worst(by_rows) <= worst(&by_columns)).unwrap_or(by_columns))
 }

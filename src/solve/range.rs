@@ -12,7 +12,7 @@ use crate::design::{Rows, Strided, System, Weights};
 use crate::error::{Error, Result};
 use crate::factor::dense::{solve_upper, solve_upper_adjoint};
 use crate::factor::estimate::extremes;
-use crate::factor::reduce::{Route, reduce};
+use crate::factor::reduce::{Route, reduce, reduce_finite};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{Tile, scale_columns, subtract_product};
 use crate::matrix::{
@@ -103,10 +103,7 @@ pub fn project<T: Scalar>(
     let mut result = zeros(m, k)?;
     check_room::<T>(m.min(n), n.saturating_add(k))?;
     let system = System::new(&a, &y, None);
-    let triangle = reduce(&system, Route::Fastest)?;
-    if triangle.rest.iter().any(|rest| rest.is_nan()) {
-        system.check_right_hand_side()?;
-    }
+    let triangle = reduce_finite(&system, Route::Fastest)?;
     let ((inverse, x), _) = invert_as_given(&triangle, &Spectrum::of(&triangle)?, &a, threshold)?;
     if inverse.rank == m {
         return y.to_matrix();
