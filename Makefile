@@ -1,6 +1,8 @@
 # Needs Python 3.10 or newer, Rust and make. Everything else is installed into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# One process for each core, so BLAS gets no threads of its own.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto
 SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
 
 .PHONY: demo test lint bench bench-all bench-kernels stress wheel check-install
@@ -10,7 +12,7 @@ demo: .venv/built
 
 test: .venv/built .venv/has-test
 	cargo test --release --locked --lib
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: .venv/built .venv/has-test .venv/has-lint
 	cargo fmt --check
@@ -36,7 +38,8 @@ bench-kernels:
 	cargo bench --locked
 
 stress: .venv/built .venv/has-test
-	ORTHOFIT_STRESS_ROUNDS=20000 $(BIN)/pytest tests/test_hostile_input.py
+	ORTHOFIT_STRESS_ROUNDS=20000 $(PYTEST) tests/test_hostile_input.py
+	ORTHOFIT_STRESS_ROUNDS=3000 $(PYTEST) tests/test_messy_tables.py
 
 check-install: wheel
 	scripts/check-install $(PYTHON)

@@ -8,6 +8,10 @@ pub const EPS: f64 = f64::EPSILON;
 /// The spacing of `f32` at 1, 2⁻²³.
 pub const EPS32: f64 = f32::EPSILON as f64;
 
+/// The noise of a column of float64 or integers, 2⁻⁴² of its norm: a thousand times that of a
+/// reduction of any length, and far below the 2e-10 of the hardest certified problem, NIST's Filip.
+pub const NOISE_FLOOR: f64 = 1024.0 * EPS;
+
 /// `f64` or `Complex64`. Narrower input is widened as it is read.
 pub trait Scalar: ComplexField<RealField = f64> + bytemuck::Pod {
     const COMPLEX: bool;

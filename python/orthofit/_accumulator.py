@@ -49,6 +49,7 @@ class Accumulator:
     """
 
     __module__ = "orthofit"
+    _why_empty = "add some before fitting"
 
     def __init__(self, *, basis: BasisLike | None = None, intercept: bool = True) -> None:
         self._basis, self._intercept = Sum(terms_of(basis)), bool(intercept)
@@ -73,6 +74,8 @@ class Accumulator:
             if (seen := self._contents) is None:
                 sample = Sample.read(x, y, weights, missing)
                 more = first_contents(sample, self._basis, self._intercept)
+                if more is None and sample.x.rows:
+                    self._why_empty = sample.why_empty()
             else:
                 more = later_contents(seen.design, x, y, weights, missing)
             if more is None:
@@ -102,7 +105,7 @@ class Accumulator:
     def fit(self, l2: ArrayLike = 0.0, l1: ArrayLike = 0.0) -> Fit:
         """Return the fit of all rows so far, with classical statistics. More may be added after."""
         if (seen := self._contents) is None:
-            raise ValueError("the accumulator has no rows yet; add some before fitting")
+            raise ValueError(f"the accumulator has no rows yet; {self._why_empty}")
         return seen.fit(l2, l1)
 
     def __copy__(self) -> "Accumulator":
@@ -126,6 +129,7 @@ class Accumulator:
                 "weighted": seen.weighted,
                 "chunks": sum(count for count, _ in seen.levels),
                 "summaries": _storage.pack(seen.total().state()),
+                "witness": _storage.pack(seen.witness),
             },
         }
 
@@ -134,6 +138,7 @@ class Accumulator:
             self._basis, self._intercept = _storage.unpack_basis(state["basis"]), state["intercept"]
             self._contents, self._locks = None, {}
             if (seen := state["contents"]) is not None:
+                seen = _storage.upgrade_contents(seen) if state["format"] == 1 else seen
                 design, stored = _storage.unpack_design(seen["design"]), seen["summaries"]
                 covered = sorted(target for summary in stored for target in summary["targets"])
                 if covered != list(range(design.targets.width)):
@@ -141,4 +146,11 @@ class Accumulator:
                 if not isinstance(seen["chunks"], int) or seen["chunks"] < 1:
                     raise ValueError(f"it counts {seen['chunks']!r} chunks")
                 summaries = _orthofit.Summaries.from_state(design.layout, _storage.unpack(stored))
-                self._contents = Contents(design, seen["weighted"], ((seen["chunks"], summaries),))
+                if state["format"] == 1:
+                    summaries = summaries.with_inferred_noise(
+                        design.layout, [each["single"] for each in stored]
+                    )
+                witness = _storage.unpack(seen["witness"])
+                self._contents = Contents(
+                    design, seen["weighted"], ((seen["chunks"], summaries),), witness
+                )

@@ -4,7 +4,7 @@ import datetime
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +14,15 @@ from numpy.typing import ArrayLike
 from orthofit import _orthofit
 from orthofit._arrays import Array, as_reals
 from orthofit._inputs import as_count, as_matrix, read_columns
-from orthofit._tables import Table, as_numbers
+from orthofit._numbers import TIMES, as_numbers, is_same_unit
+from orthofit._tables import Table
 
 MAX_COLUMNS = 20_000
 """The most columns that a basis may make. Their triangle alone takes 3.2 GB."""
 BLOCK_TOLERANCE = 1e-4
-"""A function's values may vary this much with the block, which allows for single precision."""
+"""A function's values may vary with the block by this share of their range, and by rounding."""
+LONE_TRIALS = 8
+"""The rows that a function is given on their own, to see whether it looks at the others."""
 
 
 class Basis:
@@ -50,12 +53,17 @@ class Inputs:
     width: int
     is_vector: bool
     names: tuple[str, ...] | None
-    dates: frozenset[int]
+    units: Mapping[int, str]
 
     @classmethod
     def of(cls, table: Table) -> "Inputs":
         names = None if table.names is None else tuple(table.names)
-        return cls(table.width, table.is_vector, names, table.dates)
+        return cls(table.width, table.is_vector, names, table.units)
+
+    @property
+    def times(self) -> set[int]:
+        """The columns that held dates or durations."""
+        return {j for j, unit in self.units.items() if unit in TIMES}
 
     def labels(self, stem: str) -> list[str]:
         """Return the names, or make some up."""
@@ -158,7 +166,7 @@ class Fourier(Term):
         return [f"{wave} {k}" for k in range(1, self.harmonics + 1) for wave in waves]
 
     def _core(self, inputs: Inputs, width: int) -> tuple[Any, ...]:
-        return ("fourier", self.period, self.harmonics, self.cos, bool(inputs.dates))
+        return ("fourier", self.period, self.harmonics, self.cos, bool(inputs.times))
 
 
 @dataclass(frozen=True, repr=False)
@@ -171,9 +179,12 @@ class Gaussian(Term):
 
     centers: Any
     width: Any
+    _units: Mapping[int, str] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        centers = as_matrix(read_columns(self.centers, "centers"))
+        table = read_columns(self.centers, "centers")
+        centers = as_matrix(table)
+        object.__setattr__(self, "_units", table.units)
         if not centers.size or not np.isfinite(centers).all():
             raise ValueError("centers must hold at least one centre, and be finite")
         width = self.width
@@ -192,6 +203,11 @@ class Gaussian(Term):
                 f"the centres have {len(self.centers[0])} coordinates each, "
                 f"but x has {inputs.width} columns"
             )
+        for j, unit in self._units.items():
+            if not is_same_unit(unit, inputs.units.get(j, unit)):
+                raise ValueError(
+                    f"{x.place('x', j)} holds {inputs.units[j]}, but the centres are {unit}"
+                )
         return len(self.centers)
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
@@ -210,40 +226,51 @@ class Function(Term):
     def __repr__(self) -> str:
         return str(getattr(self.function, "__name__", type(self.function).__name__))
 
-    def _call(self, block: Array, inputs: Inputs) -> Array:
-        columns = as_matrix(
-            read_columns(self.function(block[:, 0] if inputs.is_vector else block), f"{self!r}(x)")
+    def _call(self, block: Array, inputs: Inputs) -> Table:
+        columns = read_columns(
+            self.function(block[:, 0] if inputs.is_vector else block), f"{self!r}(x)"
         )
-        if len(columns) != len(block):
+        if columns.rows != len(block):
             raise ValueError(
-                f"the basis {self!r} returned {len(columns)} rows for a block of {len(block)}; "
+                f"the basis {self!r} returned {columns.rows} rows for a block of {len(block)}; "
                 "it must return one row for each"
             )
-        return np.asarray(columns)
+        return columns
 
     def _width(self, inputs: Inputs, x: Table) -> int:
-        # A few complete rows show how many columns the function makes.
-        heads = [[chunks[0][:1024]] for chunks in x.parts]
-        rows = min((len(chunks[0]) for chunks in heads), default=min(x.rows, 1))
-        head = as_matrix(x._replace(parts=[[chunks[0][:rows]] for chunks in heads], rows=rows))
-        head = np.ascontiguousarray(head[np.isfinite(head).all(axis=1)][:16])
-        head = head if len(head) else np.ones((2, x.width))
-        columns = self._call(head.copy(), inputs)
-        if len(head) >= 4:
-            self._check_row_by_row(columns, self._call(head[len(head) // 2 :], inputs))
-        return int(columns.shape[1])
+        rows = varied_rows(x)
+        return self.try_out(rows if len(rows) else np.ones((2, x.width)), inputs)
 
-    def _check_row_by_row(self, whole: Array, last: Array) -> None:
-        """Refuse a function such as ``x - x.mean()``, whose columns would depend on the blocks."""
-        if whole.shape[1] != last.shape[1]:
-            raise self._ragged(whole.shape[1], last.shape[1])
-        with np.errstate(invalid="ignore"):
-            gaps = np.abs(whole[-len(last) :] - last)
-        if np.any(gaps > BLOCK_TOLERANCE * np.abs(whole).max(axis=0) + np.finfo(float).eps):
-            raise ValueError(
-                f"the basis {self!r} gives a row different values in different blocks of rows. "
-                "It must treat each row on its own: compute any mean, scale or knots beforehand"
+    def try_out(self, rows: Array, inputs: Inputs) -> int:
+        """Return the number of columns, and refuse a function such as ``x - x.mean()``.
+
+        Its columns would depend on how the rows are cut into blocks. So each of a few rows must get
+        the same values among the others as beside a copy of itself.
+        """
+        table = self._call(rows.copy(), inputs)
+        whole = as_matrix(table)
+        finite = np.where(
+            np.isfinite(whole), whole, whole[np.isfinite(whole).argmax(axis=0), range(table.width)]
+        )
+        eps = max((np.finfo(np.result_type(c[0], 0.0)).eps for c in table.parts), default=0.0)
+        with np.errstate(all="ignore"):
+            allowed = BLOCK_TOLERANCE * np.ptp(finite, axis=0) + 64 * eps * (
+                1 + np.abs(finite).max(axis=0)
             )
+        for i in np.unique(np.linspace(0, len(rows) - 1, LONE_TRIALS, dtype=int)):
+            alone = as_matrix(self._call(rows[[i, i]], inputs))
+            if alone.shape[1] != table.width:
+                raise self._ragged(table.width, alone.shape[1])
+            with np.errstate(all="ignore"):
+                differs = (np.abs(alone - whole[i]) > allowed) | (
+                    np.isnan(alone) != np.isnan(whole[i])
+                )
+            if differs.any():
+                raise ValueError(
+                    f"the basis {self!r} gives a row different values in different blocks of rows. "
+                    "It must treat each row on its own: compute any mean, scale or knots beforehand"
+                )
+        return table.width
 
     def _ragged(self, first: int, second: int) -> ValueError:
         return ValueError(
@@ -256,11 +283,11 @@ class Function(Term):
         return [stem] if width == 1 else [f"{stem} {j}" for j in range(width)]
 
     def _core(self, inputs: Inputs, width: int) -> tuple[Any, ...]:
-        def call(block: Array) -> Array:
+        def call(block: Array) -> list[list[Array]]:
             columns = self._call(block, inputs)
-            if columns.shape[1] != width:
-                raise self._ragged(width, columns.shape[1])
-            return columns
+            if columns.width != width:
+                raise self._ragged(width, columns.width)
+            return columns.parts
 
         return ("callback", call, width)
 
@@ -280,6 +307,11 @@ class Linear(Term):
 
     def _core(self, inputs: Inputs, width: int) -> tuple[Any, ...]:
         return ("linear",)
+
+
+def varied_rows(x: Table) -> Array:
+    """Return a few complete rows that differ as much as those of ``x`` do."""
+    return _orthofit.varied_rows((x.rows, x.parts))
 
 
 def _positive(value: ArrayLike, name: str) -> float:

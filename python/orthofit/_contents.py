@@ -4,13 +4,16 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._basis import Inputs, Sum
+from orthofit._arrays import Array
+from orthofit._basis import Function, Inputs, Sum, varied_rows
 from orthofit._design import Design
 from orthofit._fit import Fit, Group, Method
 from orthofit._inputs import Sample
+from orthofit._numbers import ANY_TIME, is_same_unit
 
 
 class Contents(NamedTuple):
@@ -21,16 +24,22 @@ class Contents(NamedTuple):
     levels: tuple[tuple[int, _orthofit.Summaries], ...]
     """Summaries with the number of chunks in each, largest first. They merge as the digits of a
     binary counter carry, because in one running summary rounding errors would pile up."""
+    witness: Array | None = None
+    """For a function as basis, a row of ``x``. Beside later rows it shows up a function that looks
+    at other rows, even if all the rows of each chunk are the same."""
 
     def joined(self, other: "Contents") -> "Contents":
         design = _common_design(self.design, other.design)
+        if self.witness is not None and other.witness is not None:
+            _try_functions(design, np.vstack([self.witness, other.witness]))
         levels = list(self.levels)
         for count, summaries in other.levels:
             while levels and levels[-1][0] < 2 * count:
                 earlier_count, earlier = levels.pop()
                 count, summaries = count + earlier_count, self._merge(earlier, summaries)
             levels.append((count, summaries))
-        return Contents(design, self.weighted or other.weighted, tuple(levels))
+        witness = other.witness if self.witness is None else self.witness
+        return Contents(design, self.weighted or other.weighted, tuple(levels), witness)
 
     def total(self) -> _orthofit.Summaries:
         return functools.reduce(self._merge, (summaries for _, summaries in self.levels[::-1]))
@@ -39,7 +48,7 @@ class Contents(NamedTuple):
         ridge, lasso = self.design.penalties(l2, l1)
         groups = self.total().fit(self.design.layout, ridge, lasso, True)
         method = Method(penalised=bool(ridge or lasso), weighted=self.weighted)
-        return Fit(self.design, [Group(**fields) for fields in groups], method)._warn_if_deficient()
+        return Fit(self.design, [Group(**fields) for fields in groups], method)._warn()
 
     def _merge(self, a: _orthofit.Summaries, b: _orthofit.Summaries) -> _orthofit.Summaries:
         return a.merge(self.design.layout, b)
@@ -53,13 +62,34 @@ def _check_alike(ours: Design, theirs: Design) -> None:
                 f"cannot merge: the columns of {role} differ, "
                 f"{a.labels(role)} here and {b.labels(role)} there"
             )
-        if a.dates != b.dates:
-            name = a.labels(role)[min(a.dates ^ b.dates)]
-            raise ValueError(f"cannot merge: {role} column {name!r} holds dates on one side only")
+        for j in sorted(a.units.keys() | b.units.keys()):
+            here, there = (each.units.get(j, "numbers") for each in (a, b))
+            if not is_same_unit(here, there) and (
+                (j in a.units and j in b.units) or j in a.times | b.times
+            ):
+                raise ValueError(
+                    f"cannot merge: {role} column {a.labels(role)[j]!r} holds "
+                    f"{here} here and {there} there"
+                )
     if ours.widths != theirs.widths:
         raise ValueError(
             f"cannot merge: the basis {ours.basis!r} gave different numbers of columns"
         )
+
+
+def _combined(a: Inputs, b: Inputs) -> Inputs:
+    """Return ``a``, with the names and the units that only ``b`` knows."""
+    units = {
+        **a.units,
+        **{j: unit for j, unit in b.units.items() if a.units.get(j, ANY_TIME) == ANY_TIME},
+    }
+    return dataclasses.replace(a, names=b.names if a.names is None else a.names, units=units)
+
+
+def _try_functions(design: Design, rows: Array) -> None:
+    for term in design.basis.terms:
+        if isinstance(term, Function):
+            term.try_out(rows, design.inputs)
 
 
 def _common_design(ours: Design, theirs: Design) -> Design:
@@ -71,10 +101,7 @@ def _common_design(ours: Design, theirs: Design) -> Design:
         return ours
     _check_alike(ours, theirs)
 
-    def named(a: Inputs, b: Inputs) -> Inputs:
-        return dataclasses.replace(a, names=b.names) if a.names is None else a
-
-    inputs, targets = named(ours.inputs, theirs.inputs), named(ours.targets, theirs.targets)
+    inputs, targets = _combined(ours.inputs, theirs.inputs), _combined(ours.targets, theirs.targets)
     if (inputs, targets) == (ours.inputs, ours.targets):
         return ours
     return dataclasses.replace(ours, inputs=inputs, targets=targets)
@@ -83,11 +110,11 @@ def _common_design(ours: Design, theirs: Design) -> Design:
 def _summarise(sample: Sample, design: Design) -> Contents:
     with sample.naming_faults():
         summaries = _orthofit.Summaries(design.layout, sample.data)
-    return Contents(design, sample.weights is not None, ((1, summaries),))
-
-
-def _has_observations(contents: Contents) -> bool:
-    return any(summary["nobs"] for summary in contents.total().state())
+    rows = varied_rows(sample.x) if design.may_hide_missing else np.empty(0, np.float64)
+    if len(rows):
+        _try_functions(design, rows)
+    witness = rows[:1] if len(rows) else None
+    return Contents(design, sample.weights is not None, ((1, summaries),), witness)
 
 
 def first_contents(sample: Sample, basis: Sum, intercept: bool) -> Contents | None:
@@ -98,7 +125,7 @@ def first_contents(sample: Sample, basis: Sum, intercept: bool) -> Contents | No
     if not sample.x.rows:
         return None
     contents = _summarise(sample, Design.of(sample, basis, intercept))
-    return contents if _has_observations(contents) else None
+    return contents if contents.total() else None
 
 
 def later_contents(design: Design, x: Any, y: Any, weights: Any, missing: str) -> Contents | None:
@@ -110,15 +137,17 @@ def later_contents(design: Design, x: Any, y: Any, weights: Any, missing: str) -
     for role, table, known in (("x", sample.x, design.inputs), ("y", sample.y, design.targets)):
         if table.unused:
             raise ValueError(f"{role} has columns that earlier chunks lacked: {list(table.unused)}")
-        if (plain := known.dates - table.dates) and _has_observations(contents):
+        if (plain := known.times - table.times) and contents.total():
             raise ValueError(
                 f"{table.place(role, min(plain))} holds numbers, but earlier chunks had dates there"
             )
-        if known.names is None and table.names is not None:
-            field = "inputs" if role == "x" else "targets"
-            named: dict[str, Any] = {field: dataclasses.replace(known, names=tuple(table.names))}
-            contents = contents._replace(design=dataclasses.replace(contents.design, **named))
-    return contents
+    inputs, targets = (
+        _combined(design.inputs, Inputs.of(sample.x)),
+        _combined(design.targets, Inputs.of(sample.y)),
+    )
+    if (inputs, targets) == (design.inputs, design.targets):
+        return contents
+    return contents._replace(design=dataclasses.replace(design, inputs=inputs, targets=targets))
 
 
 def _is_empty_sequence(value: Any) -> bool:

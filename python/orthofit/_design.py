@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._arrays import Array, as_penalty
+from orthofit._arrays import Array, as_named_penalty
 from orthofit._basis import BasisLike, Function, Inputs, Sum, core_terms, term_widths, terms_of
 from orthofit._inputs import Sample, read_columns
+from orthofit._numbers import TIMES, is_same_unit
 from orthofit._tables import Table
 
 
@@ -57,21 +58,10 @@ class Design:
         """Whether the basis might make finite columns of a missing input, as ``x > 0`` does."""
         return any(isinstance(term, Function) for term in self.basis.terms)
 
-    def _penalty(self, value: Any, name: str) -> list[float]:
-        if isinstance(value, dict) or hasattr(value, "iloc"):
-            pairs, names = list(value.items()), self.names[self.intercept :]
-            labelled = {str(label): penalty for label, penalty in pairs}
-            if sorted(labelled) == sorted(names) and len(pairs) == len(names):
-                value = [labelled[each] for each in names]
-            elif isinstance(value, dict) or any(isinstance(label, str) for label, _ in pairs):
-                raise ValueError(
-                    f"{name} must name each of the coefficients {names} once, not {list(labelled)}"
-                )
-        return as_penalty(value, sum(self.widths), name)
-
     def penalties(self, l2: ArrayLike, l1: ArrayLike) -> tuple[list[float], list[float]]:
         """Return both penalties for the coefficients after the intercept; empty where zero."""
-        return self._penalty(l2, "l2"), self._penalty(l1, "l1")
+        slopes = self.names[self.intercept :]
+        return as_named_penalty(l2, slopes, "l2"), as_named_penalty(l1, slopes, "l1")
 
     def read_inputs(self, x: Any) -> Table:
         """Read new rows, matching columns by name where both sides have names."""
@@ -98,10 +88,13 @@ class Design:
                 f"the model has {expected.width} columns of {role}, "
                 f"but this {role} has {table.width}{hint}"
             )
-        if strange := table.dates - expected.dates:
-            raise ValueError(
-                f"{table.place(role, min(strange))} holds dates, but the model has numbers there"
-            )
+        for j, unit in table.units.items():
+            known = expected.units.get(j)
+            if (unit in TIMES) if known is None else not is_same_unit(unit, known):
+                raise ValueError(
+                    f"{table.place(role, j)} holds {unit}, "
+                    f"but the model has {known or 'numbers'} there"
+                )
 
     def by_target(self, values: Array) -> Any:
         """Drop the last axis, that of the targets, if ``y`` was 1-D."""

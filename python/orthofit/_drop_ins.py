@@ -43,14 +43,28 @@ def lstsq(
         If the shapes do not agree, or ``a`` holds NaN or inf.
     """
     # On a tiny problem, even a call that returns its argument is a share of the time.
-    if type(a) is not ndarray:
-        a = as_array(a)
-    if type(b) is not ndarray:
-        x, residuals, rank, s = lstsq(a, as_array(b), rcond)
+    if type(a) is not ndarray or type(b) is not ndarray:
+        x, residuals, rank, s = lstsq(as_array(a), as_array(b), rcond)
+        if _has_unit(a) or _has_unit(b):
+            of_a, of_b = (_unit(each) for each in (a, b))
+            return x * (of_b / of_a), residuals * of_b**2, rank, s * of_a
         return _like(b, x), _like(b, residuals), rank, s
     if rcond is not None:
         rcond = as_reals(rcond, "rcond").item()
     return _orthofit.lstsq(a, b, rcond)
+
+
+def _has_unit(given: object) -> bool:
+    """Whether ``given`` is an array of quantities, such as astropy's, to which NumPy defers."""
+    return (
+        isinstance(given, ndarray)
+        and type(given).__array_function__ is not ndarray.__array_function__
+    )
+
+
+def _unit(given: Any) -> Any:
+    """Return 1 in the unit of ``given``."""
+    return np.ones_like(given, shape=()) if _has_unit(given) else 1
 
 
 def _like(given: object, result: Array) -> Array:
@@ -77,8 +91,8 @@ def pinv(
     ----------
     a : (..., m, n) array_like
     rcond, rtol : float or (...) array_like, optional
-        Two names for the cut-off, relative to the largest singular value. The default is that of
-        `lstsq`; for float32 it drops only what rounding the entries can explain.
+        Two names for the cut-off, relative to the largest singular value. The default keeps
+        what NumPy's does, but for what rounding the entries can explain.
     hermitian : bool
         Read only the lower triangle, and take the matrix to be Hermitian.
 
@@ -92,8 +106,10 @@ def pinv(
         rcond = rtol
     matrix = as_array(a)
     if matrix.ndim >= 2 and 0 in matrix.shape[-2:]:
-        return _like(a, np.empty_like(matrix.swapaxes(-1, -2)))
-    return _like(a, _orthofit.pinv(matrix, _per_member(rcond, "rcond"), bool(hermitian)))
+        result = np.empty_like(matrix.swapaxes(-1, -2))
+    else:
+        result = _orthofit.pinv(matrix, _per_member(rcond, "rcond"), bool(hermitian))
+    return result / _unit(a) if _has_unit(a) else _like(a, result)
 
 
 def matrix_rank(
@@ -110,7 +126,8 @@ def matrix_rank(
     A : (..., m, n) array_like
     tol, rtol : float or array_like, optional
         The cut-off: absolute, or relative to the largest singular value. It broadcasts with the
-        stack. The default is that of `lstsq`; for float32 it is ``min(m, n) * eps32``.
+        stack. The default is that of `lstsq`; for float32 it is ``max(m, n) * eps32``, but
+        at most ``max(1024, min(m, n)) * eps32``.
     hermitian : bool
         Read only the lower triangle, and take the matrix to be Hermitian.
 
@@ -123,6 +140,9 @@ def matrix_rank(
     matrix = as_array(A)
     if matrix.ndim < 2:
         return int(not np.all(matrix == 0))
+    if _has_unit(tol):
+        # A sum takes the unit of its first term.
+        tol = 0 * _unit(A) + tol
     cutoff = _per_member(rtol, "rtol") if tol is None else _per_member(tol, "tol")
     return _orthofit.matrix_rank(matrix, cutoff, tol is not None, bool(hermitian))
 

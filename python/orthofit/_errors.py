@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from types import FrameType
 
 from numpy.exceptions import RankWarning
@@ -22,6 +23,20 @@ class BadEntryError(ValueError):
 
     Its arguments are the input, the row, the column, and whether the entry is missing.
     """
+
+
+def listing(names: Sequence[object], chosen: Sequence[int]) -> str:
+    """Name some columns for a message. More than a dozen would bury its advice."""
+    most = 12
+    more = f" and {len(chosen) - most} more" if len(chosen) > most else ""
+    return ", ".join(repr(names[j]) for j in chosen[:most]) + more
+
+
+def noise_message(names: Sequence[object], chosen: Sequence[int]) -> str:
+    return (
+        "These columns are as small as rounding noise, with no sign of being data, and count as "
+        f"zero: {listing(names, chosen)}. If they are data, rescale them"
+    )
 
 
 def warn_of_rank(message: str) -> None:

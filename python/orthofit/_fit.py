@@ -9,12 +9,17 @@ import numpy as np
 from orthofit import _orthofit, _storage
 from orthofit._arrays import Array, as_reals
 from orthofit._design import Design
-from orthofit._errors import warn_of_rank
+from orthofit._errors import listing, noise_message, warn_of_rank
 from orthofit._inputs import as_count, as_matrix
 from orthofit._report import Report, report
 from orthofit._tables import Table
 
 Loss = Literal["squared", "absolute"]
+
+MOST_WARNINGS = 10
+"""Each group of targets with its own gaps may have its own warning."""
+LEAST_LEVEL = 0.1
+"""A level this low is a significance level, which is what statsmodels' ``conf_int`` takes."""
 
 
 def quantile_of(loss: str) -> float | None:
@@ -32,6 +37,9 @@ class Group:
     nobs: int
     rank: int
     entangled: list[int]
+    noise: list[int]
+    constant: list[int]
+    edf: list[float]
     iterations: list[int]
     axes: list[tuple[float, float]]
     coef: Array
@@ -40,6 +48,8 @@ class Group:
     roots: list[Array] = field(default_factory=list)
     scales: list[float] = field(default_factory=list)
     stderr: Array | None = None
+    aliasing: dict[str, Any] | None = None
+    unknown: list[Array] | None = None
 
     def root(self, position: int) -> Array:
         """Return the covariance root of one of the targets, which may share it."""
@@ -117,9 +127,14 @@ class Fit:
         return self._count(lambda group: group.nobs)
 
     @property
+    def edf(self) -> Any:
+        """The degrees of freedom that the fit uses: the rank, or fewer under a penalty."""
+        return self._gather(lambda group: group.edf)
+
+    @property
     def df_resid(self) -> Any:
-        """``nobs - rank``."""
-        return self._count(lambda group: group.nobs - group.rank)
+        """``nobs - edf``; a whole number unless there is a penalty."""
+        return self.nobs - (self.edf if self._method.penalised else self.rank)
 
     rss = _statistic(0, "The weighted residual sum of squares, without the penalties.")
     sigma = _statistic(1, "The residual standard deviation, ``sqrt(rss / df_resid)``.")
@@ -157,9 +172,8 @@ class Fit:
                 _orthofit.covariance(self._design.layout, group.axes, group.root(i), scale)
                 for i, scale in enumerate(group.scales)
             ]
-            cov = np.stack(each, axis=-1)
-            cov[group.entangled] = cov[:, group.entangled] = np.nan
-            return cov
+            unknown = np.isnan(np.asarray(group.stderr))
+            return np.where(unknown | unknown[:, np.newaxis], np.nan, np.stack(each, axis=-1))
 
         return np.asarray(self._gather(of_group))
 
@@ -183,11 +197,13 @@ class Fit:
         level = as_reals(level, "level").item()
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-        return self._gather(
-            lambda group: np.full(
-                len(group.targets), _orthofit.critical_value(level, group.nobs - group.rank)
+        if level <= LEAST_LEVEL:
+            raise ValueError(
+                f"level is the chance that the interval covers, so {level:g} is too low to be "
+                f"meant; for a significance level, pass 1 - level, here {1 - level:g}"
             )
-        )
+        df, places = np.unique(self.df_resid, return_inverse=True)
+        return np.array([_orthofit.critical_value(level, each) for each in df])[places]
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Return the lower and upper limits of each coefficient: ``(p, 2)``, or ``(p, 2, k)``."""
@@ -228,7 +244,10 @@ class Fit:
     def predict_interval(
         self, x: Any, level: float = 0.95, kind: Literal["observation", "mean"] = "observation"
     ) -> tuple[Array, Array]:
-        """Return ``(lower, upper)``, for a new observation of weight 1 or for the curve itself."""
+        """Return ``(lower, upper)``, for a new observation of weight 1 or for the curve itself.
+
+        The limits are infinite for a row that the data say nothing about.
+        """
         self._require_inference("predict_interval")
         if kind not in ("observation", "mean"):
             raise ValueError(f'kind must be "observation" or "mean", not {kind!r}')
@@ -237,7 +256,11 @@ class Fit:
         def of_group(group: Group) -> Array:
             layout, rows = self._design.layout, (table.rows, table.parts)
             spreads = [_orthofit.spread(layout, group.axes, root, rows) for root in group.roots]
-            return np.asarray(np.hstack(spreads) * group.scales)
+            spread = np.hstack(spreads) * group.scales
+            if group.aliasing or group.unknown:
+                flags = _orthofit.unbounded(layout, group.axes, group.aliasing, group.unknown, rows)
+                spread[flags[:, 0] > 0] = np.inf
+            return np.asarray(spread)
 
         spread = self._gather(of_group)
         margin = critical * (spread if kind == "mean" else np.hypot(spread, self.sigma))
@@ -262,16 +285,28 @@ class Fit:
 
         return plot_fit(self, self._design, x, y, ax)
 
-    def _warn_if_deficient(self) -> "Fit":
-        most = 12
-        for group in filter(lambda group: group.entangled, self._groups):
-            names = [repr(self._design.names[j]) for j in group.entangled]
-            more = f" and {len(names) - most} more" if len(names) > most else ""
-            warn_of_rank(
-                f"the design has rank {group.rank} for {len(group.coef)} columns. Dependent or "
-                f"zero: {', '.join(names[:most])}{more}. The data cannot identify their "
-                "coefficients, so the shortest solution is given"
-            )
+    def _warn(self) -> "Fit":
+        """Warn of targets with no observations, and of columns that the data cannot identify."""
+        design = self._design
+        if empty := [t for group in self._groups if not group.nobs for t in group.targets]:
+            names = listing(design.targets.labels("y"), empty)
+            warn_of_rank(f"these targets have no observations, so their results are NaN: {names}")
+        deficient = [group for group in self._groups if group.entangled]
+        for group in deficient[:MOST_WARNINGS]:
+            message = f"the design has rank {group.rank} for {len(group.coef)} columns. "
+            if dependent := [j for j in group.entangled if j not in group.noise]:
+                message += (
+                    f"Dependent or zero: {listing(design.names, dependent)}. The data cannot "
+                    "identify their coefficients, so the shortest solution is given. "
+                )
+            if group.constant:
+                message += (
+                    f"{design.names[group.constant[0]]!r} is constant, like the intercept: leave "
+                    "it out, or pass intercept=False. "
+                )
+            if group.noise:
+                message += noise_message(design.names, group.noise)
+            warn_of_rank(message.removesuffix(". "))
         return self
 
     def __getstate__(self) -> _storage.State:
@@ -285,6 +320,7 @@ class Fit:
 
     def __setstate__(self, state: _storage.State) -> None:
         with _storage.opening(state, "Fit"):
+            state = _storage.upgrade_fit(state) if state["format"] == 1 else state
             self._design = _storage.unpack_design(state["design"])
             fields = Group.__dataclass_fields__
             groups = _storage.unpack(state["groups"])

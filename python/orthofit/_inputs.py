@@ -9,7 +9,8 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._errors import BadEntryError, NotNumbersError
-from orthofit._tables import Table, as_numbers, check_aligned, read_table
+from orthofit._numbers import as_numbers
+from orthofit._tables import Table, check_aligned, read_table
 
 
 def as_count(value: Any, name: str, least: int) -> int:
@@ -51,12 +52,12 @@ def _read_array(value: Any, role: str) -> Table:
         # Each column may be of another kind.
         table = Table([], len(array), array.shape[1], False)
         read = [as_numbers(array[:, j], table.place(role, j)) for j in range(table.width)]
-        dates = frozenset(j for j, (_, is_date) in enumerate(read) if is_date)
-        return table._replace(parts=[[values] for values, _ in read], dates=dates)
-    values, is_date = as_numbers(array, role)
+        units = {j: unit for j, (_, unit) in enumerate(read) if unit}
+        return table._replace(parts=[[values] for values, _ in read], units=units)
+    values, unit = as_numbers(array, role)
     width = 1 if array.ndim == 1 else array.shape[1]
-    dates = frozenset(range(width) if is_date else ())
-    return Table([[values]], len(values), width, array.ndim == 1, None, dates)
+    units = dict.fromkeys(range(width), unit) if unit else {}
+    return Table([[values]], len(values), width, array.ndim == 1, None, units)
 
 
 def as_matrix(table: Table) -> Any:
@@ -94,7 +95,7 @@ class Sample(NamedTuple):
         weighting = None if weights is None else read_columns(weights, "weights")
         if weighting is not None and weighting.width != 1:
             raise ValueError(f"weights must be one column, not {weighting.width}")
-        if weighting is not None and weighting.dates:
+        if weighting is not None and weighting.times:
             raise NotNumbersError("weights", "dates")
         for role, table in (("y", targets), ("weights", weighting)):
             if table is not None and table.rows != inputs.rows:
@@ -103,6 +104,19 @@ class Sample(NamedTuple):
         return cls(
             inputs, targets, weighting, _orthofit.Data(inputs.rows, tables, missing == "drop")
         )
+
+    def why_empty(self) -> str:
+        """Say why no row is an observation."""
+        for role, table in (("x", self.x), ("y", self.y), ("weights", self.weights)):
+            if table is not None and table.rows:
+                empty = (
+                    np.logical_and.reduce([np.isnan(chunk).all(axis=0) for chunk in chunks])
+                    for chunks in table.parts
+                )
+                columns = np.flatnonzero(np.hstack([np.empty(0, bool), *empty]))
+                if len(columns) and (role != "y" or len(columns) == table.width):
+                    return f"{table.place(role, columns[0])} has only missing values"
+        return "every row has a missing value in x, y or the weights, or a weight of zero"
 
     @contextmanager
     def naming_faults(self) -> Iterator[None]:

@@ -73,11 +73,13 @@ def fit(
     ridge, lasso = design.penalties(l2, l1)
     quantile = check_loss(loss, bool(ridge))
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
-        groups, _ = _orthofit.fit(
+        groups = _orthofit.fit(
             design.layout, sample.data, ridge, lasso, quantile, str(cov_type), move
         )
+    if not any(fields["nobs"] for fields in groups):
+        raise ValueError(f"there are no observations: {sample.why_empty()}")
     method = Method(loss, bool(ridge or lasso), weights is not None, cov_type)
-    return Fit(design, [Group(**fields) for fields in groups], method)._warn_if_deficient()
+    return Fit(design, [Group(**fields) for fields in groups], method)._warn()
 
 
 def _lagged(y: Any, lags: int | Sequence[int]) -> tuple[Array, list[int], Table, Table]:

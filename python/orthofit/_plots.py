@@ -11,7 +11,7 @@ from orthofit._basis import Fourier, Gaussian, Polynomial, Term, terms_of
 from orthofit._design import Design
 from orthofit._fit import Fit
 from orthofit._inputs import as_matrix
-from orthofit._tables import holds_durations
+from orthofit._numbers import DURATIONS
 
 MOST_POINTS = 20_000
 """More would only overprint each other, and make a vector file slow to open."""
@@ -117,8 +117,8 @@ def plot_fit(fit: Fit, design: Design, x: Any, y: Any, ax: Any) -> Any:
 
     width, names = design.inputs.width, design.targets.labels("y")
     across = design.inputs.labels("x")[0] if width == 1 else "fitted value" if width else "row"
-    on_dates = width == 1 and bool(design.inputs.dates)
-    if on_dates and holds_durations(x, design.inputs.names):
+    on_dates = width == 1 and bool(design.inputs.times)
+    if on_dates and DURATIONS in (design.inputs.units[0], sample.x.units.get(0)):
         on_dates, across = False, f"{across} (days)"
     placed = _as_dates if on_dates else np.asarray
 
@@ -178,6 +178,11 @@ def plot_fit(fit: Fit, design: Design, x: Any, y: Any, ax: Any) -> Any:
 def _levels(candidates: Sequence[dict[str, Any]], key: str) -> tuple[list[Any], list[int]]:
     """Return the distinct values of a parameter, and each candidate's position among them."""
     values = [candidate[key] for candidate in candidates]
+    if key != "basis" and not all(isinstance(value, float) for value in values):
+        # A penalty for each coefficient is drawn at its mean.
+        values = [
+            v if isinstance(v, float) else float(np.mean(list(dict(v).values()))) for v in values
+        ]
     distinct = [value for j, value in enumerate(values) if values.index(value) == j]
     distinct = distinct if key == "basis" else sorted(distinct)
     return distinct, [distinct.index(value) for value in values]
@@ -185,7 +190,7 @@ def _levels(candidates: Sequence[dict[str, Any]], key: str) -> tuple[list[Any], 
 
 def _describe(key: str, value: Any) -> str:
     if key != "basis":
-        return f"{key} = {value:.3g}"
+        return f"{key} = {value:.3g}" if isinstance(value, float) else f"{key} by name"
     return "linear" if value is None else " + ".join(map(_brief, terms_of(value)))
 
 

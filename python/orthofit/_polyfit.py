@@ -86,7 +86,8 @@ def polyfit(
         # A constant does not depend on x, so NumPy lets it hold NaN.
         x = np.broadcast_to(x.dtype.type(0), x.shape)
     wants_cov = bool(cov) and not full
-    coef, rss, rank, values, unscaled = _orthofit.polyfit(x, y, w, order - 1, ratio, wants_cov)
+    scaled = cov != "unscaled" if wants_cov else None
+    coef, rss, rank, values, found = _orthofit.polyfit(x, y, w, order - 1, ratio, scaled)
     coef = np.ascontiguousarray(coef[::-1, 0] if y.ndim == 1 else coef[::-1])
     if full:
         return coef, rss if rank == order < len(x) else rss[:0], np.int32(rank), values, rcond
@@ -99,9 +100,8 @@ def polyfit(
         raise ValueError(
             "the number of data points must exceed order to scale the covariance matrix"
         )
-    if unscaled is None:
+    if found is None:
         raise np.linalg.LinAlgError(f"there is no covariance: {deficiency}; lower the degree")
-    unscaled = unscaled if x.dtype.kind == "c" else unscaled.real
-    factor = np.ones(1) if cov == "unscaled" else rss / (len(x) - order)
-    covariance = unscaled[::-1, ::-1, np.newaxis] * factor
+    found = found if x.dtype.kind == "c" else found.real
+    covariance = found.reshape(order, -1, order).transpose(0, 2, 1)[::-1, ::-1].copy()
     return coef, covariance[:, :, 0] if y.ndim == 1 else covariance

@@ -81,8 +81,9 @@ def report(
             cells = [format(np.ravel(rows[j])[target], spec) for rows, spec in columns.values()]
             table.append([_printable(name), *cells])
         own = {name: values[target] for name, values in statistics.items()}
+        own["df_resid"] = round(own["df_resid"], 2)
         notes = [
-            "Observations {nobs:,}, rank {rank}, residual df {df_resid:,}".format(**own),
+            "Observations {nobs:,}, rank {rank}, residual df {df_resid:,.10g}".format(**own),
             "R² {r2:.6g}, adjusted {adj_r2:.6g}, sigma {sigma:.6g}".format(**own),
         ]
         if inference:

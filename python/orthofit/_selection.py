@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._arrays import Array, as_penalty, as_reals
+from orthofit._arrays import Array, as_penalty, as_reals, by_name, is_labelled
 from orthofit._basis import BasisLike
 from orthofit._design import Design
 from orthofit._fit import Fit, Loss
-from orthofit._folds import read_folds
+from orthofit._folds import Folds, read_folds
 from orthofit._inputs import Sample, as_matrix
 from orthofit._models import CovType, Missing, check_loss, fit
 from orthofit._progress import progress_bar
@@ -55,16 +55,46 @@ class Selection:
         return plot_selection(self.candidates, self.train_error, self.validation_error, ax)
 
 
-def _penalty_candidates(value: ArrayLike, name: str) -> list[float]:
+def _penalty_candidates(value: Any, name: str, designs: list[Design]) -> list[Any]:
+    """Return the candidates: numbers, or penalties for each coefficient by name."""
+
+    def is_named(each: Any) -> bool:
+        slopes = (design.names[design.intercept :] for design in designs)
+        return is_labelled(each) or all(by_name(each, names) is not None for names in slopes)
+
+    if is_named(value):
+        return [value]
+    if isinstance(value, (list, tuple)) and any(map(is_named, value)):
+        return [c for each in value for c in _penalty_candidates(each, name, designs)]
     values = np.atleast_1d(as_reals(value, name))
     if values.ndim > 1:
-        raise ValueError(f"each candidate for {name} must be one number")
+        raise ValueError(f"each candidate for {name} must be one number, or a dict by name")
+    if not len(values):
+        raise ValueError(f"the list of candidates for {name} is empty")
     as_penalty(values, len(values), name)
     return list(values.tolist())
 
 
+def _for_core(design: Design, l2: Any, l1: Any) -> tuple[Any, Any]:
+    by_column = design.penalties(*(0.0 if isinstance(each, float) else each for each in (l2, l1)))
+    return (
+        l2 if isinstance(l2, float) else by_column[0],
+        l1 if isinstance(l1, float) else by_column[1],
+    )
+
+
+def _steps(folds: Folds, sample: Sample) -> int:
+    return sample.x.rows if folds.tests is None else len(folds.tests)
+
+
 def _advance(move: Callable[[int], None], start: int, steps: int, done: int) -> None:
     move(start + min(done, steps))
+
+
+def _mean_error(losses: Array, weight: Array) -> Array:
+    """Average over the targets that have observations. The first axis is that of the designs."""
+    scored = weight[0] > 0
+    return np.asarray((losses[..., scored] / weight[:, np.newaxis, scored]).mean(axis=-1).ravel())
 
 
 def _check_comparable(errors: Array, sample: Sample) -> None:
@@ -97,7 +127,7 @@ def cross_validate(
     Parameters
     ----------
     basis, l2, l1
-        As in `fit`, or a sequence of candidates.
+        A sequence lists candidates. A penalty for each coefficient is a dict or a Series, by name.
     cv : int, "loo", (m,) array of fold labels, a scikit-learn splitter, or its splits
         A number gives that many shuffled folds.
     seed
@@ -109,30 +139,39 @@ def cross_validate(
     """
     is_sequence = isinstance(basis, (Sequence, np.ndarray)) and not isinstance(basis, str)
     bases: list[Any] = list(basis) if is_sequence else [basis]  # type: ignore[arg-type]
-    ridges, lassos = _penalty_candidates(l2, "l2"), _penalty_candidates(l1, "l1")
-    for name, options in (("basis", bases), ("l2", ridges), ("l1", lassos)):
-        if not options:
-            raise ValueError(f"the list of candidates for {name} is empty")
-    quantile = check_loss(loss, any(ridges))
+    if not bases:
+        raise ValueError("the list of candidates for basis is empty")
     sample = Sample.read(x, y, weights, missing)
     designs = [Design.of(sample, each, intercept) for each in bases]
-    check_aligned(x=x, y=y, cv=cv)
-    folds = read_folds(cv, sample.x.rows, seed, x, y)
+    ridges, lassos = _penalty_candidates(l2, "l2", designs), _penalty_candidates(l1, "l1", designs)
     penalties = list(itertools.product(ridges, lassos))
+    grids = [[_for_core(design, *pair) for pair in penalties] for design in designs]
+    quantile = check_loss(loss, any(np.any(pair[0]) for pair in grids[0]))
+    check_aligned(x=x, y=y, cv=cv)
+    batches = read_folds(cv, sample.x.rows, seed, x, y)
 
-    errors = []
-    steps = 1 + (sample.x.rows if folds.tests is None else len(folds.tests))
-    with progress_bar(progress, steps * len(designs), "fold") as move, sample.naming_faults():
-        for index, design in enumerate(designs):
-            report = None if move is None else partial(_advance, move, index * steps, steps)
-            losses, weight, _, _ = _orthofit.validate(
-                design.layout, sample.data, penalties, quantile, folds, False, report
-            )
-            if not weight[:-1].sum(axis=0).all():
-                raise ValueError("the folds hold no observations to test on")
-            held_out = losses[:-1].sum(axis=0) / weight[:-1].sum(axis=0)
-            errors.append(np.mean([losses[-1] / weight[-1], held_out], axis=-1))
-    train_error, validation_error = np.hstack(errors)
+    # By training or held out, design, candidate and target.
+    losses = np.zeros((2, len(designs), len(penalties), sample.y.width), np.float64)
+    weight, done = np.zeros_like(losses[:, :, 0]), 0
+    known = sum(_steps(folds, sample) + 1 for folds in batches) if isinstance(batches, list) else 1
+    with progress_bar(progress, known * len(designs), "fold") as move, sample.naming_faults():
+        for number, folds in enumerate(batches):
+            steps = _steps(folds, sample) + (number == 0)
+            if folds.trains is None and folds.tests and len(folds.tests) == sample.x.rows > 1:
+                folds = Folds()
+            for index, (design, grid) in enumerate(zip(designs, grids, strict=True)):
+                report = None if move is None else partial(_advance, move, done, steps)
+                found, counted, _, _ = _orthofit.validate(
+                    design.layout, sample.data, grid, quantile, folds, number == 0, False, report
+                )
+                losses[:, index] += found[-1], found[:-1].sum(axis=0)
+                weight[:, index] += counted[-1], counted[:-1].sum(axis=0)
+                done += steps
+    if not weight[0].any():
+        raise ValueError(f"there are no observations: {sample.why_empty()}")
+    if not weight[1].any():
+        raise ValueError("the folds hold no observations to test on")
+    train_error, validation_error = map(_mean_error, losses, weight)
     _check_comparable(validation_error, sample)
 
     candidates = [{"basis": b, "l2": r, "l1": s} for b in bases for r, s in penalties]

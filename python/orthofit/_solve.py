@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._arrays import Array, as_array, as_penalty, as_reals
+from orthofit._arrays import Array, as_array, as_named_penalty, as_penalty, as_reals, gather
 
 
 class Solution(NamedTuple):
@@ -45,8 +45,8 @@ def solve(
 ) -> Solution:
     """Minimise ``sum(weights * abs(A @ x - b)**2) + sum(l2 * abs(x)**2)``, with the shortest ``x``.
 
-    Every column is taken at face value, however small, so changing its unit changes neither the
-    rank nor the fit. A matrix whose small columns may be rounding noise belongs with `lstsq`.
+    Each column is judged against its own noise, so its unit changes neither the rank nor the fit.
+    A column as small as the others' rounding errors is kept if it looks like data.
 
     Parameters
     ----------
@@ -60,7 +60,7 @@ def solve(
         Not negative.
     rcond : float, optional
         The cut-off for singular values, relative to the largest, on columns of unit length. The
-        default is ``2**-42``, or ``sqrt(n) * eps32 / 2`` for float32.
+        default allows each column ``2**-42`` of its norm, or ``8 * eps32`` for float32.
     method : {"auto", "qr", "svd"}
         ``"qr"`` raises if the rank is not full.
     refine : bool
@@ -70,15 +70,27 @@ def solve(
     ------
     numpy.linalg.LinAlgError
         If the shapes do not agree, or any input holds NaN or inf.
+
+    Warns
+    -----
+    numpy.exceptions.RankWarning
+        If a column that is not zero is dropped as rounding noise.
     """
-    A = as_array(A)
-    columns = A.shape[-1] if A.ndim else 0
-    penalty = None if type(l2) is float and l2 == 0 else as_penalty(l2, columns, "l2")
+    matrix, table = gather(A) if hasattr(A, "columns") else (as_array(A), None)
+    sources = table and [chunks[0] for chunks in table.parts]
+    if type(l2) is float and l2 == 0:
+        penalty = None
+    elif hasattr(A, "columns"):
+        penalty = as_named_penalty(l2, (table and table.names) or list(map(str, A.columns)), "l2")
+    else:
+        penalty = as_penalty(l2, matrix.shape[-1] if matrix.ndim else 0, "l2")
     row_weights = None if weights is None else as_array(weights)
     if row_weights is not None and row_weights.ndim == 0:
         raise ValueError("weights must have one entry for each row")
     if rcond is not None:
         rcond = as_reals(rcond, "rcond").item()
     return Solution._make(
-        _orthofit.solve(A, as_array(b), row_weights, penalty, rcond, str(method), bool(refine))
+        _orthofit.solve(
+            matrix, as_array(b), row_weights, penalty, rcond, str(method), bool(refine), sources
+        )
     )

@@ -20,8 +20,9 @@ from orthofit._basis import (
     Term,
 )
 from orthofit._design import Design
+from orthofit._numbers import ANY_TIME
 
-FORMAT = 1
+FORMAT = 2
 
 State = dict[str, Any]
 
@@ -79,7 +80,7 @@ def pack_design(design: Design) -> State:
             "width": inputs.width,
             "is_vector": inputs.is_vector,
             "names": inputs.names,
-            "dates": sorted(inputs.dates),
+            "units": sorted(inputs.units.items()),
         }
 
     return {
@@ -97,7 +98,7 @@ def unpack_design(state: State) -> Design:
         if names is not None and len(names) != width:
             raise ValueError(f"it has {len(names)} names for {width} columns")
         names = None if names is None else tuple(names)
-        return Inputs(width, stored["is_vector"], names, frozenset(stored["dates"]))
+        return Inputs(width, stored["is_vector"], names, dict(stored["units"]))
 
     basis, widths = unpack_basis(state["basis"]), tuple(state["widths"])
     if len(widths) != len(basis.terms):
@@ -106,15 +107,51 @@ def unpack_design(state: State) -> Design:
     return Design(basis, state["intercept"], inputs, targets, widths)
 
 
+def _upgrade_design(design: State) -> State:
+    def columns(stored: State) -> State:
+        return stored | {"units": [(column, ANY_TIME) for column in stored["dates"]]}
+
+    return design | {role: columns(design[role]) for role in ("inputs", "targets")}
+
+
+def upgrade_contents(contents: State) -> State:
+    """Take an accumulator's contents from format 1 to 2. The core then infers the noise."""
+
+    def summary(stored: State) -> State:
+        triangle = {name: stored[name] for name in ("rest", "exponents", "excess")}
+        triangle |= {"entries": stored["triangle"], "noise": [], "grades": []}
+        return stored | {"triangle": triangle, "powers": None, "small": []}
+
+    summaries = list(map(summary, contents["summaries"]))
+    return contents | {
+        "design": _upgrade_design(contents["design"]),
+        "summaries": summaries,
+        "witness": None,
+    }
+
+
+def upgrade_fit(state: State) -> State:
+    """Take a fit from format 1 to 2. Its numbers stay as they were."""
+
+    def group(stored: State) -> State:
+        edf = [float(stored["rank"])] * len(stored["targets"])
+        return stored | {"edf": edf, "noise": [], "constant": [], "aliasing": None, "unknown": None}
+
+    return state | {
+        "design": _upgrade_design(state["design"]),
+        "groups": list(map(group, state["groups"])),
+    }
+
+
 @contextmanager
 def opening(state: Any, kind: str) -> Iterator[None]:
     """Check the version of ``state``, and explain any failure to read it."""
     if not isinstance(state, dict) or "format" not in state:
         raise ValueError(f"this stored {kind} is damaged: it has no format version")
-    if state["format"] != FORMAT:
+    if state["format"] not in range(1, FORMAT + 1):
         raise ValueError(
             f"this {kind} is stored in format version {state['format']!r}, but this orthofit reads "
-            f"only version {FORMAT}; upgrade orthofit to open it"
+            f"only up to version {FORMAT}; upgrade orthofit to open it"
         )
     try:
         yield

@@ -1,18 +1,19 @@
 """Reads pandas, Polars and Arrow tables and columns as NumPy arrays, with no copy where it can."""
 
-import datetime
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from orthofit._errors import NotNumbersError
+from orthofit._numbers import INSTANTS, TIMES, Numbers, as_numbers
 
 Chunks = list[NDArray[Any]]
 
-_DATES = (datetime.date, np.datetime64)
-_DURATIONS = (datetime.timedelta, np.timedelta64)
+_SHORTEST_CHUNKS = 8192
+"""Below this many rows on average, copying a column costs less than visiting its chunks."""
 
 
 class Table(NamedTuple):
@@ -24,73 +25,21 @@ class Table(NamedTuple):
     width: int
     is_vector: bool
     names: list[str] | None = None
-    dates: frozenset[int] = frozenset()
-    """The columns that held dates or durations."""
+    units: Mapping[int, str] = {}
+    """What the columns that are not plain numbers hold."""
     unused: tuple[str, ...] = ()
     """The names of columns that were there but not wanted."""
+
+    @property
+    def times(self) -> set[int]:
+        """The columns that held dates or durations."""
+        return {j for j, unit in self.units.items() if unit in TIMES}
 
     def place(self, role: str, column: int) -> str:
         """Name a column for a message."""
         if self.names is not None:
             return f"{role} column {self.names[column]!r}"
         return role if self.is_vector else f"{role} column {column}"
-
-
-def as_numbers(values: NDArray[Any], place: str) -> tuple[NDArray[Any], bool]:
-    """Return ``values`` in a type that the core reads, and whether they were dates or durations.
-
-    Those become days, dates since 1970-01-01. None, NaT and masked entries become NaN.
-    """
-    if np.ma.is_masked(values):
-        missing = np.ma.getmaskarray(values)
-        return _with_gaps(np.ma.getdata(values), missing, place)
-    values = np.asarray(values)
-    kind = values.dtype.kind
-    if kind == "M":
-        return (values - np.datetime64("1970-01-01")) / np.timedelta64(1, "D"), True
-    if kind == "m":
-        if np.datetime_data(values.dtype)[0] in ("Y", "M"):
-            raise ValueError(f"{place} is in months or years, whose lengths vary; give it in days")
-        return values / np.timedelta64(1, "D"), True
-    if kind == "O":
-        return _from_objects(values, place)
-    if kind not in "biufc":
-        raise NotNumbersError(place, "text" if kind in "SUT" else f"values of type {values.dtype}")
-    return (values.astype(np.float64) if values.dtype.char in "eg" else values), False
-
-
-def _with_gaps(values: NDArray[Any], missing: Any, place: str) -> tuple[NDArray[Any], bool]:
-    present, dates = as_numbers(values[~missing], place)
-    result = np.full(values.shape, np.nan, present.dtype if present.dtype.kind in "fc" else float)
-    result[~missing] = present
-    return result, dates
-
-
-def _from_objects(values: NDArray[Any], place: str) -> tuple[NDArray[Any], bool]:
-    kinds = set(map(type, values.flat))
-    nulls = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType", "NaTType")}
-    if nulls:
-        missing = np.reshape([type(entry) in nulls for entry in values.flat], values.shape)
-        return _with_gaps(values, missing, place)
-    if any(issubclass(kind, (str, bytes)) for kind in kinds):
-        raise NotNumbersError(place, "text")
-    for family, dtype in ((_DATES, "M8[us]"), (_DURATIONS, "m8[us]")):
-        if kinds and all(issubclass(kind, family) for kind in kinds):
-            return as_numbers(np.vectorize(_in_utc, [object])(values).astype(dtype), place)
-    names = ", ".join(sorted(kind.__name__ for kind in kinds))
-    # NumPy would cast these: a time to its count of ticks, a complex number to its real part.
-    if any(issubclass(kind, (np.datetime64, np.timedelta64, np.complexfloating)) for kind in kinds):
-        raise NotNumbersError(place, f"values of type {names}")
-    try:
-        return values.astype(np.float64), False
-    except (TypeError, ValueError, OverflowError) as error:
-        raise NotNumbersError(place, f"values of type {names}") from error
-
-
-def _in_utc(time: Any) -> Any:
-    if getattr(time, "tzinfo", None) is None:
-        return time
-    return time.astimezone(datetime.timezone.utc).replace(tzinfo=None)
 
 
 def read_table(value: Any, role: str = "the", wanted: Sequence[str] | None = None) -> Table | None:
@@ -110,30 +59,21 @@ def read_table(value: Any, role: str = "the", wanted: Sequence[str] | None = Non
                 "a single row must be 2-D, as in frame.iloc[[0]]"
             )
         unused = tuple(sorted(set(names) - set(wanted)))
-        if unusable := [name for name in wanted if names.count(name) != 1]:
+        counts = Counter(names)
+        if unusable := [name for name in wanted if counts[name] != 1]:
             raise ValueError(
                 f"{role} must have each of the model's columns once, but lacks or repeats "
                 f"{unusable}; its columns are {names}"
             )
-        columns, names = [columns[names.index(name)] for name in wanted], list(wanted)
+        by_name = dict(zip(names, columns, strict=True))
+        columns, names = [by_name[name] for name in wanted], list(wanted)
     table = Table([], rows, len(columns), is_vector, names, unused=unused)
     read = [_read_column(column, table.place(role, j)) for j, column in enumerate(columns)]
     for j, (chunks, _) in enumerate(read):
         if any(chunk.ndim != 1 for chunk in chunks) or sum(map(len, chunks)) != rows:
             raise ValueError(f"{table.place(role, j)} must be one column of {rows} rows")
-    dates = frozenset(j for j, (_, is_date) in enumerate(read) if is_date)
-    return table._replace(parts=[chunks for chunks, _ in read], dates=dates)
-
-
-def holds_durations(value: Any, wanted: Sequence[str] | None) -> bool:
-    """Return whether a model's one input is durations, which a `Table` does not tell from dates."""
-    if found := _find_columns(value):
-        columns, names, _, _ = found
-        value = columns[names.index(wanted[0]) if names and wanted else 0]
-    values = np.asarray(value)
-    if values.dtype == object:
-        return any(isinstance(entry, _DURATIONS) for entry in values.flat)
-    return values.dtype.kind == "m"
+    units = {j: unit for j, (_, unit) in enumerate(read) if unit}
+    return table._replace(parts=[chunks for chunks, _ in read], units=units)
 
 
 def check_aligned(**given: Any) -> None:
@@ -142,19 +82,37 @@ def check_aligned(**given: Any) -> None:
     for role, value in given.items():
         columns = value.items() if isinstance(value, dict) else [(None, value)]
         for name, column in columns:
-            if hasattr(column, "iloc"):
+            if _library(column) == "pandas" and hasattr(column, "iloc"):
                 indexed.append((role if name is None else f"{role} column {name!r}", column.index))
     for role, index in indexed[1:]:
-        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
+        if len(index) == len(indexed[0][1]) and not _have_same_labels(index, indexed[0][1]):
             raise ValueError(
                 f"the pandas indexes of {indexed[0][0]} and {role} disagree, so their rows may "
                 "not match; align them, or pass arrays to pair the rows by position"
             )
 
 
+def _have_same_labels(a: Any, b: Any) -> bool:
+    """Compare by value: ``equals`` tells ``Int64`` from ``int64``, and one zone from another."""
+    if a.equals(b):
+        return True
+    if a.nlevels != b.nlevels:
+        return False
+    for level in range(a.nlevels):
+        first, second = (each.get_level_values(level) for each in (a, b))
+        missing = first.isna()
+        if not np.array_equal(missing, second.isna()) or list(first[~missing]) != list(
+            second[~missing]
+        ):
+            return False
+    return True
+
+
 def _library(value: Any) -> str:
     packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
-    return next((name for name in ("pandas", "polars", "pyarrow") if name in packages), "")
+    return next(
+        (name for name in ("pandas", "polars", "pyarrow", "astropy") if name in packages), ""
+    )
 
 
 def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] | None:
@@ -172,6 +130,8 @@ def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] |
         rows = len(pairs[0][1]) if pairs else len(value)
         return [column for _, column in pairs], [str(name) for name, _ in pairs], rows, False
 
+    if library == "astropy" and hasattr(value, "itercols"):
+        return list(value.itercols()), list(value.colnames), len(value), False
     if hasattr(type(value), "map_partitions"):
         raise TypeError(
             "a Dask frame is lazy: fit it with orthofit.dask.fit, "
@@ -194,32 +154,41 @@ def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] |
     return [value], None if name in (None, "") else [str(name)], len(value), True
 
 
-def _read_column(column: Any, place: str) -> tuple[Chunks, bool]:
+def _read_column(column: Any, place: str) -> tuple[Chunks, str | None]:
     library = _library(column)
-    if not library or (library == "pandas" and isinstance(column.dtype, np.dtype)):
-        values, dates = as_numbers(np.asanyarray(column), place)
-        return [values], dates
+    if library == "astropy" and hasattr(column, "datetime64"):
+        column = column.utc.datetime64
+    if library in ("", "astropy") or (library == "pandas" and isinstance(column.dtype, np.dtype)):
+        values, unit = as_numbers(np.asanyarray(column), place)
+        return [values], unit
 
     import narwhals as nw
 
     if library == "pandas":
-        pieces = [nw.dependencies.get_pandas().Series(column, copy=False)]
+        series = nw.dependencies.get_pandas().Series(column, copy=False)
+        pieces = [series.dt.start_time if series.dtype.name.startswith("period") else series]
     elif library == "polars":
-        pieces = column.get_chunks() or [column]
+        is_fragmented = len(column) < _SHORTEST_CHUNKS * column.n_chunks()
+        pieces = [column.rechunk()] if is_fragmented else column.get_chunks()
     else:
-        arrow = nw.dependencies.get_pyarrow()
-        chunks = getattr(column, "chunks", [column]) or [column.combine_chunks()]
-        pieces = [arrow.chunked_array([chunk]) for chunk in chunks]
+        chunks = getattr(column, "chunks", [column])
+        if len(chunks) != 1 and len(column) <= _SHORTEST_CHUNKS * len(chunks):
+            chunks = [column.combine_chunks()]
+        pieces = [nw.dependencies.get_pyarrow().chunked_array([chunk]) for chunk in chunks]
     read = [_read_series(nw.from_native(piece, series_only=True), place) for piece in pieces]
-    return [values for values, _ in read], any(dates for _, dates in read)
+    return [values for values, _ in read], next((unit for _, unit in read if unit), None)
 
 
-def _read_series(series: Any, place: str) -> tuple[NDArray[Any], bool]:
+def _read_series(series: Any, place: str) -> Numbers:
     import narwhals as nw
 
     dtype = series.dtype
     if dtype in (nw.Categorical, nw.Enum):
         raise NotNumbersError(place, "categories")
     if dtype == nw.Datetime and dtype.time_zone is not None:
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return as_numbers(in_utc.to_numpy(), place)[0], INSTANTS
+    # NumPy has no 128-bit integers, and Polars would give short ones with nulls as float32.
+    if dtype in (nw.Int128, nw.UInt128) or (dtype.is_integer() and series.null_count()):
+        series = series.cast(nw.Float64)
     return as_numbers(series.to_numpy(), place)

@@ -12,14 +12,15 @@ use crate::design::{Kind, Stack, Strided};
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
-/// An array of numbers, seen as a stack of matrices.
-#[derive(Clone, Copy)]
+/// An array of numbers, seen as a stack of matrices. It owns its shape, since another thread may
+/// give the array a new one, and free the old, as soon as the GIL is released.
+#[derive(Clone)]
 pub struct Operand<'a> {
     /// The first matrix.
     first: Strided<'a>,
     /// The lengths of the axes before it.
-    pub leading: &'a [usize],
-    strides: &'a [isize],
+    pub leading: Vec<usize>,
+    strides: Vec<isize>,
     /// The last axis was a vector's, and each matrix has one column.
     pub is_vector: bool,
 }
@@ -46,6 +47,16 @@ impl<'a> Operand<'a> {
     /// The last `axes` axes make up each member.
     #[inline]
     pub fn new(array: &'a Array<'_>, axes: usize) -> PyResult<Self> {
+        Self::read(array, axes, false)
+    }
+
+    /// A model's columns, which may be in half precision too. NumPy's solvers refuse that.
+    pub fn of_model(array: &'a Array<'_>) -> PyResult<Self> {
+        Self::read(array, array.ndim().clamp(1, 2), true)
+    }
+
+    #[inline]
+    fn read(array: &'a Array<'_>, axes: usize, half: bool) -> PyResult<Self> {
         let Some(split) = array.ndim().checked_sub(axes) else {
             let wanted = if axes == 1 { "one" } else { "two" };
             let given = array.ndim();
@@ -57,6 +68,7 @@ impl<'a> Operand<'a> {
         let kind = match (dtype.kind(), dtype.itemsize()) {
             (b'f', 8) => Kind::F64,
             (b'f', 4) => Kind::F32,
+            (b'f', 2) if half => Kind::F16,
             (b'c', 16) => Kind::ComplexF64,
             (b'c', 8) => Kind::ComplexF32,
             (b'b', 1) => Kind::Bool,
@@ -86,7 +98,7 @@ impl<'a> Operand<'a> {
             let start = (*array.as_array_ptr()).fields.data.cast_const().cast();
             Strided::new(start, shape, strides, kind, swapped)
         };
-        Ok(Self { first, leading, strides: outer, is_vector: axes == 1 })
+        Ok(Self { first, leading: leading.to_vec(), strides: outer.to_vec(), is_vector: axes == 1 })
     }
 
     #[inline]
@@ -149,7 +161,9 @@ impl<'a> Operand<'a> {
 }
 
 /// The shape that the leading axes of `operands` broadcast to.
-pub fn broadcast<'a>(operands: impl IntoIterator<Item = &'a Operand<'a>>) -> PyResult<Vec<usize>> {
+pub fn broadcast<'a, 'b: 'a>(
+    operands: impl IntoIterator<Item = &'a Operand<'b>>,
+) -> PyResult<Vec<usize>> {
     let mut shape: Vec<usize> = Vec::new();
     for operand in operands {
         let mut joined = vec![1; operand.leading.len().saturating_sub(shape.len())];
@@ -158,7 +172,7 @@ pub fn broadcast<'a>(operands: impl IntoIterator<Item = &'a Operand<'a>>) -> PyR
             if *length == 1 {
                 *length = own;
             } else if own != 1 && own != *length {
-                let given = operand.leading;
+                let given = &operand.leading;
                 return Err(LinAlgError::new_err(format!(
                     "Incompatible dimensions: stacks of shapes {shape:?} and {given:?} do not broadcast"
                 )));

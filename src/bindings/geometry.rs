@@ -120,7 +120,7 @@ pub fn pinv<'py>(
         members.visit::<T, _>(py, (&mut result, m * n), |a, threshold, out| {
             range::pinv_transposed(a, threshold, ViewMut::from_slice(out, m, n))
         })?;
-        Results { py, single }.array(&[a.leading, &[n, m]].concat(), result)
+        Results { py, single }.array(&[&a.leading[..], &[n, m]].concat(), result)
     })
 }
 

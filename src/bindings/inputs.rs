@@ -29,7 +29,7 @@ pub fn data_error(error: Error) -> PyErr {
 
 /// A 1-D or 2-D array of real numbers.
 fn real<'a>(array: &'a Array<'_>) -> PyResult<design::Strided<'a>> {
-    let operand = Operand::columns(array)?;
+    let operand = Operand::of_model(array)?;
     if operand.kind().is_complex() {
         return Err(PyTypeError::new_err(
             "models take real data; for complex data, use orthofit.solve",
@@ -119,16 +119,16 @@ fn parse_term(inputs: usize, term: &Bound<'_, PyAny>) -> PyResult<Term> {
     })
 }
 
-fn call_back(function: &Py<PyAny>, x: View<'_, f64>, out: ViewMut<'_, f64>) -> Result<()> {
+fn call_back(function: &Py<PyAny>, x: View<'_, f64>, out: ViewMut<'_, f64>) -> Result<Vec<f64>> {
     let (rows, inputs) = x.shape();
-    let call = |py: Python<'_>| -> PyResult<()> {
+    let call = |py: Python<'_>| -> PyResult<Vec<f64>> {
         let block =
             Results::double(py).tabulate(&[rows, inputs], |i| x[(i / inputs, i % inputs)])?;
-        let result: Array<'_> = function.bind(py).call1((block,))?.cast_into()?;
-        let result = real(&result)?;
+        let parts: Parts = function.bind(py).call1((block,))?.extract()?;
+        let result = table(py, rows, &parts)?;
         require(result.shape() == out.shape(), "the basis returned a block of the wrong shape")?;
-        result.read(out);
-        Ok(())
+        result.fill(0, out)?;
+        Ok(result.precisions())
     };
     Python::attach(call).map_err(external)
 }

@@ -119,38 +119,33 @@ impl LinearProblem {
         self.run(py, 1, |layout, summary| columns::singular_values(layout, summary, centred))
     }
 
-    fn peaks(&self, py: Python<'_>, data: &Data, cap: f64) -> PyResult<Vec<f64>> {
-        let rows = self.rows(py, data)?;
-        self.run(py, rows.rows(), |layout, summary| {
-            columns::peaks(layout, summary, &path::observations(layout, &rows)?, cap)
-        })
-    }
-
-    /// The coefficients and the rank. With the `data` that was summarised, they are refined.
+    /// The fields of `model::columns::Part`. With the `data` that was summarised, it is refined.
     fn fit<'py>(
         &self,
         py: Python<'py>,
         data: Option<&Data>,
-        inputs: Vec<usize>,
         targets: Vec<usize>,
         l2: f64,
-    ) -> PyResult<(Object<'py>, usize)> {
-        let chosen_from = |count: usize, chosen: &[usize]| {
-            chosen.is_sorted_by(|a, b| a < b) && chosen.last().is_none_or(|&last| last < count)
-        };
+    ) -> PyResult<(Object<'py>, usize, Vec<usize>, Vec<usize>)> {
+        let is_known = |&last: &usize| last < self.summary().targets.len();
         require(
-            chosen_from(self.layout.get().0.inputs, &inputs)
-                && chosen_from(self.summary().targets.len(), &targets)
-                && !targets.is_empty(),
-            "the columns do not match the model",
+            targets.is_sorted_by(|a, b| a < b)
+                && targets.last().is_some_and(is_known)
+                && self.nobs() > 0,
+            "the targets do not match the model",
         )?;
         check_penalty("alpha", &[l2])?;
         let rows = data.map(|data| self.rows(py, data)).transpose()?;
-        let (coef, rank) = self.run(py, self.nobs(), |layout, summary| {
+        let part = self.run(py, self.nobs(), |layout, summary| {
             let rows = rows.as_ref().map(|rows| path::observations(layout, rows)).transpose()?;
-            columns::fit_part(layout, summary, rows.as_ref(), &inputs, &targets, l2)
+            columns::fit_part(layout, summary, rows.as_ref(), &targets, l2)
         })?;
-        Ok((Results::double(py).matrix(coef, false)?, rank))
+        Ok((
+            Results::double(py).matrix(part.coef, false)?,
+            part.rank,
+            part.noise,
+            part.nearly_dependent,
+        ))
     }
 
     fn largest_useful_l1(&self, py: Python<'_>) -> PyResult<f64> {

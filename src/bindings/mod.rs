@@ -39,6 +39,7 @@ mod _orthofit {
     #[pymodule_export]
     use super::predict::{
         covariance, critical_value, design_matrix, forecast, predict, spread, two_sided_tail,
+        unbounded, varied_rows,
     };
     #[pymodule_export]
     use super::solve::{lstsq, solve};

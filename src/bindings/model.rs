@@ -8,8 +8,9 @@ use pyo3::types::PyDict;
 
 use super::call::run_with_progress;
 use super::inputs::{Data, Layout, data_error, require};
+use super::predict::GivenAliasing;
 use super::results::Results;
-use super::summary::Summaries;
+use crate::model::aliasing::Aliasing;
 use crate::model::fit::Fitted;
 use crate::model::summary::summarize;
 use crate::model::{self, Covariance, Loss, Objective, Statistics};
@@ -42,6 +43,9 @@ pub fn group_fields(py: Python<'_>, fitted: Fitted) -> PyResult<Bound<'_, PyDict
     fields.set_item("nobs", fitted.rows)?;
     fields.set_item("rank", fitted.rank)?;
     fields.set_item("entangled", fitted.entangled)?;
+    fields.set_item("noise", fitted.noise)?;
+    fields.set_item("constant", fitted.constant)?;
+    fields.set_item("edf", Vec::from_iter(fitted.statistics.iter().map(|each| each.edf)))?;
     fields.set_item("iterations", fitted.iterations)?;
     fields.set_item(
         "axes",
@@ -49,7 +53,7 @@ pub fn group_fields(py: Python<'_>, fitted: Fitted) -> PyResult<Bound<'_, PyDict
     )?;
     fields.set_item("coef", results.solution(fitted.coef, false)?)?;
     fields.set_item("internal", results.solution(fitted.internal, false)?)?;
-    let row = |&Statistics { rss, sigma, r2, adj_r2, fvalue, aic, bic }| {
+    let row = |&Statistics { rss, sigma, r2, adj_r2, fvalue, aic, bic, .. }| {
         [rss, sigma, r2, adj_r2, fvalue, aic, bic]
     };
     let statistics: Vec<[f64; 7]> = fitted.statistics.iter().map(row).collect();
@@ -63,12 +67,22 @@ pub fn group_fields(py: Python<'_>, fitted: Fitted) -> PyResult<Bound<'_, PyDict
         let roots = uncertainty.roots.into_iter().map(|root| results.matrix(root, false));
         fields.set_item("roots", roots.collect::<PyResult<Vec<_>>>()?)?;
         fields.set_item("scales", uncertainty.scales)?;
+        if let Some(Aliasing { basis, aliased, weights, tolerance }) = uncertainty.aliasing {
+            let weights = results.matrix(weights, false)?.cast_into()?;
+            fields.set_item("aliasing", GivenAliasing { basis, aliased, weights, tolerance })?;
+        }
+        if let Some([moved, root]) = uncertainty.unknown {
+            fields.set_item(
+                "unknown",
+                [results.matrix(moved, false)?, results.matrix(root, false)?],
+            )?;
+        }
         fields.set_item("stderr", results.solution(uncertainty.stderr, false)?)?;
     }
     Ok(fields)
 }
 
-/// Returns the fit of each group of targets, and their summaries. `progress` is told of rows read.
+/// Returns the fit of each group of targets. `progress` is told of rows read.
 #[pyfunction]
 pub fn fit<'py>(
     layout: &Bound<'py, Layout>,
@@ -78,7 +92,7 @@ pub fn fit<'py>(
     quantile: Option<f64>,
     cov_type: Option<&str>,
     progress: Option<Py<PyAny>>,
-) -> PyResult<(Vec<Bound<'py, PyDict>>, Summaries)> {
+) -> PyResult<Vec<Bound<'py, PyDict>>> {
     let (py, layout) = (layout.py(), layout.get());
     let (l2, l1, covariance) =
         (layout.penalty(l2)?, layout.penalty(l1)?, cov_type.map(covariance).transpose()?);
@@ -86,19 +100,11 @@ pub fn fit<'py>(
     let (mut rows, counter) = (data.borrow_for(py, layout)?, Arc::default());
     rows.x.counter = progress.is_some().then(|| Arc::clone(&counter));
     let work = || {
-        let groups = summarize(&layout.0, &rows, data.missing)?.into_iter();
-        let fit = |(group, summary)| {
-            Ok((
-                model::fit::fit(&layout.0, &summary, Some(&group), &objective, covariance)?,
-                summary,
-            ))
-        };
-        groups.map(fit).collect::<crate::error::Result<(Vec<_>, Vec<_>)>>()
+        summarize(&layout.0, &rows, data.missing, |group, summary| {
+            model::fit::fit(&layout.0, &summary, Some(&group), &objective, covariance)
+        })
     };
-    let (fits, summaries) =
+    let fits =
         run_with_progress(py, progress, counter, || layout.confine(work)).map_err(data_error)?;
-    Ok((
-        fits.into_iter().map(|fitted| group_fields(py, fitted)).collect::<PyResult<_>>()?,
-        Summaries(summaries),
-    ))
+    fits.into_iter().map(|fitted| group_fields(py, fitted)).collect()
 }

@@ -6,9 +6,10 @@ use super::arrays::{Array, Operand};
 use super::call::{run, with_scalar};
 use super::results::{Object, Results};
 use super::solve::check_rcond;
+use crate::solve::polyfit::Covariance;
 
 /// Ascending coefficients with a column for each of `y`, sums of squares, rank, singular values and
-/// perhaps the unscaled covariance.
+/// perhaps the covariances side by side.
 type Polyfit<'py> = (Object<'py>, Object<'py>, usize, Object<'py>, Option<Object<'py>>);
 
 #[pyfunction]
@@ -18,15 +19,17 @@ pub fn polyfit<'py>(
     w: Option<&Array<'py>>,
     degree: usize,
     rcond: f64,
-    covariance: bool,
+    scaled: Option<bool>,
 ) -> PyResult<Polyfit<'py>> {
     check_rcond(Some(rcond))?;
+    let covariance =
+        scaled.map(|scaled| if scaled { Covariance::Scaled } else { Covariance::Unscaled });
     let (results, x) = (Results::double(x.py()), Operand::new(x, 1)?);
     let (m, entries) = (x.shape().0, x.entries().saturating_mul(degree.saturating_add(1)));
     let (x, y) = (x.only()?, Operand::columns(y)?.with_rows(m)?.only()?);
     let w = w.map(|w| Operand::new(w, 1)?.with_rows(m)?.only()).transpose()?;
     with_scalar!(T = [x, y].iter().chain(&w).any(|array| array.kind().is_complex()), {
-        let (solution, unscaled) = run(results.py, entries, || {
+        let (solution, covariances) = run(results.py, entries, || {
             crate::solve::polyfit::polyfit::<T>(x, y, w, degree, rcond, covariance)
         })?;
         let rss = results
@@ -36,7 +39,7 @@ pub fn polyfit<'py>(
             rss,
             solution.rank,
             results.array(&[solution.singular_values.len()], solution.singular_values)?,
-            unscaled.map(|matrix| results.solution(matrix, false)).transpose()?,
+            covariances.map(|matrix| results.solution(matrix, false)).transpose()?,
         ))
     })
 }

@@ -9,6 +9,7 @@ use super::results::{Object, Results};
 use crate::design::{Design, Rows};
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix};
+use crate::model::aliasing::Aliasing;
 use crate::model::{self, student};
 
 /// The number of rows, and the arrays that hold the inputs.
@@ -42,6 +43,12 @@ pub fn design_matrix<'py>(layout: &Bound<'py, Layout>, x: Inputs) -> PyResult<Ob
 }
 
 #[pyfunction]
+pub fn varied_rows(py: Python<'_>, x: Inputs) -> PyResult<Object<'_>> {
+    let table = table(py, x.0, &x.1)?;
+    Results::double(py).solution(run(py, x.0, || table.varied_rows())?, false)
+}
+
+#[pyfunction]
 pub fn predict<'py>(
     layout: &Bound<'py, Layout>,
     axes: Vec<(f64, f64)>,
@@ -61,6 +68,45 @@ pub fn spread<'py>(
 ) -> PyResult<Object<'py>> {
     let root = by_column(layout.get(), root)?;
     of_design(layout, axes, &x, |design| model::predict::spread(design, root.all()))
+}
+
+/// The fields of [`Aliasing`].
+#[derive(FromPyObject, IntoPyObject)]
+#[pyo3(from_item_all)]
+pub struct GivenAliasing<'py> {
+    pub basis: Vec<usize>,
+    pub aliased: Vec<usize>,
+    pub weights: Array<'py>,
+    pub tolerance: Vec<f64>,
+}
+
+/// For each row, 1 if the data do not bound the error of its fitted value, and else 0.
+#[pyfunction]
+pub fn unbounded<'py>(
+    layout: &Bound<'py, Layout>,
+    axes: Vec<(f64, f64)>,
+    aliasing: Option<GivenAliasing<'py>>,
+    unknown: Option<[Array<'py>; 2]>,
+    x: Inputs,
+) -> PyResult<Object<'py>> {
+    let read = |GivenAliasing { basis, aliased, weights, tolerance }| {
+        let (weights, columns) = (matrix(&weights)?, layout.get().0.columns());
+        let fits = weights.shape() == (basis.len(), aliased.len())
+            && tolerance.len() == aliased.len()
+            && basis.iter().chain(&aliased).all(|&j| j < columns);
+        require(fits, "the dependencies do not match the model").map(|()| Aliasing {
+            basis,
+            aliased,
+            weights,
+            tolerance,
+        })
+    };
+    let aliasing = aliasing.map(read).transpose()?;
+    let unknown = unknown.iter().flatten().map(|root| by_column(layout.get(), root));
+    let unknown = unknown.collect::<PyResult<Vec<_>>>()?;
+    of_design(layout, axes, &x, |design| {
+        model::predict::unbounded(design, aliasing.as_ref(), &unknown)
+    })
 }
 
 #[pyfunction]

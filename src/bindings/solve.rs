@@ -29,7 +29,7 @@ impl<'a, 'py> Pair<'a, 'py> {
         let a = Operand::matrices(a)?;
         let b = Operand::right_of(&a, b)?;
         let results = Results { py, single: a.kind().is_single() && b.kind().is_single() };
-        Ok(Self { a, b, complex: a.kind().is_complex() || b.kind().is_complex(), results })
+        Ok(Self { complex: a.kind().is_complex() || b.kind().is_complex(), a, b, results })
     }
 
     #[inline]
@@ -56,8 +56,18 @@ pub fn check_rcond(rcond: Option<f64>) -> PyResult<()> {
     }
 }
 
+const BELOW_CUTOFF: &str = "wholly below the rank cut-off. If that is not rounding noise, use \
+                            orthofit.solve, which keeps a small column that looks like data";
+const LIKE_NOISE: &str = "as small as rounding noise, with no sign of being data. If it is, \
+                          rescale it, or give an rcond";
+
 #[cold]
-fn warn_of_lost(py: Python<'_>, columns: &[usize], member: Option<String>) -> PyResult<()> {
+fn warn_of_lost(
+    py: Python<'_>,
+    columns: &[usize],
+    member: Option<String>,
+    why: &str,
+) -> PyResult<()> {
     /// More would bury the advice.
     const MOST_NAMED: usize = 10;
     let mut names: Vec<String> =
@@ -66,11 +76,7 @@ fn warn_of_lost(py: Python<'_>, columns: &[usize], member: Option<String>) -> Py
         names.push(format!("{} more", columns.len() - MOST_NAMED));
     }
     let place = member.map_or(String::new(), |member| format!(" of member {member} of the stack"));
-    let message = format!(
-        "dropped {}{place}: wholly below the rank cut-off. If that is not rounding noise, use \
-         orthofit.solve, which takes every column at face value",
-        names.join(", ")
-    );
+    let message = format!("dropped {}{place}: {why}", names.join(", "));
     PyErr::warn(py, &py.get_type::<RankWarning>(), &CString::new(message)?, 2)
 }
 
@@ -82,14 +88,14 @@ pub fn lstsq<'py>(
 ) -> PyResult<(Object<'py>, Object<'py>, Object<'py>, Object<'py>)> {
     check_rcond(rcond)?;
     let pair = Pair::new(a, b)?;
-    let Pair { a, b, results, .. } = pair;
+    let Pair { ref a, ref b, results, .. } = pair;
     let (py, (m, n), k) = (results.py, a.shape(), b.shape().1);
     with_scalar!(T = pair.complex, {
         if a.leading.is_empty() && b.leading.is_empty() {
             let (matrix, right) = (a.only()?, b.only()?);
             let solution = run(py, pair.entries(), || core::lstsq::<T>(matrix, right, rcond))?;
             if !solution.lost.is_empty() {
-                warn_of_lost(py, &solution.lost, None)?;
+                warn_of_lost(py, &solution.lost, None, BELOW_CUTOFF)?;
             }
             let residuals = if solution.rank == n && m > n { k } else { 0 };
             let residuals =
@@ -101,12 +107,12 @@ pub fn lstsq<'py>(
                 results.array(&[m.min(n)], solution.singular_values)?,
             ));
         }
-        let shape = broadcast([&a, &b])?;
+        let shape = broadcast([a, b])?;
         let (matrices, rights) = (a.stack(&shape), b.stack(&shape));
         let all = run(py, usize::MAX, || stack::lstsq::<T>(&matrices, &rights, rcond));
         let all = all.map_err(|error| stack_error(error, &shape))?;
         if let Some((member, columns)) = &all.lost {
-            warn_of_lost(py, columns, Some(position(*member, &shape)))?;
+            warn_of_lost(py, columns, Some(position(*member, &shape)), BELOW_CUTOFF)?;
         }
         Ok((
             results.array(&pair.shape(&shape, &[n]), all.x)?,
@@ -140,7 +146,9 @@ pub fn fields<'py, T: Number>(
     ))
 }
 
+/// `sources` has an array of the type that each column had, if `a` was gathered from a table.
 #[pyfunction]
+#[expect(clippy::too_many_arguments)]
 pub fn solve<'py>(
     a: &Array<'py>,
     b: &Array<'py>,
@@ -149,9 +157,10 @@ pub fn solve<'py>(
     rcond: Option<f64>,
     method: &str,
     refine: bool,
+    sources: Option<Vec<Array<'py>>>,
 ) -> PyResult<Fields<'py>> {
     let pair = Pair::new(a, b)?;
-    let Pair { a, b, results, .. } = pair;
+    let Pair { ref a, ref b, results, .. } = pair;
     let (py, (m, n)) = (results.py, a.shape());
     let method = match method {
         "auto" => Method::Auto,
@@ -173,7 +182,7 @@ pub fn solve<'py>(
         return Err(PyValueError::new_err(format!("l2 has {} entries for {n} columns", l2.len())));
     }
     let weights = weights.map(|weights| Operand::new(weights, 1)).transpose()?;
-    if let Some(weights) = weights {
+    if let Some(weights) = &weights {
         if weights.kind().is_complex() {
             return Err(PyTypeError::new_err("weights must be real"));
         }
@@ -184,13 +193,16 @@ pub fn solve<'py>(
             )));
         }
     }
-    let settings = Settings { weights: None, l2: &l2, rcond, method, refine };
+    let precision = |source| Operand::of_model(source).map(|source| source.kind().precision());
+    let precisions = sources.iter().flatten().map(precision).collect::<PyResult<Vec<_>>>()?;
+    let settings =
+        Settings { weights: None, l2: &l2, rcond, method, refine, precisions: &precisions };
 
-    let shape = broadcast([&a, &b])?;
+    let shape = broadcast([a, b])?;
     if let Some(weights) =
-        weights.filter(|weights| broadcast([&a, &b, weights]).ok().as_ref() != Some(&shape))
+        weights.as_ref().filter(|weights| broadcast([a, b, weights]).ok().as_ref() != Some(&shape))
     {
-        let given = [weights.leading, &[m]].concat();
+        let given = [&weights.leading[..], &[m]].concat();
         return Err(PyValueError::new_err(format!(
             "weights of shape {given:?} do not give one for each row of each problem"
         )));
@@ -203,11 +215,11 @@ pub fn solve<'py>(
                 weights: weights.as_ref().map(|weights| weights as &dyn Rows<f64>),
                 ..settings
             };
-            return fields(
-                results,
-                run(py, pair.entries(), || core::solve::<T>(matrix, right, &settings))?,
-                b.is_vector,
-            );
+            let solution = run(py, pair.entries(), || core::solve::<T>(matrix, right, &settings))?;
+            if !solution.lost.is_empty() {
+                warn_of_lost(py, &solution.lost, None, LIKE_NOISE)?;
+            }
+            return fields(results, solution, b.is_vector);
         }
         let (matrices, rights, weights) =
             (a.stack(&shape), b.stack(&shape), weights.map(|weights| weights.stack(&shape)));
@@ -215,6 +227,9 @@ pub fn solve<'py>(
             stack::solve::<T>(&matrices, &rights, weights.as_ref(), &settings)
         });
         let all = all.map_err(|error| stack_error(error, &shape))?;
+        if let Some((member, columns)) = &all.lost {
+            warn_of_lost(py, columns, Some(position(*member, &shape)), LIKE_NOISE)?;
+        }
         Ok((
             results.array(&pair.shape(&shape, &[n]), all.x)?,
             results.array(&pair.shape(&shape, &[]), all.rss)?,

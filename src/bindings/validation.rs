@@ -10,6 +10,7 @@ use super::inputs::{Data, Layout, data_error, require};
 use super::model::loss;
 use super::results::{Object, Results};
 use crate::design::RowSet;
+use crate::model::path::Weight;
 use crate::model::validation::{Folds, Grid};
 use crate::solve::ridge::check_penalty;
 
@@ -37,21 +38,37 @@ impl GivenRows<'_> {
 /// are those of the other folds.
 type GivenFolds<'py> = (Option<Vec<GivenRows<'py>>>, Option<Vec<GivenRows<'py>>>);
 
+/// One number for all coefficients after the intercept, or one for each.
+#[derive(FromPyObject)]
+pub enum GivenWeight {
+    Uniform(f64),
+    ByColumn(Vec<f64>),
+}
+
 /// Returns the arrays of `model::validation::Scores`. `progress` is told of folds done.
 #[pyfunction]
+#[expect(clippy::too_many_arguments)]
 pub fn validate<'py>(
     layout: &Bound<'py, Layout>,
     data: &Data,
-    penalties: Vec<(f64, f64)>,
+    penalties: Vec<(GivenWeight, GivenWeight)>,
     quantile: Option<f64>,
     folds: GivenFolds<'py>,
+    with_whole: bool,
     keep_residuals: bool,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<[Object<'py>; 4]> {
     let (py, layout) = (layout.py(), layout.get());
-    penalties
-        .iter()
-        .try_for_each(|&(l2, l1)| check_penalty("l2", &[l2]).and(check_penalty("l1", &[l1])))?;
+    let weight = |given| match given {
+        GivenWeight::Uniform(penalty) => {
+            Ok(check_penalty("a penalty", &[penalty]).map(|()| Weight::Uniform(penalty))?)
+        }
+        GivenWeight::ByColumn(penalties) => layout.penalty(penalties).map(Weight::ByColumn),
+    };
+    let penalties = penalties
+        .into_iter()
+        .map(|(l2, l1)| Ok((weight(l2)?, weight(l1)?)))
+        .collect::<PyResult<Vec<_>>>()?;
     let rows = data.borrow_for(py, layout)?;
     let sets = |given: Vec<GivenRows<'_>>| {
         given.iter().map(|set| set.within(rows.rows())).collect::<PyResult<Vec<_>>>()
@@ -64,8 +81,13 @@ pub fn validate<'py>(
         }
     };
     let counter = Arc::default();
-    let grid =
-        Grid { layout: &layout.0, loss: loss(quantile)?, penalties: &penalties, counter: &counter };
+    let grid = Grid {
+        layout: &layout.0,
+        loss: loss(quantile)?,
+        penalties: &penalties,
+        with_whole,
+        counter: &counter,
+    };
     let work = || layout.confine(|| grid.validate(&rows, data.missing, &folds, keep_residuals));
     let scores = run_with_progress(py, progress, Arc::clone(&counter), work).map_err(data_error)?;
 

@@ -9,8 +9,9 @@ use crate::error::Result;
 use crate::kernel::{Tile, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, zeros};
 
-/// The caller's own columns: overwrites the second argument, from the inputs in the first.
-pub type Callback = Arc<dyn Fn(View<'_, f64>, ViewMut<'_, f64>) -> Result<()> + Send + Sync>;
+/// The caller's own columns: overwrites the second argument, from the inputs in the first. Returns
+/// the [precision](super::Kind::precision) that each column was computed in.
+pub type Callback = Arc<dyn Fn(View<'_, f64>, ViewMut<'_, f64>) -> Result<Vec<f64>> + Send + Sync>;
 
 #[derive(Clone)]
 pub enum Term {
@@ -182,7 +183,7 @@ impl Design<'_> {
                 }
                 (Term::Fourier(fourier), _) => fourier.fill(x.col(0), hi),
                 (Term::Gaussian { centres, width }, _) => fill_gaussian(x, centres, *width, hi),
-                (Term::Callback { fill, .. }, _) => fill(x, hi)?,
+                (Term::Callback { fill, .. }, _) => drop(fill(x, hi)?),
             }
         }
         Ok(())

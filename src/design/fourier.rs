@@ -41,6 +41,24 @@ impl Fourier {
         self.harmonics * (1 + usize::from(self.cosines))
     }
 
+    /// The error of each column's entries, for inputs up to `peak` of this relative `precision`.
+    /// `whole` says that they are all whole numbers.
+    pub fn noise(&self, peak: f64, whole: bool, precision: f64) -> impl Iterator<Item = f64> {
+        /// The relative error of a time or a period in double precision, if it was built by steps.
+        const STEPPED: f64 = 64.0 * f64::EPSILON;
+        /// A wave that is this uncertain cannot be told from noise by its size, and stays.
+        const MOST: f64 = 1.0 / 16.0;
+        let exact = whole && peak * precision <= 8.0;
+        let error = match exact {
+            _ if self.in_microseconds => 0.0,
+            true if self.period.fract() == 0.0 => 0.0,
+            true => STEPPED,
+            false => STEPPED.max(precision / 8.0),
+        };
+        let (first, each) = (error * TAU * peak / self.period, 1 + usize::from(self.cosines));
+        (0..self.columns()).map(move |j| (first * (1 + j / each) as f64).min(MOST))
+    }
+
     pub fn fill(&self, x: &[f64], mut out: ViewMut<'_, f64>) {
         /// Beyond this many periods, the rounded quotient may be off by more than a half.
         const EXACT_QUOTIENTS: f64 = (1_u64 << 50) as f64;

@@ -3,6 +3,8 @@
 
 mod basis;
 mod fourier;
+mod grain;
+mod noise;
 mod polynomial;
 mod row_set;
 mod scaled;
@@ -14,6 +16,8 @@ mod weights;
 
 pub use basis::{Callback, Change, Design, Layout, Term};
 pub use fourier::Fourier;
+pub use grain::{Grain, largest_noise};
+pub use noise::Noise;
 pub use polynomial::{Axis, Polynomial};
 pub use row_set::{Marks, RowSet};
 pub use scaled::Scaled;

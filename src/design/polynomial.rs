@@ -152,6 +152,11 @@ impl Polynomial {
         self.monomials.len()
     }
 
+    /// For each column, pairs of an input and its power.
+    pub(super) fn monomials(&self) -> &[Monomial] {
+        &self.monomials
+    }
+
     pub fn fill(&self, x: View<'_, f64>, axes: &[Axis], mut out: ViewMut<'_, f64>) {
         let (rows, ones) = (x.nrows(), vec![1.0; x.nrows()]);
         vectorized(

@@ -8,7 +8,7 @@ use super::Rows;
 use crate::error::Result;
 use crate::kernel::{Element, announce, pack};
 use crate::matrix::{ColumnsMut, View, ViewMut};
-use crate::scalar::Scalar;
+use crate::scalar::{EPS, EPS32, Scalar, power_of_two};
 
 /// A byte that is 1 unless it is 0.
 #[derive(Clone, Copy)]
@@ -24,6 +24,30 @@ impl Element for Flag {
     #[inline(always)]
     fn widen(self) -> (f64, f64) {
         (f64::from(self.0.min(1)), 0.0)
+    }
+}
+
+/// IEEE half precision.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Half(u16);
+
+// SAFETY: a transparent wrapper of `u16`.
+unsafe impl Zeroable for Half {}
+// SAFETY: as above.
+unsafe impl Pod for Half {}
+
+impl Element for Half {
+    #[inline(always)]
+    fn widen(self) -> (f64, f64) {
+        let (order, fraction) = (i32::from(self.0 >> 10 & 31), f64::from(self.0 & 1023));
+        let size = match order {
+            0 => fraction * power_of_two(-24),
+            31 if fraction == 0.0 => f64::INFINITY,
+            31 => f64::NAN,
+            _ => (1024.0 + fraction) * power_of_two(order - 25),
+        };
+        (if self.0 >> 15 == 1 { -size } else { size }, 0.0)
     }
 }
 
@@ -60,6 +84,7 @@ pub enum Kind {
     U16,
     U32,
     U64,
+    F16,
     F32,
     F64,
     ComplexF32,
@@ -73,6 +98,16 @@ impl Kind {
 
     pub fn is_single(self) -> bool {
         matches!(self, Self::F32 | Self::ComplexF32)
+    }
+
+    /// The relative error to expect of a number that was computed in this type: eight units in the
+    /// last place, of which forty shares that sum to 1 leave two. Half precision only stores.
+    pub fn precision(self) -> f64 {
+        match self {
+            Self::F16 => power_of_two(-10),
+            Self::F32 | Self::ComplexF32 => 8.0 * EPS32,
+            _ => 8.0 * EPS,
+        }
     }
 }
 
@@ -187,6 +222,7 @@ impl<'a> Strided<'a> {
             Kind::U16 => Self::gather_as::<u16, T>,
             Kind::U32 => Self::gather_as::<u32, T>,
             Kind::U64 => Self::gather_as::<u64, T>,
+            Kind::F16 => Self::gather_as::<Half, T>,
             Kind::F32 => Self::gather_as::<f32, T>,
             Kind::F64 => Self::gather_as::<f64, T>,
             Kind::ComplexF32 => Self::gather_as::<[f32; 2], T>,

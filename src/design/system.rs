@@ -117,6 +117,14 @@ impl<'a, T: Scalar> System<'a, T> {
         Split::of::<T>(m, n, n + k)
     }
 
+    /// The number of rows whose weight is not zero, and the norm of a column of ones.
+    #[inline]
+    pub fn observations(&self) -> (usize, f64) {
+        let rows = self.a.shape().0;
+        self.weights
+            .map_or((rows, (rows as f64).sqrt()), |weights| (weights.positive, weights.norm))
+    }
+
     /// The power of two that [`Weights`] takes out of every row.
     #[inline]
     pub fn weight_exponent(&self) -> i32 {

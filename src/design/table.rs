@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{RowSet, Rows, Strided};
+use super::{RowSet, Rows, Split, Strided};
 use crate::error::{Error, Result};
-use crate::matrix::ViewMut;
+use crate::interrupt;
+use crate::kernel::Tile;
+use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, row_blocks, zeros};
 
 /// Adjacent columns, in one array or in several that lie one below another, as Arrow's chunks do.
 #[derive(Clone, Debug)]
@@ -61,8 +63,9 @@ impl<'a> Part<'a> {
 
 #[derive(Clone, Debug)]
 pub struct Table<'a> {
-    parts: Vec<Part<'a>>,
-    columns: usize,
+    parts: Arc<[Part<'a>]>,
+    /// The number of columns up to the end of each part.
+    ends: Arc<[usize]>,
     rows: Arc<RowSet>,
     /// Counts the rows that are read, for a progress bar.
     pub counter: Option<Arc<AtomicUsize>>,
@@ -79,18 +82,29 @@ impl<'a> Table<'a> {
         if !parts.iter().all(is_whole) {
             return Err(Error::Invalid("the columns differ in length".into()));
         }
-        let columns = parts.iter().map(|part| part.columns).sum();
-        Ok(Self { parts, columns, rows: Arc::new(RowSet::Range(0..rows)), counter: None })
+        Ok(Self::of_parts(parts, Arc::new(RowSet::Range(0..rows)), None))
     }
 
-    /// Whether there are columns and all are in single precision.
-    pub fn is_single(&self) -> bool {
-        self.columns > 0
-            && self
-                .parts
-                .iter()
-                .flat_map(|part| &part.chunks)
-                .all(|chunk| chunk.1.kind().is_single())
+    fn of_parts(
+        parts: Vec<Part<'a>>,
+        rows: Arc<RowSet>,
+        counter: Option<Arc<AtomicUsize>>,
+    ) -> Self {
+        let ends = parts.iter().scan(0, |end, part| {
+            *end += part.columns;
+            Some(*end)
+        });
+        Self { ends: ends.collect(), parts: parts.into(), rows, counter }
+    }
+
+    /// The [precision](super::Kind::precision) of each column.
+    pub fn precisions(&self) -> Vec<f64> {
+        let of_part = |part: &Part<'_>| {
+            let filled = part.chunks.iter().filter(|chunk| !chunk.0.is_empty());
+            let precision = filled.map(|chunk| chunk.1.kind().precision()).fold(0.0, f64::max);
+            std::iter::repeat_n(precision, part.columns)
+        };
+        self.parts.iter().flat_map(of_part).collect()
     }
 
     /// The chosen rows, numbered as in the arrays.
@@ -105,30 +119,77 @@ impl<'a> Table<'a> {
 
     /// The listed columns, which must be in ascending order.
     pub fn with_columns(&self, columns: &[usize]) -> Self {
-        if columns.len() == self.columns {
+        if columns.len() == self.shape().1 {
             return self.clone();
         }
-        let places: Vec<_> =
-            self.parts.iter().flat_map(|part| (0..part.columns).map(move |j| (part, j))).collect();
         let column = |&column: &usize| {
-            let (part, j) = places[column];
+            let index = self.ends.partition_point(|&end| end <= column);
+            let part = &self.parts[index];
+            let j = column + part.columns - self.ends[index];
             Part::new(part.chunks.iter().map(|(rows, array)| array.part((0, j), (rows.len(), 1))))
         };
-        Self { parts: columns.iter().map(column).collect(), columns: columns.len(), ..self.clone() }
+        Self::of_parts(
+            columns.iter().map(column).collect(),
+            self.rows.clone(),
+            self.counter.clone(),
+        )
+    }
+
+    /// A few rows with no missing value, spread over the table, among which every one of the first
+    /// columns takes its least and its greatest value.
+    pub fn varied_rows(&self) -> Result<Matrix<f64>> {
+        const COLUMNS: usize = 64;
+        const SPREAD: usize = 8;
+        let (m, n) = self.shape();
+        let (split, watched) = (Split::of::<f64>(m, 1, n), n.min(COLUMNS));
+        let (mut tile, mut ends) =
+            (Tile::new(split.tile_rows, n)?, vec![(f64::INFINITY, None); 2 * watched]);
+        let mut rows: Vec<usize> = Vec::new();
+        for (start, height) in split.tiles(0..m) {
+            self.fill(start, tile.top_mut(height))?;
+            let (block, mut complete) = (tile.view(), vec![true; height]);
+            for j in 0..n {
+                complete
+                    .iter_mut()
+                    .zip(block.col(j))
+                    .for_each(|(is, entry)| *is &= entry.is_finite());
+            }
+            for (end, (least, row)) in ends.iter_mut().enumerate() {
+                let sign = if end % 2 == 0 { 1.0 } else { -1.0 };
+                for (i, entry) in block.col(end / 2)[..height].iter().enumerate() {
+                    if sign * entry < *least && complete[i] {
+                        (*least, *row) = (sign * entry, Some(start + i));
+                    }
+                }
+            }
+            for row in (start..start + height).filter(|row| complete[row - start]) {
+                if row >= rows.len() * m / SPREAD {
+                    rows.push(row);
+                }
+            }
+            interrupt::poll()?;
+        }
+        rows.extend(ends.into_iter().filter_map(|end| end.1));
+        rows.sort_unstable();
+        rows.dedup();
+        let mut found = zeros(rows.len(), n)?;
+        rows.into_iter()
+            .zip(row_blocks(found.all_mut(), 1))
+            .try_for_each(|(row, (_, out))| self.fill(row, out))?;
+        Ok(found)
     }
 
     /// The same with a last column of ones.
     pub fn with_ones(&self) -> Self {
-        let mut table = self.clone();
-        table.parts.push(Part::new([Strided::constant(&1.0, isize::MAX as usize, 1)]));
-        table.columns += 1;
-        table
+        let ones = Part::new([Strided::constant(&1.0, isize::MAX as usize, 1)]);
+        let parts = self.parts.iter().cloned().chain([ones]).collect();
+        Self::of_parts(parts, self.rows.clone(), self.counter.clone())
     }
 }
 
 impl Rows<f64> for Table<'_> {
     fn shape(&self) -> (usize, usize) {
-        (self.rows.count(), self.columns)
+        (self.rows.count(), self.ends.last().copied().unwrap_or(0))
     }
 
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
@@ -142,7 +203,7 @@ impl Rows<f64> for Table<'_> {
             }
         };
         let mut first = 0;
-        for part in &self.parts {
+        for part in self.parts.iter() {
             let out = out.columns_mut(first, part.columns);
             match run {
                 Some(start) => part.fill(start, out)?,

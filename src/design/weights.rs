@@ -13,18 +13,23 @@ pub struct Weights<'a> {
     pub exponent: i32,
     /// The number of weights above zero.
     pub positive: usize,
-    /// The ratio of the largest to the smallest.
+    /// The ratio of the largest to the smallest of those.
     pub spread: f64,
+    /// The square root of their sum.
+    pub norm: f64,
 }
 
 impl<'a> Weights<'a> {
     /// Checks `source`, which has one column.
     pub fn new(source: &'a dyn Rows<f64>) -> Result<Self> {
         let split = Split::of::<f64>(source.shape().0, 1, 1);
-        let (largest, smallest, positive) = split.reduce(
+        /// Keeps the sum of the largest weights in range.
+        const SHRINK: f64 = 1.0 / (1_u64 << 60) as f64;
+        let (largest, smallest, positive, sum) = split.reduce(
             split.reading_work(),
             |rows| {
-                let (mut largest, mut smallest, mut positive) = (0.0_f64, f64::INFINITY, 0);
+                let (mut largest, mut smallest) = (0.0_f64, f64::INFINITY);
+                let (mut positive, mut sum) = (0, 0.0);
                 let mut buffer = vec![0.0; split.tile_rows];
                 for (start, height) in split.tiles(rows) {
                     let block = &mut buffer[..height];
@@ -34,19 +39,22 @@ impl<'a> Weights<'a> {
                             return Err(Self::refusal(row, weight));
                         }
                         largest = if weight > largest { weight } else { largest };
-                        smallest = if weight < smallest { weight } else { smallest };
+                        smallest =
+                            if weight < smallest && weight > 0.0 { weight } else { smallest };
                         positive += usize::from(weight > 0.0);
+                        sum += weight * SHRINK;
                     }
                 }
-                Ok((largest, smallest, positive))
+                Ok((largest, smallest, positive, sum))
             },
-            |a, b| Ok((a.0.max(b.0), a.1.min(b.1), a.2 + b.2)),
+            |a, b| Ok((a.0.max(b.0), a.1.min(b.1), a.2 + b.2, a.3 + b.3)),
         )?;
         Ok(Self {
             source,
             exponent: (scaling_exponent(largest) + 1).div_euclid(2),
             positive,
             spread: largest / smallest,
+            norm: (f64::sqrt(sum) / SHRINK.sqrt()).max(largest.sqrt()),
         })
     }
 

@@ -57,7 +57,7 @@ impl<T: Scalar> Sums<T> {
 
     /// The triangle, if its condition number is within `limit`.
     fn factor(mut self, limit: f64) -> Result<Option<Triangle<T>>> {
-        let (n, width) = self.products.shape();
+        let n = self.products.nrows();
         let (mut r, mut z) = split_columns(self.products.all_mut(), n);
         if !cholesky(r.all_mut())? {
             return Ok(None);
@@ -67,12 +67,7 @@ impl<T: Scalar> Sums<T> {
         for (target, square) in self.squares.iter_mut().enumerate() {
             *square = (*square - sum_of_squares(z.col(target))).clamp(0.0, f64::INFINITY);
         }
-        let triangle = Triangle {
-            data: self.products,
-            rest: self.squares,
-            exponents: vec![0; width],
-            excess: 1.0,
-        };
+        let triangle = Triangle::new(self.products, self.squares);
         let cond = extremes(triangle.r(), &triangle.norms())?.cond();
         Ok((cond <= limit).then_some(Triangle { excess: cond, ..triangle }))
     }

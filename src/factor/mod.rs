@@ -2,11 +2,13 @@
 
 pub mod dense;
 pub mod estimate;
+pub mod graded;
 mod gram;
 pub mod householder;
 pub mod pivoted;
 pub mod reduce;
 mod spectrum;
+pub mod strata;
 pub mod svd;
 pub mod triangle;
 pub mod updated;

@@ -20,14 +20,16 @@ const SKETCH_ROWS: usize = BLOCK + 8;
 
 /// Brings `count` well-separated columns, of the first `candidates`, to the front and makes them
 /// upper triangular. The other columns follow the reflectors. Returns the new order of the candidates.
+/// The first `fixed` columns, which must be triangular already, stay where they are.
 pub fn triangularize_pivoted<T: Scalar>(
     mut matrix: ViewMut<'_, T>,
+    fixed: usize,
     candidates: usize,
     count: usize,
 ) -> Result<Vec<usize>> {
     let mut order: Vec<usize> = (0..candidates).collect();
     let mut generator = Generator::new(2);
-    for first in (0..count).step_by(BLOCK) {
+    for first in (fixed..count).step_by(BLOCK) {
         let width = BLOCK.min(count - first);
         let remaining = matrix.view_range(first.., first..candidates);
         let sketch = if remaining.nrows() <= SKETCH_ROWS {
@@ -123,7 +125,7 @@ mod tests {
             let first = a.column(0).into_owned();
             a.set_column(1, &first);
             let mut r = a.clone();
-            let order = triangularize_pivoted(r.all_mut(), n, rank).unwrap();
+            let order = triangularize_pivoted(r.all_mut(), 0, n, rank).unwrap();
             assert!(r.rows_range(rank..).norm() < 1e-14);
             let permuted = a.select_columns(&order);
             assert!((r.adjoint() * &r - permuted.adjoint() * &permuted).norm() < 1e-14);

@@ -14,6 +14,7 @@ use super::dense::{inner, subtract};
 use super::householder::{Qr, Side};
 use super::spectrum;
 use crate::error::{Error, Result};
+use crate::interrupt;
 use crate::kernel::{Tile, largest_magnitude, scale_columns};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, adjoint_of, copy_into, copy_of, require_room, zeroed, zeros,
@@ -25,6 +26,8 @@ use crate::scalar::{Complex64, EPS, Scalar, norm, power_of_two, scaling_exponent
 const NALGEBRA_LIMIT: usize = 32;
 /// The same for complex matrices.
 const NALGEBRA_COMPLEX_LIMIT: usize = 8;
+/// From this order faer takes a tenth of a second, and nothing can interrupt it.
+const LONG_RUNNING: usize = 300;
 /// A result is rejected if any column of its checks is out by more than this many `n * eps`. It is
 /// a third of LAPACK's test threshold; faer stayed below 4 on 9,000 hard matrices.
 const CHECK_THRESHOLD: f64 = 10.0;
@@ -150,14 +153,21 @@ fn by_faer<T: Scalar>(matrix: View<'_, T>, divide: bool) -> Result<Option<Svd<T>
     }
 
     let (a, n) = (copy_of(matrix)?, matrix.ncols());
-    let (mut u, mut values, mut v) = (zeros(n, n)?, zeroed::<T>(n, 1)?, zeros(n, n)?);
-    let out = [u.as_mut_slice(), &mut values, v.as_mut_slice()];
-    let converged = if T::COMPLEX {
-        run::<Complex64, T>(&a, out, divide)
-    } else {
-        run::<f64, T>(&a, out, divide)
-    }?;
-    Ok(converged.then(|| Svd { u, values: values.iter().map(|value| value.real()).collect(), v }))
+    let work = move || {
+        let (mut u, mut values, mut v) = (zeros(n, n)?, zeroed::<T>(n, 1)?, zeros(n, n)?);
+        let out = [u.as_mut_slice(), &mut values, v.as_mut_slice()];
+        let converged = if T::COMPLEX {
+            run::<Complex64, T>(&a, out, divide)
+        } else {
+            run::<f64, T>(&a, out, divide)
+        }?;
+        Ok(converged.then(|| Svd {
+            u,
+            values: values.iter().map(|value| value.real()).collect(),
+            v,
+        }))
+    };
+    if n < LONG_RUNNING { work() } else { interrupt::abandonable(work)? }
 }
 
 impl<T: Scalar> Svd<T> {

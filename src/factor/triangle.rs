@@ -3,6 +3,7 @@
 //! With `A = Q R` and `Z = Qᴴ B`, it stores `[R | Z]` and the squared norms of `B - Q Z`. While
 //! there are fewer rows than unknowns, `R` is a trapezoid with only that many rows.
 
+use super::graded;
 use super::householder::{absorb, triangularize, upper_part};
 use crate::error::Result;
 use crate::kernel::{Tile, squared_norm};
@@ -26,18 +27,41 @@ pub struct Triangle<T> {
     /// How many times larger the errors of `R` may be than those of reflectors: 1 for them, and
     /// the condition number at the time if it came from `Aᴴ A`.
     pub excess: f64,
+    /// The norm of each column's noise, as stored. Empty if none has more than float64's.
+    pub noise: Vec<f64>,
+    /// The binary exponent of the size of the rows that each row here stands for. Empty unless
+    /// those differ so much that the small ones are kept apart; see [`graded`].
+    pub grades: Vec<i32>,
 }
 
 impl<T: Scalar> Triangle<T> {
+    /// From `[R | Z]` in the user's units, as reflectors leave it.
+    #[inline]
+    pub fn new(data: Matrix<T>, rest: Vec<f64>) -> Self {
+        let exponents = vec![0; data.ncols()];
+        Self { data, rest, exponents, excess: 1.0, noise: Vec::new(), grades: Vec::new() }
+    }
+
     /// The triangle of no rows.
     pub fn empty(unknowns: usize, targets: usize) -> Result<Self> {
-        let width = unknowns + targets;
-        Ok(Self {
-            data: zeros(0, width)?,
-            rest: vec![0.0; targets],
-            exponents: vec![0; width],
-            excess: 1.0,
-        })
+        Ok(Self::new(zeros(0, unknowns + targets)?, vec![0.0; targets]))
+    }
+
+    /// Other entries for the same columns, in the same scale.
+    pub fn with_data(&self, data: Matrix<T>) -> Self {
+        Self {
+            data,
+            rest: self.rest.clone(),
+            exponents: self.exponents.clone(),
+            excess: self.excess,
+            noise: self.noise.clone(),
+            grades: self.grades.clone(),
+        }
+    }
+
+    /// A copy, or an error where `clone` would abort the process.
+    pub fn copy(&self) -> Result<Self> {
+        Ok(self.with_data(copy_of(self.data.all())?))
     }
 
     /// The triangle of a block whose first `unknowns` columns are `A`. The block is destroyed.
@@ -46,12 +70,8 @@ impl<T: Scalar> Triangle<T> {
         let (rows, width) = block.shape();
         let count = rows.min(unknowns);
         triangularize(block.all_mut(), count)?;
-        Ok(Self {
-            data: upper_part(block.rows(0, count))?,
-            rest: (unknowns..width).map(|j| squared_norm(&block.col(j)[count..])).collect(),
-            exponents: vec![0; width],
-            excess: 1.0,
-        })
+        let rest = (unknowns..width).map(|j| squared_norm(&block.col(j)[count..])).collect();
+        Ok(Self::new(upper_part(block.rows(0, count))?, rest))
     }
 
     #[inline]
@@ -87,6 +107,17 @@ impl<T: Scalar> Triangle<T> {
         (0..self.unknowns()).map(|j| self.square(j).sqrt()).collect()
     }
 
+    /// The norm of column `j` of `[A | B]` in the user's units, which may overflow.
+    pub fn length(&self, j: usize) -> f64 {
+        self.square(j).sqrt().ldexp(self.exponents[j])
+    }
+
+    /// Raises the noise of column `j` to at least `norm`, in the stored scale.
+    pub fn raise_noise(&mut self, j: usize, norm: f64) {
+        self.noise.resize(self.data.ncols(), 0.0);
+        self.noise[j] = self.noise[j].max(norm);
+    }
+
     /// Takes in more rows, given in the stored scale. The block is destroyed.
     pub fn absorb(&mut self, mut block: ViewMut<'_, T>) -> Result<()> {
         let (n, held) = (self.unknowns(), self.data.nrows());
@@ -119,7 +150,15 @@ impl<T: Scalar> Triangle<T> {
                 other.rescale(j, exponent);
             }
         }
-        self.absorb(other.data.all_mut())?;
+        if self.grades.is_empty() && other.grades.is_empty() {
+            self.absorb(other.data.all_mut())?;
+        } else {
+            self = graded::join(&[&self, &other])?;
+        }
+        if !other.noise.is_empty() {
+            self.noise.resize(other.noise.len(), 0.0);
+            self.noise.iter_mut().zip(other.noise).for_each(|(own, more)| *own = own.hypot(more));
+        }
         self.rest.iter_mut().zip(other.rest).for_each(|(rest, more)| *rest += more);
         self.excess = self.excess.max(other.excess);
         Ok(self)
@@ -135,6 +174,9 @@ impl<T: Scalar> Triangle<T> {
     pub fn rescale(&mut self, j: usize, exponent: i32) {
         let change = std::mem::replace(&mut self.exponents[j], exponent) - exponent;
         self.data.col_mut(j).iter_mut().for_each(|entry| *entry = entry.ldexp(change));
+        if let Some(noise) = self.noise.get_mut(j) {
+            *noise = noise.ldexp(change);
+        }
         if let Some(target) = j.checked_sub(self.unknowns()) {
             self.rest[target] = self.rest[target].ldexp(2 * change);
         }
@@ -175,30 +217,45 @@ impl<T: Scalar> Triangle<T> {
 
     /// The triangle of the listed columns of `A` and right-hand sides.
     pub fn select(&self, columns: &[usize], targets: &[usize]) -> Result<Self> {
-        let kept =
-            || columns.iter().copied().chain(targets.iter().map(|target| self.unknowns() + target));
-        let mut block = Tile::new(self.data.nrows(), columns.len() + targets.len())?;
-        for (to, from) in kept().enumerate() {
-            block.view_mut().col_mut(to).copy_from_slice(self.data.col(from));
+        let mut part = self.picked(columns.iter().copied(), targets)?;
+        if !part.grades.is_empty() {
+            return graded::join(&[&part]);
         }
-        let mut part = Self::of_block(block.view_mut(), columns.len())?;
-        part.rest.iter_mut().zip(targets).for_each(|(rest, &target)| *rest += self.rest[target]);
-        Ok(Self {
-            exponents: kept().map(|j| self.exponents[j]).collect(),
-            excess: self.excess,
-            ..part
-        })
+        let mut reduced = Self::of_block(part.data.all_mut(), columns.len())?;
+        part.rest.iter_mut().zip(&reduced.rest).for_each(|(rest, more)| *rest += more);
+        std::mem::swap(&mut part.data, &mut reduced.data);
+        Ok(part)
     }
 
     /// The triangle of the listed right-hand sides.
     pub fn with_targets(&self, targets: &[usize]) -> Result<Self> {
+        self.picked(0..self.unknowns(), targets)
+    }
+
+    /// The triangle of what the first `count` columns leave of the others. They must be independent.
+    pub fn after(&self, count: usize) -> Result<Self> {
+        let rows = count.min(self.data.nrows());
+        Ok(Self {
+            data: copy_of(self.data.view_range(rows.., count..))?,
+            rest: self.rest.clone(),
+            exponents: self.exponents[count..].to_vec(),
+            excess: self.excess,
+            noise: self.noise.iter().skip(count).copied().collect(),
+            grades: self.grades.iter().skip(rows).copied().collect(),
+        })
+    }
+
+    /// The listed columns as they stand, which need not be triangular.
+    fn picked(&self, columns: impl Iterator<Item = usize>, targets: &[usize]) -> Result<Self> {
         let n = self.unknowns();
-        let kept: Vec<usize> = (0..n).chain(targets.iter().map(|target| n + target)).collect();
+        let kept: Vec<usize> = columns.chain(targets.iter().map(|target| n + target)).collect();
         Ok(Self {
             data: tabulate(self.data.nrows(), kept.len(), |i, j| self.data[(i, kept[j])])?,
             rest: targets.iter().map(|&target| self.rest[target]).collect(),
             exponents: kept.iter().map(|&j| self.exponents[j]).collect(),
             excess: self.excess,
+            noise: kept.iter().filter_map(|&j| self.noise.get(j).copied()).collect(),
+            grades: self.grades.clone(),
         })
     }
 
@@ -220,6 +277,9 @@ impl<T: Scalar> Triangle<T> {
     pub fn residuals_of(&self, y: View<'_, T>) -> Result<Vec<f64>> {
         let mut misfit = copy_of(self.z())?;
         super::dense::subtract(misfit.all_mut(), self.r(), y)?;
+        if !self.grades.is_empty() {
+            graded::clear_rounding(&mut misfit, self.r(), y);
+        }
         Ok(self
             .rest
             .iter()

@@ -10,11 +10,10 @@ use crate::kernel::vectorized;
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, as_column_mut, copy_into, split_columns, zeros,
 };
-use crate::scalar::{EPS, norm};
+use crate::scalar::{NOISE_FLOOR, norm};
 
-/// Columns of unit length are dependent if a combination of unit length is shorter than this:
-/// 2⁻⁴², the cut-off of `solve`.
-pub const DEPENDENT: f64 = 1024.0 * EPS;
+/// Columns of unit length are dependent if a combination of unit length is shorter than this.
+pub const DEPENDENT: f64 = NOISE_FLOOR;
 /// A column that keeps this share of its length is independent without a closer look. Only
 /// coefficients of a million could overturn that.
 const CLEARLY_INDEPENDENT: f64 = 1e6 * DEPENDENT;

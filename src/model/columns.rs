@@ -1,16 +1,15 @@
-//! What a summary tells of a linear model's columns, and fits that use only some of them.
+//! What a summary tells of a linear model's columns, and fits that use only some of its targets.
 
 use super::Objective;
 use super::data::Data;
-use super::estimate::Estimator;
+use super::estimate::{Estimate, Estimator};
 use super::summary::Summary;
-use crate::design::{Layout, Rows, Split, Term};
+use crate::design::Layout;
 use crate::error::Result;
 use crate::factor::svd;
-use crate::interrupt;
-use crate::kernel::{Tile, largest_magnitude};
-use crate::matrix::{Columns, Matrix, tabulate, zeros};
-use crate::scalar::Scalar;
+use crate::matrix::{Columns, Matrix, tabulate};
+use crate::scalar::{NOISE_FLOOR, Scalar};
+use crate::solve::noise;
 
 /// The singular values of the weighted design; with `centred`, of its inputs about their means,
 /// if it has an intercept.
@@ -27,74 +26,32 @@ pub fn singular_values(layout: &Layout, summary: &Summary, centred: bool) -> Res
     Ok(values)
 }
 
-/// The largest magnitude in each input, or `cap` if that is less. `summary` is that of `data`.
-/// The root mean square is a lower bound, so only columns where that is small are read.
-pub fn peaks(layout: &Layout, summary: &Summary, data: &Data<'_>, cap: f64) -> Result<Vec<f64>> {
-    let (plain, first) = (summary.targets_on_axes(layout, &[])?, usize::from(layout.intercept));
-    let root_mean_square =
-        |j: usize| (plain.square(j).sqrt() / summary.weight.sqrt()).ldexp(plain.exponents[j]);
-    let mut peaks: Vec<f64> = (first..plain.unknowns())
-        .map(|j| if plain.square(j) == 0.0 { 0.0 } else { root_mean_square(j).min(cap) })
-        .collect();
-    let small: Vec<usize> =
-        (0..peaks.len()).filter(|&j| peaks[j] > 0.0 && peaks[j] < cap).collect();
-    if small.is_empty() {
-        return Ok(peaks);
-    }
-    let (table, split) =
-        (data.x.with_columns(&small), Split::of::<f64>(data.rows(), 1, small.len()));
-    let mut tile = Tile::new(split.tile_rows, small.len())?;
-    for (start, height) in split.tiles(0..data.rows()) {
-        table.fill(start, tile.top_mut(height))?;
-        for (i, &j) in small.iter().enumerate() {
-            peaks[j] = peaks[j].max(largest_magnitude(&tile.view().col(i)[..height])).min(cap);
-        }
-        interrupt::poll()?;
-    }
-    Ok(peaks)
+/// What an estimator reports of a fit.
+pub struct Part {
+    pub coef: Matrix<f64>,
+    pub rank: usize,
+    /// The columns that were dropped as rounding noise.
+    pub noise: Vec<usize>,
+    /// The columns that are dependent only to the precision of their type.
+    pub nearly_dependent: Vec<usize>,
 }
 
-/// Fits some `targets` on some `inputs`, both ascending, with one ridge penalty. Returns the rank,
-/// and coefficients for every column, which are zero where it was left out.
+/// Fits some `targets`, in ascending order, with one ridge penalty.
 pub fn fit_part(
     layout: &Layout,
     summary: &Summary,
     data: Option<&Data<'_>>,
-    inputs: &[usize],
     targets: &[usize],
     l2: f64,
-) -> Result<(Matrix<f64>, usize)> {
-    let first = usize::from(layout.intercept);
-    let columns: Vec<usize> = (0..first).chain(inputs.iter().map(|j| first + j)).collect();
-    let mut coef = zeros(layout.columns(), targets.len())?;
-    if columns.is_empty() {
-        return Ok((coef, 0));
-    }
-    let ones = (!layout.intercept).then_some(summary.targets.len());
-    let sides: Vec<usize> = targets.iter().copied().chain(ones).collect();
-    let summary = Summary {
-        triangle: if inputs.len() == layout.inputs {
-            summary.triangle.with_targets(&sides)?
-        } else {
-            summary.triangle.select(&columns, &sides)?
-        },
-        targets: targets.to_vec(),
-        axes: inputs.iter().filter_map(|&j| summary.axes.get(j).copied()).collect(),
-        ..*summary
-    };
-    let data = data.map(|data| Data {
-        x: data.x.with_columns(inputs),
-        y: data.y.with_columns(targets),
-        weights: data.weights.clone(),
-        targets: targets.to_vec(),
+) -> Result<Part> {
+    let (summary, data) = (summary.of_targets(targets)?, data.map(|data| data.of_targets(targets)));
+    let l2 = super::path::per_column(layout, l2);
+    let Estimate { coef, rank, noise, mut entangled, factors, .. } =
+        Estimator::new(layout, &summary, data.as_ref())?
+            .estimate(&Objective { l2: &l2, ..Objective::PLAIN })?;
+    let dropped = factors.map_or(0.0, |(_, inverse)| inverse.extremes.smallest - inverse.gap);
+    entangled.retain(|j| {
+        dropped > NOISE_FLOOR * noise::level(summary.rows, layout.columns()) && !noise.contains(j)
     });
-    let layout =
-        Layout { inputs: inputs.len(), intercept: layout.intercept, terms: vec![Term::Linear] };
-    let l2 = super::path::per_column(&layout, l2);
-    let estimate = Estimator { layout: &layout, summary: &summary, data: data.as_ref() }
-        .estimate(&Objective { l2: &l2, ..Objective::PLAIN })?;
-    for (from, &to) in columns.iter().enumerate() {
-        coef.set_row(to, &estimate.coef.row(from));
-    }
-    Ok((coef, estimate.rank))
+    Ok(Part { coef, rank, noise, nearly_dependent: entangled })
 }

@@ -1,11 +1,12 @@
 //! A model's rows: inputs, targets and weights, and which rows count for which target.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::design::{Marks, RowSet, Rows, Split, Table, Weights};
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, largest_magnitude};
-use crate::matrix::{Columns, check_room};
+use crate::matrix::{Columns, as_column_mut, check_room};
 
 /// What to do with a row that holds NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +50,22 @@ impl<'a> Data<'a> {
         }
     }
 
+    /// The value of a column of `y` in the first row.
+    pub fn first_target(&self, column: usize) -> Result<f64> {
+        let mut value = [0.0];
+        self.y.with_columns(&[column]).fill(0, as_column_mut(&mut value)).map(|()| value[0])
+    }
+
+    /// The same rows with some columns of `y`, in ascending order.
+    pub fn of_targets(&self, columns: &[usize]) -> Self {
+        Self {
+            x: self.x.clone(),
+            y: self.y.with_columns(columns),
+            weights: self.weights.clone(),
+            targets: columns.iter().map(|&column| self.targets[column]).collect(),
+        }
+    }
+
     /// Splits the targets into groups that have the same observations: the rows with no missing
     /// value and a weight above zero. With `trusting`, the rows are not read for missing values
     /// that would be an error anyway; the caller must then [`Data::screen`] them if it meets NaN.
@@ -63,17 +80,14 @@ impl<'a> Data<'a> {
             }
         }
         let (everywhere, by_target) = self.screen(missing)?;
-        let mut patterns: Vec<(Vec<u64>, Vec<usize>)> = Vec::new();
-        for (target, marks) in by_target.iter().enumerate() {
-            let dropped = everywhere.union(marks);
-            match patterns.iter_mut().find(|pattern| pattern.0 == dropped) {
-                Some(pattern) => pattern.1.push(target),
-                None => patterns.push((dropped, vec![target])),
-            }
+        let mut by_pattern: HashMap<Vec<u64>, Vec<usize>> = HashMap::new();
+        for (target, marks) in by_target.into_iter().enumerate() {
+            by_pattern.entry(everywhere.union(&marks)).or_default().push(target);
         }
+        let mut patterns = Vec::from_iter(by_pattern);
+        patterns.sort_unstable_by_key(|(_, targets)| targets[0]);
         let group = |(dropped, targets): (Vec<u64>, Vec<usize>)| {
-            let group = self.with_rows(RowSet::without(self.rows(), &dropped));
-            Self { y: group.y.with_columns(&targets), targets, ..group }
+            self.of_targets(&targets).with_rows(RowSet::without(self.rows(), &dropped))
         };
         Ok(patterns.into_iter().map(group).collect())
     }

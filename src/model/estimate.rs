@@ -4,28 +4,28 @@
 //! double-double. Penalties and the shortest solution refer to the plain columns, so those problems
 //! are solved on the plain triangle.
 
+use std::borrow::Cow;
+
 use super::data::Data;
-use super::summary::Summary;
-use super::{Loss, Objective};
-use crate::design::{Axis, Change, Design, Layout, Scaled, System, Term};
+use super::summary::{Summary, is_ill_conditioned};
+use super::{Loss, Objective, exact_fit};
+use crate::design::{Axis, Change, Design, Layout, Scaled, System};
 use crate::error::{Error, Result};
 use crate::factor::dense::subtract;
 use crate::factor::triangle::Triangle;
+use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
-use crate::scalar::{EPS, Scalar};
+use crate::scalar::Scalar;
 use crate::solve::absolute::fit_quantile;
-use crate::solve::extended::ridge_after_change;
+use crate::solve::extended::Extended;
+use crate::solve::faint::{self, Suspect};
 use crate::solve::inverse::{Inverse, Truncation};
-use crate::solve::lasso::Lasso;
-use crate::solve::rank::{Cutoff, FACE_VALUE_RATIO, Threshold, Verdict};
+use crate::solve::rank::Threshold;
 use crate::solve::reduced::{
-    CHEAP_ENTRIES, Problem, Start, at_full_rank, invert_at_face_value, solve_reduced,
+    CHEAP_ENTRIES, Problem, Start, at_full_rank, dependent_columns, invert_at_face_value,
+    solve_reduced,
 };
-use crate::solve::{self, Options, Settings, TOLERANCE};
-
-/// A triangle that is converted from axes this ill conditioned may have lost what plain columns
-/// would keep, as when a few rows in a corner of the range carry all the weight.
-const DOUBTFUL_AXES: f64 = 1e7;
+use crate::solve::{self, Options, Settings, TOLERANCE, noise};
 /// Residual norms that differ by less than this share of a target's variation belong to one fit.
 const SAME_FIT: f64 = 1e-11;
 /// The most columns that are solved in scalar double-double, which then takes about a second.
@@ -43,6 +43,10 @@ pub struct Estimate {
     pub rank: usize,
     /// The plain columns whose coefficients the data cannot identify.
     pub entangled: Vec<usize>,
+    /// Those of them that are not zero, but were dropped as rounding noise.
+    pub noise: Vec<usize>,
+    /// The targets, by position, that are fitted exactly. Their zero coefficients have no error.
+    pub exact: Vec<usize>,
     /// Of an iterative solver, for each target.
     pub iterations: Vec<usize>,
     /// The triangle on those axes and the problem's inverse, where they were found on the way.
@@ -59,6 +63,8 @@ impl Estimate {
             residual_norm,
             rank,
             entangled,
+            noise: Vec::new(),
+            exact: Vec::new(),
             iterations,
             factors: None,
         }
@@ -66,33 +72,47 @@ impl Estimate {
 }
 
 /// One group's estimation problem.
-#[derive(Clone, Copy)]
 pub struct Estimator<'a> {
     pub layout: &'a Layout,
-    pub summary: &'a Summary,
+    /// With its faint columns judged.
+    pub summary: Cow<'a, Summary>,
     /// Without the rows there is no refinement, and only the squared loss.
     pub data: Option<&'a Data<'a>>,
 }
 
-impl Estimator<'_> {
-    pub fn estimate(&self, objective: &Objective<'_>) -> Result<Estimate> {
-        if self.summary.rows == 0 {
-            let target = self.summary.targets[0];
-            return Err(Error::Invalid(format!(
-                "there are no observations of target {target}: every row has a missing value in x, y or the weights, or a weight of zero"
-            )));
+impl<'a> Estimator<'a> {
+    pub fn new(
+        layout: &'a Layout,
+        summary: &'a Summary,
+        data: Option<&'a Data<'a>>,
+    ) -> Result<Self> {
+        let mut estimator = Self { layout, summary: Cow::Borrowed(summary), data };
+        let present = summary.small.iter().filter(|(_, grain)| grain.peak() > 0.0);
+        let suspects: Vec<_> =
+            present.map(|(&j, &grain)| Suspect { grain, family: layout.family(j) }).collect();
+        if !suspects.is_empty() {
+            let found = faint::noise_among(&estimator.plain()?, summary.observations(), suspects)?;
+            let Summary { triangle, powers, .. } = estimator.summary.to_mut();
+            powers.iter_mut().chain([triangle]).for_each(|each| faint::condemn(each, &found));
         }
-        match objective.loss {
+        Ok(estimator)
+    }
+
+    /// There must be an observation.
+    pub fn estimate(&self, objective: &Objective<'_>) -> Result<Estimate> {
+        let mut estimate = match objective.loss {
             Loss::Quantile(quantile) => self.quantile(quantile, objective.l1),
             Loss::Squared if !objective.l1.is_empty() => self.lasso(objective),
             Loss::Squared if !objective.l2.is_empty() => self.ridge(objective.l2),
             Loss::Squared => self.least_squares(),
-        }
+        }?;
+        exact_fit::settle(self, objective, &mut estimate)?;
+        Ok(estimate)
     }
 
     pub fn options(&self) -> Options<'static> {
         let uncounted = usize::from(self.layout.intercept);
-        let threshold = Threshold::for_face_value(None, self.layout.columns(), self.summary.single);
+        let threshold = Threshold::for_face_value(None, 0.0);
         let truncation = Truncation { uncounted, name_entangled: true, ..Truncation::default() };
         let cheap = self.summary.rows.saturating_mul(self.layout.columns()) <= CHEAP_ENTRIES;
         let tolerance = if cheap { LAST_DIGIT } else { TOLERANCE };
@@ -113,88 +133,51 @@ impl Estimator<'_> {
         )))
     }
 
-    fn is_ill_conditioned(&self, triangle: impl FnOnce() -> Result<Triangle<f64>>) -> Result<bool> {
-        let on_polynomial_axes = self.layout.degree() > 1 && !self.summary.axes.is_empty();
-        Ok(on_polynomial_axes && at_full_rank(&triangle()?, |cond| cond < DOUBTFUL_AXES)?.is_none())
-    }
-
     /// Whether this is a polynomial that even its own axes leave ill conditioned.
     pub fn is_doubtful(&self) -> Result<bool> {
-        self.is_ill_conditioned(|| Ok(self.summary.triangle.clone()))
+        Ok(self.summary.powers.is_some() && is_ill_conditioned(&self.summary.triangle)?)
     }
 
     /// Whether this is a polynomial whose plain powers are ill conditioned.
     pub fn has_dependent_powers(&self) -> Result<bool> {
-        self.is_ill_conditioned(|| self.summary.targets_on_axes(self.layout, &[]))
+        self.summary.powers.as_ref().map_or(Ok(false), is_ill_conditioned)
     }
 
     /// The triangle of the plain columns.
     pub fn plain(&self) -> Result<Triangle<f64>> {
-        let Self { layout, summary, .. } = *self;
-        if let Some(data) = self.data
-            && self.is_doubtful()?
-        {
-            return Summary::of(layout, data, Vec::new())?.targets_on_axes(layout, &[]);
+        let mut plain = self.summary.targets_on_axes(self.layout, &[])?;
+        if self.summary.powers.is_none() && !self.summary.axes.is_empty() {
+            // A faint column was condemned at its size about its centre, which may be less.
+            let faint = noise::pure_noise(&self.summary.triangle);
+            let is_faint = |j: &usize| self.summary.small.contains_key(j);
+            faint::condemn(&mut plain, &faint.into_iter().filter(is_faint).collect::<Vec<_>>());
         }
-        summary.targets_on_axes(layout, &[])
+        Ok(plain)
     }
 
     fn least_squares(&self) -> Result<Estimate> {
         /// The axes are preferred unless they are this many times worse conditioned.
         const PREFERENCE: f64 = 16.0;
-        let plain = self.plain()?;
+        let (plain, Summary { triangle, axes, .. }) = (self.plain()?, &*self.summary);
         let start = invert_at_face_value(&plain, &self.options())?;
-        if !self.summary.axes.is_empty() {
-            let shifted = &self.summary.triangle;
-            let better = if start.0.rank == plain.unknowns() {
-                at_full_rank(shifted, |cond| cond <= PREFERENCE * start.0.extremes.cond())?
-            } else {
-                self.of_higher_rank(start.0.rank)?
-            };
-            if let Some(better) = better {
-                return self.finish(shifted, &self.summary.axes, better);
-            }
-        }
-        self.finish(&plain, &[], start)
-    }
-
-    /// High powers of inputs far from zero are dependent in `f64` though the polynomials are not.
-    /// So rank is also judged on the Chebyshev columns, which are of size 1 by design and are not
-    /// scaled up, with a cut-off that allows for the rounding of the inputs.
-    fn of_higher_rank(&self, rank: usize) -> Result<Option<Start<'_, f64>>> {
-        let (Summary { triangle, axes, .. }, degree) = (self.summary, self.layout.degree());
-        if degree < 2 {
-            return Ok(None);
-        }
-        let mut divisors = Verdict::unit_divisors(triangle);
-        for (_, span) in self
-            .layout
-            .spans()
-            .filter(|(term, _)| matches!(term, Term::Linear | Term::Polynomial(_)))
-        {
-            let of_constant = divisors[0];
-            divisors[span].fill(of_constant);
-        }
-        // A Chebyshev polynomial's slope is at most its degree squared.
-        let noise = EPS
-            * (degree * degree) as f64
-            * axes.iter().map(|axis| axis.stretch()).fold(1.0, f64::max);
-        let verdict = Verdict::with_divisors(
-            triangle,
-            divisors,
-            Threshold::default(Cutoff::Relative(noise.max(FACE_VALUE_RATIO))),
-        )?;
-        if verdict.rank <= rank {
-            Ok(None)
-        } else if verdict.rank == triangle.unknowns() {
-            at_full_rank(triangle, f64::is_finite)
+        let better = if axes.is_empty() {
+            None
+        } else if start.0.rank == plain.unknowns() {
+            at_full_rank(triangle, |shifted| {
+                shifted.cond() <= PREFERENCE * start.0.extremes.cond()
+            })?
+        } else if self.summary.powers.is_some() {
+            // High powers of inputs far from zero are dependent in `f64`, though the polynomials are not.
+            let truncation = Truncation { uncounted: 0, ..self.options().truncation };
+            let on_axes =
+                invert_at_face_value(triangle, &Options { truncation, ..self.options() })?;
+            Some(on_axes).filter(|on_axes| on_axes.0.rank > start.0.rank)
         } else {
-            Inverse::truncated(
-                triangle,
-                &verdict,
-                Truncation { uncounted: 0, ..self.options().truncation },
-            )
-            .map(Some)
+            None
+        };
+        match better {
+            Some(better) => self.finish(triangle, axes, better),
+            None => self.finish(&plain, &[], start),
         }
     }
 
@@ -233,11 +216,12 @@ impl Estimator<'_> {
                 }
             }
         }
-        let mut entangled: Vec<usize> = solution
-            .entangled
-            .iter()
-            .flat_map(|&j| change.0[j].iter().map(|term| term.0))
-            .collect();
+        let noise = noise::pure_noise(triangle);
+        let in_plain = |&j: &usize| {
+            let is_dropped = noise.contains(&j);
+            change.0[j].iter().map(|term| term.0).filter(move |&i| i == j || !is_dropped)
+        };
+        let mut entangled: Vec<usize> = solution.entangled.iter().flat_map(in_plain).collect();
         entangled.sort_unstable();
         entangled.dedup();
         Ok(Estimate {
@@ -247,8 +231,10 @@ impl Estimator<'_> {
             residual_norm: solution.residuals.iter().map(|residual| residual.norm()).collect(),
             rank: solution.rank,
             entangled,
+            noise,
+            exact: Vec::new(),
             iterations: Vec::new(),
-            factors: Some((triangle.clone(), inverse.into_owned()?)),
+            factors: Some((triangle.copy()?, inverse.into_owned()?)),
         })
     }
 
@@ -299,75 +285,83 @@ impl Estimator<'_> {
         {
             return Ok(estimate);
         }
-        let (plain, options) = (self.plain()?, Options { l2, ..self.options() });
-        let solution = self.with_system(&[], |system| solve_reduced(plain, system, &options))?;
+        let (mut plain, options) = (self.plain()?, Options { l2, ..self.options() });
+        let (solution, inverse) =
+            self.with_system(&[], |system| solve_reduced(&mut plain, system, &options, true))?;
         let residual_norm = solution.residuals.iter().map(|residual| residual.norm()).collect();
         Ok(Estimate {
             entangled: solution.entangled,
+            noise: solution.lost,
+            factors: inverse.map(|inverse| (plain, inverse)),
             ..Estimate::on_plain_columns(solution.x, residual_norm, solution.rank)
         })
     }
 
     /// Ridge where `f64` cannot hold the plain columns apart, though the axes can.
     fn extended_ridge(&self, l2: &[f64]) -> Result<Option<Estimate>> {
-        let Summary { triangle, axes, .. } = self.summary;
+        let Summary { triangle, axes, .. } = &*self.summary;
         if triangle.unknowns() > MOST_EXTENDED {
             return Ok(None);
         }
-        let Some(found) = ridge_after_change(triangle, &self.layout.change(axes, &[]), l2)? else {
+        let change = self.layout.change(axes, &[]);
+        let Some((found, root)) = Extended::new(triangle, &change, l2).ridge()? else {
             return Ok(None);
         };
         Ok(Some(Estimate {
             axes: axes.clone(),
             residual_norm: triangle.residual_norms(found.before.all())?,
             internal: found.before,
-            factors: Some((triangle.clone(), Inverse::from_root(found.root))),
+            factors: Some((triangle.copy()?, Inverse::from_root(root))),
             ..Estimate::on_plain_columns(found.after, Vec::new(), triangle.unknowns())
         }))
     }
 
-    fn lasso(&self, objective: &Objective<'_>) -> Result<Estimate> {
-        let plain = self.plain()?;
-        let (coef, iterations) =
-            Lasso::solve_each(&mut Lasso::for_each_target(&plain)?, objective.l1, objective.l2)?;
-        // Columns with a ridge penalty are independent of all others.
-        let bare: Vec<usize> = (0..plain.unknowns())
-            .filter(|&j| objective.l2.get(j).is_none_or(|&l2| l2 == 0.0))
-            .collect();
-        let rank = plain.unknowns() - bare.len()
-            + Verdict::at_face_value(&plain.select(&bare, &[])?, self.options().threshold)?.rank;
-        let residual_norm = plain.residual_norms(coef.all())?;
-        Ok(Estimate { iterations, ..Estimate::on_plain_columns(coef, residual_norm, rank) })
+    /// The columns with no penalty at all that the noise rule finds dependent among themselves.
+    pub fn dependent_free_columns(
+        &self,
+        plain: &Triangle<f64>,
+        l1: &[f64],
+        l2: &[f64],
+    ) -> Result<Vec<usize>> {
+        let is_free = |&j: &usize| l1[j] == 0.0 && l2.get(j).is_none_or(|&l2| l2 == 0.0);
+        let free: Vec<usize> = (0..l1.len()).filter(is_free).collect();
+        if free.len() <= usize::from(self.layout.intercept) {
+            return Ok(Vec::new());
+        }
+        dependent_columns(plain, &free)
     }
 
     fn quantile(&self, quantile: f64, l1: &[f64]) -> Result<Estimate> {
-        let squared = Self { data: None, ..*self }.least_squares()?;
+        let summary = Cow::Borrowed(&*self.summary);
+        let squared = Estimator { summary, data: None, ..*self }.least_squares()?;
+        let dependent = if l1.is_empty() {
+            let found = squared.factors.iter().flat_map(|(_, inverse)| &inverse.dependencies);
+            found.flat_map(|found| found.dependants()).copied().collect()
+        } else {
+            let plain = self.plain()?;
+            self.refuse_collapsed_powers(&plain, l1, |_| self.summary.weight.sqrt())?;
+            self.dependent_free_columns(&plain, l1, &[])?
+        };
         let axes = if l1.is_empty() { squared.axes } else { Vec::new() };
         let triangle = self.summary.targets_on_axes(self.layout, &axes)?;
         let (n, k) = (triangle.unknowns(), triangle.targets());
         let (mut internal, mut iterations) = (zeros(n, k)?, Vec::new());
-        self.with_system(&axes, |system| {
-            let system = system.ok_or_else(|| {
-                Error::Invalid("the absolute loss needs the rows themselves".into())
-            })?;
-            // Columns that the rank rule found dependent would only invite huge coefficients.
-            let mut factors = vec![1.0; n];
-            let dependencies =
-                squared.factors.as_ref().and_then(|(_, inverse)| inverse.dependencies.as_ref());
-            dependencies
-                .filter(|_| l1.is_empty())
-                .iter()
-                .flat_map(|found| found.dependants())
-                .for_each(|&j| factors[j] = 0.0);
-            let independent = Scaled { source: system.a, factors: &factors };
-            for target in 0..k {
-                let found =
-                    fit_quantile(&System { a: &independent, ..*system }, target, quantile, l1)?;
-                internal.col_mut(target).copy_from_slice(&found.x);
-                iterations.push(found.iterations);
-            }
-            Ok(())
-        })?;
+        let data = self
+            .data
+            .ok_or_else(|| Error::Invalid("the absolute loss needs the rows themselves".into()))?;
+        // Columns that the rank rule found dependent would only invite huge coefficients.
+        let mut factors = vec![1.0; n];
+        dependent.into_iter().for_each(|j: usize| factors[j] = 0.0);
+        let (design, weights) =
+            (Design { layout: self.layout, axes: &axes, x: &data.x }, data.weights()?);
+        let independent = Scaled { source: &design, factors: &factors };
+        for target in 0..k {
+            let y = data.y.with_columns(&[target]);
+            let found = fit_quantile(&System::new(&independent, &y, weights), 0, quantile, l1)?;
+            internal.col_mut(target).copy_from_slice(&found.x);
+            iterations.push(found.iterations);
+            interrupt::poll()?;
+        }
         if let Some((triangle, inverse)) =
             squared.factors.filter(|_| l1.is_empty() && squared.rank < n)
         {
@@ -382,6 +376,8 @@ impl Estimator<'_> {
             coef: self.layout.change(&[], &axes).apply(internal.all(), None)?,
             residual_norm: triangle.residual_norms(internal.all())?,
             entangled: if l1.is_empty() { squared.entangled } else { Vec::new() },
+            noise: if l1.is_empty() { squared.noise } else { Vec::new() },
+            exact: Vec::new(),
             rank: squared.rank,
             factors: None,
             axes,

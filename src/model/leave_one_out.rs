@@ -6,12 +6,12 @@ use std::sync::Mutex;
 use super::Objective;
 use super::data::Data;
 use super::estimate::Estimator;
-use super::path::{per_column, ridge_path};
+use super::path::{plain_ridge, ridge_path};
 use super::predict::predict;
 use super::summary::Summary;
 use super::validation::{Grid, Scores};
 use crate::design::{Axis, Design, RowSet, Rows, System};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::{Tile, scale_columns, squared_norm, subtract_product, vectorized};
@@ -19,7 +19,6 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, split
 use crate::scalar::Scalar;
 use crate::solve::Scorer;
 use crate::solve::inverse::Inverse;
-use crate::solve::reduced::invert_penalised;
 
 /// Below this, `1 - leverage` has lost too many digits to divide by, and the row is refitted.
 const LEAST_SLACK: f64 = 1e-6;
@@ -42,22 +41,17 @@ pub(super) fn score(
     whole: &Summary,
     scores: &mut Scores,
 ) -> Result<()> {
-    if whole.rows < 2 {
-        return Err(Error::Invalid(format!(
-            "leave-one-out needs two observations or more, not {}",
-            whole.rows
-        )));
-    }
     let (layout, losses) = (grid.layout, zeros(grid.penalties.len(), whole.targets.len())?);
     let mut pass = Pass { grid, group, whole, scores, losses, doubtful: Vec::new() };
     let mut left: Vec<usize> = (0..grid.penalties.len()).collect();
 
-    let estimator = Estimator { layout, summary: whole, data: Some(group) };
-    if let Some(path) = ridge_path(estimator, grid.penalties)? {
+    let estimator = Estimator::new(layout, whole, Some(group))?;
+    if let Some(path) = ridge_path(&estimator, grid.penalties)? {
+        let of_ridge = |candidate: usize| plain_ridge(&grid.penalties[candidate]);
         let ridges: Vec<usize> =
-            left.extract_if(.., |candidate| grid.penalties[*candidate].0 > 0.0).collect();
+            left.extract_if(.., |candidate| of_ridge(*candidate).is_some()).collect();
         let penalties: Vec<f64> =
-            ridges.iter().map(|&candidate| grid.penalties[candidate].0).collect();
+            ridges.iter().filter_map(|&candidate| of_ridge(candidate)).collect();
         let interpolates = path.rank() == whole.rows;
         pass.run(
             &[],
@@ -68,12 +62,9 @@ pub(super) fn score(
     }
 
     for candidate in left {
-        let l2 = per_column(layout, grid.penalties[candidate].0);
+        let l2 = grid.penalties[candidate].0.by_column(layout);
         let estimate = estimator.estimate(&Objective { l2: &l2, ..Objective::PLAIN })?;
-        let (triangle, inverse) = match estimate.factors {
-            Some(factors) => factors,
-            None => invert_penalised(estimator.plain()?, &l2, &estimator.options())?,
-        };
+        let (triangle, inverse) = estimate.factors.expect("the squared loss keeps its factors");
         let scorer = |a: View<'_, f64>, b: View<'_, f64>, out: ViewMut<'_, f64>| {
             one_candidate(&triangle, &inverse, &estimate.internal, a, b, out)
         };
@@ -190,8 +181,8 @@ impl Pass<'_> {
                 test.weights.as_ref().map_or(Ok(1.0), |w| w.to_matrix().map(|w| w[0]))?,
             );
             for &(_, candidate) in same_row {
-                let l2 = per_column(layout, self.grid.penalties[candidate].0);
-                let estimate = Estimator { layout, summary: &summary, data: Some(&train) }
+                let l2 = self.grid.penalties[candidate].0.by_column(layout);
+                let estimate = Estimator::new(layout, &summary, Some(&train))?
                     .estimate(&Objective { l2: &l2, ..Objective::PLAIN })?;
                 let residuals = &y
                     - predict(

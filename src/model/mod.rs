@@ -1,10 +1,13 @@
 //! Fitted models: their data, coefficients and statistics, and the choice between them.
 
+pub mod aliasing;
 mod axes;
 pub mod columns;
 pub mod data;
 mod estimate;
+mod exact_fit;
 pub mod fit;
+mod lasso;
 mod leave_one_out;
 pub mod path;
 pub mod predict;
@@ -14,7 +17,7 @@ pub mod student;
 pub mod summary;
 pub mod validation;
 
-pub use robust::Covariance;
+pub use robust::{Covariance, RESTS_ON};
 pub use statistics::Statistics;
 
 /// What a residual costs.

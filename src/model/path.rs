@@ -2,6 +2,7 @@
 
 use super::data::{Data, Missing};
 use super::estimate::{Estimate, Estimator};
+use super::lasso::Lassos;
 use super::summary::Summary;
 use super::{Loss, Objective, axes};
 use crate::design::{Layout, RowSet};
@@ -12,7 +13,6 @@ use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_into, copy_of, tabulate, zeros};
 use crate::scalar::{Scalar, sum_of_squares};
 use crate::solve::RidgePath;
-use crate::solve::lasso::Lasso;
 
 /// One SVD costs about as much as this many penalised triangles.
 const PATH_LENGTH: usize = 4;
@@ -26,6 +26,40 @@ pub struct Path {
     pub iterations: Vec<usize>,
 }
 
+/// The weight of a penalty.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Weight {
+    /// For every column but the intercept.
+    Uniform(f64),
+    /// For each column, or none at all.
+    ByColumn(Vec<f64>),
+}
+
+impl Weight {
+    pub fn by_column(&self, layout: &Layout) -> Vec<f64> {
+        match self {
+            Self::Uniform(penalty) => per_column(layout, *penalty),
+            Self::ByColumn(penalties) => penalties.clone(),
+        }
+    }
+
+    pub fn largest(&self) -> f64 {
+        match self {
+            Self::Uniform(penalty) => *penalty,
+            Self::ByColumn(penalties) => penalties.iter().copied().fold(0.0, f64::max),
+        }
+    }
+}
+
+/// `l2` and `l1`.
+pub type Penalties = (Weight, Weight);
+
+/// The weight of a ridge that is the same for all columns, if there is no other penalty.
+pub(super) fn plain_ridge((l2, l1): &Penalties) -> Option<f64> {
+    (matches!(l2, Weight::Uniform(_)) && l2.largest() > 0.0 && l1.largest() == 0.0)
+        .then(|| l2.largest())
+}
+
 /// One penalty for every column but the intercept, or none if it is zero.
 pub(super) fn per_column(layout: &Layout, penalty: f64) -> Vec<f64> {
     let columns = if penalty > 0.0 { layout.columns() } else { 0 };
@@ -35,10 +69,10 @@ pub(super) fn per_column(layout: &Layout, penalty: f64) -> Vec<f64> {
 /// The path through the penalties that have only an `l2`, if there are enough of them and
 /// one SVD serves them all.
 pub(super) fn ridge_path(
-    estimator: Estimator<'_>,
-    penalties: &[(f64, f64)],
+    estimator: &Estimator<'_>,
+    penalties: &[Penalties],
 ) -> Result<Option<RidgePath>> {
-    let ridges = || penalties.iter().filter(|&&(l2, l1)| l2 > 0.0 && l1 == 0.0).map(|pair| pair.0);
+    let ridges = || penalties.iter().filter_map(plain_ridge);
     // For wide data the path is as quick at any length, and keeps `1 - leverage` from cancelling.
     let (rows, columns) = (estimator.summary.rows, estimator.layout.columns());
     let least = if rows <= columns {
@@ -48,7 +82,10 @@ pub(super) fn ridge_path(
     } else {
         PATH_LENGTH
     };
-    if ridges().count() < least || estimator.has_dependent_powers()? {
+    if ridges().count() < least
+        || !estimator.summary.triangle.grades.is_empty()
+        || estimator.has_dependent_powers()?
+    {
         return Ok(None);
     }
     RidgePath::new(
@@ -61,31 +98,27 @@ pub(super) fn ridge_path(
 /// Calls `visit` with the position of each pair of `l2` and `l1`, and its coefficients. Ridges
 /// share one SVD, and lassos run from the sparsest, each one starting the next.
 pub(super) fn each_solution(
-    estimator: Estimator<'_>,
+    estimator: &Estimator<'_>,
     loss: Loss,
-    penalties: &[(f64, f64)],
+    penalties: &[Penalties],
     mut visit: impl FnMut(usize, &Estimate) -> Result<()>,
 ) -> Result<()> {
     let (layout, squared) = (estimator.layout, loss == Loss::Squared);
     let shared = if squared { ridge_path(estimator, penalties)? } else { None };
     let mut order: Vec<usize> = (0..penalties.len()).collect();
-    order.sort_by(|&a, &b| {
-        penalties[a].0.total_cmp(&penalties[b].0).then(penalties[b].1.total_cmp(&penalties[a].1))
-    });
-    // The steps of a path come without the statistics of a whole fit.
-    let bare = |coef| Estimate::on_plain_columns(coef, Vec::new(), 0);
-    let mut lassos = Vec::new();
+    let key = |step: usize| (penalties[step].0.largest(), -penalties[step].1.largest());
+    order.sort_by(|&a, &b| key(a).partial_cmp(&key(b)).expect("penalties are finite"));
+    let mut lassos = None;
     for step in order {
-        let (l2, l1) =
-            (per_column(layout, penalties[step].0), per_column(layout, penalties[step].1));
+        let (l2, l1) = (penalties[step].0.by_column(layout), penalties[step].1.by_column(layout));
+        // The steps of a path come without the statistics of a whole fit.
         let found = if squared && !l1.is_empty() {
-            if lassos.is_empty() {
-                lassos = Lasso::for_each_target(&estimator.plain()?)?;
+            if lassos.is_none() {
+                lassos = Some(Lassos::new(estimator)?);
             }
-            let (coef, iterations) = Lasso::solve_each(&mut lassos, &l1, &l2)?;
-            Estimate { iterations, ..bare(coef) }
-        } else if let Some(shared) = shared.as_ref().filter(|_| !l2.is_empty()) {
-            bare(shared.solve(penalties[step].0)?)
+            lassos.as_mut().expect("just made").solve(&l1, &l2)?
+        } else if let Some((shared, l2)) = shared.as_ref().zip(plain_ridge(&penalties[step])) {
+            Estimate::on_plain_columns(shared.solve(l2)?, Vec::new(), 0)
         } else {
             estimator.estimate(&Objective { loss, l2: &l2, l1: &l1 })?
         };
@@ -104,9 +137,12 @@ pub fn solve(layout: &Layout, summary: &Summary, penalties: &[(f64, f64)]) -> Re
     let mut coef = zeros(layout.columns(), penalties.len().saturating_mul(k))?;
     let mut iterations = vec![1; coef.ncols()];
     each_solution(
-        Estimator { layout, summary, data: None },
+        &Estimator::new(layout, summary, None)?,
         Loss::Squared,
-        penalties,
+        &penalties
+            .iter()
+            .map(|&(l2, l1)| (Weight::Uniform(l2), Weight::Uniform(l1)))
+            .collect::<Vec<_>>(),
         |step, found| {
             copy_into(coef.columns_mut(step * k, k), found.coef.all());
             iterations[step * k..]

@@ -1,6 +1,7 @@
 //! What a fitted model says of new rows. A row with a missing input gives NaN.
 
-use super::Loss;
+use super::aliasing::Aliasing;
+use super::{Loss, RESTS_ON};
 use crate::design::{Design, Rows};
 use crate::error::Result;
 use crate::factor::triangle::SAFE_SQUARES;
@@ -39,6 +40,24 @@ pub fn spread(design: &Design<'_>, root: View<'_, f64>) -> Result<Matrix<f64>> {
         }
         Ok(())
     })?;
+    Ok(result)
+}
+
+/// For each row, 1 if it breaks a dependency or rests on a row of leverage 1, and else 0. `unknown`
+/// is empty, or as in [`super::fit::Uncertainty`].
+pub fn unbounded(
+    design: &Design<'_>,
+    aliasing: Option<&Aliasing>,
+    unknown: &[Matrix<f64>],
+) -> Result<Matrix<f64>> {
+    let mut result =
+        aliasing.map_or_else(|| zeros(design.shape().0, 1), |found| found.breaches(design))?;
+    if let [moved, root] = unknown {
+        let (part, whole) = (spread(design, moved.all())?, spread(design, root.all())?);
+        result.zip_zip_apply(&part, &whole, |flag, part, whole| {
+            *flag = flag.max(f64::from(part > RESTS_ON * whole))
+        });
+    }
     Ok(result)
 }
 

@@ -3,6 +3,9 @@
 //! With `Q = A F` orthonormal, the covariance is `F (Sᵀ S) Fᵀ`, where row `i` of `S` is that of `Q`
 //! times its residual. The triangle of `S` is a square root of the middle factor.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
 use crate::design::{Rows, Strided, System};
 use crate::error::Result;
 use crate::factor::dense::inner;
@@ -13,7 +16,7 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, copy_of, split_columns, tabulate,
     zeros,
 };
-use crate::scalar::{Scalar, sum_of_squares};
+use crate::scalar::{EPS, Scalar, sum_of_squares};
 use crate::solve::inverse::Inverse;
 use crate::solve::range::triangle_of;
 use crate::solve::{self, Settings};
@@ -31,10 +34,12 @@ pub enum Covariance {
 }
 
 /// Within this of 1, leverage means that a row is fitted exactly whatever its value. Its residual
-/// is then rounding noise, and it adds nothing to the covariance.
+/// then says nothing of its variance.
 const FULL_LEVERAGE: f64 = 1e-10;
+/// An estimate rests on such rows if they give this share of its classical standard error.
+pub const RESTS_ON: f64 = 1e-5;
 
-/// A least-squares fit with its rows.
+/// A least-squares fit of one target, with its rows.
 pub struct Sandwich<'a> {
     pub system: &'a System<'a, f64>,
     pub triangle: &'a Triangle<f64>,
@@ -46,8 +51,9 @@ pub struct Sandwich<'a> {
 struct Scores<'a> {
     sandwich: &'a Sandwich<'a>,
     factors: Vec<f64>,
-    target: usize,
     y: Matrix<f64>,
+    /// The rows of `Q` whose leverage is 1, by position.
+    alone: Mutex<BTreeMap<usize, Vec<f64>>>,
 }
 
 impl Rows<f64> for Scores<'_> {
@@ -60,17 +66,23 @@ impl Rows<f64> for Scores<'_> {
         let mut tile = Tile::new(out.nrows(), self.factors.len())?;
         system.fill(start, tile.view_mut(), &self.factors)?;
         let (a, mut b) = split_columns(tile.view_mut(), self.y.nrows());
-        subtract_product(b.columns_mut(self.target, 1), a.all(), self.y.all());
+        subtract_product(b.all_mut(), a.all(), self.y.all());
         inverse.transform(a, out.all_mut())?;
-        let residuals = b.col_mut(self.target);
+        let residuals = b.col_mut(0);
         if matches!(kind, Covariance::Hc2 | Covariance::Hc3) {
             let mut slack = vec![1.0; out.nrows()];
             (0..out.ncols()).for_each(|j| {
                 slack.iter_mut().zip(out.col(j)).for_each(|(slack, q)| *slack -= q * q)
             });
-            for (residual, slack) in residuals.iter_mut().zip(slack) {
-                let divisor = if kind == Covariance::Hc2 { slack.sqrt() } else { slack };
-                *residual = if slack > FULL_LEVERAGE { *residual / divisor } else { 0.0 };
+            let least = FULL_LEVERAGE.max(16.0 * EPS * inverse.extremes.cond()).min(RESTS_ON);
+            for (i, (residual, slack)) in residuals.iter_mut().zip(slack).enumerate() {
+                if slack > least {
+                    *residual /= if kind == Covariance::Hc2 { slack.sqrt() } else { slack };
+                } else {
+                    *residual = 0.0;
+                    let mut alone = self.alone.lock().expect("nothing panics under this lock");
+                    alone.insert(start + i, out.row(i).iter().copied().collect());
+                }
             }
         }
         scale_rows(out, residuals);
@@ -79,37 +91,35 @@ impl Rows<f64> for Scores<'_> {
 }
 
 impl Sandwich<'_> {
-    /// `L`, with `L Lᵀ = Sᵀ S`, in the stored scale of the target, whose coefficients are `coef`.
-    pub fn middle_root(&self, target: usize, coef: &[f64]) -> Result<Matrix<f64>> {
+    /// `L`, with `L Lᵀ = Sᵀ S`, in the stored scale of the target, whose coefficients are `coef`; and,
+    /// as columns, the rows of `Q` that HC2 and HC3 must leave out for their leverage of 1.
+    pub fn middle_root(&self, coef: &[f64]) -> Result<(Matrix<f64>, Matrix<f64>)> {
         let ((m, n, _), exponents) = (self.system.shape(), &self.triangle.exponents);
         let factors = exponents
             .iter()
             .map(|exponent| 1.0.ldexp(self.system.weight_exponent() - exponent))
             .collect();
-        let y = tabulate(n, 1, |j, _| coef[j].ldexp(exponents[j] - exponents[n + target]))?;
-        let mut middle = triangle_of(&Scores { sandwich: self, factors, target, y })?;
+        let y = tabulate(n, 1, |j, _| coef[j].ldexp(exponents[j] - exponents[n]))?;
+        let scores = Scores { sandwich: self, factors, y, alone: Mutex::default() };
+        let mut middle = triangle_of(&scores)?;
         let correction = if self.kind == Covariance::Hc1 {
             (m as f64 / (m - self.inverse.rank) as f64).sqrt()
         } else {
             1.0
         };
         scale_columns(middle.data.all_mut(), |j| correction.ldexp(middle.exponents[j]));
-        adjoint_of(middle.r())
+        let alone = scores.alone.into_inner().expect("nothing panics under this lock");
+        let alone: Vec<_> = alone.into_values().collect();
+        Ok((adjoint_of(middle.r())?, tabulate(self.inverse.rank, alone.len(), |i, j| alone[j][i])?))
     }
 
     /// Wald's F for the hypothesis that the fit is no more than `constant`, a direction in the
     /// rows of the triangle, or than nothing.
-    pub fn wald(
-        &self,
-        target: usize,
-        middle_root: &Matrix<f64>,
-        constant: Option<&[f64]>,
-    ) -> Result<f64> {
+    pub fn wald(&self, middle_root: &Matrix<f64>, constant: Option<&[f64]>) -> Result<f64> {
         let rank = self.inverse.rank;
         let mut q = zeros(self.triangle.data.nrows(), rank)?;
         self.inverse.transform(copy_of(self.triangle.r())?.all_mut(), q.all_mut())?;
-        let (mut fit, mut root) =
-            (inner(q.all(), self.triangle.z().columns(target, 1))?, middle_root.clone());
+        let (mut fit, mut root) = (inner(q.all(), self.triangle.z())?, middle_root.clone());
         if let Some(constant) = constant {
             let rotation = Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?)?;
             rotation.apply(fit.all_mut(), Side::Adjoint)?;

@@ -3,14 +3,13 @@
 
 use std::f64::consts::TAU;
 
+use super::exact_fit::ROUNDING;
 use super::summary::Summary;
 use crate::matrix::Columns;
-use crate::scalar::{EPS, Scalar, norm};
+use crate::scalar::{Scalar, norm};
 
 /// A column of ones that is fitted to this relative error is in the span of the design.
 const CONSTANT_FIT: f64 = 1e-11;
-/// Variation below this share of a target's norm is the rounding of a constant.
-const CONSTANT_TARGET: f64 = 4.0 * EPS;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Statistics {
@@ -21,6 +20,8 @@ pub struct Statistics {
     pub fvalue: f64,
     pub aic: f64,
     pub bic: f64,
+    /// The degrees of freedom that the fit uses: its rank, or fewer under a penalty.
+    pub edf: f64,
 }
 
 impl Summary {
@@ -45,7 +46,7 @@ impl Summary {
             z.iter_mut().zip(constant).for_each(|(z, c)| *z -= mean * c);
         }
         let (explained, total) = (norm(&z), norm(&z).hypot(triangle.rest[target].sqrt()));
-        if total <= CONSTANT_TARGET * triangle.square(j).sqrt() {
+        if total <= ROUNDING * triangle.square(j).sqrt() && triangle.grades.is_empty() {
             return (0.0, 0.0);
         }
         (explained.ldexp(triangle.exponents[j]), total.ldexp(triangle.exponents[j]))
@@ -53,18 +54,31 @@ impl Summary {
 }
 
 impl Statistics {
+    pub(super) const UNKNOWN: Self = {
+        let nan = f64::NAN;
+        Self {
+            rss: nan,
+            sigma: nan,
+            r2: nan,
+            adj_r2: nan,
+            fvalue: nan,
+            aic: nan,
+            bic: nan,
+            edf: 0.0,
+        }
+    };
+
     /// With `explains_all`, the fit is the projection on every column of the triangle.
     pub(super) fn new(
         summary: &Summary,
         target: usize,
         residual: f64,
-        rank: usize,
+        edf: f64,
         explains_all: bool,
     ) -> Self {
-        let (rows, rank) = (summary.rows as f64, rank as f64);
+        let rows = summary.rows as f64;
         let constant = f64::from(summary.constant().is_some());
-        let (df_resid, df_model) =
-            (if rows > rank { rows - rank } else { f64::NAN }, rank - constant);
+        let (df_resid, df_model) = (if rows > edf { rows - edf } else { f64::NAN }, edf - constant);
         let (explained, total) = summary.variation(target);
         let unexplained = if total > 0.0 { (residual / total).powi(2) } else { f64::NAN };
         // Near zero, a difference from 1 would have few digits left.
@@ -85,8 +99,9 @@ impl Statistics {
             } else {
                 f64::NAN
             },
-            aic: deviance + 2.0 * rank,
-            bic: deviance + rows.ln() * rank,
+            aic: deviance + 2.0 * edf,
+            bic: deviance + rows.ln() * edf,
+            edf,
         }
     }
 }

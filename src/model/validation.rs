@@ -1,10 +1,12 @@
 //! Cross-validation of penalties. With the squared loss the rows are read once: each fold is
 //! reduced to a summary, a training set is a merge of those, and a fold's own triangle scores it.
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::data::{Data, Missing};
 use super::estimate::Estimator;
+use super::path::Penalties;
 use super::summary::{Summary, summarize};
 use super::{Loss, axes, leave_one_out, path, predict};
 use crate::design::{Design, Layout, RowSet, Rows};
@@ -19,13 +21,14 @@ pub enum Folds {
     LeaveOneOut,
 }
 
-/// The penalties to try, each the same for every column but the intercept.
+/// The penalties to try.
 #[derive(Clone, Copy)]
 pub struct Grid<'a> {
     pub layout: &'a Layout,
     pub loss: Loss,
-    /// Pairs of `l2` and `l1`.
-    pub penalties: &'a [(f64, f64)],
+    pub penalties: &'a [Penalties],
+    /// Whether to score the fit of all rows too.
+    pub with_whole: bool,
     /// Counts the folds that are done, for a progress bar.
     pub counter: &'a AtomicUsize,
 }
@@ -96,13 +99,25 @@ impl Grid<'_> {
             variation: zeroed(count + 1, targets)?,
             residuals: zeroed(if keep_residuals { data.rows() } else { 0 }, candidates * targets)?,
         };
-        let by_leverage =
-            self.loss == Loss::Squared && self.penalties.iter().all(|penalty| penalty.1 == 0.0);
+        let by_leverage = self.loss == Loss::Squared
+            && self.penalties.iter().all(|penalty| penalty.1.largest() == 0.0);
         if matches!(folds, Folds::LeaveOneOut) && by_leverage {
-            for (group, whole) in summarize(self.layout, data, missing)? {
-                leave_one_out::score(self, &group, &whole, &mut scores)?;
+            for (group, whole) in
+                summarize(self.layout, data, missing, |group, whole| Ok((group, whole)))?
+            {
+                if whole.rows == 0 {
+                    continue;
+                } else if whole.rows >= 2 {
+                    leave_one_out::score(self, &group, &whole, &mut scores)?;
+                } else if whole.targets.len() == targets {
+                    let message =
+                        format!("leave-one-out needs two observations or more, not {}", whole.rows);
+                    return Err(Error::Invalid(message));
+                }
                 let all = Part { summary: &whole, data: Some(&group) };
-                self.score_fold(1, all, all, &mut scores)?;
+                if self.with_whole {
+                    self.score_fold(1, all, all, &mut scores)?;
+                }
             }
             return Ok(scores);
         }
@@ -127,6 +142,9 @@ impl Grid<'_> {
                     let [train, test] =
                         [&train, &test].map(|(summary, data)| Part { summary, data: Some(data) });
                     self.score_fold(fold, train, test, scores)?;
+                }
+                if !self.with_whole {
+                    return Ok(());
                 }
                 subset(rows.clone())?.0
             }
@@ -162,7 +180,7 @@ impl Grid<'_> {
             }
         };
         let whole = Part { summary: &whole, data: Some(group) };
-        self.score_fold(scores.folds, whole, whole, scores)
+        if self.with_whole { self.score_fold(scores.folds, whole, whole, scores) } else { Ok(()) }
     }
 
     fn summarized<'a>(&self, data: Data<'a>) -> Result<(Summary, Data<'a>)> {
@@ -171,8 +189,9 @@ impl Grid<'_> {
 
     /// Whether a fit from this summary alone could differ from one with the rows at hand.
     fn needs_rows(&self, summary: &Summary) -> Result<bool> {
-        let estimator = Estimator { layout: self.layout, summary, data: None };
-        let has_lasso = self.penalties.iter().any(|penalty| penalty.1 > 0.0);
+        let estimator =
+            Estimator { layout: self.layout, summary: Cow::Borrowed(summary), data: None };
+        let has_lasso = self.penalties.iter().any(|penalty| penalty.1.largest() > 0.0);
         Ok(self.loss != Loss::Squared
             || estimator.is_doubtful()?
             || (has_lasso && estimator.has_dependent_powers()?))
@@ -206,22 +225,22 @@ impl Grid<'_> {
         test: Part<'_>,
         scores: &mut Scores,
     ) -> Result<()> {
+        let k = test.summary.targets.len();
+        // A target with hardly any observations does not stop the others from being scored.
+        if test.summary.rows == 0 || (train.summary.rows == 0 && k < scores.targets) {
+            return Ok(());
+        }
         if train.summary.rows == 0 {
             return Err(Error::Invalid(format!("fold {fold} leaves no observations to train on")));
         }
-        let k = test.summary.targets.len();
         let mut losses = zeros(self.penalties.len(), k)?;
         let by_rows = self.needs_rows(train.summary)?;
 
         let [plain, shifted] = [&[], &train.summary.axes[..]]
             .map(|axes| test.summary.targets_on_axes(self.layout, axes));
         let (plain, shifted) = (plain?, shifted?);
-        let estimator = Estimator {
-            layout: self.layout,
-            summary: train.summary,
-            data: train.data.filter(|_| by_rows),
-        };
-        path::each_solution(estimator, self.loss, self.penalties, |candidate, found| {
+        let estimator = Estimator::new(self.layout, train.summary, train.data.filter(|_| by_rows))?;
+        path::each_solution(&estimator, self.loss, self.penalties, |candidate, found| {
             let (axes, coef) = (&found.axes[..], &found.internal);
             let squares = |norms: Vec<f64>| norms.into_iter().map(|norm| norm * norm).collect();
             let totals = match test.data.filter(|_| by_rows) {

@@ -8,7 +8,7 @@
 use super::Options;
 use super::inverse::rounding_level;
 use super::refine::{EXTENDED_ROUNDING, relative_error};
-use crate::design::Strided;
+use crate::design::{Strided, largest_noise};
 use crate::error::Result;
 use crate::factor::triangle::SAFE_SQUARES;
 use crate::kernel::{LANES, Lanes, vectorized};
@@ -44,6 +44,9 @@ pub struct Batch<T> {
     pivots: Vector<f64>,
     /// The norms of the columns of `A`.
     norms: Vector<f64>,
+    /// The least of those, and the greatest of a column of `[A | B]`, but no more than that of ones.
+    shortest: Real,
+    longest: Real,
     /// `X`, column by column.
     pub x: Vec<Lanes<T>>,
     pub rss: Vec<Real>,
@@ -74,6 +77,8 @@ impl<T: Scalar> Batch<T> {
             u: vec![Lanes::ZERO; n * (n + k)],
             pivots: nothing,
             norms: nothing,
+            shortest: Real::ZERO,
+            longest: Real::ZERO,
             x: vec![Lanes::ZERO; n * k],
             rss: vec![Real::ZERO; k],
             error: vec![Real::ZERO; k],
@@ -114,7 +119,10 @@ impl<T: Scalar> Batch<T> {
                     let (first, last) = (self.values[0].0[lane], self.values[self.n - 1].0[lane]);
                     let full_rank = match as_given {
                         true => last > options.threshold.level(&[first], 0),
-                        false => options.threshold.clears((largest * inverse_norm).0[lane]),
+                        false => {
+                            options.threshold.clears((largest * inverse_norm).0[lane])
+                                && !self.may_be_faint(lane, options)
+                        }
                     };
                     self.solved[lane] &= full_rank;
                 }
@@ -123,6 +131,12 @@ impl<T: Scalar> Batch<T> {
                 }
             },
         );
+    }
+
+    /// Whether a column is small enough, beside the others, for [`super::faint`] to look at it.
+    #[inline(always)]
+    fn may_be_faint(&self, lane: usize, options: &Options<'_>) -> bool {
+        self.shortest.0[lane] < largest_noise(options.threshold.is_single()) * self.longest.0[lane]
     }
 
     #[inline(always)]
@@ -137,6 +151,12 @@ impl<T: Scalar> Batch<T> {
     #[inline(always)]
     fn orthogonalize(&mut self, l2: &[f64]) {
         let (m, n, width, height) = (self.m, self.n, self.n + self.k, self.m + l2.len());
+        let (mut total, mut ones) =
+            (Real::ZERO, Real::splat(if self.weighted { 0.0 } else { m as f64 }));
+        for i in 0..if self.weighted { m } else { 0 } {
+            ones += self.weight(i);
+        }
+        self.shortest = Real::splat(f64::INFINITY);
         for j in 0..width {
             let mut square = Real::ZERO;
             for i in 0..m {
@@ -153,10 +173,13 @@ impl<T: Scalar> Batch<T> {
             for lane in 0..LANES {
                 self.solved[lane] &= SAFE_SQUARES.contains(&square.0[lane]);
             }
+            total += square;
             if j < n {
                 self.norms[j] = square.sqrt();
+                self.shortest = self.shortest.min(self.norms[j]);
             }
         }
+        self.longest = total.min(ones).sqrt();
         for j in 0..n {
             let (q, later) = self.work[j * height..width * height].split_at_mut(height);
             self.pivots[j] = squared_length(q);

@@ -3,10 +3,11 @@
 use super::rank::{Spectrum, Threshold};
 use super::reduced::{Problem, invert_as_given, solve_reduced};
 use super::ridge::check_penalty;
-use super::{Method, Options, Solution, wide};
+use super::{Method, Options, Solution, faint, noise, wide};
 use crate::design::{Rows, Strided, System, Weights};
 use crate::error::Result;
 use crate::factor::reduce::{Route, reduce, reduce_finite};
+use crate::factor::strata;
 use crate::matrix::check_room;
 use crate::scalar::{EPS, Scalar};
 
@@ -23,11 +24,20 @@ pub struct Settings<'a> {
     pub rcond: Option<f64>,
     pub method: Method,
     pub refine: bool,
+    /// The [precision](crate::design::Kind::precision) of each column, if not that of the array.
+    pub precisions: &'a [f64],
 }
 
 impl Default for Settings<'_> {
     fn default() -> Self {
-        Self { weights: None, l2: &[], rcond: None, method: Method::Auto, refine: true }
+        Self {
+            weights: None,
+            l2: &[],
+            rcond: None,
+            method: Method::Auto,
+            refine: true,
+            precisions: &[],
+        }
     }
 }
 
@@ -56,7 +66,8 @@ pub(super) fn lstsq_options(
 impl<'a> Settings<'a> {
     pub(super) fn options(&self, a: Strided<'_>, b: Strided<'_>) -> Result<Options<'a>> {
         check_penalty("l2", self.l2)?;
-        let threshold = Threshold::for_face_value(self.rcond, a.shape().1, a.kind().is_single());
+        let precision = self.precisions.iter().copied().fold(a.kind().precision(), f64::max);
+        let threshold = Threshold::for_face_value(self.rcond, precision);
         let options = Options::new(threshold, a.kind().is_single() && b.kind().is_single());
         Ok(Options {
             method: self.method,
@@ -87,8 +98,8 @@ pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> R
     Ok(Solution { singular_values: spectrum.into_values(), lost, ..solution })
 }
 
-/// The shortest `x` that minimises `sum(weights * |a x - b|²) + sum(l2 * |x|²)`, with every column
-/// taken at face value. `T` must be complex if `a` or `b` is.
+/// The shortest `x` that minimises `sum(weights * |a x - b|²) + sum(l2 * |x|²)`, with rank judged by
+/// [`noise`]. `T` must be complex if `a` or `b` is.
 pub fn solve<T: Scalar>(
     a: Strided<'_>,
     b: Strided<'_>,
@@ -110,7 +121,16 @@ pub fn solve<T: Scalar>(
     if let Some(solution) = by_rows.take_if(is_sound) {
         return Ok(solution);
     }
-    let triangle = reduce_finite(&system, options.route())?;
-    let by_columns = solve_reduced(triangle, Some(&system), &options)?;
-    Ok(by_rows.filter(|by_rows| worst(by_rows) <= worst(&by_columns)).unwrap_or(by_columns))
+    let mut triangle = reduce_finite(&system, options.route())?;
+    if options.threshold.is_default {
+        strata::regrade(&mut triangle, &system, 0.0, options.threshold.is_single())?;
+        let own = |j| settings.precisions.get(j).copied().unwrap_or(a.kind().precision());
+        noise::set_precisions(&mut triangle, (0..n).map(own));
+        faint::screen(&mut triangle, &system)?;
+    }
+    let (by_columns, _) = solve_reduced(&mut triangle, Some(&system), &options, false)?;
+    let is_better = |by_rows: &Solution<T>| {
+        by_rows.rank >= by_columns.rank && worst(by_rows) <= worst(&by_columns)
+    };
+    Ok(by_rows.filter(is_better).unwrap_or(by_columns))
 }

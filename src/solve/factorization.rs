@@ -223,12 +223,8 @@ impl<T: Scalar> Factorization<T> {
         copy_into(data.columns_mut(0, n), triangle.r());
         copy_into(data.columns_mut(n, k), product(triangle.r(), y.all())?.all());
         let rest = (0..k).map(|j| squared_norm(residual.col(j))).collect();
-        let triangle = Triangle {
-            data,
-            rest,
-            exponents: [&triangle.exponents[..], &exponents].concat(),
-            ..*triangle
-        };
+        let exponents = [&triangle.exponents[..], &exponents].concat();
+        let triangle = Triangle { rest, exponents, ..triangle.with_data(data) };
 
         let a = Strided::from(self.a.all());
         let system = System::new(&a, &b, None);

@@ -6,8 +6,8 @@
 
 use std::borrow::Cow;
 
+use super::dual::Dual;
 use super::rank::{Divisor, Verdict};
-use super::ridge::Dual;
 use super::shortest::{Dependence, Shortener};
 use crate::error::Result;
 use crate::factor::dense::{
@@ -15,14 +15,14 @@ use crate::factor::dense::{
 };
 use crate::factor::estimate::{Extremes, extremes};
 use crate::factor::pivoted::{set_aside_smallest, triangularize_pivoted};
-use crate::factor::svd::svd;
+use crate::factor::svd::{singular_values, svd};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, copy_of, identity, tabulate,
     zeros,
 };
-use crate::scalar::{EPS, Scalar, norm};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 
 /// The rounding errors of a reduction and a solve with `n` unknowns, relative to the matrix. They
 /// are a few eps and grow slowly; the rest is room for the condition estimate to be low.
@@ -61,6 +61,9 @@ pub struct Inverse<'a, T: Scalar> {
     pub gap: f64,
     /// How many times larger the errors of `F` may be than those of a QR factorisation.
     pub excess: f64,
+    /// The weights and extremes are those of equilibrated rows. The errors of `F` are then small row
+    /// by row, but not in the norm that refinement needs.
+    pub equilibrated: bool,
     /// Of the columns, if the rank is not full.
     pub dependencies: Option<Dependencies<T>>,
 }
@@ -68,8 +71,8 @@ pub struct Inverse<'a, T: Scalar> {
 /// What makes the solution not unique.
 pub struct Dependencies<T> {
     shortener: Shortener<T>,
-    /// The columns whose coefficients the data cannot identify, if they were asked for.
-    pub entangled: Vec<usize>,
+    /// Among the judged columns and without its noise, if it was asked for.
+    pub named: Option<Dependence<T>>,
 }
 
 /// How to factor at a rank that a [`Verdict`] gave.
@@ -125,6 +128,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             extremes,
             gap: extremes.smallest,
             excess,
+            equilibrated: false,
             dependencies: None,
         }
     }
@@ -157,7 +161,8 @@ impl<'a, T: Scalar> Inverse<'a, T> {
                     .then_some((moved, order));
             }
             if pivoted.is_none() {
-                let order = triangularize_pivoted(matrix.all_mut(), n, rank)?;
+                let order =
+                    triangularize_pivoted(matrix.all_mut(), how.uncounted.min(rank), n, rank)?;
                 pivoted = reveals(&matrix).then_some((matrix, order));
             }
         }
@@ -176,7 +181,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
                     parts.values[..rank].iter().map(|value| value.max(EPS * rounding)).collect();
                 scale_rows(rows.all_mut(), &sizes);
                 let order = if rank < n {
-                    triangularize_pivoted(rows.all_mut(), n, rank)?
+                    triangularize_pivoted(rows.all_mut(), 0, n, rank)?
                 } else {
                     Vec::new()
                 };
@@ -189,19 +194,75 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         let noise = if verdict.is_default { rounding.max(value(rank)) } else { rounding };
         let dependencies = (rank < n)
             .then(|| Dependencies::new(rows.view((0, 0), (rank, n)), &order, verdict, noise, how));
-        let smallest = if rank == 0 { 0.0 } else { value(rank - 1) };
-        let weight = |factor: f64| if factor > 0.0 { factor.recip() } else { 0.0 };
+        let kept = &verdict.values[..rank];
         let inverse = Self {
-            form,
-            rank,
-            weights: (0..n).map(|j| weight(verdict.factor(triangle, j))).collect(),
-            extremes: Extremes { largest: value(0), smallest },
-            gap: smallest - value(rank),
-            excess: triangle.excess,
             dependencies: dependencies.transpose()?,
+            ..Self::of_verdict(form, triangle, verdict, kept, value(rank))
         };
         let y = inverse.expand(rotated)?;
         Ok((inverse, y))
+    }
+
+    /// At the rank of a verdict on columns of unequal noise, or on `even`, the triangle with its rows
+    /// equilibrated. An SVD would mix exact columns with noisy ones, and large rows with small, so
+    /// this chooses a basis by pivoting, in which the least noisy columns come first.
+    pub fn on_basis(
+        triangle: &Triangle<T>,
+        even: Option<&Triangle<T>>,
+        verdict: &Verdict,
+        how: Truncation,
+    ) -> Result<(Self, Matrix<T>)> {
+        let (judged, n, rank) = (even.unwrap_or(triangle), triangle.unknowns(), verdict.rank);
+        let noise =
+            |j: usize| verdict.noise.get(j).map_or(1.0, |noise| noise.min(1.0) / NOISE_FLOOR);
+        let mut matrix = verdict.scaled(judged, judged.data.ncols())?;
+        scale_columns(matrix.columns_mut(0, n), |j| noise(j).recip());
+        let fixed = if rank == n { n } else { how.uncounted.min(rank) };
+        let order = triangularize_pivoted(matrix.all_mut(), fixed, n, rank)?;
+        scale_columns(matrix.columns_mut(0, n), |j| noise(order[j]));
+
+        let (rows, basis) = (matrix.view((0, 0), (rank, n)), order[..rank].to_vec());
+        let kept = singular_values(rows)?;
+        let dropped = (rank..n).map(|j| norm(&matrix.col(j)[rank..])).fold(0.0, f64::max);
+        let (r, rotated) = if even.is_some() {
+            let on_basis = triangle.select(&basis, &Vec::from_iter(0..triangle.targets()))?;
+            let mut r = copy_of(on_basis.r())?;
+            scale_columns(r.all_mut(), |i| verdict.factor(triangle, basis[i]));
+            (r, copy_of(on_basis.z())?)
+        } else {
+            (copy_of(rows.columns(0, rank))?, copy_of(matrix.view_range(..rank, n..))?)
+        };
+        let rounding = rounding_level(n) * kept.first().unwrap_or(&0.0);
+        let dependencies =
+            (rank < n).then(|| Dependencies::new(rows, &order, verdict, rounding, how));
+        let dropped = dropped.min(kept.last().unwrap_or(&0.0) / 2.0);
+        let inverse = Self {
+            dependencies: dependencies.transpose()?,
+            equilibrated: even.is_some(),
+            ..Self::of_verdict(Form::Pivoted { r, basis }, triangle, verdict, &kept, dropped)
+        };
+        let y = inverse.expand(rotated)?;
+        Ok((inverse, y))
+    }
+
+    /// With the singular values that are `kept`, and the largest that is not.
+    fn of_verdict(
+        form: Form<'a, T>,
+        triangle: &Triangle<T>,
+        verdict: &Verdict,
+        kept: &[f64],
+        dropped: f64,
+    ) -> Self {
+        let weight = |factor: f64| if factor > 0.0 { factor.recip() } else { 0.0 };
+        let weights =
+            (0..triangle.unknowns()).map(|j| weight(verdict.factor(triangle, j))).collect();
+        let [largest, smallest] =
+            [kept.first().or(Some(&dropped)), kept.last()].map(|value| *value.unwrap_or(&0.0));
+        Self {
+            rank: kept.len(),
+            gap: smallest - dropped,
+            ..Self::full(form, weights, Extremes { largest, smallest }, triangle.excess)
+        }
     }
 
     /// The errors of this form and of the triangle, relative to the matrix.
@@ -289,14 +350,14 @@ impl<'a, T: Scalar> Inverse<'a, T> {
 
     /// The same, no longer tied to its triangle.
     pub fn into_owned(self) -> Result<Inverse<'static, T>> {
-        let Self { form, rank, weights, extremes, gap, excess, dependencies } = self;
+        let Self { form, rank, weights, extremes, gap, excess, equilibrated, dependencies } = self;
         let form = match form {
             Form::Triangular(r) => Form::Triangular(Cow::Owned(copy_of(r.columns(0, rank))?)),
             Form::Pivoted { r, basis } => Form::Pivoted { r, basis },
             Form::Spectral(f) => Form::Spectral(f),
             Form::Dual(dual) => Form::Dual(dual),
         };
-        Ok(Inverse { form, rank, weights, extremes, gap, excess, dependencies })
+        Ok(Inverse { form, rank, weights, extremes, gap, excess, equilibrated, dependencies })
     }
 
     /// `F` itself.
@@ -342,15 +403,18 @@ impl<T: Scalar> Dependencies<T> {
         /// lost in theirs, so it does not count in the length.
         const UNCOUNTED: i32 = 120;
         let exact = Dependence::new(rows, order)?;
-        let clean = |exact: &Dependence<T>| exact.cleaned(rows.columns(0, rows.nrows()), noise);
-        let entangled = if how.name_entangled { clean(&exact)?.entangled() } else { Vec::new() };
+        let clean = |exact: &Dependence<T>| {
+            exact.cleaned(rows.columns(0, rows.nrows()), noise, &verdict.noise)
+        };
+        let named = how.name_entangled.then(|| clean(&exact)).transpose()?;
         let mut divisors = verdict.divisors.clone();
         if how.judged_units {
             divisors.fill(Divisor::new(1.0, 0));
         }
         let largest = divisors.iter().map(|divisor| divisor.exponent).max().unwrap_or(0);
         divisors[..how.uncounted].fill(Divisor { mantissa: 1.0, exponent: largest + UNCOUNTED });
-        Ok(Self { shortener: Shortener::new(exact, &divisors, clean)?, entangled })
+        let clean = |exact: &Dependence<T>| named.clone().map_or_else(|| clean(exact), Ok);
+        Ok(Self { shortener: Shortener::new(exact, &divisors, clean)?, named })
     }
 
     /// Columns that the others span.

@@ -3,11 +3,14 @@
 pub mod absolute;
 mod batch;
 mod direct;
+mod dual;
 pub mod extended;
 pub mod factorization;
+pub mod faint;
 pub mod inverse;
 pub mod kernel_ridge;
 pub mod lasso;
+pub mod noise;
 mod path;
 pub mod polyfit;
 pub mod range;
@@ -117,7 +120,7 @@ pub struct Solution<T> {
     pub cond: f64,
     /// Of the matrix itself; only from [`lstsq`].
     pub singular_values: Vec<f64>,
-    /// Columns that are not zero but were dropped for being small; only from [`lstsq`].
+    /// Columns that are not zero but were dropped as rounding noise.
     pub lost: Vec<usize>,
     /// Columns that take part in a dependency, if they were asked for.
     pub entangled: Vec<usize>,

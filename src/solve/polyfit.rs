@@ -3,8 +3,8 @@
 
 use super::inverse::{Inverse, Truncation};
 use super::rank::{Threshold, Verdict};
-use super::reduced::{Problem, at_full_rank};
-use super::{Options, Solution};
+use super::reduced::{Problem, at_full_rank, is_regular};
+use super::{Options, Residual, Solution};
 use crate::design::{Rows, Strided, System, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
@@ -131,15 +131,23 @@ impl<T: Scalar> Rows<f64> for Squares<'_, T> {
     }
 }
 
-/// The coefficients in ascending order, with the singular values of the scaled design; and, if it is
-/// asked for and the rank is full, the inverse of the weighted normal matrix.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Covariance {
+    /// The inverse of the weighted normal matrix.
+    Unscaled,
+    /// That times each target's residual variance.
+    Scaled,
+}
+
+/// The coefficients in ascending order, with the singular values of the scaled design; and, if they
+/// are asked for and the rank is full, the covariances side by side.
 pub fn polyfit<T: Scalar>(
     x: Strided<'_>,
     y: Strided<'_>,
     multipliers: Option<Strided<'_>>,
     degree: usize,
     rcond: f64,
-    covariance: bool,
+    covariance: Option<Covariance>,
 ) -> Result<(Solution<T>, Option<Matrix<T>>)> {
     let (m, n) = (x.shape().0, degree.saturating_add(1));
     check_room::<T>(m.min(n), n)?;
@@ -156,7 +164,7 @@ pub fn polyfit<T: Scalar>(
     let options = Options::new(Threshold::for_lstsq(Some(rcond), m, n), false);
     let verdict = Verdict::at_face_value(&triangle, options.threshold)?;
     let (inverse, start) = match (verdict.rank == n)
-        .then(|| at_full_rank(&triangle, f64::is_finite))
+        .then(|| at_full_rank(&triangle, is_regular))
         .transpose()?
         .flatten()
     {
@@ -176,11 +184,21 @@ pub fn polyfit<T: Scalar>(
     solution.x = tabulate(n, y.shape().1, |j, target| solution.x[(j, target)].ldexp(-of_power(j)))?;
     solution.residuals.iter_mut().for_each(|residual| residual.exponent += of_weights);
     solution.singular_values = verdict.values;
-    if !covariance || inverse.rank < n {
+    if covariance.is_none() || inverse.rank < n {
         return Ok((solution, None));
     }
     let root = adjoint_of(inverse.root()?.all())?;
     let (stored, unit) =
         (inner(root.all(), root.all())?, |j| triangle.exponents[j] + of_power(j) + of_weights);
-    Ok((solution, Some(tabulate(n, n, |i, j| stored[(i, j)].ldexp(-unit(i) - unit(j)))?)))
+    // The residual's power of two goes in with the others: apart, either factor may overflow.
+    let variance = |residual: &Residual| (residual.square / (m - n) as f64, 2 * residual.exponent);
+    let factors: Vec<(f64, i32)> = match covariance {
+        Some(Covariance::Scaled) => solution.residuals.iter().map(variance).collect(),
+        _ => vec![(1.0, 0)],
+    };
+    let all = tabulate(n, n * factors.len(), |i, column| {
+        let (j, (factor, exponent)) = (column % n, factors[column / n]);
+        stored[(i, j)].scale(factor).ldexp(exponent - unit(i) - unit(j))
+    })?;
+    Ok((solution, Some(all)))
 }

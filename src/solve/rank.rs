@@ -1,5 +1,6 @@
-//! The rank rules. A rule picks a scaling of the columns, and counts the singular values of the
-//! scaled matrix that are above a cut-off.
+//! The rank rule of the drop-ins, and explicit cut-offs. A rule picks a scaling of the columns, and
+//! counts the singular values of the scaled matrix that are above a cut-off. Everything else
+//! follows [`super::noise`].
 
 use crate::design::{Rows, Strided, System};
 use crate::error::Result;
@@ -7,16 +8,17 @@ use crate::factor::svd::singular_values;
 use crate::factor::triangle::Triangle;
 use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut, Matrix, copy_of};
-use crate::scalar::{EPS, EPS32, Scalar, exponent_of, norm};
+use crate::scalar::{EPS, EPS32, NOISE_FLOOR, Scalar, exponent_of, norm};
 
 /// The drop-ins take a second look, with large columns scaled down, when these differ this much.
 const DIVISOR_SPREAD: f64 = 100.0;
 /// The least cut-off of that second look. A modest column may carry the rounding noise of a far
 /// larger computation, and scaling its neighbours down must not turn that noise into rank.
 const SECOND_LOOK_RATIO: f64 = 1e-11;
-/// The cut-off on columns of unit length, 2⁻⁴²: a thousand times the noise of a reduction of any
-/// length, and far below the 2e-10 of the hardest certified problem, NIST's Filip.
-pub const FACE_VALUE_RATIO: f64 = 1024.0 * EPS;
+/// NumPy's cut-off in `pinv`, which is below that of its `lstsq`.
+const PINV_RATIO: f64 = 1e-15;
+/// In single precision, NumPy's cut-off grows with the rows until it drops real data. It stops here.
+const MOST_SINGLE_UNITS: usize = 1024;
 
 /// A singular value is kept if it is strictly above the cut-off.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,15 +36,18 @@ pub struct Threshold {
     pub cutoff: Cutoff,
     /// What a default cut-off drops is rounding noise; an explicit one is applied as it stands.
     pub is_default: bool,
+    /// For `pinv`: a direction above [`PINV_RATIO`] stays, unless it is below this cut-off on
+    /// columns of unit length.
+    pub reprieve: Option<Cutoff>,
 }
 
 impl Threshold {
     pub fn explicit(cutoff: Cutoff) -> Self {
-        Self { cutoff, is_default: false }
+        Self { cutoff, is_default: false, reprieve: None }
     }
 
     pub fn default(cutoff: Cutoff) -> Self {
-        Self { cutoff, is_default: true }
+        Self { cutoff, is_default: true, reprieve: None }
     }
 
     /// For `lstsq`. As in LAPACK, a ratio outside `(0, 1)` stands for the unit roundoff.
@@ -60,7 +65,8 @@ impl Threshold {
     /// The default of `matrix_rank`, `null_space`, `orth` and `factor`.
     pub fn for_rank(m: usize, n: usize, single: bool) -> Self {
         if single {
-            Self::default(Cutoff::Relative(m.min(n) as f64 * EPS32))
+            let units = m.max(n).min(MOST_SINGLE_UNITS.max(m.min(n)));
+            Self::default(Cutoff::Relative(units as f64 * EPS32))
         } else {
             Self::for_lstsq(None, m, n)
         }
@@ -68,20 +74,28 @@ impl Threshold {
 
     /// The default of `pinv`. In single precision it drops what rounding the entries can explain.
     pub fn for_pinv(m: usize, n: usize, single: bool) -> Self {
-        if single {
-            Self::default(Cutoff::Frobenius(EPS32 / 2.0))
-        } else {
-            Self::for_lstsq(None, m, n)
+        /// What a reduction leaves of an exact dependency, twice over.
+        const ROUNDING: f64 = 8.0 * EPS;
+        let (threshold, rounding) = match single {
+            true => (Self::default(Cutoff::Frobenius(EPS32 / 2.0)), Cutoff::Frobenius(EPS32 / 2.0)),
+            false => (Self::for_lstsq(None, m, n), Cutoff::Relative(ROUNDING)),
+        };
+        Self { reprieve: Some(rounding), ..threshold }
+    }
+
+    /// For `solve` and `fit`, on columns of unit length. The default stands for the noise rule,
+    /// and is no lower than that for columns of this `precision`.
+    pub fn for_face_value(rcond: Option<f64>, precision: f64) -> Self {
+        match rcond {
+            Some(ratio) => Self::explicit(Cutoff::Relative(ratio)),
+            None => Self::default(Cutoff::Relative(precision.max(NOISE_FLOOR))),
         }
     }
 
-    /// For `solve` and `fit`, on columns of unit length.
-    pub fn for_face_value(rcond: Option<f64>, n: usize, single: bool) -> Self {
-        match rcond {
-            Some(ratio) => Self::explicit(Cutoff::Relative(ratio)),
-            None if single => Self::default(Cutoff::Relative((n as f64).sqrt() * EPS32 / 2.0)),
-            None => Self::default(Cutoff::Relative(FACE_VALUE_RATIO)),
-        }
+    /// Whether this stands for the noise rule on columns of which some are in single precision.
+    #[inline]
+    pub fn is_single(&self) -> bool {
+        self.is_default && matches!(self.cutoff, Cutoff::Relative(ratio) if ratio > EPS32)
     }
 
     /// The cut-off for `values`, which are singular values divided by `2^exponent`.
@@ -135,6 +149,9 @@ pub struct Verdict {
     pub values: Vec<f64>,
     pub level: f64,
     pub is_default: bool,
+    /// Each column's noise as a share of its norm, unless all are alike. The values are then those
+    /// of the matrix with its noisier columns scaled down to match.
+    pub noise: Vec<f64>,
 }
 
 impl Verdict {
@@ -144,7 +161,8 @@ impl Verdict {
         level: impl Fn(&[f64]) -> f64,
         is_default: bool,
     ) -> Result<Self> {
-        let mut verdict = Self { rank: 0, divisors, values: Vec::new(), level: 0.0, is_default };
+        let (values, noise) = (Vec::new(), Vec::new());
+        let mut verdict = Self { rank: 0, divisors, values, level: 0.0, is_default, noise };
         verdict.values = singular_values(verdict.scaled(triangle, triangle.unknowns())?.all())?;
         verdict.level = level(&verdict.values);
         verdict.rank = count_above(&verdict.values, verdict.level);
@@ -153,7 +171,8 @@ impl Verdict {
 
     /// Judges on columns of unit length.
     pub fn at_face_value<T: Scalar>(triangle: &Triangle<T>, threshold: Threshold) -> Result<Self> {
-        Self::with_divisors(triangle, Self::unit_divisors(triangle), threshold)
+        let level = |values: &[f64]| threshold.level(values, 0);
+        Self::new(triangle, Self::unit_divisors(triangle), level, threshold.is_default)
     }
 
     /// The divisors that give the columns unit length.
@@ -164,16 +183,12 @@ impl Verdict {
         triangle.norms().into_iter().zip(&triangle.exponents).map(unit).collect()
     }
 
-    pub fn with_divisors<T: Scalar>(
-        triangle: &Triangle<T>,
-        divisors: Vec<Divisor>,
-        threshold: Threshold,
-    ) -> Result<Self> {
-        Self::new(triangle, divisors, |values| threshold.level(values, 0), threshold.is_default)
-    }
-
-    /// What takes stored column `j` to the judged one. Zero for a column too small to matter.
+    /// What takes stored column `j` to the judged one. Zero for a column too small to matter, or
+    /// that is nothing but noise.
     pub fn factor<T>(&self, triangle: &Triangle<T>, j: usize) -> f64 {
+        if self.noise.get(j).is_some_and(|&share| share >= 1.0) {
+            return 0.0;
+        }
         let Divisor { mantissa, exponent } = self.divisors[j];
         let factor = mantissa.recip().ldexp(triangle.exponents[j] - exponent);
         // Only a column of zeros can be stored so far from its divisor that this overflows.
@@ -234,7 +249,7 @@ impl Spectrum {
     #[inline]
     pub fn shedding<T: Scalar>(triangle: &mut Triangle<T>, threshold: Threshold) -> Result<Self> {
         let count = triangle.data.nrows();
-        if threshold.is_default {
+        if threshold.is_default && threshold.reprieve.is_none() {
             triangle.shed_noise()?;
         }
         let mut spectrum = Self::of(triangle)?;
@@ -292,6 +307,25 @@ impl Spectrum {
         a: &dyn Rows<T>,
         threshold: Threshold,
     ) -> Result<Verdict> {
+        let verdict = self.judge_by_cutoff(triangle, a, threshold)?;
+        let numpy = Threshold::default(Cutoff::Relative(PINV_RATIO));
+        let Some(rounding) = threshold.reprieve.filter(|_| self.count(numpy) > verdict.rank) else {
+            return Ok(verdict);
+        };
+        let on_unit_columns = Verdict::at_face_value(triangle, Threshold::default(rounding))?;
+        Ok(match on_unit_columns.rank {
+            rank if rank <= verdict.rank => verdict,
+            rank if rank <= self.count(numpy) => on_unit_columns,
+            _ => self.unscaled_verdict(triangle, numpy),
+        })
+    }
+
+    fn judge_by_cutoff<T: Scalar>(
+        &self,
+        triangle: &Triangle<T>,
+        a: &dyn Rows<T>,
+        threshold: Threshold,
+    ) -> Result<Verdict> {
         let rank = self.count(threshold);
         if !self.is_settled(triangle, rank)
             && let Some(divisors) = self.second_look(a, threshold)?
@@ -305,10 +339,14 @@ impl Spectrum {
                 return Ok(second);
             }
         }
+        Ok(self.unscaled_verdict(triangle, threshold))
+    }
+
+    fn unscaled_verdict<T: Scalar>(&self, triangle: &Triangle<T>, threshold: Threshold) -> Verdict {
         // One divisor for all, which brings the largest value near 1.
         let shift = exponent_of(self.values.first().copied().unwrap_or(0.0));
-        Ok(Verdict {
-            rank,
+        Verdict {
+            rank: self.count(threshold),
             divisors: vec![
                 Divisor { mantissa: 1.0, exponent: self.exponent + shift };
                 triangle.unknowns()
@@ -316,6 +354,7 @@ impl Spectrum {
             values: self.values.iter().map(|value| value.ldexp(-shift)).collect(),
             level: threshold.level(&self.values, self.exponent).ldexp(-shift),
             is_default: threshold.is_default,
-        })
+            noise: Vec::new(),
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! Solves from a triangle: judges the rank, inverts, refines if the rows are at hand, and scales back.
 
+use super::dual::Dual;
 use super::inverse::{Inverse, Truncation};
+use super::noise;
 use super::rank::{Spectrum, Threshold, Verdict};
 use super::refine::{EXTENDED_ROUNDING, Equations, Iterate, perturbation_bound, relative_error};
-use super::ridge::{Dual, penalised, store_penalty};
+use super::ridge::{penalised, store_penalty};
 use super::{Method, Options, Residual, Solution};
 use crate::design::{Rows, System};
 use crate::double::Double;
@@ -20,25 +22,26 @@ pub const CHEAP_ENTRIES: usize = 1 << 15;
 /// proportion to the cost.
 const FREE_ENTRIES: f64 = 1024.0;
 
-/// The dual form cannot scale the columns. Where that costs more than this factor, as it does
-/// with a few very large columns, the penalised triangle is used for all its size.
-const DUAL_EXCESS_LIMIT: f64 = 4.0;
-
 /// A triangle's inverse with its first solutions.
 pub type Start<'a, T> = (Inverse<'a, T>, Matrix<T>);
 
-/// The triangular inverse, if `accept` takes its estimated condition number.
+/// The triangular inverse, if `accept` takes its estimated singular values on unit columns.
 #[inline]
 pub fn at_full_rank<T: Scalar>(
     triangle: &Triangle<T>,
-    accept: impl Fn(f64) -> bool,
+    accept: impl Fn(Extremes) -> bool,
 ) -> Result<Option<Start<'_, T>>> {
     if !triangle.r().is_square() {
         return Ok(None);
     }
     let norms = triangle.norms();
     let extremes = extremes(triangle.r(), &norms)?;
-    accept(extremes.cond()).then(|| Inverse::triangular(triangle, norms, extremes)).transpose()
+    accept(extremes).then(|| Inverse::triangular(triangle, norms, extremes)).transpose()
+}
+
+/// For [`at_full_rank`], where the rank is known to be full.
+pub fn is_regular(extremes: Extremes) -> bool {
+    extremes.cond().is_finite()
 }
 
 /// Inverts by the drop-ins' rule. Also returns the columns that were lost below the cut-off.
@@ -55,7 +58,7 @@ pub fn invert_as_given<'a, T: Scalar>(
         .transpose()?;
     // A tiny explicit cut-off may keep a value that is noise where R has an exact zero.
     if verdict.as_ref().is_none_or(|verdict| verdict.rank == n)
-        && let Some(start) = at_full_rank(triangle, f64::is_finite)?
+        && let Some(start) = at_full_rank(triangle, is_regular)?
     {
         return Ok((start, Vec::new()));
     }
@@ -66,21 +69,32 @@ pub fn invert_as_given<'a, T: Scalar>(
     ))
 }
 
-/// Inverts with every column taken at face value.
+/// Inverts by the noise rule, or by an explicit cut-off on columns of unit length.
 pub fn invert_at_face_value<'a, T: Scalar>(
     triangle: &'a Triangle<T>,
     options: &Options<'_>,
 ) -> Result<Start<'a, T>> {
-    let (n, by_svd) = (triangle.unknowns(), options.method == Method::Svd);
-    if !by_svd && let Some(start) = at_full_rank(triangle, |cond| options.threshold.clears(cond))? {
+    let (n, by_svd, threshold) =
+        (triangle.unknowns(), options.method == Method::Svd, options.threshold);
+    let clears = |extremes: Extremes| match threshold.is_default {
+        true => noise::clears(triangle, extremes.smallest),
+        false => threshold.clears(extremes.cond()),
+    };
+    if !by_svd && let Some(start) = at_full_rank(triangle, clears)? {
         return Ok(start);
     }
-    let verdict = Verdict::at_face_value(triangle, options.threshold)?;
+    let (mut verdict, mut even) = match threshold.is_default {
+        true => (noise::judge(triangle)?, None),
+        false => (Verdict::at_face_value(triangle, threshold)?, None),
+    };
     if !by_svd
         && verdict.rank == n
-        && let Some(start) = at_full_rank(triangle, f64::is_finite)?
+        && let Some(start) = at_full_rank(triangle, is_regular)?
     {
         return Ok(start);
+    }
+    if let Some(higher) = noise::judge_equilibrated(triangle, verdict.rank)? {
+        (even, verdict) = (Some(higher.0), higher.1);
     }
     if options.method == Method::Qr && verdict.rank < verdict.values.len() {
         return Err(Error::Numerical(format!(
@@ -89,56 +103,65 @@ pub fn invert_at_face_value<'a, T: Scalar>(
             verdict.values.len()
         )));
     }
-    Inverse::truncated(triangle, &verdict, Truncation { by_svd, ..options.truncation })
+    let how = Truncation { by_svd, ..options.truncation };
+    if even.is_some() || !verdict.noise.is_empty() {
+        return Inverse::on_basis(triangle, even.as_ref(), &verdict, how);
+    }
+    Inverse::truncated(triangle, &verdict, how)
 }
 
-/// Solves with every column taken at face value, and with the penalty if there is one.
+/// Those of `columns` that the noise rule finds to depend on the others among them, in order.
+pub fn dependent_columns<T: Scalar>(
+    triangle: &Triangle<T>,
+    columns: &[usize],
+) -> Result<Vec<usize>> {
+    let part = triangle.select(columns, &[])?;
+    // A leading intercept stays.
+    let uncounted = usize::from(
+        columns.first() == Some(&0)
+            && !noise::pure_noise(&part).contains(&0)
+            && part.square(0) > 0.0,
+    );
+    let options = Options {
+        truncation: Truncation { uncounted, ..Truncation::default() },
+        ..Options::new(Threshold::for_face_value(None, 0.0), false)
+    };
+    let (inverse, _) = invert_at_face_value(&part, &options)?;
+    let dependants = inverse.dependencies.iter().flat_map(|found| found.dependants());
+    let mut dependent: Vec<usize> = dependants.map(|&j| columns[j]).collect();
+    dependent.sort_unstable();
+    Ok(dependent)
+}
+
+/// Solves with the penalty, if there is one. Also returns the inverse, if `keep` is set; it is in
+/// the scale that `triangle` is left in.
 pub fn solve_reduced<T: Scalar>(
-    mut triangle: Triangle<T>,
+    triangle: &mut Triangle<T>,
     system: Option<&System<'_, T>>,
     options: &Options<'_>,
-) -> Result<Solution<T>> {
-    if options.l2.iter().all(|&penalty| penalty == 0.0) {
-        let (inverse, y) = invert_at_face_value(&triangle, options)?;
-        return Problem { data: &triangle, whole: &triangle, l2: &[], system }
-            .finish(&inverse, y, options);
-    }
-    let l2 = store_penalty(&mut triangle, options.l2);
-    with_penalised_inverse(&triangle, &l2, options, |whole, (inverse, y)| {
-        Problem { data: &triangle, whole, l2: &l2, system }.finish(&inverse, y, options)
-    })
-}
-
-/// The inverse of the problem with the penalty `l2`, and the triangle in the scale of that inverse.
-pub fn invert_penalised<T: Scalar>(
-    mut triangle: Triangle<T>,
-    l2: &[f64],
-    options: &Options<'_>,
-) -> Result<(Triangle<T>, Inverse<'static, T>)> {
-    let l2 = store_penalty(&mut triangle, l2);
-    let inverse =
-        with_penalised_inverse(&triangle, &l2, options, |_, (inverse, _)| inverse.into_owned())?;
-    Ok((triangle, inverse))
-}
-
-/// Calls `work` with the triangle that was inverted, and its inverse. `l2` is in the stored scale.
-fn with_penalised_inverse<T: Scalar, R>(
-    triangle: &Triangle<T>,
-    l2: &[f64],
-    options: &Options<'_>,
-    work: impl FnOnce(&Triangle<T>, Start<'_, T>) -> Result<R>,
-) -> Result<R> {
-    if options.method != Method::Svd
-        && let Some((dual, y)) = Dual::new(triangle, l2)?
+    keep: bool,
+) -> Result<(Solution<T>, Option<Inverse<'static, T>>)> {
+    let is_penalised = options.l2.iter().any(|&penalty| penalty > 0.0);
+    let l2 = if is_penalised { store_penalty(triangle, options.l2) } else { Vec::new() };
+    let data = &*triangle;
+    let finish = |whole: &Triangle<T>, (inverse, y): Start<'_, T>| {
+        let solution = Problem { data, whole, l2: &l2, system }.finish(&inverse, y, options)?;
+        let lost =
+            if inverse.rank < data.unknowns() { noise::pure_noise(whole) } else { Vec::new() };
+        Ok((Solution { lost, ..solution }, keep.then(|| inverse.into_owned()).transpose()?))
+    };
+    if is_penalised
+        && options.method != Method::Svd
+        && Dual::suits(data)
+        && let Some((dual, y)) = Dual::new(data, &l2)?
     {
-        let (norms, extremes) = dual.condition(triangle, l2)?;
+        let (norms, extremes) = dual.condition(data, &l2)?;
         let excess = (dual.norm()? / extremes.cond()).max(1.0);
-        if options.threshold.clears(extremes.cond()) && excess <= DUAL_EXCESS_LIMIT {
-            return work(triangle, (Inverse::dual(dual, norms, extremes, excess), y));
-        }
+        return finish(data, (Inverse::dual(dual, norms, extremes, excess), y));
     }
-    let whole = penalised(triangle, l2)?;
-    work(&whole, invert_at_face_value(&whole, options)?)
+    let whole = is_penalised.then(|| penalised(data, &l2)).transpose()?;
+    let whole = whole.as_ref().unwrap_or(data);
+    finish(whole, invert_at_face_value(whole, options)?)
 }
 
 /// What is known of a problem beside its inverse.
@@ -166,7 +189,7 @@ impl<T: Scalar> Problem<'_, T> {
         let exact_fit = inverse.rank == n && self.l2.is_empty();
         let mut rss =
             if exact_fit { self.data.rest.clone() } else { self.data.residuals_of(y.all())? };
-        let refinable = self.system.filter(|_| options.steps > 0);
+        let refinable = self.system.filter(|_| options.steps > 0 && !inverse.equilibrated);
         let entries = refinable.map_or(usize::MAX, |system| system.shape().0.saturating_mul(n * k));
         let cheap = k <= options.passes && entries <= CHEAP_ENTRIES;
         let reluctance = (entries as f64 / FREE_ENTRIES).max(1.0);
@@ -273,10 +296,11 @@ impl<T: Scalar> Problem<'_, T> {
     ) -> Result<Solution<T>> {
         let (n, exponents) = (solution.x.nrows(), &self.whole.exponents);
         // Errors are stated for columns of unit length, which are not always those that were judged.
-        let norms = (inverse.rank < n).then(|| self.whole.norms());
+        let rescaled = inverse.rank < n || inverse.equilibrated;
+        let norms = rescaled.then(|| self.whole.norms());
         let norms = norms.as_ref().unwrap_or(&inverse.weights);
         let ratios = norms.iter().zip(&inverse.weights).map(|(norm, weight)| norm / weight);
-        let widest = if inverse.rank < n {
+        let widest = if rescaled {
             ratios.filter(|ratio| ratio.is_finite()).fold(0.0, f64::max)
         } else {
             1.0
@@ -305,8 +329,8 @@ impl<T: Scalar> Problem<'_, T> {
             }
         }
         solution.cond = inverse.extremes.cond();
-        if let Some(dependencies) = &inverse.dependencies {
-            solution.entangled.clone_from(&dependencies.entangled);
+        if let Some(named) = inverse.dependencies.as_ref().and_then(|found| found.named.as_ref()) {
+            solution.entangled = named.entangled();
         }
         Ok(solution)
     }

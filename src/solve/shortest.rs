@@ -18,7 +18,7 @@ use crate::kernel::{Tile, scale_columns};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, adjoint_of, copy_into, copy_of, identity, tabulate, zeros,
 };
-use crate::scalar::{EPS, Scalar, largest_part, norm};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, largest_part, norm};
 
 /// Columns whose sizes differ by at most this power of two need no care.
 const HARMLESS_SPREAD: i32 = 3;
@@ -32,7 +32,7 @@ const MOST_CORRECTIONS: usize = 3;
 pub struct Dependence<T> {
     pub basis: Vec<usize>,
     pub others: Vec<usize>,
-    e: Matrix<T>,
+    pub e: Matrix<T>,
 }
 
 impl<T: Scalar> Dependence<T> {
@@ -44,17 +44,24 @@ impl<T: Scalar> Dependence<T> {
         Ok(Self { basis: order[..rank].to_vec(), others: order[rank..].to_vec(), e })
     }
 
-    /// Without the entries that errors of size `noise` in the matrix can explain. `r` is `R₁₁`.
-    pub fn cleaned(&self, r: View<'_, T>, noise: f64) -> Result<Self> {
+    /// Without the entries that errors of size `rounding` in the matrix can explain, or the
+    /// `shares` of noise in the columns that take part, if there are any. `r` is `R₁₁`.
+    pub fn cleaned(&self, r: View<'_, T>, rounding: f64, shares: &[f64]) -> Result<Self> {
+        let own =
+            |j: usize| shares.get(j).copied().filter(|&share| share > NOISE_FLOOR).unwrap_or(0.0);
+        let of_dependant = |(j, &other): (usize, &usize)| {
+            let terms = self.basis.iter().zip(self.e.col(j)).map(|(&i, e)| own(i) * e.norm1());
+            terms.fold(own(other), f64::max).max(rounding * norm(self.e.col(j)).max(1.0))
+        };
+        let noise: Vec<f64> = self.others.iter().enumerate().map(of_dependant).collect();
         let rank = self.basis.len();
         let mut inverse = identity(rank, rank)?;
         solve_upper_adjoint(r, inverse.all_mut())?;
-        let sensitivity: Vec<f64> = (0..rank).map(|i| noise * norm(inverse.col(i))).collect();
+        let sensitivity: Vec<f64> = (0..rank).map(|i| norm(inverse.col(i))).collect();
         let mut e = copy_of(self.e.all())?;
         for j in 0..e.ncols() {
-            let size = norm(e.col(j)).max(1.0);
             for (entry, sensitivity) in e.col_mut(j).iter_mut().zip(&sensitivity) {
-                if entry.norm1() <= (sensitivity * size).min(LARGEST_NOISE) {
+                if entry.norm1() <= (sensitivity * noise[j]).min(LARGEST_NOISE) {
                     *entry = T::ZERO;
                 }
             }
@@ -63,7 +70,7 @@ impl<T: Scalar> Dependence<T> {
         // spoil a dependency, the other entries are fitted anew; and if that fails, it had no zeros.
         let misfit = product(r, (&self.e - &e).all())?;
         for j in 0..e.ncols() {
-            let allowed = noise * norm(self.e.col(j)).max(1.0);
+            let allowed = noise[j];
             if norm(misfit.col(j)) > allowed {
                 let support: Vec<usize> = (0..rank).filter(|&i| e[(i, j)] != T::ZERO).collect();
                 let mut block = r.select_columns(&support).insert_column(support.len(), T::ZERO);

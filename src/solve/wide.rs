@@ -9,17 +9,18 @@ use super::rank::{Cutoff, Spectrum, Threshold};
 use super::reduced::invert_as_given;
 use super::refine::{EXTENDED_ROUNDING, Equations, Iterate, contraction, relative_error};
 use super::stream::map_rows;
-use super::{Method, Options, Residual, Solution};
-use crate::design::{Rows, Strided, System, Weights};
+use super::{Method, Options, Residual, Solution, noise};
+use crate::design::{Rows, Strided, System, Weights, largest_noise};
 use crate::double::Double;
 use crate::error::Result;
 use crate::factor::dense::{solve_upper, solve_upper_adjoint};
 use crate::factor::estimate::extremes;
+use crate::factor::graded::EVEN_ORDERS;
 use crate::factor::reduce::Route;
 use crate::factor::triangle::{SAFE_SQUARES, Triangle};
 use crate::kernel::{Tile, subtract_extended, subtract_product};
 use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, as_column, copy_of, zeros};
-use crate::scalar::{EPS, EPS32, Scalar, largest_part, norm, sum_of_squares};
+use crate::scalar::{EPS, EPS32, NOISE_FLOOR, Scalar, largest_part, norm, sum_of_squares};
 
 /// Even in double-double, `x = M w` leaves a residual of `(cond eps)²`. This keeps that at rounding.
 const CONDITION_LIMIT: f64 = 1e7;
@@ -175,7 +176,19 @@ pub fn at_face_value<T: Scalar>(
         .zip(&roots)
         .map(|(exponent, root)| root.recip().ldexp(-exponent))
         .collect();
-    let cond = extremes(scaled.r(), &sizes)?.cond();
+    let mut cond = extremes(scaled.r(), &sizes)?.cond();
+    // The rank does not depend on the sizes of the rows, unless one may be rounding noise.
+    let lengths = triangle.norms();
+    let longest = lengths.iter().fold(0.0, |most: f64, &length| most.max(length)).min(1.0);
+    let is_plain = |i: usize| {
+        roots[i] > 0.0 && lengths[i] > largest_noise(options.threshold.is_single()) * longest
+    };
+    if options.threshold.is_default
+        && !options.threshold.clears(cond)
+        && (0..roots.len()).all(is_plain)
+    {
+        cond = extremes(scaled.r(), &scaled.norms())?.cond();
+    }
     // Takes the bounds on the absolute errors to relative ones, on those columns.
     let restate = |mut solution: Solution<T>| {
         let (widest, rounded) = (squares.max().sqrt(), if options.single { EPS32 } else { EPS });
@@ -196,13 +209,20 @@ pub fn at_face_value<T: Scalar>(
     {
         return Ok(Some(Solution { cond, ..solution }));
     }
-    if weights.is_some() {
+    let shortest_row =
+        lengths.iter().copied().filter(|&length| length > 0.0).fold(f64::MAX, f64::min);
+    let is_graded = lengths.iter().any(|length| length.ldexp(-EVEN_ORDERS) > shortest_row);
+
+    if weights.is_some() || is_graded || options.threshold.is_single() {
         return Ok(None);
     }
 
     // Columns of like size need no scaling, if the rank is the same and clear without it.
     let (judged, given) = (Spectrum::of(&scaled)?, Spectrum::of(&triangle)?);
-    let rank = judged.count(options.threshold);
+    let (m, n) = a.shape();
+    let by_noise = Threshold::explicit(Cutoff::Absolute(NOISE_FLOOR * noise::level(m, n)));
+    let rank =
+        judged.count(if options.threshold.is_default { by_noise } else { options.threshold });
     let noise = rounding_level(a.shape().0) * given.values[0];
     let threshold = Threshold::explicit(Cutoff::Absolute(noise));
     let refused = options.method == Method::Qr && rank < a.shape().0;

@@ -3,8 +3,6 @@
 Each chunk of rows becomes a triangle in the task that reads it, and triangles merge as a tree.
 """
 
-import itertools
-import warnings
 from functools import partial
 from typing import Any
 
@@ -20,21 +18,19 @@ from orthofit._models import Missing
 try:
     import dask.array as da
     from dask.base import is_dask_collection
-    from dask.highlevelgraph import HighLevelGraph
+
 except ImportError as error:
     raise ImportError("orthofit.dask needs Dask: install the extra orthofit[dask]") from error
 
 from orthofit.dask._graph import Graph, Roles
 from orthofit.dask._pairing import is_frame, pair_rows
+from orthofit.dask._shuffles import relies_on_labels
 from orthofit.dask._tasks import Model, UnlikeChunksError
 
 __all__ = ["fit"]
 
 _FAN_IN = 8
 """Triangles for each merging task. Scheduling a task costs more than merging two small ones."""
-
-_SHUFFLES = ("shuffle-partition-", "shuffle-transfer-", "hash-join-transfer-")
-"""How Dask names the tasks of those shuffles that leave rows in the order of their arrival."""
 
 
 def fit(
@@ -68,17 +64,17 @@ def fit(
     # A bad option should not wait to be found until all the data have been read.
     Sample.read([], [], None, missing)
     for name, penalty in (("l2", l2), ("l1", l1)):
-        as_penalty(penalty, np.size(penalty), name)
-    _warn_of_separate_shuffles(given)
+        values: Any = list(penalty.values()) if isinstance(penalty, dict) else penalty
+        as_penalty(values, np.size(values), name)
 
     wanted = (_column_names(given["x"]), _column_names(given["y"]))
-    model = Model(Sum(terms_of(basis)), bool(intercept), missing, wanted)
+    model = Model(Sum(terms_of(basis)), bool(intercept), missing, wanted, relies_on_labels(given))
     try:
         total = _reduction(model, given, expect_alike=True).compute(scheduler=scheduler)
     except UnlikeChunksError:
         total = _reduction(model, given, expect_alike=False).compute(scheduler=scheduler)
-    if total is None:
-        raise ValueError("there are no observations to fit")
+    if total is None or isinstance(total, str):
+        raise ValueError("there are no observations to fit" + (f": {total}" if total else ""))
     return model.unpack(total).fit(l2, l1)
 
 
@@ -99,30 +95,6 @@ def _checked(role: str, value: Any) -> Any:
     )
 
 
-def _warn_of_separate_shuffles(given: Roles) -> None:
-    """Arrays made from one shuffled DataFrame each repeat the shuffle, and keep no index."""
-    lazy = {role: value for role, value in given.items() if is_dask_collection(value)}
-    if len(lazy) < 2 or all(map(is_frame, lazy.values())):
-        return
-    shuffled = {role: names for role, value in lazy.items() if (names := _shuffles(value))}
-    if len(set(shuffled.values())) > 1:
-        warnings.warn(
-            f"{' and '.join(shuffled)} come from separate runs of a join or a shuffle, so their "
-            "rows may be in different orders and the fit wrong; pass the columns of the DataFrame "
-            "themselves rather than arrays made from them, or persist it first",
-            stacklevel=3,
-        )
-
-
-def _shuffles(value: Any) -> frozenset[str]:
-    graph = value.__dask_graph__()
-    if isinstance(graph, HighLevelGraph):
-        layers = (layer for layer in graph.layers.values() if layer.is_materialized())
-        graph = itertools.chain.from_iterable(layers)
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
-    return frozenset(name for name in names if name.startswith(_SHUFFLES))
-
-
 def _has_rows(value: Any) -> bool:
     return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
 
@@ -137,7 +109,7 @@ def _reduction(model: Model, given: Roles, expect_alike: bool) -> Any:
     graph = Graph()
     paired = pair_rows(graph, given, expect_alike)
     graph.fuse_arrays()
-    if len(paired) == 1:
+    if len(paired) == 1 and not graph.is_annotated:
         # With no task between reading a chunk and reducing it, the scheduler cannot move it.
         paired = [[graph.inline(key) for key in paired[0]]]
     chunks = zip(*paired, strict=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.blockwise import optimize_blockwise
@@ -30,6 +31,12 @@ class Graph:
     def __init__(self) -> None:
         self._arrays: list[Any] = []
         self._tasks: dict[Any, Any] = {}
+        self._annotated: Any = None
+
+    @property
+    def is_annotated(self) -> bool:
+        """Whether the arrays carry annotations, for which their layers are kept as they are."""
+        return self._annotated is not None
 
     def add(self, tasks: Sequence[tuple[Any, ...]], stem: str) -> list[Key]:
         """Add tasks, each a callable and the keys of its arguments, and return their keys."""
@@ -94,14 +101,24 @@ class Graph:
         keys = list(flatten([array.__dask_keys__() for array in self._arrays]))
         if keys:
             graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in self._arrays))
-            self._tasks.update(optimize_blockwise(graph, keys=keys).cull(set(keys)))
+            if dask.config.get("optimization.fuse.active") is not False:
+                graph = optimize_blockwise(graph, keys=keys)
+            graph = graph.cull(set(keys))
+            if any(layer.annotations for layer in graph.layers.values()):
+                self._annotated = graph
+            else:
+                self._tasks.update(graph)
 
     def inline(self, key: Key) -> Any:
         """Remove a task and return it, to be nested in the only task that needs it."""
         return self._tasks.pop(key)
 
     def delayed(self, key: Key) -> Any:
-        return Delayed(key, HighLevelGraph.from_collections(key[0], self._tasks), layer=key[0])
+        layers, needs = ({}, {})
+        if self._annotated is not None:
+            layers, needs = dict(self._annotated.layers), dict(self._annotated.dependencies)
+        graph = HighLevelGraph({**layers, key[0]: self._tasks}, {**needs, key[0]: set(layers)})
+        return Delayed(key, graph, layer=key[0])
 
 
 def label(roles: tuple[str, ...], *values: Any) -> Roles:

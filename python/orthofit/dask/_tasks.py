@@ -24,6 +24,11 @@ class _Part(NamedTuple):
     design: Design
     weighted: bool
     summaries: list[dict[str, Any]]
+    witness: Any
+
+
+Outcome = _Part | str | None
+"""Of some chunks: their part; or why their rows are no observations; or None if they have none."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +39,9 @@ class Model:
     intercept: bool
     missing: str
     wanted: tuple[list[str] | None, list[str] | None]
+    needs_unique_labels: bool
 
-    def summarise(self, number: int, *pieces: Roles) -> _Part | None:
+    def summarise(self, number: int, *pieces: Roles) -> Outcome:
         chunk = {role: rows for piece in pieces for role, rows in piece.items()}
         for role, rows in chunk.items():
             if len(rows) != len(chunk["x"]):
@@ -45,36 +51,42 @@ class Model:
         if not len(chunk["x"]):
             return None
 
-        def work() -> _Part | None:
+        def work() -> Outcome:
+            if self.needs_unique_labels and not chunk["x"].index.is_unique:
+                raise ValueError(
+                    "the index repeats labels, and a sort leaves such rows in any order; pass "
+                    "columns of the one DataFrame as they are, or persist it first"
+                )
             sample = Sample.read(
                 chunk["x"], chunk["y"], chunk.get("weights"), self.missing, self.wanted
             )
             contents = first_contents(sample, self.basis, self.intercept)
-            return None if contents is None else self.pack(contents)
+            return sample.why_empty() if contents is None else self.pack(contents)
 
         return _as_task(work, f"in chunk {number}")
 
-    def merge(self, chunks: range, *parts: _Part | None) -> _Part | None:
-        def work() -> _Part | None:
-            found = [self.unpack(part) for part in parts if part is not None]
-            return self.pack(functools.reduce(Contents.joined, found)) if found else None
+    def merge(self, chunks: range, *parts: Outcome) -> Outcome:
+        def work() -> Outcome:
+            if found := [self.unpack(part) for part in parts if isinstance(part, _Part)]:
+                return self.pack(functools.reduce(Contents.joined, found))
+            return next(filter(None, parts), None)
 
         return _as_task(work, f"in chunks {chunks[0]} to {chunks[-1]}")
 
     def pack(self, contents: Contents) -> _Part:
         design = dataclasses.replace(contents.design, basis=Sum(()))
-        return _Part(design, contents.weighted, contents.total().state())
+        return _Part(design, contents.weighted, contents.total().state(), contents.witness)
 
     def unpack(self, part: _Part) -> Contents:
         design = dataclasses.replace(part.design, basis=self.basis)
         summaries = _orthofit.Summaries.from_state(design.layout, part.summaries)
-        return Contents(design, part.weighted, ((1, summaries),))
+        return Contents(design, part.weighted, ((1, summaries),), part.witness)
 
 
-def _as_task(work: Callable[[], _Part | None], place: str) -> _Part | None:
+def _as_task(work: Callable[[], Outcome], place: str) -> Outcome:
     """Call ``work`` on this thread alone, and say where any fault in the data is."""
     try:
-        part: _Part | None = _orthofit.serially(work)
+        part: Outcome = _orthofit.serially(work)
     except NotNumbersError as error:
         raise NotNumbersError(f"{place}: {error.args[0]}", error.args[1]) from None
     except (ValueError, TypeError) as error:

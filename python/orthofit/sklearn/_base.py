@@ -31,7 +31,7 @@ def fitting(model: Any, afresh: bool = True) -> Iterator[None]:
     try:
         model._validate_params()
         if afresh:
-            for name in ("_seen", "_peaks", "rank_", "singular_", "cv_results_"):
+            for name in ("_seen", "rank_", "singular_", "cv_results_"):
                 vars(model).pop(name, None)
         yield
     except BaseException:
@@ -99,6 +99,12 @@ class Linear:
 
     coef_: Array
     intercept_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        # The core reads NumPy's memory, and results are NumPy's arrays.
+        tags.array_api_support = False
+        return tags
 
     def predict(self, X: Any) -> Array:
         """Return ``X @ coef_.T + intercept_``."""

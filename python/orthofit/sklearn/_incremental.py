@@ -25,9 +25,6 @@ class Incremental(Linear):
         """Whether the parameters call for one of scikit-learn's solvers."""
         raise NotImplementedError
 
-    def _summarize(self, rows: Rows) -> _orthofit.Summaries:
-        return rows.summarize()
-
     def _solve(
         self, rows: Rows, problem: _orthofit.LinearProblem, data: _orthofit.Data | None
     ) -> Array:
@@ -80,7 +77,7 @@ class Incremental(Linear):
                 )
             seen.merge(earlier)
             dtype = np.result_type(dtype, self.coef_).type
-        seen._take(Contents(rows.design, rows.weights is not None, ((1, self._summarize(rows)),)))
+        seen._take(Contents(rows.design, rows.weights is not None, ((1, rows.summarize()),)))
         assert seen._contents is not None
         problem = rows.problem(seen._contents.total())
         coef = self._solve(rows, problem, rows.data_at_hand if earlier is None else None)

@@ -30,9 +30,11 @@ class QuantileRegressor(Linear, linear_model.QuantileRegressor):  # type: ignore
             l1 = 2 * float(self.alpha) * weight if 0 < weight < np.inf else 0.0
             _, lasso = rows.design.penalties(0.0, l1)
             with naming_faults(rows.x):
-                (found,), _ = _orthofit.fit(
+                (found,) = _orthofit.fit(
                     rows.design.layout, rows.data, [], lasso, self.quantile, None, None
                 )
+            if not found["nobs"]:
+                raise ValueError("every sample weight is zero")
             self._keep(rows, found["coef"], np.float64)
             self.n_iter_ = found["iterations"][0]
         return self

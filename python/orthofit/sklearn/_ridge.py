@@ -1,5 +1,7 @@
 """Ridge regression."""
 
+from collections import defaultdict
+
 import numpy as np
 from sklearn import linear_model
 
@@ -17,9 +19,11 @@ def solve_ridge(
 ) -> Array:
     """Return the coefficients for one penalty per target. Equal ones share a factorisation."""
     coef = np.empty((rows.width + rows.intercept, rows.targets))
-    for alpha in set(alphas):
-        targets = [target for target, own in enumerate(alphas) if own == alpha]
-        coef[:, targets], _ = problem.fit(data, range(rows.width), targets, alpha)
+    by_alpha = defaultdict(list)
+    for target, alpha in enumerate(alphas):
+        by_alpha[alpha].append(target)
+    for alpha, targets in by_alpha.items():
+        coef[:, targets] = problem.fit(data, targets, alpha)[0]
     return coef
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn import linear_model
+from sklearn import get_config, linear_model
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, indexable
@@ -17,7 +17,7 @@ from orthofit._arrays import Array
 from orthofit._folds import RowSet
 from orthofit.sklearn._base import Linear, fitting, predict_linear, read_alphas
 from orthofit.sklearn._ridge import Ridge, solve_ridge
-from orthofit.sklearn._rows import Rows, is_wide_sparse, naming_faults, precision_of
+from orthofit.sklearn._rows import Rows, computed, is_wide_sparse, naming_faults, precision_of
 from orthofit.sklearn._splits import Fold, read_folds, route, summarize_folds
 
 Score = Callable[[Any, Any, Array, Any], float]
@@ -63,15 +63,17 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
         return self
 
     def get_metadata_routing(self) -> Any:
-        """Return the routes of metadata: to this estimator, its splitter and a named scorer."""
+        """Return the routes of metadata: to this estimator, its splitter and its scorer."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         router.add(
             splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
         )
-        if self.scoring is not None:
-            to_score = MethodMapping().add(caller="fit", callee="score")
-            router.add(scorer=get_scorer(self.scoring), method_mapping=to_score)
-        return router
+        scorer = get_scorer("r2" if self.scoring is None else self.scoring)
+        if self.scoring is None and get_config()["enable_metadata_routing"]:
+            scorer.set_score_request(sample_weight=True)
+        return router.add(
+            scorer=scorer, method_mapping=MethodMapping().add(caller="fit", callee="score")
+        )
 
     def _scorer(self, rows: Rows, routed: Any) -> Score:
         scorer = get_scorer("r2" if self.scoring is None else self.scoring)
@@ -104,7 +106,7 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
         keep = bool(self.store_cv_results) or self.scoring is not None
         with naming_faults(rows.x):
             losses, _, _, results = _orthofit.validate(
-                rows.design.layout, rows.data, penalties, None, (None, None), keep, None
+                rows.design.layout, rows.data, penalties, None, (None, None), False, keep, None
             )
         y = rows.y.reshape(rows.count, rows.targets)
         if self.scoring is None:
@@ -157,7 +159,7 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
     ) -> list[float]:
         """Hand the scorer a fitted `Ridge` for each penalty, with the user's own kind of ``X``."""
         chosen = slice(*test) if isinstance(test, tuple) else test.astype(np.intp)
-        (X,) = indexable(X)
+        (X,) = indexable(computed(X))
         held_out, scores = _safe_indexing(X, chosen), []
         for alpha, own in zip(alphas, np.hsplit(coef, len(alphas)), strict=True):
             model = Ridge(alpha, fit_intercept=self.fit_intercept)

@@ -41,17 +41,24 @@ def is_wide_sparse(X: Any) -> bool:
 
 
 def _checked(values: Any, name: str, **options: Any) -> Any:
+    values = computed(values)
     if np.ma.isMaskedArray(values):
         values = as_array(values)
     return check_array(values, ensure_all_finite=False, input_name=name, **options)
 
 
+def computed(X: Any) -> Any:
+    """Return a Dask frame as a pandas one, and anything else as it is."""
+    return X.compute() if hasattr(type(X), "map_partitions") else X
+
+
 def read_features(X: Any) -> Features:
+    X = computed(X)
     if hasattr(X, "columns") and not is_sparse(X):
         # Whatever is not plain numbers is for scikit-learn to convert or refuse.
         with suppress(NotNumbersError):
             table = read_table(X, "X")
-            if table and table.rows and table.width and not table.dates and _is_real(table):
+            if table and table.rows and table.width and not table.times and _is_real(table):
                 return table
     array = _checked(X, "X", accept_sparse="csr")
     return array if issparse(array) else read_columns(array, "X")
@@ -168,7 +175,7 @@ class Rows:
         is_large = issparse(self.x) and self.count * self.width > BLOCK_ENTRIES
         return None if is_large else self.data
 
-    def blocks(self, chosen: RowSet) -> Iterator[tuple[_orthofit.Data, _orthofit.Summaries]]:
+    def blocks(self, chosen: RowSet) -> Iterator[_orthofit.Summaries]:
         """Make some sparse rows dense and summarise them, in one block or more."""
         rows = np.arange(*chosen) if isinstance(chosen, tuple) else chosen
         # Merging a block costs as much as taking in that many rows as there are columns.
@@ -179,13 +186,13 @@ class Rows:
             data = Sample.read(self.x[block].toarray(), self.y[block], weights).data
             with naming_faults(self.x, block):
                 summaries = _orthofit.Summaries(self.design.layout, data)
-            yield data, summaries
+            yield summaries
 
     def summarize_sets(self, sets: Sequence[RowSet]) -> list[_orthofit.Summaries]:
         if (data := self.data_at_hand) is not None:
             with naming_faults(self.x):
                 return _orthofit.summarize_sets(self.design.layout, data, sets)
-        return [self.merged(part for _, part in self.blocks(chosen)) for chosen in sets]
+        return [self.merged(self.blocks(chosen)) for chosen in sets]
 
     def summarize(self) -> _orthofit.Summaries:
         if (data := self.data_at_hand) is None:
@@ -203,5 +210,5 @@ class Rows:
         """Return the problem of some rows, of which at least one must count."""
         problem = _orthofit.LinearProblem(self.design.layout, summaries)
         if not problem.nobs:
-            raise ValueError("every sample weight is zero, in the data or in one of its folds")
+            raise ValueError("every sample weight is zero")
         return problem

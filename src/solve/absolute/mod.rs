@@ -25,8 +25,8 @@ use crate::error::{Error, Result};
 use crate::kernel::subtract_extended;
 use crate::matrix::require_room;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, row_blocks, tabulate, zeroed, zeros};
-use crate::parallel;
 use crate::scalar::{EPS, largest_part};
+use crate::{interrupt, parallel};
 use basis::Basis;
 use program::Program;
 use simplex::Simplex;
@@ -41,7 +41,7 @@ const MOST_REFINEMENTS: usize = 10;
 /// In judging rounding errors, every coefficient counts as at least this share of the largest.
 /// `EPS` times this is what double-double resolves at the rank cut-off.
 const LEAST_SHARE: f64 = 1.0 / 1024.0;
-/// A penalised coefficient is zero if it adds no more than this share to any basic row: a few
+/// A penalised coefficient is zero if it adds no more than this share to any row: a few
 /// dozen roundings of the target.
 const NEGLIGIBLE: f64 = 32.0 * EPS;
 
@@ -89,7 +89,7 @@ pub fn fit_quantile(
         }
         let residuals = residuals(&program, &simplex.basis, &exact)?;
         let Some(typical) = typical_misfit(&program, &simplex.sides, &residuals, &x) else {
-            clear_negligible(&program, &simplex.basis, &mut x);
+            clear_negligible(&program, &simplex.basis, &mut x)?;
             return Ok(Vertex { x: program.to_user_units(&x, n), iterations: simplex.pivots });
         };
         simplex.start_from(&residuals, |i| SHIFT * typical * program.sizes[i]);
@@ -172,17 +172,22 @@ fn typical_misfit(program: &Program, sides: &[f64], residuals: &[f64], x: &[f64]
     Some(*misfits.select_nth_unstable_by(middle, f64::total_cmp).1)
 }
 
-/// Zeroes the penalised coefficients that the basis holds at zero, or that are zero by a tie.
-fn clear_negligible(program: &Program, basis: &Basis, x: &mut [f64]) {
-    let largest = largest_part(x);
-    let rows = basis.data_rows();
-    let noise: Vec<_> =
-        rows.map(|(_, i)| (i, NEGLIGIBLE * terms(program, i, x, largest))).collect();
-    for (j, x) in x.iter_mut().enumerate() {
+/// Zeroes the penalised coefficients that the basis holds at zero, or that are zero by a tie. The
+/// certificate is for the vertex, so no row's fitted value may move by more than its rounding.
+fn clear_negligible(program: &Program, basis: &Basis, x: &mut [f64]) -> Result<()> {
+    let (largest, vertex) = (largest_part(x), x.to_vec());
+    for (j, x) in x.iter_mut().enumerate().filter(|(_, x)| **x != 0.0) {
         let Some(own) = program.penalty_rows[j] else { continue };
-        let is_lost = |&(i, noise): &(usize, f64)| (program.given[(i, j)] * *x).abs() <= noise;
-        if *x != 0.0 && (basis.rows.contains(&own) || noise.iter().all(is_lost)) {
+        let is_lost = |(i, entry): (usize, &f64)| {
+            let moved = (entry * *x).abs();
+            i == own || moved == 0.0 || moved <= NEGLIGIBLE * terms(program, i, &vertex, largest)
+        };
+
+        let mut rows = program.given.col(j).iter().enumerate();
+        if basis.rows.contains(&own) || rows.all(is_lost) {
             *x = 0.0;
         }
+        interrupt::poll()?;
     }
+    Ok(())
 }

@@ -48,6 +48,8 @@ pub struct ActiveSet {
     signs: Vec<f64>,
     /// Whether `qr` is out of date.
     stale: bool,
+    /// What `qr` was made for: each column's ridge, and whether it had no bound.
+    factored_for: Vec<(f64, bool)>,
     steps: usize,
 }
 
@@ -60,22 +62,33 @@ struct Face {
 impl ActiveSet {
     pub fn new(rows: usize, unknowns: usize) -> Result<Self> {
         let (qr, zeros) = (UpdatedQr::new(rows)?, vec![0.0; unknowns]);
-        Ok(Self { qr, members: Vec::new(), x: zeros.clone(), signs: zeros, stale: true, steps: 0 })
+        Ok(Self {
+            qr,
+            members: Vec::new(),
+            x: zeros.clone(),
+            signs: zeros,
+            stale: true,
+            factored_for: Vec::new(),
+            steps: 0,
+        })
     }
 
     pub fn x(&self) -> &[f64] {
         &self.x
     }
 
-    /// To be called when a ridge changes, or the set of columns with no bound.
-    pub fn invalidate(&mut self) {
-        self.stale = true;
+    /// Frees the factors, which may be as large as the design, and keeps the solution.
+    pub fn release(&mut self) -> Result<()> {
+        (self.qr, self.stale) = (UpdatedQr::new(0)?, true);
+        Ok(())
     }
 
     /// Moves `x` to the optimum. Returns its residual and the number of steps.
     pub fn minimize(&mut self, problem: &Problem) -> Result<(Vec<f64>, usize)> {
         let (m, n) = problem.a.shape();
         self.steps = 0;
+        let wanted = (0..n).map(|j| (problem.roots[j], problem.bounds[j] == 0.0)).collect();
+        self.stale |= std::mem::replace(&mut self.factored_for, wanted) != self.factored_for;
         (0..n).filter(|&j| problem.bounds[j].is_infinite()).for_each(|j| self.x[j] = 0.0);
         let (mut seen, mut passed_over, mut alone) = (HashSet::new(), HashSet::new(), None);
         let mut dual_tried = false;
@@ -95,7 +108,7 @@ impl ActiveSet {
             }
             let face = self.descend(problem)?;
             let mut residual = self.residual(problem, &face)?;
-            let terms = norm(&problem.b) + self.x.iter().map(|x| x.abs()).sum::<f64>();
+            let terms = norm(problem.b) + self.x.iter().map(|x| x.abs()).sum::<f64>();
             let is_late = self.steps > PATIENCE * (n + 1);
             let noise = problem.rounding() * if is_late { terms } else { norm(&residual) };
             residual.truncate(m);
@@ -230,7 +243,7 @@ impl ActiveSet {
             if self.steps > STEPS_PER_COLUMN * (self.x.len() + 1) {
                 return Err(self.failure());
             }
-            let projection = inner(self.qr.q().rows(0, problem.b.len()), as_column(&problem.b))?;
+            let projection = inner(self.qr.q().rows(0, problem.b.len()), as_column(problem.b))?;
             let slopes = self.members.iter().map(|&j| self.signs[j] * problem.bounds[j]);
             let mut pull = Matrix::from_iterator(self.members.len(), 1, slopes);
             solve_upper_adjoint(self.qr.r(), pull.all_mut())?;
@@ -261,12 +274,12 @@ impl ActiveSet {
     /// `(I - Q Qᵀ) b + Q t`, with the ridge rows. Unlike `b - A x`, its products with the members
     /// are right relative to its own length, however short it is.
     fn residual(&self, problem: &Problem, face: &Face) -> Result<Vec<f64>> {
-        let (q, mut residual) = (self.qr.q(), problem.b.clone());
+        let (q, mut residual) = (self.qr.q(), problem.b.to_vec());
         residual.resize(q.nrows(), 0.0);
         subtract(as_column_mut(&mut residual), q, face.projection.all())?;
         let mut left_over = inner(q, as_column(&residual))?;
         let outside = sum_of_squares(&residual) - sum_of_squares(left_over.as_slice());
-        if outside <= NEGLIGIBLE.powi(2) * sum_of_squares(&problem.b) {
+        if outside <= NEGLIGIBLE.powi(2) * sum_of_squares(problem.b) {
             residual.fill(0.0);
             left_over.fill(0.0);
         }

@@ -70,7 +70,7 @@ pub fn minimize(problem: &Problem, x: &mut [f64], steps: &mut usize) -> Result<O
             let found = dual.refine(&mut trial, &used, &hessian)?;
             return Ok(found.inspect(|_| x.copy_from_slice(&trial)));
         }
-        let start = direction.dot(&(&residual - as_column(&problem.b)));
+        let start = direction.dot(&(&residual - as_column(problem.b)));
         let curvature = direction.norm_squared();
         let slope = |step: f64| {
             let term =
@@ -102,7 +102,7 @@ fn solve(hessian: &Triangle<f64>, mut vector: Matrix<f64>) -> Result<Matrix<f64>
 }
 
 struct Dual<'a> {
-    problem: &'a Problem,
+    problem: &'a Problem<'a>,
     /// The independent columns without a penalty, and their factors.
     free: Vec<usize>,
     qr: UpdatedQr,
@@ -111,7 +111,7 @@ struct Dual<'a> {
 }
 
 impl<'a> Dual<'a> {
-    fn new(problem: &'a Problem) -> Result<Self> {
+    fn new(problem: &'a Problem<'a>) -> Result<Self> {
         let (m, n) = problem.a.shape();
         let is_free = |&j: &usize| problem.bounds[j] == 0.0 && !has_ridge(problem, j);
         let (mut free, mut qr): (Vec<_>, _) =
@@ -135,7 +135,7 @@ impl<'a> Dual<'a> {
 
     /// Gives the free columns their best coefficients in `x`, and returns `b - A x`.
     fn residual_of(&self, x: &mut [f64]) -> Result<Matrix<f64>> {
-        let (q, mut residual) = (self.qr.q(), copy_of(as_column(&self.problem.b))?);
+        let (q, mut residual) = (self.qr.q(), copy_of(as_column(self.problem.b))?);
         subtract(residual.all_mut(), self.problem.a.all(), as_column(x))?;
         // The second pass removes the rounding error of the first.
         for _ in 0..2 {
@@ -152,7 +152,7 @@ impl<'a> Dual<'a> {
         /// Rows absorbed at a time, so that the block stays in the cache.
         const BLOCK: usize = 256;
         let m = self.problem.b.len();
-        let mut triangle = Triangle { data: identity(m, m)?, ..Triangle::empty(m, 0)? };
+        let mut triangle = Triangle::new(identity(m, m)?, Vec::new());
         for used in used.chunks(BLOCK) {
             let entry = |k: usize, i| self.projected[(i, used[k])] / self.problem.roots[used[k]];
             triangle.absorb(tabulate(used.len(), m, entry)?.all_mut())?;

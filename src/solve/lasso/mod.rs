@@ -13,39 +13,38 @@ mod dual;
 mod tests;
 
 use crate::error::{Error, Result};
-use crate::factor::dense::inner;
+use crate::factor::dense::{inner, product_work};
 use crate::factor::triangle::Triangle;
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, tabulate};
-use crate::scalar::{EPS, Scalar, norm, power_of_two, scaling_exponent, sum_of_squares};
+use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, column_blocks, copy_of, zeros};
+use crate::parallel;
+use crate::scalar::{EPS, Scalar, norm, power_of_two, scaling_exponent};
 use active::ActiveSet;
 
 /// Beyond this root of a ridge, a column of length 1 moves the fit by under `EPS²`. It is left out
 /// and solved for afterwards, since its scaled coefficient might underflow.
 const OVERWHELMING_RIDGE: f64 = 1.0 / EPS;
 
-/// A minimiser, in the user's units.
+/// The minimisers for all targets side by side, in the user's units.
 #[derive(Clone, Debug)]
 pub struct Sparse {
-    pub x: Vec<f64>,
-    /// Weighted, and without the penalties.
-    pub rss: f64,
-    /// The number of linear systems that were solved.
-    pub iterations: usize,
+    pub x: Matrix<f64>,
+    /// For each target, the number of linear systems that were solved.
+    pub iterations: Vec<usize>,
 }
 
 /// `‖a x - b‖² + sum((roots x)²) + 2 sum(bounds |x|)`.
 #[derive(Clone, Debug)]
-struct Problem {
-    a: Matrix<f64>,
-    b: Vec<f64>,
+struct Problem<'a> {
+    a: &'a Matrix<f64>,
+    b: &'a [f64],
     /// Of the columns of `a`.
-    lengths: Vec<f64>,
+    lengths: &'a [f64],
     /// Infinite for a column that is left out.
     bounds: Vec<f64>,
     roots: Vec<f64>,
 }
 
-impl Problem {
+impl Problem<'_> {
     /// The product of every column with `residual`.
     fn correlations(&self, residual: &[f64]) -> Result<Matrix<f64>> {
         inner(self.a.all(), as_column(residual))
@@ -58,99 +57,100 @@ impl Problem {
     }
 }
 
-/// One target's problem, to be solved for any number of penalties, each from the last solution.
+/// A problem to be solved for any number of penalties, each from the last solution.
 #[derive(Clone, Debug)]
 pub struct Lasso {
-    problem: Problem,
-    active: ActiveSet,
-    /// Column `j` is held divided by `2^exponents[j]`, and the target by `2^target_exponent`.
+    /// Column `j` is held divided by `2^exponents[j]`.
+    a: Matrix<f64>,
     exponents: Vec<i32>,
-    target_exponent: i32,
-    /// The sum of squares that no column can reach, in the user's units.
-    rest: f64,
+    lengths: Vec<f64>,
+    targets: Vec<Target>,
+}
+
+#[derive(Clone, Debug)]
+struct Target {
+    /// Divided by `2^exponent`.
+    b: Vec<f64>,
+    exponent: i32,
+    active: ActiveSet,
 }
 
 impl Lasso {
-    /// One for each right-hand side.
-    pub fn for_each_target(triangle: &Triangle<f64>) -> Result<Vec<Self>> {
-        (0..triangle.targets()).map(|target| Self::new(triangle, target)).collect()
-    }
-
-    /// The solutions of several with the same penalties, side by side, and their iterations.
-    pub fn solve_each(
-        lassos: &mut [Self],
-        l1: &[f64],
-        l2: &[f64],
-    ) -> Result<(Matrix<f64>, Vec<usize>)> {
-        let found =
-            lassos.iter_mut().map(|lasso| lasso.solve(l1, l2)).collect::<Result<Vec<_>>>()?;
-        let x = tabulate(l1.len(), found.len(), |j, target| found[target].x[j])?;
-        Ok((x, found.iter().map(|found| found.iterations).collect()))
-    }
-
-    pub fn new(triangle: &Triangle<f64>, target: usize) -> Result<Self> {
-        let n = triangle.unknowns();
-        if target >= triangle.targets() {
-            return Err(Error::Invalid(format!("there is no target {target}")));
-        }
-        let (mut a, mut b) = (copy_of(triangle.r())?, triangle.data.col(n + target).to_vec());
-        if !a.iter().chain(&b).all(|entry| entry.is_finite()) || triangle.rest[target].is_nan() {
+    pub fn new(triangle: &Triangle<f64>) -> Result<Self> {
+        let (mut a, n) = (copy_of(triangle.r())?, triangle.unknowns());
+        if !triangle.data.iter().chain(&triangle.rest).all(|entry| entry.is_finite()) {
             return Err(Error::Invalid("the lasso needs data without NaN or inf".into()));
         }
         let exponents = (0..n).map(|j| triangle.exponents[j] + normalize(a.col_mut(j))).collect();
-        let stored = triangle.exponents[n + target];
-        let target_exponent = stored + normalize(&mut b);
-        let lengths = (0..n).map(|j| norm(a.col(j))).collect();
-        Ok(Self {
-            active: ActiveSet::new(b.len(), n)?,
-            problem: Problem { a, b, lengths, bounds: vec![0.0; n], roots: vec![0.0; n] },
-            exponents,
-            target_exponent,
-            rest: triangle.rest[target].ldexp(2 * stored),
-        })
+        let target = |j: usize| {
+            let mut b = triangle.data.col(j).to_vec();
+            let exponent = triangle.exponents[j] + normalize(&mut b);
+            Ok(Target { active: ActiveSet::new(b.len(), n)?, b, exponent })
+        };
+        let targets = (n..triangle.data.ncols()).map(target).collect::<Result<_>>()?;
+        Ok(Self { lengths: (0..n).map(|j| norm(a.col(j))).collect(), a, exponents, targets })
     }
 
     /// Minimises for one penalty of each kind per unknown; `l2` may be empty. Of columns that are
     /// dependent and have no penalty, the earliest are used and the others get zero.
     pub fn solve(&mut self, l1: &[f64], l2: &[f64]) -> Result<Sparse> {
-        let n = self.exponents.len();
+        /// Up to this many targets keep their factors from one penalty to the next.
+        const FEW_TARGETS: usize = 4;
+        let Self { a, exponents, lengths, targets } = self;
+        let (n, k) = (exponents.len(), targets.len());
         check_penalties("l1", l1, n)?;
         if !l2.is_empty() {
             check_penalties("l2", l2, n)?;
         }
-        let overwhelmed = self.set_penalties(l1, l2);
-        let (residual, iterations) = self.active.minimize(&self.problem)?;
-
-        let (exponents, target) = (&self.exponents, self.target_exponent);
-        let mut x: Vec<_> =
-            self.active.x().iter().zip(exponents).map(|(x, e)| x.ldexp(target - e)).collect();
-        if !overwhelmed.is_empty() {
-            let correlations = self.problem.correlations(&residual)?;
-            for (j, bound) in overwhelmed {
-                let (mantissa, exponent) = libm::frexp(l2[j]);
-                let excess = correlations[j] - correlations[j].clamp(-bound, bound);
-                x[j] = (excess / mantissa).ldexp(target + exponents[j] - exponent);
-            }
-        }
-        Ok(Sparse { x, rss: self.rest + sum_of_squares(&residual).ldexp(2 * target), iterations })
+        let mut found = Sparse { x: zeros(n, k)?, iterations: vec![0; k] };
+        let outputs = column_blocks(found.x.all_mut(), 1).zip(&mut found.iterations);
+        let work = product_work::<f64>(a.nrows(), n, n.min(a.nrows()) * k);
+        parallel::for_each(
+            targets.iter_mut().zip(outputs),
+            work,
+            |(target, ((_, mut x), steps))| {
+                let Target { b, exponent, active } = target;
+                let mut problem = Problem { a, b, lengths, bounds: Vec::new(), roots: Vec::new() };
+                let overwhelmed = problem.set_penalties(l1, l2, exponents, *exponent);
+                let residual;
+                (residual, *steps) = active.minimize(&problem)?;
+                (0..n).for_each(|j| x[j] = active.x()[j].ldexp(*exponent - exponents[j]));
+                if !overwhelmed.is_empty() {
+                    let correlations = problem.correlations(&residual)?;
+                    for (j, bound) in overwhelmed {
+                        let (mantissa, order) = libm::frexp(l2[j]);
+                        let excess = correlations[j] - correlations[j].clamp(-bound, bound);
+                        x[j] = (excess / mantissa).ldexp(*exponent + exponents[j] - order);
+                    }
+                }
+                if k > FEW_TARGETS { active.release() } else { Ok(()) }
+            },
+        )?;
+        Ok(found)
     }
+}
 
-    /// Scales the penalties. Returns the columns that their ridge overwhelms, with their bounds.
-    fn set_penalties(&mut self, l1: &[f64], l2: &[f64]) -> Vec<(usize, f64)> {
-        let (problem, mut overwhelmed) = (&mut self.problem, Vec::new());
-        let longest_residual = norm(&problem.b);
-        for (j, exponent) in self.exponents.iter().enumerate() {
-            let mut bound = l1[j].ldexp(-1 - exponent - self.target_exponent);
+impl Problem<'_> {
+    /// Scales the penalties as the columns and the target were. Returns the columns that their
+    /// ridge overwhelms, with their bounds.
+    fn set_penalties(
+        &mut self,
+        l1: &[f64],
+        l2: &[f64],
+        exponents: &[i32],
+        target: i32,
+    ) -> Vec<(usize, f64)> {
+        let (longest_residual, mut overwhelmed) = (norm(self.b), Vec::new());
+        for (j, exponent) in exponents.iter().enumerate() {
+            let mut bound = l1[j].ldexp(-1 - exponent - target);
             let root = l2.get(j).map_or(0.0, |l2| l2.sqrt().ldexp(-exponent));
-            if bound >= problem.lengths[j] * longest_residual {
+            if bound >= self.lengths[j] * longest_residual {
                 bound = f64::INFINITY;
             } else if root > OVERWHELMING_RIDGE {
                 overwhelmed.push((j, std::mem::replace(&mut bound, f64::INFINITY)));
             }
-            if root != problem.roots[j] || (bound == 0.0) != (problem.bounds[j] == 0.0) {
-                self.active.invalidate();
-            }
-            (problem.bounds[j], problem.roots[j]) = (bound, root);
+            self.bounds.push(bound);
+            self.roots.push(root);
         }
         overwhelmed
     }

@@ -5,14 +5,13 @@ fn lasso(a: &Matrix<f64>, b: &Matrix<f64>) -> Lasso {
     let n = a.ncols();
     let mut block = a.clone().insert_column(n, 0.0);
     block.set_column(n, &b.column(0));
-    Lasso::new(&Triangle::of_block(block.all_mut(), n).unwrap(), 0).unwrap()
+    Lasso::new(&Triangle::of_block(block.all_mut(), n).unwrap()).unwrap()
 }
 
 /// Checks the optimality conditions on the rows themselves.
 fn assert_optimal(a: &Matrix<f64>, b: &Matrix<f64>, l1: &[f64], l2: &[f64], found: &Sparse) {
-    let residual = b - a * as_column(&found.x);
-    let terms = b.norm() + (a.abs() * as_column(&found.x).abs()).norm();
-    assert!((found.rss.sqrt() - residual.norm()).abs() <= 1e-13 * terms);
+    let residual = b - a * &found.x;
+    let terms = b.norm() + (a.abs() * found.x.abs()).norm();
     for (j, &x) in found.x.iter().enumerate() {
         let slope = 2.0 * (a.column(j).dot(&residual) - l2[j] * x);
         let miss = if x == 0.0 { slope.abs() - l1[j] } else { (slope - l1[j].copysign(x)).abs() };
@@ -74,7 +73,7 @@ fn a_wide_elastic_net_takes_fewer_steps_than_it_keeps_columns() {
         (l1[0], l2[0]) = (0.0, 0.0);
         let found = lasso(&a, &b).solve(&l1, &l2).unwrap();
         assert_optimal(&a, &b, &l1, &l2, &found);
-        assert!(found.x.iter().filter(|&&x| x != 0.0).count() > 400 && found.iterations < 200);
+        assert!(found.x.iter().filter(|&&x| x != 0.0).count() > 400 && found.iterations[0] < 200);
     }
 }
 
@@ -94,17 +93,17 @@ fn near_equal_columns_give_one_answer_in_either_order() {
 fn stored_exponents_and_an_overwhelming_ridge_are_honoured() {
     // The columns are 2^-600 e₁ and 2^300 e₂, and the target is 2^100 (3, 5).
     let data = Matrix::from_row_slice(2, 3, &[1.0, 0.0, 3.0, 0.0, 1.0, 5.0]);
-    let triangle = Triangle { data, rest: vec![2.0], exponents: vec![-600, 300, 100], excess: 1.0 };
+    let triangle = Triangle { exponents: vec![-600, 300, 100], ..Triangle::new(data, vec![2.0]) };
     let l1 = [2.0.ldexp(-500), 2.0.ldexp(400)];
-    let found = Lasso::new(&triangle, 0).unwrap().solve(&l1, &[4.0, 0.0]).unwrap();
-    assert_eq!(found.x, [0.5.ldexp(-500), 4.0.ldexp(-200)]);
-    assert_eq!(found.rss, 12.0.ldexp(200));
+    let found = Lasso::new(&triangle).unwrap().solve(&l1, &[4.0, 0.0]).unwrap();
+    assert_eq!(found.x.as_slice(), [0.5.ldexp(-500), 4.0.ldexp(-200)]);
+    assert_eq!(triangle.residual_norms(found.x.all()).unwrap(), [12.0_f64.sqrt().ldexp(100)]);
 }
 
 #[test]
 fn empty_problems_are_solved_and_bad_penalties_refused() {
     let solve = |m, n, l1: &[f64]| lasso(&Matrix::zeros(m, n), &Matrix::zeros(m, 1)).solve(l1, &[]);
-    assert_eq!(solve(0, 2, &[0.0, 1.0]).unwrap().x, [0.0; 2]);
+    assert_eq!(solve(0, 2, &[0.0, 1.0]).unwrap().x.as_slice(), [0.0; 2]);
     assert!(solve(3, 0, &[]).unwrap().x.is_empty());
     for l1 in [&[1.0][..], &[1.0, -1.0], &[f64::NAN, 1.0]] {
         assert!(matches!(solve(3, 2, l1), Err(Error::Invalid(_))));

@@ -1,0 +1,188 @@
+//! Reduces rows of very different sizes: each stratum of like rows to a triangle of its own, and
+//! those to one [`graded`](super::graded) triangle.
+
+use std::collections::BTreeMap;
+
+use super::graded::EVEN_ORDERS;
+use super::reduce::{Route, reduce};
+use super::triangle::Triangle;
+use crate::design::{Grain, Strided, System, largest_noise};
+use crate::error::Result;
+use crate::interrupt;
+use crate::kernel::{Tile, vectorized};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut};
+use crate::scalar::{EPS, Scalar, exponent_of, largest_part, power_of_two};
+
+/// Binary orders in a stratum, whose smallest rows then keep thirteen digits.
+const STRATUM_ORDERS: i32 = 8;
+/// The rows that a stratum gathers before it reduces them.
+const GATHERED_ROWS: usize = 4096;
+/// A few huge rows leave a pivot or a residual that is tiny beside its column. Above this share,
+/// they have cost at most half the digits.
+const SUSPECT_SHARE: f64 = 1.0 / (1 << 24) as f64;
+
+/// Replaces `triangle`, which is that of `system`, if large rows have swamped small ones that it
+/// needs. No row counts as smaller than `least_entry`, the size of any origin that was taken off.
+#[inline]
+pub fn regrade<T: Scalar>(
+    triangle: &mut Triangle<T>,
+    system: &System<'_, T>,
+    least_entry: f64,
+    single: bool,
+) -> Result<()> {
+    let (height, n) = triangle.r().shape();
+    let is_suspect = |j: usize| {
+        let pivot = || if j < height { triangle.data[(j, j)].modulus_squared() } else { 0.0 };
+        let own = if j < n { pivot() } else { triangle.rest[j - n] };
+        own < SUSPECT_SHARE.powi(2) * triangle.square(j)
+    };
+    let uneven = system.weights.is_some_and(|w| w.spread > power_of_two(2 * EVEN_ORDERS));
+    if system.shape().0 < 2 || !(uneven || (0..triangle.data.ncols()).any(is_suspect)) {
+        return Ok(());
+    }
+    let unweighted = |j| triangle.length(j).ldexp(-system.weight_exponent());
+    let ordinary = (0..n).map(unweighted).fold(0.0, f64::max).min(1.0);
+    let sizes = Sizes { system, least_entry, ordinary, single };
+    if sizes.spread()? > EVEN_ORDERS {
+        let mut graded = sizes.reduce()?;
+        graded.settle_grades();
+        if !graded.grades.is_empty() && graded.data.iter().all(|entry| entry.is_finite()) {
+            *triangle = graded;
+        }
+    }
+    Ok(())
+}
+
+struct Sizes<'a, T> {
+    system: &'a System<'a, T>,
+    least_entry: f64,
+    /// The size of the entries beside which a row might be rounding noise.
+    ordinary: f64,
+    /// Whether some are in single precision.
+    single: bool,
+}
+
+impl<T: Scalar> Sizes<'_, T> {
+    /// Reads unweighted rows. Returns the root of each one's weight, and its size.
+    fn read(&self, start: usize, mut block: ViewMut<'_, T>) -> Result<[Vec<f64>; 2]> {
+        let (n, height) = (self.system.shape().1, block.nrows());
+        System { weights: None, ..*self.system }.fill(start, block.all_mut(), &[])?;
+        let (mut roots, mut sizes) = (vec![1.0; height], vec![self.least_entry; height]);
+        self.system.weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
+        vectorized(
+            #[inline(always)]
+            || {
+                for j in 0..n {
+                    for (size, entry) in sizes.iter_mut().zip(block.col(j)) {
+                        *size = if entry.norm1() > *size { entry.norm1() } else { *size };
+                    }
+                }
+            },
+        );
+        for (i, size) in sizes.iter_mut().enumerate() {
+            let is_faint = *size < largest_noise(self.single) * self.ordinary;
+            if is_faint
+                && Grain::is_within_reach(*size, self.ordinary)
+                && self.is_noise(block.all(), i, *size)
+            {
+                *size = self.ordinary;
+            }
+        }
+        Ok([roots, sizes])
+    }
+
+    /// Whether a tiny row is what rounding left of a row of zeros, and so must not be scaled up:
+    /// its target is not tiny too, or its entries have the few bits that cancellation leaves.
+    fn is_noise(&self, block: View<'_, T>, i: usize, size: f64) -> bool {
+        let (m, n, _) = self.system.shape();
+        let row: Vec<T> = block.row(i).iter().copied().collect();
+        let is_alone = largest_part(&row[n..]) > size * power_of_two(EVEN_ORDERS);
+        (is_alone && size < m.max(n) as f64 * EPS * self.ordinary)
+            || (m >= n && Grain::of(&row[..n]).is_coarse(self.single))
+    }
+
+    /// The binary orders between the largest weighted row and the smallest that is not zero.
+    fn spread(&self) -> Result<i32> {
+        let ((_, n, k), split) = (self.system.shape(), self.system.split());
+        let leaf = |rows| {
+            let (mut ends, mut tile) = ((i32::MAX, i32::MIN), Tile::new(split.tile_rows, n + k)?);
+            for (start, height) in split.tiles(rows) {
+                let [roots, sizes] = self.read(start, tile.top_mut(height))?;
+                for grade in roots.into_iter().zip(sizes).filter_map(grade_of) {
+                    ends = (ends.0.min(grade), ends.1.max(grade));
+                }
+            }
+            Ok(ends)
+        };
+        let (least, most) =
+            split.reduce(split.reading_work(), leaf, |a, b| Ok((a.0.min(b.0), a.1.max(b.1))))?;
+        Ok(most.saturating_sub(least))
+    }
+
+    fn reduce(&self) -> Result<Triangle<T>> {
+        let ((m, n, k), split) = (self.system.shape(), self.system.split());
+        let mut strata: BTreeMap<i32, Stratum<T>> = BTreeMap::new();
+        let mut tile = Tile::new(split.tile_rows, n + k)?;
+        for (start, height) in split.tiles(0..m) {
+            let [roots, sizes] = self.read(start, tile.top_mut(height))?;
+            for (i, (root, size)) in roots.into_iter().zip(sizes).enumerate() {
+                // A row of zeros still has a residual.
+                let Some(grade) = grade_of((root, if size > 0.0 { size } else { 1.0 })) else {
+                    continue;
+                };
+                let grade = grade - grade.rem_euclid(STRATUM_ORDERS);
+                let (stratum, (mantissa, order)) =
+                    (strata.entry(-grade).or_default(), libm::frexp(root));
+                let scaled = |entry: &T| entry.ldexp(order - grade).scale(mantissa);
+                stratum.gathered.extend(tile.view().row(i).iter().map(scaled));
+                if stratum.gathered.len() >= GATHERED_ROWS.max(n) * (n + k) {
+                    stratum.reduce(n, k)?;
+                }
+            }
+            interrupt::poll()?;
+        }
+        let mut whole = Triangle::empty(n, k)?;
+        for (key, mut stratum) in strata {
+            stratum.reduce(n, k)?;
+            let (mut triangle, grade) =
+                (stratum.triangle.expect("just reduced"), self.system.weight_exponent() - key);
+            triangle.exponents.iter_mut().for_each(|exponent| *exponent += grade);
+            triangle.set_grade(grade);
+            whole = whole.merge(triangle)?;
+        }
+        Ok(whole)
+    }
+}
+
+/// The binary exponent of a product that might underflow, unless it is zero.
+#[inline]
+fn grade_of((root, size): (f64, f64)) -> Option<i32> {
+    (root > 0.0 && size > 0.0).then(|| exponent_of(root) + exponent_of(size))
+}
+
+struct Stratum<T> {
+    /// Row after row.
+    gathered: Vec<T>,
+    triangle: Option<Triangle<T>>,
+}
+
+impl<T> Default for Stratum<T> {
+    fn default() -> Self {
+        Self { gathered: Vec::new(), triangle: None }
+    }
+}
+
+impl<T: Scalar> Stratum<T> {
+    fn reduce(&mut self, n: usize, k: usize) -> Result<()> {
+        let height = self.gathered.len() / (n + k);
+        let rows = Strided::from(View::from_slice(&self.gathered, n + k, height)).transposed();
+        let (a, b) = (rows.part((0, 0), (height, n)), rows.part((0, n), (height, k)));
+        let more = reduce(&System::new(&a, &b, None), Route::Householder)?;
+        self.gathered.clear();
+        self.triangle = Some(match self.triangle.take() {
+            Some(earlier) => earlier.merge(more)?,
+            None => more,
+        });
+        Ok(())
+    }
+}
