@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from statsmodels.datasets import randhie
+from threadpoolctl import threadpool_info
 
 import orthofit as of
 
@@ -63,6 +64,12 @@ def large_problem(rows: int = 1_000_000, columns: int = 20) -> None:
     compare(a, a @ rng.standard_normal(columns) + rng.standard_normal(rows), repeats=3)
 
 
+def kernels() -> None:
+    (ours,) = (each for each in threadpool_info() if each["internal_api"] == "orthofit")
+    print(f"orthofit {of.__version__}, with its {ours['architecture']} kernels\n")
+
+
 if __name__ == "__main__":
+    kernels()
     doctor_visits()
     large_problem()

@@ -12,6 +12,8 @@ pub type ViewMut<'a, T> = DMatrixViewMut<'a, T>;
 
 /// Up to this many bytes, `malloc` and a fill beat `calloc`, which skips the thread's cache.
 const SMALL_ALLOCATION: usize = 1024;
+/// A large block must leave this many bytes for the small vectors around it, which cannot fail softly.
+const HEADROOM: usize = 256 << 10;
 
 /// `rows * columns` zeros, or an error where a plain `Vec` would abort the process.
 #[inline]
@@ -24,6 +26,11 @@ pub fn zeroed<T: bytemuck::Pod>(rows: usize, columns: usize) -> Result<Vec<T>> {
         return Ok(values);
     }
     let values = bytemuck::try_zeroed_vec(length).map_err(|()| too_large())?;
+    if size_of_val(&values[..]) >= HEADROOM / 4 {
+        let mut spare = Vec::<u8>::new();
+        spare.try_reserve_exact(HEADROOM).map_err(|_| too_large())?;
+        std::hint::black_box(spare);
+    }
     #[cfg(target_os = "linux")]
     prefer_huge_pages(&values);
     Ok(values)

@@ -100,14 +100,14 @@ def test_persisted_frames_cut_differently(client):
         assert_allclose(fit(x, y).coef, EXPECTED, rtol=1e-12)
 
 
-def test_rows_stay_paired_through_a_join_or_there_is_a_warning(client):
+def test_rows_stay_paired_through_a_join_or_are_refused(client):
     table = pd.DataFrame(TABLE, columns=list("abcy")).assign(key=range(len(TABLE)))
     left = dd.from_pandas(table[["a", "b", "c", "key"]], npartitions=4)
     right = dd.from_pandas(table[["y", "key"]][::-1].reset_index(drop=True), npartitions=3)
     joined = left.merge(right, on="key", shuffle_method="p2p", broadcast=False)
     x, y = joined[["a", "b", "c"]], joined["y"]
     assert_allclose(fit(x, y, scheduler=client).coef, EXPECTED, rtol=1e-12)
-    with pytest.warns(UserWarning, match="separate runs of a join"):
+    with pytest.raises(ValueError, match="not from the same run"):
         fit(x.values, y.values, scheduler=client)
 
 

@@ -138,10 +138,28 @@ def test_rows_stay_paired_through_a_join():
 
 
 @pytest.mark.parametrize("convert", [lambda y: y, lambda y: y.values], ids=["series", "array"])
-def test_arrays_made_separately_from_a_join_get_a_warning(convert):
+def test_arrays_made_separately_from_a_join_are_refused(convert):
     joined = join("disk")
-    with pytest.warns(UserWarning, match="x and y come from separate runs of a join"):
+    with pytest.raises(ValueError, match=r"x comes from a join.*y is not from the same run"):
         fit(joined[NAMES].values, convert(joined["y"]))
+
+
+@pytest.mark.parametrize("method", ["compute", "persist"])
+def test_a_target_from_an_earlier_run_of_a_join_is_refused(method):
+    joined = join("disk")
+    with pytest.raises(ValueError, match="persist it first"):
+        fit(joined[NAMES], getattr(joined["y"], method)())
+    joined = joined.persist()
+    check(fit(joined[NAMES], getattr(joined["y"], method)()))
+
+
+def test_after_a_sort_unique_labels_pair_the_rows():
+    keys = np.random.default_rng(0).permutation(ROWS)
+    frame = dd.from_pandas(TABLE.assign(key=keys, tied=keys // 3), npartitions=4)
+    unique, tied = (frame.set_index(name, shuffle_method="disk") for name in ("key", "tied"))
+    check(fit(unique[NAMES], unique["y"].compute()))
+    with pytest.raises(ValueError, match="repeats labels"):
+        fit(tied[NAMES], tied["y"].compute())
 
 
 READS = Counter()

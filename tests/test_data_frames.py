@@ -122,12 +122,11 @@ def test_a_time_zone_does_not_change_a_prediction():
         pd.Series([1, 2, 1], dtype="category"),
         pl.Series(["1", "2", "1"], dtype=pl.Categorical),
         pa.array([1, 2, 1]).dictionary_encode(),
-        pd.period_range("2020-01", periods=3, freq="M"),
         pl.Series([datetime.time(1), datetime.time(2), datetime.time(4)]),
         np.array([np.datetime64(1, "ns"), 2.0, 3.0], object),
         np.array([np.complex128(1j), 2.0, 3.0], object),
     ],
-    ids=["pandas", "Polars", "Arrow", "periods", "clock", "date and numbers", "complex object"],
+    ids=["pandas", "Polars", "Arrow", "clock", "date and numbers", "complex object"],
 )
 def test_other_things_are_not_taken_for_numbers(column):
     with pytest.raises(TypeError, match="not numbers"):

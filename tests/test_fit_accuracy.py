@@ -58,9 +58,11 @@ def test_units_do_not_cost_a_column(x, y, expected):
 
 
 @pytest.mark.parametrize("rows", [48, 1_000_000])
-def test_a_column_of_rounding_noise_is_taken_at_face_value(rows):
+def test_a_column_of_rounding_noise_is_dropped(rows):
     t = np.arange(rows)
-    assert of.fit(np.column_stack([t, np.cos(np.pi * t), np.sin(np.pi * t)]), noise(rows)).rank == 4
+    with pytest.warns(RankWarning, match="rounding noise.*'x2'"):
+        model = of.fit(np.column_stack([t, np.cos(np.pi * t), np.sin(np.pi * t)]), noise(rows))
+    assert (model.rank, model.coef[3]) == (3, 0)
 
 
 def test_the_dummy_trap_is_named_and_the_intercept_is_not_shortened():

@@ -77,3 +77,26 @@ def test_the_size_of_a_fit_does_not_grow_with_the_rows():
         for rows in (100, 100_000)
     )
     assert large < small + 16
+
+
+@linux_only
+@pytest.mark.parametrize("splits", ["LeaveOneOut()", "GroupKFold(1000).split(x, y, y // 1e-3)"])
+def test_splits_are_taken_one_at_a_time(splits):
+    setup = "from sklearn.model_selection import GroupKFold, LeaveOneOut; "
+    setup += "x, y = rng.random((2, 20_000))"
+    assert extra_mb(setup, f"of.cross_validate(x, y, cv={splits})") <= LIMIT_MB
+
+
+@linux_only
+def test_the_targets_of_a_lasso_share_its_design():
+    setup = "from orthofit.sklearn import Lasso; "
+    setup += "x, y = rng.random((400, 200)), rng.random((400, 2000))"
+    assert extra_mb(setup, "Lasso(0.003).fit(x, y)") <= 2 * LIMIT_MB
+
+
+@linux_only
+def test_wide_ridge_with_a_large_column_needs_nothing_square():
+    setup = "from orthofit.sklearn import Ridge; "
+    setup += "x, y = rng.random((100, 20_000)).round(), rng.random(100)"
+    calls = "x[:, 7] = 5000 * rng.random(100); Ridge().fit(x, y)"
+    assert extra_mb(setup, calls) <= 8 * 16

@@ -140,7 +140,7 @@ def test_students_distribution(rows):
     model = of.fit(np.arange(rows), noise(rows) + 20 * np.arange(rows) / rows**1.5)
     t = stats.t(rows - 2)
     assert_allclose(model.pvalues, 2 * t.sf(np.abs(model.tvalues)), rtol=1e-9, atol=1e-300)
-    for level in (0.01, 0.95, 0.999999):
+    for level in (0.11, 0.95, 0.999999):
         width = np.diff(model.conf_int(level))[:, 0]
         assert_allclose(width, 2 * t.isf((1 - level) / 2) * model.stderr, rtol=1e-9)
 

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import orthofit as of
 from support import exact_lstsq, noise, one, seeded
+from support.messy import rational
+from support.regression import generalised_inverse
 
 SHAPES = [(200, 12), (25, 25), (15, 60)]
 
@@ -127,3 +129,22 @@ def test_penalised_fits_scale_with_the_data(of_x, of_y):
         penalties = {"l1": l1 * 2.0 ** (of_x + of_y), "l2": l2 * 4.0**of_x}
         model = of.fit(x * 2.0**of_x, y * 2.0**of_y, **penalties)
         assert_optimal(model.coef / factors, x, y, l1=l1, l2=l2)
+
+
+@pytest.mark.parametrize("sizes", [[5e3], [1e12, 1e6, 1e3], np.geomspace(1, 1e6, 150)], ids=len)
+@pytest.mark.parametrize("free", [[], [3, 90]], ids=str)
+def test_wide_ridge_with_columns_of_any_size(sizes, free):
+    rng = np.random.default_rng(0)
+    x, y, l2 = rng.integers(2, size=(8, 150)).astype(float), rng.normal(size=8), np.ones(150)
+    x[:, -len(sizes) :] = np.round(rng.normal(size=(8, len(sizes))) * sizes)
+    l2[free] = 0
+    for model in (of.fit(x, y, l2=l2), of.Accumulator().add(x, y).fit(l2=l2)):
+        # The optimality conditions, as a small system in the residuals and the free coefficients.
+        held, loose = rational(x[:, l2 > 0]), rational(one(x[:, l2 == 0]))
+        system = np.block(
+            [[held @ held.T + np.eye(8, dtype=int), loose], [loose.T, 0 * loose.T @ loose]]
+        )
+        residuals = generalised_inverse(system)[0][:8, :8] @ rational(y)
+        scales = np.abs(x).max(axis=0)[l2 > 0]
+        expected = (residuals @ held).astype(float)
+        assert_allclose(model.coef[1:][l2 > 0] * scales, expected * scales, atol=1e-11)

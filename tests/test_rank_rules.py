@@ -1,4 +1,4 @@
-"""Which columns count: `lstsq` never scales a column up, and `solve` takes each at face value."""
+"""Which columns count: `lstsq` never scales a column up, and `solve` judges each by its noise."""
 
 import numpy as np
 import pytest
@@ -146,9 +146,12 @@ class TestSolve:
         assert_allclose(x, [3, 2e19], rtol=1e-13)
 
     @pytest.mark.parametrize("rows", [48, 1_000_000])
-    def test_a_column_of_rounding_noise_is_kept(self, rows):
+    def test_a_column_of_rounding_noise_is_dropped_unless_there_is_a_cut_off(self, rows):
         t = np.arange(rows)
-        assert of.solve(one(t, np.cos(np.pi * t), np.sin(np.pi * t)), noise(rows)).rank == 4
+        a = one(t, np.cos(np.pi * t), np.sin(np.pi * t))
+        with pytest.warns(RankWarning, match="column 3"):
+            assert of.solve(a, noise(rows)).rank == 3
+        assert of.solve(a, noise(rows), rcond=1e-13).rank == 4
 
     def test_rss_is_given_at_deficient_rank(self):
         found = of.solve([[1, 2], [2, 4], [3, 6], [4, 8]], [1, 3, 2, 5])
@@ -174,13 +177,14 @@ class TestSolve:
         [
             ("float64", 2.0**-41, None, 2),
             ("float64", 2.0**-43, None, 1),
-            ("float32", 2.0**-22, None, 2),
-            ("float32", 2.0**-25, None, 1),
+            ("float32", 2.0**-20, None, 2),
+            ("float32", 2.0**-21, None, 1),
             ("float64", 1e-3, 0.9e-3, 2),
             ("float64", 1e-3, 1.1e-3, 1),
         ],
     )
     def test_cut_off_on_unit_columns(self, dtype, ratio, rcond, rank, repeats):
         # With unit columns, the singular values of this matrix are in the given ratio.
-        a = np.tile(np.array([[1, 3072], [ratio, -3072 * ratio]], dtype), (repeats, 1))
+        a = np.tile(np.array([[1 + ratio, 1 - ratio], [1 - ratio, 1 + ratio]], dtype), (repeats, 1))
+        a[:, 1] *= 4096
         assert of.solve(a, a[:, 0], rcond=rcond).rank == rank

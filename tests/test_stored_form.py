@@ -27,6 +27,10 @@ DAYS = 19_000 + np.arange(40)
 CURVES = np.column_stack(
     [T, T * T, np.sin(np.pi * T / 2), np.cos(np.pi * T / 2), np.exp(-((T - 5) ** 2) / 8)]
 )
+SHARES = np.column_stack([T / 30, 1 - T / 30]).astype(np.float32)
+EXCLUSIVE = np.column_stack([np.maximum(T - 4, 0), np.maximum(4 - T, 0)])
+
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 
 
 def make_samples():
@@ -45,6 +49,10 @@ def make_samples():
         "fit-robust": of.fit({"day": DAYS.astype("M8[D]"), "u": U}, Y, cov_type="HC0"),
         "fit-ridge": of.fit(np.column_stack([T, U]), Y, l2=5),
         "fit-series": of.autoregress(Y, [1, 3]),
+        "accumulator-shares": of.Accumulator().add(SHARES[:30], Y[:30]),
+        "accumulator-exclusive": of.Accumulator(basis=of.Polynomial(2)).add(EXCLUSIVE[:30], Y[:30]),
+        "accumulator-durations": of.Accumulator().add(DAYS[:30].astype("m8[D]"), Y[:30]),
+        "fit-deficient": of.fit(np.column_stack([T, 2 * T, T == 1]), Y, cov_type="HC3"),
     }
 
 
@@ -56,7 +64,7 @@ class PlainUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-@pytest.fixture(params=["format-1", "today"])
+@pytest.fixture(params=["format-1", "format-2", "today"])
 def load(request):
     def loaded(name):
         if request.param == "today":
@@ -65,6 +73,7 @@ def load(request):
             stored = (SAMPLES / request.param / f"{name}.pickle").read_bytes()
         return PlainUnpickler(io.BytesIO(stored)).load()
 
+    loaded.is_format_1 = request.param == "format-1"
     return loaded
 
 
@@ -121,6 +130,28 @@ class TestSamples:
         assert_allclose(model.coef, exact(one(T, U), Y, l2=[0, 5, 5]), rtol=1e-12)
         with pytest.raises(ValueError, match="penalised"):
             model.conf_int()
+
+    def test_an_accumulator_remembers_single_precision(self, load):
+        assert load("accumulator-shares").add(SHARES[30:], Y[30:]).fit().rank == 2
+
+    def test_an_accumulator_of_a_polynomial_with_a_zero_column(self, load):
+        model = load("accumulator-exclusive").add(EXCLUSIVE[30:], Y[30:]).fit()
+        expected = exact(one(EXCLUSIVE, EXCLUSIVE**2), Y)
+        assert_allclose(model.coef, np.insert(expected, 4, 0), rtol=1e-11)
+
+    def test_an_accumulator_knows_or_learns_its_kind_of_time(self, load):
+        stream = load("accumulator-durations").add(DAYS[30:].astype("m8[D]"), Y[30:])
+        assert_allclose(stream.fit().coef, exact(one(DAYS), Y), rtol=1e-11)
+        with pytest.raises(ValueError, match="has durations there"):
+            stream.add(DAYS.astype("M8[D]"), Y)
+
+    def test_a_deficient_fit(self, load):
+        model = load("fit-deficient")
+        expected = exact(one(T, T == 1), Y)
+        assert_allclose(model.predict([[3, 6, 0]]), expected[0] + 3 * expected[1], rtol=1e-12)
+        assert (model.rank, model.edf, model.df_resid) == (3, 3, 37)
+        is_bounded = np.isfinite(model.predict_interval([[3, 6, 0], [3, 7, 0], [3, 6, 1]])[0])
+        assert is_bounded.tolist() == [True, load.is_format_1, load.is_format_1]
 
     def test_an_autoregression(self, load):
         coef = exact(one(Y[2:-1], Y[:-3]), Y[3:])

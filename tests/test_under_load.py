@@ -109,8 +109,8 @@ def test_children_forked_under_load_get_right_answers():
             if child == 0:
                 signal.alarm(10)
                 os._exit(0 if is_right(job) else 1)
-            if os.waitpid(child, 0)[1]:
-                faults.append(f"{name} in the child")
+            if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+                faults.append(f"{name} in the child: status {status}")
         done.set()
         for worker in workers:
             worker.join()
@@ -202,6 +202,7 @@ ENDLESS_CALLS = {
     "fit with a basis": "of.fit(endless(0.5, 2**34), endless(1.0, 2**34), basis=of.Fourier(7, 9))",
     "absolute loss": "of.fit(a, noisy, loss='absolute')",
     "cross_validate": "of.cross_validate(a, noisy, l1=[1, 2, 3], cv='loo')",
+    "a large SVD": "of.orth(rng.standard_normal((1200, 1200)))",
     "stack of small members": "of.solve(endless(a[:900, :3], 2**21), noisy[:900])",
     "stack of large members": "of.lstsq(endless(a, 2**10), noisy)",
 }

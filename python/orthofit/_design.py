@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from orthofit import _orthofit
 from orthofit._arrays import Array, as_named_penalty
 from orthofit._basis import BasisLike, Function, Inputs, Sum, core_terms, term_widths, terms_of
 from orthofit._inputs import Sample, read_columns
+from orthofit._lazy import lazy
 from orthofit._numbers import TIMES, is_same_unit
 from orthofit._tables import Table
 
@@ -36,12 +36,12 @@ class Design:
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
-    @cached_property
+    @lazy
     def layout(self) -> _orthofit.Layout:
         terms = core_terms(self.basis, self.inputs, self.widths)
         return _orthofit.Layout(self.inputs.width, self.intercept, terms)
 
-    @cached_property
+    @lazy
     def names(self) -> list[str]:
         """The names of the coefficients. A name that comes again is numbered."""
         names = ["intercept"] * self.intercept

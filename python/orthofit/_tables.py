@@ -115,6 +115,11 @@ def _library(value: Any) -> str:
     )
 
 
+def _is_one_block(frame: Any) -> bool:
+    dtypes = set(frame.dtypes)
+    return len(dtypes) == 1 and all(isinstance(each, np.dtype) for each in dtypes)
+
+
 def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] | None:
     """Return the columns as they are, their names, their length, and whether it is a lone one."""
     if isinstance(value, np.ndarray):
@@ -124,7 +129,10 @@ def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] |
     library = _library(value)
     if isinstance(value, dict) or (library == "pandas" and getattr(value, "ndim", 1) == 2):
         # By position, because pandas allows a name to repeat.
-        pairs = list(value.items())
+        is_block = library == "pandas" and len(value) < _SHORTEST_CHUNKS and _is_one_block(value)
+        pairs = list(
+            zip(value.columns, value.to_numpy().T, strict=True) if is_block else value.items()
+        )
         if lone := [name for name, column in pairs if not hasattr(column, "__len__")]:
             raise ValueError(f"column {lone[0]!r} is a single value; put it in a list")
         rows = len(pairs[0][1]) if pairs else len(value)
@@ -171,9 +179,9 @@ def _read_column(column: Any, place: str) -> tuple[Chunks, str | None]:
         is_fragmented = len(column) < _SHORTEST_CHUNKS * column.n_chunks()
         pieces = [column.rechunk()] if is_fragmented else column.get_chunks()
     else:
-        chunks = getattr(column, "chunks", [column])
-        if len(chunks) != 1 and len(column) <= _SHORTEST_CHUNKS * len(chunks):
-            chunks = [column.combine_chunks()]
+        count = getattr(column, "num_chunks", 1)
+        is_fragmented = count != 1 and len(column) <= _SHORTEST_CHUNKS * count
+        chunks = [column.combine_chunks()] if is_fragmented else getattr(column, "chunks", [column])
         pieces = [nw.dependencies.get_pyarrow().chunked_array([chunk]) for chunk in chunks]
     read = [_read_series(nw.from_native(piece, series_only=True), place) for piece in pieces]
     return [values for values, _ in read], next((unit for _, unit in read if unit), None)

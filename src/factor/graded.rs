@@ -9,7 +9,7 @@ use super::triangle::Triangle;
 use crate::error::Result;
 use crate::interrupt;
 use crate::matrix::{Columns, Matrix, View, check_room, tabulate};
-use crate::scalar::{EPS, Scalar, exponent_of, norm};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, exponent_of, norm};
 
 /// Rows within this many binary orders of each other can be reduced together. The smallest keep
 /// eleven digits, and refinement restores the rest.
@@ -24,16 +24,39 @@ struct Row<T> {
 }
 
 impl<T: Scalar> Row<T> {
-    fn clear_cancelled(&mut self, first: usize) {
+    /// Zeroes the entries from `first` on that have cancelled. If all `unknowns` are within the
+    /// noise of their columns, the row depends on the others, and goes as a whole.
+    fn clear_cancelled(&mut self, first: usize, unknowns: usize) {
+        let is_dependent =
+            (first..unknowns).all(|j| self.entries[j].norm1() <= NOISE_FLOOR * self.terms[j]);
+        let share = if is_dependent { NOISE_FLOOR } else { CANCELLED };
         for (entry, terms) in self.entries.iter_mut().zip(&self.terms).skip(first) {
-            if entry.norm1() <= CANCELLED * terms {
+            if entry.norm1() <= share * terms {
+                *entry = T::ZERO;
+            }
+        }
+    }
+
+    /// Zeroes the entries that are noise beside two others, when each is measured by its column in
+    /// the `smallest` rows. As a pivot, such an entry would spill the rest of its row over those.
+    fn clear_dwarfed(&mut self, smallest: &[f64]) {
+        let excess = |j: usize| {
+            if smallest[j] > 0.0 { self.entries[j].norm1() / smallest[j] } else { f64::NAN }
+        };
+        let excess: Vec<f64> = (0..smallest.len()).map(excess).collect();
+        let two_largest = |(a, b): (f64, f64), &next: &f64| {
+            if next > b { (a.max(next), a.min(next)) } else { (a, b) }
+        };
+        let (_, second) = excess.iter().fold((0.0, 0.0), two_largest);
+        for (entry, excess) in self.entries.iter_mut().zip(excess) {
+            if excess < NOISE_FLOOR * second {
                 *entry = T::ZERO;
             }
         }
     }
 
     /// Rotates entry `j` of `other` into this row. Both are zero before it.
-    fn eliminate(&mut self, other: &mut Self, j: usize) {
+    fn eliminate(&mut self, other: &mut Self, j: usize, unknowns: usize) {
         let length = self.entries[j].modulus().hypot(other.entries[j].modulus());
         let (cos, sin) = (self.entries[j].unscale(length), other.entries[j].unscale(length));
         let (c, s) = (cos.modulus(), sin.modulus());
@@ -46,7 +69,7 @@ impl<T: Scalar> Row<T> {
                 ((c * upper).max(s * lower), (c * lower).max(s * upper));
         }
         other.entries[j] = T::ZERO;
-        other.clear_cancelled(j);
+        other.clear_cancelled(j, unknowns);
         let share = |grade: i32, factor: f64| grade + exponent_of(factor.max(1e-300) * 0.99);
         (self.grade, other.grade) = (
             share(self.grade, c).max(share(other.grade, s)),
@@ -83,18 +106,25 @@ pub(super) fn join<T: Scalar>(parts: &[&Triangle<T>]) -> Result<Triangle<T>> {
     let mut rows: Vec<Row<T>> = parts.iter().flat_map(|part| rows_of(part, least)).collect();
     rows.sort_by_key(|row| -row.grade);
 
+    let small = || rows.iter().filter(|row| row.grade <= least + EVEN_ORDERS);
+    let smallest: Vec<f64> =
+        (0..n).map(|j| small().map(|row| row.terms[j]).fold(0.0, f64::max)).collect();
+
     let mut rest = parts[0].rest.clone();
     let mut pivots: Vec<Option<Row<T>>> = (0..n).map(|_| None).collect();
     'rows: for mut row in rows {
         interrupt::poll()?;
-        row.clear_cancelled(0);
+        row.clear_cancelled(0, n);
+        if row.grade > least + EVEN_ORDERS {
+            row.clear_dwarfed(&smallest);
+        }
         for j in 0..n {
             if row.entries[j] != T::ZERO {
                 let Some(pivot) = &mut pivots[j] else {
                     pivots[j] = Some(row);
                     continue 'rows;
                 };
-                pivot.eliminate(&mut row, j);
+                pivot.eliminate(&mut row, j, n);
             }
         }
         rest.iter_mut().zip(&row.entries[n..]).for_each(|(rest, b)| *rest += b.modulus_squared());

@@ -21,14 +21,23 @@ const GATHERED_ROWS: usize = 4096;
 /// they have cost at most half the digits.
 const SUSPECT_SHARE: f64 = 1.0 / (1 << 24) as f64;
 
+/// What makes one row larger than another.
+#[derive(Clone, Copy, Debug)]
+pub enum RowSize {
+    /// Its weight alone.
+    Weight,
+    /// Its weight and its largest entry, or `origin` if one that large was taken off the entries.
+    /// `single` says that some are in single precision.
+    Entries { origin: f64, single: bool },
+}
+
 /// Replaces `triangle`, which is that of `system`, if large rows have swamped small ones that it
-/// needs. No row counts as smaller than `least_entry`, the size of any origin that was taken off.
+/// needs.
 #[inline]
 pub fn regrade<T: Scalar>(
     triangle: &mut Triangle<T>,
     system: &System<'_, T>,
-    least_entry: f64,
-    single: bool,
+    measure: RowSize,
 ) -> Result<()> {
     let (height, n) = triangle.r().shape();
     let is_suspect = |j: usize| {
@@ -37,12 +46,15 @@ pub fn regrade<T: Scalar>(
         own < SUSPECT_SHARE.powi(2) * triangle.square(j)
     };
     let uneven = system.weights.is_some_and(|w| w.spread > power_of_two(2 * EVEN_ORDERS));
-    if system.shape().0 < 2 || !(uneven || (0..triangle.data.ncols()).any(is_suspect)) {
+    let by_entries = matches!(measure, RowSize::Entries { .. });
+    if system.shape().0 < 2
+        || !(uneven || (by_entries && (0..triangle.data.ncols()).any(is_suspect)))
+    {
         return Ok(());
     }
     let unweighted = |j| triangle.length(j).ldexp(-system.weight_exponent());
     let ordinary = (0..n).map(unweighted).fold(0.0, f64::max).min(1.0);
-    let sizes = Sizes { system, least_entry, ordinary, single };
+    let sizes = Sizes { system, measure, ordinary };
     if sizes.spread()? > EVEN_ORDERS {
         let mut graded = sizes.reduce()?;
         graded.settle_grades();
@@ -55,11 +67,9 @@ pub fn regrade<T: Scalar>(
 
 struct Sizes<'a, T> {
     system: &'a System<'a, T>,
-    least_entry: f64,
+    measure: RowSize,
     /// The size of the entries beside which a row might be rounding noise.
     ordinary: f64,
-    /// Whether some are in single precision.
-    single: bool,
 }
 
 impl<T: Scalar> Sizes<'_, T> {
@@ -67,8 +77,12 @@ impl<T: Scalar> Sizes<'_, T> {
     fn read(&self, start: usize, mut block: ViewMut<'_, T>) -> Result<[Vec<f64>; 2]> {
         let (n, height) = (self.system.shape().1, block.nrows());
         System { weights: None, ..*self.system }.fill(start, block.all_mut(), &[])?;
-        let (mut roots, mut sizes) = (vec![1.0; height], vec![self.least_entry; height]);
+        let mut roots = vec![1.0; height];
         self.system.weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
+        let RowSize::Entries { origin, single } = self.measure else {
+            return Ok([roots, vec![1.0; height]]);
+        };
+        let mut sizes = vec![origin; height];
         vectorized(
             #[inline(always)]
             || {
@@ -80,10 +94,10 @@ impl<T: Scalar> Sizes<'_, T> {
             },
         );
         for (i, size) in sizes.iter_mut().enumerate() {
-            let is_faint = *size < largest_noise(self.single) * self.ordinary;
+            let is_faint = *size < largest_noise(single) * self.ordinary;
             if is_faint
                 && Grain::is_within_reach(*size, self.ordinary)
-                && self.is_noise(block.all(), i, *size)
+                && self.is_noise(block.all(), i, *size, single)
             {
                 *size = self.ordinary;
             }
@@ -93,12 +107,12 @@ impl<T: Scalar> Sizes<'_, T> {
 
     /// Whether a tiny row is what rounding left of a row of zeros, and so must not be scaled up:
     /// its target is not tiny too, or its entries have the few bits that cancellation leaves.
-    fn is_noise(&self, block: View<'_, T>, i: usize, size: f64) -> bool {
+    fn is_noise(&self, block: View<'_, T>, i: usize, size: f64, single: bool) -> bool {
         let (m, n, _) = self.system.shape();
         let row: Vec<T> = block.row(i).iter().copied().collect();
         let is_alone = largest_part(&row[n..]) > size * power_of_two(EVEN_ORDERS);
         (is_alone && size < m.max(n) as f64 * EPS * self.ordinary)
-            || (m >= n && Grain::of(&row[..n]).is_coarse(self.single))
+            || (m >= n && Grain::of(&row[..n]).is_coarse(single))
     }
 
     /// The binary orders between the largest weighted row and the smallest that is not zero.

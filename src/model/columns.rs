@@ -51,7 +51,8 @@ pub fn fit_part(
             .estimate(&Objective { l2: &l2, ..Objective::PLAIN })?;
     let dropped = factors.map_or(0.0, |(_, inverse)| inverse.extremes.smallest - inverse.gap);
     entangled.retain(|j| {
-        dropped > NOISE_FLOOR * noise::level(summary.rows, layout.columns()) && !noise.contains(j)
+        dropped > NOISE_FLOOR * noise::level(summary.rows, layout.columns(), false)
+            && !noise.contains(j)
     });
     Ok(Part { coef, rank, noise, nearly_dependent: entangled })
 }

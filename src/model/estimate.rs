@@ -15,7 +15,7 @@ use crate::factor::dense::subtract;
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
-use crate::scalar::Scalar;
+use crate::scalar::{NOISE_FLOOR, Scalar};
 use crate::solve::absolute::fit_quantile;
 use crate::solve::extended::Extended;
 use crate::solve::faint::{self, Suspect};
@@ -250,6 +250,13 @@ impl<'a> Estimator<'a> {
         /// The bound on the error is about this many times the error itself.
         const CAUTION: f64 = 8.0;
         let (n, exponents) = (y.nrows(), &triangle.exponents);
+        // Only a refined residual can show whether a fit is exact.
+        let rss = triangle.residuals_of(y.all())?;
+        let is_nearly_exact =
+            |target: usize| rss[target] <= NOISE_FLOOR.powi(2) * triangle.square(n + target);
+        if self.summary.rows > inverse.rank && (0..y.ncols()).any(is_nearly_exact) {
+            return Ok(LAST_DIGIT);
+        }
         if !self.layout.intercept || n == 1 {
             return Ok(TOLERANCE);
         }

@@ -3,17 +3,22 @@
 
 use super::Objective;
 use super::estimate::{Estimate, Estimator};
-use crate::design::{Change, Strided};
+use crate::design::Change;
 use crate::error::Result;
 use crate::factor::dense::inner;
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, as_column, tabulate};
-use crate::scalar::{EPS, Scalar, norm};
-use crate::solve::{self, Settings};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
+use crate::solve::{self, Solution};
 
-/// The rounding errors of a target and of its reduction, relative to the terms that make it.
-pub(super) const ROUNDING: f64 = 8.0 * EPS;
+/// The rounding errors of a target, relative to the terms that make it.
+const ROUNDING: f64 = 8.0 * EPS;
+/// Those of its reduction, which only refinement can remove. Long sums of equal terms leave 20 eps.
+pub(super) const REDUCTION: f64 = 128.0 * EPS;
 /// In a fit that is exact to single precision, this many standard errors are rounding too.
 const CHANCE: f64 = 5.0;
+
+/// Zeroing aliased coefficients must agree with their dependency to this share of the rounding.
+const CONSISTENT: f64 = 0.25;
 
 /// Rounds the estimate of every target that it fits exactly.
 pub(super) fn settle(
@@ -31,7 +36,7 @@ pub(super) fn settle(
                 .ldexp(triangle.exponents[j] - triangle.exponents[0]);
             // Any row holds the constant itself, which the reduction has rounded.
             let first = estimator.data.map(|data| data.first_target(target)).transpose()?;
-            let is_it = |value: &f64| (value - mean).abs() <= ROUNDING * mean.abs();
+            let is_it = |value: &f64| (value - mean).abs() <= REDUCTION * mean.abs();
             for coef in [&mut estimate.coef, &mut estimate.internal] {
                 coef.col_mut(target).fill(0.0);
                 coef[(0, target)] = first.filter(is_it).unwrap_or(mean);
@@ -50,7 +55,8 @@ pub(super) fn settle(
             .iter()
             .enumerate()
             .map(|(j, x)| x.abs() * triangle.length(j));
-        let rounding = ROUNDING * (triangle.length(n + target) + norm(&terms.collect::<Vec<_>>()));
+        let rounding = if estimator.data.is_some() { ROUNDING } else { REDUCTION }
+            * (triangle.length(n + target) + norm(&terms.collect::<Vec<_>>()));
         // A target's precision allows for eight roundings, and computing it takes one or two.
         let own = triangle
             .noise
@@ -112,13 +118,9 @@ impl Roots {
                 if !a.iter().all(|entry| entry.is_finite()) {
                     return Ok(false);
                 }
-                let step = solve::solve::<f64>(
-                    Strided::from(a.all()),
-                    as_column(&b).into(),
-                    &Settings::default(),
-                )?
-                .x;
-                if norm(step.as_slice()) > 2.0 * reach {
+                let Solution { x: step, residuals, .. } =
+                    solve::lstsq::<f64>(a.all().into(), as_column(&b).into(), Some(NOISE_FLOOR))?;
+                if norm(step.as_slice()) > 2.0 * reach || residuals[0].norm() > CONSISTENT * reach {
                     return Ok(false);
                 }
                 for (x, rows) in both.iter_mut().zip(&self.0) {

@@ -3,7 +3,7 @@
 
 use std::f64::consts::TAU;
 
-use super::exact_fit::ROUNDING;
+use super::exact_fit::REDUCTION;
 use super::summary::Summary;
 use crate::matrix::Columns;
 use crate::scalar::{Scalar, norm};
@@ -46,7 +46,7 @@ impl Summary {
             z.iter_mut().zip(constant).for_each(|(z, c)| *z -= mean * c);
         }
         let (explained, total) = (norm(&z), norm(&z).hypot(triangle.rest[target].sqrt()));
-        if total <= ROUNDING * triangle.square(j).sqrt() && triangle.grades.is_empty() {
+        if total <= REDUCTION * triangle.square(j).sqrt() && triangle.grades.is_empty() {
             return (0.0, 0.0);
         }
         (explained.ldexp(triangle.exponents[j]), total.ldexp(triangle.exponents[j]))

@@ -9,7 +9,7 @@ use crate::design::{Axis, Design, Grain, Layout, Noise, Rows, Split, System, Tab
 use crate::error::{Error, Result};
 use crate::factor::graded::EVEN_ORDERS;
 use crate::factor::reduce::{Route, reduce_finite};
-use crate::factor::strata;
+use crate::factor::strata::{self, RowSize};
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, as_column_mut, check_room};
 use crate::parallel;
@@ -223,8 +223,11 @@ impl Summary {
 
     /// The binary exponent of the size of a typical weighted row, from its triangle on `axes`.
     fn grade(&self, triangle: &Triangle<f64>, layout: &Layout, axes: &[Axis]) -> Option<i32> {
+        if layout.degree() > 1 {
+            return Some(exponent_of((self.weight / self.rows as f64).sqrt()));
+        }
         let largest = (0..triangle.unknowns()).filter_map(|j| triangle.size_exponent(j)).max()?;
-        let origin = largest_origin(layout, axes);
+        let origin = largest_origin(axes);
         let of_origin = triangle
             .size_exponent(0)
             .filter(|_| origin > 0.0)
@@ -288,9 +291,8 @@ impl Summary {
 }
 
 /// The largest origin that `axes` take off a linear model's inputs.
-fn largest_origin(layout: &Layout, axes: &[Axis]) -> f64 {
-    let origins = axes.iter().filter(|_| layout.degree() == 1).map(|axis| axis.centre().abs());
-    origins.fold(0.0, f64::max)
+fn largest_origin(axes: &[Axis]) -> f64 {
+    axes.iter().map(|axis| axis.centre().abs()).fold(0.0, f64::max)
 }
 
 /// The triangle of the design on `axes`, with its noise.
@@ -307,7 +309,12 @@ fn reduce_design(layout: &Layout, data: &Data<'_>, axes: &[Axis]) -> Result<Tria
         other => other,
     })?;
     let single = data.x.precisions().into_iter().any(|precision| precision > EPS32);
-    strata::regrade(&mut triangle, &system, largest_origin(layout, axes), single)?;
+    // High powers of a far row are huge too, but no coefficients could then predict that row.
+    let measure = match layout.degree() {
+        2.. => RowSize::Weight,
+        _ => RowSize::Entries { origin: largest_origin(axes), single },
+    };
+    strata::regrade(&mut triangle, &system, measure)?;
     let mut noise = layout.noise(axes, &data.x)?;
     noise.extend(y.precisions().into_iter().map(|relative| Noise { relative, absolute: 0.0 }));
     add_noise(&mut triangle, noise, system.observations().1);

@@ -7,7 +7,7 @@ use super::{Method, Options, Solution, faint, noise, wide};
 use crate::design::{Rows, Strided, System, Weights};
 use crate::error::Result;
 use crate::factor::reduce::{Route, reduce, reduce_finite};
-use crate::factor::strata;
+use crate::factor::strata::{self, RowSize};
 use crate::matrix::check_room;
 use crate::scalar::{EPS, Scalar};
 
@@ -123,7 +123,11 @@ pub fn solve<T: Scalar>(
     }
     let mut triangle = reduce_finite(&system, options.route())?;
     if options.threshold.is_default {
-        strata::regrade(&mut triangle, &system, 0.0, options.threshold.is_single())?;
+        strata::regrade(
+            &mut triangle,
+            &system,
+            RowSize::Entries { origin: 0.0, single: options.threshold.is_single() },
+        )?;
         let own = |j| settings.precisions.get(j).copied().unwrap_or(a.kind().precision());
         noise::set_precisions(&mut triangle, (0..n).map(own));
         faint::screen(&mut triangle, &system)?;

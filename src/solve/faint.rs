@@ -130,8 +130,12 @@ fn is_faint<T: Scalar>(
 ) -> bool {
     /// Of what is left when group means are taken off, at least one entry in this many is zero.
     const ZEROS: usize = 5;
-/// In fewer rows, that many zeros may be chance.
-const LEAST_ROWS: usize = 32;
+    /// In fewer rows, that many zeros may be chance.
+    const LEAST_ROWS: usize = 32;
+    /// Among zeros, fewer entries than this may have one sign by chance.
+    const LEAST_SIGNS: usize = 8;
+    let has_one_sign =
+        !grain.has_both_signs() && (grain.zeros == 0 || rows >= grain.zeros + LEAST_SIGNS);
     let (n, peak, single) = (triangle.unknowns(), grain.peak(), is_single(triangle, family[0]));
     let coarse = grain.is_coarse(single);
     // A cancellation may have left the only column, so it is held against the targets too.
@@ -142,9 +146,10 @@ const LEAST_ROWS: usize = 32;
         (largest_noise(single && coarse), if single && coarse { EPS32 } else { EPS });
     let numpy_cutoff = rows.max(n) as f64 * eps * size * (rows as f64).sqrt();
     // What cancelled may have been far larger than any column that is left, as incomes are.
-    let is_unmistakable = coarse && grain.has_both_signs() && rows >= LEAST_ROWS && ZEROS * grain.zeros >= rows;
+    let is_unmistakable =
+        coarse && grain.has_both_signs() && rows >= LEAST_ROWS && ZEROS * grain.zeros >= rows;
     let cutoff = if is_unmistakable { bound * size } else { numpy_cutoff.min(bound * size) };
-    peak > 0.0 && peak < bound.min(cutoff) && (coarse || grain.has_both_signs())
+    peak > 0.0 && peak < bound.min(cutoff) && (coarse || !has_one_sign)
 }
 
 /// The suspects and the targets, less what the other columns explain of them.

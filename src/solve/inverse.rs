@@ -271,6 +271,10 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         /// An SVD's vectors are orthogonal to about this many `n * eps`.
         const OF_SVD: f64 = 4.0;
         let n = self.weights.len();
+        // A graded triangle drops what is noise in each row.
+        if self.equilibrated {
+            return NOISE_FLOOR;
+        }
         rounding_level(n)
             + if matches!(self.form, Form::Spectral(_)) {
                 OF_SVD * self.rank.max(4) as f64 * EPS
@@ -404,7 +408,8 @@ impl<T: Scalar> Dependencies<T> {
         const UNCOUNTED: i32 = 120;
         let exact = Dependence::new(rows, order)?;
         let clean = |exact: &Dependence<T>| {
-            exact.cleaned(rows.columns(0, rows.nrows()), noise, &verdict.noise)
+            let has_intercept = how.uncounted == 1 && exact.basis.first() == Some(&0);
+            exact.cleaned(rows.columns(0, rows.nrows()), noise, &verdict.noise, has_intercept)
         };
         let named = how.name_entangled.then(|| clean(&exact)).transpose()?;
         let mut divisors = verdict.divisors.clone();
@@ -413,7 +418,8 @@ impl<T: Scalar> Dependencies<T> {
         }
         let largest = divisors.iter().map(|divisor| divisor.exponent).max().unwrap_or(0);
         divisors[..how.uncounted].fill(Divisor { mantissa: 1.0, exponent: largest + UNCOUNTED });
-        let clean = |exact: &Dependence<T>| named.clone().map_or_else(|| clean(exact), Ok);
+        let clean =
+            |exact: &Dependence<T>| named.as_ref().map_or_else(|| clean(exact), Dependence::copy);
         Ok(Self { shortener: Shortener::new(exact, &divisors, clean)?, named })
     }
 

@@ -11,7 +11,7 @@ use crate::factor::svd::singular_values;
 use crate::factor::triangle::Triangle;
 use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut};
-use crate::scalar::{NOISE_FLOOR, Scalar};
+use crate::scalar::{EPS32, NOISE_FLOOR, Scalar};
 
 /// The noise of column `j` as a share of its norm. At 1 or more, the column is nothing else.
 #[inline]
@@ -42,10 +42,11 @@ pub fn pure_noise<T: Scalar>(triangle: &Triangle<T>) -> Vec<usize> {
 }
 
 /// The singular value that noise can reach. It is 1 unless the matrix is wide: then the noise of
-/// all the surplus columns adds up in its last direction.
+/// all the surplus columns adds up in its last direction. In `single` precision there is no margin
+/// to spare, so this allows for columns that were eight times larger before they were centred.
 #[inline]
-pub fn level(rows: usize, columns: usize) -> f64 {
-    (1.0 + columns.saturating_sub(rows) as f64).sqrt()
+pub fn level(rows: usize, columns: usize, single: bool) -> f64 {
+    (1.0 + columns.saturating_sub(rows) as f64 * if single { 64.0 } else { 1.0 }).sqrt()
 }
 
 /// Whether a square triangle surely has full rank, if `smallest` estimates its least singular value
@@ -66,7 +67,8 @@ pub fn judge<T: Scalar>(triangle: &Triangle<T>) -> Result<Verdict> {
     let mut noise: Vec<f64> = (0..n).map(|j| share(triangle, j)).collect();
     let present = || (0..n).filter(|&j| triangle.square(j) > 0.0).map(|j| noise[j]);
     let (least, most) = (present().fold(1.0, f64::min), present().fold(NOISE_FLOOR, f64::max));
-    let level = least.min(most) * level(rows, present().count());
+    let level = least.min(most)
+        * level(rows, present().count(), present().any(|share| (EPS32..1.0).contains(&share)));
     if most <= ALIKE * least && most < 1.0 {
         noise.clear();
     }

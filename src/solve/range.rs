@@ -141,7 +141,13 @@ pub fn pinv_transposed<T: Scalar>(
         let (transposed, triangle) =
             (a.transposed(), transposed_triangle::<T>(a, None, Route::Fastest)?);
         let spectrum = Spectrum::of(&triangle)?;
-        if spectrum.count(threshold) == m && spectrum.second_look::<T>(&a, threshold)?.is_none() {
+        let is_reprieved = || -> Result<bool> {
+            let numpy = threshold.reprieve.map(|_| spectrum.count(Threshold::of_numpy_pinv()));
+            Ok(numpy == Some(m) && spectrum.judge(&triangle, &transposed, threshold)?.rank == m)
+        };
+        if (spectrum.count(threshold) == m || is_reprieved()?)
+            && spectrum.second_look::<T>(&a, threshold)?.is_none()
+        {
             let ((inverse, _), _) = invert_as_given(&triangle, &spectrum, &transposed, threshold)?;
             let mut result = zeros(n, m)?;
             Orthogonalized { a: &transposed, exponents: &triangle.exponents, inverse: &inverse }

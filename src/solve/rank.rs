@@ -83,6 +83,10 @@ impl Threshold {
         Self { reprieve: Some(rounding), ..threshold }
     }
 
+    pub fn of_numpy_pinv() -> Self {
+        Self::default(Cutoff::Relative(PINV_RATIO))
+    }
+
     /// For `solve` and `fit`, on columns of unit length. The default stands for the noise rule,
     /// and is no lower than that for columns of this `precision`.
     pub fn for_face_value(rcond: Option<f64>, precision: f64) -> Self {
@@ -308,7 +312,7 @@ impl Spectrum {
         threshold: Threshold,
     ) -> Result<Verdict> {
         let verdict = self.judge_by_cutoff(triangle, a, threshold)?;
-        let numpy = Threshold::default(Cutoff::Relative(PINV_RATIO));
+        let numpy = Threshold::of_numpy_pinv();
         let Some(rounding) = threshold.reprieve.filter(|_| self.count(numpy) > verdict.rank) else {
             return Ok(verdict);
         };

@@ -44,9 +44,32 @@ impl<T: Scalar> Dependence<T> {
         Ok(Self { basis: order[..rank].to_vec(), others: order[rank..].to_vec(), e })
     }
 
+    pub fn copy(&self) -> Result<Self> {
+        Ok(Self {
+            basis: self.basis.clone(),
+            others: self.others.clone(),
+            e: copy_of(self.e.all())?,
+        })
+    }
+
     /// Without the entries that errors of size `rounding` in the matrix can explain, or the
     /// `shares` of noise in the columns that take part, if there are any. `r` is `R₁₁`.
-    pub fn cleaned(&self, r: View<'_, T>, rounding: f64, shares: &[f64]) -> Result<Self> {
+    ///
+    /// With `has_intercept`, that is the first column. A column far from zero is nearly parallel to
+    /// it, which makes both their entries uncertain, so the intercept's is judged after the others.
+    pub fn cleaned(
+        &self,
+        r: View<'_, T>,
+        rounding: f64,
+        shares: &[f64],
+        has_intercept: bool,
+    ) -> Result<Self> {
+        let (rank, first) = (self.basis.len(), usize::from(has_intercept));
+        let mut inverse = identity(rank, rank)?;
+        solve_upper_adjoint(r, inverse.all_mut())?;
+        let sensitivity: Vec<f64> = (0..rank).map(|i| norm(inverse.col(i))).collect();
+        let spread = |i: usize| if has_intercept { norm(&r.col(i)[1..]) } else { 1.0 };
+        let spreads: Vec<f64> = (0..rank).map(spread).collect();
         let own =
             |j: usize| shares.get(j).copied().filter(|&share| share > NOISE_FLOOR).unwrap_or(0.0);
         let of_dependant = |(j, &other): (usize, &usize)| {
@@ -54,38 +77,50 @@ impl<T: Scalar> Dependence<T> {
             terms.fold(own(other), f64::max).max(rounding * norm(self.e.col(j)).max(1.0))
         };
         let noise: Vec<f64> = self.others.iter().enumerate().map(of_dependant).collect();
-        let rank = self.basis.len();
-        let mut inverse = identity(rank, rank)?;
-        solve_upper_adjoint(r, inverse.all_mut())?;
-        let sensitivity: Vec<f64> = (0..rank).map(|i| norm(inverse.col(i))).collect();
-        let mut e = copy_of(self.e.all())?;
-        for j in 0..e.ncols() {
-            for (entry, sensitivity) in e.col_mut(j).iter_mut().zip(&sensitivity) {
-                if entry.norm1() <= (sensitivity * noise[j]).min(LARGEST_NOISE) {
-                    *entry = T::ZERO;
-                }
-            }
+
+        let mut cleaned = self.copy()?;
+        cleaned.prune(r, &noise, |e, i, j| {
+            let size = e[i].norm1();
+            i >= first && size <= sensitivity[i] * noise[j] && size * spreads[i] <= LARGEST_NOISE
+        })?;
+        if has_intercept {
+            cleaned.prune(r, &noise, |e, i, j| {
+                let used = || (1..rank).filter(|&l| e[l] != T::ZERO);
+                let exposure = || used().map(|l| r[(0, l)].norm1() * sensitivity[l]).sum::<f64>();
+                i == 0 && e[0].norm1() <= noise[j] * (1.0 + exposure())
+            })?;
         }
-        // In an ill-conditioned basis the errors of the entries cancel each other. So where zeros
-        // spoil a dependency, the other entries are fitted anew; and if that fails, it had no zeros.
-        let misfit = product(r, (&self.e - &e).all())?;
-        for j in 0..e.ncols() {
-            let allowed = noise[j];
-            if norm(misfit.col(j)) > allowed {
-                let support: Vec<usize> = (0..rank).filter(|&i| e[(i, j)] != T::ZERO).collect();
-                let mut block = r.select_columns(&support).insert_column(support.len(), T::ZERO);
-                block.col_mut(support.len()).copy_from_slice(misfit.col(j));
-                let refit = Triangle::of_block(block.all_mut(), support.len())?;
-                let mut step = copy_of(refit.z())?;
-                solve_upper(refit.r(), step.all_mut())?;
-                support.iter().zip(&step).for_each(|(&i, &step)| e[(i, j)] += step);
-                if refit.rest[0].sqrt() > allowed {
-                    e.col_mut(j).copy_from_slice(self.e.col(j));
-                }
-                interrupt::poll()?;
+        Ok(cleaned)
+    }
+
+    /// Zeroes entry `i` of dependant `j` if `is_noise(column, i, j)`. In an ill-conditioned basis
+    /// the errors of the entries cancel each other. So where zeros spoil a dependency by more than
+    /// its `noise`, the other entries are fitted anew; and if that fails, it had no such zeros.
+    fn prune(
+        &mut self,
+        r: View<'_, T>,
+        noise: &[f64],
+        is_noise: impl Fn(&[T], usize, usize) -> bool,
+    ) -> Result<()> {
+        let (rank, count) = self.e.shape();
+        let kept = |i, j| if is_noise(self.e.col(j), i, j) { T::ZERO } else { self.e[(i, j)] };
+        let mut e = tabulate(rank, count, kept)?;
+        let misfit = product(r, tabulate(rank, count, |i, j| self.e[(i, j)] - e[(i, j)])?.all())?;
+        for j in (0..count).filter(|&j| norm(misfit.col(j)) > noise[j]) {
+            let support: Vec<usize> = (0..rank).filter(|&i| e[(i, j)] != T::ZERO).collect();
+            let mut block = r.select_columns(&support).insert_column(support.len(), T::ZERO);
+            block.col_mut(support.len()).copy_from_slice(misfit.col(j));
+            let refit = Triangle::of_block(block.all_mut(), support.len())?;
+            let mut step = copy_of(refit.z())?;
+            solve_upper(refit.r(), step.all_mut())?;
+            support.iter().zip(&step).for_each(|(&i, &step)| e[(i, j)] += step);
+            if refit.rest[0].sqrt() > noise[j] {
+                e.col_mut(j).copy_from_slice(self.e.col(j));
             }
+            interrupt::poll()?;
         }
-        Ok(Self { basis: self.basis.clone(), others: self.others.clone(), e })
+        self.e = e;
+        Ok(())
     }
 
     /// The columns that take part in a dependency, in order. Call it on a cleaned dependence.
@@ -185,7 +220,7 @@ impl<T: Scalar> Shortener<T> {
         let (mut tidy, mut exchange_growth) = (None, 1.0);
         if most - least > HARMLESS_SPREAD {
             exact = clean(&exact)?;
-            exchange_growth = tidy.insert(exact.clone()).prefer_large(&sizes)?;
+            exchange_growth = tidy.insert(exact.copy()?).prefer_large(&sizes)?;
         }
 
         let Dependence { basis, others, e } = tidy.as_ref().unwrap_or(&exact);

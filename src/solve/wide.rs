@@ -204,7 +204,12 @@ pub fn at_face_value<T: Scalar>(
         }
         solution
     };
-    if options.threshold.clears(cond)
+    let (m, n) = a.shape();
+    // The largest singular value of unit columns is at least the root of `n / m`.
+    let level = noise::level(m, n, options.threshold.is_single()) / (n as f64 / m as f64).sqrt();
+    if options
+        .threshold
+        .clears(cond * if options.threshold.is_default { level.max(1.0) } else { 1.0 })
         && let Some(solution) = shortest(&triangle, a, &right, options)?.map(restate)
     {
         return Ok(Some(Solution { cond, ..solution }));
@@ -219,8 +224,7 @@ pub fn at_face_value<T: Scalar>(
 
     // Columns of like size need no scaling, if the rank is the same and clear without it.
     let (judged, given) = (Spectrum::of(&scaled)?, Spectrum::of(&triangle)?);
-    let (m, n) = a.shape();
-    let by_noise = Threshold::explicit(Cutoff::Absolute(NOISE_FLOOR * noise::level(m, n)));
+    let by_noise = Threshold::explicit(Cutoff::Absolute(NOISE_FLOOR * noise::level(m, n, false)));
     let rank =
         judged.count(if options.threshold.is_default { by_noise } else { options.threshold });
     let noise = rounding_level(a.shape().0) * given.values[0];

@@ -132,7 +132,7 @@ class Table:
             rng,
             dict,
             pd.DataFrame,
-            lambda x: pd.DataFrame(x).convert_dtypes(convert_integer=False),
+            lambda x: pd.DataFrame(x).convert_dtypes(),
             lambda x: pl.DataFrame(x, nan_to_null=True),
             lambda x: pa.table({name: pa.array(v, from_pandas=True) for name, v in x.items()}),
         )(self.x)

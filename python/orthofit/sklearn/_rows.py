@@ -6,7 +6,6 @@ NaN and inf are left for the core, which meets them as it works.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from orthofit._design import Design
 from orthofit._errors import BadEntryError, NotNumbersError
 from orthofit._folds import RowSet
 from orthofit._inputs import Sample, as_matrix, read_columns
+from orthofit._lazy import lazy
 from orthofit._tables import Table, read_table
 
 WIDEST_SPARSE = 2000
@@ -157,13 +157,13 @@ class Rows:
     def targets(self) -> int:
         return self.y.size // self.count
 
-    @cached_property
+    @lazy
     def design(self) -> Design:
         """The model, with no names: checking those is left to scikit-learn."""
         x, y = np.empty((0, self.width)), self.y[:0]
         return Design.of(Sample.read(x, y), None, self.intercept)
 
-    @cached_property
+    @lazy
     def data(self) -> _orthofit.Data:
         """All the rows at once, for which sparse ones are made dense."""
         x = self.x.toarray() if issparse(self.x) else self.x

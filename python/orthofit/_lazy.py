@@ -1,0 +1,18 @@
+"""Attributes that are computed once."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class lazy(Generic[Value]):
+    """As ``functools.cached_property``, which before Python 3.12 takes a lock that a fork can copy
+    while it is held."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        value: Value = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
