@@ -38,7 +38,7 @@ bench-kernels:
 	cargo bench --locked
 
 stress: .venv/built .venv/has-test
-	ORTHOFIT_STRESS_ROUNDS=20000 $(PYTEST) tests/test_hostile_input.py
+	ORTHOFIT_STRESS_ROUNDS=20000 $(PYTEST) tests/process/test_hostile_input.py
 	ORTHOFIT_STRESS_ROUNDS=3000 $(PYTEST) tests/test_messy_tables.py
 
 check-install: wheel

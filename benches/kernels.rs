@@ -3,7 +3,7 @@
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use orthofit::design::{Strided, System};
 use orthofit::double::Double;
-use orthofit::factor::reduce::{Route, reduce};
+use orthofit::factor::reduce::{Reduction, reduce};
 use orthofit::factor::svd::singular_values;
 use orthofit::kernel::{Tile, add_inner, subtract_extended, subtract_product};
 use orthofit::matrix::{Columns, ColumnsMut, Matrix};
@@ -26,7 +26,7 @@ fn triangle(criterion: &mut Criterion) {
             (Strided::from(by_rows.all()).transposed(), Strided::constant(&0.0, rows, 0));
         let system = System::<f64>::new(&source, &none, None);
         group.throughput(Throughput::Elements(rows as u64));
-        for (label, route) in [("gram", Route::Fastest), ("householder", Route::Householder)] {
+        for (label, route) in [("gram", Reduction::Gram), ("householder", Reduction::Householder)] {
             group.bench_function(BenchmarkId::new(label, &name), |bench| {
                 bench.iter(|| reduce(&system, route).unwrap())
             });

@@ -13,7 +13,9 @@ pub const EPS32: f64 = f32::EPSILON as f64;
 pub const NOISE_FLOOR: f64 = 1024.0 * EPS;
 
 /// `f64` or `Complex64`. Narrower input is widened as it is read.
-pub trait Scalar: ComplexField<RealField = f64> + bytemuck::Pod {
+///
+/// The kernels read these as runs of `f64`, so no other type may be one.
+pub trait Scalar: ComplexField<RealField = f64> + bytemuck::Pod + sealed::Sealed {
     const COMPLEX: bool;
     /// The number of `f64` in one value.
     const PARTS: usize = if Self::COMPLEX { 2 } else { 1 };
@@ -38,6 +40,12 @@ pub trait Scalar: ComplexField<RealField = f64> + bytemuck::Pod {
         }
         self.map_parts(|part| libm::scalbn(part, exponent))
     }
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for f64 {}
+    impl Sealed for super::Complex64 {}
 }
 
 impl Scalar for f64 {

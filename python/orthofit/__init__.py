@@ -1,15 +1,16 @@
 """Fast, accurate linear least squares."""
 
-from orthofit._accumulator import Accumulator
-from orthofit._basis import Fourier, Gaussian, Polynomial
-from orthofit._drop_ins import lstsq, matrix_rank, null_space, orth, pinv
-from orthofit._fit import Fit
-from orthofit._geometry import Factorization, factor, project
-from orthofit._models import autoregress, fit, lag_matrix
+from orthofit._design.basis import Fourier, Gaussian, Polynomial
+from orthofit._linalg.drop_ins import lstsq, matrix_rank, null_space, orth, pinv
+from orthofit._linalg.geometry import Factorization, factor, project
+from orthofit._linalg.polyfit import polyfit
+from orthofit._linalg.solve import Solution, solve
+from orthofit._model.accumulator import Accumulator
+from orthofit._model.autoregression import autoregress, lag_matrix
+from orthofit._model.fit import Fit
+from orthofit._model.regression import fit
+from orthofit._model.selection import Selection, cross_validate
 from orthofit._orthofit import __version__ as __version__
-from orthofit._polyfit import polyfit
-from orthofit._selection import Selection, cross_validate
-from orthofit._solve import Solution, solve
 from orthofit._threads import get_num_threads, set_num_threads
 
 __all__ = [

@@ -7,8 +7,8 @@ use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use super::call::LinAlgError;
-use crate::design::{Kind, Stack, Strided};
+use crate::bindings::call::LinAlgError;
+use crate::design::{Dtype, Stack, Strided};
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -66,20 +66,20 @@ impl<'a> Operand<'a> {
         };
         let dtype = array.dtype();
         let kind = match (dtype.kind(), dtype.itemsize()) {
-            (b'f', 8) => Kind::F64,
-            (b'f', 4) => Kind::F32,
-            (b'f', 2) if half => Kind::F16,
-            (b'c', 16) => Kind::ComplexF64,
-            (b'c', 8) => Kind::ComplexF32,
-            (b'b', 1) => Kind::Bool,
-            (b'i', 1) => Kind::I8,
-            (b'i', 2) => Kind::I16,
-            (b'i', 4) => Kind::I32,
-            (b'i', 8) => Kind::I64,
-            (b'u', 1) => Kind::U8,
-            (b'u', 2) => Kind::U16,
-            (b'u', 4) => Kind::U32,
-            (b'u', 8) => Kind::U64,
+            (b'f', 8) => Dtype::F64,
+            (b'f', 4) => Dtype::F32,
+            (b'f', 2) if half => Dtype::F16,
+            (b'c', 16) => Dtype::ComplexF64,
+            (b'c', 8) => Dtype::ComplexF32,
+            (b'b', 1) => Dtype::Bool,
+            (b'i', 1) => Dtype::I8,
+            (b'i', 2) => Dtype::I16,
+            (b'i', 4) => Dtype::I32,
+            (b'i', 8) => Dtype::I64,
+            (b'u', 1) => Dtype::U8,
+            (b'u', 2) => Dtype::U16,
+            (b'u', 4) => Dtype::U32,
+            (b'u', 8) => Dtype::U64,
             _ => {
                 return Err(PyTypeError::new_err(format!(
                     "array type {dtype} is unsupported; convert it to float64 or complex128"
@@ -118,8 +118,8 @@ impl<'a> Operand<'a> {
     }
 
     #[inline]
-    pub fn kind(&self) -> Kind {
-        self.first.kind()
+    pub fn dtype(&self) -> Dtype {
+        self.first.dtype()
     }
 
     /// The entries of one member, counting an empty axis as one long.

@@ -44,6 +44,13 @@ pub fn run_with_progress<R: Send>(
     py.detach(|| interrupt::watch(Box::new(hook), work))
 }
 
+/// Calls `work`, and returns the names of the routes that it took on this thread.
+#[pyfunction]
+pub fn trace(work: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
+    let (outcome, routes) = crate::solve::plan::trace(|| work.call0());
+    outcome.map(|_| routes)
+}
+
 fn check_signals() -> Result<()> {
     Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(())).map_err(external)
 }

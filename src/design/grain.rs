@@ -1,9 +1,8 @@
 //! What the entries of a small column look like, which tells rounding noise from tiny units.
 
-use super::{Rows, Split, Weights};
+use crate::design::{Rows, Weights, fold_rows};
 use crate::error::Result;
-use crate::kernel::Tile;
-use crate::matrix::Columns;
+use crate::matrix::{Columns, View};
 use crate::scalar::Scalar;
 
 /// No entry above this is taken for rounding noise, however large the other columns are. It is about
@@ -46,28 +45,18 @@ impl Grain {
         weights: Option<Weights<'_>>,
         columns: &[usize],
     ) -> Result<Vec<Self>> {
-        let (m, n) = source.shape();
-        let split = Split::of::<T>(m, 1, n);
-        let leaf = |rows| {
-            let mut found = vec![Self::default(); columns.len()];
-            let (mut tile, mut kept) = (Tile::<T>::new(split.tile_rows, n)?, Vec::new());
-            for (start, height) in split.tiles(rows) {
-                let mut roots = vec![1.0; height];
-                weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
-                source.fill(start, tile.top_mut(height))?;
-                for (grain, &j) in found.iter_mut().zip(columns) {
-                    let tile = tile.view();
-                    let counted = tile.col(j).iter().zip(&roots).filter(|(_, root)| **root > 0.0);
-                    kept.clear();
-                    kept.extend(counted.map(|(entry, _)| *entry));
-                    *grain = grain.merge(Self::of(&kept));
-                }
+        let each = |found: &mut Vec<Self>, start, block: View<'_, T>| {
+            let mut roots = vec![1.0; block.nrows()];
+            weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
+            for (grain, &j) in found.iter_mut().zip(columns) {
+                let counted = block.col(j).iter().zip(&roots).filter(|(_, root)| **root > 0.0);
+                *grain = grain.merge(Self::of(&Vec::from_iter(counted.map(|(entry, _)| *entry))));
             }
-            Ok(found)
+            Ok(())
         };
-        split.reduce(split.reading_work(), leaf, |a, b| {
-            Ok(a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect())
-        })
+        let merge =
+            |a: Vec<Self>, b: Vec<Self>| a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect();
+        fold_rows(source, vec![Self::default(); columns.len()], each, merge)
     }
 
     pub fn merge(self, other: Self) -> Self {

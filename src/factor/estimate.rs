@@ -4,13 +4,20 @@ use super::dense::{inner, product, solve_upper, solve_upper_adjoint};
 use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, tabulate};
 use crate::random::Generator;
-use crate::scalar::{Scalar, norm};
+use crate::scalar::{EPS, Scalar, norm};
 
 /// Up to this order an explicit inverse is cheaper than iterating, and gives a true bound.
 const EXPLICIT_LIMIT: usize = 10;
 /// Each round multiplies by a matrix and by its adjoint. After three, a random start in a thousand
 /// dimensions is within a factor of two of the norm, and far closer if there is a gap.
 const ROUNDS: usize = 3;
+
+/// The rounding errors of a reduction and a solve with `n` unknowns, relative to the matrix. They
+/// are a few eps and grow slowly; the rest is room for the condition estimate to be low.
+#[inline]
+pub fn rounding_level(n: usize) -> f64 {
+    (16.0 + 2.0 * (n as f64).sqrt()) * EPS
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Extremes {

@@ -5,7 +5,6 @@
 //! of a large row that depends on other large rows is rounding noise, yet it may dwarf the small
 //! rows. So each entry carries the size of the terms that made it, and is zeroed once it cancels.
 
-use super::triangle::Triangle;
 use crate::error::Result;
 use crate::interrupt;
 use crate::matrix::{Columns, Matrix, View, check_room, tabulate};
@@ -15,7 +14,7 @@ use crate::scalar::{EPS, NOISE_FLOOR, Scalar, exponent_of, norm};
 /// eleven digits, and refinement restores the rest.
 pub const EVEN_ORDERS: i32 = 16;
 /// An entry below this share of its terms is the rounding error of a reduction.
-const CANCELLED: f64 = 16.0 * EPS;
+pub(super) const CANCELLED: f64 = 16.0 * EPS;
 
 struct Row<T> {
     entries: Vec<T>,
@@ -78,31 +77,37 @@ impl<T: Scalar> Row<T> {
     }
 }
 
-/// The rows of a triangle. Those of one grade were reduced together, and so share their errors.
-fn rows_of<T: Scalar>(part: &Triangle<T>, otherwise: i32) -> Vec<Row<T>> {
-    let (height, width) = part.data.shape();
-    let grade = |i: usize| part.grades.get(i).copied().unwrap_or(otherwise);
+/// Rows that are to be joined, and their grades; with none, they count among the smallest.
+pub(super) type Part<'a, T> = (View<'a, T>, &'a [i32]);
+
+/// Rows of one grade were reduced together, and so share their errors.
+fn rows_of<T: Scalar>(&(data, grades): &Part<'_, T>, otherwise: i32) -> Vec<Row<T>> {
+    let (height, width) = data.shape();
+    let grade = |i: usize| grades.get(i).copied().unwrap_or(otherwise);
     let mut order: Vec<usize> = (0..height).collect();
     order.sort_by_key(|&i| grade(i));
     let mut rows = Vec::new();
     for alike in order.chunk_by(|&a, &b| grade(a) == grade(b)) {
-        let size = |j| norm(&alike.iter().map(|&i| part.data[(i, j)]).collect::<Vec<_>>());
+        let size = |j| norm(&alike.iter().map(|&i| data[(i, j)]).collect::<Vec<_>>());
         let terms: Vec<f64> = (0..width).map(size).collect();
         for &i in alike {
-            let entries = part.data.row(i).iter().copied().collect();
+            let entries = data.row(i).iter().copied().collect();
             rows.push(Row { entries, terms: terms.clone(), grade: grade(i) });
         }
     }
     rows
 }
 
-/// The triangle of the rows of all `parts`, which share one scale and need not be triangular. It
-/// has the `rest` and the noise of the first. A part without grades counts among the smallest rows.
-pub(super) fn join<T: Scalar>(parts: &[&Triangle<T>]) -> Result<Triangle<T>> {
-    let (n, width) = (parts[0].unknowns(), parts[0].data.ncols());
-    let height: usize = parts.iter().map(|part| part.data.nrows()).sum();
+/// `[R | Z]` of the rows of all `parts`, with its grades. Their residuals are added to `rest`.
+pub(super) fn join<T: Scalar>(
+    parts: &[Part<'_, T>],
+    rest: &mut [f64],
+) -> Result<(Matrix<T>, Vec<i32>)> {
+    let (width, height) =
+        (parts[0].0.ncols(), parts.iter().map(|part| part.0.nrows()).sum::<usize>());
+    let n = width - rest.len();
     check_room::<T>(2 * height, width)?;
-    let least = parts.iter().flat_map(|part| &part.grades).min().copied().unwrap_or(0);
+    let least = parts.iter().flat_map(|part| part.1).min().copied().unwrap_or(0);
     let mut rows: Vec<Row<T>> = parts.iter().flat_map(|part| rows_of(part, least)).collect();
     rows.sort_by_key(|row| -row.grade);
 
@@ -110,7 +115,6 @@ pub(super) fn join<T: Scalar>(parts: &[&Triangle<T>]) -> Result<Triangle<T>> {
     let smallest: Vec<f64> =
         (0..n).map(|j| small().map(|row| row.terms[j]).fold(0.0, f64::max)).collect();
 
-    let mut rest = parts[0].rest.clone();
     let mut pivots: Vec<Option<Row<T>>> = (0..n).map(|_| None).collect();
     'rows: for mut row in rows {
         interrupt::poll()?;
@@ -134,7 +138,7 @@ pub(super) fn join<T: Scalar>(parts: &[&Triangle<T>]) -> Result<Triangle<T>> {
     let data = tabulate(height, width, |i, j| rows.get(i).map_or(T::ZERO, |row| row.entries[j]))?;
     let mut grades: Vec<i32> = rows.iter().map(|row| row.grade).collect();
     grades.resize(height, grades.last().copied().unwrap_or(least));
-    Ok(Triangle { rest, grades, ..parts[0].with_data(data) })
+    Ok((data, grades))
 }
 
 /// Zeroes the entries of `misfit = z - r y` that are the rounding errors of their own rows.
@@ -144,77 +148,5 @@ pub(super) fn clear_rounding<T: Scalar>(misfit: &mut Matrix<T>, r: View<'_, T>, 
         if misfit[(i, target)].norm1() <= CANCELLED * terms {
             misfit[(i, target)] = T::ZERO;
         }
-    }
-}
-
-impl<T: Scalar> Triangle<T> {
-    /// Marks a triangle of even rows as standing for rows of size `2^grade`.
-    pub fn set_grade(&mut self, grade: i32) {
-        if self.grades.is_empty() {
-            self.grades = vec![grade; self.data.nrows()];
-            for target in 0..self.targets() {
-                if self.rest[target] <= CANCELLED.powi(2) * self.square(self.unknowns() + target) {
-                    self.rest[target] = 0.0;
-                }
-            }
-        }
-    }
-
-    /// The binary orders between the largest row and the smallest.
-    pub fn grade_spread(&self) -> i32 {
-        self.grades.iter().max().zip(self.grades.iter().min()).map_or(0, |(a, b)| a - b)
-    }
-
-    /// Forgets the grades if the large rows alone fill the triangle, so that none is at risk.
-    pub fn settle_grades(&mut self) {
-        if self.grade_spread() <= EVEN_ORDERS / 2 {
-            self.grades.clear();
-        }
-    }
-
-    /// `R` alone, with every row scaled down to the size of the smallest. It has the same rank and
-    /// dependencies, and shows them whatever the sizes were.
-    pub fn equilibrated(&self) -> Result<Self> {
-        let (least, r) = (self.grades.iter().min().copied().unwrap_or(0), self.r());
-        let size = |j: usize| {
-            let present = r.col(j).iter().zip(&self.grades).filter(|(entry, _)| **entry != T::ZERO);
-            present.map(|(entry, grade)| exponent_of(entry.norm1()) + least - grade).max()
-        };
-        let sizes: Vec<i32> = (0..r.ncols()).map(|j| size(j).unwrap_or(0)).collect();
-        let entry = |i: usize, j: usize| r[(i, j)].ldexp(least - self.grades[i] - sizes[j]);
-        let mut even = Self::new(tabulate(r.nrows(), r.ncols(), entry)?, Vec::new());
-        for (j, size) in sizes.into_iter().enumerate() {
-            even.exponents[j] = self.exponents[j] + size;
-            if let Some(noise) = self.noise.get(j).filter(|_| self.square(j) > 0.0) {
-                even.raise_noise(j, noise * (even.square(j) / self.square(j)).sqrt());
-            }
-        }
-        Ok(even)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::factor::dense::solve_upper;
-    use crate::matrix::{ColumnsMut, copy_of};
-
-    fn stratum(rows: &[[f64; 3]], grade: i32) -> Triangle<f64> {
-        let mut block = Matrix::from_fn(rows.len(), 3, |i, j| rows[i][j].ldexp(grade));
-        let mut triangle = Triangle::of_block(block.all_mut(), 2).unwrap();
-        triangle.set_grade(grade);
-        triangle
-    }
-
-    #[test]
-    fn repeated_huge_rows_are_one_constraint() {
-        // x + y = 1 holds exactly, and x = 3, y = 0 as nearly as it can.
-        let light = stratum(&[[1.0, 0.0, 3.0], [0.0, 1.0, 0.0]], 0);
-        let heavy = stratum(&[[0.1, 0.1, 0.1], [0.7, 0.7, 0.7], [0.3, 0.3, 0.3]], 200);
-        let whole = light.merge(heavy).unwrap();
-        let mut x = copy_of(whole.z()).unwrap();
-        solve_upper(whole.r(), x.all_mut()).unwrap();
-        assert!((x[0] - 2.0).abs() < 1e-14 && (x[1] + 1.0).abs() < 1e-14);
-        assert!((whole.rest[0] - 2.0).abs() < 1e-14);
     }
 }

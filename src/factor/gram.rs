@@ -23,10 +23,6 @@ const CONDITION_LIMIT: f64 = 32.0;
 const SAMPLE_CONDITION_LIMIT: f64 = 2.0 * CONDITION_LIMIT;
 /// The sample is this many runs of rows, evenly spread, so that it sees all of a trend.
 const SAMPLE_RUNS: usize = 16;
-/// With fewer entries, or fewer rows to a column, the sample costs what the route saves.
-const LEAST_ENTRIES: usize = 8_000;
-const LEAST_ROWS_PER_COLUMN: usize = 8;
-
 /// Ends a pass early; [`super::reduce`] then finds the position.
 pub(super) const NOT_FINITE: Error = Error::NotFinite { input: "the matrix", row: 0, column: 0 };
 
@@ -69,7 +65,7 @@ impl<T: Scalar> Sums<T> {
         }
         let triangle = Triangle::new(self.products, self.squares);
         let cond = extremes(triangle.r(), &triangle.norms())?.cond();
-        Ok((cond <= limit).then_some(Triangle { excess: cond, ..triangle }))
+        Ok((cond <= limit).then_some(Triangle { amplification: cond.max(1.0 + EPS), ..triangle }))
     }
 }
 
@@ -92,15 +88,12 @@ fn rough_solution<T: Scalar>(system: &System<'_, T>, factors: &[f64]) -> Result<
     sums.factor(SAMPLE_CONDITION_LIMIT)?.map(|triangle| solution(&triangle)).transpose()
 }
 
-/// The triangle, or `None` if this route is not both faster and as accurate.
+/// The triangle, or `None` if it would be less accurate. There must be 64 rows, and four to a column.
 pub(super) fn reduce<T: Scalar>(
     system: &System<'_, T>,
     factors: &[f64],
 ) -> Result<Option<Triangle<T>>> {
     let (m, n, k) = system.shape();
-    if m.saturating_mul(n) < LEAST_ENTRIES || m / LEAST_ROWS_PER_COLUMN < n {
-        return Ok(None);
-    }
     let Some(rough) = rough_solution(system, factors)? else {
         return Ok(None);
     };
@@ -126,7 +119,7 @@ pub(super) fn reduce<T: Scalar>(
         return Ok(None);
     };
 
-    let (step, norms, cond) = (solution(&triangle)?, triangle.norms(), triangle.excess);
+    let (step, norms, cond) = (solution(&triangle)?, triangle.norms(), triangle.amplification);
     let moved: Vec<f64> = (0..k).map(|target| norm(triangle.z().col(target))).collect();
     let (r, z) = split_columns(triangle.data.all_mut(), n);
     subtract(z, r.all(), (-&rough).all())?;

@@ -21,19 +21,19 @@ const TASK_COLUMNS: usize = 48;
 
 /// The rows still to be reduced. With a tile, `matrix` is upper triangular and its rows below a
 /// panel, being zero there, take no part.
-struct Stack<'a, T> {
+struct Unreduced<'a, T> {
     matrix: ViewMut<'a, T>,
     tile: Option<ViewMut<'a, T>>,
 }
 
-impl<'a, T: Scalar> Stack<'a, T> {
+impl<'a, T: Scalar> Unreduced<'a, T> {
     /// The first `columns` columns, and the rest.
     #[inline(always)]
-    fn split(&mut self, columns: usize) -> (Stack<'_, T>, Stack<'_, T>) {
+    fn split(&mut self, columns: usize) -> (Unreduced<'_, T>, Unreduced<'_, T>) {
         let (left, right) = split_columns(self.matrix.all_mut(), columns);
         let (left_tile, right_tile) =
             self.tile.as_mut().map(|tile| split_columns(tile.all_mut(), columns)).unzip();
-        (Stack { matrix: left, tile: left_tile }, Stack { matrix: right, tile: right_tile })
+        (Unreduced { matrix: left, tile: left_tile }, Unreduced { matrix: right, tile: right_tile })
     }
 
     /// The first `rows` rows, and those below them that `rows` reflectors touch.
@@ -119,10 +119,10 @@ impl<T: Scalar> Block<T> {
     /// Factors all columns of `matrix`, which is not wide. Its top square becomes R, with zeros
     /// below the diagonal, and the rows below that square become the tails.
     pub fn factor(matrix: ViewMut<'_, T>) -> Result<Self> {
-        Self::from_stack(Stack { matrix, tile: None })
+        Self::from_stack(Unreduced { matrix, tile: None })
     }
 
-    fn from_stack(mut stack: Stack<'_, T>) -> Result<Self> {
+    fn from_stack(mut stack: Unreduced<'_, T>) -> Result<Self> {
         let width = stack.matrix.ncols();
         let diagonal_head = stack.tile.is_some();
         let (mut head, mut tau) = (zeros(width, width)?, vec![0.0; width]);
@@ -209,7 +209,7 @@ impl<T: Scalar> Block<T> {
 /// the others. Below the diagonal, those first columns are left holding scratch.
 pub fn triangularize<T: Scalar>(matrix: ViewMut<'_, T>, count: usize) -> Result<()> {
     assert!(count <= matrix.nrows().min(matrix.ncols()));
-    Stack { matrix, tile: None }.reduce(count)
+    Unreduced { matrix, tile: None }.reduce(count)
 }
 
 /// Updates the upper-trapezoidal `triangle` to the R of `[triangle; tile]`. The columns of `tile`
@@ -217,7 +217,7 @@ pub fn triangularize<T: Scalar>(matrix: ViewMut<'_, T>, count: usize) -> Result<
 pub fn absorb<'a, T: Scalar>(triangle: ViewMut<'a, T>, tile: ViewMut<'a, T>) -> Result<()> {
     assert!(triangle.nrows() <= triangle.ncols() && triangle.ncols() == tile.ncols());
     let count = triangle.nrows();
-    Stack { matrix: triangle, tile: Some(tile) }.reduce(count)
+    Unreduced { matrix: triangle, tile: Some(tile) }.reduce(count)
 }
 
 /// A QR factorisation that keeps its reflectors. Column norms must be zero or within 1e±75.
@@ -232,7 +232,7 @@ impl<T: Scalar> Qr<T> {
         let matrix = factors.view_mut();
         let count = matrix.nrows().min(matrix.ncols());
         let mut blocks = Vec::new();
-        Stack { matrix, tile: None }.reduce_by_blocks(count, |block| blocks.push(block))?;
+        Unreduced { matrix, tile: None }.reduce_by_blocks(count, |block| blocks.push(block))?;
         Ok(Self { factors, blocks })
     }
 

@@ -2,13 +2,16 @@
 
 pub mod dense;
 pub mod estimate;
-pub mod graded;
+mod graded;
 mod gram;
 pub mod householder;
 pub mod pivoted;
 pub mod reduce;
+mod scale;
 mod spectrum;
 pub mod strata;
 pub mod svd;
 pub mod triangle;
 pub mod updated;
+
+pub use graded::EVEN_ORDERS;

@@ -19,17 +19,17 @@ const BROAD: usize = 192;
 
 /// How the rows may be reduced.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Route {
-    /// Through `Aᴴ A` where that is shown to lose nothing, else by reflectors.
-    Fastest,
+pub enum Reduction {
+    /// Through `Aᴴ A` if that is shown to lose nothing, else by reflectors.
+    Gram,
     Householder,
 }
 
 /// The triangle of `system`. NaN or inf in `A` is an error; in `B` it spoils only its own column.
-pub fn reduce<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangle<T>> {
+pub fn reduce<T: Scalar>(system: &System<'_, T>, reduction: Reduction) -> Result<Triangle<T>> {
     let (_, n, k) = system.shape();
     let is_safe = |triangle: &Triangle<T>, j| SAFE_SQUARES.contains(&triangle.square(j));
-    let unscaled = match pass(system, route, &[]) {
+    let unscaled = match pass(system, reduction, &[]) {
         Ok(triangle) => Some(triangle),
         Err(Error::NotFinite { .. }) => None,
         Err(other) => return Err(other),
@@ -37,7 +37,7 @@ pub fn reduce<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangl
     let mut triangle = match unscaled {
         Some(triangle) if (0..n + k).all(|j| is_safe(&triangle, j)) => triangle,
         _ => {
-            if let Some(triangle) = with_small_columns_raised(system, route)? {
+            if let Some(triangle) = with_small_columns_raised(system, reduction)? {
                 return Ok(triangle);
             }
             let found = system.magnitudes()?;
@@ -53,7 +53,7 @@ pub fn reduce<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangl
                         found.iter().map(|column| scaling_exponent(column.largest)).collect();
                     let factors: Vec<_> =
                         exponents.iter().map(|&exponent| power_of_two(-exponent)).collect();
-                    Triangle { exponents, ..pass(system, route, &factors)? }
+                    Triangle { exponents, ..pass(system, reduction, &factors)? }
                 }
             };
             for j in (n..n + k).filter(|&j| found[j].not_finite.is_some()) {
@@ -67,20 +67,11 @@ pub fn reduce<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangl
     Ok(triangle)
 }
 
-/// As [`reduce`], but NaN or inf in `B` is an error too.
-pub fn reduce_finite<T: Scalar>(system: &System<'_, T>, route: Route) -> Result<Triangle<T>> {
-    let triangle = reduce(system, route)?;
-    if triangle.rest.iter().any(|rest| rest.is_nan()) {
-        system.check_right_hand_side()?;
-    }
-    Ok(triangle)
-}
-
 /// A tiny entry times a tiny weight underflows before any scaling of the weighted column. So where
 /// there are both, this reduces the system with its small columns scaled up beforehand.
 fn with_small_columns_raised<T: Scalar>(
     system: &System<'_, T>,
-    route: Route,
+    reduction: Reduction,
 ) -> Result<Option<Triangle<T>>> {
     /// Columns above this binary order are left alone, which also ends the recursion.
     const SMALL: i32 = -64;
@@ -102,15 +93,19 @@ fn with_small_columns_raised<T: Scalar>(
     let (of_a, of_b) = factors.split_at(system.shape().1);
     let (a, b) =
         (Scaled { source: system.a, factors: of_a }, Scaled { source: system.b, factors: of_b });
-    let mut triangle = reduce(&System::new(&a, &b, system.weights), route)?;
+    let mut triangle = reduce(&System::new(&a, &b, system.weights), reduction)?;
     triangle.exponents.iter_mut().zip(raised).for_each(|(exponent, more)| *exponent += more);
     Ok(Some(triangle))
 }
 
 /// One reduction, with column `j` multiplied by `factors[j]`. It gives up early with
 /// [`Error::NotFinite`], without a position, once `R` is not finite.
-fn pass<T: Scalar>(system: &System<'_, T>, route: Route, factors: &[f64]) -> Result<Triangle<T>> {
-    if route == Route::Fastest
+fn pass<T: Scalar>(
+    system: &System<'_, T>,
+    reduction: Reduction,
+    factors: &[f64],
+) -> Result<Triangle<T>> {
+    if reduction == Reduction::Gram
         && let Some(triangle) = gram::reduce(system, factors)?
     {
         return Ok(triangle);

@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 
 use super::graded::EVEN_ORDERS;
-use super::reduce::{Route, reduce};
+use super::reduce::{Reduction, reduce};
 use super::triangle::Triangle;
-use crate::design::{Grain, Strided, System, largest_noise};
+use crate::design::{Grain, Strided, System, fold_rows, largest_noise};
 use crate::error::Result;
 use crate::interrupt;
 use crate::kernel::{Tile, vectorized};
-use crate::matrix::{Columns, ColumnsMut, View, ViewMut};
+use crate::matrix::{Columns, View};
 use crate::scalar::{EPS, Scalar, exponent_of, largest_part, power_of_two};
 
 /// Binary orders in a stratum, whose smallest rows then keep thirteen digits.
@@ -73,10 +73,9 @@ struct Sizes<'a, T> {
 }
 
 impl<T: Scalar> Sizes<'_, T> {
-    /// Reads unweighted rows. Returns the root of each one's weight, and its size.
-    fn read(&self, start: usize, mut block: ViewMut<'_, T>) -> Result<[Vec<f64>; 2]> {
+    /// For unweighted rows from `start` on, the root of each one's weight, and its size.
+    fn measure(&self, start: usize, block: View<'_, T>) -> Result<[Vec<f64>; 2]> {
         let (n, height) = (self.system.shape().1, block.nrows());
-        System { weights: None, ..*self.system }.fill(start, block.all_mut(), &[])?;
         let mut roots = vec![1.0; height];
         self.system.weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
         let RowSize::Entries { origin, single } = self.measure else {
@@ -97,7 +96,7 @@ impl<T: Scalar> Sizes<'_, T> {
             let is_faint = *size < largest_noise(single) * self.ordinary;
             if is_faint
                 && Grain::is_within_reach(*size, self.ordinary)
-                && self.is_noise(block.all(), i, *size, single)
+                && self.is_noise(block, i, *size, single)
             {
                 *size = self.ordinary;
             }
@@ -117,19 +116,23 @@ impl<T: Scalar> Sizes<'_, T> {
 
     /// The binary orders between the largest weighted row and the smallest that is not zero.
     fn spread(&self) -> Result<i32> {
-        let ((_, n, k), split) = (self.system.shape(), self.system.split());
-        let leaf = |rows| {
-            let (mut ends, mut tile) = ((i32::MAX, i32::MIN), Tile::new(split.tile_rows, n + k)?);
-            for (start, height) in split.tiles(rows) {
-                let [roots, sizes] = self.read(start, tile.top_mut(height))?;
-                for grade in roots.into_iter().zip(sizes).filter_map(grade_of) {
-                    ends = (ends.0.min(grade), ends.1.max(grade));
-                }
-            }
-            Ok(ends)
+        let merge = |a: (i32, i32), b: (i32, i32)| (a.0.min(b.0), a.1.max(b.1));
+        let each = |ends: &mut (i32, i32), start, block: View<'_, T>| {
+            let [roots, sizes] = self.measure(start, block)?;
+            *ends = roots
+                .into_iter()
+                .zip(sizes)
+                .filter_map(grade_of)
+                .map(|g| (g, g))
+                .fold(*ends, merge);
+            Ok(())
         };
-        let (least, most) =
-            split.reduce(split.reading_work(), leaf, |a, b| Ok((a.0.min(b.0), a.1.max(b.1))))?;
+        let (least, most) = fold_rows(
+            &System { weights: None, ..*self.system },
+            (i32::MAX, i32::MIN),
+            each,
+            merge,
+        )?;
         Ok(most.saturating_sub(least))
     }
 
@@ -138,15 +141,20 @@ impl<T: Scalar> Sizes<'_, T> {
         let mut strata: BTreeMap<i32, Stratum<T>> = BTreeMap::new();
         let mut tile = Tile::new(split.tile_rows, n + k)?;
         for (start, height) in split.tiles(0..m) {
-            let [roots, sizes] = self.read(start, tile.top_mut(height))?;
+            System { weights: None, ..*self.system }.fill(start, tile.top_mut(height), &[])?;
+            let [roots, sizes] = self.measure(start, tile.view().rows(0, height))?;
             for (i, (root, size)) in roots.into_iter().zip(sizes).enumerate() {
                 // A row of zeros still has a residual.
                 let Some(grade) = grade_of((root, if size > 0.0 { size } else { 1.0 })) else {
                     continue;
                 };
                 let grade = grade - grade.rem_euclid(STRATUM_ORDERS);
-                let (stratum, (mantissa, order)) =
-                    (strata.entry(-grade).or_default(), libm::frexp(root));
+                let (stratum, (mantissa, order)) = (
+                    strata
+                        .entry(-grade)
+                        .or_insert_with(|| Stratum { gathered: Vec::new(), triangle: None }),
+                    libm::frexp(root),
+                );
                 let scaled = |entry: &T| entry.ldexp(order - grade).scale(mantissa);
                 stratum.gathered.extend(tile.view().row(i).iter().map(scaled));
                 if stratum.gathered.len() >= GATHERED_ROWS.max(n) * (n + k) {
@@ -180,18 +188,12 @@ struct Stratum<T> {
     triangle: Option<Triangle<T>>,
 }
 
-impl<T> Default for Stratum<T> {
-    fn default() -> Self {
-        Self { gathered: Vec::new(), triangle: None }
-    }
-}
-
 impl<T: Scalar> Stratum<T> {
     fn reduce(&mut self, n: usize, k: usize) -> Result<()> {
         let height = self.gathered.len() / (n + k);
         let rows = Strided::from(View::from_slice(&self.gathered, n + k, height)).transposed();
         let (a, b) = (rows.part((0, 0), (height, n)), rows.part((0, n), (height, k)));
-        let more = reduce(&System::new(&a, &b, None), Route::Householder)?;
+        let more = reduce(&System::new(&a, &b, None), Reduction::Householder)?;
         self.gathered.clear();
         self.triangle = Some(match self.triangle.take() {
             Some(earlier) => earlier.merge(more)?,

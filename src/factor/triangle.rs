@@ -3,7 +3,7 @@
 //! With `A = Q R` and `Z = Qᴴ B`, it stores `[R | Z]` and the squared norms of `B - Q Z`. While
 //! there are fewer rows than unknowns, `R` is a trapezoid with only that many rows.
 
-use super::graded;
+use super::graded::{self, CANCELLED, EVEN_ORDERS};
 use super::householder::{absorb, triangularize, upper_part};
 use crate::error::Result;
 use crate::kernel::{Tile, squared_norm};
@@ -23,10 +23,10 @@ pub struct Triangle<T> {
     /// The residual sum of squares of each right-hand side; NaN for one that held NaN or inf.
     pub rest: Vec<f64>,
     /// Column `j` is stored divided by `2^exponents[j]`.
-    pub exponents: Vec<i32>,
+    pub(super) exponents: Vec<i32>,
     /// How many times larger the errors of `R` may be than those of reflectors: 1 for them, and
     /// the condition number at the time if it came from `Aᴴ A`.
-    pub excess: f64,
+    pub amplification: f64,
     /// The norm of each column's noise, as stored. Empty if none has more than float64's.
     pub noise: Vec<f64>,
     /// The binary exponent of the size of the rows that each row here stands for. Empty unless
@@ -39,7 +39,7 @@ impl<T: Scalar> Triangle<T> {
     #[inline]
     pub fn new(data: Matrix<T>, rest: Vec<f64>) -> Self {
         let exponents = vec![0; data.ncols()];
-        Self { data, rest, exponents, excess: 1.0, noise: Vec::new(), grades: Vec::new() }
+        Self { data, rest, exponents, amplification: 1.0, noise: Vec::new(), grades: Vec::new() }
     }
 
     /// The triangle of no rows.
@@ -53,7 +53,7 @@ impl<T: Scalar> Triangle<T> {
             data,
             rest: self.rest.clone(),
             exponents: self.exponents.clone(),
-            excess: self.excess,
+            amplification: self.amplification,
             noise: self.noise.clone(),
             grades: self.grades.clone(),
         }
@@ -107,11 +107,6 @@ impl<T: Scalar> Triangle<T> {
         (0..self.unknowns()).map(|j| self.square(j).sqrt()).collect()
     }
 
-    /// The norm of column `j` of `[A | B]` in the user's units, which may overflow.
-    pub fn length(&self, j: usize) -> f64 {
-        self.square(j).sqrt().ldexp(self.exponents[j])
-    }
-
     /// Raises the noise of column `j` to at least `norm`, in the stored scale.
     pub fn raise_noise(&mut self, j: usize, norm: f64) {
         self.noise.resize(self.data.ncols(), 0.0);
@@ -153,14 +148,15 @@ impl<T: Scalar> Triangle<T> {
         if self.grades.is_empty() && other.grades.is_empty() {
             self.absorb(other.data.all_mut())?;
         } else {
-            self = graded::join(&[&self, &other])?;
+            let parts = [(self.data.all(), &self.grades[..]), (other.data.all(), &other.grades)];
+            (self.data, self.grades) = graded::join(&parts, &mut self.rest)?;
         }
         if !other.noise.is_empty() {
             self.noise.resize(other.noise.len(), 0.0);
             self.noise.iter_mut().zip(other.noise).for_each(|(own, more)| *own = own.hypot(more));
         }
         self.rest.iter_mut().zip(other.rest).for_each(|(rest, more)| *rest += more);
-        self.excess = self.excess.max(other.excess);
+        self.amplification = self.amplification.max(other.amplification);
         Ok(self)
     }
 
@@ -185,7 +181,7 @@ impl<T: Scalar> Triangle<T> {
     /// Drops the last rows of `R` if many of them hold only the rounding noise of each column, as
     /// they do far from full rank. Later steps then cost in proportion to the rank.
     #[inline]
-    pub fn shed_noise(&mut self) -> Result<()> {
+    pub fn deflate(&mut self) -> Result<()> {
         /// The square of the share of a column that may go: no more than reducing it has changed.
         const NOISE: f64 = (16.0 * EPS) * (16.0 * EPS);
         /// With fewer rows there is nothing to gain.
@@ -219,7 +215,9 @@ impl<T: Scalar> Triangle<T> {
     pub fn select(&self, columns: &[usize], targets: &[usize]) -> Result<Self> {
         let mut part = self.picked(columns.iter().copied(), targets)?;
         if !part.grades.is_empty() {
-            return graded::join(&[&part]);
+            (part.data, part.grades) =
+                graded::join(&[(part.data.all(), &part.grades)], &mut part.rest)?;
+            return Ok(part);
         }
         let mut reduced = Self::of_block(part.data.all_mut(), columns.len())?;
         part.rest.iter_mut().zip(&reduced.rest).for_each(|(rest, more)| *rest += more);
@@ -239,7 +237,7 @@ impl<T: Scalar> Triangle<T> {
             data: copy_of(self.data.view_range(rows.., count..))?,
             rest: self.rest.clone(),
             exponents: self.exponents[count..].to_vec(),
-            excess: self.excess,
+            amplification: self.amplification,
             noise: self.noise.iter().skip(count).copied().collect(),
             grades: self.grades.iter().skip(rows).copied().collect(),
         })
@@ -253,24 +251,10 @@ impl<T: Scalar> Triangle<T> {
             data: tabulate(self.data.nrows(), kept.len(), |i, j| self.data[(i, kept[j])])?,
             rest: targets.iter().map(|&target| self.rest[target]).collect(),
             exponents: kept.iter().map(|&j| self.exponents[j]).collect(),
-            excess: self.excess,
+            amplification: self.amplification,
             noise: kept.iter().filter_map(|&j| self.noise.get(j).copied()).collect(),
             grades: self.grades.clone(),
         })
-    }
-
-    /// The norms of the residuals that the solutions `x` leave, all in the user's units.
-    pub fn residual_norms(&self, x: View<'_, T>) -> Result<Vec<f64>> {
-        let (of_columns, of_targets) = self.exponents.split_at(self.unknowns());
-        let y = tabulate(x.nrows(), x.ncols(), |j, target| {
-            x[(j, target)].ldexp(of_columns[j] - of_targets[target])
-        })?;
-        Ok(self
-            .residuals_of(y.all())?
-            .into_iter()
-            .zip(of_targets)
-            .map(|(square, &exponent)| square.sqrt().ldexp(exponent))
-            .collect())
     }
 
     /// The residual sums of squares that the solutions `y` leave, all in the stored scale.
@@ -289,9 +273,56 @@ impl<T: Scalar> Triangle<T> {
     }
 }
 
+impl<T: Scalar> Triangle<T> {
+    /// Marks a triangle of even rows as standing for rows of size `2^grade`.
+    pub fn set_grade(&mut self, grade: i32) {
+        if self.grades.is_empty() {
+            self.grades = vec![grade; self.data.nrows()];
+            for target in 0..self.targets() {
+                if self.rest[target] <= CANCELLED.powi(2) * self.square(self.unknowns() + target) {
+                    self.rest[target] = 0.0;
+                }
+            }
+        }
+    }
+
+    /// The binary orders between the largest row and the smallest.
+    pub fn grade_spread(&self) -> i32 {
+        self.grades.iter().max().zip(self.grades.iter().min()).map_or(0, |(a, b)| a - b)
+    }
+
+    /// Forgets the grades if the large rows alone fill the triangle, so that none is at risk.
+    pub fn settle_grades(&mut self) {
+        if self.grade_spread() <= EVEN_ORDERS / 2 {
+            self.grades.clear();
+        }
+    }
+
+    /// `R` alone, with every row scaled down to the size of the smallest. It has the same rank and
+    /// dependencies, and shows them whatever the sizes were.
+    pub fn equilibrated(&self) -> Result<Self> {
+        let (least, r) = (self.grades.iter().min().copied().unwrap_or(0), self.r());
+        let size = |j: usize| {
+            let present = r.col(j).iter().zip(&self.grades).filter(|(entry, _)| **entry != T::ZERO);
+            present.map(|(entry, grade)| exponent_of(entry.norm1()) + least - grade).max()
+        };
+        let sizes: Vec<i32> = (0..r.ncols()).map(|j| size(j).unwrap_or(0)).collect();
+        let entry = |i: usize, j: usize| r[(i, j)].ldexp(least - self.grades[i] - sizes[j]);
+        let mut even = Self::new(tabulate(r.nrows(), r.ncols(), entry)?, Vec::new());
+        for (j, size) in sizes.into_iter().enumerate() {
+            even.exponents[j] = self.exponents[j] + size;
+            if let Some(noise) = self.noise.get(j).filter(|_| self.square(j) > 0.0) {
+                even.raise_noise(j, noise * (even.square(j) / self.square(j)).sqrt());
+            }
+        }
+        Ok(even)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::factor::dense::solve_upper;
     use crate::scalar::Complex64;
     use crate::testing::Random;
 
@@ -311,5 +342,24 @@ mod tests {
                 < 1e-13
         );
         assert!((whole.square(7) - rows.column(7).norm_squared()).abs() < 1e-13);
+    }
+
+    fn stratum(rows: &[[f64; 3]], grade: i32) -> Triangle<f64> {
+        let mut block = Matrix::from_fn(rows.len(), 3, |i, j| rows[i][j].ldexp(grade));
+        let mut triangle = Triangle::of_block(block.all_mut(), 2).unwrap();
+        triangle.set_grade(grade);
+        triangle
+    }
+
+    #[test]
+    fn repeated_huge_rows_are_one_constraint() {
+        // x + y = 1 holds exactly, and x = 3, y = 0 as nearly as it can.
+        let light = stratum(&[[1.0, 0.0, 3.0], [0.0, 1.0, 0.0]], 0);
+        let heavy = stratum(&[[0.1, 0.1, 0.1], [0.7, 0.7, 0.7], [0.3, 0.3, 0.3]], 200);
+        let whole = light.merge(heavy).unwrap();
+        let mut x = copy_of(whole.z()).unwrap();
+        solve_upper(whole.r(), x.all_mut()).unwrap();
+        assert!((x[0] - 2.0).abs() < 1e-14 && (x[1] + 1.0).abs() < 1e-14);
+        assert!((whole.rest[0] - 2.0).abs() < 1e-14);
     }
 }

@@ -21,7 +21,7 @@ pub use columns::{largest_magnitude, scale_columns, scale_rows, squared_norm};
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{LANES, Lanes};
 pub use pack::{Element, pack};
-pub use pairwise::{STRIP, Term, exponentiate, pairwise};
+pub use pairwise::{STRIP, Summand, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};
 pub use prefetch::announce;
 pub use product::{add_inner, add_inner_upper, subtract_product};

@@ -13,7 +13,7 @@ const VECTORS: usize = 2;
 
 /// What is summed over the coordinates `x` and `y` of two points.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Term {
+pub enum Summand {
     Product,
     SquaredDifference,
     AbsoluteDifference,
@@ -21,7 +21,12 @@ pub enum Term {
 
 /// Sets `out[(i, j)]` to the sum for row `i` of `left`, which has [`STRIP`] rows, and column `j` of
 /// `right`.
-pub fn pairwise(term: Term, mut out: ViewMut<'_, f64>, left: View<'_, f64>, right: View<'_, f64>) {
+pub fn pairwise(
+    term: Summand,
+    mut out: ViewMut<'_, f64>,
+    left: View<'_, f64>,
+    right: View<'_, f64>,
+) {
     let (depth, count) = right.shape();
     assert!(left.shape() == (STRIP, depth) && out.shape() == (STRIP, count));
     let (out, left, right) = (Raw::of_mut(&mut out), Raw::of(&left), Raw::of(&right));
@@ -30,12 +35,12 @@ pub fn pairwise(term: Term, mut out: ViewMut<'_, f64>, left: View<'_, f64>, righ
         // SAFETY: the `Q` columns lie inside the shapes that were checked above.
         with_const!(Q = (count - j).min(4), in [1, 2, 3, 4], unsafe {
             match term {
-                Term::Product => sums::<_, Q>(simd, Term::Product, out, left, right, depth),
-                Term::SquaredDifference => {
-                    sums::<_, Q>(simd, Term::SquaredDifference, out, left, right, depth)
+                Summand::Product => sums::<_, Q>(simd, Summand::Product, out, left, right, depth),
+                Summand::SquaredDifference => {
+                    sums::<_, Q>(simd, Summand::SquaredDifference, out, left, right, depth)
                 }
-                Term::AbsoluteDifference => {
-                    sums::<_, Q>(simd, Term::AbsoluteDifference, out, left, right, depth)
+                Summand::AbsoluteDifference => {
+                    sums::<_, Q>(simd, Summand::AbsoluteDifference, out, left, right, depth)
                 }
             }
         });
@@ -49,7 +54,7 @@ pub fn pairwise(term: Term, mut out: ViewMut<'_, f64>, left: View<'_, f64>, righ
 #[inline(always)]
 unsafe fn sums<S: Isa, const Q: usize>(
     simd: S,
-    term: Term,
+    term: Summand,
     out: Raw,
     left: Raw,
     right: Raw,
@@ -67,9 +72,11 @@ unsafe fn sums<S: Isa, const Q: usize>(
                     };
                     let (sum, difference) = (block[j][v], simd.sub_f64s(x, y));
                     block[j][v] = match term {
-                        Term::Product => simd.add_product(sum, x, y),
-                        Term::SquaredDifference => simd.add_product(sum, difference, difference),
-                        Term::AbsoluteDifference => simd.add_f64s(sum, simd.abs_f64s(difference)),
+                        Summand::Product => simd.add_product(sum, x, y),
+                        Summand::SquaredDifference => simd.add_product(sum, difference, difference),
+                        Summand::AbsoluteDifference => {
+                            simd.add_f64s(sum, simd.abs_f64s(difference))
+                        }
                     };
                 }
             }

@@ -92,6 +92,11 @@ impl<'a> Data<'a> {
         Ok(patterns.into_iter().map(group).collect())
     }
 
+    /// The observations of rows in which a missing value is an error, so that all targets share them.
+    pub fn observations(&self) -> Result<Self> {
+        Ok(self.groups(Missing::Raise, true)?.swap_remove(0))
+    }
+
     /// Marks the rows that no target can use, and those that each cannot. The first row with an
     /// infinity, a negative weight or, unless they are dropped, a missing value is an error.
     pub fn screen(&self, missing: Missing) -> Result<(Marks, Vec<Marks>)> {

@@ -1,15 +1,13 @@
 //! What a fitted model says of new rows. A row with a missing input gives NaN.
 
-use super::aliasing::Aliasing;
-use super::{Loss, RESTS_ON};
-use crate::design::{Design, Rows};
+use crate::design::{Design, Rows, map_rows};
 use crate::error::Result;
 use crate::factor::triangle::SAFE_SQUARES;
 use crate::interrupt;
 use crate::kernel::{Tile, subtract_product};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_of, zeroed, zeros};
+use crate::model::Loss;
 use crate::scalar::norm;
-use crate::solve::stream::map_rows;
 
 /// `design * coef`.
 pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> {
@@ -18,6 +16,14 @@ pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> 
         subtract_product(out, rows.all(), negated.all());
         Ok(())
     })?;
+    if design.layout.has_callback() {
+        map_rows(design.x, result.all_mut(), 0, |_, x, mut out| {
+            (0..x.nrows())
+                .filter(|&i| x.row(i).iter().any(|x| x.is_nan()))
+                .for_each(|i| out.fill_row(i, f64::NAN));
+            Ok(())
+        })?;
+    }
     Ok(result)
 }
 
@@ -40,24 +46,6 @@ pub fn spread(design: &Design<'_>, root: View<'_, f64>) -> Result<Matrix<f64>> {
         }
         Ok(())
     })?;
-    Ok(result)
-}
-
-/// For each row, 1 if it breaks a dependency or rests on a row of leverage 1, and else 0. `unknown`
-/// is empty, or as in [`super::fit::Uncertainty`].
-pub fn unbounded(
-    design: &Design<'_>,
-    aliasing: Option<&Aliasing>,
-    unknown: &[Matrix<f64>],
-) -> Result<Matrix<f64>> {
-    let mut result =
-        aliasing.map_or_else(|| zeros(design.shape().0, 1), |found| found.breaches(design))?;
-    if let [moved, root] = unknown {
-        let (part, whole) = (spread(design, moved.all())?, spread(design, root.all())?);
-        result.zip_zip_apply(&part, &whole, |flag, part, whole| {
-            *flag = flag.max(f64::from(part > RESTS_ON * whole))
-        });
-    }
     Ok(result)
 }
 

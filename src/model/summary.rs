@@ -3,26 +3,32 @@
 
 use std::collections::BTreeMap;
 
-use super::axes;
-use super::data::{Data, Missing};
-use crate::design::{Axis, Design, Grain, Layout, Noise, Rows, Split, System, Table};
+use crate::design::{Design, Domain, Grain, Layout, Noise, System, Table, fold_rows};
 use crate::error::{Error, Result};
-use crate::factor::graded::EVEN_ORDERS;
-use crate::factor::reduce::{Route, reduce_finite};
 use crate::factor::strata::{self, RowSize};
 use crate::factor::triangle::Triangle;
-use crate::matrix::{Columns, ColumnsMut, as_column_mut, check_room};
+use crate::factor::{EVEN_ORDERS, svd};
+use crate::matrix::{Columns, View, check_room, tabulate};
+use crate::model::data::{Data, Missing};
+use crate::model::domains;
 use crate::parallel;
-use crate::scalar::{EPS, EPS32, Scalar, exponent_of};
-use crate::solve::faint;
-use crate::solve::reduced::at_full_rank;
+use crate::scalar::{EPS, EPS32, exponent_of, norm};
+use crate::solve::routes::triangle::at_full_rank;
+use crate::solve::{Method, faint, plan};
 
-/// A triangle that is converted from axes this ill conditioned may have lost what plain columns
+/// A triangle that is converted from domains this ill conditioned may have lost what plain columns
 /// would keep, as when a few rows in a corner of the range carry all the weight.
-const DOUBTFUL_AXES: f64 = 1e7;
+const DOUBTFUL_DOMAINS: f64 = 1e7;
+
+/// A column of ones that is fitted to this relative error is in the span of the design.
+const CONSTANT_FIT: f64 = 1e-11;
+
+/// The rounding errors of a reduced target, relative to its norm, which only refinement can remove.
+/// Long sums of equal terms leave 20 eps.
+pub(super) const REDUCTION: f64 = 128.0 * EPS;
 
 pub(super) fn is_ill_conditioned(triangle: &Triangle<f64>) -> Result<bool> {
-    Ok(at_full_rank(triangle, |extremes| extremes.cond() < DOUBTFUL_AXES)?.is_none())
+    Ok(at_full_rank(triangle, |extremes| extremes.cond() < DOUBTFUL_DOMAINS)?.is_none())
 }
 
 /// The observations of a group of targets.
@@ -30,11 +36,11 @@ pub(super) fn is_ill_conditioned(triangle: &Triangle<f64>) -> Result<bool> {
 pub struct Summary {
     /// The positions of its targets among the model's.
     pub targets: Vec<usize>,
-    pub axes: Vec<Axis>,
-    /// Of the weighted design on those axes. Without an intercept there is one more target, a
+    pub domains: Vec<Domain>,
+    /// Of the weighted design on those domains. Without an intercept there is one more target, a
     /// column of ones, which shows whether the design holds a constant after all.
     pub triangle: Triangle<f64>,
-    /// For a polynomial on axes, the triangle of its plain powers too. A column that is zero, or
+    /// For a polynomial on domains, the triangle of its plain powers too. A column that is zero, or
     /// small on most rows, cannot be recovered from Chebyshev polynomials of size 1.
     pub powers: Option<Triangle<f64>>,
     /// Those of the user's own columns that are small enough to be rounding noise.
@@ -57,7 +63,7 @@ pub fn summarize<'a, R: Send>(
     // NaN in a plain column reaches the triangle, but a basis may hide it.
     let groups = data.groups(missing, layout.is_linear())?;
     let summarized = map_groups(groups, data.rows() * layout.columns(), |group| {
-        let summary = Summary::of(layout, &group, axes::choose(layout, &group)?)?;
+        let summary = Summary::of(layout, &group)?;
         then(group, summary)
     });
     if matches!(summarized, Err(Error::NotFinite { .. })) {
@@ -111,43 +117,46 @@ pub fn merge_groups(
 
 impl Summary {
     /// Of rows that are all observations.
-    pub fn of(layout: &Layout, data: &Data<'_>, axes: Vec<Axis>) -> Result<Self> {
+    pub fn of(layout: &Layout, data: &Data<'_>) -> Result<Self> {
         let (m, n) = (data.rows(), layout.columns());
         check_room::<f64>(m.min(n), n)?;
+        let domains = domains::choose(layout, data)?;
         let (weight, log_weight) =
             data.weights.as_ref().map_or(Ok((m as f64, 0.0)), weight_sums)?;
         let mut summary = Self {
             targets: data.targets.clone(),
-            triangle: reduce_design(layout, data, &axes)?,
+            triangle: reduce_design(layout, data, &domains)?,
             powers: None,
             small: BTreeMap::new(),
-            axes,
+            domains,
             rows: m,
             weight,
             log_weight,
         };
-        if summary.has_polynomial_axes(layout) {
+        if summary.has_polynomial_domains(layout) {
             summary.powers = Some(match is_ill_conditioned(&summary.triangle)? {
                 true => reduce_design(layout, data, &[])?,
-                false => summary.on_axes(layout, &[])?,
+                false => summary.on_domains(layout, &[])?,
             });
         }
         summary.small = summary.small_columns(layout, data)?;
         Ok(summary)
     }
 
-    /// Gives a summary that was stored with no noise what its axes and the `precision` of all its
+    /// Gives a summary that was stored with no noise what its domains and the `precision` of all its
     /// inputs imply.
     pub fn infer_noise(&mut self, layout: &Layout, precision: f64) -> Result<()> {
-        let noise = layout.polynomial_noise(&self.axes, &vec![precision; layout.inputs]);
+        let noise = layout.noise(&self.domains, &vec![precision; layout.inputs], None)?;
         add_noise(&mut self.triangle, noise, self.weight.sqrt());
-        self.powers =
-            self.has_polynomial_axes(layout).then(|| self.on_axes(layout, &[])).transpose()?;
+        self.powers = self
+            .has_polynomial_domains(layout)
+            .then(|| self.on_domains(layout, &[]))
+            .transpose()?;
         Ok(())
     }
 
-    pub fn has_polynomial_axes(&self, layout: &Layout) -> bool {
-        layout.degree() > 1 && !self.axes.is_empty()
+    pub fn has_polynomial_domains(&self, layout: &Layout) -> bool {
+        layout.degree > 1 && !self.domains.is_empty()
     }
 
     pub fn observations(&self) -> faint::Observations {
@@ -155,14 +164,14 @@ impl Summary {
     }
 
     fn small_columns(&self, layout: &Layout, data: &Data<'_>) -> Result<BTreeMap<usize, Grain>> {
-        let plain = self.on_axes(layout, &[])?;
+        let plain = self.on_domains(layout, &[])?;
         let small =
             layout.given_columns().filter(|&j| faint::is_small(&plain, j, self.observations()));
         let (zero, others): (Vec<usize>, Vec<usize>) = small.partition(|&j| plain.square(j) == 0.0);
         let of_zeros = Grain { zeros: self.rows, ..Grain::default() };
         let mut grains: BTreeMap<_, _> = zero.into_iter().map(|j| (j, of_zeros)).collect();
         if !others.is_empty() {
-            let design = Design { layout, axes: &[], x: &data.x };
+            let design = Design { layout, domains: &[], x: &data.x };
             grains.extend(others.iter().copied().zip(Grain::of_columns(&design, None, &others)?));
         }
         Ok(grains)
@@ -177,7 +186,7 @@ impl Summary {
             triangle: self.triangle.with_targets(&kept)?,
             powers: self.powers.as_ref().map(|powers| powers.with_targets(&kept)).transpose()?,
             small: self.small.clone(),
-            axes: self.axes.clone(),
+            domains: self.domains.clone(),
             ..*self
         })
     }
@@ -189,11 +198,12 @@ impl Summary {
         }
         let (heavier, lighter) =
             if other.weight > self.weight { (&other, &self) } else { (&self, &other) };
-        let axes = axes::join(layout, &heavier.axes, &lighter.axes);
-        let merged = |axes: &[Axis]| {
+        let domains = domains::join(layout, &heavier.domains, &lighter.domains);
+        let merged = |domains: &[Domain]| {
             let (mut first, mut second) =
-                (self.on_axes(layout, axes)?, other.on_axes(layout, axes)?);
-            let grades = [self.grade(&first, layout, axes), other.grade(&second, layout, axes)];
+                (self.on_domains(layout, domains)?, other.on_domains(layout, domains)?);
+            let grades =
+                [self.grade(&first, layout, domains), other.grade(&second, layout, domains)];
             let is_graded = !(first.grades.is_empty() && second.grades.is_empty());
             if let [Some(a), Some(b)] = grades
                 && (is_graded || (a - b).abs() > EVEN_ORDERS)
@@ -205,7 +215,7 @@ impl Summary {
             both.settle_grades();
             Ok(both)
         };
-        let (triangle, has_powers) = (merged(&axes)?, layout.degree() > 1 && !axes.is_empty());
+        let (triangle, has_powers) = (merged(&domains)?, layout.degree > 1 && !domains.is_empty());
         let powers = has_powers.then(|| merged(&[])).transpose()?;
         self.small.retain(|j, grain| {
             other.small.get(j).map(|more| *grain = grain.merge(*more)).is_some()
@@ -213,7 +223,7 @@ impl Summary {
         Ok(Self {
             triangle,
             powers,
-            axes,
+            domains,
             rows: self.rows.saturating_add(other.rows),
             weight: self.weight + other.weight,
             log_weight: self.log_weight + other.log_weight,
@@ -221,13 +231,13 @@ impl Summary {
         })
     }
 
-    /// The binary exponent of the size of a typical weighted row, from its triangle on `axes`.
-    fn grade(&self, triangle: &Triangle<f64>, layout: &Layout, axes: &[Axis]) -> Option<i32> {
-        if layout.degree() > 1 {
+    /// The binary exponent of the size of a typical weighted row, from its triangle on `domains`.
+    fn grade(&self, triangle: &Triangle<f64>, layout: &Layout, domains: &[Domain]) -> Option<i32> {
+        if layout.degree > 1 {
             return Some(exponent_of((self.weight / self.rows as f64).sqrt()));
         }
         let largest = (0..triangle.unknowns()).filter_map(|j| triangle.size_exponent(j)).max()?;
-        let origin = largest_origin(axes);
+        let origin = largest_origin(domains);
         let of_origin = triangle
             .size_exponent(0)
             .filter(|_| origin > 0.0)
@@ -235,72 +245,74 @@ impl Summary {
         Some(largest.max(of_origin.unwrap_or(largest)) - exponent_of((self.rows as f64).sqrt()))
     }
 
-    /// The triangle of the model's own targets, on `axes`.
-    pub fn targets_on_axes(&self, layout: &Layout, axes: &[Axis]) -> Result<Triangle<f64>> {
-        let triangle = self.on_axes(layout, axes)?;
-        if layout.intercept {
+    /// The triangle of the model's own targets, on `domains`.
+    pub fn targets_on_domains(&self, layout: &Layout, domains: &[Domain]) -> Result<Triangle<f64>> {
+        let triangle = self.on_domains(layout, domains)?;
+        if layout.free > 0 {
             Ok(triangle)
         } else {
             triangle.with_targets(&(0..self.targets.len()).collect::<Vec<_>>())
         }
     }
 
-    /// The triangle on other axes. Each new column has the noise of the columns that make it, and
-    /// the rounding of their sum.
-    fn on_axes(&self, layout: &Layout, axes: &[Axis]) -> Result<Triangle<f64>> {
-        /// A column within this many binary orders of its present scale is left in it.
-        const SAFE_ORDERS: i32 = 200;
-        /// The errors of a reduction and of the sum, relative to its terms.
-        const ROUNDING: f64 = 16.0 * EPS;
-        if let Some(powers) = self.powers.as_ref().filter(|_| axes.is_empty()) {
-            return powers.copy();
+    fn on_domains(&self, layout: &Layout, domains: &[Domain]) -> Result<Triangle<f64>> {
+        match &self.powers {
+            Some(powers) if domains.is_empty() => powers.copy(),
+            _ if domains == self.domains => self.triangle.copy(),
+            _ => self.triangle.times(&layout.change(&self.domains, domains)),
         }
-        let (old, mut new) = (&self.triangle, self.triangle.copy()?);
-        if axes == self.axes {
-            return Ok(new);
+    }
+
+    /// The unit vector along a constant, in the rows of the triangle, if the design spans one.
+    pub(super) fn constant(&self) -> Option<Vec<f64>> {
+        let triangle = &self.triangle;
+        let has_intercept = triangle.targets() == self.targets.len();
+        let ones = triangle.data.col(if has_intercept { 0 } else { triangle.data.ncols() - 1 });
+        let length = norm(ones);
+        let spanned =
+            has_intercept || triangle.rest[self.targets.len()].sqrt() <= CONSTANT_FIT * length;
+        (spanned && length > 0.0).then(|| ones.iter().map(|entry| entry / length).collect())
+    }
+
+    /// The norms of what all the columns explain of a target and of the whole, both about its mean
+    /// if the design spans a constant.
+    pub fn variation(&self, target: usize) -> (f64, f64) {
+        let (triangle, j) = (&self.triangle, self.triangle.unknowns() + target);
+        let mut z = triangle.data.col(j).to_vec();
+        if let Some(constant) = self.constant() {
+            let mean: f64 = z.iter().zip(&constant).map(|(z, c)| z * c).sum();
+            z.iter_mut().zip(constant).for_each(|(z, c)| *z -= mean * c);
         }
-        let norms = old.norms();
-        new.noise.resize(new.data.ncols(), 0.0);
-        for (j, terms) in layout.change(&self.axes, axes).0.into_iter().enumerate() {
-            let present = terms.iter().filter(|term| norms[term.0] > 0.0);
-            let size = present
-                .map(|&(i, weight)| {
-                    old.exponents[i] + exponent_of(norms[i]) + exponent_of(weight.hi)
-                })
-                .max();
-            if let Some(size) = size.filter(|size| (size - old.exponents[j]).abs() > SAFE_ORDERS) {
-                new.exponents[j] = size;
-            }
-            let (column, mut noise) = (new.data.col_mut(j), 0.0_f64);
-            column.fill(0.0);
-            for (i, weight) in terms {
-                let weight = weight.hi.ldexp(old.exponents[i] - new.exponents[j]);
-                let own = old.noise.get(i).unwrap_or(&0.0).max(ROUNDING * norms[i]);
-                if own > 0.0 {
-                    noise = noise.hypot(own * weight);
-                }
-                if norms[i] > 0.0 {
-                    let sums = column.iter_mut().zip(old.data.col(i)).take(i + 1);
-                    sums.for_each(|(sum, entry)| *sum += entry * weight);
-                }
-            }
-            new.noise[j] = noise.min(f64::MAX);
+        let (explained, total) = (norm(&z), norm(&z).hypot(triangle.rest[target].sqrt()));
+        if total <= REDUCTION * triangle.square(j).sqrt() && triangle.grades.is_empty() {
+            return (0.0, 0.0);
         }
-        Ok(new)
+        (triangle.unstored(j, explained), triangle.unstored(j, total))
+    }
+
+    /// The singular values of the weighted plain columns: about their means, if there is an intercept.
+    pub fn singular_values(&self, layout: &Layout) -> Result<Vec<f64>> {
+        let centred = self.on_domains(layout, &[])?.after(layout.free)?;
+        let (rows, columns) = centred.r().shape();
+        let block = tabulate(rows, columns, |i, j| centred.unstored(j, centred.data[(i, j)]))?;
+        let mut values =
+            if block.is_empty() { Vec::new() } else { svd::singular_values(block.all())? };
+        values.resize(self.rows.min(columns), 0.0);
+        Ok(values)
     }
 }
 
-/// The largest origin that `axes` take off a linear model's inputs.
-fn largest_origin(axes: &[Axis]) -> f64 {
-    axes.iter().map(|axis| axis.centre().abs()).fold(0.0, f64::max)
+/// The largest origin that `domains` take off a linear model's inputs.
+fn largest_origin(domains: &[Domain]) -> f64 {
+    domains.iter().map(|domain| domain.centre().abs()).fold(0.0, f64::max)
 }
 
-/// The triangle of the design on `axes`, with its noise.
-fn reduce_design(layout: &Layout, data: &Data<'_>, axes: &[Axis]) -> Result<Triangle<f64>> {
-    let design = Design { layout, axes, x: &data.x };
-    let y = if layout.intercept { data.y.clone() } else { data.y.with_ones() };
+/// The triangle of the design on `domains`, with its noise.
+fn reduce_design(layout: &Layout, data: &Data<'_>, domains: &[Domain]) -> Result<Triangle<f64>> {
+    let design = Design { layout, domains, x: &data.x };
+    let y = if layout.free > 0 { data.y.clone() } else { data.y.with_ones() };
     let system = System::new(&design, &y, data.weights()?);
-    let mut triangle = reduce_finite(&system, Route::Fastest).map_err(|error| match error {
+    let mut triangle = plan::reduce(&system, Method::Auto, true).map_err(|error| match error {
         Error::NotFinite { row, column, .. } => Error::NotFinite {
             input: "the basis",
             row: data.x.rows().rows(row..row + 1)[0],
@@ -310,12 +322,12 @@ fn reduce_design(layout: &Layout, data: &Data<'_>, axes: &[Axis]) -> Result<Tria
     })?;
     let single = data.x.precisions().into_iter().any(|precision| precision > EPS32);
     // High powers of a far row are huge too, but no coefficients could then predict that row.
-    let measure = match layout.degree() {
+    let measure = match layout.degree {
         2.. => RowSize::Weight,
-        _ => RowSize::Entries { origin: largest_origin(axes), single },
+        _ => RowSize::Entries { origin: largest_origin(domains), single },
     };
     strata::regrade(&mut triangle, &system, measure)?;
-    let mut noise = layout.noise(axes, &data.x)?;
+    let mut noise = layout.noise(domains, &data.x.precisions(), Some(&data.x))?;
     noise.extend(y.precisions().into_iter().map(|relative| Noise { relative, absolute: 0.0 }));
     add_noise(&mut triangle, noise, system.observations().1);
     Ok(triangle)
@@ -324,7 +336,7 @@ fn reduce_design(layout: &Layout, data: &Data<'_>, axes: &[Axis]) -> Result<Tria
 /// `ones` is the norm of a weighted column of ones.
 fn add_noise(triangle: &mut Triangle<f64>, noise: Vec<Noise>, ones: f64) {
     for (j, Noise { relative, absolute }) in noise.into_iter().enumerate() {
-        let absolute = absolute * ones.ldexp(-triangle.exponents[j]);
+        let absolute = absolute * triangle.stored(j, ones);
         triangle
             .raise_noise(j, (relative * triangle.square(j).sqrt()).hypot(absolute).min(f64::MAX));
     }
@@ -332,22 +344,17 @@ fn add_noise(triangle: &mut Triangle<f64>, noise: Vec<Noise>, ones: f64) {
 
 /// The sum of positive weights, and of their logarithms.
 fn weight_sums(weights: &Table<'_>) -> Result<(f64, f64)> {
-    let split = Split::of::<f64>(weights.shape().0, 1, 1);
-    let leaf = |rows| {
-        let (mut sums, mut buffer) = ((0.0, 0.0), vec![0.0; split.tile_rows]);
-        for (start, height) in split.tiles(rows) {
-            weights.fill(start, as_column_mut(&mut buffer[..height]))?;
-            // One logarithm serves many weights: this many mantissas cannot underflow together.
-            for block in buffer[..height].chunks(512) {
-                let parts = block.iter().map(|&weight| libm::frexp(weight));
-                let (product, exponent) =
-                    parts.fold((1.0, 0), |all: (f64, i32), part| (all.0 * part.0, all.1 + part.1));
-                let (product, shift) = libm::frexp(product);
-                sums.0 += block.iter().sum::<f64>();
-                sums.1 += product.ln() + f64::from(exponent + shift) * std::f64::consts::LN_2;
-            }
+    let each = |sums: &mut (f64, f64), _, tile: View<'_, f64>| {
+        // One logarithm serves many weights: this many mantissas cannot underflow together.
+        for block in tile.col(0).chunks(512) {
+            let parts = block.iter().map(|&weight| libm::frexp(weight));
+            let (product, exponent) =
+                parts.fold((1.0, 0), |all: (f64, i32), part| (all.0 * part.0, all.1 + part.1));
+            let (product, shift) = libm::frexp(product);
+            sums.0 += block.iter().sum::<f64>();
+            sums.1 += product.ln() + f64::from(exponent + shift) * std::f64::consts::LN_2;
         }
-        Ok(sums)
+        Ok(())
     };
-    split.reduce(split.reading_work(), leaf, |a, b| Ok((a.0 + b.0, a.1 + b.1)))
+    fold_rows(weights, (0.0, 0.0), each, |a, b| (a.0 + b.0, a.1 + b.1))
 }

@@ -1,30 +1,27 @@
 //! `lstsq` and `solve` for one matrix.
 
-use super::rank::{Spectrum, Threshold};
-use super::reduced::{Problem, invert_as_given, solve_reduced};
-use super::ridge::check_penalty;
-use super::{Method, Options, Solution, faint, noise, wide};
-use crate::design::{Rows, Strided, System, Weights};
-use crate::error::Result;
-use crate::factor::reduce::{Route, reduce, reduce_finite};
+use crate::design::{Dtype, Rows, Strided, System, Weights};
+use crate::error::{Error, Result};
 use crate::factor::strata::{self, RowSize};
 use crate::matrix::check_room;
-use crate::scalar::{EPS, Scalar};
-
-/// A wide solution whose error is this many times what its condition explains has small columns
-/// that hide in the norm of `x`. The general route, which scales them, may do better.
-const WORST_MAGNIFICATION: f64 = 1e3;
+use crate::scalar::Scalar;
+use crate::solve::plan::{self, Problem, Route};
+use crate::solve::rank::cutoff::{Spectrum, Threshold};
+use crate::solve::rank::noise;
+use crate::solve::reduced::Reduced;
+use crate::solve::routes::triangle::{invert_unscaled, solve_reduced};
+use crate::solve::routes::wide;
+use crate::solve::{Method, Options, Penalty, Solution, faint};
 
 /// The keyword arguments of [`solve`].
 #[derive(Clone, Copy)]
 pub struct Settings<'a> {
     pub weights: Option<&'a dyn Rows<f64>>,
-    /// One penalty for each unknown, or empty.
-    pub l2: &'a [f64],
+    pub l2: &'a Penalty,
     pub rcond: Option<f64>,
     pub method: Method,
     pub refine: bool,
-    /// The [precision](crate::design::Kind::precision) of each column, if not that of the array.
+    /// The [precision](Dtype::precision) of each column, if not that of the array.
     pub precisions: &'a [f64],
 }
 
@@ -32,7 +29,7 @@ impl Default for Settings<'_> {
     fn default() -> Self {
         Self {
             weights: None,
-            l2: &[],
+            l2: &Penalty::None,
             rcond: None,
             method: Method::Auto,
             refine: true,
@@ -41,61 +38,77 @@ impl Default for Settings<'_> {
     }
 }
 
-/// The steps of refinement, over all right-hand sides, that `lstsq` can afford and still be faster
-/// than LAPACK's `gelsd`. That takes as long as about eight steps on a narrow matrix, one more for
-/// every sixteen columns, and on a tiny one its fixed cost pays for up to twenty: it is worth
-/// 8,000 entries, and a step's own is worth 400.
-fn affordable_passes(m: usize, n: usize) -> usize {
-    8 + m.min(n) / 16 + 8000 / m.saturating_mul(n).saturating_add(400)
-}
+impl Settings<'_> {
+    /// The problem of `m` rows, `n` columns and `k` right-hand sides.
+    #[inline]
+    pub(super) fn problem(&self, (m, n): (usize, usize), k: usize) -> Problem {
+        let (method, has_l2) = (self.method, self.l2.is_some());
+        Problem {
+            rows: m,
+            columns: n,
+            targets: k,
+            method,
+            has_l2,
+            is_array: true,
+            ..Problem::default()
+        }
+    }
 
-#[inline]
-pub(super) fn lstsq_options(
-    a: Strided<'_>,
-    b: Strided<'_>,
-    rcond: Option<f64>,
-) -> Options<'static> {
-    let (m, n) = a.shape();
-    let options = Options::new(
-        Threshold::for_lstsq(rcond, m, n),
-        a.kind().is_single() && b.kind().is_single(),
-    );
-    Options { passes: affordable_passes(m, n), ..options }
-}
-
-impl<'a> Settings<'a> {
-    pub(super) fn options(&self, a: Strided<'_>, b: Strided<'_>) -> Result<Options<'a>> {
-        check_penalty("l2", self.l2)?;
-        let precision = self.precisions.iter().copied().fold(a.kind().precision(), f64::max);
-        let threshold = Threshold::for_face_value(self.rcond, precision);
-        let options = Options::new(threshold, a.kind().is_single() && b.kind().is_single());
+    pub(super) fn options(&self, a: Dtype, b: Dtype) -> Result<Options> {
+        if let Some(ratio) = self.rcond.filter(|ratio| !(0.0..f64::INFINITY).contains(ratio)) {
+            return Err(Error::Invalid(format!(
+                "rcond must be finite and not negative, not {ratio}"
+            )));
+        }
+        let precision = self.precisions.iter().copied().fold(a.precision(), f64::max);
+        let options = Options::new(
+            Threshold::for_unit_columns(self.rcond, precision),
+            a.is_single() && b.is_single(),
+        );
         Ok(Options {
             method: self.method,
-            l2: self.l2,
             steps: if self.refine { options.steps } else { 0 },
             ..options
         })
     }
 }
 
+/// `lstsq` refines only for as long as LAPACK's `gelsd` would take to solve, so that it stays faster.
+#[inline]
+pub(super) fn lstsq_options(
+    (m, n): (usize, usize),
+    a: Dtype,
+    b: Dtype,
+    rcond: Option<f64>,
+) -> Options {
+    /// The passes of refinement that `gelsd` is worth on a narrow matrix.
+    const PASSES: usize = 8;
+    /// It is worth one more for this many columns.
+    const COLUMNS_PER_PASS: usize = 16;
+    /// The fixed costs of `gelsd` and of a pass, as the entries that could be read in that time.
+    const FIXED_COSTS: [usize; 2] = [8000, 400];
+    let for_fixed_cost = FIXED_COSTS[0] / m.saturating_mul(n).saturating_add(FIXED_COSTS[1]);
+    let options = Options::new(Threshold::for_lstsq(rcond, m, n), a.is_single() && b.is_single());
+    Options { passes: PASSES + m.min(n) / COLUMNS_PER_PASS + for_fixed_cost, ..options }
+}
+
 /// The shortest `x` that minimises `‖a x - b‖`, with rank judged as NumPy does, but for columns
 /// that are small only beside a large one. `T` must be complex if `a` or `b` is.
 pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> Result<Solution<T>> {
-    let (m, n) = a.shape();
-    check_room::<T>(n.max(1), m.min(n).saturating_add(b.shape().1))?;
-    let options = lstsq_options(a, b, rcond);
-    if (1..n).contains(&m)
-        && let Some(solution) = wide::as_given(a, b, &options)?
-    {
-        return Ok(solution);
-    }
-    let system = System::new(&a, &b, None);
-    let mut triangle = reduce(&system, Route::Fastest)?;
-    let spectrum = Spectrum::shedding(&mut triangle, options.threshold)?;
-    let ((inverse, y), lost) = invert_as_given(&triangle, &spectrum, &a, options.threshold)?;
-    let problem = Problem { data: &triangle, whole: &triangle, l2: &[], system: Some(&system) };
-    let solution = problem.finish(&inverse, y, &options)?;
-    Ok(Solution { singular_values: spectrum.into_values(), lost, ..solution })
+    let ((m, n), k) = (a.shape(), b.shape().1);
+    check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
+    let options = lstsq_options((m, n), a.dtype(), b.dtype(), rcond);
+    plan::follow(&Settings::default().problem((m, n), k), |route| {
+        if route == Route::Wide {
+            return wide::unscaled(a, b, &options);
+        }
+        let system = System::new(&a, &b, None);
+        let mut triangle = plan::reduce(&system, Method::Auto, false)?;
+        let spectrum = Spectrum::deflating(&mut triangle, options.threshold)?;
+        let ((inverse, y), lost) = invert_unscaled(&triangle, &spectrum, &a, options.threshold)?;
+        let solution = Reduced::of(&triangle, Some(&system)).finish(&inverse, y, &options)?;
+        Ok(Some(Solution { singular_values: spectrum.into_values(), lost, ..solution }))
+    })
 }
 
 /// The shortest `x` that minimises `sum(weights * |a x - b|²) + sum(l2 * |x|²)`, with rank judged by
@@ -105,36 +118,28 @@ pub fn solve<T: Scalar>(
     b: Strided<'_>,
     settings: &Settings<'_>,
 ) -> Result<Solution<T>> {
-    let (m, n) = a.shape();
-    let options = settings.options(a, b)?;
-    check_room::<T>(n.max(1), m.min(n).saturating_add(b.shape().1))?;
+    let ((m, n), k) = (a.shape(), b.shape().1);
+    let options = settings.options(a.dtype(), b.dtype())?;
+    check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
     let system = System::new(&a, &b, settings.weights.map(Weights::new).transpose()?);
-    let worst = |solution: &Solution<T>| solution.error.iter().copied().fold(0.0, f64::max);
-    let unpenalised = settings.l2.iter().all(|&penalty| penalty == 0.0);
-    let mut by_rows = None;
-    if (1..n).contains(&m) && unpenalised && settings.method != Method::Svd {
-        by_rows = wide::at_face_value(a, b, system.weights, &options)?;
-    }
-    let is_sound = |found: &mut Solution<T>| {
-        worst(found) <= WORST_MAGNIFICATION * options.tolerance.max(EPS * found.cond)
-    };
-    if let Some(solution) = by_rows.take_if(is_sound) {
-        return Ok(solution);
-    }
-    let mut triangle = reduce_finite(&system, options.route())?;
-    if options.threshold.is_default {
-        strata::regrade(
-            &mut triangle,
-            &system,
-            RowSize::Entries { origin: 0.0, single: options.threshold.is_single() },
-        )?;
-        let own = |j| settings.precisions.get(j).copied().unwrap_or(a.kind().precision());
-        noise::set_precisions(&mut triangle, (0..n).map(own));
-        faint::screen(&mut triangle, &system)?;
-    }
-    let (by_columns, _) = solve_reduced(&mut triangle, Some(&system), &options, false)?;
-    let is_better = |by_rows: &Solution<T>| {
-        by_rows.rank >= by_columns.rank && worst(by_rows) <= worst(&by_columns)
-    };
-    Ok(by_rows.filter(is_better).unwrap_or(by_columns))
+    plan::follow(&settings.problem((m, n), k), |route| {
+        if route == Route::Wide {
+            return wide::on_unit_columns(a, b, system.weights, &options);
+        }
+        let mut triangle = plan::reduce(&system, options.method, true)?;
+        if options.threshold.is_default {
+            let measure = RowSize::Entries { origin: 0.0, single: options.threshold.is_single() };
+            strata::regrade(&mut triangle, &system, measure)?;
+            let own = |j| settings.precisions.get(j).copied().unwrap_or(a.dtype().precision());
+            noise::set_precisions(&mut triangle, (0..n).map(own));
+            faint::screen(&mut triangle, &system)?;
+        }
+        solve_reduced(
+            route,
+            (&mut triangle, Some(&system)),
+            settings.l2,
+            &options,
+            |solution, _| Ok(solution),
+        )
+    })
 }

@@ -11,14 +11,14 @@
 
 use statrs::function::beta::checked_beta_reg;
 
-use super::noise;
-use super::reduced::dependent_columns;
 use crate::design::{Grain, System, largest_noise};
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::matrix::Columns;
 use crate::scalar::{EPS, EPS32, Scalar, norm, sum_of_squares};
+use crate::solve::rank::noise;
+use crate::solve::routes::triangle::dependent_columns;
 
 /// Noise passes for data this often.
 const SIGNIFICANCE: f64 = 0.01;

@@ -6,14 +6,11 @@
 
 use std::borrow::Cow;
 
-use super::dual::Dual;
-use super::rank::{Divisor, Verdict};
-use super::shortest::{Dependence, Shortener};
 use crate::error::Result;
 use crate::factor::dense::{
     inner, product, solve_upper, solve_upper_adjoint, solve_upper_from_right,
 };
-use crate::factor::estimate::{Extremes, extremes};
+use crate::factor::estimate::{Extremes, extremes, rounding_level};
 use crate::factor::pivoted::{set_aside_smallest, triangularize_pivoted};
 use crate::factor::svd::{singular_values, svd};
 use crate::factor::triangle::Triangle;
@@ -23,17 +20,13 @@ use crate::matrix::{
     zeros,
 };
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
+use crate::solve::Truncation;
+use crate::solve::penalty::dual::Dual;
+use crate::solve::plan::{self, Inversion};
+use crate::solve::rank::cutoff::{Divisor, NumericalRank};
+use crate::solve::shortest::{Dependence, Shortener};
 
-/// The rounding errors of a reduction and a solve with `n` unknowns, relative to the matrix. They
-/// are a few eps and grow slowly; the rest is room for the condition estimate to be low.
-#[inline]
-pub fn rounding_level(n: usize) -> f64 {
-    (16.0 + 2.0 * (n as f64).sqrt()) * EPS
-}
-
-/// With at most one dependent column in this many, setting them aside is cheap enough to try.
-const FEW_DEPENDANTS: usize = 4;
-/// A basis found that way is kept if its smallest singular value is within this factor of the
+/// A basis found by setting columns aside is kept if its smallest singular value is within this factor of the
 /// matrix's, which is about what pivoting achieves.
 const GOOD_BASIS: f64 = 8.0;
 
@@ -60,7 +53,7 @@ pub struct Inverse<'a, T: Scalar> {
     /// The distance from the smallest that is kept to the largest that is not.
     pub gap: f64,
     /// How many times larger the errors of `F` may be than those of a QR factorisation.
-    pub excess: f64,
+    pub amplification: f64,
     /// The weights and extremes are those of equilibrated rows. The errors of `F` are then small row
     /// by row, but not in the norm that refinement needs.
     pub equilibrated: bool,
@@ -73,18 +66,6 @@ pub struct Dependencies<T> {
     shortener: Shortener<T>,
     /// Among the judged columns and without its noise, if it was asked for.
     pub named: Option<Dependence<T>>,
-}
-
-/// How to factor at a rank that a [`Verdict`] gave.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Truncation {
-    /// Use the SVD even where a pivoted QR would do.
-    pub by_svd: bool,
-    /// This many leading coefficients do not count in the length of a solution.
-    pub uncounted: usize,
-    /// Measure the length of a solution on the judged columns, not in the user's units.
-    pub judged_units: bool,
-    pub name_entangled: bool,
 }
 
 impl<'a, T: Scalar> Inverse<'a, T> {
@@ -102,7 +83,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
                 Form::Triangular(Cow::Borrowed(&triangle.data)),
                 norms,
                 extremes,
-                triangle.excess,
+                triangle.amplification,
             ),
             y,
         ))
@@ -115,55 +96,64 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     }
 
     /// For a wide ridge problem.
-    pub fn dual(dual: Dual<T>, norms: Vec<f64>, extremes: Extremes, excess: f64) -> Self {
-        Self::full(Form::Dual(dual), norms, extremes, excess)
+    pub fn dual(dual: Dual<T>, norms: Vec<f64>, extremes: Extremes, amplification: f64) -> Self {
+        Self::full(Form::Dual(dual), norms, extremes, amplification)
     }
 
     #[inline]
-    fn full(form: Form<'a, T>, weights: Vec<f64>, extremes: Extremes, excess: f64) -> Self {
+    fn full(form: Form<'a, T>, weights: Vec<f64>, extremes: Extremes, amplification: f64) -> Self {
         Self {
             form,
             rank: weights.len(),
             weights,
             extremes,
             gap: extremes.smallest,
-            excess,
+            amplification,
             equilibrated: false,
             dependencies: None,
         }
     }
 
-    /// At the verdict's rank, with solutions that are not yet the shortest.
+    /// At the verdict's rank, with solutions that are not yet the shortest. `even` is the triangle with
+    /// its rows equilibrated, if the verdict is on that.
     pub fn truncated(
         triangle: &Triangle<T>,
-        verdict: &Verdict,
+        even: Option<&Triangle<T>>,
+        verdict: &NumericalRank,
         how: Truncation,
     ) -> Result<(Self, Matrix<T>)> {
-        let (n, width) = (triangle.unknowns(), triangle.data.ncols());
-        // A negative cut-off keeps even exact zeros, which nothing can invert.
-        let mut rank =
-            verdict.values[..verdict.rank].iter().take_while(|&&value| value > 0.0).count();
-        let value = |i: usize| verdict.values.get(i).copied().unwrap_or(0.0);
+        let (n, mut rank) = (triangle.unknowns(), verdict.invertible());
+        let value = |i: usize| verdict.value(i);
         let rounding = rounding_level(n) * value(0);
-
-        // Where only rounding noise is dropped, a pivoted QR drops the same for far less work.
+        let reveals = |(matrix, _): &(Matrix<T>, _)| {
+            (rank..n).all(|j| norm(&matrix.col(j)[rank..]) <= 2.0 * rounding)
+        };
         let mut pivoted = None;
-        if !how.by_svd && value(rank) <= rounding && (rank == 0 || value(rank - 1) > rounding) {
-            let mut matrix = verdict.scaled(triangle, width)?;
-            let reveals = |matrix: &Matrix<T>| {
-                (rank..n).all(|j| norm(&matrix.col(j)[rank..]) <= 2.0 * rounding)
+        for inversion in plan::inversions(verdict, how.by_svd, even.is_some()) {
+            let scaled = || verdict.scaled(triangle, triangle.data.ncols());
+            pivoted = match inversion {
+                Inversion::Basis => {
+                    plan::note(&inversion);
+                    return Self::on_basis(triangle, even, verdict, how);
+                }
+                Inversion::SetAside => {
+                    let (moved, order) = set_aside_smallest(scaled()?.all(), n, rank)?;
+                    let smallest =
+                        extremes(moved.view((0, 0), (rank, rank)), &vec![1.0; rank])?.smallest;
+                    Some((moved, order))
+                        .filter(|moved| reveals(moved) && GOOD_BASIS * smallest >= value(rank - 1))
+                }
+                Inversion::Pivoted => {
+                    let mut matrix = scaled()?;
+                    let order =
+                        triangularize_pivoted(matrix.all_mut(), how.uncounted.min(rank), n, rank)?;
+                    Some((matrix, order)).filter(reveals)
+                }
+                Inversion::Svd => None,
             };
-            if rank > 0 && FEW_DEPENDANTS * (n - rank) <= n {
-                let (moved, order) = set_aside_smallest(matrix.all(), n, rank)?;
-                let smallest =
-                    extremes(moved.view((0, 0), (rank, rank)), &vec![1.0; rank])?.smallest;
-                pivoted = (reveals(&moved) && GOOD_BASIS * smallest >= value(rank - 1))
-                    .then_some((moved, order));
-            }
-            if pivoted.is_none() {
-                let order =
-                    triangularize_pivoted(matrix.all_mut(), how.uncounted.min(rank), n, rank)?;
-                pivoted = reveals(&matrix).then_some((matrix, order));
+            if pivoted.is_some() || inversion == Inversion::Svd {
+                plan::note(&inversion);
+                break;
             }
         }
         let (form, rotated, (rows, order)) = match pivoted {
@@ -203,13 +193,11 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         Ok((inverse, y))
     }
 
-    /// At the rank of a verdict on columns of unequal noise, or on `even`, the triangle with its rows
-    /// equilibrated. An SVD would mix exact columns with noisy ones, and large rows with small, so
-    /// this chooses a basis by pivoting, in which the least noisy columns come first.
-    pub fn on_basis(
+    /// Chooses a basis by pivoting, in which the least noisy columns come first.
+    fn on_basis(
         triangle: &Triangle<T>,
         even: Option<&Triangle<T>>,
-        verdict: &Verdict,
+        verdict: &NumericalRank,
         how: Truncation,
     ) -> Result<(Self, Matrix<T>)> {
         let (judged, n, rank) = (even.unwrap_or(triangle), triangle.unknowns(), verdict.rank);
@@ -249,7 +237,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     fn of_verdict(
         form: Form<'a, T>,
         triangle: &Triangle<T>,
-        verdict: &Verdict,
+        verdict: &NumericalRank,
         kept: &[f64],
         dropped: f64,
     ) -> Self {
@@ -261,7 +249,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         Self {
             rank: kept.len(),
             gap: smallest - dropped,
-            ..Self::full(form, weights, Extremes { largest, smallest }, triangle.excess)
+            ..Self::full(form, weights, Extremes { largest, smallest }, triangle.amplification)
         }
     }
 
@@ -354,19 +342,34 @@ impl<'a, T: Scalar> Inverse<'a, T> {
 
     /// The same, no longer tied to its triangle.
     pub fn into_owned(self) -> Result<Inverse<'static, T>> {
-        let Self { form, rank, weights, extremes, gap, excess, equilibrated, dependencies } = self;
+        let Self { form, rank, weights, extremes, gap, amplification, equilibrated, dependencies } =
+            self;
         let form = match form {
             Form::Triangular(r) => Form::Triangular(Cow::Owned(copy_of(r.columns(0, rank))?)),
             Form::Pivoted { r, basis } => Form::Pivoted { r, basis },
             Form::Spectral(f) => Form::Spectral(f),
             Form::Dual(dual) => Form::Dual(dual),
         };
-        Ok(Inverse { form, rank, weights, extremes, gap, excess, equilibrated, dependencies })
+        Ok(Inverse {
+            form,
+            rank,
+            weights,
+            extremes,
+            gap,
+            amplification,
+            equilibrated,
+            dependencies,
+        })
     }
 
     /// `F` itself.
     pub fn root(&self) -> Result<Matrix<T>> {
         self.expand(identity(self.rank, self.rank)?)
+    }
+
+    /// `F` for the user's columns, with each of its columns the shortest that fits alike.
+    pub fn shortest_root(&self, triangle: &Triangle<T>) -> Result<Matrix<T>> {
+        triangle.multipliers(self.shorten(self.root()?)?.all())
     }
 
     /// The length of a solution in the judged units.
@@ -399,7 +402,7 @@ impl<T: Scalar> Dependencies<T> {
     fn new(
         rows: View<'_, T>,
         order: &[usize],
-        verdict: &Verdict,
+        verdict: &NumericalRank,
         noise: f64,
         how: Truncation,
     ) -> Result<Self> {
@@ -411,7 +414,7 @@ impl<T: Scalar> Dependencies<T> {
             let has_intercept = how.uncounted == 1 && exact.basis.first() == Some(&0);
             exact.cleaned(rows.columns(0, rows.nrows()), noise, &verdict.noise, has_intercept)
         };
-        let named = how.name_entangled.then(|| clean(&exact)).transpose()?;
+        let named = how.name_aliased.then(|| clean(&exact)).transpose()?;
         let mut divisors = verdict.divisors.clone();
         if how.judged_units {
             divisors.fill(Divisor::new(1.0, 0));

@@ -1,21 +1,21 @@
 //! `numpy.polyfit`: plain powers, real or complex, with rank and the shortest solution judged on
 //! columns of unit length. Refinement sees the powers in double-double, so rounding them costs nothing.
 
-use super::inverse::{Inverse, Truncation};
-use super::rank::{Threshold, Verdict};
-use super::reduced::{Problem, at_full_rank, is_regular};
-use super::{Options, Residual, Solution};
 use crate::design::{Rows, Strided, System, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::factor::dense::inner;
-use crate::factor::reduce::{Route, reduce};
 use crate::kernel::vectorized;
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column_mut, check_room, split_columns,
     tabulate,
 };
 use crate::scalar::{Scalar, power_of_two, scaling_exponent};
+use crate::solve::inverse::Inverse;
+use crate::solve::rank::cutoff::{NumericalRank, Threshold};
+use crate::solve::reduced::Reduced;
+use crate::solve::routes::triangle::{at_full_rank, is_regular};
+use crate::solve::{Method, Options, Residual, Solution, Truncation, plan};
 
 /// A column, and the power of two that brings its largest entry near 1.
 #[derive(Clone, Copy)]
@@ -26,9 +26,7 @@ struct Normalised<'a> {
 
 impl<'a> Normalised<'a> {
     fn new<T: Scalar>(column: Strided<'a>, input: &'static str) -> Result<Self> {
-        match System::<T>::new(&column, &Strided::constant(&0.0, column.shape().0, 0), None)
-            .magnitudes()
-        {
+        match System::<T>::of(&column).magnitudes() {
             Ok(found) => Ok(Self { column, exponent: scaling_exponent(found[0].largest) }),
             Err(Error::NotFinite { row, column, .. }) => {
                 Err(Error::NotFinite { input, row, column })
@@ -159,10 +157,10 @@ pub fn polyfit<T: Scalar>(
         &y,
         squares.as_ref().map(|squares| Weights::new(squares)).transpose()?,
     );
-    let triangle = reduce(&system, Route::Fastest)?;
+    let triangle = plan::reduce(&system, Method::Auto, false)?;
 
     let options = Options::new(Threshold::for_lstsq(Some(rcond), m, n), false);
-    let verdict = Verdict::at_face_value(&triangle, options.threshold)?;
+    let verdict = NumericalRank::on_unit_columns(&triangle, options.threshold)?;
     let (inverse, start) = match (verdict.rank == n)
         .then(|| at_full_rank(&triangle, is_regular))
         .transpose()?
@@ -171,13 +169,12 @@ pub fn polyfit<T: Scalar>(
         Some(start) => start,
         None => Inverse::truncated(
             &triangle,
+            None,
             &verdict,
             Truncation { judged_units: true, ..Truncation::default() },
         )?,
     };
-    let mut solution =
-        Problem { data: &triangle, whole: &triangle, l2: &[], system: Some(&system) }
-            .finish(&inverse, start, &options)?;
+    let mut solution = Reduced::of(&triangle, Some(&system)).finish(&inverse, start, &options)?;
 
     let of_power = |j: usize| (j as i32).saturating_mul(powers.x.exponent).clamp(-1 << 20, 1 << 20);
     let of_weights = multipliers.map_or(0, |w| w.exponent);
@@ -189,7 +186,7 @@ pub fn polyfit<T: Scalar>(
     }
     let root = adjoint_of(inverse.root()?.all())?;
     let (stored, unit) =
-        (inner(root.all(), root.all())?, |j| triangle.exponents[j] + of_power(j) + of_weights);
+        (inner(root.all(), root.all())?, |j| triangle.exponent(j) + of_power(j) + of_weights);
     // The residual's power of two goes in with the others: apart, either factor may overflow.
     let variance = |residual: &Residual| (residual.square / (m - n) as f64, 2 * residual.exponent);
     let factors: Vec<(f64, i32)> = match covariance {

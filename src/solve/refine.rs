@@ -7,11 +7,11 @@
 //! In the norm `‖A e‖`, each step shrinks the error `e` by `rounding * cond`, and that norm of the
 //! step itself is `‖Fᴴ g‖`. Dividing by the smallest singular value bounds the error that is left.
 
-use super::inverse::Inverse;
 use crate::design::System;
 use crate::double::Double;
 use crate::error::Result;
 use crate::factor::dense::product_work;
+use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::{
     Tile, add_inner, add_inner_extended, scale_columns, squared_norm, subtract_extended,
@@ -19,11 +19,10 @@ use crate::kernel::{
 };
 use crate::matrix::{Columns, ColumnsMut, Matrix, split_columns, tabulate, zeros};
 use crate::scalar::{EPS, Scalar, norm};
+use crate::solve::inverse::Inverse;
 
 /// A double-double multiply-add takes as long as this many plain ones.
 const EXTENDED_COST: f64 = 8.0;
-/// Each step gains at least a digit, and usually five or more.
-pub const MOST_STEPS: usize = 10;
 /// Beyond this estimated contraction a step is as likely to do harm as good.
 const WORST_CONTRACTION: f64 = 0.5;
 
@@ -47,13 +46,13 @@ pub struct Iterate<T> {
 /// The factor by which a step shrinks the error, at worst.
 #[inline]
 pub fn contraction<T: Scalar>(inverse: &Inverse<'_, T>) -> f64 {
-    inverse.rounding() * inverse.extremes.cond() * inverse.excess
+    inverse.rounding() * inverse.extremes.cond() * inverse.amplification
 }
 
 /// The equations `(Aᴴ W A + l2) y = Aᴴ W b + extra`, in the stored scale of a triangle.
 pub struct Equations<'a, T: Scalar> {
     pub system: &'a System<'a, T>,
-    pub exponents: &'a [i32],
+    pub triangle: &'a Triangle<T>,
     /// Empty for none.
     pub l2: &'a [f64],
     pub extra: Option<&'a Matrix<T>>,
@@ -124,8 +123,9 @@ impl<T: Scalar> Equations<'_, T> {
     fn pass(&self, iterates: &[&mut Iterate<T>]) -> Result<(Vec<Double<T>>, Vec<f64>)> {
         let system = self.system;
         let ((m, n, k), split, count) = (system.shape(), system.split(), iterates.len());
-        let factor =
-            |j: usize| 1.0.ldexp(system.weight_exponent() - self.exponents.get(j).unwrap_or(&0));
+        let exponent =
+            |j: usize| if j < self.triangle.data.ncols() { self.triangle.exponent(j) } else { 0 };
+        let factor = |j: usize| 1.0.ldexp(system.weight_exponent() - exponent(j));
         let rounded = system.a.is_rounded();
         let leaf = |rows| {
             let (mut sums, mut rss) = (vec![Double::ZERO; n * count], vec![0.0; count]);

@@ -6,7 +6,6 @@
 //! by a ratio of column sizes, which may be 1e18. So its rounding noise is first set to zero, and
 //! columns are exchanged until the basis holds the large ones and no entry is large.
 
-use super::rank::Divisor;
 use crate::error::{Error, Result};
 use crate::factor::dense::{
     add_upper, cholesky, inner, product, solve_upper, solve_upper_adjoint, subtract,
@@ -19,6 +18,7 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, adjoint_of, copy_into, copy_of, identity, tabulate, zeros,
 };
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, largest_part, norm};
+use crate::solve::rank::cutoff::Divisor;
 
 /// Columns whose sizes differ by at most this power of two need no care.
 const HARMLESS_SPREAD: i32 = 3;
@@ -124,7 +124,7 @@ impl<T: Scalar> Dependence<T> {
     }
 
     /// The columns that take part in a dependency, in order. Call it on a cleaned dependence.
-    pub fn entangled(&self) -> Vec<usize> {
+    pub fn aliased(&self) -> Vec<usize> {
         let used = |&(i, _): &(usize, &usize)| self.e.row(i).iter().any(|&entry| entry != T::ZERO);
         let mut columns: Vec<usize> =
             self.basis.iter().enumerate().filter(used).map(|(_, &j)| j).collect();

@@ -2,9 +2,6 @@
 
 use std::sync::Mutex;
 
-use super::batch::Batch;
-use super::direct::lstsq_options;
-use super::{Method, Options, Settings, Solution};
 use crate::design::{Rows, Stack};
 use crate::error::{Error, Result};
 use crate::factor::dense::product_work;
@@ -12,6 +9,10 @@ use crate::kernel::LANES;
 use crate::matrix::zeroed;
 use crate::parallel;
 use crate::scalar::Scalar;
+use crate::solve::direct::lstsq_options;
+use crate::solve::plan::{self, Problem, Route};
+use crate::solve::routes::batch::Batch;
+use crate::solve::{Options, Settings, Solution};
 
 /// The fixed cost of one member, about half a microsecond, in floating-point operations.
 const MEMBER_OVERHEAD: f64 = 1e4;
@@ -32,15 +33,15 @@ pub struct Solutions<T> {
     pub lost: Option<(usize, Vec<usize>)>,
 }
 
-/// [`super::lstsq`] for each pair of members.
+/// [`crate::solve::lstsq`] for each pair of members.
 pub fn lstsq<T: Scalar>(a: &Stack<'_>, b: &Stack<'_>, rcond: Option<f64>) -> Result<Solutions<T>> {
-    let options = lstsq_options(a.pattern(), b.pattern(), rcond);
-    solve_all(&[a, b], &options, true, |index| {
-        super::lstsq(a.member(index), b.member(index), rcond)
+    let options = lstsq_options(a.shape(), a.dtype(), b.dtype(), rcond);
+    solve_all(&[a, b], &Settings::default(), &options, true, |index| {
+        crate::solve::lstsq(a.member(index), b.member(index), rcond)
     })
 }
 
-/// [`super::solve`] for each pair of members, with their own weights in place of the settings'.
+/// [`crate::solve::solve`] for each pair of members, with their own weights in place of the settings'.
 pub fn solve<T: Scalar>(
     a: &Stack<'_>,
     b: &Stack<'_>,
@@ -48,16 +49,16 @@ pub fn solve<T: Scalar>(
     settings: &Settings<'_>,
 ) -> Result<Solutions<T>> {
     let parts: Vec<_> = [a, b].into_iter().chain(weights).collect();
-    solve_all(&parts, &settings.options(a.pattern(), b.pattern())?, false, |index| {
+    solve_all(&parts, settings, &settings.options(a.dtype(), b.dtype())?, false, |index| {
         let weights = weights.map(|weights| weights.member(index));
         let weights = weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
-        super::solve(a.member(index), b.member(index), &Settings { weights, ..*settings })
+        crate::solve::solve(a.member(index), b.member(index), &Settings { weights, ..*settings })
     })
 }
 
 /// The members in one task, and the work of them all, when each is like an `m x n` factorisation.
 fn member_tasks<T: Scalar>(stack: &Stack<'_>, targets: usize) -> (usize, f64) {
-    let (m, n) = stack.pattern().shape();
+    let (m, n) = stack.shape();
     let each = MEMBER_OVERHEAD + product_work::<T>(m, n, m.min(n) + 2 * targets);
     let members = (TASK_WORK / each).ceil() as usize;
     (
@@ -108,13 +109,13 @@ pub fn for_each_member<T: Scalar, U: Send>(
 
 fn solve_all<T: Scalar>(
     parts: &[&Stack<'_>],
-    options: &Options<'_>,
-    as_given: bool,
+    settings: &Settings<'_>,
+    options: &Options,
+    unscaled: bool,
     general: impl Fn(usize) -> Result<Solution<T>> + Sync,
 ) -> Result<Solutions<T>> {
-    let (count, (m, n), k) =
-        (parts[0].count(), parts[0].pattern().shape(), parts[1].pattern().shape().1);
-    let values = if as_given { m.min(n) } else { 0 };
+    let (count, (m, n), k) = (parts[0].count(), parts[0].shape(), parts[1].shape().1);
+    let values = if unscaled { m.min(n) } else { 0 };
     let mut all = Solutions {
         x: zeroed(count, n.saturating_mul(k))?,
         rss: zeroed(count, k)?,
@@ -138,7 +139,8 @@ fn solve_all<T: Scalar>(
         .step_by(members)
         .map(move |first| (first, x(), rank(), reals.each_mut().map(|next| next())));
 
-    let side_by_side = options.method != Method::Svd && Batch::<T>::suits(m, n, k);
+    let side_by_side =
+        plan::plan(&Problem { is_stacked: true, ..settings.problem((m, n), k) }) == Route::Batch;
     let lost = Mutex::new(None);
     parallel::for_each(tasks, work, |(first, x, rank, [rss, error, cond, singular_values])| {
         let mut batch =
@@ -149,7 +151,8 @@ fn solve_all<T: Scalar>(
                 for lane in 0..LANES.min(rank.len() - i) {
                     batch.load(lane, parts.iter().map(|part| part.member(first + i + lane)));
                 }
-                batch.solve(options, as_given);
+                batch.solve(options, settings.l2.diagonal(), unscaled);
+                plan::note(&Route::Batch);
             }
             let (x, singular_values) =
                 (&mut x[i * n * k..][..n * k], &mut singular_values[i * values..][..values]);

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orthofit._arrays import as_penalty
-from orthofit._basis import BasisLike, Sum, terms_of
-from orthofit._fit import Fit
-from orthofit._inputs import Sample
-from orthofit._models import Missing
+from orthofit._design.basis import BasisLike, Sum, terms_of
+from orthofit._input.arrays import as_penalty
+from orthofit._input.sample import Sample
+from orthofit._model.fit import Fit
+from orthofit._model.regression import Missing
 
 try:
     import dask.array as da

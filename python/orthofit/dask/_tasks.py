@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from orthofit import _orthofit
-from orthofit._basis import Sum
-from orthofit._contents import Contents, first_contents
-from orthofit._design import Design
+from orthofit._design.basis import Sum
+from orthofit._design.design import Design
 from orthofit._errors import NotNumbersError
-from orthofit._inputs import Sample
+from orthofit._input.sample import Sample
+from orthofit._model.contents import Contents, first_contents
 from orthofit.dask._graph import Roles
 
 

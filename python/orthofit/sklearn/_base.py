@@ -8,9 +8,9 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from orthofit import _orthofit
-from orthofit._arrays import Array, as_penalty, as_reals
 from orthofit._errors import BadEntryError
+from orthofit._input.arrays import Array, as_penalty, as_reals
+from orthofit._input.sample import linear_layout
 from orthofit.sklearn._rows import (
     Features,
     Rows,
@@ -72,9 +72,8 @@ def predict_linear(x: Features, coef: Array, intercept: Any) -> Array:
         result = x @ slopes + intercept
         suspect = not np.isfinite(x.data).all()
     else:
-        layout = _orthofit.Layout(x.width, True, [("linear",)])
         stacked = np.vstack([np.broadcast_to(intercept, slopes.shape[1]), slopes])
-        result = _orthofit.predict(layout, [], stacked, (x.rows, x.parts))
+        result = linear_layout(x.width, True).matrix(x, stacked)
         # Even a zero coefficient carries them into the result, which is much smaller than x.
         suspect = not np.isfinite(result[:, 0]).all()
     if suspect:

@@ -6,11 +6,12 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from orthofit import _orthofit
-from orthofit._accumulator import Accumulator
-from orthofit._arrays import Array
-from orthofit._contents import Contents
+from orthofit._input.arrays import Array
+from orthofit._input.sample import Sample
+from orthofit._model.accumulator import Accumulator
+from orthofit._model.contents import Contents
 from orthofit.sklearn._base import Linear, fitting
-from orthofit.sklearn._rows import WIDEST_SPARSE, Rows, is_wide_sparse, precision_of
+from orthofit.sklearn._rows import WIDEST_SPARSE, Rows, is_wide_sparse, precision_of, require_weight
 
 Model = TypeVar("Model", bound="Incremental")
 
@@ -25,12 +26,10 @@ class Incremental(Linear):
         """Whether the parameters call for one of scikit-learn's solvers."""
         raise NotImplementedError
 
-    def _solve(
-        self, rows: Rows, problem: _orthofit.LinearProblem, data: _orthofit.Data | None
-    ) -> Array:
+    def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
         """Set the fitted attributes but the coefficients, and return those.
 
-        ``data`` is all the rows of ``problem``, if they are at hand; ``rows`` are the latest.
+        ``sample`` is all the rows of ``summaries``, if they are at hand; ``rows`` are the latest.
         """
         raise NotImplementedError
 
@@ -79,7 +78,7 @@ class Incremental(Linear):
             dtype = np.result_type(dtype, self.coef_).type
         seen._take(Contents(rows.design, rows.weights is not None, ((1, rows.summarize()),)))
         assert seen._contents is not None
-        problem = rows.problem(seen._contents.total())
-        coef = self._solve(rows, problem, rows.data_at_hand if earlier is None else None)
+        total = require_weight(seen._contents.total())
+        coef = self._solve(rows, total, rows.sample if earlier is None else None)
         self._keep(rows, coef, dtype, self._flattens)
         self._seen = seen

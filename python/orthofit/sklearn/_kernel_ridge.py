@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 from sklearn import kernel_ridge
 
 from orthofit import _orthofit
-from orthofit._arrays import Array
+from orthofit._input.arrays import Array
 from orthofit.sklearn._base import alpha_by_target, fitting, read_new_features
 from orthofit.sklearn._rows import Rows, as_dense, is_wide_sparse, naming_faults, precision_of
 

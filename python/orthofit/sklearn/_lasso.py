@@ -7,16 +7,23 @@ from sklearn import linear_model
 
 from orthofit import _orthofit
 from orthofit.sklearn._base import Linear, fitting
-from orthofit.sklearn._lasso_path import alpha_grid, enet_path, lasso_path, penalties_of, solve_path
-from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
-from orthofit.sklearn._splits import read_folds, route, summarize_folds
+from orthofit.sklearn._lasso_path import (
+    enet_path,
+    lasso_path,
+    read_grid,
+    scale_grid,
+    solve_path,
+    specs_of,
+)
+from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of, require_weight
+from orthofit.sklearn._splits import read_folds, require_folds, route, validate
 
 
 class _Sparse(Linear):
     def _solve(
-        self, rows: Rows, problem: _orthofit.LinearProblem, alpha: float, l1_ratio: float
+        self, rows: Rows, summaries: _orthofit.Summaries, alpha: float, l1_ratio: float
     ) -> None:
-        coef, gaps, iterations = solve_path(problem, [alpha], l1_ratio)
+        coef, gaps, iterations = solve_path(rows, summaries, [alpha], l1_ratio)
         self._keep(rows, coef)
         gaps = gaps.astype(precision_of(rows.x))
         self.dual_gap_ = gaps if rows.targets > 1 else gaps[0]
@@ -43,7 +50,7 @@ class ElasticNet(_Sparse, linear_model.ElasticNet):  # type: ignore[misc]
                 super().fit(X, y, sample_weight, check_input)
             else:
                 rows = Rows.of(self, X, y, sample_weight)
-                self._solve(rows, rows.problem(rows.summarize()), self.alpha, self.l1_ratio)
+                self._solve(rows, require_weight(rows.summarize()), self.alpha, self.l1_ratio)
         return self
 
 
@@ -72,12 +79,17 @@ class LassoCV(_Sparse, linear_model.LassoCV):  # type: ignore[misc]
                 return self
             routed = route(self, sample_weight, params)
             rows = Rows.of(self, X, y, sample_weight, flat=True)
-            whole, folds = summarize_folds(rows, read_folds(self.cv, X, rows, routed))
-            alphas = alpha_grid(whole, self.alphas, getattr(self, "n_alphas", None), self.eps, 1.0)
-            errors = [
-                test.losses(train.path(penalties_of(train, alphas, 1.0))[0]) / test.weight
-                for train, test, _ in folds
-            ]
+            alphas, is_relative = read_grid(self.alphas, getattr(self, "n_alphas", None), self.eps)
+            batches = iter(read_folds(self.cv, X, rows, routed))
+            specs = specs_of(rows, alphas / 2 if is_relative else alphas, 1.0)
+            first = validate(rows, specs, next(batches), wanted=["whole"], relative=is_relative)
+            whole, errors = first["whole"], list(first["error"])
+            alphas = scale_grid(alphas, whole, 1.0) if is_relative else alphas
+            for folds in batches:
+                errors += list(
+                    validate(rows, specs_of(rows, alphas, 1.0), folds, wanted=[])["error"]
+                )
+            require_folds(errors)
             self.alphas_, self.mse_path_ = alphas, np.hstack(errors)
             self.alpha_ = alphas[self.mse_path_.mean(axis=1).argmin()]
             self._solve(rows, whole, self.alpha_, 1.0)

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn import linear_model
 
 from orthofit import _orthofit
-from orthofit._arrays import Array
-from orthofit._inputs import as_count
+from orthofit._input.arrays import Array
+from orthofit._input.sample import as_count
 from orthofit.sklearn._base import read_alphas
-from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
+from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of, require_weight
 
 DEFAULT_ALPHAS = 100
 LEAST_ALPHA = float(np.finfo(np.float64).resolution)
@@ -19,40 +19,41 @@ LEAST_ALPHA = float(np.finfo(np.float64).resolution)
 _UNDECLARED_OPTIONS = ("max_iter", "random_state", "sample_weight", "selection", "tol")
 
 
-def penalties_of(
-    problem: _orthofit.LinearProblem, alphas: Any, l1_ratio: float
-) -> list[tuple[float, float]]:
-    """Return the core's ``l2`` and ``l1``. Its objective is twice the total weight times theirs."""
-    scaled = [problem.weight * float(alpha) for alpha in alphas]
-    return [(alpha * (1 - float(l1_ratio)), 2 * alpha * float(l1_ratio)) for alpha in scaled]
+def specs_of(rows: Rows, alphas: Any, l1_ratio: float) -> list[_orthofit.Spec]:
+    """Return the core's objectives, which are twice scikit-learn's."""
+    share = float(l1_ratio)
+    return [
+        rows.spec(l2=alpha * (1 - share), l1=2 * alpha * share, averaged=True)
+        for alpha in map(float, alphas)
+    ]
 
 
 def solve_path(
-    problem: _orthofit.LinearProblem, alphas: Any, l1_ratio: float
+    rows: Rows, summaries: _orthofit.Summaries, alphas: Any, l1_ratio: float
 ) -> tuple[Array, Array, list[int]]:
     """Return coefficients, duality gaps and iterations: for each penalty, one for each target."""
-    penalties = penalties_of(problem, alphas, l1_ratio)
-    coef, iterations = problem.path(penalties)
-    return coef, problem.duality_gaps(penalties, coef).ravel() / (2 * problem.weight), iterations
+    path = summaries.path(specs_of(rows, alphas, l1_ratio))
+    return path["coef"], np.array(path["gaps"]) / 2, path["iterations"]
 
 
-def alpha_grid(
-    problem: _orthofit.LinearProblem, alphas: Any, n_alphas: Any, eps: float, l1_ratio: float
-) -> Array:
-    """Return the penalties in descending order.
+def read_grid(alphas: Any, n_alphas: Any, eps: float) -> tuple[Array, bool]:
+    """Return the penalties in descending order, and whether they are shares of the largest useful.
 
     ``alphas`` lists or counts them. Releases of scikit-learn that count them in ``n_alphas`` mark
     either as not given by None or by a string.
     """
     if alphas is None or isinstance(alphas, str):
         alphas = n_alphas if isinstance(n_alphas, Integral) else DEFAULT_ALPHAS
-    if not isinstance(alphas, Integral):
-        return np.array(sorted(read_alphas(alphas), reverse=True))
-    count = as_count(alphas, "alphas", 1)
+    if isinstance(alphas, Integral):
+        return np.geomspace(1, eps, as_count(alphas, "alphas", 1)), True
+    return np.array(sorted(read_alphas(alphas), reverse=True)), False
+
+
+def scale_grid(shares: Array, summaries: _orthofit.Summaries, l1_ratio: float) -> Array:
     if l1_ratio == 0:
         raise ValueError("with l1_ratio=0 no penalty clears every coefficient; list the alphas")
-    largest = problem.largest_useful_l1() / (2 * problem.weight * l1_ratio)
-    return np.geomspace(largest, largest * eps, count) if largest else np.full(count, LEAST_ALPHA)
+    largest = summaries.largest_useful_l1() / (2 * l1_ratio)
+    return shares * largest if largest else np.full(len(shares), LEAST_ALPHA)
 
 
 def enet_path(X: Any, y: Any, **options: Any) -> tuple[Any, ...]:
@@ -71,9 +72,10 @@ def enet_path(X: Any, y: Any, **options: Any) -> tuple[Any, ...]:
     if not (0 <= l1_ratio <= 1 and eps > 0):
         raise ValueError(f"l1_ratio must be from 0 to 1 and eps positive, not {l1_ratio} and {eps}")
     rows = Rows.read(X, y, options.get("sample_weight"), intercept=False)
-    problem = rows.problem(rows.summarize())
-    alphas = alpha_grid(problem, options.get("alphas"), options.get("n_alphas"), eps, l1_ratio)
-    coef, gaps, iterations = solve_path(problem, alphas, l1_ratio)
+    summaries = require_weight(rows.summarize())
+    alphas, is_relative = read_grid(options.get("alphas"), options.get("n_alphas"), eps)
+    alphas = scale_grid(alphas, summaries, l1_ratio) if is_relative else alphas
+    coef, gaps, iterations = solve_path(rows, summaries, alphas, l1_ratio)
     result = (alphas, coef.astype(precision_of(rows.x), copy=False), gaps)
     return (*result, iterations) if options.get("return_n_iter") else result
 

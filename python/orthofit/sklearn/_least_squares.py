@@ -4,8 +4,9 @@ import numpy as np
 from sklearn import linear_model
 
 from orthofit import _orthofit
-from orthofit._arrays import Array
 from orthofit._errors import listing, noise_message, warn_of_rank
+from orthofit._input.arrays import Array
+from orthofit._input.sample import Sample
 from orthofit.sklearn._incremental import Incremental
 from orthofit.sklearn._rows import Rows, precision_of
 
@@ -29,20 +30,21 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
     def _delegates(self) -> bool:
         return bool(self.positive)
 
-    def _solve(
-        self, rows: Rows, problem: _orthofit.LinearProblem, data: _orthofit.Data | None
-    ) -> Array:
-        coef, rank, noise, dependent = problem.fit(data, range(rows.targets), 0.0)
-        self.rank_ = rank - rows.intercept
-        self.singular_ = np.array(problem.singular_values(True), precision_of(rows.x))
-        names = ["intercept"] * rows.intercept + list(
-            getattr(self, "feature_names_in_", range(rows.width))
-        )
-        if noise:
-            warn_of_rank(noise_message(names, noise))
-        if dependent:
-            warn_of_rank(
-                f"these columns are dependent to the precision of their type: "
-                f"{listing(names, dependent)}. The shortest coefficients are given"
+    def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
+        fitted = summaries.fit(rows.spec(), sample)
+        self.rank_ = int(fitted["rank"][0]) - rows.intercept
+        self.singular_ = np.array(summaries.singular_values(), precision_of(rows.x))
+        for found in fitted.deficiencies(1):
+            names = ["intercept"] * rows.intercept + list(
+                getattr(self, "feature_names_in_", range(rows.width))
             )
-        return coef
+            if noise := found["noise"]:
+                warn_of_rank(noise_message(names, noise))
+            if found["is_approximate"] and (
+                rest := [j for j in found["aliased"] if j not in noise]
+            ):
+                warn_of_rank(
+                    f"these columns are dependent to the precision of their type: "
+                    f"{listing(names, rest)}. The shortest coefficients are given"
+                )
+        return fitted["coef"]

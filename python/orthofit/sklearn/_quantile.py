@@ -25,16 +25,12 @@ class QuantileRegressor(Linear, linear_model.QuantileRegressor):  # type: ignore
                 super().fit(X, y, sample_weight)
                 return self
             rows = Rows.of(self, X, y, sample_weight, flat=True)
-            weight = rows.count if rows.weights is None else rows.weights.sum(dtype=np.float64)
-            # The core sums twice the pinball loss. It also names any bad weight.
-            l1 = 2 * float(self.alpha) * weight if 0 < weight < np.inf else 0.0
-            _, lasso = rows.design.penalties(0.0, l1)
+            # The core sums twice the pinball loss.
+            spec = rows.spec(quantile=self.quantile, l1=2 * float(self.alpha), averaged=True)
             with naming_faults(rows.x):
-                (found,) = _orthofit.fit(
-                    rows.design.layout, rows.data, [], lasso, self.quantile, None, None
-                )
-            if not found["nobs"]:
+                fitted = _orthofit.Fitted(spec, rows.sample)
+            if not fitted["nobs"][0]:
                 raise ValueError("every sample weight is zero")
-            self._keep(rows, found["coef"], np.float64)
-            self.n_iter_ = found["iterations"][0]
+            self._keep(rows, fitted["coef"], np.float64)
+            self.n_iter_ = int(fitted["iterations"][0])
         return self

@@ -6,7 +6,8 @@ import numpy as np
 from sklearn import linear_model
 
 from orthofit import _orthofit
-from orthofit._arrays import Array
+from orthofit._input.arrays import Array
+from orthofit._input.sample import Sample
 from orthofit.sklearn._base import alpha_by_target
 from orthofit.sklearn._incremental import Incremental
 from orthofit.sklearn._rows import Rows
@@ -15,7 +16,7 @@ DIRECT_SOLVERS = ("auto", "cholesky", "svd")
 
 
 def solve_ridge(
-    rows: Rows, problem: _orthofit.LinearProblem, data: _orthofit.Data | None, alphas: list[float]
+    rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None, alphas: list[float]
 ) -> Array:
     """Return the coefficients for one penalty per target. Equal ones share a factorisation."""
     coef = np.empty((rows.width + rows.intercept, rows.targets))
@@ -23,7 +24,7 @@ def solve_ridge(
     for target, alpha in enumerate(alphas):
         by_alpha[alpha].append(target)
     for alpha, targets in by_alpha.items():
-        coef[:, targets] = problem.fit(data, targets, alpha)[0]
+        coef[:, targets] = summaries.of_targets(targets).fit(rows.spec(l2=alpha), sample)["coef"]
     return coef
 
 
@@ -38,8 +39,6 @@ class Ridge(Incremental, linear_model.Ridge):  # type: ignore[misc]
     def _delegates(self) -> bool:
         return bool(self.positive) or self.solver not in DIRECT_SOLVERS
 
-    def _solve(
-        self, rows: Rows, problem: _orthofit.LinearProblem, data: _orthofit.Data | None
-    ) -> Array:
+    def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
         self.solver_, self.n_iter_ = "orthofit", np.ones(rows.targets, np.int32)
-        return solve_ridge(rows, problem, data, alpha_by_target(self.alpha, rows.targets))
+        return solve_ridge(rows, summaries, sample, alpha_by_target(self.alpha, rows.targets))

@@ -13,12 +13,12 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import validate_data
 
 from orthofit import _orthofit
-from orthofit._arrays import Array
-from orthofit._folds import RowSet
+from orthofit._input.arrays import Array
+from orthofit._input.folds import Folds, RowSet
 from orthofit.sklearn._base import Linear, fitting, predict_linear, read_alphas
 from orthofit.sklearn._ridge import Ridge, solve_ridge
-from orthofit.sklearn._rows import Rows, computed, is_wide_sparse, naming_faults, precision_of
-from orthofit.sklearn._splits import Fold, read_folds, route, summarize_folds
+from orthofit.sklearn._rows import Rows, computed, is_wide_sparse, precision_of
+from orthofit.sklearn._splits import read_folds, require_folds, route, validate
 
 Score = Callable[[Any, Any, Array, Any], float]
 """Of an estimator, on ``X`` and ``y``, which are the given rows of the data."""
@@ -50,16 +50,15 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
             alphas, routed = read_alphas(self.alphas), route(self, sample_weight, params)
             rows = Rows.of(self, X, y, sample_weight)
             if self.cv is None:
-                problem = rows.problem(rows.summarize())
-                scores = self._leave_one_out(rows, problem, alphas, routed)
+                whole, scores = self._leave_one_out(rows, alphas, routed)
             else:
-                problem, scores = self._by_folds(X, rows, alphas, routed)
+                whole, scores = self._by_folds(X, rows, alphas, routed)
             best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=0)
             chosen, score = np.array(alphas)[best], scores[best, range(len(best))]
             self.alpha_ = chosen if len(best) > 1 else float(chosen[0])
             self.best_score_ = score if len(best) > 1 else score[0]
             by_target = np.broadcast_to(chosen, rows.targets).tolist()
-            self._keep(rows, solve_ridge(rows, problem, rows.data_at_hand, by_target))
+            self._keep(rows, solve_ridge(rows, whole, rows.sample, by_target))
         return self
 
     def get_metadata_routing(self) -> Any:
@@ -97,20 +96,18 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
         return score
 
     def _leave_one_out(
-        self, rows: Rows, problem: _orthofit.LinearProblem, alphas: list[float], routed: Any
-    ) -> Array:
-        """Return the scores by penalty, in one column or one for each target."""
+        self, rows: Rows, alphas: list[float], routed: Any
+    ) -> tuple[_orthofit.Summaries, Array]:
+        """Return the summary of all rows, and a column of scores by penalty, or one a target."""
         if rows.count < 2:
             raise ValueError("leave-one-out needs two rows or more, but n_samples=1")
-        penalties = [(alpha, 0.0) for alpha in alphas]
+        specs = [rows.spec(l2=alpha) for alpha in alphas]
         keep = bool(self.store_cv_results) or self.scoring is not None
-        with naming_faults(rows.x):
-            losses, _, _, results = _orthofit.validate(
-                rows.design.layout, rows.data, penalties, None, (None, None), False, keep, None
-            )
+        found = validate(rows, specs, Folds(), wanted=["whole", *["residuals"] * keep])
+        whole, results = found["whole"], found["residuals"]
         y = rows.y.reshape(rows.count, rows.targets)
         if self.scoring is None:
-            scores = -losses[0] / rows.count
+            scores = -found["error"][0] * (found["weight"][0] / rows.count)
             scores = scores if self.alpha_per_target else scores.mean(axis=1, keepdims=True)
             np.square(results, out=results)
             if self.store_cv_results and rows.weights is not None:
@@ -119,7 +116,7 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
             np.subtract(y[..., None], results, out=results)
             if rows.weights is not None and not rows.weights.all():
                 # The core skips these rows, and leaving one out changes nothing.
-                coef, idle = problem.path(penalties)[0], rows.weights == 0
+                coef, idle = whole.path(specs)["coef"], rows.weights == 0
                 constant = coef[0] if rows.intercept else 0.0
                 fitted = predict_linear(rows.x, coef[int(rows.intercept) :].T, constant)
                 results[idle] = fitted[idle].reshape(-1, len(alphas), rows.targets).swapaxes(1, 2)
@@ -138,21 +135,25 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
         if self.store_cv_results:
             results = results.astype(precision_of(rows.x), copy=False)
             self.cv_results_ = results.reshape(*rows.y.shape, len(alphas))
-        return np.asarray(scores)
+        return whole, np.asarray(scores)
 
     def _by_folds(
         self, X: Any, rows: Rows, alphas: list[float], routed: Any
-    ) -> tuple[_orthofit.LinearProblem, Array]:
-        """Return the problem of all rows, and a column of mean scores by penalty."""
-        whole, folds = summarize_folds(rows, read_folds(self.cv, X, rows, routed))
-        score, scores = self._scorer(rows, routed), []
-        for fold in folds:
-            coef, _ = fold.train.path([(alpha, 0.0) for alpha in alphas])
-            if self.scoring is None and _has_r2(fold, rows):
-                scores.append(1 - (fold.test.losses(coef) / fold.test.variations()).mean(axis=1))
-            else:
-                scores.append(self._score_models(X, rows, fold.test_rows, alphas, coef, score))
-        return whole, np.mean(scores, axis=0)[:, None]
+    ) -> tuple[_orthofit.Summaries, Array]:
+        """Return the summary of all rows, and a column of mean scores by penalty."""
+        specs, score = [rows.spec(l2=alpha) for alpha in alphas], self._scorer(rows, routed)
+        wholes: list[_orthofit.Summaries] = []
+        scores = []
+        for folds in read_folds(self.cv, X, rows, routed):
+            found = validate(rows, specs, folds, wanted=["coef"] if wholes else ["coef", "whole"])
+            wholes.append(found["whole"])
+            for test, r2, coef in zip(found["tests"], found["r2"], found["coef"], strict=True):
+                if self.scoring is None and not np.isnan(r2).any():
+                    scores.append(r2.mean(axis=1))
+                else:
+                    scores.append(self._score_models(X, rows, test, alphas, coef, score))
+        require_folds(scores)
+        return wholes[0], np.mean(scores, axis=0)[:, None]
 
     def _score_models(
         self, X: Any, rows: Rows, test: RowSet, alphas: list[float], coef: Array, score: Score
@@ -161,14 +162,9 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
         chosen = slice(*test) if isinstance(test, tuple) else test.astype(np.intp)
         (X,) = indexable(computed(X))
         held_out, scores = _safe_indexing(X, chosen), []
-        for alpha, own in zip(alphas, np.hsplit(coef, len(alphas)), strict=True):
+        for alpha, own in zip(alphas, coef, strict=True):
             model = Ridge(alpha, fit_intercept=self.fit_intercept)
             validate_data(model, X, skip_check_array=True)
-            model._keep(rows, own)
+            model._keep(rows, own.T)
             scores.append(score(model, held_out, rows.y[chosen], chosen))
         return scores
-
-
-def _has_r2(fold: Fold, rows: Rows) -> bool:
-    """Whether the summary of the test rows gives their R², with no special case to apply."""
-    return rows.intercept and all(fold.test.variations())

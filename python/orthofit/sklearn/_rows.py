@@ -3,7 +3,7 @@
 NaN and inf are left for the core, which meets them as it works.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,19 +13,15 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from orthofit import _orthofit
-from orthofit._arrays import Array, as_array
-from orthofit._design import Design
+from orthofit._design.design import Design
 from orthofit._errors import BadEntryError, NotNumbersError
-from orthofit._folds import RowSet
-from orthofit._inputs import Sample, as_matrix, read_columns
+from orthofit._input.arrays import Array, as_array
+from orthofit._input.sample import Sample, as_matrix, read_columns
+from orthofit._input.tables import Table, read_table
 from orthofit._lazy import lazy
-from orthofit._tables import Table, read_table
 
 WIDEST_SPARSE = 2000
 """Beyond this many columns, a dense triangle costs more than an iterative sparse solver."""
-
-BLOCK_ENTRIES = 1 << 21
-"""Sparse rows are made dense this many entries at a time."""
 
 Features = Any
 """A `Table`, or a sparse matrix in CSR form."""
@@ -84,8 +80,8 @@ def as_dense(x: Features) -> Array:
 
 
 @contextmanager
-def naming_faults(x: Features, rows: Array | None = None) -> Iterator[None]:
-    """Reword the core's reports of NaN and inf. ``rows`` are those of ``x`` that it was given."""
+def naming_faults(x: Features) -> Iterator[None]:
+    """Reword the core's reports of NaN and inf."""
     try:
         yield
     except BadEntryError as error:
@@ -94,7 +90,6 @@ def naming_faults(x: Features, rows: Array | None = None) -> Iterator[None]:
             place = x.place("X", column) if isinstance(x, Table) else f"X column {column}"
         else:
             place = "sample_weight" if role == "weights" else f"y column {column}"
-        row = row if rows is None else rows[row]
         raise ValueError(f"{place} contains NaN or infinity at row {row}") from None
 
 
@@ -164,51 +159,20 @@ class Rows:
         return Design.of(Sample.read(x, y), None, self.intercept)
 
     @lazy
-    def data(self) -> _orthofit.Data:
-        """All the rows at once, for which sparse ones are made dense."""
-        x = self.x.toarray() if issparse(self.x) else self.x
-        return Sample.read(x, self.y, self.weights).data
+    def sample(self) -> Sample:
+        x = Table([[self.x]], self.count, self.width, False) if issparse(self.x) else self.x
+        weights = None if self.weights is None else read_columns(self.weights, "sample_weight")
+        return Sample(x, read_columns(self.y, "y"), weights)
 
-    @property
-    def data_at_hand(self) -> _orthofit.Data | None:
-        """All the rows at once, if that takes no more room than a block."""
-        is_large = issparse(self.x) and self.count * self.width > BLOCK_ENTRIES
-        return None if is_large else self.data
-
-    def blocks(self, chosen: RowSet) -> Iterator[_orthofit.Summaries]:
-        """Make some sparse rows dense and summarise them, in one block or more."""
-        rows = np.arange(*chosen) if isinstance(chosen, tuple) else chosen
-        # Merging a block costs as much as taking in that many rows as there are columns.
-        height = max(BLOCK_ENTRIES // self.width, 2 * self.width)
-        for start in range(0, max(len(rows), 1), height):
-            block = rows[start : start + height]
-            weights = None if self.weights is None else self.weights[block]
-            data = Sample.read(self.x[block].toarray(), self.y[block], weights).data
-            with naming_faults(self.x, block):
-                summaries = _orthofit.Summaries(self.design.layout, data)
-            yield summaries
-
-    def summarize_sets(self, sets: Sequence[RowSet]) -> list[_orthofit.Summaries]:
-        if (data := self.data_at_hand) is not None:
-            with naming_faults(self.x):
-                return _orthofit.summarize_sets(self.design.layout, data, sets)
-        return [self.merged(self.blocks(chosen)) for chosen in sets]
+    def spec(self, **objective: Any) -> _orthofit.Spec:
+        return _orthofit.Spec(self.design.layout, **objective)
 
     def summarize(self) -> _orthofit.Summaries:
-        if (data := self.data_at_hand) is None:
-            return self.summarize_sets([(0, self.count)])[0]
         with naming_faults(self.x):
-            return _orthofit.Summaries(self.design.layout, data)
+            return _orthofit.Summaries(self.design.layout, self.sample)
 
-    def merged(self, parts: Iterator[_orthofit.Summaries]) -> _orthofit.Summaries:
-        total = next(parts)
-        for part in parts:
-            total = total.merge(self.design.layout, part)
-        return total
 
-    def problem(self, summaries: _orthofit.Summaries) -> _orthofit.LinearProblem:
-        """Return the problem of some rows, of which at least one must count."""
-        problem = _orthofit.LinearProblem(self.design.layout, summaries)
-        if not problem.nobs:
-            raise ValueError("every sample weight is zero")
-        return problem
+def require_weight(summaries: _orthofit.Summaries) -> _orthofit.Summaries:
+    if not summaries:
+        raise ValueError("every sample weight is zero")
+    return summaries

@@ -13,7 +13,7 @@ use crate::matrix::{
     zeros,
 };
 
-pub struct Basis {
+pub struct BasicRows {
     /// Row `m + j` is the unit row of unknown `j`.
     pub rows: Vec<usize>,
     /// The unknowns whose unit rows are not basic.
@@ -24,7 +24,7 @@ pub struct Basis {
     m: usize,
 }
 
-impl Basis {
+impl BasicRows {
     /// The basis of all unit rows, whose vertex is the origin.
     pub fn new(m: usize, n: usize) -> Result<Self> {
         let inverse = zeros(m.min(n) + 1, n)?;

@@ -18,16 +18,15 @@ mod simplex;
 #[cfg(test)]
 mod tests;
 
-use super::lasso::check_penalties;
 use crate::design::System;
 use crate::double::Double;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::kernel::subtract_extended;
 use crate::matrix::require_room;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, row_blocks, tabulate, zeroed, zeros};
 use crate::scalar::{EPS, largest_part};
 use crate::{interrupt, parallel};
-use basis::Basis;
+use basis::BasicRows;
 use program::Program;
 use simplex::Simplex;
 
@@ -53,30 +52,15 @@ pub struct Vertex {
     pub iterations: usize,
 }
 
-/// Minimises for one target. `l1` has one penalty for each unknown, or is empty. Of columns that
+/// Minimises for the only target. `l1` has one penalty for each unknown, or is empty. Of columns that
 /// are dependent and have no penalty, the earliest are used and the others get zero.
-pub fn fit_quantile(
-    system: &System<'_, f64>,
-    target: usize,
-    quantile: f64,
-    l1: &[f64],
-) -> Result<Vertex> {
+pub fn fit_quantile(system: &System<'_, f64>, quantile: f64, l1: &[f64]) -> Result<Vertex> {
     /// The program and the simplex hold fewer than this many plain vectors with an entry for each row.
     const ROW_VECTORS: usize = 24;
-    let (m, n, targets) = system.shape();
-    if target >= targets {
-        return Err(Error::Invalid(format!("there is no target {target}")));
-    }
-    if !(quantile > 0.0 && quantile < 1.0) {
-        return Err(Error::Invalid(format!(
-            "the quantile must be between 0 and 1, not {quantile}"
-        )));
-    }
-    if !l1.is_empty() {
-        check_penalties("l1", l1, n)?;
-    }
+    let (m, n, _) = system.shape();
+    assert!(quantile > 0.0 && quantile < 1.0 && [0, n].contains(&l1.len()));
     require_room::<f64>(m + n, 2 * n + ROW_VECTORS)?;
-    let program = Program::new(system, target, quantile, l1)?;
+    let program = Program::new(system, quantile, l1)?;
     if program.unknowns() == 0 {
         return Ok(Vertex { x: vec![0.0; n], iterations: 0 });
     }
@@ -100,7 +84,7 @@ pub fn fit_quantile(
 }
 
 /// The point that fits the basic rows exactly.
-fn vertex(program: &Program, basis: &Basis) -> Result<Vec<Double>> {
+fn vertex(program: &Program, basis: &BasicRows) -> Result<Vec<Double>> {
     let n = program.unknowns();
     let (positions, rows): (Vec<_>, Vec<_>) = basis.data_rows().unzip();
     let a = tabulate(rows.len(), n, |i, j| program.given[(rows[i], j)])?;
@@ -137,7 +121,7 @@ fn extended_residuals(a: View<'_, f64>, b: &[f64], x: &[Double]) -> Result<Matri
 }
 
 /// Of every row, the unit rows included; zero for those that are basic or cost nothing.
-fn residuals(program: &Program, basis: &Basis, x: &[Double]) -> Result<Vec<f64>> {
+fn residuals(program: &Program, basis: &BasicRows, x: &[Double]) -> Result<Vec<f64>> {
     let (m, n) = program.given.shape();
     let mut residuals = zeroed(m + n, 1)?;
     residuals[..m].copy_from_slice(extended_residuals(program.given.all(), &program.b, x)?.col(0));
@@ -174,7 +158,7 @@ fn typical_misfit(program: &Program, sides: &[f64], residuals: &[f64], x: &[f64]
 
 /// Zeroes the penalised coefficients that the basis holds at zero, or that are zero by a tie. The
 /// certificate is for the vertex, so no row's fitted value may move by more than its rounding.
-fn clear_negligible(program: &Program, basis: &Basis, x: &mut [f64]) -> Result<()> {
+fn clear_negligible(program: &Program, basis: &BasicRows, x: &mut [f64]) -> Result<()> {
     let (largest, vertex) = (largest_part(x), x.to_vec());
     for (j, x) in x.iter_mut().enumerate().filter(|(_, x)| **x != 0.0) {
         let Some(own) = program.penalty_rows[j] else { continue };

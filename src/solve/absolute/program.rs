@@ -12,7 +12,7 @@
 use crate::design::{Strided, System};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, product_work, solve_upper, solve_upper_from_right, subtract};
-use crate::factor::reduce::{Route, reduce};
+use crate::factor::reduce::{Reduction, reduce};
 use crate::factor::updated::{DEPENDENT, UpdatedQr};
 use crate::kernel::largest_magnitude;
 use crate::matrix::{
@@ -32,7 +32,7 @@ struct Column {
 }
 
 /// The rows in the new unknowns, and what they cost.
-pub struct Table {
+pub struct Tableau {
     /// The rows of data.
     pub a: Matrix<f64>,
     /// The cost of each unit of a row's residual above zero, and below; the unit rows come last.
@@ -40,7 +40,7 @@ pub struct Table {
     pub below: Vec<f64>,
 }
 
-impl Table {
+impl Tableau {
     /// The slope of row `i`'s cost on a side, which is ±1 or 0.
     #[inline]
     pub fn slope(&self, i: usize, side: f64) -> f64 {
@@ -58,7 +58,7 @@ pub struct Program {
     /// The rows of data, changed only by powers of two.
     pub given: Matrix<f64>,
     pub b: Vec<f64>,
-    pub table: Table,
+    pub table: Tableau,
     /// The largest entry of each row, in the given unknowns.
     pub sizes: Vec<f64>,
     /// The row that holds each unknown's penalty.
@@ -73,8 +73,8 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn new(system: &System<'_, f64>, target: usize, quantile: f64, l1: &[f64]) -> Result<Self> {
-        let (design, mut b, weights) = observations(system, target)?;
+    pub fn new(system: &System<'_, f64>, quantile: f64, l1: &[f64]) -> Result<Self> {
+        let (design, mut b, weights) = observations(system)?;
         let (m, slopes) = (b.len(), [2.0 * quantile, 2.0 * (1.0 - quantile)]);
         let target_exponent = scaling_exponent(largest_magnitude(&b));
         b.iter_mut().for_each(|b| *b *= power_of_two(-target_exponent));
@@ -123,7 +123,7 @@ impl Program {
         };
         a.as_mut_slice().copy_from_slice(given.as_slice());
         let mut program = Self {
-            table: Table { a, above, below },
+            table: Tableau { a, above, below },
             sizes: zeroed(b.len() + kept.len(), 1)?,
             penalty_rows: kept.iter().map(|&j| penalty_rows[j]).collect(),
             columns: kept.iter().map(|&j| columns[j]).collect(),
@@ -191,10 +191,7 @@ impl Program {
 }
 
 /// The design, the target and the scaled weights of the rows whose weight is not zero.
-fn observations(
-    system: &System<'_, f64>,
-    target: usize,
-) -> Result<(Matrix<f64>, Vec<f64>, Vec<f64>)> {
+fn observations(system: &System<'_, f64>) -> Result<(Matrix<f64>, Vec<f64>, Vec<f64>)> {
     let design = system.a.to_matrix()?;
     let (m, n) = design.shape();
     let first_bad = |column: &[f64]| {
@@ -204,9 +201,9 @@ fn observations(
     if let Some((row, column)) = (0..n).filter_map(|j| Some((first_bad(design.col(j))?, j))).min() {
         return Err(Error::NotFinite { input: "the matrix", row, column });
     }
-    let b = system.b.to_matrix()?.col(target).to_vec();
+    let b = system.b.to_matrix()?.col(0).to_vec();
     if let Some(row) = first_bad(&b) {
-        return Err(Error::NotFinite { input: "the right-hand side", row, column: target });
+        return Err(Error::NotFinite { input: "the right-hand side", row, column: 0 });
     }
     let mut weights = vec![1.0; m];
     if let Some(source) = system.weights {
@@ -230,8 +227,8 @@ fn separate(
     const BATCH: usize = 64;
     let (m, n) = given.shape();
     let mut small = if m > n && n > 0 {
-        let (rows, none) = (Strided::from(given.all()), Strided::constant(&0.0, m, 0));
-        let mut triangle = reduce(&System::<f64>::new(&rows, &none, None), Route::Householder)?;
+        let mut triangle =
+            reduce(&System::<f64>::of(&Strided::from(given.all())), Reduction::Householder)?;
         (0..n).for_each(|j| triangle.rescale(j, 0));
         triangle.data
     } else {

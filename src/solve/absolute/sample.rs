@@ -8,7 +8,7 @@
 //!
 //! This only chooses a basis to start from: the verdict is always reached on all the rows.
 
-use super::program::Table;
+use super::program::Tableau;
 use super::simplex::Simplex;
 use crate::error::Result;
 use crate::matrix::tabulate;
@@ -50,7 +50,7 @@ pub fn approach(full: &mut Simplex<'_>) -> Result<()> {
 }
 
 /// About `size` rows of data in order, then the unit rows, and their table. They hold the basis.
-fn draw(full: &mut Simplex<'_>, size: usize) -> Result<(Vec<usize>, Table)> {
+fn draw(full: &mut Simplex<'_>, size: usize) -> Result<(Vec<usize>, Tableau)> {
     let Simplex { table, sides, gaps, lengths, rates: priorities, generator, .. } = full;
     let (m, n) = table.a.shape();
     let importance = |i: usize| (table.above[i] + table.below[i]) * lengths[i];
@@ -77,11 +77,11 @@ fn draw(full: &mut Simplex<'_>, size: usize) -> Result<(Vec<usize>, Table)> {
         }
     }
     let a = tabulate(rows.len() - n, n, |i, j| table.a[(rows[i], j)])?;
-    Ok((rows, Table { a, above, below }))
+    Ok((rows, Tableau { a, above, below }))
 }
 
 /// The search on `table`, from the point of `full` and with its slope there.
-fn restrict<'a>(full: &Simplex<'_>, rows: &[usize], table: &'a Table) -> Result<Simplex<'a>> {
+fn restrict<'a>(full: &Simplex<'_>, rows: &[usize], table: &'a Tableau) -> Result<Simplex<'a>> {
     let mut part = Simplex::new(table)?;
     part.basis = full.basis.renumbered(table.a.nrows(), |i| rows.partition_point(|&row| row < i));
     for (i, &row) in rows.iter().enumerate() {

@@ -7,8 +7,8 @@
 //!
 //! Only residuals are tracked, as a side and a gap. Errors in them amount to a change of targets.
 
-use super::basis::Basis;
-use super::program::Table;
+use super::basis::BasicRows;
+use super::program::Tableau;
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, subtract};
 use crate::interrupt;
@@ -52,8 +52,8 @@ struct Crossing {
 }
 
 pub struct Simplex<'a> {
-    pub table: &'a Table,
-    pub basis: Basis,
+    pub table: &'a Tableau,
+    pub basis: BasicRows,
     /// The sign of each residual; 0 for a row that is basic or costs nothing.
     pub sides: Vec<f64>,
     pub pivots: usize,
@@ -79,7 +79,7 @@ pub struct Simplex<'a> {
 }
 
 impl<'a> Simplex<'a> {
-    pub fn new(table: &'a Table) -> Result<Self> {
+    pub fn new(table: &'a Tableau) -> Result<Self> {
         let (m, n) = table.a.shape();
         let mut lengths = zeroed::<f64>(m + n, 1)?;
         for j in 0..n {
@@ -89,7 +89,7 @@ impl<'a> Simplex<'a> {
         lengths[m..].fill(1.0);
         Ok(Self {
             table,
-            basis: Basis::new(m, n)?,
+            basis: BasicRows::new(m, n)?,
             sides: zeroed(m + n, 1)?,
             pivots: 0,
             gaps: zeroed(m + n, 1)?,

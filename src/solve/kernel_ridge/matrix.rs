@@ -2,7 +2,7 @@
 
 use crate::design::{Rows, Strided};
 use crate::error::{Error, Result};
-use crate::kernel::{STRIP, Term, exponentiate, largest_magnitude, pairwise};
+use crate::kernel::{STRIP, Summand, exponentiate, largest_magnitude, pairwise};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, zeros};
 use crate::scalar::norm;
 
@@ -26,11 +26,11 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    fn term(self) -> Term {
+    fn term(self) -> Summand {
         match self {
-            Self::Rbf { .. } => Term::SquaredDifference,
-            Self::Laplacian { .. } => Term::AbsoluteDifference,
-            _ => Term::Product,
+            Self::Rbf { .. } => Summand::SquaredDifference,
+            Self::Laplacian { .. } => Summand::AbsoluteDifference,
+            _ => Summand::Product,
         }
     }
 

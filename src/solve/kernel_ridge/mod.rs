@@ -10,8 +10,6 @@ mod tests;
 
 pub use matrix::Kernel;
 
-use super::lasso::check_penalties;
-use super::lstsq;
 use crate::design::{Rows, Strided, Weights};
 use crate::error::{Error, Result};
 use crate::factor::dense::{cholesky, product_work, solve_upper, solve_upper_adjoint};
@@ -20,6 +18,8 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, as_column, column_blocks, row_blocks, tabulate, zeros,
 };
 use crate::scalar::EPS;
+use crate::solve::Penalty;
+use crate::solve::lstsq;
 use crate::{interrupt, parallel};
 use matrix::Training;
 
@@ -43,7 +43,7 @@ pub fn fit(
         check_length("a precomputed kernel", "columns", features, n)?;
     }
     check_length("alpha", "values", alpha.len(), if alpha.len() == 1 { 1 } else { targets })?;
-    check_penalties("alpha", alpha, alpha.len())?;
+    Penalty::new("alpha", alpha.to_vec())?;
     if let Some(weights) = weights {
         check_length("weights", "values", weights.len(), n)?;
         Weights::new(&Strided::from(as_column(weights)))?;
@@ -166,7 +166,7 @@ fn check_length(input: &str, parts: &str, found: usize, expected: usize) -> Resu
 
 /// Refuses complex numbers, and names the first NaN or inf.
 fn check_finite(input: &'static str, values: Strided<'_>) -> Result<()> {
-    if values.kind().is_complex() {
+    if values.dtype().is_complex() {
         return Err(Error::Invalid(format!("{input} must be real")));
     }
     let (rows, columns) = values.shape();

@@ -1,0 +1,347 @@
+"""Bases: descriptions of the columns of a design matrix. The core makes the columns."""
+
+import datetime
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._input.arrays import Array, as_reals
+from orthofit._input.numbers import TIMES, as_numbers, is_same_unit
+from orthofit._input.sample import as_count, as_matrix, read_columns
+from orthofit._input.tables import Table
+
+MAX_COLUMNS = 20_000
+"""The most columns that a basis may make. Their triangle alone takes 3.2 GB."""
+BLOCK_TOLERANCE = 1e-4
+"""A function's values may vary with the block by this share of their range, and by rounding."""
+LONE_TRIALS = 8
+"""The rows that a function is given on their own, to see whether it looks at the others."""
+
+
+class Basis:
+    """Columns made from the inputs. ``a + b`` has the columns of ``a`` and then those of ``b``."""
+
+    def matrix(self, x: Any) -> Array:
+        """Return the design matrix of ``x``, in float64 and with no constant column."""
+        table = read_columns(x, "x")
+        inputs = Inputs.of(table)
+        return layout_of(self, False, inputs, term_widths(self, inputs, table)).matrix(table)
+
+    def __add__(self, other: "BasisLike") -> "Basis":
+        return Sum(terms_of(self) + terms_of(other)) if _is_basis(other) else NotImplemented
+
+    def __radd__(self, other: "BasisLike") -> "Basis":
+        return Sum(terms_of(other) + terms_of(self)) if _is_basis(other) else NotImplemented
+
+
+BasisLike = Basis | Callable[[Array], Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the columns of ``x`` are, without their rows."""
+
+    width: int
+    is_vector: bool
+    names: tuple[str, ...] | None
+    units: Mapping[int, str]
+
+    @classmethod
+    def of(cls, table: Table) -> "Inputs":
+        names = None if table.names is None else tuple(table.names)
+        return cls(table.width, table.is_vector, names, table.units)
+
+    @property
+    def times(self) -> set[int]:
+        """The columns that held dates or durations."""
+        return {j for j, unit in self.units.items() if unit in TIMES}
+
+    def labels(self, stem: str) -> list[str]:
+        """Return the names, or make some up."""
+        if self.names is not None:
+            return list(self.names)
+        return [stem] if self.is_vector else [f"{stem}{j}" for j in range(self.width)]
+
+
+class Term(Basis):
+    """A basis that is not a sum."""
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        """Return the number of columns, or refuse the inputs."""
+        raise NotImplementedError
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        raise NotImplementedError
+
+    def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
+        """Return the ``kind`` and the parameters, which ``bindings/model/spec.rs`` reads."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Sum(Basis):
+    terms: tuple[Term, ...]
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.terms))
+
+
+@dataclass(frozen=True, repr=False)
+class Polynomial(Term):
+    """``x, x**2, ...`` up to ``degree``; for several inputs all monomials, in scikit-learn's order.
+
+    Coefficients are always those of plain powers.
+    """
+
+    degree: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "degree", as_count(self.degree, "degree", 0))
+
+    def __repr__(self) -> str:
+        return f"Polynomial({self.degree})"
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        return math.comb(inputs.width + self.degree, inputs.width) - 1
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        labels = inputs.labels("x")
+        monomials = (
+            Counter(factors)
+            for degree in range(1, self.degree + 1 if width else 0)
+            for factors in itertools.combinations_with_replacement(range(inputs.width), degree)
+        )
+        return [
+            " ".join(labels[j] + (f"^{power}" if power > 1 else "") for j, power in powers.items())
+            for powers in monomials
+        ]
+
+    def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
+        return {"kind": "polynomial", "degree": self.degree if width else 0}
+
+
+@dataclass(frozen=True)
+class Fourier(Term):
+    """``sin 1, cos 1, sin 2, ...`` of one input, where ``sin k`` is ``sin(2 pi k x / period)``.
+
+    ``period`` is a number or a timedelta; dates count as days. With ``cos=False`` there are only
+    the sines. Phases are reduced exactly, so a sine that is zero at every sample is exactly zero.
+    """
+
+    period: Any
+    harmonics: int
+    cos: bool = field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        period = self.period
+        if isinstance(period, (datetime.timedelta, np.timedelta64)):
+            period = as_numbers(np.array([period]), "period")[0][0]
+        object.__setattr__(self, "period", _positive(period, "period"))
+        object.__setattr__(self, "harmonics", as_count(self.harmonics, "harmonics", 0))
+        object.__setattr__(self, "cos", bool(self.cos))
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        if inputs.width != 1:
+            raise ValueError(f"a Fourier basis takes one input, but x has {inputs.width} columns")
+        return self.harmonics * (1 + self.cos)
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        waves = ("sin", "cos") if self.cos else ("sin",)
+        return [f"{wave} {k}" for k in range(1, self.harmonics + 1) for wave in waves]
+
+    def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
+        return {"kind": "fourier", "dates": bool(inputs.times), **vars(self)}
+
+
+@dataclass(frozen=True, repr=False)
+class Gaussian(Term):
+    """``exp(-norm(x - c)**2 / (2 * width**2))`` for each centre ``c``.
+
+    ``centers`` is 1-D for one input, or has a row for each centre. They may be dates, and ``width``
+    a timedelta.
+    """
+
+    centers: Any
+    width: Any
+    _units: Mapping[int, str] = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        table = read_columns(self.centers, "centers")
+        centers = as_matrix(table)
+        object.__setattr__(self, "_units", table.units)
+        if not centers.size or not np.isfinite(centers).all():
+            raise ValueError("centers must hold at least one centre, and be finite")
+        width = self.width
+        if isinstance(width, (datetime.timedelta, np.timedelta64)):
+            width = as_numbers(np.array([width]), "width")[0][0]
+        object.__setattr__(self, "centers", tuple(map(tuple, centers.tolist())))
+        object.__setattr__(self, "width", _positive(width, "width"))
+
+    def __repr__(self) -> str:
+        first = ", ".join(f"{value:g}" for value in self.centers[0])
+        return f"Gaussian(<{len(self.centers)} centres from ({first})>, {self.width:g})"
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        if inputs.width != len(self.centers[0]):
+            raise ValueError(
+                f"the centres have {len(self.centers[0])} coordinates each, "
+                f"but x has {inputs.width} columns"
+            )
+        for j, unit in self._units.items():
+            if not is_same_unit(unit, inputs.units.get(j, unit)):
+                raise ValueError(
+                    f"{x.place('x', j)} holds {inputs.units[j]}, but the centres are {unit}"
+                )
+        return len(self.centers)
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        return [f"gaussian {j}" for j in range(width)]
+
+    def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
+        return {"kind": "gaussian", "centers": self.centers, "width": self.width}
+
+
+@dataclass(frozen=True, repr=False)
+class Function(Term):
+    """The user's callable, which gets blocks of rows in float64, 1-D if ``x`` is."""
+
+    function: Callable[[Array], Any]
+
+    def __repr__(self) -> str:
+        return str(getattr(self.function, "__name__", type(self.function).__name__))
+
+    def _call(self, block: Array, inputs: Inputs) -> Table:
+        columns = read_columns(
+            self.function(block[:, 0] if inputs.is_vector else block), f"{self!r}(x)"
+        )
+        if columns.rows != len(block):
+            raise ValueError(
+                f"the basis {self!r} returned {columns.rows} rows for a block of {len(block)}; "
+                "it must return one row for each"
+            )
+        return columns
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        rows = _orthofit.varied_rows(x)
+        return self.try_out(rows if len(rows) else np.ones((2, x.width)), inputs)
+
+    def try_out(self, rows: Array, inputs: Inputs) -> int:
+        """Return the number of columns, and refuse a function such as ``x - x.mean()``.
+
+        Its columns would depend on how the rows are cut into blocks. So each of a few rows must get
+        the same values among the others as beside a copy of itself.
+        """
+        table = self._call(rows.copy(), inputs)
+        whole = as_matrix(table)
+        finite = np.where(
+            np.isfinite(whole), whole, whole[np.isfinite(whole).argmax(axis=0), range(table.width)]
+        )
+        eps = max((np.finfo(np.result_type(c[0], 0.0)).eps for c in table.parts), default=0.0)
+        with np.errstate(all="ignore"):
+            allowed = BLOCK_TOLERANCE * np.ptp(finite, axis=0) + 64 * eps * (
+                1 + np.abs(finite).max(axis=0)
+            )
+        for i in np.unique(np.linspace(0, len(rows) - 1, LONE_TRIALS, dtype=int)):
+            alone = as_matrix(self._call(rows[[i, i]], inputs))
+            if alone.shape[1] != table.width:
+                raise self._ragged(table.width, alone.shape[1])
+            with np.errstate(all="ignore"):
+                differs = (np.abs(alone - whole[i]) > allowed) | (
+                    np.isnan(alone) != np.isnan(whole[i])
+                )
+            if differs.any():
+                raise ValueError(
+                    f"the basis {self!r} gives a row different values in different blocks of rows. "
+                    "It must treat each row on its own: compute any mean, scale or knots beforehand"
+                )
+        return table.width
+
+    def _ragged(self, first: int, second: int) -> ValueError:
+        return ValueError(
+            f"the basis {self!r} returned {first} columns for one block of rows and "
+            f"{second} for another"
+        )
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        stem = repr(self) if repr(self).isidentifier() else "f"
+        return [stem] if width == 1 else [f"{stem} {j}" for j in range(width)]
+
+    def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
+        def call(block: Array) -> Table:
+            columns = self._call(block, inputs)
+            if columns.width != width:
+                raise self._ragged(width, columns.width)
+            return columns
+
+        return {"kind": "callback", "function": call, "columns": width}
+
+
+@dataclass(frozen=True, repr=False)
+class Linear(Term):
+    """The inputs themselves, which is what no basis means."""
+
+    def __repr__(self) -> str:
+        return "None"
+
+    def _width(self, inputs: Inputs, x: Table) -> int:
+        return inputs.width
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        return inputs.labels("x")
+
+    def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
+        return {"kind": "linear"}
+
+
+def _positive(value: ArrayLike, name: str) -> float:
+    number = as_reals(value, name)
+    if number.ndim or not 0 < number < np.inf:
+        raise ValueError(f"{name} must be one finite number above zero, not {value!r}")
+    return float(number)
+
+
+def _is_basis(value: object) -> bool:
+    return isinstance(value, Basis) or (callable(value) and not isinstance(value, type))
+
+
+def terms_of(basis: BasisLike | None) -> tuple[Term, ...]:
+    """Return the terms of anything that may be given as a basis."""
+    if basis is None:
+        return (Linear(),)
+    if not _is_basis(basis):
+        raise TypeError(
+            f"basis must be a Polynomial(...), Fourier(...), Gaussian(...), a sum of them or a "
+            f"function, not {basis!r}"
+        )
+    if isinstance(basis, Basis):
+        return basis.terms if isinstance(basis, Sum) else (basis,)  # type: ignore[return-value]
+    return (Function(basis),)
+
+
+def term_widths(basis: BasisLike | None, inputs: Inputs, x: Table) -> tuple[int, ...]:
+    """Return the number of columns of each term, and refuse an absurd total."""
+    widths = tuple(term._width(inputs, x) for term in terms_of(basis))
+    if terms_of(basis) != (Linear(),) and sum(widths) > MAX_COLUMNS:
+        total = sum(widths)
+        count = f"{total:,}" if total < 10**30 else f"about 1e{math.log10(total):.0f}"
+        raise ValueError(
+            f"{basis!r} on {inputs.width} inputs has {count} columns, "
+            f"and the limit is {MAX_COLUMNS:,}"
+        )
+    return widths
+
+
+def layout_of(
+    basis: Basis, intercept: bool, inputs: Inputs, widths: Sequence[int]
+) -> _orthofit.Layout:
+    """Describe the terms to the core. Each takes every input."""
+    pairs = zip(terms_of(basis), widths, strict=True)
+    terms = [{"inputs": range(inputs.width), **term._core(inputs, width)} for term, width in pairs]
+    return _orthofit.Layout(inputs.width, intercept, terms)

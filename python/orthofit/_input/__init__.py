@@ -1,0 +1,1 @@
+"""Reading what users pass: arrays, tables, options and folds."""

@@ -1,0 +1,138 @@
+"""A model's ``x``, ``y`` and ``weights``, as checked tables."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orthofit import _orthofit
+from orthofit._errors import BadEntryError, NotNumbersError
+from orthofit._input.numbers import as_numbers
+from orthofit._input.tables import Table, check_aligned, read_table
+
+
+def as_count(value: Any, name: str, least: int) -> int:
+    """Return an argument that must be a whole number."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, not {count}")
+    return count
+
+
+def read_columns(value: Any, role: str, wanted: Sequence[str] | None = None) -> Table:
+    """Read 1-D or 2-D real data of any kind. ``role`` names it in messages."""
+    if isinstance(value, Table):
+        return value
+    if isinstance(value, dict):
+        check_aligned(**{role: value})
+    table = None if isinstance(value, (list, tuple)) else read_table(value, role, wanted)
+    if table is None:
+        table = _read_array(value, role)
+    if any(chunks[0].dtype.kind == "c" for chunks in table.parts):
+        raise TypeError(f"{role} is complex; models take real data, and orthofit.solve takes both")
+    return table
+
+
+def _read_array(value: Any, role: str) -> Table:
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{role} is sparse; convert it with toarray(), or use orthofit.sklearn")
+    if isinstance(value, str):
+        raise TypeError(f"{role} must be the column itself, not its name {value!r}")
+    is_list = isinstance(value, (list, tuple))
+    is_masked = is_list and any(issubclass(row, np.ma.MaskedArray) for row in set(map(type, value)))
+    array = np.ma.array(value) if is_masked else np.asanyarray(value)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {array.shape}")
+    if array.ndim == 2 and array.dtype == object:
+        # Each column may be of another kind.
+        table = Table([], len(array), array.shape[1], False)
+        read = [as_numbers(array[:, j], table.place(role, j)) for j in range(table.width)]
+        units = {j: unit for j, (_, unit) in enumerate(read) if unit}
+        return table._replace(parts=[[values] for values, _ in read], units=units)
+    values, unit = as_numbers(array, role)
+    width = 1 if array.ndim == 1 else array.shape[1]
+    units = dict.fromkeys(range(width), unit) if unit else {}
+    return Table([[values]], len(values), width, array.ndim == 1, None, units)
+
+
+def as_matrix(table: Table) -> Any:
+    """Gather a table into one float64 matrix."""
+    return linear_layout(table.width, False).matrix(table)
+
+
+def linear_layout(width: int, intercept: bool) -> _orthofit.Layout:
+    return _orthofit.Layout(width, intercept, [{"kind": "linear", "inputs": range(width)}])
+
+
+class Sample(NamedTuple):
+    """Rows of a model, ready for the core."""
+
+    x: Table
+    y: Table
+    weights: Table | None
+    missing: str = "raise"
+
+    @classmethod
+    def read(
+        cls,
+        x: Any,
+        y: Any,
+        weights: Any = None,
+        missing: str = "raise",
+        wanted: tuple[Sequence[str] | None, Sequence[str] | None] = (None, None),
+    ) -> "Sample":
+        """Check and read the rows. ``wanted`` picks the columns of ``x`` and ``y`` by name."""
+        if missing not in ("raise", "drop"):
+            raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+        check_aligned(x=x, y=y, weights=weights)
+        inputs, targets = read_columns(x, "x", wanted[0]), read_columns(y, "y", wanted[1])
+        if not inputs.width and not inputs.rows:
+            inputs = inputs._replace(rows=targets.rows, parts=[])
+        if not targets.width:
+            raise ValueError("y has no columns")
+        weighting = None if weights is None else read_columns(weights, "weights")
+        if weighting is not None and weighting.width != 1:
+            raise ValueError(f"weights must be one column, not {weighting.width}")
+        if weighting is not None and weighting.times:
+            raise NotNumbersError("weights", "dates")
+        for role, table in (("y", targets), ("weights", weighting)):
+            if table is not None and table.rows != inputs.rows:
+                raise ValueError(f"x has {inputs.rows} rows, but {role} has {table.rows}")
+        return cls(inputs, targets, weighting, missing)
+
+    def why_empty(self) -> str:
+        """Say why no row is an observation."""
+        for role, table in (("x", self.x), ("y", self.y), ("weights", self.weights)):
+            if table is not None and table.rows:
+                empty = (
+                    np.logical_and.reduce([np.isnan(chunk).all(axis=0) for chunk in chunks])
+                    for chunks in table.parts
+                )
+                columns = np.flatnonzero(np.hstack([np.empty(0, bool), *empty]))
+                if len(columns) and (role != "y" or len(columns) == table.width):
+                    return f"{table.place(role, columns[0])} has only missing values"
+        return "every row has a missing value in x, y or the weights, or a weight of zero"
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        """Give the core's reports of NaN and inf the names of the columns."""
+        try:
+            yield
+        except BadEntryError as error:
+            role, row, column, is_missing = error.args
+            table = {"x": self.x, "y": self.y, "weights": self.weights}.get(role)
+            if table is None:
+                message = f"the basis gives NaN or inf in design column {column} at row {row}"
+            elif is_missing:
+                message = (
+                    f"{table.place(role, column)} has a missing value (NaN, null or masked) at "
+                    f'row {row}; pass missing="drop" to leave such rows out'
+                )
+            else:
+                message = f"{table.place(role, column)} has inf at row {row}"
+            raise ValueError(message) from None

@@ -1,0 +1,202 @@
+"""Reads pandas, Polars and Arrow tables and columns as NumPy arrays, with no copy where it can."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orthofit._errors import NotNumbersError
+from orthofit._input.numbers import INSTANTS, TIMES, Numbers, as_numbers
+
+Chunks = list[NDArray[Any]]
+
+_SHORTEST_CHUNKS = 8192
+"""Below this many rows on average, copying a column costs less than visiting its chunks."""
+
+
+class Table(NamedTuple):
+    """Columns of numbers, in which NaN stands for a missing value."""
+
+    parts: list[Chunks]
+    """Side by side. Each is a list of 1-D or 2-D arrays that lie one below another."""
+    rows: int
+    width: int
+    is_vector: bool
+    names: list[str] | None = None
+    units: Mapping[int, str] = {}
+    """What the columns that are not plain numbers hold."""
+    unused: tuple[str, ...] = ()
+    """The names of columns that were there but not wanted."""
+
+    @property
+    def times(self) -> set[int]:
+        """The columns that held dates or durations."""
+        return {j for j, unit in self.units.items() if unit in TIMES}
+
+    def place(self, role: str, column: int) -> str:
+        """Name a column for a message."""
+        if self.names is not None:
+            return f"{role} column {self.names[column]!r}"
+        return role if self.is_vector else f"{role} column {column}"
+
+
+def read_table(value: Any, role: str = "the", wanted: Sequence[str] | None = None) -> Table | None:
+    """Return the columns of a data frame, a series or a dict of them; None for anything else.
+
+    If the columns have names and some are ``wanted``, only those are read, in that order.
+    """
+    found = _find_columns(value)
+    if found is None:
+        return None
+    columns, names, rows, is_vector = found
+    unused: tuple[str, ...] = ()
+    if wanted is not None and names is not None and names != list(wanted):
+        if is_vector and len(wanted) > 1:
+            raise ValueError(
+                f"{role} is one column, but the model has {len(wanted)}; "
+                "a single row must be 2-D, as in frame.iloc[[0]]"
+            )
+        unused = tuple(sorted(set(names) - set(wanted)))
+        counts = Counter(names)
+        if unusable := [name for name in wanted if counts[name] != 1]:
+            raise ValueError(
+                f"{role} must have each of the model's columns once, but lacks or repeats "
+                f"{unusable}; its columns are {names}"
+            )
+        by_name = dict(zip(names, columns, strict=True))
+        columns, names = [by_name[name] for name in wanted], list(wanted)
+    table = Table([], rows, len(columns), is_vector, names, unused=unused)
+    read = [_read_column(column, table.place(role, j)) for j, column in enumerate(columns)]
+    for j, (chunks, _) in enumerate(read):
+        if any(chunk.ndim != 1 for chunk in chunks) or sum(map(len, chunks)) != rows:
+            raise ValueError(f"{table.place(role, j)} must be one column of {rows} rows")
+    units = {j: unit for j, (_, unit) in enumerate(read) if unit}
+    return table._replace(parts=[chunks for chunks, _ in read], units=units)
+
+
+def check_aligned(**given: Any) -> None:
+    """Refuse pandas objects whose indexes differ, since rows are paired by position."""
+    indexed = []
+    for role, value in given.items():
+        columns = value.items() if isinstance(value, dict) else [(None, value)]
+        for name, column in columns:
+            if _library(column) == "pandas" and hasattr(column, "iloc"):
+                indexed.append((role if name is None else f"{role} column {name!r}", column.index))
+    for role, index in indexed[1:]:
+        if len(index) == len(indexed[0][1]) and not _have_same_labels(index, indexed[0][1]):
+            raise ValueError(
+                f"the pandas indexes of {indexed[0][0]} and {role} disagree, so their rows may "
+                "not match; align them, or pass arrays to pair the rows by position"
+            )
+
+
+def _have_same_labels(a: Any, b: Any) -> bool:
+    """Compare by value: ``equals`` tells ``Int64`` from ``int64``, and one zone from another."""
+    if a.equals(b):
+        return True
+    if a.nlevels != b.nlevels:
+        return False
+    for level in range(a.nlevels):
+        first, second = (each.get_level_values(level) for each in (a, b))
+        missing = first.isna()
+        if not np.array_equal(missing, second.isna()) or list(first[~missing]) != list(
+            second[~missing]
+        ):
+            return False
+    return True
+
+
+def _library(value: Any) -> str:
+    packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
+    return next(
+        (name for name in ("pandas", "polars", "pyarrow", "astropy") if name in packages), ""
+    )
+
+
+def _is_one_block(frame: Any) -> bool:
+    dtypes = set(frame.dtypes)
+    return len(dtypes) == 1 and all(isinstance(each, np.dtype) for each in dtypes)
+
+
+def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] | None:
+    """Return the columns as they are, their names, their length, and whether it is a lone one."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.names is None:
+            return None
+        return [value[name] for name in value.dtype.names], [*value.dtype.names], len(value), False
+    library = _library(value)
+    if isinstance(value, dict) or (library == "pandas" and getattr(value, "ndim", 1) == 2):
+        # By position, because pandas allows a name to repeat.
+        is_block = library == "pandas" and len(value) < _SHORTEST_CHUNKS and _is_one_block(value)
+        pairs = list(
+            zip(value.columns, value.to_numpy().T, strict=True) if is_block else value.items()
+        )
+        if lone := [name for name, column in pairs if not hasattr(column, "__len__")]:
+            raise ValueError(f"column {lone[0]!r} is a single value; put it in a list")
+        rows = len(pairs[0][1]) if pairs else len(value)
+        return [column for _, column in pairs], [str(name) for name, _ in pairs], rows, False
+
+    if library == "astropy" and hasattr(value, "itercols"):
+        return list(value.itercols()), list(value.colnames), len(value), False
+    if hasattr(type(value), "map_partitions"):
+        raise TypeError(
+            "a Dask frame is lazy: fit it with orthofit.dask.fit, "
+            "and predict with its map_partitions"
+        )
+
+    import narwhals as nw
+
+    if library == "pyarrow" and isinstance(value, nw.dependencies.get_pyarrow().RecordBatch):
+        return list(value.columns), value.schema.names, len(value), False
+    frame = nw.from_native(value, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("a lazy frame must be collected first")
+    if isinstance(frame, nw.DataFrame):
+        columns = [column.to_native() for column in frame.iter_columns()]
+        return columns, frame.columns, len(frame), False
+    if not library or not hasattr(value, "__len__"):
+        return None
+    name = getattr(value, "name", None)
+    return [value], None if name in (None, "") else [str(name)], len(value), True
+
+
+def _read_column(column: Any, place: str) -> tuple[Chunks, str | None]:
+    library = _library(column)
+    if library == "astropy" and hasattr(column, "datetime64"):
+        column = column.utc.datetime64
+    if library in ("", "astropy") or (library == "pandas" and isinstance(column.dtype, np.dtype)):
+        values, unit = as_numbers(np.asanyarray(column), place)
+        return [values], unit
+
+    import narwhals as nw
+
+    if library == "pandas":
+        series = nw.dependencies.get_pandas().Series(column, copy=False)
+        pieces = [series.dt.start_time if series.dtype.name.startswith("period") else series]
+    elif library == "polars":
+        is_fragmented = len(column) < _SHORTEST_CHUNKS * column.n_chunks()
+        pieces = [column.rechunk()] if is_fragmented else column.get_chunks()
+    else:
+        count = getattr(column, "num_chunks", 1)
+        is_fragmented = count != 1 and len(column) <= _SHORTEST_CHUNKS * count
+        chunks = [column.combine_chunks()] if is_fragmented else getattr(column, "chunks", [column])
+        pieces = [nw.dependencies.get_pyarrow().chunked_array([chunk]) for chunk in chunks]
+    read = [_read_series(nw.from_native(piece, series_only=True), place) for piece in pieces]
+    return [values for values, _ in read], next((unit for _, unit in read if unit), None)
+
+
+def _read_series(series: Any, place: str) -> Numbers:
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype in (nw.Categorical, nw.Enum):
+        raise NotNumbersError(place, "categories")
+    if dtype == nw.Datetime and dtype.time_zone is not None:
+        in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return as_numbers(in_utc.to_numpy(), place)[0], INSTANTS
+    # NumPy has no 128-bit integers, and Polars would give short ones with nulls as float32.
+    if dtype in (nw.Int128, nw.UInt128) or (dtype.is_integer() and series.null_count()):
+        series = series.cast(nw.Float64)
+    return as_numbers(series.to_numpy(), place)

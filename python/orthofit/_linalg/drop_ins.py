@@ -1,0 +1,213 @@
+"""Replacements for functions of ``numpy.linalg`` and ``scipy.linalg``."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._input.arrays import Array, as_array, as_reals
+
+_UNSET: Any = object()
+
+
+def lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: float | None = None
+) -> tuple[Array, Array, Any, Array]:
+    """Return the shortest ``x`` that minimises ``norm(a @ x - b)``, as ``numpy.linalg.lstsq`` does.
+
+    Parameters
+    ----------
+    a : (..., m, n) array_like
+        A matrix, or a stack of them. It is read in place, in any layout.
+    b : (..., m) or (..., m, k) array_like
+        Vectors if it is 1-D or has one axis fewer than ``a``. Leading axes broadcast.
+    rcond : float, optional
+        Singular values up to ``rcond`` times the largest count as zero. The default is
+        ``max(m, n) * eps``, but a column is not dropped merely for being beside a large one.
+
+    Returns
+    -------
+    x : (..., n) or (..., n, k) ndarray
+    residuals : (..., 1) or (..., k) ndarray
+        Sums of squares. For a single matrix, it is empty unless ``rank == n < m``.
+    rank : numpy.int32 or (...) ndarray
+    s : (..., min(m, n)) ndarray
+        The singular values of ``a``, in descending order.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If the shapes do not agree, or ``a`` holds NaN or inf.
+    """
+    # On a tiny problem, even a call that returns its argument is a share of the time.
+    if type(a) is not ndarray or type(b) is not ndarray:
+        x, residuals, rank, s = lstsq(as_array(a), as_array(b), rcond)
+        if _has_unit(a) or _has_unit(b):
+            of_a, of_b = (_unit(each) for each in (a, b))
+            return x * (of_b / of_a), residuals * of_b**2, rank, s * of_a
+        return _like(b, x), _like(b, residuals), rank, s
+    if rcond is not None:
+        rcond = as_reals(rcond, "rcond").item()
+    return _orthofit.lstsq(a, b, rcond)
+
+
+def _has_unit(given: object) -> bool:
+    """Whether ``given`` is an array of quantities, such as astropy's, to which NumPy defers."""
+    return (
+        isinstance(given, ndarray)
+        and type(given).__array_function__ is not ndarray.__array_function__
+    )
+
+
+def _unit(given: Any) -> Any:
+    """Return 1 in the unit of ``given``."""
+    return np.ones_like(given, shape=()) if _has_unit(given) else 1
+
+
+def _like(given: object, result: Array) -> Array:
+    """Give ``result`` the class of an ndarray subclass such as ``numpy.matrix``, as NumPy does."""
+    if isinstance(given, ndarray) and not isinstance(given, np.ma.MaskedArray):
+        return given.__array_wrap__(result)
+    return result
+
+
+def _per_member(tolerance: ArrayLike | None, name: str) -> Array | None:
+    return None if tolerance is None else as_reals(tolerance, name)[..., np.newaxis]
+
+
+def pinv(
+    a: ArrayLike,
+    rcond: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: ArrayLike | None = _UNSET,
+) -> Array:
+    """Return the pseudo-inverse of a matrix or a stack, as ``numpy.linalg.pinv`` does.
+
+    Parameters
+    ----------
+    a : (..., m, n) array_like
+    rcond, rtol : float or (...) array_like, optional
+        Two names for the cut-off, relative to the largest singular value. The default keeps
+        what NumPy's does, but for what rounding the entries can explain.
+    hermitian : bool
+        Read only the lower triangle, and take the matrix to be Hermitian.
+
+    Returns
+    -------
+    (..., n, m) ndarray
+    """
+    if rtol is not _UNSET:
+        if rcond is not None:
+            raise ValueError("`rtol` and `rcond` can't be both set.")
+        rcond = rtol
+    matrix = as_array(a)
+    if matrix.ndim >= 2 and 0 in matrix.shape[-2:]:
+        result = np.empty_like(matrix.swapaxes(-1, -2))
+    else:
+        result = _orthofit.pinv(matrix, _per_member(rcond, "rcond"), bool(hermitian))
+    return result / _unit(a) if _has_unit(a) else _like(a, result)
+
+
+def matrix_rank(
+    A: ArrayLike,
+    tol: ArrayLike | None = None,
+    hermitian: bool = False,
+    *,
+    rtol: ArrayLike | None = None,
+) -> Any:
+    """Return the rank of a matrix or a stack, as ``numpy.linalg.matrix_rank`` does.
+
+    Parameters
+    ----------
+    A : (..., m, n) array_like
+    tol, rtol : float or array_like, optional
+        The cut-off: absolute, or relative to the largest singular value. It broadcasts with the
+        stack. The default is that of `lstsq`; for float32 it is ``max(m, n) * eps32``, but
+        at most ``max(1024, min(m, n)) * eps32``.
+    hermitian : bool
+        Read only the lower triangle, and take the matrix to be Hermitian.
+
+    Returns
+    -------
+    numpy.int64 or (...) ndarray
+    """
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    matrix = as_array(A)
+    if matrix.ndim < 2:
+        return int(not np.all(matrix == 0))
+    if _has_unit(tol):
+        # A sum takes the unit of its first term.
+        tol = 0 * _unit(A) + tol
+    cutoff = _per_member(rtol, "rtol") if tol is None else _per_member(tol, "tol")
+    return _orthofit.matrix_rank(matrix, cutoff, tol is not None, bool(hermitian))
+
+
+def _subspace(
+    basis_of: Callable[[Array, Array | None], Array], A: ArrayLike, rcond: float | None
+) -> Array:
+    """Apply SciPy's conversions, which accept more types than NumPy's."""
+    a = as_array(A)
+    if a.dtype == object:
+        raise ValueError("object arrays are unsupported")
+    if a.dtype == np.float16:
+        a = a.astype(np.float32)
+    elif a.dtype.kind not in "biufc" or a.dtype.char in "gG":
+        a = a.astype(np.complex128 if a.dtype.kind == "c" else np.float64)
+    try:
+        return basis_of(a, _per_member(rcond, "rcond"))
+    except np.linalg.LinAlgError as error:
+        raise ValueError(*error.args) from None
+
+
+def null_space(
+    A: ArrayLike,
+    rcond: float | None = None,
+    *,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Array:
+    """Return an orthonormal basis of the null space, as ``scipy.linalg.null_space`` does.
+
+    Parameters
+    ----------
+    A : (..., m, n) array_like
+        The members of a stack must have one rank.
+    rcond : float, optional
+        The relative cut-off. The default is that of `matrix_rank`.
+    overwrite_a, check_finite, lapack_driver
+        Accepted, with no effect: ``A`` is never written, and always checked.
+
+    Returns
+    -------
+    (..., n, n - rank) ndarray
+    """
+    A = as_array(A)
+    if A.size and not isinstance(lapack_driver, str):
+        raise TypeError("lapack_driver must be a string")
+    if A.size and lapack_driver not in ("gesdd", "gesvd"):
+        raise ValueError(f'lapack_driver must be "gesdd" or "gesvd", not "{lapack_driver}"')
+    return _subspace(_orthofit.null_space, A, rcond)
+
+
+def orth(A: ArrayLike, rcond: float | None = None) -> Array:
+    """Return an orthonormal basis of the range, as ``scipy.linalg.orth`` does.
+
+    Parameters
+    ----------
+    A : (..., m, n) array_like
+        The members of a stack must have one rank.
+    rcond : float, optional
+        The relative cut-off. The default is that of `matrix_rank`.
+
+    Returns
+    -------
+    (..., m, rank) ndarray
+        The left singular vectors, in descending order of their singular values.
+    """
+    return _subspace(_orthofit.orth, A, rcond)

@@ -1,0 +1,98 @@
+"""`factor` and `project`: the geometry of least squares."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._input.arrays import Array, as_array, as_reals
+from orthofit._linalg.solve import Solution
+
+
+class Factorization:
+    """A matrix ``A`` of shape ``(m, n)``, factored once for many uses. Make one with `factor`.
+
+    It keeps its own copy of ``A``, so later writes do not affect it, and threads may share it.
+    ``P`` is the orthogonal projection on the range. Right-hand sides are ``(m,)`` or ``(m, k)``.
+    """
+
+    def __init__(self, A: ArrayLike, *, rcond: float | None = None) -> None:
+        A = as_array(A)
+        ratio = None if rcond is None else as_reals(rcond, "rcond").item()
+        self._core = _orthofit.Factorization(A, ratio)
+        self._is_real = A.dtype.kind != "c"
+
+    def __repr__(self) -> str:
+        return f"Factorization(shape={self._core.shape()}, rank={self.rank})"
+
+    @property
+    def rank(self) -> int:
+        """The rank, as `matrix_rank` judges it."""
+        return self._core.rank()
+
+    @property
+    def singular_values(self) -> Array:
+        """All ``min(m, n)`` singular values, in descending order."""
+        return self._core.singular_values()
+
+    def solve(self, b: ArrayLike) -> Solution:
+        """Return the shortest least-squares solution at this rank, refined as by `solve`."""
+        b = as_array(b)
+        if not (self._is_real and b.dtype.kind == "c"):
+            return Solution._make(self._core.solve(b))
+        re, im = self.solve(b.real), self.solve(b.imag)
+        error = np.maximum(re.error, im.error)
+        return re._replace(x=re.x + 1j * im.x, rss=re.rss + im.rss, error=error)
+
+    def project(self, y: ArrayLike) -> Array:
+        """Return ``P @ y``, without forming ``P``."""
+        return self._apply(self._core.project, y)
+
+    def residual(self, y: ArrayLike) -> Array:
+        """Return ``y - P @ y``, without forming ``P``."""
+        return self._apply(self._core.residual, y)
+
+    def leverage(self) -> Array:
+        """Return the diagonal of ``P``, which sums to the rank."""
+        return self._core.leverage()
+
+    def projection_matrix(self) -> Array:
+        """Return ``P`` itself, of shape ``(m, m)``."""
+        return self._core.projection_matrix()
+
+    def range_basis(self) -> Array:
+        """Return an orthonormal basis of the range, of shape ``(m, rank)``."""
+        return self._core.range_basis()
+
+    def null_space(self) -> Array:
+        """Return an orthonormal basis of the null space, of shape ``(n, n - rank)``."""
+        return self._core.null_space()
+
+    def pinv(self) -> Array:
+        """Return the pseudo-inverse at this rank, of shape ``(n, m)``."""
+        return self._core.pinv()
+
+    def _apply(self, operator: Callable[[Array], Any], y: ArrayLike) -> Array:
+        y = as_array(y)
+        if self._is_real and y.dtype.kind == "c":
+            return np.asarray(operator(y.real) + 1j * operator(y.imag))
+        return np.asarray(operator(y))
+
+
+def factor(A: ArrayLike, *, rcond: float | None = None) -> Factorization:
+    """Factor an ``(m, n)`` matrix of any rank, real or complex, for many solves and projections.
+
+    ``rcond`` is the cut-off relative to the largest singular value. The default is that of
+    `matrix_rank`.
+    """
+    return Factorization(A, rcond=rcond)
+
+
+def project(A: ArrayLike, y: ArrayLike) -> Array:
+    """Return the orthogonal projection of ``y``, ``(m,)`` or ``(m, k)``, on the range of ``A``.
+
+    This is ``factor(A).project(y)``, but ``A`` is read in place and never copied.
+    """
+    return _orthofit.project(as_array(A), as_array(y))

@@ -1,0 +1,107 @@
+"""The replacement for ``numpy.polyfit``."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._design.basis import MAX_COLUMNS
+from orthofit._errors import warn_of_rank
+from orthofit._input.arrays import Array, as_array, as_reals
+
+
+def _checked(x: ArrayLike, y: ArrayLike, w: ArrayLike | None) -> tuple[Array, Array, Array | None]:
+    """Convert the arrays, and raise what NumPy does."""
+    x, y, w = as_array(x), as_array(y), None if w is None else as_array(w)
+    if x.ndim != 1:
+        raise TypeError("expected 1D vector for x")
+    if x.size == 0:
+        raise TypeError("expected non-empty vector for x")
+    if y.ndim not in (1, 2):
+        raise TypeError("expected 1D or 2D array for y")
+    if len(x) != len(y):
+        raise TypeError("expected x and y to have same length")
+    if w is not None:
+        if w.ndim != 1:
+            raise TypeError("expected a 1-d array for weights")
+        if len(w) != len(y):
+            raise TypeError("expected w and y to have the same length")
+        if w.dtype.kind == "c" and x.dtype.kind != "c":
+            raise TypeError("complex weights need a complex x")
+        w = w.astype(np.float32) if w.dtype == np.float16 else w
+    return x.astype(np.float32) if x.dtype == np.float16 else x, y, w
+
+
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | Literal["unscaled"] = False,
+) -> Any:
+    """Fit a polynomial, and return its coefficients from the highest power, as NumPy does.
+
+    Parameters
+    ----------
+    x : (m,) array_like
+    y : (m,) or (m, k) array_like
+    deg : int
+    rcond : float, optional
+        The relative cut-off on columns of unit length. The default is ``len(x) * eps64``.
+    full : bool
+        Return ``(coef, residuals, rank, singular_values, rcond)``.
+    w : (m,) array_like, optional
+        Multiplies each residual before it is squared, so it is ``1 / sigma``.
+    cov : bool or "unscaled"
+        Return ``(coef, covariance)``. Unless it is unscaled, the residuals set its size.
+
+    Warns
+    -----
+    numpy.exceptions.RankWarning
+        If the rank is not full, unless ``full`` is set.
+    """
+    if any(hasattr(each, "toarray") for each in (x, y, w)):
+        raise TypeError("sparse matrices are unsupported; convert with toarray()")
+    order = int(deg + 0) + 1
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    if order > MAX_COLUMNS:
+        raise ValueError(
+            f"degree {order - 1} has {order:,} columns, and the limit is {MAX_COLUMNS:,}"
+        )
+    real_type = np.result_type(as_array(x).real.dtype, 0.0) if rcond is None else None
+    x, y, w = _checked(x, y, w)
+    if real_type is not None:
+        if x.dtype == object:
+            raise ValueError("x must hold numbers, not objects")
+        ratio = len(x) * float(np.finfo(np.float64).eps)
+        rcond = np.promote_types(real_type, np.float32).type(ratio)
+    else:
+        ratio = as_reals(rcond or 0.0, "rcond").item()
+
+    if order == 1 and x.dtype.kind in "fc":
+        # A constant does not depend on x, so NumPy lets it hold NaN.
+        x = np.broadcast_to(x.dtype.type(0), x.shape)
+    wants_cov = bool(cov) and not full
+    scaled = cov != "unscaled" if wants_cov else None
+    coef, rss, rank, values, found = _orthofit.polyfit(x, y, w, order - 1, ratio, scaled)
+    coef = np.ascontiguousarray(coef[::-1, 0] if y.ndim == 1 else coef[::-1])
+    if full:
+        return coef, rss if rank == order < len(x) else rss[:0], np.int32(rank), values, rcond
+    deficiency = f"the design has rank {rank} for {order} coefficients"
+    if not wants_cov:
+        if rank < order:
+            warn_of_rank(f"Polyfit may be poorly conditioned: {deficiency}")
+        return coef
+    if cov != "unscaled" and len(x) <= order:
+        raise ValueError(
+            "the number of data points must exceed order to scale the covariance matrix"
+        )
+    if found is None:
+        raise np.linalg.LinAlgError(f"there is no covariance: {deficiency}; lower the degree")
+    found = found if x.dtype.kind == "c" else found.real
+    covariance = found.reshape(order, -1, order).transpose(0, 2, 1)[::-1, ::-1].copy()
+    return coef, covariance[:, :, 0] if y.ndim == 1 else covariance

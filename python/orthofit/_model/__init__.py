@@ -1,0 +1,1 @@
+"""Models: fitting them, streaming them and choosing between them."""

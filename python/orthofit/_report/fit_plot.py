@@ -1,0 +1,151 @@
+"""The picture of a fit."""
+
+from typing import Any
+
+import numpy as np
+
+from orthofit._design.basis import Fourier
+from orthofit._design.design import Design, Method
+from orthofit._input.arrays import Array
+from orthofit._input.numbers import DURATIONS
+from orthofit._input.sample import as_matrix
+from orthofit._report.drawing import MOST_LABELS, Legend, add_legend, load_pyplot
+
+MOST_POINTS = 20_000
+"""More would only overprint each other, and make a vector file slow to open."""
+OUTLIERS = 200
+"""The number of largest residuals that are drawn even when the rows are sampled."""
+CURVE_POINTS = (1_000, 50_000)
+"""About one for each pixel, and as many more as a short period needs, up to a limit."""
+POINTS_PER_WAVE = 16
+
+
+def _panels(ax: Any) -> tuple[Any, Any]:
+    """Return the main axes, and those of the residuals, which take the bottom of their space."""
+    pyplot = load_pyplot()
+    ax = pyplot.subplots(layout="constrained")[1] if ax is None else ax
+    name = f"residuals-{ax.figure.axes.index(ax)}"
+    for earlier in ax.figure.axes:
+        if earlier.get_gid() == name:
+            return ax, earlier
+    if (cell := ax.get_subplotspec()) is not None:
+        grid = cell.subgridspec(2, 1, height_ratios=(3, 1), hspace=0.05)
+        ax.set_subplotspec(grid[0])
+        below = ax.figure.add_subplot(grid[1], sharex=ax, gid=name)
+    else:
+        left, bottom, width, height = ax.get_position().bounds
+        ax.set_position((left, bottom + 0.27 * height, width, 0.73 * height))
+        below = ax.figure.add_axes((left, bottom, width, 0.24 * height), sharex=ax, gid=name)
+    ax.tick_params(labelbottom=False)
+    ax.xaxis.get_offset_text().set_visible(False)
+    return ax, below
+
+
+def _rows_to_draw(residuals: Array) -> Array:
+    """Return the complete rows, or a fixed sample of them that keeps the worst fitted."""
+    rows = np.flatnonzero(np.isfinite(residuals))
+    if len(rows) <= MOST_POINTS:
+        return rows
+    order = np.argpartition(-np.abs(residuals[rows]), OUTLIERS)
+    others = np.random.default_rng(0).choice(order[OUTLIERS:], MOST_POINTS - OUTLIERS, False)
+    return np.asarray(rows[np.sort(np.concatenate([order[:OUTLIERS], others]))])
+
+
+def _grid(design: Design, x: Array) -> Array:
+    """Return points across the range of the one input, close enough for its shortest wave."""
+    low, high = x[np.isfinite(x)].min(), x[np.isfinite(x)].max()
+    rates = [term.harmonics / term.period for term in design.basis.terms if type(term) is Fourier]
+    count = np.clip(POINTS_PER_WAVE * (high - low) * max(rates, default=0), *CURVE_POINTS)
+    return np.linspace(low, high, int(count))
+
+
+def _bands(fit: Any, method: Method, x: Array, target: int) -> dict[str, list[Array]]:
+    """Return the limits of each interval that means something for this fit."""
+    if not method.has_inference:
+        return {}
+    bands = {"95% band of the curve": fit.predict_interval(x, kind="mean")}
+    # With weights, the scatter of a new observation depends on a weight that is not known here.
+    if not method.weighted:
+        bands["95% prediction band"] = fit.predict_interval(x)
+    return {
+        label: [limit.reshape(len(x), -1)[:, target] for limit in limits]
+        for label, limits in bands.items()
+        if np.isfinite(limits).any()
+    }
+
+
+def _as_dates(days: Array) -> Array:
+    return np.round(days * 86_400e6).astype("M8[us]")
+
+
+def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any) -> Any:
+    """Draw the data, the curve, its bands and the residuals, and return the main axes.
+
+    The horizontal axis is the input if there is one, the fitted value if there are several, and
+    the row if there are none.
+    """
+    sample = design.read_sample(x, y)
+    observed = as_matrix(sample.y)
+    fitted = fit.predict(sample.x).reshape(observed.shape)
+    residuals = observed - fitted
+    if not np.isfinite(residuals).any():
+        raise ValueError("there is nothing to plot: no row has both its inputs and a target")
+
+    width, names = design.inputs.width, design.targets.labels("y")
+    across = design.inputs.labels("x")[0] if width == 1 else "fitted value" if width else "row"
+    on_dates = width == 1 and bool(design.inputs.times)
+    if on_dates and DURATIONS in (design.inputs.units[0], sample.x.units.get(0)):
+        on_dates, across = False, f"{across} (days)"
+    placed = _as_dates if on_dates else np.asarray
+
+    ax, below = _panels(ax)
+    legend: Legend = []
+    for target, name in enumerate(names):
+        rows = _rows_to_draw(residuals[:, target])
+        if not len(rows):
+            continue
+        if width == 1:
+            column = as_matrix(sample.x)[:, 0]
+            positions, points = column[rows], _grid(design, column)
+            along, curve = points, fit.predict(points).reshape(len(points), -1)[:, target]
+        else:
+            rows = rows[np.argsort(fitted[rows, target], kind="stable")]
+            points, curve = as_matrix(sample.x)[rows], fitted[rows, target]
+            positions = along = curve if width else rows
+
+        (line,) = ax.plot(placed(along), curve, linewidth=1.2, zorder=3)
+        colour, crowded = line.get_color(), len(rows) > 500
+        dots = {
+            "color": colour if len(names) > 1 else "0.45",
+            "markersize": 3 if crowded else 7,
+            "markeredgewidth": 0,
+            "alpha": 0.5 if crowded else 0.8,
+            "rasterized": len(rows) > MOST_POINTS // 4,
+        }
+        (data,) = ax.plot(placed(positions), observed[rows, target], ".", **dots)
+        below.plot(placed(positions), residuals[rows, target], ".", **dots)
+        bands = [
+            (ax.fill_between(placed(along), *limits, color=colour, alpha=alpha, lw=0), label)
+            for (label, limits), alpha in zip(
+                _bands(fit, method, points, target).items(), (0.35, 0.13), strict=False
+            )
+        ]
+        total = np.isfinite(residuals[:, target]).sum()
+        share = f" ({len(rows):,} of {total:,} rows)" if len(rows) < total else ""
+        if len(names) > 1:
+            legend.append((line, name + share))
+        else:
+            legend += [(data, "data" + share), (line, "fit"), *bands]
+
+    below.axhline(0, color="black", linewidth=0.6)
+    below.set_ylabel("residual")
+    below.set_xlabel(across, parse_math=False)
+    ax.set_ylabel(names[0] if len(names) == 1 else "observed", parse_math=False)
+    if on_dates:
+        from matplotlib import dates
+
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        below.xaxis.set_major_locator(locator)
+        below.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    add_legend(ax, legend[: 2 * MOST_LABELS])
+    return ax

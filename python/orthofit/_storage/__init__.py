@@ -1,0 +1,1 @@
+"""The stored form, which ``docs/storage.md`` describes, and its migrations."""

@@ -1,0 +1,203 @@
+//! `project`, and the drop-ins `pinv`, `matrix_rank`, `null_space` and `orth`.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::bindings::arrays::{Array, Operand, broadcast};
+use crate::bindings::call::{LinAlgError, position, run, stack_error, with_scalar};
+use crate::bindings::results::{Number, Object, Results, scalar, tabulated};
+use crate::design::{Rows, Stack, Strided};
+use crate::error::Result;
+use crate::matrix::{Columns, Matrix, ViewMut, check_room, zeroed};
+use crate::scalar::Scalar;
+use crate::solve::geometry::factorization::Factors;
+use crate::solve::geometry::range;
+use crate::solve::rank::cutoff::{Cutoff, Threshold};
+use crate::solve::stack::for_each_member;
+
+/// A stack of matrices, each with its own threshold.
+struct Members<'a> {
+    shape: Vec<usize>,
+    matrices: Stack<'a>,
+    tolerances: Option<Stack<'a>>,
+    cutoff: fn(f64) -> Cutoff,
+    default: Threshold,
+    hermitian: bool,
+}
+
+impl<'a> Members<'a> {
+    /// `tolerances` has a last axis of length 1, before which it broadcasts with the stack.
+    fn new(
+        a: &Operand<'a>,
+        tolerances: Option<&'a Array<'_>>,
+        default: Threshold,
+        hermitian: bool,
+    ) -> PyResult<Self> {
+        if hermitian && a.shape().0 != a.shape().1 {
+            return Err(LinAlgError::new_err(format!(
+                "hermitian=True needs a square matrix, not one of shape {:?}",
+                a.shape()
+            )));
+        }
+        let tolerances = tolerances.map(|tolerances| Operand::new(tolerances, 1)).transpose()?;
+        let shape = broadcast([a].into_iter().chain(&tolerances))?;
+        let (matrices, tolerances) =
+            (a.stack(&shape), tolerances.map(|tolerances| tolerances.stack(&shape)));
+        Ok(Self { shape, matrices, tolerances, cutoff: Cutoff::Relative, default, hermitian })
+    }
+
+    /// Calls `each` with every matrix, its threshold, and its `size` entries of `out`.
+    fn visit<T: Scalar, U: Send>(
+        &self,
+        py: Python<'_>,
+        (out, size): (&mut [U], usize),
+        each: impl Fn(Strided<'_>, Threshold, &mut [U]) -> Result<()> + Sync,
+    ) -> PyResult<()> {
+        let (m, n) = self.matrices.shape();
+        let visit = |index: usize, out: &mut [U]| {
+            let threshold = match &self.tolerances {
+                Some(tolerances) => Threshold::explicit((self.cutoff)(
+                    Rows::<f64>::to_matrix(&tolerances.member(index))?[0],
+                )),
+                None => self.default,
+            };
+            let a = self.matrices.member(index);
+            if self.hermitian {
+                each(range::from_lower_triangle::<T>(a)?.all().into(), threshold, out)
+            } else {
+                each(a, threshold, out)
+            }
+        };
+        let entries = self.matrices.count().saturating_mul(m.max(1)).saturating_mul(n.max(1));
+        run(py, entries, || for_each_member::<T, U>(&self.matrices, out, size, visit))
+            .map_err(|error| stack_error(error, &self.shape))
+    }
+}
+
+#[pyfunction]
+pub fn matrix_rank<'py>(
+    a: &Array<'py>,
+    tolerances: Option<&Array<'py>>,
+    absolute: bool,
+    hermitian: bool,
+) -> PyResult<Object<'py>> {
+    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let default = Threshold::for_rank(a.shape().0, a.shape().1, a.dtype().is_single());
+    let mut members = Members::new(&a, tolerances, default, hermitian)?;
+    if absolute {
+        members.cutoff = Cutoff::Absolute;
+    }
+    let mut ranks = zeroed::<i64>(members.matrices.count(), 1)?;
+    with_scalar!(T = a.dtype().is_complex(), {
+        members.visit::<T, _>(py, (&mut ranks, 1), |a, threshold, out| {
+            range::matrix_rank::<T>(a, threshold).map(|rank| out[0] = rank as i64)
+        })?
+    });
+    if members.shape.is_empty() {
+        scalar(py, ranks[0])
+    } else {
+        tabulated(py, &members.shape, |i| ranks[i])
+    }
+}
+
+#[pyfunction]
+pub fn pinv<'py>(
+    a: &Array<'py>,
+    tolerances: Option<&Array<'py>>,
+    hermitian: bool,
+) -> PyResult<Object<'py>> {
+    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let ((m, n), single) = (a.shape(), a.dtype().is_single());
+    let members = Members::new(&a, tolerances, Threshold::for_pinv(m, n, single), hermitian)?;
+    if members.shape != a.leading {
+        return Err(PyValueError::new_err(format!(
+            "the cut-offs do not broadcast to the stack's shape, {:?}",
+            a.leading
+        )));
+    }
+    with_scalar!(T = a.dtype().is_complex(), {
+        let mut result = zeroed::<T>(members.matrices.count().saturating_mul(n), m)?;
+        members.visit::<T, _>(py, (&mut result, m * n), |a, threshold, out| {
+            range::pinv_transposed(a, threshold, ViewMut::from_slice(out, m, n))
+        })?;
+        Results { py, single }.array(&[&a.leading[..], &[n, m]].concat(), result)
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Subspace {
+    Range,
+    Null,
+}
+
+fn subspace<'py, T: Number>(
+    results: Results<'py>,
+    members: &Members<'_>,
+    which: Subspace,
+) -> PyResult<Object<'py>> {
+    let mut bases = Vec::new();
+    check_room::<T>(members.matrices.count(), size_of::<Matrix<T>>())?;
+    bases.resize(members.matrices.count(), Matrix::<T>::zeros(0, 0));
+    members.visit::<T, _>(results.py, (&mut bases, 1), |a, threshold, out| {
+        let factors = Factors::new(a, threshold)?;
+        out[0] = if which == Subspace::Range {
+            factors.left_singular_vectors(a)?
+        } else {
+            factors.null_space()?
+        };
+        Ok(())
+    })?;
+    let Some((rows, columns)) = bases.first().map(Matrix::shape) else {
+        return Err(PyValueError::new_err(
+            "an empty stack has no rank, so the result has no shape",
+        ));
+    };
+    if let Some(odd) = bases.iter().position(|basis| basis.ncols() != columns) {
+        let member = position(odd, &members.shape);
+        return Err(PyValueError::new_err(format!(
+            "member {member} of the stack differs in rank from the first, so their bases do not stack"
+        )));
+    }
+    if members.shape.is_empty() {
+        return results.matrix(bases.remove(0), false);
+    }
+    let shape = [&members.shape[..], &[rows, columns]].concat();
+    results.tabulate(&shape, |i| bases[i / (rows * columns)][(i / columns % rows, i % columns)])
+}
+
+fn basis_of<'py>(
+    a: &Array<'py>,
+    tolerances: Option<&Array<'py>>,
+    which: Subspace,
+) -> PyResult<Object<'py>> {
+    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let single = a.dtype().is_single();
+    let members =
+        Members::new(&a, tolerances, Threshold::for_rank(a.shape().0, a.shape().1, single), false)?;
+    with_scalar!(T = a.dtype().is_complex(), subspace::<T>(Results { py, single }, &members, which))
+}
+
+#[pyfunction]
+pub fn null_space<'py>(a: &Array<'py>, tolerances: Option<&Array<'py>>) -> PyResult<Object<'py>> {
+    basis_of(a, tolerances, Subspace::Null)
+}
+
+#[pyfunction]
+pub fn orth<'py>(a: &Array<'py>, tolerances: Option<&Array<'py>>) -> PyResult<Object<'py>> {
+    basis_of(a, tolerances, Subspace::Range)
+}
+
+#[pyfunction]
+pub fn project<'py>(a: &Array<'py>, y: &Array<'py>) -> PyResult<Object<'py>> {
+    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let (matrix, y) = (a.only()?, Operand::right_of(&a, y)?);
+    let (right, threshold) =
+        (y.only()?, Threshold::for_rank(a.shape().0, a.shape().1, a.dtype().is_single()));
+    let results = Results { py, single: a.dtype().is_single() && y.dtype().is_single() };
+    with_scalar!(T = a.dtype().is_complex() || y.dtype().is_complex(), {
+        let projection = run(py, a.entries().max(y.entries()), || {
+            range::project::<T>(matrix, right, threshold)
+        })?;
+        results.matrix(projection, y.is_vector)
+    })
+}

@@ -1,0 +1,139 @@
+//! A model's rows as Python hands them over.
+
+use numpy::PyUntypedArray;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::bindings::arrays::{Array, Operand};
+use crate::bindings::call::run;
+use crate::bindings::results::{Object, Results};
+use crate::design::{self, Chunk, Compressed, Layout, Rows, Table, terms};
+use crate::error::{Error, Result};
+use crate::matrix::Matrix;
+use crate::model::data::{Data, Missing};
+
+pyo3::import_exception!(orthofit._errors, BadEntryError);
+
+/// The exception for an error in a model's data. Python adds the name of the column.
+pub fn data_error(error: Error) -> PyErr {
+    match error {
+        Error::Missing { input, row, column } => BadEntryError::new_err((input, row, column, true)),
+        Error::NotFinite { input, row, column } => {
+            BadEntryError::new_err((input, row, column, false))
+        }
+        other => other.into(),
+    }
+}
+
+/// A 1-D or 2-D array of real numbers.
+fn real<'a>(array: &'a Array<'_>) -> PyResult<design::Strided<'a>> {
+    let operand = Operand::of_model(array)?;
+    if operand.dtype().is_complex() {
+        return Err(PyTypeError::new_err(
+            "models take real data; for complex data, use orthofit.solve",
+        ));
+    }
+    operand.only()
+}
+
+/// A copy of a small 1-D or 2-D array.
+pub fn matrix(array: &Array<'_>) -> PyResult<Matrix<f64>> {
+    Ok(real(array)?.to_matrix()?)
+}
+
+/// Guards the core against what only a corrupt pickle or a misuse of this module could pass.
+pub fn require(condition: bool, problem: &str) -> PyResult<()> {
+    if condition { Ok(()) } else { Err(PyValueError::new_err(problem.to_owned())) }
+}
+
+/// Runs `work` as [`run`] does, on this thread alone if `layout` calls back into Python.
+pub fn run_model<R: Send>(
+    py: Python<'_>,
+    layout: &Layout,
+    entries: usize,
+    work: impl FnOnce() -> Result<R> + Send,
+) -> PyResult<R> {
+    run(py, entries, || layout.confine(work)).map_err(data_error)
+}
+
+type Held = Py<PyUntypedArray>;
+
+#[derive(FromPyObject)]
+enum GivenChunk {
+    Dense(Held),
+    /// A SciPy matrix in CSR form.
+    Sparse {
+        indptr: Held,
+        indices: Held,
+        data: Held,
+        shape: (usize, usize),
+    },
+}
+
+/// Python's `Table`: parts that lie side by side, each a list of chunks that lie one below another.
+#[derive(FromPyObject)]
+pub struct GivenTable {
+    rows: usize,
+    parts: Vec<Vec<GivenChunk>>,
+}
+
+impl GivenTable {
+    /// It must have `width` columns, if that is given.
+    pub fn borrow<'a>(&'a self, py: Python<'a>, width: Option<usize>) -> PyResult<Table<'a>> {
+        let chunk = |given: &'a GivenChunk| match given {
+            GivenChunk::Dense(array) => real(array.bind(py)).map(Chunk::Dense),
+            GivenChunk::Sparse { indptr, indices, data, shape } => {
+                let [offsets, indices, values] =
+                    [indptr, indices, data].map(|each| real(each.bind(py)));
+                Ok(Chunk::Sparse(Compressed {
+                    offsets: offsets?,
+                    indices: indices?,
+                    values: values?,
+                    columns: 0..shape.1,
+                }))
+            }
+        };
+        let parts = self.parts.iter().map(|chunks| chunks.iter().map(chunk).collect());
+        let table = Table::new(self.rows, parts.collect::<PyResult<_>>()?)?;
+        require(
+            width.is_none_or(|width| width == table.shape().1),
+            "the columns do not match the model",
+        )?;
+        Ok(table)
+    }
+}
+
+/// Python's `Sample`.
+#[derive(FromPyObject)]
+pub struct Sample {
+    x: GivenTable,
+    y: GivenTable,
+    weights: Option<GivenTable>,
+    #[pyo3(from_py_with = missing)]
+    pub missing: Missing,
+}
+
+fn missing(name: &Object<'_>) -> PyResult<Missing> {
+    Ok(if name.eq("drop")? { Missing::Drop } else { Missing::Raise })
+}
+
+impl Sample {
+    pub fn borrow<'a>(&'a self, py: Python<'a>, layout: &Layout) -> PyResult<Data<'a>> {
+        let (x, y) = (self.x.borrow(py, Some(layout.inputs))?, self.y.borrow(py, None)?);
+        let weights =
+            self.weights.as_ref().map(|weights| weights.borrow(py, Some(1))).transpose()?;
+        let is_aligned =
+            self.weights.iter().chain([&self.y]).all(|table| table.rows == self.x.rows);
+        require(
+            is_aligned && y.shape().1 > 0,
+            "the targets or the weights do not match the inputs",
+        )?;
+        Ok(Data::new(x, y, weights))
+    }
+}
+
+#[pyfunction]
+pub fn varied_rows(py: Python<'_>, x: GivenTable) -> PyResult<Object<'_>> {
+    let table = x.borrow(py, None)?;
+    Results::double(py).solution(run(py, x.rows, || terms::varied_rows(&table))?, false)
+}

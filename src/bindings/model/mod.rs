@@ -1,0 +1,16 @@
+//! Models. Everything crosses by name: as keywords, attributes or the keys of a dict.
+
+mod fitted;
+mod inputs;
+mod kernel_ridge;
+mod selection;
+mod spec;
+mod stored;
+mod summary;
+
+pub use fitted::Fitted;
+pub use inputs::varied_rows;
+pub use kernel_ridge::{kernel_fit, kernel_predict};
+pub use selection::validate;
+pub use spec::{Layout, Spec};
+pub use summary::Summaries;

@@ -1,0 +1,159 @@
+//! The description of a model. A new kind of term adds an arm to [`term`].
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+
+use super::inputs::{GivenTable, matrix, require, run_model};
+use crate::bindings::arrays::Array;
+use crate::bindings::call::external;
+use crate::bindings::results::{Object, Results};
+use crate::design::terms::{Callback, Fourier, Gaussian, Kind, Linear, Polynomial};
+use crate::design::{self, Design, Rows, Term};
+use crate::error::Result;
+use crate::matrix::{Columns, View, ViewMut};
+use crate::model::{self, Loss, Objective, predict};
+use crate::solve::Penalty;
+
+/// From a dict of its `kind`, its parameters and its `inputs`, which are among the first `width`.
+fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
+    let (get, inputs) =
+        (|key: &str| given.get_item(key), given.get_item("inputs")?.extract::<Vec<usize>>()?);
+    let (count, is_known) = (inputs.len(), inputs.last().is_none_or(|&last| last < width));
+    require(
+        is_known && inputs.is_sorted_by(|a, b| a < b),
+        "a term's inputs do not match the model",
+    )?;
+    let kind: Box<dyn Kind> = match get("kind")?.extract::<String>()?.as_str() {
+        "linear" => Box::new(Linear(count)),
+        "polynomial" => Box::new(Polynomial::new(count, get("degree")?.extract()?)),
+        "fourier" => {
+            require(count == 1, "a Fourier basis takes one input")?;
+            let (cosines, dates) = (get("cos")?.extract()?, get("dates")?.extract()?);
+            Box::new(Fourier::new(
+                get("period")?.extract()?,
+                get("harmonics")?.extract()?,
+                cosines,
+                dates,
+            ))
+        }
+        "gaussian" => {
+            let centres: Vec<Vec<f64>> = get("centers")?.extract()?;
+            require(
+                centres.iter().all(|centre| centre.len() == count),
+                "the centres do not match the inputs",
+            )?;
+            Box::new(Gaussian { centres, width: get("width")?.extract()? })
+        }
+        _ => {
+            let function = get("function")?.unbind();
+            let function =
+                move |x: View<'_, f64>, out: ViewMut<'_, f64>| call_back(&function, x, out);
+            Box::new(Callback { columns: get("columns")?.extract()?, function })
+        }
+    };
+    Ok(Term { inputs, kind })
+}
+
+fn call_back(function: &Py<PyAny>, x: View<'_, f64>, out: ViewMut<'_, f64>) -> Result<Vec<f64>> {
+    let (rows, inputs) = x.shape();
+    let call = |py: Python<'_>| -> PyResult<Vec<f64>> {
+        let block =
+            Results::double(py).tabulate(&[rows, inputs], |i| x[(i / inputs, i % inputs)])?;
+        let given: GivenTable = function.bind(py).call1((block,))?.extract()?;
+        let result = given.borrow(py, None)?;
+        require(result.shape() == out.shape(), "the basis returned a block of the wrong shape")?;
+        result.fill(0, out)?;
+        Ok(result.precisions())
+    };
+    Python::attach(call).map_err(external)
+}
+
+/// The columns of a design matrix.
+#[pyclass(frozen, module = "orthofit._orthofit")]
+pub struct Layout(pub Arc<design::Layout>);
+
+#[pymethods]
+impl Layout {
+    #[new]
+    fn new(inputs: usize, intercept: bool, terms: Vec<Object<'_>>) -> PyResult<Self> {
+        let terms = terms.iter().map(|given| term(given, inputs)).collect::<PyResult<_>>()?;
+        Ok(Self(Arc::new(design::Layout::new(inputs, intercept, terms))))
+    }
+
+    /// The design matrix of `x`, or its product with `coef`.
+    #[pyo3(signature = (x, coef=None))]
+    fn matrix<'py>(
+        &self,
+        py: Python<'py>,
+        x: GivenTable,
+        coef: Option<&Array<'_>>,
+    ) -> PyResult<Object<'py>> {
+        let (x, coef) = (x.borrow(py, Some(self.0.inputs))?, coef.map(matrix).transpose()?);
+        let design = Design { layout: &self.0, domains: &[], x: &x };
+        let (rows, columns) = design.shape();
+        require(
+            coef.iter().all(|coef| coef.nrows() == columns),
+            "the coefficients do not match the model",
+        )?;
+        let work = || {
+            coef.map_or_else(|| design.to_matrix(), |coef| predict::predict(&design, coef.all()))
+        };
+        Results::double(py)
+            .matrix(run_model(py, &self.0, rows.saturating_mul(columns), work)?, false)
+    }
+}
+
+/// One number for all coefficients after the intercept, or one for each.
+#[derive(FromPyObject)]
+enum GivenPenalty {
+    Uniform(f64),
+    Each(Vec<f64>),
+}
+
+/// The fields of [`model::Spec`]. With no `quantile`, the loss is squared.
+#[pyclass(frozen, module = "orthofit._orthofit")]
+pub struct Spec(pub model::Spec);
+
+#[pymethods]
+impl Spec {
+    #[new]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, quantile=None, averaged=false, cov_type=None))]
+    fn new(
+        layout: &Layout,
+        l2: Option<GivenPenalty>,
+        l1: Option<GivenPenalty>,
+        quantile: Option<f64>,
+        averaged: bool,
+        cov_type: Option<&str>,
+    ) -> PyResult<Self> {
+        let (layout, covariance) = (layout.0.clone(), cov_type.map(str::parse).transpose()?);
+        let (free, slopes) = (vec![0.0; layout.free], layout.columns() - layout.free);
+        let penalty = |given| {
+            let weights = match given {
+                Some(GivenPenalty::Uniform(weight)) => vec![weight; slopes],
+                Some(GivenPenalty::Each(weights)) if !weights.is_empty() => weights,
+                _ => return Ok(Penalty::None),
+            };
+            require(weights.len() == slopes, "the penalties do not match the columns")?;
+            PyResult::Ok(Penalty::new("a penalty", [&free[..], &weights].concat())?)
+        };
+        require(
+            quantile.is_none_or(|q| q > 0.0 && q < 1.0),
+            "the quantile must be between 0 and 1",
+        )?;
+        let loss = quantile.map_or(Loss::Squared, Loss::Quantile);
+        let objective =
+            Objective { loss, l2: penalty(l2)?, l1: penalty(l1)?, is_averaged: averaged };
+        Ok(Self(model::Spec { layout, objective, covariance }))
+    }
+}
+
+/// The objectives of some specs, which must all have `layout`'s columns.
+pub fn objectives(layout: &design::Layout, specs: &[PyRef<'_, Spec>]) -> PyResult<Vec<Objective>> {
+    require(
+        specs.iter().all(|spec| spec.0.layout.is_like(layout)),
+        "the candidates do not match the model",
+    )?;
+    Ok(specs.iter().map(|spec| spec.0.objective.clone()).collect())
+}

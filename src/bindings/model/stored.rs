@@ -1,0 +1,241 @@
+//! Summaries and fits as built-in Python values, in the format that `docs/storage.md` describes.
+//! Each key is spelt out here, so that renaming a field cannot change the format.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+
+use super::inputs::require;
+use crate::bindings::results::Object;
+use crate::design::{Domain, Grain, Layout};
+use crate::factor::triangle::Triangle;
+use crate::matrix::{Columns, Matrix, adjoint_of, tabulate};
+use crate::model::summary::Summary;
+use crate::model::{Aliasing, Group, Statistics, Uncertainty};
+
+/// A dict of these keys and values.
+macro_rules! record {
+    ($py:expr, $($key:literal: $value:expr),+ $(,)?) => {{
+        let fields = pyo3::types::PyDict::new($py);
+        $(fields.set_item($key, $value)?;)+
+        fields
+    }};
+}
+pub(super) use record;
+
+pub type Record<'py> = Bound<'py, PyDict>;
+
+fn get<'py, V: FromPyObjectOwned<'py>>(stored: &Object<'py>, key: &str) -> PyResult<V> {
+    stored.get_item(key)?.extract().map_err(Into::into)
+}
+
+/// A matrix as its shape and its little-endian bytes, in C order.
+struct Entries(Matrix<f64>);
+
+fn entries<'py>(py: Python<'py>, matrix: &Matrix<f64>) -> PyResult<Record<'py>> {
+    let by_rows = adjoint_of(matrix.all())?;
+    let bytes = PyBytes::new_with(py, size_of_val(by_rows.as_slice()), |bytes| {
+        bytes
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(&by_rows)
+            .for_each(|(slot, x)| *slot = x.to_le_bytes());
+        Ok(())
+    })?;
+    Ok(record!(py, "shape": matrix.shape(), "float64": bytes))
+}
+
+impl FromPyObject<'_, '_> for Entries {
+    type Error = PyErr;
+
+    fn extract(stored: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let ((rows, columns), bytes): ((usize, usize), Bound<'_, PyBytes>) =
+            (get(&stored, "shape")?, get(&stored, "float64")?);
+        let (words, rest) = bytes.as_bytes().as_chunks();
+        require(
+            rest.is_empty() && rows.checked_mul(columns) == Some(words.len()),
+            "an array does not fill its shape",
+        )?;
+        Ok(Self(tabulate(rows, columns, |i, j| f64::from_le_bytes(words[i * columns + j]))?))
+    }
+}
+
+fn store_domains(domains: &[Domain]) -> Vec<(f64, f64)> {
+    domains.iter().map(|domain| (domain.low, domain.high)).collect()
+}
+
+fn restore_domains(layout: &Layout, stored: &Object<'_>) -> PyResult<Vec<Domain>> {
+    let ends: Vec<(f64, f64)> = get(stored, "axes")?;
+    require(
+        ends.is_empty() || (ends.len() == layout.inputs && layout.free > 0),
+        "the axes do not match the inputs",
+    )?;
+    Ok(ends.into_iter().map(|(low, high)| Domain { low, high }).collect())
+}
+
+fn store_triangle<'py>(py: Python<'py>, triangle: &Triangle<f64>) -> PyResult<Record<'py>> {
+    let Triangle { data, rest, amplification, noise, grades, .. } = triangle;
+    let exponents = Vec::from_iter((0..data.ncols()).map(|j| triangle.exponent(j)));
+    Ok(record!(py,
+        "entries": entries(py, data)?, "rest": rest, "exponents": exponents,
+        "excess": amplification, "noise": noise, "grades": grades,
+    ))
+}
+
+/// It must have this many unknowns and right-hand sides, and a row if it `has_rows`.
+fn restore_triangle(
+    stored: &Object<'_>,
+    (n, k): (usize, usize),
+    has_rows: bool,
+) -> PyResult<Triangle<f64>> {
+    /// Beyond the range of `f64` twice over, which no scaling reaches.
+    const LARGEST_EXPONENT: u32 = 1 << 13;
+    let (Entries(data), exponents): (_, Vec<i32>) =
+        (get(stored, "entries")?, get(stored, "exponents")?);
+    let mut triangle = Triangle::new(data, get(stored, "rest")?);
+    (triangle.amplification, triangle.noise) = (get(stored, "excess")?, get(stored, "noise")?);
+    triangle.grades = get(stored, "grades")?;
+    let Triangle { data, rest, noise, grades, .. } = &triangle;
+    let has_shape = (rest.len(), data.ncols(), exponents.len()) == (k, n + k, n + k)
+        && [0, n + k].contains(&noise.len())
+        && [0, data.nrows()].contains(&grades.len())
+        && (n.min(has_rows.into())..=n).contains(&data.nrows());
+    require(has_shape, "a triangle does not match the model")?;
+    let in_range = data.iter().chain(rest).all(|entry| entry.is_finite())
+        && exponents.iter().chain(grades).all(|e| e.unsigned_abs() < LARGEST_EXPONENT);
+    require(in_range, "a triangle is out of range").map(|()| triangle.with_exponents(exponents))
+}
+
+fn restore_targets(stored: &Object<'_>) -> PyResult<Vec<usize>> {
+    let targets: Vec<usize> = get(stored, "targets")?;
+    require(!targets.is_empty() && targets.is_sorted(), "the targets are out of order")
+        .map(|()| targets)
+}
+
+pub fn store_summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Record<'py>> {
+    let grain = |(column, Grain { low, high, bits, zeros }): (_, &Grain)| {
+        Ok(record!(py, "column": column, "low": low, "high": high, "bits": bits, "zeros": zeros))
+    };
+    Ok(record!(py,
+        "targets": &summary.targets,
+        "axes": store_domains(&summary.domains),
+        "triangle": store_triangle(py, &summary.triangle)?,
+        "powers": summary.powers.as_ref().map(|powers| store_triangle(py, powers)).transpose()?,
+        "small": summary.small.iter().map(grain).collect::<PyResult<Vec<_>>>()?,
+        "nobs": summary.rows, "weight": summary.weight, "log_weight": summary.log_weight,
+    ))
+}
+
+pub fn restore_summary(layout: &Layout, stored: &Object<'_>) -> PyResult<Summary> {
+    let (targets, rows, n) = (restore_targets(stored)?, get(stored, "nobs")?, layout.columns());
+    let shape = (n, targets.len() + 1 - layout.free);
+    let triangle = |stored| restore_triangle(&stored, shape, rows > 0);
+    let grain = |stored: &Object<'_>| {
+        let (column, low, high) =
+            (get(stored, "column")?, get(stored, "low")?, get(stored, "high")?);
+        require(column < n, "a small column does not match the model")?;
+        Ok((column, Grain { low, high, bits: get(stored, "bits")?, zeros: get(stored, "zeros")? }))
+    };
+    Ok(Summary {
+        domains: restore_domains(layout, stored)?,
+        triangle: triangle(get(stored, "triangle")?)?,
+        powers: get::<Option<_>>(stored, "powers")?.map(triangle).transpose()?,
+        small: get::<Vec<_>>(stored, "small")?.iter().map(grain).collect::<PyResult<_>>()?,
+        weight: get(stored, "weight")?,
+        log_weight: get(stored, "log_weight")?,
+        targets,
+        rows,
+    })
+}
+
+pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>> {
+    let Group { statistics, uncertainty, .. } = group;
+    let rows = |&Statistics { rss, sigma, r2, adj_r2, fvalue, aic, bic, .. }| {
+        [rss, sigma, r2, adj_r2, fvalue, aic, bic]
+    };
+    let all = |matrices: &[Matrix<f64>]| {
+        matrices.iter().map(|each| entries(py, each)).collect::<PyResult<Vec<_>>>()
+    };
+    let aliasing = |Aliasing { basis, aliased, weights, tolerance }: &Aliasing| {
+        PyResult::Ok(record!(py,
+            "basis": basis, "aliased": aliased, "weights": entries(py, weights)?, "tolerance": tolerance,
+        ))
+    };
+    let known = uncertainty.as_ref();
+    Ok(record!(py,
+        "targets": &group.targets, "nobs": group.rows, "rank": group.rank,
+        "entangled": &group.aliased, "noise": &group.noise, "constant": &group.constant,
+        "edf": Vec::from_iter(statistics.iter().map(|each| each.edf)),
+        "iterations": &group.iterations,
+        "axes": store_domains(&group.domains),
+        "coef": entries(py, &group.coef)?,
+        "internal": entries(py, &group.internal)?,
+        "statistics": entries(py, &tabulate(7, statistics.len(), |i, j| rows(&statistics[j])[i])?)?,
+        "roots": all(known.map_or(&[], |known| &known.roots))?,
+        "scales": known.map_or(&[][..], |known| &known.scales),
+        "stderr": known.map(|known| entries(py, &known.stderr)).transpose()?,
+        "aliasing": known.and_then(|known| known.aliasing.as_ref()).map(aliasing).transpose()?,
+        "unknown": known.and_then(|known| known.unknown.as_ref()).map(|pair| all(pair)).transpose()?,
+    ))
+}
+
+pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
+    const MISFIT: &str = "its coefficients do not match its columns";
+    let (targets, rows, edf) =
+        (restore_targets(stored)?, get(stored, "nobs")?, get::<Vec<f64>>(stored, "edf")?);
+    let (n, k) = (layout.columns(), targets.len());
+    let by_target = |key, height| {
+        let Entries(matrix) = get(stored, key)?;
+        require(matrix.shape() == (height, k) && edf.len() == k, MISFIT).map(|()| matrix)
+    };
+    let columns = |stored, key| {
+        let columns: Vec<usize> = get(stored, key)?;
+        require(columns.iter().all(|&j| j < n), MISFIT).map(|()| columns)
+    };
+    let root = |Entries(root)| require(root.nrows() == n, MISFIT).map(|()| root);
+    let aliasing: Option<Object<'_>> = get(stored, "aliasing")?;
+    let aliasing = aliasing.as_ref().map(|stored| {
+        let (basis, aliased) = (columns(stored, "basis")?, columns(stored, "aliased")?);
+        let (Entries(weights), tolerance): (_, Vec<f64>) =
+            (get(stored, "weights")?, get(stored, "tolerance")?);
+        require(
+            weights.shape() == (basis.len(), aliased.len()) && tolerance.len() == aliased.len(),
+            MISFIT,
+        )?;
+        PyResult::Ok(Aliasing { basis, aliased, weights, tolerance })
+    });
+    let unknown = get::<Option<[Entries; 2]>>(stored, "unknown")?
+        .map(|[a, b]| PyResult::Ok([root(a)?, root(b)?]));
+    let (roots, scales) =
+        (get::<Vec<Entries>>(stored, "roots")?, get::<Vec<f64>>(stored, "scales")?);
+    let uncertainty = get::<Option<Object<'_>>>(stored, "stderr")?.map(|_| {
+        require([1, k].contains(&roots.len()) && scales.len() == k, MISFIT)?;
+        let (roots, stderr) =
+            (roots.into_iter().map(root).collect::<PyResult<_>>()?, by_target("stderr", n)?);
+        PyResult::Ok(Uncertainty {
+            roots,
+            scales,
+            stderr,
+            aliasing: aliasing.transpose()?,
+            unknown: unknown.transpose()?,
+        })
+    });
+    let numbers = by_target("statistics", 7)?;
+    let statistics =
+        |j| Statistics::from_parts(std::array::from_fn(|i| numbers[(i, j)]), rows, edf[j]);
+    Ok(Group {
+        rank: get(stored, "rank")?,
+        coef: by_target("coef", n)?,
+        aliased: columns(stored, "entangled")?,
+        noise: columns(stored, "noise")?,
+        constant: columns(stored, "constant")?,
+        is_approximate: false,
+        statistics: (0..k).map(statistics).collect(),
+        iterations: get(stored, "iterations")?,
+        domains: restore_domains(layout, stored)?,
+        internal: by_target("internal", n)?,
+        uncertainty: uncertainty.transpose()?,
+        targets,
+        rows,
+    })
+}

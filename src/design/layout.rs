@@ -1,0 +1,242 @@
+//! A model's design matrix: an intercept, then the columns of each term, made from the inputs.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use crate::design::terms::{Linear, Sample};
+use crate::design::{Domain, Noise, Rows, Table, Term};
+use crate::double::Double;
+use crate::error::Result;
+use crate::kernel::Tile;
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, tabulate, zeros};
+use crate::parallel;
+
+/// Which columns a design matrix has.
+pub struct Layout {
+    /// The number of columns of `x`.
+    pub inputs: usize,
+    /// The number of columns before those of the terms: 1 for an intercept, else 0. No penalty
+    /// applies to them, and they do not count in the length of a solution.
+    pub free: usize,
+    /// Each with its columns.
+    terms: Vec<(Term, Range<usize>)>,
+    /// For each input, the highest degree of a term that is polynomial in it.
+    pub degrees: Vec<usize>,
+    /// The highest of those.
+    pub degree: usize,
+}
+
+impl Layout {
+    /// Each term's inputs must be in ascending order, and below `inputs`.
+    pub fn new(inputs: usize, intercept: bool, terms: Vec<Term>) -> Self {
+        let (free, mut degrees) = (usize::from(intercept), vec![0; inputs]);
+        let mut end = free;
+        let place = |term: Term| {
+            term.inputs.iter().for_each(|&j| degrees[j] = term.kind.degree().max(degrees[j]));
+            let start = end;
+            end += term.kind.columns();
+            (term, start..end)
+        };
+        let terms = terms.into_iter().map(place).collect();
+        Self { inputs, free, terms, degree: degrees.iter().copied().max().unwrap_or(0), degrees }
+    }
+
+    pub fn columns(&self) -> usize {
+        self.terms.last().map_or(self.free, |(_, span)| span.end)
+    }
+
+    /// Whether the columns after the intercept are just the inputs.
+    pub fn is_linear(&self) -> bool {
+        matches!(&self.terms[..], [(only, _)] if only.kind.is_linear() && only.inputs.len() == self.inputs)
+    }
+
+    /// Whether summaries and coefficients of `other` have the shapes of this one's.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.free, self.columns(), &self.degrees) == (other.free, other.columns(), &other.degrees)
+    }
+
+    pub fn has_callback(&self) -> bool {
+        self.terms.iter().any(|(term, _)| term.kind.is_callback())
+    }
+
+    /// Runs `work`, on this thread alone if a term calls back to the caller.
+    pub fn confine<R>(&self, work: impl FnOnce() -> R) -> R {
+        if self.has_callback() { parallel::serially(work) } else { work() }
+    }
+
+    /// The matrix `M` for which the design on the domains `to` is the one on `from` times `M`.
+    /// Domains other than the default need an intercept.
+    pub fn change(&self, from: &[Domain], to: &[Domain]) -> Change {
+        let mut columns: Vec<_> = (0..self.columns()).map(|j| vec![(j, Double::ONE)]).collect();
+        for (term, span) in self.terms.iter().filter(|_| from != to) {
+            let place =
+                |(own, weight): (Option<usize>, _)| (own.map_or(0, |j| span.start + j), weight);
+            let change = term.kind.change(&own(term, from), &own(term, to));
+            for (j, sum) in span.clone().zip(change.unwrap_or_default()) {
+                columns[j] = sum.into_iter().map(place).collect();
+            }
+        }
+        Change(columns)
+    }
+
+    /// The noise of every column on `domains`, for inputs of these `precisions`.
+    pub fn noise(
+        &self,
+        domains: &[Domain],
+        precisions: &[f64],
+        x: Option<&Table<'_>>,
+    ) -> Result<Vec<Noise>> {
+        let mut noise = vec![Noise::default(); self.free];
+        for (term, _) in &self.terms {
+            let rows = x.filter(|x| x.shape().0 > 0).map(|x| x.with_columns(&term.inputs));
+            let sample = Sample { precisions: own(term, precisions).into_owned(), rows };
+            noise.extend(term.kind.noise(&own(term, domains), &sample)?);
+        }
+        Ok(noise)
+    }
+
+    /// The plain columns that hold the user's own numbers, whose noise nobody knows.
+    pub fn given_columns(&self) -> impl Iterator<Item = usize> {
+        self.terms.iter().flat_map(|(term, span)| span.clone().take(term.kind.given()))
+    }
+
+    /// One of those, and the columns that its term makes from it.
+    pub fn family(&self, given: usize) -> Vec<usize> {
+        let owner = self.terms.iter().filter(|(_, span)| span.contains(&given));
+        owner
+            .flat_map(|(term, span)| {
+                term.kind.family(given - span.start).into_iter().map(|j| span.start + j)
+            })
+            .collect()
+    }
+}
+
+/// The part of `values`, which has one for each input or is empty, that belongs to a term.
+fn own<'a, V: Copy>(term: &Term, values: &'a [V]) -> Cow<'a, [V]> {
+    if values.len() == term.inputs.len() || values.is_empty() {
+        return values.into();
+    }
+    term.inputs.iter().map(|&j| values[j]).collect()
+}
+
+/// A sparse upper-triangular matrix in double-double: for each column, its rows and entries.
+pub struct Change(pub Vec<Vec<(usize, Double)>>);
+
+impl Change {
+    /// `M (hi + lo)`, summed in double-double: coefficients on the new domains become those on the old.
+    pub fn apply(&self, hi: View<'_, f64>, lo: Option<&Matrix<f64>>) -> Result<Matrix<f64>> {
+        let mut result = zeros(hi.nrows(), hi.ncols())?;
+        for target in 0..hi.ncols() {
+            let mut sums = vec![Double::ZERO; hi.nrows()];
+            for (j, column) in self.0.iter().enumerate() {
+                let value =
+                    Double { hi: hi[(j, target)], lo: lo.map_or(0.0, |lo| lo[(j, target)]) };
+                match column[..] {
+                    // Infinities pass through unchanged, where a product would make them NaN.
+                    [(i, Double::ONE)] if i == j => sums[j] = value,
+                    _ => column.iter().for_each(|&(i, entry)| sums[i] = sums[i] + entry * value),
+                }
+            }
+            result.col_mut(target).iter_mut().zip(sums).for_each(|(slot, sum)| *slot = sum.hi);
+        }
+        Ok(result)
+    }
+}
+
+/// The design matrix of `x`, with its polynomial columns on `domains`.
+#[derive(Clone, Copy)]
+pub struct Design<'a> {
+    pub layout: &'a Layout,
+    /// One for each input, or none for plain powers.
+    pub domains: &'a [Domain],
+    pub x: &'a dyn Rows<f64>,
+}
+
+impl Design<'_> {
+    fn write(
+        &self,
+        start: usize,
+        mut hi: ViewMut<'_, f64>,
+        mut lo: Option<ViewMut<'_, f64>>,
+    ) -> Result<()> {
+        let Self { layout, domains, x } = *self;
+        (0..layout.free).for_each(|j| hi.col_mut(j).fill(1.0));
+        if layout.is_linear() {
+            x.fill(start, hi.columns_range_mut(layout.free..))?;
+            let lo = lo.as_mut().map(|lo| lo.columns_range_mut(layout.free..));
+            Linear::shift(domains, hi.columns_range_mut(layout.free..), lo);
+            return Ok(());
+        }
+        let mut inputs = Tile::new(hi.nrows(), layout.inputs)?;
+        x.fill(start, inputs.view_mut())?;
+        let all = inputs.view();
+        for (term, span) in &layout.terms {
+            let chosen =
+                || tabulate(all.nrows(), term.inputs.len(), |i, j| all[(i, term.inputs[j])]);
+            let chosen = (term.inputs.len() < layout.inputs).then(chosen).transpose()?;
+            let (x, lo) = (
+                chosen.as_ref().map_or(all, Columns::all),
+                lo.as_mut().map(|lo| lo.columns_range_mut(span.clone())),
+            );
+            term.kind.fill(x, &own(term, domains), hi.columns_range_mut(span.clone()), lo)?;
+        }
+        Ok(())
+    }
+}
+
+impl Rows<f64> for Design<'_> {
+    fn shape(&self) -> (usize, usize) {
+        (self.x.shape().0, self.layout.columns())
+    }
+
+    fn fill(&self, start: usize, out: ViewMut<'_, f64>) -> Result<()> {
+        self.write(start, out, None)
+    }
+
+    fn is_rounded(&self) -> bool {
+        self.layout.degree > 1 || !self.domains.is_empty()
+    }
+
+    fn fill_extended(
+        &self,
+        start: usize,
+        hi: ViewMut<'_, f64>,
+        lo: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        self.write(start, hi, Some(lo))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::design::Strided;
+    use crate::design::terms::Polynomial;
+    use crate::testing::Random;
+
+    #[test]
+    fn a_change_of_domains_maps_one_design_to_the_other() {
+        let x = Random::new(11).matrix::<f64>(30, 2).add_scalar(2.0);
+        let terms = vec![
+            Term { inputs: vec![0, 1], kind: Box::new(Linear(2)) },
+            Term { inputs: vec![0, 1], kind: Box::new(Polynomial::new(2, 3)) },
+            Term { inputs: vec![1], kind: Box::new(Polynomial::new(1, 4)) },
+        ];
+        let layout = Layout::new(2, true, terms);
+        let choices = [
+            vec![],
+            vec![Domain { low: 1.0, high: 3.0 }, Domain::point(2.5)],
+            vec![Domain { low: 0.0, high: 3.5 }, Domain { low: 0.9, high: 4.0 }],
+        ];
+        let design = |domains| {
+            Design { layout: &layout, domains, x: &Strided::from(x.all()) }.to_matrix().unwrap()
+        };
+        assert_eq!(design(&[]).ncols(), 16);
+        assert_eq!(design(&[]).column(12), x.column(1));
+        for (from, to) in choices.iter().flat_map(|from| choices.iter().map(move |to| (from, to))) {
+            let change =
+                layout.change(from, to).apply(Matrix::identity(16, 16).all(), None).unwrap();
+            assert!((design(from) * change - design(to)).norm() < 1e-12);
+        }
+    }
+}

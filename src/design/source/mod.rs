@@ -1,0 +1,17 @@
+//! Where rows come from: the user's arrays and tables, read in place.
+
+mod compressed;
+mod row_set;
+mod scaled;
+mod stack;
+mod strided;
+mod table;
+mod weights;
+
+pub use compressed::Compressed;
+pub use row_set::{Marks, RowSet};
+pub use scaled::Scaled;
+pub use stack::Stack;
+pub use strided::{Dtype, Strided};
+pub use table::{Chunk, Table};
+pub use weights::Weights;

@@ -1,0 +1,25 @@
+//! A source with each column multiplied by a number.
+
+use crate::design::Rows;
+use crate::error::Result;
+use crate::kernel::scale_columns;
+use crate::matrix::{ColumnsMut, ViewMut};
+use crate::scalar::Scalar;
+
+/// Factors should be powers of two or zero, so that nothing is rounded.
+pub struct Scaled<'a, T> {
+    pub source: &'a dyn Rows<T>,
+    pub factors: &'a [f64],
+}
+
+impl<T: Scalar> Rows<T> for Scaled<'_, T> {
+    fn shape(&self) -> (usize, usize) {
+        self.source.shape()
+    }
+
+    fn fill(&self, start: usize, mut out: ViewMut<'_, T>) -> Result<()> {
+        self.source.fill(start, out.all_mut())?;
+        scale_columns(out, |j| self.factors[j]);
+        Ok(())
+    }
+}

@@ -1,0 +1,218 @@
+//! Real columns that lie side by side in separate arrays, as those of a data frame do.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::design::{Compressed, RowSet, Rows, Strided};
+use crate::error::{Error, Result};
+use crate::matrix::{ViewMut, row_blocks};
+
+#[derive(Clone, Debug)]
+pub enum Chunk<'a> {
+    Dense(Strided<'a>),
+    Sparse(Compressed<'a>),
+}
+
+impl Chunk<'_> {
+    fn shape(&self) -> (usize, usize) {
+        match self {
+            Self::Dense(array) => array.shape(),
+            Self::Sparse(sparse) => {
+                (sparse.offsets.shape().0.saturating_sub(1), sparse.columns.len())
+            }
+        }
+    }
+
+    fn precision(&self) -> f64 {
+        let (Self::Dense(values) | Self::Sparse(Compressed { values, .. })) = self;
+        if self.shape().0 == 0 { 0.0 } else { values.dtype().precision() }
+    }
+
+    fn column(&self, j: usize) -> Self {
+        match self {
+            Self::Dense(array) => Self::Dense(array.part((0, j), (array.shape().0, 1))),
+            Self::Sparse(sparse) => {
+                let first = sparse.columns.start + j;
+                Self::Sparse(Compressed { columns: first..first + 1, ..*sparse })
+            }
+        }
+    }
+
+    fn fill(&self, start: usize, out: ViewMut<'_, f64>) -> Result<()> {
+        match self {
+            Self::Dense(array) => array.fill(start, out),
+            Self::Sparse(sparse) => sparse.fill(start, out),
+        }
+    }
+
+    fn gather(&self, listed: &[usize], out: ViewMut<'_, f64>) -> Result<()> {
+        let Self::Dense(array) = self else {
+            return row_blocks(out, 1).try_for_each(|(i, out)| self.fill(listed[i], out));
+        };
+        array.gather(Some(listed), out);
+        Ok(())
+    }
+}
+
+/// Adjacent columns, in one chunk or in several that lie one below another, as Arrow's do.
+#[derive(Clone, Debug)]
+struct Part<'a> {
+    /// Each with its rows.
+    chunks: Vec<(Range<usize>, Chunk<'a>)>,
+    columns: usize,
+}
+
+impl<'a> Part<'a> {
+    fn new(given: impl IntoIterator<Item = Chunk<'a>>) -> Self {
+        let (mut chunks, mut end) = (Vec::new(), 0);
+        for chunk in given {
+            let start = end;
+            end += chunk.shape().0;
+            chunks.push((start..end, chunk));
+        }
+        Self { columns: chunks.first().map_or(0, |chunk| chunk.1.shape().1), chunks }
+    }
+
+    fn chunk_at(&self, row: usize) -> &(Range<usize>, Chunk<'a>) {
+        &self.chunks[self.chunks.partition_point(|chunk| chunk.0.end <= row)]
+    }
+
+    fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
+        let mut done = 0;
+        while done < out.nrows() {
+            let (rows, chunk) = self.chunk_at(start + done);
+            let height = (out.nrows() - done).min(rows.end - start - done);
+            chunk.fill(start + done - rows.start, out.rows_mut(done, height))?;
+            done += height;
+        }
+        Ok(())
+    }
+
+    fn gather(&self, listed: &[usize], mut out: ViewMut<'_, f64>) -> Result<()> {
+        if let [(_, only)] = &self.chunks[..] {
+            return only.gather(listed, out);
+        }
+        let mut done = 0;
+        while done < listed.len() {
+            let (rows, chunk) = self.chunk_at(listed[done]);
+            let inside = listed[done..].iter().take_while(|row| rows.contains(row));
+            let inside: Vec<usize> = inside.map(|row| row - rows.start).collect();
+            chunk.gather(&inside, out.rows_mut(done, inside.len()))?;
+            done += inside.len();
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Table<'a> {
+    parts: Arc<[Part<'a>]>,
+    /// The number of columns up to the end of each part.
+    ends: Arc<[usize]>,
+    rows: Arc<RowSet>,
+    /// Counts the rows that are read, for a progress bar.
+    pub counter: Option<Arc<AtomicUsize>>,
+}
+
+impl<'a> Table<'a> {
+    /// Each part is a list of chunks of one width, whose heights add up to `rows`.
+    pub fn new(rows: usize, parts: Vec<Vec<Chunk<'a>>>) -> Result<Self> {
+        let parts: Vec<Part<'a>> = parts.into_iter().map(Part::new).collect();
+        let is_whole = |part: &Part<'_>| {
+            part.chunks.last().map_or(0, |chunk| chunk.0.end) == rows
+                && part.chunks.iter().all(|chunk| chunk.1.shape().1 == part.columns)
+        };
+        if !parts.iter().all(is_whole) {
+            return Err(Error::Invalid("the columns differ in length".into()));
+        }
+        Ok(Self::of_parts(parts, Arc::new(RowSet::Range(0..rows)), None))
+    }
+
+    fn of_parts(
+        parts: Vec<Part<'a>>,
+        rows: Arc<RowSet>,
+        counter: Option<Arc<AtomicUsize>>,
+    ) -> Self {
+        let ends = parts.iter().scan(0, |end, part| {
+            *end += part.columns;
+            Some(*end)
+        });
+        Self { ends: ends.collect(), parts: parts.into(), rows, counter }
+    }
+
+    /// The [precision](crate::design::Dtype::precision) of each column.
+    pub fn precisions(&self) -> Vec<f64> {
+        let of_part = |part: &Part<'_>| {
+            let precision = part.chunks.iter().map(|chunk| chunk.1.precision()).fold(0.0, f64::max);
+            std::iter::repeat_n(precision, part.columns)
+        };
+        self.parts.iter().flat_map(of_part).collect()
+    }
+
+    /// The chosen rows, numbered as in the arrays.
+    pub fn rows(&self) -> &RowSet {
+        &self.rows
+    }
+
+    /// The same columns with another choice of the arrays' rows.
+    pub fn with_rows(&self, rows: &Arc<RowSet>) -> Self {
+        Self { rows: rows.clone(), ..self.clone() }
+    }
+
+    /// The listed columns, which must be in ascending order.
+    pub fn with_columns(&self, columns: &[usize]) -> Self {
+        if columns.len() == self.shape().1 {
+            return self.clone();
+        }
+        let column = |&column: &usize| {
+            let index = self.ends.partition_point(|&end| end <= column);
+            let part = &self.parts[index];
+            let j = column + part.columns - self.ends[index];
+            Part::new(part.chunks.iter().map(|(_, chunk)| chunk.column(j)))
+        };
+        Self::of_parts(
+            columns.iter().map(column).collect(),
+            self.rows.clone(),
+            self.counter.clone(),
+        )
+    }
+
+    /// The same with a last column of ones.
+    pub fn with_ones(&self) -> Self {
+        let ones = Part::new([Chunk::Dense(Strided::constant(&1.0, isize::MAX as usize, 1))]);
+        let parts = self.parts.iter().cloned().chain([ones]).collect();
+        Self::of_parts(parts, self.rows.clone(), self.counter.clone())
+    }
+}
+
+impl Rows<f64> for Table<'_> {
+    fn shape(&self) -> (usize, usize) {
+        (self.rows.count(), self.ends.last().copied().unwrap_or(0))
+    }
+
+    fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
+        let height = out.nrows();
+        let (run, listed) = match &*self.rows {
+            RowSet::Range(range) => (Some(range.start + start), Vec::new()),
+            rows => {
+                let listed = rows.rows(start..start + height);
+                let adjacent = listed.is_sorted_by(|a, b| a + 1 == *b);
+                (listed.first().copied().filter(|_| adjacent), listed)
+            }
+        };
+        let mut first = 0;
+        for part in self.parts.iter() {
+            let out = out.columns_mut(first, part.columns);
+            match run {
+                Some(start) => part.fill(start, out)?,
+                None => part.gather(&listed, out)?,
+            }
+            first += part.columns;
+        }
+        if let Some(counter) = &self.counter {
+            counter.fetch_add(height, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}

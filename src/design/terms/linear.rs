@@ -1,0 +1,81 @@
+//! The inputs themselves, each about the centre of its domain.
+
+use super::{Combination, Domain, Kind, Noise, Sample};
+use crate::double::Double;
+use crate::error::Result;
+use crate::kernel::vectorized;
+use crate::matrix::{ColumnsMut, View, ViewMut, copy_into};
+
+/// Of this many inputs.
+pub struct Linear(pub usize);
+
+impl Linear {
+    /// Takes the inputs in `hi` to `P₁` of their domains.
+    pub fn shift(domains: &[Domain], mut hi: ViewMut<'_, f64>, mut lo: Option<ViewMut<'_, f64>>) {
+        let moved = domains.iter().enumerate().filter(|(_, domain)| **domain != Domain::default());
+        vectorized(
+            #[inline(always)]
+            || {
+                for (j, domain) in moved {
+                    let (centre, scale) = (domain.centre(), domain.scale());
+                    let Some(lo) = &mut lo else {
+                        hi.col_mut(j).iter_mut().for_each(|x| *x = (*x - centre) * scale);
+                        continue;
+                    };
+                    for (hi, lo) in hi.col_mut(j).iter_mut().zip(lo.col_mut(j)) {
+                        Double { hi: *hi, lo: *lo } = Double::sum_of(*hi, -centre).times(scale);
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl Kind for Linear {
+    fn columns(&self) -> usize {
+        self.0
+    }
+
+    fn fill(
+        &self,
+        x: View<'_, f64>,
+        domains: &[Domain],
+        mut hi: ViewMut<'_, f64>,
+        lo: Option<ViewMut<'_, f64>>,
+    ) -> Result<()> {
+        copy_into(hi.all_mut(), x);
+        Self::shift(domains, hi, lo);
+        Ok(())
+    }
+
+    fn degree(&self) -> usize {
+        1
+    }
+
+    fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
+        let of_input = |j: usize| {
+            let line = &Domain::of(from, j).expansions(Domain::of(to, j), 1)[1];
+            [(None, line[0]), (Some(j), line[1])]
+                .into_iter()
+                .filter(|term| term.1.hi != 0.0)
+                .collect()
+        };
+        Some((0..self.0).map(of_input).collect())
+    }
+
+    fn noise(&self, domains: &[Domain], sample: &Sample<'_>) -> Result<Vec<Noise>> {
+        let of_input = |(j, &relative): (usize, &f64)| {
+            let domain = Domain::of(domains, j);
+            Noise { relative, absolute: relative * domain.centre().abs() * domain.scale() }
+        };
+        Ok(sample.precisions.iter().enumerate().map(of_input).collect())
+    }
+
+    fn given(&self) -> usize {
+        self.0
+    }
+
+    fn is_linear(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,255 @@
+//! Polynomial columns, as plain powers or in a better-conditioned basis of the same span.
+//!
+//! Each input has a [`Domain`], and the column for the monomial `x^a y^b` is `P_a(x) P_b(y)`.
+
+use std::collections::HashMap;
+
+use super::{Combination, Domain, Kind, Noise, Sample};
+use crate::design::Dtype;
+use crate::double::Double;
+use crate::error::Result;
+use crate::kernel::vectorized;
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
+
+/// Pairs of an input and its power, in ascending order of input.
+type Monomial = Vec<(usize, usize)>;
+
+/// How a column follows from earlier ones.
+#[derive(Clone, Copy, Debug)]
+enum Recipe {
+    Input(usize),
+    /// `P_k` of one input, from the columns of `P₁`, `P_{k-1}` and, unless it is 1, `P_{k-2}`.
+    Raise {
+        input: usize,
+        last: usize,
+        before: Option<usize>,
+    },
+    Product(usize, usize),
+}
+
+/// Every monomial of degree 1 to `degree`: by degree, and within one in lexicographic order.
+#[derive(Clone, Debug)]
+pub struct Polynomial {
+    degree: usize,
+    inputs: usize,
+    monomials: Vec<Monomial>,
+    positions: HashMap<Monomial, usize>,
+    recipes: Vec<Recipe>,
+}
+
+impl Polynomial {
+    /// The caller bounds the number of columns.
+    pub fn new(inputs: usize, degree: usize) -> Self {
+        let (mut monomials, mut last) = (Vec::new(), vec![Monomial::new()]);
+        for _ in 0..if inputs == 0 { 0 } else { degree } {
+            let times_each_input = |monomial: &Monomial| {
+                let monomial = monomial.clone();
+                (monomial.last().map_or(0, |factor| factor.0)..inputs).map(move |input| {
+                    let mut raised = monomial.clone();
+                    match raised.last_mut() {
+                        Some(factor) if factor.0 == input => factor.1 += 1,
+                        _ => raised.push((input, 1)),
+                    }
+                    raised
+                })
+            };
+            last = last.iter().flat_map(times_each_input).collect();
+            monomials.extend_from_slice(&last);
+        }
+        let positions: HashMap<Monomial, usize> = monomials.iter().cloned().zip(0..).collect();
+        let recipe = |monomial: &Monomial| match monomial[..] {
+            [(input, 1)] => Recipe::Input(input),
+            [(input, k)] => {
+                let before = positions.get(&[(input, k - 2)][..]).copied();
+                Recipe::Raise { input, last: positions[&[(input, k - 1)][..]], before }
+            }
+            _ => {
+                let (rest, last) = monomial.split_at(monomial.len() - 1);
+                Recipe::Product(positions[rest], positions[last])
+            }
+        };
+        Self {
+            degree,
+            inputs,
+            recipes: monomials.iter().map(recipe).collect(),
+            monomials,
+            positions,
+        }
+    }
+
+    fn fill_rounded(&self, x: View<'_, f64>, domains: &[Domain], mut out: ViewMut<'_, f64>) {
+        let (rows, ones) = (x.nrows(), vec![1.0; x.nrows()]);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (j, &recipe) in self.recipes.iter().enumerate() {
+                    let (done, mut rest) = split_columns(out.all_mut(), j);
+                    let (out, column) = (&mut rest.col_mut(0)[..rows], |j| &done.col(j)[..rows]);
+                    match recipe {
+                        Recipe::Input(input) => {
+                            let domain = Domain::of(domains, input);
+                            let (x, centre, scale) =
+                                (&x.col(input)[..rows], domain.centre(), domain.scale());
+                            for i in 0..rows {
+                                out[i] = (x[i] - centre) * scale;
+                            }
+                        }
+                        Recipe::Raise { input, last, before }
+                            if Domain::of(domains, input).is_interval() =>
+                        {
+                            let (t, last, before) =
+                                (column(input), column(last), before.map_or(&ones[..rows], column));
+                            for i in 0..rows {
+                                out[i] = 2.0 * t[i] * last[i] - before[i];
+                            }
+                        }
+                        Recipe::Raise { input: a, last: b, .. } | Recipe::Product(a, b) => {
+                            let (a, b) = (column(a), column(b));
+                            for i in 0..rows {
+                                out[i] = a[i] * b[i];
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// The same in double-double.
+    fn fill_extended(
+        &self,
+        x: View<'_, f64>,
+        domains: &[Domain],
+        mut hi: ViewMut<'_, f64>,
+        mut lo: ViewMut<'_, f64>,
+    ) {
+        let rows = x.nrows();
+        let (ones, zeros) = (vec![1.0; rows], vec![0.0; rows]);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (j, &recipe) in self.recipes.iter().enumerate() {
+                    let (done_hi, mut hi) = split_columns(hi.all_mut(), j);
+                    let (done_lo, mut lo) = split_columns(lo.all_mut(), j);
+                    let (hi, lo) = (&mut hi.col_mut(0)[..rows], &mut lo.col_mut(0)[..rows]);
+                    let column = |j| [&done_hi.col(j)[..rows], &done_lo.col(j)[..rows]];
+                    let at = |[hi, lo]: [&[f64]; 2], i: usize| Double { hi: hi[i], lo: lo[i] };
+                    match recipe {
+                        Recipe::Input(input) => {
+                            let domain = Domain::of(domains, input);
+                            let (x, centre, scale) =
+                                (&x.col(input)[..rows], domain.centre(), domain.scale());
+                            for i in 0..rows {
+                                Double { hi: hi[i], lo: lo[i] } =
+                                    Double::sum_of(x[i], -centre).times(scale);
+                            }
+                        }
+                        Recipe::Raise { input, last, before }
+                            if Domain::of(domains, input).is_interval() =>
+                        {
+                            let (t, last) = (column(input), column(last));
+                            let before = before.map_or([&ones[..rows], &zeros[..rows]], column);
+                            for i in 0..rows {
+                                let half = at(t, i) * at(last, i);
+                                Double { hi: hi[i], lo: lo[i] } =
+                                    Double { hi: 2.0 * half.hi, lo: 2.0 * half.lo } - at(before, i);
+                            }
+                        }
+                        Recipe::Raise { input: a, last: b, .. } | Recipe::Product(a, b) => {
+                            let (a, b) = (column(a), column(b));
+                            for i in 0..rows {
+                                Double { hi: hi[i], lo: lo[i] } = at(a, i) * at(b, i);
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl Kind for Polynomial {
+    fn columns(&self) -> usize {
+        self.monomials.len()
+    }
+
+    fn fill(
+        &self,
+        x: View<'_, f64>,
+        domains: &[Domain],
+        hi: ViewMut<'_, f64>,
+        lo: Option<ViewMut<'_, f64>>,
+    ) -> Result<()> {
+        match lo {
+            Some(lo) => self.fill_extended(x, domains, hi, lo),
+            None => self.fill_rounded(x, domains, hi),
+        }
+        Ok(())
+    }
+
+    fn degree(&self) -> usize {
+        self.degree
+    }
+
+    fn noise(&self, domains: &[Domain], sample: &Sample<'_>) -> Result<Vec<Noise>> {
+        // Higher powers of a lone input are exact functions of it as it was rounded, and only ties
+        // can make them dependent. So its precision does not count against them.
+        let is_lone = self.inputs == 1 && self.degree > 1;
+        let precisions = if is_lone { &[Dtype::F64.precision()] } else { &sample.precisions[..] };
+        let of_monomial = |factors: &Monomial| {
+            let is_flat =
+                |&&(input, _): &&(usize, usize)| !Domain::of(domains, input).is_interval();
+            let (flat, mut noise) = (factors.iter().filter(is_flat).count(), Noise::default());
+            for &(input, degree) in factors {
+                let (domain, error) =
+                    (Domain::of(domains, input), degree as f64 * precisions[input]);
+                if domain.is_interval() {
+                    // A Chebyshev polynomial's slope is about its degree, and its size about 1.
+                    noise.absolute += if flat == 0 { error * domain.stretch() } else { 0.0 };
+                } else {
+                    noise.relative += error;
+                    noise.absolute +=
+                        if flat == 1 && degree == 1 { error * domain.centre().abs() } else { 0.0 };
+                }
+            }
+            noise
+        };
+        Ok(self.monomials.iter().map(of_monomial).collect())
+    }
+
+    fn given(&self) -> usize {
+        self.inputs.min(self.columns())
+    }
+
+    fn family(&self, given: usize) -> Vec<usize> {
+        (0..self.columns())
+            .filter(|&j| self.monomials[j].iter().any(|factor| factor.0 == given))
+            .collect()
+    }
+
+    fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
+        let tables: Vec<_> = (0..self.inputs)
+            .map(|i| Domain::of(from, i).expansions(Domain::of(to, i), self.degree))
+            .collect();
+        let expand = |monomial: &Monomial| {
+            let mut terms = vec![(Monomial::new(), Double::ONE)];
+            for &(input, power) in monomial {
+                let times_each_power = |(factors, weight): &(Monomial, Double)| -> Vec<_> {
+                    let present = tables[input][power]
+                        .iter()
+                        .enumerate()
+                        .filter(|(_, coefficient)| coefficient.hi != 0.0);
+                    let with =
+                        |k| factors.iter().copied().chain((k > 0).then_some((input, k))).collect();
+                    present.map(|(k, &coefficient)| (with(k), *weight * coefficient)).collect()
+                };
+                terms = terms.iter().flat_map(times_each_power).collect();
+            }
+            terms
+                .into_iter()
+                .map(|(factors, weight)| (self.positions.get(&factors).copied(), weight))
+                .collect()
+        };
+        Some(self.monomials.iter().map(expand).collect())
+    }
+}

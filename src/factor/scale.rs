@@ -1,0 +1,131 @@
+//! Between a triangle's stored scale and the user's units. Each column is stored divided by a power
+//! of two, which keeps its squares in range, and is 1 for all but extreme data or weights.
+
+use super::dense::{inner, subtract};
+use super::triangle::Triangle;
+use crate::design::Change;
+use crate::error::Result;
+use crate::kernel::scale_columns;
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_of, tabulate};
+use crate::scalar::{EPS, Scalar, exponent_of};
+
+impl<T: Scalar> Triangle<T> {
+    /// The power of two that column `j` is divided by, for a solver that scales it further.
+    #[inline]
+    pub fn exponent(&self, j: usize) -> i32 {
+        self.exponents[j]
+    }
+
+    /// The same entries, as those of columns divided by these powers of two.
+    pub fn with_exponents(self, exponents: Vec<i32>) -> Self {
+        Self { exponents, ..self }
+    }
+
+    /// Whether every column is stored as it was given.
+    #[inline]
+    pub fn is_unscaled(&self) -> bool {
+        self.exponents.iter().all(|&exponent| exponent == 0)
+    }
+
+    /// A stored entry or norm of column `j`, in the user's units.
+    #[inline]
+    pub fn unstored<V: Scalar>(&self, j: usize, value: V) -> V {
+        value.ldexp(self.exponents[j])
+    }
+
+    /// The reverse.
+    #[inline]
+    pub fn stored<V: Scalar>(&self, j: usize, value: V) -> V {
+        value.ldexp(-self.exponents[j])
+    }
+
+    /// The norm of column `j` of `[A | B]` in the user's units, which may overflow.
+    pub fn length(&self, j: usize) -> f64 {
+        self.square(j).sqrt().ldexp(self.exponents[j])
+    }
+
+    /// Takes rows of `A`, or of `[A | B]`, to the stored scale.
+    pub fn store_rows(&self, rows: ViewMut<'_, T>) {
+        scale_columns(rows, |j| self.stored(j, 1.0));
+    }
+
+    /// The multiple of stored column `from` in stored column `to`, in the user's units.
+    #[inline]
+    pub fn coefficient(&self, from: usize, to: usize, y: T) -> T {
+        y.ldexp(self.exponents[to] - self.exponents[from])
+    }
+
+    /// Solutions for all right-hand sides, in the user's units.
+    pub fn coefficients(&self, y: View<'_, T>) -> Result<Matrix<T>> {
+        tabulate(y.nrows(), y.ncols(), |j, target| {
+            self.coefficient(j, y.nrows() + target, y[(j, target)])
+        })
+    }
+
+    /// The reverse.
+    pub fn stored_coefficients(&self, x: View<'_, T>) -> Result<Matrix<T>> {
+        tabulate(x.nrows(), x.ncols(), |j, target| {
+            self.coefficient(x.nrows() + target, j, x[(j, target)])
+        })
+    }
+
+    /// What multiplies the user's columns as `y` does the stored ones.
+    pub fn multipliers(&self, y: View<'_, T>) -> Result<Matrix<T>> {
+        tabulate(y.nrows(), y.ncols(), |j, i| self.stored(j, y[(j, i)]))
+    }
+
+    /// The norms of the residuals that the solutions `x` leave, all in the user's units.
+    pub fn residual_norms(&self, x: View<'_, T>) -> Result<Vec<f64>> {
+        let squares = self.residuals_of(self.stored_coefficients(x)?.all())?;
+        Ok((x.nrows()..).zip(squares).map(|(j, square)| self.unstored(j, square.sqrt())).collect())
+    }
+
+    /// The product of every column with the residual of each of `x`, all in the user's units.
+    pub fn correlations(&self, x: View<'_, T>) -> Result<Matrix<T>> {
+        let (n, mut residuals) = (x.nrows(), copy_of(self.z())?);
+        subtract(residuals.all_mut(), self.r(), self.stored_coefficients(x)?.all())?;
+        let products = inner(self.r(), residuals.all())?;
+        tabulate(n, x.ncols(), |j, target| {
+            products[(j, target)].ldexp(self.exponents[j] + self.exponents[n + target])
+        })
+    }
+}
+
+impl Triangle<f64> {
+    /// The triangle of `A M`. Each new column has the noise of the columns that make it, and the
+    /// rounding of their sum.
+    pub fn times(&self, change: &Change) -> Result<Self> {
+        /// A column within this many binary orders of its present scale is left in it.
+        const SAFE_ORDERS: i32 = 200;
+        /// The errors of a reduction and of the sum, relative to its terms.
+        const ROUNDING: f64 = 16.0 * EPS;
+        let (mut new, norms) = (self.copy()?, self.norms());
+        new.noise.resize(new.data.ncols(), 0.0);
+        for (j, terms) in change.0.iter().enumerate() {
+            let present = terms.iter().filter(|term| norms[term.0] > 0.0);
+            let sizes = present.map(|&(i, weight)| {
+                self.exponents[i] + exponent_of(norms[i]) + exponent_of(weight.hi)
+            });
+            if let Some(size) =
+                sizes.max().filter(|size| (size - self.exponents[j]).abs() > SAFE_ORDERS)
+            {
+                new.exponents[j] = size;
+            }
+            let (column, mut noise) = (new.data.col_mut(j), 0.0_f64);
+            column.fill(0.0);
+            for &(i, weight) in terms {
+                let weight = weight.hi.ldexp(self.exponents[i] - new.exponents[j]);
+                let own = self.noise.get(i).unwrap_or(&0.0).max(ROUNDING * norms[i]);
+                if own > 0.0 {
+                    noise = noise.hypot(own * weight);
+                }
+                if norms[i] > 0.0 {
+                    let sums = column.iter_mut().zip(self.data.col(i)).take(i + 1);
+                    sums.for_each(|(sum, entry)| *sum += entry * weight);
+                }
+            }
+            new.noise[j] = noise.min(f64::MAX);
+        }
+        Ok(new)
+    }
+}

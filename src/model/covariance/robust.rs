@@ -1,0 +1,131 @@
+//! White's covariances, which allow the variance of the errors to differ from row to row.
+//!
+//! With `Q = A F` orthonormal, the covariance is `F (Sᵀ S) Fᵀ`, where row `i` of `S` is that of `Q`
+//! times its residual. The triangle of `S` is a square root of the middle factor.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use crate::design::{Rows, Strided, System};
+use crate::error::Result;
+use crate::factor::dense::inner;
+use crate::factor::householder::{Qr, Side};
+use crate::factor::triangle::Triangle;
+use crate::kernel::{Tile, scale_rows, subtract_product};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, ViewMut, as_column, copy_of, split_columns, tabulate, zeros,
+};
+use crate::model::Covariance;
+use crate::scalar::{EPS, Scalar, sum_of_squares};
+use crate::solve::geometry::range::triangle_of;
+use crate::solve::inverse::Inverse;
+use crate::solve::{self, Settings};
+
+/// Within this of 1, leverage means that a row is fitted exactly whatever its value. Its residual
+/// then says nothing of its variance.
+const FULL_LEVERAGE: f64 = 1e-10;
+/// An estimate rests on such rows if they give this share of its classical standard error.
+pub const RESTS_ON: f64 = 1e-5;
+
+/// A least-squares fit of one target, with its rows.
+pub struct Sandwich<'a> {
+    pub system: &'a System<'a, f64>,
+    pub triangle: &'a Triangle<f64>,
+    pub inverse: &'a Inverse<'a, f64>,
+    pub kind: Covariance,
+}
+
+/// The rows of `S` for one target, in its stored scale.
+struct Scores<'a> {
+    sandwich: &'a Sandwich<'a>,
+    factors: Vec<f64>,
+    y: Matrix<f64>,
+    /// The rows of `Q` whose leverage is 1, by position.
+    alone: Mutex<BTreeMap<usize, Vec<f64>>>,
+}
+
+impl Rows<f64> for Scores<'_> {
+    fn shape(&self) -> (usize, usize) {
+        (self.sandwich.system.shape().0, self.sandwich.inverse.rank)
+    }
+
+    fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
+        let Sandwich { system, inverse, kind, .. } = *self.sandwich;
+        let mut tile = Tile::new(out.nrows(), self.factors.len())?;
+        system.fill(start, tile.view_mut(), &self.factors)?;
+        let (a, mut b) = split_columns(tile.view_mut(), self.y.nrows());
+        subtract_product(b.all_mut(), a.all(), self.y.all());
+        inverse.transform(a, out.all_mut())?;
+        let residuals = b.col_mut(0);
+        if matches!(kind, Covariance::Hc2 | Covariance::Hc3) {
+            let mut slack = vec![1.0; out.nrows()];
+            (0..out.ncols()).for_each(|j| {
+                slack.iter_mut().zip(out.col(j)).for_each(|(slack, q)| *slack -= q * q)
+            });
+            let least = FULL_LEVERAGE.max(16.0 * EPS * inverse.extremes.cond()).min(RESTS_ON);
+            for (i, (residual, slack)) in residuals.iter_mut().zip(slack).enumerate() {
+                if slack > least {
+                    *residual /= if kind == Covariance::Hc2 { slack.sqrt() } else { slack };
+                } else {
+                    *residual = 0.0;
+                    let mut alone = self.alone.lock().expect("nothing panics under this lock");
+                    alone.insert(start + i, out.row(i).iter().copied().collect());
+                }
+            }
+        }
+        scale_rows(out, residuals);
+        Ok(())
+    }
+}
+
+impl Sandwich<'_> {
+    /// `L`, with `L Lᵀ = Sᵀ S`, in the stored scale of the target, whose coefficients are `coef`; and,
+    /// as columns, the rows of `Q` that HC2 and HC3 must leave out for their leverage of 1.
+    pub fn middle_root(&self, coef: &[f64]) -> Result<(Matrix<f64>, Matrix<f64>)> {
+        let ((m, n, _), triangle) = (self.system.shape(), self.triangle);
+        let factors = (0..=n)
+            .map(|j| 1.0.ldexp(self.system.weight_exponent() - triangle.exponent(j)))
+            .collect();
+        let y = triangle.stored_coefficients(as_column(coef))?;
+        let scores = Scores { sandwich: self, factors, y, alone: Mutex::default() };
+        let middle = triangle_of(&scores)?;
+        let correction = if self.kind == Covariance::Hc1 {
+            (m as f64 / (m - self.inverse.rank) as f64).sqrt()
+        } else {
+            1.0
+        };
+        let root = tabulate(middle.unknowns(), middle.data.nrows(), |j, i| {
+            middle.unstored(j, correction) * middle.data[(i, j)]
+        })?;
+        let alone = scores.alone.into_inner().expect("nothing panics under this lock");
+        let alone: Vec<_> = alone.into_values().collect();
+        Ok((root, tabulate(self.inverse.rank, alone.len(), |i, j| alone[j][i])?))
+    }
+
+    /// Wald's F for the hypothesis that the fit is no more than `constant`, a direction in the
+    /// rows of the triangle, or than nothing.
+    pub fn wald(&self, middle_root: &Matrix<f64>, constant: Option<&[f64]>) -> Result<f64> {
+        let rank = self.inverse.rank;
+        let mut q = zeros(self.triangle.data.nrows(), rank)?;
+        self.inverse.transform(copy_of(self.triangle.r())?.all_mut(), q.all_mut())?;
+        let (mut fit, mut root) = (inner(q.all(), self.triangle.z())?, middle_root.clone());
+        if let Some(constant) = constant {
+            let rotation = Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?)?;
+            rotation.apply(fit.all_mut(), Side::Adjoint)?;
+            rotation.apply(root.all_mut(), Side::Adjoint)?;
+        }
+        let first = usize::from(constant.is_some()).min(rank);
+        if first == rank || !root.iter().all(|entry| entry.is_finite()) {
+            return Ok(f64::NAN);
+        }
+        // The shortest `u` with `L u = c` has `‖u‖² = cᵀ (L Lᵀ)⁻¹ c`.
+        let [root, fit] = [&root, &fit].map(|matrix| Strided::from(matrix.rows_range(first..)));
+        let shortest = solve::solve::<f64>(root, fit, &Settings::default())?;
+        Ok(match shortest.rank {
+            full if full == rank - first => sum_of_squares(shortest.x.as_slice()) / full as f64,
+            // No variance at all is a perfect fit; with a singular covariance there is no test.
+            0 if shortest.residuals[0].norm() > 0.0 => f64::INFINITY,
+            _ => f64::NAN,
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! Chooses the domains on which a model's polynomial columns are well conditioned.
+//!
+//! With an intercept, shifting an input or exchanging its powers for Chebyshev polynomials changes
+//! the coefficients but not the fit. It spares the digits that a far origin would cost.
+
+use crate::design::{Domain, Layout, Rows, Weights, fold_rows};
+use crate::error::Result;
+use crate::kernel::add_inner;
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, row_blocks, zeros};
+use crate::model::data::Data;
+
+/// Above this degree the conversion to plain powers cancels more digits than double-double has.
+const HIGHEST_DEGREE: usize = 64;
+/// Conversions between domains multiply by powers of the ends and the scale. This keeps them, and the
+/// low parts of their double-double products, in range.
+const LARGEST_POWER: f64 = 1e250;
+/// Rows that a median is taken over. Any centre gives the same fit, so a rough one will do.
+const SAMPLE_ROWS: usize = 31;
+
+/// Within this ratio of weights, ignoring them in the choice of a centre costs two digits at worst.
+const EVEN_WEIGHTS: f64 = 1e4;
+
+/// Data with this many inputs for each row is wide.
+const WIDE: usize = 4;
+
+/// One domain for each input, or none where plain columns are as good.
+pub fn choose(layout: &Layout, data: &Data<'_>) -> Result<Vec<Domain>> {
+    // Centring wide data would cost as much as fitting it, and gain nothing: it interpolates.
+    let is_wide = layout.degree == 1 && layout.inputs > WIDE * data.rows().max(SAMPLE_ROWS);
+    if layout.free == 0
+        || data.rows() == 0
+        || is_wide
+        || !(1..=HIGHEST_DEGREE).contains(&layout.degree)
+    {
+        return Ok(Vec::new());
+    }
+    let centres = || match data.weights()?.filter(|weights| weights.spread > EVEN_WEIGHTS) {
+        Some(weights) => weighted_means(data, weights),
+        None => medians(data),
+    };
+    let centres = if layout.degrees.contains(&1) { centres()? } else { Vec::new() };
+    let ranges = if layout.degree > 1 { ranges(data)? } else { Vec::new() };
+    let by_degree = [&[], &centres[..], &ranges];
+    let own = layout
+        .degrees
+        .iter()
+        .enumerate()
+        .map(|(j, &degree)| Domain::of(by_degree[degree.min(2)], j));
+    Ok(usable(layout, own.collect()))
+}
+
+/// The domains for the rows of two summaries together, the one of greater weight first.
+pub fn join(layout: &Layout, heavier: &[Domain], lighter: &[Domain]) -> Vec<Domain> {
+    if layout.degree <= 1 || heavier == lighter {
+        return heavier.to_vec();
+    }
+    let joined =
+        |((a, &b), &degree): ((&Domain, _), &usize)| if degree > 1 { a.hull(b) } else { *a };
+    usable(layout, heavier.iter().zip(lighter).zip(&layout.degrees).map(joined).collect())
+}
+
+fn usable(layout: &Layout, domains: Vec<Domain>) -> Vec<Domain> {
+    let limit = LARGEST_POWER.powf(1.0 / layout.degree.max(1) as f64);
+    let in_range = |domain: &Domain| {
+        let reach = domain.low.abs().max(domain.high.abs());
+        [reach, 2.0 * domain.scale(), 4.0 * domain.stretch()].iter().all(|&size| size < limit)
+            && (reach == 0.0 || reach * limit > 1.0)
+    };
+    // A polynomial's point at 0 is kept, to tell a later `join` where its rows were.
+    let needless = layout.degree <= 1 && domains.iter().all(|&domain| domain == Domain::default());
+    if needless || !domains.iter().all(in_range) { Vec::new() } else { domains }
+}
+
+/// A median is one of the values, so integers stay exact, and an outlier cannot drag it away.
+fn medians(data: &Data<'_>) -> Result<Vec<Domain>> {
+    let (m, inputs) = data.x.shape();
+    let count = m.min(SAMPLE_ROWS);
+    let mut sample = zeros(count, inputs)?;
+    for (i, row) in row_blocks(sample.all_mut(), 1) {
+        data.x.fill(i * (m / count), row)?;
+    }
+    let centre = |j| {
+        let values = sample.col_mut(j);
+        values.sort_unstable_by(f64::total_cmp);
+        let (median, spread) = (values[count / 2], values[count * 3 / 4] - values[count / 4]);
+        // A column that is about centred already is left alone, which saves a pass over each tile.
+        Domain::point(if 2.0 * median.abs() > spread { median } else { 0.0 })
+    };
+    Ok((0..inputs).map(centre).collect())
+}
+
+/// A sample could miss the few rows that carry all the weight, so these read every row.
+fn weighted_means(data: &Data<'_>, weights: Weights<'_>) -> Result<Vec<Domain>> {
+    let each = |(moments, total): &mut (Matrix<f64>, f64), start, x: View<'_, f64>| {
+        let mut w = zeros(x.nrows(), 1)?;
+        weights.fill(start, w.as_mut_slice())?;
+        add_inner(moments.all_mut(), x, w.all());
+        *total += w.sum();
+        Ok(())
+    };
+    let (moments, total) = fold_rows(&data.x, (zeros(data.x.shape().1, 1)?, 0.0), each, |a, b| {
+        (a.0 + b.0, a.1 + b.1)
+    })?;
+    Ok(moments.iter().map(|moment| Domain::point(moment / total)).collect())
+}
+
+fn ranges(data: &Data<'_>) -> Result<Vec<Domain>> {
+    let each = |ranges: &mut Vec<Domain>, _, x: View<'_, f64>| {
+        for (j, range) in ranges.iter_mut().enumerate() {
+            *range = x.col(j).iter().fold(*range, |range, &value| range.hull(Domain::point(value)));
+        }
+        Ok(())
+    };
+    let empty = vec![Domain { low: f64::INFINITY, high: f64::NEG_INFINITY }; data.x.shape().1];
+    fold_rows(&data.x, empty, each, |a, b| a.into_iter().zip(b).map(|(a, b)| a.hull(b)).collect())
+}

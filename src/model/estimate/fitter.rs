@@ -1,0 +1,119 @@
+//! One group's estimation problem, and the answer that every route gives.
+
+use std::borrow::Cow;
+
+use crate::design::{Design, Domain, Layout, System};
+use crate::error::Result;
+use crate::factor::triangle::Triangle;
+use crate::matrix::Matrix;
+use crate::model::data::Data;
+use crate::model::summary::{Summary, is_ill_conditioned};
+use crate::solve::faint::{self, Suspect};
+use crate::solve::inverse::Inverse;
+use crate::solve::rank::cutoff::Threshold;
+use crate::solve::rank::noise;
+use crate::solve::reduced::CHEAP_ENTRIES;
+use crate::solve::{Options, TOLERANCE, Truncation};
+
+/// A tolerance that only double-double can meet, for when every digit is cheap.
+pub const LAST_DIGIT: f64 = 1e-22;
+
+#[derive(Default)]
+pub struct Estimate {
+    /// Of the plain columns.
+    pub coef: Matrix<f64>,
+    /// The domains that it was solved on, and the coefficients there, which predict more accurately.
+    pub domains: Vec<Domain>,
+    pub internal: Matrix<f64>,
+    pub residual_norm: Vec<f64>,
+    pub rank: usize,
+    /// The plain columns whose coefficients the data cannot identify.
+    pub aliased: Vec<usize>,
+    /// Those of them that are not zero, but were dropped as rounding noise.
+    pub noise: Vec<usize>,
+    /// The targets, by position, that are fitted exactly. Their zero coefficients have no error.
+    pub exact: Vec<usize>,
+    /// Of an iterative solver, for each target.
+    pub iterations: Vec<usize>,
+    /// The triangle on those domains and the problem's inverse, where they were found on the way.
+    pub factors: Option<(Triangle<f64>, Inverse<'static, f64>)>,
+}
+
+impl Estimate {
+    pub fn on_plain_columns(coef: Matrix<f64>, residual_norm: Vec<f64>, rank: usize) -> Self {
+        Self { internal: coef.clone(), coef, residual_norm, rank, ..Self::default() }
+    }
+}
+
+/// There must be an observation.
+pub struct Fitter<'a> {
+    pub layout: &'a Layout,
+    /// With its faint columns judged.
+    pub summary: Cow<'a, Summary>,
+    /// Without the rows there is no refinement, and only the squared loss.
+    pub data: Option<&'a Data<'a>>,
+}
+
+impl<'a> Fitter<'a> {
+    pub fn new(
+        layout: &'a Layout,
+        summary: &'a Summary,
+        data: Option<&'a Data<'a>>,
+    ) -> Result<Self> {
+        let mut fitter = Self { layout, summary: Cow::Borrowed(summary), data };
+        let present = summary.small.iter().filter(|(_, grain)| grain.peak() > 0.0);
+        let suspects: Vec<_> =
+            present.map(|(&j, &grain)| Suspect { grain, family: layout.family(j) }).collect();
+        if !suspects.is_empty() {
+            let found = faint::noise_among(&fitter.plain()?, summary.observations(), suspects)?;
+            let Summary { triangle, powers, .. } = fitter.summary.to_mut();
+            powers.iter_mut().chain([triangle]).for_each(|each| faint::condemn(each, &found));
+        }
+        Ok(fitter)
+    }
+
+    pub fn options(&self) -> Options {
+        let uncounted = self.layout.free;
+        let threshold = Threshold::for_unit_columns(None, 0.0);
+        let truncation = Truncation { uncounted, name_aliased: true, ..Truncation::default() };
+        let cheap = self.summary.rows.saturating_mul(self.layout.columns()) <= CHEAP_ENTRIES;
+        let tolerance = if cheap { LAST_DIGIT } else { TOLERANCE };
+        Options { truncation, tolerance, keep_extended: true, ..Options::new(threshold, false) }
+    }
+
+    /// Calls `work` with the rows on `domains`, if there are rows.
+    pub fn with_system<R>(
+        &self,
+        domains: &[Domain],
+        work: impl FnOnce(Option<&System<'_, f64>>) -> Result<R>,
+    ) -> Result<R> {
+        let Some(data) = self.data else { return work(None) };
+        work(Some(&System::new(
+            &Design { layout: self.layout, domains, x: &data.x },
+            &data.y,
+            data.weights()?,
+        )))
+    }
+
+    /// Whether this is a polynomial that even its own domains leave ill conditioned.
+    pub fn is_doubtful(&self) -> Result<bool> {
+        Ok(self.summary.powers.is_some() && is_ill_conditioned(&self.summary.triangle)?)
+    }
+
+    /// Whether this is a polynomial whose plain powers are ill conditioned.
+    pub fn has_dependent_powers(&self) -> Result<bool> {
+        self.summary.powers.as_ref().map_or(Ok(false), is_ill_conditioned)
+    }
+
+    /// The triangle of the plain columns.
+    pub fn plain(&self) -> Result<Triangle<f64>> {
+        let mut plain = self.summary.targets_on_domains(self.layout, &[])?;
+        if self.summary.powers.is_none() && !self.summary.domains.is_empty() {
+            // A faint column was condemned at its size about its centre, which may be less.
+            let faint = noise::pure_noise(&self.summary.triangle);
+            let is_faint = |j: &usize| self.summary.small.contains_key(j);
+            faint::condemn(&mut plain, &faint.into_iter().filter(is_faint).collect::<Vec<_>>());
+        }
+        Ok(plain)
+    }
+}

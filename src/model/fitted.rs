@@ -1,0 +1,167 @@
+//! A fitted model, which keeps nothing of the rows. Each result has a column for every target.
+
+use std::sync::Arc;
+
+use crate::design::{Design, Domain, Layout, Rows, Table};
+use crate::error::{Error, Result};
+use crate::factor::dense::inner;
+use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, copy_into, tabulate, zeros};
+use crate::model::predict::predict;
+use crate::model::{Statistics, Uncertainty, student};
+
+/// The fit of a group of targets that share their observations.
+pub struct Group {
+    pub targets: Vec<usize>,
+    pub rows: usize,
+    pub rank: usize,
+    pub coef: Matrix<f64>,
+    /// The plain columns whose coefficients the data cannot identify.
+    pub aliased: Vec<usize>,
+    /// Those of them that are not zero, but were dropped as rounding noise.
+    pub noise: Vec<usize>,
+    /// Those of them that are constant, and so repeat the intercept.
+    pub constant: Vec<usize>,
+    /// The dependencies hold only to a precision below that of `f64`.
+    pub is_approximate: bool,
+    pub statistics: Vec<Statistics>,
+    pub iterations: Vec<usize>,
+    /// The domains of the two fields below, on which predictions are made.
+    pub domains: Vec<Domain>,
+    pub internal: Matrix<f64>,
+    pub uncertainty: Option<Uncertainty>,
+}
+
+impl Group {
+    fn uncertainty(&self) -> Result<&Uncertainty> {
+        self.uncertainty
+            .as_ref()
+            .ok_or_else(|| Error::Invalid("this fit has no standard errors".into()))
+    }
+
+    /// How many standard errors an interval reaches, if it covers with the chance `level`.
+    fn reach(&self, level: f64) -> f64 {
+        student::critical_value(level, self.statistics[0].df_resid)
+    }
+}
+
+pub struct Fitted {
+    pub layout: Arc<Layout>,
+    pub groups: Vec<Group>,
+    /// Each target's group, and its position there.
+    places: Vec<(usize, usize)>,
+}
+
+impl Fitted {
+    pub fn new(layout: Arc<Layout>, groups: Vec<Group>) -> Self {
+        let own =
+            |(index, group): (usize, &Group)| (0..group.targets.len()).map(move |i| (index, i));
+        let mut places = Vec::from_iter(groups.iter().enumerate().flat_map(own));
+        places.sort_by_key(|&(index, i)| groups[index].targets[i]);
+        Self { layout, groups, places }
+    }
+
+    /// One value for each target, from its group and its position there.
+    pub fn each<V>(&self, value: impl Fn(&Group, usize) -> V) -> Vec<V> {
+        self.places.iter().map(|&(index, i)| value(&self.groups[index], i)).collect()
+    }
+
+    /// Puts the columns that each group gives for its own targets in the order of all.
+    fn gather(&self, part: impl Fn(&Group) -> Result<Matrix<f64>>) -> Result<Matrix<f64>> {
+        let mut parts = self.groups.iter().map(part).collect::<Result<Vec<_>>>()?;
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        let mut whole = zeros(parts.first().map_or(0, Matrix::nrows), self.places.len())?;
+        for (target, &(index, i)) in self.places.iter().enumerate() {
+            copy_into(whole.columns_mut(target, 1), parts[index].columns(i, 1));
+        }
+        Ok(whole)
+    }
+
+    pub fn coef(&self) -> Result<Matrix<f64>> {
+        self.gather(|group| Ok(group.coef.clone()))
+    }
+
+    pub fn stderr(&self) -> Result<Matrix<f64>> {
+        self.gather(|group| Ok(group.uncertainty()?.stderr.clone()))
+    }
+
+    pub fn tvalues(&self) -> Result<Matrix<f64>> {
+        Ok(self.coef()?.component_div(&self.stderr()?))
+    }
+
+    /// Two-sided, from Student's t.
+    pub fn pvalues(&self) -> Result<Matrix<f64>> {
+        let (t, df) = (self.tvalues()?, self.each(|group, i| group.statistics[i].df_resid));
+        tabulate(t.nrows(), t.ncols(), |j, target| {
+            student::two_sided_tail(t[(j, target)], df[target])
+        })
+    }
+
+    /// The lower and the upper limits of the coefficients.
+    pub fn conf_int(&self, level: f64) -> Result<[Matrix<f64>; 2]> {
+        Ok(limits(
+            self.coef()?,
+            self.gather(|group| Ok(&group.uncertainty()?.stderr * group.reach(level)))?,
+        ))
+    }
+
+    /// Each column is a whole covariance matrix, with NaN for a coefficient that has no standard error.
+    pub fn cov(&self) -> Result<Matrix<f64>> {
+        let n = self.layout.columns();
+        self.gather(|group| {
+            let (uncertainty, change) =
+                (group.uncertainty()?, self.layout.change(&[], &group.domains));
+            let mut all = zeros(n.saturating_mul(n), group.targets.len())?;
+            for (i, &scale) in uncertainty.scales.iter().enumerate() {
+                let rows =
+                    adjoint_of(change.apply(uncertainty.root(i).all(), None)?.all())? * scale;
+                let mut cov = inner(rows.all(), rows.all())?;
+                for j in (0..n).filter(|&j| uncertainty.stderr[(j, i)].is_nan()) {
+                    cov.fill_row(j, f64::NAN);
+                    cov.fill_column(j, f64::NAN);
+                }
+                all.col_mut(i).copy_from_slice(cov.as_slice());
+            }
+            Ok(all)
+        })
+    }
+
+    /// A row with a missing input gives NaN.
+    pub fn predict(&self, x: &Table<'_>) -> Result<Matrix<f64>> {
+        let layout = &*self.layout;
+        self.gather(|group| {
+            predict(&Design { layout, domains: &group.domains, x }, group.internal.all())
+        })
+    }
+
+    /// The limits for the curve itself or, if `is_observed`, for a new observation of weight 1.
+    pub fn predict_interval(
+        &self,
+        x: &Table<'_>,
+        level: f64,
+        is_observed: bool,
+    ) -> Result<[Matrix<f64>; 2]> {
+        let margins = self.gather(|group| {
+            let design = Design { layout: &self.layout, domains: &group.domains, x };
+            let (errors, reach) =
+                (group.uncertainty()?.of_predictions(&design)?, group.reach(level));
+            tabulate(x.shape().0, errors.ncols(), |row, i| {
+                reach
+                    * if is_observed {
+                        errors[(row, i)].hypot(group.statistics[i].sigma)
+                    } else {
+                        errors[(row, i)]
+                    }
+            })
+        })?;
+        Ok(limits(self.predict(x)?, margins))
+    }
+}
+
+fn limits(mut centres: Matrix<f64>, mut margins: Matrix<f64>) -> [Matrix<f64>; 2] {
+    for (centre, margin) in centres.iter_mut().zip(&mut margins) {
+        (*centre, *margin) = (*centre - *margin, *centre + *margin);
+    }
+    [centres, margins]
+}

@@ -1,0 +1,9 @@
+//! Many objectives on the same rows: their solutions, and the choice between them.
+
+mod leave_one_out;
+pub mod path;
+mod scores;
+mod validation;
+
+pub use scores::{Grid, Scores, Wanted};
+pub use validation::{Folds, validate};

@@ -1,0 +1,97 @@
+//! What a model is, before it has seen any rows.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::design::Layout;
+use crate::error::{Error, Result};
+use crate::solve::Penalty;
+
+#[derive(Clone)]
+pub struct Spec {
+    pub layout: Arc<Layout>,
+    pub objective: Objective,
+    /// With none, only the coefficients and the rank are wanted. Otherwise the statistics are
+    /// found too, and the covariance if the objective [is plain](Objective::is_plain).
+    pub covariance: Option<Covariance>,
+}
+
+/// What a fit minimises: `sum(weights * loss(residual)) + sum(l2 * w²) + sum(l1 * |w|)`.
+#[derive(Clone, Debug, Default)]
+pub struct Objective {
+    pub loss: Loss,
+    pub l2: Penalty,
+    pub l1: Penalty,
+    /// The penalties are set against the weighted mean of the loss, not its sum.
+    pub is_averaged: bool,
+}
+
+impl Objective {
+    /// Whether this is least squares with no penalty, for which inference is defined.
+    pub fn is_plain(&self) -> bool {
+        self.loss == Loss::Squared && !self.l2.is_some() && !self.l1.is_some()
+    }
+
+    /// The same objective as a sum, over rows whose weights add up to `weight`.
+    pub fn summed(&self, weight: f64) -> Result<Self> {
+        let factor = if self.is_averaged { weight } else { 1.0 };
+        Ok(Self {
+            loss: self.loss,
+            l2: self.l2.times(factor)?,
+            l1: self.l1.times(factor)?,
+            is_averaged: false,
+        })
+    }
+}
+
+/// What a residual costs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Loss {
+    #[default]
+    Squared,
+    /// Twice the pinball loss of this quantile, so that 0.5 gives the absolute value.
+    Quantile(f64),
+}
+
+impl Loss {
+    #[inline]
+    pub fn of(self, residual: f64) -> f64 {
+        match self {
+            Self::Squared => residual * residual,
+            Self::Quantile(q) => 2.0 * residual * if residual < 0.0 { q - 1.0 } else { q },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Covariance {
+    Classical,
+    Hc0,
+    /// Scaled by `rows / (rows - rank)`.
+    Hc1,
+    /// Squared residuals are divided by `1 - leverage`.
+    Hc2,
+    /// They are divided by its square.
+    Hc3,
+}
+
+impl FromStr for Covariance {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = [
+            ("classical", Self::Classical),
+            ("HC0", Self::Hc0),
+            ("HC1", Self::Hc1),
+            ("HC2", Self::Hc2),
+            ("HC3", Self::Hc3),
+        ];
+        let refusal =
+            || format!("cov_type must be \"classical\" or \"HC0\" to \"HC3\", not {name:?}");
+        known
+            .iter()
+            .find(|each| each.0 == name)
+            .map(|each| each.1)
+            .ok_or_else(|| Error::Invalid(refusal()))
+    }
+}

@@ -1,0 +1,237 @@
+//! A matrix factored once, for many solves and projections.
+
+use std::sync::OnceLock;
+
+use crate::design::{Rows, Strided, System};
+use crate::error::Result;
+use crate::factor::dense::{
+    inner, product, product_work, solve_upper, solve_upper_from_right, subtract,
+};
+use crate::factor::householder::Qr;
+use crate::factor::svd::svd;
+use crate::factor::triangle::Triangle;
+use crate::kernel::{Tile, scale_columns, squared_norm};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, adjoint_of, check_room, copy_into, copy_of, row_blocks, zeroed,
+    zeros,
+};
+use crate::parallel;
+use crate::scalar::{EPS, Scalar, power_of_two, scaling_exponent};
+use crate::solve::geometry::range::{
+    ORTHONORMAL_LIMIT, Orthogonalized, second_factor, triangle_of,
+};
+use crate::solve::inverse::Inverse;
+use crate::solve::rank::cutoff::{Spectrum, Threshold};
+use crate::solve::reduced::Reduced;
+use crate::solve::routes::triangle::invert_unscaled;
+use crate::solve::{Options, Solution};
+
+/// The factors of a matrix that is held elsewhere, at the rank that the drop-ins' rule gives.
+pub struct Factors<T: Scalar> {
+    triangle: Triangle<T>,
+    inverse: Inverse<'static, T>,
+    threshold: Threshold,
+    /// Above the inverse's own only if a negative cut-off keeps exact zeros.
+    pub rank: usize,
+    pub singular_values: Vec<f64>,
+}
+
+/// `Q`, and the `R₂` for which `A F = Q R₂` unless that is the identity.
+struct RangeBasis<T> {
+    q: Matrix<T>,
+    second: Option<Matrix<T>>,
+}
+
+impl<T: Scalar> Factors<T> {
+    pub fn new(a: Strided<'_>, threshold: Threshold) -> Result<Self> {
+        let triangle = triangle_of(&a)?;
+        let spectrum = Spectrum::of(&triangle)?;
+        let inverse = invert_unscaled(&triangle, &spectrum, &a, threshold)?.0.0.into_owned()?;
+        let rank = inverse.rank.max(spectrum.count(threshold));
+        Ok(Self { triangle, inverse, threshold, rank, singular_values: spectrum.into_values() })
+    }
+
+    fn orthogonalized<'a>(&'a self, a: &'a Strided<'a>) -> Orthogonalized<'a, T> {
+        Orthogonalized { a, triangle: &self.triangle, inverse: &self.inverse }
+    }
+
+    fn basis(&self, a: Strided<'_>) -> Result<RangeBasis<T>> {
+        /// Rows in one task, which stay in cache while they are solved.
+        const TASK_ROWS: usize = 384;
+        let mut q = self.orthogonalized(&a).to_matrix()?;
+        let (m, rank) = q.shape();
+        if rank == self.rank {
+            if rank == 0 || self.inverse.extremes.cond() <= ORTHONORMAL_LIMIT {
+                return Ok(RangeBasis { q, second: None });
+            }
+            if let Some(second) = second_factor(&Strided::from(q.all()))? {
+                parallel::for_each(
+                    row_blocks(q.all_mut(), TASK_ROWS),
+                    product_work::<T>(m, rank, rank),
+                    |(_, rows)| {
+                        solve_upper_from_right(second.all(), rows);
+                        Ok(())
+                    },
+                )?;
+                return Ok(RangeBasis { q, second: Some(second) });
+            }
+        }
+        // Some columns are only noise, or missing. Reflectors give an orthonormal set regardless.
+        let qr = Qr::new(Tile::copy_of(q.all())?)?;
+        let mut second = qr.r()?;
+        second.set_diagonal(
+            &second.map_diagonal(|pivot| if pivot.norm1() > EPS { pivot } else { T::ONE }),
+        );
+        Ok(RangeBasis { q: qr.q_columns(0..self.rank)?, second: Some(second) })
+    }
+
+    /// The left singular vectors that span the range, in descending order of their values.
+    pub fn left_singular_vectors(&self, a: Strided<'_>) -> Result<Matrix<T>> {
+        let q = self.basis(a)?.q;
+        let mut scaled: Matrix<T> = a.to_matrix()?;
+        let exponent =
+            (0..scaled.ncols()).filter_map(|j| self.triangle.size_exponent(j)).max().unwrap_or(0);
+        scale_columns(scaled.all_mut(), |_| power_of_two(-exponent.clamp(-1022, 1022)));
+        let rotation = svd(inner(q.all(), scaled.all())?.all())?.u;
+        drop(scaled);
+        product(q.all(), rotation.all())
+    }
+
+    /// An orthonormal basis of the null space.
+    pub fn null_space(&self) -> Result<Matrix<T>> {
+        let n = self.triangle.unknowns();
+        check_room::<T>(n, n - self.rank)?;
+        match &self.inverse.dependencies {
+            Some(dependencies) => {
+                Ok(dependencies.null_space()?.remove_columns(0, self.rank - self.inverse.rank))
+            }
+            None => zeros(n, 0),
+        }
+    }
+}
+
+/// [`Factors`] with their own copy of the matrix, which refinement needs. The orthonormal basis is
+/// built when it is first used.
+pub struct Factorization<T: Scalar> {
+    a: Matrix<T>,
+    pub factors: Factors<T>,
+    basis: OnceLock<RangeBasis<T>>,
+}
+
+impl<T: Scalar> Factorization<T> {
+    pub fn new(a: Strided<'_>, threshold: Threshold) -> Result<Self> {
+        let a: Matrix<T> = a.to_matrix()?;
+        Ok(Self { factors: Factors::new(a.all().into(), threshold)?, a, basis: OnceLock::new() })
+    }
+
+    pub fn shape(&self) -> (usize, usize) {
+        self.a.shape()
+    }
+
+    /// Threads that race each build the same basis, so that none waits on a lock that a fork or an
+    /// interrupt could leave held.
+    fn basis(&self) -> Result<&RangeBasis<T>> {
+        if let Some(basis) = self.basis.get() {
+            return Ok(basis);
+        }
+        let built = self.factors.basis(self.a.all().into())?;
+        Ok(self.basis.get_or_init(|| built))
+    }
+
+    pub fn range_basis(&self) -> Result<Matrix<T>> {
+        copy_of(self.basis()?.q.all())
+    }
+
+    /// `b` with each column divided by a power of two that brings it near 1, and those exponents.
+    fn scaled(&self, b: Strided<'_>) -> Result<(Matrix<T>, Vec<i32>)> {
+        let mut scaled: Matrix<T> = b.to_matrix()?;
+        let sizes: Vec<f64> =
+            (0..scaled.ncols()).map(|j| crate::kernel::largest_magnitude(scaled.col(j))).collect();
+        if !sizes.iter().all(|size| size.is_finite()) {
+            System::<T>::new(&b.part((0, 0), (b.shape().0, 0)), &b, None)
+                .check_right_hand_side()?;
+        }
+        let exponents: Vec<i32> = sizes.into_iter().map(scaling_exponent).collect();
+        scale_columns(scaled.all_mut(), |j| power_of_two(-exponents[j]));
+        Ok((scaled, exponents))
+    }
+
+    /// Takes the range out of `b`, and returns the coordinates of what was taken.
+    fn remove_range(&self, b: &mut Matrix<T>) -> Result<Matrix<T>> {
+        let q = self.basis()?.q.all();
+        let coordinates = inner(q, b.all())?;
+        subtract(b.all_mut(), q, coordinates.all())?;
+        Ok(coordinates)
+    }
+
+    /// `P y`.
+    pub fn project(&self, y: Strided<'_>) -> Result<Matrix<T>> {
+        let (q, (y, exponents)) = (self.basis()?.q.all(), self.scaled(y)?);
+        let mut projection = product(q, inner(q, y.all())?.all())?;
+        scale_columns(projection.all_mut(), |j| power_of_two(exponents[j]));
+        Ok(projection)
+    }
+
+    /// `(I - P) y`. A second pass makes it orthogonal to the range even when it is tiny beside `y`.
+    pub fn residual(&self, y: Strided<'_>) -> Result<Matrix<T>> {
+        let (mut residual, exponents) = self.scaled(y)?;
+        self.remove_range(&mut residual)?;
+        self.remove_range(&mut residual)?;
+        scale_columns(residual.all_mut(), |j| power_of_two(exponents[j]));
+        Ok(residual)
+    }
+
+    /// The diagonal of `P`.
+    pub fn leverage(&self) -> Result<Vec<f64>> {
+        let q = &self.basis()?.q;
+        let mut leverage = zeroed::<f64>(q.nrows(), 1)?;
+        for j in 0..q.ncols() {
+            leverage
+                .iter_mut()
+                .zip(q.col(j))
+                .for_each(|(sum, entry)| *sum = (*sum + entry.modulus_squared()).min(1.0));
+        }
+        Ok(leverage)
+    }
+
+    /// `P`.
+    pub fn projection_matrix(&self) -> Result<Matrix<T>> {
+        check_room::<T>(self.a.nrows(), self.a.nrows())?;
+        let q = self.basis()?.q.all();
+        product(q, adjoint_of(q)?.all())
+    }
+
+    /// The transpose of the pseudo-inverse.
+    pub fn pinv_transposed(&self) -> Result<Matrix<T>> {
+        let mut result = zeros(self.a.nrows(), self.a.ncols())?;
+        self.factors.orthogonalized(&self.a.all().into()).pinv_transposed(result.all_mut())?;
+        Ok(result)
+    }
+
+    /// The shortest solutions at this rank, refined as in [`crate::solve::solve`].
+    pub fn solve(&self, b: Strided<'_>, single: bool) -> Result<Solution<T>> {
+        let Factors { triangle, inverse, threshold, .. } = &self.factors;
+        let (mut residual, exponents) = self.scaled(b)?;
+        let mut rotated = self
+            .remove_range(&mut residual)?
+            .remove_rows(inverse.rank, self.factors.rank - inverse.rank);
+        if let Some(second) = &self.basis()?.second {
+            solve_upper(second.all(), rotated.all_mut())?;
+        }
+        let y = inverse.expand(rotated)?;
+
+        // The triangle that reducing `[A | b]` would have given, at this rank.
+        let (n, k) = y.shape();
+        let mut data = zeros(triangle.data.nrows(), n + k)?;
+        copy_into(data.columns_mut(0, n), triangle.r());
+        copy_into(data.columns_mut(n, k), product(triangle.r(), y.all())?.all());
+        let rest = (0..k).map(|j| squared_norm(residual.col(j))).collect();
+        let exponents = (0..n).map(|j| triangle.exponent(j)).chain(exponents).collect();
+        let mut triangle = triangle.with_data(data).with_exponents(exponents);
+        triangle.rest = rest;
+
+        let a = Strided::from(self.a.all());
+        let system = System::new(&a, &b, None);
+        Reduced::of(&triangle, Some(&system)).finish(inverse, y, &Options::new(*threshold, single))
+    }
+}

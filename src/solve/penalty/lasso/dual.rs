@@ -1,0 +1,205 @@
+//! Newton's method on the dual, for an elastic net that keeps many more columns than it has rows.
+//!
+//! Given the residual `r`, a column with a ridge has `xⱼ = shrink(aⱼᵀ r) / rootⱼ²`, where `shrink`
+//! moves its argument towards zero by the bound. The right `r` is orthogonal to the unpenalised
+//! columns and, among such vectors, minimises the convex, piecewise quadratic
+//!
+//! `‖r‖² / 2 - bᵀ r + sum((shrink(aⱼᵀ r) / rootⱼ)²) / 2`.
+//!
+//! Each step solves with `I + sum(aⱼ aⱼᵀ / rootⱼ²)` over the columns in use, which has one row for
+//! each row of the data, and may change any number of signs. Dividing by a small ridge magnifies
+//! rounding errors, so the answer is refined, and kept only if it meets the optimality conditions.
+
+use super::standardized::Standardized;
+use crate::error::Result;
+use crate::factor::dense::{inner, solve_upper, solve_upper_adjoint, subtract};
+use crate::factor::triangle::Triangle;
+use crate::factor::updated::UpdatedQr;
+use crate::interrupt;
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, as_column, as_column_mut, copy_of, identity, tabulate,
+};
+use crate::scalar::{EPS, norm};
+
+/// With up to this many more columns in use than rows, factoring the columns is as quick.
+const SURPLUS: usize = 128;
+/// Newton's method takes a few dozen steps at worst; beyond this it is lost in rounding errors.
+const MOST_STEPS: usize = 200;
+/// Each refinement that works at all gains several digits.
+const MOST_REFINEMENTS: usize = 6;
+/// Halvings of the interval in a line search, which find the step to a billionth.
+const BISECTIONS: usize = 30;
+
+/// Whether `x` uses enough columns for this method to pay, and every bound comes with a ridge.
+pub fn suits(problem: &Standardized, x: &[f64]) -> bool {
+    let in_use = |&j: &usize| has_ridge(problem, j) && (x[j] != 0.0 || problem.bounds[j] == 0.0);
+    let is_smooth = |j| has_ridge(problem, j) || [0.0, f64::INFINITY].contains(&problem.bounds[j]);
+    let most = problem.b.len() + SURPLUS;
+    x.len() > most && (0..x.len()).filter(in_use).count() > most && (0..x.len()).all(is_smooth)
+}
+
+/// A smaller root is below the rounding error of its column.
+fn has_ridge(problem: &Standardized, j: usize) -> bool {
+    problem.roots[j] > EPS && problem.bounds[j].is_finite()
+}
+
+/// Moves `x` to the optimum and returns its residual, or leaves `x` alone and returns `None`.
+pub fn minimize(
+    problem: &Standardized,
+    x: &mut [f64],
+    steps: &mut usize,
+) -> Result<Option<Vec<f64>>> {
+    let dual = Newton::new(problem)?;
+    let mut residual = dual.residual_of(&mut x.to_vec())?;
+    for _ in 0..MOST_STEPS {
+        interrupt::poll()?;
+        *steps += 1;
+        let correlations = problem.correlations(residual.as_slice())?;
+        let mut trial: Vec<_> =
+            (0..x.len()).map(|j| dual.coefficient(j, correlations[j])).collect();
+        let in_use =
+            |&j: &usize| has_ridge(problem, j) && (trial[j] != 0.0 || problem.bounds[j] == 0.0);
+        let used: Vec<_> = (0..x.len()).filter(in_use).collect();
+        let hessian = dual.hessian(&used)?;
+        let direction = solve(&hessian, dual.residual_of(&mut trial)? - &residual)?;
+        let change = problem.correlations(direction.as_slice())?;
+
+        let keeps_sign = |j: usize| {
+            let sign = |c| dual.coefficient(j, c).partial_cmp(&0.0);
+            problem.bounds[j] == 0.0 || sign(correlations[j]) == sign(correlations[j] + change[j])
+        };
+        let is_rounding = direction.norm() <= problem.rounding() * residual.norm();
+        if is_rounding || (0..x.len()).all(keeps_sign) {
+            used.iter().for_each(|&j| trial[j] = dual.coefficient(j, correlations[j] + change[j]));
+            let found = dual.refine(&mut trial, &used, &hessian)?;
+            return Ok(found.inspect(|_| x.copy_from_slice(&trial)));
+        }
+        let start = direction.dot(&(&residual - as_column(problem.b)));
+        let curvature = direction.norm_squared();
+        let slope = |step: f64| {
+            let term =
+                |j: usize| change[j] * dual.coefficient(j, correlations[j] + step * change[j]);
+            start + step * curvature + (0..x.len()).map(term).sum::<f64>()
+        };
+        residual += direction * first_rise(slope);
+    }
+    Ok(None)
+}
+
+/// Where in `(0, 1]` an increasing `slope` turns positive, or 1.
+fn first_rise(slope: impl Fn(f64) -> f64) -> f64 {
+    let (mut low, mut high) = (0.0, 1.0);
+    if slope(high) > 0.0 {
+        for _ in 0..BISECTIONS {
+            let middle = (low + high) / 2.0;
+            if slope(middle) > 0.0 { high = middle } else { low = middle }
+        }
+    }
+    high
+}
+
+/// `(Rᵀ R)⁻¹ vector`.
+fn solve(hessian: &Triangle<f64>, mut vector: Matrix<f64>) -> Result<Matrix<f64>> {
+    solve_upper_adjoint(hessian.r(), vector.all_mut())?;
+    solve_upper(hessian.r(), vector.all_mut())?;
+    Ok(vector)
+}
+
+struct Newton<'a> {
+    problem: &'a Standardized<'a>,
+    /// The independent columns without a penalty, and their factors.
+    free: Vec<usize>,
+    qr: UpdatedQr,
+    /// The columns, less their parts along the free ones.
+    projected: Matrix<f64>,
+}
+
+impl<'a> Newton<'a> {
+    fn new(problem: &'a Standardized<'a>) -> Result<Self> {
+        let (m, n) = problem.a.shape();
+        let is_free = |&j: &usize| problem.bounds[j] == 0.0 && !has_ridge(problem, j);
+        let (mut free, mut qr): (Vec<_>, _) =
+            ((0..n).filter(is_free).collect(), UpdatedQr::new(m)?);
+        let mut block = tabulate(m, free.len(), |i, j| problem.a[(i, free[j])])?;
+        let mut taken = qr.append(block.all_mut())?.into_iter();
+        free.retain(|_| taken.next() == Some(true));
+        let mut projected = copy_of(problem.a.all())?;
+        subtract(projected.all_mut(), qr.q(), inner(qr.q(), problem.a.all())?.all())?;
+        Ok(Self { problem, free, qr, projected })
+    }
+
+    /// Of column `j`, if it has a ridge and this correlation with the residual.
+    fn coefficient(&self, j: usize, correlation: f64) -> f64 {
+        let (bound, root) = (self.problem.bounds[j], self.problem.roots[j]);
+        if correlation.abs() <= bound || !has_ridge(self.problem, j) {
+            return 0.0;
+        }
+        (correlation - bound.copysign(correlation)) / (root * root)
+    }
+
+    /// Gives the free columns their best coefficients in `x`, and returns `b - A x`.
+    fn residual_of(&self, x: &mut [f64]) -> Result<Matrix<f64>> {
+        let (q, mut residual) = (self.qr.q(), copy_of(as_column(self.problem.b))?);
+        subtract(residual.all_mut(), self.problem.a.all(), as_column(x))?;
+        // The second pass removes the rounding error of the first.
+        for _ in 0..2 {
+            let mut along = inner(q, residual.all())?;
+            subtract(residual.all_mut(), q, along.all())?;
+            solve_upper(self.qr.r(), along.all_mut())?;
+            self.free.iter().zip(&along).for_each(|(&j, change)| x[j] += change);
+        }
+        Ok(residual)
+    }
+
+    /// The Cholesky factor of the Hessian, by reflectors.
+    fn hessian(&self, used: &[usize]) -> Result<Triangle<f64>> {
+        /// Rows absorbed at a time, so that the block stays in the cache.
+        const BLOCK: usize = 256;
+        let m = self.problem.b.len();
+        let mut triangle = Triangle::new(identity(m, m)?, Vec::new());
+        for used in used.chunks(BLOCK) {
+            let entry = |k: usize, i| self.projected[(i, used[k])] / self.problem.roots[used[k]];
+            triangle.absorb(tabulate(used.len(), m, entry)?.all_mut())?;
+        }
+        Ok(triangle)
+    }
+
+    /// Improves `x` on the columns `used`. Returns its residual if it is then optimal to rounding.
+    fn refine(
+        &self,
+        x: &mut [f64],
+        used: &[usize],
+        hessian: &Triangle<f64>,
+    ) -> Result<Option<Vec<f64>>> {
+        let Standardized { b, bounds, roots, lengths, .. } = self.problem;
+        for _ in 0..MOST_REFINEMENTS {
+            let residual = self.residual_of(x)?;
+            let correlations = self.problem.correlations(residual.as_slice())?;
+            let gradient = |j: usize| {
+                let (low, high) = (-bounds[j], bounds[j]);
+                let pull = if x[j] == 0.0 {
+                    correlations[j].clamp(low, high)
+                } else {
+                    high.copysign(x[j])
+                };
+                correlations[j] - roots[j] * roots[j] * x[j] - pull
+            };
+            let noise = self.problem.rounding() * (norm(b) + norm(x));
+            if !noise.is_finite() {
+                break;
+            }
+            if (0..x.len()).all(|j| gradient(j).abs() <= noise * lengths[j]) {
+                return Ok(Some(residual.as_slice().to_vec()));
+            }
+            // The Newton step in `x`, by the Woodbury identity.
+            let mut step = vec![0.0; x.len()];
+            used.iter().for_each(|&j| step[j] = gradient(j) / (roots[j] * roots[j]));
+            let mut moved = vec![0.0; b.len()];
+            subtract(as_column_mut(&mut moved), self.projected.all(), as_column(&step))?;
+            let moved = solve(hessian, copy_of(as_column(&moved))?)?;
+            let back = inner(self.projected.all(), moved.all())?;
+            used.iter().for_each(|&j| x[j] += step[j] + back[j] / (roots[j] * roots[j]));
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,109 @@
+//! The lasso and the elastic net: `‖A x - b‖² + sum(l2 x²) + sum(l1 |x|)`, from the triangle alone.
+//!
+//! With `r = b - A x`, the optimum has `aⱼᵀ r - l2ⱼ xⱼ = sign(xⱼ) l1ⱼ / 2` where `xⱼ` is not zero,
+//! and `|aⱼᵀ r| <= l1ⱼ / 2` where it is. Once the signs are known these are linear equations, so
+//! the work is to find the signs. [`active`] does that a few columns at a time. Only a ridge can
+//! keep many more columns than there are rows, and then [`dual`] works on the rows instead.
+//!
+//! This file takes the problem to units in which every column has length near 1, and back.
+
+mod active;
+mod dual;
+mod standardized;
+#[cfg(test)]
+mod tests;
+
+use crate::error::{Error, Result};
+use crate::factor::dense::product_work;
+use crate::factor::triangle::Triangle;
+use crate::matrix::{Columns, ColumnsMut, Matrix, column_blocks, copy_of, zeros};
+use crate::parallel;
+use crate::scalar::{Scalar, norm, power_of_two, scaling_exponent};
+use active::ActiveSet;
+use standardized::Standardized;
+
+/// The minimisers for all targets side by side, in the user's units.
+#[derive(Clone, Debug)]
+pub struct Sparse {
+    pub x: Matrix<f64>,
+    /// For each target, the number of linear systems that were solved.
+    pub iterations: Vec<usize>,
+}
+
+/// A problem to be solved for any number of penalties, each from the last solution.
+#[derive(Clone, Debug)]
+pub struct Lasso {
+    /// Column `j` is held divided by `2^exponents[j]`.
+    a: Matrix<f64>,
+    exponents: Vec<i32>,
+    lengths: Vec<f64>,
+    targets: Vec<Target>,
+}
+
+#[derive(Clone, Debug)]
+struct Target {
+    /// Divided by `2^exponent`.
+    b: Vec<f64>,
+    exponent: i32,
+    active: ActiveSet,
+}
+
+impl Lasso {
+    pub fn new(triangle: &Triangle<f64>) -> Result<Self> {
+        let (mut a, n) = (copy_of(triangle.r())?, triangle.unknowns());
+        if !triangle.data.iter().chain(&triangle.rest).all(|entry| entry.is_finite()) {
+            return Err(Error::Invalid("the lasso needs data without NaN or inf".into()));
+        }
+        let exponents = (0..n).map(|j| triangle.exponent(j) + normalize(a.col_mut(j))).collect();
+        let target = |j: usize| {
+            let mut b = triangle.data.col(j).to_vec();
+            let exponent = triangle.exponent(j) + normalize(&mut b);
+            Ok(Target { active: ActiveSet::new(b.len(), n)?, b, exponent })
+        };
+        let targets = (n..triangle.data.ncols()).map(target).collect::<Result<_>>()?;
+        Ok(Self { lengths: (0..n).map(|j| norm(a.col(j))).collect(), a, exponents, targets })
+    }
+
+    /// Minimises for one penalty of each kind per unknown; `l2` may be empty. Of columns that are
+    /// dependent and have no penalty, the earliest are used and the others get zero.
+    pub fn solve(&mut self, l1: &[f64], l2: &[f64]) -> Result<Sparse> {
+        /// Up to this many targets keep their factors from one penalty to the next.
+        const FEW_TARGETS: usize = 4;
+        let Self { a, exponents, lengths, targets } = self;
+        let (n, k) = (exponents.len(), targets.len());
+        assert!(l1.len() == n && [0, n].contains(&l2.len()));
+        let mut found = Sparse { x: zeros(n, k)?, iterations: vec![0; k] };
+        let outputs = column_blocks(found.x.all_mut(), 1).zip(&mut found.iterations);
+        let work = product_work::<f64>(a.nrows(), n, n.min(a.nrows()) * k);
+        parallel::for_each(
+            targets.iter_mut().zip(outputs),
+            work,
+            |(target, ((_, mut x), steps))| {
+                let Target { b, exponent, active } = target;
+                let mut problem =
+                    Standardized { a, b, lengths, bounds: Vec::new(), roots: Vec::new() };
+                let overwhelmed = problem.set_penalties(l1, l2, exponents, *exponent);
+                let residual;
+                (residual, *steps) = active.minimize(&problem)?;
+                (0..n).for_each(|j| x[j] = active.x()[j].ldexp(*exponent - exponents[j]));
+                if !overwhelmed.is_empty() {
+                    let correlations = problem.correlations(&residual)?;
+                    for (j, bound) in overwhelmed {
+                        let (mantissa, order) = libm::frexp(l2[j]);
+                        let excess = correlations[j] - correlations[j].clamp(-bound, bound);
+                        x[j] = (excess / mantissa).ldexp(*exponent + exponents[j] - order);
+                    }
+                }
+                if k > FEW_TARGETS { active.release() } else { Ok(()) }
+            },
+        )?;
+        Ok(found)
+    }
+}
+
+/// Divides a column by the power of two nearest above its length, and returns the exponent.
+fn normalize(column: &mut [f64]) -> i32 {
+    let exponent = scaling_exponent(norm(column));
+    column.iter_mut().for_each(|entry| *entry *= power_of_two(-exponent));
+    exponent
+}

@@ -1,0 +1,10 @@
+//! Penalties, and the solvers that only they need.
+
+pub(super) mod dual;
+pub mod extended;
+pub mod lasso;
+pub mod path;
+pub(super) mod ridge;
+mod weights;
+
+pub use weights::Penalty;

@@ -1,0 +1,36 @@
+//! The penalty `sum(l2 * x²)` as a few more rows. [`crate::solve::penalty::dual`] has the form for wide problems.
+
+use crate::error::Result;
+use crate::factor::triangle::{SAFE_SQUARES, Triangle};
+use crate::kernel::Tile;
+use crate::matrix::{Columns, zeros};
+use crate::scalar::{Scalar, exponent_of};
+
+/// Rescales the columns of `triangle` that a penalty dwarfs, and returns `l2` in the stored scale.
+pub fn store_penalty<T: Scalar>(triangle: &mut Triangle<T>, l2: &[f64]) -> Vec<f64> {
+    let stored = |(j, &penalty): (usize, &f64)| {
+        if penalty > 0.0
+            && !SAFE_SQUARES
+                .contains(&(triangle.square(j) + penalty.ldexp(-2 * triangle.exponent(j))))
+        {
+            triangle.rescale(j, exponent_of(penalty.sqrt()));
+        }
+        penalty.ldexp(-2 * triangle.exponent(j))
+    };
+    l2.iter().enumerate().map(stored).collect()
+}
+
+/// The triangle of `[A | B]` over `[√l2 | 0]`, with `l2` in the stored scale.
+pub fn penalised<T: Scalar>(triangle: &Triangle<T>, l2: &[f64]) -> Result<Triangle<T>> {
+    // With the penalty on top, a column that it dwarfs keeps its relative accuracy.
+    let mut data = zeros(l2.len(), triangle.data.ncols())?;
+    l2.iter().enumerate().for_each(|(j, penalty)| data[(j, j)] = T::from_real(penalty.sqrt()));
+    let mut result = triangle.with_data(data);
+    if !triangle.grades.is_empty() {
+        (result.grades, result.noise, result.rest) =
+            (Vec::new(), Vec::new(), vec![0.0; triangle.targets()]);
+        return result.merge(triangle.copy()?);
+    }
+    result.absorb(Tile::copy_of(triangle.data.all())?.view_mut())?;
+    Ok(result)
+}

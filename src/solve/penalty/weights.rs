@@ -1,0 +1,51 @@
+//! The weights of a penalty on the coefficients.
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Penalty {
+    #[default]
+    None,
+    /// One for each unknown. They are finite and not negative, and not all zero.
+    Diagonal(Vec<f64>),
+}
+
+impl Penalty {
+    /// `name` is the user's word for it.
+    pub fn new(name: &str, weights: Vec<f64>) -> Result<Self> {
+        if let Some(bad) = weights.iter().find(|weight| !(0.0..f64::INFINITY).contains(weight)) {
+            return Err(Error::Invalid(format!(
+                "{name} must be finite and not negative, not {bad}"
+            )));
+        }
+        Ok(if weights.iter().any(|&weight| weight > 0.0) {
+            Self::Diagonal(weights)
+        } else {
+            Self::None
+        })
+    }
+
+    pub fn is_some(&self) -> bool {
+        *self != Self::None
+    }
+
+    /// Empty for none.
+    pub fn diagonal(&self) -> &[f64] {
+        if let Self::Diagonal(weights) = self { weights } else { &[] }
+    }
+
+    pub fn of(&self, unknown: usize) -> f64 {
+        self.diagonal().get(unknown).copied().unwrap_or(0.0)
+    }
+
+    /// The weight, if it is the same for all unknowns but the first `free`, which have none.
+    pub fn uniform(&self, free: usize) -> Option<f64> {
+        let weight = self.of(free);
+        let is_it = |(j, &own): (usize, &f64)| own == if j < free { 0.0 } else { weight };
+        (weight > 0.0 && self.diagonal().iter().enumerate().all(is_it)).then_some(weight)
+    }
+
+    pub fn times(&self, factor: f64) -> Result<Self> {
+        Self::new("the penalty", self.diagonal().iter().map(|weight| weight * factor).collect())
+    }
+}

@@ -1,0 +1,199 @@
+//! Every choice of method, in three tables: the route to a solution, the reduction of the rows to
+//! a triangle, and the inversion of that triangle.
+//!
+//! A choice here goes by the description of a problem alone. A route may still find that the
+//! numbers do not suit it. It then declines, and the next that applies is taken.
+
+use std::cell::RefCell;
+
+use crate::design::System;
+use crate::error::Result;
+use crate::factor::estimate::rounding_level;
+use crate::factor::reduce::{self, Reduction};
+use crate::factor::triangle::Triangle;
+use crate::scalar::Scalar;
+use crate::solve::Method;
+use crate::solve::rank::cutoff::NumericalRank;
+
+/// What the choice of a route depends on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Problem {
+    pub rows: usize,
+    pub columns: usize,
+    pub targets: usize,
+    pub method: Method,
+    /// It is one member of a stack.
+    pub is_stacked: bool,
+    /// The matrix is an array, which can be read by columns too.
+    pub is_array: bool,
+    pub is_quantile: bool,
+    pub has_l1: bool,
+    pub has_l2: bool,
+    /// The number of uniform ridge penalties that are wanted at once.
+    pub ridges: usize,
+    /// The penalty is on columns that `f64` cannot hold apart.
+    pub is_beyond_double: bool,
+    /// Some rows are far larger than others.
+    pub is_graded: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// Eight members of a stack at a time: [`super::routes::batch`].
+    Batch,
+    /// The linear program of a quantile: [`super::absolute`].
+    Simplex,
+    /// Ridge or lasso in double-double: [`super::penalty::extended`].
+    Extended,
+    /// The lasso: [`super::penalty::lasso`].
+    ActiveSet,
+    /// Many ridges from one SVD: [`super::penalty::path`].
+    RidgePath,
+    /// Ridge in the space of the rows: [`super::penalty::dual`].
+    RidgeDual,
+    /// Ridge as more rows of the triangle: [`super::penalty::ridge`].
+    RidgeRows,
+    /// The triangle of the transpose: [`super::routes::wide`].
+    Wide,
+    /// The triangle: [`super::routes::triangle`].
+    Triangle,
+}
+
+/// Beyond this, Jacobi's method loses to the general route to the singular values.
+pub const BATCH_COLUMNS: usize = 12;
+/// Entries of `[A | B]`: two copies of a batch then fill half of a 512 kB L2.
+const BATCH_ENTRIES: usize = 2048;
+/// The most columns for which ridge and lasso in scalar double-double take about a second.
+const EXTENDED_COLUMNS: [usize; 2] = [500, 70];
+/// Below this many columns the penalised triangle is cheap, whatever the shape.
+const DUAL_COLUMNS: usize = 128;
+
+/// The routes that apply, the best first. The last one never declines.
+#[inline]
+fn routes(problem: &Problem) -> impl Iterator<Item = Route> {
+    let Problem { rows: m, columns: n, targets, is_quantile, has_l1, has_l2, ridges, .. } =
+        *problem;
+    let Problem { is_beyond_double, is_graded, .. } = *problem;
+    let (by_svd, longest) = (problem.method == Method::Svd, EXTENDED_COLUMNS[usize::from(has_l1)]);
+    let is_tiny =
+        (1..=BATCH_COLUMNS).contains(&n) && m.saturating_mul(n + targets) <= BATCH_ENTRIES;
+    // One SVD costs about four penalised triangles, or less than a pass over 32 rows to a column.
+    // For wide data it is as quick as one, and keeps `1 - leverage` from cancelling.
+    let path_length = if m <= n {
+        1
+    } else if m / 32 >= n {
+        2
+    } else {
+        4
+    };
+    [
+        (Route::Batch, problem.is_stacked && is_tiny && m >= n && !by_svd),
+        (Route::Simplex, is_quantile),
+        (
+            Route::Extended,
+            is_beyond_double && n <= longest || has_l1 && is_graded && n <= 2 * longest,
+        ),
+        (Route::ActiveSet, has_l1),
+        (Route::RidgePath, ridges >= path_length && !is_beyond_double && !is_graded),
+        (Route::RidgeDual, has_l2 && n >= DUAL_COLUMNS.max(2 * m) && !by_svd),
+        (Route::RidgeRows, has_l2),
+        (Route::Wide, problem.is_array && (1..n).contains(&m) && !by_svd),
+        (Route::Triangle, true),
+    ]
+    .into_iter()
+    .filter_map(|(route, applies)| applies.then_some(route))
+}
+
+/// The route to try first.
+#[inline]
+pub fn plan(problem: &Problem) -> Route {
+    routes(problem).next().unwrap_or(Route::Triangle)
+}
+
+/// Gives `attempt` each route that applies, until one does not decline.
+#[inline]
+pub fn follow<R>(
+    problem: &Problem,
+    mut attempt: impl FnMut(Route) -> Result<Option<R>>,
+) -> Result<R> {
+    for route in routes(problem) {
+        if let Some(found) = attempt(route)? {
+            note(&route);
+            return Ok(found);
+        }
+    }
+    unreachable!("the triangle never declines")
+}
+
+/// The triangle of `system`, by the reduction that suits it. NaN or inf in `B` spoils only its own
+/// column, unless it must be `finite`.
+#[inline]
+pub fn reduce<T: Scalar>(
+    system: &System<'_, T>,
+    method: Method,
+    finite: bool,
+) -> Result<Triangle<T>> {
+    let (m, n, _) = system.shape();
+    // With fewer entries, or fewer rows to a column, the Gram matrix's trial costs what it saves.
+    let pays = m.saturating_mul(n) >= 8_000 && m / 8 >= n;
+    let reduction =
+        if pays && method == Method::Auto { Reduction::Gram } else { Reduction::Householder };
+    let triangle = reduce::reduce(system, reduction)?;
+    if finite && triangle.rest.iter().any(|rest| rest.is_nan()) {
+        system.check_right_hand_side()?;
+    }
+    note(if triangle.amplification > 1.0 { &Reduction::Gram } else { &Reduction::Householder });
+    Ok(triangle)
+}
+
+/// How to invert a triangle that substitution will not do for; see [`super::inverse`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Inversion {
+    /// A basis of the least noisy columns, whatever is left of the others.
+    Basis,
+    /// Moving the columns with the smallest pivots last; it declines unless that reveals the rank.
+    SetAside,
+    /// QR with column pivoting, which may decline likewise.
+    Pivoted,
+    Svd,
+}
+
+/// The inversions that apply at this rank, the best first. `is_equilibrated` is said of the rows.
+pub fn inversions(
+    found: &NumericalRank,
+    by_svd: bool,
+    is_equilibrated: bool,
+) -> impl Iterator<Item = Inversion> {
+    let (n, rank) = (found.divisors.len(), found.invertible());
+    let rounding = rounding_level(n) * found.value(0);
+    // Where only rounding noise is dropped, a pivoted QR drops the same as the SVD for far less work.
+    let has_gap =
+        !by_svd && found.value(rank) <= rounding && (rank == 0 || found.value(rank - 1) > rounding);
+    [
+        // An SVD would mix exact columns with noisy ones, and large rows with small.
+        (Inversion::Basis, is_equilibrated || !found.noise.is_empty()),
+        (Inversion::SetAside, has_gap && rank > 0 && 4 * (n - rank) <= n),
+        (Inversion::Pivoted, has_gap),
+        (Inversion::Svd, true),
+    ]
+    .into_iter()
+    .filter_map(|(inversion, applies)| applies.then_some(inversion))
+}
+
+thread_local! {
+    static TRACE: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
+
+/// Records a choice that was carried out, if this thread is being traced.
+#[inline]
+pub fn note(choice: &dyn std::fmt::Debug) {
+    TRACE.with_borrow_mut(|trace| {
+        trace.iter_mut().for_each(|trace| trace.push(format!("{choice:?}")))
+    });
+}
+
+/// Runs `work`, and returns the names of the choices that this thread carried out meanwhile.
+pub fn trace<R>(work: impl FnOnce() -> R) -> (R, Vec<String>) {
+    TRACE.set(Some(Vec::new()));
+    (work(), TRACE.take().unwrap_or_default())
+}

@@ -1,0 +1,4 @@
+//! The two rank rules.
+
+pub mod cutoff;
+pub mod noise;

@@ -1,0 +1,5 @@
+//! The ways to a least-squares solution, among which [`super::plan`] chooses.
+
+pub(super) mod batch;
+pub mod triangle;
+pub(super) mod wide;

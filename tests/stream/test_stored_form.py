@@ -1,0 +1,222 @@
+"""What a release stored opens in every later one, and damage is explained.
+
+The files in `samples/` are never rewritten. A new format adds files beside them.
+"""
+
+import copy
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import orthofit as of
+from support import exact_lstsq, noise, one
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+
+# Every entry is exact in binary, so these are the same numbers on every platform.
+T = np.arange(40) / 4
+U = noise(40, 3)
+Y = 3 + 2 * T - U + noise(40)
+GAPPY = np.where(np.arange(40) % 5 == 0, np.nan, U * T)
+W = 1.0 + np.arange(40) % 3
+DAYS = 19_000 + np.arange(40)
+CURVES = np.column_stack(
+    [T, T * T, np.sin(np.pi * T / 2), np.cos(np.pi * T / 2), np.exp(-((T - 5) ** 2) / 8)]
+)
+SHARES = np.column_stack([T / 30, 1 - T / 30]).astype(np.float32)
+EXCLUSIVE = np.column_stack([np.maximum(T - 4, 0), np.maximum(4 - T, 0)])
+
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+
+
+def make_samples():
+    """The objects that the samples hold. Each accumulator has seen the first 30 rows."""
+    curves = of.Polynomial(2) + of.Fourier(4, 1) + of.Gaussian([5], 2)
+    table = of.Accumulator()
+    for rows in (slice(0, 10), slice(10, 30)):
+        x, y = {"t": T[rows], "u": U[rows]}, {"y": Y[rows], "gappy": GAPPY[rows]}
+        table.add(x, y, W[rows], missing="drop")
+    return {
+        "accumulator-empty": of.Accumulator(basis=of.Polynomial(2)),
+        "accumulator-table": table,
+        "accumulator-curves": of.Accumulator(basis=curves).add(T[:30], Y[:30]),
+        "accumulator-function": of.Accumulator(basis=abs, intercept=False).add(U[:30], Y[:30]),
+        "fit-curves": of.fit(T, Y, basis=curves, weights=W),
+        "fit-robust": of.fit({"day": DAYS.astype("M8[D]"), "u": U}, Y, cov_type="HC0"),
+        "fit-ridge": of.fit(np.column_stack([T, U]), Y, l2=5),
+        "fit-series": of.autoregress(Y, [1, 3]),
+        "accumulator-shares": of.Accumulator().add(SHARES[:30], Y[:30]),
+        "accumulator-exclusive": of.Accumulator(basis=of.Polynomial(2)).add(EXCLUSIVE[:30], Y[:30]),
+        "accumulator-durations": of.Accumulator().add(DAYS[:30].astype("m8[D]"), Y[:30]),
+        "fit-deficient": of.fit(np.column_stack([T, 2 * T, T == 1]), Y, cov_type="HC3"),
+    }
+
+
+class PlainUnpickler(pickle.Unpickler):
+    """Refuses a pickle that names NumPy or a private class, either of which may move."""
+
+    def find_class(self, module, name):
+        assert f"{module}.{name}" in ("orthofit.Accumulator", "orthofit.Fit", "builtins.abs")
+        return super().find_class(module, name)
+
+
+@pytest.fixture(params=["format-1", "format-2", "today"])
+def load(request):
+    def loaded(name):
+        if request.param == "today":
+            stored = pickle.dumps(make_samples()[name])
+        else:
+            stored = (SAMPLES / request.param / f"{name}.pickle").read_bytes()
+        return PlainUnpickler(io.BytesIO(stored)).load()
+
+    loaded.is_format_1 = request.param == "format-1"
+    return loaded
+
+
+def exact(design, y, **options):
+    return exact_lstsq(design, y, **options).x
+
+
+class TestSamples:
+    def test_an_empty_accumulator(self, load):
+        model = load("accumulator-empty").add(T, Y).fit()
+        assert_allclose(model.coef, exact(one(T, T * T), Y), rtol=1e-12)
+
+    def test_an_accumulator_of_named_weighted_columns_with_gaps(self, load):
+        x, y = {"u": U[30:], "t": T[30:]}, {"gappy": GAPPY[30:], "y": Y[30:]}
+        model = load("accumulator-table").add(x, y, W[30:], missing="drop").fit()
+        assert model.names == ["intercept", "t", "u"]
+        for k, target in enumerate([Y, GAPPY]):
+            kept = ~np.isnan(target)
+            truth, n = exact_lstsq(one(T, U)[kept], target[kept], weights=W[kept]), kept.sum()
+            deviance = n * (np.log(2 * np.pi * float(truth.rss) / n) + 1) - np.log(W[kept]).sum()
+            assert_allclose(model.coef[:, k], truth.x, rtol=1e-12)
+            assert_allclose(model.aic[k], deviance + 2 * 3, rtol=1e-12)
+            assert model.nobs[k] == n
+
+    def test_an_accumulator_with_every_built_in_basis(self, load):
+        model = load("accumulator-curves").add(T[30:], Y[30:]).fit()
+        assert_allclose(model.coef, exact(one(CURVES), Y), rtol=1e-11)
+
+    def test_an_accumulator_with_a_function(self, load):
+        rest = of.Accumulator(basis=abs, intercept=False).add(U[30:], Y[30:])
+        model = rest.merge(load("accumulator-function")).fit()
+        assert_allclose(model.coef, [abs(U) @ Y / (U @ U)], rtol=1e-13)
+        assert_allclose(model.r2, (abs(U) @ Y) ** 2 / (U @ U) / (Y @ Y), rtol=1e-13)
+
+    def test_a_fit_with_classical_statistics(self, load):
+        model, design = load("fit-curves"), one(CURVES)
+        truth = exact_lstsq(design, Y, weights=W)
+        cov = float(truth.rss) / 34 * np.linalg.inv(design.T * W @ design)
+        assert_allclose(model.coef, truth.x, rtol=1e-11)
+        assert_allclose(model.rss, float(truth.rss), rtol=1e-12)
+        assert_allclose(model.predict(T), design @ truth.x, rtol=1e-11)
+        assert_allclose(model.cov, cov, rtol=1e-9)
+        assert_allclose(model.stderr, np.sqrt(np.diag(cov)), rtol=1e-9)
+
+    def test_a_fit_on_dates_with_robust_errors(self, load):
+        model, design = load("fit-robust"), one(DAYS - 19_000, U)
+        fitted = design @ exact(design, Y)
+        stderr = np.linalg.norm(np.linalg.pinv(design) * (Y - fitted), axis=1)
+        assert_allclose(model.predict({"u": U, "day": DAYS.astype("M8[D]")}), fitted, rtol=1e-11)
+        assert_allclose(model.stderr[1:], stderr[1:], rtol=1e-11)
+
+    def test_a_penalised_fit(self, load):
+        model = load("fit-ridge")
+        assert_allclose(model.coef, exact(one(T, U), Y, l2=[0, 5, 5]), rtol=1e-12)
+        with pytest.raises(ValueError, match="penalised"):
+            model.conf_int()
+
+    def test_an_accumulator_remembers_single_precision(self, load):
+        assert load("accumulator-shares").add(SHARES[30:], Y[30:]).fit().rank == 2
+
+    def test_an_accumulator_of_a_polynomial_with_a_zero_column(self, load):
+        model = load("accumulator-exclusive").add(EXCLUSIVE[30:], Y[30:]).fit()
+        expected = exact(one(EXCLUSIVE, EXCLUSIVE**2), Y)
+        assert_allclose(model.coef, np.insert(expected, 4, 0), rtol=1e-11)
+
+    def test_an_accumulator_knows_or_learns_its_kind_of_time(self, load):
+        stream = load("accumulator-durations").add(DAYS[30:].astype("m8[D]"), Y[30:])
+        assert_allclose(stream.fit().coef, exact(one(DAYS), Y), rtol=1e-11)
+        with pytest.raises(ValueError, match="has durations there"):
+            stream.add(DAYS.astype("M8[D]"), Y)
+
+    def test_a_deficient_fit(self, load):
+        model = load("fit-deficient")
+        expected = exact(one(T, T == 1), Y)
+        assert_allclose(model.predict([[3, 6, 0]]), expected[0] + 3 * expected[1], rtol=1e-12)
+        assert (model.rank, model.edf, model.df_resid) == (3, 3, 37)
+        is_bounded = np.isfinite(model.predict_interval([[3, 6, 0], [3, 7, 0], [3, 6, 1]])[0])
+        assert is_bounded.tolist() == [True, load.is_format_1, load.is_format_1]
+
+    def test_an_autoregression(self, load):
+        coef = exact(one(Y[2:-1], Y[:-3]), Y[3:])
+        assert_allclose(load("fit-series").forecast(1), [coef @ [1, Y[-1], Y[-3]]], rtol=1e-12)
+
+
+def restore(original, state):
+    object.__new__(type(original)).__setstate__(state)
+
+
+def fields(value, path=()):
+    """The path to every entry of every dict in a state."""
+    if isinstance(value, (dict, list)):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(value, dict):
+                yield (*path, key)
+            yield from fields(item, (*path, key))
+
+
+def holder_of(state, path):
+    for key in path[:-1]:
+        state = state[key]
+    return state
+
+
+@pytest.mark.parametrize("name", ["accumulator-table", "accumulator-curves", "fit-curves"])
+class TestDamage:
+    def test_a_later_version_is_refused_by_number(self, name):
+        original = make_samples()[name]
+        with pytest.raises(ValueError, match=r"format version 99.*upgrade orthofit"):
+            restore(original, original.__getstate__() | {"format": 99})
+
+    def test_any_missing_field_is_noticed(self, name):
+        original = make_samples()[name]
+        for path in fields(original.__getstate__()):
+            state = copy.deepcopy(original.__getstate__())
+            del holder_of(state, path)[path[-1]]
+            with pytest.raises(ValueError, match=f"stored {type(original).__name__} is .*damaged"):
+                restore(original, state)
+
+    def test_any_short_array_is_noticed(self, name):
+        original = make_samples()[name]
+        arrays = [path for path in fields(original.__getstate__()) if path[-1] == "float64"]
+        assert arrays
+        for path in arrays:
+            state = original.__getstate__()
+            holder_of(state, path)["float64"] = holder_of(state, path)["float64"][:-8]
+            with pytest.raises(ValueError, match="truncated or damaged"):
+                restore(original, state)
+
+    def test_an_unknown_basis_is_named(self, name):
+        original = make_samples()[name]
+        state = original.__getstate__()
+        state.get("design", state)["basis"][0]["kind"] = "spline"
+        with pytest.raises(ValueError, match="unknown kind 'spline'"):
+            restore(original, state)
+
+    def test_a_file_cut_anywhere_does_not_open(self, name):
+        stored = (SAMPLES / "format-1" / f"{name}.pickle").read_bytes()
+        for length in range(len(stored)):
+            with pytest.raises((pickle.UnpicklingError, EOFError), match=r"truncated|Ran out"):
+                pickle.loads(stored[:length])
+
+
+def test_every_stored_field_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "storage.md").read_text(encoding="utf-8")
+    states = [sample.__getstate__() for sample in make_samples().values()]
+    assert {path[-1] for path in fields(states) if f"`{path[-1]}`" not in page} == set()

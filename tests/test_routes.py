@@ -1,0 +1,94 @@
+"""Which route a problem takes. `docs/architecture.md` has the table."""
+
+import numpy as np
+import pytest
+
+import orthofit as of
+from orthofit import _orthofit
+from orthofit import sklearn as estimators
+from support import seeded
+
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+
+YEARS = np.arange(1950.0, 2020.0)
+
+
+def gaussian(*shape):
+    rng = seeded(shape)
+    return rng.normal(size=shape), rng.normal(size=shape[:-1])
+
+
+def repeated(rows, columns, copies):
+    a, b = gaussian(rows, columns)
+    return np.column_stack([a, a[:, :copies]]), b
+
+
+def taken(function, *arguments, **options):
+    work = lambda: _orthofit.serially(lambda: function(*arguments, **options))  # noqa: E731
+    return set(_orthofit.trace(work))
+
+
+@pytest.mark.parametrize("function", [of.lstsq, of.solve])
+@pytest.mark.parametrize(
+    ("problem", "routes"),
+    [
+        (gaussian(20, 3), {"Householder", "Triangle"}),
+        (gaussian(20_000, 10), {"Gram", "Triangle"}),
+        (gaussian(5, 40), {"Householder", "Wide"}),
+        (gaussian(64, 30, 4), {"Batch"}),
+        (gaussian(4, 100, 20), {"Householder", "Triangle"}),
+        (repeated(100, 20, 1), {"Householder", "SetAside", "Triangle"}),
+        (repeated(100, 10, 10), {"Householder", "Pivoted", "Triangle"}),
+    ],
+)
+def test_a_matrix_goes_by_its_shape_and_rank(function, problem, routes):
+    assert taken(function, *problem) == routes
+
+
+def test_a_method_is_obeyed():
+    assert taken(of.solve, *gaussian(20_000, 10), method="qr") == {"Householder", "Triangle"}
+    assert taken(of.solve, *gaussian(5, 40), method="svd") == {"Householder", "Svd", "Triangle"}
+
+
+def test_the_gram_matrix_declines_nearly_dependent_columns():
+    a, b = gaussian(20_000, 10)
+    a[:, 1] = a[:, 0] + 1e-6 * a[:, 1]
+    assert taken(of.lstsq, a, b) == {"Householder", "Triangle"}
+
+
+@pytest.mark.parametrize(("shape", "route"), [((200, 10), "RidgeRows"), ((20, 300), "RidgeDual")])
+def test_a_ridge_goes_one_way_from_every_entry_point(shape, route):
+    x, y = gaussian(*shape)
+    assert route in taken(of.solve, x, y, l2=1)
+    assert route in taken(of.fit, x, y, l2=1)
+    assert route in taken(of.Accumulator().add(x, y).fit, l2=1)
+    assert route in taken(estimators.Ridge().fit, x, y)
+
+
+@pytest.mark.parametrize(
+    ("options", "estimator", "route"),
+    [
+        ({}, estimators.LinearRegression(), "Triangle"),
+        ({"l1": 1.0}, estimators.Lasso(), "ActiveSet"),
+        ({"l1": 1.0, "l2": 1.0}, estimators.LassoCV(), "ActiveSet"),
+        ({"loss": "absolute"}, estimators.QuantileRegressor(), "Simplex"),
+    ],
+)
+def test_a_model_and_its_estimator_go_by_the_objective(options, estimator, route):
+    x, y = gaussian(200, 10)
+    assert route in taken(of.fit, x, y, **options)
+    assert route in taken(estimator.fit, x, y)
+
+
+@pytest.mark.parametrize("cv", [5, "loo"])
+def test_enough_ridges_share_one_svd(cv):
+    x, y = gaussian(200, 10)
+    assert "RidgePath" in taken(of.cross_validate, x, y, l2=[1, 2, 3, 4], cv=cv)
+    assert "RidgePath" not in taken(of.cross_validate, x, y, l2=[1, 2], cv=cv)
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_only_collapsing_powers_need_double_double(penalty):
+    options = {"basis": of.Polynomial(6), penalty: 1e-3}
+    assert "Extended" in taken(of.fit, YEARS, np.sin(YEARS / 9), **options)
+    assert "Extended" not in taken(of.fit, (YEARS - 1985) / 35, np.sin(YEARS / 9), **options)
