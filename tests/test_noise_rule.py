@@ -131,6 +131,21 @@ class TestPrecision:
         assert stream.fit().coef[1] == pytest.approx(5)
 
 
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(1e-9), Lasso(1e-12)], ids=repr)
+@pytest.mark.parametrize(("start", "span"), [(20240101, 28), (1.7e9, 3600)])
+def test_a_float32_column_far_from_zero_is_not_constant(model, start, span, rng):
+    x = np.float32(start + rng.integers(0, span, (1000, 1)))
+    y = x[:, 0].astype(float) - start + rng.normal(size=1000)
+    slope = exact_lstsq(one(x.astype(float)), y).x[1]
+    assert_allclose([model.fit(x, y).coef_[0], by_stream(x, y).coef[1]], slope, rtol=1e-6)
+
+
+def test_a_float32_total_of_shares_is_constant(rng):
+    total = np.float32(rng.dirichlet([2] * 40, 1000)).cumsum(axis=1)[:, -1]
+    with pytest.warns(RankWarning):
+        assert of.fit(total, rng.normal(size=1000)).rank == 1
+
+
 @every_model
 class TestBases:
     @pytest.mark.parametrize(("start", "dtype"), [(0, "f8"), (1950, "f8"), (0, "f4")])
@@ -222,6 +237,56 @@ class TestFaintColumns:
         x = np.column_stack([1.6e-19 * rng.random(60), 1e-16 * rng.normal(size=(60, 3))])
         y = 1e16 * x[:, 1] + rng.normal(size=60)
         assert_allclose(solver(x, y)[0], exact_lstsq(one(x), y).x, rtol=1e-10)
+
+
+@every_solver
+@pytest.mark.parametrize(
+    ("level", "step", "unit"), [(1.1, 3e-5, 1), (1.1, 3e-5, 1e5), (45, 2e-5, 1e5)]
+)
+def test_differences_of_a_float32_series_stay(solver, level, step, unit, rng):
+    ticks = np.diff(np.float32(level + np.cumsum(rng.normal(0, step, 1001))))[:, None]
+    y = unit * (0.8 * ticks[:, 0] + rng.normal(0, 1e-5, 1000))
+    assert_allclose(
+        solver(ticks, y)[0][1], exact_lstsq(one(ticks.astype(float)), y).x[1], rtol=1e-6
+    )
+
+
+@every_solver
+@pytest.mark.parametrize("turns", [0.5, 1])
+def test_a_sine_goes_even_if_its_rounding_follows_the_target(solver, turns, rng):
+    t = np.arange(144.0)
+    x = np.column_stack([t, np.cos(np.pi * t), np.sin(2 * np.pi * turns * t)])
+    y = (100 + 3 * t) * (1 + 0.1 * x[:, 1]) + t**2 / 100 + rng.normal(size=144)
+    with pytest.warns(RankWarning):
+        assert_allclose(solver(x, y)[0], [*exact_lstsq(one(x[:, :2]), y).x, 0], rtol=1e-10)
+
+
+@every_model
+def test_a_signal_in_the_last_two_digits_is_no_constant(fit, rng):
+    x = rng.normal(size=1000)
+    y = 1e9 + 1e-5 * (x + rng.normal(size=1000))
+    assert_allclose(fit(x, y).coef[1], exact_lstsq(one(x), y).x[1], rtol=0.01)
+
+
+def test_jitter_in_microsecond_stamps_is_a_residual(rng):
+    i, jitter = np.arange(1000), rng.integers(-3, 4, 1000)
+    rss = float(exact_lstsq(one(i), jitter).rss)
+    assert_allclose(of.fit(i, 1_700_000_000_000_000 + 10_000 * i + jitter).rss, rss, rtol=1e-9)
+
+
+def test_a_wide_fit_has_no_residual(rng):
+    with pytest.warns(RankWarning):
+        assert of.fit(rng.normal(size=(20, 30)), rng.normal(size=20)).rss == 0
+
+
+@pytest.mark.parametrize("factor", [1e12, 1e16])
+def test_a_huge_wide_row_with_zeros(factor, rng):
+    a = np.array([[0, 0, 0, -1, 4, -1], [1, -1, 0, 4, -3, 1], [-1, 2, 2, -2, 2, 2.0]])
+    b, sizes = rng.normal(size=3), np.array([factor, 1, 1])
+    expected = np.linalg.pinv(a) @ b
+    with pytest.warns(RankWarning):
+        assert_allclose(of.fit(a, b, weights=sizes**2, intercept=False).coef, expected, atol=1e-12)
+    assert_allclose(of.solve(a * sizes[:, None], b * sizes).x, expected, atol=1e-12)
 
 
 @every_model

@@ -168,3 +168,10 @@ def test_the_estimators_claim_no_array_api_support():
         print("passed")
     """
     assert run_python(code, env={"SCIPY_ARRAY_API": "1"}) == "passed"
+
+
+def test_the_solvers_and_folds_read_int128():
+    column, y = pl.Series("a", range(10), dtype=pl.Int128), np.arange(10) * 2.0
+    assert_allclose([of.solve(column.to_frame(), y).x, of.lstsq(column.to_frame(), y)[0]], 2)
+    assert_allclose(of.polyfit(column, y, 1), [2, 0], atol=1e-14)
+    assert_allclose(of.cross_validate(column, y, cv=column // 2).validation_error, 0, atol=1e-25)

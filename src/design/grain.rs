@@ -14,6 +14,7 @@ pub fn largest_noise(single: bool) -> f64 {
 /// What is this far below a column is not the rounding of anything of like size: it is seven
 /// digits below that.
 const LEAST_NOISE: f64 = 1e-23;
+const SINE_OF_PI: f64 = 1.224_646_799_147_353_2e-16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Grain {
@@ -24,6 +25,8 @@ pub struct Grain {
     pub bits: u32,
     /// The number of entries that are zero.
     pub zeros: usize,
+    /// Some entry is what `f64` gives for `cos(π/2)`, `sin(π)` or `sin(2π)`, which no measurement is.
+    pub is_sine: bool,
 }
 
 impl Grain {
@@ -33,6 +36,7 @@ impl Grain {
             high: part.max(0.0),
             bits: f64::MANTISSA_DIGITS - (part.to_bits() | 1 << 52).trailing_zeros(),
             zeros: 0,
+            is_sine: [0.5, 1.0, 2.0].contains(&(part.abs() / SINE_OF_PI)),
         };
         let parts = bytemuck::cast_slice::<T, f64>(entries).iter().copied();
         let zeros = entries.iter().filter(|&&entry| entry == T::ZERO).count();
@@ -65,6 +69,7 @@ impl Grain {
             high: self.high.max(other.high),
             bits: self.bits.max(other.bits),
             zeros: self.zeros.saturating_add(other.zeros),
+            is_sine: self.is_sine || other.is_sine,
         }
     }
 

@@ -30,7 +30,8 @@ pub fn two_sided_tail(t: f64, df: f64) -> f64 {
     tail.unwrap_or(f64::NAN)
 }
 
-/// The `t` for which `P(|T| <= t)` is `level`, by bisection on the bits of `t`.
+/// The `t` for which `P(|T| <= t)` is `level`, by bisection on the bits of `t`. statrs's own inverse
+/// has five digits at 1e5 degrees of freedom, and is out by 7% at 1e7.
 pub fn critical_value(level: f64, df: f64) -> f64 {
     if two_sided_tail(1.0, df).is_nan() {
         return f64::NAN;

@@ -25,7 +25,7 @@ const CONSTANT_FIT: f64 = 1e-11;
 
 /// The rounding errors of a reduced target, relative to its norm, which only refinement can remove.
 /// Long sums of equal terms leave 20 eps.
-pub(super) const REDUCTION: f64 = 128.0 * EPS;
+pub(super) const REDUCTION: f64 = 32.0 * EPS;
 
 pub(super) fn is_ill_conditioned(triangle: &Triangle<f64>) -> Result<bool> {
     Ok(at_full_rank(triangle, |extremes| extremes.cond() < DOUBTFUL_DOMAINS)?.is_none())
@@ -140,6 +140,9 @@ impl Summary {
             });
         }
         summary.small = summary.small_columns(layout, data)?;
+        // Later rows may not show it, and only the noise is stored.
+        let sines = summary.small.iter().filter(|(_, grain)| grain.is_sine);
+        summary.condemn(&Vec::from_iter(sines.flat_map(|(&j, _)| layout.family(j))));
         Ok(summary)
     }
 
@@ -157,6 +160,14 @@ impl Summary {
 
     pub fn has_polynomial_domains(&self, layout: &Layout) -> bool {
         layout.degree > 1 && !self.domains.is_empty()
+    }
+
+    /// Marks some columns as nothing but noise.
+    pub fn condemn(&mut self, columns: &[usize]) {
+        self.powers
+            .iter_mut()
+            .chain([&mut self.triangle])
+            .for_each(|each| faint::condemn(each, columns));
     }
 
     pub fn observations(&self) -> faint::Observations {

@@ -99,8 +99,10 @@ pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> R
     check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
     let options = lstsq_options((m, n), a.dtype(), b.dtype(), rcond);
     plan::follow(&Settings::default().problem((m, n), k), |route| {
-        if route == Route::Wide {
-            return wide::unscaled(a, b, &options);
+        match route {
+            Route::Wide => return wide::unscaled(a, b, &options),
+            Route::Triangle => {}
+            _ => return Ok(None),
         }
         let system = System::new(&a, &b, None);
         let mut triangle = plan::reduce(&system, Method::Auto, false)?;
@@ -123,8 +125,10 @@ pub fn solve<T: Scalar>(
     check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
     let system = System::new(&a, &b, settings.weights.map(Weights::new).transpose()?);
     plan::follow(&settings.problem((m, n), k), |route| {
-        if route == Route::Wide {
-            return wide::on_unit_columns(a, b, system.weights, &options);
+        match route {
+            Route::Wide => return wide::on_unit_columns(a, b, system.weights, &options),
+            Route::RidgeDual | Route::RidgeRows | Route::Triangle => {}
+            _ => return Ok(None),
         }
         let mut triangle = plan::reduce(&system, options.method, true)?;
         if options.threshold.is_default {

@@ -3,7 +3,8 @@
 //! A column is *faint* if it is no larger than the rounding errors of the others. Then:
 //!
 //! - If its entries have only a few bits, it is what a cancellation left, such as a column less its
-//!   group means. It may well be correlated with the target, so only an exact fit speaks for it.
+//!   group means. It may well be correlated with the target, so it must explain much or all of it.
+//! - If it holds the value of `sin(π)`, it is a sine of whole turns.
 //! - Otherwise it is data if its entries have one sign, if it explains a target or the other columns
 //!   explain it, or if it has the size of another faint column that is data.
 //!
@@ -49,7 +50,9 @@ pub fn is_small<T: Scalar>(triangle: &Triangle<T>, j: usize, (_, ones): Observat
 /// Gives the listed columns more noise than they have size, which drops them from any fit in which
 /// no penalty holds them.
 pub fn condemn<T: Scalar>(triangle: &mut Triangle<T>, columns: &[usize]) {
-    columns.iter().for_each(|&j| triangle.raise_noise(j, 2.0 * triangle.square(j).sqrt()));
+    /// The verdict outlasts a merge with rows that are this many times larger.
+    const MARGIN: f64 = 1e6;
+    columns.iter().for_each(|&j| triangle.raise_noise(j, MARGIN * triangle.square(j).sqrt()));
 }
 
 /// Finds and condemns the noise among the columns of a system.
@@ -73,19 +76,18 @@ pub fn noise_among<T: Scalar>(
     rows: Observations,
     mut suspects: Vec<Suspect>,
 ) -> Result<Vec<usize>> {
+    let is_sine =
+        |each: &mut Suspect| each.grain.is_sine || noise::share(triangle, each.family[0]) >= 1.0;
+    let sines: Vec<usize> = suspects.extract_if(.., is_sine).flat_map(|each| each.family).collect();
     // Under weights far apart, no column has a size to compare.
     if suspects.is_empty() || !triangle.grades.is_empty() {
-        return Ok(Vec::new());
+        return Ok(sines);
     }
     let lengths: Vec<f64> = (0..triangle.data.ncols()).map(|j| triangle.length(j)).collect();
-    let mut data = Vec::new();
-    suspects.retain(|suspect| {
-        let is_faint = is_faint(triangle, &lengths, rows, suspect);
-        if !is_faint {
-            data.push(suspect.grain.peak());
-        }
-        is_faint
-    });
+    let burden = |suspect: &Suspect| burden_of_proof(triangle, &lengths, rows, suspect);
+    let mut data = Vec::from_iter(
+        suspects.extract_if(.., |each| burden(each).is_none()).map(|each| each.grain.peak()),
+    );
     let is_coarse =
         |suspect: &Suspect| suspect.grain.is_coarse(is_single(triangle, suspect.family[0]));
     loop {
@@ -94,26 +96,26 @@ pub fn noise_among<T: Scalar>(
             is_coarse(suspect) || !data.iter().any(is_alike)
         });
         if suspects.is_empty() {
-            return Ok(Vec::new());
+            return Ok(sines);
         }
         let trial = Trial::new(triangle, rows.0, &suspects)?;
         let mut explains = Vec::new();
         for suspect in &suspects {
             let is_data = !is_coarse(suspect) && trial.is_explained(triangle, suspect.family[0]);
-            explains.push(is_data || trial.explains(&[suspect], is_coarse(suspect))?);
+            explains.push(is_data || trial.explains(&[suspect], burden(suspect).unwrap_or(0.0))?);
             interrupt::poll()?;
         }
         // Columns may explain together what none does alone.
         if !explains.contains(&true) && suspects.len() > 1 {
             let fine: Vec<&Suspect> = suspects.iter().filter(|each| !is_coarse(each)).collect();
-            if trial.explains(&suspects.iter().collect::<Vec<_>>(), true)? {
+            if trial.explains(&suspects.iter().collect::<Vec<_>>(), 1.0)? {
                 explains.fill(true);
-            } else if fine.len() > 1 && trial.explains(&fine, false)? {
+            } else if fine.len() > 1 && trial.explains(&fine, 0.0)? {
                 explains = suspects.iter().map(|suspect| !is_coarse(suspect)).collect();
             }
         }
         if !explains.contains(&true) {
-            return Ok(trial.columns);
+            return Ok([sines, trial.columns].concat());
         }
         let mut verdicts = explains.into_iter();
         let cleared = suspects.extract_if(.., |_| verdicts.next() == Some(true));
@@ -121,17 +123,24 @@ pub fn noise_among<T: Scalar>(
     }
 }
 
-/// Whether a column has the size and the look of rounding errors. `lengths` are those of `[A | B]`.
-fn is_faint<T: Scalar>(
+/// If a column has the size and the look of rounding errors: the share of a target's residual that it
+/// must explain, beyond chance, to be data. `lengths` are those of `[A | B]`.
+fn burden_of_proof<T: Scalar>(
     triangle: &Triangle<T>,
     lengths: &[f64],
     (rows, ones): Observations,
     Suspect { grain, family }: &Suspect,
-) -> bool {
+) -> Option<f64> {
+    /// Group means that were taken off badly explain a little of the groups' effects by chance.
+    const MUCH: f64 = 0.25;
+    /// A target within this factor of a column is in the column's own tiny units.
+    const NEAR: f64 = 1e3;
+    /// A float32 mean is out by a few units in its last place. Differences of a series have more bits.
+    const MEAN_BITS: u32 = 5;
     /// Of what is left when group means are taken off, at least one entry in this many is zero.
     const ZEROS: usize = 5;
     /// In fewer rows, that many zeros may be chance.
-    const LEAST_ROWS: usize = 32;
+    const LEAST_ROWS: usize = 24;
     /// Among zeros, fewer entries than this may have one sign by chance.
     const LEAST_SIGNS: usize = 8;
     let has_one_sign =
@@ -147,9 +156,20 @@ fn is_faint<T: Scalar>(
     let numpy_cutoff = rows.max(n) as f64 * eps * size * (rows as f64).sqrt();
     // What cancelled may have been far larger than any column that is left, as incomes are.
     let is_unmistakable =
-        coarse && grain.has_both_signs() && rows >= LEAST_ROWS && ZEROS * grain.zeros >= rows;
+        coarse && !has_one_sign && rows >= LEAST_ROWS && ZEROS * grain.zeros >= rows;
     let cutoff = if is_unmistakable { bound * size } else { numpy_cutoff.min(bound * size) };
-    peak > 0.0 && peak < bound.min(cutoff) && (coarse || !has_one_sign)
+    let height = if is_unmistakable { lengths[family[0]] / ones } else { peak };
+    let has_unit =
+        lengths[n..].iter().any(|length| (peak / NEAR..peak * NEAR).contains(&(length / ones)));
+    (peak > 0.0 && height < bound.min(cutoff) && (coarse || !has_one_sign)).then_some(
+        if !coarse || has_unit || (single && grain.bits > MEAN_BITS) {
+            0.0
+        } else if is_unmistakable || !single {
+            1.0
+        } else {
+            MUCH
+        },
+    )
 }
 
 /// The suspects and the targets, less what the other columns explain of them.
@@ -192,8 +212,8 @@ impl<T: Scalar> Trial<T> {
             .is_ok_and(|own| self.left.square(own) < LEFT * triangle.square(j))
     }
 
-    /// Whether these columns explain a target: beyond chance or, with `exactly`, to the last digit.
-    fn explains(&self, suspects: &[&Suspect], exactly: bool) -> Result<bool> {
+    /// Whether these columns explain a target: to the last digit, or this `share` of it beyond chance.
+    fn explains(&self, suspects: &[&Suspect], share: f64) -> Result<bool> {
         let family = suspects.iter().flat_map(|suspect| &suspect.family);
         let mut own: Vec<usize> =
             family.filter_map(|j| self.columns.binary_search(j).ok()).collect();
@@ -210,7 +230,8 @@ impl<T: Scalar> Trial<T> {
             let (gain, rest) = (sum_of_squares(fit.z().col(target)), fit.rest[target]);
             let beyond_chance = || f_tail(gain / count / (rest / df), count, df) <= level;
             gain > self.exact[target]
-                && (rest <= self.exact[target] || (!exactly && beyond_chance()))
+                && (rest <= self.exact[target]
+                    || (rest * share < gain * (1.0 - share) && beyond_chance()))
         }))
     }
 }

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import orthofit as of
 from orthofit.dask import fit
+from orthofit.sklearn import LinearRegression
 from support import exact_lstsq, one, run_python, seeded
 
 ROWS = 120
@@ -144,10 +145,17 @@ def test_arrays_made_separately_from_a_join_are_refused(convert):
         fit(joined[NAMES].values, convert(joined["y"]))
 
 
+@pytest.mark.parametrize("function", [of.solve, of.lstsq, of.fit, LinearRegression().fit])
+def test_what_computes_each_input_apart_refuses_a_join(function):
+    joined = join("disk")
+    with pytest.raises(ValueError, match="compute the DataFrame, and then take its columns"):
+        function(joined[NAMES].values, joined["y"].values)
+
+
 @pytest.mark.parametrize("method", ["compute", "persist"])
 def test_a_target_from_an_earlier_run_of_a_join_is_refused(method):
     joined = join("disk")
-    with pytest.raises(ValueError, match="persist it first"):
+    with pytest.raises(ValueError, match="persist the DataFrame"):
         fit(joined[NAMES], getattr(joined["y"], method)())
     joined = joined.persist()
     check(fit(joined[NAMES], getattr(joined["y"], method)()))

@@ -81,7 +81,8 @@ class Regression:
             alone = (self.leverage == 1) & (cov_type == "HC3")
             slack = np.where(alone | (cov_type == "HC0"), 1, 1 - self.leverage)
             variances = (self.residuals / slack) ** 2
-            unknown |= self.influence[:, alone].astype(bool).any(axis=1)
+            shares = self.influence**2 / self.w
+            unknown |= shares[:, alone].sum(axis=1) > Fraction(1, 10**10) * shares.sum(axis=1)
         return np.where(unknown, np.nan, np.sqrt((self.influence**2 @ variances).astype(float)))
 
     @cached_property

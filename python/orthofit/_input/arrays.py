@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from orthofit._input.shuffles import computed
 from orthofit._input.tables import Table, read_table
 
 Array = NDArray[Any]
@@ -36,16 +37,24 @@ def gather(value: Any) -> tuple[Array, Table | None]:
 
     Left to itself, a library turns dates beside numbers into ticks of its own choosing.
     """
-    if hasattr(type(value), "map_partitions"):
-        value = value.compute()
+    value = computed(value)
     if not hasattr(value, "columns") or len(set(map(str, getattr(value, "dtypes", ())))) == 1:
-        array = np.asarray(value)
+        array = to_numpy(value)
         if array.dtype.kind in "biufc":
             return array, None
     if (table := read_table(value)) is None or not table.width:
         return np.asarray(value), None
     columns = [np.concatenate(chunks) for chunks in table.parts]
     return columns[0] if table.is_vector else np.column_stack(columns), table
+
+
+def to_numpy(value: Any) -> Array:
+    """As ``numpy.asarray``, which has no type for Polars' 128-bit integers."""
+    if hasattr(value, "cast") and "Int128" in str(
+        getattr(value, "dtypes", None) or getattr(value, "dtype", "")
+    ):
+        value = value.cast(float)
+    return np.asarray(value)
 
 
 def as_reals(value: ArrayLike, name: str) -> NDArray[np.float64]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orthofit._input.arrays import Array
+from orthofit._input.arrays import Array, to_numpy
 from orthofit._input.sample import as_count
 
 RowSet = Array | tuple[int, int]
@@ -98,7 +98,7 @@ def read_folds(cv: Any, rows: int, seed: Any, x: Any, y: Any) -> Iterable[Folds]
         return from_splits(cv, rows)
     if np.ma.is_masked(cv) or (hasattr(cv, "isna") and np.any(cv.isna())):
         raise ValueError("a fold label is missing")
-    labels = np.asarray(cv)
+    labels = to_numpy(cv)
     if labels.ndim == 0:
         count = check_fold_count(cv, rows)
         # A narrow type is sorted by radix.

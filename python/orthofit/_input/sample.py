@@ -10,6 +10,7 @@ import numpy as np
 from orthofit import _orthofit
 from orthofit._errors import BadEntryError, NotNumbersError
 from orthofit._input.numbers import as_numbers
+from orthofit._input.shuffles import computed
 from orthofit._input.tables import Table, check_aligned, read_table
 
 
@@ -45,7 +46,7 @@ def _read_array(value: Any, role: str) -> Table:
         raise TypeError(f"{role} must be the column itself, not its name {value!r}")
     is_list = isinstance(value, (list, tuple))
     is_masked = is_list and any(issubclass(row, np.ma.MaskedArray) for row in set(map(type, value)))
-    array = np.ma.array(value) if is_masked else np.asanyarray(value)
+    array = np.ma.array(value) if is_masked else np.asanyarray(computed(value))
     if array.ndim not in (1, 2):
         raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {array.shape}")
     if array.ndim == 2 and array.dtype == object:

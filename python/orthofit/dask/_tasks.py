@@ -55,7 +55,7 @@ class Model:
             if self.needs_unique_labels and not chunk["x"].index.is_unique:
                 raise ValueError(
                     "the index repeats labels, and a sort leaves such rows in any order; pass "
-                    "columns of the one DataFrame as they are, or persist it first"
+                    "columns of the one DataFrame as they are, or persist it and then take them"
                 )
             sample = Sample.read(
                 chunk["x"], chunk["y"], chunk.get("weights"), self.missing, self.wanted

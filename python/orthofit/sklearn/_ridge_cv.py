@@ -15,9 +15,10 @@ from sklearn.utils.validation import validate_data
 from orthofit import _orthofit
 from orthofit._input.arrays import Array
 from orthofit._input.folds import Folds, RowSet
+from orthofit._input.shuffles import computed
 from orthofit.sklearn._base import Linear, fitting, predict_linear, read_alphas
 from orthofit.sklearn._ridge import Ridge, solve_ridge
-from orthofit.sklearn._rows import Rows, computed, is_wide_sparse, precision_of
+from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
 from orthofit.sklearn._splits import read_folds, require_folds, route, validate
 
 Score = Callable[[Any, Any, Array, Any], float]

@@ -17,6 +17,7 @@ from orthofit._design.design import Design
 from orthofit._errors import BadEntryError, NotNumbersError
 from orthofit._input.arrays import Array, as_array
 from orthofit._input.sample import Sample, as_matrix, read_columns
+from orthofit._input.shuffles import computed
 from orthofit._input.tables import Table, read_table
 from orthofit._lazy import lazy
 
@@ -41,11 +42,6 @@ def _checked(values: Any, name: str, **options: Any) -> Any:
     if np.ma.isMaskedArray(values):
         values = as_array(values)
     return check_array(values, ensure_all_finite=False, input_name=name, **options)
-
-
-def computed(X: Any) -> Any:
-    """Return a Dask frame as a pandas one, and anything else as it is."""
-    return X.compute() if hasattr(type(X), "map_partitions") else X
 
 
 def read_features(X: Any) -> Features:

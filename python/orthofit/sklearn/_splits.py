@@ -13,7 +13,8 @@ from sklearn.utils.metadata_routing import process_routing
 from orthofit import _orthofit
 from orthofit._input.folds import Folds, from_splits
 from orthofit._input.sample import as_count
-from orthofit.sklearn._rows import Rows, computed, naming_faults, require_weight
+from orthofit._input.shuffles import computed
+from orthofit.sklearn._rows import Rows, naming_faults, require_weight
 
 DEFAULT_FOLDS = 5
 

@@ -113,7 +113,7 @@ fn restore_targets(stored: &Object<'_>) -> PyResult<Vec<usize>> {
 }
 
 pub fn store_summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Record<'py>> {
-    let grain = |(column, Grain { low, high, bits, zeros }): (_, &Grain)| {
+    let grain = |(column, Grain { low, high, bits, zeros, .. }): (_, &Grain)| {
         Ok(record!(py, "column": column, "low": low, "high": high, "bits": bits, "zeros": zeros))
     };
     Ok(record!(py,
@@ -134,7 +134,16 @@ pub fn restore_summary(layout: &Layout, stored: &Object<'_>) -> PyResult<Summary
         let (column, low, high) =
             (get(stored, "column")?, get(stored, "low")?, get(stored, "high")?);
         require(column < n, "a small column does not match the model")?;
-        Ok((column, Grain { low, high, bits: get(stored, "bits")?, zeros: get(stored, "zeros")? }))
+        Ok((
+            column,
+            Grain {
+                low,
+                high,
+                bits: get(stored, "bits")?,
+                zeros: get(stored, "zeros")?,
+                is_sine: false,
+            },
+        ))
     };
     Ok(Summary {
         domains: restore_domains(layout, stored)?,

@@ -50,11 +50,11 @@ impl Uncertainty {
         };
         let (mut roots, mut scales, mut unknown) = (Vec::new(), Vec::new(), None);
         let mut without_error = estimate.aliased.clone();
-        match data.filter(|_| kind != Covariance::Classical && has_df && *rank > 0) {
-            None => {
+        match (kind, data.filter(|_| has_df && *rank > 0)) {
+            (Covariance::Classical, _) | (_, None) => {
                 (roots, scales) = (vec![root], statistics.iter().map(|each| each.sigma).collect())
             }
-            Some(data) => {
+            (Covariance::Hc0 | Covariance::Hc1 | Covariance::Hc2 | Covariance::Hc3, Some(data)) => {
                 let (design, weights) = (Design { layout, domains, x: &data.x }, data.weights()?);
                 // With an intercept it is the first row, whichever triangle was inverted.
                 let (constant, mut alone) = (summary.constant(), zeros(0, 0)?);

@@ -12,7 +12,7 @@ use crate::scalar::{EPS, NOISE_FLOOR, norm};
 use crate::solve::{self, Solution};
 
 /// The rounding errors of a target, relative to the terms that make it.
-const ROUNDING: f64 = 8.0 * EPS;
+const ROUNDING: f64 = 3.0 * EPS;
 /// In a fit that is exact to single precision, this many standard errors are rounding too.
 const CHANCE: f64 = 5.0;
 
@@ -54,7 +54,7 @@ pub(super) fn settle(
             .enumerate()
             .map(|(j, x)| x.abs() * triangle.length(j));
         let rounding = if fitter.data.is_some() { ROUNDING } else { REDUCTION }
-            * (triangle.length(n + target) + norm(&terms.collect::<Vec<_>>()));
+            * triangle.length(n + target).max(norm(&terms.collect::<Vec<_>>()));
         // A target's precision allows for eight roundings, and computing it takes one or two.
         let own = triangle
             .noise
@@ -63,6 +63,9 @@ pub(super) fn settle(
         let (residual, df) =
             (estimate.residual_norm[target], summary.rows - estimate.rank.min(summary.rows));
         let is_exact = residual <= rounding.max(own) && rounding.is_finite();
+        if is_exact && df == 0 {
+            estimate.residual_norm[target] = 0.0;
+        }
         if !is_exact || df == 0 || !triangle.grades.is_empty() {
             continue;
         }

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use crate::design::{Design, Domain, Layout, System};
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
-use crate::matrix::Matrix;
+use crate::matrix::{Columns, Matrix};
 use crate::model::data::Data;
 use crate::model::summary::{Summary, is_ill_conditioned};
+use crate::scalar::{EPS32, norm};
 use crate::solve::faint::{self, Suspect};
 use crate::solve::inverse::Inverse;
 use crate::solve::rank::cutoff::Threshold;
@@ -66,10 +67,35 @@ impl<'a> Fitter<'a> {
             present.map(|(&j, &grain)| Suspect { grain, family: layout.family(j) }).collect();
         if !suspects.is_empty() {
             let found = faint::noise_among(&fitter.plain()?, summary.observations(), suspects)?;
-            let Summary { triangle, powers, .. } = fitter.summary.to_mut();
-            powers.iter_mut().chain([triangle]).for_each(|each| faint::condemn(each, &found));
+            fitter.summary.to_mut().condemn(&found);
+        }
+        if layout.free > 0 && summary.powers.is_none() && summary.rows > 1 {
+            fitter.spare_narrow_columns()?;
         }
         Ok(fitter)
+    }
+
+    /// A float32 column's noise allows for a sum of many such columns. Against the intercept alone it
+    /// needs no such margin: a month of `yyyymmdd` has only fourteen values, and is data.
+    fn spare_narrow_columns(&mut self) -> Result<()> {
+        /// Rounding spreads a constant by under one eps32, and the noise is eight.
+        const NARROW: std::ops::Range<f64> = 0.2..2.0;
+        let triangle = &self.summary.triangle;
+        let spread = |j: usize| norm(&triangle.data.col(j)[1..]);
+        let is_narrow = |&j: &usize| {
+            triangle.noise.get(j).is_some_and(|noise| NARROW.contains(&(spread(j) / noise)))
+        };
+        let narrow =
+            Vec::from_iter(self.layout.given_columns().filter(is_narrow).map(|j| (j, spread(j))));
+        if !narrow.is_empty() {
+            let plain = self.plain()?;
+            for (j, spread) in
+                narrow.into_iter().filter(|&(j, _)| (EPS32..1.0).contains(&noise::share(&plain, j)))
+            {
+                self.summary.to_mut().triangle.noise[j] = spread / NARROW.end;
+            }
+        }
+        Ok(())
     }
 
     pub fn options(&self) -> Options {

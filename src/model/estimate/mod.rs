@@ -107,7 +107,9 @@ impl Solver<'_> {
         let (fitter, l1, l2) = (self.fitter, objective.l1.diagonal(), &objective.l2);
         if let Loss::Quantile(quantile) = objective.loss {
             let problem = Problem { is_quantile: true, ..problem(fitter) };
-            return plan::follow(&problem, |_| quantile::solve(fitter, quantile, l1).map(Some));
+            return plan::follow(&problem, |route| {
+                (route == Route::Simplex).then(|| quantile::solve(fitter, quantile, l1)).transpose()
+            });
         }
         if !l1.is_empty() {
             let lassos = self.lassos.take().map_or_else(|| Lassos::new(fitter), Ok)?;
@@ -116,7 +118,8 @@ impl Solver<'_> {
             let problem = Problem { has_l1: true, is_beyond_double, is_graded, ..problem(fitter) };
             return plan::follow(&problem, |route| match route {
                 Route::Extended => lassos.extended(l1, l2.diagonal()).map(Some),
-                _ => lassos.by_active_set(l1, l2.diagonal()).map(Some),
+                Route::ActiveSet => lassos.by_active_set(l1, l2.diagonal()).map(Some),
+                _ => Ok(None),
             });
         }
         if let Some((path, l2)) = self.path.as_ref().zip(uniform_ridge(fitter, objective)) {
@@ -127,7 +130,8 @@ impl Solver<'_> {
         plan::follow(&problem, |route| match route {
             Route::Extended => ridge::extended(fitter, l2),
             Route::RidgeDual | Route::RidgeRows => ridge::solve(fitter, route, l2),
-            _ => least_squares::solve(fitter).map(Some),
+            Route::Triangle => least_squares::solve(fitter).map(Some),
+            _ => Ok(None),
         })
     }
 }

@@ -1,5 +1,6 @@
 use super::*;
 use crate::design::{Strided, Weights};
+use crate::error::Error;
 use crate::matrix::as_column;
 use crate::testing::Random;
 

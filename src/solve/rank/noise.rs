@@ -82,17 +82,17 @@ pub fn judge<T: Scalar>(triangle: &Triangle<T>) -> Result<NumericalRank> {
     Ok(verdict)
 }
 
-/// If equilibrating the rows shows a rank above `rank`: that triangle, and the verdict on it.
+/// If equilibrating the rows shows a rank of `rank` or more, and that is not full: that triangle, and the verdict on it.
 pub fn judge_equilibrated<T: Scalar>(
     triangle: &Triangle<T>,
     rank: usize,
 ) -> Result<Option<(Triangle<T>, NumericalRank)>> {
-    if triangle.grades.is_empty() || rank == triangle.data.nrows() {
+    if triangle.grades.is_empty() || rank == triangle.unknowns() {
         return Ok(None);
     }
     let even = triangle.equilibrated()?;
     let verdict = judge(&even)?;
-    Ok((verdict.rank > rank).then_some((even, verdict)))
+    Ok((verdict.rank >= rank).then_some((even, verdict)))
 }
 
 /// The rank by the whole rule.
