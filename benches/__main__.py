@@ -8,7 +8,7 @@ from benches.cases import CASES, Case
 from benches.timing import QUICK, Effort, difference, measure, pause
 
 HEADER = ["Case", "Peer", "Peer's time", "orthofit", "Speed-up", "Required", "Goal", "Standing"]
-LINE = "{:>7} {:<43} {:<16} {:>11} {:>9} {:>8} {:>8} {:>6}  {}"
+LINE = "{:>7} {:<54} {:<16} {:>11} {:>9} {:>8} {:>8} {:>6}  {}"
 
 # The contenders take turns, so that a slow spell of a shared machine does not fall on one alone.
 ROUNDS = 3
@@ -52,7 +52,8 @@ def run(case: Case, effort: Effort, rounds: int) -> Result:
             seconds, answer = measure(call, effort)
             times.append(seconds)
             answers.append(answer)
-        gap = difference(*answers)
+        expected = answers[1] if contest.reference is None else contest.reference()
+        gap = difference(contest.read(answers[0]), contest.read(expected))
         if gap > contest.tolerance:
             raise ValueError(f"the answers differ by {gap:.1e}, beyond {contest.tolerance:.0e}")
     return Result(case, median(ours), median(peer))
@@ -98,10 +99,10 @@ def main() -> int:
                 run(cases[name], *((QUICK, 1) if options.quick else (ONE_ROUND, ROUNDS)))
             )
         except ImportError as error:
-            report.show(f"{step:>7} {name:<43} skipped: {str(error).partition(' (')[0]}")
+            report.show(f"{step:>7} {name:<54} skipped: {str(error).partition(' (')[0]}")
         except ValueError as error:
             failed += 1
-            report.show(f"{step:>7} {name:<43} FAILED: {error}")
+            report.show(f"{step:>7} {name:<54} FAILED: {error}")
         else:
             report.show(LINE.format(step, *results[-1].cells()))
 

@@ -5,7 +5,7 @@ package costs only its own rows.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -23,6 +23,10 @@ class Contest:
     ours: Callable[[], Answer]
     peer: Callable[[], Answer]
     tolerance: float = 1e-9
+    read: Callable[[Any], Answer] = list
+    """Takes either result to what is compared, outside the timing."""
+    reference: Callable[[], Answer] | None = None
+    """Gives the answer to check ours against, if the peer solves another problem."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,17 @@ def lstsq(problem: Problem) -> Contest:
     from orthofit import lstsq
 
     a, b = problem.arrays()
-    return Contest(partial(lstsq, a, b), partial(np.linalg.lstsq, a, b, None), problem.tolerance)
+    return Contest(
+        partial(lstsq, a, b),
+        partial(np.linalg.lstsq, a, b, None),
+        problem.tolerance,
+        partial(problem.answer, a),
+    )
+
+
+def beside_gaussian(problem: Problem) -> Contest:
+    real, gaussian = lstsq(problem), lstsq(replace(problem, kind=""))
+    return replace(real, peer=gaussian.ours, reference=real.peer)
 
 
 def solve_square() -> Contest:
@@ -65,12 +79,12 @@ def solve_wide() -> Contest:
     )
 
 
-def orth() -> Contest:
+def orth(order: int) -> Contest:
     from scipy import linalg
 
     from orthofit import orth
 
-    a, _ = Problem(1000, 1000).arrays()
+    a, _ = Problem(order, order).arrays()
     return Contest(lambda: [np.abs(orth(a))], lambda: [np.abs(linalg.orth(a))], 1e-7)
 
 
@@ -125,13 +139,29 @@ def fit() -> Contest:
     return Contest(ours, peer)
 
 
-def polyfit() -> Contest:
+def polyfit(points: int, degree: int, *targets: int) -> Contest:
     from orthofit import polyfit
 
     rng = np.random.default_rng(0)
-    x = rng.uniform(-1, 1, 1_000_000)
-    y = np.polyval(rng.standard_normal(11), x) + rng.standard_normal(len(x))
-    return Contest(lambda: [polyfit(x, y, 10)], lambda: [np.polyfit(x, y, 10)], 1e-8)
+    x = rng.uniform(-1, 1, points)
+    y = np.vander(x, degree + 1) @ rng.standard_normal((degree + 1, *targets))
+    y += rng.standard_normal(y.shape)
+    return Contest(lambda: [polyfit(x, y, degree)], lambda: [np.polyfit(x, y, degree)], 1e-8)
+
+
+def lasso_path(problem: Problem) -> Contest:
+    """A hundred penalties, down to 1% of the largest. LARS is exact too, and ends at the last."""
+    from sklearn.linear_model import lars_path
+
+    from orthofit.sklearn import Lasso
+
+    x, y = (each - each.mean(axis=0) for each in problem.arrays())
+    least = 0.01 * np.abs(x.T @ y).max() / len(y)
+    return Contest(
+        lambda: [Lasso.path(x, y, l1_ratio=1, eps=0.01)[1][:, -1]],
+        lambda: [lars_path(x, y, method="lasso", alpha_min=least, max_iter=10_000)[2][:, -1]],
+        1e-7,
+    )
 
 
 def autoregress() -> Contest:
@@ -173,7 +203,7 @@ def dask_fit() -> Contest:
     )
 
 
-def _lstsq(problem: Problem, required: float, goal: float) -> Case:
+def _lstsq(problem: Problem, required: float | None = None, goal: float | None = None) -> Case:
     return Case(f"lstsq {problem}", "NumPy", partial(lstsq, problem), required, goal, problem)
 
 
@@ -191,13 +221,28 @@ def _estimator(
     return Case(f"{name} {problem}{note}", "scikit-learn", prepare, required, goal)
 
 
+def _real(problem: Problem, required: float, goal: float) -> list[Case]:
+    """Against NumPy; and against a Gaussian matrix, whose time may be exceeded by these factors."""
+    prepare = partial(beside_gaussian, problem)
+    name = f"lstsq {problem}, against Gaussian"
+    return [_lstsq(problem), Case(name, "orthofit", prepare, 1 / required, 1 / goal)]
+
+
+def _sparse_signal(rows: int, columns: int) -> Problem:
+    return Problem(rows, columns, kind="five true inputs")
+
+
 CASES = [
-    _lstsq(Problem(20, 3), 4, 10),
+    *_real(Problem(1_000_000, 10, kind="randhie"), 1.6, 1.1),
+    *_real(Problem(1_000_000, 11, kind="diabetes"), 1.6, 1.1),
+    *_real(Problem(1_000_000, 21, kind="breast_cancer"), 2.2, 1.3),
+    *_real(Problem(100_000, 65, kind="digits"), 2.2, 1.3),
+    _lstsq(Problem(20, 3), 5, 10),
     _lstsq(Problem(100, 5), 3.5, 8),
     _lstsq(Problem(1000, 10), 4, 10),
     _lstsq(Problem(10_000, 20), 7, 18),
     _lstsq(Problem(1_000_000, 3), 10, 22),
-    _lstsq(TALL, 20, 50),
+    _lstsq(TALL, 20, 80),
     _lstsq(Problem(1_000_000, 20, order="F"), 15, 50),
     _lstsq(Problem(1_000_000, 20, dtype="float32"), 15, 50),
     _lstsq(Problem(1_000_000, 20, deficient=True), 10, 25),
@@ -207,17 +252,24 @@ CASES = [
     _lstsq(Problem(200_000, 20, dtype="complex128"), 3, 15),
     _lstsq(Problem(10_000, 20, sides=1000), 2, 10),
     _lstsq(Problem(200, 200), 1.3, 3),
-    _lstsq(Problem(1000, 1000), 1.3, 3),
+    _lstsq(Problem(1000, 1000), 2.5, 5),
+    _lstsq(Problem(500, 500, kind="blur"), 1.3, 3),
+    _lstsq(Problem(2000, 300, kind="blur"), 2, 5),
+    _lstsq(Problem(200, 6, sides=100_000, kind="powers"), 10, 25),
     _lstsq(Problem(4000, 2000), 1.3, 3),
     _lstsq(Problem(100, 10_000), 5, 12),
     _lstsq(Problem(500, 5000), 2.5, 5),
     Case("solve 1,000 x 1,000", "NumPy lstsq", solve_square, 3, 8),
-    Case("solve stack of 100,000 x (30 x 4)", "NumPy lstsq loop", solve_stack, 60, 200),
+    Case("solve stack of 100,000 x (30 x 4)", "NumPy lstsq loop", solve_stack, 80, 200),
     Case(f"project {TALL}", "NumPy lstsq", project, 12, 30),
     Case(f"pinv {TALL}", "NumPy", pinv, 5, 12),
     Case(f"matrix_rank {TALL}", "NumPy", matrix_rank, 15, 40),
     Case(f"fit {TALL}, with stderr", "statsmodels", fit, 30, 100),
-    Case("polyfit 1,000,000 points, degree 10", "NumPy", polyfit, 10, 40),
+    Case("polyfit 1,000,000 points, degree 10", "NumPy", partial(polyfit, 10**6, 10), 10, 40),
+    Case("polyfit 120 points, 100,000 targets", "NumPy", partial(polyfit, 120, 2, 10**5), 8, 20),
+    Case("polyfit 30 points, degree 2", "NumPy", partial(polyfit, 30, 2), 3, 6),
+    Case("orth 300 x 300", "SciPy", partial(orth, 300), 1, 2),
+    Case("orth 1,000 x 1,000", "SciPy", partial(orth, 1000), 1, 2),
     Case("autoregress 1,000,000 points, 20 lags", "statsmodels", autoregress, 30, 150),
     _estimator("LinearRegression", TALL, 12, 35),
     _estimator("Ridge", TALL, 3, 10),
@@ -236,11 +288,19 @@ CASES = [
     _estimator("QuantileRegressor", Problem(10_000, 10), 200, 1000, tolerance=1e-6, alpha=0),
     _estimator("KernelRidge", Problem(5000, 20), 1, None, note=", RBF", kernel="rbf"),
     Case(f"dask.fit {TALL}, ten chunks", "Dask lstsq", dask_fit, 10),
-    # No target is set for these. They are where orthofit is weakest.
+    _estimator("LinearRegression", _sparse_signal(200, 10_000), 3, 8),
+    _estimator("Ridge", _sparse_signal(200, 10_000), 1.5, 3),
+    _estimator("RidgeCV", _sparse_signal(200, 10_000), 1, 2),
+    _estimator("RidgeCV", _sparse_signal(1000, 1000), 1, 2),
+    _estimator("RidgeCV", _sparse_signal(5000, 500), 1, 2),
+    _estimator("Lasso", _sparse_signal(1000, 1000), 1, 3, tolerance=1e-2, alpha=0.1),
+    Case(
+        "Lasso.path 200 x 20,000",
+        "lars_path",
+        partial(lasso_path, _sparse_signal(200, 20_000)),
+        1.5,
+        4,
+    ),
     Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
-    Case("orth 1,000 x 1,000", "SciPy", orth),
-    _estimator("LinearRegression", WIDE),
-    _estimator("Ridge", WIDE),
-    _estimator("RidgeCV", WIDE),
     _estimator("Lasso", WIDE, tolerance=1e-2),
 ]
