@@ -25,7 +25,7 @@ def repeated(rows, columns, copies):
 
 def taken(function, *arguments, **options):
     work = lambda: _orthofit.serially(lambda: function(*arguments, **options))  # noqa: E731
-    return set(_orthofit.trace(work))
+    return set(_orthofit.trace(work)) - {"Refinement"}
 
 
 @pytest.mark.parametrize("function", [of.lstsq, of.solve])

@@ -26,6 +26,16 @@ pub trait Rows<T: Scalar>: Sync {
         self.fill(start, hi)
     }
 
+    /// Whether the entries lie in arrays, so that [`Rows::fill_transposed`] can read any block.
+    fn is_array(&self) -> bool {
+        false
+    }
+
+    /// Overwrites `out` with the transpose of the block whose first entry is at `corner`.
+    fn fill_transposed(&self, _corner: (usize, usize), _out: ViewMut<'_, T>) {
+        unreachable!("only an array is read by columns")
+    }
+
     /// The whole matrix.
     fn to_matrix(&self) -> Result<Matrix<T>> {
         let (rows, columns) = self.shape();

@@ -6,6 +6,7 @@ mod graded;
 mod gram;
 pub mod householder;
 pub mod pivoted;
+mod projection;
 pub mod reduce;
 mod scale;
 mod spectrum;

@@ -4,8 +4,8 @@
 //! outside the safe range are they measured, and then reduced again with each column scaled.
 
 use super::dense::product_work;
-use super::gram;
 use super::triangle::{SAFE_SQUARES, Triangle};
+use super::{gram, projection};
 use crate::design::{Scaled, System};
 use crate::error::{Error, Result};
 use crate::interrupt;
@@ -22,6 +22,10 @@ const BROAD: usize = 192;
 pub enum Reduction {
     /// Through `Aᴴ A` if that is shown to lose nothing, else by reflectors.
     Gram,
+    /// The same, for solutions that will be refined if they need it, and so more often through `Aᴴ A`.
+    GramToRefine,
+    /// By products with the thin Q, for many right-hand sides.
+    Projection,
     Householder,
 }
 
@@ -29,13 +33,17 @@ pub enum Reduction {
 pub fn reduce<T: Scalar>(system: &System<'_, T>, reduction: Reduction) -> Result<Triangle<T>> {
     let (_, n, k) = system.shape();
     let is_safe = |triangle: &Triangle<T>, j| SAFE_SQUARES.contains(&triangle.square(j));
-    let unscaled = match pass(system, reduction, &[]) {
-        Ok(triangle) => Some(triangle),
-        Err(Error::NotFinite { .. }) => None,
+    let (unscaled, settled) = match pass(system, reduction, &[]) {
+        Ok((triangle, settled)) => (Some(triangle), settled),
+        Err(Error::NotFinite { .. }) => (None, Vec::new()),
         Err(other) => return Err(other),
     };
     let mut triangle = match unscaled {
-        Some(triangle) if (0..n + k).all(|j| is_safe(&triangle, j)) => triangle,
+        Some(triangle)
+            if (0..n + k).all(|j| is_safe(&triangle, j) || settled.binary_search(&j).is_ok()) =>
+        {
+            triangle
+        }
         _ => {
             if let Some(triangle) = with_small_columns_raised(system, reduction)? {
                 return Ok(triangle);
@@ -53,7 +61,7 @@ pub fn reduce<T: Scalar>(system: &System<'_, T>, reduction: Reduction) -> Result
                         found.iter().map(|column| scaling_exponent(column.largest)).collect();
                     let factors: Vec<_> =
                         exponents.iter().map(|&exponent| power_of_two(-exponent)).collect();
-                    Triangle { exponents, ..pass(system, reduction, &factors)? }
+                    Triangle { exponents, ..pass(system, reduction, &factors)?.0 }
                 }
             };
             for j in (n..n + k).filter(|&j| found[j].not_finite.is_some()) {
@@ -99,16 +107,22 @@ fn with_small_columns_raised<T: Scalar>(
 }
 
 /// One reduction, with column `j` multiplied by `factors[j]`. It gives up early with
-/// [`Error::NotFinite`], without a position, once `R` is not finite.
+/// [`Error::NotFinite`], without a position, once `R` is not finite. It may list, in order,
+/// columns that are out of range only because they are zero or hold NaN.
 fn pass<T: Scalar>(
     system: &System<'_, T>,
     reduction: Reduction,
     factors: &[f64],
-) -> Result<Triangle<T>> {
-    if reduction == Reduction::Gram
-        && let Some(triangle) = gram::reduce(system, factors)?
-    {
-        return Ok(triangle);
+) -> Result<(Triangle<T>, Vec<usize>)> {
+    let found = match reduction {
+        Reduction::Gram | Reduction::GramToRefine => {
+            gram::reduce(system, factors, reduction == Reduction::GramToRefine)?
+        }
+        Reduction::Projection if factors.is_empty() => projection::reduce(system)?,
+        _ => None,
+    };
+    if let Some(found) = found {
+        return Ok(found);
     }
     let ((m, n, k), split) = (system.shape(), system.split());
     let leaf = |rows: std::ops::Range<usize>| {
@@ -133,5 +147,6 @@ fn pass<T: Scalar>(
         }
         Ok(triangle)
     };
-    split.reduce(split.reading_work() + product_work::<T>(m, n, n + 2 * k), leaf, Triangle::merge)
+    let work = split.reading_work() + product_work::<T>(m, n, n + 2 * k);
+    Ok((split.reduce(work, leaf, Triangle::merge)?, Vec::new()))
 }

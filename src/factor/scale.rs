@@ -99,7 +99,7 @@ impl Triangle<f64> {
         const SAFE_ORDERS: i32 = 200;
         /// The errors of a reduction and of the sum, relative to its terms.
         const ROUNDING: f64 = 16.0 * EPS;
-        let (mut new, norms) = (self.copy()?, self.norms());
+        let (mut new, norms) = (self.with_data(copy_of(self.data.all())?), self.norms());
         new.noise.resize(new.data.ncols(), 0.0);
         for (j, terms) in change.0.iter().enumerate() {
             let present = terms.iter().filter(|term| norms[term.0] > 0.0);

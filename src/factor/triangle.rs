@@ -32,6 +32,19 @@ pub struct Triangle<T> {
     /// The binary exponent of the size of the rows that each row here stands for. Empty unless
     /// those differ so much that the small ones are kept apart; see [`graded`].
     pub grades: Vec<i32>,
+    /// Known only until the rows or the columns change.
+    pub solved: Option<Box<Solved<T>>>,
+}
+
+/// Solutions that the reduction found more accurately than `R` and `Z` can give them.
+#[derive(Clone, Debug)]
+pub struct Solved<T> {
+    /// In the stored scale.
+    pub y: Matrix<T>,
+    /// On the length of each one's error, for columns of unit length.
+    pub bounds: Vec<f64>,
+    /// The number of columns that are not zero, all of which they use.
+    pub rank: usize,
 }
 
 impl<T: Scalar> Triangle<T> {
@@ -39,7 +52,15 @@ impl<T: Scalar> Triangle<T> {
     #[inline]
     pub fn new(data: Matrix<T>, rest: Vec<f64>) -> Self {
         let exponents = vec![0; data.ncols()];
-        Self { data, rest, exponents, amplification: 1.0, noise: Vec::new(), grades: Vec::new() }
+        Self {
+            data,
+            rest,
+            exponents,
+            amplification: 1.0,
+            noise: Vec::new(),
+            grades: Vec::new(),
+            solved: None,
+        }
     }
 
     /// The triangle of no rows.
@@ -56,12 +77,13 @@ impl<T: Scalar> Triangle<T> {
             amplification: self.amplification,
             noise: self.noise.clone(),
             grades: self.grades.clone(),
+            solved: None,
         }
     }
 
     /// A copy, or an error where `clone` would abort the process.
     pub fn copy(&self) -> Result<Self> {
-        Ok(self.with_data(copy_of(self.data.all())?))
+        Ok(Self { solved: self.solved.clone(), ..self.with_data(copy_of(self.data.all())?) })
     }
 
     /// The triangle of a block whose first `unknowns` columns are `A`. The block is destroyed.
@@ -116,6 +138,7 @@ impl<T: Scalar> Triangle<T> {
     /// Takes in more rows, given in the stored scale. The block is destroyed.
     pub fn absorb(&mut self, mut block: ViewMut<'_, T>) -> Result<()> {
         let (n, held) = (self.unknowns(), self.data.nrows());
+        self.solved = None;
         if held < n {
             let mut both = Tile::new(held + block.nrows(), block.ncols())?;
             copy_into(both.view_mut().rows_mut(0, held), self.data.all());
@@ -138,6 +161,7 @@ impl<T: Scalar> Triangle<T> {
         if other.data.nrows() > self.data.nrows() {
             std::mem::swap(&mut self, &mut other);
         }
+        self.solved = None;
         for j in 0..self.data.ncols() {
             if self.exponents[j] != other.exponents[j] {
                 let exponent = self.size_exponent(j).max(other.size_exponent(j)).unwrap_or(0);
@@ -169,6 +193,7 @@ impl<T: Scalar> Triangle<T> {
     /// Stores column `j` divided by `2^exponent`.
     pub fn rescale(&mut self, j: usize, exponent: i32) {
         let change = std::mem::replace(&mut self.exponents[j], exponent) - exponent;
+        self.solved = None;
         self.data.col_mut(j).iter_mut().for_each(|entry| *entry = entry.ldexp(change));
         if let Some(noise) = self.noise.get_mut(j) {
             *noise = noise.ldexp(change);
@@ -227,7 +252,14 @@ impl<T: Scalar> Triangle<T> {
 
     /// The triangle of the listed right-hand sides.
     pub fn with_targets(&self, targets: &[usize]) -> Result<Self> {
-        self.picked(0..self.unknowns(), targets)
+        let pick = |Solved { y, bounds, rank }: &Solved<T>| {
+            let bounds = targets.iter().map(|&target| bounds[target]).collect();
+            Box::new(Solved { y: y.select_columns(targets), bounds, rank: *rank })
+        };
+        Ok(Self {
+            solved: self.solved.as_deref().map(pick),
+            ..self.picked(0..self.unknowns(), targets)?
+        })
     }
 
     /// The triangle of what the first `count` columns leave of the others. They must be independent.
@@ -240,6 +272,7 @@ impl<T: Scalar> Triangle<T> {
             amplification: self.amplification,
             noise: self.noise.iter().skip(count).copied().collect(),
             grades: self.grades.iter().skip(rows).copied().collect(),
+            solved: None,
         })
     }
 
@@ -254,6 +287,7 @@ impl<T: Scalar> Triangle<T> {
             amplification: self.amplification,
             noise: kept.iter().filter_map(|&j| self.noise.get(j).copied()).collect(),
             grades: self.grades.clone(),
+            solved: None,
         })
     }
 

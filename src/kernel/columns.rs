@@ -1,7 +1,7 @@
 //! Passes over single columns.
 
-use super::simd::{Isa, dispatch, for_each_vector, vectorized};
-use crate::matrix::{ColumnsMut, ViewMut};
+use super::simd::{Isa, dispatch, for_each_vector, get, vectorized};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut};
 use crate::scalar::Scalar;
 
 /// The sum of squared moduli, with no guard against overflow.
@@ -28,6 +28,74 @@ pub fn largest_magnitude<T: Scalar>(column: &[T]) -> f64 {
         || parts.iter().fold(0, |most, part| most.max(part & i64::MAX)),
     );
     f64::from_bits(bits as u64)
+}
+
+/// `c += aᴴ b`, summed in short runs and then as a tree, so that even equal terms leave under 2 eps.
+pub fn add_inner_pairwise<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>) {
+    /// Running sums, and the vectors that each takes before they are added up.
+    const SUMS: usize = 8;
+    #[inline(always)]
+    fn dot<S: Isa, T: Scalar>(simd: S, a: &[f64], b: &[f64]) -> T {
+        let (lanes, mut total) = (S::F64_LANES, T::ZERO);
+        for (a, b) in a.chunks(SUMS * SUMS * lanes).zip(b.chunks(SUMS * SUMS * lanes)) {
+            let (mut sums, mut done) = ([simd.empty_dot(); SUMS], 0);
+            let length = a.len().min(b.len());
+            // SAFETY: every load ends within `length`.
+            unsafe {
+                while done + SUMS * lanes <= length {
+                    for sum in &mut sums {
+                        simd.extend_dot::<T>(
+                            sum,
+                            get(simd, a.as_ptr(), done),
+                            get(simd, b.as_ptr(), done),
+                        );
+                        done += lanes;
+                    }
+                }
+                for_each_vector!(S, length - done, |at, count, TAIL| {
+                    let (a, b) = (a.as_ptr().add(done + at), b.as_ptr().add(done + at));
+                    simd.extend_dot::<T>(
+                        &mut sums[0],
+                        simd.load::<TAIL>(a, count),
+                        simd.load::<TAIL>(b, count),
+                    );
+                });
+            }
+            for width in [4, 2, 1] {
+                for i in 0..width {
+                    sums[i].re = simd.add_f64s(sums[i].re, sums[i + width].re);
+                    sums[i].im = simd.add_f64s(sums[i].im, sums[i + width].im);
+                }
+            }
+            total += simd.finish_dot::<T>(sums[0]);
+        }
+        total
+    }
+    if b.ncols() > 0 {
+        dispatch!(|simd| for j in 0..b.ncols() {
+            for i in 0..a.ncols() {
+                c[(i, j)] += dot::<_, T>(
+                    simd,
+                    bytemuck::cast_slice(a.col(i)),
+                    bytemuck::cast_slice(b.col(j)),
+                );
+            }
+        });
+    }
+}
+
+/// Takes one of `shifts` from every entry of each column.
+pub fn shift_columns<T: Scalar>(mut matrix: ViewMut<'_, T>, shifts: impl Iterator<Item = T>) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (j, shift) in shifts.enumerate() {
+                if shift != T::ZERO {
+                    matrix.col_mut(j).iter_mut().for_each(|entry| *entry -= shift);
+                }
+            }
+        },
+    );
 }
 
 /// Multiplies row `i` by `factors[i]`.

@@ -1,5 +1,6 @@
 //! SIMD arithmetic on tiles, on one thread. No other module knows the instruction set.
 
+mod anchored;
 mod bidiagonal;
 mod chase;
 mod columns;
@@ -15,9 +16,12 @@ mod simd;
 mod sturm;
 mod tile;
 
+pub use anchored::{add_inner_anchored, subtract_anchored};
 pub use bidiagonal::Bidiagonalizer;
 pub use chase::{BAND, Band};
-pub use columns::{largest_magnitude, scale_columns, scale_rows, squared_norm};
+pub use columns::{
+    add_inner_pairwise, largest_magnitude, scale_columns, scale_rows, shift_columns, squared_norm,
+};
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{LANES, Lanes};
 pub use pack::{Element, pack};

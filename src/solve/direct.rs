@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::factor::strata::{self, RowSize};
 use crate::matrix::check_room;
 use crate::scalar::Scalar;
-use crate::solve::plan::{self, Problem, Route};
+use crate::solve::plan::{self, Problem, Purpose, Route};
 use crate::solve::rank::cutoff::{Spectrum, Threshold};
 use crate::solve::rank::noise;
 use crate::solve::reduced::Reduced;
@@ -105,7 +105,7 @@ pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> R
             _ => return Ok(None),
         }
         let system = System::new(&a, &b, None);
-        let mut triangle = plan::reduce(&system, Method::Auto, false)?;
+        let mut triangle = plan::reduce_for(Purpose::Refining, &system, Method::Auto, false)?;
         let spectrum = Spectrum::deflating(&mut triangle, options.threshold)?;
         let ((inverse, y), lost) = invert_unscaled(&triangle, &spectrum, &a, options.threshold)?;
         let solution = Reduced::of(&triangle, Some(&system)).finish(&inverse, y, &options)?;
@@ -130,7 +130,10 @@ pub fn solve<T: Scalar>(
             Route::RidgeDual | Route::RidgeRows | Route::Triangle => {}
             _ => return Ok(None),
         }
-        let mut triangle = plan::reduce(&system, options.method, true)?;
+        let is_refined =
+            settings.refine && route == Route::Triangle && options.threshold.is_default;
+        let purpose = if is_refined { Purpose::Refining } else { Purpose::General };
+        let mut triangle = plan::reduce_for(purpose, &system, options.method, true)?;
         if options.threshold.is_default {
             let measure = RowSize::Entries { origin: 0.0, single: options.threshold.is_single() };
             strata::regrade(&mut triangle, &system, measure)?;

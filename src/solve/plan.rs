@@ -65,6 +65,9 @@ pub const BATCH_COLUMNS: usize = 12;
 const BATCH_ENTRIES: usize = 2048;
 /// The most columns for which ridge and lasso in scalar double-double take about a second.
 const EXTENDED_COLUMNS: [usize; 2] = [500, 70];
+/// From this many right-hand sides, a tile of all their rows would not stay in cache. It takes more
+/// to repay reading them twice, as projection does beyond 256 rows.
+const MANY_TARGETS: [usize; 2] = [128, 2048];
 /// Below this many columns the penalised triangle is cheap, whatever the shape.
 const DUAL_COLUMNS: usize = 128;
 
@@ -125,6 +128,15 @@ pub fn follow<R>(
     unreachable!("the triangle never declines")
 }
 
+/// What a triangle is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// Anything: it must be as good as QR's.
+    General,
+    /// Singular values, and solutions that can be refined.
+    Refining,
+}
+
 /// The triangle of `system`, by the reduction that suits it. NaN or inf in `B` spoils only its own
 /// column, unless it must be `finite`.
 #[inline]
@@ -133,16 +145,40 @@ pub fn reduce<T: Scalar>(
     method: Method,
     finite: bool,
 ) -> Result<Triangle<T>> {
-    let (m, n, _) = system.shape();
+    reduce_for(Purpose::General, system, method, finite)
+}
+
+#[inline]
+pub fn reduce_for<T: Scalar>(
+    purpose: Purpose,
+    system: &System<'_, T>,
+    method: Method,
+    finite: bool,
+) -> Result<Triangle<T>> {
+    let (m, n, k) = system.shape();
     // With fewer entries, or fewer rows to a column, the Gram matrix's trial costs what it saves.
-    let pays = m.saturating_mul(n) >= 8_000 && m / 8 >= n;
-    let reduction =
-        if pays && method == Method::Auto { Reduction::Gram } else { Reduction::Householder };
+    let pays = m.saturating_mul(n) >= 8_000 && m / 8 >= n && method == Method::Auto;
+    // Refining a third right-hand side costs more than reflectors would.
+    let reduction = match (pays, purpose == Purpose::Refining && k <= 2) {
+        _ if k >= MANY_TARGETS[usize::from(m > 256)].max(4 * n)
+            && m >= n
+            && system.b.is_array() =>
+        {
+            Reduction::Projection
+        }
+        (true, true) => Reduction::GramToRefine,
+        (true, false) => Reduction::Gram,
+        (false, _) => Reduction::Householder,
+    };
     let triangle = reduce::reduce(system, reduction)?;
     if finite && triangle.rest.iter().any(|rest| rest.is_nan()) {
         system.check_right_hand_side()?;
     }
-    note(if triangle.amplification > 1.0 { &Reduction::Gram } else { &Reduction::Householder });
+    note(&match reduction {
+        _ if triangle.amplification > 1.0 => Reduction::Gram,
+        Reduction::Projection => reduction,
+        _ => Reduction::Householder,
+    });
     Ok(triangle)
 }
 

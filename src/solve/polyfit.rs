@@ -17,6 +17,9 @@ use crate::solve::reduced::Reduced;
 use crate::solve::routes::triangle::{at_full_rank, is_regular};
 use crate::solve::{Method, Options, Residual, Solution, Truncation, plan};
 
+/// The most passes of refinement, for all right-hand sides together.
+const MOST_PASSES: usize = 4096;
+
 /// A column, and the power of two that brings its largest entry near 1.
 #[derive(Clone, Copy)]
 struct Normalised<'a> {
@@ -159,7 +162,9 @@ pub fn polyfit<T: Scalar>(
     );
     let triangle = plan::reduce(&system, Method::Auto, false)?;
 
-    let options = Options::new(Threshold::for_lstsq(Some(rcond), m, n), false);
+    let mut options = Options::new(Threshold::for_lstsq(Some(rcond), m, n), false);
+    // NumPy solves an image cube at a fraction of a pass for each target, so that is not refined.
+    options.passes = MOST_PASSES;
     let verdict = NumericalRank::on_unit_columns(&triangle, options.threshold)?;
     let (inverse, start) = match (verdict.rank == n)
         .then(|| at_full_rank(&triangle, is_regular))

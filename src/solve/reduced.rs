@@ -12,7 +12,7 @@ use crate::solve::inverse::Inverse;
 use crate::solve::refine::{
     EXTENDED_ROUNDING, Equations, Iterate, perturbation_bound, relative_error,
 };
-use crate::solve::{Options, Residual, Solution};
+use crate::solve::{Options, Residual, Solution, plan};
 
 /// Up to this many entries a pass takes microseconds, so a small coefficient beside a large one is
 /// refined for its own sake, though the solution as a whole is accurate already.
@@ -49,9 +49,22 @@ impl<'a, T: Scalar> Reduced<'a, T> {
     ) -> Result<Solution<T>> {
         let (n, k) = y.shape();
         let exact_fit = inverse.rank == n && self.l2.is_empty();
+        let has_unit_columns = || {
+            (0..n).all(|j| {
+                let square = self.data.square(j);
+                square == 0.0 || (inverse.weights[j].powi(2) / square - 1.0).abs() < 1e-9
+            })
+        };
+        let solved = self.data.solved.as_deref();
+        let solved = solved.filter(|solved| {
+            solved.rank == inverse.rank && self.l2.is_empty() && has_unit_columns()
+        });
+        if let Some(solved) = solved {
+            y.copy_from(&solved.y);
+        }
         let mut rss =
             if exact_fit { self.data.rest.clone() } else { self.data.residuals_of(y.all())? };
-        let refinable = self.system.filter(|_| options.steps > 0 && !inverse.equilibrated);
+        let mut refinable = self.system.filter(|_| options.steps > 0 && !inverse.equilibrated);
         let entries = refinable.map_or(usize::MAX, |system| system.shape().0.saturating_mul(n * k));
         let cheap = k <= options.passes && entries <= CHEAP_ENTRIES;
         let cost = (entries as f64 / FREE_ENTRIES).max(1.0);
@@ -65,7 +78,9 @@ impl<'a, T: Scalar> Reduced<'a, T> {
             let spread = if exact_fit { 1.0 } else { inverse.amplification };
             let sensitivity =
                 perturbation_bound(inverse, 1.0, spread * length, (rss[target] + penalty).sqrt());
-            let bound = inverse.rounding() * sensitivity;
+            let bound =
+                solved.map_or(inverse.rounding() * sensitivity, |solved| solved.bounds[target]);
+
             bounds.push(bound);
 
             let tolerance = options.tolerance;
@@ -77,6 +92,8 @@ impl<'a, T: Scalar> Reduced<'a, T> {
                 && inverse.rank == n
                 && 2.0 * EPS * sensitivity > cost * tolerance * smallest();
             if refinable.is_some() && (fine || bound > tolerance * length) {
+                // With too few passes to go round, none is refined.
+                refinable = refinable.filter(|_| iterates.len() < options.passes);
                 let goal = tolerance / 4.0 * if cheap { smallest() } else { length };
                 let (y, floor) =
                     (y.iter().map(|&y| y.into()).collect(), EXTENDED_ROUNDING * sensitivity);
@@ -97,6 +114,7 @@ impl<'a, T: Scalar> Reduced<'a, T> {
             let equations = Equations { system, triangle: self.whole, l2: self.l2, extra: None };
             let steps = options.steps.min(options.passes / iterates.len());
             equations.refine(inverse, &mut iterates, steps)?;
+            plan::note(&format_args!("Refinement"));
             low = (options.keep_extended && inverse.rank == n).then(|| zeros(n, k)).transpose()?;
             for iterate in iterates {
                 let target = iterate.target;

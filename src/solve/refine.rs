@@ -14,8 +14,8 @@ use crate::factor::dense::product_work;
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::{
-    Tile, add_inner, add_inner_extended, scale_columns, squared_norm, subtract_extended,
-    subtract_product, vectorized,
+    Tile, add_inner, add_inner_anchored, add_inner_extended, scale_columns, squared_norm,
+    subtract_anchored, subtract_extended, subtract_product, vectorized,
 };
 use crate::matrix::{Columns, ColumnsMut, Matrix, split_columns, tabulate, zeros};
 use crate::scalar::{EPS, Scalar, norm};
@@ -72,12 +72,28 @@ impl<T: Scalar> Equations<'_, T> {
         if shrink > CAUTION * WORST_CONTRACTION {
             return Ok(());
         }
+        // Anchored sums have errors on the scale of whole columns, and they drop the residual's low part.
+        let (m, unweighted) = (self.system.shape().0, self.system.weights.is_none());
+        let rougher = |each: &Iterate<T>| {
+            let residual =
+                self.triangle.rest.get(each.target).map_or(f64::INFINITY, |rest| rest.sqrt());
+            each.floor * (m as f64).sqrt() * (n + 64) as f64
+                + EPS * residual / inverse.extremes.smallest
+        };
+        let is_anchored = !T::COMPLEX
+            && unweighted
+            && inverse.rank > 0
+            && self.l2.is_empty()
+            && iterates.iter().all(|each| rougher(each) < each.goal);
+        for iterate in iterates.iter_mut().filter(|_| is_anchored) {
+            iterate.floor = rougher(iterate);
+        }
         let mut active: Vec<&mut Iterate<T>> = iterates.iter_mut().collect();
         for _ in 0..steps {
             if active.is_empty() {
                 break;
             }
-            let (sums, rss) = self.pass(&active)?;
+            let (sums, rss) = self.pass(&active, is_anchored)?;
             let gradient = tabulate(n, active.len(), |j, i| {
                 let extra = self.extra.map_or(T::ZERO, |extra| extra[(j, active[i].target)]);
                 let pull =
@@ -120,13 +136,26 @@ impl<T: Scalar> Equations<'_, T> {
     }
 
     /// `Aᴴ W r`, one iterate after another, and `rᴴ W r`.
-    fn pass(&self, iterates: &[&mut Iterate<T>]) -> Result<(Vec<Double<T>>, Vec<f64>)> {
+    fn pass(
+        &self,
+        iterates: &[&mut Iterate<T>],
+        is_anchored: bool,
+    ) -> Result<(Vec<Double<T>>, Vec<f64>)> {
         let system = self.system;
         let ((m, n, k), split, count) = (system.shape(), system.split(), iterates.len());
         let exponent =
             |j: usize| if j < self.triangle.data.ncols() { self.triangle.exponent(j) } else { 0 };
         let factor = |j: usize| 1.0.ldexp(system.weight_exponent() - exponent(j));
         let rounded = system.a.is_rounded();
+        let norms = Vec::from_iter(
+            (0..if is_anchored { n + k } else { 0 }).map(|j| self.triangle.square(j).sqrt()),
+        );
+        let reach = |each: &Iterate<T>| {
+            each.y
+                .iter()
+                .zip(&norms)
+                .fold(norms[n + each.target], |sum, (y, norm)| sum + y.hi.norm1() * norm)
+        };
         let leaf = |rows| {
             let (mut sums, mut rss) = (vec![Double::ZERO; n * count], vec![0.0; count]);
             let mut tile = Tile::new(split.tile_rows, n + k + 2 + if rounded { n } else { 0 })?;
@@ -156,14 +185,23 @@ impl<T: Scalar> Equations<'_, T> {
                         let y = tabulate(n, 1, |j, _| iterate.y[j].hi)?;
                         subtract_product(r.columns_mut(1, 1), lost.all(), y.all());
                     }
-                    subtract_extended(r.all_mut(), a.all(), &iterate.y);
+                    match is_anchored {
+                        true => subtract_anchored(r.all_mut(), a.all(), &iterate.y, reach(iterate)),
+                        false => subtract_extended(r.all_mut(), a.all(), &iterate.y),
+                    }
                     let (mut hi, mut lo) = split_columns(r.all_mut(), 1);
-                    rss[i] += match system.weights {
+                    let square = match system.weights {
                         Some(_) => weigh(hi.col_mut(0), lo.col_mut(0), &weights),
                         None => squared_norm(hi.col(0)),
                     };
+                    rss[i] += square;
                     let sums = &mut sums[i * n..][..n];
-                    add_inner_extended(sums, a.all(), r.all());
+                    match is_anchored {
+                        true => add_inner_anchored(sums, a.all(), r.columns(0, 1), |j| {
+                            norms[j] * square.sqrt()
+                        }),
+                        false => add_inner_extended(sums, a.all(), r.all()),
+                    }
                     if rounded {
                         let mut small = zeros(n, 1)?;
                         add_inner(small.all_mut(), lost.all(), r.columns(0, 1));

@@ -286,6 +286,14 @@ impl<T: Scalar> Rows<T> for Strided<'_> {
         self.shape
     }
 
+    fn is_array(&self) -> bool {
+        true
+    }
+
+    fn fill_transposed(&self, corner: (usize, usize), out: ViewMut<'_, T>) {
+        self.part(corner, (out.ncols(), out.nrows())).transposed().read(out);
+    }
+
     fn fill(&self, start: usize, out: ViewMut<'_, T>) -> Result<()> {
         if out.is_empty() {
             return Ok(());

@@ -191,6 +191,34 @@ impl Rows<f64> for Table<'_> {
         (self.rows.count(), self.ends.last().copied().unwrap_or(0))
     }
 
+    fn is_array(&self) -> bool {
+        let mut chunks = self.parts.iter().flat_map(|part| &part.chunks);
+        matches!(*self.rows, RowSet::Range(_))
+            && chunks.all(|chunk| matches!(chunk.1, Chunk::Dense(_)))
+    }
+
+    fn fill_transposed(&self, (start, first): (usize, usize), mut out: ViewMut<'_, f64>) {
+        let RowSet::Range(chosen) = &*self.rows else { unreachable!("it is an array") };
+        let (start, last) = (chosen.start + start, first + out.nrows());
+        let (end, skipped) = (start + out.ncols(), self.ends.partition_point(|&end| end <= first));
+        for (part, &right) in self.parts.iter().zip(&*self.ends).skip(skipped) {
+            let left = right - part.columns;
+            if left >= last {
+                break;
+            }
+            let columns = first.max(left)..last.min(right);
+            for (rows, chunk) in
+                part.chunks.iter().filter(|(rows, _)| rows.start < end && rows.end > start)
+            {
+                let Chunk::Dense(array) = chunk else { unreachable!("it is an array") };
+                let (top, bottom) = (start.max(rows.start), end.min(rows.end));
+                let out = out
+                    .view_mut((columns.start - first, top - start), (columns.len(), bottom - top));
+                array.fill_transposed((top - rows.start, columns.start - left), out);
+            }
+        }
+    }
+
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
         let height = out.nrows();
         let (run, listed) = match &*self.rows {

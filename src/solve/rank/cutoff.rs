@@ -343,7 +343,13 @@ impl Spectrum {
         a: &dyn Rows<T>,
         threshold: Threshold,
     ) -> Result<NumericalRank> {
-        let rank = self.count(threshold);
+        let (rank, n) = (self.count(threshold), triangle.unknowns());
+        // Only columns of zeros are dropped, so no scaling can find more.
+        if (1..n).contains(&rank) && rank == (0..n).filter(|&j| triangle.square(j) > 0.0).count() {
+            let divisors = NumericalRank::unit_divisors(triangle);
+            let verdict = NumericalRank::new(triangle, divisors, |_| 0.0, threshold.is_default)?;
+            return Ok(NumericalRank { rank, ..verdict });
+        }
         if !self.is_settled(triangle, rank)
             && let Some(divisors) = self.rescaling(a, threshold)?
         {

@@ -1,0 +1,212 @@
+//! Real residuals and their products with the columns, to about 25 digits, at a third of the cost of
+//! [`super::extended`].
+//!
+//! A sum starts from an *anchor* that is four times larger than it can move. Each fused step then
+//! changes it by an exact amount, and a second fused step finds what that lost.
+
+use super::prefetch::{Ahead, with_queue};
+use super::simd::{Isa, Raw, dispatch, for_each_vector, get};
+use crate::double::Double;
+use crate::matrix::{View, ViewMut};
+use crate::scalar::Scalar;
+
+/// Sums that run side by side, to hide the latency of each.
+const CHAINS: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Sum<S: Isa> {
+    hi: S::f64s,
+    lost: S::f64s,
+}
+
+impl<S: Isa> Sum<S> {
+    #[inline(always)]
+    fn add_product(self, simd: S, a: S::f64s, b: S::f64s) -> Self {
+        let hi = simd.mul_add_f64s(a, b, self.hi);
+        Self {
+            hi,
+            lost: simd.add_f64s(self.lost, simd.mul_add_f64s(a, b, simd.sub_f64s(self.hi, hi))),
+        }
+    }
+}
+
+/// `r -= a x`. The two columns of `r` are its high and low parts, and leave normalised. In no row
+/// may the terms add up to more than `reach`.
+pub fn subtract_anchored<T: Scalar>(
+    mut r: ViewMut<'_, T>,
+    a: View<'_, T>,
+    x: &[Double<T>],
+    reach: f64,
+) {
+    /// # Safety
+    /// `r` must have two columns and `a` one for each of `x`, of `N` vectors or `count` lanes.
+    #[inline(always)]
+    unsafe fn strip<S: Isa, T: Scalar, const N: usize, const TAIL: bool>(
+        simd: S,
+        r: Raw,
+        a: Raw,
+        x: &[Double<T>],
+        anchor: f64,
+        count: usize,
+    ) {
+        let (anchor, lanes) = (simd.splat_f64s(anchor), S::F64_LANES);
+        let mut sums = [Sum::<S> { hi: anchor, lost: anchor }; N];
+        // SAFETY: the caller vouches for the shapes.
+        unsafe {
+            for i in 0..N {
+                sums[i].lost = simd.load::<TAIL>(r.at(i * lanes, 1), count);
+                sums[i] = sums[i].add_product(
+                    simd,
+                    simd.load::<TAIL>(r.at(i * lanes, 0), count),
+                    simd.splat_f64s(1.0),
+                );
+            }
+            for (j, x) in x.iter().enumerate() {
+                let factor = simd.splat_f64s(-x.hi.real());
+                for i in 0..N {
+                    sums[i] = sums[i].add_product(
+                        simd,
+                        simd.load::<TAIL>(a.at(i * lanes, j), count),
+                        factor,
+                    );
+                }
+                for i in 0..if x.lo == T::ZERO { 0 } else { N } {
+                    let entry = simd.load::<TAIL>(a.at(i * lanes, j), count);
+                    sums[i].lost =
+                        simd.sub_product(sums[i].lost, entry, simd.splat_f64s(x.lo.real()));
+                }
+            }
+            for i in 0..N {
+                let moved = simd.sub_f64s(sums[i].hi, anchor);
+                let hi = simd.add_f64s(moved, sums[i].lost);
+                simd.store::<TAIL>(r.at(i * lanes, 0), count, hi);
+                simd.store::<TAIL>(
+                    r.at(i * lanes, 1),
+                    count,
+                    simd.add_f64s(simd.sub_f64s(moved, hi), sums[i].lost),
+                );
+            }
+        }
+    }
+    #[inline(always)]
+    fn run<S: Isa, T: Scalar>(simd: S, r: Raw, a: Raw, x: &[Double<T>], anchor: f64, rows: usize) {
+        let whole = rows - rows % (CHAINS * S::F64_LANES);
+        // SAFETY: each strip ends within the rows, whose shapes the caller has checked.
+        unsafe {
+            for at in (0..whole).step_by(CHAINS * S::F64_LANES) {
+                strip::<S, T, CHAINS, false>(simd, r.from(at, 0), a.from(at, 0), x, anchor, 0);
+            }
+            for_each_vector!(S, rows - whole, |at, count, TAIL| {
+                strip::<S, T, 1, TAIL>(
+                    simd,
+                    r.from(whole + at, 0),
+                    a.from(whole + at, 0),
+                    x,
+                    anchor,
+                    count,
+                );
+            });
+        }
+    }
+    assert!(!T::COMPLEX && r.shape() == (a.nrows(), 2) && a.ncols() == x.len());
+    let (rows, r, a) = (a.nrows(), Raw::of_mut(&mut r), Raw::of(&a));
+    dispatch!(|simd| run(simd, r, a, x, 4.0 * reach, rows));
+}
+
+/// `g += aᵀ r`, for one column `r`. The terms of entry `j` may add up to no more than `reach(j)`.
+pub fn add_inner_anchored<T: Scalar>(
+    g: &mut [Double<T>],
+    a: View<'_, T>,
+    r: View<'_, T>,
+    reach: impl Fn(usize) -> f64,
+) {
+    /// # Safety
+    /// `rows` lanes of `a` and `r` must be readable.
+    #[inline(always)]
+    unsafe fn dot<S: Isa>(
+        simd: S,
+        a: Raw,
+        r: Raw,
+        rows: usize,
+        anchor: f64,
+        ahead: Ahead,
+    ) -> Double {
+        let (anchor, lanes, mut at) = (simd.splat_f64s(anchor), S::F64_LANES, 0);
+        let mut sums = [Sum::<S> { hi: anchor, lost: simd.zero() }; CHAINS];
+        // SAFETY: every load ends within `rows`.
+        unsafe {
+            while at + CHAINS * lanes <= rows {
+                for sum in &mut sums {
+                    ahead.fetch(at);
+                    *sum =
+                        sum.add_product(simd, get(simd, a.at(0, 0), at), get(simd, r.at(0, 0), at));
+                    at += lanes;
+                }
+            }
+            for_each_vector!(S, rows - at, |more, count, TAIL| {
+                let (a, r) = (
+                    simd.load::<TAIL>(a.at(at + more, 0), count),
+                    simd.load::<TAIL>(r.at(at + more, 0), count),
+                );
+                sums[0] = sums[0].add_product(simd, a, r);
+            });
+        }
+        // What the sums have moved by lies on the anchor's grid, so adding it up is exact.
+        let (mut moved, mut lost) = (simd.zero(), simd.zero());
+        for sum in sums {
+            (moved, lost) = (
+                simd.add_f64s(moved, simd.sub_f64s(sum.hi, anchor)),
+                simd.add_f64s(lost, sum.lost),
+            );
+        }
+        Double::sum_of(simd.reduce_sum_f64s(moved), simd.reduce_sum_f64s(lost))
+    }
+    assert!(!T::COMPLEX && r.shape() == (a.nrows(), 1) && a.ncols() == g.len());
+    let (rows, r, a) = (a.nrows(), Raw::of(&r), Raw::of(&a));
+    with_queue(|queue| {
+        dispatch!(|simd| for (j, g) in g.iter_mut().enumerate() {
+            let ahead = queue.next(rows, r.at(0, 0));
+            // SAFETY: the shapes were checked above.
+            let Double { hi, lo } =
+                unsafe { dot(simd, a.from(0, j), r, rows, 4.0 * reach(j), ahead) };
+            *g = *g + Double { hi: T::from_real(hi), lo: T::from_real(lo) };
+        })
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::on_every_level;
+    use crate::matrix::{Columns, ColumnsMut, Matrix};
+    use crate::testing::Random;
+
+    /// Products of 30-bit integers need more than 53 bits.
+    #[test]
+    fn integers_stay_exact() {
+        on_every_level(|| {
+            let mut random = Random::new(2);
+            let mut integers = |m, n| random.matrix::<f64>(m, n).map(|v| (v * 1e9).round());
+            let exact = |hi: f64, lo: f64| hi as i128 + lo as i128;
+            for rows in [1, 7, 77] {
+                let (a, x, v) = (integers(rows, 3), integers(3, 1), integers(rows, 1));
+                let (mut r, mut g) = (Matrix::zeros(rows, 2), [Double::ZERO; 3]);
+                subtract_anchored(
+                    r.all_mut(),
+                    a.all(),
+                    &[x[0].into(), x[1].into(), x[2].into()],
+                    3e18,
+                );
+                add_inner_anchored(&mut g, a.all(), v.all(), |_| 1e20);
+                for i in 0..rows {
+                    let expected: i128 = (0..3).map(|j| a[(i, j)] as i128 * x[j] as i128).sum();
+                    assert_eq!(exact(r[(i, 0)], r[(i, 1)]), -expected);
+                }
+                for j in 0..3 {
+                    let expected: i128 = (0..rows).map(|i| a[(i, j)] as i128 * v[i] as i128).sum();
+                    assert_eq!(exact(g[j].hi, g[j].lo), expected);
+                }
+            }
+        });
+    }
+}
