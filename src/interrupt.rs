@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
+
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
@@ -44,24 +44,6 @@ pub fn watch<R>(hook: Hook, work: impl FnOnce() -> R) -> R {
 /// Runs `work` on behalf of another thread, until that sets `stopped`.
 pub(crate) fn follow<R>(stopped: Arc<AtomicBool>, work: impl FnOnce() -> R) -> R {
     under(Watch::Flag(stopped), work)
-}
-
-/// Runs `work`, which never polls, on a thread of its own. If the computation is stopped, this
-/// returns at once and that thread's result is thrown away when it comes.
-pub fn abandonable<R: Send + 'static>(work: impl FnOnce() -> R + Send + 'static) -> Result<R> {
-    let (sender, receiver) = mpsc::channel();
-    let lost = |cause: &dyn std::fmt::Display| {
-        Error::External(format!("a helper thread failed: {cause}").into())
-    };
-    std::thread::Builder::new()
-        .spawn(move || drop(sender.send(work())))
-        .map_err(|error| lost(&error))?;
-    loop {
-        match receiver.recv_timeout(POLL_INTERVAL) {
-            Err(RecvTimeoutError::Timeout) => poll()?,
-            outcome => return outcome.map_err(|error| lost(&error)),
-        }
-    }
 }
 
 /// Fails if the computation should stop. Long serial loops call it; parallel ones do so already.

@@ -38,7 +38,10 @@ pub trait Scalar: ComplexField<RealField = f64> + bytemuck::Pod + sealed::Sealed
         if exponent == 0 {
             return self;
         }
-        self.map_parts(|part| libm::scalbn(part, exponent))
+        match exponent {
+            -1022..=1023 => self.scale(f64::from_bits(((exponent + 1023) as u64) << 52)),
+            _ => self.map_parts(|part| libm::scalbn(part, exponent)),
+        }
     }
 }
 

@@ -62,7 +62,7 @@ def test_a_ridge_goes_one_way_from_every_entry_point(shape, route):
     assert route in taken(of.solve, x, y, l2=1)
     assert route in taken(of.fit, x, y, l2=1)
     assert route in taken(of.Accumulator().add(x, y).fit, l2=1)
-    assert route in taken(estimators.Ridge().fit, x, y)
+    assert route in taken(estimators.Ridge().fit(x, y).partial_fit, x, y)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_model_and_its_estimator_go_by_the_objective(options, estimator, route
 def test_enough_ridges_share_one_svd(cv):
     x, y = gaussian(200, 10)
     assert "RidgePath" in taken(of.cross_validate, x, y, l2=[1, 2, 3, 4], cv=cv)
-    assert "RidgePath" not in taken(of.cross_validate, x, y, l2=[1, 2], cv=cv)
+    assert "RidgePath" not in taken(of.cross_validate, x, y, l2=[1], cv=cv)
 
 
 @pytest.mark.parametrize("penalty", ["l1", "l2"])

@@ -55,6 +55,16 @@ pub fn product<T: Scalar>(a: View<'_, T>, w: View<'_, T>) -> Result<Matrix<T>> {
 pub fn inner<T: Scalar>(a: View<'_, T>, b: View<'_, T>) -> Result<Matrix<T>> {
     let mut result = zeros(a.ncols(), b.ncols())?;
     let work = product_work::<T>(a.nrows(), a.ncols(), b.ncols());
+    if a.ncols() > 4 * b.ncols().max(TASK_COLUMNS) {
+        // With few columns in `b`, reading `a` costs more than the arithmetic.
+        let work = work.max(product_work::<T>(a.nrows(), a.ncols(), 4));
+        parallel::for_each(row_blocks(result.all_mut(), TASK_ROWS), work, |(first, c)| {
+            let a = a.columns(first, c.nrows());
+            add_inner(c, a, b);
+            Ok(())
+        })?;
+        return Ok(result);
+    }
     parallel::for_each(column_blocks(result.all_mut(), TASK_COLUMNS), work, |(first, c)| {
         let b = b.columns(first, c.ncols());
         add_inner(c, a, b);

@@ -3,13 +3,14 @@
 //! Narrow matrices are reduced panel by panel. Wider ones gather panels into a [`Block`], whose
 //! application is two matrix products and is shared among threads by columns.
 
+use super::dense::product_work;
 use crate::error::Result;
 use crate::kernel::{PANEL, Panel, Tile, add_inner, add_inner_upper, subtract_product};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, split_columns, split_rows, zeros,
 };
-use crate::parallel;
 use crate::scalar::Scalar;
+use crate::{interrupt, parallel};
 
 /// Reflectors in a block: enough for the products to run near peak, few enough that the serial
 /// panels stay a small share.
@@ -71,14 +72,39 @@ impl<'a, T: Scalar> Unreduced<'a, T> {
         }
     }
 
-    /// Reduces `count` columns, and hands each block to `keep`.
+    /// Reduces `count` columns, and hands each block to `keep`. The next block is factored by one
+    /// thread while the others are still applying this one.
     fn reduce_by_blocks(mut self, count: usize, mut keep: impl FnMut(Block<T>)) -> Result<()> {
-        for first in (0..count).step_by(BLOCK) {
-            let width = BLOCK.min(count - first);
-            let (mut left, right) = self.split(width);
-            let block = Block::from_stack(left.split(width).0)?;
-            let (top, body) = right.top_and_body(width);
-            block.apply(left.top_and_body(width).1.all(), top, body, Side::Adjoint)?;
+        let mut next =
+            (count > 0).then(|| Block::from_stack(self.split(BLOCK.min(count)).0)).transpose()?;
+        let mut left = count;
+        while let Some(block) = next.take() {
+            let width = block.t.ncols();
+            left -= width;
+            let (done, mut right) = self.split(width);
+            let (tails, minus_t) = (done.top_and_body(width).1, block.minus_t(Side::Adjoint));
+            let work = 2.0 * product_work::<T>(width + tails.nrows(), width, right.matrix.ncols());
+            let (near, far) = right.split(BLOCK.min(left));
+            let (top, body) = far.top_and_body(width);
+            let far = column_blocks(top, TASK_COLUMNS).zip(column_blocks(body, TASK_COLUMNS));
+            let mut tasks = Vec::from_iter(far.map(|((_, top), (_, body))| (top, body, None)));
+            let (top, below) = split_rows(near.matrix, width);
+            let (body, corner) = match near.tile {
+                Some(tile) => (tile, Some(below)),
+                None => (below, None),
+            };
+            if left > 0 {
+                tasks.insert(0, (top, body, Some((corner, &mut next))));
+            }
+            parallel::for_each(tasks.into_iter(), work, |(top, mut body, ahead)| {
+                block.apply_here(&minus_t, tails.all(), top, body.all_mut())?;
+                let Some((corner, next)) = ahead else { return Ok(()) };
+                let stack = match corner {
+                    Some(matrix) => Unreduced { matrix, tile: Some(body) },
+                    None => Unreduced { matrix: body, tile: None },
+                };
+                Block::from_stack(stack).map(|block| *next = Some(block))
+            })?;
             keep(block);
             self = self.after(width);
         }
@@ -138,9 +164,18 @@ impl<T: Scalar> Block<T> {
         });
         let (mut top, tails) = stack.top_and_body(width);
         top.fill_lower_triangle(T::ZERO, 1);
+        Self::of_reflectors(head, tails.all(), &tau, diagonal_head)
+    }
 
+    fn of_reflectors(
+        head: Matrix<T>,
+        tails: View<'_, T>,
+        tau: &[f64],
+        diagonal_head: bool,
+    ) -> Result<Self> {
+        let width = tau.len();
         let mut overlap = zeros(width, width)?;
-        add_inner_upper(overlap.all_mut(), tails.all(), tails.all(), 0);
+        add_inner_upper(overlap.all_mut(), tails, tails, 0);
         if !diagonal_head {
             add_inner_upper(overlap.all_mut(), head.all(), head.all(), 0);
         }
@@ -162,46 +197,57 @@ impl<T: Scalar> Block<T> {
         body: ViewMut<'_, T>,
         side: Side,
     ) -> Result<()> {
-        let width = self.t.ncols();
-        let minus_t = match side {
-            Side::Plain => -&self.t,
-            Side::Adjoint => -self.t.adjoint(),
-        };
-        let work =
-            4.0 * ((width + body.nrows()) * width * T::PARTS.pow(2)) as f64 * body.ncols() as f64;
+        let (width, minus_t) = (self.t.ncols(), self.minus_t(side));
+        let work = 2.0 * product_work::<T>(width + body.nrows(), width, body.ncols());
         let tasks = column_blocks(top, TASK_COLUMNS).zip(column_blocks(body, TASK_COLUMNS));
-        parallel::for_each(tasks, work, |((_, mut top), (_, mut body))| {
-            let columns = top.ncols();
-            let mut scratch = Tile::new(width, 2 * columns)?;
-            let (mut products, mut weights) = split_columns(scratch.view_mut(), columns);
-            let diagonal = self.head.diagonal();
-            if self.diagonal_head {
-                for j in 0..columns {
-                    for ((out, head), entry) in
-                        products.col_mut(j).iter_mut().zip(diagonal.as_slice()).zip(top.col(j))
-                    {
-                        *out = head.conjugate() * *entry;
-                    }
-                }
-            } else {
-                add_inner(products.all_mut(), self.head.all(), top.all());
-            }
-            add_inner(products.all_mut(), tails, body.all());
-            subtract_product(weights.all_mut(), minus_t.all(), products.all());
-            subtract_product(body.all_mut(), tails, weights.all());
-            if self.diagonal_head {
-                for j in 0..columns {
-                    for ((entry, head), weight) in
-                        top.col_mut(j).iter_mut().zip(diagonal.as_slice()).zip(weights.col(j))
-                    {
-                        *entry -= *head * *weight;
-                    }
-                }
-            } else {
-                subtract_product(top.all_mut(), self.head.all(), weights.all());
-            }
-            Ok(())
+        parallel::for_each(tasks, work, |((_, top), (_, body))| {
+            self.apply_here(&minus_t, tails, top, body)
         })
+    }
+
+    fn minus_t(&self, side: Side) -> Matrix<T> {
+        if side == Side::Plain { -&self.t } else { -self.t.adjoint() }
+    }
+
+    /// As [`Block::apply`], on this thread.
+    fn apply_here(
+        &self,
+        minus_t: &Matrix<T>,
+        tails: View<'_, T>,
+        mut top: ViewMut<'_, T>,
+        mut body: ViewMut<'_, T>,
+    ) -> Result<()> {
+        let width = self.t.ncols();
+        let columns = top.ncols();
+        let mut scratch = Tile::new(width, 2 * columns)?;
+        let (mut products, mut weights) = split_columns(scratch.view_mut(), columns);
+        let diagonal = self.head.diagonal();
+        if self.diagonal_head {
+            for j in 0..columns {
+                for ((out, head), entry) in
+                    products.col_mut(j).iter_mut().zip(diagonal.as_slice()).zip(top.col(j))
+                {
+                    *out = head.conjugate() * *entry;
+                }
+            }
+        } else {
+            add_inner(products.all_mut(), self.head.all(), top.all());
+        }
+        add_inner(products.all_mut(), tails, body.all());
+        subtract_product(weights.all_mut(), minus_t.all(), products.all());
+        subtract_product(body.all_mut(), tails, weights.all());
+        if self.diagonal_head {
+            for j in 0..columns {
+                for ((entry, head), weight) in
+                    top.col_mut(j).iter_mut().zip(diagonal.as_slice()).zip(weights.col(j))
+                {
+                    *entry -= *head * *weight;
+                }
+            }
+        } else {
+            subtract_product(top.all_mut(), self.head.all(), weights.all());
+        }
+        Ok(())
     }
 }
 
@@ -236,6 +282,24 @@ impl<T: Scalar> Qr<T> {
         Ok(Self { factors, blocks })
     }
 
+    /// The product of reflectors that were found elsewhere. It has no `R`.
+    pub fn of_reflectors(factors: Tile<T>, taus: &[f64]) -> Result<Self> {
+        let block = |(index, taus): (usize, &[f64])| {
+            let (vectors, first, width) = (factors.view(), index * BLOCK, taus.len());
+            let head = vectors.view((first, first), (width, width)).lower_triangle();
+            Block::of_reflectors(
+                head,
+                vectors.view_range(first + width.., first..first + width),
+                taus,
+                false,
+            )
+        };
+        Ok(Self {
+            blocks: taus.chunks(BLOCK).enumerate().map(block).collect::<Result<_>>()?,
+            factors,
+        })
+    }
+
     /// The upper-trapezoidal factor, with as many rows as there are reflectors.
     pub fn r(&self) -> Result<Matrix<T>> {
         let factors = self.factors.view();
@@ -243,13 +307,28 @@ impl<T: Scalar> Qr<T> {
     }
 
     /// Multiplies `matrix` from the left by the square `Q` or by `Qᴴ`.
-    pub fn apply(&self, mut matrix: ViewMut<'_, T>, side: Side) -> Result<()> {
-        let count = self.blocks.len();
-        for step in 0..count {
-            let index = if side == Side::Adjoint { step } else { count - 1 - step };
-            self.apply_block(index, matrix.all_mut(), side)?;
-        }
-        Ok(())
+    pub fn apply(&self, matrix: ViewMut<'_, T>, side: Side) -> Result<()> {
+        let (count, (rows, columns)) = (self.blocks.len(), matrix.shape());
+        let order =
+            (0..count).map(|step| if side == Side::Adjoint { step } else { count - 1 - step });
+        let minus_ts = Vec::from_iter(order.map(|index| (index, self.blocks[index].minus_t(side))));
+        // Each task takes its columns through all the blocks, while they stay in cache.
+        let (factors, work) =
+            (self.factors.view(), 2.0 * product_work::<T>(rows, count * BLOCK, columns));
+        parallel::for_each(column_blocks(matrix, TASK_COLUMNS), work, |(_, mut part)| {
+            for (index, minus_t) in &minus_ts {
+                let (first, end) = (index * BLOCK, index * BLOCK + minus_t.ncols());
+                let (top, body) = split_rows(part.rows_range_mut(first..), end - first);
+                self.blocks[*index].apply_here(
+                    minus_t,
+                    factors.view_range(end.., first..end),
+                    top,
+                    body,
+                )?;
+                interrupt::poll()?;
+            }
+            Ok(())
+        })
     }
 
     /// The columns `range` of the square `Q`.

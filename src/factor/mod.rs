@@ -1,5 +1,7 @@
 //! Factorisations: the triangle, QR, and the single door to an SVD.
 
+pub mod bidiagonal;
+mod deflate;
 pub mod dense;
 pub mod estimate;
 mod graded;

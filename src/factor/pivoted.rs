@@ -22,16 +22,30 @@ const SKETCH_ROWS: usize = BLOCK + 8;
 /// upper triangular. The other columns follow the reflectors. Returns the new order of the candidates.
 /// The first `fixed` columns, which must be triangular already, stay where they are.
 pub fn triangularize_pivoted<T: Scalar>(
+    matrix: ViewMut<'_, T>,
+    fixed: usize,
+    candidates: usize,
+    count: usize,
+) -> Result<Vec<usize>> {
+    pivot_until(matrix, fixed, candidates, count, |_| false)
+}
+
+/// The same, but it stops after any block that leaves a remainder of the candidates that `is_done`.
+pub fn pivot_until<T: Scalar>(
     mut matrix: ViewMut<'_, T>,
     fixed: usize,
     candidates: usize,
     count: usize,
+    is_done: impl Fn(View<'_, T>) -> bool,
 ) -> Result<Vec<usize>> {
     let mut order: Vec<usize> = (0..candidates).collect();
     let mut generator = Generator::new(2);
     for first in (fixed..count).step_by(BLOCK) {
         let width = BLOCK.min(count - first);
         let remaining = matrix.view_range(first.., first..candidates);
+        if first > fixed && is_done(remaining) {
+            break;
+        }
         let sketch = if remaining.nrows() <= SKETCH_ROWS {
             adjoint_of(remaining)?
         } else {

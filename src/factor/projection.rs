@@ -10,7 +10,7 @@ use crate::design::{Strided, System};
 use crate::error::Result;
 use crate::kernel::{Tile, scale_columns, scale_rows, squared_norm, subtract_product, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, View, ViewMut, column_blocks, copy_into, split_columns, zeros,
+    Columns, ColumnsMut, View, ViewMut, column_blocks, copy_into, split_columns, tabulate, zeros,
 };
 use crate::parallel;
 use crate::scalar::Scalar;
@@ -37,7 +37,8 @@ pub(super) fn reduce<T: Scalar>(
     }
     let qr = Qr::new(a)?;
     let q = qr.q_columns(0..n)?;
-    let (onto, back) = (-q.conjugate(), q.transpose());
+    let (onto, back) =
+        (tabulate(m, n, |i, j| -q[(i, j)].conjugate())?, tabulate(n, m, |j, i| q[(i, j)])?);
     let mut triangle = Triangle::new(zeros(n, n + k)?, vec![0.0; k]);
     let (r, z) = split_columns(triangle.data.all_mut(), n);
     copy_into(r, qr.r()?.all());

@@ -7,7 +7,7 @@ use crate::design::Change;
 use crate::error::Result;
 use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_of, tabulate};
-use crate::scalar::{EPS, Scalar, exponent_of};
+use crate::scalar::{EPS, Scalar, exponent_of, norm};
 
 impl<T: Scalar> Triangle<T> {
     /// The power of two that column `j` is divided by, for a solver that scales it further.
@@ -80,14 +80,38 @@ impl<T: Scalar> Triangle<T> {
         Ok((x.nrows()..).zip(squares).map(|(j, square)| self.unstored(j, square.sqrt())).collect())
     }
 
-    /// The product of every column with the residual of each of `x`, all in the user's units.
-    pub fn correlations(&self, x: View<'_, T>) -> Result<Matrix<T>> {
-        let (n, mut residuals) = (x.nrows(), copy_of(self.z())?);
-        subtract(residuals.all_mut(), self.r(), self.stored_coefficients(x)?.all())?;
-        let products = inner(self.r(), residuals.all())?;
-        tabulate(n, x.ncols(), |j, target| {
-            products[(j, target)].ldexp(self.exponents[j] + self.exponents[n + target])
-        })
+    /// For solutions that take the right-hand sides in turn: the norm of each one's residual, and its
+    /// product with every column, all in the user's units. They may be sparse.
+    pub fn correlations(&self, x: View<'_, T>) -> Result<(Vec<f64>, Matrix<T>)> {
+        let (n, own) = (x.nrows(), |j: usize| x.nrows() + j % self.targets());
+        let mut residuals = tabulate(self.data.nrows(), x.ncols(), |i, j| self.data[(i, own(j))])?;
+        let used = Vec::from_iter(
+            (0..x.ncols())
+                .fold(vec![false; n], |mut used, j| {
+                    used.iter_mut().zip(x.col(j)).for_each(|(used, &x)| *used |= x != T::ZERO);
+                    used
+                })
+                .into_iter()
+                .enumerate()
+                .filter_map(|(j, used)| used.then_some(j)),
+        );
+        let columns = tabulate(self.data.nrows(), used.len(), |i, j| self.data[(i, used[j])])?;
+        let y = tabulate(used.len(), x.ncols(), |i, j| {
+            self.coefficient(own(j), used[i], x[(used[i], j)])
+        })?;
+        subtract(residuals.all_mut(), columns.all(), y.all())?;
+        let mut products = inner(self.r(), residuals.all())?;
+        for j in (0..x.ncols()).filter(|_| !self.is_unscaled()) {
+            let exponents = self.exponents.iter().map(|exponent| exponent + self.exponents[own(j)]);
+            products
+                .col_mut(j)
+                .iter_mut()
+                .zip(exponents)
+                .for_each(|(entry, exponent)| *entry = entry.ldexp(exponent));
+        }
+        let length =
+            |j| self.unstored(own(j), norm(residuals.col(j)).hypot(self.rest[own(j) - n].sqrt()));
+        Ok(((0..x.ncols()).map(length).collect(), products))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::kernel::{Tile, squared_norm};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, copy_of, tabulate, zeros,
 };
-use crate::scalar::{EPS, Scalar, exponent_of, norm, sum_of_squares};
+use crate::scalar::{Scalar, exponent_of, norm, sum_of_squares};
 
 /// The squared norm of a stored column is zero or in this range. Products of two entries, and of
 /// their rounding errors, then neither overflow nor underflow.
@@ -201,39 +201,6 @@ impl<T: Scalar> Triangle<T> {
         if let Some(target) = j.checked_sub(self.unknowns()) {
             self.rest[target] = self.rest[target].ldexp(2 * change);
         }
-    }
-
-    /// Drops the last rows of `R` if many of them hold only the rounding noise of each column, as
-    /// they do far from full rank. Later steps then cost in proportion to the rank.
-    #[inline]
-    pub fn deflate(&mut self) -> Result<()> {
-        /// The square of the share of a column that may go: no more than reducing it has changed.
-        const NOISE: f64 = (16.0 * EPS) * (16.0 * EPS);
-        /// With fewer rows there is nothing to gain.
-        const LEAST_ROWS: usize = 12;
-        let (rows, n) = self.r().shape();
-        if rows < LEAST_ROWS {
-            return Ok(());
-        }
-        let (worthwhile, mut kept) = (rows - rows / 8, 0);
-        for j in (0..n).rev() {
-            let (column, mut allowance) = (self.data.col(j), NOISE * self.square(j));
-            let is_needed = |&i: &usize| {
-                allowance -= column[i].modulus_squared();
-                allowance < 0.0
-            };
-            kept = (kept..rows.min(j + 1)).rev().find(is_needed).map_or(kept, |i| i + 1);
-            if kept >= worthwhile {
-                return Ok(());
-            }
-        }
-        // One row of noise stays, so that the rank is still seen to be below the number of rows.
-        kept += 1;
-        for (target, rest) in self.rest.iter_mut().enumerate() {
-            *rest += sum_of_squares(&self.data.col(n + target)[kept..]);
-        }
-        self.data = copy_of(self.data.rows(0, kept))?;
-        Ok(())
     }
 
     /// The triangle of the listed columns of `A` and right-hand sides.

@@ -17,13 +17,32 @@ use super::simd::{Isa, Raw, dispatch, get, put};
 use super::tile::Tile;
 use crate::error::Result;
 use crate::interrupt;
-use crate::matrix::ViewMut;
+use crate::matrix::{ColumnsMut, ViewMut};
+use crate::parallel;
 use crate::scalar::Scalar;
 
 /// Columns of scratch: a row, the left reflector's weights, and products with two right ones.
 const SCRATCH: usize = 4;
 /// A step over fewer entries than this takes under 10 µs, too little to read the clock for.
 const POLLED_ENTRIES: usize = 20_000;
+
+/// From this many entries a step is cut into [`SHARES`], which threads may take. Each takes some 20 µs.
+const SHARED_ENTRIES: usize = 100_000;
+const SHARES: usize = 4;
+
+/// Each `I - τ v vᴴ` has its `v` in a column of `vectors`, from the diagonal down.
+pub struct Reflectors<T> {
+    pub vectors: Tile<T>,
+    pub taus: Vec<f64>,
+}
+
+/// What a step leaves in the bidiagonal, and its right reflector after the first entry.
+struct Reduced<'a, T> {
+    left: Reflector<T>,
+    right: Reflector<T>,
+    diagonal: T,
+    row: &'a [T],
+}
 
 /// A matrix that is not wide, with the padding and the scratch that its reduction needs.
 pub struct Bidiagonalizer<T> {
@@ -37,7 +56,8 @@ impl<T: Scalar> Bidiagonalizer<T> {
     #[inline]
     pub fn new(rows: usize, columns: usize) -> Result<Self> {
         assert!(rows >= columns);
-        let tile = Tile::new(rows.next_multiple_of(Tile::<T>::LINE), columns + SCRATCH)?;
+        let scratch = SCRATCH + if rows * columns >= SHARED_ENTRIES { SHARES } else { 0 };
+        let tile = Tile::new(rows.next_multiple_of(Tile::<T>::LINE), columns + scratch)?;
         Ok(Self { tile, rows, columns })
     }
 
@@ -50,15 +70,47 @@ impl<T: Scalar> Bidiagonalizer<T> {
     /// Writes the moduli of the bidiagonal's entries. `above[k]` is the one in row `k`.
     pub fn reduce(mut self, diagonal: &mut [f64], above: &mut [f64]) -> Result<()> {
         assert!(diagonal.len() == self.columns && above.len() == self.columns);
-        let (a, rows) = (Raw::of_mut(&mut self.tile.view_mut()), self.rows);
+        self.run(|k, step| (diagonal[k], above[k]) = (step.left.length, step.right.length))
+    }
+
+    /// The diagonal, the entries above it, and the reflectors on the left and on
+    /// the right. Those on the right leave out the first row and column; those on the left are
+    /// whole only for a square matrix.
+    #[expect(clippy::type_complexity)]
+    pub fn reduce_with_reflectors(mut self) -> Result<(Vec<T>, Vec<T>, [Reflectors<T>; 2])> {
+        let (n, count) = (self.columns, self.columns.saturating_sub(1));
+        let (mut diagonal, mut above) = (vec![T::ZERO; n], vec![T::ZERO; n]);
+        let mut right = Reflectors { vectors: Tile::new(count, count)?, taus: vec![0.0; count] };
+        let mut taus = vec![0.0; count];
+        self.run(|k, step| {
+            diagonal[k] = step.diagonal;
+            if let Some(&first) = step.row.first() {
+                (taus[k], right.taus[k]) = (step.left.tau, step.right.tau);
+                above[k] =
+                    if step.right.is_identity() { first } else { -step.right.lift.conjugate() };
+                let mut vectors = right.vectors.view_mut();
+                vectors.col_mut(k)[k..]
+                    .iter_mut()
+                    .zip(step.row)
+                    .for_each(|(v, entry)| *v = entry.conjugate());
+                vectors[(k, k)] += step.right.lift;
+            }
+        })?;
+        Ok((diagonal, above, [Reflectors { vectors: self.tile.cropped(n, count), taus }, right]))
+    }
+
+    #[inline]
+    fn run(&mut self, keep: impl FnMut(usize, Reduced<'_, T>)) -> Result<()> {
+        let (a, shape) = (Raw::of_mut(&mut self.tile.view_mut()), (self.rows, self.columns));
         // SAFETY: `new` made the padding and the scratch, and a cache line is the widest vector.
-        dispatch!(|simd| unsafe { reduce::<_, T>(simd, a, rows, diagonal, above) })
+        dispatch!(|simd| unsafe { reduce::<_, T>(simd, a, shape, keep) })
     }
 }
 
 /// The state of the reduction. The pointers are to the tops of columns.
 ///
 /// Column `j` is still to lose `last_left * weights[j] + pending * row[j] * right_tau`.
+#[derive(Clone, Copy)]
 struct Step<T> {
     /// The row that is being reduced.
     k: usize,
@@ -77,17 +129,15 @@ struct Step<T> {
 }
 
 /// # Safety
-/// `a` must be writable, with `diagonal.len() + SCRATCH` columns of `rows` entries and then zeros
+/// `a` must be writable, with `n` columns and the scratch, of `rows` entries and then zeros
 /// up to a whole vector. The scratch must be zero, and there must be no more values than rows.
 #[inline(always)]
 unsafe fn reduce<S: Isa, T: Scalar>(
     simd: S,
     a: Raw,
-    rows: usize,
-    diagonal: &mut [f64],
-    above: &mut [f64],
+    (rows, n): (usize, usize),
+    mut keep: impl FnMut(usize, Reduced<'_, T>),
 ) -> Result<()> {
-    let n = diagonal.len();
     let mut step = Step::<T> {
         k: 0,
         lanes: (0, (rows * T::PARTS).next_multiple_of(S::F64_LANES)),
@@ -111,8 +161,12 @@ unsafe fn reduce<S: Isa, T: Scalar>(
         unsafe {
             let square = step.update_column(simd, right.lift, overlap);
             let left = Reflector::new(*a.entry::<T>(k, k), square);
-            diagonal[k] = left.length;
+            let mut diagonal = *a.entry::<T>(k, k);
+            if !left.is_identity() && k + 1 < rows {
+                diagonal = -left.lift;
+            }
             if k + 1 == n {
+                keep(k, Reduced { left, right: Reflector::IDENTITY, diagonal, row: &[] });
                 break;
             }
             *a.entry::<T>(k, k) += left.lift;
@@ -120,22 +174,26 @@ unsafe fn reduce<S: Isa, T: Scalar>(
             // Sweeping a remainder of negligible entries would make subnormal numbers, slowly.
             let idle = step.left_tau == 0.0 && right.is_identity() && left.is_identity();
             if idle && (k + 1..n).all(|j| (*a.entry::<T>(k, j)).modulus_squared() < NEGLIGIBLE) {
-                above[k] = (*a.entry::<T>(k, k + 1)).modulus();
+                let first = *a.entry::<T>(k, k + 1);
+                let right = Reflector { length: first.modulus(), ..Reflector::IDENTITY };
+                keep(k, Reduced { left, right, diagonal, row: &[first] });
                 continue;
             }
             step.left_tau = left.tau;
-            let (mut j, mut sums) = (k + 1, (0.0, T::ZERO));
-            while !T::COMPLEX && j + 4 <= n {
-                j += step.sweep::<S, 4>(simd, a, j, &mut sums);
-            }
-            while j + 2 <= n {
-                j += step.sweep::<S, 2>(simd, a, j, &mut sums);
-            }
-            if j < n {
-                step.sweep::<S, 1>(simd, a, j, &mut sums);
-            }
+            let sums = match (rows - k) * (n - k) >= SHARED_ENTRIES {
+                true => step.share_sweeps(a, n)?,
+                false => step.sweep_all(simd, a, k + 1..n),
+            };
             (right, overlap) = (Reflector::new((*step.row.add(k + 1)).conjugate(), sums.0), sums.1);
-            above[k] = right.length;
+            keep(
+                k,
+                Reduced {
+                    left,
+                    right,
+                    diagonal,
+                    row: std::slice::from_raw_parts(step.row.add(k + 1), n - k - 1),
+                },
+            );
         }
         (step.pending, step.gathered) = (step.gathered, step.pending);
     }
@@ -172,6 +230,66 @@ impl<T: Scalar> Step<T> {
             }
             simd.reduce_sum_f64s(squares)
         }
+    }
+
+    /// Sweeps some columns, and returns their share of the row's squared norm and of its product with
+    /// the weights.
+    ///
+    /// # Safety
+    /// As for [`Step::sweep`].
+    #[inline(always)]
+    unsafe fn sweep_all<S: Isa>(
+        &self,
+        simd: S,
+        a: Raw,
+        columns: std::ops::Range<usize>,
+    ) -> (f64, T) {
+        let (mut j, mut sums) = (columns.start, (0.0, T::ZERO));
+        // SAFETY: the caller vouches for the ranges.
+        unsafe {
+            while !T::COMPLEX && j + 4 <= columns.end {
+                j += self.sweep::<S, 4>(simd, a, j, &mut sums);
+            }
+            while j + 2 <= columns.end {
+                j += self.sweep::<S, 2>(simd, a, j, &mut sums);
+            }
+            if j < columns.end {
+                self.sweep::<S, 1>(simd, a, j, &mut sums);
+            }
+        }
+        sums
+    }
+
+    /// The same for all the columns that are left, in shares that each gather in a column of their own.
+    ///
+    /// # Safety
+    /// As for [`Step::sweep`], and `a` must have that scratch.
+    #[inline(never)]
+    unsafe fn share_sweeps(&self, a: Raw, n: usize) -> Result<(f64, T)> {
+        struct Shared<T>(Step<T>, Raw);
+        // SAFETY: a share writes only to its own columns, and to their entries of `row` and `weights`.
+        unsafe impl<T> Sync for Shared<T> {}
+        let (shared, mut sums) = (&Shared(*self, a), [(0.0, T::ZERO); SHARES]);
+        let (first, lanes) = (self.k + 1, self.lanes.0..self.lanes.1);
+        let width = (n - first).div_ceil(SHARES).next_multiple_of(4);
+        parallel::for_each(sums.iter_mut().enumerate(), f64::INFINITY, |(share, sums)| {
+            let Shared(step, a) = shared;
+            let step = Step { gathered: a.at(0, n + SCRATCH + share), ..*step };
+            let columns = first + share * width..n.min(first + (share + 1) * width);
+            // SAFETY: the caller vouches for the ranges.
+            unsafe {
+                step.gathered.add(lanes.start).write_bytes(0, lanes.len());
+                *sums = dispatch!(|simd| step.sweep_all(simd, *a, columns));
+            }
+            Ok(())
+        })?;
+        for share in 0..SHARES {
+            // SAFETY: as above.
+            lanes
+                .clone()
+                .for_each(|at| unsafe { *self.gathered.add(at) += *a.at(at, n + SCRATCH + share) });
+        }
+        Ok(sums.iter().fold((0.0, T::ZERO), |all, part| (all.0 + part.0, all.1 + part.1)))
     }
 
     /// Sweeps `Q` columns from `first`, and returns `Q`. Adds their share to the row's squared

@@ -1,4 +1,4 @@
-//! SIMD arithmetic on tiles, on one thread. No other module knows the instruction set.
+//! SIMD arithmetic on tiles. No other module knows the instruction set.
 
 mod anchored;
 mod bidiagonal;
@@ -17,7 +17,7 @@ mod sturm;
 mod tile;
 
 pub use anchored::{add_inner_anchored, subtract_anchored};
-pub use bidiagonal::Bidiagonalizer;
+pub use bidiagonal::{Bidiagonalizer, Reflectors};
 pub use chase::{BAND, Band};
 pub use columns::{
     add_inner_pairwise, largest_magnitude, scale_columns, scale_rows, shift_columns, squared_norm,

@@ -36,6 +36,12 @@ impl<T: Scalar> Tile<T> {
         Ok(tile)
     }
 
+    /// Its leading rows and columns, in the same storage.
+    pub fn cropped(self, rows: usize, columns: usize) -> Self {
+        assert!(rows <= self.rows && columns <= self.columns);
+        Self { rows, columns, ..self }
+    }
+
     #[inline]
     pub fn view(&self) -> View<'_, T> {
         let data = &self.storage[self.offset..];

@@ -5,7 +5,7 @@ use crate::matrix::{Columns, tabulate, zeros};
 use crate::model::data::{Data, Missing};
 use crate::model::estimate::{Estimate, Fitter, effective_df, estimate};
 use crate::model::summary::{Summary, map_groups, summarize};
-use crate::model::{Fitted, Group, Spec, Statistics, Uncertainty};
+use crate::model::{Fitted, Group, Reductions, Spec, Statistics, Uncertainty};
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::solve::rank::noise;
 
@@ -16,14 +16,53 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
     Ok(Fitted::new(spec.layout.clone(), groups))
 }
 
-/// `data` is the observations behind every summary. Without it the fit is not refined, and the
-/// loss must be squared and the covariance classical.
-pub fn of_summaries(spec: &Spec, summaries: &[Summary], data: Option<&Data<'_>>) -> Result<Fitted> {
+/// Of the listed `targets`, in ascending order, or of all. Without `data` the fit is not refined, and
+/// the loss must be squared and the covariance classical.
+pub fn of_reductions(
+    spec: &Spec,
+    known: &Reductions,
+    data: Option<&Data<'_>>,
+    targets: Option<&[usize]>,
+) -> Result<Fitted> {
+    let Spec { layout, objective, covariance } = spec;
+    let l2 = objective.uniform_l2(layout.free).filter(|_| covariance.is_none());
+    if let (Some(l2), Some(data)) = (l2, data)
+        && let Some(space) = known.row_space(layout, Some(data))?
+    {
+        let data = data.of_targets(targets.unwrap_or(&data.targets));
+        if let Some(coef) = space.solve(&data, l2)? {
+            let rank = if l2 > 0.0 { layout.columns() } else { data.rows() };
+            let (statistics, rows) = (vec![Statistics::UNKNOWN; coef.ncols()], data.rows());
+            let group = Group {
+                targets: data.targets,
+                rows,
+                rank,
+                internal: coef.clone(),
+                coef,
+                statistics,
+                ..Group::default()
+            };
+            return Ok(Fitted::new(layout.clone(), vec![group]));
+        }
+    }
+    let summaries = known.summaries(layout, data)?;
+    let data = data.map(Data::observations).transpose()?;
     let each = |summary: &Summary| {
-        of_group(spec, summary, data.map(|data| data.of_targets(&summary.targets)).as_ref())
+        let part = targets
+            .filter(|&wanted| wanted != summary.targets)
+            .map(|wanted| summary.of_targets(wanted))
+            .transpose()?;
+        let summary = part.as_ref().unwrap_or(summary);
+        of_group(
+            spec,
+            summary,
+            data.as_ref().map(|data| data.of_targets(&summary.targets)).as_ref(),
+        )
     };
-    let groups = map_groups(summaries.iter().collect(), spec.layout.columns().pow(2), each)?;
-    Ok(Fitted::new(spec.layout.clone(), groups))
+    Ok(Fitted::new(
+        layout.clone(),
+        map_groups(summaries.iter().collect(), layout.columns().pow(2), each)?,
+    ))
 }
 
 /// With no observations, every number is NaN.

@@ -10,6 +10,7 @@ use crate::model::predict::predict;
 use crate::model::{Statistics, Uncertainty, student};
 
 /// The fit of a group of targets that share their observations.
+#[derive(Default)]
 pub struct Group {
     pub targets: Vec<usize>,
     pub rows: usize,

@@ -7,13 +7,16 @@ mod estimate;
 pub mod fit;
 mod fitted;
 pub mod predict;
+mod reductions;
 pub mod selection;
 mod spec;
 mod statistics;
 mod student;
 pub mod summary;
+mod wide;
 
 pub use covariance::{Aliasing, Uncertainty};
 pub use fitted::{Fitted, Group};
+pub use reductions::Reductions;
 pub use spec::{Covariance, Loss, Objective, Spec};
 pub use statistics::Statistics;

@@ -32,6 +32,12 @@ impl Objective {
         self.loss == Loss::Squared && !self.l2.is_some() && !self.l1.is_some()
     }
 
+    /// The ridge, which may be 0, if that is all and is the same for every column after the first `free`.
+    pub fn uniform_l2(&self, free: usize) -> Option<f64> {
+        let is_ridge = self.loss == Loss::Squared && !self.l1.is_some() && !self.is_averaged;
+        if self.l2.is_some() { self.l2.uniform(free) } else { Some(0.0) }.filter(|_| is_ridge)
+    }
+
     /// The same objective as a sum, over rows whose weights add up to `weight`.
     pub fn summed(&self, weight: f64) -> Result<Self> {
         let factor = if self.is_averaged { weight } else { 1.0 };

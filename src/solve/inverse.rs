@@ -12,7 +12,7 @@ use crate::factor::dense::{
 };
 use crate::factor::estimate::{Extremes, extremes, rounding_level};
 use crate::factor::pivoted::{set_aside_smallest, triangularize_pivoted};
-use crate::factor::svd::{singular_values, svd};
+use crate::factor::svd::{Wanted, singular_values, svd};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
@@ -163,7 +163,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
                 (Form::Pivoted { r, basis: order[..rank].to_vec() }, rotated, (matrix, order))
             }
             None => {
-                let parts = svd(verdict.scaled(triangle, n)?.all())?;
+                let parts = svd(verdict.scaled(triangle, n)?.all(), Wanted::Right(triangle.z()))?;
                 rank = parts.values[..rank].iter().take_while(|value| value.is_normal()).count();
                 let mut rows = adjoint_of(parts.v.columns(0, rank))?;
                 // Rows far below rounding level would underflow in the QR; any scale spans the same.
@@ -177,7 +177,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
                 };
                 let mut f = copy_of(parts.v.columns(0, rank))?;
                 scale_columns(f.all_mut(), |j| parts.values[j].recip());
-                (Form::Spectral(f), inner(parts.u.columns(0, rank), triangle.z())?, (rows, order))
+                (Form::Spectral(f), copy_of(parts.u.rows(0, rank))?, (rows, order))
             }
         };
 

@@ -26,11 +26,15 @@ pub struct Problem {
     pub is_stacked: bool,
     /// The matrix is an array, which can be read by columns too.
     pub is_array: bool,
+    /// The columns are a model's inputs, whose rows are at hand, and only coefficients are wanted.
+    pub is_inputs: bool,
     pub is_quantile: bool,
     pub has_l1: bool,
     pub has_l2: bool,
     /// The number of uniform ridge penalties that are wanted at once.
     pub ridges: usize,
+    /// So is each one's leverage at every row.
+    pub needs_leverage: bool,
     /// The penalty is on columns that `f64` cannot hold apart.
     pub is_beyond_double: bool,
     /// Some rows are far larger than others.
@@ -47,6 +51,8 @@ pub enum Route {
     Extended,
     /// The lasso: [`super::penalty::lasso`].
     ActiveSet,
+    /// Least squares or uniform ridges from the rows of wide inputs: `model::wide`.
+    RowSpace,
     /// Many ridges from one SVD: [`super::penalty::path`].
     RidgePath,
     /// Ridge in the space of the rows: [`super::penalty::dual`].
@@ -80,11 +86,11 @@ fn routes(problem: &Problem) -> impl Iterator<Item = Route> {
     let (by_svd, longest) = (problem.method == Method::Svd, EXTENDED_COLUMNS[usize::from(has_l1)]);
     let is_tiny =
         (1..=BATCH_COLUMNS).contains(&n) && m.saturating_mul(n + targets) <= BATCH_ENTRIES;
-    // One SVD costs about four penalised triangles, or less than a pass over 32 rows to a column.
+    // One SVD costs about four penalised triangles, or less than a pass for the leverages.
     // For wide data it is as quick as one, and keeps `1 - leverage` from cancelling.
     let path_length = if m <= n {
         1
-    } else if m / 32 >= n {
+    } else if problem.needs_leverage || m / 32 >= n {
         2
     } else {
         4
@@ -97,6 +103,7 @@ fn routes(problem: &Problem) -> impl Iterator<Item = Route> {
             is_beyond_double && n <= longest || has_l1 && is_graded && n <= 2 * longest,
         ),
         (Route::ActiveSet, has_l1),
+        (Route::RowSpace, problem.is_inputs && n >= DUAL_COLUMNS && (2..=n).contains(&m)),
         (Route::RidgePath, ridges >= path_length && !is_beyond_double && !is_graded),
         (Route::RidgeDual, has_l2 && n >= DUAL_COLUMNS.max(2 * m) && !by_svd),
         (Route::RidgeRows, has_l2),
@@ -126,6 +133,12 @@ pub fn follow<R>(
         }
     }
     unreachable!("the triangle never declines")
+}
+
+/// Whether this many lassos cost less on the rows themselves than on their triangle.
+pub fn lasso_skips_reduction(problem: &Problem, count: usize) -> bool {
+    let most_rows = problem.columns * if count > 1 { 2 } else { 8 };
+    problem.is_inputs && problem.columns >= DUAL_COLUMNS && (2..most_rows).contains(&problem.rows)
 }
 
 /// What a triangle is for.

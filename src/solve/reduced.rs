@@ -21,6 +21,9 @@ pub const CHEAP_ENTRIES: usize = 1 << 15;
 /// proportion to the cost.
 const FREE_ENTRIES: f64 = 1024.0;
 
+/// There is a gap if the largest singular value that is dropped is this share below the least kept.
+const CLEAR_GAP: f64 = 0.9;
+
 /// What is known of a problem beside its inverse.
 #[derive(Clone, Copy)]
 pub struct Reduced<'a, T: Scalar> {
@@ -69,6 +72,10 @@ impl<'a, T: Scalar> Reduced<'a, T> {
         let cheap = k <= options.passes && entries <= CHEAP_ENTRIES;
         let cost = (entries as f64 / FREE_ENTRIES).max(1.0);
 
+        // With no gap at the cut-off, which directions were kept is less certain than the fit in them.
+        if !cheap && inverse.gap < CLEAR_GAP * inverse.extremes.smallest {
+            refinable = None;
+        }
         let (mut bounds, mut iterates) = (Vec::with_capacity(k), Vec::new());
         for target in 0..k {
             let y = y.col(target);

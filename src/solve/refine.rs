@@ -75,8 +75,11 @@ impl<T: Scalar> Equations<'_, T> {
         // Anchored sums have errors on the scale of whole columns, and they drop the residual's low part.
         let (m, unweighted) = (self.system.shape().0, self.system.weights.is_none());
         let rougher = |each: &Iterate<T>| {
-            let residual =
-                self.triangle.rest.get(each.target).map_or(f64::INFINITY, |rest| rest.sqrt());
+            let residual = match self.triangle.rest.get(each.target) {
+                Some(rest) if inverse.rank == n => rest.sqrt(),
+                Some(_) => self.triangle.square(n + each.target).sqrt(),
+                None => f64::INFINITY,
+            };
             each.floor * (m as f64).sqrt() * (n + 64) as f64
                 + EPS * residual / inverse.extremes.smallest
         };

@@ -148,9 +148,7 @@ fn solve_all<T: Scalar>(
         for i in 0..rank.len() {
             let lane = i % LANES;
             if let Some(batch) = batch.as_mut().filter(|_| lane == 0) {
-                for lane in 0..LANES.min(rank.len() - i) {
-                    batch.load(lane, parts.iter().map(|part| part.member(first + i + lane)));
-                }
+                batch.load(parts, first + i, LANES.min(rank.len() - i));
                 batch.solve(options, settings.l2.diagonal(), unscaled);
                 plan::note(&Route::Batch);
             }

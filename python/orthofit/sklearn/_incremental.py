@@ -1,5 +1,6 @@
 """``fit`` and ``partial_fit`` for the estimators that need only a summary of their rows."""
 
+import copy
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,14 +12,14 @@ from orthofit._input.sample import Sample
 from orthofit._model.accumulator import Accumulator
 from orthofit._model.contents import Contents
 from orthofit.sklearn._base import Linear, fitting
-from orthofit.sklearn._rows import WIDEST_SPARSE, Rows, is_wide_sparse, precision_of, require_weight
+from orthofit.sklearn._rows import WIDEST_SPARSE, Rows, is_wide_sparse, precision_of
 
 Model = TypeVar("Model", bound="Incremental")
 
 
 class Incremental(Linear):
-    _seen: Accumulator
-    """Every row so far."""
+    _seen: Accumulator | Rows
+    """Every row so far. Wide rows are kept as they are, since their summary would be no smaller."""
     _flattens = True
     """A single column of targets gives a 1-D ``coef_``."""
 
@@ -63,9 +64,16 @@ class Incremental(Linear):
             self._take(Rows.of(self, X, y, sample_weight, reset=earlier is None), earlier)
         return self
 
-    def _take(self, rows: Rows, earlier: Accumulator | None) -> None:
-        seen, dtype = Accumulator(intercept=rows.intercept), precision_of(rows.x)
-        if earlier is not None:
+    def _take(self, rows: Rows, earlier: Accumulator | Rows | None) -> None:
+        dtype = precision_of(rows.x)
+        seen: Accumulator | Rows
+        if earlier is None:
+            with rows.solving() as summaries:
+                coef = self._solve(rows, summaries, rows.sample)
+            seen = _accumulator(rows, summaries) if summaries else rows.copy()
+        else:
+            if isinstance(earlier, Rows):
+                earlier = _accumulator(earlier, earlier.summarize())
             assert earlier._contents is not None
             design = earlier._contents.design
             if design.intercept != rows.intercept:
@@ -74,11 +82,14 @@ class Incremental(Linear):
                 raise ValueError(
                     f"y has {rows.targets} targets, but earlier rows had {design.targets.width}"
                 )
-            seen.merge(earlier)
+            seen = copy.copy(earlier).merge(_accumulator(rows, rows.summarize()))
+            assert seen._contents is not None
+            coef = self._solve(rows, seen._contents.total(), None)
             dtype = np.result_type(dtype, self.coef_).type
-        seen._take(Contents(rows.design, rows.weights is not None, ((1, rows.summarize()),)))
-        assert seen._contents is not None
-        total = require_weight(seen._contents.total())
-        coef = self._solve(rows, total, rows.sample if earlier is None else None)
         self._keep(rows, coef, dtype, self._flattens)
         self._seen = seen
+
+
+def _accumulator(rows: Rows, summaries: _orthofit.Summaries) -> Accumulator:
+    contents = Contents(rows.design, rows.weights is not None, ((1, summaries),))
+    return Accumulator(intercept=rows.intercept)._take(contents)

@@ -15,7 +15,7 @@ from orthofit.sklearn._lasso_path import (
     solve_path,
     specs_of,
 )
-from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of, require_weight
+from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
 from orthofit.sklearn._splits import read_folds, require_folds, route, validate
 
 
@@ -50,7 +50,8 @@ class ElasticNet(_Sparse, linear_model.ElasticNet):  # type: ignore[misc]
                 super().fit(X, y, sample_weight, check_input)
             else:
                 rows = Rows.of(self, X, y, sample_weight)
-                self._solve(rows, require_weight(rows.summarize()), self.alpha, self.l1_ratio)
+                with rows.solving() as summaries:
+                    self._solve(rows, summaries, self.alpha, self.l1_ratio)
         return self
 
 
@@ -84,7 +85,7 @@ class LassoCV(_Sparse, linear_model.LassoCV):  # type: ignore[misc]
             specs = specs_of(rows, alphas / 2 if is_relative else alphas, 1.0)
             first = validate(rows, specs, next(batches), wanted=["whole"], relative=is_relative)
             whole, errors = first["whole"], list(first["error"])
-            alphas = scale_grid(alphas, whole, 1.0) if is_relative else alphas
+            alphas = scale_grid(rows, alphas, whole, 1.0) if is_relative else alphas
             for folds in batches:
                 errors += list(
                     validate(rows, specs_of(rows, alphas, 1.0), folds, wanted=[])["error"]

@@ -11,7 +11,7 @@ from orthofit import _orthofit
 from orthofit._input.arrays import Array
 from orthofit._input.sample import as_count
 from orthofit.sklearn._base import read_alphas
-from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of, require_weight
+from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
 
 DEFAULT_ALPHAS = 100
 LEAST_ALPHA = float(np.finfo(np.float64).resolution)
@@ -32,7 +32,7 @@ def solve_path(
     rows: Rows, summaries: _orthofit.Summaries, alphas: Any, l1_ratio: float
 ) -> tuple[Array, Array, list[int]]:
     """Return coefficients, duality gaps and iterations: for each penalty, one for each target."""
-    path = summaries.path(specs_of(rows, alphas, l1_ratio))
+    path = summaries.path(specs_of(rows, alphas, l1_ratio), rows.sample)
     return path["coef"], np.array(path["gaps"]) / 2, path["iterations"]
 
 
@@ -49,10 +49,10 @@ def read_grid(alphas: Any, n_alphas: Any, eps: float) -> tuple[Array, bool]:
     return np.array(sorted(read_alphas(alphas), reverse=True)), False
 
 
-def scale_grid(shares: Array, summaries: _orthofit.Summaries, l1_ratio: float) -> Array:
+def scale_grid(rows: Rows, shares: Array, summaries: _orthofit.Summaries, l1_ratio: float) -> Array:
     if l1_ratio == 0:
         raise ValueError("with l1_ratio=0 no penalty clears every coefficient; list the alphas")
-    largest = summaries.largest_useful_l1() / (2 * l1_ratio)
+    largest = summaries.largest_useful_l1(rows.sample) / (2 * l1_ratio)
     return shares * largest if largest else np.full(len(shares), LEAST_ALPHA)
 
 
@@ -72,10 +72,10 @@ def enet_path(X: Any, y: Any, **options: Any) -> tuple[Any, ...]:
     if not (0 <= l1_ratio <= 1 and eps > 0):
         raise ValueError(f"l1_ratio must be from 0 to 1 and eps positive, not {l1_ratio} and {eps}")
     rows = Rows.read(X, y, options.get("sample_weight"), intercept=False)
-    summaries = require_weight(rows.summarize())
     alphas, is_relative = read_grid(options.get("alphas"), options.get("n_alphas"), eps)
-    alphas = scale_grid(alphas, summaries, l1_ratio) if is_relative else alphas
-    coef, gaps, iterations = solve_path(rows, summaries, alphas, l1_ratio)
+    with rows.solving() as summaries:
+        alphas = scale_grid(rows, alphas, summaries, l1_ratio) if is_relative else alphas
+        coef, gaps, iterations = solve_path(rows, summaries, alphas, l1_ratio)
     result = (alphas, coef.astype(precision_of(rows.x), copy=False), gaps)
     return (*result, iterations) if options.get("return_n_iter") else result
 

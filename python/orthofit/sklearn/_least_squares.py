@@ -8,7 +8,7 @@ from orthofit._errors import listing, noise_message, warn_of_rank
 from orthofit._input.arrays import Array
 from orthofit._input.sample import Sample
 from orthofit.sklearn._incremental import Incremental
-from orthofit.sklearn._rows import Rows, precision_of
+from orthofit.sklearn._rows import Rows, precision_of, require_weight
 
 
 class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ignore[misc]
@@ -31,7 +31,7 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
         return bool(self.positive)
 
     def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
-        fitted = summaries.fit(rows.spec(), sample)
+        fitted = require_weight(summaries.fit(rows.spec(), sample))
         self.rank_ = int(fitted["rank"][0]) - rows.intercept
         self.singular_ = np.array(summaries.singular_values(), precision_of(rows.x))
         for found in fitted.deficiencies(1):

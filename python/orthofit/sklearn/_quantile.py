@@ -7,7 +7,7 @@ from sklearn import linear_model
 
 from orthofit import _orthofit
 from orthofit.sklearn._base import Linear, fitting
-from orthofit.sklearn._rows import Rows, is_wide_sparse, naming_faults
+from orthofit.sklearn._rows import Rows, is_wide_sparse, naming_faults, require_weight
 
 
 class QuantileRegressor(Linear, linear_model.QuantileRegressor):  # type: ignore[misc]
@@ -28,9 +28,7 @@ class QuantileRegressor(Linear, linear_model.QuantileRegressor):  # type: ignore
             # The core sums twice the pinball loss.
             spec = rows.spec(quantile=self.quantile, l1=2 * float(self.alpha), averaged=True)
             with naming_faults(rows.x):
-                fitted = _orthofit.Fitted(spec, rows.sample)
-            if not fitted["nobs"][0]:
-                raise ValueError("every sample weight is zero")
+                fitted = require_weight(_orthofit.Fitted(spec, rows.sample))
             self._keep(rows, fitted["coef"], np.float64)
             self.n_iter_ = int(fitted["iterations"][0])
         return self

@@ -10,7 +10,7 @@ from orthofit._input.arrays import Array
 from orthofit._input.sample import Sample
 from orthofit.sklearn._base import alpha_by_target
 from orthofit.sklearn._incremental import Incremental
-from orthofit.sklearn._rows import Rows
+from orthofit.sklearn._rows import Rows, require_weight
 
 DIRECT_SOLVERS = ("auto", "cholesky", "svd")
 
@@ -24,7 +24,9 @@ def solve_ridge(
     for target, alpha in enumerate(alphas):
         by_alpha[alpha].append(target)
     for alpha, targets in by_alpha.items():
-        coef[:, targets] = summaries.of_targets(targets).fit(rows.spec(l2=alpha), sample)["coef"]
+        coef[:, targets] = require_weight(summaries.fit(rows.spec(l2=alpha), sample, targets))[
+            "coef"
+        ]
     return coef
 
 

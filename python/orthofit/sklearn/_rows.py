@@ -163,12 +163,27 @@ class Rows:
     def spec(self, **objective: Any) -> _orthofit.Spec:
         return _orthofit.Spec(self.design.layout, **objective)
 
+    def copy(self) -> "Rows":
+        """Return the same dense rows in arrays of their own."""
+        x = self.x._replace(
+            parts=[[chunk.copy("K") for chunk in chunks] for chunks in self.x.parts]
+        )
+        return Rows(
+            x, self.y.copy(), None if self.weights is None else self.weights.copy(), self.intercept
+        )
+
     def summarize(self) -> _orthofit.Summaries:
         with naming_faults(self.x):
             return _orthofit.Summaries(self.design.layout, self.sample)
 
+    @contextmanager
+    def solving(self) -> Iterator[_orthofit.Summaries]:
+        """Yield summaries that are made only if the route needs them."""
+        with naming_faults(self.x):
+            yield _orthofit.Summaries(self.design.layout)
 
-def require_weight(summaries: _orthofit.Summaries) -> _orthofit.Summaries:
-    if not summaries:
+
+def require_weight(fitted: _orthofit.Fitted) -> _orthofit.Fitted:
+    if not fitted["nobs"][0]:
         raise ValueError("every sample weight is zero")
-    return summaries
+    return fitted

@@ -14,7 +14,7 @@ from orthofit import _orthofit
 from orthofit._input.folds import Folds, from_splits
 from orthofit._input.sample import as_count
 from orthofit._input.shuffles import computed
-from orthofit.sklearn._rows import Rows, naming_faults, require_weight
+from orthofit.sklearn._rows import Rows, naming_faults
 
 DEFAULT_FOLDS = 5
 
@@ -51,8 +51,8 @@ def validate(
     """Return the core's scores, for only the folds that have weight to train and to test on."""
     with naming_faults(rows.x):
         scores = _orthofit.validate(rows.design.layout, specs, rows.sample, folds, **options)
-    if "whole" in options["wanted"]:
-        require_weight(scores["whole"])
+    if rows.weights is not None and not rows.weights.any():
+        raise ValueError("every sample weight is zero")
     scored = np.flatnonzero(scores["weight"][:-1, 0])
     tests = [folds.tests[fold] for fold in scored] if folds.tests else []
     return (

@@ -10,7 +10,7 @@ use crate::design::{Rows, Stack, Strided};
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix, ViewMut, check_room, zeroed};
 use crate::scalar::Scalar;
-use crate::solve::geometry::factorization::Factors;
+use crate::solve::geometry::factorization::{self, Factors};
 use crate::solve::geometry::range;
 use crate::solve::rank::cutoff::{Cutoff, Threshold};
 use crate::solve::stack::for_each_member;
@@ -139,11 +139,9 @@ fn subspace<'py, T: Number>(
     check_room::<T>(members.matrices.count(), size_of::<Matrix<T>>())?;
     bases.resize(members.matrices.count(), Matrix::<T>::zeros(0, 0));
     members.visit::<T, _>(results.py, (&mut bases, 1), |a, threshold, out| {
-        let factors = Factors::new(a, threshold)?;
-        out[0] = if which == Subspace::Range {
-            factors.left_singular_vectors(a)?
-        } else {
-            factors.null_space()?
+        out[0] = match which {
+            Subspace::Range => factorization::orth(a, threshold)?,
+            Subspace::Null => Factors::new(a, threshold)?.null_space()?,
         };
         Ok(())
     })?;

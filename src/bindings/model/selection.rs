@@ -93,7 +93,7 @@ pub fn validate<'py>(
         "r2": results.array(&[count, candidates, k], scores.r2)?,
         "weight": results.array(&[count, k], scores.weight)?,
         "untrained": scores.untrained,
-        "whole": Summaries { layout, groups: scores.whole },
+        "whole": Summaries { layout, known: scores.reductions.unwrap_or_else(|| scores.whole.into()) },
         "residuals": results.array(&[rows, k, candidates], scores.residuals)?,
         "coef": results.array(&[count, candidates, k, columns], scores.coef)?,
     ))

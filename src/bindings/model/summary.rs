@@ -10,111 +10,129 @@ use super::spec::{Layout, Spec, objectives};
 use super::stored::{Record, record, restore_summary, store_summary};
 use crate::bindings::results::{Object, Results};
 use crate::design::{self, Dtype};
-use crate::error::Result;
-use crate::model::fit;
+use crate::error::{Error, Result};
+use crate::model::data::Data;
 use crate::model::selection::path;
 use crate::model::summary::{Summary, merge_groups, summarize};
+use crate::model::{Reductions, fit};
 
-/// One summary for each group of targets that share their observations.
+/// One summary for each group of targets that share their observations; or, until a route needs those,
+/// none. Wherever a method takes a `sample`, that is the rows behind them, with nothing missing.
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Summaries {
     pub layout: Arc<design::Layout>,
-    pub groups: Vec<Summary>,
+    pub known: Reductions,
 }
 
 impl Summaries {
+    fn groups(&self) -> PyResult<&[Summary]> {
+        Ok(self.known.summaries(&self.layout, None)?)
+    }
+
     fn run<R: Send>(
         &self,
         py: Python<'_>,
-        repeats: usize,
-        work: impl FnOnce() -> Result<R> + Send,
+        sample: Option<Sample>,
+        work: impl FnOnce(Option<&Data<'_>>) -> Result<R> + Send,
     ) -> PyResult<R> {
-        let entries: usize = self.groups.iter().map(|summary| summary.triangle.data.len()).sum();
-        run_model(py, &self.layout, entries.saturating_mul(repeats), work)
-    }
-
-    fn with_groups(&self, groups: Vec<Summary>) -> Self {
-        Self { layout: self.layout.clone(), groups }
-    }
-
-    /// The summary of targets that all share their observations, and have some.
-    fn only(&self) -> PyResult<&Summary> {
-        require(
-            matches!(&self.groups[..], [only] if only.rows > 0),
-            "the targets have no rows in common",
-        )?;
-        Ok(&self.groups[0])
+        let data = sample.as_ref().map(|sample| sample.borrow(py, &self.layout)).transpose()?;
+        let groups = self.known.summaries.get().into_iter().flatten();
+        let covers = |data: &Data<'_>| {
+            groups.clone().flat_map(|each| &each.targets).all(|&target| target < data.targets.len())
+        };
+        require(data.iter().all(covers), "the rows do not match the summary")?;
+        let entries = data
+            .as_ref()
+            .map_or(0, Data::rows)
+            .saturating_add(groups.map(|each| each.triangle.data.len()).sum());
+        run_model(
+            py,
+            &self.layout,
+            entries.saturating_mul(self.layout.columns()).max(self.layout.columns().pow(2)),
+            || work(data.as_ref()),
+        )
     }
 }
 
 #[pymethods]
 impl Summaries {
     #[new]
-    fn new(py: Python<'_>, layout: &Layout, sample: Sample) -> PyResult<Self> {
-        let (layout, data) = (layout.0.clone(), sample.borrow(py, &layout.0)?);
+    #[pyo3(signature = (layout, sample=None))]
+    fn new(py: Python<'_>, layout: &Layout, sample: Option<Sample>) -> PyResult<Self> {
+        let layout = layout.0.clone();
+        let Some(sample) = sample else { return Ok(Self { layout, known: Reductions::default() }) };
+        let data = sample.borrow(py, &layout)?;
         let work = || summarize(&layout, &data, sample.missing, |_, summary| Ok(summary));
-        Ok(Self { groups: run_model(py, &layout, usize::MAX, work)?, layout })
+        Ok(Self { known: run_model(py, &layout, usize::MAX, work)?.into(), layout })
     }
 
-    /// Whether any target has an observation.
+    /// Whether the rows have been summarised, and any target has an observation.
     fn __bool__(&self) -> bool {
-        self.groups.iter().any(|summary| summary.rows > 0)
+        self.known.summaries.get().into_iter().flatten().any(|summary| summary.rows > 0)
     }
 
     fn merge(&self, py: Python<'_>, other: &Self) -> PyResult<Self> {
         require(self.layout.is_like(&other.layout), "the summaries are of different models")?;
-        Ok(self.with_groups(
-            self.run(py, 1, || merge_groups(&self.layout, &self.groups, &other.groups))?,
-        ))
+        let (first, second) = (self.groups()?, other.groups()?);
+        let known = self.run(py, None, |_| merge_groups(&self.layout, first, second))?.into();
+        Ok(Self { layout: self.layout.clone(), known })
     }
 
-    /// The summary of some targets, in ascending order.
-    fn of_targets(&self, targets: Vec<usize>) -> PyResult<Self> {
-        let only = self.only()?;
-        let is_known = targets.iter().all(|target| only.targets.binary_search(target).is_ok());
-        require(
-            is_known && !targets.is_empty() && targets.is_sorted_by(|a, b| a < b),
-            "the targets do not match the model",
-        )?;
-        Ok(self.with_groups(vec![only.of_targets(&targets)?]))
-    }
-
-    /// With the `sample` that was summarised, in which nothing is missing, the fit is refined.
-    #[pyo3(signature = (spec, sample=None))]
-    fn fit(&self, py: Python<'_>, spec: &Spec, sample: Option<Sample>) -> PyResult<Fitted> {
-        let data = sample.as_ref().map(|sample| sample.borrow(py, &self.layout)).transpose()?;
-        let covers =
-            |k: usize| self.groups.iter().flat_map(|each| &each.targets).all(|&target| target < k);
-        let fits = spec.0.layout.is_like(&self.layout)
-            && data.iter().all(|data| covers(data.targets.len()));
-        require(fits, "the summary does not match the model")?;
-        let work = || {
-            let data = data.as_ref().map(|data| data.observations()).transpose()?;
-            fit::of_summaries(&spec.0, &self.groups, data.as_ref())
+    /// Of some `targets`, in ascending order, or of all.
+    #[pyo3(signature = (spec, sample=None, targets=None))]
+    fn fit(
+        &self,
+        py: Python<'_>,
+        spec: &Spec,
+        sample: Option<Sample>,
+        targets: Option<Vec<usize>>,
+    ) -> PyResult<Fitted> {
+        require(spec.0.layout.is_like(&self.layout), "the summary does not match the model")?;
+        let work = |data: Option<&Data<'_>>| {
+            let all = data.map_or_else(
+                || self.known.only(&self.layout, None).map(|only| &only.targets),
+                |data| Ok(&data.targets),
+            );
+            let is_known = |wanted: &Vec<usize>| {
+                wanted.is_sorted_by(|a, b| a < b)
+                    && all
+                        .as_ref()
+                        .is_ok_and(|all| wanted.last().is_some_and(|&last| last < all.len()))
+            };
+            if !targets.iter().all(is_known) {
+                return Err(Error::Invalid("the targets do not match the model".into()));
+            }
+            fit::of_reductions(&spec.0, &self.known, data, targets.as_deref())
         };
-        self.run(py, data.as_ref().map_or(1, |data| data.rows()), work).map(Fitted)
+        self.run(py, sample, work).map(Fitted)
     }
 
     /// The fields of [`path::Path`].
-    fn path<'py>(&self, py: Python<'py>, specs: Vec<PyRef<'_, Spec>>) -> PyResult<Record<'py>> {
-        let (only, objectives) = (self.only()?, objectives(&self.layout, &specs)?);
-        let found = self.run(py, specs.len(), || path::solve(&self.layout, only, &objectives))?;
+    #[pyo3(signature = (specs, sample=None))]
+    fn path<'py>(
+        &self,
+        py: Python<'py>,
+        specs: Vec<PyRef<'_, Spec>>,
+        sample: Option<Sample>,
+    ) -> PyResult<Record<'py>> {
+        let objectives = objectives(&self.layout, &specs)?;
+        let found =
+            self.run(py, sample, |data| path::solve(&self.layout, &self.known, data, &objectives))?;
         let coef = Results::double(py).matrix(found.coef, false)?;
         Ok(record!(py, "coef": coef, "iterations": found.iterations, "gaps": found.gaps))
     }
 
-    fn largest_useful_l1(&self, py: Python<'_>) -> PyResult<f64> {
-        let only = self.only()?;
-        self.run(py, 1, || path::largest_useful_l1(&self.layout, only))
+    fn largest_useful_l1(&self, py: Python<'_>, sample: Option<Sample>) -> PyResult<f64> {
+        self.run(py, sample, |data| path::largest_useful_l1(&self.layout, &self.known, data))
     }
 
+    /// After a fit.
     fn singular_values(&self, py: Python<'_>) -> PyResult<Vec<f64>> {
-        let only = self.only()?;
-        self.run(py, 1, || only.singular_values(&self.layout))
+        self.run(py, None, |_| self.known.singular_values(&self.layout))
     }
 
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Vec<Record<'py>>> {
-        self.groups.iter().map(|summary| store_summary(py, summary)).collect()
+        self.groups()?.iter().map(|summary| store_summary(py, summary)).collect()
     }
 
     /// A summary that says whether its inputs were `single` gets the noise that this implies.
@@ -131,7 +149,7 @@ impl Summaries {
         };
         Ok(Self {
             layout: layout.0.clone(),
-            groups: state.iter().map(restore).collect::<PyResult<_>>()?,
+            known: state.iter().map(restore).collect::<PyResult<Vec<_>>>()?.into(),
         })
     }
 }

@@ -30,6 +30,14 @@ impl<'a> Stack<'a> {
         self.first.dtype()
     }
 
+    /// The members from `first` on as the rows of a matrix, if each is adjacent entries in C order.
+    #[inline]
+    pub fn side_by_side(&self, first: usize, count: usize) -> Option<Strided<'a>> {
+        let &(_, stride) = self.axes.last().filter(|axis| first % axis.0 + count <= axis.0)?;
+        // SAFETY: those members are on one run of the last axis, which `new` vouches for.
+        unsafe { self.member(first).flattened(count, stride) }
+    }
+
     /// Member `index`, counted in C order.
     #[inline]
     pub fn member(&self, mut index: usize) -> Strided<'a> {

@@ -184,6 +184,21 @@ impl<'a> Strided<'a> {
         Self { start: self.start.wrapping_offset(bytes), ..self }
     }
 
+    /// `count` such arrays, `stride` bytes apart, each as one row, if its rows follow each other.
+    ///
+    /// # Safety
+    /// As for [`Strided::moved`], for each of them.
+    #[inline]
+    pub unsafe fn flattened(self, count: usize, stride: isize) -> Option<Self> {
+        let ((rows, columns), (down, across)) = (self.shape, self.strides);
+        let step = if columns == 1 { down } else { across };
+        (down == step * columns as isize).then_some(Self {
+            shape: (count, rows * columns),
+            strides: (stride, step),
+            ..self
+        })
+    }
+
     /// Overwrites `out`, which has the same shape. A real `T` takes only real parts.
     #[inline]
     pub fn read<T: Scalar>(&self, out: ViewMut<'_, T>) {

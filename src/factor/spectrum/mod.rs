@@ -12,6 +12,8 @@ mod search;
 #[cfg(test)]
 mod tests;
 
+pub(super) use bidiagonal::solve as of_bidiagonal;
+
 use super::householder::triangularize;
 use crate::error::Result;
 use crate::kernel::{Bidiagonalizer, Tile};

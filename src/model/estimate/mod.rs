@@ -46,7 +46,7 @@ pub fn each_solution(
     objectives: &[Objective],
     mut visit: impl FnMut(usize, &Estimate) -> Result<()>,
 ) -> Result<()> {
-    let mut solver = Solver { fitter, lassos: None, path: ridge_path(fitter, objectives)? };
+    let mut solver = Solver { fitter, lassos: None, path: ridge_path(fitter, objectives, false)? };
     let largest = |penalty: &Penalty| penalty.diagonal().iter().copied().fold(0.0, f64::max);
     let mut order = Vec::from_iter(
         objectives.iter().map(|each| (largest(&each.l2), -largest(&each.l1))).zip(0..),
@@ -72,10 +72,16 @@ pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective) -> Option<f64> 
 }
 
 /// The path through all the [`uniform_ridge`]s among `objectives`, if that is their route.
-pub fn ridge_path(fitter: &Fitter<'_>, objectives: &[Objective]) -> Result<Option<RidgePath>> {
+pub fn ridge_path(
+    fitter: &Fitter<'_>,
+    objectives: &[Objective],
+    needs_leverage: bool,
+) -> Result<Option<RidgePath>> {
     let ridges = Vec::from_iter(objectives.iter().filter_map(|each| uniform_ridge(fitter, each)));
     let Some(least) = ridges.iter().copied().reduce(f64::min) else { return Ok(None) };
-    if plan::plan(&Problem { ridges: ridges.len(), ..ridge_problem(fitter)? }) != Route::RidgePath {
+    if plan::plan(&Problem { ridges: ridges.len(), needs_leverage, ..ridge_problem(fitter)? })
+        != Route::RidgePath
+    {
         return Ok(None);
     }
     RidgePath::new(&fitter.plain()?, fitter.layout.free, least)

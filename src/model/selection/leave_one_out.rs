@@ -10,10 +10,12 @@ use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::{Tile, squared_norm, subtract_product, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, split_columns, zeros};
+use crate::model::Reductions;
 use crate::model::data::Data;
 use crate::model::estimate::{Fitter, estimate, ridge_path, uniform_ridge};
 use crate::model::predict::predict;
 use crate::model::summary::Summary;
+use crate::model::wide::RowSpace;
 use crate::scalar::Scalar;
 use crate::solve::inverse::Inverse;
 use crate::solve::penalty::path::Scorer;
@@ -45,7 +47,7 @@ pub(super) fn score(
     let mut left: Vec<usize> = (0..grid.objectives.len()).collect();
 
     let fitter = Fitter::new(layout, whole, Some(group))?;
-    if let Some(path) = ridge_path(&fitter, grid.objectives)? {
+    if let Some(path) = ridge_path(&fitter, grid.objectives, true)? {
         let of_ridge = |candidate: usize| uniform_ridge(&fitter, &grid.objectives[candidate]);
         plan::note(&Route::RidgePath);
         let ridges: Vec<usize> =
@@ -72,6 +74,29 @@ pub(super) fn score(
     pass.refit_doubtful()?;
     pass.scores.add(0, whole, &pass.losses);
     Ok(())
+}
+
+/// Gives all the scores from the space of the rows, if that is their route.
+pub(super) fn score_wide(grid: &Grid<'_>, data: &Data<'_>, scores: &mut Scores) -> Result<bool> {
+    let penalties: Option<Vec<f64>> =
+        grid.objectives.iter().map(|each| each.uniform_l2(grid.layout.free)).collect();
+    let count = scores.candidates;
+    let Some(penalties) = penalties.filter(|_| !grid.wanted.training) else { return Ok(false) };
+    let Some(space) = RowSpace::of(grid.layout, data, true)? else { return Ok(false) };
+    let Some(residuals) = space.leave_one_out(data, &penalties)? else { return Ok(false) };
+    let weight = squared_norm(space.roots());
+    scores.weight[..scores.targets].fill(weight);
+    scores.r2.fill(f64::NAN);
+    for j in 0..residuals.ncols() {
+        let at = scores.index(0, j % count, j / count);
+        scores.error[at] = squared_norm(residuals.col(j)) / weight;
+        for (row, root) in space.roots().iter().enumerate().filter(|_| grid.wanted.residuals) {
+            let at = scores.residual_index(row, j / count, j % count);
+            scores.residuals[at] = residuals[(row, j)] / root;
+        }
+    }
+    scores.reductions = Some(Reductions { row_space: Some(space).into(), ..Reductions::default() });
+    Ok(true)
 }
 
 fn one_candidate(

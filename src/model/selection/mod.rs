@@ -3,6 +3,7 @@
 mod leave_one_out;
 pub mod path;
 mod scores;
+mod unreduced;
 mod validation;
 
 pub use scores::{Grid, Scores, Wanted};

@@ -1,11 +1,14 @@
-//! The solutions for a sequence of penalties on the squared loss, from a summary.
+//! The solutions for a sequence of penalties on the squared loss.
 
+use super::unreduced::Unreduced;
 use crate::design::Layout;
 use crate::error::Result;
+use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, zeros};
-use crate::model::Objective;
+use crate::model::data::Data;
 use crate::model::estimate::{Fitter, each_solution};
 use crate::model::summary::Summary;
+use crate::model::{Objective, Reductions};
 use crate::scalar::sum_of_squares;
 
 /// Solutions side by side: for each objective in turn, one for each target.
@@ -19,31 +22,55 @@ pub struct Path {
     pub gaps: Vec<f64>,
 }
 
-/// There must be an observation.
-pub fn solve(layout: &Layout, summary: &Summary, objectives: &[Objective]) -> Result<Path> {
-    let (k, first) = (summary.targets.len(), layout.free);
+/// `data` is the rows behind `known`, if they are at hand.
+pub fn solve(
+    layout: &Layout,
+    known: &Reductions,
+    data: Option<&Data<'_>>,
+    objectives: &[Objective],
+) -> Result<Path> {
+    let unreduced = Unreduced::of(layout, known, data, objectives)?;
+    let summary = unreduced.is_none().then(|| known.only(layout, data)).transpose()?;
+    let (k, first) = (
+        summary.map_or_else(|| data.map_or(0, |data| data.targets.len()), |own| own.targets.len()),
+        layout.free,
+    );
     let mut coef = zeros(layout.columns(), objectives.len().saturating_mul(k))?;
-    let (mut iterations, mut gaps) = (vec![1; coef.ncols()], vec![0.0; coef.ncols()]);
-    // The intercept is the best one, so only what it leaves of the other columns matters.
-    let centred = summary.targets_on_domains(layout, &[])?.after(first)?;
-    each_solution(&Fitter::new(layout, summary, None)?, objectives, |step, found| {
-        copy_into(coef.columns_mut(step * k, k), found.coef.all());
+    let mut iterations = vec![1; coef.ncols()];
+    let mut keep = |step: usize, found: &Matrix<f64>, counts: &[usize]| {
+        copy_into(coef.columns_mut(step * k, k), found.all());
         iterations[step * k..]
             .iter_mut()
-            .zip(&found.iterations)
+            .zip(counts)
             .for_each(|(slot, &count)| *slot = count.max(1));
-        let (summed, w) =
-            (objectives[step].summed(summary.weight)?, found.coef.rows_range(first..));
-        let (l2, l1, mut slopes) =
-            (summed.l2.of(first), summed.l1.of(first), centred.correlations(w)?);
-        for (target, residual) in centred.residual_norms(w)?.into_iter().enumerate() {
-            let gap = duality_gap(residual, slopes.col_mut(target), w.col(target), l2, l1);
-            gaps[step * k + target] =
-                if objectives[step].is_averaged { gap / summary.weight } else { gap };
+    };
+    // The intercept is the best one, so only what it leaves of the other columns matters to a gap.
+    let (centred, weight) = match (unreduced, summary) {
+        (Some(rows), _) => {
+            rows.each_lasso(objectives, keep).map(|()| (rows.centred, rows.weight))?
         }
-        Ok(())
-    })?;
-    Ok(Path { coef, iterations, gaps })
+        (None, summary) => {
+            let summary = summary.expect("just found");
+            each_solution(&Fitter::new(layout, summary, None)?, objectives, |step, found| {
+                keep(step, &found.coef, &found.iterations);
+                Ok(())
+            })?;
+            (summary.targets_on_domains(layout, &[])?.after(first)?, summary.weight)
+        }
+    };
+    let (residuals, mut slopes) = centred.correlations(coef.rows_range(first..))?;
+    let gap = |(j, residual): (usize, f64)| {
+        let Objective { l2, l1, is_averaged, .. } = &objectives[j / k];
+        let factor = if *is_averaged { weight } else { 1.0 };
+        duality_gap(
+            residual,
+            slopes.col_mut(j),
+            &coef.col(j)[first..],
+            factor * l2.of(first),
+            factor * l1.of(first),
+        ) / factor
+    };
+    Ok(Path { gaps: residuals.into_iter().enumerate().map(gap).collect(), coef, iterations })
 }
 
 /// `slopes` has the product of each column with the residual of `w`.
@@ -60,9 +87,23 @@ fn duality_gap(residual: f64, slopes: &mut [f64], w: &[f64], l2: f64, l1: f64) -
 }
 
 /// The least averaged `l1` at which every coefficient but the intercept is zero, for all targets.
-pub fn largest_useful_l1(layout: &Layout, summary: &Summary) -> Result<f64> {
-    let centred = summary.targets_on_domains(layout, &[])?.after(layout.free)?;
-    let products = centred.correlations(zeros(centred.unknowns(), centred.targets())?.all())?;
-    Ok(2.0 * products.iter().fold(0.0, |largest, product| product.abs().max(largest))
-        / summary.weight)
+pub fn largest_useful_l1(
+    layout: &Layout,
+    known: &Reductions,
+    data: Option<&Data<'_>>,
+) -> Result<f64> {
+    match Unreduced::of(layout, known, data, &[])? {
+        Some(rows) => steepest(&rows.centred, rows.weight),
+        None => largest_of_summary(layout, known.only(layout, data)?),
+    }
+}
+
+pub(super) fn largest_of_summary(layout: &Layout, summary: &Summary) -> Result<f64> {
+    steepest(&summary.targets_on_domains(layout, &[])?.after(layout.free)?, summary.weight)
+}
+
+fn steepest(centred: &Triangle<f64>, weight: f64) -> Result<f64> {
+    let (_, products) =
+        centred.correlations(zeros(centred.unknowns(), centred.targets())?.all())?;
+    Ok(2.0 * products.iter().fold(0.0, |largest, product| product.abs().max(largest)) / weight)
 }

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicUsize;
 use crate::design::Layout;
 use crate::error::Result;
 use crate::matrix::{Matrix, zeroed};
-use crate::model::Objective;
 use crate::model::summary::Summary;
+use crate::model::{Objective, Reductions};
 
 /// The candidates.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ pub struct Wanted {
 
 /// Leave-one-out counts as a single fold. After the folds comes the *training* score: of all the
 /// rows, fitted and scored on themselves.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Scores {
     pub folds: usize,
     pub candidates: usize,
@@ -46,6 +46,8 @@ pub struct Scores {
     pub untrained: Option<usize>,
     /// The summary of all rows, for each group of targets.
     pub whole: Vec<Summary>,
+    /// Or, if they were never summarised, what stands in for that.
+    pub reductions: Option<Reductions>,
     /// Leave-one-out residuals of a ridge, by row, target and candidate.
     pub residuals: Vec<f64>,
     /// By fold, candidate, target and column.

@@ -40,6 +40,9 @@ pub fn validate(
     let is_ridge =
         |each: &Objective| each.loss == Loss::Squared && !each.l1.is_some() && !each.is_averaged;
     if matches!(folds, Folds::LeaveOneOut) && grid.objectives.iter().all(is_ridge) {
+        if leave_one_out::score_wide(grid, data, &mut scores)? {
+            return Ok(scores);
+        }
         for (group, whole) in
             summarize(grid.layout, data, missing, |group, whole| Ok((group, whole)))?
         {
@@ -125,7 +128,7 @@ impl Grid<'_> {
     }
 
     fn absolute(&self, whole: &Summary) -> Result<Vec<Objective>> {
-        let unit = path::largest_useful_l1(self.layout, whole)?;
+        let unit = path::largest_of_summary(self.layout, whole)?;
         self.objectives
             .iter()
             .map(|each| Ok(Objective { l1: each.l1.times(unit)?, ..each.clone() }))

@@ -8,8 +8,8 @@ use crate::factor::dense::{
     inner, product, product_work, solve_upper, solve_upper_from_right, subtract,
 };
 use crate::factor::householder::Qr;
-use crate::factor::svd::svd;
-use crate::factor::triangle::Triangle;
+use crate::factor::svd::{Wanted, svd};
+use crate::factor::triangle::{SAFE_SQUARES, Triangle};
 use crate::kernel::{Tile, scale_columns, squared_norm};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, adjoint_of, check_room, copy_into, copy_of, row_blocks, zeroed,
@@ -40,6 +40,34 @@ pub struct Factors<T: Scalar> {
 struct RangeBasis<T> {
     q: Matrix<T>,
     second: Option<Matrix<T>>,
+}
+
+/// The left singular vectors that span the range, in descending order of their values.
+pub fn orth<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<Matrix<T>> {
+    /// With this many rows to a column, it pays to go through the triangle.
+    const TALL: usize = 8;
+    /// Up to this order the cut-off is within the rounding of an SVD with vectors.
+    const SMALL: usize = 16;
+    let (m, n) = a.shape();
+    if m / TALL < n && m.min(n) > SMALL {
+        let whole: Matrix<T> = a.to_matrix()?;
+        if SAFE_SQUARES.contains(&squared_norm(whole.as_slice())) {
+            let found = svd(whole.all(), Wanted::Left)?;
+            let spectrum = Spectrum { values: found.values, exponent: 0 };
+            // Below rounding level, only the triangle's values have any digits.
+            let rank = spectrum.count(threshold);
+            let is_clear =
+                threshold.level(&spectrum.values, 0) >= m.max(n) as f64 * EPS * spectrum.values[0];
+            if is_clear && (rank == m.min(n) || spectrum.rescaling::<T>(&a, threshold)?.is_none()) {
+                return if rank == m.min(n) {
+                    Ok(found.u)
+                } else {
+                    copy_of(found.u.columns(0, rank))
+                };
+            }
+        }
+    }
+    Factors::new(a, threshold)?.left_singular_vectors(a)
 }
 
 impl<T: Scalar> Factors<T> {
@@ -85,14 +113,13 @@ impl<T: Scalar> Factors<T> {
         Ok(RangeBasis { q: qr.q_columns(0..self.rank)?, second: Some(second) })
     }
 
-    /// The left singular vectors that span the range, in descending order of their values.
-    pub fn left_singular_vectors(&self, a: Strided<'_>) -> Result<Matrix<T>> {
+    fn left_singular_vectors(&self, a: Strided<'_>) -> Result<Matrix<T>> {
         let q = self.basis(a)?.q;
         let mut scaled: Matrix<T> = a.to_matrix()?;
         let exponent =
             (0..scaled.ncols()).filter_map(|j| self.triangle.size_exponent(j)).max().unwrap_or(0);
         scale_columns(scaled.all_mut(), |_| power_of_two(-exponent.clamp(-1022, 1022)));
-        let rotation = svd(inner(q.all(), scaled.all())?.all())?.u;
+        let rotation = svd(inner(q.all(), scaled.all())?.all(), Wanted::Left)?.u;
         drop(scaled);
         product(q.all(), rotation.all())
     }

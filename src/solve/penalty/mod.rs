@@ -4,7 +4,7 @@ pub(super) mod dual;
 pub mod extended;
 pub mod lasso;
 pub mod path;
-pub(super) mod ridge;
+pub mod ridge;
 mod weights;
 
 pub use weights::Penalty;

@@ -5,9 +5,9 @@
 //! direction leaves the share `l2 / (Σ² + l2)` of its part of the residual and of `1 - leverage`.
 
 use crate::error::Result;
-use crate::factor::dense::{inner, product, solve_upper, subtract};
+use crate::factor::dense::{product, solve_upper, subtract};
 use crate::factor::estimate::rounding_level;
-use crate::factor::svd::svd;
+use crate::factor::svd::{Wanted, svd};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{Tile, scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
@@ -18,7 +18,7 @@ use crate::scalar::{Scalar, norm};
 
 /// An SVD's errors are relative to the largest value, whatever the units of the columns. Up to this
 /// ratio to the smallest that matters, eleven digits are left; beyond it each penalty needs its own QR.
-const SPREAD_LIMIT: f64 = 1e5;
+pub const SPREAD_LIMIT: f64 = 1e5;
 
 /// From weighted rows of `A` and `B`, writes for each of its candidates `1 - leverage`, and then
 /// for each right-hand side the candidates' residuals.
@@ -47,7 +47,8 @@ impl RidgePath {
             return Ok(None);
         }
         let data = triangle.data.map(|entry| entry.ldexp(exponent));
-        let parts = svd(data.view_range(free.., free..n))?;
+        let parts =
+            svd(data.view_range(free.., free..n), Wanted::Right(data.view_range(free.., n..)))?;
         let largest = parts.values[0];
         let kept = parts.values.iter().take_while(|&&value| value * SPREAD_LIMIT > largest).count();
         // What is dropped must be rounding noise, on which the penalty keeps the solution at zero.
@@ -72,10 +73,7 @@ impl RidgePath {
         copy_into(root.rows_mut(0, free), head.all());
 
         let mut rotated = copy_of(data.view_range(..free + kept, n..))?;
-        copy_into(
-            rotated.rows_range_mut(free..),
-            inner(parts.u.columns(0, kept), data.view_range(free.., n..))?.all(),
-        );
+        copy_into(rotated.rows_range_mut(free..), parts.u.rows(0, kept));
         Ok(Some(Self { free, root, rotated, values: parts.values[..kept].to_vec() }))
     }
 

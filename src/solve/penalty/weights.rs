@@ -13,7 +13,11 @@ pub enum Penalty {
 impl Penalty {
     /// `name` is the user's word for it.
     pub fn new(name: &str, weights: Vec<f64>) -> Result<Self> {
-        if let Some(bad) = weights.iter().find(|weight| !(0.0..f64::INFINITY).contains(weight)) {
+        let is_bad = |weight: &f64| !(0.0..f64::INFINITY).contains(weight);
+        // The first test has no early exit, and so runs on whole vectors.
+        if weights.iter().fold(false, |any, weight| any | is_bad(weight))
+            && let Some(bad) = weights.iter().copied().find(is_bad)
+        {
             return Err(Error::Invalid(format!(
                 "{name} must be finite and not negative, not {bad}"
             )));

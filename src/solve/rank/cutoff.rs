@@ -260,12 +260,13 @@ impl Spectrum {
         Ok(Self { values: singular_values(scaled.all())?, exponent })
     }
 
-    /// As [`Spectrum::of`], after dropping rows of noise that a default cut-off would ignore anyway.
+    /// As [`Spectrum::of`], after dropping rows of noise that the cut-off would ignore anyway.
     /// The values that go with them are zero.
     #[inline]
     pub fn deflating<T: Scalar>(triangle: &mut Triangle<T>, threshold: Threshold) -> Result<Self> {
         let count = triangle.data.nrows();
-        if threshold.is_default && threshold.reprieve.is_none() {
+        let is_high = matches!(threshold.cutoff, Cutoff::Relative(ratio) if ratio > NOISE_FLOOR);
+        if (threshold.is_default || is_high) && threshold.reprieve.is_none() {
             triangle.deflate()?;
         }
         let mut spectrum = Self::of(triangle)?;

@@ -5,12 +5,12 @@
 //! has no branch on which lanes could differ. A lane is kept only if it is clearly of full rank,
 //! in range and accurate; the caller gives the others to the general solver.
 
-use crate::design::{Strided, largest_noise};
+use crate::design::{Stack, Strided, largest_noise};
 use crate::error::Result;
 use crate::factor::estimate::rounding_level;
 use crate::factor::triangle::SAFE_SQUARES;
 use crate::kernel::{LANES, Lanes, vectorized};
-use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, zeros};
+use crate::matrix::{ColumnsMut, Matrix, ViewMut, zeros};
 use crate::scalar::{EPS, EPS32, Scalar};
 use crate::solve::Options;
 use crate::solve::plan::BATCH_COLUMNS;
@@ -29,9 +29,9 @@ pub struct Batch<T> {
     n: usize,
     k: usize,
     weighted: bool,
-    /// One problem in each column: `[A | B | weights]`, column by column.
+    /// Room for one operand of each problem, for those that are not in C order.
     staged: Matrix<T>,
-    /// The same, with the problems side by side.
+    /// `A`, then `B`, then the weights, each row by row, with the problems side by side.
     data: Vec<Lanes<T>>,
     /// The weighted rows and those of the penalty, which become `Q` and the residuals.
     work: Vec<Lanes<T>>,
@@ -80,23 +80,39 @@ impl<T: Scalar> Batch<T> {
         })
     }
 
-    /// Puts a problem in a lane. `parts` are `A`, `B` and, if the batch is weighted, the weights.
+    /// Puts `count` members, from `first` on, in the lanes. `parts` are `A`, `B` and, if the batch is
+    /// weighted, the weights.
     #[inline]
-    pub fn load<'a>(&mut self, lane: usize, parts: impl Iterator<Item = Strided<'a>>) {
-        let mut room = self.staged.col_mut(lane);
+    pub fn load(&mut self, parts: &[&Stack<'_>], first: usize, count: usize) {
+        let entries = self.data.len();
+        let mut lanes = ViewMut::from_slice(Lanes::flatten_mut(&mut self.data), LANES, entries);
+        let mut done = 0;
         for part in parts {
             let (rows, columns) = part.shape();
-            let slot =
-                room.split_off_mut(..rows * columns).expect("the batch was made for these shapes");
-            part.read(ViewMut::from_slice(slot, rows, columns));
+            let out = lanes.view_mut((0, done), (count, rows * columns));
+            done += rows * columns;
+            if let Some(members) = part.side_by_side(first, count) {
+                members.read(out);
+                continue;
+            }
+            for lane in 0..count {
+                let slot = &mut self.staged.col_mut(lane)[..rows * columns];
+                part.member(first + lane)
+                    .transposed()
+                    .read(ViewMut::from_slice(slot, columns, rows));
+            }
+            Strided::from(self.staged.view((0, 0), (rows * columns, count))).transposed().read(out);
         }
+    }
+
+    /// Where column `j` of `[A | B]` starts in `data`, and its step.
+    #[inline(always)]
+    fn column(&self, j: usize) -> (usize, usize) {
+        if j < self.n { (j, self.n) } else { (self.m * self.n + j - self.n, self.k) }
     }
 
     /// Solves every lane. With `unscaled`, rank is judged on the singular values, which are kept.
     pub fn solve(&mut self, options: &Options, l2: &[f64], unscaled: bool) {
-        let entries = self.data.len();
-        let lanes = ViewMut::from_slice(Lanes::flatten_mut(&mut self.data), LANES, entries);
-        Strided::from(self.staged.all()).transposed().read(lanes);
         self.solved = [true; LANES];
         vectorized(
             #[inline(always)]
@@ -150,9 +166,9 @@ impl<T: Scalar> Batch<T> {
         }
         self.shortest = Real::splat(f64::INFINITY);
         for j in 0..width {
-            let mut square = Real::ZERO;
+            let (mut square, (start, step)) = (Real::ZERO, self.column(j));
             for i in 0..m {
-                let entry = self.data[j * m + i];
+                let entry = self.data[start + i * step];
                 let entry = if self.weighted { entry.scale(self.weight(i).sqrt()) } else { entry };
                 self.work[j * height + i] = entry;
                 square += entry.square();
@@ -351,16 +367,16 @@ impl<T: Scalar> Batch<T> {
         let (m, n, nothing) = (self.m, self.n, [Lanes::ZERO; 2]);
         let (mut gradient, mut rss) = ([nothing; BATCH_COLUMNS], Real::ZERO);
         for i in 0..m {
-            let mut r = [self.data[(n + target) * m + i], Lanes::ZERO];
+            let mut r = [self.data[m * n + i * self.k + target], Lanes::ZERO];
             for j in 0..n {
-                r = (Lanes::ZERO - self.data[j * m + i]).add_product_to(r, [x[0][j], x[1][j]]);
+                r = (Lanes::ZERO - self.data[i * n + j]).add_product_to(r, [x[0][j], x[1][j]]);
             }
             rss += r[0].square() * self.weight(i);
             if self.weighted {
                 r = self.weight(i).map(T::from_real).add_product_to(nothing, r);
             }
             for j in 0..n {
-                gradient[j] = self.data[j * m + i].conj().add_product_to(gradient[j], r);
+                gradient[j] = self.data[i * n + j].conj().add_product_to(gradient[j], r);
             }
         }
         let (mut step, mut energy) = ([Lanes::ZERO; BATCH_COLUMNS], Real::ZERO);

@@ -14,6 +14,7 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::dual;
+use super::screen::Screen;
 use super::standardized::Standardized;
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, solve_upper, solve_upper_adjoint, subtract};
@@ -52,6 +53,7 @@ pub struct ActiveSet {
     /// What `qr` was made for: each column's ridge, and whether it had no bound.
     factored_for: Vec<(f64, bool)>,
     steps: usize,
+    screen: Screen,
 }
 
 /// The least point of a face, as `Qᵀ b` and `t`.
@@ -71,6 +73,7 @@ impl ActiveSet {
             stale: true,
             factored_for: Vec::new(),
             steps: 0,
+            screen: Screen::default(),
         })
     }
 
@@ -80,7 +83,7 @@ impl ActiveSet {
 
     /// Frees the factors, which may be as large as the design, and keeps the solution.
     pub fn release(&mut self) -> Result<()> {
-        (self.qr, self.stale) = (UpdatedQr::new(0)?, true);
+        (self.qr, self.stale, self.screen) = (UpdatedQr::new(0)?, true, Screen::default());
         Ok(())
     }
 
@@ -109,7 +112,8 @@ impl ActiveSet {
             }
             let face = self.descend(problem)?;
             let mut residual = self.residual(problem, &face)?;
-            let terms = norm(problem.b) + self.x.iter().map(|x| x.abs()).sum::<f64>();
+            let terms =
+                norm(problem.b) + self.members.iter().map(|&j| self.x[j].abs()).sum::<f64>();
             let is_late = self.steps > PATIENCE * (n + 1);
             let noise = problem.rounding() * if is_late { terms } else { norm(&residual) };
             residual.truncate(m);
@@ -120,16 +124,18 @@ impl ActiveSet {
             } else {
                 passed_over.extend(alone);
             }
-            let correlations = problem.correlations(&residual)?;
-            let excess =
-                |j: usize| (correlations[j].abs() - problem.bounds[j]) / problem.lengths[j];
-            let mut entering: Vec<_> = (0..n)
-                .filter(|&j| self.signs[j] == 0.0 && excess(j) > noise && !passed_over.contains(&j))
-                .collect();
+            let mut entering = self.screen.candidates(problem, &residual, &self.signs)?;
+            let excess = |&(j, correlation): &(usize, f64)| {
+                (correlation.abs() - problem.bounds[j]) / problem.lengths[j]
+            };
+            let mut are_met = true;
+            entering.retain(|each| {
+                let is_passed_over = passed_over.contains(&each.0);
+                are_met &= !is_passed_over || excess(each) <= TOLERATED_EXCESS * terms;
+                excess(each) > noise && !is_passed_over
+            });
             if entering.is_empty() {
-                let is_met =
-                    |&j: &usize| self.signs[j] != 0.0 || excess(j) <= TOLERATED_EXCESS * terms;
-                if !(terms.is_finite() && passed_over.iter().all(is_met)) {
+                if !(terms.is_finite() && are_met) {
                     return Err(self.failure());
                 }
                 self.stale = false;
@@ -137,17 +143,20 @@ impl ActiveSet {
             }
 
             let count = if is_new { self.batch(problem) } else { 1 };
-            let by_excess = |&i: &usize, &j: &usize| excess(j).total_cmp(&excess(i));
+            let by_excess = |a: &(usize, f64), b: &(usize, f64)| excess(b).total_cmp(&excess(a));
             if count < entering.len() {
                 entering.select_nth_unstable_by(count, by_excess);
                 entering.truncate(count);
             }
             entering.sort_by(by_excess);
-            let first = entering[0];
+            let ((first, correlation), columns) =
+                (entering[0], Vec::from_iter(entering.iter().map(|each| each.0)));
             alone = (entering.len() == 1).then_some(first);
-            self.admit(problem, &entering, |j| correlations[j].signum())?;
-            if entering.iter().all(|&j| self.signs[j] == 0.0) {
-                self.exchange(problem, first, correlations[first].signum(), &face)?;
+            let sign =
+                |j| entering.iter().find(|each| each.0 == j).map_or(0.0, |each| each.1.signum());
+            self.admit(problem, &columns, sign)?;
+            if columns.iter().all(|&j| self.signs[j] == 0.0) {
+                self.exchange(problem, first, correlation.signum(), &face)?;
             }
             self.stale = false;
         }

@@ -9,6 +9,7 @@
 
 mod active;
 mod dual;
+mod screen;
 mod standardized;
 #[cfg(test)]
 mod tests;
