@@ -32,6 +32,7 @@ bench-all: .venv/built .venv/has-test
 	$(BENCH) benches --write
 	$(BENCH) benches.peers --write
 	$(BENCH) benches.sweep --write
+	$(BENCH) benches.survey --write
 	$(BENCH) benches.stream --write
 
 bench-kernels:
@@ -39,7 +40,7 @@ bench-kernels:
 
 stress: .venv/built .venv/has-test
 	ORTHOFIT_STRESS_ROUNDS=20000 $(PYTEST) tests/process/test_hostile_input.py
-	ORTHOFIT_STRESS_ROUNDS=3000 $(PYTEST) tests/test_messy_tables.py
+	ORTHOFIT_STRESS_ROUNDS=3000 $(PYTEST) tests/test_messy_tables.py tests/test_misleading_rows.py
 
 check-install: wheel
 	scripts/check-install $(PYTHON)

@@ -36,7 +36,7 @@ def shares_of_limit(shares: Mapping[str, tuple[float, str]], limits: str) -> str
 
 def heat_map(panels: Mapping[str, Mapping[tuple[int, int], float]]) -> str:
     """One panel of speed-ups, keyed by (rows, columns), for each title."""
-    across = min(4, len(panels))
+    across = min(6, len(panels))
     down = -(-len(panels) // across)
     figure = Figure(figsize=(4.2 * across, 4.2 * down), layout="constrained")
     # Colour follows the logarithm of the ratio: red where NumPy wins, blue where it loses.

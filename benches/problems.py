@@ -116,12 +116,13 @@ class Problem:
             # An unrefined solver loses the condition number, times the residual's share.
             return 1e-12 * self.condition
         if self.kind == "blur":
-            return 1e-2
+            # One more direction, of the few that are kept, moves the fit by a share of the noise.
+            return 0.2
         return 1e-5 if self.dtype == "float32" else 1e-8 if self.kind else 1e-9
 
     def answer(self, a: Array, found: Sequence[Any]) -> Sequence[Any]:
-        """What two solvers must agree on. A blur's `x` is too ill determined to compare."""
-        return [a @ found[0], found[3]] if self.kind == "blur" else found
+        """What two solvers must agree on. Where a real matrix is near the cut-off, that is the fit."""
+        return [a @ found[0], found[3]] if self.kind in ("blur", "offset") else found
 
     @property
     def input_bytes(self) -> int:

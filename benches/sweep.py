@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 import orthofit
 from benches import machine, report
-from benches.problems import Problem
-from benches.timing import Effort, difference, measure, pause
+from benches.problems import Array, Problem
+from benches.timing import Answer, Effort, difference, measure, pause
 
 # Half decades, mostly odd, so that no block size divides them.
 ROWS = [1, 3, 10, 33, 101, 317, 1001, 3163, 10_007, 31_623, 100_003, 316_229, 1_000_003]
@@ -23,6 +23,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "complex": {"dtype": "complex128"},
     "deficient rank": {"deficient": True},
     "33 right-hand sides": {"sides": 33},
+    "offset columns": {"kind": "offset"},
+    "correlated columns": {"kind": "correlated"},
+    "a falling spectrum": {"kind": "blur"},
 }
 PANELS = {
     f"{variant}, {label}": (variant, threads)
@@ -85,11 +88,13 @@ def time_row(panel: str, problems: list[Problem], effort: Effort) -> list[Cell]:
     pause()
     peer = [measure(partial(np.linalg.lstsq, a, b, None), effort) for a, b in inputs]
     return [
-        Cell(
-            panel, problem, mine[0], theirs[0], difference(mine[1], theirs[1]) <= problem.tolerance
-        )
-        for problem, mine, theirs in zip(problems, ours, peer, strict=True)
+        Cell(panel, problem, mine[0], theirs[0], agrees(problem, a, mine[1], theirs[1]))
+        for problem, (a, _), mine, theirs in zip(problems, inputs, ours, peer, strict=True)
     ]
+
+
+def agrees(problem: Problem, a: Array, ours: Answer, theirs: Answer) -> bool:
+    return difference(problem.answer(a, ours), problem.answer(a, theirs)) <= problem.tolerance
 
 
 def time_panel(panel: str, grid: Grid) -> list[Cell]:

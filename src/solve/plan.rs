@@ -5,6 +5,7 @@
 //! numbers do not suit it. It then declines, and the next that applies is taken.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 
 use crate::design::System;
 use crate::error::Result;
@@ -230,7 +231,8 @@ pub fn inversions(
 }
 
 thread_local! {
-    static TRACE: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+    /// It has no destructor, since registering one could abort a thread that is out of memory.
+static TRACE: RefCell<ManuallyDrop<Option<Vec<String>>>> = const { RefCell::new(ManuallyDrop::new(None)) };
 }
 
 /// Records a choice that was carried out, if this thread is being traced.
@@ -243,6 +245,6 @@ pub fn note(choice: &dyn std::fmt::Debug) {
 
 /// Runs `work`, and returns the names of the choices that this thread carried out meanwhile.
 pub fn trace<R>(work: impl FnOnce() -> R) -> (R, Vec<String>) {
-    TRACE.set(Some(Vec::new()));
-    (work(), TRACE.take().unwrap_or_default())
+    TRACE.with_borrow_mut(|trace| **trace = Some(Vec::new()));
+    (work(), TRACE.with_borrow_mut(|trace| trace.take()).unwrap_or_default())
 }

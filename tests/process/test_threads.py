@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import orthofit as of
+from orthofit.sklearn import Lasso, RidgeCV
 from support import gaussian, relative_error, run_python, seeded
 
 PRINT_COUNT = "import orthofit; print(orthofit.get_num_threads())"
@@ -111,3 +112,31 @@ def test_python_threads_may_solve_while_the_count_changes():
     with ThreadPoolExecutor(6) as pool:
         for x in pool.map(work, range(1, 37)):
             assert relative_error(x, expected) < 1e-12
+
+
+def _correlated(rows, columns):
+    rng = seeded(rows, columns)
+    x = gaussian(rng, (rows, columns)) + gaussian(rng, (rows, 1)) + 3
+    return x, x[:, :5].sum(axis=1) + gaussian(rng, rows)
+
+
+ROUTES = {
+    "shifted": lambda: of.lstsq(*_correlated(70_001, 9)),
+    "targets": lambda: of.lstsq(_correlated(90, 5)[0], _correlated(90, 5000)[0]),
+    "svd": lambda: [of.orth(_correlated(430, 420)[0])],
+    "blur": lambda: of.lstsq(
+        np.exp(-(np.subtract.outer(*[np.arange(400) / 20] * 2) ** 2)), [1] * 400
+    ),
+    "row space": lambda: [RidgeCV().fit(*_correlated(60, 9000)).coef_],
+    "bidiagonal": lambda: [RidgeCV(store_cv_results=True).fit(*_correlated(400, 420)).cv_results_],
+    "screened": lambda: Lasso.path(*_correlated(60, 9000), l1_ratio=1, alphas=10),
+}
+
+
+@pytest.mark.parametrize("work", ROUTES.values(), ids=ROUTES)
+def test_every_route_has_the_same_bits_for_any_count(work):
+    def bits(count):
+        of.set_num_threads(count)
+        return [np.asarray(result).tobytes() for result in work()]
+
+    assert bits(1) == bits(2) == bits(5)

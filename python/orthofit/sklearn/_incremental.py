@@ -1,7 +1,7 @@
 """``fit`` and ``partial_fit`` for the estimators that need only a summary of their rows."""
 
 import copy
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
@@ -63,6 +63,12 @@ class Incremental(Linear):
                 )
             self._take(Rows.of(self, X, y, sample_weight, reset=earlier is None), earlier)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(cast(Any, super()).__getstate__())
+        if isinstance(held := state.get("_seen"), Rows):
+            state["_seen"] = _accumulator(held, held.summarize())
+        return state
 
     def _take(self, rows: Rows, earlier: Accumulator | Rows | None) -> None:
         dtype = precision_of(rows.x)

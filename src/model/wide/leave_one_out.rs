@@ -3,12 +3,12 @@
 //! With `G = (MᵀM + l2)⁻¹` on the weighted rows, a row's residual when it is
 //! left out is its entry of `G y` over its diagonal entry of `G`. Neither is a difference from 1.
 
-use super::{RowSpace, SAFE};
+use super::{CONDITION_LIMIT, RowSpace, SAFE};
 use crate::error::Result;
 
 use crate::matrix::{Columns, Matrix, tabulate};
 use crate::model::data::Data;
-use crate::solve::penalty::path::SPREAD_LIMIT;
+
 use crate::solve::plan::{self, Route};
 
 impl RowSpace {
@@ -20,7 +20,7 @@ impl RowSpace {
         };
         let is_sound = |&l2: &f64| {
             let ends = found.extremes(l2);
-            l2 < SAFE.end && ends.cond() <= SPREAD_LIMIT && ends.smallest > self.noise
+            l2 < SAFE.end && ends.cond() <= CONDITION_LIMIT && ends.smallest > self.noise
         };
         if !penalties.iter().all(is_sound) {
             return Ok(None);

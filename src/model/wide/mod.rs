@@ -21,6 +21,8 @@ use crate::solve::plan::{self, Problem, Route};
 
 /// Weights, targets and penalties within this range need no scaling.
 const SAFE: std::ops::Range<f64> = 1e-40..1e40;
+/// Up to this condition number, a solve has eight digits, and each step of refinement gains five.
+const CONDITION_LIMIT: f64 = 1e7;
 /// Beyond this ratio of weights, a few rows may need more care than one reflector gives them.
 const EVEN_WEIGHTS: f64 = 1e6;
 

@@ -4,7 +4,7 @@
 //! with `sum(λ) = 0`. They hold only the user's own numbers, so refining `λ` on them in double-double
 //! removes every error of the triangle.
 
-use super::{RowSpace, SAFE, Transposed};
+use super::{CONDITION_LIMIT, RowSpace, SAFE, Transposed};
 use crate::design::{Rows, Table, map_rows};
 use crate::double::Double;
 use crate::error::Result;
@@ -18,8 +18,6 @@ use crate::solve::penalty::ridge::penalised;
 use crate::solve::plan::{self, Route};
 use crate::{interrupt, parallel};
 
-/// Up to this condition number, each step gains five digits.
-const CONDITION_LIMIT: f64 = 1e7;
 const MOST_STEPS: usize = 6;
 /// With more targets, refinement is skipped if the bound on their errors is below [`ROUGH`].
 const FEW_TARGETS: usize = 4;

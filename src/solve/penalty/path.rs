@@ -18,7 +18,7 @@ use crate::scalar::{Scalar, norm};
 
 /// An SVD's errors are relative to the largest value, whatever the units of the columns. Up to this
 /// ratio to the smallest that matters, eleven digits are left; beyond it each penalty needs its own QR.
-pub const SPREAD_LIMIT: f64 = 1e5;
+const SPREAD_LIMIT: f64 = 1e5;
 
 /// From weighted rows of `A` and `B`, writes for each of its candidates `1 - leverage`, and then
 /// for each right-hand side the candidates' residuals.
