@@ -121,7 +121,7 @@ class Problem:
         return 1e-5 if self.dtype == "float32" else 1e-8 if self.kind else 1e-9
 
     def answer(self, a: Array, found: Sequence[Any]) -> Sequence[Any]:
-        """What two solvers must agree on. Where a real matrix is near the cut-off, that is the fit."""
+        """What two solvers must agree on. Near the cut-off, that is the fit and not `x`."""
         return [a @ found[0], found[3]] if self.kind in ("blur", "offset") else found
 
     @property

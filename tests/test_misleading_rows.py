@@ -151,6 +151,24 @@ def a_falling_spectrum_is_cut_where_the_svd_cuts_it(rng):
     assert norm(x - expected) < 1000 * EPS / (rcond or 1e-13) * norm(x)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("shape", [(451, 451), (520, 464), (470, 467)])
+@pytest.mark.parametrize("kind", ["plain", "huge row", "nearly repeated", "repeated"])
+def test_a_square_of_integers_gives_its_planted_solution(kind, shape, dtype):
+    rng = seeded(kind, shape)
+    a, x = rng.integers(-9, 10, shape).astype(dtype), rng.integers(-9, 10, shape[1]).astype(dtype)
+    if dtype == "complex128":
+        a += 1j * rng.integers(-9, 10, shape)
+    a[200] *= 2**14 if kind == "huge row" else 1
+    if "repeated" in kind:
+        a[:, -1], x[-1] = a[:, -2] + (kind != "repeated") * a[:, -1] / 2**16, x[-2]
+    found, _, rank, values = of.lstsq(a, a @ x)
+    assert rank == shape[1] - (kind == "repeated")
+    assert norm(found - x) < (1e-11 if kind == "repeated" else 1e-13) * norm(x)
+    assert_allclose(values, np.linalg.svd(a, compute_uv=False), atol=200 * EPS * values[0])
+    assert kind != "plain" or "Square" in _orthofit.trace(lambda: of.lstsq(a, a @ x))
+
+
 def exact_dual(x, y, weights, alpha, intercept):
     """The ridge coefficients, from the equations on the rows in rational arithmetic."""
     x, y, weights = (np.vectorize(Fraction, [object])(each) for each in (x, y, weights))

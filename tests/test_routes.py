@@ -35,6 +35,7 @@ def taken(function, *arguments, **options):
         (gaussian(20, 3), {"Householder", "Triangle"}),
         (gaussian(20_000, 10), {"Gram", "Triangle"}),
         (gaussian(5, 40), {"Householder", "Wide"}),
+        ((gaussian(50, 3)[0], gaussian(50, 500)[0]), {"Projection", "Triangle"}),
         (gaussian(64, 30, 4), {"Batch"}),
         (gaussian(4, 100, 20), {"Householder", "Triangle"}),
         (repeated(100, 20, 1), {"Householder", "SetAside", "Triangle"}),

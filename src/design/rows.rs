@@ -75,7 +75,19 @@ impl Split {
     /// For tiles of `width` columns, of which the first `unknowns` make up the triangle.
     #[inline]
     pub fn of<T: Scalar>(rows: usize, unknowns: usize, width: usize) -> Self {
-        let shortest = LEAF_ROWS.start.max(LEAF_ROWS_PER_COLUMN * unknowns);
+        Self::with_leaves_of::<T>(rows, LEAF_ROWS.start.max(LEAF_ROWS_PER_COLUMN * unknowns), width)
+    }
+
+    /// For a pass whose leaves merge by addition, and so may be short if they are wide.
+    #[inline]
+    pub fn for_sums<T: Scalar>(rows: usize, width: usize) -> Self {
+        let shortest =
+            (LEAF_ROWS.start * 32 / width.max(1)).clamp(2 * TILE_ROWS.start, LEAF_ROWS.start);
+        Self::with_leaves_of::<T>(rows, shortest.max(4 * width), width)
+    }
+
+    #[inline]
+    fn with_leaves_of<T: Scalar>(rows: usize, shortest: usize, width: usize) -> Self {
         let mut leaf_rows = rows.max(1);
         if rows >= 2 * shortest {
             let for_balance = 1 << (rows / shortest).min(ENOUGH_LEAVES).ilog2();

@@ -11,7 +11,7 @@ pub mod pivoted;
 mod projection;
 pub mod reduce;
 mod scale;
-mod spectrum;
+pub mod spectrum;
 pub mod strata;
 pub mod svd;
 pub mod triangle;

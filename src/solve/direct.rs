@@ -10,7 +10,7 @@ use crate::solve::rank::cutoff::{Spectrum, Threshold};
 use crate::solve::rank::noise;
 use crate::solve::reduced::Reduced;
 use crate::solve::routes::triangle::{invert_unscaled, solve_reduced};
-use crate::solve::routes::wide;
+use crate::solve::routes::{square, wide};
 use crate::solve::{Method, Options, Penalty, Solution, faint};
 
 /// The keyword arguments of [`solve`].
@@ -98,19 +98,26 @@ pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> R
     let ((m, n), k) = (a.shape(), b.shape().1);
     check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
     let options = lstsq_options((m, n), a.dtype(), b.dtype(), rcond);
-    plan::follow(&Settings::default().problem((m, n), k), |route| {
-        match route {
-            Route::Wide => return wide::unscaled(a, b, &options),
-            Route::Triangle => {}
-            _ => return Ok(None),
-        }
-        let system = System::new(&a, &b, None);
-        let mut triangle = plan::reduce_for(Purpose::Refining, &system, Method::Auto, false)?;
-        let spectrum = Spectrum::deflating(&mut triangle, options.threshold)?;
-        let ((inverse, y), lost) = invert_unscaled(&triangle, &spectrum, &a, options.threshold)?;
-        let solution = Reduced::of(&triangle, Some(&system)).finish(&inverse, y, &options)?;
-        Ok(Some(Solution { singular_values: spectrum.into_values(), lost, ..solution }))
-    })
+    let (system, mut known) = (System::new(&a, &b, None), None);
+    plan::follow(
+        &Problem { needs_values: true, ..Settings::default().problem((m, n), k) },
+        |route| {
+            match route {
+                Route::Wide => return wide::unscaled(a, b, &options),
+                Route::Square => return square::unscaled(&system, &options, &mut known),
+                Route::Triangle => {}
+                _ => return Ok(None),
+            }
+            let mut triangle = plan::reduce_for(Purpose::Refining, &system, Method::Auto, false)?;
+            let spectrum = known
+                .take()
+                .map_or_else(|| Spectrum::deflating(&mut triangle, options.threshold), Ok)?;
+            let ((inverse, y), lost) =
+                invert_unscaled(&triangle, &spectrum, &a, options.threshold)?;
+            let solution = Reduced::of(&triangle, Some(&system)).finish(&inverse, y, &options)?;
+            Ok(Some(Solution { singular_values: spectrum.into_values(), lost, ..solution }))
+        },
+    )
 }
 
 /// The shortest `x` that minimises `sum(weights * |a x - b|²) + sum(l2 * |x|²)`, with rank judged by

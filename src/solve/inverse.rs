@@ -11,10 +11,11 @@ use crate::factor::dense::{
     inner, product, solve_upper, solve_upper_adjoint, solve_upper_from_right,
 };
 use crate::factor::estimate::{Extremes, extremes, rounding_level};
+use crate::factor::householder::{Qr, Side};
 use crate::factor::pivoted::{set_aside_smallest, triangularize_pivoted};
 use crate::factor::svd::{Wanted, singular_values, svd};
 use crate::factor::triangle::Triangle;
-use crate::kernel::{scale_columns, scale_rows, subtract_product};
+use crate::kernel::{BAND, scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, copy_of, identity, tabulate,
     zeros,
@@ -41,6 +42,8 @@ enum Form<'a, T: Scalar> {
     /// `F = V Σ⁻¹`, for the judged columns.
     Spectral(Matrix<T>),
     Dual(Dual<T>),
+    /// `F = P R⁻¹`, where `R` is not the triangle of the columns themselves.
+    Rotated(Cow<'a, Matrix<T>>, Qr<T>),
 }
 
 pub struct Inverse<'a, T: Scalar> {
@@ -93,6 +96,21 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     pub fn from_root(root: Matrix<T>) -> Self {
         let weights = vec![1.0; root.nrows()];
         Self::full(Form::Spectral(root), weights, Extremes { largest: 1.0, smallest: 0.0 }, 1.0)
+    }
+
+    /// From the band `A P = Q R`, whose singular values are known. Lengths are in the user's units.
+    pub fn rotated(band: &'a Triangle<T>, p: Qr<T>, extremes: Extremes) -> Self {
+        Self::full(
+            Form::Rotated(Cow::Borrowed(&band.data), p),
+            vec![1.0; band.unknowns()],
+            extremes,
+            1.0,
+        )
+    }
+
+    /// Whether the triangle that it came from has the norms of the matrix's columns.
+    pub fn has_own_columns(&self) -> bool {
+        !matches!(self.form, Form::Rotated(..))
     }
 
     /// For a wide ridge problem.
@@ -295,6 +313,10 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             }
             Form::Spectral(f) => Ok(self.unweight(product(f.all(), c.all())?)),
             Form::Dual(dual) => dual.expand(c),
+            Form::Rotated(r, p) => {
+                solve_upper(r.columns(0, self.rank), c.all_mut())?;
+                p.apply(c.rows_range_mut(BAND..), Side::Plain).map(|()| c)
+            }
         }
     }
 
@@ -311,6 +333,10 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             }
             Form::Spectral(f) => inner(f.all(), self.unweight(g).all()),
             Form::Dual(dual) => dual.contract(g),
+            Form::Rotated(r, p) => {
+                p.apply(g.rows_range_mut(BAND..), Side::Adjoint)?;
+                solve_upper_adjoint(r.columns(0, self.rank), g.all_mut()).map(|()| g)
+            }
         }
     }
 
@@ -335,7 +361,9 @@ impl<'a, T: Scalar> Inverse<'a, T> {
                 out.fill(T::ZERO);
                 subtract_product(out, rows.all(), f.all());
             }
-            Form::Dual(dual) => out.copy_from(&dual.contract(adjoint_of(rows.all())?)?.adjoint()),
+            Form::Dual(_) | Form::Rotated(..) => {
+                out.copy_from(&self.contract(adjoint_of(rows.all())?)?.adjoint())
+            }
         }
         Ok(())
     }
@@ -349,6 +377,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             Form::Pivoted { r, basis } => Form::Pivoted { r, basis },
             Form::Spectral(f) => Form::Spectral(f),
             Form::Dual(dual) => Form::Dual(dual),
+            Form::Rotated(r, p) => Form::Rotated(Cow::Owned(r.into_owned()), p),
         };
         Ok(Inverse {
             form,

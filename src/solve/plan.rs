@@ -27,6 +27,8 @@ pub struct Problem {
     pub is_stacked: bool,
     /// The matrix is an array, which can be read by columns too.
     pub is_array: bool,
+    /// Its singular values are wanted too.
+    pub needs_values: bool,
     /// The columns are a model's inputs, whose rows are at hand, and only coefficients are wanted.
     pub is_inputs: bool,
     pub is_quantile: bool,
@@ -62,6 +64,8 @@ pub enum Route {
     RidgeRows,
     /// The triangle of the transpose: [`super::routes::wide`].
     Wide,
+    /// The band that gives the singular values: [`super::routes::square`].
+    Square,
     /// The triangle: [`super::routes::triangle`].
     Triangle,
 }
@@ -75,6 +79,8 @@ const EXTENDED_COLUMNS: [usize; 2] = [500, 70];
 /// From this many right-hand sides, a tile of all their rows would not stay in cache. It takes more
 /// to repay reading them twice, as projection does beyond 256 rows.
 const MANY_TARGETS: [usize; 2] = [128, 2048];
+/// From this many columns, the singular values come by way of a band.
+const SQUARE_COLUMNS: usize = 450;
 /// Below this many columns the penalised triangle is cheap, whatever the shape.
 const DUAL_COLUMNS: usize = 128;
 
@@ -109,6 +115,13 @@ fn routes(problem: &Problem) -> impl Iterator<Item = Route> {
         (Route::RidgeDual, has_l2 && n >= DUAL_COLUMNS.max(2 * m) && !by_svd),
         (Route::RidgeRows, has_l2),
         (Route::Wide, problem.is_array && (1..n).contains(&m) && !by_svd),
+        (
+            Route::Square,
+            problem.needs_values
+                && n >= SQUARE_COLUMNS
+                && (n..n + n / 3).contains(&m)
+                && targets <= 4,
+        ),
         (Route::Triangle, true),
     ]
     .into_iter()
@@ -138,7 +151,7 @@ pub fn follow<R>(
 
 /// Whether this many lassos cost less on the rows themselves than on their triangle.
 pub fn lasso_skips_reduction(problem: &Problem, count: usize) -> bool {
-    let most_rows = problem.columns * if count > 1 { 2 } else { 8 };
+    let most_rows = problem.columns * if count > 1 { 2 } else { 32 };
     problem.is_inputs && problem.columns >= DUAL_COLUMNS && (2..most_rows).contains(&problem.rows)
 }
 

@@ -73,7 +73,7 @@ impl<'a, T: Scalar> Reduced<'a, T> {
         let cost = (entries as f64 / FREE_ENTRIES).max(1.0);
 
         // With no gap at the cut-off, which directions were kept is less certain than the fit in them.
-        if !cheap && inverse.gap < CLEAR_GAP * inverse.extremes.smallest {
+        if cost > 1.0 && inverse.gap < CLEAR_GAP * inverse.extremes.smallest {
             refinable = None;
         }
         let (mut bounds, mut iterates) = (Vec::with_capacity(k), Vec::new());

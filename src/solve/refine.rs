@@ -7,7 +7,7 @@
 //! In the norm `‖A e‖`, each step shrinks the error `e` by `rounding * cond`, and that norm of the
 //! step itself is `‖Fᴴ g‖`. Dividing by the smallest singular value bounds the error that is left.
 
-use crate::design::System;
+use crate::design::{Rows, Split, System};
 use crate::double::Double;
 use crate::error::Result;
 use crate::factor::dense::product_work;
@@ -85,6 +85,7 @@ impl<T: Scalar> Equations<'_, T> {
         };
         let is_anchored = !T::COMPLEX
             && unweighted
+            && inverse.has_own_columns()
             && inverse.rank > 0
             && self.l2.is_empty()
             && iterates.iter().all(|each| rougher(each) < each.goal);
@@ -145,7 +146,11 @@ impl<T: Scalar> Equations<'_, T> {
         is_anchored: bool,
     ) -> Result<(Vec<Double<T>>, Vec<f64>)> {
         let system = self.system;
-        let ((m, n, k), split, count) = (system.shape(), system.split(), iterates.len());
+        let ((m, n, k), split, count) = (
+            system.shape(),
+            Split::for_sums::<T>(system.shape().0, Rows::shape(system).1),
+            iterates.len(),
+        );
         let exponent =
             |j: usize| if j < self.triangle.data.ncols() { self.triangle.exponent(j) } else { 0 };
         let factor = |j: usize| 1.0.ldexp(system.weight_exponent() - exponent(j));

@@ -123,6 +123,7 @@ def _correlated(rows, columns):
 ROUTES = {
     "shifted": lambda: of.lstsq(*_correlated(70_001, 9)),
     "targets": lambda: of.lstsq(_correlated(90, 5)[0], _correlated(90, 5000)[0]),
+    "square": lambda: of.lstsq(*_correlated(500, 480)),
     "svd": lambda: [of.orth(_correlated(430, 420)[0])],
     "blur": lambda: of.lstsq(
         np.exp(-(np.subtract.outer(*[np.arange(400) / 20] * 2) ** 2)), [1] * 400

@@ -12,7 +12,7 @@ mod sums;
 use super::dense::{product_work, subtract};
 use super::estimate::{extremes, rounding_level};
 use super::triangle::{Solved, Triangle};
-use crate::design::System;
+use crate::design::{Split, System};
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, ColumnsMut, split_columns, tabulate, zeros};
 use crate::scalar::{EPS, Scalar};
@@ -42,8 +42,10 @@ pub(super) fn reduce<T: Scalar>(
     let Some(Forecast { rough, shift, empty }) = forecast(system, factors, limit)? else {
         return Ok(None);
     };
-    let (pass, split) =
-        (Pass { system, factors, shift, rough: Some(&rough), watched: &empty }, system.split());
+    let (pass, split) = (
+        Pass { system, factors, shift, rough: Some(&rough), watched: &empty },
+        Split::for_sums::<T>(m, n + k),
+    );
     let leaf = |rows| {
         let sums = pass.sums(std::iter::once(rows))?;
         if (0..sums.products.nrows()).all(|j| sums.products[(j, j)].is_finite()) {

@@ -8,7 +8,7 @@
 use crate::error::Result;
 use crate::factor::dense::product_work;
 use crate::factor::householder::{Block, Side};
-use crate::kernel::{BAND, Band, Tile, add_inner, subtract_product};
+use crate::kernel::{BAND, Band, Reflectors, Tile, add_inner, subtract_product};
 use crate::matrix::{
     Columns, ColumnsMut, View, ViewMut, column_blocks, copy_into, row_blocks, split_columns,
     split_rows,
@@ -25,8 +25,19 @@ const STREAMS: usize = 16;
 /// The most rows in one task of that pass: enough for the prefetcher to get ahead in each column.
 const TASK_ROWS: usize = 384;
 
+/// What a solve needs of the reflectors.
+pub struct Kept<'a, T: Scalar> {
+    /// Is multiplied by those on the left.
+    pub sides: ViewMut<'a, T>,
+    /// Receives those on the right, which leave out the first [`BAND`] columns.
+    pub right: &'a mut Reflectors<T>,
+}
+
 /// A band with the singular values of `rest`, which must not be wide and is overwritten.
-pub fn reduce<T: Scalar>(mut rest: ViewMut<'_, T>) -> Result<Band<T>> {
+pub fn reduce<T: Scalar>(
+    mut rest: ViewMut<'_, T>,
+    mut kept: Option<Kept<'_, T>>,
+) -> Result<Band<T>> {
     let (m, n) = rest.shape();
     let mut band = Band::new(n)?;
     // `[U W]` and `[Y; Vᴴ]`, indexed as the whole matrix is.
@@ -48,6 +59,10 @@ pub fn reduce<T: Scalar>(mut rest: ViewMut<'_, T>) -> Result<Band<T>> {
         for j in 0..width {
             (0..=j).for_each(|i| *band.entry_mut(first + i, first + j) = u[(i, j)]);
         }
+        if let Some(Kept { sides, .. }) = &mut kept {
+            let (top, body) = split_rows(sides.rows_range_mut(first..), width);
+            left.apply(u.rows_range(width..), top, body, Side::Adjoint)?;
+        }
         if next == n {
             break;
         }
@@ -59,6 +74,12 @@ pub fn reduce<T: Scalar>(mut rest: ViewMut<'_, T>) -> Result<Band<T>> {
         let count = BAND.min(n - next);
         let (mut v, beyond) = split_columns(rows.all_mut(), count);
         let block = Block::factor(v.all_mut())?;
+        if let Some(Kept { right, .. }) = &mut kept {
+            let mut vectors = right.vectors.view_mut();
+            copy_into(vectors.view_range_mut(first.., first..first + count), v.all());
+            copy_into(vectors.view_mut((first, first), (count, count)), block.head.all());
+            (0..count).for_each(|j| right.taus[first + j] = block.t[(j, j)].real());
+        }
         if count < BAND {
             // The last rows outnumber their columns, so these reflectors have no tails.
             let (beyond, none) = split_rows(beyond, count);

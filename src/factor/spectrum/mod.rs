@@ -14,10 +14,11 @@ mod tests;
 
 pub(super) use bidiagonal::solve as of_bidiagonal;
 
-use super::householder::triangularize;
+use super::householder::{Qr, triangularize};
+use super::triangle::Triangle;
 use crate::error::Result;
-use crate::kernel::{Bidiagonalizer, Tile};
-use crate::matrix::{Columns, ColumnsMut, View, ViewMut, zeroed};
+use crate::kernel::{BAND, Bidiagonalizer, Reflectors, Tile, squared_norm};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut, copy_into, split_columns, zeroed, zeros};
 use crate::scalar::Scalar;
 
 /// Up to this many bytes one stage is faster than two, as measured on two AVX2 cores.
@@ -84,7 +85,39 @@ fn two_stages<T: Scalar>(
 ) -> Result<()> {
     let mut work = Tile::new(matrix.nrows().max(matrix.ncols()), diagonal.len())?;
     fill(work.view_mut(), matrix, factor);
-    band::reduce(work.view_mut())?.reduce(diagonal, above)
+    band::reduce(work.view_mut(), None)?.reduce(diagonal, above)
+}
+
+/// `A = Q B Pᴴ`, where `B` is an upper band.
+pub struct Banded<T> {
+    /// `B` beside `Qᴴ` times the right-hand sides.
+    pub triangle: Triangle<T>,
+    /// It leaves the first [`BAND`] rows alone.
+    pub p: Qr<T>,
+    pub values: Vec<f64>,
+}
+
+/// Of `[A | B]`, where `A` has `n` columns, more than [`BAND`], is not wide, and has a norm near 1
+/// to within 1e±40. The block is destroyed.
+pub fn banded<T: Scalar>(block: ViewMut<'_, T>, n: usize) -> Result<Banded<T>> {
+    let (a, mut sides) = split_columns(block, n);
+    let mut right =
+        Reflectors { vectors: Tile::new(n - BAND, n - BAND)?, taus: vec![0.0; n - BAND] };
+    let mut band = band::reduce(a, Some(band::Kept { sides: sides.all_mut(), right: &mut right }))?;
+    let mut data = zeros(n, n + sides.ncols())?;
+    (0..n).for_each(|j| {
+        (j.saturating_sub(BAND)..=j).for_each(|i| data[(i, j)] = *band.entry_mut(i, j))
+    });
+    copy_into(data.columns_range_mut(n..), sides.rows(0, n));
+    let rest = (0..sides.ncols()).map(|j| squared_norm(&sides.col(j)[n..])).collect();
+    let (mut values, mut above) = (vec![0.0; n], vec![0.0; n]);
+    band.reduce(&mut values, &mut above)?;
+    bidiagonal::solve(&mut values, &above)?;
+    Ok(Banded {
+        triangle: Triangle::new(data, rest),
+        p: Qr::of_reflectors(right.vectors, &right.taus)?,
+        values,
+    })
 }
 
 /// Copies `factor * source`, transposed if it is wide.

@@ -13,7 +13,7 @@ use crate::parallel;
 use crate::scalar::{EPS, power_of_two, scaling_exponent, sum_of_squares};
 
 /// Between these orders the two halves run side by side. Larger ones share out their own work.
-const SIDE_BY_SIDE: std::ops::Range<usize> = 64..600;
+const SIDE_BY_SIDE: std::ops::Range<usize> = 128..600;
 /// Roots, or vectors, in one task.
 const TASK_COLUMNS: usize = 32;
 /// Finding a root takes as long as this many operations for each pole.
