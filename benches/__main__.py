@@ -5,6 +5,7 @@ from statistics import median
 
 from benches import THREADS, machine, report
 from benches.cases import CASES, Case
+from benches.problems import TABLES
 from benches.timing import QUICK, Effort, difference, measure, pause
 
 HEADER = ["Case", "Peer", "Peer's time", "orthofit", "Speed-up", "Required", "Goal", "Standing"]
@@ -68,7 +69,7 @@ def publish(results: list[Result]) -> None:
     for result in results:
         if (problem := result.case.problem) is None:
             continue
-        speedups[str(problem)] = result.speedup
+        speedups[str(problem)] = result.speedup, problem.kind in TABLES
         if problem.input_bytes >= LIMIT_FROM_BYTES:
             seconds, limit = limits.floor(problem)
             shares[str(problem)] = seconds / result.ours, limit

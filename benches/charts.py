@@ -11,12 +11,17 @@ from benches import report
 BLUE, ORANGE = "#2166ac", "#d9822b"
 
 
-def speedups(ratios: Mapping[str, float]) -> str:
-    figure = _bars(ratios, [report.ratio(value) for value in ratios.values()], BLUE)
+def speedups(results: Mapping[str, tuple[float, bool]]) -> str:
+    """Each problem has its ratio, and whether it is a real table."""
+    ratios = {name: ratio for name, (ratio, _) in results.items()}
+    colours = [ORANGE if is_real else BLUE for _, is_real in results.values()]
+    figure = _bars(ratios, [report.ratio(value) for value in ratios.values()], colours)
     axes = figure.axes[0]
     axes.axvline(1, color="black", linewidth=0.8, linestyle="--")
     axes.set_xlabel("NumPy's time divided by orthofit's (dashed line: equal speed)")
-    figure.suptitle("orthofit.lstsq against numpy.linalg.lstsq", fontweight="bold")
+    figure.suptitle(
+        "orthofit.lstsq against numpy.linalg.lstsq (orange: real tables)", fontweight="bold"
+    )
     return _save(figure, "speedup.png", "Speed-up of lstsq over NumPy, by problem")
 
 

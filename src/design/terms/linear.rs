@@ -22,8 +22,14 @@ impl Linear {
                         hi.col_mut(j).iter_mut().for_each(|x| *x = (*x - centre) * scale);
                         continue;
                     };
-                    for (hi, lo) in hi.col_mut(j).iter_mut().zip(lo.col_mut(j)) {
-                        Double { hi: *hi, lo: *lo } = Double::sum_of(*hi, -centre).times(scale);
+                    let (hi, lo) = (hi.col_mut(j), lo.col_mut(j));
+                    for (hi, lo) in hi.iter_mut().zip(&mut *lo) {
+                        Double { hi: *hi, lo: *lo } = Double::sum_of(*hi, -centre);
+                    }
+                    if scale != 1.0 {
+                        for (hi, lo) in hi.iter_mut().zip(lo) {
+                            Double { hi: *hi, lo: *lo } = Double { hi: *hi, lo: *lo }.times(scale);
+                        }
                     }
                 }
             },
