@@ -84,6 +84,17 @@ impl<T: Scalar> Sub for Double<T> {
     }
 }
 
+impl Double {
+    /// Of a number that is not negative.
+    pub fn sqrt(self) -> Self {
+        let root = self.hi.sqrt();
+        if root == 0.0 {
+            return Self::ZERO;
+        }
+        Self::sum_of(root, (self - Self::from(root).times(root)).hi / (2.0 * root))
+    }
+}
+
 impl Mul for Double {
     type Output = Self;
 
@@ -98,7 +109,7 @@ impl Mul for Double {
 impl Div for Double {
     type Output = Self;
 
-    #[inline]
+    #[inline(always)]
     fn div(self, other: Self) -> Self {
         let first = self.hi / other.hi;
         Self::sum_of(first, (self - other.times(first)).hi / other.hi)

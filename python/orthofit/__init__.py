@@ -1,6 +1,8 @@
 """Fast, accurate linear least squares."""
 
 from orthofit._design.basis import Fourier, Gaussian, Polynomial
+from orthofit._design.request import design_matrix
+from orthofit._design.splines import Smooth, Spline
 from orthofit._linalg.drop_ins import lstsq, matrix_rank, null_space, orth, pinv
 from orthofit._linalg.geometry import Factorization, factor, project
 from orthofit._linalg.polyfit import polyfit
@@ -21,9 +23,12 @@ __all__ = [
     "Gaussian",
     "Polynomial",
     "Selection",
+    "Smooth",
     "Solution",
+    "Spline",
     "autoregress",
     "cross_validate",
+    "design_matrix",
     "factor",
     "fit",
     "get_num_threads",

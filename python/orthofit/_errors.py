@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType
 
 from numpy.exceptions import RankWarning
@@ -18,6 +18,13 @@ class NotNumbersError(TypeError, ValueError):
         return f"{self.args[0]} holds {self.args[1]}, not numbers; encode it or leave it out"
 
 
+class NoObservationsError(ValueError):
+    """No row is an observation. The argument says why."""
+
+    def __str__(self) -> str:
+        return f"there are no observations: {self.args[0]}"
+
+
 class BadEntryError(ValueError):
     """NaN or inf in a model's data. The core raises it; the caller knows the column's name.
 
@@ -25,7 +32,7 @@ class BadEntryError(ValueError):
     """
 
 
-def listing(names: Sequence[object], chosen: Sequence[int]) -> str:
+def listing(names: Sequence[object] | Mapping[int, object], chosen: Sequence[int]) -> str:
     """Name some columns for a message. More than a dozen would bury its advice."""
     most = 12
     more = f" and {len(chosen) - most} more" if len(chosen) > most else ""
@@ -39,10 +46,18 @@ def noise_message(names: Sequence[object], chosen: Sequence[int]) -> str:
     )
 
 
-def warn_of_rank(message: str) -> None:
-    """Issue a RankWarning that points at the first caller outside this package."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "orthofit":
+def caller() -> tuple[FrameType, int]:
+    """Return the first frame outside this package, and its stack level for whoever asks."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "orthofit":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, RankWarning, stacklevel=level)
+    return frame, level
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the user's code."""
+    warnings.warn(message, category, stacklevel=caller()[1])
+
+
+def warn_of_rank(message: str) -> None:
+    warn(message, RankWarning)

@@ -21,7 +21,8 @@ mod _orthofit {
     };
     #[pymodule_export]
     use super::model::{
-        Fitted, Layout, Spec, Summaries, kernel_fit, kernel_predict, validate, varied_rows,
+        Fitted, Layout, Observed, Spec, Summaries, kernel_fit, kernel_predict, validate,
+        varied_rows,
     };
     #[pymodule_export]
     use super::threads::{get_num_threads, serially, set_num_threads, simd_level};

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::design::terms::{Linear, Sample};
+use crate::design::terms::{Coding, Linear, Sample};
 use crate::design::{Domain, Noise, Rows, Table, Term};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::Tile;
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, tabulate, zeros};
+use crate::matrix::{ColumnsMut, Matrix, View, ViewMut, split_columns, zeros};
 use crate::parallel;
 
 /// Which columns a design matrix has.
@@ -24,10 +24,11 @@ pub struct Layout {
     pub degrees: Vec<usize>,
     /// The highest of those.
     pub degree: usize,
+    is_linear: bool,
 }
 
 impl Layout {
-    /// Each term's inputs must be in ascending order, and below `inputs`.
+    /// Each term's inputs must be below `inputs`.
     pub fn new(inputs: usize, intercept: bool, terms: Vec<Term>) -> Self {
         let (free, mut degrees) = (usize::from(intercept), vec![0; inputs]);
         let mut end = free;
@@ -37,8 +38,17 @@ impl Layout {
             end += term.kind.columns();
             (term, start..end)
         };
+        let is_linear =
+            matches!(&terms[..], [only] if only.kind.is_linear() && only.takes_all(inputs));
         let terms = terms.into_iter().map(place).collect();
-        Self { inputs, free, terms, degree: degrees.iter().copied().max().unwrap_or(0), degrees }
+        Self {
+            inputs,
+            free,
+            terms,
+            degree: degrees.iter().copied().max().unwrap_or(0),
+            degrees,
+            is_linear,
+        }
     }
 
     pub fn columns(&self) -> usize {
@@ -47,12 +57,46 @@ impl Layout {
 
     /// Whether the columns after the intercept are just the inputs.
     pub fn is_linear(&self) -> bool {
-        matches!(&self.terms[..], [(only, _)] if only.kind.is_linear() && only.inputs.len() == self.inputs)
+        self.is_linear
     }
 
     /// Whether summaries and coefficients of `other` have the shapes of this one's.
     pub fn is_like(&self, other: &Self) -> bool {
         (self.free, self.columns(), &self.degrees) == (other.free, other.columns(), &other.degrees)
+    }
+
+    /// Whether NaN or inf in any input surely shows in the columns.
+    pub fn shows_missing(&self) -> bool {
+        if self.is_linear {
+            return true;
+        }
+        let mut shown = vec![false; self.inputs];
+        for (term, span) in self.terms.iter().filter(|(term, _)| term.kind.shows_missing()) {
+            term.inputs.iter().for_each(|&j| shown[j] |= !span.is_empty());
+        }
+        shown.into_iter().all(|shown| shown) && self.degree <= 1 && !self.has_callback()
+    }
+
+    /// The terms whose rows are sparse, each with its first column.
+    pub fn codings(&self) -> impl Iterator<Item = (&Coding, usize)> {
+        self.terms.iter().filter_map(|(term, span)| Some((term.kind.coding()?, span.start)))
+    }
+
+    /// The columns of all the others, and of the intercept.
+    pub fn dense_columns(&self) -> impl Iterator<Item = usize> {
+        let dense = self.terms.iter().filter(|(term, _)| term.kind.coding().is_none());
+        (0..self.free).chain(dense.flat_map(|(_, span)| span.clone()))
+    }
+
+    /// Each [penalty](crate::design::terms::Kind::roughness) of a smooth term, with that term's columns.
+    pub fn roughness(&self) -> impl Iterator<Item = (Vec<f64>, Range<usize>)> {
+        self.terms.iter().flat_map(|(term, span)| {
+            term.kind.roughness().into_iter().map(|own| (own, span.clone()))
+        })
+    }
+
+    pub fn is_smooth(&self) -> bool {
+        self.roughness().next().is_some()
     }
 
     pub fn has_callback(&self) -> bool {
@@ -87,10 +131,9 @@ impl Layout {
         x: Option<&Table<'_>>,
     ) -> Result<Vec<Noise>> {
         let mut noise = vec![Noise::default(); self.free];
+        let sample = Sample { precisions: precisions.to_vec(), rows: x.cloned() };
         for (term, _) in &self.terms {
-            let rows = x.filter(|x| x.shape().0 > 0).map(|x| x.with_columns(&term.inputs));
-            let sample = Sample { precisions: own(term, precisions).into_owned(), rows };
-            noise.extend(term.kind.noise(&own(term, domains), &sample)?);
+            noise.extend(term.kind.noise(&own(term, domains), &sample.of(term))?);
         }
         Ok(noise)
     }
@@ -113,13 +156,13 @@ impl Layout {
 
 /// The part of `values`, which has one for each input or is empty, that belongs to a term.
 fn own<'a, V: Copy>(term: &Term, values: &'a [V]) -> Cow<'a, [V]> {
-    if values.len() == term.inputs.len() || values.is_empty() {
+    if term.takes_all(values.len()) || values.is_empty() {
         return values.into();
     }
     term.inputs.iter().map(|&j| values[j]).collect()
 }
 
-/// A sparse upper-triangular matrix in double-double: for each column, its rows and entries.
+/// A sparse matrix in double-double: for each column, its rows and entries.
 pub struct Change(pub Vec<Vec<(usize, Double)>>);
 
 impl Change {
@@ -153,8 +196,10 @@ pub struct Design<'a> {
 }
 
 impl Design<'_> {
-    fn write(
+    /// Writes the columns, or their [compact form](super::Compact).
+    pub(super) fn write(
         &self,
+        is_compact: bool,
         start: usize,
         mut hi: ViewMut<'_, f64>,
         mut lo: Option<ViewMut<'_, f64>>,
@@ -169,16 +214,23 @@ impl Design<'_> {
         }
         let mut inputs = Tile::new(hi.nrows(), layout.inputs)?;
         x.fill(start, inputs.view_mut())?;
-        let all = inputs.view();
-        for (term, span) in &layout.terms {
-            let chosen =
-                || tabulate(all.nrows(), term.inputs.len(), |i, j| all[(i, term.inputs[j])]);
-            let chosen = (term.inputs.len() < layout.inputs).then(chosen).transpose()?;
-            let (x, lo) = (
-                chosen.as_ref().map_or(all, Columns::all),
-                lo.as_mut().map(|lo| lo.columns_range_mut(span.clone())),
-            );
-            term.kind.fill(x, &own(term, domains), hi.columns_range_mut(span.clone()), lo)?;
+        let is_located = |term: &&Term| is_compact && term.kind.coding().is_some();
+        let (terms, mut at) = (layout.terms.iter().map(|(term, _)| term), layout.free);
+        for term in terms.clone().filter(|term| !is_located(term)) {
+            let (count, domains) = (term.kind.columns(), own(term, domains));
+            let (hi, lo) =
+                (hi.columns_mut(at, count), lo.as_mut().map(|lo| lo.columns_mut(at, count)));
+            term.on_inputs(inputs.view(), |x| term.kind.fill(x, &domains, hi, lo))?;
+            at += count;
+        }
+        let first_cell = hi.ncols() - terms.clone().filter(is_located).count();
+        let (mut hi, mut cells) = split_columns(hi, first_cell);
+        for (index, term) in terms.filter(is_located).enumerate() {
+            let count = term.kind.width();
+            let (hi, lo) =
+                (hi.columns_mut(at, count), lo.as_mut().map(|lo| lo.columns_mut(at, count)));
+            term.on_inputs(inputs.view(), |x| term.kind.locate(x, cells.col_mut(index), hi, lo))?;
+            at += count;
         }
         Ok(())
     }
@@ -190,11 +242,11 @@ impl Rows<f64> for Design<'_> {
     }
 
     fn fill(&self, start: usize, out: ViewMut<'_, f64>) -> Result<()> {
-        self.write(start, out, None)
+        self.write(false, start, out, None)
     }
 
     fn is_rounded(&self) -> bool {
-        self.layout.degree > 1 || !self.domains.is_empty()
+        !self.domains.is_empty() || self.layout.terms.iter().any(|(term, _)| term.kind.is_rounded())
     }
 
     fn fill_extended(
@@ -203,7 +255,7 @@ impl Rows<f64> for Design<'_> {
         hi: ViewMut<'_, f64>,
         lo: ViewMut<'_, f64>,
     ) -> Result<()> {
-        self.write(start, hi, Some(lo))
+        self.write(false, start, hi, Some(lo))
     }
 }
 
@@ -212,6 +264,7 @@ mod tests {
     use super::*;
     use crate::design::Strided;
     use crate::design::terms::Polynomial;
+    use crate::matrix::Columns;
     use crate::testing::Random;
 
     #[test]

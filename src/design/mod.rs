@@ -1,6 +1,7 @@
 //! Matrices as blocks of rows. A design matrix is never held whole: whatever needs it asks for a
 //! few hundred rows at a time, in a tile that fits the cache.
 
+mod compact;
 mod grain;
 mod layout;
 mod passes;
@@ -9,10 +10,13 @@ mod source;
 mod system;
 pub mod terms;
 
+pub use compact::{Block, Compact};
 pub use grain::{Grain, largest_noise};
 pub use layout::{Change, Design, Layout};
 pub use passes::{fold_rows, map_rows};
 pub use rows::{Rows, Split};
-pub use source::{Chunk, Compressed, Dtype, Marks, RowSet, Scaled, Stack, Strided, Table, Weights};
+pub use source::{
+    Chunk, Coded, Compressed, Dtype, Marks, RowSet, Scaled, Stack, Strided, Table, Weights,
+};
 pub use system::System;
 pub use terms::{Domain, Noise, Term};

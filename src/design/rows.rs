@@ -87,7 +87,7 @@ impl Split {
     }
 
     #[inline]
-    fn with_leaves_of<T: Scalar>(rows: usize, shortest: usize, width: usize) -> Self {
+    pub fn with_leaves_of<T: Scalar>(rows: usize, shortest: usize, width: usize) -> Self {
         let mut leaf_rows = rows.max(1);
         if rows >= 2 * shortest {
             let for_balance = 1 << (rows / shortest).min(ENOUGH_LEAVES).ilog2();

@@ -11,6 +11,7 @@ pub mod pivoted;
 mod projection;
 pub mod reduce;
 mod scale;
+pub mod sparse;
 pub mod spectrum;
 pub mod strata;
 pub mod svd;

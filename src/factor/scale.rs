@@ -6,7 +6,7 @@ use super::triangle::Triangle;
 use crate::design::Change;
 use crate::error::Result;
 use crate::kernel::scale_columns;
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_of, tabulate};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, tabulate};
 use crate::scalar::{EPS, Scalar, exponent_of, norm};
 
 impl<T: Scalar> Triangle<T> {
@@ -116,14 +116,22 @@ impl<T: Scalar> Triangle<T> {
 }
 
 impl Triangle<f64> {
-    /// The triangle of `A M`. Each new column has the noise of the columns that make it, and the
-    /// rounding of their sum.
+    /// The triangle of `A M`, for any `M`.
+    pub fn combined(&self, change: &Change) -> Result<Self> {
+        let all = |count: usize| Vec::from_iter(0..count);
+        self.times(change)?.select(&all(change.0.len()), &all(self.targets()))
+    }
+
+    /// The same, if `M` is upper triangular. Each new column has the noise of the columns that make it,
+    /// and the rounding of their sum.
     pub fn times(&self, change: &Change) -> Result<Self> {
         /// A column within this many binary orders of its present scale is left in it.
         const SAFE_ORDERS: i32 = 200;
         /// The errors of a reduction and of the sum, relative to its terms.
         const ROUNDING: f64 = 16.0 * EPS;
-        let (mut new, norms) = (self.with_data(copy_of(self.data.all())?), self.norms());
+        let lead = |terms: &Vec<(usize, _)>| terms.iter().map(|term| term.0).max().unwrap_or(0);
+        let targets = Vec::from_iter(0..self.targets());
+        let (mut new, norms) = (self.picked(change.0.iter().map(lead), &targets)?, self.norms());
         new.noise.resize(new.data.ncols(), 0.0);
         for (j, terms) in change.0.iter().enumerate() {
             let present = terms.iter().filter(|term| norms[term.0] > 0.0);
@@ -131,7 +139,7 @@ impl Triangle<f64> {
                 self.exponents[i] + exponent_of(norms[i]) + exponent_of(weight.hi)
             });
             if let Some(size) =
-                sizes.max().filter(|size| (size - self.exponents[j]).abs() > SAFE_ORDERS)
+                sizes.max().filter(|size| (size - new.exponents[j]).abs() > SAFE_ORDERS)
             {
                 new.exponents[j] = size;
             }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::graded::EVEN_ORDERS;
 use super::reduce::{Reduction, reduce};
 use super::triangle::Triangle;
-use crate::design::{Grain, Strided, System, fold_rows, largest_noise};
+use crate::design::{Grain, Rows, Strided, System, fold_rows, largest_noise};
 use crate::error::Result;
 use crate::interrupt;
 use crate::kernel::{Tile, vectorized};
@@ -32,11 +32,12 @@ pub enum RowSize {
 }
 
 /// Replaces `triangle`, which is that of `system`, if large rows have swamped small ones that it
-/// needs.
+/// needs. The rows of `outline` have the sizes of the system's, and may be narrower.
 #[inline]
 pub fn regrade<T: Scalar>(
     triangle: &mut Triangle<T>,
     system: &System<'_, T>,
+    outline: &dyn Rows<T>,
     measure: RowSize,
 ) -> Result<()> {
     let (height, n) = triangle.r().shape();
@@ -55,7 +56,7 @@ pub fn regrade<T: Scalar>(
     let unweighted = |j| triangle.length(j).ldexp(-system.weight_exponent());
     let ordinary = (0..n).map(unweighted).fold(0.0, f64::max).min(1.0);
     let sizes = Sizes { system, measure, ordinary };
-    if sizes.spread()? > EVEN_ORDERS {
+    if (Sizes { system: &System { a: outline, ..*system }, ..sizes }).spread()? > EVEN_ORDERS {
         let mut graded = sizes.reduce()?;
         graded.settle_grades();
         if !graded.grades.is_empty() && graded.data.iter().all(|entry| entry.is_finite()) {

@@ -244,11 +244,19 @@ impl<T: Scalar> Triangle<T> {
     }
 
     /// The listed columns as they stand, which need not be triangular.
-    fn picked(&self, columns: impl Iterator<Item = usize>, targets: &[usize]) -> Result<Self> {
+    pub(super) fn picked(
+        &self,
+        columns: impl Iterator<Item = usize>,
+        targets: &[usize],
+    ) -> Result<Self> {
         let n = self.unknowns();
         let kept: Vec<usize> = columns.chain(targets.iter().map(|target| n + target)).collect();
+        let mut data = zeros(self.data.nrows(), kept.len())?;
+        kept.iter()
+            .enumerate()
+            .for_each(|(j, &own)| data.col_mut(j).copy_from_slice(self.data.col(own)));
         Ok(Self {
-            data: tabulate(self.data.nrows(), kept.len(), |i, j| self.data[(i, kept[j])])?,
+            data,
             rest: targets.iter().map(|&target| self.rest[target]).collect(),
             exponents: kept.iter().map(|&j| self.exponents[j]).collect(),
             amplification: self.amplification,

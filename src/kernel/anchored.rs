@@ -5,7 +5,7 @@
 //! changes it by an exact amount, and a second fused step finds what that lost.
 
 use super::prefetch::{Ahead, with_queue};
-use super::simd::{Isa, Raw, dispatch, for_each_vector, get};
+use super::simd::{Isa, Raw, dispatch, for_each_vector, get, with_const};
 use crate::double::Double;
 use crate::matrix::{View, ViewMut};
 use crate::scalar::Scalar;
@@ -171,6 +171,60 @@ pub fn add_inner_anchored<T: Scalar>(
                 unsafe { dot(simd, a.from(0, j), r, rows, 4.0 * reach(j), ahead) };
             *g = *g + Double { hi: T::from_real(hi), lo: T::from_real(lo) };
         })
+    });
+}
+
+/// Sets each of `sums` to the product of `a` with a column of `b`. Both are in double-double, as their
+/// high parts and their low. The terms of sum `j` may add up to no more than `reach(j)`.
+pub fn inner_doubled(
+    sums: &mut [Double],
+    a: [&[f64]; 2],
+    b: [View<'_, f64>; 2],
+    reach: impl Fn(usize) -> f64,
+) {
+    /// # Safety
+    /// `b` must have `N` columns as long as `a`.
+    #[inline(always)]
+    unsafe fn dots<S: Isa, const N: usize>(
+        simd: S,
+        out: &mut [Double],
+        a: [&[f64]; 2],
+        b: [Raw; 2],
+        reach: impl Fn(usize) -> f64,
+    ) {
+        let mut anchors = [simd.zero(); N];
+        let mut sums = [Sum::<S> { hi: simd.zero(), lost: simd.zero() }; N];
+        for j in 0..N {
+            anchors[j] = simd.splat_f64s(4.0 * reach(j));
+            sums[j].hi = anchors[j];
+        }
+        for_each_vector!(S, a[0].len(), |at, count, TAIL| {
+            // SAFETY: every load ends within the rows.
+            unsafe {
+                let a_hi = simd.load::<TAIL>(a[0].as_ptr().add(at), count);
+                let a_lo = simd.load::<TAIL>(a[1].as_ptr().add(at), count);
+                for j in 0..N {
+                    let b_hi = simd.load::<TAIL>(b[0].at(at, j), count);
+                    let b_lo = simd.load::<TAIL>(b[1].at(at, j), count);
+                    let hi = simd.mul_add_f64s(a_hi, b_hi, sums[j].hi);
+                    let lost = simd.mul_add_f64s(a_hi, b_hi, simd.sub_f64s(sums[j].hi, hi));
+                    let lost = simd.add_product(simd.add_product(lost, a_lo, b_hi), a_hi, b_lo);
+                    sums[j] = Sum { hi, lost: simd.add_f64s(sums[j].lost, lost) };
+                }
+            }
+        });
+        for j in 0..N {
+            let moved = simd.reduce_sum_f64s(simd.sub_f64s(sums[j].hi, anchors[j]));
+            out[j] = Double::sum_of(moved, simd.reduce_sum_f64s(sums[j].lost));
+        }
+    }
+    assert!(a[0].len() == a[1].len() && b.iter().all(|b| b.shape() == (a[0].len(), sums.len())));
+    let b = [Raw::of(&b[0]), Raw::of(&b[1])];
+    dispatch!(|simd| for (index, out) in sums.chunks_mut(CHAINS).enumerate() {
+        let first = index * CHAINS;
+        let (b, reach) = ([b[0].from(0, first), b[1].from(0, first)], |j| reach(first + j));
+        // SAFETY: the shapes were checked above.
+        with_const!(N = out.len(), in [1, 2, 3, 4], unsafe { dots::<_, N>(simd, out, a, b, reach) })
     });
 }
 

@@ -12,11 +12,12 @@ mod panel;
 mod prefetch;
 mod product;
 mod reflector;
+mod scatter;
 mod simd;
 mod sturm;
 mod tile;
 
-pub use anchored::{add_inner_anchored, subtract_anchored};
+pub use anchored::{add_inner_anchored, inner_doubled, subtract_anchored};
 pub use bidiagonal::{Bidiagonalizer, Reflectors};
 pub use chase::{BAND, Band};
 pub use columns::{
@@ -29,6 +30,7 @@ pub use pairwise::{STRIP, Summand, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};
 pub use prefetch::announce;
 pub use product::{add_inner, add_inner_upper, subtract_product};
+pub use scatter::{CellSums, Doubled};
 #[cfg(test)]
 pub use simd::on_every_level;
 pub use simd::{simd_level, vectorized};

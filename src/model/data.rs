@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::design::{Marks, RowSet, Rows, Split, Table, Weights};
+use crate::design::{Layout, Marks, RowSet, Rows, Split, Table, Weights};
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, largest_magnitude};
 use crate::matrix::{Columns, as_column_mut, check_room};
@@ -90,6 +90,21 @@ impl<'a> Data<'a> {
             self.of_targets(&targets).with_rows(RowSet::without(self.rows(), &dropped))
         };
         Ok(patterns.into_iter().map(group).collect())
+    }
+
+    /// The groups that are fitted together. Each target of a smooth model has penalties of its own.
+    pub fn groups_for(
+        &self,
+        layout: &Layout,
+        missing: Missing,
+        trusting: bool,
+    ) -> Result<Vec<Self>> {
+        let groups = self.groups(missing, trusting && layout.shows_missing())?;
+        if !layout.is_smooth() {
+            return Ok(groups);
+        }
+        let apart = |group: Self| (0..group.targets.len()).map(move |j| group.of_targets(&[j]));
+        Ok(groups.into_iter().flat_map(apart).collect())
     }
 
     /// The observations of rows in which a missing value is an error, so that all targets share them.

@@ -3,9 +3,9 @@
 use crate::error::Result;
 use crate::matrix::{Columns, tabulate, zeros};
 use crate::model::data::{Data, Missing};
-use crate::model::estimate::{Estimate, Fitter, effective_df, estimate};
+use crate::model::estimate::{Estimate, Fitter, effective_df, estimate, resolve};
 use crate::model::summary::{Summary, map_groups, summarize};
-use crate::model::{Fitted, Group, Reductions, Spec, Statistics, Uncertainty};
+use crate::model::{Aliasing, Fitted, Group, Reductions, Spec, Statistics, Uncertainty};
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::solve::rank::noise;
 
@@ -67,7 +67,7 @@ pub fn of_reductions(
 
 /// With no observations, every number is NaN.
 fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<Group> {
-    let (layout, objective) = (&*spec.layout, spec.objective.summed(summary.weight)?);
+    let (layout, mut column_edf, mut aliasing) = (&*spec.layout, Vec::new(), None);
     let ((n, k), mut uncertainty) = ((layout.columns(), summary.targets.len()), None);
     let (kind, mut statistics) =
         (spec.covariance.filter(|_| spec.objective.is_plain()), vec![Statistics::UNKNOWN; k]);
@@ -75,11 +75,12 @@ fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<G
         let stderr = tabulate(n, k, |_, _| f64::NAN)?;
         let found = Estimate::on_plain_columns(stderr.clone(), Vec::new(), 0);
         let (roots, scales) = (vec![zeros(n, 0)?], vec![f64::NAN; k]);
-        uncertainty =
-            kind.map(|_| Uncertainty { roots, scales, stderr, aliasing: None, unknown: None });
+        uncertainty = kind.map(|_| Uncertainty { roots, scales, stderr, unknown: None });
         found
     } else {
         let fitter = Fitter::new(layout, summary, data)?;
+        let objective;
+        (objective, column_edf) = resolve(&fitter, &spec.objective)?;
         let found = estimate(&fitter, &objective)?;
         if spec.covariance.is_some() {
             let explains_all = objective.is_plain() && found.rank == n;
@@ -95,7 +96,14 @@ fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<G
             }
         }
         if let Some(kind) = kind {
-            uncertainty = Some(Uncertainty::of(&fitter, &found, kind, &mut statistics)?);
+            uncertainty =
+                Some(Uncertainty::of(&fitter, &found, kind, &objective.l2, &mut statistics)?);
+        }
+        let has_intervals = kind.is_some() && statistics[0].df_resid > 0.0;
+        if let Some((triangle, inverse)) = &found.factors
+            && (has_intervals || layout.codings().next().is_some())
+        {
+            aliasing = Aliasing::of(triangle, inverse, summary.rows, summary.weight)?;
         }
         found
     };
@@ -123,5 +131,7 @@ fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<G
         domains,
         internal,
         uncertainty,
+        aliasing,
+        column_edf,
     })
 }

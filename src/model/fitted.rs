@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::factor::dense::inner;
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, copy_into, tabulate, zeros};
 use crate::model::predict::predict;
-use crate::model::{Statistics, Uncertainty, student};
+use crate::model::{Aliasing, Statistics, Uncertainty, student};
 
 /// The fit of a group of targets that share their observations.
 #[derive(Default)]
@@ -26,10 +26,14 @@ pub struct Group {
     pub is_approximate: bool,
     pub statistics: Vec<Statistics>,
     pub iterations: Vec<usize>,
-    /// The domains of the two fields below, on which predictions are made.
+    /// For a smooth model, the degrees of freedom that each column uses.
+    pub column_edf: Vec<f64>,
+    /// The domains of the fields below, on which predictions are made.
     pub domains: Vec<Domain>,
     pub internal: Matrix<f64>,
     pub uncertainty: Option<Uncertainty>,
+    /// What a new row must obey, if the rank is not full and there are intervals or sparse terms.
+    pub aliasing: Option<Aliasing>,
 }
 
 impl Group {
@@ -128,11 +132,29 @@ impl Fitted {
         })
     }
 
-    /// A row with a missing input gives NaN.
-    pub fn predict(&self, x: &Table<'_>) -> Result<Matrix<f64>> {
-        let layout = &*self.layout;
+    /// For a smooth model, the degrees of freedom that each column uses.
+    pub fn column_edf(&self) -> Result<Matrix<f64>> {
+        let n = self.layout.columns();
         self.gather(|group| {
-            predict(&Design { layout, domains: &group.domains, x }, group.internal.all())
+            tabulate(n, group.targets.len(), |j, _| *group.column_edf.get(j).unwrap_or(&f64::NAN))
+        })
+    }
+
+    /// A row gives NaN if an input is missing, or if it lies in a cell that the data say nothing about.
+    pub fn predict(&self, x: &Table<'_>) -> Result<Matrix<f64>> {
+        let (layout, dense) = (&*self.layout, Vec::from_iter(self.layout.dense_columns()));
+        self.gather(|group| {
+            let design = Design { layout, domains: &group.domains, x };
+            let mut values = predict(&design, group.internal.all())?;
+            if let Some(aliasing) =
+                group.aliasing.as_ref().filter(|_| dense.len() < layout.columns())
+            {
+                let breaches = aliasing.breaches(&design, |j| dense.binary_search(&j).is_err())?;
+                (0..values.nrows())
+                    .filter(|&i| breaches[i] > 0.0)
+                    .for_each(|i| values.fill_row(i, f64::NAN));
+            }
+            Ok(values)
         })
     }
 
@@ -145,8 +167,10 @@ impl Fitted {
     ) -> Result<[Matrix<f64>; 2]> {
         let margins = self.gather(|group| {
             let design = Design { layout: &self.layout, domains: &group.domains, x };
-            let (errors, reach) =
-                (group.uncertainty()?.of_predictions(&design)?, group.reach(level));
+            let (errors, reach) = (
+                group.uncertainty()?.of_predictions(&design, group.aliasing.as_ref())?,
+                group.reach(level),
+            );
             tabulate(x.shape().0, errors.ncols(), |row, i| {
                 reach
                     * if is_observed {
@@ -156,7 +180,13 @@ impl Fitted {
                     }
             })
         })?;
-        Ok(limits(self.predict(x)?, margins))
+        let centres = self.gather(|group| {
+            predict(
+                &Design { layout: &self.layout, domains: &group.domains, x },
+                group.internal.all(),
+            )
+        })?;
+        Ok(limits(centres, margins))
     }
 }
 

@@ -1,26 +1,29 @@
 //! What a fitted model says of new rows. A row with a missing input gives NaN.
 
-use crate::design::{Design, Rows, map_rows};
+use crate::design::{Compact, Design, Rows, map_rows};
 use crate::error::Result;
 use crate::factor::triangle::SAFE_SQUARES;
 use crate::interrupt;
-use crate::kernel::{Tile, subtract_product};
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_of, zeroed, zeros};
+use crate::kernel::{Tile, largest_magnitude};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, zeroed, zeros};
 use crate::model::Loss;
 use crate::scalar::norm;
 
 /// `design * coef`.
 pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> {
-    let (mut result, negated) = (zeros(design.shape().0, coef.ncols())?, -copy_of(coef)?);
-    map_rows(design, result.all_mut(), 2 * coef.len(), |_, rows, out| {
-        subtract_product(out, rows.all(), negated.all());
+    let (compact, mut result) = (Compact::of(*design), zeros(design.shape().0, coef.ncols())?);
+    let (coef, work) = (compact.times(coef)?, 2 * compact.values() * coef.ncols());
+    map_rows(&compact, result.all_mut(), work, |_, rows, out| {
+        coef.add(out, rows.all());
         Ok(())
     })?;
-    if design.layout.has_callback() {
+    if !design.layout.shows_missing() {
         map_rows(design.x, result.all_mut(), 0, |_, x, mut out| {
-            (0..x.nrows())
-                .filter(|&i| x.row(i).iter().any(|x| x.is_nan()))
-                .for_each(|i| out.fill_row(i, f64::NAN));
+            for j in (0..x.ncols()).filter(|&j| !largest_magnitude(x.col(j)).is_finite()) {
+                (0..x.nrows())
+                    .filter(|&i| x[(i, j)].is_nan())
+                    .for_each(|i| out.fill_row(i, f64::NAN));
+            }
             Ok(())
         })?;
     }
@@ -29,10 +32,11 @@ pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> 
 
 /// The length of each row of `design * root`: the standard error of a prediction, but for its scale.
 pub fn spread(design: &Design<'_>, root: View<'_, f64>) -> Result<Matrix<f64>> {
-    let mut result = zeros::<f64>(design.shape().0, 1)?;
-    map_rows(design, result.all_mut(), 2 * root.len(), |_, rows, mut out| {
+    let (compact, mut result) = (Compact::of(*design), zeros::<f64>(design.shape().0, 1)?);
+    let (multiplier, work) = (compact.times(root)?, 2 * compact.values() * root.ncols());
+    map_rows(&compact, result.all_mut(), work, |_, rows, mut out| {
         let mut tile = Tile::new(rows.nrows(), root.ncols())?;
-        subtract_product(tile.view_mut(), rows.all(), root);
+        multiplier.add(tile.view_mut(), rows.all());
         let (products, out) = (tile.view(), out.col_mut(0));
 
         for j in 0..root.ncols() {

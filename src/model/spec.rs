@@ -24,6 +24,8 @@ pub struct Objective {
     pub l1: Penalty,
     /// The penalties are set against the weighted mean of the loss, not its sum.
     pub is_averaged: bool,
+    /// The penalties are on the coefficients that columns of unit variance would have.
+    pub is_standardized: bool,
 }
 
 impl Objective {
@@ -34,7 +36,10 @@ impl Objective {
 
     /// The ridge, which may be 0, if that is all and is the same for every column after the first `free`.
     pub fn uniform_l2(&self, free: usize) -> Option<f64> {
-        let is_ridge = self.loss == Loss::Squared && !self.l1.is_some() && !self.is_averaged;
+        let is_ridge = self.loss == Loss::Squared
+            && !self.l1.is_some()
+            && !self.is_averaged
+            && !self.is_standardized;
         if self.l2.is_some() { self.l2.uniform(free) } else { Some(0.0) }.filter(|_| is_ridge)
     }
 
@@ -42,10 +47,10 @@ impl Objective {
     pub fn summed(&self, weight: f64) -> Result<Self> {
         let factor = if self.is_averaged { weight } else { 1.0 };
         Ok(Self {
-            loss: self.loss,
             l2: self.l2.times(factor)?,
             l1: self.l1.times(factor)?,
             is_averaged: false,
+            ..*self
         })
     }
 }

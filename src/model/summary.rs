@@ -2,19 +2,23 @@
 //! Summaries merge, which gives streaming, distributed fits and cross-validation.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::design::{Design, Domain, Grain, Layout, Noise, System, Table, fold_rows};
+use crate::design::{Change, Design, Domain, Grain, Layout};
+use crate::double::Double;
 use crate::error::{Error, Result};
-use crate::factor::strata::{self, RowSize};
+use crate::factor::sparse::Condensed;
 use crate::factor::triangle::Triangle;
 use crate::factor::{EVEN_ORDERS, svd};
-use crate::matrix::{Columns, View, check_room, tabulate};
+use crate::matrix::{Columns, check_room, tabulate};
 use crate::model::data::{Data, Missing};
 use crate::model::domains;
+use crate::model::reduce::{add_noise, largest_origin, reduce_design, weight_sums};
 use crate::parallel;
-use crate::scalar::{EPS, EPS32, exponent_of, norm};
+use crate::scalar::{EPS, exponent_of, norm};
+use crate::solve::faint;
+use crate::solve::rank::noise;
 use crate::solve::routes::triangle::at_full_rank;
-use crate::solve::{Method, faint, plan};
 
 /// A triangle that is converted from domains this ill conditioned may have lost what plain columns
 /// would keep, as when a few rows in a corner of the range carry all the weight.
@@ -43,6 +47,8 @@ pub struct Summary {
     /// For a polynomial on domains, the triangle of its plain powers too. A column that is zero, or
     /// small on most rows, cannot be recovered from Chebyshev polynomials of size 1.
     pub powers: Option<Triangle<f64>>,
+    /// What refinement may read in place of the rows. It is known only until they change.
+    pub condensed: Option<Arc<Condensed>>,
     /// Those of the user's own columns that are small enough to be rounding noise.
     pub small: BTreeMap<usize, Grain>,
     pub rows: usize,
@@ -60,8 +66,7 @@ pub fn summarize<'a, R: Send>(
     missing: Missing,
     then: impl Fn(Data<'a>, Summary) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    // NaN in a plain column reaches the triangle, but a basis may hide it.
-    let groups = data.groups(missing, layout.is_linear())?;
+    let groups = data.groups_for(layout, missing, true)?;
     let summarized = map_groups(groups, data.rows() * layout.columns(), |group| {
         let summary = Summary::of(layout, &group)?;
         then(group, summary)
@@ -123,9 +128,11 @@ impl Summary {
         let domains = domains::choose(layout, data)?;
         let (weight, log_weight) =
             data.weights.as_ref().map_or(Ok((m as f64, 0.0)), weight_sums)?;
+        let (triangle, condensed) = reduce_design(layout, data, &domains)?;
         let mut summary = Self {
             targets: data.targets.clone(),
-            triangle: reduce_design(layout, data, &domains)?,
+            triangle,
+            condensed: condensed.map(Arc::new),
             powers: None,
             small: BTreeMap::new(),
             domains,
@@ -135,7 +142,7 @@ impl Summary {
         };
         if summary.has_polynomial_domains(layout) {
             summary.powers = Some(match is_ill_conditioned(&summary.triangle)? {
-                true => reduce_design(layout, data, &[])?,
+                true => reduce_design(layout, data, &[])?.0,
                 false => summary.on_domains(layout, &[])?,
             });
         }
@@ -149,8 +156,8 @@ impl Summary {
     /// Gives a summary that was stored with no noise what its domains and the `precision` of all its
     /// inputs imply.
     pub fn infer_noise(&mut self, layout: &Layout, precision: f64) -> Result<()> {
-        let noise = layout.noise(&self.domains, &vec![precision; layout.inputs], None)?;
-        add_noise(&mut self.triangle, noise, self.weight.sqrt());
+        let implied = layout.noise(&self.domains, &vec![precision; layout.inputs], None)?;
+        add_noise(&mut self.triangle, implied, self.weight.sqrt());
         self.powers = self
             .has_polynomial_domains(layout)
             .then(|| self.on_domains(layout, &[]))
@@ -196,8 +203,27 @@ impl Summary {
             targets: wanted.to_vec(),
             triangle: self.triangle.with_targets(&kept)?,
             powers: self.powers.as_ref().map(|powers| powers.with_targets(&kept)).transpose()?,
+            condensed: None,
             small: self.small.clone(),
             domains: self.domains.clone(),
+            ..*self
+        })
+    }
+
+    /// The summary of other columns, which `change` makes from these. It may combine only those that
+    /// the domains leave alone, as when a factor gets more levels or other contrasts.
+    pub fn recoded(&self, change: &Change) -> Result<Self> {
+        let copied = |(j, terms): (usize, &Vec<_>)| match terms[..] {
+            [(own, Double::ONE)] => Some((j, *self.small.get(&own)?)),
+            _ => None,
+        };
+        Ok(Self {
+            targets: self.targets.clone(),
+            domains: self.domains.clone(),
+            triangle: self.triangle.combined(change)?,
+            powers: self.powers.as_ref().map(|powers| powers.combined(change)).transpose()?,
+            condensed: None,
+            small: change.0.iter().enumerate().filter_map(copied).collect(),
             ..*self
         })
     }
@@ -234,6 +260,7 @@ impl Summary {
         Ok(Self {
             triangle,
             powers,
+            condensed: None,
             domains,
             rows: self.rows.saturating_add(other.rows),
             weight: self.weight + other.weight,
@@ -301,6 +328,26 @@ impl Summary {
         (triangle.unstored(j, explained), triangle.unstored(j, total))
     }
 
+    /// The weighted standard deviation of each plain column, or 1 where that is lost in its noise.
+    pub fn deviations(&self, layout: &Layout) -> Result<Vec<f64>> {
+        let plain = self.on_domains(layout, &[])?;
+        let (ones, outside) = match layout.free {
+            0 => (plain.data.col(plain.data.ncols() - 1), plain.rest[self.targets.len()].sqrt()),
+            _ => (plain.data.col(0), 0.0),
+        };
+        let length = norm(ones).hypot(outside);
+        let deviation = |j: usize| {
+            let column = plain.data.col(j);
+            let mean =
+                column.iter().zip(ones).map(|(a, one)| a * (one / length)).sum::<f64>() / length;
+            let centred = Vec::from_iter(column.iter().zip(ones).map(|(a, one)| a - mean * one));
+            let spread = norm(&centred).hypot(mean * outside);
+            let varies = spread > noise::share(&plain, j) * plain.square(j).sqrt() / 4.0;
+            if varies { plain.unstored(j, spread) / self.weight.sqrt() } else { 1.0 }
+        };
+        Ok((0..plain.unknowns()).map(deviation).collect())
+    }
+
     /// The singular values of the weighted plain columns: about their means, if there is an intercept.
     pub fn singular_values(&self, layout: &Layout) -> Result<Vec<f64>> {
         let centred = self.on_domains(layout, &[])?.after(layout.free)?;
@@ -311,61 +358,4 @@ impl Summary {
         values.resize(self.rows.min(columns), 0.0);
         Ok(values)
     }
-}
-
-/// The largest origin that `domains` take off a linear model's inputs.
-fn largest_origin(domains: &[Domain]) -> f64 {
-    domains.iter().map(|domain| domain.centre().abs()).fold(0.0, f64::max)
-}
-
-/// The triangle of the design on `domains`, with its noise.
-fn reduce_design(layout: &Layout, data: &Data<'_>, domains: &[Domain]) -> Result<Triangle<f64>> {
-    let design = Design { layout, domains, x: &data.x };
-    let y = if layout.free > 0 { data.y.clone() } else { data.y.with_ones() };
-    let system = System::new(&design, &y, data.weights()?);
-    let mut triangle = plan::reduce(&system, Method::Auto, true).map_err(|error| match error {
-        Error::NotFinite { row, column, .. } => Error::NotFinite {
-            input: "the basis",
-            row: data.x.rows().rows(row..row + 1)[0],
-            column,
-        },
-        other => other,
-    })?;
-    let single = data.x.precisions().into_iter().any(|precision| precision > EPS32);
-    // High powers of a far row are huge too, but no coefficients could then predict that row.
-    let measure = match layout.degree {
-        2.. => RowSize::Weight,
-        _ => RowSize::Entries { origin: largest_origin(domains), single },
-    };
-    strata::regrade(&mut triangle, &system, measure)?;
-    let mut noise = layout.noise(domains, &data.x.precisions(), Some(&data.x))?;
-    noise.extend(y.precisions().into_iter().map(|relative| Noise { relative, absolute: 0.0 }));
-    add_noise(&mut triangle, noise, system.observations().1);
-    Ok(triangle)
-}
-
-/// `ones` is the norm of a weighted column of ones.
-fn add_noise(triangle: &mut Triangle<f64>, noise: Vec<Noise>, ones: f64) {
-    for (j, Noise { relative, absolute }) in noise.into_iter().enumerate() {
-        let absolute = absolute * triangle.stored(j, ones);
-        triangle
-            .raise_noise(j, (relative * triangle.square(j).sqrt()).hypot(absolute).min(f64::MAX));
-    }
-}
-
-/// The sum of positive weights, and of their logarithms.
-fn weight_sums(weights: &Table<'_>) -> Result<(f64, f64)> {
-    let each = |sums: &mut (f64, f64), _, tile: View<'_, f64>| {
-        // One logarithm serves many weights: this many mantissas cannot underflow together.
-        for block in tile.col(0).chunks(512) {
-            let parts = block.iter().map(|&weight| libm::frexp(weight));
-            let (product, exponent) =
-                parts.fold((1.0, 0), |all: (f64, i32), part| (all.0 * part.0, all.1 + part.1));
-            let (product, shift) = libm::frexp(product);
-            sums.0 += block.iter().sum::<f64>();
-            sums.1 += product.ln() + f64::from(exponent + shift) * std::f64::consts::LN_2;
-        }
-        Ok(())
-    };
-    fold_rows(weights, (0.0, 0.0), each, |a, b| (a.0 + b.0, a.1 + b.1))
 }

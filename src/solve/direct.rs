@@ -143,7 +143,7 @@ pub fn solve<T: Scalar>(
         let mut triangle = plan::reduce_for(purpose, &system, options.method, true)?;
         if options.threshold.is_default {
             let measure = RowSize::Entries { origin: 0.0, single: options.threshold.is_single() };
-            strata::regrade(&mut triangle, &system, measure)?;
+            strata::regrade(&mut triangle, &system, system.a, measure)?;
             let own = |j| settings.precisions.get(j).copied().unwrap_or(a.dtype().precision());
             noise::set_precisions(&mut triangle, (0..n).map(own));
             faint::screen(&mut triangle, &system)?;

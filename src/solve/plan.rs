@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
-use crate::design::System;
+use crate::design::{Compact, Rows, System};
 use crate::error::Result;
 use crate::factor::estimate::rounding_level;
 use crate::factor::reduce::{self, Reduction};
@@ -207,6 +207,18 @@ pub fn reduce_for<T: Scalar>(
         _ => Reduction::Householder,
     });
     Ok(triangle)
+}
+
+/// Whether the triangle of a design costs less from its [non-zero entries](crate::factor::sparse).
+pub fn is_sparse(design: &Compact<'_>, targets: usize) -> bool {
+    let (m, n) = design.design.shape();
+    let coded: usize = design.blocks.iter().map(|block| block.coding.size()).sum();
+    let [m, n, k, coded, dense, values] =
+        [m, n, targets, coded, design.dense.len(), design.values()].map(|count| count as f64);
+    // In processor cycles. The dense cost includes the pass of refinement that the other spares.
+    let per_row = 0.6 * dense * (dense / 2.0 + k) + 2.0 * (values - dense) * (values + k);
+    let sparse = m * per_row + n * n * (n / 3.0 + k) / 3.0 + coded * n;
+    !design.blocks.is_empty() && m >= 2.0 * n && sparse < m * n * (4.0 + k + n / 8.0)
 }
 
 /// How to invert a triangle that substitution will not do for; see [`super::inverse`].

@@ -166,12 +166,14 @@ impl<T: Scalar> Equations<'_, T> {
         };
         let leaf = |rows| {
             let (mut sums, mut rss) = (vec![Double::ZERO; n * count], vec![0.0; count]);
-            let mut tile = Tile::new(split.tile_rows, n + k + 2 + if rounded { n } else { 0 })?;
+            let extra = if rounded { n } else { 0 } + if system.b.is_rounded() { k } else { 0 };
+            let mut tile = Tile::new(split.tile_rows, n + k + 2 + extra)?;
             let mut weights = vec![0.0; system.weights.map_or(0, |_| split.tile_rows)];
             for (start, height) in split.tiles(rows) {
                 let (mut a, rest) = split_columns(tile.top_mut(height), n);
                 let (mut b, rest) = split_columns(rest, k);
-                let (mut r, mut lost) = split_columns(rest, 2);
+                let (mut r, rest) = split_columns(rest, 2);
+                let (mut lost, mut lost_b) = split_columns(rest, if rounded { n } else { 0 });
                 if rounded {
                     (0..n).for_each(|j| lost.col_mut(j).fill(T::ZERO));
                     system.a.fill_extended(start, a.all_mut(), lost.all_mut())?;
@@ -179,7 +181,13 @@ impl<T: Scalar> Equations<'_, T> {
                 } else {
                     system.a.fill(start, a.all_mut())?;
                 }
-                system.b.fill(start, b.all_mut())?;
+                if lost_b.is_empty() {
+                    system.b.fill(start, b.all_mut())?;
+                } else {
+                    lost_b.fill(T::ZERO);
+                    system.b.fill_extended(start, b.all_mut(), lost_b.all_mut())?;
+                    scale_columns(lost_b.all_mut(), |target| factor(n + target));
+                }
                 scale_columns(a.all_mut(), factor);
                 scale_columns(b.all_mut(), |target| factor(n + target));
                 if let Some(source) = system.weights {
@@ -188,7 +196,10 @@ impl<T: Scalar> Equations<'_, T> {
 
                 for (i, iterate) in iterates.iter().enumerate() {
                     r.col_mut(0).copy_from_slice(b.col(iterate.target));
-                    r.col_mut(1).fill(T::ZERO);
+                    match lost_b.is_empty() {
+                        true => r.col_mut(1).fill(T::ZERO),
+                        false => r.col_mut(1).copy_from_slice(lost_b.col(iterate.target)),
+                    }
                     if rounded {
                         let y = tabulate(n, 1, |j, _| iterate.y[j].hi)?;
                         subtract_product(r.columns_mut(1, 1), lost.all(), y.all());

@@ -4,7 +4,7 @@ import datetime
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
+from orthofit._design.inputs import ABSORB, MAX_COLUMNS, Inputs
+from orthofit._design.survey import Survey
 from orthofit._input.arrays import Array, as_reals
-from orthofit._input.numbers import TIMES, as_numbers, is_same_unit
+from orthofit._input.numbers import as_numbers, is_same_unit
 from orthofit._input.sample import as_count, as_matrix, read_columns
 from orthofit._input.tables import Table
 
-MAX_COLUMNS = 20_000
-"""The most columns that a basis may make. Their triangle alone takes 3.2 GB."""
 BLOCK_TOLERANCE = 1e-4
 """A function's values may vary with the block by this share of their range, and by rounding."""
 LONE_TRIALS = 8
@@ -31,8 +31,9 @@ class Basis:
     def matrix(self, x: Any) -> Array:
         """Return the design matrix of ``x``, in float64 and with no constant column."""
         table = read_columns(x, "x")
-        inputs = Inputs.of(table)
-        return layout_of(self, False, inputs, term_widths(self, inputs, table)).matrix(table)
+        inputs, survey = Inputs.of(table), Survey.of_inputs(table)
+        basis = Sum(tuple(term._learnt(survey, range(table.width)) for term in terms_of(self)))
+        return layout_of(basis, False, inputs, term_widths(basis, inputs, table)).matrix(table)
 
     def __add__(self, other: "BasisLike") -> "Basis":
         return Sum(terms_of(self) + terms_of(other)) if _is_basis(other) else NotImplemented
@@ -44,37 +45,26 @@ class Basis:
 BasisLike = Basis | Callable[[Array], Any]
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """What the columns of ``x`` are, without their rows."""
-
-    width: int
-    is_vector: bool
-    names: tuple[str, ...] | None
-    units: Mapping[int, str]
-
-    @classmethod
-    def of(cls, table: Table) -> "Inputs":
-        names = None if table.names is None else tuple(table.names)
-        return cls(table.width, table.is_vector, names, table.units)
-
-    @property
-    def times(self) -> set[int]:
-        """The columns that held dates or durations."""
-        return {j for j, unit in self.units.items() if unit in TIMES}
-
-    def labels(self, stem: str) -> list[str]:
-        """Return the names, or make some up."""
-        if self.names is not None:
-            return list(self.names)
-        return [stem] if self.is_vector else [f"{stem}{j}" for j in range(self.width)]
-
-
 class Term(Basis):
     """A basis that is not a sum."""
 
-    def _width(self, inputs: Inputs, x: Table) -> int:
-        """Return the number of columns, or refuse the inputs."""
+    def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> "Term":
+        """Return the term with what it takes from these columns filled in.
+
+        A stream has no survey.
+        """
+        return self
+
+    def _parts(self, inputs: Inputs, columns: Sequence[int]) -> Iterator["Part"]:
+        """Yield the simple terms that it is made of."""
+        yield self, inputs, columns
+
+    def _combinations(self, inputs: Inputs, earlier: Inputs, width: int) -> list["Combination"]:
+        """Return each column in terms of those that it has while ``earlier`` levels are open."""
+        return [[(j, 1.0)] for j in range(width)]
+
+    def _width(self, inputs: Inputs, x: Table | None) -> int:
+        """Return the number of columns, or refuse the inputs. Only a function needs the rows."""
         raise NotImplementedError
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
@@ -83,6 +73,12 @@ class Term(Basis):
     def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
         """Return the ``kind`` and the parameters, which ``bindings/model/spec.rs`` reads."""
         raise NotImplementedError
+
+
+Part = tuple[Term, Inputs, Sequence[int]]
+"""A simple term, with its inputs and their positions in ``x``."""
+Combination = list[tuple[int, float]]
+"""Columns, each with its weight."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +104,7 @@ class Polynomial(Term):
     def __repr__(self) -> str:
         return f"Polynomial({self.degree})"
 
-    def _width(self, inputs: Inputs, x: Table) -> int:
+    def _width(self, inputs: Inputs, x: Table | None) -> int:
         return math.comb(inputs.width + self.degree, inputs.width) - 1
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
@@ -147,9 +143,8 @@ class Fourier(Term):
         object.__setattr__(self, "harmonics", as_count(self.harmonics, "harmonics", 0))
         object.__setattr__(self, "cos", bool(self.cos))
 
-    def _width(self, inputs: Inputs, x: Table) -> int:
-        if inputs.width != 1:
-            raise ValueError(f"a Fourier basis takes one input, but x has {inputs.width} columns")
+    def _width(self, inputs: Inputs, x: Table | None) -> int:
+        check_one_input("a Fourier basis", inputs.width)
         return self.harmonics * (1 + self.cos)
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
@@ -188,7 +183,7 @@ class Gaussian(Term):
         first = ", ".join(f"{value:g}" for value in self.centers[0])
         return f"Gaussian(<{len(self.centers)} centres from ({first})>, {self.width:g})"
 
-    def _width(self, inputs: Inputs, x: Table) -> int:
+    def _width(self, inputs: Inputs, x: Table | None) -> int:
         if inputs.width != len(self.centers[0]):
             raise ValueError(
                 f"the centres have {len(self.centers[0])} coordinates each, "
@@ -197,7 +192,8 @@ class Gaussian(Term):
         for j, unit in self._units.items():
             if not is_same_unit(unit, inputs.units.get(j, unit)):
                 raise ValueError(
-                    f"{x.place('x', j)} holds {inputs.units[j]}, but the centres are {unit}"
+                    f"x column {inputs.label('x', j)!r} holds {inputs.units[j]}, but the "
+                    f"centres are {unit}"
                 )
         return len(self.centers)
 
@@ -228,9 +224,9 @@ class Function(Term):
             )
         return columns
 
-    def _width(self, inputs: Inputs, x: Table) -> int:
+    def _width(self, inputs: Inputs, x: Table | None) -> int:
         rows = _orthofit.varied_rows(x)
-        return self.try_out(rows if len(rows) else np.ones((2, x.width)), inputs)
+        return self.try_out(rows if len(rows) else np.ones((2, inputs.width)), inputs)
 
     def try_out(self, rows: Array, inputs: Inputs) -> int:
         """Return the number of columns, and refuse a function such as ``x - x.mean()``.
@@ -290,7 +286,7 @@ class Linear(Term):
     def __repr__(self) -> str:
         return "None"
 
-    def _width(self, inputs: Inputs, x: Table) -> int:
+    def _width(self, inputs: Inputs, x: Table | None) -> int:
         return inputs.width
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
@@ -298,6 +294,14 @@ class Linear(Term):
 
     def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
         return {"kind": "linear"}
+
+
+def check_one_input(what: str, count: int) -> None:
+    if count != 1:
+        raise ValueError(
+            f"{what} takes one input, but x has {count} columns; choose one with "
+            f"basis={{column: basis}}"
+        )
 
 
 def _positive(value: ArrayLike, name: str) -> float:
@@ -317,23 +321,27 @@ def terms_of(basis: BasisLike | None) -> tuple[Term, ...]:
         return (Linear(),)
     if not _is_basis(basis):
         raise TypeError(
-            f"basis must be a Polynomial(...), Fourier(...), Gaussian(...), a sum of them or a "
-            f"function, not {basis!r}"
+            "basis must be a Polynomial(...), Fourier(...), Gaussian(...), Spline(...), "
+            "Smooth(...), "
+            f"a sum of them or a function, or a dict of those by column, not {basis!r}"
         )
     if isinstance(basis, Basis):
         return basis.terms if isinstance(basis, Sum) else (basis,)  # type: ignore[return-value]
     return (Function(basis),)
 
 
-def term_widths(basis: BasisLike | None, inputs: Inputs, x: Table) -> tuple[int, ...]:
+def term_widths(basis: Sum, inputs: Inputs, x: Table) -> tuple[int, ...]:
     """Return the number of columns of each term, and refuse an absurd total."""
-    widths = tuple(term._width(inputs, x) for term in terms_of(basis))
-    if terms_of(basis) != (Linear(),) and sum(widths) > MAX_COLUMNS:
-        total = sum(widths)
+    return check_widths(basis, inputs, tuple(term._width(inputs, x) for term in basis.terms))
+
+
+def check_widths(basis: Sum, inputs: Inputs, widths: tuple[int, ...]) -> tuple[int, ...]:
+    if basis.terms != (Linear(),) and (total := sum(widths)) > MAX_COLUMNS:
         count = f"{total:,}" if total < 10**30 else f"about 1e{math.log10(total):.0f}"
+        what = "the model" if inputs.levels else f"{basis!r} on {inputs.width} inputs"
         raise ValueError(
-            f"{basis!r} on {inputs.width} inputs has {count} columns, "
-            f"and the limit is {MAX_COLUMNS:,}"
+            f"{what} has {count} columns, and the limit is {MAX_COLUMNS:,}"
+            + ABSORB * bool(inputs.levels)
         )
     return widths
 
@@ -341,7 +349,7 @@ def term_widths(basis: BasisLike | None, inputs: Inputs, x: Table) -> tuple[int,
 def layout_of(
     basis: Basis, intercept: bool, inputs: Inputs, widths: Sequence[int]
 ) -> _orthofit.Layout:
-    """Describe the terms to the core. Each takes every input."""
+    """Describe the terms to the core. Each takes every input, unless it says otherwise."""
     pairs = zip(terms_of(basis), widths, strict=True)
     terms = [{"inputs": range(inputs.width), **term._core(inputs, width)} for term, width in pairs]
     return _orthofit.Layout(inputs.width, intercept, terms)

@@ -1,6 +1,9 @@
 """What a model is before it has numbers: its basis, its inputs and its targets."""
 
+import dataclasses
+import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,15 +12,22 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.basis import (
-    BasisLike,
-    Function,
-    Inputs,
+    Combination,
+    Part,
     Sum,
+    Term,
+    check_widths,
     layout_of,
     term_widths,
-    terms_of,
 )
-from orthofit._input.arrays import Array, as_named_penalty
+from orthofit._design.formula import Formula
+from orthofit._design.inputs import Inputs
+from orthofit._design.levels import Levels
+from orthofit._design.placement import Bases, as_basis, placed
+from orthofit._design.splines import Smooth
+from orthofit._design.survey import Survey, with_known_levels
+from orthofit._input.arrays import Array, as_named_penalty, is_labelled
+from orthofit._input.data import Data
 from orthofit._input.numbers import TIMES, is_same_unit
 from orthofit._input.sample import Sample, read_columns
 from orthofit._input.tables import Table
@@ -32,14 +42,52 @@ class Design:
     targets: Inputs
     widths: tuple[int, ...]
     """The number of columns of each term."""
+    formula: Formula | None = None
 
     @classmethod
-    def of(cls, sample: Sample, basis: BasisLike | None, intercept: bool) -> "Design":
-        inputs = Inputs.of(sample.x)
-        widths = term_widths(basis, inputs, sample.x)
+    def of(
+        cls,
+        sample: Sample,
+        basis: Bases,
+        intercept: bool,
+        formula: Formula | None = None,
+        is_stream: bool = False,
+    ) -> "Design":
+        """The sample must have just its levels, from `Survey.with_levels`.
+
+        A stream's are left open.
+        """
+        inputs = dataclasses.replace(
+            Inputs.of(sample.x), is_open=is_stream and bool(sample.x.levels)
+        )
+        survey, terms = (
+            None if is_stream else Survey(sample),
+            placed(as_basis(basis), inputs, bool(intercept)).terms,
+        )
+        learnt = Sum(tuple(term._learnt(survey, range(inputs.width)) for term in terms))
+        widths = term_widths(learnt, inputs, sample.x)
         if not intercept and not sum(widths):
             raise ValueError("the model has no columns: x gives none, and there is no intercept")
-        return cls(Sum(terms_of(basis)), bool(intercept), inputs, Inputs.of(sample.y), widths)
+        return cls(learnt, bool(intercept), inputs, Inputs.of(sample.y), widths, formula)
+
+    def with_inputs(self, inputs: Inputs) -> "Design":
+        """Return the design for other levels, or for names and units that were not known."""
+        widths = tuple(
+            term._width(inputs, None) if self._has(term, Levels) else width
+            for term, width in zip(self.basis.terms, self.widths, strict=True)
+        )
+        return dataclasses.replace(
+            self, inputs=inputs, widths=check_widths(self.basis, inputs, widths)
+        )
+
+    def combinations(self, earlier: "Design") -> list[Combination]:
+        """Return each column in terms of those of the same design with open levels."""
+        columns, first = [[(0, 1.0)]] * self.intercept, int(self.intercept)
+        for term, width, before in zip(self.basis.terms, self.widths, earlier.widths, strict=True):
+            own = term._combinations(self.inputs, earlier.inputs, width)
+            columns += [[(first + j, weight) for j, weight in each] for each in own]
+            first += before
+        return columns
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -60,30 +108,71 @@ class Design:
             names[j] = name if seen[name] == 1 else f"{name} [{seen[name]}]"
         return names
 
-    @property
-    def functions(self) -> list[Function]:
-        """The terms that are the user's own."""
-        return [term for term in self.basis.terms if isinstance(term, Function)]
+    def parts(self) -> Iterator[Part]:
+        """Yield the simple terms, each with its inputs."""
+        for term in self.basis.terms:
+            yield from term._parts(self.inputs, range(self.inputs.width))
+
+    def _has(self, term: Term, family: type[Term]) -> bool:
+        return any(isinstance(part[0], family) for part in term._parts(self.inputs, ()))
+
+    @lazy
+    def smooths(self) -> list[tuple[str, range]]:
+        """The name and the columns of each term with a penalty of its own."""
+        ends = itertools.pairwise(itertools.accumulate(self.widths, initial=int(self.intercept)))
+        spans = zip(self.basis.terms, itertools.starmap(range, ends), strict=True)
+        return [(repr(term), span) for term, span in spans if self._has(term, Smooth)]
 
     def penalties(self, l2: ArrayLike, l1: ArrayLike) -> dict[str, Any]:
         """Return both penalties for the coefficients after the intercept; empty where zero."""
-        slopes = self.names[self.intercept :]
-        return {"l2": as_named_penalty(l2, slopes, "l2"), "l1": as_named_penalty(l1, slopes, "l1")}
+        slopes, found = self.names[self.intercept :], {}
+        for name, given in (("l2", l2), ("l1", l1)):
+            weights = as_named_penalty(given, slopes, name)
+            for _, span in (
+                self.smooths if weights and not is_labelled(given) and not np.ndim(given) else ()
+            ):
+                weights[span.start - self.intercept : span.stop - self.intercept] = [0.0] * len(
+                    span
+                )
+            found[name] = weights if any(weights) else []
+        return found
 
     def read_inputs(self, x: Any) -> Table:
         """Read new rows, matching columns by name where both sides have names."""
-        table = read_columns([x] if _is_scalar(x) else x, "x", self.inputs.names)
+        if self.formula is not None and not isinstance(x, Table):
+            x = self.formula.read(Data(x), self.formula.inputs)
+        table = read_columns(
+            [x] if _is_scalar(x) else x, "x", self.inputs.names, self.inputs.levels.keys()
+        )
         self._check_columns("x", table, self.inputs)
-        return table
+        return with_known_levels(table, self.inputs.levels)
 
-    def read_sample(self, x: Any, y: Any, weights: Any = None, missing: str = "raise") -> Sample:
-        """Read new rows with their targets."""
+    def read_sample(
+        self, x: Any, y: Any, weights: Any = None, missing: str = "raise", is_stream: bool = False
+    ) -> Sample:
+        """Read new rows with their targets. If ``y`` is None or a name, the table ``x`` has those
+        too.
+
+        A stream's rows keep their own levels, which may be new.
+        """
+        if self.formula is not None:
+            data, formula = Data(x), self.formula
+            x, weights = formula.read(data, formula.inputs, is_stream), data.pick(weights)
+            y = formula.read(data, formula.targets, is_stream) if y is None else data.pick(y)
+        elif y is None or isinstance(y, str):
+            if y is None and self.targets.names is None:
+                raise TypeError("y must be given, since the model's targets have no names")
+            y = Data(x).pick_all(self.targets.names if y is None else y)
         # A lone target is the target, whatever it is called.
-        targets = self.targets.names if self.targets.width > 1 else None
-        sample = Sample.read(x, y, weights, missing, (self.inputs.names, targets))
+        wanted = (self.inputs.names, self.targets.names if self.targets.width > 1 else None)
+        sample = Sample.read(x, y, weights, missing, wanted, self.inputs.levels.keys())
         self._check_columns("x", sample.x, self.inputs)
         self._check_columns("y", sample.y, self.targets)
-        return sample
+        return (
+            sample
+            if is_stream
+            else sample._replace(x=with_known_levels(sample.x, self.inputs.levels))
+        )
 
     @staticmethod
     def _check_columns(role: str, table: Table, expected: Inputs) -> None:

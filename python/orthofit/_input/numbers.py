@@ -18,7 +18,22 @@ TIMES = (DATES, INSTANTS, DURATIONS, ANY_TIME)
 Numbers = tuple[NDArray[Any], str | None]
 """Values, and their unit: one of `TIMES`, a physical one, or None for plain numbers."""
 
-_NULLS = ("NoneType", "NAType", "NaTType")
+NULLS = ("NoneType", "NAType", "NaTType")
+
+
+def library_of(value: Any) -> str:
+    packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
+    return next(
+        (name for name in ("pandas", "polars", "pyarrow", "astropy") if name in packages), ""
+    )
+
+
+def as_objects(values: Any) -> NDArray[Any]:
+    """As ``numpy.asanyarray``, which would make text of the numbers and NaNs in a list with
+    text."""
+    array = np.asanyarray(values)
+    is_mixed = array.dtype.kind in "SU" and isinstance(values, (list, tuple))
+    return np.array(values, object) if is_mixed else array
 
 
 def is_same_unit(a: str, b: str) -> bool:
@@ -59,7 +74,7 @@ def _with_gaps(values: NDArray[Any], missing: Any, place: str) -> Numbers:
 
 def _from_objects(values: NDArray[Any], place: str) -> Numbers:
     kinds = set(map(type, values.flat))
-    nulls = {kind for kind in kinds if kind.__name__ in _NULLS}
+    nulls = {kind for kind in kinds if kind.__name__ in NULLS}
     # A join fills the gaps of any column with the float NaN.
     floats = {kind for kind in kinds if issubclass(kind, float) and len(kinds) > 1}
     if nulls or floats:

@@ -9,9 +9,9 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._errors import BadEntryError, NotNumbersError
-from orthofit._input.numbers import as_numbers
+from orthofit._input.numbers import as_numbers, as_objects
 from orthofit._input.shuffles import computed
-from orthofit._input.tables import Table, check_aligned, read_table
+from orthofit._input.tables import Labelled, Table, check_aligned, read_each, read_table
 
 
 def as_count(value: Any, name: str, least: int) -> int:
@@ -25,38 +25,40 @@ def as_count(value: Any, name: str, least: int) -> int:
     return count
 
 
-def read_columns(value: Any, role: str, wanted: Sequence[str] | None = None) -> Table:
+def read_columns(
+    value: Any, role: str, wanted: Sequence[str] | None = None, labelled: Labelled = False
+) -> Table:
     """Read 1-D or 2-D real data of any kind. ``role`` names it in messages."""
     if isinstance(value, Table):
         return value
     if isinstance(value, dict):
         check_aligned(**{role: value})
-    table = None if isinstance(value, (list, tuple)) else read_table(value, role, wanted)
+    table = None if isinstance(value, (list, tuple)) else read_table(value, role, wanted, labelled)
     if table is None:
-        table = _read_array(value, role)
+        table = _read_array(value, role, labelled)
     if any(chunks[0].dtype.kind == "c" for chunks in table.parts):
         raise TypeError(f"{role} is complex; models take real data, and orthofit.solve takes both")
     return table
 
 
-def _read_array(value: Any, role: str) -> Table:
+def _read_array(value: Any, role: str, labelled: Labelled) -> Table:
     if hasattr(value, "toarray"):
         raise TypeError(f"{role} is sparse; convert it with toarray(), or use orthofit.sklearn")
     if isinstance(value, str):
-        raise TypeError(f"{role} must be the column itself, not its name {value!r}")
+        raise TypeError(
+            f"{role} must be the column itself, not its name {value!r}, unless data is given"
+        )
     is_list = isinstance(value, (list, tuple))
     is_masked = is_list and any(issubclass(row, np.ma.MaskedArray) for row in set(map(type, value)))
-    array = np.ma.array(value) if is_masked else np.asanyarray(computed(value))
+    array = np.ma.array(value) if is_masked else as_objects(computed(value))
     if array.ndim not in (1, 2):
         raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {array.shape}")
-    if array.ndim == 2 and array.dtype == object:
-        # Each column may be of another kind.
-        table = Table([], len(array), array.shape[1], False)
-        read = [as_numbers(array[:, j], table.place(role, j)) for j in range(table.width)]
-        units = {j: unit for j, (_, unit) in enumerate(read) if unit}
-        return table._replace(parts=[[values] for values, _ in read], units=units)
-    values, unit = as_numbers(array, role)
     width = 1 if array.ndim == 1 else array.shape[1]
+    if array.dtype.kind in "OSUT" or (labelled and labelled is not True):
+        # Each column may be of another kind.
+        table = Table([], len(array), width, array.ndim == 1)
+        return read_each([array] if array.ndim == 1 else list(array.T), table, role, labelled)
+    values, unit = as_numbers(array, role)
     units = dict.fromkeys(range(width), unit) if unit else {}
     return Table([[values]], len(values), width, array.ndim == 1, None, units)
 
@@ -86,12 +88,13 @@ class Sample(NamedTuple):
         weights: Any = None,
         missing: str = "raise",
         wanted: tuple[Sequence[str] | None, Sequence[str] | None] = (None, None),
+        labelled: Labelled = False,
     ) -> "Sample":
         """Check and read the rows. ``wanted`` picks the columns of ``x`` and ``y`` by name."""
         if missing not in ("raise", "drop"):
             raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
         check_aligned(x=x, y=y, weights=weights)
-        inputs, targets = read_columns(x, "x", wanted[0]), read_columns(y, "y", wanted[1])
+        inputs, targets = read_columns(x, "x", wanted[0], labelled), read_columns(y, "y", wanted[1])
         if not inputs.width and not inputs.rows:
             inputs = inputs._replace(rows=targets.rows, parts=[])
         if not targets.width:

@@ -1,16 +1,20 @@
 """Reads pandas, Polars and Arrow tables and columns as NumPy arrays, with no copy where it can."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from orthofit._errors import NotNumbersError
-from orthofit._input.numbers import INSTANTS, TIMES, Numbers, as_numbers
+from orthofit._input.labels import Labels, holds_labels, read_labels
+from orthofit._input.numbers import INSTANTS, TIMES, Numbers, as_numbers, as_objects, library_of
 
-Chunks = list[NDArray[Any]]
+Chunks = list[Any]
+"""Arrays, or `Coded` ones."""
+Labelled = bool | Collection[int]
+"""The positions of the columns to read as labels; or whether those of text or categories are."""
 
 _SHORTEST_CHUNKS = 8192
 """Below this many rows on average, copying a column costs less than visiting its chunks."""
@@ -29,6 +33,33 @@ class Table(NamedTuple):
     """What the columns that are not plain numbers hold."""
     unused: tuple[str, ...] = ()
     """The names of columns that were there but not wanted."""
+    levels: Mapping[int, Labels] = {}
+    """What the numbers in the columns of labels stand for."""
+
+    @classmethod
+    def beside(cls, tables: Sequence["Table"], rows: int) -> "Table":
+        """Return the columns of several tables that have names."""
+        whole = cls([], rows, 0, False)
+        names: list[str] = []
+        units: dict[int, str] = {}
+        levels: dict[int, Labels] = {}
+        for table in tables:
+            units |= {len(names) + j: unit for j, unit in table.units.items()}
+            levels |= {len(names) + j: labels for j, labels in table.levels.items()}
+            names += table.names or []
+            whole.parts.extend(table.parts)
+        return whole._replace(width=len(names), names=names, units=units, levels=levels)
+
+    def of(self, columns: Sequence[int]) -> "Table":
+        """Return some of the columns."""
+        each = [
+            chunks if chunks[0].ndim == 1 else [chunk[:, j] for chunk in chunks]
+            for chunks in self.parts
+            for j in range(1 if chunks[0].ndim == 1 else chunks[0].shape[1])
+        ]
+        names = self.names and [self.names[j] for j in columns]
+        units = {i: self.units[j] for i, j in enumerate(columns) if j in self.units}
+        return Table([each[j] for j in columns], self.rows, len(columns), False, names, units)
 
     @property
     def times(self) -> set[int]:
@@ -42,12 +73,25 @@ class Table(NamedTuple):
         return role if self.is_vector else f"{role} column {column}"
 
 
-def read_table(value: Any, role: str = "the", wanted: Sequence[str] | None = None) -> Table | None:
+@dataclass(frozen=True)
+class Named:
+    """A lone column of any kind, with a name."""
+
+    name: str
+    column: Any
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+
+def read_table(
+    value: Any, role: str = "the", wanted: Sequence[str] | None = None, labelled: Labelled = False
+) -> Table | None:
     """Return the columns of a data frame, a series or a dict of them; None for anything else.
 
     If the columns have names and some are ``wanted``, only those are read, in that order.
     """
-    found = _find_columns(value)
+    found = find_columns(value)
     if found is None:
         return None
     columns, names, rows, is_vector = found
@@ -67,13 +111,33 @@ def read_table(value: Any, role: str = "the", wanted: Sequence[str] | None = Non
             )
         by_name = dict(zip(names, columns, strict=True))
         columns, names = [by_name[name] for name in wanted], list(wanted)
-    table = Table([], rows, len(columns), is_vector, names, unused=unused)
-    read = [_read_column(column, table.place(role, j)) for j, column in enumerate(columns)]
-    for j, (chunks, _) in enumerate(read):
-        if any(chunk.ndim != 1 for chunk in chunks) or sum(map(len, chunks)) != rows:
-            raise ValueError(f"{table.place(role, j)} must be one column of {rows} rows")
-    units = {j: unit for j, (_, unit) in enumerate(read) if unit}
-    return table._replace(parts=[chunks for chunks, _ in read], units=units)
+    return read_each(
+        columns, Table([], rows, len(columns), is_vector, names, unused=unused), role, labelled
+    )
+
+
+def read_each(columns: Sequence[Any], table: Table, role: str, labelled: Labelled) -> Table:
+    """Return ``table``, which has their shape and names, filled with ``columns``."""
+    parts, units, levels = [], {}, {}
+    chunks: Chunks
+    for j, column in enumerate(columns):
+        place = table.place(role, j)
+        are_labels = (
+            (labelled and holds_labels(column)) if isinstance(labelled, bool) else j in labelled
+        )
+        if not are_labels:
+            try:
+                chunks, unit = _read_column(column, place)
+                units.update({j: unit} if unit else {})
+            except NotNumbersError as error:
+                if not (are_labels := labelled is True and error.args[1] == "text"):
+                    raise
+        if are_labels:
+            chunks, levels[j] = read_labels(column, place)
+        if any(chunk.ndim != 1 for chunk in chunks) or sum(map(len, chunks)) != table.rows:
+            raise ValueError(f"{place} must be one column of {table.rows} rows")
+        parts.append(chunks)
+    return table._replace(parts=parts, units=units, levels=levels)
 
 
 def check_aligned(**given: Any) -> None:
@@ -82,7 +146,7 @@ def check_aligned(**given: Any) -> None:
     for role, value in given.items():
         columns = value.items() if isinstance(value, dict) else [(None, value)]
         for name, column in columns:
-            if _library(column) == "pandas" and hasattr(column, "iloc"):
+            if library_of(column) == "pandas" and hasattr(column, "iloc"):
                 indexed.append((role if name is None else f"{role} column {name!r}", column.index))
     for role, index in indexed[1:]:
         if len(index) == len(indexed[0][1]) and not _have_same_labels(index, indexed[0][1]):
@@ -108,25 +172,20 @@ def _have_same_labels(a: Any, b: Any) -> bool:
     return True
 
 
-def _library(value: Any) -> str:
-    packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
-    return next(
-        (name for name in ("pandas", "polars", "pyarrow", "astropy") if name in packages), ""
-    )
-
-
 def _is_one_block(frame: Any) -> bool:
     dtypes = set(frame.dtypes)
     return len(dtypes) == 1 and all(isinstance(each, np.dtype) for each in dtypes)
 
 
-def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] | None:
+def find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] | None:
     """Return the columns as they are, their names, their length, and whether it is a lone one."""
+    if isinstance(value, Named):
+        return [value.column], [value.name], len(value), True
     if isinstance(value, np.ndarray):
         if value.dtype.names is None:
             return None
         return [value[name] for name in value.dtype.names], [*value.dtype.names], len(value), False
-    library = _library(value)
+    library = library_of(value)
     if isinstance(value, dict) or (library == "pandas" and getattr(value, "ndim", 1) == 2):
         # By position, because pandas allows a name to repeat.
         is_block = library == "pandas" and len(value) < _SHORTEST_CHUNKS and _is_one_block(value)
@@ -163,11 +222,11 @@ def _find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] |
 
 
 def _read_column(column: Any, place: str) -> tuple[Chunks, str | None]:
-    library = _library(column)
+    library = library_of(column)
     if library == "astropy" and hasattr(column, "datetime64"):
         column = column.utc.datetime64
     if library in ("", "astropy") or (library == "pandas" and isinstance(column.dtype, np.dtype)):
-        values, unit = as_numbers(np.asanyarray(column), place)
+        values, unit = as_numbers(as_objects(column), place)
         return [values], unit
 
     import narwhals as nw

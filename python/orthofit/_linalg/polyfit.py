@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.basis import MAX_COLUMNS
+from orthofit._design.inputs import MAX_COLUMNS
 from orthofit._errors import warn_of_rank
 from orthofit._input.arrays import Array, as_array, as_reals
 

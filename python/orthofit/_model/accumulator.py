@@ -8,37 +8,63 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.basis import BasisLike, Function, Sum, Term, terms_of
-from orthofit._input.sample import Sample
+from orthofit._design.basis import Function, Sum, Term
+from orthofit._design.parsing import Text
+from orthofit._design.placement import Bases, ByColumn
+from orthofit._design.request import Missing, Request, Rows
 from orthofit._model.contents import Contents, first_contents, later_contents
 from orthofit._model.fit import Fit
-from orthofit._model.regression import Missing
 from orthofit._storage import form
 from orthofit._storage.migrations import State
+
+
+def _is_same_object(a: Any, b: Any) -> bool:
+    # A partial or a callable object that has been to another process no longer equals itself.
+    # Copying both first leaves out differences in which equal parts are one object.
+    try:
+        return (
+            a is b or len({pickle.dumps(pickle.loads(pickle.dumps(each))) for each in (a, b)}) == 1
+        )
+    except (pickle.PickleError, AttributeError, TypeError):
+        return False
 
 
 def _is_same_term(a: Term, b: Term) -> bool:
     if a == b:
         return True
-    if not (isinstance(a, Function) and isinstance(b, Function)):
-        return False
-    # A partial or a callable object that has been to another process no longer equals itself.
-    # Copying both first leaves out differences in which equal parts are one object.
-    try:
-        first, second = (pickle.loads(pickle.dumps(term.function)) for term in (a, b))
-        return pickle.dumps(first) == pickle.dumps(second)
-    except (pickle.PickleError, AttributeError, TypeError):
-        return False
-
-
-def _check_same_basis(ours: Sum, theirs: Sum) -> None:
-    if len(ours.terms) != len(theirs.terms) or not all(
-        map(_is_same_term, ours.terms, theirs.terms)
-    ):
-        hint = "; they print alike but are not the same" if repr(ours) == repr(theirs) else ""
-        raise ValueError(
-            f"cannot merge: the bases differ, {ours!r} here and {theirs!r} there{hint}"
+    if isinstance(a, ByColumn) and isinstance(b, ByColumn):
+        ours, theirs = dict(a.bases), dict(b.bases)
+        return ours.keys() == theirs.keys() and all(
+            _is_same_basis(ours[key], theirs[key]) for key in ours
         )
+    return (
+        isinstance(a, Function)
+        and isinstance(b, Function)
+        and _is_same_object(a.function, b.function)
+    )
+
+
+def _is_same_basis(a: Sum, b: Sum) -> bool:
+    return len(a.terms) == len(b.terms) and all(map(_is_same_term, a.terms, b.terms))
+
+
+def _check_same_request(ours: Request, theirs: Request) -> None:
+    texts = [each.formula and each.formula.text for each in (ours, theirs)]
+    if len({text and "".join(text.split()) for text in texts}) > 1:
+        raise ValueError(
+            f"cannot merge: the formulas differ, {texts[0]!r} here and {texts[1]!r} there"
+        )
+    if not _is_same_basis(a := ours.basis, b := theirs.basis):
+        hint = "; they print alike but are not the same" if repr(a) == repr(b) else ""
+        raise ValueError(f"cannot merge: the bases differ, {a!r} here and {b!r} there{hint}")
+    if ours.intercept != theirs.intercept:
+        raise ValueError("cannot merge: only one of the accumulators has an intercept")
+
+
+def _check_same_context(ours: Contents, theirs: Contents) -> None:
+    a, b = (each.design.formula.context if each.design.formula else {} for each in (ours, theirs))
+    if others := [name for name in {**a, **b} if not _is_same_object(a.get(name), b.get(name))]:
+        raise ValueError(f"cannot merge: {others[0]!r} in the formula means different things")
 
 
 class Accumulator:
@@ -47,14 +73,17 @@ class Accumulator:
     Any chunking, and any order of merges, gives the answer of a single QR to rounding. A failed
     `add` or `merge` leaves it as it was. Threads may share one, and it pickles.
 
-    ``basis`` and ``intercept`` are as in `fit`.
+    ``formula``, ``basis`` and ``intercept`` are as in `fit`. A level may first appear in any chunk.
+    A term that would learn from all the rows, such as a spline its knots, needs those values given.
     """
 
     __module__ = "orthofit"
     _why_empty = "add some before fitting"
 
-    def __init__(self, *, basis: BasisLike | None = None, intercept: bool = True) -> None:
-        self._basis, self._intercept = Sum(terms_of(basis)), bool(intercept)
+    def __init__(
+        self, formula: str | None = None, *, basis: Bases = None, intercept: bool = True
+    ) -> None:
+        self._request = Request.of(formula, basis, intercept).for_stream()
         self._contents: Contents | None = None
         self._locks: dict[int, threading.Lock] = {}
 
@@ -64,23 +93,37 @@ class Accumulator:
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def __repr__(self) -> str:
-        return f"Accumulator(basis={self._basis!r}, intercept={self._intercept})"
+        basis, intercept, formula = self._request
+        model = f"basis={basis!r}" if formula is None else repr(formula.text)
+        return f"Accumulator({model}, intercept={intercept})"
 
-    def add(self, x: Any, y: Any, weights: Any = None, missing: Missing = "raise") -> "Accumulator":
+    def add(
+        self,
+        x: Any = None,
+        y: Any = None,
+        weights: Any = None,
+        missing: Missing = "raise",
+        *,
+        data: Any = None,
+    ) -> "Accumulator":
         """Take in a chunk of rows, as `fit` takes them, and return this accumulator.
 
-        The first chunk with an observation fixes the columns. Later ones are matched to it by name
-        if both have names.
+        With a formula, the chunk is ``data``. The first chunk with an observation fixes the
+        columns. Later ones are matched to it by name if both have names.
         """
+        if self._request.formula is None:
+            rows = Rows.of(x, y, weights, data)
+        elif y is None and (x is None) != (data is None):
+            rows = Rows(data if x is None else x, None, weights)
+        else:
+            raise TypeError("an accumulator with a formula takes one table, as data")
         while True:
             if (seen := self._contents) is None:
-                sample = Sample.read(x, y, weights, missing)
-                more = first_contents(sample, self._basis, self._intercept)
-                if more is None and sample.x.rows:
-                    self._why_empty = sample.why_empty()
+                more = first_contents(self._request, rows, missing)
             else:
-                more = later_contents(seen.design, x, y, weights, missing)
-            if more is None:
+                more = later_contents(seen.design, rows, missing)
+            if not isinstance(more, Contents):
+                self._why_empty = more or self._why_empty
                 return self
             with self._lock:
                 now = self._contents
@@ -93,22 +136,22 @@ class Accumulator:
         """Take in the rows of ``other``, which is left as it is, and return this accumulator."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"can only merge another Accumulator, not {type(other).__name__}")
-        _check_same_basis(self._basis, other._basis)
-        if self._intercept != other._intercept:
-            raise ValueError("cannot merge: only one of the accumulators has an intercept")
-        contents = other._contents
-        return self if contents is None else self._take(contents)
+        _check_same_request(self._request, other._request)
+        if (contents := other._contents) is None:
+            return self
+        _check_same_context(self._contents or contents, contents)
+        return self._take(contents)
 
     def _take(self, more: Contents) -> "Accumulator":
         with self._lock:
             self._contents = more if self._contents is None else self._contents.joined(more)
         return self
 
-    def fit(self, l2: ArrayLike = 0.0, l1: ArrayLike = 0.0) -> Fit:
+    def fit(self, l2: ArrayLike = 0.0, l1: ArrayLike = 0.0, *, standardize: bool = False) -> Fit:
         """Return the fit of all rows so far, with classical statistics. More may be added after."""
         if (seen := self._contents) is None:
             raise ValueError(f"the accumulator has no rows yet; {self._why_empty}")
-        return seen.fit(l2, l1)
+        return seen.fit(l2, l1, standardize)
 
     def __copy__(self) -> "Accumulator":
         twin = object.__new__(type(self))
@@ -120,16 +163,22 @@ class Accumulator:
         return self.__copy__()
 
     def __getstate__(self) -> State:
-        seen = self._contents
+        seen, (basis, intercept, formula) = self._contents, self._request
         return {
             "format": form.FORMAT,
-            "basis": form.pack_basis(self._basis),
-            "intercept": self._intercept,
+            "basis": form.pack_basis(basis),
+            "intercept": intercept,
+            # Once there are contents, their design has all of the context that is needed.
+            "formula": formula
+            and {
+                "text": formula.text,
+                "context": form.pack_context({} if seen else formula.context),
+            },
             "contents": seen
             and {
                 "design": form.pack_design(seen.design),
                 "weighted": seen.weighted,
-                "chunks": sum(count for count, _ in seen.levels),
+                "chunks": sum(count for count, _ in seen.tiers),
                 "summaries": seen.total().state(),
                 "witness": None if seen.witness is None else form.pack_array(seen.witness),
             },
@@ -137,13 +186,15 @@ class Accumulator:
 
     def __setstate__(self, stored: State) -> None:
         with form.opening(stored, "Accumulator") as state:
-            self._basis, self._intercept = form.unpack_basis(state["basis"]), state["intercept"]
+            given = state["formula"]
+            formula = given and Text(given["text"], form.unpack_context(given["context"]))
+            self._request = Request(form.unpack_basis(state["basis"]), state["intercept"], formula)
             self._contents, self._locks = None, {}
             if (seen := state["contents"]) is not None:
                 design, chunks = form.unpack_design(seen["design"]), seen["chunks"]
                 if not isinstance(chunks, int) or chunks < 1:
                     raise ValueError(f"it counts {chunks!r} chunks")
                 groups = form.check_covered(seen["summaries"], design)
-                levels = ((chunks, _orthofit.Summaries.from_state(design.layout, groups)),)
+                tiers = ((chunks, _orthofit.Summaries.from_state(design.layout, groups)),)
                 witness = None if seen["witness"] is None else form.unpack_array(seen["witness"])
-                self._contents = Contents(design, seen["weighted"], levels, witness)
+                self._contents = Contents(design, seen["weighted"], tiers, witness)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orthofit._design.basis import MAX_COLUMNS
+from orthofit._design.inputs import MAX_COLUMNS
 from orthofit._input.arrays import Array
 from orthofit._input.sample import as_count, as_matrix, read_columns
 from orthofit._input.tables import Table

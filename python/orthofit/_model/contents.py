@@ -8,9 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.basis import Inputs, Sum
+from orthofit._design.basis import Function
 from orthofit._design.design import Design, Method
+from orthofit._design.inputs import Inputs
+from orthofit._design.request import Request, Rows
+from orthofit._design.survey import Survey, united
+from orthofit._errors import NoObservationsError
 from orthofit._input.arrays import Array
+from orthofit._input.data import Data
 from orthofit._input.numbers import ANY_TIME, is_same_unit
 from orthofit._input.sample import Sample
 from orthofit._model.fit import Fit
@@ -21,7 +26,7 @@ class Contents(NamedTuple):
 
     design: Design
     weighted: bool
-    levels: tuple[tuple[int, _orthofit.Summaries], ...]
+    tiers: tuple[tuple[int, _orthofit.Summaries], ...]
     """Summaries with the number of chunks in each, largest first. They merge as the digits of a
     binary counter carry, because in one running summary rounding errors would pile up."""
     witness: Array | None = None
@@ -32,27 +37,41 @@ class Contents(NamedTuple):
         design = _common_design(self.design, other.design)
         if self.witness is not None and other.witness is not None:
             _try_functions(design, np.vstack([self.witness, other.witness]))
-        levels = list(self.levels)
-        for count, summaries in other.levels:
-            while levels and levels[-1][0] < 2 * count:
-                earlier_count, earlier = levels.pop()
+        tiers = self._recoded(design)
+        for count, summaries in other._recoded(design):
+            while tiers and tiers[-1][0] < 2 * count:
+                earlier_count, earlier = tiers.pop()
                 count, summaries = count + earlier_count, earlier.merge(summaries)
-            levels.append((count, summaries))
+            tiers.append((count, summaries))
         witness = other.witness if self.witness is None else self.witness
-        return Contents(design, self.weighted or other.weighted, tuple(levels), witness)
+        return Contents(design, self.weighted or other.weighted, tuple(tiers), witness)
+
+    def _recoded(self, design: Design) -> list[tuple[int, _orthofit.Summaries]]:
+        """Return the tiers for a design that may have other levels."""
+        if (design.inputs.levels, design.inputs.is_open) == (
+            self.design.inputs.levels,
+            self.design.inputs.is_open,
+        ):
+            return list(self.tiers)
+        columns = design.combinations(self.design)
+        return [(count, each.recoded(design.layout, columns)) for count, each in self.tiers]
 
     def total(self) -> _orthofit.Summaries:
         return functools.reduce(
-            _orthofit.Summaries.merge, (summaries for _, summaries in self.levels[::-1])
+            _orthofit.Summaries.merge, (summaries for _, summaries in self.tiers[::-1])
         )
 
-    def fit(self, l2: ArrayLike, l1: ArrayLike) -> Fit:
-        penalties = self.design.penalties(l2, l1)
-        core = self.total().fit(
-            _orthofit.Spec(self.design.layout, cov_type="classical", **penalties)
+    def fit(self, l2: ArrayLike, l1: ArrayLike, standardize: bool = False) -> Fit:
+        design = self.design
+        if design.inputs.is_open:
+            design = design.with_inputs(dataclasses.replace(design.inputs, is_open=False))
+        ((_, total),) = self._replace(tiers=((1, self.total()),))._recoded(design)
+        penalties = design.penalties(l2, l1)
+        spec = _orthofit.Spec(
+            design.layout, standardized=bool(standardize), cov_type="classical", **penalties
         )
         method = Method(penalised=any(penalties.values()), weighted=self.weighted)
-        return Fit(self.design, core, method)._warn()
+        return Fit(design, total.fit(spec), method)._warn()
 
 
 def _check_alike(ours: Design, theirs: Design) -> None:
@@ -72,68 +91,95 @@ def _check_alike(ours: Design, theirs: Design) -> None:
                     f"cannot merge: {role} column {a.labels(role)[j]!r} holds "
                     f"{here} here and {there} there"
                 )
-    if ours.widths != theirs.widths:
+    if differing := sorted(ours.inputs.levels.keys() ^ theirs.inputs.levels.keys()):
+        raise ValueError(
+            f"cannot merge: x column {ours.inputs.label('x', differing[0])!r} holds levels in "
+            "some rows and numbers in others"
+        )
+    if ours.formula and (ours.formula != theirs.formula or ours.basis != theirs.basis):
+        raise ValueError(f"cannot merge: the formula {ours.formula.text!r} gave different terms")
+    if ours.widths != theirs.with_inputs(ours.inputs).widths:
         raise ValueError(
             f"cannot merge: the basis {ours.basis!r} gave different numbers of columns"
         )
 
 
 def _combined(a: Inputs, b: Inputs) -> Inputs:
-    """Return ``a``, with the names and the units that only ``b`` knows."""
+    """Return ``a``, with the names, the units and the levels that only ``b`` knows."""
     units = {
         **a.units,
         **{j: unit for j, unit in b.units.items() if a.units.get(j, ANY_TIME) == ANY_TIME},
     }
-    return dataclasses.replace(a, names=b.names if a.names is None else a.names, units=units)
+    levels = {
+        j: united(own, b.levels[j], f"x column {a.label('x', j)!r}") for j, own in a.levels.items()
+    }
+    return dataclasses.replace(
+        a, names=b.names if a.names is None else a.names, units=units, levels=levels
+    )
+
+
+def _functions(design: Design) -> list[Any]:
+    return [part for part in design.parts() if isinstance(part[0], Function)]
 
 
 def _try_functions(design: Design, rows: Array) -> None:
-    for term in design.functions:
-        term.try_out(rows, design.inputs)
+    for term, inputs, columns in _functions(design):
+        term.try_out(rows[:, list(columns)], inputs)
 
 
-def _common_design(ours: Design, theirs: Design) -> Design:
-    """Return the design of both: ``ours`` itself, unless only ``theirs`` names some columns.
+def _extended(design: Design, inputs: Inputs, targets: Inputs) -> Design:
+    """Return ``design`` itself, unless the others name some columns or have new levels.
 
     The names are kept so that two later chunks cannot disagree about them unnoticed.
     """
+    inputs, targets = _combined(design.inputs, inputs), _combined(design.targets, targets)
+    if (inputs, targets) == (design.inputs, design.targets):
+        return design
+    return dataclasses.replace(design.with_inputs(inputs), targets=targets)
+
+
+def _common_design(ours: Design, theirs: Design) -> Design:
     if ours is theirs:
         return ours
     _check_alike(ours, theirs)
-
-    inputs, targets = _combined(ours.inputs, theirs.inputs), _combined(ours.targets, theirs.targets)
-    if (inputs, targets) == (ours.inputs, ours.targets):
-        return ours
-    return dataclasses.replace(ours, inputs=inputs, targets=targets)
+    return _extended(ours, theirs.inputs, theirs.targets)
 
 
 def _summarise(sample: Sample, design: Design) -> Contents:
     with sample.naming_faults():
         summaries = _orthofit.Summaries(design.layout, sample)
     witness = None
-    if design.functions and len(rows := _orthofit.varied_rows(sample.x)):
+    if _functions(design) and len(rows := _orthofit.varied_rows(sample.x)):
         _try_functions(design, rows)
         witness = rows[:1]
     return Contents(design, sample.weights is not None, ((1, summaries),), witness)
 
 
-def first_contents(sample: Sample, basis: Sum, intercept: bool) -> Contents | None:
-    """Summarise a chunk on its own columns; None if it has no observations.
+def first_contents(request: Request, rows: Rows, missing: str) -> Contents | str | None:
+    """Summarise a chunk on its own columns. If it has rows but no observations, say why.
 
     Such a chunk is no guide to the columns: ``[]`` has no width, and nulls have no type.
     """
-    if not sample.x.rows:
+    if _is_empty(rows, missing):
         return None
-    contents = _summarise(sample, Design.of(sample, basis, intercept))
-    return contents if contents.total() else None
-
-
-def later_contents(design: Design, x: Any, y: Any, weights: Any, missing: str) -> Contents | None:
-    """Summarise a chunk on the columns of ``design``; None if it adds nothing."""
-    if _is_empty_sequence(x) and not Sample.read(x, y, weights, missing).x.rows:
-        return None
-    sample = design.read_sample(x, y, weights, missing)
+    try:
+        design, sample = request.read(rows, missing, is_stream=True)
+    except NoObservationsError as error:
+        return str(error.args[0])
     contents = _summarise(sample, design)
+    return contents if contents.total() else sample.why_empty()
+
+
+def later_contents(design: Design, rows: Rows, missing: str) -> Contents | None:
+    """Summarise a chunk on the columns of ``design``; None if it adds nothing."""
+    if _is_empty(rows, missing):
+        return None
+    sample = design.read_sample(*rows, missing, is_stream=True)
+    try:
+        sample = Survey(sample).with_levels(design.inputs.levels)
+    except NoObservationsError:
+        return None
+    contents = _summarise(sample, _extended(design, Inputs.of(sample.x), Inputs.of(sample.y)))
     for role, table, known in (("x", sample.x, design.inputs), ("y", sample.y, design.targets)):
         if table.unused:
             raise ValueError(f"{role} has columns that earlier chunks lacked: {list(table.unused)}")
@@ -141,14 +187,12 @@ def later_contents(design: Design, x: Any, y: Any, weights: Any, missing: str) -
             raise ValueError(
                 f"{table.place(role, min(plain))} holds numbers, but earlier chunks had dates there"
             )
-    inputs, targets = (
-        _combined(design.inputs, Inputs.of(sample.x)),
-        _combined(design.targets, Inputs.of(sample.y)),
-    )
-    if (inputs, targets) == (design.inputs, design.targets):
-        return contents
-    return contents._replace(design=dataclasses.replace(design, inputs=inputs, targets=targets))
+    return contents
 
 
-def _is_empty_sequence(value: Any) -> bool:
-    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0 and not len(value)
+def _is_empty(rows: Rows, missing: str) -> bool:
+    if rows.y is None:
+        return not Data(rows.x).rows
+    first = next(iter(rows.x.values()), ()) if isinstance(rows.x, dict) else rows.x
+    is_empty = hasattr(first, "__len__") and getattr(first, "ndim", 1) > 0 and not len(first)
+    return is_empty and not Sample.read(*rows, missing, labelled=True).x.rows

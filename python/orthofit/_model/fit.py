@@ -98,8 +98,9 @@ class Fit:
 
     @property
     def df_resid(self) -> Any:
-        """``nobs - edf``; a whole number unless there is a penalty."""
-        return (self._result if self._method.penalised else self._count)("df_resid")
+        """``nobs - edf``; a whole number unless there is a penalty or a smooth."""
+        is_whole = not (self._method.penalised or self._design.smooths)
+        return (self._count if is_whole else self._result)("df_resid")
 
     edf = _statistic("edf", "The degrees of freedom used: the rank, or fewer under a penalty.")
     rss = _statistic("rss", "The weighted residual sum of squares, without the penalties.")
@@ -156,18 +157,19 @@ class Fit:
     def predict(self, x: Any) -> Array:
         """Return the fitted value for each row of ``x``; NaN where an input is missing.
 
+        So is a row with a level, or a combination of levels, that the data did not have.
         Columns are matched by name if both ``x`` and the model have names, else by position.
         """
         return np.asarray(self._design.by_target(self._core.predict(self._design.read_inputs(x))))
 
-    def residuals(self, x: Any, y: Any) -> Array:
-        """Return ``y - predict(x)``."""
+    def residuals(self, x: Any, y: Any = None) -> Array:
+        """Return ``y - predict(x)``. With no ``y``, the table ``x`` has the targets too."""
         sample = self._design.read_sample(x, y)
         return np.asarray(
             self._design.by_target(as_matrix(sample.y) - self._core.predict(sample.x))
         )
 
-    def mean_error(self, x: Any, y: Any, loss: Loss = "squared") -> Any:
+    def mean_error(self, x: Any, y: Any = None, loss: Loss = "squared") -> Any:
         """Return the mean squared or absolute residual, over the rows with no missing value."""
         power = 2 if quantile_of(loss) is None else 1
         return np.nanmean(np.abs(self.residuals(x, y)) ** power, axis=0)
@@ -194,9 +196,9 @@ class Fit:
 
     def summary(self) -> Report:
         """Return a table of the coefficients and statistics: text, and HTML in a notebook."""
-        return report(self, self._design, self._method)
+        return report(self, self._design, self._method, self._core["column_edf"])
 
-    def plot(self, x: Any, y: Any, ax: Any = None) -> Any:
+    def plot(self, x: Any, y: Any = None, ax: Any = None) -> Any:
         """Draw the data, the curve, its band and the residuals, and return the main axes."""
         return plot_fit(self, self._design, self._method, x, y, ax)
 

@@ -2,22 +2,26 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.basis import BasisLike
 from orthofit._design.design import Design
-from orthofit._input.arrays import Array, as_penalty, as_reals, by_name, is_labelled
+from orthofit._design.placement import Bases
+from orthofit._design.request import Missing, Request
+from orthofit._errors import NoObservationsError, warn
+from orthofit._input.arrays import Array
+from orthofit._input.data import Data
 from orthofit._input.folds import Folds, read_folds
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import check_aligned
-from orthofit._model.fit import Fit, Loss
-from orthofit._model.regression import CovType, Missing, check_loss, fit
+from orthofit._model.candidates import Candidates, edges
+from orthofit._model.fit import Fit, Loss, quantile_of
+from orthofit._model.regression import CovType, check_loss, fit_design
 from orthofit._report.progress import progress_bar
 from orthofit._report.selection_plot import plot_selection
 
@@ -38,6 +42,8 @@ class Selection:
         For each candidate, the mean loss per row of its fit on all rows.
     validation_error : ndarray
         The mean loss per row, over all folds, of rows that were left out.
+    at_edge : dict
+        ``"least"`` or ``"greatest"`` for each penalty whose best value is at an end of its grid.
     """
 
     best: Fit
@@ -45,40 +51,15 @@ class Selection:
     candidates: list[dict[str, Any]]
     train_error: Array
     validation_error: Array
+    at_edge: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        return f"Selection({len(self.candidates)} candidates, best_params={self.best_params})"
+        edge = f", at_edge={self.at_edge}" if self.at_edge else ""
+        return f"Selection({len(self.candidates)} candidates, best_params={self.best_params}{edge})"
 
     def plot(self, ax: Any = None) -> Any:
         """Draw training against validation error, and return the axes."""
         return plot_selection(self.candidates, self.train_error, self.validation_error, ax)
-
-
-def _penalty_candidates(value: Any, name: str, designs: list[Design]) -> list[Any]:
-    """Return the candidates: numbers, or penalties for each coefficient by name."""
-
-    def is_named(each: Any) -> bool:
-        slopes = (design.names[design.intercept :] for design in designs)
-        return is_labelled(each) or all(by_name(each, names) is not None for names in slopes)
-
-    if is_named(value):
-        return [value]
-    if isinstance(value, (list, tuple)) and any(map(is_named, value)):
-        return [c for each in value for c in _penalty_candidates(each, name, designs)]
-    values = np.atleast_1d(as_reals(value, name))
-    if values.ndim > 1:
-        raise ValueError(f"each candidate for {name} must be one number, or a dict by name")
-    if not len(values):
-        raise ValueError(f"the list of candidates for {name} is empty")
-    as_penalty(values, len(values), name)
-    return list(values.tolist())
-
-
-def _spec(design: Design, quantile: float | None, l2: Any, l1: Any) -> _orthofit.Spec:
-    penalties = {"l2": l2, "l1": l1}
-    if not isinstance(l2, float) or not isinstance(l1, float):
-        penalties = design.penalties(l2, l1)
-    return _orthofit.Spec(design.layout, quantile=quantile, **penalties)
 
 
 def _steps(folds: Folds, sample: Sample) -> int:
@@ -106,11 +87,13 @@ def _check_comparable(errors: Array, sample: Sample) -> None:
 
 def cross_validate(
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
-    basis: BasisLike | Sequence[BasisLike | None] | None = None,
-    l2: ArrayLike = 0.0,
-    l1: ArrayLike = 0.0,
+    data: Any = None,
+    basis: Bases | Sequence[Bases] = None,
+    l2: ArrayLike | Literal["auto"] = 0.0,
+    l1: ArrayLike | Literal["auto"] = 0.0,
+    standardize: bool = False,
     cv: Any = 5,
     seed: Any = 0,
     progress: bool = False,
@@ -126,25 +109,36 @@ def cross_validate(
     ----------
     basis, l2, l1
         A sequence lists candidates. A penalty for each coefficient is a dict or a Series, by name.
+        ``"auto"`` is a grid of penalties made from the data.
     cv : int, "loo", (m,) array of fold labels, a scikit-learn splitter, or its splits
-        A number gives that many shuffled folds.
+        A number gives that many shuffled folds. With ``data``, the labels may be a column's name.
     seed
         For the shuffle.
     progress : bool
         Draw a bar, with tqdm.
-    x, y, intercept, weights, loss, cov_type, missing
+    x, y, data, standardize, intercept, weights, loss, cov_type, missing
         As in `fit`. Errors are weighted means, and are averaged over the targets.
     """
     is_sequence = isinstance(basis, (Sequence, np.ndarray)) and not isinstance(basis, str)
     bases: list[Any] = list(basis) if is_sequence else [basis]  # type: ignore[arg-type]
     if not bases:
         raise ValueError("the list of candidates for basis is empty")
-    sample = Sample.read(x, y, weights, missing)
-    designs = [Design.of(sample, each, intercept) for each in bases]
-    ridges, lassos = _penalty_candidates(l2, "l2", designs), _penalty_candidates(l1, "l1", designs)
+    request, rows = Request.of_call(x, y, weights, data, bases[0], intercept)
+    if request.formula is not None and len(bases) > 1:
+        raise ValueError("a formula takes no candidates for basis")
+    first, sample = request.read(rows, missing, reserved=[cv])
+    designs = [first, *(Design.of(sample, each, intercept) for each in bases[1:])]
+    tried = Candidates(designs, sample, quantile_of(loss), bool(standardize))
+    ridges, lassos = tried.read(l2, l1)
     penalties = list(itertools.product(ridges, lassos))
-    quantile = check_loss(loss, any(designs[0].penalties(each, 0.0)["l2"] for each in ridges))
-    grids = [[_spec(design, quantile, *pair) for pair in penalties] for design in designs]
+    for design in designs:
+        check_loss(loss, any(design.penalties(each, 0.0)["l2"] for each in ridges), design)
+    grids = [[tried.spec(design, *pair) for pair in penalties] for design in designs]
+    if data is not None or request.formula is not None:
+        table = Data(rows.x if data is None else data)
+        cv = cv if isinstance(cv, str) and cv == "loo" else table.pick(cv)
+        if hasattr(cv, "split"):
+            x, y = np.empty((table.rows, 0)), first.by_target(as_matrix(sample.y))
     check_aligned(x=x, y=y, cv=cv)
     batches = read_folds(cv, sample.x.rows, seed, x, y)
 
@@ -172,22 +166,21 @@ def cross_validate(
                 weight[:, index] += counted[-1], counted[:-1].sum(axis=0)
                 done += steps
     if not weight[0].any():
-        raise ValueError(f"there are no observations: {sample.why_empty()}")
+        raise NoObservationsError(sample.why_empty())
     if not weight[1].any():
         raise ValueError("the folds hold no observations to test on")
     train_error, validation_error = map(_mean_error, losses, weight)
     _check_comparable(validation_error, sample)
 
     candidates = [{"basis": b, "l2": r, "l1": s} for b in bases for r, s in penalties]
-    best_params = dict(candidates[np.nanargmin(validation_error)])
-    best = fit(
-        sample.x,
-        sample.y,
-        intercept=intercept,
-        weights=sample.weights,
-        loss=loss,
-        cov_type=cov_type,
-        missing=missing,
-        **best_params,
-    )
-    return Selection(best, best_params, candidates, train_error, validation_error)
+    index = int(np.nanargmin(validation_error))
+    params, design = dict(candidates[index]), designs[index // len(penalties)]
+    best = fit_design(design, sample, params["l2"], params["l1"], standardize, loss, cov_type)
+    at_edge = edges(params, {"l2": ridges, "l1": lassos})
+    for name, end in at_edge.items():
+        beyond = "less of a penalty" if end == "least" else "more of a penalty"
+        warn(
+            f"the best {name}, {params[name]:g}, is the {end} tried: at the edge of its "
+            f"grid, so {beyond} may be better"
+        )
+    return Selection(best, params, candidates, train_error, validation_error, at_edge)

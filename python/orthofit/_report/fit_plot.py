@@ -7,8 +7,10 @@ import numpy as np
 from orthofit._design.basis import Fourier
 from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
-from orthofit._input.numbers import DURATIONS
-from orthofit._input.sample import as_matrix
+from orthofit._input.data import Data
+from orthofit._input.numbers import DURATIONS, TIMES
+from orthofit._input.sample import as_matrix, read_columns
+from orthofit._input.tables import Table
 from orthofit._report.drawing import MOST_LABELS, Legend, add_legend, load_pyplot
 
 MOST_POINTS = 20_000
@@ -54,12 +56,12 @@ def _rows_to_draw(residuals: Array) -> Array:
 def _grid(design: Design, x: Array) -> Array:
     """Return points across the range of the one input, close enough for its shortest wave."""
     low, high = x[np.isfinite(x)].min(), x[np.isfinite(x)].max()
-    rates = [term.harmonics / term.period for term in design.basis.terms if type(term) is Fourier]
+    rates = [term.harmonics / term.period for term, _, _ in design.parts() if type(term) is Fourier]
     count = np.clip(POINTS_PER_WAVE * (high - low) * max(rates, default=0), *CURVE_POINTS)
     return np.linspace(low, high, int(count))
 
 
-def _bands(fit: Any, method: Method, x: Array, target: int) -> dict[str, list[Array]]:
+def _bands(fit: Any, method: Method, x: Table, target: int) -> dict[str, list[Array]]:
     """Return the limits of each interval that means something for this fit."""
     if not method.has_inference:
         return {}
@@ -68,7 +70,7 @@ def _bands(fit: Any, method: Method, x: Array, target: int) -> dict[str, list[Ar
     if not method.weighted:
         bands["95% prediction band"] = fit.predict_interval(x)
     return {
-        label: [limit.reshape(len(x), -1)[:, target] for limit in limits]
+        label: [limit.reshape(x.rows, -1)[:, target] for limit in limits]
         for label, limits in bands.items()
         if np.isfinite(limits).any()
     }
@@ -76,6 +78,19 @@ def _bands(fit: Any, method: Method, x: Array, target: int) -> dict[str, list[Ar
 
 def _as_dates(days: Array) -> Array:
     return np.round(days * 86_400e6).astype("M8[us]")
+
+
+def _lone_input(design: Design, x: Any, inputs: Table) -> tuple[str, Table] | None:
+    """Return the name and the values of the column of numbers that all the others come from."""
+    if design.inputs.levels:
+        return None
+    if design.formula is None:
+        return (design.inputs.label("x", 0), inputs) if inputs.width == 1 else None
+    sources = {name for variable in design.formula.inputs for name in variable.sources}
+    if len(sources) != 1:
+        return None
+    column = read_columns(Data(x).pick_all(name := sources.pop()), "x", labelled=True)
+    return None if column.levels else (name, column)
 
 
 def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any) -> Any:
@@ -91,10 +106,18 @@ def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any) 
     if not np.isfinite(residuals).any():
         raise ValueError("there is nothing to plot: no row has both its inputs and a target")
 
-    width, names = design.inputs.width, design.targets.labels("y")
-    across = design.inputs.labels("x")[0] if width == 1 else "fitted value" if width else "row"
-    on_dates = width == 1 and bool(design.inputs.times)
-    if on_dates and DURATIONS in (design.inputs.units[0], sample.x.units.get(0)):
+    width, names, lone = (
+        design.inputs.width,
+        design.targets.labels("y"),
+        _lone_input(design, x, sample.x),
+    )
+    across = lone[0] if lone else "fitted value" if width else "row"
+    is_input = design.formula is None or [each.code for each in design.formula.inputs] == [None]
+    kinds = (
+        {lone[1].units.get(0), design.inputs.units.get(0) if is_input else None} if lone else set()
+    )
+    on_dates = not kinds.isdisjoint(TIMES)
+    if DURATIONS in kinds:
         on_dates, across = False, f"{across} (days)"
     placed = _as_dates if on_dates else np.asarray
 
@@ -104,14 +127,16 @@ def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any) 
         rows = _rows_to_draw(residuals[:, target])
         if not len(rows):
             continue
-        if width == 1:
-            column = as_matrix(sample.x)[:, 0]
-            positions, points = column[rows], _grid(design, column)
-            along, curve = points, fit.predict(points).reshape(len(points), -1)[:, target]
+        column = as_matrix(lone[1])[:, 0] if lone else fitted[:, target]
+        if lone and is_input:
+            positions, along = column[rows], _grid(design, column)
+            points = read_columns(along, "x")
+            curve = fit.predict(points).reshape(points.rows, -1)[:, target]
         else:
-            rows = rows[np.argsort(fitted[rows, target], kind="stable")]
-            points, curve = as_matrix(sample.x)[rows], fitted[rows, target]
-            positions = along = curve if width else rows
+            rows = rows[np.argsort(column[rows], kind="stable")]
+            points = read_columns(as_matrix(sample.x)[rows], "x")._replace(levels=sample.x.levels)
+            curve = fitted[rows, target]
+            positions = along = column[rows] if width else rows
 
         (line,) = ax.plot(placed(along), curve, linewidth=1.2, zorder=3)
         colour, crowded = line.get_color(), len(rows) > 500

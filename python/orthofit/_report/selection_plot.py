@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from orthofit._design.basis import Fourier, Gaussian, Polynomial, Term, terms_of
+from orthofit._design.basis import Fourier, Gaussian, Polynomial, Term
+from orthofit._design.placement import as_basis
 from orthofit._input.arrays import Array
 from orthofit._report.drawing import MOST_LABELS, Legend, add_legend, load_pyplot
 
@@ -30,7 +31,7 @@ def _levels(candidates: Sequence[dict[str, Any]], key: str) -> tuple[list[Any], 
 def _describe(key: str, value: Any) -> str:
     if key != "basis":
         return f"{key} = {value:.3g}" if isinstance(value, float) else f"{key} by name"
-    return "linear" if value is None else " + ".join(map(_brief, terms_of(value)))
+    return "linear" if value is None else " + ".join(map(_brief, as_basis(value).terms))
 
 
 def _brief(term: Term) -> str:

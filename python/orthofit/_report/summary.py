@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orthofit._design.design import Design, Method
+from orthofit._input.arrays import Array
 
 
 class Report(str):
@@ -54,8 +55,11 @@ def _printable(name: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
 
 
-def report(fit: Any, design: Design, method: Method) -> Report:
-    """Describe a `Fit`, a target at a time."""
+def report(fit: Any, design: Design, method: Method, column_edf: Array) -> Report:
+    """Describe a `Fit`, a target at a time.
+
+    A smooth gets one line, since its curve is what matters.
+    """
     (loss, penalised, weighted, cov_type), inference = method, method.has_inference
     columns = {"coef": (fit.coef, ".6g")}
     if inference:
@@ -72,15 +76,19 @@ def report(fit: Any, design: Design, method: Method) -> Report:
     scalars = ("nobs", "rank", "df_resid", "r2", "adj_r2", "sigma", "fvalue", "aic", "bic")
     statistics = {name: np.atleast_1d(getattr(fit, name)) for name in scalars}
 
-    sections = []
+    sections, hidden = [], {j for _, span in design.smooths for j in span}
     for target, label in enumerate(design.targets.labels("y")):
         table = [["", *columns]]
-        for j, name in enumerate(design.names):
+        for j, name in ((j, name) for j, name in enumerate(design.names) if j not in hidden):
             cells = [format(np.ravel(rows[j])[target], spec) for rows, spec in columns.values()]
             table.append([_printable(name), *cells])
         own = {name: values[target] for name, values in statistics.items()}
         own["df_resid"] = round(own["df_resid"], 2)
         notes = [
+            f"{_printable(name)}: {column_edf[span, target].sum():.2f} effective df of {len(span)}"
+            for name, span in design.smooths
+        ]
+        notes += [
             "Observations {nobs:,}, rank {rank}, residual df {df_resid:,.10g}".format(**own),
             "R² {r2:.6g}, adjusted {adj_r2:.6g}, sigma {sigma:.6g}".format(**own),
         ]

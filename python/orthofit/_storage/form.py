@@ -3,37 +3,44 @@
 A state is made of built-in types alone, so it depends on no class here and on no NumPy version.
 """
 
-from collections.abc import Iterator
+import importlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from orthofit._design.basis import (
-    Fourier,
-    Function,
-    Gaussian,
-    Inputs,
-    Linear,
-    Polynomial,
-    Sum,
-    Term,
-)
+from orthofit._design.basis import Fourier, Function, Gaussian, Linear, Polynomial, Sum, Term
 from orthofit._design.design import Design
+from orthofit._design.formula import Formula
+from orthofit._design.inputs import Inputs
+from orthofit._design.levels import Levels
+from orthofit._design.placement import ByColumn, On, Product
+from orthofit._design.splines import Smooth, Spline
 from orthofit._input.arrays import Array
+from orthofit._input.expressions import Variable
+from orthofit._input.labels import Labels
 from orthofit._storage.migrations import STEPS, State
 
-FORMAT = 2
+FORMAT = 3
 
 # The fields are listed here so that a change to a class cannot change the format by accident.
 METHOD = ("loss", "penalised", "weighted", "cov_type")
 _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "linear": (Linear, ()),
-    "polynomial": (Polynomial, ("degree", "domain")),
+    "polynomial": (Polynomial, ("degree",)),
     "fourier": (Fourier, ("period", "harmonics", "cos")),
     "gaussian": (Gaussian, ("centers", "width")),
     "function": (Function, ("function",)),
+    "spline": (Spline, ("df", "knots", "degree", "natural", "domain")),
+    "smooth": (Smooth, ("knots", "domain")),
+    "levels": (Levels, ("is_reduced", "reference", "order", "contrasts")),
+    "on": (On, ("term", "columns", "label", "is_vector")),
+    "product": (Product, ("factors",)),
+    "by column": (ByColumn, ("bases",)),
 }
+_VARIABLE = ("name", "code", "columns", "is_labels", "state", "digest")
 
 
 def pack_array(array: Array) -> State:
@@ -44,25 +51,85 @@ def unpack_array(state: State) -> Array:
     return np.frombuffer(state["float64"], "<f8").reshape(state["shape"]).astype(np.float64)
 
 
-def pack_basis(basis: Sum) -> list[State]:
-    def packed(term: Term) -> State:
-        for kind, (family, fields) in _TERMS.items():
-            if isinstance(term, family):
-                return {"kind": kind, **{name: getattr(term, name, None) for name in fields}}
-        raise TypeError(f"the basis {term!r} has no stored form")
+def _pack_term(term: Term) -> State:
+    nested: dict[str, Any] = {
+        "term": _pack_term,
+        "factors": lambda factors: list(map(_pack_term, factors)),
+        "bases": lambda bases: [(columns, pack_basis(basis)) for columns, basis in bases],
+    }
+    for kind, (family, fields) in _TERMS.items():
+        if isinstance(term, family):
+            return {"kind": kind} | {
+                name: nested.get(name, _same)(getattr(term, name)) for name in fields
+            }
+    raise TypeError(f"the basis {term!r} has no stored form")
 
-    return [packed(term) for term in basis.terms]
+
+def _unpack_term(state: State) -> Any:
+    nested: dict[str, Any] = {
+        "term": _unpack_term,
+        "factors": lambda factors: tuple(map(_unpack_term, factors)),
+        "bases": lambda bases: tuple((columns, unpack_basis(basis)) for columns, basis in bases),
+    }
+    if state["kind"] not in _TERMS:
+        raise ValueError(f"its basis is of the unknown kind {state['kind']!r}")
+    family, fields = _TERMS[state["kind"]]
+    return family(**{name: nested.get(name, _same)(state[name]) for name in fields})
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def pack_basis(basis: Sum) -> list[State]:
+    return list(map(_pack_term, basis.terms))
 
 
 def unpack_basis(state: list[State]) -> Sum:
-    def unpacked(term: State) -> Term:
-        if term["kind"] not in _TERMS:
-            raise ValueError(f"its basis is of the unknown kind {term['kind']!r}")
-        family, fields = _TERMS[term["kind"]]
-        stored = {name: term[name] for name in fields}
-        return family(**{name: value for name, value in stored.items() if name != "domain"})
+    return Sum(tuple(map(_unpack_term, state)))
 
-    return Sum(tuple(map(unpacked, state)))
+
+def pack_context(context: Mapping[str, Any]) -> State:
+    """Modules and NumPy's numbers become built-in values. Anything else is left to pickle."""
+
+    def packed(value: Any) -> tuple[str, Any]:
+        if isinstance(value, ModuleType):
+            return "module", value.__name__
+        if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufUMm":
+            return "array", (value.dtype.str, value.tolist())
+        return "object", value
+
+    return {name: packed(value) for name, value in context.items()}
+
+
+def unpack_context(state: State) -> dict[str, Any]:
+    kinds: dict[str, Any] = {
+        "module": importlib.import_module,
+        "array": lambda stored: np.array(stored[1], stored[0])[()],
+        "object": _same,
+    }
+    return {name: kinds[kind](value) for name, (kind, value) in state.items()}
+
+
+def _pack_formula(formula: Formula) -> State:
+    inputs, targets = (
+        [{name: getattr(variable, name) for name in _VARIABLE} for variable in side]
+        for side in (formula.inputs, formula.targets)
+    )
+    return {
+        "text": formula.text,
+        "inputs": inputs,
+        "targets": targets,
+        "context": pack_context(formula.context),
+    }
+
+
+def _unpack_formula(state: State) -> Formula:
+    inputs, targets = (
+        tuple(Variable(**{name: stored[name] for name in _VARIABLE}) for stored in state[side])
+        for side in ("inputs", "targets")
+    )
+    return Formula(state["text"], inputs, targets, unpack_context(state["context"]))
 
 
 def pack_design(design: Design) -> State:
@@ -72,6 +139,8 @@ def pack_design(design: Design) -> State:
             "is_vector": inputs.is_vector,
             "names": inputs.names,
             "units": sorted(inputs.units.items()),
+            "levels": [(j, own.values, own.order) for j, own in sorted(inputs.levels.items())],
+            "is_open": inputs.is_open,
         }
 
     return {
@@ -80,6 +149,7 @@ def pack_design(design: Design) -> State:
         "inputs": columns(design.inputs),
         "targets": columns(design.targets),
         "widths": design.widths,
+        "formula": design.formula and _pack_formula(design.formula),
     }
 
 
@@ -89,13 +159,23 @@ def unpack_design(state: State) -> Design:
         if names is not None and len(names) != width:
             raise ValueError(f"it has {len(names)} names for {width} columns")
         names = None if names is None else tuple(names)
-        return Inputs(width, stored["is_vector"], names, dict(stored["units"]))
+        levels = {j: Labels(values, order) for j, values, order in stored["levels"]}
+        return Inputs(
+            width, stored["is_vector"], names, dict(stored["units"]), levels, stored["is_open"]
+        )
 
     basis, widths = unpack_basis(state["basis"]), tuple(state["widths"])
     if len(widths) != len(basis.terms):
         raise ValueError(f"it has {len(widths)} widths for {len(basis.terms)} terms")
     inputs, targets = columns(state["inputs"]), columns(state["targets"])
-    return Design(basis, state["intercept"], inputs, targets, widths)
+    return Design(
+        basis,
+        state["intercept"],
+        inputs,
+        targets,
+        widths,
+        state["formula"] and _unpack_formula(state["formula"]),
+    )
 
 
 def check_covered(groups: list[State], design: Design) -> list[State]:

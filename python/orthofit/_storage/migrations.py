@@ -49,8 +49,28 @@ def _fit_from_1(state: State) -> State:
     }
 
 
+def _design_from_2(design: State) -> State:
+    roles = {
+        role: design[role] | {"levels": [], "is_open": False} for role in ("inputs", "targets")
+    }
+    return design | roles | {"formula": None}
+
+
+def _accumulator_from_2(state: State) -> State:
+    contents = state["contents"]
+    return state | {
+        "formula": None,
+        "contents": contents and contents | {"design": _design_from_2(contents["design"])},
+    }
+
+
+def _fit_from_2(state: State) -> State:
+    groups = [group | {"column_edf": []} for group in state["groups"]]
+    return state | {"design": _design_from_2(state["design"]), "groups": groups}
+
+
 STEPS: dict[str, list[Callable[[State], State]]] = {
-    "Accumulator": [_accumulator_from_1],
-    "Fit": [_fit_from_1],
+    "Accumulator": [_accumulator_from_1, _accumulator_from_2],
+    "Fit": [_fit_from_1, _fit_from_2],
 }
 """For each class, the step from format 1, then from format 2, and so on."""

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orthofit._design.basis import BasisLike, Sum, terms_of
+from orthofit._design.parsing import Text, parse
+from orthofit._design.placement import Bases
+from orthofit._design.request import Missing, Request, formula_and_table
 from orthofit._input.arrays import as_penalty
+from orthofit._input.data import unknown_column
 from orthofit._input.sample import Sample
 from orthofit._model.fit import Fit
-from orthofit._model.regression import Missing
 
 try:
     import dask.array as da
@@ -35,13 +37,15 @@ _FAN_IN = 8
 
 def fit(
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
-    basis: BasisLike | None = None,
+    data: Any = None,
+    basis: Bases = None,
     intercept: bool = True,
     weights: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
+    standardize: bool = False,
     missing: Missing = "raise",
     scheduler: Any = None,
 ) -> Fit:
@@ -52,12 +56,28 @@ def fit(
     x, y, weights : Dask arrays, DataFrames or Series
         Some may be in memory instead. Rows are paired by position, however each is chunked, and
         pandas indexes must agree.
-    basis, intercept, l2, l1, missing
+    data : Dask DataFrame
+        With it, ``x`` may be a formula, or the others names. Terms are as in an `Accumulator`.
+    basis, intercept, l2, l1, standardize, missing
         As in `orthofit.fit`. The loss is squared, and the statistics are classical.
     scheduler : optional
         As in ``dask.compute``: a name or a client. By default, the active client, else threads.
     """
-    given = {"x": x, "y": y} | ({} if weights is None else {"weights": weights})
+    text, data = formula_and_table(x, y, data) or (None, data)
+    request, named = Request.of(text, basis, intercept).for_stream(), None
+    if data is not None and _column_names(data) is None:
+        raise TypeError(f"data must be a Dask DataFrame, not {type(data).__name__}")
+    if request.formula is not None:
+        parsed = parse(request.formula, _column_names(data) or [], [weights])
+        named, weights = (weights, None) if isinstance(weights, str) else (None, weights)
+        used = {name for each in parsed.variables for name in each.sources} | {named} - {None}
+        request = request._replace(formula=Text(parsed.text, parsed.context | parsed.constants))
+        given = {"x": _picked(data, sorted(used, key=lambda name: _place(data, name)))}
+    elif y is None:
+        raise TypeError('y must be given, or else a formula such as "y ~ x" with data')
+    else:
+        given = {"x": _picked(data, x), "y": _picked(data, y)}
+    given |= {} if weights is None else {"weights": _picked(data, weights)}
     given = {role: _checked(role, value) for role, value in given.items()}
     if not any(map(is_dask_collection, given.values())):
         raise TypeError("none of the inputs is a Dask collection; use orthofit.fit")
@@ -67,15 +87,35 @@ def fit(
         values: Any = list(penalty.values()) if isinstance(penalty, dict) else penalty
         as_penalty(values, np.size(values), name)
 
-    wanted = (_column_names(given["x"]), _column_names(given["y"]))
-    model = Model(Sum(terms_of(basis)), bool(intercept), missing, wanted, relies_on_labels(given))
+    wanted = (_column_names(given["x"]), _column_names(given.get("y")))
+    model = Model(request, missing, wanted, relies_on_labels(given), named)
     try:
         total = _reduction(model, given, expect_alike=True).compute(scheduler=scheduler)
     except UnlikeChunksError:
         total = _reduction(model, given, expect_alike=False).compute(scheduler=scheduler)
     if total is None or isinstance(total, str):
         raise ValueError("there are no observations to fit" + (f": {total}" if total else ""))
-    return model.unpack(total).fit(l2, l1)
+    return model.unpack(total).fit(l2, l1, standardize)
+
+
+def _place(data: Any, name: Any) -> int:
+    names = _column_names(data) or []
+    if name not in names:
+        raise unknown_column(name, names)
+    return names.index(name)
+
+
+def _picked(data: Any, value: Any) -> Any:
+    """Return the columns of ``data`` that ``value`` names, or else ``value``."""
+    if data is not None and isinstance(value, str):
+        return data[data.columns[_place(data, value)]]
+    if (
+        data is not None
+        and isinstance(value, (list, tuple))
+        and all(isinstance(each, str) for each in value)
+    ):
+        return data[[data.columns[_place(data, name)] for name in value]]
+    return value
 
 
 def _checked(role: str, value: Any) -> Any:

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 from orthofit import _orthofit
 from orthofit._design.basis import Sum
 from orthofit._design.design import Design
+from orthofit._design.placement import placed
+from orthofit._design.request import Request, Rows
 from orthofit._errors import NotNumbersError
-from orthofit._input.sample import Sample
+from orthofit._input.sample import read_columns
+from orthofit._input.tables import check_aligned
 from orthofit._model.contents import Contents, first_contents
 from orthofit.dask._graph import Roles
 
@@ -35,11 +38,12 @@ Outcome = _Part | str | None
 class Model:
     """The work of the tasks. Each uses one thread, since Dask runs one task on each core."""
 
-    basis: Sum
-    intercept: bool
+    request: Request
     missing: str
     wanted: tuple[list[str] | None, list[str] | None]
     needs_unique_labels: bool
+    weights: str | None = None
+    """Under a formula, their name in the table, which is ``x``."""
 
     def summarise(self, number: int, *pieces: Roles) -> Outcome:
         chunk = {role: rows for piece in pieces for role, rows in piece.items()}
@@ -57,11 +61,13 @@ class Model:
                     "the index repeats labels, and a sort leaves such rows in any order; pass "
                     "columns of the one DataFrame as they are, or persist it and then take them"
                 )
-            sample = Sample.read(
-                chunk["x"], chunk["y"], chunk.get("weights"), self.missing, self.wanted
-            )
-            contents = first_contents(sample, self.basis, self.intercept)
-            return sample.why_empty() if contents is None else self.pack(contents)
+            rows = Rows(chunk["x"], chunk.get("y"), chunk.get("weights", self.weights))
+            if self.request.formula is None:
+                check_aligned(**chunk)
+                x = read_columns(rows.x, "x", self.wanted[0], labelled=True)
+                rows = rows._replace(x=x, y=read_columns(rows.y, "y", self.wanted[1]))
+            found = first_contents(self.request, rows, self.missing)
+            return self.pack(found) if isinstance(found, Contents) else found
 
         return _as_task(work, f"in chunk {number}")
 
@@ -74,11 +80,17 @@ class Model:
         return _as_task(work, f"in chunks {chunks[0]} to {chunks[-1]}")
 
     def pack(self, contents: Contents) -> _Part:
-        design = dataclasses.replace(contents.design, basis=Sum(()))
+        design = contents.design
+        design = design if design.formula else dataclasses.replace(design, basis=Sum(()))
         return _Part(design, contents.weighted, contents.total().state(), contents.witness)
 
     def unpack(self, part: _Part) -> Contents:
-        design = dataclasses.replace(part.design, basis=self.basis)
+        design = part.design
+        if design.formula is None:
+            basis = placed(self.request.basis, design.inputs, design.intercept)
+            design = dataclasses.replace(
+                design, basis=Sum(tuple(term._learnt(None, ()) for term in basis.terms))
+            )
         summaries = _orthofit.Summaries.from_state(design.layout, part.summaries)
         return Contents(design, part.weighted, ((1, summaries),), part.witness)
 

@@ -65,6 +65,7 @@ impl Fitted {
         };
         match name {
             "coef" => results.solution(fitted.coef()?, false),
+            "column_edf" => results.solution(fitted.column_edf()?, false),
             "stderr" => results.solution(fitted.stderr()?, false),
             "tvalues" => results.solution(fitted.tvalues()?, false),
             "pvalues" => results.solution(fitted.pvalues()?, false),

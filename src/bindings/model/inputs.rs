@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::run;
 use crate::bindings::results::{Object, Results};
-use crate::design::{self, Chunk, Compressed, Layout, Rows, Table, terms};
+use crate::design::{self, Chunk, Coded, Compressed, Layout, Rows, Table, terms};
 use crate::error::{Error, Result};
 use crate::matrix::Matrix;
 use crate::model::data::{Data, Missing};
@@ -61,6 +61,10 @@ type Held = Py<PyUntypedArray>;
 #[derive(FromPyObject)]
 enum GivenChunk {
     Dense(Held),
+    Coded {
+        codes: Held,
+        values: Held,
+    },
     /// A SciPy matrix in CSR form.
     Sparse {
         indptr: Held,
@@ -82,6 +86,11 @@ impl GivenTable {
     pub fn borrow<'a>(&'a self, py: Python<'a>, width: Option<usize>) -> PyResult<Table<'a>> {
         let chunk = |given: &'a GivenChunk| match given {
             GivenChunk::Dense(array) => real(array.bind(py)).map(Chunk::Dense),
+            GivenChunk::Coded { codes, values } => {
+                let (codes, values) = (real(codes.bind(py))?, matrix(values.bind(py))?);
+                require(codes.shape().1 == 1, "codes must be one column")?;
+                Ok(Chunk::Coded(Coded { codes, values: values.as_slice().into() }))
+            }
             GivenChunk::Sparse { indptr, indices, data, shape } => {
                 let [offsets, indices, values] =
                     [indptr, indices, data].map(|each| real(each.bind(py)));
@@ -119,7 +128,11 @@ fn missing(name: &Object<'_>) -> PyResult<Missing> {
 
 impl Sample {
     pub fn borrow<'a>(&'a self, py: Python<'a>, layout: &Layout) -> PyResult<Data<'a>> {
-        let (x, y) = (self.x.borrow(py, Some(layout.inputs))?, self.y.borrow(py, None)?);
+        self.with_inputs(py, Some(layout.inputs))
+    }
+
+    pub fn with_inputs<'a>(&'a self, py: Python<'a>, width: Option<usize>) -> PyResult<Data<'a>> {
+        let (x, y) = (self.x.borrow(py, width)?, self.y.borrow(py, None)?);
         let weights =
             self.weights.as_ref().map(|weights| weights.borrow(py, Some(1))).transpose()?;
         let is_aligned =

@@ -3,6 +3,7 @@
 mod fitted;
 mod inputs;
 mod kernel_ridge;
+mod observed;
 mod selection;
 mod spec;
 mod stored;
@@ -11,6 +12,7 @@ mod summary;
 pub use fitted::Fitted;
 pub use inputs::varied_rows;
 pub use kernel_ridge::{kernel_fit, kernel_predict};
+pub use observed::Observed;
 pub use selection::validate;
 pub use spec::{Layout, Spec};
 pub use summary::Summaries;

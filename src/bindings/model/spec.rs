@@ -8,7 +8,9 @@ use super::inputs::{GivenTable, matrix, require, run_model};
 use crate::bindings::arrays::Array;
 use crate::bindings::call::external;
 use crate::bindings::results::{Object, Results};
-use crate::design::terms::{Callback, Fourier, Gaussian, Kind, Linear, Polynomial};
+use crate::design::terms::{
+    Callback, Fourier, Gaussian, Kind, Levels, Linear, Polynomial, Product, Spline,
+};
 use crate::design::{self, Design, Rows, Term};
 use crate::error::Result;
 use crate::matrix::{Columns, View, ViewMut};
@@ -19,11 +21,8 @@ use crate::solve::Penalty;
 fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
     let (get, inputs) =
         (|key: &str| given.get_item(key), given.get_item("inputs")?.extract::<Vec<usize>>()?);
-    let (count, is_known) = (inputs.len(), inputs.last().is_none_or(|&last| last < width));
-    require(
-        is_known && inputs.is_sorted_by(|a, b| a < b),
-        "a term's inputs do not match the model",
-    )?;
+    let count = inputs.len();
+    require(inputs.iter().all(|&j| j < width), "a term's inputs do not match the model")?;
     let kind: Box<dyn Kind> = match get("kind")?.extract::<String>()?.as_str() {
         "linear" => Box::new(Linear(count)),
         "polynomial" => Box::new(Polynomial::new(count, get("degree")?.extract()?)),
@@ -44,6 +43,43 @@ fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
                 "the centres do not match the inputs",
             )?;
             Box::new(Gaussian { centres, width: get("width")?.extract()? })
+        }
+        "dummies" => {
+            let (levels, kept): (usize, Vec<usize>) =
+                (get("levels")?.extract()?, get("kept")?.extract()?);
+            require(
+                count == 1 && kept.iter().max().unwrap_or(&0) < &levels,
+                "the levels are malformed",
+            )?;
+            Box::new(Levels::dummies(levels, &kept)?)
+        }
+        "contrasts" => {
+            let contrasts = matrix(get("matrix")?.cast()?)?;
+            require(count == 1 && contrasts.nrows() > 0, "the contrasts are malformed")?;
+            Box::new(Levels::contrasts(contrasts.all())?)
+        }
+        "spline" => {
+            let (knots, degree): (Vec<f64>, usize) =
+                (get("knots")?.extract()?, get("degree")?.extract()?);
+            let natural: bool = get("natural")?.extract()?;
+            let are_ends_apart = knots.len() > 1
+                && knots[0] < knots[1]
+                && knots[knots.len() - 2] < knots[knots.len() - 1];
+            require(
+                count == 1 && knots.is_sorted() && are_ends_apart && (degree == 3 || !natural),
+                "the spline is malformed",
+            )?;
+            Box::new(Spline::new(&knots, degree, natural)?)
+        }
+        "smooth" => {
+            let ((low, high), knots): ((f64, f64), usize) =
+                (get("domain")?.extract()?, get("knots")?.extract()?);
+            require(count == 1 && low < high && knots > 1, "the smooth is malformed")?;
+            Box::new(Spline::smooth(low, high, knots)?)
+        }
+        "product" => {
+            let factors = get("factors")?.try_iter()?.map(|factor| term(&factor?, count));
+            Box::new(Product::new(factors.collect::<PyResult<_>>()?)?)
         }
         _ => {
             let function = get("function")?.unbind();
@@ -118,13 +154,14 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, quantile=None, averaged=false, cov_type=None))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, quantile=None, averaged=false, standardized=false, cov_type=None))]
     fn new(
         layout: &Layout,
         l2: Option<GivenPenalty>,
         l1: Option<GivenPenalty>,
         quantile: Option<f64>,
         averaged: bool,
+        standardized: bool,
         cov_type: Option<&str>,
     ) -> PyResult<Self> {
         let (layout, covariance) = (layout.0.clone(), cov_type.map(str::parse).transpose()?);
@@ -143,8 +180,13 @@ impl Spec {
             "the quantile must be between 0 and 1",
         )?;
         let loss = quantile.map_or(Loss::Squared, Loss::Quantile);
-        let objective =
-            Objective { loss, l2: penalty(l2)?, l1: penalty(l1)?, is_averaged: averaged };
+        let objective = Objective {
+            loss,
+            l2: penalty(l2)?,
+            l1: penalty(l1)?,
+            is_averaged: averaged,
+            is_standardized: standardized,
+        };
         Ok(Self(model::Spec { layout, objective, covariance }))
     }
 }

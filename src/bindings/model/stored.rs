@@ -149,6 +149,7 @@ pub fn restore_summary(layout: &Layout, stored: &Object<'_>) -> PyResult<Summary
         domains: restore_domains(layout, stored)?,
         triangle: triangle(get(stored, "triangle")?)?,
         powers: get::<Option<_>>(stored, "powers")?.map(triangle).transpose()?,
+        condensed: None,
         small: get::<Vec<_>>(stored, "small")?.iter().map(grain).collect::<PyResult<_>>()?,
         weight: get(stored, "weight")?,
         log_weight: get(stored, "log_weight")?,
@@ -183,7 +184,8 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "roots": all(known.map_or(&[], |known| &known.roots))?,
         "scales": known.map_or(&[][..], |known| &known.scales),
         "stderr": known.map(|known| entries(py, &known.stderr)).transpose()?,
-        "aliasing": known.and_then(|known| known.aliasing.as_ref()).map(aliasing).transpose()?,
+        "column_edf": &group.column_edf,
+        "aliasing": group.aliasing.as_ref().map(aliasing).transpose()?,
         "unknown": known.and_then(|known| known.unknown.as_ref()).map(|pair| all(pair)).transpose()?,
     ))
 }
@@ -221,13 +223,7 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         require([1, k].contains(&roots.len()) && scales.len() == k, MISFIT)?;
         let (roots, stderr) =
             (roots.into_iter().map(root).collect::<PyResult<_>>()?, by_target("stderr", n)?);
-        PyResult::Ok(Uncertainty {
-            roots,
-            scales,
-            stderr,
-            aliasing: aliasing.transpose()?,
-            unknown: unknown.transpose()?,
-        })
+        PyResult::Ok(Uncertainty { roots, scales, stderr, unknown: unknown.transpose()? })
     });
     let numbers = by_target("statistics", 7)?;
     let statistics =
@@ -244,6 +240,8 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         domains: restore_domains(layout, stored)?,
         internal: by_target("internal", n)?,
         uncertainty: uncertainty.transpose()?,
+        aliasing: aliasing.transpose()?,
+        column_edf: get(stored, "column_edf")?,
         targets,
         rows,
     })

@@ -9,11 +9,11 @@ use super::inputs::{Sample, require, run_model};
 use super::spec::{Layout, Spec, objectives};
 use super::stored::{Record, record, restore_summary, store_summary};
 use crate::bindings::results::{Object, Results};
-use crate::design::{self, Dtype};
+use crate::design::{self, Change, Dtype};
 use crate::error::{Error, Result};
 use crate::model::data::Data;
-use crate::model::selection::path;
-use crate::model::summary::{Summary, merge_groups, summarize};
+use crate::model::selection::{ends, path};
+use crate::model::summary::{Summary, map_groups, merge_groups, summarize};
 use crate::model::{Reductions, fit};
 
 /// One summary for each group of targets that share their observations; or, until a route needs those,
@@ -76,6 +76,40 @@ impl Summaries {
         let (first, second) = (self.groups()?, other.groups()?);
         let known = self.run(py, None, |_| merge_groups(&self.layout, first, second))?.into();
         Ok(Self { layout: self.layout.clone(), known })
+    }
+
+    /// For the columns of `layout`, each of which is a list of these columns with their weights.
+    fn recoded(
+        &self,
+        py: Python<'_>,
+        layout: &Layout,
+        columns: Vec<Vec<(usize, f64)>>,
+    ) -> PyResult<Self> {
+        let (layout, groups) = (layout.0.clone(), self.groups()?);
+        let is_known = columns.iter().flatten().all(|term| term.0 < self.layout.columns());
+        let is_alike = (layout.free, &layout.degrees) == (self.layout.free, &self.layout.degrees);
+        require(
+            is_known && is_alike && columns.len() == layout.columns(),
+            "the columns do not match the model",
+        )?;
+        let exact = |terms: Vec<(usize, f64)>| {
+            terms.into_iter().map(|(j, weight)| (j, weight.into())).collect()
+        };
+        let change = Change(columns.into_iter().map(exact).collect());
+        let work = || {
+            map_groups(groups.iter().collect(), layout.columns().pow(2), |each| {
+                each.recoded(&change)
+            })
+        };
+        Ok(Self { known: self.run(py, None, |_| work())?.into(), layout })
+    }
+
+    /// The fields of [`ends::Ends`].
+    fn ends<'py>(&self, py: Python<'py>, spec: &Spec) -> PyResult<Record<'py>> {
+        require(spec.0.layout.is_like(&self.layout), "the summary does not match the model")?;
+        let groups = self.groups()?;
+        let found = self.run(py, None, |_| ends::ends(&self.layout, groups, &spec.0.objective))?;
+        Ok(record!(py, "l2": found.l2, "l1": found.l1))
     }
 
     /// Of some `targets`, in ascending order, or of all.

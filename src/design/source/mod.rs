@@ -1,5 +1,6 @@
 //! Where rows come from: the user's arrays and tables, read in place.
 
+mod coded;
 mod compressed;
 mod row_set;
 mod scaled;
@@ -8,6 +9,7 @@ mod strided;
 mod table;
 mod weights;
 
+pub use coded::Coded;
 pub use compressed::Compressed;
 pub use row_set::{Marks, RowSet};
 pub use scaled::Scaled;

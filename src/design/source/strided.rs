@@ -213,6 +213,8 @@ impl<'a> Strided<'a> {
                 Dtype::F32 if !T::COMPLEX => pack::<f32, T>(start, strides, out),
                 Dtype::I64 if !T::COMPLEX => pack::<i64, T>(start, strides, out),
                 Dtype::I32 if !T::COMPLEX => pack::<i32, T>(start, strides, out),
+                Dtype::I16 if !T::COMPLEX => pack::<i16, T>(start, strides, out),
+                Dtype::I8 if !T::COMPLEX => pack::<i8, T>(start, strides, out),
                 Dtype::U8 if !T::COMPLEX => pack::<u8, T>(start, strides, out),
                 Dtype::Bool if !T::COMPLEX => pack::<Flag, T>(start, strides, out),
                 Dtype::ComplexF64 if T::COMPLEX => pack::<[f64; 2], T>(start, strides, out),

@@ -4,20 +4,21 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::design::{Compressed, RowSet, Rows, Strided};
+use crate::design::{Coded, Compressed, RowSet, Rows, Strided};
 use crate::error::{Error, Result};
-use crate::matrix::{ViewMut, row_blocks};
+use crate::matrix::{ColumnsMut, ViewMut, row_blocks};
 
 #[derive(Clone, Debug)]
 pub enum Chunk<'a> {
     Dense(Strided<'a>),
+    Coded(Coded<'a>),
     Sparse(Compressed<'a>),
 }
 
 impl Chunk<'_> {
     fn shape(&self) -> (usize, usize) {
         match self {
-            Self::Dense(array) => array.shape(),
+            Self::Dense(array) | Self::Coded(Coded { codes: array, .. }) => array.shape(),
             Self::Sparse(sparse) => {
                 (sparse.offsets.shape().0.saturating_sub(1), sparse.columns.len())
             }
@@ -25,13 +26,16 @@ impl Chunk<'_> {
     }
 
     fn precision(&self) -> f64 {
-        let (Self::Dense(values) | Self::Sparse(Compressed { values, .. })) = self;
+        let (Self::Dense(values)
+        | Self::Coded(Coded { codes: values, .. })
+        | Self::Sparse(Compressed { values, .. })) = self;
         if self.shape().0 == 0 { 0.0 } else { values.dtype().precision() }
     }
 
     fn column(&self, j: usize) -> Self {
         match self {
             Self::Dense(array) => Self::Dense(array.part((0, j), (array.shape().0, 1))),
+            Self::Coded(_) => self.clone(),
             Self::Sparse(sparse) => {
                 let first = sparse.columns.start + j;
                 Self::Sparse(Compressed { columns: first..first + 1, ..*sparse })
@@ -39,18 +43,27 @@ impl Chunk<'_> {
         }
     }
 
-    fn fill(&self, start: usize, out: ViewMut<'_, f64>) -> Result<()> {
+    fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
         match self {
             Self::Dense(array) => array.fill(start, out),
+            Self::Coded(coded) => {
+                coded.codes.fill(start, out.all_mut()).map(|()| coded.decode(out.col_mut(0)))
+            }
             Self::Sparse(sparse) => sparse.fill(start, out),
         }
     }
 
-    fn gather(&self, listed: &[usize], out: ViewMut<'_, f64>) -> Result<()> {
-        let Self::Dense(array) = self else {
-            return row_blocks(out, 1).try_for_each(|(i, out)| self.fill(listed[i], out));
-        };
-        array.gather(Some(listed), out);
+    fn gather(&self, listed: &[usize], mut out: ViewMut<'_, f64>) -> Result<()> {
+        match self {
+            Self::Dense(array) => array.gather(Some(listed), out),
+            Self::Coded(coded) => {
+                coded.codes.gather(Some(listed), out.all_mut());
+                coded.decode(out.col_mut(0));
+            }
+            Self::Sparse(_) => {
+                row_blocks(out, 1).try_for_each(|(i, out)| self.fill(listed[i], out))?
+            }
+        }
         Ok(())
     }
 }
@@ -160,9 +173,9 @@ impl<'a> Table<'a> {
         Self { rows: rows.clone(), ..self.clone() }
     }
 
-    /// The listed columns, which must be in ascending order.
+    /// The listed columns.
     pub fn with_columns(&self, columns: &[usize]) -> Self {
-        if columns.len() == self.shape().1 {
+        if columns.iter().copied().eq(0..self.shape().1) {
             return self.clone();
         }
         let column = |&column: &usize| {

@@ -1,14 +1,35 @@
 //! What a model asks of each of its terms.
 
-use crate::design::{Domain, Table};
+use super::Coding;
+use crate::design::{Domain, Rows, Table};
 use crate::double::Double;
 use crate::error::Result;
-use crate::matrix::{View, ViewMut};
+use crate::matrix::{Columns, View, ViewMut, tabulate};
 
 /// Columns of the design, made from some columns of `x`.
 pub struct Term {
     pub inputs: Vec<usize>,
     pub kind: Box<dyn Kind>,
+}
+
+impl Term {
+    /// Whether its inputs are the `count` columns of `x`, in their order.
+    #[inline]
+    pub fn takes_all(&self, count: usize) -> bool {
+        self.inputs.iter().copied().eq(0..count)
+    }
+    /// Calls `work` with this term's columns of `x`.
+    pub fn on_inputs<R>(
+        &self,
+        x: View<'_, f64>,
+        work: impl FnOnce(View<'_, f64>) -> Result<R>,
+    ) -> Result<R> {
+        let (first, count) = (self.inputs.first().copied().unwrap_or(0), self.inputs.len());
+        if self.inputs.is_sorted_by(|a, b| a + 1 == *b) {
+            return work(x.columns(first, count));
+        }
+        work(tabulate(x.nrows(), count, |i, j| x[(i, self.inputs[j])])?.all())
+    }
 }
 
 /// A column as a sum of a term's columns, by position, each with its weight. `None` is the intercept.
@@ -27,6 +48,38 @@ pub trait Kind: Send + Sync {
         hi: ViewMut<'_, f64>,
         lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()>;
+
+    /// Whether that can happen with no domains.
+    fn is_rounded(&self) -> bool {
+        self.degree() > 1
+    }
+
+    /// What takes a row's few values to the columns, if the rows are sparse.
+    fn coding(&self) -> Option<&Coding> {
+        None
+    }
+
+    /// The number of values that a row has.
+    fn width(&self) -> usize {
+        self.coding().map_or(self.columns(), |coding| coding.width)
+    }
+
+    /// As [`Kind::fill`] with no domains, but writes each row's cell and its values there.
+    fn locate(
+        &self,
+        x: View<'_, f64>,
+        cells: &mut [f64],
+        hi: ViewMut<'_, f64>,
+        lo: Option<ViewMut<'_, f64>>,
+    ) -> Result<()> {
+        cells.fill(0.0);
+        self.fill(x, &[], hi, lo)
+    }
+
+    /// Penalties whose weights the fit must choose. Each has a factor for every squared coefficient.
+    fn roughness(&self) -> Vec<Vec<f64>> {
+        Vec::new()
+    }
 
     /// The degree, if the columns are polynomials of the inputs. Those are well conditioned about a
     /// centre at degree 1, and on an interval beyond that, and the model chooses domains to match.
@@ -60,7 +113,12 @@ pub trait Kind: Send + Sync {
         false
     }
 
-    /// Whether it runs the caller's code, which may hide a missing input and needs the caller's thread.
+    /// Whether NaN or inf in any input surely shows in the columns, if there are any.
+    fn shows_missing(&self) -> bool {
+        self.is_linear()
+    }
+
+    /// Whether it runs the caller's code, which needs the caller's thread.
     fn is_callback(&self) -> bool {
         false
     }
@@ -72,6 +130,17 @@ pub struct Sample<'a> {
     pub precisions: Vec<f64>,
     /// At least one row, if the rows are at hand.
     pub rows: Option<Table<'a>>,
+}
+
+impl Sample<'_> {
+    /// The part that belongs to a term.
+    pub fn of(&self, term: &Term) -> Self {
+        let rows = self.rows.as_ref().filter(|rows| rows.shape().0 > 0);
+        Self {
+            precisions: term.inputs.iter().map(|&j| self.precisions[j]).collect(),
+            rows: rows.map(|rows| rows.with_columns(&term.inputs)),
+        }
+    }
 }
 
 /// Each entry of a column is uncertain by `relative` times itself, and by `absolute`.

@@ -1,10 +1,9 @@
 //! The dependencies among a fit's columns, kept so that new rows can be held against them. The data
 //! say nothing of the mean at a row that breaks one.
 
-use crate::design::{Design, Rows, map_rows};
+use crate::design::{Compact, Design, Rows, map_rows};
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
-use crate::kernel::{Tile, subtract_product};
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
 use crate::scalar::NOISE_FLOOR;
 use crate::solve::inverse::Inverse;
@@ -25,7 +24,7 @@ pub struct Aliasing {
 
 impl Aliasing {
     /// From the factors of `rows` observations whose weights add up to `weight`.
-    pub(super) fn of(
+    pub(in crate::model) fn of(
         triangle: &Triangle<f64>,
         inverse: &Inverse<'_, f64>,
         rows: usize,
@@ -59,27 +58,47 @@ impl Aliasing {
         Ok(Some(Self { basis, aliased, weights, tolerance }))
     }
 
-    /// For each row of `design`, 1 if it breaks a dependency, and else 0.
-    pub(super) fn breaches(&self, design: &Design<'_>) -> Result<Matrix<f64>> {
-        let (mut result, sizes) = (zeros::<f64>(design.shape().0, 1)?, -self.weights.abs());
-        map_rows(design, result.all_mut(), 4 * sizes.len(), |_, rows, mut out| {
-            let pick = |columns: &[usize]| {
-                tabulate(rows.nrows(), columns.len(), |i, j| rows[(i, columns[j])])
-            };
-            let (basis, mut missed) = (pick(&self.basis)?, pick(&self.aliased)?);
-            let mut terms = Tile::new(rows.nrows(), self.aliased.len())?;
-            subtract_product(missed.all_mut(), basis.all(), self.weights.all());
-            subtract_product(terms.view_mut(), basis.abs().all(), sizes.all());
-            for (j, tolerance) in self.tolerance.iter().enumerate() {
-                for ((out, missed), terms) in
-                    out.col_mut(0).iter_mut().zip(missed.col(j)).zip(terms.view().col(j))
-                {
-                    *out =
-                        out.max(f64::from(missed.abs() > tolerance + MARGIN * NOISE_FLOOR * terms));
-                }
+    /// For each row of `design`, 1 if it breaks a dependency in which some column `counts`, and else 0.
+    pub(in crate::model) fn breaches(
+        &self,
+        design: &Design<'_>,
+        counts: impl Fn(usize) -> bool,
+    ) -> Result<Matrix<f64>> {
+        /// Dependencies in one pass over the rows.
+        const AT_ONCE: usize = 256;
+        let is_wanted = |&j: &usize| {
+            let mut used = self.basis.iter().zip(self.weights.col(j));
+            counts(self.aliased[j]) || used.any(|(&i, &weight)| weight != 0.0 && counts(i))
+        };
+        let (compact, mut result) = (Compact::of(*design), zeros::<f64>(design.shape().0, 1)?);
+        for wanted in Vec::from_iter((0..self.aliased.len()).filter(is_wanted)).chunks(AT_ONCE) {
+            let mut null = zeros(design.shape().1, wanted.len())?;
+            for (place, &j) in wanted.iter().enumerate() {
+                null[(self.aliased[j], place)] = -1.0;
+                self.basis
+                    .iter()
+                    .zip(self.weights.col(j))
+                    .for_each(|(&i, &weight)| null[(i, place)] = weight);
             }
-            Ok(())
-        })?;
+            let null = compact.times(null.all())?;
+            let (sizes, work) = (null.magnitudes(), 4 * compact.values() * wanted.len());
+            map_rows(&compact, result.all_mut(), work, |_, rows, mut out| {
+                let [mut missed, mut terms] =
+                    [zeros(rows.nrows(), wanted.len())?, zeros(rows.nrows(), wanted.len())?];
+                null.add(missed.all_mut(), rows.all());
+                sizes.add(terms.all_mut(), rows.abs().all());
+                for (place, &j) in wanted.iter().enumerate() {
+                    for ((out, missed), terms) in
+                        out.col_mut(0).iter_mut().zip(missed.col(place)).zip(terms.col(place))
+                    {
+                        *out = out.max(f64::from(
+                            missed.abs() > self.tolerance[j] + MARGIN * NOISE_FLOOR * terms,
+                        ));
+                    }
+                }
+                Ok(())
+            })?;
+        }
         Ok(result)
     }
 }

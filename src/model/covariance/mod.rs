@@ -15,6 +15,7 @@ use crate::model::estimate::{Estimate, Fitter};
 use crate::model::predict::spread;
 use crate::model::{Covariance, Statistics};
 use crate::scalar::norm;
+use crate::solve::Penalty;
 
 /// The covariance of a target's coefficients on the fit's domains is `G Gᵀ`, where `G` is its scale
 /// times its root. Classical covariances share one root.
@@ -23,8 +24,7 @@ pub struct Uncertainty {
     pub scales: Vec<f64>,
     /// Of the plain coefficients.
     pub stderr: Matrix<f64>,
-    /// What a new row must obey, if the rank is not full.
-    pub aliasing: Option<Aliasing>,
+
     /// How the coefficients move with each row of leverage 1, whose variance HC2 and HC3 cannot
     /// estimate; beside the root of the classical covariance, which is the measure of it.
     pub unknown: Option<[Matrix<f64>; 2]>,
@@ -32,10 +32,12 @@ pub struct Uncertainty {
 
 impl Uncertainty {
     /// The covariance of a least-squares estimate. A robust one replaces the F in `statistics`.
+    /// A smooth model's `penalty` counts as a prior, so that intervals allow for the bias it causes.
     pub(super) fn of(
         Fitter { layout, summary, data }: &Fitter<'_>,
         estimate: &Estimate,
         kind: Covariance,
+        penalty: &Penalty,
         statistics: &mut [Statistics],
     ) -> Result<Self> {
         let Estimate { domains, internal, coef, rank, .. } = estimate;
@@ -62,7 +64,9 @@ impl Uncertainty {
                     let (y, own) =
                         (data.y.with_columns(&[target]), triangle.with_targets(&[target])?);
                     let sandwich = Sandwich {
+                        design,
                         system: &System::new(&design, &y, weights),
+                        df_resid: statistics[target].df_resid,
                         triangle: &own,
                         inverse,
                         kind,
@@ -72,7 +76,16 @@ impl Uncertainty {
                     if statistics[target].sigma == 0.0 {
                         middle.fill(0.0);
                     }
-                    let is_testable = alone.is_empty() && !statistics[target].r2.is_nan();
+                    if penalty.is_some() {
+                        let (sigma, first) =
+                            (triangle.stored(n + target, statistics[target].sigma), middle.ncols());
+                        middle = tabulate(*rank, first + n, |i, j| match j.checked_sub(first) {
+                            Some(j) => sigma * penalty.of(j).sqrt() * root[(j, i)],
+                            None => middle[(i, j)],
+                        })?;
+                    }
+                    let is_testable =
+                        alone.is_empty() && !penalty.is_some() && !statistics[target].r2.is_nan();
                     statistics[target].fvalue = if is_testable {
                         sandwich.wald(&middle, constant.as_deref())?
                     } else {
@@ -104,12 +117,7 @@ impl Uncertainty {
             }
             without_error.iter().for_each(|&j| stderr[(j, target)] = f64::NAN);
         }
-        let aliasing = if has_df {
-            Aliasing::of(triangle, inverse, summary.rows, summary.weight)?
-        } else {
-            None
-        };
-        Ok(Self { roots, scales, stderr, aliasing, unknown })
+        Ok(Self { roots, scales, stderr, unknown })
     }
 
     /// The root of one of the targets, which may share it.
@@ -119,12 +127,14 @@ impl Uncertainty {
 
     /// The standard error of each target's fitted value at each row of `design`. It is infinite at a
     /// row that breaks a dependency, or rests on a row of leverage 1.
-    pub(super) fn of_predictions(&self, design: &Design<'_>) -> Result<Matrix<f64>> {
+    pub(super) fn of_predictions(
+        &self,
+        design: &Design<'_>,
+        aliasing: Option<&Aliasing>,
+    ) -> Result<Matrix<f64>> {
         let rows = design.shape().0;
-        let mut unbounded = self
-            .aliasing
-            .as_ref()
-            .map_or_else(|| zeros(rows, 1), |found| found.breaches(design))?;
+        let mut unbounded =
+            aliasing.map_or_else(|| zeros(rows, 1), |found| found.breaches(design, |_| true))?;
         if let Some([moved, root]) = &self.unknown {
             let (part, whole) = (spread(design, moved.all())?, spread(design, root.all())?);
             unbounded.zip_zip_apply(&part, &whole, |flag, part, whole| {

@@ -107,13 +107,19 @@ impl<'a> Fitter<'a> {
         Options { truncation, tolerance, keep_extended: true, ..Options::new(threshold, false) }
     }
 
-    /// Calls `work` with the rows on `domains`, if there are rows.
+    /// Calls `work` with the rows on `domains` or their stand-ins, if there are rows.
     pub fn with_system<R>(
         &self,
         domains: &[Domain],
         work: impl FnOnce(Option<&System<'_, f64>>) -> Result<R>,
     ) -> Result<R> {
         let Some(data) = self.data else { return work(None) };
+        let condensed = self.summary.condensed.as_ref().and_then(|condensed| {
+            condensed.system(self.layout.change(&self.summary.domains, domains), data.targets.len())
+        });
+        if let Some([a, b]) = &condensed {
+            return work(Some(&System::new(a, b, None)));
+        }
         work(Some(&System::new(
             &Design { layout: self.layout, domains, x: &data.x },
             &data.y,

@@ -107,7 +107,7 @@ fn tolerance(
     y: &Matrix<f64>,
     change: &Change,
 ) -> Result<f64> {
-    /// The bound on the error is about this many times the error itfitter.
+    /// The bound on the error is about this many times the error itself.
     const CAUTION: f64 = 8.0;
     let n = y.nrows();
     // Only a refined residual can show whether a fit is exact.

@@ -7,6 +7,7 @@ mod lasso;
 mod least_squares;
 mod quantile;
 mod ridge;
+mod smoothing;
 
 pub use fitter::{Estimate, Fitter};
 use lasso::Lassos;
@@ -23,7 +24,29 @@ use crate::solve::penalty::path::RidgePath;
 use crate::solve::plan::{self, Problem, Route};
 use crate::solve::routes::triangle::solve_reduced;
 
-/// The whole estimate, for an objective that is [summed](Objective::summed).
+/// The objective as a sum, with a penalty on each plain column that is final. Also returns the
+/// degrees of freedom of each column, if the model is smooth.
+pub fn resolve(fitter: &Fitter<'_>, objective: &Objective) -> Result<(Objective, Vec<f64>)> {
+    let mut objective = objective.summed(fitter.summary.weight)?;
+    if std::mem::take(&mut objective.is_standardized) && !objective.is_plain() {
+        let deviations = fitter.summary.deviations(fitter.layout)?;
+        let scaled = |penalty: &Penalty, power: i32| {
+            let each = penalty.diagonal().iter().zip(&deviations);
+            Penalty::new(
+                "the standardised penalty",
+                each.map(|(weight, own)| weight * own.powi(power)).collect(),
+            )
+        };
+        (objective.l2, objective.l1) = (scaled(&objective.l2, 2)?, scaled(&objective.l1, 1)?);
+    }
+    if !fitter.layout.is_smooth() {
+        return Ok((objective, Vec::new()));
+    }
+    let found = smoothing::choose(fitter, &objective.l2)?;
+    Ok((Objective { l2: found.l2, ..objective }, found.column_edf))
+}
+
+/// The whole estimate, for an objective that is [resolved](resolve).
 pub fn estimate(fitter: &Fitter<'_>, objective: &Objective) -> Result<Estimate> {
     let mut solver = Solver { fitter, lassos: None, path: None };
     let mut found = solver.solve(objective)?;
@@ -53,7 +76,7 @@ pub fn each_solution(
     );
     order.sort_by(|a, b| a.partial_cmp(b).expect("penalties are finite"));
     for (_, step) in order {
-        let objective = objectives[step].summed(fitter.summary.weight)?;
+        let (objective, _) = resolve(fitter, &objectives[step])?;
         let mut found = solver.solve(&objective)?;
         if !found.residual_norm.is_empty() {
             exact::settle(fitter, &objective, &mut found)?;
@@ -67,7 +90,10 @@ pub fn each_solution(
 /// The weight of a ridge that is the same for all columns, if that is all the objective has.
 pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective) -> Option<f64> {
     let factor = if objective.is_averaged { fitter.summary.weight } else { 1.0 };
-    let is_ridge = objective.loss == Loss::Squared && !objective.l1.is_some();
+    let is_ridge = objective.loss == Loss::Squared
+        && !objective.l1.is_some()
+        && !objective.is_standardized
+        && !fitter.layout.is_smooth();
     objective.l2.uniform(fitter.layout.free).filter(|_| is_ridge).map(|l2| l2 * factor)
 }
 

@@ -41,8 +41,8 @@ pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate>
         iterations.push(found.iterations);
         interrupt::poll()?;
     }
-    if let Some((triangle, inverse)) = squared.factors.filter(|_| l1.is_empty() && squared.rank < n)
-    {
+    let factors = squared.factors.filter(|_| l1.is_empty() && squared.rank < n);
+    if let Some((triangle, inverse)) = &factors {
         let short = inverse.shorten(triangle.stored_coefficients(internal.all())?)?;
         internal = triangle.coefficients(short.all())?;
     }
@@ -55,6 +55,7 @@ pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate>
         domains,
         internal,
         iterations,
+        factors,
         ..Estimate::default()
     })
 }

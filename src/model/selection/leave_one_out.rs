@@ -12,7 +12,7 @@ use crate::kernel::{Tile, squared_norm, subtract_product, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, split_columns, zeros};
 use crate::model::Reductions;
 use crate::model::data::Data;
-use crate::model::estimate::{Fitter, estimate, ridge_path, uniform_ridge};
+use crate::model::estimate::{Fitter, estimate, resolve, ridge_path, uniform_ridge};
 use crate::model::predict::predict;
 use crate::model::summary::Summary;
 use crate::model::wide::RowSpace;
@@ -64,7 +64,7 @@ pub(super) fn score(
     }
 
     for candidate in left {
-        let estimate = estimate(&fitter, &grid.objectives[candidate])?;
+        let estimate = estimate(&fitter, &resolve(&fitter, &grid.objectives[candidate])?.0)?;
         let (triangle, inverse) = estimate.factors.expect("the squared loss keeps its factors");
         let scorer = |a: View<'_, f64>, b: View<'_, f64>, out: ViewMut<'_, f64>| {
             one_candidate(&triangle, &inverse, &estimate.internal, a, b, out)
@@ -206,7 +206,8 @@ impl Pass<'_> {
                 test.weights.as_ref().map_or(Ok(1.0), |w| w.to_matrix().map(|w| w[0]))?,
             );
             for &(_, candidate) in same_row {
-                let estimate = estimate(&fitter, &self.grid.objectives[candidate])?;
+                let estimate =
+                    estimate(&fitter, &resolve(&fitter, &self.grid.objectives[candidate])?.0)?;
                 let residuals = &y
                     - predict(
                         &Design { layout, domains: &estimate.domains, x: &test.x },

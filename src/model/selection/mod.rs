@@ -1,5 +1,6 @@
 //! Many objectives on the same rows: their solutions, and the choice between them.
 
+pub mod ends;
 mod leave_one_out;
 pub mod path;
 mod scores;

@@ -57,8 +57,7 @@ pub fn validate(
         }
         return Ok(scores);
     }
-    let groups =
-        data.groups(missing, grid.layout.is_linear() && !matches!(folds, Folds::Pairs(_)))?;
+    let groups = data.groups_for(grid.layout, missing, !matches!(folds, Folds::Pairs(_)))?;
     let outcome =
         groups.iter().try_for_each(|group| grid.validate_group(group, folds, &mut scores));
     if matches!(outcome, Err(Error::NotFinite { .. })) {

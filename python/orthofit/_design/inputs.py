@@ -1,0 +1,51 @@
+"""What a model remembers of the columns of ``x`` or ``y``."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from orthofit._input.labels import Labels
+from orthofit._input.numbers import TIMES
+from orthofit._input.tables import Table
+
+MAX_COLUMNS = 20_000
+"""The most columns that a basis may make. Their triangle alone takes 3.2 GB."""
+ABSORB = ". A factor with so many levels is a fixed effect: absorb it, as in y ~ x | g"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the columns of ``x`` are, without their rows."""
+
+    width: int
+    is_vector: bool
+    names: tuple[str, ...] | None
+    units: Mapping[int, str]
+    levels: Mapping[int, Labels] = field(default_factory=dict)
+    is_open: bool = False
+    """More levels may come, so each has a column and none is the reference."""
+
+    @classmethod
+    def of(cls, table: Table) -> "Inputs":
+        names = None if table.names is None else tuple(table.names)
+        return cls(table.width, table.is_vector, names, table.units, table.levels)
+
+    def part(self, columns: Sequence[int], is_vector: bool) -> "Inputs":
+        """Return some of the columns, with the names that they have among all."""
+        names = tuple(self.label("x", j) for j in columns)
+        units = {i: self.units[j] for i, j in enumerate(columns) if j in self.units}
+        levels = {i: self.levels[j] for i, j in enumerate(columns) if j in self.levels}
+        return Inputs(len(columns), is_vector, names, units, levels, self.is_open)
+
+    @property
+    def times(self) -> set[int]:
+        """The columns that held dates or durations."""
+        return {j for j, unit in self.units.items() if unit in TIMES}
+
+    def label(self, stem: str, column: int) -> str:
+        """Return a column's name, or make one up."""
+        if self.names is not None:
+            return self.names[column]
+        return stem if self.is_vector else f"{stem}{column}"
+
+    def labels(self, stem: str) -> list[str]:
+        return [self.label(stem, j) for j in range(self.width)]

@@ -1,0 +1,168 @@
+"""`Spline` and `Smooth`, the bases that take their knots from the rows unless those are given."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from orthofit._design.basis import Term, check_one_input
+from orthofit._design.inputs import MAX_COLUMNS, Inputs
+from orthofit._design.survey import Survey
+from orthofit._input.sample import as_count, as_matrix, read_columns
+from orthofit._input.tables import Table
+
+MAX_DEGREE = 15
+MAX_SMOOTH_KNOTS = 1_000
+"""Choosing the penalty takes a few dozen factorisations of this size."""
+
+
+def _positions(values: Any, name: str) -> tuple[float, ...]:
+    """Read numbers, dates or dates as text."""
+    if isinstance(values, (list, tuple)):
+        values = [np.datetime64(each) if isinstance(each, str) else each for each in values]
+    table = read_columns(values, name)
+    if table.width != 1 or not np.isfinite(found := as_matrix(table)).all():
+        raise ValueError(f"{name} must be a list of finite numbers or dates, not {values!r}")
+    return tuple(found[:, 0].tolist())
+
+
+def _as_domain(domain: Any) -> tuple[float, ...] | None:
+    ends = None if domain is None else _positions(domain, "domain")
+    if ends is not None and (len(ends) != 2 or not 0 < ends[1] - ends[0] < np.inf):
+        raise ValueError(f"domain must be a lower and a higher end, not {domain!r}")
+    return ends
+
+
+def _needs_rows(term: Term, what: str) -> ValueError:
+    return ValueError(f"{term!r} learns from all the rows, so a stream needs its {what} given")
+
+
+def _show(term: Any, first: str, options: Sequence[str]) -> str:
+    given = [
+        f"{name}={getattr(term, name)!r}"
+        for name in options
+        if getattr(term, name) != getattr(type(term), name)
+    ]
+    return f"{type(term).__name__}({', '.join([first, *given] if first else given)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Spline(Term):
+    """``df`` B-splines of one input. With an intercept, they span every spline on their knots.
+
+    The inner knots are at quantiles of the observations, or as given. One that is tied with another
+    or with an end is left out. The outer knots are at the ends of ``domain``, or of the
+    observations, and the curve goes on straight beyond them. A ``natural`` spline is cubic, and has
+    no curvature at those ends. Knots and ends may be dates.
+    """
+
+    df: int | None = None
+    _: KW_ONLY
+    knots: Any = None
+    degree: int = 3
+    natural: bool = False
+    domain: Any = None
+
+    def __post_init__(self) -> None:
+        degree = as_count(self.degree, "degree", 0)
+        if degree > MAX_DEGREE or (self.natural and degree != 3):
+            raise ValueError(
+                f"degree must be at most {MAX_DEGREE}, and 3 for a natural spline, not {degree}"
+            )
+        knots = None if self.knots is None else tuple(sorted(_positions(self.knots, "knots")))
+        least = 1 if self.natural else degree
+        df = None if self.df is None else as_count(self.df, "df", max(least, 1))
+        if knots is not None and df not in (None, least + len(knots)):
+            raise ValueError(f"{len(knots)} knots make {least + len(knots)} columns, not df={df}")
+        if (df or 0) > MAX_COLUMNS:
+            raise ValueError(f"df is {df:,}, and the limit is {MAX_COLUMNS:,}")
+        if knots and max(Counter(knots).values()) > (1 if self.natural else degree + 1):
+            raise ValueError(
+                "a knot may come at most degree + 1 times, or once in a natural spline"
+            )
+        domain = _as_domain(self.domain)
+        if knots and domain and not domain[0] <= knots[0] <= knots[-1] <= domain[1]:
+            raise ValueError(
+                f"the knots run from {knots[0]:g} to {knots[-1]:g}, beyond the ends of the spline, "
+                f"{domain[0]:g} and {domain[1]:g}; leave some out, or give a wider domain"
+            )
+        vars(self).update(
+            df=df, knots=knots, degree=degree, natural=bool(self.natural), domain=domain
+        )
+
+    def __repr__(self) -> str:
+        return _show(self, str(self.df or ""), ("knots", "degree", "natural", "domain"))
+
+    @property
+    def _least(self) -> int:
+        return 1 if self.natural else self.degree
+
+    def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> Term:
+        inner = (self.df or self._least) - self._least if self.knots is None else 0
+        knots, domain = self.knots or (), self.domain
+        if inner or domain is None:
+            if survey is None:
+                raise _needs_rows(self, "knots and domain")
+            check_one_input("a spline", len(columns))
+            domain = domain or survey.range(columns[0])
+            if inner:
+                knots = sorted(
+                    set(survey.observed.quantiles(columns[0], domain[0], domain[1], inner + 1))
+                )
+        knots = [knot for knot in knots if knot not in domain]
+        return dataclasses.replace(self, df=None, knots=knots, domain=domain)
+
+    def _width(self, inputs: Inputs, x: Table | None) -> int:
+        check_one_input("a spline", inputs.width)
+        return self._least + len(self.knots)
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        return [f"spline {j}" for j in range(1, width + 1)]
+
+    def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
+        knots = [self.domain[0], *self.knots, self.domain[1]]
+        return {"kind": "spline", "knots": knots, "degree": self.degree, "natural": self.natural}
+
+
+@dataclass(frozen=True, repr=False)
+class Smooth(Term):
+    """A cubic spline of one input that is as smooth as the data suggest.
+
+    It has ``knots`` even knots, from one end of ``domain`` or of the observations to the other, and
+    goes on straight beyond them. The second differences of its B-splines' coefficients are
+    penalised, with a weight that restricted maximum likelihood (REML) chooses.
+    """
+
+    knots: int = 20
+    _: KW_ONLY
+    domain: Any = None
+
+    def __post_init__(self) -> None:
+        knots = as_count(self.knots, "knots", 2)
+        if knots > MAX_SMOOTH_KNOTS:
+            raise ValueError(f"a smooth has at most {MAX_SMOOTH_KNOTS:,} knots, not {knots:,}")
+        vars(self).update(knots=knots, domain=_as_domain(self.domain))
+
+    def __repr__(self) -> str:
+        return _show(self, str(self.knots), ("domain",))
+
+    def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> Term:
+        if self.domain is not None:
+            return self
+        if survey is None:
+            raise _needs_rows(self, "domain")
+        check_one_input("a smooth", len(columns))
+        return Smooth(self.knots, domain=survey.range(columns[0]))
+
+    def _width(self, inputs: Inputs, x: Table | None) -> int:
+        check_one_input("a smooth", inputs.width)
+        return self.knots + 1
+
+    def _names(self, inputs: Inputs, width: int) -> list[str]:
+        return [f"smooth {j}" for j in range(1, width + 1)]
+
+    def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
+        return {"kind": "smooth", "knots": self.knots, "domain": self.domain}

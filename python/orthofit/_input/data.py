@@ -1,0 +1,54 @@
+"""The ``data`` argument: a table whose columns other arguments name."""
+
+import difflib
+from collections import Counter
+from typing import Any
+
+from orthofit._input.tables import Named, check_aligned, find_columns
+
+
+def unknown_column(name: str, known: list[str]) -> ValueError:
+    """Return the error for a name that is not among the ``known`` columns."""
+    folded = {each.casefold(): each for each in known}
+    nearest = difflib.get_close_matches(name.casefold(), folded, 1, 0.5)
+    hint = f"did you mean {folded[nearest[0]]!r}?" if nearest else f"its columns are {known[:20]}"
+    return ValueError(f"data has no column {name!r}; {hint}")
+
+
+class Data:
+    """The columns of a table by name, as its library holds them."""
+
+    def __init__(self, table: Any) -> None:
+        found = find_columns(table)
+        if found is None or found[1] is None:
+            raise TypeError(
+                "data must be a pandas, Polars or Arrow table, or a dict of columns, "
+                f"not {type(table).__name__}"
+            )
+        check_aligned(data=table)
+        columns, self.names, self.rows = found[0], found[1], found[2]
+        self.table, self._counts = table, Counter(self.names)
+        self._columns = dict(zip(self.names, columns, strict=True))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise unknown_column(name, self.names)
+        if self._counts[name] > 1:
+            raise ValueError(f"data has {self._counts[name]} columns named {name!r}")
+        return self._columns[name]
+
+    def pick(self, value: Any) -> Any:
+        """Return the column that ``value`` names, or else ``value``, which must have these rows."""
+        check_aligned(data=self.table, **{"the other argument": value})
+        return self[value] if isinstance(value, str) else value
+
+    def pick_all(self, value: Any) -> Any:
+        """The same for a name or a list of names, which the columns keep."""
+        if isinstance(value, str):
+            return Named(value, self[value])
+        if isinstance(value, (list, tuple)) and all(isinstance(each, str) for each in value):
+            return {name: self[name] for name in value}
+        return self.pick(value)

@@ -1,0 +1,383 @@
+"""The variables of a formula: columns, and Python expressions of them, which formulaic evaluates.
+
+An expression sees pandas columns, whatever the table is, so that it gives the same on all of them.
+"""
+
+import ast
+import dataclasses
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from orthofit._input.arrays import Array
+from orthofit._input.data import Data
+from orthofit._input.labels import Coded, as_level
+from orthofit._input.numbers import as_objects, library_of
+from orthofit._input.sample import as_matrix, read_columns
+from orthofit._input.tables import Table, read_each
+
+BY_POSITION = frozenset({"lag", "shift", "diff"})
+"""These look at neighbouring rows by design, so any whole table will do for them."""
+_HANDLES_MISSING = BY_POSITION | {
+    *("fillna", "ffill", "bfill", "interpolate", "combine_first", "nan_to_num"),
+    *("isna", "isnull", "notna", "notnull", "isnan", "isfinite"),
+}
+"""Without one of these, an expression is missing where a column in it is, though ``nan > 3`` is
+not."""
+
+
+def load_formulaic() -> Any:
+    try:
+        import formulaic
+    except ImportError as error:
+        raise ImportError(
+            "a formula needs formulaic: install the extra orthofit[formula]"
+        ) from error
+    return formulaic
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    code: str | None = None
+    """None if ``name`` is that of a column."""
+    columns: tuple[tuple[str, str], ...] = ()
+    """Each name in the code that stands for a column, with that column's name."""
+    is_labels: bool | None = None
+    """None until its values have shown that."""
+    state: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """What its transforms have learnt, in built-in types."""
+    digest: str | None = None
+    """Of its values, if a row's depends on the others. It is then good for no other table."""
+
+    @property
+    def words(self) -> set[str]:
+        nodes = ast.walk(ast.parse(self.code or "0", mode="eval"))
+        return {getattr(node, "id", getattr(node, "attr", "")) for node in nodes}
+
+    @property
+    def sources(self) -> list[str]:
+        """The columns of the table that it reads."""
+        return [self.name] if self.code is None else [column for _, column in self.columns]
+
+
+@dataclass
+class Evaluation:
+    """Variables on one table."""
+
+    data: Data
+    context: Mapping[str, Any]
+    """The user's own functions and constants."""
+    observed: Array | None = None
+    """The rows that transforms learn from, if not all."""
+    is_stream: bool = False
+
+    def read(self, variable: Variable) -> Table:
+        """Return the columns of a variable that has been learnt."""
+        table = self._values(variable)[0]
+        if variable.digest not in (None, variable.digest and _digest(table)):
+            raise ValueError(
+                f"{variable.name} gives a row a value that depends on the other rows, so it "
+                "cannot be "
+                "used on new ones. Use center(), scale() or spline(), which remember what they "
+                "learn, or make it a column first"
+            )
+        return table
+
+    def learn(self, variable: Variable) -> tuple[Variable, Table, Any]:
+        """Return the variable as it must be applied from now on, its columns, and formulaic's
+        notes."""
+        table, state, notes = self._values(variable)
+        variable = dataclasses.replace(variable, is_labels=bool(table.levels), state=state)
+        if variable.code is None:
+            return variable, table, notes
+        by_position = not variable.words.isdisjoint(BY_POSITION)
+        is_rowwise = not by_position and self._is_rowwise(variable, table)
+        if self.is_stream and not is_rowwise:
+            raise ValueError(
+                f"{variable.name} looks at other rows, which a stream does not have at hand. "
+                "Give any mean, scale or cut points as numbers"
+            )
+        digest = None if is_rowwise or by_position else _digest(table)
+        return dataclasses.replace(variable, digest=digest), table, notes
+
+    def _values(self, variable: Variable) -> tuple[Table, dict[str, Any], Any]:
+        if variable.code is None:
+            return _as_table(variable, self.data[variable.name], self.data.rows), {}, None
+        return self._evaluate(variable, self._series(variable), self.observed)
+
+    def _series(self, variable: Variable) -> dict[str, Any]:
+        series = {name: _as_series(self.data[column]) for name, column in variable.columns}
+        for name, column in variable.columns:
+            if len(series[name]) != self.data.rows:
+                raise ValueError(f"data column {column!r} must have {self.data.rows} rows")
+        return series
+
+    def _evaluate(
+        self, variable: Variable, series: dict[str, Any], observed: Array | None
+    ) -> tuple[Table, dict[str, Any], Any]:
+        """Integers are taken as floats, which cannot wrap around, unless only integers will do."""
+        if not variable.is_labels:
+            floats = {name: _widened(each, True) for name, each in series.items()}
+            try:
+                found = self._run(variable, floats, observed)
+                if not found[0].levels:
+                    return found
+            except ValueError as error:
+                if not isinstance(error.__cause__, (TypeError, IndexError)):
+                    raise
+        whole = {name: _widened(each, False) for name, each in series.items()}
+        return self._run(variable, whole, observed)
+
+    def _run(
+        self, variable: Variable, series: dict[str, Any], observed: Array | None
+    ) -> tuple[Table, dict[str, Any], Any]:
+        rows = len(next(iter(series.values()))) if series else self.data.rows
+        gaps, state = np.zeros(rows, bool), _unpacked(variable.state)
+        for each in series.values() if variable.words.isdisjoint(_HANDLES_MISSING) else ():
+            gaps |= each.isna().to_numpy()
+        careful = _Careful(gaps, observed, self.is_stream)
+        value = evaluate(
+            variable.code or "", variable.name, series, self.context, state, careful.wrap
+        )
+        notes = getattr(value, "__formulaic_metadata__", None)
+        if notes and notes.kind.value == "categorical":
+            variable = dataclasses.replace(variable, is_labels=True)
+        table = _as_table(variable, getattr(value, "__wrapped__", value), rows, notes)
+        if gaps.any():
+            table = table._replace(parts=[[_with_gaps(chunks, gaps)] for chunks in table.parts])
+        return table, _packed({name: own for name, own in state.items() if own}), notes
+
+    def _is_rowwise(self, variable: Variable, table: Table) -> bool:
+        """Whether a few rows, the extremes among them, get the same values on their own."""
+        first, series = (
+            np.asarray(table.parts[0][0]) if table.width else None,
+            self._series(variable),
+        )
+        if first is None or not series:
+            return first is None
+        first = first if self.observed is None else first[self.observed]
+        ends = (np.fmin.reduce(first), np.fmax.reduce(first)) if len(first) else ()
+        rows = {int(np.argmax(first == end)) for end in ends if np.isfinite(end)}
+        for row in rows if self.observed is None else self.observed[list(rows)]:
+            twice = {
+                name: each.iloc[[row, row]].reset_index(drop=True) for name, each in series.items()
+            }
+            try:
+                if not _agree(self._evaluate(variable, twice, None)[0], table, row):
+                    return False
+            except ValueError:
+                return False
+            # All the rows of one chunk may be the same, so it gets a made-up neighbour too.
+            try:
+                moved = {name: _with_neighbour(each) for name, each in twice.items()}
+                if self.is_stream and not _agree(
+                    self._evaluate(variable, moved, None)[0], table, row
+                ):
+                    return False
+            except ValueError:
+                continue
+        return True
+
+
+def evaluate(
+    code: str,
+    name: str,
+    columns: Mapping[str, Any],
+    context: Mapping[str, Any],
+    state: dict[str, Any] | None = None,
+    wrap: Callable[[Any], Any] = lambda transform: transform,
+) -> Any:
+    """Run ``code``, with each of formulaic's transforms that learn passed through ``wrap``."""
+    load_formulaic()
+    from formulaic.transforms import TRANSFORMS
+    from formulaic.utils.layered_mapping import LayeredMapping
+    from formulaic.utils.stateful_transforms import stateful_eval
+
+    learning = {word: wrap(TRANSFORMS[word]) for word in _LEARNS if word in code}
+    names = LayeredMapping(LayeredMapping(columns, name="data"), context, learning, TRANSFORMS)
+    try:
+        with np.errstate(all="ignore"):
+            return stateful_eval(code, names, None, state, None)
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"cannot evaluate {name}: {error}") from error
+
+
+def _has_no_ends(given: Mapping[str, Any]) -> bool:
+    is_centred = isinstance(given.get("constraints"), str)
+    return None in (given["lower_bound"], given["upper_bound"]) or bool(given["df"]) or is_centred
+
+
+_LEARNS: dict[str, Callable[[Mapping[str, Any]], bool]] = {
+    "center": lambda given: True,
+    "poly": lambda given: not given["raw"],
+    "scale": lambda given: given["center"] is True or given["scale"] is True,
+    "standardize": lambda given: given["center"] is True or given["rescale"] is True,
+    **dict.fromkeys(("bs", "cc", "cr", "cs"), _has_no_ends),
+}
+"""formulaic's transforms with state, and whether each takes any from the rows, given its
+arguments."""
+
+
+@dataclass
+class _Careful:
+    """Lets a transform learn from the observations alone.
+
+    One NaN would make every ``center`` NaN.
+    """
+
+    gaps: Array
+    observed: Array | None
+    is_stream: bool
+
+    def wrap(self, transform: Any) -> Any:
+        from formulaic.transforms import TRANSFORMS, stateful_transform
+
+        def careful(data: Any, *args: Any, _state: Any = None, **options: Any) -> Any:
+            if self.is_stream:
+                given = inspect.signature(transform).bind(data, *args, **options)
+                given.apply_defaults()
+                learns = next(own for word, own in _LEARNS.items() if TRANSFORMS[word] is transform)
+                if learns(given.arguments):
+                    raise ValueError(
+                        "it learns from all the rows, so a stream needs its values given"
+                    )
+            table = read_columns(getattr(data, "__wrapped__", data), "its argument")
+            values = as_matrix(table)
+            usable = ~np.isnan(values).any(axis=1)
+            self.gaps |= ~usable
+            if self.observed is not None:
+                usable &= np.isin(np.arange(len(usable)), self.observed, kind="table")
+            values = values[:, 0] if table.is_vector else values
+            if usable.any() and not usable.all():
+                transform(values[usable], *args, _state=_state, **options)
+                values[~usable] = values[usable.argmax()]
+            return transform(values, *args, _state=_state, **options)
+
+        return stateful_transform(careful)
+
+
+def _as_series(column: Any) -> Any:
+    import pandas as pd
+
+    library = library_of(column)
+    if library == "pyarrow":
+        column = column.to_pandas()
+    elif library == "polars":
+        kind, column = column.dtype, pd.Series(column.to_numpy(), copy=False)
+        if hasattr(kind, "categories") and str(kind).startswith("Enum"):
+            column = pd.Categorical(column, kind.categories.to_list(), ordered=True)
+        elif getattr(kind, "time_zone", None):
+            column = column.dt.tz_localize("UTC").dt.tz_convert(kind.time_zone)
+    elif library != "pandas":
+        column = as_objects(column)
+        column = column.astype(column.dtype.newbyteorder("="), copy=False)
+    series = pd.Series(column, copy=False).reset_index(drop=True)
+    if series.dtype != object:
+        return series
+    kind = pd.api.types.infer_dtype(series)
+    if kind in ("date", "datetime"):
+        return pd.to_datetime(series)
+    is_numbers = kind in (
+        "integer",
+        "floating",
+        "mixed-integer-float",
+        "decimal",
+        "boolean",
+        "empty",
+    )
+    return series.astype("Float64") if is_numbers else series
+
+
+def _widened(series: Any, as_floats: bool) -> Any:
+    """Return a column in a plain type of 64 bits, if it holds numbers."""
+    kind = series.dtype.kind
+    if kind not in "biuf":
+        return series
+    if kind != "f" and not (as_floats and kind != "b") and not series.hasnans:
+        return series.astype(
+            {"b": bool, "i": np.int64}.get(
+                kind, np.int64 if series.dtype.itemsize < 8 else np.uint64
+            )
+        )
+    return series.astype(np.float64)
+
+
+def _with_neighbour(twice: Any) -> Any:
+    import pandas as pd
+
+    if twice.dtype.kind in "iuf":
+        return twice.astype(np.float64) + np.array([0.0, 1.0 + abs(float(twice.iloc[0]))])
+    return twice + pd.to_timedelta([0, 400], "D") if twice.dtype.kind in "mM" else twice
+
+
+def _as_table(variable: Variable, value: Any, rows: int, notes: Any = None) -> Table:
+    if getattr(value, "ndim", 1) == 2:
+        fields = getattr(value, "columns", None)
+        fields = (
+            (notes and notes.column_names) or range(value.shape[1]) if fields is None else fields
+        )
+        value = dict(zip(fields, np.asarray(value).T, strict=True))
+    if isinstance(value, dict) and variable.code is not None:
+        names, columns = [f"{variable.name}[{key}]" for key in value], list(value.values())
+    elif not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0 or isinstance(value, str):
+        raise ValueError(f"{variable.name} is a single value, not a column")
+    else:
+        names, columns = [variable.name], [value]
+    labelled = len(names) == 1 and ([0] if variable.is_labels else variable.is_labels is None)
+    return read_each(columns, Table([], rows, len(names), False, names), "data", labelled)
+
+
+def _with_gaps(chunks: list[Any], gaps: Array) -> Any:
+    (chunk,) = chunks if len(chunks) == 1 else [np.concatenate(chunks)]
+    if isinstance(chunk, Coded):
+        return Coded(np.where(gaps, np.int32(-1), chunk.codes), chunk.values)
+    return np.where(gaps, np.nan, chunk)
+
+
+def _row(table: Table, row: int) -> list[Any]:
+    chunks = [part[0] for part in table.parts]
+    if table.levels:
+        code = chunks[0].codes[row]
+        return [as_level(table.levels[0].values[code]) if code >= 0 else None]
+    return [float(chunk[row]) for chunk in chunks]
+
+
+def _agree(alone: Table, whole: Table, row: int) -> bool:
+    a, b = _row(alone, 0), _row(whole, row)
+    if whole.levels or len(a) != len(b):
+        return a == b
+    return bool(np.allclose(a, b, rtol=1e-9, atol=1e-12 * max(map(abs, b)), equal_nan=True))
+
+
+def _digest(table: Table) -> str:
+    found = hashlib.sha256(np.nan_to_num(as_matrix(table)).astype("<f8").tobytes())
+    found.update(
+        repr([list(map(as_level, each.values)) for each in table.levels.values()]).encode()
+    )
+    return found.hexdigest()
+
+
+def _packed(state: Any) -> Any:
+    """Return a transform's state in built-in types, where a tuple holds an array."""
+    if isinstance(state, dict):
+        return {key: _packed(value) for key, value in state.items()}
+    if isinstance(state, (list, tuple)):
+        return list(map(_packed, state))
+    if isinstance(state, np.ndarray):
+        return (state.tolist(),)
+    return state.item() if isinstance(state, np.generic) else state
+
+
+def _unpacked(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _unpacked(value) for key, value in state.items()}
+    if isinstance(state, list):
+        return list(map(_unpacked, state))
+    return np.array(state[0]) if isinstance(state, tuple) else state

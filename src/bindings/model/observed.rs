@@ -1,0 +1,66 @@
+//! What terms learn from the rows.
+
+use pyo3::prelude::*;
+
+use super::inputs::{Sample, data_error, require};
+use crate::bindings::call::run;
+use crate::bindings::results::{Object, tabulated};
+use crate::design::{Rows, Table};
+use crate::error::Result;
+use crate::model::observed;
+
+/// A sample, and which of its rows are observations. The methods are those of [`observed::Observed`].
+#[pyclass(frozen, module = "orthofit._orthofit")]
+pub struct Observed(Sample, observed::Observed);
+
+impl Observed {
+    fn of_column<R: Send>(
+        &self,
+        py: Python<'_>,
+        column: usize,
+        work: impl FnOnce(&Table<'_>) -> Result<R> + Send,
+    ) -> PyResult<R> {
+        let x = self.0.with_inputs(py, None)?.x;
+        require(column < x.shape().1, "there is no such column")?;
+        Ok(run(py, x.shape().0, || work(&x))?)
+    }
+}
+
+#[pymethods]
+impl Observed {
+    #[new]
+    fn new(py: Python<'_>, sample: Sample, trusting: bool) -> PyResult<Self> {
+        let data = sample.with_inputs(py, None)?;
+        let rows = run(py, data.rows(), || observed::Observed::of(&data, sample.missing, trusting));
+        Ok(Self(sample, rows.map_err(data_error)?))
+    }
+
+    fn __len__(&self) -> usize {
+        self.1.0.count()
+    }
+
+    /// Their positions.
+    fn rows<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        let rows = self.1.0.rows(0..self.1.0.count());
+        tabulated(py, &[rows.len()], |i| rows[i] as i64)
+    }
+
+    fn occurring(&self, py: Python<'_>, column: usize, count: usize) -> PyResult<Vec<bool>> {
+        self.of_column(py, column, |x| self.1.occurring(x, column, count))
+    }
+
+    fn range(&self, py: Python<'_>, column: usize) -> PyResult<(f64, f64)> {
+        self.of_column(py, column, |x| self.1.range(x, column))
+    }
+
+    fn quantiles(
+        &self,
+        py: Python<'_>,
+        column: usize,
+        low: f64,
+        high: f64,
+        parts: usize,
+    ) -> PyResult<Vec<f64>> {
+        self.of_column(py, column, |x| self.1.quantiles(x, column, low..=high, parts))
+    }
+}

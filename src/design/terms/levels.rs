@@ -1,0 +1,67 @@
+//! The dummies, or other contrasts, of an input that holds the number of each row's level.
+
+use super::{Coding, Domain, Kind};
+use crate::error::Result;
+use crate::kernel::vectorized;
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut};
+
+pub struct Levels(Coding);
+
+impl Levels {
+    /// A column for each of the levels that are `kept`, of `count` in all.
+    pub fn dummies(count: usize, kept: &[usize]) -> Result<Self> {
+        let mut entries = vec![None; count];
+        kept.iter().enumerate().for_each(|(column, &level)| entries[level] = Some((column, 1.0)));
+        Coding::new([count, 1, kept.len()], |level, _| entries[level]).map(Self)
+    }
+
+    /// From a matrix with a row for each level.
+    pub fn contrasts(matrix: View<'_, f64>) -> Result<Self> {
+        let row = |level: usize, _| (0..matrix.ncols()).map(move |j| (j, matrix[(level, j)]));
+        Coding::new([matrix.nrows(), 1, matrix.ncols()], row).map(Self)
+    }
+}
+
+impl Kind for Levels {
+    fn columns(&self) -> usize {
+        self.0.columns
+    }
+
+    fn fill(
+        &self,
+        x: View<'_, f64>,
+        _: &[Domain],
+        hi: ViewMut<'_, f64>,
+        lo: Option<ViewMut<'_, f64>>,
+    ) -> Result<()> {
+        self.0.expand(self, x, hi, lo)
+    }
+
+    fn coding(&self) -> Option<&Coding> {
+        Some(&self.0)
+    }
+
+    fn locate(
+        &self,
+        x: View<'_, f64>,
+        cells: &mut [f64],
+        mut hi: ViewMut<'_, f64>,
+        _: Option<ViewMut<'_, f64>>,
+    ) -> Result<()> {
+        let count = self.0.cells as f64;
+        vectorized(
+            #[inline(always)]
+            || {
+                for ((cell, value), &level) in cells.iter_mut().zip(hi.col_mut(0)).zip(x.col(0)) {
+                    let is_known = (level >= 0.0) & (level < count);
+                    (*cell, *value) = if is_known { (level, 1.0) } else { (0.0, f64::NAN) };
+                }
+            },
+        );
+        Ok(())
+    }
+
+    fn shows_missing(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,100 @@
+//! A model's rows, reduced to a triangle that knows the noise of its columns.
+
+use crate::design::{
+    Compact, Design, Domain, Layout, Noise, Rows, Scaled, System, Table, Weights, fold_rows,
+};
+use crate::error::{Error, Result};
+use crate::factor::sparse::{self, Condensed};
+use crate::factor::strata::{self, RowSize};
+use crate::factor::triangle::Triangle;
+use crate::matrix::{Columns, View};
+use crate::model::data::Data;
+use crate::scalar::EPS32;
+use crate::solve::{Method, plan};
+
+/// The largest origin that `domains` take off a linear model's inputs.
+pub fn largest_origin(domains: &[Domain]) -> f64 {
+    domains.iter().map(|domain| domain.centre().abs()).fold(0.0, f64::max)
+}
+
+/// The triangle of the design on `domains`, with its noise; and what can stand in for its rows.
+pub fn reduce_design(
+    layout: &Layout,
+    data: &Data<'_>,
+    domains: &[Domain],
+) -> Result<(Triangle<f64>, Option<Condensed>)> {
+    let design = Design { layout, domains, x: &data.x };
+    let y = if layout.free > 0 { data.y.clone() } else { data.y.with_ones() };
+    let system = System::new(&design, &y, data.weights()?);
+    let compact = Compact::of(design);
+    let (mut triangle, condensed) = match reduce_sparse(&compact, &y, system.weights)? {
+        Some((triangle, condensed)) => (triangle, Some(condensed)),
+        None => (
+            plan::reduce(&system, Method::Auto, true).map_err(|error| match error {
+                Error::NotFinite { row, column, .. } => Error::NotFinite {
+                    input: "the basis",
+                    row: data.x.rows().rows(row..row + 1)[0],
+                    column,
+                },
+                other => other,
+            })?,
+            None,
+        ),
+    };
+    let single = data.x.precisions().into_iter().any(|precision| precision > EPS32);
+    // High powers of a far row are huge too, but no coefficients could then predict that row.
+    let measure = match layout.degree {
+        2.. => RowSize::Weight,
+        _ => RowSize::Entries { origin: largest_origin(domains), single },
+    };
+    let is_value = Vec::from_iter((0..compact.shape().1).map(|j| f64::from(j < compact.values())));
+    strata::regrade(
+        &mut triangle,
+        &system,
+        &Scaled { source: &compact, factors: &is_value },
+        measure,
+    )?;
+    let condensed = condensed.filter(|_| triangle.grades.is_empty());
+    let mut noise = layout.noise(domains, &data.x.precisions(), Some(&data.x))?;
+    noise.extend(y.precisions().into_iter().map(|relative| Noise { relative, absolute: 0.0 }));
+    add_noise(&mut triangle, noise, system.observations().1);
+    Ok((triangle, condensed))
+}
+
+/// `None` if that is not the way, or it declines.
+pub fn reduce_sparse(
+    design: &Compact<'_>,
+    y: &dyn Rows<f64>,
+    weights: Option<Weights<'_>>,
+) -> Result<Option<(Triangle<f64>, Condensed)>> {
+    if !plan::is_sparse(design, y.shape().1) {
+        return Ok(None);
+    }
+    Ok(sparse::reduce(design, y, weights)?.inspect(|_| plan::note(&format_args!("Sparse"))))
+}
+
+/// `ones` is the norm of a weighted column of ones.
+pub fn add_noise(triangle: &mut Triangle<f64>, noise: Vec<Noise>, ones: f64) {
+    for (j, Noise { relative, absolute }) in noise.into_iter().enumerate() {
+        let absolute = absolute * triangle.stored(j, ones);
+        triangle
+            .raise_noise(j, (relative * triangle.square(j).sqrt()).hypot(absolute).min(f64::MAX));
+    }
+}
+
+/// The sum of positive weights, and of their logarithms.
+pub fn weight_sums(weights: &Table<'_>) -> Result<(f64, f64)> {
+    let each = |sums: &mut (f64, f64), _, tile: View<'_, f64>| {
+        // One logarithm serves many weights: this many mantissas cannot underflow together.
+        for block in tile.col(0).chunks(512) {
+            let parts = block.iter().map(|&weight| libm::frexp(weight));
+            let (product, exponent) =
+                parts.fold((1.0, 0), |all: (f64, i32), part| (all.0 * part.0, all.1 + part.1));
+            let (product, shift) = libm::frexp(product);
+            sums.0 += block.iter().sum::<f64>();
+            sums.1 += product.ln() + f64::from(exponent + shift) * std::f64::consts::LN_2;
+        }
+        Ok(())
+    };
+    fold_rows(weights, (0.0, 0.0), each, |a, b| (a.0 + b.0, a.1 + b.1))
+}
