@@ -24,11 +24,11 @@ lint: .venv/built .venv/has-test .venv/has-lint
 # These two variables would hold NumPy's BLAS to a slower kernel.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m
 
-bench: .venv/built .venv/has-test
+bench: .venv/built .venv/has-bench
 	$(BENCH) benches $(ARGS)
 
 # Also rewrites the tables and charts of docs/benchmarks.md.
-bench-all: .venv/built .venv/has-test
+bench-all: .venv/built .venv/has-bench
 	$(BENCH) benches --write
 	$(BENCH) benches.peers --write
 	$(BENCH) benches.sweep --write

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from benches import THREADS, machine, report
-from benches.cases import CASES, Case
+from benches.cases import CASES
+from benches.contest import Case
 from benches.problems import TABLES
 from benches.timing import QUICK, Effort, difference, measure, pause
 

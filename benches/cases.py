@@ -4,41 +4,17 @@ Peers and optional parts of orthofit are imported inside the case that needs the
 package costs only its own rows.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from benches import tables
+from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
-
-
-@dataclass(frozen=True)
-class Contest:
-    """Two calls on the same input, whose answers must agree to `tolerance`."""
-
-    ours: Callable[[], Answer]
-    peer: Callable[[], Answer]
-    tolerance: float = 1e-9
-    read: Callable[[Any], Answer] = list
-    """Takes either result to what is compared, outside the timing."""
-    reference: Callable[[], Answer] | None = None
-    """Gives the answer to check ours against, if the peer solves another problem."""
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    peer: str
-    prepare: Callable[[], Contest]
-    required: float | None = None
-    goal: float | None = None
-    problem: Problem | None = None
-    """Set for the `lstsq` rows, which are also compared with the machine's limit."""
-
 
 TALL = Problem(1_000_000, 20)
 WIDE = Problem(100, 5000)
@@ -301,6 +277,8 @@ CASES = [
         1.5,
         4,
     ),
+    Case("formula 1,000,000 rows, 50 and 200 levels", "glum", tables.formula, 4, 12),
+    Case("Smooth(50) 1,000,000 points", "SciPy spline", tables.smooth, 12, 40),
     Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
     _estimator("Lasso", WIDE, tolerance=1e-2),
 ]

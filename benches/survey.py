@@ -10,7 +10,8 @@ import numpy as np
 import orthofit
 from benches import THREADS, machine, report
 from benches.__main__ import run
-from benches.cases import Case, Contest, estimator
+from benches.cases import estimator
+from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import QUICK, Answer, Effort
 

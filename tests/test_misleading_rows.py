@@ -272,3 +272,22 @@ def test_a_wide_fit_goes_on_after_its_rows_change_and_a_pickle():
     for each in (pickle.loads(pickle.dumps(model)), model):
         slopes, _ = exact_dual(x, y, np.ones(9), 1.0, True)
         assert_allclose(each.partial_fit(x[5:], y[5:]).coef_, slopes, atol=1e-13)
+
+
+def test_a_column_far_from_zero_keeps_its_digits_under_a_ridge_and_a_merge():
+    rng = seeded("far")
+    g = rng.normal(size=20_000)
+    a, b = np.column_stack([np.ones_like(g), 1.7e9 + g]), 3 * g + 5 + rng.normal(size=len(g))
+    found = of.solve(a, b, l2=1e6).x
+    assert exact_lstsq(a, b, l2=1e6).error_of(found, norm(a, axis=0)) < 1e-13
+    more = np.column_stack([np.ones_like(g), 1.7e9 * g])
+    found = of.Accumulator(intercept=False).add(a, b).add(more, b).fit().coef
+    assert_allclose(found, exact_lstsq(np.vstack([a, more]), np.tile(b, 2)).x, rtol=1e-13)
+
+
+def test_a_column_far_from_zero_keeps_its_digits_below_the_cut_off():
+    g = seeded("far").normal(size=20_000)
+    a, b = np.column_stack([np.ones_like(g), 1.7e12 + 5 * g]), 3 * g + 5
+    found, _, rank, _ = of.lstsq(a, b, rcond=1e-6)
+    assert rank == 1
+    assert found[1] == pytest.approx(exact_lstsq(a[:, 1:], b).x[0], rel=1e-13, abs=0)

@@ -9,12 +9,12 @@
 mod sample;
 mod sums;
 
-use super::dense::{product_work, subtract};
+use super::dense::product_work;
 use super::estimate::{extremes, rounding_level};
 use super::triangle::{Solved, Triangle};
 use crate::design::{Split, System};
 use crate::error::{Error, Result};
-use crate::matrix::{Columns, ColumnsMut, split_columns, tabulate, zeros};
+use crate::matrix::{Columns, ColumnsMut, tabulate, zeros};
 use crate::scalar::{EPS, Scalar};
 use sample::{Forecast, forecast};
 use sums::{FEW_TARGETS, Factored, Pass, Sums, spread_rows};
@@ -71,8 +71,6 @@ pub(super) fn reduce<T: Scalar>(
     let (count, norms) = (present.len(), triangle.norms());
     let own = if is_shifted { extremes(triangle.r(), &norms)? } else { summed };
     let rough = tabulate(count, k, |i, target| rough[(present[i], target)])?;
-    let (r, z) = split_columns(triangle.data.all_mut(), count);
-    subtract(z, r.all(), (-&rough).all())?;
     let (y, mut bounds) = (&rough + &step, Vec::new());
     for (target, &(moved, outside)) in explained.iter().enumerate() {
         let length = |x: &[T], sizes: &[f64]| {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use crate::design::System;
 use crate::double::Double;
 use crate::error::Result;
-use crate::factor::dense::{add_upper, cholesky, solve_upper, solve_upper_adjoint};
+use crate::factor::dense::{add_upper, cholesky, solve_upper, solve_upper_adjoint, subtract};
 use crate::factor::estimate::{Extremes, extremes};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
@@ -18,7 +18,7 @@ use crate::kernel::{
     subtract_product,
 };
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, ViewMut, copy_of, split_columns, tabulate, zeros,
+    Columns, ColumnsMut, Matrix, ViewMut, copy_into, copy_of, split_columns, tabulate, zeros,
 };
 use crate::scalar::{Scalar, sum_of_squares};
 
@@ -57,7 +57,7 @@ pub struct Sums<T> {
 pub struct Factored<T> {
     pub triangle: Triangle<T>,
     pub present: Vec<usize>,
-    /// The solutions that it gives.
+    /// What takes the rough solutions to those that it gives.
     pub step: Matrix<T>,
     /// Of the columns that were summed, at unit length.
     pub summed: Extremes,
@@ -191,39 +191,54 @@ impl<T: Scalar> Pass<'_, T> {
             explained.push((square.sqrt(), 0.0));
         }
 
-        let (triangle, present, spreads) = match &self.shift {
+        // `B` is the residual and what the rough solutions took off it. They are added on the summed
+        // columns, since on those of `A` the terms may cancel.
+        let mut whole = copy_of(z.all())?;
+        if let Some(rough) = self.rough {
+            let taken = tabulate(count, k, |i, target| match &self.shift {
+                Some(shift) if i == 0 => -shift.offsets[target].hi,
+                _ => -rough[(summed[i] - ones, target)],
+            })?;
+            subtract(whole.all_mut(), r.all(), taken.all())?;
+        }
+
+        let (mut triangle, present, spreads) = match &self.shift {
             None => (Triangle::new(data, rest), summed, norms),
             Some(Shift { means, offsets }) => {
                 let place = |j: usize| summed.binary_search(&(j + 1)).ok();
                 let present = Vec::from_iter(
                     (0..width - 1).filter(|&j| place(j).is_some() || means[j] != T::ZERO),
                 );
-                if present.len() > count {
+                let n = present.len();
+                if n > count {
                     return Ok(None);
                 }
                 let own = |j: usize| match present.get(j) {
                     Some(&j) => (place(j), means[j]),
-                    None => (Some(count + j - present.len()), -offsets[j - present.len()].lo),
+                    None => (Some(count + j - n), -offsets[j - n].lo),
                 };
-                let mut block = zeros(count, present.len() + k)?;
-                for (j, (place, along_ones)) in (0..block.ncols()).map(own).enumerate() {
+                let mut block = zeros(count, n + 2 * k)?;
+                for (j, (place, along_ones)) in (0..n + k).map(own).enumerate() {
                     place
                         .into_iter()
                         .for_each(|own| block.col_mut(j).copy_from_slice(data.col(own)));
                     block[(0, j)] += along_ones * data[(0, 0)];
                 }
-                let mut triangle = Triangle::of_block(block.all_mut(), present.len())?;
-                for (target, left) in triangle.rest.iter_mut().enumerate() {
-                    explained[target].1 = left.sqrt();
-                    *left += rest[target];
+                copy_into(block.columns_mut(n + k, k), whole.all());
+                let both = Triangle::of_block(block.all_mut(), n)?;
+                for (target, rest) in rest.iter_mut().enumerate() {
+                    explained[target].1 = both.rest[target].sqrt();
+                    *rest += both.rest[target];
                 }
+                whole = copy_of(both.data.columns(n + k, k))?;
                 let spreads =
                     present.iter().map(|&j| place(j).map_or(0.0, |own| norms[own])).collect();
-                (triangle, present, spreads)
+                (Triangle::new(copy_of(both.data.columns(0, n + k))?, rest), present, spreads)
             }
         };
         let mut step = copy_of(triangle.z())?;
         solve_upper(triangle.r(), step.all_mut())?;
+        copy_into(triangle.data.columns_mut(present.len(), k), whole.all());
         Ok(Some(Factored { triangle, present, step, summed: found, spreads, explained }))
     }
 }

@@ -1,0 +1,65 @@
+"""Contests of models on data frames.
+
+Our times include reading the table and the standard errors.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from benches.contest import Contest
+
+ROWS = 1_000_000
+NUMBERS = [f"x{j}" for j in range(5)]
+FORMULA = f"y ~ {' + '.join(NUMBERS)} + a + b"
+
+
+def with_numbers(rng: np.random.Generator, signal: Any, **columns: Any) -> Any:
+    """A pandas table of five numbers, ``columns``, and a target that holds ``signal`` too."""
+    import pandas as pd
+
+    x = rng.standard_normal((len(NUMBERS), len(signal)))
+    y = np.arange(1, len(x) + 1) @ x + signal + rng.standard_normal(len(signal))
+    return pd.DataFrame({**dict(zip(NUMBERS, x, strict=True)), **columns, "y": y})
+
+
+def categories(rows: int = ROWS) -> Any:
+    from pandas import Categorical
+
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(50, size=rows), rng.integers(200, size=rows)
+    return with_numbers(rng, np.sin(a) + np.cos(b), a=Categorical(a), b=Categorical(b))
+
+
+def formula() -> Contest:
+    """glum finds no standard errors, and is spared the formula."""
+    from glum import GeneralizedLinearRegressor
+
+    from orthofit import fit
+
+    table = categories()
+    x, y = table.drop(columns="y"), table["y"].to_numpy()
+
+    def peer() -> Any:
+        model = GeneralizedLinearRegressor(alpha=0, drop_first=True).fit(x, y)
+        return [np.append(model.intercept_, model.coef_)]
+
+    return Contest(lambda: [fit(FORMULA, data=table).coef], peer)
+
+
+def smooth() -> Contest:
+    """SciPy needs sorted points and has no penalty, so the curves agree only within the noise."""
+    from scipy.interpolate import make_lsq_spline
+
+    from orthofit import Smooth, fit
+
+    rng = np.random.default_rng(0)
+    x, grid = rng.random(ROWS), np.linspace(0.01, 0.99, 99)
+    y = np.sin(12 * x) + 0.3 * rng.standard_normal(ROWS)
+
+    def peer() -> Any:
+        order = np.argsort(x)
+        knots = np.pad(np.linspace(x[order[0]], x[order[-1]], 50), 3, mode="edge")
+        return [make_lsq_spline(x[order], y[order], knots)(grid)]
+
+    return Contest(lambda: [fit(x, y, basis=Smooth(50)).predict(grid)], peer, 1e-2)
