@@ -6,6 +6,7 @@ optimality certificate. A refusal is a failure.
 
 import itertools
 import pickle
+from dataclasses import replace
 from fractions import Fraction
 
 import dask.dataframe as dd
@@ -203,6 +204,32 @@ def polynomials_are_exact(rng):
     )
     truth.check_fit(model, "fit", None)
     truth.check_fit(streamed(rng, table, basis=of.Polynomial(2)).fit(), "Accumulator", None)
+
+
+@check
+def formulas_are_exact(rng):
+    """With levels, and their products with the first column."""
+    while True:
+        table = messy.table(rng, makers=(1, 3), rows=(60,))
+        labels = pick(rng, np.sort, np.asarray)(rng.choice(list("abcd"), table.rows))
+        seen = table.is_complete & (True if table.weights is None else table.weights > 0)
+        dummies = np.equal.outer(labels[seen], np.unique(labels[seen])[1:]).astype(int)
+        truth = Truth(table, 0, lambda x, d=dummies: np.hstack([x, d, d * x[:, :1]]))
+        if truth.is_clear and table.x[first := next(iter(table.x))].dtype != bool:
+            break
+    copies = pick(rng, 1, 100)
+    weights = (np.ones(table.rows) if table.weights is None else table.weights) / copies
+    columns = table.x | {"g": labels, "y": table.y, "w": weights}
+    whole = replace(table, x={name: np.tile(values, copies) for name, values in columns.items()})
+    formula = f"y ~ {' + '.join(table.x)} + g + g:{first}"
+    stream = of.Accumulator(formula)
+    for rows in np.array_split(np.arange(copies * table.rows), 3):
+        part = replace(whole, x={name: values[rows] for name, values in whole.x.items()})
+        stream.add(data=part.held(rng), weights="w", missing="drop")
+    fitted = of.fit(formula, data=whole.held(rng), weights="w", missing="drop")
+    for label, model in (("fit", fitted), ("Accumulator", stream.fit())):
+        assert model.rank == truth.rank, f"{label}: rank {model.rank}, not {truth.rank}"
+        truth.check_values(model.predict(truth.table.x | {"g": labels[seen]}), label)
 
 
 @check

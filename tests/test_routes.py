@@ -8,7 +8,7 @@ from orthofit import _orthofit
 from orthofit import sklearn as estimators
 from support import seeded
 
-pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning", "ignore:the best l")
 
 YEARS = np.arange(1950.0, 2020.0)
 
@@ -93,3 +93,11 @@ def test_only_collapsing_powers_need_double_double(penalty):
     options = {"basis": of.Polynomial(6), penalty: 1e-3}
     assert "Extended" in taken(of.fit, YEARS, np.sin(YEARS / 9), **options)
     assert "Extended" not in taken(of.fit, (YEARS - 1985) / 35, np.sin(YEARS / 9), **options)
+
+
+def test_many_levels_and_knots_are_summed_by_cell():
+    x, y = gaussian(5000, 2)
+    table = {"x": x[:, 0], "g": (np.arange(len(y)) % 60).astype(str), "y": y}
+    assert "Sparse" in taken(of.fit, "y ~ x + g", data=table)
+    assert "Sparse" in taken(of.fit, "y ~ smooth(x, 40)", data=table)
+    assert "Sparse" not in taken(of.fit, "y ~ x + I(x**2)", data=table)

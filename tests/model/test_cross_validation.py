@@ -10,7 +10,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, RepeatedKFold, ShuffleSp
 import orthofit as of
 from support import exact_lstsq, noise, one, seeded
 
-pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning", "ignore:the best l")
 
 RIDGES = [0, 1e-3, 0.1, 1, 10, 1e3]
 GRIDS = {

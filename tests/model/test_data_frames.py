@@ -76,9 +76,14 @@ def test_nulls_are_missing(table, name):
     assert_array_equal(np.isfinite(model.predict(x)), kept)
 
 
-def test_a_text_column_is_named(table):
-    with pytest.raises(TypeError, match="x column 'town' holds text"):
-        of.fit(table(COLUMNS | {"town": list("123456789012")}), Y)
+def test_a_text_column_is_levels_in_x_and_is_named_in_y(table):
+    town = list("aaaabbbbcccc")
+    model = of.fit(table(COLUMNS | {"town": town}), Y)
+    design = np.column_stack([A, np.equal.outer(town, ["b", "c"])])
+    assert model.names[-2:] == ["town[T.b]", "town[T.c]"]
+    assert_allclose(model.coef, exact_lstsq(design, Y).x, rtol=1e-12)
+    with pytest.raises(TypeError, match="y column 'town' holds text"):
+        of.fit(Y, table({"town": town}))
 
 
 EAST = datetime.timezone(datetime.timedelta(hours=6))
@@ -130,7 +135,7 @@ def test_a_time_zone_does_not_change_a_prediction():
 )
 def test_other_things_are_not_taken_for_numbers(column):
     with pytest.raises(TypeError, match="not numbers"):
-        of.fit(column, [1, 2, 3])
+        of.fit([1, 2, 3], column)
 
 
 def test_pandas_indexes_must_agree():

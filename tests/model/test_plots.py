@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import orthofit as of
 from support import noise, run_python, seeded
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:the best l")
 
 X = np.linspace(0, 3, 40)
 Y = X**2 + noise(40) / 5

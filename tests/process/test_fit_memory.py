@@ -71,6 +71,16 @@ def test_a_million_rows_are_read_in_place(setup):
     assert extra_mb(TALL + setup, calls) <= LIMIT_MB
 
 
+@linux_only
+@pytest.mark.parametrize("kind", ["category", "str"])
+def test_a_formula_holds_sixteen_bytes_a_row_for_each_factor_or_expression(kind):
+    setup = "import pandas; x, y = rng.random((2, 2_000_000)); "
+    setup += "t = pandas.DataFrame({'x': x, 'y': y, 'g': (x * 1e6 % 300).astype(int)}); "
+    setup += f"t = t.astype({{'g': str}}).astype({{'g': '{kind}'}}); "
+    setup += "of.fit('y ~ g + np.log(x)', data=t[:9000])"
+    assert extra_mb(setup, "of.fit('y ~ g + np.log(x)', data=t).stderr") <= 2 * 16 * 2
+
+
 def test_the_size_of_a_fit_does_not_grow_with_the_rows():
     small, large = (
         len(pickle.dumps(of.fit(np.arange(rows), noise(rows), cov_type="HC3")))

@@ -96,7 +96,7 @@ class TestAnswers:
         x, y = np.tile(X, (50, 1)), np.tile(Y, 50)
         accumulator = streamed(x, y, 1)
         assert_allclose(accumulator.fit().coef, exact_lstsq(one(X), Y).x, rtol=1e-13)
-        assert len(accumulator._contents.levels) <= 14
+        assert len(accumulator._contents.tiers) <= 14
 
     @pytest.mark.parametrize("size", [1, 30])
     @pytest.mark.parametrize(

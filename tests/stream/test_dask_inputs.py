@@ -272,8 +272,8 @@ class TestFaults:
         check(fit(table[NAMES], table["y"], missing="drop"), np.delete(X, 70, 0), np.delete(Y, 70))
 
     def test_text_is_placed(self):
-        with pytest.raises(TypeError, match="in chunk 1: x column 'note' holds text"):
-            fit(frame(TABLE.assign(note="text"), (0, 120)), Y)
+        with pytest.raises(ValueError, match="in chunk 1: x column 'note' is text that holds"):
+            fit(frame(TABLE.assign(note="1.5"), (0, 120)), Y)
 
     def test_no_observations(self):
         with pytest.raises(ValueError, match="no observations"):

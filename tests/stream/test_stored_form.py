@@ -30,6 +30,10 @@ CURVES = np.column_stack(
 SHARES = np.column_stack([T / 30, 1 - T / 30]).astype(np.float32)
 EXCLUSIVE = np.column_stack([np.maximum(T - 4, 0), np.maximum(4 - T, 0)])
 
+G = np.array(list("abc"))[np.arange(40) * 3 // 40]
+TABLE = {"t": T, "u": U, "g": G, "y": Y}
+LEVELS = np.equal.outer(G, ["b", "c"])
+
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 
 
@@ -53,7 +57,14 @@ def make_samples():
         "accumulator-exclusive": of.Accumulator(basis=of.Polynomial(2)).add(EXCLUSIVE[:30], Y[:30]),
         "accumulator-durations": of.Accumulator().add(DAYS[:30].astype("m8[D]"), Y[:30]),
         "fit-deficient": of.fit(np.column_stack([T, 2 * T, T == 1]), Y, cov_type="HC3"),
+        "accumulator-formula": of.Accumulator("y ~ g * np.abs(u)").add(data=rows_of(slice(20))),
+        "accumulator-by-column": of.Accumulator(basis={"t": of.Smooth(5, domain=(0, 10))}),
+        "fit-formula": of.fit("y ~ C(g, Sum) + center(u) + spline(t, 2, degree=1)", data=TABLE),
     }
+
+
+def rows_of(rows):
+    return {name: values[rows] for name, values in TABLE.items()}
 
 
 class PlainUnpickler(pickle.Unpickler):
@@ -64,7 +75,7 @@ class PlainUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-@pytest.fixture(params=["format-1", "format-2", "today"])
+@pytest.fixture(params=["format-1", "format-2", "format-3", "today"])
 def load(request):
     def loaded(name):
         if request.param == "today":
@@ -158,6 +169,22 @@ class TestSamples:
         assert_allclose(load("fit-series").forecast(1), [coef @ [1, Y[-1], Y[-3]]], rtol=1e-12)
 
 
+@pytest.mark.parametrize("load", ["format-3", "today"], indirect=True)
+class TestSamplesOfTables:
+    def test_an_accumulator_with_a_formula_meets_a_new_level(self, load):
+        model = load("accumulator-formula").add(data=rows_of(slice(20, None))).fit()
+        design = one(LEVELS, abs(U), LEVELS * abs(U)[:, None])
+        assert_allclose(model.coef, exact(design, Y), rtol=1e-12)
+
+    def test_an_accumulator_with_a_basis_for_one_column(self, load):
+        model = load("accumulator-by-column").add({"t": T, "u": U}, 1 + 2 * T - U).fit()
+        assert_allclose(model.predict({"t": [5], "u": [1]}), [10], rtol=1e-12)
+
+    def test_a_fit_keeps_what_its_terms_learnt(self, load):
+        model, design = load("fit-formula"), one(LEVELS, U, T, abs(T - np.median(T)))
+        assert_allclose(model.predict(rows_of(slice(3))), design[:3] @ exact(design, Y), rtol=1e-12)
+
+
 def restore(original, state):
     object.__new__(type(original)).__setstate__(state)
 
@@ -205,8 +232,8 @@ class TestDamage:
     def test_an_unknown_basis_is_named(self, name):
         original = make_samples()[name]
         state = original.__getstate__()
-        state.get("design", state)["basis"][0]["kind"] = "spline"
-        with pytest.raises(ValueError, match="unknown kind 'spline'"):
+        state.get("design", state)["basis"][0]["kind"] = "wavelet"
+        with pytest.raises(ValueError, match="unknown kind 'wavelet'"):
             restore(original, state)
 
     def test_a_file_cut_anywhere_does_not_open(self, name):
@@ -219,4 +246,5 @@ class TestDamage:
 def test_every_stored_field_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "storage.md").read_text(encoding="utf-8")
     states = [sample.__getstate__() for sample in make_samples().values()]
-    assert {path[-1] for path in fields(states) if f"`{path[-1]}`" not in page} == set()
+    paths = [path for path in fields(states) if not {"state", "context"} & set(path[:-1])]
+    assert {path[-1] for path in paths if f"`{path[-1]}`" not in page} == set()

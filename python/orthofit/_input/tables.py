@@ -133,7 +133,8 @@ def read_each(columns: Sequence[Any], table: Table, role: str, labelled: Labelle
                 if not (are_labels := labelled is True and error.args[1] == "text"):
                     raise
         if are_labels:
-            chunks, levels[j] = read_labels(column, place)
+            chunks, labels = read_labels(column, place)
+            levels[j] = labels if labelled is True else labels._replace(is_text=False)
         if any(chunk.ndim != 1 for chunk in chunks) or sum(map(len, chunks)) != table.rows:
             raise ValueError(f"{place} must be one column of {table.rows} rows")
         parts.append(chunks)
