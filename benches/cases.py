@@ -279,6 +279,20 @@ CASES = [
     ),
     Case("formula 1,000,000 rows, 50 and 200 levels", "glum", tables.formula, 4, 12),
     Case("Smooth(50) 1,000,000 points", "SciPy spline", tables.smooth, 12, 40),
+    Case(
+        "fixed effects 1,000,000 x 5, at random",
+        "pyfixest",
+        partial(tables.fixed_effects, "random"),
+        6,
+        15,
+    ),
+    Case(
+        "fixed effects 1,000,000 x 5, firms on a line",
+        "pyfixest LSMR",
+        partial(tables.fixed_effects, "line"),
+        6,
+        20,
+    ),
     Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
     _estimator("Lasso", WIDE, tolerance=1e-2),
 ]

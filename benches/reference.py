@@ -1,5 +1,7 @@
 """The correctly rounded solution of a large problem, found without any solver under test."""
 
+from typing import Any
+
 import mpmath
 import numpy as np
 
@@ -40,3 +42,34 @@ def _exact_gram(block: Array) -> mpmath.matrix:
     return mpmath.matrix(total.tolist()) * mpmath.ldexp(
         1, 2 * (exponent - SLICE_BITS * len(slices))
     )
+
+
+def two_way_fit(table: Any, numbers: list[str]) -> tuple[Array, Array]:
+    """The slopes under effects of workers and firms, and their errors clustered by firm.
+
+    The workers are eliminated by their means, and the firms' equations solved densely, with
+    refinement.
+    """
+    from scipy import sparse
+
+    table = table[table.groupby("worker")["y"].transform("size") > 1]
+    rows, left = np.arange(len(table)), table[[*numbers, "y"]].to_numpy()
+    workers, firms = (
+        sparse.csr_array((np.ones(len(rows)), (rows, table[name].factorize()[0])))
+        for name in ("worker", "firm")
+    )
+    means = sparse.diags_array(1 / workers.sum(axis=0)) @ workers.T
+    inverse = np.linalg.pinv(
+        (firms.T @ firms - firms.T @ workers @ (means @ firms)).toarray(), 1e-12
+    )
+    for _ in range(4):
+        left = left - firms @ (inverse @ (firms.T @ (left - workers @ (means @ left))))
+        left = left - workers @ (means @ left)
+    influence = np.linalg.pinv(left[:, :-1])
+    slopes, clusters = influence @ left[:, -1], firms.shape[1]
+    sums = firms.T @ (influence * (left[:, -1] - left[:, :-1] @ slopes)).T
+    # Only the firms are nested in the clusters.
+    factor = (
+        (len(rows) - 1) / (len(rows) - len(slopes) - workers.shape[1]) * clusters / (clusters - 1)
+    )
+    return slopes, np.sqrt(factor * (sums**2).sum(axis=0))

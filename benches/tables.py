@@ -3,11 +3,13 @@
 Our times include reading the table and the standard errors.
 """
 
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from benches.contest import Contest
+from benches.reference import two_way_fit
 
 ROWS = 1_000_000
 NUMBERS = [f"x{j}" for j in range(5)]
@@ -63,3 +65,38 @@ def smooth() -> Contest:
         return [make_lsq_spline(x[order], y[order], knots)(grid)]
 
     return Contest(lambda: [fit(x, y, basis=Smooth(50)).predict(grid)], peer, 1e-2)
+
+
+def panel(kind: str, rows: int = ROWS) -> Any:
+    """Ten rows to a worker and a thousand to a firm: at random, or with 2% a year moving next
+    door."""
+    rng, workers, firms = np.random.default_rng(0), rows // 10, rows // 1000
+    if kind == "random":
+        worker, firm = rng.integers(workers, size=rows), rng.integers(firms, size=rows)
+    else:
+        steps = rng.choice([-1, 0, 1], (workers, 10), p=[0.01, 0.98, 0.01]).cumsum(axis=1)
+        firm = np.clip(rng.integers(firms, size=(workers, 1)) + steps, 0, firms - 1).ravel()
+        worker = np.arange(rows) // 10
+    effects = rng.standard_normal(workers)[worker] + rng.standard_normal(firms)[firm]
+    table = with_numbers(rng, effects, worker=worker, firm=firm)
+    return table.assign(x0=table["x0"] + effects)
+
+
+def fixed_effects(kind: str) -> Contest:
+    """pyfixest stops at a tolerance, so our answer is held against a direct solve."""
+    import pyfixest
+
+    from orthofit import fit
+
+    table, formula = panel(kind), f"y ~ {' + '.join(NUMBERS)} | worker + firm"
+    options = {} if kind == "random" else {"demeaner": pyfixest.LsmrDemeaner()}
+
+    def ours() -> Any:
+        model = fit(formula, data=table, cluster="firm")
+        return model.coef, model.stderr
+
+    def peer() -> Any:
+        model = pyfixest.feols(formula, table, vcov={"CRV1": "firm"}, **options)
+        return model.coef().to_numpy(), model.se().to_numpy()
+
+    return Contest(ours, peer, 1e-10, reference=cache(partial(two_way_fit, table, NUMBERS)))

@@ -6,6 +6,7 @@
 #[cfg(feature = "python")]
 mod bindings;
 pub mod design;
+pub mod distributions;
 pub mod double;
 pub mod error;
 pub mod factor;

@@ -19,7 +19,7 @@ from scipy.optimize import linprog
 import orthofit as of
 import orthofit.dask
 from orthofit import sklearn as estimators
-from support import messy
+from support import messy, panels
 from support.hostile import pick
 from support.regression import Regression
 from support.rounds import run_rounds
@@ -230,6 +230,69 @@ def formulas_are_exact(rng):
     for label, model in (("fit", fitted), ("Accumulator", stream.fit())):
         assert model.rank == truth.rank, f"{label}: rank {model.rank}, not {truth.rank}"
         truth.check_values(model.predict(truth.table.x | {"g": labels[seen]}), label)
+
+
+@check
+def fixed_effects_are_exact(rng):
+    while True:
+        table = messy.table(rng, makers=(1, 4), rows=(60,))
+        factors = [
+            pick(rng, np.sort, np.asarray)(rng.integers(4, size=60)) for _ in range(pick(rng, 1, 2))
+        ]
+        seen = table.is_complete & (True if table.weights is None else table.weights > 0)
+        d = np.hstack([panels.dummies(own[seen])[:, 1:] for own in factors]).astype(int)
+        truth = Truth(table, 0, lambda x, d=d: np.hstack([x, d]))
+        if truth.is_clear and (panels.without_singletons(factors, seen) == seen).all():
+            break
+    cov_type, count = pick(rng, "classical", "HC0"), len(table.x)
+    model = of.fit(
+        table.held(rng),
+        table.y,
+        absorb=factors,
+        weights=table.weights,
+        missing="drop",
+        cov_type=cov_type,
+    )
+    assert model.edf == truth.rank, f"rank {model.edf}, not {truth.rank}"
+    truth.check_values(model.predict(truth.table.x, absorb=[own[seen] for own in factors]), "fit")
+    expected = truth.stderr(cov_type)[1 : 1 + count]
+    assert np.array_equal(np.isnan(model.stderr), np.isnan(expected)), "which errors are NaN"
+    unit = np.sqrt((truth.influence[1 : 1 + count] ** 2 / truth.w).sum(axis=1).astype(float))
+    assert not (
+        abs(model.stderr - expected) > 10 * (truth.slack * unit + truth.tolerance * expected)
+    ).any(), "stderr"
+
+
+@check
+def related_errors_are_exact(rng):
+    table, truth = clear_table(rng, rows=(25, 60))
+    seen = table.is_complete & (True if table.weights is None else table.weights > 0)
+    time, labels, m = rng.permutation(table.rows), np.arange(table.rows) % 5, int(seen.sum())
+    scores = truth.influence * truth.residuals
+    deviations = np.where(seen, 1.0 if table.weights is None else table.weights, 1.0) ** -0.5
+    options, kernel = pick(
+        rng,
+        ({"cluster": labels}, np.equal.outer(labels, labels) * Fraction(5 * (m - 1), 4 * truth.df)),
+        (
+            {"cov_type": "HAC", "lags": 3, "time": time},
+            messy.rational(np.maximum(1 - abs(time[:, None] - time) / 4, 0)),
+        ),
+        ({"sigma": pick(rng, deviations, np.diag(deviations**2))}, None),
+    )
+    unit = np.sqrt((truth.influence**2 / truth.w).sum(axis=1).astype(float))
+    if kernel is None:
+        expected, model = (
+            unit,
+            of.fit(table.held(rng), np.where(seen, table.y, np.nan), missing="drop", **options),
+        )
+    else:
+        expected = np.sqrt((scores @ kernel[np.ix_(seen, seen)] * scores).sum(axis=1).astype(float))
+        model = of.fit(table.held(rng), table.y, weights=table.weights, missing="drop", **options)
+    truth.check_fit(model, "fit", None)
+    assert np.array_equal(np.isnan(model.stderr), ~truth.is_identified), "which errors are NaN"
+    assert not (
+        abs(model.stderr - expected) > 10 * (truth.slack * unit + truth.tolerance * expected)
+    ).any(), "stderr"
 
 
 @check

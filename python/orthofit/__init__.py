@@ -9,6 +9,7 @@ from orthofit._linalg.polyfit import polyfit
 from orthofit._linalg.solve import Solution, solve
 from orthofit._model.accumulator import Accumulator
 from orthofit._model.autoregression import autoregress, lag_matrix
+from orthofit._model.comparison import anova, compare
 from orthofit._model.fit import Fit
 from orthofit._model.regression import fit
 from orthofit._model.selection import Selection, cross_validate
@@ -26,7 +27,9 @@ __all__ = [
     "Smooth",
     "Solution",
     "Spline",
+    "anova",
     "autoregress",
+    "compare",
     "cross_validate",
     "design_matrix",
     "factor",

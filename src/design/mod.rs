@@ -3,6 +3,7 @@
 
 mod compact;
 mod grain;
+mod labels;
 mod layout;
 mod passes;
 mod rows;
@@ -12,11 +13,13 @@ pub mod terms;
 
 pub use compact::{Block, Compact};
 pub use grain::{Grain, largest_noise};
+pub use labels::{Labels, Members, Totals};
 pub use layout::{Change, Design, Layout};
 pub use passes::{fold_rows, map_rows};
 pub use rows::{Rows, Split};
 pub use source::{
-    Chunk, Coded, Compressed, Dtype, Marks, RowSet, Scaled, Stack, Strided, Table, Weights,
+    Chunk, Coded, Compressed, Computed, Dtype, Marks, RowSet, Scaled, Stack, Strided, Table,
+    Weights,
 };
 pub use system::System;
 pub use terms::{Domain, Noise, Term};

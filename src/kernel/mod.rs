@@ -6,6 +6,7 @@ mod chase;
 mod columns;
 mod extended;
 mod lanes;
+mod levels;
 mod pack;
 mod pairwise;
 mod panel;
@@ -25,6 +26,7 @@ pub use columns::{
 };
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{LANES, Lanes};
+pub use levels::{add_by_level, add_of_level};
 pub use pack::{Element, pack};
 pub use pairwise::{STRIP, Summand, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::design::{Layout, Marks, RowSet, Rows, Split, Table, Weights};
+use crate::design::{Labels, Layout, Marks, RowSet, Rows, Split, Table, Weights};
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, largest_magnitude};
 use crate::matrix::{Columns, as_column_mut, check_room};
+use crate::solve::dummies::singletons;
 
 /// What to do with a row that holds NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,18 +17,37 @@ pub enum Missing {
     Drop,
 }
 
+/// How the rows are related, where they are not independent.
+#[derive(Clone, Default)]
+pub struct Structure<'a> {
+    /// Each column holds the codes of a factor whose dummies are projected out.
+    pub absorb: Option<Table<'a>>,
+    /// Each holds those of a clustering.
+    pub cluster: Option<Table<'a>>,
+    /// Whole numbers of steps.
+    pub time: Option<Table<'a>>,
+    /// Of the errors. It has a column for each row of the arrays.
+    pub covariance: Option<Table<'a>>,
+}
+
+/// Each column of a table of codes.
+pub fn read_labels(table: &Table<'_>) -> Result<Vec<Labels>> {
+    (0..table.shape().1).map(|j| Labels::read(&table.with_columns(&[j]))).collect()
+}
+
 #[derive(Clone)]
 pub struct Data<'a> {
     pub x: Table<'a>,
     pub y: Table<'a>,
     pub weights: Option<Table<'a>>,
+    pub structure: Structure<'a>,
     /// The position of each column of `y` among the model's targets.
     pub targets: Vec<usize>,
 }
 
 impl<'a> Data<'a> {
     pub fn new(x: Table<'a>, y: Table<'a>, weights: Option<Table<'a>>) -> Self {
-        Self { targets: (0..y.shape().1).collect(), x, y, weights }
+        Self { targets: (0..y.shape().1).collect(), x, y, weights, structure: Structure::default() }
     }
 
     pub fn rows(&self) -> usize {
@@ -41,12 +61,26 @@ impl<'a> Data<'a> {
     /// The same columns with another choice of the arrays' rows.
     pub fn with_rows(&self, rows: RowSet) -> Self {
         let rows = Arc::new(rows);
-        let weights = self.weights.as_ref().map(|weights| weights.with_rows(&rows));
+        let moved = |table: &Option<Table<'a>>| table.as_ref().map(|table| table.with_rows(&rows));
+        let Structure { absorb, cluster, time, covariance } = &self.structure;
+        let [weights, absorb, cluster, time, covariance] =
+            [&self.weights, absorb, cluster, time, covariance].map(moved);
         Self {
             x: self.x.with_rows(&rows),
             y: self.y.with_rows(&rows),
             weights,
+            structure: Structure { absorb, cluster, time, covariance },
             targets: self.targets.clone(),
+        }
+    }
+
+    /// The rows that are left when the singletons of the absorbed factors are dropped; and those factors.
+    pub fn without_singletons(&self) -> Result<(Self, Vec<Labels>)> {
+        let Some(absorb) = &self.structure.absorb else { return Ok((self.clone(), Vec::new())) };
+        let factors = read_labels(absorb)?;
+        match singletons(&factors)? {
+            Some(dropped) => self.with_rows(absorb.rows().except(&dropped)).without_singletons(),
+            None => Ok((self.clone(), factors)),
         }
     }
 
@@ -62,6 +96,7 @@ impl<'a> Data<'a> {
             x: self.x.clone(),
             y: self.y.with_columns(columns),
             weights: self.weights.clone(),
+            structure: self.structure.clone(),
             targets: columns.iter().map(|&column| self.targets[column]).collect(),
         }
     }
@@ -99,7 +134,8 @@ impl<'a> Data<'a> {
         missing: Missing,
         trusting: bool,
     ) -> Result<Vec<Self>> {
-        let groups = self.groups(missing, trusting && layout.shows_missing())?;
+        let trusting = trusting && layout.shows_missing();
+        let groups = self.groups(missing, trusting)?;
         if !layout.is_smooth() {
             return Ok(groups);
         }
@@ -119,13 +155,17 @@ impl<'a> Data<'a> {
         check_room::<f64>(m.div_ceil(64), k)?;
         let (everywhere, by_target) =
             (Marks::new(m)?, (0..k).map(|_| Marks::new(m)).collect::<Result<Vec<_>>>()?);
+        let Structure { absorb, cluster, time, .. } = &self.structure;
+        let optional =
+            [("weights", &self.weights), ("absorb", absorb), ("cluster", cluster), ("time", time)];
         let tables: Vec<_> = [("x", &self.x), ("y", &self.y)]
             .into_iter()
-            .chain(self.weights.iter().map(|w| ("weights", w)))
+            .chain(optional.into_iter().filter_map(|(input, table)| Some((input, table.as_ref()?))))
             .collect();
+        let widest = tables.iter().map(|(_, table)| table.shape().1).fold(1, usize::max);
         let split = Split::of::<f64>(m, 1, self.x.shape().1 + k);
         let leaf = |rows| {
-            let mut tile = Tile::new(split.tile_rows, self.x.shape().1.max(k).max(1))?;
+            let mut tile = Tile::new(split.tile_rows, widest)?;
             for (start, height) in split.tiles(rows) {
                 let mut earliest: Option<(usize, Error)> = None;
                 for &(input, table) in &tables {

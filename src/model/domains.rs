@@ -34,11 +34,8 @@ pub fn choose(layout: &Layout, data: &Data<'_>) -> Result<Vec<Domain>> {
     {
         return Ok(Vec::new());
     }
-    let centres = || match data.weights()?.filter(|weights| weights.spread > EVEN_WEIGHTS) {
-        Some(weights) => weighted_means(data, weights),
-        None => medians(data),
-    };
-    let centres = if layout.degrees.contains(&1) { centres()? } else { Vec::new() };
+    let centres =
+        if layout.degrees.contains(&1) { centres(&data.x, data.weights()?)? } else { Vec::new() };
     let ranges = if layout.degree > 1 { ranges(data)? } else { Vec::new() };
     let by_degree = [&[], &centres[..], &ranges];
     let own = layout
@@ -47,6 +44,14 @@ pub fn choose(layout: &Layout, data: &Data<'_>) -> Result<Vec<Domain>> {
         .enumerate()
         .map(|(j, &degree)| Domain::of(by_degree[degree.min(2)], j));
     Ok(usable(layout, own.collect()))
+}
+
+/// A point within each column's bulk. There must be a row.
+pub fn centres(x: &dyn Rows<f64>, weights: Option<Weights<'_>>) -> Result<Vec<Domain>> {
+    match weights.filter(|weights| weights.spread > EVEN_WEIGHTS) {
+        Some(weights) => weighted_means(x, weights),
+        None => medians(x),
+    }
 }
 
 /// The domains for the rows of two summaries together, the one of greater weight first.
@@ -72,12 +77,12 @@ fn usable(layout: &Layout, domains: Vec<Domain>) -> Vec<Domain> {
 }
 
 /// A median is one of the values, so integers stay exact, and an outlier cannot drag it away.
-fn medians(data: &Data<'_>) -> Result<Vec<Domain>> {
-    let (m, inputs) = data.x.shape();
+fn medians(x: &dyn Rows<f64>) -> Result<Vec<Domain>> {
+    let (m, inputs) = x.shape();
     let count = m.min(SAMPLE_ROWS);
     let mut sample = zeros(count, inputs)?;
     for (i, row) in row_blocks(sample.all_mut(), 1) {
-        data.x.fill(i * (m / count), row)?;
+        x.fill(i * (m / count), row)?;
     }
     let centre = |j| {
         let values = sample.col_mut(j);
@@ -90,7 +95,7 @@ fn medians(data: &Data<'_>) -> Result<Vec<Domain>> {
 }
 
 /// A sample could miss the few rows that carry all the weight, so these read every row.
-fn weighted_means(data: &Data<'_>, weights: Weights<'_>) -> Result<Vec<Domain>> {
+fn weighted_means(source: &dyn Rows<f64>, weights: Weights<'_>) -> Result<Vec<Domain>> {
     let each = |(moments, total): &mut (Matrix<f64>, f64), start, x: View<'_, f64>| {
         let mut w = zeros(x.nrows(), 1)?;
         weights.fill(start, w.as_mut_slice())?;
@@ -98,9 +103,8 @@ fn weighted_means(data: &Data<'_>, weights: Weights<'_>) -> Result<Vec<Domain>> 
         *total += w.sum();
         Ok(())
     };
-    let (moments, total) = fold_rows(&data.x, (zeros(data.x.shape().1, 1)?, 0.0), each, |a, b| {
-        (a.0 + b.0, a.1 + b.1)
-    })?;
+    let (moments, total) =
+        fold_rows(source, (zeros(source.shape().1, 1)?, 0.0), each, |a, b| (a.0 + b.0, a.1 + b.1))?;
     Ok(moments.iter().map(|moment| Domain::point(moment / total)).collect())
 }
 

@@ -4,14 +4,19 @@ use crate::error::Result;
 use crate::matrix::{Columns, tabulate, zeros};
 use crate::model::data::{Data, Missing};
 use crate::model::estimate::{Estimate, Fitter, effective_df, estimate, resolve};
-use crate::model::summary::{Summary, map_groups, summarize};
-use crate::model::{Aliasing, Fitted, Group, Reductions, Spec, Statistics, Uncertainty};
+use crate::model::summary::{Summary, for_groups, map_groups};
+use crate::model::{Aliasing, Fitted, Group, Reductions, Spec, Statistics, Uncertainty, absorb};
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::solve::rank::noise;
 
 pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted> {
-    let groups = summarize(&spec.layout, data, missing, |rows, summary| {
-        of_group(spec, &summary, Some(&rows))
+    // Whitened rows are not at hand for refinement.
+    let ordinary = |spec: &Spec, summary: &Summary, rows: &Data<'_>| {
+        of_group(spec, summary, rows.structure.covariance.is_none().then_some(rows))
+    };
+    let groups = for_groups(&spec.layout, data, missing, |rows| match rows.structure.absorb {
+        Some(_) => absorb::fit(spec, &rows, ordinary),
+        None => ordinary(spec, &Summary::of(&spec.layout, &rows)?, &rows),
     })?;
     Ok(Fitted::new(spec.layout.clone(), groups))
 }
@@ -40,6 +45,7 @@ pub fn of_reductions(
                 internal: coef.clone(),
                 coef,
                 statistics,
+                spreads: vec![f64::NAN; layout.columns()],
                 ..Group::default()
             };
             return Ok(Fitted::new(layout.clone(), vec![group]));
@@ -71,11 +77,12 @@ fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<G
     let ((n, k), mut uncertainty) = ((layout.columns(), summary.targets.len()), None);
     let (kind, mut statistics) =
         (spec.covariance.filter(|_| spec.objective.is_plain()), vec![Statistics::UNKNOWN; k]);
+    let mut spreads = vec![f64::NAN; n];
     let found = if summary.rows == 0 {
         let stderr = tabulate(n, k, |_, _| f64::NAN)?;
         let found = Estimate::on_plain_columns(stderr.clone(), Vec::new(), 0);
-        let (roots, scales) = (vec![zeros(n, 0)?], vec![f64::NAN; k]);
-        uncertainty = kind.map(|_| Uncertainty { roots, scales, stderr, unknown: None });
+        let (roots, scales) = (vec![zeros(n, 0)?.into()], vec![f64::NAN; k]);
+        uncertainty = kind.map(|_| Uncertainty { roots, scales, stderr, ..Uncertainty::default() });
         found
     } else {
         let fitter = Fitter::new(layout, summary, data)?;
@@ -98,8 +105,9 @@ fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<G
         if let Some(kind) = kind {
             uncertainty =
                 Some(Uncertainty::of(&fitter, &found, kind, &objective.l2, &mut statistics)?);
+            spreads = summary.spreads(layout);
         }
-        let has_intervals = kind.is_some() && statistics[0].df_resid > 0.0;
+        let has_intervals = uncertainty.as_ref().is_some_and(|known| known.df > 0.0);
         if let Some((triangle, inverse)) = &found.factors
             && (has_intervals || layout.codings().next().is_some())
         {
@@ -133,5 +141,7 @@ fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<G
         uncertainty,
         aliasing,
         column_edf,
+        spreads,
+        effects: None,
     })
 }

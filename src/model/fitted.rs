@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crate::design::{Design, Domain, Layout, Rows, Table};
+use crate::distributions::{critical_value, two_sided_tail};
 use crate::error::{Error, Result};
-use crate::factor::dense::inner;
-use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, copy_into, tabulate, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, tabulate, zeros};
 use crate::model::predict::predict;
-use crate::model::{Aliasing, Statistics, Uncertainty, student};
+use crate::model::{Aliasing, Effect, FixedEffects, Statistics, Uncertainty};
 
 /// The fit of a group of targets that share their observations.
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct Group {
     pub aliased: Vec<usize>,
     /// Those of them that are not zero, but were dropped as rounding noise.
     pub noise: Vec<usize>,
-    /// Those of them that are constant, and so repeat the intercept.
+    /// Those of them that are constant, and so repeat the intercept; or that fixed effects absorb.
     pub constant: Vec<usize>,
     /// The dependencies hold only to a precision below that of `f64`.
     pub is_approximate: bool,
@@ -28,24 +28,32 @@ pub struct Group {
     pub iterations: Vec<usize>,
     /// For a smooth model, the degrees of freedom that each column uses.
     pub column_edf: Vec<f64>,
+    /// With standard errors, the [norm](crate::model::summary::Summary::spreads) of each column.
+    pub spreads: Vec<f64>,
     /// The domains of the fields below, on which predictions are made.
     pub domains: Vec<Domain>,
     pub internal: Matrix<f64>,
     pub uncertainty: Option<Uncertainty>,
     /// What a new row must obey, if the rank is not full and there are intervals or sparse terms.
     pub aliasing: Option<Aliasing>,
+    pub effects: Option<FixedEffects>,
 }
 
 impl Group {
-    fn uncertainty(&self) -> Result<&Uncertainty> {
+    pub fn uncertainty(&self) -> Result<&Uncertainty> {
         self.uncertainty
             .as_ref()
             .ok_or_else(|| Error::Invalid("this fit has no standard errors".into()))
     }
 
     /// How many standard errors an interval reaches, if it covers with the chance `level`.
-    fn reach(&self, level: f64) -> f64 {
-        student::critical_value(level, self.statistics[0].df_resid)
+    pub(super) fn reach(&self, level: f64) -> Result<f64> {
+        Ok(critical_value(level, self.uncertainty()?.df))
+    }
+
+    /// The degrees of freedom of tests.
+    pub fn test_df(&self) -> f64 {
+        self.uncertainty.as_ref().map_or(f64::NAN, |known| known.df)
     }
 }
 
@@ -71,7 +79,10 @@ impl Fitted {
     }
 
     /// Puts the columns that each group gives for its own targets in the order of all.
-    fn gather(&self, part: impl Fn(&Group) -> Result<Matrix<f64>>) -> Result<Matrix<f64>> {
+    pub(super) fn gather(
+        &self,
+        part: impl Fn(&Group) -> Result<Matrix<f64>>,
+    ) -> Result<Matrix<f64>> {
         let mut parts = self.groups.iter().map(part).collect::<Result<Vec<_>>>()?;
         if parts.len() == 1 {
             return Ok(parts.remove(0));
@@ -83,12 +94,25 @@ impl Fitted {
         Ok(whole)
     }
 
+    /// The number of leading coefficients that are not reported: the intercept, under fixed effects.
+    pub fn hidden(&self) -> usize {
+        self.groups.iter().take(1).filter(|group| group.effects.is_some()).count()
+    }
+
+    /// As [`Fitted::gather`], for a row for each coefficient.
+    pub(super) fn by_coefficient(
+        &self,
+        part: impl Fn(&Group) -> Result<Matrix<f64>>,
+    ) -> Result<Matrix<f64>> {
+        Ok(self.gather(part)?.remove_rows(0, self.hidden()))
+    }
+
     pub fn coef(&self) -> Result<Matrix<f64>> {
-        self.gather(|group| Ok(group.coef.clone()))
+        self.by_coefficient(|group| Ok(group.coef.clone()))
     }
 
     pub fn stderr(&self) -> Result<Matrix<f64>> {
-        self.gather(|group| Ok(group.uncertainty()?.stderr.clone()))
+        self.by_coefficient(|group| Ok(group.uncertainty()?.stderr.clone()))
     }
 
     pub fn tvalues(&self) -> Result<Matrix<f64>> {
@@ -97,32 +121,30 @@ impl Fitted {
 
     /// Two-sided, from Student's t.
     pub fn pvalues(&self) -> Result<Matrix<f64>> {
-        let (t, df) = (self.tvalues()?, self.each(|group, i| group.statistics[i].df_resid));
-        tabulate(t.nrows(), t.ncols(), |j, target| {
-            student::two_sided_tail(t[(j, target)], df[target])
-        })
+        let (t, df) = (self.tvalues()?, self.each(|group, _| group.test_df()));
+        tabulate(t.nrows(), t.ncols(), |j, target| two_sided_tail(t[(j, target)], df[target]))
     }
 
     /// The lower and the upper limits of the coefficients.
     pub fn conf_int(&self, level: f64) -> Result<[Matrix<f64>; 2]> {
         Ok(limits(
             self.coef()?,
-            self.gather(|group| Ok(&group.uncertainty()?.stderr * group.reach(level)))?,
+            self.by_coefficient(|group| Ok(&group.uncertainty()?.stderr * group.reach(level)?))?,
         ))
     }
 
     /// Each column is a whole covariance matrix, with NaN for a coefficient that has no standard error.
     pub fn cov(&self) -> Result<Matrix<f64>> {
-        let n = self.layout.columns();
+        let (first, n) = (self.hidden(), self.layout.columns() - self.hidden());
         self.gather(|group| {
             let (uncertainty, change) =
                 (group.uncertainty()?, self.layout.change(&[], &group.domains));
             let mut all = zeros(n.saturating_mul(n), group.targets.len())?;
             for (i, &scale) in uncertainty.scales.iter().enumerate() {
-                let rows =
-                    adjoint_of(change.apply(uncertainty.root(i).all(), None)?.all())? * scale;
-                let mut cov = inner(rows.all(), rows.all())?;
-                for j in (0..n).filter(|&j| uncertainty.stderr[(j, i)].is_nan()) {
+                let plain =
+                    |part: &Matrix<f64>| Ok(change.apply(part.all(), None)?.remove_rows(0, first));
+                let mut cov = uncertainty.root(i).map(plain)?.covariance(scale)?;
+                for j in (0..n).filter(|&j| uncertainty.stderr[(first + j, i)].is_nan()) {
                     cov.fill_row(j, f64::NAN);
                     cov.fill_column(j, f64::NAN);
                 }
@@ -135,13 +157,14 @@ impl Fitted {
     /// For a smooth model, the degrees of freedom that each column uses.
     pub fn column_edf(&self) -> Result<Matrix<f64>> {
         let n = self.layout.columns();
-        self.gather(|group| {
+        self.by_coefficient(|group| {
             tabulate(n, group.targets.len(), |j, _| *group.column_edf.get(j).unwrap_or(&f64::NAN))
         })
     }
 
     /// A row gives NaN if an input is missing, or if it lies in a cell that the data say nothing about.
-    pub fn predict(&self, x: &Table<'_>) -> Result<Matrix<f64>> {
+    /// With no `codes` for the absorbed factors, their mean effect is taken.
+    pub fn predict(&self, x: &Table<'_>, codes: Option<&Table<'_>>) -> Result<Matrix<f64>> {
         let (layout, dense) = (&*self.layout, Vec::from_iter(self.layout.dense_columns()));
         self.gather(|group| {
             let design = Design { layout, domains: &group.domains, x };
@@ -154,7 +177,30 @@ impl Fitted {
                     .filter(|&i| breaches[i] > 0.0)
                     .for_each(|i| values.fill_row(i, f64::NAN));
             }
+            if let Some((effects, codes)) = group.effects.as_ref().zip(codes) {
+                effects.add_to(&mut values, codes)?;
+            }
             Ok(values)
+        })
+    }
+
+    /// The value of each code of an absorbed factor, up to `count`, or NaN.
+    pub fn effects(&self, factor: usize, count: usize) -> Result<Matrix<f64>> {
+        self.gather(|group| {
+            let mut all = tabulate(count, group.targets.len(), |_, _| f64::NAN)?;
+            for Effect { codes, values, .. } in
+                group.effects.iter().filter_map(|own| own.factors.get(factor))
+            {
+                for (level, &code) in
+                    codes.iter().enumerate().filter(|own| (*own.1 as usize) < count)
+                {
+                    for i in 0..all.ncols() {
+                        let intercept = if factor == 0 { group.coef[(0, i)] } else { 0.0 };
+                        all[(code as usize, i)] = intercept + values[(level, i)];
+                    }
+                }
+            }
+            Ok(all)
         })
     }
 
@@ -169,7 +215,7 @@ impl Fitted {
             let design = Design { layout: &self.layout, domains: &group.domains, x };
             let (errors, reach) = (
                 group.uncertainty()?.of_predictions(&design, group.aliasing.as_ref())?,
-                group.reach(level),
+                group.reach(level)?,
             );
             tabulate(x.shape().0, errors.ncols(), |row, i| {
                 reach
@@ -190,7 +236,7 @@ impl Fitted {
     }
 }
 
-fn limits(mut centres: Matrix<f64>, mut margins: Matrix<f64>) -> [Matrix<f64>; 2] {
+pub(super) fn limits(mut centres: Matrix<f64>, mut margins: Matrix<f64>) -> [Matrix<f64>; 2] {
     for (centre, margin) in centres.iter_mut().zip(&mut margins) {
         (*centre, *margin) = (*centre - *margin, *centre + *margin);
     }

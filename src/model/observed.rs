@@ -15,14 +15,19 @@ pub struct Observed(pub Arc<RowSet>);
 impl Observed {
     /// `trusting` is as in [`Data::groups`].
     pub fn of(data: &Data<'_>, missing: Missing, trusting: bool) -> Result<Self> {
-        let groups = data.groups(missing, trusting)?;
+        let groups = data.groups(missing, trusting && data.structure.absorb.is_none())?;
         let mut dropped = vec![u64::MAX; data.rows().div_ceil(64)];
         for group in &groups {
-            match group.x.rows() {
+            let kept = group.without_singletons()?.0;
+            match kept.x.rows() {
                 RowSet::Mask { bits, .. } => {
                     dropped.iter_mut().zip(bits).for_each(|(all, own)| *all &= !own)
                 }
-                _ => dropped.fill(0),
+                all if all.count() == data.rows() => dropped.fill(0),
+                rows => rows
+                    .rows(0..rows.count())
+                    .into_iter()
+                    .for_each(|row| dropped[row / 64] &= !(1 << (row % 64))),
             }
         }
         Ok(Self(Arc::new(RowSet::without(data.rows(), &dropped))))

@@ -3,9 +3,8 @@
 use crate::design::{Compact, Design, Rows, map_rows};
 use crate::error::Result;
 use crate::factor::triangle::SAFE_SQUARES;
-use crate::interrupt;
 use crate::kernel::{Tile, largest_magnitude};
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, zeroed, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, zeros};
 use crate::model::Loss;
 use crate::scalar::norm;
 
@@ -69,28 +68,4 @@ pub fn total_loss(
     Ok((0..coef.ncols())
         .map(|target| residuals.col(target).iter().enumerate().map(weighted).sum())
         .collect())
-}
-
-/// Continues a series by `next = constant + sum(coef[i] * series[now - lags[i]])`. `recent` holds
-/// its last values, as many as the longest lag.
-pub fn forecast(
-    recent: &[f64],
-    lags: &[usize],
-    coef: &[f64],
-    constant: f64,
-    steps: usize,
-) -> Result<Vec<f64>> {
-    /// Steps between checks for Ctrl-C.
-    const POLL_STEPS: usize = 4096;
-    let mut series = zeroed::<f64>(recent.len().saturating_add(steps), 1)?;
-    series[..recent.len()].copy_from_slice(recent);
-    for now in recent.len()..series.len() {
-        series[now] =
-            lags.iter().zip(coef).fold(constant, |sum, (lag, coef)| sum + coef * series[now - lag]);
-        if now % POLL_STEPS == 0 {
-            interrupt::poll()?;
-        }
-    }
-    series.drain(..recent.len());
-    Ok(series)
 }

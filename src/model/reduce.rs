@@ -1,7 +1,8 @@
 //! A model's rows, reduced to a triangle that knows the noise of its columns.
 
 use crate::design::{
-    Compact, Design, Domain, Layout, Noise, Rows, Scaled, System, Table, Weights, fold_rows,
+    Compact, Design, Domain, Layout, Noise, Rows, Scaled, Strided, System, Table, Weights,
+    fold_rows,
 };
 use crate::error::{Error, Result};
 use crate::factor::sparse::{self, Condensed};
@@ -9,6 +10,7 @@ use crate::factor::strata::{self, RowSize};
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, View};
 use crate::model::data::Data;
+use crate::model::whitening::Whitening;
 use crate::scalar::EPS32;
 use crate::solve::{Method, plan};
 
@@ -22,10 +24,20 @@ pub fn reduce_design(
     layout: &Layout,
     data: &Data<'_>,
     domains: &[Domain],
+    whitening: Option<&Whitening>,
 ) -> Result<(Triangle<f64>, Option<Condensed>)> {
     let design = Design { layout, domains, x: &data.x };
     let y = if layout.free > 0 { data.y.clone() } else { data.y.with_ones() };
     let system = System::new(&design, &y, data.weights()?);
+    let mut noise = layout.noise(domains, &data.x.precisions(), Some(&data.x))?;
+    noise.extend(y.precisions().into_iter().map(|relative| Noise { relative, absolute: 0.0 }));
+    if let Some(whitening) = whitening {
+        let (rows, n) = (whitening.apply(system.to_matrix()?)?, layout.columns());
+        let [a, b] = [rows.columns(0, n), rows.columns_range(n..)].map(Strided::from);
+        let mut triangle = plan::reduce(&System::new(&a, &b, None), Method::Auto, true)?;
+        add_noise(&mut triangle, noise, whitening.weight_sums()?.0.sqrt());
+        return Ok((triangle, None));
+    }
     let compact = Compact::of(design);
     let (mut triangle, condensed) = match reduce_sparse(&compact, &y, system.weights)? {
         Some((triangle, condensed)) => (triangle, Some(condensed)),
@@ -55,8 +67,6 @@ pub fn reduce_design(
         measure,
     )?;
     let condensed = condensed.filter(|_| triangle.grades.is_empty());
-    let mut noise = layout.noise(domains, &data.x.precisions(), Some(&data.x))?;
-    noise.extend(y.precisions().into_iter().map(|relative| Noise { relative, absolute: 0.0 }));
     add_noise(&mut triangle, noise, system.observations().1);
     Ok((triangle, condensed))
 }

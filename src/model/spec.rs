@@ -84,6 +84,12 @@ pub enum Covariance {
     Hc2,
     /// They are divided by its square.
     Hc3,
+    /// The weights are the reciprocals of the errors' variances, or their covariance is given.
+    Known,
+    /// Errors may be related in any way within each cluster.
+    Clustered,
+    /// They may be related this many steps apart, or a usual number for the rows.
+    NeweyWest(Option<usize>),
 }
 
 impl FromStr for Covariance {
@@ -96,9 +102,13 @@ impl FromStr for Covariance {
             ("HC1", Self::Hc1),
             ("HC2", Self::Hc2),
             ("HC3", Self::Hc3),
+            ("known", Self::Known),
+            ("cluster", Self::Clustered),
+            ("HAC", Self::NeweyWest(None)),
         ];
-        let refusal =
-            || format!("cov_type must be \"classical\" or \"HC0\" to \"HC3\", not {name:?}");
+        let refusal = || {
+            format!("cov_type must be \"classical\", \"HC0\" to \"HC3\" or \"HAC\", not {name:?}")
+        };
         known
             .iter()
             .find(|each| each.0 == name)

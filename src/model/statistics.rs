@@ -17,6 +17,12 @@ pub struct Statistics {
     /// The degrees of freedom that the fit uses: its rank, or fewer under a penalty.
     pub edf: f64,
     pub df_resid: f64,
+    /// Those of the numerator of `fvalue`.
+    pub df_model: f64,
+    /// Of what fixed effects leave; NaN with none.
+    pub r2_within: f64,
+    /// The target's weighted norm, and that about its mean or NaN. They tell one set of rows from another.
+    pub norms: [f64; 2],
 }
 
 impl Statistics {
@@ -28,7 +34,9 @@ impl Statistics {
         rows: usize,
         edf: f64,
     ) -> Self {
-        Self { rss, sigma, r2, adj_r2, fvalue, aic, bic, edf, df_resid: rows as f64 - edf }
+        let (df_resid, df_model, r2_within, norms) =
+            (rows as f64 - edf, f64::NAN, f64::NAN, [f64::NAN; 2]);
+        Self { rss, sigma, r2, adj_r2, fvalue, aic, bic, edf, df_resid, df_model, r2_within, norms }
     }
 
     /// With `explains_all`, the fit is the projection on every column of the triangle.
@@ -41,9 +49,9 @@ impl Statistics {
     ) -> Self {
         let rows = summary.rows as f64;
         let constant = f64::from(summary.constant().is_some());
+        let (df_model, edf) = (edf - constant, edf + summary.absorbed.df as f64);
         let counted = Self::from_parts([0.0; 7], summary.rows, edf);
-        let (df_resid, df_model) =
-            (if counted.df_resid > 0.0 { counted.df_resid } else { f64::NAN }, edf - constant);
+        let df_resid = if counted.df_resid > 0.0 { counted.df_resid } else { f64::NAN };
         let (explained, total) = summary.variation(target);
         let unexplained = if total > 0.0 { (residual / total).powi(2) } else { f64::NAN };
         // Near zero, a difference from 1 would have few digits left.
@@ -66,7 +74,21 @@ impl Statistics {
             },
             aic: deviance + 2.0 * edf,
             bic: deviance + rows.ln() * edf,
+            df_model,
+            norms: [
+                summary.triangle.length(summary.triangle.unknowns() + target),
+                if constant > 0.0 { total } else { f64::NAN },
+            ],
             ..counted
         }
+    }
+
+    /// From the statistics of a projected target, to those of the whole, which has these norms.
+    pub(super) fn count_effects(&mut self, length: f64, variation: f64, rows: usize) {
+        let left = if self.norms[1] > 0.0 { 1.0 - self.r2 } else { 0.0 };
+        let unexplained = left * (self.norms[1] / variation).powi(2);
+        let df_resid = if self.df_resid > 0.0 { self.df_resid } else { f64::NAN };
+        (self.r2_within, self.r2, self.norms) = (self.r2, 1.0 - unexplained, [length, variation]);
+        self.adj_r2 = 1.0 - unexplained * (rows - 1) as f64 / df_resid;
     }
 }

@@ -14,6 +14,7 @@ use crate::matrix::{Columns, check_room, tabulate};
 use crate::model::data::{Data, Missing};
 use crate::model::domains;
 use crate::model::reduce::{add_noise, largest_origin, reduce_design, weight_sums};
+use crate::model::whitening::Whitening;
 use crate::parallel;
 use crate::scalar::{EPS, exponent_of, norm};
 use crate::solve::faint;
@@ -35,6 +36,14 @@ pub(super) fn is_ill_conditioned(triangle: &Triangle<f64>) -> Result<bool> {
     Ok(at_full_rank(triangle, |extremes| extremes.cond() < DOUBTFUL_DOMAINS)?.is_none())
 }
 
+/// The degrees of freedom, beyond a constant's, of dummies that were projected out of the rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Absorbed {
+    pub df: usize,
+    /// Without the factors that are nested in some clustering.
+    pub unnested: usize,
+}
+
 /// The observations of a group of targets.
 #[derive(Clone, Debug)]
 pub struct Summary {
@@ -52,6 +61,7 @@ pub struct Summary {
     /// Those of the user's own columns that are small enough to be rounding noise.
     pub small: BTreeMap<usize, Grain>,
     pub rows: usize,
+    pub absorbed: Absorbed,
     /// The sum of the weights.
     pub weight: f64,
     /// The sum of their logarithms.
@@ -66,15 +76,25 @@ pub fn summarize<'a, R: Send>(
     missing: Missing,
     then: impl Fn(Data<'a>, Summary) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let groups = data.groups_for(layout, missing, true)?;
-    let summarized = map_groups(groups, data.rows() * layout.columns(), |group| {
+    for_groups(layout, data, missing, |group| {
         let summary = Summary::of(layout, &group)?;
         then(group, summary)
-    });
-    if matches!(summarized, Err(Error::NotFinite { .. })) {
+    })
+}
+
+/// Passes each such group to `each`, which must fail if it meets NaN.
+pub fn for_groups<'a, R: Send>(
+    layout: &Layout,
+    data: &Data<'a>,
+    missing: Missing,
+    each: impl Fn(Data<'a>) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let groups = data.groups_for(layout, missing, true)?;
+    let found = map_groups(groups, data.rows() * layout.columns(), each);
+    if matches!(found, Err(Error::NotFinite { .. })) {
         data.screen(missing)?;
     }
-    summarized
+    found
 }
 
 /// Maps groups of about this many `entries` each. A few large ones take all the threads in turn,
@@ -126,9 +146,12 @@ impl Summary {
         let (m, n) = (data.rows(), layout.columns());
         check_room::<f64>(m.min(n), n)?;
         let domains = domains::choose(layout, data)?;
-        let (weight, log_weight) =
-            data.weights.as_ref().map_or(Ok((m as f64, 0.0)), weight_sums)?;
-        let (triangle, condensed) = reduce_design(layout, data, &domains)?;
+        let whitening = data.structure.covariance.as_ref().map(Whitening::of).transpose()?;
+        let (weight, log_weight) = match &whitening {
+            Some(whitening) => whitening.weight_sums()?,
+            None => data.weights.as_ref().map_or(Ok((m as f64, 0.0)), weight_sums)?,
+        };
+        let (triangle, condensed) = reduce_design(layout, data, &domains, whitening.as_ref())?;
         let mut summary = Self {
             targets: data.targets.clone(),
             triangle,
@@ -137,12 +160,13 @@ impl Summary {
             small: BTreeMap::new(),
             domains,
             rows: m,
+            absorbed: Absorbed::default(),
             weight,
             log_weight,
         };
         if summary.has_polynomial_domains(layout) {
             summary.powers = Some(match is_ill_conditioned(&summary.triangle)? {
-                true => reduce_design(layout, data, &[])?.0,
+                true => reduce_design(layout, data, &[], whitening.as_ref())?.0,
                 false => summary.on_domains(layout, &[])?,
             });
         }
@@ -175,6 +199,11 @@ impl Summary {
             .iter_mut()
             .chain([&mut self.triangle])
             .for_each(|each| faint::condemn(each, columns));
+    }
+
+    /// The number of rows, less the degrees of freedom that are absorbed.
+    pub fn free_rows(&self) -> usize {
+        self.rows.saturating_sub(self.absorbed.df)
     }
 
     pub fn observations(&self) -> faint::Observations {
@@ -346,6 +375,15 @@ impl Summary {
             if varies { plain.unstored(j, spread) / self.weight.sqrt() } else { 1.0 }
         };
         Ok((0..plain.unknowns()).map(deviation).collect())
+    }
+
+    /// The norm of each weighted plain column: about its mean, if there is an intercept.
+    pub fn spreads(&self, layout: &Layout) -> Vec<f64> {
+        // Centring alone changes only the first row.
+        let plain = self.powers.as_ref().unwrap_or(&self.triangle);
+        (0..plain.unknowns())
+            .map(|j| plain.unstored(j, norm(&plain.data.col(j)[layout.free..])))
+            .collect()
     }
 
     /// The singular values of the weighted plain columns: about their means, if there is an intercept.

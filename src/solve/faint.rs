@@ -10,9 +10,8 @@
 //!
 //! With no residual degrees of freedom there is no evidence against it, and it stays.
 
-use statrs::function::beta::checked_beta_reg;
-
 use crate::design::{Grain, System, largest_noise};
+use crate::distributions::f_tail;
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
@@ -234,11 +233,4 @@ impl<T: Scalar> Trial<T> {
                     || (rest * share < gain * (1.0 - share) && beyond_chance()))
         }))
     }
-}
-
-/// The chance that Fisher's F exceeds `value`, to two digits.
-fn f_tail(value: f64, count: f64, df: f64) -> f64 {
-    // The continued fraction converges slowly beyond this, where the tail hardly changes.
-    let df = df.min(3000.0);
-    checked_beta_reg(df / 2.0, count / 2.0, df / (df + count * value)).unwrap_or(1.0)
 }

@@ -2,6 +2,7 @@
 
 pub mod absolute;
 mod direct;
+pub mod dummies;
 pub mod faint;
 pub mod geometry;
 pub mod inverse;

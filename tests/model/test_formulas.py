@@ -175,6 +175,81 @@ class TestTransforms:
         assert_allclose(model.predict({"x": [cut / 2]}), TABLE.y[TABLE.x > 3].mean())
 
 
+GAPPY = TABLE.assign(x=TABLE.x.where(TABLE.index % 7 > 0), shift=TABLE.a.where(TABLE.index % 5 > 0))
+
+
+class TestExpressions:
+    @pytest.mark.parametrize(
+        ("term", "expected"),
+        [
+            ("I(x > 3)", (GAPPY.x > 3).where(GAPPY.x.notna())),
+            ("I(shift == 'p')", (GAPPY.a == "p").where(GAPPY["shift"].notna())),
+            ("I(z.diff() > 0)", (GAPPY.z.diff() > 0).where(GAPPY.index > 0)),
+            (
+                "I(x.fillna(0) * (shift == 'p'))",
+                (GAPPY.x.fillna(0) * (GAPPY.a == "p")).where(GAPPY["shift"].notna()),
+            ),
+            ("np.where(b == 'u', 0, np.log(x))", np.log(GAPPY.x).where(GAPPY.b == "v", 0)),
+            ("np.where(x > 3, 1, z)", GAPPY.z.where(GAPPY.x <= 3, 1).where(GAPPY.x.notna())),
+            ("I(x.isna() | (x > 3))", ~(GAPPY.x <= 3)),
+            ("x.fillna(x.mean())", GAPPY.x.fillna(GAPPY.x.mean())),
+        ],
+    )
+    def test_a_row_is_missing_unless_a_call_deals_with_it(self, term, expected):
+        a, _, _ = of.design_matrix(f"y ~ {term}", GAPPY, missing="drop")
+        assert_allclose(a[:, 1], expected.dropna().astype(float))
+
+    @pytest.mark.filterwarnings("ignore:Mean of empty slice")
+    @pytest.mark.parametrize(
+        "term", ["x.fillna(x.mean())", "x.fillna(np.nanmean(x))", "I(z.diff() / z.std())"]
+    )
+    def test_a_summary_is_not_made_again_from_other_rows(self, term):
+        with pytest.raises(ValueError, match="depends on the other rows"):
+            of.fit(f"y ~ {term}", GAPPY, missing="drop").predict(GAPPY[:50])
+
+    def test_a_null_changes_no_other_row(self, hold):
+        table = {
+            "p": [True, False, None, True, False],
+            "k": [4, 5, 5, None, 4],
+            "y": [1, 2, 3, 4, 6],
+        }
+        table = hold(table).convert_dtypes() if hold is pd.DataFrame else hold(table)
+        a, _, names = of.design_matrix(
+            "y ~ I(~p) + I(p + p) + k.astype(str)", table, missing="drop"
+        )
+        assert names[-1] == "k.astype(str)[T.5]"
+        assert_array_equal(a[:, 1:], [[0, 1, 0], [1, 0, 1], [1, 0, 0]])
+        assert_array_equal(of.design_matrix("y ~ p.fillna(False)", table)[0][:, 1], [1, 0, 0, 1, 0])
+
+    def test_the_callers_series_go_by_their_index(self):
+        shuffled, v = TABLE.sample(frac=1, random_state=0), TABLE.x  # noqa: F841
+        assert_allclose(
+            of.fit("y ~ I(z * shuffled.x)", shuffled).coef, of.fit("y ~ z:x", TABLE).coef
+        )
+        with pytest.raises(ValueError, match="indexes"):
+            of.fit("y ~ np.sin(v)", shuffled)
+
+    def test_new_rows_get_the_order_and_the_zone_of_the_fit(self):
+        times = pd.date_range("2020-01-01", periods=len(TABLE), freq="h", tz="America/New_York")
+        table = TABLE.assign(a=pd.Categorical(TABLE.a, list("rpq"), ordered=True), t=times)
+        model = pickle.loads(pickle.dumps(of.fit("y ~ I(a >= 'p') + I(t.dt.hour)", table)))
+        assert_allclose(
+            model.predict(TABLE.assign(t=times.tz_convert("UTC"))), model.predict(table)
+        )
+        with pytest.raises(ValueError, match="has dates with a time zone there"):
+            model.predict(table.assign(t=times.tz_localize(None)))
+
+    def test_what_multiplies_a_smooth_is_a_term_too(self):
+        assert of.fit("y ~ x:smooth(z)", TABLE).names == of.fit("y ~ x + x:smooth(z)", TABLE).names
+
+    @pytest.mark.parametrize(
+        "texts", [["1.5", "2.25", "***", "n/a"], ["$1.50", "$2.00"], ["2020-01-06", "2020-01-07"]]
+    )
+    def test_text_that_was_not_converted_is_refused(self, texts):
+        with pytest.raises(ValueError, match="is text that holds"):
+            of.fit("y ~ g", {"g": texts * 3, "y": np.arange(3 * len(texts))})
+
+
 class TestStreams:
     FORMULA = "y ~ C(a, Sum) * x + b + spline(z, knots=[1, 2], domain=(0, 30))"
     SORTED = TABLE.sort_values(["a", "b"], ascending=False, ignore_index=True)
@@ -193,7 +268,9 @@ class TestStreams:
         model = orthofit.dask.fit(self.FORMULA, data=frame, weights="w")
         assert_allclose(model.coef, of.fit(self.FORMULA, TABLE, weights="w").coef, rtol=1e-10)
 
-    @pytest.mark.parametrize("term", ["center(x)", "spline(x, 5)", "smooth(x)", "I(x / x.max())"])
+    @pytest.mark.parametrize(
+        "term", ["center(x)", "spline(x, 5)", "smooth(x)", "I(x / x.max())", "x.ffill()"]
+    )
     def test_a_term_that_learns_from_all_rows_is_refused(self, term):
         with pytest.raises(ValueError, match="stream"):
             of.Accumulator(f"y ~ {term}").add(data=TABLE)
@@ -223,6 +300,8 @@ def test_the_bits_do_not_depend_on_the_threads():
     [
         ("y ~ yaer", "no column 'yaer'; did you mean 'year'"),
         ("y ~ np.log(yaer)", "did you mean 'year'"),
+        ("y ~ . - yaer", "did you mean 'year'"),
+        ("y ~ smooth(x, domain=(50, 60))", "outside the spline's domain"),
         ("y ~ x +", "malformed"),
         ("y ~ (x", "malformed"),
         ("x + z", "no target"),

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import norm
 
 import orthofit as of
 from support import noise, run_python, seeded
@@ -158,3 +159,61 @@ def test_without_matplotlib_the_extra_is_named(monkeypatch):
     for draw in (selection.plot, lambda: selection.best.plot(X, Y)):
         with pytest.raises(ImportError, match="`plot` extra"):
             draw()
+
+
+TABLE = pd.DataFrame(
+    {
+        "x": X,
+        "z": noise(40, 1) + 6,
+        "g": list("aabca" * 8),
+        "date": pd.date_range("2020-01-01", periods=40, tz="UTC"),
+        "y": Y,
+    }
+)
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("tail", ["+ g", "| g"])
+def test_a_partial_effect_holds_the_other_inputs_at_typical_values(hold, tail):
+    model = of.fit(f"y ~ x + I(x**2) + np.log(z) {tail}", data=TABLE)
+    ax = model.plot(hold(TABLE), against="x")
+    (along, curve), (positions, partial) = (line.get_data() for line in ax.lines)
+    b = dict(zip(model.names, model.coef, strict=True))
+    effect = np.polynomial.Polynomial([curve[0], b["x"], b["I(x ** 2)"]])
+    assert_allclose(curve, effect(along), atol=1e-12)
+    assert_allclose(partial, effect(positions) + model.residuals(TABLE), atol=1e-12)
+    assert len(ax.collections) == 1
+    if tail == "+ g":
+        assert_allclose(
+            curve[0], model.predict({"x": [0], "z": [np.sort(TABLE.z)[20]], "g": ["a"]})
+        )
+
+
+@pytest.mark.parametrize("given", [("y ~ z + g + date",), (["z", "g", "date"], "y")])
+def test_the_partial_effects_of_levels_and_dates(given):
+    model = of.fit(*given, data=TABLE)
+    b, ax = dict(zip(model.names, model.coef, strict=True)), model.plot(TABLE, against="g")
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["a", "b", "c"]
+    assert_allclose(np.diff(ax.lines[0].get_ydata()), np.diff([0, b["g[T.b]"], b["g[T.c]"]]))
+    along, curve = model.plot(TABLE, against="date").lines[0].get_data()
+    assert along[-1] == np.datetime64("2020-02-09")
+    assert_allclose(curve[-1] - curve[0], 39 * b["date"])
+    with pytest.raises(ValueError, match="did you mean 'date'"):
+        model.plot(TABLE, against="data")
+
+
+def test_diagnostics_draw_the_influence():
+    model = of.fit("y ~ x + g", data=TABLE, weights="z")
+    residual, normal, leverage = (ax.lines[0].get_data() for ax in model.plot_diagnostics(TABLE))
+    found = model.influence(TABLE)
+    assert_allclose(residual, [model.predict(TABLE), model.residuals(TABLE)])
+    assert_allclose(normal, [norm.ppf((np.arange(40) + 0.5) / 40), np.sort(found.studentized)])
+    assert_allclose(leverage, found[:2])
+
+
+def test_absorbed_fits_are_drawn_without_what_they_lack():
+    model = of.fit(X, Y, absorb=list(TABLE.g))
+    assert len(model.plot_diagnostics(X, Y, absorb=list(TABLE.g))) == 2
+    ax = model.plot(X, Y, absorb=list(TABLE.g))
+    assert_allclose(ax.lines[0].get_xdata(), np.sort(model.predict(X, absorb=list(TABLE.g))))
+    assert not ax.collections

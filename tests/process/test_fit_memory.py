@@ -81,6 +81,14 @@ def test_a_formula_holds_sixteen_bytes_a_row_for_each_factor_or_expression(kind)
     assert extra_mb(setup, "of.fit('y ~ g + np.log(x)', data=t).stderr") <= 2 * 16 * 2
 
 
+@linux_only
+@pytest.mark.parametrize("levels", ["100_000, 1000", "100_000, 100_000", "100_000, 10_000, 20"])
+def test_fixed_effects_hold_under_two_copies_of_the_numbers(levels):
+    setup = "x, y = rng.random((10**6, 5)), rng.random(10**6); "
+    setup += f"f = [rng.integers(n, size=10**6) for n in ({levels})]"
+    assert extra_mb(setup, "of.fit(x, y, absorb=f, cluster=f[1])") <= 2 * 48
+
+
 def test_the_size_of_a_fit_does_not_grow_with_the_rows():
     small, large = (
         len(pickle.dumps(of.fit(np.arange(rows), noise(rows), cov_type="HC3")))

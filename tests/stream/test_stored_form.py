@@ -60,6 +60,7 @@ def make_samples():
         "accumulator-formula": of.Accumulator("y ~ g * np.abs(u)").add(data=rows_of(slice(20))),
         "accumulator-by-column": of.Accumulator(basis={"t": of.Smooth(5, domain=(0, 10))}),
         "fit-formula": of.fit("y ~ C(g, Sum) + center(u) + spline(t, 2, degree=1)", data=TABLE),
+        "fit-panel": of.fit("y ~ u | g + I(t % 1)", data=TABLE, cluster=[G, np.arange(40) % 7]),
     }
 
 
@@ -128,6 +129,7 @@ class TestSamples:
         assert_allclose(model.predict(T), design @ truth.x, rtol=1e-11)
         assert_allclose(model.cov, cov, rtol=1e-9)
         assert_allclose(model.stderr, np.sqrt(np.diag(cov)), rtol=1e-9)
+        assert_allclose(model.f_pvalue, model.test(np.eye(6)[1:]).pvalue, rtol=1e-8)
 
     def test_a_fit_on_dates_with_robust_errors(self, load):
         model, design = load("fit-robust"), one(DAYS - 19_000, U)
@@ -183,6 +185,15 @@ class TestSamplesOfTables:
     def test_a_fit_keeps_what_its_terms_learnt(self, load):
         model, design = load("fit-formula"), one(LEVELS, U, T, abs(T - np.median(T)))
         assert_allclose(model.predict(rows_of(slice(3))), design[:3] @ exact(design, Y), rtol=1e-12)
+
+    def test_a_fit_keeps_its_effects_and_its_clusters(self, load):
+        model, design = load("fit-panel"), one(U, LEVELS, np.equal.outer(T % 1, [0.25, 0.5, 0.75]))
+        fitted, cycle = design @ exact(design, Y), np.arange(40) % 7
+        scores = np.linalg.pinv(design)[1] * (Y - fitted)
+        variance = scores @ (np.equal.outer(G, G) | np.equal.outer(cycle, cycle)) @ scores
+        assert_allclose(model.predict(TABLE), fitted, rtol=1e-12)
+        assert_allclose(model.stderr**2, variance * 39 / 35 * 3 / 2, rtol=1e-11)
+        assert list(model.effects["g"]) == ["a", "b", "c"]
 
 
 def restore(original, state):

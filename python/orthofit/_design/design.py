@@ -43,6 +43,8 @@ class Design:
     widths: tuple[int, ...]
     """The number of columns of each term."""
     formula: Formula | None = None
+    absorbs: bool = False
+    """Whether fixed effects take the place of the intercept."""
 
     @classmethod
     def of(
@@ -60,15 +62,17 @@ class Design:
         inputs = dataclasses.replace(
             Inputs.of(sample.x), is_open=is_stream and bool(sample.x.levels)
         )
+        absorbs = sample.structure.absorb is not None
         survey, terms = (
             None if is_stream else Survey(sample),
-            placed(as_basis(basis), inputs, bool(intercept)).terms,
+            placed(as_basis(basis), inputs, bool(intercept) or absorbs).terms,
         )
         learnt = Sum(tuple(term._learnt(survey, range(inputs.width)) for term in terms))
         widths = term_widths(learnt, inputs, sample.x)
-        if not intercept and not sum(widths):
+        if not (intercept or absorbs or any(widths)):
             raise ValueError("the model has no columns: x gives none, and there is no intercept")
-        return cls(learnt, bool(intercept), inputs, Inputs.of(sample.y), widths, formula)
+        intercept = bool(intercept) and not absorbs
+        return cls(learnt, intercept, inputs, Inputs.of(sample.y), widths, formula, absorbs)
 
     def with_inputs(self, inputs: Inputs) -> "Design":
         """Return the design for other levels, or for names and units that were not known."""
@@ -94,7 +98,7 @@ class Design:
 
     @lazy
     def layout(self) -> _orthofit.Layout:
-        return layout_of(self.basis, self.intercept, self.inputs, self.widths)
+        return layout_of(self.basis, self.intercept or self.absorbs, self.inputs, self.widths)
 
     @lazy
     def names(self) -> list[str]:
@@ -204,6 +208,17 @@ class Method(NamedTuple):
     penalised: bool = False
     weighted: bool = False
     cov_type: str = "classical"
+    """As given to `fit`; or "cluster", or for ``sigma`` "known" or "GLS"."""
+    clusters: tuple[str, ...] = ()
+    weights: str | None = None
+    """Their name in ``data``."""
+    has_diagnostics: bool = True
+    """False for a fit that was stored without what those need."""
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the errors' variances were given."""
+        return self.cov_type in ("known", "GLS")
 
     @property
     def has_inference(self) -> bool:

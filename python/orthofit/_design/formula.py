@@ -1,7 +1,7 @@
 """A formula that has met its data: how a table gives ``x`` and ``y``, and which terms they make."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,9 @@ from orthofit._design.placement import On, Product, joined
 from orthofit._design.survey import Survey
 from orthofit._input.data import Data
 from orthofit._input.expressions import Evaluation, Variable
+from orthofit._input.factors import Factor as Absorbed
+from orthofit._input.factors import crossed
+from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._input.tables import Table
 
@@ -23,6 +26,11 @@ class Formula:
     inputs: tuple[Variable, ...]
     targets: tuple[Variable, ...]
     context: Mapping[str, Any] = field(compare=False)
+    absorbed: tuple[tuple[Variable, ...], ...] = ()
+
+    def read_absorbed(self, data: Data) -> list[Absorbed]:
+        evaluation = Evaluation(data, self.context)
+        return [_crossed([(own, evaluation.read(own)) for own in term]) for term in self.absorbed]
 
     def read(self, data: Data, variables: tuple[Variable, ...], is_stream: bool = False) -> Table:
         """Return ``x`` or ``y``, for the ``inputs`` or the ``targets``."""
@@ -33,14 +41,32 @@ class Formula:
         return Table.beside([evaluation.read(each) for each in variables], data.rows)
 
 
+def _crossed(term: Sequence[tuple[Variable, Table]]) -> Absorbed:
+    if wide := [own.name for own, table in term if table.width != 1]:
+        raise ValueError(f"{wide[0]} has several columns, so it cannot be absorbed")
+    return crossed(
+        [Absorbed(own.name, table.parts[0], table.levels[0].values) for own, table in term]
+    )
+
+
 def apply(
-    parsed: Parsed, data: Data, weights: Any, missing: str, intercept: bool, is_stream: bool
+    parsed: Parsed,
+    data: Data,
+    rows: tuple[Any, Relations],
+    missing: str,
+    intercept: bool,
+    is_stream: bool,
 ) -> tuple[Formula, Sample, Sum]:
-    """Evaluate a formula for the first time. With no left side, ``y`` is zeros."""
+    """Evaluate a formula for the first time. With no left side, ``y`` is zeros.
+
+    ``rows`` has the weights, and the other arguments with a value for each row.
+    """
     factors = _distinct(parsed.terms)
     variables = list(dict.fromkeys(factor.variable for factor in factors))
     evaluation = Evaluation(data, parsed.context, None, is_stream)
     learnt = {each: evaluation.learn(each) for each in [*variables, *parsed.targets]}
+
+    effects = [[evaluation.learn(own)[:2] for own in term] for term in parsed.absorbed]
 
     def gathered() -> Sample:
         x, y = (
@@ -48,9 +74,11 @@ def apply(
             for side in (variables, parsed.targets)
         )
         y = y._replace(is_vector=y.width == 1) if parsed.targets else Survey.of_inputs(x).sample.y
-        return Sample.read(x, y, weights, missing)
+        plain = Sample.read(x, y, data.pick(rows[0]), missing)
+        return rows[1].added_to(plain, data, list(map(_crossed, effects)), table=data.table)
 
     sample = gathered()
+    intercept |= sample.structure.absorb is not None
     if (learning := [each for each in learnt if learnt[each][0].state]) and not is_stream:
         observed = Survey(sample).observed
         if 0 < len(observed) < data.rows:
@@ -92,7 +120,13 @@ def apply(
         tuple(learnt[each][0] for each in side) for side in (variables, parsed.targets)
     )
     return (
-        Formula(parsed.text, inputs, targets, parsed.context),
+        Formula(
+            parsed.text,
+            inputs,
+            targets,
+            parsed.context,
+            tuple(tuple(own for own, _ in term) for term in effects),
+        ),
         sample,
         joined(made, Inputs.of(sample.x)),
     )

@@ -81,6 +81,7 @@ class Levels(Term):
             position = {level: i for i, level in enumerate(ordered)}
             return names, frame.to_numpy(np.float64)[[position[level] for level in levels]]
         reference = ordered[0] if self.reference is None else self.reference
+        reference = midnight if (midnight := f"{reference!s} 00:00:00") in levels else reference
         if reference not in levels:
             raise ValueError(
                 f"the reference {reference!r} is not among the observed levels of "

@@ -5,6 +5,7 @@ import builtins
 import copy
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from orthofit._design.basis import Fourier, Polynomial, Term
@@ -76,6 +77,8 @@ class Parsed(NamedTuple):
     """Only what the variables use."""
     constants: dict[str, Any]
     """What the arguments of our own terms use."""
+    absorbed: list[tuple[Variable, ...]]
+    """The terms after a bar."""
 
     @property
     def variables(self) -> list[Variable]:
@@ -91,8 +94,8 @@ _Side = tuple[tuple[_Part, ...], ...]
 
 
 @functools.lru_cache(maxsize=256)
-def _split(text: str, columns: tuple[str, ...]) -> tuple[_Side, _Side]:
-    """Return the terms on the left and on the right. The intercept has no parts."""
+def _split(text: str, columns: tuple[str, ...]) -> tuple[_Side, _Side, _Side]:
+    """Return the terms on the left, on the right, and after a bar. The intercept has no parts."""
     formulaic = load_formulaic()
     try:
         formula = formulaic.Formula(text, _context={"__formulaic_variables_available__": columns})
@@ -105,9 +108,14 @@ def _split(text: str, columns: tuple[str, ...]) -> tuple[_Side, _Side]:
     ) as error:
         reason = str(error).partition("\n\n")[0]
         raise ValueError(f"the formula {text!r} is malformed: {reason}") from error
-    sides = (formula.lhs, formula.rhs) if hasattr(formula, "lhs") else ([], formula)
-    if any(not isinstance(side, (list, formulaic.SimpleFormula)) for side in sides):
-        raise ValueError(f"the formula {text!r} has several parts; it must be y ~ terms")
+    left, right = (formula.lhs, formula.rhs) if hasattr(formula, "lhs") else ([], formula)
+    sides = (left, *(right if isinstance(right, tuple) else (right, [])))
+    if len(sides) > 3 or any(
+        not isinstance(side, (list, formulaic.SimpleFormula)) for side in sides
+    ):
+        raise ValueError(
+            f"the formula {text!r} has too many parts; it must be y ~ terms | fixed effects"
+        )
 
     def parts(term: Any) -> tuple[_Part, ...]:
         kinds = [(factor.expr, factor.eval_method.value) for factor in term.factors]
@@ -117,7 +125,18 @@ def _split(text: str, columns: tuple[str, ...]) -> tuple[_Side, _Side]:
             )
         return tuple(_Part(expr, kind == "python") for expr, kind in kinds if kind != "literal")
 
-    return tuple(map(parts, sides[0])), tuple(map(parts, sides[1]))
+    return tuple(map(parts, sides[0])), tuple(map(parts, sides[1])), tuple(map(parts, sides[2]))
+
+
+@functools.lru_cache(maxsize=256)
+def _mentioned(text: str) -> list[str]:
+    """Return the columns that are named outside expressions, those that a minus takes out
+    included."""
+    from formulaic.parser.algos.tokenize import tokenize
+
+    return [
+        each.token for each in tokenize(text) if each.kind == each.Kind.NAME and each.token != "."
+    ]
 
 
 def _tree(code: str) -> tuple[ast.expr, dict[str, str]]:
@@ -219,14 +238,20 @@ class _Binder:
 
 def parse(given: Text, columns: Sequence[str], reserved: Sequence[Any] = ()) -> Parsed:
     """Bind a formula to a table's ``columns``. A dot leaves out those that are ``reserved``."""
-    unused = [
-        name for name in columns if not any(isinstance(r, str) and r == name for r in reserved)
-    ]
-    left, right = _split(given.text, tuple(unused) if "." in given.text else ())
-    if len(right) > MAX_COLUMNS:
-        raise ValueError(f"the formula has {len(right):,} terms, and the limit is {MAX_COLUMNS:,}")
     binder = _Binder(given, columns)
     factor = functools.cache(binder.factor)
+    effects = [list(map(factor, term)) for term in _split(given.text, ())[2] if term]
+    if bases := [own.label for term in effects for own in term if own.term not in (None, Levels())]:
+        raise ValueError(f"only levels can be absorbed, and not {bases[0]}")
+    absorbed = [tuple(replace(own.variable, is_labels=True) for own in term) for term in effects]
+    taken = {name for name in reserved if isinstance(name, str)}
+    taken |= {name for term in absorbed for own in term for name in own.sources}
+    unused = tuple(name for name in columns if name not in taken)
+    left, right, _ = _split(given.text, unused if "." in given.text else ())
+    for name in _mentioned(given.text):
+        factor(_Part(name, False))
+    if len(right) > MAX_COLUMNS:
+        raise ValueError(f"the formula has {len(right):,} terms, and the limit is {MAX_COLUMNS:,}")
     targets = [list(map(factor, term)) for term in left]
     if any(len(term) != 1 or term[0].term for term in targets):
         raise ValueError(
@@ -236,8 +261,19 @@ def parse(given: Text, columns: Sequence[str], reserved: Sequence[Any] = ()) -> 
     variables = [
         Variable(v.name, v.code, v.columns, False) for v in (term[0].variable for term in targets)
     ]
-    terms = [list(map(factor, term)) for term in right if term]
-    return Parsed(given.text, variables, terms, () in right, binder.context, binder.constants)
+    terms = _with_constants([list(map(factor, term)) for term in right if term])
+    return Parsed(
+        given.text, variables, terms, () in right, binder.context, binder.constants, absorbed
+    )
+
+
+def _with_constants(terms: list[list[Factor]]) -> list[list[Factor]]:
+    """A smooth has no constant, so whatever multiplies it is a term too."""
+    known = {frozenset(own.label for own in term): term for term in terms}
+    for term in terms:
+        if rest := [own for own in term if not isinstance(own.term, Smooth)]:
+            known.setdefault(frozenset(own.label for own in rest), rest)
+    return sorted(known.values(), key=len)
 
 
 @functools.lru_cache(maxsize=256)

@@ -15,6 +15,7 @@ from orthofit._design.placement import Bases, as_basis
 from orthofit._design.survey import Survey
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
+from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample, as_matrix
 
 Missing = Literal["raise", "drop"]
@@ -26,6 +27,8 @@ class Rows(NamedTuple):
     x: Any
     y: Any
     weights: Any
+    data: Data | None = None
+    """Where other arguments' names are looked up, if there is no formula."""
 
     @classmethod
     def of(cls, x: Any, y: Any, weights: Any, data: Any) -> "Rows":
@@ -35,7 +38,7 @@ class Rows(NamedTuple):
         if data is None:
             return cls(x, y, weights)
         table = Data(data)
-        return cls(table.pick_all(x), table.pick_all(y), table.pick(weights))
+        return cls(table.pick_all(x), table.pick_all(y), table.pick(weights), table)
 
 
 def formula_and_table(x: Any, y: Any, data: Any) -> tuple[str, Any] | None:
@@ -93,24 +96,35 @@ class Request(NamedTuple):
         is_stream: bool = False,
         reserved: Sequence[Any] = (),
         needs_target: bool = True,
+        relations: Relations | None = None,
     ) -> tuple[Design, Sample]:
         """Read the first rows, or the only ones.
 
-        A formula's dot leaves out the ``reserved`` names.
+        A formula's dot leaves out the ``reserved`` names. Only with ``relations`` may it absorb
+        factors.
         """
         basis, intercept, formula = self.basis, self.intercept, None
+        given = relations or Relations()
         if self.formula is None:
-            sample = Sample.read(*rows, missing, labelled=True)
+            sample = Sample.read(*rows[:3], missing, labelled=True)
+            beside = {"x": rows.x, "y": rows.y} if rows.data is None else {"table": rows.data.table}
+            sample = given.added_to(sample, rows.data, **beside)
         else:
             data = Data(rows.x)
-            parsed = parse(self.formula, data.names, [rows.weights, *reserved])
+            parsed = parse(self.formula, data.names, [rows.weights, *reserved, *given.names])
+            if parsed.absorbed and relations is None:
+                raise ValueError(
+                    f"the fixed effects in {parsed.text!r} can be absorbed only by fit, "
+                    "which has all "
+                    "the rows at once; here, add them as terms in C()"
+                )
             if needs_target and not parsed.targets:
                 raise ValueError(
                     f'the formula {parsed.text!r} has no target; write it as "y ~ terms"'
                 )
             intercept &= parsed.intercept
             formula, sample, basis = apply(
-                parsed, data, data.pick(rows.weights), missing, intercept, is_stream
+                parsed, data, (rows.weights, given), missing, intercept, is_stream
             )
         sample = Survey(sample).with_levels()
         return Design.of(sample, basis, intercept, formula, is_stream), sample

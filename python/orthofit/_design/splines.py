@@ -103,6 +103,8 @@ class Spline(Term):
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> Term:
         inner = (self.df or self._least) - self._least if self.knots is None else 0
         knots, domain = self.knots or (), self.domain
+        if survey and domain and columns:
+            survey.check_reaches(columns[0], domain)
         if inner or domain is None:
             if survey is None:
                 raise _needs_rows(self, "knots and domain")
@@ -151,6 +153,8 @@ class Smooth(Term):
 
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> Term:
         if self.domain is not None:
+            if survey and columns:
+                survey.check_reaches(columns[0], self.domain)
             return self
         if survey is None:
             raise _needs_rows(self, "domain")

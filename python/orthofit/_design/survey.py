@@ -1,6 +1,7 @@
 """What a model learns from its observations before it is fitted: levels, ranges and quantiles."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -14,6 +15,8 @@ from orthofit._input.labels import Labels, Level, as_level
 from orthofit._input.sample import Sample
 from orthofit._input.tables import Table
 from orthofit._lazy import lazy
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ T]\d)")
 
 
 class Survey:
@@ -48,6 +51,16 @@ class Survey:
                 "which is no range for a spline"
             )
         return low, high
+
+    def check_reaches(self, column: int, domain: Sequence[float]) -> None:
+        """Refuse a spline's domain that lies to one side of the observations."""
+        low, high = self.observed.range(column)
+        if low <= high and (high < domain[0] or low > domain[1]):
+            days = ", as days since 1970" * (column in self.sample.x.times)
+            raise ValueError(
+                f"{self.sample.x.place('x', column)} runs from {low:g} to {high:g}{days}, outside "
+                f"the spline's domain of {domain[0]:g} to {domain[1]:g}"
+            )
 
     def with_levels(self, known: Mapping[int, Labels] = {}) -> Sample:
         """Return the sample with just the levels that occur, and any ``known`` ones, in their
@@ -91,21 +104,27 @@ def united(a: Labels, b: Labels, place: str) -> Labels:
 
 
 def _refuse_numbers(values: Sequence[Any], place: str) -> None:
-    """Refuse text that is mostly numbers, unless they are all whole, as codes are."""
-    texts = [each for each in values if isinstance(each, str)]
-    words = [text for text in texts if not _is_number(text)]
-    is_codes = not words and all(text.strip().lstrip("+-").isdigit() for text in texts)
-    if texts and not is_codes and 2 * len(words) < len(values):
-        but = f" but {listing(words, range(len(words)))}" if words else f", such as {texts[0]!r}"
+    """Refuse text that is mostly dates or numbers, unless those are all whole, as codes are."""
+    texts, advice = (
+        [each for each in values if isinstance(each, str)],
+        ("; or, if these are levels, make it categorical or put it in C()"),
+    )
+    if 2 * len(dates := list(filter(_DATE.match, texts))) > len(values):
         raise ValueError(
-            f"{place} is text that holds numbers{but}. Convert it to numbers; or, if these are "
-            "levels, make it categorical or put it in C()"
+            f"{place} is text that holds dates, such as {dates[0]!r}. Convert it to dates{advice}"
         )
+    bare = {text: text.strip("$€£¥% ").replace(",", "") for text in texts}
+    words = [text for text in texts if not _is_number(bare[text])]
+    are_whole = all(bare[text].lstrip("+-").isdigit() for text in set(texts) - set(words))
+    is_mostly = 2 * len(words) < len(values) + (not are_whole)
+    if texts and is_mostly and (words or not are_whole):
+        but = f" but {listing(words, range(len(words)))}" if words else f", such as {texts[0]!r}"
+        raise ValueError(f"{place} is text that holds numbers{but}. Convert it to numbers{advice}")
 
 
 def _is_number(text: str) -> bool:
     try:
-        return bool(np.isfinite(float(text.replace(",", "")))) and "_" not in text
+        return bool(np.isfinite(float(text))) and "_" not in text
     except ValueError:
         return False
 

@@ -3,7 +3,6 @@
 An expression sees pandas columns, whatever the table is, so that it gives the same on all of them.
 """
 
-import ast
 import dataclasses
 import hashlib
 import inspect
@@ -16,18 +15,19 @@ import numpy as np
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.labels import Coded, as_level
-from orthofit._input.numbers import as_objects, library_of
+from orthofit._input.numbers import library_of
 from orthofit._input.sample import as_matrix, read_columns
-from orthofit._input.tables import Table, read_each
-
-BY_POSITION = frozenset({"lag", "shift", "diff"})
-"""These look at neighbouring rows by design, so any whole table will do for them."""
-_HANDLES_MISSING = BY_POSITION | {
-    *("fillna", "ffill", "bfill", "interpolate", "combine_first", "nan_to_num"),
-    *("isna", "isnull", "notna", "notnull", "isnan", "isfinite"),
-}
-"""Without one of these, an expression is missing where a column in it is, though ``nan > 3`` is
-not."""
+from orthofit._input.series import (
+    Kind,
+    as_series,
+    conformed,
+    kind_of,
+    widened,
+    with_neighbour,
+    without_nulls,
+)
+from orthofit._input.syntax import BY_POSITION, Syntax
+from orthofit._input.tables import Table, check_aligned, read_each
 
 
 def load_formulaic() -> Any:
@@ -54,10 +54,12 @@ class Variable:
     digest: str | None = None
     """Of its values, if a row's depends on the others. It is then good for no other table."""
 
+    kinds: tuple[Kind, ...] = field(default=(), compare=False)
+    """Of its ``columns``, once it has been learnt."""
+
     @property
-    def words(self) -> set[str]:
-        nodes = ast.walk(ast.parse(self.code or "0", mode="eval"))
-        return {getattr(node, "id", getattr(node, "attr", "")) for node in nodes}
+    def syntax(self) -> Syntax:
+        return Syntax(self.code or "0", [name for name, _ in self.columns])
 
     @property
     def sources(self) -> list[str]:
@@ -82,8 +84,8 @@ class Evaluation:
         if variable.digest not in (None, variable.digest and _digest(table)):
             raise ValueError(
                 f"{variable.name} gives a row a value that depends on the other rows, so it "
-                "cannot be "
-                "used on new ones. Use center(), scale() or spline(), which remember what they "
+                "cannot be used on new ones. Use center(), scale() or spline(), which "
+                "remember what they "
                 "learn, or make it a column first"
             )
         return table
@@ -95,8 +97,10 @@ class Evaluation:
         variable = dataclasses.replace(variable, is_labels=bool(table.levels), state=state)
         if variable.code is None:
             return variable, table, notes
-        by_position = not variable.words.isdisjoint(BY_POSITION)
-        is_rowwise = not by_position and self._is_rowwise(variable, table)
+        syntax, kinds = variable.syntax, tuple(map(kind_of, self._series(variable).values()))
+        variable = dataclasses.replace(variable, kinds=variable.kinds or kinds)
+        by_position = syntax.calls_any(BY_POSITION) and not syntax.summarises
+        is_rowwise = not (by_position or syntax.summarises) and self._is_rowwise(variable, table)
         if self.is_stream and not is_rowwise:
             raise ValueError(
                 f"{variable.name} looks at other rows, which a stream does not have at hand. "
@@ -111,7 +115,10 @@ class Evaluation:
         return self._evaluate(variable, self._series(variable), self.observed)
 
     def _series(self, variable: Variable) -> dict[str, Any]:
-        series = {name: _as_series(self.data[column]) for name, column in variable.columns}
+        index = self.data.table.index if library_of(self.data.table) == "pandas" else None
+        series = {name: as_series(self.data[column], index) for name, column in variable.columns}
+        for (name, column), kind in zip(variable.columns, variable.kinds, strict=False):
+            series[name] = conformed(series[name], column, kind)
         for name, column in variable.columns:
             if len(series[name]) != self.data.rows:
                 raise ValueError(f"data column {column!r} must have {self.data.rows} rows")
@@ -121,29 +128,35 @@ class Evaluation:
         self, variable: Variable, series: dict[str, Any], observed: Array | None
     ) -> tuple[Table, dict[str, Any], Any]:
         """Integers are taken as floats, which cannot wrap around, unless only integers will do."""
+        gaps = np.zeros(len(next(iter(series.values()))) if series else self.data.rows, bool)
+        for name in series.keys() - variable.syntax.seen_by():
+            gaps |= series[name].isna().to_numpy()
+            series = series | {name: without_nulls(series[name])}
         if not variable.is_labels:
-            floats = {name: _widened(each, True) for name, each in series.items()}
+            floats = {name: widened(each, True) for name, each in series.items()}
             try:
-                found = self._run(variable, floats, observed)
+                found = self._run(variable, floats, gaps, observed)
                 if not found[0].levels:
                     return found
             except ValueError as error:
                 if not isinstance(error.__cause__, (TypeError, IndexError)):
                     raise
-        whole = {name: _widened(each, False) for name, each in series.items()}
-        return self._run(variable, whole, observed)
+        whole = {name: widened(each, False) for name, each in series.items()}
+        return self._run(variable, whole, gaps, observed)
 
     def _run(
-        self, variable: Variable, series: dict[str, Any], observed: Array | None
+        self, variable: Variable, series: dict[str, Any], gaps: Array, observed: Array | None
     ) -> tuple[Table, dict[str, Any], Any]:
-        rows = len(next(iter(series.values()))) if series else self.data.rows
-        gaps, state = np.zeros(rows, bool), _unpacked(variable.state)
-        for each in series.values() if variable.words.isdisjoint(_HANDLES_MISSING) else ():
-            gaps |= each.isna().to_numpy()
-        careful = _Careful(gaps, observed, self.is_stream)
-        value = evaluate(
-            variable.code or "", variable.name, series, self.context, state, careful.wrap
-        )
+        rows, gaps, state = len(gaps), gaps.copy(), _unpacked(variable.state)
+        careful, syntax = _Careful(gaps, observed, self.is_stream), variable.syntax
+
+        def value_of(code: str) -> Any:
+            return evaluate(code, variable.name, series, self.context, state, careful.wrap)
+
+        value, like = value_of(variable.code or ""), next(iter(series.values()), self.data.table)
+        check_aligned(data=like, **{variable.name: getattr(value, "__wrapped__", value)})
+        if syntax.calls_any(BY_POSITION) or any(series[name].hasnans for name in syntax.seen_by()):
+            gaps |= syntax.lost(value_of, rows)
         notes = getattr(value, "__formulaic_metadata__", None)
         if notes and notes.kind.value == "categorical":
             variable = dataclasses.replace(variable, is_labels=True)
@@ -163,7 +176,10 @@ class Evaluation:
         first = first if self.observed is None else first[self.observed]
         ends = (np.fmin.reduce(first), np.fmax.reduce(first)) if len(first) else ()
         rows = {int(np.argmax(first == end)) for end in ends if np.isfinite(end)}
-        for row in rows if self.observed is None else self.observed[list(rows)]:
+        rows = rows if self.observed is None else set(self.observed[list(rows)])
+        # What fills a gap may come from the other rows.
+        gappy = (series[name].isna() for name in variable.syntax.seen_by())
+        for row in rows | {int(each.argmax()) for each in gappy if each.any()}:
             twice = {
                 name: each.iloc[[row, row]].reset_index(drop=True) for name, each in series.items()
             }
@@ -174,7 +190,7 @@ class Evaluation:
                 return False
             # All the rows of one chunk may be the same, so it gets a made-up neighbour too.
             try:
-                moved = {name: _with_neighbour(each) for name, each in twice.items()}
+                moved = {name: with_neighbour(each) for name, each in twice.items()}
                 if self.is_stream and not _agree(
                     self._evaluate(variable, moved, None)[0], table, row
                 ):
@@ -263,60 +279,6 @@ class _Careful:
         return stateful_transform(careful)
 
 
-def _as_series(column: Any) -> Any:
-    import pandas as pd
-
-    library = library_of(column)
-    if library == "pyarrow":
-        column = column.to_pandas()
-    elif library == "polars":
-        kind, column = column.dtype, pd.Series(column.to_numpy(), copy=False)
-        if hasattr(kind, "categories") and str(kind).startswith("Enum"):
-            column = pd.Categorical(column, kind.categories.to_list(), ordered=True)
-        elif getattr(kind, "time_zone", None):
-            column = column.dt.tz_localize("UTC").dt.tz_convert(kind.time_zone)
-    elif library != "pandas":
-        column = as_objects(column)
-        column = column.astype(column.dtype.newbyteorder("="), copy=False)
-    series = pd.Series(column, copy=False).reset_index(drop=True)
-    if series.dtype != object:
-        return series
-    kind = pd.api.types.infer_dtype(series)
-    if kind in ("date", "datetime"):
-        return pd.to_datetime(series)
-    is_numbers = kind in (
-        "integer",
-        "floating",
-        "mixed-integer-float",
-        "decimal",
-        "boolean",
-        "empty",
-    )
-    return series.astype("Float64") if is_numbers else series
-
-
-def _widened(series: Any, as_floats: bool) -> Any:
-    """Return a column in a plain type of 64 bits, if it holds numbers."""
-    kind = series.dtype.kind
-    if kind not in "biuf":
-        return series
-    if kind != "f" and not (as_floats and kind != "b") and not series.hasnans:
-        return series.astype(
-            {"b": bool, "i": np.int64}.get(
-                kind, np.int64 if series.dtype.itemsize < 8 else np.uint64
-            )
-        )
-    return series.astype(np.float64)
-
-
-def _with_neighbour(twice: Any) -> Any:
-    import pandas as pd
-
-    if twice.dtype.kind in "iuf":
-        return twice.astype(np.float64) + np.array([0.0, 1.0 + abs(float(twice.iloc[0]))])
-    return twice + pd.to_timedelta([0, 400], "D") if twice.dtype.kind in "mM" else twice
-
-
 def _as_table(variable: Variable, value: Any, rows: int, notes: Any = None) -> Table:
     if getattr(value, "ndim", 1) == 2:
         fields = getattr(value, "columns", None)
@@ -353,7 +315,9 @@ def _agree(alone: Table, whole: Table, row: int) -> bool:
     a, b = _row(alone, 0), _row(whole, row)
     if whole.levels or len(a) != len(b):
         return a == b
-    return bool(np.allclose(a, b, rtol=1e-9, atol=1e-12 * max(map(abs, b)), equal_nan=True))
+    return bool(
+        np.allclose(a, b, rtol=1e-9, atol=1e-12 * np.abs(np.nan_to_num(b)).max(), equal_nan=True)
+    )
 
 
 def _digest(table: Table) -> str:

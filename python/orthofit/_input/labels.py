@@ -88,7 +88,13 @@ def read_labels(column: Any, place: str) -> tuple[list[Coded], Labels]:
         raise ValueError(f"{place} must be one column")
     values = np.arange(len(labels.values), dtype=np.float64)
     if labels.values and _may_be_null(labels.values):
-        values[[as_level(each) is None for each in labels.values]] = np.nan
+        are_floats = set(map(type, labels.values)) == {float}
+        nulls = (
+            np.isnan(labels.values)
+            if are_floats
+            else [as_level(each) is None for each in labels.values]
+        )
+        values[nulls] = np.nan
     return [Coded(codes, values) for codes in chunks], labels
 
 
@@ -116,7 +122,7 @@ def _of_array(column: Any) -> tuple[list[NDArray[Any]], Labels]:
         if found := _of_integers(np.asarray(array)):
             return found
         distinct, codes = np.unique(np.asarray(array), return_inverse=True)
-        return [codes], Labels(list(distinct))
+        return [codes], Labels(distinct.tolist() if array.dtype.kind in "biuf" else list(distinct))
     entries = array.tolist()
     code_of = {value: code for code, value in enumerate(dict.fromkeys(entries))}
     codes = np.fromiter(map(code_of.__getitem__, entries), np.int32, len(entries))
@@ -140,6 +146,8 @@ def _of_pandas(column: Any) -> tuple[list[NDArray[Any]], Labels]:
 def _of_polars(column: Any) -> tuple[list[NDArray[Any]], Labels]:
     import polars as pl
 
+    if column.dtype.is_integer() and column.dtype != pl.Int128 and not column.null_count():
+        return _of_array(column.to_numpy())
     is_text = column.dtype == pl.String
     if is_text:
         column = column.cast(pl.Enum(column.unique().drop_nulls()))
@@ -163,6 +171,8 @@ def _of_polars(column: Any) -> tuple[list[NDArray[Any]], Labels]:
 def _of_arrow(column: Any) -> tuple[list[NDArray[Any]], Labels]:
     import pyarrow as pa
 
+    if pa.types.is_integer(column.type) and not column.null_count:
+        return _of_array(column.to_numpy())
     is_declared = pa.types.is_dictionary(column.type)
     coded = column if is_declared else column.dictionary_encode()
     whole = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded

@@ -9,6 +9,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._errors import BadEntryError, NotNumbersError
+from orthofit._input.factors import Factor
 from orthofit._input.numbers import as_numbers, as_objects
 from orthofit._input.shuffles import computed
 from orthofit._input.tables import Labelled, Table, check_aligned, read_each, read_table
@@ -72,6 +73,18 @@ def linear_layout(width: int, intercept: bool) -> _orthofit.Layout:
     return _orthofit.Layout(width, intercept, [{"kind": "linear", "inputs": range(width)}])
 
 
+class Structure(NamedTuple):
+    """How the rows are related, where they are not independent."""
+
+    absorb: Table | None = None
+    cluster: Table | None = None
+    time: Table | None = None
+    """In whole steps."""
+    covariance: Table | None = None
+    factors: tuple[Factor, ...] = ()
+    """Those whose codes are in ``absorb``."""
+
+
 class Sample(NamedTuple):
     """Rows of a model, ready for the core."""
 
@@ -79,6 +92,23 @@ class Sample(NamedTuple):
     y: Table
     weights: Table | None
     missing: str = "raise"
+    structure: Structure = Structure()
+    weights_role: str = "weights"
+    """The argument that the weights come from."""
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        """Those that may have missing values, by the core's names for them."""
+        absorb, cluster, time = self.structure[:3]
+        given = {
+            "x": self.x,
+            "y": self.y,
+            "weights": self.weights,
+            "absorb": absorb,
+            "cluster": cluster,
+            "time": time,
+        }
+        return {role: table for role, table in given.items() if table is not None}
 
     @classmethod
     def read(
@@ -111,8 +141,8 @@ class Sample(NamedTuple):
 
     def why_empty(self) -> str:
         """Say why no row is an observation."""
-        for role, table in (("x", self.x), ("y", self.y), ("weights", self.weights)):
-            if table is not None and table.rows:
+        for role, table in self.tables.items():
+            if table.rows:
                 empty = (
                     np.logical_and.reduce([np.isnan(chunk).all(axis=0) for chunk in chunks])
                     for chunks in table.parts
@@ -129,7 +159,7 @@ class Sample(NamedTuple):
             yield
         except BadEntryError as error:
             role, row, column, is_missing = error.args
-            table = {"x": self.x, "y": self.y, "weights": self.weights}.get(role)
+            table, role = self.tables.get(role), self.weights_role if role == "weights" else role
             if table is None:
                 message = f"the basis gives NaN or inf in design column {column} at row {row}"
             elif is_missing:

@@ -1,14 +1,16 @@
 """`autoregress` and `lag_matrix`."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from orthofit import _orthofit
 from orthofit._design.inputs import MAX_COLUMNS
 from orthofit._input.arrays import Array
-from orthofit._input.sample import as_count, as_matrix, read_columns
+from orthofit._input.sample import Sample, as_count, as_matrix, linear_layout, read_columns
 from orthofit._input.tables import Table
 from orthofit._model.fit import Fit, Series
 from orthofit._model.regression import fit
@@ -52,11 +54,18 @@ def lag_matrix(y: Any, lags: int | Sequence[int]) -> tuple[Array, Array]:
 
 
 def autoregress(
-    y: Any, lags: int | Sequence[int], *, intercept: bool = True, l2: ArrayLike = 0.0
+    y: Any,
+    lags: int | Sequence[int],
+    *,
+    intercept: bool = True,
+    l2: ArrayLike = 0.0,
+    select: Literal["aic", "bic"] | None = None,
 ) -> Fit:
     """Fit a series on its own past, as ``fit(*lag_matrix(y, lags))`` but with no matrix.
 
-    The result's ``forecast(steps)`` continues the series.
+    The result's ``forecast(steps)`` continues the series. With ``select``, that criterion chooses
+    how many of the lags to keep. All orders are judged on the same rows, and the best is then
+    fitted to all that it can use.
     """
     series, chosen, inputs, target = _lagged(y, lags)
     if np.ndim(l2) and np.ndim(lags) and chosen != np.asarray(lags).tolist():
@@ -66,6 +75,20 @@ def autoregress(
             f"y has a missing or infinite value at row {finite.argmin()}; fill it in, or use "
             'fit(*lag_matrix(y, lags), missing="drop")'
         )
+    if select is not None:
+        if select not in ("aic", "bic"):
+            raise ValueError(f'select must be "aic" or "bic", not {select!r}')
+        if np.any(l2):
+            raise ValueError("select judges fits with no penalty, so it takes no l2")
+        if inputs.rows <= len(chosen) + intercept:
+            raise ValueError(
+                f"the series has {len(series)} values, too few to choose among {len(chosen)} lags"
+            )
+        summaries = _orthofit.Summaries(
+            linear_layout(inputs.width, bool(intercept)), Sample(inputs, target, None)
+        )
+        order = summaries.best_order(2.0 if select == "aic" else math.log(inputs.rows))
+        series, chosen, inputs, target = _lagged(y, chosen[: max(order, not intercept)])
     model = fit(inputs, target, intercept=intercept, l2=l2)
     model._series = Series(chosen, series[inputs.rows :].astype(np.float64).tolist())
     return model

@@ -174,7 +174,7 @@ def later_contents(design: Design, rows: Rows, missing: str) -> Contents | None:
     """Summarise a chunk on the columns of ``design``; None if it adds nothing."""
     if _is_empty(rows, missing):
         return None
-    sample = design.read_sample(*rows, missing, is_stream=True)
+    sample = design.read_sample(*rows[:3], missing, is_stream=True)
     try:
         sample = Survey(sample).with_levels(design.inputs.levels)
     except NoObservationsError:
@@ -195,4 +195,4 @@ def _is_empty(rows: Rows, missing: str) -> bool:
         return not Data(rows.x).rows
     first = next(iter(rows.x.values()), ()) if isinstance(rows.x, dict) else rows.x
     is_empty = hasattr(first, "__len__") and getattr(first, "ndim", 1) > 0 and not len(first)
-    return is_empty and not Sample.read(*rows, missing, labelled=True).x.rows
+    return is_empty and not Sample.read(*rows[:3], missing, labelled=True).x.rows

@@ -1,23 +1,31 @@
 """A fitted model."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
-from orthofit._errors import listing, noise_message, warn_of_rank
+from orthofit._errors import listing, warn
 from orthofit._input.arrays import Array, as_reals
-from orthofit._input.sample import as_count, as_matrix
+from orthofit._input.data import Data
+from orthofit._input.factors import Factor
+from orthofit._input.hypothesis import read_hypothesis
+from orthofit._input.sample import Sample, as_count, as_matrix
+from orthofit._input.tables import Table
+from orthofit._model.effects import Effects
+from orthofit._report.diagnostic_plot import plot_diagnostics
+from orthofit._report.effect_plot import plot_effect
 from orthofit._report.fit_plot import plot_fit
-from orthofit._report.summary import Report, report
+from orthofit._report.sections import Report
+from orthofit._report.shortfalls import warn_of_shortfalls
+from orthofit._report.summary import Described, describe, frame, report
 from orthofit._storage import form
 from orthofit._storage.migrations import State
 
 Loss = Literal["squared", "absolute"]
 
-MOST_WARNINGS = 10
-"""Each group of targets with its own gaps may have its own warning."""
 LEAST_LEVEL = 0.1
 """A level this low is a significance level, which is what statsmodels' ``conf_int`` takes."""
 
@@ -48,6 +56,24 @@ class Series(NamedTuple):
     recent: list[float]
 
 
+class WaldTest(NamedTuple):
+    """The result of `Fit.test`. Each number has a value for each target, if there are several."""
+
+    statistic: Any
+    df: tuple[int, Any]
+    """Of the numerator and the denominator of F. With known errors, the second is infinite."""
+    pvalue: Any
+
+
+class Influence(NamedTuple):
+    """The result of `Fit.influence`: a value for each row, which is NaN if it is no observation."""
+
+    leverage: Array
+    studentized: Array
+    """The residual over its standard error, with sigma estimated from the other rows."""
+    cooks_distance: Array
+
+
 def _statistic(name: str, doc: str) -> Any:
     return property(lambda self: self._result(name), doc=doc)
 
@@ -61,8 +87,11 @@ class Fit:
 
     __module__ = "orthofit"
 
-    def __init__(self, design: Design, core: _orthofit.Fitted, method: Method) -> None:
+    def __init__(
+        self, design: Design, core: _orthofit.Fitted, method: Method, factors: Sequence[Factor] = ()
+    ) -> None:
         self._design, self._core, self._method = design, core, method
+        self._effects = Effects(design, core, factors)
         self._series: Series | None = None
 
     def __repr__(self) -> str:
@@ -88,7 +117,7 @@ class Fit:
 
     @property
     def rank(self) -> Any:
-        """The rank of the design, the intercept included."""
+        """The rank of the coefficients' columns: with the intercept, and without fixed effects."""
         return self._count("rank")
 
     @property
@@ -102,7 +131,9 @@ class Fit:
         is_whole = not (self._method.penalised or self._design.smooths)
         return (self._count if is_whole else self._result)("df_resid")
 
-    edf = _statistic("edf", "The degrees of freedom used: the rank, or fewer under a penalty.")
+    edf = _statistic(
+        "edf", "The degrees of freedom used, by fixed effects too; fewer under a penalty."
+    )
     rss = _statistic("rss", "The weighted residual sum of squares, without the penalties.")
     sigma = _statistic("sigma", "The residual standard deviation, ``sqrt(rss / df_resid)``.")
     r2 = _statistic("r2", "R squared: about the mean if the design spans a constant, or else 0.")
@@ -110,6 +141,20 @@ class Fit:
     fvalue = _statistic("fvalue", "F against a constant; Wald's with a robust covariance.")
     aic = _statistic("aic", "Akaike's information criterion.")
     bic = _statistic("bic", "The Bayesian information criterion.")
+    r2_within = _statistic("r2_within", "R squared of what fixed effects leave; NaN with none.")
+
+    @property
+    def effects(self) -> dict[str | int, dict[Any, Any]]:
+        """For each absorbed factor, by name or else by position, the value of each of its
+        levels."""
+        return self._effects.by_level()
+
+    @property
+    def chi2(self) -> Any:
+        """The sum of the squared residuals, each in units of its known standard deviation."""
+        if not self._method.is_known:
+            raise ValueError("chi2 needs errors of known size: fit with sigma, or use rss")
+        return self.rss
 
     def _require_inference(self, what: str) -> None:
         if self._method.loss != "squared":
@@ -148,31 +193,103 @@ class Fit:
         """Two-sided p-values, from Student's t."""
         return self._inferred("pvalues")
 
+    @property
+    def f_pvalue(self) -> Any:
+        """The p-value of `fvalue`."""
+        self._require_inference("f_pvalue")
+        return self._result("f_pvalue")
+
+    def _require_diagnostics(self, what: str) -> None:
+        self._require_inference(what)
+        if not self._method.has_diagnostics:
+            raise ValueError(f"this fit was stored without what {what} needs; fit it again")
+
+    @property
+    def vif(self) -> Array:
+        """The variance inflation of each coefficient after the intercept; inf if it is aliased."""
+        self._require_diagnostics("vif")
+        return np.asarray(self._result("vif"))
+
+    def test(self, hypothesis: Any, q: Any = None) -> WaldTest:
+        """Return Wald's F for ``"a = b, c = 0"``, or for ``R @ coef = q``, under the fit's
+        covariance."""
+        self._require_inference("test")
+        r, values = read_hypothesis(hypothesis, q, self._design.names)
+        used = np.asarray(r.any(axis=0))
+        for what, unknown in (
+            (
+                "cannot identify",
+                sorted({j for own in self._core.aliased() for j in own if used[j]}),
+            ),
+            (
+                "give no standard error for",
+                np.flatnonzero(used & np.isnan(self._core["stderr"]).all(axis=1)).tolist(),
+            ),
+        ):
+            if unknown:
+                raise ValueError(
+                    f"the data {what} {listing(self._design.names, unknown)}, so there is no test"
+                )
+        statistic, count, df, pvalue = self._core.test(r, values.tolist())
+        if np.isnan(statistic[df > 0]).any():
+            warn(
+                "the covariance of these restrictions is not positive definite, as when "
+                "they outnumber the clusters, so the test is NaN"
+            )
+        statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
+        return WaldTest(statistic, (int(count[0]), df), pvalue)
+
+    def _weighted(self, x: Any, y: Any, weights: Any) -> Sample:
+        if weights is None and (weights := self._method.weights) is None and self._method.weighted:
+            raise TypeError(
+                "the fit has weights, so pass them again; for sigma they are 1 / sigma**2"
+            )
+        is_name = isinstance(weights, str) and self._design.formula is None
+        return self._design.read_sample(x, y, Data(x)[weights] if is_name else weights)
+
+    def influence(self, x: Any, y: Any = None, weights: Any = None) -> Influence:
+        """Return how much the fit rests on each of its own rows, which must be given again."""
+        self._require_diagnostics("influence")
+        if self._design.absorbs or self._method.cov_type == "GLS":
+            raise ValueError(
+                "leverage is not known with absorbed factors or a covariance sigma; for a "
+                "few levels, fit them in C()"
+            )
+        found = self._core.influence(self._weighted(x, y, weights))
+        return Influence(**{name: self._design.by_target(own) for name, own in found.items()})
+
     def conf_int(self, level: float = 0.95) -> Array:
         """Return the lower and upper limits of each coefficient: ``(p, 2)``, or ``(p, 2, k)``."""
         self._require_inference("conf_int")
         limits = self._core.conf_int(_checked_level(level))
         return np.asarray(self._design.by_target(np.stack(limits, axis=1)))
 
-    def predict(self, x: Any) -> Array:
+    def _predicted(self, inputs: Table, x: Any, absorb: Any) -> Array:
+        return self._core.predict(inputs, self._effects.codes_of(x, absorb, inputs.rows))
+
+    def predict(self, x: Any, *, absorb: Any = None) -> Array:
         """Return the fitted value for each row of ``x``; NaN where an input is missing.
 
         So is a row with a level, or a combination of levels, that the data did not have.
         Columns are matched by name if both ``x`` and the model have names, else by position.
+        ``absorb`` has the labels of the absorbed factors, unless ``x`` has them by name.
         """
-        return np.asarray(self._design.by_target(self._core.predict(self._design.read_inputs(x))))
+        inputs = self._design.read_inputs(x)
+        return np.asarray(self._design.by_target(self._predicted(inputs, x, absorb)))
 
-    def residuals(self, x: Any, y: Any = None) -> Array:
+    def residuals(self, x: Any, y: Any = None, *, absorb: Any = None) -> Array:
         """Return ``y - predict(x)``. With no ``y``, the table ``x`` has the targets too."""
         sample = self._design.read_sample(x, y)
         return np.asarray(
-            self._design.by_target(as_matrix(sample.y) - self._core.predict(sample.x))
+            self._design.by_target(as_matrix(sample.y) - self._predicted(sample.x, x, absorb))
         )
 
-    def mean_error(self, x: Any, y: Any = None, loss: Loss = "squared") -> Any:
+    def mean_error(
+        self, x: Any, y: Any = None, loss: Loss = "squared", *, absorb: Any = None
+    ) -> Any:
         """Return the mean squared or absolute residual, over the rows with no missing value."""
         power = 2 if quantile_of(loss) is None else 1
-        return np.nanmean(np.abs(self.residuals(x, y)) ** power, axis=0)
+        return np.nanmean(np.abs(self.residuals(x, y, absorb=absorb)) ** power, axis=0)
 
     def predict_interval(
         self, x: Any, level: float = 0.95, kind: Literal["observation", "mean"] = "observation"
@@ -184,45 +301,95 @@ class Fit:
         self._require_inference("predict_interval")
         if kind not in ("observation", "mean"):
             raise ValueError(f'kind must be "observation" or "mean", not {kind!r}')
+        if self._design.absorbs:
+            raise ValueError(
+                "absorbed effects have no standard errors, so there are no intervals; for "
+                "a few levels, fit them in C()"
+            )
+        if kind == "observation" and self._method.is_known:
+            raise ValueError('the sigma of a new observation is not known; pass kind="mean"')
         level, table = _checked_level(level), self._design.read_inputs(x)
         lower, upper = self._core.predict_interval(table, level, observed=kind == "observation")
         return self._design.by_target(lower), self._design.by_target(upper)
 
-    def forecast(self, steps: int) -> Array:
-        """Return the next ``steps`` values of the series that `autoregress` fitted."""
+    def _require_series(self) -> Series:
         if self._series is None:
             raise ValueError("only a fit from autoregress can forecast; use predict")
-        return self._core.forecast(*self._series, as_count(steps, "steps", 0))
+        return self._series
+
+    def forecast(self, steps: int) -> Array:
+        """Return the next ``steps`` values of the series that `autoregress` fitted."""
+        return self._core.forecast(*self._require_series(), as_count(steps, "steps", 0))
+
+    def forecast_interval(self, steps: int, level: float = 0.95) -> tuple[Array, Array]:
+        """Return ``(lower, upper)`` for those values, with the coefficients taken as known."""
+        series, steps = self._require_series(), as_count(steps, "steps", 0)
+        self._require_inference("forecast_interval")
+        lower, upper = self._core.forecast_interval(*series, steps, _checked_level(level))
+        return lower[:, 0], upper[:, 0]
+
+    def _described(self, level: float = 0.95) -> list[Described]:
+        names = [
+            name if isinstance(name := each.name, str) else f"factor {name}"
+            for each in self._effects.factors
+        ]
+        return describe(self._design, self._core, self._method, names, level)
 
     def summary(self) -> Report:
-        """Return a table of the coefficients and statistics: text, and HTML in a notebook."""
-        return report(self, self._design, self._method, self._core["column_edf"])
+        """Return a table of the coefficients and statistics: text, and HTML in a notebook.
 
-    def plot(self, x: Any, y: Any = None, ax: Any = None) -> Any:
-        """Draw the data, the curve, its band and the residuals, and return the main axes."""
-        return plot_fit(self, self._design, self._method, x, y, ax)
+        It has ``to_html()``, ``to_latex()`` and ``to_markdown()``.
+        """
+        return report(self._described())
+
+    def to_frame(self, backend: Any = "pandas", level: float = 0.95) -> Any:
+        """Return a pandas, Polars or Arrow table with a row for each coefficient and target."""
+        return frame(self._described(_checked_level(level)), backend)
+
+    def plot(
+        self, x: Any, y: Any = None, ax: Any = None, *, against: Any = None, absorb: Any = None
+    ) -> Any:
+        """Draw the data, the curve, its band and the residuals, and return the main axes.
+
+        ``against`` names one input, to draw its partial effect with the others held at typical
+        values.
+        """
+        if against is None:
+            return plot_fit(self, self._design, self._method, x, y, ax, absorb)
+        sample = self._design.read_sample(x, y)
+        residuals = as_matrix(sample.y) - self._predicted(sample.x, x, absorb)
+        return plot_effect(
+            self._core, self._design, self._method, x, sample.x, residuals, against, ax
+        )
+
+    def plot_diagnostics(
+        self, x: Any, y: Any = None, weights: Any = None, *, absorb: Any = None
+    ) -> Any:
+        """Draw the residual, Q-Q and leverage panels of the fit's own rows, and return their axes.
+
+        A fit that has no `influence` has no leverage panel.
+        """
+        sample, method = self._weighted(x, y, weights), self._method
+        fitted = self._predicted(sample.x, x, absorb)
+        residuals, leverage = as_matrix(sample.y) - fitted, None
+        if (
+            method.has_inference
+            and method.has_diagnostics
+            and method.cov_type != "GLS"
+            and not self._design.absorbs
+        ):
+            found = self._core.influence(sample)
+            scaled, leverage = found["studentized"], found["leverage"]
+        else:
+            roots = 1.0 if sample.weights is None else np.sqrt(as_matrix(sample.weights))
+            with np.errstate(all="ignore"):
+                scaled = np.where(roots, roots, np.nan) * residuals / self._core["sigma"]
+        return plot_diagnostics(
+            self._design.targets.labels("y"), fitted, residuals, scaled, leverage
+        )
 
     def _warn(self) -> "Fit":
-        """Warn of targets with no observations, and of columns that the data cannot identify."""
-        design = self._design
-        if empty := np.flatnonzero(self._core["nobs"] == 0).tolist():
-            names = listing(design.targets.labels("y"), empty)
-            warn_of_rank(f"these targets have no observations, so their results are NaN: {names}")
-        for found in self._core.deficiencies(MOST_WARNINGS):
-            message = f"the design has rank {found['rank']} for {len(design.names)} columns. "
-            if dependent := [j for j in found["aliased"] if j not in found["noise"]]:
-                message += (
-                    f"Dependent or zero: {listing(design.names, dependent)}. The data cannot "
-                    "identify their coefficients, so the shortest solution is given. "
-                )
-            if found["constant"]:
-                message += (
-                    f"{design.names[found['constant'][0]]!r} is constant, like the intercept: "
-                    "leave it out, or pass intercept=False. "
-                )
-            if found["noise"]:
-                message += noise_message(design.names, found["noise"])
-            warn_of_rank(message.removesuffix(". "))
+        warn_of_shortfalls(self._design, self._core, self._method)
         return self
 
     def __getstate__(self) -> State:
@@ -232,6 +399,7 @@ class Fit:
             "design": form.pack_design(self._design),
             "groups": self._core.state(),
             "method": {name: getattr(self._method, name) for name in form.METHOD},
+            "absorbed": self._effects.pack(),
             "series": series and {"lags": series.lags, "recent": series.recent},
         }
 
@@ -241,4 +409,5 @@ class Fit:
             groups, series = form.check_covered(state["groups"], self._design), state["series"]
             self._core = _orthofit.Fitted.from_state(self._design.layout, groups)
             self._method = Method(**{name: state["method"][name] for name in form.METHOD})
+            self._effects = Effects.unpack(self._design, self._core, state["absorbed"])
             self._series = series and Series(series["lags"], series["recent"])

@@ -1,19 +1,21 @@
 """`fit`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
+from orthofit._design.inputs import Inputs
 from orthofit._design.placement import Bases
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
-from orthofit._input.sample import Sample
+from orthofit._input.relations import Relations
+from orthofit._input.sample import Sample, as_count
 from orthofit._model.fit import Fit, Loss, quantile_of
 from orthofit._report.progress import progress_bar
 
-CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
+CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC"]
 
 
 def check_loss(loss: str, has_l2: bool, design: Design) -> float | None:
@@ -29,6 +31,50 @@ def check_loss(loss: str, has_l2: bool, design: Design) -> float | None:
     return quantile
 
 
+def _kind_of_errors(cov_type: str, given: Relations, lags: int | None, weights: Any) -> str:
+    """Return the covariance that the options ask for, and refuse those that do not go together."""
+    if cov_type not in get_args(CovType) and not (
+        cov_type == "cluster" and given.cluster is not None
+    ):
+        raise ValueError(
+            f'cov_type must be "classical", "HC0" to "HC3" or "HAC", not {cov_type!r}; '
+            "for clustered errors, pass cluster"
+        )
+    asked = {
+        f"cov_type={cov_type!r}": cov_type not in ("classical", "cluster"),
+        "cluster": given.cluster is not None,
+        "sigma": given.sigma is not None,
+    }
+    if len(kinds := [name for name, is_asked in asked.items() if is_asked]) > 1:
+        raise ValueError(f"{kinds[0]} and {kinds[1]} are two kinds of standard errors; give one")
+    if given.sigma is not None and weights is not None:
+        raise ValueError("sigma sets the weights, to 1 / sigma**2; give one of the two")
+    if cov_type != "HAC" and (lags is not None or given.time is not None):
+        raise ValueError('lags and time are for Newey-West errors; pass cov_type="HAC" too')
+    return "cluster" if asked["cluster"] else "known" if asked["sigma"] else cov_type
+
+
+def _check_method(method: Method, design: Design) -> None:
+    if method.cov_type in ("cluster", "HAC") and not method.has_inference:
+        option = "cluster" if method.cov_type == "cluster" else 'cov_type="HAC"'
+        raise ValueError(
+            f"{option} is for standard errors, which a fit with a penalty or the absolute "
+            "loss does not have"
+        )
+    if method.loss != "squared" and (design.absorbs or method.is_known):
+        option = (
+            "absorbed factors, which are projected out; put them in C()"
+            if design.absorbs
+            else "sigma; use weights"
+        )
+        raise ValueError(f'loss="absolute" cannot be combined with {option}')
+    if design.absorbs and method.cov_type in ("HC2", "HC3"):
+        raise ValueError(
+            f"{method.cov_type} needs leverages, which are not known with absorbed factors; "
+            'use "HC1" or cluster'
+        )
+
+
 def fit(
     x: Any,
     y: Any = None,
@@ -37,11 +83,16 @@ def fit(
     basis: Bases = None,
     intercept: bool = True,
     weights: Any = None,
+    absorb: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     standardize: bool = False,
     loss: Loss = "squared",
     cov_type: CovType = "classical",
+    cluster: Any = None,
+    lags: int | None = None,
+    time: Any = None,
+    sigma: Any = None,
     missing: Missing = "raise",
     progress: bool = False,
 ) -> Fit:
@@ -54,7 +105,7 @@ def fit(
         the fit is the mean.
     y : (m,) or (m, k) of the same kinds, unless there is a formula
     data : a pandas, Polars or Arrow table, or a dict of columns
-        The formula's columns. With it, ``x``, ``y`` and ``weights`` may be names.
+        The formula's columns. With it, any argument that has a value for each row may be a name.
     basis : Polynomial, Fourier, Gaussian, Spline, Smooth, a function of a block of rows, or a sum
         The columns to make from ``x``. A dict gives a basis to some columns, by name or position.
         By default, columns enter as they are.
@@ -62,12 +113,22 @@ def fit(
         It is never penalised.
     weights : (m,) array_like, optional
         Not negative. A row of weight 0 is not an observation.
+    absorb : a label for each row, or a list of such columns
+        Fixed effects, which are projected out. A formula lists them after a bar: ``"y ~ x | g +
+        h"``.
     l2, l1 : float, or one for each coefficient after the intercept
     standardize : bool
         Apply the penalties as if each column had unit variance. Coefficients keep their units.
     loss : {"squared", "absolute"}
         The absolute loss does not go with ``l2``.
-    cov_type : {"classical", "HC0", "HC1", "HC2", "HC3"}
+    cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
+    cluster : a label for each row, or a list of such columns
+        For errors that may be related in any way within each cluster.
+    lags : int, optional
+    time : (m,) whole numbers or dates, optional
+        For "HAC", which is Newey-West's. Lags count steps of ``time``, or else rows.
+    sigma : float, (m,) or (m, m) array_like, optional
+        The known standard deviations of the errors, or their covariance.
     missing : {"raise", "drop"}
         What NaN, null and masked entries do. Rows are dropped for each target on its own.
     progress : bool
@@ -78,9 +139,14 @@ def fit(
     numpy.exceptions.RankWarning
         If columns are dependent. The coefficients after the intercept are then the shortest.
     """
+    relations = Relations(absorb, cluster, time, sigma)
+    kind = _kind_of_errors(cov_type, relations, lags, weights)
+    lags = None if lags is None else min(as_count(lags, "lags", 0), 2**52)
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
-    design, sample = request.read(rows, missing)
-    return fit_design(design, sample, l2, l1, standardize, loss, cov_type, progress)
+    design, sample = request.read(rows, missing, relations=relations)
+    model = fit_design(design, sample, l2, l1, standardize, loss, kind, progress, lags)
+    model._method = model._method._replace(weights=weights if isinstance(weights, str) else None)
+    return model
 
 
 def fit_design(
@@ -90,22 +156,28 @@ def fit_design(
     l1: ArrayLike,
     standardize: bool,
     loss: Loss,
-    cov_type: CovType,
+    cov_type: str,
     progress: bool = False,
+    lags: int | None = None,
 ) -> Fit:
     """`fit`, once the rows have been read."""
     penalties = design.penalties(l2, l1)
     quantile = check_loss(loss, bool(penalties["l2"]), design)
+    structure, kind = sample.structure, "GLS" if sample.structure.covariance else cov_type
+    clusters = tuple(Inputs.of(structure.cluster).labels("cluster")) if structure.cluster else ()
+    method = Method(loss, any(penalties.values()), sample.weights is not None, kind, clusters)
+    _check_method(method, design)
     spec = _orthofit.Spec(
         design.layout,
         quantile=quantile,
         standardized=bool(standardize),
         cov_type=str(cov_type),
+        lags=lags,
         **penalties,
     )
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
         core = _orthofit.Fitted(spec, sample, move)
     if not core["nobs"].any():
-        raise NoObservationsError(sample.why_empty())
-    method = Method(loss, any(penalties.values()), sample.weights is not None, cov_type)
-    return Fit(design, core, method)._warn()
+        alone = "every row is a singleton: alone in some absorbed level, at once or when others are dropped"
+        raise NoObservationsError(alone if core["singletons"].any() else sample.why_empty())
+    return Fit(design, core, method, structure.factors)._warn()

@@ -2,8 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
+from orthofit._input.arrays import Array
+
 MOST_LABELS = 6
 """A longer legend would cover the plot."""
+
+MOST_POINTS = 20_000
+"""More would only overprint each other, and make a vector file slow to open."""
+OUTLIERS = 200
+"""The number of largest residuals that are drawn even when the rows are sampled."""
 
 Legend = list[tuple[Any, str]]
 
@@ -21,3 +30,39 @@ def add_legend(ax: Any, entries: Legend) -> None:
     legend = ax.legend([handle for handle, _ in entries], ["-"] * len(entries), fontsize="small")
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
         text.set(text=label, parse_math=False)
+
+
+def rows_to_draw(residuals: Array) -> Array:
+    """Return the complete rows, or a fixed sample of them that keeps the worst fitted."""
+    rows = np.flatnonzero(np.isfinite(residuals))
+    if len(rows) <= MOST_POINTS:
+        return rows
+    order = np.argpartition(-np.abs(residuals[rows]), OUTLIERS)
+    others = np.random.default_rng(0).choice(order[OUTLIERS:], MOST_POINTS - OUTLIERS, False)
+    return np.asarray(rows[np.sort(np.concatenate([order[:OUTLIERS], others]))])
+
+
+def as_dates(days: Array) -> Array:
+    return np.round(days * 86_400e6).astype("M8[us]")
+
+
+def label_dates(ax: Any) -> None:
+    from matplotlib import dates
+
+    locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def dots(count: int, colour: Any) -> dict[str, Any]:
+    """Return the style of this many rows."""
+    crowded = count > 500
+    return {
+        "marker": ".",
+        "linestyle": "",
+        "color": colour,
+        "markersize": 3 if crowded else 7,
+        "markeredgewidth": 0,
+        "alpha": 0.5 if crowded else 0.8,
+        "rasterized": count > MOST_POINTS // 4,
+    }

@@ -11,12 +11,17 @@ from orthofit._input.data import Data
 from orthofit._input.numbers import DURATIONS, TIMES
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
-from orthofit._report.drawing import MOST_LABELS, Legend, add_legend, load_pyplot
+from orthofit._report.drawing import (
+    MOST_LABELS,
+    Legend,
+    add_legend,
+    as_dates,
+    dots,
+    label_dates,
+    load_pyplot,
+    rows_to_draw,
+)
 
-MOST_POINTS = 20_000
-"""More would only overprint each other, and make a vector file slow to open."""
-OUTLIERS = 200
-"""The number of largest residuals that are drawn even when the rows are sampled."""
 CURVE_POINTS = (1_000, 50_000)
 """About one for each pixel, and as many more as a short period needs, up to a limit."""
 POINTS_PER_WAVE = 16
@@ -43,16 +48,6 @@ def _panels(ax: Any) -> tuple[Any, Any]:
     return ax, below
 
 
-def _rows_to_draw(residuals: Array) -> Array:
-    """Return the complete rows, or a fixed sample of them that keeps the worst fitted."""
-    rows = np.flatnonzero(np.isfinite(residuals))
-    if len(rows) <= MOST_POINTS:
-        return rows
-    order = np.argpartition(-np.abs(residuals[rows]), OUTLIERS)
-    others = np.random.default_rng(0).choice(order[OUTLIERS:], MOST_POINTS - OUTLIERS, False)
-    return np.asarray(rows[np.sort(np.concatenate([order[:OUTLIERS], others]))])
-
-
 def _grid(design: Design, x: Array) -> Array:
     """Return points across the range of the one input, close enough for its shortest wave."""
     low, high = x[np.isfinite(x)].min(), x[np.isfinite(x)].max()
@@ -63,11 +58,11 @@ def _grid(design: Design, x: Array) -> Array:
 
 def _bands(fit: Any, method: Method, x: Table, target: int) -> dict[str, list[Array]]:
     """Return the limits of each interval that means something for this fit."""
-    if not method.has_inference:
+    if not method.has_inference or fit._design.absorbs:
         return {}
     bands = {"95% band of the curve": fit.predict_interval(x, kind="mean")}
     # With weights, the scatter of a new observation depends on a weight that is not known here.
-    if not method.weighted:
+    if not (method.weighted or method.is_known):
         bands["95% prediction band"] = fit.predict_interval(x)
     return {
         label: [limit.reshape(x.rows, -1)[:, target] for limit in limits]
@@ -76,13 +71,9 @@ def _bands(fit: Any, method: Method, x: Table, target: int) -> dict[str, list[Ar
     }
 
 
-def _as_dates(days: Array) -> Array:
-    return np.round(days * 86_400e6).astype("M8[us]")
-
-
 def _lone_input(design: Design, x: Any, inputs: Table) -> tuple[str, Table] | None:
     """Return the name and the values of the column of numbers that all the others come from."""
-    if design.inputs.levels:
+    if design.inputs.levels or design.absorbs:
         return None
     if design.formula is None:
         return (design.inputs.label("x", 0), inputs) if inputs.width == 1 else None
@@ -93,7 +84,7 @@ def _lone_input(design: Design, x: Any, inputs: Table) -> tuple[str, Table] | No
     return None if column.levels else (name, column)
 
 
-def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any) -> Any:
+def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any, absorb: Any) -> Any:
     """Draw the data, the curve, its bands and the residuals, and return the main axes.
 
     The horizontal axis is the input if there is one, the fitted value if there are several, and
@@ -101,13 +92,13 @@ def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any) 
     """
     sample = design.read_sample(x, y)
     observed = as_matrix(sample.y)
-    fitted = fit.predict(sample.x).reshape(observed.shape)
+    fitted = fit._predicted(sample.x, x, absorb)
     residuals = observed - fitted
     if not np.isfinite(residuals).any():
         raise ValueError("there is nothing to plot: no row has both its inputs and a target")
 
     width, names, lone = (
-        design.inputs.width,
+        design.inputs.width + design.absorbs,
         design.targets.labels("y"),
         _lone_input(design, x, sample.x),
     )
@@ -119,12 +110,12 @@ def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any) 
     on_dates = not kinds.isdisjoint(TIMES)
     if DURATIONS in kinds:
         on_dates, across = False, f"{across} (days)"
-    placed = _as_dates if on_dates else np.asarray
+    placed = as_dates if on_dates else np.asarray
 
     ax, below = _panels(ax)
     legend: Legend = []
     for target, name in enumerate(names):
-        rows = _rows_to_draw(residuals[:, target])
+        rows = rows_to_draw(residuals[:, target])
         if not len(rows):
             continue
         column = as_matrix(lone[1])[:, 0] if lone else fitted[:, target]
@@ -139,16 +130,10 @@ def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any) 
             positions = along = column[rows] if width else rows
 
         (line,) = ax.plot(placed(along), curve, linewidth=1.2, zorder=3)
-        colour, crowded = line.get_color(), len(rows) > 500
-        dots = {
-            "color": colour if len(names) > 1 else "0.45",
-            "markersize": 3 if crowded else 7,
-            "markeredgewidth": 0,
-            "alpha": 0.5 if crowded else 0.8,
-            "rasterized": len(rows) > MOST_POINTS // 4,
-        }
-        (data,) = ax.plot(placed(positions), observed[rows, target], ".", **dots)
-        below.plot(placed(positions), residuals[rows, target], ".", **dots)
+        colour = line.get_color()
+        style = dots(len(rows), colour if len(names) > 1 else "0.45")
+        (data,) = ax.plot(placed(positions), observed[rows, target], **style)
+        below.plot(placed(positions), residuals[rows, target], **style)
         bands = [
             (ax.fill_between(placed(along), *limits, color=colour, alpha=alpha, lw=0), label)
             for (label, limits), alpha in zip(
@@ -167,10 +152,6 @@ def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any) 
     below.set_xlabel(across, parse_math=False)
     ax.set_ylabel(names[0] if len(names) == 1 else "observed", parse_math=False)
     if on_dates:
-        from matplotlib import dates
-
-        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        below.xaxis.set_major_locator(locator)
-        below.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        label_dates(below)
     add_legend(ax, legend[: 2 * MOST_LABELS])
     return ax

@@ -1,106 +1,142 @@
-"""The table that ``Fit.summary`` returns."""
+"""A fit's results for each target, and the tables that `Fit.summary` and `Fit.to_frame` make of
+them."""
 
-from html import escape
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
+from orthofit._report.frames import as_frame
+from orthofit._report.sections import Report, Section
+
+_STATISTICS = (
+    "nobs",
+    "rank",
+    "singletons",
+    "df_resid",
+    "rss",
+    "r2",
+    "adj_r2",
+    "r2_within",
+    "sigma",
+    "fvalue",
+    "aic",
+    "bic",
+)
+_COLUMNS = {"coef": ".6g", "stderr": ".4g", "t": ".4g", "p": ".3g", "lower": ".5g", "upper": ".5g"}
 
 
-class Report(str):
-    """Text that a notebook shows as HTML tables."""
+class Described(NamedTuple):
+    """One target of a fit."""
 
-    html = ""
+    target: str
+    design: Design
+    method: Method
+    columns: Mapping[str, Array]
+    """A value for each coefficient. There are only ``coef`` if the fit has no inference."""
+    statistics: Mapping[str, float]
+    smooths: list[tuple[str, float, int]]
+    """The name, the effective degrees of freedom and the number of columns of each."""
+    absorbed: list[str]
+    counts: list[int]
+    """Of clusters, or of lags."""
 
-    def __repr__(self) -> str:
-        return str(self)
+    @property
+    def shown(self) -> dict[str, int]:
+        """The position of each coefficient but a smooth's, since its curve is what matters."""
+        hidden = {j for _, span in self.design.smooths for j in span}
+        return {name: j for j, name in enumerate(self.design.names) if j not in hidden}
 
-    def _repr_html_(self) -> str:
-        return self.html
+    @property
+    def errors(self) -> str:
+        """The kind of standard errors."""
+        kind, counts = self.method.cov_type, self.counts
+        if kind == "cluster" and counts:
+            names = (
+                f"{name} ({count:,})"
+                for name, count in zip(self.method.clusters, counts, strict=True)
+            )
+            return f"clustered by {' and '.join(names)}"
+        if kind == "HAC" and counts:
+            return f"Newey-West, {counts[0]} lag{'s' * (counts[0] != 1)}"
+        return {"known": "known sigma", "GLS": "known covariance"}.get(kind, kind)
 
 
-class Section(NamedTuple):
-    """The part of a report for one target."""
-
-    title: str
-    table: list[list[str]]
-    """The headings, and then a row for each coefficient."""
-    notes: list[str]
-
-    def text(self) -> str:
-        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in self.table
-        ]
-        rule = "-" * len(lines[0])
-        return "\n".join([self.title, rule, lines[0], rule, *lines[1:], rule, *self.notes])
-
-    def html(self) -> str:
-        def row(cells: list[str], tag: str) -> str:
-            rest = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells[1:])
-            return f'<tr><th style="text-align:left">{escape(cells[0])}</th>{rest}</tr>'
-
-        body = "".join(row(cells, "td") for cells in self.table[1:])
-        return (
-            f"<table><caption>{escape(self.title)}</caption>"
-            f"<thead>{row(self.table[0], 'th')}</thead><tbody>{body}</tbody></table>"
-            f"<p>{'<br>'.join(map(escape, self.notes))}</p>"
+def describe(
+    design: Design, core: _orthofit.Fitted, method: Method, absorbed: list[str], level: float = 0.95
+) -> list[Described]:
+    columns = [core["coef"]]
+    if method.has_inference:
+        columns += [core["stderr"], core["tvalues"], core["pvalues"], *core.conf_int(level)]
+    statistics, edf, counts = (
+        {name: core[name] for name in _STATISTICS},
+        core["column_edf"],
+        core.counts(),
+    )
+    return [
+        Described(
+            target,
+            design,
+            method,
+            {name: values[:, i] for name, values in zip(_COLUMNS, columns, strict=False)},
+            {name: values[i] for name, values in statistics.items()},
+            [(name, edf[span, i].sum(), len(span)) for name, span in design.smooths],
+            absorbed,
+            counts[i],
         )
+        for i, target in enumerate(design.targets.labels("y"))
+    ]
 
 
-def _printable(name: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
-
-
-def report(fit: Any, design: Design, method: Method, column_edf: Array) -> Report:
-    """Describe a `Fit`, a target at a time.
-
-    A smooth gets one line, since its curve is what matters.
-    """
-    (loss, penalised, weighted, cov_type), inference = method, method.has_inference
-    columns = {"coef": (fit.coef, ".6g")}
-    if inference:
-        limits = fit.conf_int()
-        columns |= {
-            "stderr": (fit.stderr, ".4g"),
-            "t": (fit.tvalues, ".4g"),
-            "p": (fit.pvalues, ".3g"),
-            "2.5%": (limits[:, 0], ".5g"),
-            "97.5%": (limits[:, 1], ".5g"),
-        }
-    title = "least squares" if loss == "squared" else "least absolute deviations"
-    title = "penalised " * penalised + "weighted " * weighted + title
-    scalars = ("nobs", "rank", "df_resid", "r2", "adj_r2", "sigma", "fvalue", "aic", "bic")
-    statistics = {name: np.atleast_1d(getattr(fit, name)) for name in scalars}
-
-    sections, hidden = [], {j for _, span in design.smooths for j in span}
-    for target, label in enumerate(design.targets.labels("y")):
-        table = [["", *columns]]
-        for j, name in ((j, name) for j, name in enumerate(design.names) if j not in hidden):
-            cells = [format(np.ravel(rows[j])[target], spec) for rows, spec in columns.values()]
-            table.append([_printable(name), *cells])
-        own = {name: values[target] for name, values in statistics.items()}
-        own["df_resid"] = round(own["df_resid"], 2)
-        notes = [
-            f"{_printable(name)}: {column_edf[span, target].sum():.2f} effective df of {len(span)}"
-            for name, span in design.smooths
-        ]
-        notes += [
-            "Observations {nobs:,}, rank {rank}, residual df {df_resid:,.10g}".format(**own),
-            "R² {r2:.6g}, adjusted {adj_r2:.6g}, sigma {sigma:.6g}".format(**own),
-        ]
-        if inference:
-            notes.append("F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}".format(**own))
-            notes.append(f"Standard errors: {cov_type}")
-        else:
-            notes.append("Standard errors are defined only for least squares with no penalty.")
-        if inference and own["rank"] < len(design.names):
+def _section(fit: Described) -> Section:
+    method, own = fit.method, {**fit.statistics, "df_resid": round(fit.statistics["df_resid"], 2)}
+    title = "least squares" if method.loss == "squared" else "least absolute deviations"
+    title = (
+        "penalised " * method.penalised
+        + "weighted " * method.weighted
+        + "generalised " * (method.cov_type == "GLS")
+        + title
+    )
+    head = ["", *({"lower": "2.5%", "upper": "97.5%"}.get(name, name) for name in fit.columns)]
+    if method.is_known:
+        head = [{"t": "z"}.get(name, name) for name in head]
+    rows = [
+        [name, *(format(values[j], _COLUMNS[kind]) for kind, values in fit.columns.items())]
+        for name, j in fit.shown.items()
+    ]
+    notes = [f"{name}: {edf:.2f} effective df of {count}" for name, edf, count in fit.smooths]
+    if fit.absorbed:
+        dropped = f"; singletons dropped: {own['singletons']:,}" if own["singletons"] else ""
+        notes.append(f"Fixed effects: {', '.join(fit.absorbed)}{dropped}")
+    within = ", within {r2_within:.6g}" if fit.absorbed else ""
+    notes += [
+        "Observations {nobs:,}, rank {rank}, residual df {df_resid:,.10g}".format(**own),
+        ("R² {r2:.6g}, adjusted {adj_r2:.6g}" + within + ", sigma {sigma:.6g}").format(**own),
+    ]
+    if not method.has_inference:
+        notes.append("Standard errors are defined only for least squares with no penalty.")
+    else:
+        chi2 = ", chi² {rss:.6g}" * method.is_known
+        notes.append(("F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}" + chi2).format(**own))
+        notes.append(f"Standard errors: {fit.errors}")
+        if own["rank"] < len(fit.design.names):
             notes.append("nan: the data cannot identify this coefficient.")
-        sections.append(Section(f"{_printable(label)}: {title}", table, notes))
+    return Section(f"{fit.target}: {title}", [[head], rows], notes)
 
-    result = Report("\n\n".join(section.text() for section in sections))
-    result.html = "".join(section.html() for section in sections)
-    return result
+
+def report(targets: Sequence[Described]) -> Report:
+    return Report.of(list(map(_section, targets)))
+
+
+def frame(targets: Sequence[Described], backend: Any) -> Any:
+    design = targets[0].design
+    columns: dict[str, Any] = {"name": design.names * len(targets)}
+    if not design.targets.is_vector:
+        columns = {"target": [each.target for each in targets for _ in design.names], **columns}
+    unknown = np.full(len(design.names), np.nan)
+    for name in _COLUMNS:
+        columns[name] = np.concatenate([each.columns.get(name, unknown) for each in targets])
+    return as_frame(columns, backend)

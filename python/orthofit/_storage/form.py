@@ -26,7 +26,7 @@ from orthofit._storage.migrations import STEPS, State
 FORMAT = 3
 
 # The fields are listed here so that a change to a class cannot change the format by accident.
-METHOD = ("loss", "penalised", "weighted", "cov_type")
+METHOD = ("loss", "penalised", "weighted", "cov_type", "clusters", "weights", "has_diagnostics")
 _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "linear": (Linear, ()),
     "polynomial": (Polynomial, ("degree",)),
@@ -40,7 +40,7 @@ _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "product": (Product, ("factors",)),
     "by column": (ByColumn, ("bases",)),
 }
-_VARIABLE = ("name", "code", "columns", "is_labels", "state", "digest")
+_VARIABLE = ("name", "code", "columns", "is_labels", "state", "digest", "kinds")
 
 
 def pack_array(array: Array) -> State:
@@ -112,24 +112,29 @@ def unpack_context(state: State) -> dict[str, Any]:
 
 
 def _pack_formula(formula: Formula) -> State:
-    inputs, targets = (
-        [{name: getattr(variable, name) for name in _VARIABLE} for variable in side]
-        for side in (formula.inputs, formula.targets)
-    )
+    def packed(variables: tuple[Variable, ...]) -> list[State]:
+        return [{name: getattr(own, name) for name in _VARIABLE} for own in variables]
+
     return {
         "text": formula.text,
-        "inputs": inputs,
-        "targets": targets,
+        "inputs": packed(formula.inputs),
+        "targets": packed(formula.targets),
+        "absorbed": list(map(packed, formula.absorbed)),
         "context": pack_context(formula.context),
     }
 
 
 def _unpack_formula(state: State) -> Formula:
-    inputs, targets = (
-        tuple(Variable(**{name: stored[name] for name in _VARIABLE}) for stored in state[side])
-        for side in ("inputs", "targets")
+    def unpacked(variables: list[State]) -> tuple[Variable, ...]:
+        return tuple(Variable(**{name: own[name] for name in _VARIABLE}) for own in variables)
+
+    return Formula(
+        state["text"],
+        unpacked(state["inputs"]),
+        unpacked(state["targets"]),
+        unpack_context(state["context"]),
+        tuple(map(unpacked, state["absorbed"])),
     )
-    return Formula(state["text"], inputs, targets, unpack_context(state["context"]))
 
 
 def pack_design(design: Design) -> State:
@@ -149,6 +154,7 @@ def pack_design(design: Design) -> State:
         "inputs": columns(design.inputs),
         "targets": columns(design.targets),
         "widths": design.widths,
+        "absorbs": design.absorbs,
         "formula": design.formula and _pack_formula(design.formula),
     }
 
@@ -175,6 +181,7 @@ def unpack_design(state: State) -> Design:
         targets,
         widths,
         state["formula"] and _unpack_formula(state["formula"]),
+        state["absorbs"],
     )
 
 

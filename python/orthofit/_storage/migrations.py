@@ -1,5 +1,6 @@
 """Takes a state of an earlier format to the present one, a format at a time."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -53,7 +54,7 @@ def _design_from_2(design: State) -> State:
     roles = {
         role: design[role] | {"levels": [], "is_open": False} for role in ("inputs", "targets")
     }
-    return design | roles | {"formula": None}
+    return design | roles | {"formula": None, "absorbs": False}
 
 
 def _accumulator_from_2(state: State) -> State:
@@ -65,8 +66,29 @@ def _accumulator_from_2(state: State) -> State:
 
 
 def _fit_from_2(state: State) -> State:
-    groups = [group | {"column_edf": []} for group in state["groups"]]
-    return state | {"design": _design_from_2(state["design"]), "groups": groups}
+    def group(stored: State) -> State:
+        (count, targets), edf = stored["coef"]["shape"], stored["edf"]
+        unknown, classical = stored["unknown"] or (None, None)
+        constant = 1 if state["design"]["intercept"] else math.nan
+        return stored | {
+            **{name: [math.nan] * targets for name in ("r2_within", "length", "variation")},
+            "df_model": [own - constant for own in edf],
+            "df": stored["nobs"] - edf[0],
+            "removed": [{"shape": (count, 0), "float64": b""}] * len(stored["roots"]),
+            "unknown": unknown,
+            "classical": classical,
+            "spreads": [math.nan] * count,
+            "column_edf": [],
+            "counts": [],
+            "effects": None,
+        }
+
+    return state | {
+        "design": _design_from_2(state["design"]),
+        "groups": list(map(group, state["groups"])),
+        "method": state["method"] | {"clusters": (), "weights": None, "has_diagnostics": False},
+        "absorbed": [],
+    }
 
 
 STEPS: dict[str, list[Callable[[State], State]]] = {

@@ -4,20 +4,34 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 
-use super::inputs::{GivenTable, Sample, data_error, require, run_model};
+use super::inputs::{GivenTable, Sample, data_error, matrix, require, run_model};
 use super::spec::{Layout, Spec};
 use super::stored::{Record, record, restore_group, store_group};
+use crate::bindings::arrays::Array;
 use crate::bindings::call::run_with_progress;
 use crate::bindings::results::{Object, Results, tabulated};
 use crate::design::{Rows, Table};
+use crate::distributions::f_tail;
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix};
-use crate::model::{self, Group, Statistics, fit, predict};
+use crate::model::hypotheses::{self, Test};
+use crate::model::series::Series;
+use crate::model::{self, Group, Statistics, fit, influence};
 
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Fitted(pub model::Fitted);
 
 impl Fitted {
+    fn series<'a>(&'a self, lags: &'a [usize], recent: &'a [f64]) -> PyResult<Series<'a>> {
+        let fits = self.0.layout.free + lags.len() == self.0.layout.columns()
+            && lags.iter().all(|lag| (1..=recent.len()).contains(lag));
+        require(fits, "the lags do not match the model").map(|()| Series {
+            fitted: &self.0,
+            lags,
+            recent,
+        })
+    }
+
     /// Runs `work` on new rows.
     fn on_rows<R: Send>(
         &self,
@@ -35,6 +49,13 @@ fn limits(py: Python<'_>, [lower, upper]: [Matrix<f64>; 2]) -> PyResult<(Object<
     Ok((Results::double(py).solution(lower, false)?, Results::double(py).solution(upper, false)?))
 }
 
+/// A column for each test: its statistic, its two degrees of freedom and its p-value.
+fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
+    let fields =
+        Vec::from_iter(tests.iter().map(|own| [own.statistic, own.df[0], own.df[1], own.pvalue()]));
+    tabulated(py, &[4, tests.len()], |i| fields[i % tests.len()][i / tests.len()])
+}
+
 #[pymethods]
 impl Fitted {
     /// `progress` is told of rows read.
@@ -47,6 +68,10 @@ impl Fitted {
         progress: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
         let (mut data, counter) = (sample.borrow(py, &spec.0.layout)?, Arc::default());
+        require(
+            data.structure.absorb.is_none() || spec.0.layout.free > 0,
+            "fixed effects need an intercept",
+        )?;
         data.x.counter = progress.is_some().then(|| Arc::clone(&counter));
         let work = || spec.0.layout.confine(|| fit::of_rows(&spec.0, &data, sample.missing));
         run_with_progress(py, progress, counter, work).map(Self).map_err(data_error)
@@ -73,7 +98,22 @@ impl Fitted {
                 results.solution(run_model(py, &fitted.layout, usize::MAX, || fitted.cov())?, false)
             }
             "nobs" => counts(|group, _| group.rows),
-            "rank" => counts(|group, _| group.rank),
+            "rank" => counts(|group, _| group.rank.saturating_sub(group.effects.is_some().into())),
+            "singletons" => {
+                counts(|group, _| group.effects.as_ref().map_or(0, |own| own.singletons))
+            }
+            "vif" => results.solution(influence::variance_inflation(fitted)?, false),
+            "r2_within" => statistic(|each| each.r2_within),
+            "f_pvalue" => {
+                let values = fitted.each(|group, i| {
+                    f_tail(
+                        group.statistics[i].fvalue,
+                        group.statistics[i].df_model,
+                        group.test_df(),
+                    )
+                });
+                results.array(&[values.len()], values)
+            }
             "iterations" => counts(|group, i| group.iterations.get(i).copied().unwrap_or(0)),
             "edf" => statistic(|each| each.edf),
             "df_resid" => statistic(|each| each.df_resid),
@@ -90,10 +130,13 @@ impl Fitted {
 
     /// What the data could not identify, for the first `most` groups of targets that have any.
     fn deficiencies<'py>(&self, py: Python<'py>, most: usize) -> PyResult<Vec<Record<'py>>> {
+        let first = self.0.hidden();
+        let shown =
+            |columns: &[usize]| Vec::from_iter(columns.iter().filter_map(|j| j.checked_sub(first)));
         let describe = |group: &Group| {
             Ok(record!(py,
-                "rank": group.rank, "aliased": &group.aliased, "noise": &group.noise,
-                "constant": &group.constant, "is_approximate": group.is_approximate,
+                "rank": group.rank.saturating_sub(first), "aliased": shown(&group.aliased), "noise": shown(&group.noise),
+                "constant": shown(&group.constant), "is_approximate": group.is_approximate,
             ))
         };
         self.0
@@ -109,8 +152,77 @@ impl Fitted {
         limits(py, self.0.conf_int(level)?)
     }
 
-    fn predict<'py>(&self, py: Python<'py>, x: GivenTable) -> PyResult<Object<'py>> {
-        Results::double(py).matrix(self.on_rows(py, &x, |x| self.0.predict(x))?, false)
+    /// For each target, the number of clusters in each clustering, or the lags.
+    fn counts(&self) -> Vec<Vec<usize>> {
+        self.0.each(|group, _| {
+            group.uncertainty.iter().flat_map(|known| known.counts.clone()).collect()
+        })
+    }
+
+    /// For each target, the coefficients that the data cannot identify.
+    fn aliased(&self) -> Vec<Vec<usize>> {
+        self.0.each(|group, _| {
+            group.aliased.iter().filter_map(|j| j.checked_sub(self.0.hidden())).collect()
+        })
+    }
+
+    fn effects<'py>(&self, py: Python<'py>, factor: usize, count: usize) -> PyResult<Object<'py>> {
+        Results::double(py).solution(self.0.effects(factor, count)?, false)
+    }
+
+    fn test<'py>(&self, py: Python<'py>, r: &Array<'_>, q: Vec<f64>) -> PyResult<Object<'py>> {
+        let (r, layout) = (matrix(r)?, &self.0.layout);
+        require(
+            r.shape() == (q.len(), layout.columns() - self.0.hidden()),
+            "the hypothesis does not match the model",
+        )?;
+        tests(py, &run_model(py, layout, usize::MAX, || hypotheses::wald(&self.0, r.all(), &q))?)
+    }
+
+    /// For each target, the tests of [`hypotheses::nested`].
+    #[staticmethod]
+    fn nested<'py>(py: Python<'py>, fits: Vec<PyRef<'_, Self>>) -> PyResult<Vec<Object<'py>>> {
+        let fits = Vec::from_iter(fits.iter().map(|own| &own.0));
+        let targets = Vec::from_iter(fits.iter().map(|own| own.each(|_, _| ()).len()));
+        require(
+            fits.len() > 1 && targets.iter().all(|&count| count == targets[0]),
+            "the fits have different targets",
+        )?;
+        hypotheses::nested(&fits)?.iter().map(|own| tests(py, own)).collect()
+    }
+
+    /// The fields of [`influence::Influence`].
+    fn influence<'py>(&self, py: Python<'py>, sample: Sample) -> PyResult<Record<'py>> {
+        let (data, results) = (sample.borrow(py, &self.0.layout)?, Results::double(py));
+        require(
+            data.targets.len() == self.0.each(|_, _| ()).len(),
+            "the targets do not match the model",
+        )?;
+        let found =
+            run_model(py, &self.0.layout, usize::MAX, || influence::influence(&self.0, &data))?;
+        Ok(record!(py,
+            "leverage": results.matrix(found.leverage, false)?,
+            "studentized": results.matrix(found.studentized, false)?,
+            "cooks_distance": results.matrix(found.cooks_distance, false)?,
+        ))
+    }
+
+    /// `codes` are those of the absorbed factors.
+    #[pyo3(signature = (x, codes=None))]
+    fn predict<'py>(
+        &self,
+        py: Python<'py>,
+        x: GivenTable,
+        codes: Option<GivenTable>,
+    ) -> PyResult<Object<'py>> {
+        let factors = self.0.groups[0].effects.as_ref().map_or(0, |own| own.factors.len());
+        let codes = codes.as_ref().map(|codes| codes.borrow(py, Some(factors))).transpose()?;
+        require(
+            codes.iter().all(|codes| codes.shape().0 == x.rows),
+            "the labels do not match the inputs",
+        )?;
+        Results::double(py)
+            .matrix(self.on_rows(py, &x, |x| self.0.predict(x, codes.as_ref()))?, false)
     }
 
     fn predict_interval<'py>(
@@ -123,7 +235,6 @@ impl Fitted {
         limits(py, self.on_rows(py, &x, |x| self.0.predict_interval(x, level, observed))?)
     }
 
-    /// The columns are the series at these `lags`, and `recent` holds its last values.
     fn forecast<'py>(
         &self,
         py: Python<'py>,
@@ -131,13 +242,21 @@ impl Fitted {
         recent: Vec<f64>,
         steps: usize,
     ) -> PyResult<Object<'py>> {
-        let (layout, coef) = (&self.0.layout, self.0.coef()?);
-        let (constant, coef) = coef.col(0).split_at(layout.free);
-        let fits =
-            lags.len() == coef.len() && lags.iter().all(|lag| (1..=recent.len()).contains(lag));
-        require(fits, "the lags do not match the model")?;
-        let work = || predict::forecast(&recent, &lags, coef, constant.iter().sum(), steps);
-        Results::double(py).array(&[steps], run_model(py, layout, steps, work)?)
+        let series = self.series(&lags, &recent)?;
+        Results::double(py)
+            .array(&[steps], run_model(py, &self.0.layout, steps, || series.forecast(steps))?)
+    }
+
+    fn forecast_interval<'py>(
+        &self,
+        py: Python<'py>,
+        lags: Vec<usize>,
+        recent: Vec<f64>,
+        steps: usize,
+        level: f64,
+    ) -> PyResult<(Object<'py>, Object<'py>)> {
+        let series = self.series(&lags, &recent)?;
+        limits(py, run_model(py, &self.0.layout, steps, || series.interval(steps, level))?)
     }
 
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Vec<Record<'py>>> {

@@ -10,7 +10,7 @@ use crate::bindings::results::{Object, Results};
 use crate::design::{self, Chunk, Coded, Compressed, Layout, Rows, Table, terms};
 use crate::error::{Error, Result};
 use crate::matrix::Matrix;
-use crate::model::data::{Data, Missing};
+use crate::model::data::{Data, Missing, Structure};
 
 pyo3::import_exception!(orthofit._errors, BadEntryError);
 
@@ -77,7 +77,7 @@ enum GivenChunk {
 /// Python's `Table`: parts that lie side by side, each a list of chunks that lie one below another.
 #[derive(FromPyObject)]
 pub struct GivenTable {
-    rows: usize,
+    pub rows: usize,
     parts: Vec<Vec<GivenChunk>>,
 }
 
@@ -112,12 +112,21 @@ impl GivenTable {
     }
 }
 
+#[derive(FromPyObject)]
+struct GivenStructure {
+    absorb: Option<GivenTable>,
+    cluster: Option<GivenTable>,
+    time: Option<GivenTable>,
+    covariance: Option<GivenTable>,
+}
+
 /// Python's `Sample`.
 #[derive(FromPyObject)]
 pub struct Sample {
     x: GivenTable,
     y: GivenTable,
     weights: Option<GivenTable>,
+    structure: GivenStructure,
     #[pyo3(from_py_with = missing)]
     pub missing: Missing,
 }
@@ -133,15 +142,25 @@ impl Sample {
 
     pub fn with_inputs<'a>(&'a self, py: Python<'a>, width: Option<usize>) -> PyResult<Data<'a>> {
         let (x, y) = (self.x.borrow(py, width)?, self.y.borrow(py, None)?);
-        let weights =
-            self.weights.as_ref().map(|weights| weights.borrow(py, Some(1))).transpose()?;
-        let is_aligned =
-            self.weights.iter().chain([&self.y]).all(|table| table.rows == self.x.rows);
+        let optional = |given: &'a Option<GivenTable>, width| {
+            require(
+                given.iter().all(|own| own.rows == self.x.rows),
+                "a table does not match the inputs",
+            )?;
+            given.as_ref().map(|own| own.borrow(py, width)).transpose()
+        };
         require(
-            is_aligned && y.shape().1 > 0,
-            "the targets or the weights do not match the inputs",
+            self.y.rows == self.x.rows && y.shape().1 > 0,
+            "the targets do not match the inputs",
         )?;
-        Ok(Data::new(x, y, weights))
+        let GivenStructure { absorb, cluster, time, covariance } = &self.structure;
+        let structure = Structure {
+            absorb: optional(absorb, None)?.filter(|table| table.shape().1 > 0),
+            cluster: optional(cluster, None)?,
+            time: optional(time, Some(1))?,
+            covariance: optional(covariance, Some(self.x.rows))?,
+        };
+        Ok(Data { structure, ..Data::new(x, y, optional(&self.weights, Some(1))?) })
     }
 }
 

@@ -14,7 +14,7 @@ use crate::design::terms::{
 use crate::design::{self, Design, Rows, Term};
 use crate::error::Result;
 use crate::matrix::{Columns, View, ViewMut};
-use crate::model::{self, Loss, Objective, predict};
+use crate::model::{self, Covariance, Loss, Objective, predict};
 use crate::solve::Penalty;
 
 /// From a dict of its `kind`, its parameters and its `inputs`, which are among the first `width`.
@@ -154,7 +154,8 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, quantile=None, averaged=false, standardized=false, cov_type=None))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,
         l2: Option<GivenPenalty>,
@@ -163,8 +164,12 @@ impl Spec {
         averaged: bool,
         standardized: bool,
         cov_type: Option<&str>,
+        lags: Option<usize>,
     ) -> PyResult<Self> {
-        let (layout, covariance) = (layout.0.clone(), cov_type.map(str::parse).transpose()?);
+        let (layout, covariance) = match cov_type.map(str::parse).transpose()? {
+            Some(Covariance::NeweyWest(_)) => (layout.0.clone(), Some(Covariance::NeweyWest(lags))),
+            other => (layout.0.clone(), other),
+        };
         let (free, slopes) = (vec![0.0; layout.free], layout.columns() - layout.free);
         let penalty = |given| {
             let weights = match given {

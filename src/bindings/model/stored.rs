@@ -9,8 +9,9 @@ use crate::bindings::results::Object;
 use crate::design::{Domain, Grain, Layout};
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix, adjoint_of, tabulate};
-use crate::model::summary::Summary;
-use crate::model::{Aliasing, Group, Statistics, Uncertainty};
+use crate::model::summary::{Absorbed, Summary};
+use crate::model::{Aliasing, Effect, FixedEffects, Group, Root, Statistics, Uncertainty};
+use crate::solve::dummies::Components;
 
 /// A dict of these keys and values.
 macro_rules! record {
@@ -150,6 +151,7 @@ pub fn restore_summary(layout: &Layout, stored: &Object<'_>) -> PyResult<Summary
         triangle: triangle(get(stored, "triangle")?)?,
         powers: get::<Option<_>>(stored, "powers")?.map(triangle).transpose()?,
         condensed: None,
+        absorbed: Absorbed::default(),
         small: get::<Vec<_>>(stored, "small")?.iter().map(grain).collect::<PyResult<_>>()?,
         weight: get(stored, "weight")?,
         log_weight: get(stored, "log_weight")?,
@@ -163,31 +165,65 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
     let rows = |&Statistics { rss, sigma, r2, adj_r2, fvalue, aic, bic, .. }| {
         [rss, sigma, r2, adj_r2, fvalue, aic, bic]
     };
-    let all = |matrices: &[Matrix<f64>]| {
-        matrices.iter().map(|each| entries(py, each)).collect::<PyResult<Vec<_>>>()
+    let known = uncertainty.as_ref();
+    let roots = |part: fn(&Root) -> &Matrix<f64>| {
+        let roots = known.iter().flat_map(|known| &known.roots);
+        roots.map(|root| entries(py, part(root))).collect::<PyResult<Vec<_>>>()
     };
+    let optional = |matrix: Option<&Matrix<f64>>| matrix.map(|own| entries(py, own)).transpose();
+    let each = |pick: fn(&Statistics) -> f64| Vec::from_iter(statistics.iter().map(pick));
     let aliasing = |Aliasing { basis, aliased, weights, tolerance }: &Aliasing| {
         PyResult::Ok(record!(py,
             "basis": basis, "aliased": aliased, "weights": entries(py, weights)?, "tolerance": tolerance,
         ))
     };
-    let known = uncertainty.as_ref();
     Ok(record!(py,
         "targets": &group.targets, "nobs": group.rows, "rank": group.rank,
         "entangled": &group.aliased, "noise": &group.noise, "constant": &group.constant,
-        "edf": Vec::from_iter(statistics.iter().map(|each| each.edf)),
+        "edf": each(|own| own.edf), "df_model": each(|own| own.df_model), "r2_within": each(|own| own.r2_within),
+        "length": each(|own| own.norms[0]), "variation": each(|own| own.norms[1]),
         "iterations": &group.iterations,
         "axes": store_domains(&group.domains),
         "coef": entries(py, &group.coef)?,
         "internal": entries(py, &group.internal)?,
         "statistics": entries(py, &tabulate(7, statistics.len(), |i, j| rows(&statistics[j])[i])?)?,
-        "roots": all(known.map_or(&[], |known| &known.roots))?,
+        "roots": roots(|root| &root.added)?, "removed": roots(|root| &root.removed)?,
+        "df": group.test_df(), "counts": known.map_or(&[][..], |known| &known.counts),
         "scales": known.map_or(&[][..], |known| &known.scales),
-        "stderr": known.map(|known| entries(py, &known.stderr)).transpose()?,
-        "column_edf": &group.column_edf,
+        "stderr": optional(known.map(|known| &known.stderr))?,
+        "classical": optional(known.and_then(|known| known.classical.as_ref()))?,
+        "column_edf": &group.column_edf, "spreads": &group.spreads,
         "aliasing": group.aliasing.as_ref().map(aliasing).transpose()?,
-        "unknown": known.and_then(|known| known.unknown.as_ref()).map(|pair| all(pair)).transpose()?,
+        "unknown": optional(known.and_then(|known| known.unknown.as_ref()))?,
+        "effects": group.effects.as_ref().map(|own| store_effects(py, own)).transpose()?,
     ))
+}
+
+fn store_effects<'py>(py: Python<'py>, effects: &FixedEffects) -> PyResult<Record<'py>> {
+    let factor = |Effect { codes, values, components }: &Effect| {
+        Ok(
+            record!(py, "codes": codes, "values": entries(py, values)?, "components": &components.of),
+        )
+    };
+    let factors = effects.factors.iter().map(factor).collect::<PyResult<Vec<_>>>()?;
+    Ok(record!(py, "factors": factors, "singletons": effects.singletons))
+}
+
+fn restore_effects(stored: &Object<'_>, targets: usize) -> PyResult<FixedEffects> {
+    let mut factors = Vec::<Effect>::new();
+    for stored in get::<Vec<Object<'_>>>(stored, "factors")? {
+        let (codes, Entries(values)): (Vec<u32>, _) =
+            (get(&stored, "codes")?, get(&stored, "values")?);
+        let of: [Vec<u32>; 2] = get(&stored, "components")?;
+        let fits = codes.is_sorted()
+            && (codes.is_empty() || values.shape() == (codes.len(), targets))
+            && factors
+                .first()
+                .is_none_or(|first| [of[0].len(), of[1].len()] == [first.codes.len(), codes.len()]);
+        require(fits, "its effects do not match their levels")?;
+        factors.push(Effect { codes, values, components: Components { of } });
+    }
+    Ok(FixedEffects { factors, singletons: get(stored, "singletons")? })
 }
 
 pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
@@ -215,19 +251,44 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         )?;
         PyResult::Ok(Aliasing { basis, aliased, weights, tolerance })
     });
-    let unknown = get::<Option<[Entries; 2]>>(stored, "unknown")?
-        .map(|[a, b]| PyResult::Ok([root(a)?, root(b)?]));
-    let (roots, scales) =
-        (get::<Vec<Entries>>(stored, "roots")?, get::<Vec<f64>>(stored, "scales")?);
+    let optional = |key| get::<Option<Entries>>(stored, key)?.map(root).transpose();
+    let (added, removed): (Vec<Entries>, Vec<Entries>) =
+        (get(stored, "roots")?, get(stored, "removed")?);
+    let (scales, df, counts): (Vec<f64>, _, _) =
+        (get(stored, "scales")?, get(stored, "df")?, get(stored, "counts")?);
+    let (classical, unknown) = (optional("classical")?, optional("unknown")?);
     let uncertainty = get::<Option<Object<'_>>>(stored, "stderr")?.map(|_| {
-        require([1, k].contains(&roots.len()) && scales.len() == k, MISFIT)?;
-        let (roots, stderr) =
-            (roots.into_iter().map(root).collect::<PyResult<_>>()?, by_target("stderr", n)?);
-        PyResult::Ok(Uncertainty { roots, scales, stderr, unknown: unknown.transpose()? })
+        require(
+            [1, k].contains(&added.len()) && removed.len() == added.len() && scales.len() == k,
+            MISFIT,
+        )?;
+        let both = |(added, removed)| Ok(Root { added: root(added)?, removed: root(removed)? });
+        let roots = added.into_iter().zip(removed).map(both).collect::<PyResult<_>>()?;
+        PyResult::Ok(Uncertainty {
+            roots,
+            scales,
+            stderr: by_target("stderr", n)?,
+            df,
+            counts,
+            classical,
+            unknown,
+        })
     });
-    let numbers = by_target("statistics", 7)?;
-    let statistics =
-        |j| Statistics::from_parts(std::array::from_fn(|i| numbers[(i, j)]), rows, edf[j]);
+    let floats = |key, count| {
+        get::<Vec<f64>>(stored, key)
+            .and_then(|own| require(own.len() == count, MISFIT).map(|()| own))
+    };
+    let (numbers, df_model, r2_within) =
+        (by_target("statistics", 7)?, floats("df_model", k)?, floats("r2_within", k)?);
+    let (length, variation) = (floats("length", k)?, floats("variation", k)?);
+    let statistics = |j: usize| Statistics {
+        df_model: df_model[j],
+        r2_within: r2_within[j],
+        norms: [length[j], variation[j]],
+        ..Statistics::from_parts(std::array::from_fn(|i| numbers[(i, j)]), rows, edf[j])
+    };
+    let effects: Option<Object<'_>> = get(stored, "effects")?;
+    require(effects.is_none() || layout.free > 0, MISFIT)?;
     Ok(Group {
         rank: get(stored, "rank")?,
         coef: by_target("coef", n)?,
@@ -242,6 +303,8 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         uncertainty: uncertainty.transpose()?,
         aliasing: aliasing.transpose()?,
         column_edf: get(stored, "column_edf")?,
+        spreads: floats("spreads", n)?,
+        effects: effects.map(|own| restore_effects(&own, k)).transpose()?,
         targets,
         rows,
     })

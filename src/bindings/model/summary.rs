@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::model::data::Data;
 use crate::model::selection::{ends, path};
 use crate::model::summary::{Summary, map_groups, merge_groups, summarize};
-use crate::model::{Reductions, fit};
+use crate::model::{Reductions, fit, series};
 
 /// One summary for each group of targets that share their observations; or, until a route needs those,
 /// none. Wherever a method takes a `sample`, that is the rows behind them, with nothing missing.
@@ -158,6 +158,11 @@ impl Summaries {
 
     fn largest_useful_l1(&self, py: Python<'_>, sample: Option<Sample>) -> PyResult<f64> {
         self.run(py, sample, |data| path::largest_useful_l1(&self.layout, &self.known, data))
+    }
+
+    /// See [`series::best_order`].
+    fn best_order(&self, price: f64) -> PyResult<usize> {
+        Ok(series::best_order(&self.layout, self.known.only(&self.layout, None)?, price))
     }
 
     /// After a fit.

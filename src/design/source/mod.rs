@@ -15,5 +15,5 @@ pub use row_set::{Marks, RowSet};
 pub use scaled::Scaled;
 pub use stack::Stack;
 pub use strided::{Dtype, Strided};
-pub use table::{Chunk, Table};
+pub use table::{Chunk, Computed, Table};
 pub use weights::Weights;

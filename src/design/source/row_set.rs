@@ -58,6 +58,17 @@ impl RowSet {
         Self::Mask { bits, before }
     }
 
+    /// Without the rows at the positions that are `dropped`. The rows must ascend.
+    pub fn except(&self, dropped: &[bool]) -> Self {
+        let rows = self.rows(0..self.count());
+        let end = rows.last().map_or(0, |last| last + 1);
+        let mut bits = vec![u64::MAX; end.div_ceil(WORD)];
+        for (row, _) in rows.into_iter().zip(dropped).filter(|(_, dropped)| !**dropped) {
+            bits[row / WORD] &= !(1 << (row % WORD));
+        }
+        Self::without(end, &bits)
+    }
+
     pub fn count(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),

@@ -8,17 +8,29 @@ use crate::design::{Coded, Compressed, RowSet, Rows, Strided};
 use crate::error::{Error, Result};
 use crate::matrix::{ColumnsMut, ViewMut, row_blocks};
 
+/// Columns that are made as they are read. Only all of them together can be chosen.
+#[derive(Clone, Copy)]
+pub struct Computed<'a>(pub &'a dyn Rows<f64>);
+
+impl std::fmt::Debug for Computed<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Computed{:?}", self.0.shape())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Chunk<'a> {
     Dense(Strided<'a>),
     Coded(Coded<'a>),
     Sparse(Compressed<'a>),
+    Computed(Computed<'a>),
 }
 
 impl Chunk<'_> {
     fn shape(&self) -> (usize, usize) {
         match self {
             Self::Dense(array) | Self::Coded(Coded { codes: array, .. }) => array.shape(),
+            Self::Computed(rows) => rows.0.shape(),
             Self::Sparse(sparse) => {
                 (sparse.offsets.shape().0.saturating_sub(1), sparse.columns.len())
             }
@@ -28,14 +40,20 @@ impl Chunk<'_> {
     fn precision(&self) -> f64 {
         let (Self::Dense(values)
         | Self::Coded(Coded { codes: values, .. })
-        | Self::Sparse(Compressed { values, .. })) = self;
+        | Self::Sparse(Compressed { values, .. })) = self
+        else {
+            return 0.0;
+        };
         if self.shape().0 == 0 { 0.0 } else { values.dtype().precision() }
     }
 
     fn column(&self, j: usize) -> Self {
         match self {
             Self::Dense(array) => Self::Dense(array.part((0, j), (array.shape().0, 1))),
-            Self::Coded(_) => self.clone(),
+            Self::Coded(_) | Self::Computed(_) => {
+                assert_eq!(self.shape().1, 1);
+                self.clone()
+            }
             Self::Sparse(sparse) => {
                 let first = sparse.columns.start + j;
                 Self::Sparse(Compressed { columns: first..first + 1, ..*sparse })
@@ -50,6 +68,7 @@ impl Chunk<'_> {
                 coded.codes.fill(start, out.all_mut()).map(|()| coded.decode(out.col_mut(0)))
             }
             Self::Sparse(sparse) => sparse.fill(start, out),
+            Self::Computed(rows) => rows.0.fill(start, out),
         }
     }
 
@@ -60,7 +79,7 @@ impl Chunk<'_> {
                 coded.codes.gather(Some(listed), out.all_mut());
                 coded.decode(out.col_mut(0));
             }
-            Self::Sparse(_) => {
+            Self::Sparse(_) | Self::Computed(_) => {
                 row_blocks(out, 1).try_for_each(|(i, out)| self.fill(listed[i], out))?
             }
         }

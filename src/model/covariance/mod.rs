@@ -1,128 +1,195 @@
 //! The covariance of least-squares coefficients. A new kind adds an arm to [`Uncertainty::of`].
 
 mod aliasing;
+mod correlated;
 mod robust;
+mod root;
 
 pub use aliasing::Aliasing;
+use correlated::Dependence;
 use robust::{RESTS_ON, Sandwich};
+pub use root::Root;
 
-use crate::design::{Design, Rows, System};
+use crate::design::{Change, Design, Rows, System};
 use crate::error::Result;
 use crate::factor::dense::product;
 use crate::interrupt;
-use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, tabulate, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
+use crate::model::data::Data;
 use crate::model::estimate::{Estimate, Fitter};
 use crate::model::predict::spread;
 use crate::model::{Covariance, Statistics};
-use crate::scalar::norm;
 use crate::solve::Penalty;
 
-/// The covariance of a target's coefficients on the fit's domains is `G Gᵀ`, where `G` is its scale
-/// times its root. Classical covariances share one root.
+/// The covariance of a target's coefficients on the fit's domains is that of its root, times its
+/// squared scale. Classical covariances share one root.
+#[derive(Default)]
 pub struct Uncertainty {
-    pub roots: Vec<Matrix<f64>>,
+    pub roots: Vec<Root>,
     pub scales: Vec<f64>,
     /// Of the plain coefficients.
     pub stderr: Matrix<f64>,
-
-    /// How the coefficients move with each row of leverage 1, whose variance HC2 and HC3 cannot
-    /// estimate; beside the root of the classical covariance, which is the measure of it.
-    pub unknown: Option<[Matrix<f64>; 2]>,
+    /// Those of tests and intervals.
+    pub df: f64,
+    /// The number of clusters in each clustering, or Newey and West's lags.
+    pub counts: Vec<usize>,
+    /// The root of the classical covariance for errors of variance 1, unless the only root is that.
+    pub classical: Option<Matrix<f64>>,
+    /// How the coefficients move with each row of leverage 1, whose variance HC2 and HC3 cannot estimate.
+    pub unknown: Option<Matrix<f64>>,
 }
 
 impl Uncertainty {
-    /// The covariance of a least-squares estimate. A robust one replaces the F in `statistics`.
+    /// The covariance of a least-squares estimate. Any but the classical replaces the F in `statistics`.
     /// A smooth model's `penalty` counts as a prior, so that intervals allow for the bias it causes.
     pub(super) fn of(
-        Fitter { layout, summary, data }: &Fitter<'_>,
+        fitter: &Fitter<'_>,
         estimate: &Estimate,
         kind: Covariance,
         penalty: &Penalty,
         statistics: &mut [Statistics],
     ) -> Result<Self> {
-        let Estimate { domains, internal, coef, rank, .. } = estimate;
+        let Estimate { domains, coef, rank, .. } = estimate;
         let (triangle, inverse) =
             estimate.factors.as_ref().expect("least squares keeps its factors");
-        let ((n, k), has_df) = (coef.shape(), statistics[0].df_resid > 0.0);
-        let root = inverse.shortest_root(triangle)?;
-        let change = layout.change(&[], domains);
-        let lengths = |root: &Matrix<f64>| -> Result<Vec<f64>> {
-            let rows = adjoint_of(change.apply(root.all(), None)?.all())?;
-            Ok((0..n).map(|j| norm(rows.col(j))).collect())
-        };
-        let (mut roots, mut scales, mut unknown) = (Vec::new(), Vec::new(), None);
-        let mut without_error = estimate.aliased.clone();
-        match (kind, data.filter(|_| has_df && *rank > 0)) {
-            (Covariance::Classical, _) | (_, None) => {
-                (roots, scales) = (vec![root], statistics.iter().map(|each| each.sigma).collect())
+        let (root, df) = (inverse.shortest_root(triangle)?, statistics[0].df_resid);
+        let scales = statistics.iter().map(|each| each.sigma).collect();
+        let mut found = Self { roots: vec![root.into()], scales, df, ..Self::default() };
+        let dependence = match (kind, fitter.data) {
+            (Covariance::Clustered, Some(data)) => {
+                Some(Dependence::clusters(data.structure.cluster.as_ref())?)
             }
-            (Covariance::Hc0 | Covariance::Hc1 | Covariance::Hc2 | Covariance::Hc3, Some(data)) => {
-                let (design, weights) = (Design { layout, domains, x: &data.x }, data.weights()?);
-                // With an intercept it is the first row, whichever triangle was inverted.
-                let (constant, mut alone) = (summary.constant(), zeros(0, 0)?);
-                for target in 0..k {
-                    let (y, own) =
-                        (data.y.with_columns(&[target]), triangle.with_targets(&[target])?);
-                    let sandwich = Sandwich {
-                        design,
-                        system: &System::new(&design, &y, weights),
-                        df_resid: statistics[target].df_resid,
-                        triangle: &own,
-                        inverse,
-                        kind,
-                    };
-                    let mut middle;
-                    (middle, alone) = sandwich.middle_root(internal.col(target))?;
-                    if statistics[target].sigma == 0.0 {
-                        middle.fill(0.0);
-                    }
-                    if penalty.is_some() {
-                        let (sigma, first) =
-                            (triangle.stored(n + target, statistics[target].sigma), middle.ncols());
-                        middle = tabulate(*rank, first + n, |i, j| match j.checked_sub(first) {
-                            Some(j) => sigma * penalty.of(j).sqrt() * root[(j, i)],
-                            None => middle[(i, j)],
-                        })?;
-                    }
-                    let is_testable =
-                        alone.is_empty() && !penalty.is_some() && !statistics[target].r2.is_nan();
-                    statistics[target].fvalue = if is_testable {
-                        sandwich.wald(&middle, constant.as_deref())?
+            (Covariance::NeweyWest(lags), Some(data)) => {
+                Some(Dependence::serial(data.structure.time.as_ref(), data.rows(), lags)?)
+            }
+            _ => None,
+        };
+        found.counts = dependence.as_ref().map(Dependence::counts).unwrap_or_default();
+        match (kind, fitter.data.filter(|_| df > 0.0 && *rank > 0)) {
+            (Covariance::Known, _) => {
+                found.scales.fill(1.0);
+                found.df = f64::INFINITY;
+                for (target, own) in statistics.iter_mut().enumerate() {
+                    let total = fitter.summary.variation(target).1;
+                    own.fvalue = if own.df_model > 0.0 {
+                        own.r2 * total * total / own.df_model
                     } else {
                         f64::NAN
                     };
-                    roots.push(product(root.all(), middle.all())?);
-                    scales.push(triangle.unstored(n + target, 1.0));
-                    interrupt::poll()?;
-                }
-                if !alone.is_empty() {
-                    let moved = product(root.all(), alone.all())?;
-                    let (part, whole) = (lengths(&moved)?, lengths(&root)?);
-                    without_error.extend((0..n).filter(|&j| part[j] > RESTS_ON * whole[j]));
-                    unknown = Some([moved, root]);
                 }
             }
+            (Covariance::Classical, _) | (_, None) => {}
+            (_, Some(data)) => found.make_robust(
+                (fitter, data),
+                estimate,
+                (kind, dependence),
+                penalty,
+                statistics,
+            )?,
         }
 
-        let lengths = roots.iter().map(lengths).collect::<Result<Vec<_>>>()?;
-        let mut stderr = zeros(n, k)?;
-        for (target, lengths) in (0..k).zip(lengths.iter().cycle()) {
-            let is_exact = has_df && estimate.exact.binary_search(&target).is_ok();
-            for (j, stderr) in stderr.col_mut(target).iter_mut().enumerate() {
-                *stderr = if is_exact && coef[(j, target)] == 0.0 {
-                    0.0
-                } else {
-                    lengths[j] * scales[target]
-                };
-            }
-            without_error.iter().for_each(|&j| stderr[(j, target)] = f64::NAN);
+        let (change, mut without_error) =
+            (fitter.layout.change(&[], domains), estimate.aliased.clone());
+        if let Some(moved) = &found.unknown {
+            let lengths = |root: &Matrix<f64>| Root::from(change.apply(root.all(), None)?).stderr();
+            let (part, whole) = (lengths(moved)?, lengths(found.classical_root())?);
+            without_error.extend((0..coef.nrows()).filter(|&j| part[j] > RESTS_ON * whole[j]));
         }
-        Ok(Self { roots, scales, stderr, unknown })
+        found.find_stderr(&change, &without_error)?;
+        for &target in estimate.exact.iter().filter(|_| df > 0.0 && kind != Covariance::Known) {
+            let pairs = found.stderr.col_mut(target).iter_mut().zip(coef.col(target));
+            pairs
+                .filter(|(stderr, coef)| **coef == 0.0 && !stderr.is_nan())
+                .for_each(|pair| *pair.0 = 0.0);
+        }
+        Ok(found)
+    }
+
+    /// Replaces the classical covariance by a sandwich for each target.
+    fn make_robust(
+        &mut self,
+        (Fitter { layout, summary, .. }, data): (&Fitter<'_>, &Data<'_>),
+        Estimate { domains, internal, rank, factors, .. }: &Estimate,
+        (kind, dependence): (Covariance, Option<Dependence>),
+        penalty: &Penalty,
+        statistics: &mut [Statistics],
+    ) -> Result<()> {
+        let (triangle, inverse) = factors.as_ref().expect("least squares keeps its factors");
+        let (root, n) = (self.roots.remove(0).added, layout.columns());
+        let (design, weights) = (Design { layout, domains, x: &data.x }, data.weights()?);
+        // With an intercept it is the first row, whichever triangle was inverted.
+        let (constant, mut alone, mut correction) = (summary.constant(), zeros(0, 0)?, 1.0);
+        if kind == Covariance::Clustered {
+            let clusters = self.counts.iter().copied().min().unwrap_or(0) as f64;
+            let df = self.df + (summary.absorbed.df - summary.absorbed.unnested) as f64;
+            correction = ((summary.rows - 1) as f64 / df * clusters / (clusters - 1.0)).sqrt();
+            self.df = clusters - 1.0;
+        }
+        for (target, statistics) in statistics.iter_mut().enumerate() {
+            let (y, own) = (data.y.with_columns(&[target]), triangle.with_targets(&[target])?);
+            let (system, df_resid) = (&System::new(&design, &y, weights), statistics.df_resid);
+            let sandwich = Sandwich { design, system, df_resid, triangle: &own, inverse, kind };
+            let middle = match &dependence {
+                Some(dependence) => sandwich.correlated_root(internal.col(target), dependence)?,
+                None => {
+                    let middle;
+                    (middle, alone) = sandwich.middle_root(internal.col(target))?;
+                    middle.into()
+                }
+            };
+            let factor = if statistics.sigma == 0.0 { 0.0 } else { correction };
+            let mut middle = middle.map(|part| Ok(part * factor))?;
+            if penalty.is_some() {
+                let (sigma, first) =
+                    (triangle.stored(n + target, statistics.sigma), middle.added.ncols());
+                middle.added = tabulate(*rank, first + n, |i, j| match j.checked_sub(first) {
+                    Some(j) => sigma * penalty.of(j).sqrt() * root[(j, i)],
+                    None => middle.added[(i, j)],
+                })?;
+            }
+            let is_testable = alone.is_empty()
+                && !penalty.is_some()
+                && !statistics.r2.is_nan()
+                && (kind != Covariance::Clustered || statistics.df_model <= self.df);
+            statistics.fvalue =
+                if is_testable { sandwich.wald(&middle, constant.as_deref())? } else { f64::NAN };
+            self.roots.push(middle.map(|part| product(root.all(), part.all()))?);
+            self.scales[target] = triangle.unstored(n + target, 1.0);
+            interrupt::poll()?;
+        }
+        self.unknown = (!alone.is_empty()).then(|| product(root.all(), alone.all())).transpose()?;
+        self.classical = Some(root);
+        Ok(())
+    }
+
+    /// For the plain columns that `change` leads to, of which some are `without_error`.
+    pub(super) fn find_stderr(&mut self, change: &Change, without_error: &[usize]) -> Result<()> {
+        let lengths = |root: &Root| root.map(|part| change.apply(part.all(), None))?.stderr();
+        let lengths = self.roots.iter().map(lengths).collect::<Result<Vec<_>>>()?;
+        self.stderr = tabulate(change.0.len(), self.scales.len(), |j, target| {
+            lengths[target % lengths.len()][j] * self.scales[target]
+        })?;
+        without_error.iter().for_each(|&j| self.stderr.fill_row(j, f64::NAN));
+        Ok(())
+    }
+
+    /// Makes the intercept move so that the fitted value at the columns' `means` has no error.
+    pub(super) fn centre_on(&mut self, means: &[f64]) {
+        for part in self.roots.iter_mut().flat_map(|root| [&mut root.added, &mut root.removed]) {
+            for column in part.as_mut_slice().chunks_mut(means.len()) {
+                column[0] =
+                    -column.iter().zip(means).skip(1).map(|(x, mean)| x * mean).sum::<f64>();
+            }
+        }
     }
 
     /// The root of one of the targets, which may share it.
-    pub fn root(&self, target: usize) -> &Matrix<f64> {
+    pub fn root(&self, target: usize) -> &Root {
         &self.roots[target % self.roots.len()]
+    }
+
+    pub fn classical_root(&self) -> &Matrix<f64> {
+        self.classical.as_ref().unwrap_or(&self.roots[0].added)
     }
 
     /// The standard error of each target's fitted value at each row of `design`. It is infinite at a
@@ -135,14 +202,22 @@ impl Uncertainty {
         let rows = design.shape().0;
         let mut unbounded =
             aliasing.map_or_else(|| zeros(rows, 1), |found| found.breaches(design, |_| true))?;
-        if let Some([moved, root]) = &self.unknown {
-            let (part, whole) = (spread(design, moved.all())?, spread(design, root.all())?);
+        if let Some(moved) = &self.unknown {
+            let (part, whole) =
+                (spread(design, moved.all())?, spread(design, self.classical_root().all())?);
             unbounded.zip_zip_apply(&part, &whole, |flag, part, whole| {
                 *flag += f64::from(part > RESTS_ON * whole)
             });
         }
-        let spreads =
-            self.roots.iter().map(|root| spread(design, root.all())).collect::<Result<Vec<_>>>()?;
+        let net = |root: &Root| {
+            let Root { mut added, removed } = root.map(|part| spread(design, part.all()))?;
+            added
+                .iter_mut()
+                .zip(&removed)
+                .for_each(|(own, &removed)| *own = root::net_length(*own, removed));
+            Ok(added)
+        };
+        let spreads = self.roots.iter().map(net).collect::<Result<Vec<_>>>()?;
         tabulate(rows, self.scales.len(), |i, target| {
             if unbounded[i] > 0.0 {
                 f64::INFINITY

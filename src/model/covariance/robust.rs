@@ -1,4 +1,4 @@
-//! White's covariances, which allow the variance of the errors to differ from row to row.
+//! Sandwich covariances. White's allow the variance of the errors to differ from row to row.
 //!
 //! With `Q = A F` orthonormal, the covariance is `F (Sᵀ S) Fᵀ`, where row `i` of `S` is that of `Q`
 //! times its residual. The triangle of `S` is a square root of the middle factor. For sparse rows it
@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use super::{Dependence, Root};
 use crate::design::{Compact, Design, Rows, Strided, System, Weights};
 use crate::error::Result;
 use crate::factor::dense::inner;
@@ -14,16 +15,16 @@ use crate::factor::householder::{Qr, Side};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{Tile, scale_rows, subtract_product};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, copy_of, split_columns, tabulate,
-    zeros,
+    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, copy_into, copy_of, split_columns,
+    tabulate, zeros,
 };
 use crate::model::Covariance;
 use crate::model::predict::{predict, spread};
 use crate::model::reduce::reduce_sparse;
-use crate::scalar::{EPS, Scalar, sum_of_squares};
+use crate::scalar::{EPS, Scalar};
 use crate::solve::geometry::range::triangle_of;
 use crate::solve::inverse::Inverse;
-use crate::solve::{self, Settings, plan};
+use crate::solve::plan;
 
 /// Within this of 1, leverage means that a row is fitted exactly whatever its value. Its residual
 /// then says nothing of its variance.
@@ -46,13 +47,16 @@ struct Scores<'a> {
     sandwich: &'a Sandwich<'a>,
     factors: Vec<f64>,
     y: Matrix<f64>,
+    /// They are made from the rows of `A` instead, to be summed before they are multiplied by `F`.
+    is_raw: bool,
     /// The rows of `Q` whose leverage is 1, by position.
     alone: Mutex<BTreeMap<usize, Vec<f64>>>,
 }
 
 impl Rows<f64> for Scores<'_> {
     fn shape(&self) -> (usize, usize) {
-        (self.sandwich.system.shape().0, self.sandwich.inverse.rank)
+        let (m, n, _) = self.sandwich.system.shape();
+        (m, if self.is_raw { n } else { self.sandwich.inverse.rank })
     }
 
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
@@ -61,7 +65,10 @@ impl Rows<f64> for Scores<'_> {
         system.fill(start, tile.view_mut(), &self.factors)?;
         let (a, mut b) = split_columns(tile.view_mut(), self.y.nrows());
         subtract_product(b.all_mut(), a.all(), self.y.all());
-        inverse.transform(a, out.all_mut())?;
+        match self.is_raw {
+            true => copy_into(out.all_mut(), a.all()),
+            false => inverse.transform(a, out.all_mut())?,
+        }
         let residuals = b.col_mut(0);
         if self.sandwich.needs_leverage() {
             let mut slack = vec![1.0; out.nrows()];
@@ -131,15 +138,33 @@ impl Sandwich<'_> {
         }
         alone
     }
+    fn scores(&self, coef: &[f64], is_raw: bool) -> Result<Scores<'_>> {
+        let factor = |j| 1.0.ldexp(self.system.weight_exponent() - self.triangle.exponent(j));
+        let (factors, y) = (
+            (0..=coef.len()).map(factor).collect(),
+            self.triangle.stored_coefficients(as_column(coef))?,
+        );
+        Ok(Scores { sandwich: self, factors, y, is_raw, alone: Mutex::default() })
+    }
+
+    /// The middle factor where errors are related, in the same scale and with no correction for bias.
+    pub fn correlated_root(&self, coef: &[f64], dependence: &Dependence) -> Result<Root> {
+        let [added, removed] = dependence.middle(&self.scores(coef, true)?)?.map(|own| {
+            let (count, n) = own.data.shape();
+            let mut rows = tabulate(count, n, |i, j| own.unstored(j, own.data[(i, j)]))?;
+            let mut result = zeros(count, self.inverse.rank)?;
+            if count > 0 {
+                self.inverse.transform(rows.all_mut(), result.all_mut())?;
+            }
+            adjoint_of(result.all())
+        });
+        Ok(Root { added: added?, removed: removed? })
+    }
+
     /// `L`, with `L Lᵀ = Sᵀ S`, in the stored scale of the target, whose coefficients are `coef`; and,
     /// as columns, the rows of `Q` that HC2 and HC3 must leave out for their leverage of 1.
     pub fn middle_root(&self, coef: &[f64]) -> Result<(Matrix<f64>, Matrix<f64>)> {
-        let ((m, n, _), triangle) = (self.system.shape(), self.triangle);
-        let factors = (0..=n)
-            .map(|j| 1.0.ldexp(self.system.weight_exponent() - triangle.exponent(j)))
-            .collect();
-        let y = triangle.stored_coefficients(as_column(coef))?;
-        let scores = Scores { sandwich: self, factors, y, alone: Mutex::default() };
+        let (m, scores) = (self.system.shape().0, self.scores(coef, false)?);
         let mut root = match scores.sparse_rows(coef)? {
             Some(rows) => adjoint_of(rows.all())?,
             None => {
@@ -159,28 +184,19 @@ impl Sandwich<'_> {
 
     /// Wald's F for the hypothesis that the fit is no more than `constant`, a direction in the
     /// rows of the triangle, or than nothing.
-    pub fn wald(&self, middle_root: &Matrix<f64>, constant: Option<&[f64]>) -> Result<f64> {
+    pub fn wald(&self, middle: &Root, constant: Option<&[f64]>) -> Result<f64> {
         let rank = self.inverse.rank;
         let mut q = zeros(self.triangle.data.nrows(), rank)?;
         self.inverse.transform(copy_of(self.triangle.r())?.all_mut(), q.all_mut())?;
-        let (mut fit, mut root) = (inner(q.all(), self.triangle.z())?, middle_root.clone());
-        if let Some(constant) = constant {
-            let rotation = Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?)?;
-            rotation.apply(fit.all_mut(), Side::Adjoint)?;
-            rotation.apply(root.all_mut(), Side::Adjoint)?;
-        }
-        let first = usize::from(constant.is_some()).min(rank);
-        if first == rank || !root.iter().all(|entry| entry.is_finite()) {
-            return Ok(f64::NAN);
-        }
-        // The shortest `u` with `L u = c` has `‖u‖² = cᵀ (L Lᵀ)⁻¹ c`.
-        let [root, fit] = [&root, &fit].map(|matrix| Strided::from(matrix.rows_range(first..)));
-        let shortest = solve::solve::<f64>(root, fit, &Settings::default())?;
-        Ok(match shortest.rank {
-            full if full == rank - first => sum_of_squares(shortest.x.as_slice()) / full as f64,
-            // No variance at all is a perfect fit; with a singular covariance there is no test.
-            0 if shortest.residuals[0].norm() > 0.0 => f64::INFINITY,
-            _ => f64::NAN,
-        })
+        let along = |constant| Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?);
+        let (rotation, first) =
+            (constant.map(along).transpose()?, usize::from(constant.is_some()).min(rank));
+        let beyond_constant = |matrix: &Matrix<f64>| {
+            let mut rotated = copy_of(matrix.all())?;
+            rotation.iter().try_for_each(|own| own.apply(rotated.all_mut(), Side::Adjoint))?;
+            copy_of(rotated.rows_range(first..))
+        };
+        let fit = beyond_constant(&inner(q.all(), self.triangle.z())?)?;
+        middle.map(beyond_constant)?.wald(fit.as_slice(), rank - first)
     }
 }

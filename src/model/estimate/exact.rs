@@ -61,7 +61,7 @@ pub(super) fn settle(
             .get(n + target)
             .map_or(0.0, |&noise| triangle.unstored(n + target, noise) / 4.0);
         let (residual, df) =
-            (estimate.residual_norm[target], summary.rows - estimate.rank.min(summary.rows));
+            (estimate.residual_norm[target], summary.free_rows().saturating_sub(estimate.rank));
         let is_exact = residual <= rounding.max(own) && rounding.is_finite();
         if is_exact && df == 0 {
             estimate.residual_norm[target] = 0.0;

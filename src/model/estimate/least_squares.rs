@@ -114,7 +114,7 @@ fn tolerance(
     let rss = triangle.residuals_of(y.all())?;
     let is_nearly_exact =
         |target: usize| rss[target] <= NOISE_FLOOR.powi(2) * triangle.square(n + target);
-    if fitter.summary.rows > inverse.rank && (0..y.ncols()).any(is_nearly_exact) {
+    if fitter.summary.free_rows() > inverse.rank && (0..y.ncols()).any(is_nearly_exact) {
         return Ok(LAST_DIGIT);
     }
     if fitter.layout.free == 0 || n == 1 {

@@ -27,7 +27,16 @@ use crate::solve::routes::triangle::solve_reduced;
 /// The objective as a sum, with a penalty on each plain column that is final. Also returns the
 /// degrees of freedom of each column, if the model is smooth.
 pub fn resolve(fitter: &Fitter<'_>, objective: &Objective) -> Result<(Objective, Vec<f64>)> {
-    let mut objective = objective.summed(fitter.summary.weight)?;
+    let objective = standardized(fitter, objective.summed(fitter.summary.weight)?)?;
+    if !fitter.layout.is_smooth() {
+        return Ok((objective, Vec::new()));
+    }
+    let found = smoothing::choose(fitter, &objective.l2)?;
+    Ok((Objective { l2: found.l2, ..objective }, found.column_edf))
+}
+
+/// The same objective, with its penalties on the columns in their own units.
+pub fn standardized(fitter: &Fitter<'_>, mut objective: Objective) -> Result<Objective> {
     if std::mem::take(&mut objective.is_standardized) && !objective.is_plain() {
         let deviations = fitter.summary.deviations(fitter.layout)?;
         let scaled = |penalty: &Penalty, power: i32| {
@@ -39,11 +48,7 @@ pub fn resolve(fitter: &Fitter<'_>, objective: &Objective) -> Result<(Objective,
         };
         (objective.l2, objective.l1) = (scaled(&objective.l2, 2)?, scaled(&objective.l1, 1)?);
     }
-    if !fitter.layout.is_smooth() {
-        return Ok((objective, Vec::new()));
-    }
-    let found = smoothing::choose(fitter, &objective.l2)?;
-    Ok((Objective { l2: found.l2, ..objective }, found.column_edf))
+    Ok(objective)
 }
 
 /// The whole estimate, for an objective that is [resolved](resolve).

@@ -67,7 +67,7 @@ pub fn choose(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Smoothing> {
     let problem = Restricted {
         reduced: whole.select(&[&free[..], &penalised].concat(), &[0])?.after(free.len())?,
         floor: REDUCTION.powi(2) * whole.square(n) + f64::MIN_POSITIVE,
-        observations: fitter.summary.rows.saturating_sub(free.len()) as f64,
+        observations: fitter.summary.free_rows().saturating_sub(free.len()) as f64,
         fixed: penalised.iter().map(|&j| l2.of(j)).collect(),
         factors: tabulate(penalised.len(), roughness.len(), |i, k| factor(k, penalised[i]))?,
         limits: (0..roughness.len()).map(limits).collect(),

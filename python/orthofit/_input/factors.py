@@ -1,0 +1,133 @@
+"""Reads the factors that make no columns: those of ``absorb``, ``cluster`` and ``by``."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orthofit._input.arrays import Array
+from orthofit._input.data import Data
+from orthofit._input.labels import Coded, as_level, read_labels
+from orthofit._input.numbers import as_objects
+from orthofit._input.shuffles import computed
+from orthofit._input.tables import Table, check_aligned, find_columns
+
+
+class Factor(NamedTuple):
+    name: str | int
+    """Its position, if it has no name."""
+    chunks: list[Coded]
+    values: "Sequence[Any] | Pairs"
+    """What each code stands for. Some may stand for no row."""
+    columns: tuple[str, ...] | None = None
+    """The names of the columns that make it."""
+
+    @property
+    def codes(self) -> Array:
+        """As floats, with NaN for a missing label."""
+        return np.concatenate([np.asarray(chunk) for chunk in self.chunks])
+
+
+class Pairs(NamedTuple):
+    """The levels of a product of factors."""
+
+    first: "Sequence[Any] | Pairs"
+    second: Sequence[Any]
+    keys: Sequence[int]
+    """For each, its code in the first times the length of the second, plus its code there."""
+
+
+def count_of(values: Sequence[Any] | Pairs) -> int:
+    return len(values.keys if isinstance(values, Pairs) else values)
+
+
+def levels_at(values: Sequence[Any] | Pairs, codes: Iterable[int]) -> list[Any]:
+    """Return the levels of some codes as built-in values, which are tuples for a product."""
+    if not isinstance(values, Pairs):
+        return [as_level(values[code]) for code in codes]
+    pairs = [divmod(values.keys[code], len(values.second)) for code in codes]
+    firsts = levels_at(values.first, (pair[0] for pair in pairs))
+    firsts = firsts if isinstance(values.first, Pairs) else [(level,) for level in firsts]
+    seconds = levels_at(values.second, (pair[1] for pair in pairs))
+    return [(*first, second) for first, second in zip(firsts, seconds, strict=True)]
+
+
+def crossed(factors: Sequence[Factor]) -> Factor:
+    """Return the factor whose levels are the combinations of some plain ones'."""
+
+    def both(a: Factor, b: Factor) -> Factor:
+        first, second = (np.nan_to_num(each.codes, nan=-1).astype(np.int64) for each in (a, b))
+        is_missing, keys = (first < 0) | (second < 0), first * len(b.values) + second
+        keys[is_missing] = keys.max(initial=0)
+        (chunk,), labels = read_labels(keys, "the labels")
+        if is_missing.any():
+            chunk = Coded(np.where(is_missing, -1, chunk.codes), chunk.values)
+        columns = a.columns and b.columns and a.columns + b.columns
+        return Factor(
+            f"{a.name}:{b.name}", [chunk], Pairs(a.values, b.values, labels.values), columns
+        )
+
+    return functools.reduce(both, factors)
+
+
+def _columns(
+    value: Any, role: str, data: Data | None
+) -> Iterator[Sequence[tuple[str | None, Any]]]:
+    """Yield the columns of each factor, with their names."""
+    if isinstance(value, str):
+        if data is None:
+            raise TypeError(
+                f"{role} must be the column itself, not its name {value!r}, unless data is given"
+            )
+        yield [(name, data[name]) for name in ([value] if value in data else value.split(":"))]
+    elif isinstance(value, (list, tuple)) and _lists_factors(value, data):
+        for each in value:
+            yield from _columns(each, role, data)
+    elif not isinstance(value, (list, tuple)) and (found := find_columns(value := computed(value))):
+        yield from ([(found[1][j] if found[1] else None, own)] for j, own in enumerate(found[0]))
+    elif (array := as_objects(value)).ndim in (1, 2):
+        yield from ([(None, column)] for column in (array.T if array.ndim == 2 else [array]))
+    else:
+        raise ValueError(f"{role} must be a label for each row, or a list of such columns")
+
+
+def _lists_factors(value: Sequence[Any], data: Data | None) -> bool:
+    """Whether a list holds columns or their names, and not the label of each row."""
+    if not value or not isinstance(value[0], str):
+        return not value or (
+            hasattr(value[0], "__len__") and not isinstance(value[0], (tuple, bytes))
+        )
+    return data is not None and (len(value) != data.rows or value[0].split(":")[0] in data)
+
+
+def read_factors(
+    value: Any, role: str, rows: int, data: Data | None = None, **beside: Any
+) -> list[Factor]:
+    """Read one factor or several.
+
+    Those in pandas must have the index of what they are ``beside``.
+    """
+
+    def read(position: int, name: str | None, column: Any) -> Factor:
+        check_aligned(**beside, **{role: column})
+        chunks, labels = read_labels(column, role if name is None else f"{role} column {name!r}")
+        if (count := sum(map(len, chunks))) != rows:
+            raise ValueError(f"x has {rows} rows, but {role} has {count}")
+        return Factor(
+            position if name is None else name,
+            chunks,
+            labels.values,
+            None if name is None else (name,),
+        )
+
+    groups = [] if value is None else _columns(value, role, data)
+    return [crossed([read(i, *each) for each in group]) for i, group in enumerate(groups)]
+
+
+def as_codes(factors: Sequence[Factor], rows: int) -> Table | None:
+    if not factors:
+        return None
+    parts, names = [list(each.chunks) for each in factors], [str(each.name) for each in factors]
+    is_named = any(isinstance(each.name, str) for each in factors)
+    return Table(parts, rows, len(parts), len(parts) == 1, names if is_named else None)

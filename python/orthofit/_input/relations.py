@@ -1,0 +1,127 @@
+"""Reads the arguments that say how rows are related: ``absorb``, ``cluster``, ``time`` and
+``sigma``."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orthofit._input.arrays import Array
+from orthofit._input.data import Data
+from orthofit._input.factors import Factor, as_codes, read_factors
+from orthofit._input.numbers import DURATIONS
+from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
+from orthofit._input.tables import Table, check_aligned
+
+_DAY = 86_400_000_000
+"""In microseconds."""
+
+
+class Relations(NamedTuple):
+    absorb: Any = None
+    cluster: Any = None
+    time: Any = None
+    sigma: Any = None
+
+    @property
+    def names(self) -> list[str]:
+        """Those that may be columns of ``data``."""
+        given = (
+            one for own in self for one in (own[:16] if isinstance(own, (list, tuple)) else [own])
+        )
+        return [name for one in given if isinstance(one, str) for name in (one, *one.split(":"))]
+
+    def added_to(
+        self, sample: Sample, data: Data | None, absorbed: Sequence[Factor] = (), **beside: Any
+    ) -> Sample:
+        """``absorbed`` are a formula's factors, and the rows lie ``beside`` some of the user's
+        objects."""
+        if not absorbed and all(each is None for each in self):
+            return sample
+        rows, weights, covariance = sample.x.rows, sample.weights, None
+
+        def read(value: Any, role: str) -> Table:
+            value = value if data is None else data.pick(value)
+            check_aligned(**beside, **{role: value})
+            is_number = role == "sigma" and not isinstance(value, str) and np.isscalar(value)
+            table = read_columns(np.full(rows, value) if is_number else value, role)
+            if table.rows != rows:
+                raise ValueError(f"x has {rows} rows, but {role} has {table.rows}")
+            return table
+
+        if self.sigma is not None:
+            sigma = read(self.sigma, "sigma")
+            if sigma.is_vector or (sigma.width == 1 and rows > 1):
+                weights = _weights_of(sigma)
+            elif sigma.width == rows:
+                covariance = sigma
+            else:
+                raise ValueError(
+                    f"sigma must be a standard deviation for each of the {rows} rows, or "
+                    "their covariance, "
+                    f"not {rows} x {sigma.width}"
+                )
+        factors = [*absorbed, *read_factors(self.absorb, "absorb", rows, data, **beside)]
+        if len({each.name for each in factors}) < len(factors):
+            raise ValueError(
+                f"an absorbed factor's name comes twice: {[each.name for each in factors]}"
+            )
+        if factors and covariance is not None:
+            raise ValueError(
+                "fixed effects cannot be absorbed under a covariance sigma; put them in C()"
+            )
+        clusters = as_codes(read_factors(self.cluster, "cluster", rows, data, **beside), rows)
+        time = None if self.time is None else _steps_of(read(self.time, "time"))
+        structure = Structure(as_codes(factors, rows), clusters, time, covariance, tuple(factors))
+        role = "weights" if self.sigma is None else "sigma"
+        return sample._replace(weights=weights, structure=structure, weights_role=role)
+
+
+def _weights_of(sigma: Table) -> Table:
+    deviations = as_matrix(sigma)
+    with np.errstate(all="ignore"):
+        weights = deviations**-2
+    is_lost = np.isinf(weights) | ((weights < np.finfo(float).tiny) & np.isfinite(deviations))
+    if len(wrong := np.argwhere((deviations <= 0) | is_lost)):
+        raise ValueError(
+            "sigma must be above zero, with a square that float64 holds, but row "
+            f"{wrong[0, 0]} has "
+            f"{deviations[tuple(wrong[0])]:g}"
+        )
+    return sigma._replace(parts=[[weights]], units={})
+
+
+def _steps_of(time: Table) -> Table:
+    """Count times in the longest step that divides all their differences."""
+    if time.width != 1:
+        raise ValueError(f"time must be one column, not {time.width}")
+    values = as_matrix(time)[:, 0]
+    known = values[is_known := np.isfinite(values)]
+    if time.times:
+        ticks = _ticks_of(known, time.units[0] == DURATIONS)
+    elif (wrong := (known % 1 != 0) | (abs(known) > 2**62)).any():
+        raise ValueError(
+            f"time must be whole numbers or dates, but it holds {known[wrong.argmax()]:g}"
+        )
+    else:
+        ticks = known.astype(np.int64)
+    ticks -= ticks.min() if len(ticks) else 0
+    values[is_known] = ticks // (np.gcd.reduce(ticks) or 1)
+    return time._replace(parts=[[values]], units={})
+
+
+def _ticks_of(days: Array, are_durations: bool) -> Array:
+    """Return dates as months if they are all on one day of the month, or else as microseconds."""
+    ticks = np.round(days * _DAY).astype(np.int64)
+    if not are_durations and len(np.unique(ticks % _DAY)) == 1:
+        dates = (ticks // _DAY).astype("M8[D]")
+        # The last days of months are before their first.
+        for each in (dates, dates + np.timedelta64(1, "D")):
+            if len(np.unique(each - (months := each.astype("M8[M]")))) == 1:
+                return months.astype(np.int64)
+    gaps = np.diff(np.unique(ticks))
+    if len(gaps) and gaps.min() != (step := np.gcd.reduce(gaps)) and step % _DAY:
+        raise ValueError(
+            "time is not on a regular step; round it, or give the number of each period"
+        )
+    return ticks

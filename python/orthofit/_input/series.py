@@ -1,0 +1,116 @@
+"""A column as an expression sees it: a pandas Series, of the type that it had in the fit."""
+
+from typing import Any
+
+import numpy as np
+
+from orthofit._input.labels import as_level
+from orthofit._input.numbers import as_objects, library_of
+
+Kind = tuple[str, Any]
+"""What a column holds, and its time zone or its categories and whether they are ordered."""
+
+_OF_OBJECTS = {
+    **dict.fromkeys(("floating", "mixed-integer-float", "decimal"), "Float64"),
+    "integer": "Int64",
+    "boolean": "boolean",
+}
+
+
+def as_series(column: Any, index: Any = None) -> Any:
+    import pandas as pd
+
+    library = library_of(column)
+    if library == "pyarrow":
+        is_whole = column.null_count and "int" in str(column.type).partition("<")[0]
+        column = column.to_pandas(types_mapper=pd.ArrowDtype if is_whole else None)
+    elif library == "polars":
+        kind, column = column.dtype, pd.Series(column.to_numpy(), copy=False)
+        if hasattr(kind, "categories") and str(kind).startswith("Enum"):
+            column = pd.Categorical(column, kind.categories.to_list(), ordered=True)
+        elif getattr(kind, "time_zone", None):
+            column = column.dt.tz_localize("UTC").dt.tz_convert(kind.time_zone)
+        elif kind.is_integer() and column.dtype.kind == "f":
+            column = column.astype("Int64")
+    elif library != "pandas":
+        column = as_objects(column)
+        column = column.astype(column.dtype.newbyteorder("="), copy=False)
+    series = pd.Series(column, copy=False).reset_index(drop=True)
+    if index is not None and len(index) == len(series):
+        series.index = index
+    if series.dtype != object:
+        return series
+    kind = pd.api.types.infer_dtype(series)
+    if kind in ("date", "datetime"):
+        return pd.to_datetime(series)
+    return series.astype(_OF_OBJECTS[kind]) if kind in _OF_OBJECTS else series
+
+
+def kind_of(series: Any) -> Kind:
+    if series.dtype.name == "category":
+        return "categories", (list(map(as_level, series.cat.categories)), series.cat.ordered)
+    if series.dtype.kind == "M":
+        zone = series.dt.tz
+        return ("dates", None) if zone is None else ("dates with a time zone", str(zone))
+    return {"m": "durations", **dict.fromkeys("biuf", "numbers")}.get(
+        series.dtype.kind, "text"
+    ), None
+
+
+def conformed(series: Any, name: str, kind: Kind) -> Any:
+    """Return a column of new rows as the ``kind`` that the fit saw, or refuse it."""
+    import pandas as pd
+
+    (what, detail), own = kind, kind_of(series)
+    if own == (what, detail):
+        return series
+    if what == "categories":
+        values = series.astype(object).map(as_level)
+        categories = list(dict.fromkeys([*detail[0], *values.dropna().unique()]))
+        return values.astype(pd.CategoricalDtype(categories, detail[1]))
+    if series.isna().all():
+        blank = {"numbers": np.nan, "text": None, "durations": np.timedelta64("NaT", "us")}
+        values = np.full(len(series), blank.get(what, np.datetime64("NaT", "us")))
+        series = pd.Series(values, series.index)
+        return series if detail is None else series.dt.tz_localize(detail)
+    if own[0] == "categories":
+        return conformed(as_series(np.asarray(series, object), series.index), name, kind)
+    if own[0] != what:
+        raise ValueError(f"data column {name!r} holds {own[0]}, but the model has {what} there")
+    return series.dt.tz_convert(detail)
+
+
+def widened(series: Any, as_floats: bool) -> Any:
+    """Return a column in a type of 64 bits, if it holds numbers."""
+    kind = series.dtype.kind
+    if kind == "f" or (kind in "iu" and as_floats):
+        return series.astype(np.float64)
+    if kind in "biu":
+        name = (
+            "bool"
+            if kind == "b"
+            else "uint64"
+            if series.dtype.itemsize == 8 and kind == "u"
+            else "int64"
+        )
+        nullable = {"bool": "boolean", "int64": "Int64", "uint64": "UInt64"}
+        return series.astype(nullable[name] if series.hasnans else name)
+    return series
+
+
+def without_nulls(series: Any) -> Any:
+    """Put a value of the column in place of its nulls, which would change the type of a result."""
+    present = series.notna().to_numpy()
+    if series.dtype.kind == "f" or present.all():
+        return series
+    if not present.any():
+        return series.fillna("") if series.dtype == object else series
+    return series.where(present, series.iloc[present.argmax()])
+
+
+def with_neighbour(twice: Any) -> Any:
+    import pandas as pd
+
+    if twice.dtype.kind in "iuf":
+        return twice.astype(np.float64) + np.array([0.0, 1.0 + abs(float(twice.iloc[0]))])
+    return twice + pd.to_timedelta([0, 400], "D") if twice.dtype.kind in "mM" else twice

@@ -1,0 +1,93 @@
+"""What the calls in a Python expression say of its missing values, and of the rows that it reads.
+
+A result is missing where a column in it is, though ``nan > 3`` is not, unless some call deals with
+that.
+"""
+
+import ast
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from orthofit._input.arrays import Array
+
+BY_POSITION = frozenset({"lag", "shift", "diff", "pct_change", "ffill", "bfill", "interpolate"})
+"""These look at neighbouring rows by design, so any whole table will do for them."""
+AGGREGATES = frozenset(
+    {"mean", "median", "mode", "std", "var", "sum", "count", "min", "max", "quantile"}
+)
+_TESTS = frozenset({"isna", "isnull", "notna", "notnull", "isnan", "isfinite"})
+_FILLS = frozenset(
+    {"fillna", "combine_first", "nan_to_num", "replace", "where", "mask", "fmax", "fmin"}
+)
+_SEES_MISSING = BY_POSITION | AGGREGATES | _TESTS | _FILLS
+
+
+def _name(node: ast.AST) -> str:
+    function = getattr(node, "func", None)
+    return getattr(function, "id", getattr(function, "attr", ""))
+
+
+def _operands(call: Any) -> list[ast.expr]:
+    """Those whose missing values the call may deal with: all but a condition."""
+    given = call.args[_name(call) in ("where", "mask") :]
+    return [getattr(call.func, "value", call.func), *given, *(each.value for each in call.keywords)]
+
+
+class Syntax:
+    def __init__(self, code: str, columns: Collection[str]) -> None:
+        self.tree, self.columns = ast.parse(code, mode="eval").body, set(columns)
+        self.calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+
+    def calls_any(self, names: Collection[str]) -> bool:
+        return any(_name(call) in names for call in self.calls)
+
+    def _used(self, node: ast.AST) -> set[str]:
+        words = (getattr(own, "id", getattr(own, "value", None)) for own in ast.walk(node))
+        return {word for word in words if isinstance(word, str) and word in self.columns}
+
+    def seen_by(self, names: Collection[str] = _SEES_MISSING) -> set[str]:
+        """Return the columns that are given to any of these calls."""
+        operands = (own for call in self.calls if _name(call) in names for own in _operands(call))
+        return set().union(*map(self._used, operands))
+
+    @property
+    def summarises(self) -> bool:
+        """Whether it calls a method like ``x.mean()``."""
+        methods = (call for call in self.calls if _name(call) in AGGREGATES and not call.args)
+        return any(self._used(call.func) and not call.keywords for call in methods)
+
+    def lost(self, value_of: Callable[[str], Any], rows: int) -> Array:
+        """Return the rows in which some step turns a missing value into another, without meaning
+        to."""
+        import pandas as pd
+
+        lost, tested = np.zeros(rows, bool), self.seen_by(_TESTS)
+
+        def missing(node: ast.AST) -> Array | None:
+            if not self._used(node) - tested or isinstance(node, (ast.Lambda, ast.comprehension)):
+                return None
+            parts = [own for own in map(missing, _children(node)) if own is not None]
+            before = np.logical_or.reduce(parts) if parts else None
+            if not isinstance(node, ast.expr) or isinstance(node, (ast.Starred, ast.Slice)):
+                return before
+            value = value_of(ast.unparse(node))
+            if getattr(value, "shape", ())[:1] != (rows,):
+                return None if isinstance(node, ast.Call) and np.isscalar(value) else before
+            after = (
+                np.asarray(pd.isna(getattr(value, "__wrapped__", value)))
+                .reshape(rows, -1)
+                .any(axis=1)
+            )
+            if before is not None and _name(node) not in _SEES_MISSING:
+                lost[before & ~after] = True
+            return np.asarray(after)
+
+        missing(self.tree)
+        return lost
+
+
+def _children(node: ast.AST) -> Iterator[ast.AST]:
+    """The parts of a comprehension have no values of their own."""
+    return iter(()) if hasattr(node, "generators") else ast.iter_child_nodes(node)

@@ -1,0 +1,38 @@
+//! Rows that are added to, or taken from, a table with `width` adjacent entries for each level.
+
+use super::simd::vectorized;
+
+/// Runs a loop that is compiled apart for each of the usual widths.
+macro_rules! by_width {
+    ($width:expr, |$n:ident| $body:expr) => {
+        by_width!($width, $n, $body, [1, 2, 3, 4, 5, 6, 7, 8])
+    };
+    ($width:expr, $n:ident, $body:expr, [$($each:literal),+]) => {
+        vectorized(
+            #[inline(always)]
+            || match $width {
+                $($each => {
+                    let $n = $each;
+                    $body
+                })+
+                $n => $body,
+            },
+        )
+    };
+}
+
+/// Adds each of `rows` to its level's part of `table`.
+pub fn add_by_level(table: &mut [f64], levels: &[u32], rows: &[f64], width: usize) {
+    by_width!(width, |n| for (i, &level) in levels.iter().enumerate() {
+        let (sums, row) = (&mut table[level as usize * n..][..n], &rows[i * n..][..n]);
+        sums.iter_mut().zip(row).for_each(|(sum, entry)| *sum += entry);
+    })
+}
+
+/// Adds to each of `rows` the start of its level's part of `table`, whose parts lie `stride` apart.
+pub fn add_of_level(rows: &mut [f64], levels: &[u32], table: &[f64], width: usize, stride: usize) {
+    by_width!(width, |n| for (i, &level) in levels.iter().enumerate() {
+        let (row, own) = (&mut rows[i * n..][..n], &table[level as usize * stride..][..n]);
+        row.iter_mut().zip(own).for_each(|(sum, entry)| *sum += entry);
+    })
+}

@@ -1,0 +1,167 @@
+//! Fixed effects. The slopes are those of a fit to what the dummies leave of every column (Frisch, Waugh
+//! and Lovell), and so are their errors. That fit is an ordinary one, whose rows are made as it reads them.
+//!
+//! The model has an intercept, which stands for the mean effect and is not reported.
+
+mod effects;
+mod projection;
+
+pub use effects::{Effect, FixedEffects};
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::design::terms::Kind;
+use crate::design::{Chunk, Computed, Design, Domain, Layout, Noise, Table, Term};
+use crate::error::{Error, Result};
+use crate::matrix::{Columns, View, ViewMut, copy_into};
+use crate::model::data::{Data, Missing, read_labels};
+use crate::model::estimate::{Fitter, standardized};
+use crate::model::summary::{Absorbed, Summary};
+use crate::model::{Group, Spec, domains};
+use crate::scalar::{EPS, NOISE_FLOOR};
+use crate::solve::dummies::Connections;
+use crate::solve::rank::noise;
+use projection::Projection;
+
+/// The rounding errors of a target that is a sum of a few effects.
+const TARGET_NOISE: f64 = 4.0 * EPS;
+
+/// The projected columns after the intercept, which keep the penalties of the terms that made them.
+struct Projected {
+    count: usize,
+    roughness: Vec<Vec<f64>>,
+}
+
+impl Projected {
+    fn layout(of: &Layout) -> Layout {
+        let count = of.columns() - 1;
+        let padded = |(own, span): (Vec<f64>, Range<usize>)| {
+            [vec![0.0; span.start - 1], own, vec![0.0; count + 1 - span.end]].concat()
+        };
+        let kind = Box::new(Self { count, roughness: of.roughness().map(padded).collect() });
+        Layout::new(count + 1, true, vec![Term { inputs: (0..=count).collect(), kind }])
+    }
+}
+
+impl Kind for Projected {
+    fn columns(&self) -> usize {
+        self.count
+    }
+
+    fn fill(
+        &self,
+        x: View<'_, f64>,
+        _: &[Domain],
+        hi: ViewMut<'_, f64>,
+        _: Option<ViewMut<'_, f64>>,
+    ) -> Result<()> {
+        copy_into(hi, x.columns(1, self.count));
+        Ok(())
+    }
+
+    fn roughness(&self) -> Vec<Vec<f64>> {
+        self.roughness.clone()
+    }
+}
+
+/// Of rows that are all observations. `ordinary` fits a model that absorbs nothing.
+pub fn fit(
+    spec: &Spec,
+    given: &Data<'_>,
+    ordinary: impl Fn(&Spec, &Summary, &Data<'_>) -> Result<Group>,
+) -> Result<Group> {
+    let (layout, (data, factors)) = (&*spec.layout, given.without_singletons()?);
+    let (m, n, singletons) = (data.rows(), layout.columns(), given.rows() - data.rows());
+    if singletons > 0 {
+        // A missing value is an error there too.
+        given.screen(Missing::Raise)?;
+    }
+    if m == 0 {
+        let effects =
+            Some(FixedEffects { factors: vec![Effect::default(); factors.len()], singletons });
+        return Ok(Group { effects, ..ordinary(spec, &Summary::of(layout, &data)?, &data)? });
+    }
+    // A penalty is on plain powers.
+    let is_polynomial = layout.degree > 1 && spec.objective.is_plain();
+    let domains = if is_polynomial { domains::choose(layout, &data)? } else { Vec::new() };
+    let design = Design { layout, domains: &domains, x: &data.x };
+    let floored = |own: Noise| Noise { relative: own.relative.max(NOISE_FLOOR), ..own };
+    let of_target =
+        |precision: f64| Noise { relative: TARGET_NOISE.max(precision / 4.0), absolute: 0.0 };
+    let noise =
+        layout.noise(&domains, &data.x.precisions(), Some(&data.x))?.into_iter().map(floored);
+    let noise = Vec::from_iter(noise.chain(data.y.precisions().into_iter().map(of_target)));
+    let mut projection =
+        match Projection::new([&design, &data.y], &factors, data.weights()?, &noise) {
+            Err(error @ Error::NotFinite { .. }) => Summary::of(layout, &data).and(Err(error)),
+            other => other,
+        }?;
+
+    // What is faint, and what unit variance is, are matters of the columns as they were given.
+    let (mut objective, may_be_faint) =
+        (spec.objective.clone(), layout.given_columns().any(|j| projection.is_small(j)));
+    if may_be_faint || objective.is_standardized {
+        let whole = Summary::of(layout, &data)?;
+        let fitter = Fitter::new(layout, &whole, None)?;
+        noise::pure_noise(&fitter.summary.triangle).into_iter().for_each(|j| projection.clear(j));
+        objective = standardized(&fitter, objective)?;
+    }
+
+    let targets = Vec::from_iter((0..data.targets.len()).map(|j| data.y.with_columns(&[j])));
+    let x = projection.of(&design, 0);
+    let y = Vec::from_iter((n..).zip(&targets).map(|(j, own)| projection.of(own, j)));
+    let computed = |rows| vec![Chunk::Computed(Computed(rows))];
+    let within = Data {
+        x: Table::new(m, vec![computed(&x)])?,
+        y: Table::new(m, y.iter().map(|own| computed(own)).collect())?,
+        ..data.clone()
+    };
+    let spec = Spec {
+        layout: Arc::new(Projected::layout(layout)),
+        objective,
+        covariance: spec.covariance,
+    };
+    let mut summary = Summary::of(&spec.layout, &within)?;
+    for (j, column) in projection.columns.iter().enumerate().skip(1) {
+        // A triangle allows a target four times the rounding that it is expected to have.
+        let noise = summary.triangle.stored(j, column.noise * if j < n { 1.0 } else { 4.0 });
+        summary.triangle.raise_noise(j, noise);
+    }
+    let connections = Connections::new(&factors)?;
+    let clusters = data.structure.cluster.as_ref().map_or(Ok(Vec::new()), read_labels)?;
+    let is_unnested = |&i: &usize| !clusters.iter().any(|cluster| factors[i].is_nested_in(cluster));
+    summary.absorbed = Absorbed {
+        df: connections.rank(0..factors.len()) - 1,
+        unnested: connections.rank((0..factors.len()).filter(is_unnested)) - 1,
+    };
+    let mut group = ordinary(&spec, &summary, &within)?;
+
+    // From here on it is a fit of the columns as they were given.
+    let means = Vec::from_iter(projection.columns.iter().map(|column| column.mean));
+    let factors = effects::recover(&projection, &factors, connections, &mut group.internal)?;
+    let change = layout.change(&[], &domains);
+    for (statistics, column) in group.statistics.iter_mut().zip(&projection.columns[n..]) {
+        statistics.count_effects(column.length, column.variation, m);
+    }
+    let in_plain = |&j: &usize| change.0[j].iter().map(|term| term.0).filter(|&i| i > 0);
+    group.aliased = group.aliased.iter().flat_map(in_plain).collect();
+    group.aliased.sort_unstable();
+    group.aliased.dedup();
+    if let Some(uncertainty) = &mut group.uncertainty {
+        uncertainty.centre_on(&means[..n]);
+        if is_polynomial {
+            uncertainty.find_stderr(&change, &group.aliased)?;
+        }
+    }
+    let is_absorbed = |j: &usize| projection.columns[*j].is_cleared || group.noise.contains(j);
+    Ok(Group {
+        coef: change.apply(group.internal.all(), None)?,
+        constant: group.aliased.iter().copied().filter(is_absorbed).collect(),
+        noise: Vec::new(),
+        aliasing: None,
+        effects: Some(FixedEffects { factors, singletons }),
+        domains: domains.clone(),
+        ..group
+    })
+}

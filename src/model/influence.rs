@@ -1,0 +1,76 @@
+//! How much a fit rests on each of its rows, and how much its columns repeat each other.
+
+use crate::design::{Design, Rows};
+use crate::error::{Error, Result};
+use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate};
+use crate::model::data::Data;
+use crate::model::predict::spread;
+use crate::model::{Fitted, Root};
+
+/// Within this of 1, a leverage leaves no residual to judge.
+const FULL_LEVERAGE: f64 = 1e-10;
+
+/// Each has a row for each of the data's and a column for each target, and is NaN for no observation.
+pub struct Influence {
+    pub leverage: Matrix<f64>,
+    /// Each residual over its standard error, as estimated without its row.
+    pub studentized: Matrix<f64>,
+    pub cooks_distance: Matrix<f64>,
+}
+
+/// Of the rows that were fitted. Other rows are an error, if their number or residuals show it.
+pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
+    let (m, weights) = (data.rows(), data.weights.as_ref().map(Rows::to_matrix).transpose()?);
+    let mut studentized = data.y.to_matrix()? - fitted.predict(&data.x, None)?;
+    let mut leverage = fitted.gather(|group| {
+        let design = Design { layout: &fitted.layout, domains: &group.domains, x: &data.x };
+        let lengths = spread(&design, group.uncertainty()?.classical_root().all())?;
+        tabulate(m, group.targets.len(), |i, _| lengths[i])
+    })?;
+    let mut cooks_distance = tabulate(m, studentized.ncols(), |_, _| f64::NAN)?;
+    for (target, (rows, own)) in
+        fitted.each(|group, i| (group.rows, group.statistics[i])).into_iter().enumerate()
+    {
+        let (leverage, residuals) = (leverage.col_mut(target), studentized.col_mut(target));
+        let (mut count, mut total) = (0, 0.0);
+        for i in 0..m {
+            let root = weights.as_ref().map_or(1.0, |weights| weights[i].sqrt());
+            let residual = root * residuals[i];
+            if root == 0.0 || residual.is_nan() {
+                (leverage[i], residuals[i]) = (f64::NAN, f64::NAN);
+                continue;
+            }
+            (count, total) = (count + 1, total + (residual / own.sigma).powi(2));
+            leverage[i] = (root * leverage[i]).powi(2).min(1.0);
+            let slack =
+                Some(1.0 - leverage[i]).filter(|&slack| slack > FULL_LEVERAGE && own.sigma > 0.0);
+            let standardized = slack.map_or(f64::NAN, |slack| residual / own.sigma / slack.sqrt());
+            let square = standardized * standardized;
+            residuals[i] =
+                standardized * ((own.df_resid - 1.0) / (own.df_resid - square).max(0.0)).sqrt();
+            cooks_distance[(i, target)] = square * leverage[i] / (1.0 - leverage[i]) / own.edf;
+        }
+        let slack = 1e-6 * own.df_resid + 1e-9 * own.norms[0].max(0.0) / own.sigma;
+        if count != rows || (own.sigma > 0.0 && (total - own.df_resid).abs() > slack) {
+            return Err(Error::Invalid(
+                "influence is of the rows that were fitted, with their weights, and these are others".into(),
+            ));
+        }
+    }
+    Ok(Influence { leverage, studentized, cooks_distance })
+}
+
+/// For each coefficient after the intercept: its classical variance, over what that would be if its
+/// column were orthogonal to the rest.
+pub fn variance_inflation(fitted: &Fitted) -> Result<Matrix<f64>> {
+    let (free, n) = (fitted.layout.free, fitted.layout.columns());
+    fitted.gather(|group| {
+        let change = fitted.layout.change(&[], &group.domains);
+        let lengths = Root::from(change.apply(group.uncertainty()?.classical_root().all(), None)?)
+            .stderr()?;
+        let mut factors =
+            tabulate(n, group.targets.len(), |j, _| (lengths[j] * group.spreads[j]).powi(2))?;
+        group.aliased.iter().for_each(|&j| factors.fill_row(j, f64::INFINITY));
+        Ok(factors.remove_rows(0, free))
+    })
+}
