@@ -10,8 +10,9 @@ import orthofit as of
 
 record = co2.load_pandas().data.reset_index(names="date")
 
-# Dates count as days.
-model = of.fit("co2 ~ smooth(date) + fourier(date, 365.2425, 3)", data=record, missing="drop")
+# Dates count as days. The residuals run in streaks, so errors may be related for up to a year.
+formula = "co2 ~ smooth(date) + fourier(date, 365.2425, 3)"
+model = of.fit(formula, data=record, missing="drop", cov_type="HAC", lags=52, time="date")
 print(model.summary())
 
 ax = model.plot(record)

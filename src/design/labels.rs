@@ -3,7 +3,7 @@
 use crate::design::{Rows, Split, Strided, Weights};
 use crate::error::{Error, Result};
 use crate::interrupt;
-use crate::kernel::{Tile, add_by_level, scale_rows};
+use crate::kernel::{Tile, add_by_level, largest_magnitude, scale_rows, squared_norm, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column_mut, zeroed, zeros};
 use crate::parallel;
 use crate::scalar::norm;
@@ -47,7 +47,7 @@ impl Labels {
             for (start, out) in (index * RUN..).step_by(RUN / 16).zip(run.chunks_mut(RUN / 16)) {
                 let codes = &mut codes[..out.len()];
                 source.fill(start, as_column_mut(codes))?;
-                if norm(codes).is_nan() {
+                if squared_norm(codes).is_nan() {
                     return Err(Error::NotFinite { input: "the labels", row: start, column: 0 });
                 }
                 out.iter_mut().zip(codes).for_each(|(out, code)| *out = *code as u32);
@@ -57,17 +57,40 @@ impl Labels {
         Self::of_codes(of)
     }
 
-    pub fn of_codes(mut of: Vec<u32>) -> Result<Self> {
-        let slots = of.iter().copied().max().map_or(0, |last| last as usize + 1);
-        let mut table = zeroed::<u32>(slots, 1)?;
-        of.iter().for_each(|&code| table[code as usize] += 1);
-        let (codes, sizes): (Vec<u32>, Vec<u32>) =
-            (0..).zip(table.iter().copied()).filter(|&(_, size)| size > 0).unzip();
-        if codes.len() < slots {
-            (0..).zip(&codes).for_each(|(level, &code)| table[code as usize] = level);
-            of.iter_mut().for_each(|code| *code = table[*code as usize]);
+    pub fn of_codes(of: Vec<u32>) -> Result<Self> {
+        let last = vectorized(
+            #[inline(always)]
+            || of.iter().fold(0, |most, &code| code.max(most)),
+        );
+        let mut sizes = zeroed::<u32>(last as usize + 1, 1)?;
+        of.iter().for_each(|&code| sizes[code as usize] += 1);
+        let mut labels = Self { of, codes: (0..=last).collect(), sizes };
+        labels.renumber().map(|()| labels)
+    }
+
+    /// Leaves out some rows, which ascend.
+    pub fn remove(&mut self, rows: &[u32]) -> Result<()> {
+        for (count, &row) in rows.iter().enumerate() {
+            let (row, end) =
+                (row as usize, rows.get(count + 1).map_or(self.of.len(), |&next| next as usize));
+            self.sizes[self.of[row] as usize] -= 1;
+            self.of.copy_within(row + 1..end, row - count);
         }
-        Ok(Self { of, codes, sizes })
+        self.of.truncate(self.of.len() - rows.len());
+        self.renumber()
+    }
+
+    /// Leaves out the levels that have no rows.
+    fn renumber(&mut self) -> Result<()> {
+        if self.sizes.contains(&0) {
+            let kept = Vec::from_iter((0..self.count()).filter(|&level| self.sizes[level] > 0));
+            let mut table = zeroed::<u32>(self.count(), 1)?;
+            (0..).zip(&kept).for_each(|(new, &old)| table[old] = new);
+            self.of.iter_mut().for_each(|level| *level = table[*level as usize]);
+            [self.codes, self.sizes] =
+                [&self.codes, &self.sizes].map(|own| kept.iter().map(|&old| own[old]).collect());
+        }
+        Ok(())
     }
 
     /// The number of levels.
@@ -158,7 +181,10 @@ impl Totals {
                     scale_rows(block.all_mut(), &roots);
                 }
                 for (j, total) in sums.norms.iter_mut().enumerate() {
-                    *total = total.hypot(norm(block.col(j)));
+                    let square = squared_norm(block.col(j));
+                    let is_safe = square > 1e-280 && square.is_finite()
+                        || largest_magnitude(block.col(j)) == 0.0;
+                    *total = total.hypot(if is_safe { square.sqrt() } else { norm(block.col(j)) });
                 }
                 weights.inspect(|_| scale_rows(block.all_mut(), &roots));
                 Strided::from(block.all()).transposed().read(by_rows.columns_mut(0, height));

@@ -7,6 +7,7 @@ use crate::design::{Labels, Layout, Marks, RowSet, Rows, Split, Table, Weights};
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, largest_magnitude};
 use crate::matrix::{Columns, as_column_mut, check_room};
+use crate::parallel;
 use crate::solve::dummies::singletons;
 
 /// What to do with a row that holds NaN.
@@ -77,11 +78,21 @@ impl<'a> Data<'a> {
     /// The rows that are left when the singletons of the absorbed factors are dropped; and those factors.
     pub fn without_singletons(&self) -> Result<(Self, Vec<Labels>)> {
         let Some(absorb) = &self.structure.absorb else { return Ok((self.clone(), Vec::new())) };
-        let factors = read_labels(absorb)?;
-        match singletons(&factors)? {
-            Some(dropped) => self.with_rows(absorb.rows().except(&dropped)).without_singletons(),
-            None => Ok((self.clone(), factors)),
+        let mut factors = read_labels(absorb)?;
+        let dropped = singletons(&factors)?;
+        if dropped.is_empty() {
+            return Ok((self.clone(), factors));
         }
+        // No later pass will meet a missing value of theirs.
+        let alone = RowSet::List(
+            dropped.iter().map(|&position| absorb.rows().row(position as usize)).collect(),
+        );
+        if self.with_rows(alone).screen(Missing::Raise).is_err() {
+            self.screen(Missing::Raise)?;
+        }
+        let work = 32.0 * (self.rows() * factors.len()) as f64;
+        parallel::for_each(factors.iter_mut(), work, |factor| factor.remove(&dropped))?;
+        Ok((self.with_rows(absorb.rows().except(&dropped)), factors))
     }
 
     /// The value of a column of `y` in the first row.

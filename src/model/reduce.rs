@@ -43,11 +43,9 @@ pub fn reduce_design(
         Some((triangle, condensed)) => (triangle, Some(condensed)),
         None => (
             plan::reduce(&system, Method::Auto, true).map_err(|error| match error {
-                Error::NotFinite { row, column, .. } => Error::NotFinite {
-                    input: "the basis",
-                    row: data.x.rows().rows(row..row + 1)[0],
-                    column,
-                },
+                Error::NotFinite { row, column, .. } => {
+                    Error::NotFinite { input: "the basis", row: data.x.rows().row(row), column }
+                }
                 other => other,
             })?,
             None,

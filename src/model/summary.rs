@@ -37,11 +37,13 @@ pub(super) fn is_ill_conditioned(triangle: &Triangle<f64>) -> Result<bool> {
 }
 
 /// The degrees of freedom, beyond a constant's, of dummies that were projected out of the rows.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Absorbed {
     pub df: usize,
     /// Without the factors that are nested in some clustering.
     pub unnested: usize,
+    /// For each column of `[A | B]`, a norm that its rounding errors go with. Empty if nothing is absorbed.
+    pub sizes: Vec<f64>,
 }
 
 /// The observations of a group of targets.
@@ -235,6 +237,7 @@ impl Summary {
             condensed: None,
             small: self.small.clone(),
             domains: self.domains.clone(),
+            absorbed: Absorbed::default(),
             ..*self
         })
     }
@@ -253,6 +256,7 @@ impl Summary {
             powers: self.powers.as_ref().map(|powers| powers.combined(change)).transpose()?,
             condensed: None,
             small: change.0.iter().enumerate().filter_map(copied).collect(),
+            absorbed: Absorbed::default(),
             ..*self
         })
     }

@@ -120,7 +120,7 @@ def projected(factors, columns):
         for own in factors
     ]
     d = sparse.hstack([blocks[0], *(block[:, 1:] for block in blocks[1:])]).tocsc()
-    solver = splu((d.T @ d).tocsc())
+    solver = splu((d.T @ d).tocsc(), "NATURAL", 0.0)
     for _ in range(3):
         columns = columns - d @ solver.solve(d.T @ columns)
     return columns
@@ -139,7 +139,7 @@ def test_a_line_of_firms_is_exact(third):
     routes = _orthofit.trace(lambda: fits.append(of.fit(x, y, absorb=factors, cov_type="HC0")))
     if third == "largest":
         # Each group of five workers is a component, so one of its years is left out.
-        factors[2] = np.where(year == 0, 0, factors[2])
+        factors[1:] = np.where(year == 0, 0, factors[2]), firm
     left = projected(factors, np.column_stack([x, y]))
     peer = sm.OLS(left[:, 2], left[:, :2]).fit(cov_type="HC0")
     assert "Laplacians" in routes

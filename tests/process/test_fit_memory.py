@@ -83,10 +83,14 @@ def test_a_formula_holds_sixteen_bytes_a_row_for_each_factor_or_expression(kind)
 
 @linux_only
 @pytest.mark.parametrize("levels", ["100_000, 1000", "100_000, 100_000", "100_000, 10_000, 20"])
-def test_fixed_effects_hold_under_two_copies_of_the_numbers(levels):
+def test_fixed_effects_hold_two_copies_of_the_numbers_and_sixteen_bytes_a_row_for_each_factor(
+    levels,
+):
     setup = "x, y = rng.random((10**6, 5)), rng.random(10**6); "
     setup += f"f = [rng.integers(n, size=10**6) for n in ({levels})]"
-    assert extra_mb(setup, "of.fit(x, y, absorb=f, cluster=f[1])") <= 2 * 48
+    assert extra_mb(setup, "of.fit(x, y, absorb=f, cluster=f[1])") <= 2 * 48 + 16 * len(
+        levels.split()
+    )
 
 
 def test_the_size_of_a_fit_does_not_grow_with_the_rows():

@@ -60,7 +60,7 @@ def make_samples():
         "accumulator-formula": of.Accumulator("y ~ g * np.abs(u)").add(data=rows_of(slice(20))),
         "accumulator-by-column": of.Accumulator(basis={"t": of.Smooth(5, domain=(0, 10))}),
         "fit-formula": of.fit("y ~ C(g, Sum) + center(u) + spline(t, 2, degree=1)", data=TABLE),
-        "fit-panel": of.fit("y ~ u | g + I(t % 1)", data=TABLE, cluster=[G, np.arange(40) % 7]),
+        "fit-panel": of.fit("y ~ u | g + I(t % 1)", data=TABLE, cluster=[G, np.arange(40) // 2]),
     }
 
 
@@ -188,7 +188,7 @@ class TestSamplesOfTables:
 
     def test_a_fit_keeps_its_effects_and_its_clusters(self, load):
         model, design = load("fit-panel"), one(U, LEVELS, np.equal.outer(T % 1, [0.25, 0.5, 0.75]))
-        fitted, cycle = design @ exact(design, Y), np.arange(40) % 7
+        fitted, cycle = design @ exact(design, Y), np.arange(40) // 2
         scores = np.linalg.pinv(design)[1] * (Y - fitted)
         variance = scores @ (np.equal.outer(G, G) | np.equal.outer(cycle, cycle)) @ scores
         assert_allclose(model.predict(TABLE), fitted, rtol=1e-12)
@@ -233,6 +233,7 @@ class TestDamage:
     def test_any_short_array_is_noticed(self, name):
         original = make_samples()[name]
         arrays = [path for path in fields(original.__getstate__()) if path[-1] == "float64"]
+        arrays = [path for path in arrays if holder_of(original.__getstate__(), path)["float64"]]
         assert arrays
         for path in arrays:
             state = original.__getstate__()

@@ -237,7 +237,7 @@ class Fit:
                 "they outnumber the clusters, so the test is NaN"
             )
         statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
-        return WaldTest(statistic, (int(count[0]), df), pvalue)
+        return WaldTest(statistic, (int(count[0]), df if df.ndim else float(df)), pvalue)
 
     def _weighted(self, x: Any, y: Any, weights: Any) -> Sample:
         if weights is None and (weights := self._method.weights) is None and self._method.weighted:

@@ -178,6 +178,6 @@ def fit_design(
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
         core = _orthofit.Fitted(spec, sample, move)
     if not core["nobs"].any():
-        alone = "every row is a singleton: alone in some absorbed level, at once or when others are dropped"
+        alone = "every row is a singleton, alone in some absorbed level"
         raise NoObservationsError(alone if core["singletons"].any() else sample.why_empty())
     return Fit(design, core, method, structure.factors)._warn()

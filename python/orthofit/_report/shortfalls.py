@@ -23,7 +23,8 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
                 "identify their coefficients, so the shortest solution is given. "
             )
         if absorbed:
-            message += f"The fixed effects absorb {listing(design.names, absorbed)}, so each has the coefficient 0. "
+            names = listing(design.names, absorbed)
+            message += f"The fixed effects absorb {names}, so each has the coefficient 0. "
         elif found["constant"]:
             message += (
                 f"{design.names[found['constant'][0]]!r} is constant, like the intercept: "

@@ -58,13 +58,18 @@ impl RowSet {
         Self::Mask { bits, before }
     }
 
-    /// Without the rows at the positions that are `dropped`. The rows must ascend.
-    pub fn except(&self, dropped: &[bool]) -> Self {
-        let rows = self.rows(0..self.count());
-        let end = rows.last().map_or(0, |last| last + 1);
-        let mut bits = vec![u64::MAX; end.div_ceil(WORD)];
-        for (row, _) in rows.into_iter().zip(dropped).filter(|(_, dropped)| !**dropped) {
-            bits[row / WORD] &= !(1 << (row % WORD));
+    /// Without the rows at the positions that are `dropped`. These must be all the rows, or a mask.
+    pub fn except(&self, dropped: &[u32]) -> Self {
+        let end = self.count().checked_sub(1).map_or(0, |last| self.row(last) + 1);
+        let mut bits = vec![0; end.div_ceil(WORD)];
+        match self {
+            Self::Mask { bits: kept, .. } => {
+                bits.iter_mut().zip(kept).for_each(|(own, kept)| *own = !kept)
+            }
+            _ => assert_eq!(end, self.count()),
+        }
+        for row in dropped.iter().map(|&position| self.row(position as usize)) {
+            bits[row / WORD] |= 1 << (row % WORD);
         }
         Self::without(end, &bits)
     }
@@ -82,22 +87,44 @@ impl RowSet {
         match self {
             Self::Range(range) => positions.map(|position| range.start + position).collect(),
             Self::List(list) => list[positions].to_vec(),
-            Self::Mask { bits, before } => {
-                let first = before.partition_point(|&count| count <= positions.start) - 1;
-                let ones = |(index, &word): (usize, &u64)| {
-                    let rest =
-                        std::iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)));
-                    rest.take_while(|&word| word != 0)
-                        .map(move |word| index * WORD + word.trailing_zeros() as usize)
-                };
-                (first..)
-                    .zip(&bits[first..])
-                    .flat_map(ones)
-                    .skip(positions.start - before[first])
-                    .take(positions.len())
-                    .collect()
+            Self::Mask { .. } if positions.is_empty() => Vec::new(),
+            Self::Mask { bits, .. } => {
+                let (first, mut rows) =
+                    (self.row(positions.start), Vec::with_capacity(positions.len()));
+                let (mut index, mut word) =
+                    (first / WORD, bits[first / WORD] & u64::MAX << (first % WORD));
+                for _ in positions {
+                    while word == 0 {
+                        (index, word) = (index + 1, bits[index + 1]);
+                    }
+                    rows.push(index * WORD + word.trailing_zeros() as usize);
+                    word &= word - 1;
+                }
+                rows
             }
         }
+    }
+
+    pub fn row(&self, position: usize) -> usize {
+        match self {
+            Self::Range(range) => range.start + position,
+            Self::List(list) => list[position],
+            Self::Mask { bits, before } => {
+                let index = before.partition_point(|&count| count <= position) - 1;
+                let word = (before[index]..position).fold(bits[index], |word, _| word & (word - 1));
+                index * WORD + word.trailing_zeros() as usize
+            }
+        }
+    }
+
+    /// The first of the rows at `positions`, if they are adjacent.
+    pub fn run(&self, positions: Range<usize>) -> Option<usize> {
+        let (first, last) = (positions.start, positions.last()?);
+        let is_run = match self {
+            Self::List(list) => list[first..=last].is_sorted_by(|a, b| a + 1 == *b),
+            _ => self.row(last) - self.row(first) == last - first,
+        };
+        is_run.then(|| self.row(first))
     }
 
     /// Those of `other` that are also here.

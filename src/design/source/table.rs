@@ -253,14 +253,8 @@ impl Rows<f64> for Table<'_> {
 
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
         let height = out.nrows();
-        let (run, listed) = match &*self.rows {
-            RowSet::Range(range) => (Some(range.start + start), Vec::new()),
-            rows => {
-                let listed = rows.rows(start..start + height);
-                let adjacent = listed.is_sorted_by(|a, b| a + 1 == *b);
-                (listed.first().copied().filter(|_| adjacent), listed)
-            }
-        };
+        let run = self.rows.run(start..start + height);
+        let listed = if run.is_some() { Vec::new() } else { self.rows.rows(start..start + height) };
         let mut first = 0;
         for part in self.parts.iter() {
             let out = out.columns_mut(first, part.columns);

@@ -15,7 +15,7 @@ use crate::design::terms::Kind;
 use crate::design::{Chunk, Computed, Design, Domain, Layout, Noise, Table, Term};
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, View, ViewMut, copy_into};
-use crate::model::data::{Data, Missing, read_labels};
+use crate::model::data::{Data, read_labels};
 use crate::model::estimate::{Fitter, standardized};
 use crate::model::summary::{Absorbed, Summary};
 use crate::model::{Group, Spec, domains};
@@ -26,6 +26,9 @@ use projection::Projection;
 
 /// The rounding errors of a target that is a sum of a few effects.
 const TARGET_NOISE: f64 = 4.0 * EPS;
+
+/// Solving for the effects leaves errors of this many roundings of a centred column.
+const SOLVING: f64 = 32.0;
 
 /// The projected columns after the intercept, which keep the penalties of the terms that made them.
 struct Projected {
@@ -73,10 +76,6 @@ pub fn fit(
 ) -> Result<Group> {
     let (layout, (data, factors)) = (&*spec.layout, given.without_singletons()?);
     let (m, n, singletons) = (data.rows(), layout.columns(), given.rows() - data.rows());
-    if singletons > 0 {
-        // A missing value is an error there too.
-        given.screen(Missing::Raise)?;
-    }
     if m == 0 {
         let effects =
             Some(FixedEffects { factors: vec![Effect::default(); factors.len()], singletons });
@@ -132,6 +131,11 @@ pub fn fit(
     let clusters = data.structure.cluster.as_ref().map_or(Ok(Vec::new()), read_labels)?;
     let is_unnested = |&i: &usize| !clusters.iter().any(|cluster| factors[i].is_nested_in(cluster));
     summary.absorbed = Absorbed {
+        sizes: projection
+            .columns
+            .iter()
+            .map(|column| column.length + SOLVING * column.variation)
+            .collect(),
         df: connections.rank(0..factors.len()) - 1,
         unnested: connections.rank((0..factors.len()).filter(is_unnested)) - 1,
     };

@@ -47,7 +47,7 @@ impl Dependence {
         if let Some((time, pair)) =
             time.zip(order.windows(2).find(|pair| times[pair[0]] == times[pair[1]]))
         {
-            let [a, b] = [pair[0], pair[1]].map(|i| time.rows().rows(i..i + 1)[0]);
+            let [a, b] = [pair[0], pair[1]].map(|i| time.rows().row(i));
             return Err(Error::Invalid(format!(
                 "rows {a} and {b} have the same time, and Newey-West errors need one series; \
                  for a panel, use cluster"

@@ -47,14 +47,12 @@ pub(super) fn settle(
         else {
             continue;
         };
-        let terms = estimate
-            .internal
-            .col(target)
-            .iter()
-            .enumerate()
-            .map(|(j, x)| x.abs() * triangle.length(j));
+        let size =
+            |j: usize| summary.absorbed.sizes.get(j).copied().unwrap_or_else(|| triangle.length(j));
+        let terms =
+            estimate.internal.col(target).iter().enumerate().map(|(j, x)| x.abs() * size(j));
         let rounding = if fitter.data.is_some() { ROUNDING } else { REDUCTION }
-            * triangle.length(n + target).max(norm(&terms.collect::<Vec<_>>()));
+            * size(n + target).max(norm(&terms.collect::<Vec<_>>()));
         // A target's precision allows for eight roundings, and computing it takes one or two.
         let own = triangle
             .noise

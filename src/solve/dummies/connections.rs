@@ -5,11 +5,10 @@ use crate::error::Result;
 use crate::matrix::zeroed;
 use crate::parallel;
 
-/// Marks the rows that are alone in some level, and those that their going leaves alone, and so on.
-/// `None` if there are none.
-pub fn singletons(factors: &[Labels]) -> Result<Option<Vec<bool>>> {
+/// The rows that are alone in some level, and those that their going leaves alone, and so on.
+pub fn singletons(factors: &[Labels]) -> Result<Vec<u32>> {
     if !factors.iter().any(|factor| factor.sizes.contains(&1)) {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     // Each level's size, and the exclusive or of its rows, which for one row is that row.
     let levels = |factor: &Labels| {
@@ -23,18 +22,20 @@ pub fn singletons(factors: &[Labels]) -> Result<Option<Vec<bool>>> {
     let mut levels = factors.iter().map(levels).collect::<Result<Vec<_>>>()?;
     let mut alone =
         Vec::from_iter(levels.iter().flatten().filter(|own| own[0] == 1).map(|own| own[1]));
-    let mut dropped = vec![false; factors[0].of.len()];
+    let (mut is_dropped, mut dropped) = (vec![false; factors[0].of.len()], Vec::new());
     while let Some(row) = alone.pop() {
-        if std::mem::replace(&mut dropped[row as usize], true) {
+        if std::mem::replace(&mut is_dropped[row as usize], true) {
             continue;
         }
+        dropped.push(row);
         for (factor, levels) in factors.iter().zip(&mut levels) {
             let [size, rows] = &mut levels[factor.of[row as usize] as usize];
             (*size, *rows) = (*size - 1, *rows ^ row);
             alone.extend((*size == 1).then_some(*rows));
         }
     }
-    Ok(Some(dropped))
+    dropped.sort_unstable();
+    Ok(dropped)
 }
 
 /// The connected components of the graph of two factors.

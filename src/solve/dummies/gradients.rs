@@ -15,6 +15,8 @@ const CONVERGED: f64 = 64.0 * EPS;
 /// Once the error is this small, a rise means that only rounding is left, which no solution explains.
 const NEARLY: f64 = 1e-11;
 const RISE: f64 = 4.0;
+/// The iterations in which no progress is expected.
+const GRACE: f64 = 4.0;
 
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
@@ -57,19 +59,20 @@ impl Quad {
     }
 }
 
-/// Solves the normal equations of columns of unit length, or fails after `most` iterations.
+/// Solves the normal equations of columns of unit length, or fails after `most` iterations. If it
+/// `is_hasty`, it fails as soon as it falls well behind the pace that would do in that many.
 pub fn conjugate_gradients(
     right: &[Quad],
     multiply: impl Fn(&[Quad], &mut [Quad]),
     precondition: impl Fn(&[Quad], &mut [Quad]) -> Result<()>,
-    most: usize,
+    (most, is_hasty): (usize, bool),
 ) -> Result<Vec<Quad>> {
     let new = || zeroed::<Quad>(right.len(), 1);
     let (mut x, mut residual, mut direction, mut image) = (new()?, new()?, new()?, new()?);
     residual.copy_from_slice(right);
     let (mut before, mut least) = ([f64::INFINITY; Quad::LANES], [f64::INFINITY; Quad::LANES]);
     let mut is_active = [true; Quad::LANES];
-    for _ in 0..=most {
+    for count in 0..=most {
         precondition(&residual, &mut image)?;
         let squares = Quad::inner(&residual, &image).0;
         for (lane, error) in squares.map(|square| square.abs().sqrt()).into_iter().enumerate() {
@@ -79,6 +82,10 @@ pub fn conjugate_gradients(
         }
         if !is_active.contains(&true) {
             return Ok(x);
+        }
+        let due = CONVERGED.powf((count as f64 - GRACE) / (most as f64 - GRACE));
+        if is_hasty && (0..Quad::LANES).any(|lane| is_active[lane] && least[lane] > due) {
+            break;
         }
         let over = |divisors: [f64; Quad::LANES]| {
             let is_used = |lane: usize| is_active[lane] && divisors[lane] > 0.0;
@@ -111,8 +118,9 @@ mod tests {
             out.copy_from_slice(r);
             Ok(())
         };
-        let solve =
-            |most| conjugate_gradients(&[Quad([0.3, 0.0, -0.1, 0.2]); 10], multiply, copy, most);
+        let solve = |most| {
+            conjugate_gradients(&[Quad([0.3, 0.0, -0.1, 0.2]); 10], multiply, copy, (most, false))
+        };
         assert!(matches!(solve(5), Err(Error::Numerical(_))));
         assert!((solve(12).unwrap()[9].0[0] - 0.03).abs() < 1e-15);
     }

@@ -12,6 +12,8 @@ pub struct Graph {
     starts: Vec<u32>,
     /// The weight of each level.
     pub totals: Vec<f64>,
+    /// The levels with several edges, which alone tie others together.
+    ties: Vec<u32>,
     /// The number of other factors, whose levels are numbered one factor after another.
     arity: usize,
     /// That many levels for each edge.
@@ -34,7 +36,8 @@ impl Graph {
             totals.iter_mut().for_each(|total| *total = total.max(f64::MIN_POSITIVE));
         }
         let starts = if arity == 0 { vec![0; own.count() + 1] } else { own.starts() };
-        let mut graph = Self { starts, totals, arity, ends: Vec::new(), weights: Vec::new() };
+        let mut graph =
+            Self { starts, totals, ties: Vec::new(), arity, ends: Vec::new(), weights: Vec::new() };
         if arity == 0 {
             return Ok(graph);
         }
@@ -48,7 +51,7 @@ impl Graph {
         if let [other] = others {
             graph.ends = own.sorted(|row| other.of[row])?;
             graph.merge_edges(other.count());
-            return Ok(graph);
+            return Ok(graph.with_ties());
         }
         graph.ends = zeroed(rows, arity)?;
         let mut offset = 0;
@@ -57,7 +60,13 @@ impl Graph {
             graph.ends.chunks_mut(arity).zip(levels).for_each(|(ends, level)| ends[slot] = level);
             offset += other.count() as u32;
         }
-        Ok(graph)
+        Ok(graph.with_ties())
+    }
+
+    fn with_ties(self) -> Self {
+        let ties =
+            (0..self.totals.len() as u32).filter(|&level| self.edges(level as usize).len() > 1);
+        Self { ties: ties.collect(), ..self }
     }
 
     fn merge_edges(&mut self, count: usize) {
@@ -143,11 +152,8 @@ impl Graph {
 
     #[inline(always)]
     fn add_product(&self, x: &[Quad], out: &mut [Quad], arity: usize) {
-        for (level, total) in self.totals.iter().enumerate() {
-            let edges = self.edges(level);
-            if edges.len() < 2 {
-                continue;
-            }
+        for level in self.ties.iter().map(|&level| level as usize) {
+            let (edges, total) = (self.edges(level), self.totals[level]);
             // Along a chain, effects are far larger than their differences.
             let (origin, mut mean) = (self.at(x, edges.start, arity), Quad::default());
             for edge in edges.start + 1..edges.end {

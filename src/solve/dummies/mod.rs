@@ -155,7 +155,7 @@ impl<'a> Dummies<'a> {
                 )
             },
             |residual, out| self.precondition(residual, out),
-            if self.is_poorly_connected() { MOST_ITERATIONS } else { PATIENCE },
+            if self.is_poorly_connected() { (MOST_ITERATIONS, false) } else { (PATIENCE, true) },
         )?;
         self.graph.substitute(&mut first, &later);
         let explained = of_first + Quad::inner(&right, &later);
