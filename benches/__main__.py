@@ -10,7 +10,7 @@ from benches.problems import TABLES
 from benches.timing import QUICK, Effort, difference, measure, pause
 
 HEADER = ["Case", "Peer", "Peer's time", "orthofit", "Speed-up", "Required", "Goal", "Standing"]
-LINE = "{:>7} {:<54} {:<16} {:>11} {:>9} {:>8} {:>8} {:>6}  {}"
+LINE = "{:>7} {:<54} {:<16} {:>20} {:>20} {:>8} {:>8} {:>6}  {}"
 
 # The contenders take turns, so that a slow spell of a shared machine does not fall on one alone.
 ROUNDS = 3
@@ -25,6 +25,8 @@ class Result:
     case: Case
     ours: float
     peer: float
+    errors: tuple[float, ...] = ()
+    """The peer's and ours."""
 
     @property
     def speedup(self) -> float:
@@ -38,7 +40,9 @@ class Result:
             standing = "met" if self.speedup >= case.required else "below required"
         if case.goal is not None and self.speedup >= case.goal:
             standing = "goal met"
-        times = map(report.duration, (self.peer, self.ours))
+        times = list(map(report.duration, (self.peer, self.ours)))
+        for side, error in enumerate(self.errors):
+            times[side] += f", error {error:.0e}" if error else ", exact"
         ratios = map(report.ratio, (self.speedup, case.required, case.goal))
         return [case.name, case.peer, *times, *ratios, standing]
 
@@ -58,7 +62,12 @@ def run(case: Case, effort: Effort, rounds: int) -> Result:
         gap = difference(contest.read(answers[0]), contest.read(expected))
         if gap > contest.tolerance:
             raise ValueError(f"the answers differ by {gap:.1e}, beyond {contest.tolerance:.0e}")
-    return Result(case, median(ours), median(peer))
+    errors = (
+        (difference(contest.read(answers[1]), contest.read(expected)), gap)
+        if contest.shows_errors
+        else ()
+    )
+    return Result(case, median(ours), median(peer), errors)
 
 
 def publish(results: list[Result]) -> None:

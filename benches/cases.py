@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benches import tables
+from benches import many, tables
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
@@ -293,6 +293,10 @@ CASES = [
         6,
         20,
     ),
+    Case("rolling 1,000,000 x 5, window 252", "polars-ds", many.rolling, 6, 20),
+    Case("rolling, window 20,000 against window 20", "orthofit", many.long_window),
+    Case("fit_by 1,000,000 x 5, 10,000 shuffled groups", "polars-ds", many.groups, 3, 10),
+    Case("fit 100 x 4, 100,000 targets with gaps", "NumPy lstsq loop", many.pixels, 25, 80),
     Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
     _estimator("Lasso", WIDE, tolerance=1e-2),
 ]

@@ -19,6 +19,8 @@ class Contest:
     """Takes either result to what is compared, outside the timing."""
     reference: Callable[[], Answer] | None = None
     """Gives the answer to check ours against, if the peer solves another problem."""
+    shows_errors: bool = False
+    """Whether each side's error against that is reported beside its time."""
 
 
 @dataclass(frozen=True)

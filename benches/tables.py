@@ -99,4 +99,6 @@ def fixed_effects(kind: str) -> Contest:
         model = pyfixest.feols(formula, table, vcov={"CRV1": "firm"}, **options)
         return model.coef().to_numpy(), model.se().to_numpy()
 
-    return Contest(ours, peer, 1e-10, reference=cache(partial(two_way_fit, table, NUMBERS)))
+    return Contest(
+        ours, peer, 1e-10, reference=cache(partial(two_way_fit, table, NUMBERS)), shows_errors=True
+    )

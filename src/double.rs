@@ -93,6 +93,26 @@ impl Double {
         }
         Self::sum_of(root, (self - Self::from(root).times(root)).hi / (2.0 * root))
     }
+
+    /// The product, whose parts are not settled: the high is just that of the high parts.
+    #[inline(always)]
+    pub fn loose_product(self, other: Self) -> Self {
+        let hi = self.hi * other.hi;
+        Self {
+            hi,
+            lo: self
+                .lo
+                .mul_add(other.hi, self.hi.mul_add(other.lo, self.hi.mul_add(other.hi, -hi))),
+        }
+    }
+
+    /// `self + a * b`, likewise. A short sum of these needs settling only at its end.
+    #[inline(always)]
+    pub fn plus_product(self, a: Self, b: Self) -> Self {
+        let term = a.loose_product(b);
+        let sum = Self::sum_of(self.hi, term.hi);
+        Self { hi: sum.hi, lo: self.lo + (sum.lo + term.lo) }
+    }
 }
 
 impl Mul for Double {

@@ -295,6 +295,54 @@ def related_errors_are_exact(rng):
     ).any(), "stderr"
 
 
+def check_one_of_many(fits, index, truth, label):
+    assert (fits.rank[index], fits.nobs[index]) == (truth.rank, truth.table.rows), f"{label}: rank"
+    known = truth.is_identified
+    assert np.array_equal(np.isnan(fits.coef[index]), ~known), f"{label}: which are NaN"
+    unit = np.sqrt((truth.influence**2 / truth.w).sum(axis=1).astype(float))
+    allowed = truth.slack * unit + 4 * EPS * abs(truth.coef)
+    assert (abs(fits.coef[index] - truth.coef) <= 10 * allowed)[known].all(), f"{label}: coef"
+    assert abs(fits.rss[index] ** 0.5 - truth.rss**0.5) <= truth.slack, f"{label}: rss"
+    assert np.isnan(fits.r2[index]) == (truth.tss == 0), f"{label}: r2"
+    if truth.df:
+        expected = truth.stderr()
+        assert (abs(fits.stderr[index] - expected) <= 10 * (allowed + truth.tolerance * expected))[
+            known
+        ].all(), f"{label}: stderr"
+
+
+@check
+def many_fits_are_exact(rng):
+    table, _ = clear_table(rng, rows=(25, 60))
+    window, by = pick(rng, 6, 12, 25), rng.integers(3, size=table.rows)
+    options = {"weights": table.weights, "missing": "drop", "min_obs": 1}
+    windows, groups = (
+        of.rolling(table.held(rng), table.y, window, **options),
+        of.fit_by(table.held(rng), table.y, by, **options),
+    )
+    parts = [
+        (windows, end, np.arange(max(0, end + 1 - window), end + 1), "rolling")
+        for end in rng.integers(table.rows, size=3)
+    ]
+    for fits, index, rows, label in [*parts, (groups, 0, np.flatnonzero(by == by.min()), "fit_by")]:
+        if table.take(rows).observed().rows and (truth := Truth(table.take(rows))).is_clear:
+            check_one_of_many(fits, index, truth, label)
+            if label == "fit_by":
+                is_seen = table.is_complete & (True if table.weights is None else table.weights > 0)
+                truth.check_values(fits.fitted[rows[is_seen[rows]]], label)
+
+
+@check
+def targets_with_their_own_gaps_are_exact(rng):
+    table, _ = clear_table(rng, rows=(25, 60))
+    y = np.where(rng.random((table.rows, 20)) < 0.15, np.nan, table.y[:, None])
+    model = of.fit(table.held(rng), y, weights=table.weights, missing="drop")
+    if (truth := Truth(replace(table, y=y[:, 3]))).is_clear:
+        assert model.rank[3] == truth.rank, f"rank {model.rank[3]}, not {truth.rank}"
+        truth.check_values(model.predict(truth.table.x)[:, 3], "fit")
+        truth.check_slopes(model.coef[1:, 3], "fit")
+
+
 @check
 def solvers_are_exact(rng):
     table, truth = clear_table(rng, gaps=False)

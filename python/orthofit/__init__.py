@@ -11,6 +11,8 @@ from orthofit._model.accumulator import Accumulator
 from orthofit._model.autoregression import autoregress, lag_matrix
 from orthofit._model.comparison import anova, compare
 from orthofit._model.fit import Fit
+from orthofit._model.fits import Fits
+from orthofit._model.many import fit_by, rolling
 from orthofit._model.regression import fit
 from orthofit._model.selection import Selection, cross_validate
 from orthofit._orthofit import __version__ as __version__
@@ -20,6 +22,7 @@ __all__ = [
     "Accumulator",
     "Factorization",
     "Fit",
+    "Fits",
     "Fourier",
     "Gaussian",
     "Polynomial",
@@ -34,6 +37,7 @@ __all__ = [
     "design_matrix",
     "factor",
     "fit",
+    "fit_by",
     "get_num_threads",
     "lag_matrix",
     "lstsq",
@@ -43,6 +47,7 @@ __all__ = [
     "pinv",
     "polyfit",
     "project",
+    "rolling",
     "set_num_threads",
     "solve",
 ]

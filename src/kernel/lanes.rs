@@ -133,3 +133,80 @@ impl<T: Scalar> SubAssign for Lanes<T> {
         *self = *self - other;
     }
 }
+
+/// A double-double number from each problem.
+#[derive(Clone, Copy)]
+pub struct Doubles {
+    pub hi: Lanes<f64>,
+    pub lo: Lanes<f64>,
+}
+
+impl Doubles {
+    pub const ZERO: Self = Self { hi: Lanes::ZERO, lo: Lanes::ZERO };
+
+    #[inline(always)]
+    pub fn from_fn(value: impl Fn(usize) -> Double) -> Self {
+        let mut result = Self::ZERO;
+        for lane in 0..LANES {
+            Double { hi: result.hi.0[lane], lo: result.lo.0[lane] } = value(lane);
+        }
+        result
+    }
+
+    #[inline(always)]
+    pub fn splat(value: Double) -> Self {
+        Self { hi: Lanes::splat(value.hi), lo: Lanes::splat(value.lo) }
+    }
+
+    #[inline(always)]
+    pub fn lane(&self, lane: usize) -> Double {
+        Double { hi: self.hi.0[lane], lo: self.lo.0[lane] }
+    }
+
+    /// `self + a * b`. The low part may outgrow the rounding of the high, until it is [`Doubles::settled`].
+    #[inline(always)]
+    pub fn plus_product(self, a: &Self, b: &Self) -> Self {
+        Self::from_fn(
+            #[inline(always)]
+            |lane| self.lane(lane).plus_product(a.lane(lane), b.lane(lane)),
+        )
+    }
+
+    #[inline(always)]
+    pub fn minus_product(self, a: &Self, b: &Self) -> Self {
+        Self::from_fn(
+            #[inline(always)]
+            |lane| self.lane(lane).plus_product(-a.lane(lane), b.lane(lane)),
+        )
+    }
+
+    #[inline(always)]
+    pub fn settled(self) -> Self {
+        Self::from_fn(
+            #[inline(always)]
+            |lane| Double::sum_of(self.hi.0[lane], self.lo.0[lane]),
+        )
+    }
+
+    /// The product, whose high part is within two roundings of it.
+    #[inline(always)]
+    pub fn times(&self, other: &Self) -> Self {
+        Self::from_fn(
+            #[inline(always)]
+            |lane| self.lane(lane).loose_product(other.lane(lane)),
+        )
+    }
+
+    /// The reciprocal where `kept` is 1, and zero where it is 0.
+    #[inline(always)]
+    pub fn recip_where(&self, kept: Lanes<f64>) -> Self {
+        let rough = self.hi.zip(kept, |value, kept| if kept > 0.0 { value.recip() } else { 0.0 });
+        Self::from_fn(
+            #[inline(always)]
+            |lane| {
+                let (Double { hi, lo }, rough) = (self.lane(lane), rough.0[lane]);
+                Double { hi: rough, lo: rough * (-lo).mul_add(rough, (-hi).mul_add(rough, 1.0)) }
+            },
+        )
+    }
+}

@@ -7,11 +7,13 @@ mod columns;
 mod extended;
 mod lanes;
 mod levels;
+mod moments;
 mod pack;
 mod pairwise;
 mod panel;
 mod prefetch;
 mod product;
+mod quad;
 mod reflector;
 mod scatter;
 mod simd;
@@ -25,13 +27,15 @@ pub use columns::{
     add_inner_pairwise, largest_magnitude, scale_columns, scale_rows, shift_columns, squared_norm,
 };
 pub use extended::{add_inner_extended, subtract_extended};
-pub use lanes::{LANES, Lanes};
+pub use lanes::{Doubles, LANES, Lanes};
 pub use levels::{add_by_level, add_of_level};
+pub use moments::{Cell, Moments, Row};
 pub use pack::{Element, pack};
 pub use pairwise::{STRIP, Summand, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};
 pub use prefetch::announce;
 pub use product::{add_inner, add_inner_upper, subtract_product};
+pub use quad::Quad;
 pub use scatter::{CellSums, Doubled};
 #[cfg(test)]
 pub use simd::on_every_level;

@@ -25,6 +25,8 @@ pub struct Structure<'a> {
     pub absorb: Option<Table<'a>>,
     /// Each holds those of a clustering.
     pub cluster: Option<Table<'a>>,
+    /// Its one column holds those of the groups that are fitted apart.
+    pub by: Option<Table<'a>>,
     /// Whole numbers of steps.
     pub time: Option<Table<'a>>,
     /// Of the errors. It has a column for each row of the arrays.
@@ -40,6 +42,7 @@ pub fn read_labels(table: &Table<'_>) -> Result<Vec<Labels>> {
 pub struct Data<'a> {
     pub x: Table<'a>,
     pub y: Table<'a>,
+    /// One column, or one for each of `y`.
     pub weights: Option<Table<'a>>,
     pub structure: Structure<'a>,
     /// The position of each column of `y` among the model's targets.
@@ -55,6 +58,12 @@ impl<'a> Data<'a> {
         self.x.shape().0
     }
 
+    /// Whether each of several targets has its own.
+    pub fn has_own_weights(&self) -> bool {
+        self.weights.as_ref().is_some_and(|weights| weights.shape().1 > 1)
+    }
+
+    /// Of targets that share them.
     pub fn weights(&self) -> Result<Option<Weights<'_>>> {
         self.weights.as_ref().map(|weights| Weights::new(weights)).transpose()
     }
@@ -63,14 +72,14 @@ impl<'a> Data<'a> {
     pub fn with_rows(&self, rows: RowSet) -> Self {
         let rows = Arc::new(rows);
         let moved = |table: &Option<Table<'a>>| table.as_ref().map(|table| table.with_rows(&rows));
-        let Structure { absorb, cluster, time, covariance } = &self.structure;
-        let [weights, absorb, cluster, time, covariance] =
-            [&self.weights, absorb, cluster, time, covariance].map(moved);
+        let Structure { absorb, cluster, by, time, covariance } = &self.structure;
+        let [weights, absorb, cluster, by, time, covariance] =
+            [&self.weights, absorb, cluster, by, time, covariance].map(moved);
         Self {
             x: self.x.with_rows(&rows),
             y: self.y.with_rows(&rows),
             weights,
-            structure: Structure { absorb, cluster, time, covariance },
+            structure: Structure { absorb, cluster, by, time, covariance },
             targets: self.targets.clone(),
         }
     }
@@ -106,7 +115,10 @@ impl<'a> Data<'a> {
         Self {
             x: self.x.clone(),
             y: self.y.with_columns(columns),
-            weights: self.weights.clone(),
+            weights: match &self.weights {
+                Some(own) if self.has_own_weights() => Some(own.with_columns(columns)),
+                shared => shared.clone(),
+            },
             structure: self.structure.clone(),
             targets: columns.iter().map(|&column| self.targets[column]).collect(),
         }
@@ -116,7 +128,7 @@ impl<'a> Data<'a> {
     /// value and a weight above zero. With `trusting`, the rows are not read for missing values
     /// that would be an error anyway; the caller must then [`Data::screen`] them if it meets NaN.
     pub fn groups(&self, missing: Missing, trusting: bool) -> Result<Vec<Self>> {
-        if trusting && missing == Missing::Raise {
+        if trusting && missing == Missing::Raise && !self.has_own_weights() {
             match self.weights() {
                 Ok(weights) if weights.is_none_or(|weights| weights.positive == self.rows()) => {
                     return Ok(vec![self.clone()]);
@@ -131,6 +143,12 @@ impl<'a> Data<'a> {
             by_pattern.entry(everywhere.union(&marks)).or_default().push(target);
         }
         let mut patterns = Vec::from_iter(by_pattern);
+        if self.has_own_weights() {
+            let apart = |(rows, targets): (Vec<u64>, Vec<usize>)| {
+                targets.into_iter().map(move |own| (rows.clone(), vec![own]))
+            };
+            patterns = patterns.into_iter().flat_map(apart).collect();
+        }
         patterns.sort_unstable_by_key(|(_, targets)| targets[0]);
         let group = |(dropped, targets): (Vec<u64>, Vec<usize>)| {
             self.of_targets(&targets).with_rows(RowSet::without(self.rows(), &dropped))
@@ -166,9 +184,14 @@ impl<'a> Data<'a> {
         check_room::<f64>(m.div_ceil(64), k)?;
         let (everywhere, by_target) =
             (Marks::new(m)?, (0..k).map(|_| Marks::new(m)).collect::<Result<Vec<_>>>()?);
-        let Structure { absorb, cluster, time, .. } = &self.structure;
-        let optional =
-            [("weights", &self.weights), ("absorb", absorb), ("cluster", cluster), ("time", time)];
+        let Structure { absorb, cluster, by, time, .. } = &self.structure;
+        let optional = [
+            ("weights", &self.weights),
+            ("absorb", absorb),
+            ("cluster", cluster),
+            ("by", by),
+            ("time", time),
+        ];
         let tables: Vec<_> = [("x", &self.x), ("y", &self.y)]
             .into_iter()
             .chain(optional.into_iter().filter_map(|(input, table)| Some((input, table.as_ref()?))))
@@ -186,7 +209,8 @@ impl<'a> Data<'a> {
                     for column in (0..table.shape().1)
                         .filter(|&j| are_weights || !largest_magnitude(block.col(j)).is_finite())
                     {
-                        let marks = if input == "y" { &by_target[column] } else { &everywhere };
+                        let is_own = input == "y" || (are_weights && self.has_own_weights());
+                        let marks = if is_own { &by_target[column] } else { &everywhere };
                         for (row, &value) in (start..).zip(block.col(column)) {
                             let fault = if value.is_infinite() {
                                 Error::NotFinite { input, row, column }

@@ -1,9 +1,11 @@
 //! From a [`Spec`] and rows, or a summary of them, to a [`Fitted`].
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::matrix::{Columns, tabulate, zeros};
 use crate::model::data::{Data, Missing};
 use crate::model::estimate::{Estimate, Fitter, effective_df, estimate, resolve};
+use crate::model::many::targets;
+use crate::model::statistics::Observations;
 use crate::model::summary::{Summary, for_groups, map_groups};
 use crate::model::{Aliasing, Fitted, Group, Reductions, Spec, Statistics, Uncertainty, absorb};
 use crate::scalar::{NOISE_FLOOR, norm};
@@ -14,10 +16,21 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
     let ordinary = |spec: &Spec, summary: &Summary, rows: &Data<'_>| {
         of_group(spec, summary, rows.structure.covariance.is_none().then_some(rows))
     };
-    let groups = for_groups(&spec.layout, data, missing, |rows| match rows.structure.absorb {
-        Some(_) => absorb::fit(spec, &rows, ordinary),
-        None => ordinary(spec, &Summary::of(&spec.layout, &rows)?, &rows),
-    })?;
+    let by_groups = |data: &Data<'_>| {
+        for_groups(&spec.layout, data, missing, |rows| match rows.structure.absorb {
+            Some(_) => absorb::fit(spec, &rows, ordinary),
+            None => ordinary(spec, &Summary::of(&spec.layout, &rows)?, &rows),
+        })
+    };
+    let groups = match targets::fit(spec, data, missing) {
+        Ok(Some((groups, left))) if left.is_empty() => groups,
+        Ok(Some((groups, left))) => {
+            groups.into_iter().chain(by_groups(&data.of_targets(&left))?).collect()
+        }
+        // The other way names the entry.
+        Ok(None) | Err(Error::NotFinite { .. }) => by_groups(data)?,
+        Err(other) => return Err(other),
+    };
     Ok(Fitted::new(spec.layout.clone(), groups))
 }
 
@@ -72,7 +85,7 @@ pub fn of_reductions(
 }
 
 /// With no observations, every number is NaN.
-fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<Group> {
+pub(super) fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<Group> {
     let (layout, mut column_edf, mut aliasing) = (&*spec.layout, Vec::new(), None);
     let ((n, k), mut uncertainty) = ((layout.columns(), summary.targets.len()), None);
     let (kind, mut statistics) =
@@ -94,8 +107,7 @@ fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<G
             for (target, edf) in effective_df(&fitter, &objective, &found)?.into_iter().enumerate()
             {
                 statistics[target] = Statistics::new(
-                    summary,
-                    target,
+                    Observations::of(summary, target),
                     found.residual_norm[target],
                     edf,
                     explains_all,

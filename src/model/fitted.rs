@@ -5,11 +5,11 @@ use std::sync::Arc;
 use crate::design::{Design, Domain, Layout, Rows, Table};
 use crate::distributions::{critical_value, two_sided_tail};
 use crate::error::{Error, Result};
-use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, tabulate, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
 use crate::model::predict::predict;
 use crate::model::{Aliasing, Effect, FixedEffects, Statistics, Uncertainty};
 
-/// The fit of a group of targets that share their observations.
+/// The fit of a group of targets that share their observations, or at full rank just their number.
 #[derive(Default)]
 pub struct Group {
     pub targets: Vec<usize>,
@@ -28,7 +28,7 @@ pub struct Group {
     pub iterations: Vec<usize>,
     /// For a smooth model, the degrees of freedom that each column uses.
     pub column_edf: Vec<f64>,
-    /// With standard errors, the [norm](crate::model::summary::Summary::spreads) of each column.
+    /// With standard errors, the [norm](crate::model::summary::Summary::spreads) of each column: once, or for each target.
     pub spreads: Vec<f64>,
     /// The domains of the fields below, on which predictions are made.
     pub domains: Vec<Domain>,
@@ -66,10 +66,12 @@ pub struct Fitted {
 
 impl Fitted {
     pub fn new(layout: Arc<Layout>, groups: Vec<Group>) -> Self {
-        let own =
-            |(index, group): (usize, &Group)| (0..group.targets.len()).map(move |i| (index, i));
-        let mut places = Vec::from_iter(groups.iter().enumerate().flat_map(own));
-        places.sort_by_key(|&(index, i)| groups[index].targets[i]);
+        let mut places = Vec::with_capacity(groups.iter().map(|group| group.targets.len()).sum());
+        for (index, group) in groups.iter().enumerate() {
+            places.extend(group.targets.iter().enumerate().map(|(i, &target)| (target, index, i)));
+        }
+        places.sort_by_key(|place| place.0);
+        let places = places.into_iter().map(|(_, index, i)| (index, i)).collect();
         Self { layout, groups, places }
     }
 
@@ -89,7 +91,7 @@ impl Fitted {
         }
         let mut whole = zeros(parts.first().map_or(0, Matrix::nrows), self.places.len())?;
         for (target, &(index, i)) in self.places.iter().enumerate() {
-            copy_into(whole.columns_mut(target, 1), parts[index].columns(i, 1));
+            whole.col_mut(target).copy_from_slice(parts[index].col(i));
         }
         Ok(whole)
     }

@@ -2,7 +2,7 @@
 
 use crate::design::{Design, Rows};
 use crate::error::{Error, Result};
-use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate};
+use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
 use crate::model::data::Data;
 use crate::model::predict::spread;
 use crate::model::{Fitted, Root};
@@ -24,8 +24,13 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
     let mut studentized = data.y.to_matrix()? - fitted.predict(&data.x, None)?;
     let mut leverage = fitted.gather(|group| {
         let design = Design { layout: &fitted.layout, domains: &group.domains, x: &data.x };
-        let lengths = spread(&design, group.uncertainty()?.classical_root().all())?;
-        tabulate(m, group.targets.len(), |i, _| lengths[i])
+        let (known, mut lengths) = (group.uncertainty()?, zeros(m, group.targets.len())?);
+        for i in 0..lengths.ncols() {
+            lengths
+                .col_mut(i)
+                .copy_from_slice(spread(&design, known.classical_root(i).all())?.as_slice());
+        }
+        Ok(lengths)
     })?;
     let mut cooks_distance = tabulate(m, studentized.ncols(), |_, _| f64::NAN)?;
     for (target, (rows, own)) in
@@ -34,7 +39,9 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
         let (leverage, residuals) = (leverage.col_mut(target), studentized.col_mut(target));
         let (mut count, mut total) = (0, 0.0);
         for i in 0..m {
-            let root = weights.as_ref().map_or(1.0, |weights| weights[i].sqrt());
+            let root = weights
+                .as_ref()
+                .map_or(1.0, |weights| weights[(i, target % weights.ncols())].sqrt());
             let residual = root * residuals[i];
             if root == 0.0 || residual.is_nan() {
                 (leverage[i], residuals[i]) = (f64::NAN, f64::NAN);
@@ -66,10 +73,16 @@ pub fn variance_inflation(fitted: &Fitted) -> Result<Matrix<f64>> {
     let (free, n) = (fitted.layout.free, fitted.layout.columns());
     fitted.gather(|group| {
         let change = fitted.layout.change(&[], &group.domains);
-        let lengths = Root::from(change.apply(group.uncertainty()?.classical_root().all(), None)?)
-            .stderr()?;
-        let mut factors =
-            tabulate(n, group.targets.len(), |j, _| (lengths[j] * group.spreads[j]).powi(2))?;
+        let mut factors = zeros(n, group.targets.len())?;
+        for (i, spreads) in (0..factors.ncols()).zip(group.spreads.chunks(n).cycle()) {
+            let root =
+                Root::from(change.apply(group.uncertainty()?.classical_root(i).all(), None)?);
+            for ((factor, length), spread) in
+                factors.col_mut(i).iter_mut().zip(root.stderr()?).zip(spreads)
+            {
+                *factor = (length * spread).powi(2);
+            }
+        }
         group.aliased.iter().for_each(|&j| factors.fill_row(j, f64::INFINITY));
         Ok(factors.remove_rows(0, free))
     })

@@ -9,6 +9,7 @@ pub mod fit;
 mod fitted;
 pub mod hypotheses;
 pub mod influence;
+pub mod many;
 pub mod observed;
 pub mod predict;
 mod reduce;

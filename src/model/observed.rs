@@ -15,6 +15,13 @@ pub struct Observed(pub Arc<RowSet>);
 impl Observed {
     /// `trusting` is as in [`Data::groups`].
     pub fn of(data: &Data<'_>, missing: Missing, trusting: bool) -> Result<Self> {
+        // Thousands of targets may each have rows of their own.
+        if data.structure.absorb.is_none() && (data.has_own_weights() || missing == Missing::Drop) {
+            let (everywhere, by_target) = data.screen(missing)?;
+            let each = by_target.iter().map(|own| everywhere.union(own));
+            let dropped = each.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a & b).collect());
+            return Ok(Self(Arc::new(RowSet::without(data.rows(), &dropped.unwrap_or_default()))));
+        }
         let groups = data.groups(missing, trusting && data.structure.absorb.is_none())?;
         let mut dropped = vec![u64::MAX; data.rows().div_ceil(64)];
         for group in &groups {

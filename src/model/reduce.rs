@@ -93,16 +93,24 @@ pub fn add_noise(triangle: &mut Triangle<f64>, noise: Vec<Noise>, ones: f64) {
 /// The sum of positive weights, and of their logarithms.
 pub fn weight_sums(weights: &Table<'_>) -> Result<(f64, f64)> {
     let each = |sums: &mut (f64, f64), _, tile: View<'_, f64>| {
-        // One logarithm serves many weights: this many mantissas cannot underflow together.
-        for block in tile.col(0).chunks(512) {
-            let parts = block.iter().map(|&weight| libm::frexp(weight));
-            let (product, exponent) =
-                parts.fold((1.0, 0), |all: (f64, i32), part| (all.0 * part.0, all.1 + part.1));
-            let (product, shift) = libm::frexp(product);
-            sums.0 += block.iter().sum::<f64>();
-            sums.1 += product.ln() + f64::from(exponent + shift) * std::f64::consts::LN_2;
-        }
+        *sums = (sums.0 + tile.sum(), sums.1 + log_sum(tile.col(0).iter().copied()));
         Ok(())
     };
     fold_rows(weights, (0.0, 0.0), each, |a, b| (a.0 + b.0, a.1 + b.1))
+}
+
+/// The sum of the logarithms of positive numbers, for the cost of one.
+pub fn log_sum(values: impl Iterator<Item = f64>) -> f64 {
+    /// This many mantissas cannot underflow together.
+    const RUN: usize = 512;
+    let (mut product, mut exponent) = (1.0, 0_i64);
+    for (count, (mantissa, own)) in (1..).zip(values.map(libm::frexp)) {
+        (product, exponent) = (product * mantissa, exponent + i64::from(own));
+        if count % RUN == 0 {
+            let (mantissa, own) = libm::frexp(product);
+            (product, exponent) = (mantissa, exponent + i64::from(own));
+        }
+    }
+    let (mantissa, own) = libm::frexp(product);
+    mantissa.ln() + (exponent + i64::from(own)) as f64 * std::f64::consts::LN_2
 }

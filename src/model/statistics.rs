@@ -25,6 +25,34 @@ pub struct Statistics {
     pub norms: [f64; 2],
 }
 
+/// What the statistics need of a target's rows.
+#[derive(Clone, Copy)]
+pub(super) struct Observations {
+    pub rows: usize,
+    /// The degrees of freedom of fixed effects, beyond a constant's.
+    pub absorbed: usize,
+    pub log_weight: f64,
+    /// Whether the design spans one.
+    pub has_constant: bool,
+    /// Of the target; and, about its mean if so, of it and of what all the columns explain.
+    pub norms: [f64; 3],
+}
+
+impl Observations {
+    pub fn of(summary: &Summary, target: usize) -> Self {
+        let Summary { rows, log_weight, ref triangle, .. } = *summary;
+        let (explained, total) = summary.variation(target);
+        let norms = [triangle.length(triangle.unknowns() + target), total, explained];
+        Self {
+            rows,
+            absorbed: summary.absorbed.df,
+            log_weight,
+            has_constant: summary.constant().is_some(),
+            norms,
+        }
+    }
+}
+
 impl Statistics {
     pub(super) const UNKNOWN: Self = Self::from_parts([f64::NAN; 7], 0, 0.0);
 
@@ -39,20 +67,13 @@ impl Statistics {
         Self { rss, sigma, r2, adj_r2, fvalue, aic, bic, edf, df_resid, df_model, r2_within, norms }
     }
 
-    /// With `explains_all`, the fit is the projection on every column of the triangle.
-    pub(super) fn new(
-        summary: &Summary,
-        target: usize,
-        residual: f64,
-        edf: f64,
-        explains_all: bool,
-    ) -> Self {
-        let rows = summary.rows as f64;
-        let constant = f64::from(summary.constant().is_some());
-        let (df_model, edf) = (edf - constant, edf + summary.absorbed.df as f64);
-        let counted = Self::from_parts([0.0; 7], summary.rows, edf);
+    /// With `explains_all`, the fit is the projection on every column.
+    pub(super) fn new(observed: Observations, residual: f64, edf: f64, explains_all: bool) -> Self {
+        let Observations { absorbed, log_weight, norms: [length, total, explained], .. } = observed;
+        let (rows, constant) = (observed.rows as f64, f64::from(observed.has_constant));
+        let (df_model, edf) = (edf - constant, edf + absorbed as f64);
+        let counted = Self::from_parts([0.0; 7], observed.rows, edf);
         let df_resid = if counted.df_resid > 0.0 { counted.df_resid } else { f64::NAN };
-        let (explained, total) = summary.variation(target);
         let unexplained = if total > 0.0 { (residual / total).powi(2) } else { f64::NAN };
         // Near zero, a difference from 1 would have few digits left.
         let r2 = if explains_all && unexplained > 0.5 {
@@ -60,8 +81,7 @@ impl Statistics {
         } else {
             1.0 - unexplained
         };
-        let deviance =
-            rows * (TAU.ln() + 2.0 * residual.ln() - rows.ln() + 1.0) - summary.log_weight;
+        let deviance = rows * (TAU.ln() + 2.0 * residual.ln() - rows.ln() + 1.0) - log_weight;
         Self {
             rss: residual * residual,
             sigma: residual / df_resid.sqrt(),
@@ -75,12 +95,16 @@ impl Statistics {
             aic: deviance + 2.0 * edf,
             bic: deviance + rows.ln() * edf,
             df_model,
-            norms: [
-                summary.triangle.length(summary.triangle.unknowns() + target),
-                if constant > 0.0 { total } else { f64::NAN },
-            ],
+            norms: [length, if constant > 0.0 { total } else { f64::NAN }],
             ..counted
         }
+    }
+
+    /// Makes F that of errors whose variance is 1.
+    pub(super) fn take_errors_as_known(&mut self) {
+        let total = if self.norms[1].is_nan() { self.norms[0] } else { self.norms[1] };
+        let explained = if total > 0.0 { self.r2 * total * total } else { 0.0 };
+        self.fvalue = if self.df_model > 0.0 { explained / self.df_model } else { f64::NAN };
     }
 
     /// From the statistics of a projected target, to those of the whole, which has these norms.

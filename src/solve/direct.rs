@@ -1,6 +1,6 @@
 //! `lstsq` and `solve` for one matrix.
 
-use crate::design::{Dtype, Rows, Strided, System, Weights};
+use crate::design::{Dtype, Masked, Rows, Strided, System, Weights};
 use crate::error::{Error, Result};
 use crate::factor::strata::{self, RowSize};
 use crate::matrix::check_room;
@@ -130,30 +130,55 @@ pub fn solve<T: Scalar>(
     let ((m, n), k) = (a.shape(), b.shape().1);
     let options = settings.options(a.dtype(), b.dtype())?;
     check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
-    let system = System::new(&a, &b, settings.weights.map(Weights::new).transpose()?);
+    let weights = settings.weights.map(Weights::new).transpose()?;
+    let found =
+        solve_system(&System::new(&a, &b, weights), Some((a, b)), a.dtype(), settings, &options);
+    match (found, weights) {
+        (Err(Error::NotFinite { .. }), Some(weights)) if weights.positive < m => {
+            let [left, right] = [&a, &b].map(|source| Masked { source, weights });
+            solve_system(
+                &System::new(&left, &right, Some(weights)),
+                None,
+                a.dtype(),
+                settings,
+                &options,
+            )
+        }
+        (found, _) => found,
+    }
+}
+
+/// `arrays` are its two sides, if they can be read as they are.
+#[inline]
+fn solve_system<T: Scalar>(
+    system: &System<'_, T>,
+    arrays: Option<(Strided<'_>, Strided<'_>)>,
+    dtype: Dtype,
+    settings: &Settings<'_>,
+    options: &Options,
+) -> Result<Solution<T>> {
+    let (m, n, k) = system.shape();
     plan::follow(&settings.problem((m, n), k), |route| {
-        match route {
-            Route::Wide => return wide::on_unit_columns(a, b, system.weights, &options),
-            Route::RidgeDual | Route::RidgeRows | Route::Triangle => {}
+        match (route, arrays) {
+            (Route::Wide, Some((a, b))) => {
+                return wide::on_unit_columns(a, b, system.weights, options);
+            }
+            (Route::RidgeDual | Route::RidgeRows | Route::Triangle, _) => {}
             _ => return Ok(None),
         }
         let is_refined =
             settings.refine && route == Route::Triangle && options.threshold.is_default;
         let purpose = if is_refined { Purpose::Refining } else { Purpose::General };
-        let mut triangle = plan::reduce_for(purpose, &system, options.method, true)?;
+        let mut triangle = plan::reduce_for(purpose, system, options.method, true)?;
         if options.threshold.is_default {
             let measure = RowSize::Entries { origin: 0.0, single: options.threshold.is_single() };
-            strata::regrade(&mut triangle, &system, system.a, measure)?;
-            let own = |j| settings.precisions.get(j).copied().unwrap_or(a.dtype().precision());
+            strata::regrade(&mut triangle, system, system.a, measure)?;
+            let own = |j| settings.precisions.get(j).copied().unwrap_or(dtype.precision());
             noise::set_precisions(&mut triangle, (0..n).map(own));
-            faint::screen(&mut triangle, &system)?;
+            faint::screen(&mut triangle, system)?;
         }
-        solve_reduced(
-            route,
-            (&mut triangle, Some(&system)),
-            settings.l2,
-            &options,
-            |solution, _| Ok(solution),
-        )
+        solve_reduced(route, (&mut triangle, Some(system)), settings.l2, options, |solution, _| {
+            Ok(solution)
+        })
     })
 }

@@ -25,6 +25,8 @@ pub struct Problem {
     pub method: Method,
     /// It is one member of a stack.
     pub is_stacked: bool,
+    /// It is a ridge or least squares with classical errors, and each target may have rows of its own.
+    pub has_own_rows: bool,
     /// The matrix is an array, which can be read by columns too.
     pub is_array: bool,
     /// Its singular values are wanted too.
@@ -48,6 +50,8 @@ pub struct Problem {
 pub enum Route {
     /// Eight members of a stack at a time: [`super::routes::batch`].
     Batch,
+    /// Eight fits at a time, from the sums of their products: [`super::routes::moments`].
+    Moments,
     /// The linear program of a quantile: [`super::absolute`].
     Simplex,
     /// Ridge or lasso in double-double: [`super::penalty::extended`].
@@ -74,6 +78,8 @@ pub enum Route {
 pub const BATCH_COLUMNS: usize = 12;
 /// Entries of `[A | B]`: two copies of a batch then fill half of a 512 kB L2.
 const BATCH_ENTRIES: usize = 2048;
+/// Rows times squared columns. With more, a target repays a factorisation of its own.
+const MOMENT_PRODUCTS: usize = 1 << 16;
 /// The most columns for which ridge and lasso in scalar double-double take about a second.
 const EXTENDED_COLUMNS: [usize; 2] = [500, 70];
 /// From this many right-hand sides, a tile of all their rows would not stay in cache. It takes more
@@ -104,6 +110,10 @@ fn routes(problem: &Problem) -> impl Iterator<Item = Route> {
     };
     [
         (Route::Batch, problem.is_stacked && is_tiny && m >= n && !by_svd),
+        (
+            Route::Moments,
+            problem.has_own_rows && targets >= 16 && m.saturating_mul(n * n) <= MOMENT_PRODUCTS,
+        ),
         (Route::Simplex, is_quantile),
         (
             Route::Extended,

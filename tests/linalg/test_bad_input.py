@@ -109,11 +109,26 @@ def test_solve_locates_a_non_finite_right_hand_side_or_weight(value):
         of.solve(A, B, weights=weights)
 
 
-def test_a_zero_weight_does_not_hide_nan():
-    a = A.copy()
-    a[2, 1] = np.nan
+@pytest.mark.parametrize("l2", [0, 0.5])
+@pytest.mark.parametrize("shape", [(6, 2), (6, 20), (40_000, 3), (11, 6, 2), (3, 50, 20)])
+def test_a_row_of_weight_zero_may_hold_anything(shape, l2):
+    rng = np.random.default_rng(0)
+    a, b, weights = 9 + rng.normal(size=shape), rng.normal(size=shape[:-1]), rng.random(shape[:-1])
+    weights[..., [1, 3]] = 0
+    expected = of.solve(
+        *(np.delete(own, [1, 3], b.ndim - 1) for own in (a, b)),
+        weights=np.delete(weights, [1, 3], -1),
+        l2=l2,
+    )
+    b[..., 3] = np.inf
+    for spoilt in (0.0, np.nan):
+        a[..., 1, 0] = spoilt
+        found = of.solve(a, b, weights=weights, l2=l2)
+        np.testing.assert_allclose(found.x, expected.x, rtol=1e-10)
+        np.testing.assert_allclose(found.rss, expected.rss, rtol=1e-10, atol=1e-20)
+    a[..., 2, 1] = np.nan
     with pytest.raises(LinAlgError, match=position(2, 1)):
-        of.solve(a, B, weights=[1, 1, 0, 1])
+        of.solve(a, b, weights=weights)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,15 @@ from orthofit._input.tables import Table
 from orthofit._lazy import lazy
 
 
+def numbered(names: list[str]) -> list[str]:
+    """Return the names, with a number after each that has come before."""
+    seen: Counter[str] = Counter()
+    for j, name in enumerate(names):
+        seen[name] += 1
+        names[j] = name if seen[name] == 1 else f"{name} [{seen[name]}]"
+    return names
+
+
 @dataclass(frozen=True)
 class Design:
     basis: Sum
@@ -106,11 +115,7 @@ class Design:
         names = ["intercept"] * self.intercept
         for term, width in zip(self.basis.terms, self.widths, strict=True):
             names += term._names(self.inputs, width)
-        seen: Counter[str] = Counter()
-        for j, name in enumerate(names):
-            seen[name] += 1
-            names[j] = name if seen[name] == 1 else f"{name} [{seen[name]}]"
-        return names
+        return numbered(names)
 
     def parts(self) -> Iterator[Part]:
         """Yield the simple terms, each with its inputs."""
@@ -169,7 +174,9 @@ class Design:
             y = Data(x).pick_all(self.targets.names if y is None else y)
         # A lone target is the target, whatever it is called.
         wanted = (self.inputs.names, self.targets.names if self.targets.width > 1 else None)
-        sample = Sample.read(x, y, weights, missing, wanted, self.inputs.levels.keys())
+        sample = Sample.read(
+            x, y, weights, missing, wanted, self.inputs.levels.keys(), not is_stream
+        )
         self._check_columns("x", sample.x, self.inputs)
         self._check_columns("y", sample.y, self.targets)
         return (

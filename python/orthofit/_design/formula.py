@@ -52,7 +52,7 @@ def _crossed(term: Sequence[tuple[Variable, Table]]) -> Absorbed:
 def apply(
     parsed: Parsed,
     data: Data,
-    rows: tuple[Any, Relations],
+    rows: tuple[Any, Relations | None],
     missing: str,
     intercept: bool,
     is_stream: bool,
@@ -74,8 +74,10 @@ def apply(
             for side in (variables, parsed.targets)
         )
         y = y._replace(is_vector=y.width == 1) if parsed.targets else Survey.of_inputs(x).sample.y
-        plain = Sample.read(x, y, data.pick(rows[0]), missing)
-        return rows[1].added_to(plain, data, list(map(_crossed, effects)), table=data.table)
+        plain = Sample.read(x, y, data.pick(rows[0]), missing, apart=rows[1] is not None)
+        return (rows[1] or Relations()).added_to(
+            plain, data, list(map(_crossed, effects)), table=data.table
+        )
 
     sample = gathered()
     intercept |= sample.structure.absorb is not None

@@ -101,12 +101,12 @@ class Request(NamedTuple):
         """Read the first rows, or the only ones.
 
         A formula's dot leaves out the ``reserved`` names. Only with ``relations`` may it absorb
-        factors.
+        factors, or each target have its own weights.
         """
         basis, intercept, formula = self.basis, self.intercept, None
         given = relations or Relations()
         if self.formula is None:
-            sample = Sample.read(*rows[:3], missing, labelled=True)
+            sample = Sample.read(*rows[:3], missing, labelled=True, apart=relations is not None)
             beside = {"x": rows.x, "y": rows.y} if rows.data is None else {"table": rows.data.table}
             sample = given.added_to(sample, rows.data, **beside)
         else:
@@ -124,7 +124,7 @@ class Request(NamedTuple):
                 )
             intercept &= parsed.intercept
             formula, sample, basis = apply(
-                parsed, data, (rows.weights, given), missing, intercept, is_stream
+                parsed, data, (rows.weights, relations), missing, intercept, is_stream
             )
         sample = Survey(sample).with_levels()
         return Design.of(sample, basis, intercept, formula, is_stream), sample

@@ -8,7 +8,7 @@ import numpy as np
 
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
-from orthofit._input.labels import Coded, as_level, read_labels
+from orthofit._input.labels import Coded, Labels, as_level, read_labels
 from orthofit._input.numbers import as_objects
 from orthofit._input.shuffles import computed
 from orthofit._input.tables import Table, check_aligned, find_columns
@@ -71,7 +71,7 @@ def crossed(factors: Sequence[Factor]) -> Factor:
     return functools.reduce(both, factors)
 
 
-def _columns(
+def columns_of(
     value: Any, role: str, data: Data | None
 ) -> Iterator[Sequence[tuple[str | None, Any]]]:
     """Yield the columns of each factor, with their names."""
@@ -83,7 +83,7 @@ def _columns(
         yield [(name, data[name]) for name in ([value] if value in data else value.split(":"))]
     elif isinstance(value, (list, tuple)) and _lists_factors(value, data):
         for each in value:
-            yield from _columns(each, role, data)
+            yield from columns_of(each, role, data)
     elif not isinstance(value, (list, tuple)) and (found := find_columns(value := computed(value))):
         yield from ([(found[1][j] if found[1] else None, own)] for j, own in enumerate(found[0]))
     elif (array := as_objects(value)).ndim in (1, 2):
@@ -101,6 +101,18 @@ def _lists_factors(value: Sequence[Any], data: Data | None) -> bool:
     return data is not None and (len(value) != data.rows or value[0].split(":")[0] in data)
 
 
+def read_column(
+    position: int, name: str | None, column: Any, role: str, rows: int, beside: dict[str, Any]
+) -> tuple[Factor, Labels]:
+    check_aligned(**beside, **{role: column})
+    chunks, labels = read_labels(column, role if name is None else f"{role} column {name!r}")
+    if (count := sum(map(len, chunks))) != rows:
+        raise ValueError(f"x has {rows} rows, but {role} has {count}")
+    return Factor(
+        position if name is None else name, chunks, labels.values, None if name is None else (name,)
+    ), labels
+
+
 def read_factors(
     value: Any, role: str, rows: int, data: Data | None = None, **beside: Any
 ) -> list[Factor]:
@@ -108,21 +120,11 @@ def read_factors(
 
     Those in pandas must have the index of what they are ``beside``.
     """
-
-    def read(position: int, name: str | None, column: Any) -> Factor:
-        check_aligned(**beside, **{role: column})
-        chunks, labels = read_labels(column, role if name is None else f"{role} column {name!r}")
-        if (count := sum(map(len, chunks))) != rows:
-            raise ValueError(f"x has {rows} rows, but {role} has {count}")
-        return Factor(
-            position if name is None else name,
-            chunks,
-            labels.values,
-            None if name is None else (name,),
-        )
-
-    groups = [] if value is None else _columns(value, role, data)
-    return [crossed([read(i, *each) for each in group]) for i, group in enumerate(groups)]
+    groups = [] if value is None else columns_of(value, role, data)
+    return [
+        crossed([read_column(i, *each, role, rows, beside)[0] for each in group])
+        for i, group in enumerate(groups)
+    ]
 
 
 def as_codes(factors: Sequence[Factor], rows: int) -> Table | None:

@@ -33,7 +33,7 @@ class Coded:
             np.where(known, self.codes, np.intp(-1)).astype(np.intp)
         ]
 
-    def through(self, table: Sequence[float]) -> "Coded":
+    def through(self, table: Sequence[float] | NDArray[np.float64]) -> "Coded":
         """Return the chunk in which each value ``v`` has become ``table[v]``."""
         return Coded(self.codes, np.asarray(Coded(self.values, np.array(table, np.float64))))
 

@@ -1,5 +1,4 @@
-"""Reads the arguments that say how rows are related: ``absorb``, ``cluster``, ``time`` and
-``sigma``."""
+"""Reads the arguments that say how rows are related: ``absorb``, ``cluster`` and their kin."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor, as_codes, read_factors
+from orthofit._input.keys import Keys
 from orthofit._input.numbers import DURATIONS
 from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
@@ -22,6 +22,7 @@ class Relations(NamedTuple):
     cluster: Any = None
     time: Any = None
     sigma: Any = None
+    by: Any = None
 
     @property
     def names(self) -> list[str]:
@@ -51,15 +52,20 @@ class Relations(NamedTuple):
 
         if self.sigma is not None:
             sigma = read(self.sigma, "sigma")
-            if sigma.is_vector or (sigma.width == 1 and rows > 1):
+            if sigma.width == rows == sample.y.width > 1 and _is_symmetric(sigma):
+                raise ValueError(
+                    "y is square and sigma is symmetric, so it may be a covariance or a "
+                    "standard deviation "
+                    "for each entry; fit the targets in two parts"
+                )
+            if sigma.is_vector or (sigma.width in (1, sample.y.width) and rows > 1):
                 weights = _weights_of(sigma)
             elif sigma.width == rows:
                 covariance = sigma
             else:
                 raise ValueError(
-                    f"sigma must be a standard deviation for each of the {rows} rows, or "
-                    "their covariance, "
-                    f"not {rows} x {sigma.width}"
+                    f"sigma must be a standard deviation for each of the {rows} rows or for "
+                    f"each entry of y, or the covariance of the rows, not {rows} x {sigma.width}"
                 )
         factors = [*absorbed, *read_factors(self.absorb, "absorb", rows, data, **beside)]
         if len({each.name for each in factors}) < len(factors):
@@ -73,22 +79,32 @@ class Relations(NamedTuple):
         clusters = as_codes(read_factors(self.cluster, "cluster", rows, data, **beside), rows)
         time = None if self.time is None else _steps_of(read(self.time, "time"))
         structure = Structure(as_codes(factors, rows), clusters, time, covariance, tuple(factors))
+        if self.by is not None:
+            keys = Keys.read(self.by, rows, data, **beside)
+            structure = structure._replace(by=as_codes([keys.factor], rows), keys=keys)
         role = "weights" if self.sigma is None else "sigma"
         return sample._replace(weights=weights, structure=structure, weights_role=role)
 
 
+def _is_symmetric(table: Table) -> bool:
+    matrix = as_matrix(table)
+    return np.allclose(matrix, matrix.T, 1e-6, 0) and np.ptp(matrix) > 0
+
+
 def _weights_of(sigma: Table) -> Table:
-    deviations = as_matrix(sigma)
-    with np.errstate(all="ignore"):
-        weights = deviations**-2
-    is_lost = np.isinf(weights) | ((weights < np.finfo(float).tiny) & np.isfinite(deviations))
-    if len(wrong := np.argwhere((deviations <= 0) | is_lost)):
+    is_whole = len(sigma.parts) == len(sigma.parts[0]) == 1
+    deviations = np.asarray(
+        sigma.parts[0][0] if is_whole else as_matrix(sigma), np.float64
+    ).reshape(sigma.rows, sigma.width)
+    if (is_wrong := (deviations < 1e-153) | ((deviations > 1e153) & (deviations < np.inf))).any():
+        wrong = np.argwhere(is_wrong)
         raise ValueError(
             "sigma must be above zero, with a square that float64 holds, but row "
             f"{wrong[0, 0]} has "
             f"{deviations[tuple(wrong[0])]:g}"
         )
-    return sigma._replace(parts=[[weights]], units={})
+    weights = deviations * deviations
+    return sigma._replace(parts=[[np.reciprocal(weights, out=weights)]], units={})
 
 
 def _steps_of(time: Table) -> Table:

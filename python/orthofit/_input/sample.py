@@ -10,6 +10,7 @@ import numpy as np
 from orthofit import _orthofit
 from orthofit._errors import BadEntryError, NotNumbersError
 from orthofit._input.factors import Factor
+from orthofit._input.keys import Keys
 from orthofit._input.numbers import as_numbers, as_objects
 from orthofit._input.shuffles import computed
 from orthofit._input.tables import Labelled, Table, check_aligned, read_each, read_table
@@ -83,6 +84,9 @@ class Structure(NamedTuple):
     covariance: Table | None = None
     factors: tuple[Factor, ...] = ()
     """Those whose codes are in ``absorb``."""
+    by: Table | None = None
+    keys: Keys | None = None
+    """What the codes in ``by`` stand for."""
 
 
 class Sample(NamedTuple):
@@ -106,6 +110,7 @@ class Sample(NamedTuple):
             "weights": self.weights,
             "absorb": absorb,
             "cluster": cluster,
+            "by": self.structure.by,
             "time": time,
         }
         return {role: table for role, table in given.items() if table is not None}
@@ -119,8 +124,12 @@ class Sample(NamedTuple):
         missing: str = "raise",
         wanted: tuple[Sequence[str] | None, Sequence[str] | None] = (None, None),
         labelled: Labelled = False,
+        apart: bool = False,
     ) -> "Sample":
-        """Check and read the rows. ``wanted`` picks the columns of ``x`` and ``y`` by name."""
+        """Check and read the rows. ``wanted`` picks the columns of ``x`` and ``y`` by name.
+
+        If the targets may be weighted ``apart``, the weights may have a column for each.
+        """
         if missing not in ("raise", "drop"):
             raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
         check_aligned(x=x, y=y, weights=weights)
@@ -130,8 +139,11 @@ class Sample(NamedTuple):
         if not targets.width:
             raise ValueError("y has no columns")
         weighting = None if weights is None else read_columns(weights, "weights")
-        if weighting is not None and weighting.width != 1:
-            raise ValueError(f"weights must be one column, not {weighting.width}")
+        if weighting is not None and weighting.width not in (1, targets.width if apart else 1):
+            each = f" or one for each of the {targets.width} targets," * (
+                apart and targets.width > 1
+            )
+            raise ValueError(f"weights must be one column,{each} not {weighting.width}")
         if weighting is not None and weighting.times:
             raise NotNumbersError("weights", "dates")
         for role, table in (("y", targets), ("weights", weighting)):

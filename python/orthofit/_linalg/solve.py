@@ -55,7 +55,7 @@ def solve(
     b : (..., m) or (..., m, k) array_like
         Vectors if it is 1-D or has one axis fewer than ``A``. Leading axes broadcast.
     weights : (..., m) array_like, optional
-        Not negative.
+        Not negative. A row of weight 0 may hold anything, NaN included.
     l2 : float or (n,) array_like
         Not negative.
     rcond : float, optional

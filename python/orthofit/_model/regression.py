@@ -111,7 +111,7 @@ def fit(
         By default, columns enter as they are.
     intercept : bool
         It is never penalised.
-    weights : (m,) array_like, optional
+    weights : (m,) array_like, or of the shape of ``y``; optional
         Not negative. A row of weight 0 is not an observation.
     absorb : a label for each row, or a list of such columns
         Fixed effects, which are projected out. A formula lists them after a bar: ``"y ~ x | g +
@@ -127,7 +127,7 @@ def fit(
     lags : int, optional
     time : (m,) whole numbers or dates, optional
         For "HAC", which is Newey-West's. Lags count steps of ``time``, or else rows.
-    sigma : float, (m,) or (m, m) array_like, optional
+    sigma : float, (m,) or (m, m) array_like, or of the shape of ``y``; optional
         The known standard deviations of the errors, or their covariance.
     missing : {"raise", "drop"}
         What NaN, null and masked entries do. Rows are dropped for each target on its own.

@@ -6,12 +6,28 @@ from typing import Any
 BACKENDS = ("pandas", "polars", "pyarrow")
 
 
-def as_frame(columns: Mapping[str, Any], backend: Any) -> Any:
-    """``backend`` is a library, or its name."""
+def as_frame(columns: Mapping[str, Any], backend: Any, index: Any = None) -> Any:
+    """``backend`` is a library, or its name.
+
+    Outside pandas, an ``index`` becomes the first columns.
+    """
     import narwhals as nw
 
     name: Any = str(getattr(backend, "__name__", backend)).lower()
     name = "pyarrow" if name == "arrow" else name
     if name not in BACKENDS:
         raise ValueError(f'backend must be "pandas", "polars" or "pyarrow", not {backend!r}')
-    return nw.from_dict(columns, backend=name).to_native()
+    if index is not None and name != "pandas":
+        labels = index.to_frame(
+            index=False,
+            name=[str(own or "index") for own in index.names]
+            if index.nlevels > 1
+            else str(index.name or "index"),
+        )
+        columns = {**{key: own.to_numpy() for key, own in labels.items()}, **columns}
+    plain = {
+        key: own.tolist() if getattr(own, "dtype", None) == "O" else own
+        for key, own in columns.items()
+    }
+    frame = nw.from_dict(plain, backend=name).to_native()
+    return frame.set_axis(index) if index is not None and name == "pandas" else frame

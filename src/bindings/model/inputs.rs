@@ -116,6 +116,7 @@ impl GivenTable {
 struct GivenStructure {
     absorb: Option<GivenTable>,
     cluster: Option<GivenTable>,
+    by: Option<GivenTable>,
     time: Option<GivenTable>,
     covariance: Option<GivenTable>,
 }
@@ -136,6 +137,9 @@ fn missing(name: &Object<'_>) -> PyResult<Missing> {
 }
 
 impl Sample {
+    pub fn rows(&self) -> usize {
+        self.x.rows
+    }
     pub fn borrow<'a>(&'a self, py: Python<'a>, layout: &Layout) -> PyResult<Data<'a>> {
         self.with_inputs(py, Some(layout.inputs))
     }
@@ -153,14 +157,20 @@ impl Sample {
             self.y.rows == self.x.rows && y.shape().1 > 0,
             "the targets do not match the inputs",
         )?;
-        let GivenStructure { absorb, cluster, time, covariance } = &self.structure;
+        let GivenStructure { absorb, cluster, by, time, covariance } = &self.structure;
         let structure = Structure {
             absorb: optional(absorb, None)?.filter(|table| table.shape().1 > 0),
             cluster: optional(cluster, None)?,
+            by: optional(by, Some(1))?,
             time: optional(time, Some(1))?,
             covariance: optional(covariance, Some(self.x.rows))?,
         };
-        Ok(Data { structure, ..Data::new(x, y, optional(&self.weights, Some(1))?) })
+        let weights = optional(&self.weights, None)?;
+        require(
+            weights.iter().all(|own| [1, y.shape().1].contains(&own.shape().1)),
+            "the weights do not match the targets",
+        )?;
+        Ok(Data { structure, ..Data::new(x, y, weights) })
     }
 }
 

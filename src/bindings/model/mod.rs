@@ -3,6 +3,7 @@
 mod fitted;
 mod inputs;
 mod kernel_ridge;
+mod many;
 mod observed;
 mod selection;
 mod spec;
@@ -12,6 +13,7 @@ mod summary;
 pub use fitted::Fitted;
 pub use inputs::varied_rows;
 pub use kernel_ridge::{kernel_fit, kernel_predict};
+pub use many::{by_group, rolling, t_pvalues, t_reaches};
 pub use observed::Observed;
 pub use selection::validate;
 pub use spec::{Layout, Spec};

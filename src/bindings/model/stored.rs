@@ -303,7 +303,7 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         uncertainty: uncertainty.transpose()?,
         aliasing: aliasing.transpose()?,
         column_edf: get(stored, "column_edf")?,
-        spreads: floats("spreads", n)?,
+        spreads: floats("spreads", n).or_else(|_| floats("spreads", n * k))?,
         effects: effects.map(|own| restore_effects(&own, k)).transpose()?,
         targets,
         rows,

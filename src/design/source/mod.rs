@@ -16,4 +16,4 @@ pub use scaled::Scaled;
 pub use stack::Stack;
 pub use strided::{Dtype, Strided};
 pub use table::{Chunk, Computed, Table};
-pub use weights::Weights;
+pub use weights::{Masked, Weights};

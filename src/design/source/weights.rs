@@ -2,8 +2,8 @@
 
 use crate::design::{Rows, fold_rows};
 use crate::error::{Error, Result};
-use crate::matrix::{Columns, View, as_column_mut};
-use crate::scalar::{power_of_two, scaling_exponent};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut, as_column_mut};
+use crate::scalar::{Scalar, power_of_two, scaling_exponent};
 
 /// Weights that are finite and not negative. They are handed out divided by `4^exponent`, which
 /// brings the largest near 1, so that weighting a row cannot make it overflow.
@@ -73,5 +73,25 @@ impl<'a> Weights<'a> {
         } else {
             Error::NotFinite { input: "weights", row, column: 0 }
         }
+    }
+}
+
+/// A source whose rows of weight 0 are zeros, whatever they hold.
+pub struct Masked<'a, T> {
+    pub source: &'a dyn Rows<T>,
+    pub weights: Weights<'a>,
+}
+
+impl<T: Scalar> Rows<T> for Masked<'_, T> {
+    fn shape(&self) -> (usize, usize) {
+        self.source.shape()
+    }
+
+    fn fill(&self, start: usize, mut out: ViewMut<'_, T>) -> Result<()> {
+        let mut weights = vec![0.0; out.nrows()];
+        self.weights.source.fill(start, as_column_mut(&mut weights))?;
+        self.source.fill(start, out.all_mut())?;
+        (0..weights.len()).filter(|&i| weights[i] == 0.0).for_each(|i| out.fill_row(i, T::ZERO));
+        Ok(())
     }
 }

@@ -33,7 +33,7 @@ pub struct Uncertainty {
     pub df: f64,
     /// The number of clusters in each clustering, or Newey and West's lags.
     pub counts: Vec<usize>,
-    /// The root of the classical covariance for errors of variance 1, unless the only root is that.
+    /// The root of the classical covariance for errors of variance 1, unless the roots are that.
     pub classical: Option<Matrix<f64>>,
     /// How the coefficients move with each row of leverage 1, whose variance HC2 and HC3 cannot estimate.
     pub unknown: Option<Matrix<f64>>,
@@ -69,14 +69,7 @@ impl Uncertainty {
             (Covariance::Known, _) => {
                 found.scales.fill(1.0);
                 found.df = f64::INFINITY;
-                for (target, own) in statistics.iter_mut().enumerate() {
-                    let total = fitter.summary.variation(target).1;
-                    own.fvalue = if own.df_model > 0.0 {
-                        own.r2 * total * total / own.df_model
-                    } else {
-                        f64::NAN
-                    };
-                }
+                statistics.iter_mut().for_each(Statistics::take_errors_as_known);
             }
             (Covariance::Classical, _) | (_, None) => {}
             (_, Some(data)) => found.make_robust(
@@ -92,7 +85,7 @@ impl Uncertainty {
             (fitter.layout.change(&[], domains), estimate.aliased.clone());
         if let Some(moved) = &found.unknown {
             let lengths = |root: &Matrix<f64>| Root::from(change.apply(root.all(), None)?).stderr();
-            let (part, whole) = (lengths(moved)?, lengths(found.classical_root())?);
+            let (part, whole) = (lengths(moved)?, lengths(found.classical_root(0))?);
             without_error.extend((0..coef.nrows()).filter(|&j| part[j] > RESTS_ON * whole[j]));
         }
         found.find_stderr(&change, &without_error)?;
@@ -188,8 +181,8 @@ impl Uncertainty {
         &self.roots[target % self.roots.len()]
     }
 
-    pub fn classical_root(&self) -> &Matrix<f64> {
-        self.classical.as_ref().unwrap_or(&self.roots[0].added)
+    pub fn classical_root(&self, target: usize) -> &Matrix<f64> {
+        self.classical.as_ref().unwrap_or(&self.root(target).added)
     }
 
     /// The standard error of each target's fitted value at each row of `design`. It is infinite at a
@@ -204,7 +197,7 @@ impl Uncertainty {
             aliasing.map_or_else(|| zeros(rows, 1), |found| found.breaches(design, |_| true))?;
         if let Some(moved) = &self.unknown {
             let (part, whole) =
-                (spread(design, moved.all())?, spread(design, self.classical_root().all())?);
+                (spread(design, moved.all())?, spread(design, self.classical_root(0).all())?);
             unbounded.zip_zip_apply(&part, &whole, |flag, part, whole| {
                 *flag += f64::from(part > RESTS_ON * whole)
             });

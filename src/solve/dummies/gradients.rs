@@ -1,12 +1,10 @@
 //! Preconditioned conjugate gradients, on four right-hand sides at once. The matrix may be singular.
 
 use std::array::from_fn;
-use std::ops::{Add, Mul, Sub};
-
-use bytemuck::{Pod, Zeroable};
 
 use crate::error::{Error, Result};
 use crate::interrupt;
+use crate::kernel::Quad;
 use crate::matrix::zeroed;
 use crate::scalar::EPS;
 
@@ -17,47 +15,6 @@ const NEARLY: f64 = 1e-11;
 const RISE: f64 = 4.0;
 /// The iterations in which no progress is expected.
 const GRACE: f64 = 4.0;
-
-#[derive(Clone, Copy, Default)]
-#[repr(transparent)]
-pub struct Quad(pub [f64; Quad::LANES]);
-
-// SAFETY: a transparent wrapper of an array of `f64`.
-unsafe impl Zeroable for Quad {}
-// SAFETY: as above.
-unsafe impl Pod for Quad {}
-
-macro_rules! by_lane {
-    ($($name:ident $method:ident $sign:tt),+) => {$(
-        impl $name for Quad {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                let ([a, b, c, d], [e, f, g, h]) = (self.0, other.0);
-                Self([a $sign e, b $sign f, c $sign g, d $sign h])
-            }
-        }
-    )+};
-}
-by_lane!(Add add +, Sub sub -, Mul mul *);
-
-impl Mul<f64> for Quad {
-    type Output = Self;
-
-    #[inline(always)]
-    fn mul(self, factor: f64) -> Self {
-        self * Self([factor; Self::LANES])
-    }
-}
-
-impl Quad {
-    pub const LANES: usize = 4;
-
-    pub fn inner(a: &[Self], b: &[Self]) -> Self {
-        a.iter().zip(b).fold(Self::default(), |sum, (&a, &b)| sum + a * b)
-    }
-}
 
 /// Solves the normal equations of columns of unit length, or fails after `most` iterations. If it
 /// `is_hasty`, it fails as soon as it falls well behind the pace that would do in that many.

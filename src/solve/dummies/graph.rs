@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::gradients::Quad;
 use crate::design::Labels;
 use crate::error::Result;
+use crate::kernel::Quad;
 use crate::matrix::zeroed;
 
 pub struct Graph {

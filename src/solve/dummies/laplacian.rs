@@ -7,10 +7,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::gradients::Quad;
 use super::graph::Graph;
 use crate::error::Result;
 use crate::interrupt;
+use crate::kernel::Quad;
 use crate::matrix::require_room;
 use crate::random::Generator;
 

@@ -16,11 +16,11 @@ use std::sync::OnceLock;
 
 use crate::design::{Labels, Totals};
 use crate::error::{Error, Result};
-use crate::kernel::vectorized;
+use crate::kernel::{Quad, vectorized};
 use crate::matrix::{Columns, Matrix, zeroed, zeros};
 use crate::parallel;
 use crate::solve::plan;
-use gradients::{Quad, conjugate_gradients};
+use gradients::conjugate_gradients;
 use graph::Graph;
 use laplacian::Laplacian;
 

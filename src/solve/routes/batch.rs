@@ -117,6 +117,7 @@ impl<T: Scalar> Batch<T> {
         vectorized(
             #[inline(always)]
             || {
+                self.clear_unweighted();
                 self.orthogonalize(l2);
                 let (largest, inverse_norm) = self.norm_bounds();
                 self.cond = (largest * inverse_norm).max(Real::ONE);
@@ -153,6 +154,19 @@ impl<T: Scalar> Batch<T> {
             self.data[self.m * (self.n + self.k) + row].map(T::real)
         } else {
             Real::ONE
+        }
+    }
+
+    /// A row of weight 0 may hold anything.
+    #[inline(always)]
+    fn clear_unweighted(&mut self) {
+        for i in 0..if self.weighted { self.m } else { 0 } {
+            let weight = self.weight(i);
+            for j in 0..if weight.0.contains(&0.0) { self.n + self.k } else { 0 } {
+                let (start, step) = self.column(j);
+                let entry = &mut self.data[start + i * step];
+                *entry = entry.zip(weight, |own, weight| if weight == 0.0 { T::ZERO } else { own });
+            }
         }
     }
 

@@ -1,0 +1,200 @@
+"""`rolling` and `fit_by`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._design.design import Design
+from orthofit._design.placement import Bases
+from orthofit._design.request import Missing, Request, Rows
+from orthofit._errors import listing, warn_of_rank
+from orthofit._input.arrays import Array
+from orthofit._input.data import Data
+from orthofit._input.numbers import library_of
+from orthofit._input.relations import Relations
+from orthofit._input.sample import Sample, as_count
+from orthofit._input.tables import check_aligned
+from orthofit._input.window import Window, is_duration, read_times
+from orthofit._model.fits import Fits, Places
+from orthofit._report.progress import progress_bar
+
+MOST_COEFFICIENTS = 256
+"""A window then holds 140 MB of sums on each thread."""
+
+
+def _read(
+    request: Request, rows: Rows, by: Any, missing: Missing, *reserved: Any
+) -> tuple[Design, Sample]:
+    design, sample = request.read(rows, missing, reserved=reserved, relations=Relations(by=by))
+    if design.absorbs or design.smooths:
+        what = "fixed effects; put the factor in C()" if design.absorbs else "smooth; use a spline"
+        raise ValueError(f"rolling and grouped fits take no {what}")
+    if len(design.names) > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"the model has {len(design.names):,} coefficients, and the limit for many fits "
+            f"is {MOST_COEFFICIENTS}"
+        )
+    return design, sample
+
+
+def _run(
+    work: Callable[..., dict[str, Array]],
+    design: Design,
+    sample: Sample,
+    l2: ArrayLike,
+    least: int,
+    progress: bool,
+) -> dict[str, Array]:
+    spec = _orthofit.Spec(design.layout, cov_type="classical", **design.penalties(l2, 0.0))
+    with (
+        progress_bar(progress, sample.x.rows * sample.y.width, "row") as move,
+        sample.naming_faults(),
+    ):
+        return work(spec, sample, least, move)
+
+
+def _warn(fields: dict[str, Array], design: Design, least: int, kind: str) -> None:
+    """Warn once, of all the fits that gave NaN. A window is expected to be short at first."""
+    is_made, count, notes = fields["nobs"] >= least, len(design.names), []
+    if singular := np.count_nonzero(is_singular := is_made & (fields["rank"] < count)):
+        lacking = np.isnan(fields["coef"].reshape(-1, count)[is_singular]).any(axis=0)
+        names = listing(design.names, np.flatnonzero(lacking).tolist())
+        notes.append(f"{singular:,} cannot identify some of {names}, which are NaN there")
+    if (short := np.count_nonzero(~is_made)) and (kind == "groups" or short == len(is_made)):
+        notes.append(f"{short:,} have fewer than min_obs={least} observations, and are NaN")
+    if notes:
+        warn_of_rank(f"of {len(is_made):,} {kind}, {'; '.join(notes)}")
+
+
+def _index_of(*given: Any) -> Any:
+    return next(
+        (each.index for each in given if library_of(each) == "pandas" and hasattr(each, "iloc")),
+        None,
+    )
+
+
+def rolling(
+    x: Any,
+    y: Any = None,
+    window: Any = None,
+    *,
+    data: Any = None,
+    halflife: Any = None,
+    time: Any = None,
+    by: Any = None,
+    min_obs: int | None = None,
+    basis: Bases = None,
+    intercept: bool = True,
+    weights: Any = None,
+    l2: ArrayLike = 0.0,
+    missing: Missing = "raise",
+    progress: bool = False,
+) -> Fits:
+    """Fit the window that ends at each row, and includes it. Each is `fit` on those rows.
+
+    Parameters
+    ----------
+    window : int, timedelta or None
+        A number of rows, or with ``time`` a length of it. None takes every row so far.
+    halflife : float or timedelta, optional
+        In place of a window: every row so far, with a weight that halves at this age.
+    time : (m,) dates or numbers, optional
+        Sorted, within each group. For a timedelta, a pandas index of dates will do.
+    by : a label for each row, or a list of such columns
+        Each group has windows of its own.
+    min_obs : int, optional
+        A fit with fewer observations is NaN. By default it is a full window of rows, or else the
+        number of coefficients.
+    x, y, data, basis, intercept, weights, l2, missing, progress
+        As in `fit`. A dropped row still takes its place in a window.
+
+    Warns
+    -----
+    numpy.exceptions.RankWarning
+        Once, if any windows cannot identify a coefficient.
+    """
+    request, rows = Request.of_call(x, y, weights, data, basis, intercept)
+    design, sample = _read(request, rows, by, missing, time)
+    table = rows.data or (request.formula and Data(rows.x))
+    index = _index_of(table.table) if table else _index_of(x, y)
+    if (
+        time is None
+        and (is_duration(window) or is_duration(halflife))
+        and index is not None
+        and index.dtype.kind in "mMO"
+    ):
+        time = index
+    check_aligned(x=x, y=y, time=time)
+    times = None if time is None else read_times(table.pick(time) if table else time, sample.x.rows)
+    own = Window.read(window, halflife, times)
+    count = int(own.length) if own.length and times is None else None
+    least = (
+        max(as_count(min_obs, "min_obs", 0), 1)
+        if min_obs is not None
+        else count or len(design.names)
+    )
+    if count and least > count:
+        raise ValueError(f"min_obs is {least}, but a window has only {count} rows")
+    fields = _run(partial(_orthofit.rolling, window=own), design, sample, l2, least, progress)
+    _warn(fields, design, least, "windows")
+    keys, columns = sample.structure.keys, {}
+    if keys is not None:
+        codes = keys.factor.codes
+        is_keyed = ~np.isnan(codes)
+        for name, values in zip(keys.names, keys.at(codes[is_keyed].astype(np.intp)), strict=True):
+            columns[name] = values if is_keyed.all() else np.full(len(codes), None)
+            columns[name][is_keyed] = values
+    name = time if isinstance(time, str) else "time"
+    return Fits(
+        design,
+        fields,
+        Places(
+            columns, False, index, {} if times is None or time is index else {name: times.copy()}
+        ),
+    )
+
+
+def fit_by(
+    x: Any,
+    y: Any = None,
+    by: Any = None,
+    *,
+    data: Any = None,
+    min_obs: int | None = None,
+    basis: Bases = None,
+    intercept: bool = True,
+    weights: Any = None,
+    l2: ArrayLike = 0.0,
+    missing: Missing = "raise",
+    progress: bool = False,
+) -> Fits:
+    """Fit each group of rows on its own. Each is `fit` on those rows.
+
+    Parameters
+    ----------
+    by : a label for each row, or a list of such columns
+        Of any type, and in any order. The fits are in the order of the sorted ``keys``.
+    min_obs : int, optional
+        A fit with fewer observations is NaN. By default it is the number of coefficients.
+    x, y, data, basis, intercept, weights, l2, missing, progress
+        As in `fit`.
+
+    Warns
+    -----
+    numpy.exceptions.RankWarning
+        Once, if any groups are too short or cannot identify a coefficient.
+    """
+    request, rows = Request.of_call(x, y, weights, data, basis, intercept)
+    design, sample = _read(request, rows, by, missing)
+    if (keys := sample.structure.keys) is None:
+        raise TypeError("fit_by needs by, with the group of each row")
+    least = len(design.names) if min_obs is None else max(as_count(min_obs, "min_obs", 0), 1)
+    fields = _run(_orthofit.by_group, design, sample, l2, least, progress)
+    _warn(fields, design, least, "groups")
+    return Fits(
+        design, fields, Places(dict(zip(keys.names, keys.at(fields["codes"]), strict=True)), True)
+    )

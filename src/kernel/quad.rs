@@ -1,0 +1,53 @@
+//! Four numbers that are worked on together: one vector, when inlined under [`super::vectorized`].
+
+use std::ops::{Add, Mul, Sub};
+
+use bytemuck::{Pod, Zeroable};
+
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub struct Quad(pub [f64; Quad::LANES]);
+
+// SAFETY: a transparent wrapper of an array of `f64`.
+unsafe impl Zeroable for Quad {}
+// SAFETY: as above.
+unsafe impl Pod for Quad {}
+
+macro_rules! by_lane {
+    ($($name:ident $method:ident $sign:tt),+) => {$(
+        impl $name for Quad {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                let ([a, b, c, d], [e, f, g, h]) = (self.0, other.0);
+                Self([a $sign e, b $sign f, c $sign g, d $sign h])
+            }
+        }
+    )+};
+}
+by_lane!(Add add +, Sub sub -, Mul mul *);
+
+impl Mul<f64> for Quad {
+    type Output = Self;
+
+    #[inline(always)]
+    fn mul(self, factor: f64) -> Self {
+        self * Self([factor; Self::LANES])
+    }
+}
+
+impl Quad {
+    pub const LANES: usize = 4;
+
+    /// `self * factor + term`, rounded once.
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, term: Self) -> Self {
+        let ([a, b, c, d], [e, f, g, h], [i, j, k, l]) = (self.0, factor.0, term.0);
+        Self([a.mul_add(e, i), b.mul_add(f, j), c.mul_add(g, k), d.mul_add(h, l)])
+    }
+
+    pub fn inner(a: &[Self], b: &[Self]) -> Self {
+        a.iter().zip(b).fold(Self::default(), |sum, (&a, &b)| sum + a * b)
+    }
+}

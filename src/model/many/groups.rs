@@ -1,0 +1,48 @@
+//! A fit for each group of rows.
+
+use std::sync::atomic::Ordering;
+
+use super::fits::{Batch, Job};
+use super::sequence::Sequence;
+use super::sums::Sums;
+use super::{Fits, Request};
+use crate::error::Result;
+use crate::kernel::{Cell, vectorized};
+use crate::parallel;
+
+/// The groups are in the order of their codes.
+pub fn by_group(request: Request<'_>) -> Result<Fits> {
+    request.naming_faults(|| {
+        let sequence = Sequence::new(request)?;
+        let starts = &sequence.starts;
+        let fits = Fits::new(&sequence, starts.len() - 1, |results| {
+            sequence.for_each_target(|index, target| {
+                let sums = Sums::new(target, sequence.longest(), None)?;
+                parallel::for_each(sequence.tasks(), target.work(), |positions| {
+                    let mut batch = Batch::new(index, target, results)?;
+                    let mut total = vec![Cell::default(); target.moments.cells()];
+                    let [first, end] = [positions.start, positions.end]
+                        .map(|at| starts.partition_point(|&start| start < at));
+                    vectorized(
+                        #[inline(always)]
+                        || {
+                            for index in first..end {
+                                let own = starts[index]..starts[index + 1];
+                                total.fill(Cell::default());
+                                sums.add_inlined(&mut batch.reader, &mut total, own.clone())?;
+                                batch.push(
+                                    Job { index, positions: own.clone(), own, can_refit: true },
+                                    &total,
+                                )?;
+                            }
+                            Result::Ok(())
+                        },
+                    )?;
+                    request.counter.fetch_add(positions.len(), Ordering::Relaxed);
+                    batch.finish()
+                })
+            })
+        })?;
+        Ok(Fits { codes: sequence.codes, ..fits })
+    })
+}

@@ -1,0 +1,110 @@
+//! The rows in the order of their groups. A *position* counts in that order, and a *row* in the user's.
+
+use std::ops::Range;
+
+use super::reader::TILE;
+use super::{Request, columns_of};
+use crate::design::{Labels, RowSet, Rows};
+use crate::error::{Error, Result};
+use crate::kernel::Moments;
+use crate::model::data::{Data, Missing};
+use crate::model::summary::map_groups;
+use crate::solve::routes::moments::Columns;
+
+pub struct Sequence<'a> {
+    pub request: Request<'a>,
+    /// In this order.
+    data: Data<'a>,
+    /// Where each group begins, and where the last ends.
+    pub starts: Vec<usize>,
+    /// The code of each group, if there are labels.
+    pub codes: Vec<u32>,
+    /// The rows that have none.
+    pub unlabelled: Vec<usize>,
+}
+
+impl<'a> Sequence<'a> {
+    pub fn new(request: Request<'a>) -> Result<Self> {
+        let data = request.data.clone();
+        let mut sequence = Self {
+            request,
+            starts: vec![0, data.rows()],
+            data,
+            codes: Vec::new(),
+            unlabelled: Vec::new(),
+        };
+        let Some(by) = &request.data.structure.by else { return Ok(sequence) };
+        let labels = match Labels::read(by) {
+            Err(Error::NotFinite { .. }) if request.missing == Missing::Drop => {
+                let codes = by.to_matrix()?;
+                sequence.unlabelled = (0..codes.len()).filter(|&row| codes[row].is_nan()).collect();
+                let last = codes.iter().fold(-1.0, |most: f64, &code| most.max(code)) + 1.0;
+                Labels::of_codes(codes.iter().map(|code| code.min(last) as u32).collect())
+            }
+            other => other,
+        }?;
+        let (mut order, count) = (
+            labels.sorted(|row| row)?,
+            labels.count() - usize::from(!sequence.unlabelled.is_empty()),
+        );
+        order.truncate(order.len() - sequence.unlabelled.len());
+        sequence.starts = labels.starts()[..=count].iter().map(|&start| start as usize).collect();
+        sequence.codes = labels.codes[..count].to_vec();
+        sequence.data = request.data.with_rows(RowSet::List(order));
+        Ok(sequence)
+    }
+
+    #[inline]
+    pub fn row(&self, position: usize) -> usize {
+        self.data.x.rows().row(position)
+    }
+
+    pub fn longest(&self) -> usize {
+        self.starts.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0)
+    }
+
+    /// The positions of each task. Their number is limited, since each must first catch up with those before.
+    pub fn tasks(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
+        const MOST: usize = 256;
+        let count = self.data.rows();
+        let length = count.div_ceil(MOST).max(32 * TILE).next_multiple_of(TILE);
+        (0..count).step_by(length).map(move |start| start..count.min(start + length))
+    }
+
+    /// Calls `each` for every target.
+    pub fn for_each_target(
+        &self,
+        each: impl Fn(usize, &Target<'_>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let Request { spec, data, missing, .. } = self.request;
+        let run = |index: usize| {
+            let own = data.of_targets(&[index]);
+            // Only terms that are not the inputs themselves look at rows for their noise.
+            let observed = if spec.layout.is_linear() {
+                own
+            } else {
+                own.groups(missing, true)?.swap_remove(0)
+            };
+            let columns = columns_of(spec, &observed.x, observed.y.precisions()[0])?;
+            let (data, moments) = (self.data.of_targets(&[index]), Moments::new(columns.count()));
+            each(index, &Target { sequence: self, data, columns, moments })
+        };
+        let targets = Vec::from_iter(0..data.targets.len());
+        map_groups(targets, 1000 * data.rows(), run).map(drop)
+    }
+}
+
+/// One target's rows, in the order of a sequence.
+pub struct Target<'a> {
+    pub sequence: &'a Sequence<'a>,
+    pub data: Data<'a>,
+    pub columns: Columns,
+    pub moments: Moments,
+}
+
+impl Target<'_> {
+    /// That of all the fits, in floating-point operations.
+    pub fn work(&self) -> f64 {
+        (100 * self.columns.count().pow(2) * self.data.rows()) as f64
+    }
+}
