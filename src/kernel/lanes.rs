@@ -3,7 +3,7 @@
 //! The operations are plain loops of a fixed length, which become vector instructions when they
 //! are inlined under [`super::vectorized`].
 
-use std::ops::{Add, AddAssign, Mul, Sub, SubAssign};
+use std::ops::{Add, AddAssign, Mul, Neg, Sub, SubAssign};
 
 use crate::double::Double;
 use crate::scalar::Scalar;
@@ -83,6 +83,15 @@ impl Lanes<f64> {
         Self([value; LANES])
     }
 
+    /// `self * factor + term`, rounded once.
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, term: Self) -> Self {
+        Self::from_fn(
+            #[inline(always)]
+            |lane| self.0[lane].mul_add(factor.0[lane], term.0[lane]),
+        )
+    }
+
     #[inline(always)]
     pub fn sqrt(self) -> Self {
         self.map(f64::sqrt)
@@ -119,6 +128,15 @@ macro_rules! lanewise {
     )+};
 }
 lanewise!(Add add, Sub sub, Mul mul);
+
+impl<T: Scalar> Neg for Lanes<T> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        self.map(T::neg)
+    }
+}
 
 impl<T: Scalar> AddAssign for Lanes<T> {
     #[inline(always)]
@@ -166,47 +184,43 @@ impl Doubles {
     /// `self + a * b`. The low part may outgrow the rounding of the high, until it is [`Doubles::settled`].
     #[inline(always)]
     pub fn plus_product(self, a: &Self, b: &Self) -> Self {
-        Self::from_fn(
-            #[inline(always)]
-            |lane| self.lane(lane).plus_product(a.lane(lane), b.lane(lane)),
-        )
+        let term = a.times(b);
+        let sum = Self { hi: self.hi, lo: term.hi }.settled();
+        Self { hi: sum.hi, lo: self.lo + (sum.lo + term.lo) }
     }
 
     #[inline(always)]
     pub fn minus_product(self, a: &Self, b: &Self) -> Self {
-        Self::from_fn(
-            #[inline(always)]
-            |lane| self.lane(lane).plus_product(-a.lane(lane), b.lane(lane)),
-        )
+        let term = a.times(b);
+        let hi = self.hi - term.hi;
+        let from_term = self.hi - hi;
+        let lost = (self.hi - (hi + from_term)) + (from_term - term.hi);
+        Self { hi, lo: self.lo + (lost - term.lo) }
     }
 
     #[inline(always)]
     pub fn settled(self) -> Self {
-        Self::from_fn(
-            #[inline(always)]
-            |lane| Double::sum_of(self.hi.0[lane], self.lo.0[lane]),
-        )
+        let hi = self.hi + self.lo;
+        let from_lo = hi - self.hi;
+        Self { hi, lo: (self.hi - (hi - from_lo)) + (self.lo - from_lo) }
     }
 
     /// The product, whose high part is within two roundings of it.
     #[inline(always)]
     pub fn times(&self, other: &Self) -> Self {
-        Self::from_fn(
-            #[inline(always)]
-            |lane| self.lane(lane).loose_product(other.lane(lane)),
-        )
+        let hi = self.hi * other.hi;
+        Self {
+            hi,
+            lo: self
+                .lo
+                .mul_add(other.hi, self.hi.mul_add(other.lo, self.hi.mul_add(other.hi, -hi))),
+        }
     }
 
     /// The reciprocal where `kept` is 1, and zero where it is 0.
     #[inline(always)]
     pub fn recip_where(&self, kept: Lanes<f64>) -> Self {
-        let rough = self.hi.zip(kept, |value, kept| if kept > 0.0 { value.recip() } else { 0.0 });
-        Self::from_fn(
-            #[inline(always)]
-            |lane| {
-                let (Double { hi, lo }, rough) = (self.lane(lane), rough.0[lane]);
-                Double { hi: rough, lo: rough * (-lo).mul_add(rough, (-hi).mul_add(rough, 1.0)) }
-            },
-        )
+        let hi = self.hi.zip(kept, |value, kept| if kept > 0.0 { value.recip() } else { 0.0 });
+        Self { hi, lo: hi * self.lo.mul_add(-hi, self.hi.mul_add(-hi, Lanes::ONE)) }
     }
 }

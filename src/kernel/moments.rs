@@ -3,8 +3,7 @@
 //! They hold what a triangle does, to as many digits, and they merge by addition. Call these under
 //! [`super::vectorized`].
 
-use super::Quad;
-use crate::double::Double;
+use super::{Doubles, LANES, Quad};
 
 /// The high and the low parts of four sums.
 pub type Cell = [Quad; 2];
@@ -19,16 +18,17 @@ pub struct Row<'a> {
     /// Its low parts; and the high and the low parts of it times its weight. Empty if it is exact, and
     /// has no weight.
     pub extended: &'a [Quad],
-    /// Its weight times its largest square.
-    pub size: f64,
+    /// Its weight times its largest square; then the reciprocal of that, or zero.
+    pub size: Quad,
 }
 
-/// The arrangement of some sums as a slice of cells. The last holds the number of rows, the reciprocal
-/// of their least size, and their greatest. Zeros are the sums of no rows.
+/// The arrangement of some sums as a slice of cells. The last holds the number of rows, and the largest
+/// of their sizes and of the reciprocals of those. Zeros are the sums of no rows.
 pub struct Moments {
     /// Each other cell's column, and the four earlier or equal ones that it is multiplied by.
     pairs: Vec<(usize, usize)>,
-    columns: usize,
+    /// Where each entry of the lower triangle lies, by rows, among the cells' numbers.
+    places: Vec<usize>,
 }
 
 #[inline(always)]
@@ -41,15 +41,21 @@ fn plus([hi, lo]: Cell, [more, rest]: Cell) -> Cell {
 }
 
 #[inline(always)]
-fn tallied(a: Cell, [count, least, most, _]: [f64; 4]) -> Cell {
-    let larger = |a: f64, b: f64| if a > b { a } else { b };
-    [Quad([a[0].0[0] + count, larger(least, a[0].0[1]), larger(most, a[0].0[2]), 0.0]), a[1]]
+fn tallied([count, sizes]: Cell, more: Cell) -> Cell {
+    [count + more[0], sizes.max(more[1])]
 }
 
 impl Moments {
     pub fn new(columns: usize) -> Self {
-        let pairs = (0..columns).flat_map(|i| (0..=i / Quad::LANES).map(move |quad| (i, quad)));
-        Self { pairs: pairs.collect(), columns }
+        let (mut pairs, mut places) = (Vec::new(), Vec::new());
+        for i in 0..columns {
+            places.extend(
+                (0..=i)
+                    .map(|j| (pairs.len() + j / Quad::LANES) * 2 * Quad::LANES + j % Quad::LANES),
+            );
+            pairs.extend((0..=i / Quad::LANES).map(|quad| (i, quad)));
+        }
+        Self { pairs, places }
     }
 
     #[inline(always)]
@@ -60,7 +66,7 @@ impl Moments {
     #[inline(always)]
     pub fn add_row(&self, sums: &mut [Cell], Row { hi, extended, size }: Row<'_>) {
         let (tally, sums) = sums.split_last_mut().expect("there is a tally");
-        *tally = tallied(*tally, [1.0, if size > 0.0 { size.recip() } else { 0.0 }, size, 0.0]);
+        *tally = tallied(*tally, [Quad([1.0; Quad::LANES]), size]);
         let (splat, zero) = (|value: f64| Quad([value; Quad::LANES]), Quad::default());
         if extended.is_empty() {
             let left: &[f64] = bytemuck::cast_slice(hi);
@@ -85,8 +91,13 @@ impl Moments {
     #[inline(always)]
     pub fn add(&self, sums: &mut [Cell], more: &[Cell]) {
         let last = self.pairs.len();
-        sums[..last].iter_mut().zip(more).for_each(|(sum, &more)| *sum = plus(*sum, more));
-        sums[last] = tallied(sums[last], more[last][0].0);
+        let (sums, more) = (&mut sums[..=last], &more[..=last]);
+        for i in 0..last {
+            sums[i] = plus(sums[i], more[i]);
+            // The compiler would make vectors across the cells, and spend its time shuffling them.
+            std::hint::black_box(());
+        }
+        sums[last] = tallied(sums[last], more[last]);
     }
 
     /// Multiplies the weights of the rows so far.
@@ -106,20 +117,19 @@ impl Moments {
     /// The number of rows, and the ratio of the greatest size to the least that is not zero.
     #[inline(always)]
     pub fn tally(&self, sums: &[Cell]) -> (f64, f64) {
-        let [count, least, most, _] = sums[self.pairs.len()][0].0;
-        (count, least * most)
+        let [count, sizes] = sums[self.pairs.len()];
+        (count.0[0], sizes.0[0] * sizes.0[1])
     }
 
-    /// Shows `each` the sums of the lower triangle, by rows, with their positions.
+    /// Puts the sums in one lane of a lower triangle that is stored by rows.
     #[inline(always)]
-    pub fn read(&self, sums: &[Cell], mut each: impl FnMut(usize, Double)) {
-        let (mut first, mut at) = (0, 0);
-        for i in 0..self.columns {
-            for j in 0..=i {
-                let [hi, lo] = &sums[first + j / Quad::LANES];
-                each(at + j, Double { hi: hi.0[j % Quad::LANES], lo: lo.0[j % Quad::LANES] });
-            }
-            (first, at) = (first + i / Quad::LANES + 1, at + i + 1);
+    pub fn write(&self, sums: &[Cell], out: &mut [Doubles], lane: usize) {
+        let (numbers, lane) =
+            (bytemuck::cast_slice::<_, f64>(&sums[..self.pairs.len()]), lane % LANES);
+        for (out, &at) in out.iter_mut().zip(&self.places) {
+            // SAFETY: `new` made each place that of a high part in these cells, whose low part follows.
+            (out.hi.0[lane], out.lo.0[lane]) =
+                unsafe { (*numbers.get_unchecked(at), *numbers.get_unchecked(at + Quad::LANES)) };
         }
     }
 }
@@ -136,20 +146,20 @@ mod tests {
         on_every_level(|| {
             let rows = Random::new(3).matrix::<f64>(8, 50).map(|v| (v * 1e12).round());
             let (moments, quads) =
-                (Moments::new(7), bytemuck::cast_slice::<_, Quad>(rows.as_slice()));
+                (Moments::new(7), bytemuck::pod_collect_to_vec::<_, Quad>(rows.as_slice()));
             let [mut sums, mut more] = [(); 2].map(|()| vec![Cell::default(); moments.cells()]);
             vectorized(|| {
                 quads.chunks(2).for_each(|hi| {
-                    moments.add_row(&mut more, Row { hi, extended: &[], size: 1.0 })
+                    moments.add_row(&mut more, Row { hi, extended: &[], size: Quad([1.0; 4]) })
                 });
                 moments.add(&mut sums, &more);
             });
-            let pairs = Vec::from_iter((0..7).flat_map(|i| (0..=i).map(move |j| (i, j))));
-            moments.read(&sums, |at, sum| {
-                let terms = (0..50)
-                    .map(|l| rows[(pairs[at].0, l)] as i128 * rows[(pairs[at].1, l)] as i128);
-                assert_eq!(sum.hi as i128 + sum.lo as i128, terms.sum::<i128>());
-            });
+            let mut found = [Doubles::ZERO; 28];
+            moments.write(&sums, &mut found, 3);
+            for ((i, j), sum) in (0..7).flat_map(|i| (0..=i).map(move |j| (i, j))).zip(found) {
+                let terms = (0..50).map(|l| rows[(i, l)] as i128 * rows[(j, l)] as i128);
+                assert_eq!(sum.hi.0[3] as i128 + sum.lo.0[3] as i128, terms.sum::<i128>());
+            }
             assert_eq!(moments.tally(&sums), (50.0, 1.0));
         });
     }

@@ -5,10 +5,10 @@ use std::ops::{Add, Mul, Sub};
 use bytemuck::{Pod, Zeroable};
 
 #[derive(Clone, Copy, Default)]
-#[repr(transparent)]
+#[repr(C, align(32))]
 pub struct Quad(pub [f64; Quad::LANES]);
 
-// SAFETY: a transparent wrapper of an array of `f64`.
+// SAFETY: an array of `f64`, which fills its alignment.
 unsafe impl Zeroable for Quad {}
 // SAFETY: as above.
 unsafe impl Pod for Quad {}
@@ -45,6 +45,14 @@ impl Quad {
     pub fn mul_add(self, factor: Self, term: Self) -> Self {
         let ([a, b, c, d], [e, f, g, h], [i, j, k, l]) = (self.0, factor.0, term.0);
         Self([a.mul_add(e, i), b.mul_add(f, j), c.mul_add(g, k), d.mul_add(h, l)])
+    }
+
+    /// The larger of each pair.
+    #[inline(always)]
+    pub fn max(self, other: Self) -> Self {
+        let ([a, b, c, d], [e, f, g, h]) = (self.0, other.0);
+        let larger = |a: f64, b: f64| if a > b { a } else { b };
+        Self([larger(a, e), larger(b, f), larger(c, g), larger(d, h)])
     }
 
     pub fn inner(a: &[Self], b: &[Self]) -> Self {

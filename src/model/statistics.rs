@@ -71,7 +71,7 @@ impl Statistics {
     pub(super) fn new(observed: Observations, residual: f64, edf: f64, explains_all: bool) -> Self {
         let Observations { absorbed, log_weight, norms: [length, total, explained], .. } = observed;
         let (rows, constant) = (observed.rows as f64, f64::from(observed.has_constant));
-        let (df_model, edf) = (edf - constant, edf + absorbed as f64);
+        let (df_model, edf) = (edf - constant, (edf + absorbed as f64).min(rows));
         let counted = Self::from_parts([0.0; 7], observed.rows, edf);
         let df_resid = if counted.df_resid > 0.0 { counted.df_resid } else { f64::NAN };
         let unexplained = if total > 0.0 { (residual / total).powi(2) } else { f64::NAN };

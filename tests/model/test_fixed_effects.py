@@ -208,6 +208,56 @@ def test_options_act_as_with_dummies(terms, options):
         assert_allclose(absorbed.stderr, explicit.stderr[1:-10], rtol=1e-5)
 
 
+def heavy_rows_cost_no_digits(rng):
+    factors = [rng.permutation(40) % 6 for _ in range(pick(rng, 2, 3))]
+    x, weights = (
+        rng.normal(size=40),
+        np.where(
+            np.arange(40) < 6,
+            pick(rng, *[1e4, 1e6, 1e8, 1e11][: 2 if len(factors) > 2 else 4]),
+            1.0,
+        ),
+    )
+    y = x + rng.normal(size=40)
+    truth = exact_lstsq(np.column_stack([x, *map(dummies, factors)]), y, weights=weights)
+    model = of.fit(x, y, absorb=factors, weights=weights)
+    assert_allclose([model.coef[0], model.rss], [truth.x[0], float(truth.rss)], rtol=1e-11)
+
+
+def test_heavy_rows():
+    run_rounds(heavy_rows_cost_no_digits, 200)
+
+
+def test_powers_of_age_are_as_their_columns():
+    table = GRUNFELD.assign(age=GRUNFELD.year - 1900 + GRUNFELD.index // 20 * 1.1)
+    powers, plain = (
+        of.fit(f"invest ~ {own} | firm", table) for own in ("powers(age, 2)", "age + I(age**2)")
+    )
+    assert_allclose(powers.vif, plain.vif)
+    with pytest.warns(RankWarning, match="absorb"):
+        powers, plain = (
+            of.fit(f"invest ~ {own} | firm + year", table)
+            for own in ("powers(age, 2)", "age + I(age**2)")
+        )
+    assert_allclose(powers.coef, plain.coef)
+    with pytest.warns(RankWarning, match="absorb 'center"):
+        of.fit("invest ~ center(age) | firm + year", table.astype({"age": "f4"}))
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_the_least_level_is_zero_and_a_nested_one_must_match(hold):
+    table = GRUNFELD.assign(letter=GRUNFELD.firm.str[0])
+    model = of.fit("invest ~ value | year + firm + letter", hold(table))
+    assert next(iter(model.effects["firm"].items())) == ("American Steel", 0)
+    assert np.isnan(model.predict(table.assign(letter="G"))).tolist() == list(table.letter != "G")
+
+
+def test_a_series_that_was_made_from_a_column_is_not_that_column():
+    model = of.fit("invest ~ value", GRUNFELD, absorb=GRUNFELD.year // 2)
+    with pytest.raises(TypeError, match="pass the labels"):
+        model.predict(GRUNFELD)
+
+
 def test_new_rows_need_levels_that_the_data_connect():
     table = {
         "worker": list("aabbccdd"),
@@ -262,6 +312,7 @@ def test_the_bits_do_not_depend_on_the_threads():
         (lambda: of.fit([1, 2, np.nan], [1, 2, 3], absorb=[1, 1, 2]), "missing value"),
         (lambda: of.fit([1, 2, np.inf], [1, 2, 3], absorb=[1, 1, 1]), "inf at row 2"),
         (lambda: of.fit(GRUNFELD.value, GRUNFELD.invest, absorb=GRUNFELD.firm[::-1]), "indexes"),
+        (lambda: of.fit(FORMULA, GRUNFELD, weights=1 + 1e16 * np.eye(220)[0]), "times the median"),
         (lambda: of.cross_validate(FORMULA, GRUNFELD), "only by fit"),
         (lambda: of.Accumulator(FORMULA).add(data=GRUNFELD), "only by fit"),
     ],

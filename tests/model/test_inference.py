@@ -100,7 +100,6 @@ def test_anova():
         (of.fit("invest ~ value", FIRMS[1:]), MODEL, "different rows"),
         (of.fit("invest ~ value", FIRMS[1:]), of.fit(FORMULA, FIRMS[:-1]), "different rows"),
         (of.fit("capital ~ value", FIRMS), MODEL, "different rows, targets"),
-        (of.fit("invest ~ year", FIRMS), MODEL, "only the smaller uses 'year'"),
         (MODEL, MODEL, "not nested"),
         (of.fit("invest ~ value", FIRMS, cluster="firm"), MODEL, "classical"),
     ],
@@ -125,6 +124,13 @@ def test_influence_and_variance_inflation(options):
         )
     with pytest.raises(ValueError, match="rows that were fitted"):
         model.influence(FIRMS.assign(invest=FIRMS.value))
+
+
+def test_anova_notes_a_column_that_only_the_smaller_fit_uses():
+    table = of.anova(
+        of.fit("invest ~ year", FIRMS), of.fit("invest ~ 1 | t", FIRMS.assign(t=FIRMS.year))
+    )
+    assert table.df[1] == 18 and "Only a smaller fit uses 'year'" in table
 
 
 def test_the_inflation_of_plain_powers():

@@ -22,8 +22,6 @@ from support import exact_lstsq, one, seeded
 from support.hostile import pick
 from support.rounds import run_rounds
 
-pytestmark = pytest.mark.filterwarnings("error")
-
 RNG = seeded("many")
 X = RNG.normal(size=(60, 2))
 Y = X @ [1, -1] + RNG.normal(size=60)

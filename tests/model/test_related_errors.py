@@ -82,6 +82,11 @@ def test_a_negative_variance_is_warned_of():
         lambda t: (np.datetime64("2019-11") + t).astype("M8[D]"),
         lambda t: pd.date_range("2019-11-30", periods=10, freq="QE")[t],
         lambda t: pd.date_range("2024-03-30 23:00", periods=10, freq="10ms", tz="UTC")[t],
+        lambda t: 1_700_000_000 * 10**9 + 1000 * t,
+        lambda t: pd.date_range("2020", periods=10, freq="BME")[t],
+        lambda t: pd.date_range("2020", periods=10, freq="BQS", tz="Europe/Paris")[t],
+        lambda t: pd.date_range("2020-03-06", periods=10, tz="America/New_York")[t],
+        lambda t: np.datetime64("2020-01-03") + 7 * t - (t == 2),
         lambda t: pd.period_range("2019", periods=10, freq="Y")[t],
     ],
 )

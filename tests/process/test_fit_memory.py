@@ -93,6 +93,15 @@ def test_fixed_effects_hold_two_copies_of_the_numbers_and_sixteen_bytes_a_row_fo
     )
 
 
+@linux_only
+@pytest.mark.parametrize(
+    ("call", "fits"), [("rolling(x, y, 20_000, by=k % 3)", 1), ("fit_by(x, y, k)", 0.01)]
+)
+def test_many_fits_hold_at_most_their_output_again_and_an_index(call, fits):
+    setup = "x, y, k = rng.random((10**6, 5)), rng.random(10**6), rng.integers(10**4, size=10**6)"
+    assert extra_mb(setup, f"of.{call}") <= 2 * 8 * (17 * fits + 2) + 8
+
+
 def test_the_size_of_a_fit_does_not_grow_with_the_rows():
     small, large = (
         len(pickle.dumps(of.fit(np.arange(rows), noise(rows), cov_type="HC3")))

@@ -14,7 +14,7 @@ from orthofit._design.survey import Survey
 from orthofit._input.data import Data
 from orthofit._input.expressions import Evaluation, Variable
 from orthofit._input.factors import Factor as Absorbed
-from orthofit._input.factors import crossed
+from orthofit._input.factors import crossed, in_order
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._input.tables import Table
@@ -45,7 +45,10 @@ def _crossed(term: Sequence[tuple[Variable, Table]]) -> Absorbed:
     if wide := [own.name for own, table in term if table.width != 1]:
         raise ValueError(f"{wide[0]} has several columns, so it cannot be absorbed")
     return crossed(
-        [Absorbed(own.name, table.parts[0], table.levels[0].values) for own, table in term]
+        [
+            in_order(Absorbed(own.name, table.parts[0], table.levels[0].values), table.levels[0])
+            for own, table in term
+        ]
     )
 
 

@@ -137,7 +137,16 @@ class Evaluation:
             try:
                 found = self._run(variable, floats, gaps, observed)
                 if not found[0].levels:
-                    return found
+                    is_single = any(
+                        each.dtype.kind == "f" and each.dtype.itemsize < 8
+                        for each in series.values()
+                    )
+                    return (
+                        _in_single(found[0])
+                        if is_single and not variable.syntax.has_powers
+                        else found[0],
+                        *found[1:],
+                    )
             except ValueError as error:
                 if not isinstance(error.__cause__, (TypeError, IndexError)):
                     raise
@@ -294,6 +303,17 @@ def _as_table(variable: Variable, value: Any, rows: int, notes: Any = None) -> T
         names, columns = [variable.name], [value]
     labelled = len(names) == 1 and ([0] if variable.is_labels else variable.is_labels is None)
     return read_each(columns, Table([], rows, len(names), False, names), "data", labelled)
+
+
+def _in_single(table: Table) -> Table:
+    """What is made from float32 has its noise, unless it is out of that type's range."""
+
+    def rounded(chunk: Array) -> Array:
+        with np.errstate(all="ignore"):
+            single = chunk.astype(np.float32) if chunk.dtype == np.float64 else chunk
+        return single if np.allclose(single, chunk, 1e-6, 0, equal_nan=True) else chunk
+
+    return table._replace(parts=[list(map(rounded, chunks)) for chunks in table.parts])
 
 
 def _with_gaps(chunks: list[Any], gaps: Array) -> Any:

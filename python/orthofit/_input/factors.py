@@ -1,6 +1,8 @@
 """Reads the factors that make no columns: those of ``absorb``, ``cluster`` and ``by``."""
 
 import functools
+import numbers
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -81,6 +83,8 @@ def columns_of(
                 f"{role} must be the column itself, not its name {value!r}, unless data is given"
             )
         yield [(name, data[name]) for name in ([value] if value in data else value.split(":"))]
+    elif getattr(value, "nlevels", 1) > 1:
+        yield from ([(name, value.get_level_values(j))] for j, name in enumerate(value.names))
     elif isinstance(value, (list, tuple)) and _lists_factors(value, data):
         for each in value:
             yield from columns_of(each, role, data)
@@ -101,16 +105,49 @@ def _lists_factors(value: Sequence[Any], data: Data | None) -> bool:
     return data is not None and (len(value) != data.rows or value[0].split(":")[0] in data)
 
 
+def in_order(factor: Factor, labels: Labels) -> Factor:
+    """Number the levels in their declared order, or else by value."""
+    if isinstance(labels.values, range):
+        return factor
+    known = np.flatnonzero(~np.isnan(factor.chunks[0].values))
+    values = (
+        [labels.values[code] for code in known.tolist()]
+        if len(known) < len(labels.values)
+        else labels.values
+    )
+    kinds = set(map(type, values))
+    is_plain = len(kinds) == 1 and issubclass(
+        next(iter(kinds)), (int, float, np.number, np.datetime64, np.timedelta64)
+    )
+    array: Any = np.array(values) if is_plain else np.fromiter(values, object, len(values))
+    if labels.order is not None:
+        order = np.arange(len(array))
+    elif len(kinds) > 1:
+        # Numbers come first, and then each other type.
+        keys = [
+            ("" if isinstance(own, numbers.Real) else type(own).__name__, own) for own in values
+        ]
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    else:
+        order = np.argsort(array, kind="stable")
+    ranks = np.full(len(labels.values), np.nan)
+    ranks[known[order]] = np.arange(len(order))
+    return factor._replace(
+        chunks=[chunk.through(ranks) for chunk in factor.chunks], values=array[order]
+    )
+
+
 def read_column(
     position: int, name: str | None, column: Any, role: str, rows: int, beside: dict[str, Any]
-) -> tuple[Factor, Labels]:
+) -> Factor:
     check_aligned(**beside, **{role: column})
     chunks, labels = read_labels(column, role if name is None else f"{role} column {name!r}")
     if (count := sum(map(len, chunks))) != rows:
         raise ValueError(f"x has {rows} rows, but {role} has {count}")
-    return Factor(
+    factor = Factor(
         position if name is None else name, chunks, labels.values, None if name is None else (name,)
-    ), labels
+    )
+    return factor if role == "cluster" else in_order(factor, labels)
 
 
 def read_factors(
@@ -120,10 +157,23 @@ def read_factors(
 
     Those in pandas must have the index of what they are ``beside``.
     """
-    groups = [] if value is None else columns_of(value, role, data)
-    return [
-        crossed([read_column(i, *each, role, rows, beside)[0] for each in group])
+    groups = [] if value is None else list(columns_of(value, role, data))
+    factors = [
+        crossed([read_column(i, *each, role, rows, beside) for each in group])
         for i, group in enumerate(groups)
+    ]
+    names = Counter(each.name for each in factors)
+
+    def is_misnamed(name: str | None, column: Any) -> bool:
+        """A Series that was made from a column keeps its name."""
+        own = data[name] if data is not None and name is not None and name in data else column
+        return own is not column and not (
+            hasattr(own, "equals") and type(own) is type(column) and own.equals(column)
+        )
+
+    return [
+        own._replace(name=i, columns=None) if names[own.name] > 1 or is_misnamed(*group[0]) else own
+        for i, (own, group) in enumerate(zip(factors, groups, strict=True))
     ]
 
 

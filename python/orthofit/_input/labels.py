@@ -1,6 +1,7 @@
 """Reads a column of text or categories as integer codes, in place where its library keeps them."""
 
 import datetime
+import decimal
 import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -51,7 +52,9 @@ class Labels(NamedTuple):
 def as_level(value: Any) -> Level | None:
     """Return a label as a built-in value that is the same from any library, or None for a null."""
     if isinstance(value, (np.datetime64, np.timedelta64)):
-        value = value.astype(f"{value.dtype.char}8[us]")
+        exact, value = value, value.astype(f"{value.dtype.char}8[us]")
+        if value != exact and not np.isnat(exact):
+            return str(exact).replace("T", " ")
     value = value.item() if isinstance(value, np.generic) else value
     if type(value).__name__ in NULLS or value is np.ma.masked or value != value:
         return None
@@ -59,6 +62,12 @@ def as_level(value: Any) -> Level | None:
         return value  # type: ignore[no-any-return]
     if isinstance(value, numbers.Integral):
         return int(value)
+    if isinstance(value, decimal.Decimal):
+        return (
+            int(value) if value == value.to_integral_value() and value.is_finite() else float(value)
+        )
+    if isinstance(value, datetime.timedelta) and not getattr(value, "nanoseconds", 0):
+        value = datetime.timedelta(value.days, value.seconds, value.microseconds)
     if type(value) is datetime.date:
         value = datetime.datetime(value.year, value.month, value.day)
     return str(value)

@@ -9,12 +9,12 @@ from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor, as_codes, read_factors
 from orthofit._input.keys import Keys
-from orthofit._input.numbers import DURATIONS
 from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
 
 _DAY = 86_400_000_000
 """In microseconds."""
+_WEEK, _MONTH = 7 * _DAY, 30.436875 * _DAY
 
 
 class Relations(NamedTuple):
@@ -114,30 +114,36 @@ def _steps_of(time: Table) -> Table:
     values = as_matrix(time)[:, 0]
     known = values[is_known := np.isfinite(values)]
     if time.times:
-        ticks = _ticks_of(known, time.units[0] == DURATIONS)
+        ticks = _periods_of(known)
     elif (wrong := (known % 1 != 0) | (abs(known) > 2**62)).any():
         raise ValueError(
             f"time must be whole numbers or dates, but it holds {known[wrong.argmax()]:g}"
         )
     else:
-        ticks = known.astype(np.int64)
+        is_whole = all(chunk.dtype.kind in "iu" for chunk in time.parts[0])
+        ticks = (np.concatenate(time.parts[0]).ravel() if is_whole else known).astype(np.int64)
     ticks -= ticks.min() if len(ticks) else 0
     values[is_known] = ticks // (np.gcd.reduce(ticks) or 1)
     return time._replace(parts=[[values]], units={})
 
 
-def _ticks_of(days: Array, are_durations: bool) -> Array:
-    """Return dates as months if they are all on one day of the month, or else as microseconds."""
-    ticks = np.round(days * _DAY).astype(np.int64)
-    if not are_durations and len(np.unique(ticks % _DAY)) == 1:
-        dates = (ticks // _DAY).astype("M8[D]")
-        # The last days of months are before their first.
-        for each in (dates, dates + np.timedelta64(1, "D")):
-            if len(np.unique(each - (months := each.astype("M8[M]")))) == 1:
-                return months.astype(np.int64)
-    gaps = np.diff(np.unique(ticks))
-    if len(gaps) and gaps.min() != (step := np.gcd.reduce(gaps)) and step % _DAY:
+def _periods_of(days: Array) -> Array:
+    """Number dates by their period, which holidays, summer time and the lengths of months may
+    vary."""
+    distinct, places = np.unique(np.round(days * _DAY).astype(np.int64), return_inverse=True)
+    if not len(gaps := np.diff(distinct)):
+        return places
+    step = float(gaps.min())
+    if step != np.gcd.reduce(gaps):
+        step = gaps[gaps < 1.5 * step].mean()
+        # A long gap must come out whole too.
+        for unit in (_MONTH / 2, _WEEK, _DAY):
+            if abs(step / unit - (count := round(step / unit))) < 0.05 * min(count, 4):
+                step = count * unit
+                break
+    periods = np.round(gaps / step)
+    if (abs(gaps / step - periods) > 0.3).any() or not periods.all():
         raise ValueError(
             "time is not on a regular step; round it, or give the number of each period"
         )
-    return ticks
+    return np.append(0, periods.cumsum()).astype(np.int64)[places]

@@ -53,6 +53,12 @@ class Syntax:
         return set().union(*map(self._used, operands))
 
     @property
+    def has_powers(self) -> bool:
+        """Whether it makes powers or splines, which count as exact."""
+        is_raised = any(isinstance(node, ast.Pow) for node in ast.walk(self.tree))
+        return is_raised or self.calls_any(("poly", "power", "square", "bs", "cr", "cc", "cs"))
+
+    @property
     def summarises(self) -> bool:
         """Whether it calls a method like ``x.mean()``."""
         methods = (call for call in self.calls if _name(call) in AGGREGATES and not call.args)

@@ -76,16 +76,19 @@ def anova(*fits: Fit) -> Anova:
     order = sorted(range(len(given)), key=lambda i: -np.sum(given[i].df_resid))
     nested = [given[i] for i in order]
     tests = np.stack(_orthofit.Fitted.nested([fit._core for fit in nested]), axis=-1)
-    for small, large in itertools.pairwise(map(_sources, nested)):
-        if small is not None and large is not None and (lacking := sorted(small - large)):
-            raise ValueError(f"the fits are not nested: only the smaller uses {lacking[0]!r}")
+    pairs = itertools.pairwise(map(_sources, nested))
+    lacking = sorted({name for a, b in pairs if a is not None and b is not None for name in a - b})
+    notes = [
+        f"Only a smaller fit uses {name!r}: the test holds if the larger spans it."
+        for name in lacking
+    ]
     statistic, df, _, pvalue = np.insert(tests, 0, np.nan, axis=1)
     columns = {name: np.stack([fit._core[name] for fit in nested]) for name in ("df_resid", "rss")}
     columns |= {"df": df, "statistic": statistic, "pvalue": pvalue}
     design = nested[-1]._design
     formulas = [fit._design.formula for fit in given]
     labels = [f"({i + 1}) {own.text}" if (own := formulas[i]) else f"({i + 1})" for i in order]
-    table = Anova.of(anova_sections(labels, design.targets.labels("y"), columns))
+    table = Anova.of(anova_sections(labels, design.targets.labels("y"), columns, notes))
     vars(table).update({name: design.by_target(values) for name, values in columns.items()})
     return table
 

@@ -16,7 +16,7 @@ def _number(value: float, spec: str) -> str:
 
 
 def anova_sections(
-    labels: Sequence[str], targets: Sequence[str], columns: Mapping[str, Array]
+    labels: Sequence[str], targets: Sequence[str], columns: Mapping[str, Array], notes: list[str]
 ) -> list[Section]:
     head, specs = ["", "residual df", "RSS", "df", "F", "p"], (",.10g", ".6g", ".6g", ".6g", ".3g")
 
@@ -27,7 +27,7 @@ def anova_sections(
         Section(
             f"{name}: analysis of variance",
             [[head], [row(i, target) for i in range(len(labels))]],
-            [],
+            notes,
         )
         for target, name in enumerate(targets)
     ]

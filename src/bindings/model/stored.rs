@@ -202,7 +202,7 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
 fn store_effects<'py>(py: Python<'py>, effects: &FixedEffects) -> PyResult<Record<'py>> {
     let factor = |Effect { codes, values, components }: &Effect| {
         Ok(
-            record!(py, "codes": codes, "values": entries(py, values)?, "components": &components.of),
+            record!(py, "codes": codes, "values": entries(py, values)?, "components": Vec::from_iter(components.iter().map(|own| &own.of))),
         )
     };
     let factors = effects.factors.iter().map(factor).collect::<PyResult<Vec<_>>>()?;
@@ -214,14 +214,20 @@ fn restore_effects(stored: &Object<'_>, targets: usize) -> PyResult<FixedEffects
     for stored in get::<Vec<Object<'_>>>(stored, "factors")? {
         let (codes, Entries(values)): (Vec<u32>, _) =
             (get(&stored, "codes")?, get(&stored, "values")?);
-        let of: [Vec<u32>; 2] = get(&stored, "components")?;
+        let pairs: Vec<[Vec<u32>; 2]> = get(&stored, "components")?;
         let fits = codes.is_sorted()
-            && (codes.is_empty() || values.shape() == (codes.len(), targets))
+            && (codes.is_empty()
+                || (values.shape(), pairs.len()) == ((codes.len(), targets), factors.len()))
             && factors
-                .first()
-                .is_none_or(|first| [of[0].len(), of[1].len()] == [first.codes.len(), codes.len()]);
+                .iter()
+                .zip(&pairs)
+                .all(|(other, of)| [of[0].len(), of[1].len()] == [other.codes.len(), codes.len()]);
         require(fits, "its effects do not match their levels")?;
-        factors.push(Effect { codes, values, components: Components { of } });
+        factors.push(Effect {
+            codes,
+            values,
+            components: pairs.into_iter().map(|of| Components { of }).collect(),
+        });
     }
     Ok(FixedEffects { factors, singletons: get(stored, "singletons")? })
 }

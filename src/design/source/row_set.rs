@@ -105,6 +105,7 @@ impl RowSet {
         }
     }
 
+    #[inline(always)]
     pub fn row(&self, position: usize) -> usize {
         match self {
             Self::Range(range) => range.start + position,

@@ -258,6 +258,21 @@ impl<'a> Strided<'a> {
     ) {
         /// Few enough rows that their cache lines last from one column to the next.
         const STRIP: usize = 32;
+        // Rows at random each wait for memory, so the loop must be short enough for many to wait together.
+        if let Some(rows) = rows.filter(|_| !self.swapped && self.shape.1 <= 8) {
+            for j in 0..self.shape.1 {
+                let (start, step) =
+                    (self.start.wrapping_offset(j as isize * self.strides.1), self.strides.0);
+                for (slot, &row) in out.col_mut(j).iter_mut().zip(rows) {
+                    // SAFETY: as below.
+                    let (first, second) =
+                        unsafe { start.offset(row as isize * step).cast::<E>().read_unaligned() }
+                            .widen();
+                    *slot = T::from_parts(first, second);
+                }
+            }
+            return;
+        }
         for first in (0..out.nrows()).step_by(STRIP) {
             for j in 0..self.shape.1 {
                 for (i, slot) in (first..).zip(out.col_mut(j)[first..].iter_mut().take(STRIP)) {

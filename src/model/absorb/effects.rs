@@ -21,8 +21,8 @@ pub struct Effect {
     pub codes: Vec<u32>,
     /// A row for each of those, and a column for each target. The first factor's are about the intercept.
     pub values: Matrix<f64>,
-    /// Of the first factor and this one, unless it is the first.
-    pub components: Components,
+    /// Of each earlier factor and this one.
+    pub components: Vec<Components>,
 }
 
 /// From the coefficients of the projected columns, whose intercept is set to the mean effect.
@@ -38,9 +38,8 @@ pub(super) fn recover(
     };
     let means = Vec::from_iter(projection.columns.iter().map(|column| column.mean));
     let moves = Vec::from_iter(projection.columns.iter().map(|column| column.centre - column.mean));
-    for (index, (factor, mut pairs)) in factors.iter().zip(connections.pairs).enumerate() {
+    for (index, (factor, components)) in factors.iter().zip(connections.pairs).enumerate() {
         let mut values = zeros(factor.count(), k)?;
-        let components = if index == 0 { Components::default() } else { pairs.swap_remove(0) };
         for target in 0..k {
             let own = values.col_mut(target);
             for table in projection.layers.iter().map(|layer| &layer[index]) {
@@ -54,12 +53,12 @@ pub(super) fn recover(
                 coef[(0, target)] = residual(&means, coef.col(target), target);
                 continue;
             };
-            let firsts = first.values.col_mut(target).iter_mut().zip(&components.of[0]);
+            let firsts = first.values.col_mut(target).iter_mut().zip(&components[0].of[0]);
             firsts.for_each(|(value, &reference)| *value += own[reference as usize]);
             // A reference comes before the rest of its component.
             (0..own.len())
                 .rev()
-                .for_each(|level| own[level] -= own[components.of[1][level] as usize]);
+                .for_each(|level| own[level] -= own[components[0].of[1][level] as usize]);
         }
         effects.push(Effect { codes: factor.codes.clone(), values, components });
     }
@@ -70,7 +69,7 @@ impl FixedEffects {
     /// Adds each row's effects to `out`. A row gets NaN if one of its `codes` had no observation, or if
     /// no chain of observations joins its levels.
     pub fn add_to(&self, out: &mut Matrix<f64>, codes: &Table<'_>) -> Result<()> {
-        let mut firsts = Vec::new();
+        let mut earlier = Vec::<Vec<Option<u32>>>::new();
         for (index, Effect { codes: known, values, components }) in self.factors.iter().enumerate()
         {
             // One more than each code's level.
@@ -80,19 +79,18 @@ impl FixedEffects {
                 |&code: &f64| places.get(code as usize).filter(|_| code >= 0.0)?.checked_sub(1);
             let mut levels =
                 Vec::from_iter(codes.with_columns(&[index]).to_matrix()?.iter().map(level));
-            for (own, first) in levels.iter_mut().zip(&firsts) {
-                let component =
-                    |side: usize, level: Option<u32>| Some(components.of[side][level? as usize]);
-                *own = own.filter(|_| component(1, *own) == component(0, *first));
+            for (Components { of }, theirs) in components.iter().zip(&earlier) {
+                let component = |side: usize, level: Option<u32>| Some(of[side][level? as usize]);
+                for (own, &other) in levels.iter_mut().zip(theirs) {
+                    *own = own.filter(|_| component(1, *own) == component(0, other));
+                }
             }
             for target in 0..out.ncols() {
                 for (sum, level) in out.col_mut(target).iter_mut().zip(&levels) {
                     *sum += level.map_or(f64::NAN, |level| values[(level as usize, target)]);
                 }
             }
-            if index == 0 {
-                firsts = levels;
-            }
+            earlier.push(levels);
         }
         Ok(())
     }

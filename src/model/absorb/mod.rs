@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::design::terms::Kind;
-use crate::design::{Chunk, Computed, Design, Domain, Layout, Noise, Table, Term};
+use crate::design::{Chunk, Computed, Design, Domain, Labels, Layout, Noise, Table, Term};
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, View, ViewMut, copy_into};
 use crate::model::data::{Data, read_labels};
@@ -75,33 +75,49 @@ pub fn fit(
     ordinary: impl Fn(&Spec, &Summary, &Data<'_>) -> Result<Group>,
 ) -> Result<Group> {
     let (layout, (data, factors)) = (&*spec.layout, given.without_singletons()?);
-    let (m, n, singletons) = (data.rows(), layout.columns(), given.rows() - data.rows());
-    if m == 0 {
+    let singletons = given.rows() - data.rows();
+    if data.rows() == 0 {
         let effects =
             Some(FixedEffects { factors: vec![Effect::default(); factors.len()], singletons });
         return Ok(Group { effects, ..ordinary(spec, &Summary::of(layout, &data)?, &data)? });
     }
-    // A penalty is on plain powers.
+    let on = |domains: &[Domain]| fit_on(spec, &data, &factors, domains, &ordinary);
+    // A penalty is on plain powers, and so is the shortest solution, unless they lose some of the rank.
     let is_polynomial = layout.degree > 1 && spec.objective.is_plain();
-    let domains = if is_polynomial { domains::choose(layout, &data)? } else { Vec::new() };
-    let design = Design { layout, domains: &domains, x: &data.x };
+    let mut group = on(&if is_polynomial { domains::choose(layout, &data)? } else { Vec::new() })?;
+    if is_polynomial && !group.aliased.is_empty() {
+        group = Some(on(&[])?).filter(|plain| plain.rank >= group.rank).unwrap_or(group);
+    }
+    group.effects.iter_mut().for_each(|effects| effects.singletons = singletons);
+    Ok(group)
+}
+
+fn fit_on(
+    spec: &Spec,
+    data: &Data<'_>,
+    factors: &[Labels],
+    domains: &[Domain],
+    ordinary: impl Fn(&Spec, &Summary, &Data<'_>) -> Result<Group>,
+) -> Result<Group> {
+    let (layout, m, n) = (&*spec.layout, data.rows(), spec.layout.columns());
+    let design = Design { layout, domains, x: &data.x };
     let floored = |own: Noise| Noise { relative: own.relative.max(NOISE_FLOOR), ..own };
     let of_target =
         |precision: f64| Noise { relative: TARGET_NOISE.max(precision / 4.0), absolute: 0.0 };
     let noise =
-        layout.noise(&domains, &data.x.precisions(), Some(&data.x))?.into_iter().map(floored);
+        layout.noise(domains, &data.x.precisions(), Some(&data.x))?.into_iter().map(floored);
     let noise = Vec::from_iter(noise.chain(data.y.precisions().into_iter().map(of_target)));
-    let mut projection =
-        match Projection::new([&design, &data.y], &factors, data.weights()?, &noise) {
-            Err(error @ Error::NotFinite { .. }) => Summary::of(layout, &data).and(Err(error)),
-            other => other,
-        }?;
+    let mut projection = match Projection::new([&design, &data.y], factors, data.weights()?, &noise)
+    {
+        Err(error @ Error::NotFinite { .. }) => Summary::of(layout, data).and(Err(error)),
+        other => other,
+    }?;
 
     // What is faint, and what unit variance is, are matters of the columns as they were given.
     let (mut objective, may_be_faint) =
         (spec.objective.clone(), layout.given_columns().any(|j| projection.is_small(j)));
     if may_be_faint || objective.is_standardized {
-        let whole = Summary::of(layout, &data)?;
+        let whole = Summary::of(layout, data)?;
         let fitter = Fitter::new(layout, &whole, None)?;
         noise::pure_noise(&fitter.summary.triangle).into_iter().for_each(|j| projection.clear(j));
         objective = standardized(&fitter, objective)?;
@@ -127,7 +143,7 @@ pub fn fit(
         let noise = summary.triangle.stored(j, column.noise * if j < n { 1.0 } else { 4.0 });
         summary.triangle.raise_noise(j, noise);
     }
-    let connections = Connections::new(&factors)?;
+    let connections = Connections::new(factors)?;
     let clusters = data.structure.cluster.as_ref().map_or(Ok(Vec::new()), read_labels)?;
     let is_unnested = |&i: &usize| !clusters.iter().any(|cluster| factors[i].is_nested_in(cluster));
     summary.absorbed = Absorbed {
@@ -143,19 +159,34 @@ pub fn fit(
 
     // From here on it is a fit of the columns as they were given.
     let means = Vec::from_iter(projection.columns.iter().map(|column| column.mean));
-    let factors = effects::recover(&projection, &factors, connections, &mut group.internal)?;
-    let change = layout.change(&[], &domains);
+    let factors = effects::recover(&projection, factors, connections, &mut group.internal)?;
+    let change = layout.change(&[], domains);
     for (statistics, column) in group.statistics.iter_mut().zip(&projection.columns[n..]) {
         statistics.count_effects(column.length, column.variation, m);
     }
     let in_plain = |&j: &usize| change.0[j].iter().map(|term| term.0).filter(|&i| i > 0);
-    group.aliased = group.aliased.iter().flat_map(in_plain).collect();
+    // A smooth's penalty would seem to identify what is absorbed.
+    let held = (1..n).filter(|&j| {
+        projection.columns[j].is_cleared && layout.is_smooth() && spec.objective.is_plain()
+    });
+    let held = Vec::from_iter(held.filter(|j| !group.aliased.contains(j)));
+    group.rank -= held.len();
+    group
+        .column_edf
+        .iter_mut()
+        .zip(&projection.columns)
+        .filter(|(_, column)| column.is_cleared)
+        .for_each(|own| *own.0 = 0.0);
+    group.aliased = group.aliased.iter().chain(&held).flat_map(in_plain).collect();
     group.aliased.sort_unstable();
     group.aliased.dedup();
     if let Some(uncertainty) = &mut group.uncertainty {
         uncertainty.centre_on(&means[..n]);
-        if is_polynomial {
+        held.iter().for_each(|&j| uncertainty.stderr.fill_row(j, f64::NAN));
+        if !domains.is_empty() {
             uncertainty.find_stderr(&change, &group.aliased)?;
+            summary.triangle = summary.triangle.times(&layout.change(domains, &[]))?;
+            group.spreads = summary.spreads(layout);
         }
     }
     let is_absorbed = |j: &usize| projection.columns[*j].is_cleared || group.noise.contains(j);
@@ -164,8 +195,8 @@ pub fn fit(
         constant: group.aliased.iter().copied().filter(is_absorbed).collect(),
         noise: Vec::new(),
         aliasing: None,
-        effects: Some(FixedEffects { factors, singletons }),
-        domains: domains.clone(),
+        effects: Some(FixedEffects { factors, singletons: 0 }),
+        domains: domains.to_vec(),
         ..group
     })
 }

@@ -11,12 +11,19 @@ use crate::kernel::{Tile, add_of_level, shift_columns, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, zeroed, zeros};
 use crate::model::domains::centres;
 use crate::scalar::Scalar;
-use crate::solve::dummies::Dummies;
+use crate::solve::dummies::{Dummies, no_convergence};
 
 /// A column that shrinks by this factor is fitted again.
 const CANCELLED: f64 = 64.0;
-/// Each round gains thirteen digits, so any column is then exact or is within its noise.
-const MOST_ROUNDS: usize = 4;
+/// Most rounds gain thirteen digits, and even the worst six.
+const MOST_ROUNDS: usize = 8;
+/// A fit with a larger error is made again, and so is one that a further round changes by more.
+const ACCURATE: f64 = 1e-12;
+const SETTLED: f64 = 1e-7;
+/// Beyond this ratio of weights, the rounding of heavy rows' totals can move the effects of light ones.
+const EVEN_WEIGHTS: f64 = 1e4;
+/// Beyond this, a few heavy rows can hide a weak tie from the diagonal.
+const FAR_APART: f64 = 1e9;
 
 /// Norms and means are weighted.
 #[derive(Clone, Copy, Default)]
@@ -64,7 +71,16 @@ impl<'a> Projection<'a> {
             ones: both.observations().1,
         };
 
-        let mut has_cancelled = true;
+        let (mut has_cancelled, spread) = (true, weights.map_or(1.0, |own| own.spread));
+        let mut attainable = ACCURATE;
+        if spread > FAR_APART && factors.len() > 1 {
+            check_weights(scaled.clone(), factors.len())?;
+            // One pair's Laplacian is right at every scale, so its errors are known. Those of several are not.
+            if factors.len() == 2 {
+                dummies.strengthen()?;
+                attainable *= 1e3;
+            }
+        }
         for round in 0..MOST_ROUNDS {
             let (a, b) = (found.of(sources[0], 0), found.of(sources[1], n));
             let [a, b] =
@@ -92,6 +108,12 @@ impl<'a> Projection<'a> {
                 Some(last) => last.iter_mut().zip(effects.by_level).for_each(|(a, b)| *a += b),
                 None => found.layers.push(effects.by_level),
             }
+            let change =
+                effects.explained.iter().fold(0.0, |most: f64, share| share.abs().max(most)).sqrt();
+            let is_rough = effects.error > attainable
+                || ((spread > EVEN_WEIGHTS || dummies.is_poorly_connected())
+                    && change > SETTLED
+                    && factors.len() > 1);
             has_cancelled = false;
             for ((column, norm), explained) in
                 found.columns.iter_mut().zip(totals.norms).zip(effects.explained)
@@ -100,11 +122,11 @@ impl<'a> Projection<'a> {
                 has_cancelled |= 1.0 - explained < left;
                 column.is_cleared |= left.sqrt() * norm * unit <= column.noise;
             }
-            if !(has_cancelled || (round == 0 && dummies.is_poorly_connected())) {
-                break;
+            if !(has_cancelled || is_rough) {
+                return Ok(found);
             }
         }
-        Ok(found)
+        Err(no_convergence())
     }
 
     /// Whether a column, as it was given, is small enough to be [faint](crate::solve::faint).
@@ -120,6 +142,19 @@ impl<'a> Projection<'a> {
     pub fn of<'b>(&'b self, source: &'b dyn Rows<f64>, first: usize) -> Remainder<'b> {
         Remainder { projection: self, source, first, is_extended: self.layers.len() > 1 }
     }
+}
+
+/// Refuses weights under which the effects of most rows would be lost in the rounding of a few.
+fn check_weights(mut weights: Vec<f64>, factors: usize) -> Result<()> {
+    let (limit, middle) = (if factors == 2 { 1e12 } else { 1e10 }, weights.len() / 2);
+    let (_, &mut median, above) = weights.select_nth_unstable_by(middle, f64::total_cmp);
+    if above.iter().all(|&weight| weight <= limit * median) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "with {factors} absorbed factors, no weight may be over {limit:e} times the median; \
+         set negligible weights to 0, or put all factors but one in C()"
+    )))
 }
 
 impl Column {

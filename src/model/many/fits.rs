@@ -106,8 +106,12 @@ impl Results<'_> {
         each: impl Fn(usize) -> [f64; 2],
     ) {
         let (n, at) = (self.sizes[0], target * self.sizes[1] + fit);
-        (0..2).for_each(|i| self.counts[i][at].store(counts[i] as u64, Ordering::Relaxed));
-        (0..3).for_each(|i| set(self.statistics[i], at, statistics[i]));
+        for i in 0..2 {
+            self.counts[i][at].store(counts[i] as u64, Ordering::Relaxed);
+        }
+        for i in 0..3 {
+            set(self.statistics[i], at, statistics[i]);
+        }
         for j in 0..n {
             let [coef, stderr] = each(j);
             set(self.coef, at * n + j, coef);
@@ -123,7 +127,9 @@ impl Results<'_> {
 
     #[inline(always)]
     fn set_row(&self, target: usize, row: usize, values: [f64; 2]) {
-        (0..2).for_each(|i| set(self.by_row[i], target * self.sizes[2] + row, values[i]));
+        for i in 0..2 {
+            set(self.by_row[i], target * self.sizes[2] + row, values[i]);
+        }
     }
 }
 
@@ -165,14 +171,7 @@ impl<'a> Batch<'a> {
         let (moments, lane, solver) =
             (&self.reader.target.moments, self.jobs.len(), &mut self.solver);
         (solver.rows.0[lane], solver.spread.0[lane]) = moments.tally(sums);
-        moments.read(
-            sums,
-            #[inline(always)]
-            |at, sum| {
-                let own = &mut solver.sums[at];
-                (own.hi.0[lane], own.lo.0[lane]) = (sum.hi, sum.lo);
-            },
-        );
+        moments.write(sums, &mut solver.sums, lane);
         self.jobs.push(job);
         if self.jobs.len() == LANES { self.finish() } else { Ok(()) }
     }
@@ -183,10 +182,10 @@ impl<'a> Batch<'a> {
         vectorized(
             #[inline(always)]
             || {
-                (0..self.jobs.len()).try_for_each(
-                    #[inline(always)]
-                    |lane| self.write(lane),
-                )
+                for lane in 0..self.jobs.len() {
+                    self.write(lane % LANES)?;
+                }
+                Result::Ok(())
             },
         )?;
         self.jobs.clear();

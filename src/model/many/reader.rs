@@ -6,7 +6,7 @@ use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::kernel::{Quad, Row, Tile, largest_magnitude, vectorized};
-use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, zeros};
+use crate::matrix::{Columns, ColumnsMut, ViewMut, split_columns, zeroed};
 use crate::model::data::Missing;
 
 /// The positions in a tile, which begins at a multiple of this.
@@ -20,11 +20,13 @@ pub struct Reader<'a> {
     pub target: &'a Target<'a>,
     /// The length of each part of a [`Row`].
     quads: usize,
-    /// The columns, with a row's size and weight as the first of four more, and then the other parts.
+    /// That of all.
+    stride: usize,
+    /// The columns, then four more that begin with a row's size, its reciprocal and the weight, and then the other parts.
     block: Tile<f64>,
     inputs: Tile<f64>,
     /// The transposes of some blocks, each with its tile's number.
-    slots: Vec<(usize, Matrix<f64>)>,
+    slots: Vec<(usize, Vec<Quad>)>,
 }
 
 impl<'a> Reader<'a> {
@@ -37,12 +39,13 @@ impl<'a> Reader<'a> {
             TILE.min(target.data.rows()),
             Quad::LANES * (1 + quads * if is_extended { 4 } else { 1 }),
         );
-        let slot = |_| Ok((usize::MAX, zeros(width, height)?));
+        let slot = |_| Ok((usize::MAX, zeroed(width / Quad::LANES, height)?));
         let slots =
             (0..SLOTS.min(target.data.rows().div_ceil(TILE))).map(slot).collect::<Result<_>>()?;
         Ok(Self {
             target,
             quads,
+            stride: width / Quad::LANES,
             block: Tile::new(height, width)?,
             inputs: Tile::new(height, layout.inputs)?,
             slots,
@@ -56,9 +59,9 @@ impl<'a> Reader<'a> {
         if self.slots[slot].0 != tile {
             self.load(tile)?;
         }
-        let (hi, rest) = bytemuck::cast_slice::<_, Quad>(self.slots[slot].1.col(position % TILE))
-            .split_at(self.quads);
-        Ok((Row { hi, extended: &rest[1..], size: rest[0].0[0] }, rest[0].0[1] > 0.0))
+        let (hi, rest) =
+            self.slots[slot].1[position % TILE * self.stride..][..self.stride].split_at(self.quads);
+        Ok((Row { hi, extended: &rest[1..], size: rest[0] }, rest[0].0[2] > 0.0))
     }
 
     #[inline(never)]
@@ -113,20 +116,20 @@ impl<'a> Reader<'a> {
         hi.col_mut(columns.ones()).fill(1.0);
         data.y.fill(start, hi.columns_mut(count - 1, 1))?;
         match &data.weights {
-            Some(weights) => weights.fill(start, notes.columns_mut(1, 1))?,
-            None => notes.col_mut(1).fill(1.0),
+            Some(weights) => weights.fill(start, notes.columns_mut(2, 1))?,
+            None => notes.col_mut(2).fill(1.0),
         }
-        if data.weights.is_some() && notes.col(1).iter().any(|&weight| weight < 0.0) {
+        if data.weights.is_some() && notes.col(2).iter().any(|&weight| weight < 0.0) {
             return Err(BAD_ENTRY);
         }
-        let unobserved = [gaps(&hi.columns_mut(count - 1, 1))?, gaps(&notes.columns_mut(1, 1))?];
-        unobserved.iter().flatten().chain(&no_inputs).for_each(|&i| notes[(i, 1)] = 0.0);
+        let unobserved = [gaps(&hi.columns_mut(count - 1, 1))?, gaps(&notes.columns_mut(2, 1))?];
+        unobserved.iter().flatten().chain(&no_inputs).for_each(|&i| notes[(i, 2)] = 0.0);
         if !layout.is_linear() {
             for j in (0..n).filter(|&j| !largest_magnitude(hi.col(j)).is_finite()) {
                 if hi
                     .col(j)
                     .iter()
-                    .zip(notes.col(1))
+                    .zip(notes.col(2))
                     .any(|(entry, &weight)| !entry.is_finite() && weight > 0.0)
                 {
                     return Err(BAD_ENTRY);
@@ -135,7 +138,8 @@ impl<'a> Reader<'a> {
         }
         no_inputs.iter().for_each(|&i| hi[(i, 0)] = f64::NAN);
 
-        let (mut sizes, weights) = split_columns(notes, 1);
+        let (mut sizes, rest) = split_columns(notes, 1);
+        let (mut reciprocals, weights) = split_columns(rest, 1);
         let (sizes, weights) = (sizes.col_mut(0), weights.col(0));
         vectorized(
             #[inline(always)]
@@ -146,6 +150,9 @@ impl<'a> Reader<'a> {
                         let own = weight * entry * entry;
                         *size = if own > *size { own } else { *size };
                     }
+                }
+                for (reciprocal, &size) in reciprocals.col_mut(0).iter_mut().zip(&*sizes) {
+                    *reciprocal = if size > 0.0 { size.recip() } else { 0.0 };
                 }
                 if !extended.is_empty() {
                     let (lo, left) = split_columns(extended.all_mut(), padded);
@@ -164,9 +171,11 @@ impl<'a> Reader<'a> {
             },
         );
         let slot = &mut self.slots[tile % SLOTS];
-        Strided::from(self.block.view().rows(0, height))
-            .transposed()
-            .read(slot.1.columns_mut(0, height));
+        Strided::from(self.block.view().rows(0, height)).transposed().read(ViewMut::from_slice(
+            bytemuck::cast_slice_mut::<_, f64>(&mut slot.1),
+            self.stride * Quad::LANES,
+            height,
+        ));
         slot.0 = tile;
         interrupt::poll()
     }

@@ -121,7 +121,7 @@ impl Front {
             self.held = start..self.end.min((start / TILE + 1) * TILE);
             let mut later = &self.beyond[((self.end - 1) / TILE - start / TILE) * cells..][..cells];
             for (at, own) in self.held.clone().zip(self.suffixes.chunks_exact_mut(cells)).rev() {
-                own.iter_mut().zip(later).for_each(|(own, later)| *own = *later);
+                own.copy_from_slice(later);
                 if let (row, true) = reader.row(at)? {
                     moments.add_row(own, row);
                 }
@@ -209,7 +209,7 @@ fn slide(
             own: at..at + 1,
             can_refit,
         };
-        whole.iter_mut().zip(&back).for_each(|(own, back)| *own = *back);
+        whole.copy_from_slice(&back);
         if start < front.end {
             moments.add(&mut whole, front.from(&mut batch.reader, start)?);
         }

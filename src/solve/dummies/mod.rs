@@ -11,6 +11,7 @@ mod graph;
 mod laplacian;
 
 pub use connections::{Components, Connections, singletons};
+pub use gradients::no_convergence;
 
 use std::sync::OnceLock;
 
@@ -51,6 +52,8 @@ pub struct Effects {
     pub by_level: Vec<Matrix<f64>>,
     /// The share of each column's squared norm that they explain.
     pub explained: Vec<f64>,
+    /// The largest error of any column's fit, as a share of its norm.
+    pub error: f64,
 }
 
 impl<'a> Dummies<'a> {
@@ -86,6 +89,16 @@ impl<'a> Dummies<'a> {
         })
     }
 
+    /// Factors the graphs, if that is not done yet.
+    pub fn strengthen(&self) -> Result<()> {
+        if !self.is_poorly_connected() && self.factors.len() > 1 {
+            plan::note(&format_args!("Laplacians"));
+            let factored = self.factor_graphs()?;
+            self.laplacians.get_or_init(|| factored);
+        }
+        Ok(())
+    }
+
     /// Whether some levels are so loosely tied that the rounding of the totals matters.
     pub fn is_poorly_connected(&self) -> bool {
         self.laplacians.get().is_some()
@@ -106,19 +119,21 @@ impl<'a> Dummies<'a> {
         };
         match attempt() {
             Err(Error::Numerical(_)) if !self.is_poorly_connected() => {
-                plan::note(&format_args!("Laplacians"));
-                let factored = self.factor_graphs()?;
-                self.laplacians.get_or_init(|| factored);
+                self.strengthen()?;
                 attempt()?;
             }
             other => other?,
         }
 
         let tables = totals.by_level.iter().map(|table| zeros(width, table.ncols()));
-        let mut effects =
-            Effects { by_level: tables.collect::<Result<_>>()?, explained: vec![0.0; width] };
+        let mut effects = Effects {
+            by_level: tables.collect::<Result<_>>()?,
+            explained: vec![0.0; width],
+            error: 0.0,
+        };
         for (columns, solution) in found {
-            let ([first, later], explained) = solution.expect("every batch was solved");
+            let ([first, later], explained, error) = solution.expect("every batch was solved");
+            effects.error = effects.error.max(error);
             let own = self.offsets.windows(2).map(|ends| &later[ends[0]..ends[1]]);
             for (values, &place) in [&first[..]].into_iter().chain(own).zip(&self.order) {
                 for (out, value) in
@@ -132,8 +147,12 @@ impl<'a> Dummies<'a> {
         Ok(effects)
     }
 
-    /// For columns of unit norm: the effects of the largest factor and of the rest, and what they explain.
-    fn solve_batch(&self, totals: &Totals, columns: &[usize]) -> Result<([Vec<Quad>; 2], Quad)> {
+    /// For columns of unit norm: the effects of the largest factor and of the rest, what they explain, and their error.
+    fn solve_batch(
+        &self,
+        totals: &Totals,
+        columns: &[usize],
+    ) -> Result<([Vec<Quad>; 2], Quad, f64)> {
         let read = |places: &[usize]| {
             let tables = || places.iter().map(|&place| &totals.by_level[place]);
             let mut values = zeroed::<Quad>(tables().map(Matrix::ncols).sum(), 1)?;
@@ -146,7 +165,7 @@ impl<'a> Dummies<'a> {
         };
         let (mut first, mut right) = (read(&self.order[..1])?, read(&self.order[1..])?);
         let of_first = self.graph.eliminate(&mut first, &mut right);
-        let later = conjugate_gradients(
+        let (later, error) = conjugate_gradients(
             &right,
             |x, out| {
                 vectorized(
@@ -159,7 +178,7 @@ impl<'a> Dummies<'a> {
         )?;
         self.graph.substitute(&mut first, &later);
         let explained = of_first + Quad::inner(&right, &later);
-        Ok(([first, later], explained))
+        Ok(([first, later], explained, error))
     }
 
     fn precondition(&self, residual: &[Quad], out: &mut [Quad]) -> Result<()> {
