@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benches import many, tables
+from benches import many, structured, tables
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
@@ -297,6 +297,25 @@ CASES = [
     Case("rolling, window 20,000 against window 20", "orthofit", many.long_window),
     Case("fit_by 1,000,000 x 5, 10,000 shuffled groups", "polars-ds", many.groups, 3, 10),
     Case("fit 100 x 4, 100,000 targets with gaps", "NumPy lstsq loop", many.pixels, 25, 80),
+    *(
+        Case(f"bounds=(0, None) {name}", peer, partial(structured.non_negative, *shape), *targets)
+        for name, peer, shape, targets in (
+            ("100,000 x 50", "SciPy nnls", (100_000, 50), (10, 30)),
+            ("1,000 x 1,000", "SciPy nnls", (1000, 1000), (2, 6)),
+            ("200 x 8, 100,000 targets", "SciPy nnls loop", (200, 8, 100_000), (20, 50)),
+        )
+    ),
+    Case(
+        "sparse solve 200,000 x 20,000, 10 entries a row", "SciPy lsqr", structured.scattered, 2, 4
+    ),
+    Case("sparse solve, differences on a 300 x 300 grid", "SciPy lsqr", structured.grid, 12, 30),
+    Case(
+        "sparse LinearRegression 20,000 x 2,000, 8 a row",
+        "scikit-learn",
+        structured.sparse_regression,
+        0.5,
+        1.5,
+    ),
     Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
     _estimator("Lasso", WIDE, tolerance=1e-2),
 ]

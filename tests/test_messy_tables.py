@@ -13,14 +13,17 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.linalg import norm
 from scipy.optimize import linprog
 
 import orthofit as of
 import orthofit.dask
+import orthofit.scipy
 from orthofit import sklearn as estimators
 from support import messy, panels
 from support.hostile import pick
+from support.optimality import certify
 from support.regression import Regression
 from support.rounds import run_rounds
 
@@ -535,6 +538,70 @@ def estimators_choose_as_refitting_does(rng):
             np.testing.assert_allclose(
                 ridge.cv_results_[row] ** 0.5, np.sqrt(expected), rtol=1e-5, atol=1e-6
             )
+
+
+@check
+def bounds_are_certified(rng):
+    table, truth = clear_table(rng, gaps=False)
+    rows, n = truth.table, len(table.x)
+    bounds = pick(rng, (0, np.inf), (-np.inf, 0), (-(own := np.abs(truth.coef[1:]) / 2), own))
+    design, is_positive = (
+        np.insert(rows.array, 0, 1, axis=1),
+        np.isscalar(bounds[0]) and not bounds[0],
+    )
+    lower, upper = (
+        np.r_[end, np.broadcast_to(own, n)]
+        for end, own in zip((-np.inf, np.inf), bounds, strict=True)
+    )
+    frame = pd.DataFrame({"one": np.ones(table.rows), **table.x})
+    found = {
+        "fit": of.fit(table.held(rng), table.y, weights=table.weights, bounds=bounds).coef,
+        "solve": of.solve(frame, table.y, weights=table.weights, bounds=(lower, upper)).x,
+    }
+    if is_positive:
+        model = estimators.LinearRegression(positive=True)
+        model.fit(pd.DataFrame(table.x), table.y, table.weights)
+        found["estimator"] = np.r_[model.intercept_, model.coef_]
+    is_single = any(values.dtype == np.float32 for values in table.x.values())
+    for name, coef in found.items():
+        try:
+            weighted = truth.roots[:, None] * design, truth.roots * rows.y
+            certify(*weighted, coef, (lower, upper), tolerance=1e-6 if is_single else 1e-12)
+        except AssertionError as error:
+            raise AssertionError(f"{name}: {error}") from None
+
+
+@check
+def scipy_drop_ins_are_exact(rng):
+    table, truth = clear_table(rng, gaps=False)
+    if any(values.dtype == np.float32 for values in table.x.values()):
+        return
+    design = truth.roots[:, None] * np.insert(truth.table.array, 0, 1, axis=1)
+    right = truth.roots * truth.table.y
+    certify(design, right, orthofit.scipy.nnls(design, right)[0], (0, np.inf))
+    if (dense := of.lstsq(design, right))[2] == truth.rank:
+        x, _, rank, _ = orthofit.scipy.lstsq(design, right)
+        assert rank == orthofit.scipy.pinv(design, return_rank=True)[1] == truth.rank
+        assert norm(design @ (x - dense[0])) <= truth.slack + 10 * EPS * norm(abs(design) @ abs(x))
+
+
+@check
+def sparse_rows_beside_many_levels_are_exact(rng):
+    """Each level has rows of its own, so the table's fit is as it was, on a sparse route."""
+    table, truth = clear_table(rng, gaps=False)
+    if any(values.dtype == np.float32 for values in table.x.values()):
+        return
+    design, levels = np.insert(table.array, 0, 1, axis=1), pick(rng, 3, 600)
+    a = scipy.sparse.block_diag([scipy.sparse.csr_array(design), scipy.sparse.eye(levels)])
+    weights = None if table.weights is None else np.r_[table.weights, np.ones(levels)]
+    found = of.solve(a, np.r_[table.y, np.arange(levels)], weights=weights)
+    assert found.rank in (None, truth.rank + levels), (
+        f"rank {found.rank - levels}, not {truth.rank}"
+    )
+    coef, rows = found.x[:-levels], np.insert(truth.table.array, 0, 1, axis=1)
+    gap = norm(truth.roots * (rows @ coef - truth.predict(truth.x)))
+    rounding = 10 * EPS * (norm(truth.roots * (abs(rows) @ abs(coef))) + levels**1.5)
+    assert gap <= truth.slack + rounding, f"fitted values off by {gap:.1e}"
 
 
 @pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)

@@ -3,10 +3,11 @@
 from orthofit._design.basis import Fourier, Gaussian, Polynomial
 from orthofit._design.request import design_matrix
 from orthofit._design.splines import Smooth, Spline
-from orthofit._linalg.drop_ins import lstsq, matrix_rank, null_space, orth, pinv
+from orthofit._linalg.drop_ins import lstsq, matrix_rank, pinv
 from orthofit._linalg.geometry import Factorization, factor, project
 from orthofit._linalg.polyfit import polyfit
-from orthofit._linalg.solve import Solution, solve
+from orthofit._linalg.solution import Solution
+from orthofit._linalg.solve import solve
 from orthofit._model.accumulator import Accumulator
 from orthofit._model.autoregression import autoregress, lag_matrix
 from orthofit._model.comparison import anova, compare
@@ -17,6 +18,7 @@ from orthofit._model.regression import fit
 from orthofit._model.selection import Selection, cross_validate
 from orthofit._orthofit import __version__ as __version__
 from orthofit._threads import get_num_threads, set_num_threads
+from orthofit.scipy import null_space, orth
 
 __all__ = [
     "Accumulator",

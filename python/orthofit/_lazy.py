@@ -1,7 +1,7 @@
 """Attributes that are computed once."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 Value = TypeVar("Value")
 
@@ -14,5 +14,7 @@ class lazy(Generic[Value]):
         self._compute = compute
 
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        if instance is None:
+            return cast(Value, self)
         value: Value = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
         return value

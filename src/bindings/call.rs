@@ -55,6 +55,11 @@ fn check_signals() -> Result<()> {
     Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(())).map_err(external)
 }
 
+/// Guards the core against what only a corrupt pickle or a misuse of this module could pass.
+pub fn require(condition: bool, problem: &str) -> PyResult<()> {
+    if condition { Ok(()) } else { Err(PyValueError::new_err(problem.to_owned())) }
+}
+
 /// Carries a Python exception through the core.
 pub fn external(error: PyErr) -> Error {
     Error::External(Box::new(error))

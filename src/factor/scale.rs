@@ -21,6 +21,17 @@ impl<T: Scalar> Triangle<T> {
         Self { exponents, ..self }
     }
 
+    /// Multiplies all the rows by a number above zero.
+    pub fn scale_rows(&mut self, factor: f64) {
+        let exponent = exponent_of(factor);
+        let fraction = factor.ldexp(-exponent);
+        self.exponents.iter_mut().chain(&mut self.grades).for_each(|own| *own += exponent);
+        self.data.iter_mut().for_each(|entry| *entry = entry.scale(fraction));
+        self.noise.iter_mut().for_each(|own| *own *= fraction);
+        self.rest.iter_mut().for_each(|own| *own *= fraction * fraction);
+        self.solved = None;
+    }
+
     /// Whether every column is stored as it was given.
     #[inline]
     pub fn is_unscaled(&self) -> bool {

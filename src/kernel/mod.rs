@@ -29,7 +29,7 @@ pub use columns::{
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{Doubles, LANES, Lanes};
 pub use levels::{add_by_level, add_of_level};
-pub use moments::{Cell, Moments, Row};
+pub use moments::{Cell, Moments, Row, Tally};
 pub use pack::{Element, pack};
 pub use pairwise::{STRIP, Summand, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};

@@ -18,12 +18,32 @@ pub struct Row<'a> {
     /// Its low parts; and the high and the low parts of it times its weight. Empty if it is exact, and
     /// has no weight.
     pub extended: &'a [Quad],
-    /// Its weight times its largest square; then the reciprocal of that, or zero.
+    /// Its weight times its largest square; the reciprocal of that, or zero; its weight; and 1 if some
+    /// square underflows to zero.
     pub size: Quad,
 }
 
-/// The arrangement of some sums as a slice of cells. The last holds the number of rows, and the largest
-/// of their sizes and of the reciprocals of those. Zeros are the sums of no rows.
+impl Row<'_> {
+    #[inline(always)]
+    pub fn weight(&self) -> f64 {
+        self.size.0[2]
+    }
+}
+
+/// What is known of some rows beside their products.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub rows: f64,
+    /// The sum of the factors that decay has given their weights, and that of the squares of those.
+    pub decays: [f64; 2],
+    /// The ratio of the greatest size to the least that is not zero.
+    pub spread: f64,
+    /// 1 or 0.
+    pub has_underflow: f64,
+}
+
+/// The arrangement of some sums as a slice of cells. The last holds their [`Tally`].
+/// Zeros are the sums of no rows.
 pub struct Moments {
     /// Each other cell's column, and the four earlier or equal ones that it is multiplied by.
     pairs: Vec<(usize, usize)>,
@@ -100,9 +120,12 @@ impl Moments {
         sums[last] = tallied(sums[last], more[last]);
     }
 
-    /// Multiplies the weights of the rows so far.
+    /// Multiplies the weights of the rows so far, whose sizes may then have any spread.
     #[inline(always)]
     pub fn decay(&self, sums: &mut [Cell], factor: f64) {
+        let [count, sizes] = &mut sums[self.pairs.len()];
+        *count = *count * Quad([1.0, factor, factor * factor, 1.0]);
+        sizes.0[..2].copy_from_slice(&[f64::INFINITY; 2]);
         let factor = Quad([factor; Quad::LANES]);
         for [hi, lo] in &mut sums[..self.pairs.len()] {
             let product = *hi * factor;
@@ -114,11 +137,11 @@ impl Moments {
         }
     }
 
-    /// The number of rows, and the ratio of the greatest size to the least that is not zero.
     #[inline(always)]
-    pub fn tally(&self, sums: &[Cell]) -> (f64, f64) {
-        let [count, sizes] = sums[self.pairs.len()];
-        (count.0[0], sizes.0[0] * sizes.0[1])
+    pub fn tally(&self, sums: &[Cell]) -> Tally {
+        let [Quad([rows, first, second, _]), Quad([largest, reciprocal, _, has_underflow])] =
+            sums[self.pairs.len()];
+        Tally { rows, decays: [first, second], spread: largest * reciprocal, has_underflow }
     }
 
     /// Puts the sums in one lane of a lower triangle that is stored by rows.
@@ -160,7 +183,7 @@ mod tests {
                 let terms = (0..50).map(|l| rows[(i, l)] as i128 * rows[(j, l)] as i128);
                 assert_eq!(sum.hi.0[3] as i128 + sum.lo.0[3] as i128, terms.sum::<i128>());
             }
-            assert_eq!(moments.tally(&sums), (50.0, 1.0));
+            assert_eq!(moments.tally(&sums).rows, 50.0);
         });
     }
 }

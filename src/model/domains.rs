@@ -5,9 +5,9 @@
 
 use crate::design::{Domain, Layout, Rows, Weights, fold_rows};
 use crate::error::Result;
-use crate::kernel::add_inner;
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, row_blocks, zeros};
+use crate::matrix::{Columns, ColumnsMut, View, row_blocks, zeros};
 use crate::model::data::Data;
+use crate::scalar::Scalar;
 
 /// Above this degree the conversion to plain powers cancels more digits than double-double has.
 const HIGHEST_DEGREE: usize = 64;
@@ -48,10 +48,12 @@ pub fn choose(layout: &Layout, data: &Data<'_>) -> Result<Vec<Domain>> {
 
 /// A point within each column's bulk. There must be a row.
 pub fn centres(x: &dyn Rows<f64>, weights: Option<Weights<'_>>) -> Result<Vec<Domain>> {
-    match weights.filter(|weights| weights.spread > EVEN_WEIGHTS) {
-        Some(weights) => weighted_means(x, weights),
-        None => medians(x),
-    }
+    let (m, count) = (x.shape().0, x.shape().0.min(SAMPLE_ROWS));
+    let rows = match weights.filter(|weights| weights.spread > EVEN_WEIGHTS) {
+        Some(weights) => rows_by_weight(weights, m)?,
+        None => (0..count).map(|i| i * (m / count)).collect(),
+    };
+    medians(x, &rows)
 }
 
 /// The domains for the rows of two summaries together, the one of greater weight first.
@@ -77,12 +79,11 @@ fn usable(layout: &Layout, domains: Vec<Domain>) -> Vec<Domain> {
 }
 
 /// A median is one of the values, so integers stay exact, and an outlier cannot drag it away.
-fn medians(x: &dyn Rows<f64>) -> Result<Vec<Domain>> {
-    let (m, inputs) = x.shape();
-    let count = m.min(SAMPLE_ROWS);
+fn medians(x: &dyn Rows<f64>, rows: &[usize]) -> Result<Vec<Domain>> {
+    let (count, inputs) = (rows.len(), x.shape().1);
     let mut sample = zeros(count, inputs)?;
     for (i, row) in row_blocks(sample.all_mut(), 1) {
-        x.fill(i * (m / count), row)?;
+        x.fill(rows[i], row)?;
     }
     let centre = |j| {
         let values = sample.col_mut(j);
@@ -94,18 +95,23 @@ fn medians(x: &dyn Rows<f64>) -> Result<Vec<Domain>> {
     Ok((0..inputs).map(centre).collect())
 }
 
-/// A sample could miss the few rows that carry all the weight, so these read every row.
-fn weighted_means(source: &dyn Rows<f64>, weights: Weights<'_>) -> Result<Vec<Domain>> {
-    let each = |(moments, total): &mut (Matrix<f64>, f64), start, x: View<'_, f64>| {
-        let mut w = zeros(x.nrows(), 1)?;
-        weights.fill(start, w.as_mut_slice())?;
-        add_inner(moments.all_mut(), x, w.all());
-        *total += w.sum();
-        Ok(())
-    };
-    let (moments, total) =
-        fold_rows(source, (zeros(source.shape().1, 1)?, 0.0), each, |a, b| (a.0 + b.0, a.1 + b.1))?;
-    Ok(moments.iter().map(|moment| Domain::point(moment / total)).collect())
+/// Rows at equal steps of the weights' running sum, since a few may carry all of it.
+fn rows_by_weight(weights: Weights<'_>, m: usize) -> Result<Vec<usize>> {
+    const RUN: usize = 4096;
+    let step = weights.norm.ldexp(-weights.exponent).powi(2) / SAMPLE_ROWS as f64;
+    let (mut rows, mut sum, mut run) = (Vec::new(), step / 2.0, [0.0; RUN]);
+    for start in (0..m).step_by(RUN) {
+        let run = &mut run[..RUN.min(m - start)];
+        weights.fill(start, run)?;
+        for (row, weight) in (start..).zip(run) {
+            sum += *weight;
+            while sum >= step && rows.len() < SAMPLE_ROWS {
+                rows.push(row);
+                sum -= step;
+            }
+        }
+    }
+    Ok(rows)
 }
 
 fn ranges(data: &Data<'_>) -> Result<Vec<Domain>> {

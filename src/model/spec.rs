@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::design::Layout;
 use crate::error::{Error, Result};
 use crate::solve::Penalty;
+use crate::solve::constrained::Constraints;
 
 #[derive(Clone)]
 pub struct Spec {
@@ -26,18 +27,24 @@ pub struct Objective {
     pub is_averaged: bool,
     /// The penalties are on the coefficients that columns of unit variance would have.
     pub is_standardized: bool,
+    /// On the coefficients, with no equalities. With `l1`, they may only ask that no slope be negative.
+    pub bounds: Option<Arc<Constraints>>,
 }
 
 impl Objective {
-    /// Whether this is least squares with no penalty, for which inference is defined.
+    /// Whether this is least squares with no penalty or bound, for which inference is defined.
     pub fn is_plain(&self) -> bool {
-        self.loss == Loss::Squared && !self.l2.is_some() && !self.l1.is_some()
+        self.loss == Loss::Squared
+            && !self.l2.is_some()
+            && !self.l1.is_some()
+            && self.bounds.is_none()
     }
 
     /// The ridge, which may be 0, if that is all and is the same for every column after the first `free`.
     pub fn uniform_l2(&self, free: usize) -> Option<f64> {
         let is_ridge = self.loss == Loss::Squared
             && !self.l1.is_some()
+            && self.bounds.is_none()
             && !self.is_averaged
             && !self.is_standardized;
         if self.l2.is_some() { self.l2.uniform(free) } else { Some(0.0) }.filter(|_| is_ridge)
@@ -50,6 +57,7 @@ impl Objective {
             l2: self.l2.times(factor)?,
             l1: self.l1.times(factor)?,
             is_averaged: false,
+            bounds: self.bounds.clone(),
             ..*self
         })
     }

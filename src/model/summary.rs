@@ -242,6 +242,18 @@ impl Summary {
         })
     }
 
+    /// The summary with every weight multiplied by `factor`, unless none is left.
+    pub fn weighted(&self, factor: f64) -> Result<Option<Self>> {
+        let (mut copy, weight) = (self.of_targets(&self.targets)?, self.weight * factor);
+        if factor != 1.0 && weight > 0.0 {
+            let triangles = copy.powers.iter_mut().chain([&mut copy.triangle]);
+            triangles.for_each(|each| each.scale_rows(factor.sqrt()));
+            (copy.weight, copy.log_weight) =
+                (weight, self.log_weight + self.rows as f64 * factor.ln());
+        }
+        Ok((weight > 0.0).then_some(copy))
+    }
+
     /// The summary of other columns, which `change` makes from these. It may combine only those that
     /// the domains leave alone, as when a factor gets more levels or other contrasts.
     pub fn recoded(&self, change: &Change) -> Result<Self> {

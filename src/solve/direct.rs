@@ -3,8 +3,11 @@
 use crate::design::{Dtype, Masked, Rows, Strided, System, Weights};
 use crate::error::{Error, Result};
 use crate::factor::strata::{self, RowSize};
-use crate::matrix::check_room;
+use crate::matrix::{as_column, check_room, zeros};
 use crate::scalar::Scalar;
+use crate::solve::constrained::{Constraints, Field};
+use crate::solve::penalty::gcv;
+use crate::solve::penalty::operator::{Operator, Stacked, residuals};
 use crate::solve::plan::{self, Problem, Purpose, Route};
 use crate::solve::rank::cutoff::{Spectrum, Threshold};
 use crate::solve::rank::noise;
@@ -23,6 +26,9 @@ pub struct Settings<'a> {
     pub refine: bool,
     /// The [precision](Dtype::precision) of each column, if not that of the array.
     pub precisions: &'a [f64],
+    /// A penalty beside `l2`.
+    pub operator: Option<Operator<'a>>,
+    pub constraints: Option<&'a Constraints>,
 }
 
 impl Default for Settings<'_> {
@@ -34,6 +40,8 @@ impl Default for Settings<'_> {
             method: Method::Auto,
             refine: true,
             precisions: &[],
+            operator: None,
+            constraints: None,
         }
     }
 }
@@ -50,6 +58,8 @@ impl Settings<'_> {
             method,
             has_l2,
             is_array: true,
+            has_constraints: self.constraints.is_some(),
+            has_operator: self.operator.is_some(),
             ..Problem::default()
         }
     }
@@ -79,7 +89,7 @@ pub(super) fn lstsq_options(
     (m, n): (usize, usize),
     a: Dtype,
     b: Dtype,
-    rcond: Option<f64>,
+    threshold: Threshold,
 ) -> Options {
     /// The passes of refinement that `gelsd` is worth on a narrow matrix.
     const PASSES: usize = 8;
@@ -88,16 +98,25 @@ pub(super) fn lstsq_options(
     /// The fixed costs of `gelsd` and of a pass, as the entries that could be read in that time.
     const FIXED_COSTS: [usize; 2] = [8000, 400];
     let for_fixed_cost = FIXED_COSTS[0] / m.saturating_mul(n).saturating_add(FIXED_COSTS[1]);
-    let options = Options::new(Threshold::for_lstsq(rcond, m, n), a.is_single() && b.is_single());
+    let options = Options::new(threshold, a.is_single() && b.is_single());
     Options { passes: PASSES + m.min(n) / COLUMNS_PER_PASS + for_fixed_cost, ..options }
 }
 
 /// The shortest `x` that minimises `‖a x - b‖`, with rank judged as NumPy does, but for columns
 /// that are small only beside a large one. `T` must be complex if `a` or `b` is.
 pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> Result<Solution<T>> {
+    lstsq_at(a, b, Threshold::for_lstsq(rcond, a.shape().0, a.shape().1))
+}
+
+/// [`lstsq`] at any threshold.
+pub fn lstsq_at<T: Scalar>(
+    a: Strided<'_>,
+    b: Strided<'_>,
+    threshold: Threshold,
+) -> Result<Solution<T>> {
     let ((m, n), k) = (a.shape(), b.shape().1);
     check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
-    let options = lstsq_options((m, n), a.dtype(), b.dtype(), rcond);
+    let options = lstsq_options((m, n), a.dtype(), b.dtype(), threshold);
     let (system, mut known) = (System::new(&a, &b, None), None);
     plan::follow(
         &Problem { needs_values: true, ..Settings::default().problem((m, n), k) },
@@ -122,35 +141,81 @@ pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> R
 
 /// The shortest `x` that minimises `sum(weights * |a x - b|²) + sum(l2 * |x|²)`, with rank judged by
 /// [`noise`]. `T` must be complex if `a` or `b` is.
-pub fn solve<T: Scalar>(
+#[inline]
+pub fn solve<T: Field>(
     a: Strided<'_>,
     b: Strided<'_>,
     settings: &Settings<'_>,
 ) -> Result<Solution<T>> {
+    solve_rows((&a, a.dtype()), Some(a), b, settings)
+}
+
+/// The same for any source of rows, which may be an `array`.
+pub fn solve_rows<T: Field>(
+    (a, dtype): (&dyn Rows<T>, Dtype),
+    array: Option<Strided<'_>>,
+    b: Strided<'_>,
+    settings: &Settings<'_>,
+) -> Result<Solution<T>> {
     let ((m, n), k) = (a.shape(), b.shape().1);
-    let options = settings.options(a.dtype(), b.dtype())?;
+    let options = settings.options(dtype, b.dtype())?;
     check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
     let weights = settings.weights.map(Weights::new).transpose()?;
-    let found =
-        solve_system(&System::new(&a, &b, weights), Some((a, b)), a.dtype(), settings, &options);
-    match (found, weights) {
+    let attempt = |system: &System<'_, T>, arrays| match settings.operator {
+        Some(operator) => with_operator(system, operator, settings, &options),
+        None => solve_system(system, arrays, dtype, settings, &options),
+    };
+    match (attempt(&System::new(a, &b, weights), array.map(|a| (a, b))), weights) {
         (Err(Error::NotFinite { .. }), Some(weights)) if weights.positive < m => {
-            let [left, right] = [&a, &b].map(|source| Masked { source, weights });
-            solve_system(
-                &System::new(&left, &right, Some(weights)),
-                None,
-                a.dtype(),
-                settings,
-                &options,
-            )
+            let [left, right] = [a, &b].map(|source| Masked { source, weights });
+            attempt(&System::new(&left, &right, Some(weights)), None)
         }
         (found, _) => found,
     }
 }
 
+fn with_operator<T: Field>(
+    system: &System<'_, T>,
+    Operator { rows, weights }: Operator<'_>,
+    settings: &Settings<'_>,
+    options: &Options,
+) -> Result<Solution<T>> {
+    let ((m, n, k), count) = (system.shape(), rows.shape().0);
+    let solve = |b: &dyn Rows<T>, l2: Strided<'_>, constraints: Option<&Constraints>| {
+        let (ones, zeros) =
+            (Strided::constant(&1.0, m, 1), Strided::constant(&0.0, count, b.shape().1));
+        let weights = Stacked(settings.weights.unwrap_or(&ones), &l2);
+        let (left, right) = (Stacked(system.a, &rows), Stacked(b, &zeros));
+        let stacked = System::new(&left, &right, Some(Weights::new(&weights)?));
+        // The operator is exact, and may outweigh any noise in the data.
+        let settings = Settings { precisions: &[], constraints, ..*settings };
+        let found = solve_system(&stacked, None, Dtype::F64, &settings, options)?;
+        Ok(Solution { residuals: residuals(&System { b, ..*system }, &found.x)?, ..found })
+    };
+    if let Some(weights) = weights {
+        return solve(system.b, as_column(weights).into(), settings.constraints);
+    }
+    let nothing = Strided::constant(&0.0, count, k);
+    let [data, rough] = [*system, System::new(&rows, &nothing, None)]
+        .map(|own| plan::reduce(&own, Method::Qr, true));
+    let l2 = gcv::choose(data?, rough?, system.observations().0, options)?;
+    let (b, mut all) =
+        (system.b.to_matrix()?, Solution::new(zeros(n, k)?, Vec::new(), Vec::new(), n));
+    for (target, weight) in l2.iter().enumerate() {
+        let constraints = settings.constraints.map(|all| all.of_target(target));
+        let (b, l2) = (Strided::from(b.columns(target, 1)), Strided::constant(weight, count, 1));
+        let own = solve(&b, l2, constraints.as_ref())?;
+        all.x.set_column(target, &own.x.column(0));
+        all.residuals.extend(own.residuals);
+        all.error.extend(own.error);
+        (all.rank, all.cond, all.lost) = (all.rank.min(own.rank), all.cond.max(own.cond), own.lost);
+    }
+    Ok(Solution { l2, ..all })
+}
+
 /// `arrays` are its two sides, if they can be read as they are.
 #[inline]
-fn solve_system<T: Scalar>(
+fn solve_system<T: Field>(
     system: &System<'_, T>,
     arrays: Option<(Strided<'_>, Strided<'_>)>,
     dtype: Dtype,
@@ -163,7 +228,7 @@ fn solve_system<T: Scalar>(
             (Route::Wide, Some((a, b))) => {
                 return wide::on_unit_columns(a, b, system.weights, options);
             }
-            (Route::RidgeDual | Route::RidgeRows | Route::Triangle, _) => {}
+            (Route::Constrained | Route::RidgeDual | Route::RidgeRows | Route::Triangle, _) => {}
             _ => return Ok(None),
         }
         let is_refined =
@@ -176,6 +241,15 @@ fn solve_system<T: Scalar>(
             let own = |j| settings.precisions.get(j).copied().unwrap_or(dtype.precision());
             noise::set_precisions(&mut triangle, (0..n).map(own));
             faint::screen(&mut triangle, system)?;
+        }
+        if let Some(constraints) = settings.constraints {
+            return T::constrained(
+                (&mut triangle, Some(system)),
+                settings.l2,
+                constraints,
+                options,
+            )
+            .map(Some);
         }
         solve_reduced(route, (&mut triangle, Some(system)), settings.l2, options, |solution, _| {
             Ok(solution)

@@ -1,6 +1,7 @@
 //! Least-squares solutions: the choice of a route, rank rules, refinement, penalties and geometry.
 
 pub mod absolute;
+pub mod constrained;
 mod direct;
 pub mod dummies;
 pub mod faint;
@@ -17,9 +18,10 @@ mod refine;
 pub mod routes;
 mod shortest;
 mod solution;
+pub mod sparse;
 pub mod stack;
 
-pub use direct::{Settings, lstsq, solve};
+pub use direct::{Settings, lstsq, lstsq_at, solve, solve_rows};
 pub use options::{Method, Options, TOLERANCE, Truncation};
 pub use penalty::Penalty;
 pub use solution::{Residual, Solution};

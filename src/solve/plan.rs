@@ -36,6 +36,10 @@ pub struct Problem {
     pub is_quantile: bool,
     pub has_l1: bool,
     pub has_l2: bool,
+    /// A penalty on some linear function of the unknowns.
+    pub has_operator: bool,
+    /// Bounds or equalities.
+    pub has_constraints: bool,
     /// The number of uniform ridge penalties that are wanted at once.
     pub ridges: usize,
     /// So is each one's leverage at every row.
@@ -58,6 +62,8 @@ pub enum Route {
     Extended,
     /// The lasso: [`super::penalty::lasso`].
     ActiveSet,
+    /// Bounds and equalities: [`super::constrained`].
+    Constrained,
     /// Least squares or uniform ridges from the rows of wide inputs: `model::wide`.
     RowSpace,
     /// Many ridges from one SVD: [`super::penalty::path`].
@@ -109,7 +115,8 @@ fn routes(problem: &Problem) -> impl Iterator<Item = Route> {
         4
     };
     [
-        (Route::Batch, problem.is_stacked && is_tiny && m >= n && !by_svd),
+        (Route::Constrained, problem.has_constraints && !has_l1),
+        (Route::Batch, problem.is_stacked && is_tiny && m >= n && !by_svd && !problem.has_operator),
         (
             Route::Moments,
             problem.has_own_rows && targets >= 16 && m.saturating_mul(n * n) <= MOMENT_PRODUCTS,
@@ -163,6 +170,54 @@ pub fn follow<R>(
 pub fn lasso_skips_reduction(problem: &Problem, count: usize) -> bool {
     let most_rows = problem.columns * if count > 1 { 2 } else { 32 };
     problem.is_inputs && problem.columns >= DUAL_COLUMNS && (2..most_rows).contains(&problem.rows)
+}
+
+/// The most unknowns whose faces are [tabulated](super::constrained).
+pub const TABULATED_UNKNOWNS: usize = 16;
+
+/// Whether so many constrained targets will meet the same faces, and an explicit inverse of each will do.
+pub fn tabulates_faces(unknowns: usize, targets: usize, cond: f64) -> bool {
+    unknowns <= TABULATED_UNKNOWNS && targets >= 16.max((1 << unknowns) / 16) && cond < 1e6
+}
+
+/// A way to solve a [sparse](super::sparse) problem. Each may decline.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SparseRoute {
+    /// Conjugate gradients, for at most this many iterations in each round.
+    Gradients(usize),
+    /// A Cholesky factor of the normal equations, if it takes at most this many operations.
+    Cholesky(f64),
+    /// The triangle, from a block of rows at a time.
+    Triangle,
+}
+
+/// The sparse routes, the best first. `products` counts the pairs of entries that share a row.
+pub fn sparse_routes(
+    (m, n): (usize, usize),
+    entries: usize,
+    products: f64,
+) -> impl Iterator<Item = SparseRoute> {
+    /// A factor cannot be interrupted, and this takes a few seconds.
+    const LONGEST_FACTOR: f64 = 2e11;
+    /// Of the triangle: what takes a millisecond, and the most work and entries that it may have.
+    const DENSE: [f64; 3] = [2e7, 2e12, 1e8];
+    let (size, entries) = (m.min(n) as f64 * n as f64, (entries + m + n) as f64);
+    let work = size * m.max(n.min(4 * m)) as f64;
+    // Ordering short rows costs a few iterations, and they are the ones that fill in little.
+    let patience = if products <= 4.0 * entries { 60 } else { 200 };
+    // The triangle of a few columns costs less than a few dozen iterations.
+    let is_large = work > DENSE[0].max(2e3 * entries);
+    [
+        (SparseRoute::Gradients(patience), is_large),
+        // An iteration takes as long as a hundred dense operations for each entry.
+        (SparseRoute::Cholesky(LONGEST_FACTOR.min(2e5 * entries)), is_large),
+        (SparseRoute::Gradients(5_000), work > 2e5 * entries && is_large),
+        (SparseRoute::Triangle, work <= DENSE[1] && size <= DENSE[2]),
+        (SparseRoute::Cholesky(LONGEST_FACTOR), 2e5 * entries < LONGEST_FACTOR),
+        (SparseRoute::Gradients(100_000), true),
+    ]
+    .into_iter()
+    .filter_map(|(route, applies)| applies.then_some(route))
 }
 
 /// What a triangle is for.

@@ -104,15 +104,7 @@ impl<'a, T: Scalar> Reduced<'a, T> {
                 let goal = tolerance / 4.0 * if cheap { smallest() } else { length };
                 let (y, floor) =
                     (y.iter().map(|&y| y.into()).collect(), EXTENDED_ROUNDING * sensitivity);
-                iterates.push(Iterate {
-                    target,
-                    y,
-                    bound,
-                    goal,
-                    floor,
-                    rss: None,
-                    energy: f64::INFINITY,
-                });
+                iterates.push(Iterate { bound, goal, floor, ..Iterate::at(target, y) });
             }
         }
 

@@ -43,6 +43,14 @@ pub struct Iterate<T> {
     pub energy: f64,
 }
 
+impl<T> Iterate<T> {
+    /// With nothing known of its error.
+    pub fn at(target: usize, y: Vec<Double<T>>) -> Self {
+        let unknown = f64::INFINITY;
+        Self { target, y, bound: unknown, goal: 0.0, floor: 0.0, rss: None, energy: unknown }
+    }
+}
+
 /// The factor by which a step shrinks the error, at worst.
 #[inline]
 pub fn contraction<T: Scalar>(inverse: &Inverse<'_, T>) -> f64 {
@@ -140,7 +148,7 @@ impl<T: Scalar> Equations<'_, T> {
     }
 
     /// `Aᴴ W r`, one iterate after another, and `rᴴ W r`.
-    fn pass(
+    pub fn pass(
         &self,
         iterates: &[&mut Iterate<T>],
         is_anchored: bool,

@@ -40,6 +40,8 @@ pub struct Solution<T> {
     pub lost: Vec<usize>,
     /// Columns that take part in a dependency, if they were asked for.
     pub aliased: Vec<usize>,
+    /// The weight of the penalty for each right-hand side, if it was chosen.
+    pub l2: Vec<f64>,
 }
 
 impl<T: Scalar> Solution<T> {
@@ -55,6 +57,7 @@ impl<T: Scalar> Solution<T> {
             singular_values: Vec::new(),
             lost: Vec::new(),
             aliased: Vec::new(),
+            l2: Vec::new(),
         }
     }
 }

@@ -9,8 +9,10 @@ use crate::kernel::LANES;
 use crate::matrix::zeroed;
 use crate::parallel;
 use crate::scalar::Scalar;
-use crate::solve::direct::lstsq_options;
+use crate::solve::constrained::Field;
+use crate::solve::direct::{lstsq_at, lstsq_options};
 use crate::solve::plan::{self, Problem, Route};
+use crate::solve::rank::cutoff::Threshold;
 use crate::solve::routes::batch::Batch;
 use crate::solve::{Options, Settings, Solution};
 
@@ -29,20 +31,26 @@ pub struct Solutions<T> {
     pub cond: Vec<f64>,
     /// Only from [`lstsq`].
     pub singular_values: Vec<f64>,
+    /// Only if it was chosen.
+    pub l2: Vec<f64>,
     /// The first member that lost small columns, and those columns.
     pub lost: Option<(usize, Vec<usize>)>,
 }
 
 /// [`crate::solve::lstsq`] for each pair of members.
-pub fn lstsq<T: Scalar>(a: &Stack<'_>, b: &Stack<'_>, rcond: Option<f64>) -> Result<Solutions<T>> {
-    let options = lstsq_options(a.shape(), a.dtype(), b.dtype(), rcond);
+pub fn lstsq<T: Scalar>(
+    a: &Stack<'_>,
+    b: &Stack<'_>,
+    threshold: Threshold,
+) -> Result<Solutions<T>> {
+    let options = lstsq_options(a.shape(), a.dtype(), b.dtype(), threshold);
     solve_all(&[a, b], &Settings::default(), &options, true, |index| {
-        crate::solve::lstsq(a.member(index), b.member(index), rcond)
+        lstsq_at(a.member(index), b.member(index), threshold)
     })
 }
 
 /// [`crate::solve::solve`] for each pair of members, with their own weights in place of the settings'.
-pub fn solve<T: Scalar>(
+pub fn solve<T: Field>(
     a: &Stack<'_>,
     b: &Stack<'_>,
     weights: Option<&Stack<'_>>,
@@ -116,6 +124,7 @@ fn solve_all<T: Scalar>(
 ) -> Result<Solutions<T>> {
     let (count, (m, n), k) = (parts[0].count(), parts[0].shape(), parts[1].shape().1);
     let values = if unscaled { m.min(n) } else { 0 };
+    let chosen = if settings.operator.is_some_and(|own| own.weights.is_none()) { k } else { 0 };
     let mut all = Solutions {
         x: zeroed(count, n.saturating_mul(k))?,
         rss: zeroed(count, k)?,
@@ -123,6 +132,7 @@ fn solve_all<T: Scalar>(
         rank: zeroed(count, 1)?,
         cond: zeroed(count, 1)?,
         singular_values: zeroed(count, values)?,
+        l2: zeroed(count, chosen)?,
         lost: None,
     };
     let (members, work) = member_tasks::<T>(parts[0], k);
@@ -133,6 +143,7 @@ fn solve_all<T: Scalar>(
         (&mut all.error, k),
         (&mut all.cond, 1),
         (&mut all.singular_values, values),
+        (&mut all.l2, chosen),
     ]
     .map(|(field, each)| task_parts(field, each, members));
     let tasks = (0..count)
@@ -142,46 +153,52 @@ fn solve_all<T: Scalar>(
     let side_by_side =
         plan::plan(&Problem { is_stacked: true, ..settings.problem((m, n), k) }) == Route::Batch;
     let lost = Mutex::new(None);
-    parallel::for_each(tasks, work, |(first, x, rank, [rss, error, cond, singular_values])| {
-        let mut batch =
-            side_by_side.then(|| Batch::<T>::new(m, n, k, parts.len() > 2)).transpose()?;
-        for i in 0..rank.len() {
-            let lane = i % LANES;
-            if let Some(batch) = batch.as_mut().filter(|_| lane == 0) {
-                batch.load(parts, first + i, LANES.min(rank.len() - i));
-                batch.solve(options, settings.l2.diagonal(), unscaled);
-                plan::note(&Route::Batch);
-            }
-            let (x, singular_values) =
-                (&mut x[i * n * k..][..n * k], &mut singular_values[i * values..][..values]);
-            if let Some(batch) = batch.as_ref().filter(|batch| batch.solved[lane]) {
-                for target in 0..k {
-                    (0..n).for_each(|j| x[j * k + target] = batch.x[target * n + j].0[lane]);
-                    (rss[i * k + target], error[i * k + target]) =
-                        (batch.rss[target].0[lane], batch.error[target].0[lane]);
+    parallel::for_each(
+        tasks,
+        work,
+        |(first, x, rank, [rss, error, cond, singular_values, l2])| {
+            let mut batch =
+                side_by_side.then(|| Batch::<T>::new(m, n, k, parts.len() > 2)).transpose()?;
+            for i in 0..rank.len() {
+                let lane = i % LANES;
+                if let Some(batch) = batch.as_mut().filter(|_| lane == 0) {
+                    batch.load(parts, first + i, LANES.min(rank.len() - i));
+                    batch.solve(options, settings.l2.diagonal(), unscaled);
+                    plan::note(&Route::Batch);
                 }
-                singular_values
-                    .iter_mut()
-                    .zip(&batch.values)
-                    .for_each(|(value, lanes)| *value = lanes.0[lane]);
-                (rank[i], cond[i]) = (n as i32, batch.cond.0[lane]);
-                continue;
+                let (x, singular_values) =
+                    (&mut x[i * n * k..][..n * k], &mut singular_values[i * values..][..values]);
+                if let Some(batch) = batch.as_ref().filter(|batch| batch.solved[lane]) {
+                    for target in 0..k {
+                        (0..n).for_each(|j| x[j * k + target] = batch.x[target * n + j].0[lane]);
+                        (rss[i * k + target], error[i * k + target]) =
+                            (batch.rss[target].0[lane], batch.error[target].0[lane]);
+                    }
+                    singular_values
+                        .iter_mut()
+                        .zip(&batch.values)
+                        .for_each(|(value, lanes)| *value = lanes.0[lane]);
+                    (rank[i], cond[i]) = (n as i32, batch.cond.0[lane]);
+                    continue;
+                }
+                let solution = general(first + i).map_err(in_member(first + i))?;
+                x.iter_mut().enumerate().for_each(|(at, x)| *x = solution.x[(at / k, at % k)]);
+                (0..k).for_each(|target| {
+                    rss[i * k + target] = solution.residuals[target].sum_of_squares()
+                });
+                error[i * k..][..k].copy_from_slice(&solution.error);
+                singular_values.copy_from_slice(&solution.singular_values);
+                l2[i * chosen..][..chosen].copy_from_slice(&solution.l2);
+                (rank[i], cond[i]) = (solution.rank as i32, solution.cond);
+                if !solution.lost.is_empty() {
+                    let mut earliest = lost.lock().expect("nothing panics under this lock");
+                    *earliest =
+                        earliest.take().into_iter().chain([(first + i, solution.lost)]).min();
+                }
             }
-            let solution = general(first + i).map_err(in_member(first + i))?;
-            x.iter_mut().enumerate().for_each(|(at, x)| *x = solution.x[(at / k, at % k)]);
-            (0..k).for_each(|target| {
-                rss[i * k + target] = solution.residuals[target].sum_of_squares()
-            });
-            error[i * k..][..k].copy_from_slice(&solution.error);
-            singular_values.copy_from_slice(&solution.singular_values);
-            (rank[i], cond[i]) = (solution.rank as i32, solution.cond);
-            if !solution.lost.is_empty() {
-                let mut earliest = lost.lock().expect("nothing panics under this lock");
-                *earliest = earliest.take().into_iter().chain([(first + i, solution.lost)]).min();
-            }
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     all.lost = lost.into_inner().expect("nothing panics under this lock");
     Ok(all)
 }

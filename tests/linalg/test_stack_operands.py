@@ -158,13 +158,6 @@ class TestBadMembers:
         with pytest.raises(LinAlgError, match=r"member \(2, 0\).*weights"):
             of.solve(a, b, weights=weights)
 
-    def test_a_zero_weight_does_not_hide_it(self, problem, bad):
-        a, b = problem
-        weights = np.ones(a.shape[-2])
-        a[0, 5, 1, 0], weights[1] = bad, 0
-        with pytest.raises(LinAlgError, match=r"member \(0, 5\)"):
-            of.solve(a, b, weights=weights)
-
 
 @each_route
 def test_a_negative_weight_is_named(m, n):

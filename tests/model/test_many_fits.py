@@ -4,6 +4,7 @@ Each must equal `fit` on its rows.
 """
 
 import datetime
+import enum
 import pickle
 from fractions import Fraction
 
@@ -28,8 +29,10 @@ Y = X @ [1, -1] + RNG.normal(size=60)
 KEY = RNG.integers(4, size=60)
 
 
-def assert_is_fit(fits, index, model, rtol=1e-9):
+def assert_is_fit(fits, index, model, rtol=1e-9, without=()):
     for name in ("nobs", "rank", "coef", "rss", "sigma", "r2", "stderr", "pvalues"):
+        if name in without:
+            continue
         if name not in ("stderr", "pvalues") or not model._method.penalised:
             assert_allclose(
                 getattr(fits, name)[index], getattr(model, name), rtol, 1e-12, err_msg=name
@@ -80,7 +83,14 @@ def windows_equal_fit(rng):
             assert np.isnan(fits.coef[row]).all(axis=0).any()
             continue
         model = of.fit(x[own], y[own], weights=counted, **options)
-        assert_is_fit(fits, row, model, 1e-8)
+        if kind == "halflife":
+            assert_is_fit(fits, row, model, 1e-8, ["sigma", "stderr", "pvalues"])
+            decays = factors[:, None] * (counted > 0)
+            first, second = decays.sum(axis=0), (decays**2).sum(axis=0)
+            df = first**2 / second - (model.nobs - model.df_resid)
+            assert_allclose(fits.sigma[row] ** 2, model.rss / df * first / second, 1e-8)
+        else:
+            assert_is_fit(fits, row, model, 1e-8)
         assert_allclose(fits.fitted[row], model.predict(x[[row]])[0], atol=1e-9)
         assert_allclose(fits.resid[row], y[row] - fits.fitted[row], atol=1e-9)
 
@@ -223,6 +233,73 @@ def test_a_pandas_index_of_dates_is_the_time_and_stays_in_the_table():
         fits.to_frame()["intercept"], y.ewm(halflife="3D", times=y.index).mean(), check_names=False
     )
     assert fits.to_frame("polars")["index"].to_list() == list(y.index)
+
+
+def test_decayed_errors_do_not_shrink_as_the_series_grows():
+    x, y = seeded("decayed errors").normal(size=(2, 100_000))
+    fits = of.rolling(x, y, halflife=20)
+    assert 0.04 < np.mean(fits.pvalues[200:, 1] < 0.05) < 0.06
+    assert_allclose(np.mean(fits.sigma[200:] ** 2), 1, 0.02)
+
+
+def _doubtful_series():
+    """Return inputs that sums of products cannot settle, with the options of each."""
+    rng, t = seeded("doubtful"), np.arange(2600)
+    x, y = rng.normal(size=(2600, 2)), rng.normal(size=2600)
+    return {
+        "timestamps": (1.7e9 + t, y, {"basis": of.Polynomial(2)}),
+        "julian days": (2460000 + t / 24, y, {"basis": of.Polynomial(3)}),
+        "heavy row": (x, y, {"weights": np.where(t == 700, 1e30, 1)}),
+        "huge row": (x * np.where(t == 2300, 1e15, 1)[:, None], y, {}),
+        "tiny x": (x * 1e-170, y, {}),
+        "tiny y": (x, y * 1e-170, {}),
+        "huge y": (x, y * 1e170, {}),
+    }
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+@pytest.mark.parametrize("window", [{}, {"window": 2200}, {"halflife": 20}])
+@pytest.mark.parametrize("name", list(_doubtful_series()))
+def test_long_windows_in_doubt_equal_fit(name, window):
+    x, y, options = _doubtful_series()[name]
+    fits = of.rolling(x, y, **window, **options)
+    for row in (2250, 2400, 2599):
+        age = row - np.arange(len(y))
+        factors = (age >= 0) * (age < window.get("window", np.inf))
+        factors = factors * 0.5 ** (np.abs(age) / window.get("halflife", np.inf))
+        model = of.fit(x, y, **options | {"weights": options.get("weights", 1) * factors})
+        assert fits.rank[row] == model.rank
+        assert_allclose(fits.coef[row], model.coef, 1e-6)
+        if "halflife" not in window:
+            assert_allclose(fits.stderr[row], model.stderr, 1e-6)
+
+
+def test_a_decay_over_a_long_gap_keeps_the_rank():
+    time = np.r_[np.arange(30), 1440 + np.arange(30)]
+    fits = of.rolling(X, Y, halflife=5, time=time)
+    for row in (30, 31, 32):
+        weights = 0.5 ** ((time[row] - time[: row + 1]) / 5)
+        assert_allclose(fits.coef[row], of.fit(X[: row + 1], Y[: row + 1], weights=weights).coef)
+    assert np.isnan(fits.stderr[30:33]).all()
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+def test_a_spike_elsewhere_adds_no_noise_to_a_season():
+    table = {"t": np.arange(60, dtype="f4") + 0.5, "a": np.r_[1e6, X[1:, 0]], "y": Y}
+    last = of.fit("y ~ a:fourier(t, 12, 1)", data={name: own[30:] for name, own in table.items()})
+    assert_is_fit(of.rolling("y ~ a:fourier(t, 12, 1)", data=table, window=30), -1, last)
+
+
+def test_keys_that_have_no_order():
+    kind = enum.Enum("kind", "b a")
+    assert of.fit_by(X, Y, [kind.b, kind.a] * 30).keys.tolist() == [kind.b, kind.a]
+
+
+def test_weights_in_another_order_than_their_targets_are_refused():
+    y = pd.DataFrame({"a": Y, "b": -Y})
+    for role in ("weights", "sigma"):
+        with pytest.raises(ValueError, match="another order"):
+            of.fit(X, y, **{role: y[["b", "a"]].abs()})
 
 
 def test_a_long_decay_neither_underflows_nor_forgets_early():

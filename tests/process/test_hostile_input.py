@@ -109,7 +109,9 @@ def solvers_survive(rng):
             assert rcond is not None or np.isfinite(method()).all(), method.__name__
         attempt(f.pinv)
     if a.dtype.kind in "fc" and not np.isfinite(a).all():
-        assert all(each is None for each in (*results, found, f)), "NaN or inf was accepted"
+        assert all(each is None for each in (*results, f)), "NaN or inf was accepted"
+        counted = slice(None) if options["weights"] is None else options["weights"] != 0
+        assert found is None or np.isfinite(a[..., counted, :]).all(), "a bad row had a weight"
 
 
 @check

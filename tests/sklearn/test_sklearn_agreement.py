@@ -146,12 +146,8 @@ def test_kernels(parameters, targets):
 @pytest.mark.parametrize(
     ("name", "parameters"),
     [
-        ("LinearRegression", {"positive": True}),
-        ("Ridge", {"positive": True}),
         ("Ridge", {"solver": "lsqr"}),
-        ("Lasso", {"positive": True, "alpha": 0.1}),
-        ("ElasticNet", {"positive": True, "alpha": 0.1}),
-        ("LassoCV", {"positive": True}),
+        ("Ridge", {"solver": "lbfgs", "positive": True}),
         ("QuantileRegressor", {"solver": "highs-ipm", "alpha": 0.01}),
     ],
 )

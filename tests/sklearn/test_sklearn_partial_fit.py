@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model
@@ -83,6 +84,6 @@ def test_earlier_rows_are_never_silently_lost(name):
     model = getattr(ours, name)().fit(x, y)
     with pytest.raises(ValueError, match="fit_intercept has changed"):
         model.set_params(fit_intercept=False).partial_fit(x, y)
-    model.set_params(positive=True).fit(x, y).set_params(positive=False)
+    model.fit(scipy.sparse.eye(len(y), 2001, format="csr"), y)
     with pytest.raises(ValueError, match="kept no summary"):
         model.partial_fit(x, y)

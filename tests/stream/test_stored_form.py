@@ -60,6 +60,7 @@ def make_samples():
         "accumulator-formula": of.Accumulator("y ~ g * np.abs(u)").add(data=rows_of(slice(20))),
         "accumulator-by-column": of.Accumulator(basis={"t": of.Smooth(5, domain=(0, 10))}),
         "fit-formula": of.fit("y ~ C(g, Sum) + center(u) + spline(t, 2, degree=1)", data=TABLE),
+        "fit-bounded": of.fit(np.column_stack([T, U]), Y, bounds=(0, 0.5)),
         "fit-panel": of.fit("y ~ u | g + I(t % 1)", data=TABLE, cluster=[G, np.arange(40) // 2]),
     }
 
@@ -185,6 +186,11 @@ class TestSamplesOfTables:
     def test_a_fit_keeps_what_its_terms_learnt(self, load):
         model, design = load("fit-formula"), one(LEVELS, U, T, abs(T - np.median(T)))
         assert_allclose(model.predict(rows_of(slice(3))), design[:3] @ exact(design, Y), rtol=1e-12)
+
+    def test_a_fit_keeps_that_it_had_bounds(self, load):
+        assert load("fit-bounded").coef[1:].tolist() == [0.5, 0]
+        with pytest.raises(ValueError, match="bounds"):
+            load("fit-bounded").conf_int()
 
     def test_a_fit_keeps_its_effects_and_its_clusters(self, load):
         model, design = load("fit-panel"), one(U, LEVELS, np.equal.outer(T % 1, [0.25, 0.5, 0.75]))

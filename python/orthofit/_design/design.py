@@ -221,6 +221,7 @@ class Method(NamedTuple):
     """Their name in ``data``."""
     has_diagnostics: bool = True
     """False for a fit that was stored without what those need."""
+    bounded: bool = False
 
     @property
     def is_known(self) -> bool:
@@ -229,7 +230,7 @@ class Method(NamedTuple):
 
     @property
     def has_inference(self) -> bool:
-        return self.loss == "squared" and not self.penalised
+        return self.loss == "squared" and not (self.penalised or self.bounded)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -27,9 +27,26 @@ def as_array(value: Any) -> Array:
         if any(issubclass(row, np.ma.MaskedArray) for row in set(map(type, value))):
             value = [as_array(row) for row in value]
         return np.asarray(value)
-    if hasattr(value, "toarray"):
-        raise np.linalg.LinAlgError("sparse matrices are unsupported; convert with toarray()")
+    if is_sparse(value):
+        raise np.linalg.LinAlgError(
+            "sparse matrices are unsupported here; use orthofit.solve, or convert with toarray()"
+        )
+    if hasattr(value, "matvec"):
+        raise TypeError(
+            "a LinearOperator is unsupported, since its entries cannot be read; pass the matrix "
+            "itself, dense or sparse, or use scipy.sparse.linalg.lsmr"
+        )
     return gather(value)[0]
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether ``value`` is a sparse matrix or array of SciPy's."""
+    return hasattr(type(value), "toarray")
+
+
+def densified(value: Any) -> Array:
+    """As `as_array`, for an argument that is small enough to be made dense."""
+    return as_array(value.toarray() if is_sparse(value) else value)
 
 
 def gather(value: Any) -> tuple[Array, Table | None]:
@@ -94,12 +111,12 @@ def as_named_penalty(value: Any, names: Sequence[str], name: str) -> list[float]
     return as_penalty(value if matched is None else matched, len(names), name)
 
 
-def as_penalty(value: ArrayLike, count: int, name: str) -> list[float]:
+def as_penalty(value: ArrayLike, count: int, name: str, of: str = "coefficients") -> list[float]:
     """Return one penalty for each of ``count`` coefficients, or an empty list if all are zero."""
     array = as_reals(value, name)
     if array.shape not in ((), (count,)):
         raise ValueError(
-            f"{name} must be one number, or one for each of the {count} coefficients, "
+            f"{name} must be one number, or one for each of the {count} {of}, "
             f"but it has shape {array.shape}"
         )
     valid = np.isfinite(array) & (array >= 0)

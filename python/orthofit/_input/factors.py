@@ -105,8 +105,16 @@ def _lists_factors(value: Sequence[Any], data: Data | None) -> bool:
     return data is not None and (len(value) != data.rows or value[0].split(":")[0] in data)
 
 
+def _sorting(values: Array, is_mixed: bool) -> Array:
+    """Numbers come first, and then each other type."""
+    if not is_mixed:
+        return np.argsort(values, kind="stable")
+    keys = [("" if isinstance(own, numbers.Real) else type(own).__name__, own) for own in values]
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+
+
 def in_order(factor: Factor, labels: Labels) -> Factor:
-    """Number the levels in their declared order, or else by value."""
+    """Number the levels in their declared order, or else by value, or else as they appear."""
     if isinstance(labels.values, range):
         return factor
     known = np.flatnonzero(~np.isnan(factor.chunks[0].values))
@@ -122,14 +130,11 @@ def in_order(factor: Factor, labels: Labels) -> Factor:
     array: Any = np.array(values) if is_plain else np.fromiter(values, object, len(values))
     if labels.order is not None:
         order = np.arange(len(array))
-    elif len(kinds) > 1:
-        # Numbers come first, and then each other type.
-        keys = [
-            ("" if isinstance(own, numbers.Real) else type(own).__name__, own) for own in values
-        ]
-        order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
     else:
-        order = np.argsort(array, kind="stable")
+        try:
+            order = _sorting(array, is_mixed=len(kinds) > 1)
+        except TypeError:
+            order = np.arange(len(array))
     ranks = np.full(len(labels.values), np.nan)
     ranks[known[order]] = np.arange(len(order))
     return factor._replace(

@@ -59,6 +59,7 @@ class Relations(NamedTuple):
                     "for each entry; fit the targets in two parts"
                 )
             if sigma.is_vector or (sigma.width in (1, sample.y.width) and rows > 1):
+                sigma.check_order(sample.y, "sigma")
                 weights = _weights_of(sigma)
             elif sigma.width == rows:
                 covariance = sigma

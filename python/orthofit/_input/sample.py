@@ -144,6 +144,8 @@ class Sample(NamedTuple):
                 apart and targets.width > 1
             )
             raise ValueError(f"weights must be one column,{each} not {weighting.width}")
+        if weighting is not None:
+            weighting.check_order(targets, "weights")
         if weighting is not None and weighting.times:
             raise NotNumbersError("weights", "dates")
         for role, table in (("y", targets), ("weights", weighting)):

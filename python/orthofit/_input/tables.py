@@ -66,6 +66,14 @@ class Table(NamedTuple):
         """The columns that held dates or durations."""
         return {j for j, unit in self.units.items() if unit in TIMES}
 
+    def check_order(self, targets: "Table", role: str) -> None:
+        """Refuse a column for each target, if they bear the targets' names in another order."""
+        own, wanted = self.names or [], targets.names or []
+        if own != wanted and sorted(own) == sorted(wanted):
+            raise ValueError(
+                f"{role} has the columns of y in another order; pass {role}[y.columns]"
+            )
+
     def place(self, role: str, column: int) -> str:
         """Name a column for a message."""
         if self.names is not None:

@@ -81,7 +81,11 @@ def _in_ticks(given: Any, name: str, times: Array | None) -> float:
         if np.datetime_data(duration.dtype)[0] in ("Y", "M"):
             raise ValueError(f"{name} is in months or years, whose lengths vary; give it in days")
         unit, count = np.datetime_data(times.dtype)
-        length = float(duration / np.timedelta64(count, unit))  # type: ignore[call-overload]
+        # In the finer unit, a long duration would overflow.
+        own = np.timedelta64(1, np.datetime_data(duration.dtype)[0])  # type: ignore[call-overload]
+        tick = np.timedelta64(count, unit)  # type: ignore[call-overload]
+        number = float(duration / own)
+        length = float(number * (own / tick) if own >= tick else number / (tick / own))
     elif is_duration(given):
         raise TypeError(f"{name} is a duration, so it needs time, with the date of each row")
     elif on_dates:

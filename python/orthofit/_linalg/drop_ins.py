@@ -1,6 +1,5 @@
-"""Replacements for functions of ``numpy.linalg`` and ``scipy.linalg``."""
+"""Replacements for functions of ``numpy.linalg``."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -74,7 +73,8 @@ def _like(given: object, result: Array) -> Array:
     return result
 
 
-def _per_member(tolerance: ArrayLike | None, name: str) -> Array | None:
+def per_member(tolerance: ArrayLike | None, name: str) -> Array | None:
+    """Return a tolerance that broadcasts with a stack, as the core takes it."""
     return None if tolerance is None else as_reals(tolerance, name)[..., np.newaxis]
 
 
@@ -108,7 +108,7 @@ def pinv(
     if matrix.ndim >= 2 and 0 in matrix.shape[-2:]:
         result = np.empty_like(matrix.swapaxes(-1, -2))
     else:
-        result = _orthofit.pinv(matrix, _per_member(rcond, "rcond"), bool(hermitian))
+        result = _orthofit.pinv(matrix, per_member(rcond, "rcond"), bool(hermitian))
     return result / _unit(a) if _has_unit(a) else _like(a, result)
 
 
@@ -143,71 +143,5 @@ def matrix_rank(
     if _has_unit(tol):
         # A sum takes the unit of its first term.
         tol = 0 * _unit(A) + tol
-    cutoff = _per_member(rtol, "rtol") if tol is None else _per_member(tol, "tol")
+    cutoff = per_member(rtol, "rtol") if tol is None else per_member(tol, "tol")
     return _orthofit.matrix_rank(matrix, cutoff, tol is not None, bool(hermitian))
-
-
-def _subspace(
-    basis_of: Callable[[Array, Array | None], Array], A: ArrayLike, rcond: float | None
-) -> Array:
-    """Apply SciPy's conversions, which accept more types than NumPy's."""
-    a = as_array(A)
-    if a.dtype == object:
-        raise ValueError("object arrays are unsupported")
-    if a.dtype == np.float16:
-        a = a.astype(np.float32)
-    elif a.dtype.kind not in "biufc" or a.dtype.char in "gG":
-        a = a.astype(np.complex128 if a.dtype.kind == "c" else np.float64)
-    try:
-        return basis_of(a, _per_member(rcond, "rcond"))
-    except np.linalg.LinAlgError as error:
-        raise ValueError(*error.args) from None
-
-
-def null_space(
-    A: ArrayLike,
-    rcond: float | None = None,
-    *,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    lapack_driver: str = "gesdd",
-) -> Array:
-    """Return an orthonormal basis of the null space, as ``scipy.linalg.null_space`` does.
-
-    Parameters
-    ----------
-    A : (..., m, n) array_like
-        The members of a stack must have one rank.
-    rcond : float, optional
-        The relative cut-off. The default is that of `matrix_rank`.
-    overwrite_a, check_finite, lapack_driver
-        Accepted, with no effect: ``A`` is never written, and always checked.
-
-    Returns
-    -------
-    (..., n, n - rank) ndarray
-    """
-    A = as_array(A)
-    if A.size and not isinstance(lapack_driver, str):
-        raise TypeError("lapack_driver must be a string")
-    if A.size and lapack_driver not in ("gesdd", "gesvd"):
-        raise ValueError(f'lapack_driver must be "gesdd" or "gesvd", not "{lapack_driver}"')
-    return _subspace(_orthofit.null_space, A, rcond)
-
-
-def orth(A: ArrayLike, rcond: float | None = None) -> Array:
-    """Return an orthonormal basis of the range, as ``scipy.linalg.orth`` does.
-
-    Parameters
-    ----------
-    A : (..., m, n) array_like
-        The members of a stack must have one rank.
-    rcond : float, optional
-        The relative cut-off. The default is that of `matrix_rank`.
-
-    Returns
-    -------
-    (..., m, rank) ndarray
-        The left singular vectors, in descending order of their singular values.
-    """
-    return _subspace(_orthofit.orth, A, rcond)

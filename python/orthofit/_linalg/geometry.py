@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._input.arrays import Array, as_array, as_reals
-from orthofit._linalg.solve import Solution
+from orthofit._linalg.solution import Solution
 
 
 class Factorization:

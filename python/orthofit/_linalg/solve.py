@@ -1,44 +1,27 @@
-"""`solve` and its result."""
+"""`solve`."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._input.arrays import Array, as_array, as_named_penalty, as_penalty, as_reals, gather
-
-
-class Solution(NamedTuple):
-    """The result of `solve`. For a stack, every field has the stack's axes first.
-
-    Attributes
-    ----------
-    x : (n,) or (n, k) ndarray
-        The shortest minimiser.
-    rss : float or (k,) ndarray
-        The weighted residual sum of squares, without the penalty.
-    rank : numpy.int32
-        With ``l2``, that of the penalised problem.
-    cond : float
-        An estimate of the condition number, with columns scaled to unit length and over the
-        singular values that count towards the rank.
-    error : float or (k,) ndarray
-        An estimate from above of the relative error of ``x``, in the column-scaled 2-norm.
-    """
-
-    x: Array
-    rss: Any
-    rank: Any
-    cond: Any
-    error: Any
+from orthofit._input.arrays import as_array, as_reals, densified, gather, is_sparse
+from orthofit._input.constraints import read_constraints
+from orthofit._linalg.problem import read_penalty
+from orthofit._linalg.solution import Solution
+from orthofit._linalg.sparse import needs_triangle, solve_sparse
 
 
 def solve(
-    A: ArrayLike,
-    b: ArrayLike,
+    A: Any,
+    b: Any,
     *,
     weights: ArrayLike | None = None,
-    l2: ArrayLike = 0.0,
+    l2: ArrayLike | Literal["gcv"] | None = None,
+    penalty: Any = None,
+    bounds: Any = None,
+    equals: tuple[Any, ArrayLike] | None = None,
     rcond: float | None = None,
     method: Literal["auto", "qr", "svd"] = "auto",
     refine: bool = True,
@@ -50,14 +33,23 @@ def solve(
 
     Parameters
     ----------
-    A : (..., m, n) array_like
+    A : (..., m, n) array_like, or a SciPy sparse matrix
         Of any shape and rank, real or complex. It is read in place, in any layout.
     b : (..., m) or (..., m, k) array_like
         Vectors if it is 1-D or has one axis fewer than ``A``. Leading axes broadcast.
     weights : (..., m) array_like, optional
         Not negative. A row of weight 0 may hold anything, NaN included.
-    l2 : float or (n,) array_like
-        Not negative.
+    l2 : float, (n,) array_like or "gcv"; optional
+        Not negative. ``"gcv"`` chooses it for each right-hand side, by generalised
+        cross-validation.
+    penalty : (p, n) array_like or sparse matrix, optional
+        Puts ``penalty @ x`` in place of ``x`` in the second sum. ``l2`` must be given, and may
+        have an entry for each row.
+    bounds : (lower, upper), optional
+        Each is None, a number, or one for each unknown. For a table it may be a dict of such
+        pairs, by name.
+    equals : (C, d), optional
+        Demands ``C @ x = d``. ``d`` may have a column for each right-hand side.
     rcond : float, optional
         The cut-off for singular values, relative to the largest, on columns of unit length. The
         default allows each column ``2**-42`` of its norm, or ``8 * eps32`` for float32.
@@ -70,27 +62,48 @@ def solve(
     ------
     numpy.linalg.LinAlgError
         If the shapes do not agree, or any input holds NaN or inf.
+    ValueError
+        If nothing satisfies the constraints.
 
     Warns
     -----
     numpy.exceptions.RankWarning
         If a column that is not zero is dropped as rounding noise.
     """
-    matrix, table = gather(A) if hasattr(A, "columns") else (as_array(A), None)
-    sources = table and [chunks[0] for chunks in table.parts]
-    if type(l2) is float and l2 == 0:
-        penalty = None
-    elif hasattr(A, "columns"):
-        penalty = as_named_penalty(l2, (table and table.names) or list(map(str, A.columns)), "l2")
-    else:
-        penalty = as_penalty(l2, matrix.shape[-1] if matrix.ndim else 0, "l2")
     row_weights = None if weights is None else as_array(weights)
     if row_weights is not None and row_weights.ndim == 0:
         raise ValueError("weights must have one entry for each row")
     if rcond is not None:
         rcond = as_reals(rcond, "rcond").item()
-    return Solution._make(
-        _orthofit.solve(
-            matrix, as_array(b), row_weights, penalty, rcond, str(method), bool(refine), sources
-        )
-    )
+    matrix, names, sources, is_dense = A, None, None, type(A) is np.ndarray or not is_sparse(A)
+    if hasattr(A, "columns"):
+        matrix, table = gather(A)
+        names = (table and table.names) or list(map(str, A.columns))
+        sources = table and [chunks[0] for chunks in table.parts]
+    elif is_dense:
+        matrix = as_array(A)
+    right = b if type(b) is np.ndarray else densified(b)
+    if is_dense and l2 is penalty is bounds is equals is None:
+        plain = (None, rcond, str(method), bool(refine))
+        return Solution._make(_orthofit.solve(matrix, right, row_weights, plain, None, sources)[0])
+
+    if not is_dense:
+        options = {"bounds": bounds, "equals": equals, "rcond": rcond}
+        by_triangle = needs_triangle(matrix.shape, l2, penalty, method, options)
+    count = matrix.shape[-1] if matrix.ndim else 0
+    ridge, extras = read_penalty(l2, penalty, count, names)
+    targets = right.shape[-1] if right.ndim > 1 else 1
+    if constraints := read_constraints(bounds, equals, count, targets, names):
+        extras = extras._replace(constraints=constraints)
+    keywords = (ridge, rcond, str(method), bool(refine))
+    if is_dense:
+        given = extras.dense() if extras.operator is not None or constraints else None
+        fields, chosen = _orthofit.solve(matrix, right, row_weights, keywords, given, sources)
+    else:
+        fields, chosen = solve_sparse(matrix, right, row_weights, keywords, extras, by_triangle)
+    solution = Solution._make(fields)
+    if isinstance(l2, str):
+        solution.l2 = np.reshape(chosen or [], np.shape(solution.rss))[()]
+    elif l2 is not None:
+        solution.l2 = l2
+    return solution

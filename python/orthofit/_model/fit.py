@@ -167,6 +167,11 @@ class Fit:
                 f"{what} is not defined for a penalised fit: the penalty biases the coefficients, "
                 "so the usual formulas would mislead. Refit without it, or use cross_validate"
             )
+        if self._method.bounded:
+            raise ValueError(
+                f"{what} is not defined for a fit with bounds: a coefficient at or near its bound "
+                "is far from normally distributed. Refit without them"
+            )
 
     def _inferred(self, name: str) -> Array:
         self._require_inference(name)

@@ -87,6 +87,8 @@ class Fits:
 
     @property
     def _df(self) -> Array:
+        if len(self._fields["df"]):
+            return self._fields["df"]
         return np.asarray(self._fields["nobs"] - self._fields["rank"], np.float64)
 
     @property

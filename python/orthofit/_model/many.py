@@ -54,7 +54,7 @@ def _run(
         progress_bar(progress, sample.x.rows * sample.y.width, "row") as move,
         sample.naming_faults(),
     ):
-        return work(spec, sample, least, move)
+        return work(spec, sample, min(least, sample.x.rows + 1), move)
 
 
 def _warn(fields: dict[str, Array], design: Design, least: int, kind: str) -> None:
@@ -146,7 +146,8 @@ def rolling(
         codes = keys.factor.codes
         is_keyed = ~np.isnan(codes)
         for name, values in zip(keys.names, keys.at(codes[is_keyed].astype(np.intp)), strict=True):
-            columns[name] = values if is_keyed.all() else np.full(len(codes), None)
+            blank = values.dtype if values.dtype.kind in "mM" else object
+            columns[name] = values if is_keyed.all() else np.full(len(codes), None, blank)
             columns[name][is_keyed] = values
     name = time if isinstance(time, str) else "time"
     return Fits(

@@ -10,6 +10,7 @@ from orthofit._design.inputs import Inputs
 from orthofit._design.placement import Bases
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
+from orthofit._input.constraints import read_bounds
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample, as_count
 from orthofit._model.fit import Fit, Loss, quantile_of
@@ -58,7 +59,7 @@ def _check_method(method: Method, design: Design) -> None:
     if method.cov_type in ("cluster", "HAC") and not method.has_inference:
         option = "cluster" if method.cov_type == "cluster" else 'cov_type="HAC"'
         raise ValueError(
-            f"{option} is for standard errors, which a fit with a penalty or the absolute "
+            f"{option} is for standard errors, which a fit with a penalty, bounds or the absolute "
             "loss does not have"
         )
     if method.loss != "squared" and (design.absorbs or method.is_known):
@@ -68,6 +69,9 @@ def _check_method(method: Method, design: Design) -> None:
             else "sigma; use weights"
         )
         raise ValueError(f'loss="absolute" cannot be combined with {option}')
+    if method.bounded and (method.loss != "squared" or design.smooths):
+        option = "a smooth; use a spline" if design.smooths else 'loss="absolute"'
+        raise ValueError(f"bounds cannot be combined with {option}")
     if design.absorbs and method.cov_type in ("HC2", "HC3"):
         raise ValueError(
             f"{method.cov_type} needs leverages, which are not known with absorbed factors; "
@@ -86,6 +90,7 @@ def fit(
     absorb: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
+    bounds: Any = None,
     standardize: bool = False,
     loss: Loss = "squared",
     cov_type: CovType = "classical",
@@ -117,6 +122,9 @@ def fit(
         Fixed effects, which are projected out. A formula lists them after a bar: ``"y ~ x | g +
         h"``.
     l2, l1 : float, or one for each coefficient after the intercept
+    bounds : (lower, upper), or a dict of such pairs by name; optional
+        For the coefficients after the intercept. Each is None, a number, or one for each. The fit
+        then has no standard errors. With ``l1``, only ``(0, None)`` can be set.
     standardize : bool
         Apply the penalties as if each column had unit variance. Coefficients keep their units.
     loss : {"squared", "absolute"}
@@ -144,7 +152,7 @@ def fit(
     lags = None if lags is None else min(as_count(lags, "lags", 0), 2**52)
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
     design, sample = request.read(rows, missing, relations=relations)
-    model = fit_design(design, sample, l2, l1, standardize, loss, kind, progress, lags)
+    model = fit_design(design, sample, l2, l1, standardize, loss, kind, progress, lags, bounds)
     model._method = model._method._replace(weights=weights if isinstance(weights, str) else None)
     return model
 
@@ -159,6 +167,7 @@ def fit_design(
     cov_type: str,
     progress: bool = False,
     lags: int | None = None,
+    bounds: Any = None,
 ) -> Fit:
     """`fit`, once the rows have been read."""
     penalties = design.penalties(l2, l1)
@@ -166,9 +175,13 @@ def fit_design(
     structure, kind = sample.structure, "GLS" if sample.structure.covariance else cov_type
     clusters = tuple(Inputs.of(structure.cluster).labels("cluster")) if structure.cluster else ()
     method = Method(loss, any(penalties.values()), sample.weights is not None, kind, clusters)
+    slopes = design.names[design.intercept :]
+    limits = read_bounds(bounds, len(slopes), slopes)
+    method = method._replace(bounded=limits is not None)
     _check_method(method, design)
     spec = _orthofit.Spec(
         design.layout,
+        bounds=limits,
         quantile=quantile,
         standardized=bool(standardize),
         cov_type=str(cov_type),

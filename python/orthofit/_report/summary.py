@@ -96,6 +96,7 @@ def _section(fit: Described) -> Section:
     title = "least squares" if method.loss == "squared" else "least absolute deviations"
     title = (
         "penalised " * method.penalised
+        + "bounded " * method.bounded
         + "weighted " * method.weighted
         + "generalised " * (method.cov_type == "GLS")
         + title
@@ -117,7 +118,7 @@ def _section(fit: Described) -> Section:
         ("R² {r2:.6g}, adjusted {adj_r2:.6g}" + within + ", sigma {sigma:.6g}").format(**own),
     ]
     if not method.has_inference:
-        notes.append("Standard errors are defined only for least squares with no penalty.")
+        notes.append("Standard errors are defined only for least squares with no penalty or bound.")
     else:
         chi2 = ", chi² {rss:.6g}" * method.is_known
         notes.append(("F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}" + chi2).format(**own))

@@ -26,7 +26,16 @@ from orthofit._storage.migrations import STEPS, State
 FORMAT = 3
 
 # The fields are listed here so that a change to a class cannot change the format by accident.
-METHOD = ("loss", "penalised", "weighted", "cov_type", "clusters", "weights", "has_diagnostics")
+METHOD = (
+    "loss",
+    "penalised",
+    "weighted",
+    "cov_type",
+    "clusters",
+    "weights",
+    "has_diagnostics",
+    "bounded",
+)
 _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "linear": (Linear, ()),
     "polynomial": (Polynomial, ("degree",)),

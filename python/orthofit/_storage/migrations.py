@@ -86,7 +86,8 @@ def _fit_from_2(state: State) -> State:
     return state | {
         "design": _design_from_2(state["design"]),
         "groups": list(map(group, state["groups"])),
-        "method": state["method"] | {"clusters": (), "weights": None, "has_diagnostics": False},
+        "method": state["method"]
+        | {"clusters": (), "weights": None, "has_diagnostics": False, "bounded": False},
         "absorbed": [],
     }
 

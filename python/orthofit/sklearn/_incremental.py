@@ -18,13 +18,18 @@ Model = TypeVar("Model", bound="Incremental")
 
 
 class Incremental(Linear):
+    positive: bool
     _seen: Accumulator | Rows
-    """Every row so far. Wide rows are kept as they are, since their summary would be no smaller."""
+    """Every row so far. Rows that were solved with no summary are kept as they are."""
     _flattens = True
     """A single column of targets gives a 1-D ``coef_``."""
 
     def _delegates(self) -> bool:
         """Whether the parameters call for one of scikit-learn's solvers."""
+        return False
+
+    def _solve_sparse(self, rows: Rows) -> Array | None:
+        """As `_solve`, with no summary, if the rows are sparse and that is the better route."""
         raise NotImplementedError
 
     def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
@@ -37,10 +42,16 @@ class Incremental(Linear):
     def fit(self: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
         """Fit these rows, forgetting any earlier ones. ``partial_fit`` can add more."""
         with fitting(self):
-            if self._delegates() or is_wide_sparse(X):
+            if self._delegates() or (self.positive and is_wide_sparse(X)):
                 super().fit(X, y, sample_weight)  # type: ignore[misc]
             else:
-                self._take(Rows.of(self, X, y, sample_weight), None)
+                rows = Rows.of(self, X, y, sample_weight)
+                if (coef := self._solve_sparse(rows)) is None:
+                    self._take(rows, None)
+                else:
+                    self._keep(rows, coef, flatten=self._flattens)
+                    if not is_wide_sparse(X):
+                        self._seen = rows.copy()
         return self
 
     @available_if(lambda model: not model._delegates())  # type: ignore[untyped-decorator]
@@ -53,8 +64,8 @@ class Incremental(Linear):
             earlier = getattr(self, "_seen", None)
             if earlier is None and hasattr(self, "coef_"):
                 raise ValueError(
-                    "partial_fit cannot continue this fit, because scikit-learn's solver made it "
-                    "and kept no summary of the rows; start from a clone"
+                    "partial_fit cannot continue this fit, because its solver kept no summary of "
+                    "the rows; start from a clone"
                 )
             if is_wide_sparse(X):
                 raise ValueError(

@@ -46,7 +46,7 @@ class ElasticNet(_Sparse, linear_model.ElasticNet):  # type: ignore[misc]
     ) -> "ElasticNet":
         """Fit each target on its own. The input is checked whatever ``check_input`` says."""
         with fitting(self):
-            if self.positive or is_wide_sparse(X):
+            if is_wide_sparse(X):
                 super().fit(X, y, sample_weight, check_input)
             else:
                 rows = Rows.of(self, X, y, sample_weight)
@@ -75,7 +75,7 @@ class LassoCV(_Sparse, linear_model.LassoCV):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> "LassoCV":
         """Choose ``alpha_``, and fit all rows with it. ``params`` are routed metadata."""
         with fitting(self):
-            if self.positive or is_wide_sparse(X):
+            if is_wide_sparse(X):
                 super().fit(X, y, sample_weight=sample_weight, **params)
                 return self
             routed = route(self, sample_weight, params)

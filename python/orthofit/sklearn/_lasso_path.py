@@ -52,7 +52,7 @@ def read_grid(alphas: Any, n_alphas: Any, eps: float) -> tuple[Array, bool]:
 def scale_grid(rows: Rows, shares: Array, summaries: _orthofit.Summaries, l1_ratio: float) -> Array:
     if l1_ratio == 0:
         raise ValueError("with l1_ratio=0 no penalty clears every coefficient; list the alphas")
-    largest = summaries.largest_useful_l1(rows.sample) / (2 * l1_ratio)
+    largest = summaries.largest_useful_l1(rows.sample, rows.positive) / (2 * l1_ratio)
     return shares * largest if largest else np.full(len(shares), LEAST_ALPHA)
 
 
@@ -62,8 +62,7 @@ def enet_path(X: Any, y: Any, **options: Any) -> tuple[Any, ...]:
     There is no intercept. Options that only steer coordinate descent have no effect.
     """
     # A 2-D y asks for the multi-task penalty, and X_offset for implicit centring.
-    is_foreign = options.get("positive") or options.get("X_offset") is not None
-    if is_foreign or is_wide_sparse(X) or np.ndim(y) > 1:
+    if options.get("X_offset") is not None or is_wide_sparse(X) or np.ndim(y) > 1:
         return tuple(linear_model.enet_path(X, y, **options))
     known = {*inspect.signature(linear_model.enet_path).parameters, *_UNDECLARED_OPTIONS}
     if unknown := options.keys() - known:
@@ -71,7 +70,9 @@ def enet_path(X: Any, y: Any, **options: Any) -> tuple[Any, ...]:
     l1_ratio, eps = options.get("l1_ratio", 0.5), options.get("eps", 1e-3)
     if not (0 <= l1_ratio <= 1 and eps > 0):
         raise ValueError(f"l1_ratio must be from 0 to 1 and eps positive, not {l1_ratio} and {eps}")
-    rows = Rows.read(X, y, options.get("sample_weight"), intercept=False)
+    rows = Rows.read(
+        X, y, options.get("sample_weight"), intercept=False, positive=options.get("positive", False)
+    )
     alphas, is_relative = read_grid(options.get("alphas"), options.get("n_alphas"), eps)
     with rows.solving() as summaries:
         alphas = scale_grid(rows, alphas, summaries, l1_ratio) if is_relative else alphas

@@ -1,5 +1,7 @@
 """Ordinary least squares."""
 
+from typing import Any
+
 import numpy as np
 from sklearn import linear_model
 
@@ -7,8 +9,9 @@ from orthofit import _orthofit
 from orthofit._errors import listing, noise_message, warn_of_rank
 from orthofit._input.arrays import Array
 from orthofit._input.sample import Sample
+from orthofit._lazy import lazy
 from orthofit.sklearn._incremental import Incremental
-from orthofit.sklearn._rows import Rows, precision_of, require_weight
+from orthofit.sklearn._rows import WIDEST_SPARSE, Rows, precision_of, require_weight
 
 
 class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ignore[misc]
@@ -27,13 +30,45 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
 
     _flattens = False
 
-    def _delegates(self) -> bool:
-        return bool(self.positive)
+    def _spectrum(self) -> tuple[int, Array]:
+        """After a sparse solver, these cost far more than the fit, so they wait to be asked for."""
+        rows = getattr(self, "_seen", None)
+        if not isinstance(rows, Rows):
+            raise AttributeError(
+                "rank_ and singular_ need a fit, with no sparse X of over "
+                f"{WIDEST_SPARSE:,} columns"
+            )
+        with rows.solving() as summaries:
+            self._describe(rows, summaries, summaries.fit(rows.spec(), rows.sample))
+        return self.rank_, self.singular_
+
+    @lazy
+    def rank_(self) -> int:
+        return self._spectrum()[0]
+
+    @lazy
+    def singular_(self) -> Array:
+        return self._spectrum()[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(getattr(self, "_seen", None), Rows) and "rank_" not in vars(self):
+            self._spectrum()
+        return super().__getstate__()
+
+    def _describe(
+        self, rows: Rows, summaries: _orthofit.Summaries, fitted: _orthofit.Fitted
+    ) -> None:
+        self.__dict__.update(
+            rank_=int(fitted["rank"][0]) - rows.intercept,
+            singular_=np.array(summaries.singular_values(), precision_of(rows.x)),
+        )
+
+    def _solve_sparse(self, rows: Rows) -> Array | None:
+        return rows.solve_sparse(0.0, list(range(rows.targets)))
 
     def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
         fitted = require_weight(summaries.fit(rows.spec(), sample))
-        self.rank_ = int(fitted["rank"][0]) - rows.intercept
-        self.singular_ = np.array(summaries.singular_values(), precision_of(rows.x))
+        self._describe(rows, summaries, fitted)
         for found in fitted.deficiencies(1):
             names = ["intercept"] * rows.intercept + list(
                 getattr(self, "feature_names_in_", range(rows.width))

@@ -15,18 +15,22 @@ from orthofit.sklearn._rows import Rows, require_weight
 DIRECT_SOLVERS = ("auto", "cholesky", "svd")
 
 
+def _by_alpha(alphas: list[float]) -> dict[float, list[int]]:
+    """Return the targets of each penalty, which share a factorisation."""
+    targets = defaultdict(list)
+    for target, alpha in enumerate(alphas):
+        targets[alpha].append(target)
+    return targets
+
+
 def solve_ridge(
     rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None, alphas: list[float]
 ) -> Array:
-    """Return the coefficients for one penalty per target. Equal ones share a factorisation."""
+    """Return the coefficients for one penalty per target."""
     coef = np.empty((rows.width + rows.intercept, rows.targets))
-    by_alpha = defaultdict(list)
-    for target, alpha in enumerate(alphas):
-        by_alpha[alpha].append(target)
-    for alpha, targets in by_alpha.items():
-        coef[:, targets] = require_weight(summaries.fit(rows.spec(l2=alpha), sample, targets))[
-            "coef"
-        ]
+    for alpha, targets in _by_alpha(alphas).items():
+        fitted = summaries.fit(rows.spec(l2=alpha), sample, targets)
+        coef[:, targets] = require_weight(fitted)["coef"]
     return coef
 
 
@@ -39,8 +43,19 @@ class Ridge(Incremental, linear_model.Ridge):  # type: ignore[misc]
     """
 
     def _delegates(self) -> bool:
-        return bool(self.positive) or self.solver not in DIRECT_SOLVERS
+        return self.solver not in DIRECT_SOLVERS
+
+    def _alphas(self, rows: Rows) -> list[float]:
+        self.solver_, self.n_iter_ = "orthofit", np.ones(rows.targets, np.int32)
+        return alpha_by_target(self.alpha, rows.targets)
+
+    def _solve_sparse(self, rows: Rows) -> Array | None:
+        coef = np.empty((rows.width + rows.intercept, rows.targets))
+        for alpha, targets in _by_alpha(self._alphas(rows)).items():
+            if (found := rows.solve_sparse(alpha, targets)) is None:
+                return None
+            coef[:, targets] = found
+        return coef
 
     def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
-        self.solver_, self.n_iter_ = "orthofit", np.ones(rows.targets, np.int32)
-        return solve_ridge(rows, summaries, sample, alpha_by_target(self.alpha, rows.targets))
+        return solve_ridge(rows, summaries, sample, self._alphas(rows))

@@ -3,9 +3,10 @@
 NaN and inf are left for the core, which meets them as it works.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,13 @@ from orthofit._errors import BadEntryError, NotNumbersError
 from orthofit._input.arrays import Array, as_array
 from orthofit._input.sample import Sample, as_matrix, read_columns
 from orthofit._input.shuffles import computed
+from orthofit._input.sparse import Compressed
 from orthofit._input.tables import Table, read_table
 from orthofit._lazy import lazy
 
 WIDEST_SPARSE = 2000
-"""Beyond this many columns, a dense triangle costs more than an iterative sparse solver."""
+"""Beyond this many columns, a dense triangle costs too much."""
+NO_WEIGHT = "every sample weight is zero"
 
 Features = Any
 """A `Table`, or a sparse matrix in CSR form."""
@@ -108,9 +111,19 @@ class Rows:
     y: Array
     weights: Array | None
     intercept: bool
+    positive: bool = False
+    """No coefficient after the intercept may be negative."""
 
     @classmethod
-    def read(cls, X: Any, y: Any, weights: Any, intercept: bool, flat: bool = False) -> "Rows":
+    def read(
+        cls,
+        X: Any,
+        y: Any,
+        weights: Any,
+        intercept: bool,
+        flat: bool = False,
+        positive: bool = False,
+    ) -> "Rows":
         """With ``flat`` there is only one target, and a column is flattened with a warning."""
         x, y = read_features(X), _checked(y, "y", ensure_2d=False)
         targets = as_dense(read_columns(y, "y")).reshape(y.shape)
@@ -121,7 +134,7 @@ class Rows:
             )
         if flat and targets.ndim == 2:
             targets = column_or_1d(targets, warn=True)
-        return cls(x, targets, _read_weights(weights, count), bool(intercept))
+        return cls(x, targets, _read_weights(weights, count), bool(intercept), bool(positive))
 
     @classmethod
     def of(
@@ -132,7 +145,10 @@ class Rows:
             raise ValueError(
                 f"{type(model).__name__} requires y to be passed, but the target y is None"
             )
-        rows = cls.read(X, y, weights, getattr(model, "fit_intercept", False), flat)
+        intercept, positive = (
+            getattr(model, name, False) for name in ("fit_intercept", "positive")
+        )
+        rows = cls.read(X, y, weights, intercept, flat, positive)
         validate_data(model, X, reset=reset, skip_check_array=True)
         return rows
 
@@ -161,16 +177,31 @@ class Rows:
         return Sample(x, read_columns(self.y, "y"), weights)
 
     def spec(self, **objective: Any) -> _orthofit.Spec:
-        return _orthofit.Spec(self.design.layout, **objective)
+        bounds = ([0.0] * self.width, [math.inf] * self.width) if self.positive else None
+        return _orthofit.Spec(self.design.layout, bounds=bounds, **objective)
 
     def copy(self) -> "Rows":
-        """Return the same dense rows in arrays of their own."""
-        x = self.x._replace(
-            parts=[[chunk.copy("K") for chunk in chunks] for chunks in self.x.parts]
+        """Return the same rows in arrays of their own."""
+        if issparse(self.x):
+            x = self.x.copy()
+        else:
+            parts = [[chunk.copy("K") for chunk in chunks] for chunks in self.x.parts]
+            x = self.x._replace(parts=parts)
+        weights = None if self.weights is None else self.weights.copy()
+        return replace(self, x=x, y=self.y.copy(), weights=weights)
+
+    def solve_sparse(self, l2: float, targets: list[int]) -> Array | None:
+        """Return a ridge's coefficients, unless the rows are better solved by their summary."""
+        if not issparse(self.x) or self.positive:
+            return None
+        weights = None if self.weights is None else np.require(self.weights, np.float64, ["C", "A"])
+        if weights is not None and not weights.any():
+            raise ValueError(NO_WEIGHT)
+        y, ridge = self.y.reshape(self.count, -1)[:, targets], [l2] * self.width if l2 else []
+        found = _orthofit.solve_sparse(
+            Compressed.of(self.x), y, weights, ridge, None, self.intercept
         )
-        return Rows(
-            x, self.y.copy(), None if self.weights is None else self.weights.copy(), self.intercept
-        )
+        return None if found is None else np.roll(found[0], self.intercept, axis=0)
 
     def summarize(self) -> _orthofit.Summaries:
         with naming_faults(self.x):
@@ -185,5 +216,5 @@ class Rows:
 
 def require_weight(fitted: _orthofit.Fitted) -> _orthofit.Fitted:
     if not fitted["nobs"][0]:
-        raise ValueError("every sample weight is zero")
+        raise ValueError(NO_WEIGHT)
     return fitted

@@ -118,9 +118,33 @@ pub fn pinv<'py>(
     with_scalar!(T = a.dtype().is_complex(), {
         let mut result = zeroed::<T>(members.matrices.count().saturating_mul(n), m)?;
         members.visit::<T, _>(py, (&mut result, m * n), |a, threshold, out| {
-            range::pinv_transposed(a, threshold, ViewMut::from_slice(out, m, n))
+            range::pinv_transposed(a, threshold, ViewMut::from_slice(out, m, n)).map(drop)
         })?;
         Results { py, single }.array(&[&a.leading[..], &[n, m]].concat(), result)
+    })
+}
+
+/// SciPy's `pinv` of one matrix. `cutoff` is an absolute level and a ratio, which add up.
+#[pyfunction]
+pub fn pinv_and_rank<'py>(
+    a: &Array<'py>,
+    cutoff: Option<(f64, f64)>,
+) -> PyResult<(Object<'py>, usize)> {
+    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let (matrix, (m, n), single) = (a.only()?, a.shape(), a.dtype().is_single());
+    let threshold = cutoff.map_or(Threshold::for_rank(m, n, single), |(level, ratio)| {
+        Threshold::explicit(if level == 0.0 {
+            Cutoff::Relative(ratio)
+        } else {
+            Cutoff::Sum(level, ratio)
+        })
+    });
+    with_scalar!(T = a.dtype().is_complex(), {
+        let mut result = zeroed::<T>(n, m)?;
+        let work =
+            || range::pinv_transposed(matrix, threshold, ViewMut::from_slice(&mut result, m, n));
+        let rank = run(py, a.entries(), work)?;
+        Ok((Results { py, single }.array(&[n, m], result)?, rank))
     })
 }
 

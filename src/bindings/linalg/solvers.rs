@@ -4,11 +4,15 @@ use std::ffi::CString;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
+use super::problem::{GivenConstraints, GivenSparse};
 use crate::bindings::arrays::{Array, Operand, broadcast};
-use crate::bindings::call::{RankWarning, position, run, stack_error, with_scalar};
+use crate::bindings::call::{RankWarning, position, require, run, stack_error, with_scalar};
 use crate::bindings::results::{Number, Object, Results, scalar, tabulated};
 use crate::design::Rows;
+use crate::solve::penalty::operator::Operator;
+use crate::solve::rank::cutoff::Threshold;
 use crate::solve::{self as core, Penalty, Settings, Solution, stack};
 
 /// `x`, `rss`, `rank`, `cond` and `error`.
@@ -80,20 +84,28 @@ fn warn_of_lost(
     PyErr::warn(py, &py.get_type::<RankWarning>(), &CString::new(message)?, 2)
 }
 
+/// The default cut-off is NumPy's, unless it is `as_scipy`.
 #[pyfunction]
+#[pyo3(signature = (a, b, rcond, as_scipy=false))]
 pub fn lstsq<'py>(
     a: &Array<'py>,
     b: &Array<'py>,
     rcond: Option<f64>,
+    as_scipy: bool,
 ) -> PyResult<(Object<'py>, Object<'py>, Object<'py>, Object<'py>)> {
     check_rcond(rcond)?;
     let pair = Pair::new(a, b)?;
     let Pair { ref a, ref b, results, .. } = pair;
     let (py, (m, n), k) = (results.py, a.shape(), b.shape().1);
+    let threshold = match rcond {
+        None if as_scipy => Threshold::for_scipy_lstsq(m, n, results.single),
+        _ => Threshold::for_lstsq(rcond, m, n),
+    };
     with_scalar!(T = pair.complex, {
         if a.leading.is_empty() && b.leading.is_empty() {
             let (matrix, right) = (a.only()?, b.only()?);
-            let solution = run(py, pair.entries(), || core::lstsq::<T>(matrix, right, rcond))?;
+            let solution =
+                run(py, pair.entries(), || core::lstsq_at::<T>(matrix, right, threshold))?;
             if !solution.lost.is_empty() {
                 warn_of_lost(py, &solution.lost, None, BELOW_CUTOFF)?;
             }
@@ -109,7 +121,7 @@ pub fn lstsq<'py>(
         }
         let shape = broadcast([a, b])?;
         let (matrices, rights) = (a.stack(&shape), b.stack(&shape));
-        let all = run(py, usize::MAX, || stack::lstsq::<T>(&matrices, &rights, rcond));
+        let all = run(py, usize::MAX, || stack::lstsq::<T>(&matrices, &rights, threshold));
         let all = all.map_err(|error| stack_error(error, &shape))?;
         if let Some((member, columns)) = &all.lost {
             warn_of_lost(py, columns, Some(position(*member, &shape)), BELOW_CUTOFF)?;
@@ -146,44 +158,124 @@ pub fn fields<'py, T: Number>(
     ))
 }
 
+/// Python's `Extras`.
+#[derive(FromPyObject)]
+pub struct Extras<'py> {
+    operator: Option<Array<'py>>,
+    /// For each of its rows, unless one is to be chosen.
+    weights: Option<Vec<f64>>,
+    constraints: Option<GivenConstraints<'py>>,
+}
+
+/// `l2`, `rcond`, `method` and `refine`.
+type Keywords<'py> = (Option<Vec<f64>>, Option<f64>, Bound<'py, PyString>, bool);
+
+/// Calls `work` with the settings, but for the weights, of a problem with `n` unknowns.
+#[inline]
+fn with_settings<R>(
+    n: usize,
+    (l2, rcond, method, refine): Keywords<'_>,
+    mut extras: Option<Extras<'_>>,
+    work: impl FnOnce(Settings<'_>) -> PyResult<R>,
+) -> PyResult<R> {
+    let (method, l2) = (method.to_str()?.parse()?, l2.unwrap_or_default());
+    require([0, n].contains(&l2.len()), "l2 does not match the columns")?;
+    let constraints = extras.as_mut().and_then(|own| own.constraints.take());
+    let (constraints, mut operator) = (constraints.map(GivenConstraints::read).transpose()?, None);
+    if let Some(Extras { operator: Some(rows), weights, .. }) = &extras {
+        let (rows, weights) = (Operand::matrices(rows)?.only()?, weights.as_deref());
+        let count = weights.map_or(rows.shape().0, <[f64]>::len);
+        require(rows.shape() == (count, n), "the penalty does not match the matrix")?;
+        operator = Some(Operator { rows, weights });
+    }
+    let (l2, constraints) = (&Penalty::new("l2", l2)?, constraints.as_ref());
+    work(Settings { l2, rcond, method, refine, operator, constraints, ..Settings::default() })
+}
+
+fn read_weights<'a>(weights: Option<&'a Array<'_>>, m: usize) -> PyResult<Option<Operand<'a>>> {
+    let Some(weights) = weights.map(|weights| Operand::new(weights, 1)).transpose()? else {
+        return Ok(None);
+    };
+    if weights.dtype().is_complex() {
+        return Err(PyTypeError::new_err("weights must be real"));
+    }
+    if weights.shape().0 != m {
+        let count = weights.shape().0;
+        return Err(PyValueError::new_err(format!("weights has {count} entries for {m} rows")));
+    }
+    Ok(Some(weights))
+}
+
+/// The fields, and the weights of the penalty if they were chosen.
+type Answer<'py> = (Fields<'py>, Option<Vec<f64>>);
+
+fn answer<T: Number>(
+    results: Results<'_>,
+    mut solution: Solution<T>,
+    is_vector: bool,
+) -> PyResult<Answer<'_>> {
+    if !solution.lost.is_empty() {
+        warn_of_lost(results.py, &solution.lost, None, LIKE_NOISE)?;
+    }
+    let l2 = Some(std::mem::take(&mut solution.l2)).filter(|own| !own.is_empty());
+    Ok((fields(results, solution, is_vector)?, l2))
+}
+
+/// By the triangle of a sparse matrix.
+#[pyfunction]
+pub fn solve_rows<'py>(
+    a: GivenSparse<'py>,
+    b: &Array<'py>,
+    weights: Option<&Array<'py>>,
+    keywords: Keywords<'py>,
+    extras: Option<Extras<'py>>,
+) -> PyResult<Answer<'py>> {
+    let (py, matrix, dtype) = (b.py(), a.borrow()?, a.dtype());
+    let ((m, n), b) = (matrix.shape, Operand::columns(b)?.with_rows(matrix.shape.0)?);
+    let (right, weights) =
+        (b.only()?, read_weights(weights, m)?.map(|own| own.only()).transpose()?);
+    let solution = with_settings(n, keywords, extras, |settings| {
+        let settings =
+            Settings { weights: weights.as_ref().map(|own| own as &dyn Rows<f64>), ..settings };
+        let work = || core::solve_rows((&*matrix.arranged(true)?, dtype), None, right, &settings);
+        Ok(run(py, usize::MAX, work)?)
+    })?;
+    answer(
+        Results { py, single: dtype.is_single() && b.dtype().is_single() },
+        solution,
+        b.is_vector,
+    )
+}
+
 /// `sources` has an array of the type that each column had, if `a` was gathered from a table.
 #[pyfunction]
-#[expect(clippy::too_many_arguments)]
 pub fn solve<'py>(
     a: &Array<'py>,
     b: &Array<'py>,
     weights: Option<&Array<'py>>,
-    l2: Option<Vec<f64>>,
-    rcond: Option<f64>,
-    method: &str,
-    refine: bool,
+    keywords: Keywords<'py>,
+    extras: Option<Extras<'py>>,
     sources: Option<Vec<Array<'py>>>,
-) -> PyResult<Fields<'py>> {
-    let pair = Pair::new(a, b)?;
-    let Pair { ref a, ref b, results, .. } = pair;
-    let (py, (m, n)) = (results.py, a.shape());
-    let (method, l2) = (method.parse()?, l2.unwrap_or_default());
-    if !l2.is_empty() && l2.len() != n {
-        return Err(PyValueError::new_err(format!("l2 has {} entries for {n} columns", l2.len())));
-    }
-    let weights = weights.map(|weights| Operand::new(weights, 1)).transpose()?;
-    if let Some(weights) = &weights {
-        if weights.dtype().is_complex() {
-            return Err(PyTypeError::new_err("weights must be real"));
-        }
-        if weights.shape().0 != m {
-            return Err(PyValueError::new_err(format!(
-                "weights has {} entries for {m} rows",
-                weights.shape().0
-            )));
-        }
-    }
+) -> PyResult<Answer<'py>> {
+    let (pair, entries) = (Pair::new(a, b)?, if extras.is_some() { usize::MAX } else { 0 });
+    let ((m, n), entries) = (pair.a.shape(), pair.entries().max(entries));
     let precision = |source| Operand::of_model(source).map(|source| source.dtype().precision());
-    let precisions = sources.iter().flatten().map(precision).collect::<PyResult<Vec<_>>>()?;
-    let l2 = Penalty::new("l2", l2)?;
-    let settings =
-        Settings { weights: None, l2: &l2, rcond, method, refine, precisions: &precisions };
+    let precisions = &sources.iter().flatten().map(precision).collect::<PyResult<Vec<_>>>()?;
+    let weights = read_weights(weights, m)?;
+    with_settings(n, keywords, extras, |settings| {
+        solve_pair(&pair, weights, Settings { precisions, ..settings }, entries)
+    })
+}
 
+#[inline]
+fn solve_pair<'py>(
+    pair: &Pair<'_, 'py>,
+    weights: Option<Operand<'_>>,
+    settings: Settings<'_>,
+    entries: usize,
+) -> PyResult<Answer<'py>> {
+    let Pair { ref a, ref b, results, .. } = *pair;
+    let (py, m) = (results.py, a.shape().0);
     let shape = broadcast([a, b])?;
     if let Some(weights) =
         weights.as_ref().filter(|weights| broadcast([a, b, weights]).ok().as_ref() != Some(&shape))
@@ -201,11 +293,8 @@ pub fn solve<'py>(
                 weights: weights.as_ref().map(|weights| weights as &dyn Rows<f64>),
                 ..settings
             };
-            let solution = run(py, pair.entries(), || core::solve::<T>(matrix, right, &settings))?;
-            if !solution.lost.is_empty() {
-                warn_of_lost(py, &solution.lost, None, LIKE_NOISE)?;
-            }
-            return fields(results, solution, b.is_vector);
+            let solution = run(py, entries, || core::solve::<T>(matrix, right, &settings))?;
+            return answer(results, solution, b.is_vector);
         }
         let (matrices, rights, weights) =
             (a.stack(&shape), b.stack(&shape), weights.map(|weights| weights.stack(&shape)));
@@ -216,14 +305,15 @@ pub fn solve<'py>(
         if let Some((member, columns)) = &all.lost {
             warn_of_lost(py, columns, Some(position(*member, &shape)), LIKE_NOISE)?;
         }
-        Ok((
-            results.array(&pair.shape(&shape, &[n]), all.x)?,
+        let fields = (
+            results.array(&pair.shape(&shape, &[a.shape().1]), all.x)?,
             results.array(&pair.shape(&shape, &[]), all.rss)?,
             tabulated(py, &shape, |i| all.rank[i])?,
             results.array(&shape, all.cond)?,
             results.tabulate(&pair.shape(&shape, &[]), |i| {
                 error_bound(all.error[i], results.single)
             })?,
-        ))
+        );
+        Ok((fields, Some(all.l2).filter(|own| !own.is_empty())))
     })
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 
-use super::inputs::{GivenTable, Sample, data_error, matrix, require, run_model};
+use super::inputs::{GivenTable, Sample, data_error, matrix, run_model};
 use super::spec::{Layout, Spec};
 use super::stored::{Record, record, restore_group, store_group};
 use crate::bindings::arrays::Array;
-use crate::bindings::call::run_with_progress;
+use crate::bindings::call::{require, run_with_progress};
 use crate::bindings::results::{Object, Results, tabulated};
 use crate::design::{Rows, Table};
 use crate::distributions::f_tail;

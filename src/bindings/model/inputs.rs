@@ -1,11 +1,11 @@
 //! A model's rows as Python hands them over.
 
 use numpy::PyUntypedArray;
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
 use crate::bindings::arrays::{Array, Operand};
-use crate::bindings::call::run;
+use crate::bindings::call::{require, run};
 use crate::bindings::results::{Object, Results};
 use crate::design::{self, Chunk, Coded, Compressed, Layout, Rows, Table, terms};
 use crate::error::{Error, Result};
@@ -39,11 +39,6 @@ fn real<'a>(array: &'a Array<'_>) -> PyResult<design::Strided<'a>> {
 /// A copy of a small 1-D or 2-D array.
 pub fn matrix(array: &Array<'_>) -> PyResult<Matrix<f64>> {
     Ok(real(array)?.to_matrix()?)
-}
-
-/// Guards the core against what only a corrupt pickle or a misuse of this module could pass.
-pub fn require(condition: bool, problem: &str) -> PyResult<()> {
-    if condition { Ok(()) } else { Err(PyValueError::new_err(problem.to_owned())) }
 }
 
 /// Runs `work` as [`run`] does, on this thread alone if `layout` calls back into Python.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use numpy::{IntoPyArray, PyReadonlyArray1, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 
-use super::inputs::{Sample, data_error, require};
+use super::inputs::{Sample, data_error};
 use super::spec::Spec;
 use super::stored::{Record, record};
-use crate::bindings::call::{run, run_with_progress};
+use crate::bindings::call::{require, run, run_with_progress};
 use crate::bindings::results::{Object, Results};
 use crate::distributions::{critical_value, two_sided_tail};
 use crate::error::Result;
@@ -27,13 +27,14 @@ fn run_fits<'py>(
     let request =
         Request { spec, data, missing: sample.missing, least_rows, counter: &Arc::clone(&counter) };
     let found = run_with_progress(py, progress, counter, || spec.layout.confine(|| work(request)));
-    let Fits { coef, stderr, nobs, rank, rss, sigma, r2, fitted, resid, codes } =
+    let Fits { coef, stderr, nobs, rank, rss, sigma, r2, df, fitted, resid, codes } =
         found.map_err(data_error)?;
-    let [coef, stderr, rss, sigma, r2, fitted, resid] =
-        [coef, stderr, rss, sigma, r2, fitted, resid].map(|own| own.into_pyarray(py));
+    let [coef, stderr, rss, sigma, r2, df, fitted, resid] =
+        [coef, stderr, rss, sigma, r2, df, fitted, resid].map(|own| own.into_pyarray(py));
     Ok(record!(py,
         "coef": coef, "stderr": stderr, "nobs": nobs.into_pyarray(py), "rank": rank.into_pyarray(py),
-        "rss": rss, "sigma": sigma, "r2": r2, "fitted": fitted, "resid": resid, "codes": codes.into_pyarray(py),
+        "rss": rss, "sigma": sigma, "r2": r2, "df": df,
+        "fitted": fitted, "resid": resid, "codes": codes.into_pyarray(py),
     ))
 }
 

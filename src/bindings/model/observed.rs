@@ -2,8 +2,8 @@
 
 use pyo3::prelude::*;
 
-use super::inputs::{Sample, data_error, require};
-use crate::bindings::call::run;
+use super::inputs::{Sample, data_error};
+use crate::bindings::call::{require, run};
 use crate::bindings::results::{Object, tabulated};
 use crate::design::{Rows, Table};
 use crate::error::Result;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
-use super::inputs::{Sample, data_error, require};
+use super::inputs::{Sample, data_error};
 use super::spec::{Layout, Spec, objectives};
 use super::stored::{Record, record};
 use super::summary::Summaries;
-use crate::bindings::call::run_with_progress;
+use crate::bindings::call::{require, run_with_progress};
 use crate::bindings::results::Results;
 use crate::design::RowSet;
 use crate::model::selection::{self, Folds, Grid, Wanted};

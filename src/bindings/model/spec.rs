@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 
-use super::inputs::{GivenTable, matrix, require, run_model};
+use super::inputs::{GivenTable, matrix, run_model};
 use crate::bindings::arrays::Array;
-use crate::bindings::call::external;
+use crate::bindings::call::{external, require};
 use crate::bindings::results::{Object, Results};
 use crate::design::terms::{
     Callback, Fourier, Gaussian, Kind, Levels, Linear, Polynomial, Product, Spline,
@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::matrix::{Columns, View, ViewMut};
 use crate::model::{self, Covariance, Loss, Objective, predict};
 use crate::solve::Penalty;
+use crate::solve::constrained::Constraints;
 
 /// From a dict of its `kind`, its parameters and its `inputs`, which are among the first `width`.
 fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
@@ -154,12 +155,13 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,
         l2: Option<GivenPenalty>,
         l1: Option<GivenPenalty>,
+        bounds: Option<(Vec<f64>, Vec<f64>)>,
         quantile: Option<f64>,
         averaged: bool,
         standardized: bool,
@@ -185,7 +187,17 @@ impl Spec {
             "the quantile must be between 0 and 1",
         )?;
         let loss = quantile.map_or(Loss::Squared, Loss::Quantile);
+        let bounds = bounds.map(|(lower, upper)| {
+            require(
+                lower.len() == slopes && quantile.is_none(),
+                "the bounds do not match the model",
+            )?;
+            let all = |end: f64, own: Vec<f64>| [vec![end; layout.free], own].concat();
+            let (lower, upper) = (all(f64::NEG_INFINITY, lower), all(f64::INFINITY, upper));
+            PyResult::Ok(Arc::new(Constraints::new(lower, upper, None)?))
+        });
         let objective = Objective {
+            bounds: bounds.transpose()?,
             loss,
             l2: penalty(l2)?,
             l1: penalty(l1)?,

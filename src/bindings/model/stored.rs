@@ -4,7 +4,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use super::inputs::require;
+use crate::bindings::call::require;
 use crate::bindings::results::Object;
 use crate::design::{Domain, Grain, Layout};
 use crate::factor::triangle::Triangle;

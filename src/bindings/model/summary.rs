@@ -5,9 +5,10 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 
 use super::fitted::Fitted;
-use super::inputs::{Sample, require, run_model};
+use super::inputs::{Sample, run_model};
 use super::spec::{Layout, Spec, objectives};
 use super::stored::{Record, record, restore_summary, store_summary};
+use crate::bindings::call::require;
 use crate::bindings::results::{Object, Results};
 use crate::design::{self, Change, Dtype};
 use crate::error::{Error, Result};
@@ -156,8 +157,15 @@ impl Summaries {
         Ok(record!(py, "coef": coef, "iterations": found.iterations, "gaps": found.gaps))
     }
 
-    fn largest_useful_l1(&self, py: Python<'_>, sample: Option<Sample>) -> PyResult<f64> {
-        self.run(py, sample, |data| path::largest_useful_l1(&self.layout, &self.known, data))
+    fn largest_useful_l1(
+        &self,
+        py: Python<'_>,
+        sample: Option<Sample>,
+        positive: bool,
+    ) -> PyResult<f64> {
+        self.run(py, sample, |data| {
+            path::largest_useful_l1(&self.layout, &self.known, data, positive)
+        })
     }
 
     /// See [`series::best_order`].

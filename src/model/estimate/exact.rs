@@ -28,8 +28,9 @@ pub(super) fn settle(
     let (layout, summary) = (fitter.layout, &*fitter.summary);
     let (n, k) = estimate.coef.shape();
     let mut roots = None;
+    let may_be_flat = objective.bounds.as_ref().is_none_or(|bounds| bounds.admits(&vec![0.0; n]));
     for target in 0..k {
-        if layout.free > 0 && summary.variation(target).1 == 0.0 {
+        if layout.free > 0 && may_be_flat && summary.variation(target).1 == 0.0 {
             let (triangle, j) = (&summary.triangle, n + target);
             let mean = triangle.coefficient(0, j, triangle.data[(0, j)] / triangle.data[(0, 0)]);
             // Any row holds the constant itself, which the reduction has rounded.

@@ -67,13 +67,14 @@ impl<'a> Lassos<'a> {
                 || !fitter.is_doubtful()?))
     }
 
-    pub fn by_active_set(&mut self, l1: &[f64], l2: &[f64]) -> Result<Estimate> {
+    pub fn by_active_set(&mut self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
         let (fitter, plain, first) = (self.fitter, &self.plain, self.fitter.layout.free);
         if self.is_graded() {
             return Err(too_graded());
         }
         refuse_collapsed_powers(fitter, plain, l1, |target| fitter.summary.variation(target).1)?;
-        let dependent = dependent_free_columns(fitter, plain, l1, l2)?;
+        let dependent =
+            if is_positive { Vec::new() } else { dependent_free_columns(fitter, plain, l1, l2)? };
         if self.solver.as_ref().is_none_or(|(left_out, _)| *left_out != dependent) {
             // Taking the intercept out first keeps the columns' means out of every rounding error.
             let mut centred = plain.after(first)?;
@@ -88,6 +89,7 @@ impl<'a> Lassos<'a> {
             self.solver = Some((dependent, Lasso::new(&centred)?));
         }
         let (_, solver) = self.solver.as_mut().expect("just made");
+        solver.is_positive = is_positive;
         let found = solver.solve(&l1[first..], l2.get(first..).unwrap_or_default())?;
         let mut coef = zeros(plain.unknowns(), plain.targets())?;
         copy_into(coef.rows_range_mut(first..), found.x.all());
@@ -105,21 +107,26 @@ impl<'a> Lassos<'a> {
         })
     }
 
-    pub fn extended(&self, l1: &[f64], l2: &[f64]) -> Result<Estimate> {
+    pub fn extended(&self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
         let (fitter, summary) = (self.fitter, &*self.fitter.summary);
         if self.spread() > WIDEST_GRADES {
             return Err(too_graded());
         }
         let domains: &[Domain] = if self.is_beyond_double(l1)? { &summary.domains } else { &[] };
-        let dependent = dependent_free_columns(fitter, &self.plain, l1, l2)?;
+        let dependent = if is_positive {
+            Vec::new()
+        } else {
+            dependent_free_columns(fitter, &self.plain, l1, l2)?
+        };
         let (triangle, change) = (
             summary.targets_on_domains(fitter.layout, domains)?,
             fitter.layout.change(domains, &[]),
         );
         let mut l1 = l1.to_vec();
         dependent.iter().for_each(|&j| l1[j] = f64::INFINITY);
-        let (found, iterations) =
-            Extended::new(&triangle, &change, l2).lasso(&l1)?.ok_or_else(too_ill_conditioned)?;
+        let (found, iterations) = Extended::new(&triangle, &change, l2)
+            .lasso(&l1, is_positive.then_some(fitter.layout.free))?
+            .ok_or_else(too_ill_conditioned)?;
         // Huge coefficients on the domains themselves would be fitting the triangle's own errors.
         for target in 0..triangle.targets() {
             let terms = found

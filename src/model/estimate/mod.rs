@@ -1,6 +1,7 @@
 //! A model's coefficients, from its summary and, where they are at hand, its rows. This file
 //! describes each problem to [`plan`], and sends it down the route that comes back.
 
+mod bounded;
 mod exact;
 mod fitter;
 mod lasso;
@@ -12,7 +13,7 @@ mod smoothing;
 pub use fitter::{Estimate, Fitter};
 use lasso::Lassos;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, copy_of, zeros};
@@ -97,6 +98,7 @@ pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective) -> Option<f64> 
     let factor = if objective.is_averaged { fitter.summary.weight } else { 1.0 };
     let is_ridge = objective.loss == Loss::Squared
         && !objective.l1.is_some()
+        && objective.bounds.is_none()
         && !objective.is_standardized
         && !fitter.layout.is_smooth();
     objective.l2.uniform(fitter.layout.free).filter(|_| is_ridge).map(|l2| l2 * factor)
@@ -149,13 +151,19 @@ impl Solver<'_> {
             });
         }
         if !l1.is_empty() {
+            let is_positive = objective.bounds.is_some();
+            if objective.bounds.as_ref().is_some_and(|own| !own.are_signs(fitter.layout.free)) {
+                return Err(Error::Invalid(
+                    "with l1, the only bounds that can be set are (0, None)".into(),
+                ));
+            }
             let lassos = self.lassos.take().map_or_else(|| Lassos::new(fitter), Ok)?;
             let (is_beyond_double, is_graded) = (lassos.is_beyond_double(l1)?, lassos.is_graded());
             let lassos = self.lassos.insert(lassos);
             let problem = Problem { has_l1: true, is_beyond_double, is_graded, ..problem(fitter) };
             return plan::follow(&problem, |route| match route {
-                Route::Extended => lassos.extended(l1, l2.diagonal()).map(Some),
-                Route::ActiveSet => lassos.by_active_set(l1, l2.diagonal()).map(Some),
+                Route::Extended => lassos.extended(l1, l2.diagonal(), is_positive).map(Some),
+                Route::ActiveSet => lassos.by_active_set(l1, l2.diagonal(), is_positive).map(Some),
                 _ => Ok(None),
             });
         }
@@ -164,17 +172,21 @@ impl Solver<'_> {
             return Ok(Estimate::on_plain_columns(path.solve(l2)?, Vec::new(), 0));
         }
         let problem = if l2.is_some() { ridge_problem(fitter)? } else { problem(fitter) };
-        plan::follow(&problem, |route| match route {
+        let free = plan::follow(&problem, |route| match route {
             Route::Extended => ridge::extended(fitter, l2),
             Route::RidgeDual | Route::RidgeRows => ridge::solve(fitter, route, l2),
             Route::Triangle => least_squares::solve(fitter).map(Some),
             _ => Ok(None),
-        })
+        })?;
+        match &objective.bounds {
+            Some(bounds) => bounded::solve(fitter, l2, bounds, free),
+            None => Ok(free),
+        }
     }
 }
 
-/// The degrees of freedom that each target's fit uses: the trace of its hat matrix. Under `l1` that
-/// is of the fit on the columns in use (Zou, Hastie and Tibshirani).
+/// The degrees of freedom that each target's fit uses: the trace of its hat matrix. Under `l1` or bounds
+/// that is of the fit on the columns in use (Zou, Hastie and Tibshirani).
 pub fn effective_df(
     fitter: &Fitter<'_>,
     objective: &Objective,
@@ -185,8 +197,8 @@ pub fn effective_df(
         inverse.transform(copy_of(triangle.r())?.all_mut(), q.all_mut())?;
         Ok(sum_of_squares(q.as_slice()).min(triangle.data.nrows() as f64))
     };
-    let (Objective { l1, l2, .. }, (n, k)) = (objective, estimate.coef.shape());
-    if !l1.is_some() {
+    let (Objective { l1, l2, bounds, .. }, (n, k)) = (objective, estimate.coef.shape());
+    if !l1.is_some() && bounds.is_none() {
         let of_ridge = estimate.factors.as_ref().filter(|_| l2.is_some());
         return Ok(vec![
             of_ridge
@@ -196,8 +208,14 @@ pub fn effective_df(
     }
     let plain = fitter.plain()?;
     let of_target = |target: usize| {
-        let used: Vec<usize> =
-            (0..n).filter(|&j| l1.of(j) == 0.0 || estimate.coef[(j, target)] != 0.0).collect();
+        let is_used = |&j: &usize| {
+            let own = estimate.coef[(j, target)];
+            (l1.of(j) == 0.0 || own != 0.0)
+                && bounds
+                    .as_ref()
+                    .is_none_or(|bounds| own != bounds.lower[j] && own != bounds.upper[j])
+        };
+        let used = Vec::from_iter((0..n).filter(is_used));
         if !l2.is_some() {
             // Columns are in use only if they are independent, unless they have no penalty.
             let is_simple = estimate.rank == n;

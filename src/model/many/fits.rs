@@ -4,15 +4,16 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::reader::Reader;
+use super::refit::Refitter;
 use super::sequence::{Sequence, Target};
+use super::sums::Decay;
 use crate::design::{Design, RowSet, Rows};
 use crate::double::Double;
-use crate::error::{Error, Result};
-use crate::kernel::{Cell, LANES, Row, vectorized};
+use crate::error::Result;
+use crate::kernel::{Cell, LANES, Row, Tally, vectorized};
 use crate::matrix::{Columns, zeroed};
+use crate::model::Statistics;
 use crate::model::predict::predict;
-use crate::model::summary::Summary;
-use crate::model::{Statistics, fit};
 use crate::solve::plan;
 use crate::solve::routes::moments::Solver;
 
@@ -27,6 +28,8 @@ pub struct Fits {
     pub rss: Vec<f64>,
     pub sigma: Vec<f64>,
     pub r2: Vec<f64>,
+    /// The residual degrees of freedom, if weights decay.
+    pub df: Vec<f64>,
     /// By row.
     pub fitted: Vec<f64>,
     pub resid: Vec<f64>,
@@ -40,6 +43,7 @@ pub struct Results<'a> {
     stderr: &'a [AtomicU64],
     counts: [&'a [AtomicU64]; 2],
     statistics: [&'a [AtomicU64]; 3],
+    df: &'a [AtomicU64],
     by_row: [&'a [AtomicU64]; 2],
     /// The number of coefficients, of fits and of rows.
     sizes: [usize; 3],
@@ -61,7 +65,7 @@ impl Fits {
     /// Of `count` fits for each target, which `work` writes.
     pub(super) fn new(
         sequence: &Sequence<'_>,
-        count: usize,
+        (count, decays): (usize, bool),
         work: impl FnOnce(&Results<'_>) -> Result<()>,
     ) -> Result<Self> {
         let (spec, (m, k)) = (sequence.request.spec, sequence.request.data.y.shape());
@@ -74,6 +78,7 @@ impl Fits {
             rss: zeroed(count, k)?,
             sigma: zeroed(count, k)?,
             r2: zeroed(count, k)?,
+            df: zeroed(count, if decays { k } else { 0 })?,
             fitted: zeroed(m, k)?,
             resid: zeroed(m, k)?,
             codes: Vec::new(),
@@ -83,6 +88,7 @@ impl Fits {
             stderr: shared(&mut all.stderr),
             counts: [&mut all.nobs, &mut all.rank].map(|field| shared(field)),
             statistics: [&mut all.rss, &mut all.sigma, &mut all.r2].map(|field| shared(field)),
+            df: shared(&mut all.df),
             by_row: [&mut all.fitted, &mut all.resid].map(|field| shared(field)),
             sizes: [n, count, m],
         };
@@ -140,26 +146,32 @@ pub struct Job {
     /// Its positions, and those of them that get their fitted values from it.
     pub positions: Range<usize>,
     pub own: Range<usize>,
-    /// Whether it may be made again from its rows.
-    pub can_refit: bool,
+    pub is_window: bool,
 }
 
 /// Fits that wait to be solved together.
 pub struct Batch<'a> {
     pub reader: Reader<'a>,
     solver: Solver<'a>,
-    jobs: Vec<Job>,
+    refitter: Refitter<'a>,
+    jobs: Vec<(Job, Tally)>,
     results: &'a Results<'a>,
     /// The target's position among all.
     index: usize,
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(index: usize, target: &'a Target<'a>, results: &'a Results<'a>) -> Result<Self> {
+    pub fn new(
+        index: usize,
+        target: &'a Target<'a>,
+        decay: Option<Decay<'a>>,
+        results: &'a Results<'a>,
+    ) -> Result<Self> {
         plan::note(&plan::Route::Moments);
         Ok(Self {
             reader: Reader::new(target)?,
             solver: Solver::new(&target.columns),
+            refitter: Refitter::new(decay),
             jobs: Vec::with_capacity(LANES),
             results,
             index,
@@ -170,9 +182,11 @@ impl<'a> Batch<'a> {
     pub fn push(&mut self, job: Job, sums: &[Cell]) -> Result<()> {
         let (moments, lane, solver) =
             (&self.reader.target.moments, self.jobs.len(), &mut self.solver);
-        (solver.rows.0[lane], solver.spread.0[lane]) = moments.tally(sums);
+        let tally = moments.tally(sums);
+        (solver.rows.0[lane], solver.spread.0[lane]) = (tally.rows, tally.spread);
+        solver.has_underflow.0[lane] = tally.has_underflow;
         moments.write(sums, &mut solver.sums, lane);
-        self.jobs.push(job);
+        self.jobs.push((job, tally));
         if self.jobs.len() == LANES { self.finish() } else { Ok(()) }
     }
 
@@ -192,10 +206,25 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    /// What a fit's standard errors and its `sigma` are multiplied by, if they took each of its `rows` to count
+    /// in full and it has `edf`. Rows whose weights have decayed count as Kish's effective number.
+    #[inline(always)]
+    fn allow_for_decay(&self, lane: usize, rows: usize, edf: f64) -> [f64; 2] {
+        if self.refitter.decay.is_none() {
+            return [1.0; 2];
+        }
+        let (job, Tally { decays: [sum, squares], .. }) = &self.jobs[lane];
+        let df = Some(sum / squares * sum - edf).filter(|df| *df > 0.0 && df.is_finite());
+        let df = df.unwrap_or(f64::NAN);
+        set(self.results.df, self.index * self.results.sizes[1] + job.index, df);
+        let growth = (rows as f64 - edf) / df;
+        [growth.sqrt(), (growth * sum / squares).sqrt()]
+    }
+
     #[inline(always)]
     fn write(&mut self, lane: usize) -> Result<()> {
         let (job, solver, sequence) =
-            (self.jobs[lane].clone(), &self.solver, self.reader.target.sequence);
+            (self.jobs[lane].0.clone(), &self.solver, self.reader.target.sequence);
         let (rows, rank) = (solver.rows.0[lane] as usize, solver.rank.0[lane] as usize);
         if rows < sequence.request.least_rows.max(1) {
             self.results.set_unmade((self.index, job.index), rows);
@@ -203,18 +232,12 @@ impl<'a> Batch<'a> {
                 .for_each(|at| self.results.set_row(self.index, sequence.row(at), [f64::NAN; 2]));
             return Ok(());
         }
-        if solver.is_doubtful.0[lane] > 0.0 && job.can_refit {
-            return self.refit(job);
+        if solver.is_doubtful.0[lane] > 0.0 {
+            return self.refit(lane);
         }
-        if !solver.total.0[lane].is_finite()
-            || solver.coef.iter().any(|x| !x.hi.0[lane].is_finite())
-        {
-            return Err(Error::Invalid(
-                "the squares of the data are beyond float64 in a long window; rescale the columns"
-                    .into(),
-            ));
-        }
-        let sigma = solver.sigma.0[lane];
+        let [scale, sigma] = self
+            .allow_for_decay(lane, rows, solver.edf.0[lane])
+            .map(|own| own * solver.sigma.0[lane]);
         self.results.set_fit(
             (self.index, job.index),
             [rows, rank],
@@ -222,7 +245,7 @@ impl<'a> Batch<'a> {
             #[inline(always)]
             |j| match solver.aliased[j].0[lane] > 0.0 {
                 true => [f64::NAN; 2],
-                false => [solver.coef[j].hi.0[lane], sigma * solver.lengths[j].0[lane]],
+                false => [solver.coef[j].hi.0[lane], scale * solver.lengths[j].0[lane]],
             },
         );
         let (n, last, is_exact) =
@@ -250,30 +273,30 @@ impl<'a> Batch<'a> {
 
     /// Makes a fit as any other model is made.
     #[inline(never)]
-    pub fn refit(&mut self, job: Job) -> Result<()> {
-        let Target { sequence, data, .. } = self.reader.target;
-        let (mut observed, mut own, mut y) = (Vec::new(), Vec::new(), Vec::new());
-        let last = self.solver.columns.count() - 1;
-        for at in job.positions {
+    fn refit(&mut self, lane: usize) -> Result<()> {
+        let (Target { sequence, data, .. }, job) = (self.reader.target, self.jobs[lane].0.clone());
+        let (last, mut own, mut y) = (self.solver.columns.count() - 1, Vec::new(), Vec::new());
+        for at in job.own {
             let (Row { hi, .. }, is_observed) = self.reader.row(at)?;
             let hi: &[f64] = bytemuck::cast_slice(hi);
-            observed.extend(is_observed.then(|| sequence.row(at)));
-            if job.own.contains(&at) {
-                self.results.set_row(self.index, sequence.row(at), [f64::NAN; 2]);
-                own.extend((!hi[0].is_nan()).then(|| sequence.row(at)));
-                y.extend((!hi[0].is_nan()).then_some((hi[last], is_observed)));
-            }
+            self.results.set_row(self.index, sequence.row(at), [f64::NAN; 2]);
+            own.extend((!hi[0].is_nan()).then(|| sequence.row(at)));
+            y.extend((!hi[0].is_nan()).then_some((hi[last], is_observed)));
         }
-        let (spec, rows) = (sequence.request.spec, data.with_rows(RowSet::List(observed)));
-        let group = fit::of_group(spec, &Summary::of(&spec.layout, &rows)?, Some(&rows))?;
-        let Statistics { rss, sigma, r2, .. } = group.statistics[0];
+        let spec = sequence.request.spec;
+        let group = self.refitter.fit(&mut self.reader, job.positions, job.is_window)?;
+        let Statistics { rss, sigma, r2, edf, .. } = group.statistics[0];
+        let [of_errors, of_sigma] = self.allow_for_decay(lane, group.rows, edf);
         self.results.set_fit(
             (self.index, job.index),
-            [group.rows, group.rank],
-            [rss, sigma, r2],
+            [self.jobs[lane].1.rows as usize, group.rank],
+            [rss, sigma * of_sigma, r2],
             |j| {
                 let stderr = group.uncertainty.as_ref().map_or(f64::NAN, |known| known.stderr[j]);
-                [if group.aliased.contains(&j) { f64::NAN } else { group.coef[j] }, stderr]
+                [
+                    if group.aliased.contains(&j) { f64::NAN } else { group.coef[j] },
+                    stderr * of_errors,
+                ]
             },
         );
         let x = data.with_rows(RowSet::List(own)).x;

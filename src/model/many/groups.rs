@@ -15,11 +15,11 @@ pub fn by_group(request: Request<'_>) -> Result<Fits> {
     request.naming_faults(|| {
         let sequence = Sequence::new(request)?;
         let starts = &sequence.starts;
-        let fits = Fits::new(&sequence, starts.len() - 1, |results| {
+        let fits = Fits::new(&sequence, (starts.len() - 1, false), |results| {
             sequence.for_each_target(|index, target| {
                 let sums = Sums::new(target, sequence.longest(), None)?;
                 parallel::for_each(sequence.tasks(), target.work(), |positions| {
-                    let mut batch = Batch::new(index, target, results)?;
+                    let mut batch = Batch::new(index, target, None, results)?;
                     let mut total = vec![Cell::default(); target.moments.cells()];
                     let [first, end] = [positions.start, positions.end]
                         .map(|at| starts.partition_point(|&start| start < at));
@@ -31,7 +31,7 @@ pub fn by_group(request: Request<'_>) -> Result<Fits> {
                                 total.fill(Cell::default());
                                 sums.add_inlined(&mut batch.reader, &mut total, own.clone())?;
                                 batch.push(
-                                    Job { index, positions: own.clone(), own, can_refit: true },
+                                    Job { index, positions: own.clone(), own, is_window: false },
                                     &total,
                                 )?;
                             }

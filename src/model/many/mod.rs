@@ -7,6 +7,7 @@
 mod fits;
 mod groups;
 mod reader;
+mod refit;
 mod sequence;
 mod sums;
 pub(super) mod targets;
@@ -72,12 +73,6 @@ fn columns_of(spec: &Spec, x: &Table<'_>, precision: f64) -> Result<Columns> {
         floors[j] = largest_noise(single).min(if is_data { FAR_BELOW * grain.peak() } else { 1.0 });
     }
     let (has_intercept, l2) = (layout.free > 0, spec.objective.l2.diagonal().to_vec());
-    Ok(Columns {
-        has_intercept,
-        noise,
-        l2,
-        floors,
-        precision: precision / 4.0,
-        are_powers: layout.degree > 1,
-    })
+    let may_mislead = layout.degree > 1 || noise.iter().any(|own| own.absolute > 0.0);
+    Ok(Columns { has_intercept, noise, l2, floors, precision: precision / 4.0, may_mislead })
 }

@@ -22,7 +22,7 @@ pub struct Reader<'a> {
     quads: usize,
     /// That of all.
     stride: usize,
-    /// The columns, then four more that begin with a row's size, its reciprocal and the weight, and then the other parts.
+    /// The columns, then the four of a row's size, and then the other parts.
     block: Tile<f64>,
     inputs: Tile<f64>,
     /// The transposes of some blocks, each with its tile's number.
@@ -139,16 +139,21 @@ impl<'a> Reader<'a> {
         no_inputs.iter().for_each(|&i| hi[(i, 0)] = f64::NAN);
 
         let (mut sizes, rest) = split_columns(notes, 1);
-        let (mut reciprocals, weights) = split_columns(rest, 1);
-        let (sizes, weights) = (sizes.col_mut(0), weights.col(0));
+        let (mut reciprocals, rest) = split_columns(rest, 1);
+        let (weights, mut underflows) = split_columns(rest, 1);
+        let (sizes, weights, underflows) =
+            (sizes.col_mut(0), weights.col(0), underflows.col_mut(0));
         vectorized(
             #[inline(always)]
             || {
                 sizes.fill(0.0);
+                underflows.fill(0.0);
                 for j in (0..n).chain([count - 1]) {
-                    for ((size, entry), weight) in sizes.iter_mut().zip(hi.col(j)).zip(weights) {
+                    let notes = sizes.iter_mut().zip(&mut *underflows);
+                    for (((size, flag), &entry), weight) in notes.zip(hi.col(j)).zip(weights) {
                         let own = weight * entry * entry;
                         *size = if own > *size { own } else { *size };
+                        *flag = if (own == 0.0) & (entry != 0.0) { 1.0 } else { *flag };
                     }
                 }
                 for (reciprocal, &size) in reciprocals.col_mut(0).iter_mut().zip(&*sizes) {

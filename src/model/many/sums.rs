@@ -66,7 +66,7 @@ impl<'a> Sums<'a> {
         while at < positions.end {
             let is_whole = at % TILE == 0 && at + TILE <= positions.end && !self.tiles.is_empty();
             let end = at + if is_whole { TILE } else { 1 };
-            if let Some(decay) = self.decay.filter(|_| moments.tally(sums).0 > 0.0) {
+            if let Some(decay) = self.decay.filter(|_| moments.tally(sums).rows > 0.0) {
                 moments.decay(sums, decay(at - 1, end - 1));
             }
             if is_whole {

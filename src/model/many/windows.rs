@@ -17,9 +17,6 @@ use crate::kernel::{Cell, vectorized};
 use crate::matrix::zeroed;
 use crate::parallel;
 
-/// A longer window is not fitted again from its rows, so that no time can grow with its length.
-const LONGEST_REFIT: usize = 2048;
-
 /// The time of each row.
 #[derive(Clone, Copy)]
 pub enum Clock<'a> {
@@ -150,12 +147,13 @@ pub fn rolling(request: Request<'_>, window: Window, clock: Clock<'_>) -> Result
             (Window::Sliding(length), Clock::Rows) => sequence.longest().min(length as usize),
             _ => sequence.longest(),
         };
-        Fits::new(&sequence, request.data.rows(), |results| {
+        Fits::new(&sequence, (request.data.rows(), decay.is_some()), |results| {
             sequence.for_each_target(|index, target| {
                 sequence.unlabelled.iter().for_each(|&row| results.set_unmade((index, row), 0));
                 let sums = Sums::new(target, longest, decay)?;
                 parallel::for_each(sequence.tasks(), target.work(), |positions| {
-                    let (mut batch, count) = (Batch::new(index, target, results)?, positions.len());
+                    let (mut batch, count) =
+                        (Batch::new(index, target, decay, results)?, positions.len());
                     vectorized(
                         #[inline(always)]
                         || slide(&mut batch, &sums, (&timeline, window), positions, longest),
@@ -202,12 +200,12 @@ fn slide(
             back.fill(Cell::default());
         }
         sums.add_inlined(&mut batch.reader, &mut back, at..at + 1)?;
-        let can_refit = at - start < LONGEST_REFIT && !matches!(window, Window::Decaying(_));
+
         let job = Job {
             index: timeline.sequence.row(at),
             positions: start..at + 1,
             own: at..at + 1,
-            can_refit,
+            is_window: true,
         };
         whole.copy_from_slice(&back);
         if start < front.end {

@@ -60,7 +60,11 @@ pub fn solve(
     };
     let (residuals, mut slopes) = centred.correlations(coef.rows_range(first..))?;
     let gap = |(j, residual): (usize, f64)| {
-        let Objective { l2, l1, is_averaged, .. } = &objectives[j / k];
+        let Objective { l2, l1, is_averaged, bounds, .. } = &objectives[j / k];
+        // A slope that pushes an unknown against its bound of zero costs nothing.
+        let held = slopes.col_mut(j).iter_mut().zip(&coef.col(j)[first..]);
+        held.filter(|own| bounds.is_some() && *own.1 == 0.0)
+            .for_each(|own| *own.0 = own.0.max(0.0));
         let factor = if *is_averaged { weight } else { 1.0 };
         duality_gap(
             residual,
@@ -87,23 +91,34 @@ fn duality_gap(residual: f64, slopes: &mut [f64], w: &[f64], l2: f64, l1: f64) -
 }
 
 /// The least averaged `l1` at which every coefficient but the intercept is zero, for all targets.
+/// If they must be `positive`, a column that falls with a target never enters.
 pub fn largest_useful_l1(
     layout: &Layout,
     known: &Reductions,
     data: Option<&Data<'_>>,
+    positive: bool,
 ) -> Result<f64> {
     match Unreduced::of(layout, known, data, &[])? {
-        Some(rows) => steepest(&rows.centred, rows.weight),
-        None => largest_of_summary(layout, known.only(layout, data)?),
+        Some(rows) => steepest(&rows.centred, rows.weight, positive),
+        None => largest_of_summary(layout, known.only(layout, data)?, positive),
     }
 }
 
-pub(super) fn largest_of_summary(layout: &Layout, summary: &Summary) -> Result<f64> {
-    steepest(&summary.targets_on_domains(layout, &[])?.after(layout.free)?, summary.weight)
+pub(super) fn largest_of_summary(
+    layout: &Layout,
+    summary: &Summary,
+    positive: bool,
+) -> Result<f64> {
+    steepest(
+        &summary.targets_on_domains(layout, &[])?.after(layout.free)?,
+        summary.weight,
+        positive,
+    )
 }
 
-fn steepest(centred: &Triangle<f64>, weight: f64) -> Result<f64> {
+fn steepest(centred: &Triangle<f64>, weight: f64, positive: bool) -> Result<f64> {
     let (_, products) =
         centred.correlations(zeros(centred.unknowns(), centred.targets())?.all())?;
-    Ok(2.0 * products.iter().fold(0.0, |largest, product| product.abs().max(largest)) / weight)
+    let slopes = products.iter().map(|&own| if positive { own } else { own.abs() });
+    Ok(2.0 * slopes.fold(0.0, f64::max) / weight)
 }

@@ -46,8 +46,11 @@ impl Unreduced {
         let ((m, n), k) = (data.x.shape(), data.targets.len());
         let problem =
             Problem { rows: m, columns: n, is_inputs: layout.is_linear(), ..Problem::default() };
-        let is_lasso =
-            |each: &Objective| each.loss == Loss::Squared && each.l1.uniform(layout.free).is_some();
+        let is_lasso = |each: &Objective| {
+            each.loss == Loss::Squared
+                && each.l1.uniform(layout.free).is_some()
+                && each.bounds.as_ref().is_none_or(|own| own.are_signs(layout.free))
+        };
         // Asking for the largest penalty is the start of a path.
         let count =
             if objectives.is_empty() { usize::MAX } else { objectives.len().saturating_mul(k) };
@@ -122,7 +125,8 @@ impl Unreduced {
         let mut order = Vec::from_iter(0..objectives.len());
         order.sort_by(|&a, &b| objectives[b].l1.of(free).total_cmp(&objectives[a].l1.of(free)));
         for step in order {
-            let Objective { l1, l2, .. } = objectives[step].summed(self.weight)?;
+            let Objective { l1, l2, bounds, .. } = objectives[step].summed(self.weight)?;
+            solver.is_positive = bounds.is_some();
             let found = solver
                 .solve(&l1.diagonal()[free..], l2.diagonal().get(free..).unwrap_or_default())?;
             copy_into(coef.rows_range_mut(free..), found.x.all());

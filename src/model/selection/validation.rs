@@ -127,7 +127,8 @@ impl Grid<'_> {
     }
 
     fn absolute(&self, whole: &Summary) -> Result<Vec<Objective>> {
-        let unit = path::largest_of_summary(self.layout, whole)?;
+        let positive = self.objectives.iter().all(|each| each.bounds.is_some());
+        let unit = path::largest_of_summary(self.layout, whole, positive)?;
         self.objectives
             .iter()
             .map(|each| Ok(Objective { l1: each.l1.times(unit)?, ..each.clone() }))

@@ -130,11 +130,12 @@ pub fn project<T: Scalar>(
 }
 
 /// Writes the transpose of the pseudo-inverse to `out`, which has the shape of `a` and holds zeros.
+/// Returns the rank.
 pub fn pinv_transposed<T: Scalar>(
     a: Strided<'_>,
     threshold: Threshold,
     mut out: ViewMut<'_, T>,
-) -> Result<()> {
+) -> Result<usize> {
     let (m, n) = a.shape();
     if m < n {
         // At full row rank, and with columns of like size, the transpose can stand in.
@@ -142,7 +143,7 @@ pub fn pinv_transposed<T: Scalar>(
             (a.transposed(), transposed_triangle::<T>(a, None, Method::Auto)?);
         let spectrum = Spectrum::of(&triangle)?;
         let is_reprieved = || -> Result<bool> {
-            let numpy = threshold.reprieve.map(|_| spectrum.count(Threshold::of_numpy_pinv()));
+            let numpy = threshold.reprieve.map(|_| spectrum.count(threshold.of_peer()));
             Ok(numpy == Some(m) && spectrum.judge(&triangle, &transposed, threshold)?.rank == m)
         };
         if (spectrum.count(threshold) == m || is_reprieved()?)
@@ -153,13 +154,14 @@ pub fn pinv_transposed<T: Scalar>(
             Orthogonalized { a: &transposed, triangle: &triangle, inverse: &inverse }
                 .pinv_transposed(result.all_mut())?;
             Strided::from(result.all()).transposed().read(out.all_mut());
-            return Ok(());
+            return Ok(inverse.rank);
         }
     }
     let mut triangle = triangle_of::<T>(&a)?;
     let spectrum = Spectrum::deflating(&mut triangle, threshold)?;
     let ((inverse, _), _) = invert_unscaled(&triangle, &spectrum, &a, threshold)?;
-    Orthogonalized { a: &a, triangle: &triangle, inverse: &inverse }.pinv_transposed(out)
+    Orthogonalized { a: &a, triangle: &triangle, inverse: &inverse }.pinv_transposed(out)?;
+    Ok(inverse.rank)
 }
 
 impl<T: Scalar> Orthogonalized<'_, T> {

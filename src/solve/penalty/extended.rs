@@ -164,14 +164,23 @@ impl<'a> Extended<'a> {
     }
 
     /// The solutions with `sum(l1 |x|)` added and the steps that each took, unless double-double
-    /// cannot find them either. A column whose penalty is infinite is left out.
-    pub fn lasso(&self, l1: &[f64]) -> Result<Option<(Coefficients, Vec<usize>)>> {
+    /// cannot find them either. A column whose penalty is infinite is left out. None may be negative from
+    /// the position `positive` on.
+    pub fn lasso(
+        &self,
+        l1: &[f64],
+        positive: Option<usize>,
+    ) -> Result<Option<(Coefficients, Vec<usize>)>> {
         let (mut solutions, mut steps) = (Vec::new(), Vec::new());
         for target in l1.len()..self.columns.len() {
             let bound =
                 |(l1, size): (&f64, &i32)| l1.ldexp(-1 - size - self.triangle.exponent(target));
             let bounds: Vec<f64> = l1.iter().zip(&self.sizes).map(bound).collect();
-            let Some((x, count)) = self.active_set(target, &bounds)? else { return Ok(None) };
+            let Some((x, count)) =
+                self.active_set(target, &bounds, positive.unwrap_or(l1.len()))?
+            else {
+                return Ok(None);
+            };
             solutions.push(x);
             steps.push(count);
         }
@@ -179,10 +188,15 @@ impl<'a> Extended<'a> {
     }
 
     /// The method of [`crate::solve::penalty::lasso`], a column at a time and with every face factored afresh.
-    fn active_set(&self, target: usize, bounds: &[f64]) -> Result<Option<(Vector, usize)>> {
+    fn active_set(
+        &self,
+        target: usize,
+        bounds: &[f64],
+        positive: usize,
+    ) -> Result<Option<(Vector, usize)>> {
         let n = bounds.len();
         let length = dot(&self.columns[target], &self.columns[target]).hi.sqrt();
-        let mut members: Vec<usize> = (0..n).filter(|&j| bounds[j] == 0.0).collect();
+        let mut members: Vec<usize> = (0..positive).filter(|&j| bounds[j] == 0.0).collect();
         let (mut x, mut signs) = (vec![Double::ZERO; n], vec![0.0; n]);
         for step in 1..=STEPS_PER_COLUMN * (n + 1) {
             // On this face the least point is `U⁻¹ (c - t / squares)`, where `Uᵀ t = signs bounds`.
@@ -214,7 +228,7 @@ impl<'a> Extended<'a> {
             let gain = |j: usize| {
                 let (left, along) = (&factors.left[j], &factors.u[j]);
                 let correlation = dot(left, &factors.left[target]) + dot(along, &pull);
-                let sign = correlation.hi.signum();
+                let sign = if j < positive { correlation.hi.signum() } else { 1.0 };
                 let terms: f64 = along.iter().zip(&pull).map(|(u, t)| (u.hi * t.hi).abs()).sum();
                 let excess =
                     (correlation.times(sign) - bounds[j].into()).hi - ROUNDING * (length + terms);

@@ -2,7 +2,9 @@
 
 pub(super) mod dual;
 pub mod extended;
+pub(super) mod gcv;
 pub mod lasso;
+pub mod operator;
 pub mod path;
 pub mod ridge;
 mod weights;

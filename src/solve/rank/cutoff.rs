@@ -28,6 +28,8 @@ pub enum Cutoff {
     /// A multiple of the Frobenius norm.
     Frobenius(f64),
     Absolute(f64),
+    /// An absolute level, plus a multiple of the largest singular value.
+    Sum(f64, f64),
 }
 
 /// A cut-off, and whether it is ours or the caller's.
@@ -36,9 +38,9 @@ pub struct Threshold {
     pub cutoff: Cutoff,
     /// What a default cut-off drops is rounding noise; an explicit one is applied as it stands.
     pub is_default: bool,
-    /// For `pinv`: a direction above [`PINV_RATIO`] stays, unless it is below this cut-off on
+    /// A direction above this ratio, which is the peer's, stays, unless it is below this cut-off on
     /// columns of unit length.
-    pub reprieve: Option<Cutoff>,
+    pub reprieve: Option<(f64, Cutoff)>,
 }
 
 impl Threshold {
@@ -80,11 +82,18 @@ impl Threshold {
             true => (Self::default(Cutoff::Frobenius(EPS32 / 2.0)), Cutoff::Frobenius(EPS32 / 2.0)),
             false => (Self::for_lstsq(None, m, n), Cutoff::Relative(ROUNDING)),
         };
-        Self { reprieve: Some(rounding), ..threshold }
+        Self { reprieve: Some((PINV_RATIO, rounding)), ..threshold }
     }
 
-    pub fn of_numpy_pinv() -> Self {
-        Self::default(Cutoff::Relative(PINV_RATIO))
+    /// The default of SciPy's `lstsq`, whose own cut-off is so low that it keeps rounding errors.
+    pub fn for_scipy_lstsq(m: usize, n: usize, single: bool) -> Self {
+        let own = Self::for_pinv(m, n, single);
+        Self { reprieve: own.reprieve.map(|(_, rounding)| (EPS, rounding)), ..own }
+    }
+
+    /// The peer's cut-off, if there is a reprieve.
+    pub fn of_peer(&self) -> Self {
+        self.reprieve.map_or(*self, |(ratio, _)| Self::default(Cutoff::Relative(ratio)))
     }
 
     /// For `solve` and `fit`, on columns of unit length. The default stands for the noise rule,
@@ -109,6 +118,9 @@ impl Threshold {
             Cutoff::Relative(ratio) => ratio * values.first().unwrap_or(&0.0),
             Cutoff::Frobenius(ratio) => ratio * norm(values),
             Cutoff::Absolute(level) => level.ldexp(-exponent),
+            Cutoff::Sum(level, ratio) => {
+                level.ldexp(-exponent) + ratio * values.first().unwrap_or(&0.0)
+            }
         }
     }
 
@@ -325,16 +337,17 @@ impl Spectrum {
         threshold: Threshold,
     ) -> Result<NumericalRank> {
         let verdict = self.judge_by_cutoff(triangle, a, threshold)?;
-        let numpy = Threshold::of_numpy_pinv();
-        let Some(rounding) = threshold.reprieve.filter(|_| self.count(numpy) > verdict.rank) else {
+        let peer = threshold.of_peer();
+        let Some((_, rounding)) = threshold.reprieve.filter(|_| self.count(peer) > verdict.rank)
+        else {
             return Ok(verdict);
         };
         let on_unit_columns =
             NumericalRank::on_unit_columns(triangle, Threshold::default(rounding))?;
         Ok(match on_unit_columns.rank {
             rank if rank <= verdict.rank => verdict,
-            rank if rank <= self.count(numpy) => on_unit_columns,
-            _ => self.unscaled_verdict(triangle, numpy),
+            rank if rank <= self.count(peer) => on_unit_columns,
+            _ => self.unscaled_verdict(triangle, peer),
         })
     }
 

@@ -37,8 +37,9 @@ pub struct Columns {
     pub floors: Vec<f64>,
     /// The target's relative noise.
     pub precision: f64,
-    /// High powers may look dependent and not be.
-    pub are_powers: bool,
+    /// Whether columns may look dependent and not be: high powers, or those whose noise was judged
+    /// from other rows.
+    pub may_mislead: bool,
 }
 
 impl Columns {
@@ -86,6 +87,8 @@ pub struct Solver<'a> {
     pub sums: Vec<Doubles>,
     pub rows: Real,
     pub spread: Real,
+    /// Whether the square of some entry has underflowed to zero.
+    pub has_underflow: Real,
     /// `Uᵀ`, `D⁻¹` with zero for a dropped column, and one column of `D U`.
     u: Vec<Doubles>,
     reciprocals: Vec<Doubles>,
@@ -109,8 +112,6 @@ pub struct Solver<'a> {
     pub has_constant: Real,
     pub is_exact: Real,
     pub is_doubtful: Real,
-    /// The sums have overflowed, or lost digits to underflow.
-    pub is_out_of_range: Real,
 }
 
 impl<'a> Solver<'a> {
@@ -122,6 +123,7 @@ impl<'a> Solver<'a> {
         let [
             rows,
             spread,
+            has_underflow,
             rank,
             edf,
             rss,
@@ -131,13 +133,13 @@ impl<'a> Solver<'a> {
             has_constant,
             is_exact,
             is_doubtful,
-            is_out_of_range,
         ] = [zero; 12];
         Self {
             columns,
             sums,
             rows,
             spread,
+            has_underflow,
             u,
             reciprocals,
             column,
@@ -155,7 +157,6 @@ impl<'a> Solver<'a> {
             has_constant,
             is_exact,
             is_doubtful,
-            is_out_of_range,
         }
     }
 
@@ -201,7 +202,7 @@ impl<'a> Solver<'a> {
     fn factor(&mut self, l2: &[f64]) {
         let (columns, splat) = (self.columns, Real::splat);
         let weight = self.sums[at(columns.ones(), columns.ones())].hi;
-        (self.rank, self.is_doubtful, self.is_out_of_range) = (Real::ZERO, Real::ZERO, Real::ZERO);
+        (self.rank, self.is_doubtful) = (Real::ZERO, Real::ZERO);
         for (j, &Noise { relative, absolute }) in columns.noise.iter().enumerate() {
             let (mut pivot, square) = (self.eliminate(j), self.sums[at(j, j)].hi);
             if let Some(&l2) = l2.get(j).filter(|&&l2| l2 > 0.0) {
@@ -239,7 +240,7 @@ impl<'a> Solver<'a> {
             let is_weak = present * above(clear, pivot.hi);
             let may_be_real = above(pivot.hi * splat(MARGIN), blur)
                 .max(self.is_graded())
-                .max(splat(columns.are_powers.into()));
+                .max(splat(columns.may_mislead.into()));
             let is_faint = present * above(weight * splat(columns.floors[j].powi(2)), square);
             self.is_doubtful = self.is_doubtful.max(is_weak * may_be_real).max(is_faint);
             self.check_range(square);
@@ -251,12 +252,14 @@ impl<'a> Solver<'a> {
         above(self.spread, Real::splat(power_of_two(2 * EVEN_ORDERS)))
     }
 
+    /// Doubts sums that have overflowed, or lost digits to underflow.
     #[inline(always)]
     fn check_range(&mut self, square: Real) {
-        let is_safe = square.map(|own| {
-            f64::from((own == 0.0) | ((own > SAFE_SQUARES.start) & (own < SAFE_SQUARES.end)))
+        let is_safe = square.zip(self.has_underflow, |own, underflow| {
+            let is_zero = (own == 0.0) & (underflow == 0.0);
+            f64::from(is_zero | ((own > SAFE_SQUARES.start) & (own < SAFE_SQUARES.end)))
         });
-        self.is_out_of_range = self.is_out_of_range.max(Real::ONE - is_safe);
+        self.is_doubtful = self.is_doubtful.max(Real::ONE - is_safe);
     }
 
     #[inline(always)]
@@ -306,7 +309,7 @@ impl<'a> Solver<'a> {
         let is_rounded = above(square.hi * splat(columns.precision.powi(2)), rss.hi);
         let is_unclear = is_slight * self.is_graded() + is_rounded * (Real::ONE - self.is_exact);
         self.check_range(square.hi);
-        self.is_doubtful = self.is_doubtful.max(is_unclear).max(self.is_out_of_range);
+        self.is_doubtful = self.is_doubtful.max(is_unclear);
     }
 
     /// A root of one lane's `(Aᵀ A)⁻¹`.

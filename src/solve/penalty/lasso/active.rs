@@ -125,6 +125,7 @@ impl ActiveSet {
                 passed_over.extend(alone);
             }
             let mut entering = self.screen.candidates(problem, &residual, &self.signs)?;
+            entering.retain(|each| each.1 > 0.0 || !problem.is_positive);
             let excess = |&(j, correlation): &(usize, f64)| {
                 (correlation.abs() - problem.bounds[j]) / problem.lengths[j]
             };

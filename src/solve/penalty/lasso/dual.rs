@@ -35,7 +35,10 @@ pub fn suits(problem: &Standardized, x: &[f64]) -> bool {
     let in_use = |&j: &usize| has_ridge(problem, j) && (x[j] != 0.0 || problem.bounds[j] == 0.0);
     let is_smooth = |j| has_ridge(problem, j) || [0.0, f64::INFINITY].contains(&problem.bounds[j]);
     let most = problem.b.len() + SURPLUS;
-    x.len() > most && (0..x.len()).filter(in_use).count() > most && (0..x.len()).all(is_smooth)
+    !problem.is_positive
+        && x.len() > most
+        && (0..x.len()).filter(in_use).count() > most
+        && (0..x.len()).all(is_smooth)
 }
 
 /// A smaller root is below the rounding error of its column.

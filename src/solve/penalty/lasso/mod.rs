@@ -39,6 +39,8 @@ pub struct Lasso {
     exponents: Vec<i32>,
     lengths: Vec<f64>,
     targets: Vec<Target>,
+    /// Whether no unknown may be negative. It must not change between solves.
+    pub is_positive: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -62,7 +64,13 @@ impl Lasso {
             Ok(Target { active: ActiveSet::new(b.len(), n)?, b, exponent })
         };
         let targets = (n..triangle.data.ncols()).map(target).collect::<Result<_>>()?;
-        Ok(Self { lengths: (0..n).map(|j| norm(a.col(j))).collect(), a, exponents, targets })
+        Ok(Self {
+            lengths: (0..n).map(|j| norm(a.col(j))).collect(),
+            a,
+            exponents,
+            targets,
+            is_positive: false,
+        })
     }
 
     /// Minimises for one penalty of each kind per unknown; `l2` may be empty. Of columns that are
@@ -70,7 +78,7 @@ impl Lasso {
     pub fn solve(&mut self, l1: &[f64], l2: &[f64]) -> Result<Sparse> {
         /// Up to this many targets keep their factors from one penalty to the next.
         const FEW_TARGETS: usize = 4;
-        let Self { a, exponents, lengths, targets } = self;
+        let Self { ref a, ref exponents, ref lengths, ref mut targets, is_positive } = *self;
         let (n, k) = (exponents.len(), targets.len());
         assert!(l1.len() == n && [0, n].contains(&l2.len()));
         let mut found = Sparse { x: zeros(n, k)?, iterations: vec![0; k] };
@@ -81,8 +89,14 @@ impl Lasso {
             work,
             |(target, ((_, mut x), steps))| {
                 let Target { b, exponent, active } = target;
-                let mut problem =
-                    Standardized { a, b, lengths, bounds: Vec::new(), roots: Vec::new() };
+                let mut problem = Standardized {
+                    a,
+                    b,
+                    lengths,
+                    bounds: Vec::new(),
+                    roots: Vec::new(),
+                    is_positive,
+                };
                 let overwhelmed = problem.set_penalties(l1, l2, exponents, *exponent);
                 let residual;
                 (residual, *steps) = active.minimize(&problem)?;
@@ -91,7 +105,8 @@ impl Lasso {
                     let correlations = problem.correlations(&residual)?;
                     for (j, bound) in overwhelmed {
                         let (mantissa, order) = libm::frexp(l2[j]);
-                        let excess = correlations[j] - correlations[j].clamp(-bound, bound);
+                        let least = if is_positive { f64::NEG_INFINITY } else { -bound };
+                        let excess = correlations[j] - correlations[j].clamp(least, bound);
                         x[j] = (excess / mantissa).ldexp(*exponent + exponents[j] - order);
                     }
                 }

@@ -19,6 +19,8 @@ pub struct Standardized<'a> {
     /// Infinite for a column that is left out.
     pub bounds: Vec<f64>,
     pub roots: Vec<f64>,
+    /// Whether no unknown may be negative. Every bound is then above zero.
+    pub is_positive: bool,
 }
 
 impl Standardized<'_> {
@@ -45,6 +47,9 @@ impl Standardized<'_> {
         let (longest_residual, mut overwhelmed) = (norm(self.b), Vec::new());
         for (j, exponent) in exponents.iter().enumerate() {
             let mut bound = l1[j].ldexp(-1 - exponent - target);
+            if self.is_positive {
+                bound = bound.max(f64::MIN_POSITIVE);
+            }
             let root = l2.get(j).map_or(0.0, |l2| l2.sqrt().ldexp(-exponent));
             if bound >= self.lengths[j] * longest_residual {
                 bound = f64::INFINITY;

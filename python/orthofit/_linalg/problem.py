@@ -1,0 +1,60 @@
+"""What `solve` is asked for, besides its matrix and right-hand sides."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from orthofit._input.arrays import as_array, as_named_penalty, as_penalty, is_sparse
+from orthofit._input.constraints import Constraints
+
+Keywords = tuple[list[float] | None, float | None, str, bool]
+"""The ridge of each unknown, ``rcond``, ``method`` and ``refine``."""
+
+
+class Extras(NamedTuple):
+    """What only some problems have."""
+
+    operator: Any = None
+    """The matrix of the penalty."""
+    weights: list[float] | None = None
+    """One for each of its rows, unless one is to be chosen."""
+    constraints: Constraints | None = None
+
+    def dense(self) -> "Extras":
+        operator = self.operator
+        return self._replace(operator=operator.toarray()) if is_sparse(operator) else self
+
+
+def _read_operator(given: Any, count: int) -> Any:
+    operator = given.tocsr() if is_sparse(given) else as_array(given)
+    if operator.ndim != 2 or operator.shape[1] != count:
+        raise ValueError(
+            f"penalty must be a matrix with {count} columns, but it has shape {operator.shape}; "
+            "for a weight on each unknown, use l2"
+        )
+    if operator.dtype.kind not in "biuf":
+        raise TypeError(f"penalty must be a real matrix, not one of {operator.dtype}")
+    if not np.isfinite(operator.data if is_sparse(operator) else operator).all():
+        raise ValueError("penalty has NaN or inf")
+    return operator
+
+
+def read_penalty(
+    l2: Any, penalty: Any, count: int, names: Sequence[str] | None
+) -> tuple[list[float] | None, Extras]:
+    """Return the ridge of each of ``count`` unknowns, or else the operator and its weights."""
+    operator = None if penalty is None else _read_operator(penalty, count)
+    if isinstance(l2, str):
+        if l2 != "gcv":
+            raise ValueError(f'l2 must be a number, several, or "gcv", not {l2!r}')
+        return None, Extras(np.eye(count) if operator is None else operator)
+    if operator is not None:
+        if l2 is None:
+            raise ValueError('penalty needs a weight: pass a number as l2, or l2="gcv"')
+        weights = as_penalty(l2, operator.shape[0], "l2", "rows of penalty")
+        return None, Extras(operator, weights) if weights else Extras()
+    if l2 is None:
+        return None, Extras()
+    ridge = as_penalty(l2, count, "l2") if names is None else as_named_penalty(l2, names, "l2")
+    return ridge, Extras()

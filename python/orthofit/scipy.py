@@ -1,0 +1,225 @@
+"""Replacements for the least-squares functions of ``scipy.linalg`` and ``scipy.optimize``.
+
+SciPy itself is not needed.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._input.arrays import Array, as_array, as_reals
+from orthofit._input.constraints import Constraints
+from orthofit._linalg.drop_ins import per_member
+from orthofit._linalg.problem import Extras
+
+__all__ = ["lstsq", "nnls", "null_space", "orth", "pinv"]
+
+_DEPENDENT = 2.0**-46
+"""The cut-off of `nnls`, on columns of unit length. As in SciPy, none is too faint to count."""
+
+
+@contextmanager
+def _value_errors() -> Iterator[None]:
+    """SciPy raises a plain ValueError for shapes that disagree, and for NaN."""
+    try:
+        yield
+    except np.linalg.LinAlgError as error:
+        raise ValueError(*error.args) from None
+
+
+def _converted(given: ArrayLike) -> Array:
+    """Apply SciPy's conversions, which accept more types than NumPy's."""
+    with _value_errors():
+        a = as_array(given)
+    if a.dtype == object:
+        raise ValueError("object arrays are unsupported")
+    if a.dtype == np.float16:
+        return a.astype(np.float32)
+    if a.dtype.kind not in "biufc" or a.dtype.char in "gG":
+        return a.astype(np.complex128 if a.dtype.kind == "c" else np.float64)
+    return a
+
+
+def lstsq(
+    a: ArrayLike,
+    b: ArrayLike,
+    cond: float | None = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str | None = None,
+) -> tuple[Array, Any, Any, Array | None]:
+    """Return the shortest ``x`` that minimises ``norm(a @ x - b)``, as ``scipy.linalg.lstsq`` does.
+
+    Parameters
+    ----------
+    a : (..., m, n) array_like
+    b : (m,) or (..., m, k) array_like
+    cond : float, optional
+        The cut-off, relative to the largest singular value. The default keeps what SciPy's does,
+        but for what rounding can explain.
+    overwrite_a, overwrite_b : bool
+        No effect: nothing is ever written to.
+    check_finite : bool
+        Whether to refuse NaN and inf in ``b``. They are always refused in ``a``.
+    lapack_driver : {"gelsd", "gelsy", "gelss"}, optional
+        The solver is the same. As in SciPy, ``"gelsy"`` gives no residues and no ``s``.
+
+    Returns
+    -------
+    x : (..., n) or (..., n, k) ndarray
+    residues : float or (..., k) ndarray
+        Sums of squares. It is empty unless ``rank == n < m``.
+    rank : int or (...) ndarray
+    s : (..., min(m, n)) ndarray or None
+    """
+    a, b = _converted(a), _converted(b)
+    if lapack_driver not in (None, "gelsd", "gelsy", "gelss"):
+        raise ValueError(
+            f'lapack_driver must be "gelsd", "gelsy" or "gelss", not {lapack_driver!r}'
+        )
+    if check_finite and not np.isfinite(b).all():
+        raise ValueError("b must not contain infs or NaNs")
+    if 1 < b.ndim == a.ndim - 1:
+        # The core would take it for a stack of vectors.
+        b = b[np.newaxis]
+    with _value_errors():
+        ratio = None if cond is None else as_reals(cond, "cond").item()
+        x, residues, rank, s = _orthofit.lstsq(a, b, ratio, True)
+    (m, n), is_gelsy = a.shape[-2:], lapack_driver == "gelsy" and a.size > 0
+    if is_gelsy or m <= n or not np.any(rank == n):
+        residues = np.empty((*rank.shape, 0), x.dtype if a.size else float)
+    elif b.ndim == 1:
+        residues = residues[..., 0][()]
+    return x, residues, rank if rank.ndim else int(rank), None if is_gelsy else s
+
+
+def pinv(
+    a: ArrayLike,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    """Return the pseudo-inverse of a matrix or a stack, as ``scipy.linalg.pinv`` does.
+
+    Parameters
+    ----------
+    a : (..., m, n) array_like
+    atol, rtol : float, optional
+        Singular values up to ``atol + rtol * s1`` count as zero. With neither, rank is that of
+        `orthofit.matrix_rank`. With ``atol`` alone, ``rtol`` is ``max(m, n) * eps``.
+    return_rank : bool
+    check_finite : bool
+        No effect: ``a`` is always checked.
+
+    Returns
+    -------
+    (..., n, m) ndarray, and the rank if it is asked for
+    """
+    a, cutoff = _converted(a), None
+    if a.ndim < 2:
+        raise ValueError(f"a must be a matrix or a stack of them, but it has shape {a.shape}")
+    precision: Any = a.dtype if a.dtype.kind in "fc" else np.dtype(float)
+    if atol is not None or rtol is not None:
+        ratio = max(a.shape[-2:]) * np.finfo(precision).eps if rtol is None else rtol
+        cutoff = as_reals(atol or 0, "atol").item(), as_reals(ratio, "rtol").item()
+        if not (cutoff[0] >= 0 and cutoff[1] >= 0):
+            raise ValueError("atol and rtol must not be negative or NaN")
+    with _value_errors():
+        if a.ndim == 2:
+            inverse, rank = _orthofit.pinv_and_rank(a, cutoff)
+            return (inverse, np.int64(rank)) if return_rank else inverse
+        inverses = np.empty(a.swapaxes(-1, -2).shape, precision)
+        ranks = np.empty(a.shape[:-2], np.int64)
+        for member in np.ndindex(ranks.shape):
+            inverses[member], ranks[member] = _orthofit.pinv_and_rank(a[member], cutoff)
+    return (inverses, ranks) if return_rank else inverses
+
+
+def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Array, float]:
+    """Minimise ``norm(A @ x - b)`` with ``x >= 0``, as ``scipy.optimize.nnls`` does.
+
+    Parameters
+    ----------
+    A : (m, n) array_like
+    b : (m,) or (m, 1) array_like
+        For many, use ``orthofit.solve(A, B, bounds=(0, None))``.
+    maxiter : int, optional
+        No effect: the solver always finishes.
+
+    Returns
+    -------
+    x : (n,) ndarray
+        If it is not unique, its positive entries belong to independent columns.
+    rnorm : float
+        The norm of the residual.
+    """
+    with _value_errors():
+        a, b = as_array(A), as_array(b)
+        if a.ndim != 2 or b.shape not in (a.shape[:1], (len(a), 1)):
+            raise ValueError(f"A must be (m, n) and b (m,), not {a.shape} and {b.shape}")
+        a, b = (own if own.dtype.kind == "c" else own.astype(float, copy=False) for own in (a, b))
+        signs = Constraints([0.0] * a.shape[1], [math.inf] * a.shape[1], is_shortest=False)
+        # The square of the residual's norm need not be within range.
+        unit = math.ldexp(1, math.frexp(np.abs(b).max(initial=0))[1] - 1)
+        keywords, extras = (None, _DEPENDENT, "auto", True), Extras(constraints=signs)
+        (x, rss, *_), _ = _orthofit.solve(a, b.reshape(-1) / unit, None, keywords, extras, None)
+    return x * unit, math.sqrt(rss) * unit
+
+
+def null_space(
+    A: ArrayLike,
+    rcond: float | None = None,
+    *,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Array:
+    """Return an orthonormal basis of the null space, as ``scipy.linalg.null_space`` does.
+
+    Parameters
+    ----------
+    A : (..., m, n) array_like
+        The members of a stack must have one rank.
+    rcond : float, optional
+        The relative cut-off. The default is that of `matrix_rank`.
+    overwrite_a, check_finite, lapack_driver
+        Accepted, with no effect: ``A`` is never written, and always checked.
+
+    Returns
+    -------
+    (..., n, n - rank) ndarray
+    """
+    A = as_array(A)
+    if A.size and not isinstance(lapack_driver, str):
+        raise TypeError("lapack_driver must be a string")
+    if A.size and lapack_driver not in ("gesdd", "gesvd"):
+        raise ValueError(f'lapack_driver must be "gesdd" or "gesvd", not "{lapack_driver}"')
+    with _value_errors():
+        return _orthofit.null_space(_converted(A), per_member(rcond, "rcond"))
+
+
+def orth(A: ArrayLike, rcond: float | None = None) -> Array:
+    """Return an orthonormal basis of the range, as ``scipy.linalg.orth`` does.
+
+    Parameters
+    ----------
+    A : (..., m, n) array_like
+        The members of a stack must have one rank.
+    rcond : float, optional
+        The relative cut-off. The default is that of `matrix_rank`.
+
+    Returns
+    -------
+    (..., m, rank) ndarray
+        The left singular vectors, in descending order of their singular values.
+    """
+    with _value_errors():
+        return _orthofit.orth(_converted(A), per_member(rcond, "rcond"))

@@ -1,0 +1,294 @@
+//! Least squares with `lower <= x <= upper` and `C x = d`, from the triangle.
+//!
+//! Once it is known which bounds hold, the rest is a linear problem on one [`face`] of the box. [`active`]
+//! searches for that face, and [`tabulated`] does it faster for many small problems that share their faces.
+//! The answer is then [refined](refine) against the rows, and made the [`shortest`] if it is not the only one.
+
+mod active;
+mod face;
+mod program;
+mod refine;
+mod shortest;
+mod tabulated;
+
+use crate::design::System;
+use crate::error::{Error, Result};
+use crate::factor::dense::inner;
+use crate::factor::estimate::Extremes;
+use crate::factor::triangle::Triangle;
+use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, column_blocks, copy_of, zeros};
+use crate::scalar::{Complex64, EPS, Scalar, norm};
+use crate::solve::inverse::Inverse;
+use crate::solve::penalty::ridge::{penalised, store_penalty};
+use crate::solve::rank::noise;
+use crate::solve::refine::{Equations, relative_error};
+use crate::solve::routes::triangle::invert_on_unit_columns;
+use crate::solve::{Options, Penalty, Residual, Solution, plan};
+use crate::{interrupt, parallel};
+use face::Face;
+use program::{Program, Target};
+use tabulated::Faces;
+
+/// With more binary orders between its rows, a column's small entries are lost in the rank test.
+const WIDEST_GRADES: i32 = 36;
+/// Up to this many targets keep the factors of their faces for refinement.
+const FEW_TARGETS: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct Constraints {
+    /// One for each unknown.
+    pub lower: Vec<f64>,
+    pub upper: Vec<f64>,
+    /// They may have no rows. `d` has one column, or one for each target.
+    c: Matrix<f64>,
+    d: Matrix<f64>,
+    /// Whether to look for the shortest, if several are optimal.
+    pub is_shortest: bool,
+}
+
+impl Constraints {
+    pub fn new(lower: Vec<f64>, upper: Vec<f64>, equals: Option<[Matrix<f64>; 2]>) -> Result<Self> {
+        let [c, d] =
+            equals.map_or_else(|| Ok([zeros(0, lower.len())?, zeros(0, 1)?]), Result::Ok)?;
+        let refuse = |message: &str| Err(Error::Invalid(message.into()));
+        if upper.len() != lower.len() || c.ncols() != lower.len() || c.nrows() != d.nrows() {
+            return refuse("the constraints do not match the unknowns");
+        }
+        if !c.iter().chain(&d).all(|entry| entry.is_finite()) {
+            return refuse("equals has NaN or inf");
+        }
+        for (j, (&low, &high)) in lower.iter().zip(&upper).enumerate() {
+            if low.is_nan() || high.is_nan() {
+                return refuse(&format!("bound {j} is NaN; for no bound, use None or inf"));
+            }
+            if low > high || low == f64::INFINITY || high == f64::NEG_INFINITY {
+                return refuse(&format!(
+                    "no number lies between the lower bound {low} and the upper bound {high} of unknown {j}"
+                ));
+            }
+        }
+        Ok(Self { lower, upper, c, d, is_shortest: true })
+    }
+
+    /// Whether each of `x` is within its bounds.
+    pub fn admits(&self, x: &[f64]) -> bool {
+        x.iter().enumerate().all(|(j, x)| (self.lower[j]..=self.upper[j]).contains(x))
+    }
+
+    /// Whether all they ask is that no unknown after the first `free` be negative.
+    pub fn are_signs(&self, free: usize) -> bool {
+        self.lower[free..].iter().all(|&low| low == 0.0)
+            && self.upper.iter().all(|&high| high == f64::INFINITY)
+    }
+
+    pub fn of_target(&self, target: usize) -> Self {
+        let d = if target < self.d.ncols() {
+            as_column(self.sums(target)).into_owned()
+        } else {
+            self.d.clone()
+        };
+        Self { d, ..self.clone() }
+    }
+
+    fn sums(&self, target: usize) -> &[f64] {
+        self.d.col(if self.d.ncols() == 1 { 0 } else { target })
+    }
+}
+
+/// A triangle, and the rows behind it if they are at hand.
+pub type Reduction<'a, T> = (&'a mut Triangle<T>, Option<&'a System<'a, T>>);
+
+/// The numbers that a problem may have, of which only the real ones can be constrained.
+pub trait Field: Scalar {
+    fn constrained(
+        _: Reduction<'_, Self>,
+        _: &Penalty,
+        _: &Constraints,
+        _: &Options,
+    ) -> Result<Solution<Self>> {
+        Err(Error::Invalid("bounds and equals are for real data, and this is complex".into()))
+    }
+}
+
+impl Field for Complex64 {}
+
+impl Field for f64 {
+    fn constrained(
+        (triangle, system): Reduction<'_, f64>,
+        penalty: &Penalty,
+        constraints: &Constraints,
+        options: &Options,
+    ) -> Result<Solution<f64>> {
+        let (n, k) = (triangle.unknowns(), triangle.targets());
+        if constraints.lower.len() != n || ![1, k].contains(&constraints.d.ncols()) {
+            return Err(Error::Invalid("the constraints do not match the problem".into()));
+        }
+        if triangle.grade_spread() > WIDEST_GRADES {
+            return Err(Error::Numerical(
+                "a few rows or weights are too large beside the others for a constrained fit; \
+                 state what they demand with equals"
+                    .into(),
+            ));
+        }
+        let l2 = store_penalty(triangle, penalty.diagonal());
+        program::make_room(triangle, constraints);
+        let ridge = penalty.is_some().then(|| penalised(triangle, &l2)).transpose()?;
+        let whole = ridge.as_ref().unwrap_or(triangle);
+        let (inverse, _) = invert_on_unit_columns(&whole.with_targets(&[])?, options)
+            .and_then(|(inverse, y)| Ok((inverse.into_owned()?, y)))?;
+        let lost = if inverse.rank < n { noise::pure_noise(whole) } else { Vec::new() };
+        let cut = without_noise(whole, &inverse, &lost)?;
+        let problem = Constrained {
+            program: Program::of(cut.as_ref().unwrap_or(whole), constraints)?,
+            constraints,
+            inverse: &inverse,
+            options,
+        };
+        let equations = system.map(|system| Equations { system, triangle, l2: &l2, extra: None });
+        let solution = problem.solve(cut.as_ref().unwrap_or(whole), triangle, equations)?;
+        Ok(Solution { lost, cond: inverse.extremes.cond(), ..solution })
+    }
+}
+
+/// The rows that are left when the directions beyond the rank are cut off, if there are any such.
+fn without_noise(
+    whole: &Triangle<f64>,
+    inverse: &Inverse<'_, f64>,
+    lost: &[usize],
+) -> Result<Option<Triangle<f64>>> {
+    if inverse.rank == whole.data.nrows() && lost.is_empty() {
+        return Ok(None);
+    }
+    let mut range = zeros(whole.data.nrows(), inverse.rank)?;
+    inverse.transform(copy_of(whole.r())?.all_mut(), range.all_mut())?;
+    let mut data = inner(face::orthonormal(range)?.q(), whole.data.all())?;
+    lost.iter().for_each(|&j| data.col_mut(j).fill(0.0));
+    Ok(Some(whole.with_data(data)))
+}
+
+/// What is known of one target's solution, in the units of the program.
+#[derive(Default)]
+struct Status {
+    /// On the length of its error.
+    bound: f64,
+    /// Its residual sum of squares, in the stored scale, once the rows have given it.
+    rss: Option<f64>,
+    face: Option<Box<Face>>,
+}
+
+struct Constrained<'a> {
+    program: Program,
+    constraints: &'a Constraints,
+    /// Of the problem without constraints.
+    inverse: &'a Inverse<'a, f64>,
+    options: &'a Options,
+}
+
+impl Constrained<'_> {
+    /// `whole` is what the program was made of, and `data` the triangle of the rows alone.
+    fn solve(
+        &self,
+        whole: &Triangle<f64>,
+        data: &Triangle<f64>,
+        equations: Option<Equations<'_, f64>>,
+    ) -> Result<Solution<f64>> {
+        let (program, n, k) = (&self.program, whole.unknowns(), whole.targets());
+        let (mut y, mut statuses) = (zeros(n, k)?, Vec::new());
+        statuses.resize_with(k, Status::default);
+        let is_unique = self.inverse.rank == n;
+        let faces = (is_unique && plan::tabulates_faces(n, k, self.inverse.extremes.cond()))
+            .then(|| Faces::new(program))
+            .transpose()?
+            .flatten();
+        plan::note(&format_args!("{}", if faces.is_some() { "Tabulated" } else { "Searched" }));
+        self.for_each(whole, &mut y, &mut statuses, |index, target, y, status| {
+            let quick = faces.as_ref().map(|faces| faces.solve(target, y)).transpose()?.flatten();
+            let (extremes, misfit) = match quick {
+                Some(found) => found,
+                None => {
+                    let (face, is_clear, misfit) = active::solve(program, target, y)?;
+                    let extremes = face.extremes(program)?;
+                    status.face = (k <= FEW_TARGETS).then(|| Box::new(face));
+                    (if is_clear { extremes } else { self.least_favourable(extremes) }, misfit)
+                }
+            };
+            let residual = (whole.rest[index] + misfit * misfit).sqrt();
+            status.bound = self.bound(extremes, program.length(y), residual);
+            Ok(())
+        })?;
+        if let Some(equations) = equations.filter(|_| self.options.steps > 0) {
+            refine::refine(self, whole, &equations, &mut y, &mut statuses)?;
+        }
+        if !is_unique && self.constraints.is_shortest {
+            self.for_each(whole, &mut y, &mut statuses, |_, target, y, status| {
+                let moved =
+                    shortest::shorten(program, target, self.options.truncation.uncounted, y)?;
+                status.bound += self.bound(self.inverse.extremes, moved, 0.0);
+                Ok(())
+            })?;
+        }
+        self.scale_back(data, y, &statuses)
+    }
+
+    /// If it is in doubt which bounds hold, any direction of the whole problem may be free.
+    fn least_favourable(&self, own: Extremes) -> Extremes {
+        Extremes { smallest: own.smallest.min(self.inverse.extremes.smallest), ..own }
+    }
+
+    fn bound(&self, extremes: Extremes, length: f64, residual: f64) -> f64 {
+        let (rounding, spread) = (self.inverse.rounding(), self.inverse.amplification);
+        let sensitivity = extremes.cond() * (spread * length + residual / extremes.smallest);
+        if length + residual == 0.0 { 0.0 } else { rounding * sensitivity }
+    }
+
+    /// Calls `each` with every target's position, data, solution and status.
+    fn for_each(
+        &self,
+        whole: &Triangle<f64>,
+        y: &mut Matrix<f64>,
+        statuses: &mut [Status],
+        each: impl Fn(usize, &Target, &mut [f64], &mut Status) -> Result<()> + Sync,
+    ) -> Result<()> {
+        /// The work of a task, and the least of a target, in floating-point operations.
+        const WORK: [usize; 2] = [1 << 22, 1 << 13];
+        let cost = self.program.a.len().saturating_mul(8 * y.nrows()).max(WORK[1]);
+        let (width, work) = (WORK[0].div_ceil(cost), cost as f64 * statuses.len() as f64);
+        let tasks = column_blocks(y.all_mut(), width).zip(statuses.chunks_mut(width));
+        parallel::for_each(tasks, work, |((first, mut y), statuses)| {
+            let mut target = Target::default();
+            for (i, status) in statuses.iter_mut().enumerate() {
+                target.load(&self.program, whole, self.constraints, first + i);
+                each(first + i, &target, y.col_mut(i), status)?;
+            }
+            interrupt::poll()
+        })
+    }
+
+    fn scale_back(
+        &self,
+        data: &Triangle<f64>,
+        mut x: Matrix<f64>,
+        statuses: &[Status],
+    ) -> Result<Solution<f64>> {
+        let (program, n) = (&self.program, x.nrows());
+        let rounding = if self.options.single { crate::scalar::EPS32 } else { EPS };
+        let (mut errors, mut residuals) = (Vec::new(), Vec::new());
+        let mut misfit = vec![0.0; data.data.nrows()];
+        for (index, status) in statuses.iter().enumerate() {
+            let (x, exponent) = (x.col_mut(index), data.exponent(n + index));
+            let length = program.length(x);
+            errors.push(relative_error(status.bound + rounding * length, length));
+            misfit.copy_from_slice(data.data.col(n + index));
+            for (j, x) in x.iter_mut().enumerate() {
+                let stored = x.ldexp(data.exponent(j) - program.exponents[j]);
+                misfit.iter_mut().zip(data.data.col(j)).for_each(|(own, r)| *own -= r * stored);
+                // A bound may have underflowed in the program's units.
+                *x = x.ldexp(exponent - program.exponents[j]);
+                *x = x.clamp(self.constraints.lower[j], self.constraints.upper[j]);
+            }
+            let square = status.rss.unwrap_or_else(|| data.rest[index] + norm(&misfit).powi(2));
+            residuals.push(Residual { square, exponent });
+        }
+        Ok(Solution::new(x, residuals, errors, self.inverse.rank))
+    }
+}

@@ -1,0 +1,102 @@
+//! The shortest of several optima.
+//!
+//! All have the same fit, so they are the points of the box that share their products with some orthonormal
+//! `Q`. The shortest is `Q λ` clipped to the box, for the `λ` that maximises the dual, which is concave and
+//! piecewise quadratic. Newton's method finds it.
+
+use super::face::{Face, orthonormal};
+use super::program::{Program, Target};
+use crate::error::Result;
+use crate::factor::dense::{cholesky, inner, product, solve_upper, solve_upper_adjoint};
+use crate::interrupt;
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, tabulate};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
+
+const MOST_STEPS: usize = 200;
+/// Halvings of a step, which find its length to rounding.
+const BISECTIONS: usize = 60;
+
+/// Moves the optimum `y` to the shortest, in the user's units and without its first `uncounted` unknowns,
+/// and returns how far. It stays if those units differ too much for the fit to survive.
+pub fn shorten(program: &Program, target: &Target, uncounted: usize, y: &mut [f64]) -> Result<f64> {
+    let can_move = |&j: &usize| target.lower[j] < target.upper[j] && program.lengths[j] > 0.0;
+    let movable = Vec::from_iter((0..y.len()).filter(can_move));
+    let mut face = Face::new(program, &[])?;
+    let dependent = face.admit(program, &movable)?;
+    let mut shares = face.qr.solve(program.a.select_columns(&dependent).all())?;
+    shares.apply(|share| *share = if share.abs() > NOISE_FLOOR { *share } else { 0.0 });
+    let is_tied = |&i: &usize| face.members[i] >= uncounted && shares.row(i).amax() > 0.0;
+    let tied = Vec::from_iter((0..face.members.len()).filter(is_tied));
+    let unknowns = Vec::from_iter(tied.iter().map(|&i| face.members[i]).chain(dependent.clone()));
+    let Some(least) = unknowns.iter().map(|&j| program.exponents[j]).min() else { return Ok(0.0) };
+
+    // Each tied member, plus its shares of the dependent unknowns, must stay as it is.
+    let shift = |j: usize| program.exponents[j] - least;
+    let normals = tabulate(unknowns.len(), tied.len(), |l, i| {
+        let entry = l.checked_sub(tied.len()).map_or(f64::from(l == i), |l| shares[(tied[i], l)]);
+        entry.ldexp(shift(unknowns[l]) - shift(unknowns[i]))
+    })?;
+    let [start, lower, upper] = [&*y, &target.lower, &target.upper]
+        .map(|own| Vec::from_iter(unknowns.iter().map(|&j| own[j].ldexp(-shift(j)))));
+    let clip = |l: usize, value: f64| value.clamp(lower[l], upper[l]);
+    let Some(found) = nearest(orthonormal(normals)?.q(), &start, clip)? else { return Ok(0.0) };
+
+    let mut moved = y.to_vec();
+    for (l, &j) in unknowns.iter().enumerate() {
+        let noise = 16.0 * EPS * program.length(y).min(found.norm().ldexp(shift(j)));
+        moved[j] = target.snap(j, found[l].ldexp(shift(j)), noise);
+    }
+    for (i, &j) in face.members.iter().enumerate().filter(|own| *own.1 < uncounted) {
+        let changes =
+            dependent.iter().enumerate().map(|(l, &own)| shares[(i, l)] * (moved[own] - y[own]));
+        moved[j] -= changes.sum::<f64>();
+    }
+    let change = Vec::from_iter(moved.iter().zip(&*y).map(|(new, old)| new - old));
+    let drift = norm(&program.residual(&vec![0.0; target.b.len()], &change));
+    if drift <= NOISE_FLOOR * program.terms(&target.b, y) {
+        y.copy_from_slice(&moved);
+    }
+    Ok(program.length(&change))
+}
+
+/// The shortest point of a box with the same products with `q` as `start`, which is in it.
+fn nearest(
+    q: View<'_, f64>,
+    start: &[f64],
+    clip: impl Fn(usize, f64) -> f64,
+) -> Result<Option<Matrix<f64>>> {
+    let (count, size) = (start.len(), norm(start));
+    let mut free = product(q, inner(q, as_column(start))?.all())?;
+    for _ in 0..MOST_STEPS {
+        interrupt::poll()?;
+        let point = tabulate(count, 1, |l, _| clip(l, free[l]))?;
+        let mut step = inner(q, (as_column(start) - &point).all())?;
+        let shortfall = norm(step.as_slice());
+        if shortfall <= (8.0 + (count as f64).sqrt()) * EPS * size {
+            return Ok(Some(point));
+        }
+        let rows = q.select_rows(&Vec::from_iter((0..count).filter(|&l| point[l] == free[l])));
+        let mut curvature = inner(rows.all(), rows.all())?;
+        // The dual is flat wherever too few unknowns are inside the box.
+        let damping = (1e-3 * shortfall / size).max(NOISE_FLOOR);
+        (0..q.ncols()).for_each(|i| curvature[(i, i)] += damping);
+        if !cholesky(curvature.all_mut())? {
+            break;
+        }
+        solve_upper_adjoint(curvature.all(), step.all_mut())?;
+        solve_upper(curvature.all(), step.all_mut())?;
+        let direction = product(q, step.all())?;
+        let rises = |share: f64| {
+            let term =
+                |l: usize| direction[l] * (start[l] - clip(l, free[l] + share * direction[l]));
+            (0..count).map(term).sum::<f64>() > 0.0
+        };
+        let (mut low, mut high) = (0.0, 1.0);
+        for _ in 0..if rises(high) { 0 } else { BISECTIONS } {
+            let middle = f64::midpoint(low, high);
+            if rises(middle) { low = middle } else { high = middle }
+        }
+        free += direction * high;
+    }
+    Ok(None)
+}

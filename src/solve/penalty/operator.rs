@@ -1,0 +1,68 @@
+//! The penalty `l2 * |D x|²`, as the rows of `D` below the data, with the weight `l2` and the target 0.
+
+use crate::design::{Rows, Split, Strided, System};
+use crate::double::Double;
+use crate::error::Result;
+use crate::kernel::{Tile, scale_rows, subtract_extended};
+use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, split_rows};
+use crate::scalar::{Scalar, norm};
+use crate::solve::Residual;
+
+#[derive(Clone, Copy)]
+pub struct Operator<'a> {
+    pub rows: Strided<'a>,
+    /// One for each row. With none, [cross-validation](super::gcv) chooses one for all.
+    pub weights: Option<&'a [f64]>,
+}
+
+/// One source above another.
+pub struct Stacked<'a, T>(pub &'a dyn Rows<T>, pub &'a dyn Rows<T>);
+
+impl<T: Scalar> Rows<T> for Stacked<'_, T> {
+    fn shape(&self) -> (usize, usize) {
+        (self.0.shape().0 + self.1.shape().0, self.0.shape().1)
+    }
+
+    fn fill(&self, start: usize, out: ViewMut<'_, T>) -> Result<()> {
+        let (m, height) = (self.0.shape().0, out.nrows());
+        let (top, bottom) = split_rows(out, m.saturating_sub(start).min(height));
+        if top.nrows() > 0 {
+            self.0.fill(start, top)?;
+        }
+        if bottom.nrows() > 0 { self.1.fill(start.saturating_sub(m), bottom) } else { Ok(()) }
+    }
+}
+
+/// The residuals of `x`. Taking the penalty off the stacked system's would cancel.
+pub fn residuals<T: Scalar>(system: &System<'_, T>, x: &Matrix<T>) -> Result<Vec<Residual>> {
+    let (m, n, k) = system.shape();
+    let split = Split::for_sums::<T>(m, n + k);
+    let leaf = |rows| {
+        let (mut tile, mut norms) = (Tile::new(split.tile_rows, n + k + 2)?, vec![0.0_f64; k]);
+        for (start, height) in split.tiles(rows) {
+            let (mut both, mut r) = split_columns(tile.top_mut(height), n + k);
+            System { weights: None, ..*system }.fill(start, both.all_mut(), &[])?;
+            let mut roots = vec![1.0; height];
+            system.weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
+            for (target, total) in norms.iter_mut().enumerate() {
+                r.col_mut(0).copy_from_slice(both.col(n + target));
+                r.col_mut(1).fill(T::ZERO);
+                let x = Vec::from_iter(x.col(target).iter().map(|&x| Double::from(x)));
+                subtract_extended(r.all_mut(), both.columns(0, n), &x);
+                scale_rows(r.columns_mut(0, 1), &roots);
+                *total = total.hypot(norm(r.col(0)));
+            }
+        }
+        Ok(norms)
+    };
+    let merge = |a: Vec<f64>, b: Vec<f64>| Ok(a.iter().zip(b).map(|(a, b)| a.hypot(b)).collect());
+    let residual = |norm: f64| {
+        let (mantissa, exponent) = libm::frexp(norm);
+        Residual { square: mantissa * mantissa, exponent: exponent + system.weight_exponent() }
+    };
+    Ok(split
+        .reduce(split.reading_work() * k as f64, leaf, merge)?
+        .into_iter()
+        .map(residual)
+        .collect())
+}

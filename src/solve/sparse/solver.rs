@@ -1,0 +1,118 @@
+//! Iterative refinement in double-double, whose steps come from conjugate gradients.
+
+use std::cell::Cell;
+
+use super::cholesky::Cholesky;
+use super::gradients::conjugate_gradients;
+use super::normal::{Normal, Pair, Sums, both, inner, norms};
+use super::shortest::Filter;
+use crate::double::Double;
+use crate::error::Result;
+use crate::scalar::EPS;
+
+/// Each round reduces the residual by this, so two reach rounding level on a well-conditioned problem.
+const REDUCTION: f64 = 1e-8;
+const MOST_ROUNDS: usize = 12;
+/// The relative error at which refinement ends, as predicted with a margin.
+const GOAL: f64 = 1e-14;
+const CAUTION: f64 = 8.0;
+
+pub type Iterates = Vec<[Double; 2]>;
+
+pub enum Preconditioner<'a> {
+    /// The reciprocal of a weight for each unknown. Every step is the shortest in the norm of those weights.
+    Diagonal(Vec<f64>),
+    Factor(&'a Cholesky),
+}
+
+pub struct Solver<'a> {
+    pub normal: &'a Normal<'a>,
+    pub preconditioner: Preconditioner<'a>,
+    pub filter: Option<Filter<'a>>,
+    /// The most iterations in a round.
+    pub most: usize,
+    /// The least and the greatest factor by which the matrix has been seen to stretch a vector.
+    pub stretches: &'a Cell<Pair>,
+}
+
+impl Solver<'_> {
+    /// An intercept is taken out of the other columns, and so counts in no norm.
+    fn precondition(&self, residual: &[Pair]) -> Result<Vec<Pair>> {
+        let (means, factors) = match &self.preconditioner {
+            Preconditioner::Factor(factor) => return factor.solve(residual),
+            Preconditioner::Diagonal(factors) => (&self.normal.means, factors),
+        };
+        let mut image = Vec::from_iter(
+            residual.iter().zip(factors).map(|(own, &factor)| Pair::ZERO.plus(factor, *own)),
+        );
+        if let (Some(&level), Some((last, others))) = (residual.last(), image.split_last_mut()) {
+            for ((own, &mean), factor) in others.iter_mut().zip(means).zip(factors) {
+                *own = own.plus(-mean * factor, level);
+                *last = last.plus(-mean, *own);
+            }
+        }
+        Ok(image)
+    }
+
+    /// Solves the normal equations for these right-hand sides.
+    fn solve(&self, right: Vec<Pair>) -> Result<Option<Vec<Pair>>> {
+        let multiply = |direction: &[Pair]| {
+            let (found, squares) = (self.normal.times(direction)?, inner(direction, direction));
+            for stretch in
+                (0..2).map(|lane| (found.1[lane] / squares[lane]).sqrt()).filter(|own| *own > 0.0)
+            {
+                let [least, most] = self.stretches.get();
+                self.stretches.set([least.min(stretch), most.max(stretch)]);
+            }
+            Ok(found)
+        };
+        conjugate_gradients(
+            right,
+            multiply,
+            |residual| self.precondition(residual),
+            (REDUCTION, self.most),
+        )
+    }
+
+    /// Takes `y` to a best fit of `b`, whose weighted norms are near 1 or zero. Returns the lengths of the errors.
+    pub fn refine(&self, y: &mut Iterates, b: &[Pair]) -> Result<Option<Pair>> {
+        let length = |y: &Iterates| norms(&Vec::from_iter(y.iter().map(|own| own.rounded())));
+        let (first, mut before, mut errors) = (length(y), [f64::NAN; 2], [None; 2]);
+        for _ in 0..MOST_ROUNDS {
+            let (mut slopes, [_, squares]) = self.normal.slopes(y, b)?;
+            let (sizes, lengths) = (norms(&slopes), length(y));
+            for lane in 0..2 {
+                // The errors of double-double itself need not be in the range of the matrix.
+                if sizes[lane] <= 64.0 * EPS * EPS * (squares[lane].sqrt() + lengths[lane]) {
+                    errors[lane].get_or_insert(0.0);
+                }
+                if errors[lane].is_some() {
+                    slopes.iter_mut().for_each(|own| own[lane] = 0.0);
+                }
+            }
+            let Some(mut step) = self.solve(slopes)? else { break };
+            let steps = norms(&step);
+            self.filter.as_ref().map(|filter| filter.apply(&mut step)).transpose()?;
+            for (y, step) in y.iter_mut().zip(&step) {
+                *y = [y[0] + step[0].into(), y[1] + step[1].into()];
+            }
+            let lengths = length(y);
+            let ratios = both(|lane| steps[lane] / before[lane]);
+            // Either one may have been lucky. With no earlier step, nothing is predicted.
+            let contraction = (CAUTION * ratios[0].max(ratios[1]).max(0.0)).min(1.0);
+            for lane in 0..2 {
+                let left = steps[lane] * if before[lane].is_nan() { 1.0 } else { contraction };
+                if left <= GOAL * lengths[lane].max(first[lane]) {
+                    errors[lane].get_or_insert(left);
+                } else if ratios[lane] > 0.5 || left.is_nan() {
+                    return Ok(None);
+                }
+            }
+            if let [Some(a), Some(b)] = errors {
+                return Ok(Some([a, b]));
+            }
+            before = steps;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,199 @@
+"""`solve` on SciPy's sparse matrices, which must agree with their dense forms on every route."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.linalg import norm
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.linalg import aslinearoperator
+
+import orthofit as of
+from orthofit import _orthofit
+from support import seeded
+from support.datasets import harwell_boeing
+from support.hostile import pick
+from support.rounds import run_rounds
+
+
+def scattered(rng, m, n, each=4):
+    rows = np.repeat(np.arange(m), each)
+    return sp.csr_array((rng.normal(size=m * each), (rows, rng.integers(n, size=m * each))), (m, n))
+
+
+def differences(n):
+    return sp.csr_array(sp.eye(n - 1, n, 1) - sp.eye(n - 1, n))
+
+
+def grid(side):
+    step, same = differences(side), sp.eye(side)
+    return sp.csr_array(sp.vstack([sp.kron(step, same), sp.kron(same, step)]))
+
+
+def dummies(rng, m, *counts):
+    return sp.hstack([sp.eye(n, format="csr")[rng.integers(n, size=m)] for n in counts], "csr")
+
+
+def assert_agree(found, dense, a, tolerance=1e-11):
+    lengths = sp.linalg.norm(a, axis=0)
+    lengths = np.where(lengths, lengths, 1)
+    gap = norm(lengths * (found.x - dense.x).T, axis=-1) / norm(lengths * dense.x.T, axis=-1)
+    assert (gap <= tolerance).all(), gap
+    assert (gap <= found.error + dense.error).all(), (gap, found.error)
+    assert found.rank in (None, dense.rank), (found.rank, dense.rank)
+    assert_allclose(found.rss, dense.rss, rtol=1e-9, atol=1e-16)
+
+
+def agrees_with_dense(rng):
+    a = pick(
+        rng,
+        lambda: scattered(rng, 1200, 300),
+        lambda: scattered(rng, 500, 400, 2),
+        lambda: scattered(rng, 300, 700),
+        lambda: scattered(rng, 30, 8),
+        lambda: grid(18),
+        lambda: differences(400),
+        lambda: dummies(rng, 900, 250, 90),
+        lambda: sp.hstack([own := scattered(rng, 900, 300), own[:, :5], sp.csr_array((900, 2))]),
+    )()
+    m, n = a.shape
+    a = sp.csr_array(
+        a @ sp.diags(2.0 ** rng.integers(-(reach := pick(rng, 0, 0, 4)), reach + 1, n))
+    )
+    b = rng.normal(size=pick(rng, m, m, (m, 3))) * pick(rng, 1, 1, 1, 1 + 1j)
+    options = pick(rng, {}, {}, {"l2": 0.1}, {"l2": rng.integers(2, size=n)})
+    options = pick(rng, options, options, {"l2": 2.0, "penalty": differences(n)})
+    options["weights"] = pick(rng, None, rng.integers(0, 4, m), rng.lognormal(size=m))
+    found = of.solve(a.asformat(pick(rng, "csr", "csc", "coo")), b, **options)
+    assert_agree(found, of.solve(a.toarray(), b, **options), a, 1e-9)
+
+
+def test_agreement():
+    run_rounds(agrees_with_dense, 60)
+
+
+@pytest.mark.parametrize("name", ["illc1033", "illc1850", "well1033", "well1850"])
+def test_harwell_boeing(name):
+    a, b = harwell_boeing(name)
+    assert_agree(of.solve(sp.csc_array(a), b), of.solve(a, b), sp.csc_array(a), 1e-13)
+
+
+@pytest.mark.parametrize("copies", [1, 300])
+def test_a_graded_diagonal(copies):
+    a = sp.diags(np.tile(0.1 ** np.arange(9), copies))
+    assert_allclose(of.solve(a, a @ np.ones(9 * copies)).x, 1, rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("make", "route"),
+    [
+        (lambda rng: scattered(rng, 40, 9), "Triangle"),
+        (lambda rng: scattered(rng, 20_000, 30), "Triangle"),
+        (lambda rng: scattered(rng, 20_000, 2_000, 8), "Gradients"),
+        (lambda rng: grid(100), "Cholesky"),
+    ],
+)
+def test_routes(make, route):
+    a = make(rng := seeded(route))
+    x = rng.integers(-9, 9, a.shape[1]).astype(float)
+    x[0] -= x.sum()
+    found = []
+    assert route in _orthofit.trace(lambda: found.append(of.solve(a, a @ x)))
+    assert norm(found[0].x - x) <= 1e-14 * norm(x)
+
+
+def test_a_long_chain_is_summed_exactly():
+    steps = seeded("chain").integers(-5, 6, 99_999)
+    path = np.r_[0, np.cumsum(steps)]
+    found = of.solve(differences(100_000), steps)
+    assert found.rank == 99_999
+    assert_allclose(found.x, path - path.mean(), rtol=0, atol=1e-10)
+
+
+def test_a_smoother_of_second_differences():
+    n, y = 20_000, seeded("smoother").normal(size=20_000).cumsum()
+    operator = differences(n - 1) @ differences(n)
+    x = of.solve(sp.eye(n), y, penalty=operator, l2=1600).x
+    assert norm(x - y + 1600 * (operator.T @ (operator @ x))) <= 1e-11 * norm(y)
+
+
+@pytest.mark.parametrize("shape", [(40, 9), (3000, 400)])
+class TestForms:
+    @pytest.fixture
+    def problem(self, shape):
+        a = scattered(rng := seeded(shape), *shape)
+        a.data = np.round(4 * a.data)
+        return a, rng.normal(size=shape[0])
+
+    @pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix])
+    @pytest.mark.parametrize("index", [np.int32, np.int64])
+    def test_duplicates_zeros_and_disorder(self, problem, kind, index):
+        a, b = kind(problem[0]), problem[1]
+        lines = np.repeat(np.arange(len(a.indptr) - 1), 2 * np.diff(a.indptr))
+        order = np.lexsort([seeded("order").random(len(lines)), lines])
+        held = a.copy()
+        held.data = np.column_stack([a.data - 1, np.ones(a.nnz)]).ravel()[order]
+        held.indices = np.repeat(a.indices, 2)[order].astype(index)
+        held.indptr = 2 * a.indptr.astype(index)
+        before = held.data.copy(), held.indices.copy()
+        assert_agree(of.solve(held, b), of.solve(a.toarray(), b), a, 1e-13)
+        assert_array_equal((held.data, held.indices), before)
+
+    @pytest.mark.parametrize("form", ["coo", "lil", "dok", "bsr"])
+    @pytest.mark.parametrize("dtype", ["i1", "?", "f4", "c16"])
+    def test_formats_and_types(self, problem, form, dtype):
+        a = problem[0].astype(dtype) * (1 + 2j) if dtype == "c16" else problem[0].astype(dtype)
+        found = of.solve(a.asformat(form), sp.csr_array(problem[1][:, None]))
+        assert_allclose(found.x[:, 0], of.solve(a.toarray(), problem[1]).x, atol=1e-13)
+
+    @pytest.mark.parametrize("scale", [1e-170, 1e160])
+    def test_the_scale_does_not_matter(self, problem, scale):
+        a, b = problem
+        assert_allclose(of.solve(a * scale, b * scale).x, of.solve(a, b).x, atol=1e-13)
+
+    def test_a_row_of_no_weight_may_hold_anything(self, problem):
+        a, b = problem
+        a.data[0], b[0], weights = np.nan, np.inf, np.arange(len(b)) > 0
+        assert_allclose(of.solve(a, b, weights=weights).x, of.solve(a[1:], b[1:]).x, atol=1e-13)
+
+    def test_nothing_to_fit(self, problem):
+        a, b = problem
+        assert not of.solve(a, 0 * b).x.any()
+        found = of.solve(sp.csr_array(a.shape), b)
+        assert (found.x.any(), found.rank, found.rss) == (False, 0, pytest.approx(b @ b))
+
+    @pytest.mark.parametrize(
+        ("array", "place", "value", "message"),
+        [
+            ("data", 5, np.nan, "NaN"),
+            ("indices", 5, 10**6, "ind(ex|ices)"),
+            ("indices", 5, -1, "ind(ex|ices)"),
+            ("indptr", 5, 0, "offsets"),
+            ("indptr", -1, 10**8, "offsets"),
+        ],
+    )
+    def test_damage_is_named(self, problem, array, place, value, message):
+        getattr(problem[0], array)[place] = value
+        with pytest.raises(ValueError, match=message):
+            of.solve(*problem)
+
+    def test_bad_companions(self, problem):
+        a, b = problem
+        for right, weights, message in [
+            (b[1:], None, "rows"),
+            (b * np.nan, None, "NaN"),
+            (b, -np.ones(len(b)), "negative"),
+            (b, np.ones(3), "weights"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                of.solve(a, right, weights=weights)
+
+
+def test_an_operator_has_no_entries():
+    with pytest.raises(TypeError, match="LinearOperator"):
+        of.solve(aslinearoperator(np.eye(2)), np.ones(2))
+
+
+@pytest.mark.parametrize("options", [{"bounds": (0, 1)}, {"l2": "gcv"}, {"method": "svd"}])
+def test_a_dense_factor_has_a_limit(options):
+    with pytest.raises(ValueError, match="needs a dense factor of 50,000 x 50,000"):
+        of.solve(sp.eye(50_000), np.ones(50_000), **options)
