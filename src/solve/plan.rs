@@ -180,6 +180,11 @@ pub fn tabulates_faces(unknowns: usize, targets: usize, cond: f64) -> bool {
     unknowns <= TABULATED_UNKNOWNS && targets >= 16.max((1 << unknowns) / 16) && cond < 1e6
 }
 
+/// Whether the search for the active bounds of `n` unknowns should start from a guess.
+pub fn guesses_face(n: usize) -> bool {
+    n >= 32
+}
+
 /// A way to solve a [sparse](super::sparse) problem. Each may decline.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SparseRoute {

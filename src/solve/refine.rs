@@ -17,12 +17,14 @@ use crate::kernel::{
     Tile, add_inner, add_inner_anchored, add_inner_extended, scale_columns, squared_norm,
     subtract_anchored, subtract_extended, subtract_product, vectorized,
 };
-use crate::matrix::{Columns, ColumnsMut, Matrix, split_columns, tabulate, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, tabulate, zeros};
 use crate::scalar::{EPS, Scalar, norm};
 use crate::solve::inverse::Inverse;
 
 /// A double-double multiply-add takes as long as this many plain ones.
 const EXTENDED_COST: f64 = 8.0;
+/// Reading one column of an array may take as long as this many in a tile.
+const PICKING_COST: usize = 8;
 /// Beyond this estimated contraction a step is as likely to do harm as good.
 const WORST_CONTRACTION: f64 = 0.5;
 
@@ -172,6 +174,9 @@ impl<T: Scalar> Equations<'_, T> {
                 .zip(&norms)
                 .fold(norms[n + each.target], |sum, (y, norm)| sum + y.hi.norm1() * norm)
         };
+        // A few of many targets are read on their own.
+        let is_picked = system.b.is_array() && !system.b.is_rounded() && PICKING_COST * count < k;
+        let k = if is_picked { 0 } else { k };
         let leaf = |rows| {
             let (mut sums, mut rss) = (vec![Double::ZERO; n * count], vec![0.0; count]);
             let extra = if rounded { n } else { 0 } + if system.b.is_rounded() { k } else { 0 };
@@ -189,12 +194,12 @@ impl<T: Scalar> Equations<'_, T> {
                 } else {
                     system.a.fill(start, a.all_mut())?;
                 }
-                if lost_b.is_empty() {
-                    system.b.fill(start, b.all_mut())?;
-                } else {
+                if !lost_b.is_empty() {
                     lost_b.fill(T::ZERO);
                     system.b.fill_extended(start, b.all_mut(), lost_b.all_mut())?;
                     scale_columns(lost_b.all_mut(), |target| factor(n + target));
+                } else if !is_picked {
+                    system.b.fill(start, b.all_mut())?;
                 }
                 scale_columns(a.all_mut(), factor);
                 scale_columns(b.all_mut(), |target| factor(n + target));
@@ -203,7 +208,13 @@ impl<T: Scalar> Equations<'_, T> {
                 }
 
                 for (i, iterate) in iterates.iter().enumerate() {
-                    r.col_mut(0).copy_from_slice(b.col(iterate.target));
+                    if is_picked {
+                        let row = ViewMut::from_slice(r.col_mut(0), 1, height);
+                        system.b.fill_transposed((start, iterate.target), row);
+                        scale_columns(r.columns_mut(0, 1), |_| factor(n + iterate.target));
+                    } else {
+                        r.col_mut(0).copy_from_slice(b.col(iterate.target));
+                    }
                     match lost_b.is_empty() {
                         true => r.col_mut(1).fill(T::ZERO),
                         false => r.col_mut(1).copy_from_slice(lost_b.col(iterate.target)),

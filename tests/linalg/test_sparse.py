@@ -167,8 +167,8 @@ class TestForms:
             ("data", 5, np.nan, "NaN"),
             ("indices", 5, 10**6, "ind(ex|ices)"),
             ("indices", 5, -1, "ind(ex|ices)"),
-            ("indptr", 5, 0, "offsets"),
-            ("indptr", -1, 10**8, "offsets"),
+            ("indptr", 5, 0, "indptr"),
+            ("indptr", -1, 10**8, "indptr"),
         ],
     )
     def test_damage_is_named(self, problem, array, place, value, message):

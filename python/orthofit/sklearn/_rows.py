@@ -25,7 +25,6 @@ from orthofit._lazy import lazy
 
 WIDEST_SPARSE = 2000
 """Beyond this many columns, a dense triangle costs too much."""
-NO_WEIGHT = "every sample weight is zero"
 
 Features = Any
 """A `Table`, or a sparse matrix in CSR form."""
@@ -195,8 +194,9 @@ class Rows:
         if not issparse(self.x) or self.positive:
             return None
         weights = None if self.weights is None else np.require(self.weights, np.float64, ["C", "A"])
-        if weights is not None and not weights.any():
-            raise ValueError(NO_WEIGHT)
+        if weights is not None and not (weights.any() and np.isfinite(weights).all()):
+            # The summary's route has the words for these.
+            return None
         y, ridge = self.y.reshape(self.count, -1)[:, targets], [l2] * self.width if l2 else []
         found = _orthofit.solve_sparse(
             Compressed.of(self.x), y, weights, ridge, None, self.intercept
@@ -216,5 +216,5 @@ class Rows:
 
 def require_weight(fitted: _orthofit.Fitted) -> _orthofit.Fitted:
     if not fitted["nobs"][0]:
-        raise ValueError(NO_WEIGHT)
+        raise ValueError("every sample weight is zero")
     return fitted

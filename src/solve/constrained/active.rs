@@ -26,15 +26,23 @@ const PATIENCE: usize = 10;
 /// This many means failure.
 const FACES_PER_UNKNOWN: usize = 20 * PATIENCE;
 
-/// Overwrites `y` with an optimum. Returns its face, whether every other unknown clearly belongs at its bound,
-/// and the norm of the residual with the multipliers.
-pub fn solve(program: &Program, target: &Target, y: &mut [f64]) -> Result<(Face, bool, f64)> {
-    y.iter_mut().enumerate().for_each(|(j, y)| *y = target.clamp(j, 0.0));
+pub struct Optimum {
+    pub face: Face,
+    /// Whether each unknown is so clearly pushed against its bound that it is there in every optimum.
+    pub held: Vec<bool>,
+    /// Whether all are, but for the members.
+    pub is_clear: bool,
+    /// The norm of the residual with the multipliers.
+    pub misfit: f64,
+}
+
+/// Moves `y`, which is any guess, to an optimum.
+pub fn solve(program: &Program, target: &Target, y: &mut [f64]) -> Result<Optimum> {
+    y.iter_mut().enumerate().for_each(|(j, y)| *y = target.clamp(j, *y));
     if program.equalities() > 0 {
         let (own, mut target) = (program.of_equalities(), target.clone());
         target.b.truncate(program.equalities());
-        let (_, _, misfit) = search(&own, &target, y)?;
-        if misfit > NOISE_FLOOR * own.terms(&target.b, y) {
+        if search(&own, &target, y)?.misfit > NOISE_FLOOR * own.terms(&target.b, y) {
             return Err(Error::Invalid(
                 "the constraints are infeasible: no x satisfies all the equalities and bounds"
                     .into(),
@@ -53,7 +61,7 @@ pub fn face_of(program: &Program, target: &Target, y: &[f64]) -> Result<Face> {
 }
 
 /// From a `y` that meets the constraints.
-fn search(program: &Program, target: &Target, y: &mut [f64]) -> Result<(Face, bool, f64)> {
+fn search(program: &Program, target: &Target, y: &mut [f64]) -> Result<Optimum> {
     let (n, p, rounding) = (y.len(), program.equalities(), program.rounding());
     let (mut face, mut generator) = (face_of(program, target, y)?, Generator::new(1));
     let (mut seen, mut dependent) = (HashSet::new(), HashSet::new());
@@ -76,11 +84,13 @@ fn search(program: &Program, target: &Target, y: &mut [f64]) -> Result<(Face, bo
         let is_strict = is_new && count < PATIENCE * (n + 1) && p == 0;
         let (slopes, mut entering, mut is_clear) =
             (inner(program.a.all(), left.all())?, Vec::new(), true);
+        let mut held = vec![false; n];
         for j in (0..n).filter(|&j| !is_member[j] && program.lengths[j] > 0.0) {
             let gain = target.gain(j, y[j], slopes[j]);
             let [least, doubt] =
                 [misfit, terms].map(|own| rounding * program.reach(j, left.col(0), own));
-            is_clear &= gain < -doubt;
+            held[j] = gain < -doubt;
+            is_clear &= held[j];
             if gain > if is_strict { least } else { doubt } && !dependent.contains(&j) {
                 entering.push((gain / program.lengths[j], j));
             }
@@ -98,7 +108,7 @@ fn search(program: &Program, target: &Target, y: &mut [f64]) -> Result<(Face, bo
             let snapped =
                 Vec::from_iter(snapped.filter(|&(j, to)| to != y[j] && is_slight(j, to - y[j])));
             snapped.into_iter().for_each(|(j, to)| y[j] = to);
-            return Ok((face, is_clear, norm(left.as_slice())));
+            return Ok(Optimum { face, held, is_clear, misfit: norm(left.as_slice()) });
         }
 
         if is_new {

@@ -1,11 +1,12 @@
 //! Least squares with `lower <= x <= upper` and `C x = d`, from the triangle.
 //!
 //! Once it is known which bounds hold, the rest is a linear problem on one [`face`] of the box. [`active`]
-//! searches for that face, and [`tabulated`] does it faster for many small problems that share their faces.
+//! searches for that face, from a [`guess`] if it is large, and [`tabulated`] does it faster for many small problems that share their faces.
 //! The answer is then [refined](refine) against the rows, and made the [`shortest`] if it is not the only one.
 
 mod active;
 mod face;
+mod guess;
 mod program;
 mod refine;
 mod shortest;
@@ -25,6 +26,7 @@ use crate::solve::refine::{Equations, relative_error};
 use crate::solve::routes::triangle::invert_on_unit_columns;
 use crate::solve::{Options, Penalty, Residual, Solution, plan};
 use crate::{interrupt, parallel};
+use active::Optimum;
 use face::Face;
 use program::{Program, Target};
 use tabulated::Faces;
@@ -174,6 +176,8 @@ struct Status {
     /// Its residual sum of squares, in the stored scale, once the rows have given it.
     rss: Option<f64>,
     face: Option<Box<Face>>,
+    /// See [`active::Optimum`].
+    held: Vec<bool>,
 }
 
 struct Constrained<'a> {
@@ -200,13 +204,19 @@ impl Constrained<'_> {
             .then(|| Faces::new(program))
             .transpose()?
             .flatten();
+        let is_guessed = is_unique && program.equalities() == 0 && plan::guesses_face(n);
+        let gram = is_guessed.then(|| inner(program.a.all(), program.a.all())).transpose()?;
         plan::note(&format_args!("{}", if faces.is_some() { "Tabulated" } else { "Searched" }));
         self.for_each(whole, &mut y, &mut statuses, |index, target, y, status| {
             let quick = faces.as_ref().map(|faces| faces.solve(target, y)).transpose()?.flatten();
             let (extremes, misfit) = match quick {
                 Some(found) => found,
                 None => {
-                    let (face, is_clear, misfit) = active::solve(program, target, y)?;
+                    y.fill(0.0);
+                    gram.as_ref().map(|gram| guess::pivot(program, gram, target, y)).transpose()?;
+                    let Optimum { face, held, is_clear, misfit } =
+                        active::solve(program, target, y)?;
+                    status.held = held;
                     let extremes = face.extremes(program)?;
                     status.face = (k <= FEW_TARGETS).then(|| Box::new(face));
                     (if is_clear { extremes } else { self.least_favourable(extremes) }, misfit)
@@ -221,8 +231,12 @@ impl Constrained<'_> {
         }
         if !is_unique && self.constraints.is_shortest {
             self.for_each(whole, &mut y, &mut statuses, |_, target, y, status| {
-                let moved =
-                    shortest::shorten(program, target, self.options.truncation.uncounted, y)?;
+                let moved = shortest::shorten(
+                    program,
+                    target,
+                    (self.options.truncation.uncounted, &status.held),
+                    y,
+                )?;
                 status.bound += self.bound(self.inverse.extremes, moved, 0.0);
                 Ok(())
             })?;

@@ -17,9 +17,14 @@ const MOST_STEPS: usize = 200;
 const BISECTIONS: usize = 60;
 
 /// Moves the optimum `y` to the shortest, in the user's units and without its first `uncounted` unknowns,
-/// and returns how far. It stays if those units differ too much for the fit to survive.
-pub fn shorten(program: &Program, target: &Target, uncounted: usize, y: &mut [f64]) -> Result<f64> {
-    let can_move = |&j: &usize| target.lower[j] < target.upper[j] && program.lengths[j] > 0.0;
+/// and returns how far. It stays if those units differ too much for the fit to survive. The `held` unknowns cannot move.
+pub fn shorten(
+    program: &Program,
+    target: &Target,
+    (uncounted, held): (usize, &[bool]),
+    y: &mut [f64],
+) -> Result<f64> {
+    let can_move = |&j: &usize| !held[j] && program.lengths[j] > 0.0;
     let movable = Vec::from_iter((0..y.len()).filter(can_move));
     let mut face = Face::new(program, &[])?;
     let dependent = face.admit(program, &movable)?;

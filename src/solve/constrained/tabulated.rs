@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 
 use super::active::NEGLIGIBLE;
 use super::face::Face;
+use super::guess::SETBACKS;
 use super::program::{Program, Target};
 use crate::error::Result;
 use crate::factor::dense::inner;
@@ -16,8 +17,6 @@ use crate::kernel::vectorized;
 use crate::matrix::{Columns, identity};
 use crate::solve::plan::TABULATED_UNKNOWNS;
 
-/// The rounds that may pass with no fewer unknowns on the wrong side.
-const SETBACKS: usize = 3;
 /// The most rows of a program: those of the triangle, and as many equalities.
 const ROWS: usize = 32;
 

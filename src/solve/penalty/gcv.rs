@@ -53,7 +53,8 @@ pub fn choose<T: Scalar>(
         s if s <= inverse.rounding().sqrt() / 4.0 => f64::INFINITY,
         s => (c / s).powi(2),
     };
-    let knees = Vec::from_iter(parts.values.iter().enumerate().map(knee));
+    // Rows of no weight add directions that nothing is seen along.
+    let knees = Vec::from_iter(parts.values.iter().take(rows).enumerate().map(knee));
     let (along, mut outside) = (inner(parts.u.all(), data.z())?, copy_of(data.z())?);
     subtract(outside.all_mut(), parts.u.all(), along.all())?;
     let spare = rows.saturating_sub(knees.len()) as f64;

@@ -3,15 +3,17 @@
 
 use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
 use faer::linalg::cholesky::ldlt::factor::LdltRegularization;
+use faer::sparse::linalg::cholesky::supernodal::SupernodalLdltRef;
 use faer::sparse::linalg::cholesky::{
-    LdltRef, SymbolicCholesky, SymmetricOrdering, factorize_symbolic_cholesky,
+    LdltRef, SymbolicCholesky, SymbolicCholeskyRaw, SymmetricOrdering, factorize_symbolic_cholesky,
 };
 use faer::sparse::{SparseColMatRef, SymbolicSparseColMatRef};
 use faer::{Conj, MatMut, Par, Side};
 
-use super::normal::{Normal, Pair};
+use super::normal::{Normal, Pair, Sums};
 use crate::error::{Error, Result};
 use crate::interrupt;
+use crate::kernel::vectorized;
 use crate::matrix::{require_room, zeroed};
 use crate::scalar::EPS;
 
@@ -158,18 +160,72 @@ impl Cholesky {
     }
 
     pub fn solve(&self, right: &[Pair]) -> Result<Vec<Pair>> {
-        let n = right.len();
-        let mut columns =
-            Vec::from_iter((0..2).flat_map(|lane| right.iter().map(move |own| own[lane])));
-        let mut memory = scratch(self.symbolic.solve_in_place_scratch::<f64>(2, Par::Seq))?;
-        LdltRef::new(&self.symbolic, &self.values).solve_in_place_with_conj(
-            Conj::No,
-            MatMut::from_column_major_slice_mut(&mut columns, n, 2),
-            Par::Seq,
-            MemStack::new(&mut memory),
-        );
-        let mut found = Vec::from_iter((0..n).map(|j| [columns[j], columns[n + j]]));
+        let mut found = match (self.symbolic.raw(), self.symbolic.perm()) {
+            (SymbolicCholeskyRaw::Supernodal(symbolic), Some(order)) => {
+                let (forward, backward) = order.arrays();
+                let mut x = Vec::from_iter(forward.iter().map(|&j| right[j as usize]));
+                let factor = SupernodalLdltRef::new(symbolic, &self.values);
+                vectorized(
+                    #[inline(always)]
+                    || substitute(factor, &mut x),
+                );
+                backward.iter().map(|&j| x[j as usize]).collect()
+            }
+            _ => {
+                let mut x = right.to_vec();
+                let mut memory = scratch(self.symbolic.solve_in_place_scratch::<f64>(2, Par::Seq))?;
+                LdltRef::new(&self.symbolic, &self.values).solve_in_place_with_conj(
+                    Conj::No,
+                    MatMut::from_row_major_slice_mut(x.as_flattened_mut(), right.len(), 2),
+                    Par::Seq,
+                    MemStack::new(&mut memory),
+                );
+                x
+            }
+        };
         self.grounded.iter().for_each(|&j| found[j] = [0.0; 2]);
         Ok(found)
+    }
+}
+
+/// Solves `L D Lᵀ x = x`. Most supernodes are tiny, and faer's dense products take three times as long on them.
+#[inline(always)]
+fn substitute(factor: SupernodalLdltRef<'_, u32, f64>, x: &mut [Pair]) {
+    let (count, mut local) = (factor.symbolic().n_supernodes(), Vec::new());
+    let sweeps = (0..count).map(|s| (s, true)).chain((0..count).rev().map(|s| (s, false)));
+    for (index, is_forward) in sweeps {
+        let node = factor.supernode(index);
+        let (own, below) = (node.start()..node.start() + node.val().ncols(), node.pattern());
+        let column =
+            |j: usize| node.val().col(j).try_as_col_major().expect("by columns").as_slice();
+        local.clear();
+        local.extend_from_slice(&x[own.clone()]);
+        local.extend(below.iter().map(|&i| x[i as usize]));
+        if is_forward {
+            for j in 0..own.len() {
+                let (known, column) = (local[j], column(j));
+                for (rest, &entry) in local[j + 1..].iter_mut().zip(&column[j + 1..]) {
+                    *rest = rest.plus(-entry, known);
+                }
+                local[j] = known.map(|own| own / column[j]);
+            }
+            below.iter().zip(&local[own.len()..]).for_each(|(&i, &value)| x[i as usize] = value);
+        } else {
+            for j in (0..own.len()).rev() {
+                let (known, odd) = local[j + 1..].as_chunks::<4>();
+                let (entries, last) = column(j)[j + 1..].as_chunks::<4>();
+                let mut sums = [Pair::ZERO; 4];
+                for (known, entries) in known.iter().zip(entries) {
+                    sums = std::array::from_fn(|i| sums[i].plus(entries[i], known[i]));
+                }
+                let rest = odd
+                    .iter()
+                    .zip(last)
+                    .fold(local[j], |sum, (&known, &entry)| sum.plus(-entry, known));
+                local[j] = rest
+                    .plus(-1.0, sums[0].plus(1.0, sums[1]).plus(1.0, sums[2].plus(1.0, sums[3])));
+            }
+        }
+        x[own.clone()].copy_from_slice(&local[..own.len()]);
     }
 }

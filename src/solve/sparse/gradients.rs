@@ -17,7 +17,8 @@ pub fn conjugate_gradients(
 ) -> Result<Option<Vec<Pair>>> {
     let (mut x, mut direction) = (vec![[0.0; 2]; residual.len()], vec![[0.0; 2]; residual.len()]);
     let (mut first, mut before, mut is_active) = (None, [f64::INFINITY; 2], [true; 2]);
-    let (stretch, mut gaps) = (STRETCH.max(most / 16), Vec::new());
+    let (stretch, mut gaps, start) =
+        (STRETCH.max(most / 16), Vec::new(), inner(&residual, &residual));
     for count in 0..=most {
         let mut image = precondition(&residual)?;
         let squares = inner(&residual, &image);
@@ -54,6 +55,13 @@ pub fn conjugate_gradients(
         {
             *x = both(|lane| x[lane] + step[lane] * direction[lane]);
             *residual = both(|lane| residual[lane] - step[lane] * image[lane]);
+        }
+        // A good factor needs one step, and the check would cost as much again.
+        if count == 0
+            && let left = inner(&residual, &residual)
+            && (0..2).all(|lane| left[lane] <= reduction * reduction * start[lane])
+        {
+            return Ok(Some(x));
         }
         interrupt::poll()?;
     }

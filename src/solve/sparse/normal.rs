@@ -9,7 +9,12 @@ use crate::matrix::require_room;
 use crate::parallel;
 use crate::scalar::{power_of_two, scaling_exponent};
 
+const ROWS_AT_ONCE: usize = 64;
+
 pub type Pair = [f64; 2];
+
+/// With the weighted sums of squares of the data's residuals, and those with the penalties.
+pub type Slopes = (Vec<Pair>, [Pair; 2]);
 
 /// A pair of sums, in working or in extended precision.
 pub trait Sums: Copy + Send + Sync {
@@ -138,20 +143,26 @@ impl Block<'_> {
                     #[inline(always)]
                     || {
                         let mut totals = [S::ZERO; 2];
-                        for i in rows {
-                            let mut r =
-                                if b.is_empty() { level } else { level.plus(1.0, S::of(b[i])) };
-                            matrix.each_of(
-                                i,
-                                #[inline(always)]
-                                |j, value| r = r.plus(-value, x[j]),
-                            );
-                            let pull = self.weigh(i, r, &mut totals);
-                            matrix.each_of(
-                                i,
-                                #[inline(always)]
-                                |j, value| out[j] = out[j].plus(value, pull),
-                            );
+                        // With no stores between them, the loads of many rows overlap.
+                        let mut pulls = [S::ZERO; ROWS_AT_ONCE];
+                        for first in rows.clone().step_by(ROWS_AT_ONCE) {
+                            for (i, pull) in (first..rows.end).zip(&mut pulls) {
+                                let mut r =
+                                    if b.is_empty() { level } else { level.plus(1.0, S::of(b[i])) };
+                                matrix.each_of(
+                                    i,
+                                    #[inline(always)]
+                                    |j, value| r = r.plus(-value, x[j]),
+                                );
+                                *pull = self.weigh(i, r, &mut totals);
+                            }
+                            for (i, &pull) in (first..rows.end).zip(&pulls) {
+                                matrix.each_of(
+                                    i,
+                                    #[inline(always)]
+                                    |j, value| out[j] = out[j].plus(value, pull),
+                                );
+                            }
                         }
                         out[n..].copy_from_slice(&totals);
                     },
@@ -268,9 +279,8 @@ impl<'a> Normal<'a> {
         Ok(self.slopes(&unit, &[])?.0.iter().map(|own| own[0]).collect())
     }
 
-    /// The slopes of descent at `y`, for the right-hand sides `b` or none. Also returns the weighted sums of
-    /// squares of the data's residuals, and those with the penalties.
-    pub fn slopes<S: Sums>(&self, y: &[S], b: &[Pair]) -> Result<(Vec<Pair>, [Pair; 2])> {
+    /// The slopes of descent at `y`, for the right-hand sides `b` or none.
+    pub fn slopes<S: Sums>(&self, y: &[S], b: &[Pair]) -> Result<Slopes> {
         let (mut x, n) = (sums::<S>(y.len())?, self.blocks[0].matrix.shape.1);
         vectorized(
             #[inline(always)]

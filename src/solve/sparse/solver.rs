@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::cholesky::Cholesky;
 use super::gradients::conjugate_gradients;
-use super::normal::{Normal, Pair, Sums, both, inner, norms};
+use super::normal::{Normal, Pair, Slopes, Sums, both, inner, norms};
 use super::shortest::Filter;
 use crate::double::Double;
 use crate::error::Result;
@@ -16,6 +16,8 @@ const MOST_ROUNDS: usize = 12;
 /// The relative error at which refinement ends, as predicted with a margin.
 const GOAL: f64 = 1e-14;
 const CAUTION: f64 = 8.0;
+/// A slope of this share of its terms has rounding errors far below what a round leaves of it.
+const STEEP: f64 = 1e-4;
 
 pub type Iterates = Vec<[Double; 2]>;
 
@@ -74,12 +76,25 @@ impl Solver<'_> {
         )
     }
 
+    /// The slopes in working precision, if they are so steep that it will do.
+    fn rough_slopes(&self, y: &Iterates, b: &[Pair]) -> Result<Option<Slopes>> {
+        if matches!(self.preconditioner, Preconditioner::Factor(_)) {
+            return Ok(None);
+        }
+        let y = Vec::from_iter(y.iter().map(|own| own.rounded()));
+        let found = self.normal.slopes(&y, b)?;
+        let (sizes, lengths, squares) = (norms(&found.0), norms(&y), found.1[1]);
+        let is_steep = |lane: usize| sizes[lane] >= STEEP * (squares[lane].sqrt() + lengths[lane]);
+        Ok((0..2).all(is_steep).then_some(found))
+    }
+
     /// Takes `y` to a best fit of `b`, whose weighted norms are near 1 or zero. Returns the lengths of the errors.
     pub fn refine(&self, y: &mut Iterates, b: &[Pair]) -> Result<Option<Pair>> {
         let length = |y: &Iterates| norms(&Vec::from_iter(y.iter().map(|own| own.rounded())));
         let (first, mut before, mut errors) = (length(y), [f64::NAN; 2], [None; 2]);
-        for _ in 0..MOST_ROUNDS {
-            let (mut slopes, [_, squares]) = self.normal.slopes(y, b)?;
+        for round in 0..MOST_ROUNDS {
+            let rough = if round == 0 { self.rough_slopes(y, b)? } else { None };
+            let (mut slopes, [_, squares]) = rough.map_or_else(|| self.normal.slopes(y, b), Ok)?;
             let (sizes, lengths) = (norms(&slopes), length(y));
             for lane in 0..2 {
                 // The errors of double-double itself need not be in the range of the matrix.
