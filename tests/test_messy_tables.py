@@ -594,13 +594,13 @@ def sparse_rows_beside_many_levels_are_exact(rng):
     design, levels = np.insert(table.array, 0, 1, axis=1), pick(rng, 3, 600)
     a = scipy.sparse.block_diag([scipy.sparse.csr_array(design), scipy.sparse.eye(levels)])
     weights = None if table.weights is None else np.r_[table.weights, np.ones(levels)]
-    found = of.solve(a, np.r_[table.y, np.arange(levels)], weights=weights)
+    found = of.solve(a, np.r_[table.y, np.full(levels, truth.size / levels)], weights=weights)
     assert found.rank in (None, truth.rank + levels), (
         f"rank {found.rank - levels}, not {truth.rank}"
     )
     coef, rows = found.x[:-levels], np.insert(truth.table.array, 0, 1, axis=1)
     gap = norm(truth.roots * (rows @ coef - truth.predict(truth.x)))
-    rounding = 10 * EPS * (norm(truth.roots * (abs(rows) @ abs(coef))) + levels**1.5)
+    rounding = 1e-13 * norm(truth.roots * (abs(rows) @ abs(coef)))
     assert gap <= truth.slack + rounding, f"fitted values off by {gap:.1e}"
 
 

@@ -96,6 +96,8 @@ def lstsq(
         residues = np.empty((*rank.shape, 0), x.dtype if a.size else float)
     elif b.ndim == 1:
         residues = residues[..., 0][()]
+    if not a.size and s.ndim == 1:
+        s = np.empty(0)
     return x, residues, rank if rank.ndim else int(rank), None if is_gelsy else s
 
 

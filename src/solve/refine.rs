@@ -149,6 +149,12 @@ impl<T: Scalar> Equations<'_, T> {
         Ok(())
     }
 
+    /// Whether a pass reads this many targets on their own, and not the others.
+    pub fn picks(&self, count: usize) -> bool {
+        let b = self.system.b;
+        b.is_array() && !b.is_rounded() && PICKING_COST * count < b.shape().1
+    }
+
     /// `Aᴴ W r`, one iterate after another, and `rᴴ W r`.
     pub fn pass(
         &self,
@@ -174,8 +180,7 @@ impl<T: Scalar> Equations<'_, T> {
                 .zip(&norms)
                 .fold(norms[n + each.target], |sum, (y, norm)| sum + y.hi.norm1() * norm)
         };
-        // A few of many targets are read on their own.
-        let is_picked = system.b.is_array() && !system.b.is_rounded() && PICKING_COST * count < k;
+        let is_picked = self.picks(count);
         let k = if is_picked { 0 } else { k };
         let leaf = |rows| {
             let (mut sums, mut rss) = (vec![Double::ZERO; n * count], vec![0.0; count]);

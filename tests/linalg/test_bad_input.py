@@ -74,10 +74,6 @@ class TestBothSolvers:
         with pytest.raises(TypeError):
             solver(A.astype(dtype), B)
 
-    def test_sparse_matrix(self, solver):
-        with pytest.raises(LinAlgError):
-            solver(pytest.importorskip("scipy.sparse").csr_array(A), B)
-
     def test_nan_cut_off(self, solver):
         with pytest.raises(ValueError, match="rcond"):
             solver(A, B, rcond=np.nan)

@@ -197,3 +197,8 @@ def test_an_operator_has_no_entries():
 def test_a_dense_factor_has_a_limit(options):
     with pytest.raises(ValueError, match="needs a dense factor of 50,000 x 50,000"):
         of.solve(sp.eye(50_000), np.ones(50_000), **options)
+
+
+def test_the_drop_in_points_to_solve():
+    with pytest.raises(np.linalg.LinAlgError, match=r"use orthofit\.solve"):
+        of.lstsq(sp.eye(2), np.ones(2))

@@ -30,7 +30,7 @@ pub struct Optimum {
     pub face: Face,
     /// Whether each unknown is so clearly pushed against its bound that it is there in every optimum.
     pub held: Vec<bool>,
-    /// Whether all are, but for the members.
+    /// Whether each that is no member is pushed against it by more than rounding.
     pub is_clear: bool,
     /// The norm of the residual with the multipliers.
     pub misfit: f64,
@@ -89,8 +89,8 @@ fn search(program: &Program, target: &Target, y: &mut [f64]) -> Result<Optimum> 
             let gain = target.gain(j, y[j], slopes[j]);
             let [least, doubt] =
                 [misfit, terms].map(|own| rounding * program.reach(j, left.col(0), own));
-            held[j] = gain < -doubt;
-            is_clear &= held[j];
+            held[j] = gain < -NOISE_FLOOR * terms * program.lengths[j];
+            is_clear &= gain < -doubt;
             if gain > if is_strict { least } else { doubt } && !dependent.contains(&j) {
                 entering.push((gain / program.lengths[j], j));
             }

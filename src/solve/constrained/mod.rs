@@ -205,7 +205,7 @@ impl Constrained<'_> {
             .transpose()?
             .flatten();
         let is_guessed = is_unique && program.equalities() == 0 && plan::guesses_face(n);
-        let gram = is_guessed.then(|| inner(program.a.all(), program.a.all())).transpose()?;
+        let gram = is_guessed.then(|| guess::gram(program)).transpose()?;
         plan::note(&format_args!("{}", if faces.is_some() { "Tabulated" } else { "Searched" }));
         self.for_each(whole, &mut y, &mut statuses, |index, target, y, status| {
             let quick = faces.as_ref().map(|faces| faces.solve(target, y)).transpose()?.flatten();
@@ -241,7 +241,21 @@ impl Constrained<'_> {
                 Ok(())
             })?;
         }
-        self.scale_back(data, y, &statuses)
+        self.for_each(whole, &mut y, &mut statuses, |index, _, y, status| {
+            self.scale_back(data, index, y, status);
+            Ok(())
+        })?;
+        let residual = |(index, own): (usize, &Status)| Residual {
+            square: own.rss.unwrap_or(f64::NAN),
+            exponent: data.exponent(n + index),
+        };
+        let residuals = statuses.iter().enumerate().map(residual).collect();
+        Ok(Solution::new(
+            y,
+            residuals,
+            statuses.iter().map(|own| own.bound).collect(),
+            self.inverse.rank,
+        ))
     }
 
     /// If it is in doubt which bounds hold, any direction of the whole problem may be free.
@@ -278,31 +292,20 @@ impl Constrained<'_> {
         })
     }
 
-    fn scale_back(
-        &self,
-        data: &Triangle<f64>,
-        mut x: Matrix<f64>,
-        statuses: &[Status],
-    ) -> Result<Solution<f64>> {
-        let (program, n) = (&self.program, x.nrows());
+    /// Takes a solution to the user's units, makes its bound relative, and completes its status.
+    fn scale_back(&self, data: &Triangle<f64>, index: usize, x: &mut [f64], status: &mut Status) {
+        let (program, n) = (&self.program, x.len());
         let rounding = if self.options.single { crate::scalar::EPS32 } else { EPS };
-        let (mut errors, mut residuals) = (Vec::new(), Vec::new());
-        let mut misfit = vec![0.0; data.data.nrows()];
-        for (index, status) in statuses.iter().enumerate() {
-            let (x, exponent) = (x.col_mut(index), data.exponent(n + index));
-            let length = program.length(x);
-            errors.push(relative_error(status.bound + rounding * length, length));
-            misfit.copy_from_slice(data.data.col(n + index));
-            for (j, x) in x.iter_mut().enumerate() {
-                let stored = x.ldexp(data.exponent(j) - program.exponents[j]);
-                misfit.iter_mut().zip(data.data.col(j)).for_each(|(own, r)| *own -= r * stored);
-                // A bound may have underflowed in the program's units.
-                *x = x.ldexp(exponent - program.exponents[j]);
-                *x = x.clamp(self.constraints.lower[j], self.constraints.upper[j]);
-            }
-            let square = status.rss.unwrap_or_else(|| data.rest[index] + norm(&misfit).powi(2));
-            residuals.push(Residual { square, exponent });
+        let (length, exponent) = (program.length(x), data.exponent(n + index));
+        status.bound = relative_error(status.bound + rounding * length, length);
+        let mut misfit = data.data.col(n + index).to_vec();
+        for (j, x) in x.iter_mut().enumerate() {
+            let stored = x.ldexp(data.exponent(j) - program.exponents[j]);
+            misfit.iter_mut().zip(data.data.col(j)).for_each(|(own, r)| *own -= r * stored);
+            // A bound may have underflowed in the program's units.
+            *x = x.ldexp(exponent - program.exponents[j]);
+            *x = x.clamp(self.constraints.lower[j], self.constraints.upper[j]);
         }
-        Ok(Solution::new(x, residuals, errors, self.inverse.rank))
+        status.rss.get_or_insert_with(|| data.rest[index] + norm(&misfit).powi(2));
     }
 }

@@ -1,6 +1,8 @@
 //! Refines each solution on its face, with slopes from the rows in double-double. The same slopes check
 //! that no other unknown should leave its bound.
 
+use std::collections::hash_map::{Entry, HashMap};
+
 use super::active::face_of;
 use super::face::Face;
 use super::program::{Program, Target};
@@ -8,6 +10,7 @@ use super::{Constrained, Status};
 use crate::double::Double;
 use crate::error::Result;
 use crate::factor::dense::{solve_upper, solve_upper_adjoint};
+use crate::factor::estimate::Extremes;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, tabulate};
 use crate::scalar::EPS;
@@ -17,6 +20,13 @@ use crate::{interrupt, parallel};
 
 /// A step must shrink by this factor to be trusted.
 const CONTRACTION: f64 = 0.5;
+/// The targets of one task.
+const GROUP: usize = 1024;
+/// Of the faces that a task keeps.
+const KEPT_ENTRIES: usize = 1 << 20;
+
+/// By which unknowns are inside their bounds.
+type Faces = HashMap<Vec<bool>, (Face, Extremes)>;
 
 /// One target's solution, in the units of the program.
 struct Point<'a> {
@@ -52,30 +62,55 @@ pub fn refine(
             });
         }
     }
+    if !points.is_empty() {
+        plan::note(&format_args!("Refinement"));
+    }
+    // Unless the rows are few, one pass over them serves all the targets.
+    let (m, count) = (equations.system.shape().0, points.len());
+    let is_grouped = m <= GROUP && equations.picks(GROUP);
+    let work = (count * 64) as f64 * (program.a.len() * n) as f64;
+    parallel::for_each(
+        points.chunks_mut(if is_grouped { GROUP } else { count.max(1) }),
+        work,
+        |group| refine_group(problem, whole, equations, group.iter_mut().collect()),
+    )?;
+    for point in &points {
+        y.col_mut(point.index).iter_mut().zip(&point.y).for_each(|(y, own)| *y = own.hi);
+    }
+    Ok(())
+}
+
+fn refine_group(
+    problem: &Constrained<'_>,
+    whole: &Triangle<f64>,
+    equations: &Equations<'_, f64>,
+    mut points: Vec<&mut Point<'_>>,
+) -> Result<()> {
+    let (program, n) = (&problem.program, whole.unknowns());
     let shift = |j: usize| equations.triangle.exponent(j) - program.exponents[j];
-    for _ in 0..options.steps {
+    let (mut target, mut faces) = (Target::default(), Faces::new());
+    for _ in 0..problem.options.steps {
         if points.is_empty() {
             break;
         }
-        plan::note(&format_args!("Refinement"));
-        let stored = |point: &Point<'_>| {
+        let stored = |point: &&mut Point<'_>| {
             Iterate::at(point.index, (0..n).map(|j| point.y[j].ldexp(shift(j))).collect())
         };
         let mut iterates = Vec::from_iter(points.iter().map(stored));
         let (sums, rss) = equations.pass(&Vec::from_iter(&mut iterates), false)?;
-        let work = (points.len() * 64) as f64 * (program.a.len() * n) as f64;
-        parallel::for_each(points.iter_mut().enumerate(), work, |(i, point)| {
+        for (i, point) in points.iter_mut().enumerate() {
             let slope = |j: usize| {
                 let pull = iterates[i].y[j].times(equations.l2.get(j).copied().unwrap_or(0.0));
                 (sums[i * n + j] - pull).ldexp(shift(j))
             };
-            let mut target = Target::default();
             target.load(program, whole, problem.constraints, point.index);
-            point.improve(problem, &target, &Vec::from_iter((0..n).map(slope)), rss[i])?;
-            interrupt::poll()
-        })?;
-        for point in &points {
-            y.col_mut(point.index).iter_mut().zip(&point.y).for_each(|(y, own)| *y = own.hi);
+            point.improve(
+                (problem, &target),
+                &mut faces,
+                &Vec::from_iter((0..n).map(slope)),
+                rss[i],
+            )?;
+            interrupt::poll()?;
         }
         points.retain(|point| !point.is_done);
     }
@@ -114,21 +149,30 @@ impl Point<'_> {
 
     fn improve(
         &mut self,
-        problem: &Constrained<'_>,
-        target: &Target,
+        (problem, target): (&Constrained<'_>, &Target),
+        faces: &mut Faces,
         slopes: &[Double],
         rss: f64,
     ) -> Result<()> {
         let (program, y) = (&problem.program, Vec::from_iter(self.y.iter().map(|y| y.hi)));
-        let (kept, made) = (self.status.face.take(), || face_of(program, target, &y).map(Box::new));
-        let is_kept = kept.is_some();
-        let face = kept.map_or_else(made, Ok)?;
+        if faces.len() * program.a.len() > KEPT_ENTRIES {
+            faces.clear();
+        }
+        let inside = Vec::from_iter((0..y.len()).map(|j| target.is_inside(j, y[j])));
+        let (kept, own) =
+            (self.status.face.take(), |face: Face| face.extremes(program).map(|own| (face, own)));
+        let kept = kept.map(|face| own(*face)).transpose()?;
+        let (face, extremes) = match (&kept, faces.entry(inside)) {
+            (Some(kept), _) => kept,
+            (_, Entry::Occupied(known)) => known.into_mut(),
+            (_, Entry::Vacant(new)) => new.insert(own(face_of(program, target, &y)?)?),
+        };
         // The first multipliers are large, and so are the errors that they leave in the step.
         if self.step.is_infinite() && program.equalities() > 0 {
-            self.step_on((program, target), &face, slopes)?;
+            self.step_on((program, target), face, slopes)?;
         }
-        let step = self.step_on((program, target), &face, slopes)?;
-        let (size, length, extremes) = (step.norm(), program.length(&y), face.extremes(program)?);
+        let step = self.step_on((program, target), face, slopes)?;
+        let (size, length, extremes) = (step.norm(), program.length(&y), *extremes);
         self.is_done =
             !(size <= CONTRACTION * self.step && size <= self.status.bound.max(EPS * length));
         if self.is_done {
@@ -158,7 +202,7 @@ impl Point<'_> {
         self.is_done =
             left <= goal && (doubt <= goal || steepest > change) || size <= EPS * EPS * length;
         (self.step, self.status.rss) = (size, Some(rss));
-        self.status.face = is_kept.then_some(face);
+        self.status.face = kept.map(|own| Box::new(own.0));
         Ok(())
     }
 }

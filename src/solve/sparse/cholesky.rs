@@ -150,12 +150,20 @@ impl Cholesky {
                 Default::default(),
             )
             .is_ok();
-        (self.values, self.grounded) = (values, Vec::new());
-        let mut generator = crate::random::Generator::new(2);
-        let trial =
-            self.solve(&Vec::from_iter((0..n).map(|_| [generator.signed(), generator.signed()])))?;
-        self.grounded =
-            (0..n).filter(|&j| trial[j][0].hypot(trial[j][1]) < GROUND.sqrt().recip()).collect();
+        let pivots: Vec<f64> = match symbolic.raw() {
+            SymbolicCholeskyRaw::Simplicial(own) => {
+                own.col_ptr()[..n].iter().map(|&first| values[first as usize]).collect()
+            }
+            SymbolicCholeskyRaw::Supernodal(own) => {
+                let nodes = (0..own.n_supernodes())
+                    .map(|s| SupernodalLdltRef::new(own, &values).supernode(s).val());
+                nodes.flat_map(|node| (0..node.ncols()).map(move |j| node[(j, j)])).collect()
+            }
+        };
+        let unknown =
+            |place: usize| symbolic.perm().map_or(place, |order| order.arrays().0[place] as usize);
+        self.grounded = (0..n).filter(|&place| pivots[place] == GROUND).map(unknown).collect();
+        self.values = values;
         interrupt::poll().map(|()| exists)
     }
 

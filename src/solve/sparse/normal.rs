@@ -9,8 +9,6 @@ use crate::matrix::require_room;
 use crate::parallel;
 use crate::scalar::{power_of_two, scaling_exponent};
 
-const ROWS_AT_ONCE: usize = 64;
-
 pub type Pair = [f64; 2];
 
 /// With the weighted sums of squares of the data's residuals, and those with the penalties.
@@ -143,27 +141,24 @@ impl Block<'_> {
                     #[inline(always)]
                     || {
                         let mut totals = [S::ZERO; 2];
-                        // With no stores between them, the loads of many rows overlap.
-                        let mut pulls = [S::ZERO; ROWS_AT_ONCE];
-                        for first in rows.clone().step_by(ROWS_AT_ONCE) {
-                            for (i, pull) in (first..rows.end).zip(&mut pulls) {
-                                let mut r =
-                                    if b.is_empty() { level } else { level.plus(1.0, S::of(b[i])) };
-                                matrix.each_of(
-                                    i,
-                                    #[inline(always)]
-                                    |j, value| r = r.plus(-value, x[j]),
-                                );
-                                *pull = self.weigh(i, r, &mut totals);
-                            }
-                            for (i, &pull) in (first..rows.end).zip(&pulls) {
-                                matrix.each_of(
-                                    i,
-                                    #[inline(always)]
-                                    |j, value| out[j] = out[j].plus(value, pull),
-                                );
-                            }
+                        // Side by side, an unknown and its sum take one read from the cache.
+                        let mut cells = Vec::from_iter(x[..n].iter().map(|&x| [x, S::ZERO]));
+                        for i in rows {
+                            let mut r =
+                                if b.is_empty() { level } else { level.plus(1.0, S::of(b[i])) };
+                            matrix.each_of(
+                                i,
+                                #[inline(always)]
+                                |j, value| r = r.plus(-value, cells[j][0]),
+                            );
+                            let pull = self.weigh(i, r, &mut totals);
+                            matrix.each_of(
+                                i,
+                                #[inline(always)]
+                                |j, value| cells[j][1] = cells[j][1].plus(value, pull),
+                            );
                         }
+                        out.iter_mut().zip(cells).for_each(|(out, cell)| *out = cell[1]);
                         out[n..].copy_from_slice(&totals);
                     },
                 );
@@ -245,22 +240,26 @@ impl<'a> Normal<'a> {
         let roots = Vec::from_iter(
             blocks.iter().map(|own| Vec::from_iter(own.weights.iter().map(|w| w.sqrt()))),
         );
-        let mut sizes = Vec::from_iter((0..count).map(|j| l2.get(j).map_or(0.0, |l2| l2.sqrt())));
-        for (block, roots) in blocks.iter().zip(&roots) {
-            block.each(|i, j, value| {
-                sizes[j] = sizes[j].max(value.abs() * roots.get(i).unwrap_or(&1.0))
-            });
+        // The largest entry of each column, and its sum of squares, once it is scaled.
+        let measure = |scales: &[f64]| {
+            let size = |j: usize| l2.get(j).map_or(0.0, |l2| l2.sqrt() * scales[j]);
+            let mut found = Vec::from_iter((0..count).map(size).map(|own| [own, own * own]));
+            for (block, roots) in blocks.iter().zip(&roots) {
+                block.each(|i, j, value| {
+                    let ([most, sum], size) =
+                        (found[j], (value * scales[j]).abs() * roots.get(i).unwrap_or(&1.0));
+                    found[j] = [if size > most { size } else { most }, sum + size * size];
+                });
+            }
+            found
+        };
+        let mut scales = vec![1.0; count];
+        let mut found = measure(&scales);
+        if found.iter().any(|own| own[0] != 0.0 && !(1e-100..1e100).contains(&own[0])) {
+            scales = found.iter().map(|own| power_of_two(-scaling_exponent(own[0]))).collect();
+            found = measure(&scales);
         }
-        let mut scales =
-            Vec::from_iter(sizes.iter().map(|&size| power_of_two(-scaling_exponent(size))));
-        let mut diagonal = Vec::from_iter(
-            (0..count).map(|j| l2.get(j).map_or(0.0, |l2| (l2.sqrt() * scales[j]).powi(2))),
-        );
-        for (block, roots) in blocks.iter().zip(&roots) {
-            block.each(|i, j, value| {
-                diagonal[j] += (value * scales[j] * roots.get(i).unwrap_or(&1.0)).powi(2)
-            });
-        }
+        let mut diagonal = Vec::from_iter(found.iter().map(|own| own[1]));
         for (scale, square) in scales.iter_mut().zip(&mut diagonal) {
             let factor = power_of_two(-scaling_exponent(square.sqrt()));
             (*scale, *square) = (*scale * factor, *square * factor * factor);
