@@ -33,7 +33,7 @@ pub use moments::{Cell, Moments, Row, Tally};
 pub use pack::{Element, pack};
 pub use pairwise::{STRIP, Summand, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};
-pub use prefetch::announce;
+pub use prefetch::{Ahead, announce};
 pub use product::{add_inner, add_inner_upper, subtract_product};
 pub use quad::Quad;
 pub use scatter::{CellSums, Doubled};

@@ -83,7 +83,7 @@ impl Queue {
 
 /// Memory to fetch alongside a column. It is never read, so it may lie anywhere.
 #[derive(Clone, Copy)]
-pub(super) struct Ahead(pub *const f64);
+pub struct Ahead(pub *const f64);
 
 impl Ahead {
     /// Starts bringing the line of this lane into the L2 cache.

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use crate::design::Rows;
 use crate::error::{Error, Result};
+use crate::kernel::Ahead;
 use crate::matrix::{ViewMut, zeroed};
 
 #[derive(Clone)]
@@ -27,6 +28,19 @@ impl Indices<'_> {
             Self::Narrow(own) => own[position] as usize,
             Self::Wide(own) => own[position] as usize,
         }
+    }
+}
+
+#[inline(always)]
+fn unrolled<I: Copy + Into<i64>>(indices: &[I], values: &[f64], mut visit: impl FnMut(usize, f64)) {
+    let ((indices, last), (values, rest)) = (indices.as_chunks::<4>(), values.as_chunks::<4>());
+    for (indices, values) in indices.iter().zip(values) {
+        for i in 0..4 {
+            visit(indices[i].into() as usize, values[i]);
+        }
+    }
+    for (&index, &value) in last.iter().zip(rest) {
+        visit(index.into() as usize, value);
     }
 }
 
@@ -77,19 +91,25 @@ impl<'a> SparseMatrix<'a> {
     }
 
     #[inline(always)]
-    fn each_in(&self, run: Range<usize>, mut visit: impl FnMut(usize, f64)) {
+    fn each_in(&self, run: Range<usize>, visit: impl FnMut(usize, f64)) {
         let values = &self.values[run.clone()];
         match &self.indices {
-            Indices::Narrow(indices) => {
-                for (&index, &value) in indices[run].iter().zip(values) {
-                    visit(index as usize, value);
-                }
-            }
-            Indices::Wide(indices) => {
-                for (&index, &value) in indices[run].iter().zip(values) {
-                    visit(index as usize, value);
-                }
-            }
+            Indices::Narrow(indices) => unrolled(&indices[run], values, visit),
+            Indices::Wide(indices) => unrolled(&indices[run], values, visit),
+        }
+    }
+
+    /// Starts to read the entries that come well after a line. Scattered reads mislead the hardware's own guess.
+    #[inline(always)]
+    pub fn fetch_beyond(&self, line: usize) {
+        const AHEAD: usize = 256;
+        let first = self.offsets[line] + AHEAD;
+        let values = Ahead(self.values.as_ptr());
+        values.fetch(first);
+        values.fetch(first + 8);
+        match &self.indices {
+            Indices::Narrow(own) => Ahead(own.as_ptr().cast()).fetch(first / 2),
+            Indices::Wide(own) => Ahead(own.as_ptr().cast()).fetch(first),
         }
     }
 

@@ -15,12 +15,11 @@ mod solver;
 pub use matrix::{Indices, SparseMatrix};
 pub use normal::Block;
 
-use std::cell::Cell;
-
 use crate::design::{Rows, Strided};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
+use crate::parallel;
 use crate::random::Generator;
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm, scaling_exponent};
 use crate::solve::plan::{self, SparseRoute};
@@ -29,7 +28,7 @@ use crate::solve::{Penalty, Residual, Solution};
 use cholesky::{Cholesky, Pattern};
 use normal::{Normal, Pair, Sums};
 use shortest::Filter;
-use solver::{Iterates, Preconditioner, Solver};
+use solver::{Iterates, Preconditioner, Solver, Stretches};
 
 /// A probe that shrinks to this share of its length has no part in any null space.
 const VANISHED: f64 = 1e-11;
@@ -92,12 +91,12 @@ pub fn solve(
         probe,
         noise: precision.max(NOISE_FLOOR),
         has_uneven_ridge: l2.is_some() && l2.uniform(0).is_none(),
-        stretches: Cell::new([1.0; 2]),
+        stretches: Stretches::default(),
     };
 
     let mut analysis = None;
     for route in routes {
-        problem.stretches.set([1.0; 2]);
+        problem.stretches.forget();
         let found = match route {
             SparseRoute::Triangle => return Ok(None),
             SparseRoute::Gradients(most) => problem.iterate(most)?,
@@ -134,7 +133,7 @@ struct Problem<'a> {
     noise: f64,
     /// A uniform one, however small, has the shortest solution as its limit.
     has_uneven_ridge: bool,
-    stretches: Cell<Pair>,
+    stretches: Stretches,
 }
 
 /// A solution in the scaled unknowns, the length of its error, and its residual sum of squares.
@@ -154,10 +153,14 @@ impl Problem<'_> {
         }
     }
 
+    fn targets<'a>(&self) -> impl Iterator<Item = Lane<'a>> + use<'a> {
+        (0..self.b.ncols()).map(Lane::Target)
+    }
+
     /// Solves for the lanes, two at a time.
     fn run(&self, solver: &Solver<'_>, lanes: &[Lane<'_>]) -> Result<Option<Vec<Found>>> {
-        let mut all = Vec::new();
-        for pair in lanes.chunks(2) {
+        let leaf = |index: usize| {
+            let pair = &lanes[2 * index..lanes.len().min(2 * index + 2)];
             let mut b = vec![Pair::ZERO; self.b.nrows()];
             let mut y: Iterates = vec![Sums::ZERO; self.probe.len()];
             for (lane, own) in pair.iter().enumerate() {
@@ -173,18 +176,29 @@ impl Problem<'_> {
             let Some(errors) = solver.refine(&mut y, &b)? else { return Ok(None) };
             let (_, [rss, _]) =
                 self.normal.slopes(&Vec::from_iter(y.iter().map(|y| y.rounded())), &b)?;
-            all.extend(
-                (0..pair.len())
-                    .map(|lane| (y.iter().map(|y| y[lane].hi).collect(), errors[lane], rss[lane])),
-            );
+            let found =
+                |lane: usize| (y.iter().map(|y| y[lane].hi).collect(), errors[lane], rss[lane]);
+            Ok(Some((0..pair.len()).map(found).collect()))
+        };
+        let merge = |a: Option<Vec<Found>>, b: Option<Vec<Found>>| {
+            Ok(a.zip(b).map(|(mut a, b)| {
+                a.extend(b);
+                a
+            }))
+        };
+        // Products use the threads themselves, and a factor's solves do not.
+        let is_serial = matches!(solver.preconditioner, Preconditioner::Diagonal(_));
+        let work = if is_serial { 0.0 } else { 1e4 * self.probe.len() as f64 };
+        if lanes.is_empty() {
+            Ok(Some(Vec::new()))
+        } else {
+            parallel::reduce(lanes.len().div_ceil(2), work, leaf, merge)
         }
-        Ok(Some(all))
     }
 
     /// Runs a probe and all the targets.
     fn run_all(&self, solver: &Solver<'_>, probe: &[f64]) -> Result<Option<Probed>> {
-        let lanes =
-            Vec::from_iter((0..self.b.ncols()).map(Lane::Target).chain([Lane::Probe(probe)]));
+        let lanes = Vec::from_iter(self.targets().chain([Lane::Probe(probe)]));
         Ok(self.run(solver, &lanes)?.map(|mut found| {
             let left =
                 found.pop().map(|own| own.0).filter(|left| norm(left) > VANISHED * norm(probe));
@@ -245,27 +259,27 @@ impl Problem<'_> {
 
     fn factor(&self, mut factor: Cholesky) -> Result<Option<Sparse>> {
         let mut nullity = None;
-        if factor.factor(&[])?
-            && let solver = self.by_factor(&factor)
-            && let Some((left, mut found)) = self.run_all(&solver, &self.probe)?
-        {
-            let Some(sample) = left else { return self.finish(found, Some(0)).map(Some) };
-            // The sample has the probe's values where it is grounded. One with zeros there shows whether those
-            // unknowns span the whole null space.
-            let mut probe = self.probe.clone();
-            let count =
-                factor.grounded.iter().filter(|&&j| std::mem::take(&mut probe[j]) != 0.0).count();
-            if self.is_null(&sample)
-                && let Some(again) =
-                    self.run(&solver, &[Lane::Probe(&probe), Lane::Probe(&sample)])?
-                && norm(&again[0].0) <= VANISHED * norm(&probe)
+        if factor.factor(&[])? {
+            // The probe's grounded part grows into a null vector. The rest vanishes if there are no others.
+            let (mut probe, mut start) = (self.probe.clone(), vec![0.0; self.probe.len()]);
+            factor.grounded.iter().for_each(|&j| start[j] = std::mem::take(&mut probe[j]));
+            let count = start.iter().filter(|own| **own != 0.0).count();
+            let probes =
+                [Lane::Probe(&probe), Lane::Probe(&start)].into_iter().take(1 + count.min(1));
+            let (k, lanes) = (self.b.ncols(), self.targets().chain(probes));
+            if let Some(mut found) = self.run(&self.by_factor(&factor), &Vec::from_iter(lanes))?
+                && let left = found.split_off(k)
+                && norm(&left[0].0) <= VANISHED * norm(&probe)
+                && left.get(1).is_none_or(|sample| self.is_null(&sample.0))
             {
                 nullity = Some(count);
-                if count == 1 {
-                    let metric = shortest::involved(self.metric(), &again[1].0);
+                if let (1, Some((line, ..))) = (count, left.get(1)) {
+                    let metric = shortest::involved(self.metric(), line);
                     found
                         .iter_mut()
-                        .for_each(|own| shortest::along_line(&mut own.0, &again[1].0, &metric));
+                        .for_each(|own| shortest::along_line(&mut own.0, line, &metric));
+                }
+                if count <= 1 {
                     return self.finish(found, nullity).map(Some);
                 }
             }
@@ -293,16 +307,16 @@ impl Problem<'_> {
             return Ok(None);
         }
         let filter = Some(Filter { normal: &self.normal, factor: &factor, shifts: &shifts });
-        let lanes = Vec::from_iter((0..self.b.ncols()).map(Lane::Target));
+        let lanes = Vec::from_iter(self.targets());
         self.run(&Solver { filter, ..self.by_factor(&factor) }, &lanes)
     }
 
     /// `nullity` is the dimension of the null space, if it is known, without the columns of zeros.
     fn finish(&self, found: Vec<Found>, nullity: Option<usize>) -> Result<Sparse> {
-        let (Normal { scales, diagonal, .. }, [least, most]) = (&self.normal, self.stretches.get());
+        let (Normal { scales, diagonal, .. }, cond) = (&self.normal, self.stretches.ratio());
         let mut x = zeros(scales.len(), found.len())?;
         // Refinement finds a best fit, but cannot tell where the null space lies.
-        let unsure = if nullity == Some(0) { EPS } else { LEAK * most / least };
+        let unsure = if nullity == Some(0) { EPS } else { LEAK * cond };
         let (mut residuals, mut errors) = (Vec::new(), Vec::new());
         for (target, (y, error, square)) in found.into_iter().enumerate() {
             let (exponent, length) = (self.exponents[target], norm(&y));
@@ -314,7 +328,7 @@ impl Problem<'_> {
             errors.push(relative_error(2.0 * (error + unsure * length), length));
         }
         let rank = diagonal.iter().filter(|own| **own > 0.0).count() - nullity.unwrap_or(0);
-        let solution = Solution { cond: most / least, ..Solution::new(x, residuals, errors, rank) };
+        let solution = Solution { cond, ..Solution::new(x, residuals, errors, rank) };
         Ok(Sparse { solution, is_rank_known: nullity.is_some() })
     }
 }

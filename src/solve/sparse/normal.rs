@@ -141,24 +141,22 @@ impl Block<'_> {
                     #[inline(always)]
                     || {
                         let mut totals = [S::ZERO; 2];
-                        // Side by side, an unknown and its sum take one read from the cache.
-                        let mut cells = Vec::from_iter(x[..n].iter().map(|&x| [x, S::ZERO]));
                         for i in rows {
+                            matrix.fetch_beyond(i);
                             let mut r =
                                 if b.is_empty() { level } else { level.plus(1.0, S::of(b[i])) };
                             matrix.each_of(
                                 i,
                                 #[inline(always)]
-                                |j, value| r = r.plus(-value, cells[j][0]),
+                                |j, value| r = r.plus(-value, x[j]),
                             );
                             let pull = self.weigh(i, r, &mut totals);
                             matrix.each_of(
                                 i,
                                 #[inline(always)]
-                                |j, value| cells[j][1] = cells[j][1].plus(value, pull),
+                                |j, value| out[j] = out[j].plus(value, pull),
                             );
                         }
-                        out.iter_mut().zip(cells).for_each(|(out, cell)| *out = cell[1]);
                         out[n..].copy_from_slice(&totals);
                     },
                 );

@@ -1,6 +1,6 @@
 //! Iterative refinement in double-double, whose steps come from conjugate gradients.
 
-use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::cholesky::Cholesky;
 use super::gradients::conjugate_gradients;
@@ -27,14 +27,33 @@ pub enum Preconditioner<'a> {
     Factor(&'a Cholesky),
 }
 
+/// The least and the greatest factor by which the matrix has been seen to stretch a vector. Positive numbers
+/// are ordered as their bits are.
+#[derive(Default)]
+pub struct Stretches([AtomicU64; 2]);
+
+impl Stretches {
+    pub fn forget(&self) {
+        self.0.iter().for_each(|own| own.store(1.0_f64.to_bits(), Relaxed));
+    }
+
+    fn note(&self, stretch: f64) {
+        self.0[0].fetch_min(stretch.to_bits(), Relaxed);
+        self.0[1].fetch_max(stretch.to_bits(), Relaxed);
+    }
+
+    pub fn ratio(&self) -> f64 {
+        f64::from_bits(self.0[1].load(Relaxed)) / f64::from_bits(self.0[0].load(Relaxed))
+    }
+}
+
 pub struct Solver<'a> {
     pub normal: &'a Normal<'a>,
     pub preconditioner: Preconditioner<'a>,
     pub filter: Option<Filter<'a>>,
     /// The most iterations in a round.
     pub most: usize,
-    /// The least and the greatest factor by which the matrix has been seen to stretch a vector.
-    pub stretches: &'a Cell<Pair>,
+    pub stretches: &'a Stretches,
 }
 
 impl Solver<'_> {
@@ -63,8 +82,7 @@ impl Solver<'_> {
             for stretch in
                 (0..2).map(|lane| (found.1[lane] / squares[lane]).sqrt()).filter(|own| *own > 0.0)
             {
-                let [least, most] = self.stretches.get();
-                self.stretches.set([least.min(stretch), most.max(stretch)]);
+                self.stretches.note(stretch);
             }
             Ok(found)
         };
