@@ -209,7 +209,7 @@ pub fn sparse_routes(
     let (size, entries) = (m.min(n) as f64 * n as f64, (entries + m + n) as f64);
     let work = size * m.max(n.min(4 * m)) as f64;
     // Ordering short rows costs a few iterations, and they are the ones that fill in little.
-    let patience = if products <= 4.0 * entries { 60 } else { 200 };
+    let patience = if products <= 4.0 * entries { 40 } else { 200 };
     // The triangle of a few columns costs less than a few dozen iterations.
     let is_large = work > DENSE[0].max(2e3 * entries);
     [

@@ -10,7 +10,8 @@ use faer::sparse::linalg::cholesky::{
 use faer::sparse::{SparseColMatRef, SymbolicSparseColMatRef};
 use faer::{Conj, MatMut, Par, Side};
 
-use super::normal::{Normal, Pair, Sums};
+use super::normal::Normal;
+use super::pair::{Pair, Sums};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::kernel::vectorized;

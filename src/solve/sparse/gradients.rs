@@ -1,6 +1,6 @@
 //! Preconditioned conjugate gradients on a pair of right-hand sides.
 
-use super::normal::{Pair, both, inner};
+use super::pair::{Pair, both, inner};
 use crate::error::Result;
 use crate::interrupt;
 

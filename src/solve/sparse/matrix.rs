@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::pair::Sums;
 use crate::design::Rows;
 use crate::error::{Error, Result};
 use crate::kernel::Ahead;
@@ -99,17 +100,53 @@ impl<'a> SparseMatrix<'a> {
         }
     }
 
-    /// Starts to read the entries that come well after a line. Scattered reads mislead the hardware's own guess.
+    /// For each of some `lines`, takes its product with `x` from `start`, and adds the line to `sums`, times what
+    /// `finish` makes of that.
     #[inline(always)]
-    pub fn fetch_beyond(&self, line: usize) {
-        const AHEAD: usize = 256;
-        let first = self.offsets[line] + AHEAD;
-        let values = Ahead(self.values.as_ptr());
-        values.fetch(first);
-        values.fetch(first + 8);
+    pub fn there_and_back<S: Sums>(
+        &self,
+        lines: Range<usize>,
+        vectors: (&[S], &mut [S]),
+        start: impl Fn(usize) -> S,
+        finish: impl FnMut(usize, S) -> S,
+    ) {
         match &self.indices {
-            Indices::Narrow(own) => Ahead(own.as_ptr().cast()).fetch(first / 2),
-            Indices::Wide(own) => Ahead(own.as_ptr().cast()).fetch(first),
+            Indices::Narrow(own) => self.sweep(own, lines, vectors, start, finish),
+            Indices::Wide(own) => self.sweep(own, lines, vectors, start, finish),
+        }
+    }
+
+    #[inline(always)]
+    fn sweep<I: Copy + Into<i64>, S: Sums>(
+        &self,
+        indices: &[I],
+        lines: Range<usize>,
+        (x, sums): (&[S], &mut [S]),
+        start: impl Fn(usize) -> S,
+        mut finish: impl FnMut(usize, S) -> S,
+    ) {
+        /// Scattered reads mislead the hardware's own guess at what comes next.
+        const AHEAD: usize = 256;
+        let (values, offsets) = (&*self.values, &self.offsets[lines.start..=lines.end]);
+        for (line, ends) in lines.zip(offsets.windows(2)) {
+            let (indices, values) = (&indices[ends[0]..ends[1]], &values[ends[0]..ends[1]]);
+            Ahead(indices.as_ptr().wrapping_add(AHEAD).cast()).fetch(0);
+            Ahead(values.as_ptr()).fetch(AHEAD);
+            Ahead(values.as_ptr()).fetch(AHEAD + 8);
+            let mut left = start(line);
+            unrolled(
+                indices,
+                values,
+                #[inline(always)]
+                |j, value| left = left.plus(-value, x[j]),
+            );
+            let factor = finish(line, left);
+            unrolled(
+                indices,
+                values,
+                #[inline(always)]
+                |j, value| sums[j] = sums[j].plus(value, factor),
+            );
         }
     }
 

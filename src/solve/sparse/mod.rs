@@ -9,6 +9,7 @@ mod cholesky;
 mod gradients;
 mod matrix;
 mod normal;
+mod pair;
 mod shortest;
 mod solver;
 
@@ -26,7 +27,8 @@ use crate::solve::plan::{self, SparseRoute};
 use crate::solve::refine::relative_error;
 use crate::solve::{Penalty, Residual, Solution};
 use cholesky::{Cholesky, Pattern};
-use normal::{Normal, Pair, Sums};
+use normal::Normal;
+use pair::{Pair, Sums};
 use shortest::Filter;
 use solver::{Iterates, Preconditioner, Solver, Stretches};
 

@@ -1,81 +1,15 @@
-//! The normal equations of a sparse problem, as products with its matrix. Vectors come in pairs, since a
-//! second one costs little once the entries have been read.
+//! The normal equations of a sparse problem, as products with its matrix.
 
 use super::matrix::SparseMatrix;
-use crate::double::Double;
+use super::pair::{Pair, Sums};
 use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::matrix::require_room;
 use crate::parallel;
 use crate::scalar::{power_of_two, scaling_exponent};
 
-pub type Pair = [f64; 2];
-
 /// With the weighted sums of squares of the data's residuals, and those with the penalties.
 pub type Slopes = (Vec<Pair>, [Pair; 2]);
-
-/// A pair of sums, in working or in extended precision.
-pub trait Sums: Copy + Send + Sync {
-    const ZERO: Self;
-    fn of(pair: Pair) -> Self;
-    fn rounded(self) -> Pair;
-    /// `self + factor * other`.
-    fn plus(self, factor: f64, other: Self) -> Self;
-}
-
-impl Sums for Pair {
-    const ZERO: Self = [0.0; 2];
-
-    #[inline(always)]
-    fn of(pair: Pair) -> Self {
-        pair
-    }
-
-    #[inline(always)]
-    fn rounded(self) -> Pair {
-        self
-    }
-
-    #[inline(always)]
-    fn plus(self, factor: f64, other: Self) -> Self {
-        [self[0] + factor * other[0], self[1] + factor * other[1]]
-    }
-}
-
-impl Sums for [Double; 2] {
-    const ZERO: Self = [Double::ZERO; 2];
-
-    #[inline(always)]
-    fn of(pair: Pair) -> Self {
-        [pair[0].into(), pair[1].into()]
-    }
-
-    #[inline(always)]
-    fn rounded(self) -> Pair {
-        [self[0].hi + self[0].lo, self[1].hi + self[1].lo]
-    }
-
-    #[inline(always)]
-    fn plus(self, factor: f64, other: Self) -> Self {
-        [
-            self[0].plus_product(factor.into(), other[0]),
-            self[1].plus_product(factor.into(), other[1]),
-        ]
-    }
-}
-
-#[inline(always)]
-pub fn both(each: impl Fn(usize) -> f64) -> Pair {
-    [each(0), each(1)]
-}
-
-pub fn inner(a: &[Pair], b: &[Pair]) -> Pair {
-    a.iter().zip(b).fold([0.0; 2], |sum, (a, b)| both(|lane| sum[lane] + a[lane] * b[lane]))
-}
-
-pub fn norms(vector: &[Pair]) -> Pair {
-    inner(vector, vector).map(f64::sqrt)
-}
 
 fn sums<S: Sums>(count: usize) -> Result<Vec<S>> {
     require_room::<f64>(count, size_of::<S>() / 8).map(|()| vec![S::ZERO; count])
@@ -141,22 +75,14 @@ impl Block<'_> {
                     #[inline(always)]
                     || {
                         let mut totals = [S::ZERO; 2];
-                        for i in rows {
-                            matrix.fetch_beyond(i);
-                            let mut r =
-                                if b.is_empty() { level } else { level.plus(1.0, S::of(b[i])) };
-                            matrix.each_of(
-                                i,
-                                #[inline(always)]
-                                |j, value| r = r.plus(-value, x[j]),
-                            );
-                            let pull = self.weigh(i, r, &mut totals);
-                            matrix.each_of(
-                                i,
-                                #[inline(always)]
-                                |j, value| out[j] = out[j].plus(value, pull),
-                            );
-                        }
+                        matrix.there_and_back(
+                            rows,
+                            (x, out),
+                            #[inline(always)]
+                            |i| if b.is_empty() { level } else { level.plus(1.0, S::of(b[i])) },
+                            #[inline(always)]
+                            |i, r| self.weigh(i, r, &mut totals),
+                        );
                         out[n..].copy_from_slice(&totals);
                     },
                 );

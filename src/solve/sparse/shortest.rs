@@ -2,7 +2,8 @@
 //! do. It is the one for which `H y` is orthogonal to the null space, and so in the range of the normal matrix `N`.
 
 use super::cholesky::Cholesky;
-use super::normal::{Normal, Pair, both};
+use super::normal::Normal;
+use super::pair::{Pair, both};
 use crate::double::Double;
 use crate::error::Result;
 use crate::scalar::EPS;

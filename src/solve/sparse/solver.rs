@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::cholesky::Cholesky;
 use super::gradients::conjugate_gradients;
-use super::normal::{Normal, Pair, Slopes, Sums, both, inner, norms};
+use super::normal::{Normal, Slopes};
+use super::pair::{Pair, Sums, both, inner, norms};
 use super::shortest::Filter;
 use crate::double::Double;
 use crate::error::Result;
