@@ -5,7 +5,8 @@ BIN := .venv/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto
 SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
 
-.PHONY: demo test lint bench bench-all bench-kernels stress wheel check-install
+.PHONY: demo test lint docs bench bench-all bench-kernels stress wheel
+.PHONY: check-install check-lowest check-platforms
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -20,6 +21,13 @@ lint: .venv/built .venv/has-test .venv/has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+
+# The pages link to the README and the examples, so the site is made from a copy of them all.
+docs: .venv/built .venv/has-docs
+	rm -rf build/pages
+	mkdir -p build/pages
+	cp -R README.md CHANGELOG.md docs examples build/pages
+	$(BIN)/mkdocs build --strict
 
 # These two variables would hold NumPy's BLAS to a slower kernel.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m
@@ -36,14 +44,30 @@ bench-all: .venv/built .venv/has-bench
 	$(BENCH) benches.stream --write
 
 bench-kernels:
-	cargo bench --locked
+	cargo bench --locked --features criterion
 
 stress: .venv/built .venv/has-test
-	ORTHOFIT_STRESS_ROUNDS=20000 $(PYTEST) tests/process/test_hostile_input.py
-	ORTHOFIT_STRESS_ROUNDS=3000 $(PYTEST) tests/test_messy_tables.py tests/test_misleading_rows.py
+	ORTHOFIT_STRESS_ROUNDS=20000 $(PYTEST) -m rounds tests/process/test_hostile_input.py
+	ORTHOFIT_STRESS_ROUNDS=3000 $(PYTEST) -m rounds --ignore tests/process/test_hostile_input.py
 
 check-install: wheel
 	scripts/check-install $(PYTHON)
+
+# Each "name>=version" of the package and its extras becomes "name==version".
+check-lowest: .venv/built
+	$(PYTHON) -m venv --clear build/lowest
+	sed -n '/^dependencies/,/^\[dependency-groups/p' pyproject.toml | tr '"' '\n' \
+		| sed -n 's/\[[a-z]*\]//; s/>=/==/p' > build/lowest/pins.txt
+	$(BIN)/pip --python build/lowest install --quiet --group test -r build/lowest/pins.txt
+	PYTHONPATH=$(CURDIR)/python OPENBLAS_NUM_THREADS=1 build/lowest/bin/pytest -n auto
+
+# docs/development.md lists the toolchains that this needs.
+check-platforms:
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64-static -L /usr/aarch64-linux-gnu' \
+		cargo test --release --locked --lib --target aarch64-unknown-linux-gnu
+	PYO3_NO_PYTHON=1 cargo check --locked --lib --tests --features python \
+		--target aarch64-apple-darwin --target x86_64-pc-windows-msvc
 
 wheel: .venv/has-demo
 	rm -rf dist

@@ -1,9 +1,14 @@
 """The code in the README, the docs and the examples runs as written."""
 
 import doctest
+import io
 import re
+import shutil
+import subprocess
 import sys
 import textwrap
+import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,6 +16,7 @@ import pytest
 from support import run_python
 
 ROOT = Path(__file__).resolve().parents[1]
+RELEASES = ["e01bfe5"]
 FENCE = re.compile(r"^( *)```(python|pycon) *\n(.*?)^\1``` *$", re.MULTILINE | re.DOTALL)
 
 
@@ -60,6 +66,30 @@ def test_page(page):
         report = []
         outcome = runner.run(session, out=report.append, clear_globs=False)
         assert outcome.failed == 0, "".join(report)
+
+
+@pytest.mark.usefixtures("sandbox")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("commit", RELEASES)
+def test_the_pages_of_earlier_releases_still_run(commit, tmp_path):
+    """What they print may have changed, as the changelog says, but no more than before may fail."""
+    command = ["git", "-C", ROOT, "archive", "--format=zip", commit, "README.md", "docs"]
+    if (
+        not shutil.which("git")
+        or (found := subprocess.run(command, capture_output=True)).returncode
+    ):
+        pytest.skip("needs the history of the repository")
+    zipfile.ZipFile(io.BytesIO(found.stdout)).extractall(tmp_path / commit)
+    pages = sorted((tmp_path / commit).rglob("*.md"))
+    assert pages
+    for page in pages:
+        namespace = {"__name__": "__main__"}
+        for language, _, source in code_blocks(page):
+            if language == "python":
+                exec(compile(source, page.name, "exec"), namespace)
+            for example in doctest.DocTestParser().get_examples(source):
+                with pytest.raises(Exception) if example.exc_msg else nullcontext():
+                    exec(compile(example.source, page.name, "exec"), namespace)
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

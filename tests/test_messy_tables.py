@@ -605,5 +605,6 @@ def sparse_rows_beside_many_levels_are_exact(rng):
 
 
 @pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@pytest.mark.rounds
 def test_messy_rounds(function):
     run_rounds(function, 40)

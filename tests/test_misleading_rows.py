@@ -246,6 +246,7 @@ def a_screened_lasso_is_optimal(rng):
 
 
 @pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@pytest.mark.rounds
 def test_misleading_rounds(function):
     run_rounds(function, 25)
 

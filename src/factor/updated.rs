@@ -14,9 +14,9 @@ use crate::scalar::{NOISE_FLOOR, norm};
 
 /// Columns of unit length are dependent if a combination of unit length is shorter than this.
 pub const DEPENDENT: f64 = NOISE_FLOOR;
-/// A column that keeps this share of its length is independent without a closer look. Only
+/// A column that keeps this many times the noise is independent without a closer look. Only
 /// coefficients of a million could overturn that.
-const CLEARLY_INDEPENDENT: f64 = 1e6 * DEPENDENT;
+const CLEARLY_INDEPENDENT: f64 = 1e6;
 /// A projection that leaves less than this share of a vector is repeated (Kahan and Parlett).
 const CANCELLED: f64 = std::f64::consts::FRAC_1_SQRT_2;
 
@@ -26,29 +26,46 @@ pub struct UpdatedQr {
     q: Matrix<f64>,
     r: Matrix<f64>,
     rows: usize,
-    /// The length of each column that was factored.
-    lengths: Vec<f64>,
+    /// The length of the noise of each column that was factored.
+    noises: Vec<f64>,
+    /// The largest share of a column that has been noise.
+    loudest: f64,
 }
 
 impl UpdatedQr {
     /// The factorisation of no columns.
     pub fn new(rows: usize) -> Result<Self> {
-        Ok(Self { q: zeros(rows, 0)?, r: zeros(0, 0)?, rows, lengths: Vec::new() })
+        Ok(Self {
+            q: zeros(rows, 0)?,
+            r: zeros(0, 0)?,
+            rows,
+            noises: Vec::new(),
+            loudest: DEPENDENT,
+        })
     }
 
     pub fn q(&self) -> View<'_, f64> {
-        self.q.view((0, 0), (self.rows, self.lengths.len()))
+        self.q.view((0, 0), (self.rows, self.noises.len()))
     }
 
     /// Only the upper triangle has meaning.
     pub fn r(&self) -> View<'_, f64> {
-        self.r.view((0, 0), (self.lengths.len(), self.lengths.len()))
+        self.r.view((0, 0), (self.noises.len(), self.noises.len()))
     }
 
     /// Appends the columns of `block` that do not depend on those before them, and says which they
     /// are. The block, which is destroyed, may bring new rows: the old columns are zero there.
-    pub fn append(&mut self, mut block: ViewMut<'_, f64>) -> Result<Vec<bool>> {
-        let (old, count) = (self.lengths.len(), block.ncols());
+    pub fn append(&mut self, block: ViewMut<'_, f64>) -> Result<Vec<bool>> {
+        self.append_noisy(block, |_| DEPENDENT)
+    }
+
+    /// The same, given the `share` of each column that is noise.
+    pub fn append_noisy(
+        &mut self,
+        mut block: ViewMut<'_, f64>,
+        share: impl Fn(usize) -> f64,
+    ) -> Result<Vec<bool>> {
+        let (old, count) = (self.noises.len(), block.ncols());
         self.reserve(block.nrows(), old + count)?;
         let lengths: Vec<_> = (0..count).map(|j| norm(block.col(j))).collect();
         let mut along_old = zeros(old, count)?;
@@ -58,41 +75,42 @@ impl UpdatedQr {
         }
         let append_one = |j: usize| {
             let mut along = along_old.col(j).to_vec();
-            along.resize(self.lengths.len(), 0.0);
-            self.push(block.col_mut(j), along, old, lengths[j])
+            along.resize(self.noises.len(), 0.0);
+            self.push(block.col_mut(j), along, old, [lengths[j], share(j)])
         };
         (0..count).map(append_one).collect()
     }
 
-    /// Finishes a column of the given `length` that is orthogonal to the first `done` of `Q`.
+    /// Finishes a column of the given `length` and `share` of noise that is orthogonal to the first `done` of `Q`.
     fn push(
         &mut self,
         column: &mut [f64],
         mut along: Vec<f64>,
         done: usize,
-        length: f64,
+        [length, share]: [f64; 2],
     ) -> Result<bool> {
-        let (k, before) = (self.lengths.len(), norm(column));
+        let (k, before) = (self.noises.len(), norm(column));
         self.project(done, as_column_mut(column), as_column_mut(&mut along[done..]))?;
         if norm(column) < CANCELLED * before {
             self.project(0, as_column_mut(column), as_column_mut(&mut along))?;
         }
         let rest = norm(column);
-        if k == self.rows || rest <= DEPENDENT * length {
+        self.loudest = self.loudest.max(share);
+        if k == self.rows || rest <= share * length {
             return Ok(false);
         }
-        if rest < CLEARLY_INDEPENDENT * length {
+        if rest < CLEARLY_INDEPENDENT * self.loudest * length {
             let mut shares = along.clone();
             solve_upper(self.r(), as_column_mut(&mut shares))?;
-            shares.iter_mut().zip(&self.lengths).for_each(|(share, length)| *share *= length);
-            if rest <= DEPENDENT * norm(&shares) {
+            shares.iter_mut().zip(&self.noises).for_each(|(share, noise)| *share *= noise);
+            if rest <= norm(&shares) {
                 return Ok(false);
             }
         }
         self.q.col_mut(k).iter_mut().zip(&*column).for_each(|(q, entry)| *q = entry / rest);
         self.r.col_mut(k)[..k].copy_from_slice(&along);
         self.r[(k, k)] = rest;
-        self.lengths.push(length);
+        self.noises.push(share * length);
         Ok(true)
     }
 
@@ -103,8 +121,8 @@ impl UpdatedQr {
         block: ViewMut<'_, f64>,
         mut along: ViewMut<'_, f64>,
     ) -> Result<()> {
-        if first < self.lengths.len() {
-            let q = self.q.view_range(..self.rows, first..self.lengths.len());
+        if first < self.noises.len() {
+            let q = self.q.view_range(..self.rows, first..self.noises.len());
             let found = inner(q, block.all())?;
             subtract(block, q, found.all())?;
             along += found;
@@ -115,7 +133,7 @@ impl UpdatedQr {
     /// Takes on `rows` rows, and makes room for `columns` columns.
     fn reserve(&mut self, rows: usize, columns: usize) -> Result<()> {
         assert!(rows >= self.rows);
-        let (k, columns) = (self.lengths.len(), columns.min(rows));
+        let (k, columns) = (self.noises.len(), columns.min(rows));
         if rows > self.q.nrows() || columns > self.q.ncols() {
             let grown = |held: usize, needed| {
                 if needed > held { (held + held / 2).max(needed) } else { held }
@@ -133,9 +151,9 @@ impl UpdatedQr {
 
     /// Removes the column at `position`; the later ones move up.
     pub fn remove(&mut self, position: usize) {
-        self.lengths.remove(position);
+        self.noises.remove(position);
         let mut rotations: Vec<(f64, f64)> = Vec::new();
-        for j in position..self.lengths.len() {
+        for j in position..self.noises.len() {
             let (mut left, mut right) = split_columns(self.r.all_mut(), j + 1);
             let column = right.col_mut(0);
             for (i, &(cos, sin)) in (position..).zip(&rotations) {

@@ -71,6 +71,8 @@ class TestBothSolvers:
 
     @pytest.mark.parametrize("dtype", [np.float16, np.longdouble, object, str])
     def test_unsupported_dtype(self, solver, dtype):
+        if dtype is np.longdouble and np.dtype(dtype).itemsize == 8:
+            pytest.skip("long double is double on this platform")
         with pytest.raises(TypeError):
             solver(A.astype(dtype), B)
 

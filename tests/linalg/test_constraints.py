@@ -104,6 +104,7 @@ def the_error_estimate_is_honest(rng):
         the_error_estimate_is_honest,
     ],
 )
+@pytest.mark.rounds
 def test_certificates(check):
     run_rounds(check, 100)
 
@@ -157,6 +158,14 @@ def test_ways_to_give_bounds(bounds):
 def test_a_sparse_matrix_may_have_bounds():
     x = of.solve(scipy.sparse.csc_array(A), B[:, 1], bounds=(0, None)).x
     certify(A, B[:, 1], x, (0, INF))
+
+
+@pytest.mark.parametrize(("dtype", "gap", "rcond"), [("f4", 1e-7, None), ("f8", 1e-5, 1e-3)])
+def test_noise_does_not_stand_in_for_a_column_at_its_bound(dtype, gap, rcond):
+    a, b = np.column_stack([A, A[:, 2] + gap * B[:, 0]]).astype(dtype), A @ [1, 2, 7]
+    x = of.solve(a, b, rcond=rcond, bounds=(None, [0.5, None, None, None])).x
+    rest = np.linalg.lstsq(A[:, 1:], b - 0.5 * A[:, 0])[0]
+    assert_allclose(x, [0.5, rest[0], rest[1] / 2, rest[1] / 2], rtol=1e-4)
 
 
 def test_single_precision_stays_single():

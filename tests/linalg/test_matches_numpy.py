@@ -165,6 +165,8 @@ REFUSED = {
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_raises_the_same_kind_of_exception(name):
+    if "longdouble" in name and np.dtype(np.longdouble).itemsize == 8:
+        pytest.skip("long double is double on this platform")
     with pytest.raises((TypeError, ValueError)) as theirs:
         np.linalg.lstsq(*REFUSED[name])
     kinds = (np.linalg.LinAlgError, TypeError, ValueError)

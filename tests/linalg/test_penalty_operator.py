@@ -66,6 +66,7 @@ def the_chosen_weight_has_the_least_score(rng):
 
 
 @pytest.mark.parametrize("check", [a_given_weight_is_exact, the_chosen_weight_has_the_least_score])
+@pytest.mark.rounds
 def test_rounds(check):
     run_rounds(check, 40)
 

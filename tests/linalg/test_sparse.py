@@ -67,6 +67,7 @@ def agrees_with_dense(rng):
     assert_agree(found, of.solve(a.toarray(), b, **options), a, 1e-9)
 
 
+@pytest.mark.rounds
 def test_agreement():
     run_rounds(agrees_with_dense, 60)
 

@@ -87,6 +87,7 @@ def panels_agree_with_dummies(rng):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.rounds
 def test_random_panels_agree_with_dummies():
     run_rounds(panels_agree_with_dummies, 100)
 
@@ -224,6 +225,7 @@ def heavy_rows_cost_no_digits(rng):
     assert_allclose([model.coef[0], model.rss], [truth.x[0], float(truth.rss)], rtol=1e-11)
 
 
+@pytest.mark.rounds
 def test_heavy_rows():
     run_rounds(heavy_rows_cost_no_digits, 200)
 

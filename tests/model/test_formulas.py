@@ -96,6 +96,7 @@ def random_formulas_agree(rng):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.rounds
 def test_random_formulas_agree_with_formulaic_and_statsmodels():
     run_rounds(random_formulas_agree, 60)
 

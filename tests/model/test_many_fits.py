@@ -159,6 +159,7 @@ def pixels_equal_fit(rng):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("check", [windows_equal_fit, groups_equal_fit, pixels_equal_fit])
+@pytest.mark.rounds
 def test_seeded_rounds(check):
     run_rounds(check, 60)
 

@@ -7,9 +7,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.linalg import norm
 
 import orthofit as of
+import orthofit.scipy
 from support import (
     THRESHOLD,
     Reference,
@@ -112,6 +114,65 @@ def solvers_survive(rng):
         assert all(each is None for each in (*results, f)), "NaN or inf was accepted"
         counted = slice(None) if options["weights"] is None else options["weights"] != 0
         assert found is None or np.isfinite(a[..., counted, :]).all(), "a bad row had a weight"
+
+
+@check
+def constrained_and_sparse_solvers_survive(rng):
+    m, n = any_shape(rng)
+    m, n = pick(rng, (m, n), (m, n), (m, n), (m, n), (m, n), (400, 260))
+    a, b = hostile.anything(rng, (m, n)), hostile.anything(rng, (m, *pick(rng, (), (), (0,), (3,))))
+    for function in (orthofit.scipy.lstsq, orthofit.scipy.nnls) if n < 260 else ():
+        attempt(function, a, b)
+    ends, p = np.sort(hostile.finite(rng, (2, n)), axis=0), pick(rng, 0, 1, 3)
+    options = {
+        "weights": hostile.multipliers(rng, m),
+        "l2": pick(rng, any_penalty(rng), "gcv"),
+        "penalty": hostile.anything(rng, (pick(rng, p, n), n)),
+        "bounds": pick(rng, (0, None), ends, (None, hostile.anything(rng, (n,)))),
+        "equals": (hostile.anything(rng, (p, n)), hostile.anything(rng, (p,))),
+    }
+    options = {
+        name: own for name, own in options.items() if rng.random() < (0.4 if n < 260 else 0.15)
+    }
+    if a.dtype.char in "fdFDlb" and (n == 260 or rng.random() < 0.3):
+        a = scipy.sparse.csr_array(
+            np.where(rng.random((m, n)) < 3 / (n + 1), a, 0).astype(a.dtype.char)
+        )
+    if (found := attempt(of.solve, a, b, **options)) is not None:
+        assert not np.isnan(found.error).any(), "error is NaN"
+        lost = ~np.isfinite(found.x).all(axis=0)
+        assert not np.any(lost & (found.error < 1)), "x is not finite, yet error is small"
+
+
+@check
+def tables_survive(rng):
+    m = any_shape(rng)[0]
+    table = {name: hostile.anything(rng, (m,)) for name in "abyt"}
+    table |= {name: rng.integers(pick(rng, 1, 3, 30), size=m) for name in "gh"}
+    terms = ["a", "C(g)", "a:C(h)", "spline(b, 4)", "smooth(b)", "poly(a, 3)", "scale(b)"]
+    formula = "y ~ " + " + ".join(rng.choice(terms, rng.integers(1, 4), replace=False))
+    rows = {
+        "data": table,
+        "weights": pick(rng, None, hostile.multipliers(rng, m)),
+        "missing": "drop",
+    }
+    options = pick(
+        rng,
+        {},
+        {"cluster": ["g", "h"]},
+        {"cov_type": "HAC", "time": pick(rng, None, "g", "t")},
+        {"sigma": "t"},
+        {"bounds": (0, None)},
+        {"l2": any_penalty(rng), "standardize": True},
+    )
+    model = attempt(of.fit, formula + pick(rng, "", "", " | g", " | g + h"), **rows, **options)
+    use_model(model, table, None)
+    if model is not None:
+        for method in (model.to_frame, lambda: model.vif, lambda: model.influence(table)):
+            attempt(method)
+    attempt(of.design_matrix, formula, table)
+    attempt(of.rolling, formula, window=pick(rng, 1, 5, 30), **rows)
+    attempt(of.fit_by, formula, by=pick(rng, "g", "t"), **rows)
 
 
 @check
@@ -485,5 +546,6 @@ def series_and_kernels_match_numpy(rng):
 
 
 @pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@pytest.mark.rounds
 def test_hostile_rounds(function):
     run_rounds(function, 150)

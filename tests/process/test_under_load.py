@@ -14,8 +14,10 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and
 # Each job recovers the planted coefficients `w`, or something as well known, by another road.
 JOBS = """
     import gc, os, signal, sys, threading, time, warnings
+    import formulaic
     import numpy as np
-    import orthofit as of
+    import scipy.sparse as sp
+    import orthofit as of, orthofit.scipy
 
     warnings.simplefilter("ignore")
     of.set_num_threads(2)
@@ -27,6 +29,12 @@ JOBS = """
         t, stack = np.linspace(-1, 1, m), rng.standard_normal((m // 10, 8, 3))
         curve, sides, wave = 1 + 2 * t + 3 * t**2, stack.sum(axis=-1), np.cos(np.arange(m))
         moments, shared, basis = a.T @ b, of.factor(a), of.Polynomial(1) + np.square
+        g, h, steps = np.arange(m) % 4, np.arange(m) % 3, np.diff(np.eye(n), axis=0)
+        table, gappy = {"t": t, "u": wave, "g": g, "h": h, "y": 2 * t + g}, np.tile(b, (16, 1)).T
+        gappy[np.arange(16), np.arange(16)] = np.nan
+        chain = (sp.eye(m - 1, m, 1) - sp.eye(m - 1, m)).tocsr()
+        easy, box = sp.vstack([chain, sp.eye(m)], "csc"), (w - 1, np.r_[w[0], w[1:] + 1])
+        pushed = b + a @ np.linalg.solve(a.T @ a, np.eye(n)[0])
         jobs = {
             "lstsq": (lambda: of.lstsq(a, b)[0], w),
             "wide": (lambda: of.lstsq(a.T, moments)[0], b),
@@ -48,6 +56,20 @@ JOBS = """
             "folds": (lambda: of.cross_validate(a, b, l2=[0, 9]).best.coef[1:], w),
             "loo": (lambda: of.cross_validate(a, b, l2=[0, 9], cv="loo").best.coef[1:], w),
             "Accumulator": (lambda: of.Accumulator().add(a, b).add(a, b).fit().coef[1:], w),
+            "formula": (lambda: of.fit("y ~ C(g) * t", data=table).predict(table), table["y"]),
+            "design_matrix": (lambda: of.design_matrix("0 + t", table)[0][:, 0], t),
+            "smooth": (lambda: of.fit(t, 1 + t, basis=of.Smooth(6)).predict(t), 1 + t),
+            "absorb": (lambda: of.fit("y ~ t | g + h", data=table, cluster="g").coef, 2),
+            "HAC": (lambda: of.fit(a, b, cov_type="HAC").coef[1:], w),
+            "rolling": (lambda: of.rolling(wave, 3 * wave, 10).coef[9:], [0, 3]),
+            "fit_by": (lambda: of.fit_by(t, 1 + t, g).coef, 1),
+            "pixels": (lambda: of.fit(a, gappy, missing="drop").coef[1:].T, w),
+            "bounds": (lambda: of.solve(a, pushed, bounds=box).x, w),
+            "equals": (lambda: of.solve(twice, b, equals=(np.eye(n, 2 * n), w)).x[n:], 0.0),
+            "nnls": (lambda: of.scipy.nnls(a * np.sign(w), b)[0], abs(w)),
+            "gcv": (lambda: of.solve(a, a.sum(axis=1), penalty=steps, l2="gcv").x, 1.0),
+            "sparse factor": (lambda: of.solve(chain, np.diff(t)).x, t),
+            "sparse gradients": (lambda: of.solve(easy, np.r_[np.diff(t), t]).x, t),
         }
         return jobs, (a, b, w)
 
@@ -177,7 +199,7 @@ def test_a_hundred_thousand_calls_leak_nothing():
         calls += [refused(of.lstsq, a, w), refused(of.solve, a, b, weights=negative)]
         calls += [refused(of.fit, a, b, basis=broken), refused(of.pinv, spoilt)]
         calls += [refused(of.Accumulator().add, spoilt, b), refused(of.factor, spoilt)]
-        calls += [lambda: of.lstsq(a, b), lambda: of.solve(a, b)] * 35
+        calls += [lambda: of.lstsq(a, b), lambda: of.solve(a, b)] * 28
         watched = a, b, w, spoilt, negative, broken, a.dtype, np.linalg.LinAlgError, of.Solution
 
         def measure(rounds):
@@ -204,6 +226,12 @@ ENDLESS_CALLS = {
     "cross_validate": "of.cross_validate(a, noisy, l1=[1, 2, 3], cv='loo')",
     "a large SVD": "of.orth(rng.standard_normal((1200, 1200)))",
     "stack of small members": "of.solve(endless(a[:900, :3], 2**21), noisy[:900])",
+    "bounds": "of.solve(a, endless(noisy, 4000).T, bounds=(0, None))",
+    "gcv": "of.solve(a, endless(noisy, 400).T, l2='gcv')",
+    "sparse": "of.solve(sp.diags([1.0, -2], [0, 1], (8000, 8001)), endless(noisy, 4000).T)",
+    "rolling": "of.rolling(a[:, :250], noisy, 3000)",
+    "fit_by": "of.fit_by(np.tile(a[:, :250], (9, 1)), np.tile(noisy, 9), np.arange(72_000) // 260)",
+    "absorb": "of.fit(a, noisy, absorb=list(rng.integers(2000, size=(3, 8000))))",
     "stack of large members": "of.lstsq(endless(a, 2**10), noisy)",
 }
 

@@ -44,7 +44,7 @@ class Certified:
 
 
 def nist(name):
-    entry = json.loads(_locate("nist/strd.json").read_text())[name]
+    entry = json.loads(_locate("nist/strd.json").read_text(encoding="utf-8"))[name]
     return Certified(
         x=np.array(entry["x"], dtype=float),
         y=np.array(entry["y"], dtype=float),

@@ -89,6 +89,7 @@ def autoregress(
         )
         order = summaries.best_order(2.0 if select == "aic" else math.log(inputs.rows))
         series, chosen, inputs, target = _lagged(y, chosen[: max(order, not intercept)])
+        l2 = 0.0
     model = fit(inputs, target, intercept=intercept, l2=l2)
     model._series = Series(chosen, series[inputs.rows :].astype(np.float64).tolist())
     return model

@@ -14,7 +14,7 @@ from orthofit._design.inputs import Inputs
 from orthofit._design.request import Request, Rows
 from orthofit._design.survey import Survey, united
 from orthofit._errors import NoObservationsError
-from orthofit._input.arrays import Array
+from orthofit._input.arrays import Array, is_sparse
 from orthofit._input.data import Data
 from orthofit._input.numbers import ANY_TIME, is_same_unit
 from orthofit._input.sample import Sample
@@ -194,5 +194,7 @@ def _is_empty(rows: Rows, missing: str) -> bool:
     if rows.y is None:
         return not Data(rows.x).rows
     first = next(iter(rows.x.values()), ()) if isinstance(rows.x, dict) else rows.x
+    if is_sparse(first):
+        return False
     is_empty = hasattr(first, "__len__") and getattr(first, "ndim", 1) > 0 and not len(first)
     return is_empty and not Sample.read(*rows[:3], missing, labelled=True).x.rows

@@ -32,7 +32,7 @@ def check_loss(loss: str, has_l2: bool, design: Design) -> float | None:
     return quantile
 
 
-def _kind_of_errors(cov_type: str, given: Relations, lags: int | None, weights: Any) -> str:
+def kind_of_errors(cov_type: str, given: Relations, lags: int | None, weights: Any) -> str:
     """Return the covariance that the options ask for, and refuse those that do not go together."""
     if cov_type not in get_args(CovType) and not (
         cov_type == "cluster" and given.cluster is not None
@@ -55,13 +55,19 @@ def _kind_of_errors(cov_type: str, given: Relations, lags: int | None, weights: 
     return "cluster" if asked["cluster"] else "known" if asked["sigma"] else cov_type
 
 
-def _check_method(method: Method, design: Design) -> None:
-    if method.cov_type in ("cluster", "HAC") and not method.has_inference:
-        option = "cluster" if method.cov_type == "cluster" else 'cov_type="HAC"'
+def refuse_errors(cov_type: str) -> None:
+    """Refuse a kind of standard errors that was asked of a fit that has none."""
+    if cov_type not in ("classical", "known", "GLS"):
+        option = "cluster" if cov_type == "cluster" else f'cov_type="{cov_type}"'
         raise ValueError(
             f"{option} is for standard errors, which a fit with a penalty, bounds or the absolute "
             "loss does not have"
         )
+
+
+def _check_method(method: Method, design: Design) -> None:
+    if not method.has_inference:
+        refuse_errors(method.cov_type)
     if method.loss != "squared" and (design.absorbs or method.is_known):
         option = (
             "absorbed factors, which are projected out; put them in C()"
@@ -148,7 +154,7 @@ def fit(
         If columns are dependent. The coefficients after the intercept are then the shortest.
     """
     relations = Relations(absorb, cluster, time, sigma)
-    kind = _kind_of_errors(cov_type, relations, lags, weights)
+    kind = kind_of_errors(cov_type, relations, lags, weights)
     lags = None if lags is None else min(as_count(lags, "lags", 0), 2**52)
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
     design, sample = request.read(rows, missing, relations=relations)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -17,11 +18,18 @@ from orthofit._errors import NoObservationsError, warn
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.folds import Folds, read_folds
+from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import check_aligned
 from orthofit._model.candidates import Candidates, edges
 from orthofit._model.fit import Fit, Loss, quantile_of
-from orthofit._model.regression import CovType, check_loss, fit_design
+from orthofit._model.regression import (
+    CovType,
+    check_loss,
+    fit_design,
+    kind_of_errors,
+    refuse_errors,
+)
 from orthofit._report.progress import progress_bar
 from orthofit._report.selection_plot import plot_selection
 
@@ -113,12 +121,16 @@ def cross_validate(
     cv : int, "loo", (m,) array of fold labels, a scikit-learn splitter, or its splits
         A number gives that many shuffled folds. With ``data``, the labels may be a column's name.
     seed
-        For the shuffle.
+        For that shuffle.
     progress : bool
         Draw a bar, with tqdm.
     x, y, data, standardize, intercept, weights, loss, cov_type, missing
-        As in `fit`. Errors are weighted means, and are averaged over the targets.
+        As in `fit`. Errors are weighted means, and are averaged over the targets. There is one
+        weight for each row, and ``cov_type`` is for a winner with no penalty.
     """
+    kind_of_errors(cov_type, Relations(), None, weights)
+    if not isinstance(cv, Integral) and not (isinstance(seed, Integral) and seed == 0):
+        raise ValueError("seed shuffles a number of folds, and this cv is not one")
     is_sequence = isinstance(basis, (Sequence, np.ndarray)) and not isinstance(basis, str)
     bases: list[Any] = list(basis) if is_sequence else [basis]  # type: ignore[arg-type]
     if not bases:
@@ -133,6 +145,11 @@ def cross_validate(
     penalties = list(itertools.product(ridges, lassos))
     for design in designs:
         check_loss(loss, any(design.penalties(each, 0.0)["l2"] for each in ridges), design)
+    is_plain = [
+        loss == "squared" and not any(first.penalties(*pair).values()) for pair in penalties
+    ]
+    if not any(is_plain):
+        refuse_errors(cov_type)
     grids = [[tried.spec(design, *pair) for pair in penalties] for design in designs]
     if data is not None or request.formula is not None:
         table = Data(rows.x if data is None else data)
@@ -175,7 +192,9 @@ def cross_validate(
     candidates = [{"basis": b, "l2": r, "l1": s} for b in bases for r, s in penalties]
     index = int(np.nanargmin(validation_error))
     params, design = dict(candidates[index]), designs[index // len(penalties)]
-    best = fit_design(design, sample, params["l2"], params["l1"], standardize, loss, cov_type)
+    kind = cov_type if is_plain[index % len(penalties)] else "classical"
+    best = fit_design(design, sample, params["l2"], params["l1"], standardize, loss, kind)
+    best._method = best._method._replace(weights=weights if isinstance(weights, str) else None)
     at_edge = edges(params, {"l2": ridges, "l1": lassos})
     for name, end in at_edge.items():
         beyond = "less of a penalty" if end == "least" else "more of a penalty"

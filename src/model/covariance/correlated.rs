@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use crate::design::{Labels, Rows, Strided, Table, Totals};
 use crate::error::{Error, Result};
 use crate::factor::triangle::Triangle;
-use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, tabulate};
+use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, require_room, tabulate};
 use crate::model::data::read_labels;
 use crate::solve::geometry::range::triangle_of;
 
@@ -42,6 +42,7 @@ impl Dependence {
         if let Some(row) = times.iter().position(|time| !time.is_finite()) {
             return Err(Error::NotFinite { input: "time", row, column: 0 });
         }
+        require_room::<f64>(rows, 4)?;
         let mut order = Vec::from_iter(0..rows);
         order.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
         if let Some((time, pair)) =
@@ -78,7 +79,7 @@ impl Dependence {
         };
         match self {
             Self::Serial(places, times, lags) => {
-                both[0] = triangle_of(&Windows::new(totals(places)?, times, *lags))?;
+                both[0] = triangle_of(&Windows::new(totals(places)?, times, *lags)?)?;
             }
             Self::Clusters(all) => {
                 // A clustering within another would be added and taken off again.
@@ -114,7 +115,8 @@ struct Windows {
 }
 
 impl Windows {
-    fn new(mut running: Matrix<f64>, times: &[f64], lags: usize) -> Self {
+    fn new(mut running: Matrix<f64>, times: &[f64], lags: usize) -> Result<Self> {
+        require_room::<f64>(times.len(), 8)?;
         let (width, length) = (running.nrows(), lags as f64 + 1.0);
         (width..running.len()).for_each(|i| running[i] += running[i - width]);
         let (mut stretches, mut entered, mut left, mut now) = (Vec::new(), 0, 0, times[0]);
@@ -127,7 +129,7 @@ impl Windows {
             *(if next == entry { &mut entered } else { &mut left }) += 1;
             now = next;
         }
-        Self { running, stretches }
+        Ok(Self { running, stretches })
     }
 }
 

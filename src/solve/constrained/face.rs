@@ -50,10 +50,15 @@ impl Face {
 
     /// Returns the columns that depend on the members, and so are not admitted.
     pub fn admit(&mut self, program: &Program, columns: &[usize]) -> Result<Vec<usize>> {
-        let block = tabulate(program.a.nrows(), columns.len(), |i, j| program.a[(i, columns[j])])?;
         let mut refused = Vec::new();
-        for (&j, is_taken) in columns.iter().zip(extend(&mut self.qr, block)?) {
-            if is_taken { self.members.push(j) } else { refused.push(j) }
+        for batch in columns.chunks(BATCH) {
+            let mut block =
+                tabulate(program.a.nrows(), batch.len(), |i, j| program.a[(i, batch[j])])?;
+            let taken = self.qr.append_noisy(block.all_mut(), |j| program.noise[batch[j]])?;
+            for (&j, is_taken) in batch.iter().zip(taken) {
+                if is_taken { self.members.push(j) } else { refused.push(j) }
+            }
+            interrupt::poll()?;
         }
         self.renew(program).map(|()| refused)
     }

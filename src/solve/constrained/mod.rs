@@ -140,12 +140,15 @@ impl Field for f64 {
             .and_then(|(inverse, y)| Ok((inverse.into_owned()?, y)))?;
         let lost = if inverse.rank < n { noise::pure_noise(whole) } else { Vec::new() };
         let cut = without_noise(whole, &inverse, &lost)?;
-        let problem = Constrained {
-            program: Program::of(cut.as_ref().unwrap_or(whole), constraints)?,
-            constraints,
-            inverse: &inverse,
-            options,
-        };
+        let mut program = Program::of(cut.as_ref().unwrap_or(whole), constraints)?;
+        if inverse.rank < n {
+            // Otherwise what tells two dependent columns apart could stand in for a third, which is at its bound.
+            let level = options.threshold.level(&[inverse.extremes.largest], 0);
+            program.blur(
+                |j| if options.threshold.is_default { noise::share(whole, j) } else { level },
+            );
+        }
+        let problem = Constrained { program, constraints, inverse: &inverse, options };
         let equations = system.map(|system| Equations { system, triangle, l2: &l2, extra: None });
         let solution = problem.solve(cut.as_ref().unwrap_or(whole), triangle, equations)?;
         Ok(Solution { lost, cond: inverse.extremes.cond(), ..solution })
@@ -296,16 +299,20 @@ impl Constrained<'_> {
     fn scale_back(&self, data: &Triangle<f64>, index: usize, x: &mut [f64], status: &mut Status) {
         let (program, n) = (&self.program, x.len());
         let rounding = if self.options.single { crate::scalar::EPS32 } else { EPS };
-        let (length, exponent) = (program.length(x), data.exponent(n + index));
-        status.bound = relative_error(status.bound + rounding * length, length);
+        let (length, exponent, mut lost) = (program.length(x), data.exponent(n + index), 0.0_f64);
         let mut misfit = data.data.col(n + index).to_vec();
         for (j, x) in x.iter_mut().enumerate() {
             let stored = x.ldexp(data.exponent(j) - program.exponents[j]);
             misfit.iter_mut().zip(data.data.col(j)).for_each(|(own, r)| *own -= r * stored);
             // A bound may have underflowed in the program's units.
-            *x = x.ldexp(exponent - program.exponents[j]);
-            *x = x.clamp(self.constraints.lower[j], self.constraints.upper[j]);
+            let (y, shift) = (*x, exponent - program.exponents[j]);
+            *x = y.ldexp(shift).clamp(self.constraints.lower[j], self.constraints.upper[j]);
+            let kept = if self.options.single { f64::from(*x as f32) } else { *x };
+            if !kept.is_normal() {
+                lost += (kept.ldexp(-shift) - y).abs() * program.lengths[j];
+            }
         }
+        status.bound = relative_error(status.bound + lost + rounding * length, length);
         status.rss.get_or_insert_with(|| data.rest[index] + norm(&misfit).powi(2));
     }
 }

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::kernel::vectorized;
 use crate::matrix::{Columns, Matrix, View, tabulate};
-use crate::scalar::{EPS, Scalar, exponent_of, norm};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, exponent_of, norm};
 
 /// `‖a y - b‖²`, whose first rows must be met exactly. Those cost nothing where they are met, and with
 /// them a face has one least point if its columns are independent.
@@ -15,6 +15,8 @@ pub struct Program {
     pub exponents: Vec<i32>,
     row_exponents: Vec<i32>,
     pub lengths: Vec<f64>,
+    /// The share of each column within which it may depend on others.
+    pub noise: Vec<f64>,
     /// Those of the columns below the equalities, without what leading columns that have no bound explain.
     spreads: Vec<f64>,
 }
@@ -79,7 +81,15 @@ impl Program {
     fn new(a: Matrix<f64>, [exponents, row_exponents]: [Vec<i32>; 2], first: usize) -> Self {
         let [lengths, spreads] =
             [0, first].map(|row| (0..a.ncols()).map(|j| norm(&a.col(j)[row..])).collect());
-        Self { a, exponents, row_exponents, lengths, spreads }
+        Self { noise: vec![NOISE_FLOOR; a.ncols()], a, exponents, row_exponents, lengths, spreads }
+    }
+
+    /// Takes on the `share` of each column of the data that is noise. The equalities have none.
+    pub fn blur(&mut self, share: impl Fn(usize) -> f64) {
+        for j in (0..self.a.ncols()).filter(|&j| self.lengths[j] > 0.0) {
+            let data = norm(&self.a.col(j)[self.equalities()..]);
+            self.noise[j] = (share(j) * data / self.lengths[j]).max(NOISE_FLOOR);
+        }
     }
 
     /// The least-squares problem of the equalities alone, in the same units.

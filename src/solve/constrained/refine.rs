@@ -20,6 +20,7 @@ use crate::{interrupt, parallel};
 
 /// A step must shrink by this factor to be trusted.
 const CONTRACTION: f64 = 0.5;
+const FREE_ENTRIES: usize = 256;
 /// The targets of one task.
 const GROUP: usize = 1024;
 /// Of the faces that a task keeps.
@@ -47,9 +48,12 @@ pub fn refine(
     statuses: &mut [Status],
 ) -> Result<()> {
     let (program, n, options) = (&problem.program, y.nrows(), problem.options);
-    let mut points = Vec::new();
+    // A pass over so few entries costs less than the search did, and rounds the answer correctly.
+    let entries = equations.system.shape().0.saturating_mul(y.len());
+    let (mut points, tolerance) =
+        (Vec::new(), if entries <= FREE_ENTRIES { 0.0 } else { options.tolerance });
     for (index, status) in statuses.iter_mut().enumerate() {
-        if status.bound > options.tolerance * program.length(y.col(index)) {
+        if status.bound > tolerance * program.length(y.col(index)) {
             let y = y.col(index).iter().map(|&y| y.into()).collect();
             let multipliers = vec![0.0; program.equalities()];
             points.push(Point {

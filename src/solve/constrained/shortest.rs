@@ -29,7 +29,19 @@ pub fn shorten(
     let mut face = Face::new(program, &[])?;
     let dependent = face.admit(program, &movable)?;
     let mut shares = face.qr.solve(program.a.select_columns(&dependent).all())?;
-    shares.apply(|share| *share = if share.abs() > NOISE_FLOOR { *share } else { 0.0 });
+    for (l, &j) in dependent.iter().enumerate() {
+        let parts = face
+            .members
+            .iter()
+            .zip(shares.col(l))
+            .map(|(&i, share)| share.abs() * program.noise[i]);
+        let noise = parts.fold(program.noise[j], f64::max);
+        shares
+            .col_mut(l)
+            .iter_mut()
+            .filter(|share| share.abs() <= noise)
+            .for_each(|share| *share = 0.0);
+    }
     let is_tied = |&i: &usize| face.members[i] >= uncounted && shares.row(i).amax() > 0.0;
     let tied = Vec::from_iter((0..face.members.len()).filter(is_tied));
     let unknowns = Vec::from_iter(tied.iter().map(|&i| face.members[i]).chain(dependent.clone()));
@@ -58,7 +70,9 @@ pub fn shorten(
     }
     let change = Vec::from_iter(moved.iter().zip(&*y).map(|(new, old)| new - old));
     let drift = norm(&program.residual(&vec![0.0; target.b.len()], &change));
-    if drift <= NOISE_FLOOR * program.terms(&target.b, y) {
+    let noise: f64 =
+        change.iter().zip(&program.noise).map(|(change, share)| change.abs() * share).sum();
+    if drift <= NOISE_FLOOR * program.terms(&target.b, y) + noise {
         y.copy_from_slice(&moved);
     }
     Ok(program.length(&change))

@@ -7,7 +7,7 @@ use super::pair::Sums;
 use crate::design::Rows;
 use crate::error::{Error, Result};
 use crate::kernel::Ahead;
-use crate::matrix::{ViewMut, zeroed};
+use crate::matrix::{ViewMut, require_room, zeroed};
 
 #[derive(Clone)]
 pub enum Indices<'a> {
@@ -67,6 +67,7 @@ impl<'a> SparseMatrix<'a> {
         if shape.0.max(shape.1) >= i32::MAX as usize {
             return refuse("may have at most 2**31 - 2 rows or columns");
         }
+        require_room::<f64>(offsets.len() + shape.0, 2)?;
         let offsets = Vec::from_iter((0..offsets.len()).map(|line| offsets.at(line)));
         let own = Self { shape, by_rows, offsets, indices, values: values.into() };
         let (lines, length) = own.lines();

@@ -327,7 +327,12 @@ impl Problem<'_> {
             }
             residuals.push(Residual { square, exponent });
             // The columns' lengths are within a factor of two of 1.
-            errors.push(relative_error(2.0 * (error + unsure * length), length));
+            let is_held = x.col(target).iter().all(|x| x.is_finite());
+            errors.push(if is_held {
+                relative_error(2.0 * (error + unsure * length), length)
+            } else {
+                f64::INFINITY
+            });
         }
         let rank = diagonal.iter().filter(|own| **own > 0.0).count() - nullity.unwrap_or(0);
         let solution = Solution { cond, ..Solution::new(x, residuals, errors, rank) };
