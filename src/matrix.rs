@@ -27,13 +27,21 @@ pub fn zeroed<T: bytemuck::Pod>(rows: usize, columns: usize) -> Result<Vec<T>> {
     }
     let values = bytemuck::try_zeroed_vec(length).map_err(|()| too_large())?;
     if size_of_val(&values[..]) >= HEADROOM / 4 {
-        let mut spare = Vec::<u8>::new();
-        spare.try_reserve_exact(HEADROOM).map_err(|_| too_large())?;
-        std::hint::black_box(spare);
+        require_free(HEADROOM).map_err(|_| too_large())?;
     }
     #[cfg(target_os = "linux")]
     prefer_huge_pages(&values);
     Ok(values)
+}
+
+/// Fails unless this many bytes could be had. They are not touched, so it takes no time.
+pub fn require_free(bytes: usize) -> Result<()> {
+    let mut spare = Vec::<u8>::new();
+    spare
+        .try_reserve_exact(bytes)
+        .map_err(|_| Error::OutOfMemory { rows: bytes / 8, columns: 1 })?;
+    std::hint::black_box(spare);
+    Ok(())
 }
 
 /// First touching a large block costs more than filling it, unless its pages are huge.
@@ -68,7 +76,9 @@ pub fn check_room<T: Scalar>(rows: usize, columns: usize) -> Result<()> {
 /// Fails if a matrix of this shape cannot be allocated now. It stands before code whose own
 /// allocations would abort the process if they failed.
 pub fn require_room<T: Scalar>(rows: usize, columns: usize) -> Result<()> {
-    zeroed::<T>(rows, columns).map(|room| drop(std::hint::black_box(room)))
+    let bytes = rows.saturating_mul(columns).saturating_mul(size_of::<T>());
+    let spare = if bytes >= HEADROOM / 4 { HEADROOM } else { 0 };
+    require_free(bytes.saturating_add(spare)).map_err(|_| Error::OutOfMemory { rows, columns })
 }
 
 /// A matrix of zeros.

@@ -13,7 +13,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Error, Result};
 use crate::interrupt;
-use crate::matrix::zeroed;
+use crate::matrix::require_free;
 
 /// Waking a thread takes some 30 µs, in which one core does about a million operations. Work of
 /// a few times that is the least that gains from sharing.
@@ -111,7 +111,9 @@ fn pool(helpers: usize) -> Option<&'static Pool> {
     let builder = ThreadPoolBuilder::new().thread_name(|index| format!("orthofit-{index}"));
     // The C library aborts if it has no memory for a thread's locals. So they are set up now, with room.
     const THREAD_BYTES: usize = 4 << 20;
-    zeroed::<u8>(THREAD_BYTES, helpers).map(std::hint::black_box).ok()?;
+    /// The address space that it takes to make a thread's heap, without which any allocation may fail.
+    const HEAP_BYTES: usize = 128 << 20;
+    require_free(HEAP_BYTES + THREAD_BYTES * helpers).ok()?;
     let threads = builder.num_threads(helpers).build().ok()?;
     threads.broadcast(|_| drop((interrupt::poll(), rayon::yield_now())));
     let fresh = Box::into_raw(Box::new(Pool {

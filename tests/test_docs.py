@@ -97,3 +97,11 @@ def test_example(script, tmp_path):
     code = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
     printed = run_python(code, env={"MPLBACKEND": "Agg"}, cwd=tmp_path, timeout=300)
     assert printed or any(tmp_path.iterdir()), "the example neither printed nor wrote anything"
+
+
+def test_every_public_name_is_in_the_reference():
+    import orthofit
+    from orthofit import sklearn
+
+    listed = re.findall(r"^::: orthofit\.(\S+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert {*orthofit.__all__, *(f"sklearn.{name}" for name in sklearn.__all__)} <= set(listed)

@@ -600,7 +600,8 @@ def sparse_rows_beside_many_levels_are_exact(rng):
     )
     coef, rows = found.x[:-levels], np.insert(truth.table.array, 0, 1, axis=1)
     gap = norm(truth.roots * (rows @ coef - truth.predict(truth.x)))
-    rounding = 1e-13 * norm(truth.roots * (abs(rows) @ abs(coef)))
+    # A dependency may hold only within the noise of its columns.
+    rounding = 2.0**-42 * norm(truth.roots * (abs(rows) @ abs(coef)))
     assert gap <= truth.slack + rounding, f"fitted values off by {gap:.1e}"
 
 

@@ -8,12 +8,15 @@ use pyo3::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::interrupt;
+use crate::matrix::require_free;
 
 pyo3::import_exception!(numpy.linalg, LinAlgError);
 pyo3::import_exception!(numpy.exceptions, RankWarning);
 
 /// Below this many entries a call takes microseconds, less than winning the GIL back could.
 const TINY_CALL: usize = 2048;
+/// The bytes that any other call must find free, for the small allocations that cannot fail softly.
+const ROOM: usize = 3 << 19;
 
 /// Runs `work`, which reads about `entries` numbers, without the GIL and answering Ctrl-C.
 #[inline]
@@ -25,6 +28,7 @@ pub fn run<R: Send>(
     if entries < TINY_CALL {
         return work();
     }
+    require_free(ROOM)?;
     py.detach(|| interrupt::watch(Box::new(check_signals), work))
 }
 
@@ -41,6 +45,7 @@ pub fn run_with_progress<R: Send>(
         Python::attach(|py| progress.call1(py, (counter.load(Ordering::Relaxed),)).map(drop))
             .map_err(external)
     };
+    require_free(ROOM)?;
     py.detach(|| interrupt::watch(Box::new(hook), work))
 }
 

@@ -207,7 +207,8 @@ pub fn sparse_routes(
     /// Of the triangle: what takes a millisecond, and the most work and entries that it may have.
     const DENSE: [f64; 3] = [2e7, 2e12, 1e8];
     let (size, entries) = (m.min(n) as f64 * n as f64, (entries + m + n) as f64);
-    let work = size * m.max(n.min(4 * m)) as f64;
+    // Below full rank, a wide triangle takes several factorisations.
+    let work = size * m.max(4 * n.min(4 * m) * usize::from(m < n)) as f64;
     // Ordering short rows costs a few iterations, and they are the ones that fill in little.
     let patience = if products <= 4.0 * entries { 40 } else { 200 };
     // The triangle of a few columns costs less than a few dozen iterations.

@@ -12,6 +12,11 @@ pub struct Residual {
 }
 
 impl Residual {
+    pub fn of_norm(norm: f64) -> Self {
+        let (mantissa, exponent) = libm::frexp(norm);
+        Self { square: mantissa * mantissa, exponent }
+    }
+
     #[inline]
     pub fn sum_of_squares(self) -> f64 {
         self.square.ldexp(2 * self.exponent)

@@ -1,5 +1,6 @@
 """`solve` with bounds and equalities, and `fit` with bounds."""
 
+import itertools
 import pickle
 from fractions import Fraction
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 import scipy.optimize
 import scipy.sparse
+from numpy.linalg import norm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import orthofit as of
@@ -44,6 +46,28 @@ def ties_and_dependent_columns(rng):
     b = pick(rng, rng.integers(-3, 4, m), a @ rng.integers(0, 2, n), np.zeros(m))
     bounds, equals = random_constraints(rng, n, whole=True)
     certify(a, b, of.solve(a, b, bounds=bounds, equals=equals).x, bounds, equals, shortest=True)
+
+
+def degenerate_vertices(rng):
+    """Tables with given margins, and cones, whose fits are far from their targets."""
+    r, c = rng.integers(2, 7, 2)
+    rows = np.vstack([np.kron(np.eye(r), np.ones(c)), np.kron(np.ones(r), np.eye(c))])
+    rows = pick(rng, rows, rng.integers(-1, 2, (r * c // 2, r * c)))
+    point = rng.integers(0, 5, r * c) * (rng.random(r * c) < pick(rng, 0, 0.3, 0.9))
+    a = pick(rng, np.diag(rng.uniform(1, 3, r * c)), rng.normal(size=(40, r * c)))
+    b, equals = pick(rng, 1, 100, 1e5) * rng.normal(size=len(a)), (rows, rows @ point)
+    certify(a, b, of.solve(a, b, bounds=(0, None), equals=equals).x, (0, INF), equals)
+
+
+def the_shortest_in_uneven_units(rng):
+    a = rng.integers(-5, 6, (pick(rng, 1, 2, 3), 6)) * 2.0 ** rng.integers(-10, 11, 6)
+    b = rng.integers(-9, 10, len(a))
+    found = of.solve(a, b, bounds=(0, None))
+    certify(a, b, found.x, (0, INF))
+    for used in itertools.product([False, True], repeat=6):
+        other = np.linalg.lstsq(a[:, used], a @ found.x)[0]
+        if (other >= 0).all() and norm(a[:, used] @ other - a @ found.x) <= 1e-13 * norm(b):
+            assert norm(found.x) <= norm(other) * (1 + 1e-6), "a shorter one fits as well"
 
 
 def ill_conditioned_columns_in_any_units(rng):
@@ -98,6 +122,8 @@ def the_error_estimate_is_honest(rng):
     [
         gaussian_problems,
         ties_and_dependent_columns,
+        degenerate_vertices,
+        the_shortest_in_uneven_units,
         ill_conditioned_columns_in_any_units,
         weights_and_penalties,
         many_targets,

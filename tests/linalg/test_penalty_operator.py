@@ -90,6 +90,19 @@ def test_the_weight_is_chosen_before_the_bounds_apply():
     assert_allclose(bounded.x, of.solve(K, Y, penalty=D, l2=free.l2, bounds=(0, None)).x)
 
 
+def test_the_smoothest_directions_of_a_long_signal_can_be_shrunk():
+    n, operator = 800, differences(800, 5)
+    y = np.sin(np.linspace(0, 5, n)) + 0.3 * seeded("long").normal(size=n)
+    _, s, directions = np.linalg.svd(operator, full_matrices=False)
+
+    def score(l2):
+        left = 1 - 1 / (1 + l2 * s**2)
+        return np.sum((left * (directions @ y)) ** 2) / left.sum() ** 2
+
+    chosen = of.solve(np.eye(n), y, penalty=operator, l2="gcv").l2
+    assert score(chosen) <= min(map(score, np.geomspace(1e8, 1e24, 99))) * (1 + 1e-6)
+
+
 def test_the_weight_follows_the_units():
     plain = of.solve(K, Y, penalty=D, l2="gcv")
     scaled = of.solve(1e30 * K, 1e-50 * Y, penalty=1e-20 * D, l2="gcv")

@@ -110,6 +110,23 @@ def test_a_long_chain_is_summed_exactly():
     assert_allclose(found.x, path - path.mean(), rtol=0, atol=1e-10)
 
 
+def test_the_sizes_of_a_wide_matrixs_rows_do_not_matter():
+    rng = seeded("wide")
+    a, b = scattered(rng, 6000, 20_000, 8), rng.normal(size=6000)
+    sizes = 2.0 ** rng.integers(-20, 20, 6000)
+    expected = sp.linalg.lsmr(a, b, atol=1e-15, btol=1e-15)[0]
+    found = of.solve(sp.diags(sizes) @ a, sizes * b)
+    assert norm(found.x - expected) <= 1e-13 * norm(expected)
+    assert (found.rank, found.rss) == (6000, 0)
+
+
+def test_a_parabola_from_its_second_differences():
+    t = np.arange(20_000) - 9999.5
+    found = of.solve(differences(19_999) @ differences(20_000), np.full(19_998, 2))
+    expected = t**2 - np.mean(t**2)
+    assert norm(found.x - expected) <= min(found.error, 1e-13) * norm(expected)
+
+
 def test_a_smoother_of_second_differences():
     n, y = 20_000, seeded("smoother").normal(size=20_000).cumsum()
     operator = differences(n - 1) @ differences(n)

@@ -111,3 +111,14 @@ def test_any_width_is_solved_to_rounding():
     residuals = y - model.predict(x)
     assert_allclose(x.T @ residuals, 0.5 * model.coef_.T, atol=1e-12)
     assert_allclose(residuals.mean(axis=0), 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("origin", [1.7e9, 1.7e12])
+def test_times_beside_many_dummies(origin):
+    x, y, _ = sparse_problem("dummies", 30_000, 12_000)
+    times = seeded("times").integers(3600, size=(30_000, 1))
+    plain, moved = (
+        ours.LinearRegression().fit(sp.hstack([x, times + own]), y) for own in (0, origin)
+    )
+    assert_allclose(moved.coef_, plain.coef_, atol=1e-10)
+    assert_allclose(moved.intercept_, plain.intercept_ - origin * plain.coef_[:, -1], rtol=1e-9)

@@ -41,7 +41,7 @@ def solve(
         Not negative. A row of weight 0 may hold anything, NaN included.
     l2 : float, (n,) array_like or "gcv"; optional
         Not negative. ``"gcv"`` chooses it for each right-hand side, by generalised
-        cross-validation.
+        cross-validation of the problem without its constraints.
     penalty : (p, n) array_like or sparse matrix, optional
         Puts ``penalty @ x`` in place of ``x`` in the second sum. ``l2`` must be given, and may
         have an entry for each row.

@@ -21,6 +21,8 @@ use crate::scalar::{EPS, NOISE_FLOOR, norm};
 const MEMBERS_PER_GUESS: usize = 4;
 /// A relative size that a few roundings explain.
 pub const NEGLIGIBLE: f64 = 4.0 * EPS;
+/// The most that rounding moves a member which the equalities hold, as a share of all else.
+const STRAY: f64 = 1e-11;
 /// After this many faces for each unknown, a slope must exceed the errors of `b - a y` to count.
 const PATIENCE: usize = 10;
 /// This many means failure.
@@ -89,6 +91,12 @@ fn search(program: &Program, target: &Target, y: &mut [f64]) -> Result<Optimum> 
             let gain = target.gain(j, y[j], slopes[j]);
             let [least, doubt] =
                 [misfit, terms].map(|own| rounding * program.reach(j, left.col(0), own));
+            // An error in the multipliers goes with the largest of them.
+            let doubt = if count < PATIENCE * (n + 1) {
+                doubt
+            } else {
+                doubt.max(NOISE_FLOOR * (terms + left.norm()) * program.lengths[j])
+            };
             held[j] = gain < -NOISE_FLOOR * terms * program.lengths[j];
             is_clear &= gain < -doubt;
             if gain > if is_strict { least } else { doubt } && !dependent.contains(&j) {
@@ -137,12 +145,18 @@ fn descend(program: &Program, target: &Target, face: &mut Face, y: &mut [f64]) -
     let has_equalities = program.equalities() > 0;
     loop {
         interrupt::poll()?;
-        let [step, _] = face.solve(as_column(&program.residual(&target.b, y)))?;
+        let residual = program.residual(&target.b, y);
+        let [step, _] = face.solve(as_column(&residual))?;
         // A member that the equalities hold at its bound moves by rounding alone, and must stay a member.
-        let noise =
-            if has_equalities { NEGLIGIBLE * (program.length(y) + step.norm()) } else { 0.0 };
+        let size = if has_equalities { program.length(y) + step.norm() } else { 0.0 };
+        let of_pinned = STRAY * (size + norm(&residual));
         let stop = |(position, &j): (usize, &usize)| {
             let (goal, step) = (y[j] + step[position], step[position]);
+            let noise = if face.pinned.get(position) == Some(&true) {
+                of_pinned
+            } else {
+                NEGLIGIBLE * size
+            };
             let bound = target.clamp(j, goal);
             ((goal - bound).abs() > noise).then(|| ((bound - y[j]) / step, position, bound))
         };

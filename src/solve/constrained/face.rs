@@ -11,7 +11,7 @@ use crate::factor::householder::upper_part;
 use crate::factor::updated::UpdatedQr;
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, column_blocks, copy_of, tabulate, zeros};
-use crate::scalar::norm;
+use crate::scalar::{NOISE_FLOOR, norm};
 
 /// The most columns that are factored at once: enough for the products to run near their peak.
 pub const BATCH: usize = 64;
@@ -38,13 +38,16 @@ pub struct Face {
     /// The equalities that are independent on this face, and the factors of their `Eᵀ`.
     pub equalities: Vec<usize>,
     normals: UpdatedQr,
+    /// Whether the equalities leave each member no freedom. It is empty if there are none.
+    pub pinned: Vec<bool>,
 }
 
 impl Face {
     /// Of those `columns` that are independent.
     pub fn new(program: &Program, columns: &[usize]) -> Result<Self> {
         let (qr, normals) = (UpdatedQr::new(program.a.nrows())?, UpdatedQr::new(0)?);
-        let mut face = Self { members: Vec::new(), qr, equalities: Vec::new(), normals };
+        let mut face =
+            Self { members: Vec::new(), qr, equalities: Vec::new(), normals, pinned: Vec::new() };
         face.admit(program, columns).map(|_| face)
     }
 
@@ -79,7 +82,10 @@ impl Face {
         }
         // Rows of `Q` hold rounding errors where the equalities themselves have zeros.
         let given = tabulate(count, program.equalities(), |j, i| program.a[(i, self.members[j])])?;
-        let taken = extend(&mut UpdatedQr::new(count)?, given)?;
+        let mut span = UpdatedQr::new(count)?;
+        let taken = extend(&mut span, given)?;
+        self.pinned =
+            span.q().row_iter().map(|row| row.norm_squared() > 1.0 - NOISE_FLOOR).collect();
         let rows = Vec::from_iter((0..taken.len()).filter(|&i| taken[i]));
         self.normals = UpdatedQr::new(count)?;
         let taken =

@@ -234,13 +234,8 @@ impl Constrained<'_> {
         }
         if !is_unique && self.constraints.is_shortest {
             self.for_each(whole, &mut y, &mut statuses, |_, target, y, status| {
-                let moved = shortest::shorten(
-                    program,
-                    target,
-                    (self.options.truncation.uncounted, &status.held),
-                    y,
-                )?;
-                status.bound += self.bound(self.inverse.extremes, moved, 0.0);
+                let fixed = (self.options.truncation.uncounted, &status.held[..]);
+                status.bound += shortest::shorten(program, target, fixed, y)?;
                 Ok(())
             })?;
         }

@@ -4,6 +4,7 @@
 //! `Q`. The shortest is `Q λ` clipped to the box, for the `λ` that maximises the dual, which is concave and
 //! piecewise quadratic. Newton's method finds it.
 
+use super::active;
 use super::face::{Face, orthonormal};
 use super::program::{Program, Target};
 use crate::error::Result;
@@ -12,18 +13,53 @@ use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, tabulate};
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 
-const MOST_STEPS: usize = 200;
+const MOST_MOVES: usize = 4;
+const MOST_STEPS: usize = 500;
 /// Halvings of a step, which find its length to rounding.
 const BISECTIONS: usize = 60;
 
-/// Moves the optimum `y` to the shortest, in the user's units and without its first `uncounted` unknowns,
-/// and returns how far. It stays if those units differ too much for the fit to survive. The `held` unknowns cannot move.
+/// Moves the optimum `y` to the shortest, in the user's units and without its first `uncounted` unknowns. The
+/// `held` unknowns cannot move. Returns the length of the error that this adds.
 pub fn shorten(
+    program: &Program,
+    target: &Target,
+    fixed: (usize, &[bool]),
+    y: &mut [f64],
+) -> Result<f64> {
+    /// A move that shrinks `y` by more than this leaves errors that are large beside it.
+    const SHRUNK: f64 = 16.0;
+    for _ in 0..MOST_MOVES {
+        let (mut moved, before) = (y.to_vec(), program.length(y));
+        let Some(cond) = move_once(program, target, fixed, &mut moved)? else { return Ok(before) };
+        let change = Vec::from_iter(moved.iter().zip(&*y).map(|(new, old)| new - old));
+        let drift = norm(&program.residual(&vec![0.0; target.b.len()], &change));
+        let noise: f64 =
+            change.iter().zip(&program.noise).map(|(change, share)| change.abs() * share).sum();
+        if !drift.is_finite() {
+            return Ok(before);
+        }
+        let is_optimal = drift <= NOISE_FLOOR * program.terms(&target.b, y) + noise;
+        y.copy_from_slice(&moved);
+        if is_optimal && SHRUNK * program.length(y) >= before {
+            let has_moved = change.iter().any(|own| *own != 0.0);
+            return Ok(if has_moved {
+                program.rounding() * cond * before.max(program.length(&change))
+            } else {
+                0.0
+            });
+        }
+        active::solve(program, target, y)?;
+    }
+    Ok(program.length(y))
+}
+
+/// Returns the condition of the columns that span the others, unless the search fails.
+fn move_once(
     program: &Program,
     target: &Target,
     (uncounted, held): (usize, &[bool]),
     y: &mut [f64],
-) -> Result<f64> {
+) -> Result<Option<f64>> {
     let can_move = |&j: &usize| !held[j] && program.lengths[j] > 0.0;
     let movable = Vec::from_iter((0..y.len()).filter(can_move));
     let mut face = Face::new(program, &[])?;
@@ -45,7 +81,9 @@ pub fn shorten(
     let is_tied = |&i: &usize| face.members[i] >= uncounted && shares.row(i).amax() > 0.0;
     let tied = Vec::from_iter((0..face.members.len()).filter(is_tied));
     let unknowns = Vec::from_iter(tied.iter().map(|&i| face.members[i]).chain(dependent.clone()));
-    let Some(least) = unknowns.iter().map(|&j| program.exponents[j]).min() else { return Ok(0.0) };
+    let Some(least) = unknowns.iter().map(|&j| program.exponents[j]).min() else {
+        return Ok(Some(1.0));
+    };
 
     // Each tied member, plus its shares of the dependent unknowns, must stay as it is.
     let shift = |j: usize| program.exponents[j] - least;
@@ -56,7 +94,7 @@ pub fn shorten(
     let [start, lower, upper] = [&*y, &target.lower, &target.upper]
         .map(|own| Vec::from_iter(unknowns.iter().map(|&j| own[j].ldexp(-shift(j)))));
     let clip = |l: usize, value: f64| value.clamp(lower[l], upper[l]);
-    let Some(found) = nearest(orthonormal(normals)?.q(), &start, clip)? else { return Ok(0.0) };
+    let Some(found) = nearest(orthonormal(normals)?.q(), &start, clip)? else { return Ok(None) };
 
     let mut moved = y.to_vec();
     for (l, &j) in unknowns.iter().enumerate() {
@@ -68,14 +106,8 @@ pub fn shorten(
             dependent.iter().enumerate().map(|(l, &own)| shares[(i, l)] * (moved[own] - y[own]));
         moved[j] -= changes.sum::<f64>();
     }
-    let change = Vec::from_iter(moved.iter().zip(&*y).map(|(new, old)| new - old));
-    let drift = norm(&program.residual(&vec![0.0; target.b.len()], &change));
-    let noise: f64 =
-        change.iter().zip(&program.noise).map(|(change, share)| change.abs() * share).sum();
-    if drift <= NOISE_FLOOR * program.terms(&target.b, y) + noise {
-        y.copy_from_slice(&moved);
-    }
-    Ok(program.length(&change))
+    y.copy_from_slice(&moved);
+    Ok(Some(face.extremes(program)?.cond()))
 }
 
 /// The shortest point of a box with the same products with `q` as `start`, which is in it.
@@ -86,18 +118,22 @@ fn nearest(
 ) -> Result<Option<Matrix<f64>>> {
     let (count, size) = (start.len(), norm(start));
     let mut free = product(q, inner(q, as_column(start))?.all())?;
+    let (mut caution, mut before) = (1e-3_f64, f64::INFINITY);
     for _ in 0..MOST_STEPS {
         interrupt::poll()?;
         let point = tabulate(count, 1, |l, _| clip(l, free[l]))?;
         let mut step = inner(q, (as_column(start) - &point).all())?;
         let shortfall = norm(step.as_slice());
-        if shortfall <= (8.0 + (count as f64).sqrt()) * EPS * size {
+        // Below what rounding may leave, it goes on while it gains.
+        let is_stalled =
+            shortfall >= std::mem::replace(&mut before, shortfall) / 2.0 || shortfall == 0.0;
+        if is_stalled && shortfall <= (8.0 + (count as f64).sqrt()) * EPS * size {
             return Ok(Some(point));
         }
         let rows = q.select_rows(&Vec::from_iter((0..count).filter(|&l| point[l] == free[l])));
         let mut curvature = inner(rows.all(), rows.all())?;
         // The dual is flat wherever too few unknowns are inside the box.
-        let damping = (1e-3 * shortfall / size).max(NOISE_FLOOR);
+        let damping = (caution * shortfall / size).max(16.0 * EPS * count as f64);
         (0..q.ncols()).for_each(|i| curvature[(i, i)] += damping);
         if !cholesky(curvature.all_mut())? {
             break;
@@ -105,12 +141,26 @@ fn nearest(
         solve_upper_adjoint(curvature.all(), step.all_mut())?;
         solve_upper(curvature.all(), step.all_mut())?;
         let direction = product(q, step.all())?;
+        // Where the dual is flat, a rise that rounding explains would lead far away, and lose digits.
+        let flat = 4.0
+            * EPS
+            * (0..count)
+                .map(|l| direction[l].abs() * (start[l].abs() + point[l].abs()))
+                .sum::<f64>();
         let rises = |share: f64| {
             let term =
                 |l: usize| direction[l] * (start[l] - clip(l, free[l] + share * direction[l]));
-            (0..count).map(term).sum::<f64>() > 0.0
+            (0..count).map(term).sum::<f64>() > flat
         };
         let (mut low, mut high) = (0.0, 1.0);
+        // The step is too short if the dual still rises well beyond it.
+        while rises(2.0 * high) && high < EPS.recip() {
+            high *= 2.0;
+        }
+        caution = if high > 1.0 { caution / 100.0 } else { (caution * 3.0).min(1e-3) };
+        if high > 1.0 {
+            (low, high) = (high, 2.0 * high);
+        }
         for _ in 0..if rises(high) { 0 } else { BISECTIONS } {
             let middle = f64::midpoint(low, high);
             if rises(middle) { low = middle } else { high = middle }

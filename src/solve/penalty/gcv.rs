@@ -9,13 +9,13 @@ use crate::factor::dense::{inner, product, subtract};
 use crate::factor::svd::{Wanted, svd};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
-use crate::matrix::{Columns, ColumnsMut, copy_of, zeros};
+use crate::matrix::{Columns, ColumnsMut, copy_of, tabulate, zeros};
 use crate::scalar::{NOISE_FLOOR, Scalar, norm, sum_of_squares};
 use crate::solve::Options;
 use crate::solve::routes::triangle::invert_on_unit_columns;
 
 /// The step of the grid, and how far it reaches beyond the weights that matter, in natural logarithms.
-const STEP: f64 = 0.25;
+const STEP: f64 = 0.125;
 const MARGIN: f64 = 14.0;
 /// A fit that leaves a smaller share of the rows' degrees of freedom may score well by chance, since its score
 /// rests on a few noisy numbers. It is chosen only if the score falls all the way there.
@@ -47,16 +47,33 @@ pub fn choose<T: Scalar>(
     });
     let parts = svd(fit?.all(), Wanted::Both)?;
     let rough = product(rough?.all(), parts.v.all())?;
-    // The weight at which each direction is halved.
-    let knee = |(i, &c): (usize, &f64)| match norm(rough.col(i)) {
-        _ if c <= NOISE_FLOOR => 0.0,
-        s if s <= inverse.rounding().sqrt() / 4.0 => f64::INFINITY,
-        s => (c / s).powi(2),
-    };
-    // Rows of no weight add directions that nothing is seen along.
-    let knees = Vec::from_iter(parts.values.iter().take(rows).enumerate().map(knee));
-    let (along, mut outside) = (inner(parts.u.all(), data.z())?, copy_of(data.z())?);
+    let (mut along, mut outside) = (inner(parts.u.all(), data.z())?, copy_of(data.z())?);
     subtract(outside.all_mut(), parts.u.all(), along.all())?;
+    // Rows of no weight add directions that nothing is seen along.
+    let mut pairs = Vec::from_iter(
+        parts.values.iter().take(rows).enumerate().map(|(i, &c)| (c, norm(rough.col(i)))),
+    );
+
+    // Where `c` is near 1, only an SVD of the penalty's part tells the directions apart (Van Loan).
+    let smooth = pairs.iter().take_while(|(c, s)| c > s).count();
+    if smooth > 0 {
+        let entry = |i: usize, j: usize| if i < rough.nrows() { rough[(i, j)] } else { T::ZERO };
+        let finer = svd(tabulate(rough.nrows().max(smooth), smooth, entry)?.all(), Wanted::Both)?;
+        let seen = tabulate(smooth, k, |i, j| along[(i, j)].scale(pairs[i].0))?;
+        let turned = inner(finer.v.all(), seen.all())?;
+        for (i, &s) in finer.values.iter().enumerate() {
+            pairs[i] = ((1.0 - s * s).sqrt(), s);
+            (0..k).for_each(|j| along[(i, j)] = turned[(i, j)].unscale(pairs[i].0));
+        }
+    }
+    // The weight at which each direction is halved.
+    let knees = Vec::from_iter(pairs.iter().map(|&(c, s)| match () {
+        _ if c <= NOISE_FLOOR => 0.0,
+        _ if s <= NOISE_FLOOR.max(inverse.rounding() * inverse.extremes.cond()).min(1e-8) => {
+            f64::INFINITY
+        }
+        _ => (c / s).powi(2),
+    }));
     let spare = rows.saturating_sub(knees.len()) as f64;
 
     let choose = |target: usize| {

@@ -57,8 +57,8 @@ pub fn residuals<T: Scalar>(system: &System<'_, T>, x: &Matrix<T>) -> Result<Vec
     };
     let merge = |a: Vec<f64>, b: Vec<f64>| Ok(a.iter().zip(b).map(|(a, b)| a.hypot(b)).collect());
     let residual = |norm: f64| {
-        let (mantissa, exponent) = libm::frexp(norm);
-        Residual { square: mantissa * mantissa, exponent: exponent + system.weight_exponent() }
+        let own = Residual::of_norm(norm);
+        Residual { exponent: own.exponent + system.weight_exponent(), ..own }
     };
     Ok(split
         .reduce(split.reading_work() * k as f64, leaf, merge)?

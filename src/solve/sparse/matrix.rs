@@ -206,6 +206,53 @@ impl<'a> SparseMatrix<'a> {
         Ok(())
     }
 
+    pub fn transposed(&self) -> SparseMatrix<'_> {
+        let indices = match &self.indices {
+            Indices::Narrow(own) => Indices::Narrow(Cow::Borrowed(own)),
+            Indices::Wide(own) => Indices::Wide(own),
+        };
+        let (shape, values) = ((self.shape.1, self.shape.0), Cow::Borrowed(&*self.values));
+        SparseMatrix {
+            shape,
+            by_rows: !self.by_rows,
+            offsets: self.offsets.clone(),
+            indices,
+            values,
+        }
+    }
+
+    /// Takes its first entry off each column that is nearly constant, such as one of times, and lists those
+    /// columns with what they lost. That is exact. What varies by no more than the share `noise` becomes zero.
+    pub fn centre(&mut self, noise: f64) -> Vec<(usize, f64)> {
+        // For each column: the rows so far, if each has had one entry; the first; and the farthest from that.
+        let mut seen = vec![(0, 0.0, 0.0_f64); self.shape.1];
+        self.each(|i, j, value| {
+            let (rows, first, reach) = seen[j];
+            let first = if i == 0 { value } else { first };
+            seen[j] = (
+                if rows == i { i + 1 } else { usize::MAX },
+                first,
+                reach.max((value - first).abs()),
+            );
+        });
+        let is_level = |j: usize| seen[j].0 == self.shape.0 && seen[j].2 < seen[j].1.abs() / 4.0;
+        let origins =
+            Vec::from_iter((0..self.shape.1).filter(|&j| is_level(j)).map(|j| (j, seen[j].1)));
+        if !origins.is_empty() {
+            let mut values = Vec::with_capacity(self.entries());
+            self.each(|_, j, value| {
+                let (_, first, reach) = seen[j];
+                values.push(match is_level(j) {
+                    true if reach <= noise * first.abs() => 0.0,
+                    true => value - first,
+                    false => value,
+                });
+            });
+            self.values = values.into();
+        }
+        origins
+    }
+
     /// The same matrix with the lines that are asked for, which is a copy if it has the others.
     pub fn arranged(&self, by_rows: bool) -> Result<Cow<'_, Self>> {
         if by_rows == self.by_rows {

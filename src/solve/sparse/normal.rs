@@ -2,6 +2,7 @@
 
 use super::matrix::SparseMatrix;
 use super::pair::{Pair, Sums};
+use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::matrix::require_room;
@@ -154,6 +155,8 @@ pub struct Normal<'a> {
     pub diagonal: Vec<f64>,
     /// If the last column is an intercept, its multiple that is nearest to each other column.
     pub means: Vec<f64>,
+    /// Whether a right-hand side is that of the normal equations themselves, and not of the rows.
+    pub is_dual: bool,
 }
 
 impl<'a> Normal<'a> {
@@ -189,7 +192,7 @@ impl<'a> Normal<'a> {
             (*scale, *square) = (*scale * factor, *square * factor * factor);
         }
         let ridge = l2.iter().zip(&scales).map(|(l2, scale)| l2 * scale * scale).collect();
-        let mut own = Self { blocks, scales, ridge, diagonal, means: Vec::new() };
+        let mut own = Self { blocks, scales, ridge, diagonal, means: Vec::new(), is_dual: false };
         if has_ones {
             own.means = own.last_column()?[..n].iter().map(|sum| sum / own.diagonal[n]).collect();
         }
@@ -213,6 +216,7 @@ impl<'a> Normal<'a> {
                 }
             },
         );
+        let (b, pull) = if self.is_dual { (&[][..], b) } else { (b, &[][..]) };
         let mut all = self.blocks[0].slopes(&x, b)?;
         let of_data = all[n + 1].rounded();
         for block in &self.blocks[1..] {
@@ -225,6 +229,9 @@ impl<'a> Normal<'a> {
             || {
                 for (j, slope) in slopes.iter_mut().enumerate() {
                     let mut own = S::ZERO.plus(self.scales[j], all[j]);
+                    if let Some(&pull) = pull.get(j) {
+                        own = own.plus(1.0, S::of(pull));
+                    }
                     if let Some(&l2) = self.ridge.get(j) {
                         let [a, b] = y[j].rounded();
                         (own, whole) = (own.plus(-l2, y[j]), whole.plus(l2, [a * a, b * b]));
@@ -234,6 +241,23 @@ impl<'a> Normal<'a> {
             },
         );
         Ok((slopes, [of_data, whole]))
+    }
+
+    /// The data times one lane of `y`.
+    pub fn image(&self, y: &[[Double; 2]], lane: usize) -> Vec<f64> {
+        let mut sums = vec![Double::ZERO; self.blocks[0].matrix.shape.0];
+        vectorized(
+            #[inline(always)]
+            || {
+                self.blocks[0].matrix.each(
+                    #[inline(always)]
+                    |i, j, value| {
+                        sums[i] = sums[i].plus_product((value * self.scales[j]).into(), y[j][lane])
+                    },
+                )
+            },
+        );
+        sums.iter().map(|sum| sum.hi + sum.lo).collect()
     }
 
     /// The normal matrix times `y`, and `yᵀ` times that.

@@ -134,9 +134,11 @@ impl Solver<'_> {
             let ratios = both(|lane| steps[lane] / before[lane]);
             // Either one may have been lucky. With no earlier step, nothing is predicted.
             let contraction = (CAUTION * ratios[0].max(ratios[1]).max(0.0)).min(1.0);
+            // The dual's unknowns may be longer than the solution, by as much as the condition number.
+            let goal = if self.normal.is_dual { GOAL / self.stretches.ratio() } else { GOAL };
             for lane in 0..2 {
                 let left = steps[lane] * if before[lane].is_nan() { 1.0 } else { contraction };
-                if left <= GOAL * lengths[lane].max(first[lane]) {
+                if left <= goal * lengths[lane].max(first[lane]) {
                     errors[lane].get_or_insert(left);
                 } else if ratios[lane] > 0.5 || left.is_nan() {
                     return Ok(None);

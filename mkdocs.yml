@@ -1,0 +1,68 @@
+site_name: orthofit
+# `make docs` gathers the pages here.
+docs_dir: build/pages
+site_dir: build/site
+use_directory_urls: false
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_missing_types: false }
+            docstring_section_style: list
+            # Some properties are made at run time.
+            force_inspection: true
+            filters: ["!^_"]
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Home: README.md
+  - Coming from elsewhere: docs/equivalents.md
+  - Examples: docs/examples.md
+  - Matrices:
+      - Solving: docs/solving.md
+      - Constraints and sparse matrices: docs/constraints.md
+      - Projections and stacks: docs/geometry.md
+      - Differences from NumPy: docs/differences.md
+  - Regression:
+      - Models: docs/models.md
+      - Formulas and splines: docs/formulas.md
+      - Fixed effects and inference: docs/inference.md
+      - Penalties and cross-validation: docs/selection.md
+      - Many fits: docs/many.md
+      - Streams and Dask: docs/streaming.md
+      - scikit-learn: docs/sklearn.md
+  - Reference:
+      - API: docs/api.md
+      - Rank and noise: docs/rank.md
+      - Accuracy: docs/accuracy.md
+      - Benchmarks: docs/benchmarks.md
+      - Stored form: docs/storage.md
+      - Changelog: CHANGELOG.md
+  - Contributing:
+      - Architecture: docs/architecture.md
+      - Development: docs/development.md
