@@ -23,7 +23,7 @@ lint: .venv/built .venv/has-test .venv/has-lint
 	$(BIN)/mypy
 
 # The pages link to the README and the examples, so the site is made from a copy of them all.
-docs: .venv/built .venv/has-docs
+docs: .venv/has-docs
 	rm -rf build/pages
 	mkdir -p build/pages
 	cp -R README.md CHANGELOG.md docs examples build/pages

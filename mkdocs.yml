@@ -5,9 +5,8 @@ site_dir: build/site
 use_directory_urls: false
 
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+  name: readthedocs
+  highlightjs: false
 
 validation:
   omitted_files: warn
@@ -16,7 +15,7 @@ validation:
   anchors: warn
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: { noclasses: true }
   - pymdownx.superfences
   - toc: { permalink: true }
 
@@ -25,12 +24,11 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [python]
           options:
             docstring_style: numpy
             docstring_options: { warn_missing_types: false }
             docstring_section_style: list
-            # Some properties are made at run time.
-            force_inspection: true
             filters: ["!^_"]
             heading_level: 3
             merge_init_into_class: true

@@ -11,7 +11,7 @@ def _distance(vector, free, signed):
     lower = np.r_[np.full(len(free), -np.inf), np.zeros(len(signed))]
     lengths = norm(rows, axis=1)
     rows, lower = rows[lengths > 0] / lengths[lengths > 0, None], lower[lengths > 0]
-    if not len(rows) or not vector.any():
+    if not len(rows) or norm(vector) == 0:
         return norm(vector)
     unit = vector / norm(vector)
     found = lsq_linear(rows.T, unit, (lower, np.inf), "bvls", 1e-15, max_iter=1000)

@@ -74,10 +74,6 @@ class Influence(NamedTuple):
     cooks_distance: Array
 
 
-def _statistic(name: str, doc: str) -> Any:
-    return property(lambda self: self._result(name), doc=doc)
-
-
 class Fit:
     """A fitted model, from `fit`, `autoregress`, `cross_validate` or an `Accumulator`.
 
@@ -131,17 +127,50 @@ class Fit:
         is_whole = not (self._method.penalised or self._design.smooths)
         return (self._count if is_whole else self._result)("df_resid")
 
-    edf = _statistic(
-        "edf", "The degrees of freedom used, by fixed effects too; fewer under a penalty."
-    )
-    rss = _statistic("rss", "The weighted residual sum of squares, without the penalties.")
-    sigma = _statistic("sigma", "The residual standard deviation, ``sqrt(rss / df_resid)``.")
-    r2 = _statistic("r2", "R squared: about the mean if the design spans a constant, or else 0.")
-    adj_r2 = _statistic("adj_r2", "R squared, adjusted for the degrees of freedom.")
-    fvalue = _statistic("fvalue", "F against a constant; Wald's with a robust covariance.")
-    aic = _statistic("aic", "Akaike's information criterion.")
-    bic = _statistic("bic", "The Bayesian information criterion.")
-    r2_within = _statistic("r2_within", "R squared of what fixed effects leave; NaN with none.")
+    @property
+    def edf(self) -> Any:
+        """The degrees of freedom used, by fixed effects too; fewer under a penalty."""
+        return self._result("edf")
+
+    @property
+    def rss(self) -> Any:
+        """The weighted residual sum of squares, without the penalties."""
+        return self._result("rss")
+
+    @property
+    def sigma(self) -> Any:
+        """The residual standard deviation, ``sqrt(rss / df_resid)``."""
+        return self._result("sigma")
+
+    @property
+    def r2(self) -> Any:
+        """R squared: about the mean if the design spans a constant, or else 0."""
+        return self._result("r2")
+
+    @property
+    def adj_r2(self) -> Any:
+        """R squared, adjusted for the degrees of freedom."""
+        return self._result("adj_r2")
+
+    @property
+    def fvalue(self) -> Any:
+        """F against a constant; Wald's with a robust covariance."""
+        return self._result("fvalue")
+
+    @property
+    def aic(self) -> Any:
+        """Akaike's information criterion."""
+        return self._result("aic")
+
+    @property
+    def bic(self) -> Any:
+        """The Bayesian information criterion."""
+        return self._result("bic")
+
+    @property
+    def r2_within(self) -> Any:
+        """R squared of what fixed effects leave; NaN with none."""
+        return self._result("r2_within")
 
     @property
     def effects(self) -> dict[str | int, dict[Any, Any]]:

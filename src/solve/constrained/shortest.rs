@@ -40,7 +40,7 @@ pub fn shorten(
         }
         let is_optimal = drift <= NOISE_FLOOR * program.terms(&target.b, y) + noise;
         y.copy_from_slice(&moved);
-        if is_optimal && SHRUNK * program.length(y) >= before {
+        if is_optimal && before <= SHRUNK * program.length(y).max(norm(&target.b)) {
             let has_moved = change.iter().any(|own| *own != 0.0);
             return Ok(if has_moved {
                 program.rounding() * cond * before.max(program.length(&change))
@@ -124,10 +124,10 @@ fn nearest(
         let point = tabulate(count, 1, |l, _| clip(l, free[l]))?;
         let mut step = inner(q, (as_column(start) - &point).all())?;
         let shortfall = norm(step.as_slice());
-        // Below what rounding may leave, it goes on while it gains.
-        let is_stalled =
-            shortfall >= std::mem::replace(&mut before, shortfall) / 2.0 || shortfall == 0.0;
-        if is_stalled && shortfall <= (8.0 + (count as f64).sqrt()) * EPS * size {
+        // Within the errors of `start` it goes on only while it gains, since the rest may be out of reach.
+        let is_near = shortfall <= NOISE_FLOOR / 4.0 * size;
+        let is_stalled = shortfall >= std::mem::replace(&mut before, shortfall) / 2.0;
+        if is_near && is_stalled || shortfall <= EPS * EPS * size {
             return Ok(Some(point));
         }
         let rows = q.select_rows(&Vec::from_iter((0..count).filter(|&l| point[l] == free[l])));
@@ -154,7 +154,7 @@ fn nearest(
         };
         let (mut low, mut high) = (0.0, 1.0);
         // The step is too short if the dual still rises well beyond it.
-        while rises(2.0 * high) && high < EPS.recip() {
+        while !is_near && rises(2.0 * high) && high < EPS.recip() {
             high *= 2.0;
         }
         caution = if high > 1.0 { caution / 100.0 } else { (caution * 3.0).min(1e-3) };
