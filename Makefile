@@ -42,6 +42,7 @@ bench-all: .venv/built .venv/has-bench
 	$(BENCH) benches.sweep --write
 	$(BENCH) benches.survey --write
 	$(BENCH) benches.stream --write
+	$(BENCH) benches.scaling --write
 
 bench-kernels:
 	cargo bench --locked --features criterion

@@ -24,7 +24,7 @@ def non_negative(m: int, n: int, targets: int = 1) -> Contest:
     )
 
 
-def _scattered(m: int, n: int, each: int) -> Any:
+def scattered_matrix(m: int, n: int, each: int) -> Any:
     from scipy import sparse
 
     rng = np.random.default_rng(0)
@@ -42,15 +42,19 @@ def _against_lsqr(a: Any) -> Contest:
 
 
 def scattered() -> Contest:
-    return _against_lsqr(_scattered(200_000, 20_000, 10))
+    return _against_lsqr(scattered_matrix(200_000, 20_000, 10))
 
 
-def grid(side: int = 300) -> Contest:
-    """A surface from its slopes, which fix it but for a constant."""
+def differences_on_grid(side: int) -> Any:
     from scipy import sparse
 
     step, same = sparse.eye(side - 1, side, 1) - sparse.eye(side - 1, side), sparse.eye(side)
-    return _against_lsqr(sparse.vstack([sparse.kron(step, same), sparse.kron(same, step)], "csr"))
+    return sparse.vstack([sparse.kron(step, same), sparse.kron(same, step)], "csr")
+
+
+def grid() -> Contest:
+    """A surface from its slopes, which fix it but for a constant."""
+    return _against_lsqr(differences_on_grid(300))
 
 
 def sparse_regression() -> Contest:
@@ -58,7 +62,7 @@ def sparse_regression() -> Contest:
 
     from orthofit.sklearn import LinearRegression
 
-    x, rng = _scattered(20_000, 2_000, 8), np.random.default_rng(1)
+    x, rng = scattered_matrix(20_000, 2_000, 8), np.random.default_rng(1)
     y = x @ rng.standard_normal(2_000) + rng.standard_normal(20_000)
     return Contest(
         lambda: [LinearRegression().fit(x, y).coef_],
