@@ -100,6 +100,13 @@ pub fn solve_upper_adjoint<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Resu
     parallel::for_each(column_blocks(b, TASK_COLUMNS), work, |(_, b)| substitute_forward(r, b))
 }
 
+/// `b = (rᴴ r)⁻¹ b`, where only the upper triangle of `r` is read.
+#[inline]
+pub fn solve_normal<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Result<()> {
+    solve_upper_adjoint(r, b.all_mut())?;
+    solve_upper(r, b)
+}
+
 /// `a / b`, without the overflow that squaring a complex `b` would risk.
 #[inline(always)]
 fn divide<T: Scalar>(a: T, b: T) -> T {

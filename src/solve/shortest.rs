@@ -8,7 +8,7 @@
 
 use crate::error::{Error, Result};
 use crate::factor::dense::{
-    add_upper, cholesky, inner, product, solve_upper, solve_upper_adjoint, subtract,
+    add_upper, cholesky, inner, product, solve_normal, solve_upper, solve_upper_adjoint, subtract,
 };
 use crate::factor::householder::Qr;
 use crate::factor::triangle::Triangle;
@@ -304,8 +304,7 @@ impl<T: Scalar> Shortener<T> {
     }
 
     fn solve_gram(&self, mut right: Matrix<T>) -> Result<Matrix<T>> {
-        solve_upper_adjoint(self.root.all(), right.all_mut())?;
-        solve_upper(self.root.all(), right.all_mut())?;
+        solve_normal(self.root.all(), right.all_mut())?;
         Ok(right)
     }
 

@@ -8,7 +8,7 @@ use super::{CONDITION_LIMIT, RowSpace, SAFE, Transposed};
 use crate::design::{Rows, Table, map_rows};
 use crate::double::Double;
 use crate::error::Result;
-use crate::factor::dense::{inner, solve_upper, solve_upper_adjoint};
+use crate::factor::dense::{inner, solve_normal};
 use crate::factor::estimate::{extremes, rounding_level};
 use crate::kernel::{Tile, add_inner_extended, subtract_extended, subtract_product};
 use crate::matrix::{Columns, ColumnsMut, Matrix, copy_of, split_columns, tabulate, zeros};
@@ -41,9 +41,7 @@ impl RowSpace {
         }
         let invert = |mut g: Matrix<f64>| match bidiagonal {
             Some(found) => found.solve(&[l2], g.all()),
-            None => solve_upper_adjoint(r, g.all_mut())
-                .and_then(|()| solve_upper(r, g.all_mut()))
-                .map(|()| g),
+            None => solve_normal(r, g.all_mut()).map(|()| g),
         };
 
         let ((m, n), k) = (data.x.shape(), y.ncols());

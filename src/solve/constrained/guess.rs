@@ -5,9 +5,7 @@
 
 use super::program::{Program, Target};
 use crate::error::Result;
-use crate::factor::dense::{
-    add_upper, cholesky, inner, solve_upper, solve_upper_adjoint, subtract,
-};
+use crate::factor::dense::{add_upper, cholesky, inner, solve_normal, subtract};
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, as_column_mut, tabulate, zeros};
 
@@ -42,8 +40,7 @@ pub fn pivot(program: &Program, gram: &Matrix<f64>, target: &Target, y: &mut [f6
         }
         let slopes = slopes_at(&point)?;
         let mut step = Vec::from_iter(members.iter().map(|&j| slopes[j]));
-        solve_upper_adjoint(factor.all(), as_column_mut(&mut step))?;
-        solve_upper(factor.all(), as_column_mut(&mut step))?;
+        solve_normal(factor.all(), as_column_mut(&mut step))?;
         members.iter().zip(step).for_each(|(&j, step)| point[j] += step);
         let (slopes, mut wrong) = (slopes_at(&point)?, 0);
         for (j, own) in point.iter_mut().enumerate() {

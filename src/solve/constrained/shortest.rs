@@ -8,7 +8,7 @@ use super::active;
 use super::face::{Face, orthonormal};
 use super::program::{Program, Target};
 use crate::error::Result;
-use crate::factor::dense::{cholesky, inner, product, solve_upper, solve_upper_adjoint};
+use crate::factor::dense::{cholesky, inner, product, solve_normal};
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, tabulate};
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
@@ -138,8 +138,7 @@ fn nearest(
         if !cholesky(curvature.all_mut())? {
             break;
         }
-        solve_upper_adjoint(curvature.all(), step.all_mut())?;
-        solve_upper(curvature.all(), step.all_mut())?;
+        solve_normal(curvature.all(), step.all_mut())?;
         let direction = product(q, step.all())?;
         // Where the dual is flat, a rise that rounding explains would lead far away, and lose digits.
         let flat = 4.0

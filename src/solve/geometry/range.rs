@@ -7,7 +7,7 @@
 use crate::design::map_rows;
 use crate::design::{Rows, Strided, System, Weights};
 use crate::error::{Error, Result};
-use crate::factor::dense::{solve_upper, solve_upper_adjoint};
+use crate::factor::dense::{solve_normal, solve_upper};
 use crate::factor::estimate::extremes;
 use crate::factor::triangle::Triangle;
 use crate::kernel::{Tile, scale_columns, subtract_product};
@@ -175,8 +175,7 @@ impl<T: Scalar> Orthogonalized<'_, T> {
         if inverse.extremes.cond() > ORTHONORMAL_LIMIT
             && let Some(second) = second_factor(self)?
         {
-            solve_upper_adjoint(second.all(), right.all_mut())?;
-            solve_upper(second.all(), right.all_mut())?;
+            solve_normal(second.all(), right.all_mut())?;
         }
         right.neg_mut();
         map_rows(self, out, 3 * n * inverse.rank, |_, q1, mut out| {

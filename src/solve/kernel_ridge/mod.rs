@@ -12,7 +12,7 @@ pub use matrix::Kernel;
 
 use crate::design::{Rows, Strided, Weights};
 use crate::error::{Error, Result};
-use crate::factor::dense::{cholesky, product_work, solve_upper, solve_upper_adjoint};
+use crate::factor::dense::{cholesky, product_work, solve_normal};
 use crate::kernel::{STRIP, add_inner, largest_magnitude, scale_rows};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, as_column, column_blocks, row_blocks, tabulate, zeros,
@@ -125,8 +125,7 @@ impl Equations<'_> {
             alpha <= EPS * diagonal[i] && pivot * pivot <= n as f64 * EPS * diagonal[i]
         };
         if cholesky(matrix.all_mut())? && !(0..n).any(|i| is_noise(i, matrix[(i, i)])) {
-            solve_upper_adjoint(matrix.all(), sides.all_mut())?;
-            solve_upper(matrix.all(), sides.all_mut())?;
+            solve_normal(matrix.all(), sides.all_mut())?;
             return Ok(sides);
         }
         self.fill(matrix.all_mut(), alpha, true)?;

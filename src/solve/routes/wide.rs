@@ -7,7 +7,7 @@ use crate::design::{Rows, Strided, System, Weights, largest_noise, map_rows};
 use crate::double::Double;
 use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
-use crate::factor::dense::{solve_upper, solve_upper_adjoint};
+use crate::factor::dense::solve_normal;
 use crate::factor::estimate::{extremes, rounding_level};
 use crate::factor::triangle::{SAFE_SQUARES, Triangle};
 use crate::kernel::{Tile, subtract_extended, subtract_product};
@@ -137,8 +137,7 @@ fn at_any_rank<T: Scalar>(
     } else {
         let q1 = Orthogonalized { a: &transposed, triangle, inverse: &inverse }.to_matrix()?;
         let Some(second) = second_factor(&Strided::from(q1.all()))? else { return Ok(None) };
-        solve_upper_adjoint(second.all(), rotated.all_mut())?;
-        solve_upper(second.all(), rotated.all_mut())?;
+        solve_normal(second.all(), rotated.all_mut())?;
         conjugated_product(&Strided::from(q1.all()), rotated)?
     };
     let (largest, smallest) = (spectrum.values[0], spectrum.values[inverse.rank.max(1) - 1]);

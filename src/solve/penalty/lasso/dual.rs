@@ -12,7 +12,7 @@
 
 use super::standardized::Standardized;
 use crate::error::Result;
-use crate::factor::dense::{inner, solve_upper, solve_upper_adjoint, subtract};
+use crate::factor::dense::{inner, solve_normal, solve_upper, subtract};
 use crate::factor::triangle::Triangle;
 use crate::factor::updated::UpdatedQr;
 use crate::interrupt;
@@ -103,8 +103,7 @@ fn first_rise(slope: impl Fn(f64) -> f64) -> f64 {
 
 /// `(Rᵀ R)⁻¹ vector`.
 fn solve(hessian: &Triangle<f64>, mut vector: Matrix<f64>) -> Result<Matrix<f64>> {
-    solve_upper_adjoint(hessian.r(), vector.all_mut())?;
-    solve_upper(hessian.r(), vector.all_mut())?;
+    solve_normal(hessian.r(), vector.all_mut())?;
     Ok(vector)
 }
 
