@@ -50,8 +50,7 @@ impl Grain {
         columns: &[usize],
     ) -> Result<Vec<Self>> {
         let each = |found: &mut Vec<Self>, start, block: View<'_, T>| {
-            let mut roots = vec![1.0; block.nrows()];
-            weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
+            let roots = Weights::roots(weights, start, block.nrows())?;
             for (grain, &j) in found.iter_mut().zip(columns) {
                 let counted = block.col(j).iter().zip(&roots).filter(|(_, root)| **root > 0.0);
                 *grain = grain.merge(Self::of(&Vec::from_iter(counted.map(|(entry, _)| *entry))));

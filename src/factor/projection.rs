@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use super::dense::product_work;
 use super::householder::Qr;
 use super::triangle::{SAFE_SQUARES, Triangle};
-use crate::design::{Strided, System};
+use crate::design::{Strided, System, Weights};
 use crate::error::Result;
 use crate::kernel::{Tile, scale_columns, scale_rows, squared_norm, subtract_product, vectorized};
 use crate::matrix::{
@@ -28,9 +28,9 @@ pub(super) fn reduce<T: Scalar>(
     system: &System<'_, T>,
 ) -> Result<Option<(Triangle<T>, Vec<usize>)>> {
     let (m, n, k) = system.shape();
-    let (mut a, mut roots) = (Tile::new(m, n)?, vec![1.0; m]);
+    let mut a = Tile::new(m, n)?;
     system.a.fill(0, a.view_mut())?;
-    system.weights.map(|weights| weights.fill_roots(0, &mut roots)).transpose()?;
+    let roots = Weights::roots(system.weights, 0, m)?;
     scale_rows(a.view_mut(), &roots);
     if !(0..n).all(|j| SAFE_SQUARES.contains(&squared_norm(a.view().col(j)))) {
         return Ok(None);

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::graded::EVEN_ORDERS;
 use super::reduce::{Reduction, reduce};
 use super::triangle::Triangle;
-use crate::design::{Grain, Rows, Strided, System, fold_rows, largest_noise};
+use crate::design::{Grain, Rows, Strided, System, Weights, fold_rows, largest_noise};
 use crate::error::Result;
 use crate::interrupt;
 use crate::kernel::{Tile, vectorized};
@@ -77,8 +77,7 @@ impl<T: Scalar> Sizes<'_, T> {
     /// For unweighted rows from `start` on, the root of each one's weight, and its size.
     fn measure(&self, start: usize, block: View<'_, T>) -> Result<[Vec<f64>; 2]> {
         let (n, height) = (self.system.shape().1, block.nrows());
-        let mut roots = vec![1.0; height];
-        self.system.weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
+        let roots = Weights::roots(self.system.weights, start, height)?;
         let RowSize::Entries { origin, single } = self.measure else {
             return Ok([roots, vec![1.0; height]]);
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::design::{Labels, Layout, Marks, RowSet, Rows, Split, Table, Weights};
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, largest_magnitude};
-use crate::matrix::{Columns, as_column_mut, check_room};
+use crate::matrix::{Columns, Matrix, as_column_mut, check_room};
 use crate::parallel;
 use crate::solve::dummies::singletons;
 
@@ -66,6 +66,13 @@ impl<'a> Data<'a> {
     /// Of targets that share them.
     pub fn weights(&self) -> Result<Option<Weights<'_>>> {
         self.weights.as_ref().map(|weights| Weights::new(weights)).transpose()
+    }
+
+    /// A copy of those weights as they were given, or a column of ones.
+    pub fn weights_or_ones(&self) -> Result<Matrix<f64>> {
+        self.weights
+            .as_ref()
+            .map_or_else(|| Ok(Matrix::repeat(self.rows(), 1, 1.0)), Rows::to_matrix)
     }
 
     /// The same columns with another choice of the arrays' rows.

@@ -66,6 +66,13 @@ impl<'a> Weights<'a> {
         Ok(())
     }
 
+    /// Those roots for `count` rows, or ones if there are no `weights`.
+    pub fn roots(weights: Option<Self>, start: usize, count: usize) -> Result<Vec<f64>> {
+        let mut roots = vec![1.0; count];
+        weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
+        Ok(roots)
+    }
+
     /// The error for a weight that is negative or not finite.
     pub fn refusal(row: usize, weight: f64) -> Error {
         if weight.is_finite() {

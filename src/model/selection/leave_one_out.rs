@@ -4,7 +4,7 @@
 use std::sync::Mutex;
 
 use super::{Grid, Scores};
-use crate::design::{Design, Domain, RowSet, Rows, System};
+use crate::design::{Design, Domain, RowSet, Rows, System, Weights};
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
@@ -153,11 +153,7 @@ impl Pass<'_> {
                     sums[j] += squared_norm(residuals);
                 }
                 if keep {
-                    let mut roots = vec![1.0; height];
-                    system
-                        .weights
-                        .map(|weights| weights.fill_roots(start, &mut roots))
-                        .transpose()?;
+                    let roots = Weights::roots(system.weights, start, height)?;
                     let mut scores = scores.lock().expect("nothing panics under this lock");
                     for (i, row) in
                         group.x.rows().rows(start..start + height).into_iter().enumerate()

@@ -57,8 +57,7 @@ impl Unreduced {
         if !plan::lasso_skips_reduction(&problem, count) || !objectives.iter().all(is_lasso) {
             return Ok(None);
         }
-        let weights =
-            data.weights.as_ref().map_or_else(|| Ok(Matrix::repeat(m, 1, 1.0)), Rows::to_matrix)?;
+        let weights = data.weights_or_ones()?;
         if !weights.iter().all(|weight| SAFE_SQUARES.contains(weight)) {
             return Ok(None);
         }

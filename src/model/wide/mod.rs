@@ -134,8 +134,7 @@ impl RowSpace {
         if plan::plan(&problem) != Route::RowSpace || !data.x.is_array() {
             return Ok(None);
         }
-        let weights =
-            data.weights.as_ref().map_or_else(|| Ok(Matrix::repeat(m, 1, 1.0)), Rows::to_matrix)?;
+        let weights = data.weights_or_ones()?;
         if !weights.iter().all(|weight| SAFE.contains(weight))
             || weights.max() > EVEN_WEIGHTS * weights.min()
         {

@@ -67,8 +67,7 @@ impl RowSpace {
             return Ok(Some(coef));
         }
 
-        let weights =
-            data.weights.as_ref().map_or_else(|| Ok(Matrix::repeat(m, 1, 1.0)), Rows::to_matrix)?;
+        let weights = data.weights_or_ones()?;
         let (mut lambda, mut misfit, mut first_energy) =
             (vec![Double::ZERO; m * k], y.clone(), Vec::new());
         for step in 0..=MOST_STEPS {

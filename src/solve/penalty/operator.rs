@@ -1,6 +1,6 @@
 //! The penalty `l2 * |D x|²`, as the rows of `D` below the data, with the weight `l2` and the target 0.
 
-use crate::design::{Rows, Split, Strided, System};
+use crate::design::{Rows, Split, Strided, System, Weights};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::{Tile, scale_rows, subtract_extended};
@@ -42,8 +42,7 @@ pub fn residuals<T: Scalar>(system: &System<'_, T>, x: &Matrix<T>) -> Result<Vec
         for (start, height) in split.tiles(rows) {
             let (mut both, mut r) = split_columns(tile.top_mut(height), n + k);
             System { weights: None, ..*system }.fill(start, both.all_mut(), &[])?;
-            let mut roots = vec![1.0; height];
-            system.weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
+            let roots = Weights::roots(system.weights, start, height)?;
             for (target, total) in norms.iter_mut().enumerate() {
                 r.col_mut(0).copy_from_slice(both.col(n + target));
                 r.col_mut(1).fill(T::ZERO);

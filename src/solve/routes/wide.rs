@@ -159,8 +159,7 @@ pub fn on_unit_columns<T: Scalar>(
 ) -> Result<Option<Solution<T>>> {
     let triangle = transposed_triangle::<T>(a, None, options.method)?;
     let Some(right) = conjugated_in_range(&triangle, b)? else { return Ok(None) };
-    let mut roots = vec![1.0; a.shape().0];
-    weights.map(|weights| weights.fill_roots(0, &mut roots)).transpose()?;
+    let roots = Weights::roots(weights, 0, a.shape().0)?;
     let squares = column_squares::<T>(a, |i| roots[i])?;
     if !squares.iter().all(|square| SAFE_SQUARES.contains(square)) {
         return Ok(None);
