@@ -40,11 +40,7 @@ pub fn extremes<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<Extremes> {
     if n <= EXPLICIT_LIMIT {
         return Ok(explicit_bounds(r, norms));
     }
-    let largest = norm_of(
-        n,
-        |v| product(r, scale(v, |j| 1.0 / norms[j]).all()),
-        |v| Ok(scale(inner(r, v.all())?, |j| 1.0 / norms[j])),
-    )?;
+    let largest = scaled_norm(r, norms)?;
     let inverse = norm_of(
         n,
         |mut v| solve_upper(r, v.all_mut()).map(|()| scale(v, |j| norms[j])),
@@ -59,6 +55,15 @@ pub fn extremes<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<Extremes> {
         largest,
         smallest: if inverse.is_nan() { 0.0 } else { diagonal.min(1.0 / inverse) },
     })
+}
+
+/// The 2-norm of `r` with column `j` divided by `norms[j]`, from below.
+pub fn scaled_norm<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<f64> {
+    norm_of(
+        r.ncols(),
+        |v| product(r, scale(v, |j| 1.0 / norms[j]).all()),
+        |v| Ok(scale(inner(r, v.all())?, |j| 1.0 / norms[j])),
+    )
 }
 
 /// Multiplies entry `j` of a vector by `factor(j)`.

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::kernel::{Tile, add_of_level, shift_columns, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, zeroed, zeros};
 use crate::model::domains::centres;
-use crate::scalar::Scalar;
+use crate::scalar::{Scalar, largest_part};
 use crate::solve::dummies::{Dummies, no_convergence};
 
 /// A column that shrinks by this factor is fitted again.
@@ -108,8 +108,7 @@ impl<'a> Projection<'a> {
                 Some(last) => last.iter_mut().zip(effects.by_level).for_each(|(a, b)| *a += b),
                 None => found.layers.push(effects.by_level),
             }
-            let change =
-                effects.explained.iter().fold(0.0, |most: f64, share| share.abs().max(most)).sqrt();
+            let change = largest_part(&effects.explained).sqrt();
             let is_rough = effects.error > attainable
                 || ((spread > EVEN_WEIGHTS || dummies.is_poorly_connected())
                     && change > SETTLED

@@ -9,7 +9,7 @@ use crate::model::data::Data;
 use crate::model::estimate::{Fitter, each_solution};
 use crate::model::summary::Summary;
 use crate::model::{Objective, Reductions};
-use crate::scalar::sum_of_squares;
+use crate::scalar::{largest_part, sum_of_squares};
 
 /// Solutions side by side: for each objective in turn, one for each target.
 pub struct Path {
@@ -83,7 +83,7 @@ fn duality_gap(residual: f64, slopes: &mut [f64], w: &[f64], l2: f64, l1: f64) -
     if l1 == 0.0 {
         return if l2 > 0.0 { sum_of_squares(slopes) / l2 } else { 0.0 };
     }
-    let steepest = slopes.iter().fold(0.0, |largest, slope| slope.abs().max(largest));
+    let steepest = largest_part(slopes);
     let shrink = (0.5 * l1 / steepest).min(1.0);
     let slack = slopes.iter().zip(w).map(|(s, w)| l1 * w.abs() - 2.0 * shrink * s * w);
     let square = residual * residual + l2 * sum_of_squares(w);

@@ -6,7 +6,7 @@
 
 use crate::error::Result;
 use crate::factor::dense::{inner, product, solve_upper, solve_upper_adjoint, subtract};
-use crate::factor::estimate::{Extremes, extremes, norm_of, scale};
+use crate::factor::estimate::{Extremes, extremes, norm_of, scale, scaled_norm};
 use crate::factor::householder::{Qr, Side, triangularize, upper_part};
 use crate::factor::triangle::Triangle;
 use crate::kernel::Tile;
@@ -137,11 +137,7 @@ impl<T: Scalar> Dual<T> {
     pub fn condition(&self, triangle: &Triangle<T>, l2: &[f64]) -> Result<(Vec<f64>, Extremes)> {
         let (r, n) = (triangle.r(), l2.len());
         let norms: Vec<f64> = (0..n).map(|j| norm(r.col(j)).hypot(l2[j].sqrt())).collect();
-        let of_data = norm_of(
-            n,
-            |v| product(r, scale(v, |j| 1.0 / norms[j]).all()),
-            |v| Ok(scale(inner(r, v.all())?, |j| 1.0 / norms[j])),
-        )?;
+        let of_data = scaled_norm(r, &norms)?;
         let of_inverse = norm_of(
             n,
             |v| Ok(scale(self.expand(v)?, |j| norms[j])),

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::matrix::require_room;
 use crate::parallel;
-use crate::scalar::{power_of_two, scaling_exponent};
+use crate::scalar::{largest_part, power_of_two, scaling_exponent};
 
 /// With the weighted sums of squares of the data's residuals, and those with the penalties.
 pub type Slopes = (Vec<Pair>, [Pair; 2]);
@@ -269,7 +269,7 @@ impl<'a> Normal<'a> {
 
     /// Whether `y` leaves no more than `noise` of any row, whatever that row's size and weight.
     pub fn is_null(&self, y: &[f64], noise: f64) -> bool {
-        let reach = noise * y.iter().fold(0.0, |most, own| own.abs().max(most));
+        let reach = noise * largest_part(y);
         self.blocks.iter().all(|block| {
             let mut rows = vec![[0.0; 2]; block.matrix.shape.0];
             block.each(|i, j, value| {

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, Matrix, copy_of, require_room, zeros};
 use crate::parallel;
 use crate::random::Generator;
-use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm, scaling_exponent};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, largest_part, norm, scaling_exponent};
 use crate::solve::plan::{self, SparseRoute};
 use crate::solve::refine::relative_error;
 use crate::solve::{Penalty, Residual, Solution};
@@ -218,7 +218,7 @@ impl<'m> Problem<'m> {
     }
 
     fn is_null(&self, y: &[f64]) -> bool {
-        let reach = self.noise * y.iter().fold(0.0, |most, own| own.abs().max(most));
+        let reach = self.noise * largest_part(y);
         let is_spared = |(l2, y): (&f64, &f64)| *l2 == 0.0 || y.abs() <= reach;
         self.normal.is_null(y, self.noise)
             && (!self.has_uneven_ridge || self.normal.ridge.iter().zip(y).all(is_spared))

@@ -6,7 +6,7 @@ use super::normal::Normal;
 use super::pair::{Pair, both};
 use crate::double::Double;
 use crate::error::Result;
-use crate::scalar::EPS;
+use crate::scalar::{EPS, largest_part};
 
 /// The least that is added to the diagonal of a singular `N`, well above its factor's rounding errors.
 pub const SHIFT: f64 = 256.0 * EPS;
@@ -15,7 +15,7 @@ const NEGLIGIBLE: f64 = 1e-13;
 
 /// The weights of the unknowns that `sample`, a random null vector, involves. No other's weight matters.
 pub fn involved(metric: Vec<f64>, sample: &[f64]) -> Vec<f64> {
-    let least = NEGLIGIBLE * sample.iter().fold(0.0, |most, own| own.abs().max(most));
+    let least = NEGLIGIBLE * largest_part(sample);
     metric.into_iter().zip(sample).map(|(own, z)| if z.abs() > least { own } else { 0.0 }).collect()
 }
 
