@@ -368,7 +368,13 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         Ok(())
     }
 
-    /// The same, no longer tied to its triangle.
+    /// `rows F`, by [`Inverse::transform`] on a copy.
+    pub fn image(&self, rows: View<'_, T>) -> Result<Matrix<T>> {
+        let mut image = zeros(rows.nrows(), self.rank)?;
+        self.transform(copy_of(rows)?.all_mut(), image.all_mut()).map(|()| image)
+    }
+
+    /// This inverse, with its own copy of whatever it borrowed from the triangle.
     pub fn into_owned(self) -> Result<Inverse<'static, T>> {
         let Self { form, rank, weights, extremes, gap, amplification, equilibrated, dependencies } =
             self;

@@ -186,8 +186,7 @@ impl Sandwich<'_> {
     /// rows of the triangle, or than nothing.
     pub fn wald(&self, middle: &Root, constant: Option<&[f64]>) -> Result<f64> {
         let rank = self.inverse.rank;
-        let mut q = zeros(self.triangle.data.nrows(), rank)?;
-        self.inverse.transform(copy_of(self.triangle.r())?.all_mut(), q.all_mut())?;
+        let q = self.inverse.image(self.triangle.r())?;
         let along = |constant| Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?);
         let (rotation, first) =
             (constant.map(along).transpose()?, usize::from(constant.is_some()).min(rank));

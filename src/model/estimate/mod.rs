@@ -16,7 +16,7 @@ use lasso::Lassos;
 use crate::error::{Error, Result};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
-use crate::matrix::{Columns, ColumnsMut, copy_of, zeros};
+use crate::matrix::Columns;
 use crate::model::{Loss, Objective};
 use crate::scalar::sum_of_squares;
 use crate::solve::Penalty;
@@ -193,8 +193,7 @@ pub fn effective_df(
     estimate: &Estimate,
 ) -> Result<Vec<f64>> {
     let trace = |triangle: &Triangle<f64>, inverse: &Inverse<'_, f64>| {
-        let mut q = zeros(triangle.data.nrows(), inverse.rank)?;
-        inverse.transform(copy_of(triangle.r())?.all_mut(), q.all_mut())?;
+        let q = inverse.image(triangle.r())?;
         Ok(sum_of_squares(q.as_slice()).min(triangle.data.nrows() as f64))
     };
     let (Objective { l1, l2, bounds, .. }, (n, k)) = (objective, estimate.coef.shape());

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::factor::dense::inner;
 use crate::factor::estimate::Extremes;
 use crate::factor::triangle::Triangle;
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, column_blocks, copy_of, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, column_blocks, zeros};
 use crate::scalar::{Complex64, EPS, Scalar, norm};
 use crate::solve::inverse::Inverse;
 use crate::solve::penalty::ridge::{penalised, store_penalty};
@@ -164,8 +164,7 @@ fn without_noise(
     if inverse.rank == whole.data.nrows() && lost.is_empty() {
         return Ok(None);
     }
-    let mut range = zeros(whole.data.nrows(), inverse.rank)?;
-    inverse.transform(copy_of(whole.r())?.all_mut(), range.all_mut())?;
+    let range = inverse.image(whole.r())?;
     let mut data = inner(face::orthonormal(range)?.q(), whole.data.all())?;
     lost.iter().for_each(|&j| data.col_mut(j).fill(0.0));
     Ok(Some(whole.with_data(data)))

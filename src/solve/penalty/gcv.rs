@@ -9,7 +9,7 @@ use crate::factor::dense::{inner, product, subtract};
 use crate::factor::svd::{Wanted, svd};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
-use crate::matrix::{Columns, ColumnsMut, copy_of, tabulate, zeros};
+use crate::matrix::{Columns, ColumnsMut, copy_of, tabulate};
 use crate::scalar::{NOISE_FLOOR, Scalar, norm, sum_of_squares};
 use crate::solve::Options;
 use crate::solve::routes::triangle::invert_on_unit_columns;
@@ -42,8 +42,7 @@ pub fn choose<T: Scalar>(
     let (inverse, _) = invert_on_unit_columns(&whole, options)?;
     let [fit, rough] = [&mut data, &mut operator].map(|part| {
         (0..n).for_each(|j| part.rescale(j, whole.exponent(j)));
-        let mut image = zeros(part.data.nrows(), inverse.rank)?;
-        inverse.transform(copy_of(part.r())?.all_mut(), image.all_mut()).map(|()| image)
+        inverse.image(part.r())
     });
     let parts = svd(fit?.all(), Wanted::Both)?;
     let rough = product(rough?.all(), parts.v.all())?;
