@@ -24,7 +24,7 @@ use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 use crate::solve::Truncation;
 use crate::solve::penalty::dual::Dual;
 use crate::solve::plan::{self, Inversion};
-use crate::solve::rank::cutoff::{Divisor, NumericalRank};
+use crate::solve::rank::verdict::{Divisor, NumericalRank};
 use crate::solve::shortest::{Dependence, Shortener};
 
 /// A basis found by setting columns aside is kept if its smallest singular value is within this factor of the

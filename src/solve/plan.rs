@@ -14,7 +14,7 @@ use crate::factor::reduce::{self, Reduction};
 use crate::factor::triangle::Triangle;
 use crate::scalar::Scalar;
 use crate::solve::Method;
-use crate::solve::rank::cutoff::NumericalRank;
+use crate::solve::rank::verdict::NumericalRank;
 
 /// What the choice of a route depends on.
 #[derive(Clone, Copy, Debug, Default)]

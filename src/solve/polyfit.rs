@@ -12,7 +12,8 @@ use crate::matrix::{
 };
 use crate::scalar::{Scalar, power_of_two, scaling_exponent};
 use crate::solve::inverse::Inverse;
-use crate::solve::rank::cutoff::{NumericalRank, Threshold};
+use crate::solve::rank::cutoff::Threshold;
+use crate::solve::rank::verdict::NumericalRank;
 use crate::solve::reduced::Reduced;
 use crate::solve::routes::triangle::{at_full_rank, is_regular};
 use crate::solve::{Method, Options, Residual, Solution, Truncation, plan};

@@ -18,7 +18,7 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, adjoint_of, copy_into, copy_of, identity, tabulate, zeros,
 };
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, largest_part, norm};
-use crate::solve::rank::cutoff::Divisor;
+use crate::solve::rank::verdict::Divisor;
 
 /// Columns whose sizes differ by at most this power of two need no care.
 const HARMLESS_SPREAD: i32 = 3;

@@ -1,4 +1,5 @@
-//! The two rank rules.
+//! The two rank rules, and the verdict that both give.
 
 pub mod cutoff;
 pub mod noise;
+pub mod verdict;

@@ -11,7 +11,7 @@ use crate::factor::triangle::Triangle;
 use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut};
 use crate::scalar::{EPS32, NOISE_FLOOR, Scalar};
-use crate::solve::rank::cutoff::{NumericalRank, count_above};
+use crate::solve::rank::verdict::{NumericalRank, count_above};
 
 /// The noise of column `j` as a share of its norm. At 1 or more, the column is nothing else.
 #[inline]

@@ -10,8 +10,9 @@ use crate::solve::inverse::Inverse;
 use crate::solve::penalty::dual::Dual;
 use crate::solve::penalty::ridge::{penalised, store_penalty};
 use crate::solve::plan::Route;
-use crate::solve::rank::cutoff::{NumericalRank, Spectrum, Threshold};
+use crate::solve::rank::cutoff::{Spectrum, Threshold};
 use crate::solve::rank::noise;
+use crate::solve::rank::verdict::NumericalRank;
 use crate::solve::reduced::Reduced;
 use crate::solve::{Method, Options, Penalty, Solution, Truncation};
 

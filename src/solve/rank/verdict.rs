@@ -1,0 +1,112 @@
+//! What either rank rule finds: the rank, and the scaling of the columns that it was judged on.
+
+use crate::error::Result;
+use crate::factor::svd::singular_values;
+use crate::factor::triangle::Triangle;
+use crate::kernel::scale_columns;
+use crate::matrix::{Columns, Matrix, copy_of};
+use crate::scalar::{Scalar, exponent_of};
+
+/// What a column is divided by, `mantissa * 2^exponent`, in the user's units. The two parts are
+/// kept apart because ratios of them may be beyond the range of `f64`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Divisor {
+    pub mantissa: f64,
+    pub exponent: i32,
+}
+
+impl Divisor {
+    pub fn new(value: f64, exponent: i32) -> Self {
+        let shift = exponent_of(value);
+        Self { mantissa: value.ldexp(-shift), exponent: exponent + shift }
+    }
+
+    pub fn times<T: Scalar>(self, value: T) -> T {
+        value.scale(self.mantissa).ldexp(self.exponent)
+    }
+
+    pub fn divide<T: Scalar>(self, value: T) -> T {
+        value.unscale(self.mantissa).ldexp(-self.exponent)
+    }
+}
+
+/// The rank of a matrix, with the scaling and the singular values that it was judged on.
+#[derive(Clone, Debug)]
+pub struct NumericalRank {
+    pub rank: usize,
+    pub divisors: Vec<Divisor>,
+    /// Of the matrix with each column divided by its divisor.
+    pub values: Vec<f64>,
+    pub level: f64,
+    pub is_default: bool,
+    /// Each column's noise as a share of its norm, unless all are alike. The values are then those
+    /// of the matrix with its noisier columns scaled down to match.
+    pub noise: Vec<f64>,
+}
+
+impl NumericalRank {
+    pub(super) fn new<T: Scalar>(
+        triangle: &Triangle<T>,
+        divisors: Vec<Divisor>,
+        level: impl Fn(&[f64]) -> f64,
+        is_default: bool,
+    ) -> Result<Self> {
+        let (values, noise) = (Vec::new(), Vec::new());
+        let mut verdict = Self { rank: 0, divisors, values, level: 0.0, is_default, noise };
+        verdict.values = singular_values(verdict.scaled(triangle, triangle.unknowns())?.all())?;
+        verdict.level = level(&verdict.values);
+        verdict.rank = count_above(&verdict.values, verdict.level);
+        Ok(verdict)
+    }
+
+    /// The divisors that give the columns unit length.
+    pub fn unit_divisors<T: Scalar>(triangle: &Triangle<T>) -> Vec<Divisor> {
+        let unit = |(j, norm)| {
+            if norm > 0.0 { Divisor::new(norm, triangle.exponent(j)) } else { Divisor::new(1.0, 0) }
+        };
+        triangle.norms().into_iter().enumerate().map(unit).collect()
+    }
+
+    pub fn value(&self, index: usize) -> f64 {
+        self.values.get(index).copied().unwrap_or(0.0)
+    }
+
+    /// The rank, less any exact zeros that a negative cut-off keeps.
+    pub fn invertible(&self) -> usize {
+        count_above(&self.values[..self.rank], 0.0)
+    }
+
+    /// What takes stored column `j` to the judged one. Zero for a column too small to matter, or
+    /// that is nothing but noise.
+    pub fn factor<T: Scalar>(&self, triangle: &Triangle<T>, j: usize) -> f64 {
+        if self.noise.get(j).is_some_and(|&share| share >= 1.0) {
+            return 0.0;
+        }
+        let Divisor { mantissa, exponent } = self.divisors[j];
+        let factor = mantissa.recip().ldexp(triangle.exponent(j) - exponent);
+        // Only a column of zeros can be stored so far from its divisor that this overflows.
+        if (1e-300..1e300).contains(&factor) { factor } else { 0.0 }
+    }
+
+    /// The first `columns` columns of the triangle, with those of `R` scaled as they were judged.
+    pub fn scaled<T: Scalar>(&self, triangle: &Triangle<T>, columns: usize) -> Result<Matrix<T>> {
+        let mut matrix = copy_of(triangle.data.columns(0, columns))?;
+        scale_columns(matrix.columns_mut(0, self.divisors.len()), |j| self.factor(triangle, j));
+        Ok(matrix)
+    }
+
+    /// The columns that are not zero but lie wholly below a default cut-off.
+    pub fn lost_columns<T: Scalar>(&self, triangle: &Triangle<T>) -> Vec<usize> {
+        if !self.is_default || self.rank == self.values.len() {
+            return Vec::new();
+        }
+        let lost =
+            |&(j, norm): &(usize, f64)| norm > 0.0 && norm * self.factor(triangle, j) <= self.level;
+        triangle.norms().into_iter().enumerate().filter(lost).map(|(j, _)| j).collect()
+    }
+}
+
+#[inline]
+pub fn count_above(values: &[f64], level: f64) -> usize {
+    values.iter().take_while(|&&value| value > level).count()
+}
