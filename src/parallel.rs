@@ -151,6 +151,26 @@ where
     })
 }
 
+/// Maps groups of about this many `entries` each. A few large ones take all the threads in turn,
+/// and many small ones are shared out.
+pub fn map_groups<G: Send, R: Send>(
+    groups: Vec<G>,
+    entries: usize,
+    each: impl Fn(G) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    /// The fixed cost of a group, some ten microseconds, in floating-point operations.
+    const OVERHEAD: f64 = 2e5;
+    if groups.len() < 4 * num_threads() {
+        return groups.into_iter().map(each).collect();
+    }
+    let work = groups.len() as f64 * (OVERHEAD + entries as f64);
+    let mut results: Vec<Option<R>> = groups.iter().map(|_| None).collect();
+    for_each(groups.into_iter().zip(&mut results), work, |(group, result)| {
+        each(group).map(|found| *result = Some(found))
+    })?;
+    Ok(results.into_iter().flatten().collect())
+}
+
 /// Takes the next task and runs it; `None` when there are no more.
 type Step<'a> = dyn Fn() -> Option<std::result::Result<(), (usize, Error)>> + Sync + 'a;
 

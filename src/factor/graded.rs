@@ -5,6 +5,7 @@
 //! of a large row that depends on other large rows is rounding noise, yet it may dwarf the small
 //! rows. So each entry carries the size of the terms that made it, and is zeroed once it cancels.
 
+use super::triangle::Triangle;
 use crate::error::Result;
 use crate::interrupt;
 use crate::matrix::{Columns, Matrix, View, check_room, tabulate};
@@ -14,7 +15,7 @@ use crate::scalar::{EPS, NOISE_FLOOR, Scalar, exponent_of, norm};
 /// eleven digits, and refinement restores the rest.
 pub const EVEN_ORDERS: i32 = 16;
 /// An entry below this share of its terms is the rounding error of a reduction.
-pub(super) const CANCELLED: f64 = 16.0 * EPS;
+const CANCELLED: f64 = 16.0 * EPS;
 
 struct Row<T> {
     entries: Vec<T>,
@@ -148,5 +149,51 @@ pub(super) fn clear_rounding<T: Scalar>(misfit: &mut Matrix<T>, r: View<'_, T>, 
         if misfit[(i, target)].norm1() <= CANCELLED * terms {
             misfit[(i, target)] = T::ZERO;
         }
+    }
+}
+
+impl<T: Scalar> Triangle<T> {
+    /// Marks a triangle of even rows as standing for rows of size `2^grade`.
+    pub fn set_grade(&mut self, grade: i32) {
+        if self.grades.is_empty() {
+            self.grades = vec![grade; self.data.nrows()];
+            for target in 0..self.targets() {
+                if self.rest[target] <= CANCELLED.powi(2) * self.square(self.unknowns() + target) {
+                    self.rest[target] = 0.0;
+                }
+            }
+        }
+    }
+
+    /// The binary orders between the largest row and the smallest.
+    pub fn grade_spread(&self) -> i32 {
+        self.grades.iter().max().zip(self.grades.iter().min()).map_or(0, |(a, b)| a - b)
+    }
+
+    /// Forgets the grades if the large rows alone fill the triangle, so that none is at risk.
+    pub fn settle_grades(&mut self) {
+        if self.grade_spread() <= EVEN_ORDERS / 2 {
+            self.grades.clear();
+        }
+    }
+
+    /// `R` alone, with every row scaled down to the size of the smallest. It has the same rank and
+    /// dependencies, and shows them whatever the sizes were.
+    pub fn equilibrated(&self) -> Result<Self> {
+        let (least, r) = (self.grades.iter().min().copied().unwrap_or(0), self.r());
+        let size = |j: usize| {
+            let present = r.col(j).iter().zip(&self.grades).filter(|(entry, _)| **entry != T::ZERO);
+            present.map(|(entry, grade)| exponent_of(entry.norm1()) + least - grade).max()
+        };
+        let sizes: Vec<i32> = (0..r.ncols()).map(|j| size(j).unwrap_or(0)).collect();
+        let entry = |i: usize, j: usize| r[(i, j)].ldexp(least - self.grades[i] - sizes[j]);
+        let mut even = Self::new(tabulate(r.nrows(), r.ncols(), entry)?, Vec::new());
+        for (j, size) in sizes.into_iter().enumerate() {
+            even.exponents[j] = self.exponents[j] + size;
+            if let Some(noise) = self.noise.get(j).filter(|_| self.square(j) > 0.0) {
+                even.raise_noise(j, noise * (even.square(j) / self.square(j)).sqrt());
+            }
+        }
+        Ok(even)
     }
 }

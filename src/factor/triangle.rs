@@ -3,13 +3,11 @@
 //! With `A = Q R` and `Z = Qᴴ B`, it stores `[R | Z]` and the squared norms of `B - Q Z`. While
 //! there are fewer rows than unknowns, `R` is a trapezoid with only that many rows.
 
-use super::graded::{self, CANCELLED, EVEN_ORDERS};
+use super::graded;
 use super::householder::{absorb, triangularize, upper_part};
 use crate::error::Result;
 use crate::kernel::{Tile, squared_norm};
-use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, copy_of, tabulate, zeros,
-};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, copy_of, zeros};
 use crate::scalar::{Scalar, exponent_of, norm, sum_of_squares};
 
 /// The squared norm of a stored column is zero or in this range. Products of two entries, and of
@@ -279,52 +277,6 @@ impl<T: Scalar> Triangle<T> {
             .enumerate()
             .map(|(j, rest)| rest + norm(misfit.col(j)).powi(2))
             .collect())
-    }
-}
-
-impl<T: Scalar> Triangle<T> {
-    /// Marks a triangle of even rows as standing for rows of size `2^grade`.
-    pub fn set_grade(&mut self, grade: i32) {
-        if self.grades.is_empty() {
-            self.grades = vec![grade; self.data.nrows()];
-            for target in 0..self.targets() {
-                if self.rest[target] <= CANCELLED.powi(2) * self.square(self.unknowns() + target) {
-                    self.rest[target] = 0.0;
-                }
-            }
-        }
-    }
-
-    /// The binary orders between the largest row and the smallest.
-    pub fn grade_spread(&self) -> i32 {
-        self.grades.iter().max().zip(self.grades.iter().min()).map_or(0, |(a, b)| a - b)
-    }
-
-    /// Forgets the grades if the large rows alone fill the triangle, so that none is at risk.
-    pub fn settle_grades(&mut self) {
-        if self.grade_spread() <= EVEN_ORDERS / 2 {
-            self.grades.clear();
-        }
-    }
-
-    /// `R` alone, with every row scaled down to the size of the smallest. It has the same rank and
-    /// dependencies, and shows them whatever the sizes were.
-    pub fn equilibrated(&self) -> Result<Self> {
-        let (least, r) = (self.grades.iter().min().copied().unwrap_or(0), self.r());
-        let size = |j: usize| {
-            let present = r.col(j).iter().zip(&self.grades).filter(|(entry, _)| **entry != T::ZERO);
-            present.map(|(entry, grade)| exponent_of(entry.norm1()) + least - grade).max()
-        };
-        let sizes: Vec<i32> = (0..r.ncols()).map(|j| size(j).unwrap_or(0)).collect();
-        let entry = |i: usize, j: usize| r[(i, j)].ldexp(least - self.grades[i] - sizes[j]);
-        let mut even = Self::new(tabulate(r.nrows(), r.ncols(), entry)?, Vec::new());
-        for (j, size) in sizes.into_iter().enumerate() {
-            even.exponents[j] = self.exponents[j] + size;
-            if let Some(noise) = self.noise.get(j).filter(|_| self.square(j) > 0.0) {
-                even.raise_noise(j, noise * (even.square(j) / self.square(j)).sqrt());
-            }
-        }
-        Ok(even)
     }
 }
 

@@ -11,8 +11,7 @@
 //! Sweeps cover whole vectors. The left reflector is zero in the finished rows and in the padding
 //! that they take in, and what the right one does there is never read.
 
-use super::panel::NEGLIGIBLE;
-use super::reflector::Reflector;
+use super::reflector::{NEGLIGIBLE, Reflector};
 use super::simd::{Isa, Raw, dispatch, get, put};
 use super::tile::Tile;
 use crate::error::Result;

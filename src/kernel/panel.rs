@@ -8,16 +8,13 @@
 
 use super::prefetch::{Ahead, Queue, with_queue};
 use super::product::dots;
+use super::reflector::{NEGLIGIBLE, polar};
 use super::simd::{Isa, Raw, dispatch, for_each_vector, with_const};
 use crate::matrix::{View, ViewMut};
 use crate::scalar::Scalar;
 
 /// Columns in a full panel.
 pub const PANEL: usize = 4;
-
-/// A column whose remaining squared norm is below this is left as it is, since `τ` would overflow.
-/// Callers keep column norms above 1e-76, so what is left is far below their rounding.
-pub(super) const NEGLIGIBLE: f64 = 1e-280;
 
 /// What the body of a factored panel does not hold of its reflectors.
 #[derive(Clone, Copy, Debug)]
@@ -212,18 +209,4 @@ impl<T: Scalar> Panel<T> {
         }
         Q
     }
-}
-
-/// The modulus, and a number of modulus 1 with the same direction.
-#[inline(always)]
-pub(super) fn polar<T: Scalar>(value: T) -> (f64, T) {
-    if !T::COMPLEX {
-        return (value.real().abs(), T::from_real(1.0_f64.copysign(value.real())));
-    }
-    // The column's norm is at least 1e-140, so beside it a modulus this small is zero.
-    const LOST: f64 = 1e-170;
-    const LIFT: f64 = 1e20;
-    let lifted = value.scale(LIFT);
-    let size = lifted.modulus_squared().sqrt();
-    if size < LOST * LIFT { (0.0, T::ONE) } else { (size / LIFT, lifted.unscale(size)) }
 }

@@ -6,8 +6,9 @@ use crate::model::data::{Data, Missing};
 use crate::model::estimate::{Estimate, Fitter, effective_df, estimate, resolve};
 use crate::model::many::targets;
 use crate::model::statistics::Observations;
-use crate::model::summary::{Summary, for_groups, map_groups};
+use crate::model::summary::{Summary, for_groups};
 use crate::model::{Aliasing, Fitted, Group, Reductions, Spec, Statistics, Uncertainty, absorb};
+use crate::parallel::map_groups;
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::solve::rank::noise;
 

@@ -15,7 +15,7 @@ use crate::model::data::{Data, Missing};
 use crate::model::domains;
 use crate::model::reduce::{add_noise, largest_origin, reduce_design, weight_sums};
 use crate::model::whitening::Whitening;
-use crate::parallel;
+use crate::parallel::map_groups;
 use crate::scalar::{EPS, exponent_of, norm};
 use crate::solve::faint;
 use crate::solve::rank::noise;
@@ -97,26 +97,6 @@ pub fn for_groups<'a, R: Send>(
         data.screen(missing)?;
     }
     found
-}
-
-/// Maps groups of about this many `entries` each. A few large ones take all the threads in turn,
-/// and many small ones are shared out.
-pub fn map_groups<G: Send, R: Send>(
-    groups: Vec<G>,
-    entries: usize,
-    each: impl Fn(G) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    /// The fixed cost of a group, some ten microseconds, in floating-point operations.
-    const OVERHEAD: f64 = 2e5;
-    if groups.len() < 4 * parallel::num_threads() {
-        return groups.into_iter().map(each).collect();
-    }
-    let work = groups.len() as f64 * (OVERHEAD + entries as f64);
-    let mut results: Vec<Option<R>> = groups.iter().map(|_| None).collect();
-    parallel::for_each(groups.into_iter().zip(&mut results), work, |(group, result)| {
-        each(group).map(|found| *result = Some(found))
-    })?;
-    Ok(results.into_iter().flatten().collect())
 }
 
 /// The summaries of the rows of both lists, which cover the same targets.

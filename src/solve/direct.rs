@@ -1,13 +1,13 @@
 //! `lstsq` and `solve` for one matrix.
 
-use crate::design::{Dtype, Masked, Rows, Strided, System, Weights};
+use crate::design::{Concatenated, Dtype, Masked, Rows, Strided, System, Weights};
 use crate::error::{Error, Result};
 use crate::factor::strata::{self, RowSize};
 use crate::matrix::{as_column, check_room, zeros};
 use crate::scalar::Scalar;
 use crate::solve::constrained::{Constraints, Field};
 use crate::solve::penalty::gcv;
-use crate::solve::penalty::operator::{Operator, Stacked, residuals};
+use crate::solve::penalty::operator::{Operator, residuals};
 use crate::solve::plan::{self, Problem, Purpose, Route};
 use crate::solve::rank::cutoff::{Spectrum, Threshold};
 use crate::solve::rank::noise;
@@ -184,8 +184,8 @@ fn with_operator<T: Field>(
     let solve = |b: &dyn Rows<T>, l2: Strided<'_>, constraints: Option<&Constraints>| {
         let (ones, zeros) =
             (Strided::constant(&1.0, m, 1), Strided::constant(&0.0, count, b.shape().1));
-        let weights = Stacked(settings.weights.unwrap_or(&ones), &l2);
-        let (left, right) = (Stacked(system.a, &rows), Stacked(b, &zeros));
+        let weights = Concatenated(settings.weights.unwrap_or(&ones), &l2);
+        let (left, right) = (Concatenated(system.a, &rows), Concatenated(b, &zeros));
         let stacked = System::new(&left, &right, Some(Weights::new(&weights)?));
         // The operator is exact, and may outweigh any noise in the data.
         let settings = Settings { precisions: &[], constraints, ..*settings };

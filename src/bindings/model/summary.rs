@@ -14,8 +14,9 @@ use crate::design::{self, Change, Dtype};
 use crate::error::{Error, Result};
 use crate::model::data::Data;
 use crate::model::selection::{ends, path};
-use crate::model::summary::{Summary, map_groups, merge_groups, summarize};
+use crate::model::summary::{Summary, merge_groups, summarize};
 use crate::model::{Reductions, fit, series};
+use crate::parallel::map_groups;
 
 /// One summary for each group of targets that share their observations; or, until a route needs those,
 /// none. Wherever a method takes a `sample`, that is the rows behind them, with nothing missing.

@@ -2,6 +2,7 @@
 
 mod coded;
 mod compressed;
+mod concatenated;
 mod row_set;
 mod scaled;
 mod stack;
@@ -11,6 +12,7 @@ mod weights;
 
 pub use coded::Coded;
 pub use compressed::Compressed;
+pub use concatenated::Concatenated;
 pub use row_set::{Marks, RowSet};
 pub use scaled::Scaled;
 pub use stack::Stack;

@@ -8,7 +8,7 @@ use crate::design::{Labels, RowSet, Rows};
 use crate::error::{Error, Result};
 use crate::kernel::Moments;
 use crate::model::data::{Data, Missing};
-use crate::model::summary::map_groups;
+use crate::parallel::map_groups;
 use crate::solve::routes::moments::Columns;
 
 pub struct Sequence<'a> {

@@ -1,10 +1,10 @@
 //! The penalty `l2 * |D x|²`, as the rows of `D` below the data, with the weight `l2` and the target 0.
 
-use crate::design::{Rows, Split, Strided, System, Weights};
+use crate::design::{Split, Strided, System, Weights};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::{Tile, scale_rows, subtract_extended};
-use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, split_rows};
+use crate::matrix::{Columns, ColumnsMut, Matrix, split_columns};
 use crate::scalar::{Scalar, norm};
 use crate::solve::Residual;
 
@@ -13,24 +13,6 @@ pub struct Operator<'a> {
     pub rows: Strided<'a>,
     /// One for each row. With none, [cross-validation](super::gcv) chooses one for all.
     pub weights: Option<&'a [f64]>,
-}
-
-/// One source above another.
-pub struct Stacked<'a, T>(pub &'a dyn Rows<T>, pub &'a dyn Rows<T>);
-
-impl<T: Scalar> Rows<T> for Stacked<'_, T> {
-    fn shape(&self) -> (usize, usize) {
-        (self.0.shape().0 + self.1.shape().0, self.0.shape().1)
-    }
-
-    fn fill(&self, start: usize, out: ViewMut<'_, T>) -> Result<()> {
-        let (m, height) = (self.0.shape().0, out.nrows());
-        let (top, bottom) = split_rows(out, m.saturating_sub(start).min(height));
-        if top.nrows() > 0 {
-            self.0.fill(start, top)?;
-        }
-        if bottom.nrows() > 0 { self.1.fill(start.saturating_sub(m), bottom) } else { Ok(()) }
-    }
 }
 
 /// The residuals of `x`. Taking the penalty off the stacked system's would cancel.
