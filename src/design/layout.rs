@@ -99,7 +99,7 @@ impl Layout {
         self.roughness().next().is_some()
     }
 
-    pub fn has_callback(&self) -> bool {
+    fn has_callback(&self) -> bool {
         self.terms.iter().any(|(term, _)| term.kind.is_callback())
     }
 

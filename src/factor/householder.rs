@@ -339,16 +339,16 @@ impl<T: Scalar> Qr<T> {
         for index in (0..self.blocks.len()).rev() {
             // Unit vectors before a block are still zero in its rows.
             let untouched = (index * BLOCK).saturating_sub(range.start).min(range.len());
-            self.apply_block(index, q.columns_range_mut(untouched..), Side::Plain)?;
+            self.apply_block(index, q.columns_range_mut(untouched..))?;
         }
         Ok(q)
     }
 
-    fn apply_block(&self, index: usize, matrix: ViewMut<'_, T>, side: Side) -> Result<()> {
+    fn apply_block(&self, index: usize, matrix: ViewMut<'_, T>) -> Result<()> {
         let (block, first, factors) = (&self.blocks[index], index * BLOCK, self.factors.view());
         let end = first + block.t.ncols();
         let (top, body) = split_rows(split_rows(matrix, first).1, end - first);
-        block.apply(factors.view_range(end.., first..end), top, body, side)
+        block.apply(factors.view_range(end.., first..end), top, body, Side::Plain)
     }
 }
 

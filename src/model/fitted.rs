@@ -75,6 +75,11 @@ impl Fitted {
         Self { layout, groups, places }
     }
 
+    /// The number of targets.
+    pub fn targets(&self) -> usize {
+        self.places.len()
+    }
+
     /// One value for each target, from its group and its position there.
     pub fn each<V>(&self, value: impl Fn(&Group, usize) -> V) -> Vec<V> {
         self.places.iter().map(|&(index, i)| value(&self.groups[index], i)).collect()
@@ -102,10 +107,7 @@ impl Fitted {
     }
 
     /// As [`Fitted::gather`], for a row for each coefficient.
-    pub(super) fn by_coefficient(
-        &self,
-        part: impl Fn(&Group) -> Result<Matrix<f64>>,
-    ) -> Result<Matrix<f64>> {
+    fn by_coefficient(&self, part: impl Fn(&Group) -> Result<Matrix<f64>>) -> Result<Matrix<f64>> {
         Ok(self.gather(part)?.remove_rows(0, self.hidden()))
     }
 

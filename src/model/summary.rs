@@ -171,7 +171,7 @@ impl Summary {
         Ok(())
     }
 
-    pub fn has_polynomial_domains(&self, layout: &Layout) -> bool {
+    fn has_polynomial_domains(&self, layout: &Layout) -> bool {
         layout.degree > 1 && !self.domains.is_empty()
     }
 

@@ -183,7 +183,7 @@ impl Fitted {
     #[staticmethod]
     fn nested<'py>(py: Python<'py>, fits: Vec<PyRef<'_, Self>>) -> PyResult<Vec<Object<'py>>> {
         let fits = Vec::from_iter(fits.iter().map(|own| &own.0));
-        let targets = Vec::from_iter(fits.iter().map(|own| own.each(|_, _| ()).len()));
+        let targets = Vec::from_iter(fits.iter().map(|own| own.targets()));
         require(
             fits.len() > 1 && targets.iter().all(|&count| count == targets[0]),
             "the fits have different targets",
@@ -194,10 +194,7 @@ impl Fitted {
     /// The fields of [`influence::Influence`].
     fn influence<'py>(&self, py: Python<'py>, sample: Sample) -> PyResult<Record<'py>> {
         let (data, results) = (sample.borrow(py, &self.0.layout)?, Results::double(py));
-        require(
-            data.targets.len() == self.0.each(|_, _| ()).len(),
-            "the targets do not match the model",
-        )?;
+        require(data.targets.len() == self.0.targets(), "the targets do not match the model")?;
         let found =
             run_model(py, &self.0.layout, usize::MAX, || influence::influence(&self.0, &data))?;
         Ok(record!(py,

@@ -84,7 +84,7 @@ impl<'a> SparseMatrix<'a> {
     }
 
     /// Their number, and the length of each.
-    pub fn lines(&self) -> (usize, usize) {
+    fn lines(&self) -> (usize, usize) {
         if self.by_rows { self.shape } else { (self.shape.1, self.shape.0) }
     }
 
