@@ -129,7 +129,7 @@ struct Step<T> {
 
 /// # Safety
 /// `a` must be writable, with `n` columns and the scratch, of `rows` entries and then zeros
-/// up to a whole vector. The scratch must be zero, and there must be no more values than rows.
+/// up to a whole vector. The scratch must be zero, and there must be no more columns than rows.
 #[inline(always)]
 unsafe fn reduce<S: Isa, T: Scalar>(
     simd: S,

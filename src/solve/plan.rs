@@ -1,4 +1,4 @@
-//! Every choice of method, in three tables: the route to a solution, the reduction of the rows to
+//! Every choice of method: the route to a dense or a sparse solution, the reduction of the rows to
 //! a triangle, and the inversion of that triangle.
 //!
 //! A choice here goes by the description of a problem alone. A route may still find that the

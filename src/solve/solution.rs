@@ -39,7 +39,7 @@ pub struct Solution<T> {
     pub rank: usize,
     /// An estimate of the ratio of the largest to the smallest singular value that was kept.
     pub cond: f64,
-    /// Of the matrix itself; only from [`lstsq`].
+    /// Only from `lstsq`, of the matrix itself, and from `polyfit`, of its columns at unit length.
     pub singular_values: Vec<f64>,
     /// Columns that are not zero but were dropped as rounding noise.
     pub lost: Vec<usize>,

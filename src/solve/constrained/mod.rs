@@ -1,8 +1,9 @@
 //! Least squares with `lower <= x <= upper` and `C x = d`, from the triangle.
 //!
 //! Once it is known which bounds hold, the rest is a linear problem on one [`face`] of the box. [`active`]
-//! searches for that face, from a [`guess`] if it is large, and [`tabulated`] does it faster for many small problems that share their faces.
-//! The answer is then [refined](refine) against the rows, and made the [`shortest`] if it is not the only one.
+//! searches for that face, from a [`guess`] if it is large, and [`tabulated`] does it faster for many
+//! small problems that share their faces. The answer is then [refined](refine) against the rows, and made
+//! the [`shortest`] if it is not the only one.
 
 mod active;
 mod face;

@@ -18,8 +18,9 @@ const STALL: usize = 300;
 /// The iterations in which no progress is expected.
 const GRACE: f64 = 4.0;
 
-/// Solves the normal equations of columns of unit length, and gives the largest error that is left; or fails after `most` iterations. If it
-/// `is_hasty`, it fails as soon as it falls well behind the pace that would do in that many.
+/// Solves the normal equations of columns of unit length, and gives the largest error that is left;
+/// or fails after `most` iterations. If it `is_hasty`, it fails as soon as it falls well behind the
+/// pace that would do in that many.
 pub fn conjugate_gradients(
     right: &[Quad],
     multiply: impl Fn(&[Quad], &mut [Quad]),

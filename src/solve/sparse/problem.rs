@@ -1,7 +1,7 @@
 //! The routes of one sparse problem.
 //!
-//! A small residual proves nothing of directions that the matrix nearly loses, so a *probe* goes with the first
-//! target: a random start with the right-hand side 0. If it shrinks to nothing, the rank is full. What is left of
+//! A small residual proves nothing of directions that the matrix nearly loses, so a *probe* goes with the
+//! targets: a random start with the right-hand side 0. If it shrinks to nothing, the rank is full. What is left of
 //! it must otherwise be a null vector, or the route declines.
 
 use super::Sparse;
