@@ -13,7 +13,7 @@ pub mod terms;
 
 pub use compact::{Block, Compact};
 pub use grain::{Grain, largest_noise};
-pub use labels::{Labels, Members, Totals};
+pub use labels::{Labels, Totals};
 pub use layout::{Change, Design, Layout};
 pub use passes::{fold_rows, map_rows};
 pub use rows::{Rows, Split};
