@@ -11,8 +11,7 @@
 //! Sweeps cover whole vectors. The left reflector is zero in the finished rows and in the padding
 //! that they take in, and what the right one does there is never read.
 
-use super::panel::NEGLIGIBLE;
-use super::reflector::Reflector;
+use super::reflector::{NEGLIGIBLE, Reflector};
 use super::simd::{Isa, Raw, dispatch, get, put};
 use super::tile::Tile;
 use crate::error::Result;
@@ -130,7 +129,7 @@ struct Step<T> {
 
 /// # Safety
 /// `a` must be writable, with `n` columns and the scratch, of `rows` entries and then zeros
-/// up to a whole vector. The scratch must be zero, and there must be no more values than rows.
+/// up to a whole vector. The scratch must be zero, and there must be no more columns than rows.
 #[inline(always)]
 unsafe fn reduce<S: Isa, T: Scalar>(
     simd: S,

@@ -24,7 +24,7 @@ use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 use crate::solve::Truncation;
 use crate::solve::penalty::dual::Dual;
 use crate::solve::plan::{self, Inversion};
-use crate::solve::rank::cutoff::{Divisor, NumericalRank};
+use crate::solve::rank::verdict::{Divisor, NumericalRank};
 use crate::solve::shortest::{Dependence, Shortener};
 
 /// A basis found by setting columns aside is kept if its smallest singular value is within this factor of the
@@ -368,7 +368,13 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         Ok(())
     }
 
-    /// The same, no longer tied to its triangle.
+    /// `rows F`, by [`Inverse::transform`] on a copy.
+    pub fn image(&self, rows: View<'_, T>) -> Result<Matrix<T>> {
+        let mut image = zeros(rows.nrows(), self.rank)?;
+        self.transform(copy_of(rows)?.all_mut(), image.all_mut()).map(|()| image)
+    }
+
+    /// This inverse, with its own copy of whatever it borrowed from the triangle.
     pub fn into_owned(self) -> Result<Inverse<'static, T>> {
         let Self { form, rank, weights, extremes, gap, amplification, equilibrated, dependencies } =
             self;

@@ -1,7 +1,7 @@
 //! The routes of one sparse problem.
 //!
-//! A small residual proves nothing of directions that the matrix nearly loses, so a *probe* goes with the first
-//! target: a random start with the right-hand side 0. If it shrinks to nothing, the rank is full. What is left of
+//! A small residual proves nothing of directions that the matrix nearly loses, so a *probe* goes with the
+//! targets: a random start with the right-hand side 0. If it shrinks to nothing, the rank is full. What is left of
 //! it must otherwise be a null vector, or the route declines.
 
 use super::Sparse;
@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, Matrix, copy_of, require_room, zeros};
 use crate::parallel;
 use crate::random::Generator;
-use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm, scaling_exponent};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, largest_part, norm, scaling_exponent};
 use crate::solve::plan::{self, SparseRoute};
 use crate::solve::refine::relative_error;
 use crate::solve::{Penalty, Residual, Solution};
@@ -218,7 +218,7 @@ impl<'m> Problem<'m> {
     }
 
     fn is_null(&self, y: &[f64]) -> bool {
-        let reach = self.noise * y.iter().fold(0.0, |most, own| own.abs().max(most));
+        let reach = self.noise * largest_part(y);
         let is_spared = |(l2, y): (&f64, &f64)| *l2 == 0.0 || y.abs() <= reach;
         self.normal.is_null(y, self.noise)
             && (!self.has_uneven_ridge || self.normal.ridge.iter().zip(y).all(is_spared))
