@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._input.arrays import Array, as_array, as_reals
+from orthofit._input.arrays import Array, as_array
 from orthofit._input.constraints import Constraints
-from orthofit._linalg.drop_ins import per_member
+from orthofit._input.options import as_reals, per_member
 from orthofit._linalg.problem import Extras
 
 __all__ = ["lstsq", "nnls", "null_space", "orth", "pinv"]

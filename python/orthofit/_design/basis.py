@@ -1,6 +1,5 @@
 """Bases: descriptions of the columns of a design matrix. The core makes the columns."""
 
-import datetime
 import itertools
 import math
 from collections import Counter
@@ -9,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.inputs import ABSORB, MAX_COLUMNS, Inputs
 from orthofit._design.survey import Survey
-from orthofit._input.arrays import Array, as_reals
-from orthofit._input.numbers import as_numbers, is_same_unit
-from orthofit._input.sample import as_count, as_matrix, read_columns
+from orthofit._input.arrays import Array
+from orthofit._input.numbers import as_numbers, is_duration, is_same_unit
+from orthofit._input.options import as_count, as_reals
+from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
 
 BLOCK_TOLERANCE = 1e-4
@@ -136,10 +135,7 @@ class Fourier(Term):
     cos: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
-        period = self.period
-        if isinstance(period, (datetime.timedelta, np.timedelta64)):
-            period = as_numbers(np.array([period]), "period")[0][0]
-        object.__setattr__(self, "period", _positive(period, "period"))
+        object.__setattr__(self, "period", _as_length(self.period, "period"))
         object.__setattr__(self, "harmonics", as_count(self.harmonics, "harmonics", 0))
         object.__setattr__(self, "cos", bool(self.cos))
 
@@ -173,11 +169,8 @@ class Gaussian(Term):
         object.__setattr__(self, "_units", table.units)
         if not centers.size or not np.isfinite(centers).all():
             raise ValueError("centers must hold at least one centre, and be finite")
-        width = self.width
-        if isinstance(width, (datetime.timedelta, np.timedelta64)):
-            width = as_numbers(np.array([width]), "width")[0][0]
         object.__setattr__(self, "centers", tuple(map(tuple, centers.tolist())))
-        object.__setattr__(self, "width", _positive(width, "width"))
+        object.__setattr__(self, "width", _as_length(self.width, "width"))
 
     def __repr__(self) -> str:
         first = ", ".join(f"{value:g}" for value in self.centers[0])
@@ -304,7 +297,10 @@ def check_one_input(what: str, count: int) -> None:
         )
 
 
-def _positive(value: ArrayLike, name: str) -> float:
+def _as_length(value: Any, name: str) -> float:
+    """Read a number above zero, or a timedelta in days."""
+    if is_duration(value):
+        value = as_numbers(np.array([value]), name)[0][0]
     number = as_reals(value, name)
     if number.ndim or not 0 < number < np.inf:
         raise ValueError(f"{name} must be one finite number above zero, not {value!r}")

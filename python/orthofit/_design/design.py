@@ -26,9 +26,10 @@ from orthofit._design.levels import Levels
 from orthofit._design.placement import Bases, as_basis, placed
 from orthofit._design.splines import Smooth
 from orthofit._design.survey import Survey, with_known_levels
-from orthofit._input.arrays import Array, as_named_penalty, is_labelled
+from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.numbers import TIMES, is_same_unit
+from orthofit._input.options import as_named_penalty, is_labelled
 from orthofit._input.sample import Sample, read_columns
 from orthofit._input.tables import Table
 from orthofit._lazy import lazy

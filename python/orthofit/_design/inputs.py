@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
 
+from orthofit._input.data import unknown_column
 from orthofit._input.labels import Labels
 from orthofit._input.numbers import TIMES
 from orthofit._input.tables import Table
@@ -46,6 +49,15 @@ class Inputs:
         if self.names is not None:
             return self.names[column]
         return stem if self.is_vector else f"{stem}{column}"
+
+    def position(self, key: Any) -> int:
+        """Return the column of ``x`` that has this name, or else this position."""
+        names = self.labels("x")
+        if str(key) in names:
+            return names.index(str(key))
+        if isinstance(key, Integral) and -self.width <= int(key) < self.width:
+            return int(key) % self.width
+        raise unknown_column(str(key), names, "x")
 
     def labels(self, stem: str) -> list[str]:
         return [self.label(stem, j) for j in range(self.width)]

@@ -14,7 +14,8 @@ from orthofit._design.levels import Levels
 from orthofit._design.splines import Smooth, Spline
 from orthofit._errors import caller
 from orthofit._input.data import unknown_column
-from orthofit._input.expressions import Variable, evaluate, load_formulaic
+from orthofit._input.expressions import Variable, sources_of
+from orthofit._input.transforms import evaluate, load_formulaic
 
 OWN_TERMS = {
     "C": Levels.of,
@@ -245,7 +246,7 @@ def parse(given: Text, columns: Sequence[str], reserved: Sequence[Any] = ()) -> 
         raise ValueError(f"only levels can be absorbed, and not {bases[0]}")
     absorbed = [tuple(replace(own.variable, is_labels=True) for own in term) for term in effects]
     taken = {name for name in reserved if isinstance(name, str)}
-    taken |= {name for term in absorbed for own in term for name in own.sources}
+    taken |= set(sources_of(own for term in absorbed for own in term))
     unused = tuple(name for name in columns if name not in taken)
     left, right, _ = _split(given.text, unused if "." in given.text else ())
     for name in _mentioned(given.text):

@@ -21,7 +21,6 @@ from orthofit._design.basis import (
 from orthofit._design.inputs import Inputs
 from orthofit._design.levels import Levels
 from orthofit._design.survey import Survey
-from orthofit._input.data import unknown_column
 from orthofit._input.tables import Table
 
 Bases = BasisLike | Mapping[Any, BasisLike | None] | None
@@ -139,15 +138,10 @@ def as_basis(basis: Bases) -> Sum:
 
 
 def _position(key: str | int, inputs: Inputs) -> int:
-    names = inputs.labels("x")
-    if str(key) in names:
-        position = names.index(str(key))
-    elif isinstance(key, int) and -inputs.width <= key < inputs.width:
-        position = key % inputs.width
-    else:
-        raise ValueError(str(unknown_column(str(key), names)).replace("data", "x", 1))
+    position = inputs.position(key)
     if position in inputs.levels:
-        raise ValueError(f"x column {names[position]!r} holds levels, but a basis takes numbers")
+        name = inputs.label("x", position)
+        raise ValueError(f"x column {name!r} holds levels, but a basis takes numbers")
     return position
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from orthofit._design.basis import Term, check_one_input
 from orthofit._design.inputs import MAX_COLUMNS, Inputs
 from orthofit._design.survey import Survey
-from orthofit._input.sample import as_count, as_matrix, read_columns
+from orthofit._input.options import as_count
+from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
 
 MAX_DEGREE = 15

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orthofit._input.arrays import Array, as_reals, densified, is_labelled
+from orthofit._input.arrays import Array, densified
+from orthofit._input.options import as_reals, is_labelled
 
 Bounds = tuple[list[float], list[float]]
 

@@ -7,12 +7,12 @@ from typing import Any
 from orthofit._input.tables import Named, check_aligned, find_columns
 
 
-def unknown_column(name: str, known: list[str]) -> ValueError:
+def unknown_column(name: str, known: list[str], owner: str = "data") -> ValueError:
     """Return the error for a name that is not among the ``known`` columns."""
     folded = {each.casefold(): each for each in known}
     nearest = difflib.get_close_matches(name.casefold(), folded, 1, 0.5)
     hint = f"did you mean {folded[nearest[0]]!r}?" if nearest else f"its columns are {known[:20]}"
-    return ValueError(f"data has no column {name!r}; {hint}")
+    return ValueError(f"{owner} has no column {name!r}; {hint}")
 
 
 class Data:

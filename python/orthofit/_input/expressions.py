@@ -5,8 +5,7 @@ An expression sees pandas columns, whatever the table is, so that it gives the s
 
 import dataclasses
 import hashlib
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +14,7 @@ import numpy as np
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.labels import Coded, as_level
-from orthofit._input.numbers import library_of
-from orthofit._input.sample import as_matrix, read_columns
+from orthofit._input.sample import as_matrix
 from orthofit._input.series import (
     Kind,
     as_series,
@@ -27,17 +25,8 @@ from orthofit._input.series import (
     without_nulls,
 )
 from orthofit._input.syntax import BY_POSITION, Syntax
-from orthofit._input.tables import Table, check_aligned, read_each
-
-
-def load_formulaic() -> Any:
-    try:
-        import formulaic
-    except ImportError as error:
-        raise ImportError(
-            "a formula needs formulaic: install the extra orthofit[formula]"
-        ) from error
-    return formulaic
+from orthofit._input.tables import Table, check_aligned, index_of, read_each
+from orthofit._input.transforms import Careful, evaluate, pack_state, unpack_state
 
 
 @dataclass(frozen=True)
@@ -65,6 +54,11 @@ class Variable:
     def sources(self) -> list[str]:
         """The columns of the table that it reads."""
         return [self.name] if self.code is None else [column for _, column in self.columns]
+
+
+def sources_of(variables: Iterable[Variable]) -> list[str]:
+    """Return the columns of the table that any of them reads, each once."""
+    return list(dict.fromkeys(name for each in variables for name in each.sources))
 
 
 @dataclass
@@ -115,7 +109,7 @@ class Evaluation:
         return self._evaluate(variable, self._series(variable), self.observed)
 
     def _series(self, variable: Variable) -> dict[str, Any]:
-        index = self.data.table.index if library_of(self.data.table) == "pandas" else None
+        index = index_of(self.data.table)
         series = {name: as_series(self.data[column], index) for name, column in variable.columns}
         for (name, column), kind in zip(variable.columns, variable.kinds, strict=False):
             series[name] = conformed(series[name], column, kind)
@@ -156,8 +150,8 @@ class Evaluation:
     def _run(
         self, variable: Variable, series: dict[str, Any], gaps: Array, observed: Array | None
     ) -> tuple[Table, dict[str, Any], Any]:
-        rows, gaps, state = len(gaps), gaps.copy(), _unpacked(variable.state)
-        careful, syntax = _Careful(gaps, observed, self.is_stream), variable.syntax
+        rows, gaps, state = len(gaps), gaps.copy(), unpack_state(variable.state)
+        careful, syntax = Careful(gaps, observed, self.is_stream), variable.syntax
 
         def value_of(code: str) -> Any:
             return evaluate(code, variable.name, series, self.context, state, careful.wrap)
@@ -172,7 +166,7 @@ class Evaluation:
         table = _as_table(variable, getattr(value, "__wrapped__", value), rows, notes)
         if gaps.any():
             table = table._replace(parts=[[_with_gaps(chunks, gaps)] for chunks in table.parts])
-        return table, _packed({name: own for name, own in state.items() if own}), notes
+        return table, pack_state({name: own for name, own in state.items() if own}), notes
 
     def _is_rowwise(self, variable: Variable, table: Table) -> bool:
         """Whether a few rows, the extremes among them, get the same values on their own."""
@@ -207,85 +201,6 @@ class Evaluation:
             except ValueError:
                 continue
         return True
-
-
-def evaluate(
-    code: str,
-    name: str,
-    columns: Mapping[str, Any],
-    context: Mapping[str, Any],
-    state: dict[str, Any] | None = None,
-    wrap: Callable[[Any], Any] = lambda transform: transform,
-) -> Any:
-    """Run ``code``, with each of formulaic's transforms that learn passed through ``wrap``."""
-    load_formulaic()
-    from formulaic.transforms import TRANSFORMS
-    from formulaic.utils.layered_mapping import LayeredMapping
-    from formulaic.utils.stateful_transforms import stateful_eval
-
-    learning = {word: wrap(TRANSFORMS[word]) for word in _LEARNS if word in code}
-    names = LayeredMapping(LayeredMapping(columns, name="data"), context, learning, TRANSFORMS)
-    try:
-        with np.errstate(all="ignore"):
-            return stateful_eval(code, names, None, state, None)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise ValueError(f"cannot evaluate {name}: {error}") from error
-
-
-def _has_no_ends(given: Mapping[str, Any]) -> bool:
-    is_centred = isinstance(given.get("constraints"), str)
-    return None in (given["lower_bound"], given["upper_bound"]) or bool(given["df"]) or is_centred
-
-
-_LEARNS: dict[str, Callable[[Mapping[str, Any]], bool]] = {
-    "center": lambda given: True,
-    "poly": lambda given: not given["raw"],
-    "scale": lambda given: given["center"] is True or given["scale"] is True,
-    "standardize": lambda given: given["center"] is True or given["rescale"] is True,
-    **dict.fromkeys(("bs", "cc", "cr", "cs"), _has_no_ends),
-}
-"""formulaic's transforms with state, and whether each takes any from the rows, given its
-arguments."""
-
-
-@dataclass
-class _Careful:
-    """Lets a transform learn from the observations alone.
-
-    One NaN would make every ``center`` NaN.
-    """
-
-    gaps: Array
-    observed: Array | None
-    is_stream: bool
-
-    def wrap(self, transform: Any) -> Any:
-        from formulaic.transforms import TRANSFORMS, stateful_transform
-
-        def careful(data: Any, *args: Any, _state: Any = None, **options: Any) -> Any:
-            if self.is_stream:
-                given = inspect.signature(transform).bind(data, *args, **options)
-                given.apply_defaults()
-                learns = next(own for word, own in _LEARNS.items() if TRANSFORMS[word] is transform)
-                if learns(given.arguments):
-                    raise ValueError(
-                        "it learns from all the rows, so a stream needs its values given"
-                    )
-            table = read_columns(getattr(data, "__wrapped__", data), "its argument")
-            values = as_matrix(table)
-            usable = ~np.isnan(values).any(axis=1)
-            self.gaps |= ~usable
-            if self.observed is not None:
-                usable &= np.isin(np.arange(len(usable)), self.observed, kind="table")
-            values = values[:, 0] if table.is_vector else values
-            if usable.any() and not usable.all():
-                transform(values[usable], *args, _state=_state, **options)
-                values[~usable] = values[usable.argmax()]
-            return transform(values, *args, _state=_state, **options)
-
-        return stateful_transform(careful)
 
 
 def _as_table(variable: Variable, value: Any, rows: int, notes: Any = None) -> Table:
@@ -346,22 +261,3 @@ def _digest(table: Table) -> str:
         repr([list(map(as_level, each.values)) for each in table.levels.values()]).encode()
     )
     return found.hexdigest()
-
-
-def _packed(state: Any) -> Any:
-    """Return a transform's state in built-in types, where a tuple holds an array."""
-    if isinstance(state, dict):
-        return {key: _packed(value) for key, value in state.items()}
-    if isinstance(state, (list, tuple)):
-        return list(map(_packed, state))
-    if isinstance(state, np.ndarray):
-        return (state.tolist(),)
-    return state.item() if isinstance(state, np.generic) else state
-
-
-def _unpacked(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: _unpacked(value) for key, value in state.items()}
-    if isinstance(state, list):
-        return list(map(_unpacked, state))
-    return np.array(state[0]) if isinstance(state, tuple) else state

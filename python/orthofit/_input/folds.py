@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orthofit._input.arrays import Array, to_numpy
-from orthofit._input.sample import as_count
+from orthofit._input.options import as_count
 
 RowSet = Array | tuple[int, int]
 """A list of rows, or the ends of a run of them."""

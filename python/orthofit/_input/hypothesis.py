@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from orthofit._input.arrays import Array, as_reals
+from orthofit._input.arrays import Array
+from orthofit._input.options import as_reals
 
 
 def read_hypothesis(given: Any, values: Any, names: Sequence[str]) -> tuple[Array, Array]:

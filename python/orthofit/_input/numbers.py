@@ -18,6 +18,8 @@ TIMES = (DATES, INSTANTS, DURATIONS, ANY_TIME)
 Numbers = tuple[NDArray[Any], str | None]
 """Values, and their unit: one of `TIMES`, a physical one, or None for plain numbers."""
 
+MICROSECONDS_A_DAY = 86_400_000_000
+
 NULLS = ("NoneType", "NAType", "NaTType")
 
 
@@ -34,6 +36,10 @@ def as_objects(values: Any) -> NDArray[Any]:
     array = np.asanyarray(values)
     is_mixed = array.dtype.kind in "SU" and isinstance(values, (list, tuple))
     return np.array(values, object) if is_mixed else array
+
+
+def is_duration(value: Any) -> bool:
+    return isinstance(value, (datetime.timedelta, np.timedelta64))
 
 
 def is_same_unit(a: str, b: str) -> bool:

@@ -9,12 +9,11 @@ from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor, as_codes, read_factors
 from orthofit._input.keys import Keys
+from orthofit._input.numbers import MICROSECONDS_A_DAY
 from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
 
-_DAY = 86_400_000_000
-"""In microseconds."""
-_WEEK, _MONTH = 7 * _DAY, 30.436875 * _DAY
+_WEEK, _MONTH = 7 * MICROSECONDS_A_DAY, 30.436875 * MICROSECONDS_A_DAY
 
 
 class Relations(NamedTuple):
@@ -131,14 +130,15 @@ def _steps_of(time: Table) -> Table:
 def _periods_of(days: Array) -> Array:
     """Number dates by their period, which holidays, summer time and the lengths of months may
     vary."""
-    distinct, places = np.unique(np.round(days * _DAY).astype(np.int64), return_inverse=True)
+    ticks = np.round(days * MICROSECONDS_A_DAY).astype(np.int64)
+    distinct, places = np.unique(ticks, return_inverse=True)
     if not len(gaps := np.diff(distinct)):
         return places
     step = float(gaps.min())
     if step != np.gcd.reduce(gaps):
         step = gaps[gaps < 1.5 * step].mean()
         # A long gap must come out whole too.
-        for unit in (_MONTH / 2, _WEEK, _DAY):
+        for unit in (_MONTH / 2, _WEEK, MICROSECONDS_A_DAY):
             if abs(step / unit - (count := round(step / unit))) < 0.05 * min(count, 4):
                 step = count * unit
                 break

@@ -1,6 +1,5 @@
 """A model's ``x``, ``y`` and ``weights``, as checked tables."""
 
-import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -9,22 +8,13 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._errors import BadEntryError, NotNumbersError
+from orthofit._input.arrays import has_masked_rows, is_sparse
 from orthofit._input.factors import Factor
 from orthofit._input.keys import Keys
 from orthofit._input.numbers import as_numbers, as_objects
+from orthofit._input.options import check_missing
 from orthofit._input.shuffles import computed
 from orthofit._input.tables import Labelled, Table, check_aligned, read_each, read_table
-
-
-def as_count(value: Any, name: str, least: int) -> int:
-    """Return an argument that must be a whole number."""
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if count < least:
-        raise ValueError(f"{name} must be at least {least}, not {count}")
-    return count
 
 
 def read_columns(
@@ -44,14 +34,13 @@ def read_columns(
 
 
 def _read_array(value: Any, role: str, labelled: Labelled) -> Table:
-    if hasattr(value, "toarray"):
+    if is_sparse(value):
         raise TypeError(f"{role} is sparse; convert it with toarray(), or use orthofit.sklearn")
     if isinstance(value, str):
         raise TypeError(
             f"{role} must be the column itself, not its name {value!r}, unless data is given"
         )
-    is_list = isinstance(value, (list, tuple))
-    is_masked = is_list and any(issubclass(row, np.ma.MaskedArray) for row in set(map(type, value)))
+    is_masked = isinstance(value, (list, tuple)) and has_masked_rows(value)
     array = np.ma.array(value) if is_masked else as_objects(computed(value))
     if array.ndim not in (1, 2):
         raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {array.shape}")
@@ -130,8 +119,7 @@ class Sample(NamedTuple):
 
         If the targets may be weighted ``apart``, the weights may have a column for each.
         """
-        if missing not in ("raise", "drop"):
-            raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+        check_missing(missing)
         check_aligned(x=x, y=y, weights=weights)
         inputs, targets = read_columns(x, "x", wanted[0], labelled), read_columns(y, "y", wanted[1])
         if not inputs.width and not inputs.rows:

@@ -149,14 +149,22 @@ def read_each(columns: Sequence[Any], table: Table, role: str, labelled: Labelle
     return table._replace(parts=parts, units=units, levels=levels)
 
 
+def index_of(*given: Any) -> Any:
+    """Return the index of the first that is a pandas DataFrame or Series, or None."""
+    for each in given:
+        if library_of(each) == "pandas" and hasattr(each, "iloc"):
+            return each.index
+    return None
+
+
 def check_aligned(**given: Any) -> None:
     """Refuse pandas objects whose indexes differ, since rows are paired by position."""
     indexed = []
     for role, value in given.items():
         columns = value.items() if isinstance(value, dict) else [(None, value)]
         for name, column in columns:
-            if library_of(column) == "pandas" and hasattr(column, "iloc"):
-                indexed.append((role if name is None else f"{role} column {name!r}", column.index))
+            if (index := index_of(column)) is not None:
+                indexed.append((role if name is None else f"{role} column {name!r}", index))
     for role, index in indexed[1:]:
         if len(index) == len(indexed[0][1]) and not _have_same_labels(index, indexed[0][1]):
             raise ValueError(

@@ -1,20 +1,14 @@
 """Reads the arguments of `rolling` that say which rows each fit has."""
 
-import datetime
 import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from orthofit._input.arrays import Array
-from orthofit._input.numbers import DURATIONS, as_objects
-from orthofit._input.sample import as_count, as_matrix, read_columns
-
-_MICROSECONDS_A_DAY = 86_400_000_000
-
-
-def is_duration(value: Any) -> bool:
-    return isinstance(value, (datetime.timedelta, np.timedelta64))
+from orthofit._input.numbers import DURATIONS, MICROSECONDS_A_DAY, as_objects, is_duration
+from orthofit._input.options import as_count
+from orthofit._input.sample import as_matrix, read_columns
 
 
 def read_times(time: Any, rows: int) -> Array:
@@ -42,7 +36,7 @@ def read_times(time: Any, rows: int) -> Array:
         return np.asarray(own.astype("M8[D]") if is_uneven else own).reshape(-1)
     if not table.times:
         return np.asarray(values)
-    ticks = np.round(values * _MICROSECONDS_A_DAY).astype(np.int64)
+    ticks = np.round(values * MICROSECONDS_A_DAY).astype(np.int64)
     return np.asarray(ticks.view("m8[us]" if table.units[0] == DURATIONS else "M8[us]"))
 
 

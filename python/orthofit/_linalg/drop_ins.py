@@ -7,7 +7,8 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._input.arrays import Array, as_array, as_reals
+from orthofit._input.arrays import Array, as_array
+from orthofit._input.options import as_reals, per_member
 
 _UNSET: Any = object()
 
@@ -71,11 +72,6 @@ def _like(given: object, result: Array) -> Array:
     if isinstance(given, ndarray) and not isinstance(given, np.ma.MaskedArray):
         return given.__array_wrap__(result)
     return result
-
-
-def per_member(tolerance: ArrayLike | None, name: str) -> Array | None:
-    """Return a tolerance that broadcasts with a stack, as the core takes it."""
-    return None if tolerance is None else as_reals(tolerance, name)[..., np.newaxis]
 
 
 def pinv(

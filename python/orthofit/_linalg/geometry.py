@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._input.arrays import Array, as_array, as_reals
+from orthofit._input.arrays import Array, as_array
+from orthofit._input.options import as_reals
 from orthofit._linalg.solution import Solution
 
 

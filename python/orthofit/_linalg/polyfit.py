@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from orthofit import _orthofit
 from orthofit._design.inputs import MAX_COLUMNS
 from orthofit._errors import warn_of_rank
-from orthofit._input.arrays import Array, as_array, as_reals
+from orthofit._input.arrays import Array, as_array, is_sparse
+from orthofit._input.options import as_reals
 
 
 def _checked(x: ArrayLike, y: ArrayLike, w: ArrayLike | None) -> tuple[Array, Array, Array | None]:
@@ -63,7 +64,7 @@ def polyfit(
     numpy.exceptions.RankWarning
         If the rank is not full, unless ``full`` is set.
     """
-    if any(hasattr(each, "toarray") for each in (x, y, w)):
+    if any(map(is_sparse, (x, y, w))):
         raise TypeError("sparse matrices are unsupported; convert with toarray()")
     order = int(deg + 0) + 1
     if deg < 0:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orthofit._input.arrays import as_array, as_named_penalty, as_penalty, is_sparse
+from orthofit._input.arrays import as_array, is_sparse
 from orthofit._input.constraints import Constraints
+from orthofit._input.options import as_named_penalty, as_penalty
 
 Keywords = tuple[list[float] | None, float | None, str, bool]
 """The ridge of each unknown, ``rcond``, ``method`` and ``refine``."""

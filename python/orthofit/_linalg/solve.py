@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._input.arrays import as_array, as_reals, densified, gather, is_sparse
+from orthofit._input.arrays import as_array, densified, gather, is_sparse
 from orthofit._input.constraints import read_constraints
+from orthofit._input.options import as_reals
 from orthofit._linalg.problem import read_penalty
 from orthofit._linalg.solution import Solution
 from orthofit._linalg.sparse import needs_triangle, solve_sparse

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._input.arrays import Array, as_reals
+from orthofit._input.arrays import Array
+from orthofit._input.options import as_reals
 from orthofit._input.sparse import Compressed
 from orthofit._linalg.problem import Extras, Keywords
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from orthofit import _orthofit
 from orthofit._design.inputs import MAX_COLUMNS
 from orthofit._input.arrays import Array
-from orthofit._input.sample import Sample, as_count, as_matrix, linear_layout, read_columns
+from orthofit._input.options import as_count
+from orthofit._input.sample import Sample, as_matrix, linear_layout, read_columns
 from orthofit._input.tables import Table
 from orthofit._model.fit import Fit, Series
 from orthofit._model.regression import fit

@@ -8,7 +8,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
-from orthofit._input.arrays import as_penalty, as_reals, by_name, is_labelled
+from orthofit._input.options import as_penalty, as_reals, by_name, is_labelled
 from orthofit._input.sample import Sample
 from orthofit._lazy import lazy
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._input.arrays import Array
+from orthofit._input.expressions import sources_of
 from orthofit._model.fit import Fit
 from orthofit._report.comparison import anova_sections, comparison
 from orthofit._report.sections import Report
@@ -41,19 +42,13 @@ def _checked(fits: Iterable[object], least: int, call: str) -> list[Fit]:
 
 def _sources(fit: Fit) -> set[str] | None:
     """The names of the columns that a fit uses, if they have any."""
-    formula, factors = fit._design.formula, fit._effects.factors
-    if formula is None:
-        names = fit._design.inputs.names
-        is_named = names is not None and all(each.columns for each in factors)
-        return (
-            {*(names or ()), *(name for each in factors for name in each.columns or ())}
-            if is_named
-            else None
-        )
-    variables = [*formula.inputs, *(own for term in formula.absorbed for own in term)]
-    return {name for own in variables for name in own.sources} | {
-        name for each in factors for name in each.columns or ()
-    }
+    formula, names, factors = fit._design.formula, fit._design.inputs.names, fit._effects.factors
+    absorbed = {name for each in factors for name in each.columns or ()}
+    if formula is not None:
+        return absorbed.union(sources_of(itertools.chain(formula.inputs, *formula.absorbed)))
+    if names is None or not all(each.columns for each in factors):
+        return None
+    return absorbed.union(names)
 
 
 def anova(*fits: Fit) -> Anova:

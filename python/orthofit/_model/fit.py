@@ -8,11 +8,12 @@ import numpy as np
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._errors import listing, warn
-from orthofit._input.arrays import Array, as_reals
+from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor
 from orthofit._input.hypothesis import read_hypothesis
-from orthofit._input.sample import Sample, as_count, as_matrix
+from orthofit._input.options import as_count, as_reals
+from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import Table
 from orthofit._model.effects import Effects
 from orthofit._report.diagnostic_plot import plot_diagnostics

@@ -14,11 +14,12 @@ from orthofit._design.request import Missing, Request, Rows
 from orthofit._errors import listing, warn_of_rank
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
-from orthofit._input.numbers import library_of
+from orthofit._input.numbers import is_duration
+from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
-from orthofit._input.sample import Sample, as_count
-from orthofit._input.tables import check_aligned
-from orthofit._input.window import Window, is_duration, read_times
+from orthofit._input.sample import Sample
+from orthofit._input.tables import check_aligned, index_of
+from orthofit._input.window import Window, read_times
 from orthofit._model.fits import Fits, Places
 from orthofit._report.progress import progress_bar
 
@@ -70,13 +71,6 @@ def _warn(fields: dict[str, Array], design: Design, least: int, kind: str) -> No
         warn_of_rank(f"of {len(is_made):,} {kind}, {'; '.join(notes)}")
 
 
-def _index_of(*given: Any) -> Any:
-    return next(
-        (each.index for each in given if library_of(each) == "pandas" and hasattr(each, "iloc")),
-        None,
-    )
-
-
 def rolling(
     x: Any,
     y: Any = None,
@@ -120,7 +114,7 @@ def rolling(
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
     design, sample = _read(request, rows, by, missing, time)
     table = rows.data or (request.formula and Data(rows.x))
-    index = _index_of(table.table) if table else _index_of(x, y)
+    index = index_of(table.table) if table else index_of(x, y)
     if (
         time is None
         and (is_duration(window) or is_duration(halflife))

@@ -11,8 +11,9 @@ from orthofit._design.placement import Bases
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
 from orthofit._input.constraints import read_bounds
+from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
-from orthofit._input.sample import Sample, as_count
+from orthofit._input.sample import Sample
 from orthofit._model.fit import Fit, Loss, quantile_of
 from orthofit._report.progress import progress_bar
 
@@ -158,14 +159,15 @@ def fit(
     lags = None if lags is None else min(as_count(lags, "lags", 0), 2**52)
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
     design, sample = request.read(rows, missing, relations=relations)
-    model = fit_design(design, sample, l2, l1, standardize, loss, kind, progress, lags, bounds)
-    model._method = model._method._replace(weights=weights if isinstance(weights, str) else None)
-    return model
+    return fit_design(
+        design, sample, weights, l2, l1, standardize, loss, kind, progress, lags, bounds
+    )
 
 
 def fit_design(
     design: Design,
     sample: Sample,
+    weights: Any,
     l2: ArrayLike,
     l1: ArrayLike,
     standardize: bool,
@@ -175,15 +177,22 @@ def fit_design(
     lags: int | None = None,
     bounds: Any = None,
 ) -> Fit:
-    """`fit`, once the rows have been read."""
+    """`fit`, once the rows have been read. Of ``weights``, only a name is kept."""
     penalties = design.penalties(l2, l1)
     quantile = check_loss(loss, bool(penalties["l2"]), design)
     structure, kind = sample.structure, "GLS" if sample.structure.covariance else cov_type
     clusters = tuple(Inputs.of(structure.cluster).labels("cluster")) if structure.cluster else ()
-    method = Method(loss, any(penalties.values()), sample.weights is not None, kind, clusters)
     slopes = design.names[design.intercept :]
     limits = read_bounds(bounds, len(slopes), slopes)
-    method = method._replace(bounded=limits is not None)
+    method = Method(
+        loss=loss,
+        penalised=any(penalties.values()),
+        weighted=sample.weights is not None,
+        cov_type=kind,
+        clusters=clusters,
+        weights=weights if isinstance(weights, str) else None,
+        bounded=limits is not None,
+    )
     _check_method(method, design)
     spec = _orthofit.Spec(
         design.layout,

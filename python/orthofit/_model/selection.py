@@ -193,8 +193,7 @@ def cross_validate(
     index = int(np.nanargmin(validation_error))
     params, design = dict(candidates[index]), designs[index // len(penalties)]
     kind = cov_type if is_plain[index % len(penalties)] else "classical"
-    best = fit_design(design, sample, params["l2"], params["l1"], standardize, loss, kind)
-    best._method = best._method._replace(weights=weights if isinstance(weights, str) else None)
+    best = fit_design(design, sample, weights, params["l2"], params["l1"], standardize, loss, kind)
     at_edge = edges(params, {"l2": ridges, "l1": lassos})
     for name, end in at_edge.items():
         beyond = "less of a penalty" if end == "least" else "more of a penalty"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from orthofit._input.arrays import Array
+from orthofit._input.numbers import MICROSECONDS_A_DAY
 
 MOST_LABELS = 6
 """A longer legend would cover the plot."""
@@ -43,7 +44,7 @@ def rows_to_draw(residuals: Array) -> Array:
 
 
 def as_dates(days: Array) -> Array:
-    return np.round(days * 86_400e6).astype("M8[us]")
+    return np.round(days * float(MICROSECONDS_A_DAY)).astype("M8[us]")
 
 
 def label_dates(ax: Any) -> None:

@@ -9,6 +9,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data, unknown_column
+from orthofit._input.expressions import sources_of
 from orthofit._input.labels import as_level
 from orthofit._input.numbers import DURATIONS, TIMES
 from orthofit._input.sample import as_matrix, read_columns
@@ -48,11 +49,7 @@ def _typical(values: Array, are_levels: bool) -> int:
 
 
 def _of_inputs(design: Design, x: Table, rows: Array, against: str | int) -> Varied:
-    names, matrix = design.inputs.labels("x"), as_matrix(x)
-    is_position = isinstance(against, (int, np.integer)) and str(against) not in names
-    if not (-x.width <= int(against) < x.width if is_position else str(against) in names):
-        raise ValueError(str(unknown_column(str(against), names)).replace("data", "x", 1))
-    j = int(against) % x.width if is_position else names.index(str(against))
+    j, matrix = design.inputs.position(against), as_matrix(x)
     typical = [own[_typical(own, i in x.levels)] for i, own in enumerate(matrix[rows].T)]
 
     def inputs_at(values: Array) -> Table:
@@ -61,16 +58,17 @@ def _of_inputs(design: Design, x: Table, rows: Array, against: str | int) -> Var
         return read_columns(table, "x")
 
     levels = list(x.levels[j].values) if j in x.levels else None
-    return Varied(names[j], matrix[:, j], design.inputs.units.get(j), levels, inputs_at)
+    name, unit = design.inputs.label("x", j), design.inputs.units.get(j)
+    return Varied(name, matrix[:, j], unit, levels, inputs_at)
 
 
 def _of_formula(design: Design, x: Any, rows: Array, against: str) -> Varied:
     import pandas as pd
 
     variables = design.formula.inputs if design.formula else ()
-    sources = list(dict.fromkeys(name for own in variables for name in own.sources))
+    sources = sources_of(variables)
     if against not in sources:
-        raise ValueError(str(unknown_column(against, sources)).replace("data", "the model", 1))
+        raise unknown_column(against, sources, "the model")
     data, typical = Data(x), {}
     for name in sources:
         column = as_series(data[name])

@@ -8,6 +8,7 @@ from orthofit._design.basis import Fourier
 from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
+from orthofit._input.expressions import sources_of
 from orthofit._input.numbers import DURATIONS, TIMES
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
@@ -77,7 +78,7 @@ def _lone_input(design: Design, x: Any, inputs: Table) -> tuple[str, Table] | No
         return None
     if design.formula is None:
         return (design.inputs.label("x", 0), inputs) if inputs.width == 1 else None
-    sources = {name for variable in design.formula.inputs for name in variable.sources}
+    sources = sources_of(design.formula.inputs)
     if len(sources) != 1:
         return None
     column = read_columns(Data(x).pick_all(name := sources.pop()), "x", labelled=True)

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from orthofit._design.parsing import Text, parse
 from orthofit._design.placement import Bases
 from orthofit._design.request import Missing, Request, formula_and_table
-from orthofit._input.arrays import as_penalty
 from orthofit._input.data import unknown_column
-from orthofit._input.sample import Sample
+from orthofit._input.expressions import sources_of
+from orthofit._input.options import as_penalty, check_missing
 from orthofit._model.fit import Fit
 
 try:
@@ -70,7 +70,7 @@ def fit(
     if request.formula is not None:
         parsed = parse(request.formula, _column_names(data) or [], [weights])
         named, weights = (weights, None) if isinstance(weights, str) else (None, weights)
-        used = {name for each in parsed.variables for name in each.sources} | {named} - {None}
+        used = {*sources_of(parsed.variables), named} - {None}
         request = request._replace(formula=Text(parsed.text, parsed.context | parsed.constants))
         given = {"x": _picked(data, sorted(used, key=lambda name: _place(data, name)))}
     elif y is None:
@@ -82,7 +82,7 @@ def fit(
     if not any(map(is_dask_collection, given.values())):
         raise TypeError("none of the inputs is a Dask collection; use orthofit.fit")
     # A bad option should not wait to be found until all the data have been read.
-    Sample.read([], [], None, missing)
+    check_missing(missing)
     for name, penalty in (("l2", l2), ("l1", l1)):
         values: Any = list(penalty.values()) if isinstance(penalty, dict) else penalty
         as_penalty(values, np.size(values), name)

@@ -9,7 +9,8 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from orthofit._errors import BadEntryError
-from orthofit._input.arrays import Array, as_penalty, as_reals
+from orthofit._input.arrays import Array
+from orthofit._input.options import as_penalty, as_reals
 from orthofit._input.sample import linear_layout
 from orthofit.sklearn._rows import (
     Features,

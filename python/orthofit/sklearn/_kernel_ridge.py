@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 from sklearn import kernel_ridge
 
 from orthofit import _orthofit
-from orthofit._input.arrays import Array
+from orthofit._input.arrays import Array, densified
 from orthofit.sklearn._base import alpha_by_target, fitting, read_new_features
 from orthofit.sklearn._rows import Rows, as_dense, is_wide_sparse, naming_faults, precision_of
 
@@ -28,8 +28,7 @@ class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
         """Fit the rows of ``X``, which is kept in ``X_fit_``, or a precomputed square kernel."""
         with fitting(self):
             rows = Rows.of(self, X, y, sample_weight)
-            if rows.weights is not None and not rows.weights.any():
-                raise ValueError("every sample weight is zero")
+            rows.check_has_weight()
             self.X_fit_ = rows.x if issparse(rows.x) else as_dense(rows.x)
             kernel, x = self._kernel_and_input(self.X_fit_)
             alphas = alpha_by_target(self.alpha, rows.targets)
@@ -45,7 +44,7 @@ class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
         kernel, x = self._kernel_and_input(features if issparse(features) else as_dense(features))
         dual = self.dual_coef_
         # With a kernel matrix at hand, only the number of training rows matters.
-        train = np.empty((len(dual), 0)) if kernel is PRECOMPUTED else _dense(self.X_fit_)
+        train = np.empty((len(dual), 0)) if kernel is PRECOMPUTED else densified(self.X_fit_)
         with naming_faults(features):
             result = _orthofit.kernel_predict(kernel, train, dual, x)
         result = result.astype(np.result_type(precision_of(features), dual), copy=False)
@@ -54,12 +53,8 @@ class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
     def _kernel_and_input(self, x: Any) -> tuple[Kernel, Array]:
         """Return a kernel that the core has, and what it should take in place of ``x``."""
         if self.kernel == "precomputed":
-            return PRECOMPUTED, _dense(x)
+            return PRECOMPUTED, densified(x)
         if self.kernel not in KERNELS or is_wide_sparse(x) or is_wide_sparse(self.X_fit_):
-            return PRECOMPUTED, _dense(self._get_kernel(x, self.X_fit_))
+            return PRECOMPUTED, densified(self._get_kernel(x, self.X_fit_))
         gamma = 1 / x.shape[1] if self.gamma is None else self.gamma
-        return (self.kernel, gamma, self.degree, self.coef0), _dense(x)
-
-
-def _dense(x: Any) -> Array:
-    return np.asarray(x.toarray() if issparse(x) else x)
+        return (self.kernel, gamma, self.degree, self.coef0), densified(x)

@@ -19,7 +19,7 @@ from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
 from orthofit.sklearn._splits import read_folds, require_folds, route, validate
 
 
-class _Sparse(Linear):
+class _WithL1(Linear):
     def _solve(
         self, rows: Rows, summaries: _orthofit.Summaries, alpha: float, l1_ratio: float
     ) -> None:
@@ -30,7 +30,7 @@ class _Sparse(Linear):
         self.n_iter_ = iterations if rows.targets > 1 else iterations[0]
 
 
-class ElasticNet(_Sparse, linear_model.ElasticNet):  # type: ignore[misc]
+class ElasticNet(_WithL1, linear_model.ElasticNet):  # type: ignore[misc]
     """Minimise half the weighted mean squared residual, plus a mix of two penalties.
 
     They are ``alpha * l1_ratio * sum(abs(coef_))`` and ``alpha * (1 - l1_ratio) * sum(coef_**2) /
@@ -63,7 +63,7 @@ class Lasso(ElasticNet, linear_model.Lasso):  # type: ignore[misc]
     """
 
 
-class LassoCV(_Sparse, linear_model.LassoCV):  # type: ignore[misc]
+class LassoCV(_WithL1, linear_model.LassoCV):  # type: ignore[misc]
     """`Lasso` with the penalty of least mean squared error over the folds of ``cv``.
 
     The parameters and attributes are those of `sklearn.linear_model.LassoCV`. Ordinary folds and

@@ -9,7 +9,7 @@ from sklearn import linear_model
 
 from orthofit import _orthofit
 from orthofit._input.arrays import Array
-from orthofit._input.sample import as_count
+from orthofit._input.options import as_count
 from orthofit.sklearn._base import read_alphas
 from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
 

@@ -26,17 +26,19 @@ from orthofit._lazy import lazy
 WIDEST_SPARSE = 2000
 """Beyond this many columns, a dense triangle costs too much."""
 
+_NO_WEIGHT = "every sample weight is zero"
+
 Features = Any
 """A `Table`, or a sparse matrix in CSR form."""
 
 
-def is_sparse(X: Any) -> bool:
+def _is_stored_sparse(X: Any) -> bool:
     """Whether ``X`` is a SciPy sparse matrix or a pandas frame of sparse columns."""
     return issparse(X) or hasattr(getattr(X, "sparse", None), "to_coo")
 
 
 def is_wide_sparse(X: Any) -> bool:
-    return is_sparse(X) and X.ndim == 2 and bool(X.shape[1] > WIDEST_SPARSE)
+    return _is_stored_sparse(X) and X.ndim == 2 and bool(X.shape[1] > WIDEST_SPARSE)
 
 
 def _checked(values: Any, name: str, **options: Any) -> Any:
@@ -48,7 +50,7 @@ def _checked(values: Any, name: str, **options: Any) -> Any:
 
 def read_features(X: Any) -> Features:
     X = computed(X)
-    if hasattr(X, "columns") and not is_sparse(X):
+    if hasattr(X, "columns") and not _is_stored_sparse(X):
         # Whatever is not plain numbers is for scikit-learn to convert or refuse.
         with suppress(NotNumbersError):
             table = read_table(X, "X")
@@ -175,6 +177,10 @@ class Rows:
         weights = None if self.weights is None else read_columns(self.weights, "sample_weight")
         return Sample(x, read_columns(self.y, "y"), weights)
 
+    def check_has_weight(self) -> None:
+        if self.weights is not None and not self.weights.any():
+            raise ValueError(_NO_WEIGHT)
+
     def spec(self, **objective: Any) -> _orthofit.Spec:
         bounds = ([0.0] * self.width, [math.inf] * self.width) if self.positive else None
         return _orthofit.Spec(self.design.layout, bounds=bounds, **objective)
@@ -216,5 +222,5 @@ class Rows:
 
 def require_weight(fitted: _orthofit.Fitted) -> _orthofit.Fitted:
     if not fitted["nobs"][0]:
-        raise ValueError("every sample weight is zero")
+        raise ValueError(_NO_WEIGHT)
     return fitted

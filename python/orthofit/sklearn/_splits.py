@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import process_routing
 
 from orthofit import _orthofit
 from orthofit._input.folds import Folds, from_splits
-from orthofit._input.sample import as_count
+from orthofit._input.options import as_count
 from orthofit._input.shuffles import computed
 from orthofit.sklearn._rows import Rows, naming_faults
 
@@ -51,8 +51,7 @@ def validate(
     """Return the core's scores, for only the folds that have weight to train and to test on."""
     with naming_faults(rows.x):
         scores = _orthofit.validate(rows.design.layout, specs, rows.sample, folds, **options)
-    if rows.weights is not None and not rows.weights.any():
-        raise ValueError("every sample weight is zero")
+    rows.check_has_weight()
     scored = np.flatnonzero(scores["weight"][:-1, 0])
     tests = [folds.tests[fold] for fold in scored] if folds.tests else []
     return (

@@ -1,0 +1,82 @@
+"""Reads options: counts, real numbers, tolerances and penalties."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from orthofit._input.arrays import Array, as_array
+
+
+def check_missing(missing: str) -> None:
+    if missing not in ("raise", "drop"):
+        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+
+
+def as_count(value: Any, name: str, least: int) -> int:
+    """Return an argument that must be a whole number."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, not {count}")
+    return count
+
+
+def as_reals(value: ArrayLike, name: str) -> NDArray[np.float64]:
+    """Return an option that is a real number, or several, as float64."""
+    array = as_array(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a real number or an array of them, not {value!r}")
+    return array.astype(np.float64, copy=False)
+
+
+def per_member(tolerance: ArrayLike | None, name: str) -> Array | None:
+    """Return a tolerance that broadcasts with a stack, as the core takes it."""
+    return None if tolerance is None else as_reals(tolerance, name)[..., np.newaxis]
+
+
+def by_name(value: Any, names: Sequence[str]) -> list[Any] | None:
+    """Return the entries of a dict or a Series in the order of ``names``, if it has each once."""
+    if not (isinstance(value, dict) or (hasattr(value, "iloc") and value.ndim == 1)):
+        return None
+    labelled = {str(label): entry for label, entry in value.items()}
+    if len(value) == len(names) and labelled.keys() == set(names):
+        return [labelled[name] for name in names]
+    return None
+
+
+def is_labelled(value: Any) -> bool:
+    """Whether ``value`` is a dict, or a Series with text labels."""
+    is_series = hasattr(value, "iloc") and value.ndim == 1
+    return isinstance(value, dict) or (
+        is_series and any(isinstance(each, str) for each in value.index)
+    )
+
+
+def as_named_penalty(value: Any, names: Sequence[str], name: str) -> list[float]:
+    """As `as_penalty`, but a dict or a Series is matched to the coefficients by name."""
+    matched = by_name(value, names)
+    if matched is None and is_labelled(value):
+        raise ValueError(
+            f"{name} must name each of the coefficients {list(names)} once, "
+            f"not {list(value.keys())}"
+        )
+    return as_penalty(value if matched is None else matched, len(names), name)
+
+
+def as_penalty(value: ArrayLike, count: int, name: str, of: str = "coefficients") -> list[float]:
+    """Return one penalty for each of ``count`` coefficients, or an empty list if all are zero."""
+    array = as_reals(value, name)
+    if array.shape not in ((), (count,)):
+        raise ValueError(
+            f"{name} must be one number, or one for each of the {count} {of}, "
+            f"but it has shape {array.shape}"
+        )
+    valid = np.isfinite(array) & (array >= 0)
+    if not valid.all():
+        raise ValueError(f"{name} must be finite and not negative, not {array[~valid][0]}")
+    return list(np.broadcast_to(array, count).tolist()) if array.any() else []
