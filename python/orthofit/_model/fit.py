@@ -389,10 +389,11 @@ class Fit:
         ``against`` names one input, to draw its partial effect with the others held at typical
         values.
         """
-        if against is None:
-            return plot_fit(self, self._design, self._method, x, y, ax, absorb)
         sample = self._design.read_sample(x, y)
-        residuals = as_matrix(sample.y) - self._predicted(sample.x, x, absorb)
+        fitted = self._predicted(sample.x, x, absorb)
+        if against is None:
+            return plot_fit(self._core, self._design, self._method, x, sample, fitted, ax)
+        residuals = as_matrix(sample.y) - fitted
         return plot_effect(
             self._core, self._design, self._method, x, sample.x, residuals, against, ax
         )

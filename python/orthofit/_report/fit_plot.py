@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from orthofit import _orthofit
 from orthofit._design.basis import Fourier
 from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.expressions import sources_of
 from orthofit._input.numbers import DURATIONS, TIMES
-from orthofit._input.sample import as_matrix, read_columns
+from orthofit._input.sample import Sample, as_matrix, read_columns
 from orthofit._input.tables import Table
 from orthofit._report.drawing import (
     MOST_LABELS,
@@ -57,16 +58,18 @@ def _grid(design: Design, x: Array) -> Array:
     return np.linspace(low, high, int(count))
 
 
-def _bands(fit: Any, method: Method, x: Table, target: int) -> dict[str, list[Array]]:
+def _bands(
+    core: _orthofit.Fitted, design: Design, method: Method, x: Table, target: int
+) -> dict[str, list[Array]]:
     """Return the limits of each interval that means something for this fit."""
-    if not method.has_inference or fit._design.absorbs:
+    if not method.has_inference or design.absorbs:
         return {}
-    bands = {"95% band of the curve": fit.predict_interval(x, kind="mean")}
+    bands = {"95% band of the curve": core.predict_interval(x, 0.95, observed=False)}
     # With weights, the scatter of a new observation depends on a weight that is not known here.
     if not (method.weighted or method.is_known):
-        bands["95% prediction band"] = fit.predict_interval(x)
+        bands["95% prediction band"] = core.predict_interval(x, 0.95, observed=True)
     return {
-        label: [limit.reshape(x.rows, -1)[:, target] for limit in limits]
+        label: [limit[:, target] for limit in limits]
         for label, limits in bands.items()
         if np.isfinite(limits).any()
     }
@@ -85,24 +88,27 @@ def _lone_input(design: Design, x: Any, inputs: Table) -> tuple[str, Table] | No
     return None if column.levels else (name, column)
 
 
-def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any, absorb: Any) -> Any:
+def plot_fit(
+    core: _orthofit.Fitted,
+    design: Design,
+    method: Method,
+    x: Any,
+    sample: Sample,
+    fitted: Array,
+    ax: Any,
+) -> Any:
     """Draw the data, the curve, its bands and the residuals, and return the main axes.
 
     The horizontal axis is the input if there is one, the fitted value if there are several, and
-    the row if there are none.
+    the row if there are none. ``sample`` holds the rows of ``x``.
     """
-    sample = design.read_sample(x, y)
     observed = as_matrix(sample.y)
-    fitted = fit._predicted(sample.x, x, absorb)
     residuals = observed - fitted
     if not np.isfinite(residuals).any():
         raise ValueError("there is nothing to plot: no row has both its inputs and a target")
 
-    width, names, lone = (
-        design.inputs.width + design.absorbs,
-        design.targets.labels("y"),
-        _lone_input(design, x, sample.x),
-    )
+    width, names = design.inputs.width + design.absorbs, design.targets.labels("y")
+    lone = _lone_input(design, x, sample.x)
     across = lone[0] if lone else "fitted value" if width else "row"
     is_input = design.formula is None or [each.code for each in design.formula.inputs] == [None]
     kinds = (
@@ -123,7 +129,7 @@ def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any, 
         if lone and is_input:
             positions, along = column[rows], _grid(design, column)
             points = read_columns(along, "x")
-            curve = fit.predict(points).reshape(points.rows, -1)[:, target]
+            curve = core.predict(points)[:, target]
         else:
             rows = rows[np.argsort(column[rows], kind="stable")]
             points = read_columns(as_matrix(sample.x)[rows], "x")._replace(levels=sample.x.levels)
@@ -135,11 +141,10 @@ def plot_fit(fit: Any, design: Design, method: Method, x: Any, y: Any, ax: Any, 
         style = dots(len(rows), colour if len(names) > 1 else "0.45")
         (data,) = ax.plot(placed(positions), observed[rows, target], **style)
         below.plot(placed(positions), residuals[rows, target], **style)
+        intervals = _bands(core, design, method, points, target)
         bands = [
             (ax.fill_between(placed(along), *limits, color=colour, alpha=alpha, lw=0), label)
-            for (label, limits), alpha in zip(
-                _bands(fit, method, points, target).items(), (0.35, 0.13), strict=False
-            )
+            for (label, limits), alpha in zip(intervals.items(), (0.35, 0.13), strict=False)
         ]
         total = np.isfinite(residuals[:, target]).sum()
         share = f" ({len(rows):,} of {total:,} rows)" if len(rows) < total else ""
