@@ -318,8 +318,8 @@ def terms_of(basis: BasisLike | None) -> tuple[Term, ...]:
     if not _is_basis(basis):
         raise TypeError(
             "basis must be a Polynomial(...), Fourier(...), Gaussian(...), Spline(...), "
-            "Smooth(...), "
-            f"a sum of them or a function, or a dict of those by column, not {basis!r}"
+            "Smooth(...), a sum of them or a function, or a dict of those by column, "
+            f"not {basis!r}"
         )
     if isinstance(basis, Basis):
         return basis.terms if isinstance(basis, Sum) else (basis,)  # type: ignore[return-value]

@@ -73,10 +73,8 @@ class Design:
             Inputs.of(sample.x), is_open=is_stream and bool(sample.x.levels)
         )
         absorbs = sample.structure.absorb is not None
-        survey, terms = (
-            None if is_stream else Survey(sample),
-            placed(as_basis(basis), inputs, bool(intercept) or absorbs).terms,
-        )
+        survey = None if is_stream else Survey(sample)
+        terms = placed(as_basis(basis), inputs, bool(intercept) or absorbs).terms
         learnt = Sum(tuple(term._learnt(survey, range(inputs.width)) for term in terms))
         widths = term_widths(learnt, inputs, sample.x)
         if not (intercept or absorbs or any(widths)):
@@ -138,12 +136,10 @@ class Design:
         slopes, found = self.names[self.intercept :], {}
         for name, given in (("l2", l2), ("l1", l1)):
             weights = as_named_penalty(given, slopes, name)
-            for _, span in (
-                self.smooths if weights and not is_labelled(given) and not np.ndim(given) else ()
-            ):
-                weights[span.start - self.intercept : span.stop - self.intercept] = [0.0] * len(
-                    span
-                )
+            if weights and not is_labelled(given) and not np.ndim(given):
+                # One number for all is not meant for a smooth, which has a penalty of its own.
+                for j in (j for _, span in self.smooths for j in span):
+                    weights[j - self.intercept] = 0.0
             found[name] = weights if any(weights) else []
         return found
 
@@ -180,11 +176,9 @@ class Design:
         )
         self._check_columns("x", sample.x, self.inputs)
         self._check_columns("y", sample.y, self.targets)
-        return (
-            sample
-            if is_stream
-            else sample._replace(x=with_known_levels(sample.x, self.inputs.levels))
-        )
+        if is_stream:
+            return sample
+        return sample._replace(x=with_known_levels(sample.x, self.inputs.levels))
 
     @staticmethod
     def _check_columns(role: str, table: Table, expected: Inputs) -> None:

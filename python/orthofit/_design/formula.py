@@ -55,15 +55,13 @@ def _crossed(term: Sequence[tuple[Variable, Table]]) -> Absorbed:
 def apply(
     parsed: Parsed,
     data: Data,
-    rows: tuple[Any, Relations | None],
+    weights: Any,
+    relations: Relations | None,
     missing: str,
     intercept: bool,
     is_stream: bool,
 ) -> tuple[Formula, Sample, Sum]:
-    """Evaluate a formula for the first time. With no left side, ``y`` is zeros.
-
-    ``rows`` has the weights, and the other arguments with a value for each row.
-    """
+    """Evaluate a formula for the first time. With no left side, ``y`` is zeros."""
     factors = _distinct(parsed.terms)
     variables = list(dict.fromkeys(factor.variable for factor in factors))
     evaluation = Evaluation(data, parsed.context, None, is_stream)
@@ -77,8 +75,8 @@ def apply(
             for side in (variables, parsed.targets)
         )
         y = y._replace(is_vector=y.width == 1) if parsed.targets else Survey.of_inputs(x).sample.y
-        plain = Sample.read(x, y, data.pick(rows[0]), missing, apart=rows[1] is not None)
-        return (rows[1] or Relations()).added_to(
+        plain = Sample.read(x, y, data.pick(weights), missing, apart=relations is not None)
+        return (relations or Relations()).added_to(
             plain, data, list(map(_crossed, effects)), table=data.table
         )
 
@@ -124,17 +122,9 @@ def apply(
     inputs, targets = (
         tuple(learnt[each][0] for each in side) for side in (variables, parsed.targets)
     )
-    return (
-        Formula(
-            parsed.text,
-            inputs,
-            targets,
-            parsed.context,
-            tuple(tuple(own for own, _ in term) for term in effects),
-        ),
-        sample,
-        joined(made, Inputs.of(sample.x)),
-    )
+    absorbed = tuple(tuple(own for own, _ in term) for term in effects)
+    formula = Formula(parsed.text, inputs, targets, parsed.context, absorbed)
+    return formula, sample, joined(made, Inputs.of(sample.x))
 
 
 def _distinct(terms: list[list[Factor]]) -> list[Factor]:

@@ -183,10 +183,8 @@ class _Binder:
             return Factor(part.text, self._variable(part.text, tree, aliases), None)
         if not tree.args:
             raise ValueError(f"{part.text} needs a column as its first argument")
-        inner, rest = (
-            tree.args[0],
-            ast.Call(ast.Name("_term", ast.Load()), tree.args[1:], tree.keywords),
-        )
+        inner = tree.args[0]
+        rest = ast.Call(ast.Name("_term", ast.Load()), tree.args[1:], tree.keywords)
         if isinstance(inner, ast.Name):
             variable = self._column(aliases.get(inner.id, inner.id))
         else:

@@ -115,8 +115,7 @@ class Request(NamedTuple):
             if parsed.absorbed and relations is None:
                 raise ValueError(
                     f"the fixed effects in {parsed.text!r} can be absorbed only by fit, "
-                    "which has all "
-                    "the rows at once; here, add them as terms in C()"
+                    "which has all the rows at once; here, add them as terms in C()"
                 )
             if needs_target and not parsed.targets:
                 raise ValueError(
@@ -124,7 +123,7 @@ class Request(NamedTuple):
                 )
             intercept &= parsed.intercept
             formula, sample, basis = apply(
-                parsed, data, (rows.weights, relations), missing, intercept, is_stream
+                parsed, data, rows.weights, relations, missing, intercept, is_stream
             )
         sample = Survey(sample).with_levels()
         return Design.of(sample, basis, intercept, formula, is_stream), sample

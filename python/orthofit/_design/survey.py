@@ -105,10 +105,8 @@ def united(a: Labels, b: Labels, place: str) -> Labels:
 
 def _refuse_numbers(values: Sequence[Any], place: str) -> None:
     """Refuse text that is mostly dates or numbers, unless those are all whole, as codes are."""
-    texts, advice = (
-        [each for each in values if isinstance(each, str)],
-        ("; or, if these are levels, make it categorical or put it in C()"),
-    )
+    texts = [each for each in values if isinstance(each, str)]
+    advice = "; or, if these are levels, make it categorical or put it in C()"
     if 2 * len(dates := list(filter(_DATE.match, texts))) > len(values):
         raise ValueError(
             f"{place} is text that holds dates, such as {dates[0]!r}. Convert it to dates{advice}"

@@ -20,16 +20,16 @@ class Data:
 
     def __init__(self, table: Any) -> None:
         found = find_columns(table)
-        if found is None or found[1] is None or (found[3] and hasattr(table, "iloc")):
+        if found is None or found.names is None or (found.is_vector and hasattr(table, "iloc")):
             hint = "; a single row must be 2-D, as in frame.iloc[[0]]" * hasattr(table, "iloc")
             raise TypeError(
                 "data must be a pandas, Polars or Arrow table, or a dict of columns, "
                 f"not {type(table).__name__}{hint}"
             )
         check_aligned(data=table)
-        columns, self.names, self.rows = found[0], found[1], found[2]
+        self.names, self.rows = found.names, found.rows
         self.table, self._counts = table, Counter(self.names)
-        self._columns = dict(zip(self.names, columns, strict=True))
+        self._columns = dict(zip(self.names, found.columns, strict=True))
 
     def __contains__(self, name: str) -> bool:
         return name in self._columns

@@ -75,12 +75,11 @@ class Evaluation:
     def read(self, variable: Variable) -> Table:
         """Return the columns of a variable that has been learnt."""
         table = self._values(variable)[0]
-        if variable.digest not in (None, variable.digest and _digest(table)):
+        if variable.digest is not None and variable.digest != _digest(table):
             raise ValueError(
                 f"{variable.name} gives a row a value that depends on the other rows, so it "
-                "cannot be used on new ones. Use center(), scale() or spline(), which "
-                "remember what they "
-                "learn, or make it a column first"
+                "cannot be used on new ones. Use center(), scale() or spline(), which remember "
+                "what they learn, or make it a column first"
             )
         return table
 
@@ -129,18 +128,15 @@ class Evaluation:
         if not variable.is_labels:
             floats = {name: widened(each, True) for name, each in series.items()}
             try:
-                found = self._run(variable, floats, gaps, observed)
-                if not found[0].levels:
+                table, state, notes = self._run(variable, floats, gaps, observed)
+                if not table.levels:
                     is_single = any(
                         each.dtype.kind == "f" and each.dtype.itemsize < 8
                         for each in series.values()
                     )
-                    return (
-                        _in_single(found[0])
-                        if is_single and not variable.syntax.has_powers
-                        else found[0],
-                        *found[1:],
-                    )
+                    if is_single and not variable.syntax.has_powers:
+                        table = _in_single(table)
+                    return table, state, notes
             except ValueError as error:
                 if not isinstance(error.__cause__, (TypeError, IndexError)):
                     raise
@@ -170,10 +166,8 @@ class Evaluation:
 
     def _is_rowwise(self, variable: Variable, table: Table) -> bool:
         """Whether a few rows, the extremes among them, get the same values on their own."""
-        first, series = (
-            np.asarray(table.parts[0][0]) if table.width else None,
-            self._series(variable),
-        )
+        first = np.asarray(table.parts[0][0]) if table.width else None
+        series = self._series(variable)
         if first is None or not series:
             return first is None
         first = first if self.observed is None else first[self.observed]

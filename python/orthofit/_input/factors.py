@@ -89,7 +89,8 @@ def columns_of(
         for each in value:
             yield from columns_of(each, role, data)
     elif not isinstance(value, (list, tuple)) and (found := find_columns(value := computed(value))):
-        yield from ([(found[1][j] if found[1] else None, own)] for j, own in enumerate(found[0]))
+        for j, column in enumerate(found.columns):
+            yield [(found.names[j] if found.names else None, column)]
     elif (array := as_objects(value)).ndim in (1, 2):
         yield from ([(None, column)] for column in (array.T if array.ndim == 2 else [array]))
     else:

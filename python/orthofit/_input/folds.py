@@ -19,14 +19,14 @@ class Folds(NamedTuple):
     """None if each fold is trained on all the others."""
 
 
-def check_fold_count(cv: Any, rows: int) -> int:
+def _fold_count(cv: Any, rows: int) -> int:
     count = as_count(cv, "cv", 2)
     if count > rows:
         raise ValueError(f"cv asks for {count} folds, but there are only {rows} rows")
     return count
 
 
-def from_labels(labels: Array) -> Folds:
+def _from_labels(labels: Array) -> Folds:
     """Make a fold of each distinct label."""
     order = np.argsort(labels, kind="stable")
     ordered = labels[order]
@@ -100,12 +100,12 @@ def read_folds(cv: Any, rows: int, seed: Any, x: Any, y: Any) -> Iterable[Folds]
         raise ValueError("a fold label is missing")
     labels = to_numpy(cv)
     if labels.ndim == 0:
-        count = check_fold_count(cv, rows)
+        count = _fold_count(cv, rows)
         # A narrow type is sorted by radix.
         labels = (np.arange(rows) % count).astype(np.min_scalar_type(count))
-        return [from_labels(np.random.default_rng(seed).permutation(labels))]
+        return [_from_labels(np.random.default_rng(seed).permutation(labels))]
     if labels.shape != (rows,):
         raise ValueError(f"cv must have a label for each of the {rows} rows, not {labels.shape}")
     if np.any(labels != labels) or (labels.dtype == object and None in labels.tolist()):
         raise ValueError("a fold label is missing")
-    return [from_labels(labels)]
+    return [_from_labels(labels)]

@@ -55,8 +55,8 @@ def _parse(text: str, names: Sequence[str]) -> Array:
         rf"(?<![\w.])({spellings})(?![\w.\[:])", lambda found: f"_{positions[found[0]]}_", text
     )
     refusal = ValueError(
-        f"the hypothesis {text!r} must be linear equations in the coefficients, such as 'a "
-        "= b, 2 * c = 1'"
+        f"the hypothesis {text!r} must be linear equations in the coefficients, "
+        "such as 'a = b, 2 * c = 1'"
     )
     for word in re.findall(
         r"`[^`]*`|(?<![\w.])[^\W\d][^\s=,+*/-]*", re.sub(r"_\d+_\)*", " ", code)

@@ -54,8 +54,7 @@ class Relations(NamedTuple):
             if sigma.width == rows == sample.y.width > 1 and _is_symmetric(sigma):
                 raise ValueError(
                     "y is square and sigma is symmetric, so it may be a covariance or a "
-                    "standard deviation "
-                    "for each entry; fit the targets in two parts"
+                    "standard deviation for each entry; fit the targets in two parts"
                 )
             if sigma.is_vector or (sigma.width in (1, sample.y.width) and rows > 1):
                 sigma.check_order(sample.y, "sigma")
@@ -99,9 +98,8 @@ def _weights_of(sigma: Table) -> Table:
     if (is_wrong := (deviations < 1e-153) | ((deviations > 1e153) & (deviations < np.inf))).any():
         wrong = np.argwhere(is_wrong)
         raise ValueError(
-            "sigma must be above zero, with a square that float64 holds, but row "
-            f"{wrong[0, 0]} has "
-            f"{deviations[tuple(wrong[0])]:g}"
+            "sigma must be above zero, with a square that float64 holds, "
+            f"but row {wrong[0, 0]} has {deviations[tuple(wrong[0])]:g}"
         )
     weights = deviations * deviations
     return sigma._replace(parts=[[np.reciprocal(weights, out=weights)]], units={})

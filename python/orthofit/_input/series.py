@@ -52,9 +52,9 @@ def kind_of(series: Any) -> Kind:
     if series.dtype.kind == "M":
         zone = series.dt.tz
         return ("dates", None) if zone is None else ("dates with a time zone", str(zone))
-    return {"m": "durations", **dict.fromkeys("biuf", "numbers")}.get(
-        series.dtype.kind, "text"
-    ), None
+    if series.dtype.kind == "m":
+        return "durations", None
+    return "numbers" if series.dtype.kind in "biuf" else "text", None
 
 
 def conformed(series: Any, name: str, kind: Kind) -> Any:
@@ -86,13 +86,8 @@ def widened(series: Any, as_floats: bool) -> Any:
     if kind == "f" or (kind in "iu" and as_floats):
         return series.astype(np.float64)
     if kind in "biu":
-        name = (
-            "bool"
-            if kind == "b"
-            else "uint64"
-            if series.dtype.itemsize == 8 and kind == "u"
-            else "int64"
-        )
+        is_unsigned = kind == "u" and series.dtype.itemsize == 8
+        name = "bool" if kind == "b" else "uint64" if is_unsigned else "int64"
         nullable = {"bool": "boolean", "int64": "Int64", "uint64": "UInt64"}
         return series.astype(nullable[name] if series.hasnans else name)
     return series

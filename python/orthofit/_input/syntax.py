@@ -14,14 +14,14 @@ from orthofit._input.arrays import Array
 
 BY_POSITION = frozenset({"lag", "shift", "diff", "pct_change", "ffill", "bfill", "interpolate"})
 """These look at neighbouring rows by design, so any whole table will do for them."""
-AGGREGATES = frozenset(
+_AGGREGATES = frozenset(
     {"mean", "median", "mode", "std", "var", "sum", "count", "min", "max", "quantile"}
 )
 _TESTS = frozenset({"isna", "isnull", "notna", "notnull", "isnan", "isfinite"})
 _FILLS = frozenset(
     {"fillna", "combine_first", "nan_to_num", "replace", "where", "mask", "fmax", "fmin"}
 )
-_SEES_MISSING = BY_POSITION | AGGREGATES | _TESTS | _FILLS
+_SEES_MISSING = BY_POSITION | _AGGREGATES | _TESTS | _FILLS
 
 
 def _name(node: ast.AST) -> str:
@@ -61,7 +61,7 @@ class Syntax:
     @property
     def summarises(self) -> bool:
         """Whether it calls a method like ``x.mean()``."""
-        methods = (call for call in self.calls if _name(call) in AGGREGATES and not call.args)
+        methods = (call for call in self.calls if _name(call) in _AGGREGATES and not call.args)
         return any(self._used(call.func) and not call.keywords for call in methods)
 
     def lost(self, value_of: Callable[[str], Any], rows: int) -> Array:

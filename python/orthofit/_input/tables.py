@@ -92,6 +92,15 @@ class Named:
         return len(self.column)
 
 
+class Columns(NamedTuple):
+    """The columns of a table, as its library holds them."""
+
+    columns: list[Any]
+    names: list[str] | None
+    rows: int
+    is_vector: bool
+
+
 def read_table(
     value: Any, role: str = "the", wanted: Sequence[str] | None = None, labelled: Labelled = False
 ) -> Table | None:
@@ -182,9 +191,9 @@ def _have_same_labels(a: Any, b: Any) -> bool:
     for level in range(a.nlevels):
         first, second = (each.get_level_values(level) for each in (a, b))
         missing = first.isna()
-        if not np.array_equal(missing, second.isna()) or list(first[~missing]) != list(
-            second[~missing]
-        ):
+        if not np.array_equal(missing, second.isna()):
+            return False
+        if list(first[~missing]) != list(second[~missing]):
             return False
     return True
 
@@ -194,14 +203,16 @@ def _is_one_block(frame: Any) -> bool:
     return len(dtypes) == 1 and all(isinstance(each, np.dtype) for each in dtypes)
 
 
-def find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] | None:
-    """Return the columns as they are, their names, their length, and whether it is a lone one."""
+def find_columns(value: Any) -> Columns | None:
+    """Return the columns of a table or a lone column, unread; None for anything else."""
     if isinstance(value, Named):
-        return [value.column], [value.name], len(value), True
+        return Columns([value.column], [value.name], len(value), True)
     if isinstance(value, np.ndarray):
         if value.dtype.names is None:
             return None
-        return [value[name] for name in value.dtype.names], [*value.dtype.names], len(value), False
+        return Columns(
+            [value[name] for name in value.dtype.names], [*value.dtype.names], len(value), False
+        )
     library = library_of(value)
     if isinstance(value, dict) or (library == "pandas" and getattr(value, "ndim", 1) == 2):
         # By position, because pandas allows a name to repeat.
@@ -212,10 +223,12 @@ def find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] | 
         if lone := [name for name, column in pairs if not hasattr(column, "__len__")]:
             raise ValueError(f"column {lone[0]!r} is a single value; put it in a list")
         rows = len(pairs[0][1]) if pairs else len(value)
-        return [column for _, column in pairs], [str(name) for name, _ in pairs], rows, False
+        return Columns(
+            [column for _, column in pairs], [str(name) for name, _ in pairs], rows, False
+        )
 
     if library == "astropy" and hasattr(value, "itercols"):
-        return list(value.itercols()), list(value.colnames), len(value), False
+        return Columns(list(value.itercols()), list(value.colnames), len(value), False)
     if hasattr(type(value), "map_partitions"):
         raise TypeError(
             "a Dask frame is lazy: fit it with orthofit.dask.fit, "
@@ -225,17 +238,17 @@ def find_columns(value: Any) -> tuple[list[Any], list[str] | None, int, bool] | 
     import narwhals as nw
 
     if library == "pyarrow" and isinstance(value, nw.dependencies.get_pyarrow().RecordBatch):
-        return list(value.columns), value.schema.names, len(value), False
+        return Columns(list(value.columns), value.schema.names, len(value), False)
     frame = nw.from_native(value, pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("a lazy frame must be collected first")
     if isinstance(frame, nw.DataFrame):
         columns = [column.to_native() for column in frame.iter_columns()]
-        return columns, frame.columns, len(frame), False
+        return Columns(columns, frame.columns, len(frame), False)
     if not library or not hasattr(value, "__len__"):
         return None
     name = getattr(value, "name", None)
-    return [value], None if name in (None, "") else [str(name)], len(value), True
+    return Columns([value], None if name in (None, "") else [str(name)], len(value), True)
 
 
 def _read_column(column: Any, place: str) -> tuple[Chunks, str | None]:

@@ -68,7 +68,7 @@ def _solve_complex(
     if extras.operator is not None:
         operator = scipy.sparse.block_diag([scipy.sparse.csr_array(extras.operator)] * 2)
         extras = Extras(operator, extras.weights and extras.weights * 2)
-    (x, rss, rank, *rest), chosen = solve_sparse(
+    (x, rss, rank, cond, error), chosen = solve_sparse(
         scipy.sparse.bmat([[a.real, -a.imag], [a.imag, a.real]], "csr"),
         np.concatenate([b.real, b.imag]),
         None if weights is None else np.tile(weights, 2),
@@ -77,4 +77,4 @@ def _solve_complex(
         by_triangle,
     )
     real, imaginary = np.split(x, 2)
-    return (real + 1j * imaginary, rss, rank and rank // 2, rest[0], rest[1]), chosen
+    return (real + 1j * imaginary, rss, rank and rank // 2, cond, error), chosen

@@ -57,10 +57,8 @@ class Candidates:
 
     def _grid(self, name: str, most: int) -> list[float]:
         """The greatest comes first, so that of two that tie the simpler fit is chosen."""
-        low, high = (
-            min(ends[name][0] for ends in self._ends),
-            max(ends[name][1] for ends in self._ends),
-        )
+        low = min(ends[name][0] for ends in self._ends)
+        high = max(ends[name][1] for ends in self._ends)
         if low > high:
             return [0.0]
         if not 0 < low < high < math.inf:

@@ -64,9 +64,9 @@ def anova(*fits: Fit) -> Anova:
             or fit._method.cov_type != given[0]._method.cov_type
         ):
             raise ValueError(
-                "anova compares sums of squares, so its fits must all have classical "
-                "errors or all have "
-                f"known ones, not {fit._method.cov_type!r}; use the larger fit's test instead"
+                "anova compares sums of squares, so its fits must all have classical errors "
+                f"or all have known ones, not {fit._method.cov_type!r}; "
+                "use the larger fit's test instead"
             )
     order = sorted(range(len(given)), key=lambda i: -np.sum(given[i].df_resid))
     nested = [given[i] for i in order]

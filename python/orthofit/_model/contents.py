@@ -48,10 +48,8 @@ class Contents(NamedTuple):
 
     def _recoded(self, design: Design) -> list[tuple[int, _orthofit.Summaries]]:
         """Return the tiers for a design that may have other levels."""
-        if (design.inputs.levels, design.inputs.is_open) == (
-            self.design.inputs.levels,
-            self.design.inputs.is_open,
-        ):
+        old, new = self.design.inputs, design.inputs
+        if (old.levels, old.is_open) == (new.levels, new.is_open):
             return list(self.tiers)
         columns = design.combinations(self.design)
         return [(count, each.recoded(design.layout, columns)) for count, each in self.tiers]

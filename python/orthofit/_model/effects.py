@@ -43,7 +43,7 @@ class Effects:
 
     def _read(self, x: Any, absorb: Any, rows: int) -> list[Factor]:
         table = None if isinstance(x, (list, tuple)) else find_columns(x)
-        data = Data(x) if table and table[1] and not table[3] else None
+        data = Data(x) if table and table.names and not table.is_vector else None
         formula = self.design.formula
         found = formula.read_absorbed(Data(x)) if formula else []
         others = self.factors[len(found) :]
@@ -71,16 +71,14 @@ class Effects:
         ):
             codes = factor.codes
             present = np.flatnonzero(np.bincount(codes[codes >= 0].astype(np.intp))).tolist()
-            levels, table = (
-                levels_at(factor.values, present),
-                np.full(count_of(factor.values), np.nan),
-            )
+            levels = levels_at(factor.values, present)
+            table = np.full(count_of(factor.values), np.nan)
             table[present] = [known.get(level, np.nan) for level in levels]
             if unseen := [i for i, level in enumerate(levels) if level not in known]:
                 warn(
-                    f"the absorbed factor {own.name!r} holds levels that the model never "
-                    "saw, or dropped "
-                    f"as singletons, so those rows give NaN: {listing(levels, unseen)}"
+                    f"the absorbed factor {own.name!r} holds levels that the model never saw, "
+                    "or dropped as singletons, so those rows give NaN: "
+                    f"{listing(levels, unseen)}"
                 )
             found.append(factor._replace(chunks=[Coded(np.nan_to_num(codes, nan=-1), table)]))
         return as_codes(found, rows)

@@ -251,15 +251,11 @@ class Fit:
         self._require_inference("test")
         r, values = read_hypothesis(hypothesis, q, self._design.names)
         used = np.asarray(r.any(axis=0))
+        aliased = sorted({j for own in self._core.aliased() for j in own if used[j]})
+        lacking = np.flatnonzero(used & np.isnan(self._core["stderr"]).all(axis=1)).tolist()
         for what, unknown in (
-            (
-                "cannot identify",
-                sorted({j for own in self._core.aliased() for j in own if used[j]}),
-            ),
-            (
-                "give no standard error for",
-                np.flatnonzero(used & np.isnan(self._core["stderr"]).all(axis=1)).tolist(),
-            ),
+            ("cannot identify", aliased),
+            ("give no standard error for", lacking),
         ):
             if unknown:
                 raise ValueError(

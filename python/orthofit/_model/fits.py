@@ -155,10 +155,8 @@ class Fits:
         elif places.labels is not None and places.labels.dtype.kind in "iufM":
             across, along = str(places.labels.name or ""), places.labels.values
         else:
-            across, along = (
-                ", ".join(places.keys) if places.are_groups else "row",
-                np.arange(len(self)),
-            )
+            across = ", ".join(places.keys) if places.are_groups else "row"
+            along = np.arange(len(self))
         return plot_paths(
             panels,
             self._by_target(self._df),

@@ -40,9 +40,8 @@ def _estimate(fit: Described, j: int | None) -> tuple[str, str]:
     coef = format(fit.columns["coef"][j], ".4g")
     if not fit.method.has_inference:
         return coef, ""
-    return coef + "*" * sum(
-        fit.columns["p"][j] < level for level in STARS
-    ), f"({fit.columns['stderr'][j]:.4g})"
+    stars = "*" * sum(fit.columns["p"][j] < level for level in STARS)
+    return coef + stars, f"({fit.columns['stderr'][j]:.4g})"
 
 
 def comparison(fits: Sequence[tuple[str, Sequence[Described]]]) -> Report:

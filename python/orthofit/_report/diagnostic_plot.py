@@ -37,7 +37,10 @@ def plot_diagnostics(
     for index, (ax, (across, up)) in enumerate(zip(axes, labels, strict=False)):
         ax.set(xlabel=across, ylabel=up)
         line = {"color": "black", "linewidth": 0.6}
-        ax.axline((0, 0), slope=1, **line) if index == 1 else ax.axhline(0, **line)
+        if index == 1:
+            ax.axline((0, 0), slope=1, **line)
+        else:
+            ax.axhline(0, **line)
     if len(names) > 1:
         add_legend(axes[0], legend[:MOST_LABELS])
     return axes

@@ -40,7 +40,7 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
         if negative := np.flatnonzero(is_negative.any(axis=1)).tolist():
             warn(
                 "with several clusterings, the variance is negative for "
-                f"{listing(design.names, negative)}, "
-                "so the standard error is NaN; cluster one way, by the factor with fewest levels",
+                f"{listing(design.names, negative)}, so the standard error is NaN; "
+                "cluster one way, by the factor with fewest levels",
                 RuntimeWarning,
             )

@@ -71,11 +71,8 @@ def describe(
     columns = [core["coef"]]
     if method.has_inference:
         columns += [core["stderr"], core["tvalues"], core["pvalues"], *core.conf_int(level)]
-    statistics, edf, counts = (
-        {name: core[name] for name in _STATISTICS},
-        core["column_edf"],
-        core.counts(),
-    )
+    statistics = {name: core[name] for name in _STATISTICS}
+    edf, counts = core["column_edf"], core.counts()
     return [
         Described(
             target,
