@@ -209,6 +209,7 @@ def test_single_precision_stays_single():
         ({"bounds": ([0, 0], None)}, "each of the 3 coefficients"),
         ({"bounds": [(0, 1)] * 3}, "must be a pair"),
         ({"bounds": 0}, "must be a pair"),
+        ({"bounds": np.array(0.0)}, "must be a pair"),
         ({"bounds": {"a": (0, 1)}}, "no names"),
         ({"bounds": (0, None), "equals": (np.ones(3), -1)}, "satisf"),
         ({"equals": ([[1, 1, 0], [2, 2, 0]], [1, 3])}, "satisf"),

@@ -23,7 +23,8 @@ class Constraints(NamedTuple):
 
 
 def _pair(given: Any, rule: str) -> tuple[Any, Any]:
-    if not isinstance(given, (tuple, list, np.ndarray)) or np.isscalar(given) or len(given) != 2:
+    is_listed = isinstance(given, (tuple, list)) or (isinstance(given, np.ndarray) and given.ndim)
+    if not is_listed or len(given) != 2:
         raise ValueError(rule)
     return given[0], given[1]
 
