@@ -7,11 +7,13 @@ Value = TypeVar("Value")
 
 
 class lazy(Generic[Value]):
-    """As ``functools.cached_property``, which before Python 3.12 takes a lock that a fork can copy
-    while it is held."""
+    """As ``functools.cached_property``, but with no lock.
+
+    Before Python 3.12 that takes one, which a fork can copy while it is held.
+    """
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute = compute
+        self._compute, self.__doc__ = compute, compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
         if instance is None:

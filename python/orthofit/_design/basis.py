@@ -92,7 +92,8 @@ class Sum(Basis):
 class Polynomial(Term):
     """``x, x**2, ...`` up to ``degree``; for several inputs all monomials, in scikit-learn's order.
 
-    Coefficients are always those of plain powers.
+    Coefficients are always those of plain powers. Like every basis, it can be added to another,
+    as ``a + b``, and ``matrix(x)`` returns its columns.
     """
 
     degree: int

@@ -36,7 +36,7 @@ from orthofit._lazy import lazy
 
 
 def numbered(names: list[str]) -> list[str]:
-    """Return the names, with a number after each that has come before."""
+    """Put a number after each name that has come before, in place, and return the list."""
     seen: Counter[str] = Counter()
     for j, name in enumerate(names):
         seen[name] += 1
@@ -65,9 +65,9 @@ class Design:
         formula: Formula | None = None,
         is_stream: bool = False,
     ) -> "Design":
-        """The sample must have just its levels, from `Survey.with_levels`.
+        """Return the design of a sample, which has been through `Survey.with_levels`.
 
-        A stream's are left open.
+        A stream's levels are left open.
         """
         inputs = dataclasses.replace(
             Inputs.of(sample.x), is_open=is_stream and bool(sample.x.levels)
@@ -156,10 +156,10 @@ class Design:
     def read_sample(
         self, x: Any, y: Any, weights: Any = None, missing: str = "raise", is_stream: bool = False
     ) -> Sample:
-        """Read new rows with their targets. If ``y`` is None or a name, the table ``x`` has those
-        too.
+        """Read new rows with their targets.
 
-        A stream's rows keep their own levels, which may be new.
+        If ``y`` is None or a name, the table ``x`` has the targets too. A stream's rows keep their
+        own levels, which may be new.
         """
         if self.formula is not None:
             data, formula = Data(x), self.formula

@@ -17,7 +17,7 @@ ABSORB = ". A factor with so many levels is a fixed effect: absorb it, as in y ~
 
 @dataclass(frozen=True)
 class Inputs:
-    """What the columns of ``x`` are, without their rows."""
+    """What the columns of ``x`` or of ``y`` are, without their rows."""
 
     width: int
     is_vector: bool

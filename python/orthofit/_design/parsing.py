@@ -131,8 +131,7 @@ def _split(text: str, columns: tuple[str, ...]) -> tuple[_Side, _Side, _Side]:
 
 @functools.lru_cache(maxsize=256)
 def _mentioned(text: str) -> list[str]:
-    """Return the columns that are named outside expressions, those that a minus takes out
-    included."""
+    """Return the columns that are named outside expressions, even those that a minus takes out."""
     from formulaic.parser.algos.tokenize import tokenize
 
     return [

@@ -63,8 +63,7 @@ class Survey:
             )
 
     def with_levels(self, known: Mapping[int, Labels] = {}) -> Sample:
-        """Return the sample with just the levels that occur, and any ``known`` ones, in their
-        order."""
+        """Return the sample with only the levels that occur or are ``known``, in their order."""
         x, found = self.sample.x, {}
         for j, labels in x.levels.items():
             place, occurs = x.place("x", j), self.observed.occurring(j, len(labels.values))

@@ -84,8 +84,7 @@ class Evaluation:
         return table
 
     def learn(self, variable: Variable) -> tuple[Variable, Table, Any]:
-        """Return the variable as it must be applied from now on, its columns, and formulaic's
-        notes."""
+        """Return the variable as it applies from now on, its columns, and formulaic's notes."""
         table, state, notes = self._values(variable)
         variable = dataclasses.replace(variable, is_labels=bool(table.levels), state=state)
         if variable.code is None:

@@ -42,8 +42,10 @@ def read_hypothesis(given: Any, values: Any, names: Sequence[str]) -> tuple[Arra
 
 
 def _parse(text: str, names: Sequence[str]) -> Array:
-    """Return a row for each equation: the factors of the coefficients and a constant, which add to
-    0."""
+    """Return a row for each equation, whose terms add to 0.
+
+    It holds the factor of each coefficient, and then a constant.
+    """
     # A name may be any text, so each is replaced before Python's parser sees it. One that could be
     # taken for a number needs backticks.
     positions = {f"`{name}`": j for j, name in enumerate(names) if f"`{name}`" in text}

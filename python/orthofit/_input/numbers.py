@@ -31,8 +31,7 @@ def library_of(value: Any) -> str:
 
 
 def as_objects(values: Any) -> NDArray[Any]:
-    """As ``numpy.asanyarray``, which would make text of the numbers and NaNs in a list with
-    text."""
+    """As ``numpy.asanyarray``, but numbers and NaNs in a list with text do not become text."""
     array = np.asanyarray(values)
     is_mixed = array.dtype.kind in "SU" and isinstance(values, (list, tuple))
     return np.array(values, object) if is_mixed else array

@@ -34,8 +34,10 @@ class Relations(NamedTuple):
     def added_to(
         self, sample: Sample, data: Data | None, absorbed: Sequence[Factor] = (), **beside: Any
     ) -> Sample:
-        """``absorbed`` are a formula's factors, and the rows lie ``beside`` some of the user's
-        objects."""
+        """Return the sample with these relations between its rows.
+
+        ``absorbed`` are a formula's factors. ``beside`` are the user's objects with the same rows.
+        """
         if not absorbed and all(each is None for each in self):
             return sample
         rows, weights, covariance = sample.x.rows, sample.weights, None
@@ -126,8 +128,10 @@ def _steps_of(time: Table) -> Table:
 
 
 def _periods_of(days: Array) -> Array:
-    """Number dates by their period, which holidays, summer time and the lengths of months may
-    vary."""
+    """Number dates by their period.
+
+    Holidays, summer time and the lengths of months may make the periods uneven.
+    """
     ticks = np.round(days * MICROSECONDS_A_DAY).astype(np.int64)
     distinct, places = np.unique(ticks, return_inverse=True)
     if not len(gaps := np.diff(distinct)):

@@ -1,7 +1,7 @@
 """What the calls in a Python expression say of its missing values, and of the rows that it reads.
 
-A result is missing where a column in it is, though ``nan > 3`` is not, unless some call deals with
-that.
+A result is missing wherever one of its columns is, unless some call deals with missing values.
+That holds for ``x > 3`` too, which Python would make False.
 """
 
 import ast
@@ -65,8 +65,7 @@ class Syntax:
         return any(self._used(call.func) and not call.keywords for call in methods)
 
     def lost(self, value_of: Callable[[str], Any], rows: int) -> Array:
-        """Return the rows in which some step turns a missing value into another, without meaning
-        to."""
+        """Return the rows in which some step turns a missing value into a value by accident."""
         import pandas as pd
 
         lost, tested = np.zeros(rows, bool), self.seen_by(_TESTS)

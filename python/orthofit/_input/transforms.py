@@ -33,8 +33,7 @@ _LEARNS: dict[str, Callable[[Mapping[str, Any]], bool]] = {
     "standardize": lambda given: given["center"] is True or given["rescale"] is True,
     **dict.fromkeys(("bs", "cc", "cr", "cs"), _has_no_ends),
 }
-"""formulaic's transforms with state, and whether each takes any from the rows, given its
-arguments."""
+"""formulaic's transforms with state, and whether each learns from the rows, given its arguments."""
 
 
 def evaluate(

@@ -59,6 +59,10 @@ def solve(
     refine : bool
         Improve the answer in extended precision whenever its error may be above 1e-13.
 
+    Returns
+    -------
+    Solution
+
     Raises
     ------
     numpy.linalg.LinAlgError

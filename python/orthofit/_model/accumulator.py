@@ -148,7 +148,10 @@ class Accumulator:
         return self
 
     def fit(self, l2: ArrayLike = 0.0, l1: ArrayLike = 0.0, *, standardize: bool = False) -> Fit:
-        """Return the fit of all rows so far, with classical statistics. More may be added after."""
+        """Return the fit of all rows so far, with classical statistics. More may be added after.
+
+        ``l2``, ``l1`` and ``standardize`` are as in `orthofit.fit`.
+        """
         if (seen := self._contents) is None:
             raise ValueError(f"the accumulator has no rows yet; {self._why_empty}")
         return seen.fit(l2, l1, standardize)

@@ -64,9 +64,19 @@ def autoregress(
 ) -> Fit:
     """Fit a series on its own past, as ``fit(*lag_matrix(y, lags))`` but with no matrix.
 
-    The result's ``forecast(steps)`` continues the series. With ``select``, that criterion chooses
-    how many of the lags to keep. All orders are judged on the same rows, and the best is then
-    fitted to all that it can use.
+    The result's ``forecast(steps)`` continues the series.
+
+    Parameters
+    ----------
+    y : (m,) array_like
+        With no missing values.
+    lags : int or list of int
+        A count, for the lags from 1 up to it, or the lags themselves.
+    intercept, l2
+        As in `fit`.
+    select : {"aic", "bic"}, optional
+        The criterion that chooses how many of the lags to keep. All orders are judged on the same
+        rows, and the best is then fitted to all that it can use. It takes no ``l2``.
     """
     series, chosen, inputs, target = _lagged(y, lags)
     if np.ndim(l2) and np.ndim(lags) and chosen != np.asarray(lags).tolist():

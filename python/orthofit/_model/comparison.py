@@ -55,6 +55,12 @@ def anova(*fits: Fit) -> Anova:
     """Test each of some nested fits against the next smaller, by F. They must be of the same rows.
 
     The largest gives the variance of the errors, which must be classical or known.
+
+    Returns
+    -------
+    Anova
+        A table like that of `Fit.summary`. It also has the arrays ``df_resid``, ``rss``, ``df``,
+        ``statistic`` and ``pvalue``, with a row for each fit, the smallest first.
     """
     given = _checked(fits, 2, "anova")
     for fit in given:
@@ -89,7 +95,10 @@ def anova(*fits: Fit) -> Anova:
 
 
 def compare(fits: Iterable[Fit] | Mapping[str, Fit]) -> Report:
-    """Return a table of fits side by side, as a paper has them. A dict's keys head the columns."""
+    """Return a table of fits side by side, as a paper has them. A dict's keys head the columns.
+
+    It is text, and HTML in a notebook, and has ``to_html()``, ``to_latex()`` and ``to_markdown()``.
+    """
     if isinstance(fits, Fit):
         raise TypeError("compare takes a list of fits, or a dict of them")
     given = _checked(fits.values() if isinstance(fits, Mapping) else fits, 1, "compare")

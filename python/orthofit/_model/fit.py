@@ -130,7 +130,7 @@ class Fit:
 
     @property
     def edf(self) -> Any:
-        """The degrees of freedom used, by fixed effects too; fewer under a penalty."""
+        """The degrees of freedom used: the rank plus the fixed effects; fewer under a penalty."""
         return self._result("edf")
 
     @property
@@ -145,7 +145,7 @@ class Fit:
 
     @property
     def r2(self) -> Any:
-        """R squared: about the mean if the design spans a constant, or else 0."""
+        """R squared: about the mean if the columns span a constant, and otherwise about zero."""
         return self._result("r2")
 
     @property
@@ -155,7 +155,7 @@ class Fit:
 
     @property
     def fvalue(self) -> Any:
-        """F against a constant; Wald's with a robust covariance."""
+        """The F statistic against a constant alone; Wald's unless the errors are classical."""
         return self._result("fvalue")
 
     @property
@@ -170,13 +170,15 @@ class Fit:
 
     @property
     def r2_within(self) -> Any:
-        """R squared of what fixed effects leave; NaN with none."""
+        """R squared of what the fixed effects leave; NaN if there are none."""
         return self._result("r2_within")
 
     @property
     def effects(self) -> dict[str | int, dict[Any, Any]]:
-        """For each absorbed factor, by name or else by position, the value of each of its
-        levels."""
+        """The fixed effects, as ``effects[factor][level]``.
+
+        A factor goes by its name, or by its position if it has none.
+        """
         return self._effects.by_level()
 
     @property
@@ -246,8 +248,22 @@ class Fit:
         return np.asarray(self._result("vif"))
 
     def test(self, hypothesis: Any, q: Any = None) -> WaldTest:
-        """Return Wald's F for ``"a = b, c = 0"``, or for ``R @ coef = q``, under the fit's
-        covariance."""
+        """Test linear restrictions on the coefficients, by Wald's F under the fit's covariance.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, or (r, p) array_like
+            Equations in `names`, such as ``"a = b, 2 * c = 1"``; or ``R``, for ``R @ coef = q``.
+        q : float or (r,) array_like, optional
+            Only with ``R``. The default is 0.
+
+        Returns
+        -------
+        statistic : float or (k,) ndarray
+        df : tuple
+            The degrees of freedom of the numerator and of the denominator.
+        pvalue : float or (k,) ndarray
+        """
         self._require_inference("test")
         r, values = read_hypothesis(hypothesis, q, self._design.names)
         used = np.asarray(r.any(axis=0))
@@ -279,7 +295,17 @@ class Fit:
         return self._design.read_sample(x, y, Data(x)[weights] if is_name else weights)
 
     def influence(self, x: Any, y: Any = None, weights: Any = None) -> Influence:
-        """Return how much the fit rests on each of its own rows, which must be given again."""
+        """Return how much the fit rests on each of its own rows, which must be given again.
+
+        Each field of the named tuple has a value for each row, or NaN if it is no observation.
+
+        Returns
+        -------
+        leverage : ndarray
+        studentized : ndarray
+            The residual over its standard error, with sigma estimated from the other rows.
+        cooks_distance : ndarray
+        """
         self._require_diagnostics("influence")
         if self._design.absorbs or self._method.cov_type == "GLS":
             raise ValueError(
@@ -299,11 +325,17 @@ class Fit:
         return self._core.predict(inputs, self._effects.codes_of(x, absorb, inputs.rows))
 
     def predict(self, x: Any, *, absorb: Any = None) -> Array:
-        """Return the fitted value for each row of ``x``; NaN where an input is missing.
+        """Return the fitted value for each row of ``x``.
 
-        So is a row with a level, or a combination of levels, that the data did not have.
-        Columns are matched by name if both ``x`` and the model have names, else by position.
-        ``absorb`` has the labels of the absorbed factors, unless ``x`` has them by name.
+        It is NaN where an input is missing, and for a level, or a combination of levels, that the
+        data did not have.
+
+        Parameters
+        ----------
+        x : array_like or table
+            Columns are matched by name if both ``x`` and the model have names, else by position.
+        absorb : a label for each row, or a list of such columns; optional
+            The labels of the absorbed factors, unless ``x`` has them by name.
         """
         inputs = self._design.read_inputs(x)
         return np.asarray(self._design.by_target(self._predicted(inputs, x, absorb)))
@@ -325,9 +357,18 @@ class Fit:
     def predict_interval(
         self, x: Any, level: float = 0.95, kind: Literal["observation", "mean"] = "observation"
     ) -> tuple[Array, Array]:
-        """Return ``(lower, upper)``, for a new observation of weight 1 or for the curve itself.
+        """Return the ``(lower, upper)`` limits of the prediction for each row of ``x``.
 
-        The limits are infinite for a row that the data say nothing about.
+        They are infinite for a row that the data say nothing about.
+
+        Parameters
+        ----------
+        x : array_like or table
+            As in `predict`.
+        level : float
+            The chance that the interval covers.
+        kind : {"observation", "mean"}
+            For a new observation of weight 1, or for the curve itself.
         """
         self._require_inference("predict_interval")
         if kind not in ("observation", "mean"):
@@ -353,7 +394,7 @@ class Fit:
         return self._core.forecast(*self._require_series(), as_count(steps, "steps", 0))
 
     def forecast_interval(self, steps: int, level: float = 0.95) -> tuple[Array, Array]:
-        """Return ``(lower, upper)`` for those values, with the coefficients taken as known."""
+        """Return the ``(lower, upper)`` limits of `forecast`, taking the coefficients as known."""
         series, steps = self._require_series(), as_count(steps, "steps", 0)
         self._require_inference("forecast_interval")
         lower, upper = self._core.forecast_interval(*series, steps, _checked_level(level))
@@ -374,16 +415,27 @@ class Fit:
         return report(self._described())
 
     def to_frame(self, backend: Any = "pandas", level: float = 0.95) -> Any:
-        """Return a pandas, Polars or Arrow table with a row for each coefficient and target."""
+        """Return a table with a row for each coefficient and target.
+
+        Its columns are ``name``, ``coef``, ``stderr``, ``t``, ``p``, and the limits ``lower`` and
+        ``upper`` at ``level``; and ``target`` if ``y`` was 2-D. ``backend`` is ``"pandas"``,
+        ``"polars"`` or ``"pyarrow"``, or that module.
+        """
         return frame(self._described(_checked_level(level)), backend)
 
     def plot(
         self, x: Any, y: Any = None, ax: Any = None, *, against: Any = None, absorb: Any = None
     ) -> Any:
-        """Draw the data, the curve, its band and the residuals, and return the main axes.
+        """Draw the data, the curve, its bands and the residuals, and return the main axes.
 
-        ``against`` names one input, to draw its partial effect with the others held at typical
-        values.
+        Parameters
+        ----------
+        x, y, absorb
+            The rows to draw, as in `residuals`.
+        ax : matplotlib.axes.Axes, optional
+            By default, those of a new figure.
+        against : str or int, optional
+            One input, whose partial effect is drawn with the others held at typical values.
         """
         sample = self._design.read_sample(x, y)
         fitted = self._predicted(sample.x, x, absorb)

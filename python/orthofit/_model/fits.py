@@ -34,9 +34,10 @@ class Fits:
     Attributes
     ----------
     names : list of str
-    coef, stderr, tvalues, pvalues : (fits, p) ndarray
+        The names of the coefficients.
+    coef : (fits, p) ndarray
         NaN for a fit with too few observations, and for a coefficient that its rows cannot
-        identify. Standard errors are classical, and there are none under a penalty.
+        identify. So are its `stderr`, `tvalues` and `pvalues`.
     nobs, rank, rss, sigma, r2 : (fits,) ndarray
         As on a `Fit`. One with too few observations has the rank 0.
     fitted, resid : (m,) ndarray
@@ -73,8 +74,7 @@ class Fits:
 
     @lazy
     def keys(self) -> Array | None:
-        """The key of each fit, which is a tuple if there are several columns; None without
-        ``by``."""
+        """The key of each fit: a tuple if ``by`` has several columns. It is None with no ``by``."""
         columns = list(self._places.keys.values())
         if len(columns) < 2:
             return columns[0] if columns else None
@@ -93,25 +93,27 @@ class Fits:
 
     @property
     def stderr(self) -> Array:
+        """The classical standard errors, of the shape of ``coef``. Penalised fits have none."""
         if not self._has_errors:
             raise ValueError("standard errors are not defined for penalised fits; refit without l2")
         return self._shaped(self._fields["stderr"], len(self.names))
 
     @lazy
     def tvalues(self) -> Array:
+        """``coef / stderr``."""
         with np.errstate(all="ignore"):
             return np.asarray(self.coef / self.stderr)
 
     @lazy
     def pvalues(self) -> Array:
+        """Two-sided p-values, from Student's t."""
         flat = np.ravel(self.tvalues if self._is_vector else np.moveaxis(self.tvalues, -1, 0))
         return self._shaped(_orthofit.t_pvalues(flat, self._df), len(self.names))
 
     def to_frame(self, backend: Any = "pandas") -> Any:
-        """Return a table with a row for each fit and target: its keys, coefficients, errors and
-        statistics.
+        """Return a table of keys, coefficients, errors and statistics, by fit and target.
 
-        A pandas table of windows has the index of the rows.
+        ``backend`` is as in `Fit.to_frame`. A pandas table of windows has the index of the rows.
         """
         places, count = self._places, len(self._targets)
         columns = [
@@ -134,8 +136,7 @@ class Fits:
         )
 
     def plot(self, names: Any = None) -> Any:
-        """Draw each coefficient, or those that are named, with its 95% band, and return the
-        axes."""
+        """Draw each coefficient, or those in ``names``, with its 95% band, and return the axes."""
         chosen = self.names if names is None else [names] if isinstance(names, str) else list(names)
         if unknown := [name for name in chosen if name not in self.names]:
             raise ValueError(

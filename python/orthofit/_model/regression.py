@@ -110,6 +110,8 @@ def fit(
 ) -> Fit:
     """Minimise ``sum(weights * loss(residual)) + sum(l2 * w**2) + sum(l1 * abs(w))``.
 
+    ``w`` stands for the coefficients after the intercept.
+
     Parameters
     ----------
     x : a formula; or an (m,) or (m, d) array, list, or pandas, Polars or Arrow table or column
@@ -126,9 +128,10 @@ def fit(
     weights : (m,) array_like, or of the shape of ``y``; optional
         Not negative. A row of weight 0 is not an observation.
     absorb : a label for each row, or a list of such columns
-        Fixed effects, which are projected out. A formula lists them after a bar: ``"y ~ x | g +
-        h"``.
+        Fixed effects, which are projected out. A formula lists them after a bar, as in
+        ``"y ~ x | g + h"``.
     l2, l1 : float, or one for each coefficient after the intercept
+        The ridge and the lasso penalty. A dict or a Series gives them by name.
     bounds : (lower, upper), or a dict of such pairs by name; optional
         For the coefficients after the intercept. Each is None, a number, or one for each. The fit
         then has no standard errors. With ``l1``, only ``(0, None)`` can be set.
@@ -137,11 +140,14 @@ def fit(
     loss : {"squared", "absolute"}
         The absolute loss does not go with ``l2``.
     cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
+        The standard errors. "HC0" to "HC3" allow for unequal variances, and "HAC", which is
+        Newey and West's, for serial correlation too.
     cluster : a label for each row, or a list of such columns
         For errors that may be related in any way within each cluster.
     lags : int, optional
+        For "HAC": how far apart errors may be related, in steps of ``time``, or else in rows.
     time : (m,) whole numbers or dates, optional
-        For "HAC", which is Newey-West's. Lags count steps of ``time``, or else rows.
+        For "HAC": the period of each row.
     sigma : float, (m,) or (m, m) array_like, or of the shape of ``y``; optional
         The known standard deviations of the errors, or their covariance.
     missing : {"raise", "drop"}

@@ -7,7 +7,7 @@ BACKENDS = ("pandas", "polars", "pyarrow")
 
 
 def as_frame(columns: Mapping[str, Any], backend: Any, index: Any = None) -> Any:
-    """``backend`` is a library, or its name.
+    """Return a table of ``backend``, which is a library or its name.
 
     Outside pandas, an ``index`` becomes the first columns.
     """

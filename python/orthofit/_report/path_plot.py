@@ -31,9 +31,9 @@ def plot_paths(
     keys: Array | None,
     are_groups: bool,
 ) -> Any:
-    """Each panel has a coefficient and its standard errors.
+    """Draw a panel for each coefficient, and return the axes.
 
-    Those and ``df`` have a row for each target.
+    ``panels`` has its values and standard errors. Those and ``df`` have a row for each target.
     """
     if not 0 < len(panels) <= MOST_PANELS:
         raise ValueError(

@@ -1,5 +1,4 @@
-"""A fit's results for each target, and the tables that `Fit.summary` and `Fit.to_frame` make of
-them."""
+"""A fit's results for each target, and the tables of `Fit.summary` and `Fit.to_frame`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

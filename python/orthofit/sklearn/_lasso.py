@@ -33,8 +33,10 @@ class _WithL1(Linear):
 class ElasticNet(_WithL1, linear_model.ElasticNet):  # type: ignore[misc]
     """Minimise half the weighted mean squared residual, plus a mix of two penalties.
 
-    They are ``alpha * l1_ratio * sum(abs(coef_))`` and ``alpha * (1 - l1_ratio) * sum(coef_**2) /
-    2``. The parameters and attributes are those of `sklearn.linear_model.ElasticNet`. The solver
+    The lasso's is ``alpha * l1_ratio * sum(abs(coef_))``, and the ridge's is
+    ``alpha * (1 - l1_ratio) * sum(coef_**2) / 2``.
+
+    The parameters and attributes are those of `sklearn.linear_model.ElasticNet`. The solver
     finishes exactly, so those that steer coordinate descent have no effect, and ``n_iter_`` counts
     the linear systems that it solved.
     """
