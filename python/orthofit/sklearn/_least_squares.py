@@ -44,10 +44,12 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
 
     @lazy
     def rank_(self) -> int:
+        """The rank of ``X``, which is centred if there is an intercept."""
         return self._spectrum()[0]
 
     @lazy
     def singular_(self) -> Array:
+        """The singular values of ``X``, which is centred if there is an intercept."""
         return self._spectrum()[1]
 
     def __getstate__(self) -> dict[str, Any]:
