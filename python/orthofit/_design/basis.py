@@ -1,6 +1,5 @@
 """Bases: descriptions of the columns of a design matrix. The core makes the columns."""
 
-import datetime
 import itertools
 import math
 from collections import Counter
@@ -9,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.inputs import ABSORB, MAX_COLUMNS, Inputs
 from orthofit._design.survey import Survey
-from orthofit._input.arrays import Array, as_reals
-from orthofit._input.numbers import as_numbers, is_same_unit
-from orthofit._input.sample import as_count, as_matrix, read_columns
+from orthofit._input.arrays import Array
+from orthofit._input.numbers import as_numbers, is_duration, is_same_unit
+from orthofit._input.options import as_count, as_reals
+from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
 
 BLOCK_TOLERANCE = 1e-4
@@ -93,7 +92,8 @@ class Sum(Basis):
 class Polynomial(Term):
     """``x, x**2, ...`` up to ``degree``; for several inputs all monomials, in scikit-learn's order.
 
-    Coefficients are always those of plain powers.
+    Coefficients are always those of plain powers. Like every basis, it can be added to another,
+    as ``a + b``, and ``matrix(x)`` returns its columns.
     """
 
     degree: int
@@ -136,10 +136,7 @@ class Fourier(Term):
     cos: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
-        period = self.period
-        if isinstance(period, (datetime.timedelta, np.timedelta64)):
-            period = as_numbers(np.array([period]), "period")[0][0]
-        object.__setattr__(self, "period", _positive(period, "period"))
+        object.__setattr__(self, "period", _as_length(self.period, "period"))
         object.__setattr__(self, "harmonics", as_count(self.harmonics, "harmonics", 0))
         object.__setattr__(self, "cos", bool(self.cos))
 
@@ -173,11 +170,8 @@ class Gaussian(Term):
         object.__setattr__(self, "_units", table.units)
         if not centers.size or not np.isfinite(centers).all():
             raise ValueError("centers must hold at least one centre, and be finite")
-        width = self.width
-        if isinstance(width, (datetime.timedelta, np.timedelta64)):
-            width = as_numbers(np.array([width]), "width")[0][0]
         object.__setattr__(self, "centers", tuple(map(tuple, centers.tolist())))
-        object.__setattr__(self, "width", _positive(width, "width"))
+        object.__setattr__(self, "width", _as_length(self.width, "width"))
 
     def __repr__(self) -> str:
         first = ", ".join(f"{value:g}" for value in self.centers[0])
@@ -304,7 +298,10 @@ def check_one_input(what: str, count: int) -> None:
         )
 
 
-def _positive(value: ArrayLike, name: str) -> float:
+def _as_length(value: Any, name: str) -> float:
+    """Read a number above zero, or a timedelta in days."""
+    if is_duration(value):
+        value = as_numbers(np.array([value]), name)[0][0]
     number = as_reals(value, name)
     if number.ndim or not 0 < number < np.inf:
         raise ValueError(f"{name} must be one finite number above zero, not {value!r}")
@@ -322,8 +319,8 @@ def terms_of(basis: BasisLike | None) -> tuple[Term, ...]:
     if not _is_basis(basis):
         raise TypeError(
             "basis must be a Polynomial(...), Fourier(...), Gaussian(...), Spline(...), "
-            "Smooth(...), "
-            f"a sum of them or a function, or a dict of those by column, not {basis!r}"
+            "Smooth(...), a sum of them or a function, or a dict of those by column, "
+            f"not {basis!r}"
         )
     if isinstance(basis, Basis):
         return basis.terms if isinstance(basis, Sum) else (basis,)  # type: ignore[return-value]

@@ -26,16 +26,17 @@ from orthofit._design.levels import Levels
 from orthofit._design.placement import Bases, as_basis, placed
 from orthofit._design.splines import Smooth
 from orthofit._design.survey import Survey, with_known_levels
-from orthofit._input.arrays import Array, as_named_penalty, is_labelled
+from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.numbers import TIMES, is_same_unit
+from orthofit._input.options import as_named_penalty, is_labelled
 from orthofit._input.sample import Sample, read_columns
 from orthofit._input.tables import Table
 from orthofit._lazy import lazy
 
 
 def numbered(names: list[str]) -> list[str]:
-    """Return the names, with a number after each that has come before."""
+    """Put a number after each name that has come before, in place, and return the list."""
     seen: Counter[str] = Counter()
     for j, name in enumerate(names):
         seen[name] += 1
@@ -64,18 +65,16 @@ class Design:
         formula: Formula | None = None,
         is_stream: bool = False,
     ) -> "Design":
-        """The sample must have just its levels, from `Survey.with_levels`.
+        """Return the design of a sample, which has been through `Survey.with_levels`.
 
-        A stream's are left open.
+        A stream's levels are left open.
         """
         inputs = dataclasses.replace(
             Inputs.of(sample.x), is_open=is_stream and bool(sample.x.levels)
         )
         absorbs = sample.structure.absorb is not None
-        survey, terms = (
-            None if is_stream else Survey(sample),
-            placed(as_basis(basis), inputs, bool(intercept) or absorbs).terms,
-        )
+        survey = None if is_stream else Survey(sample)
+        terms = placed(as_basis(basis), inputs, bool(intercept) or absorbs).terms
         learnt = Sum(tuple(term._learnt(survey, range(inputs.width)) for term in terms))
         widths = term_widths(learnt, inputs, sample.x)
         if not (intercept or absorbs or any(widths)):
@@ -137,12 +136,10 @@ class Design:
         slopes, found = self.names[self.intercept :], {}
         for name, given in (("l2", l2), ("l1", l1)):
             weights = as_named_penalty(given, slopes, name)
-            for _, span in (
-                self.smooths if weights and not is_labelled(given) and not np.ndim(given) else ()
-            ):
-                weights[span.start - self.intercept : span.stop - self.intercept] = [0.0] * len(
-                    span
-                )
+            if weights and not is_labelled(given) and not np.ndim(given):
+                # One number for all is not meant for a smooth, which has a penalty of its own.
+                for j in (j for _, span in self.smooths for j in span):
+                    weights[j - self.intercept] = 0.0
             found[name] = weights if any(weights) else []
         return found
 
@@ -159,10 +156,10 @@ class Design:
     def read_sample(
         self, x: Any, y: Any, weights: Any = None, missing: str = "raise", is_stream: bool = False
     ) -> Sample:
-        """Read new rows with their targets. If ``y`` is None or a name, the table ``x`` has those
-        too.
+        """Read new rows with their targets.
 
-        A stream's rows keep their own levels, which may be new.
+        If ``y`` is None or a name, the table ``x`` has the targets too. A stream's rows keep their
+        own levels, which may be new.
         """
         if self.formula is not None:
             data, formula = Data(x), self.formula
@@ -179,11 +176,9 @@ class Design:
         )
         self._check_columns("x", sample.x, self.inputs)
         self._check_columns("y", sample.y, self.targets)
-        return (
-            sample
-            if is_stream
-            else sample._replace(x=with_known_levels(sample.x, self.inputs.levels))
-        )
+        if is_stream:
+            return sample
+        return sample._replace(x=with_known_levels(sample.x, self.inputs.levels))
 
     @staticmethod
     def _check_columns(role: str, table: Table, expected: Inputs) -> None:

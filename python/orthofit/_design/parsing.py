@@ -14,7 +14,8 @@ from orthofit._design.levels import Levels
 from orthofit._design.splines import Smooth, Spline
 from orthofit._errors import caller
 from orthofit._input.data import unknown_column
-from orthofit._input.expressions import Variable, evaluate, load_formulaic
+from orthofit._input.expressions import Variable, sources_of
+from orthofit._input.transforms import evaluate, load_formulaic
 
 OWN_TERMS = {
     "C": Levels.of,
@@ -130,8 +131,7 @@ def _split(text: str, columns: tuple[str, ...]) -> tuple[_Side, _Side, _Side]:
 
 @functools.lru_cache(maxsize=256)
 def _mentioned(text: str) -> list[str]:
-    """Return the columns that are named outside expressions, those that a minus takes out
-    included."""
+    """Return the columns that are named outside expressions, even those that a minus takes out."""
     from formulaic.parser.algos.tokenize import tokenize
 
     return [
@@ -182,10 +182,8 @@ class _Binder:
             return Factor(part.text, self._variable(part.text, tree, aliases), None)
         if not tree.args:
             raise ValueError(f"{part.text} needs a column as its first argument")
-        inner, rest = (
-            tree.args[0],
-            ast.Call(ast.Name("_term", ast.Load()), tree.args[1:], tree.keywords),
-        )
+        inner = tree.args[0]
+        rest = ast.Call(ast.Name("_term", ast.Load()), tree.args[1:], tree.keywords)
         if isinstance(inner, ast.Name):
             variable = self._column(aliases.get(inner.id, inner.id))
         else:
@@ -245,7 +243,7 @@ def parse(given: Text, columns: Sequence[str], reserved: Sequence[Any] = ()) -> 
         raise ValueError(f"only levels can be absorbed, and not {bases[0]}")
     absorbed = [tuple(replace(own.variable, is_labels=True) for own in term) for term in effects]
     taken = {name for name in reserved if isinstance(name, str)}
-    taken |= {name for term in absorbed for own in term for name in own.sources}
+    taken |= set(sources_of(own for term in absorbed for own in term))
     unused = tuple(name for name in columns if name not in taken)
     left, right, _ = _split(given.text, unused if "." in given.text else ())
     for name in _mentioned(given.text):

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from orthofit._input.arrays import Array, as_reals
+from orthofit._input.arrays import Array
+from orthofit._input.options import as_reals
 
 
 def read_hypothesis(given: Any, values: Any, names: Sequence[str]) -> tuple[Array, Array]:
@@ -41,8 +42,10 @@ def read_hypothesis(given: Any, values: Any, names: Sequence[str]) -> tuple[Arra
 
 
 def _parse(text: str, names: Sequence[str]) -> Array:
-    """Return a row for each equation: the factors of the coefficients and a constant, which add to
-    0."""
+    """Return a row for each equation, whose terms add to 0.
+
+    It holds the factor of each coefficient, and then a constant.
+    """
     # A name may be any text, so each is replaced before Python's parser sees it. One that could be
     # taken for a number needs backticks.
     positions = {f"`{name}`": j for j, name in enumerate(names) if f"`{name}`" in text}
@@ -54,8 +57,8 @@ def _parse(text: str, names: Sequence[str]) -> Array:
         rf"(?<![\w.])({spellings})(?![\w.\[:])", lambda found: f"_{positions[found[0]]}_", text
     )
     refusal = ValueError(
-        f"the hypothesis {text!r} must be linear equations in the coefficients, such as 'a "
-        "= b, 2 * c = 1'"
+        f"the hypothesis {text!r} must be linear equations in the coefficients, "
+        "such as 'a = b, 2 * c = 1'"
     )
     for word in re.findall(
         r"`[^`]*`|(?<![\w.])[^\W\d][^\s=,+*/-]*", re.sub(r"_\d+_\)*", " ", code)

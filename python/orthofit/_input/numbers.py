@@ -18,6 +18,8 @@ TIMES = (DATES, INSTANTS, DURATIONS, ANY_TIME)
 Numbers = tuple[NDArray[Any], str | None]
 """Values, and their unit: one of `TIMES`, a physical one, or None for plain numbers."""
 
+MICROSECONDS_A_DAY = 86_400_000_000
+
 NULLS = ("NoneType", "NAType", "NaTType")
 
 
@@ -29,11 +31,14 @@ def library_of(value: Any) -> str:
 
 
 def as_objects(values: Any) -> NDArray[Any]:
-    """As ``numpy.asanyarray``, which would make text of the numbers and NaNs in a list with
-    text."""
+    """As ``numpy.asanyarray``, but numbers and NaNs in a list with text do not become text."""
     array = np.asanyarray(values)
     is_mixed = array.dtype.kind in "SU" and isinstance(values, (list, tuple))
     return np.array(values, object) if is_mixed else array
+
+
+def is_duration(value: Any) -> bool:
+    return isinstance(value, (datetime.timedelta, np.timedelta64))
 
 
 def is_same_unit(a: str, b: str) -> bool:

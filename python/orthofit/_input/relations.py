@@ -9,12 +9,11 @@ from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor, as_codes, read_factors
 from orthofit._input.keys import Keys
+from orthofit._input.numbers import MICROSECONDS_A_DAY
 from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
 
-_DAY = 86_400_000_000
-"""In microseconds."""
-_WEEK, _MONTH = 7 * _DAY, 30.436875 * _DAY
+_WEEK, _MONTH = 7 * MICROSECONDS_A_DAY, 30.436875 * MICROSECONDS_A_DAY
 
 
 class Relations(NamedTuple):
@@ -35,8 +34,10 @@ class Relations(NamedTuple):
     def added_to(
         self, sample: Sample, data: Data | None, absorbed: Sequence[Factor] = (), **beside: Any
     ) -> Sample:
-        """``absorbed`` are a formula's factors, and the rows lie ``beside`` some of the user's
-        objects."""
+        """Return the sample with these relations between its rows.
+
+        ``absorbed`` are a formula's factors. ``beside`` are the user's objects with the same rows.
+        """
         if not absorbed and all(each is None for each in self):
             return sample
         rows, weights, covariance = sample.x.rows, sample.weights, None
@@ -55,8 +56,7 @@ class Relations(NamedTuple):
             if sigma.width == rows == sample.y.width > 1 and _is_symmetric(sigma):
                 raise ValueError(
                     "y is square and sigma is symmetric, so it may be a covariance or a "
-                    "standard deviation "
-                    "for each entry; fit the targets in two parts"
+                    "standard deviation for each entry; fit the targets in two parts"
                 )
             if sigma.is_vector or (sigma.width in (1, sample.y.width) and rows > 1):
                 sigma.check_order(sample.y, "sigma")
@@ -100,9 +100,8 @@ def _weights_of(sigma: Table) -> Table:
     if (is_wrong := (deviations < 1e-153) | ((deviations > 1e153) & (deviations < np.inf))).any():
         wrong = np.argwhere(is_wrong)
         raise ValueError(
-            "sigma must be above zero, with a square that float64 holds, but row "
-            f"{wrong[0, 0]} has "
-            f"{deviations[tuple(wrong[0])]:g}"
+            "sigma must be above zero, with a square that float64 holds, "
+            f"but row {wrong[0, 0]} has {deviations[tuple(wrong[0])]:g}"
         )
     weights = deviations * deviations
     return sigma._replace(parts=[[np.reciprocal(weights, out=weights)]], units={})
@@ -129,16 +128,19 @@ def _steps_of(time: Table) -> Table:
 
 
 def _periods_of(days: Array) -> Array:
-    """Number dates by their period, which holidays, summer time and the lengths of months may
-    vary."""
-    distinct, places = np.unique(np.round(days * _DAY).astype(np.int64), return_inverse=True)
+    """Number dates by their period.
+
+    Holidays, summer time and the lengths of months may make the periods uneven.
+    """
+    ticks = np.round(days * MICROSECONDS_A_DAY).astype(np.int64)
+    distinct, places = np.unique(ticks, return_inverse=True)
     if not len(gaps := np.diff(distinct)):
         return places
     step = float(gaps.min())
     if step != np.gcd.reduce(gaps):
         step = gaps[gaps < 1.5 * step].mean()
         # A long gap must come out whole too.
-        for unit in (_MONTH / 2, _WEEK, _DAY):
+        for unit in (_MONTH / 2, _WEEK, MICROSECONDS_A_DAY):
             if abs(step / unit - (count := round(step / unit))) < 0.05 * min(count, 4):
                 step = count * unit
                 break

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._input.arrays import as_array, as_reals, densified, gather, is_sparse
+from orthofit._input.arrays import as_array, densified, gather, is_sparse
 from orthofit._input.constraints import read_constraints
+from orthofit._input.options import as_reals
 from orthofit._linalg.problem import read_penalty
 from orthofit._linalg.solution import Solution
 from orthofit._linalg.sparse import needs_triangle, solve_sparse
@@ -57,6 +58,10 @@ def solve(
         ``"qr"`` raises if the rank is not full.
     refine : bool
         Improve the answer in extended precision whenever its error may be above 1e-13.
+
+    Returns
+    -------
+    Solution
 
     Raises
     ------

@@ -7,6 +7,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._input.arrays import Array
+from orthofit._input.expressions import sources_of
 from orthofit._model.fit import Fit
 from orthofit._report.comparison import anova_sections, comparison
 from orthofit._report.sections import Report
@@ -41,25 +42,25 @@ def _checked(fits: Iterable[object], least: int, call: str) -> list[Fit]:
 
 def _sources(fit: Fit) -> set[str] | None:
     """The names of the columns that a fit uses, if they have any."""
-    formula, factors = fit._design.formula, fit._effects.factors
-    if formula is None:
-        names = fit._design.inputs.names
-        is_named = names is not None and all(each.columns for each in factors)
-        return (
-            {*(names or ()), *(name for each in factors for name in each.columns or ())}
-            if is_named
-            else None
-        )
-    variables = [*formula.inputs, *(own for term in formula.absorbed for own in term)]
-    return {name for own in variables for name in own.sources} | {
-        name for each in factors for name in each.columns or ()
-    }
+    formula, names, factors = fit._design.formula, fit._design.inputs.names, fit._effects.factors
+    absorbed = {name for each in factors for name in each.columns or ()}
+    if formula is not None:
+        return absorbed.union(sources_of(itertools.chain(formula.inputs, *formula.absorbed)))
+    if names is None or not all(each.columns for each in factors):
+        return None
+    return absorbed.union(names)
 
 
 def anova(*fits: Fit) -> Anova:
     """Test each of some nested fits against the next smaller, by F. They must be of the same rows.
 
     The largest gives the variance of the errors, which must be classical or known.
+
+    Returns
+    -------
+    Anova
+        A table like that of `Fit.summary`. It also has the arrays ``df_resid``, ``rss``, ``df``,
+        ``statistic`` and ``pvalue``, with a row for each fit, the smallest first.
     """
     given = _checked(fits, 2, "anova")
     for fit in given:
@@ -69,9 +70,9 @@ def anova(*fits: Fit) -> Anova:
             or fit._method.cov_type != given[0]._method.cov_type
         ):
             raise ValueError(
-                "anova compares sums of squares, so its fits must all have classical "
-                "errors or all have "
-                f"known ones, not {fit._method.cov_type!r}; use the larger fit's test instead"
+                "anova compares sums of squares, so its fits must all have classical errors "
+                f"or all have known ones, not {fit._method.cov_type!r}; "
+                "use the larger fit's test instead"
             )
     order = sorted(range(len(given)), key=lambda i: -np.sum(given[i].df_resid))
     nested = [given[i] for i in order]
@@ -94,7 +95,10 @@ def anova(*fits: Fit) -> Anova:
 
 
 def compare(fits: Iterable[Fit] | Mapping[str, Fit]) -> Report:
-    """Return a table of fits side by side, as a paper has them. A dict's keys head the columns."""
+    """Return a table of fits side by side, as a paper has them. A dict's keys head the columns.
+
+    It is text, and HTML in a notebook, and has ``to_html()``, ``to_latex()`` and ``to_markdown()``.
+    """
     if isinstance(fits, Fit):
         raise TypeError("compare takes a list of fits, or a dict of them")
     given = _checked(fits.values() if isinstance(fits, Mapping) else fits, 1, "compare")

@@ -11,8 +11,9 @@ from orthofit._design.placement import Bases
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
 from orthofit._input.constraints import read_bounds
+from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
-from orthofit._input.sample import Sample, as_count
+from orthofit._input.sample import Sample
 from orthofit._model.fit import Fit, Loss, quantile_of
 from orthofit._report.progress import progress_bar
 
@@ -109,6 +110,8 @@ def fit(
 ) -> Fit:
     """Minimise ``sum(weights * loss(residual)) + sum(l2 * w**2) + sum(l1 * abs(w))``.
 
+    ``w`` stands for the coefficients after the intercept.
+
     Parameters
     ----------
     x : a formula; or an (m,) or (m, d) array, list, or pandas, Polars or Arrow table or column
@@ -125,9 +128,10 @@ def fit(
     weights : (m,) array_like, or of the shape of ``y``; optional
         Not negative. A row of weight 0 is not an observation.
     absorb : a label for each row, or a list of such columns
-        Fixed effects, which are projected out. A formula lists them after a bar: ``"y ~ x | g +
-        h"``.
+        Fixed effects, which are projected out. A formula lists them after a bar, as in
+        ``"y ~ x | g + h"``.
     l2, l1 : float, or one for each coefficient after the intercept
+        The ridge and the lasso penalty. A dict or a Series gives them by name.
     bounds : (lower, upper), or a dict of such pairs by name; optional
         For the coefficients after the intercept. Each is None, a number, or one for each. The fit
         then has no standard errors. With ``l1``, only ``(0, None)`` can be set.
@@ -136,11 +140,14 @@ def fit(
     loss : {"squared", "absolute"}
         The absolute loss does not go with ``l2``.
     cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
+        The standard errors. "HC0" to "HC3" allow for unequal variances, and "HAC", which is
+        Newey and West's, for serial correlation too.
     cluster : a label for each row, or a list of such columns
         For errors that may be related in any way within each cluster.
     lags : int, optional
+        For "HAC": how far apart errors may be related, in steps of ``time``, or else in rows.
     time : (m,) whole numbers or dates, optional
-        For "HAC", which is Newey-West's. Lags count steps of ``time``, or else rows.
+        For "HAC": the period of each row.
     sigma : float, (m,) or (m, m) array_like, or of the shape of ``y``; optional
         The known standard deviations of the errors, or their covariance.
     missing : {"raise", "drop"}
@@ -158,14 +165,15 @@ def fit(
     lags = None if lags is None else min(as_count(lags, "lags", 0), 2**52)
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
     design, sample = request.read(rows, missing, relations=relations)
-    model = fit_design(design, sample, l2, l1, standardize, loss, kind, progress, lags, bounds)
-    model._method = model._method._replace(weights=weights if isinstance(weights, str) else None)
-    return model
+    return fit_design(
+        design, sample, weights, l2, l1, standardize, loss, kind, progress, lags, bounds
+    )
 
 
 def fit_design(
     design: Design,
     sample: Sample,
+    weights: Any,
     l2: ArrayLike,
     l1: ArrayLike,
     standardize: bool,
@@ -175,15 +183,22 @@ def fit_design(
     lags: int | None = None,
     bounds: Any = None,
 ) -> Fit:
-    """`fit`, once the rows have been read."""
+    """`fit`, once the rows have been read. Of ``weights``, only a name is kept."""
     penalties = design.penalties(l2, l1)
     quantile = check_loss(loss, bool(penalties["l2"]), design)
     structure, kind = sample.structure, "GLS" if sample.structure.covariance else cov_type
     clusters = tuple(Inputs.of(structure.cluster).labels("cluster")) if structure.cluster else ()
-    method = Method(loss, any(penalties.values()), sample.weights is not None, kind, clusters)
     slopes = design.names[design.intercept :]
     limits = read_bounds(bounds, len(slopes), slopes)
-    method = method._replace(bounded=limits is not None)
+    method = Method(
+        loss=loss,
+        penalised=any(penalties.values()),
+        weighted=sample.weights is not None,
+        cov_type=kind,
+        clusters=clusters,
+        weights=weights if isinstance(weights, str) else None,
+        bounded=limits is not None,
+    )
     _check_method(method, design)
     spec = _orthofit.Spec(
         design.layout,

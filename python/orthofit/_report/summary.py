@@ -1,5 +1,4 @@
-"""A fit's results for each target, and the tables that `Fit.summary` and `Fit.to_frame` make of
-them."""
+"""A fit's results for each target, and the tables of `Fit.summary` and `Fit.to_frame`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -71,11 +70,8 @@ def describe(
     columns = [core["coef"]]
     if method.has_inference:
         columns += [core["stderr"], core["tvalues"], core["pvalues"], *core.conf_int(level)]
-    statistics, edf, counts = (
-        {name: core[name] for name in _STATISTICS},
-        core["column_edf"],
-        core.counts(),
-    )
+    statistics = {name: core[name] for name in _STATISTICS}
+    edf, counts = core["column_edf"], core.counts()
     return [
         Described(
             target,
