@@ -32,21 +32,19 @@ pub struct Objective {
 }
 
 impl Objective {
+    /// Whether the coefficients are linear in the targets: least squares, with any `l2` and nothing else.
+    pub fn is_ridge(&self) -> bool {
+        self.loss == Loss::Squared && !self.l1.is_some() && self.bounds.is_none()
+    }
+
     /// Whether this is least squares with no penalty or bound, for which inference is defined.
     pub fn is_plain(&self) -> bool {
-        self.loss == Loss::Squared
-            && !self.l2.is_some()
-            && !self.l1.is_some()
-            && self.bounds.is_none()
+        self.is_ridge() && !self.l2.is_some()
     }
 
     /// The ridge, which may be 0, if that is all and is the same for every column after the first `free`.
     pub fn uniform_l2(&self, free: usize) -> Option<f64> {
-        let is_ridge = self.loss == Loss::Squared
-            && !self.l1.is_some()
-            && self.bounds.is_none()
-            && !self.is_averaged
-            && !self.is_standardized;
+        let is_ridge = self.is_ridge() && !self.is_averaged && !self.is_standardized;
         if self.l2.is_some() { self.l2.uniform(free) } else { Some(0.0) }.filter(|_| is_ridge)
     }
 

@@ -208,7 +208,8 @@ fn with_operator<T: Field>(
         all.x.set_column(target, &own.x.column(0));
         all.residuals.extend(own.residuals);
         all.error.extend(own.error);
-        (all.rank, all.cond, all.lost) = (all.rank.min(own.rank), all.cond.max(own.cond), own.lost);
+        (all.rank, all.cond) = (all.rank.min(own.rank), all.cond.max(own.cond));
+        all.lost = std::cmp::max_by_key(all.lost, own.lost, Vec::len);
     }
     Ok(Solution { l2, ..all })
 }

@@ -248,6 +248,13 @@ class TestFit:
         model = of.fit(self.X, self.Y, bounds=(0, 2))
         assert (model.edf, model.df_resid) == (2, 28)
 
+    def test_many_targets_with_gaps_of_their_own(self):
+        y = self.Y[:, None] + np.where(np.eye(30, 20), np.nan, 0)
+        coef = of.fit(self.X, y, bounds=(0, 2), missing="drop").coef
+        for j, kept in enumerate(~np.isnan(y.T)):
+            rows, bounds = np.c_[np.ones(29), self.X[kept]], ([-INF, 0, 0, 0], [INF, 2, 2, 2])
+            certify(rows, y[kept, j], coef[:, j], bounds)
+
     def test_there_are_no_standard_errors(self):
         model = pickle.loads(pickle.dumps(of.fit(self.X, self.Y, bounds=(-9, 9))))
         assert "bounded least squares" in str(model.summary())

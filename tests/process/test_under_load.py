@@ -206,6 +206,8 @@ def test_a_hundred_thousand_calls_leak_nothing():
             for _ in range(rounds):
                 for call in calls:
                     call()
+            # It holds on to the names that the core has asked for.
+            sys._clear_type_cache()
             gc.collect()
             with open("/proc/self/statm") as file:
                 resident = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")

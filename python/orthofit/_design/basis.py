@@ -13,7 +13,7 @@ from orthofit import _orthofit
 from orthofit._design.inputs import ABSORB, MAX_COLUMNS, Inputs
 from orthofit._design.survey import Survey
 from orthofit._input.arrays import Array
-from orthofit._input.numbers import as_numbers, is_duration, is_same_unit
+from orthofit._input.numbers import as_numbers, is_duration, is_same_unit, refuse_quantities
 from orthofit._input.options import as_count, as_reals
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
@@ -300,6 +300,7 @@ def check_one_input(what: str, count: int) -> None:
 
 def _as_length(value: Any, name: str) -> float:
     """Read a number above zero, or a timedelta in days."""
+    refuse_quantities(value, name)
     if is_duration(value):
         value = as_numbers(np.array([value]), name)[0][0]
     number = as_reals(value, name)

@@ -108,6 +108,10 @@ def _split(text: str, columns: tuple[str, ...]) -> tuple[_Side, _Side, _Side]:
         RecursionError,
     ) as error:
         reason = str(error).partition("\n\n")[0]
+        if isinstance(error, SyntaxError):
+            reason += '. Put a chain of methods in I(), and a name that is a keyword in Q("name")'
+        elif "^" in text.partition("|")[2]:
+            reason += " For the pairs of two absorbed factors, write g:h"
         raise ValueError(f"the formula {text!r} is malformed: {reason}") from error
     left, right = (formula.lhs, formula.rhs) if hasattr(formula, "lhs") else ([], formula)
     sides = (left, *(right if isinstance(right, tuple) else (right, [])))

@@ -11,6 +11,7 @@ import numpy as np
 from orthofit._design.basis import Term, check_one_input
 from orthofit._design.inputs import MAX_COLUMNS, Inputs
 from orthofit._design.survey import Survey
+from orthofit._input.numbers import refuse_quantities
 from orthofit._input.options import as_count
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
@@ -22,6 +23,7 @@ MAX_SMOOTH_KNOTS = 1_000
 
 def _positions(values: Any, name: str) -> tuple[float, ...]:
     """Read numbers, dates or dates as text."""
+    refuse_quantities(values, name)
     if isinstance(values, (list, tuple)):
         values = [np.datetime64(each) if isinstance(each, str) else each for each in values]
     table = read_columns(values, name)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orthofit._input.arrays import Array, densified
-from orthofit._input.options import as_reals, is_labelled
+from orthofit._input.options import as_reals, in_order_of, is_labelled
 
 Bounds = tuple[list[float], list[float]]
 
@@ -55,13 +55,19 @@ def read_bounds(given: Any, count: int, names: Sequence[str] | None) -> Bounds |
     if isinstance(given, dict):
         pairs = {name: _pair(pair, rule) for name, pair in given.items()}
         given = [{name: pair[side] for name, pair in pairs.items()} or None for side in (0, 1)]
+    elif count == 2 and isinstance(given, list) and all(type(own) is tuple for own in given):
+        # Read as (lower, upper), SciPy's pair for each unknown would be silently misread.
+        raise ValueError(f"{rule}; a list of tuples could also be a pair for each unknown")
     low, high = (given.lb, given.ub) if hasattr(given, "lb") else _pair(given, rule)
     bounds = _side(low, -math.inf, count, names), _side(high, math.inf, count, names)
     return None if bounds == ([-math.inf] * count, [math.inf] * count) else bounds
 
 
-def _read_equals(given: Any, count: int, targets: int) -> tuple[Array, Array]:
-    rows, sums = map(densified, _pair(given, "equals must be a pair, (C, d), for C @ x = d"))
+def _read_equals(
+    given: Any, count: int, targets: int, names: Sequence[str] | None
+) -> tuple[Array, Array]:
+    rows, sums = _pair(given, "equals must be a pair, (C, d), for C @ x = d")
+    rows, sums = densified(in_order_of(names, rows, "equals")), densified(sums)
     rows, sums = np.atleast_2d(as_reals(rows, "C of equals")), as_reals(sums, "d of equals")
     if rows.shape[1:] != (count,):
         raise ValueError(f"C of equals must have {count} columns, but it has shape {rows.shape}")
@@ -81,4 +87,4 @@ def read_constraints(
     if equals is None:
         return limits and Constraints(*limits)
     lower, upper = limits or ([-math.inf] * count, [math.inf] * count)
-    return Constraints(lower, upper, _read_equals(equals, count, targets))
+    return Constraints(lower, upper, _read_equals(equals, count, targets, names))

@@ -1,6 +1,7 @@
 """The ``data`` argument: a table whose columns other arguments name."""
 
 import difflib
+import re
 from collections import Counter
 from typing import Any
 
@@ -12,6 +13,11 @@ def unknown_column(name: str, known: list[str], owner: str = "data") -> ValueErr
     folded = {each.casefold(): each for each in known}
     nearest = difflib.get_close_matches(name.casefold(), folded, 1, 0.5)
     hint = f"did you mean {folded[nearest[0]]!r}?" if nearest else f"its columns are {known[:20]}"
+    words = re.findall(r"\w+", name)
+    if set(words) & set(known) and re.search(r"[-+*/^(]", name):
+        hint = "a name is not a formula: pass the values, or a list for several columns"
+    elif nearest and folded[nearest[0]].startswith(f"{name}."):
+        hint += " In an expression, put it in backticks"
     return ValueError(f"{owner} has no column {name!r}; {hint}")
 
 
@@ -43,7 +49,7 @@ class Data:
 
     def pick(self, value: Any) -> Any:
         """Return the column that ``value`` names, or else ``value``, which must have these rows."""
-        check_aligned(data=self.table, **{"the other argument": value})
+        check_aligned(data=self.table, **{"an argument with a value for each row": value})
         return self[value] if isinstance(value, str) else value
 
     def pick_all(self, value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from orthofit._input.arrays import Array
-from orthofit._input.options import as_reals
+from orthofit._input.options import as_reals, in_order_of
 
 
 def read_hypothesis(given: Any, values: Any, names: Sequence[str]) -> tuple[Array, Array]:
@@ -25,7 +25,7 @@ def read_hypothesis(given: Any, values: Any, names: Sequence[str]) -> tuple[Arra
         rows = _parse(", ".join(given) if is_list else given, names)
         r, q = rows[:, :-1], -rows[:, -1]
     else:
-        r = np.atleast_2d(as_reals(given, "R"))
+        r = np.atleast_2d(as_reals(in_order_of(names, given, "R"), "R"))
         q = np.atleast_1d(as_reals(0.0 if values is None else values, "q"))
         if r.ndim > 2 or r.shape[1] != len(names) or not len(r):
             raise ValueError(
@@ -52,6 +52,9 @@ def _parse(text: str, names: Sequence[str]) -> Array:
     positions |= {
         name: j for j, name in enumerate(names) if name in text and re.search(r"[^\d\s.]", name)
     }
+    # A formula's terms get spaces around their operators.
+    bare = {name.replace(" ", ""): j for j, name in enumerate(names) if "(" in name}
+    positions = {name: j for name, j in bare.items() if name in text} | positions
     spellings = "|".join(map(re.escape, sorted(positions, key=len, reverse=True))) or "(?!)"
     code = re.sub(
         rf"(?<![\w.])({spellings})(?![\w.\[:])", lambda found: f"_{positions[found[0]]}_", text

@@ -121,3 +121,10 @@ def _from_dates(values: NDArray[Any], place: str) -> Numbers:
 
 def _in_utc(time: datetime.datetime) -> datetime.datetime:
     return time.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+
+
+def refuse_quantities(value: Any, name: str) -> None:
+    """A basis is made before it meets the unit of its input."""
+    parts = value if isinstance(value, (list, tuple)) else [value]
+    if any(library_of(own) == "astropy" and getattr(own, "unit", None) for own in parts):
+        raise TypeError(f"{name} has a unit; give it as a plain number, in the unit of x")

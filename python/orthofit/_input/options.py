@@ -57,6 +57,20 @@ def is_labelled(value: Any) -> bool:
     )
 
 
+def in_order_of(names: Sequence[str] | None, value: Any, role: str) -> Any:
+    """Return rows whose entries are labelled as a matrix with a column for each of ``names``.
+
+    A name that is left out gets zeros. Rows with no labels, or none to match, stay as they are.
+    """
+    is_frame = hasattr(value, "columns") and any(isinstance(each, str) for each in value.columns)
+    if names is None or not (is_frame or is_labelled(value)):
+        return value
+    given = {str(label): value[label] for label in (value.columns if is_frame else value.keys())}
+    if unknown := sorted(given.keys() - set(names)):
+        raise ValueError(f"{role} names {unknown}, but the coefficients are {list(names)}")
+    return np.column_stack(np.broadcast_arrays(*(as_array(given.get(own, 0)) for own in names)))
+
+
 def as_named_penalty(value: Any, names: Sequence[str], name: str) -> list[float]:
     """As `as_penalty`, but a dict or a Series is matched to the coefficients by name."""
     matched = by_name(value, names)

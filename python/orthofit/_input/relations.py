@@ -9,7 +9,7 @@ from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor, as_codes, read_factors
 from orthofit._input.keys import Keys
-from orthofit._input.numbers import MICROSECONDS_A_DAY
+from orthofit._input.numbers import MICROSECONDS_A_DAY, TIMES
 from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
 
@@ -45,14 +45,20 @@ class Relations(NamedTuple):
         def read(value: Any, role: str) -> Table:
             value = value if data is None else data.pick(value)
             check_aligned(**beside, **{role: value})
-            is_number = role == "sigma" and not isinstance(value, str) and np.isscalar(value)
-            table = read_columns(np.full(rows, value) if is_number else value, role)
+            is_number = role == "sigma" and (np.isscalar(value) or getattr(value, "ndim", 1) == 0)
+            table = read_columns(value * np.ones(rows) if is_number else value, role)
             if table.rows != rows:
                 raise ValueError(f"x has {rows} rows, but {role} has {table.rows}")
             return table
 
         if self.sigma is not None:
             sigma = read(self.sigma, "sigma")
+            for j in range(sample.y.width):
+                own, of_y = sigma.units.get(min(j, sigma.width - 1)), sample.y.units.get(j)
+                if own and of_y and own != of_y and own not in TIMES:
+                    raise ValueError(
+                        f"sigma holds {own}, but y holds {of_y}; convert it, or give plain numbers"
+                    )
             if sigma.width == rows == sample.y.width > 1 and _is_symmetric(sigma):
                 raise ValueError(
                     "y is square and sigma is symmetric, so it may be a covariance or a "

@@ -67,6 +67,10 @@ class Window(NamedTuple):
 
 
 def _in_ticks(given: Any, name: str, times: Array | None) -> float:
+    if isinstance(given, str):
+        raise TypeError(
+            f"{name} must be a number or a timedelta, as from pandas.Timedelta, not {given!r}"
+        )
     on_dates = times is not None and times.dtype.kind in "mM"
     if on_dates and times is not None and is_duration(given):
         duration = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from orthofit._input.arrays import as_array, is_sparse
 from orthofit._input.constraints import Constraints
-from orthofit._input.options import as_named_penalty, as_penalty
+from orthofit._input.options import as_named_penalty, as_penalty, in_order_of
 
 Keywords = tuple[list[float] | None, float | None, str, bool]
 """The ridge of each unknown, ``rcond``, ``method`` and ``refine``."""
@@ -45,7 +45,9 @@ def read_penalty(
     l2: Any, penalty: Any, count: int, names: Sequence[str] | None
 ) -> tuple[list[float] | None, Extras]:
     """Return the ridge of each of ``count`` unknowns, or else the operator and its weights."""
-    operator = None if penalty is None else _read_operator(penalty, count)
+    operator = (
+        None if penalty is None else _read_operator(in_order_of(names, penalty, "penalty"), count)
+    )
     if isinstance(l2, str):
         if l2 != "gcv":
             raise ValueError(f'l2 must be a number, several, or "gcv", not {l2!r}')

@@ -18,6 +18,7 @@ from orthofit._input.numbers import is_duration
 from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
+from orthofit._input.syntax import BY_POSITION
 from orthofit._input.tables import check_aligned, index_of
 from orthofit._input.window import Window, read_times
 from orthofit._model.fits import Fits, Places
@@ -34,6 +35,15 @@ def _read(
     if design.absorbs or design.smooths:
         what = "fixed effects; put the factor in C()" if design.absorbs else "smooth; use a spline"
         raise ValueError(f"rolling and grouped fits take no {what}")
+    formula = design.formula
+    for each in (*formula.inputs, *formula.targets) if formula and by is not None else ():
+        if (each.digest or each.syntax.calls_any(BY_POSITION)) and not each.syntax.calls_any(
+            ["groupby"]
+        ):
+            raise ValueError(
+                f"{each.name} looks at other rows, which may be in other groups of by. Make it a "
+                "column first, or group it, as in I(x.groupby(g).shift())"
+            )
     if len(design.names) > MOST_COEFFICIENTS:
         raise ValueError(
             f"the model has {len(design.names):,} coefficients, and the limit for many fits "

@@ -26,9 +26,11 @@ def load_pyplot() -> Any:
     return pyplot
 
 
-def add_legend(ax: Any, entries: Legend) -> None:
+def add_legend(ax: Any, entries: Legend, **placing: str) -> None:
     # Text is set afterwards, since matplotlib drops a label that starts with an underscore.
-    legend = ax.legend([handle for handle, _ in entries], ["-"] * len(entries), fontsize="small")
+    legend = ax.legend(
+        [handle for handle, _ in entries], ["-"] * len(entries), fontsize="small", **placing
+    )
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
         text.set(text=label, parse_math=False)
 

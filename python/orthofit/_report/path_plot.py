@@ -49,6 +49,9 @@ def plot_paths(
         groups = [(str(key), np.flatnonzero([own == key for own in keys])) for key in first]
     paths = list(itertools.islice(itertools.product(enumerate(targets), groups), MOST_PATHS))
     legend: Legend = []
+    if len(paths) > 10:
+        for ax in axes:
+            ax.set_prop_cycle(color=load_pyplot().get_cmap("tab20").colors)
     for (target, name), (key, rows) in paths:
         rows = rows[:: 1 + len(rows) // MOST_POINTS]
         # Beyond a thousand, three digits of the degrees of freedom give a band to the pixel.
@@ -74,6 +77,10 @@ def plot_paths(
         )
     elif along.dtype.kind == "M":
         label_dates(axes[-1])
-    if len(legend) > 1:
+    elif np.array_equal(along, np.round(along.astype(float))):
+        axes[-1].xaxis.get_major_locator().set_params(integer=True)
+    if len(legend) > MOST_LABELS // 2:
+        add_legend(axes[0].figure, legend, loc="outside right upper")
+    elif len(legend) > 1:
         add_legend(axes[0], legend)
     return axes

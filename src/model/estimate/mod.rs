@@ -96,11 +96,7 @@ pub fn each_solution(
 /// The weight of a ridge that is the same for all columns, if that is all the objective has.
 pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective) -> Option<f64> {
     let factor = if objective.is_averaged { fitter.summary.weight } else { 1.0 };
-    let is_ridge = objective.loss == Loss::Squared
-        && !objective.l1.is_some()
-        && objective.bounds.is_none()
-        && !objective.is_standardized
-        && !fitter.layout.is_smooth();
+    let is_ridge = objective.is_ridge() && !objective.is_standardized && !fitter.layout.is_smooth();
     objective.l2.uniform(fitter.layout.free).filter(|_| is_ridge).map(|l2| l2 * factor)
 }
 

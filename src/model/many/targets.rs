@@ -15,7 +15,7 @@ use crate::matrix::{Columns as _, ColumnsMut, Matrix, ViewMut, tabulate, zeros};
 use crate::model::data::{Data, Missing};
 use crate::model::reduce::log_sum;
 use crate::model::statistics::Observations;
-use crate::model::{Covariance, Group, Loss, Spec, Statistics, Uncertainty};
+use crate::model::{Covariance, Group, Spec, Statistics, Uncertainty};
 use crate::solve::plan::{self, Problem, Route};
 use crate::solve::routes::moments::{Columns, Solver, at};
 use crate::{interrupt, parallel};
@@ -34,11 +34,8 @@ pub fn fit(
     missing: Missing,
 ) -> Result<Option<(Vec<Group>, Vec<usize>)>> {
     let (Spec { layout, objective, covariance }, (m, k)) = (spec, data.y.shape());
-    let is_simple = objective.loss == Loss::Squared
-        && !(objective.l1.is_some()
-            || objective.is_standardized
-            || objective.is_averaged
-            || layout.is_smooth())
+    let is_simple = objective.is_ridge()
+        && !(objective.is_standardized || objective.is_averaged || layout.is_smooth())
         && matches!(covariance, Some(Covariance::Classical | Covariance::Known))
         && data.structure.absorb.is_none()
         && data.structure.covariance.is_none()

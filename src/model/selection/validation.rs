@@ -37,8 +37,7 @@ pub fn validate(
         Folds::LeaveOneOut => 1,
     };
     let mut scores = Scores::new(grid, count, data.y.shape())?;
-    let is_ridge =
-        |each: &Objective| each.loss == Loss::Squared && !each.l1.is_some() && !each.is_averaged;
+    let is_ridge = |each: &Objective| each.is_ridge() && !each.is_averaged;
     if matches!(folds, Folds::LeaveOneOut) && grid.objectives.iter().all(is_ridge) {
         if leave_one_out::score_wide(grid, data, &mut scores)? {
             return Ok(scores);
