@@ -206,14 +206,13 @@ def test_a_hundred_thousand_calls_leak_nothing():
             for _ in range(rounds):
                 for call in calls:
                     call()
-            # It holds on to the names that the core has asked for.
-            sys._clear_type_cache()
             gc.collect()
             with open("/proc/self/statm") as file:
                 resident = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
             return resident, sys.getallocatedblocks(), [sys.getrefcount(x) for x in watched]
 
-        before, after = measure(100), measure(1000)
+        # Python 3.10 gives a function a cache on its 1,024th call.
+        before, after = measure(1100 if sys.version_info < (3, 11) else 100), measure(1000)
         assert len(calls) == 100
         assert after[0] - before[0] < 2**20 and after[1] - before[1] < 500, (before, after)
         assert after[2] == before[2], (before, after)
