@@ -61,10 +61,10 @@ def test_page(page):
             # Blank lines in front make a traceback point at the page's own line.
             exec(compile("\n" * line + source, str(page), "exec"), namespace)
             continue
-        session = doctest.DocTestParser().get_doctest(source, {}, page.name, str(page), line)
-        session.globs = namespace
+        test = doctest.DocTestParser().get_doctest(source, {}, page.name, str(page), line)
+        test.globs = namespace
         report = []
-        outcome = runner.run(session, out=report.append, clear_globs=False)
+        outcome = runner.run(test, out=report.append, clear_globs=False)
         assert outcome.failed == 0, "".join(report)
 
 
