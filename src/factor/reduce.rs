@@ -101,7 +101,7 @@ fn with_small_columns_raised<T: Scalar>(
     let (of_a, of_b) = factors.split_at(system.shape().1);
     let (a, b) =
         (Scaled { source: system.a, factors: of_a }, Scaled { source: system.b, factors: of_b });
-    let mut triangle = reduce(&System::new(&a, &b, system.weights), reduction)?;
+    let mut triangle = reduce(&System { a: &a, b: &b, ..*system }, reduction)?;
     triangle.exponents.iter_mut().zip(raised).for_each(|(exponent, more)| *exponent += more);
     Ok(Some(triangle))
 }

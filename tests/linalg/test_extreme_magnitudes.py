@@ -106,3 +106,9 @@ def test_ends_of_the_floating_point_range(unit):
     assert rank == found.rank == 2
     assert_allclose(x, [2, 1], rtol=1e-13)
     assert_allclose(found.x, [2, 1], rtol=1e-13)
+
+
+def test_a_wide_matrix_whose_weighted_transpose_must_be_rescaled():
+    a = np.triu(seeded("transpose").normal(size=(4, 5))) * [[1e-46], [1e58], [1e-46], [1e-46]]
+    expected = exact_lstsq(a, np.ones(4)).x
+    assert np.linalg.norm(of.solve(a, np.ones(4)).x - expected) <= 1e-12 * np.linalg.norm(expected)
