@@ -291,6 +291,14 @@ def test_a_spike_elsewhere_adds_no_noise_to_a_season():
     assert_is_fit(of.rolling("y ~ a:fourier(t, 12, 1)", data=table, window=30), -1, last)
 
 
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+def test_single_shares_beside_times_leave_the_intercept_unknown():
+    rng = np.random.default_rng(0)
+    shares = rng.dirichlet([1, 1, 1], 60).astype(np.float32)
+    x = {"t": 1.7e12 + 1e4 * np.arange(60), **dict(zip("abc", shares.T, strict=True))}
+    assert (np.isnan(of.rolling(x, Y, 12).coef[11:]) == [True, False, True, True, True]).all()
+
+
 def test_keys_that_have_no_order():
     kind = enum.Enum("kind", "b a")
     assert of.fit_by(X, Y, [kind.b, kind.a] * 30).keys.tolist() == [kind.b, kind.a]

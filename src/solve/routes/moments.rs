@@ -25,6 +25,8 @@ const ROUNDING: f64 = 32.0 * EPS;
 const CONSTANT_FIT: f64 = 1e-22;
 /// No pivot below this has a reciprocal to spare.
 const LEAST_PIVOT: f64 = 1e-250;
+/// A term with this share of a dependent column's sum of squares may be a true part of it.
+const LARGE_PART: f64 = 1e-4;
 
 /// What all the problems share. Their columns are the design's, then ones unless the first is an
 /// intercept, and last the target.
@@ -231,8 +233,16 @@ impl<'a> Solver<'a> {
             for i in 0..=j {
                 let square = self.v[at(j, i)] * self.v[at(j, i)];
                 // A column is part of a dependency if noise could not have given it its factor there.
-                self.aliased[i] =
-                    self.aliased[i].max(self.aliased[j] * above(square, blur * self.lengths[i]));
+                let is_part = above(square, blur * self.lengths[i]);
+                self.aliased[i] = self.aliased[i].max(self.aliased[j] * is_part);
+                // Beside an input far from zero, noise could give an intercept even a large factor.
+                let is_large = above(
+                    square * self.sums[at(i, i)].hi,
+                    self.sums[at(j, j)].hi * splat(LARGE_PART),
+                );
+                let is_hidden =
+                    self.aliased[j] * present * is_large * (Real::ONE - self.aliased[i]);
+                self.is_doubtful = self.is_doubtful.max(is_hidden);
                 self.lengths[i] += square * self.reciprocals[j].hi;
             }
 
