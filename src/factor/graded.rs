@@ -1,145 +1,88 @@
-//! Triangles whose rows differ greatly in size, as they do under a weight of 1e30.
+//! Triangles whose rows differ greatly in size, as they do under a weight of 1e30, or where a fill
+//! value of 1e20 stands in two columns of a row.
 //!
-//! A reflector's errors are relative to the whole column, so one huge row wipes out the others.
-//! Plane rotations, taking the largest rows first, leave errors relative to each row. What is left
-//! of a large row that depends on other large rows is rounding noise, yet it may dwarf the small
-//! rows. So each entry carries the size of the terms that made it, and is zeroed once it cancels.
+//! No triangle in the columns' own order need hold what the small rows say. So such a triangle
+//! carries a second, [pivoted](super::rotations) one that does. That is what is merged, judged and
+//! solved. The first is made anew from it, and is at least as good as reflectors would leave it.
 
+use super::rotations::{CANCELLED, Rotated, Row, order_of, triangularize};
 use super::triangle::Triangle;
 use crate::error::Result;
-use crate::interrupt;
-use crate::matrix::{Columns, Matrix, View, check_room, tabulate};
-use crate::scalar::{EPS, NOISE_FLOOR, Scalar, exponent_of, norm};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, check_room, copy_of, tabulate};
+use crate::scalar::{Scalar, norm};
 
 /// Rows within this many binary orders of each other can be reduced together. The smallest keep
 /// eleven digits, and refinement restores the rest.
 pub const EVEN_ORDERS: i32 = 16;
-/// An entry below this share of its terms is the rounding error of a reduction.
-const CANCELLED: f64 = 16.0 * EPS;
+/// Rows further than this below the largest may have underflowed, and are not scaled up to it.
+const WIDEST_ORDERS: i32 = 700;
 
-struct Row<T> {
-    entries: Vec<T>,
-    terms: Vec<f64>,
-    grade: i32,
+#[derive(Clone, Debug)]
+pub struct Graded<T> {
+    /// `[R | Z]`, which is upper triangular with the columns of `R` taken in `order`.
+    pub rows: Matrix<T>,
+    /// For each of its entries, the size that the rounding errors go with.
+    pub terms: Matrix<T>,
+    pub order: Vec<usize>,
+    /// For each row, the binary exponent of the size of the rows that it stands for.
+    pub grades: Vec<i32>,
+    /// The grade of the largest terms that were taken to cancel exactly.
+    pub cancelled: Option<i32>,
 }
 
-impl<T: Scalar> Row<T> {
-    /// Zeroes the entries from `first` on that have cancelled. If all `unknowns` are within the
-    /// noise of their columns, the row depends on the others, and goes as a whole.
-    fn clear_cancelled(&mut self, first: usize, unknowns: usize) {
-        let is_dependent =
-            (first..unknowns).all(|j| self.entries[j].norm1() <= NOISE_FLOOR * self.terms[j]);
-        let share = if is_dependent { NOISE_FLOOR } else { CANCELLED };
-        for (entry, terms) in self.entries.iter_mut().zip(&self.terms).skip(first) {
-            if entry.norm1() <= share * terms {
-                *entry = T::ZERO;
-            }
-        }
+impl<T: Scalar> Graded<T> {
+    /// Of rows that were reduced together, and so share their errors.
+    fn even(rows: View<'_, T>, unknowns: usize, grades: Vec<i32>) -> Result<Self> {
+        let norms = Vec::from_iter((0..rows.ncols()).map(|j| T::from_real(norm(rows.col(j)))));
+        let terms =
+            tabulate(rows.nrows(), rows.ncols(), |i, j| if i <= j { norms[j] } else { T::ZERO })?;
+        let order = (0..unknowns).collect();
+        Ok(Self { rows: copy_of(rows)?, terms, order, grades, cancelled: None })
     }
 
-    /// Zeroes the entries that are noise beside two others, when each is measured by its column in
-    /// the `smallest` rows. As a pivot, such an entry would spill the rest of its row over those.
-    fn clear_dwarfed(&mut self, smallest: &[f64]) {
-        let excess = |j: usize| {
-            if smallest[j] > 0.0 { self.entries[j].norm1() / smallest[j] } else { f64::NAN }
-        };
-        let excess: Vec<f64> = (0..smallest.len()).map(excess).collect();
-        let two_largest = |(a, b): (f64, f64), &next: &f64| {
-            if next > b { (a.max(next), a.min(next)) } else { (a, b) }
-        };
-        let (_, second) = excess.iter().fold((0.0, 0.0), two_largest);
-        for (entry, excess) in self.entries.iter_mut().zip(excess) {
-            if excess < NOISE_FLOOR * second {
-                *entry = T::ZERO;
-            }
-        }
+    /// Other columns of the same rows.
+    pub(super) fn map(&self, change: impl Fn(&Matrix<T>) -> Result<Matrix<T>>) -> Result<Self> {
+        Ok(Self {
+            rows: change(&self.rows)?,
+            terms: change(&self.terms)?,
+            order: self.order.clone(),
+            grades: self.grades.clone(),
+            cancelled: self.cancelled,
+        })
     }
 
-    /// Rotates entry `j` of `other` into this row. Both are zero before it.
-    fn eliminate(&mut self, other: &mut Self, j: usize, unknowns: usize) {
-        let length = self.entries[j].modulus().hypot(other.entries[j].modulus());
-        let (cos, sin) = (self.entries[j].unscale(length), other.entries[j].unscale(length));
-        let (c, s) = (cos.modulus(), sin.modulus());
-        for l in j..self.entries.len() {
-            let (upper, lower) = (self.entries[l], other.entries[l]);
-            self.entries[l] = cos.conjugate() * upper + sin.conjugate() * lower;
-            other.entries[l] = cos * lower - sin * upper;
-            let (upper, lower) = (self.terms[l], other.terms[l]);
-            (self.terms[l], other.terms[l]) =
-                ((c * upper).max(s * lower), (c * lower).max(s * upper));
-        }
-        other.entries[j] = T::ZERO;
-        other.clear_cancelled(j, unknowns);
-        let share = |grade: i32, factor: f64| grade + exponent_of(factor.max(1e-300) * 0.99);
-        (self.grade, other.grade) = (
-            share(self.grade, c).max(share(other.grade, s)),
-            share(other.grade, c).max(share(self.grade, s)),
-        );
+    /// The binary orders between the largest row and the smallest, but for the first few.
+    pub fn spread(&self, skipped: usize) -> i32 {
+        let grades = self.grades.iter().skip(skipped);
+        grades.clone().max().zip(grades.min()).map_or(0, |(most, least)| most - least)
+    }
+
+    /// How many times what was cleared from large rows may exceed the noise of the smallest.
+    pub fn doubt(&self) -> f64 {
+        self.cancelled.map_or(1.0, |grade| 1.0.ldexp((grade - least_of(&self.grades)).max(0)))
+    }
+
+    fn row(&self, i: usize) -> Row<T> {
+        let entries = Vec::from_iter(self.rows.row(i).iter().copied());
+        let size = |(j, entry): (usize, &T)| entry.norm1().max(self.terms[(i, j)].norm1());
+        Row { terms: entries.iter().enumerate().map(size).collect(), entries }
     }
 }
 
-/// Rows that are to be joined, and their grades; with none, they count among the smallest.
-pub(super) type Part<'a, T> = (View<'a, T>, &'a [i32]);
-
-/// Rows of one grade were reduced together, and so share their errors.
-fn rows_of<T: Scalar>(&(data, grades): &Part<'_, T>, otherwise: i32) -> Vec<Row<T>> {
-    let (height, width) = data.shape();
-    let grade = |i: usize| grades.get(i).copied().unwrap_or(otherwise);
-    let mut order: Vec<usize> = (0..height).collect();
-    order.sort_by_key(|&i| grade(i));
-    let mut rows = Vec::new();
-    for alike in order.chunk_by(|&a, &b| grade(a) == grade(b)) {
-        let size = |j| norm(&alike.iter().map(|&i| data[(i, j)]).collect::<Vec<_>>());
-        let terms: Vec<f64> = (0..width).map(size).collect();
-        for &i in alike {
-            let entries = data.row(i).iter().copied().collect();
-            rows.push(Row { entries, terms: terms.clone(), grade: grade(i) });
-        }
-    }
-    rows
+/// The grade that all rows are scaled to.
+fn least_of(grades: &[i32]) -> i32 {
+    let ends = grades.iter().min().zip(grades.iter().max());
+    ends.map_or(0, |(&least, most)| least.max(most - WIDEST_ORDERS))
 }
 
-/// `[R | Z]` of the rows of all `parts`, with its grades. Their residuals are added to `rest`.
-pub(super) fn join<T: Scalar>(
-    parts: &[Part<'_, T>],
-    rest: &mut [f64],
-) -> Result<(Matrix<T>, Vec<i32>)> {
-    let (width, height) =
-        (parts[0].0.ncols(), parts.iter().map(|part| part.0.nrows()).sum::<usize>());
-    let n = width - rest.len();
-    check_room::<T>(2 * height, width)?;
-    let least = parts.iter().flat_map(|part| part.1).min().copied().unwrap_or(0);
-    let mut rows: Vec<Row<T>> = parts.iter().flat_map(|part| rows_of(part, least)).collect();
-    rows.sort_by_key(|row| -row.grade);
-
-    let small = || rows.iter().filter(|row| row.grade <= least + EVEN_ORDERS);
-    let smallest: Vec<f64> =
-        (0..n).map(|j| small().map(|row| row.terms[j]).fold(0.0, f64::max)).collect();
-
-    let mut pivots: Vec<Option<Row<T>>> = (0..n).map(|_| None).collect();
-    'rows: for mut row in rows {
-        interrupt::poll()?;
-        row.clear_cancelled(0, n);
-        if row.grade > least + EVEN_ORDERS {
-            row.clear_dwarfed(&smallest);
-        }
-        for j in 0..n {
-            if row.entries[j] != T::ZERO {
-                let Some(pivot) = &mut pivots[j] else {
-                    pivots[j] = Some(row);
-                    continue 'rows;
-                };
-                pivot.eliminate(&mut row, j, n);
-            }
-        }
-        rest.iter_mut().zip(&row.entries[n..]).for_each(|(rest, b)| *rest += b.modulus_squared());
-    }
-
-    let (rows, height): (Vec<Row<T>>, _) = (pivots.into_iter().flatten().collect(), height.min(n));
-    let data = tabulate(height, width, |i, j| rows.get(i).map_or(T::ZERO, |row| row.entries[j]))?;
-    let mut grades: Vec<i32> = rows.iter().map(|row| row.grade).collect();
-    grades.resize(height, grades.last().copied().unwrap_or(least));
-    Ok((data, grades))
+/// For each of `n` columns, the order of its largest `size` once every row is scaled to the least grade.
+fn units_of(n: usize, grades: &[i32], size: impl Fn(usize, usize) -> f64) -> Vec<Option<i32>> {
+    let least = least_of(grades);
+    let unit = |j| {
+        let present = grades.iter().enumerate().filter(|&(i, _)| size(i, j) > 0.0);
+        present.map(|(i, grade)| order_of(size(i, j)) - (grade - least).max(0)).max()
+    };
+    (0..n).map(unit).collect()
 }
 
 /// Zeroes the entries of `misfit = z - r y` that are the rounding errors of their own rows.
@@ -153,47 +96,124 @@ pub(super) fn clear_rounding<T: Scalar>(misfit: &mut Matrix<T>, r: View<'_, T>, 
 }
 
 impl<T: Scalar> Triangle<T> {
+    /// `[R | Z]` in its most accurate form, which is triangular in [some order](Graded::order).
+    #[inline]
+    pub fn rows(&self) -> &Matrix<T> {
+        self.graded.as_ref().map_or(&self.data, |graded| &graded.rows)
+    }
+
+    /// If it is graded, takes in `more` rows in the same scale, and becomes triangular again.
+    pub(super) fn join(&mut self, more: Option<&Graded<T>>) -> Result<()> {
+        let Some(own) = self.graded.take() else { return Ok(()) };
+        let (parts, (width, n)) = ([Some(&*own), more], (self.data.ncols(), self.unknowns()));
+        let parts = || parts.iter().flatten();
+        let mut given = Vec::from_iter(parts().flat_map(|part| &part.grades).copied());
+        check_room::<T>(4 * given.len(), width)?;
+        let rows =
+            Vec::from_iter(parts().flat_map(|part| (0..part.grades.len()).map(|i| part.row(i))));
+        let units = units_of(n, &given, |i, j| rows[i].terms[j]);
+        let units = Vec::from_iter(units.into_iter().map(|unit| unit.unwrap_or(0)));
+        let Rotated { pivots, order, residuals, cancelled } = triangularize(rows, &units, true)?;
+        for (j, rest) in (n..).zip(&mut self.rest) {
+            *rest += residuals.iter().map(|row| row.entries[j].modulus_squared()).sum::<f64>();
+        }
+
+        // What large rows leave of each other may be small, so a pivot's grade is read off its terms.
+        let (height, least) = (given.len().min(n), least_of(&given));
+        given.sort_unstable();
+        let grade = |reach: i32| {
+            let own = least + reach.max(0);
+            given
+                .iter()
+                .copied()
+                .find(|near| (own..=own + EVEN_ORDERS).contains(near))
+                .unwrap_or(own)
+        };
+        let mut grades =
+            Vec::from_iter(pivots.iter().filter_map(|row| row.reach(&units, 0.0)).map(grade));
+        grades.resize(height, grades.last().copied().unwrap_or(least));
+        let matrix = |rows: &[Row<T>], entry: fn(&Row<T>, usize) -> T| {
+            tabulate(height, width, |i, j| rows.get(i).map_or(T::ZERO, |row| entry(row, j)))
+        };
+        self.graded = Some(Box::new(Graded {
+            rows: matrix(&pivots, |row, j| row.entries[j])?,
+            terms: matrix(&pivots, |row, j| T::from_real(row.terms[j]))?,
+            order,
+            grades,
+            cancelled: parts().filter_map(|part| part.cancelled).chain(cancelled.map(grade)).max(),
+        }));
+        let Rotated { mut pivots, residuals, .. } = triangularize(pivots, &units, false)?;
+        pivots.extend(residuals);
+        (self.data, self.solved) = (matrix(&pivots, |row, j| row.entries[j])?, None);
+        Ok(())
+    }
+
+    /// The graded triangle of the columns in `basis`, with the `others` as its first right-hand sides.
+    pub fn solved_for(&self, basis: &[usize], others: &[usize]) -> Result<Self> {
+        let targets = Vec::from_iter(0..self.targets());
+        let mut part = self.picked(basis.iter().chain(others).copied(), &targets)?;
+        part.rest.splice(..0, others.iter().map(|_| 0.0));
+        part.join(None).map(|()| part)
+    }
+
+    /// Takes in the rows of a triangle in the same scale, where either is graded. Even rows count
+    /// among the smallest.
+    pub(super) fn join_with(&mut self, other: &mut Self) -> Result<()> {
+        let graded = self.graded.as_ref().or(other.graded.as_ref());
+        let least = graded.map_or(0, |graded| least_of(&graded.grades));
+        self.set_grade(least)?;
+        other.set_grade(least)?;
+        self.join(other.graded.as_deref())
+    }
+
+    /// If it is graded, takes in a row for each column, with only that column's entry of `diagonal`.
+    pub fn join_diagonal(&mut self, diagonal: &[f64]) -> Result<()> {
+        let Some(Graded { terms, grades, .. }) = self.graded.as_deref() else { return Ok(()) };
+        let (n, least) = (diagonal.len(), least_of(grades));
+        let grade = |(&entry, unit): (&f64, Option<i32>)| {
+            least + unit.filter(|_| entry > 0.0).map_or(0, |unit| (order_of(entry) - unit).max(0))
+        };
+        let units = units_of(n, grades, |i, j| terms[(i, j)].norm1());
+        let entry = |i: usize, j| T::from_real(if i == j { diagonal[i] } else { 0.0 });
+        let rows = tabulate(n, self.data.ncols(), entry)?;
+        let more = Graded::even(rows.all(), n, diagonal.iter().zip(units).map(grade).collect())?;
+        self.join(Some(&Graded { terms: rows, ..more }))
+    }
+
     /// Marks a triangle of even rows as standing for rows of size `2^grade`.
-    pub fn set_grade(&mut self, grade: i32) {
-        if self.grades.is_empty() {
-            self.grades = vec![grade; self.data.nrows()];
+    pub fn set_grade(&mut self, grade: i32) -> Result<()> {
+        if self.graded.is_none() {
+            let (n, grades) = (self.unknowns(), vec![grade; self.data.nrows()]);
+            self.graded = Some(Box::new(Graded::even(self.data.all(), n, grades)?));
             for target in 0..self.targets() {
-                if self.rest[target] <= CANCELLED.powi(2) * self.square(self.unknowns() + target) {
+                if self.rest[target] <= CANCELLED.powi(2) * self.square(n + target) {
                     self.rest[target] = 0.0;
                 }
             }
         }
-    }
-
-    /// The binary orders between the largest row and the smallest.
-    pub fn grade_spread(&self) -> i32 {
-        self.grades.iter().max().zip(self.grades.iter().min()).map_or(0, |(a, b)| a - b)
+        Ok(())
     }
 
     /// Forgets the grades if the large rows alone fill the triangle, so that none is at risk.
     pub fn settle_grades(&mut self) {
-        if self.grade_spread() <= EVEN_ORDERS / 2 {
-            self.grades.clear();
-        }
+        self.graded.take_if(|graded| graded.spread(0) <= EVEN_ORDERS / 2);
     }
 
-    /// `R` alone, with every row scaled down to the size of the smallest. It has the same rank and
-    /// dependencies, and shows them whatever the sizes were.
-    pub fn equilibrated(&self) -> Result<Self> {
-        let (least, r) = (self.grades.iter().min().copied().unwrap_or(0), self.r());
-        let size = |j: usize| {
-            let present = r.col(j).iter().zip(&self.grades).filter(|(entry, _)| **entry != T::ZERO);
-            present.map(|(entry, grade)| exponent_of(entry.norm1()) + least - grade).max()
-        };
-        let sizes: Vec<i32> = (0..r.ncols()).map(|j| size(j).unwrap_or(0)).collect();
-        let entry = |i: usize, j: usize| r[(i, j)].ldexp(least - self.grades[i] - sizes[j]);
-        let mut even = Self::new(tabulate(r.nrows(), r.ncols(), entry)?, Vec::new());
-        for (j, size) in sizes.into_iter().enumerate() {
-            even.exponents[j] = self.exponents[j] + size;
+    /// If it is graded: `R` alone, with every row scaled down to the size of the smallest. That has the
+    /// same rank and dependencies, and shows them whatever the sizes were.
+    pub fn equilibrated(&self) -> Result<Option<Self>> {
+        let Some(Graded { rows, grades, .. }) = self.graded.as_deref() else { return Ok(None) };
+        let (n, least) = (self.unknowns(), least_of(grades));
+        let units = units_of(n, grades, |i, j| rows[(i, j)].norm1());
+        let unit = |j: usize| units[j].unwrap_or(0);
+        let entry = |i: usize, j| rows[(i, j)].ldexp((least - grades[i]).min(0) - unit(j));
+        let mut even = Self::of_block(tabulate(rows.nrows(), n, entry)?.all_mut(), n)?;
+        for j in 0..n {
+            even.exponents[j] = self.exponents[j] + unit(j);
             if let Some(noise) = self.noise.get(j).filter(|_| self.square(j) > 0.0) {
                 even.raise_noise(j, noise * (even.square(j) / self.square(j)).sqrt());
             }
         }
-        Ok(even)
+        Ok(Some(even))
     }
 }

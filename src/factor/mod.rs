@@ -10,6 +10,7 @@ pub mod householder;
 pub mod pivoted;
 mod projection;
 pub mod reduce;
+mod rotations;
 mod scale;
 pub mod sparse;
 pub mod spectrum;
@@ -18,4 +19,4 @@ pub mod svd;
 pub mod triangle;
 pub mod updated;
 
-pub use graded::EVEN_ORDERS;
+pub use graded::{EVEN_ORDERS, Graded};

@@ -25,8 +25,10 @@ impl<T: Scalar> Triangle<T> {
     pub fn scale_rows(&mut self, factor: f64) {
         let exponent = exponent_of(factor);
         let fraction = factor.ldexp(-exponent);
-        self.exponents.iter_mut().chain(&mut self.grades).for_each(|own| *own += exponent);
-        self.data.iter_mut().for_each(|entry| *entry = entry.scale(fraction));
+        let grades =
+            self.graded.iter_mut().flat_map(|own| own.grades.iter_mut().chain(&mut own.cancelled));
+        self.exponents.iter_mut().chain(grades).for_each(|own| *own += exponent);
+        self.forms_mut().flatten().for_each(|entry| *entry = entry.scale(fraction));
         self.noise.iter_mut().for_each(|own| *own *= fraction);
         self.rest.iter_mut().for_each(|own| *own *= fraction * fraction);
         self.solved = None;
@@ -141,7 +143,10 @@ impl Triangle<f64> {
         /// The errors of a reduction and of the sum, relative to its terms.
         const ROUNDING: f64 = 16.0 * EPS;
         let lead = |terms: &Vec<(usize, _)>| terms.iter().map(|term| term.0).max().unwrap_or(0);
-        let targets = Vec::from_iter(0..self.targets());
+        let add = |sums: &mut [f64], column: &[f64], weight: f64| {
+            sums.iter_mut().zip(column).for_each(|(sum, entry)| *sum += entry * weight);
+        };
+        let (targets, height) = (Vec::from_iter(0..self.targets()), self.data.nrows());
         let (mut new, norms) = (self.picked(change.0.iter().map(lead), &targets)?, self.norms());
         new.noise.resize(new.data.ncols(), 0.0);
         for (j, terms) in change.0.iter().enumerate() {
@@ -154,21 +159,25 @@ impl Triangle<f64> {
             {
                 new.exponents[j] = size;
             }
-            let (column, mut noise) = (new.data.col_mut(j), 0.0_f64);
-            column.fill(0.0);
+            new.forms_mut().for_each(|form| form.col_mut(j).fill(0.0));
+            let mut noise = 0.0_f64;
             for &(i, weight) in terms {
                 let weight = weight.hi.ldexp(self.exponents[i] - new.exponents[j]);
                 let own = self.noise.get(i).unwrap_or(&0.0).max(ROUNDING * norms[i]);
                 if own > 0.0 {
                     noise = noise.hypot(own * weight);
                 }
-                if norms[i] > 0.0 {
-                    let sums = column.iter_mut().zip(self.data.col(i)).take(i + 1);
-                    sums.for_each(|(sum, entry)| *sum += entry * weight);
+                match (&mut new.graded, &self.graded) {
+                    _ if norms[i] == 0.0 => {}
+                    (Some(to), Some(from)) => {
+                        add(to.rows.col_mut(j), from.rows.col(i), weight);
+                        add(to.terms.col_mut(j), from.terms.col(i), weight.abs());
+                    }
+                    _ => add(new.data.col_mut(j), &self.data.col(i)[..height.min(i + 1)], weight),
                 }
             }
             new.noise[j] = noise.min(f64::MAX);
         }
-        Ok(new)
+        new.join(None).map(|()| new)
     }
 }

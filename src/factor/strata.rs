@@ -57,9 +57,9 @@ pub fn regrade<T: Scalar>(
     let ordinary = (0..n).map(unweighted).fold(0.0, f64::max).min(1.0);
     let sizes = Sizes { system, measure, ordinary };
     if (Sizes { system: &System { a: outline, ..*system }, ..sizes }).spread()? > EVEN_ORDERS {
-        let mut graded = sizes.reduce()?;
+        let mut graded = sizes.reduce(&triangle.exponents)?;
         graded.settle_grades();
-        if !graded.grades.is_empty() && graded.data.iter().all(|entry| entry.is_finite()) {
+        if graded.graded.is_some() && graded.data.iter().all(|entry| entry.is_finite()) {
             *triangle = graded;
         }
     }
@@ -136,7 +136,8 @@ impl<T: Scalar> Sizes<'_, T> {
         Ok(most.saturating_sub(least))
     }
 
-    fn reduce(&self) -> Result<Triangle<T>> {
+    /// Each weighted column is in range once it is divided by 2 to its power in `exponents`.
+    fn reduce(&self, exponents: &[i32]) -> Result<Triangle<T>> {
         let ((m, n, k), split) = (self.system.shape(), self.system.split());
         let mut strata: BTreeMap<i32, Stratum<T>> = BTreeMap::new();
         let mut tile = Tile::new(split.tile_rows, n + k)?;
@@ -155,8 +156,10 @@ impl<T: Scalar> Sizes<'_, T> {
                         .or_insert_with(|| Stratum { gathered: Vec::new(), triangle: None }),
                     libm::frexp(root),
                 );
-                let scaled = |entry: &T| entry.ldexp(order - grade).scale(mantissa);
-                stratum.gathered.extend(tile.view().row(i).iter().map(scaled));
+                let order = order + self.system.weight_exponent();
+                let scaled =
+                    |(entry, exponent): (&T, &i32)| entry.ldexp(order - exponent).scale(mantissa);
+                stratum.gathered.extend(tile.view().row(i).iter().zip(exponents).map(scaled));
                 if stratum.gathered.len() >= GATHERED_ROWS.max(n) * (n + k) {
                     stratum.reduce(n, k)?;
                 }
@@ -168,8 +171,8 @@ impl<T: Scalar> Sizes<'_, T> {
             stratum.reduce(n, k)?;
             let (mut triangle, grade) =
                 (stratum.triangle.expect("just reduced"), self.system.weight_exponent() - key);
-            triangle.exponents.iter_mut().for_each(|exponent| *exponent += grade);
-            triangle.set_grade(grade);
+            triangle.exponents.iter_mut().zip(exponents).for_each(|(own, more)| *own += more);
+            triangle.set_grade(grade)?;
             whole = whole.merge(triangle)?;
         }
         Ok(whole)

@@ -3,7 +3,7 @@
 //! With `A = Q R` and `Z = Qᴴ B`, it stores `[R | Z]` and the squared norms of `B - Q Z`. While
 //! there are fewer rows than unknowns, `R` is a trapezoid with only that many rows.
 
-use super::graded;
+use super::graded::{self, Graded};
 use super::householder::{absorb, triangularize, upper_part};
 use crate::error::Result;
 use crate::kernel::{Tile, squared_norm};
@@ -27,9 +27,8 @@ pub struct Triangle<T> {
     pub amplification: f64,
     /// The norm of each column's noise, as stored. Empty if none has more than float64's.
     pub noise: Vec<f64>,
-    /// The binary exponent of the size of the rows that each row here stands for. Empty unless
-    /// those differ so much that the small ones are kept apart; see [`graded`].
-    pub grades: Vec<i32>,
+    /// Only if the rows differ so much in size that the small ones are kept apart; see [`graded`].
+    pub graded: Option<Box<Graded<T>>>,
     /// Known only until the rows or the columns change.
     pub solved: Option<Box<Solved<T>>>,
 }
@@ -56,7 +55,7 @@ impl<T: Scalar> Triangle<T> {
             exponents,
             amplification: 1.0,
             noise: Vec::new(),
-            grades: Vec::new(),
+            graded: None,
             solved: None,
         }
     }
@@ -66,7 +65,7 @@ impl<T: Scalar> Triangle<T> {
         Ok(Self::new(zeros(0, unknowns + targets)?, vec![0.0; targets]))
     }
 
-    /// Other entries for the same columns, in the same scale.
+    /// Other entries for the same columns, in the same scale. They count as even rows.
     pub fn with_data(&self, data: Matrix<T>) -> Self {
         Self {
             data,
@@ -74,14 +73,34 @@ impl<T: Scalar> Triangle<T> {
             exponents: self.exponents.clone(),
             amplification: self.amplification,
             noise: self.noise.clone(),
-            grades: self.grades.clone(),
+            graded: None,
             solved: None,
         }
     }
 
     /// A copy, or an error where `clone` would abort the process.
     pub fn copy(&self) -> Result<Self> {
-        Ok(Self { solved: self.solved.clone(), ..self.with_data(copy_of(self.data.all())?) })
+        let graded = self.graded_with(|rows| copy_of(rows.all()))?;
+        Ok(Self {
+            graded,
+            solved: self.solved.clone(),
+            ..self.with_data(copy_of(self.data.all())?)
+        })
+    }
+
+    fn graded_with(
+        &self,
+        change: impl Fn(&Matrix<T>) -> Result<Matrix<T>>,
+    ) -> Result<Option<Box<Graded<T>>>> {
+        self.graded.as_ref().map(|own| own.map(change).map(Box::new)).transpose()
+    }
+
+    /// The matrices that scale as `[R | Z]` does.
+    pub(super) fn forms_mut(&mut self) -> impl Iterator<Item = &mut Matrix<T>> {
+        self.graded
+            .iter_mut()
+            .flat_map(|own| [&mut own.rows, &mut own.terms])
+            .chain([&mut self.data])
     }
 
     /// The triangle of a block whose first `unknowns` columns are `A`. The block is destroyed.
@@ -167,11 +186,10 @@ impl<T: Scalar> Triangle<T> {
                 other.rescale(j, exponent);
             }
         }
-        if self.grades.is_empty() && other.grades.is_empty() {
+        if self.graded.is_none() && other.graded.is_none() {
             self.absorb(other.data.all_mut())?;
         } else {
-            let parts = [(self.data.all(), &self.grades[..]), (other.data.all(), &other.grades)];
-            (self.data, self.grades) = graded::join(&parts, &mut self.rest)?;
+            self.join_with(&mut other)?;
         }
         if !other.noise.is_empty() {
             self.noise.resize(other.noise.len(), 0.0);
@@ -192,7 +210,9 @@ impl<T: Scalar> Triangle<T> {
     pub fn rescale(&mut self, j: usize, exponent: i32) {
         let change = std::mem::replace(&mut self.exponents[j], exponent) - exponent;
         self.solved = None;
-        self.data.col_mut(j).iter_mut().for_each(|entry| *entry = entry.ldexp(change));
+        self.forms_mut()
+            .flat_map(|form| form.col_mut(j))
+            .for_each(|entry| *entry = entry.ldexp(change));
         if let Some(noise) = self.noise.get_mut(j) {
             *noise = noise.ldexp(change);
         }
@@ -204,10 +224,8 @@ impl<T: Scalar> Triangle<T> {
     /// The triangle of the listed columns of `A` and right-hand sides.
     pub fn select(&self, columns: &[usize], targets: &[usize]) -> Result<Self> {
         let mut part = self.picked(columns.iter().copied(), targets)?;
-        if !part.grades.is_empty() {
-            (part.data, part.grades) =
-                graded::join(&[(part.data.all(), &part.grades)], &mut part.rest)?;
-            return Ok(part);
+        if part.graded.is_some() {
+            return part.join(None).map(|()| part);
         }
         let mut reduced = Self::of_block(part.data.all_mut(), columns.len())?;
         part.rest.iter_mut().zip(&reduced.rest).for_each(|(rest, more)| *rest += more);
@@ -228,6 +246,7 @@ impl<T: Scalar> Triangle<T> {
     }
 
     /// The triangle of what the first `count` columns leave of the others. They must be independent.
+    /// Its rows count as even.
     pub fn after(&self, count: usize) -> Result<Self> {
         let rows = count.min(self.data.nrows());
         Ok(Self {
@@ -236,7 +255,7 @@ impl<T: Scalar> Triangle<T> {
             exponents: self.exponents[count..].to_vec(),
             amplification: self.amplification,
             noise: self.noise.iter().skip(count).copied().collect(),
-            grades: self.grades.iter().skip(rows).copied().collect(),
+            graded: None,
             solved: None,
         })
     }
@@ -249,27 +268,31 @@ impl<T: Scalar> Triangle<T> {
     ) -> Result<Self> {
         let n = self.unknowns();
         let kept: Vec<usize> = columns.chain(targets.iter().map(|target| n + target)).collect();
-        let mut data = zeros(self.data.nrows(), kept.len())?;
-        kept.iter()
-            .enumerate()
-            .for_each(|(j, &own)| data.col_mut(j).copy_from_slice(self.data.col(own)));
+        let pick = |form: &Matrix<T>| {
+            let mut own = zeros(form.nrows(), kept.len())?;
+            kept.iter()
+                .enumerate()
+                .for_each(|(j, &from)| own.col_mut(j).copy_from_slice(form.col(from)));
+            Ok(own)
+        };
         Ok(Self {
-            data,
+            data: pick(&self.data)?,
             rest: targets.iter().map(|&target| self.rest[target]).collect(),
             exponents: kept.iter().map(|&j| self.exponents[j]).collect(),
             amplification: self.amplification,
             noise: kept.iter().filter_map(|&j| self.noise.get(j).copied()).collect(),
-            grades: self.grades.clone(),
+            graded: self.graded_with(pick)?,
             solved: None,
         })
     }
 
     /// The residual sums of squares that the solutions `y` leave, all in the stored scale.
     pub fn residuals_of(&self, y: View<'_, T>) -> Result<Vec<f64>> {
-        let mut misfit = copy_of(self.z())?;
-        super::dense::subtract(misfit.all_mut(), self.r(), y)?;
-        if !self.grades.is_empty() {
-            graded::clear_rounding(&mut misfit, self.r(), y);
+        let (r, z) = self.rows().columns_range_pair(..self.unknowns(), self.unknowns()..);
+        let mut misfit = copy_of(z)?;
+        super::dense::subtract(misfit.all_mut(), r, y)?;
+        if self.graded.is_some() {
+            graded::clear_rounding(&mut misfit, r, y);
         }
         Ok(self
             .rest
@@ -308,7 +331,7 @@ mod tests {
     fn stratum(rows: &[[f64; 3]], grade: i32) -> Triangle<f64> {
         let mut block = Matrix::from_fn(rows.len(), 3, |i, j| rows[i][j].ldexp(grade));
         let mut triangle = Triangle::of_block(block.all_mut(), 2).unwrap();
-        triangle.set_grade(grade);
+        triangle.set_grade(grade).unwrap();
         triangle
     }
 

@@ -56,10 +56,55 @@ pub fn centres(x: &dyn Rows<f64>, weights: Option<Weights<'_>>) -> Result<Vec<Do
     medians(x, &rows)
 }
 
-/// The domains for the rows of two summaries together, the one of greater weight first.
-pub fn join(layout: &Layout, heavier: &[Domain], lighter: &[Domain]) -> Vec<Domain> {
-    if layout.degree <= 1 || heavier == lighter {
+/// Whether taking `centre` off a row of this size would cost it half its digits. The intercept has size 1.
+pub fn swamps(centre: Domain, size: f64) -> bool {
+    const HALF_THE_BITS: i32 = 24;
+    centre.centre().abs() > size.max(1.0).ldexp(HALF_THE_BITS)
+}
+
+/// `centre`, if it can be taken off every number in `range` with no rounding (Sterbenz), or else zero.
+fn if_exact(centre: Domain, range: Domain) -> Domain {
+    let is_near = |end: f64| (0.5..=2.0).contains(&(end / centre.centre()));
+    if is_near(range.low) && is_near(range.high) { centre } else { Domain::default() }
+}
+
+/// A linear model's `domains` for rows that are far apart in size, if they are: `is_graded` says so,
+/// or a centre swamps a row, as the median does where most rows hold a fill value. Only exact centres
+/// stay. Any other is lost in the large rows or loses the small, and so breaks a dependency.
+pub fn for_uneven_rows(
+    layout: &Layout,
+    data: &Data<'_>,
+    domains: &[Domain],
+    is_graded: bool,
+) -> Result<Vec<Domain>> {
+    let each = |least: &mut f64, _, x: View<'_, f64>| {
+        *least = x.row_iter().map(|row| row.amax()).fold(*least, f64::min);
+        Ok(())
+    };
+    if !is_graded {
+        let least = fold_rows(&data.x, f64::INFINITY, each, f64::min)?;
+        if !domains.iter().any(|&centre| swamps(centre, least)) {
+            return Ok(domains.to_vec());
+        }
+    }
+    let own = domains.iter().zip(ranges(data)?).map(|(&centre, range)| if_exact(centre, range));
+    Ok(usable(layout, own.collect()))
+}
+
+/// The domains for the rows of two summaries together, the one of greater weight first. Their rows may
+/// be [uneven](for_uneven_rows).
+pub fn join(
+    layout: &Layout,
+    heavier: &[Domain],
+    lighter: &[Domain],
+    is_uneven: bool,
+) -> Vec<Domain> {
+    if heavier == lighter || (layout.degree <= 1 && !is_uneven) {
         return heavier.to_vec();
+    }
+    if layout.degree <= 1 {
+        let own = |(j, &centre): (usize, &Domain)| if_exact(centre, Domain::of(lighter, j));
+        return usable(layout, heavier.iter().enumerate().map(own).collect());
     }
     let joined =
         |((a, &b), &degree): ((&Domain, _), &usize)| if degree > 1 { a.hull(b) } else { *a };

@@ -64,7 +64,7 @@ pub fn reduce_design(
         &Scaled { source: &compact, factors: &is_value },
         measure,
     )?;
-    let condensed = condensed.filter(|_| triangle.grades.is_empty());
+    let condensed = condensed.filter(|_| triangle.graded.is_none());
     add_noise(&mut triangle, noise, system.observations().1);
     Ok((triangle, condensed))
 }

@@ -127,13 +127,23 @@ impl Summary {
     pub fn of(layout: &Layout, data: &Data<'_>) -> Result<Self> {
         let (m, n) = (data.rows(), layout.columns());
         check_room::<f64>(m.min(n), n)?;
-        let domains = domains::choose(layout, data)?;
+        let mut domains = domains::choose(layout, data)?;
         let whitening = data.structure.covariance.as_ref().map(Whitening::of).transpose()?;
         let (weight, log_weight) = match &whitening {
             Some(whitening) => whitening.weight_sums()?,
             None => data.weights.as_ref().map_or(Ok((m as f64, 0.0)), weight_sums)?,
         };
-        let (triangle, condensed) = reduce_design(layout, data, &domains, whitening.as_ref())?;
+        let (mut triangle, mut condensed) =
+            reduce_design(layout, data, &domains, whitening.as_ref())?;
+        let is_graded = triangle.graded.is_some();
+        let is_far = domains.iter().any(|&centre| domains::swamps(centre, 0.0));
+        if layout.degree == 1 && (is_graded || is_far && is_ill_conditioned(&triangle)?) {
+            let nearer = domains::for_uneven_rows(layout, data, &domains, is_graded)?;
+            if nearer != domains {
+                (triangle, condensed) = reduce_design(layout, data, &nearer, whitening.as_ref())?;
+                domains = nearer;
+            }
+        }
         let mut summary = Self {
             targets: data.targets.clone(),
             triangle,
@@ -260,18 +270,18 @@ impl Summary {
         }
         let (heavier, lighter) =
             if other.weight > self.weight { (&other, &self) } else { (&self, &other) };
-        let domains = domains::join(layout, &heavier.domains, &lighter.domains);
+        let grades = self.grade(layout).zip(other.grade(layout)).filter(|(a, b)| {
+            (a - b).abs() > EVEN_ORDERS
+                || self.triangle.graded.is_some()
+                || other.triangle.graded.is_some()
+        });
+        let domains = domains::join(layout, &heavier.domains, &lighter.domains, grades.is_some());
         let merged = |domains: &[Domain]| {
             let (mut first, mut second) =
                 (self.on_domains(layout, domains)?, other.on_domains(layout, domains)?);
-            let grades =
-                [self.grade(&first, layout, domains), other.grade(&second, layout, domains)];
-            let is_graded = !(first.grades.is_empty() && second.grades.is_empty());
-            if let [Some(a), Some(b)] = grades
-                && (is_graded || (a - b).abs() > EVEN_ORDERS)
-            {
-                first.set_grade(a);
-                second.set_grade(b);
+            if let Some((a, b)) = grades {
+                first.set_grade(a)?;
+                second.set_grade(b)?;
             }
             let mut both = first.merge(second)?;
             both.settle_grades();
@@ -294,8 +304,9 @@ impl Summary {
         })
     }
 
-    /// The binary exponent of the size of a typical weighted row, from its triangle on `domains`.
-    fn grade(&self, triangle: &Triangle<f64>, layout: &Layout, domains: &[Domain]) -> Option<i32> {
+    /// The binary exponent of the size of a typical weighted row.
+    fn grade(&self, layout: &Layout) -> Option<i32> {
+        let Self { triangle, domains, .. } = self;
         if layout.degree > 1 {
             return Some(exponent_of((self.weight / self.rows as f64).sqrt()));
         }
@@ -347,7 +358,7 @@ impl Summary {
             z.iter_mut().zip(constant).for_each(|(z, c)| *z -= mean * c);
         }
         let (explained, total) = (norm(&z), norm(&z).hypot(triangle.rest[target].sqrt()));
-        if total <= REDUCTION * triangle.square(j).sqrt() && triangle.grades.is_empty() {
+        if total <= REDUCTION * triangle.square(j).sqrt() && triangle.graded.is_none() {
             return (0.0, 0.0);
         }
         (triangle.unstored(j, explained), triangle.unstored(j, total))

@@ -79,7 +79,7 @@ pub fn noise_among<T: Scalar>(
         |each: &mut Suspect| each.grain.is_sine || noise::share(triangle, each.family[0]) >= 1.0;
     let sines: Vec<usize> = suspects.extract_if(.., is_sine).flat_map(|each| each.family).collect();
     // Under weights far apart, no column has a size to compare.
-    if suspects.is_empty() || !triangle.grades.is_empty() {
+    if suspects.is_empty() || triangle.graded.is_some() {
         return Ok(sines);
     }
     let lengths: Vec<f64> = (0..triangle.data.ncols()).map(|j| triangle.length(j)).collect();

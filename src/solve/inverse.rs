@@ -22,6 +22,7 @@ use crate::matrix::{
 };
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 use crate::solve::Truncation;
+use crate::solve::graded::OnBasis;
 use crate::solve::penalty::dual::Dual;
 use crate::solve::plan::{self, Inversion};
 use crate::solve::rank::verdict::{Divisor, NumericalRank};
@@ -60,6 +61,10 @@ pub struct Inverse<'a, T: Scalar> {
     /// The weights and extremes are those of equilibrated rows. The errors of `F` are then small row
     /// by row, but not in the norm that refinement needs.
     pub equilibrated: bool,
+    /// It comes from a graded triangle, which drops what is noise in each row.
+    pub is_graded: bool,
+    /// The residual sums of squares on the basis, where a misfit would be lost in the largest rows.
+    pub rest: Option<Vec<f64>>,
     /// Of the columns, if the rank is not full.
     pub dependencies: Option<Dependencies<T>>,
 }
@@ -79,6 +84,16 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         norms: Vec<f64>,
         extremes: Extremes,
     ) -> Result<(Self, Matrix<T>)> {
+        if triangle.graded.is_some() {
+            let all = Vec::from_iter(0..norms.len());
+            let (OnBasis { r, basis, z, .. }, _) =
+                OnBasis::new(triangle, (&all, all.len()), |j| norms[j].recip())?;
+            let inverse = Self {
+                is_graded: true,
+                ..Self::full(Form::Pivoted { r, basis }, norms, extremes, 1.0)
+            };
+            return inverse.expand(z).map(|y| (inverse, y));
+        }
         let mut y = copy_of(triangle.z())?;
         solve_upper(triangle.r(), y.all_mut())?;
         Ok((
@@ -128,6 +143,8 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             gap: extremes.smallest,
             amplification,
             equilibrated: false,
+            is_graded: false,
+            rest: None,
             dependencies: None,
         }
     }
@@ -147,7 +164,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             (rank..n).all(|j| norm(&matrix.col(j)[rank..]) <= 2.0 * rounding)
         };
         let mut pivoted = None;
-        for inversion in plan::inversions(verdict, how.by_svd, even.is_some()) {
+        for inversion in plan::inversions(verdict, how.by_svd, triangle.graded.is_some()) {
             let scaled = || verdict.scaled(triangle, triangle.data.ncols());
             pivoted = match inversion {
                 Inversion::Basis => {
@@ -200,8 +217,9 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         };
 
         let noise = if verdict.is_default { rounding.max(value(rank)) } else { rounding };
+        let rows = rows.view((0, 0), (rank, n));
         let dependencies = (rank < n)
-            .then(|| Dependencies::new(rows.view((0, 0), (rank, n)), &order, verdict, noise, how));
+            .then(|| Dependencies::new(Dependence::new(rows, &order)?, rows, verdict, noise, how));
         let kept = &verdict.values[..rank];
         let inverse = Self {
             dependencies: dependencies.transpose()?,
@@ -230,22 +248,24 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         let (rows, basis) = (matrix.view((0, 0), (rank, n)), order[..rank].to_vec());
         let kept = singular_values(rows)?;
         let dropped = (rank..n).map(|j| norm(&matrix.col(j)[rank..])).fold(0.0, f64::max);
-        let (r, rotated) = if even.is_some() {
-            let on_basis = triangle.select(&basis, &Vec::from_iter(0..triangle.targets()))?;
-            let mut r = copy_of(on_basis.r())?;
-            scale_columns(r.all_mut(), |i| verdict.factor(triangle, basis[i]));
-            (r, copy_of(on_basis.z())?)
+        let (form, rotated, rest, exact) = if triangle.graded.is_some() {
+            let (OnBasis { r, basis, z, rest }, exact) =
+                OnBasis::new(triangle, (&order, rank), |j| verdict.factor(triangle, j))?;
+            (Form::Pivoted { r, basis }, z, Some(rest), exact)
         } else {
-            (copy_of(rows.columns(0, rank))?, copy_of(matrix.view_range(..rank, n..))?)
+            let (r, z) =
+                (copy_of(rows.columns(0, rank))?, copy_of(matrix.view_range(..rank, n..))?);
+            (Form::Pivoted { r, basis }, z, None, Dependence::new(rows, &order)?)
         };
         let rounding = rounding_level(n) * kept.first().unwrap_or(&0.0);
         let dependencies =
-            (rank < n).then(|| Dependencies::new(rows, &order, verdict, rounding, how));
+            (rank < n).then(|| Dependencies::new(exact, rows, verdict, rounding, how));
         let dropped = dropped.min(kept.last().unwrap_or(&0.0) / 2.0);
         let inverse = Self {
             dependencies: dependencies.transpose()?,
             equilibrated: even.is_some(),
-            ..Self::of_verdict(Form::Pivoted { r, basis }, triangle, verdict, &kept, dropped)
+            rest,
+            ..Self::of_verdict(form, triangle, verdict, &kept, dropped)
         };
         let y = inverse.expand(rotated)?;
         Ok((inverse, y))
@@ -267,6 +287,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         Self {
             rank: kept.len(),
             gap: smallest - dropped,
+            is_graded: triangle.graded.is_some(),
             ..Self::full(form, weights, Extremes { largest, smallest }, triangle.amplification)
         }
     }
@@ -277,8 +298,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         /// An SVD's vectors are orthogonal to about this many `n * eps`.
         const OF_SVD: f64 = 4.0;
         let n = self.weights.len();
-        // A graded triangle drops what is noise in each row.
-        if self.equilibrated {
+        if self.is_graded {
             return NOISE_FLOOR;
         }
         rounding_level(n)
@@ -376,15 +396,15 @@ impl<'a, T: Scalar> Inverse<'a, T> {
 
     /// This inverse, with its own copy of whatever it borrowed from the triangle.
     pub fn into_owned(self) -> Result<Inverse<'static, T>> {
-        let Self { form, rank, weights, extremes, gap, amplification, equilibrated, dependencies } =
-            self;
-        let form = match form {
-            Form::Triangular(r) => Form::Triangular(Cow::Owned(copy_of(r.columns(0, rank))?)),
+        let form = match self.form {
+            Form::Triangular(r) => Form::Triangular(Cow::Owned(copy_of(r.columns(0, self.rank))?)),
             Form::Pivoted { r, basis } => Form::Pivoted { r, basis },
             Form::Spectral(f) => Form::Spectral(f),
             Form::Dual(dual) => Form::Dual(dual),
             Form::Rotated(r, p) => Form::Rotated(Cow::Owned(r.into_owned()), p),
         };
+        let Self { rank, weights, extremes, gap, amplification, dependencies, .. } = self;
+        let Self { equilibrated, is_graded, rest, .. } = self;
         Ok(Inverse {
             form,
             rank,
@@ -393,6 +413,8 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             gap,
             amplification,
             equilibrated,
+            is_graded,
+            rest,
             dependencies,
         })
     }
@@ -409,11 +431,13 @@ impl<'a, T: Scalar> Inverse<'a, T> {
 
     /// The length of a solution in the judged units.
     #[inline]
-    pub fn length(&self, y: impl Iterator<Item = T>) -> f64 {
-        y.zip(&self.weights)
-            .map(|(y, &weight)| y.scale(weight).modulus_squared())
-            .sum::<f64>()
-            .sqrt()
+    pub fn length(&self, y: impl Iterator<Item = T> + Clone) -> f64 {
+        let judged = y.zip(&self.weights).map(|(y, &weight)| y.scale(weight));
+        match self.is_graded {
+            // The smallest rows set the units, and their squares may underflow.
+            true => norm(&Vec::from_iter(judged)),
+            false => judged.map(T::modulus_squared).sum::<f64>().sqrt(),
+        }
     }
 
     /// How many times finding the shortest solutions `y` may have magnified the errors of each.
@@ -435,8 +459,8 @@ impl<'a, T: Scalar> Inverse<'a, T> {
 
 impl<T: Scalar> Dependencies<T> {
     fn new(
+        exact: Dependence<T>,
         rows: View<'_, T>,
-        order: &[usize],
         verdict: &NumericalRank,
         noise: f64,
         how: Truncation,
@@ -444,7 +468,6 @@ impl<T: Scalar> Dependencies<T> {
         /// A column this many binary orders above all others has a coefficient whose square is
         /// lost in theirs, so it does not count in the length.
         const UNCOUNTED: i32 = 120;
-        let exact = Dependence::new(rows, order)?;
         let clean = |exact: &Dependence<T>| {
             let has_intercept = how.uncounted == 1 && exact.basis.first() == Some(&0);
             exact.cleaned(rows.columns(0, rows.nrows()), noise, &verdict.noise, has_intercept)

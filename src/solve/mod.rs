@@ -6,6 +6,7 @@ mod direct;
 pub mod dummies;
 pub mod faint;
 pub mod geometry;
+mod graded;
 pub mod inverse;
 pub mod kernel_ridge;
 mod options;

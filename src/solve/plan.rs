@@ -304,11 +304,11 @@ pub enum Inversion {
     Svd,
 }
 
-/// The inversions that apply at this rank, the best first. `is_equilibrated` is said of the rows.
+/// The inversions that apply at this rank, the best first. `is_graded` is said of the rows.
 pub fn inversions(
     found: &NumericalRank,
     by_svd: bool,
-    is_equilibrated: bool,
+    is_graded: bool,
 ) -> impl Iterator<Item = Inversion> {
     let (n, rank) = (found.divisors.len(), found.invertible());
     let rounding = rounding_level(n) * found.value(0);
@@ -317,7 +317,7 @@ pub fn inversions(
         !by_svd && found.value(rank) <= rounding && (rank == 0 || found.value(rank - 1) > rounding);
     [
         // An SVD would mix exact columns with noisy ones, and large rows with small.
-        (Inversion::Basis, is_equilibrated || !found.noise.is_empty()),
+        (Inversion::Basis, is_graded || !found.noise.is_empty()),
         (Inversion::SetAside, has_gap && rank > 0 && 4 * (n - rank) <= n),
         (Inversion::Pivoted, has_gap),
         (Inversion::Svd, true),

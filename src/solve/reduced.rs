@@ -65,8 +65,11 @@ impl<'a, T: Scalar> Reduced<'a, T> {
         if let Some(solved) = solved {
             y.copy_from(&solved.y);
         }
-        let mut rss =
-            if exact_fit { self.data.rest.clone() } else { self.data.residuals_of(y.all())? };
+        let mut rss = match &inverse.rest {
+            Some(rest) if self.l2.is_empty() => rest.clone(),
+            _ if exact_fit => self.data.rest.clone(),
+            _ => self.data.residuals_of(y.all())?,
+        };
         let mut refinable = self.system.filter(|_| options.steps > 0 && !inverse.equilibrated);
         let entries = refinable.map_or(usize::MAX, |system| system.shape().0.saturating_mul(n * k));
         let cheap = k <= options.passes && entries <= CHEAP_ENTRIES;
@@ -129,7 +132,8 @@ impl<'a, T: Scalar> Reduced<'a, T> {
                     0.0
                 };
                 bounds[target] = iterate.bound + unsure;
-                rss[target] = iterate.rss.unwrap_or(rss[target]);
+                // Even double-double leaves the largest of graded rows a residual that dwarfs the others.
+                rss[target] = iterate.rss.filter(|_| !inverse.is_graded).unwrap_or(rss[target]);
             }
         }
 
@@ -178,6 +182,10 @@ impl<'a, T: Scalar> Reduced<'a, T> {
         } else {
             1.0
         };
+
+        // A last digit of dependent large rows may outweigh all that the small ones say.
+        let graded = whole.graded.as_ref().filter(|_| inverse.equilibrated);
+        let widest = widest * graded.map_or(1.0, |graded| graded.doubt());
 
         for target in 0..solution.x.ncols() {
             let (mut length, mut lost) = (0.0, 0.0);

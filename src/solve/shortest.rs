@@ -33,6 +33,8 @@ pub struct Dependence<T> {
     pub basis: Vec<usize>,
     pub others: Vec<usize>,
     pub e: Matrix<T>,
+    /// The size that the errors of each entry go with, if that is known.
+    pub terms: Option<Matrix<T>>,
 }
 
 impl<T: Scalar> Dependence<T> {
@@ -41,7 +43,7 @@ impl<T: Scalar> Dependence<T> {
         let rank = r.nrows();
         let mut e = copy_of(r.columns_range(rank..))?;
         solve_upper(r.columns(0, rank), e.all_mut())?;
-        Ok(Self { basis: order[..rank].to_vec(), others: order[rank..].to_vec(), e })
+        Ok(Self { basis: order[..rank].to_vec(), others: order[rank..].to_vec(), e, terms: None })
     }
 
     pub fn copy(&self) -> Result<Self> {
@@ -49,6 +51,7 @@ impl<T: Scalar> Dependence<T> {
             basis: self.basis.clone(),
             others: self.others.clone(),
             e: copy_of(self.e.all())?,
+            terms: None,
         })
     }
 
@@ -78,16 +81,21 @@ impl<T: Scalar> Dependence<T> {
         };
         let noise: Vec<f64> = self.others.iter().enumerate().map(of_dependant).collect();
 
+        let share = shares.iter().copied().filter(|&share| share < 1.0).fold(NOISE_FLOOR, f64::max);
+        let is_known = |e: &[T], i: usize, j| {
+            self.terms.as_ref().is_some_and(|terms| e[i].norm1() > share * terms[(i, j)].norm1())
+        };
         let mut cleaned = self.copy()?;
         cleaned.prune(r, &noise, |e, i, j| {
             let size = e[i].norm1();
-            i >= first && size <= sensitivity[i] * noise[j] && size * spreads[i] <= LARGEST_NOISE
+            let is_small = size <= sensitivity[i] * noise[j] && size * spreads[i] <= LARGEST_NOISE;
+            i >= first && is_small && !is_known(e, i, j)
         })?;
         if has_intercept {
             cleaned.prune(r, &noise, |e, i, j| {
                 let used = || (1..rank).filter(|&l| e[l] != T::ZERO);
                 let exposure = || used().map(|l| r[(0, l)].norm1() * sensitivity[l]).sum::<f64>();
-                i == 0 && e[0].norm1() <= noise[j] * (1.0 + exposure())
+                i == 0 && e[0].norm1() <= noise[j] * (1.0 + exposure()) && !is_known(e, i, j)
             })?;
         }
         Ok(cleaned)
@@ -223,7 +231,7 @@ impl<T: Scalar> Shortener<T> {
             exchange_growth = tidy.insert(exact.copy()?).prefer_large(&sizes)?;
         }
 
-        let Dependence { basis, others, e } = tidy.as_ref().unwrap_or(&exact);
+        let Dependence { basis, others, e, .. } = tidy.as_ref().unwrap_or(&exact);
         let e = tabulate(basis.len(), others.len(), |i, j| {
             let (basic, other) = (sizes[basis[i]], sizes[others[j]]);
             e[(i, j)].scale(other.mantissa / basic.mantissa).ldexp(other.exponent - basic.exponent)
@@ -254,7 +262,7 @@ impl<T: Scalar> Shortener<T> {
     /// A dependency that was found within rounding noise is taken to be exact, and so are its
     /// zeros. With `exact_rank` there is no such licence, and a zero may hide a true entry.
     pub fn growth(&self, u: View<'_, T>, exact_rank: bool) -> Vec<f64> {
-        let Dependence { basis, others, e } = self.dependence();
+        let Dependence { basis, others, e, .. } = self.dependence();
         let (mut largest, mut transfer) = (vec![i32::MIN / 4; basis.len()], 1.0_f64);
         for (j, &other) in others.iter().enumerate() {
             // An error in a small basic column passes to a large dependant by this factor.

@@ -23,7 +23,7 @@ from orthofit._input.expressions import Variable
 from orthofit._input.labels import Labels
 from orthofit._storage.migrations import STEPS, State
 
-FORMAT = 3
+FORMAT = 4
 
 # The fields are listed here so that a change to a class cannot change the format by accident.
 METHOD = (

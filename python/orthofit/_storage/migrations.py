@@ -92,8 +92,24 @@ def _fit_from_2(state: State) -> State:
     }
 
 
+def _accumulator_from_3(state: State) -> State:
+    def triangle(stored: State) -> State:
+        entries, grades = stored["entries"], stored["grades"]
+        order = list(range(entries["shape"][1] - len(stored["rest"])))
+        graded = {"entries": entries, "terms": entries, "order": order, "grades": grades}
+        return stored | {"graded": graded if grades else None}
+
+    def summary(stored: State) -> State:
+        held = {name: stored[name] and triangle(stored[name]) for name in ("triangle", "powers")}
+        return stored | held
+
+    if (contents := state["contents"]) is None:
+        return state
+    return state | {"contents": contents | {"summaries": list(map(summary, contents["summaries"]))}}
+
+
 STEPS: dict[str, list[Callable[[State], State]]] = {
-    "Accumulator": [_accumulator_from_1, _accumulator_from_2],
-    "Fit": [_fit_from_1, _fit_from_2],
+    "Accumulator": [_accumulator_from_1, _accumulator_from_2, _accumulator_from_3],
+    "Fit": [_fit_from_1, _fit_from_2, dict],
 }
 """For each class, the step from format 1, then from format 2, and so on."""

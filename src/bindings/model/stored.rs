@@ -1,12 +1,15 @@
 //! Summaries and fits as built-in Python values, in the format that `docs/storage.md` describes.
 //! Each key is spelt out here, so that renaming a field cannot change the format.
 
+use std::collections::BTreeSet;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
 use crate::bindings::call::require;
 use crate::bindings::results::Object;
 use crate::design::{Domain, Grain, Layout};
+use crate::factor::Graded;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix, adjoint_of, tabulate};
 use crate::model::summary::{Absorbed, Summary};
@@ -75,11 +78,16 @@ fn restore_domains(layout: &Layout, stored: &Object<'_>) -> PyResult<Vec<Domain>
 }
 
 fn store_triangle<'py>(py: Python<'py>, triangle: &Triangle<f64>) -> PyResult<Record<'py>> {
-    let Triangle { data, rest, amplification, noise, grades, .. } = triangle;
+    let Triangle { data, rest, amplification, noise, graded, .. } = triangle;
+    let store_graded = |Graded { rows, terms, order, grades, .. }: &_| -> PyResult<_> {
+        Ok(
+            record!(py, "entries": entries(py, rows)?, "terms": entries(py, terms)?, "order": order, "grades": grades),
+        )
+    };
     let exponents = Vec::from_iter((0..data.ncols()).map(|j| triangle.exponent(j)));
     Ok(record!(py,
         "entries": entries(py, data)?, "rest": rest, "exponents": exponents,
-        "excess": amplification, "noise": noise, "grades": grades,
+        "excess": amplification, "noise": noise, "graded": graded.as_deref().map(store_graded).transpose()?,
     ))
 }
 
@@ -95,14 +103,26 @@ fn restore_triangle(
         (get(stored, "entries")?, get(stored, "exponents")?);
     let mut triangle = Triangle::new(data, get(stored, "rest")?);
     (triangle.amplification, triangle.noise) = (get(stored, "excess")?, get(stored, "noise")?);
-    triangle.grades = get(stored, "grades")?;
-    let Triangle { data, rest, noise, grades, .. } = &triangle;
+    if let Some(stored) = get::<Option<Object<'_>>>(stored, "graded")? {
+        let (Entries(rows), Entries(terms)) = (get(&stored, "entries")?, get(&stored, "terms")?);
+        let (order, grades) = (get(&stored, "order")?, get(&stored, "grades")?);
+        triangle.graded =
+            Some(Box::new(Graded { rows, terms: terms.abs(), order, grades, cancelled: None }));
+    }
+    let Triangle { data, rest, noise, graded, .. } = &triangle;
+    let matches = |Graded { rows, terms, order, grades, .. }: &_| {
+        [rows.shape(), terms.shape()] == [data.shape(); 2]
+            && (grades.len(), order.len()) == (data.nrows(), n)
+            && BTreeSet::from_iter(order.iter().copied()).into_iter().eq(0..n)
+    };
     let has_shape = (rest.len(), data.ncols(), exponents.len()) == (k, n + k, n + k)
         && [0, n + k].contains(&noise.len())
-        && [0, data.nrows()].contains(&grades.len())
+        && graded.as_deref().is_none_or(matches)
         && (n.min(has_rows.into())..=n).contains(&data.nrows());
     require(has_shape, "a triangle does not match the model")?;
-    let in_range = data.iter().chain(rest).all(|entry| entry.is_finite())
+    let grades = graded.iter().flat_map(|graded| &graded.grades);
+    let held = graded.iter().flat_map(|own| own.rows.iter().chain(&own.terms));
+    let in_range = data.iter().chain(held).chain(rest).all(|entry| entry.is_finite())
         && exponents.iter().chain(grades).all(|e| e.unsigned_abs() < LARGEST_EXPONENT);
     require(in_range, "a triangle is out of range").map(|()| triangle.with_exponents(exponents))
 }

@@ -65,7 +65,7 @@ pub(super) fn settle(
         if is_exact && df == 0 {
             estimate.residual_norm[target] = 0.0;
         }
-        if !is_exact || df == 0 || !triangle.grades.is_empty() {
+        if !is_exact || df == 0 || triangle.graded.is_some() {
             continue;
         }
         let reach = rounding

@@ -47,8 +47,8 @@ impl<'a> Lassos<'a> {
 
     /// The binary orders between the rows that the intercept leaves.
     fn spread(&self) -> i32 {
-        let grades = self.plain.grades.iter().skip(self.fitter.layout.free);
-        grades.clone().max().zip(grades.min()).map_or(0, |(most, least)| most - least)
+        let Some(graded) = &self.plain.graded else { return 0 };
+        graded.spread(if graded.order[0] == 0 { self.fitter.layout.free } else { 0 })
     }
 
     pub fn is_graded(&self) -> bool {
@@ -81,7 +81,7 @@ impl<'a> Lassos<'a> {
             for j in first..plain.unknowns() {
                 let noise = noise::share(plain, j).min(1.0) * plain.square(j).sqrt();
                 let is_constant =
-                    plain.grades.is_empty() && norm(centred.data.col(j - first)) <= noise;
+                    plain.graded.is_none() && norm(centred.data.col(j - first)) <= noise;
                 if is_constant || dependent.contains(&j) {
                     centred.data.col_mut(j - first).fill(0.0);
                 }

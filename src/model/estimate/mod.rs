@@ -118,7 +118,7 @@ pub fn ridge_path(
 
 fn problem(fitter: &Fitter<'_>) -> Problem {
     let (rows, targets) = (fitter.summary.rows, fitter.summary.targets.len());
-    let is_graded = !fitter.summary.triangle.grades.is_empty();
+    let is_graded = fitter.summary.triangle.graded.is_some();
     Problem { rows, columns: fitter.layout.columns(), targets, is_graded, ..Problem::default() }
 }
 

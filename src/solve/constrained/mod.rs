@@ -126,7 +126,7 @@ impl Field for f64 {
         if constraints.lower.len() != n || ![1, k].contains(&constraints.d.ncols()) {
             return Err(Error::Invalid("the constraints do not match the problem".into()));
         }
-        if triangle.grade_spread() > WIDEST_GRADES {
+        if triangle.graded.as_ref().is_some_and(|graded| graded.spread(0) > WIDEST_GRADES) {
             return Err(Error::Numerical(
                 "a few rows or weights are too large beside the others for a constrained fit; \
                  state what they demand with equals"
@@ -135,7 +135,8 @@ impl Field for f64 {
         }
         let l2 = store_penalty(triangle, penalty.diagonal());
         program::make_room(triangle, constraints);
-        let ridge = penalty.is_some().then(|| penalised(triangle, &l2)).transpose()?;
+        let ridge =
+            penalty.is_some().then(|| penalised(triangle, penalty.diagonal())).transpose()?;
         let whole = ridge.as_ref().unwrap_or(triangle);
         let (inverse, _) = invert_on_unit_columns(&whole.with_targets(&[])?, options)
             .and_then(|(inverse, y)| Ok((inverse.into_owned()?, y)))?;

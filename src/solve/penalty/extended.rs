@@ -84,7 +84,7 @@ impl<'a> Extended<'a> {
             let mut column = vec![Double::ZERO; rows + n];
             let terms = if j < n { problem.terms(j).collect() } else { vec![(j, Double::ONE)] };
             for (i, entry) in terms {
-                let sums = column.iter_mut().zip(triangle.data.col(i));
+                let sums = column.iter_mut().zip(triangle.rows().col(i));
                 sums.for_each(|(sum, &r)| *sum = *sum + entry.times(r));
             }
             if j < n {

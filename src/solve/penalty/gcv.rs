@@ -37,7 +37,7 @@ pub fn choose<T: Scalar>(
     };
     let exponents = (0..n + k).map(|j| operator.exponent(j) + balance).collect();
     operator = operator.with_exponents(exponents);
-    data.grades.clear();
+    data.graded = None;
     let whole = data.copy()?.merge(operator.copy()?)?;
     let (inverse, _) = invert_on_unit_columns(&whole, options)?;
     let [fit, rough] = [&mut data, &mut operator].map(|part| {

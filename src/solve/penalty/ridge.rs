@@ -20,17 +20,17 @@ pub fn store_penalty<T: Scalar>(triangle: &mut Triangle<T>, l2: &[f64]) -> Vec<f
     l2.iter().enumerate().map(stored).collect()
 }
 
-/// The triangle of `[A | B]` over `[√l2 | 0]`, with `l2` in the stored scale.
+/// The triangle of `[A | B]` over `[√l2 | 0]`, with `l2` in the user's units.
 pub fn penalised<T: Scalar>(triangle: &Triangle<T>, l2: &[f64]) -> Result<Triangle<T>> {
+    let roots = Vec::from_iter(l2.iter().enumerate().map(|(j, l2)| triangle.stored(j, l2.sqrt())));
+    if triangle.graded.is_some() {
+        let mut result = triangle.copy()?;
+        return result.join_diagonal(&roots).map(|()| result);
+    }
     // With the penalty on top, a column that it dwarfs keeps its relative accuracy.
     let mut data = zeros(l2.len(), triangle.data.ncols())?;
-    l2.iter().enumerate().for_each(|(j, penalty)| data[(j, j)] = T::from_real(penalty.sqrt()));
+    roots.into_iter().enumerate().for_each(|(j, root)| data[(j, j)] = T::from_real(root));
     let mut result = triangle.with_data(data);
-    if !triangle.grades.is_empty() {
-        (result.grades, result.noise, result.rest) =
-            (Vec::new(), Vec::new(), vec![0.0; triangle.targets()]);
-        return result.merge(triangle.copy()?);
-    }
     result.absorb(Tile::copy_of(triangle.data.all())?.view_mut())?;
     Ok(result)
 }

@@ -82,21 +82,26 @@ pub fn judge<T: Scalar>(triangle: &Triangle<T>) -> Result<NumericalRank> {
     Ok(verdict)
 }
 
-/// If equilibrating the rows shows a rank of `rank` or more, and that is not full: that triangle, and the verdict on it.
+/// If equilibrating the rows shows a higher rank than the `plain` one, or shows the same more clearly:
+/// that triangle, and the verdict on it.
 pub fn judge_equilibrated<T: Scalar>(
     triangle: &Triangle<T>,
-    rank: usize,
+    plain: &NumericalRank,
 ) -> Result<Option<(Triangle<T>, NumericalRank)>> {
-    if triangle.grades.is_empty() || rank == triangle.unknowns() {
+    /// Unit columns are the safer scale, unless the other is this many times better conditioned.
+    const CLEARER: f64 = 1024.0;
+    if plain.rank == triangle.unknowns() {
         return Ok(None);
     }
-    let even = triangle.equilibrated()?;
+    let Some(even) = triangle.equilibrated()? else { return Ok(None) };
     let verdict = judge(&even)?;
-    Ok((verdict.rank >= rank).then_some((even, verdict)))
+    let least = |own: &NumericalRank| own.value(own.rank.saturating_sub(1));
+    let is_better = (verdict.rank, least(&verdict)) > (plain.rank, CLEARER * least(plain));
+    Ok(is_better.then_some((even, verdict)))
 }
 
 /// The rank by the whole rule.
 pub fn rank<T: Scalar>(triangle: &Triangle<T>) -> Result<usize> {
-    let rank = judge(triangle)?.rank;
-    Ok(judge_equilibrated(triangle, rank)?.map_or(rank, |(_, verdict)| verdict.rank))
+    let plain = judge(triangle)?;
+    Ok(judge_equilibrated(triangle, &plain)?.map_or(plain.rank, |(_, verdict)| verdict.rank))
 }

@@ -87,7 +87,7 @@ pub fn invert_on_unit_columns<'a, T: Scalar>(
     {
         return Ok(start);
     }
-    if let Some(higher) = noise::judge_equilibrated(triangle, verdict.rank)? {
+    if let Some(higher) = noise::judge_equilibrated(triangle, &verdict)? {
         (even, verdict) = (Some(higher.0), higher.1);
     }
     if options.method == Method::Qr && verdict.rank < verdict.values.len() {
@@ -140,7 +140,8 @@ pub fn solve_reduced<T: Scalar, R>(
 ) -> Result<Option<R>> {
     let l2 = store_penalty(triangle, penalty.diagonal());
     let data = &*triangle;
-    let whole = (route == Route::RidgeRows).then(|| penalised(data, &l2)).transpose()?;
+    let whole =
+        (route == Route::RidgeRows).then(|| penalised(data, penalty.diagonal())).transpose()?;
     let whole = whole.as_ref().unwrap_or(data);
     let (inverse, y) = if route == Route::RidgeDual {
         let Some((dual, y)) = Dual::new(data, &l2)? else { return Ok(None) };
