@@ -1,9 +1,7 @@
 """Noise is not taken for data, nor data for noise, in any entry point."""
 
-import pickle
 import warnings
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -12,11 +10,11 @@ from numpy.exceptions import RankWarning
 from numpy.testing import assert_allclose, assert_array_equal
 
 import orthofit as of
-import orthofit.dask
 from orthofit.sklearn import Lasso, LinearRegression, Ridge
 from support import exact_lstsq, noise, one
 from support.messy import rational
 from support.regression import Regression
+from support.solvers import by_solve, by_stream, every_model, every_solver
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -24,50 +22,6 @@ pytestmark = pytest.mark.filterwarnings("error")
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-def by_stream(x, y, weights=None, **options):
-    stream = of.Accumulator(**options)
-    for rows in np.array_split(np.arange(len(y)), 4):
-        stream.add(pd.DataFrame(x).iloc[rows], y[rows], None if weights is None else weights[rows])
-        stream = pickle.loads(pickle.dumps(stream))
-    return stream.fit()
-
-
-def by_dask(x, y, weights=None, **options):
-    frame = dd.from_pandas(pd.DataFrame(x), npartitions=3)
-    return orthofit.dask.fit(frame, y, weights=weights, scheduler="sync", **options)
-
-
-def by_validation(x, y, **options):
-    return of.cross_validate(x, y, **options).best
-
-
-def by_estimator(x, y, weights=None):
-    model = LinearRegression().fit(x, y, weights)
-    return np.append(model.intercept_, model.coef_), model.rank_ + 1
-
-
-def by_solve(x, y, weights=None):
-    frame = pd.DataFrame(x)
-    frame.insert(0, "one", 1)
-    found = of.solve(frame, y, weights=weights)
-    return found.x, found.rank
-
-
-def coefficients_of(fit):
-    def solver(x, y, weights=None):
-        model = fit(x, y, weights=weights)
-        return model.coef, model.rank
-
-    return solver
-
-
-MODELS = {"fit": of.fit, "stream": by_stream, "dask": by_dask, "validation": by_validation}
-SOLVERS = {name: coefficients_of(fit) for name, fit in MODELS.items()}
-SOLVERS |= {"estimator": by_estimator, "solve": by_solve}
-every_model = pytest.mark.parametrize("fit", MODELS.values(), ids=MODELS)
-every_solver = pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)
 
 
 def shares_and_count(rng, dtype="float32"):
@@ -321,75 +275,6 @@ def test_a_small_residual_beside_a_large_target_is_not_an_exact_fit(rng):
     ticks = np.arange(1000.0)
     clock = 1.7e9 + ticks + rng.normal(0, 2e-5, 1000)
     assert of.fit(ticks, clock).rss == pytest.approx(float(exact_lstsq(one(ticks), clock).rss))
-
-
-class TestRowsFarApart:
-    @pytest.mark.parametrize("shape", [(3, 6), (5, 5), (40, 4)])
-    @pytest.mark.parametrize("factor", [1e14, 1e-14, 1e100, 1e-100])
-    @pytest.mark.parametrize("row", [0, -1])
-    @pytest.mark.parametrize("dtype", [float, complex])
-    def test_one_row(self, shape, factor, row, dtype, rng):
-        a = rng.normal(size=shape) * (1 if dtype is float else np.exp(1j * rng.random(shape)))
-        b = rng.normal(size=shape[0])
-        a[row] *= factor
-        b[row] *= factor
-        found, exact = of.solve(a, b), exact_lstsq(a, b)
-        assert found.rank == min(shape)
-        assert_allclose(found.x, exact.x, rtol=1e-10)
-        assert (
-            exact.error_of(found.x, np.linalg.norm(a / max(factor, 1), axis=0))
-            <= found.error
-            < 1e-9
-        )
-
-    @every_solver
-    @pytest.mark.parametrize("weight", [1e18, 1e30, 1e120])
-    @pytest.mark.parametrize("heavy", [[7], [7, 30], [5, 6, 31]], ids=str)
-    def test_huge_weights(self, solver, weight, heavy, rng):
-        x, y, weights = rng.normal(size=(40, 3)), rng.normal(size=40), np.ones(40)
-        x[6], y[6], weights[heavy] = x[5], y[5], weight
-        coef, rank = solver(x, y, weights)
-        assert rank == 4
-        assert_allclose(coef, exact_lstsq(one(x), y, weights=weights).x, rtol=1e-9)
-
-    @pytest.mark.parametrize("point", [0, 2.5])
-    def test_a_curve_forced_through_a_point_has_its_statistics(self, point, rng):
-        x = np.append(rng.normal(size=299), point)
-        y, weights = 1 + x + rng.normal(size=300), np.append(np.ones(299), 1e30)
-        exact = Regression(np.column_stack([rational(x), rational(x) ** 2]), y, weights)
-        for fit in (of.fit, by_stream):
-            model = fit(x, y, weights=weights, basis=of.Polynomial(2))
-            assert_allclose([*model.coef, model.rss], [*exact.coef, exact.rss], rtol=1e-9)
-            assert_allclose(model.stderr[1:], exact.stderr()[1:], rtol=1e-9)
-
-    @every_solver
-    def test_one_row_of_a_table_far_out(self, solver, rng):
-        x, y = rng.normal(size=(40, 3)), rng.normal(size=40)
-        x[11] *= 1e14
-        assert_allclose(solver(x, y)[0], exact_lstsq(one(x), y).x, rtol=1e-9)
-
-    def test_with_dependent_columns(self, rng):
-        a = one(np.eye(3)[np.arange(30) % 3], rng.normal(size=30))
-        b, weights = rng.normal(size=30), np.append(1e30, np.ones(29))
-        found = of.solve(a, b, weights=weights)
-        assert found.rank == 4
-        assert_allclose(found.x, exact_lstsq(a, b, weights=weights).x, rtol=1e-10)
-
-    @pytest.mark.parametrize("heavy", [[7], [7, 30]], ids=str)
-    def test_with_penalties(self, heavy, rng):
-        x, y, weights = rng.normal(size=(40, 3)), rng.normal(size=40), np.ones(40)
-        weights[heavy] = 1e30
-        ridge = Ridge(3).fit(x, y, weights)
-        expected = exact_lstsq(one(x), y, weights=weights, l2=[0, 3, 3, 3]).x
-        assert_allclose([ridge.intercept_, *ridge.coef_], expected, rtol=1e-9)
-        # A weight of 1e9 holds its row to nine digits, and needs no care.
-        mild = np.minimum(weights, 1e9)
-        expected = Lasso(2 / mild.sum()).fit(x, y, mild).coef_
-        assert_allclose(of.fit(x, y, weights=weights, l1=4).coef[1:], expected, atol=1e-6)
-
-    def test_a_row_of_rounding_noise_is_not_scaled_up(self):
-        sines = np.sin(np.pi * np.outer(np.linspace(0, 1, 5), [1, 2, 3, 5, 6, 7]))
-        assert of.solve(sines, [0, 1, 2, 1, 0.01]).rank == 3
 
 
 class TestDropIns:

@@ -34,8 +34,7 @@ impl<T: Scalar> Graded<T> {
     /// Of rows that were reduced together, and so share their errors.
     fn even(rows: View<'_, T>, unknowns: usize, grades: Vec<i32>) -> Result<Self> {
         let norms = Vec::from_iter((0..rows.ncols()).map(|j| T::from_real(norm(rows.col(j)))));
-        let terms =
-            tabulate(rows.nrows(), rows.ncols(), |i, j| if i <= j { norms[j] } else { T::ZERO })?;
+        let terms = tabulate(rows.nrows(), rows.ncols(), |_, j| norms[j])?;
         let order = (0..unknowns).collect();
         Ok(Self { rows: copy_of(rows)?, terms, order, grades, cancelled: None })
     }
@@ -51,9 +50,11 @@ impl<T: Scalar> Graded<T> {
         })
     }
 
-    /// The binary orders between the largest row and the smallest, but for the first few.
+    /// The binary orders between the largest row and the smallest, but for the pivots of the first few columns.
     pub fn spread(&self, skipped: usize) -> i32 {
-        let grades = self.grades.iter().skip(skipped);
+        let is_counted =
+            |&i: &usize| self.order[i] >= skipped && self.rows[(i, self.order[i])] != T::ZERO;
+        let grades = (0..self.grades.len()).filter(is_counted).map(|i| self.grades[i]);
         grades.clone().max().zip(grades.min()).map_or(0, |(most, least)| most - least)
     }
 
@@ -62,10 +63,23 @@ impl<T: Scalar> Graded<T> {
         self.cancelled.map_or(1.0, |grade| 1.0.ldexp((grade - least_of(&self.grades)).max(0)))
     }
 
+    /// Whether column `j` is column `of` times `factor`, to this `share` of the terms of each row, and with a
+    /// residual `rest` that is as slight beside the smallest.
+    pub fn is_multiple(&self, (j, rest): (usize, f64), of: usize, factor: T, share: f64) -> bool {
+        let rounding = |i: usize| {
+            share * (self.terms[(i, j)].norm1() + (self.terms[(i, of)] * factor).norm1())
+        };
+        (0..self.rows.nrows()).all(|i| {
+            let misfit = (self.rows[(i, j)] - self.rows[(i, of)] * factor).norm1();
+            misfit <= rounding(i) && (rounding(i) == 0.0 || rest <= rounding(i))
+        })
+    }
+
     fn row(&self, i: usize) -> Row<T> {
         let entries = Vec::from_iter(self.rows.row(i).iter().copied());
         let size = |(j, entry): (usize, &T)| entry.norm1().max(self.terms[(i, j)].norm1());
-        Row { terms: entries.iter().enumerate().map(size).collect(), entries }
+        let terms = entries.iter().enumerate().map(size).collect();
+        Row::new(entries, terms)
     }
 }
 
@@ -129,8 +143,7 @@ impl<T: Scalar> Triangle<T> {
                 .find(|near| (own..=own + EVEN_ORDERS).contains(near))
                 .unwrap_or(own)
         };
-        let mut grades =
-            Vec::from_iter(pivots.iter().filter_map(|row| row.reach(&units, 0.0)).map(grade));
+        let mut grades = Vec::from_iter(pivots.iter().map(|row| grade(row.reach)));
         grades.resize(height, grades.last().copied().unwrap_or(least));
         let matrix = |rows: &[Row<T>], entry: fn(&Row<T>, usize) -> T| {
             tabulate(height, width, |i, j| rows.get(i).map_or(T::ZERO, |row| entry(row, j)))
@@ -190,6 +203,8 @@ impl<T: Scalar> Triangle<T> {
                     self.rest[target] = 0.0;
                 }
             }
+            // Its own dependencies are found before it meets rows of another size.
+            self.join(None)?;
         }
         Ok(())
     }

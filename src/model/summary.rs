@@ -9,7 +9,7 @@ use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::factor::sparse::Condensed;
 use crate::factor::triangle::Triangle;
-use crate::factor::{EVEN_ORDERS, svd};
+use crate::factor::{EVEN_ORDERS, Graded, svd};
 use crate::matrix::{Columns, check_room, tabulate};
 use crate::model::data::{Data, Missing};
 use crate::model::domains;
@@ -337,11 +337,16 @@ impl Summary {
         }
     }
 
+    /// The triangle's column of ones: the intercept, or else the last target.
+    fn ones(&self) -> usize {
+        let has_intercept = self.triangle.targets() == self.targets.len();
+        if has_intercept { 0 } else { self.triangle.data.ncols() - 1 }
+    }
+
     /// The unit vector along a constant, in the rows of the triangle, if the design spans one.
     pub(super) fn constant(&self) -> Option<Vec<f64>> {
         let triangle = &self.triangle;
-        let has_intercept = triangle.targets() == self.targets.len();
-        let ones = triangle.data.col(if has_intercept { 0 } else { triangle.data.ncols() - 1 });
+        let (has_intercept, ones) = (self.ones() == 0, triangle.data.col(self.ones()));
         let length = norm(ones);
         let spanned =
             has_intercept || triangle.rest[self.targets.len()].sqrt() <= CONSTANT_FIT * length;
@@ -352,13 +357,20 @@ impl Summary {
     /// if the design spans a constant.
     pub fn variation(&self, target: usize) -> (f64, f64) {
         let (triangle, j) = (&self.triangle, self.triangle.unknowns() + target);
-        let mut z = triangle.data.col(j).to_vec();
+        let (mut z, mut mean) = (triangle.data.col(j).to_vec(), 0.0);
         if let Some(constant) = self.constant() {
-            let mean: f64 = z.iter().zip(&constant).map(|(z, c)| z * c).sum();
+            mean = z.iter().zip(&constant).map(|(z, c)| z * c).sum();
             z.iter_mut().zip(constant).for_each(|(z, c)| *z -= mean * c);
         }
         let (explained, total) = (norm(&z), norm(&z).hypot(triangle.rest[target].sqrt()));
-        if total <= REDUCTION * triangle.square(j).sqrt() && triangle.graded.is_none() {
+        let is_flat = |graded: &Graded<f64>| {
+            let (ones, rest) = (self.ones(), triangle.rest[target].sqrt());
+            let mean = mean / norm(triangle.data.col(ones));
+            total == 0.0 || graded.is_multiple((j, rest), ones, mean, REDUCTION)
+        };
+        if total <= REDUCTION * triangle.square(j).sqrt()
+            && triangle.graded.as_deref().is_none_or(is_flat)
+        {
             return (0.0, 0.0);
         }
         (triangle.unstored(j, explained), triangle.unstored(j, total))

@@ -4,10 +4,14 @@
 use crate::error::Result;
 use crate::factor::Graded;
 use crate::factor::dense::{product, solve_upper};
+use crate::factor::estimate::rounding_level;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix, copy_of, identity, tabulate};
-use crate::scalar::Scalar;
+use crate::scalar::{NOISE_FLOOR, Scalar};
 use crate::solve::shortest::Dependence;
+
+/// Pivots that are not quite the largest let the errors of a row grow about this much.
+const GROWTH: f64 = 16.0;
 
 /// A graded triangle on some independent columns, each multiplied by a factor.
 pub struct OnBasis<T> {
@@ -15,7 +19,18 @@ pub struct OnBasis<T> {
     pub r: Matrix<T>,
     pub basis: Vec<usize>,
     pub z: Matrix<T>,
+    pub by_row: ByRow<T>,
+    pub dependence: Dependence<T>,
+}
+
+/// What would be lost in the largest rows, if it were worked out from a solution.
+pub struct ByRow<T> {
+    /// The residual sums of squares on the basis.
     pub rest: Vec<f64>,
+    /// For each row of the factor, the terms of `[A | B]` in the stored scale.
+    pub terms: Matrix<T>,
+    /// The errors of a row, relative to its terms.
+    pub rounding: f64,
 }
 
 impl<T: Scalar> OnBasis<T> {
@@ -24,10 +39,10 @@ impl<T: Scalar> OnBasis<T> {
         triangle: &Triangle<T>,
         (order, rank): (&[usize], usize),
         factor: impl Fn(usize) -> f64,
-    ) -> Result<(Self, Dependence<T>)> {
+    ) -> Result<Self> {
         let (n, (given, others)) = (order.len(), order.split_at(rank));
         let split = triangle.solved_for(given, others)?;
-        let Graded { rows, terms, order: pivots, .. } =
+        let Graded { rows, terms, order: pivots, cancelled, .. } =
             split.graded.as_deref().expect("it is graded");
         let block = |from: &Matrix<T>, places: &[usize]| {
             tabulate(rank, places.len(), |i, j| {
@@ -35,26 +50,38 @@ impl<T: Scalar> OnBasis<T> {
             })
         };
         let (r, beyond) = (block(rows, pivots)?, Vec::from_iter(rank..n));
-        let (mut e, mut terms_of_e) = (block(rows, &beyond)?, None);
+        let (mut e, mut inverse) = (block(rows, &beyond)?, identity(rank, rank)?);
         solve_upper(r.all(), e.all_mut())?;
         if rank < n {
-            let mut inverse = identity(rank, rank)?;
             solve_upper(r.all(), inverse.all_mut())?;
-            let sizes = |of: &Matrix<T>| of.map(|entry| T::from_real(entry.norm1()));
-            let in_rows =
-                product(block(terms, pivots)?.all(), sizes(&e).all())? + block(terms, &beyond)?;
-            terms_of_e = Some(product(sizes(&inverse).all(), in_rows.all())?);
         }
+        let sizes =
+            |of: &Matrix<T>| tabulate(rank, of.ncols(), |i, j| T::from_real(of[(i, j)].norm1()));
+        let in_rows =
+            product(block(terms, pivots)?.all(), sizes(&e)?.all())? + block(terms, &beyond)?;
+        let in_entries = product(sizes(&inverse)?.all(), in_rows.all())?;
 
-        let mut places = Vec::from_iter(0..rank);
-        places.sort_unstable_by_key(|&i| pivots[i]);
-        let (e, terms) = (e.select_rows(&places), terms_of_e.map(|own| own.select_rows(&places)));
-        let on_basis = Self {
-            r,
-            basis: pivots.iter().map(|&place| given[place]).collect(),
-            z: copy_of(rows.view_range(..rank, n..))?,
+        let (as_given, as_stored) = (positions(pivots), positions(order));
+        let place = |j: usize| as_stored.get(j).copied().unwrap_or(j);
+        let by_row = ByRow {
             rest: split.rest[others.len()..].to_vec(),
+            terms: tabulate(rank, terms.ncols(), |i, j| terms[(i, place(j))])?,
+            rounding: cancelled.map_or(GROWTH * rounding_level(n), |_| NOISE_FLOOR),
         };
-        Ok((on_basis, Dependence { basis: given.to_vec(), others: others.to_vec(), e, terms }))
+        let dependence = Dependence {
+            basis: given.to_vec(),
+            others: others.to_vec(),
+            e: e.select_rows(&as_given),
+            terms: Some(in_entries.select_rows(&as_given)),
+        };
+        let basis = pivots.iter().map(|&place| given[place]).collect();
+        Ok(Self { r, basis, z: copy_of(rows.view_range(..rank, n..))?, by_row, dependence })
     }
+}
+
+/// The inverse of a permutation.
+fn positions(order: &[usize]) -> Vec<usize> {
+    let mut positions = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(place, &j)| positions[j] = place);
+    positions
 }

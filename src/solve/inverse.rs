@@ -22,7 +22,7 @@ use crate::matrix::{
 };
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 use crate::solve::Truncation;
-use crate::solve::graded::OnBasis;
+use crate::solve::graded::{ByRow, OnBasis};
 use crate::solve::penalty::dual::Dual;
 use crate::solve::plan::{self, Inversion};
 use crate::solve::rank::verdict::{Divisor, NumericalRank};
@@ -61,10 +61,8 @@ pub struct Inverse<'a, T: Scalar> {
     /// The weights and extremes are those of equilibrated rows. The errors of `F` are then small row
     /// by row, but not in the norm that refinement needs.
     pub equilibrated: bool,
-    /// It comes from a graded triangle, which drops what is noise in each row.
-    pub is_graded: bool,
-    /// The residual sums of squares on the basis, where a misfit would be lost in the largest rows.
-    pub rest: Option<Vec<f64>>,
+    /// Only if it comes from a graded triangle.
+    pub by_row: Option<ByRow<T>>,
     /// Of the columns, if the rank is not full.
     pub dependencies: Option<Dependencies<T>>,
 }
@@ -86,10 +84,10 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     ) -> Result<(Self, Matrix<T>)> {
         if triangle.graded.is_some() {
             let all = Vec::from_iter(0..norms.len());
-            let (OnBasis { r, basis, z, .. }, _) =
+            let OnBasis { r, basis, z, by_row, .. } =
                 OnBasis::new(triangle, (&all, all.len()), |j| norms[j].recip())?;
             let inverse = Self {
-                is_graded: true,
+                by_row: Some(by_row),
                 ..Self::full(Form::Pivoted { r, basis }, norms, extremes, 1.0)
             };
             return inverse.expand(z).map(|y| (inverse, y));
@@ -143,8 +141,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             gap: extremes.smallest,
             amplification,
             equilibrated: false,
-            is_graded: false,
-            rest: None,
+            by_row: None,
             dependencies: None,
         }
     }
@@ -248,23 +245,24 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         let (rows, basis) = (matrix.view((0, 0), (rank, n)), order[..rank].to_vec());
         let kept = singular_values(rows)?;
         let dropped = (rank..n).map(|j| norm(&matrix.col(j)[rank..])).fold(0.0, f64::max);
-        let (form, rotated, rest, exact) = if triangle.graded.is_some() {
-            let (OnBasis { r, basis, z, rest }, exact) =
+        let (form, rotated, by_row, exact) = if triangle.graded.is_some() {
+            let OnBasis { r, basis, z, by_row, dependence } =
                 OnBasis::new(triangle, (&order, rank), |j| verdict.factor(triangle, j))?;
-            (Form::Pivoted { r, basis }, z, Some(rest), exact)
+            (Form::Pivoted { r, basis }, z, Some(by_row), dependence)
         } else {
             let (r, z) =
                 (copy_of(rows.columns(0, rank))?, copy_of(matrix.view_range(..rank, n..))?);
             (Form::Pivoted { r, basis }, z, None, Dependence::new(rows, &order)?)
         };
-        let rounding = rounding_level(n) * kept.first().unwrap_or(&0.0);
+        let level = if by_row.is_some() { NOISE_FLOOR } else { rounding_level(n) };
+        let rounding = level * kept.first().unwrap_or(&0.0);
         let dependencies =
             (rank < n).then(|| Dependencies::new(exact, rows, verdict, rounding, how));
         let dropped = dropped.min(kept.last().unwrap_or(&0.0) / 2.0);
         let inverse = Self {
             dependencies: dependencies.transpose()?,
             equilibrated: even.is_some(),
-            rest,
+            by_row,
             ..Self::of_verdict(form, triangle, verdict, &kept, dropped)
         };
         let y = inverse.expand(rotated)?;
@@ -287,7 +285,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         Self {
             rank: kept.len(),
             gap: smallest - dropped,
-            is_graded: triangle.graded.is_some(),
+
             ..Self::full(form, weights, Extremes { largest, smallest }, triangle.amplification)
         }
     }
@@ -298,8 +296,8 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         /// An SVD's vectors are orthogonal to about this many `n * eps`.
         const OF_SVD: f64 = 4.0;
         let n = self.weights.len();
-        if self.is_graded {
-            return NOISE_FLOOR;
+        if let Some(by_row) = &self.by_row {
+            return by_row.rounding;
         }
         rounding_level(n)
             + if matches!(self.form, Form::Spectral(_)) {
@@ -403,8 +401,17 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             Form::Dual(dual) => Form::Dual(dual),
             Form::Rotated(r, p) => Form::Rotated(Cow::Owned(r.into_owned()), p),
         };
-        let Self { rank, weights, extremes, gap, amplification, dependencies, .. } = self;
-        let Self { equilibrated, is_graded, rest, .. } = self;
+        let Self {
+            rank,
+            weights,
+            extremes,
+            gap,
+            amplification,
+            equilibrated,
+            by_row,
+            dependencies,
+            ..
+        } = self;
         Ok(Inverse {
             form,
             rank,
@@ -413,8 +420,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             gap,
             amplification,
             equilibrated,
-            is_graded,
-            rest,
+            by_row,
             dependencies,
         })
     }
@@ -433,7 +439,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     #[inline]
     pub fn length(&self, y: impl Iterator<Item = T> + Clone) -> f64 {
         let judged = y.zip(&self.weights).map(|(y, &weight)| y.scale(weight));
-        match self.is_graded {
+        match self.equilibrated {
             // The smallest rows set the units, and their squares may underflow.
             true => norm(&Vec::from_iter(judged)),
             false => judged.map(T::modulus_squared).sum::<f64>().sqrt(),

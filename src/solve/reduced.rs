@@ -65,8 +65,8 @@ impl<'a, T: Scalar> Reduced<'a, T> {
         if let Some(solved) = solved {
             y.copy_from(&solved.y);
         }
-        let mut rss = match &inverse.rest {
-            Some(rest) if self.l2.is_empty() => rest.clone(),
+        let mut rss = match &inverse.by_row {
+            Some(by_row) if self.l2.is_empty() => by_row.rest.clone(),
             _ if exact_fit => self.data.rest.clone(),
             _ => self.data.residuals_of(y.all())?,
         };
@@ -133,7 +133,8 @@ impl<'a, T: Scalar> Reduced<'a, T> {
                 };
                 bounds[target] = iterate.bound + unsure;
                 // Even double-double leaves the largest of graded rows a residual that dwarfs the others.
-                rss[target] = iterate.rss.filter(|_| !inverse.is_graded).unwrap_or(rss[target]);
+                rss[target] =
+                    iterate.rss.filter(|_| inverse.by_row.is_none()).unwrap_or(rss[target]);
             }
         }
 

@@ -22,6 +22,7 @@ from support import (
     with_spectrum,
 )
 from support.hostile import laid_out, pick
+from support.regression import Regression
 from support.rounds import run_rounds
 
 EPS = np.finfo(float).eps
@@ -413,6 +414,9 @@ def fits_reach_the_exact_minimum(rng):
             gap = abs(root(Fraction(model.rss) / size) - root(exact.rss / size))
             assert gap < 1e-13 * s[0] / s[exact.rank - 1], f"{label}: rss {gap:.1e}"
     if not ridge and size:
+        if exact.rank <= n:
+            terms = Regression(rational(x), y, weights).exact_coef
+            size = rational(weights) @ (rational(y) ** 2 + rational(a) ** 2 @ terms**2)
         gaps = rational(models["fit"].predict(x)) - rational(a) @ np.array(exact.parts)
         gap = root(rational(weights) @ gaps**2 / size)
         assert gap < 1e-13 * s[0] / s[exact.rank - 1], f"predict: {gap:.1e}"

@@ -30,6 +30,9 @@ CURVES = np.column_stack(
 SHARES = np.column_stack([T / 30, 1 - T / 30]).astype(np.float32)
 EXCLUSIVE = np.column_stack([np.maximum(T - 4, 0), np.maximum(4 - T, 0)])
 
+HUGE = np.where(np.arange(40) == 7, 1e30, 1)
+FILLED = np.where(np.arange(40)[:, None] % 9 == 4, 1e20, np.column_stack([T, U]))
+
 G = np.array(list("abc"))[np.arange(40) * 3 // 40]
 TABLE = {"t": T, "u": U, "g": G, "y": Y}
 LEVELS = np.equal.outer(G, ["b", "c"])
@@ -58,6 +61,8 @@ def make_samples():
         "accumulator-durations": of.Accumulator().add(DAYS[:30].astype("m8[D]"), Y[:30]),
         "fit-deficient": of.fit(np.column_stack([T, 2 * T, T == 1]), Y, cov_type="HC3"),
         "accumulator-formula": of.Accumulator("y ~ g * np.abs(u)").add(data=rows_of(slice(20))),
+        "accumulator-graded": of.Accumulator().add(np.column_stack([T, U])[:30], Y[:30], HUGE[:30]),
+        "accumulator-filled": of.Accumulator().add(FILLED[:30], Y[:30]),
         "accumulator-by-column": of.Accumulator(basis={"t": of.Smooth(5, domain=(0, 10))}),
         "fit-formula": of.fit("y ~ C(g, Sum) + center(u) + spline(t, 2, degree=1)", data=TABLE),
         "fit-bounded": of.fit(np.column_stack([T, U]), Y, bounds=(0, 0.5)),
@@ -77,7 +82,7 @@ class PlainUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-@pytest.fixture(params=["format-1", "format-2", "format-3", "today"])
+@pytest.fixture(params=["format-1", "format-2", "format-3", "format-4", "today"])
 def load(request):
     def loaded(name):
         if request.param == "today":
@@ -172,7 +177,7 @@ class TestSamples:
         assert_allclose(load("fit-series").forecast(1), [coef @ [1, Y[-1], Y[-3]]], rtol=1e-12)
 
 
-@pytest.mark.parametrize("load", ["format-3", "today"], indirect=True)
+@pytest.mark.parametrize("load", ["format-3", "format-4", "today"], indirect=True)
 class TestSamplesOfTables:
     def test_an_accumulator_with_a_formula_meets_a_new_level(self, load):
         model = load("accumulator-formula").add(data=rows_of(slice(20, None))).fit()
@@ -182,6 +187,10 @@ class TestSamplesOfTables:
     def test_an_accumulator_with_a_basis_for_one_column(self, load):
         model = load("accumulator-by-column").add({"t": T, "u": U}, 1 + 2 * T - U).fit()
         assert_allclose(model.predict({"t": [5], "u": [1]}), [10], rtol=1e-12)
+
+    def test_an_accumulator_with_a_huge_weight(self, load):
+        model = load("accumulator-graded").add(np.column_stack([T, U])[30:], Y[30:]).fit()
+        assert_allclose(model.coef, exact(one(T, U), Y, weights=HUGE), rtol=1e-12)
 
     def test_a_fit_keeps_what_its_terms_learnt(self, load):
         model, design = load("fit-formula"), one(LEVELS, U, T, abs(T - np.median(T)))
@@ -200,6 +209,12 @@ class TestSamplesOfTables:
         assert_allclose(model.predict(TABLE), fitted, rtol=1e-12)
         assert_allclose(model.stderr**2, variance * 39 / 35 * 3 / 2, rtol=1e-11)
         assert list(model.effects["g"]) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("load", ["format-4", "today"], indirect=True)
+def test_an_accumulator_with_fill_values(load):
+    model = load("accumulator-filled").add(FILLED[30:], Y[30:]).fit()
+    assert_allclose(model.coef, exact(one(FILLED), Y), rtol=1e-12)
 
 
 def restore(original, state):
@@ -221,7 +236,9 @@ def holder_of(state, path):
     return state
 
 
-@pytest.mark.parametrize("name", ["accumulator-table", "accumulator-curves", "fit-curves"])
+@pytest.mark.parametrize(
+    "name", ["accumulator-table", "accumulator-curves", "accumulator-filled", "fit-curves"]
+)
 class TestDamage:
     def test_a_later_version_is_refused_by_number(self, name):
         original = make_samples()[name]
@@ -255,7 +272,7 @@ class TestDamage:
             restore(original, state)
 
     def test_a_file_cut_anywhere_does_not_open(self, name):
-        stored = (SAMPLES / "format-1" / f"{name}.pickle").read_bytes()
+        stored = (SAMPLES / "format-4" / f"{name}.pickle").read_bytes()
         for length in range(len(stored)):
             with pytest.raises((pickle.UnpicklingError, EOFError), match=r"truncated|Ran out"):
                 pickle.loads(stored[:length])

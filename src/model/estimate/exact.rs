@@ -5,6 +5,7 @@ use super::fitter::{Estimate, Fitter};
 use crate::design::Change;
 use crate::error::Result;
 use crate::factor::dense::inner;
+use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, as_column, tabulate};
 use crate::model::Objective;
 use crate::model::summary::REDUCTION;
@@ -50,10 +51,20 @@ pub(super) fn settle(
         };
         let size =
             |j: usize| summary.absorbed.sizes.get(j).copied().unwrap_or_else(|| triangle.length(j));
-        let terms =
-            estimate.internal.col(target).iter().enumerate().map(|(j, x)| x.abs() * size(j));
-        let rounding = if fitter.data.is_some() { ROUNDING } else { REDUCTION }
-            * size(n + target).max(norm(&terms.collect::<Vec<_>>()));
+        let x = estimate.internal.col(target);
+        let terms = |size: &dyn Fn(usize) -> f64| {
+            size(n + target)
+                .max(norm(&Vec::from_iter(x.iter().enumerate().map(|(j, x)| x * size(j)))))
+        };
+        // Rows that are far apart in size each have their own rounding, and the residual has the least.
+        let by_row = inverse.by_row.as_ref().map(|own| {
+            Vec::from_iter(
+                (0..inverse.rank).map(|i| terms(&|j| triangle.unstored(j, own.terms[(i, j)]))),
+            )
+        });
+        let least = by_row.iter().flatten().copied().filter(|&size| size > 0.0).reduce(f64::min);
+        let share = if fitter.data.is_some() && by_row.is_none() { ROUNDING } else { REDUCTION };
+        let rounding = share * least.unwrap_or_else(|| terms(&size));
         // A target's precision allows for eight roundings, and computing it takes one or two.
         let own = triangle
             .noise
@@ -61,17 +72,21 @@ pub(super) fn settle(
             .map_or(0.0, |&noise| triangle.unstored(n + target, noise) / 4.0);
         let (residual, df) =
             (estimate.residual_norm[target], summary.free_rows().saturating_sub(estimate.rank));
-        let is_exact = residual <= rounding.max(own) && rounding.is_finite();
+        let is_exact = residual <= rounding.max(if by_row.is_some() { 0.0 } else { own })
+            && rounding.is_finite();
         if is_exact && df == 0 {
             estimate.residual_norm[target] = 0.0;
         }
-        if !is_exact || df == 0 || triangle.graded.is_some() {
+        if !is_exact || df == 0 {
             continue;
         }
         let reach = rounding
             + if residual > rounding { CHANCE * residual / (df as f64).sqrt() } else { 0.0 };
-        if roots.is_none() {
-            let root = inverse.shortest_root(triangle)?;
+        if roots.is_none() || by_row.is_some() {
+            let mut root = inverse.shortest_root(triangle)?;
+            if let Some((sizes, least)) = by_row.zip(least) {
+                scale_columns(root.all_mut(), |i| sizes[i] / least);
+            }
             roots = Some(Roots::new(root, &layout.change(&[], &estimate.domains))?);
         }
         let roots = roots.as_ref().expect("just made");

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, copy_into, zeros};
-use crate::scalar::{EPS, NOISE_FLOOR, norm};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 use crate::solve::penalty::extended::Extended;
 use crate::solve::penalty::lasso::Lasso;
 use crate::solve::rank::noise;
@@ -26,8 +26,8 @@ fn too_ill_conditioned() -> Error {
 }
 
 fn too_graded() -> Error {
-    let advice = "a few rows or weights are too large beside the others for the lasso; bring the \
-                  weights within a ratio of 1e9";
+    let advice = "a few rows or weights are too large beside the others for the lasso; drop rows \
+                  that hold fill values, or bring the weights within a ratio of 1e9";
     Error::Numerical(advice.into())
 }
 
@@ -36,23 +36,29 @@ fn too_graded() -> Error {
 pub struct Lassos<'a> {
     fitter: &'a Fitter<'a>,
     pub plain: Triangle<f64>,
+    /// The binary orders between the rows that the intercept leaves, if the small ones are needed.
+    spread: i32,
     /// With the columns that it leaves out.
     solver: Option<(Vec<usize>, Lasso)>,
 }
 
 impl<'a> Lassos<'a> {
     pub fn new(fitter: &'a Fitter<'a>) -> Result<Self> {
-        Ok(Self { fitter, plain: fitter.plain()?, solver: None })
-    }
-
-    /// The binary orders between the rows that the intercept leaves.
-    fn spread(&self) -> i32 {
-        let Some(graded) = &self.plain.graded else { return 0 };
-        graded.spread(if graded.order[0] == 0 { self.fitter.layout.free } else { 0 })
+        let plain = fitter.plain()?;
+        let mut spread = plain.graded.as_ref().map_or(0, |own| own.spread(fitter.layout.free));
+        if spread > EVEN_ORDERS {
+            // A huge entry in a column of its own takes nothing from the other columns.
+            let verdict = noise::judge(&plain)?;
+            let is_clear = verdict.least_kept().ldexp(EVEN_ORDERS) > 1.0;
+            if is_clear && noise::judge_equilibrated(&plain, &verdict)?.is_none() {
+                spread = 0;
+            }
+        }
+        Ok(Self { fitter, plain, spread, solver: None })
     }
 
     pub fn is_graded(&self) -> bool {
-        self.spread() > EVEN_ORDERS
+        self.spread > EVEN_ORDERS
     }
 
     /// Whether this penalty must decide between powers that only the domains hold apart.
@@ -109,7 +115,7 @@ impl<'a> Lassos<'a> {
 
     pub fn extended(&self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
         let (fitter, summary) = (self.fitter, &*self.fitter.summary);
-        if self.spread() > WIDEST_GRADES {
+        if self.spread > WIDEST_GRADES {
             return Err(too_graded());
         }
         let domains: &[Domain] = if self.is_beyond_double(l1)? { &summary.domains } else { &[] };

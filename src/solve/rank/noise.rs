@@ -95,8 +95,8 @@ pub fn judge_equilibrated<T: Scalar>(
     }
     let Some(even) = triangle.equilibrated()? else { return Ok(None) };
     let verdict = judge(&even)?;
-    let least = |own: &NumericalRank| own.value(own.rank.saturating_sub(1));
-    let is_better = (verdict.rank, least(&verdict)) > (plain.rank, CLEARER * least(plain));
+    let is_better =
+        (verdict.rank, verdict.least_kept()) > (plain.rank, CLEARER * plain.least_kept());
     Ok(is_better.then_some((even, verdict)))
 }
 

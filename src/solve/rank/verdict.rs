@@ -71,6 +71,11 @@ impl NumericalRank {
         self.values.get(index).copied().unwrap_or(0.0)
     }
 
+    /// The smallest singular value within the rank.
+    pub fn least_kept(&self) -> f64 {
+        self.value(self.rank.saturating_sub(1))
+    }
+
     /// The rank, less any exact zeros that a negative cut-off keeps.
     pub fn invertible(&self) -> usize {
         count_above(&self.values[..self.rank], 0.0)

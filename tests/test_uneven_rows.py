@@ -1,0 +1,200 @@
+"""Huge weights, fill values and rows in the wrong unit take nothing from the ordinary rows."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import orthofit as of
+from orthofit.sklearn import Lasso, LinearRegression, Ridge
+from support import exact_lstsq, one
+from support.hostile import pick
+from support.messy import rational
+from support.regression import Regression
+from support.rounds import run_rounds
+from support.solvers import by_stream, every_model, every_solver
+
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+
+NETCDF_FILL = 9.969209968386869e36
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+class TestRowsFarApart:
+    @pytest.mark.parametrize("shape", [(3, 6), (5, 5), (40, 4)])
+    @pytest.mark.parametrize("factor", [1e14, 1e-14, 1e100, 1e-100])
+    @pytest.mark.parametrize("row", [0, -1])
+    @pytest.mark.parametrize("dtype", [float, complex])
+    def test_one_row(self, shape, factor, row, dtype, rng):
+        a = rng.normal(size=shape) * (1 if dtype is float else np.exp(1j * rng.random(shape)))
+        b = rng.normal(size=shape[0])
+        a[row] *= factor
+        b[row] *= factor
+        found, exact = of.solve(a, b), exact_lstsq(a, b)
+        assert found.rank == min(shape)
+        assert_allclose(found.x, exact.x, rtol=1e-10)
+        assert (
+            exact.error_of(found.x, np.linalg.norm(a / max(factor, 1), axis=0))
+            <= found.error
+            < 1e-9
+        )
+
+    @every_solver
+    @pytest.mark.parametrize("weight", [1e18, 1e30, 1e120])
+    @pytest.mark.parametrize("heavy", [[7], [7, 30], [5, 6, 31]], ids=str)
+    def test_huge_weights(self, solver, weight, heavy, rng):
+        x, y, weights = rng.normal(size=(40, 3)), rng.normal(size=40), np.ones(40)
+        x[6], y[6], weights[heavy] = x[5], y[5], weight
+        coef, rank = solver(x, y, weights)
+        assert rank == 4
+        assert_allclose(coef, exact_lstsq(one(x), y, weights=weights).x, rtol=1e-9)
+
+    @pytest.mark.parametrize("point", [0, 2.5])
+    def test_a_curve_forced_through_a_point_has_its_statistics(self, point, rng):
+        x = np.append(rng.normal(size=299), point)
+        y, weights = 1 + x + rng.normal(size=300), np.append(np.ones(299), 1e30)
+        exact = Regression(np.column_stack([rational(x), rational(x) ** 2]), y, weights)
+        for fit in (of.fit, by_stream):
+            model = fit(x, y, weights=weights, basis=of.Polynomial(2))
+            assert_allclose([*model.coef, model.rss], [*exact.coef, exact.rss], rtol=1e-9)
+            assert_allclose(model.stderr[1:], exact.stderr()[1:], rtol=1e-9)
+
+    @every_solver
+    def test_one_row_of_a_table_far_out(self, solver, rng):
+        x, y = rng.normal(size=(40, 3)), rng.normal(size=40)
+        x[11] *= 1e14
+        assert_allclose(solver(x, y)[0], exact_lstsq(one(x), y).x, rtol=1e-9)
+
+    def test_with_dependent_columns(self, rng):
+        a = one(np.eye(3)[np.arange(30) % 3], rng.normal(size=30))
+        b, weights = rng.normal(size=30), np.append(1e30, np.ones(29))
+        found = of.solve(a, b, weights=weights)
+        assert found.rank == 4
+        assert_allclose(found.x, exact_lstsq(a, b, weights=weights).x, rtol=1e-10)
+
+    @pytest.mark.parametrize("heavy", [[7], [7, 30]], ids=str)
+    def test_with_penalties(self, heavy, rng):
+        x, y, weights = rng.normal(size=(40, 3)), rng.normal(size=40), np.ones(40)
+        weights[heavy] = 1e30
+        ridge = Ridge(3).fit(x, y, weights)
+        expected = exact_lstsq(one(x), y, weights=weights, l2=[0, 3, 3, 3]).x
+        assert_allclose([ridge.intercept_, *ridge.coef_], expected, rtol=1e-9)
+        # A weight of 1e9 holds its row to nine digits, and needs no care.
+        mild = np.minimum(weights, 1e9)
+        expected = Lasso(2 / mild.sum()).fit(x, y, mild).coef_
+        assert_allclose(of.fit(x, y, weights=weights, l1=4).coef[1:], expected, atol=1e-6)
+
+    def test_a_row_of_rounding_noise_is_not_scaled_up(self):
+        sines = np.sin(np.pi * np.outer(np.linspace(0, 1, 5), [1, 2, 3, 5, 6, 7]))
+        assert of.solve(sines, [0, 1, 2, 1, 0.01]).rank == 3
+
+
+class TestFillValues:
+    @every_solver
+    @pytest.mark.parametrize("fill", [999999999999.0, -1e20, NETCDF_FILL])
+    @pytest.mark.parametrize("rows", [1, 7, 45])
+    def test_in_two_columns_of_the_same_rows(self, solver, fill, rows, rng):
+        x, y = rng.normal(20, 3, (60, 3)), rng.normal(size=60)
+        x[rng.choice(60, rows, replace=False), :2] = fill
+        coef, rank = solver(x, y)
+        assert rank == 4
+        assert_allclose(coef, exact_lstsq(one(x), y).x, rtol=1e-9)
+
+    @pytest.mark.parametrize("l2", [1.0, 1e20, 1e40, 1e45])
+    def test_under_any_ridge(self, l2, rng):
+        x, y = rng.normal(size=(30, 3)), 5 + rng.normal(size=30)
+        x[4, :2], x[9, :2] = 1e20, 3e20
+        expected = exact_lstsq(one(x), y, l2=[0, l2, l2, l2]).x
+        for model in (of.fit(x, y, l2=l2), of.Accumulator().add(x, y).fit(l2=l2)):
+            assert_allclose(model.coef, expected, rtol=1e-9)
+
+    @every_model
+    def test_beside_a_huge_weight(self, fit, rng):
+        x, y, weights = rng.normal(size=(40, 3)), rng.normal(size=40), np.ones(40)
+        x[[3, 25], 1:], weights[14] = NETCDF_FILL, 1e20
+        expected = exact_lstsq(one(x), y, weights=weights).x
+        assert_allclose(fit(x, y, weights=weights).coef, expected, rtol=1e-9)
+
+    @every_model
+    def test_a_constant_target_has_no_slopes(self, fit, rng):
+        x = rng.normal(size=(30, 3))
+        x[4, :2] = 1e20
+        model = fit(x, np.full(30, 0.7))
+        assert_allclose(model.coef, [0.7, 0, 0, 0], rtol=1e-14)
+        assert np.isnan([model.r2, *model.pvalues[1:]]).all()
+
+    def test_in_one_column_they_do_not_stop_the_lasso(self, rng):
+        x, y = rng.normal(size=(50, 3)), rng.normal(size=50)
+        x[:, 2], x[7, 0] = x[:, 1], 1e30
+        # The first slope fits that row at no cost, and is too small to touch any other.
+        others = np.arange(50) != 7
+        expected = of.fit(x[others, 1], y[others], l1=2).predict(x[others, 1])
+        assert_allclose(of.fit(x, y, l1=2).predict(x[others]), expected, atol=1e-12)
+
+    def test_error_does_not_vouch_for_what_a_last_digit_would_undo(self, rng):
+        a, b = one(rng.normal(size=(20, 2))), rng.normal(size=20)
+        a[:2, 1:] = [[1e20, 1e20], [1e20, np.nextafter(1e20, 0)]]
+        found = of.solve(a, b)
+        assert found.error >= exact_lstsq(a, b).error_of(found.x, np.linalg.norm(a, axis=0))
+
+
+def uneven_table(rng):
+    """`x`, `y`, the weights, and the rows that are ordinary."""
+    m = pick(rng, 25, 60, 60, 400)
+    x = rng.normal(size=(m, 4)) * 10.0 ** rng.integers(-1, 3, 4) + pick(rng, 0, 0, 20)
+    x[:, 3] = pick(rng, x[:, 3], np.arange(m) % 2)
+    odd = rng.choice(m, pick(rng, 1, 1, 2, 3, m // 5, m * 3 // 5), replace=False)
+    cells = np.ix_(odd, rng.choice(4, rng.integers(1, 5), replace=False))
+    size = pick(rng, 1e9, 999999999999.0, 1e15, 1e20, -1e30, NETCDF_FILL)
+    weights, kind = np.ones(m), pick(rng, "fill", "fill", "unit", "weight")
+    if kind == "weight":
+        weights[odd[:2]] = pick(rng, 1e12, 1e20, 1e30, 1e80)
+    else:
+        x[cells] = size * (x[cells] if kind == "unit" else 1)
+    if rng.random() < 0.25:
+        x = np.column_stack([x, -2 * x[:, rng.integers(4)]])
+    plain, y = np.delete(np.arange(m), odd), rng.normal(size=m)
+    y[plain] += x[plain] @ (rng.normal(size=x.shape[1]) / (abs(x[plain]).max(axis=0) + 0.1))
+    exact = 2 * x[:, 3] if x[:, 3].max() == 1 and x[:, 3].min() == 0 else y
+    return x, pick(rng, y, y, y, y + 100, np.full(m, 0.7), exact), weights, plain
+
+
+def ordinary_rows_keep_their_fit(rng):
+    x, y, weights, plain = uneven_table(rng)
+    l2 = pick(rng, 0, 0, 0, 1.0, 10.0 ** rng.integers(-3, 45))
+    exact, stream = Regression(rational(x), y, weights, l2), of.Accumulator()
+    for rows in np.array_split(np.arange(len(y)), pick(rng, 2, 5)):
+        stream = pickle.loads(pickle.dumps(stream.add(x[rows], y[rows], weights[rows])))
+    models = {"fit": of.fit(x, y, weights=weights, l2=l2), "stream": stream.fit(l2=l2)}
+    solved = of.solve(one(x), y, weights=weights, l2=[0] + [l2] * x.shape[1])
+    estimator = (Ridge(l2) if l2 else LinearRegression()).fit(x, y, weights)
+    coefs = {name: model.coef for name, model in models.items()}
+    coefs |= {"solve": solved.x, "estimator": np.append(estimator.intercept_, estimator.coef_)}
+
+    # Rows are kept apart once they would cost half the digits, and a stream cannot refine.
+    expected, tolerance = exact.predict(rational(x[plain])), 1e-6
+    for name, coef in coefs.items():
+        gap = abs(one(x[plain]) @ coef - expected).max() / (abs(expected).max() + abs(y).max())
+        assert gap < tolerance, f"{name}: {gap:.1e}"
+    # What a ridge leaves of a huge row is a difference of huge numbers.
+    slack = 1e-13 * (weights @ y**2) ** 0.5 if l2 else 1e-12
+    for name, model in (models | {"solve": solved}).items():
+        assert l2 or model.rank == exact.rank, f"{name}: rank"
+        assert abs(model.rss**0.5 - exact.rss**0.5) <= tolerance * exact.rss**0.5 + slack, name
+    for name, model in models.items() if not l2 else ():
+        if exact.rss:
+            assert_allclose(model.stderr[1:], exact.stderr()[1:], rtol=tolerance, err_msg=name)
+            assert_allclose(model.r2, 1 - exact.rss / exact.tss, atol=tolerance, err_msg=name)
+        else:
+            assert_array_equal(model.coef == 0, exact.coef == 0, err_msg=name)
+            assert np.isnan(model.r2) == (exact.tss == 0), name
+
+
+@pytest.mark.rounds
+def test_uneven_rounds():
+    run_rounds(ordinary_rows_keep_their_fit, 60)
