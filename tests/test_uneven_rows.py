@@ -136,6 +136,22 @@ class TestFillValues:
         expected = of.fit(x[others, 1], y[others], l1=2).predict(x[others, 1])
         assert_allclose(of.fit(x, y, l1=2).predict(x[others]), expected, atol=1e-12)
 
+    @pytest.mark.parametrize(
+        ("formula", "options", "task"),
+        [
+            ("y ~ a + b", {"cov_type": "HC1"}, "robust standard errors"),
+            ("y ~ a + b", {"cluster": "g"}, "robust standard errors"),
+            ("y ~ a + b | g", {}, "absorbed effects"),
+            ("y ~ a + b", {"l1": 1e-9}, "the lasso"),
+        ],
+    )
+    @pytest.mark.parametrize("fill", [1e20, NETCDF_FILL])
+    def test_what_they_would_spoil_is_refused(self, formula, options, task, fill, rng):
+        table = dict(zip("aby", rng.normal(size=(3, 60)), strict=True)) | {"g": np.arange(60) % 6}
+        table["a"][::25] = table["b"][::25] = fill
+        with pytest.raises(np.linalg.LinAlgError, match=f"for {task}; drop rows that hold fill"):
+            of.fit(formula, data=table, **options)
+
     def test_error_does_not_vouch_for_what_a_last_digit_would_undo(self, rng):
         a, b = one(rng.normal(size=(20, 2))), rng.normal(size=20)
         a[:2, 1:] = [[1e20, 1e20], [1e20, np.nextafter(1e20, 0)]]

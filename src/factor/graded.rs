@@ -7,7 +7,7 @@
 
 use super::rotations::{CANCELLED, Rotated, Row, order_of, triangularize};
 use super::triangle::Triangle;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, check_room, copy_of, tabulate};
 use crate::scalar::{Scalar, norm};
 
@@ -81,6 +81,14 @@ impl<T: Scalar> Graded<T> {
         let terms = entries.iter().enumerate().map(size).collect();
         Row::new(entries, terms)
     }
+}
+
+/// The refusal of a `task` that must work on such rows one by one, or in plain floating point.
+pub fn too_graded(task: &str) -> Error {
+    Error::Numerical(format!(
+        "a few rows or weights are too large beside the others for {task}; drop rows that hold \
+         fill values, or bring the weights within a ratio of 1e9"
+    ))
 }
 
 /// The grade that all rows are scaled to.

@@ -19,4 +19,4 @@ pub mod svd;
 pub mod triangle;
 pub mod updated;
 
-pub use graded::{EVEN_ORDERS, Graded};
+pub use graded::{EVEN_ORDERS, Graded, too_graded};

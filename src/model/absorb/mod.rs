@@ -14,6 +14,7 @@ use std::sync::Arc;
 use crate::design::terms::Kind;
 use crate::design::{Chunk, Computed, Design, Domain, Labels, Layout, Noise, Table, Term};
 use crate::error::{Error, Result};
+use crate::factor::too_graded;
 use crate::matrix::{Columns, View, ViewMut, copy_into};
 use crate::model::data::{Data, read_labels};
 use crate::model::estimate::{Fitter, standardized};
@@ -156,6 +157,11 @@ fn fit_on(
         unnested: connections.rank((0..factors.len()).filter(is_unnested)) - 1,
     };
     let mut group = ordinary(&spec, &summary, &within)?;
+    // The mean of a huge row's level is taken off that level's other rows, and wipes them out.
+    let is_suspect = summary.triangle.graded.is_some() || !group.aliased.is_empty();
+    if is_suspect && noise::is_hidden(&Summary::of(layout, data)?.triangle)? {
+        return Err(too_graded("absorbed effects"));
+    }
 
     // From here on it is a fit of the columns as they were given.
     let means = Vec::from_iter(projection.columns.iter().map(|column| column.mean));

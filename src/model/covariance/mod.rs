@@ -13,13 +13,18 @@ pub use root::Root;
 use crate::design::{Change, Design, Rows, System};
 use crate::error::Result;
 use crate::factor::dense::product;
+use crate::factor::too_graded;
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
 use crate::model::data::Data;
 use crate::model::estimate::{Estimate, Fitter};
 use crate::model::predict::spread;
 use crate::model::{Covariance, Statistics};
+use crate::scalar::EPS;
 use crate::solve::Penalty;
+
+/// A sandwich needs the residual of each row. That of a huge row may be out by this share of them all.
+const ROUGHEST: f64 = 1e-5;
 
 /// The covariance of a target's coefficients on the fit's domains is that of its root, times its
 /// squared scale. Classical covariances share one root.
@@ -102,7 +107,7 @@ impl Uncertainty {
     fn make_robust(
         &mut self,
         (Fitter { layout, summary, .. }, data): (&Fitter<'_>, &Data<'_>),
-        Estimate { domains, internal, rank, factors, .. }: &Estimate,
+        Estimate { domains, internal, rank, factors, residual_norm, .. }: &Estimate,
         (kind, dependence): (Covariance, Option<Dependence>),
         penalty: &Penalty,
         statistics: &mut [Statistics],
@@ -119,6 +124,15 @@ impl Uncertainty {
             self.df = clusters - 1.0;
         }
         for (target, statistics) in statistics.iter_mut().enumerate() {
+            let terms =
+                internal.col(target).iter().enumerate().map(|(j, x)| x.abs() * triangle.length(j));
+            let residual = residual_norm[target];
+            if triangle.graded.is_some()
+                && residual > 0.0
+                && EPS * terms.sum::<f64>() > ROUGHEST * residual
+            {
+                return Err(too_graded("robust standard errors"));
+            }
             let (y, own) = (data.y.with_columns(&[target]), triangle.with_targets(&[target])?);
             let (system, df_resid) = (&System::new(&design, &y, weights), statistics.df_resid);
             let sandwich = Sandwich { design, system, df_resid, triangle: &own, inverse, kind };

@@ -3,8 +3,8 @@
 use super::fitter::{Estimate, Fitter};
 use crate::design::Domain;
 use crate::error::{Error, Result};
-use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::Triangle;
+use crate::factor::{EVEN_ORDERS, too_graded};
 use crate::matrix::{Columns, ColumnsMut, copy_into, zeros};
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 use crate::solve::penalty::extended::Extended;
@@ -23,12 +23,6 @@ fn too_ill_conditioned() -> Error {
          and scale it to about [-1, 1], or lower the degree"
             .into(),
     )
-}
-
-fn too_graded() -> Error {
-    let advice = "a few rows or weights are too large beside the others for the lasso; drop rows \
-                  that hold fill values, or bring the weights within a ratio of 1e9";
-    Error::Numerical(advice.into())
 }
 
 /// The lassos of one summary, each of which starts from the last. Their estimates come without a
@@ -76,7 +70,7 @@ impl<'a> Lassos<'a> {
     pub fn by_active_set(&mut self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
         let (fitter, plain, first) = (self.fitter, &self.plain, self.fitter.layout.free);
         if self.is_graded() {
-            return Err(too_graded());
+            return Err(too_graded("the lasso"));
         }
         refuse_collapsed_powers(fitter, plain, l1, |target| fitter.summary.variation(target).1)?;
         let dependent =
@@ -116,7 +110,7 @@ impl<'a> Lassos<'a> {
     pub fn extended(&self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
         let (fitter, summary) = (self.fitter, &*self.fitter.summary);
         if self.spread > WIDEST_GRADES {
-            return Err(too_graded());
+            return Err(too_graded("the lasso"));
         }
         let domains: &[Domain] = if self.is_beyond_double(l1)? { &summary.domains } else { &[] };
         let dependent = if is_positive {
@@ -128,11 +122,13 @@ impl<'a> Lassos<'a> {
             summary.targets_on_domains(fitter.layout, domains)?,
             fitter.layout.change(domains, &[]),
         );
+        let refusal =
+            || if self.is_graded() { too_graded("the lasso") } else { too_ill_conditioned() };
         let mut l1 = l1.to_vec();
         dependent.iter().for_each(|&j| l1[j] = f64::INFINITY);
         let (found, iterations) = Extended::new(&triangle, &change, l2)
             .lasso(&l1, is_positive.then_some(fitter.layout.free))?
-            .ok_or_else(too_ill_conditioned)?;
+            .ok_or_else(refusal)?;
         // Huge coefficients on the domains themselves would be fitting the triangle's own errors.
         for target in 0..triangle.targets() {
             let terms = found
@@ -144,7 +140,7 @@ impl<'a> Lassos<'a> {
             if EPS * terms.sum::<f64>()
                 > TOLERATED_COST * triangle.length(triangle.unknowns() + target)
             {
-                return Err(too_ill_conditioned());
+                return Err(refusal());
             }
         }
         Ok(Estimate {

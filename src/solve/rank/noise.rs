@@ -105,3 +105,8 @@ pub fn rank<T: Scalar>(triangle: &Triangle<T>) -> Result<usize> {
     let plain = judge(triangle)?;
     Ok(judge_equilibrated(triangle, &plain)?.map_or(plain.rank, |(_, verdict)| verdict.rank))
 }
+
+/// Whether some of that rank shows only once the rows are equilibrated.
+pub fn is_hidden<T: Scalar>(triangle: &Triangle<T>) -> Result<bool> {
+    Ok(triangle.graded.is_some() && rank(triangle)? > judge(triangle)?.rank)
+}
