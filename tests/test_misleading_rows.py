@@ -111,7 +111,11 @@ def tall_models_are_exact(rng):
     if float(exact.rss) ** 0.5 < 100 * norm(a @ exact.x):
         linear = estimators.LinearRegression().fit(x, y)
         for coef in (of.fit(x, y).coef, np.append(linear.intercept_, linear.coef_)):
-            assert exact.error_of(coef, lengths) < 1e-13
+            # An exact fit moves within the rounding of the target, to make a coefficient zero.
+            is_rounded = not coef.all() and norm(a @ (coef - exact.x)) < 8 * EPS * norm(
+                lengths * coef
+            )
+            assert is_rounded or exact.error_of(coef, lengths) < 1e-13
     stream = of.Accumulator().add(x, y).fit()
     assert norm(a @ (stream.coef - exact.x)) < 1e-9 * norm(y)
 

@@ -89,3 +89,13 @@ def test_error_covers_a_wide_system_with_a_light_row_and_an_ignored_one():
     a, b = np.array([[-3.0, -4, 6, -2], [0, -9, -9, 1], [0, 0, 1, -5]]), np.ones(3)
     weights = np.array([1e-6, 1e144, 0])
     assert_error_is_covered(of.solve(a, b, weights=weights), a, b, weights)
+
+
+def test_leaving_out_rows_that_an_ill_conditioned_fit_interpolates():
+    rng = np.random.default_rng(3)
+    x, y = rng.normal(size=(9, 8)), rng.normal(size=9)
+    x[:, 7] = x[:, 6] + 3e-11 * (np.arange(9) == 4)
+    others = [np.arange(9) != row for row in range(9)]
+    misses = [y[~own] - of.fit(x[own], y[own]).predict(x[~own]) for own in others]
+    found = of.cross_validate(x, y, l2=[0.0], cv="loo").validation_error
+    assert found[0] == pytest.approx(np.mean(np.square(misses)), rel=1e-9)

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import warnings
 from contextlib import suppress
 from fractions import Fraction
 
@@ -253,6 +254,14 @@ def count_faint(a, weights):
     return np.sum((peaks > 0) & (peaks < 1e-8))
 
 
+def noting_drops(function, *arguments, **options):
+    """The result, and whether a faint column was dropped as noise, which sets another problem."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = function(*arguments, **options)
+    return result, any("as small as rounding noise" in str(each.message) for each in caught)
+
+
 def certify(found, a, b, weights, l2, exact, label):
     """`error` covers the true error, and `rss` is that of the solution."""
     if not (any(exact.parts) and representable(exact.parts)):
@@ -311,11 +320,15 @@ def planted_solutions_are_found(rng):
     given, right = laid_out(rng, a * unit), laid_out(rng, b * scale)
     how = {"method": pick(rng, "auto", "auto", "svd"), "refine": pick(rng, True, True, False)}
     tolerance = THRESHOLD * max(a.shape) * EPS * (s[0] * norm(x) + norm(b))
-    for label, found in (
-        ("solve", of.solve(given, right, **how)),
-        ("factor", of.factor(given).solve(right)),
+    for label, (found, has_dropped) in (
+        ("solve", noting_drops(of.solve, given, right, **how)),
+        ("factor", (of.factor(given).solve(right), False)),
     ):
-        if s[rank - 1] < 1e-9 * s[0] and found.rank != rank:
+        if has_dropped:
+            assert lengths[lengths > 0].min() < 1e-8 * norm(
+                np.append(lengths, norm(b * scale / unit))
+            )
+        if has_dropped or (s[rank - 1] < 1e-9 * s[0] and found.rank != rank):
             continue
         assert found.rank == rank, f"{label}: rank {found.rank}, not {rank}, for {a.shape}"
         z = found.x * (unit / scale)
@@ -476,6 +489,8 @@ def lassos_meet_the_optimality_conditions(rng):
         pull = 2 * a.T @ (weights * (y - a @ coef)) - 2 * l2 * w
         miss = np.where(w != 0, np.abs(pull - l1 * np.sign(w)), np.abs(pull) - l1)
         miss[0] = abs(pull[0])
+        # A column at the level of rounding may be left out as noise.
+        miss[(w == 0) & (np.abs(a).max(axis=0) < m**1.5 * EPS * np.abs(a).max())] = 0
         lengths = np.sqrt(weights @ a**2 + l2)
         allowed = 1e-9 * lengths * (lengths @ np.abs(coef) + np.sqrt(weights @ y**2)) + 1e-6 * l1
         assert np.all(miss <= allowed), f"{label}: {np.max(miss / allowed):.1e} for {x.shape}"
@@ -495,11 +510,12 @@ def no_vertex_beats_the_absolute_fit(rng):
     best = np.min(np.abs(vertices @ a.T - target) @ costs)
     peer = estimators().QuantileRegressor(alpha=l1 / (2 * weights.sum()))
     peer.fit(x, y, sample_weight=weights)
-    model = of.fit(x * unit, y, weights=weights, l1=l1 * unit, loss="absolute")
-    for label, coef in (
-        ("fit", model.coef * ([1.0] + [unit] * n)),
-        ("QuantileRegressor", np.append(peer.intercept_, peer.coef_)),
-    ):
+    options = {"weights": weights, "l1": l1 * unit, "loss": "absolute"}
+    model, has_dropped = noting_drops(of.fit, x * unit, y, **options)
+    coefs = {"QuantileRegressor": np.append(peer.intercept_, peer.coef_)}
+    if not (has_dropped and count_faint(x * unit, weights)):
+        coefs["fit"] = model.coef * ([1.0] + [unit] * n)
+    for label, coef in coefs.items():
         reached = costs @ np.abs(a @ coef - target)
         slack = 1e-9 * costs @ np.abs(target) + 1e-13 * costs @ np.abs(a) @ np.abs(coef)
         assert reached <= best + slack, f"{label}: {reached} > {best}"

@@ -16,7 +16,7 @@ use crate::model::estimate::{Fitter, estimate, resolve, ridge_path, uniform_ridg
 use crate::model::predict::predict;
 use crate::model::summary::Summary;
 use crate::model::wide::RowSpace;
-use crate::scalar::Scalar;
+use crate::scalar::{EPS, Scalar};
 use crate::solve::inverse::Inverse;
 use crate::solve::penalty::path::Scorer;
 use crate::solve::plan::{self, Route};
@@ -69,7 +69,9 @@ pub(super) fn score(
         let scorer = |a: View<'_, f64>, b: View<'_, f64>, out: ViewMut<'_, f64>| {
             one_candidate(&triangle, &inverse, &estimate.internal, a, b, out)
         };
-        pass.run(&estimate.domains, &[candidate], LEAST_SLACK, &scorer)?;
+        // A leverage has fewer digits on ill-conditioned columns. Few can be above a half.
+        let least_slack = (EPS * inverse.extremes.cond() / LEAST_SLACK).clamp(LEAST_SLACK, 0.5);
+        pass.run(&estimate.domains, &[candidate], least_slack, &scorer)?;
     }
     pass.refit_doubtful()?;
     pass.scores.add(0, whole, &pass.losses);

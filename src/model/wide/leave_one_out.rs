@@ -5,11 +5,12 @@
 
 use super::{CONDITION_LIMIT, RowSpace, SAFE};
 use crate::error::Result;
-
 use crate::matrix::{Columns, Matrix, tabulate};
 use crate::model::data::Data;
-
 use crate::solve::plan::{self, Route};
+
+/// The errors of `G` go with its norm. A diagonal entry below this share of that is lost in them.
+const LEAST_SHARE: f64 = 1e-10;
 
 impl RowSpace {
     /// The weighted residuals, with a column for each of `penalties` for each target in turn, unless
@@ -31,6 +32,15 @@ impl RowSpace {
             found.inverse_diagonals(penalties, self.centring.outward(&found.p)?.all())?,
             penalties.len(),
         );
+        let is_lost = |(j, &l2): (usize, &f64)| {
+            diagonal
+                .col(j)
+                .iter()
+                .any(|own| own * found.extremes(l2).smallest.powi(2) < LEAST_SHARE)
+        };
+        if penalties.iter().enumerate().any(is_lost) {
+            return Ok(None);
+        }
         plan::note(&Route::RowSpace);
         tabulate(residuals.nrows(), residuals.ncols(), |i, j| {
             residuals[(i, j)] / diagonal[(i, j % count)]
