@@ -159,6 +159,65 @@ class TestFillValues:
         assert found.error >= exact_lstsq(a, b).error_of(found.x, np.linalg.norm(a, axis=0))
 
 
+class TestFadingWeights:
+    @pytest.fixture
+    def eras(self, rng):
+        """Six levels, one after another. The oldest is the reference."""
+        g, z = np.arange(120) // 20, rng.normal(size=120)
+        return np.column_stack([z, np.eye(6)[g][:, 1:]]), g + z + rng.normal(size=120)
+
+    @pytest.mark.parametrize("decay", [0.6, 0.4, 0.2])
+    def test_old_levels_keep_their_fit(self, eras, decay):
+        (x, y), weights = eras, decay ** np.arange(120.0)[::-1]
+        exact, model = Regression(rational(x), y, weights), of.fit(x, y, weights=weights)
+        assert_allclose([model.coef, model.stderr], [exact.coef, exact.stderr()], rtol=1e-8)
+        with pytest.raises(np.linalg.LinAlgError, match="for robust standard errors"):
+            of.fit(x, y, weights=weights, cov_type="HC0")
+
+    @pytest.mark.parametrize("decay", [0.6, 0.4])
+    def test_in_a_stream_rounding_stays_far_below_the_errors(self, eras, decay):
+        (x, y), weights, stream = eras, decay ** np.arange(120.0)[::-1], of.Accumulator()
+        for rows in np.split(np.arange(120), 12):
+            stream = pickle.loads(pickle.dumps(stream.add(x[rows], y[rows], weights[rows])))
+        exact, model = Regression(rational(x), y, weights), stream.fit()
+        assert model.rank == 7
+        assert (abs(model.coef - exact.coef) < 1e-2 * exact.stderr()).all()
+
+    @pytest.mark.parametrize("chunks", [1, 10])
+    def test_many_columns_keep_their_rank(self, chunks, rng):
+        x, slopes, stream = rng.normal(size=(250, 150)), rng.normal(size=150), of.Accumulator()
+        for rows in np.split(np.arange(250), chunks):
+            stream.add(x[rows], 1 + x[rows] @ slopes, 0.5 ** (250.0 - rows))
+            stream = pickle.loads(pickle.dumps(stream))
+        assert_allclose(stream.fit().coef, [1, *slopes], atol=1e-9)
+
+    @every_model
+    def test_a_forgotten_gap_in_the_times_costs_no_digits(self, fit, rng):
+        x, y = (
+            np.column_stack([1.7e12 + np.arange(200), rng.normal(size=200)]),
+            rng.normal(size=200),
+        )
+        x[0, 0], weights = 0, 0.5 ** np.arange(200.0)[::-1]
+        exact, model = Regression(rational(x), y, weights), fit(x, y, weights=weights)
+        assert_allclose([*model.stderr, model.rss], [*exact.stderr(), exact.rss], rtol=1e-9)
+
+
+def test_hc3_does_not_take_a_huge_weight_for_certainty(rng):
+    x, y, weights = rng.normal(size=(60, 2)), rng.normal(size=60), np.append(1e12, np.ones(59))
+    assert np.isnan(of.fit(x, y, weights=weights, cov_type="HC3").stderr).all()
+
+
+@pytest.mark.parametrize(
+    "options", [{"l1": 0.1}, {"bounds": (-9, 9)}, {"cov_type": "HC1"}], ids=str
+)
+def test_times_with_zeros_for_gaps_are_ordinary(options, rng):
+    start = 1.7e12 + rng.integers(0, 60_000, 300)
+    x = np.column_stack([start, start + rng.integers(0, 50, 300), rng.normal(size=300)])
+    x[[7, 90], :2], y = 0, x[:, 2] + rng.normal(size=300)
+    expected = one(x) @ exact_lstsq(one(x), y).x
+    assert_allclose(of.fit(x, y, **options).predict(x), expected, atol=1e-2)
+
+
 def uneven_table(rng):
     """`x`, `y`, the weights, and the rows that are ordinary."""
     m = pick(rng, 25, 60, 60, 400)

@@ -10,6 +10,7 @@ _Keywords: TypeAlias = tuple[list[float] | None, float | None, str, bool]
 _Progress: TypeAlias = Callable[[int], None] | None
 
 __version__: str
+LARGEST_TRIANGLE: int
 
 def get_num_threads() -> int: ...
 def set_num_threads(count: int) -> None: ...

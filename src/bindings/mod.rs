@@ -29,6 +29,8 @@ mod _orthofit {
     use super::threads::{get_num_threads, serially, set_num_threads, simd_level};
 
     #[pymodule_export]
+    const LARGEST_TRIANGLE: usize = crate::solve::plan::LARGEST_TRIANGLE;
+    #[pymodule_export]
     #[expect(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
 }

@@ -58,6 +58,14 @@ impl<T: Scalar> Graded<T> {
         grades.clone().max().zip(grades.min()).map_or(0, |(most, least)| most - least)
     }
 
+    /// Whether every column has a pivot, of at least this grade.
+    pub(super) fn is_full_above(&self, grade: i32) -> bool {
+        let holds = |(i, &j): (usize, &usize)| {
+            self.grades.get(i) >= Some(&grade) && self.rows[(i, j)] != T::ZERO
+        };
+        self.order.iter().enumerate().all(holds)
+    }
+
     /// How many times what was cleared from large rows may exceed the noise of the smallest.
     pub fn doubt(&self) -> f64 {
         self.cancelled.map_or(1.0, |grade| 1.0.ldexp((grade - least_of(&self.grades)).max(0)))

@@ -16,7 +16,7 @@ use crate::scalar::{EPS, NOISE_FLOOR, Scalar};
 /// An entry below this share of its terms is the rounding error of a reduction.
 pub const CANCELLED: f64 = 16.0 * EPS;
 /// A column keeps its turn unless its pivot would be this many binary orders below the largest.
-const PIVOT_ORDERS: i32 = 6;
+const PIVOT_ORDERS: i32 = 1;
 /// Terms dwarf others from this many binary orders above them.
 const DWARFING_ORDERS: i32 = 8;
 /// The size of zero.

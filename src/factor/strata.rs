@@ -166,16 +166,21 @@ impl<T: Scalar> Sizes<'_, T> {
             }
             interrupt::poll()?;
         }
-        let mut whole = Triangle::empty(n, k)?;
+        let (mut whole, mut tail) = (Triangle::empty(n, k)?, Triangle::empty(n, k)?);
         for (key, mut stratum) in strata {
             stratum.reduce(n, k)?;
             let (mut triangle, grade) =
                 (stratum.triangle.expect("just reduced"), self.system.weight_exponent() - key);
             triangle.exponents.iter_mut().zip(exponents).for_each(|(own, more)| *own += more);
-            triangle.set_grade(grade)?;
-            whole = whole.merge(triangle)?;
+            // Once larger rows hold every direction, the rest need not be kept apart.
+            if whole.graded.as_ref().is_some_and(|own| own.is_full_above(grade + STRATUM_ORDERS)) {
+                tail = tail.merge(triangle)?;
+            } else {
+                triangle.set_grade(grade)?;
+                whole = whole.merge(triangle)?;
+            }
         }
-        Ok(whole)
+        whole.merge(tail)
     }
 }
 

@@ -36,7 +36,7 @@ pub fn choose(layout: &Layout, data: &Data<'_>) -> Result<Vec<Domain>> {
     }
     let centres =
         if layout.degrees.contains(&1) { centres(&data.x, data.weights()?)? } else { Vec::new() };
-    let ranges = if layout.degree > 1 { ranges(data)? } else { Vec::new() };
+    let ranges = if layout.degree > 1 { ranges(data, |_, _| true)? } else { Vec::new() };
     let by_degree = [&[], &centres[..], &ranges];
     let own = layout
         .degrees
@@ -62,15 +62,15 @@ pub fn swamps(centre: Domain, size: f64) -> bool {
     centre.centre().abs() > size.max(1.0).ldexp(HALF_THE_BITS)
 }
 
-/// `centre`, if it can be taken off every number in `range` with no rounding (Sterbenz), or else zero.
-fn if_exact(centre: Domain, range: Domain) -> Domain {
-    let is_near = |end: f64| (0.5..=2.0).contains(&(end / centre.centre()));
-    if is_near(range.low) && is_near(range.high) { centre } else { Domain::default() }
+/// Whether `centre` can be taken off `value` with no rounding (Sterbenz).
+fn is_near(centre: Domain, value: f64) -> bool {
+    (0.5..=2.0).contains(&(value / centre.centre()))
 }
 
 /// A linear model's `domains` for rows that are far apart in size, if they are: `is_graded` says so,
-/// or a centre swamps a row, as the median does where most rows hold a fill value. Only exact centres
-/// stay. Any other is lost in the large rows or loses the small, and so breaks a dependency.
+/// or a centre swamps a row, as the median does where most rows hold a fill value. A centre would be
+/// lost in the large rows or lose the small, and so break a dependency. It stays only if all values
+/// are near it, or all but one that marks the gaps in a column such as times.
 pub fn for_uneven_rows(
     layout: &Layout,
     data: &Data<'_>,
@@ -87,24 +87,36 @@ pub fn for_uneven_rows(
             return Ok(domains.to_vec());
         }
     }
-    let own = domains.iter().zip(ranges(data)?).map(|(&centre, range)| if_exact(centre, range));
-    Ok(usable(layout, own.collect()))
+    let [near, far] =
+        [true, false].map(|side| ranges(data, |j, value| is_near(domains[j], value) == side));
+    let own = |((&centre, near), far): ((&Domain, Domain), Domain)| {
+        let stays = far.low > far.high || (near.is_interval() && !far.is_interval());
+        if stays { centre } else { Domain::default() }
+    };
+    Ok(usable(layout, domains.iter().zip(near?).zip(far?).map(own).collect()))
 }
 
-/// The domains for the rows of two summaries together, the one of greater weight first. Their rows may
-/// be [uneven](for_uneven_rows).
-pub fn join(
+/// The same for two summaries of a linear model, the one of greater weight first. `marks_gaps` says
+/// of a plain column that it varies in that one alone.
+pub fn join_uneven(
     layout: &Layout,
-    heavier: &[Domain],
-    lighter: &[Domain],
-    is_uneven: bool,
+    [heavier, lighter]: [&[Domain]; 2],
+    marks_gaps: impl Fn(usize) -> bool,
 ) -> Vec<Domain> {
-    if heavier == lighter || (layout.degree <= 1 && !is_uneven) {
+    let change = layout.change(&[], heavier);
+    let own = |(input, &centre): (usize, &Domain)| {
+        let is_shifted = |&j: &usize| change.0[j].contains(&(0, (-centre.centre()).into()));
+        let stays = is_near(centre, Domain::of(lighter, input).centre())
+            || (1..layout.columns()).filter(is_shifted).all(&marks_gaps);
+        if stays { centre } else { Domain::default() }
+    };
+    usable(layout, heavier.iter().enumerate().map(own).collect())
+}
+
+/// The domains for the rows of two summaries together, the one of greater weight first.
+pub fn join(layout: &Layout, heavier: &[Domain], lighter: &[Domain]) -> Vec<Domain> {
+    if layout.degree <= 1 || heavier == lighter {
         return heavier.to_vec();
-    }
-    if layout.degree <= 1 {
-        let own = |(j, &centre): (usize, &Domain)| if_exact(centre, Domain::of(lighter, j));
-        return usable(layout, heavier.iter().enumerate().map(own).collect());
     }
     let joined =
         |((a, &b), &degree): ((&Domain, _), &usize)| if degree > 1 { a.hull(b) } else { *a };
@@ -159,10 +171,15 @@ fn rows_by_weight(weights: Weights<'_>, m: usize) -> Result<Vec<usize>> {
     Ok(rows)
 }
 
-fn ranges(data: &Data<'_>) -> Result<Vec<Domain>> {
+/// Of the values of each input that `counts`. A range of none has its ends the wrong way round.
+fn ranges(data: &Data<'_>, counts: impl Fn(usize, f64) -> bool + Sync) -> Result<Vec<Domain>> {
     let each = |ranges: &mut Vec<Domain>, _, x: View<'_, f64>| {
         for (j, range) in ranges.iter_mut().enumerate() {
-            *range = x.col(j).iter().fold(*range, |range, &value| range.hull(Domain::point(value)));
+            *range = x
+                .col(j)
+                .iter()
+                .filter(|&&value| counts(j, value))
+                .fold(*range, |range, &value| range.hull(Domain::point(value)));
         }
         Ok(())
     };

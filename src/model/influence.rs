@@ -3,12 +3,10 @@
 use crate::design::{Design, Rows};
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
+use crate::model::covariance::FULL_LEVERAGE;
 use crate::model::data::Data;
 use crate::model::predict::spread;
 use crate::model::{Fitted, Root};
-
-/// Within this of 1, a leverage leaves no residual to judge.
-const FULL_LEVERAGE: f64 = 1e-10;
 
 /// Each has a row for each of the data's and a column for each target, and is NaN for no observation.
 pub struct Influence {

@@ -10,6 +10,7 @@ mod fitted;
 pub mod hypotheses;
 pub mod influence;
 pub mod many;
+pub mod merge;
 pub mod observed;
 pub mod predict;
 mod reduce;

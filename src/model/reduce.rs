@@ -52,10 +52,9 @@ pub fn reduce_design(
         ),
     };
     let single = data.x.precisions().into_iter().any(|precision| precision > EPS32);
-    // High powers of a far row are huge too, but no coefficients could then predict that row.
-    let measure = match layout.degree {
-        2.. => RowSize::Weight,
-        _ => RowSize::Entries { origin: largest_origin(domains), single },
+    let measure = match layout.grades_entries() {
+        true => RowSize::Entries { origin: largest_origin(domains), single },
+        false => RowSize::Weight,
     };
     let is_value = Vec::from_iter((0..compact.shape().1).map(|j| f64::from(j < compact.values())));
     strata::regrade(

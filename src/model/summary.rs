@@ -1,5 +1,5 @@
 //! All that a squared-loss fit needs of its rows, in a size that does not depend on their number.
-//! Summaries merge, which gives streaming, distributed fits and cross-validation.
+//! Summaries [merge](super::merge), which gives streaming, distributed fits and cross-validation.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::factor::sparse::Condensed;
 use crate::factor::triangle::Triangle;
-use crate::factor::{EVEN_ORDERS, Graded, svd};
+use crate::factor::{Graded, svd};
 use crate::matrix::{Columns, check_room, tabulate};
 use crate::model::data::{Data, Missing};
 use crate::model::domains;
-use crate::model::reduce::{add_noise, largest_origin, reduce_design, weight_sums};
+use crate::model::reduce::{add_noise, reduce_design, weight_sums};
 use crate::model::whitening::Whitening;
 use crate::parallel::map_groups;
-use crate::scalar::{EPS, exponent_of, norm};
+use crate::scalar::{EPS, norm};
 use crate::solve::faint;
 use crate::solve::rank::noise;
 use crate::solve::routes::triangle::at_full_rank;
@@ -99,29 +99,6 @@ pub fn for_groups<'a, R: Send>(
     found
 }
 
-/// The summaries of the rows of both lists, which cover the same targets.
-pub fn merge_groups(
-    layout: &Layout,
-    first: &[Summary],
-    second: &[Summary],
-) -> Result<Vec<Summary>> {
-    let mut owners = BTreeMap::new();
-    for (index, summary) in second.iter().enumerate() {
-        owners.extend(summary.targets.iter().map(|&target| (target, index)));
-    }
-    let mut shared: BTreeMap<(usize, usize), Vec<usize>> = BTreeMap::new();
-    for (index, summary) in first.iter().enumerate() {
-        for (&target, &other) in
-            summary.targets.iter().filter_map(|target| owners.get_key_value(target))
-        {
-            shared.entry((index, other)).or_default().push(target);
-        }
-    }
-    map_groups(shared.into_iter().collect(), layout.columns().pow(2), |((a, b), targets)| {
-        first[a].of_targets(&targets)?.merge(layout, second[b].of_targets(&targets)?)
-    })
-}
-
 impl Summary {
     /// Of rows that are all observations.
     pub fn of(layout: &Layout, data: &Data<'_>) -> Result<Self> {
@@ -137,7 +114,10 @@ impl Summary {
             reduce_design(layout, data, &domains, whitening.as_ref())?;
         let is_graded = triangle.graded.is_some();
         let is_far = domains.iter().any(|&centre| domains::swamps(centre, 0.0));
-        if layout.degree == 1 && (is_graded || is_far && is_ill_conditioned(&triangle)?) {
+        if layout.degree == 1
+            && !domains.is_empty()
+            && (is_graded || is_far && is_ill_conditioned(&triangle)?)
+        {
             let nearer = domains::for_uneven_rows(layout, data, &domains, is_graded)?;
             if nearer != domains {
                 (triangle, condensed) = reduce_design(layout, data, &nearer, whitening.as_ref())?;
@@ -263,62 +243,6 @@ impl Summary {
         })
     }
 
-    /// The summary of the rows of both, which have the same targets.
-    pub fn merge(mut self, layout: &Layout, other: Self) -> Result<Self> {
-        if self.rows == 0 || other.rows == 0 {
-            return Ok(if self.rows == 0 { other } else { self });
-        }
-        let (heavier, lighter) =
-            if other.weight > self.weight { (&other, &self) } else { (&self, &other) };
-        let grades = self.grade(layout).zip(other.grade(layout)).filter(|(a, b)| {
-            (a - b).abs() > EVEN_ORDERS
-                || self.triangle.graded.is_some()
-                || other.triangle.graded.is_some()
-        });
-        let domains = domains::join(layout, &heavier.domains, &lighter.domains, grades.is_some());
-        let merged = |domains: &[Domain]| {
-            let (mut first, mut second) =
-                (self.on_domains(layout, domains)?, other.on_domains(layout, domains)?);
-            if let Some((a, b)) = grades {
-                first.set_grade(a)?;
-                second.set_grade(b)?;
-            }
-            let mut both = first.merge(second)?;
-            both.settle_grades();
-            Ok(both)
-        };
-        let (triangle, has_powers) = (merged(&domains)?, layout.degree > 1 && !domains.is_empty());
-        let powers = has_powers.then(|| merged(&[])).transpose()?;
-        self.small.retain(|j, grain| {
-            other.small.get(j).map(|more| *grain = grain.merge(*more)).is_some()
-        });
-        Ok(Self {
-            triangle,
-            powers,
-            condensed: None,
-            domains,
-            rows: self.rows.saturating_add(other.rows),
-            weight: self.weight + other.weight,
-            log_weight: self.log_weight + other.log_weight,
-            ..self
-        })
-    }
-
-    /// The binary exponent of the size of a typical weighted row.
-    fn grade(&self, layout: &Layout) -> Option<i32> {
-        let Self { triangle, domains, .. } = self;
-        if layout.degree > 1 {
-            return Some(exponent_of((self.weight / self.rows as f64).sqrt()));
-        }
-        let largest = (0..triangle.unknowns()).filter_map(|j| triangle.size_exponent(j)).max()?;
-        let origin = largest_origin(domains);
-        let of_origin = triangle
-            .size_exponent(0)
-            .filter(|_| origin > 0.0)
-            .map(|ones| ones + exponent_of(origin));
-        Some(largest.max(of_origin.unwrap_or(largest)) - exponent_of((self.rows as f64).sqrt()))
-    }
-
     /// The triangle of the model's own targets, on `domains`.
     pub fn targets_on_domains(&self, layout: &Layout, domains: &[Domain]) -> Result<Triangle<f64>> {
         let triangle = self.on_domains(layout, domains)?;
@@ -329,7 +253,7 @@ impl Summary {
         }
     }
 
-    fn on_domains(&self, layout: &Layout, domains: &[Domain]) -> Result<Triangle<f64>> {
+    pub(super) fn on_domains(&self, layout: &Layout, domains: &[Domain]) -> Result<Triangle<f64>> {
         match &self.powers {
             Some(powers) if domains.is_empty() => powers.copy(),
             _ if domains == self.domains => self.triangle.copy(),

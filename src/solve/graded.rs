@@ -7,11 +7,11 @@ use crate::factor::dense::{product, solve_upper};
 use crate::factor::estimate::rounding_level;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix, copy_of, identity, tabulate};
-use crate::scalar::{NOISE_FLOOR, Scalar};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar};
 use crate::solve::shortest::Dependence;
 
 /// Pivots that are not quite the largest let the errors of a row grow about this much.
-const GROWTH: f64 = 16.0;
+const GROWTH: f64 = 4.0;
 
 /// A graded triangle on some independent columns, each multiplied by a factor.
 pub struct OnBasis<T> {
@@ -31,6 +31,31 @@ pub struct ByRow<T> {
     pub terms: Matrix<T>,
     /// The errors of a row, relative to its terms.
     pub rounding: f64,
+}
+
+impl<T: Scalar> ByRow<T> {
+    /// Zeroes the entries of the factor's inverse `root` that are the rounding of large rows, divided
+    /// by a small pivot. They would swamp the variance of a coefficient that the large rows settle.
+    pub fn clear_cancelled(&self, root: &mut Matrix<T>) -> Result<()> {
+        /// An entry that is this share of the others in its column, times their terms, is never noise.
+        const SURE: f64 = 1e-3;
+        let (own, terms) = (magnitudes(root)?, self.terms.columns(0, root.nrows()));
+        let errors = product(own.all(), product(terms, own.all())?.all())?;
+        for k in 0..root.ncols() {
+            let in_row = |j: usize| (own[(j, k)] * terms[(k, j)]).norm1();
+            let largest = (0..root.nrows()).map(in_row).fold(0.0, f64::max);
+            for j in (0..root.nrows()).filter(|&j| in_row(j) < SURE * largest) {
+                if own[(j, k)].norm1() <= 4.0 * EPS * errors[(j, k)].norm1() {
+                    root[(j, k)] = T::ZERO;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn magnitudes<T: Scalar>(of: &Matrix<T>) -> Result<Matrix<T>> {
+    tabulate(of.nrows(), of.ncols(), |i, j| T::from_real(of[(i, j)].norm1()))
 }
 
 impl<T: Scalar> OnBasis<T> {
@@ -55,11 +80,9 @@ impl<T: Scalar> OnBasis<T> {
         if rank < n {
             solve_upper(r.all(), inverse.all_mut())?;
         }
-        let sizes =
-            |of: &Matrix<T>| tabulate(rank, of.ncols(), |i, j| T::from_real(of[(i, j)].norm1()));
         let in_rows =
-            product(block(terms, pivots)?.all(), sizes(&e)?.all())? + block(terms, &beyond)?;
-        let in_entries = product(sizes(&inverse)?.all(), in_rows.all())?;
+            product(block(terms, pivots)?.all(), magnitudes(&e)?.all())? + block(terms, &beyond)?;
+        let in_entries = product(magnitudes(&inverse)?.all(), in_rows.all())?;
 
         let (as_given, as_stored) = (positions(pivots), positions(order));
         let place = |j: usize| as_stored.get(j).copied().unwrap_or(j);

@@ -22,11 +22,12 @@ use crate::matrix::{
 };
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 use crate::solve::Truncation;
+use crate::solve::dependencies::Dependencies;
 use crate::solve::graded::{ByRow, OnBasis};
 use crate::solve::penalty::dual::Dual;
 use crate::solve::plan::{self, Inversion};
-use crate::solve::rank::verdict::{Divisor, NumericalRank};
-use crate::solve::shortest::{Dependence, Shortener};
+use crate::solve::rank::verdict::NumericalRank;
+use crate::solve::shortest::Dependence;
 
 /// A basis found by setting columns aside is kept if its smallest singular value is within this factor of the
 /// matrix's, which is about what pivoting achieves.
@@ -65,13 +66,6 @@ pub struct Inverse<'a, T: Scalar> {
     pub by_row: Option<ByRow<T>>,
     /// Of the columns, if the rank is not full.
     pub dependencies: Option<Dependencies<T>>,
-}
-
-/// What makes the solution not unique.
-pub struct Dependencies<T> {
-    shortener: Shortener<T>,
-    /// Among the judged columns and without its noise, if it was asked for.
-    pub named: Option<Dependence<T>>,
 }
 
 impl<'a, T: Scalar> Inverse<'a, T> {
@@ -427,7 +421,9 @@ impl<'a, T: Scalar> Inverse<'a, T> {
 
     /// `F` itself.
     pub fn root(&self) -> Result<Matrix<T>> {
-        self.expand(identity(self.rank, self.rank)?)
+        let mut root = self.expand(identity(self.rank, self.rank)?)?;
+        self.by_row.iter().try_for_each(|by_row| by_row.clear_cancelled(&mut root))?;
+        Ok(root)
     }
 
     /// `F` for the user's columns, with each of its columns the shortest that fits alike.
@@ -460,43 +456,5 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         let Some(dependencies) = &self.dependencies else { return Ok(y) };
         scale_rows(y.all_mut(), &self.weights);
         Ok(self.unweight(dependencies.shortener.shorten(y.all())?))
-    }
-}
-
-impl<T: Scalar> Dependencies<T> {
-    fn new(
-        exact: Dependence<T>,
-        rows: View<'_, T>,
-        verdict: &NumericalRank,
-        noise: f64,
-        how: Truncation,
-    ) -> Result<Self> {
-        /// A column this many binary orders above all others has a coefficient whose square is
-        /// lost in theirs, so it does not count in the length.
-        const UNCOUNTED: i32 = 120;
-        let clean = |exact: &Dependence<T>| {
-            let has_intercept = how.uncounted == 1 && exact.basis.first() == Some(&0);
-            exact.cleaned(rows.columns(0, rows.nrows()), noise, &verdict.noise, has_intercept)
-        };
-        let named = how.name_aliased.then(|| clean(&exact)).transpose()?;
-        let mut divisors = verdict.divisors.clone();
-        if how.judged_units {
-            divisors.fill(Divisor::new(1.0, 0));
-        }
-        let largest = divisors.iter().map(|divisor| divisor.exponent).max().unwrap_or(0);
-        divisors[..how.uncounted].fill(Divisor { mantissa: 1.0, exponent: largest + UNCOUNTED });
-        let clean =
-            |exact: &Dependence<T>| named.as_ref().map_or_else(|| clean(exact), Dependence::copy);
-        Ok(Self { shortener: Shortener::new(exact, &divisors, clean)?, named })
-    }
-
-    /// Columns that the others span.
-    pub fn dependants(&self) -> &[usize] {
-        self.shortener.dependants()
-    }
-
-    /// An orthonormal basis of the null space, in the user's units.
-    pub fn null_space(&self) -> Result<Matrix<T>> {
-        self.shortener.null_space()
     }
 }

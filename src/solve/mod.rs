@@ -2,6 +2,7 @@
 
 pub mod absolute;
 pub mod constrained;
+mod dependencies;
 mod direct;
 pub mod dummies;
 pub mod faint;

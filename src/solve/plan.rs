@@ -172,6 +172,9 @@ pub fn lasso_skips_reduction(problem: &Problem, count: usize) -> bool {
     problem.is_inputs && problem.columns >= DUAL_COLUMNS && (2..most_rows).contains(&problem.rows)
 }
 
+/// The most entries of a dense triangle for a sparse matrix.
+pub const LARGEST_TRIANGLE: usize = 100_000_000;
+
 /// The most unknowns whose faces are [tabulated](super::constrained).
 pub const TABULATED_UNKNOWNS: usize = 16;
 
@@ -204,8 +207,8 @@ pub fn sparse_routes(
 ) -> impl Iterator<Item = SparseRoute> {
     /// A factor cannot be interrupted, and this takes a few seconds.
     const LONGEST_FACTOR: f64 = 2e11;
-    /// Of the triangle: what takes a millisecond, and the most work and entries that it may have.
-    const DENSE: [f64; 3] = [2e7, 2e12, 1e8];
+    /// Of the triangle: the work that takes a millisecond, and the most that it may take.
+    const DENSE: [f64; 2] = [2e7, 2e12];
     let (size, entries) = (m.min(n) as f64 * n as f64, (entries + m + n) as f64);
     // Below full rank, a wide triangle takes several factorisations.
     let work = size * m.max(4 * n.min(4 * m) * usize::from(m < n)) as f64;
@@ -218,7 +221,7 @@ pub fn sparse_routes(
         // An iteration takes as long as a hundred dense operations for each entry.
         (SparseRoute::Cholesky(LONGEST_FACTOR.min(2e5 * entries)), is_large),
         (SparseRoute::Gradients(5_000), work > 2e5 * entries && is_large),
-        (SparseRoute::Triangle, work <= DENSE[1] && size <= DENSE[2]),
+        (SparseRoute::Triangle, work <= DENSE[1] && size <= LARGEST_TRIANGLE as f64),
         (SparseRoute::Cholesky(LONGEST_FACTOR), 2e5 * entries < LONGEST_FACTOR),
         (SparseRoute::Gradients(100_000), true),
     ]

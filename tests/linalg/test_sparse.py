@@ -1,5 +1,7 @@
 """`solve` on SciPy's sparse matrices, which must agree with their dense forms on every route."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -100,6 +102,25 @@ def test_routes(make, route):
     found = []
     assert route in _orthofit.trace(lambda: found.append(of.solve(a, a @ x)))
     assert norm(found[0].x - x) <= 1e-14 * norm(x)
+
+
+@pytest.mark.parametrize("kind", ["cancelled", "noise", "one sign", "explains"])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_faint_column_is_judged_as_in_a_dense_matrix(kind, is_weighted):
+    rng = seeded("faint")
+    a, g = scattered(rng, 4000, 600).toarray(), rng.normal(size=4000) * (rng.random(4000) < 0.1)
+    a[:, 7] = {"cancelled": (0.3 + g) - g - 0.3, "one sign": 1e-18 * abs(g)}.get(kind, 1e-18 * g)
+    b, is_noise = rng.normal(size=4000) + (kind == "explains") * g, kind in ("cancelled", "noise")
+    weights, found = rng.integers(0, 4, 4000) if is_weighted else None, []
+
+    def solve():
+        found.append(of.solve(sp.csr_array(a), b, weights=weights))
+
+    with pytest.warns(np.exceptions.RankWarning, match="column 7") if is_noise else nullcontext():
+        assert "Gradients" in _orthofit.trace(solve)
+    a[:, 7] *= not is_noise
+    assert found[0].rank == 600 - is_noise
+    assert_allclose(found[0].x, of.solve(a, b, weights=weights).x, rtol=1e-8)
 
 
 def test_a_long_chain_is_summed_exactly():

@@ -230,6 +230,16 @@ def test_heavy_rows():
     run_rounds(heavy_rows_cost_no_digits, 200)
 
 
+def test_a_row_that_the_effects_fit_exactly_does_not_raise_the_rank():
+    rng, rows = np.random.default_rng(0), np.arange(60)
+    x = rng.normal(size=(60, 2)) * 1e7
+    # One row alone ties the first level of each factor to the second.
+    factors = [rows // 15, np.searchsorted([14, 30, 45], rows, side="right")]
+    with pytest.warns(RankWarning):
+        model = of.fit(np.column_stack([x, x.sum(axis=1)]), rng.normal(size=60), absorb=factors)
+    assert np.isnan(model.stderr).all()
+
+
 def test_powers_of_age_are_as_their_columns():
     table = GRUNFELD.assign(age=GRUNFELD.year - 1900 + GRUNFELD.index // 20 * 1.1)
     powers, plain = (

@@ -10,9 +10,6 @@ from orthofit._input.options import as_reals
 from orthofit._input.sparse import Compressed
 from orthofit._linalg.problem import Extras, Keywords
 
-LARGEST_TRIANGLE = 10**8
-"""The most entries of a dense factor that the options may call for."""
-
 Answer = tuple[tuple[Array, Any, Any, Any, Any], list[float] | None]
 
 
@@ -23,10 +20,10 @@ def needs_triangle(
     asked = [name for name, value in options.items() if value is not None]
     asked += [f"l2={l2!r}"] * isinstance(l2, str) + [f"method={method!r}"] * (method != "auto")
     rows = min(shape) if l2 is penalty is None else shape[-1]
-    if asked and rows * shape[-1] > LARGEST_TRIANGLE:
+    if asked and rows * shape[-1] > _orthofit.LARGEST_TRIANGLE:
         raise ValueError(
             f"{asked[0]} needs a dense factor of {rows:,} x {shape[-1]:,} for this sparse matrix, "
-            f"and the limit is {LARGEST_TRIANGLE:,} entries"
+            f"and the limit is {_orthofit.LARGEST_TRIANGLE:,} entries"
         )
     return bool(asked)
 

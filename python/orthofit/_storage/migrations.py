@@ -97,7 +97,7 @@ def _accumulator_from_3(state: State) -> State:
         entries, grades = stored["entries"], stored["grades"]
         order = list(range(entries["shape"][1] - len(stored["rest"])))
         graded = {"entries": entries, "terms": entries, "order": order, "grades": grades}
-        return stored | {"graded": graded if grades else None}
+        return stored | {"graded": graded | {"cancelled": None} if grades else None}
 
     def summary(stored: State) -> State:
         held = {name: stored[name] and triangle(stored[name]) for name in ("triangle", "powers")}

@@ -62,11 +62,11 @@ pub fn check_rcond(rcond: Option<f64>) -> PyResult<()> {
 
 const BELOW_CUTOFF: &str = "wholly below the rank cut-off. If that is not rounding noise, use \
                             orthofit.solve, which keeps a small column that looks like data";
-const LIKE_NOISE: &str = "as small as rounding noise, with no sign of being data. If it is, \
+pub const LIKE_NOISE: &str = "as small as rounding noise, with no sign of being data. If it is, \
                           rescale it, or give an rcond";
 
 #[cold]
-fn warn_of_lost(
+pub fn warn_of_lost(
     py: Python<'_>,
     columns: &[usize],
     member: Option<String>,

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 
 use super::problem::GivenSparse;
-use super::solvers::{Fields, fields};
+use super::solvers::{Fields, LIKE_NOISE, fields, warn_of_lost};
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::{require, run};
 use crate::bindings::results::Results;
@@ -40,6 +40,9 @@ pub fn solve_sparse<'py>(
     let (right, l2, precision) = (b.only()?, Penalty::new("l2", l2)?, a.dtype().precision());
     let found = run(py, usize::MAX, || sparse::solve(blocks, right, &l2, precision))?;
     let Some(Sparse { mut solution, is_rank_known }) = found else { return Ok(None) };
+    if !solution.lost.is_empty() {
+        warn_of_lost(py, &solution.lost, None, LIKE_NOISE)?;
+    }
     let results = Results { py, single: a.dtype().is_single() && b.dtype().is_single() };
     if results.single {
         solution.error.iter_mut().for_each(|error| *error += crate::scalar::EPS32);

@@ -79,9 +79,9 @@ fn restore_domains(layout: &Layout, stored: &Object<'_>) -> PyResult<Vec<Domain>
 
 fn store_triangle<'py>(py: Python<'py>, triangle: &Triangle<f64>) -> PyResult<Record<'py>> {
     let Triangle { data, rest, amplification, noise, graded, .. } = triangle;
-    let store_graded = |Graded { rows, terms, order, grades, .. }: &_| -> PyResult<_> {
+    let store_graded = |Graded { rows, terms, order, grades, cancelled }: &_| -> PyResult<_> {
         Ok(
-            record!(py, "entries": entries(py, rows)?, "terms": entries(py, terms)?, "order": order, "grades": grades),
+            record!(py, "entries": entries(py, rows)?, "terms": entries(py, terms)?, "order": order, "grades": grades, "cancelled": cancelled),
         )
     };
     let exponents = Vec::from_iter((0..data.ncols()).map(|j| triangle.exponent(j)));
@@ -106,8 +106,13 @@ fn restore_triangle(
     if let Some(stored) = get::<Option<Object<'_>>>(stored, "graded")? {
         let (Entries(rows), Entries(terms)) = (get(&stored, "entries")?, get(&stored, "terms")?);
         let (order, grades) = (get(&stored, "order")?, get(&stored, "grades")?);
-        triangle.graded =
-            Some(Box::new(Graded { rows, terms: terms.abs(), order, grades, cancelled: None }));
+        triangle.graded = Some(Box::new(Graded {
+            rows,
+            terms: terms.abs(),
+            order,
+            grades,
+            cancelled: get(&stored, "cancelled")?,
+        }));
     }
     let Triangle { data, rest, noise, graded, .. } = &triangle;
     let matches = |Graded { rows, terms, order, grades, .. }: &_| {
@@ -120,7 +125,7 @@ fn restore_triangle(
         && graded.as_deref().is_none_or(matches)
         && (n.min(has_rows.into())..=n).contains(&data.nrows());
     require(has_shape, "a triangle does not match the model")?;
-    let grades = graded.iter().flat_map(|graded| &graded.grades);
+    let grades = graded.iter().flat_map(|own| own.grades.iter().chain(&own.cancelled));
     let held = graded.iter().flat_map(|own| own.rows.iter().chain(&own.terms));
     let in_range = data.iter().chain(held).chain(rest).all(|entry| entry.is_finite())
         && exponents.iter().chain(grades).all(|e| e.unsigned_abs() < LARGEST_EXPONENT);

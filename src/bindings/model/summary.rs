@@ -13,8 +13,9 @@ use crate::bindings::results::{Object, Results};
 use crate::design::{self, Change, Dtype};
 use crate::error::{Error, Result};
 use crate::model::data::Data;
+use crate::model::merge::merge_groups;
 use crate::model::selection::{ends, path};
-use crate::model::summary::{Summary, merge_groups, summarize};
+use crate::model::summary::{Summary, summarize};
 use crate::model::{Reductions, fit, series};
 use crate::parallel::map_groups;
 

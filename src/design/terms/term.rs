@@ -118,6 +118,11 @@ pub trait Kind: Send + Sync {
         self.is_linear()
     }
 
+    /// Whether the sizes of its rows say how exact they are. What a projection leaves of a row may be all noise.
+    fn has_given_rows(&self) -> bool {
+        true
+    }
+
     /// Whether it runs the caller's code, which needs the caller's thread.
     fn is_callback(&self) -> bool {
         false

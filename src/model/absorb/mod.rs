@@ -64,6 +64,10 @@ impl Kind for Projected {
         Ok(())
     }
 
+    fn has_given_rows(&self) -> bool {
+        false
+    }
+
     fn roughness(&self) -> Vec<Vec<f64>> {
         self.roughness.clone()
     }
@@ -158,8 +162,7 @@ fn fit_on(
     };
     let mut group = ordinary(&spec, &summary, &within)?;
     // The mean of a huge row's level is taken off that level's other rows, and wipes them out.
-    let is_suspect = summary.triangle.graded.is_some() || !group.aliased.is_empty();
-    if is_suspect && noise::is_hidden(&Summary::of(layout, data)?.triangle)? {
+    if !group.aliased.is_empty() && noise::is_hidden(&Summary::of(layout, data)?.triangle)? {
         return Err(too_graded("absorbed effects"));
     }
 

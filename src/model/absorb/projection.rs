@@ -75,13 +75,13 @@ impl<'a> Projection<'a> {
         let mut attainable = ACCURATE;
         if spread > FAR_APART && factors.len() > 1 {
             check_weights(scaled.clone(), factors.len())?;
+        }
+        for round in 0..MOST_ROUNDS {
             // One pair's Laplacian is right at every scale, so its errors are known. Those of several are not.
-            if factors.len() == 2 {
+            if factors.len() == 2 && round == if spread > FAR_APART { 0 } else { MOST_ROUNDS / 2 } {
                 dummies.strengthen()?;
                 attainable *= 1e3;
             }
-        }
-        for round in 0..MOST_ROUNDS {
             let (a, b) = (found.of(sources[0], 0), found.of(sources[1], n));
             let [a, b] =
                 [a, b].map(|own| Remainder { is_extended: has_cancelled && round > 0, ..own });

@@ -7,6 +7,7 @@ mod root;
 
 pub use aliasing::Aliasing;
 use correlated::Dependence;
+pub(super) use robust::FULL_LEVERAGE;
 use robust::{RESTS_ON, Sandwich};
 pub use root::Root;
 
@@ -20,11 +21,7 @@ use crate::model::data::Data;
 use crate::model::estimate::{Estimate, Fitter};
 use crate::model::predict::spread;
 use crate::model::{Covariance, Statistics};
-use crate::scalar::EPS;
 use crate::solve::Penalty;
-
-/// A sandwich needs the residual of each row. That of a huge row may be out by this share of them all.
-const ROUGHEST: f64 = 1e-5;
 
 /// The covariance of a target's coefficients on the fit's domains is that of its root, times its
 /// squared scale. Classical covariances share one root.
@@ -107,7 +104,7 @@ impl Uncertainty {
     fn make_robust(
         &mut self,
         (Fitter { layout, summary, .. }, data): (&Fitter<'_>, &Data<'_>),
-        Estimate { domains, internal, rank, factors, residual_norm, .. }: &Estimate,
+        Estimate { domains, internal, rank, factors, .. }: &Estimate,
         (kind, dependence): (Covariance, Option<Dependence>),
         penalty: &Penalty,
         statistics: &mut [Statistics],
@@ -124,18 +121,11 @@ impl Uncertainty {
             self.df = clusters - 1.0;
         }
         for (target, statistics) in statistics.iter_mut().enumerate() {
-            let terms =
-                internal.col(target).iter().enumerate().map(|(j, x)| x.abs() * triangle.length(j));
-            let residual = residual_norm[target];
-            if triangle.graded.is_some()
-                && residual > 0.0
-                && EPS * terms.sum::<f64>() > ROUGHEST * residual
-            {
-                return Err(too_graded("robust standard errors"));
-            }
             let (y, own) = (data.y.with_columns(&[target]), triangle.with_targets(&[target])?);
             let (system, df_resid) = (&System::new(&design, &y, weights), statistics.df_resid);
-            let sandwich = Sandwich { design, system, df_resid, triangle: &own, inverse, kind };
+            let typical_root = (summary.log_weight / summary.rows as f64 / 2.0).exp();
+            let sandwich =
+                Sandwich { design, system, df_resid, triangle: &own, inverse, kind, typical_root };
             let middle = match &dependence {
                 Some(dependence) => sandwich.correlated_root(internal.col(target), dependence)?,
                 None => {
@@ -144,6 +134,12 @@ impl Uncertainty {
                     middle.into()
                 }
             };
+            if triangle.graded.is_some()
+                && statistics.sigma > 0.0
+                && sandwich.is_spoilt(internal.col(target), &middle.added)?
+            {
+                return Err(too_graded("robust standard errors"));
+            }
             let factor = if statistics.sigma == 0.0 { 0.0 } else { correction };
             let mut middle = middle.map(|part| Ok(part * factor))?;
             if penalty.is_some() {

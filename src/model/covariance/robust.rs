@@ -8,27 +8,27 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::{Dependence, Root};
-use crate::design::{Compact, Design, Rows, Strided, System, Weights};
+use crate::design::{Compact, Design, Rows, Strided, System, Weights, fold_rows};
 use crate::error::Result;
-use crate::factor::dense::inner;
+use crate::factor::dense::{inner, product};
 use crate::factor::householder::{Qr, Side};
 use crate::factor::triangle::Triangle;
-use crate::kernel::{Tile, scale_rows, subtract_product};
+use crate::kernel::{Tile, scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, copy_into, copy_of, split_columns,
-    tabulate, zeros,
+    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, as_column, copy_into, copy_of,
+    split_columns, tabulate, zeros,
 };
 use crate::model::Covariance;
 use crate::model::predict::{predict, spread};
 use crate::model::reduce::reduce_sparse;
-use crate::scalar::{EPS, Scalar};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
 use crate::solve::geometry::range::triangle_of;
 use crate::solve::inverse::Inverse;
 use crate::solve::plan;
 
 /// Within this of 1, leverage means that a row is fitted exactly whatever its value. Its residual
 /// then says nothing of its variance.
-const FULL_LEVERAGE: f64 = 1e-10;
+pub const FULL_LEVERAGE: f64 = 1e-10;
 /// An estimate rests on such rows if they give this share of its classical standard error.
 pub const RESTS_ON: f64 = 1e-5;
 
@@ -40,6 +40,8 @@ pub struct Sandwich<'a> {
     pub triangle: &'a Triangle<f64>,
     pub inverse: &'a Inverse<'a, f64>,
     pub kind: Covariance,
+    /// The root of the geometric mean of the weights.
+    pub typical_root: f64,
 }
 
 /// The rows of `S` for one target, in its stored scale.
@@ -76,8 +78,12 @@ impl Rows<f64> for Scores<'_> {
                 slack.iter_mut().zip(out.col(j)).for_each(|(slack, q)| *slack -= q * q)
             });
             for i in self.sandwich.inflate(residuals, &slack) {
+                // A huge weight claims that its row has no error, and a sandwich takes no one's word for that.
+                let root = Weights::roots(system.weights, start + i, 1)?[0]
+                    .ldexp(system.weight_exponent());
+                let factor = (root / self.sandwich.typical_root).clamp(1.0, RESTS_ON / NOISE_FLOOR);
                 let mut alone = self.alone.lock().expect("nothing panics under this lock");
-                alone.insert(start + i, out.row(i).iter().copied().collect());
+                alone.insert(start + i, out.row(i).iter().map(|q| q * factor).collect());
             }
         }
         scale_rows(out, residuals);
@@ -145,6 +151,40 @@ impl Sandwich<'_> {
             self.triangle.stored_coefficients(as_column(coef))?,
         );
         Ok(Scores { sandwich: self, factors, y, is_raw, alone: Mutex::default() })
+    }
+
+    /// Whether the rounding of large rows may be a sizeable part of some standard error that `middle` gives.
+    /// A row's residual and its row of `Q` are both differences, with errors that go with their terms.
+    pub fn is_spoilt(&self, coef: &[f64], middle: &Matrix<f64>) -> Result<bool> {
+        /// The share of a standard error that may be rounding.
+        const ROUGHEST: f64 = 1e-3;
+        let (scores, root) = (self.scores(coef, true)?, self.inverse.root()?);
+        let ((n, rank), sizes) = (root.shape(), root.abs());
+        let each = |sums: &mut Vec<f64>, _, block: View<'_, f64>| {
+            let mut rows = copy_of(block)?;
+            scale_columns(rows.all_mut(), |j| scores.factors[j]);
+            let (a, b) = rows.columns_range_pair(..n, n..);
+            let (residuals, terms) = (b - a * &scores.y, a.abs() * scores.y.abs() + b.abs());
+            let (q, reach) = (self.inverse.image(a)?, a.abs() * &sizes);
+            for (k, sum) in sums.iter_mut().enumerate() {
+                let error = |i: usize| {
+                    let (of_q, of_residual) = (EPS * reach[(i, k)], EPS * terms[i]);
+                    of_q * residuals[i].abs() + (q[(i, k)].abs() + of_q) * of_residual
+                };
+                *sum = sum.hypot(norm(&Vec::from_iter((0..a.nrows()).map(error))));
+            }
+            Ok(())
+        };
+        let merge =
+            |a: Vec<f64>, b: Vec<f64>| a.into_iter().zip(b).map(|(a, b)| a.hypot(b)).collect();
+        let errors = fold_rows(self.system, vec![0.0; rank], each, merge)?;
+        let (found, mut noise) = (product(root.all(), middle.all())?, root);
+        scale_columns(noise.all_mut(), |k| errors[k]);
+        // An error that is itself within the rounding of its coefficient is as good as zero.
+        let length = |of: &Matrix<f64>, j: usize| norm(of.row(j).transpose().as_slice());
+        Ok((0..n).any(|j| {
+            length(&noise, j) > (ROUGHEST * length(&found, j)).max(NOISE_FLOOR * scores.y[j].abs())
+        }))
     }
 
     /// The middle factor where errors are related, in the same scale and with no correction for bias.

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::factor::triangle::Triangle;
 use crate::factor::{EVEN_ORDERS, too_graded};
 use crate::matrix::{Columns, ColumnsMut, copy_into, zeros};
-use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
+use crate::scalar::{EPS, NOISE_FLOOR, norm};
 use crate::solve::penalty::extended::Extended;
 use crate::solve::penalty::lasso::Lasso;
 use crate::solve::rank::noise;
@@ -39,15 +39,7 @@ pub struct Lassos<'a> {
 impl<'a> Lassos<'a> {
     pub fn new(fitter: &'a Fitter<'a>) -> Result<Self> {
         let plain = fitter.plain()?;
-        let mut spread = plain.graded.as_ref().map_or(0, |own| own.spread(fitter.layout.free));
-        if spread > EVEN_ORDERS {
-            // A huge entry in a column of its own takes nothing from the other columns.
-            let verdict = noise::judge(&plain)?;
-            let is_clear = verdict.least_kept().ldexp(EVEN_ORDERS) > 1.0;
-            if is_clear && noise::judge_equilibrated(&plain, &verdict)?.is_none() {
-                spread = 0;
-            }
-        }
+        let spread = noise::needed_spread(&plain, fitter.layout.free)?;
         Ok(Self { fitter, plain, spread, solver: None })
     }
 

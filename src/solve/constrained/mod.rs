@@ -126,10 +126,10 @@ impl Field for f64 {
         if constraints.lower.len() != n || ![1, k].contains(&constraints.d.ncols()) {
             return Err(Error::Invalid("the constraints do not match the problem".into()));
         }
-        if triangle.graded.as_ref().is_some_and(|graded| graded.spread(0) > WIDEST_GRADES) {
+        if noise::needed_spread(triangle, 0)? > WIDEST_GRADES {
             return Err(Error::Numerical(
                 "a few rows or weights are too large beside the others for a constrained fit; \
-                 state what they demand with equals"
+                 drop rows that hold fill values, or state what huge weights demand with equals"
                     .into(),
             ));
         }

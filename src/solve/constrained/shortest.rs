@@ -29,8 +29,8 @@ pub fn shorten(
     /// A move that shrinks `y` by more than this leaves errors that are large beside it.
     const SHRUNK: f64 = 16.0;
     for _ in 0..MOST_MOVES {
-        let (mut moved, before) = (y.to_vec(), program.length(y));
-        let Some(cond) = move_once(program, target, fixed, &mut moved)? else { return Ok(before) };
+        let before = program.length(y);
+        let Some((moved, cond)) = move_once(program, target, fixed, y)? else { return Ok(before) };
         let change = Vec::from_iter(moved.iter().zip(&*y).map(|(new, old)| new - old));
         let drift = norm(&program.residual(&vec![0.0; target.b.len()], &change));
         let noise: f64 =
@@ -53,13 +53,13 @@ pub fn shorten(
     Ok(program.length(y))
 }
 
-/// Returns the condition of the columns that span the others, unless the search fails.
+/// Returns the new point and the condition of the columns that span the others, unless the search fails.
 fn move_once(
     program: &Program,
     target: &Target,
     (uncounted, held): (usize, &[bool]),
-    y: &mut [f64],
-) -> Result<Option<f64>> {
+    y: &[f64],
+) -> Result<Option<(Vec<f64>, f64)>> {
     let can_move = |&j: &usize| !held[j] && program.lengths[j] > 0.0;
     let movable = Vec::from_iter((0..y.len()).filter(can_move));
     let mut face = Face::new(program, &[])?;
@@ -82,7 +82,7 @@ fn move_once(
     let tied = Vec::from_iter((0..face.members.len()).filter(is_tied));
     let unknowns = Vec::from_iter(tied.iter().map(|&i| face.members[i]).chain(dependent.clone()));
     let Some(least) = unknowns.iter().map(|&j| program.exponents[j]).min() else {
-        return Ok(Some(1.0));
+        return Ok(Some((y.to_vec(), 1.0)));
     };
 
     // Each tied member, plus its shares of the dependent unknowns, must stay as it is.
@@ -91,7 +91,7 @@ fn move_once(
         let entry = l.checked_sub(tied.len()).map_or(f64::from(l == i), |l| shares[(tied[i], l)]);
         entry.ldexp(shift(unknowns[l]) - shift(unknowns[i]))
     })?;
-    let [start, lower, upper] = [&*y, &target.lower, &target.upper]
+    let [start, lower, upper] = [y, &target.lower, &target.upper]
         .map(|own| Vec::from_iter(unknowns.iter().map(|&j| own[j].ldexp(-shift(j)))));
     let clip = |l: usize, value: f64| value.clamp(lower[l], upper[l]);
     let Some(found) = nearest(orthonormal(normals)?.q(), &start, clip)? else { return Ok(None) };
@@ -106,8 +106,7 @@ fn move_once(
             dependent.iter().enumerate().map(|(l, &own)| shares[(i, l)] * (moved[own] - y[own]));
         moved[j] -= changes.sum::<f64>();
     }
-    y.copy_from_slice(&moved);
-    Ok(Some(face.extremes(program)?.cond()))
+    Ok(Some((moved, face.extremes(program)?.cond())))
 }
 
 /// The shortest point of a box with the same products with `q` as `start`, which is in it.

@@ -6,6 +6,7 @@
 //! taken. [`crate::solve::faint`] gives a noise to columns that came with none.
 
 use crate::error::Result;
+use crate::factor::EVEN_ORDERS;
 use crate::factor::svd::singular_values;
 use crate::factor::triangle::Triangle;
 use crate::kernel::scale_columns;
@@ -109,4 +110,16 @@ pub fn rank<T: Scalar>(triangle: &Triangle<T>) -> Result<usize> {
 /// Whether some of that rank shows only once the rows are equilibrated.
 pub fn is_hidden<T: Scalar>(triangle: &Triangle<T>) -> Result<bool> {
     Ok(triangle.graded.is_some() && rank(triangle)? > judge(triangle)?.rank)
+}
+
+/// The binary orders between the rows that the first `skipped` columns leave, or 0 if the small ones
+/// are not needed. A huge entry in a column of its own takes nothing from the other columns.
+pub fn needed_spread<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> Result<i32> {
+    let spread = triangle.graded.as_ref().map_or(0, |own| own.spread(skipped));
+    if spread <= EVEN_ORDERS {
+        return Ok(spread);
+    }
+    let plain = judge(triangle)?;
+    let is_clear = plain.least_kept().ldexp(EVEN_ORDERS) > 1.0;
+    Ok(if is_clear && judge_equilibrated(triangle, &plain)?.is_none() { 0 } else { spread })
 }

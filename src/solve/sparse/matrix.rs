@@ -206,6 +206,26 @@ impl<'a> SparseMatrix<'a> {
         Ok(())
     }
 
+    /// Whether any entry is smaller than `bound`, but for zeros.
+    pub fn has_entries_below(&self, bound: f64) -> bool {
+        let values = self.values[..self.entries()].iter();
+        values.fold(false, |any, own| any | (own.abs() < bound) & (*own != 0.0))
+    }
+
+    /// A copy with zeros in some ascending `columns`.
+    pub fn without(&self, columns: &[usize]) -> Self {
+        let mut values = Vec::with_capacity(self.entries());
+        self.each(|_, j, value| {
+            values.push(if columns.binary_search(&j).is_ok() { 0.0 } else { value })
+        });
+        Self {
+            values: values.into(),
+            offsets: self.offsets.clone(),
+            indices: self.indices.clone(),
+            ..*self
+        }
+    }
+
     pub fn transposed(&self) -> SparseMatrix<'_> {
         let indices = match &self.indices {
             Indices::Narrow(own) => Indices::Narrow(Cow::Borrowed(own)),

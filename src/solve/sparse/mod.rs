@@ -4,6 +4,7 @@
 //! first tried by its dual, `A Aᵀ u = b` with `x = Aᵀ u`, to which the sizes of its rows do not matter.
 
 mod cholesky;
+mod faint;
 mod gradients;
 mod matrix;
 mod normal;
@@ -67,6 +68,14 @@ pub fn solve(
         plan::note(&format_args!("Dual"));
         return Ok(Some(found));
     }
+    let lost = if rows == m && m > n {
+        faint::noise_columns(&blocks[0], &b, noise, early)?
+    } else {
+        Vec::new()
+    };
+    if !lost.is_empty() {
+        blocks[0].matrix = blocks[0].matrix.without(&lost);
+    }
     let origins = if blocks[0].has_ones { blocks[0].matrix.centre(noise) } else { Vec::new() };
     let Some(mut found) = Problem::primal(blocks, b, l2, noise)?.follow(early)? else {
         let message = "the sparse solver did not converge: the matrix is too ill conditioned to iterate on, and \
@@ -78,5 +87,6 @@ pub fn solve(
             origins.iter().map(|&(j, origin)| origin * found.solution.x.col(target)[j]).sum();
         found.solution.x[(n, target)] -= shift;
     }
+    found.solution.lost = lost;
     Ok(Some(found))
 }
