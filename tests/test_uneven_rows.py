@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import orthofit as of
@@ -13,11 +14,12 @@ from support.hostile import pick
 from support.messy import rational
 from support.regression import Regression
 from support.rounds import run_rounds
-from support.solvers import by_stream, every_model, every_solver
+from support.solvers import SOLVERS, by_stream, every_model, every_solver
 
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 
 NETCDF_FILL = 9.969209968386869e36
+UNSCORED = {name: solver for name, solver in SOLVERS.items() if name != "validation"}
 
 
 @pytest.fixture
@@ -64,7 +66,7 @@ class TestRowsFarApart:
             assert_allclose([*model.coef, model.rss], [*exact.coef, exact.rss], rtol=1e-9)
             assert_allclose(model.stderr[1:], exact.stderr()[1:], rtol=1e-9)
 
-    @every_solver
+    @pytest.mark.parametrize("solver", UNSCORED.values(), ids=UNSCORED)
     def test_one_row_of_a_table_far_out(self, solver, rng):
         x, y = rng.normal(size=(40, 3)), rng.normal(size=40)
         x[11] *= 1e14
@@ -95,7 +97,7 @@ class TestRowsFarApart:
 
 
 class TestFillValues:
-    @every_solver
+    @pytest.mark.parametrize("solver", UNSCORED.values(), ids=UNSCORED)
     @pytest.mark.parametrize("fill", [999999999999.0, -1e20, NETCDF_FILL])
     @pytest.mark.parametrize("rows", [1, 7, 45])
     def test_in_two_columns_of_the_same_rows(self, solver, fill, rows, rng):
@@ -113,14 +115,14 @@ class TestFillValues:
         for model in (of.fit(x, y, l2=l2), of.Accumulator().add(x, y).fit(l2=l2)):
             assert_allclose(model.coef, expected, rtol=1e-9)
 
-    @every_model
+    @pytest.mark.parametrize("fit", [of.fit, by_stream])
     def test_beside_a_huge_weight(self, fit, rng):
         x, y, weights = rng.normal(size=(40, 3)), rng.normal(size=40), np.ones(40)
         x[[3, 25], 1:], weights[14] = NETCDF_FILL, 1e20
         expected = exact_lstsq(one(x), y, weights=weights).x
         assert_allclose(fit(x, y, weights=weights).coef, expected, rtol=1e-9)
 
-    @every_model
+    @pytest.mark.parametrize("fit", [of.fit, by_stream])
     def test_a_constant_target_has_no_slopes(self, fit, rng):
         x = rng.normal(size=(30, 3))
         x[4, :2] = 1e20
@@ -143,6 +145,9 @@ class TestFillValues:
             ("y ~ a + b", {"cluster": "g"}, "robust standard errors"),
             ("y ~ a + b | g", {}, "absorbed effects"),
             ("y ~ a + b", {"l1": 1e-9}, "the lasso"),
+            ("y ~ a + b", {"loss": "absolute"}, "the absolute loss"),
+            ("a ~ y + b | g", {}, "absorbed effects"),
+            ("a ~ y + b", {"loss": "absolute"}, "the absolute loss"),
         ],
     )
     @pytest.mark.parametrize("fill", [1e20, NETCDF_FILL])
@@ -151,6 +156,47 @@ class TestFillValues:
         table["a"][::25] = table["b"][::25] = fill
         with pytest.raises(np.linalg.LinAlgError, match=f"for {task}; drop rows that hold fill"):
             of.fit(formula, data=table, **options)
+
+    @pytest.mark.parametrize("cv", [3, "loo"])
+    def test_scores_that_would_be_noise_are_refused(self, cv, rng):
+        x = rng.normal(size=(60, 2))
+        x[::10] = 1e20
+        with pytest.raises(np.linalg.LinAlgError, match="for cross-validation"):
+            of.cross_validate(x, rng.normal(size=60), l2=[0, 1], cv=cv)
+
+    def test_in_the_target_they_make_no_fit_exact(self, rng):
+        x, g = rng.normal(size=(200, 2)), np.arange(200) % 10
+        y = np.where(g == 3, 1e20, x @ [1, 2] + rng.normal(size=200))
+        x = np.column_stack([x, g == 3])
+        expected = exact_lstsq(one(x), y).x
+        assert_allclose(of.fit(x, y).coef, expected, rtol=1e-9)
+        assert_allclose(of.fit_by(x, y, by=np.zeros(200)).coef[0], expected, rtol=1e-9)
+        # One pass cannot find these slopes, and must say so.
+        for order in (np.arange(200), np.argsort(g != 3)):
+            stream = of.Accumulator().add(x[order[:20]], y[order[:20]])
+            model = stream.add(x[order[20:]], y[order[20:]]).fit()
+            assert (abs(model.coef - expected) < model.stderr).all()
+        with pytest.raises(np.linalg.LinAlgError, match="for absorbed effects"):
+            of.fit(x[:, :2], y, absorb=g)
+
+    def test_in_an_input_and_the_target_they_do_not_hide_a_slope_from_the_lasso(self, rng):
+        x = rng.normal(size=(200, 2))
+        y = x @ [1, 2] + rng.normal(size=200)
+        x[::70, 0] = y[::70] = 1e15
+        assert_allclose(of.fit(x, y, l1=1e-6).coef, exact_lstsq(one(x), y).x, rtol=1e-5)
+
+    @pytest.mark.parametrize("fill", [999_999, 9_999_999, 99_999_999, 1e20])
+    def test_in_single_precision(self, fill, rng):
+        x, y = rng.normal(size=(200, 2)).astype(np.float32), rng.normal(size=200)
+        x[::70] = fill
+        assert_allclose(of.fit(x, y).coef, exact_lstsq(one(x.astype(float)), y).x, rtol=1e-7)
+
+    @pytest.mark.parametrize("fill", [1e20, NETCDF_FILL])
+    def test_in_a_large_sparse_matrix(self, fill, rng):
+        u = rng.normal(size=(4000, 2))
+        a = np.hstack([rng.normal(size=(4000, 600)) * (rng.random((4000, 600)) < 0.007), u])
+        a[::997, -2:], b = fill, rng.normal(size=4000)
+        assert_allclose(of.solve(scipy.sparse.csr_array(a), b).x, of.solve(a, b).x, rtol=1e-7)
 
     def test_error_does_not_vouch_for_what_a_last_digit_would_undo(self, rng):
         a, b = one(rng.normal(size=(20, 2))), rng.normal(size=20)

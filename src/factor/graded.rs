@@ -95,7 +95,7 @@ impl<T: Scalar> Graded<T> {
 pub fn too_graded(task: &str) -> Error {
     Error::Numerical(format!(
         "a few rows or weights are too large beside the others for {task}; drop rows that hold \
-         fill values, or bring the weights within a ratio of 1e9"
+         fill values or have next to no weight"
     ))
 }
 

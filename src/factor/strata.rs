@@ -18,8 +18,8 @@ const STRATUM_ORDERS: i32 = 8;
 /// The rows that a stratum gathers before it reduces them.
 const GATHERED_ROWS: usize = 4096;
 /// A few huge rows leave a pivot or a residual that is tiny beside its column. Above this share,
-/// they have cost at most half the digits.
-const SUSPECT_SHARE: f64 = 1.0 / (1 << 24) as f64;
+/// they have cost at most half the digits; and above the second, it is clear of float32's noise.
+const SUSPECT_SHARES: [f64; 2] = [1.0 / (1 << 24) as f64, 1.0 / (1 << 16) as f64];
 
 /// What makes one row larger than another.
 #[derive(Clone, Copy, Debug)]
@@ -41,10 +41,12 @@ pub fn regrade<T: Scalar>(
     measure: RowSize,
 ) -> Result<()> {
     let (height, n) = triangle.r().shape();
+    let is_single = matches!(measure, RowSize::Entries { single: true, .. });
+    let share = SUSPECT_SHARES[usize::from(is_single)];
     let is_suspect = |j: usize| {
         let pivot = || if j < height { triangle.data[(j, j)].modulus_squared() } else { 0.0 };
         let own = if j < n { pivot() } else { triangle.rest[j - n] };
-        own < SUSPECT_SHARE.powi(2) * triangle.square(j)
+        own < share.powi(2) * triangle.square(j)
     };
     let uneven = system.weights.is_some_and(|w| w.spread > power_of_two(2 * EVEN_ORDERS));
     let by_entries = matches!(measure, RowSize::Entries { .. });

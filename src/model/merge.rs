@@ -1,22 +1,18 @@
 //! Merges summaries: moves both to common domains, and keeps their rows apart if they differ greatly in size.
 
 use std::collections::BTreeMap;
-use std::f64::consts::LN_2;
 
-use crate::design::{Domain, Layout};
+use crate::design::{Domain, LOST, Layout};
 use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::Triangle;
 use crate::matrix::Columns;
 use crate::model::domains;
 use crate::model::reduce::largest_origin;
-use crate::model::summary::Summary;
+use crate::model::summary::{Summary, are_even};
 use crate::parallel::map_groups;
 use crate::scalar::{exponent_of, norm, power_of_two};
 use crate::solve::routes::triangle::at_full_rank;
-
-/// The binary orders between the mean weight and the geometric mean from which weights count as uneven.
-const FADED: f64 = 8.0;
 
 /// The summaries of the rows of both lists, which cover the same targets.
 pub fn merge_groups(
@@ -61,7 +57,7 @@ impl Summary {
         let (rows, weight) = (self.rows.saturating_add(other.rows), self.weight + other.weight);
         let log_weight = self.log_weight + other.log_weight;
         // Weights that fall a little with each chunk show only in the whole.
-        let has_faded = (weight / rows as f64).ln() - log_weight / rows as f64 > FADED * LN_2;
+        let has_faded = !are_even(rows, weight, log_weight);
 
         let merged = |domains: &[Domain]| {
             let (mut first, mut second) =
@@ -89,10 +85,18 @@ impl Summary {
         };
         let (triangle, has_powers) = (merged(&domains)?, layout.degree > 1 && !domains.is_empty());
         let powers = has_powers.then(|| merged(&[])).transpose()?;
+        let size =
+            |own: &Self, target| own.triangle.length(layout.columns() + target) / own.weight.sqrt();
+        let sizes = Vec::from_iter(
+            (0..self.targets.len()).map(|target| [&self, &other].map(|own| size(own, target))),
+        );
         self.small.retain(|j, grain| {
             other.small.get(j).map(|more| *grain = grain.merge(*more)).is_some()
         });
-        Ok(Self { triangle, powers, condensed: None, domains, rows, weight, log_weight, ..self })
+        let mut both =
+            Self { triangle, powers, condensed: None, domains, rows, weight, log_weight, ..self };
+        let is_lopsided = |[a, b]: [f64; 2]| a.min(b) > 0.0 && a.min(b) < LOST * a.max(b);
+        both.doubt_exactness(|target| Ok(is_lopsided(sizes[target]))).map(|()| both)
     }
 
     /// The binary exponent of the size of a typical weighted row, from its triangle on `domains`.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::design::{Change, Design, Domain, Grain, Layout};
+use crate::design::{Change, Design, Domain, Grain, Layout, lopsided_columns};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::factor::sparse::Condensed;
@@ -34,6 +34,13 @@ pub(super) const REDUCTION: f64 = 32.0 * EPS;
 
 pub(super) fn is_ill_conditioned(triangle: &Triangle<f64>) -> Result<bool> {
     Ok(at_full_rank(triangle, |extremes| extremes.cond() < DOUBTFUL_DOMAINS)?.is_none())
+}
+
+/// Whether the weights of some `rows` are alike, by their sum and that of their logarithms.
+pub(super) fn are_even(rows: usize, weight: f64, log_weight: f64) -> bool {
+    /// Their mean is at most this many times their geometric mean.
+    const ALIKE: f64 = 256.0;
+    (weight / rows as f64).ln() - log_weight / rows as f64 <= ALIKE.ln()
 }
 
 /// The degrees of freedom, beyond a constant's, of dummies that were projected out of the rows.
@@ -142,6 +149,8 @@ impl Summary {
                 false => summary.on_domains(layout, &[])?,
             });
         }
+        summary
+            .doubt_exactness(|target| Ok(lopsided_columns(&data.y.with_columns(&[target]))?[0]))?;
         summary.small = summary.small_columns(layout, data)?;
         // Later rows may not show it, and only the noise is stored.
         let sines = summary.small.iter().filter(|(_, grain)| grain.is_sine);
@@ -161,6 +170,23 @@ impl Summary {
         Ok(())
     }
 
+    /// Beside a fill value in a target, all that the other rows hold passes for rounding. If a target that
+    /// seems to be fitted exactly `is_lopsided`, this gives it the residual that rounding may be hiding.
+    pub(super) fn doubt_exactness(
+        &mut self,
+        is_lopsided: impl Fn(usize) -> Result<bool>,
+    ) -> Result<()> {
+        let n = self.triangle.unknowns();
+        let is_judged = self.rows > n && self.triangle.graded.is_none();
+        for target in (0..self.targets.len()).filter(|_| is_judged) {
+            let hidden = (4.0 * REDUCTION).powi(2) * self.triangle.square(n + target);
+            if self.triangle.rest[target] < hidden && is_lopsided(target)? {
+                self.triangle.rest[target] = hidden;
+            }
+        }
+        Ok(())
+    }
+
     fn has_polynomial_domains(&self, layout: &Layout) -> bool {
         layout.degree > 1 && !self.domains.is_empty()
     }
@@ -176,6 +202,10 @@ impl Summary {
     /// The number of rows, less the degrees of freedom that are absorbed.
     pub fn free_rows(&self) -> usize {
         self.rows.saturating_sub(self.absorbed.df)
+    }
+
+    pub fn has_even_weights(&self) -> bool {
+        are_even(self.rows, self.weight, self.log_weight)
     }
 
     pub fn observations(&self) -> faint::Observations {

@@ -12,7 +12,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::design::terms::Kind;
-use crate::design::{Chunk, Computed, Design, Domain, Labels, Layout, Noise, Table, Term};
+use crate::design::{
+    Chunk, Computed, Design, Domain, Labels, Layout, Noise, Table, Term, lopsided_columns,
+};
 use crate::error::{Error, Result};
 use crate::factor::too_graded;
 use crate::matrix::{Columns, View, ViewMut, copy_into};
@@ -161,8 +163,7 @@ fn fit_on(
         unnested: connections.rank((0..factors.len()).filter(is_unnested)) - 1,
     };
     let mut group = ordinary(&spec, &summary, &within)?;
-    // The mean of a huge row's level is taken off that level's other rows, and wipes them out.
-    if !group.aliased.is_empty() && noise::is_hidden(&Summary::of(layout, data)?.triangle)? {
+    if is_spoilt(&design, data, &projection, &group)? {
         return Err(too_graded("absorbed effects"));
     }
 
@@ -208,4 +209,25 @@ fn fit_on(
         domains: domains.to_vec(),
         ..group
     })
+}
+
+/// Whether huge rows have made a column seem absorbed or dependent, or a fit exact. The mean of such a
+/// row's level is taken off that level's other rows, and wipes them out.
+fn is_spoilt(
+    design: &Design<'_>,
+    data: &Data<'_>,
+    projection: &Projection<'_>,
+    group: &Group,
+) -> Result<bool> {
+    if group.statistics.iter().any(|own| own.sigma == 0.0)
+        && lopsided_columns(&data.y)?.contains(&true)
+    {
+        return Ok(true);
+    }
+    if group.aliased.is_empty() {
+        return Ok(false);
+    }
+    let mut columns = lopsided_columns(design)?.into_iter().zip(&projection.columns);
+    Ok(columns.any(|(is_lopsided, column)| is_lopsided && column.is_cleared)
+        || noise::is_hidden(&Summary::of(design.layout, data)?.triangle)?)
 }

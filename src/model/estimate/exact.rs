@@ -2,7 +2,7 @@
 //! "significant" beside them. So whatever is within rounding of zero is made zero.
 
 use super::fitter::{Estimate, Fitter};
-use crate::design::Change;
+use crate::design::{Change, lopsided_columns};
 use crate::error::Result;
 use crate::factor::dense::inner;
 use crate::kernel::scale_columns;
@@ -78,6 +78,13 @@ pub(super) fn settle(
             estimate.residual_norm[target] = 0.0;
         }
         if !is_exact || df == 0 {
+            continue;
+        }
+        // Beside a fill value in the target, all that the other rows hold would pass for rounding.
+        if let Some(data) =
+            fitter.data.filter(|_| by_row.is_none() && summary.absorbed.sizes.is_empty())
+            && lopsided_columns(&data.y.with_columns(&[target]))?[0]
+        {
             continue;
         }
         let reach = rounding

@@ -52,8 +52,8 @@ impl Request<'_> {
     }
 }
 
-/// What the solver must know of a model's columns. `x` holds observations, and `precision` is the target's.
-fn columns_of(spec: &Spec, x: &Table<'_>, precision: f64) -> Result<Columns> {
+/// What the solver must know of a model's columns. `x` holds observations, and `y` the targets.
+fn columns_of(spec: &Spec, x: &Table<'_>, y: &Table<'_>) -> Result<Columns> {
     /// The rows that show what a column is usually like.
     const SAMPLE_ROWS: usize = 31;
     /// A column with all its digits that is usually above this is data in small units.
@@ -72,7 +72,15 @@ fn columns_of(spec: &Spec, x: &Table<'_>, precision: f64) -> Result<Columns> {
         let is_data = !grain.is_coarse(single) && grain.peak() > SMALL_UNIT;
         floors[j] = largest_noise(single).min(if is_data { FAR_BELOW * grain.peak() } else { 1.0 });
     }
+    let (first, mut targets) = (y.with_columns(&[0]), zeros(y.shape().0.min(SAMPLE_ROWS), 1)?);
+    let step = y.shape().0 / targets.nrows().max(1);
+    row_blocks(targets.all_mut(), 1).try_for_each(|(i, row)| first.fill(i * step, row))?;
+    let mut sizes =
+        Vec::from_iter(targets.iter().map(|own: &f64| own.abs()).filter(|&own| own > 0.0));
+    sizes.sort_unstable_by(f64::total_cmp);
+    let small_target = sizes.get(sizes.len() / 4).copied().unwrap_or(f64::INFINITY);
+    let precision = y.precisions().into_iter().fold(0.0, f64::max) / 4.0;
     let (has_intercept, l2) = (layout.free > 0, spec.objective.l2.diagonal().to_vec());
     let may_mislead = layout.degree > 1 || noise.iter().any(|own| own.absolute > 0.0);
-    Ok(Columns { has_intercept, noise, l2, floors, precision: precision / 4.0, may_mislead })
+    Ok(Columns { has_intercept, noise, l2, floors, precision, small_target, may_mislead })
 }

@@ -56,9 +56,8 @@ pub fn fit(
         .groups(missing, false)?
         .swap_remove(0)
         .x;
-    let precision = data.y.precisions().into_iter().fold(0.0, f64::max);
     let shared =
-        Shared::new(spec, data, missing, &complete, columns_of(spec, &complete, precision)?)?;
+        Shared::new(spec, data, missing, &complete, columns_of(spec, &complete, &data.y)?)?;
     let (found, length) =
         (Mutex::new(BTreeMap::new()), (k / 64).clamp(STRIP, 64 * STRIP).next_multiple_of(STRIP));
     let work = (8 * m * shared.columns.count().pow(2)) as f64 * k as f64;

@@ -113,13 +113,17 @@ pub fn is_hidden<T: Scalar>(triangle: &Triangle<T>) -> Result<bool> {
 }
 
 /// The binary orders between the rows that the first `skipped` columns leave, or 0 if the small ones
-/// are not needed. A huge entry in a column of its own takes nothing from the other columns.
+/// are not needed. A huge entry in a column of its own takes nothing from the other columns,
+/// unless a target has one too.
 pub fn needed_spread<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> Result<i32> {
     let spread = triangle.graded.as_ref().map_or(0, |own| own.spread(skipped));
     if spread <= EVEN_ORDERS {
         return Ok(spread);
     }
     let plain = judge(triangle)?;
-    let is_clear = plain.least_kept().ldexp(EVEN_ORDERS) > 1.0;
+    let shows =
+        |(j, rest): (usize, &f64)| *rest == 0.0 || rest.ldexp(2 * EVEN_ORDERS) > triangle.square(j);
+    let is_clear = plain.least_kept().ldexp(EVEN_ORDERS) > 1.0
+        && (triangle.unknowns()..).zip(&triangle.rest).all(shows);
     Ok(if is_clear && judge_equilibrated(triangle, &plain)?.is_none() { 0 } else { spread })
 }

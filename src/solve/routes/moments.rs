@@ -5,7 +5,7 @@
 //! is dropped. Away from the margin that is the verdict of [the noise rule](crate::solve::rank::noise);
 //! near it, and wherever else the rows themselves might say more, a lane is marked as doubtful.
 
-use crate::design::Noise;
+use crate::design::{LOST, Noise};
 use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::SAFE_SQUARES;
@@ -39,6 +39,8 @@ pub struct Columns {
     pub floors: Vec<f64>,
     /// The target's relative noise.
     pub precision: f64,
+    /// The size of its smaller entries, which an exact fit must not take for rounding.
+    pub small_target: f64,
     /// Whether columns may look dependent and not be: high powers, or those whose noise was judged
     /// from other rows.
     pub may_mislead: bool,
@@ -317,7 +319,11 @@ impl<'a> Solver<'a> {
         }
         let is_slight = above(square.hi.max(terms) * splat(INEXACT), rss.hi);
         let is_rounded = above(square.hi * splat(columns.precision.powi(2)), rss.hi);
-        let is_unclear = is_slight * self.is_graded() + is_rounded * (Real::ONE - self.is_exact);
+        let is_lopsided =
+            above(square.hi * splat(LOST * LOST), weight.hi * splat(columns.small_target.powi(2)));
+        let is_unclear = is_slight * self.is_graded()
+            + is_rounded * (Real::ONE - self.is_exact)
+            + self.is_exact * varies * is_lopsided;
         self.check_range(square.hi);
         self.is_doubtful = self.is_doubtful.max(is_unclear);
     }

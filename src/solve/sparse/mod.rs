@@ -18,6 +18,7 @@ pub use normal::Block;
 
 use crate::design::{Rows, Strided};
 use crate::error::{Error, Result};
+use crate::factor::too_graded;
 use crate::matrix::{Columns, ColumnsMut};
 use crate::scalar::NOISE_FLOOR;
 use crate::solve::plan::{self, SparseRoute};
@@ -77,7 +78,18 @@ pub fn solve(
         blocks[0].matrix = blocks[0].matrix.without(&lost);
     }
     let origins = if blocks[0].has_ones { blocks[0].matrix.centre(noise) } else { Vec::new() };
-    let Some(mut found) = Problem::primal(blocks, b, l2, noise)?.follow(early)? else {
+    let problem = Problem::primal(blocks, b, l2, noise)?;
+    let found = problem.follow(early)?;
+    // Columns that share a huge row look dependent, and only the triangle can keep such rows apart.
+    if found.as_ref().is_some_and(|found| !problem.has_full_rank(found)) && problem.has_huge_rows()
+    {
+        return if late.is_empty() {
+            Err(too_graded("a sparse matrix of this size"))
+        } else {
+            Ok(None)
+        };
+    }
+    let Some(mut found) = found else {
         let message = "the sparse solver did not converge: the matrix is too ill conditioned to iterate on, and \
                        too large to factor; add a ridge or another penalty";
         return if late.is_empty() { Err(Error::Numerical(message.into())) } else { Ok(None) };

@@ -145,6 +145,24 @@ impl<'m> Problem<'m> {
         Ok(None)
     }
 
+    /// But for columns of zeros.
+    pub fn has_full_rank(&self, found: &Sparse) -> bool {
+        let present = self.normal.diagonal.iter().filter(|own| **own > 0.0).count();
+        found.is_rank_known && found.solution.rank == present
+    }
+
+    /// Whether the largest weighted row of the data dwarfs the median one.
+    pub fn has_huge_rows(&self) -> bool {
+        const DWARFING: f64 = 1e10;
+        let data = &self.normal.blocks[0];
+        let mut sizes = vec![0.0_f64; data.matrix.shape.0];
+        data.each(|i, _, value| sizes[i] = sizes[i].max(value.abs() * data.weight(i).sqrt()));
+        sizes.retain(|&size| size > 0.0);
+        let (largest, middle) = (largest_part(&sizes), sizes.len() / 2);
+        !sizes.is_empty()
+            && largest > DWARFING * *sizes.select_nth_unstable_by(middle, f64::total_cmp).1
+    }
+
     fn solver<'a>(&'a self, preconditioner: Preconditioner<'a>, most: usize) -> Solver<'a> {
         Solver {
             normal: &self.normal,
