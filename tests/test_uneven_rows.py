@@ -198,6 +198,12 @@ class TestFillValues:
         a[::997, -2:], b = fill, rng.normal(size=4000)
         assert_allclose(of.solve(scipy.sparse.csr_array(a), b).x, of.solve(a, b).x, rtol=1e-7)
 
+    def test_influence_names_them_where_it_has_lost_their_residuals(self, rng):
+        x, y = rng.normal(size=(40, 3)), rng.normal(size=40)
+        x[[3, 9], :2] = NETCDF_FILL
+        with pytest.raises(ValueError, match="fill values"):
+            of.fit(x, y).influence(x, y)
+
     def test_error_does_not_vouch_for_what_a_last_digit_would_undo(self, rng):
         a, b = one(rng.normal(size=(20, 2))), rng.normal(size=20)
         a[:2, 1:] = [[1e20, 1e20], [1e20, np.nextafter(1e20, 0)]]

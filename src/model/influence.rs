@@ -57,9 +57,13 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
         }
         let slack = 1e-6 * own.df_resid + 1e-9 * own.norms[0].max(0.0) / own.sigma;
         if count != rows || (own.sigma > 0.0 && (total - own.df_resid).abs() > slack) {
-            return Err(Error::Invalid(
-                "influence is of the rows that were fitted, with their weights, and these are others".into(),
-            ));
+            let mut message = "influence is of the rows that were fitted, with their weights, and \
+                               these are others"
+                .to_owned();
+            if count == rows {
+                message += "; or fill values or huge weights have left their residuals to rounding";
+            }
+            return Err(Error::Invalid(message));
         }
     }
     Ok(Influence { leverage, studentized, cooks_distance })
