@@ -521,12 +521,14 @@ def estimators_choose_as_refitting_does(rng):
             (model.predict(frame.iloc[test]) - table.y[test]) ** 2, weights=weights[test]
         )
 
+    # No prediction is finer than the last bits of the target.
+    rounding = 1e-6 + 8 * EPS * np.abs(table.y).max()
     lasso = estimators.LassoCV(alphas=alphas, cv=folds).fit(frame, table.y, table.weights)
     expected = [[error(estimators.Lasso(alpha), *fold) for fold in folds] for alpha in alphas]
     # Where columns tie on the training rows, two optima may predict the others differently.
     if all(Truth(table.take(train)).rank == 1 + frame.shape[1] for train, _ in folds):
         # The reference predicts from plain coefficients, so it has the rounding of the intercept.
-        atol = 1e-6 + 1e-14 * abs(lasso.intercept_)
+        atol = rounding + 1e-14 * abs(lasso.intercept_)
         np.testing.assert_allclose(lasso.mse_path_**0.5, np.sqrt(expected), rtol=1e-5, atol=atol)
     ridge = estimators.RidgeCV(alphas, store_cv_results=True).fit(frame, table.y, table.weights)
     for row in rng.integers(4, table.rows, size=3):
@@ -536,7 +538,7 @@ def estimators_choose_as_refitting_does(rng):
                 weights[row] * error(estimators.Ridge(alpha), others, [row]) for alpha in alphas
             ]
             np.testing.assert_allclose(
-                ridge.cv_results_[row] ** 0.5, np.sqrt(expected), rtol=1e-5, atol=1e-6
+                ridge.cv_results_[row] ** 0.5, np.sqrt(expected), rtol=1e-5, atol=rounding
             )
 
 

@@ -191,8 +191,9 @@ pub fn guesses_face(n: usize) -> bool {
 /// A way to solve a [sparse](super::sparse) problem. Each may decline.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SparseRoute {
-    /// Conjugate gradients, for at most this many iterations in each round.
-    Gradients(usize),
+    /// Conjugate gradients, for at `most` so many iterations in each round. Below full rank, rounding may `leak` so
+    /// large a share of the solution into the null space.
+    Gradients { most: usize, leak: f64 },
     /// A Cholesky factor of the normal equations, if it takes at most this many operations.
     Cholesky(f64),
     /// The triangle, from a block of rows at a time.
@@ -217,13 +218,13 @@ pub fn sparse_routes(
     // The triangle of a few columns costs less than a few dozen iterations.
     let is_large = work > DENSE[0].max(2e3 * entries);
     [
-        (SparseRoute::Gradients(patience), is_large),
+        (SparseRoute::Gradients { most: patience, leak: 1e-12 }, is_large),
         // An iteration takes as long as a hundred dense operations for each entry.
         (SparseRoute::Cholesky(LONGEST_FACTOR.min(2e5 * entries)), is_large),
-        (SparseRoute::Gradients(5_000), work > 2e5 * entries && is_large),
+        (SparseRoute::Gradients { most: 5_000, leak: 1e-9 }, work > 2e5 * entries && is_large),
         (SparseRoute::Triangle, work <= DENSE[1] && size <= LARGEST_TRIANGLE as f64),
         (SparseRoute::Cholesky(LONGEST_FACTOR), 2e5 * entries < LONGEST_FACTOR),
-        (SparseRoute::Gradients(100_000), true),
+        (SparseRoute::Gradients { most: 100_000, leak: 1e-6 }, true),
     ]
     .into_iter()
     .filter_map(|(route, applies)| applies.then_some(route))

@@ -127,7 +127,7 @@ impl<'m> Problem<'m> {
             self.stretches.forget();
             let (name, found) = match *route {
                 SparseRoute::Triangle => break,
-                SparseRoute::Gradients(most) => ("Gradients", self.iterate(most)?),
+                SparseRoute::Gradients { most, leak } => ("Gradients", self.iterate(most, leak)?),
                 SparseRoute::Cholesky(most) => {
                     if analysis.is_none() {
                         analysis = Some(Pattern::of(&self.normal)?.and_then(Cholesky::analyse));
@@ -252,7 +252,7 @@ impl<'m> Problem<'m> {
         (0..scales.len()).map(|j| (counted(j) / largest).powi(2)).collect()
     }
 
-    fn iterate(&self, most: usize) -> Result<Option<Sparse>> {
+    fn iterate(&self, most: usize, most_leak: f64) -> Result<Option<Sparse>> {
         let Normal { diagonal, means, .. } = &self.normal;
         let of_ones = diagonal.last().copied().unwrap_or(0.0);
         let mut factors = Vec::from_iter(diagonal.iter().enumerate().map(|(j, &square)| {
@@ -269,8 +269,13 @@ impl<'m> Problem<'m> {
         }
 
         // Steps that are shortest in the user's units add up to the shortest solution.
-        let metric = self.metric();
-        let least = metric.iter().filter(|own| **own > 0.0).fold(1.0, |least, own| own.min(least));
+        let metric = shortest::involved(self.metric(), &left);
+        let least = shortest::least_weight(&metric);
+        // The rounding of the long columns' slopes is multiplied by the steps that the short ones need.
+        let leak = EPS * largest_part(&metric) / least;
+        if leak > most_leak {
+            return Ok(None);
+        }
         for (factor, weight) in
             factors.iter_mut().zip(metric).filter(|own| *own.0 > 0.0 && own.1 > 0.0)
         {
@@ -278,7 +283,10 @@ impl<'m> Problem<'m> {
         }
         let solver = self.solver(Preconditioner::Diagonal(factors), most);
         match self.run_all(&solver, &left)? {
-            Some((Some(left), found)) if self.is_null(&left) => self.finish(found, None).map(Some),
+            Some((Some(left), mut found)) if self.is_null(&left) => {
+                found.iter_mut().for_each(|(y, error, _)| *error += leak * norm(y));
+                self.finish(found, None).map(Some)
+            }
             _ => Ok(None),
         }
     }
@@ -336,7 +344,7 @@ impl<'m> Problem<'m> {
     /// The targets' shortest solutions, given a random null vector.
     fn shortest(&self, mut factor: Cholesky, sample: &[f64]) -> Result<Option<Vec<Found>>> {
         let mut shifts = shortest::involved(self.metric(), sample);
-        let least = shifts.iter().filter(|own| **own > 0.0).fold(1.0, |least, own| own.min(least));
+        let least = shortest::least_weight(&shifts);
         shifts.iter_mut().for_each(|own| *own *= shortest::SHIFT / least);
         if !factor.factor(&shifts)? {
             return Ok(None);

@@ -19,6 +19,11 @@ pub fn involved(metric: Vec<f64>, sample: &[f64]) -> Vec<f64> {
     metric.into_iter().zip(sample).map(|(own, z)| if z.abs() > least { own } else { 0.0 }).collect()
 }
 
+/// The least weight that is not zero. None is above 1.
+pub fn least_weight(metric: &[f64]) -> f64 {
+    metric.iter().filter(|own| **own > 0.0).fold(1.0, |least, own| own.min(least))
+}
+
 /// Shortens `y`, if `z` spans the null space.
 pub fn along_line(y: &mut [f64], z: &[f64], metric: &[f64]) {
     let with_z = |v: &[f64]| {
