@@ -91,6 +91,19 @@ class TestRowsFarApart:
         expected = Lasso(2 / mild.sum()).fit(x, y, mild).coef_
         assert_allclose(of.fit(x, y, weights=weights, l1=4).coef[1:], expected, atol=1e-6)
 
+    def test_a_residual_above_rounding_is_kept_beside_nearly_parallel_columns(self, rng):
+        a = np.column_stack([1 + 1e-13 * rng.normal(size=9), 1e9 * rng.normal(size=9), np.ones(9)])
+        a[4, 1:] = 0
+        assert of.solve(a, np.ones(9)).rss == pytest.approx(
+            float(exact_lstsq(a, np.ones(9)).rss), rel=1e-6, abs=0
+        )
+
+    def test_zeros_in_a_huge_unit_are_not_fill_values_to_the_absolute_loss(self, rng):
+        level, y = np.arange(15) % 3, 1e9 + rng.normal(size=15)
+        x = 2.0**50 * np.eye(3)[level, 1:]
+        medians = np.median(y.reshape(5, 3), axis=0)
+        assert_allclose(of.fit(x, y, loss="absolute", l1=1).predict(x), medians[level], rtol=1e-15)
+
     def test_a_row_of_rounding_noise_is_not_scaled_up(self):
         sines = np.sin(np.pi * np.outer(np.linspace(0, 1, 5), [1, 2, 3, 5, 6, 7]))
         assert of.solve(sines, [0, 1, 2, 1, 0.01]).rank == 3

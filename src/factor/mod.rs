@@ -20,3 +20,4 @@ pub mod triangle;
 pub mod updated;
 
 pub use graded::{EVEN_ORDERS, Graded, too_graded};
+pub use rotations::CANCELLED;

@@ -4,6 +4,7 @@
 use crate::design::System;
 use crate::double::Double;
 use crate::error::Result;
+use crate::factor::CANCELLED;
 use crate::factor::estimate::Extremes;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
@@ -132,9 +133,10 @@ impl<'a, T: Scalar> Reduced<'a, T> {
                     0.0
                 };
                 bounds[target] = iterate.bound + unsure;
-                // Even double-double leaves the largest of graded rows a residual that dwarfs the others.
-                rss[target] =
-                    iterate.rss.filter(|_| inverse.by_row.is_none()).unwrap_or(rss[target]);
+                // The rounding of the largest of graded rows may dwarf the residuals of the others.
+                let rounding = CANCELLED * inverse.extremes.largest * length;
+                let is_sure = |own: &f64| inverse.by_row.is_none() || own.sqrt() > rounding;
+                rss[target] = iterate.rss.filter(is_sure).unwrap_or(rss[target]);
             }
         }
 

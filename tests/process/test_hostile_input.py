@@ -511,7 +511,14 @@ def no_vertex_beats_the_absolute_fit(rng):
     peer = estimators().QuantileRegressor(alpha=l1 / (2 * weights.sum()))
     peer.fit(x, y, sample_weight=weights)
     options = {"weights": weights, "l1": l1 * unit, "loss": "absolute"}
-    model, has_dropped = noting_drops(of.fit, x * unit, y, **options)
+    try:
+        model, has_dropped = noting_drops(of.fit, x * unit, y, **options)
+    except np.linalg.LinAlgError as error:
+        # Only what looks like a fill value is refused: huge, and far above others in its column.
+        sizes = np.abs(np.column_stack([x, y]))
+        is_lost = (sizes > 0) & (sizes < 1e-11 * sizes.max(axis=0))
+        assert "fill values" in str(error) and unit > 1 and is_lost.any(), str(error)
+        return
     coefs = {"QuantileRegressor": np.append(peer.intercept_, peer.coef_)}
     if not (has_dropped and count_faint(x * unit, weights)):
         coefs["fit"] = model.coef * ([1.0] + [unit] * n)

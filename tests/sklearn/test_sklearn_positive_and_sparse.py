@@ -122,3 +122,12 @@ def test_times_beside_many_dummies(origin):
     )
     assert_allclose(moved.coef_, plain.coef_, atol=1e-10)
     assert_allclose(moved.intercept_, plain.intercept_ - origin * plain.coef_[:, -1], rtol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [2.0**12, 2.0**20, 2.0**28])
+def test_an_offset_target_keeps_the_slopes_of_columns_that_repeat_in_another_unit(unit):
+    x, y, _ = sparse_problem("random", 900, 300)
+    x, y = sp.hstack([x, x[:, :4], unit * x[:, [4]]]), 1e6 + y[:, 0]
+    x = x @ sp.diags(np.where(np.arange(305) % 10, 1, unit))
+    found, dense = (ours.LinearRegression().fit(own, y) for own in (x, x.toarray()))
+    assert_allclose(found.predict(x), dense.predict(x), rtol=0, atol=1e-7)

@@ -132,8 +132,10 @@ impl Solver<'_> {
             }
             let lengths = length(y);
             let ratios = both(|lane| steps[lane] / before[lane]);
-            // Either one may have been lucky. With no earlier step, nothing is predicted.
-            let contraction = (CAUTION * ratios[0].max(ratios[1]).max(0.0)).min(1.0);
+            // Either one may have been lucky. With no earlier step, nothing is predicted. Nor is it with
+            // a filter, which may pass a large intercept at once and hold back the rest.
+            let pace = if self.filter.is_some() { 1.0 } else { ratios[0].max(ratios[1]).max(0.0) };
+            let contraction = (CAUTION * pace).min(1.0);
             // The dual's unknowns may be longer than the solution, by as much as the condition number.
             let goal = if self.normal.is_dual { GOAL / self.stretches.ratio() } else { GOAL };
             for lane in 0..2 {
