@@ -98,11 +98,14 @@ class TestRowsFarApart:
             float(exact_lstsq(a, np.ones(9)).rss), rel=1e-6, abs=0
         )
 
-    def test_zeros_in_a_huge_unit_are_not_fill_values_to_the_absolute_loss(self, rng):
+    def test_zeros_in_a_huge_unit_are_not_taken_for_fill_values(self, rng):
         level, y = np.arange(15) % 3, 1e9 + rng.normal(size=15)
         x = 2.0**50 * np.eye(3)[level, 1:]
         medians = np.median(y.reshape(5, 3), axis=0)
         assert_allclose(of.fit(x, y, loss="absolute", l1=1).predict(x), medians[level], rtol=1e-15)
+        y = y + np.array([0, -9, 9])[level]
+        means = np.where(level < 2, y[level < 2].mean(), y[level == 2].mean())
+        assert_allclose(of.fit(x, y, bounds=(0, None)).predict(x), means, rtol=1e-14)
 
     def test_a_row_of_rounding_noise_is_not_scaled_up(self):
         sines = np.sin(np.pi * np.outer(np.linspace(0, 1, 5), [1, 2, 3, 5, 6, 7]))

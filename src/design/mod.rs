@@ -15,7 +15,7 @@ pub use compact::{Block, Compact};
 pub use grain::{Grain, largest_noise};
 pub use labels::{Labels, Totals};
 pub use layout::{Change, Design, Layout};
-pub use passes::{LOST, fold_rows, lopsided_columns, lost_entries, map_rows};
+pub use passes::{LOST, fold_rows, lopsided_columns, map_rows};
 pub use rows::{Rows, Split};
 pub use source::{
     Chunk, Coded, Compressed, Computed, Concatenated, Dtype, Marks, Masked, RowSet, Scaled, Stack,

@@ -61,13 +61,7 @@ pub const LOST: f64 = 1e-11;
 /// For each column, whether a quarter or more of its entries are lost beside its largest, but are not zero.
 /// What is only rounding to such a column as a whole may be all that those entries hold.
 pub fn lopsided_columns(source: &dyn Rows<f64>) -> Result<Vec<bool>> {
-    let (counts, m) = (lost_entries(source)?, source.shape().0);
-    Ok(counts.into_iter().map(|count| count > 0 && 4 * count >= m).collect())
-}
-
-/// For each column, how many entries are lost beside its largest, but are not zero.
-pub fn lost_entries(source: &dyn Rows<f64>) -> Result<Vec<usize>> {
-    let n = source.shape().1;
+    let (m, n) = source.shape();
     let each = |peaks: &mut Vec<f64>, _, block: View<'_, f64>| {
         peaks
             .iter_mut()
@@ -88,5 +82,8 @@ pub fn lost_entries(source: &dyn Rows<f64>) -> Result<Vec<usize>> {
         }
         Ok(())
     };
-    fold_rows(source, vec![0; n], each, |a, b| a.into_iter().zip(b).map(|(a, b)| a + b).collect())
+    let counts = fold_rows(source, vec![0; n], each, |a, b| {
+        a.into_iter().zip(b).map(|(a, b)| a + b).collect()
+    })?;
+    Ok(counts.into_iter().map(|count| count > 0 && 4 * count >= m).collect())
 }

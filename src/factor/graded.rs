@@ -52,10 +52,26 @@ impl<T: Scalar> Graded<T> {
 
     /// The binary orders between the largest row and the smallest, but for the pivots of the first few columns.
     pub fn spread(&self, skipped: usize) -> i32 {
-        let is_counted =
-            |&i: &usize| self.order[i] >= skipped && self.rows[(i, self.order[i])] != T::ZERO;
-        let grades = (0..self.grades.len()).filter(is_counted).map(|i| self.grades[i]);
+        let grades = self.pivot_rows(skipped).map(|i| self.grades[i]);
         grades.clone().max().zip(grades.min()).map_or(0, |(most, least)| most - least)
+    }
+
+    /// The most binary orders by which what made one of those pivots, or a target beside it, is below the
+    /// rest of its column. No unit changes this, though a huge one makes small rows of those that hold zeros.
+    pub fn depth(&self, skipped: usize) -> i32 {
+        let orders =
+            Vec::from_iter((0..self.rows.ncols()).map(|j| order_of(norm(self.rows.col(j)))));
+        let targets = self.order.len()..orders.len();
+        self.pivot_rows(skipped)
+            .flat_map(|i| targets.clone().chain([self.order[i]]).map(move |j| (i, j)))
+            .filter(|&at| self.terms[at] != T::ZERO)
+            .map(|(i, j)| orders[j] - order_of(self.terms[(i, j)].norm1()))
+            .fold(0, i32::max)
+    }
+
+    fn pivot_rows(&self, skipped: usize) -> impl Iterator<Item = usize> + Clone {
+        (0..self.grades.len())
+            .filter(move |&i| self.order[i] >= skipped && self.rows[(i, self.order[i])] != T::ZERO)
     }
 
     /// Whether every column has a pivot, of at least this grade.

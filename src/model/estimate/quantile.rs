@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::fitter::{Estimate, Fitter};
 use super::{lasso, least_squares};
-use crate::design::{Design, Scaled, System, lost_entries};
+use crate::design::{Design, Scaled, System};
 use crate::error::{Error, Result};
 use crate::factor::too_graded;
 use crate::interrupt;
@@ -28,19 +28,15 @@ pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate>
     };
     let domains = if l1.is_empty() { squared.domains } else { Vec::new() };
     let triangle = fitter.summary.targets_on_domains(fitter.layout, &domains)?;
-    let data = fitter
-        .data
-        .ok_or_else(|| Error::Invalid("the absolute loss needs the rows themselves".into()))?;
     // The simplex takes weights as costs, of any size, but compares the rows themselves in floating point.
-    // A column in a huge unit does no harm, although it makes small rows of those in which it is zero.
     if fitter.summary.has_even_weights() && noise::needed_spread(&triangle, 0)? > WIDEST_GRADES {
-        let plain = Design { layout: fitter.layout, domains: &[], x: &data.x };
-        if [lost_entries(&plain)?, lost_entries(&data.y)?].concat().iter().any(|&count| count > 0) {
-            return Err(too_graded("the absolute loss"));
-        }
+        return Err(too_graded("the absolute loss"));
     }
     let (n, k) = (triangle.unknowns(), triangle.targets());
     let (mut internal, mut iterations) = (zeros(n, k)?, Vec::new());
+    let data = fitter
+        .data
+        .ok_or_else(|| Error::Invalid("the absolute loss needs the rows themselves".into()))?;
     // Columns that the rank rule found dependent would only invite huge coefficients.
     let mut factors = vec![1.0; n];
     dependent.into_iter().for_each(|j: usize| factors[j] = 0.0);

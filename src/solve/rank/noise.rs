@@ -116,7 +116,8 @@ pub fn is_hidden<T: Scalar>(triangle: &Triangle<T>) -> Result<bool> {
 /// are not needed. A huge entry in a column of its own takes nothing from the other columns,
 /// unless a target has one too.
 pub fn needed_spread<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> Result<i32> {
-    let spread = triangle.graded.as_ref().map_or(0, |own| own.spread(skipped));
+    let graded = triangle.graded.as_ref().filter(|own| own.depth(skipped) > EVEN_ORDERS / 2);
+    let spread = graded.map_or(0, |own| own.spread(skipped));
     if spread <= EVEN_ORDERS {
         return Ok(spread);
     }
