@@ -195,11 +195,26 @@ class TestFillValues:
         with pytest.raises(np.linalg.LinAlgError, match="for absorbed effects"):
             of.fit(x[:, :2], y, absorb=g)
 
-    def test_in_an_input_and_the_target_they_do_not_hide_a_slope_from_the_lasso(self, rng):
+    @pytest.mark.parametrize("fill", [1e15, 1e18])
+    def test_in_an_input_and_the_target_they_do_not_hide_a_slope_from_the_lasso(self, fill, rng):
         x = rng.normal(size=(200, 2))
         y = x @ [1, 2] + rng.normal(size=200)
-        x[::70, 0] = y[::70] = 1e15
+        x[::70, 0] = y[::70] = fill
         assert_allclose(of.fit(x, y, l1=1e-6).coef, exact_lstsq(one(x), y).x, rtol=1e-5)
+
+    def test_huge_rows_that_settle_every_slope_leave_the_lasso_its_intercept(self, rng):
+        rows = rng.normal(size=(20, 4))
+        rows[:3] *= 1e14
+        x, y = rows[:, 1:], rows[:, 0]
+        assert_allclose(of.fit(x, y, l1=1e-6).coef, exact_lstsq(one(x), y).x, rtol=1e-9)
+
+    @pytest.mark.parametrize("options", [{"l1": 1e-3}, {"loss": "absolute"}, {"bounds": (0, None)}])
+    def test_in_half_the_rows_they_are_refused_too(self, options, rng):
+        x = rng.normal(size=(30, 3))
+        y = x @ [1, 2, -3] + rng.normal(size=30)
+        x[::2, 0] = y[::2] = 1e20
+        with pytest.raises(np.linalg.LinAlgError, match="fill values"):
+            of.fit(x, y, **options)
 
     @pytest.mark.parametrize("fill", [999_999, 9_999_999, 99_999_999, 1e20])
     def test_in_single_precision(self, fill, rng):
@@ -268,6 +283,15 @@ class TestFadingWeights:
         x[0, 0], weights = 0, 0.5 ** np.arange(200.0)[::-1]
         exact, model = Regression(rational(x), y, weights), fit(x, y, weights=weights)
         assert_allclose([*model.stderr, model.rss], [*exact.stderr(), exact.rss], rtol=1e-9)
+
+
+def test_bounds_refuse_a_huge_weight_that_an_offset_takes_out_of_reach(rng):
+    x, weights = rng.normal(size=(30, 2)), np.r_[1e18, np.ones(29)]
+    y = x @ [2, -3] + rng.normal(size=30)
+    slope = exact_lstsq(one(x[:, :1]), y, weights=weights).x[1]
+    assert_allclose(of.fit(x, y, weights=weights, bounds=(0, None)).coef[1:], [slope, 0], rtol=1e-9)
+    with pytest.raises(np.linalg.LinAlgError, match="huge weights"):
+        of.fit(x, 1e9 + y, weights=weights, bounds=(0, None))
 
 
 def test_hc3_does_not_take_a_huge_weight_for_certainty(rng):

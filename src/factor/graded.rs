@@ -50,7 +50,7 @@ impl<T: Scalar> Graded<T> {
         })
     }
 
-    /// The binary orders between the largest row and the smallest, but for the pivots of the first few columns.
+    /// The binary orders between the largest row and the smallest, but for the first few columns if their pivots lead.
     pub fn spread(&self, skipped: usize) -> i32 {
         let grades = self.pivot_rows(skipped).map(|i| self.grades[i]);
         grades.clone().max().zip(grades.min()).map_or(0, |(most, least)| most - least)
@@ -70,8 +70,8 @@ impl<T: Scalar> Graded<T> {
     }
 
     fn pivot_rows(&self, skipped: usize) -> impl Iterator<Item = usize> + Clone {
-        (0..self.grades.len())
-            .filter(move |&i| self.order[i] >= skipped && self.rows[(i, self.order[i])] != T::ZERO)
+        let first = self.order.iter().take_while(|&&j| j < skipped).count();
+        (first..self.grades.len()).filter(|&i| self.rows[(i, self.order[i])] != T::ZERO)
     }
 
     /// Whether every column has a pivot, of at least this grade.

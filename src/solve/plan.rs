@@ -218,7 +218,7 @@ pub fn sparse_routes(
     // The triangle of a few columns costs less than a few dozen iterations.
     let is_large = work > DENSE[0].max(2e3 * entries);
     [
-        (SparseRoute::Gradients { most: patience, leak: 1e-12 }, is_large),
+        (SparseRoute::Gradients { most: patience, leak: 1e-11 }, is_large),
         // An iteration takes as long as a hundred dense operations for each entry.
         (SparseRoute::Cholesky(LONGEST_FACTOR.min(2e5 * entries)), is_large),
         (SparseRoute::Gradients { most: 5_000, leak: 1e-9 }, work > 2e5 * entries && is_large),

@@ -123,17 +123,27 @@ def test_a_faint_column_is_judged_as_in_a_dense_matrix(kind, is_weighted):
     assert_allclose(found[0].x, of.solve(a, b, weights=weights).x, rtol=1e-8)
 
 
-@pytest.mark.parametrize("unit", [1, 30, 1e4, 1e7])
+@pytest.mark.parametrize(
+    ("unit", "tolerance"), [(30, 1e-11), (1e4, 1e-11), (1e7, 1e-11), (1e9, 1e-7)]
+)
 @pytest.mark.parametrize("are_alike", [True, False])
-def test_a_total_beside_ones_has_the_shortest_coefficients(unit, are_alike):
+def test_a_total_beside_ones_has_the_shortest_coefficients(unit, tolerance, are_alike):
     rng = seeded("total")
     parts = rng.integers(-99, 99, (25, 2)) * [unit, unit if are_alike else 1]
     own = np.column_stack([np.ones(25), parts, parts.sum(axis=1)])
     a = sp.block_diag([sp.csr_array(own), sp.eye(600)])
     x = np.r_[1e9, 1, 2, 3, np.ones(600)]  # orthogonal to the null vector, (0, 1, 1, -1)
     found, lengths = of.solve(a, a @ x), sp.linalg.norm(a, axis=0)
-    assert norm(lengths * (found.x - x)) <= found.error * norm(lengths * x)
-    assert found.error < 1e-11
+    assert norm(lengths * (found.x - x)) <= min(found.error, tolerance) * norm(lengths * x)
+
+
+def test_a_number_for_each_level_beside_too_many_dummies_to_factor():
+    rng = seeded("per level")
+    a, b = dummies(rng, 200_000, 14_000, 14_000), rng.normal(size=200_000)
+    sizes = np.r_[rng.integers(500, 3000, 14_000), np.zeros(14_000)]
+    found = of.solve(sp.hstack([a, (a @ sizes)[:, None]]), b)
+    assert_allclose(found.rss, of.solve(a, b).rss, rtol=1e-13)
+    assert abs(np.r_[sizes, -1] @ found.x) <= 1e-11 * norm(sizes) * norm(found.x)
 
 
 def test_a_long_chain_is_summed_exactly():

@@ -16,6 +16,7 @@ pub fn solve(
     if (0..free.coef.ncols()).all(|target| bounds.admits(free.coef.col(target))) {
         return Ok(free);
     }
+    fitter.refuse_lost_targets("a constrained fit")?;
     let mut plain = fitter.plain()?;
     let found = fitter.with_system(&[], |system| {
         f64::constrained((&mut plain, system), l2, bounds, &fitter.options())

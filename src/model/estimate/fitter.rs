@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::design::{Design, Domain, Layout, System};
+use crate::design::{Design, Domain, LOST, Layout, System, lopsided_columns};
 use crate::error::Result;
+use crate::factor::too_graded;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix};
 use crate::model::data::Data;
@@ -73,6 +74,22 @@ impl<'a> Fitter<'a> {
             fitter.spare_narrow_columns()?;
         }
         Ok(fitter)
+    }
+
+    /// Refuses a `task` that works in plain floating point, if a target's fill values are fitted and its other entries are
+    /// lost beside them. Where half the rows hold such values, the centre is huge, and no row looks small.
+    pub fn refuse_lost_targets(&self, task: &str) -> Result<()> {
+        let (triangle, n) = (&self.summary.triangle, self.summary.triangle.unknowns());
+        let Some(data) = self.data.filter(|_| triangle.graded.is_none()) else { return Ok(()) };
+        for target in 0..triangle.targets() {
+            if triangle.length(n + target) * LOST > 1.0
+                && triangle.rest[target] < LOST.powi(2) * triangle.square(n + target)
+                && lopsided_columns(&data.y.with_columns(&[target]))?[0]
+            {
+                return Err(too_graded(task));
+            }
+        }
+        Ok(())
     }
 
     /// A float32 column's noise allows for a sum of many such columns. Against the intercept alone it

@@ -16,6 +16,8 @@ use crate::solve::routes::triangle::{dependent_columns, invert_on_unit_columns};
 const TOLERATED_COST: f64 = 1e-7;
 /// The most binary orders between rows that double-double bridges.
 const WIDEST_GRADES: i32 = 64;
+/// Columns that share fill values enter one at a time, and the first gains only the square of their ratio.
+const WIDEST_SHARED: i32 = 48;
 
 fn too_ill_conditioned() -> Error {
     Error::Numerical(
@@ -38,6 +40,7 @@ pub struct Lassos<'a> {
 
 impl<'a> Lassos<'a> {
     pub fn new(fitter: &'a Fitter<'a>) -> Result<Self> {
+        fitter.refuse_lost_targets("the lasso")?;
         let plain = fitter.plain()?;
         let spread = noise::needed_spread(&plain, fitter.layout.free)?;
         Ok(Self { fitter, plain, spread, solver: None })
@@ -101,7 +104,8 @@ impl<'a> Lassos<'a> {
 
     pub fn extended(&self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
         let (fitter, summary) = (self.fitter, &*self.fitter.summary);
-        if self.spread > WIDEST_GRADES {
+        let is_shared = summary.has_even_weights() && noise::is_hidden(&self.plain)?;
+        if self.spread > if is_shared { WIDEST_SHARED } else { WIDEST_GRADES } {
             return Err(too_graded("the lasso"));
         }
         let domains: &[Domain] = if self.is_beyond_double(l1)? { &summary.domains } else { &[] };

@@ -16,6 +16,7 @@ use crate::solve::rank::noise;
 const WIDEST_GRADES: i32 = 42;
 
 pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate> {
+    fitter.refuse_lost_targets("the absolute loss")?;
     let summary = Cow::Borrowed(&*fitter.summary);
     let squared = least_squares::solve(&Fitter { summary, data: None, ..*fitter })?;
     let dependent = if l1.is_empty() {

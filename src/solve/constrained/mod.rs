@@ -126,7 +126,7 @@ impl Field for f64 {
         if constraints.lower.len() != n || ![1, k].contains(&constraints.d.ncols()) {
             return Err(Error::Invalid("the constraints do not match the problem".into()));
         }
-        if noise::needed_spread(triangle, 0)? > WIDEST_GRADES {
+        if noise::needed_precision(triangle)? > WIDEST_GRADES {
             return Err(Error::Numerical(
                 "a few rows or weights are too large beside the others for a constrained fit; \
                  drop rows that hold fill values, or state what huge weights demand with equals"

@@ -196,6 +196,8 @@ impl<'a> Extended<'a> {
     ) -> Result<Option<(Vector, usize)>> {
         let n = bounds.len();
         let length = dot(&self.columns[target], &self.columns[target]).hi.sqrt();
+        // The least move of the fit that is not rounding. Small rows that were kept apart have their own.
+        let least = length * if self.triangle.graded.is_some() { ROUNDING } else { f64::EPSILON };
         let mut members: Vec<usize> = (0..positive).filter(|&j| bounds[j] == 0.0).collect();
         let (mut x, mut signs) = (vec![Double::ZERO; n], vec![0.0; n]);
         for step in 1..=STEPS_PER_COLUMN * (n + 1) {
@@ -225,18 +227,19 @@ impl<'a> Extended<'a> {
 
             // What the members leave of a column may be tiny, and so may its excess. Their ratio is
             // how far the fit would move.
+            let residual = dot(&factors.left[target], &factors.left[target]).hi.sqrt();
             let gain = |j: usize| {
                 let (left, along) = (&factors.left[j], &factors.u[j]);
                 let correlation = dot(left, &factors.left[target]) + dot(along, &pull);
                 let sign = if j < positive { correlation.hi.signum() } else { 1.0 };
                 let terms: f64 = along.iter().zip(&pull).map(|(u, t)| (u.hi * t.hi).abs()).sum();
-                let excess =
-                    (correlation.times(sign) - bounds[j].into()).hi - ROUNDING * (length + terms);
-                (j, sign, excess / dot(left, left).hi.sqrt())
+                let size = dot(left, left).hi.sqrt();
+                let rounding = ROUNDING * (size * length + residual + terms);
+                (j, sign, ((correlation.times(sign) - bounds[j].into()).hi - rounding) / size)
             };
             let outside = (0..n).filter(|j| bounds[*j].is_finite() && !members.contains(j));
             match outside.map(gain).max_by(|a, b| a.2.total_cmp(&b.2)) {
-                Some((j, sign, gain)) if gain > f64::EPSILON * length => {
+                Some((j, sign, gain)) if gain > least => {
                     members.push(j);
                     signs[j] = sign;
                 }

@@ -11,7 +11,7 @@ use crate::factor::svd::singular_values;
 use crate::factor::triangle::Triangle;
 use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut};
-use crate::scalar::{EPS32, NOISE_FLOOR, Scalar};
+use crate::scalar::{EPS32, NOISE_FLOOR, Scalar, exponent_of};
 use crate::solve::rank::verdict::{NumericalRank, count_above};
 
 /// The noise of column `j` as a share of its norm. At 1 or more, the column is nothing else.
@@ -116,9 +116,10 @@ pub fn is_hidden<T: Scalar>(triangle: &Triangle<T>) -> Result<bool> {
 /// are not needed. A huge entry in a column of its own takes nothing from the other columns,
 /// unless a target has one too.
 pub fn needed_spread<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> Result<i32> {
-    let graded = triangle.graded.as_ref().filter(|own| own.depth(skipped) > EVEN_ORDERS / 2);
-    let spread = graded.map_or(0, |own| own.spread(skipped));
-    if spread <= EVEN_ORDERS {
+    let Some(graded) = &triangle.graded else { return Ok(0) };
+    let depth = graded.depth(skipped);
+    let spread = if depth > EVEN_ORDERS / 2 { graded.spread(skipped) } else { 0 };
+    if spread <= EVEN_ORDERS || depth > EVEN_ORDERS {
         return Ok(spread);
     }
     let plain = judge(triangle)?;
@@ -127,4 +128,16 @@ pub fn needed_spread<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> Resul
     let is_clear = plain.least_kept().ldexp(EVEN_ORDERS) > 1.0
         && (triangle.unknowns()..).zip(&triangle.rest).all(shows);
     Ok(if is_clear && judge_equilibrated(triangle, &plain)?.is_none() { 0 } else { spread })
+}
+
+/// The needed spread, or the orders between a target's norm and its variation in the small rows, which an
+/// offset makes more. The last pivot and the residual sample that variation.
+pub fn needed_precision<T: Scalar>(triangle: &Triangle<T>) -> Result<i32> {
+    let (spread, rows) = (needed_spread(triangle, 0)?, triangle.rows());
+    let below = |(j, &rest): (usize, &f64)| {
+        let variation = rest + rows[(rows.nrows() - 1, j)].modulus_squared();
+        (exponent_of(triangle.square(j)) - exponent_of(variation)) / 2
+    };
+    let inexact = (triangle.unknowns()..).zip(&triangle.rest).filter(|own| *own.1 > 0.0);
+    Ok(if spread > EVEN_ORDERS { inexact.map(below).fold(spread, i32::max) } else { spread })
 }

@@ -260,10 +260,10 @@ impl<'m> Problem<'m> {
             if centred > NOISE_FLOOR * square { centred.recip() } else { 0.0 }
         }));
         let solver = self.solver(Preconditioner::Diagonal(factors.clone()), most);
-        let Some((left, found)) = self.run_all(&solver, &self.probe)? else {
+        let Some((left, best)) = self.run_all(&solver, &self.probe)? else {
             return Ok(None);
         };
-        let Some(left) = left else { return self.finish(found, Some(0)).map(Some) };
+        let Some(left) = left else { return self.finish(best, Some(0)).map(Some) };
         if self.normal.is_dual {
             return Ok(None);
         }
@@ -272,23 +272,52 @@ impl<'m> Problem<'m> {
         let metric = shortest::involved(self.metric(), &left);
         let least = shortest::least_weight(&metric);
         // The rounding of the long columns' slopes is multiplied by the steps that the short ones need.
-        let leak = EPS * largest_part(&metric) / least;
-        if leak > most_leak {
-            return Ok(None);
-        }
+        let worst = EPS * largest_part(&metric) / least;
         for (factor, weight) in
             factors.iter_mut().zip(metric).filter(|own| *own.0 > 0.0 && own.1 > 0.0)
         {
             *factor = least / weight;
         }
         let solver = self.solver(Preconditioner::Diagonal(factors), most);
-        match self.run_all(&solver, &left)? {
-            Some((Some(left), mut found)) if self.is_null(&left) => {
-                found.iter_mut().for_each(|(y, error, _)| *error += leak * norm(y));
-                self.finish(found, None).map(Some)
-            }
-            _ => Ok(None),
+        let Some((Some(left), mut found)) = self.run_all(&solver, &left)? else { return Ok(None) };
+        if !self.is_null(&left) || !self.fit_alike(&best, &found)? {
+            return Ok(None);
         }
+        let leaks = match worst > most_leak {
+            true => self.leaks(&solver, &found)?,
+            false => Some(vec![worst; found.len()]),
+        };
+        let Some(leaks) = leaks.filter(|all| all.iter().all(|&own| own <= most_leak)) else {
+            return Ok(None);
+        };
+        found.iter_mut().zip(leaks).for_each(|((y, error, _), leak)| *error += leak * norm(y));
+        self.finish(found, None).map(Some)
+    }
+
+    /// Whether two sets of solutions have the same fitted values. Steps that are weighted very unevenly may
+    /// miss a short column.
+    fn fit_alike(&self, first: &[Found], second: &[Found]) -> Result<bool> {
+        for ((a, ..), (b, ..)) in first.iter().zip(second) {
+            let gap = Vec::from_iter(a.iter().zip(b).map(|(a, b)| [a - b, 0.0]));
+            if self.normal.times(&gap)?.1[0].sqrt() > 4.0 * self.noise * (norm(a) + norm(b)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Estimates the share of each solution that is in the null space: it is what is left of it as a probe.
+    fn leaks(&self, solver: &Solver<'_>, found: &[Found]) -> Result<Option<Vec<f64>>> {
+        /// The probe leaks too, and may cancel much of what it should show.
+        const MARGIN: f64 = 64.0;
+        // A solution as it stands would repeat its own roundings, and cancel them all.
+        let thirds =
+            Vec::from_iter(found.iter().map(|own| Vec::from_iter(own.0.iter().map(|y| y / 3.0))));
+        let left = self.run(solver, &Vec::from_iter(thirds.iter().map(|own| Lane::Probe(own))))?;
+        let share = |(left, start): (&Found, &Vec<f64>)| {
+            MARGIN * norm(&left.0) / norm(start).max(f64::MIN_POSITIVE)
+        };
+        Ok(left.map(|left| left.iter().zip(&thirds).map(share).collect()))
     }
 
     fn by_factor<'a>(&'a self, factor: &'a Cholesky) -> Solver<'a> {
