@@ -146,6 +146,16 @@ def test_a_number_for_each_level_beside_too_many_dummies_to_factor():
     assert abs(np.r_[sizes, -1] @ found.x) <= 1e-11 * norm(sizes) * norm(found.x)
 
 
+def test_a_rounded_multiple_beside_too_many_dummies_to_factor():
+    rng = seeded("multiple")
+    a, (price, b) = dummies(rng, 200_000, 14_000, 14_000), rng.normal(size=(2, 200_000))
+    once = of.solve(sp.hstack([a, price[:, None]]), b).x
+    twice = of.solve(sp.hstack([a, np.outer(price, [1, 1.2])]), b).x
+    assert_allclose(
+        twice, np.r_[once[:-1], once[-1] / 2.44 * np.array([1, 1.2])], rtol=0, atol=1e-10
+    )
+
+
 def test_a_long_chain_is_summed_exactly():
     steps = seeded("chain").integers(-5, 6, 99_999)
     path = np.r_[0, np.cumsum(steps)]

@@ -465,6 +465,13 @@ def polynomials_reach_the_exact_minimum(rng):
         assert gap < 1e-11 * s[0] / s[-1], f"polyfit: {gap:.1e}"
 
 
+def excuse_fill_values(error, x, y, weights):
+    """Only what looks like a fill value may be refused: huge, and far above its neighbours."""
+    sizes = np.abs(np.column_stack([x, y])) * np.sqrt(weights)[:, None]
+    is_lost = (sizes > 0) & (sizes < 1e-11 * sizes.max(axis=0))
+    assert "fill values" in str(error) and sizes.max() > 1e11 and is_lost.any(), str(error)
+
+
 @check
 def lassos_meet_the_optimality_conditions(rng):
     m, n = pick(rng, 2, 5, 12, 40, 300), pick(rng, 1, 3, 8, 20, 60)
@@ -478,7 +485,10 @@ def lassos_meet_the_optimality_conditions(rng):
     net = estimators().ElasticNet(alpha, l1_ratio=l1 / (2 * total) / alpha)
     net.fit(x, y, sample_weight=weights)
     unit = 2.0 ** pick(rng, 0, 0, 300, -300)
-    scaled = of.fit(x * unit, y, weights=weights, l1=l1 * unit, l2=l2 * unit**2).coef
+    try:
+        scaled = of.fit(x * unit, y, weights=weights, l1=l1 * unit, l2=l2 * unit**2).coef
+    except np.linalg.LinAlgError as error:
+        return excuse_fill_values(error, x * unit, y, weights)
     a = one(x)
     for label, coef in (
         ("fit", scaled * ([1.0] + [unit] * n)),
@@ -514,11 +524,7 @@ def no_vertex_beats_the_absolute_fit(rng):
     try:
         model, has_dropped = noting_drops(of.fit, x * unit, y, **options)
     except np.linalg.LinAlgError as error:
-        # Only what looks like a fill value is refused: huge, and far above others in its column.
-        sizes = np.abs(np.column_stack([x, y]))
-        is_lost = (sizes > 0) & (sizes < 1e-11 * sizes.max(axis=0))
-        assert "fill values" in str(error) and unit > 1 and is_lost.any(), str(error)
-        return
+        return excuse_fill_values(error, x * unit, y, weights)
     coefs = {"QuantileRegressor": np.append(peer.intercept_, peer.coef_)}
     if not (has_dropped and count_faint(x * unit, weights)):
         coefs["fit"] = model.coef * ([1.0] + [unit] * n)

@@ -118,7 +118,8 @@ pub fn is_hidden<T: Scalar>(triangle: &Triangle<T>) -> Result<bool> {
 pub fn needed_spread<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> Result<i32> {
     let Some(graded) = &triangle.graded else { return Ok(0) };
     let depth = graded.depth(skipped);
-    let spread = if depth > EVEN_ORDERS / 2 { graded.spread(skipped) } else { 0 };
+    let reach = if depth > EVEN_ORDERS / 2 { depth.max(variation_depth(triangle)) } else { 0 };
+    let spread = graded.spread(skipped).min(reach);
     if spread <= EVEN_ORDERS || depth > EVEN_ORDERS {
         return Ok(spread);
     }
@@ -130,14 +131,22 @@ pub fn needed_spread<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> Resul
     Ok(if is_clear && judge_equilibrated(triangle, &plain)?.is_none() { 0 } else { spread })
 }
 
-/// The needed spread, or the orders between a target's norm and its variation in the small rows, which an
-/// offset makes more. The last pivot and the residual sample that variation.
+/// The needed spread, or more where an offset in a target uses up digits too.
 pub fn needed_precision<T: Scalar>(triangle: &Triangle<T>) -> Result<i32> {
-    let (spread, rows) = (needed_spread(triangle, 0)?, triangle.rows());
+    let spread = needed_spread(triangle, 0)?;
+    Ok(if spread > EVEN_ORDERS { spread.max(variation_depth(triangle)) } else { spread })
+}
+
+/// The most binary orders between an inexact target's norm and its variation. The residual samples that, and
+/// so does the last pivot, unless it is the first column's, which takes any offset.
+fn variation_depth<T: Scalar>(triangle: &Triangle<T>) -> i32 {
+    let Some(graded) = &triangle.graded else { return 0 };
+    let last = graded.rows.nrows() - 1;
     let below = |(j, &rest): (usize, &f64)| {
-        let variation = rest + rows[(rows.nrows() - 1, j)].modulus_squared();
-        (exponent_of(triangle.square(j)) - exponent_of(variation)) / 2
+        let explained = graded.rows[(last, j)].modulus_squared();
+        let variation = rest + if graded.order[last] > 0 { explained } else { 0.0 };
+        let orders = (exponent_of(triangle.square(j)) - exponent_of(variation)) / 2;
+        if rest > NOISE_FLOOR.powi(2) * explained { orders } else { 0 }
     };
-    let inexact = (triangle.unknowns()..).zip(&triangle.rest).filter(|own| *own.1 > 0.0);
-    Ok(if spread > EVEN_ORDERS { inexact.map(below).fold(spread, i32::max) } else { spread })
+    (triangle.unknowns()..).zip(&triangle.rest).map(below).fold(0, i32::max)
 }

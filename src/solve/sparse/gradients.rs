@@ -7,13 +7,13 @@ use crate::interrupt;
 /// The iterations over which the pace is measured, if they are a small share of those allowed.
 const STRETCH: usize = 4;
 
-/// Reduces the preconditioned residual by the factor `reduction`, or declines as soon as the pace shows that
-/// `most` iterations will not do. `multiply` also gives its argument's product with the image.
+/// Reduces the preconditioned residual by the factor `reduction` or to `floor`, or declines as soon as the pace
+/// shows that `most` iterations will not do. `multiply` also gives its argument's product with the image.
 pub fn conjugate_gradients(
     mut residual: Vec<Pair>,
     mut multiply: impl FnMut(&[Pair]) -> Result<(Vec<Pair>, Pair)>,
     precondition: impl Fn(&[Pair]) -> Result<Vec<Pair>>,
-    (reduction, most): (f64, usize),
+    (reduction, floor, most): (f64, Pair, usize),
 ) -> Result<Option<Vec<Pair>>> {
     let (mut x, mut direction) = (vec![[0.0; 2]; residual.len()], vec![[0.0; 2]; residual.len()]);
     let (mut first, mut before, mut is_active) = (None, [f64::INFINITY; 2], [true; 2]);
@@ -22,7 +22,9 @@ pub fn conjugate_gradients(
     for count in 0..=most {
         let mut image = precondition(&residual)?;
         let squares = inner(&residual, &image);
-        let goals = *first.get_or_insert(squares.map(|own| own * reduction * reduction));
+        let goals = *first.get_or_insert(both(|lane| {
+            (squares[lane] * reduction * reduction).max(floor[lane].powi(2))
+        }));
         (0..2).for_each(|lane| {
             is_active[lane] &= squares[lane] > goals[lane] || squares[lane].is_nan()
         });

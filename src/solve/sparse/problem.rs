@@ -268,7 +268,7 @@ impl<'m> Problem<'m> {
             return Ok(None);
         }
 
-        // Steps that are shortest in the user's units add up to the shortest solution.
+        // Under steps that are shortest in the user's units, what is left of a solution as a probe is its surplus.
         let metric = shortest::involved(self.metric(), &left);
         let least = shortest::least_weight(&metric);
         // The rounding of the long columns' slopes is multiplied by the steps that the short ones need.
@@ -279,7 +279,17 @@ impl<'m> Problem<'m> {
             *factor = least / weight;
         }
         let solver = self.solver(Preconditioner::Diagonal(factors), most);
-        let Some((Some(left), mut found)) = self.run_all(&solver, &left)? else { return Ok(None) };
+        let starts = best.iter().map(|own| &own.0).chain([&left]);
+        let Some(mut found) =
+            self.run(&solver, &Vec::from_iter(starts.map(|own| Lane::Probe(own))))?
+        else {
+            return Ok(None);
+        };
+        let left = found.remove(best.len()).0;
+        for ((y, error, rss), best) in found.iter_mut().zip(&best) {
+            y.iter_mut().zip(&best.0).for_each(|(surplus, best)| *surplus = best - *surplus);
+            (*error, *rss) = (*error + best.1, best.2);
+        }
         if !self.is_null(&left) || !self.fit_alike(&best, &found)? {
             return Ok(None);
         }
@@ -308,16 +318,17 @@ impl<'m> Problem<'m> {
 
     /// Estimates the share of each solution that is in the null space: it is what is left of it as a probe.
     fn leaks(&self, solver: &Solver<'_>, found: &[Found]) -> Result<Option<Vec<f64>>> {
-        /// The probe leaks too, and may cancel much of what it should show.
+        /// A probe leaks too, and may cancel much of what it should show.
         const MARGIN: f64 = 64.0;
-        // A solution as it stands would repeat its own roundings, and cancel them all.
-        let thirds =
-            Vec::from_iter(found.iter().map(|own| Vec::from_iter(own.0.iter().map(|y| y / 3.0))));
-        let left = self.run(solver, &Vec::from_iter(thirds.iter().map(|own| Lane::Probe(own))))?;
-        let share = |(left, start): (&Found, &Vec<f64>)| {
-            MARGIN * norm(&left.0) / norm(start).max(f64::MIN_POSITIVE)
+        /// A solution as it stands would repeat its own roundings, and cancel them all.
+        const FACTORS: [f64; 2] = [0.7, 0.9];
+        let scaled = |own: &Found| FACTORS.map(|by| Vec::from_iter(own.0.iter().map(|y| y * by)));
+        let starts = Vec::from_iter(found.iter().flat_map(scaled));
+        let left = self.run(solver, &Vec::from_iter(starts.iter().map(|own| Lane::Probe(own))))?;
+        let share = |(left, own): (&[Found], &Found)| {
+            MARGIN * norm(&left[0].0).max(norm(&left[1].0)) / norm(&own.0).max(f64::MIN_POSITIVE)
         };
-        Ok(left.map(|left| left.iter().zip(&thirds).map(share).collect()))
+        Ok(left.map(|left| left.chunks(FACTORS.len()).zip(found).map(share).collect()))
     }
 
     fn by_factor<'a>(&'a self, factor: &'a Cholesky) -> Solver<'a> {

@@ -77,7 +77,7 @@ impl Solver<'_> {
     }
 
     /// Solves the normal equations for these right-hand sides.
-    fn solve(&self, right: Vec<Pair>) -> Result<Option<Vec<Pair>>> {
+    fn solve(&self, right: &[Pair], floor: Pair) -> Result<Option<Vec<Pair>>> {
         let multiply = |direction: &[Pair]| {
             let (found, squares) = (self.normal.times(direction)?, inner(direction, direction));
             for stretch in
@@ -88,10 +88,10 @@ impl Solver<'_> {
             Ok(found)
         };
         conjugate_gradients(
-            right,
+            right.to_vec(),
             multiply,
             |residual| self.precondition(residual),
-            (REDUCTION, self.most),
+            (REDUCTION, floor, self.most),
         )
     }
 
@@ -111,6 +111,7 @@ impl Solver<'_> {
     pub fn refine(&self, y: &mut Iterates, b: &[Pair]) -> Result<Option<Pair>> {
         let length = |y: &Iterates| norms(&Vec::from_iter(y.iter().map(|own| own.rounded())));
         let (first, mut before, mut errors) = (length(y), [f64::NAN; 2], [None; 2]);
+        let mut floor = [0.0; 2];
         for round in 0..MOST_ROUNDS {
             let rough = if round == 0 { self.rough_slopes(y, b)? } else { None };
             let (mut slopes, [_, squares]) = rough.map_or_else(|| self.normal.slopes(y, b), Ok)?;
@@ -124,7 +125,14 @@ impl Solver<'_> {
                     slopes.iter_mut().for_each(|own| own[lane] = 0.0);
                 }
             }
-            let Some(mut step) = self.solve(slopes)? else { break };
+            let mut step = self.solve(&slopes, floor)?;
+            // A dependency that holds only to rounding leaves a slope that no step can take away.
+            let is_diagonal = matches!(self.preconditioner, Preconditioner::Diagonal(_));
+            if step.is_none() && is_diagonal && round > 0 && floor == [0.0; 2] {
+                floor = squares.map(|own| EPS / 4.0 * own.sqrt());
+                step = self.solve(&slopes, floor)?;
+            }
+            let Some(mut step) = step else { break };
             let steps = norms(&step);
             self.filter.as_ref().map(|filter| filter.apply(&mut step)).transpose()?;
             for (y, step) in y.iter_mut().zip(&step) {
@@ -147,7 +155,8 @@ impl Solver<'_> {
                 }
             }
             if let [Some(a), Some(b)] = errors {
-                return Ok(Some([a, b]));
+                let gain = self.stretches.ratio().powi(2);
+                return Ok(Some([a + gain * floor[0], b + gain * floor[1]]));
             }
             before = steps;
         }
