@@ -123,17 +123,17 @@ def test_a_faint_column_is_judged_as_in_a_dense_matrix(kind, is_weighted):
     assert_allclose(found[0].x, of.solve(a, b, weights=weights).x, rtol=1e-8)
 
 
-@pytest.mark.parametrize(
-    ("unit", "tolerance"), [(30, 1e-11), (1e4, 1e-11), (1e7, 1e-11), (1e9, 1e-7)]
-)
+@pytest.mark.parametrize("unit", [30, 1e4, 1e7, 1e9])
 @pytest.mark.parametrize("are_alike", [True, False])
-def test_a_total_beside_ones_has_the_shortest_coefficients(unit, tolerance, are_alike):
+def test_a_total_beside_ones_has_the_shortest_coefficients(unit, are_alike):
     rng = seeded("total")
     parts = rng.integers(-99, 99, (25, 2)) * [unit, unit if are_alike else 1]
     own = np.column_stack([np.ones(25), parts, parts.sum(axis=1)])
     a = sp.block_diag([sp.csr_array(own), sp.eye(600)])
     x = np.r_[1e9, 1, 2, 3, np.ones(600)]  # orthogonal to the null vector, (0, 1, 1, -1)
     found, lengths = of.solve(a, a @ x), sp.linalg.norm(a, axis=0)
+    # Rounding tilts the null vector by eps times the ratio of the parts, in a dense matrix too.
+    tolerance = 1e-11 if are_alike else max(1e-11, 1e-16 * unit)
     assert norm(lengths * (found.x - x)) <= min(found.error, tolerance) * norm(lengths * x)
 
 
