@@ -68,17 +68,21 @@ EXPECTED = np.linalg.lstsq(one(TABLE[:, :3]), TABLE[:, 3], rcond=None)[0]
 
 def test_only_triangles_move(client):
     def received(dask_worker):
-        return sum(entry["total"] for entry in dask_worker.transfer_incoming_log)
+        """How many results move is the scheduler's choice, so this is the size of each."""
+        log = dask_worker.transfer_incoming_log
+        sizes = [entry["total"] / len(entry["keys"]) for entry in log]
+        log.clear()
+        return max(sizes, default=0)
 
     read = make_reader()
     table = dd.from_map(
         lambda number: pd.DataFrame(read(number), columns=list("abcy")), range(CHUNKS)
     )
-    before = sum(client.run(received).values())
+    client.run(received)
     model = fit(table[["a", "b", "c"]], table["y"], scheduler=client)
     assert_allclose(model.coef, EXPECTED, rtol=1e-12)
     assert model.names == ["intercept", "a", "b", "c"]
-    assert sum(client.run(received).values()) - before < ROWS * 8
+    assert max(client.run(received).values()) < ROWS  # an eighth of a chunk's column
 
 
 def test_a_lambda_basis_and_targets_in_memory(client):
