@@ -294,6 +294,11 @@ def test_bounds_refuse_a_huge_weight_that_an_offset_takes_out_of_reach(rng):
         of.fit(x, 1e9 + y, weights=weights, bounds=(0, None))
 
 
+def test_a_median_without_an_intercept_takes_huge_equal_weights():
+    model = of.fit(np.ones(3), [1, 2, 7], weights=[1e30] * 3, intercept=False, loss="absolute")
+    assert_allclose(model.coef, [2], rtol=1e-15)
+
+
 def test_hc3_does_not_take_a_huge_weight_for_certainty(rng):
     x, y, weights = rng.normal(size=(60, 2)), rng.normal(size=60), np.append(1e12, np.ones(59))
     assert np.isnan(of.fit(x, y, weights=weights, cov_type="HC3").stderr).all()

@@ -81,7 +81,7 @@ impl<'a> Fitter<'a> {
     pub fn refuse_lost_targets(&self, task: &str) -> Result<()> {
         let (triangle, n) = (&self.summary.triangle, self.summary.triangle.unknowns());
         let Some(data) = self.data.filter(|_| triangle.graded.is_none()) else { return Ok(()) };
-        for target in 0..triangle.targets() {
+        for target in 0..self.summary.targets.len() {
             if triangle.length(n + target) * LOST > 1.0
                 && triangle.rest[target] < LOST.powi(2) * triangle.square(n + target)
                 && lopsided_columns(&data.y.with_columns(&[target]))?[0]
