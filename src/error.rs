@@ -16,6 +16,8 @@ pub enum Error {
     Invalid(String),
     /// The problem has no answer of the kind that was asked for, or an iteration failed.
     Numerical(String),
+    /// Rows are too far apart in size for a `task`: those of these `targets`, or else of the design.
+    UnevenRows { task: &'static str, targets: Vec<usize> },
     /// A matrix of this shape could not be allocated.
     OutOfMemory { rows: usize, columns: usize },
     /// One member of a stack failed; `index` counts in C order.
@@ -34,6 +36,16 @@ impl fmt::Display for Error {
                 write!(f, "{input} has a missing value at row {row}, column {column}")
             }
             Self::Invalid(message) | Self::Numerical(message) => f.write_str(message),
+            Self::UnevenRows { task, targets } => {
+                if let Some(target) = targets.first() {
+                    write!(f, "in target {target}, ")?;
+                }
+                write!(
+                    f,
+                    "a few rows or weights are too large beside the others for {task}; drop rows \
+                     that hold fill values or have next to no weight, and use no huge weights"
+                )
+            }
             Self::OutOfMemory { rows, columns } => {
                 write!(f, "not enough memory for a {rows} x {columns} matrix")
             }

@@ -93,7 +93,9 @@ pub fn stack_error(error: Error, shape: &[usize]) -> PyErr {
 
 fn exception(error: Error, message: String) -> PyErr {
     match error {
-        Error::NotFinite { .. } | Error::Numerical(_) => LinAlgError::new_err(message),
+        Error::NotFinite { .. } | Error::Numerical(_) | Error::UnevenRows { .. } => {
+            LinAlgError::new_err(message)
+        }
         Error::Invalid(_) | Error::Missing { .. } => PyValueError::new_err(message),
         Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
         Error::Member { cause, .. } => exception(*cause, message),

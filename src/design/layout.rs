@@ -1,14 +1,14 @@
 //! A model's design matrix: an intercept, then the columns of each term, made from the inputs.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::design::terms::{Coding, Linear, Sample};
+use crate::design::change::{Change, collected};
+use crate::design::terms::{Coding, Combination, Linear, Sample, Source};
 use crate::design::{Domain, Noise, Rows, Table, Term};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::Tile;
-use crate::matrix::{ColumnsMut, Matrix, View, ViewMut, split_columns, zeros};
+use crate::matrix::{ColumnsMut, ViewMut, split_columns};
 use crate::parallel;
 
 /// Which columns a design matrix has.
@@ -24,6 +24,10 @@ pub struct Layout {
     pub degrees: Vec<usize>,
     /// The highest of those.
     pub degree: usize,
+    /// Whether the domains do more than take a constant off each column.
+    pub is_polynomial: bool,
+    /// A column of ones as a sum of the columns. Without one, there are no domains.
+    constant: Vec<(usize, f64)>,
     is_linear: bool,
 }
 
@@ -33,22 +37,30 @@ impl Layout {
         let (free, mut degrees) = (usize::from(intercept), vec![0; inputs]);
         let mut end = free;
         let place = |term: Term| {
-            term.inputs.iter().for_each(|&j| degrees[j] = term.kind.degree().max(degrees[j]));
+            for (place, &j) in term.inputs.iter().enumerate() {
+                degrees[j] = degrees[j].max(term.kind.degree(place));
+            }
             let start = end;
             end += term.kind.columns();
             (term, start..end)
         };
         let is_linear =
             matches!(&terms[..], [only] if only.kind.is_linear() && only.takes_all(inputs));
-        let terms = terms.into_iter().map(place).collect();
-        Self {
-            inputs,
-            free,
-            terms,
-            degree: degrees.iter().copied().max().unwrap_or(0),
-            degrees,
-            is_linear,
-        }
+        let terms: Vec<_> = terms.into_iter().map(place).collect();
+        let degree = degrees.iter().copied().max().unwrap_or(0);
+        let is_polynomial = degree > 1 || terms.iter().any(|(term, _)| term.kind.has_lower_terms());
+        let constant = vec![(0, 1.0); free];
+        Self { inputs, free, terms, degrees, degree, is_polynomial, constant, is_linear }
+    }
+
+    /// The same layout, in which this sum of columns is a column of ones.
+    pub fn with_constant(self, constant: Vec<(usize, f64)>) -> Self {
+        Self { constant, ..self }
+    }
+
+    /// Whether the polynomial columns may be on other domains than the default.
+    pub fn takes_domains(&self) -> bool {
+        !self.constant.is_empty()
     }
 
     pub fn columns(&self) -> usize {
@@ -74,7 +86,7 @@ impl Layout {
         for (term, span) in self.terms.iter().filter(|(term, _)| term.kind.shows_missing()) {
             term.inputs.iter().for_each(|&j| shown[j] |= !span.is_empty());
         }
-        shown.into_iter().all(|shown| shown) && self.degree <= 1 && !self.has_callback()
+        shown.into_iter().all(|shown| shown) && !self.is_polynomial && !self.has_callback()
     }
 
     /// The terms whose rows are sparse, each with its first column.
@@ -115,18 +127,53 @@ impl Layout {
     }
 
     /// The matrix `M` for which the design on the domains `to` is the one on `from` times `M`.
-    /// Domains other than the default need an intercept.
+
     pub fn change(&self, from: &[Domain], to: &[Domain]) -> Change {
         let mut columns: Vec<_> = (0..self.columns()).map(|j| vec![(j, Double::ONE)]).collect();
-        for (term, span) in self.terms.iter().filter(|_| from != to) {
-            let place =
-                |(own, weight): (Option<usize>, _)| (own.map_or(0, |j| span.start + j), weight);
-            let change = term.kind.change(&own(term, from), &own(term, to));
+        if from == to {
+            return Change(columns);
+        }
+        for (term, span) in &self.terms {
+            let change = term.kind.change(&term.domains(from), &term.domains(to));
             for (j, sum) in span.clone().zip(change.unwrap_or_default()) {
-                columns[j] = sum.into_iter().map(place).collect();
+                columns[j] = self.placed(sum, span.start);
             }
         }
         Change(columns)
+    }
+
+    /// A combination of a term whose columns begin at `first`, as a sum of the design's columns.
+    fn placed(&self, sum: Combination, first: usize) -> Vec<(usize, Double)> {
+        let mut terms = Vec::with_capacity(sum.len());
+        for (source, weight) in sum {
+            match source {
+                Source::Own(j) => terms.push((first + j, weight)),
+                Source::Design(j) => terms.push((j, weight)),
+                Source::Constant => {
+                    terms.extend(self.constant.iter().map(|&(j, part)| (j, weight.times(part))))
+                }
+            }
+        }
+        if self.is_polynomial { collected(terms.into_iter()) } else { terms }
+    }
+
+    /// The [perturbations](crate::design::terms::Kind::perturbations) of the columns on `domains`.
+    pub fn perturbations(
+        &self,
+        domains: &[Domain],
+        precisions: &[f64],
+    ) -> Result<Vec<Perturbation>> {
+        let mut found = Vec::new();
+        let sample = Sample { precisions: precisions.to_vec(), rows: None };
+        for (term, span) in self.terms.iter().filter(|(term, _)| term.kind.has_lower_terms()) {
+            for (j, sum) in term.kind.perturbations(&term.domains(domains), &sample.of(term))? {
+                found.push(Perturbation {
+                    column: span.start + j,
+                    sum: self.placed(sum, span.start),
+                });
+            }
+        }
+        Ok(found)
     }
 
     /// The noise of every column on `domains`, for inputs of these `precisions`.
@@ -139,7 +186,7 @@ impl Layout {
         let mut noise = vec![Noise::default(); self.free];
         let sample = Sample { precisions: precisions.to_vec(), rows: x.cloned() };
         for (term, _) in &self.terms {
-            noise.extend(term.kind.noise(&own(term, domains), &sample.of(term))?);
+            noise.extend(term.kind.noise(&term.domains(domains), &sample.of(term))?);
         }
         Ok(noise)
     }
@@ -149,47 +196,30 @@ impl Layout {
         self.terms.iter().flat_map(|(term, span)| span.clone().take(term.kind.given()))
     }
 
-    /// One of those, and the columns that its term makes from it.
-    pub fn family(&self, given: usize) -> Vec<usize> {
-        let owner = self.terms.iter().filter(|(_, span)| span.contains(&given));
-        owner
-            .flat_map(|(term, span)| {
-                term.kind.family(given - span.start).into_iter().map(|j| span.start + j)
-            })
-            .collect()
-    }
-}
-
-/// The part of `values`, which has one for each input or is empty, that belongs to a term.
-fn own<'a, V: Copy>(term: &Term, values: &'a [V]) -> Cow<'a, [V]> {
-    if term.takes_all(values.len()) || values.is_empty() {
-        return values.into();
-    }
-    term.inputs.iter().map(|&j| values[j]).collect()
-}
-
-/// A sparse matrix in double-double: for each column, its rows and entries.
-pub struct Change(pub Vec<Vec<(usize, Double)>>);
-
-impl Change {
-    /// `M (hi + lo)`, summed in double-double: coefficients on the new domains become those on the old.
-    pub fn apply(&self, hi: View<'_, f64>, lo: Option<&Matrix<f64>>) -> Result<Matrix<f64>> {
-        let mut result = zeros(hi.nrows(), hi.ncols())?;
-        for target in 0..hi.ncols() {
-            let mut sums = vec![Double::ZERO; hi.nrows()];
-            for (j, column) in self.0.iter().enumerate() {
-                let value =
-                    Double { hi: hi[(j, target)], lo: lo.map_or(0.0, |lo| lo[(j, target)]) };
-                match column[..] {
-                    // Infinities pass through unchanged, where a product would make them NaN.
-                    [(i, Double::ONE)] if i == j => sums[j] = value,
-                    _ => column.iter().for_each(|&(i, entry)| sums[i] = sums[i] + entry * value),
-                }
+    /// One of those, and the columns that are multiples of it.
+    pub fn multiples_of(&self, given: usize) -> Vec<usize> {
+        let input_of = |(term, span): &(Term, Range<usize>)| {
+            Some(term.inputs[term.kind.input_of(given - span.start)?])
+        };
+        let owner = self.terms.iter().find(|(_, span)| span.contains(&given));
+        let Some(input) = owner.and_then(input_of) else { return vec![given] };
+        let mut columns = Vec::new();
+        for (term, span) in &self.terms {
+            if let Some(place) = term.inputs.iter().position(|&j| j == input) {
+                columns.extend(
+                    span.clone().filter(|j| term.kind.is_multiple_of(j - span.start, place)),
+                );
             }
-            result.col_mut(target).iter_mut().zip(sums).for_each(|(slot, sum)| *slot = sum.hi);
         }
-        Ok(result)
+        columns
     }
+}
+
+/// What the rounding of one input may add to a column.
+pub struct Perturbation {
+    pub column: usize,
+    /// A sum of the design's columns.
+    pub sum: Vec<(usize, Double)>,
 }
 
 /// The design matrix of `x`, with its polynomial columns on `domains`.
@@ -223,7 +253,7 @@ impl Design<'_> {
         let is_located = |term: &&Term| is_compact && term.kind.coding().is_some();
         let (terms, mut at) = (layout.terms.iter().map(|(term, _)| term), layout.free);
         for term in terms.clone().filter(|term| !is_located(term)) {
-            let (count, domains) = (term.kind.columns(), own(term, domains));
+            let (count, domains) = (term.kind.columns(), term.domains(domains));
             let (hi, lo) =
                 (hi.columns_mut(at, count), lo.as_mut().map(|lo| lo.columns_mut(at, count)));
             term.on_inputs(inputs.view(), |x| term.kind.fill(x, &domains, hi, lo))?;
@@ -235,7 +265,10 @@ impl Design<'_> {
             let count = term.kind.width();
             let (hi, lo) =
                 (hi.columns_mut(at, count), lo.as_mut().map(|lo| lo.columns_mut(at, count)));
-            term.on_inputs(inputs.view(), |x| term.kind.locate(x, cells.col_mut(index), hi, lo))?;
+            let domains = term.domains(domains);
+            term.on_inputs(inputs.view(), |x| {
+                term.kind.locate(x, &domains, cells.col_mut(index), hi, lo)
+            })?;
             at += count;
         }
         Ok(())
@@ -270,7 +303,7 @@ mod tests {
     use super::*;
     use crate::design::Strided;
     use crate::design::terms::Polynomial;
-    use crate::matrix::Columns;
+    use crate::matrix::{Columns, Matrix};
     use crate::testing::Random;
 
     #[test]

@@ -1,21 +1,25 @@
 //! Matrices as blocks of rows. A design matrix is never held whole: whatever needs it asks for a
 //! few hundred rows at a time, in a tile that fits the cache.
 
+mod change;
 mod compact;
-mod grain;
+
 mod labels;
 mod layout;
 mod passes;
+pub mod precision;
 mod rows;
 mod source;
 mod system;
 pub mod terms;
+pub mod tiny;
 
+pub use change::Change;
 pub use compact::{Block, Compact};
-pub use grain::{Grain, largest_noise};
+
 pub use labels::{Labels, Totals};
-pub use layout::{Change, Design, Layout};
-pub use passes::{LOST, fold_rows, lopsided_columns, map_rows};
+pub use layout::{Design, Layout};
+pub use passes::{fold_rows, map_rows};
 pub use rows::{Rows, Split};
 pub use source::{
     Chunk, Coded, Compressed, Computed, Concatenated, Dtype, Marks, Masked, RowSet, Scaled, Stack,

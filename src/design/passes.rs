@@ -4,9 +4,9 @@ use crate::design::{Rows, Split};
 use crate::error::Result;
 use crate::interrupt;
 use crate::kernel::Tile;
-use crate::matrix::{Columns, View, ViewMut, row_blocks};
+use crate::matrix::{View, ViewMut, row_blocks};
 use crate::parallel;
-use crate::scalar::{Scalar, largest_part};
+use crate::scalar::Scalar;
 
 /// Tiles in one task: enough to repay allocating the tile.
 const TILES_PER_TASK: usize = 8;
@@ -53,37 +53,4 @@ pub fn fold_rows<T: Scalar, S: Clone + Send + Sync>(
         Ok(found)
     };
     split.reduce(split.reading_work(), leaf, |a, b| Ok(merge(a, b)))
-}
-
-/// A number is lost beside one that it is this share of, whose rounding leaves it five digits.
-pub const LOST: f64 = 1e-11;
-
-/// For each column, whether a quarter or more of its entries are lost beside its largest, but are not zero.
-/// What is only rounding to such a column as a whole may be all that those entries hold.
-pub fn lopsided_columns(source: &dyn Rows<f64>) -> Result<Vec<bool>> {
-    let (m, n) = source.shape();
-    let each = |peaks: &mut Vec<f64>, _, block: View<'_, f64>| {
-        peaks
-            .iter_mut()
-            .enumerate()
-            .for_each(|(j, peak)| *peak = peak.max(largest_part(block.col(j))));
-        Ok(())
-    };
-    let peaks = fold_rows(source, vec![0.0; n], each, |a, b| {
-        a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect()
-    })?;
-    let each = |counts: &mut Vec<usize>, _, block: View<'_, f64>| {
-        for (j, count) in counts.iter_mut().enumerate() {
-            *count += block
-                .col(j)
-                .iter()
-                .filter(|own| **own != 0.0 && own.abs() < LOST * peaks[j])
-                .count();
-        }
-        Ok(())
-    };
-    let counts = fold_rows(source, vec![0; n], each, |a, b| {
-        a.into_iter().zip(b).map(|(a, b)| a + b).collect()
-    })?;
-    Ok(counts.into_iter().map(|count| count > 0 && 4 * count >= m).collect())
 }

@@ -50,12 +50,16 @@ impl<'a, T: Scalar> System<'a, T> {
         Split::of::<T>(m, n, n + k)
     }
 
-    /// The number of rows whose weight is not zero, and the norm of a column of ones.
+    /// The number of rows whose weight is not zero.
     #[inline]
-    pub fn observations(&self) -> (usize, f64) {
-        let rows = self.a.shape().0;
-        self.weights
-            .map_or((rows, (rows as f64).sqrt()), |weights| (weights.positive, weights.norm))
+    pub fn observations(&self) -> usize {
+        self.weights.map_or(self.a.shape().0, |weights| weights.positive)
+    }
+
+    /// The norm of a weighted column of ones.
+    #[inline]
+    pub fn norm_of_ones(&self) -> f64 {
+        self.weights.map_or((self.a.shape().0 as f64).sqrt(), |weights| weights.norm)
     }
 
     /// The power of two that [`Weights`] takes out of every row.

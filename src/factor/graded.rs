@@ -7,7 +7,7 @@
 
 use super::rotations::{CANCELLED, Rotated, Row, order_of, triangularize};
 use super::triangle::Triangle;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, check_room, copy_of, tabulate};
 use crate::scalar::{Scalar, norm};
 
@@ -56,17 +56,20 @@ impl<T: Scalar> Graded<T> {
         grades.clone().max().zip(grades.min()).map_or(0, |(most, least)| most - least)
     }
 
-    /// The most binary orders by which what made one of those pivots, or a target beside it, is below the
-    /// rest of its column. No unit changes this, though a huge one makes small rows of those that hold zeros.
-    pub fn depth(&self, skipped: usize) -> i32 {
-        let orders =
-            Vec::from_iter((0..self.rows.ncols()).map(|j| order_of(norm(self.rows.col(j)))));
-        let targets = self.order.len()..orders.len();
-        self.pivot_rows(skipped)
-            .flat_map(|i| targets.clone().chain([self.order[i]]).map(move |j| (i, j)))
-            .filter(|&at| self.terms[at] != T::ZERO)
-            .map(|(i, j)| orders[j] - order_of(self.terms[(i, j)].norm1()))
-            .fold(0, i32::max)
+    /// The most binary orders by which the terms that made one of those pivots are below the rest of
+    /// their column, or the terms beside it in the column of a `target` are. That is at most the spread.
+    /// Unlike the spread, it does not grow when a huge unit makes small rows of those that hold zeros.
+    pub fn depth(&self, skipped: usize, target: Option<usize>) -> i32 {
+        let mut depth = 0;
+        for i in self.pivot_rows(skipped) {
+            for j in target.into_iter().chain([self.order[i]]) {
+                let terms = self.terms[(i, j)].norm1();
+                if terms > 0.0 {
+                    depth = depth.max(order_of(norm(self.rows.col(j))) - order_of(terms));
+                }
+            }
+        }
+        depth.min(self.spread(skipped))
     }
 
     fn pivot_rows(&self, skipped: usize) -> impl Iterator<Item = usize> + Clone {
@@ -105,14 +108,6 @@ impl<T: Scalar> Graded<T> {
         let terms = entries.iter().enumerate().map(size).collect();
         Row::new(entries, terms)
     }
-}
-
-/// The refusal of a `task` that must work on such rows one by one, or in plain floating point.
-pub fn too_graded(task: &str) -> Error {
-    Error::Numerical(format!(
-        "a few rows or weights are too large beside the others for {task}; drop rows that hold \
-         fill values or have next to no weight"
-    ))
 }
 
 /// The grade that all rows are scaled to.

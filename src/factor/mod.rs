@@ -19,5 +19,5 @@ pub mod svd;
 pub mod triangle;
 pub mod updated;
 
-pub use graded::{EVEN_ORDERS, Graded, too_graded};
+pub use graded::{EVEN_ORDERS, Graded};
 pub use rotations::CANCELLED;

@@ -4,6 +4,7 @@
 use super::dense::{inner, subtract};
 use super::triangle::Triangle;
 use crate::design::Change;
+use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, tabulate};
@@ -55,6 +56,18 @@ impl<T: Scalar> Triangle<T> {
     /// The norm of column `j` of `[A | B]` in the user's units, which may overflow.
     pub fn length(&self, j: usize) -> f64 {
         self.square(j).sqrt().ldexp(self.exponents[j])
+    }
+
+    /// The norm of a sum of columns of `A`, all in the user's units.
+    pub fn length_of_sum(&self, terms: &[(usize, Double)]) -> f64 {
+        let mut sum = vec![T::ZERO; self.data.nrows()];
+        for &(j, weight) in terms {
+            let weight = self.unstored(j, weight.hi);
+            sum.iter_mut()
+                .zip(self.data.col(j))
+                .for_each(|(sum, entry)| *sum += entry.scale(weight));
+        }
+        norm(&sum)
     }
 
     /// Takes rows of `A`, or of `[A | B]`, to the stored scale.
@@ -129,15 +142,18 @@ impl<T: Scalar> Triangle<T> {
 }
 
 impl Triangle<f64> {
-    /// The triangle of `A M`, for any `M`.
-    pub fn combined(&self, change: &Change) -> Result<Self> {
-        let all = |count: usize| Vec::from_iter(0..count);
-        self.times(change)?.select(&all(change.0.len()), &all(self.targets()))
+    /// The triangle of `A M`. Each new column has the noise of the columns that make it, and the
+    /// rounding of their sum.
+    pub fn times(&self, change: &Change) -> Result<Self> {
+        let product = self.product_with(change)?;
+        if change.0.len() == self.unknowns() && change.is_upper_triangular() {
+            return Ok(product);
+        }
+        product.select(&Vec::from_iter(0..change.0.len()), &Vec::from_iter(0..self.targets()))
     }
 
-    /// The same, if `M` is upper triangular. Each new column has the noise of the columns that make it,
-    /// and the rounding of their sum.
-    pub fn times(&self, change: &Change) -> Result<Self> {
+    /// `[R M | Z]`, which is triangular only if `M` is.
+    fn product_with(&self, change: &Change) -> Result<Self> {
         /// A column within this many binary orders of its present scale is left in it.
         const SAFE_ORDERS: i32 = 200;
         /// The errors of a reduction and of the sum, relative to its terms.

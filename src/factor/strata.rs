@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use super::graded::EVEN_ORDERS;
 use super::reduce::{Reduction, reduce};
 use super::triangle::Triangle;
-use crate::design::{Grain, Rows, Strided, System, Weights, fold_rows, largest_noise};
+use crate::design::tiny::{Digits, TINY};
+use crate::design::{Rows, Strided, System, Weights, fold_rows};
 use crate::error::Result;
 use crate::interrupt;
 use crate::kernel::{Tile, vectorized};
 use crate::matrix::{Columns, View};
-use crate::scalar::{EPS, Scalar, exponent_of, largest_part, power_of_two};
+use crate::scalar::{Scalar, exponent_of, power_of_two};
 
 /// Binary orders in a stratum, whose smallest rows then keep thirteen digits.
 const STRATUM_ORDERS: i32 = 8;
@@ -71,7 +72,7 @@ pub fn regrade<T: Scalar>(
 struct Sizes<'a, T> {
     system: &'a System<'a, T>,
     measure: RowSize,
-    /// The size of the entries beside which a row might be rounding noise.
+    /// The size that a row gets if it is only the rounding residue of a row of zeros.
     ordinary: f64,
 }
 
@@ -80,7 +81,7 @@ impl<T: Scalar> Sizes<'_, T> {
     fn measure(&self, start: usize, block: View<'_, T>) -> Result<[Vec<f64>; 2]> {
         let (n, height) = (self.system.shape().1, block.nrows());
         let roots = Weights::roots(self.system.weights, start, height)?;
-        let RowSize::Entries { origin, single } = self.measure else {
+        let RowSize::Entries { origin, .. } = self.measure else {
             return Ok([roots, vec![1.0; height]]);
         };
         let mut sizes = vec![origin; height];
@@ -95,25 +96,15 @@ impl<T: Scalar> Sizes<'_, T> {
             },
         );
         for (i, size) in sizes.iter_mut().enumerate() {
-            let is_faint = *size < largest_noise(single) * self.ordinary;
-            if is_faint
-                && Grain::is_within_reach(*size, self.ordinary)
-                && self.is_noise(block, i, *size, single)
-            {
-                *size = self.ordinary;
+            if *size < TINY * self.ordinary {
+                // Scaling up a rounding residue would turn it into rank.
+                let row = Vec::from_iter(block.row(i).iter().take(n).copied());
+                if Digits::of(&row).is_residue() {
+                    *size = self.ordinary;
+                }
             }
         }
         Ok([roots, sizes])
-    }
-
-    /// Whether a tiny row is what rounding left of a row of zeros, and so must not be scaled up:
-    /// its target is not tiny too, or its entries have the few bits that cancellation leaves.
-    fn is_noise(&self, block: View<'_, T>, i: usize, size: f64, single: bool) -> bool {
-        let (m, n, _) = self.system.shape();
-        let row: Vec<T> = block.row(i).iter().copied().collect();
-        let is_alone = largest_part(&row[n..]) > size * power_of_two(EVEN_ORDERS);
-        (is_alone && size < m.max(n) as f64 * EPS * self.ordinary)
-            || (m >= n && Grain::of(&row[..n]).is_coarse(single))
     }
 
     /// The binary orders between the largest weighted row and the smallest that is not zero.

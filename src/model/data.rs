@@ -111,6 +111,20 @@ impl<'a> Data<'a> {
         Ok((self.with_rows(absorb.rows().except(&dropped)), factors))
     }
 
+    /// The rows that a target with no gaps or weights of its own would have. Its values are ones.
+    pub fn with_complete_inputs(&self, missing: Missing) -> Result<Self> {
+        let weights = if self.has_own_weights() { None } else { self.weights.clone() };
+        let ones = Self::new(self.x.clone(), self.x.with_columns(&[]).with_ones(), weights);
+        let structure = self.structure.clone();
+        Ok(Self { structure, ..ones }.groups(missing, false)?.swap_remove(0))
+    }
+
+    /// The same rows with the listed targets of the model, which must be among these.
+    pub fn of_model_targets(&self, targets: &[usize]) -> Self {
+        let column = |target| self.targets.binary_search(target).expect("it is among these");
+        self.of_targets(&Vec::from_iter(targets.iter().map(column)))
+    }
+
     /// The value of a column of `y` in the first row.
     pub fn first_target(&self, column: usize) -> Result<f64> {
         let mut value = [0.0];

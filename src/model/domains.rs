@@ -1,6 +1,6 @@
 //! Chooses the domains on which a model's polynomial columns are well conditioned.
 //!
-//! With an intercept, shifting an input or exchanging its powers for Chebyshev polynomials changes
+//! With a constant and all lower terms in the model, shifting an input or exchanging its powers for Chebyshev polynomials changes
 //! the coefficients but not the fit. It spares the digits that a far origin would cost.
 
 use crate::design::{Domain, Layout, Rows, Weights, fold_rows};
@@ -27,7 +27,7 @@ const WIDE: usize = 4;
 pub fn choose(layout: &Layout, data: &Data<'_>) -> Result<Vec<Domain>> {
     // Centring wide data would cost as much as fitting it, and gain nothing: it interpolates.
     let is_wide = layout.degree == 1 && layout.inputs > WIDE * data.rows().max(SAMPLE_ROWS);
-    if layout.free == 0
+    if !layout.takes_domains()
         || data.rows() == 0
         || is_wide
         || !(1..=HIGHEST_DEGREE).contains(&layout.degree)

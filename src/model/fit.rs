@@ -1,5 +1,6 @@
 //! From a [`Spec`] and rows, or a summary of them, to a [`Fitted`].
 
+use crate::design::RowSet;
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, tabulate, zeros};
 use crate::model::data::{Data, Missing};
@@ -7,23 +8,27 @@ use crate::model::estimate::{Estimate, Fitter, effective_df, estimate, resolve};
 use crate::model::many::targets;
 use crate::model::statistics::Observations;
 use crate::model::summary::{Summary, for_groups};
-use crate::model::{Aliasing, Fitted, Group, Reductions, Spec, Statistics, Uncertainty, absorb};
+use crate::model::{
+    Aliasing, Fitted, Group, Objective, Reductions, Spec, Statistics, Uncertainty, absorb, uneven,
+};
 use crate::parallel::map_groups;
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::solve::rank::noise;
 
 pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted> {
-    // Whitened rows are not at hand for refinement.
-    let ordinary = |spec: &Spec, summary: &Summary, rows: &Data<'_>| {
-        of_group(spec, summary, rows.structure.covariance.is_none().then_some(rows))
-    };
     let by_groups = |data: &Data<'_>| {
-        for_groups(&spec.layout, data, missing, |rows| match rows.structure.absorb {
-            Some(_) => absorb::fit(spec, &rows, ordinary),
-            None => ordinary(spec, &Summary::of(&spec.layout, &rows)?, &rows),
-        })
+        let each = |rows: Data<'_>| {
+            let no_rows = rows.with_rows(RowSet::Range(0..0));
+            uneven::sparing_other_targets(
+                &rows.targets,
+                |targets| of_observations(spec, &rows.of_model_targets(targets)),
+                |targets| of_observations(spec, &no_rows.of_model_targets(targets)),
+            )
+        };
+        let groups = for_groups(&spec.layout, data, missing, each)?;
+        Result::Ok(Vec::from_iter(groups.into_iter().flatten()))
     };
-    let groups = match targets::fit(spec, data, missing) {
+    let mut groups = match targets::fit(spec, data, missing) {
         Ok(Some((groups, left))) if left.is_empty() => groups,
         Ok(Some((groups, left))) => {
             groups.into_iter().chain(by_groups(&data.of_targets(&left))?).collect()
@@ -32,7 +37,44 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
         Ok(None) | Err(Error::NotFinite { .. }) => by_groups(data)?,
         Err(other) => return Err(other),
     };
+    uneven::require_some_target(&groups)?;
+    if data.targets.len() > 1 {
+        blank_lost_coefficients(spec, data, missing, &mut groups)?;
+    }
     Ok(Fitted::new(spec.layout.clone(), groups))
+}
+
+/// Fits targets that share these rows, which are all observations.
+fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Group> {
+    // Whitened rows are not at hand for refinement.
+    let ordinary = |spec: &Spec, summary: &Summary, rows: &Data<'_>| {
+        of_group(spec, summary, rows.structure.covariance.is_none().then_some(rows))
+    };
+    match rows.structure.absorb {
+        Some(_) => absorb::fit(spec, rows, ordinary),
+        None => ordinary(spec, &Summary::of(&spec.layout, rows)?, rows),
+    }
+}
+
+/// Where the gaps of some targets cost them rank, makes NaN the coefficients that they cannot identify.
+fn blank_lost_coefficients(
+    spec: &Spec,
+    data: &Data<'_>,
+    missing: Missing,
+    groups: &mut [Group],
+) -> Result<()> {
+    if groups.iter().all(|group| group.aliased.is_empty() || group.rows == data.rows()) {
+        return Ok(());
+    }
+    let objective = Objective { l2: spec.objective.l2.clone(), ..Objective::default() };
+    let rank_only = Spec { objective, covariance: None, ..spec.clone() };
+    let rank = of_observations(&rank_only, &data.with_complete_inputs(missing)?)?.rank;
+    for group in groups.iter_mut().filter(|group| group.rank < rank) {
+        for &j in &group.aliased {
+            group.coef.fill_row(j, f64::NAN);
+        }
+    }
+    Ok(())
 }
 
 /// Of the listed `targets`, in ascending order, or of all. Without `data` the fit is not refined, and
@@ -43,7 +85,7 @@ pub fn of_reductions(
     data: Option<&Data<'_>>,
     targets: Option<&[usize]>,
 ) -> Result<Fitted> {
-    let Spec { layout, objective, covariance } = spec;
+    let Spec { layout, objective, covariance, .. } = spec;
     let l2 = objective.uniform_l2(layout.free).filter(|_| covariance.is_none());
     if let (Some(l2), Some(data)) = (l2, data)
         && let Some(space) = known.row_space(layout, Some(data))?
@@ -67,22 +109,25 @@ pub fn of_reductions(
     }
     let summaries = known.summaries(layout, data)?;
     let data = data.map(Data::observations).transpose()?;
+    let fit = |summary: &Summary, wanted: &[usize]| {
+        let rows = data.as_ref().map(|data| data.of_targets(wanted));
+        if wanted == summary.targets {
+            of_group(spec, summary, rows.as_ref())
+        } else {
+            of_group(spec, &summary.of_targets(wanted)?, rows.as_ref())
+        }
+    };
     let each = |summary: &Summary| {
-        let part = targets
-            .filter(|&wanted| wanted != summary.targets)
-            .map(|wanted| summary.of_targets(wanted))
-            .transpose()?;
-        let summary = part.as_ref().unwrap_or(summary);
-        of_group(
-            spec,
-            summary,
-            data.as_ref().map(|data| data.of_targets(&summary.targets)).as_ref(),
+        uneven::sparing_other_targets(
+            targets.unwrap_or(&summary.targets),
+            |wanted| fit(summary, wanted),
+            |wanted| of_group(spec, &Summary { rows: 0, ..summary.of_targets(wanted)? }, None),
         )
     };
-    Ok(Fitted::new(
-        layout.clone(),
-        map_groups(summaries.iter().collect(), layout.columns().pow(2), each)?,
-    ))
+    let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), each)?;
+    let groups = Vec::from_iter(groups.into_iter().flatten());
+    uneven::require_some_target(&groups)?;
+    Ok(Fitted::new(layout.clone(), groups))
 }
 
 /// With no observations, every number is NaN.
@@ -99,7 +144,13 @@ pub(super) fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) 
         uncertainty = kind.map(|_| Uncertainty { roots, scales, stderr, ..Uncertainty::default() });
         found
     } else {
-        let fitter = Fitter::new(layout, summary, data)?;
+        if let Some(task) = uneven::task_of(&spec.objective, spec.covariance, n) {
+            uneven::check(task, summary)?;
+        }
+        let mut fitter = Fitter::new(layout, summary, data)?;
+        if spec.drops_null_components {
+            fitter.drop_columns(&summary.null_components(layout));
+        }
         let objective;
         (objective, column_edf) = resolve(&fitter, &spec.objective)?;
         let found = estimate(&fitter, &objective)?;
@@ -120,9 +171,10 @@ pub(super) fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) 
                 Some(Uncertainty::of(&fitter, &found, kind, &objective.l2, &mut statistics)?);
             spreads = summary.spreads(layout);
         }
+        let has_gaps = data.is_some_and(|data| !matches!(data.x.rows(), RowSet::Range(_)));
         let has_intervals = uncertainty.as_ref().is_some_and(|known| known.df > 0.0);
         if let Some((triangle, inverse)) = &found.factors
-            && (has_intervals || layout.codings().next().is_some())
+            && (has_intervals || has_gaps || layout.codings().next().is_some())
         {
             aliasing = Aliasing::of(triangle, inverse, summary.rows, summary.weight)?;
         }
@@ -156,5 +208,6 @@ pub(super) fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) 
         column_edf,
         spreads,
         effects: None,
+        refused_task: None,
     })
 }

@@ -37,9 +37,16 @@ pub struct Group {
     /// What a new row must obey, if the rank is not full and there are intervals or sparse terms.
     pub aliasing: Option<Aliasing>,
     pub effects: Option<FixedEffects>,
+    /// What the targets' own entries were too uneven for, if they were refused and are NaN.
+    pub refused_task: Option<&'static str>,
 }
 
 impl Group {
+    /// Whether some coefficients are NaN, since the gaps of these targets leave them unidentified.
+    pub fn has_lost_rank(&self) -> bool {
+        self.aliased.last().is_some_and(|&j| self.coef[(j, 0)].is_nan())
+    }
+
     pub fn uncertainty(&self) -> Result<&Uncertainty> {
         self.uncertainty
             .as_ref()
@@ -173,10 +180,11 @@ impl Fitted {
         self.gather(|group| {
             let design = Design { layout, domains: &group.domains, x };
             let mut values = predict(&design, group.internal.all())?;
-            if let Some(aliasing) =
-                group.aliasing.as_ref().filter(|_| dense.len() < layout.columns())
+            let counts = |j| group.has_lost_rank() || dense.binary_search(&j).is_err();
+            if let Some(aliasing) = &group.aliasing
+                && (group.has_lost_rank() || dense.len() < layout.columns())
             {
-                let breaches = aliasing.breaches(&design, |j| dense.binary_search(&j).is_err())?;
+                let breaches = aliasing.breaches(&design, counts)?;
                 (0..values.nrows())
                     .filter(|&i| breaches[i] > 0.0)
                     .for_each(|i| values.fill_row(i, f64::NAN));

@@ -42,19 +42,26 @@ pub fn wald(fitted: &Fitted, r: View<'_, f64>, q: &[f64]) -> Result<Vec<Test>> {
         if group.rows == 0 {
             return Ok(Test { statistic: f64::NAN, df: [count as f64, f64::NAN] });
         }
-        let root =
-            known.root(i).map(|part| product(r.all(), change.apply(part.all(), None)?.all()))?;
-        // Each restriction is taken in units of its own standard error.
+        let restricted =
+            |part: &Matrix<f64>| product(r.all(), change.apply(part.all(), None)?.all());
+        let root = known.root(i).map(restricted)?;
+        // Each restriction is taken in units of its classical standard error.
         let unit = |length: f64| if length > 0.0 { length.recip() } else { 1.0 };
-        let units = Vec::from_iter(Root::from(root.added.clone()).stderr()?.into_iter().map(unit));
+        let lengths = Root::from(restricted(known.classical_root(i))?).stderr()?;
+        let units = Vec::from_iter(lengths.into_iter().map(unit));
         let in_units = |part: &Matrix<f64>| {
             let mut scaled = copy_of(part.all())?;
             scale_rows(scaled.all_mut(), &units);
             Ok(scaled)
         };
-        let values = product(r.all(), group.coef.columns(i, 1))?;
+        // A coefficient that the target's rows cannot identify is NaN, and spoils only a test of itself.
+        let is_used = |j: usize| r.column(j).iter().any(|&entry| entry != 0.0);
+        let coef =
+            tabulate(r.ncols(), 1, |j, _| if is_used(j) { group.coef[(j, i)] } else { 0.0 })?;
+        let values = product(r.all(), coef.all())?;
         let misses = in_units(&tabulate(q.len(), 1, |j, _| values[j] - q[j])?)?;
-        let statistic = root.map(in_units)?.wald(misses.as_slice(), count)?;
+        let floor = if known.floor(i) > 0.0 { known.floor(i) / known.scales[i] } else { 0.0 };
+        let statistic = root.map(in_units)?.wald(misses.as_slice(), count, floor)?;
         Ok(Test {
             statistic: statistic / known.scales[i] / known.scales[i],
             df: [count as f64, known.df],

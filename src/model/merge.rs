@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::design::{Domain, LOST, Layout};
+use crate::design::{Domain, Layout};
 use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::Triangle;
@@ -10,6 +10,7 @@ use crate::matrix::Columns;
 use crate::model::domains;
 use crate::model::reduce::largest_origin;
 use crate::model::summary::{Summary, are_even};
+use crate::model::uneven::LOST;
 use crate::parallel::map_groups;
 use crate::scalar::{exponent_of, norm, power_of_two};
 use crate::solve::routes::triangle::at_full_rank;
@@ -83,20 +84,25 @@ impl Summary {
             }
             Ok(both)
         };
-        let (triangle, has_powers) = (merged(&domains)?, layout.degree > 1 && !domains.is_empty());
+        let (triangle, has_powers) =
+            (merged(&domains)?, layout.is_polynomial && !domains.is_empty());
         let powers = has_powers.then(|| merged(&[])).transpose()?;
         let size =
             |own: &Self, target| own.triangle.length(layout.columns() + target) / own.weight.sqrt();
         let sizes = Vec::from_iter(
             (0..self.targets.len()).map(|target| [&self, &other].map(|own| size(own, target))),
         );
-        self.small.retain(|j, grain| {
-            other.small.get(j).map(|more| *grain = grain.merge(*more)).is_some()
-        });
+        self.tiny.retain(|j, _| other.tiny.contains_key(j));
+        self.tiny.iter_mut().for_each(|(j, digits)| *digits = digits.merge(other.tiny[j]));
+        let is_lopsided = |(target, [a, b]): (&usize, [f64; 2])| {
+            (a.min(b) > 0.0 && a.min(b) < LOST * a.max(b))
+                || self.lopsided.contains(target)
+                || other.lopsided.contains(target)
+        };
+        let are_lopsided = Vec::from_iter(self.targets.iter().zip(sizes).map(is_lopsided));
         let mut both =
             Self { triangle, powers, condensed: None, domains, rows, weight, log_weight, ..self };
-        let is_lopsided = |[a, b]: [f64; 2]| a.min(b) > 0.0 && a.min(b) < LOST * a.max(b);
-        both.doubt_exactness(|target| Ok(is_lopsided(sizes[target]))).map(|()| both)
+        both.find_lopsided(|place| Ok(are_lopsided[place])).map(|()| both)
     }
 
     /// The binary exponent of the size of a typical weighted row, from its triangle on `domains`.

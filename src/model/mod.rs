@@ -20,6 +20,7 @@ pub mod series;
 mod spec;
 mod statistics;
 pub mod summary;
+mod uneven;
 mod whitening;
 mod wide;
 

@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::design::{RowSet, Rows, Table, fold_rows};
+use crate::design::{Compact, Design, Layout, RowSet, Rows, Table, fold_rows};
 use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::matrix::{Columns, View};
@@ -61,6 +61,31 @@ impl Observed {
             return Ok(seen);
         }
         fold_rows(&self.column(x, column), seen, each, merge)
+    }
+
+    /// The sum of each column of a sparse term of one input, which is the only term of `layout`.
+    pub fn column_sums(&self, layout: &Layout, x: &Table<'_>, column: usize) -> Result<Vec<f64>> {
+        let x = self.column(x, column);
+        let compact = Compact::of(Design { layout, domains: &[], x: &x });
+        let block = &compact.blocks[0];
+        let width = block.coding.width;
+        let each = |totals: &mut Vec<f64>, _, rows: View<'_, f64>| {
+            for (slot, values) in block.values.clone().enumerate() {
+                for (&cell, value) in rows.col(block.cell).iter().zip(rows.col(values)) {
+                    totals[cell as usize * width + slot] += value;
+                }
+            }
+            Ok(())
+        };
+        let merge = |a: Vec<f64>, b: Vec<f64>| a.into_iter().zip(b).map(|(a, b)| a + b).collect();
+        let totals = fold_rows(&compact, vec![0.0; block.coding.places()], each, merge)?;
+        let mut sums = vec![0.0; layout.columns()];
+        for (place, total) in totals.into_iter().enumerate() {
+            for &(j, weight) in block.coding.of(place / width, place % width) {
+                sums[j] += weight * total;
+            }
+        }
+        Ok(sums)
     }
 
     /// The least and the greatest finite value. They are the wrong way round if there is none.

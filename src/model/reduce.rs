@@ -1,5 +1,6 @@
 //! A model's rows, reduced to a triangle that knows the noise of its columns.
 
+use crate::design::precision::is_single;
 use crate::design::{
     Compact, Design, Domain, Layout, Noise, Rows, Scaled, Strided, System, Table, Weights,
     fold_rows,
@@ -11,7 +12,7 @@ use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, View};
 use crate::model::data::Data;
 use crate::model::whitening::Whitening;
-use crate::scalar::EPS32;
+use crate::solve::rank::noise;
 use crate::solve::{Method, plan};
 
 /// The largest origin that `domains` take off a linear model's inputs.
@@ -29,13 +30,11 @@ pub fn reduce_design(
     let design = Design { layout, domains, x: &data.x };
     let y = if layout.free > 0 { data.y.clone() } else { data.y.with_ones() };
     let system = System::new(&design, &y, data.weights()?);
-    let mut noise = layout.noise(domains, &data.x.precisions(), Some(&data.x))?;
-    noise.extend(y.precisions().into_iter().map(|relative| Noise { relative, absolute: 0.0 }));
     if let Some(whitening) = whitening {
         let (rows, n) = (whitening.apply(system.to_matrix()?)?, layout.columns());
         let [a, b] = [rows.columns(0, n), rows.columns_range(n..)].map(Strided::from);
         let mut triangle = plan::reduce(&System::new(&a, &b, None), Method::Auto, true)?;
-        add_noise(&mut triangle, noise, whitening.weight_sums()?.0.sqrt());
+        measure_noise(&mut triangle, layout, domains, &data.x, whitening.weight_sums()?.0.sqrt())?;
         return Ok((triangle, None));
     }
     let compact = Compact::of(design);
@@ -51,7 +50,7 @@ pub fn reduce_design(
             None,
         ),
     };
-    let single = data.x.precisions().into_iter().any(|precision| precision > EPS32);
+    let single = data.x.type_precisions().into_iter().any(is_single);
     let measure = match layout.grades_entries() {
         true => RowSize::Entries { origin: largest_origin(domains), single },
         false => RowSize::Weight,
@@ -64,7 +63,7 @@ pub fn reduce_design(
         measure,
     )?;
     let condensed = condensed.filter(|_| triangle.graded.is_none());
-    add_noise(&mut triangle, noise, system.observations().1);
+    measure_noise(&mut triangle, layout, domains, &data.x, system.norm_of_ones())?;
     Ok((triangle, condensed))
 }
 
@@ -78,6 +77,33 @@ pub fn reduce_sparse(
         return Ok(None);
     }
     Ok(sparse::reduce(design, y, weights)?.inspect(|_| plan::note(&format_args!("Sparse"))))
+}
+
+/// Gives the triangle of a design the noise that the rounding of its inputs `x` causes.
+fn measure_noise(
+    triangle: &mut Triangle<f64>,
+    layout: &Layout,
+    domains: &[Domain],
+    x: &Table<'_>,
+    ones: f64,
+) -> Result<()> {
+    // Finding whole numbers takes a pass, which a linear model of clear rank can do without.
+    if layout.is_linear() {
+        let types = x.type_precisions();
+        add_noise(triangle, layout.noise(domains, &types, Some(x))?, ones);
+        if !types.into_iter().any(is_single) || noise::is_surely_full(triangle)? {
+            return Ok(());
+        }
+        triangle.noise.clear();
+    }
+    let precisions = x.precisions()?;
+    add_noise(triangle, layout.noise(domains, &precisions, Some(x))?, ones);
+    for perturbation in layout.perturbations(domains, &precisions)? {
+        let j = perturbation.column;
+        let more = triangle.stored(j, triangle.length_of_sum(&perturbation.sum));
+        triangle.raise_noise(j, triangle.noise[j].hypot(more));
+    }
+    Ok(())
 }
 
 /// `ones` is the norm of a weighted column of ones.

@@ -15,6 +15,8 @@ pub struct Spec {
     /// With none, only the coefficients and the rank are wanted. Otherwise the statistics are
     /// found too, and the covariance if the objective [is plain](Objective::is_plain).
     pub covariance: Option<Covariance>,
+    /// Whether to drop the [null components](crate::model::summary::Summary::null_components) too.
+    pub drops_null_components: bool,
 }
 
 /// What a fit minimises: `sum(weights * loss(residual)) + sum(l2 * w²) + sum(l1 * |w|)`.

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::design::{Change, Design, Domain, Grain, Layout, lopsided_columns};
+use crate::design::tiny::{Digits, TINY};
+use crate::design::{Change, Design, Domain, Layout};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::factor::sparse::Condensed;
@@ -14,11 +15,11 @@ use crate::matrix::{Columns, check_room, tabulate};
 use crate::model::data::{Data, Missing};
 use crate::model::domains;
 use crate::model::reduce::{add_noise, reduce_design, weight_sums};
+use crate::model::uneven::{LOST, lopsided_columns};
 use crate::model::whitening::Whitening;
 use crate::parallel::map_groups;
 use crate::scalar::{EPS, norm};
-use crate::solve::faint;
-use crate::solve::rank::noise;
+use crate::solve::rank::{noise, residues};
 use crate::solve::routes::triangle::at_full_rank;
 
 /// A triangle that is converted from domains this ill conditioned may have lost what plain columns
@@ -67,8 +68,10 @@ pub struct Summary {
     pub powers: Option<Triangle<f64>>,
     /// What refinement may read in place of the rows. It is known only until they change.
     pub condensed: Option<Arc<Condensed>>,
-    /// Those of the user's own columns that are small enough to be rounding noise.
-    pub small: BTreeMap<usize, Grain>,
+    /// The columns of the user's own numbers whose entries are all tiny.
+    pub tiny: BTreeMap<usize, Digits>,
+    /// The targets that seem to be fitted exactly, but only beside their few huge entries.
+    pub lopsided: Vec<usize>,
     pub rows: usize,
     pub absorbed: Absorbed,
     /// The sum of the weights.
@@ -136,7 +139,8 @@ impl Summary {
             triangle,
             condensed: condensed.map(Arc::new),
             powers: None,
-            small: BTreeMap::new(),
+            tiny: BTreeMap::new(),
+            lopsided: Vec::new(),
             domains,
             rows: m,
             absorbed: Absorbed::default(),
@@ -149,12 +153,8 @@ impl Summary {
                 false => summary.on_domains(layout, &[])?,
             });
         }
-        summary
-            .doubt_exactness(|target| Ok(lopsided_columns(&data.y.with_columns(&[target]))?[0]))?;
-        summary.small = summary.small_columns(layout, data)?;
-        // Later rows may not show it, and only the noise is stored.
-        let sines = summary.small.iter().filter(|(_, grain)| grain.is_sine);
-        summary.condemn(&Vec::from_iter(sines.flat_map(|(&j, _)| layout.family(j))));
+        summary.find_lopsided(|place| Ok(lopsided_columns(&data.y.with_columns(&[place]))?[0]))?;
+        summary.tiny = summary.tiny_columns(layout, data)?;
         Ok(summary)
     }
 
@@ -170,33 +170,54 @@ impl Summary {
         Ok(())
     }
 
-    /// Beside a fill value in a target, all that the other rows hold passes for rounding. If a target that
-    /// seems to be fitted exactly `is_lopsided`, this gives it the residual that rounding may be hiding.
-    pub(super) fn doubt_exactness(
+    /// Beside a fill value in a target, all that the other rows hold passes for rounding. This records
+    /// each target that is nearly fitted and `is_lopsided`, and gives it the residual that rounding
+    /// may be hiding.
+    pub(super) fn find_lopsided(
         &mut self,
         is_lopsided: impl Fn(usize) -> Result<bool>,
     ) -> Result<()> {
         let n = self.triangle.unknowns();
-        let is_judged = self.rows > n && self.triangle.graded.is_none();
-        for target in (0..self.targets.len()).filter(|_| is_judged) {
-            let hidden = (4.0 * REDUCTION).powi(2) * self.triangle.square(n + target);
-            if self.triangle.rest[target] < hidden && is_lopsided(target)? {
-                self.triangle.rest[target] = hidden;
+        self.lopsided.clear();
+        if self.rows <= n || self.triangle.graded.is_some() {
+            return Ok(());
+        }
+        for (place, &target) in self.targets.iter().enumerate() {
+            let square = self.triangle.square(n + place);
+            let rest = &mut self.triangle.rest[place];
+            if *rest < LOST.powi(2) * square && is_lopsided(place)? {
+                *rest = rest.max((4.0 * REDUCTION).powi(2) * square);
+                self.lopsided.push(target);
             }
         }
         Ok(())
     }
 
     fn has_polynomial_domains(&self, layout: &Layout) -> bool {
-        layout.degree > 1 && !self.domains.is_empty()
+        layout.is_polynomial && !self.domains.is_empty()
     }
 
-    /// Marks some columns as nothing but noise.
-    pub fn condemn(&mut self, columns: &[usize]) {
-        self.powers
-            .iter_mut()
-            .chain([&mut self.triangle])
-            .for_each(|each| faint::condemn(each, columns));
+    /// The tiny columns that are only what rounding left of zeros.
+    pub fn residues(&self) -> Vec<usize> {
+        self.tiny.iter().filter(|(_, digits)| digits.is_residue()).map(|(&j, _)| j).collect()
+    }
+
+    /// The tiny columns that look like the last principal component of dependent data: they have both
+    /// signs, and are within rounding of the largest centred column.
+    pub fn null_components(&self, layout: &Layout) -> Vec<usize> {
+        let spreads = self.spreads(layout);
+        let rounding = 32.0 * EPS * spreads[layout.free..].iter().copied().fold(0.0, f64::max);
+        let is_null =
+            |&(&j, digits): &(&usize, &Digits)| digits.has_both_signs() && spreads[j] <= rounding;
+        self.tiny.iter().filter(is_null).map(|(&j, _)| j).collect()
+    }
+
+    /// Marks some of the user's columns, and their multiples, as nothing but noise.
+    pub fn mark_as_noise(&mut self, layout: &Layout, given: &[usize]) {
+        let columns = Vec::from_iter(given.iter().flat_map(|&j| layout.multiples_of(j)));
+        for triangle in self.powers.iter_mut().chain([&mut self.triangle]) {
+            residues::mark_as_noise(triangle, &columns);
+        }
     }
 
     /// The number of rows, less the degrees of freedom that are absorbed.
@@ -208,22 +229,19 @@ impl Summary {
         are_even(self.rows, self.weight, self.log_weight)
     }
 
-    pub fn observations(&self) -> faint::Observations {
-        (self.rows, self.weight.sqrt())
-    }
-
-    fn small_columns(&self, layout: &Layout, data: &Data<'_>) -> Result<BTreeMap<usize, Grain>> {
+    fn tiny_columns(&self, layout: &Layout, data: &Data<'_>) -> Result<BTreeMap<usize, Digits>> {
         let plain = self.on_domains(layout, &[])?;
-        let small =
-            layout.given_columns().filter(|&j| faint::is_small(&plain, j, self.observations()));
-        let (zero, others): (Vec<usize>, Vec<usize>) = small.partition(|&j| plain.square(j) == 0.0);
-        let of_zeros = Grain { zeros: self.rows, ..Grain::default() };
-        let mut grains: BTreeMap<_, _> = zero.into_iter().map(|j| (j, of_zeros)).collect();
-        if !others.is_empty() {
-            let design = Design { layout, domains: &[], x: &data.x };
-            grains.extend(others.iter().copied().zip(Grain::of_columns(&design, None, &others)?));
+        let ones = self.weight.sqrt();
+        let candidates = layout.given_columns().filter(|&j| residues::may_be_tiny(&plain, j, ones));
+        let (zero, others): (Vec<_>, Vec<_>) = candidates.partition(|&j| plain.square(j) == 0.0);
+        let mut tiny = BTreeMap::from_iter(zero.into_iter().map(|j| (j, Digits::default())));
+        let design = Design { layout, domains: &[], x: &data.x };
+        for (&j, digits) in others.iter().zip(Digits::of_columns(&design, None, &others)?) {
+            if digits.peak() < TINY {
+                tiny.insert(j, residues::at_precision_of(&plain, j, digits));
+            }
         }
-        Ok(grains)
+        Ok(tiny)
     }
 
     /// The summary of some of the targets.
@@ -235,7 +253,8 @@ impl Summary {
             triangle: self.triangle.with_targets(&kept)?,
             powers: self.powers.as_ref().map(|powers| powers.with_targets(&kept)).transpose()?,
             condensed: None,
-            small: self.small.clone(),
+            tiny: self.tiny.clone(),
+            lopsided: self.lopsided.clone(),
             domains: self.domains.clone(),
             absorbed: Absorbed::default(),
             ..*self
@@ -254,23 +273,52 @@ impl Summary {
         Ok((weight > 0.0).then_some(copy))
     }
 
-    /// The summary of other columns, which `change` makes from these. It may combine only those that
-    /// the domains leave alone, as when a factor gets more levels or other contrasts.
-    pub fn recoded(&self, change: &Change) -> Result<Self> {
-        let copied = |(j, terms): (usize, &Vec<_>)| match terms[..] {
-            [(own, Double::ONE)] => Some((j, *self.small.get(&own)?)),
+    /// The summary for the columns of `new`, which `change` makes from the plain ones of `old`. Columns
+    /// that follow the domains may be made only from those that follow them alike, as when a factor
+    /// gets more levels or other contrasts.
+    pub fn recoded(&self, old: &Layout, new: &Layout, change: &Change) -> Result<Self> {
+        let to_plain = old.change(&self.domains, &[]);
+        let from_plain = new.change(&[], &self.domains);
+        let on_domains = |(j, sum): (usize, &Vec<_>)| {
+            if from_plain.keeps(j) { to_plain.substitute(sum) } else { sum.clone() }
+        };
+        let copied = |(j, sum): (usize, &Vec<_>)| match sum[..] {
+            [(source, Double::ONE)] => Some((j, *self.tiny.get(&source)?)),
             _ => None,
         };
         Ok(Self {
             targets: self.targets.clone(),
             domains: self.domains.clone(),
-            triangle: self.triangle.combined(change)?,
-            powers: self.powers.as_ref().map(|powers| powers.combined(change)).transpose()?,
+            triangle: self
+                .triangle
+                .times(&Change(change.0.iter().enumerate().map(on_domains).collect()))?,
+            powers: self.powers.as_ref().map(|powers| powers.times(change)).transpose()?,
             condensed: None,
-            small: change.0.iter().enumerate().filter_map(copied).collect(),
+            tiny: change.0.iter().enumerate().filter_map(copied).collect(),
+            lopsided: self.lopsided.clone(),
             absorbed: Absorbed::default(),
             ..*self
         })
+    }
+
+    /// The summary for `new`, which has the plain columns of `old`, but more that follow the domains.
+    pub fn with_centred_products(&self, old: &Layout, new: &Layout) -> Result<Self> {
+        let to_plain = old.change(&self.domains, &[]);
+        let [before, after] = [old, new].map(|layout| layout.change(&[], &self.domains));
+        let column = |j: usize| {
+            if before.0[j] == after.0[j] {
+                vec![(j, Double::ONE)]
+            } else {
+                to_plain.substitute(&after.0[j])
+            }
+        };
+        let mut summary = self.of_targets(&self.targets)?;
+        summary.triangle =
+            self.triangle.times(&Change((0..new.columns()).map(column).collect()))?;
+        if summary.has_polynomial_domains(new) {
+            summary.powers = Some(self.on_domains(old, &[])?);
+        }
+        Ok(summary)
     }
 
     /// The triangle of the model's own targets, on `domains`.
@@ -291,16 +339,19 @@ impl Summary {
         }
     }
 
+    pub fn has_intercept(&self) -> bool {
+        self.triangle.targets() == self.targets.len()
+    }
+
     /// The triangle's column of ones: the intercept, or else the last target.
     fn ones(&self) -> usize {
-        let has_intercept = self.triangle.targets() == self.targets.len();
-        if has_intercept { 0 } else { self.triangle.data.ncols() - 1 }
+        if self.has_intercept() { 0 } else { self.triangle.data.ncols() - 1 }
     }
 
     /// The unit vector along a constant, in the rows of the triangle, if the design spans one.
     pub(super) fn constant(&self) -> Option<Vec<f64>> {
         let triangle = &self.triangle;
-        let (has_intercept, ones) = (self.ones() == 0, triangle.data.col(self.ones()));
+        let (has_intercept, ones) = (self.has_intercept(), triangle.data.col(self.ones()));
         let length = norm(ones);
         let spanned =
             has_intercept || triangle.rest[self.targets.len()].sqrt() <= CONSTANT_FIT * length;

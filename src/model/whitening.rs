@@ -32,7 +32,7 @@ impl Whitening {
             return Err(refusal("is not positive definite: its variance is not above zero", i, i));
         }
         let scales = Vec::from_iter((0..m).map(|i| r[(i, i)].sqrt().recip()));
-        let precision = covariance.precisions().into_iter().fold(EPS.sqrt(), f64::max);
+        let precision = covariance.type_precisions().into_iter().fold(EPS.sqrt(), f64::max);
         for (i, j) in (0..m).flat_map(|j| (0..=j).map(move |i| (i, j))) {
             let [above, below] = [r[(i, j)], r[(j, i)]].map(|entry| entry * scales[i] * scales[j]);
             if (above - below).abs() > precision {

@@ -1,8 +1,10 @@
 //! `lstsq` and `solve` for one matrix.
 
+use crate::design::precision::precisions_of_values;
 use crate::design::{Concatenated, Dtype, Masked, Rows, Strided, System, Weights};
 use crate::error::{Error, Result};
 use crate::factor::strata::{self, RowSize};
+use crate::factor::triangle::Triangle;
 use crate::matrix::{as_column, check_room, zeros};
 use crate::scalar::Scalar;
 use crate::solve::constrained::{Constraints, Field};
@@ -10,11 +12,12 @@ use crate::solve::penalty::gcv;
 use crate::solve::penalty::operator::{Operator, residuals};
 use crate::solve::plan::{self, Problem, Purpose, Route};
 use crate::solve::rank::cutoff::{Spectrum, Threshold};
-use crate::solve::rank::noise;
+use crate::solve::rank::{noise, residues};
 use crate::solve::reduced::Reduced;
 use crate::solve::routes::triangle::{invert_unscaled, solve_reduced};
 use crate::solve::routes::{square, wide};
-use crate::solve::{Method, Options, Penalty, Solution, faint};
+use crate::solve::uneven::{self, Cause, Task};
+use crate::solve::{Method, Options, Penalty, Solution};
 
 /// The keyword arguments of [`solve`].
 #[derive(Clone, Copy)]
@@ -198,7 +201,7 @@ fn with_operator<T: Field>(
     let nothing = Strided::constant(&0.0, count, k);
     let [data, rough] = [*system, System::new(&rows, &nothing, None)]
         .map(|own| plan::reduce(&own, Method::Qr, true));
-    let l2 = gcv::choose(data?, rough?, system.observations().0, options)?;
+    let l2 = gcv::choose(data?, rough?, system.observations(), options)?;
     let (b, mut all) =
         (system.b.to_matrix()?, Solution::new(zeros(n, k)?, Vec::new(), Vec::new(), n));
     for (target, weight) in l2.iter().enumerate() {
@@ -239,21 +242,50 @@ fn solve_system<T: Field>(
         if options.threshold.is_default {
             let measure = RowSize::Entries { origin: 0.0, single: options.threshold.is_single() };
             strata::regrade(&mut triangle, system, system.a, measure)?;
-            let own = |j| settings.precisions.get(j).copied().unwrap_or(dtype.precision());
-            noise::set_precisions(&mut triangle, (0..n).map(own));
-            faint::screen(&mut triangle, system)?;
+            let of_type = |j| settings.precisions.get(j).copied().unwrap_or(dtype.precision());
+            noise::set_precisions(&mut triangle, (0..n).map(of_type));
+            if options.threshold.is_single() && !noise::is_surely_full(&triangle)? {
+                let types = (0..n).map(of_type).collect();
+                let precisions = match system.weights {
+                    Some(weights) => {
+                        precisions_of_values(&Masked { source: system.a, weights }, types)
+                    }
+                    None => precisions_of_values(system.a, types),
+                }?;
+                triangle.noise.clear();
+                noise::set_precisions(&mut triangle, precisions.into_iter());
+            }
+            residues::mark_residues(&mut triangle, system)?;
         }
         if let Some(constraints) = settings.constraints {
-            return T::constrained(
-                (&mut triangle, Some(system)),
-                settings.l2,
-                constraints,
-                options,
-            )
-            .map(Some);
+            return constrained(triangle, system, settings.l2, constraints, options).map(Some);
         }
         solve_reduced(route, (&mut triangle, Some(system)), settings.l2, options, |solution, _| {
             Ok(solution)
         })
     })
+}
+
+/// Solves within `constraints`. A right-hand side whose rows are too uneven gets NaN, unless all do.
+fn constrained<T: Field>(
+    mut triangle: Triangle<T>,
+    system: &System<'_, T>,
+    l2: &Penalty,
+    constraints: &Constraints,
+    options: &Options,
+) -> Result<Solution<T>> {
+    let is_too_deep = |&target: &usize| {
+        !Task::Constraints.allows(uneven::depth_with_target(&triangle, 0, target), Cause::Entries)
+    };
+    let refused = Vec::from_iter((0..triangle.targets()).filter(is_too_deep));
+    if !refused.is_empty() && refused.len() == triangle.targets() {
+        return Err(Task::Constraints.refusal(Vec::new()));
+    }
+    let mut solution = T::constrained((&mut triangle, Some(system)), l2, constraints, options)?;
+    for target in refused {
+        solution.x.fill_column(target, T::from_real(f64::NAN));
+        solution.residuals[target].square = f64::NAN;
+        solution.error[target] = f64::INFINITY;
+    }
+    Ok(solution)
 }

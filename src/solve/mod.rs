@@ -5,7 +5,7 @@ pub mod constrained;
 mod dependencies;
 mod direct;
 pub mod dummies;
-pub mod faint;
+
 pub mod geometry;
 mod graded;
 pub mod inverse;
@@ -22,6 +22,7 @@ mod shortest;
 mod solution;
 pub mod sparse;
 pub mod stack;
+pub mod uneven;
 
 pub use direct::{Settings, lstsq, lstsq_at, solve, solve_rows};
 pub use options::{Method, Options, TOLERANCE, Truncation};

@@ -15,6 +15,7 @@ use crate::factor::triangle::Triangle;
 use crate::scalar::Scalar;
 use crate::solve::Method;
 use crate::solve::rank::verdict::NumericalRank;
+use crate::solve::uneven::DEEP_LASSO_COLUMNS;
 
 /// What the choice of a route depends on.
 #[derive(Clone, Copy, Debug, Default)]
@@ -124,7 +125,7 @@ fn routes(problem: &Problem) -> impl Iterator<Item = Route> {
         (Route::Simplex, is_quantile),
         (
             Route::Extended,
-            is_beyond_double && n <= longest || has_l1 && is_graded && n <= 2 * longest,
+            is_beyond_double && n <= longest || has_l1 && is_graded && n <= DEEP_LASSO_COLUMNS,
         ),
         (Route::ActiveSet, has_l1),
         (Route::RowSpace, problem.is_inputs && n >= DUAL_COLUMNS && (2..=n).contains(&m)),

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from orthofit import _orthofit
 from orthofit._design.basis import (
     Combination,
     Part,
+    Polynomial,
     Sum,
     Term,
     check_widths,
@@ -21,9 +22,11 @@ from orthofit._design.basis import (
     term_widths,
 )
 from orthofit._design.formula import Formula
+from orthofit._design.hierarchy import Block, Monomial, blocks_of, centre_products
 from orthofit._design.inputs import Inputs
 from orthofit._design.levels import Levels
-from orthofit._design.placement import Bases, as_basis, placed
+from orthofit._design.placement import Bases, Product, as_basis, placed
+from orthofit._design.smooths import Smooths
 from orthofit._design.splines import Smooth
 from orthofit._design.survey import Survey, with_known_levels
 from orthofit._input.arrays import Array
@@ -55,6 +58,8 @@ class Design:
     formula: Formula | None = None
     absorbs: bool = False
     """Whether fixed effects take the place of the intercept."""
+    monomials: Mapping[int, Monomial] | None = None
+    """The inputs that are products of powers of others. With None, no product is centred."""
 
     @classmethod
     def of(
@@ -80,7 +85,12 @@ class Design:
         if not (intercept or absorbs or any(widths)):
             raise ValueError("the model has no columns: x gives none, and there is no intercept")
         intercept = bool(intercept) and not absorbs
-        return cls(learnt, intercept, inputs, Inputs.of(sample.y), widths, formula, absorbs)
+        monomials = formula and formula.monomials(inputs)
+        targets = Inputs.of(sample.y)
+        design = cls(learnt, intercept, inputs, targets, widths, formula, absorbs, monomials)
+        if design.smooths and not is_stream:
+            return dataclasses.replace(design, basis=design.centrable_smooths().only_centred())
+        return design
 
     def with_inputs(self, inputs: Inputs) -> "Design":
         """Return the design for other levels, or for names and units that were not known."""
@@ -106,7 +116,37 @@ class Design:
 
     @lazy
     def layout(self) -> _orthofit.Layout:
-        return layout_of(self.basis, self.intercept or self.absorbs, self.inputs, self.widths)
+        has_intercept = self.intercept or self.absorbs
+        if self._has_products and (centred := centre_products(self._blocks())):
+            return _orthofit.Layout(self.inputs.width, has_intercept, *centred)
+        return layout_of(self.basis, has_intercept, self.inputs, self.widths)
+
+    @property
+    def _has_products(self) -> bool:
+        """Whether some term is more than an input times dummies, and may be worth centring."""
+        if self.monomials is None:
+            return False
+
+        def is_nonlinear(term: Term) -> bool:
+            if not isinstance(term, Product):
+                return False
+            numbers = [on.term for on in term.factors if not isinstance(on.term, Levels)]
+            return len(numbers) > 1 or any(isinstance(each, Polynomial) for each in numbers)
+
+        return bool(self.monomials) or any(map(is_nonlinear, self.basis.terms))
+
+    def _blocks(self) -> list[Block]:
+        has_intercept = self.intercept or self.absorbs
+        monomials = self.monomials or {}
+        return blocks_of(self.basis.terms, self.widths, self.inputs, has_intercept, monomials)
+
+    def _spans(self, first: int) -> list[range]:
+        """Return the columns of each term, if they begin at ``first``."""
+        ends = itertools.pairwise(itertools.accumulate(self.widths, initial=first))
+        return list(itertools.starmap(range, ends))
+
+    def centrable_smooths(self) -> Smooths:
+        return Smooths(self.basis, self._spans(int(self.intercept or self.absorbs)), self._blocks())
 
     @lazy
     def names(self) -> list[str]:
@@ -127,8 +167,7 @@ class Design:
     @lazy
     def smooths(self) -> list[tuple[str, range]]:
         """The name and the columns of each term with a penalty of its own."""
-        ends = itertools.pairwise(itertools.accumulate(self.widths, initial=int(self.intercept)))
-        spans = zip(self.basis.terms, itertools.starmap(range, ends), strict=True)
+        spans = zip(self.basis.terms, self._spans(int(self.intercept)), strict=True)
         return [(repr(term), span) for term, span in spans if self._has(term, Smooth)]
 
     def penalties(self, l2: ArrayLike, l1: ArrayLike) -> dict[str, Any]:

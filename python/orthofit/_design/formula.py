@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orthofit._design.basis import Linear, Sum, Term
+from orthofit._design.hierarchy import Monomial
 from orthofit._design.inputs import Inputs
 from orthofit._design.levels import Levels
 from orthofit._design.parsing import Factor, Parsed, coded_terms
@@ -27,6 +28,25 @@ class Formula:
     targets: tuple[Variable, ...]
     context: Mapping[str, Any] = field(compare=False)
     absorbed: tuple[tuple[Variable, ...], ...] = ()
+
+    def monomials(self, inputs: Inputs) -> dict[int, Monomial]:
+        """Return the inputs that are products of powers of plain ones, as ``I(x**2)`` is."""
+        numbers = {
+            name: j
+            for j, name in enumerate(inputs.labels("x"))
+            if j not in inputs.levels and j not in inputs.units
+        }
+        plain = {each.name for each in self.inputs if each.code is None} & numbers.keys()
+        found = {}
+        for each in self.inputs:
+            if each.code is None or each.name not in numbers or self.context.keys() & {"I", "np"}:
+                continue
+            columns = dict(each.columns)
+            powers = each.syntax.powers()
+            if powers and all(columns[name] in plain for name in powers):
+                pairs = ((numbers[columns[name]], power) for name, power in powers.items())
+                found[numbers[each.name]] = tuple(sorted(pairs))
+        return found
 
     def read_absorbed(self, data: Data) -> list[Absorbed]:
         evaluation = Evaluation(data, self.context)

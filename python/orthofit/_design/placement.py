@@ -107,7 +107,7 @@ class Product(Term):
             | {"inputs": [columns.index(j) for j in factor.columns]}
             for factor in self.factors
         ]
-        return {"kind": "product", "inputs": columns, "factors": factors}
+        return {"kind": "product", "inputs": columns, "factors": factors, "lower": None}
 
 
 @dataclass(frozen=True)

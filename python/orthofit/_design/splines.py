@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from orthofit import _orthofit
 from orthofit._design.basis import Term, check_one_input
 from orthofit._design.inputs import MAX_COLUMNS, Inputs
 from orthofit._design.survey import Survey
+from orthofit._input.arrays import Array
 from orthofit._input.numbers import refuse_quantities
 from orthofit._input.options import as_count
 from orthofit._input.sample import as_matrix, read_columns
@@ -43,13 +45,13 @@ def _needs_rows(term: Term, what: str) -> ValueError:
     return ValueError(f"{term!r} learns from all the rows, so a stream needs its {what} given")
 
 
-def _show(term: Any, first: str, options: Sequence[str]) -> str:
+def _show(term: Any, title: str, first: str, options: Sequence[str]) -> str:
     given = [
         f"{name}={getattr(term, name)!r}"
         for name in options
         if getattr(term, name) != getattr(type(term), name)
     ]
-    return f"{type(term).__name__}({', '.join([first, *given] if first else given)})"
+    return f"{title}({', '.join([first, *given] if first else given)})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,7 +99,7 @@ class Spline(Term):
         )
 
     def __repr__(self) -> str:
-        return _show(self, str(self.df or ""), ("knots", "degree", "natural", "domain"))
+        return _show(self, "Spline", str(self.df or ""), ("knots", "degree", "natural", "domain"))
 
     @property
     def _least(self) -> int:
@@ -138,7 +140,8 @@ class Smooth(Term):
 
     It has ``knots`` even knots, from one end of ``domain`` or of the observations to the other, and
     goes on straight beyond them. The second differences of its B-splines' coefficients are
-    penalised, with a weight that restricted maximum likelihood (REML) chooses.
+    penalised, with a weight that restricted maximum likelihood (REML) chooses. Its columns sum
+    to zero over the observations.
     """
 
     knots: int = 20
@@ -152,17 +155,31 @@ class Smooth(Term):
         vars(self).update(knots=knots, domain=_as_domain(self.domain))
 
     def __repr__(self) -> str:
-        return _show(self, str(self.knots), ("domain",))
+        return _show(self, "Smooth", str(self.knots), ("domain",))
 
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> Term:
-        if self.domain is not None:
-            if survey and columns:
-                survey.check_reaches(columns[0], self.domain)
-            return self
         if survey is None:
-            raise _needs_rows(self, "domain")
+            if self.domain is None:
+                raise _needs_rows(self, "domain")
+            return self
         check_one_input("a smooth", len(columns))
-        return Smooth(self.knots, domain=survey.range(columns[0]))
+        if self.domain is not None:
+            survey.check_reaches(columns[0], self.domain)
+        pinned = Smooth(self.knots, domain=self.domain or survey.range(columns[0]))
+        return pinned._centred(pinned._totals(survey, columns[0]))
+
+    def _totals(self, survey: Survey, column: int) -> Array:
+        """Return the number of observations, and then the sum of each column over them."""
+        layout = _orthofit.Layout(1, False, [{"inputs": [0], **self._parameters()}])
+        return np.array([len(survey.observed), *survey.observed.column_sums(layout, column)])
+
+    def _centred(self, totals: Array) -> "CentredSmooth":
+        # NaN comes only from an input that the fit is about to refuse.
+        means = np.nan_to_num(totals[1:] / max(totals[0], 1), posinf=0, neginf=0)
+        return CentredSmooth(self.knots, domain=self.domain, means=tuple(means.tolist()))
+
+    def _parameters(self) -> dict[str, Any]:
+        return {"kind": "smooth", "knots": self.knots, "domain": self.domain, "means": ()}
 
     def _width(self, inputs: Inputs, x: Table | None) -> int:
         check_one_input("a smooth", inputs.width)
@@ -172,4 +189,14 @@ class Smooth(Term):
         return [f"smooth {j}" for j in range(1, width + 1)]
 
     def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
-        return {"kind": "smooth", "knots": self.knots, "domain": self.domain}
+        return self._parameters()
+
+
+@dataclass(frozen=True, repr=False)
+class CentredSmooth(Smooth):
+    """A smooth whose columns have lost their ``means``."""
+
+    means: tuple[float, ...] = ()
+
+    def _parameters(self) -> dict[str, Any]:
+        return super()._parameters() | {"means": self.means}

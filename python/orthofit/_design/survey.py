@@ -150,7 +150,7 @@ def with_known_levels(x: Table, levels: Mapping[int, Labels]) -> Table:
     table, numbers = recoded(x, levels)
     for j, own in numbers.items():
         if np.isnan(own).any():
-            lone = Survey.of_inputs(x._replace(parts=[x.parts[j]], width=1), "raise")
+            lone = Survey.of_inputs(x._replace(parts=[x.parts[j]], width=1, inherited=()), "raise")
             unseen = np.flatnonzero(np.isnan(own) & lone.observed.occurring(0, len(own))).tolist()
             if unseen:
                 names = {i: as_level(x.levels[j].values[i]) for i in unseen[:MAX_COLUMNS]}

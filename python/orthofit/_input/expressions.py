@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from orthofit import _orthofit
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.labels import Coded, as_level
-from orthofit._input.sample import as_matrix
+from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.series import (
     Kind,
     as_series,
@@ -129,18 +130,26 @@ class Evaluation:
             try:
                 table, state, notes = self._run(variable, floats, gaps, observed)
                 if not table.levels:
-                    is_single = any(
-                        each.dtype.kind == "f" and each.dtype.itemsize < 8
-                        for each in series.values()
-                    )
-                    if is_single and not variable.syntax.has_powers:
-                        table = _in_single(table)
+                    table = self._with_inherited_precision(table, series)
                     return table, state, notes
             except ValueError as error:
                 if not isinstance(error.__cause__, (TypeError, IndexError)):
                     raise
         whole = {name: widened(each, False) for name, each in series.items()}
         return self._run(variable, whole, gaps, observed)
+
+    @staticmethod
+    def _with_inherited_precision(table: Table, series: dict[str, Any]) -> Table:
+        """What is made from float32 has its noise, although it is computed in float64."""
+        narrow = [
+            read_columns(each, "data")
+            for each in series.values()
+            if each.dtype.kind == "f" and each.dtype.itemsize < 8
+        ]
+        if not narrow:
+            return table
+        precision = max(_orthofit.precisions(each)[0] for each in narrow)
+        return table._replace(inherited=[(part, precision) for part in range(len(table.parts))])
 
     def _run(
         self, variable: Variable, series: dict[str, Any], gaps: Array, observed: Array | None
@@ -211,17 +220,6 @@ def _as_table(variable: Variable, value: Any, rows: int, notes: Any = None) -> T
         names, columns = [variable.name], [value]
     labelled = len(names) == 1 and ([0] if variable.is_labels else variable.is_labels is None)
     return read_each(columns, Table([], rows, len(names), False, names), "data", labelled)
-
-
-def _in_single(table: Table) -> Table:
-    """What is made from float32 has its noise, unless it is out of that type's range."""
-
-    def rounded(chunk: Array) -> Array:
-        with np.errstate(all="ignore"):
-            single = chunk.astype(np.float32) if chunk.dtype == np.float64 else chunk
-        return single if np.allclose(single, chunk, 1e-6, 0, equal_nan=True) else chunk
-
-    return table._replace(parts=[list(map(rounded, chunks)) for chunks in table.parts])
 
 
 def _with_gaps(chunks: list[Any], gaps: Array) -> Any:

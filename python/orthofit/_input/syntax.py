@@ -5,6 +5,7 @@ That holds for ``x > 3`` too, which Python would make False.
 """
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -14,6 +15,9 @@ from orthofit._input.arrays import Array
 
 BY_POSITION = frozenset({"lag", "shift", "diff", "pct_change", "ffill", "bfill", "interpolate"})
 """These look at neighbouring rows by design, so any whole table will do for them."""
+_HIGHEST_POWER = 64
+"""The core centres no higher one."""
+
 _AGGREGATES = frozenset(
     {"mean", "median", "mode", "std", "var", "sum", "count", "min", "max", "quantile"}
 )
@@ -52,11 +56,38 @@ class Syntax:
         operands = (own for call in self.calls if _name(call) in names for own in _operands(call))
         return set().union(*map(self._used, operands))
 
-    @property
-    def has_powers(self) -> bool:
-        """Whether it makes powers or splines, which count as exact."""
-        is_raised = any(isinstance(node, ast.Pow) for node in ast.walk(self.tree))
-        return is_raised or self.calls_any(("poly", "power", "square", "bs", "cr", "cc", "cs"))
+    def powers(self) -> Counter[str] | None:
+        """Return the power of each column, if the expression is a product of such powers."""
+
+        def powers(node: ast.AST) -> Counter[str] | None:
+            if isinstance(node, ast.Name):
+                return Counter([node.id]) if node.id in self.columns else None
+            if isinstance(node, ast.BinOp):
+                operation, operands = type(node.op).__name__, [node.left, node.right]
+            elif isinstance(node, ast.Call) and not node.keywords:
+                operation, operands = ast.unparse(node.func), node.args
+            else:
+                return None
+            match operation, operands:
+                case "I", [inner]:
+                    return powers(inner)
+                case "Mult", [left, right]:
+                    a, b = powers(left), powers(right)
+                    return a and b and a + b
+                case "np.square", [base]:
+                    exponent = 2
+                case "Pow" | "np.power", [base, ast.Constant(int() | float() as number)]:
+                    if number not in range(1, _HIGHEST_POWER + 1):
+                        return None
+                    exponent = int(number)
+                case _:
+                    return None
+            inner_powers = powers(base)
+            return inner_powers and Counter(
+                {name: k * exponent for name, k in inner_powers.items()}
+            )
+
+        return powers(self.tree)
 
     @property
     def summarises(self) -> bool:

@@ -35,6 +35,8 @@ class Table(NamedTuple):
     """The names of columns that were there but not wanted."""
     levels: Mapping[int, Labels] = {}
     """What the numbers in the columns of labels stand for."""
+    inherited: Sequence[tuple[int, float]] = ()
+    """Each part that was computed from less precise columns, with the precision of those."""
 
     @classmethod
     def beside(cls, tables: Sequence["Table"], rows: int) -> "Table":
@@ -43,12 +45,16 @@ class Table(NamedTuple):
         names: list[str] = []
         units: dict[int, str] = {}
         levels: dict[int, Labels] = {}
+        inherited: list[tuple[int, float]] = []
         for table in tables:
+            inherited += [(len(whole.parts) + i, precision) for i, precision in table.inherited]
             units |= {len(names) + j: unit for j, unit in table.units.items()}
             levels |= {len(names) + j: labels for j, labels in table.levels.items()}
             names += table.names or []
             whole.parts.extend(table.parts)
-        return whole._replace(width=len(names), names=names, units=units, levels=levels)
+        return whole._replace(
+            width=len(names), names=names, units=units, levels=levels, inherited=inherited
+        )
 
     def of(self, columns: Sequence[int]) -> "Table":
         """Return some of the columns."""

@@ -3,6 +3,7 @@
 import os
 import pickle
 import threading
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -184,6 +185,8 @@ class Accumulator:
                 "chunks": sum(count for count, _ in seen.tiers),
                 "summaries": seen.total().state(),
                 "witness": None if seen.witness is None else form.pack_array(seen.witness),
+                "smooth_totals": seen.smooth_totals
+                and list(map(form.pack_array, seen.smooth_totals)),
             },
         }
 
@@ -198,6 +201,15 @@ class Accumulator:
                 if not isinstance(chunks, int) or chunks < 1:
                     raise ValueError(f"it counts {chunks!r} chunks")
                 groups = form.check_covered(seen["summaries"], design)
-                tiers = ((chunks, _orthofit.Summaries.from_state(design.layout, groups)),)
+                summaries = _orthofit.Summaries.from_state(design.layout, groups)
+                if design.formula and design.monomials is None:
+                    # Before format 5 no product was centred, and later rows' products will be.
+                    design = replace(design, monomials=design.formula.monomials(design.inputs))
+                    summaries = summaries.with_centred_products(design.layout)
                 witness = None if seen["witness"] is None else form.unpack_array(seen["witness"])
-                self._contents = Contents(design, seen["weighted"], tiers, witness)
+                stored_totals = seen["smooth_totals"]
+                totals = (
+                    None if stored_totals is None else tuple(map(form.unpack_array, stored_totals))
+                )
+                tiers = ((chunks, summaries),)
+                self._contents = Contents(design, seen["weighted"], tiers, witness, totals)

@@ -32,6 +32,8 @@ class Contents(NamedTuple):
     witness: Array | None = None
     """For a function as basis, a row of ``x``. Beside later rows it shows up a function that looks
     at other rows, even if all the rows of each chunk are the same."""
+    smooth_totals: tuple[Array, ...] | None = ()
+    """For each smooth that is to be centred, its totals; None if those of some rows are unknown."""
 
     def joined(self, other: "Contents") -> "Contents":
         design = _common_design(self.design, other.design)
@@ -44,7 +46,10 @@ class Contents(NamedTuple):
                 count, summaries = count + earlier_count, earlier.merge(summaries)
             tiers.append((count, summaries))
         witness = other.witness if self.witness is None else self.witness
-        return Contents(design, self.weighted or other.weighted, tuple(tiers), witness)
+        totals = None
+        if self.smooth_totals is not None and other.smooth_totals is not None:
+            totals = tuple(map(np.add, self.smooth_totals, other.smooth_totals))
+        return Contents(design, self.weighted or other.weighted, tuple(tiers), witness, totals)
 
     def _recoded(self, design: Design) -> list[tuple[int, _orthofit.Summaries]]:
         """Return the tiers for a design that may have other levels."""
@@ -64,6 +69,10 @@ class Contents(NamedTuple):
         if design.inputs.is_open:
             design = design.with_inputs(dataclasses.replace(design.inputs, is_open=False))
         ((_, total),) = self._replace(tiers=((1, self.total()),))._recoded(design)
+        if self.smooth_totals:
+            basis, columns = design.centrable_smooths().centred(self.smooth_totals)
+            design = dataclasses.replace(design, basis=basis)
+            total = total.recoded(design.layout, columns)
         penalties = design.penalties(l2, l1)
         spec = _orthofit.Spec(
             design.layout, standardized=bool(standardize), cov_type="classical", **penalties
@@ -150,7 +159,10 @@ def _summarise(sample: Sample, design: Design) -> Contents:
     if _functions(design) and len(rows := _orthofit.varied_rows(sample.x)):
         _try_functions(design, rows)
         witness = rows[:1]
-    return Contents(design, sample.weights is not None, ((1, summaries),), witness)
+    smooths = design.centrable_smooths() if design.smooths else ()
+    survey = Survey(sample)
+    totals = tuple(smooth._totals(survey, column) for smooth, column in smooths)
+    return Contents(design, sample.weights is not None, ((1, summaries),), witness, totals)
 
 
 def first_contents(request: Request, rows: Rows, missing: str) -> Contents | str | None:

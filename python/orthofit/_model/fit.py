@@ -1,5 +1,6 @@
 """A fitted model."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
-from orthofit._errors import listing, warn
+from orthofit._errors import listing
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor
@@ -20,7 +21,7 @@ from orthofit._report.diagnostic_plot import plot_diagnostics
 from orthofit._report.effect_plot import plot_effect
 from orthofit._report.fit_plot import plot_fit
 from orthofit._report.sections import Report
-from orthofit._report.shortfalls import warn_of_shortfalls
+from orthofit._report.shortfalls import warn_of_shortfalls, warn_of_untested
 from orthofit._report.summary import Described, describe, frame, report
 from orthofit._storage import form
 from orthofit._storage.migrations import State
@@ -267,7 +268,10 @@ class Fit:
         self._require_inference("test")
         r, values = read_hypothesis(hypothesis, q, self._design.names)
         used = np.asarray(r.any(axis=0))
-        aliased = sorted({j for own in self._core.aliased() for j in own if used[j]})
+        # Among several targets, one that cannot identify a coefficient gets NaN for its test.
+        is_lost = np.isnan(self._core["coef"][used]).any(axis=0)
+        aliased_by_target = itertools.compress(self._core.aliased(), ~is_lost)
+        aliased = sorted({j for columns in aliased_by_target for j in columns if used[j]})
         lacking = np.flatnonzero(used & np.isnan(self._core["stderr"]).all(axis=1)).tolist()
         for what, unknown in (
             ("cannot identify", aliased),
@@ -278,11 +282,9 @@ class Fit:
                     f"the data {what} {listing(self._design.names, unknown)}, so there is no test"
                 )
         statistic, count, df, pvalue = self._core.test(r, values.tolist())
-        if np.isnan(statistic[df > 0]).any():
-            warn(
-                "the covariance of these restrictions is not positive definite, as when "
-                "they outnumber the clusters, so the test is NaN"
-            )
+        warn_of_untested(
+            self._design, self._core, self._method, np.isnan(statistic) & (df > 0), is_lost
+        )
         statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
         return WaldTest(statistic, (int(count[0]), df if df.ndim else float(df)), pvalue)
 

@@ -66,7 +66,7 @@ def refuse_errors(cov_type: str) -> None:
         )
 
 
-def _check_method(method: Method, design: Design) -> None:
+def _check_method(method: Method, design: Design, sample: Sample) -> None:
     if not method.has_inference:
         refuse_errors(method.cov_type)
     if method.loss != "squared" and (design.absorbs or method.is_known):
@@ -79,6 +79,11 @@ def _check_method(method: Method, design: Design) -> None:
     if method.bounded and (method.loss != "squared" or design.smooths):
         option = "a smooth; use a spline" if design.smooths else 'loss="absolute"'
         raise ValueError(f"bounds cannot be combined with {option}")
+    if design.absorbs and method.cov_type == "HAC" and sample.structure.time is None:
+        raise ValueError(
+            'with absorbed factors, cov_type="HAC" would take the rows for one series, in their '
+            "order. If they are one, pass time; for a panel, pass cluster"
+        )
     if design.absorbs and method.cov_type in ("HC2", "HC3"):
         raise ValueError(
             f"{method.cov_type} needs leverages, which are not known with absorbed factors; "
@@ -159,6 +164,7 @@ def fit(
     -----
     numpy.exceptions.RankWarning
         If columns are dependent. The coefficients after the intercept are then the shortest.
+        Among several targets, one whose own gaps cost it rank has NaN for what it cannot identify.
     """
     relations = Relations(absorb, cluster, time, sigma)
     kind = kind_of_errors(cov_type, relations, lags, weights)
@@ -199,7 +205,7 @@ def fit_design(
         weights=weights if isinstance(weights, str) else None,
         bounded=limits is not None,
     )
-    _check_method(method, design)
+    _check_method(method, design, sample)
     spec = _orthofit.Spec(
         design.layout,
         bounds=limits,

@@ -5,15 +5,40 @@ import numpy as np
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._errors import listing, noise_message, warn, warn_of_rank
+from orthofit._input.arrays import Array
 
 MOST_WARNINGS = 10
 """Each group of targets with its own gaps may have its own warning."""
 
 
-def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -> None:
+def _warn_of_targets(design: Design, core: _orthofit.Fitted) -> None:
+    """Warn once of each reason for which some of several targets have NaN."""
+    if design.targets.width == 1:
+        return
     if empty := np.flatnonzero(core["nobs"] == 0).tolist():
-        names = listing(design.targets.labels("y"), empty)
-        warn_of_rank(f"these targets have no observations, so their results are NaN: {names}")
+        names, tasks = design.targets.labels("y"), core.refused_tasks()
+        if unobserved := [target for target in empty if tasks[target] is None]:
+            warn_of_rank(
+                "these targets have no observations, so their results are NaN: "
+                + listing(names, unobserved)
+            )
+        if refused := [target for target in empty if tasks[target] is not None]:
+            warn(
+                f"a few rows are too large beside the others for {tasks[refused[0]]} in "
+                f"{listing(names, refused)}, whose results are NaN; make fill values NaN, and "
+                'pass missing="drop"',
+                RuntimeWarning,
+            )
+    if short := core.targets_with_lost_rank():
+        warn_of_rank(
+            f"{len(short):,} of {design.targets.width:,} targets cannot identify some coefficients "
+            "from the rows that their gaps leave, so those are NaN. The first is "
+            f"{design.targets.label('y', short[0])!r}"
+        )
+
+
+def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -> None:
+    _warn_of_targets(design, core)
     for found in core.deficiencies(MOST_WARNINGS):
         message = f"the design has rank {found['rank']} for {len(design.names)} columns. "
         absorbed = found["constant"] if design.absorbs else []
@@ -33,8 +58,19 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
         if found["noise"]:
             message += noise_message(design.names, found["noise"])
         warn_of_rank(message.removesuffix(". "))
+    if without_variance := core.without_variance():
+        where = "sum to zero in every cluster" if method.clusters else "are zero"
+        example = (
+            "there is a coefficient for each cluster" if method.clusters else "a level has one row"
+        )
+        warn(
+            f"the variance is identically 0 for {listing(design.names, without_variance)}, so the "
+            f"standard error is NaN. The residuals that would estimate it {where}, as when {example}",
+            RuntimeWarning,
+        )
     if len(method.clusters) > 1:
         is_negative = np.isnan(core["stderr"]) & (core["df_resid"] > 0)
+        is_negative[without_variance] = False
         for target, aliased in enumerate(core.aliased()):
             is_negative[aliased, target] = False
         if negative := np.flatnonzero(is_negative.any(axis=1)).tolist():
@@ -44,3 +80,24 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
                 "cluster one way, by the factor with fewest levels",
                 RuntimeWarning,
             )
+
+
+def warn_of_untested(
+    design: Design, core: _orthofit.Fitted, method: Method, is_nan: Array, is_lost: Array
+) -> None:
+    """Say why a test ``is_nan`` for some targets. It ``is_lost`` where a coefficient in it is NaN."""
+    is_exact = (core["sigma"] == 0) & ~is_lost
+    example = "they outnumber the clusters" if method.clusters else "a level has one row"
+    causes = {
+        "the rows cannot identify these coefficients": is_lost,
+        "the target is constant or is fitted exactly, and meets the restrictions": is_exact,
+        f"the covariance of these restrictions is not positive definite, as when {example}": (
+            ~is_lost & ~is_exact
+        ),
+    }
+    for cause, applies in causes.items():
+        if targets := np.flatnonzero(is_nan & applies).tolist():
+            message = f"{cause}, so the test is NaN"
+            if design.targets.width > 1:
+                message += f" for {listing(design.targets.labels('y'), targets)}"
+            warn(message)

@@ -17,13 +17,13 @@ from orthofit._design.formula import Formula
 from orthofit._design.inputs import Inputs
 from orthofit._design.levels import Levels
 from orthofit._design.placement import ByColumn, On, Product
-from orthofit._design.splines import Smooth, Spline
+from orthofit._design.splines import CentredSmooth, Smooth, Spline
 from orthofit._input.arrays import Array
 from orthofit._input.expressions import Variable
 from orthofit._input.labels import Labels
 from orthofit._storage.migrations import STEPS, State
 
-FORMAT = 4
+FORMAT = 5
 
 # The fields are listed here so that a change to a class cannot change the format by accident.
 METHOD = (
@@ -43,6 +43,7 @@ _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "gaussian": (Gaussian, ("centers", "width")),
     "function": (Function, ("function",)),
     "spline": (Spline, ("df", "knots", "degree", "natural", "domain")),
+    "centred smooth": (CentredSmooth, ("knots", "domain", "means")),
     "smooth": (Smooth, ("knots", "domain")),
     "levels": (Levels, ("is_reduced", "reference", "order", "contrasts")),
     "on": (On, ("term", "columns", "label", "is_vector")),
@@ -165,6 +166,7 @@ def pack_design(design: Design) -> State:
         "widths": design.widths,
         "absorbs": design.absorbs,
         "formula": design.formula and _pack_formula(design.formula),
+        "monomials": None if design.monomials is None else sorted(design.monomials.items()),
     }
 
 
@@ -191,6 +193,7 @@ def unpack_design(state: State) -> Design:
         widths,
         state["formula"] and _unpack_formula(state["formula"]),
         state["absorbs"],
+        None if state["monomials"] is None else dict(state["monomials"]),
     )
 
 

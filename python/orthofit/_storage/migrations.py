@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from orthofit._input.numbers import ANY_TIME
 
 State = dict[str, Any]
@@ -108,8 +110,47 @@ def _accumulator_from_3(state: State) -> State:
     return state | {"contents": contents | {"summaries": list(map(summary, contents["summaries"]))}}
 
 
+def _accumulator_from_4(state: State) -> State:
+    def summary(stored: State) -> State:
+        plain = stored["powers"] or stored["triangle"]
+
+        def tiny(small: State) -> State:
+            # Only its noise shows that a column was float32, in which few bits mean nothing. A sine
+            # of whole turns keeps the noise that marked it.
+            j, size = small["column"], max(small["high"], -small["low"]) * stored["weight"] ** 0.5
+            noise = np.ldexp(plain["noise"][j], plain["exponents"][j]) if plain["noise"] else 0.0
+            return small | {
+                "bits": 53 if noise > 1e-13 * size > 0 else small["bits"],
+                "sine": False,
+            }
+
+        below = [each for each in stored["small"] if max(each["high"], -each["low"]) < 1e-8]
+        return stored | {"tiny": list(map(tiny, below)), "lopsided": []}
+
+    if (contents := state["contents"]) is None:
+        return state
+    changes = {
+        "design": contents["design"] | {"monomials": None},
+        "summaries": list(map(summary, contents["summaries"])),
+        "smooth_totals": None,
+    }
+    return state | {"contents": contents | changes}
+
+
+def _fit_from_4(state: State) -> State:
+    return state | {
+        "design": state["design"] | {"monomials": None},
+        "groups": [group | {"floors": []} for group in state["groups"]],
+    }
+
+
 STEPS: dict[str, list[Callable[[State], State]]] = {
-    "Accumulator": [_accumulator_from_1, _accumulator_from_2, _accumulator_from_3],
-    "Fit": [_fit_from_1, _fit_from_2, dict],
+    "Accumulator": [
+        _accumulator_from_1,
+        _accumulator_from_2,
+        _accumulator_from_3,
+        _accumulator_from_4,
+    ],
+    "Fit": [_fit_from_1, _fit_from_2, dict, _fit_from_4],
 }
 """For each class, the step from format 1, then from format 2, and so on."""

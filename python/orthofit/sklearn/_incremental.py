@@ -21,6 +21,9 @@ class Incremental(Linear):
     positive: bool
     _seen: Accumulator | Rows
     """Every row so far. Rows that were solved with no summary are kept as they are."""
+    _forgets_rows: bool
+    """Set by ``fit``: a pickle leaves out ``_seen``, which may be large and shows the data."""
+
     _flattens = True
     """A single column of targets gives a 1-D ``coef_``."""
 
@@ -52,6 +55,7 @@ class Incremental(Linear):
                     self._keep(rows, coef, flatten=self._flattens)
                     if not is_wide_sparse(X):
                         self._seen = rows.copy()
+            self._forgets_rows = True
         return self
 
     @available_if(lambda model: not model._delegates())  # type: ignore[untyped-decorator]
@@ -64,8 +68,9 @@ class Incremental(Linear):
             earlier = getattr(self, "_seen", None)
             if earlier is None and hasattr(self, "coef_"):
                 raise ValueError(
-                    "partial_fit cannot continue this fit, because its solver kept no summary of "
-                    "the rows; start from a clone"
+                    "partial_fit cannot continue this fit, which has no summary of its rows: a "
+                    "pickle keeps one only after partial_fit, and some solvers make none. Start "
+                    "from a clone, and give the first rows to partial_fit too"
                 )
             if is_wide_sparse(X):
                 raise ValueError(
@@ -73,13 +78,29 @@ class Incremental(Linear):
                     f"not {X.shape[1]:,}; use fit"
                 )
             self._take(Rows.of(self, X, y, sample_weight, reset=earlier is None), earlier)
+            vars(self).pop("_forgets_rows", None)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(cast(Any, super()).__getstate__())
-        if isinstance(held := state.get("_seen"), Rows):
+        if state.pop("_forgets_rows", False):
+            state.pop("_seen", None)
+        elif isinstance(held := state.get("_seen"), Rows):
             state["_seen"] = _accumulator(held, held.summarize())
         return state
+
+    def __copy__(self: Model) -> Model:
+        """Unlike a pickle, a copy can always go on with ``partial_fit``."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self: Model, memo: dict[int, Any]) -> Model:
+        twin = copy.copy(self)
+        # The rows that it has seen are never changed in place.
+        fields = {name: value for name, value in vars(self).items() if name != "_seen"}
+        vars(twin).update(copy.deepcopy(fields, memo))
+        return twin
 
     def _take(self, rows: Rows, earlier: Accumulator | Rows | None) -> None:
         dtype = precision_of(rows.x)

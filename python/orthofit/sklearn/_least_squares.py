@@ -19,7 +19,8 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
 
     The parameters and attributes are those of `sklearn.linear_model.LinearRegression`, and there
     is also `partial_fit`. Rank is judged as in `orthofit.fit`, whatever the units of the columns,
-    so ``tol`` is no cut-off. Among equally good fits, ``coef_`` is the shortest.
+    so ``tol`` is no cut-off. Among equally good fits, ``coef_`` is the shortest. It also drops
+    a tiny column that looks like the last principal component of dependent data.
 
     Warns
     -----
@@ -35,11 +36,13 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
         rows = getattr(self, "_seen", None)
         if not isinstance(rows, Rows):
             raise AttributeError(
-                "rank_ and singular_ need a fit, with no sparse X of over "
-                f"{WIDEST_SPARSE:,} columns"
+                "rank_ and singular_ need a fit. After one of a large sparse X they must be read "
+                f"before pickling, and X may have at most {WIDEST_SPARSE:,} columns"
             )
         with rows.solving() as summaries:
-            self._describe(rows, summaries, summaries.fit(rows.spec(), rows.sample))
+            self._describe(
+                rows, summaries, summaries.fit(rows.spec(drops_null_components=True), rows.sample)
+            )
         return self.rank_, self.singular_
 
     @lazy
@@ -52,10 +55,10 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
         """The singular values of ``X``, which is centred if there is an intercept."""
         return self._spectrum()[1]
 
-    def __getstate__(self) -> dict[str, Any]:
-        if isinstance(getattr(self, "_seen", None), Rows) and "rank_" not in vars(self):
-            self._spectrum()
-        return super().__getstate__()
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def _describe(
         self, rows: Rows, summaries: _orthofit.Summaries, fitted: _orthofit.Fitted
@@ -69,7 +72,7 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
         return rows.solve_sparse(0.0, list(range(rows.targets)))
 
     def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
-        fitted = require_weight(summaries.fit(rows.spec(), sample))
+        fitted = require_weight(summaries.fit(rows.spec(drops_null_components=True), sample))
         self._describe(rows, summaries, fitted)
         for found in fitted.deficiencies(1):
             names = ["intercept"] * rows.intercept + list(

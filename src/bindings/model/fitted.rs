@@ -142,10 +142,31 @@ impl Fitted {
         self.0
             .groups
             .iter()
-            .filter(|group| !group.aliased.is_empty())
+            .filter(|group| !group.aliased.is_empty() && !group.has_lost_rank())
             .take(most)
             .map(describe)
             .collect()
+    }
+
+    /// For each target, the task for which it was refused, or `None`.
+    fn refused_tasks(&self) -> Vec<Option<&'static str>> {
+        self.0.each(|group, _| group.refused_task)
+    }
+
+    /// The targets whose gaps leave some coefficient unidentified, in order.
+    fn targets_with_lost_rank(&self) -> Vec<usize> {
+        let groups = self.0.groups.iter().filter(|group| group.has_lost_rank());
+        let mut targets = Vec::from_iter(groups.flat_map(|group| group.targets.iter().copied()));
+        targets.sort_unstable();
+        targets
+    }
+
+    /// The coefficients whose robust variance is zero for some target, in order.
+    fn without_variance(&self) -> Vec<usize> {
+        let known = self.0.groups.iter().filter_map(|group| group.uncertainty.as_ref());
+        let columns = known.flat_map(|known| &known.without_variance);
+        let shown = columns.filter_map(|j| j.checked_sub(self.0.hidden()));
+        std::collections::BTreeSet::from_iter(shown).into_iter().collect()
     }
 
     fn conf_int<'py>(&self, py: Python<'py>, level: f64) -> PyResult<(Object<'py>, Object<'py>)> {

@@ -74,6 +74,8 @@ enum GivenChunk {
 pub struct GivenTable {
     pub rows: usize,
     parts: Vec<Vec<GivenChunk>>,
+    /// Pairs of a part and the precision that it inherits.
+    inherited: Vec<(usize, f64)>,
 }
 
 impl GivenTable {
@@ -98,7 +100,12 @@ impl GivenTable {
             }
         };
         let parts = self.parts.iter().map(|chunks| chunks.iter().map(chunk).collect());
-        let table = Table::new(self.rows, parts.collect::<PyResult<_>>()?)?;
+        require(
+            self.inherited.iter().all(|pair| pair.0 < self.parts.len()),
+            "there is no such part",
+        )?;
+        let table =
+            Table::new(self.rows, parts.collect::<PyResult<_>>()?)?.inheriting(&self.inherited);
         require(
             width.is_none_or(|width| width == table.shape().1),
             "the columns do not match the model",
@@ -173,4 +180,11 @@ impl Sample {
 pub fn varied_rows(py: Python<'_>, x: GivenTable) -> PyResult<Object<'_>> {
     let table = x.borrow(py, None)?;
     Results::double(py).solution(run(py, x.rows, || terms::varied_rows(&table))?, false)
+}
+
+/// The relative precision of the values in each column.
+#[pyfunction]
+pub fn precisions(py: Python<'_>, x: GivenTable) -> PyResult<Vec<f64>> {
+    let table = x.borrow(py, None)?;
+    Ok(run(py, x.rows, || table.precisions())?)
 }

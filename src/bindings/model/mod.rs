@@ -11,6 +11,7 @@ mod stored;
 mod summary;
 
 pub use fitted::Fitted;
+pub use inputs::precisions;
 pub use inputs::varied_rows;
 pub use kernel_ridge::{kernel_fit, kernel_predict};
 pub use many::{by_group, rolling, t_pvalues, t_reaches};

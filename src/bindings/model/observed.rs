@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 
 use super::inputs::{Sample, data_error};
+use super::spec::Layout;
 use crate::bindings::call::{require, run};
 use crate::bindings::results::{Object, tabulated};
 use crate::design::{Rows, Table};
@@ -47,6 +48,12 @@ impl Observed {
 
     fn occurring(&self, py: Python<'_>, column: usize, count: usize) -> PyResult<Vec<bool>> {
         self.of_column(py, column, |x| self.1.occurring(x, column, count))
+    }
+
+    fn column_sums(&self, py: Python<'_>, layout: &Layout, column: usize) -> PyResult<Vec<f64>> {
+        let layout = &layout.0;
+        require(layout.inputs == 1 && layout.codings().count() == 1, "the term is not sparse")?;
+        self.of_column(py, column, |x| self.1.column_sums(layout, x, column))
     }
 
     fn range(&self, py: Python<'_>, column: usize) -> PyResult<(f64, f64)> {

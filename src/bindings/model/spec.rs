@@ -9,7 +9,8 @@ use crate::bindings::arrays::Array;
 use crate::bindings::call::{external, require};
 use crate::bindings::results::{Object, Results};
 use crate::design::terms::{
-    Callback, Fourier, Gaussian, Kind, Levels, Linear, Polynomial, Product, Spline,
+    Callback, Fourier, Gaussian, Kind, Levels, Linear, LowerTerms, Polynomial, Power, Product,
+    Spline,
 };
 use crate::design::{self, Design, Rows, Term};
 use crate::error::Result;
@@ -27,6 +28,11 @@ fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
     let kind: Box<dyn Kind> = match get("kind")?.extract::<String>()?.as_str() {
         "linear" => Box::new(Linear(count)),
         "polynomial" => Box::new(Polynomial::new(count, get("degree")?.extract()?)),
+        "power" => {
+            let exponent = get("exponent")?.extract()?;
+            require(count == 1 && exponent > 0, "the power is malformed")?;
+            Box::new(Power::new(exponent))
+        }
         "fourier" => {
             require(count == 1, "a Fourier basis takes one input")?;
             let (cosines, dates) = (get("cos")?.extract()?, get("dates")?.extract()?);
@@ -75,12 +81,18 @@ fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
         "smooth" => {
             let ((low, high), knots): ((f64, f64), usize) =
                 (get("domain")?.extract()?, get("knots")?.extract()?);
-            require(count == 1 && low < high && knots > 1, "the smooth is malformed")?;
-            Box::new(Spline::smooth(low, high, knots)?)
+            let means: Vec<f64> = get("means")?.extract()?;
+            require(
+                count == 1 && low < high && knots > 1 && [0, knots + 1].contains(&means.len()),
+                "the smooth is malformed",
+            )?;
+            Box::new(Spline::smooth(low, high, knots, &means)?)
         }
         "product" => {
             let factors = get("factors")?.try_iter()?.map(|factor| term(&factor?, count));
-            Box::new(Product::new(factors.collect::<PyResult<_>>()?)?)
+            let lower: Option<(Vec<usize>, _)> = get("lower")?.extract()?;
+            let lower = lower.map(|(choices, columns)| LowerTerms { choices, columns });
+            Box::new(Product::new(factors.collect::<PyResult<_>>()?, lower)?)
         }
         _ => {
             let function = get("function")?.unbind();
@@ -101,7 +113,7 @@ fn call_back(function: &Py<PyAny>, x: View<'_, f64>, out: ViewMut<'_, f64>) -> R
         let result = given.borrow(py, None)?;
         require(result.shape() == out.shape(), "the basis returned a block of the wrong shape")?;
         result.fill(0, out)?;
-        Ok(result.precisions())
+        Ok(result.type_precisions())
     };
     Python::attach(call).map_err(external)
 }
@@ -112,10 +124,21 @@ pub struct Layout(pub Arc<design::Layout>);
 
 #[pymethods]
 impl Layout {
+    /// Without an intercept, `constant` may give a column of ones as a sum of the columns.
     #[new]
-    fn new(inputs: usize, intercept: bool, terms: Vec<Object<'_>>) -> PyResult<Self> {
+    #[pyo3(signature = (inputs, intercept, terms, constant=None))]
+    fn new(
+        inputs: usize,
+        intercept: bool,
+        terms: Vec<Object<'_>>,
+        constant: Option<Vec<(usize, f64)>>,
+    ) -> PyResult<Self> {
         let terms = terms.iter().map(|given| term(given, inputs)).collect::<PyResult<_>>()?;
-        Ok(Self(Arc::new(design::Layout::new(inputs, intercept, terms))))
+        let mut layout = design::Layout::new(inputs, intercept, terms);
+        if let Some(constant) = constant {
+            layout = layout.with_constant(constant);
+        }
+        Ok(Self(Arc::new(layout)))
     }
 
     /// The design matrix of `x`, or its product with `coef`.
@@ -155,7 +178,7 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,
@@ -167,6 +190,7 @@ impl Spec {
         standardized: bool,
         cov_type: Option<&str>,
         lags: Option<usize>,
+        drops_null_components: bool,
     ) -> PyResult<Self> {
         let (layout, covariance) = match cov_type.map(str::parse).transpose()? {
             Some(Covariance::NeweyWest(_)) => (layout.0.clone(), Some(Covariance::NeweyWest(lags))),
@@ -204,7 +228,7 @@ impl Spec {
             is_averaged: averaged,
             is_standardized: standardized,
         };
-        Ok(Self(model::Spec { layout, objective, covariance }))
+        Ok(Self(model::Spec { layout, objective, covariance, drops_null_components }))
     }
 }
 

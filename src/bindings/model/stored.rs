@@ -8,7 +8,8 @@ use pyo3::types::{PyBytes, PyDict};
 
 use crate::bindings::call::require;
 use crate::bindings::results::Object;
-use crate::design::{Domain, Grain, Layout};
+use crate::design::tiny::Digits;
+use crate::design::{Domain, Layout};
 use crate::factor::Graded;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix, adjoint_of, tabulate};
@@ -71,7 +72,7 @@ fn store_domains(domains: &[Domain]) -> Vec<(f64, f64)> {
 fn restore_domains(layout: &Layout, stored: &Object<'_>) -> PyResult<Vec<Domain>> {
     let ends: Vec<(f64, f64)> = get(stored, "axes")?;
     require(
-        ends.is_empty() || (ends.len() == layout.inputs && layout.free > 0),
+        ends.is_empty() || (ends.len() == layout.inputs && layout.takes_domains()),
         "the axes do not match the inputs",
     )?;
     Ok(ends.into_iter().map(|(low, high)| Domain { low, high }).collect())
@@ -139,15 +140,18 @@ fn restore_targets(stored: &Object<'_>) -> PyResult<Vec<usize>> {
 }
 
 pub fn store_summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Record<'py>> {
-    let grain = |(column, Grain { low, high, bits, zeros, .. }): (_, &Grain)| {
-        Ok(record!(py, "column": column, "low": low, "high": high, "bits": bits, "zeros": zeros))
+    let tiny = |(column, Digits { low, high, bits, holds_sine }): (_, &Digits)| {
+        Ok(
+            record!(py, "column": column, "low": low, "high": high, "bits": bits, "sine": holds_sine),
+        )
     };
     Ok(record!(py,
         "targets": &summary.targets,
         "axes": store_domains(&summary.domains),
         "triangle": store_triangle(py, &summary.triangle)?,
         "powers": summary.powers.as_ref().map(|powers| store_triangle(py, powers)).transpose()?,
-        "small": summary.small.iter().map(grain).collect::<PyResult<Vec<_>>>()?,
+        "tiny": summary.tiny.iter().map(tiny).collect::<PyResult<Vec<_>>>()?,
+        "lopsided": &summary.lopsided,
         "nobs": summary.rows, "weight": summary.weight, "log_weight": summary.log_weight,
     ))
 }
@@ -156,20 +160,16 @@ pub fn restore_summary(layout: &Layout, stored: &Object<'_>) -> PyResult<Summary
     let (targets, rows, n) = (restore_targets(stored)?, get(stored, "nobs")?, layout.columns());
     let shape = (n, targets.len() + 1 - layout.free);
     let triangle = |stored| restore_triangle(&stored, shape, rows > 0);
-    let grain = |stored: &Object<'_>| {
-        let (column, low, high) =
-            (get(stored, "column")?, get(stored, "low")?, get(stored, "high")?);
-        require(column < n, "a small column does not match the model")?;
-        Ok((
-            column,
-            Grain {
-                low,
-                high,
-                bits: get(stored, "bits")?,
-                zeros: get(stored, "zeros")?,
-                is_sine: false,
-            },
-        ))
+    let tiny = |stored: &Object<'_>| {
+        let column = get(stored, "column")?;
+        require(column < n, "a tiny column does not match the model")?;
+        let digits = Digits {
+            low: get(stored, "low")?,
+            high: get(stored, "high")?,
+            bits: get(stored, "bits")?,
+            holds_sine: get(stored, "sine")?,
+        };
+        Ok((column, digits))
     };
     Ok(Summary {
         domains: restore_domains(layout, stored)?,
@@ -177,7 +177,8 @@ pub fn restore_summary(layout: &Layout, stored: &Object<'_>) -> PyResult<Summary
         powers: get::<Option<_>>(stored, "powers")?.map(triangle).transpose()?,
         condensed: None,
         absorbed: Absorbed::default(),
-        small: get::<Vec<_>>(stored, "small")?.iter().map(grain).collect::<PyResult<_>>()?,
+        tiny: get::<Vec<_>>(stored, "tiny")?.iter().map(tiny).collect::<PyResult<_>>()?,
+        lopsided: get(stored, "lopsided")?,
         weight: get(stored, "weight")?,
         log_weight: get(stored, "log_weight")?,
         targets,
@@ -215,6 +216,7 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "roots": roots(|root| &root.added)?, "removed": roots(|root| &root.removed)?,
         "df": group.test_df(), "counts": known.map_or(&[][..], |known| &known.counts),
         "scales": known.map_or(&[][..], |known| &known.scales),
+        "floors": known.map_or(&[][..], |known| &known.floors),
         "stderr": optional(known.map(|known| &known.stderr))?,
         "classical": optional(known.and_then(|known| known.classical.as_ref()))?,
         "column_edf": &group.column_edf, "spreads": &group.spreads,
@@ -303,6 +305,8 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
             counts,
             classical,
             unknown,
+            floors: get(stored, "floors")?,
+            without_variance: Vec::new(),
         })
     });
     let floats = |key, count| {
@@ -327,6 +331,7 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         noise: columns(stored, "noise")?,
         constant: columns(stored, "constant")?,
         is_approximate: false,
+        refused_task: None,
         statistics: (0..k).map(statistics).collect(),
         iterations: get(stored, "iterations")?,
         domains: restore_domains(layout, stored)?,

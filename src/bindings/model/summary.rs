@@ -101,10 +101,21 @@ impl Summaries {
         let change = Change(columns.into_iter().map(exact).collect());
         let work = || {
             map_groups(groups.iter().collect(), layout.columns().pow(2), |each| {
-                each.recoded(&change)
+                each.recoded(&self.layout, &layout, &change)
             })
         };
         Ok(Self { known: self.run(py, None, |_| work())?.into(), layout })
+    }
+
+    /// See [`Summary::with_centred_products`].
+    fn with_centred_products(&self, layout: &Layout) -> PyResult<Self> {
+        let (old, new) = (&self.layout, layout.0.clone());
+        require(
+            old.columns() == new.columns() && old.inputs == new.inputs,
+            "the columns do not match the model",
+        )?;
+        let groups = self.groups()?.iter().map(|summary| summary.with_centred_products(old, &new));
+        Ok(Self { known: groups.collect::<Result<Vec<_>>>()?.into(), layout: new })
     }
 
     /// The fields of [`ends::Ends`].

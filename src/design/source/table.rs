@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::design::precision::precisions_of_values;
 use crate::design::{Coded, Compressed, RowSet, Rows, Strided};
 use crate::error::{Error, Result};
 use crate::matrix::{ColumnsMut, ViewMut, row_blocks};
@@ -93,6 +94,8 @@ struct Part<'a> {
     /// Each with its rows.
     chunks: Vec<(Range<usize>, Chunk<'a>)>,
     columns: usize,
+    /// The precision of the inputs that the columns were computed from, if that is below their type's.
+    inherited_precision: f64,
 }
 
 impl<'a> Part<'a> {
@@ -103,7 +106,11 @@ impl<'a> Part<'a> {
             end += chunk.shape().0;
             chunks.push((start..end, chunk));
         }
-        Self { columns: chunks.first().map_or(0, |chunk| chunk.1.shape().1), chunks }
+        Self {
+            columns: chunks.first().map_or(0, |chunk| chunk.1.shape().1),
+            chunks,
+            inherited_precision: 0.0,
+        }
     }
 
     fn chunk_at(&self, row: usize) -> &(Range<usize>, Chunk<'a>) {
@@ -173,10 +180,31 @@ impl<'a> Table<'a> {
         Self { ends: ends.collect(), parts: parts.into(), rows, counter }
     }
 
-    /// The [precision](crate::design::Dtype::precision) of each column.
-    pub fn precisions(&self) -> Vec<f64> {
+    /// Gives some parts, by position, the precision of the inputs that they were computed from.
+    pub fn inheriting(self, precisions: &[(usize, f64)]) -> Self {
+        if precisions.is_empty() {
+            return self;
+        }
+        let mut parts = self.parts.to_vec();
+        for &(index, precision) in precisions {
+            parts[index].inherited_precision = precision;
+        }
+        Self { parts: parts.into(), ..self }
+    }
+
+    /// The precision of each column's values, which takes a pass if some may be whole numbers.
+    pub fn precisions(&self) -> Result<Vec<f64>> {
+        precisions_of_values(&Self { counter: None, ..self.clone() }, self.type_precisions())
+    }
+
+    /// The [precision](crate::design::Dtype::precision) of each column's type.
+    pub fn type_precisions(&self) -> Vec<f64> {
         let of_part = |part: &Part<'_>| {
-            let precision = part.chunks.iter().map(|chunk| chunk.1.precision()).fold(0.0, f64::max);
+            let precision = part
+                .chunks
+                .iter()
+                .map(|chunk| chunk.1.precision())
+                .fold(part.inherited_precision, f64::max);
             std::iter::repeat_n(precision, part.columns)
         };
         self.parts.iter().flat_map(of_part).collect()
@@ -201,7 +229,8 @@ impl<'a> Table<'a> {
             let index = self.ends.partition_point(|&end| end <= column);
             let part = &self.parts[index];
             let j = column + part.columns - self.ends[index];
-            Part::new(part.chunks.iter().map(|(_, chunk)| chunk.column(j)))
+            let chunks = part.chunks.iter().map(|(_, chunk)| chunk.column(j));
+            Part { inherited_precision: part.inherited_precision, ..Part::new(chunks) }
         };
         Self::of_parts(
             columns.iter().map(column).collect(),

@@ -1,7 +1,7 @@
 //! Terms whose rows are sparse. Each row lies in one *cell*, such as a level or the interval between
 //! two knots, and has a few values there. A fixed matrix takes those to the term's columns.
 
-use super::Kind;
+use super::{Domain, Kind};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, zeros};
@@ -73,12 +73,19 @@ impl Coding {
         &self,
         kind: &dyn Kind,
         x: View<'_, f64>,
+        domains: &[Domain],
         mut hi: ViewMut<'_, f64>,
         mut lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
         let (mut cells, mut values) = (vec![0.0; x.nrows()], zeros(x.nrows(), self.width)?);
         let mut lost = values.clone();
-        kind.locate(x, &mut cells, values.all_mut(), lo.is_some().then(|| lost.all_mut()))?;
+        kind.locate(
+            x,
+            domains,
+            &mut cells,
+            values.all_mut(),
+            lo.is_some().then(|| lost.all_mut()),
+        )?;
         (0..self.columns).for_each(|j| hi.col_mut(j).fill(0.0));
         for slot in 0..self.width {
             for (i, (&value, &cell)) in values.col(slot).iter().zip(&cells).enumerate() {

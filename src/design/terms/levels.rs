@@ -34,7 +34,7 @@ impl Kind for Levels {
         hi: ViewMut<'_, f64>,
         lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
-        self.0.expand(self, x, hi, lo)
+        self.0.expand(self, x, &[], hi, lo)
     }
 
     fn coding(&self) -> Option<&Coding> {
@@ -44,6 +44,7 @@ impl Kind for Levels {
     fn locate(
         &self,
         x: View<'_, f64>,
+        _: &[Domain],
         cells: &mut [f64],
         mut hi: ViewMut<'_, f64>,
         _: Option<ViewMut<'_, f64>>,

@@ -1,6 +1,6 @@
 //! The inputs themselves, each about the centre of its domain.
 
-use super::{Combination, Domain, Kind, Noise, Sample};
+use super::{Combination, Domain, Kind, Noise, Sample, Source};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
@@ -54,14 +54,14 @@ impl Kind for Linear {
         Ok(())
     }
 
-    fn degree(&self) -> usize {
+    fn degree(&self, _: usize) -> usize {
         1
     }
 
     fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
         let of_input = |j: usize| {
             let line = &Domain::of(from, j).expansions(Domain::of(to, j), 1)[1];
-            [(None, line[0]), (Some(j), line[1])]
+            [(Source::Constant, line[0]), (Source::Own(j), line[1])]
                 .into_iter()
                 .filter(|term| term.1.hi != 0.0)
                 .collect()
@@ -79,6 +79,14 @@ impl Kind for Linear {
 
     fn given(&self) -> usize {
         self.0
+    }
+
+    fn input_of(&self, given: usize) -> Option<usize> {
+        Some(given)
+    }
+
+    fn is_multiple_of(&self, column: usize, input: usize) -> bool {
+        column == input
     }
 
     fn is_linear(&self) -> bool {

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::{Combination, Domain, Kind, Noise, Sample};
+use super::{Combination, Domain, Kind, Noise, Sample, Source};
 use crate::design::Dtype;
 use crate::double::Double;
 use crate::error::Result;
@@ -187,7 +187,11 @@ impl Kind for Polynomial {
         Ok(())
     }
 
-    fn degree(&self) -> usize {
+    fn is_rounded(&self) -> bool {
+        self.degree > 1
+    }
+
+    fn degree(&self, _: usize) -> usize {
         self.degree
     }
 
@@ -221,10 +225,12 @@ impl Kind for Polynomial {
         self.inputs.min(self.columns())
     }
 
-    fn family(&self, given: usize) -> Vec<usize> {
-        (0..self.columns())
-            .filter(|&j| self.monomials[j].iter().any(|factor| factor.0 == given))
-            .collect()
+    fn input_of(&self, given: usize) -> Option<usize> {
+        Some(given)
+    }
+
+    fn is_multiple_of(&self, column: usize, input: usize) -> bool {
+        self.monomials[column].iter().any(|factor| factor.0 == input)
     }
 
     fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
@@ -245,10 +251,10 @@ impl Kind for Polynomial {
                 };
                 terms = terms.iter().flat_map(times_each_power).collect();
             }
-            terms
-                .into_iter()
-                .map(|(factors, weight)| (self.positions.get(&factors).copied(), weight))
-                .collect()
+            let source = |factors| {
+                self.positions.get(&factors).map_or(Source::Constant, |&j| Source::Own(j))
+            };
+            terms.into_iter().map(|(factors, weight)| (source(factors), weight)).collect()
         };
         Some(self.monomials.iter().map(expand).collect())
     }

@@ -1,6 +1,10 @@
 //! An interaction: every product of one column of each factor. The first factor's change fastest.
+//!
+//! If the design also has a product's lower terms, its polynomial factors follow the domains of
+//! their inputs. That changes the coefficients but not the fit, and keeps `lat * lon` from looking
+//! like a sum of `lat` and `lon`.
 
-use super::{Coding, Domain, Kind, Noise, Sample, Term};
+use super::{Coding, Combination, Domain, Kind, Noise, Sample, Source, Term};
 use crate::design::fold_rows;
 use crate::double::Double;
 use crate::error::Result;
@@ -12,18 +16,34 @@ pub struct Product {
     factors: Vec<Term>,
     /// Unless all the factors are dense.
     coding: Option<Coding>,
+    lower: Option<LowerTerms>,
+}
+
+/// Where the design has each column that a product's columns become when factors are lowered.
+pub struct LowerTerms {
+    /// The number of choices for each factor. Those of a polynomial factor are a constant and then its
+    /// powers, or its inputs. Those of any other are its columns.
+    pub choices: Vec<usize>,
+    /// The product of each set of choices as a sum of the design's columns. The first factor's
+    /// choice changes fastest.
+    pub columns: Vec<Vec<(usize, f64)>>,
 }
 
 impl Product {
     /// The caller bounds the number of columns.
-    pub fn new(factors: Vec<Term>) -> Result<Self> {
+    pub fn new(factors: Vec<Term>, lower: Option<LowerTerms>) -> Result<Self> {
         let times = |all: Coding, factor: &Term| match factor.kind.coding() {
             Some(coding) => all.times(coding),
             None => all.times(&Coding::identity(factor.kind.columns())?),
         };
         let is_sparse = factors.iter().any(|factor| factor.kind.coding().is_some());
         let coding = is_sparse.then(|| factors.iter().try_fold(Coding::identity(1)?, times));
-        Ok(Self { coding: coding.transpose()?, factors })
+        Ok(Self { coding: coding.transpose()?, factors, lower })
+    }
+
+    /// The domains that the factors are on, which are none without the lower terms.
+    fn followed<'a>(&self, domains: &'a [Domain]) -> &'a [Domain] {
+        if self.lower.is_some() { domains } else { &[] }
     }
 
     /// One value for each column, joined from one for each column of each factor.
@@ -35,10 +55,17 @@ impl Product {
 }
 
 /// A factor's cells, and its values in double-double.
-fn located(factor: &Term, x: View<'_, f64>) -> Result<(Vec<f64>, [Matrix<f64>; 2])> {
+fn located(
+    factor: &Term,
+    x: View<'_, f64>,
+    domains: &[Domain],
+) -> Result<(Vec<f64>, [Matrix<f64>; 2])> {
     let (mut cells, mut hi) = (vec![0.0; x.nrows()], zeros(x.nrows(), factor.kind.width())?);
     let mut lo = hi.clone();
-    factor.on_inputs(x, |x| factor.kind.locate(x, &mut cells, hi.all_mut(), Some(lo.all_mut())))?;
+    let domains = factor.domains(domains);
+    factor.on_inputs(x, |x| {
+        factor.kind.locate(x, &domains, &mut cells, hi.all_mut(), Some(lo.all_mut()))
+    })?;
     Ok((cells, [hi, lo]))
 }
 
@@ -50,13 +77,13 @@ impl Kind for Product {
     fn fill(
         &self,
         x: View<'_, f64>,
-        _: &[Domain],
+        domains: &[Domain],
         hi: ViewMut<'_, f64>,
         lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
         match &self.coding {
-            Some(coding) => coding.expand(self, x, hi, lo),
-            None => self.locate(x, &mut vec![0.0; x.nrows()], hi, lo),
+            Some(coding) => coding.expand(self, x, domains, hi, lo),
+            None => self.locate(x, domains, &mut vec![0.0; x.nrows()], hi, lo),
         }
     }
 
@@ -71,6 +98,7 @@ impl Kind for Product {
     fn locate(
         &self,
         x: View<'_, f64>,
+        domains: &[Domain],
         cells: &mut [f64],
         mut hi: ViewMut<'_, f64>,
         lo: Option<ViewMut<'_, f64>>,
@@ -85,7 +113,7 @@ impl Kind for Product {
         let (mut stride, mut done) = (1.0, 1);
         hi.col_mut(0).fill(1.0);
         for factor in &self.factors {
-            let (own, values) = located(factor, x)?;
+            let (own, values) = located(factor, x, self.followed(domains))?;
             let (width, mut before) = (values[0].ncols(), [Vec::new(), Vec::new()]);
             vectorized(
                 #[inline(always)]
@@ -114,7 +142,101 @@ impl Kind for Product {
         Ok(())
     }
 
-    fn noise(&self, _: &[Domain], sample: &Sample<'_>) -> Result<Vec<Noise>> {
+    fn degree(&self, input: usize) -> usize {
+        if self.lower.is_none() {
+            return 0;
+        }
+        let of_factor = |factor: &Term| {
+            Some(factor.kind.degree(factor.inputs.iter().position(|&j| j == input)?))
+        };
+        self.factors.iter().filter_map(of_factor).sum()
+    }
+
+    fn has_lower_terms(&self) -> bool {
+        self.lower.is_some()
+    }
+
+    fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
+        let lower = self.lower.as_ref()?;
+        // Each column so far is a sum of sets of choices, which are numbered as in `lower`.
+        let mut columns = vec![vec![(0, Double::ONE)]];
+        let mut stride = 1;
+        for (factor, choices) in self.factors.iter().zip(&lower.choices) {
+            let choice = |(source, weight)| match source {
+                Source::Own(j) => (j + 1, weight),
+                _ => (0, weight),
+            };
+            let of_factor: Vec<Vec<(usize, Double)>> =
+                match factor.kind.change(&factor.domains(from), &factor.domains(to)) {
+                    Some(change) => change
+                        .into_iter()
+                        .map(|sum| sum.into_iter().map(choice).collect())
+                        .collect(),
+                    None => (0..factor.kind.columns()).map(|j| vec![(j, Double::ONE)]).collect(),
+                };
+            let times = |a: &[(usize, Double)], b: &[(usize, Double)]| {
+                let pairs = b.iter().flat_map(|b| a.iter().map(move |a| (a, b)));
+                pairs.map(|(a, b)| (a.0 + stride * b.0, a.1 * b.1)).collect()
+            };
+            columns =
+                of_factor.iter().flat_map(|b| columns.iter().map(move |a| times(a, b))).collect();
+            stride *= choices;
+        }
+        let in_design = |sum: Vec<(usize, Double)>| {
+            let expand = |(choices, weight): (usize, Double)| {
+                let terms = lower.columns[choices].iter();
+                terms.map(move |&(j, part)| (Source::Design(j), weight.times(part)))
+            };
+            sum.into_iter().flat_map(expand).collect()
+        };
+        Some(columns.into_iter().map(in_design).collect())
+    }
+
+    /// An input's rounding error acts as a shift of its domain, so a change of domains shows it.
+    fn perturbations(
+        &self,
+        domains: &[Domain],
+        sample: &Sample<'_>,
+    ) -> Result<Vec<(usize, Combination)>> {
+        let mut found = Vec::new();
+        if self.followed(domains).is_empty() {
+            return Ok(found);
+        }
+        let unchanged = self.change(domains, domains).unwrap_or_default();
+        for factor in self.factors.iter().filter(|factor| factor.kind.degree(0) > 0) {
+            // The first columns of a polynomial factor go with its inputs.
+            for (&input, noise) in
+                factor.inputs.iter().zip(factor.kind.noise(&[], &sample.of(factor))?)
+            {
+                let Domain { low, high } = domains[input];
+                let error = noise.relative * low.abs().max(high.abs());
+                let mut shifted = domains.to_vec();
+                shifted[input] = Domain { low: low + error, high: high + error };
+                let change = self.change(domains, &shifted).unwrap_or_default();
+                for (j, mut difference) in change.into_iter().enumerate() {
+                    difference
+                        .extend(unchanged[j].iter().map(|&(source, weight)| (source, -weight)));
+                    found.push((j, difference));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn given(&self) -> usize {
+        self.columns()
+    }
+
+    fn is_multiple_of(&self, mut column: usize, input: usize) -> bool {
+        self.factors.iter().any(|factor| {
+            let of_factor = column % factor.kind.columns();
+            column /= factor.kind.columns();
+            let place = factor.inputs.iter().position(|&j| j == input);
+            place.is_some_and(|place| factor.kind.is_multiple_of(of_factor, place))
+        })
+    }
+
+    fn noise(&self, domains: &[Domain], sample: &Sample<'_>) -> Result<Vec<Noise>> {
         let own = |factor: &Term| factor.kind.noise(&[], &sample.of(factor));
         let noise = self.factors.iter().map(own).collect::<Result<Vec<_>>>()?;
         // One factor's absolute noise is scaled by the others' entries, and sparse ones are about 1.
@@ -122,7 +244,7 @@ impl Kind for Product {
         let peaks = |factor: &Term| match &sample.rows {
             Some(rows) if is_scaled && factor.kind.coding().is_none() => {
                 let each = |peaks: &mut Vec<f64>, _, x: View<'_, f64>| {
-                    let (_, [values, _]) = located(factor, x)?;
+                    let (_, [values, _]) = located(factor, x, self.followed(domains))?;
                     for (j, peak) in peaks.iter_mut().enumerate() {
                         *peak = peak.max(largest_magnitude(values.col(j)));
                     }

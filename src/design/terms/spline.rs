@@ -56,8 +56,8 @@ impl Spline {
     /// A P-spline (Eilers and Marx): cubic B-splines on `count` even knots, whose roughness is the sum
     /// of the squared second differences of their coefficients. Those are taken to be a straight line
     /// plus sines that vanish at both ends. A sine's second difference is a multiple of it, so the
-    /// roughness is then a weighted sum of squares.
-    pub fn smooth(low: f64, high: f64, count: usize) -> Result<Self> {
+    /// roughness is then a weighted sum of squares. Each column loses its entry of `means`, if there are any.
+    pub fn smooth(low: f64, high: f64, count: usize, means: &[f64]) -> Result<Self> {
         let knot = |i: usize| {
             let share = (i as f64 - 3.0) / (count - 1) as f64;
             if i == count + 2 { high } else { low + share * (high - low) }
@@ -69,6 +69,8 @@ impl Spline {
             [(0, line)]
                 .into_iter()
                 .chain((1..=count).map(|k| (k, sines[i * k % sines.len()])))
+                // B-splines add up to 1, so a constant is the same coefficient for each.
+                .map(|(k, value)| (k, value - means.get(k).unwrap_or(&0.0)))
                 .collect()
         };
         let of_sine = |k: usize| 8.0 * steps * libm::sin(PI * k as f64 / (2.0 * steps)).powi(4);
@@ -155,7 +157,7 @@ impl Kind for Spline {
         hi: ViewMut<'_, f64>,
         lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
-        self.coding.expand(self, x, hi, lo)
+        self.coding.expand(self, x, &[], hi, lo)
     }
 
     fn is_rounded(&self) -> bool {
@@ -169,6 +171,7 @@ impl Kind for Spline {
     fn locate(
         &self,
         x: View<'_, f64>,
+        _: &[Domain],
         cells: &mut [f64],
         mut hi: ViewMut<'_, f64>,
         _: Option<ViewMut<'_, f64>>,

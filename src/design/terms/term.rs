@@ -1,5 +1,7 @@
 //! What a model asks of each of its terms.
 
+use std::borrow::Cow;
+
 use super::Coding;
 use crate::design::{Domain, Rows, Table};
 use crate::double::Double;
@@ -18,6 +20,14 @@ impl Term {
     pub fn takes_all(&self, count: usize) -> bool {
         self.inputs.iter().copied().eq(0..count)
     }
+    /// This term's part of `domains`, which has one for each column of `x` or is empty.
+    pub fn domains<'a>(&self, domains: &'a [Domain]) -> Cow<'a, [Domain]> {
+        if self.takes_all(domains.len()) || domains.is_empty() {
+            return domains.into();
+        }
+        self.inputs.iter().map(|&j| domains[j]).collect()
+    }
+
     /// Calls `work` with this term's columns of `x`.
     pub fn on_inputs<R>(
         &self,
@@ -32,8 +42,19 @@ impl Term {
     }
 }
 
-/// A column as a sum of a term's columns, by position, each with its weight. `None` is the intercept.
-pub type Combination = Vec<(Option<usize>, Double)>;
+/// A column that a term's column can be expressed in.
+#[derive(Clone, Copy, Debug)]
+pub enum Source {
+    /// A column of ones.
+    Constant,
+    /// One of the term's own columns, by position.
+    Own(usize),
+    /// Any column of the design, by position.
+    Design(usize),
+}
+
+/// A column as a sum of others, each with its weight.
+pub type Combination = Vec<(Source, Double)>;
 
 /// Every method sees only the term's own inputs, and `domains` has one for each or is empty.
 pub trait Kind: Send + Sync {
@@ -51,7 +72,7 @@ pub trait Kind: Send + Sync {
 
     /// Whether that can happen with no domains.
     fn is_rounded(&self) -> bool {
-        self.degree() > 1
+        false
     }
 
     /// What takes a row's few values to the columns, if the rows are sparse.
@@ -64,16 +85,17 @@ pub trait Kind: Send + Sync {
         self.coding().map_or(self.columns(), |coding| coding.width)
     }
 
-    /// As [`Kind::fill`] with no domains, but writes each row's cell and its values there.
+    /// As [`Kind::fill`], but writes each row's cell and its values there.
     fn locate(
         &self,
         x: View<'_, f64>,
+        domains: &[Domain],
         cells: &mut [f64],
         hi: ViewMut<'_, f64>,
         lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
         cells.fill(0.0);
-        self.fill(x, &[], hi, lo)
+        self.fill(x, domains, hi, lo)
     }
 
     /// Penalties whose weights the fit must choose. Each has a factor for every squared coefficient.
@@ -81,10 +103,15 @@ pub trait Kind: Send + Sync {
         Vec::new()
     }
 
-    /// The degree, if the columns are polynomials of the inputs. Those are well conditioned about a
+    /// The degree in one input, if the columns are polynomials of it. Those are well conditioned about a
     /// centre at degree 1, and on an interval beyond that, and the model chooses domains to match.
-    fn degree(&self) -> usize {
+    fn degree(&self, _input: usize) -> usize {
         0
+    }
+
+    /// Whether a change of domains brings in other columns than a constant.
+    fn has_lower_terms(&self) -> bool {
+        false
     }
 
     /// Each column on the domains `to`, in terms of those on `from`, unless domains do not matter.
@@ -98,14 +125,29 @@ pub trait Kind: Send + Sync {
         Ok(vec![Noise::default(); self.columns()])
     }
 
-    /// The number of leading columns that hold the user's own numbers, which may be faint.
+    /// What the rounding of the inputs adds to that, in proportion to other columns: pairs of a
+    /// column and a perturbation of it, as a sum of the design's columns.
+    fn perturbations(
+        &self,
+        _domains: &[Domain],
+        _sample: &Sample<'_>,
+    ) -> Result<Vec<(usize, Combination)>> {
+        Ok(Vec::new())
+    }
+
+    /// The number of leading columns that hold the user's own numbers, which may be rounding residues.
     fn given(&self) -> usize {
         0
     }
 
-    /// One of those, and then the columns that are made from it.
-    fn family(&self, given: usize) -> Vec<usize> {
-        vec![given]
+    /// The input that one of those columns is, if it is one.
+    fn input_of(&self, _given: usize) -> Option<usize> {
+        None
+    }
+
+    /// Whether a column is zero wherever an input is.
+    fn is_multiple_of(&self, _column: usize, _input: usize) -> bool {
+        false
     }
 
     /// Whether the columns are just the inputs.

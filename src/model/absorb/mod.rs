@@ -12,19 +12,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::design::terms::Kind;
-use crate::design::{
-    Chunk, Computed, Design, Domain, Labels, Layout, Noise, Table, Term, lopsided_columns,
-};
+use crate::design::{Chunk, Computed, Design, Domain, Labels, Layout, Noise, Table, Term};
 use crate::error::{Error, Result};
-use crate::factor::too_graded;
+
 use crate::matrix::{Columns, View, ViewMut, copy_into};
 use crate::model::data::{Data, read_labels};
 use crate::model::estimate::{Fitter, standardized};
 use crate::model::summary::{Absorbed, Summary};
+use crate::model::uneven::{self, lopsided_columns};
 use crate::model::{Group, Spec, domains};
 use crate::scalar::{EPS, NOISE_FLOOR};
 use crate::solve::dummies::Connections;
 use crate::solve::rank::noise;
+use crate::solve::uneven::Task;
 use projection::Projection;
 
 /// The rounding errors of a target that is a sum of a few effects.
@@ -90,7 +90,7 @@ pub fn fit(
     }
     let on = |domains: &[Domain]| fit_on(spec, &data, &factors, domains, &ordinary);
     // A penalty is on plain powers, and so is the shortest solution, unless they lose some of the rank.
-    let is_polynomial = layout.degree > 1 && spec.objective.is_plain();
+    let is_polynomial = layout.is_polynomial && spec.objective.is_plain();
     let mut group = on(&if is_polynomial { domains::choose(layout, &data)? } else { Vec::new() })?;
     if is_polynomial && !group.aliased.is_empty() {
         group = Some(on(&[])?).filter(|plain| plain.rank >= group.rank).unwrap_or(group);
@@ -109,21 +109,19 @@ fn fit_on(
     let (layout, m, n) = (&*spec.layout, data.rows(), spec.layout.columns());
     let design = Design { layout, domains, x: &data.x };
     let floored = |own: Noise| Noise { relative: own.relative.max(NOISE_FLOOR), ..own };
-    let of_target =
-        |precision: f64| Noise { relative: TARGET_NOISE.max(precision / 4.0), absolute: 0.0 };
-    let noise =
-        layout.noise(domains, &data.x.precisions(), Some(&data.x))?.into_iter().map(floored);
-    let noise = Vec::from_iter(noise.chain(data.y.precisions().into_iter().map(of_target)));
+    let precisions = data.x.precisions()?;
+    let mut noise =
+        Vec::from_iter(layout.noise(domains, &precisions, Some(&data.x))?.into_iter().map(floored));
+    noise.resize(n + data.targets.len(), Noise { relative: TARGET_NOISE, absolute: 0.0 });
     let mut projection = match Projection::new([&design, &data.y], factors, data.weights()?, &noise)
     {
         Err(error @ Error::NotFinite { .. }) => Summary::of(layout, data).and(Err(error)),
         other => other,
     }?;
 
-    // What is faint, and what unit variance is, are matters of the columns as they were given.
-    let (mut objective, may_be_faint) =
-        (spec.objective.clone(), layout.given_columns().any(|j| projection.is_small(j)));
-    if may_be_faint || objective.is_standardized {
+    // What is a residue, and what unit variance is, are matters of the columns as they were given.
+    let mut objective = spec.objective.clone();
+    if objective.is_standardized || layout.given_columns().any(|j| projection.may_be_tiny(j)) {
         let whole = Summary::of(layout, data)?;
         let fitter = Fitter::new(layout, &whole, None)?;
         noise::pure_noise(&fitter.summary.triangle).into_iter().for_each(|j| projection.clear(j));
@@ -139,16 +137,17 @@ fn fit_on(
         y: Table::new(m, y.iter().map(|own| computed(own)).collect())?,
         ..data.clone()
     };
-    let spec = Spec {
-        layout: Arc::new(Projected::layout(layout)),
-        objective,
-        covariance: spec.covariance,
-    };
+    let spec = Spec { layout: Arc::new(Projected::layout(layout)), objective, ..*spec };
     let mut summary = Summary::of(&spec.layout, &within)?;
-    for (j, column) in projection.columns.iter().enumerate().skip(1) {
-        // A triangle allows a target four times the rounding that it is expected to have.
-        let noise = summary.triangle.stored(j, column.noise * if j < n { 1.0 } else { 4.0 });
-        summary.triangle.raise_noise(j, noise);
+    let mut noise = Vec::from_iter(projection.columns[..n].iter().map(|column| column.noise));
+    for perturbation in layout.perturbations(domains, &precisions)? {
+        for (j, weight) in perturbation.sum {
+            let more = weight.hi * projection.columns[j].length;
+            noise[perturbation.column] = noise[perturbation.column].hypot(more);
+        }
+    }
+    for j in 1..n {
+        summary.triangle.raise_noise(j, summary.triangle.stored(j, noise[j]));
     }
     let connections = Connections::new(factors)?;
     let clusters = data.structure.cluster.as_ref().map_or(Ok(Vec::new()), read_labels)?;
@@ -163,9 +162,7 @@ fn fit_on(
         unnested: connections.rank((0..factors.len()).filter(is_unnested)) - 1,
     };
     let mut group = ordinary(&spec, &summary, &within)?;
-    if is_spoilt(&design, data, &projection, &group)? {
-        return Err(too_graded("absorbed effects"));
-    }
+    check_rows(&design, data, &projection, &group)?;
 
     // From here on it is a fit of the columns as they were given.
     let means = Vec::from_iter(projection.columns.iter().map(|column| column.mean));
@@ -211,23 +208,27 @@ fn fit_on(
     })
 }
 
-/// Whether huge rows have made a column seem absorbed or dependent, or a fit exact. The mean of such a
-/// row's level is taken off that level's other rows, and wipes them out.
-fn is_spoilt(
+/// Refuses a fit in which huge rows have made a column seem absorbed or dependent, or a target seem
+/// exact. The mean of such a row's level is taken off that level's other rows, and wipes them out.
+fn check_rows(
     design: &Design<'_>,
     data: &Data<'_>,
     projection: &Projection<'_>,
     group: &Group,
-) -> Result<bool> {
-    if group.statistics.iter().any(|own| own.sigma == 0.0)
-        && lopsided_columns(&data.y)?.contains(&true)
-    {
-        return Ok(true);
+) -> Result<()> {
+    let task = Task::AbsorbedEffects;
+    if !group.aliased.is_empty() {
+        uneven::check_design(task, &Summary::of(design.layout, data)?)?;
+        let mut columns = lopsided_columns(design)?.into_iter().zip(&projection.columns);
+        if columns.any(|(is_lopsided, column)| is_lopsided && column.is_cleared) {
+            return Err(task.refusal(Vec::new()));
+        }
     }
-    if group.aliased.is_empty() {
-        return Ok(false);
+    let mut refused = Vec::new();
+    for (place, statistics) in group.statistics.iter().enumerate() {
+        if statistics.sigma == 0.0 && lopsided_columns(&data.y.with_columns(&[place]))?[0] {
+            refused.push(data.targets[place]);
+        }
     }
-    let mut columns = lopsided_columns(design)?.into_iter().zip(&projection.columns);
-    Ok(columns.any(|(is_lopsided, column)| is_lopsided && column.is_cleared)
-        || noise::is_hidden(&Summary::of(design.layout, data)?.triangle)?)
+    if refused.is_empty() { Ok(()) } else { Err(task.refusal(refused)) }
 }

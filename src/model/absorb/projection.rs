@@ -4,7 +4,8 @@
 //! Effects have errors in proportion to what they were fitted to. Where they explain nearly all of a
 //! column, they are fitted again to what is left, and all are then taken off in double-double.
 
-use crate::design::{Labels, Noise, Rows, Strided, System, Totals, Weights, largest_noise};
+use crate::design::tiny::TINY;
+use crate::design::{Labels, Noise, Rows, Strided, System, Totals, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, add_of_level, shift_columns, vectorized};
@@ -12,6 +13,7 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, zeroed,
 use crate::model::domains::centres;
 use crate::scalar::{Scalar, largest_part};
 use crate::solve::dummies::{Dummies, no_convergence};
+use crate::solve::uneven::{Cause, Task, depth_of_sizes};
 
 /// A column that shrinks by this factor is fitted again.
 const CANCELLED: f64 = 64.0;
@@ -68,13 +70,14 @@ impl<'a> Projection<'a> {
             factors,
             columns: columns.collect(),
             layers: Vec::new(),
-            ones: both.observations().1,
+            ones: both.norm_of_ones(),
         };
 
         let (mut has_cancelled, spread) = (true, weights.map_or(1.0, |own| own.spread));
         let mut attainable = ACCURATE;
         if spread > FAR_APART && factors.len() > 1 {
-            check_weights(scaled.clone(), factors.len())?;
+            let depth = depth_of_sizes(scaled.iter().map(|weight| weight.sqrt()).collect());
+            Task::CrossedEffects(factors.len()).check(depth, Cause::Weights)?;
         }
         for round in 0..MOST_ROUNDS {
             // One pair's Laplacian is right at every scale, so its errors are known. Those of several are not.
@@ -128,9 +131,9 @@ impl<'a> Projection<'a> {
         Err(no_convergence())
     }
 
-    /// Whether a column, as it was given, is small enough to be [faint](crate::solve::faint).
-    pub fn is_small(&self, j: usize) -> bool {
-        (f64::MIN_POSITIVE..largest_noise(true) * self.ones).contains(&self.columns[j].length)
+    /// Whether a column, as it was given, is small enough to be a [rounding residue](crate::design::tiny).
+    pub fn may_be_tiny(&self, j: usize) -> bool {
+        (f64::MIN_POSITIVE..TINY * self.ones).contains(&self.columns[j].length)
     }
 
     pub fn clear(&mut self, j: usize) {
@@ -141,19 +144,6 @@ impl<'a> Projection<'a> {
     pub fn of<'b>(&'b self, source: &'b dyn Rows<f64>, first: usize) -> Remainder<'b> {
         Remainder { projection: self, source, first, is_extended: self.layers.len() > 1 }
     }
-}
-
-/// Refuses weights under which the effects of most rows would be lost in the rounding of a few.
-fn check_weights(mut weights: Vec<f64>, factors: usize) -> Result<()> {
-    let (limit, middle) = (if factors == 2 { 1e12 } else { 1e10 }, weights.len() / 2);
-    let (_, &mut median, above) = weights.select_nth_unstable_by(middle, f64::total_cmp);
-    if above.iter().all(|&weight| weight <= limit * median) {
-        return Ok(());
-    }
-    Err(Error::Invalid(format!(
-        "with {factors} absorbed factors, no weight may be over {limit:e} times the median; \
-         set negligible weights to 0, or put all factors but one in C()"
-    )))
 }
 
 impl Column {

@@ -14,7 +14,7 @@ pub use root::Root;
 use crate::design::{Change, Design, Rows, System};
 use crate::error::Result;
 use crate::factor::dense::product;
-use crate::factor::too_graded;
+
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
 use crate::model::data::Data;
@@ -39,6 +39,20 @@ pub struct Uncertainty {
     pub classical: Option<Matrix<f64>>,
     /// How the coefficients move with each row of leverage 1, whose variance HC2 and HC3 cannot estimate.
     pub unknown: Option<Matrix<f64>>,
+    /// For each target of a robust covariance, the standard error that rounding alone can give, as a
+    /// multiple of the one from the `classical` root. The variance behind a smaller one is zero.
+    pub floors: Vec<f64>,
+    /// The plain coefficients whose variance is zero for some target, and so has not been estimated.
+    pub without_variance: Vec<usize>,
+}
+
+/// The entry of [`Uncertainty::floors`] for a target of this `length`, whose errors have this `sigma`.
+fn rounding_floor(length: f64, sigma: f64) -> f64 {
+    /// The error of a residual relative to the target, with a margin for the condition of the design.
+    const ROUNDING: f64 = 1e-10;
+    /// Beside a huge offset that bound is too cautious, so no larger share of `sigma` is rounding.
+    const LARGEST_SHARE: f64 = 1e-4;
+    (ROUNDING * length).min(LARGEST_SHARE * sigma)
 }
 
 impl Uncertainty {
@@ -134,12 +148,10 @@ impl Uncertainty {
                     middle.into()
                 }
             };
-            if triangle.graded.is_some()
-                && statistics.sigma > 0.0
-                && sandwich.is_spoilt(internal.col(target), &middle.added)?
-            {
-                return Err(too_graded("robust standard errors"));
-            }
+            let length =
+                summary.absorbed.sizes.get(n + target).copied().unwrap_or(statistics.norms[0]);
+            let floor = rounding_floor(length, statistics.sigma);
+            self.floors.push(floor);
             let factor = if statistics.sigma == 0.0 { 0.0 } else { correction };
             let mut middle = middle.map(|part| Ok(part * factor))?;
             if penalty.is_some() {
@@ -154,8 +166,11 @@ impl Uncertainty {
                 && !penalty.is_some()
                 && !statistics.r2.is_nan()
                 && (kind != Covariance::Clustered || statistics.df_model <= self.df);
-            statistics.fvalue =
-                if is_testable { sandwich.wald(&middle, constant.as_deref())? } else { f64::NAN };
+            statistics.fvalue = if is_testable {
+                sandwich.wald(&middle, constant.as_deref(), triangle.stored(n + target, floor))?
+            } else {
+                f64::NAN
+            };
             self.roots.push(middle.map(|part| product(root.all(), part.all()))?);
             self.scales[target] = triangle.unstored(n + target, 1.0);
             interrupt::poll()?;
@@ -173,6 +188,19 @@ impl Uncertainty {
             lengths[target % lengths.len()][j] * self.scales[target]
         })?;
         without_error.iter().for_each(|&j| self.stderr.fill_row(j, f64::NAN));
+        self.without_variance.clear();
+        if let Some(classical) = &self.classical {
+            let units = Root::from(change.apply(classical.all(), None)?).stderr()?;
+            for (j, unit) in units.into_iter().enumerate() {
+                for (target, floor) in self.floors.iter().enumerate() {
+                    if self.stderr[(j, target)] < floor * unit {
+                        self.stderr[(j, target)] = f64::NAN;
+                        self.without_variance.push(j);
+                    }
+                }
+            }
+            self.without_variance.dedup();
+        }
         Ok(())
     }
 
@@ -196,7 +224,7 @@ impl Uncertainty {
     }
 
     /// The standard error of each target's fitted value at each row of `design`. It is infinite at a
-    /// row that breaks a dependency, or rests on a row of leverage 1.
+    /// row that breaks a dependency, or rests on a row of leverage 1, and NaN if its variance is zero.
     pub(super) fn of_predictions(
         &self,
         design: &Design<'_>,
@@ -221,12 +249,21 @@ impl Uncertainty {
             Ok(added)
         };
         let spreads = self.roots.iter().map(net).collect::<Result<Vec<_>>>()?;
+        let units = self.classical.as_ref().map(|root| spread(design, root.all())).transpose()?;
         tabulate(rows, self.scales.len(), |i, target| {
+            let stderr = spreads[target % spreads.len()][i] * self.scales[target];
             if unbounded[i] > 0.0 {
                 f64::INFINITY
+            } else if units.as_ref().is_some_and(|units| stderr < self.floor(target) * units[i]) {
+                f64::NAN
             } else {
-                spreads[target % spreads.len()][i] * self.scales[target]
+                stderr
             }
         })
+    }
+
+    /// A target's entry of [`Uncertainty::floors`], or zero if there is none.
+    pub fn floor(&self, target: usize) -> f64 {
+        self.floors.get(target).copied().unwrap_or(0.0)
     }
 }

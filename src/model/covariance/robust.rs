@@ -8,20 +8,20 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::{Dependence, Root};
-use crate::design::{Compact, Design, Rows, Strided, System, Weights, fold_rows};
+use crate::design::{Compact, Design, Rows, Strided, System, Weights};
 use crate::error::Result;
-use crate::factor::dense::{inner, product};
+use crate::factor::dense::inner;
 use crate::factor::householder::{Qr, Side};
 use crate::factor::triangle::Triangle;
-use crate::kernel::{Tile, scale_columns, scale_rows, subtract_product};
+use crate::kernel::{Tile, scale_rows, subtract_product};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, as_column, copy_into, copy_of,
-    split_columns, tabulate, zeros,
+    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, copy_into, copy_of, split_columns,
+    tabulate, zeros,
 };
 use crate::model::Covariance;
 use crate::model::predict::{predict, spread};
 use crate::model::reduce::reduce_sparse;
-use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar};
 use crate::solve::geometry::range::triangle_of;
 use crate::solve::inverse::Inverse;
 use crate::solve::plan;
@@ -153,40 +153,6 @@ impl Sandwich<'_> {
         Ok(Scores { sandwich: self, factors, y, is_raw, alone: Mutex::default() })
     }
 
-    /// Whether the rounding of large rows may be a sizeable part of some standard error that `middle` gives.
-    /// A row's residual and its row of `Q` are both differences, with errors that go with their terms.
-    pub fn is_spoilt(&self, coef: &[f64], middle: &Matrix<f64>) -> Result<bool> {
-        /// The share of a standard error that may be rounding.
-        const ROUGHEST: f64 = 1e-3;
-        let (scores, root) = (self.scores(coef, true)?, self.inverse.root()?);
-        let ((n, rank), sizes) = (root.shape(), root.abs());
-        let each = |sums: &mut Vec<f64>, _, block: View<'_, f64>| {
-            let mut rows = copy_of(block)?;
-            scale_columns(rows.all_mut(), |j| scores.factors[j]);
-            let (a, b) = rows.columns_range_pair(..n, n..);
-            let (residuals, terms) = (b - a * &scores.y, a.abs() * scores.y.abs() + b.abs());
-            let (q, reach) = (self.inverse.image(a)?, a.abs() * &sizes);
-            for (k, sum) in sums.iter_mut().enumerate() {
-                let error = |i: usize| {
-                    let (of_q, of_residual) = (EPS * reach[(i, k)], EPS * terms[i]);
-                    of_q * residuals[i].abs() + (q[(i, k)].abs() + of_q) * of_residual
-                };
-                *sum = sum.hypot(norm(&Vec::from_iter((0..a.nrows()).map(error))));
-            }
-            Ok(())
-        };
-        let merge =
-            |a: Vec<f64>, b: Vec<f64>| a.into_iter().zip(b).map(|(a, b)| a.hypot(b)).collect();
-        let errors = fold_rows(self.system, vec![0.0; rank], each, merge)?;
-        let (found, mut noise) = (product(root.all(), middle.all())?, root);
-        scale_columns(noise.all_mut(), |k| errors[k]);
-        // An error that is itself within the rounding of its coefficient is as good as zero.
-        let length = |of: &Matrix<f64>, j: usize| norm(of.row(j).transpose().as_slice());
-        Ok((0..n).any(|j| {
-            length(&noise, j) > (ROUGHEST * length(&found, j)).max(NOISE_FLOOR * scores.y[j].abs())
-        }))
-    }
-
     /// The middle factor where errors are related, in the same scale and with no correction for bias.
     pub fn correlated_root(&self, coef: &[f64], dependence: &Dependence) -> Result<Root> {
         let [added, removed] = dependence.middle(&self.scores(coef, true)?)?.map(|own| {
@@ -223,8 +189,8 @@ impl Sandwich<'_> {
     }
 
     /// Wald's F for the hypothesis that the fit is no more than `constant`, a direction in the
-    /// rows of the triangle, or than nothing.
-    pub fn wald(&self, middle: &Root, constant: Option<&[f64]>) -> Result<f64> {
+    /// rows of the triangle, or than nothing. A direction of `middle` within `floor` of zero has no variance.
+    pub fn wald(&self, middle: &Root, constant: Option<&[f64]>, floor: f64) -> Result<f64> {
         let rank = self.inverse.rank;
         let q = self.inverse.image(self.triangle.r())?;
         let along = |constant| Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?);
@@ -236,6 +202,6 @@ impl Sandwich<'_> {
             copy_of(rotated.rows_range(first..))
         };
         let fit = beyond_constant(&inner(q.all(), self.triangle.z())?)?;
-        middle.map(beyond_constant)?.wald(fit.as_slice(), rank - first)
+        middle.map(beyond_constant)?.wald(fit.as_slice(), rank - first, floor)
     }
 }

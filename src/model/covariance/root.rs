@@ -7,6 +7,7 @@ use crate::factor::dense::{cholesky, inner, solve_upper_adjoint};
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, identity, tabulate, zeros};
 use crate::scalar::{norm, sum_of_squares};
 use crate::solve;
+use crate::solve::rank::cutoff::{Cutoff, Threshold};
 
 /// A direction with less than this share of the largest standard error has none.
 const SINGULAR: f64 = 1e-12;
@@ -57,12 +58,13 @@ impl Root {
 
     /// Wald's F for the hypothesis that variables with these `values` are zero. They must be of like
     /// sizes, and `count` of them independent. It is NaN if their covariance is not positive definite.
-    pub fn wald(&self, values: &[f64], count: usize) -> Result<f64> {
+    /// A standard error of `floor` or less counts as none.
+    pub fn wald(&self, values: &[f64], count: usize, floor: f64) -> Result<f64> {
         let mut entries = self.added.iter().chain(&self.removed).chain(values);
         if count == 0 || !entries.all(|entry| entry.is_finite()) {
             return Ok(f64::NAN);
         }
-        if self.added.iter().all(|&entry| entry == 0.0) {
+        if floor == 0.0 && self.added.iter().all(|&entry| entry == 0.0) {
             return Ok(norm(values) / 0.0);
         }
         // The shortest `u` with `G u = c` has `‖u‖² = cᵀ (G Gᵀ)⁻¹ c`. Woodbury's formula adds `H`.
@@ -71,7 +73,8 @@ impl Root {
             if j == 0 { values[i] } else { self.removed[(i, j - 1)] }
         })?;
         let [a, b] = [self.added.all(), right.all()].map(Strided::from);
-        let shortest = solve::lstsq::<f64>(a, b, Some(SINGULAR))?;
+        let shortest =
+            solve::lstsq_at::<f64>(a, b, Threshold::explicit(Cutoff::Sum(floor, SINGULAR)))?;
         let (u, overlap) = (shortest.x.columns(0, 1), shortest.x.columns(1, extra));
         let mut total = sum_of_squares(u.col(0));
         if extra > 0 {

@@ -16,12 +16,12 @@ pub fn solve(
     if (0..free.coef.ncols()).all(|target| bounds.admits(free.coef.col(target))) {
         return Ok(free);
     }
-    fitter.refuse_lost_targets("a constrained fit")?;
+
     let mut plain = fitter.plain()?;
     let found = fitter.with_system(&[], |system| {
         f64::constrained((&mut plain, system), l2, bounds, &fitter.options())
     })?;
-    if found.rank < free.rank && fitter.layout.degree > 1 {
+    if found.rank < free.rank && fitter.layout.is_polynomial {
         return Err(Error::Numerical(
             "the powers of x are too nearly dependent for bounds on their coefficients; centre x and \
              scale it to about [-1, 1], or lower the degree"

@@ -2,7 +2,7 @@
 //! "significant" beside them. So whatever is within rounding of zero is made zero.
 
 use super::fitter::{Estimate, Fitter};
-use crate::design::{Change, lopsided_columns};
+use crate::design::Change;
 use crate::error::Result;
 use crate::factor::dense::inner;
 use crate::kernel::scale_columns;
@@ -14,9 +14,6 @@ use crate::solve::{self, Solution};
 
 /// The rounding errors of a target, relative to the terms that make it.
 const ROUNDING: f64 = 3.0 * EPS;
-/// In a fit that is exact to single precision, this many standard errors are rounding too.
-const CHANCE: f64 = 5.0;
-
 /// Zeroing aliased coefficients must agree with their dependency to this share of the rounding.
 const CONSISTENT: f64 = 0.25;
 
@@ -65,30 +62,16 @@ pub(super) fn settle(
         let least = by_row.iter().flatten().copied().filter(|&size| size > 0.0).reduce(f64::min);
         let share = if fitter.data.is_some() && by_row.is_none() { ROUNDING } else { REDUCTION };
         let rounding = share * least.unwrap_or_else(|| terms(&size));
-        // A target's precision allows for eight roundings, and computing it takes one or two.
-        let own = triangle
-            .noise
-            .get(n + target)
-            .map_or(0.0, |&noise| triangle.unstored(n + target, noise) / 4.0);
-        let (residual, df) =
-            (estimate.residual_norm[target], summary.free_rows().saturating_sub(estimate.rank));
-        let is_exact = residual <= rounding.max(if by_row.is_some() { 0.0 } else { own })
-            && rounding.is_finite();
-        if is_exact && df == 0 {
+        if !(estimate.residual_norm[target] <= rounding && rounding.is_finite()) {
+            continue;
+        }
+        if summary.free_rows() <= estimate.rank {
             estimate.residual_norm[target] = 0.0;
-        }
-        if !is_exact || df == 0 {
             continue;
         }
-        // Beside a fill value in the target, all that the other rows hold would pass for rounding.
-        if let Some(data) =
-            fitter.data.filter(|_| by_row.is_none() && summary.absorbed.sizes.is_empty())
-            && lopsided_columns(&data.y.with_columns(&[target]))?[0]
-        {
+        if summary.lopsided.contains(&summary.targets[target]) {
             continue;
         }
-        let reach = rounding
-            + if residual > rounding { CHANCE * residual / (df as f64).sqrt() } else { 0.0 };
         if roots.is_none() || by_row.is_some() {
             let mut root = inverse.shortest_root(triangle)?;
             if let Some((sizes, least)) = by_row.zip(least) {
@@ -97,8 +80,12 @@ pub(super) fn settle(
             roots = Some(Roots::new(root, &layout.change(&[], &estimate.domains))?);
         }
         let roots = roots.as_ref().expect("just made");
-        if roots.round(estimate.internal.col_mut(target), estimate.coef.col_mut(target), reach)? {
-            estimate.residual_norm[target] = if residual > rounding { residual } else { 0.0 };
+        if roots.round(
+            estimate.internal.col_mut(target),
+            estimate.coef.col_mut(target),
+            rounding,
+        )? {
+            estimate.residual_norm[target] = 0.0;
             estimate.exact.push(target);
         }
     }

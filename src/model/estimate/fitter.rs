@@ -2,18 +2,18 @@
 
 use std::borrow::Cow;
 
-use crate::design::{Design, Domain, LOST, Layout, System, lopsided_columns};
+use crate::design::{Design, Domain, Layout, System};
 use crate::error::Result;
-use crate::factor::too_graded;
+
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix};
 use crate::model::data::Data;
 use crate::model::summary::{Summary, is_ill_conditioned};
 use crate::scalar::{EPS32, norm};
-use crate::solve::faint::{self, Suspect};
+
 use crate::solve::inverse::Inverse;
 use crate::solve::rank::cutoff::Threshold;
-use crate::solve::rank::noise;
+use crate::solve::rank::{noise, residues};
 use crate::solve::reduced::CHEAP_ENTRIES;
 use crate::solve::{Options, TOLERANCE, Truncation};
 
@@ -50,7 +50,7 @@ impl Estimate {
 /// There must be an observation.
 pub struct Fitter<'a> {
     pub layout: &'a Layout,
-    /// With its faint columns judged.
+    /// With its rounding residues marked as noise.
     pub summary: Cow<'a, Summary>,
     /// Without the rows there is no refinement, and only the squared loss.
     pub data: Option<&'a Data<'a>>,
@@ -63,33 +63,18 @@ impl<'a> Fitter<'a> {
         data: Option<&'a Data<'a>>,
     ) -> Result<Self> {
         let mut fitter = Self { layout, summary: Cow::Borrowed(summary), data };
-        let present = summary.small.iter().filter(|(_, grain)| grain.peak() > 0.0);
-        let suspects: Vec<_> =
-            present.map(|(&j, &grain)| Suspect { grain, family: layout.family(j) }).collect();
-        if !suspects.is_empty() {
-            let found = faint::noise_among(&fitter.plain()?, summary.observations(), suspects)?;
-            fitter.summary.to_mut().condemn(&found);
-        }
-        if layout.free > 0 && summary.powers.is_none() && summary.rows > 1 {
+        fitter.drop_columns(&summary.residues());
+        if layout.free > 0 && layout.degree == 1 && summary.rows > 1 {
             fitter.spare_narrow_columns()?;
         }
         Ok(fitter)
     }
 
-    /// Refuses a `task` that works in plain floating point, if a target's fill values are fitted and its other entries are
-    /// lost beside them. Where half the rows hold such values, the centre is huge, and no row looks small.
-    pub fn refuse_lost_targets(&self, task: &str) -> Result<()> {
-        let (triangle, n) = (&self.summary.triangle, self.summary.triangle.unknowns());
-        let Some(data) = self.data.filter(|_| triangle.graded.is_none()) else { return Ok(()) };
-        for target in 0..self.summary.targets.len() {
-            if triangle.length(n + target) * LOST > 1.0
-                && triangle.rest[target] < LOST.powi(2) * triangle.square(n + target)
-                && lopsided_columns(&data.y.with_columns(&[target]))?[0]
-            {
-                return Err(too_graded(task));
-            }
+    /// Drops some of the user's columns as rounding noise.
+    pub fn drop_columns(&mut self, given: &[usize]) {
+        if !given.is_empty() {
+            self.summary.to_mut().mark_as_noise(self.layout, given);
         }
-        Ok(())
     }
 
     /// A float32 column's noise allows for a sum of many such columns. Against the intercept alone it
@@ -158,10 +143,10 @@ impl<'a> Fitter<'a> {
     pub fn plain(&self) -> Result<Triangle<f64>> {
         let mut plain = self.summary.targets_on_domains(self.layout, &[])?;
         if self.summary.powers.is_none() && !self.summary.domains.is_empty() {
-            // A faint column was condemned at its size about its centre, which may be less.
-            let faint = noise::pure_noise(&self.summary.triangle);
-            let is_faint = |j: &usize| self.summary.small.contains_key(j);
-            faint::condemn(&mut plain, &faint.into_iter().filter(is_faint).collect::<Vec<_>>());
+            // A residue was marked at its size about its centre, which may be less.
+            let mut marked = noise::pure_noise(&self.summary.triangle);
+            marked.retain(|j| self.summary.tiny.contains_key(j));
+            residues::mark_as_noise(&mut plain, &marked);
         }
         Ok(plain)
     }

@@ -3,21 +3,18 @@
 use super::fitter::{Estimate, Fitter};
 use crate::design::Domain;
 use crate::error::{Error, Result};
+use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::Triangle;
-use crate::factor::{EVEN_ORDERS, too_graded};
 use crate::matrix::{Columns, ColumnsMut, copy_into, zeros};
 use crate::scalar::{EPS, NOISE_FLOOR, norm};
 use crate::solve::penalty::extended::Extended;
 use crate::solve::penalty::lasso::Lasso;
 use crate::solve::rank::noise;
 use crate::solve::routes::triangle::{dependent_columns, invert_on_unit_columns};
+use crate::solve::uneven::{Task, depth_with_target};
 
 /// The share of the least cost that rounding may be allowed to add.
 const TOLERATED_COST: f64 = 1e-7;
-/// The most binary orders between rows that double-double bridges.
-const WIDEST_GRADES: i32 = 64;
-/// Columns that share fill values enter one at a time, and the first gains only the square of their ratio.
-const WIDEST_SHARED: i32 = 48;
 
 fn too_ill_conditioned() -> Error {
     Error::Numerical(
@@ -32,22 +29,18 @@ fn too_ill_conditioned() -> Error {
 pub struct Lassos<'a> {
     fitter: &'a Fitter<'a>,
     pub plain: Triangle<f64>,
-    /// The binary orders between the rows that the intercept leaves, if the small ones are needed.
-    spread: i32,
+    /// Whether the rows that the intercept leaves are far apart in size, and the small ones are needed.
+    pub is_graded: bool,
     /// With the columns that it leaves out.
     solver: Option<(Vec<usize>, Lasso)>,
 }
 
 impl<'a> Lassos<'a> {
     pub fn new(fitter: &'a Fitter<'a>) -> Result<Self> {
-        fitter.refuse_lost_targets("the lasso")?;
         let plain = fitter.plain()?;
-        let spread = noise::needed_spread(&plain, fitter.layout.free)?;
-        Ok(Self { fitter, plain, spread, solver: None })
-    }
-
-    pub fn is_graded(&self) -> bool {
-        self.spread > EVEN_ORDERS
+        let is_deep = |target| depth_with_target(&plain, fitter.layout.free, target) > EVEN_ORDERS;
+        let is_graded = (0..plain.targets()).any(is_deep);
+        Ok(Self { fitter, plain, is_graded, solver: None })
     }
 
     /// Whether this penalty must decide between powers that only the domains hold apart.
@@ -64,9 +57,7 @@ impl<'a> Lassos<'a> {
 
     pub fn by_active_set(&mut self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
         let (fitter, plain, first) = (self.fitter, &self.plain, self.fitter.layout.free);
-        if self.is_graded() {
-            return Err(too_graded("the lasso"));
-        }
+
         refuse_collapsed_powers(fitter, plain, l1, |target| fitter.summary.variation(target).1)?;
         let dependent =
             if is_positive { Vec::new() } else { dependent_free_columns(fitter, plain, l1, l2)? };
@@ -104,10 +95,6 @@ impl<'a> Lassos<'a> {
 
     pub fn extended(&self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
         let (fitter, summary) = (self.fitter, &*self.fitter.summary);
-        let is_shared = summary.has_even_weights() && noise::is_hidden(&self.plain)?;
-        if self.spread > if is_shared { WIDEST_SHARED } else { WIDEST_GRADES } {
-            return Err(too_graded("the lasso"));
-        }
         let domains: &[Domain] = if self.is_beyond_double(l1)? { &summary.domains } else { &[] };
         let dependent = if is_positive {
             Vec::new()
@@ -118,8 +105,13 @@ impl<'a> Lassos<'a> {
             summary.targets_on_domains(fitter.layout, domains)?,
             fitter.layout.change(domains, &[]),
         );
-        let refusal =
-            || if self.is_graded() { too_graded("the lasso") } else { too_ill_conditioned() };
+        let refusal = || {
+            if self.is_graded {
+                Task::Lasso(l1.len()).refusal(Vec::new())
+            } else {
+                too_ill_conditioned()
+            }
+        };
         let mut l1 = l1.to_vec();
         dependent.iter().for_each(|&j| l1[j] = f64::INFINITY);
         let (found, iterations) = Extended::new(&triangle, &change, l2)
@@ -191,7 +183,7 @@ pub fn refuse_collapsed_powers(
 ) -> Result<()> {
     /// Exact dependencies leave a gap above them, and collapsing powers do not.
     const NO_GAP: f64 = 1e9;
-    if fitter.layout.degree < 2 || !is_at_risk(plain, l1, pull) {
+    if !fitter.layout.is_polynomial || !is_at_risk(plain, l1, pull) {
         return Ok(());
     }
     let (inverse, _) = invert_on_unit_columns(plain, &fitter.options())?;

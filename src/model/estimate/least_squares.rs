@@ -62,8 +62,8 @@ fn finish(
         let (directions, coef) =
             (change.apply(null.all(), None)?, change.apply(solution.x.all(), None)?);
         let surplus = solve::solve::<f64>(
-            directions.rows_range(1..).into(),
-            coef.rows_range(1..).into(),
+            directions.rows_range(fitter.layout.free..).into(),
+            coef.rows_range(fitter.layout.free..).into(),
             &Settings::default(),
         )?;
         let mut moved = solution.x.clone();
@@ -117,7 +117,7 @@ fn tolerance(
     if fitter.summary.free_rows() > inverse.rank && (0..y.ncols()).any(is_nearly_exact) {
         return Ok(LAST_DIGIT);
     }
-    if fitter.layout.free == 0 || n == 1 {
+    if !fitter.layout.takes_domains() || n == 1 {
         return Ok(TOLERANCE);
     }
     let coef = change.apply(triangle.multipliers(y.all())?.all(), None)?;
@@ -133,7 +133,9 @@ fn tolerance(
     }
     let share = |target| {
         let y = y.col(target);
-        let slopes = inverse.length([0.0].into_iter().chain(y[1..].iter().copied()));
+        let slopes = inverse.length(
+            y.iter().enumerate().map(|(j, &y)| if j < fitter.layout.free { 0.0 } else { y }),
+        );
         let sums = coef.col(target).iter().zip(&exposure).filter(|(_, exposure)| exposure.1 > 1);
         CAUTION * sums.map(|(coef, exposure)| coef.abs() / exposure.0).fold(slopes, f64::min)
             / inverse.length(y.iter().copied())

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::matrix::Columns;
-use crate::model::{Loss, Objective};
+use crate::model::{Loss, Objective, uneven};
 use crate::scalar::sum_of_squares;
 use crate::solve::Penalty;
 use crate::solve::inverse::Inverse;
@@ -83,6 +83,9 @@ pub fn each_solution(
     order.sort_by(|a, b| a.partial_cmp(b).expect("penalties are finite"));
     for (_, step) in order {
         let (objective, _) = resolve(fitter, &objectives[step])?;
+        if let Some(task) = uneven::task_of(&objective, None, fitter.layout.columns()) {
+            uneven::check(task, &fitter.summary)?;
+        }
         let mut found = solver.solve(&objective)?;
         if !found.residual_norm.is_empty() {
             exact::settle(fitter, &objective, &mut found)?;
@@ -154,7 +157,7 @@ impl Solver<'_> {
                 ));
             }
             let lassos = self.lassos.take().map_or_else(|| Lassos::new(fitter), Ok)?;
-            let (is_beyond_double, is_graded) = (lassos.is_beyond_double(l1)?, lassos.is_graded());
+            let (is_beyond_double, is_graded) = (lassos.is_beyond_double(l1)?, lassos.is_graded);
             let lassos = self.lassos.insert(lassos);
             let problem = Problem { has_l1: true, is_beyond_double, is_graded, ..problem(fitter) };
             return plan::follow(&problem, |route| match route {

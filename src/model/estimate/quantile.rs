@@ -6,17 +6,12 @@ use super::fitter::{Estimate, Fitter};
 use super::{lasso, least_squares};
 use crate::design::{Design, Scaled, System};
 use crate::error::{Error, Result};
-use crate::factor::too_graded;
+
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, zeros};
 use crate::solve::absolute::fit_quantile;
-use crate::solve::rank::noise;
-
-/// The most binary orders between rows at which the small ones still decide a vertex.
-const WIDEST_GRADES: i32 = 42;
 
 pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate> {
-    fitter.refuse_lost_targets("the absolute loss")?;
     let summary = Cow::Borrowed(&*fitter.summary);
     let squared = least_squares::solve(&Fitter { summary, data: None, ..*fitter })?;
     let dependent = if l1.is_empty() {
@@ -29,10 +24,6 @@ pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate>
     };
     let domains = if l1.is_empty() { squared.domains } else { Vec::new() };
     let triangle = fitter.summary.targets_on_domains(fitter.layout, &domains)?;
-    // The simplex takes weights as costs, of any size, but compares the rows themselves in floating point.
-    if fitter.summary.has_even_weights() && noise::needed_spread(&triangle, 0)? > WIDEST_GRADES {
-        return Err(too_graded("the absolute loss"));
-    }
     let (n, k) = (triangle.unknowns(), triangle.targets());
     let (mut internal, mut iterations) = (zeros(n, k)?, Vec::new());
     let data = fitter

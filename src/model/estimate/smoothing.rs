@@ -21,8 +21,13 @@ use crate::model::summary::REDUCTION;
 use crate::solve::Penalty;
 use crate::solve::routes::triangle::dependent_columns;
 
-/// A weight ranges from this share of the weakest column's square, to this many times the strongest's.
-const REACH: [f64; 2] = [1e-9, 1e7];
+/// The least weight, as a share of the weakest column's square. Where one far row stretches the knots,
+/// the other rows see only a sliver of each column, and need a weight as small as rounding allows.
+const LEAST_WEIGHT: f64 = 1e-22;
+/// The greatest weight, as a multiple of the strongest column's square.
+const GREATEST_WEIGHT: f64 = 1e7;
+/// A column with a smaller mean square says nothing of the scale.
+const LEAST_MEAN_SQUARE: f64 = 1e-9;
 /// The step of the scan in `log λ`, and the longest of Newton's.
 const STEP: f64 = 2.5;
 /// A fall of the criterion that is no evidence. Of fits that are as likely, the smoothest is taken.
@@ -56,12 +61,13 @@ pub fn choose(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Smoothing> {
 
     let limits = |k: usize| {
         let present = (0..n).filter(|&j| factor(k, j) > 0.0);
-        // A column that is zero in every row says nothing of the scale.
-        let ratios = present
-            .map(|j| whole.length(j).powi(2).max(REACH[0] * fitter.summary.weight) / factor(k, j));
+
+        let ratios = present.map(|j| {
+            whole.length(j).powi(2).max(LEAST_MEAN_SQUARE * fitter.summary.weight) / factor(k, j)
+        });
         let (least, most) =
             ratios.fold((f64::INFINITY, 0.0), |(a, b), ratio| (ratio.min(a), ratio.max(b)));
-        [(least.min(most) * REACH[0]).ln(), (most * REACH[1]).ln()]
+        [(least.min(most) * LEAST_WEIGHT).ln(), (most * GREATEST_WEIGHT).ln()]
             .map(|end| end.clamp(-600.0, 600.0))
     };
     let problem = Restricted {
@@ -142,7 +148,15 @@ impl Restricted {
                 let mut logs = best.logs.clone();
                 logs[k] = high - STEP * step as f64;
                 let trial = self.at(logs)?;
-                best = if trial.criterion < best.criterion - FLAT { trial } else { best };
+                // A smaller weight raises the determinant, and cannot take `D` below the residual.
+                let most_gain =
+                    self.observations * (trial.deviance / (self.reduced.rest[0] + self.floor)).ln();
+                if trial.criterion - most_gain > best.criterion && trial.logs[k] < best.logs[k] {
+                    break;
+                }
+                if trial.criterion < best.criterion - FLAT {
+                    best = trial;
+                }
             }
         }
         for _ in 0..MOST_STEPS {

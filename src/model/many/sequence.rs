@@ -85,7 +85,7 @@ impl<'a> Sequence<'a> {
             } else {
                 own.groups(missing, true)?.swap_remove(0)
             };
-            let columns = columns_of(spec, &observed.x, &observed.y)?;
+            let columns = columns_of(spec, &observed.x)?;
             let (data, moments) = (self.data.of_targets(&[index]), Moments::new(columns.count()));
             each(index, &Target { sequence: self, data, columns, moments })
         };

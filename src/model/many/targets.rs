@@ -33,7 +33,7 @@ pub fn fit(
     data: &Data<'_>,
     missing: Missing,
 ) -> Result<Option<(Vec<Group>, Vec<usize>)>> {
-    let (Spec { layout, objective, covariance }, (m, k)) = (spec, data.y.shape());
+    let (Spec { layout, objective, covariance, .. }, (m, k)) = (spec, data.y.shape());
     let is_simple = objective.is_ridge()
         && !(objective.is_standardized || objective.is_averaged || layout.is_smooth())
         && matches!(covariance, Some(Covariance::Classical | Covariance::Known))
@@ -51,13 +51,8 @@ pub fn fit(
         return Ok(None);
     }
     plan::note(&Route::Moments);
-    // The rows that have all their inputs.
-    let complete = Data::new(data.x.clone(), data.x.with_columns(&[]).with_ones(), None)
-        .groups(missing, false)?
-        .swap_remove(0)
-        .x;
-    let shared =
-        Shared::new(spec, data, missing, &complete, columns_of(spec, &complete, &data.y)?)?;
+    let complete = data.with_complete_inputs(missing)?.x;
+    let shared = Shared::new(spec, data, missing, &complete, columns_of(spec, &complete)?)?;
     let (found, length) =
         (Mutex::new(BTreeMap::new()), (k / 64).clamp(STRIP, 64 * STRIP).next_multiple_of(STRIP));
     let work = (8 * m * shared.columns.count().pow(2)) as f64 * k as f64;

@@ -64,7 +64,7 @@ impl Unreduced {
         let (roots, weight) = (weights.map(f64::sqrt), weights.sum());
         let (mut whole, mut means) = (zeros(m, n + k)?, vec![0.0; n + k]);
         data.y.fill(0, whole.columns_mut(n, k))?;
-        let precisions = [data.x.precisions(), vec![0.0; k]].concat();
+        let precisions = [data.x.precisions()?, vec![0.0; k]].concat();
 
         // Each task finds the squared length of each row, in columns of unit length.
         let mut sizes = zeros::<f64>(m, (n + k).div_ceil(TASK_COLUMNS))?;

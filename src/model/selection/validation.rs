@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering;
 use super::{Grid, Scores, leave_one_out, path};
 use crate::design::{Design, RowSet, Rows};
 use crate::error::{Error, Result};
-use crate::factor::too_graded;
+
 use crate::matrix::{Columns, zeros};
 use crate::model::data::{Data, Missing};
 use crate::model::estimate::{Fitter, each_solution};
 use crate::model::summary::{Summary, summarize};
+use crate::model::uneven;
 use crate::model::{Loss, Objective, predict};
-use crate::solve::rank::noise;
+use crate::solve::uneven::Task;
 
 pub enum Folds {
     /// Each set is tested in turn, and trained on all the others.
@@ -48,7 +49,7 @@ pub fn validate(
             summarize(grid.layout, data, missing, |group, whole| Ok((group, whole)))?
         {
             if whole.rows >= 2 {
-                refuse_fill_values(&whole)?;
+                uneven::check_design(Task::CrossValidation, &whole)?;
                 leave_one_out::score(grid, &group, &whole, &mut scores)?;
             } else if whole.rows == 1 && whole.targets.len() == scores.targets {
                 return Err(Error::Invalid(
@@ -66,14 +67,6 @@ pub fn validate(
         data.screen(missing)?;
     }
     outcome.map(|()| scores)
-}
-
-/// Where several columns of a row are huge, their terms cancel, and its prediction is rounding noise.
-fn refuse_fill_values(train: &Summary) -> Result<()> {
-    match train.has_even_weights() && noise::is_hidden(&train.triangle)? {
-        true => Err(too_graded("cross-validation")),
-        false => Ok(()),
-    }
 }
 
 impl Grid<'_> {
@@ -198,7 +191,7 @@ impl Grid<'_> {
             }
             return Ok(());
         }
-        refuse_fill_values(train.0)?;
+        uneven::check_design(Task::CrossValidation, train.0)?;
         let (mut losses, by_rows) = (zeros(self.objectives.len(), k)?, self.needs_rows(train.0)?);
         let (plain, shifted) = (
             test.0.targets_on_domains(layout, &[])?,

@@ -165,7 +165,7 @@ impl RowSpace {
         // Noise that is independent from entry to entry has about the norm of one row.
         let row =
             (length * norm(first.as_slice()) + norm(triangle.data.as_slice())) / (m as f64).sqrt();
-        let noise = 16.0 * row * data.x.precisions().into_iter().fold(NOISE_FLOOR, f64::max);
+        let noise = 16.0 * row * data.x.type_precisions().into_iter().fold(NOISE_FLOOR, f64::max);
         let bidiagonal = for_many.then(|| Bidiagonal::of(triangle.r())).transpose()?;
         Ok(Some(Self { centring, triangle, noise, bidiagonal }))
     }

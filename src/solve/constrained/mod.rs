@@ -32,8 +32,6 @@ use face::Face;
 use program::{Program, Target};
 use tabulated::Faces;
 
-/// With more binary orders between its rows, a column's small entries are lost in the rank test.
-const WIDEST_GRADES: i32 = 36;
 /// Up to this many targets keep the factors of their faces for refinement.
 const FEW_TARGETS: usize = 4;
 
@@ -125,13 +123,6 @@ impl Field for f64 {
         let (n, k) = (triangle.unknowns(), triangle.targets());
         if constraints.lower.len() != n || ![1, k].contains(&constraints.d.ncols()) {
             return Err(Error::Invalid("the constraints do not match the problem".into()));
-        }
-        if noise::needed_precision(triangle)? > WIDEST_GRADES {
-            return Err(Error::Numerical(
-                "a few rows or weights are too large beside the others for a constrained fit; \
-                 drop rows that hold fill values, or state what huge weights demand with equals"
-                    .into(),
-            ));
         }
         let l2 = store_penalty(triangle, penalty.diagonal());
         program::make_room(triangle, constraints);

@@ -2,4 +2,5 @@
 
 pub mod cutoff;
 pub mod noise;
+pub mod residues;
 pub mod verdict;

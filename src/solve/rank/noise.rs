@@ -3,15 +3,15 @@
 //! Divide each column by the norm of its noise. The rank is the number of singular values above 1.
 //! A triangle carries those norms, and no column has less than [`NOISE_FLOOR`] of its own norm. For rows
 //! of very different sizes, the rank is also judged with the rows equilibrated, and the higher is
-//! taken. [`crate::solve::faint`] gives a noise to columns that came with none.
+//! taken. No target has a say.
 
 use crate::error::Result;
-use crate::factor::EVEN_ORDERS;
+use crate::factor::estimate::extremes;
 use crate::factor::svd::singular_values;
 use crate::factor::triangle::Triangle;
 use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut};
-use crate::scalar::{EPS32, NOISE_FLOOR, Scalar, exponent_of};
+use crate::scalar::{EPS32, NOISE_FLOOR, Scalar};
 use crate::solve::rank::verdict::{NumericalRank, count_above};
 
 /// The noise of column `j` as a share of its norm. At 1 or more, the column is nothing else.
@@ -60,6 +60,12 @@ pub fn clears<T: Scalar>(triangle: &Triangle<T>, smallest: f64) -> bool {
     smallest > MARGIN * (0..noisy).map(|j| share(triangle, j)).fold(NOISE_FLOOR, f64::max)
 }
 
+/// Whether the rank is so surely full that less noise would change nothing.
+pub fn is_surely_full<T: Scalar>(triangle: &Triangle<T>) -> Result<bool> {
+    Ok(triangle.r().is_square()
+        && clears(triangle, extremes(triangle.r(), &triangle.norms())?.smallest))
+}
+
 /// The rank, with the rows as they stand.
 pub fn judge<T: Scalar>(triangle: &Triangle<T>) -> Result<NumericalRank> {
     /// Shares within this factor are as good as equal.
@@ -105,48 +111,4 @@ pub fn judge_equilibrated<T: Scalar>(
 pub fn rank<T: Scalar>(triangle: &Triangle<T>) -> Result<usize> {
     let plain = judge(triangle)?;
     Ok(judge_equilibrated(triangle, &plain)?.map_or(plain.rank, |(_, verdict)| verdict.rank))
-}
-
-/// Whether some of that rank shows only once the rows are equilibrated.
-pub fn is_hidden<T: Scalar>(triangle: &Triangle<T>) -> Result<bool> {
-    Ok(triangle.graded.is_some() && rank(triangle)? > judge(triangle)?.rank)
-}
-
-/// The binary orders between the rows that the first `skipped` columns leave, or 0 if the small ones
-/// are not needed. A huge entry in a column of its own takes nothing from the other columns,
-/// unless a target has one too.
-pub fn needed_spread<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> Result<i32> {
-    let Some(graded) = &triangle.graded else { return Ok(0) };
-    let depth = graded.depth(skipped);
-    let reach = if depth > EVEN_ORDERS / 2 { depth.max(variation_depth(triangle)) } else { 0 };
-    let spread = graded.spread(skipped).min(reach);
-    if spread <= EVEN_ORDERS || depth > EVEN_ORDERS {
-        return Ok(spread);
-    }
-    let plain = judge(triangle)?;
-    let shows =
-        |(j, rest): (usize, &f64)| *rest == 0.0 || rest.ldexp(2 * EVEN_ORDERS) > triangle.square(j);
-    let is_clear = plain.least_kept().ldexp(EVEN_ORDERS) > 1.0
-        && (triangle.unknowns()..).zip(&triangle.rest).all(shows);
-    Ok(if is_clear && judge_equilibrated(triangle, &plain)?.is_none() { 0 } else { spread })
-}
-
-/// The needed spread, or more where an offset in a target uses up digits too.
-pub fn needed_precision<T: Scalar>(triangle: &Triangle<T>) -> Result<i32> {
-    let spread = needed_spread(triangle, 0)?;
-    Ok(if spread > EVEN_ORDERS { spread.max(variation_depth(triangle)) } else { spread })
-}
-
-/// The most binary orders between an inexact target's norm and its variation. The residual samples that, and
-/// so does the last pivot, unless it is the first column's, which takes any offset.
-fn variation_depth<T: Scalar>(triangle: &Triangle<T>) -> i32 {
-    let Some(graded) = &triangle.graded else { return 0 };
-    let last = graded.rows.nrows() - 1;
-    let below = |(j, &rest): (usize, &f64)| {
-        let explained = graded.rows[(last, j)].modulus_squared();
-        let variation = rest + if graded.order[last] > 0 { explained } else { 0.0 };
-        let orders = (exponent_of(triangle.square(j)) - exponent_of(variation)) / 2;
-        if rest > NOISE_FLOOR.powi(2) * explained { orders } else { 0 }
-    };
-    (triangle.unknowns()..).zip(&triangle.rest).map(below).fold(0, i32::max)
 }

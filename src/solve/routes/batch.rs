@@ -5,7 +5,8 @@
 //! has no branch on which lanes could differ. A lane is kept only if it is clearly of full rank,
 //! in range and accurate; the caller gives the others to the general solver.
 
-use crate::design::{Stack, Strided, largest_noise};
+use crate::design::tiny::TINY;
+use crate::design::{Stack, Strided};
 use crate::error::Result;
 use crate::factor::estimate::rounding_level;
 use crate::factor::triangle::SAFE_SQUARES;
@@ -41,9 +42,10 @@ pub struct Batch<T> {
     pivots: Vector<f64>,
     /// The norms of the columns of `A`.
     norms: Vector<f64>,
-    /// The least of those, and the greatest of a column of `[A | B]`, but no more than that of ones.
+    /// The least of those norms.
     shortest: Real,
-    longest: Real,
+    /// The norm of a weighted column of ones.
+    ones: Real,
     /// `X`, column by column.
     pub x: Vec<Lanes<T>>,
     pub rss: Vec<Real>,
@@ -70,7 +72,7 @@ impl<T: Scalar> Batch<T> {
             pivots: nothing,
             norms: nothing,
             shortest: Real::ZERO,
-            longest: Real::ZERO,
+            ones: Real::ZERO,
             x: vec![Lanes::ZERO; n * k],
             rss: vec![Real::ZERO; k],
             error: vec![Real::ZERO; k],
@@ -130,7 +132,7 @@ impl<T: Scalar> Batch<T> {
                         true => last > options.threshold.level(&[first], 0),
                         false => {
                             options.threshold.clears((largest * inverse_norm).0[lane])
-                                && !self.may_be_faint(lane, options)
+                                && self.shortest.0[lane] >= TINY * self.ones.0[lane]
                         }
                     };
                     self.solved[lane] &= full_rank;
@@ -140,12 +142,6 @@ impl<T: Scalar> Batch<T> {
                 }
             },
         );
-    }
-
-    /// Whether a column is small enough, beside the others, for [`crate::solve::faint`] to look at it.
-    #[inline(always)]
-    fn may_be_faint(&self, lane: usize, options: &Options) -> bool {
-        self.shortest.0[lane] < largest_noise(options.threshold.is_single()) * self.longest.0[lane]
     }
 
     #[inline(always)]
@@ -173,8 +169,7 @@ impl<T: Scalar> Batch<T> {
     #[inline(always)]
     fn orthogonalize(&mut self, l2: &[f64]) {
         let (m, n, width, height) = (self.m, self.n, self.n + self.k, self.m + l2.len());
-        let (mut total, mut ones) =
-            (Real::ZERO, Real::splat(if self.weighted { 0.0 } else { m as f64 }));
+        let mut ones = Real::splat(if self.weighted { 0.0 } else { m as f64 });
         for i in 0..if self.weighted { m } else { 0 } {
             ones += self.weight(i);
         }
@@ -195,13 +190,13 @@ impl<T: Scalar> Batch<T> {
             for lane in 0..LANES {
                 self.solved[lane] &= SAFE_SQUARES.contains(&square.0[lane]);
             }
-            total += square;
+
             if j < n {
                 self.norms[j] = square.sqrt();
                 self.shortest = self.shortest.min(self.norms[j]);
             }
         }
-        self.longest = total.min(ones).sqrt();
+        self.ones = ones.sqrt();
         for j in 0..n {
             let (q, later) = self.work[j * height..width * height].split_at_mut(height);
             self.pivots[j] = squared_length(q);

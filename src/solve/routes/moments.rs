@@ -5,7 +5,7 @@
 //! is dropped. Away from the margin that is the verdict of [the noise rule](crate::solve::rank::noise);
 //! near it, and wherever else the rows themselves might say more, a lane is marked as doubtful.
 
-use crate::design::{LOST, Noise};
+use crate::design::Noise;
 use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::SAFE_SQUARES;
@@ -35,12 +35,8 @@ pub struct Columns {
     /// For each of the design's.
     pub noise: Vec<Noise>,
     pub l2: Vec<f64>,
-    /// Below this root mean square, it may be [faint](crate::solve::faint).
+    /// The root mean square below which each may be a [rounding residue](crate::design::tiny), or 0.
     pub floors: Vec<f64>,
-    /// The target's relative noise.
-    pub precision: f64,
-    /// The size of its smaller entries, which an exact fit must not take for rounding.
-    pub small_target: f64,
     /// Whether columns may look dependent and not be: high powers, or those whose noise was judged
     /// from other rows.
     pub may_mislead: bool,
@@ -253,8 +249,8 @@ impl<'a> Solver<'a> {
             let may_be_real = above(pivot.hi * splat(MARGIN), blur)
                 .max(self.is_graded())
                 .max(splat(columns.may_mislead.into()));
-            let is_faint = present * above(weight * splat(columns.floors[j].powi(2)), square);
-            self.is_doubtful = self.is_doubtful.max(is_weak * may_be_real).max(is_faint);
+            let may_be_residue = present * above(weight * splat(columns.floors[j].powi(2)), square);
+            self.is_doubtful = self.is_doubtful.max(is_weak * may_be_real).max(may_be_residue);
             self.check_range(square);
         }
     }
@@ -318,14 +314,8 @@ impl<'a> Solver<'a> {
             }
         }
         let is_slight = above(square.hi.max(terms) * splat(INEXACT), rss.hi);
-        let is_rounded = above(square.hi * splat(columns.precision.powi(2)), rss.hi);
-        let is_lopsided =
-            above(square.hi * splat(LOST * LOST), weight.hi * splat(columns.small_target.powi(2)));
-        let is_unclear = is_slight * self.is_graded()
-            + is_rounded * (Real::ONE - self.is_exact)
-            + self.is_exact * varies * is_lopsided;
         self.check_range(square.hi);
-        self.is_doubtful = self.is_doubtful.max(is_unclear);
+        self.is_doubtful = self.is_doubtful.max(is_slight * self.is_graded());
     }
 
     /// A root of one lane's `(Aᵀ A)⁻¹`.

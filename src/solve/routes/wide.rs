@@ -3,7 +3,8 @@
 //! With `M = Aᵀ`, solve `Mᴴ M w = conj(b)` and return `x = conj(M w)`. `A` is read in place.
 //! Where this does not apply, it declines.
 
-use crate::design::{Rows, Strided, System, Weights, largest_noise, map_rows};
+use crate::design::tiny::TINY;
+use crate::design::{Rows, Strided, System, Weights, map_rows};
 use crate::double::Double;
 use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
@@ -176,9 +177,7 @@ pub fn on_unit_columns<T: Scalar>(
     // The rank does not depend on the sizes of the rows, unless one may be rounding noise.
     let lengths = triangle.norms();
     let longest = lengths.iter().fold(0.0, |most: f64, &length| most.max(length)).min(1.0);
-    let is_plain = |i: usize| {
-        roots[i] > 0.0 && lengths[i] > largest_noise(options.threshold.is_single()) * longest
-    };
+    let is_plain = |i: usize| roots[i] > 0.0 && lengths[i] > TINY * longest;
     if options.threshold.is_default
         && !options.threshold.clears(cond)
         && (0..roots.len()).all(is_plain)

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::pair::Sums;
 use crate::design::Rows;
+use crate::design::precision::are_exact;
 use crate::error::{Error, Result};
 use crate::kernel::Ahead;
 use crate::matrix::{ViewMut, require_room, zeroed};
@@ -210,6 +211,11 @@ impl<'a> SparseMatrix<'a> {
     pub fn has_entries_below(&self, bound: f64) -> bool {
         let values = self.values[..self.entries()].iter();
         values.fold(false, |any, own| any | (own.abs() < bound) & (*own != 0.0))
+    }
+
+    /// Whether every entry is a whole number that a type of this `precision` holds exactly.
+    pub fn is_exact(&self, precision: f64) -> bool {
+        are_exact(&self.values[..self.entries()], precision)
     }
 
     /// A copy with zeros in some ascending `columns`.

@@ -4,7 +4,7 @@
 //! first tried by its dual, `A Aᵀ u = b` with `x = Aᵀ u`, to which the sizes of its rows do not matter.
 
 mod cholesky;
-mod faint;
+
 mod gradients;
 mod matrix;
 mod normal;
@@ -16,12 +16,14 @@ mod solver;
 pub use matrix::{Indices, SparseMatrix};
 pub use normal::Block;
 
+use crate::design::precision::is_single;
 use crate::design::{Rows, Strided};
 use crate::error::{Error, Result};
-use crate::factor::too_graded;
+
 use crate::matrix::{Columns, ColumnsMut};
 use crate::scalar::NOISE_FLOOR;
 use crate::solve::plan::{self, SparseRoute};
+use crate::solve::uneven::{Cause, Task};
 use crate::solve::{Penalty, Solution};
 use problem::Problem;
 
@@ -39,8 +41,8 @@ pub fn solve(
     l2: &Penalty,
     precision: f64,
 ) -> Result<Option<Sparse>> {
-    let ((m, n), weights, noise) =
-        (blocks[0].matrix.shape, blocks[0].weights, precision.max(NOISE_FLOOR));
+    let (m, n) = blocks[0].matrix.shape;
+    let weights = blocks[0].weights;
     let entries = blocks.iter().map(|block| block.matrix.entries()).sum();
     let rows = blocks.iter().map(|block| block.matrix.shape.0).sum::<usize>() + l2.diagonal().len();
     let routes =
@@ -53,6 +55,8 @@ pub fn solve(
     }
     let is_ignored = |row: usize| weights.get(row) == Some(&0.0);
     blocks[0].matrix.screen("the matrix", is_ignored)?;
+    let is_rounded = is_single(precision) && !blocks[0].matrix.is_exact(precision);
+    let noise = if is_rounded { precision } else { NOISE_FLOOR };
     let mut b = Rows::<f64>::to_matrix(&b)?;
     for column in 0..b.ncols() {
         let own = b.col_mut(column);
@@ -69,11 +73,7 @@ pub fn solve(
         plan::note(&format_args!("Dual"));
         return Ok(Some(found));
     }
-    let lost = if rows == m && m > n {
-        faint::noise_columns(&blocks[0], &b, noise, early)?
-    } else {
-        Vec::new()
-    };
+    let lost = if rows == m && !is_single(precision) { blocks[0].residues() } else { Vec::new() };
     if !lost.is_empty() {
         blocks[0].matrix = blocks[0].matrix.without(&lost);
     }
@@ -81,13 +81,10 @@ pub fn solve(
     let problem = Problem::primal(blocks, b, l2, noise)?;
     let found = problem.follow(early)?;
     // Columns that share a huge row look dependent, and only the triangle can keep such rows apart.
-    if found.as_ref().is_some_and(|found| !problem.has_full_rank(found)) && problem.has_huge_rows()
+    if found.as_ref().is_some_and(|found| !problem.has_full_rank(found))
+        && !Task::LargeSparse.allows(problem.depth(), Cause::Entries)
     {
-        return if late.is_empty() {
-            Err(too_graded("a sparse matrix of this size"))
-        } else {
-            Ok(None)
-        };
+        return if late.is_empty() { Err(Task::LargeSparse.refusal(Vec::new())) } else { Ok(None) };
     }
     let Some(mut found) = found else {
         let message = "the sparse solver did not converge: the matrix is too ill conditioned to iterate on, and \

@@ -2,6 +2,7 @@
 
 use super::matrix::SparseMatrix;
 use super::pair::{Pair, Sums};
+use crate::design::tiny::{Digits, TINY};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
@@ -26,6 +27,20 @@ pub struct Block<'a> {
 }
 
 impl Block<'_> {
+    /// The columns that are [rounding residues](crate::design::tiny), in order.
+    pub fn residues(&self) -> Vec<usize> {
+        if !self.matrix.has_entries_below(TINY) {
+            return Vec::new();
+        }
+        let mut digits = vec![Digits::default(); self.matrix.shape.1];
+        self.matrix.each(|i, j, value| {
+            if self.weight(i) > 0.0 {
+                digits[j] = digits[j].merge(Digits::of(&[value]));
+            }
+        });
+        (0..digits.len()).filter(|&j| digits[j].is_residue()).collect()
+    }
+
     #[inline(always)]
     pub fn weight(&self, row: usize) -> f64 {
         if self.weights.is_empty() { 1.0 } else { self.weights[row] }

@@ -18,6 +18,7 @@ use crate::random::Generator;
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, largest_part, norm, scaling_exponent};
 use crate::solve::plan::{self, SparseRoute};
 use crate::solve::refine::relative_error;
+use crate::solve::uneven::depth_of_sizes;
 use crate::solve::{Penalty, Residual, Solution};
 
 /// A probe that shrinks to this share of its length has no part in any null space.
@@ -151,16 +152,12 @@ impl<'m> Problem<'m> {
         found.is_rank_known && found.solution.rank == present
     }
 
-    /// Whether the largest weighted row of the data dwarfs the median one.
-    pub fn has_huge_rows(&self) -> bool {
-        const DWARFING: f64 = 1e10;
+    /// The [depth](crate::solve::uneven) of the weighted rows of the data.
+    pub fn depth(&self) -> i32 {
         let data = &self.normal.blocks[0];
         let mut sizes = vec![0.0_f64; data.matrix.shape.0];
         data.each(|i, _, value| sizes[i] = sizes[i].max(value.abs() * data.weight(i).sqrt()));
-        sizes.retain(|&size| size > 0.0);
-        let (largest, middle) = (largest_part(&sizes), sizes.len() / 2);
-        !sizes.is_empty()
-            && largest > DWARFING * *sizes.select_nth_unstable_by(middle, f64::total_cmp).1
+        depth_of_sizes(sizes)
     }
 
     fn solver<'a>(&'a self, preconditioner: Preconditioner<'a>, most: usize) -> Solver<'a> {

@@ -1,0 +1,58 @@
+//! A change of columns: each new column as a sum of old ones.
+
+use std::collections::BTreeMap;
+
+use crate::double::Double;
+use crate::error::Result;
+use crate::matrix::{ColumnsMut, Matrix, View, zeros};
+
+/// A sparse matrix `M` in double-double: for each column, its rows and entries.
+pub struct Change(pub Vec<Vec<(usize, Double)>>);
+
+/// Adds up the terms that belong to one row, and puts the rows in order.
+pub fn collected(terms: impl Iterator<Item = (usize, Double)>) -> Vec<(usize, Double)> {
+    let mut sums = BTreeMap::new();
+    for (i, entry) in terms {
+        sums.entry(i).and_modify(|sum| *sum = *sum + entry).or_insert(entry);
+    }
+    sums.into_iter().filter(|(_, sum)| sum.hi != 0.0).collect()
+}
+
+impl Change {
+    /// Whether column `j` is that of the identity.
+    pub fn keeps(&self, j: usize) -> bool {
+        self.0[j] == [(j, Double::ONE)]
+    }
+
+    pub fn is_upper_triangular(&self) -> bool {
+        self.0.iter().enumerate().all(|(j, column)| column.iter().all(|term| term.0 <= j))
+    }
+
+    /// `M` times a sparse vector: a sum of new columns, as one of old columns.
+    pub fn substitute(&self, sum: &[(usize, Double)]) -> Vec<(usize, Double)> {
+        let expand = |&(j, weight): &(usize, Double)| {
+            self.0[j].iter().map(move |&(i, entry)| (i, entry * weight))
+        };
+        collected(sum.iter().flat_map(expand))
+    }
+
+    /// `M (hi + lo)`, summed in double-double: coefficients of the new columns become those of the old.
+    pub fn apply(&self, hi: View<'_, f64>, lo: Option<&Matrix<f64>>) -> Result<Matrix<f64>> {
+        let mut result = zeros(hi.nrows(), hi.ncols())?;
+        for target in 0..hi.ncols() {
+            let mut sums = vec![Double::ZERO; hi.nrows()];
+            for (j, column) in self.0.iter().enumerate() {
+                let value =
+                    Double { hi: hi[(j, target)], lo: lo.map_or(0.0, |lo| lo[(j, target)]) };
+                if self.keeps(j) && sums[j] == Double::ZERO {
+                    // Infinities pass through unchanged, where a product would make them NaN.
+                    sums[j] = value;
+                } else {
+                    column.iter().for_each(|&(i, entry)| sums[i] = sums[i] + entry * value);
+                }
+            }
+            result.col_mut(target).iter_mut().zip(sums).for_each(|(slot, sum)| *slot = sum.hi);
+        }
+        Ok(result)
+    }
+}

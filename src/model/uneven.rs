@@ -1,0 +1,125 @@
+//! Applies the [check on uneven rows](crate::solve::uneven) to a model, so that no estimator and no
+//! covariance needs one of its own. A target whose own entries are at fault stops no other target.
+
+use crate::design::{Rows, fold_rows};
+use crate::error::{Error, Result};
+use crate::matrix::{Columns, View};
+use crate::model::summary::Summary;
+use crate::model::{Covariance, Group, Loss, Objective};
+use crate::scalar::largest_part;
+use crate::solve::uneven::{Cause, Task, depth_of_design, depth_with_target};
+
+/// A number is lost beside one that it is this share of, whose rounding leaves it five digits.
+pub const LOST: f64 = 1e-11;
+
+/// Whether a quarter or more of the entries of each column are lost beside its largest, but are not
+/// zero. What is only rounding to such a column as a whole may be all that those entries hold.
+pub fn lopsided_columns(source: &dyn Rows<f64>) -> Result<Vec<bool>> {
+    let (rows, columns) = source.shape();
+    let find_peaks = |peaks: &mut Vec<f64>, _, block: View<'_, f64>| {
+        for (j, peak) in peaks.iter_mut().enumerate() {
+            *peak = peak.max(largest_part(block.col(j)));
+        }
+        Ok(())
+    };
+    let peaks = fold_rows(source, vec![0.0; columns], find_peaks, |a, b| {
+        a.into_iter().zip(b).map(|(a, b)| a.max(b)).collect()
+    })?;
+    let count_lost = |counts: &mut Vec<usize>, _, block: View<'_, f64>| {
+        for (j, count) in counts.iter_mut().enumerate() {
+            let is_lost = |entry: &&f64| **entry != 0.0 && entry.abs() < LOST * peaks[j];
+            *count += block.col(j).iter().filter(is_lost).count();
+        }
+        Ok(())
+    };
+    let counts = fold_rows(source, vec![0; columns], count_lost, |a, b| {
+        a.into_iter().zip(b).map(|(a, b)| a + b).collect()
+    })?;
+    Ok(counts.into_iter().map(|count| count > 0 && 4 * count >= rows).collect())
+}
+
+/// The task of a fit that has a limit on its rows, if it is more than least squares or a ridge.
+pub fn task_of(
+    objective: &Objective,
+    covariance: Option<Covariance>,
+    columns: usize,
+) -> Option<Task> {
+    if objective.loss != Loss::Squared {
+        Some(Task::AbsoluteLoss)
+    } else if objective.l1.is_some() {
+        Some(Task::Lasso(columns))
+    } else if objective.bounds.is_some() {
+        Some(Task::Constraints)
+    } else if matches!(covariance, None | Some(Covariance::Classical | Covariance::Known)) {
+        None
+    } else {
+        Some(Task::RobustErrors)
+    }
+}
+
+fn cause(summary: &Summary) -> Cause {
+    if summary.has_even_weights() { Cause::Entries } else { Cause::Weights }
+}
+
+/// The number of leading columns that a task takes out exactly, whatever the rows are.
+fn skipped(task: Task, summary: &Summary) -> usize {
+    usize::from(matches!(task, Task::Lasso(_)) && summary.has_intercept())
+}
+
+/// Refuses a task for which the rows of the design are too uneven.
+pub fn check_design(task: Task, summary: &Summary) -> Result<()> {
+    task.check(depth_of_design(&summary.triangle, skipped(task, summary)), cause(summary))
+}
+
+/// Refuses a task for which the rows of the design, or those of some targets, are too uneven.
+pub fn check(task: Task, summary: &Summary) -> Result<()> {
+    check_design(task, summary)?;
+    // A robust loss is meant for targets with huge entries.
+    if task == Task::AbsoluteLoss {
+        return Ok(());
+    }
+    let triangle = &summary.triangle;
+    let is_too_deep = |&place: &usize| {
+        let is_filled = summary.lopsided.contains(&summary.targets[place])
+            && triangle.length(triangle.unknowns() + place) * LOST > 1.0;
+        let depth = depth_with_target(triangle, skipped(task, summary), place);
+        is_filled || !task.allows(depth, cause(summary))
+    };
+    let places = (0..summary.targets.len()).filter(is_too_deep);
+    let refused = Vec::from_iter(places.map(|place| summary.targets[place]));
+    if refused.is_empty() { Ok(()) } else { Err(task.refusal(refused)) }
+}
+
+/// Fits `targets`. If some are refused for their own entries, it fits the others again, and the
+/// refused ones get the results of `unobserved`.
+pub fn sparing_other_targets(
+    targets: &[usize],
+    fit: impl Fn(&[usize]) -> Result<Group>,
+    unobserved: impl Fn(&[usize]) -> Result<Group>,
+) -> Result<Vec<Group>> {
+    let mut left = targets.to_vec();
+    let mut groups = Vec::new();
+    while !left.is_empty() {
+        match fit(&left) {
+            Err(Error::UnevenRows { task, targets }) if !targets.is_empty() => {
+                left.retain(|target| !targets.contains(target));
+                groups.push(Group { refused_task: Some(task), ..unobserved(&targets)? });
+            }
+            outcome => {
+                groups.push(outcome?);
+                break;
+            }
+        }
+    }
+    Ok(groups)
+}
+
+/// Makes it an error if every target was refused.
+pub fn require_some_target(groups: &[Group]) -> Result<()> {
+    match groups.first().and_then(|group| group.refused_task) {
+        Some(task) if groups.iter().all(|group| group.refused_task.is_some()) => {
+            Err(Error::UnevenRows { task, targets: Vec::new() })
+        }
+        _ => Ok(()),
+    }
+}

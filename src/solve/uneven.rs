@@ -1,0 +1,118 @@
+//! The one check on rows that are far apart in size, as under fill values or extreme weights.
+//!
+//! Least squares and ridge solve such problems on a [graded](crate::factor::Graded) triangle. Other
+//! tasks compare whole rows in floating point, where the small ones are lost beside the large. The
+//! measure is the *depth*: the binary orders between the large rows and the small rows that the
+//! answer needs. Each task has a limit on it.
+
+use crate::error::{Error, Result};
+use crate::factor::EVEN_ORDERS;
+use crate::factor::triangle::Triangle;
+use crate::scalar::{NOISE_FLOOR, Scalar, exponent_of, largest_part};
+
+/// The most columns of a lasso that is solved in double-double, which takes about a second there.
+pub const DEEP_LASSO_COLUMNS: usize = 140;
+
+/// Something that cannot be done at any depth.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Task {
+    RobustErrors,
+    /// Telling which columns the absorbed factors span.
+    AbsorbedEffects,
+    /// Iterating for the effects of this many factors, which is two or more.
+    CrossedEffects(usize),
+    CrossValidation,
+    /// The lasso on this many columns.
+    Lasso(usize),
+    AbsoluteLoss,
+    Constraints,
+    /// Telling the rank of a matrix that is too large for a triangle.
+    LargeSparse,
+}
+
+/// What makes the rows uneven. Weights do no harm to a task that treats them as costs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Entries,
+    Weights,
+}
+
+impl Task {
+    /// The greatest depth at which the task is still accurate.
+    fn limit(self, cause: Cause) -> i32 {
+        const ANY: i32 = i32::MAX;
+        let (by_entries, by_weights) = match self {
+            // A heavy row has a large residual too, so its score has the square of its rounding error.
+            Self::RobustErrors => (36, 20),
+            Self::AbsorbedEffects => (36, 36),
+            // These are ratios of weights of about 1e12 and 1e10.
+            Self::CrossedEffects(2) => (ANY, 20),
+            Self::CrossedEffects(_) => (ANY, 17),
+            Self::CrossValidation | Self::AbsoluteLoss => (42, ANY),
+            // Columns that share large entries enter one at a time, and the first gains little.
+            Self::Lasso(..=DEEP_LASSO_COLUMNS) => (48, 64),
+            Self::Lasso(_) => (EVEN_ORDERS, EVEN_ORDERS),
+            Self::Constraints => (36, 36),
+            Self::LargeSparse => (33, 33),
+        };
+        if cause == Cause::Entries { by_entries } else { by_weights }
+    }
+
+    pub fn allows(self, depth: i32, cause: Cause) -> bool {
+        depth <= self.limit(cause)
+    }
+
+    /// Refuses the task at a `depth` beyond its limit.
+    pub fn check(self, depth: i32, cause: Cause) -> Result<()> {
+        if self.allows(depth, cause) { Ok(()) } else { Err(self.refusal(Vec::new())) }
+    }
+
+    /// The error for this task. It lists the `targets` that are at fault, if the design is not.
+    pub fn refusal(self, targets: Vec<usize>) -> Error {
+        let task = match self {
+            Self::RobustErrors => "robust standard errors",
+            Self::AbsorbedEffects | Self::CrossedEffects(_) => "absorbed effects",
+            Self::CrossValidation => "cross-validation",
+            Self::Lasso(_) => "the lasso",
+            Self::AbsoluteLoss => "the absolute loss",
+            Self::Constraints => "a constrained fit",
+            Self::LargeSparse => "a sparse matrix of this size",
+        };
+        Error::UnevenRows { task, targets }
+    }
+}
+
+/// The depth of the columns of `A`, once the first `skipped` have been taken out. A huge entry in a
+/// column of its own adds none, since it takes nothing from the other columns.
+pub fn depth_of_design<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> i32 {
+    triangle.graded.as_ref().map_or(0, |graded| graded.depth(skipped, None))
+}
+
+/// The depth of those columns together with one target, whose offset uses up digits too.
+pub fn depth_with_target<T: Scalar>(triangle: &Triangle<T>, skipped: usize, target: usize) -> i32 {
+    let Some(graded) = &triangle.graded else { return 0 };
+    let column = triangle.unknowns() + target;
+    let depth = graded.depth(skipped, Some(column));
+    // The residual is a sample of the target's variation. So is the last pivot row, unless it is
+    // that of the first column, which takes any offset.
+    let last = graded.rows.nrows() - 1;
+    let explained = graded.rows[(last, column)].modulus_squared();
+    let residual = triangle.rest[target];
+    if depth <= EVEN_ORDERS || residual <= NOISE_FLOOR.powi(2) * explained {
+        return depth;
+    }
+    let variation = if graded.order[last] > 0 { residual + explained } else { residual };
+    depth.max((exponent_of(triangle.square(column)) - exponent_of(variation)) / 2)
+}
+
+/// The depth of rows of these `sizes`, where there is no triangle: from the largest to the median.
+pub fn depth_of_sizes(mut sizes: Vec<f64>) -> i32 {
+    sizes.retain(|&size| size > 0.0);
+    if sizes.is_empty() {
+        return 0;
+    }
+    let largest = largest_part(&sizes);
+    let middle = sizes.len() / 2;
+    let median = *sizes.select_nth_unstable_by(middle, f64::total_cmp).1;
+    (largest.log2() - median.log2()).ceil() as i32
+}
