@@ -343,7 +343,10 @@ def targets_with_their_own_gaps_are_exact(rng):
     if (truth := Truth(replace(table, y=y[:, 3]))).is_clear:
         assert model.rank[3] == truth.rank, f"rank {model.rank[3]}, not {truth.rank}"
         truth.check_values(model.predict(truth.table.x)[:, 3], "fit")
-        truth.check_slopes(model.coef[1:, 3], "fit")
+        if truth.rank == Truth(replace(table, y=np.zeros(table.rows))).rank:
+            truth.check_slopes(model.coef[1:, 3], "fit")
+        else:
+            assert np.isnan(model.coef[:, 3]).any(), "what its gaps leave unidentified is NaN"
 
 
 @check

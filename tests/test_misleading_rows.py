@@ -3,7 +3,7 @@
 Each check is a seeded round; see `support/rounds.py`.
 """
 
-import pickle
+import copy
 from fractions import Fraction
 
 import numpy as np
@@ -267,14 +267,14 @@ def test_offsets_units_and_a_zero_column_cost_no_second_pass(function, place):
     assert exact_lstsq(a, b).error_of(function(a, b)[0], norm(a, axis=0)) < 1e-13
 
 
-def test_a_wide_fit_goes_on_after_its_rows_change_and_a_pickle():
+def test_a_wide_fit_goes_on_after_its_rows_change_and_a_copy():
     rng = seeded("wide")
     x, y = rng.normal(size=(9, 140)), rng.normal(size=9)
     first = x[:5].copy()
     model = estimators.Ridge()
     assert "RowSpace" in _orthofit.trace(lambda: model.fit(first, y[:5]))
     first[:] = 0
-    for each in (pickle.loads(pickle.dumps(model)), model):
+    for each in (copy.deepcopy(model), model):
         slopes, _ = exact_dual(x, y, np.ones(9), 1.0, True)
         assert_allclose(each.partial_fit(x[5:], y[5:]).coef_, slopes, atol=1e-13)
 

@@ -132,11 +132,9 @@ def demeaned(rng, groups, size, scale=1.0, dtype=float):
     return (values - values.cumsum(axis=1)[:, -1:] / size).ravel(), labels
 
 
-class TestFaintColumns:
+class TestTinyColumns:
     @every_solver
-    @pytest.mark.parametrize(
-        "shape", [(200, 7), (5, 2000), (40, 7, 5e4), (200, 7, 1, "f4")], ids=str
-    )
+    @pytest.mark.parametrize("shape", [(200, 7), (5, 2000), (40, 7, 5e4)], ids=str)
     def test_what_cancellation_leaves(self, solver, shape, rng):
         left, labels = demeaned(rng, *shape)
         z = rng.normal(size=len(left))
@@ -260,10 +258,11 @@ class TestExactFits:
         assert_allclose(model.coef, [0, 0.3, 0, -0.1], rtol=1e-13)
         assert_array_equal(model.pvalues, [np.nan, 0, np.nan, 0])
 
-    def test_in_single_precision(self, fit, rng):
+    def test_a_float32_target_is_data_like_any_other(self, fit, rng):
         x = rng.normal(size=(200, 2))
-        model = fit(x, np.float32(1 + 0.3 * x[:, 0]))
-        assert_array_equal([model.coef[2], *model.pvalues], [0, 0, 0, np.nan])
+        y = np.float32(1 + 0.3 * x[:, 0])
+        exact, model = Regression(rational(x), y.astype(float)), fit(x, y)
+        assert_allclose([model.coef, model.stderr], [exact.coef, exact.stderr()], rtol=1e-6)
 
     def test_a_line_among_powers_of_years(self, fit):
         years = np.arange(1990, 2021)
@@ -275,6 +274,70 @@ def test_a_small_residual_beside_a_large_target_is_not_an_exact_fit(rng):
     ticks = np.arange(1000.0)
     clock = 1.7e9 + ticks + rng.normal(0, 2e-5, 1000)
     assert of.fit(ticks, clock).rss == pytest.approx(float(exact_lstsq(one(ticks), clock).rss))
+
+
+class TestTheTargetHasNoSay:
+    @every_solver
+    @pytest.mark.parametrize("effect", [0, 5e7, 1e10])
+    def test_a_current_in_amperes_beside_a_pressure(self, solver, effect, rng):
+        x = np.column_stack([101325 + 300 * rng.normal(size=2000), 1e-9 * rng.normal(size=2000)])
+        y = 0.01 * x[:, 0] + effect * x[:, 1] + rng.normal(size=2000)
+        assert_allclose(solver(x, y)[0], exact_lstsq(one(x), y).x, rtol=1e-9)
+
+    @every_solver
+    @pytest.mark.parametrize("effect", [0, 1e5])
+    def test_float32_differences_of_which_a_third_are_zero(self, solver, effect, rng):
+        steps = rng.normal(0, 6e-6, 1001) * (rng.random(1001) < 0.9)
+        ticks = np.diff(np.float32(45 + np.cumsum(steps)))[:, None]
+        y = effect * ticks[:, 0] + rng.normal(size=1000)
+        assert 0.25 < np.mean(ticks == 0) < 0.45
+        assert_allclose(solver(ticks, y)[0], exact_lstsq(one(ticks.astype(float)), y).x, rtol=1e-6)
+
+    @every_model
+    def test_a_float32_target_far_from_zero(self, fit, rng):
+        x = np.linspace(-1, 1, 100)
+        y = np.float32(6.4e6 + 0.7 * x + rng.normal(size=100))
+        exact, model = Regression(rational(x[:, None]), y.astype(float)), fit(x, y)
+        assert_allclose([model.coef, model.stderr], [exact.coef, exact.stderr()], rtol=1e-7)
+
+    def test_that_target_in_many_fits_and_beside_effects(self, rng):
+        x, g = np.linspace(-1, 1, 100), np.arange(100) % 2
+        y = np.float32(6.4e6 + 0.7 * x + rng.normal(size=100))
+        for fit in (
+            lambda y: of.fit(x, y, absorb=g),
+            lambda y: of.fit_by(x, y, by=g),
+            lambda y: of.rolling(x, y, window=50),
+        ):
+            assert_array_equal(fit(y).coef, fit(y.astype(float)).coef)
+
+
+@every_solver
+def test_whole_numbers_in_float32_are_exact(solver, rng):
+    start = rng.integers(4_000_000, 8_000_000, 300)
+    x = np.column_stack([start, start + rng.integers(0, 3, 300)])
+    y = x[:, 1] - x[:, 0] + rng.normal(size=300)
+    coef, rank = solver(x.astype(np.float32), y)
+    assert rank == 3
+    assert_allclose(coef, exact_lstsq(one(x), y).x, rtol=1e-6)
+
+
+def test_only_the_drop_in_drops_a_last_principal_component(rng):
+    x = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 3))
+    x -= x.mean(axis=0)
+    scores, y = x @ np.linalg.svd(x)[2].T, rng.normal(size=200)
+    with pytest.warns(RankWarning, match="rounding noise"):
+        model = LinearRegression().fit(scores, y)
+    assert_allclose(model.coef_, [*exact_lstsq(one(scores[:, :2]), y).x[1:], 0], rtol=1e-12)
+    assert_allclose(of.fit(scores, y).coef, exact_lstsq(one(scores), y).x, rtol=1e-10)
+
+
+def test_a_residue_is_found_in_the_one_group_that_has_it(rng):
+    left, _ = demeaned(rng, 20, 7)
+    x, y = np.append(left, 1e-9 * rng.normal(size=140)), rng.normal(size=280)
+    with pytest.warns(RankWarning):
+        fits = of.fit_by(x, y, by=np.arange(280) // 140)
+    assert fits.rank.tolist() == [1, 2]
+    assert_allclose(fits.coef[1], exact_lstsq(one(x[140:]), y[140:]).x, rtol=1e-12)
 
 
 class TestDropIns:

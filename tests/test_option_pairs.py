@@ -88,7 +88,7 @@ REFUSED = [
     (HC, "lags time"),
     ("loss", "l2 l2:auto standardize:l2 basis:smooth bounds bounds:box absorb sigma sigma:matrix"),
     ("weights", "sigma sigma:matrix"),
-    ("absorb", "cov_type:HC2 cov_type:HC3 sigma:matrix"),
+    ("absorb", "cov_type:HC2 cov_type:HC3 cov_type:HAC lags sigma:matrix"),
     ("basis:smooth", "bounds bounds:box"),
     ("bounds:box", "l1 standardize"),
     ("window time:window", "halflife time:decay"),

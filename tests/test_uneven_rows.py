@@ -163,7 +163,7 @@ class TestFillValues:
             ("y ~ a + b", {"l1": 1e-9}, "the lasso"),
             ("y ~ a + b", {"loss": "absolute"}, "the absolute loss"),
             ("a ~ y + b | g", {}, "absorbed effects"),
-            ("a ~ y + b", {"loss": "absolute"}, "the absolute loss"),
+            ("a ~ y + b", {"loss": "absolute", "l1": 1e-9}, "the absolute loss"),
         ],
     )
     @pytest.mark.parametrize("fill", [1e20, NETCDF_FILL])
@@ -208,13 +208,58 @@ class TestFillValues:
         x, y = rows[:, 1:], rows[:, 0]
         assert_allclose(of.fit(x, y, l1=1e-6).coef, exact_lstsq(one(x), y).x, rtol=1e-9)
 
-    @pytest.mark.parametrize("options", [{"l1": 1e-3}, {"loss": "absolute"}, {"bounds": (0, None)}])
+    @pytest.mark.parametrize("options", [{"l1": 1e-3}, {"cov_type": "HC1"}, {"bounds": (0, None)}])
     def test_in_half_the_rows_they_are_refused_too(self, options, rng):
         x = rng.normal(size=(30, 3))
         y = x @ [1, 2, -3] + rng.normal(size=30)
         x[::2, 0] = y[::2] = 1e20
         with pytest.raises(np.linalg.LinAlgError, match="fill values"):
             of.fit(x, y, **options)
+
+    @pytest.mark.parametrize("fill", [1e12, 1e20, NETCDF_FILL])
+    @pytest.mark.parametrize("place", ["anywhere", "in an input too", "a level", "the reference"])
+    def test_in_the_target_they_never_stop_the_absolute_loss(self, place, fill, rng):
+        x, is_filled = rng.normal(size=(200, 3)), np.arange(200) % 10 == 3
+        y = x @ [1, 2, 0] + rng.normal(size=200)
+
+        def slopes(value):
+            """A median ignores how far out a row is, so a mild value gives the same slopes."""
+            last = {
+                "anywhere": x[:, 2],
+                "in an input too": np.where(is_filled, value, x[:, 2]),
+                "a level": is_filled,
+                "the reference": ~is_filled,
+            }[place]
+            target = np.where(is_filled, value, y)
+            return of.fit(np.column_stack([x[:, :2], last]), target, loss="absolute").coef[1:3]
+
+        assert_allclose(slopes(fill), slopes(1e7), rtol=1e-5)
+
+    @pytest.mark.parametrize(
+        "options",
+        [{"l1": 1e-3}, {"bounds": (0, None)}, {"cov_type": "HC1"}, {"absorb": np.arange(200) % 10}],
+        ids=lambda options: next(iter(options)),
+    )
+    def test_in_one_target_they_do_not_stop_another(self, options, rng):
+        x, is_filled = rng.normal(size=(200, 2)), np.arange(200) % 10 == 3
+        y = x @ [1, -2] + rng.normal(size=200)
+        x = x if "absorb" in options else np.column_stack([x, is_filled])
+        targets = {"filled": np.where(is_filled, 1e20, y), "plain": y}
+        with pytest.warns(RuntimeWarning, match="in 'filled', whose results are NaN"):
+            both = of.fit(x, targets, **options)
+        assert np.isnan(both.coef[:, 0]).all()
+        assert_allclose(both.coef[:, 1], of.fit(x, y, **options).coef, rtol=1e-12)
+        with pytest.raises(np.linalg.LinAlgError, match="fill values"):
+            of.fit(x, targets["filled"], **options)
+
+    def test_in_one_target_they_do_not_stop_another_in_a_stream(self, rng):
+        x, y = rng.normal(size=(60, 2)), rng.normal(size=60)
+        x[::25, 0] = 1e30
+        targets = np.column_stack([np.where(x[:, 0] > 9, 1e30, y), y])
+        with pytest.warns(RuntimeWarning, match="the lasso"):
+            streamed = of.Accumulator().add(x, targets).fit(l1=0.1).coef
+        assert np.isnan(streamed[:, 0]).all()
+        assert_allclose(streamed[:, 1], of.fit(x, y, l1=0.1).coef, rtol=1e-9)
 
     @pytest.mark.parametrize("fill", [999_999, 9_999_999, 99_999_999, 1e20])
     def test_in_single_precision(self, fill, rng):
@@ -292,6 +337,9 @@ def test_bounds_refuse_a_huge_weight_that_an_offset_takes_out_of_reach(rng):
     assert_allclose(of.fit(x, y, weights=weights, bounds=(0, None)).coef[1:], [slope, 0], rtol=1e-9)
     with pytest.raises(np.linalg.LinAlgError, match="huge weights"):
         of.fit(x, 1e9 + y, weights=weights, bounds=(0, None))
+    targets, bounds = np.column_stack([1e9 + y, y]), ([-np.inf, 0, 0], None)
+    both = of.solve(one(x), targets, weights=weights, bounds=bounds).x
+    assert_allclose(both[1:], [[np.nan, slope], [np.nan, 0]], rtol=1e-9)
 
 
 def test_a_median_without_an_intercept_takes_huge_equal_weights():

@@ -41,7 +41,7 @@ def listing(names: Sequence[object] | Mapping[int, object], chosen: Sequence[int
 
 def noise_message(names: Sequence[object], chosen: Sequence[int]) -> str:
     return (
-        "These columns are only the rounding noise of a zero, and count as "
+        "These columns are as small as rounding noise, and look like it, so they count as "
         f"zero: {listing(names, chosen)}. If they are data, rescale them"
     )
 

@@ -144,9 +144,7 @@ pub(super) fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) 
         uncertainty = kind.map(|_| Uncertainty { roots, scales, stderr, ..Uncertainty::default() });
         found
     } else {
-        if let Some(task) = uneven::task_of(&spec.objective, spec.covariance, n) {
-            uneven::check(task, summary)?;
-        }
+        uneven::check(&spec.objective, spec.covariance, summary)?;
         let mut fitter = Fitter::new(layout, summary, data)?;
         if spec.drops_null_components {
             fitter.drop_columns(&summary.null_components(layout));

@@ -39,11 +39,7 @@ pub fn lopsided_columns(source: &dyn Rows<f64>) -> Result<Vec<bool>> {
 }
 
 /// The task of a fit that has a limit on its rows, if it is more than least squares or a ridge.
-pub fn task_of(
-    objective: &Objective,
-    covariance: Option<Covariance>,
-    columns: usize,
-) -> Option<Task> {
+fn task_of(objective: &Objective, covariance: Option<Covariance>, columns: usize) -> Option<Task> {
     if objective.loss != Loss::Squared {
         Some(Task::AbsoluteLoss)
     } else if objective.l1.is_some() {
@@ -57,8 +53,9 @@ pub fn task_of(
     }
 }
 
-fn cause(summary: &Summary) -> Cause {
-    if summary.has_even_weights() { Cause::Entries } else { Cause::Weights }
+/// What makes the rows uneven: the weights if they are, and else the given kind of `entries`.
+fn cause(summary: &Summary, entries: Cause) -> Cause {
+    if summary.has_even_weights() { entries } else { Cause::Weights }
 }
 
 /// The number of leading columns that a task takes out exactly, whatever the rows are.
@@ -68,24 +65,37 @@ fn skipped(task: Task, summary: &Summary) -> usize {
 
 /// Refuses a task for which the rows of the design are too uneven.
 pub fn check_design(task: Task, summary: &Summary) -> Result<()> {
-    task.check(depth_of_design(&summary.triangle, skipped(task, summary)), cause(summary))
+    task.check(
+        depth_of_design(&summary.triangle, skipped(task, summary)),
+        cause(summary, Cause::Entries),
+    )
 }
 
-/// Refuses a task for which the rows of the design, or those of some targets, are too uneven.
-pub fn check(task: Task, summary: &Summary) -> Result<()> {
+/// Whether the target in this `place` of a summary has entries too large for a task, which the design
+/// nearly fits. Huge entries that it does not fit are only outliers, and hide nothing.
+pub fn is_too_deep(task: Task, summary: &Summary, place: usize) -> bool {
+    let triangle = &summary.triangle;
+    let is_filled = summary.lopsided.contains(&summary.targets[place])
+        && triangle.length(triangle.unknowns() + place) * LOST > 1.0;
+    let depth = depth_with_target(triangle, skipped(task, summary), place);
+    is_filled || !task.allows(depth, cause(summary, Cause::Target))
+}
+
+/// Refuses a fit for which the rows of the design, or those of some targets, are too uneven.
+pub fn check(
+    objective: &Objective,
+    covariance: Option<Covariance>,
+    summary: &Summary,
+) -> Result<()> {
+    let Some(task) = task_of(objective, covariance, summary.triangle.unknowns()) else {
+        return Ok(());
+    };
     check_design(task, summary)?;
-    // A robust loss is meant for targets with huge entries.
-    if task == Task::AbsoluteLoss {
+    // With no penalty, the absolute loss refines such a target's fit instead.
+    if task == Task::AbsoluteLoss && !objective.l1.is_some() {
         return Ok(());
     }
-    let triangle = &summary.triangle;
-    let is_too_deep = |&place: &usize| {
-        let is_filled = summary.lopsided.contains(&summary.targets[place])
-            && triangle.length(triangle.unknowns() + place) * LOST > 1.0;
-        let depth = depth_with_target(triangle, skipped(task, summary), place);
-        is_filled || !task.allows(depth, cause(summary))
-    };
-    let places = (0..summary.targets.len()).filter(is_too_deep);
+    let places = (0..summary.targets.len()).filter(|&place| is_too_deep(task, summary, place));
     let refused = Vec::from_iter(places.map(|place| summary.targets[place]));
     if refused.is_empty() { Ok(()) } else { Err(task.refusal(refused)) }
 }

@@ -275,7 +275,7 @@ fn constrained<T: Field>(
     options: &Options,
 ) -> Result<Solution<T>> {
     let is_too_deep = |&target: &usize| {
-        !Task::Constraints.allows(uneven::depth_with_target(&triangle, 0, target), Cause::Entries)
+        !Task::Constraints.allows(uneven::depth_with_target(&triangle, 0, target), Cause::Target)
     };
     let refused = Vec::from_iter((0..triangle.targets()).filter(is_too_deep));
     if !refused.is_empty() && refused.len() == triangle.targets() {

@@ -33,29 +33,36 @@ pub enum Task {
 /// What makes the rows uneven. Weights do no harm to a task that treats them as costs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
+    /// Huge entries in the design.
     Entries,
     Weights,
+    /// Huge entries in a target, where the design alone is within its limit.
+    Target,
 }
 
 impl Task {
     /// The greatest depth at which the task is still accurate.
     fn limit(self, cause: Cause) -> i32 {
         const ANY: i32 = i32::MAX;
-        let (by_entries, by_weights) = match self {
+        let (by_entries, by_weights, by_target) = match self {
             // A heavy row has a large residual too, so its score has the square of its rounding error.
-            Self::RobustErrors => (36, 20),
-            Self::AbsorbedEffects => (36, 36),
+            Self::RobustErrors => (36, 20, 36),
+            Self::AbsorbedEffects => (36, 36, 36),
             // These are ratios of weights of about 1e12 and 1e10.
-            Self::CrossedEffects(2) => (ANY, 20),
-            Self::CrossedEffects(_) => (ANY, 17),
-            Self::CrossValidation | Self::AbsoluteLoss => (42, ANY),
+            Self::CrossedEffects(2) => (ANY, 20, ANY),
+            Self::CrossedEffects(_) => (ANY, 17, ANY),
+            Self::CrossValidation | Self::AbsoluteLoss => (42, ANY, 42),
             // Columns that share large entries enter one at a time, and the first gains little.
-            Self::Lasso(..=DEEP_LASSO_COLUMNS) => (48, 64),
-            Self::Lasso(_) => (EVEN_ORDERS, EVEN_ORDERS),
-            Self::Constraints => (36, 36),
-            Self::LargeSparse => (33, 33),
+            Self::Lasso(..=DEEP_LASSO_COLUMNS) => (48, 64, 64),
+            Self::Lasso(_) => (EVEN_ORDERS, EVEN_ORDERS, EVEN_ORDERS),
+            Self::Constraints => (36, 36, 36),
+            Self::LargeSparse => (33, 33, ANY),
         };
-        if cause == Cause::Entries { by_entries } else { by_weights }
+        match cause {
+            Cause::Entries => by_entries,
+            Cause::Weights => by_weights,
+            Cause::Target => by_target,
+        }
     }
 
     pub fn allows(self, depth: i32, cause: Cause) -> bool {

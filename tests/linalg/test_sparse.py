@@ -104,13 +104,13 @@ def test_routes(make, route):
     assert norm(found[0].x - x) <= 1e-14 * norm(x)
 
 
-@pytest.mark.parametrize("kind", ["cancelled", "noise", "one sign", "explains"])
+@pytest.mark.parametrize("kind", ["cancelled", "both signs", "one sign", "explains"])
 @pytest.mark.parametrize("is_weighted", [False, True])
-def test_a_faint_column_is_judged_as_in_a_dense_matrix(kind, is_weighted):
+def test_a_tiny_column_is_judged_as_in_a_dense_matrix(kind, is_weighted):
     rng = seeded("faint")
     a, g = scattered(rng, 4000, 600).toarray(), rng.normal(size=4000) * (rng.random(4000) < 0.1)
     a[:, 7] = {"cancelled": (0.3 + g) - g - 0.3, "one sign": 1e-18 * abs(g)}.get(kind, 1e-18 * g)
-    b, is_noise = rng.normal(size=4000) + (kind == "explains") * g, kind in ("cancelled", "noise")
+    b, is_noise = rng.normal(size=4000) + (kind == "explains") * g, kind == "cancelled"
     weights, found = rng.integers(0, 4, 4000) if is_weighted else None, []
 
     def solve():

@@ -324,7 +324,7 @@ def test_the_bits_do_not_depend_on_the_threads():
         (lambda: of.fit([1, 2, np.nan], [1, 2, 3], absorb=[1, 1, 2]), "missing value"),
         (lambda: of.fit([1, 2, np.inf], [1, 2, 3], absorb=[1, 1, 1]), "inf at row 2"),
         (lambda: of.fit(GRUNFELD.value, GRUNFELD.invest, absorb=GRUNFELD.firm[::-1]), "indexes"),
-        (lambda: of.fit(FORMULA, GRUNFELD, weights=1 + 1e16 * np.eye(220)[0]), "times the median"),
+        (lambda: of.fit(FORMULA, GRUNFELD, weights=1 + 1e16 * np.eye(220)[0]), "huge weights"),
         (lambda: of.cross_validate(FORMULA, GRUNFELD), "only by fit"),
         (lambda: of.Accumulator(FORMULA).add(data=GRUNFELD), "only by fit"),
     ],

@@ -150,11 +150,18 @@ def pixels_equal_fit(rng):
         alone = of.fit(
             x, y[:, target], **{name: own[:, target] if np.ndim(own) == 2 else own}, **options
         )
-        for field in fields:
-            assert_allclose(
-                getattr(whole, field)[..., target], getattr(alone, field), 1e-7, 1e-9, err_msg=field
-            )
-        assert_allclose(whole.predict(x)[:, target], alone.predict(x), atol=1e-9)
+        expected = {field: getattr(alone, field) for field in fields}
+        rows = slice(None)
+        if alone.rank < whole.rank.max():
+            # What its gaps leave unidentified is NaN, where a lone fit gives the shortest solution.
+            is_lost = np.isnan(whole.coef[:, target])
+            assert is_lost.sum() >= len(alone.coef) - alone.rank
+            expected["coef"] = np.where(is_lost, np.nan, alone.coef)
+            rows = ~np.isnan(whole.predict(x)[:, target])
+            assert rows.sum() >= alone.nobs
+        for field, value in expected.items():
+            assert_allclose(getattr(whole, field)[..., target], value, 1e-7, 1e-9, err_msg=field)
+        assert_allclose(whole.predict(x)[rows, target], alone.predict(x)[rows], atol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -248,14 +248,14 @@ def unit_spectrum(a, weights, l2):
     return np.linalg.svd(signs * np.sqrt((squares / totals).astype(float)), compute_uv=False)
 
 
-def count_faint(a, weights):
+def count_tiny(a, weights):
     """The columns that are small enough to be dropped as rounding noise."""
     peaks = np.abs(a[weights > 0]).max(axis=0, initial=0)
     return np.sum((peaks > 0) & (peaks < 1e-8))
 
 
 def noting_drops(function, *arguments, **options):
-    """The result, and whether a faint column was dropped as noise, which sets another problem."""
+    """The result, and whether a tiny column was dropped as noise, which sets another problem."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = function(*arguments, **options)
@@ -296,11 +296,13 @@ def small_solutions_are_exact(rng):
     member = type(stack)(
         **{name: getattr(stack, name)[4] for name in ("x", "rss", "rank", "cond", "error")}
     )
-    alone = of.solve(laid_out(rng, a), laid_out(rng, b), **options, **how)
+    alone, has_dropped = noting_drops(
+        of.solve, laid_out(rng, a), laid_out(rng, b), **options, **how
+    )
     for label, found in (("solve", alone), ("stack", member)):
-        least = np.sum(s > s[0] * 2.0**-39) - count_faint(a, weights)
+        least = np.sum(s > s[0] * 2.0**-39) - count_tiny(a, weights)
         assert least <= found.rank <= exact.rank, f"{label}: rank {found.rank} for {s}"
-        if found.rank == exact.rank:
+        if found.rank == exact.rank and not has_dropped:
             certify(found, a, b, weights, l2, exact, label)
     if options["weights"] is None and not l2.any():
         found = of.factor(a).solve(b)
@@ -408,7 +410,7 @@ def fits_reach_the_exact_minimum(rng):
         stream.merge(of.Accumulator().add(x[part], y[part], weights[part]))
     models = {"fit": of.fit(laid_out(rng, x), y, weights=weights, l2=ridge)}
     models["Accumulator"] = stream.fit(l2=ridge)
-    if any(0 < exact.rank - model.rank <= count_faint(x, weights) for model in models.values()):
+    if any(0 < exact.rank - model.rank <= count_tiny(x, weights) for model in models.values()):
         return
     coefs = {label: model.coef for label, model in models.items()}
     if ridge:
@@ -526,7 +528,7 @@ def no_vertex_beats_the_absolute_fit(rng):
     except np.linalg.LinAlgError as error:
         return excuse_fill_values(error, x * unit, y, weights)
     coefs = {"QuantileRegressor": np.append(peer.intercept_, peer.coef_)}
-    if not (has_dropped and count_faint(x * unit, weights)):
+    if not (has_dropped and count_tiny(x * unit, weights)):
         coefs["fit"] = model.coef * ([1.0] + [unit] * n)
     for label, coef in coefs.items():
         reached = costs @ np.abs(a @ coef - target)

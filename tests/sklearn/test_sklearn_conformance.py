@@ -14,6 +14,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     check_estimator,
+    check_estimator_sparse_tag,
 )
 
 import orthofit.sklearn as ours
@@ -96,3 +97,8 @@ def test_scikit_learn_is_optional():
             print(error)
     """)
     assert "orthofit[sklearn]" in printed
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "ElasticNet"])
+def test_the_tags_say_that_positive_fits_take_sparse_input(name):
+    check_estimator_sparse_tag(name, getattr(ours, name)(positive=True))

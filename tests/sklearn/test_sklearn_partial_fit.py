@@ -43,7 +43,7 @@ def test_each_call_fits_all_rows_so_far(name, targets, intercept):
 
 def test_it_continues_a_fit_and_a_pickle_and_fit_starts_again(name):
     x, y = problem()
-    stored = pickle.dumps(getattr(ours, name)().fit(x[:30], y[:30]))
+    stored = pickle.dumps(getattr(ours, name)().fit(x[:20], y[:20]).partial_fit(x[20:30], y[20:30]))
     assert b"Accumulator" in stored
     model, peer = pickle.loads(stored), getattr(linear_model, name)()
     assert_same_fit(model.partial_fit(x[30:], y[30:]), peer.fit(x, y))
@@ -87,3 +87,16 @@ def test_earlier_rows_are_never_silently_lost(name):
     model.fit(scipy.sparse.eye(len(y), 2001, format="csr"), y)
     with pytest.raises(ValueError, match="kept no summary"):
         model.partial_fit(x, y)
+
+
+@pytest.mark.parametrize("kind", ["tall", "wide", "sparse"])
+def test_a_pickle_holds_no_more_than_scikit_learns_and_cannot_go_on(name, kind):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size={"tall": (400, 100), "wide": (30, 300), "sparse": (3000, 400)}[kind])
+    x = scipy.sparse.csr_array(x * (x > 2.3)) if kind == "sparse" else x
+    y = rng.normal(size=x.shape[0])
+    stored, peer = (pickle.dumps(getattr(each, name)().fit(x, y)) for each in (ours, linear_model))
+    # The allowance is for the longer names of the module and the solver, and `n_iter_`.
+    assert len(stored) <= len(peer) + 100
+    with pytest.raises(ValueError, match="a pickle has one only after partial_fit"):
+        pickle.loads(stored).partial_fit(x, y)

@@ -98,8 +98,7 @@ def test_a_sparse_fit_still_has_its_rank_and_goes_on():
     held = x[:2500].copy()
     model, dense = (ours.LinearRegression().fit(own, y[:2500]) for own in (held, held.toarray()))
     held.data[:] = 7
-    stored = pickle.loads(pickle.dumps(model))
-    assert model.rank_ == stored.rank_ == dense.rank_
+    assert model.rank_ == pickle.loads(pickle.dumps(model)).rank_ == dense.rank_
     assert_allclose(model.singular_, dense.singular_, atol=1e-10)
     whole = ours.LinearRegression().fit(x.toarray(), y)
     assert_allclose(model.partial_fit(x[2500:], y[2500:]).coef_, whole.coef_, atol=1e-10)

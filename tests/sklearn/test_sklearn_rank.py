@@ -110,7 +110,7 @@ def test_rows_of_no_weight_do_not_make_noise_data():
 
 def test_later_rows_can_make_noise_data():
     x, y = np.column_stack([noise(20), noise(20, 2)]), noise(20, 5)
-    x[:10, 1] *= 1e-18
+    x[:10, 1] = 2.0**-55 * (np.arange(10) % 3 - 1)
     model = LinearRegression()
     with pytest.warns(RankWarning):
         model.partial_fit(x[:5], y[:5])

@@ -6,6 +6,7 @@ The files in `samples/` are never rewritten. A new format adds files beside them
 import copy
 import io
 import pickle
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,10 @@ G = np.array(list("abc"))[np.arange(40) * 3 // 40]
 TABLE = {"t": T, "u": U, "g": G, "y": Y}
 LEVELS = np.equal.outer(G, ["b", "c"])
 
+PRODUCTS = "y ~ t * u + I(t**2)"
+SMOOTH = "y ~ u + smooth(t, 5, domain=(0, 10))"
+TINY = np.column_stack([T, 1e-12 * U, 2.0**-50 * (np.arange(40) % 3 - 1)])
+
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 
 
@@ -67,6 +72,11 @@ def make_samples():
         "fit-formula": of.fit("y ~ C(g, Sum) + center(u) + spline(t, 2, degree=1)", data=TABLE),
         "fit-bounded": of.fit(np.column_stack([T, U]), Y, bounds=(0, 0.5)),
         "fit-panel": of.fit("y ~ u | g + I(t % 1)", data=TABLE, cluster=[G, np.arange(40) // 2]),
+        "accumulator-products": of.Accumulator(PRODUCTS).add(data=rows_of(slice(30))),
+        "accumulator-tiny": of.Accumulator().add(TINY[:30], Y[:30]),
+        "accumulator-smooth": of.Accumulator(SMOOTH).add(data=rows_of(slice(30))),
+        "fit-products": of.fit(PRODUCTS, data=TABLE),
+        "fit-smooth": of.fit(SMOOTH, data=TABLE),
     }
 
 
@@ -82,7 +92,7 @@ class PlainUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-@pytest.fixture(params=["format-1", "format-2", "format-3", "format-4", "today"])
+@pytest.fixture(params=["format-1", "format-2", "format-3", "format-4", "format-5", "today"])
 def load(request):
     def loaded(name):
         if request.param == "today":
@@ -177,7 +187,7 @@ class TestSamples:
         assert_allclose(load("fit-series").forecast(1), [coef @ [1, Y[-1], Y[-3]]], rtol=1e-12)
 
 
-@pytest.mark.parametrize("load", ["format-3", "format-4", "today"], indirect=True)
+@pytest.mark.parametrize("load", ["format-3", "format-4", "format-5", "today"], indirect=True)
 class TestSamplesOfTables:
     def test_an_accumulator_with_a_formula_meets_a_new_level(self, load):
         model = load("accumulator-formula").add(data=rows_of(slice(20, None))).fit()
@@ -211,10 +221,48 @@ class TestSamplesOfTables:
         assert list(model.effects["g"]) == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("load", ["format-4", "today"], indirect=True)
+@pytest.mark.parametrize("load", ["format-4", "format-5", "today"], indirect=True)
 def test_an_accumulator_with_fill_values(load):
     model = load("accumulator-filled").add(FILLED[30:], Y[30:]).fit()
     assert_allclose(model.coef, exact(one(FILLED), Y), rtol=1e-12)
+
+
+@pytest.mark.parametrize("load", ["format-4", "format-5", "today"], indirect=True)
+class TestSamplesUnderTheRankRule:
+    def test_an_accumulator_keeps_tiny_data_and_drops_a_residue(self, load):
+        model = load("accumulator-tiny").add(TINY[30:], Y[30:]).fit()
+        assert_allclose(model.coef, [*exact(one(TINY[:, :2]), Y), 0], rtol=1e-11)
+
+    def test_an_accumulator_of_products_merges_with_a_new_one(self, load):
+        expected = exact(one(T, U, T * T, T * U), Y)
+        later = of.Accumulator(PRODUCTS).add(data=rows_of(slice(30, None)))
+        for model in (
+            load("accumulator-products").merge(later),
+            later.merge(load("accumulator-products")),
+        ):
+            assert_allclose(model.fit().coef, expected, rtol=1e-11)
+
+    def test_a_fit_of_products_predicts_as_it_did(self, load):
+        model, design = load("fit-products"), one(T, U, T * T, T * U)
+        assert_allclose(model.predict(TABLE), design @ exact(design, Y), rtol=1e-11)
+        assert_allclose(model.cov, model.sigma**2 * np.linalg.inv(design.T @ design), rtol=1e-9)
+
+    def test_smooths_predict_as_a_new_fit_does(self, load):
+        expected = of.fit(SMOOTH, data=TABLE).predict(TABLE)
+        later = of.Accumulator(SMOOTH).add(data=rows_of(slice(30, None)))
+        for model in (load("fit-smooth"), later.merge(load("accumulator-smooth")).fit()):
+            assert_allclose(model.predict(TABLE), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["Ridge", "LinearRegression"])
+def test_an_estimator_that_was_stored_with_its_rows_goes_on(name):
+    with warnings.catch_warnings():
+        # scikit-learn warns of any pickle from another version of itself.
+        warnings.simplefilter("ignore", UserWarning)
+        model = pickle.loads((SAMPLES / "format-4" / f"estimator-{name}.pickle").read_bytes())
+    x, l2 = np.column_stack([T, U]), float(name == "Ridge")
+    model = pickle.loads(pickle.dumps(model)).partial_fit(x[30:], Y[30:])
+    assert_allclose(model.coef_, exact(one(x), Y, l2=[0, l2, l2])[1:], rtol=1e-12)
 
 
 def restore(original, state):

@@ -41,6 +41,25 @@ def by_solve(x, y, weights=None):
     return found.x, found.rank
 
 
+def formula_by_stream(formula, table):
+    stream = of.Accumulator(formula)
+    for rows in np.array_split(np.arange(len(table)), 4):
+        stream = pickle.loads(pickle.dumps(stream.add(table.iloc[rows])))
+    return stream.fit()
+
+
+def formula_by_dask(formula, table):
+    return orthofit.dask.fit(formula, data=dd.from_pandas(table, npartitions=3), scheduler="sync")
+
+
+FORMULA_MODELS = {
+    "fit": lambda formula, table: pickle.loads(pickle.dumps(of.fit(formula, data=table))),
+    "stream": formula_by_stream,
+    "dask": formula_by_dask,
+    "validation": lambda formula, table: of.cross_validate(formula, data=table).best,
+}
+
+
 def coefficients_of(fit):
     def solver(x, y, weights=None):
         model = fit(x, y, weights=weights)

@@ -85,7 +85,7 @@ class Design:
         if not (intercept or absorbs or any(widths)):
             raise ValueError("the model has no columns: x gives none, and there is no intercept")
         intercept = bool(intercept) and not absorbs
-        monomials = formula and formula.monomials(inputs)
+        monomials = None if formula is None else formula.monomials(inputs)
         targets = Inputs.of(sample.y)
         design = cls(learnt, intercept, inputs, targets, widths, formula, absorbs, monomials)
         if design.smooths and not is_stream:

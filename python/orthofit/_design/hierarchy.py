@@ -288,7 +288,7 @@ def can_lose_mean(block: Block, span: Span) -> bool:
 
 
 def less_means(block: Block, span: Span, smooth: CentredSmooth) -> list[Combination]:
-    """Return the columns that a block has with a centred ``smooth``, as sums of the present ones."""
+    """Return a block's columns with a centred ``smooth``, as sums of the present ones."""
     key = _smooths_of(block)[0].key
     found = []
     for j, column in enumerate(block.columns(), block.first):

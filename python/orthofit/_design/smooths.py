@@ -15,7 +15,7 @@ from orthofit._input.arrays import Array
 
 
 def with_smooths(term: Term, smooth: Smooth | None) -> Term:
-    """Return a term with this ``smooth`` in place of its own. With None, its own are not centred."""
+    """Return a term with this ``smooth`` in place of its own. With None, its own is pinned."""
     if isinstance(term, Product):
         factors = [
             dataclasses.replace(on, term=with_smooths(on.term, smooth)) for on in term.factors
@@ -53,7 +53,7 @@ class Smooths:
         return Sum(tuple(t if i in self._blocks else with_smooths(t, None) for i, t in terms))
 
     def centred(self, totals: Sequence[Array]) -> tuple[Sum, list[Combination]]:
-        """Return the basis centred by each smooth's ``totals``, and its columns as sums of these."""
+        """Return the basis centred by each smooth's ``totals``, and its columns in the old."""
         terms = list(self._basis.terms)
         columns: list[Combination] = [[(j, 1.0)] for j in range(self._columns)]
         for (i, block), (pinned, _), total in zip(self._blocks.items(), self, totals, strict=True):

@@ -269,7 +269,7 @@ class Fit:
         r, values = read_hypothesis(hypothesis, q, self._design.names)
         used = np.asarray(r.any(axis=0))
         # Among several targets, one that cannot identify a coefficient gets NaN for its test.
-        is_lost = np.isnan(self._core["coef"][used]).any(axis=0)
+        is_lost = np.asarray(np.isnan(self._core["coef"][used]).any(axis=0))
         aliased_by_target = itertools.compress(self._core.aliased(), ~is_lost)
         aliased = sorted({j for columns in aliased_by_target for j in columns if used[j]})
         lacking = np.flatnonzero(used & np.isnan(self._core["stderr"]).all(axis=1)).tolist()
@@ -282,9 +282,8 @@ class Fit:
                     f"the data {what} {listing(self._design.names, unknown)}, so there is no test"
                 )
         statistic, count, df, pvalue = self._core.test(r, values.tolist())
-        warn_of_untested(
-            self._design, self._core, self._method, np.isnan(statistic) & (df > 0), is_lost
-        )
+        is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (is_lost | (df > 0))
+        warn_of_untested(self._design, self._core, self._method, is_nan, is_lost)
         statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
         return WaldTest(statistic, (int(count[0]), df if df.ndim else float(df)), pvalue)
 

@@ -65,7 +65,8 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
         )
         warn(
             f"the variance is identically 0 for {listing(design.names, without_variance)}, so the "
-            f"standard error is NaN. The residuals that would estimate it {where}, as when {example}",
+            f"standard error is NaN. The residuals that would estimate it {where}, "
+            f"as when {example}",
             RuntimeWarning,
         )
     if len(method.clusters) > 1:
@@ -85,7 +86,7 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
 def warn_of_untested(
     design: Design, core: _orthofit.Fitted, method: Method, is_nan: Array, is_lost: Array
 ) -> None:
-    """Say why a test ``is_nan`` for some targets. It ``is_lost`` where a coefficient in it is NaN."""
+    """Say why a test ``is_nan`` for some targets. It ``is_lost`` if it uses a NaN coefficient."""
     is_exact = (core["sigma"] == 0) & ~is_lost
     example = "they outnumber the clusters" if method.clusters else "a level has one row"
     causes = {

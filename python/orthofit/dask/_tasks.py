@@ -28,6 +28,7 @@ class _Part(NamedTuple):
     weighted: bool
     summaries: list[dict[str, Any]]
     witness: Any
+    smooth_totals: Any
 
 
 Outcome = _Part | str | None
@@ -82,7 +83,13 @@ class Model:
     def pack(self, contents: Contents) -> _Part:
         design = contents.design
         design = design if design.formula else dataclasses.replace(design, basis=Sum(()))
-        return _Part(design, contents.weighted, contents.total().state(), contents.witness)
+        return _Part(
+            design,
+            contents.weighted,
+            contents.total().state(),
+            contents.witness,
+            contents.smooth_totals,
+        )
 
     def unpack(self, part: _Part) -> Contents:
         design = part.design
@@ -92,7 +99,7 @@ class Model:
                 design, basis=Sum(tuple(term._learnt(None, ()) for term in basis.terms))
             )
         summaries = _orthofit.Summaries.from_state(design.layout, part.summaries)
-        return Contents(design, part.weighted, ((1, summaries),), part.witness)
+        return Contents(design, part.weighted, ((1, summaries),), part.witness, part.smooth_totals)
 
 
 def _as_task(work: Callable[[], Outcome], place: str) -> Outcome:

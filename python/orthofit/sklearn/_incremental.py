@@ -68,8 +68,8 @@ class Incremental(Linear):
             earlier = getattr(self, "_seen", None)
             if earlier is None and hasattr(self, "coef_"):
                 raise ValueError(
-                    "partial_fit cannot continue this fit, which has no summary of its rows: a "
-                    "pickle keeps one only after partial_fit, and some solvers make none. Start "
+                    "partial_fit cannot continue this fit, which kept no summary of its rows: a "
+                    "pickle has one only after partial_fit, and some solvers make none. Start "
                     "from a clone, and give the first rows to partial_fit too"
                 )
             if is_wide_sparse(X):

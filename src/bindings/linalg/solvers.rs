@@ -62,7 +62,7 @@ pub fn check_rcond(rcond: Option<f64>) -> PyResult<()> {
 
 const BELOW_CUTOFF: &str = "wholly below the rank cut-off. If that is not rounding noise, use \
                             orthofit.solve, which keeps a small column that looks like data";
-pub const LIKE_NOISE: &str = "only what rounding noise leaves of zero. If it is data, \
+pub const LIKE_NOISE: &str = "as small as rounding noise, and looks like it. If it is data, \
                           rescale it, or give an rcond";
 
 #[cold]

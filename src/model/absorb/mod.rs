@@ -19,7 +19,7 @@ use crate::matrix::{Columns, View, ViewMut, copy_into};
 use crate::model::data::{Data, read_labels};
 use crate::model::estimate::{Fitter, standardized};
 use crate::model::summary::{Absorbed, Summary};
-use crate::model::uneven::{self, lopsided_columns};
+use crate::model::uneven::{self, LOST, lopsided_columns};
 use crate::model::{Group, Spec, domains};
 use crate::scalar::{EPS, NOISE_FLOOR};
 use crate::solve::dummies::Connections;
@@ -226,7 +226,10 @@ fn check_rows(
     }
     let mut refused = Vec::new();
     for (place, statistics) in group.statistics.iter().enumerate() {
-        if statistics.sigma == 0.0 && lopsided_columns(&data.y.with_columns(&[place]))?[0] {
+        let length = projection.columns[design.layout.columns() + place].length;
+        if statistics.rss.sqrt() < LOST * length
+            && lopsided_columns(&data.y.with_columns(&[place]))?[0]
+        {
             refused.push(data.targets[place]);
         }
     }

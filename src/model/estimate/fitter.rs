@@ -139,6 +139,15 @@ impl<'a> Fitter<'a> {
         self.summary.powers.as_ref().map_or(Ok(false), is_ill_conditioned)
     }
 
+    /// The triangle of the columns on the summary's own domains.
+    pub fn on_domains(&self) -> Result<Cow<'_, Triangle<f64>>> {
+        let summary = &*self.summary;
+        if summary.has_intercept() {
+            return Ok(Cow::Borrowed(&summary.triangle));
+        }
+        summary.targets_on_domains(self.layout, &summary.domains).map(Cow::Owned)
+    }
+
     /// The triangle of the plain columns.
     pub fn plain(&self) -> Result<Triangle<f64>> {
         let mut plain = self.summary.targets_on_domains(self.layout, &[])?;

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::factor::dense::subtract;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix};
-use crate::model::summary::Summary;
+
 use crate::scalar::NOISE_FLOOR;
 use crate::solve::inverse::Inverse;
 use crate::solve::rank::noise;
@@ -21,7 +21,9 @@ const SAME_FIT: f64 = 1e-11;
 pub fn solve(fitter: &Fitter<'_>) -> Result<Estimate> {
     /// The domains are preferred unless they are this many times worse conditioned.
     const PREFERENCE: f64 = 16.0;
-    let (plain, Summary { triangle, domains, .. }) = (fitter.plain()?, &*fitter.summary);
+    let plain = fitter.plain()?;
+    let domains = &fitter.summary.domains;
+    let triangle = &*fitter.on_domains()?;
     let start = invert_on_unit_columns(&plain, &fitter.options())?;
     let better = if domains.is_empty() {
         None

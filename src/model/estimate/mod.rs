@@ -83,9 +83,7 @@ pub fn each_solution(
     order.sort_by(|a, b| a.partial_cmp(b).expect("penalties are finite"));
     for (_, step) in order {
         let (objective, _) = resolve(fitter, &objectives[step])?;
-        if let Some(task) = uneven::task_of(&objective, None, fitter.layout.columns()) {
-            uneven::check(task, &fitter.summary)?;
-        }
+        uneven::check(&objective, None, &fitter.summary)?;
         let mut found = solver.solve(&objective)?;
         if !found.residual_norm.is_empty() {
             exact::settle(fitter, &objective, &mut found)?;

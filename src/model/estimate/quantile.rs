@@ -4,12 +4,18 @@ use std::borrow::Cow;
 
 use super::fitter::{Estimate, Fitter};
 use super::{lasso, least_squares};
-use crate::design::{Design, Scaled, System};
+use crate::design::{Design, Rows, Scaled, Strided, System};
+use crate::double::Double;
 use crate::error::{Error, Result};
+use crate::model::uneven;
+use crate::solve::uneven::Task;
 
 use crate::interrupt;
-use crate::matrix::{Columns, ColumnsMut, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
 use crate::solve::absolute::fit_quantile;
+
+/// Each correction gains about thirteen digits, and fill values go up to 1e38.
+const CORRECTIONS: usize = 4;
 
 pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate> {
     let summary = Cow::Borrowed(&*fitter.summary);
@@ -37,7 +43,17 @@ pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate>
     let independent = Scaled { source: &design, factors: &factors };
     for target in 0..k {
         let y = data.y.with_columns(&[target]);
-        let found = fit_quantile(&System::new(&independent, &y, weights), quantile, l1)?;
+        let mut found = fit_quantile(&System::new(&independent, &y, weights), quantile, l1)?;
+        if uneven::is_too_deep(Task::AbsoluteLoss, &fitter.summary, target) {
+            // A quantile's fit moves with its target, so fitting the residuals corrects it.
+            for _ in 0..CORRECTIONS {
+                let residuals = residuals(&design, &y, &found.x)?;
+                let residuals = Strided::from(residuals.all());
+                let step =
+                    fit_quantile(&System::new(&independent, &residuals, weights), quantile, &[])?;
+                found.x.iter_mut().zip(step.x).for_each(|(x, step)| *x += step);
+            }
+        }
         internal.col_mut(target).copy_from_slice(&found.x);
         iterations.push(found.iterations);
         interrupt::poll()?;
@@ -59,4 +75,22 @@ pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate>
         factors,
         ..Estimate::default()
     })
+}
+
+/// `y - design * coef`, summed in double-double so that huge terms cancel exactly.
+fn residuals(design: &Design<'_>, y: &dyn Rows<f64>, coef: &[f64]) -> Result<Matrix<f64>> {
+    const BLOCK_ROWS: usize = 256;
+    let mut residuals = y.to_matrix()?;
+    for (start, block) in
+        (0..).step_by(BLOCK_ROWS).zip(residuals.as_mut_slice().chunks_mut(BLOCK_ROWS))
+    {
+        let mut hi = zeros(block.len(), coef.len())?;
+        let mut lo = hi.clone();
+        design.fill_extended(start, hi.all_mut(), lo.all_mut())?;
+        for (i, residual) in block.iter_mut().enumerate() {
+            let term = |j: usize| Double { hi: hi[(i, j)], lo: lo[(i, j)] }.times(coef[j]);
+            *residual = (0..coef.len()).fold(Double::from(*residual), |sum, j| sum - term(j)).hi;
+        }
+    }
+    Ok(residuals)
 }

@@ -3,7 +3,7 @@
 use super::fitter::{Estimate, Fitter};
 use crate::error::Result;
 use crate::matrix::Columns;
-use crate::model::summary::Summary;
+
 use crate::solve::Penalty;
 use crate::solve::inverse::Inverse;
 use crate::solve::penalty::extended::Extended;
@@ -30,7 +30,8 @@ pub fn solve(fitter: &Fitter<'_>, route: Route, l2: &Penalty) -> Result<Option<E
 
 /// Ridge where `f64` cannot hold the plain columns apart, though the domains can.
 pub fn extended(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Option<Estimate>> {
-    let Summary { triangle, domains, .. } = &*fitter.summary;
+    let domains = &fitter.summary.domains;
+    let triangle = &*fitter.on_domains()?;
     if fitter.is_doubtful()? {
         return Ok(None);
     }
