@@ -97,7 +97,8 @@ def table_of(rng, *more):
     """The inputs, a noisy target and the weights."""
     table = messy.table(rng, rows=(25, 60), gaps=False, only=[*messy.COLUMNS, *more * 3])
     weights = np.ones(table.rows) if table.weights is None else table.weights.astype(float)
-    return pd.DataFrame(table.x), table.y + rng.normal(size=table.rows), weights
+    y = rng.normal(size=table.rows) + (table.y - table.y.mean()) / (table.y.std() + 1)
+    return pd.DataFrame(table.x), y, weights
 
 
 def odd_target(rng, x):
@@ -162,6 +163,7 @@ def a_unit_changes_only_its_own_coefficient(rng):
         plain, scaled = (of.fit(a, y, weights=weights, **options) for a in (x, x * factors))
         for field in ("tvalues", "r2", "rss", "fvalue"):
             pair = getattr(scaled, field), getattr(plain, field)
+
             np.testing.assert_allclose(*pair, rtol=1e-6, atol=1e-6, err_msg=f"{options}: {field}")
 
 

@@ -92,6 +92,9 @@ class Truth(Regression):
         if cov_type is None or self.df == 0:
             return
         expected = self.stderr(cov_type)
+        if cov_type != "classical" and model.rss:
+            # A robust variance that is identically zero has not been estimated.
+            expected = np.where(expected == 0, np.nan, expected)
         assert np.array_equal(np.isnan(model.stderr), np.isnan(expected)), (
             f"{label}: which errors are NaN"
         )

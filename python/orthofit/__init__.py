@@ -1,8 +1,6 @@
 """Fast, accurate linear least squares."""
 
-from orthofit._design.basis import Fourier, Gaussian, Polynomial
 from orthofit._design.request import design_matrix
-from orthofit._design.splines import Smooth, Spline
 from orthofit._linalg.drop_ins import lstsq, matrix_rank, pinv
 from orthofit._linalg.geometry import Factorization, factor, project
 from orthofit._linalg.polyfit import polyfit
@@ -17,6 +15,8 @@ from orthofit._model.many import fit_by, rolling
 from orthofit._model.regression import fit
 from orthofit._model.selection import Selection, cross_validate
 from orthofit._orthofit import __version__ as __version__
+from orthofit._terms.basis import Fourier, Gaussian, Polynomial
+from orthofit._terms.splines import Smooth, Spline
 from orthofit._threads import get_num_threads, set_num_threads
 from orthofit.scipy import null_space, orth
 

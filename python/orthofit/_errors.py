@@ -11,10 +11,12 @@ from numpy.exceptions import RankWarning
 class NotNumbersError(TypeError, ValueError):
     """A column holds something else. NumPy raises either base for that, depending on the call."""
 
-    def __init__(self, place: str, what: str = "") -> None:
-        super().__init__(place, what)
+    def __init__(self, place: str, what: str = "", advice: str = "") -> None:
+        super().__init__(place, what, advice)
 
     def __str__(self) -> str:
+        if self.args[2]:
+            return f"{self.args[0]} {self.args[2]}"
         return f"{self.args[0]} holds {self.args[1]}, not numbers; encode it or leave it out"
 
 

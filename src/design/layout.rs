@@ -111,10 +111,9 @@ impl Layout {
         self.roughness().next().is_some()
     }
 
-    /// Whether a row with large entries counts as a large row, as one with a large weight does. High powers of
-    /// a far row are huge too, but no coefficients could then predict that row.
+    /// Whether a row with large entries counts as a large row, as one with a large weight does.
     pub fn grades_entries(&self) -> bool {
-        self.degree < 2 && self.terms.iter().all(|(term, _)| term.kind.has_given_rows())
+        self.terms.iter().all(|(term, _)| term.kind.has_given_rows())
     }
 
     fn has_callback(&self) -> bool {

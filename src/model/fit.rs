@@ -69,12 +69,17 @@ fn blank_lost_coefficients(
     let objective = Objective { l2: spec.objective.l2.clone(), ..Objective::default() };
     let rank_only = Spec { objective, covariance: None, ..spec.clone() };
     let rank = of_observations(&rank_only, &data.with_complete_inputs(missing)?)?.rank;
+    blank_below_rank(rank, groups);
+    Ok(())
+}
+
+/// Makes NaN what each group whose rank is below that of the design cannot identify.
+fn blank_below_rank(rank: usize, groups: &mut [Group]) {
     for group in groups.iter_mut().filter(|group| group.rank < rank) {
         for &j in &group.aliased {
             group.coef.fill_row(j, f64::NAN);
         }
     }
-    Ok(())
 }
 
 /// Of the listed `targets`, in ascending order, or of all. Without `data` the fit is not refined, and
@@ -125,8 +130,10 @@ pub fn of_reductions(
         )
     };
     let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), each)?;
-    let groups = Vec::from_iter(groups.into_iter().flatten());
+    let mut groups = Vec::from_iter(groups.into_iter().flatten());
     uneven::require_some_target(&groups)?;
+    // A stream keeps nothing of the rows that no target has, so the best group shows the design's rank.
+    blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), &mut groups);
     Ok(Fitted::new(layout.clone(), groups))
 }
 
@@ -169,10 +176,11 @@ pub(super) fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) 
                 Some(Uncertainty::of(&fitter, &found, kind, &objective.l2, &mut statistics)?);
             spreads = summary.spreads(layout);
         }
-        let has_gaps = data.is_some_and(|data| !matches!(data.x.rows(), RowSet::Range(_)));
+        let may_have_gaps = spec.covariance.is_some()
+            && data.is_none_or(|data| !matches!(data.x.rows(), RowSet::Range(_)));
         let has_intervals = uncertainty.as_ref().is_some_and(|known| known.df > 0.0);
         if let Some((triangle, inverse)) = &found.factors
-            && (has_intervals || has_gaps || layout.codings().next().is_some())
+            && (has_intervals || may_have_gaps || layout.codings().next().is_some())
         {
             aliasing = Aliasing::of(triangle, inverse, summary.rows, summary.weight)?;
         }

@@ -226,7 +226,11 @@ impl Fitted {
         let margins = self.gather(|group| {
             let design = Design { layout: &self.layout, domains: &group.domains, x };
             let (errors, reach) = (
-                group.uncertainty()?.of_predictions(&design, group.aliasing.as_ref())?,
+                group.uncertainty()?.of_predictions(
+                    &design,
+                    group.aliasing.as_ref(),
+                    is_observed,
+                )?,
                 group.reach(level)?,
             );
             tabulate(x.shape().0, errors.ncols(), |row, i| {

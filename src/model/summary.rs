@@ -148,10 +148,14 @@ impl Summary {
             log_weight,
         };
         if summary.has_polynomial_domains(layout) {
-            summary.powers = Some(match is_ill_conditioned(&summary.triangle)? {
-                true => reduce_design(layout, data, &[], whitening.as_ref())?.0,
-                false => summary.on_domains(layout, &[])?,
-            });
+            let triangle = &summary.triangle;
+            if is_ill_conditioned(triangle)? || !noise::is_surely_full(triangle)? {
+                summary.powers = Some(reduce_design(layout, data, &[], whitening.as_ref())?.0);
+                // Sums on such domains cannot stand in for the plain rows either.
+                summary.condensed = None;
+            } else {
+                summary.powers = Some(summary.on_domains(layout, &[])?);
+            }
         }
         summary.find_lopsided(|place| Ok(lopsided_columns(&data.y.with_columns(&[place]))?[0]))?;
         summary.tiny = summary.tiny_columns(layout, data)?;
@@ -350,7 +354,11 @@ impl Summary {
 
     /// The unit vector along a constant, in the rows of the triangle, if the design spans one.
     pub(super) fn constant(&self) -> Option<Vec<f64>> {
-        let triangle = &self.triangle;
+        self.constant_in(&self.triangle)
+    }
+
+    /// The same in the rows of another `triangle` of this summary, such as that of the plain columns.
+    pub(super) fn constant_in(&self, triangle: &Triangle<f64>) -> Option<Vec<f64>> {
         let (has_intercept, ones) = (self.has_intercept(), triangle.data.col(self.ones()));
         let length = norm(ones);
         let spanned =

@@ -164,8 +164,8 @@ class TestTransforms:
             assert_allclose(each.predict(hold({"x": [7, -2, 100]})), [49, 4, 1e4])
 
     def test_one_that_looks_at_other_rows_predicts_no_others(self):
-        model = of.fit("y ~ I(x - x.mean())", data=TABLE)
-        assert_allclose(model.coef[0], TABLE.y.mean())
+        model = of.fit("y ~ x.rank()", data=TABLE)
+        assert_allclose(model.predict(TABLE).mean(), TABLE.y.mean())
         with pytest.raises(ValueError, match="depends on the other rows"):
             model.predict(TABLE[:5])
 
@@ -205,8 +205,8 @@ class TestExpressions:
         "term", ["x.fillna(x.mean())", "x.fillna(np.nanmean(x))", "I(z.diff() / z.std())"]
     )
     def test_a_summary_is_not_made_again_from_other_rows(self, term):
-        with pytest.raises(ValueError, match="depends on the other rows"):
-            of.fit(f"y ~ {term}", GAPPY, missing="drop").predict(GAPPY[:50])
+        model = of.fit(f"y ~ {term}", GAPPY, missing="drop")
+        assert_array_equal(model.predict(GAPPY[:50]), model.predict(GAPPY)[:50])
 
     def test_a_null_changes_no_other_row(self, hold):
         table = {
@@ -219,7 +219,7 @@ class TestExpressions:
             "y ~ I(~p) + I(p + p) + k.astype(str)", table, missing="drop"
         )
         assert names[-1] == "k.astype(str)[T.5]"
-        assert_array_equal(a[:, 1:], [[0, 1, 0], [1, 0, 1], [1, 0, 0]])
+        assert_array_equal(a[:, 1:], [[0, 2, 0], [1, 0, 1], [1, 0, 0]])
         assert_array_equal(of.design_matrix("y ~ p.fillna(False)", table)[0][:, 1], [1, 0, 0, 1, 0])
 
     def test_the_callers_series_go_by_their_index(self):

@@ -45,6 +45,8 @@ def test_the_square_of_float32_years(fit, terms):
         ("lat * lon", lambda a, b: [a, b, a * b]),
         ("lat + lon + I(lat * lon)", lambda a, b: [a, b, a * b]),
         ("I(lat**2) + I(lon**2) + lat * lon", lambda a, b: [a * a, b * b, a, b, a * b]),
+        ("lat + lon + I(2 * lat * lon / 3)", lambda a, b: [a, b, 2 * a * b / 3]),
+        ("I(lat**2 / 100) + lat * lon", lambda a, b: [a * a / 100, a, b, a * b]),
         ("powers(lat, 2) * lon", lambda a, b: [a, a * a, b, a * b, a * a * b]),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
@@ -133,3 +135,41 @@ def test_penalties_and_losses_are_on_the_plain_columns(options, rng):
     columns = of.design_matrix(formula, table)[0][:, 1:]
     expected = of.fit(columns, table.y, **options).coef
     assert_allclose(of.fit(formula, data=table, **options).coef, expected, rtol=1e-8, atol=1e-12)
+
+
+@every_model
+def test_raw_powers_of_float32_years(fit, rng):
+    table = pd.DataFrame({"t": 2015.5 + np.arange(60) % 6}, dtype="float32")
+    table["y"] = (table.t - 2017) ** 2 + rng.normal(size=60)
+    exact = Regression(rational(table[["t"]].to_numpy()) ** [1, 2], table.y)
+    assert_allclose(fit("y ~ poly(t, 2, raw=True)", table).coef, exact.coef, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("degree", "spans"), [(5, [1, 30, 1e3]), (4, [1, 100, 1e4])])
+def test_groups_whose_ranges_differ_greatly(degree, spans, rng):
+    u, g = rng.random(360), np.arange(360) // 120
+    table = {"t": u * np.take(spans, g), "g": g, "y": np.sin(5 * u + g) + rng.normal(0, 0.1, 360)}
+    expected = sum(
+        np.polyfit(u[g == k], table["y"][g == k], degree, full=True)[1] for k in range(3)
+    )
+    assert_allclose(of.fit(f"y ~ C(g) + powers(t, {degree}):C(g)", data=table).rss, expected, 1e-9)
+
+
+@pytest.mark.parametrize(("dtype", "far", "degree"), [("f4", 999, 3), ("f8", 1e20, 2)])
+def test_one_far_row_costs_no_power(dtype, far, degree, rng):
+    a = np.append(far, rng.normal(size=200)).astype(dtype)
+    y = np.append(0, a[1:] + a[1:] ** 2) + rng.normal(size=201)
+    powers = " + ".join(f"I(a**{k})" for k in range(2, degree + 1))
+    exact = Regression(rational(a[:, None]) ** np.arange(1, degree + 1), y)
+    assert_allclose(of.fit(f"y ~ a + {powers}", data={"a": a, "y": y}).coef, exact.coef, rtol=1e-7)
+
+
+
+def test_the_robust_f_leaves_out_a_constant_that_dummies_make(rng):
+    table = pd.DataFrame(rng.normal([2, 3, 5], size=(300, 3)), columns=list("aby"))
+    table = table.assign(g=np.arange(300) // 100, h=np.arange(300) % 2).query("g < 2 or h == 0")
+    formula = "y ~ 0 + a * b + C(g):C(h)"
+    with pytest.warns(RankWarning):
+        plain = of.fit(*of.design_matrix(formula, table)[:2], intercept=False, cov_type="HC1")
+        model = of.fit(formula, data=table, cov_type="HC1")
+    assert model.fvalue == pytest.approx(plain.fvalue)

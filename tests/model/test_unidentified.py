@@ -59,6 +59,11 @@ class TestZeroVariance:
         low, _ = model.predict_interval({"x": [1, 2], "g": [0, 0]}, kind="mean")
         assert np.isnan(low).tolist() == [True, False]
 
+    def test_a_quiet_level_beside_a_loud_one_keeps_its_error(self, states):
+        table = states.assign(y=np.where(states.state, 1e10 * (5 + states.y), 3 + states.y))
+        expected = table.y[table.state == 0].std(ddof=0) / 200**0.5
+        assert_allclose(of.fit("y ~ state", data=table, cov_type="HC0").stderr[0], expected, 1e-4)
+
     def test_a_level_of_one_row_under_whites_errors(self, states):
         table = states.assign(g=np.minimum(np.arange(400), 1))
         with pytest.warns(RuntimeWarning, match="identically 0 for 'intercept',"):
@@ -94,6 +99,17 @@ class TestTargetsWithGaps:
         assert_allclose(predicted, [y[7, 1], np.nan])
         with pytest.warns(UserWarning, match="cannot identify these coefficients"):
             assert_allclose(model.test("x = 0").pvalue[:2], [model.pvalues[1, 0], np.nan])
+
+    def test_in_a_stream_too(self, rng):
+        t, y = np.arange(20.0), rng.normal(size=(20, 2))
+        y[np.arange(20) != 7, 1] = np.nan
+        stream = (
+            of.Accumulator().add(t[:9], y[:9], missing="drop").add(t[9:], y[9:], missing="drop")
+        )
+        with pytest.warns(RankWarning, match="1 of 2 targets"):
+            model = stream.fit()
+        assert np.isnan(model.coef).all(axis=0).tolist() == [False, True]
+        assert_allclose(model.predict([7, 8])[:, 1], [y[7, 1], np.nan])
 
     def test_what_its_rows_do_identify_stays(self, rng):
         x = np.column_stack([rng.normal(size=30), np.arange(30) < 5])

@@ -1,1 +1,1 @@
-"""A model's columns: its bases, and what it remembers of its inputs."""
+"""What a model is before it has numbers, and how it reads its rows."""

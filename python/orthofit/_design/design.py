@@ -4,15 +4,25 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.basis import (
+from orthofit._formula.formula import Formula
+from orthofit._formula.functions import Reach
+from orthofit._input.arrays import Array
+from orthofit._input.data import Data
+from orthofit._input.numbers import TIMES, is_same_unit
+from orthofit._input.options import as_named_penalty, is_labelled
+from orthofit._input.sample import Sample, read_columns
+from orthofit._input.tables import Table
+from orthofit._lazy import lazy
+from orthofit._terms.basis import (
     Combination,
+    Linear,
     Part,
     Polynomial,
     Sum,
@@ -21,21 +31,13 @@ from orthofit._design.basis import (
     layout_of,
     term_widths,
 )
-from orthofit._design.formula import Formula
-from orthofit._design.hierarchy import Block, Monomial, blocks_of, centre_products
-from orthofit._design.inputs import Inputs
-from orthofit._design.levels import Levels
-from orthofit._design.placement import Bases, Product, as_basis, placed
-from orthofit._design.smooths import Smooths
-from orthofit._design.splines import Smooth
-from orthofit._design.survey import Survey, with_known_levels
-from orthofit._input.arrays import Array
-from orthofit._input.data import Data
-from orthofit._input.numbers import TIMES, is_same_unit
-from orthofit._input.options import as_named_penalty, is_labelled
-from orthofit._input.sample import Sample, read_columns
-from orthofit._input.tables import Table
-from orthofit._lazy import lazy
+from orthofit._terms.hierarchy import Block, Multiple, blocks_of, centre_products
+from orthofit._terms.inputs import Inputs
+from orthofit._terms.levels import Levels
+from orthofit._terms.placement import Bases, On, Product, as_basis, placed
+from orthofit._terms.smooths import Smooths
+from orthofit._terms.splines import Smooth
+from orthofit._terms.survey import Survey, with_known_levels
 
 
 def numbered(names: list[str]) -> list[str]:
@@ -58,8 +60,10 @@ class Design:
     formula: Formula | None = None
     absorbs: bool = False
     """Whether fixed effects take the place of the intercept."""
-    monomials: Mapping[int, Monomial] | None = None
-    """The inputs that are products of powers of others. With None, no product is centred."""
+    monomials: Mapping[int, Multiple] | None = None
+    """The inputs that are multiples of products of others. With None, no product is centred."""
+    learning: tuple[str, ...] = field(default=(), compare=False)
+    """The terms that took their knots or their ends from the rows. It is known only at the fit."""
 
     @classmethod
     def of(
@@ -69,16 +73,17 @@ class Design:
         intercept: bool,
         formula: Formula | None = None,
         is_stream: bool = False,
+        training: Array | None = None,
     ) -> "Design":
         """Return the design of a sample, which has been through `Survey.with_levels`.
 
-        A stream's levels are left open.
+        A stream's levels are left open. Terms learn from the ``training`` rows, or from all.
         """
         inputs = dataclasses.replace(
             Inputs.of(sample.x), is_open=is_stream and bool(sample.x.levels)
         )
         absorbs = sample.structure.absorb is not None
-        survey = None if is_stream else Survey(sample)
+        survey = None if is_stream else Survey.of_training(sample, training)
         terms = placed(as_basis(basis), inputs, bool(intercept) or absorbs).terms
         learnt = Sum(tuple(term._learnt(survey, range(inputs.width)) for term in terms))
         widths = term_widths(learnt, inputs, sample.x)
@@ -87,10 +92,20 @@ class Design:
         intercept = bool(intercept) and not absorbs
         monomials = None if formula is None else formula.monomials(inputs)
         targets = Inputs.of(sample.y)
-        design = cls(learnt, intercept, inputs, targets, widths, formula, absorbs, monomials)
+        factors = (on for term in terms for on in getattr(term, "factors", [term]))
+        learning = tuple(repr(on) for on in factors if getattr(on, "term", on)._learns)
+        design = cls(
+            learnt, intercept, inputs, targets, widths, formula, absorbs, monomials, learning
+        )
         if design.smooths and not is_stream:
             return dataclasses.replace(design, basis=design.centrable_smooths().only_centred())
         return design
+
+    @property
+    def has_learnt(self) -> bool:
+        """Whether other rows would have given it other columns, apart from levels."""
+        reaches = self.formula.reaches.values() if self.formula else ()
+        return bool(self.learning) or any(reach & Reach.LEARNT for reach in reaches)
 
     def with_inputs(self, inputs: Inputs) -> "Design":
         """Return the design for other levels, or for names and units that were not known."""
@@ -168,7 +183,16 @@ class Design:
     def smooths(self) -> list[tuple[str, range]]:
         """The name and the columns of each term with a penalty of its own."""
         spans = zip(self.basis.terms, self._spans(int(self.intercept)), strict=True)
-        return [(repr(term), span) for term, span in spans if self._has(term, Smooth)]
+        return [(self._label(term), span) for term, span in spans if self._has(term, Smooth)]
+
+    def _label(self, term: Term) -> str:
+        """Return a term as a formula would spell it."""
+        if isinstance(term, Product):
+            return ":".join(map(self._label, term.factors))
+        if isinstance(term, On) and isinstance(term.term, Linear):
+            first = self.inputs.label("x", term.columns[0])
+            return first if len(term.columns) == 1 else first.rpartition("[")[0]
+        return repr(term)
 
     def penalties(self, l2: ArrayLike, l1: ArrayLike) -> dict[str, Any]:
         """Return both penalties for the coefficients after the intercept; empty where zero."""
@@ -256,6 +280,8 @@ class Method(NamedTuple):
     has_diagnostics: bool = True
     """False for a fit that was stored without what those need."""
     bounded: bool = False
+    rows: int | None = None
+    """The number of rows that were given, observations or not, if that is known."""
 
     @property
     def is_known(self) -> bool:

@@ -6,17 +6,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.basis import Sum
 from orthofit._design.design import Design
-from orthofit._design.formula import apply
-from orthofit._design.inputs import MAX_COLUMNS
-from orthofit._design.parsing import Text, parse
-from orthofit._design.placement import Bases, as_basis
-from orthofit._design.survey import Survey
+from orthofit._formula.binding import Text, parse
+from orthofit._formula.formula import Reading, apply
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample, as_matrix
+from orthofit._terms.basis import Sum
+from orthofit._terms.placement import Bases, as_basis
+from orthofit._terms.survey import Survey
 
 Missing = Literal["raise", "drop"]
 
@@ -74,19 +73,10 @@ class Request(NamedTuple):
         return cls.of(given[0], basis, intercept), Rows(given[1], None, weights)
 
     def for_stream(self) -> "Request":
-        """Refuse a basis that must see all the rows, and let go of the caller's large arrays."""
+        """Refuse a basis that must see all the rows, and let go of the caller's tables."""
         for term in self.basis.terms:
             term._learnt(None, ())
-        if self.formula is None:
-            return self
-        sizes = {name: getattr(value, "shape", ()) for name, value in self.formula.context.items()}
-        large = {
-            name
-            for name, shape in sizes.items()
-            if isinstance(shape, tuple) and max(shape, default=0) > MAX_COLUMNS
-        }
-        context = {name: value for name, value in self.formula.context.items() if name not in large}
-        return self._replace(formula=Text(self.formula.text, context))
+        return self if self.formula is None else self._replace(formula=self.formula.detached())
 
     def read(
         self,
@@ -97,11 +87,12 @@ class Request(NamedTuple):
         reserved: Sequence[Any] = (),
         needs_target: bool = True,
         relations: Relations | None = None,
+        training: Array | None = None,
     ) -> tuple[Design, Sample]:
         """Read the first rows, or the only ones.
 
         A formula's dot leaves out the ``reserved`` names. Only with ``relations`` may it absorb
-        factors, or each target have its own weights.
+        factors, or each target have its own weights. Terms learn from the ``training`` rows, or from all.
         """
         basis, intercept, formula = self.basis, self.intercept, None
         given = relations or Relations()
@@ -111,7 +102,12 @@ class Request(NamedTuple):
             sample = given.added_to(sample, rows.data, **beside)
         else:
             data = Data(rows.x)
-            parsed = parse(self.formula, data.names, [rows.weights, *reserved, *given.names])
+            parsed = parse(
+                self.formula,
+                data.names,
+                [rows.weights, *reserved, *given.names],
+                list(data.index_levels),
+            )
             if parsed.absorbed and relations is None:
                 raise ValueError(
                     f"the fixed effects in {parsed.text!r} can be absorbed only by fit, "
@@ -122,11 +118,10 @@ class Request(NamedTuple):
                     f'the formula {parsed.text!r} has no target; write it as "y ~ terms"'
                 )
             intercept &= parsed.intercept
-            formula, sample, basis = apply(
-                parsed, data, rows.weights, relations, missing, intercept, is_stream
-            )
+            reading = Reading(rows.weights, relations, missing, is_stream, training)
+            formula, sample, basis = apply(parsed, data, reading, intercept)
         sample = Survey(sample).with_levels()
-        return Design.of(sample, basis, intercept, formula, is_stream), sample
+        return Design.of(sample, basis, intercept, formula, is_stream, training), sample
 
 
 def design_matrix(

@@ -18,6 +18,16 @@ class Folds(NamedTuple):
     trains: list[RowSet] | None = None
     """None if each fold is trained on all the others."""
 
+    def apart(self, rows: int) -> Iterator["Folds"]:
+        """Yield each fold on its own, with its training rows listed."""
+        for i, test in enumerate(self.tests or ()):
+            train = (
+                np.delete(np.arange(rows, dtype=np.uintp), test)
+                if self.trains is None
+                else self.trains[i]
+            )
+            yield Folds([test], [train])
+
 
 def _fold_count(cv: Any, rows: int) -> int:
     count = as_count(cv, "cv", 2)

@@ -143,16 +143,24 @@ class Sample(NamedTuple):
 
     def why_empty(self) -> str:
         """Say why no row is an observation."""
+        emptiest = (0, "")
         for role, table in self.tables.items():
-            if table.rows:
-                empty = (
-                    np.logical_and.reduce([np.isnan(chunk).all(axis=0) for chunk in chunks])
-                    for chunks in table.parts
-                )
-                columns = np.flatnonzero(np.hstack([np.empty(0, bool), *empty]))
-                if len(columns) and (role != "y" or len(columns) == table.width):
-                    return f"{table.place(role, columns[0])} has only missing values"
-        return "every row has a missing value in x, y or the weights, or a weight of zero"
+            if not (table.rows and table.width):
+                continue
+            by_part = (sum(np.isnan(chunk).sum(axis=0) for chunk in each) for each in table.parts)
+            counts = np.hstack(list(by_part))
+            # A row lacks its targets only if it lacks them all.
+            column = int(counts.argmin() if role == "y" else counts.argmax())
+            if counts[column] == table.rows:
+                return f"{table.place(role, column)} has only missing values"
+            emptiest = max(
+                emptiest, (int(counts[column]), table.place(role, column)), key=lambda pair: pair[0]
+            )
+        reason = "every row has a missing value in x, y or the weights, or a weight of zero"
+        count, place = emptiest
+        if count:
+            reason += f"; the emptiest is {place}, which lacks {count:,} of {self.x.rows:,}"
+        return reason
 
     @contextmanager
     def naming_faults(self) -> Iterator[None]:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orthofit._errors import NotNumbersError
-from orthofit._input.labels import Labels, holds_labels, read_labels
+from orthofit._input.labels import Labels, as_level, holds_labels, read_labels
 from orthofit._input.numbers import INSTANTS, TIMES, Numbers, as_numbers, as_objects, library_of
+from orthofit._input.text import misread_text
 
 Chunks = list[Any]
 """Arrays, or `Coded` ones."""
@@ -154,6 +155,8 @@ def read_each(columns: Sequence[Any], table: Table, role: str, labelled: Labelle
                 units.update({j: unit} if unit else {})
             except NotNumbersError as error:
                 if not (are_labels := labelled is True and error.args[1] == "text"):
+                    if error.args[1] == "text" and (advice := _advice_on_text(column, place)):
+                        raise NotNumbersError(place, "text", advice) from None
                     raise
         if are_labels:
             chunks, labels = read_labels(column, place)
@@ -162,6 +165,11 @@ def read_each(columns: Sequence[Any], table: Table, role: str, labelled: Labelle
             raise ValueError(f"{place} must be one column of {table.rows} rows")
         parts.append(chunks)
     return table._replace(parts=parts, units=units, levels=levels)
+
+
+def _advice_on_text(column: Any, place: str) -> str | None:
+    values = read_labels(column, place)[1].values
+    return misread_text([each for each in values if as_level(each) is not None])
 
 
 def index_of(*given: Any) -> Any:
@@ -186,6 +194,16 @@ def check_aligned(**given: Any) -> None:
                 f"the pandas indexes of {indexed[0][0]} and {role} disagree, so their rows may "
                 "not match; align them, or pass arrays to pair the rows by position"
             )
+
+
+def check_same_index(index: Any, value: Any, name: str) -> None:
+    """Refuse a pandas ``value`` whose rows are not those of the data, which has this ``index``."""
+    own = None if index is None else index_of(value)
+    if own is not None and len(own) == len(index) and not _have_same_labels(own, index):
+        raise ValueError(
+            f"the pandas indexes of data and {name} disagree, so their rows may not match; "
+            "align them, or pass arrays to pair the rows by position"
+        )
 
 
 def _have_same_labels(a: Any, b: Any) -> bool:

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.inputs import MAX_COLUMNS
 from orthofit._errors import warn_of_rank
 from orthofit._input.arrays import Array, as_array, is_sparse
 from orthofit._input.options import as_reals
+from orthofit._terms.inputs import MAX_COLUMNS
 
 
 def _checked(x: ArrayLike, y: ArrayLike, w: ArrayLike | None) -> tuple[Array, Array, Array | None]:

@@ -9,14 +9,14 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.basis import Function, Sum, Term
-from orthofit._design.parsing import Text
-from orthofit._design.placement import Bases, ByColumn
 from orthofit._design.request import Missing, Request, Rows
+from orthofit._formula.binding import Text
 from orthofit._model.contents import Contents, first_contents, later_contents
 from orthofit._model.fit import Fit
 from orthofit._storage import form
 from orthofit._storage.migrations import State
+from orthofit._terms.basis import Function, Sum, Term
+from orthofit._terms.placement import Bases, ByColumn
 
 
 def _is_same_object(a: Any, b: Any) -> bool:
@@ -64,7 +64,9 @@ def _check_same_request(ours: Request, theirs: Request) -> None:
 
 def _check_same_context(ours: Contents, theirs: Contents) -> None:
     a, b = (each.design.formula.context if each.design.formula else {} for each in (ours, theirs))
-    if others := [name for name in {**a, **b} if not _is_same_object(a.get(name), b.get(name))]:
+    if others := [
+        name for name in a.keys() & b.keys() if not _is_same_object(a.get(name), b.get(name))
+    ]:
         raise ValueError(f"cannot merge: {others[0]!r} in the formula means different things")
 
 
@@ -80,6 +82,8 @@ class Accumulator:
 
     __module__ = "orthofit"
     _why_empty = "add some before fitting"
+    _skipped = 0
+    """The number of rows in chunks that had no observation."""
 
     def __init__(
         self, formula: str | None = None, *, basis: Bases = None, intercept: bool = True
@@ -124,7 +128,10 @@ class Accumulator:
             else:
                 more = later_contents(seen.design, rows, missing)
             if not isinstance(more, Contents):
-                self._why_empty = more or self._why_empty
+                if more is not None:
+                    with self._lock:
+                        self._why_empty = more.reason
+                        self._skipped += more.rows
                 return self
             with self._lock:
                 now = self._contents
@@ -138,10 +145,13 @@ class Accumulator:
         if not isinstance(other, Accumulator):
             raise TypeError(f"can only merge another Accumulator, not {type(other).__name__}")
         _check_same_request(self._request, other._request)
-        if (contents := other._contents) is None:
-            return self
-        _check_same_context(self._contents or contents, contents)
-        return self._take(contents)
+        skipped = other._skipped
+        if (contents := other._contents) is not None:
+            _check_same_context(self._contents or contents, contents)
+            self._take(contents)
+        with self._lock:
+            self._skipped += skipped
+        return self
 
     def _take(self, more: Contents) -> "Accumulator":
         with self._lock:
@@ -155,7 +165,7 @@ class Accumulator:
         """
         if (seen := self._contents) is None:
             raise ValueError(f"the accumulator has no rows yet; {self._why_empty}")
-        return seen.fit(l2, l1, standardize)
+        return seen.with_more_rows(self._skipped).fit(l2, l1, standardize)
 
     def __copy__(self) -> "Accumulator":
         twin = object.__new__(type(self))
@@ -172,6 +182,7 @@ class Accumulator:
             "format": form.FORMAT,
             "basis": form.pack_basis(basis),
             "intercept": intercept,
+            "skipped": self._skipped,
             # Once there are contents, their design has all of the context that is needed.
             "formula": formula
             and {
@@ -182,6 +193,7 @@ class Accumulator:
             and {
                 "design": form.pack_design(seen.design),
                 "weighted": seen.weighted,
+                "rows": seen.rows,
                 "chunks": sum(count for count, _ in seen.tiers),
                 "summaries": seen.total().state(),
                 "witness": None if seen.witness is None else form.pack_array(seen.witness),
@@ -195,7 +207,7 @@ class Accumulator:
             given = state["formula"]
             formula = given and Text(given["text"], form.unpack_context(given["context"]))
             self._request = Request(form.unpack_basis(state["basis"]), state["intercept"], formula)
-            self._contents, self._locks = None, {}
+            self._contents, self._locks, self._skipped = None, {}, int(state["skipped"])
             if (seen := state["contents"]) is not None:
                 design, chunks = form.unpack_design(seen["design"]), seen["chunks"]
                 if not isinstance(chunks, int) or chunks < 1:
@@ -212,4 +224,6 @@ class Accumulator:
                     None if stored_totals is None else tuple(map(form.unpack_array, stored_totals))
                 )
                 tiers = ((chunks, summaries),)
-                self._contents = Contents(design, seen["weighted"], tiers, witness, totals)
+                self._contents = Contents(
+                    design, seen["weighted"], tiers, witness, totals, seen["rows"]
+                )

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.inputs import MAX_COLUMNS
 from orthofit._input.arrays import Array
 from orthofit._input.options import as_count
 from orthofit._input.sample import Sample, as_matrix, linear_layout, read_columns
 from orthofit._input.tables import Table
 from orthofit._model.fit import Fit, Series
 from orthofit._model.regression import fit
+from orthofit._terms.inputs import MAX_COLUMNS
 
 
 def _lagged(y: Any, lags: int | Sequence[int]) -> tuple[Array, list[int], Table, Table]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from orthofit import _orthofit
+from orthofit._formula.variables import sources_of
 from orthofit._input.arrays import Array
-from orthofit._input.expressions import sources_of
 from orthofit._model.fit import Fit
 from orthofit._report.comparison import anova_sections, comparison
 from orthofit._report.sections import Report

@@ -8,17 +8,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.basis import Function
 from orthofit._design.design import Design, Method
-from orthofit._design.inputs import Inputs
 from orthofit._design.request import Request, Rows
-from orthofit._design.survey import Survey, united
 from orthofit._errors import NoObservationsError
 from orthofit._input.arrays import Array, is_sparse
 from orthofit._input.data import Data
 from orthofit._input.numbers import ANY_TIME, is_same_unit
-from orthofit._input.sample import Sample
+from orthofit._input.sample import Sample, read_columns
 from orthofit._model.fit import Fit
+from orthofit._terms.basis import Function
+from orthofit._terms.inputs import Inputs
+from orthofit._terms.survey import Survey, united
+
+
+class Unobserved(NamedTuple):
+    """Rows of which none is an observation."""
+
+    rows: int
+    reason: str
 
 
 class Contents(NamedTuple):
@@ -34,6 +41,8 @@ class Contents(NamedTuple):
     at other rows, even if all the rows of each chunk are the same."""
     smooth_totals: tuple[Array, ...] | None = ()
     """For each smooth that is to be centred, its totals; None if those of some rows are unknown."""
+    rows: int | None = None
+    """The number of rows in its chunks, observations or not, if that is known."""
 
     def joined(self, other: "Contents") -> "Contents":
         design = _common_design(self.design, other.design)
@@ -49,7 +58,14 @@ class Contents(NamedTuple):
         totals = None
         if self.smooth_totals is not None and other.smooth_totals is not None:
             totals = tuple(map(np.add, self.smooth_totals, other.smooth_totals))
-        return Contents(design, self.weighted or other.weighted, tuple(tiers), witness, totals)
+        both = Contents(
+            design, self.weighted or other.weighted, tuple(tiers), witness, totals, self.rows
+        )
+        return both.with_more_rows(other.rows)
+
+    def with_more_rows(self, count: int | None) -> "Contents":
+        """Return the same contents, with more rows counted."""
+        return self._replace(rows=None if self.rows is None or count is None else self.rows + count)
 
     def _recoded(self, design: Design) -> list[tuple[int, _orthofit.Summaries]]:
         """Return the tiers for a design that may have other levels."""
@@ -77,7 +93,7 @@ class Contents(NamedTuple):
         spec = _orthofit.Spec(
             design.layout, standardized=bool(standardize), cov_type="classical", **penalties
         )
-        method = Method(penalised=any(penalties.values()), weighted=self.weighted)
+        method = Method(penalised=any(penalties.values()), weighted=self.weighted, rows=self.rows)
         return Fit(design, total.fit(spec), method)._warn()
 
 
@@ -162,10 +178,12 @@ def _summarise(sample: Sample, design: Design) -> Contents:
     smooths = design.centrable_smooths() if design.smooths else ()
     survey = Survey(sample)
     totals = tuple(smooth._totals(survey, column) for smooth, column in smooths)
-    return Contents(design, sample.weights is not None, ((1, summaries),), witness, totals)
+    return Contents(
+        design, sample.weights is not None, ((1, summaries),), witness, totals, sample.x.rows
+    )
 
 
-def first_contents(request: Request, rows: Rows, missing: str) -> Contents | str | None:
+def first_contents(request: Request, rows: Rows, missing: str) -> Contents | Unobserved | None:
     """Summarise a chunk on its own columns. If it has rows but no observations, say why.
 
     Such a chunk is no guide to the columns: ``[]`` has no width, and nulls have no type.
@@ -175,20 +193,20 @@ def first_contents(request: Request, rows: Rows, missing: str) -> Contents | str
     try:
         design, sample = request.read(rows, missing, is_stream=True)
     except NoObservationsError as error:
-        return str(error.args[0])
+        return Unobserved(_count(rows), str(error.args[0]))
     contents = _summarise(sample, design)
-    return contents if contents.total() else sample.why_empty()
+    return contents if contents.total() else Unobserved(sample.x.rows, sample.why_empty())
 
 
-def later_contents(design: Design, rows: Rows, missing: str) -> Contents | None:
-    """Summarise a chunk on the columns of ``design``; None if it adds nothing."""
+def later_contents(design: Design, rows: Rows, missing: str) -> Contents | Unobserved | None:
+    """Summarise a chunk on the columns of ``design``; None if it has no rows."""
     if _is_empty(rows, missing):
         return None
     sample = design.read_sample(*rows[:3], missing, is_stream=True)
     try:
         sample = Survey(sample).with_levels(design.inputs.levels)
-    except NoObservationsError:
-        return None
+    except NoObservationsError as error:
+        return Unobserved(sample.x.rows, str(error.args[0]))
     contents = _summarise(sample, _extended(design, Inputs.of(sample.x), Inputs.of(sample.y)))
     for role, table, known in (("x", sample.x, design.inputs), ("y", sample.y, design.targets)):
         if table.unused:
@@ -198,6 +216,10 @@ def later_contents(design: Design, rows: Rows, missing: str) -> Contents | None:
                 f"{table.place(role, min(plain))} holds numbers, but earlier chunks had dates there"
             )
     return contents
+
+
+def _count(rows: Rows) -> int:
+    return Data(rows.x).rows if rows.y is None else read_columns(rows.y, "y").rows
 
 
 def _is_empty(rows: Rows, missing: str) -> bool:

@@ -9,20 +9,21 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
-from orthofit._design.placement import Bases
 from orthofit._design.request import Missing, Request, Rows
 from orthofit._errors import listing, warn_of_rank
+from orthofit._formula.settings import Setting
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.numbers import is_duration
 from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
-from orthofit._input.syntax import BY_POSITION
 from orthofit._input.tables import check_aligned, index_of
 from orthofit._input.window import Window, read_times
 from orthofit._model.fits import Fits, Places
 from orthofit._report.progress import progress_bar
+from orthofit._report.shortfalls import warn_of_lone_levels
+from orthofit._terms.placement import Bases
 
 MOST_COEFFICIENTS = 256
 """A window then holds 140 MB of sums on each thread."""
@@ -35,15 +36,9 @@ def _read(
     if design.absorbs or design.smooths:
         what = "fixed effects; put the factor in C()" if design.absorbs else "smooth; use a spline"
         raise ValueError(f"rolling and grouped fits take no {what}")
-    formula = design.formula
-    for each in (*formula.inputs, *formula.targets) if formula and by is not None else ():
-        if (each.digest or each.syntax.calls_any(BY_POSITION)) and not each.syntax.calls_any(
-            ["groupby"]
-        ):
-            raise ValueError(
-                f"{each.name} looks at other rows, which may be in other groups of by. Make it a "
-                "column first, or group it, as in I(x.groupby(g).shift())"
-            )
+    if design.formula and by is not None:
+        design.formula.check(Setting.GROUPS)
+    warn_of_lone_levels(design)
     if len(design.names) > MOST_COEFFICIENTS:
         raise ValueError(
             f"the model has {len(design.names):,} coefficients, and the limit for many fits "
@@ -123,6 +118,13 @@ def rolling(
     """
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
     design, sample = _read(request, rows, by, missing, time)
+    if design.formula:
+        design.formula.check(Setting.WINDOWS)
+    if design.learning:
+        raise ValueError(
+            f"{design.learning[0]} learns from all the rows, so later rows would change an earlier "
+            "window. Give its knots and domain"
+        )
     table = rows.data or (request.formula and Data(rows.x))
     index = index_of(table.table) if table else index_of(x, y)
     if (

@@ -6,8 +6,6 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
-from orthofit._design.inputs import Inputs
-from orthofit._design.placement import Bases
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
 from orthofit._input.constraints import read_bounds
@@ -16,6 +14,8 @@ from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._model.fit import Fit, Loss, quantile_of
 from orthofit._report.progress import progress_bar
+from orthofit._terms.inputs import Inputs
+from orthofit._terms.placement import Bases
 
 CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC"]
 
@@ -204,6 +204,7 @@ def fit_design(
         clusters=clusters,
         weights=weights if isinstance(weights, str) else None,
         bounded=limits is not None,
+        rows=sample.x.rows,
     )
     _check_method(method, design, sample)
     spec = _orthofit.Spec(

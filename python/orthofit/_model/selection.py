@@ -1,20 +1,20 @@
 """`cross_validate` and its result."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
-from orthofit._design.placement import Bases
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError, warn
+from orthofit._formula.settings import check_for_folds
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.folds import Folds, read_folds
@@ -32,6 +32,7 @@ from orthofit._model.regression import (
 )
 from orthofit._report.progress import progress_bar
 from orthofit._report.selection_plot import plot_selection
+from orthofit._terms.placement import Bases
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,6 +69,32 @@ class Selection:
     def plot(self, ax: Any = None) -> Any:
         """Draw training against validation error, and return the axes."""
         return plot_selection(self.candidates, self.train_error, self.validation_error, ax)
+
+
+class _Run(NamedTuple):
+    """One call of the core, which scores a design's candidates on some folds."""
+
+    design: Design
+    sample: Sample
+    grid: list[_orthofit.Spec]
+    folds: Folds
+    scores_training: bool
+
+    def totals(self, progress: Callable[[int], None] | None) -> tuple[Array, Array]:
+        """Return the total losses and weights: of the fit to all rows, and of the rows left out."""
+        wanted = ["training"] if self.scores_training else []
+        scores = _orthofit.validate(
+            self.design.layout, self.grid, self.sample, self.folds, wanted=wanted, progress=progress
+        )
+        if (fold := scores["untrained"]) is not None:
+            raise ValueError(f"fold {fold} leaves no observations to train on")
+        weight = scores["weight"]
+        with np.errstate(all="ignore"):
+            loss = scores["error"] * weight[:, np.newaxis]
+            return (
+                np.array([loss[-1], loss[:-1].sum(axis=0)]),
+                np.array([weight[-1], weight[:-1].sum(axis=0)]),
+            )
 
 
 def _steps(folds: Folds, sample: Sample) -> int:
@@ -138,8 +165,11 @@ def cross_validate(
     request, rows = Request.of_call(x, y, weights, data, bases[0], intercept)
     if request.formula is not None and len(bases) > 1:
         raise ValueError("a formula takes no candidates for basis")
-    first, sample = request.read(rows, missing, reserved=[cv])
+    reserved = [cv]
+    first, sample = request.read(rows, missing, reserved=reserved)
     designs = [first, *(Design.of(sample, each, intercept) for each in bases[1:])]
+    for name, reach in first.formula.reaches.items() if first.formula else ():
+        check_for_folds(name, reach)
     tried = Candidates(designs, sample, quantile_of(loss), bool(standardize))
     ridges, lassos = tried.read(l2, l1)
     penalties = list(itertools.product(ridges, lassos))
@@ -159,29 +189,39 @@ def cross_validate(
     check_aligned(x=x, y=y, cv=cv)
     batches = read_folds(cv, sample.x.rows, seed, x, y)
 
+    def learnt_from(index: int, training: Array) -> tuple[Design, Sample]:
+        """Return a candidate's design as a fit to some rows would make it, with all the rows."""
+        if request.formula is None:
+            return Design.of(sample, bases[index], intercept, training=training), sample
+        return request.read(rows, missing, reserved=reserved, training=training)
+
+    def runs(index: int, folds: Folds, is_first: bool) -> Iterator[_Run]:
+        """Yield the runs that score a design on some folds, and at first on all the rows too."""
+        if folds.tests is None or not designs[index].has_learnt:
+            yield _Run(designs[index], sample, grids[index], folds, is_first)
+            return
+        for fold in folds.apart(sample.x.rows):
+            design, own = learnt_from(index, np.asarray((fold.trains or [])[0]))
+            yield _Run(design, own, [tried.spec(design, *pair) for pair in penalties], fold, False)
+        if is_first:
+            yield _Run(designs[index], sample, grids[index], Folds([], []), True)
+
     # By training or held out, design, candidate and target.
     losses = np.zeros((2, len(designs), len(penalties), sample.y.width), np.float64)
     weight, done = np.zeros_like(losses[:, :, 0]), 0
     known = sum(_steps(folds, sample) + 1 for folds in batches) if isinstance(batches, list) else 1
     with progress_bar(progress, known * len(designs), "fold") as move, sample.naming_faults():
         for number, folds in enumerate(batches):
-            steps = _steps(folds, sample) + (number == 0)
             if folds.trains is None and folds.tests and len(folds.tests) == sample.x.rows > 1:
                 folds = Folds()
-            for index, (design, grid) in enumerate(zip(designs, grids, strict=True)):
-                report = None if move is None else partial(_advance, move, done, steps)
-                wanted = ["training"] if number == 0 else []
-                scores = _orthofit.validate(
-                    design.layout, grid, sample, folds, wanted=wanted, progress=report
-                )
-                if (fold := scores["untrained"]) is not None:
-                    raise ValueError(f"fold {fold} leaves no observations to train on")
-                counted = scores["weight"]
-                with np.errstate(all="ignore"):
-                    found = scores["error"] * counted[:, np.newaxis]
-                    losses[:, index] += found[-1], found[:-1].sum(axis=0)
-                weight[:, index] += counted[-1], counted[:-1].sum(axis=0)
-                done += steps
+            for index in range(len(designs)):
+                for run in runs(index, folds, number == 0):
+                    steps = _steps(run.folds, sample) + run.scores_training
+                    report = None if move is None else partial(_advance, move, done, steps)
+                    run_losses, run_weight = run.totals(report)
+                    losses[:, index] += run_losses
+                    weight[:, index] += run_weight
+                    done += steps
     if not weight[0].any():
         raise NoObservationsError(sample.why_empty())
     if not weight[1].any():

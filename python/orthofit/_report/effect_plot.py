@@ -7,13 +7,13 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
+from orthofit._formula.series import as_series
+from orthofit._formula.variables import sources_of
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data, unknown_column
-from orthofit._input.expressions import sources_of
 from orthofit._input.labels import as_level
 from orthofit._input.numbers import DURATIONS, TIMES
 from orthofit._input.sample import as_matrix, read_columns
-from orthofit._input.series import as_series
 from orthofit._input.tables import Table
 from orthofit._report.drawing import (
     MOST_LABELS,

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.basis import Fourier
 from orthofit._design.design import Design, Method
+from orthofit._formula.variables import sources_of
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
-from orthofit._input.expressions import sources_of
 from orthofit._input.numbers import DURATIONS, TIMES
 from orthofit._input.sample import Sample, as_matrix, read_columns
 from orthofit._input.tables import Table
@@ -23,6 +22,7 @@ from orthofit._report.drawing import (
     load_pyplot,
     rows_to_draw,
 )
+from orthofit._terms.basis import Fourier
 
 CURVE_POINTS = (1_000, 50_000)
 """About one for each pixel, and as many more as a short period needs, up to a limit."""

@@ -26,8 +26,16 @@ def as_frame(columns: Mapping[str, Any], backend: Any, index: Any = None) -> Any
         )
         columns = {**{key: own.to_numpy() for key, own in labels.items()}, **columns}
     plain = {
-        key: own.tolist() if getattr(own, "dtype", None) == "O" else own
+        key: _listed(own, name) if getattr(own, "dtype", None) == "O" else own
         for key, own in columns.items()
     }
     frame = nw.from_dict(plain, backend=name).to_native()
     return frame.set_axis(index) if index is not None and name == "pandas" else frame
+
+
+def _listed(objects: Any, backend: str) -> list[Any]:
+    """Return a column of objects as a list. Outside pandas, its periods and intervals are text."""
+    values: list[Any] = objects.tolist()
+    if backend == "pandas":
+        return values
+    return [str(each) if type(each).__name__ in ("Period", "Interval") else each for each in values]

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from orthofit._design.basis import Fourier, Gaussian, Polynomial, Term
-from orthofit._design.placement import as_basis
 from orthofit._input.arrays import Array
 from orthofit._report.drawing import MOST_LABELS, Legend, add_legend, load_pyplot
+from orthofit._terms.basis import Fourier, Gaussian, Polynomial, Term
+from orthofit._terms.placement import as_basis
 
 ERROR_RANGE = 1e3
 """Errors this many times from the best run off the plot, so that they do not flatten the rest."""

@@ -6,6 +6,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._errors import listing, noise_message, warn, warn_of_rank
 from orthofit._input.arrays import Array
+from orthofit._terms.levels import Levels
 
 MOST_WARNINGS = 10
 """Each group of targets with its own gaps may have its own warning."""
@@ -37,8 +38,22 @@ def _warn_of_targets(design: Design, core: _orthofit.Fitted) -> None:
         )
 
 
+def warn_of_lone_levels(design: Design) -> None:
+    """Name each factor that has no columns, since only one of its levels is observed."""
+    for j, labels in design.inputs.levels.items():
+        if len(labels.values) == 1 and any(
+            isinstance(term, Levels) and term.is_reduced and j in columns
+            for term, _, columns in design.parts()
+        ):
+            warn_of_rank(
+                f"{design.inputs.label('x', j)!r} has only the level {labels.values[0]!r} among "
+                "the observations, so it has no columns and its effect cannot be estimated"
+            )
+
+
 def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -> None:
     _warn_of_targets(design, core)
+    warn_of_lone_levels(design)
     for found in core.deficiencies(MOST_WARNINGS):
         message = f"the design has rank {found['rank']} for {len(design.names)} columns. "
         absorbed = found["constant"] if design.absorbs else []

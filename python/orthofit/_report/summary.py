@@ -109,6 +109,9 @@ def _section(fit: Described) -> Section:
         dropped = f"; singletons dropped: {own['singletons']:,}" if own["singletons"] else ""
         notes.append(f"Fixed effects: {', '.join(fit.absorbed)}{dropped}")
     within = ", within {r2_within:.6g}" if fit.absorbed else ""
+    if method.rows is not None and (count := method.rows - own["nobs"] - own["singletons"]):
+        cause = "a missing value or a weight of zero" if method.weighted else "a missing value"
+        notes.append(f"Rows dropped for {cause}: {count:,}")
     notes += [
         "Observations {nobs:,}, rank {rank}, residual df {df_resid:,.10g}".format(**own),
         ("R² {r2:.6g}, adjusted {adj_r2:.6g}" + within + ", sigma {sigma:.6g}").format(**own),

@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from orthofit._design.basis import Fourier, Function, Gaussian, Linear, Polynomial, Sum, Term
 from orthofit._design.design import Design
-from orthofit._design.formula import Formula
-from orthofit._design.inputs import Inputs
-from orthofit._design.levels import Levels
-from orthofit._design.placement import ByColumn, On, Product
-from orthofit._design.splines import CentredSmooth, Smooth, Spline
+from orthofit._formula.formula import Formula
+from orthofit._formula.variables import Variable
 from orthofit._input.arrays import Array
-from orthofit._input.expressions import Variable
 from orthofit._input.labels import Labels
+from orthofit._input.numbers import library_of
 from orthofit._storage.migrations import STEPS, State
+from orthofit._terms.basis import Fourier, Function, Gaussian, Linear, Polynomial, Sum, Term
+from orthofit._terms.inputs import Inputs
+from orthofit._terms.levels import Levels
+from orthofit._terms.placement import ByColumn, On, Product
+from orthofit._terms.splines import CentredSmooth, Smooth, Spline
 
 FORMAT = 5
 
@@ -35,6 +36,7 @@ METHOD = (
     "weights",
     "has_diagnostics",
     "bounded",
+    "rows",
 )
 _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "linear": (Linear, ()),
@@ -50,7 +52,7 @@ _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "product": (Product, ("factors",)),
     "by column": (ByColumn, ("bases",)),
 }
-_VARIABLE = ("name", "code", "columns", "is_labels", "state", "digest", "kinds")
+_VARIABLE = ("name", "code", "columns", "is_labels", "state", "digest", "kinds", "sums_booleans")
 
 
 def pack_array(array: Array) -> State:
@@ -99,26 +101,49 @@ def unpack_basis(state: list[State]) -> Sum:
     return Sum(tuple(map(_unpack_term, state)))
 
 
+def _pack_value(value: Any) -> tuple[str, Any]:
+    """Modules, arrays and times become built-in values. Anything else is left to pickle."""
+    if isinstance(value, ModuleType):
+        return "module", value.__name__
+    if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufUMmO":
+        return "array", (value.dtype.str, value.tolist())
+    if library_of(value) == "pandas":
+        kind = type(value).__name__
+        if kind == "Timestamp":
+            return "timestamp", (_pack_value(value.to_datetime64()), value.tz and str(value.tz))
+        if kind == "Timedelta":
+            return "timedelta", _pack_value(value.to_timedelta64())
+        if kind == "Series":
+            return "series", (_pack_value(value.to_numpy()), _pack_value(value.index.to_numpy()))
+    return "object", value
+
+
+def _unpack_value(state: tuple[str, Any]) -> Any:
+    kind, stored = state
+    if kind == "module":
+        return importlib.import_module(stored)
+    if kind == "array":
+        return np.array(stored[1], stored[0])[()]
+    if kind == "object":
+        return stored
+    import pandas as pd
+
+    if kind == "timestamp":
+        time = pd.Timestamp(_unpack_value(stored[0]))
+        return time.tz_localize("UTC").tz_convert(stored[1]) if stored[1] else time
+    if kind == "timedelta":
+        return pd.Timedelta(_unpack_value(stored))
+    if kind == "series":
+        return pd.Series(*map(_unpack_value, stored))
+    raise ValueError(f"its formula holds a value of the unknown kind {kind!r}")
+
+
 def pack_context(context: Mapping[str, Any]) -> State:
-    """Modules and NumPy's numbers become built-in values. Anything else is left to pickle."""
-
-    def packed(value: Any) -> tuple[str, Any]:
-        if isinstance(value, ModuleType):
-            return "module", value.__name__
-        if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufUMm":
-            return "array", (value.dtype.str, value.tolist())
-        return "object", value
-
-    return {name: packed(value) for name, value in context.items()}
+    return {name: _pack_value(value) for name, value in context.items()}
 
 
 def unpack_context(state: State) -> dict[str, Any]:
-    kinds: dict[str, Any] = {
-        "module": importlib.import_module,
-        "array": lambda stored: np.array(stored[1], stored[0])[()],
-        "object": _same,
-    }
-    return {name: kinds[kind](value) for name, (kind, value) in state.items()}
+    return {name: _unpack_value(value) for name, value in state.items()}
 
 
 def _pack_formula(formula: Formula) -> State:
@@ -130,7 +155,9 @@ def _pack_formula(formula: Formula) -> State:
         "inputs": packed(formula.inputs),
         "targets": packed(formula.targets),
         "absorbed": list(map(packed, formula.absorbed)),
-        "context": pack_context(formula.context),
+        "context": pack_context(
+            {key: own for key, own in formula.context.items() if key not in formula.outside}
+        ),
     }
 
 

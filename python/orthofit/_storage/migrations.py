@@ -1,6 +1,7 @@
 """Takes a state of an earlier format to the present one, a format at a time."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -110,6 +111,34 @@ def _accumulator_from_3(state: State) -> State:
     return state | {"contents": contents | {"summaries": list(map(summary, contents["summaries"]))}}
 
 
+def _design_from_4(design: State) -> State:
+    """Its expressions keep the meaning that they were fitted with."""
+    if (formula := design["formula"]) is None:
+        return design | {"monomials": None}
+
+    def variable(stored: State) -> State:
+        return stored | {"sums_booleans": False}
+
+    variables = [*formula["inputs"], *formula["targets"]]
+    called = {name for each in variables for name in re.findall(r"\b\w+(?=\()", each["code"] or "")}
+    # formulaic took exp10(x) for x to the power of 10.
+    context = dict(formula["context"])
+    if "exp10" in called:
+        context["exp10"] = ("object", tenth_power)
+    formula = formula | {
+        "inputs": list(map(variable, formula["inputs"])),
+        "targets": list(map(variable, formula["targets"])),
+        "absorbed": [list(map(variable, term)) for term in formula["absorbed"]],
+        "context": context,
+    }
+    return design | {"monomials": None, "formula": formula}
+
+
+def tenth_power(x: Any) -> Any:
+    """Stored models may refer to this by name, so it must not move."""
+    return np.power(x, 10)
+
+
 def _accumulator_from_4(state: State) -> State:
     def summary(stored: State) -> State:
         plain = stored["powers"] or stored["triangle"]
@@ -127,10 +156,12 @@ def _accumulator_from_4(state: State) -> State:
         below = [each for each in stored["small"] if max(each["high"], -each["low"]) < 1e-8]
         return stored | {"tiny": list(map(tiny, below)), "lopsided": []}
 
+    state = state | {"skipped": 0}
     if (contents := state["contents"]) is None:
         return state
     changes = {
-        "design": contents["design"] | {"monomials": None},
+        "design": _design_from_4(contents["design"]),
+        "rows": None,
         "summaries": list(map(summary, contents["summaries"])),
         "smooth_totals": None,
     }
@@ -139,7 +170,8 @@ def _accumulator_from_4(state: State) -> State:
 
 def _fit_from_4(state: State) -> State:
     return state | {
-        "design": state["design"] | {"monomials": None},
+        "design": _design_from_4(state["design"]),
+        "method": state["method"] | {"rows": None},
         "groups": [group | {"floors": []} for group in state["groups"]],
     }
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orthofit._design.parsing import Text, parse
-from orthofit._design.placement import Bases
 from orthofit._design.request import Missing, Request, formula_and_table
+from orthofit._formula.binding import parse
+from orthofit._formula.variables import sources_of
 from orthofit._input.data import unknown_column
-from orthofit._input.expressions import sources_of
 from orthofit._input.options import as_penalty, check_missing
+from orthofit._model.contents import Unobserved
 from orthofit._model.fit import Fit
+from orthofit._terms.placement import Bases
 
 try:
     import dask.array as da
@@ -68,10 +69,17 @@ def fit(
     if data is not None and _column_names(data) is None:
         raise TypeError(f"data must be a Dask DataFrame, not {type(data).__name__}")
     if request.formula is not None:
-        parsed = parse(request.formula, _column_names(data) or [], [weights])
+        index_name = None if data.index.name is None else str(data.index.name)
+        parsed = parse(
+            request.formula,
+            _column_names(data) or [],
+            [weights],
+            [index_name] if index_name else [],
+        )
         named, weights = (weights, None) if isinstance(weights, str) else (None, weights)
         used = {*sources_of(parsed.variables), named} - {None}
-        request = request._replace(formula=Text(parsed.text, parsed.context | parsed.constants))
+        used -= {index_name}.difference(_column_names(data) or [])
+
         given = {"x": _picked(data, sorted(used, key=lambda name: _place(data, name)))}
     elif y is None:
         raise TypeError('y must be given, or else a formula such as "y ~ x" with data')
@@ -93,8 +101,10 @@ def fit(
         total = _reduction(model, given, expect_alike=True).compute(scheduler=scheduler)
     except UnlikeChunksError:
         total = _reduction(model, given, expect_alike=False).compute(scheduler=scheduler)
-    if total is None or isinstance(total, str):
-        raise ValueError("there are no observations to fit" + (f": {total}" if total else ""))
+    if total is None or isinstance(total, Unobserved):
+        raise ValueError(
+            "there are no observations to fit" + (f": {total.reason}" if total else "")
+        )
     return model.unpack(total).fit(l2, l1, standardize)
 
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from orthofit import _orthofit
-from orthofit._design.basis import Sum
 from orthofit._design.design import Design
-from orthofit._design.placement import placed
 from orthofit._design.request import Request, Rows
 from orthofit._errors import NotNumbersError
 from orthofit._input.sample import read_columns
 from orthofit._input.tables import check_aligned
-from orthofit._model.contents import Contents, first_contents
+from orthofit._model.contents import Contents, Unobserved, first_contents
+from orthofit._terms.basis import Sum
+from orthofit._terms.placement import placed
 from orthofit.dask._graph import Roles
 
 
@@ -29,9 +29,10 @@ class _Part(NamedTuple):
     summaries: list[dict[str, Any]]
     witness: Any
     smooth_totals: Any
+    rows: int | None
 
 
-Outcome = _Part | str | None
+Outcome = _Part | Unobserved | None
 """Of some chunks: their part; or why their rows are no observations; or None if they have none."""
 
 
@@ -74,9 +75,11 @@ class Model:
 
     def merge(self, chunks: range, *parts: Outcome) -> Outcome:
         def work() -> Outcome:
+            unobserved = [part for part in parts if isinstance(part, Unobserved)]
+            skipped = sum(part.rows for part in unobserved)
             if found := [self.unpack(part) for part in parts if isinstance(part, _Part)]:
-                return self.pack(functools.reduce(Contents.joined, found))
-            return next(filter(None, parts), None)
+                return self.pack(functools.reduce(Contents.joined, found).with_more_rows(skipped))
+            return Unobserved(skipped, unobserved[0].reason) if unobserved else None
 
         return _as_task(work, f"in chunks {chunks[0]} to {chunks[-1]}")
 
@@ -89,6 +92,7 @@ class Model:
             contents.total().state(),
             contents.witness,
             contents.smooth_totals,
+            contents.rows,
         )
 
     def unpack(self, part: _Part) -> Contents:
@@ -99,7 +103,9 @@ class Model:
                 design, basis=Sum(tuple(term._learnt(None, ()) for term in basis.terms))
             )
         summaries = _orthofit.Summaries.from_state(design.layout, part.summaries)
-        return Contents(design, part.weighted, ((1, summaries),), part.witness, part.smooth_totals)
+        return Contents(
+            design, part.weighted, ((1, summaries),), part.witness, part.smooth_totals, part.rows
+        )
 
 
 def _as_task(work: Callable[[], Outcome], place: str) -> Outcome:
@@ -107,7 +113,7 @@ def _as_task(work: Callable[[], Outcome], place: str) -> Outcome:
     try:
         part: Outcome = _orthofit.serially(work)
     except NotNumbersError as error:
-        raise NotNumbersError(f"{place}: {error.args[0]}", error.args[1]) from None
+        raise NotNumbersError(f"{place}: {error.args[0]}", *error.args[1:]) from None
     except (ValueError, TypeError) as error:
         if type(error) not in (ValueError, TypeError):
             raise

@@ -31,7 +31,7 @@ fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
         "power" => {
             let exponent = get("exponent")?.extract()?;
             require(count == 1 && exponent > 0, "the power is malformed")?;
-            Box::new(Power::new(exponent))
+            Box::new(Power::new(exponent, get("scale")?.extract()?))
         }
         "fourier" => {
             require(count == 1, "a Fourier basis takes one input")?;

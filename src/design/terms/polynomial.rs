@@ -187,6 +187,11 @@ impl Kind for Polynomial {
         Ok(())
     }
 
+    /// High powers of a far row are huge, but no coefficients could then predict that row.
+    fn has_given_rows(&self) -> bool {
+        self.degree < 2
+    }
+
     fn is_rounded(&self) -> bool {
         self.degree > 1
     }

@@ -1,20 +1,22 @@
-//! One power of one input. It is only ever a factor of a [`Product`](super::Product), which knows
+//! A multiple of one power of one input. It is only ever a factor of a [`Product`](super::Product), which knows
 //! where the design has the lower powers.
 
 use super::{Combination, Domain, Kind, Noise, Polynomial, Sample};
+use crate::double::Double;
 use crate::error::Result;
-use crate::matrix::{Columns, ColumnsMut, View, ViewMut, copy_into, zeros};
+use crate::matrix::{ColumnsMut, View, ViewMut, zeros};
 
 pub struct Power {
     exponent: usize,
+    scale: f64,
     /// Every power up to this one.
     all: Polynomial,
 }
 
 impl Power {
     /// The exponent must be 1 or more.
-    pub fn new(exponent: usize) -> Self {
-        Self { exponent, all: Polynomial::new(1, exponent) }
+    pub fn new(exponent: usize, scale: f64) -> Self {
+        Self { exponent, scale, all: Polynomial::new(1, exponent) }
     }
 }
 
@@ -27,15 +29,19 @@ impl Kind for Power {
         &self,
         x: View<'_, f64>,
         domains: &[Domain],
-        hi: ViewMut<'_, f64>,
-        lo: Option<ViewMut<'_, f64>>,
+        mut hi: ViewMut<'_, f64>,
+        mut lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
         let mut all_hi = zeros(x.nrows(), self.exponent)?;
         let mut all_lo = all_hi.clone();
         self.all.fill(x, domains, all_hi.all_mut(), Some(all_lo.all_mut()))?;
-        copy_into(hi, all_hi.all().columns(self.exponent - 1, 1));
-        if let Some(lo) = lo {
-            copy_into(lo, all_lo.all().columns(self.exponent - 1, 1));
+        let last = self.exponent - 1;
+        for i in 0..x.nrows() {
+            let value = Double { hi: all_hi[(i, last)], lo: all_lo[(i, last)] }.times(self.scale);
+            hi[(i, 0)] = value.hi;
+            if let Some(lo) = &mut lo {
+                lo[(i, 0)] = value.lo;
+            }
         }
         Ok(())
     }
@@ -46,7 +52,10 @@ impl Kind for Power {
 
     /// Position `j` in the result stands for the power `j + 1`.
     fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
-        Some(self.all.change(from, to)?.split_off(self.exponent - 1))
+        let sum = self.all.change(from, to)?.pop()?;
+        Some(vec![
+            sum.into_iter().map(|(source, weight)| (source, weight.times(self.scale))).collect(),
+        ])
     }
 
     fn noise(&self, _: &[Domain], sample: &Sample<'_>) -> Result<Vec<Noise>> {

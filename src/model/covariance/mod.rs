@@ -21,7 +21,8 @@ use crate::model::data::Data;
 use crate::model::estimate::{Estimate, Fitter};
 use crate::model::predict::spread;
 use crate::model::{Covariance, Statistics};
-use crate::solve::Penalty;
+use crate::scalar::EPS;
+use crate::solve::{Penalty, TOLERANCE};
 
 /// The covariance of a target's coefficients on the fit's domains is that of its root, times its
 /// squared scale. Classical covariances share one root.
@@ -46,13 +47,12 @@ pub struct Uncertainty {
     pub without_variance: Vec<usize>,
 }
 
-/// The entry of [`Uncertainty::floors`] for a target of this `length`, whose errors have this `sigma`.
-fn rounding_floor(length: f64, sigma: f64) -> f64 {
-    /// The error of a residual relative to the target, with a margin for the condition of the design.
-    const ROUNDING: f64 = 1e-10;
+/// The entry of [`Uncertainty::floors`] for a target of this `length` whose errors have this `sigma`,
+/// on a design of this `condition`.
+fn rounding_floor(length: f64, sigma: f64, condition: f64) -> f64 {
     /// Beside a huge offset that bound is too cautious, so no larger share of `sigma` is rounding.
     const LARGEST_SHARE: f64 = 1e-4;
-    (ROUNDING * length).min(LARGEST_SHARE * sigma)
+    (TOLERANCE * length + 64.0 * EPS * condition * sigma).min(LARGEST_SHARE * sigma)
 }
 
 impl Uncertainty {
@@ -126,8 +126,9 @@ impl Uncertainty {
         let (triangle, inverse) = factors.as_ref().expect("least squares keeps its factors");
         let (root, n) = (self.roots.remove(0).added, layout.columns());
         let (design, weights) = (Design { layout, domains, x: &data.x }, data.weights()?);
-        // With an intercept it is the first row, whichever triangle was inverted.
-        let (constant, mut alone, mut correction) = (summary.constant(), zeros(0, 0)?, 1.0);
+        let constant = summary.constant_in(&summary.on_domains(layout, domains)?);
+        let mut alone = zeros(0, 0)?;
+        let mut correction = 1.0;
         if kind == Covariance::Clustered {
             let clusters = self.counts.iter().copied().min().unwrap_or(0) as f64;
             let df = self.df + (summary.absorbed.df - summary.absorbed.unnested) as f64;
@@ -150,7 +151,7 @@ impl Uncertainty {
             };
             let length =
                 summary.absorbed.sizes.get(n + target).copied().unwrap_or(statistics.norms[0]);
-            let floor = rounding_floor(length, statistics.sigma);
+            let floor = rounding_floor(length, statistics.sigma, inverse.extremes.cond());
             self.floors.push(floor);
             let factor = if statistics.sigma == 0.0 { 0.0 } else { correction };
             let mut middle = middle.map(|part| Ok(part * factor))?;
@@ -224,11 +225,13 @@ impl Uncertainty {
     }
 
     /// The standard error of each target's fitted value at each row of `design`. It is infinite at a
-    /// row that breaks a dependency, or rests on a row of leverage 1, and NaN if its variance is zero.
+    /// row that breaks a dependency, or rests on a row of leverage 1, and NaN if its variance is zero,
+    /// unless it `is_observed`: the error of a new observation is then all that there is.
     pub(super) fn of_predictions(
         &self,
         design: &Design<'_>,
         aliasing: Option<&Aliasing>,
+        is_observed: bool,
     ) -> Result<Matrix<f64>> {
         let rows = design.shape().0;
         let mut unbounded =
@@ -249,7 +252,10 @@ impl Uncertainty {
             Ok(added)
         };
         let spreads = self.roots.iter().map(net).collect::<Result<Vec<_>>>()?;
-        let units = self.classical.as_ref().map(|root| spread(design, root.all())).transpose()?;
+        let units = match &self.classical {
+            Some(root) if !is_observed => Some(spread(design, root.all())?),
+            _ => None,
+        };
         tabulate(rows, self.scales.len(), |i, target| {
             let stderr = spreads[target % spreads.len()][i] * self.scales[target];
             if unbounded[i] > 0.0 {

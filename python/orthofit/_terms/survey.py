@@ -1,7 +1,6 @@
 """What a model learns from its observations before it is fitted: levels, ranges and quantiles."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -9,14 +8,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.inputs import ABSORB, MAX_COLUMNS
 from orthofit._errors import NoObservationsError, listing, warn
+from orthofit._input.arrays import Array
 from orthofit._input.labels import Labels, Level, as_level
-from orthofit._input.sample import Sample
+from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import Table
+from orthofit._input.text import misread_text
 from orthofit._lazy import lazy
-
-_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ T]\d)")
+from orthofit._terms.inputs import ABSORB, MAX_COLUMNS
 
 
 class Survey:
@@ -29,6 +28,15 @@ class Survey:
     def of_inputs(cls, x: Table, missing: str = "drop") -> "Survey":
         zeros = Table([[np.broadcast_to(0.0, x.rows)]], x.rows, 1, True)
         return cls(Sample(x, zeros, None, missing))
+
+    @classmethod
+    def of_training(cls, sample: Sample, training: Array | None) -> "Survey":
+        """Return the survey of the ``training`` rows alone, or of all."""
+        if training is None:
+            return cls(sample)
+        weights = np.zeros((sample.x.rows, 1))
+        weights[training] = 1 if sample.weights is None else as_matrix(sample.weights)[training]
+        return cls(sample._replace(weights=Table([[weights]], sample.x.rows, 1, False)))
 
     @lazy
     def observed(self) -> _orthofit.Observed:
@@ -70,8 +78,10 @@ class Survey:
             if not any(occurs):
                 self._refuse()
             values = list(itertools.compress(labels.values, occurs))
-            if labels.is_text and j not in known:
-                _refuse_numbers(values[:MAX_COLUMNS], place)
+            if labels.is_text and j not in known and (problem := misread_text(values)):
+                raise ValueError(
+                    f"{place} {problem}; or, if these are levels, make it categorical or put it in C()"
+                )
             own = Labels(_levels(values, place), labels.order and _levels(labels.order))
             found[j] = united(known.get(j, own), own, place)
         return self.sample._replace(x=recoded(x, found)[0])
@@ -100,30 +110,6 @@ def united(a: Labels, b: Labels, place: str) -> Labels:
     if alike := [text for text, count in Counter(map(str, values)).items() if count > 1]:
         raise ValueError(f"{place} holds {alike[0]} both as text and as a number")
     return Labels(values, order if declared else None)
-
-
-def _refuse_numbers(values: Sequence[Any], place: str) -> None:
-    """Refuse text that is mostly dates or numbers, unless those are all whole, as codes are."""
-    texts = [each for each in values if isinstance(each, str)]
-    advice = "; or, if these are levels, make it categorical or put it in C()"
-    if 2 * len(dates := list(filter(_DATE.match, texts))) > len(values):
-        raise ValueError(
-            f"{place} is text that holds dates, such as {dates[0]!r}. Convert it to dates{advice}"
-        )
-    bare = {text: text.strip("$€£¥% ").replace(",", "") for text in texts}
-    words = [text for text in texts if not _is_number(bare[text])]
-    are_whole = all(bare[text].lstrip("+-").isdigit() for text in set(texts) - set(words))
-    is_mostly = 2 * len(words) < len(values) + (not are_whole)
-    if texts and is_mostly and (words or not are_whole):
-        but = f" but {listing(words, range(len(words)))}" if words else f", such as {texts[0]!r}"
-        raise ValueError(f"{place} is text that holds numbers{but}. Convert it to numbers{advice}")
-
-
-def _is_number(text: str) -> bool:
-    try:
-        return bool(np.isfinite(float(text))) and "_" not in text
-    except ValueError:
-        return False
 
 
 def recoded(x: Table, levels: Mapping[int, Labels]) -> tuple[Table, dict[int, list[float]]]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from orthofit._input.arrays import Array
 from orthofit._input.labels import as_level
 from orthofit._input.numbers import as_objects, library_of
 
@@ -21,6 +22,10 @@ def as_series(column: Any, index: Any = None) -> Any:
     import pandas as pd
 
     library = library_of(column)
+    if library == "pandas" and isinstance(column.dtype, pd.ArrowDtype):
+        import pyarrow as pa
+
+        column, library = pa.array(column.array), "pyarrow"
     if library == "pyarrow":
         is_whole = column.null_count and "int" in str(column.type).partition("<")[0]
         column = column.to_pandas(types_mapper=pd.ArrowDtype if is_whole else None)
@@ -81,31 +86,25 @@ def conformed(series: Any, name: str, kind: Kind) -> Any:
 
 
 def widened(series: Any, as_floats: bool) -> Any:
-    """Return a column in a type of 64 bits, if it holds numbers."""
+    """Return a column in a type of 64 bits, if it holds numbers. Floats come as a NumPy array."""
     kind = series.dtype.kind
     if kind == "f" or (kind in "iu" and as_floats):
-        return series.astype(np.float64)
+        if isinstance(series, np.ndarray):
+            return series.astype(np.float64, copy=False)
+        return series.to_numpy(np.float64, na_value=np.nan)
     if kind in "biu":
         is_unsigned = kind == "u" and series.dtype.itemsize == 8
         name = "bool" if kind == "b" else "uint64" if is_unsigned else "int64"
         nullable = {"bool": "boolean", "int64": "Int64", "uint64": "UInt64"}
-        return series.astype(nullable[name] if series.hasnans else name)
+        return series.astype(nullable[name] if getattr(series, "hasnans", False) else name)
     return series
 
 
-def without_nulls(series: Any) -> Any:
-    """Put a value of the column in place of its nulls, which would change the type of a result."""
-    present = series.notna().to_numpy()
-    if series.dtype.kind == "f" or present.all():
+def without_nulls(series: Any, gaps: Array) -> Any:
+    """Put a value of the column in place of its ``gaps``."""
+    if not hasattr(series, "iloc") or series.ndim != 1:
         return series
-    if not present.any():
+    if gaps.all():
         return series.fillna("") if series.dtype == object else series
-    return series.where(present, series.iloc[present.argmax()])
-
-
-def with_neighbour(twice: Any) -> Any:
-    import pandas as pd
-
-    if twice.dtype.kind in "iuf":
-        return twice.astype(np.float64) + np.array([0.0, 1.0 + abs(float(twice.iloc[0]))])
-    return twice + pd.to_timedelta([0, 400], "D") if twice.dtype.kind in "mM" else twice
+    filled = series.mask(gaps, series.iloc[gaps.argmin()])
+    return filled.infer_objects() if filled.dtype == object else filled

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from orthofit._design.basis import Combination, Term
-from orthofit._design.inputs import Inputs
 from orthofit._errors import listing
 from orthofit._input.arrays import Array
 from orthofit._input.labels import Level, as_level
 from orthofit._input.tables import Table
-from orthofit._input.transforms import load_formulaic
+from orthofit._optional import load_formulaic
+from orthofit._terms.basis import Combination, Term
+from orthofit._terms.inputs import Inputs
 
 
 @dataclass(frozen=True)

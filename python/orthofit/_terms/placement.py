@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orthofit._design.basis import (
+from orthofit._input.tables import Table
+from orthofit._terms.basis import (
     BasisLike,
     Combination,
     Function,
@@ -18,10 +19,9 @@ from orthofit._design.basis import (
     Term,
     terms_of,
 )
-from orthofit._design.inputs import Inputs
-from orthofit._design.levels import Levels
-from orthofit._design.survey import Survey
-from orthofit._input.tables import Table
+from orthofit._terms.inputs import Inputs
+from orthofit._terms.levels import Levels
+from orthofit._terms.survey import Survey
 
 Bases = BasisLike | Mapping[Any, BasisLike | None] | None
 """What ``basis`` may be."""

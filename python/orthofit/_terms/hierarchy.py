@@ -6,19 +6,24 @@ In the same way, a smooth can lose its mean if the design has whatever multiplie
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from orthofit._design.basis import Combination, Linear, Polynomial, Term
-from orthofit._design.inputs import Inputs
-from orthofit._design.levels import Levels
-from orthofit._design.placement import On, Product
-from orthofit._design.splines import CentredSmooth, Smooth
+from orthofit._terms.basis import Combination, Linear, Polynomial, Term
+from orthofit._terms.inputs import Inputs
+from orthofit._terms.levels import Levels
+from orthofit._terms.placement import On, Product
+from orthofit._terms.splines import CentredSmooth, Smooth
 
 Monomial = tuple[tuple[int, int], ...]
 """Pairs of an input and its power, in ascending order of input."""
+
+
+Multiple = tuple[float, Monomial]
+"""A number times a monomial."""
 
 
 class Powers(NamedTuple):
@@ -90,6 +95,7 @@ class Block:
         powers = [each for each in self.factors if isinstance(each, Powers)]
         self.monomials = self._monomials([each.columns for each in powers])
         self.lower_monomials = self._monomials([each.choices for each in powers])
+        self.scale = math.prod(each.core.get("scale", 1.0) for each in powers)
         self._positions: dict[Hashable, int] = {}
 
     @staticmethod
@@ -154,7 +160,7 @@ class Span:
                     column._replace(levels=column.levels | dict(zip(summed, chosen, strict=True)))
                     for chosen in itertools.product(*(block.dummies[k].columns for k in summed))
                 )
-                return [(j, 1.0) for j in map(block.position, parts) if j is not None]
+                return [(j, 1 / block.scale) for j in map(block.position, parts) if j is not None]
 
         # The dummy of a reference level is 1 less those of the other levels.
         dummies = blocks[0].dummies
@@ -168,18 +174,24 @@ class Span:
 
 
 def _factors_of(
-    on: On, inputs: Inputs, width: int, monomials: Mapping[int, Monomial]
+    on: On, inputs: Inputs, width: int, monomials: Mapping[int, Multiple]
 ) -> list[Factor]:
     core = on._core(inputs, width)
     if isinstance(on.term, Linear):
         if len(on.columns) == 1 and on.columns[0] in monomials:
+            scale, monomial = monomials[on.columns[0]]
             return [
                 Powers(
                     [((j, power),)],
                     [(), *(((j, lower),) for lower in range(1, power + 1))],
-                    {"kind": "power", "inputs": [j], "exponent": power},
+                    {
+                        "kind": "power",
+                        "inputs": [j],
+                        "exponent": power,
+                        "scale": 1.0 if i else scale,
+                    },
                 )
-                for j, power in monomials[on.columns[0]]
+                for i, (j, power) in enumerate(monomial)
             ]
         linear = [((j, 1),) for j in on.columns]
         return [Powers(linear, [(), *linear], core)]
@@ -199,7 +211,7 @@ def blocks_of(
     widths: Sequence[int],
     inputs: Inputs,
     has_intercept: bool,
-    monomials: Mapping[int, Monomial],
+    monomials: Mapping[int, Multiple],
 ) -> list[Block]:
     """Cut a design into blocks. ``monomials`` are the inputs that are products of other inputs."""
     blocks = [Block(0, [], {})] if has_intercept else []
@@ -293,5 +305,7 @@ def less_means(block: Block, span: Span, smooth: CentredSmooth) -> list[Combinat
     found = []
     for j, column in enumerate(block.columns(), block.first):
         mean = smooth.means[column.opaque.pop(key)]
-        found.append([(j, 1.0), *((i, -mean * weight) for i, weight in span.express(column))])
+        found.append(
+            [(j, 1.0), *((i, -mean * block.scale * weight) for i, weight in span.express(column))]
+        )
     return found

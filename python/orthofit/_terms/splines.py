@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.basis import Term, check_one_input
-from orthofit._design.inputs import MAX_COLUMNS, Inputs
-from orthofit._design.survey import Survey
 from orthofit._input.arrays import Array
 from orthofit._input.numbers import refuse_quantities
 from orthofit._input.options import as_count
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
+from orthofit._terms.basis import Term, check_one_input
+from orthofit._terms.inputs import MAX_COLUMNS, Inputs
+from orthofit._terms.survey import Survey
 
 MAX_DEGREE = 15
 MAX_SMOOTH_KNOTS = 1_000
@@ -105,6 +105,10 @@ class Spline(Term):
     def _least(self) -> int:
         return 1 if self.natural else self.degree
 
+    @property
+    def _learns(self) -> bool:
+        return self.domain is None or (self.knots is None and (self.df or 0) > self._least)
+
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> Term:
         inner = (self.df or self._least) - self._least if self.knots is None else 0
         knots, domain = self.knots or (), self.domain
@@ -156,6 +160,10 @@ class Smooth(Term):
 
     def __repr__(self) -> str:
         return _show(self, "Smooth", str(self.knots), ("domain",))
+
+    @property
+    def _learns(self) -> bool:
+        return self.domain is None
 
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> Term:
         if survey is None:

@@ -7,11 +7,11 @@ A stream knows the means only at its end, so it keeps their totals and centres i
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from orthofit._design.basis import Combination, Sum, Term
-from orthofit._design.hierarchy import Block, Span, can_lose_mean, less_means
-from orthofit._design.placement import On, Product
-from orthofit._design.splines import CentredSmooth, Smooth
 from orthofit._input.arrays import Array
+from orthofit._terms.basis import Combination, Sum, Term
+from orthofit._terms.hierarchy import Block, Span, can_lose_mean, less_means
+from orthofit._terms.placement import On, Product
+from orthofit._terms.splines import CentredSmooth, Smooth
 
 
 def with_smooths(term: Term, smooth: Smooth | None) -> Term:

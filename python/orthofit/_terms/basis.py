@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.inputs import ABSORB, MAX_COLUMNS, Inputs
-from orthofit._design.survey import Survey
 from orthofit._input.arrays import Array
 from orthofit._input.numbers import as_numbers, is_duration, is_same_unit, refuse_quantities
 from orthofit._input.options import as_count, as_reals
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
+from orthofit._terms.inputs import ABSORB, MAX_COLUMNS, Inputs
+from orthofit._terms.survey import Survey
 
 BLOCK_TOLERANCE = 1e-4
 """A function's values may vary with the block by this share of their range, and by rounding."""
@@ -53,6 +53,11 @@ class Term(Basis):
         A stream has no survey.
         """
         return self
+
+    @property
+    def _learns(self) -> bool:
+        """Whether its columns depend on the rows that it is fitted to."""
+        return False
 
     def _parts(self, inputs: Inputs, columns: Sequence[int]) -> Iterator["Part"]:
         """Yield the simple terms that it is made of."""

@@ -1,0 +1,255 @@
+"""Decides what each name in a formula means: a column, something of the caller's, or a built-in."""
+
+import ast
+import copy
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from orthofit._errors import caller
+from orthofit._formula import functions
+from orthofit._formula.evaluation import Pass
+from orthofit._formula.syntax import Code, Form, Part, parts_of
+from orthofit._formula.text import Atom, outline_of, sides_of
+from orthofit._formula.values import length_of
+from orthofit._formula.variables import Variable, sources_of
+from orthofit._input.data import unknown_column
+from orthofit._optional import load_formulaic
+from orthofit._terms.basis import Fourier, Polynomial
+from orthofit._terms.inputs import MAX_COLUMNS
+from orthofit._terms.levels import Levels
+from orthofit._terms.splines import Smooth, Spline
+
+OWN_TERMS: dict[str, Any] = {
+    "C": Levels.of,
+    "powers": Polynomial,
+    "fourier": Fourier,
+    "spline": Spline,
+    "smooth": Smooth,
+}
+"""Each is called with the arguments that follow the column."""
+
+
+@functools.lru_cache(maxsize=256)
+def _trees_of(text: str) -> list[Part]:
+    return [parts_of(atom.code.source) for atom in outline_of(text).atoms if atom.code]
+
+
+class Text(NamedTuple):
+    """A formula as the user gave it, with whatever its names meant where it was written."""
+
+    text: str
+    context: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, text: str) -> "Text":
+        load_formulaic()
+        context = {}
+        if trees := _trees_of(text):
+            frame = caller()[0]
+            scopes = frame.f_locals, frame.f_globals
+            for name in frozenset().union(*(tree.names | tree.functions for tree in trees)):
+                for scope in scopes:
+                    if name in scope:
+                        if not functions.is_built_in(name) or (
+                            scope[name] is not functions.built_in(name)
+                        ):
+                            context[name] = scope[name]
+                        break
+        return cls(text, context)
+
+    def detached(self) -> "Text":
+        """Return the formula for rows that are yet to come, without the caller's tables.
+
+        What it takes from one, such as ``df.z.mean()``, is computed now.
+        """
+        is_table = {
+            name: hasattr(value, "columns") or (length_of(value) or 0) > MAX_COLUMNS
+            for name, value in self.context.items()
+        }
+        context = {
+            name: value if length_of(value) is None else copy.copy(value)
+            for name, value in self.context.items()
+            if not is_table[name]
+        }
+
+        def is_computed(part: Part) -> bool:
+            if part.form is Form.NAME or not any(map(is_table.get, part.names)):
+                return True
+            done = Pass({}, self.context, 0, None, {})
+            # Some of its names may be those of columns, and it then fails here.
+            with suppress(Exception):
+                done.value(part)
+            if part.text not in done.plain:
+                return False
+            if (length_of(done.plain[part.text]) or 0) < _shortest(part, self.context):
+                context[part.text] = done.plain[part.text]
+            return True
+
+        for tree in _trees_of(self.text):
+            list(tree.walk(is_computed))
+        return Text(self.text, context)
+
+
+def _shortest(part: Part, context: Mapping[str, Any]) -> int:
+    """Return the rows of the shortest table that a part uses."""
+    tables = (context[name] for name in part.names if hasattr(context.get(name), "shape"))
+    return min((table.shape[0] for table in tables if table.shape), default=MAX_COLUMNS)
+
+
+class Factor(NamedTuple):
+    label: str
+    variable: Variable
+    term: str | None = None
+    """The name of one of `OWN_TERMS`, which is applied to the variable."""
+    arguments: Variable | None = None
+    """The code that calls ``_term`` with that term's other arguments, if it has any."""
+
+
+class Parsed(NamedTuple):
+    text: str
+    targets: list[Variable]
+    terms: list[list[Factor]]
+    intercept: bool
+    absorbed: list[tuple[Variable, ...]]
+    """The terms after a bar."""
+    context: Mapping[str, Any]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [*self.targets, *(factor.variable for term in self.terms for factor in term)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _split_call(source: str) -> tuple[str, str | None]:
+    """Return the first argument of a call, and a call of ``_term`` with the others, if any."""
+    call: Any = ast.parse(source, mode="eval").body
+    if not call.args:
+        raise ValueError(f"{source} needs a column as its first argument")
+    rest = ast.Call(ast.Name("_term"), call.args[1:], call.keywords)
+    return ast.unparse(call.args[0]), ast.unparse(rest) if rest.args or rest.keywords else None
+
+
+class _Binder:
+    def __init__(self, context: Mapping[str, Any], columns: Collection[str]) -> None:
+        self.context, self.columns = context, columns
+
+    def factor(self, atom: Atom) -> Factor:
+        if atom.code is None:
+            head, dot, _ = atom.label.partition(".")
+            if (
+                dot
+                and atom.label not in self.columns
+                and head in self.columns
+                and head.isidentifier()
+            ):
+                raise ValueError(
+                    f"data has no column {atom.label!r}; for an attribute, write I({atom.label})"
+                )
+            return Factor(atom.label, self._column(atom.label))
+        tree = parts_of(atom.code.source)
+        if tree.form is not Form.CALL or not self._is_own_term(tree.name):
+            return Factor(atom.label, self._variable(atom.label, atom.code))
+
+        first, rest = _split_call(atom.code.source)
+        inner = atom.code._replace(source=first)
+        if parts_of(first).form is Form.NAME:
+            name = parts_of(first).name
+            variable = self._column(dict(inner.aliases).get(name, name))
+        else:
+            variable = self._variable(inner.label, inner)
+        arguments = (
+            None if rest is None else self._variable(atom.label, inner._replace(source=rest))
+        )
+        return Factor(
+            atom.label, replace(variable, is_labels=tree.name == "C"), tree.name, arguments
+        )
+
+    def _is_own_term(self, name: str) -> bool:
+        return name in OWN_TERMS and not functions.overrides(self.context.get(name))
+
+    def _column(self, name: str) -> Variable:
+        if name not in self.columns:
+            raise unknown_column(name, list(self.columns))
+        return Variable(name)
+
+    def _variable(self, label: str, code: Code) -> Variable:
+        tree, aliases = parts_of(code.source), dict(code.aliases)
+        sources = {name: aliases.get(name, name) for name in sorted(tree.names)}
+        columns = {name: source for name, source in sources.items() if source in self.columns}
+
+        def is_computed(part: Part) -> bool:
+            return part.text in self.context and part.names.isdisjoint(columns)
+
+        for part in tree.walk(is_computed):
+            name = part.name
+            is_known = name in self.context or functions.is_built_in(name)
+            if part.form is Form.FUNCTION:
+                if self._is_own_term(name) and name != "C":
+                    raise ValueError(f"{name}() must be a factor of its own, not part of {label}")
+                if not is_known and name != "_term":
+                    raise ValueError(f"{label} calls {name!r}, which is not defined")
+            elif part.form is Form.NAME and name not in columns:
+                # Q("name") can only be a column.
+                if not is_known or part.text != name:
+                    raise unknown_column(sources[name], list(self.columns))
+        return Variable(label, code.source, tuple(columns.items()))
+
+
+def parse(
+    given: Text, columns: Sequence[str], reserved: Sequence[Any] = (), others: Sequence[str] = ()
+) -> Parsed:
+    """Bind a formula to a table's ``columns``, and to ``others`` that it may name.
+
+    A dot stands for the columns that are not ``reserved``, absorbed or used by a target.
+    """
+    text, outline = given.text, outline_of(given.text)
+    binder = _Binder(given.context, dict.fromkeys([*columns, *others]))
+    factors = {atom: binder.factor(atom) for atom in outline.atoms}
+    sides = sides_of(text)
+
+    targets = [factors[atom] for term in sides.targets for atom in term]
+    if terms := [factor.label for factor in targets if factor.term]:
+        raise ValueError(f"the left side of {text!r} must list numbers, and {terms[0]} is a term")
+    effects = [[factors[atom] for atom in term] for term in sides.absorbed if term]
+    for factor in (factor for term in effects for factor in term):
+        if factor.term not in (None, "C") or factor.arguments:
+            raise ValueError(f"only levels can be absorbed, and not {factor.label}")
+
+    if outline.has_dot:
+        taken = {name for name in reserved if isinstance(name, str)}
+        taken.update(sources_of(each.variable for term in [targets, *effects] for each in term))
+        sides = sides_of(text, tuple(name for name in columns if name not in taken))
+        if len(sides.terms) > MAX_COLUMNS:
+            raise ValueError(
+                f"the formula has {len(sides.terms):,} terms, and the limit is {MAX_COLUMNS:,}"
+            )
+    inputs = [
+        [factors.get(atom) or binder.factor(atom) for atom in term] for term in sides.terms if term
+    ]
+    target_names = {factor.label for factor in targets}
+    for factor in (factor for term in [*inputs, *effects] for factor in term):
+        if factor.variable.name in target_names:
+            raise ValueError(
+                f"{factor.variable.name} is on both sides of {text!r}, so it would explain itself. "
+                f"Leave it out on the right, or for its past write lag({factor.variable.name})"
+            )
+    return Parsed(
+        text,
+        [replace(factor.variable, is_labels=False) for factor in targets],
+        _with_constants(inputs),
+        () in sides.terms,
+        [tuple(replace(each.variable, is_labels=True) for each in term) for term in effects],
+        given.context,
+    )
+
+
+def _with_constants(terms: list[list[Factor]]) -> list[list[Factor]]:
+    """A smooth has no constant, so whatever multiplies it is a term too."""
+    known = {frozenset(factor.label for factor in term): term for term in terms}
+    for term in terms:
+        if rest := [factor for factor in term if factor.term != "smooth"]:
+            known.setdefault(frozenset(factor.label for factor in rest), rest)
+    return sorted(known.values(), key=len)
