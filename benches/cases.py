@@ -278,6 +278,7 @@ CASES = [
         4,
     ),
     Case("formula 1,000,000 rows, 50 and 200 levels", "glum", tables.formula, 4, 12),
+    Case("formula 200 rows, repeated", "statsmodels", tables.small_formula, 6, 20),
     Case("Smooth(50) 1,000,000 points", "SciPy spline", tables.smooth, 12, 40),
     Case(
         "fixed effects 1,000,000 x 5, at random",

@@ -49,6 +49,23 @@ def formula() -> Contest:
     return Contest(lambda: [fit(FORMULA, data=table).coef], peer)
 
 
+def small_formula() -> Contest:
+    """One of the many fits of a bootstrap or a simulation."""
+    import pandas as pd
+    from statsmodels.formula.api import ols
+
+    from orthofit import fit
+
+    rng, text = np.random.default_rng(0), "y ~ x * g + np.log(z)"
+    table = pd.DataFrame(rng.lognormal(size=(200, 3)), columns=["x", "z", "y"])
+    table["g"] = rng.choice(["a", "b", "c"], 200)
+    # The two order their terms differently.
+    return Contest(
+        lambda: [np.sort(fit(text, data=table).stderr)],
+        lambda: [np.sort(ols(text, table).fit().bse)],
+    )
+
+
 def smooth() -> Contest:
     """SciPy needs sorted points and has no penalty, so the curves agree only within the noise."""
     from scipy.interpolate import make_lsq_spline

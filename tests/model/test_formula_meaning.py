@@ -290,7 +290,9 @@ class TestText:
     def test_arrow_backed_columns_in_an_expression(self):
         plain = T.assign(t=pd.date_range("2020-01-01", periods=60))
         backed = plain.astype({"t": "date32[pyarrow]", "g": pd.ArrowDtype(pa.string())})
-        formula = "y ~ I(t.dt.day_of_week) + I(t > '2020-02-01') + I(g == 'a') + g.str.contains('b')"
+        formula = (
+            "y ~ I(t.dt.day_of_week) + I(t > '2020-02-01') + I(g == 'a') + g.str.contains('b')"
+        )
         assert_array_equal(of.fit(formula, data=backed).coef, of.fit(formula, data=plain).coef)
 
 
@@ -305,7 +307,7 @@ class TestOtherRows:
             lambda: of.fit(f"y ~ {term}", data=T, cluster="firm", missing="drop"),
             lambda: of.fit_by(f"y ~ {term}", data=T, by="firm", missing="drop"),
         ):
-            with pytest.raises(ValueError, match="groupby.* make the column first"):
+            with pytest.raises(ValueError, match=r"groupby.* make the column first"):
                 call()
 
     def test_a_grouped_one_is_fitted(self):

@@ -164,7 +164,6 @@ def test_one_far_row_costs_no_power(dtype, far, degree, rng):
     assert_allclose(of.fit(f"y ~ a + {powers}", data={"a": a, "y": y}).coef, exact.coef, rtol=1e-7)
 
 
-
 def test_the_robust_f_leaves_out_a_constant_that_dummies_make(rng):
     table = pd.DataFrame(rng.normal([2, 3, 5], size=(300, 3)), columns=list("aby"))
     table = table.assign(g=np.arange(300) // 100, h=np.arange(300) % 2).query("g < 2 or h == 0")

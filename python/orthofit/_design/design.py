@@ -1,9 +1,10 @@
 """What a model is before it has numbers: its basis, its inputs and its targets."""
 
 import dataclasses
+import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +39,9 @@ from orthofit._terms.placement import Bases, On, Product, as_basis, placed
 from orthofit._terms.smooths import Smooths
 from orthofit._terms.splines import Smooth
 from orthofit._terms.survey import Survey, with_known_levels
+
+LARGEST_KEPT = 100
+"""With more inputs, targets and levels than this, describing a design is the least of its cost."""
 
 
 def numbered(names: list[str]) -> list[str]:
@@ -79,27 +83,41 @@ class Design:
 
         A stream's levels are left open. Terms learn from the ``training`` rows, or from all.
         """
-        inputs = dataclasses.replace(
-            Inputs.of(sample.x), is_open=is_stream and bool(sample.x.levels)
-        )
-        absorbs = sample.structure.absorb is not None
-        survey = None if is_stream else Survey.of_training(sample, training)
-        terms = placed(as_basis(basis), inputs, bool(intercept) or absorbs).terms
-        learnt = Sum(tuple(term._learnt(survey, range(inputs.width)) for term in terms))
-        widths = term_widths(learnt, inputs, sample.x)
-        if not (intercept or absorbs or any(widths)):
-            raise ValueError("the model has no columns: x gives none, and there is no intercept")
+        inputs = Inputs.of(sample.x, is_open=is_stream and bool(sample.x.levels))
+        targets, absorbs = Inputs.of(sample.y), sample.structure.absorb is not None
+        given = placed(as_basis(basis), inputs, bool(intercept) or absorbs)
         intercept = bool(intercept) and not absorbs
         monomials = None if formula is None else formula.monomials(inputs)
-        targets = Inputs.of(sample.y)
-        factors = (on for term in terms for on in getattr(term, "factors", [term]))
-        learning = tuple(repr(on) for on in factors if getattr(on, "term", on)._learns)
+        if _is_worth_keeping(given, inputs, targets):
+            # The levels 1, 1.0 and True are equal, but give other names.
+            types = tuple(tuple(map(type, labels.values)) for labels in inputs.levels.values())
+            pairs = None if monomials is None else tuple(monomials.items())
+            recent = _recent_design(given, intercept, inputs, targets, absorbs, pairs, types)
+            return recent if formula is None else recent._with_formula(formula)
+
+        survey = None if is_stream else Survey.of_training(sample, training)
+        learnt = Sum(tuple(term._learnt(survey, range(inputs.width)) for term in given.terms))
+        widths = term_widths(learnt, inputs, sample.x)
+        learning = tuple(repr(on) for on in _factors(given) if getattr(on, "term", on)._learns)
         design = cls(
             learnt, intercept, inputs, targets, widths, formula, absorbs, monomials, learning
         )
+        design._check_has_columns()
         if design.smooths and not is_stream:
             return dataclasses.replace(design, basis=design.centrable_smooths().only_centred())
         return design
+
+    def _check_has_columns(self) -> None:
+        if not (self.intercept or self.absorbs or any(self.widths)):
+            raise ValueError("the model has no columns: x gives none, and there is no intercept")
+
+    def _with_formula(self, formula: Formula) -> "Design":
+        """Return a copy with a formula, which shares the layout and the names."""
+        twin = object.__new__(Design)
+        vars(twin).update(
+            vars(self), formula=formula, layout=self.layout, names=self.names, smooths=self.smooths
+        )
+        return twin
 
     @property
     def has_learnt(self) -> bool:
@@ -196,6 +214,8 @@ class Design:
 
     def penalties(self, l2: ArrayLike, l1: ArrayLike) -> dict[str, Any]:
         """Return both penalties for the coefficients after the intercept; empty where zero."""
+        if type(l2) is float and type(l1) is float and l2 == l1 == 0:
+            return {"l2": [], "l1": []}
         slopes, found = self.names[self.intercept :], {}
         for name, given in (("l2", l2), ("l1", l1)):
             weights = as_named_penalty(given, slopes, name)
@@ -264,6 +284,43 @@ class Design:
     def by_target(self, values: Array) -> Any:
         """Drop the last axis, that of the targets, if ``y`` was 1-D."""
         return values[..., 0][()] if self.targets.is_vector else values
+
+
+def _factors(basis: Sum) -> Iterator[Term]:
+    for term in basis.terms:
+        yield from term.factors if isinstance(term, Product) else [term]
+
+
+def _is_worth_keeping(basis: Sum, inputs: Inputs, targets: Inputs) -> bool:
+    """Whether a design is small, and owes nothing to the rows but their levels."""
+    levels = sum(len(labels.order or labels.values) for labels in inputs.levels.values())
+    if inputs.width + targets.width + levels > LARGEST_KEPT:
+        return False
+    for factor in _factors(basis):
+        term = factor.term if isinstance(factor, On) else factor
+        if not (
+            type(term) in (Linear, Polynomial) or (type(term) is Levels and not term.contrasts)
+        ):
+            return False
+    return True
+
+
+@functools.lru_cache(maxsize=32)
+def _recent_design(
+    basis: Sum,
+    intercept: bool,
+    inputs: Inputs,
+    targets: Inputs,
+    absorbs: bool,
+    monomials: tuple[tuple[int, Multiple], ...] | None,
+    level_types: Hashable,
+) -> Design:
+    """Return such a design. A bootstrap or a simulation asks for the same one many times."""
+    widths = term_widths(basis, inputs, None)
+    by_input = None if monomials is None else dict(monomials)
+    design = Design(basis, intercept, inputs, targets, widths, None, absorbs, by_input)
+    design._check_has_columns()
+    return design
 
 
 class Method(NamedTuple):

@@ -92,7 +92,8 @@ class Request(NamedTuple):
         """Read the first rows, or the only ones.
 
         A formula's dot leaves out the ``reserved`` names. Only with ``relations`` may it absorb
-        factors, or each target have its own weights. Terms learn from the ``training`` rows, or from all.
+        factors, or each target have its own weights. Terms learn from the ``training`` rows, or
+        from all.
         """
         basis, intercept, formula = self.basis, self.intercept, None
         given = relations or Relations()

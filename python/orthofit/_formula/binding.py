@@ -192,8 +192,8 @@ class _Binder:
                 if not is_known and name != "_term":
                     raise ValueError(f"{label} calls {name!r}, which is not defined")
             elif part.form is Form.NAME and name not in columns:
-                # Q("name") can only be a column.
-                if not is_known or part.text != name:
+                is_quoted = part.text != name
+                if is_quoted or not is_known:
                     raise unknown_column(sources[name], list(self.columns))
         return Variable(label, code.source, tuple(columns.items()))
 

@@ -167,7 +167,8 @@ class Pass:
         return gaps
 
     def _reach_of_operands(self, operands: Sequence[Value]) -> Reach:
-        """Return the reach of values that are paired row by row, of which some may be the caller's."""
+        """Return the reach of values that are paired row by row, of which some may be
+        the caller's."""
         reach = _reach_of(operands)
         for value in operands:
             if not value.reads_rows and (length_of(value.data) or 0) > 1:
@@ -324,7 +325,8 @@ class Pass:
         if self.observed is not None:
             usable &= np.isin(np.arange(self.rows), self.observed, kind="table")
         if usable.any() and not usable.all():
-            # One NaN would make every centre NaN, and a row that is left out may be beyond the ends.
+            # One NaN would make every centre NaN, and a row that is left out may be beyond the
+            # ends.
             function(values[usable], *args[1:], _state=state, **kwargs)
             values[~usable] = values[usable.argmax()]
         return self._result(function(values, *args[1:], _state=state, **kwargs), part, gaps, reach)

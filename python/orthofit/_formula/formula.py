@@ -232,7 +232,10 @@ def _coded(
 
 
 def _distinct(terms: list[list[Factor]]) -> list[Factor]:
-    """Return each factor once. A variable that some basis takes as numbers is numbers everywhere."""
+    """Return each factor once.
+
+    A variable that some basis takes as numbers is numbers everywhere.
+    """
     factors = {factor.label: factor for term in terms for factor in term}.values()
     numbers = {
         dataclasses.replace(factor.variable, is_labels=None): factor.variable

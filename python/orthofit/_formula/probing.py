@@ -1,4 +1,5 @@
-"""Tries a function of which nothing is known on a few rows, to see whether it looks at the others."""
+"""Tries a function of which nothing is known on a few rows, to see whether it looks at
+the others."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

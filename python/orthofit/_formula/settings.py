@@ -29,7 +29,8 @@ class Setting(Enum):
     WINDOWS = (
         _Ban(
             Reach.LEARNT,
-            f"learns from all the rows, so later rows would change an earlier window. {_GIVE_VALUES}",
+            f"learns from all the rows, so later rows would change an earlier window. "
+            f"{_GIVE_VALUES}",
         ),
         _Ban(
             Reach.LATER,

@@ -1,7 +1,8 @@
 """From the text of a formula to the factors of its terms. formulaic parses it.
 
 It parses a skeleton, in which each factor is a made-up name. So no column's name is read as syntax.
-Whatever the algebra of terms would silently give another meaning is refused, with a better spelling.
+Whatever the algebra of terms would silently give another meaning is refused, with a better
+spelling.
 """
 
 import functools
@@ -253,7 +254,10 @@ def _makes_products(power: Any) -> bool:
 
 
 def _has_stray_number(operand: Any, symbol: str) -> bool:
-    """Whether an operand of a product or a nesting is a number. A product may have the intercept."""
+    """Whether an operand of a product or a nesting is a number.
+
+    A product may have the intercept.
+    """
     return _is_number(operand) and (operand.token != "1" or symbol == "/")
 
 

@@ -63,7 +63,8 @@ class Learnt(NamedTuple):
     """What formulaic says of the columns of one of its transforms."""
     reach: Reach = Reach.ROW
     context: Mapping[str, Any] = {}
-    """What later evaluations need beside the columns: its plain parts, and the caller's functions."""
+    """What later evaluations need beside the columns: its plain parts, and the caller's
+    functions."""
     outside: frozenset[str] = frozenset()
     """Those of them that have a value for each row, and so are not to be stored."""
 
@@ -223,7 +224,8 @@ def _context_of(needed: Iterable[Part], done: Pass) -> dict[str, Any]:
 
 
 def _check_known(variable: Variable, tree: Part, context: Mapping[str, Any]) -> None:
-    """Refuse a variable that used one of the caller's arrays, which a stored model does not keep."""
+    """Refuse a variable that used one of the caller's arrays, which a stored model does
+    not keep."""
     known = context.keys() | dict(variable.columns).keys()
     for part in tree.walk(lambda part: part.text in context):
         if (

@@ -78,7 +78,7 @@ class Data:
             return None
         dtype = column.dtype
         is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.isnative
-        return np.asarray(column) if is_plain and column.ndim == 1 else None
+        return getattr(column, "values", column) if is_plain and column.ndim == 1 else None
 
     def rows_of(self, rows: Array, names: Sequence[str]) -> "Data":
         """Return some rows of some columns."""

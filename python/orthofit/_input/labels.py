@@ -17,6 +17,10 @@ _MOST_DIRECT = 1 << 16
 """Integers from zero up to this serve as their own codes."""
 
 
+_LONGEST_LISTED = 500
+"""Up to this many rows, a dict numbers text sooner than pandas can begin to."""
+
+
 class Coded:
     """A chunk of a column that holds ``values[code]``. Any other code is a missing value."""
 
@@ -132,7 +136,10 @@ def _of_array(column: Any) -> tuple[list[NDArray[Any]], Labels]:
             return found
         distinct, codes = np.unique(np.asarray(array), return_inverse=True)
         return [codes], Labels(distinct.tolist() if array.dtype.kind in "biuf" else list(distinct))
-    entries = array.tolist()
+    return _of_list(array.tolist())
+
+
+def _of_list(entries: list[Any]) -> tuple[list[NDArray[Any]], Labels]:
     code_of = {value: code for code, value in enumerate(dict.fromkeys(entries))}
     codes = np.fromiter(map(code_of.__getitem__, entries), np.int32, len(entries))
     return [codes], Labels(list(code_of), is_text=True)
@@ -147,6 +154,8 @@ def _of_pandas(column: Any) -> tuple[list[NDArray[Any]], Labels]:
         return [array.codes], Labels(categories, categories)
     if isinstance(column.dtype, np.dtype) and (found := _of_integers(np.asarray(column))):
         return found
+    if len(column) <= _LONGEST_LISTED and isinstance(column.dtype, pd.StringDtype):
+        return _of_list(np.asarray(column.array).tolist())
     # Left to itself, pandas makes room for every row to differ.
     codes, distinct = pd.factorize(column, size_hint=1024)
     return [codes], Labels(distinct.tolist(), is_text=True)

@@ -1,6 +1,7 @@
 """Turns a column of any type into numbers that the core reads, and says what they count."""
 
 import datetime
+import functools
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,12 @@ NULLS = ("NoneType", "NAType", "NaTType")
 
 
 def library_of(value: Any) -> str:
-    packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
+    return _library_of_type(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=256)
+def _library_of_type(kind: type) -> str:
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     return next(
         (name for name in ("pandas", "polars", "pyarrow", "astropy") if name in packages), ""
     )

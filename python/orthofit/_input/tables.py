@@ -279,7 +279,9 @@ def _read_column(column: Any, place: str) -> tuple[Chunks, str | None]:
     library = library_of(column)
     if library == "astropy" and hasattr(column, "datetime64"):
         column = column.utc.datetime64
-    if library in ("", "astropy") or (library == "pandas" and isinstance(column.dtype, np.dtype)):
+    if library == "pandas" and isinstance(column.dtype, np.dtype):
+        column, library = column.values, ""
+    if library in ("", "astropy"):
         values, unit = as_numbers(as_objects(column), place)
         return [values], unit
 

@@ -51,6 +51,7 @@ def misread_text(values: Sequence[Any]) -> str | None:
     if not is_mostly_numbers or (are_codes and not words):
         return None
     if words:
-        return f"is text that holds numbers but {listing(words, range(len(words)))}. Convert it to numbers"
+        others = listing(words, range(len(words)))
+        return f"is text that holds numbers but {others}. Convert it to numbers"
     example = next(text for text in numbers if not _CODE.fullmatch(text))
     return f"is text that holds numbers, such as {example!r}. Convert it to numbers"

@@ -333,7 +333,7 @@ def terms_of(basis: BasisLike | None) -> tuple[Term, ...]:
     return (Function(basis),)
 
 
-def term_widths(basis: Sum, inputs: Inputs, x: Table) -> tuple[int, ...]:
+def term_widths(basis: Sum, inputs: Inputs, x: Table | None) -> tuple[int, ...]:
     """Return the number of columns of each term, and refuse an absurd total."""
     return check_widths(basis, inputs, tuple(term._width(inputs, x) for term in basis.terms))
 

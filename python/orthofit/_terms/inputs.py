@@ -27,10 +27,13 @@ class Inputs:
     is_open: bool = False
     """More levels may come, so each has a column and none is the reference."""
 
+    def __hash__(self) -> int:
+        return hash((self.width, self.names))
+
     @classmethod
-    def of(cls, table: Table) -> "Inputs":
+    def of(cls, table: Table, is_open: bool = False) -> "Inputs":
         names = None if table.names is None else tuple(table.names)
-        return cls(table.width, table.is_vector, names, table.units, table.levels)
+        return cls(table.width, table.is_vector, names, table.units, table.levels, is_open)
 
     def part(self, columns: Sequence[int], is_vector: bool) -> "Inputs":
         """Return some of the columns, with the names that they have among all."""

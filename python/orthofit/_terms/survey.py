@@ -80,7 +80,8 @@ class Survey:
             values = list(itertools.compress(labels.values, occurs))
             if labels.is_text and j not in known and (problem := misread_text(values)):
                 raise ValueError(
-                    f"{place} {problem}; or, if these are levels, make it categorical or put it in C()"
+                    f"{place} {problem}; or, if these are levels, make it categorical or put it "
+                    f"in C()"
                 )
             own = Labels(_levels(values, place), labels.order and _levels(labels.order))
             found[j] = united(known.get(j, own), own, place)
