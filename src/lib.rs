@@ -1,6 +1,6 @@
 //! Fast, accurate linear least squares: the core of the `orthofit` Python package.
 //!
-//! Imports go one way: `bindings → model → solve → factor → design → kernel`, and from any of them
+//! Imports go one way: `bindings → model → solve → rank → factor → design → kernel`, and from any of them
 //! to the small modules at the top level. `docs/architecture.md` is the guide.
 
 #[cfg(feature = "python")]
@@ -16,6 +16,7 @@ pub mod matrix;
 pub mod model;
 pub mod parallel;
 pub mod random;
+pub mod rank;
 pub mod scalar;
 pub mod solve;
 #[cfg(test)]

@@ -52,7 +52,7 @@ pub fn run_with_progress<R: Send>(
 /// Calls `work`, and returns the names of the routes that it took on this thread.
 #[pyfunction]
 pub fn trace(work: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
-    let (outcome, routes) = crate::solve::plan::trace(|| work.call0());
+    let (outcome, routes) = crate::solve::dispatch::trace(|| work.call0());
     outcome.map(|_| routes)
 }
 

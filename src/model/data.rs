@@ -8,7 +8,8 @@ use crate::error::{Error, Result};
 use crate::kernel::{Tile, largest_magnitude};
 use crate::matrix::{Columns, Matrix, as_column_mut, check_room};
 use crate::parallel;
-use crate::solve::dummies::singletons;
+use crate::solve::iterative::effects::singletons;
+use crate::solve::plan::Shape;
 
 /// What to do with a row that holds NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,6 +57,14 @@ impl<'a> Data<'a> {
 
     pub fn rows(&self) -> usize {
         self.x.shape().0
+    }
+
+    /// The shape of a model with this `layout`, if all its targets have these rows.
+    pub fn shape(&self, layout: &Layout) -> Shape {
+        Shape {
+            intercepts: layout.free,
+            ..Shape::new(self.rows(), layout.columns(), self.targets.len())
+        }
     }
 
     /// Whether each of several targets has its own.

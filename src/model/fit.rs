@@ -2,39 +2,34 @@
 
 use crate::design::RowSet;
 use crate::error::{Error, Result};
-use crate::matrix::{Columns, tabulate, zeros};
 use crate::model::data::{Data, Missing};
-use crate::model::estimate::{Estimate, Fitter, effective_df, estimate, resolve};
+use crate::model::group::of_summary;
 use crate::model::many::targets;
-use crate::model::statistics::Observations;
+use crate::model::prepare::absorb;
 use crate::model::summary::{Summary, for_groups};
-use crate::model::{
-    Aliasing, Fitted, Group, Objective, Reductions, Spec, Statistics, Uncertainty, absorb, uneven,
-};
+use crate::model::{Fitted, Group, Reductions, Spec, uneven, unreduced};
 use crate::parallel::map_groups;
-use crate::scalar::{NOISE_FLOOR, norm};
-use crate::solve::rank::noise;
+use crate::solve::plan::{self, Problem, Route, Shape, Wanted};
+use crate::solve::{Objective, dispatch};
 
+/// Fits a model to its rows.
 pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted> {
-    let by_groups = |data: &Data<'_>| {
-        let each = |rows: Data<'_>| {
-            let no_rows = rows.with_rows(RowSet::Range(0..0));
-            uneven::sparing_other_targets(
-                &rows.targets,
-                |targets| of_observations(spec, &rows.of_model_targets(targets)),
-                |targets| of_observations(spec, &no_rows.of_model_targets(targets)),
-            )
-        };
-        let groups = for_groups(&spec.layout, data, missing, each)?;
-        Result::Ok(Vec::from_iter(groups.into_iter().flatten()))
-    };
-    let mut groups = match targets::fit(spec, data, missing) {
-        Ok(Some((groups, left))) if left.is_empty() => groups,
-        Ok(Some((groups, left))) => {
-            groups.into_iter().chain(by_groups(&data.of_targets(&left))?).collect()
+    let targets_share_rows = missing == Missing::Raise && !data.has_own_weights();
+    let problem = problem_of(spec, Shape { targets_share_rows, ..data.shape(&spec.layout) });
+    // One route takes targets with different rows together. The others take one group at a time.
+    let together = dispatch::try_each(plan::routes(&problem), |route| match route {
+        Route::Moments => targets::fit(spec, data, missing),
+        _ => Ok(None),
+    });
+    let mut groups = match together {
+        Ok(Some((mut groups, left_over))) => {
+            if !left_over.is_empty() {
+                groups.extend(by_groups(spec, &data.of_targets(&left_over), missing)?);
+            }
+            groups
         }
-        // The other way names the entry.
-        Ok(None) | Err(Error::NotFinite { .. }) => by_groups(data)?,
+        // The fit by groups meets the same NaN or inf, and says where it is.
+        Ok(None) | Err(Error::NotFinite { .. }) => by_groups(spec, data, missing)?,
         Err(other) => return Err(other),
     };
     uneven::require_some_target(&groups)?;
@@ -44,16 +39,58 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
     Ok(Fitted::new(spec.layout.clone(), groups))
 }
 
+fn problem_of(spec: &Spec, shape: Shape) -> Problem<'_> {
+    let wanted = if spec.covariance.is_some() { Wanted::Statistics } else { Wanted::Coefficients };
+    Problem::new(shape, &spec.objective, wanted)
+}
+
+/// Fits each group of targets that share their observations.
+fn by_groups(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<Group>> {
+    let fit_group = |rows: Data<'_>| {
+        uneven::sparing_other_targets(
+            &rows.targets,
+            |targets| of_observations(spec, &rows.of_model_targets(targets)),
+            |targets| {
+                of_observations(
+                    spec,
+                    &rows.of_model_targets(targets).with_rows(RowSet::Range(0..0)),
+                )
+            },
+        )
+    };
+    Ok(for_groups(&spec.layout, data, missing, fit_group)?.into_iter().flatten().collect())
+}
+
 /// Fits targets that share these rows, which are all observations.
 fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Group> {
-    // Whitened rows are not at hand for refinement.
-    let ordinary = |spec: &Spec, summary: &Summary, rows: &Data<'_>| {
-        of_group(spec, summary, rows.structure.covariance.is_none().then_some(rows))
-    };
-    match rows.structure.absorb {
-        Some(_) => absorb::fit(spec, rows, ordinary),
-        None => ordinary(spec, &Summary::of(&spec.layout, rows)?, rows),
+    if rows.structure.absorb.is_some() {
+        return absorb::fit(spec, rows);
     }
+    let by_triangle = || {
+        let summary = Summary::of(&spec.layout, rows)?;
+        // Whitened rows are not at hand for refinement.
+        let refinable = if rows.structure.covariance.is_none() { Some(rows) } else { None };
+        of_summary(spec, &summary, refinable)
+    };
+    by_route(spec, &Reductions::default(), rows, |group| group, by_triangle)
+}
+
+/// Sends rows down the first route that takes them. That is either one which needs no triangle, whose
+/// fit is passed through `wrap`, or else `by_triangle`.
+fn by_route<R>(
+    spec: &Spec,
+    known: &Reductions,
+    rows: &Data<'_>,
+    wrap: impl Fn(Group) -> R,
+    by_triangle: impl Fn() -> Result<R>,
+) -> Result<R> {
+    let problem = problem_of(spec, rows.shape(&spec.layout));
+    dispatch::follow(plan::routes(&problem), |route| match route {
+        Route::Rows => Ok(unreduced::lasso(spec, known, rows)?.map(&wrap)),
+        Route::RowSpace => Ok(unreduced::in_row_space(spec, known, rows)?.map(&wrap)),
+        Route::Triangle => by_triangle().map(Some),
+        Route::Batch | Route::Moments | Route::Square => Ok(None),
+    })
 }
 
 /// Where the gaps of some targets cost them rank, makes NaN the coefficients that they cannot identify.
@@ -90,43 +127,40 @@ pub fn of_reductions(
     data: Option<&Data<'_>>,
     targets: Option<&[usize]>,
 ) -> Result<Fitted> {
-    let Spec { layout, objective, covariance, .. } = spec;
-    let l2 = objective.uniform_l2(layout.free).filter(|_| covariance.is_none());
-    if let (Some(l2), Some(data)) = (l2, data)
-        && let Some(space) = known.row_space(layout, Some(data))?
-    {
-        let data = data.of_targets(targets.unwrap_or(&data.targets));
-        if let Some(coef) = space.solve(&data, l2)? {
-            let rank = if l2 > 0.0 { layout.columns() } else { data.rows() };
-            let (statistics, rows) = (vec![Statistics::UNKNOWN; coef.ncols()], data.rows());
-            let group = Group {
-                targets: data.targets,
-                rows,
-                rank,
-                internal: coef.clone(),
-                coef,
-                statistics,
-                spreads: vec![f64::NAN; layout.columns()],
-                ..Group::default()
-            };
-            return Ok(Fitted::new(layout.clone(), vec![group]));
+    let by_triangle = || of_summaries(spec, known, data, targets);
+    let groups = match data {
+        Some(data) => {
+            let rows = data.of_targets(targets.unwrap_or(&data.targets));
+            by_route(spec, known, &rows, |group| vec![group], by_triangle)?
         }
-    }
+        None => by_triangle()?,
+    };
+    Ok(Fitted::new(spec.layout.clone(), groups))
+}
+
+/// The groups of [`of_reductions`], from the summaries of the rows.
+fn of_summaries(
+    spec: &Spec,
+    known: &Reductions,
+    data: Option<&Data<'_>>,
+    targets: Option<&[usize]>,
+) -> Result<Vec<Group>> {
+    let layout = &*spec.layout;
     let summaries = known.summaries(layout, data)?;
     let data = data.map(Data::observations).transpose()?;
     let fit = |summary: &Summary, wanted: &[usize]| {
         let rows = data.as_ref().map(|data| data.of_targets(wanted));
         if wanted == summary.targets {
-            of_group(spec, summary, rows.as_ref())
+            of_summary(spec, summary, rows.as_ref())
         } else {
-            of_group(spec, &summary.of_targets(wanted)?, rows.as_ref())
+            of_summary(spec, &summary.of_targets(wanted)?, rows.as_ref())
         }
     };
     let each = |summary: &Summary| {
         uneven::sparing_other_targets(
             targets.unwrap_or(&summary.targets),
             |wanted| fit(summary, wanted),
-            |wanted| of_group(spec, &Summary { rows: 0, ..summary.of_targets(wanted)? }, None),
+            |wanted| of_summary(spec, &Summary { rows: 0, ..summary.of_targets(wanted)? }, None),
         )
     };
     let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), each)?;
@@ -134,86 +168,5 @@ pub fn of_reductions(
     uneven::require_some_target(&groups)?;
     // A stream keeps nothing of the rows that no target has, so the best group shows the design's rank.
     blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), &mut groups);
-    Ok(Fitted::new(layout.clone(), groups))
-}
-
-/// With no observations, every number is NaN.
-pub(super) fn of_group(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<Group> {
-    let (layout, mut column_edf, mut aliasing) = (&*spec.layout, Vec::new(), None);
-    let ((n, k), mut uncertainty) = ((layout.columns(), summary.targets.len()), None);
-    let (kind, mut statistics) =
-        (spec.covariance.filter(|_| spec.objective.is_plain()), vec![Statistics::UNKNOWN; k]);
-    let mut spreads = vec![f64::NAN; n];
-    let found = if summary.rows == 0 {
-        let stderr = tabulate(n, k, |_, _| f64::NAN)?;
-        let found = Estimate::on_plain_columns(stderr.clone(), Vec::new(), 0);
-        let (roots, scales) = (vec![zeros(n, 0)?.into()], vec![f64::NAN; k]);
-        uncertainty = kind.map(|_| Uncertainty { roots, scales, stderr, ..Uncertainty::default() });
-        found
-    } else {
-        uneven::check(&spec.objective, spec.covariance, summary)?;
-        let mut fitter = Fitter::new(layout, summary, data)?;
-        if spec.drops_null_components {
-            fitter.drop_columns(&summary.null_components(layout));
-        }
-        let objective;
-        (objective, column_edf) = resolve(&fitter, &spec.objective)?;
-        let found = estimate(&fitter, &objective)?;
-        if spec.covariance.is_some() {
-            let explains_all = objective.is_plain() && found.rank == n;
-            for (target, edf) in effective_df(&fitter, &objective, &found)?.into_iter().enumerate()
-            {
-                statistics[target] = Statistics::new(
-                    Observations::of(summary, target),
-                    found.residual_norm[target],
-                    edf,
-                    explains_all,
-                );
-            }
-        }
-        if let Some(kind) = kind {
-            uncertainty =
-                Some(Uncertainty::of(&fitter, &found, kind, &objective.l2, &mut statistics)?);
-            spreads = summary.spreads(layout);
-        }
-        let may_have_gaps = spec.covariance.is_some()
-            && data.is_none_or(|data| !matches!(data.x.rows(), RowSet::Range(_)));
-        let has_intervals = uncertainty.as_ref().is_some_and(|known| known.df > 0.0);
-        if let Some((triangle, inverse)) = &found.factors
-            && (has_intervals || may_have_gaps || layout.codings().next().is_some())
-        {
-            aliasing = Aliasing::of(triangle, inverse, summary.rows, summary.weight)?;
-        }
-        found
-    };
-    let Estimate { coef, domains, internal, rank, aliased, noise, iterations, factors, .. } = found;
-    let is_constant = |&j: &usize| {
-        let column = factors
-            .as_ref()
-            .filter(|_| layout.free > 0 && j > 0)
-            .map(|(triangle, _)| triangle.data.col(j));
-        column.is_some_and(|column| norm(&column[1..]) < NOISE_FLOOR * column[0].abs())
-    };
-    let dropped =
-        factors.as_ref().map_or(0.0, |(_, inverse)| inverse.extremes.smallest - inverse.gap);
-    Ok(Group {
-        targets: summary.targets.clone(),
-        rows: summary.rows,
-        constant: aliased.iter().copied().filter(is_constant).collect(),
-        is_approximate: dropped > NOISE_FLOOR * noise::level(summary.rows, n, false),
-        rank,
-        coef,
-        aliased,
-        noise,
-        statistics,
-        iterations,
-        domains,
-        internal,
-        uncertainty,
-        aliasing,
-        column_edf,
-        spreads,
-        effects: None,
-        refused_task: None,
-    })
+    Ok(groups)
 }

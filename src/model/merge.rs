@@ -7,13 +7,13 @@ use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::Triangle;
 use crate::matrix::Columns;
-use crate::model::domains;
+use crate::model::prepare::domains;
 use crate::model::reduce::largest_origin;
 use crate::model::summary::{Summary, are_even};
 use crate::model::uneven::LOST;
 use crate::parallel::map_groups;
 use crate::scalar::{exponent_of, norm, power_of_two};
-use crate::solve::routes::triangle::at_full_rank;
+use crate::solve::dense::triangle::at_full_rank;
 
 /// The summaries of the rows of both lists, which cover the same targets.
 pub fn merge_groups(

@@ -1,32 +1,29 @@
 //! Models: a [`Spec`] and rows go in, and a [`Fitted`] comes out.
+//!
+//! [`prepare`] makes the rows ready, `estimate` finds the coefficients, and [`infer`] their errors.
 
-mod absorb;
-mod covariance;
 pub mod data;
-mod domains;
 mod estimate;
 pub mod fit;
 mod fitted;
-pub mod hypotheses;
-pub mod influence;
+mod group;
+pub mod infer;
 pub mod many;
 pub mod merge;
-pub mod observed;
 pub mod predict;
+pub mod prepare;
 mod reduce;
 mod reductions;
 pub mod selection;
 pub mod series;
 mod spec;
-mod statistics;
 pub mod summary;
 mod uneven;
-mod whitening;
-mod wide;
+mod unreduced;
 
-pub use absorb::{Effect, FixedEffects};
-pub use covariance::{Aliasing, Root, Uncertainty};
 pub use fitted::{Fitted, Group};
+pub use infer::covariance::{Aliasing, Root, Uncertainty};
+pub use infer::statistics::Statistics;
+pub use prepare::absorb::{Effect, FixedEffects};
 pub use reductions::Reductions;
-pub use spec::{Covariance, Loss, Objective, Spec};
-pub use statistics::Statistics;
+pub use spec::{Covariance, Spec};

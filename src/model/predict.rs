@@ -5,8 +5,8 @@ use crate::error::Result;
 use crate::factor::triangle::SAFE_SQUARES;
 use crate::kernel::{Tile, largest_magnitude};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, zeros};
-use crate::model::Loss;
 use crate::scalar::norm;
+use crate::solve::Loss;
 
 /// `design * coef`.
 pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> {

@@ -6,14 +6,15 @@ use crate::design::{
     fold_rows,
 };
 use crate::error::{Error, Result};
-use crate::factor::sparse::{self, Condensed};
+use crate::factor::sparse::Condensed;
 use crate::factor::strata::{self, RowSize};
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, View};
 use crate::model::data::Data;
-use crate::model::whitening::Whitening;
-use crate::solve::rank::noise;
-use crate::solve::{Method, plan};
+use crate::model::prepare::whitening::Whitening;
+use crate::rank::noise;
+use crate::solve::Method;
+use crate::solve::reduction::{reduce, reduce_sparse};
 
 /// The largest origin that `domains` take off a linear model's inputs.
 pub fn largest_origin(domains: &[Domain]) -> f64 {
@@ -33,7 +34,7 @@ pub fn reduce_design(
     if let Some(whitening) = whitening {
         let (rows, n) = (whitening.apply(system.to_matrix()?)?, layout.columns());
         let [a, b] = [rows.columns(0, n), rows.columns_range(n..)].map(Strided::from);
-        let mut triangle = plan::reduce(&System::new(&a, &b, None), Method::Auto, true)?;
+        let mut triangle = reduce(&System::new(&a, &b, None), Method::Auto, true)?;
         measure_noise(&mut triangle, layout, domains, &data.x, whitening.weight_sums()?.0.sqrt())?;
         return Ok((triangle, None));
     }
@@ -41,7 +42,7 @@ pub fn reduce_design(
     let (mut triangle, condensed) = match reduce_sparse(&compact, &y, system.weights)? {
         Some((triangle, condensed)) => (triangle, Some(condensed)),
         None => (
-            plan::reduce(&system, Method::Auto, true).map_err(|error| match error {
+            reduce(&system, Method::Auto, true).map_err(|error| match error {
                 Error::NotFinite { row, column, .. } => {
                     Error::NotFinite { input: "the basis", row: data.x.rows().row(row), column }
                 }
@@ -65,18 +66,6 @@ pub fn reduce_design(
     let condensed = condensed.filter(|_| triangle.graded.is_none());
     measure_noise(&mut triangle, layout, domains, &data.x, system.norm_of_ones())?;
     Ok((triangle, condensed))
-}
-
-/// `None` if that is not the way, or it declines.
-pub fn reduce_sparse(
-    design: &Compact<'_>,
-    y: &dyn Rows<f64>,
-    weights: Option<Weights<'_>>,
-) -> Result<Option<(Triangle<f64>, Condensed)>> {
-    if !plan::is_sparse(design, y.shape().1) {
-        return Ok(None);
-    }
-    Ok(sparse::reduce(design, y, weights)?.inspect(|_| plan::note(&format_args!("Sparse"))))
 }
 
 /// Gives the triangle of a design the noise that the rounding of its inputs `x` causes.

@@ -1,5 +1,5 @@
-//! What has been worked out from one set of rows, each part when a route first needs it. Wide rows
-//! may never be summarised, since their triangle is as large as they are.
+//! What one set of rows has been reduced to. Each reduction is made when a route first needs it, so
+//! wide rows may never be summarised, which matters since their triangle is as large as they are.
 
 use std::sync::OnceLock;
 
@@ -7,18 +7,27 @@ use crate::design::Layout;
 use crate::error::{Error, Result};
 use crate::model::data::{Data, Missing};
 use crate::model::summary::{Summary, summarize};
-use crate::model::wide::RowSpace;
+use crate::solve::dense::centred_rows::CentredRows;
+use crate::solve::dense::row_space::RowSpace;
+use crate::solve::plan::Wanted;
 
-/// Wherever a method takes `data`, that is those rows, and a missing value in them is an error.
+/// Wherever a method takes `data`, that is the rows behind the reductions, and a missing value in them
+/// is an error.
 #[derive(Default)]
 pub struct Reductions {
+    /// A summary for each group of targets that share their observations.
     pub summaries: OnceLock<Vec<Summary>>,
+    /// It holds `None` once the rows are known not to suit that route.
     pub row_space: OnceLock<Option<RowSpace>>,
 }
 
-/// Threads that race each do the work, so that none waits on a lock that a fork could leave held.
+/// The value of `cell`, which is made if there is none. Threads that race each do the work, so that
+/// none waits on a lock that a fork could leave held.
 fn once<V>(cell: &OnceLock<V>, make: impl FnOnce() -> Result<V>) -> Result<&V> {
-    cell.get().map_or_else(|| make().map(|made| cell.get_or_init(|| made)), Ok)
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
 }
 
 impl From<Vec<Summary>> for Reductions {
@@ -29,10 +38,9 @@ impl From<Vec<Summary>> for Reductions {
 
 impl Reductions {
     pub fn summaries(&self, layout: &Layout, data: Option<&Data<'_>>) -> Result<&[Summary]> {
-        let make = || {
-            let data =
-                data.ok_or_else(|| Error::Invalid("the rows have not been summarised".into()))?;
-            summarize(layout, data, Missing::Raise, |_, summary| Ok(summary))
+        let make = || match data {
+            Some(data) => summarize(layout, data, Missing::Raise, |_, summary| Ok(summary)),
+            None => Err(Error::Invalid("the rows have not been summarised".into())),
         };
         once(&self.summaries, make).map(Vec::as_slice)
     }
@@ -45,16 +53,50 @@ impl Reductions {
         }
     }
 
-    pub fn row_space(&self, layout: &Layout, data: Option<&Data<'_>>) -> Result<Option<&RowSpace>> {
-        let Some(data) = data else { return Ok(None) };
-        once(&self.row_space, || RowSpace::of(layout, data, false)).map(Option::as_ref)
+    /// The factored rows for [`Route::RowSpace`](crate::solve::plan::Route), unless it declines them.
+    pub fn row_space(
+        &self,
+        layout: &Layout,
+        data: &Data<'_>,
+        wanted: Wanted,
+    ) -> Result<Option<&RowSpace>> {
+        let factor = || {
+            if !are_plain_inputs(layout, data) {
+                return Ok(None);
+            }
+            let precision = data.x.type_precisions().into_iter().fold(0.0, f64::max);
+            let weights = data.weights_or_ones()?.data.into();
+            RowSpace::new(&data.x, precision, weights, layout.free > 0, wanted)
+        };
+        once(&self.row_space, factor).map(Option::as_ref)
     }
 
-    /// Those of the weighted plain columns: about their means, if there is an intercept.
+    /// The centred rows for [`Route::Rows`](crate::solve::plan::Route), unless it declines them or they
+    /// have been summarised already. They are as large as the data, and so are not kept.
+    pub fn centred_rows(&self, layout: &Layout, data: &Data<'_>) -> Result<Option<CentredRows>> {
+        if self.summaries.get().is_some() || !are_plain_inputs(layout, data) {
+            return Ok(None);
+        }
+        let weights = data.weights_or_ones()?;
+        CentredRows::new(
+            &data.x,
+            &data.x.precisions()?,
+            &data.y,
+            weights.as_slice(),
+            layout.free > 0,
+        )
+    }
+
+    /// The singular values of the weighted plain columns: about their means, if there is an intercept.
     pub fn singular_values(&self, layout: &Layout) -> Result<Vec<f64>> {
-        match self.row_space.get().filter(|_| self.summaries.get().is_none()) {
-            Some(Some(space)) => space.singular_values(layout.inputs),
+        match (self.summaries.get(), self.row_space.get()) {
+            (None, Some(Some(space))) => space.singular_values(layout.inputs),
             _ => self.only(layout, None)?.singular_values(layout),
         }
     }
+}
+
+/// Whether the model's columns are its inputs as they stand, and its rows need no more than one weight each.
+fn are_plain_inputs(layout: &Layout, data: &Data<'_>) -> bool {
+    layout.is_linear() && data.structure.covariance.is_none() && !data.has_own_weights()
 }

@@ -13,14 +13,14 @@ use crate::factor::triangle::Triangle;
 use crate::factor::{Graded, svd};
 use crate::matrix::{Columns, check_room, tabulate};
 use crate::model::data::{Data, Missing};
-use crate::model::domains;
+use crate::model::prepare::domains;
+use crate::model::prepare::whitening::Whitening;
 use crate::model::reduce::{add_noise, reduce_design, weight_sums};
 use crate::model::uneven::{LOST, lopsided_columns};
-use crate::model::whitening::Whitening;
 use crate::parallel::map_groups;
+use crate::rank::{noise, residues};
 use crate::scalar::{EPS, norm};
-use crate::solve::rank::{noise, residues};
-use crate::solve::routes::triangle::at_full_rank;
+use crate::solve::dense::triangle::at_full_rank;
 
 /// A triangle that is converted from domains this ill conditioned may have lost what plain columns
 /// would keep, as when a few rows in a corner of the range carry all the weight.

@@ -5,9 +5,10 @@ use crate::design::{Rows, fold_rows};
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, View};
 use crate::model::summary::Summary;
-use crate::model::{Covariance, Group, Loss, Objective};
+use crate::model::{Covariance, Group};
 use crate::scalar::largest_part;
 use crate::solve::uneven::{Cause, Task, depth_of_design, depth_with_target};
+use crate::solve::{Loss, Objective};
 
 /// A number is lost beside one that it is this share of, whose rounding leaves it five digits.
 pub const LOST: f64 = 1e-11;
@@ -39,17 +40,21 @@ pub fn lopsided_columns(source: &dyn Rows<f64>) -> Result<Vec<bool>> {
 }
 
 /// The task of a fit that has a limit on its rows, if it is more than least squares or a ridge.
-fn task_of(objective: &Objective, covariance: Option<Covariance>, columns: usize) -> Option<Task> {
+fn task_of(
+    objective: &Objective<'_>,
+    covariance: Option<Covariance>,
+    columns: usize,
+) -> Option<Task> {
     if objective.loss != Loss::Squared {
         Some(Task::AbsoluteLoss)
     } else if objective.l1.is_some() {
         Some(Task::Lasso(columns))
-    } else if objective.bounds.is_some() {
+    } else if objective.constraints.is_some() {
         Some(Task::Constraints)
-    } else if matches!(covariance, None | Some(Covariance::Classical | Covariance::Known)) {
-        None
-    } else {
+    } else if covariance.is_some_and(Covariance::is_sandwich) {
         Some(Task::RobustErrors)
+    } else {
+        None
     }
 }
 
@@ -83,7 +88,7 @@ pub fn is_too_deep(task: Task, summary: &Summary, place: usize) -> bool {
 
 /// Refuses a fit for which the rows of the design, or those of some targets, are too uneven.
 pub fn check(
-    objective: &Objective,
+    objective: &Objective<'_>,
     covariance: Option<Covariance>,
     summary: &Summary,
 ) -> Result<()> {

@@ -1,72 +1,47 @@
 //! `lstsq` and `solve` for one matrix.
 
+use std::sync::Arc;
+
 use crate::design::precision::precisions_of_values;
 use crate::design::{Concatenated, Dtype, Masked, Rows, Strided, System, Weights};
 use crate::error::{Error, Result};
 use crate::factor::strata::{self, RowSize};
 use crate::factor::triangle::Triangle;
 use crate::matrix::{as_column, check_room, zeros};
+use crate::rank::cutoff::{Spectrum, Threshold};
+use crate::rank::{noise, residues};
 use crate::scalar::Scalar;
-use crate::solve::constrained::{Constraints, Field};
+use crate::solve::constrained::Field;
+use crate::solve::constraints::Constraints;
+use crate::solve::dense::triangle::{invert_unscaled, solve_reduced};
+use crate::solve::dense::{row_space, square};
+use crate::solve::finish::Inverted;
 use crate::solve::penalty::gcv;
-use crate::solve::penalty::operator::{Operator, residuals};
-use crate::solve::plan::{self, Problem, Purpose, Route};
-use crate::solve::rank::cutoff::{Spectrum, Threshold};
-use crate::solve::rank::{noise, residues};
-use crate::solve::reduced::Reduced;
-use crate::solve::routes::triangle::{invert_unscaled, solve_reduced};
-use crate::solve::routes::{square, wide};
+use crate::solve::penalty::operator::residuals;
+use crate::solve::plan::{self, Conditioning, Problem, Purpose, Route, Shape, Solver, Wanted};
+use crate::solve::reduction::{reduce, reduce_for};
 use crate::solve::uneven::{self, Cause, Task};
-use crate::solve::{Method, Options, Penalty, Solution};
+use crate::solve::{Method, Objective, Options, Penalty, PenaltyOperator, Solution, dispatch};
 
-/// The keyword arguments of [`solve`].
+/// The keywords of [`solve`] that say how to solve, and not what to minimise.
 #[derive(Clone, Copy)]
 pub struct Settings<'a> {
-    pub weights: Option<&'a dyn Rows<f64>>,
-    pub l2: &'a Penalty,
+    /// A cut-off for the singular values of the columns at unit length, in place of the noise rule.
     pub rcond: Option<f64>,
     pub method: Method,
     pub refine: bool,
-    /// The [precision](Dtype::precision) of each column, if not that of the array.
+    /// The [precision](Dtype::precision) of each column, or an empty slice for that of the array.
     pub precisions: &'a [f64],
-    /// A penalty beside `l2`.
-    pub operator: Option<Operator<'a>>,
-    pub constraints: Option<&'a Constraints>,
 }
 
 impl Default for Settings<'_> {
     fn default() -> Self {
-        Self {
-            weights: None,
-            l2: &Penalty::None,
-            rcond: None,
-            method: Method::Auto,
-            refine: true,
-            precisions: &[],
-            operator: None,
-            constraints: None,
-        }
+        Self { rcond: None, method: Method::Auto, refine: true, precisions: &[] }
     }
 }
 
 impl Settings<'_> {
-    /// The problem of `m` rows, `n` columns and `k` right-hand sides.
-    #[inline]
-    pub(super) fn problem(&self, (m, n): (usize, usize), k: usize) -> Problem {
-        let (method, has_l2) = (self.method, self.l2.is_some());
-        Problem {
-            rows: m,
-            columns: n,
-            targets: k,
-            method,
-            has_l2,
-            is_array: true,
-            has_constraints: self.constraints.is_some(),
-            has_operator: self.operator.is_some(),
-            ..Problem::default()
-        }
-    }
-
+    /// The options for a matrix of the type `a` and right-hand sides of the type `b`.
     pub(super) fn options(&self, a: Dtype, b: Dtype) -> Result<Options> {
         if let Some(ratio) = self.rcond.filter(|ratio| !(0.0..f64::INFINITY).contains(ratio)) {
             return Err(Error::Invalid(format!(
@@ -120,168 +95,243 @@ pub fn lstsq_at<T: Scalar>(
     let ((m, n), k) = (a.shape(), b.shape().1);
     check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
     let options = lstsq_options((m, n), a.dtype(), b.dtype(), threshold);
-    let (system, mut known) = (System::new(&a, &b, None), None);
-    plan::follow(
-        &Problem { needs_values: true, ..Settings::default().problem((m, n), k) },
-        |route| {
-            match route {
-                Route::Wide => return wide::unscaled(a, b, &options),
-                Route::Square => return square::unscaled(&system, &options, &mut known),
-                Route::Triangle => {}
-                _ => return Ok(None),
-            }
-            let mut triangle = plan::reduce_for(Purpose::Refining, &system, Method::Auto, false)?;
-            let spectrum = known
-                .take()
-                .map_or_else(|| Spectrum::deflating(&mut triangle, options.threshold), Ok)?;
-            let ((inverse, y), lost) =
-                invert_unscaled(&triangle, &spectrum, &a, options.threshold)?;
-            let solution = Reduced::of(&triangle, Some(&system)).finish(&inverse, y, &options)?;
-            Ok(Some(Solution { singular_values: spectrum.into_values(), lost, ..solution }))
-        },
-    )
+    let system = System::new(&a, &b, None);
+    let objective = Objective::default();
+    let problem = Problem::new(Shape::new(m, n, k), &objective, Wanted::SingularValues);
+    // A route that declines may have found the singular values already.
+    let mut known_spectrum = None;
+    dispatch::follow(plan::routes(&problem), |route| match route {
+        Route::RowSpace => row_space::arrays::unscaled(a, b, &options),
+        Route::Square => square::unscaled(&system, &options, &mut known_spectrum),
+        Route::Triangle => lstsq_by_triangle(&system, &options, known_spectrum.take()).map(Some),
+        Route::Batch | Route::Moments | Route::Rows => Ok(None),
+    })
 }
 
-/// The shortest `x` that minimises `sum(weights * |a x - b|²) + sum(l2 * |x|²)`, with rank judged by
-/// [`noise`]. `T` must be complex if `a` or `b` is.
+#[inline]
+fn lstsq_by_triangle<T: Scalar>(
+    system: &System<'_, T>,
+    options: &Options,
+    known_spectrum: Option<Spectrum>,
+) -> Result<Solution<T>> {
+    let mut triangle = reduce_for(Purpose::Refining, system, Method::Auto, false)?;
+    let spectrum = match known_spectrum {
+        Some(spectrum) => spectrum,
+        None => Spectrum::deflating(&mut triangle, options.threshold)?,
+    };
+    let ((inverse, y), lost) = invert_unscaled(&triangle, &spectrum, system.a, options.threshold)?;
+    let solution = Inverted::new(&triangle, Some(system), &inverse).finish(y, options)?;
+    Ok(Solution { singular_values: spectrum.into_values(), lost, ..solution })
+}
+
+/// [`solve`] with no weights, penalty or constraint, and with the default settings.
+pub fn least_squares(a: Strided<'_>, b: Strided<'_>) -> Result<Solution<f64>> {
+    solve(a, b, None, &Objective::default(), &Settings::default())
+}
+
+/// The minimum-norm `x` that minimises the objective for the residuals `a x - b`, with the rank judged
+/// by the [`noise`] rule. The loss must be squared, with no `l1`. `T` must be complex if `a` or `b` is.
 #[inline]
 pub fn solve<T: Field>(
     a: Strided<'_>,
     b: Strided<'_>,
+    weights: Option<&dyn Rows<f64>>,
+    objective: &Objective<'_>,
     settings: &Settings<'_>,
 ) -> Result<Solution<T>> {
-    solve_rows((&a, a.dtype()), Some(a), b, settings)
+    solve_rows(
+        Source { rows: &a, dtype: a.dtype(), array: Some(a) },
+        b,
+        weights,
+        objective,
+        settings,
+    )
 }
 
-/// The same for any source of rows, which may be an `array`.
+/// The matrix of a problem.
+#[derive(Clone, Copy)]
+pub struct Source<'a, T> {
+    pub rows: &'a dyn Rows<T>,
+    /// The type that the user gave its entries in.
+    pub dtype: Dtype,
+    /// The same matrix as an array, if it is one.
+    pub array: Option<Strided<'a>>,
+}
+
+/// [`solve`] for any source of rows.
 pub fn solve_rows<T: Field>(
-    (a, dtype): (&dyn Rows<T>, Dtype),
-    array: Option<Strided<'_>>,
+    a: Source<'_, T>,
     b: Strided<'_>,
+    given_weights: Option<&dyn Rows<f64>>,
+    objective: &Objective<'_>,
     settings: &Settings<'_>,
 ) -> Result<Solution<T>> {
-    let ((m, n), k) = (a.shape(), b.shape().1);
-    let options = settings.options(dtype, b.dtype())?;
+    let (m, n) = a.rows.shape();
+    let k = b.shape().1;
+    let options = settings.options(a.dtype, b.dtype())?;
     check_room::<T>(n.max(1), m.min(n).saturating_add(k))?;
-    let weights = settings.weights.map(Weights::new).transpose()?;
-    let attempt = |system: &System<'_, T>, arrays| match settings.operator {
-        Some(operator) => with_operator(system, operator, settings, &options),
-        None => solve_system(system, arrays, dtype, settings, &options),
+    let weights = given_weights.map(Weights::new).transpose()?;
+    let problem = Problem {
+        method: settings.method,
+        ..Problem::new(Shape::new(m, n, k), objective, Wanted::ErrorBounds)
     };
-    match (attempt(&System::new(a, &b, weights), array.map(|a| (a, b))), weights) {
-        (Err(Error::NotFinite { .. }), Some(weights)) if weights.positive < m => {
-            let [left, right] = [a, &b].map(|source| Masked { source, weights });
-            attempt(&System::new(&left, &right, Some(weights)), None)
+    let by_triangle = |system: &System<'_, T>| match objective.operator {
+        Some(operator) => {
+            with_operator(system, given_weights, operator, &problem, settings, &options)
         }
-        (found, _) => found,
+        None => solve_by_triangle(system, a.dtype, &problem, settings, &options),
+    };
+    let outcome = dispatch::follow(plan::routes(&problem), |route| match (route, a.array) {
+        (Route::RowSpace, Some(array)) if objective.l2.is_some() => {
+            row_space::arrays::ridge(array, b, given_weights, objective.l2.of(0), &options)
+        }
+        (Route::RowSpace, Some(array)) => {
+            row_space::arrays::on_unit_columns(array, b, weights, &options)
+        }
+        (Route::Triangle, _) => by_triangle(&System::new(a.rows, &b, weights)).map(Some),
+        _ => Ok(None),
+    });
+    match (outcome, weights) {
+        // A row of weight 0 may hold anything.
+        (Err(Error::NotFinite { .. }), Some(weights)) if weights.positive < m => {
+            let [left, right] = [a.rows, &b].map(|source| Masked { source, weights });
+            by_triangle(&System::new(&left, &right, Some(weights)))
+        }
+        (outcome, _) => outcome,
     }
 }
 
+/// Solves with the rows of a penalty operator below those of `system`, and with zeros as their targets.
 fn with_operator<T: Field>(
     system: &System<'_, T>,
-    Operator { rows, weights }: Operator<'_>,
-    settings: &Settings<'_>,
-    options: &Options,
-) -> Result<Solution<T>> {
-    let ((m, n, k), count) = (system.shape(), rows.shape().0);
-    let solve = |b: &dyn Rows<T>, l2: Strided<'_>, constraints: Option<&Constraints>| {
-        let (ones, zeros) =
-            (Strided::constant(&1.0, m, 1), Strided::constant(&0.0, count, b.shape().1));
-        let weights = Concatenated(settings.weights.unwrap_or(&ones), &l2);
-        let (left, right) = (Concatenated(system.a, &rows), Concatenated(b, &zeros));
-        let stacked = System::new(&left, &right, Some(Weights::new(&weights)?));
-        // The operator is exact, and may outweigh any noise in the data.
-        let settings = Settings { precisions: &[], constraints, ..*settings };
-        let found = solve_system(&stacked, None, Dtype::F64, &settings, options)?;
-        Ok(Solution { residuals: residuals(&System { b, ..*system }, &found.x)?, ..found })
-    };
-    if let Some(weights) = weights {
-        return solve(system.b, as_column(weights).into(), settings.constraints);
-    }
-    let nothing = Strided::constant(&0.0, count, k);
-    let [data, rough] = [*system, System::new(&rows, &nothing, None)]
-        .map(|own| plan::reduce(&own, Method::Qr, true));
-    let l2 = gcv::choose(data?, rough?, system.observations(), options)?;
-    let (b, mut all) =
-        (system.b.to_matrix()?, Solution::new(zeros(n, k)?, Vec::new(), Vec::new(), n));
-    for (target, weight) in l2.iter().enumerate() {
-        let constraints = settings.constraints.map(|all| all.of_target(target));
-        let (b, l2) = (Strided::from(b.columns(target, 1)), Strided::constant(weight, count, 1));
-        let own = solve(&b, l2, constraints.as_ref())?;
-        all.x.set_column(target, &own.x.column(0));
-        all.residuals.extend(own.residuals);
-        all.error.extend(own.error);
-        (all.rank, all.cond) = (all.rank.min(own.rank), all.cond.max(own.cond));
-        all.lost = std::cmp::max_by_key(all.lost, own.lost, Vec::len);
-    }
-    Ok(Solution { l2, ..all })
-}
-
-/// `arrays` are its two sides, if they can be read as they are.
-#[inline]
-fn solve_system<T: Field>(
-    system: &System<'_, T>,
-    arrays: Option<(Strided<'_>, Strided<'_>)>,
-    dtype: Dtype,
+    given_weights: Option<&dyn Rows<f64>>,
+    operator: PenaltyOperator<'_>,
+    problem: &Problem<'_>,
     settings: &Settings<'_>,
     options: &Options,
 ) -> Result<Solution<T>> {
     let (m, n, k) = system.shape();
-    plan::follow(&settings.problem((m, n), k), |route| {
-        match (route, arrays) {
-            (Route::Wide, Some((a, b))) => {
-                return wide::on_unit_columns(a, b, system.weights, options);
-            }
-            (Route::Constrained | Route::RidgeDual | Route::RidgeRows | Route::Triangle, _) => {}
-            _ => return Ok(None),
+    let penalty_rows = operator.rows.shape().0;
+    let solve_stacked = |b: &dyn Rows<T>,
+                         l2: Strided<'_>,
+                         constraints: Option<Arc<Constraints>>| {
+        let ones = Strided::constant(&1.0, m, 1);
+        let zeros = Strided::constant(&0.0, penalty_rows, b.shape().1);
+        let weights = Concatenated(given_weights.unwrap_or(&ones), &l2);
+        let left = Concatenated(system.a, &operator.rows);
+        let right = Concatenated(b, &zeros);
+        let stacked = System::new(&left, &right, Some(Weights::new(&weights)?));
+        let objective = Objective { operator: None, constraints, ..problem.objective.clone() };
+        let shape = Shape::new(m + penalty_rows, n, b.shape().1);
+        let problem = Problem { shape, objective: &objective, ..*problem };
+        // The operator is exact, and may outweigh any noise in the data.
+        let settings = Settings { precisions: &[], ..*settings };
+        let solution = solve_by_triangle(&stacked, Dtype::F64, &problem, &settings, options)?;
+        Ok(Solution { residuals: residuals(&System { b, ..*system }, &solution.x)?, ..solution })
+    };
+    let constraints = &problem.objective.constraints;
+    if let Some(weights) = operator.weights {
+        return solve_stacked(system.b, as_column(weights).into(), constraints.clone());
+    }
+
+    let no_targets = Strided::constant(&0.0, penalty_rows, k);
+    let of_data = reduce(system, Method::Qr, true)?;
+    let of_penalty = reduce(&System::new(&operator.rows, &no_targets, None), Method::Qr, true)?;
+    let l2 = gcv::choose(of_data, of_penalty, system.observations(), options)?;
+    let b = system.b.to_matrix()?;
+    let mut all = Solution::new(zeros(n, k)?, Vec::new(), Vec::new(), n);
+    for (target, weight) in l2.iter().enumerate() {
+        let solution = solve_stacked(
+            &Strided::from(b.columns(target, 1)),
+            Strided::constant(weight, penalty_rows, 1),
+            constraints.as_ref().map(|constraints| Arc::new(constraints.of_target(target))),
+        )?;
+        all.x.set_column(target, &solution.x.column(0));
+        all.residuals.extend(solution.residuals);
+        all.error.extend(solution.error);
+        all.rank = all.rank.min(solution.rank);
+        all.cond = all.cond.max(solution.cond);
+        all.lost = std::cmp::max_by_key(all.lost, solution.lost, Vec::len);
+    }
+    Ok(Solution { l2, ..all })
+}
+
+/// Reduces the rows to their triangle, and minimises on that. The matrix was given in `dtype`.
+#[inline]
+fn solve_by_triangle<T: Field>(
+    system: &System<'_, T>,
+    dtype: Dtype,
+    problem: &Problem<'_>,
+    settings: &Settings<'_>,
+    options: &Options,
+) -> Result<Solution<T>> {
+    let Objective { l2, constraints, .. } = problem.objective;
+    let is_refined =
+        settings.refine && problem.objective.is_plain() && options.threshold.is_default;
+    let purpose = if is_refined { Purpose::Refining } else { Purpose::General };
+    let mut triangle = reduce_for(purpose, system, options.method, true)?;
+    if options.threshold.is_default {
+        let precision = |j| settings.precisions.get(j).copied().unwrap_or(dtype.precision());
+        prepare_for_noise_rule(&mut triangle, system, precision, options.threshold.is_single())?;
+    }
+    let solvers = plan::solvers(problem, Conditioning::default());
+    dispatch::follow(solvers, |solver| match (solver, constraints) {
+        (Solver::Constrained, Some(constraints)) => {
+            constrained(&mut triangle, system, l2, constraints, options).map(Some)
         }
-        let is_refined =
-            settings.refine && route == Route::Triangle && options.threshold.is_default;
-        let purpose = if is_refined { Purpose::Refining } else { Purpose::General };
-        let mut triangle = plan::reduce_for(purpose, system, options.method, true)?;
-        if options.threshold.is_default {
-            let measure = RowSize::Entries { origin: 0.0, single: options.threshold.is_single() };
-            strata::regrade(&mut triangle, system, system.a, measure)?;
-            let of_type = |j| settings.precisions.get(j).copied().unwrap_or(dtype.precision());
-            noise::set_precisions(&mut triangle, (0..n).map(of_type));
-            if options.threshold.is_single() && !noise::is_surely_full(&triangle)? {
-                let types = (0..n).map(of_type).collect();
-                let precisions = match system.weights {
-                    Some(weights) => {
-                        precisions_of_values(&Masked { source: system.a, weights }, types)
-                    }
-                    None => precisions_of_values(system.a, types),
-                }?;
-                triangle.noise.clear();
-                noise::set_precisions(&mut triangle, precisions.into_iter());
-            }
-            residues::mark_residues(&mut triangle, system)?;
+        (Solver::RidgeDual | Solver::RidgeRows | Solver::LeastSquares, _) => {
+            let rows = (&mut triangle, Some(system));
+            solve_reduced(solver, rows, l2, options, |solution, _| Ok(solution))
         }
-        if let Some(constraints) = settings.constraints {
-            return constrained(triangle, system, settings.l2, constraints, options).map(Some);
-        }
-        solve_reduced(route, (&mut triangle, Some(system)), settings.l2, options, |solution, _| {
-            Ok(solution)
-        })
+        _ => Ok(None),
     })
+}
+
+/// Separates rows that are far apart in size, and gives each column the noise of its `precision`.
+#[inline]
+fn prepare_for_noise_rule<T: Scalar>(
+    triangle: &mut Triangle<T>,
+    system: &System<'_, T>,
+    precision: impl Fn(usize) -> f64,
+    has_single: bool,
+) -> Result<()> {
+    let n = triangle.unknowns();
+    strata::regrade(
+        triangle,
+        system,
+        system.a,
+        RowSize::Entries { origin: 0.0, single: has_single },
+    )?;
+    noise::set_precisions(triangle, (0..n).map(&precision));
+    if has_single && !noise::is_surely_full(triangle)? {
+        // Columns of whole numbers are exact in any type, but it takes a pass to find them.
+        let of_types = (0..n).map(precision).collect();
+        let precisions = match system.weights {
+            Some(weights) => precisions_of_values(&Masked { source: system.a, weights }, of_types),
+            None => precisions_of_values(system.a, of_types),
+        }?;
+        triangle.noise.clear();
+        noise::set_precisions(triangle, precisions.into_iter());
+    }
+    residues::mark_residues(triangle, system)
 }
 
 /// Solves within `constraints`. A right-hand side whose rows are too uneven gets NaN, unless all do.
 fn constrained<T: Field>(
-    mut triangle: Triangle<T>,
+    triangle: &mut Triangle<T>,
     system: &System<'_, T>,
     l2: &Penalty,
     constraints: &Constraints,
     options: &Options,
 ) -> Result<Solution<T>> {
     let is_too_deep = |&target: &usize| {
-        !Task::Constraints.allows(uneven::depth_with_target(&triangle, 0, target), Cause::Target)
+        !Task::Constraints.allows(uneven::depth_with_target(triangle, 0, target), Cause::Target)
     };
     let refused = Vec::from_iter((0..triangle.targets()).filter(is_too_deep));
     if !refused.is_empty() && refused.len() == triangle.targets() {
         return Err(Task::Constraints.refusal(Vec::new()));
     }
-    let mut solution = T::constrained((&mut triangle, Some(system)), l2, constraints, options)?;
+    let mut solution = T::constrained((triangle, Some(system)), l2, constraints, options)?;
     for target in refused {
         solution.x.fill_column(target, T::from_real(f64::NAN));
         solution.residuals[target].square = f64::NAN;

@@ -1,30 +1,30 @@
-//! Least-squares solutions: the choice of a route, rank rules, refinement, penalties and geometry.
+//! Least-squares solutions: the objective, the planner, the routes, refinement and geometry.
 
 pub mod absolute;
 pub mod constrained;
-mod dependencies;
+pub mod constraints;
+pub mod dense;
 mod direct;
-pub mod dummies;
-
+pub mod dispatch;
+pub mod finish;
 pub mod geometry;
-mod graded;
 pub mod inverse;
+pub mod iterative;
 pub mod kernel_ridge;
+mod objective;
 mod options;
 pub mod penalty;
 pub mod plan;
 pub mod polyfit;
-pub mod rank;
-pub mod reduced;
+pub mod reduction;
 mod refine;
-pub mod routes;
-mod shortest;
 mod solution;
-pub mod sparse;
 pub mod stack;
+pub mod stopping;
 pub mod uneven;
 
-pub use direct::{Settings, lstsq, lstsq_at, solve, solve_rows};
+pub use direct::{Settings, Source, least_squares, lstsq, lstsq_at, solve, solve_rows};
+pub use objective::{Loss, Objective, PenaltyOperator};
 pub use options::{Method, Options, TOLERANCE, Truncation};
-pub use penalty::Penalty;
+pub use penalty::weights::Penalty;
 pub use solution::{Residual, Solution};

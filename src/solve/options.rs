@@ -3,14 +3,13 @@
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
+use crate::rank::cutoff::Threshold;
 use crate::scalar::EPS32;
-use crate::solve::rank::cutoff::Threshold;
+use crate::solve::stopping::MOST_REFINEMENTS;
 
 /// Refinement starts when the bound on the relative error is above this: just under the 1e-13
 /// that is promised, to leave room for the final rounding.
 pub const TOLERANCE: f64 = 9e-14;
-/// Each step of refinement gains at least a digit, and usually five or more.
-const MOST_STEPS: usize = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Method {
@@ -61,7 +60,7 @@ impl Options {
 
             single,
             tolerance: if single { EPS32 / 8.0 } else { TOLERANCE },
-            steps: MOST_STEPS,
+            steps: MOST_REFINEMENTS,
             passes: usize::MAX,
             keep_extended: false,
         }

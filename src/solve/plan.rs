@@ -1,288 +1,289 @@
-//! Every choice of method: the route to a dense or a sparse solution, the reduction of the rows to
-//! a triangle, and the inversion of that triangle.
+//! The planner, which makes every choice of method.
 //!
-//! A choice here goes by the description of a problem alone. A route may still find that the
-//! numbers do not suit it. It then declines, and the next that applies is taken.
+//! A dense problem takes two choices. Its [`Route`] is what the rows are reduced to, and depends on
+//! the [`Problem`] alone. If that is the triangle, a [`Solver`] then works on it. Each function here
+//! lists the choices that apply, the best first. A choice may still find that the numbers do not suit
+//! it. It then declines, and the [dispatcher](super::dispatch) takes the next.
 
-use std::cell::RefCell;
-use std::mem::ManuallyDrop;
-
-use crate::design::{Compact, Rows, System};
-use crate::error::Result;
+use crate::design::Compact;
 use crate::factor::estimate::rounding_level;
-use crate::factor::reduce::{self, Reduction};
-use crate::factor::triangle::Triangle;
-use crate::scalar::Scalar;
-use crate::solve::Method;
-use crate::solve::rank::verdict::NumericalRank;
+use crate::factor::reduce::Reduction;
+use crate::rank::verdict::NumericalRank;
+use crate::solve::objective::{Loss, Objective};
+use crate::solve::options::Method;
 use crate::solve::uneven::DEEP_LASSO_COLUMNS;
 
-/// What the choice of a route depends on.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Problem {
+/// The sizes of a problem, and how its rows are arranged.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
     pub rows: usize,
+    /// The number of unknowns, with any intercept.
     pub columns: usize,
     pub targets: usize,
-    pub method: Method,
-    /// It is one member of a stack.
+    /// The number of leading columns of ones, which is 0 or 1. An intercept has no penalty.
+    pub intercepts: usize,
+    /// Whether the problem is one of a stack of problems with these sizes.
     pub is_stacked: bool,
-    /// It is a ridge or least squares with classical errors, and each target may have rows of its own.
-    pub has_own_rows: bool,
-    /// The matrix is an array, which can be read by columns too.
-    pub is_array: bool,
-    /// Its singular values are wanted too.
-    pub needs_values: bool,
-    /// The columns are a model's inputs, whose rows are at hand, and only coefficients are wanted.
-    pub is_inputs: bool,
-    pub is_quantile: bool,
-    pub has_l1: bool,
-    pub has_l2: bool,
-    /// A penalty on some linear function of the unknowns.
-    pub has_operator: bool,
-    /// Bounds or equalities.
-    pub has_constraints: bool,
-    /// The number of uniform ridge penalties that are wanted at once.
-    pub ridges: usize,
-    /// So is each one's leverage at every row.
-    pub needs_leverage: bool,
-    /// The penalty is on columns that `f64` cannot hold apart.
+    /// Whether all targets have the same observations and the same weights.
+    pub targets_share_rows: bool,
+}
+
+impl Shape {
+    /// The shape of a single matrix with no intercept, whose right-hand sides share its rows.
+    #[inline]
+    pub fn new(rows: usize, columns: usize, targets: usize) -> Self {
+        Self { rows, columns, targets, intercepts: 0, is_stacked: false, targets_share_rows: true }
+    }
+}
+
+/// The results that are wanted. Each includes the coefficients.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wanted {
+    Coefficients,
+    /// The rank, the residuals' norms, the condition number and a bound on the error.
+    ErrorBounds,
+    /// The rank, the residuals' norms and all the singular values.
+    SingularValues,
+    /// The rank, the residuals' norms, the degrees of freedom and any covariance.
+    Statistics,
+    /// The leverage of every row, for leave-one-out residuals.
+    Leverages,
+}
+
+/// All that the planner knows of a dense problem.
+#[derive(Clone, Copy, Debug)]
+pub struct Problem<'a> {
+    pub shape: Shape,
+    pub objective: &'a Objective<'a>,
+    /// The number of objectives that are solved together, which differ only in their penalties.
+    pub path_length: usize,
+    pub wanted: Wanted,
+    /// The factorisation that the user asked for.
+    pub method: Method,
+}
+
+impl<'a> Problem<'a> {
+    /// A problem with one objective, and a free choice of method.
+    #[inline]
+    pub fn new(shape: Shape, objective: &'a Objective<'a>, wanted: Wanted) -> Self {
+        Self { shape, objective, path_length: 1, wanted, method: Method::Auto }
+    }
+}
+
+/// What the rows are reduced to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// Eight members of a stack, one in each SIMD lane: [`super::dense::batch`].
+    Batch,
+    /// The sums of products of eight fits at a time: [`super::dense::moments`].
+    Moments,
+    /// The centred rows themselves, for a lasso: [`super::dense::centred_rows`].
+    Rows,
+    /// The triangle of the transpose of a wide matrix: [`super::dense::row_space`].
+    RowSpace,
+    /// The band matrix that gives the singular values: [`super::dense::square`].
+    Square,
+    /// The triangle, which a [`Solver`] then takes.
+    Triangle,
+}
+
+/// The most columns of a batch. With more, Jacobi's method is the slower way to the singular values.
+pub const BATCH_COLUMNS: usize = 12;
+/// The most entries of `[A | B]` in a batch, two copies of which then fill half of a 512 kB L2 cache.
+const BATCH_ENTRIES: usize = 2048;
+/// The most rows times squared columns for sums of products. With more, each target repays a
+/// factorisation.
+const MOMENT_PRODUCTS: usize = 1 << 16;
+/// The fewest targets that fill enough SIMD lanes for sums of products.
+const MOMENT_TARGETS: usize = 16;
+/// From this many columns, the singular values come by way of a band matrix.
+const SQUARE_COLUMNS: usize = 450;
+/// With fewer columns than this, the triangle of a penalised problem is cheap at any shape.
+const MANY_COLUMNS: usize = 128;
+
+/// The routes that apply to a problem. The last one never declines.
+#[inline]
+pub fn routes(problem: &Problem<'_>) -> impl Iterator<Item = Route> {
+    let all = [
+        Route::Batch,
+        Route::Moments,
+        Route::Rows,
+        Route::RowSpace,
+        Route::Square,
+        Route::Triangle,
+    ];
+    all.into_iter().filter(|&route| route_applies(route, problem))
+}
+
+#[inline]
+fn route_applies(route: Route, problem: &Problem<'_>) -> bool {
+    let Problem { shape, objective, wanted, method, .. } = *problem;
+    let Shape { rows, columns, targets, intercepts, .. } = shape;
+    match route {
+        Route::Batch => {
+            shape.is_stacked
+                && objective.is_ridge()
+                && method != Method::Svd
+                && (1..=BATCH_COLUMNS.min(rows)).contains(&columns)
+                && rows.saturating_mul(columns + targets) <= BATCH_ENTRIES
+        }
+        Route::Moments => {
+            !shape.targets_share_rows
+                && objective.is_ridge()
+                && targets >= MOMENT_TARGETS
+                && rows.saturating_mul(columns * columns) <= MOMENT_PRODUCTS
+        }
+        Route::Rows => {
+            // One lasso reads few of the columns. A path reads them often, and a rank needs them all.
+            let is_one_solution =
+                wanted == Wanted::Coefficients && problem.path_length.saturating_mul(targets) == 1;
+            let most_rows_per_column = if is_one_solution { 32 } else { 2 };
+            columns >= MANY_COLUMNS + intercepts
+                && (2..most_rows_per_column * (columns - intercepts)).contains(&rows)
+                && objective.is_uniform_lasso(intercepts)
+        }
+        Route::RowSpace => {
+            let is_wide = rows < columns || (rows == columns && wanted == Wanted::Leverages);
+            is_wide
+                && rows > intercepts
+                && method != Method::Svd
+                && (columns >= MANY_COLUMNS
+                    || (objective.is_plain() && wanted != Wanted::Leverages))
+                && objective.uniform_l2(intercepts).is_some()
+        }
+        Route::Square => {
+            wanted == Wanted::SingularValues
+                && columns >= SQUARE_COLUMNS
+                && (columns..columns + columns / 3).contains(&rows)
+                && targets <= 4
+        }
+        Route::Triangle => true,
+    }
+}
+
+/// How an objective is minimised, once the triangle is known.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Solver {
+    /// An active set for bounds and equalities: [`super::constrained`].
+    Constrained,
+    /// The linear program of a quantile: [`super::absolute`].
+    Simplex,
+    /// A ridge or a lasso in double-double: [`super::penalty::extended`].
+    Extended,
+    /// An active set for the lasso: [`super::penalty::lasso`].
+    ActiveSet,
+    /// Many ridges from one SVD: [`super::penalty::path`].
+    RidgePath,
+    /// The dual form of a wide ridge: [`super::penalty::dual`].
+    RidgeDual,
+    /// A ridge as more rows of the triangle: [`super::penalty::ridge`].
+    RidgeRows,
+    /// Substitution, or a minimum-norm solution below full rank: [`super::dense::triangle`].
+    LeastSquares,
+}
+
+/// What a triangle has shown about the numbers of a problem.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conditioning {
+    /// Whether a penalty is on columns that are dependent in `f64`, though not in exact arithmetic.
     pub is_beyond_double: bool,
-    /// Some rows are far larger than others.
+    /// Whether some rows are far larger than others.
     pub is_graded: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Route {
-    /// Eight members of a stack at a time: [`super::routes::batch`].
-    Batch,
-    /// Eight fits at a time, from the sums of their products: [`super::routes::moments`].
-    Moments,
-    /// The linear program of a quantile: [`super::absolute`].
-    Simplex,
-    /// Ridge or lasso in double-double: [`super::penalty::extended`].
-    Extended,
-    /// The lasso: [`super::penalty::lasso`].
-    ActiveSet,
-    /// Bounds and equalities: [`super::constrained`].
-    Constrained,
-    /// Least squares or uniform ridges from the rows of wide inputs: `model::wide`.
-    RowSpace,
-    /// Many ridges from one SVD: [`super::penalty::path`].
-    RidgePath,
-    /// Ridge in the space of the rows: [`super::penalty::dual`].
-    RidgeDual,
-    /// Ridge as more rows of the triangle: [`super::penalty::ridge`].
-    RidgeRows,
-    /// The triangle of the transpose: [`super::routes::wide`].
-    Wide,
-    /// The band that gives the singular values: [`super::routes::square`].
-    Square,
-    /// The triangle: [`super::routes::triangle`].
-    Triangle,
+/// The most columns for which a ridge in scalar double-double takes about a second.
+const EXTENDED_RIDGE_COLUMNS: usize = 500;
+/// The most columns for which a lasso in scalar double-double takes about a second.
+const EXTENDED_LASSO_COLUMNS: usize = 70;
+
+/// The solvers that apply to the triangle of a problem. The last one never declines.
+#[inline]
+pub fn solvers(problem: &Problem<'_>, conditioning: Conditioning) -> impl Iterator<Item = Solver> {
+    let all = [
+        Solver::Constrained,
+        Solver::Simplex,
+        Solver::Extended,
+        Solver::ActiveSet,
+        Solver::RidgePath,
+        Solver::RidgeDual,
+        Solver::RidgeRows,
+        Solver::LeastSquares,
+    ];
+    all.into_iter().filter(move |&solver| solver_applies(solver, problem, conditioning))
 }
 
-/// Beyond this, Jacobi's method loses to the general route to the singular values.
-pub const BATCH_COLUMNS: usize = 12;
-/// Entries of `[A | B]`: two copies of a batch then fill half of a 512 kB L2.
-const BATCH_ENTRIES: usize = 2048;
-/// Rows times squared columns. With more, a target repays a factorisation of its own.
-const MOMENT_PRODUCTS: usize = 1 << 16;
-/// The most columns for which ridge and lasso in scalar double-double take about a second.
-const EXTENDED_COLUMNS: [usize; 2] = [500, 70];
-/// From this many right-hand sides, a tile of all their rows would not stay in cache. It takes more
-/// to repay reading them twice, as projection does beyond 256 rows.
-const MANY_TARGETS: [usize; 2] = [128, 2048];
-/// From this many columns, the singular values come by way of a band.
-const SQUARE_COLUMNS: usize = 450;
-/// Below this many columns the penalised triangle is cheap, whatever the shape.
-const DUAL_COLUMNS: usize = 128;
-
-/// The routes that apply, the best first. The last one never declines.
 #[inline]
-fn routes(problem: &Problem) -> impl Iterator<Item = Route> {
-    let Problem { rows: m, columns: n, targets, is_quantile, has_l1, has_l2, ridges, .. } =
-        *problem;
-    let Problem { is_beyond_double, is_graded, .. } = *problem;
-    let (by_svd, longest) = (problem.method == Method::Svd, EXTENDED_COLUMNS[usize::from(has_l1)]);
-    let is_tiny =
-        (1..=BATCH_COLUMNS).contains(&n) && m.saturating_mul(n + targets) <= BATCH_ENTRIES;
-    // One SVD costs about four penalised triangles, or less than a pass for the leverages.
-    // For wide data it is as quick as one, and keeps `1 - leverage` from cancelling.
-    let path_length = if m <= n {
+fn solver_applies(solver: Solver, problem: &Problem<'_>, conditioning: Conditioning) -> bool {
+    let Problem { shape, objective, wanted, method, .. } = *problem;
+    let Shape { rows, columns, .. } = shape;
+    let Conditioning { is_beyond_double, is_graded } = conditioning;
+    match solver {
+        // The lasso's active set keeps coefficients from being negative, which is all it may be asked.
+        Solver::Constrained => objective.constraints.is_some() && !objective.l1.is_some(),
+        Solver::Simplex => matches!(objective.loss, Loss::Quantile(_)),
+        Solver::Extended if objective.l1.is_some() => {
+            (is_beyond_double && columns <= EXTENDED_LASSO_COLUMNS)
+                || (is_graded && columns <= DEEP_LASSO_COLUMNS)
+        }
+        Solver::Extended => is_beyond_double && columns <= EXTENDED_RIDGE_COLUMNS,
+        Solver::ActiveSet => objective.l1.is_some(),
+        Solver::RidgePath => {
+            matches!(wanted, Wanted::Coefficients | Wanted::Leverages)
+                && objective.l2.is_some()
+                && problem.path_length >= shortest_ridge_path(problem)
+                && !is_beyond_double
+                && !is_graded
+        }
+        Solver::RidgeDual => {
+            objective.l2.is_some() && columns >= MANY_COLUMNS.max(2 * rows) && method != Method::Svd
+        }
+        Solver::RidgeRows => objective.l2.is_some(),
+        Solver::LeastSquares => true,
+    }
+}
+
+/// The fewest ridges that repay an SVD, which costs about four penalised triangles, or less than one
+/// pass for the leverages. For wide data it costs as much as one, and keeps `1 - leverage` from
+/// cancelling.
+fn shortest_ridge_path(problem: &Problem<'_>) -> usize {
+    let Shape { rows, columns, .. } = problem.shape;
+    if rows <= columns {
         1
-    } else if problem.needs_leverage || m / 32 >= n {
+    } else if problem.wanted == Wanted::Leverages || rows / 32 >= columns {
         2
     } else {
         4
-    };
-    [
-        (Route::Constrained, problem.has_constraints && !has_l1),
-        (Route::Batch, problem.is_stacked && is_tiny && m >= n && !by_svd && !problem.has_operator),
-        (
-            Route::Moments,
-            problem.has_own_rows && targets >= 16 && m.saturating_mul(n * n) <= MOMENT_PRODUCTS,
-        ),
-        (Route::Simplex, is_quantile),
-        (
-            Route::Extended,
-            is_beyond_double && n <= longest || has_l1 && is_graded && n <= DEEP_LASSO_COLUMNS,
-        ),
-        (Route::ActiveSet, has_l1),
-        (Route::RowSpace, problem.is_inputs && n >= DUAL_COLUMNS && (2..=n).contains(&m)),
-        (Route::RidgePath, ridges >= path_length && !is_beyond_double && !is_graded),
-        (Route::RidgeDual, has_l2 && n >= DUAL_COLUMNS.max(2 * m) && !by_svd),
-        (Route::RidgeRows, has_l2),
-        (Route::Wide, problem.is_array && (1..n).contains(&m) && !by_svd),
-        (
-            Route::Square,
-            problem.needs_values
-                && n >= SQUARE_COLUMNS
-                && (n..n + n / 3).contains(&m)
-                && targets <= 4,
-        ),
-        (Route::Triangle, true),
-    ]
-    .into_iter()
-    .filter_map(|(route, applies)| applies.then_some(route))
-}
-
-/// The route to try first.
-#[inline]
-pub fn plan(problem: &Problem) -> Route {
-    routes(problem).next().unwrap_or(Route::Triangle)
-}
-
-/// Gives `attempt` each route that applies, until one does not decline.
-#[inline]
-pub fn follow<R>(
-    problem: &Problem,
-    mut attempt: impl FnMut(Route) -> Result<Option<R>>,
-) -> Result<R> {
-    for route in routes(problem) {
-        if let Some(found) = attempt(route)? {
-            note(&route);
-            return Ok(found);
-        }
     }
-    unreachable!("the triangle never declines")
 }
 
-/// Whether this many lassos cost less on the rows themselves than on their triangle.
-pub fn lasso_skips_reduction(problem: &Problem, count: usize) -> bool {
-    let most_rows = problem.columns * if count > 1 { 2 } else { 32 };
-    problem.is_inputs && problem.columns >= DUAL_COLUMNS && (2..most_rows).contains(&problem.rows)
-}
-
-/// The most entries of a dense triangle for a sparse matrix.
-pub const LARGEST_TRIANGLE: usize = 100_000_000;
-
-/// The most unknowns whose faces are [tabulated](super::constrained).
-pub const TABULATED_UNKNOWNS: usize = 16;
-
-/// Whether so many constrained targets will meet the same faces, and an explicit inverse of each will do.
-pub fn tabulates_faces(unknowns: usize, targets: usize, cond: f64) -> bool {
-    unknowns <= TABULATED_UNKNOWNS && targets >= 16.max((1 << unknowns) / 16) && cond < 1e6
-}
-
-/// Whether the search for the active bounds of `n` unknowns should start from a guess.
-pub fn guesses_face(n: usize) -> bool {
-    n >= 32
-}
-
-/// A way to solve a [sparse](super::sparse) problem. Each may decline.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SparseRoute {
-    /// Conjugate gradients, for at `most` so many iterations in each round. Below full rank, rounding may `leak` so
-    /// large a share of the solution into the null space.
-    Gradients { most: usize, leak: f64 },
-    /// A Cholesky factor of the normal equations, if it takes at most this many operations.
-    Cholesky(f64),
-    /// The triangle, from a block of rows at a time.
-    Triangle,
-}
-
-/// The sparse routes, the best first. `products` counts the pairs of entries that share a row.
-pub fn sparse_routes(
-    (m, n): (usize, usize),
-    entries: usize,
-    products: f64,
-) -> impl Iterator<Item = SparseRoute> {
-    /// A factor cannot be interrupted, and this takes a few seconds.
-    const LONGEST_FACTOR: f64 = 2e11;
-    /// Of the triangle: the work that takes a millisecond, and the most that it may take.
-    const DENSE: [f64; 2] = [2e7, 2e12];
-    let (size, entries) = (m.min(n) as f64 * n as f64, (entries + m + n) as f64);
-    // Below full rank, a wide triangle takes several factorisations.
-    let work = size * m.max(4 * n.min(4 * m) * usize::from(m < n)) as f64;
-    // Ordering short rows costs a few iterations, and they are the ones that fill in little.
-    let patience = if products <= 4.0 * entries { 40 } else { 200 };
-    // The triangle of a few columns costs less than a few dozen iterations.
-    let is_large = work > DENSE[0].max(2e3 * entries);
-    [
-        (SparseRoute::Gradients { most: patience, leak: 1e-11 }, is_large),
-        // An iteration takes as long as a hundred dense operations for each entry.
-        (SparseRoute::Cholesky(LONGEST_FACTOR.min(2e5 * entries)), is_large),
-        (SparseRoute::Gradients { most: 5_000, leak: 1e-9 }, work > 2e5 * entries && is_large),
-        (SparseRoute::Triangle, work <= DENSE[1] && size <= LARGEST_TRIANGLE as f64),
-        (SparseRoute::Cholesky(LONGEST_FACTOR), 2e5 * entries < LONGEST_FACTOR),
-        (SparseRoute::Gradients { most: 100_000, leak: 1e-6 }, true),
-    ]
-    .into_iter()
-    .filter_map(|(route, applies)| applies.then_some(route))
-}
-
-/// What a triangle is for.
+/// What a triangle will be used for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
-    /// Anything: it must be as good as QR's.
+    /// Any use, so that the triangle must be as accurate as that of Householder's QR.
     General,
-    /// Singular values, and solutions that can be refined.
+    /// Singular values, and solutions that will be refined against the rows.
     Refining,
 }
 
-/// The triangle of `system`, by the reduction that suits it. NaN or inf in `B` spoils only its own
-/// column, unless it must be `finite`.
+/// The reduction to try first for the triangle of a dense problem. Householder's is behind the others.
 #[inline]
-pub fn reduce<T: Scalar>(
-    system: &System<'_, T>,
-    method: Method,
-    finite: bool,
-) -> Result<Triangle<T>> {
-    reduce_for(Purpose::General, system, method, finite)
-}
-
-#[inline]
-pub fn reduce_for<T: Scalar>(
-    purpose: Purpose,
-    system: &System<'_, T>,
-    method: Method,
-    finite: bool,
-) -> Result<Triangle<T>> {
-    let (m, n, k) = system.shape();
-    // With fewer entries, or fewer rows to a column, the Gram matrix's trial costs what it saves.
-    let pays = m.saturating_mul(n) >= 8_000 && m / 8 >= n && method == Method::Auto;
-    // Refining a third right-hand side costs more than reflectors would.
-    let reduction = match (pays, purpose == Purpose::Refining && k <= 2) {
-        _ if k >= MANY_TARGETS[usize::from(m > 256)].max(4 * n)
-            && m >= n
-            && system.b.is_array() =>
-        {
-            Reduction::Projection
-        }
-        (true, true) => Reduction::GramToRefine,
-        (true, false) => Reduction::Gram,
-        (false, _) => Reduction::Householder,
-    };
-    let triangle = reduce::reduce(system, reduction)?;
-    if finite && triangle.rest.iter().any(|rest| rest.is_nan()) {
-        system.check_right_hand_side()?;
+pub fn reduction(shape: Shape, purpose: Purpose, method: Method) -> Reduction {
+    let Shape { rows, columns, targets, .. } = shape;
+    // From 128 targets a tile of all their rows would not stay in cache. Projection reads more than
+    // 256 rows twice, and it takes more targets to repay that.
+    let many_targets = if rows > 256 { 2048 } else { 128 };
+    // With fewer entries, or fewer rows to a column, the trial of a Gram matrix costs what it saves.
+    let repays_trial = rows.saturating_mul(columns) >= 8_000 && rows / 8 >= columns;
+    if targets >= many_targets.max(4 * columns) && rows >= columns {
+        Reduction::Projection
+    } else if !repays_trial || method != Method::Auto {
+        Reduction::Householder
+    } else if purpose == Purpose::Refining && targets <= 2 {
+        // Refining a third target would cost more than reflectors.
+        Reduction::GramToRefine
+    } else {
+        Reduction::Gram
     }
-    note(&match reduction {
-        _ if triangle.amplification > 1.0 => Reduction::Gram,
-        Reduction::Projection => reduction,
-        _ => Reduction::Householder,
-    });
-    Ok(triangle)
 }
 
 /// Whether the triangle of a design costs less from its [non-zero entries](crate::factor::sparse).
@@ -291,61 +292,119 @@ pub fn is_sparse(design: &Compact<'_>, targets: usize) -> bool {
     let coded: usize = design.blocks.iter().map(|block| block.coding.size()).sum();
     let [m, n, k, coded, dense, values] =
         [m, n, targets, coded, design.dense.len(), design.values()].map(|count| count as f64);
-    // In processor cycles. The dense cost includes the pass of refinement that the other spares.
-    let per_row = 0.6 * dense * (dense / 2.0 + k) + 2.0 * (values - dense) * (values + k);
-    let sparse = m * per_row + n * n * (n / 3.0 + k) / 3.0 + coded * n;
-    !design.blocks.is_empty() && m >= 2.0 * n && sparse < m * n * (4.0 + k + n / 8.0)
+    // Costs are in processor cycles. The dense one includes a pass of refinement, which the sparse
+    // reduction does not need.
+    let cost_per_row = 0.6 * dense * (dense / 2.0 + k) + 2.0 * (values - dense) * (values + k);
+    let sparse_cost = m * cost_per_row + n * n * (n / 3.0 + k) / 3.0 + coded * n;
+    let dense_cost = m * n * (4.0 + k + n / 8.0);
+    !design.blocks.is_empty() && m >= 2.0 * n && sparse_cost < dense_cost
 }
 
-/// How to invert a triangle that substitution will not do for; see [`super::inverse`].
+/// The most unknowns whose faces are [tabulated](super::constrained).
+pub const TABULATED_UNKNOWNS: usize = 16;
+
+/// Whether constrained targets are so many that they will meet the same faces of the box, and the
+/// condition number so low that an explicit inverse for each face will do.
+pub fn tabulates_faces(unknowns: usize, targets: usize, cond: f64) -> bool {
+    unknowns <= TABULATED_UNKNOWNS && targets >= 16.max((1 << unknowns) / 16) && cond < 1e6
+}
+
+/// Whether the search for the active bounds should start from a guess by block pivoting.
+pub fn guesses_face(unknowns: usize) -> bool {
+    unknowns >= 32
+}
+
+/// The most entries of a dense triangle for a sparse matrix.
+pub const LARGEST_TRIANGLE: usize = 100_000_000;
+
+/// A way to solve a [sparse](super::iterative::sparse) problem. Each may decline.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SparseRoute {
+    /// Conjugate gradients with Jacobi's preconditioner.
+    ConjugateGradients {
+        /// The most iterations in each round of refinement.
+        most_iterations: usize,
+        /// Below full rank, the largest share of a solution that rounding may leave in the null space.
+        null_share: f64,
+    },
+    /// A Cholesky factor of the normal equations, if it takes at most this many operations.
+    Cholesky(f64),
+    /// The triangle, from a block of rows at a time.
+    Triangle,
+}
+
+/// The routes that apply to a sparse matrix. `products` counts the pairs of entries that share a row.
+pub fn sparse_routes(
+    (m, n): (usize, usize),
+    entries: usize,
+    products: f64,
+) -> impl Iterator<Item = SparseRoute> {
+    /// The most operations of a sparse factor, which take a few seconds and cannot be interrupted.
+    const LONGEST_FACTOR: f64 = 2e11;
+    /// The operations of a dense triangle that take a millisecond.
+    const QUICK_TRIANGLE: f64 = 2e7;
+    /// The most operations that a dense triangle may take.
+    const LONGEST_TRIANGLE: f64 = 2e12;
+    let triangle_entries = m.min(n) as f64 * n as f64;
+    let entries = (entries + m + n) as f64;
+    // Below full rank, a wide triangle takes several factorisations.
+    let passes = if m < n { 4 * n.min(4 * m) } else { m };
+    let triangle_work = triangle_entries * passes as f64;
+    // Ordering short rows costs a few iterations, and they are the ones that fill in little.
+    let patience = if products <= 4.0 * entries { 40 } else { 200 };
+    // The triangle of a few columns costs less than a few dozen iterations.
+    let is_large = triangle_work > QUICK_TRIANGLE.max(2e3 * entries);
+    // An iteration takes as long as a hundred dense operations for each entry.
+    let long_iteration = 2e5 * entries;
+    let iterate = |most_iterations, null_share| SparseRoute::ConjugateGradients {
+        most_iterations,
+        null_share,
+    };
+    let has_room = triangle_entries <= LARGEST_TRIANGLE as f64;
+    [
+        (iterate(patience, 1e-11), is_large),
+        (SparseRoute::Cholesky(LONGEST_FACTOR.min(long_iteration)), is_large),
+        (iterate(5_000, 1e-9), is_large && triangle_work > long_iteration),
+        (SparseRoute::Triangle, has_room && triangle_work <= LONGEST_TRIANGLE),
+        (SparseRoute::Cholesky(LONGEST_FACTOR), long_iteration < LONGEST_FACTOR),
+        (iterate(100_000, 1e-6), true),
+    ]
+    .into_iter()
+    .filter_map(|(route, applies)| applies.then_some(route))
+}
+
+/// How to invert a triangle for which substitution will not do; see [`super::inverse`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Inversion {
     /// A basis of the least noisy columns, whatever is left of the others.
     Basis,
-    /// Moving the columns with the smallest pivots last; it declines unless that reveals the rank.
+    /// Moving the columns with the smallest pivots last, which declines unless that reveals the rank.
     SetAside,
-    /// QR with column pivoting, which may decline likewise.
+    /// QR with column pivoting, which declines unless it reveals the rank.
     Pivoted,
     Svd,
 }
 
-/// The inversions that apply at this rank, the best first. `is_graded` is said of the rows.
+/// The inversions that apply at a rank. `is_graded` says whether the rows are far apart in size.
 pub fn inversions(
-    found: &NumericalRank,
+    verdict: &NumericalRank,
     by_svd: bool,
     is_graded: bool,
 ) -> impl Iterator<Item = Inversion> {
-    let (n, rank) = (found.divisors.len(), found.invertible());
-    let rounding = rounding_level(n) * found.value(0);
+    let n = verdict.divisors.len();
+    let rank = verdict.invertible();
+    let rounding = rounding_level(n) * verdict.value(0);
     // Where only rounding noise is dropped, a pivoted QR drops the same as the SVD for far less work.
-    let has_gap =
-        !by_svd && found.value(rank) <= rounding && (rank == 0 || found.value(rank - 1) > rounding);
+    let has_gap = !by_svd
+        && verdict.value(rank) <= rounding
+        && (rank == 0 || verdict.value(rank - 1) > rounding);
     [
         // An SVD would mix exact columns with noisy ones, and large rows with small.
-        (Inversion::Basis, is_graded || !found.noise.is_empty()),
+        (Inversion::Basis, is_graded || !verdict.noise.is_empty()),
         (Inversion::SetAside, has_gap && rank > 0 && 4 * (n - rank) <= n),
         (Inversion::Pivoted, has_gap),
         (Inversion::Svd, true),
     ]
     .into_iter()
     .filter_map(|(inversion, applies)| applies.then_some(inversion))
-}
-
-thread_local! {
-    /// It has no destructor, since registering one could abort a thread that is out of memory.
-static TRACE: RefCell<ManuallyDrop<Option<Vec<String>>>> = const { RefCell::new(ManuallyDrop::new(None)) };
-}
-
-/// Records a choice that was carried out, if this thread is being traced.
-#[inline]
-pub fn note(choice: &dyn std::fmt::Debug) {
-    TRACE.with_borrow_mut(|trace| {
-        trace.iter_mut().for_each(|trace| trace.push(format!("{choice:?}")))
-    });
-}
-
-/// Runs `work`, and returns the names of the choices that this thread carried out meanwhile.
-pub fn trace<R>(work: impl FnOnce() -> R) -> (R, Vec<String>) {
-    TRACE.with_borrow_mut(|trace| **trace = Some(Vec::new()));
-    (work(), TRACE.with_borrow_mut(|trace| trace.take()).unwrap_or_default())
 }

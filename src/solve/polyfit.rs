@@ -10,13 +10,13 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column_mut, check_room, split_columns,
     tabulate,
 };
+use crate::rank::cutoff::Threshold;
+use crate::rank::verdict::NumericalRank;
 use crate::scalar::{Scalar, power_of_two, scaling_exponent};
+use crate::solve::dense::triangle::{at_full_rank, is_regular};
+use crate::solve::finish::Inverted;
 use crate::solve::inverse::Inverse;
-use crate::solve::rank::cutoff::Threshold;
-use crate::solve::rank::verdict::NumericalRank;
-use crate::solve::reduced::Reduced;
-use crate::solve::routes::triangle::{at_full_rank, is_regular};
-use crate::solve::{Method, Options, Residual, Solution, Truncation, plan};
+use crate::solve::{Method, Options, Residual, Solution, Truncation, reduction};
 
 /// The most passes of refinement, for all right-hand sides together.
 const MOST_PASSES: usize = 4096;
@@ -161,7 +161,7 @@ pub fn polyfit<T: Scalar>(
         &y,
         squares.as_ref().map(|squares| Weights::new(squares)).transpose()?,
     );
-    let triangle = plan::reduce(&system, Method::Auto, false)?;
+    let triangle = reduction::reduce(&system, Method::Auto, false)?;
 
     let mut options = Options::new(Threshold::for_lstsq(Some(rcond), m, n), false);
     // NumPy solves an image cube at a fraction of a pass for each target, so that is not refined.
@@ -180,7 +180,7 @@ pub fn polyfit<T: Scalar>(
             Truncation { judged_units: true, ..Truncation::default() },
         )?,
     };
-    let mut solution = Reduced::of(&triangle, Some(&system)).finish(&inverse, start, &options)?;
+    let mut solution = Inverted::new(&triangle, Some(&system), &inverse).finish(start, &options)?;
 
     let of_power = |j: usize| (j as i32).saturating_mul(powers.x.exponent).clamp(-1 << 20, 1 << 20);
     let of_weights = multipliers.map_or(0, |w| w.exponent);

@@ -19,14 +19,14 @@ use crate::kernel::{
 };
 use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, tabulate, zeros};
 use crate::scalar::{EPS, Scalar, norm};
+use crate::solve::dispatch::{self, ExtraStep};
 use crate::solve::inverse::Inverse;
+use crate::solve::stopping::{Progress, WORST_CONTRACTION};
 
 /// A double-double multiply-add takes as long as this many plain ones.
 const EXTENDED_COST: f64 = 8.0;
 /// Reading one column of an array may take as long as this many in a tile.
 const PICKING_COST: usize = 8;
-/// Beyond this estimated contraction a step is as likely to do harm as good.
-const WORST_CONTRACTION: f64 = 0.5;
 
 /// The solution for one right-hand side, in the triangle's stored scale.
 #[derive(Clone, Debug)]
@@ -41,15 +41,23 @@ pub struct Iterate<T> {
     pub floor: f64,
     /// The weighted residual sum of squares, once a pass has measured it.
     pub rss: Option<f64>,
-    /// `‖A e‖` before the last step.
-    pub energy: f64,
+    /// The sizes of the corrections `d`, in the norm `‖A d‖`.
+    pub progress: Progress,
 }
 
 impl<T> Iterate<T> {
     /// With nothing known of its error.
     pub fn at(target: usize, y: Vec<Double<T>>) -> Self {
         let unknown = f64::INFINITY;
-        Self { target, y, bound: unknown, goal: 0.0, floor: 0.0, rss: None, energy: unknown }
+        Self {
+            target,
+            y,
+            bound: unknown,
+            goal: 0.0,
+            floor: 0.0,
+            rss: None,
+            progress: Progress::default(),
+        }
     }
 }
 
@@ -59,13 +67,12 @@ pub fn contraction<T: Scalar>(inverse: &Inverse<'_, T>) -> f64 {
     inverse.rounding() * inverse.extremes.cond() * inverse.amplification
 }
 
-/// The equations `(Aᴴ W A + l2) y = Aᴴ W b + extra`, in the stored scale of a triangle.
+/// The equations `(Aᴴ W A + l2) y = Aᴴ W b`, in the stored scale of a triangle.
 pub struct Equations<'a, T: Scalar> {
     pub system: &'a System<'a, T>,
     pub triangle: &'a Triangle<T>,
     /// Empty for none.
     pub l2: &'a [f64],
-    pub extra: Option<&'a Matrix<T>>,
 }
 
 impl<T: Scalar> Equations<'_, T> {
@@ -109,10 +116,9 @@ impl<T: Scalar> Equations<'_, T> {
             }
             let (sums, rss) = self.pass(&active, is_anchored)?;
             let gradient = tabulate(n, active.len(), |j, i| {
-                let extra = self.extra.map_or(T::ZERO, |extra| extra[(j, active[i].target)]);
                 let pull =
                     self.l2.get(j).map_or(Double::ZERO, |&penalty| active[i].y[j].times(penalty));
-                (sums[i * n + j] + extra.into() - pull).hi
+                (sums[i * n + j] - pull).hi
             })?;
             let rotated = inverse.contract(gradient)?;
             let energies: Vec<f64> = (0..active.len()).map(|i| norm(rotated.col(i))).collect();
@@ -122,7 +128,7 @@ impl<T: Scalar> Equations<'_, T> {
             active.retain_mut(|iterate| {
                 let i = index.next().expect("the range is endless");
                 let energy = energies[i];
-                if !(energy.is_finite() && energy <= iterate.energy / 2.0) {
+                if !iterate.progress.accepts(energy) {
                     return false;
                 }
                 // ‖r - A d‖² = ‖r‖² - 2 Re(dᴴ Aᴴ r) + ‖A d‖², and the step's energy includes the penalty.
@@ -133,10 +139,8 @@ impl<T: Scalar> Equations<'_, T> {
                     change -= 2.0 * (d.conjugate() * sums[i * n + j].hi).real() + penalty;
                     *y = *y + d.into();
                 }
-                (iterate.rss, iterate.energy) = (
-                    Some((rss[i] + change).clamp(0.0, f64::INFINITY)).filter(|rss| rss.is_finite()),
-                    energy,
-                );
+                iterate.rss =
+                    Some((rss[i] + change).clamp(0.0, f64::INFINITY)).filter(|rss| rss.is_finite());
                 let left = energy * shrink
                     / (1.0 - shrink.min(WORST_CONTRACTION))
                     / inverse.extremes.smallest;
@@ -161,6 +165,7 @@ impl<T: Scalar> Equations<'_, T> {
         iterates: &[&mut Iterate<T>],
         is_anchored: bool,
     ) -> Result<(Vec<Double<T>>, Vec<f64>)> {
+        dispatch::record(&ExtraStep::Refinement);
         let system = self.system;
         let ((m, n, k), split, count) = (
             system.shape(),

@@ -8,13 +8,13 @@ use crate::factor::dense::product_work;
 use crate::kernel::LANES;
 use crate::matrix::zeroed;
 use crate::parallel;
+use crate::rank::cutoff::Threshold;
 use crate::scalar::Scalar;
 use crate::solve::constrained::Field;
+use crate::solve::dense::batch::Batch;
 use crate::solve::direct::{lstsq_at, lstsq_options};
-use crate::solve::plan::{self, Problem, Route};
-use crate::solve::rank::cutoff::Threshold;
-use crate::solve::routes::batch::Batch;
-use crate::solve::{Options, Settings, Solution};
+use crate::solve::plan::{self, Problem, Route, Shape, Wanted};
+use crate::solve::{Objective, Options, Settings, Solution, dispatch};
 
 /// The fixed cost of one member, about half a microsecond, in floating-point operations.
 const MEMBER_OVERHEAD: f64 = 1e4;
@@ -44,23 +44,25 @@ pub fn lstsq<T: Scalar>(
     threshold: Threshold,
 ) -> Result<Solutions<T>> {
     let options = lstsq_options(a.shape(), a.dtype(), b.dtype(), threshold);
-    solve_all(&[a, b], &Settings::default(), &options, true, |index| {
+    solve_all(&[a, b], &Objective::default(), &options, Wanted::SingularValues, |index| {
         lstsq_at(a.member(index), b.member(index), threshold)
     })
 }
 
-/// [`crate::solve::solve`] for each pair of members, with their own weights in place of the settings'.
+/// [`crate::solve::solve`] for each pair of members, each with its member of `weights`.
 pub fn solve<T: Field>(
     a: &Stack<'_>,
     b: &Stack<'_>,
     weights: Option<&Stack<'_>>,
+    objective: &Objective<'_>,
     settings: &Settings<'_>,
 ) -> Result<Solutions<T>> {
     let parts: Vec<_> = [a, b].into_iter().chain(weights).collect();
-    solve_all(&parts, settings, &settings.options(a.dtype(), b.dtype())?, false, |index| {
+    let options = settings.options(a.dtype(), b.dtype())?;
+    solve_all(&parts, objective, &options, Wanted::ErrorBounds, |index| {
         let weights = weights.map(|weights| weights.member(index));
         let weights = weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
-        crate::solve::solve(a.member(index), b.member(index), &Settings { weights, ..*settings })
+        crate::solve::solve(a.member(index), b.member(index), weights, objective, settings)
     })
 }
 
@@ -117,14 +119,15 @@ pub fn for_each_member<T: Scalar, U: Send>(
 
 fn solve_all<T: Scalar>(
     parts: &[&Stack<'_>],
-    settings: &Settings<'_>,
+    objective: &Objective<'_>,
     options: &Options,
-    unscaled: bool,
+    wanted: Wanted,
     general: impl Fn(usize) -> Result<Solution<T>> + Sync,
 ) -> Result<Solutions<T>> {
     let (count, (m, n), k) = (parts[0].count(), parts[0].shape(), parts[1].shape().1);
+    let unscaled = wanted == Wanted::SingularValues;
     let values = if unscaled { m.min(n) } else { 0 };
-    let chosen = if settings.operator.is_some_and(|own| own.weights.is_none()) { k } else { 0 };
+    let chosen = if objective.operator.is_some_and(|own| own.weights.is_none()) { k } else { 0 };
     let mut all = Solutions {
         x: zeroed(count, n.saturating_mul(k))?,
         rss: zeroed(count, k)?,
@@ -150,21 +153,23 @@ fn solve_all<T: Scalar>(
         .step_by(members)
         .map(move |first| (first, x(), rank(), reals.each_mut().map(|next| next())));
 
-    let side_by_side =
-        plan::plan(&Problem { is_stacked: true, ..settings.problem((m, n), k) }) == Route::Batch;
+    let shape = Shape { is_stacked: true, ..Shape::new(m, n, k) };
+    let problem = Problem { method: options.method, ..Problem::new(shape, objective, wanted) };
     let lost = Mutex::new(None);
     parallel::for_each(
         tasks,
         work,
         |(first, x, rank, [rss, error, cond, singular_values, l2])| {
-            let mut batch =
-                side_by_side.then(|| Batch::<T>::new(m, n, k, parts.len() > 2)).transpose()?;
+            // The other routes take the members one at a time.
+            let mut batch = dispatch::try_each(plan::routes(&problem), |route| match route {
+                Route::Batch => Batch::<T>::new(m, n, k, parts.len() > 2).map(Some),
+                _ => Ok(None),
+            })?;
             for i in 0..rank.len() {
                 let lane = i % LANES;
                 if let Some(batch) = batch.as_mut().filter(|_| lane == 0) {
                     batch.load(parts, first + i, LANES.min(rank.len() - i));
-                    batch.solve(options, settings.l2.diagonal(), unscaled);
-                    plan::note(&Route::Batch);
+                    batch.solve(options, objective.l2.diagonal(), unscaled);
                 }
                 let (x, singular_values) =
                     (&mut x[i * n * k..][..n * k], &mut singular_values[i * values..][..values]);

@@ -7,9 +7,9 @@ use crate::bindings::call::run;
 use crate::bindings::linalg::solvers::{Fields, check_rcond, fields};
 use crate::bindings::results::{Object, Results};
 use crate::design::Strided;
+use crate::rank::cutoff::{Cutoff, Threshold};
 use crate::scalar::Complex64;
 use crate::solve::geometry::factorization;
-use crate::solve::rank::cutoff::{Cutoff, Threshold};
 
 enum Held {
     Real(factorization::Factorization<f64>),

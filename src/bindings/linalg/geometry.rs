@@ -9,10 +9,10 @@ use crate::bindings::results::{Number, Object, Results, scalar, tabulated};
 use crate::design::{Rows, Stack, Strided};
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix, ViewMut, check_room, zeroed};
+use crate::rank::cutoff::{Cutoff, Threshold};
 use crate::scalar::Scalar;
 use crate::solve::geometry::factorization::{self, Factors};
 use crate::solve::geometry::range;
-use crate::solve::rank::cutoff::{Cutoff, Threshold};
 use crate::solve::stack::for_each_member;
 
 /// A stack of matrices, each with its own threshold.

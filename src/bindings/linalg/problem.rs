@@ -1,12 +1,16 @@
 //! The arguments of `solve` that only some problems have.
 
+use std::sync::Arc;
+
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
 use crate::bindings::arrays::{Array, Operand};
+use crate::bindings::call::require;
 use crate::design::{Dtype, Rows};
-use crate::solve::constrained::Constraints;
-use crate::solve::sparse::{Indices, SparseMatrix};
+use crate::solve::constraints::Constraints;
+use crate::solve::iterative::sparse::{Indices, SparseMatrix};
+use crate::solve::{Objective, Penalty, PenaltyOperator};
 
 /// Python's `Constraints`.
 #[derive(FromPyObject)]
@@ -18,12 +22,44 @@ pub struct GivenConstraints<'py> {
 }
 
 impl GivenConstraints<'_> {
-    pub fn read(self) -> PyResult<Constraints> {
+    fn read(&self) -> PyResult<Constraints> {
         let read = |array| PyResult::Ok(Operand::columns(array)?.only()?.to_matrix()?);
         let equals = self.equals.as_ref().map(|(c, d)| PyResult::Ok([read(c)?, read(d)?]));
-        let mut own = Constraints::new(self.lower, self.upper, equals.transpose()?)?;
+        let mut own =
+            Constraints::new(self.lower.clone(), self.upper.clone(), equals.transpose()?)?;
         own.is_shortest = self.is_shortest;
         Ok(own)
+    }
+}
+
+/// Python's `Objective`.
+#[derive(FromPyObject)]
+pub struct GivenObjective<'py> {
+    l2: Vec<f64>,
+    operator: Option<Array<'py>>,
+    operator_weights: Option<Vec<f64>>,
+    constraints: Option<GivenConstraints<'py>>,
+}
+
+impl GivenObjective<'_> {
+    /// The objective of a problem with `n` unknowns. With none given, it is plain least squares.
+    #[inline]
+    pub fn read(given: Option<&Self>, n: usize) -> PyResult<Objective<'_>> {
+        let mut objective = Objective::default();
+        let Some(given) = given else { return Ok(objective) };
+        require([0, n].contains(&given.l2.len()), "l2 does not match the columns")?;
+        objective.l2 = Penalty::new("l2", given.l2.clone())?;
+        if let Some(rows) = &given.operator {
+            let rows = Operand::matrices(rows)?.only()?;
+            let weights = given.operator_weights.as_deref();
+            let count = weights.map_or(rows.shape().0, <[f64]>::len);
+            require(rows.shape() == (count, n), "the penalty does not match the matrix")?;
+            objective.operator = Some(PenaltyOperator { rows, weights });
+        }
+        if let Some(constraints) = &given.constraints {
+            objective.constraints = Some(Arc::new(constraints.read()?));
+        }
+        Ok(objective)
     }
 }
 

@@ -6,14 +6,14 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use super::problem::{GivenConstraints, GivenSparse};
+use super::problem::{GivenObjective, GivenSparse};
 use crate::bindings::arrays::{Array, Operand, broadcast};
-use crate::bindings::call::{RankWarning, position, require, run, stack_error, with_scalar};
+use crate::bindings::call::{RankWarning, position, run, stack_error, with_scalar};
 use crate::bindings::results::{Number, Object, Results, scalar, tabulated};
 use crate::design::Rows;
-use crate::solve::penalty::operator::Operator;
-use crate::solve::rank::cutoff::Threshold;
-use crate::solve::{self as core, Penalty, Settings, Solution, stack};
+
+use crate::rank::cutoff::Threshold;
+use crate::solve::{self as core, Objective, Settings, Solution, Source, stack};
 
 /// `x`, `rss`, `rank`, `cond` and `error`.
 pub type Fields<'py> = (Object<'py>, Object<'py>, Object<'py>, Object<'py>, Object<'py>);
@@ -158,38 +158,16 @@ pub fn fields<'py, T: Number>(
     ))
 }
 
-/// Python's `Extras`.
+/// Python's `Settings`: `rcond`, `method` and `refine`.
 #[derive(FromPyObject)]
-pub struct Extras<'py> {
-    operator: Option<Array<'py>>,
-    /// For each of its rows, unless one is to be chosen.
-    weights: Option<Vec<f64>>,
-    constraints: Option<GivenConstraints<'py>>,
-}
+pub struct GivenSettings<'py>(Option<f64>, Bound<'py, PyString>, bool);
 
-/// `l2`, `rcond`, `method` and `refine`.
-type Keywords<'py> = (Option<Vec<f64>>, Option<f64>, Bound<'py, PyString>, bool);
-
-/// Calls `work` with the settings, but for the weights, of a problem with `n` unknowns.
-#[inline]
-fn with_settings<R>(
-    n: usize,
-    (l2, rcond, method, refine): Keywords<'_>,
-    mut extras: Option<Extras<'_>>,
-    work: impl FnOnce(Settings<'_>) -> PyResult<R>,
-) -> PyResult<R> {
-    let (method, l2) = (method.to_str()?.parse()?, l2.unwrap_or_default());
-    require([0, n].contains(&l2.len()), "l2 does not match the columns")?;
-    let constraints = extras.as_mut().and_then(|own| own.constraints.take());
-    let (constraints, mut operator) = (constraints.map(GivenConstraints::read).transpose()?, None);
-    if let Some(Extras { operator: Some(rows), weights, .. }) = &extras {
-        let (rows, weights) = (Operand::matrices(rows)?.only()?, weights.as_deref());
-        let count = weights.map_or(rows.shape().0, <[f64]>::len);
-        require(rows.shape() == (count, n), "the penalty does not match the matrix")?;
-        operator = Some(Operator { rows, weights });
+impl GivenSettings<'_> {
+    #[inline]
+    fn read(&self) -> PyResult<Settings<'static>> {
+        let Self(rcond, ref method, refine) = *self;
+        Ok(Settings { rcond, method: method.to_str()?.parse()?, refine, precisions: &[] })
     }
-    let (l2, constraints) = (&Penalty::new("l2", l2)?, constraints.as_ref());
-    work(Settings { l2, rcond, method, refine, operator, constraints, ..Settings::default() })
 }
 
 fn read_weights<'a>(weights: Option<&'a Array<'_>>, m: usize) -> PyResult<Option<Operand<'a>>> {
@@ -227,18 +205,19 @@ pub fn solve_rows<'py>(
     a: GivenSparse<'py>,
     b: &Array<'py>,
     weights: Option<&Array<'py>>,
-    keywords: Keywords<'py>,
-    extras: Option<Extras<'py>>,
+    objective: Option<GivenObjective<'py>>,
+    settings: GivenSettings<'py>,
 ) -> PyResult<Answer<'py>> {
     let (py, matrix, dtype) = (b.py(), a.borrow()?, a.dtype());
     let ((m, n), b) = (matrix.shape, Operand::columns(b)?.with_rows(matrix.shape.0)?);
     let (right, weights) =
         (b.only()?, read_weights(weights, m)?.map(|own| own.only()).transpose()?);
-    let solution = with_settings(n, keywords, extras, |settings| {
-        let settings =
-            Settings { weights: weights.as_ref().map(|own| own as &dyn Rows<f64>), ..settings };
-        let work = || core::solve_rows((&*matrix.arranged(true)?, dtype), None, right, &settings);
-        Ok(run(py, usize::MAX, work)?)
+    let objective = GivenObjective::read(objective.as_ref(), n)?;
+    let settings = settings.read()?;
+    let weights = weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
+    let solution = run(py, usize::MAX, || {
+        let source = Source { rows: &*matrix.arranged(true)?, dtype, array: None };
+        core::solve_rows(source, right, weights, &objective, &settings)
     })?;
     answer(
         Results { py, single: dtype.is_single() && b.dtype().is_single() },
@@ -253,26 +232,25 @@ pub fn solve<'py>(
     a: &Array<'py>,
     b: &Array<'py>,
     weights: Option<&Array<'py>>,
-    keywords: Keywords<'py>,
-    extras: Option<Extras<'py>>,
+    objective: Option<GivenObjective<'py>>,
+    settings: GivenSettings<'py>,
     sources: Option<Vec<Array<'py>>>,
 ) -> PyResult<Answer<'py>> {
-    let (pair, entries) = (Pair::new(a, b)?, if extras.is_some() { usize::MAX } else { 0 });
-    let ((m, n), entries) = (pair.a.shape(), pair.entries().max(entries));
+    let pair = Pair::new(a, b)?;
+    let (m, n) = pair.a.shape();
     let precision = |source| Operand::of_model(source).map(|source| source.dtype().precision());
     let precisions = &sources.iter().flatten().map(precision).collect::<PyResult<Vec<_>>>()?;
     let weights = read_weights(weights, m)?;
-    with_settings(n, keywords, extras, |settings| {
-        solve_pair(&pair, weights, Settings { precisions, ..settings }, entries)
-    })
+    let objective = GivenObjective::read(objective.as_ref(), n)?;
+    solve_pair(&pair, weights, &objective, Settings { precisions, ..settings.read()? })
 }
 
 #[inline]
 fn solve_pair<'py>(
     pair: &Pair<'_, 'py>,
     weights: Option<Operand<'_>>,
+    objective: &Objective<'_>,
     settings: Settings<'_>,
-    entries: usize,
 ) -> PyResult<Answer<'py>> {
     let Pair { ref a, ref b, results, .. } = *pair;
     let (py, m) = (results.py, a.shape().0);
@@ -289,17 +267,18 @@ fn solve_pair<'py>(
         if shape.is_empty() {
             let (matrix, right, weights) =
                 (a.only()?, b.only()?, weights.map(|weights| weights.only()).transpose()?);
-            let settings = Settings {
-                weights: weights.as_ref().map(|weights| weights as &dyn Rows<f64>),
-                ..settings
-            };
-            let solution = run(py, entries, || core::solve::<T>(matrix, right, &settings))?;
+            let weights = weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
+            // The work of an operator or of constraints does not go with the number of entries.
+            let entries = if objective.is_ridge() { pair.entries() } else { usize::MAX };
+            let solution = run(py, entries, || {
+                core::solve::<T>(matrix, right, weights, objective, &settings)
+            })?;
             return answer(results, solution, b.is_vector);
         }
         let (matrices, rights, weights) =
             (a.stack(&shape), b.stack(&shape), weights.map(|weights| weights.stack(&shape)));
         let all = run(py, usize::MAX, || {
-            stack::solve::<T>(&matrices, &rights, weights.as_ref(), &settings)
+            stack::solve::<T>(&matrices, &rights, weights.as_ref(), objective, &settings)
         });
         let all = all.map_err(|error| stack_error(error, &shape))?;
         if let Some((member, columns)) = &all.lost {

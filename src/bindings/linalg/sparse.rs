@@ -10,7 +10,7 @@ use crate::bindings::results::Results;
 use crate::design::{Strided, Weights};
 use crate::matrix::as_column;
 use crate::solve::Penalty;
-use crate::solve::sparse::{self, Block, Sparse};
+use crate::solve::iterative::sparse::{self, Block, Sparse};
 
 /// `operator` comes with a weight for each of its rows. Returns nothing if the triangle is the route.
 #[pyfunction]

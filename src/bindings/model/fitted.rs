@@ -14,9 +14,10 @@ use crate::design::{Rows, Table};
 use crate::distributions::f_tail;
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix};
-use crate::model::hypotheses::{self, Test};
+use crate::model::infer::hypotheses::{self, Test};
+use crate::model::infer::influence;
 use crate::model::series::Series;
-use crate::model::{self, Group, Statistics, fit, influence};
+use crate::model::{self, Group, Statistics, fit};
 
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Fitted(pub model::Fitted);

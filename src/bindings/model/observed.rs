@@ -8,7 +8,7 @@ use crate::bindings::call::{require, run};
 use crate::bindings::results::{Object, tabulated};
 use crate::design::{Rows, Table};
 use crate::error::Result;
-use crate::model::observed;
+use crate::model::prepare::observed;
 
 /// A sample, and which of its rows are observations. The methods are those of [`observed::Observed`].
 #[pyclass(frozen, module = "orthofit._orthofit")]

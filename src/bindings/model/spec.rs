@@ -15,9 +15,10 @@ use crate::design::terms::{
 use crate::design::{self, Design, Rows, Term};
 use crate::error::Result;
 use crate::matrix::{Columns, View, ViewMut};
-use crate::model::{self, Covariance, Loss, Objective, predict};
+use crate::model::{self, Covariance, predict};
 use crate::solve::Penalty;
-use crate::solve::constrained::Constraints;
+use crate::solve::constraints::Constraints;
+use crate::solve::{Loss, Objective};
 
 /// From a dict of its `kind`, its parameters and its `inputs`, which are among the first `width`.
 fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
@@ -221,7 +222,8 @@ impl Spec {
             PyResult::Ok(Arc::new(Constraints::new(lower, upper, None)?))
         });
         let objective = Objective {
-            bounds: bounds.transpose()?,
+            constraints: bounds.transpose()?,
+            operator: None,
             loss,
             l2: penalty(l2)?,
             l1: penalty(l1)?,
@@ -233,7 +235,10 @@ impl Spec {
 }
 
 /// The objectives of some specs, which must all have `layout`'s columns.
-pub fn objectives(layout: &design::Layout, specs: &[PyRef<'_, Spec>]) -> PyResult<Vec<Objective>> {
+pub fn objectives(
+    layout: &design::Layout,
+    specs: &[PyRef<'_, Spec>],
+) -> PyResult<Vec<Objective<'static>>> {
     require(
         specs.iter().all(|spec| spec.0.layout.is_like(layout)),
         "the candidates do not match the model",

@@ -15,7 +15,7 @@ use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix, adjoint_of, tabulate};
 use crate::model::summary::{Absorbed, Summary};
 use crate::model::{Aliasing, Effect, FixedEffects, Group, Root, Statistics, Uncertainty};
-use crate::solve::dummies::Components;
+use crate::solve::iterative::effects::Components;
 
 /// A dict of these keys and values.
 macro_rules! record {

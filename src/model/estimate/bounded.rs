@@ -4,7 +4,8 @@ use super::fitter::{Estimate, Fitter};
 use crate::error::{Error, Result};
 use crate::matrix::Columns;
 use crate::solve::Penalty;
-use crate::solve::constrained::{Constraints, Field};
+use crate::solve::constrained::Field;
+use crate::solve::constraints::Constraints;
 
 /// `free` is the estimate without the bounds, whose rank and dependencies carry over.
 pub fn solve(

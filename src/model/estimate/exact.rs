@@ -7,9 +7,9 @@ use crate::error::Result;
 use crate::factor::dense::inner;
 use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, as_column, tabulate};
-use crate::model::Objective;
 use crate::model::summary::REDUCTION;
 use crate::scalar::{EPS, NOISE_FLOOR, norm};
+use crate::solve::Objective;
 use crate::solve::{self, Solution};
 
 /// The rounding errors of a target, relative to the terms that make it.
@@ -20,13 +20,14 @@ const CONSISTENT: f64 = 0.25;
 /// Rounds the estimate of every target that it fits exactly.
 pub(super) fn settle(
     fitter: &Fitter<'_>,
-    objective: &Objective,
+    objective: &Objective<'_>,
     estimate: &mut Estimate,
 ) -> Result<()> {
     let (layout, summary) = (fitter.layout, &*fitter.summary);
     let (n, k) = estimate.coef.shape();
     let mut roots = None;
-    let may_be_flat = objective.bounds.as_ref().is_none_or(|bounds| bounds.admits(&vec![0.0; n]));
+    let may_be_flat =
+        objective.constraints.as_ref().is_none_or(|bounds| bounds.admits(&vec![0.0; n]));
     for target in 0..k {
         if layout.free > 0 && may_be_flat && summary.variation(target).1 == 0.0 {
             let (triangle, j) = (&summary.triangle, n + target);

@@ -11,10 +11,11 @@ use crate::model::data::Data;
 use crate::model::summary::{Summary, is_ill_conditioned};
 use crate::scalar::{EPS32, norm};
 
+use crate::rank::cutoff::Threshold;
+use crate::rank::{noise, residues};
+use crate::solve::finish::CHEAP_ENTRIES;
 use crate::solve::inverse::Inverse;
-use crate::solve::rank::cutoff::Threshold;
-use crate::solve::rank::{noise, residues};
-use crate::solve::reduced::CHEAP_ENTRIES;
+use crate::solve::plan::Shape;
 use crate::solve::{Options, TOLERANCE, Truncation};
 
 /// A tolerance that only double-double can meet, for when every digit is cheap.
@@ -98,6 +99,12 @@ impl<'a> Fitter<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn shape(&self) -> Shape {
+        let shape =
+            Shape::new(self.summary.rows, self.layout.columns(), self.summary.targets.len());
+        Shape { intercepts: self.layout.free, ..shape }
     }
 
     pub fn options(&self) -> Options {

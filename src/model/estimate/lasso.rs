@@ -6,11 +6,11 @@ use crate::error::{Error, Result};
 use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, copy_into, zeros};
+use crate::rank::noise;
 use crate::scalar::{EPS, NOISE_FLOOR, norm};
+use crate::solve::dense::triangle::{dependent_columns, invert_on_unit_columns};
 use crate::solve::penalty::extended::Extended;
 use crate::solve::penalty::lasso::Lasso;
-use crate::solve::rank::noise;
-use crate::solve::routes::triangle::{dependent_columns, invert_on_unit_columns};
 use crate::solve::uneven::{Task, depth_with_target};
 
 /// The share of the least cost that rounding may be allowed to add.
@@ -72,7 +72,7 @@ impl<'a> Lassos<'a> {
                     centred.data.col_mut(j - first).fill(0.0);
                 }
             }
-            self.solver = Some((dependent, Lasso::new(&centred)?));
+            self.solver = Some((dependent, Lasso::of_triangle(&centred)?));
         }
         let (_, solver) = self.solver.as_mut().expect("just made");
         solver.is_positive = is_positive;

@@ -8,12 +8,12 @@ use crate::factor::dense::subtract;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix};
 
+use crate::rank::noise;
 use crate::scalar::NOISE_FLOOR;
+use crate::solve::dense::triangle::{Start, at_full_rank, invert_on_unit_columns};
+use crate::solve::finish::Inverted;
 use crate::solve::inverse::Inverse;
-use crate::solve::rank::noise;
-use crate::solve::reduced::Reduced;
-use crate::solve::routes::triangle::{Start, at_full_rank, invert_on_unit_columns};
-use crate::solve::{self, Options, Settings, TOLERANCE, Truncation};
+use crate::solve::{self, Options, TOLERANCE, Truncation};
 
 /// Residual norms that differ by less than this share of a target's variation belong to one fit.
 const SAME_FIT: f64 = 1e-11;
@@ -55,7 +55,7 @@ fn finish(
     options.tolerance =
         options.tolerance.min(tolerance(fitter, triangle, &inverse, &y, &change)?).max(LAST_DIGIT);
     let mut solution = fitter.with_system(domains, |system| {
-        Reduced::of(triangle, system).finish(&inverse, y, &options)
+        Inverted::new(triangle, system, &inverse).finish(y, &options)
     })?;
     if let Some(dependencies) = inverse.dependencies.as_ref().filter(|_| !domains.is_empty()) {
         // Move along the null space to where the plain coefficients are shortest, unless that
@@ -63,10 +63,9 @@ fn finish(
         let null = dependencies.null_space()?;
         let (directions, coef) =
             (change.apply(null.all(), None)?, change.apply(solution.x.all(), None)?);
-        let surplus = solve::solve::<f64>(
+        let surplus = solve::least_squares(
             directions.rows_range(fitter.layout.free..).into(),
             coef.rows_range(fitter.layout.free..).into(),
-            &Settings::default(),
         )?;
         let mut moved = solution.x.clone();
         subtract(moved.all_mut(), null.all(), surplus.x.all())?;

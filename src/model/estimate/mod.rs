@@ -2,6 +2,7 @@
 //! describes each problem to [`plan`], and sends it down the route that comes back.
 
 mod bounded;
+mod degrees_of_freedom;
 mod exact;
 mod fitter;
 mod lasso;
@@ -10,24 +11,24 @@ mod quantile;
 mod ridge;
 mod smoothing;
 
+pub use degrees_of_freedom::{effective_df, ridge_df};
 pub use fitter::{Estimate, Fitter};
 use lasso::Lassos;
 
 use crate::error::{Error, Result};
-use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::matrix::Columns;
-use crate::model::{Loss, Objective, uneven};
-use crate::scalar::sum_of_squares;
-use crate::solve::Penalty;
-use crate::solve::inverse::Inverse;
+use crate::model::uneven;
 use crate::solve::penalty::path::RidgePath;
-use crate::solve::plan::{self, Problem, Route};
-use crate::solve::routes::triangle::solve_reduced;
+use crate::solve::plan::{self, Conditioning, Problem, Solver, Wanted};
+use crate::solve::{Loss, Objective, Penalty, dispatch};
 
 /// The objective as a sum, with a penalty on each plain column that is final. Also returns the
 /// degrees of freedom of each column, if the model is smooth.
-pub fn resolve(fitter: &Fitter<'_>, objective: &Objective) -> Result<(Objective, Vec<f64>)> {
+pub fn resolve<'a>(
+    fitter: &Fitter<'_>,
+    objective: &Objective<'a>,
+) -> Result<(Objective<'a>, Vec<f64>)> {
     let objective = standardized(fitter, objective.summed(fitter.summary.weight)?)?;
     if !fitter.layout.is_smooth() {
         return Ok((objective, Vec::new()));
@@ -37,7 +38,10 @@ pub fn resolve(fitter: &Fitter<'_>, objective: &Objective) -> Result<(Objective,
 }
 
 /// The same objective, with its penalties on the columns in their own units.
-pub fn standardized(fitter: &Fitter<'_>, mut objective: Objective) -> Result<Objective> {
+pub fn standardized<'a>(
+    fitter: &Fitter<'_>,
+    mut objective: Objective<'a>,
+) -> Result<Objective<'a>> {
     if std::mem::take(&mut objective.is_standardized) && !objective.is_plain() {
         let deviations = fitter.summary.deviations(fitter.layout)?;
         let scaled = |penalty: &Penalty, power: i32| {
@@ -53,10 +57,10 @@ pub fn standardized(fitter: &Fitter<'_>, mut objective: Objective) -> Result<Obj
 }
 
 /// The whole estimate, for an objective that is [resolved](resolve).
-pub fn estimate(fitter: &Fitter<'_>, objective: &Objective) -> Result<Estimate> {
-    let mut solver = Solver { fitter, lassos: None, path: None };
-    let mut found = solver.solve(objective)?;
-    if let Some(Lassos { plain, .. }) = &solver.lassos {
+pub fn estimate(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Result<Estimate> {
+    let mut estimator = Estimator::new(fitter, &[], Wanted::Statistics);
+    let mut found = estimator.solve(objective)?;
+    if let Some(Lassos { plain, .. }) = &estimator.lassos {
         // Columns with a ridge penalty are independent of all others.
         let bare: Vec<usize> =
             (0..plain.unknowns()).filter(|&j| objective.l2.of(j) == 0.0).collect();
@@ -72,10 +76,10 @@ pub fn estimate(fitter: &Fitter<'_>, objective: &Objective) -> Result<Estimate> 
 /// rank or residuals. Ridges share one SVD, and lassos run from the sparsest, each starting the next.
 pub fn each_solution(
     fitter: &Fitter<'_>,
-    objectives: &[Objective],
+    objectives: &[Objective<'_>],
     mut visit: impl FnMut(usize, &Estimate) -> Result<()>,
 ) -> Result<()> {
-    let mut solver = Solver { fitter, lassos: None, path: ridge_path(fitter, objectives, false)? };
+    let mut estimator = Estimator::new(fitter, objectives, Wanted::Coefficients);
     let largest = |penalty: &Penalty| penalty.diagonal().iter().copied().fold(0.0, f64::max);
     let mut order = Vec::from_iter(
         objectives.iter().map(|each| (largest(&each.l2), -largest(&each.l1))).zip(0..),
@@ -84,7 +88,7 @@ pub fn each_solution(
     for (_, step) in order {
         let (objective, _) = resolve(fitter, &objectives[step])?;
         uneven::check(&objective, None, &fitter.summary)?;
-        let mut found = solver.solve(&objective)?;
+        let mut found = estimator.solve(&objective)?;
         if !found.residual_norm.is_empty() {
             exact::settle(fitter, &objective, &mut found)?;
         }
@@ -95,143 +99,118 @@ pub fn each_solution(
 }
 
 /// The weight of a ridge that is the same for all columns, if that is all the objective has.
-pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective) -> Option<f64> {
+pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Option<f64> {
     let factor = if objective.is_averaged { fitter.summary.weight } else { 1.0 };
     let is_ridge = objective.is_ridge() && !objective.is_standardized && !fitter.layout.is_smooth();
     objective.l2.uniform(fitter.layout.free).filter(|_| is_ridge).map(|l2| l2 * factor)
 }
 
-/// The path through all the [`uniform_ridge`]s among `objectives`, if that is their route.
-pub fn ridge_path(
-    fitter: &Fitter<'_>,
-    objectives: &[Objective],
-    needs_leverage: bool,
-) -> Result<Option<RidgePath>> {
-    let ridges = Vec::from_iter(objectives.iter().filter_map(|each| uniform_ridge(fitter, each)));
-    let Some(least) = ridges.iter().copied().reduce(f64::min) else { return Ok(None) };
-    if plan::plan(&Problem { ridges: ridges.len(), needs_leverage, ..ridge_problem(fitter)? })
-        != Route::RidgePath
-    {
-        return Ok(None);
-    }
-    RidgePath::new(&fitter.plain()?, fitter.layout.free, least)
-}
-
-fn problem(fitter: &Fitter<'_>) -> Problem {
-    let (rows, targets) = (fitter.summary.rows, fitter.summary.targets.len());
-    let is_graded = fitter.summary.triangle.graded.is_some();
-    Problem { rows, columns: fitter.layout.columns(), targets, is_graded, ..Problem::default() }
-}
-
-fn ridge_problem(fitter: &Fitter<'_>) -> Result<Problem> {
-    Ok(Problem {
-        has_l2: true,
-        is_beyond_double: fitter.has_dependent_powers()?,
-        ..problem(fitter)
-    })
-}
-
-/// What the objectives of one summary share.
-struct Solver<'a> {
+/// Solves objectives on one summary, and keeps what they can share.
+pub struct Estimator<'a> {
     fitter: &'a Fitter<'a>,
+    wanted: Wanted,
+    /// The weights of the [`uniform_ridge`]s among the objectives that will be solved.
+    ridges: Vec<f64>,
+    /// The SVD for those ridges once it has been tried, which holds `None` if it declined.
+    ridge_path: Option<Option<RidgePath>>,
     lassos: Option<Lassos<'a>>,
-    path: Option<RidgePath>,
 }
 
-impl Solver<'_> {
-    fn solve(&mut self, objective: &Objective) -> Result<Estimate> {
-        let (fitter, l1, l2) = (self.fitter, objective.l1.diagonal(), &objective.l2);
-        if let Loss::Quantile(quantile) = objective.loss {
-            let problem = Problem { is_quantile: true, ..problem(fitter) };
-            return plan::follow(&problem, |route| {
-                (route == Route::Simplex).then(|| quantile::solve(fitter, quantile, l1)).transpose()
-            });
-        }
-        if !l1.is_empty() {
-            let is_positive = objective.bounds.is_some();
-            if objective.bounds.as_ref().is_some_and(|own| !own.are_signs(fitter.layout.free)) {
-                return Err(Error::Invalid(
-                    "with l1, the only bounds that can be set are (0, None)".into(),
-                ));
-            }
-            let lassos = self.lassos.take().map_or_else(|| Lassos::new(fitter), Ok)?;
-            let (is_beyond_double, is_graded) = (lassos.is_beyond_double(l1)?, lassos.is_graded);
-            let lassos = self.lassos.insert(lassos);
-            let problem = Problem { has_l1: true, is_beyond_double, is_graded, ..problem(fitter) };
-            return plan::follow(&problem, |route| match route {
-                Route::Extended => lassos.extended(l1, l2.diagonal(), is_positive).map(Some),
-                Route::ActiveSet => lassos.by_active_set(l1, l2.diagonal(), is_positive).map(Some),
-                _ => Ok(None),
-            });
-        }
-        if let Some((path, l2)) = self.path.as_ref().zip(uniform_ridge(fitter, objective)) {
-            plan::note(&Route::RidgePath);
-            return Ok(Estimate::on_plain_columns(path.solve(l2)?, Vec::new(), 0));
-        }
-        let problem = if l2.is_some() { ridge_problem(fitter)? } else { problem(fitter) };
-        let free = plan::follow(&problem, |route| match route {
-            Route::Extended => ridge::extended(fitter, l2),
-            Route::RidgeDual | Route::RidgeRows => ridge::solve(fitter, route, l2),
-            Route::Triangle => least_squares::solve(fitter).map(Some),
-            _ => Ok(None),
-        })?;
-        match &objective.bounds {
-            Some(bounds) => bounded::solve(fitter, l2, bounds, free),
-            None => Ok(free),
-        }
+impl<'a> Estimator<'a> {
+    /// `objectives` lists those that will be solved, if they are several.
+    pub fn new(fitter: &'a Fitter<'a>, objectives: &[Objective<'_>], wanted: Wanted) -> Self {
+        let ridges =
+            objectives.iter().filter_map(|objective| uniform_ridge(fitter, objective)).collect();
+        Self { fitter, wanted, ridges, ridge_path: None, lassos: None }
     }
-}
 
-/// The degrees of freedom that each target's fit uses: the trace of its hat matrix. Under `l1` or bounds
-/// that is of the fit on the columns in use (Zou, Hastie and Tibshirani).
-pub fn effective_df(
-    fitter: &Fitter<'_>,
-    objective: &Objective,
-    estimate: &Estimate,
-) -> Result<Vec<f64>> {
-    let trace = |triangle: &Triangle<f64>, inverse: &Inverse<'_, f64>| {
-        let q = inverse.image(triangle.r())?;
-        Ok(sum_of_squares(q.as_slice()).min(triangle.data.nrows() as f64))
-    };
-    let (Objective { l1, l2, bounds, .. }, (n, k)) = (objective, estimate.coef.shape());
-    if !l1.is_some() && bounds.is_none() {
-        let of_ridge = estimate.factors.as_ref().filter(|_| l2.is_some());
-        return Ok(vec![
-            of_ridge
-                .map_or(Ok(estimate.rank as f64), |(r, inverse)| trace(r, inverse))?;
-            k
-        ]);
+    fn problem<'b>(&self, objective: &'b Objective<'b>) -> Problem<'b> {
+        let problem = Problem::new(self.fitter.shape(), objective, self.wanted);
+        Problem { path_length: self.ridges.len(), ..problem }
     }
-    let plain = fitter.plain()?;
-    let of_target = |target: usize| {
-        let is_used = |&j: &usize| {
-            let own = estimate.coef[(j, target)];
-            (l1.of(j) == 0.0 || own != 0.0)
-                && bounds
-                    .as_ref()
-                    .is_none_or(|bounds| own != bounds.lower[j] && own != bounds.upper[j])
+
+    fn lassos(&mut self) -> Result<&mut Lassos<'a>> {
+        let lassos = match self.lassos.take() {
+            Some(lassos) => lassos,
+            None => Lassos::new(self.fitter)?,
         };
-        let used = Vec::from_iter((0..n).filter(is_used));
-        if !l2.is_some() {
-            // Columns are in use only if they are independent, unless they have no penalty.
-            let is_simple = estimate.rank == n;
-            return Ok(
-                if is_simple { used.len() } else { lasso::rank_of(fitter, &plain, &used)? } as f64
-            );
+        Ok(self.lassos.insert(lassos))
+    }
+
+    fn conditioning(&mut self, objective: &Objective<'_>) -> Result<Conditioning> {
+        if objective.loss == Loss::Squared && objective.l1.is_some() {
+            let lassos = self.lassos()?;
+            let is_beyond_double = lassos.is_beyond_double(objective.l1.diagonal())?;
+            return Ok(Conditioning { is_beyond_double, is_graded: lassos.is_graded });
         }
-        let (mut part, l2) = (
-            plain.select(&used, &[])?,
-            Penalty::new("l2", used.iter().map(|&j| l2.of(j)).collect())?,
-        );
-        let inverse = plan::follow(
-            &Problem { columns: used.len(), has_l2: l2.is_some(), ..problem(fitter) },
-            |route| {
-                solve_reduced(route, (&mut part, None), &l2, &fitter.options(), |_, inverse| {
-                    inverse.into_owned()
-                })
-            },
-        )?;
-        trace(&part, &inverse)
-    };
-    (0..k).map(|target| interrupt::poll().and_then(|()| of_target(target))).collect()
+        Ok(Conditioning {
+            is_beyond_double: objective.l2.is_some() && self.fitter.has_dependent_powers()?,
+            is_graded: self.fitter.summary.triangle.graded.is_some(),
+        })
+    }
+
+    /// Makes the SVD for all the uniform ridges, unless that has been tried.
+    fn try_ridge_path(&mut self) -> Result<Option<&RidgePath>> {
+        if self.ridge_path.is_none() {
+            let least = self.ridges.iter().copied().fold(f64::INFINITY, f64::min);
+            self.ridge_path =
+                Some(RidgePath::new(&self.fitter.plain()?, self.fitter.layout.free, least)?);
+        }
+        Ok(self.ridge_path.as_ref().and_then(Option::as_ref))
+    }
+
+    /// The SVD for all the uniform ridges, of which `ridge` is one, if that is their solver.
+    pub fn into_ridge_path(mut self, ridge: &Objective<'_>) -> Result<Option<RidgePath>> {
+        let problem = self.problem(ridge);
+        dispatch::try_each(plan::solvers(&problem, self.conditioning(ridge)?), |solver| {
+            if solver != Solver::RidgePath {
+                return Ok(None);
+            }
+            self.try_ridge_path()?;
+            Ok(self.ridge_path.take().flatten())
+        })
+    }
+
+    /// Minimises a resolved objective, by the first solver of the planner's that does not decline.
+    fn solve(&mut self, objective: &Objective<'_>) -> Result<Estimate> {
+        let fitter = self.fitter;
+        let Objective { loss, l1, l2, constraints, .. } = objective;
+        let is_positive = constraints.is_some();
+        if l1.is_some()
+            && constraints.as_ref().is_some_and(|bounds| !bounds.are_signs(fitter.layout.free))
+        {
+            return Err(Error::Invalid(
+                "with l1, the only bounds that can be set are (0, None)".into(),
+            ));
+        }
+        let problem = self.problem(objective);
+        let solvers = plan::solvers(&problem, self.conditioning(objective)?);
+        dispatch::follow(solvers, |solver| match solver {
+            Solver::Constrained => {
+                let bounds = constraints.as_ref().expect("the planner has seen constraints");
+                let unbounded = Objective { constraints: None, ..objective.clone() };
+                let unbounded =
+                    Estimator::new(fitter, &[], Wanted::Statistics).solve(&unbounded)?;
+                bounded::solve(fitter, l2, bounds, unbounded).map(Some)
+            }
+            Solver::Simplex => {
+                let Loss::Quantile(quantile) = *loss else { return Ok(None) };
+                quantile::solve(fitter, quantile, l1.diagonal()).map(Some)
+            }
+            Solver::Extended if l1.is_some() => {
+                self.lassos()?.extended(l1.diagonal(), l2.diagonal(), is_positive).map(Some)
+            }
+            Solver::Extended => ridge::extended(fitter, l2),
+            Solver::ActiveSet => {
+                self.lassos()?.by_active_set(l1.diagonal(), l2.diagonal(), is_positive).map(Some)
+            }
+            Solver::RidgePath => {
+                let Some(l2) = uniform_ridge(fitter, objective) else { return Ok(None) };
+                let Some(path) = self.try_ridge_path()? else { return Ok(None) };
+                Ok(Some(Estimate::on_plain_columns(path.solve(l2)?, Vec::new(), 0)))
+            }
+            Solver::RidgeDual | Solver::RidgeRows => ridge::solve(fitter, solver, l2),
+            Solver::LeastSquares => least_squares::solve(fitter).map(Some),
+        })
+    }
 }

@@ -8,14 +8,13 @@ use crate::design::{Design, Rows, Scaled, Strided, System};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::model::uneven;
+use crate::scalar::norm;
+use crate::solve::stopping::Progress;
 use crate::solve::uneven::Task;
 
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
 use crate::solve::absolute::fit_quantile;
-
-/// Each correction gains about thirteen digits, and fill values go up to 1e38.
-const CORRECTIONS: usize = 4;
 
 pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate> {
     let summary = Cow::Borrowed(&*fitter.summary);
@@ -46,12 +45,17 @@ pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate>
         let mut found = fit_quantile(&System::new(&independent, &y, weights), quantile, l1)?;
         if uneven::is_too_deep(Task::AbsoluteLoss, &fitter.summary, target) {
             // A quantile's fit moves with its target, so fitting the residuals corrects it.
-            for _ in 0..CORRECTIONS {
+            let mut progress = Progress::default();
+            loop {
                 let residuals = residuals(&design, &y, &found.x)?;
                 let residuals = Strided::from(residuals.all());
                 let step =
                     fit_quantile(&System::new(&independent, &residuals, weights), quantile, &[])?;
+                let size = norm(&Vec::from_iter((0..n).map(|j| step.x[j] * triangle.length(j))));
                 found.x.iter_mut().zip(step.x).for_each(|(x, step)| *x += step);
+                if size == 0.0 || !progress.accepts(size) {
+                    break;
+                }
             }
         }
         internal.col_mut(target).copy_from_slice(&found.x);

@@ -5,15 +5,15 @@ use crate::error::Result;
 use crate::matrix::Columns;
 
 use crate::solve::Penalty;
+use crate::solve::dense::triangle::solve_reduced;
 use crate::solve::inverse::Inverse;
 use crate::solve::penalty::extended::Extended;
-use crate::solve::plan::Route;
-use crate::solve::routes::triangle::solve_reduced;
+use crate::solve::plan::Solver;
 
-pub fn solve(fitter: &Fitter<'_>, route: Route, l2: &Penalty) -> Result<Option<Estimate>> {
+pub fn solve(fitter: &Fitter<'_>, solver: Solver, l2: &Penalty) -> Result<Option<Estimate>> {
     let mut plain = fitter.plain()?;
     let found = fitter.with_system(&[], |system| {
-        solve_reduced(route, (&mut plain, system), l2, &fitter.options(), |solution, inverse| {
+        solve_reduced(solver, (&mut plain, system), l2, &fitter.options(), |solution, inverse| {
             Ok((solution, inverse.into_owned()?))
         })
     })?;

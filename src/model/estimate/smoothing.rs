@@ -19,7 +19,7 @@ use crate::kernel::Tile;
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, copy_of, identity, tabulate};
 use crate::model::summary::REDUCTION;
 use crate::solve::Penalty;
-use crate::solve::routes::triangle::dependent_columns;
+use crate::solve::dense::triangle::dependent_columns;
 
 /// The least weight, as a share of the weakest column's square. Where one far row stretches the knots,
 /// the other rows see only a sliver of each column, and need a weight as small as rounding allows.

@@ -14,8 +14,8 @@ use crate::kernel::{Cell, LANES, Row, Tally, vectorized};
 use crate::matrix::{Columns, zeroed};
 use crate::model::Statistics;
 use crate::model::predict::predict;
-use crate::solve::plan;
-use crate::solve::routes::moments::Solver;
+
+use crate::solve::dense::moments::Solver;
 
 /// Each field is in C order, with an axis of targets first. A fit that is not made has the rank 0.
 pub struct Fits {
@@ -167,7 +167,6 @@ impl<'a> Batch<'a> {
         decay: Option<Decay<'a>>,
         results: &'a Results<'a>,
     ) -> Result<Self> {
-        plan::note(&plan::Route::Moments);
         Ok(Self {
             reader: Reader::new(target)?,
             solver: Solver::new(&target.columns),

@@ -1,6 +1,6 @@
 //! One small model, fitted many times: to each window, to each group, or to each target's own rows.
 //!
-//! Each fit is the sums of its rows' products, and [eight are solved at once](crate::solve::routes::moments).
+//! Each fit is the sums of its rows' products, and [eight are solved at once](crate::solve::dense::moments).
 //! Sums are only ever added, so a row leaves no trace in a fit that it is not part of. A fit that its sums
 //! leave in doubt is made again from its rows, as any other model is.
 
@@ -28,7 +28,7 @@ use crate::model::Spec;
 use crate::model::data::{Data, Missing};
 use crate::model::summary::summarize;
 
-use crate::solve::routes::moments::Columns;
+use crate::solve::dense::moments::Columns;
 
 /// What is asked of every fit. The loss must be squared, with no `l1` and no smooth.
 #[derive(Clone, Copy)]

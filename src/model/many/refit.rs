@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::matrix::{ColumnsMut, ViewMut};
 use crate::model::data::Data;
 use crate::model::summary::Summary;
-use crate::model::{Group, fit};
+use crate::model::{Group, group};
 
 /// The longest window that is read whole, and so can be refined.
 const LONGEST_READ: usize = 2048;
@@ -83,7 +83,7 @@ impl<'a> Refitter<'a> {
     ) -> Result<Group> {
         let (spec, now) = (reader.target.sequence.request.spec, positions.end - 1);
         if !is_window || positions.len() <= LONGEST_READ {
-            let fit = |summary, rows: &Data<'_>| fit::of_group(spec, &summary, Some(rows));
+            let fit = |summary, rows: &Data<'_>| group::of_summary(spec, &summary, Some(rows));
             return self.read(reader, positions, now, fit);
         }
         // This balances the ends, which every window reads, with the middle, which few do.
@@ -108,6 +108,6 @@ impl<'a> Refitter<'a> {
             true => (held.start..positions.end, joined(reader, 0..0)?),
             false => (held, middle),
         });
-        fit::of_group(spec, &whole, None)
+        group::of_summary(spec, &whole, None)
     }
 }

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::kernel::Moments;
 use crate::model::data::{Data, Missing};
 use crate::parallel::map_groups;
-use crate::solve::routes::moments::Columns;
+use crate::solve::dense::moments::Columns;
 
 pub struct Sequence<'a> {
     pub request: Request<'a>,

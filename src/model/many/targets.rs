@@ -13,11 +13,11 @@ use crate::error::Result;
 use crate::kernel::{Doubles, LANES, Lanes, vectorized};
 use crate::matrix::{Columns as _, ColumnsMut, Matrix, ViewMut, tabulate, zeros};
 use crate::model::data::{Data, Missing};
+use crate::model::infer::statistics::Observations;
 use crate::model::reduce::log_sum;
-use crate::model::statistics::Observations;
 use crate::model::{Covariance, Group, Spec, Statistics, Uncertainty};
-use crate::solve::plan::{self, Problem, Route};
-use crate::solve::routes::moments::{Columns, Solver, at};
+
+use crate::solve::dense::moments::{Columns, Solver, at};
 use crate::{interrupt, parallel};
 
 type Real = Lanes<f64>;
@@ -34,23 +34,14 @@ pub fn fit(
     missing: Missing,
 ) -> Result<Option<(Vec<Group>, Vec<usize>)>> {
     let (Spec { layout, objective, covariance, .. }, (m, k)) = (spec, data.y.shape());
-    let is_simple = objective.is_ridge()
-        && !(objective.is_standardized || objective.is_averaged || layout.is_smooth())
-        && matches!(covariance, Some(Covariance::Classical | Covariance::Known))
+    let is_simple = !(objective.is_standardized || objective.is_averaged || layout.is_smooth())
+        && covariance.is_some_and(|kind| !kind.is_sandwich())
         && data.structure.absorb.is_none()
         && data.structure.covariance.is_none()
         && data.weights.iter().chain([&data.y]).all(Table::is_array);
-    let problem = Problem {
-        rows: m,
-        columns: layout.columns(),
-        targets: k,
-        has_own_rows: is_simple,
-        ..Problem::default()
-    };
-    if plan::plan(&problem) != Route::Moments || !differ(data, missing) {
+    if !is_simple || !differ(data, missing) {
         return Ok(None);
     }
-    plan::note(&Route::Moments);
     let complete = data.with_complete_inputs(missing)?.x;
     let shared = Shared::new(spec, data, missing, &complete, columns_of(spec, &complete)?)?;
     let (found, length) =

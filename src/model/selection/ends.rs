@@ -5,8 +5,8 @@ use crate::design::Layout;
 use crate::error::Result;
 use crate::matrix::{Columns, zeros};
 use crate::model::summary::Summary;
-use crate::model::{Loss, Objective};
 use crate::scalar::{NOISE_FLOOR, norm};
+use crate::solve::{Loss, Objective};
 
 /// The least and the greatest penalty for a sum of losses. They are the wrong way round if no penalty
 /// could change the fit.
@@ -17,7 +17,7 @@ pub struct Ends {
 }
 
 /// For the columns on which `objective` has an `l2`.
-pub fn ends(layout: &Layout, summaries: &[Summary], objective: &Objective) -> Result<Ends> {
+pub fn ends(layout: &Layout, summaries: &[Summary], objective: &Objective<'_>) -> Result<Ends> {
     /// The least penalty, as a share of what matters to the smallest column. With few rows the lasso
     /// interpolates well before that.
     const DEPTH: [f64; 2] = [1e-4, 1e-3];

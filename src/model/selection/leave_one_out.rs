@@ -12,14 +12,14 @@ use crate::kernel::{Tile, squared_norm, subtract_product, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, split_columns, zeros};
 use crate::model::Reductions;
 use crate::model::data::Data;
-use crate::model::estimate::{Fitter, estimate, resolve, ridge_path, uniform_ridge};
+use crate::model::estimate::{Estimator, Fitter, estimate, resolve, uniform_ridge};
 use crate::model::predict::predict;
 use crate::model::summary::Summary;
-use crate::model::wide::RowSpace;
+
 use crate::scalar::{EPS, Scalar};
 use crate::solve::inverse::Inverse;
 use crate::solve::penalty::path::Scorer;
-use crate::solve::plan::{self, Route};
+use crate::solve::plan::Wanted;
 
 /// Below this, `1 - leverage` has lost too many digits to divide by, and the row is refitted.
 const LEAST_SLACK: f64 = 1e-6;
@@ -47,9 +47,13 @@ pub(super) fn score(
     let mut left: Vec<usize> = (0..grid.objectives.len()).collect();
 
     let fitter = Fitter::new(layout, whole, Some(group))?;
-    if let Some(path) = ridge_path(&fitter, grid.objectives, true)? {
+    let estimator = Estimator::new(&fitter, grid.objectives, Wanted::Leverages);
+    if let Some(ridge) =
+        grid.objectives.iter().find(|objective| uniform_ridge(&fitter, objective).is_some())
+        && let Some(path) = estimator.into_ridge_path(ridge)?
+    {
         let of_ridge = |candidate: usize| uniform_ridge(&fitter, &grid.objectives[candidate]);
-        plan::note(&Route::RidgePath);
+
         let ridges: Vec<usize> =
             left.extract_if(.., |candidate| of_ridge(*candidate).is_some()).collect();
         let penalties: Vec<f64> =
@@ -78,14 +82,26 @@ pub(super) fn score(
     Ok(())
 }
 
-/// Gives all the scores from the space of the rows, if that is their route.
-pub(super) fn score_wide(grid: &Grid<'_>, data: &Data<'_>, scores: &mut Scores) -> Result<bool> {
+/// Gives all the scores from the space of the rows, and returns the reduction, unless that route declines.
+pub(super) fn score_in_row_space(
+    grid: &Grid<'_>,
+    data: &Data<'_>,
+    scores: &mut Scores,
+) -> Result<Option<Reductions>> {
     let penalties: Option<Vec<f64>> =
-        grid.objectives.iter().map(|each| each.uniform_l2(grid.layout.free)).collect();
+        grid.objectives.iter().map(|objective| objective.uniform_l2(grid.layout.free)).collect();
+    let Some(penalties) = penalties else { return Ok(None) };
+    if grid.wanted.training {
+        return Ok(None);
+    }
+    let known = Reductions::default();
+    let Some(space) = known.row_space(grid.layout, data, Wanted::Leverages)? else {
+        return Ok(None);
+    };
+    let Some(residuals) = space.leave_one_out(data.y.to_matrix()?, &penalties)? else {
+        return Ok(None);
+    };
     let count = scores.candidates;
-    let Some(penalties) = penalties.filter(|_| !grid.wanted.training) else { return Ok(false) };
-    let Some(space) = RowSpace::of(grid.layout, data, true)? else { return Ok(false) };
-    let Some(residuals) = space.leave_one_out(data, &penalties)? else { return Ok(false) };
     let weight = squared_norm(space.roots());
     scores.weight[..scores.targets].fill(weight);
     scores.r2.fill(f64::NAN);
@@ -97,8 +113,7 @@ pub(super) fn score_wide(grid: &Grid<'_>, data: &Data<'_>, scores: &mut Scores) 
             scores.residuals[at] = residuals[(row, j)] / root;
         }
     }
-    scores.reductions = Some(Reductions { row_space: Some(space).into(), ..Reductions::default() });
-    Ok(true)
+    Ok(Some(known))
 }
 
 fn one_candidate(

@@ -4,7 +4,7 @@ pub mod ends;
 mod leave_one_out;
 pub mod path;
 mod scores;
-mod unreduced;
+
 mod validation;
 
 pub use scores::{Grid, Scores, Wanted};

@@ -1,15 +1,19 @@
 //! The solutions for a sequence of penalties on the squared loss.
 
-use super::unreduced::Unreduced;
 use crate::design::Layout;
 use crate::error::Result;
-use crate::factor::triangle::Triangle;
-use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, zeros};
+
+use crate::interrupt;
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_into, zeros};
+use crate::model::Reductions;
 use crate::model::data::Data;
 use crate::model::estimate::{Fitter, each_solution};
 use crate::model::summary::Summary;
-use crate::model::{Objective, Reductions};
 use crate::scalar::{largest_part, sum_of_squares};
+use crate::solve::Objective;
+use crate::solve::dense::centred_rows::CentredRows;
+use crate::solve::plan::{self, Problem, Route, Wanted};
+use crate::solve::{Penalty, dispatch};
 
 /// Solutions side by side: for each objective in turn, one for each target.
 pub struct Path {
@@ -22,48 +26,134 @@ pub struct Path {
     pub gaps: Vec<f64>,
 }
 
-/// `data` is the rows behind `known`, if they are at hand.
+/// What the rows have been reduced to for a path.
+enum Reduced<'a> {
+    Rows(CentredRows),
+    Triangle(&'a Summary),
+}
+
+impl<'a> Reduced<'a> {
+    /// Takes the planner's route for `path_length` objectives, which are all like those in `objectives`.
+    fn new(
+        layout: &Layout,
+        known: &'a Reductions,
+        data: Option<&Data<'_>>,
+        objectives: &[Objective<'_>],
+        path_length: usize,
+    ) -> Result<Self> {
+        let (Some(rows), Some(first)) = (data, objectives.first()) else {
+            return known.only(layout, data).map(Self::Triangle);
+        };
+        let problem = Problem {
+            path_length,
+            ..Problem::new(rows.shape(layout), first, Wanted::Coefficients)
+        };
+        let are_lassos =
+            || objectives.iter().all(|objective| objective.is_uniform_lasso(layout.free));
+        dispatch::follow(plan::routes(&problem), |route| match route {
+            Route::Rows if are_lassos() => Ok(known.centred_rows(layout, rows)?.map(Self::Rows)),
+            Route::Triangle => Ok(Some(Self::Triangle(known.only(layout, data)?))),
+            _ => Ok(None),
+        })
+    }
+
+    fn targets(&self) -> usize {
+        match self {
+            Self::Rows(rows) => rows.shape().1,
+            Self::Triangle(summary) => summary.targets.len(),
+        }
+    }
+
+    fn total_weight(&self) -> f64 {
+        match self {
+            Self::Rows(rows) => rows.total_weight,
+            Self::Triangle(summary) => summary.weight,
+        }
+    }
+
+    /// Calls `keep` with the position of each objective, its coefficients and its numbers of iterations.
+    fn solve_each(
+        &self,
+        layout: &Layout,
+        objectives: &[Objective<'_>],
+        mut keep: impl FnMut(usize, &Matrix<f64>, &[usize]),
+    ) -> Result<()> {
+        let rows = match self {
+            Self::Rows(rows) => rows,
+            Self::Triangle(summary) => {
+                return each_solution(
+                    &Fitter::new(layout, summary, None)?,
+                    objectives,
+                    |step, estimate| {
+                        keep(step, &estimate.coef, &estimate.iterations);
+                        Ok(())
+                    },
+                );
+            }
+        };
+        // The sparsest solution comes first, and each starts the next.
+        let l1 = |step: usize| objectives[step].l1.of(layout.free);
+        let mut order = Vec::from_iter(0..objectives.len());
+        order.sort_by(|&a, &b| l1(b).total_cmp(&l1(a)));
+        let mut solver = rows.lasso()?;
+        for step in order {
+            let solution = rows.solve(&mut solver, &objectives[step])?;
+            keep(step, &solution.x, &solution.iterations);
+            interrupt::poll()?;
+        }
+        Ok(())
+    }
+
+    /// For each column of `slopes`, with its best intercept: the norm of the residual, and that
+    /// residual's product with every input. The targets come in turn, and then repeat.
+    fn correlations(
+        &self,
+        layout: &Layout,
+        slopes: View<'_, f64>,
+    ) -> Result<(Vec<f64>, Matrix<f64>)> {
+        match self {
+            Self::Rows(rows) => rows.correlations(slopes),
+            Self::Triangle(summary) => {
+                summary.targets_on_domains(layout, &[])?.after(layout.free)?.correlations(slopes)
+            }
+        }
+    }
+
+    /// See [`largest_useful_l1`].
+    fn largest_useful_l1(&self, layout: &Layout, is_positive: bool) -> Result<f64> {
+        let no_slopes = zeros(layout.columns() - layout.free, self.targets())?;
+        let (_, products) = self.correlations(layout, no_slopes.all())?;
+        let gradients =
+            products.iter().map(|&product| if is_positive { product } else { product.abs() });
+        Ok(2.0 * gradients.fold(0.0, f64::max) / self.total_weight())
+    }
+}
+
+/// Solves every objective. `data` is the rows behind `known`, if they are at hand.
 pub fn solve(
     layout: &Layout,
     known: &Reductions,
     data: Option<&Data<'_>>,
-    objectives: &[Objective],
+    objectives: &[Objective<'_>],
 ) -> Result<Path> {
-    let unreduced = Unreduced::of(layout, known, data, objectives)?;
-    let summary = unreduced.is_none().then(|| known.only(layout, data)).transpose()?;
-    let (k, first) = (
-        summary.map_or_else(|| data.map_or(0, |data| data.targets.len()), |own| own.targets.len()),
-        layout.free,
-    );
+    let reduced = Reduced::new(layout, known, data, objectives, objectives.len())?;
+    let k = reduced.targets();
+    let first = layout.free;
+    let weight = reduced.total_weight();
     let mut coef = zeros(layout.columns(), objectives.len().saturating_mul(k))?;
     let mut iterations = vec![1; coef.ncols()];
-    let mut keep = |step: usize, found: &Matrix<f64>, counts: &[usize]| {
-        copy_into(coef.columns_mut(step * k, k), found.all());
-        iterations[step * k..]
-            .iter_mut()
-            .zip(counts)
-            .for_each(|(slot, &count)| *slot = count.max(1));
-    };
-    // The intercept is the best one, so only what it leaves of the other columns matters to a gap.
-    let (centred, weight) = match (unreduced, summary) {
-        (Some(rows), _) => {
-            rows.each_lasso(objectives, keep).map(|()| (rows.centred, rows.weight))?
+    reduced.solve_each(layout, objectives, |step, solutions, counts| {
+        copy_into(coef.columns_mut(step * k, k), solutions.all());
+        for (slot, &count) in iterations[step * k..].iter_mut().zip(counts) {
+            *slot = count.max(1);
         }
-        (None, summary) => {
-            let summary = summary.expect("just found");
-            each_solution(&Fitter::new(layout, summary, None)?, objectives, |step, found| {
-                keep(step, &found.coef, &found.iterations);
-                Ok(())
-            })?;
-            (summary.targets_on_domains(layout, &[])?.after(first)?, summary.weight)
-        }
-    };
-    let (residuals, mut slopes) = centred.correlations(coef.rows_range(first..))?;
+    })?;
+    let (residuals, mut slopes) = reduced.correlations(layout, coef.rows_range(first..))?;
     let gap = |(j, residual): (usize, f64)| {
-        let Objective { l2, l1, is_averaged, bounds, .. } = &objectives[j / k];
+        let Objective { l2, l1, is_averaged, constraints, .. } = &objectives[j / k];
         // A slope that pushes an unknown against its bound of zero costs nothing.
         let held = slopes.col_mut(j).iter_mut().zip(&coef.col(j)[first..]);
-        held.filter(|own| bounds.is_some() && *own.1 == 0.0)
+        held.filter(|own| constraints.is_some() && *own.1 == 0.0)
             .for_each(|own| *own.0 = own.0.max(0.0));
         let factor = if *is_averaged { weight } else { 1.0 };
         duality_gap(
@@ -98,27 +188,17 @@ pub fn largest_useful_l1(
     data: Option<&Data<'_>>,
     positive: bool,
 ) -> Result<f64> {
-    match Unreduced::of(layout, known, data, &[])? {
-        Some(rows) => steepest(&rows.centred, rows.weight, positive),
-        None => largest_of_summary(layout, known.only(layout, data)?, positive),
-    }
+    // Asking for the largest penalty is the start of a path of lassos.
+    let l1 = (0..layout.columns()).map(|j| f64::from(j >= layout.free)).collect();
+    let lasso = Objective { l1: Penalty::new("l1", l1)?, ..Objective::default() };
+    Reduced::new(layout, known, data, &[lasso], usize::MAX)?.largest_useful_l1(layout, positive)
 }
 
+/// [`largest_useful_l1`] for rows that have been summarised.
 pub(super) fn largest_of_summary(
     layout: &Layout,
     summary: &Summary,
     positive: bool,
 ) -> Result<f64> {
-    steepest(
-        &summary.targets_on_domains(layout, &[])?.after(layout.free)?,
-        summary.weight,
-        positive,
-    )
-}
-
-fn steepest(centred: &Triangle<f64>, weight: f64, positive: bool) -> Result<f64> {
-    let (_, products) =
-        centred.correlations(zeros(centred.unknowns(), centred.targets())?.all())?;
-    let slopes = products.iter().map(|&own| if positive { own } else { own.abs() });
-    Ok(2.0 * slopes.fold(0.0, f64::max) / weight)
+    Reduced::Triangle(summary).largest_useful_l1(layout, positive)
 }

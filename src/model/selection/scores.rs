@@ -5,14 +5,15 @@ use std::sync::atomic::AtomicUsize;
 use crate::design::Layout;
 use crate::error::Result;
 use crate::matrix::{Matrix, zeroed};
+use crate::model::Reductions;
 use crate::model::summary::Summary;
-use crate::model::{Objective, Reductions};
+use crate::solve::Objective;
 
 /// The candidates.
 #[derive(Clone, Copy)]
 pub struct Grid<'a> {
     pub layout: &'a Layout,
-    pub objectives: &'a [Objective],
+    pub objectives: &'a [Objective<'a>],
     /// Each `l1` is a share of the [largest useful one](super::path::largest_useful_l1) on all rows.
     pub is_relative: bool,
     pub wanted: Wanted,

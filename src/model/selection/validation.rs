@@ -11,10 +11,13 @@ use crate::error::{Error, Result};
 use crate::matrix::{Columns, zeros};
 use crate::model::data::{Data, Missing};
 use crate::model::estimate::{Fitter, each_solution};
+use crate::model::predict;
 use crate::model::summary::{Summary, summarize};
 use crate::model::uneven;
-use crate::model::{Loss, Objective, predict};
+use crate::solve::dispatch;
+use crate::solve::plan::{self, Problem, Route, Wanted};
 use crate::solve::uneven::Task;
+use crate::solve::{Loss, Objective};
 
 pub enum Folds {
     /// Each set is tested in turn, and trained on all the others.
@@ -40,9 +43,16 @@ pub fn validate(
         Folds::LeaveOneOut => 1,
     };
     let mut scores = Scores::new(grid, count, data.y.shape())?;
-    let is_ridge = |each: &Objective| each.is_ridge() && !each.is_averaged;
+    let is_ridge = |each: &Objective<'_>| each.is_ridge() && !each.is_averaged;
     if matches!(folds, Folds::LeaveOneOut) && grid.objectives.iter().all(is_ridge) {
-        if leave_one_out::score_wide(grid, data, &mut scores)? {
+        if let Some(first) = grid.objectives.first() {
+            let problem = Problem::new(data.shape(grid.layout), first, Wanted::Leverages);
+            scores.reductions = dispatch::try_each(plan::routes(&problem), |route| match route {
+                Route::RowSpace => leave_one_out::score_in_row_space(grid, data, &mut scores),
+                _ => Ok(None),
+            })?;
+        }
+        if scores.reductions.is_some() {
             return Ok(scores);
         }
         for (group, whole) in
@@ -129,8 +139,8 @@ impl Grid<'_> {
         self.is_relative || self.wanted.whole || self.wanted.training
     }
 
-    fn absolute(&self, whole: &Summary) -> Result<Vec<Objective>> {
-        let positive = self.objectives.iter().all(|each| each.bounds.is_some());
+    fn absolute(&self, whole: &Summary) -> Result<Vec<Objective<'_>>> {
+        let positive = self.objectives.iter().all(|each| each.constraints.is_some());
         let unit = path::largest_of_summary(self.layout, whole, positive)?;
         self.objectives
             .iter()

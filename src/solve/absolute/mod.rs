@@ -25,6 +25,7 @@ use crate::kernel::subtract_extended;
 use crate::matrix::require_room;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, row_blocks, tabulate, zeroed, zeros};
 use crate::scalar::{EPS, largest_part};
+use crate::solve::stopping::Progress;
 use crate::{interrupt, parallel};
 use basis::BasicRows;
 use program::Program;
@@ -35,8 +36,6 @@ use simplex::Simplex;
 const SHIFT: f64 = 1.0 / (1u64 << 30) as f64;
 /// Each round gains about nine digits, so two or three are enough unless rounding errors rule.
 const MOST_ROUNDS: usize = 12;
-/// Each refinement of a vertex gains three digits at the rank cut-off, and usually fifteen.
-const MOST_REFINEMENTS: usize = 10;
 /// In judging rounding errors, every coefficient counts as at least this share of the largest.
 /// `EPS` times this is what double-double resolves at the rank cut-off.
 const LEAST_SHARE: f64 = 1.0 / 1024.0;
@@ -89,18 +88,19 @@ fn vertex(program: &Program, basis: &BasicRows) -> Result<Vec<Double>> {
     let (positions, rows): (Vec<_>, Vec<_>) = basis.data_rows().unzip();
     let a = tabulate(rows.len(), n, |i, j| program.given[(rows[i], j)])?;
     let b: Vec<_> = rows.iter().map(|&i| program.b[i]).collect();
-    let (mut x, mut misfit, mut last) = (vec![Double::ZERO; n], vec![0.0; n], f64::INFINITY);
-    for _ in 0..MOST_REFINEMENTS {
+    let mut x = vec![Double::ZERO; n];
+    let mut misfit = vec![0.0; n];
+    let mut progress = Progress::default();
+    loop {
         let residuals = extended_residuals(a.all(), &b, &x)?;
         positions.iter().zip(residuals.col(0)).for_each(|(&position, &r)| misfit[position] = r);
         let step = program.to_given(basis.solve(&misfit)?)?;
         x.iter_mut().zip(&step).for_each(|(x, &hi)| *x = *x + Double { hi, lo: 0.0 });
         let size = largest_part(&step);
-        if size >= std::mem::replace(&mut last, size) / 2.0 {
-            break;
+        if size == 0.0 || !progress.accepts(size) {
+            return Ok(x);
         }
     }
-    Ok(x)
 }
 
 /// `b - a x`, as a column of high parts and one of low parts.

@@ -18,13 +18,14 @@ use crate::error::{Error, Result};
 use crate::factor::dense::inner;
 use crate::factor::estimate::Extremes;
 use crate::factor::triangle::Triangle;
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, column_blocks, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, column_blocks, zeros};
+use crate::rank::noise;
 use crate::scalar::{Complex64, EPS, Scalar, norm};
+use crate::solve::constraints::Constraints;
+use crate::solve::dense::triangle::invert_on_unit_columns;
 use crate::solve::inverse::Inverse;
 use crate::solve::penalty::ridge::{penalised, store_penalty};
-use crate::solve::rank::noise;
 use crate::solve::refine::{Equations, relative_error};
-use crate::solve::routes::triangle::invert_on_unit_columns;
 use crate::solve::{Options, Penalty, Residual, Solution, plan};
 use crate::{interrupt, parallel};
 use active::Optimum;
@@ -35,74 +36,13 @@ use tabulated::Faces;
 /// Up to this many targets keep the factors of their faces for refinement.
 const FEW_TARGETS: usize = 4;
 
-#[derive(Clone, Debug)]
-pub struct Constraints {
-    /// One for each unknown.
-    pub lower: Vec<f64>,
-    pub upper: Vec<f64>,
-    /// They may have no rows. `d` has one column, or one for each target.
-    c: Matrix<f64>,
-    d: Matrix<f64>,
-    /// Whether to look for the shortest, if several are optimal.
-    pub is_shortest: bool,
-}
-
-impl Constraints {
-    pub fn new(lower: Vec<f64>, upper: Vec<f64>, equals: Option<[Matrix<f64>; 2]>) -> Result<Self> {
-        let [c, d] =
-            equals.map_or_else(|| Ok([zeros(0, lower.len())?, zeros(0, 1)?]), Result::Ok)?;
-        let refuse = |message: &str| Err(Error::Invalid(message.into()));
-        if upper.len() != lower.len() || c.ncols() != lower.len() || c.nrows() != d.nrows() {
-            return refuse("the constraints do not match the unknowns");
-        }
-        if !c.iter().chain(&d).all(|entry| entry.is_finite()) {
-            return refuse("equals has NaN or inf");
-        }
-        for (j, (&low, &high)) in lower.iter().zip(&upper).enumerate() {
-            if low.is_nan() || high.is_nan() {
-                return refuse(&format!("bound {j} is NaN; for no bound, use None or inf"));
-            }
-            if low > high || low == f64::INFINITY || high == f64::NEG_INFINITY {
-                return refuse(&format!(
-                    "no number lies between the lower bound {low} and the upper bound {high} of unknown {j}"
-                ));
-            }
-        }
-        Ok(Self { lower, upper, c, d, is_shortest: true })
-    }
-
-    /// Whether each of `x` is within its bounds.
-    pub fn admits(&self, x: &[f64]) -> bool {
-        x.iter().enumerate().all(|(j, x)| (self.lower[j]..=self.upper[j]).contains(x))
-    }
-
-    /// Whether all they ask is that no unknown after the first `free` be negative.
-    pub fn are_signs(&self, free: usize) -> bool {
-        self.lower[free..].iter().all(|&low| low == 0.0)
-            && self.upper.iter().all(|&high| high == f64::INFINITY)
-    }
-
-    pub fn of_target(&self, target: usize) -> Self {
-        let d = if target < self.d.ncols() {
-            as_column(self.sums(target)).into_owned()
-        } else {
-            self.d.clone()
-        };
-        Self { d, ..self.clone() }
-    }
-
-    fn sums(&self, target: usize) -> &[f64] {
-        self.d.col(if self.d.ncols() == 1 { 0 } else { target })
-    }
-}
-
 /// A triangle, and the rows behind it if they are at hand.
-pub type Reduction<'a, T> = (&'a mut Triangle<T>, Option<&'a System<'a, T>>);
+pub type TriangleAndRows<'a, T> = (&'a mut Triangle<T>, Option<&'a System<'a, T>>);
 
 /// The numbers that a problem may have, of which only the real ones can be constrained.
 pub trait Field: Scalar {
     fn constrained(
-        _: Reduction<'_, Self>,
+        _: TriangleAndRows<'_, Self>,
         _: &Penalty,
         _: &Constraints,
         _: &Options,
@@ -115,7 +55,7 @@ impl Field for Complex64 {}
 
 impl Field for f64 {
     fn constrained(
-        (triangle, system): Reduction<'_, f64>,
+        (triangle, system): TriangleAndRows<'_, f64>,
         penalty: &Penalty,
         constraints: &Constraints,
         options: &Options,
@@ -142,7 +82,7 @@ impl Field for f64 {
             );
         }
         let problem = Constrained { program, constraints, inverse: &inverse, options };
-        let equations = system.map(|system| Equations { system, triangle, l2: &l2, extra: None });
+        let equations = system.map(|system| Equations { system, triangle, l2: &l2 });
         let solution = problem.solve(cut.as_ref().unwrap_or(whole), triangle, equations)?;
         Ok(Solution { lost, cond: inverse.extremes.cond(), ..solution })
     }
@@ -201,7 +141,7 @@ impl Constrained<'_> {
             .flatten();
         let is_guessed = is_unique && program.equalities() == 0 && plan::guesses_face(n);
         let gram = is_guessed.then(|| guess::gram(program)).transpose()?;
-        plan::note(&format_args!("{}", if faces.is_some() { "Tabulated" } else { "Searched" }));
+
         self.for_each(whole, &mut y, &mut statuses, |index, target, y, status| {
             let quick = faces.as_ref().map(|faces| faces.solve(target, y)).transpose()?.flatten();
             let (extremes, misfit) = match quick {

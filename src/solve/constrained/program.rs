@@ -1,11 +1,11 @@
 //! A constrained problem, in units in which every column has length near 1.
 
-use super::Constraints;
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::kernel::vectorized;
 use crate::matrix::{Columns, Matrix, View, tabulate};
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar, exponent_of, norm};
+use crate::solve::constraints::Constraints;
 
 /// `‖a y - b‖²`, whose first rows must be met exactly. Those cost nothing where they are met, and with
 /// them a face has one least point if its columns are independent.

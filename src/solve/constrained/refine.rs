@@ -14,12 +14,11 @@ use crate::factor::estimate::Extremes;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, tabulate};
 use crate::scalar::EPS;
-use crate::solve::plan;
+
 use crate::solve::refine::{Equations, Iterate};
+use crate::solve::stopping::Progress;
 use crate::{interrupt, parallel};
 
-/// A step must shrink by this factor to be trusted.
-const CONTRACTION: f64 = 0.5;
 const FREE_ENTRIES: usize = 256;
 /// The targets of one task.
 const GROUP: usize = 1024;
@@ -34,8 +33,7 @@ struct Point<'a> {
     index: usize,
     y: Vec<Double>,
     multipliers: Vec<f64>,
-    /// The length of the last step.
-    step: f64,
+    progress: Progress,
     is_done: bool,
     status: &'a mut Status,
 }
@@ -60,15 +58,13 @@ pub fn refine(
                 index,
                 y,
                 multipliers,
-                step: f64::INFINITY,
+                progress: Progress::default(),
                 is_done: false,
                 status,
             });
         }
     }
-    if !points.is_empty() {
-        plan::note(&format_args!("Refinement"));
-    }
+
     // Unless the rows are few, one pass over them serves all the targets.
     let (m, count) = (equations.system.shape().0, points.len());
     let is_grouped = m <= GROUP && equations.picks(GROUP);
@@ -172,13 +168,13 @@ impl Point<'_> {
             (_, Entry::Vacant(new)) => new.insert(own(face_of(program, target, &y)?)?),
         };
         // The first multipliers are large, and so are the errors that they leave in the step.
-        if self.step.is_infinite() && program.equalities() > 0 {
+        if self.progress.last_size().is_infinite() && program.equalities() > 0 {
             self.step_on((program, target), face, slopes)?;
         }
         let step = self.step_on((program, target), face, slopes)?;
         let (size, length, extremes) = (step.norm(), program.length(&y), *extremes);
         self.is_done =
-            !(size <= CONTRACTION * self.step && size <= self.status.bound.max(EPS * length));
+            !(size <= self.status.bound.max(EPS * length) && self.progress.accepts(size));
         if self.is_done {
             return Ok(());
         }
@@ -205,7 +201,7 @@ impl Point<'_> {
         let goal = problem.options.tolerance.max(EPS * EPS) * length / 4.0;
         self.is_done =
             left <= goal && (doubt <= goal || steepest > change) || size <= EPS * EPS * length;
-        (self.step, self.status.rss) = (size, Some(rss));
+        self.status.rss = Some(rss);
         self.status.face = kept.map(|own| Box::new(own.0));
         Ok(())
     }

@@ -16,14 +16,14 @@ use crate::matrix::{
     zeros,
 };
 use crate::parallel;
+use crate::rank::cutoff::{Spectrum, Threshold};
 use crate::scalar::{EPS, Scalar, power_of_two, scaling_exponent};
+use crate::solve::dense::triangle::invert_unscaled;
+use crate::solve::finish::Inverted;
 use crate::solve::geometry::range::{
     ORTHONORMAL_LIMIT, Orthogonalized, second_factor, triangle_of,
 };
 use crate::solve::inverse::Inverse;
-use crate::solve::rank::cutoff::{Spectrum, Threshold};
-use crate::solve::reduced::Reduced;
-use crate::solve::routes::triangle::invert_unscaled;
 use crate::solve::{Options, Solution};
 
 /// The factors of a matrix that is held elsewhere, at the rank that the drop-ins' rule gives.

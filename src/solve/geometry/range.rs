@@ -14,12 +14,12 @@ use crate::kernel::{Tile, scale_columns, subtract_product};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, check_room, copy_of, tabulate, zeros,
 };
+use crate::rank::cutoff::{Spectrum, Threshold};
 use crate::scalar::Scalar;
 use crate::solve::Method;
+use crate::solve::dense::triangle::invert_unscaled;
 use crate::solve::inverse::Inverse;
-use crate::solve::plan::reduce;
-use crate::solve::rank::cutoff::{Spectrum, Threshold};
-use crate::solve::routes::triangle::invert_unscaled;
+use crate::solve::reduction::reduce;
 
 /// Up to this condition number `Q₁` is orthonormal to `cond² eps`, which is rounding level.
 pub const ORTHONORMAL_LIMIT: f64 = 4.0;

@@ -12,7 +12,7 @@ use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, copy_of, tabulate};
 use crate::scalar::{NOISE_FLOOR, Scalar, norm, sum_of_squares};
 use crate::solve::Options;
-use crate::solve::routes::triangle::invert_on_unit_columns;
+use crate::solve::dense::triangle::invert_on_unit_columns;
 
 /// The step of the grid, and how far it reaches beyond the weights that matter, in natural logarithms.
 const STEP: f64 = 0.125;

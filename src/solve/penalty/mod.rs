@@ -7,6 +7,4 @@ pub mod lasso;
 pub mod operator;
 pub mod path;
 pub mod ridge;
-mod weights;
-
-pub use weights::Penalty;
+pub mod weights;

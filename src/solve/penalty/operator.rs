@@ -1,19 +1,12 @@
 //! The penalty `l2 * |D x|²`, as the rows of `D` below the data, with the weight `l2` and the target 0.
 
-use crate::design::{Split, Strided, System, Weights};
+use crate::design::{Split, System, Weights};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::{Tile, scale_rows, subtract_extended};
 use crate::matrix::{Columns, ColumnsMut, Matrix, split_columns};
 use crate::scalar::{Scalar, norm};
 use crate::solve::Residual;
-
-#[derive(Clone, Copy)]
-pub struct Operator<'a> {
-    pub rows: Strided<'a>,
-    /// One for each row. With none, [cross-validation](super::gcv) chooses one for all.
-    pub weights: Option<&'a [f64]>,
-}
 
 /// The residuals of `x`. Taking the penalty off the stacked system's would cancel.
 pub fn residuals<T: Scalar>(system: &System<'_, T>, x: &Matrix<T>) -> Result<Vec<Residual>> {

@@ -20,13 +20,12 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, as_column, as_column_mut, copy_of, identity, tabulate,
 };
 use crate::scalar::{EPS, norm};
+use crate::solve::stopping::MOST_REFINEMENTS;
 
 /// With up to this many more columns in use than rows, factoring the columns is as quick.
 const SURPLUS: usize = 128;
 /// Newton's method takes a few dozen steps at worst; beyond this it is lost in rounding errors.
 const MOST_STEPS: usize = 200;
-/// Each refinement that works at all gains several digits.
-const MOST_REFINEMENTS: usize = 6;
 /// Halvings of the interval in a line search, which find the step to a billionth.
 const BISECTIONS: usize = 30;
 

@@ -17,7 +17,7 @@ mod tests;
 use crate::error::{Error, Result};
 use crate::factor::dense::product_work;
 use crate::factor::triangle::Triangle;
-use crate::matrix::{Columns, ColumnsMut, Matrix, column_blocks, copy_of, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, column_blocks, copy_of, zeros};
 use crate::parallel;
 use crate::scalar::{Scalar, norm, power_of_two, scaling_exponent};
 use active::ActiveSet;
@@ -25,7 +25,7 @@ use standardized::Standardized;
 
 /// The minimisers for all targets side by side, in the user's units.
 #[derive(Clone, Debug)]
-pub struct Sparse {
+pub struct LassoSolutions {
     pub x: Matrix<f64>,
     /// For each target, the number of linear systems that were solved.
     pub iterations: Vec<usize>,
@@ -52,18 +52,29 @@ struct Target {
 }
 
 impl Lasso {
-    pub fn new(triangle: &Triangle<f64>) -> Result<Self> {
-        let (mut a, n) = (copy_of(triangle.r())?, triangle.unknowns());
+    /// The lasso of the rows that a triangle stands for.
+    pub fn of_triangle(triangle: &Triangle<f64>) -> Result<Self> {
         if !triangle.data.iter().chain(&triangle.rest).all(|entry| entry.is_finite()) {
             return Err(Error::Invalid("the lasso needs data without NaN or inf".into()));
         }
-        let exponents = (0..n).map(|j| triangle.exponent(j) + normalize(a.col_mut(j))).collect();
+        Self::new(triangle.r(), triangle.z(), |j| triangle.exponent(j))
+    }
+
+    /// The lasso of finite rows, where column `j` of `[a | b]` is given divided by `2^exponent(j)`.
+    pub fn new(
+        a: View<'_, f64>,
+        b: View<'_, f64>,
+        exponent: impl Fn(usize) -> i32,
+    ) -> Result<Self> {
+        let mut a = copy_of(a)?;
+        let n = a.ncols();
+        let exponents = (0..n).map(|j| exponent(j) + normalize(a.col_mut(j))).collect();
         let target = |j: usize| {
-            let mut b = triangle.data.col(j).to_vec();
-            let exponent = triangle.exponent(j) + normalize(&mut b);
+            let mut b = b.col(j).to_vec();
+            let exponent = exponent(n + j) + normalize(&mut b);
             Ok(Target { active: ActiveSet::new(b.len(), n)?, b, exponent })
         };
-        let targets = (n..triangle.data.ncols()).map(target).collect::<Result<_>>()?;
+        let targets = (0..b.ncols()).map(target).collect::<Result<_>>()?;
         Ok(Self {
             lengths: (0..n).map(|j| norm(a.col(j))).collect(),
             a,
@@ -75,13 +86,13 @@ impl Lasso {
 
     /// Minimises for one penalty of each kind per unknown; `l2` may be empty. Of columns that are
     /// dependent and have no penalty, the earliest are used and the others get zero.
-    pub fn solve(&mut self, l1: &[f64], l2: &[f64]) -> Result<Sparse> {
+    pub fn solve(&mut self, l1: &[f64], l2: &[f64]) -> Result<LassoSolutions> {
         /// Up to this many targets keep their factors from one penalty to the next.
         const FEW_TARGETS: usize = 4;
         let Self { ref a, ref exponents, ref lengths, ref mut targets, is_positive } = *self;
         let (n, k) = (exponents.len(), targets.len());
         assert!(l1.len() == n && [0, n].contains(&l2.len()));
-        let mut found = Sparse { x: zeros(n, k)?, iterations: vec![0; k] };
+        let mut found = LassoSolutions { x: zeros(n, k)?, iterations: vec![0; k] };
         let outputs = column_blocks(found.x.all_mut(), 1).zip(&mut found.iterations);
         let work = product_work::<f64>(a.nrows(), n, n.min(a.nrows()) * k);
         parallel::for_each(

@@ -6,7 +6,7 @@ fn lasso(a: &Matrix<f64>, b: &Matrix<f64>) -> Lasso {
     let n = a.ncols();
     let mut block = a.clone().insert_column(n, 0.0);
     block.set_column(n, &b.column(0));
-    Lasso::new(&Triangle::of_block(block.all_mut(), n).unwrap()).unwrap()
+    Lasso::of_triangle(&Triangle::of_block(block.all_mut(), n).unwrap()).unwrap()
 }
 
 /// Checks the optimality conditions on the rows themselves.
@@ -96,7 +96,7 @@ fn stored_exponents_and_an_overwhelming_ridge_are_honoured() {
     let data = Matrix::from_row_slice(2, 3, &[1.0, 0.0, 3.0, 0.0, 1.0, 5.0]);
     let triangle = Triangle::new(data, vec![2.0]).with_exponents(vec![-600, 300, 100]);
     let l1 = [2.0.ldexp(-500), 2.0.ldexp(400)];
-    let found = Lasso::new(&triangle).unwrap().solve(&l1, &[4.0, 0.0]).unwrap();
+    let found = Lasso::of_triangle(&triangle).unwrap().solve(&l1, &[4.0, 0.0]).unwrap();
     assert_eq!(found.x.as_slice(), [0.5.ldexp(-500), 4.0.ldexp(-200)]);
     let residual = triangle.residual_norms(found.x.all()).unwrap()[0];
     assert!((residual.ldexp(-100).powi(2) - 12.0).abs() < 1e-14);

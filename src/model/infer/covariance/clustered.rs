@@ -1,0 +1,108 @@
+//! The clustered covariance, for errors that may be related in any way within each cluster.
+//!
+//! The middle factor is the Gram matrix of the clusters' sums of scores. With several clusterings, those
+//! of their intersections are added and taken off in turn (Cameron, Gelbach and Miller). The covariance
+//! is multiplied by `G / (G - 1) * (rows - 1) / df`, where `G` is the fewest clusters of any clustering,
+//! and tests have `G - 1` degrees of freedom.
+
+use std::borrow::Cow;
+
+use super::root::Root;
+use super::sandwich::{Middle, Sandwich};
+use super::scores::Scores;
+use crate::design::{Labels, Strided, Table, Totals};
+use crate::error::{Error, Result};
+use crate::factor::triangle::Triangle;
+use crate::matrix::Columns;
+use crate::model::data::read_labels;
+use crate::model::summary::Summary;
+use crate::solve::geometry::range::triangle_of;
+
+/// The most clusterings. Each one doubles the work.
+const MOST_CLUSTERINGS: usize = 8;
+
+pub struct Clustered {
+    clusterings: Vec<Labels>,
+    /// The ratio `(rows - 1) / df`, where fixed effects that are nested in clusters use up no `df`.
+    rows_per_df: f64,
+}
+
+impl Clustered {
+    /// Each column of `codes` is a clustering of the rows that `summary` stands for.
+    pub fn new(codes: Option<&Table<'_>>, summary: &Summary, residual_df: f64) -> Result<Self> {
+        let clusterings = codes.map_or(Ok(Vec::new()), read_labels)?;
+        if !(1..=MOST_CLUSTERINGS).contains(&clusterings.len()) {
+            return Err(Error::Invalid(format!(
+                "clustered errors need cluster, with at most {MOST_CLUSTERINGS} columns"
+            )));
+        }
+        if clusterings.iter().any(|labels| labels.count() < 2) {
+            return Err(Error::Invalid(
+                "the observations are all in one cluster, and clustered errors need at least two"
+                    .into(),
+            ));
+        }
+        let df = residual_df + (summary.absorbed.df - summary.absorbed.unnested) as f64;
+        Ok(Self { clusterings, rows_per_df: (summary.rows - 1) as f64 / df })
+    }
+
+    fn fewest_clusters(&self) -> f64 {
+        self.clusterings.iter().map(Labels::count).min().unwrap_or(0) as f64
+    }
+
+    /// The clusterings that lie within no other. One that does would be added and taken off again.
+    fn outermost(&self) -> Vec<&Labels> {
+        let all = &self.clusterings;
+        let is_within = |i: usize, j: usize| {
+            (all[j].count(), j) < (all[i].count(), i) && all[i].is_nested_in(&all[j])
+        };
+        let is_outermost = |&i: &usize| !(0..all.len()).any(|j| is_within(i, j));
+        (0..all.len()).filter(is_outermost).map(|i| &all[i]).collect()
+    }
+}
+
+/// The triangle of the sums of the scores over each cluster.
+fn triangle_of_sums(scores: &Scores<'_>, clusters: &Labels) -> Result<Triangle<f64>> {
+    if clusters.count() == clusters.of.len() {
+        return triangle_of(scores);
+    }
+    let sums = Totals::of(scores, None, &[clusters])?.by_level.swap_remove(0);
+    triangle_of(&Strided::from(sums.all()).transposed())
+}
+
+impl Sandwich for Clustered {
+    fn middle(&self, scores: &Scores<'_>) -> Result<Middle> {
+        let clusterings = self.outermost();
+        let mut added = Triangle::empty(scores.coef.len(), 0)?;
+        let mut removed = Triangle::empty(scores.coef.len(), 0)?;
+        for subset in 1..1_u32 << clusterings.len() {
+            let is_member = |i: &usize| subset >> i & 1 == 1;
+            let mut members = (0..clusterings.len()).filter(is_member).map(|i| clusterings[i]);
+            let first = Cow::Borrowed(members.next().expect("the subset is not empty"));
+            let intersection = members.try_fold(first, |a, b| a.crossed(b).map(Cow::Owned))?;
+            let triangle = triangle_of_sums(scores, &intersection)?;
+            if subset.count_ones() % 2 == 1 {
+                added = triangle.merge(added)?;
+            } else {
+                removed = triangle.merge(removed)?;
+            }
+        }
+        let clusters = self.fewest_clusters();
+        let correction = (self.rows_per_df * clusters / (clusters - 1.0)).sqrt();
+        let added = scores.root_of(&added)? * correction;
+        let removed = scores.root_of(&removed)? * correction;
+        Ok(Root { added, removed }.into())
+    }
+
+    fn test_df(&self, _residual_df: f64) -> f64 {
+        self.fewest_clusters() - 1.0
+    }
+
+    fn most_restrictions(&self) -> f64 {
+        self.fewest_clusters() - 1.0
+    }
+
+    fn counts(&self) -> Vec<usize> {
+        self.clusterings.iter().map(Labels::count).collect()
+    }
+}

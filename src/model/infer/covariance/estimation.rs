@@ -1,0 +1,222 @@
+//! Estimates the covariance of a least-squares fit, of whichever kind was asked for.
+
+use super::clustered::Clustered;
+use super::newey_west::NeweyWest;
+use super::root::Root;
+use super::sandwich::{Middle, Sandwich};
+use super::scores::Scores;
+use super::uncertainty::{RESTS_ON, Uncertainty};
+use super::white::White;
+use crate::design::{Design, System};
+use crate::error::Result;
+use crate::factor::dense::{inner, product};
+use crate::factor::householder::{Qr, Side};
+use crate::factor::triangle::Triangle;
+use crate::interrupt;
+use crate::kernel::Tile;
+use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, tabulate};
+use crate::model::data::Data;
+use crate::model::estimate::{Estimate, Fitter};
+use crate::model::infer::statistics::Statistics;
+use crate::model::spec::Covariance;
+use crate::model::summary::Summary;
+use crate::scalar::EPS;
+use crate::solve::inverse::Inverse;
+use crate::solve::{Penalty, TOLERANCE};
+
+/// The sandwich for a kind of covariance, or `None` if the triangle alone gives that kind.
+fn sandwich_of(
+    kind: Covariance,
+    summary: &Summary,
+    data: &Data<'_>,
+    residual_df: f64,
+) -> Result<Option<Box<dyn Sandwich>>> {
+    let structure = &data.structure;
+    Ok(Some(match kind {
+        Covariance::Classical | Covariance::Known => return Ok(None),
+        Covariance::White(correction) => Box::new(White::new(correction, summary, residual_df)),
+        Covariance::Clustered => {
+            Box::new(Clustered::new(structure.cluster.as_ref(), summary, residual_df)?)
+        }
+        Covariance::NeweyWest(lags) => {
+            Box::new(NeweyWest::new(structure.time.as_ref(), data.rows(), lags)?)
+        }
+    }))
+}
+
+/// The covariance of an estimate. Any kind but the classical also replaces the F of `statistics`.
+/// A smooth model's `penalty` counts as a prior, so that intervals allow for the bias that it causes.
+pub fn uncertainty_of(
+    fitter: &Fitter<'_>,
+    estimate: &Estimate,
+    kind: Covariance,
+    penalty: &Penalty,
+    statistics: &mut [Statistics],
+) -> Result<Uncertainty> {
+    let (triangle, inverse) = estimate.factors.as_ref().expect("least squares keeps its factors");
+    let residual_df = statistics[0].df_resid;
+    let mut uncertainty = Uncertainty {
+        roots: vec![inverse.shortest_root(triangle)?.into()],
+        scales: statistics.iter().map(|statistics| statistics.sigma).collect(),
+        df: residual_df,
+        ..Uncertainty::default()
+    };
+    if kind == Covariance::Known {
+        uncertainty.scales.fill(1.0);
+        uncertainty.df = f64::INFINITY;
+        statistics.iter_mut().for_each(Statistics::take_errors_as_known);
+    }
+    if let Some(data) = fitter.data
+        && let Some(sandwich) = sandwich_of(kind, &fitter.summary, data, residual_df)?
+    {
+        uncertainty.counts = sandwich.counts();
+        if residual_df > 0.0 && estimate.rank > 0 {
+            let fit = FitWithRows { fitter, data, estimate, triangle, inverse, penalty };
+            fit.replace_classical(&mut uncertainty, &*sandwich, statistics)?;
+        }
+    }
+
+    let to_plain = fitter.layout.change(&[], &estimate.domains);
+    let mut without_error = estimate.aliased.clone();
+    if let Some(unknown) = &uncertainty.unknown {
+        let stderr = |root: &Matrix<f64>| Root::from(to_plain.apply(root.all(), None)?).stderr();
+        let part = stderr(unknown)?;
+        let whole = stderr(uncertainty.classical_root(0))?;
+        without_error.extend((0..whole.len()).filter(|&j| part[j] > RESTS_ON * whole[j]));
+    }
+    uncertainty.find_stderr(&to_plain, &without_error)?;
+    if residual_df > 0.0 && kind != Covariance::Known {
+        // The coefficients that an exact fit has at zero have no error.
+        for &target in &estimate.exact {
+            let stderr = uncertainty.stderr.col_mut(target);
+            for (stderr, &coef) in stderr.iter_mut().zip(estimate.coef.col(target)) {
+                if coef == 0.0 && !stderr.is_nan() {
+                    *stderr = 0.0;
+                }
+            }
+        }
+    }
+    Ok(uncertainty)
+}
+
+/// The entry of [`Uncertainty::floors`] for a target of this `length` whose errors have this `sigma`,
+/// on a design of this `condition` number.
+fn rounding_floor(length: f64, sigma: f64, condition: f64) -> f64 {
+    /// Beside a huge offset the bound is too cautious, so no larger share of `sigma` counts as rounding.
+    const LARGEST_SHARE: f64 = 1e-4;
+    (TOLERANCE * length + 64.0 * EPS * condition * sigma).min(LARGEST_SHARE * sigma)
+}
+
+/// A least-squares estimate, with its factors and the rows that it was fitted to.
+struct FitWithRows<'a> {
+    fitter: &'a Fitter<'a>,
+    data: &'a Data<'a>,
+    estimate: &'a Estimate,
+    triangle: &'a Triangle<f64>,
+    inverse: &'a Inverse<'a, f64>,
+    penalty: &'a Penalty,
+}
+
+impl FitWithRows<'_> {
+    /// Replaces the classical covariance in `uncertainty` by a sandwich for each target.
+    fn replace_classical(
+        &self,
+        uncertainty: &mut Uncertainty,
+        sandwich: &dyn Sandwich,
+        statistics: &mut [Statistics],
+    ) -> Result<()> {
+        let Self { data, estimate, inverse, .. } = *self;
+        let Fitter { layout, summary, .. } = self.fitter;
+        let n = layout.columns();
+        let bread = uncertainty.roots.remove(0).added;
+        let design = Design { layout, domains: &estimate.domains, x: &data.x };
+        let weights = data.weights()?;
+        let constant = summary.constant_in(&summary.on_domains(layout, &estimate.domains)?);
+        uncertainty.df = sandwich.test_df(uncertainty.df);
+        for (target, statistics) in statistics.iter_mut().enumerate() {
+            let y = data.y.with_columns(&[target]);
+            let triangle = self.triangle.with_targets(&[target])?;
+            let system = System::new(&design, &y, weights);
+            let scores =
+                Scores::new(design, system, &triangle, inverse, estimate.internal.col(target))?;
+            let Middle { root: mut middle, unit_leverage_rows } = sandwich.middle(&scores)?;
+            if statistics.sigma == 0.0 {
+                // The residuals of an exact fit are rounding errors.
+                middle.added.fill(0.0);
+                middle.removed.fill(0.0);
+            }
+            if self.penalty.is_some() {
+                middle.added =
+                    self.with_prior(&middle.added, &bread, triangle.stored(n, statistics.sigma))?;
+            }
+            let length =
+                summary.absorbed.sizes.get(n + target).copied().unwrap_or(statistics.norms[0]);
+            let floor = rounding_floor(length, statistics.sigma, inverse.extremes.cond());
+            let is_testable = unit_leverage_rows.is_empty()
+                && !self.penalty.is_some()
+                && !statistics.r2.is_nan()
+                && statistics.df_model <= sandwich.most_restrictions();
+            statistics.fvalue = f64::NAN;
+            if is_testable {
+                let floor = triangle.stored(n, floor);
+                statistics.fvalue =
+                    wald_f(&triangle, inverse, &middle, constant.as_deref(), floor)?;
+            }
+            uncertainty.floors.push(floor);
+            uncertainty.roots.push(middle.map(|part| product(bread.all(), part.all()))?);
+            uncertainty.scales[target] = triangle.unstored(n, 1.0);
+            // Leverages do not depend on the target.
+            if target == 0 && !unit_leverage_rows.is_empty() {
+                uncertainty.unknown = Some(product(bread.all(), unit_leverage_rows.all())?);
+            }
+            interrupt::poll()?;
+        }
+        uncertainty.classical = Some(bread);
+        Ok(())
+    }
+
+    /// Adds the columns of the penalty, as a prior for errors of size `sigma`, to the root of a middle factor.
+    fn with_prior(
+        &self,
+        root: &Matrix<f64>,
+        bread: &Matrix<f64>,
+        sigma: f64,
+    ) -> Result<Matrix<f64>> {
+        tabulate(root.nrows(), root.ncols() + bread.nrows(), |i, j| {
+            match j.checked_sub(root.ncols()) {
+                Some(j) => sigma * self.penalty.of(j).sqrt() * bread[(j, i)],
+                None => root[(i, j)],
+            }
+        })
+    }
+}
+
+/// Wald's F for the hypothesis that the fit of a triangle's one target is no more than a `constant`, or
+/// no more than zero if there is none. The constant is a direction in the rows of the triangle. A
+/// direction of `middle` within `floor` of zero has no variance.
+fn wald_f(
+    triangle: &Triangle<f64>,
+    inverse: &Inverse<'_, f64>,
+    middle: &Root,
+    constant: Option<&[f64]>,
+    floor: f64,
+) -> Result<f64> {
+    let q = inverse.image(triangle.r())?;
+    // A reflector takes the constant to the first axis, which is then left out.
+    let reflector = match constant {
+        Some(constant) => {
+            Some(Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?)?)
+        }
+        None => None,
+    };
+    let first = usize::from(reflector.is_some()).min(inverse.rank);
+    let beyond_constant = |matrix: &Matrix<f64>| {
+        let mut reflected = copy_of(matrix.all())?;
+        if let Some(reflector) = &reflector {
+            reflector.apply(reflected.all_mut(), Side::Adjoint)?;
+        }
+        copy_of(reflected.rows_range(first..))
+    };
+    let fit = beyond_constant(&inner(q.all(), triangle.z())?)?;
+    middle.map(beyond_constant)?.wald(fit.as_slice(), inverse.rank - first, floor)
+}

@@ -1,0 +1,21 @@
+//! The covariance of least-squares coefficients.
+//!
+//! The classical covariance comes from the triangle alone. Every other kind is a
+//! [sandwich](sandwich::Sandwich) of the [scores](scores::Scores), and has a file that owns its middle
+//! factor, its correction for small samples and its degrees of freedom. A new kind adds such a file, and
+//! an arm to `sandwich_of` in [`estimation`].
+
+mod aliasing;
+mod clustered;
+pub(in crate::model) mod estimation;
+mod newey_west;
+mod root;
+mod sandwich;
+mod scores;
+mod uncertainty;
+mod white;
+
+pub use aliasing::Aliasing;
+pub use root::Root;
+pub use uncertainty::Uncertainty;
+pub(in crate::model) use white::FULL_LEVERAGE;

@@ -1,0 +1,108 @@
+//! Newey and West's covariance, for errors that may be related up to some lags apart.
+//!
+//! The middle factor is the Gram matrix of the sums of the scores over every window of `lags + 1`
+//! steps, which gives Bartlett's weights. There is no correction for small samples.
+
+use super::root::Root;
+use super::sandwich::{Middle, Sandwich};
+use super::scores::Scores;
+use crate::design::{Labels, Rows, Table, Totals};
+use crate::error::{Error, Result};
+use crate::matrix::{ColumnsMut, Matrix, ViewMut, require_room, tabulate};
+use crate::solve::geometry::range::triangle_of;
+
+pub struct NeweyWest {
+    /// The place of each row in the order of time.
+    places: Labels,
+    /// The times of the rows, in ascending order.
+    times: Vec<f64>,
+    lags: usize,
+}
+
+impl NeweyWest {
+    /// With no `time`, the rows are one step apart. With no `lags`, they are Newey and West's
+    /// `4 (rows / 100)^(2/9)`.
+    pub fn new(time: Option<&Table<'_>>, rows: usize, lags: Option<usize>) -> Result<Self> {
+        let times = time.map_or_else(|| tabulate(rows, 1, |i, _| i as f64), Rows::to_matrix)?;
+        if let Some(row) = times.iter().position(|time| !time.is_finite()) {
+            return Err(Error::NotFinite { input: "time", row, column: 0 });
+        }
+        require_room::<f64>(rows, 4)?;
+        let mut order = Vec::from_iter(0..rows);
+        order.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
+        if let Some((time, pair)) =
+            time.zip(order.windows(2).find(|pair| times[pair[0]] == times[pair[1]]))
+        {
+            let [a, b] = [pair[0], pair[1]].map(|i| time.rows().row(i));
+            return Err(Error::Invalid(format!(
+                "rows {a} and {b} have the same time, and Newey-West errors need one series; \
+                 for a panel, use cluster"
+            )));
+        }
+        let mut places = vec![0; rows];
+        (0..).zip(&order).for_each(|(place, &row)| places[row] = place);
+        // The power is a hair low where it should be whole.
+        let usual = (4.0 * (rows as f64 / 100.0).powf(2.0 / 9.0) + 1e-9) as usize;
+        let times = order.into_iter().map(|row| times[row]).collect();
+        Ok(Self { places: Labels::of_codes(places)?, times, lags: lags.unwrap_or(usual) })
+    }
+}
+
+impl Sandwich for NeweyWest {
+    fn middle(&self, scores: &Scores<'_>) -> Result<Middle> {
+        let in_order = Totals::of(scores, None, &[&self.places])?.by_level.swap_remove(0);
+        let triangle = triangle_of(&Windows::new(in_order, &self.times, self.lags)?)?;
+        Ok(Root::from(scores.root_of(&triangle)?).into())
+    }
+
+    fn counts(&self) -> Vec<usize> {
+        vec![self.lags]
+    }
+}
+
+/// The sums over a moving window, with a row for each stretch of steps in which none enters or leaves.
+struct Windows {
+    /// A column for each time: the sum of the scores up to it.
+    running: Matrix<f64>,
+    /// How many rows have entered and have left, and the root of the stretch's length over the window's.
+    stretches: Vec<(u32, u32, f64)>,
+}
+
+impl Windows {
+    fn new(mut running: Matrix<f64>, times: &[f64], lags: usize) -> Result<Self> {
+        require_room::<f64>(times.len(), 8)?;
+        let (width, length) = (running.nrows(), lags as f64 + 1.0);
+        (width..running.len()).for_each(|i| running[i] += running[i - width]);
+        let (mut stretches, mut entered, mut left, mut now) = (Vec::new(), 0, 0, times[0]);
+        while left < times.len() {
+            let entry = times.get(entered).copied().unwrap_or(f64::INFINITY);
+            let next = entry.min(times[left] + length);
+            if entered > left && next > now {
+                stretches.push((entered as u32, left as u32, ((next - now) / length).sqrt()));
+            }
+            *(if next == entry { &mut entered } else { &mut left }) += 1;
+            now = next;
+        }
+        Ok(Self { running, stretches })
+    }
+}
+
+impl Rows<f64> for Windows {
+    fn shape(&self) -> (usize, usize) {
+        (self.stretches.len(), self.running.nrows())
+    }
+
+    fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
+        let up_to = |count: u32, j| {
+            count.checked_sub(1).map_or(0.0, |last| self.running[(j, last as usize)])
+        };
+        for j in 0..out.ncols() {
+            for (out, &(entered, left, root)) in
+                out.col_mut(j).iter_mut().zip(&self.stretches[start..])
+            {
+                *out = root * (up_to(entered, j) - up_to(left, j));
+            }
+        }
+        Ok(())
+    }
+}

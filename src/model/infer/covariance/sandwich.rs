@@ -1,0 +1,40 @@
+//! What each kind of sandwich covariance must supply.
+
+use super::root::Root;
+use super::scores::Scores;
+use crate::error::Result;
+use crate::matrix::Matrix;
+
+/// The middle factor of a sandwich, in the basis of the design's orthonormal factor `Q`.
+pub struct Middle {
+    /// Its square root, with the correction for small samples.
+    pub root: Root,
+    /// The rows of `Q`, as columns, whose variance cannot be estimated because their leverage is 1.
+    pub unit_leverage_rows: Matrix<f64>,
+}
+
+impl From<Root> for Middle {
+    fn from(root: Root) -> Self {
+        Self { root, unit_leverage_rows: Matrix::zeros(0, 0) }
+    }
+}
+
+pub trait Sandwich {
+    /// The middle factor for the scores of one target.
+    fn middle(&self, scores: &Scores<'_>) -> Result<Middle>;
+
+    /// The degrees of freedom of tests and intervals, given those of the residuals.
+    fn test_df(&self, residual_df: f64) -> f64 {
+        residual_df
+    }
+
+    /// The most restrictions that one Wald test can have before their covariance must be singular.
+    fn most_restrictions(&self) -> f64 {
+        f64::INFINITY
+    }
+
+    /// The whole numbers that a summary reports of this covariance, such as its clusters or its lags.
+    fn counts(&self) -> Vec<usize> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,6 @@
+//! Inference from a fit: its statistics, covariances, tests and influence.
+
+pub(super) mod covariance;
+pub mod hypotheses;
+pub mod influence;
+pub(super) mod statistics;

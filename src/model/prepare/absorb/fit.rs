@@ -1,0 +1,78 @@
+//! Fits a model with fixed effects: absorb, fit what is left, and restore.
+
+use super::effects::{Effect, FixedEffects};
+use super::restore::restore;
+use super::within::Within;
+use crate::design::{Domain, Labels};
+use crate::error::Result;
+use crate::model::data::Data;
+use crate::model::group::of_summary;
+use crate::model::prepare::domains;
+use crate::model::summary::Summary;
+use crate::model::uneven::{self, LOST, lopsided_columns};
+use crate::model::{Group, Spec};
+use crate::solve::uneven::Task;
+
+/// Fits rows that are all observations, after dropping those that are alone in some level.
+pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
+    let layout = &*spec.layout;
+    let (data, factors) = given.without_singletons()?;
+    let singletons = given.rows() - data.rows();
+    let mut group;
+    if data.rows() == 0 {
+        group = of_summary(spec, &Summary::of(layout, &data)?, None)?;
+        group.effects =
+            Some(FixedEffects { factors: vec![Effect::default(); factors.len()], singletons });
+    } else if layout.is_polynomial && spec.objective.is_plain() {
+        group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
+        if !group.aliased.is_empty() {
+            // The minimum-norm solution is that of the plain powers, unless they lose some of the rank.
+            let on_plain_powers = fit_on(spec, &data, &factors, &[])?;
+            if on_plain_powers.rank >= group.rank {
+                group = on_plain_powers;
+            }
+        }
+    } else {
+        // A penalty refers to the plain columns.
+        group = fit_on(spec, &data, &factors, &[])?;
+    }
+    if let Some(effects) = &mut group.effects {
+        effects.singletons = singletons;
+    }
+    Ok(group)
+}
+
+/// Fits with the model's columns taken on `domains`.
+fn fit_on(spec: &Spec, data: &Data<'_>, factors: &[Labels], domains: &[Domain]) -> Result<Group> {
+    let within = Within::new(spec, data, factors, domains)?;
+    let (summary, group) = within.with_rows(|rows| {
+        let summary = within.summary(rows)?;
+        let group = of_summary(&within.spec, &summary, Some(rows))?;
+        Ok((summary, group))
+    })?;
+    check_rows(&within, &group)?;
+    restore(within, summary, group)
+}
+
+/// Refuses a fit in which huge rows have made a column seem absorbed or dependent, or a target seem
+/// exact. The mean of such a row's level is taken off that level's other rows, and wipes them out.
+fn check_rows(Within { design, data, projection, .. }: &Within<'_>, group: &Group) -> Result<()> {
+    let task = Task::AbsorbedEffects;
+    if !group.aliased.is_empty() {
+        uneven::check_design(task, &Summary::of(design.layout, data)?)?;
+        let mut columns = lopsided_columns(design)?.into_iter().zip(&projection.columns);
+        if columns.any(|(is_lopsided, column)| is_lopsided && column.is_cleared) {
+            return Err(task.refusal(Vec::new()));
+        }
+    }
+    let mut refused = Vec::new();
+    for (place, statistics) in group.statistics.iter().enumerate() {
+        let length = projection.columns[design.layout.columns() + place].length;
+        if statistics.rss.sqrt() < LOST * length
+            && lopsided_columns(&data.y.with_columns(&[place]))?[0]
+        {
+            refused.push(data.targets[place]);
+        }
+    }
+    if refused.is_empty() { Ok(()) } else { Err(task.refusal(refused)) }
+}

@@ -1,0 +1,15 @@
+//! Fixed effects. The slopes are those of a fit to what the dummies leave of every column (Frisch, Waugh
+//! and Lovell), and so are their errors.
+//!
+//! Absorbing is a step that takes rows and gives rows. [`projection`] does it for any columns, and
+//! [`within`] for those of a model, whose ordinary fit [`restore`] then completes. The model has an
+//! intercept, which stands for the mean effect and is not reported.
+
+mod effects;
+mod fit;
+mod projection;
+mod restore;
+mod within;
+
+pub use effects::{Effect, FixedEffects};
+pub use fit::fit;

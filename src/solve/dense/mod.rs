@@ -1,0 +1,8 @@
+//! The routes of a dense problem, among which the [planner](super::plan) chooses.
+
+pub(super) mod batch;
+pub mod centred_rows;
+pub mod moments;
+pub mod row_space;
+pub(super) mod square;
+pub mod triangle;

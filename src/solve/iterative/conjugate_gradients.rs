@@ -1,0 +1,123 @@
+//! Preconditioned conjugate gradients (Hestenes and Stiefel), on a few right-hand sides at once.
+//!
+//! It solves `N x = b`, where `N` is symmetric and positive semidefinite and `b` is in its range. Each
+//! right-hand side has a *lane* of every entry, and its own step lengths, so that one product with `N`
+//! serves them all. An [`Operator`] gives the products, and a [`Monitor`] says when to stop.
+
+use std::array::from_fn;
+
+use bytemuck::Pod;
+
+use crate::error::Result;
+use crate::interrupt;
+use crate::matrix::zeroed;
+
+/// One entry of `L` vectors that are held side by side.
+pub trait Entry<const L: usize>: Pod {
+    fn from_lanes(lanes: [f64; L]) -> Self;
+    fn lanes(self) -> [f64; L];
+}
+
+/// The matrix `N` and its preconditioner.
+pub trait Operator<E: Entry<L>, const L: usize> {
+    /// Overwrites `image` with `N x`, and returns `xᵀ N x` for each lane.
+    fn multiply(&self, x: &[E], image: &mut Vec<E>) -> Result<[f64; L]>;
+
+    /// Overwrites `image` with an approximation of `N⁻¹ residual`.
+    fn precondition(&self, residual: &[E], image: &mut Vec<E>) -> Result<()>;
+}
+
+/// What to do after an iteration.
+pub enum Next<const L: usize> {
+    /// Take another step, in the lanes that are true.
+    Step([bool; L]),
+    Finish,
+    GiveUp,
+}
+
+/// The rule that ends an iteration.
+pub trait Monitor<E: Entry<L>, const L: usize> {
+    /// Judges the solutions `x` after `steps` steps. `squares` has each residual's squared norm under
+    /// the preconditioner.
+    fn judge(&mut self, steps: usize, squares: [f64; L], x: &[E]) -> Next<L>;
+
+    /// Whether the residual after the first step is so small that it need not be preconditioned.
+    fn accepts_first_step(&self, _residual: &[E]) -> bool {
+        false
+    }
+}
+
+/// The inner product of two vectors, in each lane.
+pub fn inner<E: Entry<L>, const L: usize>(a: &[E], b: &[E]) -> [f64; L] {
+    a.iter().zip(b).fold([0.0; L], |sum, (a, b)| {
+        let (a, b) = (a.lanes(), b.lanes());
+        from_fn(|lane| sum[lane] + a[lane] * b[lane])
+    })
+}
+
+/// `a + factors * b`, in each lane.
+#[inline(always)]
+fn plus_multiple<E: Entry<L>, const L: usize>(a: E, factors: [f64; L], b: E) -> E {
+    let (a, b) = (a.lanes(), b.lanes());
+    E::from_lanes(from_fn(|lane| a[lane] + factors[lane] * b[lane]))
+}
+
+/// Iterates from zero, and returns the solutions, or `None` if the monitor gives up.
+pub fn conjugate_gradients<E: Entry<L>, const L: usize>(
+    operator: &impl Operator<E, L>,
+    right: &[E],
+    monitor: &mut impl Monitor<E, L>,
+) -> Result<Option<Vec<E>>> {
+    let mut x = zeroed::<E>(right.len(), 1)?;
+    let mut direction = zeroed::<E>(right.len(), 1)?;
+    let mut image = zeroed::<E>(right.len(), 1)?;
+    let mut residual = zeroed::<E>(right.len(), 1)?;
+    residual.copy_from_slice(right);
+    let mut last_squares = [f64::INFINITY; L];
+    for steps in 0.. {
+        operator.precondition(&residual, &mut image)?;
+        let squares = inner(&residual, &image);
+        let is_active = match monitor.judge(steps, squares, &x) {
+            Next::Step(is_active) => is_active,
+            Next::Finish => break,
+            Next::GiveUp => return Ok(None),
+        };
+        let squares_over = |divisors: [f64; L]| -> [f64; L] {
+            let moves = |lane: usize| is_active[lane] && divisors[lane] > 0.0;
+            from_fn(|lane| if moves(lane) { squares[lane] / divisors[lane] } else { 0.0 })
+        };
+        let beta = squares_over(last_squares);
+        last_squares = squares;
+        for (direction, &preconditioned) in direction.iter_mut().zip(&image) {
+            *direction = plus_multiple(preconditioned, beta, *direction);
+        }
+        let alpha = squares_over(operator.multiply(&direction, &mut image)?);
+        let negated_alpha = alpha.map(|alpha| -alpha);
+        for (x, &direction) in x.iter_mut().zip(&direction) {
+            *x = plus_multiple(*x, alpha, direction);
+        }
+        for (residual, &image) in residual.iter_mut().zip(&image) {
+            *residual = plus_multiple(*residual, negated_alpha, image);
+        }
+        if steps == 0 && monitor.accepts_first_step(&residual) {
+            break;
+        }
+        interrupt::poll()?;
+    }
+    Ok(Some(x))
+}
+
+impl<const L: usize> Entry<L> for [f64; L]
+where
+    [f64; L]: Pod,
+{
+    #[inline(always)]
+    fn from_lanes(lanes: [f64; L]) -> Self {
+        lanes
+    }
+
+    #[inline(always)]
+    fn lanes(self) -> [f64; L] {
+        self
+    }
+}
