@@ -3,22 +3,25 @@
 use statrs::function::beta::checked_beta_reg;
 use statrs::function::gamma::checked_gamma_ur;
 
-/// From here the continued fraction of the incomplete beta function converges too slowly, and its
-/// factor of gamma functions cancels. Hill's expansion is good to 1e-12 by then.
-const MANY_DEGREES: f64 = 3000.0;
+/// From this many degrees of freedom, Student's t uses Hill's expansion, which is good to 1e-12 by
+/// then. The continued fraction of the incomplete beta function converges too slowly there, and its
+/// factor of gamma functions cancels.
+const HILL_EXPANSION_DF: f64 = 3000.0;
 
-/// `P(|T| > |t|)` with `df` degrees of freedom.
+/// The two-sided tail `P(|T| > |t|)` of Student's t with `df` degrees of freedom.
 pub fn two_sided_tail(t: f64, df: f64) -> f64 {
     if t.is_nan() || df.is_nan() || df <= 0.0 {
         return f64::NAN;
     }
-    let (square, df) = (t * t, df.min(1e30));
+    let square = t * t;
+    let df = df.min(1e30);
     if square.is_infinite() {
         return 0.0;
     }
-    if df >= MANY_DEGREES {
+    if df >= HILL_EXPANSION_DF {
         // G. W. Hill, "Algorithm 395: Student's t-distribution", Comm. ACM 13 (1970).
-        let (y, b) = ((df - 0.5) * (square / df).ln_1p(), 48.0 * (df - 0.5).powi(2));
+        let y = (df - 0.5) * (square / df).ln_1p();
+        let b = 48.0 * (df - 0.5).powi(2);
         let correction = (((-0.4 * y - 3.3) * y - 24.0) * y - 85.5) / (0.8 * y * y + 100.0 + b);
         return libm::erfc(((correction + y + 3.0) / b + 1.0) * (y / 2.0).sqrt());
     }
@@ -49,7 +52,9 @@ pub fn critical_value(level: f64, df: f64) -> f64 {
     f64::from_bits(high)
 }
 
-/// `P(F > value)`, with `count` degrees of freedom in the numerator and `df` in the denominator.
+/// The upper tail `P(F > value)` of Fisher's F, with `count` degrees of freedom in the numerator
+/// and `df` in the denominator. It is the regularised incomplete beta function `I_x(a, b)` at
+/// `x = 1 / (1 + odds)`.
 pub fn f_tail(value: f64, count: f64, df: f64) -> f64 {
     if value.is_nan() || !(count > 0.0 && df > 0.0) {
         return f64::NAN;
@@ -57,33 +62,42 @@ pub fn f_tail(value: f64, count: f64, df: f64) -> f64 {
     if value <= 0.0 || value.is_infinite() {
         return f64::from(value <= 0.0);
     }
-    let (a, b, odds) = (df / 2.0, count / 2.0, count * value / df);
+    let a = df / 2.0;
+    let b = count / 2.0;
+    let odds = count * value / df;
     if df.is_infinite() {
         return checked_gamma_ur(b, b * value).unwrap_or(0.0);
     }
     // Stirling's series gives `ln Γ(a + b) - ln Γ(a)` where the two would cancel.
-    let rise = match a < 1e3 {
-        true => libm::lgamma(a + b) - libm::lgamma(a),
-        false => (a - 0.5) * (b / a).ln_1p() + b * ((a + b).ln() - 1.0) - b / (12.0 * a * (a + b)),
+    let log_gamma_ratio = if a < 1e3 {
+        libm::lgamma(a + b) - libm::lgamma(a)
+    } else {
+        (a - 0.5) * (b / a).ln_1p() + b * ((a + b).ln() - 1.0) - b / (12.0 * a * (a + b))
     };
-    let front = (rise - libm::lgamma(b) + b * odds.ln() - (a + b) * odds.ln_1p()).exp();
-    match odds * (a + 1.0) > b + 1.0 {
-        true => front / (a * beta_fraction(a, b, 1.0 / (1.0 + odds))),
-        false => 1.0 - front / (b * beta_fraction(b, a, odds / (1.0 + odds))),
+    let prefactor =
+        (log_gamma_ratio - libm::lgamma(b) + b * odds.ln() - (a + b) * odds.ln_1p()).exp();
+    // The fraction converges fast for `x < (a + 1) / (a + b + 2)`. Elsewhere this uses the symmetry
+    // `I_x(a, b) = 1 - I_{1-x}(b, a)`.
+    if odds * (a + 1.0) > b + 1.0 {
+        prefactor / (a * beta_fraction(a, b, 1.0 / (1.0 + odds)))
+    } else {
+        1.0 - prefactor / (b * beta_fraction(b, a, odds / (1.0 + odds)))
     }
 }
 
-/// The continued fraction of the incomplete beta function (DLMF 8.17.22), by Lentz's method. It takes
-/// up to the root of `a + b` terms, and statrs stops after 140.
+/// The continued fraction of the incomplete beta function (DLMF 8.17.22), by Lentz's method. It
+/// takes up to `√(a + b)` terms, whereas statrs's version stops after 140.
 fn beta_fraction(a: f64, b: f64, x: f64) -> f64 {
-    let (mut value, mut above, mut below) = (1.0, 1.0, 0.0);
+    let mut value = 1.0;
+    let mut lentz_c = 1.0;
+    let mut lentz_d = 0.0;
     for step in 1..1_000_000 {
         let m = f64::from(step / 2);
         let term = if step % 2 == 0 { m * (b - m) } else { -(a + m) * (a + b + m) };
         let term = term * x / ((a + f64::from(step - 1)) * (a + f64::from(step)));
-        (above, below) = (1.0 + term / above, 1.0 / (1.0 + term * below));
-        value *= above * below;
-        if step % 2 == 1 && (above * below - 1.0).abs() < 1e-15 {
+        (lentz_c, lentz_d) = (1.0 + term / lentz_c, 1.0 / (1.0 + term * lentz_d));
+        value *= lentz_c * lentz_d;
+        if step % 2 == 1 && (lentz_c * lentz_d - 1.0).abs() < 1e-15 {
             return value;
         }
     }

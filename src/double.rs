@@ -5,7 +5,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use crate::scalar::Scalar;
 
-/// `hi + lo`, where `hi` is the sum rounded to the working type.
+/// The number `hi + lo`, where `hi` is that sum rounded to the working type.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Double<T = f64> {
     pub hi: T,
@@ -16,7 +16,7 @@ impl<T: Scalar> Double<T> {
     pub const ZERO: Self = Self { hi: T::ZERO, lo: T::ZERO };
     pub const ONE: Self = Self { hi: T::ONE, lo: T::ZERO };
 
-    /// The exact sum (Knuth's two-sum), which holds for each part of a complex number.
+    /// The exact sum `a + b`, by Knuth's two-sum. Complex numbers are summed part by part.
     #[inline(always)]
     pub fn sum_of(a: T, b: T) -> Self {
         let hi = a + b;
@@ -24,22 +24,23 @@ impl<T: Scalar> Double<T> {
         Self { hi, lo: (a - (hi - from_b)) + (b - from_b) }
     }
 
-    /// The product with a real number.
+    /// Multiplies by a real number. A fused multiply-add finds the rounding error of the high
+    /// part's product exactly.
     #[inline(always)]
     pub fn times(self, factor: f64) -> Self {
-        let lost = self.hi.map_parts(|part| f64::mul_add(part, factor, -(part * factor)));
-        Self::sum_of(self.hi.scale(factor), lost + self.lo.scale(factor))
+        let error = self.hi.map_parts(|part| f64::mul_add(part, factor, -(part * factor)));
+        Self::sum_of(self.hi.scale(factor), error + self.lo.scale(factor))
     }
 
-    /// The product with a number of the working type.
+    /// Multiplies by a real or complex number of the working type.
     #[inline(always)]
     pub fn times_scalar(self, factor: T) -> Self {
         if !T::COMPLEX {
             return self.times(factor.real());
         }
-        let turn = |value: T| T::from_parts(-value.imaginary(), value.real());
+        let times_i = |value: T| T::from_parts(-value.imaginary(), value.real());
         self.times(factor.real())
-            + Self { hi: turn(self.hi), lo: turn(self.lo) }.times(factor.imaginary())
+            + Self { hi: times_i(self.hi), lo: times_i(self.lo) }.times(factor.imaginary())
     }
 
     /// `self * 2^exponent`.
@@ -85,7 +86,8 @@ impl<T: Scalar> Sub for Double<T> {
 }
 
 impl Double {
-    /// Of a number that is not negative.
+    /// The square root, by one Newton step from that of the high part. The number must not be
+    /// negative.
     pub fn sqrt(self) -> Self {
         let root = self.hi.sqrt();
         if root == 0.0 {
@@ -94,7 +96,8 @@ impl Double {
         Self::sum_of(root, (self - Self::from(root).times(root)).hi / (2.0 * root))
     }
 
-    /// The product, whose parts are not settled: the high is just that of the high parts.
+    /// The product `self * other`, not renormalised: its high part is just the rounded product of
+    /// the two high parts.
     #[inline(always)]
     pub fn loose_product(self, other: Self) -> Self {
         let hi = self.hi * other.hi;
@@ -106,7 +109,8 @@ impl Double {
         }
     }
 
-    /// `self + a * b`, likewise. A short sum of these needs settling only at its end.
+    /// `self + a * b`, not renormalised: the low part may outgrow the rounding error of the high
+    /// part. A short sum of products needs renormalising only at its end.
     #[inline(always)]
     pub fn plus_product(self, a: Self, b: Self) -> Self {
         let term = a.loose_product(b);
@@ -121,8 +125,8 @@ impl Mul for Double {
     #[inline(always)]
     fn mul(self, other: Self) -> Self {
         let hi = self.hi * other.hi;
-        let lost = self.hi.mul_add(other.hi, -hi);
-        Self::sum_of(hi, lost + (self.hi * other.lo + self.lo * other.hi))
+        let error = self.hi.mul_add(other.hi, -hi);
+        Self::sum_of(hi, error + (self.hi * other.lo + self.lo * other.hi))
     }
 }
 
@@ -131,8 +135,8 @@ impl Div for Double {
 
     #[inline(always)]
     fn div(self, other: Self) -> Self {
-        let first = self.hi / other.hi;
-        Self::sum_of(first, (self - other.times(first)).hi / other.hi)
+        let quotient = self.hi / other.hi;
+        Self::sum_of(quotient, (self - other.times(quotient)).hi / other.hi)
     }
 }
 

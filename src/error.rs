@@ -16,7 +16,8 @@ pub enum Error {
     Invalid(String),
     /// The problem has no answer of the kind that was asked for, or an iteration failed.
     Numerical(String),
-    /// Rows are too far apart in size for a `task`: those of these `targets`, or else of the design.
+    /// The rows are too far apart in size for `task`. `targets` lists the targets whose rows are at
+    /// fault, and is empty if the rows of the design are.
     UnevenRows { task: &'static str, targets: Vec<usize> },
     /// A matrix of this shape could not be allocated.
     OutOfMemory { rows: usize, columns: usize },

@@ -11,30 +11,33 @@ pub type View<'a, T> = DMatrixView<'a, T>;
 pub type ViewMut<'a, T> = DMatrixViewMut<'a, T>;
 
 /// Up to this many bytes, `malloc` and a fill beat `calloc`, which skips the thread's cache.
-const SMALL_ALLOCATION: usize = 1024;
-/// A large block must leave this many bytes for the small vectors around it, which cannot fail softly.
-const HEADROOM: usize = 256 << 10;
+const SMALL_ALLOCATION_BYTES: usize = 1024;
+/// A large allocation must leave this many bytes free for the small vectors around it, whose
+/// failure would abort the process.
+const HEADROOM_BYTES: usize = 256 << 10;
 
-/// `rows * columns` zeros, or an error where a plain `Vec` would abort the process.
+/// Allocates `rows * columns` zeros, or returns an error where a plain `Vec` would abort the
+/// process.
 #[inline]
 pub fn zeroed<T: bytemuck::Pod>(rows: usize, columns: usize) -> Result<Vec<T>> {
     let too_large = || Error::OutOfMemory { rows, columns };
     let length = rows.checked_mul(columns).ok_or_else(too_large)?;
-    if length <= SMALL_ALLOCATION / size_of::<T>() {
+    if length <= SMALL_ALLOCATION_BYTES / size_of::<T>() {
         let mut values = Vec::with_capacity(length);
         values.resize(length, std::hint::black_box(T::zeroed()));
         return Ok(values);
     }
     let values = bytemuck::try_zeroed_vec(length).map_err(|()| too_large())?;
-    if size_of_val(&values[..]) >= HEADROOM / 4 {
-        require_free(HEADROOM).map_err(|_| too_large())?;
+    if size_of_val(&values[..]) >= HEADROOM_BYTES / 4 {
+        require_free(HEADROOM_BYTES).map_err(|_| too_large())?;
     }
     #[cfg(target_os = "linux")]
     prefer_huge_pages(&values);
     Ok(values)
 }
 
-/// Fails unless this many bytes could be had. They are not touched, so it takes no time.
+/// Fails unless `bytes` bytes can be allocated. The memory is never touched, so the check takes
+/// next to no time.
 pub fn require_free(bytes: usize) -> Result<()> {
     let mut spare = Vec::<u8>::new();
     spare
@@ -44,7 +47,8 @@ pub fn require_free(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// First touching a large block costs more than filling it, unless its pages are huge.
+/// Asks Linux to back `values` with huge pages. With small pages, the page faults of first touching
+/// a large block cost more than filling it.
 #[cfg(target_os = "linux")]
 fn prefer_huge_pages<T>(values: &[T]) {
     const HUGE_PAGE: usize = 2 << 20;
@@ -65,9 +69,9 @@ fn prefer_huge_pages<T>(values: &[T]) {
 /// Fails now if a matrix of this shape could not be allocated later, after much work.
 #[inline]
 pub fn check_room<T: Scalar>(rows: usize, columns: usize) -> Result<()> {
-    /// Anything smaller is as quick to attempt as to check.
-    const WORTH_CHECKING: usize = 1 << 24;
-    if rows.saturating_mul(columns) < WORTH_CHECKING {
+    /// A matrix with fewer entries than this is as quick to attempt as to check.
+    const LEAST_CHECKED_ENTRIES: usize = 1 << 24;
+    if rows.saturating_mul(columns) < LEAST_CHECKED_ENTRIES {
         return Ok(());
     }
     require_room::<T>(rows, columns)
@@ -77,7 +81,7 @@ pub fn check_room<T: Scalar>(rows: usize, columns: usize) -> Result<()> {
 /// allocations would abort the process if they failed.
 pub fn require_room<T: Scalar>(rows: usize, columns: usize) -> Result<()> {
     let bytes = rows.saturating_mul(columns).saturating_mul(size_of::<T>());
-    let spare = if bytes >= HEADROOM / 4 { HEADROOM } else { 0 };
+    let spare = if bytes >= HEADROOM_BYTES / 4 { HEADROOM_BYTES } else { 0 };
     require_free(bytes.saturating_add(spare)).map_err(|_| Error::OutOfMemory { rows, columns })
 }
 
@@ -87,7 +91,7 @@ pub fn zeros<T: Scalar>(rows: usize, columns: usize) -> Result<Matrix<T>> {
     Ok(Matrix::from_vec(rows, columns, zeroed(rows, columns)?))
 }
 
-/// The identity, or its leading part.
+/// The identity matrix, or its leading rows or columns if the shape is not square.
 pub fn identity<T: Scalar>(rows: usize, columns: usize) -> Result<Matrix<T>> {
     let mut matrix = zeros(rows, columns)?;
     matrix.fill_diagonal(T::ONE);
@@ -127,15 +131,19 @@ pub fn copy_into<T: Scalar>(mut target: ViewMut<'_, T>, source: View<'_, T>) {
     }
 }
 
-/// The conjugate transpose.
+/// Returns the conjugate transpose of `source`.
 pub fn adjoint_of<T: Scalar>(source: View<'_, T>) -> Result<Matrix<T>> {
-    /// One cache line of `f64`, so that each line of the source is read once.
-    const STRIP: usize = 8;
+    /// The rows are transposed in strips of one cache line of `f64`, so that each line of the
+    /// source is read once.
+    const ROWS_PER_LINE: usize = 8;
     let (rows, columns) = source.shape();
     let mut result = zeros(columns, rows)?;
-    for (strip, out) in result.as_mut_slice().chunks_mut(STRIP * columns.max(1)).enumerate() {
+    for (strip, out) in result.as_mut_slice().chunks_mut(ROWS_PER_LINE * columns.max(1)).enumerate()
+    {
         for j in 0..columns {
-            for (i, entry) in source.col(j)[strip * STRIP..].iter().take(STRIP).enumerate() {
+            for (i, entry) in
+                source.col(j)[strip * ROWS_PER_LINE..].iter().take(ROWS_PER_LINE).enumerate()
+            {
                 out[i * columns + j] = entry.conjugate();
             }
         }
@@ -143,7 +151,7 @@ pub fn adjoint_of<T: Scalar>(source: View<'_, T>) -> Result<Matrix<T>> {
     Ok(result)
 }
 
-/// Columns as slices, and the whole matrix as a view.
+/// Access to a column-major matrix: each column as a slice, or the whole as a view.
 pub trait Columns<T> {
     fn col(&self, j: usize) -> &[T];
     fn all(&self) -> View<'_, T>;
@@ -179,7 +187,8 @@ where
     #[inline(always)]
     fn col_mut(&mut self, j: usize) -> &mut [T] {
         assert!(j < self.ncols());
-        let (start, length) = (self.data.get_address_unchecked_mut(0, j), self.nrows());
+        let start = self.data.get_address_unchecked_mut(0, j);
+        let length = self.nrows();
         // SAFETY: as in `col`, and `self` is borrowed mutably for as long as the slice lives.
         unsafe { std::slice::from_raw_parts_mut(start, length) }
     }
@@ -203,16 +212,18 @@ pub fn as_column_mut<T: Scalar>(values: &mut [T]) -> ViewMut<'_, T> {
     ViewMut::from_slice(values, rows, 1)
 }
 
-/// Cuts `view` in two; the second part starts at `corner`, on the top or the left edge.
+/// Cuts `view` in two. The first part has `first_shape`, and the second starts at the entry
+/// `(top, left)`, which must lie on the top or the left edge.
 #[inline(always)]
 fn split<T>(
     mut view: ViewMut<'_, T>,
-    first: (usize, usize),
-    corner: (usize, usize),
+    first_shape: (usize, usize),
+    (top, left): (usize, usize),
 ) -> (ViewMut<'_, T>, ViewMut<'_, T>) {
     let (rows, columns) = view.shape();
-    assert!(corner.0 <= rows && corner.1 <= columns);
-    let (start, stride) = (view.as_mut_ptr(), view.strides().1);
+    assert!(top <= rows && left <= columns);
+    let start = view.as_mut_ptr();
+    let (_, stride) = view.strides();
     let part = |offset: usize, (rows, columns): (usize, usize)| {
         let (shape, strides) = ((Dyn(rows), Dyn(columns)), (Const::<1>, Dyn(stride)));
         // SAFETY: both parts lie inside `view`, which is consumed, and they share no entry.
@@ -220,22 +231,22 @@ fn split<T>(
             unsafe { ViewStorageMut::from_raw_parts(start.wrapping_add(offset), shape, strides) };
         ViewMut::from_data(data)
     };
-    let second = (rows - corner.0, columns - corner.1);
-    (part(0, first), part(corner.0 + corner.1 * stride, second))
+    let second_shape = (rows - top, columns - left);
+    (part(0, first_shape), part(top + left * stride, second_shape))
 }
 
-/// The first `at` rows, and the rest.
+/// Splits a view into its first `at` rows and the rest.
 #[inline(always)]
 pub fn split_rows<T>(view: ViewMut<'_, T>, at: usize) -> (ViewMut<'_, T>, ViewMut<'_, T>) {
-    let first = (at, view.ncols());
-    split(view, first, (at, 0))
+    let first_shape = (at, view.ncols());
+    split(view, first_shape, (at, 0))
 }
 
-/// The first `at` columns, and the rest.
+/// Splits a view into its first `at` columns and the rest.
 #[inline(always)]
 pub fn split_columns<T>(view: ViewMut<'_, T>, at: usize) -> (ViewMut<'_, T>, ViewMut<'_, T>) {
-    let first = (view.nrows(), at);
-    split(view, first, (0, at))
+    let first_shape = (view.nrows(), at);
+    split(view, first_shape, (0, at))
 }
 
 /// Successive blocks of at most `height` rows, each with the index of its first row.

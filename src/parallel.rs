@@ -15,16 +15,17 @@ use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::matrix::require_free;
 
-/// Waking a thread takes some 30 µs, in which one core does about a million operations. Work of
-/// a few times that is the least that gains from sharing.
-const WORTH_SHARING: f64 = 4e6;
+/// The least work, in floating-point operations, that gains from sharing among threads. Waking a
+/// thread takes some 30 µs, in which one core does about a million operations.
+const LEAST_SHARED_WORK: f64 = 4e6;
 /// How long a thread polls for work, or for the others to finish, before it sleeps.
-const SPIN: Duration = Duration::from_micros(500);
-/// More threads than any machine has cores; it bounds what a mistyped setting can start.
+const SPIN_TIME: Duration = Duration::from_micros(500);
+/// The highest thread limit. It exceeds any machine's cores, and bounds what a mistyped setting can
+/// start.
 pub const MAX_THREADS: usize = 1024;
 
 /// The thread limit; 0 until it is first read or set.
-static THREADS: AtomicUsize = AtomicUsize::new(0);
+static THREAD_LIMIT: AtomicUsize = AtomicUsize::new(0);
 static POOL: AtomicPtr<Pool> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
@@ -32,33 +33,38 @@ thread_local! {
     static SERIAL: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The helpers of one process. A forked child inherits the struct but none of the threads.
+/// The helper threads of one process. A forked child inherits the struct but none of the threads,
+/// so the pool records the id of the process that started it.
 struct Pool {
     process: u32,
     threads: ThreadPool,
     /// Counts the tasks that helpers have finished.
     finished: AtomicUsize,
+    /// The number of helpers that [`Pool::linger`] is keeping awake.
     lingering: AtomicUsize,
 }
 
 impl Pool {
-    /// Keeps up to `helpers` threads awake until no task has ended for a moment. A blocked
-    /// factorisation shares out work every few hundred microseconds, and cannot afford to wake them.
+    /// Keeps up to `helpers` threads awake until no task has ended for [`SPIN_TIME`]. A blocked
+    /// factorisation shares out work every few hundred microseconds, and cannot afford to wake the
+    /// threads each time.
     fn linger(&'static self, helpers: usize) {
         self.finished.fetch_add(1, Ordering::Relaxed);
-        let one_more = |count| (count < helpers).then_some(count + 1);
+        let one_more = |count| if count < helpers { Some(count + 1) } else { None };
         if self.lingering.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_err() {
             return;
         }
         self.threads.spawn(|| {
-            let mut seen = (self.finished.load(Ordering::Relaxed), Instant::now());
-            while seen.1.elapsed() < SPIN {
+            let mut last_count = self.finished.load(Ordering::Relaxed);
+            let mut last_change = Instant::now();
+            while last_change.elapsed() < SPIN_TIME {
                 if rayon::yield_now() != Some(rayon::Yield::Executed) {
                     std::thread::yield_now();
                 }
                 let finished = self.finished.load(Ordering::Relaxed);
-                if finished != seen.0 {
-                    seen = (finished, Instant::now());
+                if finished != last_count {
+                    last_count = finished;
+                    last_change = Instant::now();
                 }
             }
             self.lingering.fetch_sub(1, Ordering::Relaxed);
@@ -68,7 +74,7 @@ impl Pool {
 
 /// The most threads that one call uses, the caller's included.
 pub fn num_threads() -> usize {
-    if THREADS.load(Ordering::Relaxed) == 0 {
+    if THREAD_LIMIT.load(Ordering::Relaxed) == 0 {
         // OpenMP allows a list, with one count for each level of nesting.
         let setting = |name| std::env::var(name).ok()?.split(',').next()?.trim().parse().ok();
         let from_environment = ["ORTHOFIT_NUM_THREADS", "OMP_NUM_THREADS"]
@@ -77,39 +83,40 @@ pub fn num_threads() -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         set_num_threads(from_environment.unwrap_or_else(cores));
     }
-    THREADS.load(Ordering::Relaxed)
+    THREAD_LIMIT.load(Ordering::Relaxed)
 }
 
-/// Sets the limit for the whole process.
+/// Sets the thread limit for the whole process.
 pub fn set_num_threads(count: usize) {
-    THREADS.store(count.clamp(1, MAX_THREADS), Ordering::Relaxed);
+    THREAD_LIMIT.store(count.clamp(1, MAX_THREADS), Ordering::Relaxed);
 }
 
-/// Runs `work` on this thread alone, whatever the limit is.
+/// Runs `work` on this thread alone, whatever the thread limit is.
 pub fn serially<R>(work: impl FnOnce() -> R) -> R {
-    struct Restore(bool);
-    impl Drop for Restore {
+    struct RestoreSerial(bool);
+    impl Drop for RestoreSerial {
         fn drop(&mut self) {
             SERIAL.set(self.0);
         }
     }
-    let _restore = Restore(SERIAL.replace(true));
+    let _restore = RestoreSerial(SERIAL.replace(true));
     work()
 }
 
-/// A pool of at least `helpers` threads, or `None` if the system will not start them. It takes no
-/// lock, because a fork could copy the lock while it is held.
+/// Returns a pool of at least `helpers` threads, or `None` if the system will not start them. This
+/// function takes no lock, because a fork could copy the lock while it is held.
 fn pool(helpers: usize) -> Option<&'static Pool> {
-    let seen = POOL.load(Ordering::Acquire);
+    let published = POOL.load(Ordering::Acquire);
     // SAFETY: `POOL` is null or came from `Box::into_raw`, and a published pool is never freed.
-    if let Some(current) = unsafe { seen.as_ref() }
+    if let Some(current) = unsafe { published.as_ref() }
         && current.process == std::process::id()
         && current.threads.current_num_threads() >= helpers
     {
         return Some(current);
     }
     let builder = ThreadPoolBuilder::new().thread_name(|index| format!("orthofit-{index}"));
-    // The C library aborts if it has no memory for a thread's locals. So they are set up now, with room.
+    // The C library aborts if it has no memory for a thread's local storage. So this checks for
+    // room, and then has every thread set up its locals at once.
     const THREAD_BYTES: usize = 4 << 20;
     /// The address space that it takes to make a thread's heap, without which any allocation may fail.
     const HEAP_BYTES: usize = 128 << 20;
@@ -122,15 +129,16 @@ fn pool(helpers: usize) -> Option<&'static Pool> {
         finished: 0.into(),
         lingering: 0.into(),
     }));
-    if POOL.compare_exchange(seen, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
+    if POOL.compare_exchange(published, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
         // SAFETY: another thread won the race, so `fresh` was never published.
         drop(unsafe { Box::from_raw(fresh) });
     }
     pool(helpers)
 }
 
-/// Runs `task` on every item, sharing them out if `work`, their total in floating-point
-/// operations, is worth it. If several fail, the error of the earliest is returned.
+/// Runs `task` on every item. The items are shared among threads if `work`, their total cost in
+/// floating-point operations, is large enough. If several fail, the error of the earliest is
+/// returned.
 #[inline]
 pub fn for_each<I>(
     mut items: I,
@@ -140,7 +148,7 @@ pub fn for_each<I>(
 where
     I: ExactSizeIterator + Send,
 {
-    if work < WORTH_SHARING {
+    if work < LEAST_SHARED_WORK {
         return items.try_for_each(task);
     }
     let count = items.len();
@@ -151,30 +159,33 @@ where
     })
 }
 
-/// Maps groups of about this many `entries` each. A few large ones take all the threads in turn,
-/// and many small ones are shared out.
+/// Applies `each` to every group, where a group has about `entries` entries. A few groups run one
+/// after another, so that each can use all the threads; many groups are shared among the threads.
 pub fn map_groups<G: Send, R: Send>(
     groups: Vec<G>,
     entries: usize,
     each: impl Fn(G) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
     /// The fixed cost of a group, some ten microseconds, in floating-point operations.
-    const OVERHEAD: f64 = 2e5;
+    const GROUP_OVERHEAD: f64 = 2e5;
     if groups.len() < 4 * num_threads() {
         return groups.into_iter().map(each).collect();
     }
-    let work = groups.len() as f64 * (OVERHEAD + entries as f64);
+    let work = groups.len() as f64 * (GROUP_OVERHEAD + entries as f64);
     let mut results: Vec<Option<R>> = groups.iter().map(|_| None).collect();
     for_each(groups.into_iter().zip(&mut results), work, |(group, result)| {
-        each(group).map(|found| *result = Some(found))
+        each(group).map(|value| *result = Some(value))
     })?;
     Ok(results.into_iter().flatten().collect())
 }
 
-/// Takes the next task and runs it; `None` when there are no more.
-type Step<'a> = dyn Fn() -> Option<std::result::Result<(), (usize, Error)>> + Sync + 'a;
+/// A function that takes the next task and runs it, or returns `None` when there are no more. An
+/// error comes with the index of the task that failed.
+type RunNextTask<'a> = dyn Fn() -> Option<std::result::Result<(), (usize, Error)>> + Sync + 'a;
 
-fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
+/// Calls `run_next` on the calling thread and on helper threads, until all `tasks` are done or one
+/// has failed. An external error, such as an interrupt, also stops the tasks that are running.
+fn share(tasks: usize, run_next: &RunNextTask<'_>) -> Result<()> {
     let failure = Mutex::new(None::<(usize, Error)>);
     let first_failure = || failure.lock().expect("nothing panics under this lock");
     let stopped = Arc::new(AtomicBool::new(false));
@@ -184,7 +195,7 @@ fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
         if !stopped.load(Ordering::Relaxed) {
             let external = matches!(error, Error::External(_));
             stopped.store(external, Ordering::Relaxed);
-            if external || first.as_ref().is_none_or(|old| index < old.0) {
+            if external || first.as_ref().is_none_or(|&(earliest, _)| index < earliest) {
                 *first = Some((index, error));
             }
         }
@@ -192,7 +203,7 @@ fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
     let poll = || interrupt::poll().unwrap_or_else(|error| record((0, error)));
     let drain = || {
         while first_failure().is_none()
-            && let Some(outcome) = step()
+            && let Some(outcome) = run_next()
         {
             outcome.unwrap_or_else(record);
             poll();
@@ -201,7 +212,8 @@ fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
 
     let limit = if SERIAL.get() { 1 } else { num_threads() };
     let helpers = limit.min(tasks).saturating_sub(1);
-    match (helpers > 0).then(|| pool(limit - 1)).flatten() {
+    let pool = if helpers > 0 { pool(limit - 1) } else { None };
+    match pool {
         None => drain(),
         Some(pool) => pool.threads.in_place_scope(|scope| {
             // Nothing is sent: the channel closes when the last helper ends, even by a panic.
@@ -215,7 +227,7 @@ fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
             }
             serially(drain);
             let start = Instant::now();
-            while finished.try_recv() == Err(TryRecvError::Empty) && start.elapsed() < SPIN {
+            while finished.try_recv() == Err(TryRecvError::Empty) && start.elapsed() < SPIN_TIME {
                 std::thread::yield_now();
             }
             while finished.recv_timeout(interrupt::POLL_INTERVAL) == Err(RecvTimeoutError::Timeout)
@@ -228,7 +240,8 @@ fn share(tasks: usize, step: &Step<'_>) -> Result<()> {
 }
 
 /// Combines `leaf(0) .. leaf(count - 1)` as a balanced binary tree, each merge taking its left
-/// operand first. Whoever finishes the second of two siblings merges them, so few are alive.
+/// operand first. The thread that finishes the second of two siblings merges them, so few partial
+/// results are in memory at once.
 #[inline]
 pub fn reduce<R: Send>(
     count: usize,
@@ -240,6 +253,7 @@ pub fn reduce<R: Send>(
     if count == 1 {
         return leaf(0);
     }
+    // Nodes that await their sibling, keyed by the width of their level and their index in it.
     let waiting = Mutex::new(BTreeMap::new());
     for_each(0..count, work, |mut index| {
         let mut node = leaf(index)?;

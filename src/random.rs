@@ -10,7 +10,7 @@ impl Generator {
         Self(seed)
     }
 
-    /// A number whose parts are uniform on `[-1, 1)`.
+    /// Draws a number whose real and imaginary parts are each uniform on `[-1, 1)`.
     #[inline]
     pub fn signed<T: Scalar>(&mut self) -> T {
         let mut part = || {

@@ -8,13 +8,14 @@ pub const EPS: f64 = f64::EPSILON;
 /// The spacing of `f32` at 1, 2⁻²³.
 pub const EPS32: f64 = f32::EPSILON as f64;
 
-/// The noise of a column of float64 or integers, 2⁻⁴² of its norm: a thousand times that of a
-/// reduction of any length, and far below the 2e-10 of the hardest certified problem, NIST's Filip.
+/// The noise that is assumed in a column of float64 or integers, 2⁻⁴² of its norm. That is a
+/// thousand times the rounding error of a reduction of any length, and far below the 2e-10 of the
+/// hardest certified problem, NIST's Filip.
 pub const NOISE_FLOOR: f64 = 1024.0 * EPS;
 
 /// `f64` or `Complex64`. Narrower input is widened as it is read.
 ///
-/// The kernels read these as runs of `f64`, so no other type may be one.
+/// The kernels read scalars as runs of `f64`, so the trait is sealed against other types.
 pub trait Scalar: ComplexField<RealField = f64> + bytemuck::Pod + sealed::Sealed {
     const COMPLEX: bool;
     /// The number of `f64` in one value.
@@ -110,7 +111,7 @@ pub fn sum_of_squares<T: Scalar>(values: &[T]) -> f64 {
 #[inline]
 pub fn largest_part<T: Scalar>(values: &[T]) -> f64 {
     let parts = bytemuck::cast_slice::<T, f64>(values);
-    parts.iter().fold(0.0, |most, part| most.max(part.abs()))
+    parts.iter().fold(0.0, |largest, part| largest.max(part.abs()))
 }
 
 /// The 2-norm, free of overflow and underflow.

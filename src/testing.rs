@@ -11,7 +11,7 @@ impl Random {
         Self(Generator::new(seed))
     }
 
-    /// Entries whose parts are uniform on `[-1, 1)`.
+    /// Draws a matrix whose entries have real and imaginary parts uniform on `[-1, 1)`.
     pub fn matrix<T: Scalar>(&mut self, rows: usize, columns: usize) -> Matrix<T> {
         Matrix::from_fn(rows, columns, |_, _| self.0.signed())
     }
