@@ -1,8 +1,10 @@
 //! Real residuals and their products with the columns, to about 25 digits, at a third of the cost of
 //! [`super::extended`].
 //!
-//! A sum starts from an *anchor* that is four times larger than it can move. Each fused step then
-//! changes it by an exact amount, and a second fused step finds what that lost.
+//! This is compensated summation with a large offset. Each sum starts from an *anchor*, four times
+//! a bound on the sum of its terms' magnitudes. The running total then stays near the anchor, so
+//! the change that a fused multiply-add makes to it can be computed exactly, and a second fused
+//! multiply-add finds the rounding error of the first.
 
 use super::prefetch::{Ahead, with_queue};
 use super::simd::{Isa, Raw, dispatch, for_each_vector, get, with_const};
@@ -10,34 +12,38 @@ use crate::double::Double;
 use crate::matrix::{View, ViewMut};
 use crate::scalar::Scalar;
 
-/// Sums that run side by side, to hide the latency of each.
-const CHAINS: usize = 4;
+/// The number of sums that run side by side, to hide the latency of each.
+const INDEPENDENT_SUMS: usize = 4;
 
+/// A vector of compensated sums. The value of each is `(hi - anchor) + error`.
 #[derive(Clone, Copy)]
-struct Sum<S: Isa> {
+struct AnchoredSum<S: Isa> {
     hi: S::f64s,
-    lost: S::f64s,
+    error: S::f64s,
 }
 
-impl<S: Isa> Sum<S> {
+impl<S: Isa> AnchoredSum<S> {
+    /// Adds `a * b` to the sum, and the rounding error of doing so to `error`.
     #[inline(always)]
     fn add_product(self, simd: S, a: S::f64s, b: S::f64s) -> Self {
         let hi = simd.mul_add_f64s(a, b, self.hi);
         Self {
             hi,
-            lost: simd.add_f64s(self.lost, simd.mul_add_f64s(a, b, simd.sub_f64s(self.hi, hi))),
+            error: simd.add_f64s(self.error, simd.mul_add_f64s(a, b, simd.sub_f64s(self.hi, hi))),
         }
     }
 }
 
-/// `r -= a x`. The two columns of `r` are its high and low parts, and leave normalised. In no row
-/// may the terms add up to more than `reach`.
+/// `r -= a x`, for real data. The two columns of `r` are its high and low parts, and are normalised
+/// on return. In every row, the magnitudes of the terms must add up to no more than `bound`.
 pub fn subtract_anchored<T: Scalar>(
     mut r: ViewMut<'_, T>,
     a: View<'_, T>,
     x: &[Double<T>],
-    reach: f64,
+    bound: f64,
 ) {
+    /// Updates the rows of `r` that lie in `N` vectors, or with `TAIL` in `count` lanes.
+    ///
     /// # Safety
     /// `r` must have two columns and `a` one for each of `x`, of `N` vectors or `count` lanes.
     #[inline(always)]
@@ -49,12 +55,13 @@ pub fn subtract_anchored<T: Scalar>(
         anchor: f64,
         count: usize,
     ) {
-        let (anchor, lanes) = (simd.splat_f64s(anchor), S::F64_LANES);
-        let mut sums = [Sum::<S> { hi: anchor, lost: anchor }; N];
+        let anchor = simd.splat_f64s(anchor);
+        let lanes = S::F64_LANES;
+        let mut sums = [AnchoredSum::<S> { hi: anchor, error: anchor }; N];
         // SAFETY: the caller vouches for the shapes.
         unsafe {
             for i in 0..N {
-                sums[i].lost = simd.load::<TAIL>(r.at(i * lanes, 1), count);
+                sums[i].error = simd.load::<TAIL>(r.at(i * lanes, 1), count);
                 sums[i] = sums[i].add_product(
                     simd,
                     simd.load::<TAIL>(r.at(i * lanes, 0), count),
@@ -70,31 +77,40 @@ pub fn subtract_anchored<T: Scalar>(
                         factor,
                     );
                 }
-                for i in 0..if x.lo == T::ZERO { 0 } else { N } {
-                    let entry = simd.load::<TAIL>(a.at(i * lanes, j), count);
-                    sums[i].lost =
-                        simd.sub_product(sums[i].lost, entry, simd.splat_f64s(x.lo.real()));
+                if x.lo != T::ZERO {
+                    let low = simd.splat_f64s(x.lo.real());
+                    for i in 0..N {
+                        let entry = simd.load::<TAIL>(a.at(i * lanes, j), count);
+                        sums[i].error = simd.sub_product(sums[i].error, entry, low);
+                    }
                 }
             }
             for i in 0..N {
-                let moved = simd.sub_f64s(sums[i].hi, anchor);
-                let hi = simd.add_f64s(moved, sums[i].lost);
+                let change = simd.sub_f64s(sums[i].hi, anchor);
+                let hi = simd.add_f64s(change, sums[i].error);
                 simd.store::<TAIL>(r.at(i * lanes, 0), count, hi);
                 simd.store::<TAIL>(
                     r.at(i * lanes, 1),
                     count,
-                    simd.add_f64s(simd.sub_f64s(moved, hi), sums[i].lost),
+                    simd.add_f64s(simd.sub_f64s(change, hi), sums[i].error),
                 );
             }
         }
     }
     #[inline(always)]
     fn run<S: Isa, T: Scalar>(simd: S, r: Raw, a: Raw, x: &[Double<T>], anchor: f64, rows: usize) {
-        let whole = rows - rows % (CHAINS * S::F64_LANES);
+        let whole = rows - rows % (INDEPENDENT_SUMS * S::F64_LANES);
         // SAFETY: each strip ends within the rows, whose shapes the caller has checked.
         unsafe {
-            for at in (0..whole).step_by(CHAINS * S::F64_LANES) {
-                strip::<S, T, CHAINS, false>(simd, r.from(at, 0), a.from(at, 0), x, anchor, 0);
+            for at in (0..whole).step_by(INDEPENDENT_SUMS * S::F64_LANES) {
+                strip::<S, T, INDEPENDENT_SUMS, false>(
+                    simd,
+                    r.from(at, 0),
+                    a.from(at, 0),
+                    x,
+                    anchor,
+                    0,
+                );
             }
             for_each_vector!(S, rows - whole, |at, count, TAIL| {
                 strip::<S, T, 1, TAIL>(
@@ -109,17 +125,22 @@ pub fn subtract_anchored<T: Scalar>(
         }
     }
     assert!(!T::COMPLEX && r.shape() == (a.nrows(), 2) && a.ncols() == x.len());
-    let (rows, r, a) = (a.nrows(), Raw::of_mut(&mut r), Raw::of(&a));
-    dispatch!(|simd| run(simd, r, a, x, 4.0 * reach, rows));
+    let rows = a.nrows();
+    let r = Raw::of_mut(&mut r);
+    let a = Raw::of(&a);
+    dispatch!(|simd| run(simd, r, a, x, 4.0 * bound, rows));
 }
 
-/// `g += aᵀ r`, for one column `r`. The terms of entry `j` may add up to no more than `reach(j)`.
+/// `g += aᵀ r`, for real data and one column `r`. The magnitudes of the terms of entry `j` must add
+/// up to no more than `bound(j)`.
 pub fn add_inner_anchored<T: Scalar>(
     g: &mut [Double<T>],
     a: View<'_, T>,
     r: View<'_, T>,
-    reach: impl Fn(usize) -> f64,
+    bound: impl Fn(usize) -> f64,
 ) {
+    /// The dot product of the first columns of `a` and `r`, in double-double.
+    ///
     /// # Safety
     /// `rows` lanes of `a` and `r` must be readable.
     #[inline(always)]
@@ -131,11 +152,13 @@ pub fn add_inner_anchored<T: Scalar>(
         anchor: f64,
         ahead: Ahead,
     ) -> Double {
-        let (anchor, lanes, mut at) = (simd.splat_f64s(anchor), S::F64_LANES, 0);
-        let mut sums = [Sum::<S> { hi: anchor, lost: simd.zero() }; CHAINS];
+        let anchor = simd.splat_f64s(anchor);
+        let lanes = S::F64_LANES;
+        let mut at = 0;
+        let mut sums = [AnchoredSum::<S> { hi: anchor, error: simd.zero() }; INDEPENDENT_SUMS];
         // SAFETY: every load ends within `rows`.
         unsafe {
-            while at + CHAINS * lanes <= rows {
+            while at + INDEPENDENT_SUMS * lanes <= rows {
                 for sum in &mut sums {
                     ahead.fetch(at);
                     *sum =
@@ -143,45 +166,50 @@ pub fn add_inner_anchored<T: Scalar>(
                     at += lanes;
                 }
             }
-            for_each_vector!(S, rows - at, |more, count, TAIL| {
+            for_each_vector!(S, rows - at, |offset, count, TAIL| {
                 let (a, r) = (
-                    simd.load::<TAIL>(a.at(at + more, 0), count),
-                    simd.load::<TAIL>(r.at(at + more, 0), count),
+                    simd.load::<TAIL>(a.at(at + offset, 0), count),
+                    simd.load::<TAIL>(r.at(at + offset, 0), count),
                 );
                 sums[0] = sums[0].add_product(simd, a, r);
             });
         }
-        // What the sums have moved by lies on the anchor's grid, so adding it up is exact.
-        let (mut moved, mut lost) = (simd.zero(), simd.zero());
+        // Each sum's change from the anchor is a multiple of the spacing of floats near the anchor,
+        // so adding up the changes is exact.
+        let mut change = simd.zero();
+        let mut error = simd.zero();
         for sum in sums {
-            (moved, lost) = (
-                simd.add_f64s(moved, simd.sub_f64s(sum.hi, anchor)),
-                simd.add_f64s(lost, sum.lost),
-            );
+            change = simd.add_f64s(change, simd.sub_f64s(sum.hi, anchor));
+            error = simd.add_f64s(error, sum.error);
         }
-        Double::sum_of(simd.reduce_sum_f64s(moved), simd.reduce_sum_f64s(lost))
+        Double::sum_of(simd.reduce_sum_f64s(change), simd.reduce_sum_f64s(error))
     }
     assert!(!T::COMPLEX && r.shape() == (a.nrows(), 1) && a.ncols() == g.len());
-    let (rows, r, a) = (a.nrows(), Raw::of(&r), Raw::of(&a));
+    let rows = a.nrows();
+    let r = Raw::of(&r);
+    let a = Raw::of(&a);
     with_queue(|queue| {
         dispatch!(|simd| for (j, g) in g.iter_mut().enumerate() {
             let ahead = queue.next(rows, r.at(0, 0));
             // SAFETY: the shapes were checked above.
             let Double { hi, lo } =
-                unsafe { dot(simd, a.from(0, j), r, rows, 4.0 * reach(j), ahead) };
+                unsafe { dot(simd, a.from(0, j), r, rows, 4.0 * bound(j), ahead) };
             *g = *g + Double { hi: T::from_real(hi), lo: T::from_real(lo) };
         })
     });
 }
 
-/// Sets each of `sums` to the product of `a` with a column of `b`. Both are in double-double, as their
-/// high parts and their low. The terms of sum `j` may add up to no more than `reach(j)`.
+/// Sets `sums[j]` to the dot product of `a` with column `j` of `b`. Both `a` and `b` are in
+/// double-double, given as `[high parts, low parts]`. The magnitudes of the terms of sum `j` must
+/// add up to no more than `bound(j)`.
 pub fn inner_doubled(
     sums: &mut [Double],
     a: [&[f64]; 2],
     b: [View<'_, f64>; 2],
-    reach: impl Fn(usize) -> f64,
+    bound: impl Fn(usize) -> f64,
 ) {
+    /// Writes the dot products of `a` with `N` columns of `b` to `out`.
+    ///
     /// # Safety
     /// `b` must have `N` columns as long as `a`.
     #[inline(always)]
@@ -190,12 +218,12 @@ pub fn inner_doubled(
         out: &mut [Double],
         a: [&[f64]; 2],
         b: [Raw; 2],
-        reach: impl Fn(usize) -> f64,
+        bound: impl Fn(usize) -> f64,
     ) {
         let mut anchors = [simd.zero(); N];
-        let mut sums = [Sum::<S> { hi: simd.zero(), lost: simd.zero() }; N];
+        let mut sums = [AnchoredSum::<S> { hi: simd.zero(), error: simd.zero() }; N];
         for j in 0..N {
-            anchors[j] = simd.splat_f64s(4.0 * reach(j));
+            anchors[j] = simd.splat_f64s(4.0 * bound(j));
             sums[j].hi = anchors[j];
         }
         for_each_vector!(S, a[0].len(), |at, count, TAIL| {
@@ -207,24 +235,25 @@ pub fn inner_doubled(
                     let b_hi = simd.load::<TAIL>(b[0].at(at, j), count);
                     let b_lo = simd.load::<TAIL>(b[1].at(at, j), count);
                     let hi = simd.mul_add_f64s(a_hi, b_hi, sums[j].hi);
-                    let lost = simd.mul_add_f64s(a_hi, b_hi, simd.sub_f64s(sums[j].hi, hi));
-                    let lost = simd.add_product(simd.add_product(lost, a_lo, b_hi), a_hi, b_lo);
-                    sums[j] = Sum { hi, lost: simd.add_f64s(sums[j].lost, lost) };
+                    let error = simd.mul_add_f64s(a_hi, b_hi, simd.sub_f64s(sums[j].hi, hi));
+                    let error = simd.add_product(simd.add_product(error, a_lo, b_hi), a_hi, b_lo);
+                    sums[j] = AnchoredSum { hi, error: simd.add_f64s(sums[j].error, error) };
                 }
             }
         });
         for j in 0..N {
-            let moved = simd.reduce_sum_f64s(simd.sub_f64s(sums[j].hi, anchors[j]));
-            out[j] = Double::sum_of(moved, simd.reduce_sum_f64s(sums[j].lost));
+            let change = simd.reduce_sum_f64s(simd.sub_f64s(sums[j].hi, anchors[j]));
+            out[j] = Double::sum_of(change, simd.reduce_sum_f64s(sums[j].error));
         }
     }
     assert!(a[0].len() == a[1].len() && b.iter().all(|b| b.shape() == (a[0].len(), sums.len())));
     let b = [Raw::of(&b[0]), Raw::of(&b[1])];
-    dispatch!(|simd| for (index, out) in sums.chunks_mut(CHAINS).enumerate() {
-        let first = index * CHAINS;
-        let (b, reach) = ([b[0].from(0, first), b[1].from(0, first)], |j| reach(first + j));
+    dispatch!(|simd| for (index, out) in sums.chunks_mut(INDEPENDENT_SUMS).enumerate() {
+        let first = index * INDEPENDENT_SUMS;
+        let b = [b[0].from(0, first), b[1].from(0, first)];
+        let bound = |j| bound(first + j);
         // SAFETY: the shapes were checked above.
-        with_const!(N = out.len(), in [1, 2, 3, 4], unsafe { dots::<_, N>(simd, out, a, b, reach) })
+        with_const!(N = out.len(), in [1, 2, 3, 4], unsafe { dots::<_, N>(simd, out, a, b, bound) })
     });
 }
 
@@ -243,8 +272,11 @@ mod tests {
             let mut integers = |m, n| random.matrix::<f64>(m, n).map(|v| (v * 1e9).round());
             let exact = |hi: f64, lo: f64| hi as i128 + lo as i128;
             for rows in [1, 7, 77] {
-                let (a, x, v) = (integers(rows, 3), integers(3, 1), integers(rows, 1));
-                let (mut r, mut g) = (Matrix::zeros(rows, 2), [Double::ZERO; 3]);
+                let a = integers(rows, 3);
+                let x = integers(3, 1);
+                let v = integers(rows, 1);
+                let mut r = Matrix::zeros(rows, 2);
+                let mut g = [Double::ZERO; 3];
                 subtract_anchored(
                     r.all_mut(),
                     a.all(),

@@ -19,30 +19,36 @@ pub fn squared_norm<T: Scalar>(column: &[T]) -> f64 {
     dispatch!(|simd| run(simd, bytemuck::cast_slice(column)))
 }
 
-/// The largest absolute value of any real or imaginary part. It is not finite if a part is not.
+/// The largest absolute value of any real or imaginary part. The result is NaN or infinite if any
+/// part is.
 pub fn largest_magnitude<T: Scalar>(column: &[T]) -> f64 {
     let parts: &[i64] = bytemuck::cast_slice(column);
     // Without the sign bit, floats are ordered as their bits are, with NaN above infinity.
     let bits = vectorized(
         #[inline(always)]
-        || parts.iter().fold(0, |most, part| most.max(part & i64::MAX)),
+        || parts.iter().fold(0, |largest, part| largest.max(part & i64::MAX)),
     );
     f64::from_bits(bits as u64)
 }
 
-/// `c += aᴴ b`, summed in short runs and then as a tree, so that even equal terms leave under 2 eps.
+/// `c += aᴴ b`, by blocked pairwise summation: short runs are summed in sequence and then combined
+/// as a tree, so that even equal terms leave an error under 2 eps.
 pub fn add_inner_pairwise<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>) {
-    /// Running sums, and the vectors that each takes before they are added up.
-    const SUMS: usize = 8;
+    /// The number of running sums, and also the number of vectors that each takes in before they
+    /// are combined.
+    const PARTIAL_SUMS: usize = 8;
     #[inline(always)]
     fn dot<S: Isa, T: Scalar>(simd: S, a: &[f64], b: &[f64]) -> T {
-        let (lanes, mut total) = (S::F64_LANES, T::ZERO);
-        for (a, b) in a.chunks(SUMS * SUMS * lanes).zip(b.chunks(SUMS * SUMS * lanes)) {
-            let (mut sums, mut done) = ([simd.empty_dot(); SUMS], 0);
+        let lanes = S::F64_LANES;
+        let mut total = T::ZERO;
+        let block = PARTIAL_SUMS * PARTIAL_SUMS * lanes;
+        for (a, b) in a.chunks(block).zip(b.chunks(block)) {
+            let mut sums = [simd.empty_dot(); PARTIAL_SUMS];
+            let mut done = 0;
             let length = a.len().min(b.len());
             // SAFETY: every load ends within `length`.
             unsafe {
-                while done + SUMS * lanes <= length {
+                while done + PARTIAL_SUMS * lanes <= length {
                     for sum in &mut sums {
                         simd.extend_dot::<T>(
                             sum,
@@ -84,7 +90,7 @@ pub fn add_inner_pairwise<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, b: V
     }
 }
 
-/// Takes one of `shifts` from every entry of each column.
+/// Subtracts the `j`th of `shifts` from every entry of column `j`.
 pub fn shift_columns<T: Scalar>(mut matrix: ViewMut<'_, T>, shifts: impl Iterator<Item = T>) {
     vectorized(
         #[inline(always)]

@@ -1,7 +1,8 @@
 //! Residuals and their products with the columns, in double-double.
 //!
-//! Each product is split exactly by a fused multiply-add and each sum by Knuth's two-sum. What
-//! they lose is gathered in a second `f64`, as in the `Dot2` of Ogita, Rump and Oishi.
+//! Each product is split into its rounded value and its exact error by a fused multiply-add, and
+//! each sum by Knuth's two-sum. The errors are accumulated in a second `f64`, as in the compensated
+//! dot product `Dot2` of Ogita, Rump and Oishi.
 
 use super::prefetch::{Ahead, with_queue};
 use super::simd::{Isa, Raw, dispatch, for_each_vector};
@@ -9,14 +10,15 @@ use crate::double::Double;
 use crate::matrix::{View, ViewMut};
 use crate::scalar::Scalar;
 
-/// Lanes of double-double numbers.
+/// A SIMD vector of double-double numbers.
 #[derive(Clone, Copy)]
-struct Wide<S: Isa> {
+struct DoubleVector<S: Isa> {
     hi: S::f64s,
     lo: S::f64s,
 }
 
-impl<S: Isa> Wide<S> {
+impl<S: Isa> DoubleVector<S> {
+    /// The exact sum `a + b` in each lane, by Knuth's two-sum.
     #[inline(always)]
     fn sum_of(simd: S, a: S::f64s, b: S::f64s) -> Self {
         let hi = simd.add_f64s(a, b);
@@ -29,9 +31,9 @@ impl<S: Isa> Wide<S> {
     #[inline(always)]
     fn add_product(self, simd: S, a: S::f64s, x: Self) -> Self {
         let product = simd.mul_f64s(a, x.hi);
-        let lost = simd.add_product(simd.mul_add_f64s(a, x.hi, simd.neg_f64s(product)), a, x.lo);
+        let error = simd.add_product(simd.mul_add_f64s(a, x.hi, simd.neg_f64s(product)), a, x.lo);
         let sum = Self::sum_of(simd, self.hi, product);
-        Self { hi: sum.hi, lo: simd.add_f64s(self.lo, simd.add_f64s(sum.lo, lost)) }
+        Self { hi: sum.hi, lo: simd.add_f64s(self.lo, simd.add_f64s(sum.lo, error)) }
     }
 
     /// The sum over the lanes, with the odd ones multiplied by `odd_sign`.
@@ -49,14 +51,19 @@ impl<S: Isa> Wide<S> {
     }
 }
 
-/// `r -= a x`. The two columns of `r` are its high and low parts, and leave normalised.
+/// `r -= a x`, in double-double. The two columns of `r` are its high and low parts, and are
+/// normalised on return.
 pub fn subtract_extended<T: Scalar>(mut r: ViewMut<'_, T>, a: View<'_, T>, x: &[Double<T>]) {
     assert!(r.shape() == (a.nrows(), 2) && a.ncols() == x.len());
-    let (lanes, r, a) = (a.nrows() * T::PARTS, Raw::of_mut(&mut r), Raw::of(&a));
+    let lanes = a.nrows() * T::PARTS;
+    let r = Raw::of_mut(&mut r);
+    let a = Raw::of(&a);
     // SAFETY: the shapes were checked above.
     dispatch!(|simd| unsafe { subtract(simd, r, a, x, lanes) });
 }
 
+/// The loop of [`subtract_extended`]. It accumulates `a x - r`, and stores the negative.
+///
 /// # Safety
 /// `r` must be `lanes x 2` and writable, and `a` `lanes x x.len()`.
 #[inline(always)]
@@ -66,20 +73,20 @@ unsafe fn subtract<S: Isa, T: Scalar>(simd: S, r: Raw, a: Raw, x: &[Double<T>], 
         unsafe {
             let (hi, lo) =
                 (simd.load::<TAIL>(r.at(at, 0), count), simd.load::<TAIL>(r.at(at, 1), count));
-            let mut sum = Wide::<S> { hi: simd.neg_f64s(hi), lo: simd.neg_f64s(lo) };
+            let mut sum = DoubleVector::<S> { hi: simd.neg_f64s(hi), lo: simd.neg_f64s(lo) };
             for (j, x) in x.iter().enumerate() {
                 let (hi, lo) = (simd.factor(x.hi), simd.factor(x.lo));
                 let entry = simd.load::<TAIL>(a.at(at, j), count);
-                sum = sum.add_product(simd, entry, Wide { hi: hi.re, lo: lo.re });
+                sum = sum.add_product(simd, entry, DoubleVector { hi: hi.re, lo: lo.re });
                 if T::COMPLEX {
                     sum = sum.add_product(
                         simd,
                         simd.swap_pairs(entry),
-                        Wide { hi: hi.im, lo: lo.im },
+                        DoubleVector { hi: hi.im, lo: lo.im },
                     );
                 }
             }
-            let sum = Wide::sum_of(simd, sum.hi, sum.lo);
+            let sum = DoubleVector::sum_of(simd, sum.hi, sum.lo);
             simd.store::<TAIL>(r.at(at, 0), count, simd.sub_f64s(simd.zero(), sum.hi));
             simd.store::<TAIL>(r.at(at, 1), count, simd.sub_f64s(simd.zero(), sum.lo));
         }
@@ -89,7 +96,9 @@ unsafe fn subtract<S: Isa, T: Scalar>(simd: S, r: Raw, a: Raw, x: &[Double<T>], 
 /// `g += aᴴ r`, where the two columns of `r` are its high and low parts.
 pub fn add_inner_extended<T: Scalar>(g: &mut [Double<T>], a: View<'_, T>, r: View<'_, T>) {
     assert!(r.shape() == (a.nrows(), 2) && a.ncols() == g.len());
-    let (lanes, r, a) = (a.nrows() * T::PARTS, Raw::of(&r), Raw::of(&a));
+    let lanes = a.nrows() * T::PARTS;
+    let r = Raw::of(&r);
+    let a = Raw::of(&a);
     with_queue(|queue| {
         dispatch!(|simd| for (j, g) in g.iter_mut().enumerate() {
             let ahead = queue.next(lanes, r.at(0, 0));
@@ -99,11 +108,13 @@ pub fn add_inner_extended<T: Scalar>(g: &mut [Double<T>], a: View<'_, T>, r: Vie
     });
 }
 
+/// The dot product `aᴴ r` of one column with a double-double one.
+///
 /// # Safety
 /// `a` must be `lanes x 1` and `r` `lanes x 2`.
 #[inline(always)]
 unsafe fn dot<S: Isa, T: Scalar>(simd: S, a: Raw, r: Raw, lanes: usize, ahead: Ahead) -> Double<T> {
-    let [mut re, mut im] = [Wide::<S> { hi: simd.zero(), lo: simd.zero() }; 2];
+    let [mut re, mut im] = [DoubleVector::<S> { hi: simd.zero(), lo: simd.zero() }; 2];
     for_each_vector!(S, lanes, |at, count, TAIL| {
         // SAFETY: the caller vouches for the shapes.
         unsafe {
@@ -111,9 +122,9 @@ unsafe fn dot<S: Isa, T: Scalar>(simd: S, a: Raw, r: Raw, lanes: usize, ahead: A
                 (simd.load::<TAIL>(r.at(at, 0), count), simd.load::<TAIL>(r.at(at, 1), count));
             ahead.fetch(at);
             let entry = simd.load::<TAIL>(a.at(at, 0), count);
-            re = re.add_product(simd, entry, Wide { hi, lo });
+            re = re.add_product(simd, entry, DoubleVector { hi, lo });
             if T::COMPLEX {
-                im = im.add_product(simd, simd.swap_pairs(entry), Wide { hi, lo });
+                im = im.add_product(simd, simd.swap_pairs(entry), DoubleVector { hi, lo });
             }
         }
     });
@@ -142,10 +153,11 @@ mod tests {
         let mut integers =
             |m, n| random.matrix::<T>(m, n).map(|v| v.map_parts(|p| (p * 1e9).round()));
         for rows in [1, 7, 21] {
-            let (a, x) = (integers(rows, 3), integers(3, 1));
+            let a = integers(rows, 3);
+            let x = integers(3, 1);
             let mut r = Matrix::zeros(rows, 2);
-            let wide: Vec<_> = x.iter().map(|&v| Double::from(v)).collect();
-            subtract_extended(r.all_mut(), a.all(), &wide);
+            let x_doubled: Vec<_> = x.iter().map(|&v| Double::from(v)).collect();
+            subtract_extended(r.all_mut(), a.all(), &x_doubled);
             let mut g = vec![Double::ZERO; 3];
             add_inner_extended(&mut g, a.all(), r.all());
 

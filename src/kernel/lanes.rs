@@ -8,9 +8,11 @@ use std::ops::{Add, AddAssign, Mul, Neg, Sub, SubAssign};
 use crate::double::Double;
 use crate::scalar::Scalar;
 
-/// One AVX-512 vector, or two AVX2 vectors whose latencies overlap.
+/// The number of problems that are solved at once. They fill one AVX-512 vector, or two AVX2
+/// vectors whose latencies overlap.
 pub const LANES: usize = 8;
 
+/// One number from each of [`LANES`] problems, with arithmetic lane by lane.
 #[derive(Clone, Copy, Debug)]
 #[repr(C, align(64))]
 pub struct Lanes<T>(pub [T; LANES]);
@@ -49,6 +51,7 @@ impl<T: Scalar> Lanes<T> {
         self.map(T::conjugate)
     }
 
+    /// The squared modulus in each lane.
     #[inline(always)]
     pub fn square(self) -> Lanes<f64> {
         self.map(T::modulus_squared)
@@ -59,17 +62,19 @@ impl<T: Scalar> Lanes<T> {
         self.zip(factor, T::scale)
     }
 
-    /// The numbers of a slice of lanes, in memory order.
+    /// Views a slice of lanes as its numbers, in memory order.
     pub fn flatten_mut(lanes: &mut [Self]) -> &mut [T] {
         // SAFETY: eight `f64` or complex numbers fill whole cache lines, so there is no padding.
         unsafe { std::slice::from_raw_parts_mut(lanes.as_mut_ptr().cast(), lanes.len() * LANES) }
     }
 
-    /// `sum + self * x` in double-double, where `sum` and `x` are high and low parts.
+    /// `sum + self * x` in double-double, where `sum`, `x` and the result are each `[high, low]`
+    /// parts.
     #[inline(always)]
     pub fn add_product_to(self, mut sum: [Self; 2], x: [Self; 2]) -> [Self; 2] {
         for lane in 0..LANES {
-            let (a, x) = (self.0[lane], Double { hi: x[0].0[lane], lo: x[1].0[lane] });
+            let a = self.0[lane];
+            let x = Double { hi: x[0].0[lane], lo: x[1].0[lane] };
             let total = Double { hi: sum[0].0[lane], lo: sum[1].0[lane] } + x.times_scalar(a);
             (sum[0].0[lane], sum[1].0[lane]) = (total.hi, total.lo);
         }
@@ -102,13 +107,13 @@ impl Lanes<f64> {
         self.map(f64::recip)
     }
 
-    /// The larger of each pair; `other` where either is NaN.
+    /// The larger value in each lane; that of `other` where either is NaN.
     #[inline(always)]
     pub fn max(self, other: Self) -> Self {
         self.zip(other, |a, b| if a > b { a } else { b })
     }
 
-    /// The smaller of each pair; `other` where either is NaN.
+    /// The smaller value in each lane; that of `other` where either is NaN.
     #[inline(always)]
     pub fn min(self, other: Self) -> Self {
         self.zip(other, |a, b| if a < b { a } else { b })
@@ -181,7 +186,8 @@ impl Doubles {
         Double { hi: self.hi.0[lane], lo: self.lo.0[lane] }
     }
 
-    /// `self + a * b`. The low part may outgrow the rounding of the high, until it is [`Doubles::settled`].
+    /// `self + a * b`, not renormalised: the low part may outgrow the rounding error of the high
+    /// part, until [`Doubles::settled`] is called.
     #[inline(always)]
     pub fn plus_product(self, a: &Self, b: &Self) -> Self {
         let term = a.times(b);
@@ -189,15 +195,17 @@ impl Doubles {
         Self { hi: sum.hi, lo: self.lo + (sum.lo + term.lo) }
     }
 
+    /// `self - a * b`, not renormalised.
     #[inline(always)]
     pub fn minus_product(self, a: &Self, b: &Self) -> Self {
         let term = a.times(b);
         let hi = self.hi - term.hi;
         let from_term = self.hi - hi;
-        let lost = (self.hi - (hi + from_term)) + (from_term - term.hi);
-        Self { hi, lo: self.lo + (lost - term.lo) }
+        let error = (self.hi - (hi + from_term)) + (from_term - term.hi);
+        Self { hi, lo: self.lo + (error - term.lo) }
     }
 
+    /// Renormalises by Knuth's two-sum, so that the high part is the rounded value of the number.
     #[inline(always)]
     pub fn settled(self) -> Self {
         let hi = self.hi + self.lo;
@@ -205,7 +213,8 @@ impl Doubles {
         Self { hi, lo: (self.hi - (hi - from_lo)) + (self.lo - from_lo) }
     }
 
-    /// The product, whose high part is within two roundings of it.
+    /// The product `self * other`, not renormalised. Its high part is within two roundings of the
+    /// true product.
     #[inline(always)]
     pub fn times(&self, other: &Self) -> Self {
         let hi = self.hi * other.hi;
@@ -217,7 +226,8 @@ impl Doubles {
         }
     }
 
-    /// The reciprocal where `kept` is 1, and zero where it is 0.
+    /// The reciprocal, by one Newton step, in the lanes where `kept` is 1; and zero where `kept` is
+    /// 0.
     #[inline(always)]
     pub fn recip_where(&self, kept: Lanes<f64>) -> Self {
         let hi = self.hi.zip(kept, |value, kept| if kept > 0.0 { value.recip() } else { 0.0 });

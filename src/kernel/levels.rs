@@ -1,20 +1,23 @@
-//! Rows that are added to, or taken from, a table with `width` adjacent entries for each level.
+//! Scatter and gather between rows and a table that has a few adjacent entries for each level of a
+//! factor. The rows are stored one after another, with `width` entries each.
 
 use super::prefetch::Ahead;
 use super::simd::vectorized;
 
-/// A large table is not in the cache, so the level of the row this far on is fetched meanwhile.
-const LEAD: usize = 24;
+/// A large table is not in the cache, so each row prefetches the entries for the row this far
+/// ahead.
+const PREFETCH_LEAD_ROWS: usize = 24;
 
 #[inline(always)]
-fn fetch(table: &[f64], levels: &[u32], row: usize, width: usize, stride: usize) {
-    if let Some(&level) = levels.get(row + LEAD) {
+fn prefetch_level(table: &[f64], levels: &[u32], row: usize, width: usize, stride: usize) {
+    if let Some(&level) = levels.get(row + PREFETCH_LEAD_ROWS) {
         Ahead(table.as_ptr()).fetch(level as usize * stride);
         Ahead(table.as_ptr()).fetch(level as usize * stride + width - 1);
     }
 }
 
-/// Runs a loop that is compiled apart for each of the usual widths.
+/// Runs `$body` with `$n` equal to `$width`. The loop is compiled separately for each of the usual
+/// widths, so that it can be unrolled.
 macro_rules! by_width {
     ($width:expr, |$n:ident| $body:expr) => {
         by_width!($width, $n, $body, [1, 2, 3, 4, 5, 6, 7, 8])
@@ -33,20 +36,23 @@ macro_rules! by_width {
     };
 }
 
-/// Adds each of `rows` to its level's part of `table`.
+/// Adds each row `i` of `rows` to the entries of `table` for the level `levels[i]`.
 pub fn add_by_level(table: &mut [f64], levels: &[u32], rows: &[f64], width: usize) {
     by_width!(width, |n| for (i, &level) in levels.iter().enumerate() {
-        fetch(table, levels, i, n, n);
-        let (sums, row) = (&mut table[level as usize * n..][..n], &rows[i * n..][..n]);
+        prefetch_level(table, levels, i, n, n);
+        let sums = &mut table[level as usize * n..][..n];
+        let row = &rows[i * n..][..n];
         sums.iter_mut().zip(row).for_each(|(sum, entry)| *sum += entry);
     })
 }
 
-/// Adds to each of `rows` the start of its level's part of `table`, whose parts lie `stride` apart.
+/// Adds to each row `i` of `rows` the first `width` entries of `table` for the level `levels[i]`.
+/// The levels lie `stride` entries apart in the table.
 pub fn add_of_level(rows: &mut [f64], levels: &[u32], table: &[f64], width: usize, stride: usize) {
     by_width!(width, |n| for (i, &level) in levels.iter().enumerate() {
-        fetch(table, levels, i, n, stride);
-        let (row, own) = (&mut rows[i * n..][..n], &table[level as usize * stride..][..n]);
-        row.iter_mut().zip(own).for_each(|(sum, entry)| *sum += entry);
+        prefetch_level(table, levels, i, n, stride);
+        let row = &mut rows[i * n..][..n];
+        let of_level = &table[level as usize * stride..][..n];
+        row.iter_mut().zip(of_level).for_each(|(sum, entry)| *sum += entry);
     })
 }

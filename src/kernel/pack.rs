@@ -6,10 +6,11 @@ use crate::scalar::Scalar;
 
 /// A type that input may be stored in. Every bit pattern must be a value.
 pub trait Element: bytemuck::Pod {
-    /// The compiler does not find the instruction that widens four of these, so it is named.
+    /// Whether this type is `f32`. The compiler does not find the instruction that widens four
+    /// `f32` at once, so the kernel asks for it by name.
     const IS_F32: bool = false;
 
-    /// The real and imaginary parts.
+    /// Converts the element to `f64`, as its real and imaginary parts.
     fn widen(self) -> (f64, f64);
 }
 
@@ -28,6 +29,8 @@ pub unsafe fn pack<E: Element, T: Scalar>(
     dispatch!(|simd| unsafe { copy::<_, E, T>(simd, start, strides, out, shape) });
 }
 
+/// The loop of [`pack`], which has fast paths for contiguous columns and for contiguous real rows.
+///
 /// # Safety
 /// As for [`pack`].
 #[inline(always)]
@@ -66,15 +69,16 @@ unsafe fn copy<S: Isa, E: Element, T: Scalar>(
                     transpose::<S, E, 1>(simd, at(done, 0), row_stride, out.from(done, 0), columns);
             }
         }
-        // Few enough rows that their cache lines last from one column to the next.
-        const STRIP: usize = 8;
-        while done + STRIP <= rows {
+        /// The rows are copied in strips so short that their cache lines last from one column to
+        /// the next.
+        const PACKED_STRIP_ROWS: usize = 8;
+        while done + PACKED_STRIP_ROWS <= rows {
             for j in 0..columns {
-                for i in done..done + STRIP {
+                for i in done..done + PACKED_STRIP_ROWS {
                     out.entry::<T>(i, j).write(read(at(i, j).cast::<E>()));
                 }
             }
-            done += STRIP;
+            done += PACKED_STRIP_ROWS;
         }
         for i in done..rows {
             for j in 0..columns {
@@ -84,7 +88,8 @@ unsafe fn copy<S: Isa, E: Element, T: Scalar>(
     }
 }
 
-/// Copies `4 * BLOCKS` rows of adjacent real elements, and returns that number.
+/// Copies `4 * BLOCKS` contiguous rows of real elements by 4 x 4 transposes, and returns that
+/// number of rows.
 ///
 /// # Safety
 /// Those rows must be readable and have `columns` elements, at least four, with room for them in `out`.
@@ -108,7 +113,7 @@ unsafe fn transpose<S: Isa, E: Element, const BLOCKS: usize>(
                     *row = simd.widen(bytemuck::cast(elements));
                 } else {
                     for i in 0..4 {
-                        row[i] = elements[i].widen().0;
+                        (row[i], _) = elements[i].widen();
                     }
                 }
                 from = from.wrapping_offset(row_stride);
@@ -123,6 +128,8 @@ unsafe fn transpose<S: Isa, E: Element, const BLOCKS: usize>(
     4 * BLOCKS
 }
 
+/// Reads one element, which need not be aligned, and widens it to `T`.
+///
 /// # Safety
 /// `from` must be readable.
 #[inline(always)]

@@ -6,10 +6,10 @@
 use super::simd::{Isa, Raw, dispatch, vectorized, with_const};
 use crate::matrix::{View, ViewMut};
 
-/// The number of points on the left of [`pairwise`]: a whole number of register blocks.
+/// The number of left points in one call of [`pairwise`]. It is a whole number of register blocks.
 pub const STRIP: usize = 32;
 /// A register block is this many vectors of left points, by up to four right points.
-const VECTORS: usize = 2;
+const POINT_VECTORS: usize = 2;
 
 /// What is summed over the coordinates `x` and `y` of two points.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,8 +19,8 @@ pub enum Summand {
     AbsoluteDifference,
 }
 
-/// Sets `out[(i, j)]` to the sum for row `i` of `left`, which has [`STRIP`] rows, and column `j` of
-/// `right`.
+/// Sets `out[(i, j)]` to the sum of `term` over the coordinates of two points: row `i` of `left`,
+/// which has [`STRIP`] rows, and column `j` of `right`.
 pub fn pairwise(
     term: Summand,
     mut out: ViewMut<'_, f64>,
@@ -35,24 +35,25 @@ pub fn pairwise(
         // SAFETY: the `Q` columns lie inside the shapes that were checked above.
         with_const!(Q = (count - j).min(4), in [1, 2, 3, 4], unsafe {
             match term {
-                Summand::Product => sums::<_, Q>(simd, Summand::Product, out, left, right, depth),
+                Summand::Product => sum_block::<_, Q>(simd, Summand::Product, out, left, right, depth),
                 Summand::SquaredDifference => {
-                    sums::<_, Q>(simd, Summand::SquaredDifference, out, left, right, depth)
+                    sum_block::<_, Q>(simd, Summand::SquaredDifference, out, left, right, depth)
                 }
                 Summand::AbsoluteDifference => {
-                    sums::<_, Q>(simd, Summand::AbsoluteDifference, out, left, right, depth)
+                    sum_block::<_, Q>(simd, Summand::AbsoluteDifference, out, left, right, depth)
                 }
             }
         });
     });
 }
 
-/// Callers pass a constant `term`, so that the choice leaves the inner loop.
+/// Computes `Q` columns of [`pairwise`]. Callers pass a constant `term`, so that the compiler moves
+/// the choice out of the inner loop.
 ///
 /// # Safety
 /// `out` must be `STRIP x Q` and writable, `left` `STRIP x depth`, and `right` `depth x Q`.
 #[inline(always)]
-unsafe fn sums<S: Isa, const Q: usize>(
+unsafe fn sum_block<S: Isa, const Q: usize>(
     simd: S,
     term: Summand,
     out: Raw,
@@ -60,17 +61,18 @@ unsafe fn sums<S: Isa, const Q: usize>(
     right: Raw,
     depth: usize,
 ) {
-    for first in (0..STRIP).step_by(VECTORS * S::F64_LANES) {
-        let mut block = [[simd.zero(); VECTORS]; Q];
+    for first in (0..STRIP).step_by(POINT_VECTORS * S::F64_LANES) {
+        let mut block = [[simd.zero(); POINT_VECTORS]; Q];
         for k in 0..depth {
             for j in 0..Q {
-                for v in 0..VECTORS {
+                for v in 0..POINT_VECTORS {
                     // SAFETY: the caller vouches for the shapes, and blocks divide a strip.
                     let (x, y) = unsafe {
                         let x = simd.load::<false>(left.at(first + v * S::F64_LANES, k), 0);
                         (x, simd.splat_f64s(*right.at(k, j)))
                     };
-                    let (sum, difference) = (block[j][v], simd.sub_f64s(x, y));
+                    let sum = block[j][v];
+                    let difference = simd.sub_f64s(x, y);
                     block[j][v] = match term {
                         Summand::Product => simd.add_product(sum, x, y),
                         Summand::SquaredDifference => simd.add_product(sum, difference, difference),
@@ -82,7 +84,7 @@ unsafe fn sums<S: Isa, const Q: usize>(
             }
         }
         for j in 0..Q {
-            for v in 0..VECTORS {
+            for v in 0..POINT_VECTORS {
                 // SAFETY: as above.
                 unsafe { simd.store::<false>(out.at(first + v * S::F64_LANES, j), 0, block[j][v]) };
             }
@@ -102,37 +104,43 @@ pub fn exponentiate(values: &mut [f64], factor: f64) {
     );
 }
 
-/// `2^k exp(r)` with `|r| <= ln(2) / 2`, in arithmetic that has no branch and so vectorises.
+/// Computes `exp(x)` as `2^k exp(r)` with `|r| <= ln(2) / 2`, in arithmetic that has no branch and
+/// so vectorises.
 #[inline(always)]
 fn exp(x: f64) -> f64 {
     /// Beyond ±746 the result is zero or infinite.
-    const LIMIT: f64 = 746.0;
+    const EXP_ARGUMENT_LIMIT: f64 = 746.0;
     /// Adding this rounds to an integer, and leaves it in the low bits as a biased exponent.
-    const ROUNDER: f64 = (3_u64 << 51) as f64 + 1023.0;
-    /// `ln(2)` to 32 bits, so that its product with `k` is exact, and the rest of it.
-    const LN_2: (f64, f64) = (2_977_044_471.0 / 4_294_967_296.0, 1.908_214_929_270_587_7e-10);
-    /// Taylor's coefficients; the first term left out is below 2⁻⁵⁷.
-    const SERIES: [f64; 14] = {
-        let (mut series, mut i) = ([1.0; 14], 1);
+    const ROUNDING_SHIFT: f64 = (3_u64 << 51) as f64 + 1023.0;
+    /// The first 32 bits of `ln(2)`, whose product with `k` is exact (Cody-Waite reduction).
+    const LN_2_HIGH: f64 = 2_977_044_471.0 / 4_294_967_296.0;
+    /// The remainder `ln(2) - LN_2_HIGH`.
+    const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
+    /// The Taylor coefficients `1 / i!`. The first term left out is below 2⁻⁵⁷.
+    const EXP_TAYLOR: [f64; 14] = {
+        let mut series = [1.0; 14];
+        let mut i = 1;
         while i < series.len() {
             series[i] = series[i - 1] / i as f64;
             i += 1;
         }
         series
     };
-    let x = x.clamp(-LIMIT, LIMIT);
-    let k = (x * std::f64::consts::LOG2_E + ROUNDER) - ROUNDER;
-    let r = (x - k * LN_2.0) - k * LN_2.1;
+    let x = x.clamp(-EXP_ARGUMENT_LIMIT, EXP_ARGUMENT_LIMIT);
+    let k = (x * std::f64::consts::LOG2_E + ROUNDING_SHIFT) - ROUNDING_SHIFT;
+    let r = (x - k * LN_2_HIGH) - k * LN_2_LOW;
     // The odd and even terms are summed apart, which halves the chain of dependent operations.
-    let (square, mut even, mut odd) = (r * r, SERIES[12], SERIES[13]);
+    let square = r * r;
+    let mut even = EXP_TAYLOR[12];
+    let mut odd = EXP_TAYLOR[13];
     for i in [10, 8, 6, 4, 2] {
-        (even, odd) = (even * square + SERIES[i], odd * square + SERIES[i + 1]);
+        (even, odd) = (even * square + EXP_TAYLOR[i], odd * square + EXP_TAYLOR[i + 1]);
     }
     let near_one = 1.0 + (r + square * (even + r * odd));
     // `2^k` itself may be out of range, so it is applied in two halves.
-    let half = k * 0.5 + ROUNDER;
-    let other = (k - (half - ROUNDER)) + ROUNDER;
-    near_one * f64::from_bits(half.to_bits() << 52) * f64::from_bits(other.to_bits() << 52)
+    let half = k * 0.5 + ROUNDING_SHIFT;
+    let other_half = (k - (half - ROUNDING_SHIFT)) + ROUNDING_SHIFT;
+    near_one * f64::from_bits(half.to_bits() << 52) * f64::from_bits(other_half.to_bits() << 52)
 }
 
 #[cfg(test)]

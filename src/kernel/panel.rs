@@ -1,4 +1,4 @@
-//! Householder reflectors, four at a time.
+//! Householder QR of a panel of up to four columns, and the application of its reflectors.
 //!
 //! A panel is a square `top` of at most four columns over a `body` of any height. The two need not
 //! be adjacent: the top may be part of a running triangle and the body a tile of new rows.
@@ -6,28 +6,31 @@
 //! Reflector `j` is `I - τ v vᴴ` with real `τ`. It is not normalised: below the diagonal, `v` is
 //! the column itself, left where it lies, which saves a pass over the body.
 
-use super::prefetch::{Ahead, Queue, with_queue};
+use super::prefetch::{Ahead, PrefetchQueue, with_queue};
 use super::product::dots;
-use super::reflector::{NEGLIGIBLE, polar};
+use super::reflector::{LEAST_REFLECTED_SQUARE, polar};
 use super::simd::{Isa, Raw, dispatch, for_each_vector, with_const};
 use crate::matrix::{View, ViewMut};
 use crate::scalar::Scalar;
 
-/// Columns in a full panel.
+/// The number of columns in a full panel.
 pub const PANEL: usize = 4;
 
-/// What the body of a factored panel does not hold of its reflectors.
+/// The Householder reflectors of a factored panel, apart from the tails of their vectors, which
+/// stay in the panel's body.
 #[derive(Clone, Copy, Debug)]
 pub struct Panel<T> {
     /// `head[j][i]` is entry `i` of `v_j`, in the rows of the top.
     pub head: [[T; PANEL]; PANEL],
+    /// `tau[j]` is the `τ` of reflector `j`, or zero if column `j` was negligible.
     pub tau: [f64; PANEL],
     /// `overlap[j][i]` is `v_jᴴ v_i`, for `i < j`.
     overlap: [[T; PANEL]; PANEL],
 }
 
 impl<T: Scalar> Panel<T> {
-    /// Leaves R in `top`, with zeros below its diagonal, and the reflectors' tails in `body`.
+    /// Computes the QR factorisation of `[top; body]` in place. It leaves R in `top`, with zeros
+    /// below the diagonal, and the tails of the reflectors' vectors in `body`.
     pub fn factor(mut top: ViewMut<'_, T>, mut body: ViewMut<'_, T>) -> Self {
         let width = top.ncols();
         assert!(top.nrows() == width && body.ncols() == width);
@@ -39,7 +42,8 @@ impl<T: Scalar> Panel<T> {
             // SAFETY: the shapes were checked above.
             unsafe {
                 let mut products = [T::ZERO; W];
-                for (slot, [product]) in products.iter_mut().zip(dots::<_, T, 1, W>(simd, body, body, lanes, Ahead(body.at(0, 0)))) {
+                let first = dots::<_, T, 1, W>(simd, body, body, lanes, Ahead(body.at(0, 0)));
+                for (slot, [product]) in products.iter_mut().zip(first) {
                     *slot = product;
                 }
                 panel.step::<_, W, 0>(simd, top, body, lanes, &mut products);
@@ -51,8 +55,9 @@ impl<T: Scalar> Panel<T> {
         panel
     }
 
-    /// Makes reflector `J` from `products`, those of body column `J` with every body column. One
-    /// pass then applies it to the later columns and gathers the products for column `J + 1`.
+    /// Makes reflector `J` from `products`, the dot products of body column `J` with every body
+    /// column. One pass then applies the reflector to the later columns, and gathers the dot
+    /// products for column `J + 1`.
     ///
     /// # Safety
     /// `top` must be `W x W` and `body` `lanes x W`, both writable.
@@ -77,10 +82,11 @@ impl<T: Scalar> Panel<T> {
             }
             let pivot = self.head[J][J];
             *top.entry(J, J) = pivot;
-            if square >= NEGLIGIBLE || square.is_nan() {
-                let (length, (size, phase)) = (square.sqrt(), polar(pivot));
-                self.head[J][J] = phase.scale(size + length);
-                self.tau[J] = 1.0 / (square + size * length);
+            if square >= LEAST_REFLECTED_SQUARE || square.is_nan() {
+                let length = square.sqrt();
+                let (modulus, phase) = polar(pivot);
+                self.head[J][J] = phase.scale(modulus + length);
+                self.tau[J] = 1.0 / (square + modulus * length);
                 *top.entry(J, J) = phase.scale(-length);
             }
             let head = self.head[J];
@@ -152,7 +158,8 @@ impl<T: Scalar> Panel<T> {
         });
     }
 
-    /// One pass of dot products and one of updates, over `Q` columns. Returns `Q`.
+    /// Applies the reflectors to `Q` columns, in one pass of dot products and one of updates.
+    /// Returns `Q`.
     ///
     /// # Safety
     /// `tails` must be `lanes x W`; `top` `W x Q` and `body` `lanes x Q`, both writable.
@@ -164,7 +171,7 @@ impl<T: Scalar> Panel<T> {
         top: Raw,
         body: Raw,
         lanes: usize,
-        queue: &mut Queue,
+        queue: &mut PrefetchQueue,
     ) -> usize {
         // SAFETY: the caller vouches for the shapes.
         unsafe {

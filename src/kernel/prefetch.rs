@@ -7,35 +7,40 @@
 
 use std::cell::RefCell;
 
-/// Enough for the columns of a data frame that gain: with more, arithmetic dwarfs reading.
-const CAPACITY: usize = 64;
+/// The number of announced blocks that are remembered. A data frame announces one for each column,
+/// and with more columns than this the arithmetic dwarfs the reading.
+const PREFETCH_CAPACITY: usize = 64;
 
-/// `count` runs of `length` bytes, `stride` bytes apart.
+/// An announced block of memory: `count` runs of `length` bytes, `stride` bytes apart.
 #[derive(Clone, Copy)]
-struct Runs {
+struct ByteRuns {
     start: usize,
     length: usize,
     stride: isize,
     count: usize,
-    /// Bytes of the first run that have been handed out.
-    done: usize,
+    /// The number of bytes of the first run that have been handed out for prefetching.
+    fetched: usize,
 }
 
-/// Newest first, so that what was announced but never fetched is soon overwritten.
-pub struct Queue {
-    ring: [Runs; CAPACITY],
+/// A ring buffer of announced blocks. The newest is served first, and a block that was announced
+/// but never fetched is soon overwritten.
+pub struct PrefetchQueue {
+    ring: [ByteRuns; PREFETCH_CAPACITY],
     top: usize,
 }
 
 thread_local! {
-    static QUEUE: RefCell<Queue> = const {
-        RefCell::new(Queue { ring: [Runs { start: 0, length: 0, stride: 0, count: 0, done: 0 }; CAPACITY], top: 0 })
+    static QUEUE: RefCell<PrefetchQueue> = const {
+        let empty = ByteRuns { start: 0, length: 0, stride: 0, count: 0, fetched: 0 };
+        RefCell::new(PrefetchQueue { ring: [empty; PREFETCH_CAPACITY], top: 0 })
     };
 }
 
 /// Says that this thread will soon read the block of `shape` at `start`, with `strides` in bytes.
 pub fn announce(start: *const u8, shape: (usize, usize), strides: (isize, isize)) {
-    let mut axes = [(shape.0, strides.0), (shape.1, strides.1)];
+    let (rows, columns) = shape;
+    let (row_stride, column_stride) = strides;
+    let mut axes = [(rows, row_stride), (columns, column_stride)];
     axes.sort_by_key(
         |&(length, stride)| if length > 1 { stride.unsigned_abs() } else { usize::MAX },
     );
@@ -45,48 +50,53 @@ pub fn announce(start: *const u8, shape: (usize, usize), strides: (isize, isize)
         return;
     }
     let mut length = inner * step as usize;
+    // Runs with short gaps between them are fetched as one.
     if (0..=2 * length as isize).contains(&stride) {
-        (length, count) = (length + (count.max(1) - 1) * stride as usize, 1);
+        length += (count.max(1) - 1) * stride as usize;
+        count = 1;
     }
     QUEUE.with_borrow_mut(|queue| {
-        queue.top = (queue.top + 1) % CAPACITY;
-        queue.ring[queue.top] = Runs { start: start.addr(), length, stride, count, done: 0 };
+        queue.top = (queue.top + 1) % PREFETCH_CAPACITY;
+        queue.ring[queue.top] = ByteRuns { start: start.addr(), length, stride, count, fetched: 0 };
     });
 }
 
 /// Lends this thread's queue to a kernel.
 #[inline(always)]
-pub(super) fn with_queue<R>(kernel: impl FnOnce(&mut Queue) -> R) -> R {
+pub(super) fn with_queue<R>(kernel: impl FnOnce(&mut PrefetchQueue) -> R) -> R {
     QUEUE.with_borrow_mut(kernel)
 }
 
-impl Queue {
-    /// The next stretch of `lanes` lanes to fetch; or `idle`, which should be in cache already.
+impl PrefetchQueue {
+    /// Hands out the next stretch of `lanes` lanes to prefetch. If the queue is empty it returns
+    /// `fallback`, which should be in cache already.
     #[inline(always)]
-    pub(super) fn next(&mut self, lanes: usize, idle: *const f64) -> Ahead {
-        let runs = &mut self.ring[self.top % CAPACITY];
+    pub(super) fn next(&mut self, lanes: usize, fallback: *const f64) -> Ahead {
+        let runs = &mut self.ring[self.top % PREFETCH_CAPACITY];
         if runs.count == 0 {
-            return Ahead(idle);
+            return Ahead(fallback);
         }
-        let address = runs.start.wrapping_add(runs.done);
-        runs.done += lanes * size_of::<f64>();
-        if runs.done >= runs.length {
-            (runs.start, runs.done) = (runs.start.wrapping_add_signed(runs.stride), 0);
+        let address = runs.start.wrapping_add(runs.fetched);
+        runs.fetched += lanes * size_of::<f64>();
+        if runs.fetched >= runs.length {
+            runs.start = runs.start.wrapping_add_signed(runs.stride);
+            runs.fetched = 0;
             runs.count -= 1;
             if runs.count == 0 {
-                self.top = (self.top + CAPACITY - 1) % CAPACITY;
+                self.top = (self.top + PREFETCH_CAPACITY - 1) % PREFETCH_CAPACITY;
             }
         }
         Ahead(std::ptr::without_provenance(address))
     }
 }
 
-/// Memory to fetch alongside a column. It is never read, so it may lie anywhere.
+/// The address of memory to prefetch while a kernel walks down a column. It is never dereferenced,
+/// so it may point anywhere.
 #[derive(Clone, Copy)]
 pub struct Ahead(pub *const f64);
 
 impl Ahead {
-    /// Starts bringing the line of this lane into the L2 cache.
+    /// Starts bringing the cache line that holds `lane` into the L2 cache.
     #[inline(always)]
     pub fn fetch(self, lane: usize) {
         let _address = self.0.wrapping_add(lane);

@@ -30,23 +30,27 @@ pub fn add_inner_upper<T: Scalar>(
 
 fn inner<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>, upper: Option<usize>) {
     assert!(a.nrows() == b.nrows() && c.shape() == (a.ncols(), b.ncols()));
-    let (lanes, (p, q)) = (a.nrows() * T::PARTS, c.shape());
+    let lanes = a.nrows() * T::PARTS;
+    let (p, q) = c.shape();
     let (c, a, b) = (Raw::of_mut(&mut c), Raw::of(&a), Raw::of(&b));
-    let (most_p, most_q) = if T::COMPLEX { (3, 2) } else { (4, 3) };
+    let (max_height, max_width) = if T::COMPLEX { (3, 2) } else { (4, 3) };
     with_queue(|queue| {
         dispatch!(|simd| {
             for lane in (0..lanes).step_by(LANE_BLOCK) {
                 let length = LANE_BLOCK.min(lanes - lane);
                 for first in (0..p).step_by(COLUMN_BLOCK) {
-                    for j in (0..q).step_by(most_q) {
-                        let width = most_q.min(q - j);
+                    for j in (0..q).step_by(max_width) {
+                        let width = max_width.min(q - j);
                         let wanted = upper.map_or(p, |offset| p.min(j + width + offset));
                         let end = wanted.min(first + COLUMN_BLOCK);
                         let mut i = first;
                         while i < end {
                             // Blocks of one or two rows have too few accumulators to hide the latency.
-                            let height =
-                                if matches!(end - i, 5 | 6 | 9) { 3 } else { most_p.min(end - i) };
+                            let height = if matches!(end - i, 5 | 6 | 9) {
+                                3
+                            } else {
+                                max_height.min(end - i)
+                            };
                             let (a, b) = (a.from(lane, i), b.from(lane, j));
                             let ahead = queue.next(length, b.at(0, 0));
                             with_const!(P = height, in [1, 2, 3, 4], with_const!(Q = width, in [1, 2, 3], {
@@ -114,9 +118,10 @@ pub(super) unsafe fn dots<S: Isa, T: Scalar, const P: usize, const Q: usize>(
 /// `c -= a w`.
 pub fn subtract_product<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, w: View<'_, T>) {
     assert!(a.ncols() == w.nrows() && c.shape() == (a.nrows(), w.ncols()));
-    /// A multiple of every strip height, near [`LANE_BLOCK`].
+    /// Lanes of a column taken at a time: a multiple of every strip height, near [`LANE_BLOCK`].
     const STRIP_BLOCK: usize = 384;
-    let (lanes, (depth, q)) = (a.nrows() * T::PARTS, w.shape());
+    let lanes = a.nrows() * T::PARTS;
+    let (depth, q) = w.shape();
     let (c, a, w) = (Raw::of_mut(&mut c), Raw::of(&a), Raw::of(&w));
     dispatch!(|simd| {
         for lane in (0..lanes).step_by(STRIP_BLOCK) {
@@ -175,6 +180,8 @@ unsafe fn strips<S: Isa, T: Scalar, const R: usize, const Q: usize>(
     Q
 }
 
+/// Updates one strip of `Q` columns of `c`, which stays in registers throughout.
+///
 /// # Safety
 /// As for [`strips`], with `R` vectors, or `count` lanes, in place of `lanes`.
 #[inline(always)]
@@ -190,7 +197,7 @@ unsafe fn strip<S: Isa, T: Scalar, const R: usize, const Q: usize, const TAIL: b
     unsafe {
         // Products with the real and the imaginary parts of `w` are summed apart, so that the
         // loop needs no shuffle.
-        let [mut block, mut turned] = [[[simd.zero(); R]; Q]; 2];
+        let [mut block, mut imaginary] = [[[simd.zero(); R]; Q]; 2];
         for k in 0..depth {
             let mut left = [simd.zero(); R];
             for r in 0..R {
@@ -202,12 +209,11 @@ unsafe fn strip<S: Isa, T: Scalar, const R: usize, const Q: usize, const TAIL: b
                     block[j][r] =
                         simd.sub_product(block[j][r], left[r], simd.splat_f64s(factor.real()));
                 }
-                for r in 0..if T::COMPLEX { R } else { 0 } {
-                    turned[j][r] = simd.sub_product(
-                        turned[j][r],
-                        left[r],
-                        simd.splat_f64s(factor.imaginary()),
-                    );
+                if T::COMPLEX {
+                    let im = simd.splat_f64s(factor.imaginary());
+                    for r in 0..R {
+                        imaginary[j][r] = simd.sub_product(imaginary[j][r], left[r], im);
+                    }
                 }
             }
         }
@@ -217,7 +223,7 @@ unsafe fn strip<S: Isa, T: Scalar, const R: usize, const Q: usize, const TAIL: b
                 if T::COMPLEX {
                     block[j][r] = simd.add_product(
                         block[j][r],
-                        simd.swap_pairs(turned[j][r]),
+                        simd.swap_pairs(imaginary[j][r]),
                         simd.pairs(-1.0, 1.0),
                     );
                 }

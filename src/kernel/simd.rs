@@ -17,7 +17,7 @@ use crate::scalar::{Complex64, Scalar};
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Level {
+pub(super) enum SimdLevel {
     Portable(Scalar128b),
     /// Eight lanes in plain code, which tests the widest layout on any processor.
     #[cfg(test)]
@@ -30,18 +30,18 @@ pub(super) enum Level {
     Neon(Neon),
 }
 
-/// The levels of this processor with their names, fastest first.
-pub(super) fn available() -> impl Iterator<Item = (&'static str, Level)> {
+/// Lists the instruction sets of this processor with their names, fastest first.
+pub(super) fn available() -> impl Iterator<Item = (&'static str, SimdLevel)> {
     [
         #[cfg(target_arch = "x86_64")]
-        V4::try_new().map(|simd| ("avx512", Level::Avx512(simd))),
+        V4::try_new().map(|simd| ("avx512", SimdLevel::Avx512(simd))),
         #[cfg(target_arch = "x86_64")]
-        V3::try_new().map(|simd| ("avx2", Level::Avx2(simd))),
+        V3::try_new().map(|simd| ("avx2", SimdLevel::Avx2(simd))),
         #[cfg(target_arch = "aarch64")]
-        Neon::try_new().map(|simd| ("neon", Level::Neon(simd))),
-        Some(("none", Level::Portable(Scalar128b))),
+        Neon::try_new().map(|simd| ("neon", SimdLevel::Neon(simd))),
+        Some(("none", SimdLevel::Portable(Scalar128b))),
         #[cfg(test)]
-        Some(("wide", Level::PortableWide(pulp::Scalar512b))),
+        Some(("wide", SimdLevel::PortableWide(pulp::Scalar512b))),
     ]
     .into_iter()
     .flatten()
@@ -49,10 +49,10 @@ pub(super) fn available() -> impl Iterator<Item = (&'static str, Level)> {
 
 #[cfg(test)]
 thread_local! {
-    static FORCED: std::cell::Cell<Option<(&'static str, Level)>> = const { std::cell::Cell::new(None) };
+    static FORCED: std::cell::Cell<Option<(&'static str, SimdLevel)>> = const { std::cell::Cell::new(None) };
 }
 
-/// Runs a test once on every level of this processor.
+/// Runs a test once on every instruction set of this processor.
 #[cfg(test)]
 pub fn on_every_level(test: impl Fn()) {
     for level in available() {
@@ -62,10 +62,11 @@ pub fn on_every_level(test: impl Fn()) {
     FORCED.set(None);
 }
 
-/// The level that `ORTHOFIT_SIMD` names if this processor has it, else the fastest.
+/// Returns the instruction set in use, with its name. It is the one that `ORTHOFIT_SIMD` names if
+/// this processor has that, and otherwise the fastest.
 #[inline]
-pub(super) fn chosen() -> (&'static str, Level) {
-    static CHOSEN: OnceLock<(&str, Level)> = OnceLock::new();
+pub(super) fn chosen() -> (&'static str, SimdLevel) {
+    static CHOSEN: OnceLock<(&str, SimdLevel)> = OnceLock::new();
     #[cfg(test)]
     if let Some(forced) = FORCED.get() {
         return forced;
@@ -79,29 +80,31 @@ pub(super) fn chosen() -> (&'static str, Level) {
 
 /// The name of the instruction set in use.
 pub fn simd_level() -> &'static str {
-    chosen().0
+    let (name, _) = chosen();
+    name
 }
 
 /// Evaluates `$body` with `$simd` bound to the chosen [`Isa`], compiled for that instruction set.
 macro_rules! dispatch {
     (|$simd:ident| $body:expr) => {{
-        use $crate::kernel::simd::Level;
-        match $crate::kernel::simd::chosen().1 {
-            Level::Portable($simd) => $crate::kernel::simd::out_of_line(|| $body),
+        use $crate::kernel::simd::SimdLevel;
+        let (_, level) = $crate::kernel::simd::chosen();
+        match level {
+            SimdLevel::Portable($simd) => $crate::kernel::simd::out_of_line(|| $body),
             #[cfg(test)]
-            Level::PortableWide($simd) => $crate::kernel::simd::out_of_line(|| $body),
+            SimdLevel::PortableWide($simd) => $crate::kernel::simd::out_of_line(|| $body),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2($simd) => $simd.vectorize($crate::kernel::simd::once(
+            SimdLevel::Avx2($simd) => $simd.vectorize($crate::kernel::simd::once(
                 #[inline(always)]
                 || $body,
             )),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512($simd) => $simd.vectorize($crate::kernel::simd::once(
+            SimdLevel::Avx512($simd) => $simd.vectorize($crate::kernel::simd::once(
                 #[inline(always)]
                 || $body,
             )),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon($simd) => $crate::kernel::simd::out_of_line(|| $body),
+            SimdLevel::Neon($simd) => $crate::kernel::simd::out_of_line(|| $body),
         }
     }};
 }
@@ -130,19 +133,19 @@ pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
 
 /// A partial dot product: for complex data, the lanes of `re` and of `im` each add up to one part.
 #[derive(Clone, Copy)]
-pub(super) struct Dot<S: Isa> {
+pub(super) struct PartialDot<S: Isa> {
     pub re: S::f64s,
     pub im: S::f64s,
 }
 
 /// A scalar spread over a vector: `re` in every lane, and `im` as pairs `(-im, im)`.
 #[derive(Clone, Copy)]
-pub(super) struct Factor<S: Isa> {
+pub(super) struct SplatScalar<S: Isa> {
     pub re: S::f64s,
     pub im: S::f64s,
 }
 
-/// What the kernels need beyond [`Simd`].
+/// An instruction set, with the operations that the kernels need beyond those of [`Simd`].
 pub(super) trait Isa: Simd {
     /// Whether a fused multiply-add is an instruction rather than a library call.
     const FUSED: bool = true;
@@ -159,6 +162,7 @@ pub(super) trait Isa: Simd {
         ]
     }
 
+    /// Converts four `f32` to `f64`.
     #[inline(always)]
     fn widen(self, values: [f32; 4]) -> [f64; 4] {
         values.map(f64::from)
@@ -191,41 +195,48 @@ pub(super) trait Isa: Simd {
         cast_lossy(self.swap_re_im_c64s(cast_lossy(a)))
     }
 
-    /// `(even, odd)` in every pair of lanes.
+    /// A vector that holds `(even, odd)` in every pair of lanes.
     #[inline(always)]
     fn pairs(self, even: f64, odd: f64) -> Self::f64s {
         cast_lossy(self.splat_c64s(Complex64::new(even, odd)))
     }
 
+    /// Spreads a scalar over a vector, in the form that [`Isa::sub_scaled`] multiplies by.
     #[inline(always)]
-    fn factor<T: Scalar>(self, value: T) -> Factor<Self> {
+    fn factor<T: Scalar>(self, value: T) -> SplatScalar<Self> {
         let im = self.mul_f64s(self.splat_f64s(value.imaginary()), self.pairs(-1.0, 1.0));
-        Factor { re: self.splat_f64s(value.real()), im }
+        SplatScalar { re: self.splat_f64s(value.real()), im }
     }
 
     /// `c - a * w`, in the arithmetic of `T`.
     #[inline(always)]
-    fn sub_scaled<T: Scalar>(self, c: Self::f64s, a: Self::f64s, w: Factor<Self>) -> Self::f64s {
+    fn sub_scaled<T: Scalar>(
+        self,
+        c: Self::f64s,
+        a: Self::f64s,
+        w: SplatScalar<Self>,
+    ) -> Self::f64s {
         let c = self.sub_product(c, a, w.re);
         if T::COMPLEX { self.sub_product(c, self.swap_pairs(a), w.im) } else { c }
     }
 
     #[inline(always)]
-    fn empty_dot(self) -> Dot<Self> {
-        Dot { re: self.zero(), im: self.zero() }
+    fn empty_dot(self) -> PartialDot<Self> {
+        PartialDot { re: self.zero(), im: self.zero() }
     }
 
     /// Adds `conj(a) * b` to `dot`.
     #[inline(always)]
-    fn extend_dot<T: Scalar>(self, dot: &mut Dot<Self>, a: Self::f64s, b: Self::f64s) {
+    fn extend_dot<T: Scalar>(self, dot: &mut PartialDot<Self>, a: Self::f64s, b: Self::f64s) {
         dot.re = self.add_product(dot.re, a, b);
         if T::COMPLEX {
             dot.im = self.add_product(dot.im, a, self.swap_pairs(b));
         }
     }
 
+    /// Adds up the lanes of a partial dot product.
     #[inline(always)]
-    fn finish_dot<T: Scalar>(self, dot: Dot<Self>) -> T {
+    fn finish_dot<T: Scalar>(self, dot: PartialDot<Self>) -> T {
         let im = self.reduce_sum_f64s(self.mul_f64s(dot.im, self.pairs(1.0, -1.0)));
         T::from_parts(self.reduce_sum_f64s(dot.re), im)
     }
@@ -263,6 +274,8 @@ pub(super) trait Isa: Simd {
     }
 }
 
+/// Loads the whole vector that starts at lane `at` of `column`.
+///
 /// # Safety
 /// A whole vector must be readable from lane `at` of `column`.
 #[inline(always)]
@@ -271,6 +284,8 @@ pub(super) unsafe fn get<S: Isa>(simd: S, column: *const f64, at: usize) -> S::f
     unsafe { simd.load::<false>(column.add(at), S::F64_LANES) }
 }
 
+/// Stores a whole vector from lane `at` of `column`.
+///
 /// # Safety
 /// A whole vector must be writable from lane `at` of `column`.
 #[inline(always)]
@@ -279,11 +294,12 @@ pub(super) unsafe fn put<S: Isa>(simd: S, column: *mut f64, at: usize, value: S:
     unsafe { simd.store::<false>(column.add(at), S::F64_LANES, value) }
 }
 
-/// Runs `$body` for each vector of `$length` lanes in all: `$at` is its first lane, and the last
-/// vector, if it is short, has the constant `$tail` set and `$count` lanes.
+/// Runs `$body` for each vector in a run of `$length` lanes. `$at` is the vector's first lane, and
+/// `$count` its number of lanes. The constant `$tail` is true only for a last vector that is short.
 macro_rules! for_each_vector {
     ($isa:ty, $length:expr, |$at:ident, $count:ident, $tail:ident| $body:block) => {{
-        let (length, lanes) = ($length, <$isa as pulp::Simd>::F64_LANES);
+        let length = $length;
+        let lanes = <$isa as pulp::Simd>::F64_LANES;
         let mut $at = 0;
         while $at + lanes <= length {
             const $tail: bool = false;
@@ -355,15 +371,17 @@ pub(super) struct Raw {
 }
 
 impl Raw {
-    /// For reading only.
+    /// Points into a shared view, so the result may only be read.
     #[inline(always)]
     pub fn of<T: Scalar>(view: &crate::matrix::View<'_, T>) -> Self {
-        Self { start: view.as_ptr().cast_mut().cast(), stride: view.strides().1 * T::PARTS }
+        let (_, stride) = view.strides();
+        Self { start: view.as_ptr().cast_mut().cast(), stride: stride * T::PARTS }
     }
 
     #[inline(always)]
     pub fn of_mut<T: Scalar>(view: &mut crate::matrix::ViewMut<'_, T>) -> Self {
-        Self { start: view.as_mut_ptr().cast(), stride: view.strides().1 * T::PARTS }
+        let (_, stride) = view.strides();
+        Self { start: view.as_mut_ptr().cast(), stride: stride * T::PARTS }
     }
 
     /// The address of one lane of one column.
@@ -372,7 +390,7 @@ impl Raw {
         self.start.wrapping_add(lane + column * self.stride)
     }
 
-    /// The part that starts at that address.
+    /// The submatrix that starts at the given lane of the given column.
     #[inline(always)]
     pub fn from(self, lane: usize, column: usize) -> Self {
         Self { start: self.at(lane, column), ..self }

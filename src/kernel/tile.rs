@@ -18,7 +18,7 @@ pub struct Tile<T> {
 }
 
 impl<T: Scalar> Tile<T> {
-    /// Entries in a cache line, which is also the widest vector.
+    /// The number of entries in a cache line, which is also the size of the widest vector.
     pub const LINE: usize = CACHE_LINE / size_of::<T>();
 
     #[inline]
@@ -36,7 +36,7 @@ impl<T: Scalar> Tile<T> {
         Ok(tile)
     }
 
-    /// Its leading rows and columns, in the same storage.
+    /// Shrinks the tile to its leading rows and columns, in the same storage.
     pub fn cropped(self, rows: usize, columns: usize) -> Self {
         assert!(rows <= self.rows && columns <= self.columns);
         Self { rows, columns, ..self }
@@ -60,7 +60,7 @@ impl<T: Scalar> Tile<T> {
         self.top_mut(self.rows)
     }
 
-    /// The first `rows` rows.
+    /// A mutable view of the first `rows` rows.
     #[inline]
     pub fn top_mut(&mut self, rows: usize) -> ViewMut<'_, T> {
         assert!(rows <= self.rows);
