@@ -7,12 +7,12 @@ use crate::design::Strided;
 #[derive(Clone, Debug)]
 pub struct Coded<'a> {
     pub codes: Strided<'a>,
-    /// What each code stands for. Any other code is a missing value.
+    /// The value that each code stands for. A code outside this list is a missing value.
     pub values: Arc<[f64]>,
 }
 
 impl Coded<'_> {
-    /// Replaces codes that have been read by their values.
+    /// Replaces each code in `column` by its value, or by NaN if it has none.
     pub fn decode(&self, column: &mut [f64]) {
         for entry in column {
             *entry = self.values.get(*entry as i32 as usize).copied().unwrap_or(f64::NAN);

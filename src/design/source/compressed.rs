@@ -12,7 +12,7 @@ pub struct Compressed<'a> {
     pub offsets: Strided<'a>,
     pub indices: Strided<'a>,
     pub values: Strided<'a>,
-    /// The columns that are read.
+    /// The range of the matrix's columns that is read. Entries in other columns are skipped.
     pub columns: Range<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! A choice of rows: those without missing values, or those of one fold.
+//! A selection of rows, such as those without missing values, or those of one fold.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,21 +6,23 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::error::Result;
 use crate::matrix::zeroed;
 
-const WORD: usize = u64::BITS as usize;
+const WORD_BITS: usize = u64::BITS as usize;
 
 /// One bit for each row, which any thread may set.
 pub struct Marks(Vec<AtomicU64>);
 
 impl Marks {
     pub fn new(rows: usize) -> Result<Self> {
-        Ok(Self(zeroed::<u64>(rows.div_ceil(WORD), 1)?.into_iter().map(AtomicU64::new).collect()))
+        Ok(Self(
+            zeroed::<u64>(rows.div_ceil(WORD_BITS), 1)?.into_iter().map(AtomicU64::new).collect(),
+        ))
     }
 
     pub fn set(&self, row: usize) {
-        self.0[row / WORD].fetch_or(1 << (row % WORD), Ordering::Relaxed);
+        self.0[row / WORD_BITS].fetch_or(1 << (row % WORD_BITS), Ordering::Relaxed);
     }
 
-    /// The rows marked in either, as words.
+    /// The rows that are marked in `self` or in `other`, as a bit mask in 64-bit words.
     pub fn union(&self, other: &Self) -> Vec<u64> {
         self.0
             .iter()
@@ -30,26 +32,29 @@ impl Marks {
     }
 }
 
+/// A sequence of selected rows. A *position* is an index into that sequence, and a *row* is an
+/// index into the underlying arrays.
 #[derive(Clone, Debug)]
 pub enum RowSet {
     Range(Range<usize>),
-    /// A bit for each row, and the number of rows before each word and after the last. It takes a
-    /// thirty-second of the memory of a list.
+    /// `bits` has a bit for each row, set if it is selected. `before` counts the selected rows
+    /// before each word, and ends with their total. A mask takes a thirty-second of the memory of a
+    /// list.
     Mask {
         bits: Vec<u64>,
         before: Vec<usize>,
     },
-    /// In any order, and perhaps with repeats.
+    /// Rows in any order, perhaps with repeats.
     List(Vec<usize>),
 }
 
 impl RowSet {
-    /// All of `rows` rows but those whose bit is set in `dropped`.
+    /// Selects the rows `0..rows`, except those whose bit is set in `dropped`.
     pub fn without(rows: usize, dropped: &[u64]) -> Self {
         if dropped.iter().all(|&word| word == 0) {
             return Self::Range(0..rows);
         }
-        let exists = |index: usize| u64::MAX >> ((index + 1) * WORD).saturating_sub(rows);
+        let exists = |index: usize| u64::MAX >> ((index + 1) * WORD_BITS).saturating_sub(rows);
         let bits: Vec<u64> =
             dropped.iter().enumerate().map(|(index, word)| !word & exists(index)).collect();
         let mut before = vec![0];
@@ -58,18 +63,19 @@ impl RowSet {
         Self::Mask { bits, before }
     }
 
-    /// Without the rows at the positions that are `dropped`. These must be all the rows, or a mask.
+    /// Removes the rows at the positions `dropped`. `self` must be a mask, or else all the rows
+    /// from 0 on.
     pub fn except(&self, dropped: &[u32]) -> Self {
         let end = self.count().checked_sub(1).map_or(0, |last| self.row(last) + 1);
-        let mut bits = vec![0; end.div_ceil(WORD)];
+        let mut bits = vec![0; end.div_ceil(WORD_BITS)];
         match self {
             Self::Mask { bits: kept, .. } => {
-                bits.iter_mut().zip(kept).for_each(|(own, kept)| *own = !kept)
+                bits.iter_mut().zip(kept).for_each(|(word, kept)| *word = !kept)
             }
             _ => assert_eq!(end, self.count()),
         }
         for row in dropped.iter().map(|&position| self.row(position as usize)) {
-            bits[row / WORD] |= 1 << (row % WORD);
+            bits[row / WORD_BITS] |= 1 << (row % WORD_BITS);
         }
         Self::without(end, &bits)
     }
@@ -89,15 +95,16 @@ impl RowSet {
             Self::List(list) => list[positions].to_vec(),
             Self::Mask { .. } if positions.is_empty() => Vec::new(),
             Self::Mask { bits, .. } => {
-                let (first, mut rows) =
-                    (self.row(positions.start), Vec::with_capacity(positions.len()));
-                let (mut index, mut word) =
-                    (first / WORD, bits[first / WORD] & u64::MAX << (first % WORD));
+                let first = self.row(positions.start);
+                let mut rows = Vec::with_capacity(positions.len());
+                let mut index = first / WORD_BITS;
+                let mut word = bits[first / WORD_BITS] & u64::MAX << (first % WORD_BITS);
                 for _ in positions {
                     while word == 0 {
-                        (index, word) = (index + 1, bits[index + 1]);
+                        index += 1;
+                        word = bits[index];
                     }
-                    rows.push(index * WORD + word.trailing_zeros() as usize);
+                    rows.push(index * WORD_BITS + word.trailing_zeros() as usize);
                     word &= word - 1;
                 }
                 rows
@@ -105,6 +112,7 @@ impl RowSet {
         }
     }
 
+    /// The row at `position`.
     #[inline(always)]
     pub fn row(&self, position: usize) -> usize {
         match self {
@@ -113,22 +121,23 @@ impl RowSet {
             Self::Mask { bits, before } => {
                 let index = before.partition_point(|&count| count <= position) - 1;
                 let word = (before[index]..position).fold(bits[index], |word, _| word & (word - 1));
-                index * WORD + word.trailing_zeros() as usize
+                index * WORD_BITS + word.trailing_zeros() as usize
             }
         }
     }
 
-    /// The first of the rows at `positions`, if they are adjacent.
+    /// The first of the rows at `positions` if those rows are consecutive, and otherwise `None`.
     pub fn run(&self, positions: Range<usize>) -> Option<usize> {
-        let (first, last) = (positions.start, positions.last()?);
+        let first = positions.start;
+        let last = positions.last()?;
         let is_run = match self {
             Self::List(list) => list[first..=last].is_sorted_by(|a, b| a + 1 == *b),
             _ => self.row(last) - self.row(first) == last - first,
         };
-        is_run.then(|| self.row(first))
+        if is_run { Some(self.row(first)) } else { None }
     }
 
-    /// Those of `other` that are also here.
+    /// The rows of `other` that are also in `self`, in the order of `other`.
     pub fn intersection(&self, other: &Self) -> Self {
         if let (Self::Range(a), Self::Range(b)) = (self, other) {
             return Self::Range(a.start.max(b.start)..a.end.min(b.end));
@@ -136,10 +145,12 @@ impl RowSet {
         let mut rows = other.rows(0..other.count());
         match self {
             Self::Range(range) => rows.retain(|row| range.contains(row)),
-            Self::Mask { bits, .. } => rows.retain(|row| bits[row / WORD] >> (row % WORD) & 1 == 1),
+            Self::Mask { bits, .. } => {
+                rows.retain(|row| bits[row / WORD_BITS] >> (row % WORD_BITS) & 1 == 1)
+            }
             Self::List(list) => {
-                let here: std::collections::HashSet<_> = list.iter().collect();
-                rows.retain(|row| here.contains(row));
+                let listed: std::collections::HashSet<_> = list.iter().collect();
+                rows.retain(|row| listed.contains(row));
             }
         }
         Self::List(rows)
@@ -155,8 +166,8 @@ mod tests {
         let dropped = |row: usize| row % 7 == 3 || (60..200).contains(&row);
         let marks = Marks::new(300).unwrap();
         (0..300).filter(|&row| dropped(row)).for_each(|row| marks.set(row));
-        let (set, kept) =
-            (RowSet::without(300, &marks.union(&marks)), (0..300).filter(|&row| !dropped(row)));
+        let set = RowSet::without(300, &marks.union(&marks));
+        let kept = (0..300).filter(|&row| !dropped(row));
         let kept: Vec<_> = kept.collect();
         assert_eq!(set.count(), kept.len());
         for start in 0..=kept.len() {

@@ -10,6 +10,8 @@ pub struct Stack<'a> {
 }
 
 impl<'a> Stack<'a> {
+    /// Describes a stack by its first member and its leading axes.
+    ///
     /// # Safety
     /// `first`, moved by any multiples of the strides within the lengths, must be a valid array.
     pub unsafe fn new(first: Strided<'a>, axes: Vec<(usize, isize)>) -> Self {
@@ -18,7 +20,7 @@ impl<'a> Stack<'a> {
 
     /// The number of members, saturating where that overflows.
     pub fn count(&self) -> usize {
-        self.axes.iter().fold(1, |count, axis| count.saturating_mul(axis.0))
+        self.axes.iter().fold(1, |count, &(length, _)| count.saturating_mul(length))
     }
 
     /// The shape of every member.
@@ -30,10 +32,15 @@ impl<'a> Stack<'a> {
         self.first.dtype()
     }
 
-    /// The members from `first` on as the rows of a matrix, if each is adjacent entries in C order.
+    /// Views `count` members from `first` on as a matrix, with one member flattened in C order to
+    /// each row. Returns `None` unless the members lie along one run of the last axis and the
+    /// entries of each are evenly spaced in that order.
     #[inline]
     pub fn side_by_side(&self, first: usize, count: usize) -> Option<Strided<'a>> {
-        let &(_, stride) = self.axes.last().filter(|axis| first % axis.0 + count <= axis.0)?;
+        let &(length, stride) = self.axes.last()?;
+        if first % length + count > length {
+            return None;
+        }
         // SAFETY: those members are on one run of the last axis, which `new` vouches for.
         unsafe { self.member(first).flattened(count, stride) }
     }
@@ -47,7 +54,7 @@ impl<'a> Stack<'a> {
             offset += (index % length) as isize * stride;
             index /= length;
         }
-        offset += self.axes.first().map_or(0, |axis| index as isize * axis.1);
+        offset += self.axes.first().map_or(0, |&(_, stride)| index as isize * stride);
         // SAFETY: the index is within every axis, which `new` vouches for.
         unsafe { self.first.moved(offset) }
     }

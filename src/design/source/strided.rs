@@ -10,24 +10,24 @@ use crate::kernel::{Element, announce, pack};
 use crate::matrix::{ColumnsMut, View, ViewMut};
 use crate::scalar::{EPS, EPS32, Scalar, power_of_two};
 
-/// A byte that is 1 unless it is 0.
+/// A boolean stored as a byte. Any byte other than 0 reads as 1.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Flag(u8);
+struct BoolByte(u8);
 
 // SAFETY: a transparent wrapper of `u8`.
-unsafe impl Zeroable for Flag {}
+unsafe impl Zeroable for BoolByte {}
 // SAFETY: as above.
-unsafe impl Pod for Flag {}
+unsafe impl Pod for BoolByte {}
 
-impl Element for Flag {
+impl Element for BoolByte {
     #[inline(always)]
     fn widen(self) -> (f64, f64) {
         (f64::from(self.0.min(1)), 0.0)
     }
 }
 
-/// IEEE half precision.
+/// An IEEE half-precision number, as its bits.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct Half(u16);
@@ -40,12 +40,13 @@ unsafe impl Pod for Half {}
 impl Element for Half {
     #[inline(always)]
     fn widen(self) -> (f64, f64) {
-        let (order, fraction) = (i32::from(self.0 >> 10 & 31), f64::from(self.0 & 1023));
-        let size = match order {
+        let exponent = i32::from(self.0 >> 10 & 31);
+        let fraction = f64::from(self.0 & 1023);
+        let size = match exponent {
             0 => fraction * power_of_two(-24),
             31 if fraction == 0.0 => f64::INFINITY,
             31 => f64::NAN,
-            _ => (1024.0 + fraction) * power_of_two(order - 25),
+            _ => (1024.0 + fraction) * power_of_two(exponent - 25),
         };
         (if self.0 >> 15 == 1 { -size } else { size }, 0.0)
     }
@@ -54,7 +55,9 @@ impl Element for Half {
 impl<E: Element> Element for [E; 2] {
     #[inline(always)]
     fn widen(self) -> (f64, f64) {
-        (self[0].widen().0, self[1].widen().0)
+        let (re, _) = self[0].widen();
+        let (im, _) = self[1].widen();
+        (re, im)
     }
 }
 
@@ -101,7 +104,8 @@ impl Dtype {
     }
 
     /// The relative error to expect of a number that was computed in this type: eight units in the
-    /// last place, of which forty shares that sum to 1 leave two. Half precision only stores.
+    /// last place. For comparison, forty shares that should sum to 1 miss by about two units. Half
+    /// precision is used only for storage, so it gets one unit.
     pub fn precision(self) -> f64 {
         match self {
             Self::F16 => power_of_two(-10),
@@ -116,7 +120,8 @@ impl Dtype {
 pub struct Strided<'a> {
     start: *const u8,
     shape: (usize, usize),
-    /// In bytes.
+    /// The distances in bytes from an entry to the one in the next row and to the one in the next
+    /// column.
     strides: (isize, isize),
     dtype: Dtype,
     swapped: bool,
@@ -129,7 +134,8 @@ unsafe impl Send for Strided<'_> {}
 unsafe impl Sync for Strided<'_> {}
 
 impl<'a> Strided<'a> {
-    /// `swapped` says that the bytes of each number are in the opposite order to this machine's.
+    /// Describes an array in memory. `swapped` says that the bytes of each number are in the
+    /// opposite order to this machine's.
     ///
     /// # Safety
     /// For `'a`, an element must be readable at `start + i * strides.0 + j * strides.1` bytes for
@@ -162,17 +168,19 @@ impl<'a> Strided<'a> {
 
     /// The transpose, with no conjugation.
     pub fn transposed(self) -> Self {
-        Self {
-            shape: (self.shape.1, self.shape.0),
-            strides: (self.strides.1, self.strides.0),
-            ..self
-        }
+        let (rows, columns) = self.shape;
+        let (down, across) = self.strides;
+        Self { shape: (columns, rows), strides: (across, down), ..self }
     }
 
-    /// The part with `shape` whose first entry is at `corner`.
+    /// The submatrix of the given `shape` whose first entry is at `corner`.
     pub fn part(self, corner: (usize, usize), shape: (usize, usize)) -> Self {
-        assert!(corner.0 + shape.0 <= self.shape.0 && corner.1 + shape.1 <= self.shape.1);
-        let offset = corner.0 as isize * self.strides.0 + corner.1 as isize * self.strides.1;
+        let (top, left) = corner;
+        let (height, width) = shape;
+        let (rows, columns) = self.shape;
+        let (down, across) = self.strides;
+        assert!(top + height <= rows && left + width <= columns);
+        let offset = top as isize * down + left as isize * across;
         Self { start: self.start.wrapping_offset(offset), shape, ..self }
     }
 
@@ -184,26 +192,29 @@ impl<'a> Strided<'a> {
         Self { start: self.start.wrapping_offset(bytes), ..self }
     }
 
-    /// `count` such arrays, `stride` bytes apart, each as one row, if its rows follow each other.
+    /// Views `count` arrays of this layout, `stride` bytes apart, as a matrix with one array
+    /// flattened in C order to each row. Returns `None` unless the entries are evenly spaced in
+    /// that order.
     ///
     /// # Safety
-    /// As for [`Strided::moved`], for each of them.
+    /// As for [`Strided::moved`], for each of the `count` arrays.
     #[inline]
     pub unsafe fn flattened(self, count: usize, stride: isize) -> Option<Self> {
-        let ((rows, columns), (down, across)) = (self.shape, self.strides);
+        let (rows, columns) = self.shape;
+        let (down, across) = self.strides;
         let step = if columns == 1 { down } else { across };
-        (down == step * columns as isize).then_some(Self {
-            shape: (count, rows * columns),
-            strides: (stride, step),
-            ..self
-        })
+        if down != step * columns as isize {
+            return None;
+        }
+        Some(Self { shape: (count, rows * columns), strides: (stride, step), ..self })
     }
 
-    /// Overwrites `out`, which has the same shape. A real `T` takes only real parts.
+    /// Copies the array into `out`, which has the same shape. A real `T` takes only the real parts.
     #[inline]
     pub fn read<T: Scalar>(&self, out: ViewMut<'_, T>) {
         assert_eq!(out.shape(), self.shape);
-        let (start, strides) = (self.start, self.strides);
+        let start = self.start;
+        let strides = self.strides;
         // Vector code is built only for the pairs of types that are common.
         // SAFETY: `new` vouches for these elements, and each arm names their type.
         unsafe {
@@ -216,7 +227,7 @@ impl<'a> Strided<'a> {
                 Dtype::I16 if !T::COMPLEX => pack::<i16, T>(start, strides, out),
                 Dtype::I8 if !T::COMPLEX => pack::<i8, T>(start, strides, out),
                 Dtype::U8 if !T::COMPLEX => pack::<u8, T>(start, strides, out),
-                Dtype::Bool if !T::COMPLEX => pack::<Flag, T>(start, strides, out),
+                Dtype::Bool if !T::COMPLEX => pack::<BoolByte, T>(start, strides, out),
                 Dtype::ComplexF64 if T::COMPLEX => pack::<[f64; 2], T>(start, strides, out),
                 Dtype::ComplexF32 if T::COMPLEX => pack::<[f32; 2], T>(start, strides, out),
                 _ => self.gather(None, out),
@@ -224,13 +235,14 @@ impl<'a> Strided<'a> {
         }
     }
 
-    /// Overwrites `out` with the listed rows, or with all of them, an entry at a time.
+    /// Copies the listed `rows` into `out`, or all the rows if there is no list, an entry at a
+    /// time.
     #[inline(never)]
     pub fn gather<T: Scalar>(&self, rows: Option<&[usize]>, out: ViewMut<'_, T>) {
         assert_eq!(out.shape(), (rows.map_or(self.shape.0, <[_]>::len), self.shape.1));
         assert!(rows.unwrap_or_default().iter().all(|&row| row < self.shape.0));
         let gather = match self.dtype {
-            Dtype::Bool => Self::gather_as::<Flag, T>,
+            Dtype::Bool => Self::gather_as::<BoolByte, T>,
             Dtype::I8 => Self::gather_as::<i8, T>,
             Dtype::I16 => Self::gather_as::<i16, T>,
             Dtype::I32 => Self::gather_as::<i32, T>,
@@ -249,6 +261,8 @@ impl<'a> Strided<'a> {
         unsafe { gather(self, rows, out) }
     }
 
+    /// The loop of [`Strided::gather`], for elements of type `E`.
+    ///
     /// # Safety
     /// `E` must be the element type, and the rows and the columns of `out` must be in the array.
     unsafe fn gather_as<E: Element, T: Scalar>(
@@ -256,28 +270,36 @@ impl<'a> Strided<'a> {
         rows: Option<&[usize]>,
         mut out: ViewMut<'_, T>,
     ) {
-        /// Few enough rows that their cache lines last from one column to the next.
-        const STRIP: usize = 32;
-        // Rows at random each wait for memory, so the loop must be short enough for many to wait together.
-        if let Some(rows) = rows.filter(|_| !self.swapped && self.shape.1 <= 8) {
-            for j in 0..self.shape.1 {
-                let (start, step) =
-                    (self.start.wrapping_offset(j as isize * self.strides.1), self.strides.0);
+        /// The rows are copied in strips so short that their cache lines last from one column to
+        /// the next.
+        const GATHERED_STRIP_ROWS: usize = 32;
+        let (_, columns) = self.shape;
+        let (down, across) = self.strides;
+        // Each row of a random list misses the cache. With few columns, this minimal loop lets the
+        // processor overlap many of those misses.
+        if let Some(rows) = rows
+            && !self.swapped
+            && columns <= 8
+        {
+            for j in 0..columns {
+                let start = self.start.wrapping_offset(j as isize * across);
                 for (slot, &row) in out.col_mut(j).iter_mut().zip(rows) {
                     // SAFETY: as below.
                     let (first, second) =
-                        unsafe { start.offset(row as isize * step).cast::<E>().read_unaligned() }
+                        unsafe { start.offset(row as isize * down).cast::<E>().read_unaligned() }
                             .widen();
                     *slot = T::from_parts(first, second);
                 }
             }
             return;
         }
-        for first in (0..out.nrows()).step_by(STRIP) {
-            for j in 0..self.shape.1 {
-                for (i, slot) in (first..).zip(out.col_mut(j)[first..].iter_mut().take(STRIP)) {
+        for first in (0..out.nrows()).step_by(GATHERED_STRIP_ROWS) {
+            for j in 0..columns {
+                for (i, slot) in
+                    (first..).zip(out.col_mut(j)[first..].iter_mut().take(GATHERED_STRIP_ROWS))
+                {
                     let row = rows.map_or(i, |rows| rows[i]);
-                    let offset = row as isize * self.strides.0 + j as isize * self.strides.1;
+                    let offset = row as isize * down + j as isize * across;
                     // SAFETY: `new` vouches for this element, and any bits are an `E`.
                     let mut element =
                         unsafe { self.start.offset(offset).cast::<E>().read_unaligned() };
@@ -286,9 +308,10 @@ impl<'a> Strided<'a> {
                     }
                     let (first, second) = element.widen();
                     // Reversing the bytes of a complex number also exchanges its parts.
-                    *slot = match self.swapped && self.dtype.is_complex() {
-                        true => T::from_parts(second, first),
-                        false => T::from_parts(first, second),
+                    *slot = if self.swapped && self.dtype.is_complex() {
+                        T::from_parts(second, first)
+                    } else {
+                        T::from_parts(first, second)
                     };
                 }
             }
@@ -330,12 +353,13 @@ impl<T: Scalar> Rows<T> for Strided<'_> {
         if out.is_empty() {
             return Ok(());
         }
-        /// Shorter blocks are samples and single rows, which do not continue in sequence.
-        const TILE_AT_LEAST: usize = 64;
+        /// The next block is prefetched only if it has this many rows. Shorter reads are samples
+        /// and single rows, which do not continue in sequence.
+        const LEAST_PREFETCHED_ROWS: usize = 64;
         let (rows, columns) = out.shape();
         self.part((start, 0), (rows, columns)).read(out);
         let following = rows.min(self.shape.0 - start - rows);
-        if following >= TILE_AT_LEAST {
+        if following >= LEAST_PREFETCHED_ROWS {
             announce(
                 self.part((start + rows, 0), (following, columns)).start,
                 (following, columns),

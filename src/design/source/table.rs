@@ -9,7 +9,7 @@ use crate::design::{Coded, Compressed, RowSet, Rows, Strided};
 use crate::error::{Error, Result};
 use crate::matrix::{ColumnsMut, ViewMut, row_blocks};
 
-/// Columns that are made as they are read. Only all of them together can be chosen.
+/// Columns that are computed as they are read. They cannot be selected singly, only all together.
 #[derive(Clone, Copy)]
 pub struct Computed<'a>(pub &'a dyn Rows<f64>);
 
@@ -19,6 +19,7 @@ impl std::fmt::Debug for Computed<'_> {
     }
 }
 
+/// A rectangular piece of a table, in one of the forms of storage that are read in place.
 #[derive(Clone, Debug)]
 pub enum Chunk<'a> {
     Dense(Strided<'a>),
@@ -31,13 +32,14 @@ impl Chunk<'_> {
     fn shape(&self) -> (usize, usize) {
         match self {
             Self::Dense(array) | Self::Coded(Coded { codes: array, .. }) => array.shape(),
-            Self::Computed(rows) => rows.0.shape(),
+            Self::Computed(Computed(rows)) => rows.shape(),
             Self::Sparse(sparse) => {
                 (sparse.offsets.shape().0.saturating_sub(1), sparse.columns.len())
             }
         }
     }
 
+    /// The precision of the chunk's element type; or zero if it is computed or has no rows.
     fn precision(&self) -> f64 {
         let (Self::Dense(values)
         | Self::Coded(Coded { codes: values, .. })
@@ -66,10 +68,12 @@ impl Chunk<'_> {
         match self {
             Self::Dense(array) => array.fill(start, out),
             Self::Coded(coded) => {
-                coded.codes.fill(start, out.all_mut()).map(|()| coded.decode(out.col_mut(0)))
+                coded.codes.fill(start, out.all_mut())?;
+                coded.decode(out.col_mut(0));
+                Ok(())
             }
             Self::Sparse(sparse) => sparse.fill(start, out),
-            Self::Computed(rows) => rows.0.fill(start, out),
+            Self::Computed(Computed(rows)) => rows.fill(start, out),
         }
     }
 
@@ -88,33 +92,36 @@ impl Chunk<'_> {
     }
 }
 
-/// Adjacent columns, in one chunk or in several that lie one below another, as Arrow's do.
+/// Adjacent columns of a table, stored in one chunk or in several that lie one below another, as
+/// Arrow's do.
 #[derive(Clone, Debug)]
-struct Part<'a> {
-    /// Each with its rows.
+struct TablePart<'a> {
+    /// Each chunk, with the range of rows that it covers.
     chunks: Vec<(Range<usize>, Chunk<'a>)>,
     columns: usize,
-    /// The precision of the inputs that the columns were computed from, if that is below their type's.
+    /// The precision of the inputs that the columns were computed from, or zero. It counts only
+    /// where it is coarser than the precision of the columns' type.
     inherited_precision: f64,
 }
 
-impl<'a> Part<'a> {
+impl<'a> TablePart<'a> {
     fn new(given: impl IntoIterator<Item = Chunk<'a>>) -> Self {
-        let (mut chunks, mut end) = (Vec::new(), 0);
+        let mut chunks = Vec::new();
+        let mut end = 0;
         for chunk in given {
             let start = end;
             end += chunk.shape().0;
             chunks.push((start..end, chunk));
         }
         Self {
-            columns: chunks.first().map_or(0, |chunk| chunk.1.shape().1),
+            columns: chunks.first().map_or(0, |(_, chunk)| chunk.shape().1),
             chunks,
             inherited_precision: 0.0,
         }
     }
 
     fn chunk_at(&self, row: usize) -> &(Range<usize>, Chunk<'a>) {
-        &self.chunks[self.chunks.partition_point(|chunk| chunk.0.end <= row)]
+        &self.chunks[self.chunks.partition_point(|(rows, _)| rows.end <= row)]
     }
 
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
@@ -144,9 +151,10 @@ impl<'a> Part<'a> {
     }
 }
 
+/// A matrix whose columns come from several arrays, with a selection of their rows.
 #[derive(Clone, Debug)]
 pub struct Table<'a> {
-    parts: Arc<[Part<'a>]>,
+    parts: Arc<[TablePart<'a>]>,
     /// The number of columns up to the end of each part.
     ends: Arc<[usize]>,
     rows: Arc<RowSet>,
@@ -155,12 +163,13 @@ pub struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// Each part is a list of chunks of one width, whose heights add up to `rows`.
+    /// Joins `parts` side by side. Each part is a list of chunks of one width, whose heights must
+    /// add up to `rows`.
     pub fn new(rows: usize, parts: Vec<Vec<Chunk<'a>>>) -> Result<Self> {
-        let parts: Vec<Part<'a>> = parts.into_iter().map(Part::new).collect();
-        let is_whole = |part: &Part<'_>| {
-            part.chunks.last().map_or(0, |chunk| chunk.0.end) == rows
-                && part.chunks.iter().all(|chunk| chunk.1.shape().1 == part.columns)
+        let parts: Vec<TablePart<'a>> = parts.into_iter().map(TablePart::new).collect();
+        let is_whole = |part: &TablePart<'_>| {
+            part.chunks.last().map_or(0, |(covered, _)| covered.end) == rows
+                && part.chunks.iter().all(|(_, chunk)| chunk.shape().1 == part.columns)
         };
         if !parts.iter().all(is_whole) {
             return Err(Error::Invalid("the columns differ in length".into()));
@@ -169,7 +178,7 @@ impl<'a> Table<'a> {
     }
 
     fn of_parts(
-        parts: Vec<Part<'a>>,
+        parts: Vec<TablePart<'a>>,
         rows: Arc<RowSet>,
         counter: Option<Arc<AtomicUsize>>,
     ) -> Self {
@@ -180,7 +189,8 @@ impl<'a> Table<'a> {
         Self { ends: ends.collect(), parts: parts.into(), rows, counter }
     }
 
-    /// Gives some parts, by position, the precision of the inputs that they were computed from.
+    /// For each `(index, precision)`, records that the part at `index` was computed from inputs of
+    /// that precision.
     pub fn inheriting(self, precisions: &[(usize, f64)]) -> Self {
         if precisions.is_empty() {
             return self;
@@ -192,35 +202,36 @@ impl<'a> Table<'a> {
         Self { parts: parts.into(), ..self }
     }
 
-    /// The precision of each column's values, which takes a pass if some may be whole numbers.
+    /// The precision of each column's values. Columns of single precision are read, to see whether
+    /// they hold only whole numbers.
     pub fn precisions(&self) -> Result<Vec<f64>> {
         precisions_of_values(&Self { counter: None, ..self.clone() }, self.type_precisions())
     }
 
     /// The [precision](crate::design::Dtype::precision) of each column's type.
     pub fn type_precisions(&self) -> Vec<f64> {
-        let of_part = |part: &Part<'_>| {
+        let of_part = |part: &TablePart<'_>| {
             let precision = part
                 .chunks
                 .iter()
-                .map(|chunk| chunk.1.precision())
+                .map(|(_, chunk)| chunk.precision())
                 .fold(part.inherited_precision, f64::max);
             std::iter::repeat_n(precision, part.columns)
         };
         self.parts.iter().flat_map(of_part).collect()
     }
 
-    /// The chosen rows, numbered as in the arrays.
+    /// The selected rows, numbered as in the underlying arrays.
     pub fn rows(&self) -> &RowSet {
         &self.rows
     }
 
-    /// The same columns with another choice of the arrays' rows.
+    /// The table with the same columns and another selection of the underlying arrays' rows.
     pub fn with_rows(&self, rows: &Arc<RowSet>) -> Self {
         Self { rows: rows.clone(), ..self.clone() }
     }
 
-    /// The listed columns.
+    /// The table with only the listed columns, in the order of the list.
     pub fn with_columns(&self, columns: &[usize]) -> Self {
         if columns.iter().copied().eq(0..self.shape().1) {
             return self.clone();
@@ -230,7 +241,7 @@ impl<'a> Table<'a> {
             let part = &self.parts[index];
             let j = column + part.columns - self.ends[index];
             let chunks = part.chunks.iter().map(|(_, chunk)| chunk.column(j));
-            Part { inherited_precision: part.inherited_precision, ..Part::new(chunks) }
+            TablePart { inherited_precision: part.inherited_precision, ..TablePart::new(chunks) }
         };
         Self::of_parts(
             columns.iter().map(column).collect(),
@@ -239,9 +250,9 @@ impl<'a> Table<'a> {
         )
     }
 
-    /// The same with a last column of ones.
+    /// The table with a column of ones appended.
     pub fn with_ones(&self) -> Self {
-        let ones = Part::new([Chunk::Dense(Strided::constant(&1.0, isize::MAX as usize, 1))]);
+        let ones = TablePart::new([Chunk::Dense(Strided::constant(&1.0, isize::MAX as usize, 1))]);
         let parts = self.parts.iter().cloned().chain([ones]).collect();
         Self::of_parts(parts, self.rows.clone(), self.counter.clone())
     }
@@ -255,13 +266,15 @@ impl Rows<f64> for Table<'_> {
     fn is_array(&self) -> bool {
         let mut chunks = self.parts.iter().flat_map(|part| &part.chunks);
         matches!(*self.rows, RowSet::Range(_))
-            && chunks.all(|chunk| matches!(chunk.1, Chunk::Dense(_)))
+            && chunks.all(|(_, chunk)| matches!(chunk, Chunk::Dense(_)))
     }
 
     fn fill_transposed(&self, (start, first): (usize, usize), mut out: ViewMut<'_, f64>) {
         let RowSet::Range(chosen) = &*self.rows else { unreachable!("it is an array") };
-        let (start, last) = (chosen.start + start, first + out.nrows());
-        let (end, skipped) = (start + out.ncols(), self.ends.partition_point(|&end| end <= first));
+        let start = chosen.start + start;
+        let last = first + out.nrows();
+        let end = start + out.ncols();
+        let skipped = self.ends.partition_point(|&part_end| part_end <= first);
         for (part, &right) in self.parts.iter().zip(&*self.ends).skip(skipped) {
             let left = right - part.columns;
             if left >= last {

@@ -13,40 +13,65 @@ pub struct Weights<'a> {
     pub exponent: i32,
     /// The number of weights above zero.
     pub positive: usize,
-    /// The ratio of the largest to the smallest of those.
+    /// The ratio of the largest weight to the smallest that is above zero.
     pub spread: f64,
-    /// The square root of their sum.
+    /// The square root of the sum of the weights as given, before any scaling.
     pub norm: f64,
 }
 
+/// What the pass that checks the weights accumulates.
+#[derive(Clone, Copy)]
+struct WeightStatistics {
+    largest: f64,
+    /// The smallest weight above zero.
+    smallest: f64,
+    /// The number of weights above zero.
+    positive: usize,
+    /// The sum of the weights, each multiplied by a constant that prevents overflow.
+    sum: f64,
+}
+
+impl WeightStatistics {
+    const EMPTY: Self = Self { largest: 0.0, smallest: f64::INFINITY, positive: 0, sum: 0.0 };
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            largest: self.largest.max(other.largest),
+            smallest: self.smallest.min(other.smallest),
+            positive: self.positive + other.positive,
+            sum: self.sum + other.sum,
+        }
+    }
+}
+
 impl<'a> Weights<'a> {
-    /// Checks `source`, which has one column.
+    /// Checks and measures the weights in `source`, which has one column.
     pub fn new(source: &'a dyn Rows<f64>) -> Result<Self> {
-        /// Keeps the sum of the largest weights in range.
-        const SHRINK: f64 = 1.0 / (1_u64 << 60) as f64;
-        let each = |found: &mut (f64, f64, usize, f64), start, block: View<'_, f64>| {
-            let (mut largest, mut smallest, mut positive, mut sum) = *found;
+        /// The weights are summed times this factor, so that even the largest cannot overflow the
+        /// sum.
+        const WEIGHT_SUM_SCALE: f64 = 1.0 / (1_u64 << 60) as f64;
+        let each = |statistics: &mut WeightStatistics, start, block: View<'_, f64>| {
+            let WeightStatistics { mut largest, mut smallest, mut positive, mut sum } = *statistics;
             for (row, &weight) in (start..).zip(block.col(0)) {
                 if !(0.0..f64::INFINITY).contains(&weight) {
                     return Err(Self::refusal(row, weight));
                 }
                 largest = if weight > largest { weight } else { largest };
                 smallest = if weight < smallest && weight > 0.0 { weight } else { smallest };
-                (positive, sum) = (positive + usize::from(weight > 0.0), sum + weight * SHRINK);
+                positive += usize::from(weight > 0.0);
+                sum += weight * WEIGHT_SUM_SCALE;
             }
-            *found = (largest, smallest, positive, sum);
+            *statistics = WeightStatistics { largest, smallest, positive, sum };
             Ok(())
         };
-        let (largest, smallest, positive, sum) =
-            fold_rows(source, (0.0, f64::INFINITY, 0, 0.0), each, |a, b| {
-                (a.0.max(b.0), a.1.min(b.1), a.2 + b.2, a.3 + b.3)
-            })?;
+        let WeightStatistics { largest, smallest, positive, sum } =
+            fold_rows(source, WeightStatistics::EMPTY, each, WeightStatistics::merge)?;
         Ok(Self {
             source,
             exponent: (scaling_exponent(largest) + 1).div_euclid(2),
             positive,
             spread: largest / smallest,
-            norm: (f64::sqrt(sum) / SHRINK.sqrt()).max(largest.sqrt()),
+            norm: (f64::sqrt(sum) / WEIGHT_SUM_SCALE.sqrt()).max(largest.sqrt()),
         })
     }
 
@@ -58,7 +83,8 @@ impl<'a> Weights<'a> {
         Ok(())
     }
 
-    /// Writes their square roots, which span half the range and so never underflow.
+    /// Writes the square roots of the scaled weights of the rows from `start` on. The roots span
+    /// half the range of exponents, and so never underflow.
     pub fn fill_roots(&self, start: usize, out: &mut [f64]) -> Result<()> {
         self.source.fill(start, as_column_mut(out))?;
         let factor = power_of_two(-self.exponent);
@@ -66,10 +92,13 @@ impl<'a> Weights<'a> {
         Ok(())
     }
 
-    /// Those roots for `count` rows, or ones if there are no `weights`.
+    /// Returns the square roots of the scaled weights of `count` rows from `start` on, or ones if
+    /// there are no `weights`.
     pub fn roots(weights: Option<Self>, start: usize, count: usize) -> Result<Vec<f64>> {
         let mut roots = vec![1.0; count];
-        weights.map(|weights| weights.fill_roots(start, &mut roots)).transpose()?;
+        if let Some(weights) = weights {
+            weights.fill_roots(start, &mut roots)?;
+        }
         Ok(roots)
     }
 
@@ -83,7 +112,7 @@ impl<'a> Weights<'a> {
     }
 }
 
-/// A source whose rows of weight 0 are zeros, whatever they hold.
+/// A source in which every row of weight 0 reads as zeros, whatever it holds.
 pub struct Masked<'a, T> {
     pub source: &'a dyn Rows<T>,
     pub weights: Weights<'a>,
