@@ -1,4 +1,4 @@
-//! A change of columns: each new column as a sum of old ones.
+//! A change of basis for a design's columns: each new column is a linear combination of old ones.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,13 @@ use crate::double::Double;
 use crate::error::Result;
 use crate::matrix::{ColumnsMut, Matrix, View, zeros};
 
-/// A sparse matrix `M` in double-double: for each column, its rows and entries.
+/// The sparse matrix `M`, in double-double, for which the new design is the old one times `M`. Each
+/// of its columns is a list of `(row, entry)`.
 pub struct Change(pub Vec<Vec<(usize, Double)>>);
 
-/// Adds up the terms that belong to one row, and puts the rows in order.
-pub fn collected(terms: impl Iterator<Item = (usize, Double)>) -> Vec<(usize, Double)> {
+/// Adds up the `(row, entry)` terms that share a row, drops the sums that are zero, and sorts the
+/// rest by row.
+pub fn collect_like_terms(terms: impl Iterator<Item = (usize, Double)>) -> Vec<(usize, Double)> {
     let mut sums = BTreeMap::new();
     for (i, entry) in terms {
         sums.entry(i).and_modify(|sum| *sum = *sum + entry).or_insert(entry);
@@ -19,24 +21,27 @@ pub fn collected(terms: impl Iterator<Item = (usize, Double)>) -> Vec<(usize, Do
 }
 
 impl Change {
-    /// Whether column `j` is that of the identity.
+    /// Whether column `j` of `M` is that of the identity, so that the design's column `j` is
+    /// unchanged.
     pub fn keeps(&self, j: usize) -> bool {
         self.0[j] == [(j, Double::ONE)]
     }
 
     pub fn is_upper_triangular(&self) -> bool {
-        self.0.iter().enumerate().all(|(j, column)| column.iter().all(|term| term.0 <= j))
+        self.0.iter().enumerate().all(|(j, column)| column.iter().all(|&(i, _)| i <= j))
     }
 
-    /// `M` times a sparse vector: a sum of new columns, as one of old columns.
+    /// Multiplies a sparse vector by `M`. This rewrites a combination of new columns as a
+    /// combination of old ones.
     pub fn substitute(&self, sum: &[(usize, Double)]) -> Vec<(usize, Double)> {
         let expand = |&(j, weight): &(usize, Double)| {
             self.0[j].iter().map(move |&(i, entry)| (i, entry * weight))
         };
-        collected(sum.iter().flat_map(expand))
+        collect_like_terms(sum.iter().flat_map(expand))
     }
 
-    /// `M (hi + lo)`, summed in double-double: coefficients of the new columns become those of the old.
+    /// Computes `M (hi + lo)`, summed in double-double and then rounded. This turns coefficients of
+    /// the new columns into coefficients of the old ones.
     pub fn apply(&self, hi: View<'_, f64>, lo: Option<&Matrix<f64>>) -> Result<Matrix<f64>> {
         let mut result = zeros(hi.nrows(), hi.ncols())?;
         for target in 0..hi.ncols() {

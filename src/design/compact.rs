@@ -1,4 +1,5 @@
-//! A design without its zeros, and its products with a matrix.
+//! The compact form of a design, which leaves out the zeros of its sparse terms, and its products
+//! with a matrix.
 
 use std::ops::Range;
 
@@ -8,21 +9,23 @@ use crate::error::Result;
 use crate::kernel::subtract_product;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, tabulate};
 
-/// A sparse term, and where it lies.
+/// The position of one sparse term, in the design and in the compact rows.
 pub struct Block<'a> {
     pub coding: &'a Coding,
-    /// Its first column in the design.
+    /// The term's first column in the design.
     pub first: usize,
-    /// The compact columns that hold its values, and the one that holds its cell.
+    /// The compact columns that hold the term's values.
     pub values: Range<usize>,
+    /// The compact column that holds the term's cell.
     pub cell: usize,
 }
 
-/// Rows that have the dense columns, then the values of each sparse term, and last each one's cell.
-/// With no sparse term, they are the design's own.
+/// A design as compact rows. Each has the dense columns, then the values of every sparse term, and
+/// last the cell of every sparse term (see [`Coding`]). With no sparse term, these are just the
+/// rows of the design.
 pub struct Compact<'a> {
     pub design: Design<'a>,
-    /// The design's column for each dense one.
+    /// For each dense column of the compact rows, its index in the design.
     pub dense: Vec<usize>,
     pub blocks: Vec<Block<'a>>,
 }
@@ -31,7 +34,8 @@ impl<'a> Compact<'a> {
     pub fn of(design: Design<'a>) -> Self {
         let layout: &'a Layout = design.layout;
         let dense = Vec::from_iter(layout.dense_columns());
-        let (mut end, mut blocks) = (dense.len(), Vec::new());
+        let mut end = dense.len();
+        let mut blocks = Vec::new();
         for (coding, first) in layout.codings() {
             blocks.push(Block {
                 coding,
@@ -45,7 +49,8 @@ impl<'a> Compact<'a> {
         Self { design, dense, blocks }
     }
 
-    /// The number of columns before the cells.
+    /// The number of compact columns that hold numbers of the design, which are all those before
+    /// the cells.
     pub fn values(&self) -> usize {
         self.blocks.first().map_or(self.dense.len(), |first| first.cell)
     }
@@ -90,32 +95,35 @@ impl Rows<f64> for Compact<'_> {
 /// A matrix in the form that multiplies compact rows.
 pub struct Multiplier<'a> {
     blocks: &'a [Block<'a>],
-    /// The rows of the dense columns.
+    /// Minus the rows of the matrix that multiply the dense columns. They are negated because the
+    /// kernel subtracts its product.
     negated: Matrix<f64>,
-    /// For each sparse term, a row for each place.
+    /// For each sparse term, its coding times its rows of the matrix. This has a row for each
+    /// place.
     tables: Vec<Matrix<f64>>,
 }
 
 impl Multiplier<'_> {
-    /// Adds the product to `out`.
+    /// Adds the product of the compact `rows` and the matrix to `out`.
     pub fn add(&self, mut out: ViewMut<'_, f64>, rows: View<'_, f64>) {
         subtract_product(out.all_mut(), rows.columns(0, self.negated.nrows()), self.negated.all());
         for (block, table) in self.blocks.iter().zip(&self.tables) {
-            let first = |&cell: &f64| cell as usize * block.coding.width;
-            let firsts = Vec::from_iter(rows.col(block.cell).iter().map(first));
+            let first_place = |&cell: &f64| cell as usize * block.coding.width;
+            let first_places = Vec::from_iter(rows.col(block.cell).iter().map(first_place));
             for j in 0..out.ncols() {
                 for (slot, values) in block.values.clone().enumerate() {
-                    let (table, terms) =
-                        (&table.col(j)[slot..], rows.col(values).iter().zip(&firsts));
-                    for (sum, (value, &first)) in out.col_mut(j).iter_mut().zip(terms) {
-                        *sum += value * table[first];
+                    let table = &table.col(j)[slot..];
+                    let terms = rows.col(values).iter().zip(&first_places);
+                    for (sum, (value, &first_place)) in out.col_mut(j).iter_mut().zip(terms) {
+                        *sum += value * table[first_place];
                     }
                 }
             }
         }
     }
 
-    /// With every entry made positive. On positive rows, it gives the size of a product's terms.
+    /// The multiplier with every entry replaced by its absolute value. Applied to the absolute
+    /// values of rows, it gives the sum of the magnitudes of a product's terms.
     pub fn magnitudes(&self) -> Self {
         let tables = self.tables.iter().map(Matrix::abs).collect();
         Self { blocks: self.blocks, negated: -self.negated.abs(), tables }

@@ -1,4 +1,5 @@
-//! The level of each row in a factor that makes no columns: an absorbed one, a cluster or a group.
+//! The level of each row in a factor that makes no columns: an absorbed fixed effect, a cluster or
+//! a group.
 
 use crate::design::{Rows, Split, Strided, Weights};
 use crate::error::{Error, Result};
@@ -8,26 +9,32 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, as_column_mut, zeroed, zeros};
 use crate::parallel;
 use crate::scalar::norm;
 
-/// Rows in one task.
-const RUN: usize = 1 << 14;
+/// The number of rows in one task of a pass over labels.
+const LABEL_TASK_ROWS: usize = 1 << 14;
+/// The number of codes that are read at a time, into a buffer on the stack.
+const CODE_BUFFER_ROWS: usize = LABEL_TASK_ROWS / 16;
 
+/// A factor, as the level of each row.
 #[derive(Clone)]
 pub struct Labels {
-    /// Each row's level. Those that occur are numbered from 0, in the order of their codes.
+    /// The level of each row. The levels that occur are numbered from 0, in the order of their
+    /// codes.
     pub of: Vec<u32>,
-    /// The code of each level, and its number of rows.
+    /// The code that each level had in the input.
     pub codes: Vec<u32>,
+    /// The number of rows in each level.
     pub sizes: Vec<u32>,
 }
 
-/// The rows of each level, in their order.
-pub struct Members {
-    /// Where each level begins, and where the last ends.
+/// The row numbers, sorted by level and ascending within each level.
+pub struct RowsByLevel {
+    /// The position in `rows` at which each level begins, and then the total number of rows.
     pub starts: Vec<u32>,
     pub rows: Vec<u32>,
 }
 
-impl Members {
+impl RowsByLevel {
+    /// The rows of one level.
     #[inline]
     pub fn of(&self, level: usize) -> &[u32] {
         &self.rows[self.starts[level] as usize..self.starts[level + 1] as usize]
@@ -35,16 +42,18 @@ impl Members {
 }
 
 impl Labels {
-    /// From one column of codes, which are whole numbers from zero.
+    /// Reads the labels from one column of codes, which are whole numbers from zero.
     pub fn read(source: &dyn Rows<f64>) -> Result<Self> {
         let rows = source.shape().0;
         if u32::try_from(rows).is_err() {
             return Err(Error::Invalid(format!("labels may have {} rows, not {rows}", u32::MAX)));
         }
         let mut of = zeroed::<u32>(rows, 1)?;
-        parallel::for_each(of.chunks_mut(RUN).enumerate(), 32.0 * rows as f64, |(index, run)| {
-            let mut codes = [0.0; RUN / 16];
-            for (start, out) in (index * RUN..).step_by(RUN / 16).zip(run.chunks_mut(RUN / 16)) {
+        let tasks = of.chunks_mut(LABEL_TASK_ROWS).enumerate();
+        parallel::for_each(tasks, 32.0 * rows as f64, |(index, task_codes)| {
+            let mut codes = [0.0; CODE_BUFFER_ROWS];
+            let starts = (index * LABEL_TASK_ROWS..).step_by(CODE_BUFFER_ROWS);
+            for (start, out) in starts.zip(task_codes.chunks_mut(CODE_BUFFER_ROWS)) {
                 let codes = &mut codes[..out.len()];
                 source.fill(start, as_column_mut(codes))?;
                 if squared_norm(codes).is_nan() {
@@ -57,22 +66,24 @@ impl Labels {
         Self::of_codes(of)
     }
 
+    /// Makes the labels from the code of each row.
     pub fn of_codes(of: Vec<u32>) -> Result<Self> {
         let last = vectorized(
             #[inline(always)]
-            || of.iter().fold(0, |most, &code| code.max(most)),
+            || of.iter().fold(0, |largest, &code| code.max(largest)),
         );
         let mut sizes = zeroed::<u32>(last as usize + 1, 1)?;
         of.iter().for_each(|&code| sizes[code as usize] += 1);
         let mut labels = Self { of, codes: (0..=last).collect(), sizes };
-        labels.renumber().map(|()| labels)
+        labels.renumber()?;
+        Ok(labels)
     }
 
-    /// Leaves out some rows, which ascend.
+    /// Removes the listed `rows`, which must ascend, and any level that this leaves empty.
     pub fn remove(&mut self, rows: &[u32]) -> Result<()> {
         for (count, &row) in rows.iter().enumerate() {
-            let (row, end) =
-                (row as usize, rows.get(count + 1).map_or(self.of.len(), |&next| next as usize));
+            let row = row as usize;
+            let end = rows.get(count + 1).map_or(self.of.len(), |&next| next as usize);
             self.sizes[self.of[row] as usize] -= 1;
             self.of.copy_within(row + 1..end, row - count);
         }
@@ -80,15 +91,15 @@ impl Labels {
         self.renumber()
     }
 
-    /// Leaves out the levels that have no rows.
+    /// Removes the levels that have no rows, and numbers the others consecutively.
     fn renumber(&mut self) -> Result<()> {
         if self.sizes.contains(&0) {
             let kept = Vec::from_iter((0..self.count()).filter(|&level| self.sizes[level] > 0));
-            let mut table = zeroed::<u32>(self.count(), 1)?;
-            (0..).zip(&kept).for_each(|(new, &old)| table[old] = new);
-            self.of.iter_mut().for_each(|level| *level = table[*level as usize]);
-            [self.codes, self.sizes] =
-                [&self.codes, &self.sizes].map(|own| kept.iter().map(|&old| own[old]).collect());
+            let mut new_levels = zeroed::<u32>(self.count(), 1)?;
+            (0..).zip(&kept).for_each(|(new, &old)| new_levels[old] = new);
+            self.of.iter_mut().for_each(|level| *level = new_levels[*level as usize]);
+            [self.codes, self.sizes] = [&self.codes, &self.sizes]
+                .map(|by_level| kept.iter().map(|&old| by_level[old]).collect());
         }
         Ok(())
     }
@@ -98,7 +109,8 @@ impl Labels {
         self.sizes.len()
     }
 
-    /// Where each level would begin if the rows were sorted, and where the last would end.
+    /// The position at which each level would begin if the rows were sorted by level, and then the
+    /// total number of rows.
     pub fn starts(&self) -> Vec<u32> {
         let ends = self.sizes.iter().scan(0, |end, size| {
             *end += size;
@@ -107,9 +119,10 @@ impl Labels {
         [0].into_iter().chain(ends).collect()
     }
 
-    /// The `value` of each row, sorted by level.
+    /// Lists `value(row)` for every row, in order of level, by a stable counting sort.
     pub fn sorted<V: bytemuck::Pod>(&self, value: impl Fn(usize) -> V) -> Result<Vec<V>> {
-        let (mut next, mut values) = (self.starts(), zeroed(self.of.len(), 1)?);
+        let mut next = self.starts();
+        let mut values = zeroed(self.of.len(), 1)?;
         for (row, &level) in self.of.iter().enumerate() {
             values[next[level as usize] as usize] = value(row);
             next[level as usize] += 1;
@@ -117,15 +130,18 @@ impl Labels {
         Ok(values)
     }
 
-    pub fn members(&self) -> Result<Members> {
-        Ok(Members { starts: self.starts(), rows: self.sorted(|row| row as u32)? })
+    pub fn members(&self) -> Result<RowsByLevel> {
+        Ok(RowsByLevel { starts: self.starts(), rows: self.sorted(|row| row as u32)? })
     }
 
-    /// The factor whose levels are the pairs of these and `other`'s.
+    /// The interaction of two factors: it has a level for each pair of a level of `self` and a
+    /// level of `other` that occurs.
     pub fn crossed(&self, other: &Self) -> Result<Self> {
-        let (members, mut of) = (self.members()?, zeroed::<u32>(self.of.len(), 1)?);
-        // For each of the other's levels, one more than the last pair that had it.
-        let (mut latest, mut count) = (vec![0; other.count()], 0);
+        let members = self.members()?;
+        let mut of = zeroed::<u32>(self.of.len(), 1)?;
+        // For each level of `other`, one more than the number of the latest pair that included it.
+        let mut latest = vec![0; other.count()];
+        let mut count = 0;
         for level in 0..self.count() {
             let first = count;
             for &row in members.of(level) {
@@ -140,17 +156,18 @@ impl Labels {
         Self::of_codes(of)
     }
 
-    /// Whether each level lies within one of `other`'s.
+    /// Whether all the rows of each level share one level of `other`.
     pub fn is_nested_in(&self, other: &Self) -> bool {
-        let mut owners = vec![None; self.count()];
+        let mut outer_levels = vec![None; self.count()];
         let mut pairs = self.of.iter().zip(&other.of);
-        pairs.all(|(&own, owner)| owners[own as usize].get_or_insert(owner) == &owner)
+        pairs.all(|(&inner, outer)| outer_levels[inner as usize].get_or_insert(outer) == &outer)
     }
 }
 
-/// Weighted sums of the columns of a source.
+/// The weighted sums of a source's columns within each level of some factors.
 pub struct Totals {
-    /// For each factor, a column for each level.
+    /// For each factor, a matrix with a row for each column of the source and a column for each
+    /// level.
     pub by_level: Vec<Matrix<f64>>,
     /// The weighted norm of each of the source's columns.
     pub norms: Vec<f64>,
@@ -163,15 +180,16 @@ impl Totals {
         factors: &[&Labels],
     ) -> Result<Self> {
         let (m, width) = source.shape();
-        // A leaf must repay clearing its tables and merging them.
+        // A leaf must be long enough to repay clearing its tables and merging them.
         let levels: usize = factors.iter().map(|factor| factor.count()).sum();
-        let split = Split::with_leaves_of::<f64>(m, RUN.max(4 * levels), width);
+        let split = Split::with_leaves_of::<f64>(m, LABEL_TASK_ROWS.max(4 * levels), width);
         let leaf = |rows| {
             let tables = factors.iter().map(|factor| zeros(width, factor.count()));
             let mut sums =
                 Self { by_level: tables.collect::<Result<_>>()?, norms: vec![0.0; width] };
-            let (mut tile, mut roots) = (Tile::new(split.tile_rows, width)?, Vec::new());
-            let mut by_rows = zeros(width, split.tile_rows)?;
+            let mut tile = Tile::new(split.tile_rows, width)?;
+            let mut roots = Vec::new();
+            let mut transposed = zeros(width, split.tile_rows)?;
             for (start, height) in split.tiles(rows) {
                 let mut block = tile.top_mut(height);
                 source.fill(start, block.all_mut())?;
@@ -186,13 +204,16 @@ impl Totals {
                         || largest_magnitude(block.col(j)) == 0.0;
                     *total = total.hypot(if is_safe { square.sqrt() } else { norm(block.col(j)) });
                 }
-                weights.inspect(|_| scale_rows(block.all_mut(), &roots));
-                Strided::from(block.all()).transposed().read(by_rows.columns_mut(0, height));
+                // The norms needed the roots of the weights, and the sums need the weights themselves.
+                if weights.is_some() {
+                    scale_rows(block.all_mut(), &roots);
+                }
+                Strided::from(block.all()).transposed().read(transposed.columns_mut(0, height));
                 for (table, factor) in sums.by_level.iter_mut().zip(factors) {
                     add_by_level(
                         table.as_mut_slice(),
                         &factor.of[start..][..height],
-                        by_rows.as_slice(),
+                        transposed.as_slice(),
                         width,
                     );
                 }
@@ -202,7 +223,7 @@ impl Totals {
         };
         split.reduce(2.0 * split.reading_work(), leaf, |mut sums, more| {
             sums.by_level.iter_mut().zip(more.by_level).for_each(|(table, more)| *table += more);
-            sums.norms.iter_mut().zip(more.norms).for_each(|(own, more)| *own = own.hypot(more));
+            sums.norms.iter_mut().zip(more.norms).for_each(|(norm, more)| *norm = norm.hypot(more));
             Ok(sums)
         })
     }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::design::change::{Change, collected};
-use crate::design::terms::{Coding, Combination, Linear, Sample, Source};
+use crate::design::change::{Change, collect_like_terms};
+use crate::design::terms::{Coding, ColumnRef, Combination, InputSample, Linear};
 use crate::design::{Domain, Noise, Rows, Table, Term};
 use crate::double::Double;
 use crate::error::Result;
@@ -15,28 +15,31 @@ use crate::parallel;
 pub struct Layout {
     /// The number of columns of `x`.
     pub inputs: usize,
-    /// The number of columns before those of the terms: 1 for an intercept, else 0. No penalty
-    /// applies to them, and they do not count in the length of a solution.
+    /// The number of columns before the terms' columns: 1 for an intercept, else 0. No penalty
+    /// applies to them, and they do not count in the norm of a minimum-norm solution.
     pub free: usize,
-    /// Each with its columns.
+    /// Each term, with the range of its columns in the design.
     terms: Vec<(Term, Range<usize>)>,
     /// For each input, the highest degree of a term that is polynomial in it.
     pub degrees: Vec<usize>,
-    /// The highest of those.
+    /// The highest degree in any input.
     pub degree: usize,
-    /// Whether the domains do more than take a constant off each column.
+    /// Whether a change of domains does more than subtract a constant from each column.
     pub is_polynomial: bool,
-    /// A column of ones as a sum of the columns. Without one, there are no domains.
+    /// The linear combination of the design's columns that equals a column of ones, or empty if
+    /// there is none. A design without one cannot be centred, and so takes no domains.
     constant: Vec<(usize, f64)>,
     is_linear: bool,
 }
 
 impl Layout {
-    /// Each term's inputs must be below `inputs`.
+    /// Lays out an optional intercept and then `terms`, for an `x` with `inputs` columns. Every
+    /// input of a term must be one of those columns.
     pub fn new(inputs: usize, intercept: bool, terms: Vec<Term>) -> Self {
-        let (free, mut degrees) = (usize::from(intercept), vec![0; inputs]);
+        let free = usize::from(intercept);
+        let mut degrees = vec![0; inputs];
         let mut end = free;
-        let place = |term: Term| {
+        let with_span = |term: Term| {
             for (place, &j) in term.inputs.iter().enumerate() {
                 degrees[j] = degrees[j].max(term.kind.degree(place));
             }
@@ -46,19 +49,20 @@ impl Layout {
         };
         let is_linear =
             matches!(&terms[..], [only] if only.kind.is_linear() && only.takes_all(inputs));
-        let terms: Vec<_> = terms.into_iter().map(place).collect();
+        let terms: Vec<_> = terms.into_iter().map(with_span).collect();
         let degree = degrees.iter().copied().max().unwrap_or(0);
         let is_polynomial = degree > 1 || terms.iter().any(|(term, _)| term.kind.has_lower_terms());
         let constant = vec![(0, 1.0); free];
         Self { inputs, free, terms, degrees, degree, is_polynomial, constant, is_linear }
     }
 
-    /// The same layout, in which this sum of columns is a column of ones.
+    /// Records that the linear combination `constant` of the design's columns is a column of ones.
     pub fn with_constant(self, constant: Vec<(usize, f64)>) -> Self {
         Self { constant, ..self }
     }
 
-    /// Whether the polynomial columns may be on other domains than the default.
+    /// Whether the polynomial columns may be on domains other than the default, which is plain
+    /// powers.
     pub fn takes_domains(&self) -> bool {
         !self.constant.is_empty()
     }
@@ -72,12 +76,13 @@ impl Layout {
         self.is_linear
     }
 
-    /// Whether summaries and coefficients of `other` have the shapes of this one's.
+    /// Whether the summaries and coefficients of `other` have the same shapes as those of this
+    /// layout.
     pub fn is_like(&self, other: &Self) -> bool {
         (self.free, self.columns(), &self.degrees) == (other.free, other.columns(), &other.degrees)
     }
 
-    /// Whether NaN or inf in any input surely shows in the columns.
+    /// Whether NaN or inf in any input is certain to make some column of the design NaN or inf.
     pub fn shows_missing(&self) -> bool {
         if self.is_linear {
             return true;
@@ -89,12 +94,12 @@ impl Layout {
         shown.into_iter().all(|shown| shown) && !self.is_polynomial && !self.has_callback()
     }
 
-    /// The terms whose rows are sparse, each with its first column.
+    /// The coding of each term whose rows are sparse, with the term's first column.
     pub fn codings(&self) -> impl Iterator<Item = (&Coding, usize)> {
         self.terms.iter().filter_map(|(term, span)| Some((term.kind.coding()?, span.start)))
     }
 
-    /// The columns of all the others, and of the intercept.
+    /// The columns of the intercept and of every term whose rows are not sparse.
     pub fn dense_columns(&self) -> impl Iterator<Item = usize> {
         let dense = self.terms.iter().filter(|(term, _)| term.kind.coding().is_none());
         (0..self.free).chain(dense.flat_map(|(_, span)| span.clone()))
@@ -103,15 +108,18 @@ impl Layout {
     /// Each [penalty](crate::design::terms::Kind::roughness) of a smooth term, with that term's columns.
     pub fn roughness(&self) -> impl Iterator<Item = (Vec<f64>, Range<usize>)> {
         self.terms.iter().flat_map(|(term, span)| {
-            term.kind.roughness().into_iter().map(|own| (own, span.clone()))
+            term.kind.roughness().into_iter().map(|penalty| (penalty, span.clone()))
         })
     }
 
+    /// Whether any term has a roughness penalty.
     pub fn is_smooth(&self) -> bool {
         self.roughness().next().is_some()
     }
 
-    /// Whether a row with large entries counts as a large row, as one with a large weight does.
+    /// Whether the size of a row is judged by its entries as well as its weight, when rows are
+    /// sorted by size. It is, if every term [has given
+    /// rows](crate::design::terms::Kind::has_given_rows).
     pub fn grades_entries(&self) -> bool {
         self.terms.iter().all(|(term, _)| term.kind.has_given_rows())
     }
@@ -126,7 +134,6 @@ impl Layout {
     }
 
     /// The matrix `M` for which the design on the domains `to` is the one on `from` times `M`.
-
     pub fn change(&self, from: &[Domain], to: &[Domain]) -> Change {
         let mut columns: Vec<_> = (0..self.columns()).map(|j| vec![(j, Double::ONE)]).collect();
         if from == to {
@@ -135,25 +142,26 @@ impl Layout {
         for (term, span) in &self.terms {
             let change = term.kind.change(&term.domains(from), &term.domains(to));
             for (j, sum) in span.clone().zip(change.unwrap_or_default()) {
-                columns[j] = self.placed(sum, span.start);
+                columns[j] = self.in_design_columns(sum, span.start);
             }
         }
         Change(columns)
     }
 
-    /// A combination of a term whose columns begin at `first`, as a sum of the design's columns.
-    fn placed(&self, sum: Combination, first: usize) -> Vec<(usize, Double)> {
+    /// Rewrites a combination that a term gave as `(column of the design, weight)` pairs. The
+    /// term's columns begin at `first`.
+    fn in_design_columns(&self, sum: Combination, first: usize) -> Vec<(usize, Double)> {
         let mut terms = Vec::with_capacity(sum.len());
         for (source, weight) in sum {
             match source {
-                Source::Own(j) => terms.push((first + j, weight)),
-                Source::Design(j) => terms.push((j, weight)),
-                Source::Constant => {
+                ColumnRef::OfTerm(j) => terms.push((first + j, weight)),
+                ColumnRef::OfDesign(j) => terms.push((j, weight)),
+                ColumnRef::Constant => {
                     terms.extend(self.constant.iter().map(|&(j, part)| (j, weight.times(part))))
                 }
             }
         }
-        if self.is_polynomial { collected(terms.into_iter()) } else { terms }
+        if self.is_polynomial { collect_like_terms(terms.into_iter()) } else { terms }
     }
 
     /// The [perturbations](crate::design::terms::Kind::perturbations) of the columns on `domains`.
@@ -162,17 +170,17 @@ impl Layout {
         domains: &[Domain],
         precisions: &[f64],
     ) -> Result<Vec<Perturbation>> {
-        let mut found = Vec::new();
-        let sample = Sample { precisions: precisions.to_vec(), rows: None };
+        let mut perturbations = Vec::new();
+        let sample = InputSample { precisions: precisions.to_vec(), rows: None };
         for (term, span) in self.terms.iter().filter(|(term, _)| term.kind.has_lower_terms()) {
             for (j, sum) in term.kind.perturbations(&term.domains(domains), &sample.of(term))? {
-                found.push(Perturbation {
+                perturbations.push(Perturbation {
                     column: span.start + j,
-                    sum: self.placed(sum, span.start),
+                    sum: self.in_design_columns(sum, span.start),
                 });
             }
         }
-        Ok(found)
+        Ok(perturbations)
     }
 
     /// The noise of every column on `domains`, for inputs of these `precisions`.
@@ -183,25 +191,27 @@ impl Layout {
         x: Option<&Table<'_>>,
     ) -> Result<Vec<Noise>> {
         let mut noise = vec![Noise::default(); self.free];
-        let sample = Sample { precisions: precisions.to_vec(), rows: x.cloned() };
+        let sample = InputSample { precisions: precisions.to_vec(), rows: x.cloned() };
         for (term, _) in &self.terms {
             noise.extend(term.kind.noise(&term.domains(domains), &sample.of(term))?);
         }
         Ok(noise)
     }
 
-    /// The plain columns that hold the user's own numbers, whose noise nobody knows.
+    /// The columns that hold the user's numbers as given, when there are no domains. Their noise is
+    /// unknown, so they may be rounding residues.
     pub fn given_columns(&self) -> impl Iterator<Item = usize> {
         self.terms.iter().flat_map(|(term, span)| span.clone().take(term.kind.given()))
     }
 
-    /// One of those, and the columns that are multiples of it.
+    /// The columns that are multiples of the [given column](Self::given_columns) `given`, itself
+    /// included.
     pub fn multiples_of(&self, given: usize) -> Vec<usize> {
         let input_of = |(term, span): &(Term, Range<usize>)| {
             Some(term.inputs[term.kind.input_of(given - span.start)?])
         };
-        let owner = self.terms.iter().find(|(_, span)| span.contains(&given));
-        let Some(input) = owner.and_then(input_of) else { return vec![given] };
+        let its_term = self.terms.iter().find(|(_, span)| span.contains(&given));
+        let Some(input) = its_term.and_then(input_of) else { return vec![given] };
         let mut columns = Vec::new();
         for (term, span) in &self.terms {
             if let Some(place) = term.inputs.iter().position(|&j| j == input) {
@@ -214,10 +224,10 @@ impl Layout {
     }
 }
 
-/// What the rounding of one input may add to a column.
+/// The error that the rounding of one input may add to a column of the design.
 pub struct Perturbation {
     pub column: usize,
-    /// A sum of the design's columns.
+    /// The error, as a linear combination of the design's columns.
     pub sum: Vec<(usize, Double)>,
 }
 
@@ -225,13 +235,14 @@ pub struct Perturbation {
 #[derive(Clone, Copy)]
 pub struct Design<'a> {
     pub layout: &'a Layout,
-    /// One for each input, or none for plain powers.
+    /// The domain of each input, or empty for plain powers.
     pub domains: &'a [Domain],
     pub x: &'a dyn Rows<f64>,
 }
 
 impl Design<'_> {
-    /// Writes the columns, or their [compact form](super::Compact).
+    /// Writes the rows of the design from `start` on, or their [compact form](super::Compact). If
+    /// `lo` is given, it receives the low parts in double-double.
     pub(super) fn write(
         &self,
         is_compact: bool,
@@ -250,9 +261,11 @@ impl Design<'_> {
         let mut inputs = Tile::new(hi.nrows(), layout.inputs)?;
         x.fill(start, inputs.view_mut())?;
         let is_located = |term: &&Term| is_compact && term.kind.coding().is_some();
-        let (terms, mut at) = (layout.terms.iter().map(|(term, _)| term), layout.free);
+        let terms = layout.terms.iter().map(|(term, _)| term);
+        let mut at = layout.free;
         for term in terms.clone().filter(|term| !is_located(term)) {
-            let (count, domains) = (term.kind.columns(), term.domains(domains));
+            let count = term.kind.columns();
+            let domains = term.domains(domains);
             let (hi, lo) =
                 (hi.columns_mut(at, count), lo.as_mut().map(|lo| lo.columns_mut(at, count)));
             term.on_inputs(inputs.view(), |x| term.kind.fill(x, &domains, hi, lo))?;

@@ -3,7 +3,6 @@
 
 mod change;
 mod compact;
-
 mod labels;
 mod layout;
 mod passes;
@@ -16,7 +15,6 @@ pub mod tiny;
 
 pub use change::Change;
 pub use compact::{Block, Compact};
-
 pub use labels::{Labels, Totals};
 pub use layout::{Design, Layout};
 pub use passes::{fold_rows, map_rows};

@@ -8,7 +8,7 @@ use crate::matrix::{View, ViewMut, row_blocks};
 use crate::parallel;
 use crate::scalar::Scalar;
 
-/// Tiles in one task: enough to repay allocating the tile.
+/// The number of tiles in one task, which is enough to repay allocating the tile's storage.
 const TILES_PER_TASK: usize = 8;
 
 /// Calls `each` with the index of a first row, a tile of `source` from that row on, and the same
@@ -33,8 +33,9 @@ pub fn map_rows<T: Scalar, U: Scalar>(
     })
 }
 
-/// Shows `each` every tile of `source` and the index of its first row. Each leaf starts from `empty`,
-/// and their results are merged in order.
+/// Folds the tiles of `source` into a state. Each leaf starts from a copy of `empty`, and calls
+/// `each` with its state, the index of a tile's first row, and the tile. The leaves' states are
+/// merged in order.
 pub fn fold_rows<T: Scalar, S: Clone + Send + Sync>(
     source: &dyn Rows<T>,
     empty: S,
@@ -44,13 +45,14 @@ pub fn fold_rows<T: Scalar, S: Clone + Send + Sync>(
     let (rows, columns) = source.shape();
     let split = Split::of::<T>(rows, 1, columns);
     let leaf = |rows| {
-        let (mut found, mut tile) = (empty.clone(), Tile::new(split.tile_rows, columns)?);
+        let mut state = empty.clone();
+        let mut tile = Tile::new(split.tile_rows, columns)?;
         for (start, height) in split.tiles(rows) {
             source.fill(start, tile.top_mut(height))?;
-            each(&mut found, start, tile.view().rows(0, height))?;
+            each(&mut state, start, tile.view().rows(0, height))?;
             interrupt::poll()?;
         }
-        Ok(found)
+        Ok(state)
     };
     split.reduce(split.reading_work(), leaf, |a, b| Ok(merge(a, b)))
 }

@@ -1,21 +1,23 @@
-//! The precision of a column's values. It is that of their type, but whole numbers are exact.
+//! The precision of a column's values. It is the precision of their type, except that a column of
+//! whole numbers counts as exact.
 
 use crate::design::{Dtype, Rows, fold_rows};
 use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, View, zeros};
 use crate::scalar::{EPS32, Scalar};
 
-/// A column of fractions shows itself in this many rows, and then no more need be read.
+/// The number of leading rows that are checked first. A column that has fractions nearly always has
+/// one among them, and then no more rows need be read.
 const HEAD_ROWS: usize = 32;
 
-/// Whether a [precision](Dtype::precision) is that of float32 or float16.
+/// Whether a [precision](Dtype::precision) is as coarse as that of float32 or float16.
 #[inline]
 pub fn is_single(precision: f64) -> bool {
     precision > EPS32
 }
 
-/// Whether `values` are whole numbers, and small enough that a type of this `precision` would also
-/// have held a fraction of their size. NaN, which is a missing value, is passed over.
+/// Whether `values` are whole numbers, and small enough that a type of this `precision` could have
+/// stored a fractional part beside them. NaN, which is a missing value, is passed over.
 pub fn are_exact(values: &[f64], precision: f64) -> bool {
     let limit = if precision > Dtype::F32.precision() { 1 << 10 } else { 1 << 23 };
     let is_exact =

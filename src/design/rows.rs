@@ -10,7 +10,7 @@ use crate::scalar::Scalar;
 
 /// A matrix that can write out any run of its rows, from any thread.
 pub trait Rows<T: Scalar>: Sync {
-    /// Rows and columns.
+    /// The numbers of rows and of columns.
     fn shape(&self) -> (usize, usize);
 
     /// Overwrites `out`, which has all the columns, with the rows from `start` on.
@@ -72,13 +72,14 @@ pub struct Split {
 }
 
 impl Split {
-    /// For tiles of `width` columns, of which the first `unknowns` make up the triangle.
+    /// Splits a pass whose tiles have `width` columns, of which the first `unknowns` make up the
+    /// triangle.
     #[inline]
     pub fn of<T: Scalar>(rows: usize, unknowns: usize, width: usize) -> Self {
         Self::with_leaves_of::<T>(rows, LEAF_ROWS.start.max(LEAF_ROWS_PER_COLUMN * unknowns), width)
     }
 
-    /// For a pass whose leaves merge by addition, and so may be short if they are wide.
+    /// Splits a pass whose leaves merge by addition, and so may be short if they are wide.
     #[inline]
     pub fn for_sums<T: Scalar>(rows: usize, width: usize) -> Self {
         let shortest =
@@ -86,6 +87,7 @@ impl Split {
         Self::with_leaves_of::<T>(rows, shortest.max(4 * width), width)
     }
 
+    /// Splits a pass into leaves of about `shortest` rows or more, and tiles of `width` columns.
     #[inline]
     pub fn with_leaves_of<T: Scalar>(rows: usize, shortest: usize, width: usize) -> Self {
         let mut leaf_rows = rows.max(1);
@@ -112,7 +114,8 @@ impl Split {
     /// The first row and the height of each tile of `rows`.
     #[inline]
     pub fn tiles(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let (height, end) = (self.tile_rows, rows.end);
+        let height = self.tile_rows;
+        let end = rows.end;
         rows.step_by(height).map(move |start| (start, height.min(end - start)))
     }
 

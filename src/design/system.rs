@@ -6,7 +6,7 @@ use crate::kernel::{largest_magnitude, scale_columns, scale_rows};
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
 use crate::scalar::Scalar;
 
-/// No columns, and as many rows as anything has.
+/// An empty right-hand side: it has no columns, and at least as many rows as any matrix.
 static NO_COLUMNS: Strided<'_> = Strided::constant(&0.0, isize::MAX as usize, 0);
 
 /// The rows of `[A | B]`, each multiplied by the square root of its weight.
@@ -17,7 +17,7 @@ pub struct System<'a, T> {
     pub weights: Option<Weights<'a>>,
 }
 
-/// What a pass found out about one column.
+/// The size of one column's entries, and where it first fails to be finite.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Magnitude {
     /// The largest absolute value of any real or imaginary part, after weighting.
@@ -32,12 +32,12 @@ impl<'a, T: Scalar> System<'a, T> {
         Self { a, b, weights }
     }
 
-    /// With no right-hand side and no weights.
+    /// The system with the matrix `a`, no right-hand side and no weights.
     pub fn of(a: &'a dyn Rows<T>) -> Self {
         Self { a, b: &NO_COLUMNS, weights: None }
     }
 
-    /// Rows, unknowns and right-hand sides.
+    /// The numbers of rows, of unknowns and of right-hand sides.
     #[inline]
     pub fn shape(&self) -> (usize, usize, usize) {
         let (m, n) = self.a.shape();
@@ -62,7 +62,7 @@ impl<'a, T: Scalar> System<'a, T> {
         self.weights.map_or((self.a.shape().0 as f64).sqrt(), |weights| weights.norm)
     }
 
-    /// The power of two that [`Weights`] takes out of every row.
+    /// The exponent `e` for which [`Weights`] divides every weighted row by `2^e`.
     #[inline]
     pub fn weight_exponent(&self) -> i32 {
         self.weights.map_or(0, |weights| weights.exponent)
@@ -86,20 +86,21 @@ impl<'a, T: Scalar> System<'a, T> {
         Ok(())
     }
 
-    /// Measures every column of `[A | B]`. NaN or inf in `A` is an error that names the first.
+    /// Measures every column of `[A | B]`. NaN or inf in `A` is an error that names the first such
+    /// entry.
     pub fn magnitudes(&self) -> Result<Vec<Magnitude>> {
         let (_, n, k) = self.shape();
-        let measure = |found: &mut Vec<Magnitude>, start, block: View<'_, T>| {
-            for (j, found) in found.iter_mut().enumerate() {
+        let measure = |magnitudes: &mut Vec<Magnitude>, start, block: View<'_, T>| {
+            for (j, magnitude) in magnitudes.iter_mut().enumerate() {
                 let size = largest_magnitude(block.col(j));
                 if size.is_finite() {
-                    found.largest = found.largest.max(size);
-                } else if found.not_finite.is_none() {
-                    found.not_finite =
+                    magnitude.largest = magnitude.largest.max(size);
+                } else if magnitude.not_finite.is_none() {
+                    magnitude.not_finite =
                         block.col(j).iter().position(|v| !v.is_finite()).map(|i| start + i);
                 }
             }
-            refuse_not_finite("the matrix", &found[..n])
+            refuse_not_finite("the matrix", &magnitudes[..n])
         };
         let merge = |(a, b): (Magnitude, Magnitude)| Magnitude {
             largest: a.largest.max(b.largest),
@@ -110,9 +111,10 @@ impl<'a, T: Scalar> System<'a, T> {
         })
     }
 
-    /// An error that names the first NaN or inf in `B`, if there is one.
+    /// Fails if `B` holds NaN or inf, with an error that names the first such entry.
     pub fn check_right_hand_side(&self) -> Result<()> {
-        refuse_not_finite("the right-hand side", &self.magnitudes()?[self.shape().1..])
+        let (_, n, _) = self.shape();
+        refuse_not_finite("the right-hand side", &self.magnitudes()?[n..])
     }
 }
 

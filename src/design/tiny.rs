@@ -1,4 +1,5 @@
-//! Tells the residue that rounding leaves of a zero from data in a tiny unit.
+//! Distinguishes a *rounding residue*, which is what rounding errors leave of an exact zero, from
+//! data in a tiny unit.
 //!
 //! Cancellation leaves numbers with few significant bits, and a sine of whole turns leaves the value
 //! of `sin(π)`. Measurements show neither sign, whatever their unit.
@@ -12,24 +13,28 @@ use crate::scalar::Scalar;
 pub const TINY: f64 = 1e-8;
 /// Entries below this are too small to be the rounding errors of numbers in any ordinary unit.
 const SMALLEST_RESIDUE: f64 = 1e-30;
-/// The error of a sum of a million terms has about ten significant bits. Decimal data have all 53.
+/// A residue of cancellation has at most this many significant bits. The error of a sum of a
+/// million terms has about ten, and decimal data have all 53.
 const RESIDUE_BITS: u32 = 16;
+/// The value of `sin(π)` in `f64`, which is the rounding error of π.
 const SINE_OF_PI: f64 = 1.224_646_799_147_353_2e-16;
 
-/// What the entries of a column or a row look like. The default describes zeros.
+/// The range and the significant bits of the entries of a column or a row. The default describes
+/// entries that are all zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Digits {
     /// The least entry, or zero if none is negative.
     pub low: f64,
     /// The greatest entry, or zero if none is positive.
     pub high: f64,
-    /// The most significant bits that any entry has.
+    /// The greatest number of significant bits in any entry.
     pub bits: u32,
     /// Whether some entry is what `f64` gives for `cos(π/2)`, `sin(π)` or `sin(2π)`.
     pub holds_sine: bool,
 }
 
 impl Digits {
+    /// Describes `entries`, taking real and imaginary parts as separate numbers.
     pub fn of<T: Scalar>(entries: &[T]) -> Self {
         let of_part = |&part: &f64| Self {
             low: part.min(0.0),
@@ -50,9 +55,9 @@ impl Digits {
         if columns.is_empty() {
             return Ok(Vec::new());
         }
-        let each = |found: &mut Vec<Self>, start, block: View<'_, T>| {
+        let each = |by_column: &mut Vec<Self>, start, block: View<'_, T>| {
             let roots = Weights::roots(weights, start, block.nrows())?;
-            for (digits, &j) in found.iter_mut().zip(columns) {
+            for (digits, &j) in by_column.iter_mut().zip(columns) {
                 for (&entry, &root) in block.col(j).iter().zip(&roots) {
                     if root > 0.0 {
                         *digits = digits.merge(Self::of(&[entry]));
@@ -66,7 +71,7 @@ impl Digits {
         fold_rows(source, vec![Self::default(); columns.len()], each, merge)
     }
 
-    /// Describes the entries of both.
+    /// Describes the entries of `self` and `other` together.
     pub fn merge(self, other: Self) -> Self {
         Self {
             low: self.low.min(other.low),
@@ -76,8 +81,8 @@ impl Digits {
         }
     }
 
-    /// The same entries, if they were given in single precision. Few bits are no evidence there, since
-    /// the differences of any float32 series have few.
+    /// Discards the evidence of a residue, for entries that were given in single precision. Few
+    /// significant bits prove nothing there, since the differences of any float32 series have few.
     pub fn in_single_precision(self) -> Self {
         Self { bits: f64::MANTISSA_DIGITS, holds_sine: false, ..self }
     }
@@ -91,7 +96,7 @@ impl Digits {
         self.low < 0.0 && self.high > 0.0
     }
 
-    /// Whether the entries are what rounding left of zeros.
+    /// Whether the entries look like the rounding residues of exact zeros.
     pub fn is_residue(self) -> bool {
         (SMALLEST_RESIDUE..TINY).contains(&self.peak())
             && (self.bits <= RESIDUE_BITS || self.holds_sine)
@@ -100,14 +105,14 @@ impl Digits {
 
 /// For each column of `source`, whether some choice of its rows would make it a rounding residue.
 pub fn may_hold_residues(source: &dyn Rows<f64>) -> Result<Vec<bool>> {
-    let each = |found: &mut Vec<bool>, _, block: View<'_, f64>| {
-        for (j, found) in found.iter_mut().enumerate() {
+    let each = |by_column: &mut Vec<bool>, _, block: View<'_, f64>| {
+        for (j, has_residue) in by_column.iter_mut().enumerate() {
             let column = block.col(j);
             // This test has no branch, so it runs on whole vectors.
             let has_tiny =
                 column.iter().fold(false, |any, x| any | ((x.abs() < TINY) & (*x != 0.0)));
-            if has_tiny && !*found {
-                *found = column.iter().any(|&entry| Digits::of(&[entry]).is_residue());
+            if has_tiny && !*has_residue {
+                *has_residue = column.iter().any(|&entry| Digits::of(&[entry]).is_residue());
             }
         }
         Ok(())

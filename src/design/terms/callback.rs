@@ -1,14 +1,14 @@
 //! Columns that the caller's own function makes.
 
-use super::{Domain, Kind, Noise, Sample};
+use super::{Domain, InputSample, Kind, Noise};
 use crate::design::{Rows, fold_rows};
 use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, row_blocks, zeros};
 
 pub struct Callback<F> {
     pub columns: usize,
-    /// Overwrites its second argument, from the inputs in the first. Returns the
-    /// [precision](crate::design::Dtype::precision) that each column was computed in.
+    /// The function overwrites its second argument with the columns for the inputs in its first. It
+    /// returns the [precision](crate::design::Dtype::precision) that each column was computed in.
     pub function: F,
 }
 
@@ -30,20 +30,23 @@ where
         (self.function)(x, hi).map(drop)
     }
 
-    fn noise(&self, _: &[Domain], Sample { precisions, rows }: &Sample<'_>) -> Result<Vec<Noise>> {
-        /// Rows that show what type the function returns.
+    fn noise(
+        &self,
+        _: &[Domain],
+        InputSample { precisions, rows }: &InputSample<'_>,
+    ) -> Result<Vec<Noise>> {
+        /// The function is called on this many rows, to learn what type it returns.
         const TRIAL_ROWS: usize = 16;
         let Some(x) = rows else { return Ok(vec![Noise::default(); self.columns]) };
         let mut head = zeros(x.shape().0.min(TRIAL_ROWS), precisions.len())?;
         x.fill(0, head.all_mut())?;
-        let own = (self.function)(head.all(), zeros(head.nrows(), self.columns)?.all_mut())?;
-        // Several inputs may depend on each other, and pass that on.
+        let computed = (self.function)(head.all(), zeros(head.nrows(), self.columns)?.all_mut())?;
+        // Several inputs may be linearly dependent to within their precision, and the columns can
+        // inherit that dependence. A single input has none to pass on.
         let inherited =
-            precisions.iter().copied().filter(|_| precisions.len() > 1).fold(0.0, f64::max);
-        Ok(own
-            .into_iter()
-            .map(|own| Noise { relative: own.max(inherited), absolute: 0.0 })
-            .collect())
+            if precisions.len() > 1 { precisions.iter().copied().fold(0.0, f64::max) } else { 0.0 };
+        let noise = |precision: f64| Noise { relative: precision.max(inherited), absolute: 0.0 };
+        Ok(computed.into_iter().map(noise).collect())
     }
 
     fn given(&self) -> usize {
@@ -55,23 +58,30 @@ where
     }
 }
 
-/// A few rows to try a function on. They have no missing value, they are spread over `x`, and each
-/// of its first columns takes its least and its greatest value among them.
+/// Picks a few rows of `x` on which to try a function. They are complete rows, with no NaN or inf.
+/// Some are evenly spaced through `x`, and the others give each of its first columns its least and
+/// its greatest value over the complete rows.
 pub fn varied_rows(x: &dyn Rows<f64>) -> Result<Matrix<f64>> {
-    const COLUMNS: usize = 64;
-    const SPREAD: usize = 8;
+    const MOST_VARIED_COLUMNS: usize = 64;
+    const EVENLY_SPACED_ROWS: usize = 8;
     let (m, n) = x.shape();
-    // Each slot keeps the complete row of least score.
-    let (ends, least) =
-        (2 * n.min(COLUMNS), |a: (f64, usize), b: (f64, usize)| if b.0 < a.0 { b } else { a });
+    // Each slot keeps `(score, row)` for the complete row of least score. There are two slots for
+    // the extremes of each column, and then one for each evenly spaced row.
+    let extreme_slots = 2 * n.min(MOST_VARIED_COLUMNS);
+    let least = |a @ (a_score, _): (f64, usize), b @ (b_score, _): (f64, usize)| {
+        if b_score < a_score { b } else { a }
+    };
     let each = |slots: &mut Vec<(f64, usize)>, start: usize, block: View<'_, f64>| {
         let mut complete = vec![true; block.nrows()];
         (0..n).for_each(|j| {
-            complete.iter_mut().zip(block.col(j)).for_each(|(is, x)| *is &= x.is_finite())
+            complete
+                .iter_mut()
+                .zip(block.col(j))
+                .for_each(|(is_complete, x)| *is_complete &= x.is_finite())
         });
         for (slot, best) in slots.iter_mut().enumerate() {
-            let score = |i: usize| match slot.checked_sub(ends) {
-                Some(place) => (start + i).abs_diff(place * m / SPREAD) as f64,
+            let score = |i: usize| match slot.checked_sub(extreme_slots) {
+                Some(place) => (start + i).abs_diff(place * m / EVENLY_SPACED_ROWS) as f64,
                 None => block[(i, slot / 2)] * if slot % 2 == 0 { 1.0 } else { -1.0 },
             };
             *best = (0..block.nrows())
@@ -81,15 +91,18 @@ pub fn varied_rows(x: &dyn Rows<f64>) -> Result<Matrix<f64>> {
         }
         Ok(())
     };
-    let slots = fold_rows(x, vec![(f64::INFINITY, m); ends + SPREAD], each, |a, b| {
-        a.into_iter().zip(b).map(|(a, b)| least(a, b)).collect()
-    })?;
+    let slots = fold_rows(
+        x,
+        vec![(f64::INFINITY, m); extreme_slots + EVENLY_SPACED_ROWS],
+        each,
+        |a, b| a.into_iter().zip(b).map(|(a, b)| least(a, b)).collect(),
+    )?;
     let rows = std::collections::BTreeSet::from_iter(
-        slots.iter().map(|slot| slot.1).filter(|&row| row < m),
+        slots.iter().map(|&(_, row)| row).filter(|&row| row < m),
     );
-    let mut found = zeros(rows.len(), n)?;
+    let mut chosen = zeros(rows.len(), n)?;
     rows.into_iter()
-        .zip(row_blocks(found.all_mut(), 1))
+        .zip(row_blocks(chosen.all_mut(), 1))
         .try_for_each(|(row, (_, out))| x.fill(row, out))?;
-    Ok(found)
+    Ok(chosen)
 }

@@ -1,15 +1,17 @@
-//! Terms whose rows are sparse. Each row lies in one *cell*, such as a level or the interval between
-//! two knots, and has a few values there. A fixed matrix takes those to the term's columns.
+//! Terms whose rows are sparse. Each row lies in one *cell*, such as a level or the interval
+//! between two knots, and has a few values there. A fixed sparse matrix, the *coding*, maps the
+//! cell and the values to the term's columns.
 
 use super::{Domain, Kind};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, zeros};
 
-/// A column, and the weight that a value has in it.
+/// An entry of a coding: a column of the term, and the weight with which a value enters it.
 pub type Entry = (usize, f64);
 
-/// A sparse matrix with a row for each *place*: value `slot` of a cell is at `cell * width + slot`.
+/// A sparse matrix in compressed rows, with a column for each column of the term and a row for each
+/// *place*. The place of value number `slot` in a cell is `cell * width + slot`.
 #[derive(Debug)]
 pub struct Coding {
     pub cells: usize,
@@ -21,38 +23,47 @@ pub struct Coding {
 }
 
 impl Coding {
-    /// `of` gives the entries of a cell and a slot.
+    /// Builds a coding of the given shape. `of(cell, slot)` gives the entries for that place.
     pub fn new<I: IntoIterator<Item = Entry>>(
         [cells, width, columns]: [usize; 3],
         of: impl Fn(usize, usize) -> I,
     ) -> Result<Self> {
-        let (mut starts, mut entries) = (vec![0], Vec::new());
+        let mut starts = vec![0];
+        let mut entries = Vec::new();
         for place in 0..cells * width {
             let too_large = |_| Error::OutOfMemory { rows: cells * width, columns };
             entries.try_reserve(columns).map_err(too_large)?;
-            entries.extend(of(place / width, place % width).into_iter().filter(|e| e.1 != 0.0));
+            entries.extend(
+                of(place / width, place % width).into_iter().filter(|&(_, weight)| weight != 0.0),
+            );
             starts.push(entries.len());
         }
         Ok(Self { cells, width, columns, starts, entries })
     }
 
-    /// Of dense columns: one cell, whose values they are.
+    /// The coding of a dense term: there is one cell, whose values are the columns.
     pub fn identity(columns: usize) -> Result<Self> {
         Self::new([1, columns, columns], |_, slot| [(slot, 1.0)])
     }
 
-    /// Of all products of a column of each. This one's cells, slots and columns change fastest.
+    /// The Kronecker product, which codes every product of a column of `self` with a column of
+    /// `other`. The cells, slots and columns of `self` vary fastest.
     pub fn times(&self, other: &Self) -> Result<Self> {
         let shape =
             [self.cells * other.cells, self.width * other.width, self.columns * other.columns];
         Self::new(shape, |cell, slot| {
-            let own = self.of(cell % self.cells, slot % self.width);
-            other.of(cell / self.cells, slot / self.width).iter().flat_map(move |&(j, theirs)| {
-                own.iter().map(move |&(i, ours)| (i + self.columns * j, ours * theirs))
-            })
+            let left_entries = self.of(cell % self.cells, slot % self.width);
+            other.of(cell / self.cells, slot / self.width).iter().flat_map(
+                move |&(j, right_weight)| {
+                    left_entries.iter().map(move |&(i, left_weight)| {
+                        (i + self.columns * j, left_weight * right_weight)
+                    })
+                },
+            )
         })
     }
 
+    /// The entries for value number `slot` in `cell`.
     #[inline]
     pub fn of(&self, cell: usize, slot: usize) -> &[Entry] {
         let place = cell * self.width + slot;
@@ -68,7 +79,8 @@ impl Coding {
         self.entries.len()
     }
 
-    /// [`Kind::fill`], for the kind that has this coding.
+    /// Implements [`Kind::fill`] for a `kind` that has this coding, by expanding its compact rows
+    /// into dense columns.
     pub(super) fn expand(
         &self,
         kind: &dyn Kind,
@@ -77,15 +89,11 @@ impl Coding {
         mut hi: ViewMut<'_, f64>,
         mut lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
-        let (mut cells, mut values) = (vec![0.0; x.nrows()], zeros(x.nrows(), self.width)?);
-        let mut lost = values.clone();
-        kind.locate(
-            x,
-            domains,
-            &mut cells,
-            values.all_mut(),
-            lo.is_some().then(|| lost.all_mut()),
-        )?;
+        let mut cells = vec![0.0; x.nrows()];
+        let mut values = zeros(x.nrows(), self.width)?;
+        let mut low_parts = values.clone();
+        let wanted_low_parts = if lo.is_some() { Some(low_parts.all_mut()) } else { None };
+        kind.locate(x, domains, &mut cells, values.all_mut(), wanted_low_parts)?;
         (0..self.columns).for_each(|j| hi.col_mut(j).fill(0.0));
         for slot in 0..self.width {
             for (i, (&value, &cell)) in values.col(slot).iter().zip(&cells).enumerate() {
@@ -97,7 +105,7 @@ impl Coding {
                         hi[(i, j)] += value * weight;
                         continue;
                     };
-                    let term = Double { hi: value, lo: lost[(i, slot)] }.times(weight);
+                    let term = Double { hi: value, lo: low_parts[(i, slot)] }.times(weight);
                     Double { hi: hi[(i, j)], lo: lo[(i, j)] } =
                         Double { hi: hi[(i, j)], lo: lo[(i, j)] } + term;
                 }

@@ -1,11 +1,11 @@
-//! `exp(-‖x - c‖² / (2 width²))` for each centre `c`.
+//! Gaussian radial basis functions: the column `exp(-‖x - c‖² / (2 width²))` for each centre `c`.
 
 use super::{Domain, Kind};
 use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut};
 
 pub struct Gaussian {
-    /// Each has a coordinate for every input.
+    /// The centres, each with a coordinate for every input.
     pub centres: Vec<Vec<f64>>,
     pub width: f64,
 }

@@ -8,14 +8,14 @@ use crate::matrix::{Columns, ColumnsMut, View, ViewMut};
 pub struct Levels(Coding);
 
 impl Levels {
-    /// A column for each of the levels that are `kept`, of `count` in all.
+    /// Makes an indicator column for each of the `kept` levels, out of `count` levels in all.
     pub fn dummies(count: usize, kept: &[usize]) -> Result<Self> {
         let mut entries = vec![None; count];
         kept.iter().enumerate().for_each(|(column, &level)| entries[level] = Some((column, 1.0)));
         Coding::new([count, 1, kept.len()], |level, _| entries[level]).map(Self)
     }
 
-    /// From a matrix with a row for each level.
+    /// Makes the columns of a contrast matrix, which has a row for each level.
     pub fn contrasts(matrix: View<'_, f64>) -> Result<Self> {
         let row = |level: usize, _| (0..matrix.ncols()).map(move |j| (j, matrix[(level, j)]));
         Coding::new([matrix.nrows(), 1, matrix.ncols()], row).map(Self)

@@ -1,16 +1,17 @@
 //! The inputs themselves, each about the centre of its domain.
 
-use super::{Combination, Domain, Kind, Noise, Sample, Source};
+use super::{ColumnRef, Combination, Domain, InputSample, Kind, Noise};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::matrix::{ColumnsMut, View, ViewMut, copy_into};
 
-/// Of this many inputs.
+/// The term whose columns are its inputs. The field is the number of inputs.
 pub struct Linear(pub usize);
 
 impl Linear {
-    /// Takes the inputs in `hi` to `P₁` of their domains.
+    /// Replaces each input `x` in `hi` by `P₁ = (x - centre) * scale` of its domain. If `lo` is
+    /// given, it receives the low parts in double-double.
     pub fn shift(domains: &[Domain], mut hi: ViewMut<'_, f64>, mut lo: Option<ViewMut<'_, f64>>) {
         let moved = domains.iter().enumerate().filter(|(_, domain)| **domain != Domain::default());
         vectorized(
@@ -61,15 +62,15 @@ impl Kind for Linear {
     fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
         let of_input = |j: usize| {
             let line = &Domain::of(from, j).expansions(Domain::of(to, j), 1)[1];
-            [(Source::Constant, line[0]), (Source::Own(j), line[1])]
+            [(ColumnRef::Constant, line[0]), (ColumnRef::OfTerm(j), line[1])]
                 .into_iter()
-                .filter(|term| term.1.hi != 0.0)
+                .filter(|(_, weight)| weight.hi != 0.0)
                 .collect()
         };
         Some((0..self.0).map(of_input).collect())
     }
 
-    fn noise(&self, domains: &[Domain], sample: &Sample<'_>) -> Result<Vec<Noise>> {
+    fn noise(&self, domains: &[Domain], sample: &InputSample<'_>) -> Result<Vec<Noise>> {
         let of_input = |(j, &relative): (usize, &f64)| {
             let domain = Domain::of(domains, j);
             Noise { relative, absolute: relative * domain.centre().abs() * domain.scale() }

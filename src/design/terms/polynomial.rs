@@ -4,30 +4,30 @@
 
 use std::collections::HashMap;
 
-use super::{Combination, Domain, Kind, Noise, Sample, Source};
+use super::{ColumnRef, Combination, Domain, InputSample, Kind, Noise};
 use crate::design::Dtype;
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
 
-/// Pairs of an input and its power, in ascending order of input.
+/// A monomial, as pairs of an input and its power, in ascending order of input.
 type Monomial = Vec<(usize, usize)>;
 
 /// How a column follows from earlier ones.
 #[derive(Clone, Copy, Debug)]
 enum Recipe {
+    /// `P₁` of one input.
     Input(usize),
-    /// `P_k` of one input, from the columns of `P₁`, `P_{k-1}` and, unless it is 1, `P_{k-2}`.
-    Raise {
-        input: usize,
-        last: usize,
-        before: Option<usize>,
-    },
+    /// `P_k` of one input, by recurrence from the columns of `P₁`, `P_{k-1}` (`last`) and `P_{k-2}`
+    /// (`before`). `before` is `None` for `P₀ = 1`, which has no column.
+    Raise { input: usize, last: usize, before: Option<usize> },
+    /// The product of two earlier columns.
     Product(usize, usize),
 }
 
-/// Every monomial of degree 1 to `degree`: by degree, and within one in lexicographic order.
+/// The term with every monomial of total degree 1 to `degree`. They are ordered by degree, and
+/// lexicographically within each degree.
 #[derive(Clone, Debug)]
 pub struct Polynomial {
     degree: usize,
@@ -38,16 +38,19 @@ pub struct Polynomial {
 }
 
 impl Polynomial {
-    /// The caller bounds the number of columns.
+    /// Lists the monomials in `inputs` inputs. The caller must have checked that they are not too
+    /// many.
     pub fn new(inputs: usize, degree: usize) -> Self {
-        let (mut monomials, mut last) = (Vec::new(), vec![Monomial::new()]);
-        for _ in 0..if inputs == 0 { 0 } else { degree } {
+        let mut monomials = Vec::new();
+        let mut last = vec![Monomial::new()];
+        let highest_degree = if inputs == 0 { 0 } else { degree };
+        for _ in 0..highest_degree {
             let times_each_input = |monomial: &Monomial| {
                 let monomial = monomial.clone();
-                (monomial.last().map_or(0, |factor| factor.0)..inputs).map(move |input| {
+                (monomial.last().map_or(0, |&(input, _)| input)..inputs).map(move |input| {
                     let mut raised = monomial.clone();
                     match raised.last_mut() {
-                        Some(factor) if factor.0 == input => factor.1 += 1,
+                        Some((last_input, power)) if *last_input == input => *power += 1,
                         _ => raised.push((input, 1)),
                     }
                     raised
@@ -77,19 +80,23 @@ impl Polynomial {
         }
     }
 
+    /// Writes the columns for the rows `x`, computed in `f64`.
     fn fill_rounded(&self, x: View<'_, f64>, domains: &[Domain], mut out: ViewMut<'_, f64>) {
-        let (rows, ones) = (x.nrows(), vec![1.0; x.nrows()]);
+        let rows = x.nrows();
+        let ones = vec![1.0; x.nrows()];
         vectorized(
             #[inline(always)]
             || {
                 for (j, &recipe) in self.recipes.iter().enumerate() {
                     let (done, mut rest) = split_columns(out.all_mut(), j);
-                    let (out, column) = (&mut rest.col_mut(0)[..rows], |j| &done.col(j)[..rows]);
+                    let out = &mut rest.col_mut(0)[..rows];
+                    let column = |j| &done.col(j)[..rows];
                     match recipe {
                         Recipe::Input(input) => {
                             let domain = Domain::of(domains, input);
-                            let (x, centre, scale) =
-                                (&x.col(input)[..rows], domain.centre(), domain.scale());
+                            let x = &x.col(input)[..rows];
+                            let centre = domain.centre();
+                            let scale = domain.scale();
                             for i in 0..rows {
                                 out[i] = (x[i] - centre) * scale;
                             }
@@ -97,8 +104,9 @@ impl Polynomial {
                         Recipe::Raise { input, last, before }
                             if Domain::of(domains, input).is_interval() =>
                         {
-                            let (t, last, before) =
-                                (column(input), column(last), before.map_or(&ones[..rows], column));
+                            let t = column(input);
+                            let last = column(last);
+                            let before = before.map_or(&ones[..rows], column);
                             for i in 0..rows {
                                 out[i] = 2.0 * t[i] * last[i] - before[i];
                             }
@@ -115,7 +123,7 @@ impl Polynomial {
         );
     }
 
-    /// The same in double-double.
+    /// Writes the columns for the rows `x`, computed in double-double.
     fn fill_extended(
         &self,
         x: View<'_, f64>,
@@ -137,8 +145,9 @@ impl Polynomial {
                     match recipe {
                         Recipe::Input(input) => {
                             let domain = Domain::of(domains, input);
-                            let (x, centre, scale) =
-                                (&x.col(input)[..rows], domain.centre(), domain.scale());
+                            let x = &x.col(input)[..rows];
+                            let centre = domain.centre();
+                            let scale = domain.scale();
                             for i in 0..rows {
                                 Double { hi: hi[i], lo: lo[i] } =
                                     Double::sum_of(x[i], -centre).times(scale);
@@ -147,7 +156,8 @@ impl Polynomial {
                         Recipe::Raise { input, last, before }
                             if Domain::of(domains, input).is_interval() =>
                         {
-                            let (t, last) = (column(input), column(last));
+                            let t = column(input);
+                            let last = column(last);
                             let before = before.map_or([&ones[..rows], &zeros[..rows]], column);
                             for i in 0..rows {
                                 let half = at(t, i) * at(last, i);
@@ -187,7 +197,8 @@ impl Kind for Polynomial {
         Ok(())
     }
 
-    /// High powers of a far row are huge, but no coefficients could then predict that row.
+    /// From degree 2, rows are not sorted by their entries. The high powers of a distant row are
+    /// huge, but no coefficients could then predict that row.
     fn has_given_rows(&self) -> bool {
         self.degree < 2
     }
@@ -200,25 +211,31 @@ impl Kind for Polynomial {
         self.degree
     }
 
-    fn noise(&self, domains: &[Domain], sample: &Sample<'_>) -> Result<Vec<Noise>> {
-        // Higher powers of a lone input are exact functions of it as it was rounded, and only ties
-        // can make them dependent. So its precision does not count against them.
-        let is_lone = self.inputs == 1 && self.degree > 1;
-        let precisions = if is_lone { &[Dtype::F64.precision()] } else { &sample.precisions[..] };
+    fn noise(&self, domains: &[Domain], sample: &InputSample<'_>) -> Result<Vec<Noise>> {
+        // The powers of a single input are exact functions of its rounded value, and only ties can
+        // make them linearly dependent. So the input's precision does not count as their noise.
+        let is_powers_of_one_input = self.inputs == 1 && self.degree > 1;
+        let precisions =
+            if is_powers_of_one_input { &[Dtype::F64.precision()] } else { &sample.precisions[..] };
         let of_monomial = |factors: &Monomial| {
-            let is_flat =
+            let is_on_point =
                 |&&(input, _): &&(usize, usize)| !Domain::of(domains, input).is_interval();
-            let (flat, mut noise) = (factors.iter().filter(is_flat).count(), Noise::default());
+            let on_points = factors.iter().filter(is_on_point).count();
+            let mut noise = Noise::default();
             for &(input, degree) in factors {
-                let (domain, error) =
-                    (Domain::of(domains, input), degree as f64 * precisions[input]);
+                let domain = Domain::of(domains, input);
+                let error = degree as f64 * precisions[input];
                 if domain.is_interval() {
-                    // A Chebyshev polynomial's slope is about its degree, and its size about 1.
-                    noise.absolute += if flat == 0 { error * domain.stretch() } else { 0.0 };
+                    // A Chebyshev polynomial's derivative is about its degree, and its size about
+                    // 1.
+                    if on_points == 0 {
+                        noise.absolute += error * domain.stretch();
+                    }
                 } else {
                     noise.relative += error;
-                    noise.absolute +=
-                        if flat == 1 && degree == 1 { error * domain.centre().abs() } else { 0.0 };
+                    if on_points == 1 && degree == 1 {
+                        noise.absolute += error * domain.centre().abs();
+                    }
                 }
             }
             noise
@@ -235,7 +252,7 @@ impl Kind for Polynomial {
     }
 
     fn is_multiple_of(&self, column: usize, input: usize) -> bool {
-        self.monomials[column].iter().any(|factor| factor.0 == input)
+        self.monomials[column].iter().any(|&(factor, _)| factor == input)
     }
 
     fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
@@ -250,14 +267,18 @@ impl Kind for Polynomial {
                         .iter()
                         .enumerate()
                         .filter(|(_, coefficient)| coefficient.hi != 0.0);
-                    let with =
-                        |k| factors.iter().copied().chain((k > 0).then_some((input, k))).collect();
-                    present.map(|(k, &coefficient)| (with(k), *weight * coefficient)).collect()
+                    let times_power = |k| {
+                        let new_factor = if k > 0 { Some((input, k)) } else { None };
+                        factors.iter().copied().chain(new_factor).collect()
+                    };
+                    present
+                        .map(|(k, &coefficient)| (times_power(k), *weight * coefficient))
+                        .collect()
                 };
                 terms = terms.iter().flat_map(times_each_power).collect();
             }
             let source = |factors| {
-                self.positions.get(&factors).map_or(Source::Constant, |&j| Source::Own(j))
+                self.positions.get(&factors).map_or(ColumnRef::Constant, |&j| ColumnRef::OfTerm(j))
             };
             terms.into_iter().map(|(factors, weight)| (source(factors), weight)).collect()
         };

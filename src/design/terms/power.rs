@@ -1,7 +1,7 @@
 //! A multiple of one power of one input. It is only ever a factor of a [`Product`](super::Product), which knows
 //! where the design has the lower powers.
 
-use super::{Combination, Domain, Kind, Noise, Polynomial, Sample};
+use super::{Combination, Domain, InputSample, Kind, Noise, Polynomial};
 use crate::double::Double;
 use crate::error::Result;
 use crate::matrix::{ColumnsMut, View, ViewMut, zeros};
@@ -9,14 +9,14 @@ use crate::matrix::{ColumnsMut, View, ViewMut, zeros};
 pub struct Power {
     exponent: usize,
     scale: f64,
-    /// Every power up to this one.
-    all: Polynomial,
+    /// The polynomial term with every power of the input up to `exponent`.
+    powers: Polynomial,
 }
 
 impl Power {
-    /// The exponent must be 1 or more.
+    /// Makes the column `scale * x^exponent`. The exponent must be 1 or more.
     pub fn new(exponent: usize, scale: f64) -> Self {
-        Self { exponent, scale, all: Polynomial::new(1, exponent) }
+        Self { exponent, scale, powers: Polynomial::new(1, exponent) }
     }
 }
 
@@ -32,12 +32,13 @@ impl Kind for Power {
         mut hi: ViewMut<'_, f64>,
         mut lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
-        let mut all_hi = zeros(x.nrows(), self.exponent)?;
-        let mut all_lo = all_hi.clone();
-        self.all.fill(x, domains, all_hi.all_mut(), Some(all_lo.all_mut()))?;
+        let mut powers_hi = zeros(x.nrows(), self.exponent)?;
+        let mut powers_lo = powers_hi.clone();
+        self.powers.fill(x, domains, powers_hi.all_mut(), Some(powers_lo.all_mut()))?;
         let last = self.exponent - 1;
         for i in 0..x.nrows() {
-            let value = Double { hi: all_hi[(i, last)], lo: all_lo[(i, last)] }.times(self.scale);
+            let value =
+                Double { hi: powers_hi[(i, last)], lo: powers_lo[(i, last)] }.times(self.scale);
             hi[(i, 0)] = value.hi;
             if let Some(lo) = &mut lo {
                 lo[(i, 0)] = value.lo;
@@ -50,15 +51,15 @@ impl Kind for Power {
         self.exponent
     }
 
-    /// Position `j` in the result stands for the power `j + 1`.
+    /// In the result, the term's column `j` stands for the power `j + 1` of the input.
     fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
-        let sum = self.all.change(from, to)?.pop()?;
+        let sum = self.powers.change(from, to)?.pop()?;
         Some(vec![
             sum.into_iter().map(|(source, weight)| (source, weight.times(self.scale))).collect(),
         ])
     }
 
-    fn noise(&self, _: &[Domain], sample: &Sample<'_>) -> Result<Vec<Noise>> {
+    fn noise(&self, _: &[Domain], sample: &InputSample<'_>) -> Result<Vec<Noise>> {
         Ok(vec![Noise { relative: self.exponent as f64 * sample.precisions[0], absolute: 0.0 }])
     }
 

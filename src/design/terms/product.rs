@@ -1,10 +1,11 @@
-//! An interaction: every product of one column of each factor. The first factor's change fastest.
+//! An interaction: every product of one column of each factor, which is the row-wise Kronecker
+//! product. The first factor's columns vary fastest.
 //!
 //! If the design also has a product's lower terms, its polynomial factors follow the domains of
 //! their inputs. That changes the coefficients but not the fit, and keeps `lat * lon` from looking
 //! like a sum of `lat` and `lon`.
 
-use super::{Coding, Combination, Domain, Kind, Noise, Sample, Source, Term};
+use super::{Coding, ColumnRef, Combination, Domain, InputSample, Kind, Noise, Term};
 use crate::design::fold_rows;
 use crate::double::Double;
 use crate::error::Result;
@@ -12,61 +13,77 @@ use crate::kernel::{largest_magnitude, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, zeros};
 
 pub struct Product {
-    /// Their inputs are positions among the product's.
+    /// The factors. Their `inputs` are positions among the product's inputs.
     factors: Vec<Term>,
-    /// Unless all the factors are dense.
+    /// The Kronecker product of the factors' codings, or `None` if all the factors are dense.
     coding: Option<Coding>,
     lower: Option<LowerTerms>,
 }
 
-/// Where the design has each column that a product's columns become when factors are lowered.
+/// Where the design has the lower-order terms of a product. A change of domains turns a polynomial
+/// factor into a combination of its lower powers, and so brings in those terms.
 pub struct LowerTerms {
-    /// The number of choices for each factor. Those of a polynomial factor are a constant and then its
-    /// powers, or its inputs. Those of any other are its columns.
+    /// The number of choices for each factor. A polynomial factor's choices are a constant and then
+    /// its powers, or its inputs. Any other factor's choices are its columns.
     pub choices: Vec<usize>,
-    /// The product of each set of choices as a sum of the design's columns. The first factor's
-    /// choice changes fastest.
+    /// For each way of making one choice for every factor, their product as a linear combination of
+    /// the design's columns. The first factor's choice varies fastest.
     pub columns: Vec<Vec<(usize, f64)>>,
 }
 
 impl Product {
-    /// The caller bounds the number of columns.
+    /// Makes the product of `factors`. The caller must have checked that it has not too many
+    /// columns.
     pub fn new(factors: Vec<Term>, lower: Option<LowerTerms>) -> Result<Self> {
         let times = |all: Coding, factor: &Term| match factor.kind.coding() {
             Some(coding) => all.times(coding),
             None => all.times(&Coding::identity(factor.kind.columns())?),
         };
         let is_sparse = factors.iter().any(|factor| factor.kind.coding().is_some());
-        let coding = is_sparse.then(|| factors.iter().try_fold(Coding::identity(1)?, times));
-        Ok(Self { coding: coding.transpose()?, factors, lower })
+        let coding = if is_sparse {
+            Some(factors.iter().try_fold(Coding::identity(1)?, times)?)
+        } else {
+            None
+        };
+        Ok(Self { coding, factors, lower })
     }
 
-    /// The domains that the factors are on, which are none without the lower terms.
-    fn followed<'a>(&self, domains: &'a [Domain]) -> &'a [Domain] {
+    /// The domains on which the factors are evaluated: `domains` if the design has the product's
+    /// lower terms, and otherwise none.
+    fn factor_domains<'a>(&self, domains: &'a [Domain]) -> &'a [Domain] {
         if self.lower.is_some() { domains } else { &[] }
     }
 
-    /// One value for each column, joined from one for each column of each factor.
-    fn outer<V: Copy>(each: &[Vec<V>], first: V, join: impl Fn(V, V) -> V + Copy) -> Vec<V> {
-        each.iter().fold(vec![first], |all, own| {
-            own.iter().flat_map(|&b| all.iter().map(move |&a| join(a, b))).collect()
+    /// A Kronecker product with `join` in place of multiplication. `by_factor` has a value for each
+    /// column of each factor, and the result has one for each column of the product.
+    fn outer<V: Copy>(
+        by_factor: &[Vec<V>],
+        identity: V,
+        join: impl Fn(V, V) -> V + Copy,
+    ) -> Vec<V> {
+        by_factor.iter().fold(vec![identity], |so_far, of_factor| {
+            of_factor.iter().flat_map(|&b| so_far.iter().map(move |&a| join(a, b))).collect()
         })
     }
 }
 
-/// A factor's cells, and its values in double-double.
-fn located(
-    factor: &Term,
-    x: View<'_, f64>,
-    domains: &[Domain],
-) -> Result<(Vec<f64>, [Matrix<f64>; 2])> {
-    let (mut cells, mut hi) = (vec![0.0; x.nrows()], zeros(x.nrows(), factor.kind.width())?);
+/// The compact rows of one factor: each row's cell, and its values there in double-double.
+struct FactorRows {
+    cells: Vec<f64>,
+    hi: Matrix<f64>,
+    lo: Matrix<f64>,
+}
+
+/// Evaluates `factor` on the rows `x` of the product's inputs.
+fn locate_factor(factor: &Term, x: View<'_, f64>, domains: &[Domain]) -> Result<FactorRows> {
+    let mut cells = vec![0.0; x.nrows()];
+    let mut hi = zeros(x.nrows(), factor.kind.width())?;
     let mut lo = hi.clone();
     let domains = factor.domains(domains);
     factor.on_inputs(x, |x| {
         factor.kind.locate(x, &domains, &mut cells, hi.all_mut(), Some(lo.all_mut()))
     })?;
-    Ok((cells, [hi, lo]))
+    Ok(FactorRows { cells, hi, lo })
 }
 
 impl Kind for Product {
@@ -107,30 +124,37 @@ impl Kind for Product {
         if hi.is_empty() {
             return Ok(());
         }
-        let mut unwanted = zeros(hi.nrows(), if lo.is_some() { 0 } else { hi.ncols() })?;
+        let mut unused_lo = zeros(hi.nrows(), if lo.is_some() { 0 } else { hi.ncols() })?;
         let mut lo = lo;
-        let mut lo = lo.as_mut().map_or(unwanted.all_mut(), ColumnsMut::all_mut);
-        let (mut stride, mut done) = (1.0, 1);
+        let mut lo = lo.as_mut().map_or(unused_lo.all_mut(), ColumnsMut::all_mut);
+        let mut stride = 1.0;
+        let mut done = 1;
         hi.col_mut(0).fill(1.0);
         for factor in &self.factors {
-            let (own, values) = located(factor, x, self.followed(domains))?;
-            let (width, mut before) = (values[0].ncols(), [Vec::new(), Vec::new()]);
+            let FactorRows { cells: factor_cells, hi: factor_hi, lo: factor_lo } =
+                locate_factor(factor, x, self.factor_domains(domains))?;
+            let width = factor_hi.ncols();
+            // Column `a` of the product so far is copied here, since `b = 0` overwrites it.
+            let (mut left_hi, mut left_lo) = (Vec::new(), Vec::new());
             vectorized(
                 #[inline(always)]
                 || {
-                    cells.iter_mut().zip(own).for_each(|(cell, own)| *cell += stride * own);
+                    for (cell, factor_cell) in cells.iter_mut().zip(factor_cells) {
+                        *cell += stride * factor_cell;
+                    }
                     for a in 0..done {
-                        hi.col(a).clone_into(&mut before[0]);
-                        lo.col(a).clone_into(&mut before[1]);
+                        hi.col(a).clone_into(&mut left_hi);
+                        lo.col(a).clone_into(&mut left_lo);
                         for b in 0..width {
                             let out =
                                 hi.col_mut(a + done * b).iter_mut().zip(lo.col_mut(a + done * b));
-                            let ours = before[0].iter().zip(&before[1]);
-                            let theirs = values[0].col(b).iter().zip(values[1].col(b));
-                            for ((out, ours), theirs) in out.zip(ours).zip(theirs) {
-                                Double { hi: *out.0, lo: *out.1 } =
-                                    Double { hi: *ours.0, lo: *ours.1 }
-                                        * Double { hi: *theirs.0, lo: *theirs.1 };
+                            let left = left_hi.iter().zip(&left_lo);
+                            let right = factor_hi.col(b).iter().zip(factor_lo.col(b));
+                            for (((out_hi, out_lo), (&a_hi, &a_lo)), (&b_hi, &b_lo)) in
+                                out.zip(left).zip(right)
+                            {
+                                Double { hi: *out_hi, lo: *out_lo } =
+                                    Double { hi: a_hi, lo: a_lo } * Double { hi: b_hi, lo: b_lo };
                             }
                         }
                     }
@@ -158,12 +182,13 @@ impl Kind for Product {
 
     fn change(&self, from: &[Domain], to: &[Domain]) -> Option<Vec<Combination>> {
         let lower = self.lower.as_ref()?;
-        // Each column so far is a sum of sets of choices, which are numbered as in `lower`.
+        // Each column so far is a linear combination of products of choices, which are numbered as
+        // in `lower.columns`.
         let mut columns = vec![vec![(0, Double::ONE)]];
         let mut stride = 1;
         for (factor, choices) in self.factors.iter().zip(&lower.choices) {
             let choice = |(source, weight)| match source {
-                Source::Own(j) => (j + 1, weight),
+                ColumnRef::OfTerm(j) => (j + 1, weight),
                 _ => (0, weight),
             };
             let of_factor: Vec<Vec<(usize, Double)>> =
@@ -176,7 +201,9 @@ impl Kind for Product {
                 };
             let times = |a: &[(usize, Double)], b: &[(usize, Double)]| {
                 let pairs = b.iter().flat_map(|b| a.iter().map(move |a| (a, b)));
-                pairs.map(|(a, b)| (a.0 + stride * b.0, a.1 * b.1)).collect()
+                pairs
+                    .map(|(&(i, a_weight), &(j, b_weight))| (i + stride * j, a_weight * b_weight))
+                    .collect()
             };
             columns =
                 of_factor.iter().flat_map(|b| columns.iter().map(move |a| times(a, b))).collect();
@@ -185,26 +212,28 @@ impl Kind for Product {
         let in_design = |sum: Vec<(usize, Double)>| {
             let expand = |(choices, weight): (usize, Double)| {
                 let terms = lower.columns[choices].iter();
-                terms.map(move |&(j, part)| (Source::Design(j), weight.times(part)))
+                terms.map(move |&(j, part)| (ColumnRef::OfDesign(j), weight.times(part)))
             };
             sum.into_iter().flat_map(expand).collect()
         };
         Some(columns.into_iter().map(in_design).collect())
     }
 
-    /// An input's rounding error acts as a shift of its domain, so a change of domains shows it.
+    /// An input's rounding error acts as a shift of its domain, so the error in each column is the
+    /// difference that such a change of domains makes.
     fn perturbations(
         &self,
         domains: &[Domain],
-        sample: &Sample<'_>,
+        sample: &InputSample<'_>,
     ) -> Result<Vec<(usize, Combination)>> {
-        let mut found = Vec::new();
-        if self.followed(domains).is_empty() {
-            return Ok(found);
+        let mut perturbations = Vec::new();
+        if self.factor_domains(domains).is_empty() {
+            return Ok(perturbations);
         }
         let unchanged = self.change(domains, domains).unwrap_or_default();
         for factor in self.factors.iter().filter(|factor| factor.kind.degree(0) > 0) {
-            // The first columns of a polynomial factor go with its inputs.
+            // Column `i` of a polynomial factor is made from its input `i`, and has that input's
+            // noise.
             for (&input, noise) in
                 factor.inputs.iter().zip(factor.kind.noise(&[], &sample.of(factor))?)
             {
@@ -216,11 +245,11 @@ impl Kind for Product {
                 for (j, mut difference) in change.into_iter().enumerate() {
                     difference
                         .extend(unchanged[j].iter().map(|&(source, weight)| (source, -weight)));
-                    found.push((j, difference));
+                    perturbations.push((j, difference));
                 }
             }
         }
-        Ok(found)
+        Ok(perturbations)
     }
 
     fn given(&self) -> usize {
@@ -236,15 +265,16 @@ impl Kind for Product {
         })
     }
 
-    fn noise(&self, domains: &[Domain], sample: &Sample<'_>) -> Result<Vec<Noise>> {
-        let own = |factor: &Term| factor.kind.noise(&[], &sample.of(factor));
-        let noise = self.factors.iter().map(own).collect::<Result<Vec<_>>>()?;
-        // One factor's absolute noise is scaled by the others' entries, and sparse ones are about 1.
+    fn noise(&self, domains: &[Domain], sample: &InputSample<'_>) -> Result<Vec<Noise>> {
+        let noise_of = |factor: &Term| factor.kind.noise(&[], &sample.of(factor));
+        let noise = self.factors.iter().map(noise_of).collect::<Result<Vec<_>>>()?;
+        // One factor's absolute noise is multiplied by the other factors' entries, so their peaks
+        // are needed. The entries of a sparse factor are about 1.
         let is_scaled = noise.iter().flatten().any(|noise| noise.absolute > 0.0);
         let peaks = |factor: &Term| match &sample.rows {
             Some(rows) if is_scaled && factor.kind.coding().is_none() => {
                 let each = |peaks: &mut Vec<f64>, _, x: View<'_, f64>| {
-                    let (_, [values, _]) = located(factor, x, self.followed(domains))?;
+                    let values = locate_factor(factor, x, self.factor_domains(domains))?.hi;
                     for (j, peak) in peaks.iter_mut().enumerate() {
                         *peak = peak.max(largest_magnitude(values.col(j)));
                     }
@@ -256,28 +286,31 @@ impl Kind for Product {
             }
             _ => Ok(vec![1.0; factor.kind.columns()]),
         };
-        let sized = |(factor, noise): (&Term, Vec<Noise>)| {
+        let with_peaks = |(factor, noise): (&Term, Vec<Noise>)| {
             Ok(noise.into_iter().zip(peaks(factor)?).collect())
         };
-        let each = self.factors.iter().zip(noise).map(sized).collect::<Result<Vec<_>>>()?;
+        let by_factor =
+            self.factors.iter().zip(noise).map(with_peaks).collect::<Result<Vec<_>>>()?;
         let join = |(a, a_peak): (Noise, f64), (b, b_peak): (Noise, f64)| {
             let absolute = a.absolute * b_peak + b.absolute * a_peak;
             (Noise { relative: a.relative + b.relative, absolute }, a_peak * b_peak)
         };
-        Ok(Self::outer(&each, (Noise::default(), 1.0), join).into_iter().map(|all| all.0).collect())
+        let joined = Self::outer(&by_factor, (Noise::default(), 1.0), join);
+        Ok(joined.into_iter().map(|(noise, _)| noise).collect())
     }
 
     fn roughness(&self) -> Vec<Vec<f64>> {
-        let ones = Vec::from_iter(self.factors.iter().map(|each| vec![1.0; each.kind.columns()]));
-        let mut found = Vec::new();
+        let ones =
+            Vec::from_iter(self.factors.iter().map(|factor| vec![1.0; factor.kind.columns()]));
+        let mut penalties = Vec::new();
         for (index, factor) in self.factors.iter().enumerate() {
-            for own in factor.kind.roughness() {
-                let mut each = ones.clone();
-                each[index] = own;
-                found.push(Self::outer(&each, 1.0, |a, b| a * b));
+            for penalty in factor.kind.roughness() {
+                let mut by_factor = ones.clone();
+                by_factor[index] = penalty;
+                penalties.push(Self::outer(&by_factor, 1.0, |a, b| a * b));
             }
         }
-        found
+        penalties
     }
 
     fn shows_missing(&self) -> bool {

@@ -1,36 +1,42 @@
-//! Splines, which go on straight beyond their outer knots.
+//! Splines, which are extended linearly beyond their outer knots.
 //!
-//! A row's cell is its interval, and its values are `sᵈ, sᵈ⁻¹ t, …, tᵈ`, where `t` and `s` are its
-//! shares of the way from either end. A B-spline is a sum of those with no negative weight, so nothing
-//! cancels. The first cell and the last lie outside, and have the values 1 and the distance.
+//! A row's cell is its interval between knots. Its values are `sᵈ, sᵈ⁻¹ t, …, tᵈ`, the Bernstein
+//! basis without its binomial factors, where `t` is the row's fraction of the way along the
+//! interval and `s = 1 - t`. A B-spline is a combination of those values with no negative weight,
+//! so nothing cancels. The first cell and the last lie outside the knots. Their values are 1 and
+//! the distance from the outer knot, in widths of the nearest interval.
 
 use std::collections::BTreeMap;
 use std::f64::consts::PI;
 
 use super::coding::Entry;
-use super::{Coding, Domain, Kind, Noise, Sample};
+use super::{Coding, Domain, InputSample, Kind, Noise};
 use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
 use crate::scalar::EPS;
 
-/// Buckets of equal width for each interval, which leave few knots to search among.
-const BUCKETS: usize = 8;
+/// The range of the knots is cut into buckets of equal width, this many for each interval. A row's
+/// bucket then leaves few knots to search among.
+const BUCKETS_PER_INTERVAL: usize = 8;
 
 pub struct Spline {
     degree: usize,
     /// The distinct knots from one end to the other.
     breaks: Vec<f64>,
-    /// The number of breaks before each bucket, and after the last.
+    /// For each bucket, the number of breaks in earlier buckets; and then the total number of
+    /// breaks.
     before: Vec<usize>,
     coding: Coding,
-    /// Empty for none.
+    /// The factor of each squared coefficient in the roughness penalty, or empty if there is no
+    /// penalty.
     roughness: Vec<f64>,
 }
 
 impl Spline {
-    /// All B-splines but the first, which with them would make a constant. `knots` ascend, and only
-    /// the inner ones may repeat. A `natural` spline must be cubic, and does not bend at the ends.
+    /// Makes a B-spline basis without its first function, since the whole basis would add up to a
+    /// constant. `knots` must ascend, and only the inner ones may repeat. A `natural` spline must
+    /// be cubic, and its second derivative is zero at the ends.
     pub fn new(knots: &[f64], degree: usize, natural: bool) -> Result<Self> {
         let ends = [knots[0], knots[knots.len() - 1]].map(|end| vec![end; degree]);
         let t = [&ends[0], knots, &ends[1]].concat();
@@ -40,7 +46,8 @@ impl Spline {
                 Vec::from_iter(i.checked_sub(1).map(|j| (j, 1.0)))
             });
         }
-        // With no curvature at an end, the coefficient there follows from the next two.
+        // Where the second derivative at an end is zero, the coefficient of the outermost B-spline
+        // follows from the next two.
         let first_ratio = (t[4] - t[1]) / (t[5] - t[2]);
         let last_ratio = (t[last + 3] - t[last]) / (t[last + 2] - t[last - 1]);
         Self::of(&t, 3, last - 2, |i| {
@@ -53,10 +60,13 @@ impl Spline {
         })
     }
 
-    /// A P-spline (Eilers and Marx): cubic B-splines on `count` even knots, whose roughness is the sum
-    /// of the squared second differences of their coefficients. Those are taken to be a straight line
-    /// plus sines that vanish at both ends. A sine's second difference is a multiple of it, so the
-    /// roughness is then a weighted sum of squares. Each column loses its entry of `means`, if there are any.
+    /// A P-spline (Eilers and Marx): cubic B-splines on `count` evenly spaced knots, whose
+    /// roughness is the sum of the squared second differences of their coefficients.
+    ///
+    /// The vector of those coefficients is written as a straight line plus sines that vanish at
+    /// both ends, and the columns correspond to the line and the sines. A sine's second difference
+    /// is a multiple of that sine, so the penalty is diagonal in this basis. If `means` is not
+    /// empty, its entry `k` is subtracted from column `k`.
     pub fn smooth(low: f64, high: f64, count: usize, means: &[f64]) -> Result<Self> {
         let knot = |i: usize| {
             let share = (i as f64 - 3.0) / (count - 1) as f64;
@@ -78,29 +88,32 @@ impl Spline {
         Ok(Self { roughness: (0..=count).map(of_sine).collect(), ..spline })
     }
 
-    /// On the whole sequence of knots `t`. `uses` gives the columns that each B-spline is part of.
+    /// Builds a spline on the full knot sequence `t`. `columns_of(i)` lists the columns that
+    /// B-spline `i` is part of, each with its weight there.
     fn of(
         t: &[f64],
         degree: usize,
         columns: usize,
-        uses: impl Fn(usize) -> Vec<Entry>,
+        columns_of: impl Fn(usize) -> Vec<Entry>,
     ) -> Result<Self> {
         let spans = Vec::from_iter((degree..t.len() - degree - 1).filter(|&i| t[i] < t[i + 1]));
-        let (count, steep) = (spans.len(), degree as f64);
+        let count = spans.len();
+        let end_derivative = degree as f64;
         let entries = |cell: usize, slot: usize| {
             let span = spans[cell.clamp(1, count) - 1];
-            // The slope at an end is that to the next control point.
+            // The derivative at an end is `degree` times the difference from the next Bézier
+            // control point.
             let (end, next) = if cell == 0 { (0, 1) } else { (degree, degree.saturating_sub(1)) };
             let points = match slot {
                 _ if (1..=count).contains(&cell) => vec![(slot, binomial(degree, slot))],
                 0 => vec![(end, 1.0)],
-                1 => vec![(end, steep), (next, -steep)],
+                1 => vec![(end, end_derivative), (next, -end_derivative)],
                 _ => Vec::new(),
             };
             let mut sums = BTreeMap::new();
             for (point, factor) in points {
                 for (i, value) in (span - degree..).zip(control_point(t, span, degree, point)) {
-                    for (column, weight) in uses(i) {
+                    for (column, weight) in columns_of(i) {
                         *sums.entry(column).or_insert(0.0) += factor * value * weight;
                     }
                 }
@@ -111,15 +124,18 @@ impl Spline {
         let breaks = spans.iter().map(|&i| t[i]).chain([t[spans[count - 1] + 1]]).collect();
         let mut spline = Self { degree, breaks, before: Vec::new(), coding, roughness: Vec::new() };
         let buckets = Vec::from_iter(spline.breaks.iter().map(|&knot| spline.bucket()(knot)));
-        spline.before =
-            (0..=BUCKETS * count + 1).map(|b| buckets.partition_point(|&own| own < b)).collect();
+        spline.before = (0..=BUCKETS_PER_INTERVAL * count + 1)
+            .map(|b| buckets.partition_point(|&bucket| bucket < b))
+            .collect();
         Ok(spline)
     }
 
-    /// A function that never falls as `x` rises.
+    /// Returns the function that maps `x` to its bucket. That function never decreases as `x`
+    /// rises.
     #[inline(always)]
     fn bucket(&self) -> impl Fn(f64) -> usize + use<> {
-        let (low, last) = (self.breaks[0], (BUCKETS * (self.breaks.len() - 1)) as f64);
+        let low = self.breaks[0];
+        let last = (BUCKETS_PER_INTERVAL * (self.breaks.len() - 1)) as f64;
         let scale = last / (self.breaks[self.breaks.len() - 1] - low);
         move |x| ((x - low) * scale).min(last) as u32 as usize
     }
@@ -129,12 +145,14 @@ fn binomial(n: usize, k: usize) -> f64 {
     (0..k).fold(1.0, |count, i| count * (n - i) as f64 / (i + 1) as f64)
 }
 
-/// A Bézier control point of each B-spline that is not zero after knot `span`. This is de Boor's
-/// recurrence, at the right end for `point` of its steps and at the left for the rest.
+/// The Bézier control point number `point` of each B-spline that is not zero on the interval after
+/// knot `span`. This is de Boor's recurrence, evaluated at the interval's right end for `point` of
+/// its steps and at its left end for the rest (the blossom).
 fn control_point(t: &[f64], span: usize, degree: usize, point: usize) -> Vec<f64> {
     let mut values = vec![1.0];
     for step in 1..=degree {
-        let (x, mut next) = (t[span + usize::from(step <= point)], vec![0.0; step + 1]);
+        let x = t[span + usize::from(step <= point)];
+        let mut next = vec![0.0; step + 1];
         for (i, value) in values.into_iter().enumerate() {
             let (left, right) = (t[span + 1 + i - step], t[span + 1 + i]);
             next[i] += value * ((right - x) / (right - left));
@@ -176,10 +194,15 @@ impl Kind for Spline {
         mut hi: ViewMut<'_, f64>,
         _: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
-        let (x, breaks, bucket) = (x.col(0), &self.breaks[..], self.bucket());
-        let (count, rows) = (breaks.len() - 1, x.len());
+        let x = x.col(0);
+        let breaks = &self.breaks[..];
+        let bucket = self.bucket();
+        let count = breaks.len() - 1;
+        let rows = x.len();
         let (mut from_left, mut from_right) = (vec![0.0; rows], vec![0.0; rows]);
-        let (t, s, cells) = (&mut from_left[..rows], &mut from_right[..rows], &mut cells[..rows]);
+        let t = &mut from_left[..rows];
+        let s = &mut from_right[..rows];
+        let cells = &mut cells[..rows];
         vectorized(
             #[inline(always)]
             || {
@@ -190,14 +213,15 @@ impl Kind for Spline {
                         _ => breaks[near[0]..near[1]].partition_point(|&knot| knot <= x[i]),
                     };
                     let cell = (near[0] + passed).clamp(1, count);
-                    (cells[i], t[i], s[i]) =
-                        (f64::from(cell as u32), breaks[cell - 1], breaks[cell]);
+                    cells[i] = f64::from(cell as u32);
+                    // Until the next loop, `t` and `s` hold the ends of the interval.
+                    (t[i], s[i]) = (breaks[cell - 1], breaks[cell]);
                 }
                 for i in 0..rows {
                     let scale = (s[i] - t[i]).recip();
                     (t[i], s[i]) = ((x[i] - t[i]) * scale, (s[i] - x[i]) * scale);
                 }
-                // This is 1, but keeps a NaN.
+                // `1 + 0 t` is 1, except that it passes on a NaN in the input.
                 hi.col_mut(0).iter_mut().zip(&*t).for_each(|(one, t)| *one = 1.0 + 0.0 * t);
                 for slot in 1..=self.degree {
                     let (mut done, mut next) = split_columns(hi.all_mut(), slot);
@@ -209,6 +233,7 @@ impl Kind for Spline {
                 }
             },
         );
+        // Rows beyond the outer knots move to the outside cells.
         for i in (0..rows).filter(|&i| (t[i] < 0.0) | (s[i] < 0.0)) {
             cells[i] = if t[i] < 0.0 { 0.0 } else { (count + 1) as f64 };
             hi.fill_row(i, 0.0);
@@ -218,8 +243,9 @@ impl Kind for Spline {
         Ok(())
     }
 
-    /// A row within rounding of a knot is no evidence about the B-spline that begins there.
-    fn noise(&self, _: &[Domain], _: &Sample<'_>) -> Result<Vec<Noise>> {
+    /// Every column has a small absolute noise, because a row within rounding of a knot is no
+    /// evidence about the B-spline that begins there.
+    fn noise(&self, _: &[Domain], _: &InputSample<'_>) -> Result<Vec<Noise>> {
         Ok(vec![Noise { relative: 0.0, absolute: 4.0 * EPS }; self.columns()])
     }
 

@@ -15,12 +15,14 @@ pub struct Term {
 }
 
 impl Term {
-    /// Whether its inputs are the `count` columns of `x`, in their order.
+    /// Whether the term's inputs are all `count` columns of `x`, in their order.
     #[inline]
     pub fn takes_all(&self, count: usize) -> bool {
         self.inputs.iter().copied().eq(0..count)
     }
-    /// This term's part of `domains`, which has one for each column of `x` or is empty.
+
+    /// Selects the domains of this term's inputs from `domains`, which has one for each column of
+    /// `x` or is empty.
     pub fn domains<'a>(&self, domains: &'a [Domain]) -> Cow<'a, [Domain]> {
         if self.takes_all(domains.len()) || domains.is_empty() {
             return domains.into();
@@ -34,7 +36,8 @@ impl Term {
         x: View<'_, f64>,
         work: impl FnOnce(View<'_, f64>) -> Result<R>,
     ) -> Result<R> {
-        let (first, count) = (self.inputs.first().copied().unwrap_or(0), self.inputs.len());
+        let first = self.inputs.first().copied().unwrap_or(0);
+        let count = self.inputs.len();
         if self.inputs.is_sorted_by(|a, b| a + 1 == *b) {
             return work(x.columns(first, count));
         }
@@ -42,26 +45,28 @@ impl Term {
     }
 }
 
-/// A column that a term's column can be expressed in.
+/// A reference to a column, in a linear combination that a term gives.
 #[derive(Clone, Copy, Debug)]
-pub enum Source {
+pub enum ColumnRef {
     /// A column of ones.
     Constant,
-    /// One of the term's own columns, by position.
-    Own(usize),
+    /// A column of the term itself, by its position in the term.
+    OfTerm(usize),
     /// Any column of the design, by position.
-    Design(usize),
+    OfDesign(usize),
 }
 
-/// A column as a sum of others, each with its weight.
-pub type Combination = Vec<(Source, Double)>;
+/// A linear combination of columns, as pairs of a column and its weight.
+pub type Combination = Vec<(ColumnRef, Double)>;
 
-/// Every method sees only the term's own inputs, and `domains` has one for each or is empty.
+/// A kind of term: the rule that makes columns from inputs. Every method sees only the term's
+/// inputs, and `domains` has one domain for each input or is empty.
 pub trait Kind: Send + Sync {
     fn columns(&self) -> usize;
 
-    /// Overwrites `hi` from the rows `x`. A kind that can do better than `f64` also writes what
-    /// rounding lost to `lo`, if there is one; it arrives as zeros.
+    /// Overwrites `hi` with the term's columns for the rows `x`. A kind that can compute them more
+    /// precisely than `f64` also writes the low parts to `lo`, if that is given; it arrives as
+    /// zeros.
     fn fill(
         &self,
         x: View<'_, f64>,
@@ -70,22 +75,25 @@ pub trait Kind: Send + Sync {
         lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()>;
 
-    /// Whether that can happen with no domains.
+    /// Whether [`Kind::fill`] can give low parts that are not zero even when there are no domains.
     fn is_rounded(&self) -> bool {
         false
     }
 
-    /// What takes a row's few values to the columns, if the rows are sparse.
+    /// The sparse matrix that maps a row's few values to the term's columns, if the term's rows are
+    /// sparse.
     fn coding(&self) -> Option<&Coding> {
         None
     }
 
-    /// The number of values that a row has.
+    /// The number of values that [`Kind::locate`] writes for each row.
     fn width(&self) -> usize {
         self.coding().map_or(self.columns(), |coding| coding.width)
     }
 
-    /// As [`Kind::fill`], but writes each row's cell and its values there.
+    /// Writes the compact form of the rows `x`: each row's cell to `cells`, and its values in that
+    /// cell to `hi` and `lo`, as for [`Kind::fill`]. A dense term has one cell, whose values are
+    /// its columns.
     fn locate(
         &self,
         x: View<'_, f64>,
@@ -98,54 +106,60 @@ pub trait Kind: Send + Sync {
         self.fill(x, domains, hi, lo)
     }
 
-    /// Penalties whose weights the fit must choose. Each has a factor for every squared coefficient.
+    /// The term's roughness penalties, whose smoothing parameters the fit must choose. Each is
+    /// diagonal: a list of factors `d` for the penalty `Σ d[j] coefficient[j]²`.
     fn roughness(&self) -> Vec<Vec<f64>> {
         Vec::new()
     }
 
-    /// The degree in one input, if the columns are polynomials of it. Those are well conditioned about a
-    /// centre at degree 1, and on an interval beyond that, and the model chooses domains to match.
+    /// The degree of the columns as polynomials in one input, or 0 if they are not polynomials in
+    /// it. Polynomials are well conditioned about a centre at degree 1, and on an interval at
+    /// higher degrees, and the model chooses the domains to match.
     fn degree(&self, _input: usize) -> usize {
         0
     }
 
-    /// Whether a change of domains brings in other columns than a constant.
+    /// Whether a change of domains brings in columns of other terms, and not just a constant.
     fn has_lower_terms(&self) -> bool {
         false
     }
 
-    /// Each column on the domains `to`, in terms of those on `from`, unless domains do not matter.
-    /// Summaries of different rows merge through this.
+    /// Expresses each column on the domains `to` as a combination of columns on the domains `from`,
+    /// or returns `None` if the columns do not depend on domains. Summaries of different rows are
+    /// merged through this change of basis.
     fn change(&self, _from: &[Domain], _to: &[Domain]) -> Option<Vec<Combination>> {
         None
     }
 
-    /// What the rounding of the inputs does to each column, beyond the noise of any `f64`.
-    fn noise(&self, _domains: &[Domain], _sample: &Sample<'_>) -> Result<Vec<Noise>> {
+    /// The uncertainty of each column that comes from the rounding of the inputs, beyond the noise
+    /// of any `f64`.
+    fn noise(&self, _domains: &[Domain], _sample: &InputSample<'_>) -> Result<Vec<Noise>> {
         Ok(vec![Noise::default(); self.columns()])
     }
 
-    /// What the rounding of the inputs adds to that, in proportion to other columns: pairs of a
-    /// column and a perturbation of it, as a sum of the design's columns.
+    /// The errors from the rounding of the inputs that are proportional to other columns, and so
+    /// are not covered by [`Kind::noise`]. Each is the index of a column of the term, with its
+    /// error as a combination of the design's columns.
     fn perturbations(
         &self,
         _domains: &[Domain],
-        _sample: &Sample<'_>,
+        _sample: &InputSample<'_>,
     ) -> Result<Vec<(usize, Combination)>> {
         Ok(Vec::new())
     }
 
-    /// The number of leading columns that hold the user's own numbers, which may be rounding residues.
+    /// The number of leading columns that hold the user's numbers as given, and so may be [rounding
+    /// residues](crate::design::tiny).
     fn given(&self) -> usize {
         0
     }
 
-    /// The input that one of those columns is, if it is one.
+    /// The input of which a [given](Kind::given) column is a copy, if there is one.
     fn input_of(&self, _given: usize) -> Option<usize> {
         None
     }
 
-    /// Whether a column is zero wherever an input is.
+    /// Whether the column has the input as a factor, and so is zero wherever that input is zero.
     fn is_multiple_of(&self, _column: usize, _input: usize) -> bool {
         false
     }
@@ -155,32 +169,34 @@ pub trait Kind: Send + Sync {
         false
     }
 
-    /// Whether NaN or inf in any input surely shows in the columns, if there are any.
+    /// Whether NaN or inf in any input is certain to make some column NaN or inf, provided that the
+    /// term has any columns.
     fn shows_missing(&self) -> bool {
         self.is_linear()
     }
 
-    /// Whether the sizes of its rows say how exact they are. What a projection leaves of a row may be all noise.
+    /// Whether the size of a row's entries says how exact they are, so that rows may be sorted by
+    /// size. That fails after a projection, which may leave nothing of a row but noise.
     fn has_given_rows(&self) -> bool {
         true
     }
 
-    /// Whether it runs the caller's code, which needs the caller's thread.
+    /// Whether the term runs the caller's code, which must happen on the caller's thread.
     fn is_callback(&self) -> bool {
         false
     }
 }
 
-/// What is known of the inputs behind some columns.
-pub struct Sample<'a> {
-    /// The [precision](crate::design::Dtype::precision) of each.
+/// What is known of the inputs from which some columns are made, for judging their noise.
+pub struct InputSample<'a> {
+    /// The [precision](crate::design::Dtype::precision) of each input.
     pub precisions: Vec<f64>,
-    /// At least one row, if the rows are at hand.
+    /// The rows of the inputs, if they are at hand. A term is never given a table with no rows.
     pub rows: Option<Table<'a>>,
 }
 
-impl Sample<'_> {
-    /// The part that belongs to a term.
+impl InputSample<'_> {
+    /// Restricts the sample to the inputs of `term`.
     pub fn of(&self, term: &Term) -> Self {
         let rows = self.rows.as_ref().filter(|rows| rows.shape().0 > 0);
         Self {
@@ -190,7 +206,8 @@ impl Sample<'_> {
     }
 }
 
-/// Each entry of a column is uncertain by `relative` times itself, and by `absolute`.
+/// The uncertainty of a column: each entry may be wrong by `relative` times its magnitude, and by
+/// `absolute`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Noise {
     pub relative: f64,
