@@ -1,10 +1,11 @@
-//! Factorisations: the triangle, QR, and the single door to an SVD.
+//! Matrix factorisations: the triangle (the R factor of `[A | B]`), QR, Cholesky and the SVD.
 
 pub mod bidiagonal;
 mod deflate;
 pub mod dense;
 pub mod estimate;
 mod graded;
+mod graded_triangle;
 mod gram;
 pub mod householder;
 pub mod pivoted;

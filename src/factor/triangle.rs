@@ -1,10 +1,13 @@
 //! The triangle: the R factor of `[A | B]`, which is all that least squares needs of the rows.
 //!
-//! With `A = Q R` and `Z = Qᴴ B`, it stores `[R | Z]` and the squared norms of `B - Q Z`. While
-//! there are fewer rows than unknowns, `R` is a trapezoid with only that many rows.
+//! With `A = Q R` and `Z = Qᴴ B`, a triangle stores `[R | Z]` and the squared column norms of
+//! `B - Q Z`. While there are fewer rows than unknowns, `R` is a trapezoid with only that many
+//! rows. The columns of `A` are the *unknowns*, and those of `B` are the *targets* or right-hand
+//! sides. Each column is divided by a power of two, which gives its [*stored scale*](super::scale).
 
-use super::graded::{self, Graded};
+use super::graded::{self, Graded, JoinedFactors, reference_grade};
 use super::householder::{absorb, triangularize, upper_part};
+use super::rotations::CANCELLED;
 use crate::error::Result;
 use crate::kernel::{Tile, squared_norm};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, copy_of, zeros};
@@ -14,38 +17,44 @@ use crate::scalar::{Scalar, exponent_of, norm, sum_of_squares};
 /// their rounding errors, then neither overflow nor underflow.
 pub const SAFE_SQUARES: std::ops::Range<f64> = 1e-150..1e150;
 
+/// The R factor of `[A | B]`, with its residual sums of squares, its scaling and its error levels.
 #[derive(Clone, Debug)]
 pub struct Triangle<T> {
-    /// `[R | Z]`, with zeros below the diagonal.
+    /// The matrix `[R | Z]`, with zeros below the diagonal.
     pub data: Matrix<T>,
-    /// The residual sum of squares of each right-hand side; NaN for one that held NaN or inf.
+    /// The residual sum of squares of each right-hand side. It is NaN for one that held NaN or inf.
     pub rest: Vec<f64>,
     /// Column `j` is stored divided by `2^exponents[j]`.
     pub(super) exponents: Vec<i32>,
-    /// How many times larger the errors of `R` may be than those of reflectors: 1 for them, and
-    /// the condition number at the time if it came from `Aᴴ A`.
+    /// The factor by which the errors of `R` may exceed those of Householder QR. If `R` is the
+    /// Cholesky factor of the Gram matrix `Aᴴ A`, it is the condition number of the columns at the
+    /// time of that factorisation. Otherwise it is 1.
     pub amplification: f64,
-    /// The norm of each column's noise, as stored. Empty if none has more than float64's.
+    /// The norm of each column's noise, in the stored scale. The vector is empty if no column has
+    /// more noise than rounding to float64 gives.
     pub noise: Vec<f64>,
-    /// Only if the rows differ so much in size that the small ones are kept apart; see [`graded`].
+    /// A second, pivoted factor, which is present only if the rows differ so much in size that the
+    /// small ones must be kept apart; see [`graded`].
     pub graded: Option<Box<Graded<T>>>,
-    /// Known only until the rows or the columns change.
+    /// The solutions that the reduction found, if it found any. They are dropped as soon as the
+    /// rows or the columns change.
     pub solved: Option<Box<Solved<T>>>,
 }
 
 /// Solutions that the reduction found more accurately than `R` and `Z` can give them.
 #[derive(Clone, Debug)]
 pub struct Solved<T> {
-    /// In the stored scale.
+    /// The solutions in the stored scale, with a column for each right-hand side.
     pub y: Matrix<T>,
-    /// On the length of each one's error, for columns of unit length.
+    /// A bound on the norm of each solution's error, with the columns of `A` scaled to unit length.
     pub bounds: Vec<f64>,
-    /// The number of columns that are not zero, all of which they use.
+    /// The number of non-zero columns of `A`. The solutions use all of those columns.
     pub rank: usize,
 }
 
 impl<T: Scalar> Triangle<T> {
-    /// From `[R | Z]` in the user's units, as reflectors leave it.
+    /// Wraps `data = [R | Z]` and the residual sums of squares `rest`. Both are in the user's
+    /// units, and are taken to be as accurate as Householder QR leaves them.
     #[inline]
     pub fn new(data: Matrix<T>, rest: Vec<f64>) -> Self {
         let exponents = vec![0; data.ncols()];
@@ -60,12 +69,13 @@ impl<T: Scalar> Triangle<T> {
         }
     }
 
-    /// The triangle of no rows.
+    /// Returns the triangle of a system with no rows.
     pub fn empty(unknowns: usize, targets: usize) -> Result<Self> {
         Ok(Self::new(zeros(0, unknowns + targets)?, vec![0.0; targets]))
     }
 
-    /// Other entries for the same columns, in the same scale. They count as even rows.
+    /// Returns a triangle with `data` in place of `[R | Z]`, for the same columns in the same
+    /// scale. The result is not graded.
     pub fn with_data(&self, data: Matrix<T>) -> Self {
         Self {
             data,
@@ -78,9 +88,9 @@ impl<T: Scalar> Triangle<T> {
         }
     }
 
-    /// A copy, or an error where `clone` would abort the process.
+    /// Returns a copy, or an error where `clone` would abort the process for lack of memory.
     pub fn copy(&self) -> Result<Self> {
-        let graded = self.graded_with(|rows| copy_of(rows.all()))?;
+        let graded = self.map_graded(|rows| copy_of(rows.all()))?;
         Ok(Self {
             graded,
             solved: self.solved.clone(),
@@ -88,22 +98,24 @@ impl<T: Scalar> Triangle<T> {
         })
     }
 
-    fn graded_with(
+    /// Returns the graded factor, if there is one, with `change` applied to its matrices.
+    fn map_graded(
         &self,
         change: impl Fn(&Matrix<T>) -> Result<Matrix<T>>,
     ) -> Result<Option<Box<Graded<T>>>> {
-        self.graded.as_ref().map(|own| own.map(change).map(Box::new)).transpose()
+        self.graded.as_ref().map(|graded| graded.map_matrices(change).map(Box::new)).transpose()
     }
 
-    /// The matrices that scale as `[R | Z]` does.
-    pub(super) fn forms_mut(&mut self) -> impl Iterator<Item = &mut Matrix<T>> {
+    /// Lists `[R | Z]` and the matrices of the graded factor, which must all be scaled together.
+    pub(super) fn matrices_mut(&mut self) -> impl Iterator<Item = &mut Matrix<T>> {
         self.graded
             .iter_mut()
-            .flat_map(|own| [&mut own.rows, &mut own.terms])
+            .flat_map(|graded| [&mut graded.rows, &mut graded.terms])
             .chain([&mut self.data])
     }
 
-    /// The triangle of a block whose first `unknowns` columns are `A`. The block is destroyed.
+    /// Computes the triangle of `block = [A | B]` by Householder QR, where `A` has `unknowns`
+    /// columns. The block is overwritten.
     #[inline]
     pub fn of_block(mut block: ViewMut<'_, T>, unknowns: usize) -> Result<Self> {
         let (rows, width) = block.shape();
@@ -133,14 +145,21 @@ impl<T: Scalar> Triangle<T> {
         self.data.columns(self.unknowns(), self.targets())
     }
 
-    /// The squared norm of column `j` of `[A | B]`, as stored.
+    /// Returns `[R | Z]` in its most accurate form. For a graded triangle that is the pivoted
+    /// factor, which is triangular only in [its own column order](Graded::order).
+    #[inline]
+    pub fn rows(&self) -> &Matrix<T> {
+        self.graded.as_ref().map_or(&self.data, |graded| &graded.rows)
+    }
+
+    /// Returns the squared norm of column `j` of `[A | B]`, in the stored scale.
     #[inline]
     pub fn square(&self, j: usize) -> f64 {
         let rest = j.checked_sub(self.unknowns()).map_or(0.0, |target| self.rest[target]);
         sum_of_squares(&self.data.col(j)[..self.data.nrows().min(j + 1)]) + rest
     }
 
-    /// The norms of the columns of `A`, as stored.
+    /// Returns the norms of the columns of `A`, in the stored scale.
     #[inline]
     pub fn norms(&self) -> Vec<f64> {
         (0..self.unknowns()).map(|j| self.square(j).sqrt()).collect()
@@ -152,15 +171,16 @@ impl<T: Scalar> Triangle<T> {
         self.noise[j] = self.noise[j].max(norm);
     }
 
-    /// Takes in more rows, given in the stored scale. The block is destroyed.
+    /// Updates the factorisation with the rows of `block`, which are in the stored scale. The block
+    /// is overwritten.
     pub fn absorb(&mut self, mut block: ViewMut<'_, T>) -> Result<()> {
-        let (n, held) = (self.unknowns(), self.data.nrows());
+        let (height, n) = self.r().shape();
         self.solved = None;
-        if held < n {
-            let mut both = Tile::new(held + block.nrows(), block.ncols())?;
-            copy_into(both.view_mut().rows_mut(0, held), self.data.all());
-            copy_into(both.view_mut().rows_range_mut(held..), block.all());
-            let grown = Self::of_block(both.view_mut(), n)?;
+        if height < n {
+            let mut stacked = Tile::new(height + block.nrows(), block.ncols())?;
+            copy_into(stacked.view_mut().rows_mut(0, height), self.data.all());
+            copy_into(stacked.view_mut().rows_range_mut(height..), block.all());
+            let grown = Self::of_block(stacked.view_mut(), n)?;
             self.rest.iter_mut().zip(grown.rest).for_each(|(rest, more)| *rest += more);
             self.data = grown.data;
             return Ok(());
@@ -172,7 +192,8 @@ impl<T: Scalar> Triangle<T> {
         Ok(())
     }
 
-    /// The triangle of the rows of both.
+    /// Returns the triangle of the rows of `self` and `other` together. This is the step that
+    /// combines two R factors in TSQR (tall-skinny QR).
     pub fn merge(mut self, mut other: Self) -> Result<Self> {
         assert!(self.data.ncols() == other.data.ncols() && self.targets() == other.targets());
         if other.data.nrows() > self.data.nrows() {
@@ -189,29 +210,73 @@ impl<T: Scalar> Triangle<T> {
         if self.graded.is_none() && other.graded.is_none() {
             self.absorb(other.data.all_mut())?;
         } else {
-            self.join_with(&mut other)?;
+            self.merge_graded(&mut other)?;
         }
         if !other.noise.is_empty() {
             self.noise.resize(other.noise.len(), 0.0);
-            self.noise.iter_mut().zip(other.noise).for_each(|(own, more)| *own = own.hypot(more));
+            self.noise
+                .iter_mut()
+                .zip(other.noise)
+                .for_each(|(noise, more)| *noise = noise.hypot(more));
         }
         self.rest.iter_mut().zip(other.rest).for_each(|(rest, more)| *rest += more);
         self.amplification = self.amplification.max(other.amplification);
         Ok(self)
     }
 
-    /// The binary exponent of the true norm of column `j`, unless that is zero.
-    pub fn size_exponent(&self, j: usize) -> Option<i32> {
-        let square = self.square(j);
-        (square != 0.0).then(|| self.exponents[j] + exponent_of(square.sqrt()))
+    /// Adds the rows of `other`, which is in the same scale, when either triangle is graded. The
+    /// rows of a triangle that is not graded are counted among the smallest.
+    fn merge_graded(&mut self, other: &mut Self) -> Result<()> {
+        let graded = self.graded.as_ref().or(other.graded.as_ref());
+        let reference = graded.map_or(0, |graded| reference_grade(&graded.grades));
+        self.set_grade(reference)?;
+        other.set_grade(reference)?;
+        self.refactor_graded(other.graded.as_deref())
     }
 
-    /// Stores column `j` divided by `2^exponent`.
+    /// Makes the triangle graded, with all its rows standing for rows of size `2^grade`. A triangle
+    /// that is graded already is left unchanged.
+    pub fn set_grade(&mut self, grade: i32) -> Result<()> {
+        if self.graded.is_none() {
+            let n = self.unknowns();
+            let grades = vec![grade; self.data.nrows()];
+            self.graded = Some(Box::new(Graded::of_even_rows(self.data.all(), n, grades)?));
+            for target in 0..self.targets() {
+                if self.rest[target] <= CANCELLED.powi(2) * self.square(n + target) {
+                    self.rest[target] = 0.0;
+                }
+            }
+            // The dependencies among these rows are found before they meet rows of another size.
+            self.refactor_graded(None)?;
+        }
+        Ok(())
+    }
+
+    /// Makes both factors of a graded triangle triangular again, after adding any `more` rows,
+    /// which are in the same scale. A triangle that is not graded is left unchanged.
+    pub(super) fn refactor_graded(&mut self, more: Option<&Graded<T>>) -> Result<()> {
+        let Some(graded) = self.graded.take() else { return Ok(()) };
+        let n = self.unknowns();
+        let JoinedFactors { pivoted, unpivoted } = graded.join(more, n, &mut self.rest)?;
+        self.graded = Some(Box::new(pivoted));
+        self.data = unpivoted;
+        self.solved = None;
+        Ok(())
+    }
+
+    /// Returns the binary exponent of the norm of column `j` in the user's units, or `None` if the
+    /// column is zero.
+    pub fn size_exponent(&self, j: usize) -> Option<i32> {
+        let square = self.square(j);
+        if square == 0.0 { None } else { Some(self.exponents[j] + exponent_of(square.sqrt())) }
+    }
+
+    /// Changes the scale of column `j`, so that it is stored divided by `2^exponent`.
     pub fn rescale(&mut self, j: usize, exponent: i32) {
         let change = std::mem::replace(&mut self.exponents[j], exponent) - exponent;
         self.solved = None;
-        self.forms_mut()
-            .flat_map(|form| form.col_mut(j))
+        self.matrices_mut()
+            .flat_map(|matrix| matrix.col_mut(j))
             .for_each(|entry| *entry = entry.ldexp(change));
         if let Some(noise) = self.noise.get_mut(j) {
             *noise = noise.ldexp(change);
@@ -221,11 +286,12 @@ impl<T: Scalar> Triangle<T> {
         }
     }
 
-    /// The triangle of the listed columns of `A` and right-hand sides.
+    /// Computes the triangle of the listed `columns` of `A` and the listed `targets`.
     pub fn select(&self, columns: &[usize], targets: &[usize]) -> Result<Self> {
-        let mut part = self.picked(columns.iter().copied(), targets)?;
+        let mut part = self.copy_columns(columns.iter().copied(), targets)?;
         if part.graded.is_some() {
-            return part.join(None).map(|()| part);
+            part.refactor_graded(None)?;
+            return Ok(part);
         }
         let mut reduced = Self::of_block(part.data.all_mut(), columns.len())?;
         part.rest.iter_mut().zip(&reduced.rest).for_each(|(rest, more)| *rest += more);
@@ -233,7 +299,7 @@ impl<T: Scalar> Triangle<T> {
         Ok(part)
     }
 
-    /// The triangle of the listed right-hand sides.
+    /// Returns the triangle of all of `A` with only the listed right-hand sides.
     pub fn with_targets(&self, targets: &[usize]) -> Result<Self> {
         let pick = |Solved { y, bounds, rank }: &Solved<T>| {
             let bounds = targets.iter().map(|&target| bounds[target]).collect();
@@ -241,12 +307,13 @@ impl<T: Scalar> Triangle<T> {
         };
         Ok(Self {
             solved: self.solved.as_deref().map(pick),
-            ..self.picked(0..self.unknowns(), targets)?
+            ..self.copy_columns(0..self.unknowns(), targets)?
         })
     }
 
-    /// The triangle of what the first `count` columns leave of the others. They must be independent.
-    /// Its rows count as even.
+    /// Returns the trailing block of the triangle, which is the R factor of the later columns once
+    /// the first `count` are projected out of them. Those first columns must be linearly
+    /// independent. The result is not graded.
     pub fn after(&self, count: usize) -> Result<Self> {
         let rows = count.min(self.data.nrows());
         Ok(Self {
@@ -260,20 +327,21 @@ impl<T: Scalar> Triangle<T> {
         })
     }
 
-    /// The listed columns as they stand, which need not be triangular.
-    pub(super) fn picked(
+    /// Copies the listed `columns` and `targets` without factoring them again, so the result need
+    /// not be triangular.
+    pub(super) fn copy_columns(
         &self,
         columns: impl Iterator<Item = usize>,
         targets: &[usize],
     ) -> Result<Self> {
         let n = self.unknowns();
         let kept: Vec<usize> = columns.chain(targets.iter().map(|target| n + target)).collect();
-        let pick = |form: &Matrix<T>| {
-            let mut own = zeros(form.nrows(), kept.len())?;
+        let pick = |matrix: &Matrix<T>| {
+            let mut selected = zeros(matrix.nrows(), kept.len())?;
             kept.iter()
                 .enumerate()
-                .for_each(|(j, &from)| own.col_mut(j).copy_from_slice(form.col(from)));
-            Ok(own)
+                .for_each(|(j, &from)| selected.col_mut(j).copy_from_slice(matrix.col(from)));
+            Ok(selected)
         };
         Ok(Self {
             data: pick(&self.data)?,
@@ -281,12 +349,13 @@ impl<T: Scalar> Triangle<T> {
             exponents: kept.iter().map(|&j| self.exponents[j]).collect(),
             amplification: self.amplification,
             noise: kept.iter().filter_map(|&j| self.noise.get(j).copied()).collect(),
-            graded: self.graded_with(pick)?,
+            graded: self.map_graded(pick)?,
             solved: None,
         })
     }
 
-    /// The residual sums of squares that the solutions `y` leave, all in the stored scale.
+    /// Returns the residual sum of squares `‖b - A y‖²` for each column of `y`. The solutions and
+    /// the results are in the stored scale.
     pub fn residuals_of(&self, y: View<'_, T>) -> Result<Vec<f64>> {
         let (r, z) = self.rows().columns_range_pair(..self.unknowns(), self.unknowns()..);
         let mut misfit = copy_of(z)?;
@@ -337,7 +406,7 @@ mod tests {
 
     #[test]
     fn repeated_huge_rows_are_one_constraint() {
-        // x + y = 1 holds exactly, and x = 3, y = 0 as nearly as it can.
+        // The heavy rows impose x + y = 1. Subject to that, the light rows fit x = 3 and y = 0.
         let light = stratum(&[[1.0, 0.0, 3.0], [0.0, 1.0, 0.0]], 0);
         let heavy = stratum(&[[0.1, 0.1, 0.1], [0.7, 0.7, 0.7], [0.3, 0.3, 0.3]], 200);
         let whole = light.merge(heavy).unwrap();
