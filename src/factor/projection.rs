@@ -1,5 +1,5 @@
-//! The triangle of a small matrix with many right-hand sides: forms the thin Q once, and streams
-//! blocks of them through two products, `Z = Qᴴ B` and `B - Q Z`.
+//! The triangle of a small matrix with many right-hand sides. The thin Q is formed once, and blocks
+//! of right-hand sides are streamed through two products, `Z = Qᴴ B` and `B - Q Z`.
 
 use std::sync::Mutex;
 
@@ -15,15 +15,18 @@ use crate::matrix::{
 use crate::parallel;
 use crate::scalar::Scalar;
 
-/// Right-hand sides in a block. In C order, that is a run long enough for the prefetcher to follow.
-const TARGETS: usize = 192;
-/// Rows in a block, which then fills most of a 512 kB L2. With more rows, `B` is read twice.
-const ROWS: usize = 256;
-/// Blocks in one task.
-const BLOCKS: usize = 4;
+/// A block has this many right-hand sides. In C order, that is a run long enough for the prefetcher
+/// to follow.
+const PROJECTION_BLOCK_TARGETS: usize = 192;
+/// A block has this many rows, or half as many for complex data, and then fills most of a 512 kB
+/// L2. If `B` has more rows, it is read twice.
+const PROJECTION_BLOCK_ROWS: usize = 256;
+/// One task takes this many right-hand sides, which is four blocks.
+const PROJECTION_TASK_TARGETS: usize = 4 * PROJECTION_BLOCK_TARGETS;
 
-/// The triangle, and those of its columns, in order, that are zero or rightly NaN. `B` must be an
-/// array, and `A` not wide. It declines an `A` that needs scaling.
+/// Computes the triangle of `system`, with a sorted list of the columns of `B` that are zero or
+/// hold NaN or inf, as indices into `[A | B]`. `B` must be an array, and `A` must not be wide.
+/// Returns `None` if a column of `A` is outside the safe range.
 pub(super) fn reduce<T: Scalar>(
     system: &System<'_, T>,
 ) -> Result<Option<(Triangle<T>, Vec<usize>)>> {
@@ -37,30 +40,35 @@ pub(super) fn reduce<T: Scalar>(
     }
     let qr = Qr::new(a)?;
     let q = qr.q_columns(0..n)?;
-    let (onto, back) =
-        (tabulate(m, n, |i, j| -q[(i, j)].conjugate())?, tabulate(n, m, |j, i| q[(i, j)])?);
+    // Blocks of `B` are held transposed, so `Q` multiplies them from the right.
+    let minus_conjugate_q = tabulate(m, n, |i, j| -q[(i, j)].conjugate())?;
+    let q_transposed = tabulate(n, m, |j, i| q[(i, j)])?;
     let mut triangle = Triangle::new(zeros(n, n + k)?, vec![0.0; k]);
     let (r, z) = split_columns(triangle.data.all_mut(), n);
     copy_into(r, qr.r()?.all());
 
-    let (height, settled) = (m.min(ROWS / T::PARTS), Mutex::new(Vec::new()));
+    let height = m.min(PROJECTION_BLOCK_ROWS / T::PARTS);
+    let zero_or_nan = Mutex::new(Vec::new());
     let chunks = || (0..m).step_by(height).map(|start| (start, height.min(m - start)));
-    let tasks = column_blocks(z, BLOCKS * TARGETS).zip(triangle.rest.chunks_mut(BLOCKS * TARGETS));
+    let tasks = column_blocks(z, PROJECTION_TASK_TARGETS)
+        .zip(triangle.rest.chunks_mut(PROJECTION_TASK_TARGETS));
     parallel::for_each(tasks, product_work::<T>(m, 2 * n + 12, k), |((first, z), rest)| {
-        let mut tile = Tile::new(TARGETS, n + height)?;
-        for ((offset, mut z), rest) in column_blocks(z, TARGETS).zip(rest.chunks_mut(TARGETS)) {
-            let (mut along, mut block) = split_columns(tile.top_mut(rest.len()), n);
+        let mut tile = Tile::new(PROJECTION_BLOCK_TARGETS, n + height)?;
+        for ((offset, mut z), rest) in column_blocks(z, PROJECTION_BLOCK_TARGETS)
+            .zip(rest.chunks_mut(PROJECTION_BLOCK_TARGETS))
+        {
+            let (mut coordinates, mut block) = split_columns(tile.top_mut(rest.len()), n);
             let read = |block: &mut ViewMut<'_, T>, (start, height)| {
                 system.b.fill_transposed((start, first + offset), block.columns_mut(0, height));
                 scale_columns(block.columns_mut(0, height), |i| roots[start + i]);
             };
-            (0..n).for_each(|j| along.col_mut(j).fill(T::ZERO));
+            (0..n).for_each(|j| coordinates.col_mut(j).fill(T::ZERO));
             for (start, height) in chunks() {
                 read(&mut block, (start, height));
                 subtract_product(
-                    along.all_mut(),
+                    coordinates.all_mut(),
                     block.columns(0, height),
-                    onto.rows(start, height),
+                    minus_conjugate_q.rows(start, height),
                 );
             }
             for (start, height) in chunks() {
@@ -69,43 +77,45 @@ pub(super) fn reduce<T: Scalar>(
                 }
                 subtract_product(
                     block.columns_mut(0, height),
-                    along.all(),
-                    back.columns(start, height),
+                    coordinates.all(),
+                    q_transposed.columns(start, height),
                 );
-                gather_rows(rest, block.columns(0, height), |sum, entry| {
+                fold_each_row(rest, block.columns(0, height), |sum, entry| {
                     sum + entry.modulus_squared()
                 });
             }
-            Strided::from(along.all()).transposed().read(z.all_mut());
+            Strided::from(coordinates.all()).transposed().read(z.all_mut());
             // Masked pixels are zero or NaN, and should not cost the others a second pass.
             if rest.iter().any(|rest| !rest.is_normal()) {
-                let mut sizes = [0.0; TARGETS];
+                let mut sizes = [0.0; PROJECTION_BLOCK_TARGETS];
                 for (start, height) in chunks() {
                     read(&mut block, (start, height));
-                    // A sum of sizes that is out of range, but had no NaN or inf, is left unsettled.
-                    gather_rows(&mut sizes, block.columns(0, height), |sum, entry| {
+                    // The last term turns an infinite entry into NaN. A sum that only overflows
+                    // stays infinite, so its column is not listed.
+                    fold_each_row(&mut sizes, block.columns(0, height), |sum, entry| {
                         sum + entry.norm1() + entry.norm1() * 0.0
                     });
                 }
-                let is_settled = |&i: &usize| sizes[i] == 0.0 || sizes[i].is_nan();
+                let is_zero_or_nan = |&i: &usize| sizes[i] == 0.0 || sizes[i].is_nan();
                 for i in (0..rest.len()).filter(|&i| sizes[i].is_nan()) {
                     z.col_mut(i).fill(T::from_parts(f64::NAN, f64::NAN));
                     rest[i] = f64::NAN;
                 }
-                let found = (0..rest.len()).filter(is_settled).map(|i| n + first + offset + i);
-                settled.lock().expect("nothing panics under this lock").extend(found);
+                let columns =
+                    (0..rest.len()).filter(is_zero_or_nan).map(|i| n + first + offset + i);
+                zero_or_nan.lock().expect("nothing panics under this lock").extend(columns);
             }
         }
         Ok(())
     })?;
-    let mut settled = settled.into_inner().expect("nothing panics under this lock");
-    settled.sort_unstable();
-    Ok(Some((triangle, settled)))
+    let mut zero_or_nan = zero_or_nan.into_inner().expect("nothing panics under this lock");
+    zero_or_nan.sort_unstable();
+    Ok(Some((triangle, zero_or_nan)))
 }
 
 /// Folds each row of `block` into its entry of `sums`.
 #[inline(always)]
-fn gather_rows<T: Scalar>(sums: &mut [f64], block: View<'_, T>, step: impl Fn(f64, T) -> f64) {
+fn fold_each_row<T: Scalar>(sums: &mut [f64], block: View<'_, T>, step: impl Fn(f64, T) -> f64) {
     vectorized(
         #[inline(always)]
         || {

@@ -1,10 +1,12 @@
-//! The triangle from `Aᴴ A`: half the arithmetic of reflectors, allowed only where it is as good.
+//! The triangle from the Cholesky factorisation of the Gram matrix `Aᴴ A`. It takes half the
+//! arithmetic of Householder QR, and is allowed only where it is as accurate.
 //!
-//! Cholesky's R has errors of `cond² eps`, so the condition number must be small. In a real table
-//! most of it comes from the columns' means, so those are taken off first. Even so, plain normal
-//! equations would lose digits in the solution, and far more in the residual sum of squares, which
-//! they find as a difference. So a sample of rows first gives a rough solution `X₀`, and the pass
-//! reduces `[A | B - A X₀]`. Its errors then scale with the residual, as those of QR do.
+//! The Cholesky factor has errors of `cond² eps`, so the condition number must be small. In a real
+//! table most of it comes from the columns' means, so those are subtracted first, which is called a
+//! *shift*. Even so, plain normal equations would lose digits in the solution, and far more in the
+//! residual sum of squares, which they find as a difference. So a sample of rows first gives a
+//! *rough* solution `X₀`, and the pass reduces `[A | B - A X₀]`. Its errors then scale with the
+//! residual, as those of QR do.
 
 mod sample;
 mod sums;
@@ -16,36 +18,43 @@ use crate::design::{Split, System};
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, ColumnsMut, tabulate, zeros};
 use crate::scalar::{EPS, Scalar};
-use sample::{Forecast, forecast};
-use sums::{FEW_TARGETS, Factored, Pass, Sums, spread_rows};
+use sample::{SampleForecast, forecast};
+use sums::{ExplainedNorms, GramFactor, GramPass, GramSums, MAX_PAIRWISE_TARGETS, scatter_rows};
 
-/// The largest condition number, on columns of unit length. The error in any singular value is
-/// then about `32 eps s₁`, within LAPACK's threshold of `30 max(m, n) eps s₁` many times over.
-const CONDITION_LIMIT: f64 = 32.0;
-/// Ends a pass early; [`super::reduce`] then finds the position.
+/// The largest condition number that is accepted, with the columns scaled to unit length. The error
+/// in any singular value is then about `32 eps s₁`, which is within LAPACK's threshold of
+/// `30 max(m, n) eps s₁` many times over.
+const GRAM_CONDITION_LIMIT: f64 = 32.0;
+/// The error that ends a pass early on NaN or inf. Its position is a placeholder, and
+/// [`super::reduce`] then finds the true one.
 pub(super) const NOT_FINITE: Error = Error::NotFinite { input: "the matrix", row: 0, column: 0 };
 
-/// The errors of shifted sums, relative to their terms: of the columns with each other, in runs
-/// of up to 128 terms that may all be equal; and with the residual, summed pairwise.
-const SUM_ROUNDING: [f64; 2] = [12.0 * EPS, 2.0 * EPS];
+/// The rounding error of a product of two shifted columns, relative to its terms. Such a product is
+/// summed in runs of up to 128 terms, which may all be equal.
+const COLUMN_PRODUCT_ROUNDING: f64 = 12.0 * EPS;
+/// The rounding error of a product of a shifted column with a residual, relative to its terms. Such
+/// a product is summed pairwise.
+const RESIDUAL_PRODUCT_ROUNDING: f64 = 2.0 * EPS;
 
-/// The triangle and the columns that were seen to be zero, or `None` if it would be less accurate.
-/// If the solutions `will_be_refined`, it need only be good enough for that and for the singular
-/// values, which allows a condition number up to the root of the number of rows.
+/// Computes the triangle of `system` and lists the columns that were seen to be zero, or returns
+/// `None` if Householder QR would be more accurate. Column `j` is multiplied by `factors[j]`, if
+/// there are any factors.
+///
+/// If the solutions `will_be_refined`, the triangle need only be good enough for refinement and for
+/// the singular values. That allows a condition number up to the square root of the number of rows.
 pub(super) fn reduce<T: Scalar>(
     system: &System<'_, T>,
     factors: &[f64],
     will_be_refined: bool,
 ) -> Result<Option<(Triangle<T>, Vec<usize>)>> {
     let (m, n, k) = system.shape();
-    let limit = CONDITION_LIMIT.max(if will_be_refined { (m as f64).sqrt() } else { 0.0 });
-    let Some(Forecast { rough, shift, empty }) = forecast(system, factors, limit)? else {
+    let limit = GRAM_CONDITION_LIMIT.max(if will_be_refined { (m as f64).sqrt() } else { 0.0 });
+    let Some(SampleForecast { rough, shift, zero_in_sample }) = forecast(system, factors, limit)?
+    else {
         return Ok(None);
     };
-    let (pass, split) = (
-        Pass { system, factors, shift, rough: Some(&rough), watched: &empty },
-        Split::for_sums::<T>(m, n + k),
-    );
+    let pass = GramPass { system, factors, shift, rough: Some(&rough), watched: &zero_in_sample };
+    let split = Split::for_sums::<T>(m, n + k);
     let leaf = |rows| {
         let sums = pass.sums(std::iter::once(rows))?;
         if (0..sums.products.nrows()).all(|j| sums.products[(j, j)].is_finite()) {
@@ -57,69 +66,88 @@ pub(super) fn reduce<T: Scalar>(
     let sums = split.reduce(
         split.reading_work() + product_work::<T>(m, n, n / 2 + 2 * k),
         leaf,
-        Sums::merge,
+        GramSums::merge,
     )?;
-    let zero =
-        empty.iter().zip(&sums.filled).filter(|each| *each.1 == 0).map(|each| *each.0).collect();
+    let zero_columns = sums.columns_with_fewer_nonzeros(&zero_in_sample, 1);
     let is_shifted = pass.shift.is_some();
-    let Some(found) = pass.factor(sums, if is_shifted { limit } else { CONDITION_LIMIT }, &[])?
+    let Some(factor) =
+        pass.factor(sums, if is_shifted { limit } else { GRAM_CONDITION_LIMIT }, &[])?
     else {
         return Ok(None);
     };
 
-    let Factored { mut triangle, present, step, summed, spreads, explained } = found;
-    let (count, norms) = (present.len(), triangle.norms());
-    let own = if is_shifted { extremes(triangle.r(), &norms)? } else { summed };
-    let rough = tabulate(count, k, |i, target| rough[(present[i], target)])?;
-    let (y, mut bounds) = (&rough + &step, Vec::new());
-    for (target, &(moved, outside)) in explained.iter().enumerate() {
-        let length = |x: &[T], sizes: &[f64]| {
+    let GramFactor { mut triangle, nonzero, correction, summed_extremes, shifted_norms, explained } =
+        factor;
+    let count = nonzero.len();
+    let norms = triangle.norms();
+    let extremes_of_a = if is_shifted { extremes(triangle.r(), &norms)? } else { summed_extremes };
+    let rough = tabulate(count, k, |i, target| rough[(nonzero[i], target)])?;
+    let y = &rough + &correction;
+    let mut bounds = Vec::new();
+    for (target, &ExplainedNorms { total: explained_norm, outside_a }) in
+        explained.iter().enumerate()
+    {
+        let scaled_norm = |x: &[T], sizes: &[f64]| {
             x.iter()
                 .zip(sizes)
                 .map(|(x, &size)| x.scale(size).modulus_squared())
                 .sum::<f64>()
                 .sqrt()
         };
-        let (x, dx) = (length(y.col(target), &norms), length(step.col(target), &norms));
-        let (b, residual) = (triangle.square(count + target).sqrt(), triangle.rest[target].sqrt());
-        // The step on the summed columns, among which the ones take up the rest of what it moves.
-        let inner = if is_shifted { length(step.col(target), &spreads).hypot(moved) } else { dx };
-        // In units of eps: what this route adds, against what QR would lose, in the solution and
-        // in the residual sum of squares.
-        let is_as_good = summed.cond() * inner <= x + own.cond() * residual;
-        let has_rss = moved * inner <= 4.0 * (b + x) * (residual + EPS * b);
-        if !(has_rss && (is_as_good || (will_be_refined && is_shifted && k <= FEW_TARGETS))) {
+        let x_norm = scaled_norm(y.col(target), &norms);
+        let dx_norm = scaled_norm(correction.col(target), &norms);
+        let b_norm = triangle.square(count + target).sqrt();
+        let residual = triangle.rest[target].sqrt();
+        // This is the norm of the correction on the summed columns. With a shift those include the
+        // column of ones, which accounts for the rest of the change in the fitted values.
+        let summed_step = if is_shifted {
+            scaled_norm(correction.col(target), &shifted_norms).hypot(explained_norm)
+        } else {
+            dx_norm
+        };
+        // Both tests compare, in units of eps, the error that this method adds with the error that
+        // QR would make: first in the solution, and then in the residual sum of squares.
+        let is_solution_accurate =
+            summed_extremes.cond() * summed_step <= x_norm + extremes_of_a.cond() * residual;
+        let is_rss_accurate =
+            explained_norm * summed_step <= 4.0 * (b_norm + x_norm) * (residual + EPS * b_norm);
+        if !(is_rss_accurate
+            && (is_solution_accurate
+                || (will_be_refined && is_shifted && k <= MAX_PAIRWISE_TARGETS)))
+        {
             return Ok(None);
         }
-        // The errors of the residual, of the sums, of the small QR, and of entries that were computed.
-        let terms = summed.largest * length(rough.col(target), &spreads) + residual + moved;
-        let of_sums = SUM_ROUNDING[0] * inner + SUM_ROUNDING[1] * residual.hypot(moved);
-        let of_entries = if system.a.is_rounded() {
-            EPS * (n as f64).sqrt() * (x + residual / own.smallest)
+        // The bound adds up four errors: those of the rough residual, of the Gram sums, of the
+        // small QR that undoes the shift, and of entries of `A` that were computed and so rounded.
+        let terms = summed_extremes.largest * scaled_norm(rough.col(target), &shifted_norms)
+            + residual
+            + explained_norm;
+        let sum_error = COLUMN_PRODUCT_ROUNDING * summed_step
+            + RESIDUAL_PRODUCT_ROUNDING * residual.hypot(explained_norm);
+        let entry_error = if system.a.is_rounded() {
+            EPS * (n as f64).sqrt() * (x_norm + residual / extremes_of_a.smallest)
         } else {
             0.0
         };
         let misfit = (2.0 + (n as f64).sqrt() / 2.0) * EPS * terms
-            + of_sums / summed.smallest
-            + rounding_level(n) / 2.0 * (dx + outside / own.smallest)
-            + of_entries;
-        bounds.push(misfit / own.smallest + EPS * x);
+            + sum_error / summed_extremes.smallest
+            + rounding_level(n) / 2.0 * (dx_norm + outside_a / extremes_of_a.smallest)
+            + entry_error;
+        bounds.push(misfit / extremes_of_a.smallest + EPS * x_norm);
     }
 
     if count < n {
-        let (compact, mut data) = (spread_rows(triangle.data, &present, n)?, zeros(n, n + k)?);
-        present
-            .iter()
-            .copied()
-            .chain(n..n + k)
-            .enumerate()
-            .for_each(|(from, to)| data.col_mut(to).copy_from_slice(compact.col(from)));
+        let compact = scatter_rows(triangle.data, &nonzero, n)?;
+        let mut data = zeros(n, n + k)?;
+        for (from, to) in nonzero.iter().copied().chain(n..n + k).enumerate() {
+            data.col_mut(to).copy_from_slice(compact.col(from));
+        }
         triangle = Triangle::new(data, triangle.rest);
     }
-    triangle.amplification = summed.cond().max(1.0 + EPS);
-    if is_shifted && k <= FEW_TARGETS {
+    triangle.amplification = summed_extremes.cond().max(1.0 + EPS);
+    if is_shifted && k <= MAX_PAIRWISE_TARGETS {
         triangle.solved =
-            Some(Box::new(Solved { y: spread_rows(y, &present, n)?, bounds, rank: count }));
+            Some(Box::new(Solved { y: scatter_rows(y, &nonzero, n)?, bounds, rank: count }));
     }
-    Ok(Some((triangle, zero)))
+    Ok(Some((triangle, zero_columns)))
 }
