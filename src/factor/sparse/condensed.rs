@@ -1,5 +1,6 @@
-//! A triangle in double-double. Its few rows pose the same problem as all those behind it, to more
-//! digits than a solution has, so refinement can read them instead.
+//! A triangle in double-double. Its few rows pose the same least-squares problem as all the rows
+//! that were reduced to it, to more digits than a solution has, so iterative refinement can read
+//! them instead.
 
 use crate::design::{Change, Rows};
 use crate::double::Double;
@@ -7,42 +8,48 @@ use crate::error::Result;
 use crate::matrix::{ColumnsMut, Matrix, ViewMut, zeros};
 use crate::scalar::Scalar;
 
+/// The R factor of `[A | B]` in double-double.
 #[derive(Debug)]
 pub struct Condensed {
-    /// The high and the low parts of `[R | Z]`.
-    pub(super) parts: [Matrix<f64>; 2],
-    /// The residual sums of squares.
+    /// The high parts of `[R | Z]`.
+    pub(super) hi: Matrix<f64>,
+    /// The low parts of `[R | Z]`.
+    pub(super) lo: Matrix<f64>,
+    /// The residual sum of squares of each right-hand side.
     pub(super) rest: Vec<f64>,
-    /// Entries are divided by 2 to this power.
+    /// All entries are stored divided by `2^exponent`.
     pub(super) exponent: i32,
-    /// False for a fit so nearly exact that only the rows themselves show its residual.
+    /// For each right-hand side, whether `rest` is accurate. It is false for a fit so nearly exact
+    /// that only the original rows show its residual.
     pub(super) is_resolved: Vec<bool>,
 }
 
 impl Condensed {
-    /// The rows of `A M`, and of the first `targets` right-hand sides, if those can stand in for the
-    /// originals. A last row holds the residuals.
+    /// Returns the rows of `R M`, where `M` is the matrix `change`, and the rows of the first
+    /// `targets` columns of `Z`. One more row holds the residual norms. These rows can stand in for
+    /// those of `A M` and `B`. Returns `None` if one of the residuals is not resolved.
     pub fn system(&self, change: Change, targets: usize) -> Option<[impl Rows<f64>; 2]> {
-        let picked = (0..targets).map(|j| vec![(self.parts[0].nrows() + j, Double::ONE)]);
-        let both =
-            [change, Change(picked.collect())].map(|columns| Combined { source: self, columns });
-        self.is_resolved[..targets].iter().all(|&is| is).then_some(both)
+        let target_columns = (0..targets).map(|j| vec![(self.hi.nrows() + j, Double::ONE)]);
+        let sides = [change, Change(target_columns.collect())]
+            .map(|columns| CombinedColumns { source: self, columns });
+        if self.is_resolved[..targets].contains(&false) { None } else { Some(sides) }
     }
 }
 
-struct Combined<'a> {
+/// Linear combinations of the columns of a [`Condensed`] triangle, as a source of rows.
+struct CombinedColumns<'a> {
     source: &'a Condensed,
     columns: Change,
 }
 
-impl Rows<f64> for Combined<'_> {
+impl Rows<f64> for CombinedColumns<'_> {
     fn shape(&self) -> (usize, usize) {
-        (self.source.parts[0].nrows() + 1, self.columns.0.len())
+        (self.source.hi.nrows() + 1, self.columns.0.len())
     }
 
     fn fill(&self, start: usize, out: ViewMut<'_, f64>) -> Result<()> {
-        let mut lost = zeros(out.nrows(), out.ncols())?;
-        self.fill_extended(start, out, lost.all_mut())
+        let mut low_parts = zeros(out.nrows(), out.ncols())?;
+        self.fill_extended(start, out, low_parts.all_mut())
     }
 
     fn is_rounded(&self) -> bool {
@@ -55,11 +62,15 @@ impl Rows<f64> for Combined<'_> {
         mut hi: ViewMut<'_, f64>,
         mut lo: ViewMut<'_, f64>,
     ) -> Result<()> {
-        let Condensed { parts, rest, exponent, .. } = self.source;
-        let (n, scale) = (parts[0].nrows(), 1.0.ldexp(*exponent));
-        let entry = |i: usize, j: usize| match i < n {
-            true => Double { hi: parts[0][(i, j)] * scale, lo: parts[1][(i, j)] * scale },
-            false => (rest[j - n].sqrt() * scale).into(),
+        let source = self.source;
+        let n = source.hi.nrows();
+        let scale = 1.0.ldexp(source.exponent);
+        let entry = |i: usize, j: usize| {
+            if i < n {
+                Double { hi: source.hi[(i, j)] * scale, lo: source.lo[(i, j)] * scale }
+            } else {
+                (source.rest[j - n].sqrt() * scale).into()
+            }
         };
         for (j, terms) in self.columns.0.iter().enumerate() {
             let (hi, lo) = (hi.col_mut(j), lo.col_mut(j));

@@ -1,6 +1,7 @@
-//! From sums by cell to the Gram matrix of the design's own columns, through each term's coding.
+//! Builds the Gram matrix of the design's columns from the products that were summed by cell. Each
+//! sparse term's coding says which columns a *place*, one value of one cell, contributes to.
 
-use super::sums::Sums;
+use super::sums::CellProducts;
 use crate::design::{Block, Compact, Rows};
 use crate::double::Double;
 use crate::error::Result;
@@ -8,61 +9,78 @@ use crate::interrupt;
 use crate::kernel::vectorized;
 use crate::matrix::{ColumnsMut, Matrix, zeros};
 
-pub struct Gram {
-    /// The high and the low parts of `Aᵀ [A | B]`, with zeros below the diagonal.
-    pub parts: [Matrix<f64>; 2],
-    /// Of each column of `B`.
+/// The Gram matrix of `[A | B]` in double-double, without the products of different columns of `B`.
+pub struct DoubleGram {
+    /// The high parts of `Aᵀ [A | B]`, with zeros below the diagonal.
+    pub hi: Matrix<f64>,
+    /// The low parts of `Aᵀ [A | B]`, with zeros below the diagonal.
+    pub lo: Matrix<f64>,
+    /// The squared norm of each column of `B`.
     pub squares: Vec<Double>,
     /// The squared norm that each column of `[A | B]` would have if the values that make it did not
-    /// cancel. Its errors go with that.
-    pub sizes: Vec<f64>,
+    /// cancel. The column's rounding errors are proportional to that norm.
+    pub uncancelled_squares: Vec<f64>,
 }
 
-impl Gram {
-    pub fn of(a: &Compact<'_>, sums: &Sums) -> Result<Self> {
-        let (n, k) = (a.design.shape().1, sums.targets);
-        let (parts, squares) = ([zeros(n, n + k)?, zeros(n, n + k)?], sums.squares.clone());
-        let mut gram = Self { parts, squares, sizes: vec![0.0; n + k] };
+impl DoubleGram {
+    /// Assembles the Gram matrix of the design `a` from its `sums`.
+    pub fn of(a: &Compact<'_>, sums: &CellProducts) -> Result<Self> {
+        let (_, n) = a.design.shape();
+        let k = sums.targets;
+        let mut gram = Self {
+            hi: zeros(n, n + k)?,
+            lo: zeros(n, n + k)?,
+            squares: sums.squares.clone(),
+            uncancelled_squares: vec![0.0; n + k],
+        };
         let shared = Vec::from_iter((n..n + k).chain(a.dense.iter().copied()));
         for (&i, products) in a.dense.iter().zip(&sums.dense) {
             shared.iter().zip(products).for_each(|(&j, &product)| gram.add(i, j, product));
-            gram.sizes[i] = gram.parts[0][(i, i)];
+            gram.uncancelled_squares[i] = gram.hi[(i, i)];
         }
-        (0..k).for_each(|target| gram.sizes[n + target] = sums.squares[target].hi);
+        (0..k).for_each(|target| gram.uncancelled_squares[n + target] = sums.squares[target].hi);
 
         for (index, Block { coding, first, .. }) in a.blocks.iter().enumerate() {
-            // The products of one place with the columns up to this term's last.
+            // `row` holds the high and low parts of the products of one place with the sparse
+            // columns, up to the last column of this term.
             let mut row = [vec![0.0; first + coding.columns], vec![0.0; first + coding.columns]];
             for (cell, slot) in
                 (0..coding.places()).map(|at| (at / coding.width, at % coding.width))
             {
-                let (own, entries) = (&sums.own[index], coding.of(cell, slot));
-                let square = own.get(cell, slot, shared.len() + slot).hi;
-                // NaN in a place with no column must still show.
-                gram.sizes[0] += 0.0 * square;
+                let term_sums = &sums.by_term[index];
+                let entries = coding.of(cell, slot);
+                let square = term_sums.get(cell, slot, shared.len() + slot).hi;
+                // NaN must reach the caller even from a place that belongs to no column.
+                gram.uncancelled_squares[0] += 0.0 * square;
                 if square == 0.0 || entries.is_empty() {
                     continue;
                 }
                 row.iter_mut().for_each(|part| part.fill(0.0));
                 for other in 0..coding.width {
-                    let product = own.get(cell, slot, shared.len() + other);
-                    spread(&mut row, *first, coding.of(cell, other), product);
+                    let product = term_sums.get(cell, slot, shared.len() + other);
+                    add_to_coded_columns(&mut row, *first, coding.of(cell, other), product);
                 }
-                for (earlier, sums) in a.blocks.iter().zip(&sums.pairs[index]) {
-                    let theirs = earlier.coding;
-                    for other in 0..theirs.cells {
-                        for value in 0..theirs.width {
-                            let product = sums.get(other + theirs.cells * cell, value, slot);
-                            spread(&mut row, earlier.first, theirs.of(other, value), product);
+                for (earlier, pair_sums) in a.blocks.iter().zip(&sums.by_term_pair[index]) {
+                    let earlier_coding = earlier.coding;
+                    for other in 0..earlier_coding.cells {
+                        for value in 0..earlier_coding.width {
+                            let product =
+                                pair_sums.get(other + earlier_coding.cells * cell, value, slot);
+                            add_to_coded_columns(
+                                &mut row,
+                                earlier.first,
+                                earlier_coding.of(other, value),
+                                product,
+                            );
                         }
                     }
                 }
                 for &(column, weight) in entries {
                     let i = first + column;
-                    gram.sizes[i] += weight * weight * square;
+                    gram.uncancelled_squares[i] += weight * weight * square;
                     gram.add_to_column(i, &row, weight);
                     for (other, &j) in shared.iter().enumerate() {
-                        gram.add(i, j, own.get(cell, slot, other).times(weight));
+                        gram.add(i, j, term_sums.get(cell, slot, other).times(weight));
                     }
                 }
                 interrupt::poll()?;
@@ -71,33 +89,46 @@ impl Gram {
         Ok(gram)
     }
 
+    /// Adds `value` to entry `(i, j)` of the Gram matrix, or to its mirror image in the upper
+    /// triangle.
     fn add(&mut self, i: usize, j: usize, value: Double) {
-        let ([hi, lo], at) = (&mut self.parts, (i.min(j), i.max(j)));
+        let Self { hi, lo, .. } = self;
+        let at = (i.min(j), i.max(j));
         Double { hi: hi[at], lo: lo[at] } = Double { hi: hi[at], lo: lo[at] } + value;
     }
 
-    /// Adds a multiple of `row`, down to the diagonal.
+    /// Adds `weight` times `row`, given as its high and low parts, to column `j` down to the
+    /// diagonal.
     fn add_to_column(&mut self, j: usize, row: &[Vec<f64>; 2], weight: f64) {
-        let [hi, lo] = &mut self.parts;
+        let Self { hi, lo, .. } = self;
         let sums = hi.col_mut(j)[..=j].iter_mut().zip(lo.col_mut(j));
         vectorized(
             #[inline(always)]
             || {
-                for (sum, (&hi, &lo)) in sums.zip(row[0].iter().zip(&row[1])) {
-                    Double { hi: *sum.0, lo: *sum.1 } =
-                        Double { hi: *sum.0, lo: *sum.1 } + Double { hi, lo }.times(weight);
+                for ((sum_hi, sum_lo), (&hi, &lo)) in sums.zip(row[0].iter().zip(&row[1])) {
+                    Double { hi: *sum_hi, lo: *sum_lo } =
+                        Double { hi: *sum_hi, lo: *sum_lo } + Double { hi, lo }.times(weight);
                 }
             },
         );
     }
 }
 
-/// Adds a place's `product` to the columns that it is part of, which count from `first`.
+/// Adds a place's `product` to each column that the place contributes to. `entries` lists those
+/// columns, counted from `first`, with the place's weight in each.
 #[inline]
-fn spread([hi, lo]: &mut [Vec<f64>; 2], first: usize, entries: &[(usize, f64)], product: Double) {
-    for &(column, weight) in entries.iter().filter(|_| product.hi != 0.0) {
-        let (j, term) =
-            (first + column, if weight == 1.0 { product } else { product.times(weight) });
+fn add_to_coded_columns(
+    [hi, lo]: &mut [Vec<f64>; 2],
+    first: usize,
+    entries: &[(usize, f64)],
+    product: Double,
+) {
+    if product.hi == 0.0 {
+        return;
+    }
+    for &(column, weight) in entries {
+        let j = first + column;
+        let term = if weight == 1.0 { product } else { product.times(weight) };
         Double { hi: hi[j], lo: lo[j] } = Double { hi: hi[j], lo: lo[j] } + term;
     }
 }

@@ -1,8 +1,8 @@
-//! The triangle of a design whose rows are sparse, in a time that goes with their non-zero entries.
+//! The triangle of a design whose rows are sparse, in time proportional to their non-zero entries.
 //!
-//! The Gram matrix of levels is a table of counts and totals. It squares the condition number, so it
-//! is summed and factored in double-double. The triangle is then as good as that of reflectors,
-//! whatever the rank, and no sample or guard is needed.
+//! The Gram matrix of dummy variables is a table of counts and totals. Forming it squares the
+//! condition number, so it is summed and factored in double-double. The triangle is then as
+//! accurate as that of Householder QR, whatever the rank, and no sample or accuracy test is needed.
 
 mod cholesky;
 mod condensed;
@@ -15,11 +15,12 @@ use super::triangle::{SAFE_SQUARES, Triangle};
 use crate::design::{Compact, Rows, Weights};
 use crate::error::Result;
 use crate::matrix::{Columns, copy_of};
-use gram::Gram;
-use sums::Sums;
+use gram::DoubleGram;
+use sums::CellProducts;
 
-/// The triangle of the weighted `[A | B]`, and the same in double-double. `None` if some entry is NaN,
-/// or so large or small that its square would be lost.
+/// Computes the triangle of the weighted `[A | B]`, both in float64 and in double-double. Returns
+/// `None` if some entry is NaN, or if entries or weights are so large or small that their squares
+/// would be lost.
 pub fn reduce(
     a: &Compact<'_>,
     b: &dyn Rows<f64>,
@@ -28,15 +29,15 @@ pub fn reduce(
     if weights.is_some_and(|weights| weights.spread > SAFE_SQUARES.end.sqrt()) {
         return Ok(None);
     }
-    let sums = Sums::of(a, b, weights)?;
-    let gram = Gram::of(a, &sums)?;
+    let sums = CellProducts::of(a, b, weights)?;
+    let gram = DoubleGram::of(a, &sums)?;
     let is_safe = |&size: &f64| SAFE_SQUARES.contains(&size) || (size == 0.0 && !sums.has_tiny);
-    if !gram.sizes.iter().all(is_safe) {
+    if !gram.uncancelled_squares.iter().all(is_safe) {
         return Ok(None);
     }
     drop(sums);
     let condensed = cholesky::factor(gram, weights.map_or(0, |weights| weights.exponent))?;
-    let exponents = vec![condensed.exponent; condensed.parts[0].ncols()];
-    let triangle = Triangle::new(copy_of(condensed.parts[0].all())?, condensed.rest.clone());
+    let exponents = vec![condensed.exponent; condensed.hi.ncols()];
+    let triangle = Triangle::new(copy_of(condensed.hi.all())?, condensed.rest.clone());
     Ok(Some((triangle.with_exponents(exponents), condensed)))
 }

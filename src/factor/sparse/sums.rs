@@ -1,4 +1,5 @@
-//! The one pass over the rows: the weighted products of all their values, by cell, in double-double.
+//! The single pass over sparse rows. It sums the weighted products of all their values, cell by
+//! cell, in double-double.
 
 use crate::design::{Block, Compact, Rows, Split, Weights};
 use crate::double::Double;
@@ -8,27 +9,33 @@ use crate::interrupt;
 use crate::kernel::{CellSums, Doubled, Tile, inner_doubled, squared_norm, vectorized};
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
 
-/// The *shared* columns, which every row has, are the right-hand sides and then the dense ones.
-pub struct Sums {
+/// The weighted sums of products from which the Gram matrix is assembled. The *shared* columns,
+/// which every row has, are the right-hand sides and then the dense columns of the design.
+pub struct CellProducts {
+    /// The number of right-hand sides.
     pub targets: usize,
-    /// For each dense column, its products with the shared ones up to itself.
+    /// For each dense column, its products with the shared columns up to and including itself.
     pub dense: Vec<Vec<Double>>,
-    /// Of each right-hand side.
+    /// The squared norm of each right-hand side.
     pub squares: Vec<Double>,
-    /// For each sparse term: its values with the shared columns, and then with themselves.
-    pub own: Vec<CellSums>,
-    /// For each sparse term and each before it: the earlier one's values with the later one's, by
-    /// pair of cells, of which the earlier changes fastest.
-    pub pairs: Vec<Vec<CellSums>>,
-    /// Some entry is too small for its square, though not zero.
+    /// For each sparse term, by cell, the products of its values with the shared columns and then
+    /// with each other.
+    pub by_term: Vec<CellSums>,
+    /// For each sparse term and each earlier term, the products of the earlier term's values with
+    /// the later term's. They are indexed by pairs of cells, in which the earlier cell changes
+    /// fastest.
+    pub by_term_pair: Vec<Vec<CellSums>>,
+    /// Whether some non-zero entry is so small that its square is below the safe range.
     pub has_tiny: bool,
 }
 
-impl Sums {
+impl CellProducts {
+    /// Sums the products over all the weighted rows of `a` and `b`.
     pub fn of(a: &Compact<'_>, b: &dyn Rows<f64>, weights: Option<Weights<'_>>) -> Result<Self> {
-        /// One product, in floating-point operations.
-        const COST: f64 = 16.0;
-        let ((m, width), k) = (a.shape(), b.shape().1);
+        /// One product in double-double costs this many floating-point operations.
+        const DOUBLE_PRODUCT_COST: f64 = 16.0;
+        let (m, width) = a.shape();
+        let (_, k) = b.shape();
         // A leaf must repay clearing its tables and merging them.
         let places: usize = a.blocks.iter().map(|block| block.coding.places()).sum();
         let split = Split::with_leaves_of::<f64>(
@@ -37,53 +44,62 @@ impl Sums {
             2 * (width + k),
         );
         let leaf = |rows| {
-            let (mut sums, mut w) = (Self::empty(a, k)?, vec![1.0; split.tile_rows]);
+            let mut sums = Self::empty(a, k)?;
+            let mut tile_weights = vec![1.0; split.tile_rows];
             let mut tile = Tile::new(split.tile_rows, 2 * (k + width))?;
-            let mut weighted = Tile::new(split.tile_rows, weights.map_or(0, |_| 2 * (k + width)))?;
+            let weighted_width = if weights.is_some() { 2 * (k + width) } else { 0 };
+            let mut weighted = Tile::new(split.tile_rows, weighted_width)?;
             for (start, height) in split.tiles(rows) {
                 let (mut hi, mut lo) = split_columns(tile.top_mut(height), k + width);
                 (k..k + a.values()).for_each(|j| lo.col_mut(j).fill(0.0));
                 b.fill(start, hi.columns_mut(0, k))?;
                 a.fill_extended(start, hi.columns_range_mut(k..), lo.columns_range_mut(k..))?;
-                let (rows, count) = ([hi.all(), lo.all()], k + a.values());
+                let rows = [hi.all(), lo.all()];
+                let count = k + a.values();
                 let Some(weights) = weights else {
                     sums.add(a, rows, rows, None);
                     interrupt::poll()?;
                     continue;
                 };
-                weights.fill(start, &mut w[..height])?;
+                weights.fill(start, &mut tile_weights[..height])?;
                 let (mut left_hi, mut left_lo) = split_columns(weighted.top_mut(height), k + width);
-                weigh([left_hi.columns_mut(0, count), left_lo.columns_mut(0, count)], rows, &w);
-                sums.add(a, [left_hi.all(), left_lo.all()], rows, Some(&w));
+                apply_weights(
+                    [left_hi.columns_mut(0, count), left_lo.columns_mut(0, count)],
+                    rows,
+                    &tile_weights,
+                );
+                sums.add(a, [left_hi.all(), left_lo.all()], rows, Some(&tile_weights));
                 interrupt::poll()?;
             }
             Ok(sums)
         };
-        let work = split.reading_work() + COST * m as f64 * (width * (width + k)) as f64;
+        let work =
+            split.reading_work() + DOUBLE_PRODUCT_COST * m as f64 * (width * (width + k)) as f64;
         split.reduce(work, leaf, |first, second| Ok(first.merged(&second)))
     }
 
     fn empty(a: &Compact<'_>, targets: usize) -> Result<Self> {
-        let own = |Block { coding, .. }: &Block<'_>| {
+        let term_table = |Block { coding, .. }: &Block<'_>| {
             CellSums::new(coding.cells, coding.width, targets + a.dense.len() + coding.width)
         };
-        let pairs = |(index, Block { coding: later, .. }): (usize, &Block<'_>)| {
+        let pair_tables = |(index, Block { coding: later, .. }): (usize, &Block<'_>)| {
             let earlier = a.blocks[..index].iter().map(|block| block.coding);
             earlier
-                .map(|each| CellSums::new(each.cells * later.cells, each.width, later.width))
+                .map(|coding| CellSums::new(coding.cells * later.cells, coding.width, later.width))
                 .collect()
         };
         Ok(Self {
             targets,
             dense: (0..a.dense.len()).map(|i| vec![Double::ZERO; targets + i + 1]).collect(),
             squares: vec![Double::ZERO; targets],
-            own: a.blocks.iter().map(own).collect::<Result<_>>()?,
-            pairs: a.blocks.iter().enumerate().map(pairs).collect::<Result<_>>()?,
+            by_term: a.blocks.iter().map(term_table).collect::<Result<_>>()?,
+            by_term_pair: a.blocks.iter().enumerate().map(pair_tables).collect::<Result<_>>()?,
             has_tiny: false,
         })
     }
 
-    /// Takes in a tile of `[B | A]`. `left` is those `rows` times their `weights`.
+    /// Adds the products of a tile of `[B | A]`. `rows` is the tile and `left` is the tile times
+    /// its `weights`, each as its high and low parts.
     fn add(
         &mut self,
         a: &Compact<'_>,
@@ -91,8 +107,9 @@ impl Sums {
         rows: [View<'_, f64>; 2],
         weights: Option<&[f64]>,
     ) {
-        let (k, shared, count) =
-            (self.targets, self.targets + a.dense.len(), self.targets + a.values());
+        let k = self.targets;
+        let shared = k + a.dense.len();
+        let count = k + a.values();
         let [weighted, plain] = [&left, &rows].map(|[hi, lo]| {
             Vec::<Doubled<'_>>::from_iter((0..count).map(|j| [hi.col(j), lo.col(j)]))
         });
@@ -101,16 +118,17 @@ impl Sums {
             Some(_) => left[0].column(j).dot(&rows[0].column(j)).sqrt(),
             None => squared_norm(plain[j][0]).sqrt(),
         };
-        let (norms, mut found) =
-            (Vec::from_iter((0..shared).map(norm)), vec![Double::ZERO; shared]);
+        let norms = Vec::from_iter((0..shared).map(norm));
+        let mut tile_sums = vec![Double::ZERO; shared];
         let squares = self.squares.iter_mut().map(std::slice::from_mut);
         for (j, sums) in squares.chain(self.dense.iter_mut().map(Vec::as_mut_slice)).enumerate() {
-            let (count, first) = (sums.len(), j + 1 - sums.len());
+            let count = sums.len();
+            let first = j + 1 - count;
             let others = [0, 1].map(|part| rows[part].columns(first, count));
-            inner_doubled(&mut found[..count], weighted[j], others, |i| {
+            inner_doubled(&mut tile_sums[..count], weighted[j], others, |i| {
                 norms[j] * norms[first + i]
             });
-            sums.iter_mut().zip(&found).for_each(|(sum, &more)| *sum = *sum + more);
+            sums.iter_mut().zip(&tile_sums).for_each(|(sum, &more)| *sum = *sum + more);
         }
 
         let cells_of = |block: &Block<'_>| {
@@ -119,51 +137,60 @@ impl Sums {
         let cells = Vec::from_iter(a.blocks.iter().map(cells_of));
         let values = |block: &Block<'_>| k + block.values.start..k + block.values.end;
         for (index, block) in a.blocks.iter().enumerate() {
-            let own = &plain[values(block)];
-            self.own[index].add(
+            let term_values = &plain[values(block)];
+            self.by_term[index].add(
                 &cells[index],
                 &weighted[values(block)],
-                &[&plain[..shared], own].concat(),
+                &[&plain[..shared], term_values].concat(),
             );
-            for ((sums, earlier), theirs) in self.pairs[index].iter_mut().zip(&a.blocks).zip(&cells)
+            for ((sums, earlier), earlier_cells) in
+                self.by_term_pair[index].iter_mut().zip(&a.blocks).zip(&cells)
             {
                 let stride = earlier.coding.cells as u32;
-                let both =
-                    Vec::from_iter(theirs.iter().zip(&cells[index]).map(|(a, b)| a + stride * b));
-                sums.add(&both, &weighted[values(earlier)], own);
+                let cell_pairs = Vec::from_iter(
+                    earlier_cells.iter().zip(&cells[index]).map(|(a, b)| a + stride * b),
+                );
+                sums.add(&cell_pairs, &weighted[values(earlier)], term_values);
             }
         }
     }
 
+    /// Returns the sums over the rows of both `self` and `other`.
     fn merged(mut self, other: &Self) -> Self {
-        let ours = self.dense.iter_mut().flatten().chain(&mut self.squares);
-        ours.zip(other.dense.iter().flatten().chain(&other.squares))
+        let totals = self.dense.iter_mut().flatten().chain(&mut self.squares);
+        totals
+            .zip(other.dense.iter().flatten().chain(&other.squares))
             .for_each(|(a, &b)| *a = *a + b);
-        let ours = self.own.iter_mut().chain(self.pairs.iter_mut().flatten());
-        ours.zip(other.own.iter().chain(other.pairs.iter().flatten()))
+        let totals = self.by_term.iter_mut().chain(self.by_term_pair.iter_mut().flatten());
+        totals
+            .zip(other.by_term.iter().chain(other.by_term_pair.iter().flatten()))
             .for_each(|(a, b)| a.merge(b));
         self.has_tiny |= other.has_tiny;
         self
     }
 }
 
-fn weigh([mut hi, mut lo]: [ViewMut<'_, f64>; 2], rows: [View<'_, f64>; 2], weights: &[f64]) {
+/// Writes each of `rows` times its weight, in double-double, to `hi` and `lo`.
+fn apply_weights(
+    [mut hi, mut lo]: [ViewMut<'_, f64>; 2],
+    rows: [View<'_, f64>; 2],
+    weights: &[f64],
+) {
     vectorized(
         #[inline(always)]
         || {
             for j in 0..hi.ncols() {
-                let (out, given) = (
-                    hi.col_mut(j).iter_mut().zip(lo.col_mut(j)),
-                    rows[0].col(j).iter().zip(rows[1].col(j)),
-                );
-                for ((out, (&hi, &lo)), &weight) in out.zip(given).zip(weights) {
-                    Double { hi: *out.0, lo: *out.1 } = Double { hi, lo }.times(weight);
+                let outputs = hi.col_mut(j).iter_mut().zip(lo.col_mut(j));
+                let inputs = rows[0].col(j).iter().zip(rows[1].col(j));
+                for (((out_hi, out_lo), (&hi, &lo)), &weight) in outputs.zip(inputs).zip(weights) {
+                    Double { hi: *out_hi, lo: *out_lo } = Double { hi, lo }.times(weight);
                 }
             }
         },
     );
 }
 
+/// Returns whether `column` has a non-zero entry whose square is below the safe range.
 fn has_tiny(column: &[f64]) -> bool {
     let least = SAFE_SQUARES.start.sqrt();
     vectorized(
