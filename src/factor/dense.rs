@@ -9,34 +9,39 @@ use crate::matrix::{
 use crate::parallel;
 use crate::scalar::{Scalar, sum_of_squares};
 
-/// Columns in one task; a multiple of both products' register blocks.
-const TASK_COLUMNS: usize = 96;
-/// Rows in one task; a multiple of every strip height.
-const TASK_ROWS: usize = 384;
+/// A task that is cut by columns takes this many, which is a multiple of the register blocks of
+/// both matrix products.
+const DENSE_TASK_COLUMNS: usize = 96;
+/// A task that is cut by rows takes this many, which is a multiple of every strip height of the
+/// kernels.
+const DENSE_TASK_ROWS: usize = 384;
 /// Triangles up to this order are solved by plain substitution.
-const SMALL_TRIANGLE: usize = 16;
-/// Rows that Cholesky eliminates at a time: the depth of the products that do the work.
-const CHOLESKY_STEP: usize = 256;
-/// Rows in a packed strip: the least that is whole register blocks on every instruction set.
-const STRIP_ROWS: usize = 24;
+const MAX_UNBLOCKED_ORDER: usize = 16;
+/// Blocked Cholesky eliminates at most this many rows at a time. It is the inner dimension of the
+/// products that do the work.
+const CHOLESKY_BLOCK_ROWS: usize = 256;
+/// A packed strip has this many rows, the fewest that make whole register blocks on every
+/// instruction set.
+const PACKED_STRIP_ROWS: usize = 24;
 
-/// Floating-point operations in a product of these three dimensions.
+/// Returns the number of floating-point operations in the product of a `p × q` and a `q × r`
+/// matrix.
 #[inline]
 pub fn product_work<T: Scalar>(p: usize, q: usize, r: usize) -> f64 {
     (2 * T::PARTS * T::PARTS) as f64 * p as f64 * q as f64 * r as f64
 }
 
-/// `c -= a w`.
+/// Computes `c -= a w`.
 pub fn subtract<T: Scalar>(c: ViewMut<'_, T>, a: View<'_, T>, w: View<'_, T>) -> Result<()> {
     let work = product_work::<T>(a.nrows(), a.ncols(), w.ncols());
     if c.nrows() > 4 * c.ncols() {
-        parallel::for_each(row_blocks(c, TASK_ROWS), work, |(first, c)| {
+        parallel::for_each(row_blocks(c, DENSE_TASK_ROWS), work, |(first, c)| {
             let a = a.rows(first, c.nrows());
             subtract_product(c, a, w);
             Ok(())
         })
     } else {
-        parallel::for_each(column_blocks(c, TASK_COLUMNS), work, |(first, c)| {
+        parallel::for_each(column_blocks(c, DENSE_TASK_COLUMNS), work, |(first, c)| {
             let w = w.columns(first, c.ncols());
             subtract_product(c, a, w);
             Ok(())
@@ -44,28 +49,28 @@ pub fn subtract<T: Scalar>(c: ViewMut<'_, T>, a: View<'_, T>, w: View<'_, T>) ->
     }
 }
 
-/// `a w`.
+/// Returns the product `a w`.
 pub fn product<T: Scalar>(a: View<'_, T>, w: View<'_, T>) -> Result<Matrix<T>> {
     let mut result = zeros(a.nrows(), w.ncols())?;
     subtract(result.all_mut(), a, (-copy_of(w)?).all())?;
     Ok(result)
 }
 
-/// `aᴴ b`.
+/// Returns the product `aᴴ b`.
 pub fn inner<T: Scalar>(a: View<'_, T>, b: View<'_, T>) -> Result<Matrix<T>> {
     let mut result = zeros(a.ncols(), b.ncols())?;
     let work = product_work::<T>(a.nrows(), a.ncols(), b.ncols());
-    if a.ncols() > 4 * b.ncols().max(TASK_COLUMNS) {
+    if a.ncols() > 4 * b.ncols().max(DENSE_TASK_COLUMNS) {
         // With few columns in `b`, reading `a` costs more than the arithmetic.
         let work = work.max(product_work::<T>(a.nrows(), a.ncols(), 4));
-        parallel::for_each(row_blocks(result.all_mut(), TASK_ROWS), work, |(first, c)| {
+        parallel::for_each(row_blocks(result.all_mut(), DENSE_TASK_ROWS), work, |(first, c)| {
             let a = a.columns(first, c.nrows());
             add_inner(c, a, b);
             Ok(())
         })?;
         return Ok(result);
     }
-    parallel::for_each(column_blocks(result.all_mut(), TASK_COLUMNS), work, |(first, c)| {
+    parallel::for_each(column_blocks(result.all_mut(), DENSE_TASK_COLUMNS), work, |(first, c)| {
         let b = b.columns(first, c.ncols());
         add_inner(c, a, b);
         Ok(())
@@ -73,41 +78,45 @@ pub fn inner<T: Scalar>(a: View<'_, T>, b: View<'_, T>) -> Result<Matrix<T>> {
     Ok(result)
 }
 
-/// `c += aᴴ b` on and above the diagonal. Entries below it get meaningless values.
+/// Computes `c += aᴴ b` on and above the diagonal. Entries below the diagonal get meaningless
+/// values.
 pub fn add_upper<T: Scalar>(c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>) -> Result<()> {
     let work = product_work::<T>(a.nrows(), a.ncols(), b.ncols()) / 2.0;
-    parallel::for_each(column_blocks(c, TASK_COLUMNS), work, |(first, c)| {
+    parallel::for_each(column_blocks(c, DENSE_TASK_COLUMNS), work, |(first, c)| {
         let b = b.columns(first, c.ncols());
         add_inner_upper(c, a, b, first);
         Ok(())
     })
 }
 
-/// `b = r⁻¹ b`, where only the upper triangle of `r` is read.
+/// Overwrites `b` with `r⁻¹ b`, by back substitution. Only the upper triangle of `r` is read.
 #[inline]
 pub fn solve_upper<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {
     let work = product_work::<T>(r.nrows(), r.nrows(), b.ncols()) / 2.0;
-    parallel::for_each(column_blocks(b, TASK_COLUMNS), work, |(_, b)| {
+    parallel::for_each(column_blocks(b, DENSE_TASK_COLUMNS), work, |(_, b)| {
         substitute_back(r, b);
         Ok(())
     })
 }
 
-/// `b = r⁻ᴴ b`, where only the upper triangle of `r` is read.
+/// Overwrites `b` with `r⁻ᴴ b`, by forward substitution. Only the upper triangle of `r` is read.
 #[inline]
 pub fn solve_upper_adjoint<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {
     let work = product_work::<T>(r.nrows(), r.nrows(), b.ncols()) / 2.0;
-    parallel::for_each(column_blocks(b, TASK_COLUMNS), work, |(_, b)| substitute_forward(r, b))
+    parallel::for_each(column_blocks(b, DENSE_TASK_COLUMNS), work, |(_, b)| {
+        substitute_forward(r, b)
+    })
 }
 
-/// `b = (rᴴ r)⁻¹ b`, where only the upper triangle of `r` is read.
+/// Overwrites `b` with `(rᴴ r)⁻¹ b`, which solves the normal equations. Only the upper triangle of
+/// `r` is read.
 #[inline]
 pub fn solve_normal<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Result<()> {
     solve_upper_adjoint(r, b.all_mut())?;
     solve_upper(r, b)
 }
 
-/// `a / b`, without the overflow that squaring a complex `b` would risk.
+/// Returns `a / b`, without the overflow that squaring a complex `b` would risk.
 #[inline(always)]
 fn divide<T: Scalar>(a: T, b: T) -> T {
     if !T::COMPLEX {
@@ -117,16 +126,20 @@ fn divide<T: Scalar>(a: T, b: T) -> T {
     a.unscale(size) / b.unscale(size)
 }
 
-/// Where to halve a triangle so that both halves start on a vector.
+/// Returns an index near the middle of a triangle, chosen so that both halves start on a whole SIMD
+/// vector.
 fn halfway(order: usize) -> usize {
-    (order / 2).next_multiple_of(SMALL_TRIANGLE / 2)
+    (order / 2).next_multiple_of(MAX_UNBLOCKED_ORDER / 2)
 }
 
+/// Overwrites `b` with `r⁻¹ b` on the calling thread. A large triangle is halved recursively, so
+/// that most of the work is in matrix products.
 fn substitute_back<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) {
     let n = r.ncols();
-    if n <= SMALL_TRIANGLE {
+    if n <= MAX_UNBLOCKED_ORDER {
         for j in (0..n).rev() {
-            let (above, pivot) = (&r.col(j)[..j], r[(j, j)]);
+            let above = &r.col(j)[..j];
+            let pivot = r[(j, j)];
             for column in 0..b.ncols() {
                 let b = b.col_mut(column);
                 let x = divide(b[j], pivot);
@@ -143,11 +156,14 @@ fn substitute_back<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) {
     substitute_back(r.view_range(..half, ..half), upper);
 }
 
+/// Overwrites `b` with `r⁻ᴴ b` on the calling thread. A large triangle is halved recursively, so
+/// that most of the work is in matrix products.
 fn substitute_forward<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Result<()> {
     let n = r.ncols();
-    if n <= SMALL_TRIANGLE {
+    if n <= MAX_UNBLOCKED_ORDER {
         for j in 0..n {
-            let (above, pivot) = (&r.col(j)[..j], r[(j, j)].conjugate());
+            let above = &r.col(j)[..j];
+            let pivot = r[(j, j)].conjugate();
             for column in 0..b.ncols() {
                 let b = b.col_mut(column);
                 let rest =
@@ -164,18 +180,20 @@ fn substitute_forward<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Resul
     substitute_forward(r.view_range(half.., half..), lower)
 }
 
-/// `b = b r⁻¹`, on this thread.
+/// Overwrites `b` with `b r⁻¹`, on the calling thread.
 pub fn solve_upper_from_right<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) {
-    /// The width of `subtract_product`'s register block.
-    const STEP: usize = 4;
-    for first in (0..r.ncols()).step_by(STEP) {
-        let end = r.ncols().min(first + STEP);
+    /// This many columns are solved at a time, which is the width of the register block of
+    /// `subtract_product`.
+    const SUBSTITUTION_COLUMNS: usize = 4;
+    for first in (0..r.ncols()).step_by(SUBSTITUTION_COLUMNS) {
+        let end = r.ncols().min(first + SUBSTITUTION_COLUMNS);
         let (done, mut next) = split_columns(b.columns_mut(0, end), first);
         subtract_product(next.all_mut(), done.all(), r.view_range(..first, first..end));
         for j in first..end {
             let (done, mut next) = split_columns(next.all_mut(), j - first);
             subtract_product(next.columns_mut(0, 1), done.all(), r.view_range(first..j, j..j + 1));
-            let (column, reciprocal) = (next.col_mut(0), divide(T::ONE, r[(j, j)]));
+            let column = next.col_mut(0);
+            let reciprocal = divide(T::ONE, r[(j, j)]);
             vectorized(
                 #[inline(always)]
                 || column.iter_mut().for_each(|entry| *entry *= reciprocal),
@@ -184,11 +202,12 @@ pub fn solve_upper_from_right<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) 
     }
 }
 
-/// Replaces the upper triangle of the Hermitian `g` by the R of `g = Rᴴ R`, with scratch below it.
-/// Returns whether `g` was positive definite; if not, it holds nothing of use.
+/// Replaces the upper triangle of the Hermitian `g` by the Cholesky factor `R` of `g = Rᴴ R`, and
+/// leaves scratch below it. Returns whether `g` was positive definite; if not, `g` holds nothing of
+/// use.
 pub fn cholesky<T: Scalar>(mut g: ViewMut<'_, T>) -> Result<bool> {
     let n = g.ncols();
-    if n <= SMALL_TRIANGLE {
+    if n <= MAX_UNBLOCKED_ORDER {
         for j in 0..n {
             let (done, mut rest) = split_columns(g.all_mut(), j);
             substitute_forward(done.rows(0, j), rest.view_mut((0, 0), (j, 1)))?;
@@ -200,27 +219,28 @@ pub fn cholesky<T: Scalar>(mut g: ViewMut<'_, T>) -> Result<bool> {
         }
         return Ok(true);
     }
-    let half = halfway(n).min(CHOLESKY_STEP);
+    let half = halfway(n).min(CHOLESKY_BLOCK_ROWS);
     let (mut left, right) = split_columns(g, half);
     if !cholesky(left.rows_mut(0, half))? {
         return Ok(false);
     }
     let (corner, mut rest) = split_rows(right, half);
-    eliminate(left.rows(0, half), corner, rest.all_mut())?;
+    update_schur_complement(left.rows(0, half), corner, rest.all_mut())?;
     cholesky(rest)
 }
 
-/// `corner = r⁻ᴴ corner`, then `rest -= cornerᴴ corner` on and above the diagonal. Both steps work
-/// on `cornerᴴ` in thin strips, each of which is contiguous and stays in the first cache.
-fn eliminate<T: Scalar>(
+/// Performs one step of blocked Cholesky: `corner = r⁻ᴴ corner`, and then `rest -= cornerᴴ corner`
+/// on and above the diagonal. Both parts work on `cornerᴴ` in thin strips, each of which is
+/// contiguous and stays in the L1 cache.
+fn update_schur_complement<T: Scalar>(
     r: View<'_, T>,
     mut corner: ViewMut<'_, T>,
     rest: ViewMut<'_, T>,
 ) -> Result<()> {
     let (depth, n) = corner.shape();
-    let mut strips = Tile::new(STRIP_ROWS, n.div_ceil(STRIP_ROWS) * depth)?;
-    let pairs =
-        column_blocks(corner.all_mut(), STRIP_ROWS).zip(column_blocks(strips.view_mut(), depth));
+    let mut strips = Tile::new(PACKED_STRIP_ROWS, n.div_ceil(PACKED_STRIP_ROWS) * depth)?;
+    let pairs = column_blocks(corner.all_mut(), PACKED_STRIP_ROWS)
+        .zip(column_blocks(strips.view_mut(), depth));
     let work = product_work::<T>(depth, depth, n) / 2.0;
     parallel::for_each(pairs, work, |((_, mut block), (_, mut strip))| {
         for i in 0..block.ncols() {
@@ -241,15 +261,16 @@ fn eliminate<T: Scalar>(
         Ok(())
     })?;
 
-    let (strips, corner) = (strips.view(), corner.all());
+    let strips = strips.view();
+    let corner = corner.all();
     // The tallest blocks go first, so that the threads finish together.
-    let blocks: Vec<_> = column_blocks(rest, TASK_COLUMNS).collect();
+    let blocks: Vec<_> = column_blocks(rest, DENSE_TASK_COLUMNS).collect();
     let work = product_work::<T>(depth, n, n) / 2.0;
     parallel::for_each(blocks.into_iter().rev(), work, |(first, mut block)| {
-        let own = Tile::copy_of(corner.columns(first, block.ncols()))?;
-        for (row, part) in row_blocks(block.rows_mut(0, first + block.ncols()), STRIP_ROWS) {
-            let strip = strips.view((0, row / STRIP_ROWS * depth), (part.nrows(), depth));
-            subtract_product(part, strip, own.view());
+        let corner_columns = Tile::copy_of(corner.columns(first, block.ncols()))?;
+        for (row, part) in row_blocks(block.rows_mut(0, first + block.ncols()), PACKED_STRIP_ROWS) {
+            let strip = strips.view((0, row / PACKED_STRIP_ROWS * depth), (part.nrows(), depth));
+            subtract_product(part, strip, corner_columns.view());
         }
         Ok(())
     })
@@ -287,7 +308,7 @@ mod tests {
 
     #[test]
     fn cholesky_takes_several_steps_over_a_large_matrix() {
-        let n = 2 * CHOLESKY_STEP + 41;
+        let n = 2 * CHOLESKY_BLOCK_ROWS + 41;
         let mut r = Random::new(6).matrix::<f64>(n, n).upper_triangle();
         r.fill_diagonal(30.0);
         let mut gram = (r.transpose() * &r).upper_triangle();

@@ -7,18 +7,21 @@ use crate::random::Generator;
 use crate::scalar::{EPS, Scalar, norm};
 
 /// Up to this order an explicit inverse is cheaper than iterating, and gives a true bound.
-const EXPLICIT_LIMIT: usize = 10;
-/// Each round multiplies by a matrix and by its adjoint. After three, a random start in a thousand
-/// dimensions is within a factor of two of the norm, and far closer if there is a gap.
-const ROUNDS: usize = 3;
+const MAX_EXPLICIT_INVERSE_ORDER: usize = 10;
+/// The power method takes this many iterations, each of which multiplies by a matrix and by its
+/// adjoint. After three, a random start in a thousand dimensions is within a factor of two of the
+/// norm, and far closer if the singular values have a gap.
+const POWER_ITERATIONS: usize = 3;
 
-/// The rounding errors of a reduction and a solve with `n` unknowns, relative to the matrix. They
-/// are a few eps and grow slowly; the rest is room for the condition estimate to be low.
+/// Returns the backward error of a reduction and a solve with `n` unknowns, relative to the norm of
+/// the matrix. The true error is a few eps and grows slowly; the rest is room for the condition
+/// estimate to be low.
 #[inline]
 pub fn rounding_level(n: usize) -> f64 {
     (16.0 + 2.0 * (n as f64).sqrt()) * EPS
 }
 
+/// The largest and the smallest singular value of a matrix, or estimates of them.
 #[derive(Clone, Copy, Debug)]
 pub struct Extremes {
     pub largest: f64,
@@ -26,7 +29,8 @@ pub struct Extremes {
 }
 
 impl Extremes {
-    /// The condition number: at least 1, and infinite where an estimate broke down.
+    /// Returns the condition number, which is at least 1, and is infinite where an estimate broke
+    /// down.
     #[inline]
     pub fn cond(&self) -> f64 {
         let ratio = self.largest / self.smallest;
@@ -34,14 +38,15 @@ impl Extremes {
     }
 }
 
-/// For the square upper-triangular `r`, with column `j` divided by `norms[j]`.
+/// Estimates the extreme singular values of the square upper-triangular `r`, with column `j`
+/// divided by `norms[j]`.
 pub fn extremes<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<Extremes> {
     let n = r.ncols();
-    if n <= EXPLICIT_LIMIT {
+    if n <= MAX_EXPLICIT_INVERSE_ORDER {
         return Ok(explicit_bounds(r, norms));
     }
     let largest = scaled_norm(r, norms)?;
-    let inverse = norm_of(
+    let inverse_norm = norm_of(
         n,
         |mut v| solve_upper(r, v.all_mut()).map(|()| scale(v, |j| norms[j])),
         |v| {
@@ -49,15 +54,16 @@ pub fn extremes<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<Extremes> {
             solve_upper_adjoint(r, v.all_mut()).map(|()| v)
         },
     )?;
-    // No singular value is above the smallest diagonal entry, whatever the start vector missed.
+    // The smallest singular value is at most the smallest diagonal entry, whatever the start vector
+    // missed.
     let diagonal = (0..n).map(|j| r[(j, j)].modulus() / norms[j]).fold(f64::INFINITY, f64::min);
     Ok(Extremes {
         largest,
-        smallest: if inverse.is_nan() { 0.0 } else { diagonal.min(1.0 / inverse) },
+        smallest: if inverse_norm.is_nan() { 0.0 } else { diagonal.min(1.0 / inverse_norm) },
     })
 }
 
-/// The 2-norm of `r` with column `j` divided by `norms[j]`, from below.
+/// Estimates from below the 2-norm of `r`, with column `j` divided by `norms[j]`.
 pub fn scaled_norm<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<f64> {
     norm_of(
         r.ncols(),
@@ -76,7 +82,7 @@ pub fn scale<T: Scalar>(mut vector: Matrix<T>, factor: impl Fn(usize) -> f64) ->
     vector
 }
 
-/// The 2-norm of an operator on vectors of length `n`, from below, by power iteration.
+/// Estimates from below the 2-norm of an operator on vectors of length `n`, by power iteration.
 pub fn norm_of<T: Scalar>(
     n: usize,
     apply: impl Fn(Matrix<T>) -> Result<Matrix<T>>,
@@ -85,7 +91,7 @@ pub fn norm_of<T: Scalar>(
     let mut generator = Generator::new(1);
     let mut vector = tabulate(n, 1, |_, _| generator.signed())?;
     let mut length = norm(vector.as_slice());
-    for step in 0..2 * ROUNDS {
+    for step in 0..2 * POWER_ITERATIONS {
         let reciprocal = 1.0 / length;
         vector = scale(vector, |_| reciprocal);
         vector = if step % 2 == 0 { apply(vector) } else { apply_adjoint(vector) }?;
@@ -94,31 +100,35 @@ pub fn norm_of<T: Scalar>(
     Ok(length)
 }
 
-/// Bounds the norms of the matrix and its inverse by the lesser of `‖M‖_F` and `√(‖M‖₁ ‖M‖∞)`. The
+/// Bounds the extreme singular values of `r`, with column `j` divided by `norms[j]`. The 2-norms of
+/// that matrix and of its inverse are each bounded by the lesser of `‖M‖_F` and `√(‖M‖₁ ‖M‖∞)`. The
 /// first is tight when one singular value dominates, and the second near a diagonal matrix.
 fn explicit_bounds<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Extremes {
+    /// The sums that give the Frobenius norm, the 1-norm and the ∞-norm of a matrix.
     #[derive(Default)]
-    struct Bound {
+    struct NormBound {
         squares: f64,
-        widest_column: f64,
-        rows: [f64; EXPLICIT_LIMIT],
+        largest_column_sum: f64,
+        row_sums: [f64; MAX_EXPLICIT_INVERSE_ORDER],
     }
-    impl Bound {
+    impl NormBound {
         #[inline(always)]
         fn add<T: Scalar>(&mut self, column: impl Iterator<Item = T>) {
             let mut sum = 0.0;
-            for (row, entry) in self.rows.iter_mut().zip(column) {
+            for (row, entry) in self.row_sums.iter_mut().zip(column) {
                 let size =
                     if T::COMPLEX { entry.modulus_squared().sqrt() } else { entry.real().abs() };
-                (*row, sum, self.squares) = (*row + size, sum + size, self.squares + size * size);
+                *row += size;
+                sum += size;
+                self.squares += size * size;
             }
-            self.widest_column = self.widest_column.max(sum);
+            self.largest_column_sum = self.largest_column_sum.max(sum);
         }
 
         #[inline(always)]
         fn value(&self, n: usize) -> f64 {
-            let product = self.widest_column
-                * self.rows[..n].iter().fold(0.0, |most: f64, &row| most.max(row));
+            let product = self.largest_column_sum
+                * self.row_sums[..n].iter().fold(0.0, |most: f64, &row| most.max(row));
             if self.squares.is_nan() { f64::INFINITY } else { product.min(self.squares).sqrt() }
         }
     }
@@ -127,22 +137,23 @@ fn explicit_bounds<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Extremes {
     if n == 0 {
         return Extremes { largest: 1.0, smallest: 1.0 };
     }
-    let (mut forward, mut backward) = (Bound::default(), Bound::default());
-    let mut reciprocals = [T::ZERO; EXPLICIT_LIMIT];
+    let mut of_matrix = NormBound::default();
+    let mut of_inverse = NormBound::default();
+    let mut reciprocals = [T::ZERO; MAX_EXPLICIT_INVERSE_ORDER];
     for j in 0..n {
         reciprocals[j] = T::ONE / r[(j, j)];
         let factor = 1.0 / norms[j];
-        forward.add(r.col(j)[..=j].iter().map(|entry| entry.scale(factor)));
-        let mut column = [T::ZERO; EXPLICIT_LIMIT];
+        of_matrix.add(r.col(j)[..=j].iter().map(|entry| entry.scale(factor)));
+        let mut column = [T::ZERO; MAX_EXPLICIT_INVERSE_ORDER];
         column[j] = T::ONE;
         for i in (0..=j).rev() {
             let x = column[i] * reciprocals[i];
             column[i] = x.scale(norms[i]);
             column.iter_mut().zip(&r.col(i)[..i]).for_each(|(entry, r)| *entry -= *r * x);
         }
-        backward.add(column[..=j].iter().copied());
+        of_inverse.add(column[..=j].iter().copied());
     }
-    Extremes { largest: forward.value(n), smallest: 1.0 / backward.value(n) }
+    Extremes { largest: of_matrix.value(n), smallest: 1.0 / of_inverse.value(n) }
 }
 
 #[cfg(test)]

@@ -1,7 +1,10 @@
 //! Blocked Householder QR, of a dense matrix or of a triangle with a tile of new rows below it.
 //!
-//! Narrow matrices are reduced panel by panel. Wider ones gather panels into a [`Block`], whose
-//! application is two matrix products and is shared among threads by columns.
+//! Narrow matrices are reduced panel by panel. Wider ones gather panels into a [`BlockReflector`],
+//! whose application is two matrix products and is shared among threads by columns.
+//!
+//! The vectors of `w` reflectors are split into a *head*, their first `w` rows, and the *tails*
+//! below. A matrix that they act on is split likewise into a *top* and a *body*.
 
 use super::dense::product_work;
 use crate::error::Result;
@@ -12,46 +15,53 @@ use crate::matrix::{
 use crate::scalar::Scalar;
 use crate::{interrupt, parallel};
 
-/// Reflectors in a block: enough for the products to run near peak, few enough that the serial
-/// panels stay a small share.
-pub const BLOCK: usize = 32;
+/// A block has this many reflectors: enough for the products to run near peak speed, and few enough
+/// that the serial panels stay a small share of the work.
+pub const REFLECTORS_PER_BLOCK: usize = 32;
 /// Panels alone are as fast as blocks while all that they sweep stays in a 512 kB L2.
-const CACHED_BYTES: usize = 400_000;
-/// Columns in one task of a block's application; a multiple of both products' register blocks.
-const TASK_COLUMNS: usize = 48;
+const MAX_UNBLOCKED_BYTES: usize = 400_000;
+/// One task applies a block reflector to this many columns, which is a multiple of the register
+/// blocks of both matrix products.
+const REFLECTOR_TASK_COLUMNS: usize = 48;
 
-/// The rows still to be reduced. With a tile, `matrix` is upper triangular and its rows below a
-/// panel, being zero there, take no part.
-struct Unreduced<'a, T> {
+/// The part of a matrix that is still to be reduced. If there is a `tile` of new rows, `matrix` is
+/// upper triangular. Its rows below a panel are then zero in the panel's columns, and take no part.
+struct TrailingMatrix<'a, T> {
     matrix: ViewMut<'a, T>,
     tile: Option<ViewMut<'a, T>>,
 }
 
-impl<'a, T: Scalar> Unreduced<'a, T> {
-    /// The first `columns` columns, and the rest.
+impl<'a, T: Scalar> TrailingMatrix<'a, T> {
+    /// Splits off the first `columns` columns from the rest.
     #[inline(always)]
-    fn split(&mut self, columns: usize) -> (Unreduced<'_, T>, Unreduced<'_, T>) {
+    fn split(&mut self, columns: usize) -> (TrailingMatrix<'_, T>, TrailingMatrix<'_, T>) {
         let (left, right) = split_columns(self.matrix.all_mut(), columns);
         let (left_tile, right_tile) =
             self.tile.as_mut().map(|tile| split_columns(tile.all_mut(), columns)).unzip();
-        (Unreduced { matrix: left, tile: left_tile }, Unreduced { matrix: right, tile: right_tile })
+        (
+            TrailingMatrix { matrix: left, tile: left_tile },
+            TrailingMatrix { matrix: right, tile: right_tile },
+        )
     }
 
-    /// The first `rows` rows, and those below them that `rows` reflectors touch.
+    /// Returns the first `rows` rows, and the rows below them that a panel of `rows` reflectors
+    /// acts on.
     #[inline(always)]
     fn top_and_body(self, rows: usize) -> (ViewMut<'a, T>, ViewMut<'a, T>) {
         let (top, below) = split_rows(self.matrix, rows);
         (top, self.tile.unwrap_or(below))
     }
 
-    /// What is left once `done` columns are reduced.
+    /// Returns the trailing matrix that is left once `done` columns are reduced.
     #[inline(always)]
     fn after(self, done: usize) -> Self {
-        let matrix = split_rows(split_columns(self.matrix, done).1, done).1;
+        let (_, right) = split_columns(self.matrix, done);
+        let (_, matrix) = split_rows(right, done);
         Self { matrix, tile: self.tile.map(|tile| split_columns(tile, done).1) }
     }
 
-    /// Reduces `count` columns, and shows each panel to `keep` with its first column and width.
+    /// Reduces `count` columns, one panel at a time. For each panel it calls `keep` with the
+    /// panel's first column, its width, its reflectors and their tails.
     #[inline]
     fn reduce_by_panels(
         mut self,
@@ -72,38 +82,49 @@ impl<'a, T: Scalar> Unreduced<'a, T> {
         }
     }
 
-    /// Reduces `count` columns, and hands each block to `keep`. The next block is factored by one
-    /// thread while the others are still applying this one.
-    fn reduce_by_blocks(mut self, count: usize, mut keep: impl FnMut(Block<T>)) -> Result<()> {
-        let mut next =
-            (count > 0).then(|| Block::from_stack(self.split(BLOCK.min(count)).0)).transpose()?;
-        let mut left = count;
+    /// Reduces `count` columns, and hands each block reflector to `keep`. It uses look-ahead: one
+    /// thread factors the next block while the others are still applying the current one.
+    fn reduce_by_blocks(
+        mut self,
+        count: usize,
+        mut keep: impl FnMut(BlockReflector<T>),
+    ) -> Result<()> {
+        let mut next = None;
+        if count > 0 {
+            let (first_block, _) = self.split(REFLECTORS_PER_BLOCK.min(count));
+            next = Some(BlockReflector::factor_trailing(first_block)?);
+        }
+        let mut remaining = count;
         while let Some(block) = next.take() {
             let width = block.t.ncols();
-            left -= width;
+            remaining -= width;
             let (done, mut right) = self.split(width);
-            let (tails, minus_t) = (done.top_and_body(width).1, block.minus_t(Side::Adjoint));
+            let (_, tails) = done.top_and_body(width);
+            let minus_t = block.minus_t(Side::Adjoint);
             let work = 2.0 * product_work::<T>(width + tails.nrows(), width, right.matrix.ncols());
-            let (near, far) = right.split(BLOCK.min(left));
+            // The `near` columns make up the next block. The task that updates them also factors
+            // them.
+            let (near, far) = right.split(REFLECTORS_PER_BLOCK.min(remaining));
             let (top, body) = far.top_and_body(width);
-            let far = column_blocks(top, TASK_COLUMNS).zip(column_blocks(body, TASK_COLUMNS));
+            let far = column_blocks(top, REFLECTOR_TASK_COLUMNS)
+                .zip(column_blocks(body, REFLECTOR_TASK_COLUMNS));
             let mut tasks = Vec::from_iter(far.map(|((_, top), (_, body))| (top, body, None)));
             let (top, below) = split_rows(near.matrix, width);
             let (body, corner) = match near.tile {
                 Some(tile) => (tile, Some(below)),
                 None => (below, None),
             };
-            if left > 0 {
+            if remaining > 0 {
                 tasks.insert(0, (top, body, Some((corner, &mut next))));
             }
-            parallel::for_each(tasks.into_iter(), work, |(top, mut body, ahead)| {
-                block.apply_here(&minus_t, tails.all(), top, body.all_mut())?;
-                let Some((corner, next)) = ahead else { return Ok(()) };
-                let stack = match corner {
-                    Some(matrix) => Unreduced { matrix, tile: Some(body) },
-                    None => Unreduced { matrix: body, tile: None },
+            parallel::for_each(tasks.into_iter(), work, |(top, mut body, look_ahead)| {
+                block.apply_serially(&minus_t, tails.all(), top, body.all_mut())?;
+                let Some((corner, next)) = look_ahead else { return Ok(()) };
+                let trailing = match corner {
+                    Some(matrix) => TrailingMatrix { matrix, tile: Some(body) },
+                    None => TrailingMatrix { matrix: body, tile: None },
                 };
-                Block::from_stack(stack).map(|block| *next = Some(block))
+                BlockReflector::factor_trailing(trailing).map(|block| *next = Some(block))
             })?;
             keep(block);
             self = self.after(width);
@@ -111,10 +132,13 @@ impl<'a, T: Scalar> Unreduced<'a, T> {
         Ok(())
     }
 
+    /// Reduces `count` columns, by panels or by blocks, and discards the reflectors.
     #[inline]
     fn reduce(self, count: usize) -> Result<()> {
         let (rows, columns) = self.tile.as_ref().unwrap_or(&self.matrix).shape();
-        if count <= BLOCK / 2 || rows * columns * size_of::<T>() <= CACHED_BYTES {
+        if count <= REFLECTORS_PER_BLOCK / 2
+            || rows * columns * size_of::<T>() <= MAX_UNBLOCKED_BYTES
+        {
             self.reduce_by_panels(count, |_, _, _, _| ());
             return Ok(());
         }
@@ -129,30 +153,33 @@ pub enum Side {
     Adjoint,
 }
 
-/// A product of reflectors, `Q = I - V T Vᴴ`. `V` is `head` over the tails, which stay in the
-/// matrix that was factored. Its columns are not normalised; `T` makes up for that.
+/// A product of Householder reflectors in compact WY form, `Q = I - V T Vᴴ`. `V` is `head` on top
+/// of the tails, which stay in the matrix that was factored. The columns of `V` are not normalised;
+/// `T` makes up for that.
 #[derive(Debug)]
-pub struct Block<T> {
-    /// The first rows of `V`: square and lower triangular.
+pub struct BlockReflector<T> {
+    /// The first rows of `V`, which form a lower triangular square.
     pub head: Matrix<T>,
-    /// Upper triangular.
+    /// The upper triangular factor `T`.
     pub t: Matrix<T>,
-    /// `head` is diagonal, as it is when a triangle absorbs a tile.
+    /// Whether `head` is diagonal, as it is when a triangle absorbs a tile.
     diagonal_head: bool,
 }
 
-impl<T: Scalar> Block<T> {
+impl<T: Scalar> BlockReflector<T> {
     /// Factors all columns of `matrix`, which is not wide. Its top square becomes R, with zeros
     /// below the diagonal, and the rows below that square become the tails.
     pub fn factor(matrix: ViewMut<'_, T>) -> Result<Self> {
-        Self::from_stack(Unreduced { matrix, tile: None })
+        Self::factor_trailing(TrailingMatrix { matrix, tile: None })
     }
 
-    fn from_stack(mut stack: Unreduced<'_, T>) -> Result<Self> {
-        let width = stack.matrix.ncols();
-        let diagonal_head = stack.tile.is_some();
-        let (mut head, mut tau) = (zeros(width, width)?, vec![0.0; width]);
-        stack.split(width).0.reduce_by_panels(width, |first, count, panel, tails| {
+    fn factor_trailing(mut trailing: TrailingMatrix<'_, T>) -> Result<Self> {
+        let width = trailing.matrix.ncols();
+        let diagonal_head = trailing.tile.is_some();
+        let mut head = zeros(width, width)?;
+        let mut tau = vec![0.0; width];
+        let (all_columns, _) = trailing.split(width);
+        all_columns.reduce_by_panels(width, |first, count, panel, tails| {
             for j in 0..count {
                 tau[first + j] = panel.tau[j];
                 let (top, below) = head.col_mut(first + j)[first..].split_at_mut(count);
@@ -162,11 +189,13 @@ impl<T: Scalar> Block<T> {
                 }
             }
         });
-        let (mut top, tails) = stack.top_and_body(width);
+        let (mut top, tails) = trailing.top_and_body(width);
         top.fill_lower_triangle(T::ZERO, 1);
         Self::of_reflectors(head, tails.all(), &tau, diagonal_head)
     }
 
+    /// Builds `T` for the reflectors `I - tau[j] v vᴴ`, whose vectors `v` are the columns of `head`
+    /// on top of `tails`.
     fn of_reflectors(
         head: Matrix<T>,
         tails: View<'_, T>,
@@ -174,15 +203,15 @@ impl<T: Scalar> Block<T> {
         diagonal_head: bool,
     ) -> Result<Self> {
         let width = tau.len();
-        let mut overlap = zeros(width, width)?;
-        add_inner_upper(overlap.all_mut(), tails, tails, 0);
+        let mut gram = zeros(width, width)?;
+        add_inner_upper(gram.all_mut(), tails, tails, 0);
         if !diagonal_head {
-            add_inner_upper(overlap.all_mut(), head.all(), head.all(), 0);
+            add_inner_upper(gram.all_mut(), head.all(), head.all(), 0);
         }
         let mut t = zeros(width, width)?;
         for j in 0..width {
             let (done, mut rest) = split_columns(t.all_mut(), j);
-            subtract_product(rest.columns_mut(0, 1), done.all(), overlap.view((0, j), (j, 1)));
+            subtract_product(rest.columns_mut(0, 1), done.all(), gram.view((0, j), (j, 1)));
             rest.columns_mut(0, 1).scale_mut(tau[j]);
             rest[(j, 0)] = T::from_real(tau[j]);
         }
@@ -197,20 +226,23 @@ impl<T: Scalar> Block<T> {
         body: ViewMut<'_, T>,
         side: Side,
     ) -> Result<()> {
-        let (width, minus_t) = (self.t.ncols(), self.minus_t(side));
+        let width = self.t.ncols();
+        let minus_t = self.minus_t(side);
         let work = 2.0 * product_work::<T>(width + body.nrows(), width, body.ncols());
-        let tasks = column_blocks(top, TASK_COLUMNS).zip(column_blocks(body, TASK_COLUMNS));
+        let tasks = column_blocks(top, REFLECTOR_TASK_COLUMNS)
+            .zip(column_blocks(body, REFLECTOR_TASK_COLUMNS));
         parallel::for_each(tasks, work, |((_, top), (_, body))| {
-            self.apply_here(&minus_t, tails, top, body)
+            self.apply_serially(&minus_t, tails, top, body)
         })
     }
 
+    /// Returns `-T` for a product with `Q`, or `-Tᴴ` for a product with `Qᴴ`.
     fn minus_t(&self, side: Side) -> Matrix<T> {
         if side == Side::Plain { -&self.t } else { -self.t.adjoint() }
     }
 
-    /// As [`Block::apply`], on this thread.
-    fn apply_here(
+    /// Multiplies `[top; body]` from the left by `I + V minus_t Vᴴ`, on the calling thread.
+    fn apply_serially(
         &self,
         minus_t: &Matrix<T>,
         tails: View<'_, T>,
@@ -255,39 +287,45 @@ impl<T: Scalar> Block<T> {
 /// the others. Below the diagonal, those first columns are left holding scratch.
 pub fn triangularize<T: Scalar>(matrix: ViewMut<'_, T>, count: usize) -> Result<()> {
     assert!(count <= matrix.nrows().min(matrix.ncols()));
-    Unreduced { matrix, tile: None }.reduce(count)
+    TrailingMatrix { matrix, tile: None }.reduce(count)
 }
 
-/// Updates the upper-trapezoidal `triangle` to the R of `[triangle; tile]`. The columns of `tile`
-/// beyond the triangle's square are left holding their residuals, and the others scratch.
+/// Updates the upper-trapezoidal `triangle` to the R factor of `[triangle; tile]`. The columns of
+/// `tile` beyond the triangle's square are left holding their residuals, and the others hold
+/// scratch.
 pub fn absorb<'a, T: Scalar>(triangle: ViewMut<'a, T>, tile: ViewMut<'a, T>) -> Result<()> {
     assert!(triangle.nrows() <= triangle.ncols() && triangle.ncols() == tile.ncols());
     let count = triangle.nrows();
-    Unreduced { matrix: triangle, tile: Some(tile) }.reduce(count)
+    TrailingMatrix { matrix: triangle, tile: Some(tile) }.reduce(count)
 }
 
 /// A QR factorisation that keeps its reflectors. Column norms must be zero or within 1e±75.
 #[derive(Debug)]
 pub struct Qr<T> {
     factors: Tile<T>,
-    blocks: Vec<Block<T>>,
+    blocks: Vec<BlockReflector<T>>,
 }
 
 impl<T: Scalar> Qr<T> {
+    /// Computes the QR factorisation of the matrix in `factors`, in place.
     pub fn new(mut factors: Tile<T>) -> Result<Self> {
         let matrix = factors.view_mut();
         let count = matrix.nrows().min(matrix.ncols());
         let mut blocks = Vec::new();
-        Unreduced { matrix, tile: None }.reduce_by_blocks(count, |block| blocks.push(block))?;
+        TrailingMatrix { matrix, tile: None }
+            .reduce_by_blocks(count, |block| blocks.push(block))?;
         Ok(Self { factors, blocks })
     }
 
-    /// The product of reflectors that were found elsewhere. It has no `R`.
+    /// Builds `Q` from reflectors that were computed elsewhere, whose vectors are in the lower
+    /// triangle of `factors`. The result has no meaningful `R`.
     pub fn of_reflectors(factors: Tile<T>, taus: &[f64]) -> Result<Self> {
         let block = |(index, taus): (usize, &[f64])| {
-            let (vectors, first, width) = (factors.view(), index * BLOCK, taus.len());
+            let vectors = factors.view();
+            let first = index * REFLECTORS_PER_BLOCK;
+            let width = taus.len();
             let head = vectors.view((first, first), (width, width)).lower_triangle();
-            Block::of_reflectors(
+            BlockReflector::of_reflectors(
                 head,
                 vectors.view_range(first + width.., first..first + width),
                 taus,
@@ -295,12 +333,16 @@ impl<T: Scalar> Qr<T> {
             )
         };
         Ok(Self {
-            blocks: taus.chunks(BLOCK).enumerate().map(block).collect::<Result<_>>()?,
+            blocks: taus
+                .chunks(REFLECTORS_PER_BLOCK)
+                .enumerate()
+                .map(block)
+                .collect::<Result<_>>()?,
             factors,
         })
     }
 
-    /// The upper-trapezoidal factor, with as many rows as there are reflectors.
+    /// Returns the upper-trapezoidal factor `R`, with as many rows as there are reflectors.
     pub fn r(&self) -> Result<Matrix<T>> {
         let factors = self.factors.view();
         upper_part(factors.rows(0, factors.nrows().min(factors.ncols())))
@@ -308,18 +350,20 @@ impl<T: Scalar> Qr<T> {
 
     /// Multiplies `matrix` from the left by the square `Q` or by `Qᴴ`.
     pub fn apply(&self, matrix: ViewMut<'_, T>, side: Side) -> Result<()> {
-        let (count, (rows, columns)) = (self.blocks.len(), matrix.shape());
+        let count = self.blocks.len();
+        let (rows, columns) = matrix.shape();
         let order =
             (0..count).map(|step| if side == Side::Adjoint { step } else { count - 1 - step });
         let minus_ts = Vec::from_iter(order.map(|index| (index, self.blocks[index].minus_t(side))));
+        let factors = self.factors.view();
+        let work = 2.0 * product_work::<T>(rows, count * REFLECTORS_PER_BLOCK, columns);
         // Each task takes its columns through all the blocks, while they stay in cache.
-        let (factors, work) =
-            (self.factors.view(), 2.0 * product_work::<T>(rows, count * BLOCK, columns));
-        parallel::for_each(column_blocks(matrix, TASK_COLUMNS), work, |(_, mut part)| {
+        parallel::for_each(column_blocks(matrix, REFLECTOR_TASK_COLUMNS), work, |(_, mut part)| {
             for (index, minus_t) in &minus_ts {
-                let (first, end) = (index * BLOCK, index * BLOCK + minus_t.ncols());
+                let first = index * REFLECTORS_PER_BLOCK;
+                let end = first + minus_t.ncols();
                 let (top, body) = split_rows(part.rows_range_mut(first..), end - first);
-                self.blocks[*index].apply_here(
+                self.blocks[*index].apply_serially(
                     minus_t,
                     factors.view_range(end.., first..end),
                     top,
@@ -331,28 +375,34 @@ impl<T: Scalar> Qr<T> {
         })
     }
 
-    /// The columns `range` of the square `Q`.
+    /// Forms the columns `range` of the square `Q`.
     pub fn q_columns(&self, range: std::ops::Range<usize>) -> Result<Matrix<T>> {
         let rows = self.factors.view().nrows();
         let mut q = zeros(rows, range.len())?;
         q.rows_range_mut(range.start..).fill_diagonal(T::ONE);
         for index in (0..self.blocks.len()).rev() {
-            // Unit vectors before a block are still zero in its rows.
-            let untouched = (index * BLOCK).saturating_sub(range.start).min(range.len());
+            // The unit vectors before a block are still zero in its rows, so it leaves them
+            // unchanged.
+            let untouched =
+                (index * REFLECTORS_PER_BLOCK).saturating_sub(range.start).min(range.len());
             self.apply_block(index, q.columns_range_mut(untouched..))?;
         }
         Ok(q)
     }
 
+    /// Multiplies `matrix` from the left by block reflector number `index`.
     fn apply_block(&self, index: usize, matrix: ViewMut<'_, T>) -> Result<()> {
-        let (block, first, factors) = (&self.blocks[index], index * BLOCK, self.factors.view());
+        let block = &self.blocks[index];
+        let first = index * REFLECTORS_PER_BLOCK;
+        let factors = self.factors.view();
         let end = first + block.t.ncols();
-        let (top, body) = split_rows(split_rows(matrix, first).1, end - first);
+        let (_, affected) = split_rows(matrix, first);
+        let (top, body) = split_rows(affected, end - first);
         block.apply(factors.view_range(end.., first..end), top, body, Side::Plain)
     }
 }
 
-/// A copy with zeros below the diagonal.
+/// Returns a copy of `source` with zeros below the diagonal.
 pub fn upper_part<T: Scalar>(source: View<'_, T>) -> Result<Matrix<T>> {
     let (rows, columns) = source.shape();
     let mut result = zeros(rows, columns)?;
@@ -375,7 +425,8 @@ mod tests {
         for (m, n) in [(1, 1), (2, 5), (5, 3), (9, 9), (41, 7), (70, 37), (45, 80)] {
             for a in [random.matrix::<T>(m, n), Matrix::from_element(m, n, T::ONE)] {
                 let qr = Qr::new(Tile::copy_of(a.all()).unwrap()).unwrap();
-                let (q, r) = (qr.q_columns(0..m).unwrap(), qr.r().unwrap());
+                let q = qr.q_columns(0..m).unwrap();
+                let r = qr.r().unwrap();
                 assert!((q.adjoint() * &q - Matrix::identity(m, m)).norm() < 1e-13);
                 assert!((q.columns(0, m.min(n)) * &r - &a).norm() < 1e-14 * a.norm());
                 assert!(

@@ -5,7 +5,7 @@
 //! angles well enough to choose by (Duersch and Gu; Martinsson and others).
 
 use super::dense::inner;
-use super::householder::{BLOCK, Block, Side, absorb};
+use super::householder::{BlockReflector, REFLECTORS_PER_BLOCK, Side, absorb};
 use crate::error::Result;
 use crate::kernel::{subtract_product, vectorized};
 use crate::matrix::{
@@ -15,12 +15,14 @@ use crate::matrix::{
 use crate::random::Generator;
 use crate::scalar::Scalar;
 
-/// Rows in a sketch: eight beyond the block, which the authors above found enough.
-const SKETCH_ROWS: usize = BLOCK + 8;
+/// A sketch has this many rows. Duersch and Gu, and Martinsson and others, found that eight more
+/// than the block of pivots is enough.
+const SKETCH_ROWS: usize = REFLECTORS_PER_BLOCK + 8;
 
-/// Brings `count` well-separated columns, of the first `candidates`, to the front and makes them
-/// upper triangular. The other columns follow the reflectors. Returns the new order of the candidates.
-/// The first `fixed` columns, which must be triangular already, stay where they are.
+/// Performs `count` steps of QR with column pivoting, with the pivots chosen among the first
+/// `candidates` columns. The reflectors are applied to all the other columns too. The first `fixed`
+/// columns, which must be triangular already, stay where they are. Returns the new order of the
+/// candidates.
 pub fn triangularize_pivoted<T: Scalar>(
     matrix: ViewMut<'_, T>,
     fixed: usize,
@@ -30,7 +32,9 @@ pub fn triangularize_pivoted<T: Scalar>(
     pivot_until(matrix, fixed, candidates, count, |_| false)
 }
 
-/// The same, but it stops after any block that leaves a remainder of the candidates that `is_done`.
+/// Performs QR with column pivoting as [`triangularize_pivoted`] does, but may stop early. After
+/// each block it passes the unreduced part of the candidates to `is_done`, and stops if that
+/// returns true.
 pub fn pivot_until<T: Scalar>(
     mut matrix: ViewMut<'_, T>,
     fixed: usize,
@@ -40,8 +44,8 @@ pub fn pivot_until<T: Scalar>(
 ) -> Result<Vec<usize>> {
     let mut order: Vec<usize> = (0..candidates).collect();
     let mut generator = Generator::new(2);
-    for first in (fixed..count).step_by(BLOCK) {
-        let width = BLOCK.min(count - first);
+    for first in (fixed..count).step_by(REFLECTORS_PER_BLOCK) {
+        let width = REFLECTORS_PER_BLOCK.min(count - first);
         let remaining = matrix.view_range(first.., first..candidates);
         if first > fixed && is_done(remaining) {
             break;
@@ -54,12 +58,12 @@ pub fn pivot_until<T: Scalar>(
                 tabulate(remaining.nrows(), SKETCH_ROWS, |_, _| generator.signed())?.all(),
             )?
         };
-        for (step, pivot) in choose(sketch, width)?.into_iter().enumerate() {
+        for (step, pivot) in choose_pivots(sketch, width)?.into_iter().enumerate() {
             matrix.swap_columns(first + step, first + pivot);
             order.swap(first + step, first + pivot);
         }
         let (mut left, right) = split_columns(matrix.view_range_mut(first.., first..), width);
-        let block = Block::factor(left.all_mut())?;
+        let block = BlockReflector::factor(left.all_mut())?;
         let (top, body) = split_rows(right, width);
         block.apply(left.rows_range(width..), top, body, Side::Adjoint)?;
         left.rows_range_mut(width..).fill(T::ZERO);
@@ -69,7 +73,8 @@ pub fn pivot_until<T: Scalar>(
 
 /// Brings the `count` columns with the largest diagonal entries to the front of an upper trapezoid,
 /// and makes them triangular again. If few columns move, that is far cheaper than pivoting and
-/// often as good, which the caller must check. Returns the new matrix and order of the candidates.
+/// often as good, which the caller must check. Returns the new matrix, and the new order of the
+/// first `candidates` columns.
 pub fn set_aside_smallest<T: Scalar>(
     trapezoid: View<'_, T>,
     candidates: usize,
@@ -91,10 +96,12 @@ pub fn set_aside_smallest<T: Scalar>(
     Ok((matrix, order))
 }
 
-/// Greedy Gram-Schmidt on the rows of `sketch`. Step `i` swaps row `i` with the returned row.
-fn choose<T: Scalar>(mut sketch: Matrix<T>, count: usize) -> Result<Vec<usize>> {
+/// Chooses `count` pivots by Gram-Schmidt on the rows of `sketch`, taking the longest remaining row
+/// at each step. Entry `i` of the result is the row that step `i` swapped with row `i`.
+fn choose_pivots<T: Scalar>(mut sketch: Matrix<T>, count: usize) -> Result<Vec<usize>> {
     let (rows, length) = sketch.shape();
-    let (mut squares, mut along) = (vec![0.0; rows], zeros(rows, 1)?);
+    let mut squares = vec![0.0; rows];
+    let mut components = zeros(rows, 1)?;
     let mut pivots = Vec::with_capacity(count);
     for step in 0..count {
         squares.fill(0.0);
@@ -116,9 +123,9 @@ fn choose<T: Scalar>(mut sketch: Matrix<T>, count: usize) -> Result<Vec<usize>> 
         if squares[pivot].is_normal() {
             let direction =
                 tabulate(1, length, |_, j| sketch[(step, j)].unscale(squares[pivot].sqrt()))?;
-            along.fill(T::ZERO);
-            subtract_product(along.all_mut(), sketch.all(), (-direction.adjoint()).all());
-            subtract_product(sketch.all_mut(), along.all(), direction.all());
+            components.fill(T::ZERO);
+            subtract_product(components.all_mut(), sketch.all(), (-direction.adjoint()).all());
+            subtract_product(sketch.all_mut(), components.all(), direction.all());
         }
     }
     Ok(pivots)

@@ -4,11 +4,11 @@ use super::{dqds, search};
 use crate::error::Result;
 use crate::scalar::{power_of_two, scaling_exponent};
 
-/// Up to this order dqds is faster than the search, as measured on AVX2.
-const DQDS_LIMIT: usize = 6;
+/// Up to this order dqds is faster than the search on Sturm counts, as measured on AVX2.
+const MAX_DQDS_ORDER: usize = 6;
 
-/// Replaces `diagonal` by the singular values, in descending order. `above[k]` is the other entry
-/// of row `k`, and zero in the last row. No entry may be negative.
+/// Replaces `diagonal` by the singular values of the bidiagonal, in descending order. `above[k]` is
+/// the superdiagonal entry of row `k`, and is zero in the last row. No entry may be negative.
 #[inline]
 pub fn solve(diagonal: &mut [f64], above: &[f64]) -> Result<()> {
     let mut first = 0;
@@ -22,6 +22,8 @@ pub fn solve(diagonal: &mut [f64], above: &[f64]) -> Result<()> {
     Ok(())
 }
 
+/// Replaces `diagonal` by the singular values, in no order, of an unreduced block: one whose
+/// superdiagonal has no zero before the last row.
 #[inline]
 fn solve_block(diagonal: &mut [f64], above: &[f64]) -> Result<()> {
     let n = diagonal.len();
@@ -30,8 +32,9 @@ fn solve_block(diagonal: &mut [f64], above: &[f64]) -> Result<()> {
     let (down, up) = (power_of_two(-exponent), power_of_two(exponent));
     let squares = diagonal.iter().zip(above).map(|(d, e)| [(d * down).powi(2), (e * down).powi(2)]);
 
-    if n <= DQDS_LIMIT {
-        let (mut rows, mut values) = ([[0.0; 2]; DQDS_LIMIT], [0.0; DQDS_LIMIT]);
+    if n <= MAX_DQDS_ORDER {
+        let mut rows = [[0.0; 2]; MAX_DQDS_ORDER];
+        let mut values = [0.0; MAX_DQDS_ORDER];
         rows.iter_mut().zip(squares.clone()).for_each(|(row, squares)| *row = squares);
         if dqds::eigenvalues(&mut rows[..n], &mut values[..n]).is_some() {
             diagonal.iter_mut().zip(values).for_each(|(out, value)| *out = value.sqrt() * up);

@@ -6,9 +6,14 @@ use crate::parallel::serially;
 use crate::scalar::{Complex64, EPS};
 use crate::testing::Random;
 
-/// Matrices of one shape that are hard in different ways, with entries of at most about 1.
-fn family<T: Scalar>(random: &mut Random, m: usize, n: usize) -> Vec<(&'static str, Matrix<T>)> {
-    let (dense, k) = (random.matrix::<T>(m, n), m.min(n));
+/// Returns named `m × n` matrices that are hard in different ways, with entries of at most about 1.
+fn hard_matrices<T: Scalar>(
+    random: &mut Random,
+    m: usize,
+    n: usize,
+) -> Vec<(&'static str, Matrix<T>)> {
+    let dense = random.matrix::<T>(m, n);
+    let k = m.min(n);
     let from = |entry: &dyn Fn(usize, usize) -> T| Matrix::from_fn(m, n, entry);
     let one_if = |test: bool| if test { T::ONE } else { T::ZERO };
     let graded = |i: usize, count: usize| 1e-200_f64.powf(i as f64 / count as f64);
@@ -37,17 +42,17 @@ fn agrees_with_nalgebra<T: Scalar>() {
     let mut random = Random::new(8);
     let squares = (1..=10).chain([16, 17, 18, 33, 50]).map(|n| (n, n));
     for (m, n) in squares.chain([(1, 5), (5, 1), (3, 4), (9, 2), (4, 30), (45, 35), (20, 27)]) {
-        for (name, a) in family::<T>(&mut random, m, n) {
+        for (name, a) in hard_matrices::<T>(&mut random, m, n) {
             // nalgebra does not guard its squares against underflow.
             let expected = a.map(|v| if v.norm1() < 1e-30 { T::ZERO } else { v }).singular_values();
             let tolerance = 4.0 * (4 + m.max(n)) as f64 * EPS * expected[0];
             on_every_level(|| {
-                for found in [singular_values(a.all()), values_by(two_stages, a.all(), 1.0)] {
-                    let found = found.unwrap();
-                    assert_eq!(found.len(), expected.len());
-                    for (found, expected) in found.iter().zip(&expected) {
-                        let error = (found - expected).abs();
-                        assert!(error <= tolerance, "{name}, {m} x {n}: {found} for {expected}");
+                for computed in [singular_values(a.all()), values_by(two_stages, a.all(), 1.0)] {
+                    let computed = computed.unwrap();
+                    assert_eq!(computed.len(), expected.len());
+                    for (computed, expected) in computed.iter().zip(&expected) {
+                        let error = (computed - expected).abs();
+                        assert!(error <= tolerance, "{name}, {m} x {n}: {computed} for {expected}");
                     }
                 }
             });
@@ -80,7 +85,8 @@ fn diagonal_matrices_come_out_exactly() {
     }
 }
 
-/// The values of a triangle multiply to its determinant, which the smallest affect as much as any.
+/// The singular values of a triangle multiply to the magnitude of its determinant, which the
+/// smallest affect as much as any.
 #[test]
 fn small_values_of_graded_triangles_keep_their_digits() {
     let mut random = Random::new(9);
@@ -88,8 +94,8 @@ fn small_values_of_graded_triangles_keep_their_digits() {
         let mut a = random.matrix::<f64>(2 * n, n).qr().r();
         crate::kernel::scale_columns(a.all_mut(), |j| 1e-135_f64.powf(j as f64 / n as f64));
         for reduce in [one_stage, two_stages] {
-            let found = values_by(reduce, a.all(), 1.0).unwrap();
-            let ratio: f64 = (0..n).map(|i| found[i] / a[(i, i)].abs()).product();
+            let computed = values_by(reduce, a.all(), 1.0).unwrap();
+            let ratio: f64 = (0..n).map(|i| computed[i] / a[(i, i)].abs()).product();
             assert!((ratio - 1.0).abs() < 20.0 * n as f64 * EPS, "order {n}: {ratio}");
         }
     }
@@ -99,7 +105,8 @@ fn small_values_of_graded_triangles_keep_their_digits() {
 fn dqds_and_the_search_agree_on_the_small_values_of_wild_bidiagonals() {
     let mut random = Random::new(10);
     for trial in 0..600 {
-        let (n, decades) = (2 + trial % 11, [0.0, 1e-9, 1.0, 8.0][trial % 4]);
+        let n = 2 + trial % 11;
+        let decades = [0.0, 1e-9, 1.0, 8.0][trial % 4];
         let draws = random.matrix::<f64>(2, n).map(|draw| 10_f64.powf(-decades * (draw + 1.0)));
         // Powers of two make pivots that are exactly zero.
         let draws =
@@ -109,7 +116,8 @@ fn dqds_and_the_search_agree_on_the_small_values_of_wild_bidiagonals() {
         if trial % 7 == 0 {
             squares[trial % n][0] = 0.0;
         }
-        let (mut searched, mut swept) = (vec![0.0; n], vec![0.0; n]);
+        let mut searched = vec![0.0; n];
+        let mut swept = vec![0.0; n];
         search::eigenvalues(&squares, &mut searched).unwrap();
         dqds::eigenvalues(&mut squares, &mut swept).unwrap();
         swept.sort_by(f64::total_cmp);
@@ -123,12 +131,13 @@ fn dqds_and_the_search_agree_on_the_small_values_of_wild_bidiagonals() {
 #[test]
 fn a_long_bidiagonal_has_its_known_values() {
     let n = 700;
-    let (mut found, mut above) = (vec![1.0; n], vec![1.0; n]);
+    let mut computed = vec![1.0; n];
+    let mut above = vec![1.0; n];
     above[n - 1] = 0.0;
-    bidiagonal::solve(&mut found, &above).unwrap();
-    for (k, found) in found.iter().rev().enumerate() {
+    bidiagonal::solve(&mut computed, &above).unwrap();
+    for (k, computed) in computed.iter().rev().enumerate() {
         let angle = std::f64::consts::FRAC_PI_2 * (2 * k + 1) as f64 / (2 * n + 1) as f64;
-        assert!((found / (2.0 * angle.sin()) - 1.0).abs() < n as f64 * EPS);
+        assert!((computed / (2.0 * angle.sin()) - 1.0).abs() < n as f64 * EPS);
     }
 }
 
