@@ -1,6 +1,6 @@
-//! The singular value decomposition: a QR factorisation to a square, reflectors to a bidiagonal, and
-//! then [`divide`] and conquer. Only the vectors that are wanted are formed. Values without vectors
-//! come from [`spectrum`].
+//! The singular value decomposition. A QR factorisation reduces the matrix to a square, Householder
+//! reflectors reduce that to a bidiagonal, and [`divide`] and conquer finishes. Only the vectors
+//! that are wanted are formed. Values without vectors come from [`spectrum`].
 //!
 //! Small matrices go to nalgebra, whose QR iteration keeps more digits of tiny values. Its vectors
 //! are wrong on some ordinary matrices, `ones((3, 5))` among them, so they are checked.
@@ -18,13 +18,15 @@ use crate::matrix::{
 };
 use crate::scalar::{EPS, Scalar, norm, power_of_two, scaling_exponent};
 
-/// The largest order that nalgebra is given. Beyond it, it is also the slower.
-const NALGEBRA_LIMIT: usize = 16;
-/// Its result is rejected if any column of the checks is out by more than this many `n * eps`, which
-/// is a third of LAPACK's test threshold.
-const CHECK_THRESHOLD: f64 = 10.0;
+/// Square matrices up to this order go to nalgebra. On larger ones it is slower than divide and
+/// conquer.
+const MAX_NALGEBRA_ORDER: usize = 16;
+/// An SVD from nalgebra is rejected if any column of `UᴴU - I`, `VᴴV - I` or `(U Σ - A V) / s₁` is
+/// longer than this many times `n * eps`. That is a third of LAPACK's test threshold.
+const SVD_CHECK_THRESHOLD: f64 = 10.0;
 
-/// `u * diag(values) * vᴴ`, thin, with the values in descending order.
+/// The thin singular value decomposition `u * diag(values) * vᴴ`, with the values in descending
+/// order.
 #[derive(Debug)]
 pub struct Svd<T> {
     pub u: Matrix<T>,
@@ -32,17 +34,19 @@ pub struct Svd<T> {
     pub v: Matrix<T>,
 }
 
-/// Which vectors to form.
+/// The singular vectors that [`svd`] is to form.
 #[derive(Clone, Copy)]
 pub enum Wanted<'a, T: Scalar> {
+    /// Both `u` and `v` are formed.
     Both,
-    /// `v` is left empty.
+    /// Only `u` is formed, and `v` is left empty.
     Left,
-    /// In place of `u` comes `uᴴ` times this matrix, which may have no columns.
+    /// `v` is formed, and the field `u` holds `uᴴ` times the given matrix, which may have no
+    /// columns.
     Right(View<'a, T>),
 }
 
-/// The singular values, in descending order.
+/// Returns the singular values of `matrix`, in descending order.
 pub fn singular_values<T: Scalar>(matrix: View<'_, T>) -> Result<Vec<f64>> {
     let exponent = exponent_of_entries(matrix)?;
     let mut values = spectrum::values(matrix, power_of_two(-exponent))?;
@@ -50,9 +54,10 @@ pub fn singular_values<T: Scalar>(matrix: View<'_, T>) -> Result<Vec<f64>> {
     Ok(values)
 }
 
-/// The thin decomposition.
+/// Computes the thin SVD of `matrix`, with the `wanted` vectors.
 pub fn svd<T: Scalar>(matrix: View<'_, T>, wanted: Wanted<'_, T>) -> Result<Svd<T>> {
-    let ((m, n), exponent) = (matrix.shape(), exponent_of_entries(matrix)?);
+    let (m, n) = matrix.shape();
+    let exponent = exponent_of_entries(matrix)?;
     if m == n {
         return square_svd(matrix, exponent, wanted);
     }
@@ -84,7 +89,8 @@ pub fn svd<T: Scalar>(matrix: View<'_, T>, wanted: Wanted<'_, T>) -> Result<Svd<
     Ok(result)
 }
 
-/// The power of two that brings the largest entry near 1. NaN would make the iterations endless.
+/// Returns the `e` for which the largest entry divided by `2^e` is near 1. NaN or inf is an error,
+/// because it would make the iterations endless.
 fn exponent_of_entries<T: Scalar>(matrix: View<'_, T>) -> Result<i32> {
     let mut largest = 0.0_f64;
     for j in 0..matrix.ncols() {
@@ -97,7 +103,7 @@ fn exponent_of_entries<T: Scalar>(matrix: View<'_, T>) -> Result<i32> {
     Ok(scaling_exponent(largest))
 }
 
-/// The entries are about `2^exponent`.
+/// Computes the SVD of a square `matrix` whose largest entries are about `2^exponent`.
 fn square_svd<T: Scalar>(
     matrix: View<'_, T>,
     exponent: i32,
@@ -106,55 +112,67 @@ fn square_svd<T: Scalar>(
     let mut work = Bidiagonalizer::new(matrix.nrows(), matrix.ncols())?;
     copy_into(work.matrix_mut(), matrix);
     scale_columns(work.matrix_mut(), |_| power_of_two(-exponent));
-    let is_small = (1..=NALGEBRA_LIMIT).contains(&matrix.ncols());
-    let mut result = match is_small.then(|| by_nalgebra(work.matrix_mut().all())).flatten() {
-        Some(result) if result.is_of(work.matrix_mut().all())? => match wanted {
+    let is_small = (1..=MAX_NALGEBRA_ORDER).contains(&matrix.ncols());
+    let candidate = if is_small { by_nalgebra(work.matrix_mut().all()) } else { None };
+    let mut result = match candidate {
+        Some(result) if result.is_accurate_for(work.matrix_mut().all())? => match wanted {
             Wanted::Both => result,
             Wanted::Left => Svd { v: zeros(0, 0)?, ..result },
             Wanted::Right(given) => Svd { u: inner(result.u.all(), given)?, ..result },
         },
-        _ => by_division(work, wanted)?,
+        _ => by_divide_and_conquer(work, wanted)?,
     };
     result.values.iter_mut().for_each(|value| *value = value.ldexp(exponent));
     Ok(result)
 }
 
-fn by_division<T: Scalar>(work: Bidiagonalizer<T>, wanted: Wanted<'_, T>) -> Result<Svd<T>> {
+/// Computes the SVD of the square matrix in `work`, by bidiagonalisation and divide and conquer.
+fn by_divide_and_conquer<T: Scalar>(
+    work: Bidiagonalizer<T>,
+    wanted: Wanted<'_, T>,
+) -> Result<Svd<T>> {
     let (diagonal, above, [left, right]) = work.reduce_with_reflectors()?;
     let n = diagonal.len();
-    // The phases of the rows and of the columns that make the bidiagonal real and positive.
+    // Scaling the rows and the columns by these phases makes the bidiagonal real and non-negative.
     let phase = |entry: T| {
         if entry.modulus().is_normal() { entry.unscale(entry.modulus()) } else { T::ONE }
     };
-    let (mut of_rows, mut of_columns) = (Vec::new(), vec![T::ONE]);
+    let mut row_phases = Vec::new();
+    let mut column_phases = vec![T::ONE];
     for k in 0..n {
-        of_rows.push(phase(diagonal[k] * of_columns[k]));
-        of_columns.push(phase(above[k].conjugate() * of_rows[k]));
+        row_phases.push(phase(diagonal[k] * column_phases[k]));
+        column_phases.push(phase(above[k].conjugate() * row_phases[k]));
     }
     let [diagonal, above] =
         [diagonal, above].map(|entries| Vec::from_iter(entries.into_iter().map(T::modulus)));
-    let product = |Reflectors { vectors, taus }| Qr::of_reflectors(vectors, &taus);
+    let orthogonal_factor = |Reflectors { vectors, taus }| Qr::of_reflectors(vectors, &taus);
 
-    let (mut q, mut rows) = (None, zeros(0, n)?);
+    let mut q = None;
+    // The bidiagonal is real, so each real or imaginary part of a given column becomes one row
+    // here.
+    let mut rows = zeros(0, n)?;
     match wanted {
         Wanted::Right(given) if given.ncols() > 0 => {
             let mut given = copy_of(given)?;
-            product(left)?.apply(given.all_mut(), Side::Adjoint)?;
+            orthogonal_factor(left)?.apply(given.all_mut(), Side::Adjoint)?;
             let part =
                 |entry: T, part: usize| if part == 0 { entry.real() } else { entry.imaginary() };
             rows = tabulate(given.ncols() * T::PARTS, n, |i, j| {
-                part(of_rows[j].conjugate() * given[(j, i / T::PARTS)], i % T::PARTS)
+                part(row_phases[j].conjugate() * given[(j, i / T::PARTS)], i % T::PARTS)
             })?;
         }
         Wanted::Right(_) => {}
-        _ => q = Some(product(left)?),
+        _ => q = Some(orthogonal_factor(left)?),
     }
     let wants_right = !matches!(wanted, Wanted::Left);
-    let asked =
-        if q.is_some() { divide::Left::Vectors } else { divide::Left::Products(rows.all()) };
-    let parts = divide::decompose(&diagonal, &above, asked, wants_right, 0)?;
+    let left_output = if q.is_some() {
+        divide::LeftOutput::Vectors
+    } else {
+        divide::LeftOutput::Products(rows.all())
+    };
+    let real_svd = divide::decompose(&diagonal, &above, left_output, wants_right, 0)?;
     let mut order = Vec::from_iter(0..n);
-    order.sort_by(|&a, &b| parts.values[b].total_cmp(&parts.values[a]));
+    order.sort_by(|&a, &b| real_svd.values[b].total_cmp(&real_svd.values[a]));
     let sorted = |real: &Matrix<f64>, phases: &[T]| {
         let mut vectors = zeros(n, n)?;
         for (j, &from) in order.iter().enumerate() {
@@ -168,36 +186,44 @@ fn by_division<T: Scalar>(work: Bidiagonalizer<T>, wanted: Wanted<'_, T>) -> Res
     };
 
     let u = match q {
-        Some(q) => sorted(&parts.left, &of_rows)
-            .and_then(|mut u| q.apply(u.all_mut(), Side::Plain).map(|()| u))?,
+        Some(q) => {
+            let mut u = sorted(&real_svd.left, &row_phases)?;
+            q.apply(u.all_mut(), Side::Plain)?;
+            u
+        }
         None => tabulate(n, rows.nrows() / T::PARTS, |i, j| {
-            let parts = &parts.left.col(order[i])[j * T::PARTS..];
+            let parts = &real_svd.left.col(order[i])[j * T::PARTS..];
             T::from_parts(parts[0], parts[T::PARTS - 1])
         })?,
     };
-    let mut v = if wants_right { sorted(&parts.right, &of_columns)? } else { zeros(0, 0)? };
+    let mut v = if wants_right { sorted(&real_svd.right, &column_phases)? } else { zeros(0, 0)? };
     if wants_right && n > 1 {
-        product(right)?.apply(v.rows_range_mut(1..), Side::Plain)?;
+        orthogonal_factor(right)?.apply(v.rows_range_mut(1..), Side::Plain)?;
     }
-    Ok(Svd { u, values: order.iter().map(|&j| parts.values[j]).collect(), v })
+    Ok(Svd { u, values: order.iter().map(|&j| real_svd.values[j]).collect(), v })
 }
 
+/// Returns nalgebra's SVD of `matrix`, unchecked, or `None` if it does not converge to finite
+/// values.
 fn by_nalgebra<T: Scalar>(matrix: View<'_, T>) -> Option<Svd<T>> {
     // Shifted QR takes two or three sweeps for each value.
     let limit = 100 * matrix.ncols();
     let mut svd = nalgebra::SVD::try_new_unordered(matrix.into_owned(), true, true, EPS, limit)?;
     // Sorting panics on NaN.
-    svd.singular_values.iter().all(|value| value.is_finite()).then_some(())?;
+    if !svd.singular_values.iter().all(|value| value.is_finite()) {
+        return None;
+    }
     svd.sort_by_singular_values();
     Some(Svd { u: svd.u?, values: svd.singular_values.data.into(), v: svd.v_t?.adjoint() })
 }
 
 impl<T: Scalar> Svd<T> {
-    /// Whether the values are ordered, the vectors orthonormal, and their product the matrix.
-    fn is_of(&self, matrix: View<'_, T>) -> Result<bool> {
+    /// Returns whether the values are ordered, the vectors are orthonormal, and `U Σ = matrix V`,
+    /// the last two to within [`SVD_CHECK_THRESHOLD`].
+    fn is_accurate_for(&self, matrix: View<'_, T>) -> Result<bool> {
         let n = self.values.len();
-        let tolerance = CHECK_THRESHOLD * n as f64 * EPS;
-        let small = |defect: &Matrix<T>, scale: f64| {
+        let tolerance = SVD_CHECK_THRESHOLD * n as f64 * EPS;
+        let is_small = |defect: &Matrix<T>, scale: f64| {
             (0..n).all(|j| norm(defect.col(j)) <= tolerance * scale)
         };
         if !self.values.is_sorted_by(|a, b| a >= b) || self.values[n - 1] < 0.0 {
@@ -206,14 +232,14 @@ impl<T: Scalar> Svd<T> {
         for vectors in [&self.u, &self.v] {
             let mut defect = inner(vectors.all(), vectors.all())?;
             (0..n).for_each(|j| defect[(j, j)] -= T::ONE);
-            if !small(&defect, 1.0) {
+            if !is_small(&defect, 1.0) {
                 return Ok(false);
             }
         }
         let mut defect = copy_of(self.u.all())?;
         scale_columns(defect.all_mut(), |j| self.values[j]);
         subtract(defect.all_mut(), matrix, self.v.all())?;
-        Ok(small(&defect, self.values[0]))
+        Ok(is_small(&defect, self.values[0]))
     }
 }
 
@@ -239,10 +265,8 @@ mod tests {
             assert!(largest_magnitude(defect.as_slice()) <= 4.0 * vectors.nrows() as f64 * EPS);
         }
         let given = Random::new(1).matrix::<T>(a.nrows(), 2);
-        let (left, right) = (
-            svd(a.all(), Wanted::Left).unwrap(),
-            svd(a.all(), Wanted::Right(given.all())).unwrap(),
-        );
+        let left = svd(a.all(), Wanted::Left).unwrap();
+        let right = svd(a.all(), Wanted::Right(given.all())).unwrap();
         assert!(left.u == full.u && right.v == full.v);
         assert!((full.u.adjoint() * given - right.u).norm() < 1e-12);
         let mut left = full.u;
@@ -298,7 +322,7 @@ mod tests {
         }
     }
 
-    /// The values are those that bisection finds.
+    /// The reference values come from [`singular_values`], which searches on Sturm counts.
     #[test]
     fn clustered_graded_and_split_bidiagonals_are_right() {
         let mut random = Random::new(8);

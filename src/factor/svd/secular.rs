@@ -1,78 +1,107 @@
-//! The roots of `1 + sum(z² / (d² - σ²))`, which are the singular values of `diag(d)` with `z` for its
-//! first row. `d` ascends from 0, and a root lies above each entry.
+//! The roots of the secular equation `1 + sum(z² / (d² - σ²)) = 0`, which are the singular values
+//! of `diag(d)` with `z` for its first row. The poles `d` ascend from 0, and one root lies above
+//! each.
 //!
-//! A root is found as an offset from the nearer of its two poles, so that every `d² - σ²` has all its
-//! digits. Each step matches the value and slope on either side with one pole, and solves the
-//! quadratic (R.-C. Li's "middle way"). Bisection guards it.
+//! A root is found as an offset from the nearer of its two poles, so that every `d² - σ²` has all
+//! its digits. Each step replaces the sum on either side of the root by a single pole that matches
+//! its value and derivative, and solves the resulting quadratic (R.-C. Li's "middle way").
+//! Bisection is the safeguard.
 
 use crate::kernel::vectorized;
 use crate::scalar::EPS;
 
-/// Steps converge quadratically, in three or four. Bisecting an exponent and a mantissa takes 64.
-const MOST_STEPS: usize = 200;
+/// The limit on the steps for one root. The iteration converges quadratically, in three or four
+/// steps, and bisection on the bits of an exponent and a mantissa takes 64.
+const MAX_SECULAR_STEPS: usize = 200;
 
-/// `sum(z² / (gap - offset))` and its derivative.
+/// The sum `sum(z² / (gap - offset))` over some of the poles, and its derivative in `offset`.
+#[derive(Clone, Copy)]
+struct PoleSum {
+    value: f64,
+    derivative: f64,
+}
+
+/// Evaluates `sum(z² / (gap - offset))` and its derivative.
 #[inline(always)]
-fn terms(gaps: &[f64], z: &[f64], offset: f64) -> (f64, f64) {
-    const LANES: usize = 8;
-    let mut sums = [[0.0; LANES]; 2];
-    let ((gaps, last_gaps), (z, last_z)) = (gaps.as_chunks::<LANES>(), z.as_chunks::<LANES>());
+fn pole_sum(gaps: &[f64], z: &[f64], offset: f64) -> PoleSum {
+    const PARTIAL_SUMS: usize = 8;
+    let mut values = [0.0; PARTIAL_SUMS];
+    let mut derivatives = [0.0; PARTIAL_SUMS];
+    let (gaps, last_gaps) = gaps.as_chunks::<PARTIAL_SUMS>();
+    let (z, last_z) = z.as_chunks::<PARTIAL_SUMS>();
     for (gaps, z) in gaps.iter().zip(z) {
-        for lane in 0..LANES {
+        for lane in 0..PARTIAL_SUMS {
             let ratio = z[lane] / (gaps[lane] - offset);
-            sums[0][lane] += z[lane] * ratio;
-            sums[1][lane] += ratio * ratio;
+            values[lane] += z[lane] * ratio;
+            derivatives[lane] += ratio * ratio;
         }
     }
-    let (mut value, mut slope) = (sums[0].iter().sum(), sums[1].iter().sum());
+    let mut value: f64 = values.iter().sum();
+    let mut derivative: f64 = derivatives.iter().sum();
     for (gap, z) in last_gaps.iter().zip(last_z) {
         let ratio = z / (gap - offset);
-        (value, slope) = (value + z * ratio, slope + ratio * ratio);
+        value += z * ratio;
+        derivative += ratio * ratio;
     }
-    (value, slope)
+    PoleSum { value, derivative }
 }
 
-/// Those of the first `left` poles, and of the others.
+/// Evaluates the two parts of the secular function: the sum `ψ` over the first `left` poles, and
+/// the sum `φ` over the others.
 #[inline(always)]
-fn evaluate(gaps: &[f64], z: &[f64], left: usize, offset: f64) -> ((f64, f64), (f64, f64)) {
-    (terms(&gaps[..left], &z[..left], offset), terms(&gaps[left..], &z[left..], offset))
+fn evaluate(gaps: &[f64], z: &[f64], left: usize, offset: f64) -> (PoleSum, PoleSum) {
+    (pole_sum(&gaps[..left], &z[..left], offset), pole_sum(&gaps[left..], &z[left..], offset))
 }
 
+/// Writes each `d² - origin²` to `gaps`, in a factored form that does not lose digits.
 #[inline(always)]
-fn measure(gaps: &mut [f64], d: &[f64], origin: f64) {
+fn fill_gaps(gaps: &mut [f64], d: &[f64], origin: f64) {
     gaps.iter_mut().zip(d).for_each(|(gap, d)| *gap = (d - origin) * (d + origin));
 }
 
-/// Returns root `i`, and writes each `d² - σ²` to `gaps`.
+/// Returns the root `σ` that lies above `d[i]`, and writes each `d² - σ²` to `gaps`.
 pub fn root(d: &[f64], z: &[f64], i: usize, gaps: &mut [f64]) -> f64 {
     vectorized(
         #[inline(always)]
         || {
-            let (n, mut origin) = (d.len(), d[i]);
-            // The poles on the left of the root, or for the last root all but the nearest.
+            let n = d.len();
+            let mut origin = d[i];
+            // This counts the poles below the root. For the last root it leaves out the nearest.
             let left = (i + 1).min(n - 1);
-            measure(gaps, d, origin);
+            fill_gaps(gaps, d, origin);
             let mut offset =
                 if i + 1 < n { gaps[i + 1] / 2.0 } else { z.iter().map(|z| z * z).sum() };
-            let (mut found, mut low, mut high) = (evaluate(gaps, z, left, offset), 0.0, offset);
-            if i + 1 < n && 1.0 + found.0.0 + found.1.0 < 0.0 {
+            let (mut psi, mut phi) = evaluate(gaps, z, left, offset);
+            let (mut low, mut high) = (0.0, offset);
+            // If the function is negative midway between the poles, the upper pole is the nearer.
+            if i + 1 < n && 1.0 + psi.value + phi.value < 0.0 {
                 origin = d[i + 1];
-                measure(gaps, d, origin);
-                (offset, low, high) = (-offset, -offset, 0.0);
+                fill_gaps(gaps, d, origin);
+                offset = -offset;
+                (low, high) = (offset, 0.0);
             }
-            for _ in 0..if n > 1 { MOST_STEPS } else { 0 } {
-                let ((psi, psi_slope), (phi, phi_slope)) = found;
-                let value = 1.0 + psi + phi;
-                if value.abs() <= 4.0 * EPS * (1.0 + psi.abs() + phi.abs()) {
+            // With a single pole, the first offset is exact.
+            let max_steps = if n > 1 { MAX_SECULAR_STEPS } else { 0 };
+            for _ in 0..max_steps {
+                let value = 1.0 + psi.value + phi.value;
+                if value.abs() <= 4.0 * EPS * (1.0 + psi.value.abs() + phi.value.abs()) {
                     break;
                 }
-                *if value < 0.0 { &mut low } else { &mut high } = offset;
-                // The model is `c + s / (p - x) + t / (q - x)`. One of the poles is at 0, and solving for
-                // `x` itself, not for a step, keeps the digits of a root that is very near it.
+                if value < 0.0 {
+                    low = offset;
+                } else {
+                    high = offset;
+                }
+                // The model is `c + s / (p - x) + t / (q - x)`. One of the poles is at 0, and
+                // solving for `x` itself, not for a step, keeps the digits of a root that is very
+                // near it.
                 let (p, q) = (gaps[left - 1], gaps[left]);
-                let c = value - psi_slope * (p - offset) - phi_slope * (q - offset);
-                let (s, t) = (psi_slope * (p - offset).powi(2), phi_slope * (q - offset).powi(2));
-                let (a, b) = (c * (p + q) + s + t, s * q + t * p);
+                let c = value - psi.derivative * (p - offset) - phi.derivative * (q - offset);
+                let s = psi.derivative * (p - offset).powi(2);
+                let t = phi.derivative * (q - offset).powi(2);
+                // The model is zero where `c x² - a x + b = 0`.
+                let a = c * (p + q) + s + t;
+                let b = s * q + t * p;
                 let radical =
                     (a * a - 4.0 * b * c).abs().sqrt() * if i + 1 < n { -1.0 } else { 1.0 };
                 let mut next = if a * radical >= 0.0 {
@@ -87,7 +116,8 @@ pub fn root(d: &[f64], z: &[f64], i: usize, gaps: &mut [f64]) -> f64 {
                 if (next - offset).abs() <= EPS * offset.abs() {
                     break;
                 }
-                (offset, found) = (next, evaluate(gaps, z, left, next));
+                offset = next;
+                (psi, phi) = evaluate(gaps, z, left, next);
             }
             gaps.iter_mut().for_each(|gap| *gap -= offset);
             (origin * origin + offset).sqrt()
