@@ -26,43 +26,52 @@ use crate::solve::reduced::Reduced;
 use crate::solve::routes::triangle::invert_unscaled;
 use crate::solve::{Options, Solution};
 
-/// The factors of a matrix that is held elsewhere, at the rank that the drop-ins' rule gives.
+/// The rank-revealing factors of a matrix that is held elsewhere. The rank follows the [rule of the
+/// NumPy-compatible functions](crate::solve::rank::cutoff).
 pub struct Factors<T: Scalar> {
     triangle: Triangle<T>,
     inverse: Inverse<'static, T>,
     threshold: Threshold,
-    /// Above the inverse's own only if a negative cut-off keeps exact zeros.
+    /// The numerical rank. It exceeds the rank of `inverse` only if a negative cut-off keeps
+    /// singular values that are exactly zero.
     pub rank: usize,
     pub singular_values: Vec<f64>,
 }
 
-/// `Q`, and the `R₂` for which `A F = Q R₂` unless that is the identity.
+/// An orthonormal basis of the range of `A`, from the factorisation `A F = Q R₂` that
+/// [`range`](super::range) describes.
 struct RangeBasis<T> {
     q: Matrix<T>,
+    /// The factor `R₂`, or `None` if it is the identity.
     second: Option<Matrix<T>>,
 }
 
-/// The left singular vectors that span the range, in descending order of their values.
+/// Returns the left singular vectors that span the range of `a`, in descending order of their
+/// singular values.
 pub fn orth<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<Matrix<T>> {
-    /// With this many rows to a column, it pays to go through the triangle.
-    const TALL: usize = 8;
-    /// Up to this order the cut-off is within the rounding of an SVD with vectors.
-    const SMALL: usize = 16;
+    /// From this many rows for each column, it is faster to go through the triangle than to take
+    /// the SVD of `a` directly.
+    const TRIANGLE_FIRST_ASPECT_RATIO: usize = 8;
+    /// Up to this order the cut-off is within the rounding error of an SVD with vectors, so the
+    /// rank must come from the triangle.
+    const SMALL_SVD_ORDER: usize = 16;
     let (m, n) = a.shape();
-    if m / TALL < n && m.min(n) > SMALL {
+    if m / TRIANGLE_FIRST_ASPECT_RATIO < n && m.min(n) > SMALL_SVD_ORDER {
         let whole: Matrix<T> = a.to_matrix()?;
         if SAFE_SQUARES.contains(&squared_norm(whole.as_slice())) {
-            let found = svd(whole.all(), Wanted::Left)?;
-            let spectrum = Spectrum { values: found.values, exponent: 0 };
+            let decomposition = svd(whole.all(), Wanted::Left)?;
+            let spectrum = Spectrum { values: decomposition.values, exponent: 0 };
             // Below rounding level, only the triangle's values have any digits.
             let rank = spectrum.count(threshold);
-            let is_clear =
+            let is_cutoff_above_rounding =
                 threshold.level(&spectrum.values, 0) >= m.max(n) as f64 * EPS * spectrum.values[0];
-            if is_clear && (rank == m.min(n) || spectrum.rescaling::<T>(&a, threshold)?.is_none()) {
+            if is_cutoff_above_rounding
+                && (rank == m.min(n) || spectrum.rescaling::<T>(&a, threshold)?.is_none())
+            {
                 return if rank == m.min(n) {
-                    Ok(found.u)
+                    Ok(decomposition.u)
                 } else {
-                    copy_of(found.u.columns(0, rank))
+                    copy_of(decomposition.u.columns(0, rank))
                 };
             }
         }
@@ -74,7 +83,8 @@ impl<T: Scalar> Factors<T> {
     pub fn new(a: Strided<'_>, threshold: Threshold) -> Result<Self> {
         let triangle = triangle_of(&a)?;
         let spectrum = Spectrum::of(&triangle)?;
-        let inverse = invert_unscaled(&triangle, &spectrum, &a, threshold)?.0.0.into_owned()?;
+        let ((inverse, _), _) = invert_unscaled(&triangle, &spectrum, &a, threshold)?;
+        let inverse = inverse.into_owned()?;
         let rank = inverse.rank.max(spectrum.count(threshold));
         Ok(Self { triangle, inverse, threshold, rank, singular_values: spectrum.into_values() })
     }
@@ -83,9 +93,10 @@ impl<T: Scalar> Factors<T> {
         Orthogonalized { a, triangle: &self.triangle, inverse: &self.inverse }
     }
 
+    /// Computes an orthonormal basis of the range of `a`, which is the matrix that was factored.
     fn basis(&self, a: Strided<'_>) -> Result<RangeBasis<T>> {
-        /// Rows in one task, which stay in cache while they are solved.
-        const TASK_ROWS: usize = 384;
+        /// One task takes this many rows, which stay in cache during their triangular solve.
+        const BASIS_TASK_ROWS: usize = 384;
         let mut q = self.orthogonalized(&a).to_matrix()?;
         let (m, rank) = q.shape();
         if rank == self.rank {
@@ -94,7 +105,7 @@ impl<T: Scalar> Factors<T> {
             }
             if let Some(second) = second_factor(&Strided::from(q.all()))? {
                 parallel::for_each(
-                    row_blocks(q.all_mut(), TASK_ROWS),
+                    row_blocks(q.all_mut(), BASIS_TASK_ROWS),
                     product_work::<T>(m, rank, rank),
                     |(_, rows)| {
                         solve_upper_from_right(second.all(), rows);
@@ -104,7 +115,8 @@ impl<T: Scalar> Factors<T> {
                 return Ok(RangeBasis { q, second: Some(second) });
             }
         }
-        // Some columns are only noise, or missing. Reflectors give an orthonormal set regardless.
+        // Some columns are only noise, or are missing. Householder QR gives an orthonormal set
+        // anyway.
         let qr = Qr::new(Tile::copy_of(q.all())?)?;
         let mut second = qr.r()?;
         second.set_diagonal(
@@ -113,6 +125,8 @@ impl<T: Scalar> Factors<T> {
         Ok(RangeBasis { q: qr.q_columns(0..self.rank)?, second: Some(second) })
     }
 
+    /// Rotates the basis `Q` of the range into the left singular vectors of `a`, by the SVD of
+    /// `Qᴴ A`.
     fn left_singular_vectors(&self, a: Strided<'_>) -> Result<Matrix<T>> {
         let q = self.basis(a)?.q;
         let mut scaled: Matrix<T> = a.to_matrix()?;
@@ -124,7 +138,7 @@ impl<T: Scalar> Factors<T> {
         product(q.all(), rotation.all())
     }
 
-    /// An orthonormal basis of the null space.
+    /// Returns an orthonormal basis of the null space.
     pub fn null_space(&self) -> Result<Matrix<T>> {
         let n = self.triangle.unknowns();
         check_room::<T>(n, n - self.rank)?;
@@ -137,8 +151,8 @@ impl<T: Scalar> Factors<T> {
     }
 }
 
-/// [`Factors`] with their own copy of the matrix, which refinement needs. The orthonormal basis is
-/// built when it is first used.
+/// The [`Factors`] of a matrix together with a copy of the matrix, which iterative refinement
+/// needs. The orthonormal basis `Q` of the range is built when it is first used.
 pub struct Factorization<T: Scalar> {
     a: Matrix<T>,
     pub factors: Factors<T>,
@@ -155,8 +169,8 @@ impl<T: Scalar> Factorization<T> {
         self.a.shape()
     }
 
-    /// Threads that race each build the same basis, so that none waits on a lock that a fork or an
-    /// interrupt could leave held.
+    /// Returns the basis of the range, and builds it on first use. Threads that race each build the
+    /// same basis, so that none waits on a lock that a fork or an interrupt could leave held.
     fn basis(&self) -> Result<&RangeBasis<T>> {
         if let Some(basis) = self.basis.get() {
             return Ok(basis);
@@ -165,25 +179,28 @@ impl<T: Scalar> Factorization<T> {
         Ok(self.basis.get_or_init(|| built))
     }
 
+    /// Returns a copy of the orthonormal basis `Q` of the range.
     pub fn range_basis(&self) -> Result<Matrix<T>> {
         copy_of(self.basis()?.q.all())
     }
 
-    /// `b` with each column divided by a power of two that brings it near 1, and those exponents.
+    /// Returns `b` with column `j` divided by `2^exponents[j]`, which brings its largest entry near
+    /// 1, and those exponents. NaN or inf in `b` is an error.
     fn scaled(&self, b: Strided<'_>) -> Result<(Matrix<T>, Vec<i32>)> {
         let mut scaled: Matrix<T> = b.to_matrix()?;
         let sizes: Vec<f64> =
             (0..scaled.ncols()).map(|j| crate::kernel::largest_magnitude(scaled.col(j))).collect();
         if !sizes.iter().all(|size| size.is_finite()) {
-            System::<T>::new(&b.part((0, 0), (b.shape().0, 0)), &b, None)
-                .check_right_hand_side()?;
+            let (rows, _) = b.shape();
+            System::<T>::new(&b.part((0, 0), (rows, 0)), &b, None).check_right_hand_side()?;
         }
         let exponents: Vec<i32> = sizes.into_iter().map(scaling_exponent).collect();
         scale_columns(scaled.all_mut(), |j| power_of_two(-exponents[j]));
         Ok((scaled, exponents))
     }
 
-    /// Takes the range out of `b`, and returns the coordinates of what was taken.
+    /// Overwrites `b` with `b - Q Qᴴ b`, and returns the coordinates `Qᴴ b` of the part that was
+    /// removed.
     fn remove_range(&self, b: &mut Matrix<T>) -> Result<Matrix<T>> {
         let q = self.basis()?.q.all();
         let coordinates = inner(q, b.all())?;
@@ -191,15 +208,17 @@ impl<T: Scalar> Factorization<T> {
         Ok(coordinates)
     }
 
-    /// `P y`.
+    /// Returns `Q Qᴴ y`, the orthogonal projection of `y` on the range.
     pub fn project(&self, y: Strided<'_>) -> Result<Matrix<T>> {
-        let (q, (y, exponents)) = (self.basis()?.q.all(), self.scaled(y)?);
+        let q = self.basis()?.q.all();
+        let (y, exponents) = self.scaled(y)?;
         let mut projection = product(q, inner(q, y.all())?.all())?;
         scale_columns(projection.all_mut(), |j| power_of_two(exponents[j]));
         Ok(projection)
     }
 
-    /// `(I - P) y`. A second pass makes it orthogonal to the range even when it is tiny beside `y`.
+    /// Returns the residual `y - Q Qᴴ y`. It is projected twice, which makes it orthogonal to the
+    /// range even when it is tiny beside `y`.
     pub fn residual(&self, y: Strided<'_>) -> Result<Matrix<T>> {
         let (mut residual, exponents) = self.scaled(y)?;
         self.remove_range(&mut residual)?;
@@ -208,7 +227,7 @@ impl<T: Scalar> Factorization<T> {
         Ok(residual)
     }
 
-    /// The diagonal of `P`.
+    /// Returns the leverages, which are the diagonal of the projection matrix `Q Qᴴ`.
     pub fn leverage(&self) -> Result<Vec<f64>> {
         let q = &self.basis()?.q;
         let mut leverage = zeroed::<f64>(q.nrows(), 1)?;
@@ -221,21 +240,22 @@ impl<T: Scalar> Factorization<T> {
         Ok(leverage)
     }
 
-    /// `P`.
+    /// Returns the projection matrix `Q Qᴴ`, also called the hat matrix.
     pub fn projection_matrix(&self) -> Result<Matrix<T>> {
         check_room::<T>(self.a.nrows(), self.a.nrows())?;
         let q = self.basis()?.q.all();
         product(q, adjoint_of(q)?.all())
     }
 
-    /// The transpose of the pseudo-inverse.
+    /// Returns the transpose of the pseudo-inverse.
     pub fn pinv_transposed(&self) -> Result<Matrix<T>> {
         let mut result = zeros(self.a.nrows(), self.a.ncols())?;
         self.factors.orthogonalized(&self.a.all().into()).pinv_transposed(result.all_mut())?;
         Ok(result)
     }
 
-    /// The shortest solutions at this rank, refined as in [`crate::solve::solve`].
+    /// Returns the minimum-norm least-squares solutions at the factorisation's rank, refined as in
+    /// [`crate::solve::solve`].
     pub fn solve(&self, b: Strided<'_>, single: bool) -> Result<Solution<T>> {
         let Factors { triangle, inverse, threshold, .. } = &self.factors;
         let (mut residual, exponents) = self.scaled(b)?;
@@ -247,7 +267,7 @@ impl<T: Scalar> Factorization<T> {
         }
         let y = inverse.expand(rotated)?;
 
-        // The triangle that reducing `[A | b]` would have given, at this rank.
+        // Refinement needs the triangle that reducing `[A | b]` would have given, at this rank.
         let (n, k) = y.shape();
         let mut data = zeros(triangle.data.nrows(), n + k)?;
         copy_into(data.columns_mut(0, n), triangle.r());

@@ -1,8 +1,9 @@
 //! The range of a matrix, and what follows from it: rank, projection and the pseudo-inverse.
 //!
-//! No reflectors are kept. The rows of `Q₁ = A F` are made on demand from the triangle's
-//! [`Inverse`]. They span the range of a matrix within rounding of `A`, but are orthonormal only to
-//! `cond * eps`. So where that matters, `Q₁` is reduced in its turn, and `Q = Q₁ R₂⁻¹`.
+//! No Householder reflectors are kept. The triangle's [`Inverse`] gives a matrix `F`, which is
+//! `R⁻¹` at full rank, and the rows of `Q₁ = A F` are computed on demand. Its columns span the
+//! range of a matrix within rounding of `A`, but are orthonormal only to `cond * eps`. Where that
+//! matters, `Q₁` is factored in its turn as `Q₁ = Q R₂`, so that `Q = Q₁ R₂⁻¹`.
 
 use crate::design::map_rows;
 use crate::design::{Rows, Strided, System, Weights};
@@ -21,19 +22,22 @@ use crate::solve::plan::reduce;
 use crate::solve::rank::cutoff::{Spectrum, Threshold};
 use crate::solve::routes::triangle::invert_unscaled;
 
-/// Up to this condition number `Q₁` is orthonormal to `cond² eps`, which is rounding level.
+/// Up to this condition number, `Q₁ = A F` is orthonormal to `cond² eps`, which is rounding level,
+/// so it needs no second factorisation.
 pub const ORTHONORMAL_LIMIT: f64 = 4.0;
-/// Up to this one `A x` is the projection to `cond eps`, which is rounding level.
-const DIRECT_LIMIT: f64 = 32.0;
+/// Up to this condition number, the projection is computed directly as `A x`, from the
+/// least-squares solution `x`. Its error is `cond eps`, which is rounding level.
+const DIRECT_PROJECTION_LIMIT: f64 = 32.0;
 
-/// The triangle of `a` alone.
+/// Computes the triangle of `a`, with no right-hand sides.
 pub fn triangle_of<T: Scalar>(a: &dyn Rows<T>) -> Result<Triangle<T>> {
     let (m, n) = a.shape();
     check_room::<T>(m.min(n), n)?;
     reduce(&System::of(a), Method::Auto, false)
 }
 
-/// The triangle of `Aᵀ`, with rows weighted.
+/// Computes the triangle of `Aᵀ`, with `weights` on the rows of `Aᵀ`. An error for NaN or inf gives
+/// the position in `A`.
 pub fn transposed_triangle<T: Scalar>(
     a: Strided<'_>,
     weights: Option<Weights<'_>>,
@@ -49,7 +53,7 @@ pub fn transposed_triangle<T: Scalar>(
     })
 }
 
-/// The rows of `A F`.
+/// The nearly orthonormal basis `Q₁ = A F` of the range of `A`, as a source of rows.
 pub struct Orthogonalized<'a, T: Scalar> {
     pub a: &'a dyn Rows<T>,
     pub triangle: &'a Triangle<T>,
@@ -69,16 +73,24 @@ impl<T: Scalar> Rows<T> for Orthogonalized<'_, T> {
     }
 }
 
-/// `R₂`, unless `q1` is far from orthonormal, as it is when a cut-off keeps rounding noise.
+/// Returns `R₂`, the R factor of `q1`. Returns `None` if `q1` is far from orthonormal, as it is
+/// when a cut-off keeps rounding noise.
 pub fn second_factor<T: Scalar>(q1: &dyn Rows<T>) -> Result<Option<Matrix<T>>> {
-    /// `Q₁ R₂⁻¹` is orthonormal to this squared, in units of eps, at the very worst.
-    const USABLE_LIMIT: f64 = 16.0;
+    /// The largest condition number of `R₂` that is accepted. At the very worst, `Q₁ R₂⁻¹` is
+    /// orthonormal to the square of this number times eps.
+    const SECOND_FACTOR_CONDITION_LIMIT: f64 = 16.0;
     let second = triangle_of(q1)?;
-    Ok((second.is_unscaled() && extremes(second.r(), &second.norms())?.cond() <= USABLE_LIMIT)
-        .then_some(second.data))
+    if second.is_unscaled()
+        && extremes(second.r(), &second.norms())?.cond() <= SECOND_FACTOR_CONDITION_LIMIT
+    {
+        Ok(Some(second.data))
+    } else {
+        Ok(None)
+    }
 }
 
-/// The rank by the drop-ins' rule.
+/// Returns the numerical rank of `a`, by the [rule of the NumPy-compatible
+/// functions](crate::solve::rank::cutoff).
 pub fn matrix_rank<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<usize> {
     let (m, n) = a.shape();
     if m < n {
@@ -93,13 +105,14 @@ pub fn matrix_rank<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<us
     Ok(Spectrum::deflating(&mut triangle, threshold)?.judge(&triangle, &a, threshold)?.rank)
 }
 
-/// The projection of each column of `y` on the range of `a`.
+/// Returns the orthogonal projection of each column of `y` on the range of `a`.
 pub fn project<T: Scalar>(
     a: Strided<'_>,
     y: Strided<'_>,
     threshold: Threshold,
 ) -> Result<Matrix<T>> {
-    let ((m, n), k) = (a.shape(), y.shape().1);
+    let (m, n) = a.shape();
+    let (_, k) = y.shape();
     let mut result = zeros(m, k)?;
     check_room::<T>(m.min(n), n.saturating_add(k))?;
     let system = System::new(&a, &y, None);
@@ -108,7 +121,7 @@ pub fn project<T: Scalar>(
     if inverse.rank == m {
         return y.to_matrix();
     }
-    let mut combine = |source: &dyn Rows<T>, triangle: &Triangle<T>, x: Matrix<T>| {
+    let mut write_product = |source: &dyn Rows<T>, triangle: &Triangle<T>, x: Matrix<T>| {
         let negated = -x;
         map_rows(source, result.all_mut(), 2 * n * k, |_, mut rows, mut out| {
             triangle.store_rows(rows.all_mut());
@@ -117,14 +130,14 @@ pub fn project<T: Scalar>(
             Ok(())
         })
     };
-    if inverse.rank == 0 || inverse.extremes.cond() <= DIRECT_LIMIT {
-        combine(&a, &triangle, x)?;
+    if inverse.rank == 0 || inverse.extremes.cond() <= DIRECT_PROJECTION_LIMIT {
+        write_product(&a, &triangle, x)?;
     } else {
         let q1 = Orthogonalized { a: &a, triangle: &triangle, inverse: &inverse };
         let second = reduce(&System::new(&q1, &y, None), Method::Auto, false)?;
         let mut x = copy_of(second.z())?;
         solve_upper(second.r(), x.all_mut())?;
-        combine(&q1, &second, x)?;
+        write_product(&q1, &second, x)?;
     }
     Ok(result)
 }
@@ -139,14 +152,16 @@ pub fn pinv_transposed<T: Scalar>(
     let (m, n) = a.shape();
     if m < n {
         // At full row rank, and with columns of like size, the transpose can stand in.
-        let (transposed, triangle) =
-            (a.transposed(), transposed_triangle::<T>(a, None, Method::Auto)?);
+        let transposed = a.transposed();
+        let triangle = transposed_triangle::<T>(a, None, Method::Auto)?;
         let spectrum = Spectrum::of(&triangle)?;
-        let is_reprieved = || -> Result<bool> {
-            let numpy = threshold.reprieve.map(|_| spectrum.count(threshold.of_peer()));
-            Ok(numpy == Some(m) && spectrum.judge(&triangle, &transposed, threshold)?.rank == m)
+        // The default rule also keeps values above NumPy's lower cut-off, unless they are noise.
+        let has_full_rank_by_lower_cutoff = || -> Result<bool> {
+            Ok(threshold.reprieve.is_some()
+                && spectrum.count(threshold.of_peer()) == m
+                && spectrum.judge(&triangle, &transposed, threshold)?.rank == m)
         };
-        if (spectrum.count(threshold) == m || is_reprieved()?)
+        if (spectrum.count(threshold) == m || has_full_rank_by_lower_cutoff()?)
             && spectrum.rescaling::<T>(&a, threshold)?.is_none()
         {
             let ((inverse, _), _) = invert_unscaled(&triangle, &spectrum, &transposed, threshold)?;
@@ -165,9 +180,12 @@ pub fn pinv_transposed<T: Scalar>(
 }
 
 impl<T: Scalar> Orthogonalized<'_, T> {
-    /// The pseudo-inverse is `G (Q₁ᴴ Q₁)⁻¹ Q₁ᴴ`, where `G` is `F` with its columns shortened.
+    /// Writes the transpose of the pseudo-inverse to `out`, which has the shape of `A` and holds
+    /// zeros. The pseudo-inverse is `G (Q₁ᴴ Q₁)⁻¹ Q₁ᴴ`, where each column of `G` is the
+    /// minimum-norm vector that `A` maps to the same place as that column of `F`.
     pub fn pinv_transposed(&self, out: ViewMut<'_, T>) -> Result<()> {
-        let (n, inverse) = (out.ncols(), self.inverse);
+        let n = out.ncols();
+        let inverse = self.inverse;
         if inverse.rank == 0 {
             return Ok(());
         }
@@ -189,12 +207,13 @@ impl<T: Scalar> Orthogonalized<'_, T> {
     }
 }
 
-/// The Hermitian matrix whose lower triangle is that of the square `a`.
+/// Returns the Hermitian matrix whose lower triangle is that of the square `a`. Imaginary parts on
+/// the diagonal are dropped.
 pub fn from_lower_triangle<T: Scalar>(a: Strided<'_>) -> Result<Matrix<T>> {
-    let given: Matrix<T> = a.to_matrix()?;
-    tabulate(given.nrows(), given.ncols(), |i, j| match i.cmp(&j) {
-        std::cmp::Ordering::Greater => given[(i, j)],
-        std::cmp::Ordering::Equal => T::from_real(given[(i, j)].real()),
-        std::cmp::Ordering::Less => given[(j, i)].conjugate(),
+    let matrix: Matrix<T> = a.to_matrix()?;
+    tabulate(matrix.nrows(), matrix.ncols(), |i, j| match i.cmp(&j) {
+        std::cmp::Ordering::Greater => matrix[(i, j)],
+        std::cmp::Ordering::Equal => T::from_real(matrix[(i, j)].real()),
+        std::cmp::Ordering::Less => matrix[(j, i)].conjugate(),
     })
 }

@@ -1,4 +1,4 @@
-//! Kernel matrices, a small block at a time.
+//! Kernel functions, and the evaluation of a kernel matrix one small block at a time.
 
 use crate::design::{Rows, Strided};
 use crate::error::{Error, Result};
@@ -9,24 +9,25 @@ use crate::scalar::norm;
 /// scikit-learn's kernels, as functions of two points `x` and `y`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernel {
-    /// `xᵀy`.
+    /// The linear kernel is `xᵀy`.
     Linear,
-    /// `(gamma xᵀy + coef0)^degree`.
+    /// The polynomial kernel is `(gamma xᵀy + coef0)^degree`.
     Polynomial { gamma: f64, degree: f64, coef0: f64 },
-    /// `exp(-gamma ‖x - y‖₂²)`.
+    /// The Gaussian, or radial basis function, kernel is `exp(-gamma ‖x - y‖₂²)`.
     Rbf { gamma: f64 },
-    /// `exp(-gamma ‖x - y‖₁)`.
+    /// The Laplacian kernel is `exp(-gamma ‖x - y‖₁)`.
     Laplacian { gamma: f64 },
-    /// `tanh(gamma xᵀy + coef0)`.
+    /// The sigmoid kernel is `tanh(gamma xᵀy + coef0)`.
     Sigmoid { gamma: f64, coef0: f64 },
-    /// `xᵀy / (‖x‖ ‖y‖)`, and zero if either point is.
+    /// The cosine kernel is `xᵀy / (‖x‖ ‖y‖)`, or zero if either point is zero.
     Cosine,
     /// Each row of the input already holds its kernel with every training point.
     Precomputed,
 }
 
 impl Kernel {
-    fn term(self) -> Summand {
+    /// Returns the function of two coordinates that this kernel sums over the features.
+    fn summand(self) -> Summand {
         match self {
             Self::Rbf { .. } => Summand::SquaredDifference,
             Self::Laplacian { .. } => Summand::AbsoluteDifference,
@@ -34,7 +35,7 @@ impl Kernel {
         }
     }
 
-    /// Turns sums of [`Kernel::term`] into values of the kernel.
+    /// Turns sums of [`Kernel::summand`] into values of the kernel.
     fn finish(self, sums: &mut [f64]) {
         match self {
             Self::Linear | Self::Cosine | Self::Precomputed => {}
@@ -44,17 +45,22 @@ impl Kernel {
             }
             Self::Polynomial { gamma, degree, coef0 } => {
                 // The error of repeated squaring grows with the degree, so it is for small ones.
-                let whole = Some(degree as i8).filter(|&whole| f64::from(whole) == degree);
+                let integer_degree =
+                    Some(degree as i8).filter(|&integer| f64::from(integer) == degree);
                 for sum in sums {
                     let base = gamma * *sum + coef0;
-                    *sum = whole.map_or_else(|| base.powf(degree), |whole| base.powi(whole.into()));
+                    *sum = match integer_degree {
+                        Some(integer) => base.powi(integer.into()),
+                        None => base.powf(degree),
+                    };
                 }
             }
         }
     }
 
-    /// The rows of `points` as columns, ready for [`Training::block`].
-    pub(super) fn columns(self, points: Strided<'_>) -> Result<Matrix<f64>> {
+    /// Returns the transpose of `points`, which is the layout that [`TrainingPoints::block`] takes.
+    /// For the cosine kernel, each point is scaled to unit length.
+    pub(super) fn points_as_columns(self, points: Strided<'_>) -> Result<Matrix<f64>> {
         let mut columns: Matrix<f64> = points.transposed().to_matrix()?;
         if self == Self::Cosine {
             for j in 0..columns.ncols() {
@@ -68,30 +74,32 @@ impl Kernel {
     }
 }
 
-/// The training points, in strips of [`STRIP`] that lie side by side; zeros pad the last.
-pub struct Training {
+/// The training points, packed in strips of [`STRIP`] points that lie side by side. Zeros pad the
+/// last strip. A precomputed kernel stores no points.
+pub struct TrainingPoints {
     kernel: Kernel,
     strips: Matrix<f64>,
     count: usize,
     features: usize,
 }
 
-impl Training {
+impl TrainingPoints {
     pub fn new(kernel: Kernel, points: Strided<'_>) -> Result<Self> {
         let (count, features) = points.shape();
         let stored = if kernel == Kernel::Precomputed { 0 } else { count };
         let mut strips = zeros(STRIP, stored.div_ceil(STRIP).saturating_mul(features))?;
         for first in (0..stored).step_by(STRIP) {
             let height = STRIP.min(count - first);
-            let columns = kernel.columns(points.part((first, 0), (height, features)))?;
+            let columns = kernel.points_as_columns(points.part((first, 0), (height, features)))?;
             let corner = (0, first / STRIP * features);
             strips.view_mut(corner, (height, features)).tr_copy_from(&columns);
         }
         Ok(Self { kernel, strips, count, features })
     }
 
-    /// The kernel of the strip that starts at training point `first`, in rows, with each of the
-    /// `points`. It is built in `scratch`, which has [`STRIP`] rows and a column for each point.
+    /// Returns a block of the kernel matrix, with a row for each training point in the strip that
+    /// starts at `first`, and a column for each column of `points`. The block is built in
+    /// `scratch`, which has [`STRIP`] rows and a column for each point.
     pub fn block<'a>(
         &self,
         first: usize,
@@ -103,7 +111,7 @@ impl Training {
             return Ok(points.rows(first, height));
         }
         let strip = self.strips.columns(first / STRIP * self.features, self.features);
-        pairwise(self.kernel.term(), scratch.all_mut(), strip, points.all());
+        pairwise(self.kernel.summand(), scratch.all_mut(), strip, points.all());
         self.kernel.finish(scratch.as_mut_slice());
         if height < STRIP {
             scratch.rows_range_mut(height..).fill(0.0);

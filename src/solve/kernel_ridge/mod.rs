@@ -2,7 +2,7 @@
 //!
 //! With `S` the square roots of the weights `W`, it solves `(S K S + alpha I) c = S y` and returns
 //! `dual = S c`, so a weight may be zero. Cholesky needs only the upper half of that matrix. Where
-//! it is not positive definite, `c` is the shortest least-squares solution.
+//! it is not positive definite, `c` is the minimum-norm least-squares solution.
 
 mod matrix;
 #[cfg(test)]
@@ -21,15 +21,17 @@ use crate::scalar::EPS;
 use crate::solve::Penalty;
 use crate::solve::lstsq;
 use crate::{interrupt, parallel};
-use matrix::Training;
+use matrix::TrainingPoints;
 
-/// Points in one task. Their block with one strip fills half of a 32 kB cache.
+/// One task takes this many points. Their block of the kernel matrix with one strip of training
+/// points fills half of a 32 kB cache.
 const TASK_POINTS: usize = 64;
-/// Finishing one value of a kernel costs about as much as this many features.
-const FINISHING_COST: usize = 32;
+/// Turning a sum over the features into a value of the kernel, by an exponential for example, costs
+/// about as much as summing this many features.
+const KERNEL_FUNCTION_COST: usize = 32;
 
-/// The dual coefficients, with a row for each row of `x` and a column for each of `y`. `alpha` has
-/// one value, or one for each target.
+/// Returns the dual coefficients, with a row for each row of `x` and a column for each column of
+/// `y`. The penalty `alpha` has one value, or one for each target.
 pub fn fit(
     kernel: Kernel,
     x: Strided<'_>,
@@ -37,8 +39,9 @@ pub fn fit(
     weights: Option<&[f64]>,
     alpha: &[f64],
 ) -> Result<Matrix<f64>> {
-    let ((n, features), targets) = (x.shape(), y.shape().1);
-    check_length("y", "rows", y.shape().0, n)?;
+    let (n, features) = x.shape();
+    let (y_rows, targets) = y.shape();
+    check_length("y", "rows", y_rows, n)?;
     if kernel == Kernel::Precomputed {
         check_length("a precomputed kernel", "columns", features, n)?;
     }
@@ -52,13 +55,14 @@ pub fn fit(
     check_finite("x", x)?;
     check_finite("y", y)?;
     let roots = (0..n).map(|i| weights.map_or(1.0, |weights| weights[i].sqrt())).collect();
-    let system = Equations { kernel, x, training: Training::new(kernel, x)?, roots };
+    let system = KernelSystem { kernel, x, training: TrainingPoints::new(kernel, x)?, roots };
 
     let mut dual: Matrix<f64> = y.to_matrix()?;
     scale_rows(dual.all_mut(), &system.roots);
     let alpha_of = |target: usize| alpha[target % alpha.len()];
     let mut order: Vec<_> = (0..targets).collect();
     order.sort_by(|&a, &b| alpha_of(a).total_cmp(&alpha_of(b)));
+    // Targets with the same penalty share one factorisation.
     for group in order.chunk_by(|&a, &b| alpha_of(a) == alpha_of(b)) {
         let sides = tabulate(n, group.len(), |i, j| dual[(i, group[j])])?;
         let solved = system.solve(&mut matrix, alpha_of(group[0]), sides)?;
@@ -70,26 +74,29 @@ pub fn fit(
     Ok(dual)
 }
 
-/// The predictions for the rows of `x`, from the training points and their dual coefficients. With
-/// a precomputed kernel, only the number of rows of `train` matters.
+/// Returns the predictions for the rows of `x`, from the training points and their dual
+/// coefficients. With a precomputed kernel, only the number of rows of `train` matters.
 pub fn predict(
     kernel: Kernel,
     train: Strided<'_>,
     dual: Strided<'_>,
     x: Strided<'_>,
 ) -> Result<Matrix<f64>> {
-    let ((n, features), (count, width)) = (train.shape(), x.shape());
-    check_length("dual", "rows", dual.shape().0, n)?;
+    let (n, features) = train.shape();
+    let (count, width) = x.shape();
+    let (dual_rows, targets) = dual.shape();
+    check_length("dual", "rows", dual_rows, n)?;
     check_length("x", "columns", width, if kernel == Kernel::Precomputed { n } else { features })?;
-    let mut predictions = zeros(count, dual.shape().1)?;
+    let mut predictions = zeros(count, targets)?;
     check_finite("x", x)?;
-    let (training, dual): (_, Matrix<f64>) = (Training::new(kernel, train)?, dual.to_matrix()?);
-    let work = product_work::<f64>(n, count, width + dual.ncols() + FINISHING_COST);
+    let training = TrainingPoints::new(kernel, train)?;
+    let dual: Matrix<f64> = dual.to_matrix()?;
+    let work = product_work::<f64>(n, count, width + dual.ncols() + KERNEL_FUNCTION_COST);
     parallel::for_each(
         row_blocks(predictions.all_mut(), TASK_POINTS),
         work,
         |(start, mut out)| {
-            let points = kernel.columns(x.part((start, 0), (out.nrows(), width)))?;
+            let points = kernel.points_as_columns(x.part((start, 0), (out.nrows(), width)))?;
             let mut scratch = zeros(STRIP, out.nrows())?;
             for first in (0..n).step_by(STRIP) {
                 let block = training.block(first, &points, &mut scratch)?;
@@ -101,16 +108,17 @@ pub fn predict(
     Ok(predictions)
 }
 
-/// What `S K S + alpha I` is built from.
-struct Equations<'a> {
+/// The inputs from which the matrix `S K S + alpha I` is built.
+struct KernelSystem<'a> {
     kernel: Kernel,
     x: Strided<'a>,
-    training: Training,
+    training: TrainingPoints,
+    /// The square roots of the weights, which are the diagonal of `S`.
     roots: Vec<f64>,
 }
 
-impl Equations<'_> {
-    /// Solves for the right-hand `sides`, with `matrix` as room to work in.
+impl KernelSystem<'_> {
+    /// Solves `(S K S + alpha I) c = sides` for `c`, with the `n × n` `matrix` as workspace.
     fn solve(
         &self,
         matrix: &mut Matrix<f64>,
@@ -133,20 +141,24 @@ impl Equations<'_> {
         Ok(lstsq(Strided::from(matrix.all()).transposed(), sides.all().into(), None)?.x)
     }
 
-    /// Writes the upper half of the matrix, or the `whole` of it.
+    /// Writes `S K S + alpha I` to `matrix`. Unless the `whole` of it is asked for, only the upper
+    /// triangle is sure to be written.
     fn fill(&self, matrix: ViewMut<'_, f64>, alpha: f64, whole: bool) -> Result<()> {
         let (n, features) = self.x.shape();
-        let work = product_work::<f64>(n, n, features + FINISHING_COST) / 2.0;
+        let work = product_work::<f64>(n, n, features + KERNEL_FUNCTION_COST) / 2.0;
         parallel::for_each(column_blocks(matrix, TASK_POINTS), work, |(start, mut out)| {
             let width = out.ncols();
-            let points = self.kernel.columns(self.x.part((start, 0), (width, features)))?;
+            let points =
+                self.kernel.points_as_columns(self.x.part((start, 0), (width, features)))?;
             let mut scratch = zeros(STRIP, width)?;
-            for first in (0..if whole { n } else { start + width }).step_by(STRIP) {
+            let rows = if whole { n } else { start + width };
+            for first in (0..rows).step_by(STRIP) {
                 let block = self.training.block(first, &points, &mut scratch)?;
-                for (j, own) in self.roots[start..start + width].iter().enumerate() {
+                for (j, column_root) in self.roots[start..start + width].iter().enumerate() {
                     let values = block.col(j).iter().zip(&self.roots[first..]);
-                    for (slot, (value, root)) in out.col_mut(j)[first..].iter_mut().zip(values) {
-                        *slot = value * (root * own);
+                    for (slot, (value, row_root)) in out.col_mut(j)[first..].iter_mut().zip(values)
+                    {
+                        *slot = value * (row_root * column_root);
                     }
                 }
             }
@@ -156,14 +168,16 @@ impl Equations<'_> {
     }
 }
 
-fn check_length(input: &str, parts: &str, found: usize, expected: usize) -> Result<()> {
-    if found == expected {
+/// Returns an error unless the `actual` number of `parts`, such as rows, of `input` is as
+/// `expected`.
+fn check_length(input: &str, parts: &str, actual: usize, expected: usize) -> Result<()> {
+    if actual == expected {
         return Ok(());
     }
-    Err(Error::Invalid(format!("{input} has {found} {parts}, but should have {expected}")))
+    Err(Error::Invalid(format!("{input} has {actual} {parts}, but should have {expected}")))
 }
 
-/// Refuses complex numbers, and names the first NaN or inf.
+/// Returns an error if `values` is complex, or an error with the position of its first NaN or inf.
 fn check_finite(input: &'static str, values: Strided<'_>) -> Result<()> {
     if values.dtype().is_complex() {
         return Err(Error::Invalid(format!("{input} must be real")));

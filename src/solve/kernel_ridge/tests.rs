@@ -6,7 +6,7 @@ fn view(matrix: &Matrix<f64>) -> Strided<'_> {
     matrix.all().into()
 }
 
-/// The kernel of each row of `a` with each row of `b`, from its definition.
+/// Returns the kernel of each row of `a` with each row of `b`, straight from its definition.
 fn by_definition(kernel: Kernel, a: &Matrix<f64>, b: &Matrix<f64>) -> Matrix<f64> {
     Matrix::from_fn(a.nrows(), b.nrows(), |i, j| {
         let (x, y) = (a.row(i), b.row(j));
@@ -26,9 +26,12 @@ fn by_definition(kernel: Kernel, a: &Matrix<f64>, b: &Matrix<f64>) -> Matrix<f64
 fn every_kernel_solves_its_weighted_equations_and_predicts() {
     on_every_level(|| {
         let mut random = Random::new(1);
-        let (x, new, y) = (random.matrix(75, 5), random.matrix(70, 5), random.matrix(75, 3));
+        let x = random.matrix(75, 5);
+        let new = random.matrix(70, 5);
+        let y = random.matrix(75, 3);
         let weights: Vec<_> = (0..75).map(|i| f64::from(i % 4)).collect();
-        let (alpha, rbf) = ([0.5, 2.0, 0.5], Kernel::Rbf { gamma: 0.7 });
+        let alpha = [0.5, 2.0, 0.5];
+        let rbf = Kernel::Rbf { gamma: 0.7 };
         let far =
             |points: &Matrix<f64>| points.map_with_location(|i, _, x| x + 1e9 * (i % 2) as f64);
         for (kernel, x, new) in [
@@ -54,15 +57,17 @@ fn every_kernel_solves_its_weighted_equations_and_predicts() {
 }
 
 #[test]
-fn a_singular_kernel_gets_the_shortest_solution() {
-    let (x, y) = (Matrix::from_vec(2, 1, vec![0.1, 0.3]), Matrix::from_vec(2, 1, vec![1.0, 1.0]));
+fn a_singular_kernel_gets_the_minimum_norm_solution() {
+    let x = Matrix::from_vec(2, 1, vec![0.1, 0.3]);
+    let y = Matrix::from_vec(2, 1, vec![1.0, 1.0]);
     let dual = fit(Kernel::Linear, view(&x), view(&y), None, &[0.0]).unwrap();
     assert!((dual - Matrix::from_vec(2, 1, vec![4.0, 12.0])).norm() < 1e-12);
 }
 
 #[test]
 fn empty_problems_are_solved_and_bad_input_refused() {
-    let (rbf, ones) = (Kernel::Rbf { gamma: 1.0 }, |m, n| Strided::constant(&1.0, m, n));
+    let rbf = Kernel::Rbf { gamma: 1.0 };
+    let ones = |m, n| Strided::constant(&1.0, m, n);
     assert!(fit(rbf, ones(0, 2), ones(0, 1), None, &[1.0]).unwrap().is_empty());
     assert_eq!(fit(rbf, ones(1, 0), ones(1, 1), None, &[3.0]).unwrap()[0], 0.25);
     let root = Kernel::Polynomial { gamma: -1.0, degree: 0.5, coef0: 0.0 };
