@@ -64,10 +64,10 @@ OPTIONS = {
 }  # fmt: skip
 COMMON, HC = "basis y:two intercept weights missing l2", " ".join(k for k in OPTIONS if "HC" in k)
 PENALTIES, HAC = "l2 l1 l2:auto l1:auto standardize standardize:l2", "cov_type:HAC lags time"
-LASSO = f"{COMMON} l1 standardize standardize:l2"
+LASSO = f"{COMMON} l1 standardize standardize:l2 bounds bounds:box"
 ENTRIES = {
     "solve": "weights l2:small l2:gcv penalty bounds:one equals rcond method:svd method:qr refine",
-    "fit": f"{LASSO} basis:smooth loss bounds bounds:box absorb cluster sigma sigma:matrix {HC} "
+    "fit": f"{LASSO} basis:smooth loss absorb cluster sigma sigma:matrix {HC} "
     f"{HAC} progress",
     "cross_validate": f"{LASSO} l2:auto l1:auto loss cov_type:HC1 cov_type:HAC cv cv:loo "
     "cv:labels seed progress",
@@ -90,7 +90,7 @@ REFUSED = [
     ("weights", "sigma sigma:matrix"),
     ("absorb", "cov_type:HC2 cov_type:HC3 cov_type:HAC lags sigma:matrix"),
     ("basis:smooth", "bounds bounds:box"),
-    ("bounds:box", "l1 standardize"),
+    ("bounds:box", "l1 l1:auto standardize"),
     ("window time:window", "halflife time:decay"),
     ("seed", "cv:loo cv:labels"),
     ("select", "l2"),

@@ -25,7 +25,7 @@ def repeated(rows, columns, copies):
 
 def taken(function, *arguments, **options):
     work = lambda: _orthofit.serially(lambda: function(*arguments, **options))  # noqa: E731
-    return set(_orthofit.trace(work)) - {"Refinement"}
+    return set(_orthofit.trace(work)) - {"Refinement", "LeastSquares"}
 
 
 @pytest.mark.parametrize("function", [of.lstsq, of.solve])
@@ -34,7 +34,7 @@ def taken(function, *arguments, **options):
     [
         (gaussian(20, 3), {"Householder", "Triangle"}),
         (gaussian(20_000, 10), {"Gram", "Triangle"}),
-        (gaussian(5, 40), {"Householder", "Wide"}),
+        (gaussian(5, 40), {"Householder", "RowSpace"}),
         ((gaussian(50, 3)[0], gaussian(50, 500)[0]), {"Projection", "Triangle"}),
         (gaussian(64, 30, 4), {"Batch"}),
         (gaussian(4, 100, 20), {"Householder", "Triangle"}),
@@ -57,13 +57,36 @@ def test_the_gram_matrix_declines_nearly_dependent_columns():
     assert taken(of.lstsq, a, b) == {"Householder", "Triangle"}
 
 
-@pytest.mark.parametrize(("shape", "route"), [((200, 10), "RidgeRows"), ((20, 300), "RidgeDual")])
-def test_a_ridge_goes_one_way_from_every_entry_point(shape, route):
+@pytest.mark.parametrize(
+    ("shape", "l2", "routes"),
+    [
+        ((200, 10), 0, {"Householder", "Triangle"}),
+        ((200, 10), 1, {"Householder", "Triangle", "RidgeRows"}),
+        ((5, 40), 0, {"Householder", "RowSpace"}),
+        ((20, 300), 0, {"Householder", "RowSpace"}),
+        ((20, 300), 1, {"Householder", "RowSpace"}),
+        ((50, 2000), 1, {"Gram", "RowSpace"}),
+    ],
+)
+def test_one_problem_takes_one_route_from_every_entry_point(shape, l2, routes):
     x, y = gaussian(*shape)
-    assert route in taken(of.solve, x, y, l2=1)
-    assert route in taken(of.fit, x, y, l2=1)
-    assert route in taken(of.Accumulator().add(x, y).fit, l2=1)
-    assert route in taken(estimators.Ridge().fit(x, y).partial_fit, x, y)
+    estimator = estimators.Ridge(l2) if l2 else estimators.LinearRegression()
+    assert taken(of.solve, x, y, l2=l2) == routes
+    for intercept in (False, True):
+        assert taken(of.fit, x, y, l2=l2, intercept=intercept) == routes
+        assert taken(estimator.set_params(fit_intercept=intercept).fit, x, y) == routes
+
+
+def test_a_lasso_on_many_columns_takes_one_route_from_fit_and_its_estimator():
+    x, y = gaussian(200, 300)
+    assert taken(of.fit, x, y, l1=40.0) == taken(estimators.Lasso(0.1).fit, x, y) == {"Rows"}
+
+
+@pytest.mark.parametrize(("shape", "solver"), [((200, 10), "RidgeRows"), ((20, 300), "RidgeDual")])
+def test_a_stream_solves_a_ridge_on_its_triangle(shape, solver):
+    x, y = gaussian(*shape)
+    assert solver in taken(of.Accumulator().add(x, y).fit, l2=1)
+    assert solver in taken(estimators.Ridge().fit(x, y).partial_fit, x, y)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 _Array: TypeAlias = NDArray[Any]
 _State: TypeAlias = list[dict[str, Any]]
 _Fields: TypeAlias = tuple[_Array, Any, Any, Any, Any]
-_Keywords: TypeAlias = tuple[list[float] | None, float | None, str, bool]
+_Settings: TypeAlias = tuple[float | None, str, bool]
 _Progress: TypeAlias = Callable[[int], None] | None
 
 __version__: str
@@ -24,12 +24,12 @@ def solve(
     a: _Array,
     b: _Array,
     weights: _Array | None,
-    keywords: _Keywords,
-    extras: Any,
+    objective: Any,
+    settings: _Settings,
     sources: list[_Array] | None,
 ) -> tuple[_Fields, list[float] | None]: ...
 def solve_rows(
-    a: Any, b: _Array, weights: _Array | None, keywords: _Keywords, extras: Any
+    a: Any, b: _Array, weights: _Array | None, objective: Any, settings: _Settings
 ) -> tuple[_Fields, list[float] | None]: ...
 def solve_sparse(
     a: Any, b: _Array, weights: _Array | None, l2: list[float], operator: Any, intercept: bool

@@ -15,7 +15,7 @@ from orthofit import _orthofit
 from orthofit._input.arrays import Array, as_array
 from orthofit._input.constraints import Constraints
 from orthofit._input.options import as_reals, per_member
-from orthofit._linalg.problem import Extras
+from orthofit._linalg.problem import Objective
 
 __all__ = ["lstsq", "nnls", "null_space", "orth", "pinv"]
 
@@ -171,8 +171,9 @@ def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Arr
         signs = Constraints([0.0] * a.shape[1], [math.inf] * a.shape[1], is_shortest=False)
         # The square of the residual's norm need not be within range.
         unit = math.ldexp(1, math.frexp(np.abs(b).max(initial=0))[1] - 1)
-        keywords, extras = (None, _DEPENDENT, "auto", True), Extras(constraints=signs)
-        (x, rss, *_), _ = _orthofit.solve(a, b.reshape(-1) / unit, None, keywords, extras, None)
+        objective = Objective(constraints=signs)
+        settings = (_DEPENDENT, "auto", True)
+        (x, rss, *_), _ = _orthofit.solve(a, b.reshape(-1) / unit, None, objective, settings, None)
     return x * unit, math.sqrt(rss) * unit
 
 

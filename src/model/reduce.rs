@@ -2,8 +2,7 @@
 
 use crate::design::precision::is_single;
 use crate::design::{
-    Compact, Design, Domain, Layout, Noise, Rows, Scaled, Strided, System, Table, Weights,
-    fold_rows,
+    Compact, Design, Domain, Layout, Noise, Rows, Scaled, Strided, System, Table, fold_rows,
 };
 use crate::error::{Error, Result};
 use crate::factor::sparse::Condensed;

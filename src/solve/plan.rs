@@ -5,7 +5,7 @@
 //! lists the choices that apply, the best first. A choice may still find that the numbers do not suit
 //! it. It then declines, and the [dispatcher](super::dispatch) takes the next.
 
-use crate::design::Compact;
+use crate::design::{Compact, Rows};
 use crate::factor::estimate::rounding_level;
 use crate::factor::reduce::Reduction;
 use crate::rank::verdict::NumericalRank;

@@ -17,7 +17,7 @@ use crate::kernel::{
     Tile, add_inner, add_inner_anchored, add_inner_extended, scale_columns, squared_norm,
     subtract_anchored, subtract_extended, subtract_product, vectorized,
 };
-use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, tabulate, zeros};
+use crate::matrix::{Columns, ColumnsMut, ViewMut, split_columns, tabulate, zeros};
 use crate::scalar::{EPS, Scalar, norm};
 use crate::solve::dispatch::{self, ExtraStep};
 use crate::solve::inverse::Inverse;

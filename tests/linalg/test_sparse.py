@@ -91,7 +91,7 @@ def test_a_graded_diagonal(copies):
     [
         (lambda rng: scattered(rng, 40, 9), "Triangle"),
         (lambda rng: scattered(rng, 20_000, 30), "Triangle"),
-        (lambda rng: scattered(rng, 20_000, 2_000, 8), "Gradients"),
+        (lambda rng: scattered(rng, 20_000, 2_000, 8), "ConjugateGradients"),
         (lambda rng: grid(100), "Cholesky"),
     ],
 )
@@ -117,7 +117,7 @@ def test_a_tiny_column_is_judged_as_in_a_dense_matrix(kind, is_weighted):
         found.append(of.solve(sp.csr_array(a), b, weights=weights))
 
     with pytest.warns(np.exceptions.RankWarning, match="column 7") if is_noise else nullcontext():
-        assert "Gradients" in _orthofit.trace(solve)
+        assert "ConjugateGradients" in _orthofit.trace(solve)
     a[:, 7] *= not is_noise
     assert found[0].rank == 600 - is_noise
     assert_allclose(found[0].x, of.solve(a, b, weights=weights).x, rtol=1e-8)

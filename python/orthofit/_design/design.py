@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -213,9 +214,18 @@ class Design:
         return repr(term)
 
     def penalties(self, l2: ArrayLike, l1: ArrayLike) -> dict[str, Any]:
-        """Return both penalties for the coefficients after the intercept; empty where zero."""
-        if type(l2) is float and type(l1) is float and l2 == l1 == 0:
-            return {"l2": [], "l1": []}
+        """Return both penalties of the slopes: one number, one for each, or an empty list."""
+        if (
+            type(l2) is float
+            and type(l1) is float
+            and not self.smooths
+            and 0 <= l2 + l1 < math.inf
+            and min(l2, l1) >= 0
+        ):
+            # The core spreads one number over the columns, which a long grid of penalties relies
+            # on.
+            has_slopes = any(self.widths)
+            return {"l2": l2 if l2 and has_slopes else [], "l1": l1 if l1 and has_slopes else []}
         slopes, found = self.names[self.intercept :], {}
         for name, given in (("l2", l2), ("l1", l1)):
             weights = as_named_penalty(given, slopes, name)

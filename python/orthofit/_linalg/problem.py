@@ -9,22 +9,26 @@ from orthofit._input.arrays import as_array, is_sparse
 from orthofit._input.constraints import Constraints
 from orthofit._input.options import as_named_penalty, as_penalty, in_order_of
 
-Keywords = tuple[list[float] | None, float | None, str, bool]
-"""The ridge of each unknown, ``rcond``, ``method`` and ``refine``."""
+Settings = tuple[float | None, str, bool]
+"""How to solve: ``rcond``, ``method`` and ``refine``. A plain tuple is the quickest to make."""
 
 
-class Extras(NamedTuple):
-    """What only some problems have."""
+class Objective(NamedTuple):
+    """The penalties and the constraints of a problem, as the core takes them."""
 
+    l2: Sequence[float] = ()
+    """The ridge of each unknown, or nothing."""
     operator: Any = None
-    """The matrix of the penalty."""
-    weights: list[float] | None = None
-    """One for each of its rows, unless one is to be chosen."""
+    """The matrix of a penalty on some linear function of the unknowns."""
+    operator_weights: list[float] | None = None
+    """One for each row of ``operator``, unless one is to be chosen for all."""
     constraints: Constraints | None = None
 
-    def dense(self) -> "Extras":
-        operator = self.operator
-        return self._replace(operator=operator.toarray()) if is_sparse(operator) else self
+    def dense(self) -> "Objective":
+        """Return the same objective with its operator as an array."""
+        if self.operator is None or not is_sparse(self.operator):
+            return self
+        return self._replace(operator=self.operator.toarray())
 
 
 def _read_operator(given: Any, count: int) -> Any:
@@ -41,23 +45,21 @@ def _read_operator(given: Any, count: int) -> Any:
     return operator
 
 
-def read_penalty(
-    l2: Any, penalty: Any, count: int, names: Sequence[str] | None
-) -> tuple[list[float] | None, Extras]:
-    """Return the ridge of each of ``count`` unknowns, or else the operator and its weights."""
+def read_penalty(l2: Any, penalty: Any, count: int, names: Sequence[str] | None) -> Objective:
+    """Return the objective that has this penalty on ``count`` unknowns."""
     operator = (
         None if penalty is None else _read_operator(in_order_of(names, penalty, "penalty"), count)
     )
     if isinstance(l2, str):
         if l2 != "gcv":
             raise ValueError(f'l2 must be a number, several, or "gcv", not {l2!r}')
-        return None, Extras(np.eye(count) if operator is None else operator)
+        return Objective(operator=np.eye(count) if operator is None else operator)
     if operator is not None:
         if l2 is None:
             raise ValueError('penalty needs a weight: pass a number as l2, or l2="gcv"')
         weights = as_penalty(l2, operator.shape[0], "l2", "rows of penalty")
-        return None, Extras(operator, weights) if weights else Extras()
+        return Objective((), operator, weights) if weights else Objective()
     if l2 is None:
-        return None, Extras()
+        return Objective()
     ridge = as_penalty(l2, count, "l2") if names is None else as_named_penalty(l2, names, "l2")
-    return ridge, Extras()
+    return Objective(ridge)

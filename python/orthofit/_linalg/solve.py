@@ -88,24 +88,26 @@ def solve(
     elif is_dense:
         matrix = as_array(A)
     right = b if type(b) is np.ndarray else densified(b)
+    settings = (rcond, str(method), bool(refine))
     if is_dense and l2 is penalty is bounds is equals is None:
-        plain = (None, rcond, str(method), bool(refine))
-        return Solution._make(_orthofit.solve(matrix, right, row_weights, plain, None, sources)[0])
+        return Solution._make(
+            _orthofit.solve(matrix, right, row_weights, None, settings, sources)[0]
+        )
 
     if not is_dense:
         options = {"bounds": bounds, "equals": equals, "rcond": rcond}
         by_triangle = needs_triangle(matrix.shape, l2, penalty, method, options)
     count = matrix.shape[-1] if matrix.ndim else 0
-    ridge, extras = read_penalty(l2, penalty, count, names)
+    objective = read_penalty(l2, penalty, count, names)
     targets = right.shape[-1] if right.ndim > 1 else 1
     if constraints := read_constraints(bounds, equals, count, targets, names):
-        extras = extras._replace(constraints=constraints)
-    keywords = (ridge, rcond, str(method), bool(refine))
+        objective = objective._replace(constraints=constraints)
     if is_dense:
-        given = extras.dense() if extras.operator is not None or constraints else None
-        fields, chosen = _orthofit.solve(matrix, right, row_weights, keywords, given, sources)
+        fields, chosen = _orthofit.solve(
+            matrix, right, row_weights, objective.dense(), settings, sources
+        )
     else:
-        fields, chosen = solve_sparse(matrix, right, row_weights, keywords, extras, by_triangle)
+        fields, chosen = solve_sparse(matrix, right, row_weights, objective, settings, by_triangle)
     solution = Solution._make(fields)
     if isinstance(l2, str):
         solution.l2 = np.reshape(chosen or [], np.shape(solution.rss))[()]

@@ -8,7 +8,7 @@ from orthofit import _orthofit
 from orthofit._input.arrays import Array
 from orthofit._input.options import as_reals
 from orthofit._input.sparse import Compressed
-from orthofit._linalg.problem import Extras, Keywords
+from orthofit._linalg.problem import Objective, Settings
 
 Answer = tuple[tuple[Array, Any, Any, Any, Any], list[float] | None]
 
@@ -29,11 +29,16 @@ def needs_triangle(
 
 
 def solve_sparse(
-    a: Any, b: Array, weights: Array | None, keywords: Keywords, extras: Extras, by_triangle: bool
+    a: Any,
+    b: Array,
+    weights: Array | None,
+    objective: Objective,
+    settings: Settings,
+    by_triangle: bool,
 ) -> Answer:
     """Return what the core's ``solve`` does. Unless ``by_triangle``, the planner has its choice."""
     if "c" in (a.dtype.kind, b.dtype.kind):
-        return _solve_complex(a, b, weights, keywords, extras, by_triangle)
+        return _solve_complex(a, b, weights, objective, settings, by_triangle)
     matrix = Compressed.of(a)
     if weights is not None:
         weights = np.require(as_reals(weights, "weights"), requirements=["C", "A"])
@@ -42,35 +47,44 @@ def solve_sparse(
     if not by_triangle:
         import scipy.sparse
 
-        operator = extras.weights and (
-            Compressed.of(scipy.sparse.csr_array(extras.operator)),
-            extras.weights,
-        )
-        fields = _orthofit.solve_sparse(matrix, b, weights, keywords[0] or [], operator, False)
+        operator = None
+        if objective.operator_weights:
+            rows = Compressed.of(scipy.sparse.csr_array(objective.operator))
+            operator = rows, objective.operator_weights
+        fields = _orthofit.solve_sparse(matrix, b, weights, list(objective.l2), operator, False)
         if fields is not None:
             return fields, None
-    return _orthofit.solve_rows(matrix, b, weights, keywords, extras.dense())
+    return _orthofit.solve_rows(matrix, b, weights, objective.dense(), settings)
 
 
 def _solve_complex(
-    a: Any, b: Array, weights: Array | None, keywords: Keywords, extras: Extras, by_triangle: bool
+    a: Any,
+    b: Array,
+    weights: Array | None,
+    objective: Objective,
+    settings: Settings,
+    by_triangle: bool,
 ) -> Answer:
     """Solve the real problem of twice the size, with the real parts first."""
     import scipy.sparse
 
-    if extras.constraints:
+    if objective.constraints:
         raise ValueError("bounds and equals are for real data, and this is complex")
     if b.ndim not in (1, 2) or len(b) != a.shape[0]:
         raise np.linalg.LinAlgError(f"b has shape {b.shape} for a matrix of {a.shape[0]} rows")
-    if extras.operator is not None:
-        operator = scipy.sparse.block_diag([scipy.sparse.csr_array(extras.operator)] * 2)
-        extras = Extras(operator, extras.weights and extras.weights * 2)
+    doubled = Objective([*objective.l2, *objective.l2])
+    if objective.operator is not None:
+        operator = scipy.sparse.block_diag([scipy.sparse.csr_array(objective.operator)] * 2)
+        operator_weights = objective.operator_weights
+        doubled = Objective(
+            (), operator, None if operator_weights is None else operator_weights * 2
+        )
     (x, rss, rank, cond, error), chosen = solve_sparse(
         scipy.sparse.bmat([[a.real, -a.imag], [a.imag, a.real]], "csr"),
         np.concatenate([b.real, b.imag]),
         None if weights is None else np.tile(weights, 2),
-        (keywords[0] and keywords[0] * 2, *keywords[1:]),
-        extras,
+        doubled,
+        settings,
         by_triangle,
     )
     real, imaginary = np.split(x, 2)

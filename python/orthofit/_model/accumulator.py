@@ -13,6 +13,7 @@ from orthofit._design.request import Missing, Request, Rows
 from orthofit._formula.binding import Text
 from orthofit._model.contents import Contents, first_contents, later_contents
 from orthofit._model.fit import Fit
+from orthofit._model.spec import Spec
 from orthofit._storage import form
 from orthofit._storage.migrations import State
 from orthofit._terms.basis import Function, Sum, Term
@@ -158,14 +159,21 @@ class Accumulator:
             self._contents = more if self._contents is None else self._contents.joined(more)
         return self
 
-    def fit(self, l2: ArrayLike = 0.0, l1: ArrayLike = 0.0, *, standardize: bool = False) -> Fit:
+    def fit(
+        self,
+        l2: ArrayLike = 0.0,
+        l1: ArrayLike = 0.0,
+        *,
+        bounds: Any = None,
+        standardize: bool = False,
+    ) -> Fit:
         """Return the fit of all rows so far, with classical statistics. More may be added after.
 
-        ``l2``, ``l1`` and ``standardize`` are as in `orthofit.fit`.
+        ``l2``, ``l1``, ``bounds`` and ``standardize`` are as in `orthofit.fit`.
         """
         if (seen := self._contents) is None:
             raise ValueError(f"the accumulator has no rows yet; {self._why_empty}")
-        return seen.with_more_rows(self._skipped).fit(l2, l1, standardize)
+        return seen.with_more_rows(self._skipped).fit(Spec(l2, l1, bounds, standardize))
 
     def __copy__(self) -> "Accumulator":
         twin = object.__new__(type(self))

@@ -11,6 +11,7 @@ from orthofit._design.design import Design
 from orthofit._input.options import as_penalty, as_reals, by_name, is_labelled
 from orthofit._input.sample import Sample
 from orthofit._lazy import lazy
+from orthofit._model.spec import Spec
 
 PER_DECADE = {"l2": 5, "l1": 12}
 """Steps of an automatic grid. A ridge acts as the square of a lasso, so it needs fewer."""
@@ -23,20 +24,16 @@ COARSE_STEPS = 20
 class Candidates:
     designs: list[Design]
     sample: Sample
-    quantile: float | None
-    standardize: bool
+    base: Spec
+    """The options that all candidates share."""
 
     def spec(self, design: Design, l2: Any, l1: Any) -> _orthofit.Spec:
-        penalties = {"l2": l2, "l1": l1}
-        if not isinstance(l2, float) or not isinstance(l1, float) or design.smooths:
-            penalties = design.penalties(l2, l1)
-        return _orthofit.Spec(
-            design.layout, quantile=self.quantile, standardized=self.standardize, **penalties
-        )
+        """Return the core's spec of one candidate."""
+        return self.base._replace(l2=l2, l1=l1).for_design(design)[0]
 
     def read(self, l2: Any, l1: Any) -> tuple[list[Any], list[Any]]:
         """Return the candidates for both."""
-        is_costly = self.quantile is not None or (isinstance(l2, str) and isinstance(l1, str))
+        is_costly = self.base.loss != "squared" or (isinstance(l2, str) and isinstance(l1, str))
 
         def listed(value: Any, name: str) -> list[Any]:
             if not isinstance(value, str):
@@ -51,7 +48,7 @@ class Candidates:
     def _ends(self) -> list[dict[str, tuple[float, float]]]:
         with self.sample.naming_faults():
             return [
-                _orthofit.Summaries(design.layout, self.sample).ends(self.spec(design, 1.0, 0.0))
+                _orthofit.Summaries(design.layout, self.sample).ends(self.spec(design, 0.0, 1.0))
                 for design in self.designs
             ]
 

@@ -5,10 +5,9 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
 from orthofit._design.request import Request, Rows
 from orthofit._errors import NoObservationsError
 from orthofit._input.arrays import Array, is_sparse
@@ -16,6 +15,7 @@ from orthofit._input.data import Data
 from orthofit._input.numbers import ANY_TIME, is_same_unit
 from orthofit._input.sample import Sample, read_columns
 from orthofit._model.fit import Fit
+from orthofit._model.spec import Spec
 from orthofit._terms.basis import Function
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.survey import Survey, united
@@ -80,7 +80,7 @@ class Contents(NamedTuple):
             _orthofit.Summaries.merge, (summaries for _, summaries in self.tiers[::-1])
         )
 
-    def fit(self, l2: ArrayLike, l1: ArrayLike, standardize: bool = False) -> Fit:
+    def fit(self, spec: Spec) -> Fit:
         design = self.design
         if design.inputs.is_open:
             design = design.with_inputs(dataclasses.replace(design.inputs, is_open=False))
@@ -89,12 +89,9 @@ class Contents(NamedTuple):
             basis, columns = design.centrable_smooths().centred(self.smooth_totals)
             design = dataclasses.replace(design, basis=basis)
             total = total.recoded(design.layout, columns)
-        penalties = design.penalties(l2, l1)
-        spec = _orthofit.Spec(
-            design.layout, standardized=bool(standardize), cov_type="classical", **penalties
-        )
-        method = Method(penalised=any(penalties.values()), weighted=self.weighted, rows=self.rows)
-        return Fit(design, total.fit(spec), method)._warn()
+        core_spec, method = spec.for_design(design)
+        method = method._replace(weighted=self.weighted, rows=self.rows)
+        return Fit(design, total.fit(core_spec), method)._warn()
 
 
 def _check_alike(ours: Design, theirs: Design) -> None:

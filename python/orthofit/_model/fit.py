@@ -17,6 +17,7 @@ from orthofit._input.options import as_count, as_reals
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import Table
 from orthofit._model.effects import Effects
+from orthofit._model.spec import Loss, quantile_of
 from orthofit._report.diagnostic_plot import plot_diagnostics
 from orthofit._report.effect_plot import plot_effect
 from orthofit._report.fit_plot import plot_fit
@@ -26,17 +27,8 @@ from orthofit._report.summary import Described, describe, frame, report
 from orthofit._storage import form
 from orthofit._storage.migrations import State
 
-Loss = Literal["squared", "absolute"]
-
 LEAST_LEVEL = 0.1
 """A level this low is a significance level, which is what statsmodels' ``conf_int`` takes."""
-
-
-def quantile_of(loss: str) -> float | None:
-    """Return the quantile that the core fits for ``loss``; None is least squares."""
-    if loss not in ("squared", "absolute"):
-        raise ValueError(f'loss must be "squared" or "absolute", not {loss!r}')
-    return 0.5 if loss == "absolute" else None
 
 
 def _checked_level(level: float) -> float:

@@ -20,7 +20,9 @@ from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._input.tables import check_aligned, index_of
 from orthofit._input.window import Window, read_times
+from orthofit._model.conflicts import Feature
 from orthofit._model.fits import Fits, Places
+from orthofit._model.spec import Spec
 from orthofit._report.progress import progress_bar
 from orthofit._report.shortfalls import warn_of_lone_levels
 from orthofit._terms.placement import Bases
@@ -30,12 +32,10 @@ MOST_COEFFICIENTS = 256
 
 
 def _read(
-    request: Request, rows: Rows, by: Any, missing: Missing, *reserved: Any
-) -> tuple[Design, Sample]:
+    request: Request, rows: Rows, l2: ArrayLike, by: Any, missing: Missing, *reserved: Any
+) -> tuple[_orthofit.Spec, Design, Sample]:
     design, sample = request.read(rows, missing, reserved=reserved, relations=Relations(by=by))
-    if design.absorbs or design.smooths:
-        what = "fixed effects; put the factor in C()" if design.absorbs else "smooth; use a spline"
-        raise ValueError(f"rolling and grouped fits take no {what}")
+    spec, _ = Spec(l2, features=frozenset([Feature.MANY_FITS])).for_design(design)
     if design.formula and by is not None:
         design.formula.check(Setting.GROUPS)
     warn_of_lone_levels(design)
@@ -44,18 +44,16 @@ def _read(
             f"the model has {len(design.names):,} coefficients, and the limit for many fits "
             f"is {MOST_COEFFICIENTS}"
         )
-    return design, sample
+    return spec, design, sample
 
 
 def _run(
     work: Callable[..., dict[str, Array]],
-    design: Design,
+    spec: _orthofit.Spec,
     sample: Sample,
-    l2: ArrayLike,
     least: int,
     progress: bool,
 ) -> dict[str, Array]:
-    spec = _orthofit.Spec(design.layout, cov_type="classical", **design.penalties(l2, 0.0))
     with (
         progress_bar(progress, sample.x.rows * sample.y.width, "row") as move,
         sample.naming_faults(),
@@ -117,7 +115,7 @@ def rolling(
         Once, if any windows cannot identify a coefficient.
     """
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
-    design, sample = _read(request, rows, by, missing, time)
+    spec, design, sample = _read(request, rows, l2, by, missing, time)
     if design.formula:
         design.formula.check(Setting.WINDOWS)
     if design.learning:
@@ -145,7 +143,7 @@ def rolling(
     )
     if count and least > count:
         raise ValueError(f"min_obs is {least}, but a window has only {count} rows")
-    fields = _run(partial(_orthofit.rolling, window=own), design, sample, l2, least, progress)
+    fields = _run(partial(_orthofit.rolling, window=own), spec, sample, least, progress)
     _warn(fields, design, least, "windows")
     keys, columns = sample.structure.keys, {}
     if keys is not None:
@@ -196,11 +194,11 @@ def fit_by(
         Once, if any groups are too short or cannot identify a coefficient.
     """
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
-    design, sample = _read(request, rows, by, missing)
+    spec, design, sample = _read(request, rows, l2, by, missing)
     if (keys := sample.structure.keys) is None:
         raise TypeError("fit_by needs by, with the group of each row")
     least = len(design.names) if min_obs is None else max(as_count(min_obs, "min_obs", 0), 1)
-    fields = _run(_orthofit.by_group, design, sample, l2, least, progress)
+    fields = _run(_orthofit.by_group, spec, sample, least, progress)
     _warn(fields, design, least, "groups")
     return Fits(
         design, fields, Places(dict(zip(keys.names, keys.at(fields["codes"]), strict=True)), True)

@@ -1,94 +1,20 @@
 """`fit`."""
 
-from typing import Any, Literal, get_args
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
-from orthofit._input.constraints import read_bounds
-from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
-from orthofit._model.fit import Fit, Loss, quantile_of
+from orthofit._model.fit import Fit
+from orthofit._model.spec import CovType, Loss, Spec
 from orthofit._report.progress import progress_bar
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.placement import Bases
-
-CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC"]
-
-
-def check_loss(loss: str, has_l2: bool, design: Design) -> float | None:
-    """Return the quantile of a loss, and refuse a penalty that does not go with it."""
-    quantile = quantile_of(loss)
-    if quantile is not None and has_l2:
-        raise ValueError('loss="absolute" cannot be combined with l2; use l1, or the squared loss')
-    if quantile is not None and design.smooths:
-        raise ValueError(
-            'loss="absolute" cannot be combined with a smooth, whose penalty REML chooses for '
-            "squared errors; use a spline"
-        )
-    return quantile
-
-
-def kind_of_errors(cov_type: str, given: Relations, lags: int | None, weights: Any) -> str:
-    """Return the covariance that the options ask for, and refuse those that do not go together."""
-    if cov_type not in get_args(CovType) and not (
-        cov_type == "cluster" and given.cluster is not None
-    ):
-        raise ValueError(
-            f'cov_type must be "classical", "HC0" to "HC3" or "HAC", not {cov_type!r}; '
-            "for clustered errors, pass cluster"
-        )
-    asked = {
-        f"cov_type={cov_type!r}": cov_type not in ("classical", "cluster"),
-        "cluster": given.cluster is not None,
-        "sigma": given.sigma is not None,
-    }
-    if len(kinds := [name for name, is_asked in asked.items() if is_asked]) > 1:
-        raise ValueError(f"{kinds[0]} and {kinds[1]} are two kinds of standard errors; give one")
-    if given.sigma is not None and weights is not None:
-        raise ValueError("sigma sets the weights, to 1 / sigma**2; give one of the two")
-    if cov_type != "HAC" and (lags is not None or given.time is not None):
-        raise ValueError('lags and time are for Newey-West errors; pass cov_type="HAC" too')
-    return "cluster" if asked["cluster"] else "known" if asked["sigma"] else cov_type
-
-
-def refuse_errors(cov_type: str) -> None:
-    """Refuse a kind of standard errors that was asked of a fit that has none."""
-    if cov_type not in ("classical", "known", "GLS"):
-        option = "cluster" if cov_type == "cluster" else f'cov_type="{cov_type}"'
-        raise ValueError(
-            f"{option} is for standard errors, which a fit with a penalty, bounds or the absolute "
-            "loss does not have"
-        )
-
-
-def _check_method(method: Method, design: Design, sample: Sample) -> None:
-    if not method.has_inference:
-        refuse_errors(method.cov_type)
-    if method.loss != "squared" and (design.absorbs or method.is_known):
-        option = (
-            "absorbed factors, which are projected out; put them in C()"
-            if design.absorbs
-            else "sigma; use weights"
-        )
-        raise ValueError(f'loss="absolute" cannot be combined with {option}')
-    if method.bounded and (method.loss != "squared" or design.smooths):
-        option = "a smooth; use a spline" if design.smooths else 'loss="absolute"'
-        raise ValueError(f"bounds cannot be combined with {option}")
-    if design.absorbs and method.cov_type == "HAC" and sample.structure.time is None:
-        raise ValueError(
-            'with absorbed factors, cov_type="HAC" would take the rows for one series, in their '
-            "order. If they are one, pass time; for a panel, pass cluster"
-        )
-    if design.absorbs and method.cov_type in ("HC2", "HC3"):
-        raise ValueError(
-            f"{method.cov_type} needs leverages, which are not known with absorbed factors; "
-            'use "HC1" or cluster'
-        )
 
 
 def fit(
@@ -167,57 +93,29 @@ def fit(
         Among several targets, one whose own gaps cost it rank has NaN for what it cannot identify.
     """
     relations = Relations(absorb, cluster, time, sigma)
-    kind = kind_of_errors(cov_type, relations, lags, weights)
-    lags = None if lags is None else min(as_count(lags, "lags", 0), 2**52)
+    spec = Spec(l2, l1, bounds, standardize, loss, cov_type, lags).with_relations(
+        relations, weights
+    )
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
     design, sample = request.read(rows, missing, relations=relations)
-    return fit_design(
-        design, sample, weights, l2, l1, standardize, loss, kind, progress, lags, bounds
-    )
+    return fit_sample(spec, design, sample, weights=weights, progress=progress)
 
 
-def fit_design(
-    design: Design,
-    sample: Sample,
-    weights: Any,
-    l2: ArrayLike,
-    l1: ArrayLike,
-    standardize: bool,
-    loss: Loss,
-    cov_type: str,
-    progress: bool = False,
-    lags: int | None = None,
-    bounds: Any = None,
+def fit_sample(
+    spec: Spec, design: Design, sample: Sample, *, weights: Any, progress: bool = False
 ) -> Fit:
-    """`fit`, once the rows have been read. Of ``weights``, only a name is kept."""
-    penalties = design.penalties(l2, l1)
-    quantile = check_loss(loss, bool(penalties["l2"]), design)
-    structure, kind = sample.structure, "GLS" if sample.structure.covariance else cov_type
-    clusters = tuple(Inputs.of(structure.cluster).labels("cluster")) if structure.cluster else ()
-    slopes = design.names[design.intercept :]
-    limits = read_bounds(bounds, len(slopes), slopes)
-    method = Method(
-        loss=loss,
-        penalised=any(penalties.values()),
+    """Fit rows that have been read. ``weights`` is the user's argument, of which a name is kept."""
+    core_spec, method = spec.for_design(design)
+    structure = sample.structure
+    method = method._replace(
         weighted=sample.weights is not None,
-        cov_type=kind,
-        clusters=clusters,
+        cov_type="GLS" if structure.covariance else method.cov_type,
+        clusters=tuple(Inputs.of(structure.cluster).labels("cluster")) if structure.cluster else (),
         weights=weights if isinstance(weights, str) else None,
-        bounded=limits is not None,
         rows=sample.x.rows,
     )
-    _check_method(method, design, sample)
-    spec = _orthofit.Spec(
-        design.layout,
-        bounds=limits,
-        quantile=quantile,
-        standardized=bool(standardize),
-        cov_type=str(cov_type),
-        lags=lags,
-        **penalties,
-    )
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
-        core = _orthofit.Fitted(spec, sample, move)
+        core = _orthofit.Fitted(core_spec, sample, move)
     if not core["nobs"].any():
         alone = "every row is a singleton, alone in some absorbed level"
         raise NoObservationsError(alone if core["singletons"].any() else sample.why_empty())

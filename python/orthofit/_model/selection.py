@@ -22,14 +22,9 @@ from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import check_aligned
 from orthofit._model.candidates import Candidates, edges
-from orthofit._model.fit import Fit, Loss, quantile_of
-from orthofit._model.regression import (
-    CovType,
-    check_loss,
-    fit_design,
-    kind_of_errors,
-    refuse_errors,
-)
+from orthofit._model.fit import Fit
+from orthofit._model.regression import fit_sample
+from orthofit._model.spec import CovType, Loss, Spec
 from orthofit._report.progress import progress_bar
 from orthofit._report.selection_plot import plot_selection
 from orthofit._terms.placement import Bases
@@ -128,6 +123,7 @@ def cross_validate(
     basis: Bases | Sequence[Bases] = None,
     l2: ArrayLike | Literal["auto"] = 0.0,
     l1: ArrayLike | Literal["auto"] = 0.0,
+    bounds: Any = None,
     standardize: bool = False,
     cv: Any = 5,
     seed: Any = 0,
@@ -151,11 +147,12 @@ def cross_validate(
         For that shuffle.
     progress : bool
         Draw a bar, with tqdm.
-    x, y, data, standardize, intercept, weights, loss, cov_type, missing
+    x, y, data, bounds, standardize, intercept, weights, loss, cov_type, missing
         As in `fit`. Errors are weighted means, and are averaged over the targets. There is one
         weight for each row, and ``cov_type`` is for a winner with no penalty.
     """
-    kind_of_errors(cov_type, Relations(), None, weights)
+    spec = Spec(bounds=bounds, standardize=standardize, loss=loss, cov_type=cov_type)
+    spec = spec.with_relations(Relations(), weights)
     if not isinstance(cv, Integral) and not (isinstance(seed, Integral) and seed == 0):
         raise ValueError("seed shuffles a number of folds, and this cv is not one")
     is_sequence = isinstance(basis, (Sequence, np.ndarray)) and not isinstance(basis, str)
@@ -170,17 +167,14 @@ def cross_validate(
     designs = [first, *(Design.of(sample, each, intercept) for each in bases[1:])]
     for name, reach in first.formula.reaches.items() if first.formula else ():
         check_for_folds(name, reach)
-    tried = Candidates(designs, sample, quantile_of(loss), bool(standardize))
+    tried = Candidates(designs, sample, spec.with_classical_errors())
     ridges, lassos = tried.read(l2, l1)
     penalties = list(itertools.product(ridges, lassos))
-    for design in designs:
-        check_loss(loss, any(design.penalties(each, 0.0)["l2"] for each in ridges), design)
-    is_plain = [
-        loss == "squared" and not any(first.penalties(*pair).values()) for pair in penalties
-    ]
-    if not any(is_plain):
-        refuse_errors(cov_type)
     grids = [[tried.spec(design, *pair) for pair in penalties] for design in designs]
+    is_unpenalised = [not any(first.penalties(*pair).values()) for pair in penalties]
+    # The covariance is for a winner with no penalty, so it must suit the least penalised candidate.
+    l2, l1 = penalties[int(np.argmax(is_unpenalised))]
+    spec._replace(l2=l2, l1=l1).for_design(first)
     if data is not None or request.formula is not None:
         table = Data(rows.x if data is None else data)
         cv = cv if isinstance(cv, str) and cv == "loo" else table.pick(cv)
@@ -232,8 +226,9 @@ def cross_validate(
     candidates = [{"basis": b, "l2": r, "l1": s} for b in bases for r, s in penalties]
     index = int(np.nanargmin(validation_error))
     params, design = dict(candidates[index]), designs[index // len(penalties)]
-    kind = cov_type if is_plain[index % len(penalties)] else "classical"
-    best = fit_design(design, sample, weights, params["l2"], params["l1"], standardize, loss, kind)
+    winner = spec if is_unpenalised[index % len(penalties)] else spec.with_classical_errors()
+    winner = winner._replace(l2=params["l2"], l1=params["l1"])
+    best = fit_sample(winner, design, sample, weights=weights)
     at_edge = edges(params, {"l2": ridges, "l1": lassos})
     for name, end in at_edge.items():
         beyond = "less of a penalty" if end == "least" else "more of a penalty"

@@ -16,6 +16,7 @@ from orthofit._input.data import unknown_column
 from orthofit._input.options import as_penalty, check_missing
 from orthofit._model.contents import Unobserved
 from orthofit._model.fit import Fit
+from orthofit._model.spec import Spec
 from orthofit._terms.placement import Bases
 
 try:
@@ -46,6 +47,7 @@ def fit(
     weights: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
+    bounds: Any = None,
     standardize: bool = False,
     missing: Missing = "raise",
     scheduler: Any = None,
@@ -59,7 +61,7 @@ def fit(
         pandas indexes must agree.
     data : Dask DataFrame
         With it, ``x`` may be a formula, or the others names. Terms are as in an `Accumulator`.
-    basis, intercept, l2, l1, standardize, missing
+    basis, intercept, l2, l1, bounds, standardize, missing
         As in `orthofit.fit`. The loss is squared, and the statistics are classical.
     scheduler : optional
         As in ``dask.compute``: a name or a client. By default, the active client, else threads.
@@ -105,7 +107,7 @@ def fit(
         raise ValueError(
             "there are no observations to fit" + (f": {total.reason}" if total else "")
         )
-    return model.unpack(total).fit(l2, l1, standardize)
+    return model.unpack(total).fit(Spec(l2, l1, bounds, standardize))
 
 
 def _place(data: Any, name: Any) -> int:

@@ -16,7 +16,7 @@ pub struct Ends {
     pub l1: (f64, f64),
 }
 
-/// For the columns on which `objective` has an `l2`.
+/// For the columns on which `objective` has an `l1`.
 pub fn ends(layout: &Layout, summaries: &[Summary], objective: &Objective<'_>) -> Result<Ends> {
     /// The least penalty, as a share of what matters to the smallest column. With few rows the lasso
     /// interpolates well before that.
@@ -35,7 +35,7 @@ pub fn ends(layout: &Layout, summaries: &[Summary], objective: &Objective<'_>) -
         let (mut lengths, mut squares, mut steepest) = (nothing, 0.0, 0.0_f64);
         for (i, j) in (layout.free..layout.columns()).enumerate() {
             let length = centred.unstored(i, norm(centred.data.col(i)));
-            if objective.l2.of(j) == 0.0 || length <= NOISE_FLOOR * plain.length(j) {
+            if objective.l1.of(j) == 0.0 || length <= NOISE_FLOOR * plain.length(j) {
                 continue;
             }
             let unit = if objective.is_standardized { deviations[j] } else { 1.0 };

@@ -279,6 +279,7 @@ impl<T: Scalar> Factorization<T> {
 
         let a = Strided::from(self.a.all());
         let system = System::new(&a, &b, None);
-        Reduced::of(&triangle, Some(&system)).finish(inverse, y, &Options::new(*threshold, single))
+        Inverted::new(&triangle, Some(&system), inverse)
+            .finish(y, &Options::new(*threshold, single))
     }
 }

@@ -10,7 +10,13 @@ fn lasso(a: &Matrix<f64>, b: &Matrix<f64>) -> Lasso {
 }
 
 /// Checks the optimality conditions on the rows themselves.
-fn assert_optimal(a: &Matrix<f64>, b: &Matrix<f64>, l1: &[f64], l2: &[f64], found: &Sparse) {
+fn assert_optimal(
+    a: &Matrix<f64>,
+    b: &Matrix<f64>,
+    l1: &[f64],
+    l2: &[f64],
+    found: &LassoSolutions,
+) {
     let residual = b - a * &found.x;
     let terms = b.norm() + (a.abs() * found.x.abs()).norm();
     for (j, &x) in found.x.iter().enumerate() {

@@ -1,0 +1,87 @@
+"""The one table of what does not go with what, for every entry point."""
+
+import enum
+from collections.abc import Collection
+
+
+class Feature(enum.Enum):
+    """Something that a call asks for, which some other feature may rule out."""
+
+    ABSOLUTE_LOSS = enum.auto()
+    RIDGE = enum.auto()
+    BOUNDS = enum.auto()
+    SMOOTH = enum.auto()
+    ABSORB = enum.auto()
+    WEIGHTS = enum.auto()
+    SIGMA = enum.auto()
+    CLUSTER = enum.auto()
+    NAMED_ERRORS = enum.auto()
+    """A ``cov_type`` other than the classical one."""
+    LEVERAGE_ERRORS = enum.auto()
+    """HC2 or HC3."""
+    HAC_BY_ROW = enum.auto()
+    """Newey-West errors with no ``time``, so that the rows are one series in their order."""
+    NO_INFERENCE = enum.auto()
+    """A penalty, bounds or the absolute loss, each of which leaves a fit no standard errors."""
+    MANY_FITS = enum.auto()
+    """`rolling` or `fit_by`."""
+
+
+_TWO_KINDS = "{} and {} are two kinds of standard errors; give one"
+_NO_ERRORS = (
+    "{} is for standard errors, which a fit with a penalty, bounds or the absolute loss does not "
+    "have"
+)
+
+CONFLICTS = {
+    (Feature.NAMED_ERRORS, Feature.CLUSTER): _TWO_KINDS.format("cov_type={cov_type!r}", "cluster"),
+    (Feature.NAMED_ERRORS, Feature.SIGMA): _TWO_KINDS.format("cov_type={cov_type!r}", "sigma"),
+    (Feature.CLUSTER, Feature.SIGMA): _TWO_KINDS.format("cluster", "sigma"),
+    (
+        Feature.SIGMA,
+        Feature.WEIGHTS,
+    ): "sigma sets the weights, to 1 / sigma**2; give one of the two",
+    (Feature.ABSOLUTE_LOSS, Feature.RIDGE): (
+        'loss="absolute" cannot be combined with l2; use l1, or the squared loss'
+    ),
+    (Feature.ABSOLUTE_LOSS, Feature.SMOOTH): (
+        'loss="absolute" cannot be combined with a smooth, whose penalty REML chooses for squared '
+        "errors; use a spline"
+    ),
+    (Feature.NAMED_ERRORS, Feature.NO_INFERENCE): _NO_ERRORS.format('cov_type="{cov_type}"'),
+    (Feature.CLUSTER, Feature.NO_INFERENCE): _NO_ERRORS.format("cluster"),
+    (Feature.ABSOLUTE_LOSS, Feature.ABSORB): (
+        'loss="absolute" cannot be combined with absorbed factors, which are projected out; put '
+        "them in C()"
+    ),
+    (Feature.ABSOLUTE_LOSS, Feature.SIGMA): (
+        'loss="absolute" cannot be combined with sigma; use weights'
+    ),
+    (Feature.BOUNDS, Feature.SMOOTH): "bounds cannot be combined with a smooth; use a spline",
+    (Feature.BOUNDS, Feature.ABSOLUTE_LOSS): 'bounds cannot be combined with loss="absolute"',
+    (Feature.ABSORB, Feature.HAC_BY_ROW): (
+        'with absorbed factors, cov_type="HAC" would take the rows for one series, in their order. '
+        "If they are one, pass time; for a panel, pass cluster"
+    ),
+    (Feature.ABSORB, Feature.LEVERAGE_ERRORS): (
+        '{cov_type} needs leverages, which are not known with absorbed factors; use "HC1" or '
+        "cluster"
+    ),
+    (Feature.MANY_FITS, Feature.ABSORB): (
+        "rolling and grouped fits take no fixed effects; put the factor in C()"
+    ),
+    (Feature.MANY_FITS, Feature.SMOOTH): "rolling and grouped fits take no smooth; use a spline",
+}
+"""Each pair of features that is refused, with the reason.
+
+The first pair that applies is reported.
+"""
+
+
+def refuse_conflicts(features: Collection[Feature], cov_type: str) -> None:
+    """Raise a `ValueError` with the reason, if two of ``features`` do not go together."""
+    if len(features) < 2:
+        return
+    for (first, second), reason in CONFLICTS.items():
+        if first in features and second in features:
+            raise ValueError(reason.format(cov_type=cov_type))

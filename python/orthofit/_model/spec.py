@@ -1,0 +1,120 @@
+"""What a fit minimises and how its errors are estimated, for every entry point."""
+
+from typing import Any, Literal, NamedTuple, get_args
+
+from numpy.typing import ArrayLike
+
+from orthofit import _orthofit
+from orthofit._design.design import Design, Method
+from orthofit._input.constraints import read_bounds
+from orthofit._input.options import as_count
+from orthofit._input.relations import Relations
+from orthofit._model.conflicts import Feature, refuse_conflicts
+
+Loss = Literal["squared", "absolute"]
+CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC"]
+_COV_TYPES = get_args(CovType)
+
+MOST_LAGS = 2**52
+"""Any more lags than this are taken as this many, which no series reaches."""
+
+
+def quantile_of(loss: str) -> float | None:
+    """Return the quantile that the core fits for ``loss``, or None for least squares."""
+    if loss not in ("squared", "absolute"):
+        raise ValueError(f'loss must be "squared" or "absolute", not {loss!r}')
+    return 0.5 if loss == "absolute" else None
+
+
+class Spec(NamedTuple):
+    """The options of a fit, apart from its columns and its rows. They are those of `fit`."""
+
+    l2: ArrayLike = 0.0
+    l1: ArrayLike = 0.0
+    bounds: Any = None
+    standardize: bool = False
+    loss: str = "squared"
+    cov_type: str = "classical"
+    """As `fit` takes it, or else "cluster" or "known" once `with_relations` has seen those."""
+    lags: int | None = None
+    features: frozenset[Feature] = frozenset()
+    """What else the call asks for, which these options must go with."""
+
+    def with_relations(self, relations: Relations, weights: Any) -> "Spec":
+        """Return the spec for a call with these arguments, which need not have been read yet."""
+        cov_type, lags = self.cov_type, self.lags
+        if cov_type not in _COV_TYPES and not (
+            cov_type == "cluster" and relations.cluster is not None
+        ):
+            raise ValueError(
+                f'cov_type must be "classical", "HC0" to "HC3" or "HAC", not {cov_type!r}; '
+                "for clustered errors, pass cluster"
+            )
+        features = set(self.features)
+        if cov_type not in ("classical", "cluster"):
+            features.add(Feature.NAMED_ERRORS)
+        if cov_type in ("HC2", "HC3"):
+            features.add(Feature.LEVERAGE_ERRORS)
+        if cov_type == "HAC" and relations.time is None:
+            features.add(Feature.HAC_BY_ROW)
+        if weights is not None:
+            features.add(Feature.WEIGHTS)
+        if relations.cluster is not None:
+            features.add(Feature.CLUSTER)
+            cov_type = "cluster"
+        if relations.sigma is not None:
+            features.add(Feature.SIGMA)
+            cov_type = "known"
+        refuse_conflicts(features, self.cov_type)
+        if cov_type != "HAC" and (lags is not None or relations.time is not None):
+            raise ValueError('lags and time are for Newey-West errors; pass cov_type="HAC" too')
+        if lags is not None:
+            lags = min(as_count(lags, "lags", 0), MOST_LAGS)
+        if not features:
+            return self
+        return self._replace(cov_type=str(cov_type), lags=lags, features=frozenset(features))
+
+    def with_classical_errors(self) -> "Spec":
+        """Return the same spec without its ``cov_type``."""
+        of_errors = {Feature.NAMED_ERRORS, Feature.LEVERAGE_ERRORS, Feature.HAC_BY_ROW}
+        return self._replace(cov_type="classical", lags=None, features=self.features - of_errors)
+
+    def for_design(self, design: Design) -> tuple[_orthofit.Spec, Method]:
+        """Return the core's spec for these columns, and what a `Fit` records of it.
+
+        It refuses options that do not go with each other, or with the design.
+        """
+        penalties = design.penalties(self.l2, self.l1)
+        quantile = quantile_of(self.loss)
+        bounds = None
+        if self.bounds is not None:
+            slopes = design.names[design.intercept :]
+            bounds = read_bounds(self.bounds, len(slopes), slopes)
+        is_penalised = any(penalties.values())
+        method = Method(self.loss, is_penalised, cov_type=self.cov_type, bounded=bounds is not None)
+
+        features = set(self.features)
+        if quantile is not None:
+            features.add(Feature.ABSOLUTE_LOSS)
+        if penalties["l2"]:
+            features.add(Feature.RIDGE)
+        if bounds is not None:
+            features.add(Feature.BOUNDS)
+        if not method.has_inference:
+            features.add(Feature.NO_INFERENCE)
+        if design.smooths:
+            features.add(Feature.SMOOTH)
+        if design.absorbs:
+            features.add(Feature.ABSORB)
+        refuse_conflicts(features, self.cov_type)
+
+        core = _orthofit.Spec(
+            design.layout,
+            bounds=bounds,
+            quantile=quantile,
+            standardized=bool(self.standardize),
+            cov_type=self.cov_type,
+            lags=self.lags,
+            **penalties,
+        )
+        return core, method
