@@ -3,7 +3,6 @@
 import ast
 import re
 from collections import defaultdict
-
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -80,7 +79,9 @@ def used_paths(module, code, modules):
 def test_the_files_of_the_core_have_no_cycle():
     modules = rust_modules()
     uses = {name: list(used_paths(name, code, modules)) for name, code in modules.items()}
-    origins = {(*name, path[-1]): path for name in uses for path, is_public in uses[name] if is_public}
+    origins = {
+        (*name, path[-1]): path for name in uses for path, is_public in uses[name] if is_public
+    }
 
     def defining_module(path):
         while path not in modules:

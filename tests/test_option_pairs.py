@@ -67,8 +67,7 @@ PENALTIES, HAC = "l2 l1 l2:auto l1:auto standardize standardize:l2", "cov_type:H
 LASSO = f"{COMMON} l1 standardize standardize:l2 bounds bounds:box"
 ENTRIES = {
     "solve": "weights l2:small l2:gcv penalty bounds:one equals rcond method:svd method:qr refine",
-    "fit": f"{LASSO} basis:smooth loss absorb cluster sigma sigma:matrix {HC} "
-    f"{HAC} progress",
+    "fit": f"{LASSO} basis:smooth loss absorb cluster sigma sigma:matrix {HC} {HAC} progress",
     "cross_validate": f"{LASSO} l2:auto l1:auto loss cov_type:HC1 cov_type:HAC cv cv:loo "
     "cv:labels seed progress",
     "rolling": f"{COMMON} window halflife time:window time:decay by min_obs progress",

@@ -10,7 +10,7 @@ use crate::kernel::subtract_product;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, tabulate};
 
 /// The position of one sparse term, in the design and in the compact rows.
-pub struct Block<'a> {
+pub struct SparseTerm<'a> {
     pub coding: &'a Coding,
     /// The term's first column in the design.
     pub first: usize,
@@ -27,7 +27,7 @@ pub struct Compact<'a> {
     pub design: Design<'a>,
     /// For each dense column of the compact rows, its index in the design.
     pub dense: Vec<usize>,
-    pub blocks: Vec<Block<'a>>,
+    pub blocks: Vec<SparseTerm<'a>>,
 }
 
 impl<'a> Compact<'a> {
@@ -37,7 +37,7 @@ impl<'a> Compact<'a> {
         let mut end = dense.len();
         let mut blocks = Vec::new();
         for (coding, first) in layout.codings() {
-            blocks.push(Block {
+            blocks.push(SparseTerm {
                 coding,
                 first,
                 values: end..end + coding.width,
@@ -57,7 +57,7 @@ impl<'a> Compact<'a> {
 
     /// Prepares the product of the design and `matrix`.
     pub fn times(&self, matrix: View<'_, f64>) -> Result<Multiplier<'_>> {
-        let table = |Block { coding, first, .. }: &Block<'_>| {
+        let table = |SparseTerm { coding, first, .. }: &SparseTerm<'_>| {
             tabulate(coding.places(), matrix.ncols(), |place, j| {
                 let entries = coding.of(place / coding.width, place % coding.width);
                 entries.iter().map(|&(i, weight)| weight * matrix[(first + i, j)]).sum()
@@ -94,7 +94,7 @@ impl Rows<f64> for Compact<'_> {
 
 /// A matrix in the form that multiplies compact rows.
 pub struct Multiplier<'a> {
-    blocks: &'a [Block<'a>],
+    blocks: &'a [SparseTerm<'a>],
     /// Minus the rows of the matrix that multiply the dense columns. They are negated because the
     /// kernel subtracts its product.
     negated: Matrix<f64>,

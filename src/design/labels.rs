@@ -4,7 +4,7 @@
 use crate::design::{Rows, Split, Strided, Weights};
 use crate::error::{Error, Result};
 use crate::interrupt;
-use crate::kernel::{Tile, add_by_level, largest_magnitude, scale_rows, squared_norm, vectorized};
+use crate::kernel::{Tile, largest_magnitude, scale_rows, scatter_add, squared_norm, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column_mut, zeroed, zeros};
 use crate::parallel;
 use crate::scalar::norm;
@@ -210,7 +210,7 @@ impl Totals {
                 }
                 Strided::from(block.all()).transposed().read(transposed.columns_mut(0, height));
                 for (table, factor) in sums.by_level.iter_mut().zip(factors) {
-                    add_by_level(
+                    scatter_add(
                         table.as_mut_slice(),
                         &factor.of[start..][..height],
                         transposed.as_slice(),

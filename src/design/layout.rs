@@ -17,7 +17,7 @@ pub struct Layout {
     pub inputs: usize,
     /// The number of columns before the terms' columns: 1 for an intercept, else 0. No penalty
     /// applies to them, and they do not count in the norm of a minimum-norm solution.
-    pub free: usize,
+    pub intercepts: usize,
     /// Each term, with the range of its columns in the design.
     terms: Vec<(Term, Range<usize>)>,
     /// For each input, the highest degree of a term that is polynomial in it.
@@ -53,7 +53,16 @@ impl Layout {
         let degree = degrees.iter().copied().max().unwrap_or(0);
         let is_polynomial = degree > 1 || terms.iter().any(|(term, _)| term.kind.has_lower_terms());
         let constant = vec![(0, 1.0); free];
-        Self { inputs, free, terms, degrees, degree, is_polynomial, constant, is_linear }
+        Self {
+            inputs,
+            intercepts: free,
+            terms,
+            degrees,
+            degree,
+            is_polynomial,
+            constant,
+            is_linear,
+        }
     }
 
     /// Records that the linear combination `constant` of the design's columns is a column of ones.
@@ -68,7 +77,7 @@ impl Layout {
     }
 
     pub fn columns(&self) -> usize {
-        self.terms.last().map_or(self.free, |(_, span)| span.end)
+        self.terms.last().map_or(self.intercepts, |(_, span)| span.end)
     }
 
     /// Whether the columns after the intercept are just the inputs.
@@ -79,7 +88,8 @@ impl Layout {
     /// Whether the summaries and coefficients of `other` have the same shapes as those of this
     /// layout.
     pub fn is_like(&self, other: &Self) -> bool {
-        (self.free, self.columns(), &self.degrees) == (other.free, other.columns(), &other.degrees)
+        (self.intercepts, self.columns(), &self.degrees)
+            == (other.intercepts, other.columns(), &other.degrees)
     }
 
     /// Whether NaN or inf in any input is certain to make some column of the design NaN or inf.
@@ -102,7 +112,7 @@ impl Layout {
     /// The columns of the intercept and of every term whose rows are not sparse.
     pub fn dense_columns(&self) -> impl Iterator<Item = usize> {
         let dense = self.terms.iter().filter(|(term, _)| term.kind.coding().is_none());
-        (0..self.free).chain(dense.flat_map(|(_, span)| span.clone()))
+        (0..self.intercepts).chain(dense.flat_map(|(_, span)| span.clone()))
     }
 
     /// Each [penalty](crate::design::terms::Kind::roughness) of a smooth term, with that term's columns.
@@ -119,9 +129,9 @@ impl Layout {
 
     /// Whether the size of a row is judged by its entries as well as its weight, when rows are
     /// sorted by size. It is, if every term [has given
-    /// rows](crate::design::terms::Kind::has_given_rows).
+    /// rows](crate::design::terms::Kind::has_meaningful_row_sizes).
     pub fn grades_entries(&self) -> bool {
-        self.terms.iter().all(|(term, _)| term.kind.has_given_rows())
+        self.terms.iter().all(|(term, _)| term.kind.has_meaningful_row_sizes())
     }
 
     fn has_callback(&self) -> bool {
@@ -190,7 +200,7 @@ impl Layout {
         precisions: &[f64],
         x: Option<&Table<'_>>,
     ) -> Result<Vec<Noise>> {
-        let mut noise = vec![Noise::default(); self.free];
+        let mut noise = vec![Noise::default(); self.intercepts];
         let sample = InputSample { precisions: precisions.to_vec(), rows: x.cloned() };
         for (term, _) in &self.terms {
             noise.extend(term.kind.noise(&term.domains(domains), &sample.of(term))?);
@@ -251,18 +261,18 @@ impl Design<'_> {
         mut lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
         let Self { layout, domains, x } = *self;
-        (0..layout.free).for_each(|j| hi.col_mut(j).fill(1.0));
+        (0..layout.intercepts).for_each(|j| hi.col_mut(j).fill(1.0));
         if layout.is_linear() {
-            x.fill(start, hi.columns_range_mut(layout.free..))?;
-            let lo = lo.as_mut().map(|lo| lo.columns_range_mut(layout.free..));
-            Linear::shift(domains, hi.columns_range_mut(layout.free..), lo);
+            x.fill(start, hi.columns_range_mut(layout.intercepts..))?;
+            let lo = lo.as_mut().map(|lo| lo.columns_range_mut(layout.intercepts..));
+            Linear::shift(domains, hi.columns_range_mut(layout.intercepts..), lo);
             return Ok(());
         }
         let mut inputs = Tile::new(hi.nrows(), layout.inputs)?;
         x.fill(start, inputs.view_mut())?;
         let is_located = |term: &&Term| is_compact && term.kind.coding().is_some();
         let terms = layout.terms.iter().map(|(term, _)| term);
-        let mut at = layout.free;
+        let mut at = layout.intercepts;
         for term in terms.clone().filter(|term| !is_located(term)) {
             let count = term.kind.columns();
             let domains = term.domains(domains);

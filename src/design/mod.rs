@@ -14,7 +14,7 @@ pub mod terms;
 pub mod tiny;
 
 pub use change::Change;
-pub use compact::{Block, Compact};
+pub use compact::{Compact, SparseTerm};
 pub use labels::{Labels, Totals};
 pub use layout::{Design, Layout};
 pub use passes::{fold_rows, map_rows};

@@ -51,14 +51,14 @@ impl<T: Scalar> Triangle<T> {
             return Ok(());
         }
         if let Some(kept) = needed_rows(self.data.all(), n) {
-            for (target, rest) in self.rest.iter_mut().enumerate() {
+            for (target, rest) in self.rss.iter_mut().enumerate() {
                 *rest += sum_of_squares(&self.data.col(n + target)[kept..]);
             }
             self.data = copy_of(self.data.rows(0, kept))?;
         }
         let rows = self.data.nrows();
         let is_tiny = |&j: &usize| {
-            self.data[(j, j)].modulus_squared() < TINY_PIVOT_RATIO.powi(2) * self.square(j)
+            self.data[(j, j)].modulus_squared() < TINY_PIVOT_RATIO.powi(2) * self.squared_norm(j)
         };
         if rows >= MIN_ROWS_TO_PIVOT && 3 * (0..rows).filter(is_tiny).count() >= rows {
             self.deflate_pivoted()
@@ -87,7 +87,7 @@ impl<T: Scalar> Triangle<T> {
         }
         scale_columns(block.columns_mut(0, n), |j| power_of_two(exponents[j]));
         self.data = Self::of_block(block.all_mut(), n)?.data;
-        for (target, rest) in self.rest.iter_mut().enumerate() {
+        for (target, rest) in self.rss.iter_mut().enumerate() {
             *rest += sum_of_squares(&matrix.col(n + target)[kept..]);
         }
         Ok(())

@@ -9,7 +9,7 @@
 //! The *grade* of a row is the binary exponent of its size, and a *binary order* is a factor of
 //! two. Rows are *even* if they are close enough in size to be reduced together.
 
-use super::rotations::{CANCELLED, GivensQr, TrackedRow, binary_order, givens_qr};
+use super::rotations::{CANCELLATION_TOLERANCE, GivensQr, TrackedRow, binary_order, givens_qr};
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix, View, check_room, copy_of, tabulate};
 use crate::scalar::{Scalar, norm};
@@ -116,7 +116,7 @@ impl<T: Scalar> Graded<T> {
 
     /// Returns the factor, at least 1, by which the noise that was zeroed in large rows may exceed
     /// the rounding errors of the smallest rows.
-    pub fn doubt(&self) -> f64 {
+    pub fn cancellation_error_factor(&self) -> f64 {
         self.cancelled
             .map_or(1.0, |grade| 1.0.ldexp((grade - reference_grade(&self.grades)).max(0)))
     }
@@ -231,7 +231,7 @@ pub(super) fn column_units(
 pub(super) fn clear_rounding<T: Scalar>(misfit: &mut Matrix<T>, r: View<'_, T>, y: View<'_, T>) {
     for (i, target) in (0..r.nrows()).flat_map(|i| (0..y.ncols()).map(move |target| (i, target))) {
         let terms: f64 = r.row(i).iter().zip(y.col(target)).map(|(&r, &y)| (r * y).norm1()).sum();
-        if misfit[(i, target)].norm1() <= CANCELLED * terms {
+        if misfit[(i, target)].norm1() <= CANCELLATION_TOLERANCE * terms {
             misfit[(i, target)] = T::ZERO;
         }
     }

@@ -13,7 +13,7 @@ impl<T: Scalar> Triangle<T> {
     pub fn solved_for(&self, basis: &[usize], others: &[usize]) -> Result<Self> {
         let targets = Vec::from_iter(0..self.targets());
         let mut part = self.copy_columns(basis.iter().chain(others).copied(), &targets)?;
-        part.rest.splice(..0, others.iter().map(|_| 0.0));
+        part.rss.splice(..0, others.iter().map(|_| 0.0));
         part.refactor_graded(None)?;
         Ok(part)
     }
@@ -55,10 +55,10 @@ impl<T: Scalar> Triangle<T> {
         let mut even = Self::of_block(tabulate(rows.nrows(), n, entry)?.all_mut(), n)?;
         for j in 0..n {
             even.exponents[j] = self.exponents[j] + unit(j);
-            if self.square(j) > 0.0
+            if self.squared_norm(j) > 0.0
                 && let Some(noise) = self.noise.get(j)
             {
-                even.raise_noise(j, noise * (even.square(j) / self.square(j)).sqrt());
+                even.raise_noise(j, noise * (even.squared_norm(j) / self.squared_norm(j)).sqrt());
             }
         }
         Ok(Some(even))

@@ -54,7 +54,7 @@ impl<'a, T: Scalar> TrailingMatrix<'a, T> {
 
     /// Returns the trailing matrix that is left once `done` columns are reduced.
     #[inline(always)]
-    fn after(self, done: usize) -> Self {
+    fn trailing_block(self, done: usize) -> Self {
         let (_, right) = split_columns(self.matrix, done);
         let (_, matrix) = split_rows(right, done);
         Self { matrix, tile: self.tile.map(|tile| split_columns(tile, done).1) }
@@ -78,7 +78,7 @@ impl<'a, T: Scalar> TrailingMatrix<'a, T> {
                 panel.apply(tails.all(), top, body);
             }
             keep(first, width, &panel, tails.all());
-            self = self.after(width);
+            self = self.trailing_block(width);
         }
     }
 
@@ -100,7 +100,7 @@ impl<'a, T: Scalar> TrailingMatrix<'a, T> {
             remaining -= width;
             let (done, mut right) = self.split(width);
             let (_, tails) = done.top_and_body(width);
-            let minus_t = block.minus_t(Side::Adjoint);
+            let minus_t = block.minus_t(Apply::QAdjoint);
             let work = 2.0 * product_work::<T>(width + tails.nrows(), width, right.matrix.ncols());
             // The `near` columns make up the next block. The task that updates them also factors
             // them.
@@ -127,7 +127,7 @@ impl<'a, T: Scalar> TrailingMatrix<'a, T> {
                 BlockReflector::factor_trailing(trailing).map(|block| *next = Some(block))
             })?;
             keep(block);
-            self = self.after(width);
+            self = self.trailing_block(width);
         }
         Ok(())
     }
@@ -148,9 +148,9 @@ impl<'a, T: Scalar> TrailingMatrix<'a, T> {
 
 /// Whether to multiply by `Q` or by `Qᴴ`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Side {
-    Plain,
-    Adjoint,
+pub enum Apply {
+    Q,
+    QAdjoint,
 }
 
 /// A product of Householder reflectors in compact WY form, `Q = I - V T Vᴴ`. `V` is `head` on top
@@ -224,7 +224,7 @@ impl<T: Scalar> BlockReflector<T> {
         tails: View<'_, T>,
         top: ViewMut<'_, T>,
         body: ViewMut<'_, T>,
-        side: Side,
+        side: Apply,
     ) -> Result<()> {
         let width = self.t.ncols();
         let minus_t = self.minus_t(side);
@@ -237,8 +237,8 @@ impl<T: Scalar> BlockReflector<T> {
     }
 
     /// Returns `-T` for a product with `Q`, or `-Tᴴ` for a product with `Qᴴ`.
-    fn minus_t(&self, side: Side) -> Matrix<T> {
-        if side == Side::Plain { -&self.t } else { -self.t.adjoint() }
+    fn minus_t(&self, side: Apply) -> Matrix<T> {
+        if side == Apply::Q { -&self.t } else { -self.t.adjoint() }
     }
 
     /// Multiplies `[top; body]` from the left by `I + V minus_t Vᴴ`, on the calling thread.
@@ -349,11 +349,11 @@ impl<T: Scalar> Qr<T> {
     }
 
     /// Multiplies `matrix` from the left by the square `Q` or by `Qᴴ`.
-    pub fn apply(&self, matrix: ViewMut<'_, T>, side: Side) -> Result<()> {
+    pub fn apply(&self, matrix: ViewMut<'_, T>, side: Apply) -> Result<()> {
         let count = self.blocks.len();
         let (rows, columns) = matrix.shape();
         let order =
-            (0..count).map(|step| if side == Side::Adjoint { step } else { count - 1 - step });
+            (0..count).map(|step| if side == Apply::QAdjoint { step } else { count - 1 - step });
         let minus_ts = Vec::from_iter(order.map(|index| (index, self.blocks[index].minus_t(side))));
         let factors = self.factors.view();
         let work = 2.0 * product_work::<T>(rows, count * REFLECTORS_PER_BLOCK, columns);
@@ -398,7 +398,7 @@ impl<T: Scalar> Qr<T> {
         let end = first + block.t.ncols();
         let (_, affected) = split_rows(matrix, first);
         let (top, body) = split_rows(affected, end - first);
-        block.apply(factors.view_range(end.., first..end), top, body, Side::Plain)
+        block.apply(factors.view_range(end.., first..end), top, body, Apply::Q)
     }
 }
 
@@ -433,7 +433,7 @@ mod tests {
                     (qr.q_columns(m / 2..m).unwrap() - q.columns_range(m / 2..)).norm() < 1e-14
                 );
                 let mut rotated = a.clone();
-                qr.apply(rotated.all_mut(), Side::Adjoint).unwrap();
+                qr.apply(rotated.all_mut(), Apply::QAdjoint).unwrap();
                 assert!((rotated.rows(0, m.min(n)) - r).norm() < 1e-14 * a.norm());
             }
         }

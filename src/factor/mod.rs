@@ -21,4 +21,4 @@ pub mod triangle;
 pub mod updated;
 
 pub use graded::{EVEN_ORDERS, Graded};
-pub use rotations::CANCELLED;
+pub use rotations::CANCELLATION_TOLERANCE;

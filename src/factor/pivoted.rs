@@ -5,7 +5,7 @@
 //! angles well enough to choose by (Duersch and Gu; Martinsson and others).
 
 use super::dense::inner;
-use super::householder::{BlockReflector, REFLECTORS_PER_BLOCK, Side, absorb};
+use super::householder::{Apply, BlockReflector, REFLECTORS_PER_BLOCK, absorb};
 use crate::error::Result;
 use crate::kernel::{subtract_product, vectorized};
 use crate::matrix::{
@@ -65,7 +65,7 @@ pub fn pivot_until<T: Scalar>(
         let (mut left, right) = split_columns(matrix.view_range_mut(first.., first..), width);
         let block = BlockReflector::factor(left.all_mut())?;
         let (top, body) = split_rows(right, width);
-        block.apply(left.rows_range(width..), top, body, Side::Adjoint)?;
+        block.apply(left.rows_range(width..), top, body, Apply::QAdjoint)?;
         left.rows_range_mut(width..).fill(T::ZERO);
     }
     Ok(order)

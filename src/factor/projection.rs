@@ -51,7 +51,7 @@ pub(super) fn reduce<T: Scalar>(
     let zero_or_nan = Mutex::new(Vec::new());
     let chunks = || (0..m).step_by(height).map(|start| (start, height.min(m - start)));
     let tasks = column_blocks(z, PROJECTION_TASK_TARGETS)
-        .zip(triangle.rest.chunks_mut(PROJECTION_TASK_TARGETS));
+        .zip(triangle.rss.chunks_mut(PROJECTION_TASK_TARGETS));
     parallel::for_each(tasks, product_work::<T>(m, 2 * n + 12, k), |((first, z), rest)| {
         let mut tile = Tile::new(PROJECTION_BLOCK_TARGETS, n + height)?;
         for ((offset, mut z), rest) in column_blocks(z, PROJECTION_BLOCK_TARGETS)

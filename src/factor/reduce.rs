@@ -36,7 +36,7 @@ pub enum Reduction {
 /// column.
 pub fn reduce<T: Scalar>(system: &System<'_, T>, reduction: Reduction) -> Result<Triangle<T>> {
     let (_, n, k) = system.shape();
-    let is_safe = |triangle: &Triangle<T>, j| SAFE_SQUARES.contains(&triangle.square(j));
+    let is_safe = |triangle: &Triangle<T>, j| SAFE_SQUARES.contains(&triangle.squared_norm(j));
     let (unscaled, zero_or_nan) = match reduce_once(system, reduction, &[]) {
         Ok((triangle, zero_or_nan)) => (Some(triangle), zero_or_nan),
         Err(Error::NotFinite { .. }) => (None, Vec::new()),
@@ -74,7 +74,7 @@ pub fn reduce<T: Scalar>(system: &System<'_, T>, reduction: Reduction) -> Result
             };
             for j in (n..n + k).filter(|&j| magnitudes[j].not_finite.is_some()) {
                 triangle.data.col_mut(j).fill(T::from_parts(f64::NAN, f64::NAN));
-                triangle.rest[j - n] = f64::NAN;
+                triangle.rss[j - n] = f64::NAN;
             }
             triangle
         }
@@ -160,7 +160,7 @@ fn reduce_once<T: Scalar>(
             triangle.absorb(tile.top_mut(height))?;
             interrupt::poll()?;
         }
-        if rows.len() < m && !(0..n).all(|j| triangle.square(j).is_finite()) {
+        if rows.len() < m && !(0..n).all(|j| triangle.squared_norm(j).is_finite()) {
             return Err(gram::NOT_FINITE);
         }
         Ok(triangle)

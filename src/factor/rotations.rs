@@ -17,7 +17,7 @@ use crate::interrupt;
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar};
 
 /// An entry below this fraction of the terms that made it is the rounding error of a reduction.
-pub const CANCELLED: f64 = 16.0 * EPS;
+pub const CANCELLATION_TOLERANCE: f64 = 16.0 * EPS;
 /// The columns keep their order unless that would give a pivot more than this many binary orders
 /// below the largest remaining entry.
 const PIVOT_SLACK_ORDERS: i32 = 1;
@@ -215,7 +215,7 @@ impl GivensElimination<'_> {
         /// The relative noise of one column may be this many times that of another.
         const NOISE_RATIO_OF_COLUMNS: f64 = 8.0;
         let n = self.units.len();
-        let mut tolerance = CANCELLED;
+        let mut tolerance = CANCELLATION_TOLERANCE;
         for j in 0..n {
             let size = self.size(j, row.terms[j]);
             if size > limit && row.is_noise(j) {

@@ -36,7 +36,7 @@ impl<T: Scalar> Triangle<T> {
         self.exponents.iter_mut().chain(grades).for_each(|order| *order += exponent);
         self.matrices_mut().flatten().for_each(|entry| *entry = entry.scale(fraction));
         self.noise.iter_mut().for_each(|noise| *noise *= fraction);
-        self.rest.iter_mut().for_each(|square| *square *= fraction * fraction);
+        self.rss.iter_mut().for_each(|square| *square *= fraction * fraction);
         self.solved = None;
     }
 
@@ -48,7 +48,7 @@ impl<T: Scalar> Triangle<T> {
 
     /// Converts an entry or a norm of column `j` from the stored scale to the user's units.
     #[inline]
-    pub fn unstored<V: Scalar>(&self, j: usize, value: V) -> V {
+    pub fn to_user_units<V: Scalar>(&self, j: usize, value: V) -> V {
         value.ldexp(self.exponents[j])
     }
 
@@ -60,7 +60,7 @@ impl<T: Scalar> Triangle<T> {
 
     /// Returns the norm of column `j` of `[A | B]` in the user's units, where it may overflow.
     pub fn length(&self, j: usize) -> f64 {
-        self.square(j).sqrt().ldexp(self.exponents[j])
+        self.squared_norm(j).sqrt().ldexp(self.exponents[j])
     }
 
     /// Returns the norm of the linear combination of columns of `A` whose `terms` are pairs of a
@@ -68,7 +68,7 @@ impl<T: Scalar> Triangle<T> {
     pub fn length_of_sum(&self, terms: &[(usize, Double)]) -> f64 {
         let mut sum = vec![T::ZERO; self.data.nrows()];
         for &(j, weight) in terms {
-            let weight = self.unstored(j, weight.hi);
+            let weight = self.to_user_units(j, weight.hi);
             sum.iter_mut()
                 .zip(self.data.col(j))
                 .for_each(|(sum, entry)| *sum += entry.scale(weight));
@@ -114,7 +114,10 @@ impl<T: Scalar> Triangle<T> {
     /// are in the user's units.
     pub fn residual_norms(&self, x: View<'_, T>) -> Result<Vec<f64>> {
         let squares = self.residuals_of(self.stored_coefficients(x)?.all())?;
-        Ok((x.nrows()..).zip(squares).map(|(j, square)| self.unstored(j, square.sqrt())).collect())
+        Ok((x.nrows()..)
+            .zip(squares)
+            .map(|(j, square)| self.to_user_units(j, square.sqrt()))
+            .collect())
     }
 
     /// Returns the norm of the residual `r = b - A x` for each column of `x`, and the products
@@ -150,9 +153,9 @@ impl<T: Scalar> Triangle<T> {
             }
         }
         let length = |j| {
-            self.unstored(
+            self.to_user_units(
                 target_column(j),
-                norm(residuals.col(j)).hypot(self.rest[target_column(j) - n].sqrt()),
+                norm(residuals.col(j)).hypot(self.rss[target_column(j) - n].sqrt()),
             )
         };
         Ok(((0..x.ncols()).map(length).collect(), products))

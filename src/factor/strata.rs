@@ -52,8 +52,8 @@ pub fn regrade<T: Scalar>(
     let ratio = if is_single { SUSPECT_PIVOT_RATIO_SINGLE } else { SUSPECT_PIVOT_RATIO };
     let is_suspect = |j: usize| {
         let pivot = || if j < height { triangle.data[(j, j)].modulus_squared() } else { 0.0 };
-        let remainder = if j < n { pivot() } else { triangle.rest[j - n] };
-        remainder < ratio.powi(2) * triangle.square(j)
+        let remainder = if j < n { pivot() } else { triangle.rss[j - n] };
+        remainder < ratio.powi(2) * triangle.squared_norm(j)
     };
     let has_uneven_weights =
         system.weights.is_some_and(|w| w.spread > power_of_two(2 * EVEN_ORDERS));

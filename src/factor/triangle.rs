@@ -7,7 +7,7 @@
 
 use super::graded::{self, Graded, JoinedFactors, reference_grade};
 use super::householder::{absorb, triangularize, upper_part};
-use super::rotations::CANCELLED;
+use super::rotations::CANCELLATION_TOLERANCE;
 use crate::error::Result;
 use crate::kernel::{Tile, squared_norm};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, copy_of, zeros};
@@ -23,7 +23,7 @@ pub struct Triangle<T> {
     /// The matrix `[R | Z]`, with zeros below the diagonal.
     pub data: Matrix<T>,
     /// The residual sum of squares of each right-hand side. It is NaN for one that held NaN or inf.
-    pub rest: Vec<f64>,
+    pub rss: Vec<f64>,
     /// Column `j` is stored divided by `2^exponents[j]`.
     pub(super) exponents: Vec<i32>,
     /// The factor by which the errors of `R` may exceed those of Householder QR. If `R` is the
@@ -60,7 +60,7 @@ impl<T: Scalar> Triangle<T> {
         let exponents = vec![0; data.ncols()];
         Self {
             data,
-            rest,
+            rss: rest,
             exponents,
             amplification: 1.0,
             noise: Vec::new(),
@@ -79,7 +79,7 @@ impl<T: Scalar> Triangle<T> {
     pub fn with_data(&self, data: Matrix<T>) -> Self {
         Self {
             data,
-            rest: self.rest.clone(),
+            rss: self.rss.clone(),
             exponents: self.exponents.clone(),
             amplification: self.amplification,
             noise: self.noise.clone(),
@@ -127,12 +127,12 @@ impl<T: Scalar> Triangle<T> {
 
     #[inline]
     pub fn unknowns(&self) -> usize {
-        self.data.ncols() - self.rest.len()
+        self.data.ncols() - self.rss.len()
     }
 
     #[inline]
     pub fn targets(&self) -> usize {
-        self.rest.len()
+        self.rss.len()
     }
 
     #[inline]
@@ -154,15 +154,15 @@ impl<T: Scalar> Triangle<T> {
 
     /// Returns the squared norm of column `j` of `[A | B]`, in the stored scale.
     #[inline]
-    pub fn square(&self, j: usize) -> f64 {
-        let rest = j.checked_sub(self.unknowns()).map_or(0.0, |target| self.rest[target]);
+    pub fn squared_norm(&self, j: usize) -> f64 {
+        let rest = j.checked_sub(self.unknowns()).map_or(0.0, |target| self.rss[target]);
         sum_of_squares(&self.data.col(j)[..self.data.nrows().min(j + 1)]) + rest
     }
 
     /// Returns the norms of the columns of `A`, in the stored scale.
     #[inline]
     pub fn norms(&self) -> Vec<f64> {
-        (0..self.unknowns()).map(|j| self.square(j).sqrt()).collect()
+        (0..self.unknowns()).map(|j| self.squared_norm(j).sqrt()).collect()
     }
 
     /// Raises the noise of column `j` to at least `norm`, in the stored scale.
@@ -181,12 +181,12 @@ impl<T: Scalar> Triangle<T> {
             copy_into(stacked.view_mut().rows_mut(0, height), self.data.all());
             copy_into(stacked.view_mut().rows_range_mut(height..), block.all());
             let grown = Self::of_block(stacked.view_mut(), n)?;
-            self.rest.iter_mut().zip(grown.rest).for_each(|(rest, more)| *rest += more);
+            self.rss.iter_mut().zip(grown.rss).for_each(|(rest, more)| *rest += more);
             self.data = grown.data;
             return Ok(());
         }
         absorb(self.data.all_mut(), block.all_mut())?;
-        for (target, rest) in self.rest.iter_mut().enumerate() {
+        for (target, rest) in self.rss.iter_mut().enumerate() {
             *rest += squared_norm(block.col(n + target));
         }
         Ok(())
@@ -219,7 +219,7 @@ impl<T: Scalar> Triangle<T> {
                 .zip(other.noise)
                 .for_each(|(noise, more)| *noise = noise.hypot(more));
         }
-        self.rest.iter_mut().zip(other.rest).for_each(|(rest, more)| *rest += more);
+        self.rss.iter_mut().zip(other.rss).for_each(|(rest, more)| *rest += more);
         self.amplification = self.amplification.max(other.amplification);
         Ok(self)
     }
@@ -242,8 +242,10 @@ impl<T: Scalar> Triangle<T> {
             let grades = vec![grade; self.data.nrows()];
             self.graded = Some(Box::new(Graded::of_even_rows(self.data.all(), n, grades)?));
             for target in 0..self.targets() {
-                if self.rest[target] <= CANCELLED.powi(2) * self.square(n + target) {
-                    self.rest[target] = 0.0;
+                if self.rss[target]
+                    <= CANCELLATION_TOLERANCE.powi(2) * self.squared_norm(n + target)
+                {
+                    self.rss[target] = 0.0;
                 }
             }
             // The dependencies among these rows are found before they meet rows of another size.
@@ -257,7 +259,7 @@ impl<T: Scalar> Triangle<T> {
     pub(super) fn refactor_graded(&mut self, more: Option<&Graded<T>>) -> Result<()> {
         let Some(graded) = self.graded.take() else { return Ok(()) };
         let n = self.unknowns();
-        let JoinedFactors { pivoted, unpivoted } = graded.join(more, n, &mut self.rest)?;
+        let JoinedFactors { pivoted, unpivoted } = graded.join(more, n, &mut self.rss)?;
         self.graded = Some(Box::new(pivoted));
         self.data = unpivoted;
         self.solved = None;
@@ -267,7 +269,7 @@ impl<T: Scalar> Triangle<T> {
     /// Returns the binary exponent of the norm of column `j` in the user's units, or `None` if the
     /// column is zero.
     pub fn size_exponent(&self, j: usize) -> Option<i32> {
-        let square = self.square(j);
+        let square = self.squared_norm(j);
         if square == 0.0 { None } else { Some(self.exponents[j] + exponent_of(square.sqrt())) }
     }
 
@@ -282,7 +284,7 @@ impl<T: Scalar> Triangle<T> {
             *noise = noise.ldexp(change);
         }
         if let Some(target) = j.checked_sub(self.unknowns()) {
-            self.rest[target] = self.rest[target].ldexp(2 * change);
+            self.rss[target] = self.rss[target].ldexp(2 * change);
         }
     }
 
@@ -294,7 +296,7 @@ impl<T: Scalar> Triangle<T> {
             return Ok(part);
         }
         let mut reduced = Self::of_block(part.data.all_mut(), columns.len())?;
-        part.rest.iter_mut().zip(&reduced.rest).for_each(|(rest, more)| *rest += more);
+        part.rss.iter_mut().zip(&reduced.rss).for_each(|(rest, more)| *rest += more);
         std::mem::swap(&mut part.data, &mut reduced.data);
         Ok(part)
     }
@@ -314,11 +316,11 @@ impl<T: Scalar> Triangle<T> {
     /// Returns the trailing block of the triangle, which is the R factor of the later columns once
     /// the first `count` are projected out of them. Those first columns must be linearly
     /// independent. The result is not graded.
-    pub fn after(&self, count: usize) -> Result<Self> {
+    pub fn trailing_block(&self, count: usize) -> Result<Self> {
         let rows = count.min(self.data.nrows());
         Ok(Self {
             data: copy_of(self.data.view_range(rows.., count..))?,
-            rest: self.rest.clone(),
+            rss: self.rss.clone(),
             exponents: self.exponents[count..].to_vec(),
             amplification: self.amplification,
             noise: self.noise.iter().skip(count).copied().collect(),
@@ -345,7 +347,7 @@ impl<T: Scalar> Triangle<T> {
         };
         Ok(Self {
             data: pick(&self.data)?,
-            rest: targets.iter().map(|&target| self.rest[target]).collect(),
+            rss: targets.iter().map(|&target| self.rss[target]).collect(),
             exponents: kept.iter().map(|&j| self.exponents[j]).collect(),
             amplification: self.amplification,
             noise: kept.iter().filter_map(|&j| self.noise.get(j).copied()).collect(),
@@ -364,7 +366,7 @@ impl<T: Scalar> Triangle<T> {
             graded::clear_rounding(&mut misfit, r, y);
         }
         Ok(self
-            .rest
+            .rss
             .iter()
             .enumerate()
             .map(|(j, rest)| rest + norm(misfit.col(j)).powi(2))
@@ -394,7 +396,7 @@ mod tests {
             (whole.r().adjoint() * &whole.data - rows.columns(0, 6).adjoint() * &rows).norm()
                 < 1e-13
         );
-        assert!((whole.square(7) - rows.column(7).norm_squared()).abs() < 1e-13);
+        assert!((whole.squared_norm(7) - rows.column(7).norm_squared()).abs() < 1e-13);
     }
 
     fn stratum(rows: &[[f64; 3]], grade: i32) -> Triangle<f64> {
@@ -413,6 +415,6 @@ mod tests {
         let mut x = copy_of(whole.z()).unwrap();
         solve_upper(whole.r(), x.all_mut()).unwrap();
         assert!((x[0] - 2.0).abs() < 1e-14 && (x[1] + 1.0).abs() < 1e-14);
-        assert!((whole.rest[0] - 2.0).abs() < 1e-14);
+        assert!((whole.rss[0] - 2.0).abs() < 1e-14);
     }
 }

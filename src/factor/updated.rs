@@ -14,7 +14,7 @@ use crate::scalar::{NOISE_FLOOR, norm};
 
 /// Columns of unit length are linearly dependent if some combination of them, whose coefficients
 /// have unit length, is shorter than this.
-pub const DEPENDENT: f64 = NOISE_FLOOR;
+pub const DEPENDENCE_TOLERANCE: f64 = NOISE_FLOOR;
 /// A column is independent, without a closer look, if its part orthogonal to the earlier columns is
 /// this many times the noise. Only coefficients of a million could overturn that.
 const CLEARLY_INDEPENDENT: f64 = 1e6;
@@ -43,7 +43,7 @@ impl UpdatedQr {
             r: zeros(0, 0)?,
             rows,
             noise_norms: Vec::new(),
-            largest_noise_ratio: DEPENDENT,
+            largest_noise_ratio: DEPENDENCE_TOLERANCE,
         })
     }
 
@@ -60,7 +60,7 @@ impl UpdatedQr {
     /// column whether it was appended. The block is overwritten. It may have more rows than `Q`, in
     /// which case the old columns are zero in the new rows.
     pub fn append(&mut self, block: ViewMut<'_, f64>) -> Result<Vec<bool>> {
-        self.append_noisy(block, |_| DEPENDENT)
+        self.append_noisy(block, |_| DEPENDENCE_TOLERANCE)
     }
 
     /// Appends independent columns as [`UpdatedQr::append`] does, where the fraction

@@ -53,7 +53,7 @@ impl<T: Scalar> Lanes<T> {
 
     /// The squared modulus in each lane.
     #[inline(always)]
-    pub fn square(self) -> Lanes<f64> {
+    pub fn squared_norm(self) -> Lanes<f64> {
         self.map(T::modulus_squared)
     }
 
@@ -191,7 +191,7 @@ impl Doubles {
     #[inline(always)]
     pub fn plus_product(self, a: &Self, b: &Self) -> Self {
         let term = a.times(b);
-        let sum = Self { hi: self.hi, lo: term.hi }.settled();
+        let sum = Self { hi: self.hi, lo: term.hi }.renormalized();
         Self { hi: sum.hi, lo: self.lo + (sum.lo + term.lo) }
     }
 
@@ -207,7 +207,7 @@ impl Doubles {
 
     /// Renormalises by Knuth's two-sum, so that the high part is the rounded value of the number.
     #[inline(always)]
-    pub fn settled(self) -> Self {
+    pub fn renormalized(self) -> Self {
         let hi = self.hi + self.lo;
         let from_lo = hi - self.hi;
         Self { hi, lo: (self.hi - (hi - from_lo)) + (self.lo - from_lo) }

@@ -37,7 +37,7 @@ macro_rules! by_width {
 }
 
 /// Adds each row `i` of `rows` to the entries of `table` for the level `levels[i]`.
-pub fn add_by_level(table: &mut [f64], levels: &[u32], rows: &[f64], width: usize) {
+pub fn scatter_add(table: &mut [f64], levels: &[u32], rows: &[f64], width: usize) {
     by_width!(width, |n| for (i, &level) in levels.iter().enumerate() {
         prefetch_level(table, levels, i, n, n);
         let sums = &mut table[level as usize * n..][..n];
@@ -48,7 +48,7 @@ pub fn add_by_level(table: &mut [f64], levels: &[u32], rows: &[f64], width: usiz
 
 /// Adds to each row `i` of `rows` the first `width` entries of `table` for the level `levels[i]`.
 /// The levels lie `stride` entries apart in the table.
-pub fn add_of_level(rows: &mut [f64], levels: &[u32], table: &[f64], width: usize, stride: usize) {
+pub fn gather_add(rows: &mut [f64], levels: &[u32], table: &[f64], width: usize, stride: usize) {
     by_width!(width, |n| for (i, &level) in levels.iter().enumerate() {
         prefetch_level(table, levels, i, n, stride);
         let row = &mut rows[i * n..][..n];

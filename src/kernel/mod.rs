@@ -28,15 +28,15 @@ pub use columns::{
 };
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{Doubles, LANES, Lanes};
-pub use levels::{add_by_level, add_of_level};
-pub use moments::{Cell, Moments, Row, Tally};
+pub use levels::{gather_add, scatter_add};
+pub use moments::{MomentQuad, MomentRow, Moments, Tally};
 pub use pack::{Element, pack};
-pub use pairwise::{STRIP, Summand, exponentiate, pairwise};
+pub use pairwise::{PAIRWISE_POINTS, Summand, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};
 pub use prefetch::{Ahead, announce};
 pub use product::{add_inner, add_inner_upper, subtract_product};
 pub use quad::Quad;
-pub use scatter::{CellSums, Doubled};
+pub use scatter::{CellSums, DoubleColumn};
 #[cfg(test)]
 pub use simd::on_every_level;
 pub use simd::{simd_level, vectorized};

@@ -6,7 +6,7 @@
 use super::{Doubles, LANES, Quad};
 
 /// Four sums in double-double, as `[high parts, low parts]`.
-pub type Cell = [Quad; 2];
+pub type MomentQuad = [Quad; 2];
 
 /// A decaying sum that falls below this is set to zero, before its low part becomes subnormal and
 /// slows the arithmetic.
@@ -14,7 +14,7 @@ const LEAST_DECAYED_SUM: f64 = 1e-270;
 
 /// One observation. Each part of it lists the columns in order, padded with zeros to whole quads.
 #[derive(Clone, Copy)]
-pub struct Row<'a> {
+pub struct MomentRow<'a> {
     /// The high parts of the row's entries.
     pub hi: &'a [Quad],
     /// Three parts in sequence: the low parts of the row, and then the high and the low parts of
@@ -26,7 +26,7 @@ pub struct Row<'a> {
     pub size: Quad,
 }
 
-impl Row<'_> {
+impl MomentRow<'_> {
     #[inline(always)]
     pub fn weight(&self) -> f64 {
         self.size.0[2]
@@ -40,13 +40,13 @@ pub struct Tally {
     pub rows: f64,
     /// `[Σ d, Σ d²]`, where `d` is the factor by which decay has multiplied a row's weight.
     pub decays: [f64; 2],
-    /// The ratio of the greatest [size](Row::size) of a row to the least that is not zero.
+    /// The ratio of the greatest [size](MomentRow::size) of a row to the least that is not zero.
     pub spread: f64,
     /// 1 if a square underflowed to zero in any row, else 0.
     pub has_underflow: f64,
 }
 
-/// The layout of a Gram matrix in a slice of [`Cell`]s. The last cell holds the [`Tally`]. A slice
+/// The layout of a Gram matrix in a slice of [`MomentQuad`]s. The last cell holds the [`Tally`]. A slice
 /// of zeros stands for no rows.
 pub struct Moments {
     /// For each cell but the last, `(i, quad)`: the cell holds the products of column `i` with the
@@ -59,7 +59,7 @@ pub struct Moments {
 
 /// Adds two cells in double-double, and renormalises the result.
 #[inline(always)]
-fn add_cells([hi, lo]: Cell, [more_hi, more_lo]: Cell) -> Cell {
+fn add_cells([hi, lo]: MomentQuad, [more_hi, more_lo]: MomentQuad) -> MomentQuad {
     let sum = hi + more_hi;
     let from_more = sum - hi;
     let error = ((hi - (sum - from_more)) + (more_hi - from_more)) + (lo + more_lo);
@@ -69,7 +69,7 @@ fn add_cells([hi, lo]: Cell, [more_hi, more_lo]: Cell) -> Cell {
 
 /// Merges two tally cells: the counts add up, and each lane of the sizes takes the maximum.
 #[inline(always)]
-fn merge_tallies([count, sizes]: Cell, [more_count, more_sizes]: Cell) -> Cell {
+fn merge_tallies([count, sizes]: MomentQuad, [more_count, more_sizes]: MomentQuad) -> MomentQuad {
     [count + more_count, sizes.max(more_sizes)]
 }
 
@@ -95,7 +95,11 @@ impl Moments {
 
     /// Adds the weighted outer product of one row to `sums`.
     #[inline(always)]
-    pub fn add_row(&self, sums: &mut [Cell], Row { hi, extended, size }: Row<'_>) {
+    pub fn add_row(
+        &self,
+        sums: &mut [MomentQuad],
+        MomentRow { hi, extended, size }: MomentRow<'_>,
+    ) {
         let (tally, sums) = sums.split_last_mut().expect("there is a tally");
         *tally = merge_tallies(*tally, [Quad([1.0; Quad::LANES]), size]);
         let splat = |value: f64| Quad([value; Quad::LANES]);
@@ -122,7 +126,7 @@ impl Moments {
 
     /// Adds the sums `more`, which are those of other rows, to `sums`.
     #[inline(always)]
-    pub fn add(&self, sums: &mut [Cell], more: &[Cell]) {
+    pub fn add(&self, sums: &mut [MomentQuad], more: &[MomentQuad]) {
         let last = self.pairs.len();
         let sums = &mut sums[..=last];
         let more = &more[..=last];
@@ -138,7 +142,7 @@ impl Moments {
     /// Multiplies the weights of all the rows in `sums` by `factor`. The sizes of the rows may then
     /// be arbitrarily far apart, so their spread becomes infinite.
     #[inline(always)]
-    pub fn decay(&self, sums: &mut [Cell], factor: f64) {
+    pub fn decay(&self, sums: &mut [MomentQuad], factor: f64) {
         let [count, sizes] = &mut sums[self.pairs.len()];
         *count = *count * Quad([1.0, factor, factor * factor, 1.0]);
         sizes.0[..2].copy_from_slice(&[f64::INFINITY; 2]);
@@ -155,7 +159,7 @@ impl Moments {
 
     /// Reads the tally from the last cell of `sums`.
     #[inline(always)]
-    pub fn tally(&self, sums: &[Cell]) -> Tally {
+    pub fn tally(&self, sums: &[MomentQuad]) -> Tally {
         let [
             Quad([rows, decay_sum, decay_squares, _]),
             Quad([largest, reciprocal, _, has_underflow]),
@@ -171,7 +175,7 @@ impl Moments {
     /// Copies the Gram matrix in `sums` to one lane of `out`, a lower triangle that is stored by
     /// rows.
     #[inline(always)]
-    pub fn write(&self, sums: &[Cell], out: &mut [Doubles], lane: usize) {
+    pub fn write(&self, sums: &[MomentQuad], out: &mut [Doubles], lane: usize) {
         let numbers = bytemuck::cast_slice::<_, f64>(&sums[..self.pairs.len()]);
         let lane = lane % LANES;
         for (out, &at) in out.iter_mut().zip(&self.places) {
@@ -196,10 +200,12 @@ mod tests {
             let rows = Random::new(3).matrix::<f64>(8, 50).map(|v| (v * 1e12).round());
             let moments = Moments::new(7);
             let quads = bytemuck::pod_collect_to_vec::<_, Quad>(rows.as_slice());
-            let [mut sums, mut more] = [(); 2].map(|()| vec![Cell::default(); moments.cells()]);
+            let [mut sums, mut more] =
+                [(); 2].map(|()| vec![MomentQuad::default(); moments.cells()]);
             vectorized(|| {
                 quads.chunks(2).for_each(|hi| {
-                    moments.add_row(&mut more, Row { hi, extended: &[], size: Quad([1.0; 4]) })
+                    moments
+                        .add_row(&mut more, MomentRow { hi, extended: &[], size: Quad([1.0; 4]) })
                 });
                 moments.add(&mut sums, &more);
             });

@@ -7,7 +7,7 @@ use super::simd::{Isa, Raw, dispatch, vectorized, with_const};
 use crate::matrix::{View, ViewMut};
 
 /// The number of left points in one call of [`pairwise`]. It is a whole number of register blocks.
-pub const STRIP: usize = 32;
+pub const PAIRWISE_POINTS: usize = 32;
 /// A register block is this many vectors of left points, by up to four right points.
 const POINT_VECTORS: usize = 2;
 
@@ -20,7 +20,7 @@ pub enum Summand {
 }
 
 /// Sets `out[(i, j)]` to the sum of `term` over the coordinates of two points: row `i` of `left`,
-/// which has [`STRIP`] rows, and column `j` of `right`.
+/// which has [`PAIRWISE_POINTS`] rows, and column `j` of `right`.
 pub fn pairwise(
     term: Summand,
     mut out: ViewMut<'_, f64>,
@@ -28,7 +28,7 @@ pub fn pairwise(
     right: View<'_, f64>,
 ) {
     let (depth, count) = right.shape();
-    assert!(left.shape() == (STRIP, depth) && out.shape() == (STRIP, count));
+    assert!(left.shape() == (PAIRWISE_POINTS, depth) && out.shape() == (PAIRWISE_POINTS, count));
     let (out, left, right) = (Raw::of_mut(&mut out), Raw::of(&left), Raw::of(&right));
     dispatch!(|simd| for j in (0..count).step_by(4) {
         let (out, right) = (out.from(0, j), right.from(0, j));
@@ -51,7 +51,7 @@ pub fn pairwise(
 /// the choice out of the inner loop.
 ///
 /// # Safety
-/// `out` must be `STRIP x Q` and writable, `left` `STRIP x depth`, and `right` `depth x Q`.
+/// `out` must be `PAIRWISE_POINTS x Q` and writable, `left` `PAIRWISE_POINTS x depth`, and `right` `depth x Q`.
 #[inline(always)]
 unsafe fn sum_block<S: Isa, const Q: usize>(
     simd: S,
@@ -61,7 +61,7 @@ unsafe fn sum_block<S: Isa, const Q: usize>(
     right: Raw,
     depth: usize,
 ) {
-    for first in (0..STRIP).step_by(POINT_VECTORS * S::F64_LANES) {
+    for first in (0..PAIRWISE_POINTS).step_by(POINT_VECTORS * S::F64_LANES) {
         let mut block = [[simd.zero(); POINT_VECTORS]; Q];
         for k in 0..depth {
             for j in 0..Q {

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::matrix::zeroed;
 
 /// A column in double-double, as `[high parts, low parts]`.
-pub type Doubled<'a> = [&'a [f64]; 2];
+pub type DoubleColumn<'a> = [&'a [f64]; 2];
 
 /// The number of right columns whose sums are updated together, as one vector.
 const SUMS_PER_GROUP: usize = 4;
@@ -51,7 +51,7 @@ impl CellSums {
     }
 
     /// Adds the products of some rows, of which row `i` lies in the cell `cells[i]`.
-    pub fn add(&mut self, cells: &[u32], left: &[Doubled<'_>], right: &[Doubled<'_>]) {
+    pub fn add(&mut self, cells: &[u32], left: &[DoubleColumn<'_>], right: &[DoubleColumn<'_>]) {
         assert!(left.len() == self.left_columns && right.len() == self.right_columns);
         let table_length = (self.cells * self.left_columns * 2 * self.group_size()).max(1);
         let has_one_right = self.right_columns == 1;
@@ -91,8 +91,8 @@ impl CellSums {
 fn add_rows<const N: usize>(
     table: &mut [f64],
     cells: &[u32],
-    left: &[Doubled<'_>],
-    right: [Doubled<'_>; N],
+    left: &[DoubleColumn<'_>],
+    right: [DoubleColumn<'_>; N],
 ) {
     let rows = cells.len();
     let (groups, _) = table.as_chunks_mut::<N>();

@@ -62,7 +62,7 @@ impl<'a> Data<'a> {
     /// The shape of a model with this `layout`, if all its targets have these rows.
     pub fn shape(&self, layout: &Layout) -> Shape {
         Shape {
-            intercepts: layout.free,
+            intercepts: layout.intercepts,
             ..Shape::new(self.rows(), layout.columns(), self.targets.len())
         }
     }

@@ -58,7 +58,7 @@ pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Re
         }
         let repeats_intercept = |&j: &usize| {
             let column = triangle.data.col(j);
-            layout.free > 0 && j > 0 && norm(&column[1..]) < NOISE_FLOOR * column[0].abs()
+            layout.intercepts > 0 && j > 0 && norm(&column[1..]) < NOISE_FLOOR * column[0].abs()
         };
         group.constant = estimate.aliased.iter().copied().filter(repeats_intercept).collect();
         let largest_dropped = inverse.extremes.smallest - inverse.gap;

@@ -28,7 +28,7 @@ pub fn reduce_design(
     whitening: Option<&Whitening>,
 ) -> Result<(Triangle<f64>, Option<Condensed>)> {
     let design = Design { layout, domains, x: &data.x };
-    let y = if layout.free > 0 { data.y.clone() } else { data.y.with_ones() };
+    let y = if layout.intercepts > 0 { data.y.clone() } else { data.y.with_ones() };
     let system = System::new(&design, &y, data.weights()?);
     if let Some(whitening) = whitening {
         let (rows, n) = (whitening.apply(system.to_matrix()?)?, layout.columns());
@@ -98,8 +98,10 @@ fn measure_noise(
 pub fn add_noise(triangle: &mut Triangle<f64>, noise: Vec<Noise>, ones: f64) {
     for (j, Noise { relative, absolute }) in noise.into_iter().enumerate() {
         let absolute = absolute * triangle.stored(j, ones);
-        triangle
-            .raise_noise(j, (relative * triangle.square(j).sqrt()).hypot(absolute).min(f64::MAX));
+        triangle.raise_noise(
+            j,
+            (relative * triangle.squared_norm(j).sqrt()).hypot(absolute).min(f64::MAX),
+        );
     }
 }
 

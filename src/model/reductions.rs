@@ -66,7 +66,7 @@ impl Reductions {
             }
             let precision = data.x.type_precisions().into_iter().fold(0.0, f64::max);
             let weights = data.weights_or_ones()?.data.into();
-            RowSpace::new(&data.x, precision, weights, layout.free > 0, wanted)
+            RowSpace::new(&data.x, precision, weights, layout.intercepts > 0, wanted)
         };
         once(&self.row_space, factor).map(Option::as_ref)
     }
@@ -83,7 +83,7 @@ impl Reductions {
             &data.x.precisions()?,
             &data.y,
             weights.as_slice(),
-            layout.free > 0,
+            layout.intercepts > 0,
         )
     }
 

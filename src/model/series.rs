@@ -18,7 +18,8 @@ pub struct Series<'a> {
 
 impl Series<'_> {
     pub fn forecast(&self, steps: usize) -> Result<Vec<f64>> {
-        let (constant, coef) = self.fitted.groups[0].coef.col(0).split_at(self.fitted.layout.free);
+        let (constant, coef) =
+            self.fitted.groups[0].coef.col(0).split_at(self.fitted.layout.intercepts);
         continued(self.recent, self.lags, coef, constant.iter().sum(), steps)
     }
 
@@ -31,7 +32,7 @@ impl Series<'_> {
         let echoes = continued(
             &shock,
             self.lags,
-            &group.coef.col(0)[self.fitted.layout.free..],
+            &group.coef.col(0)[self.fitted.layout.intercepts..],
             0.0,
             steps,
         )?;
@@ -73,13 +74,13 @@ pub fn best_order(layout: &Layout, summary: &Summary, price: f64) -> usize {
     let (triangle, n) = (&summary.triangle, layout.columns());
     // Of fits that are exact, the shortest is best.
     let (z, floor) =
-        (triangle.data.col(n), REDUCTION.powi(2) * triangle.square(n) + f64::MIN_POSITIVE);
-    let (mut rss, mut best) = (triangle.rest[0], (f64::INFINITY, 0));
-    for count in (layout.free..=n).rev() {
+        (triangle.data.col(n), REDUCTION.powi(2) * triangle.squared_norm(n) + f64::MIN_POSITIVE);
+    let (mut rss, mut best) = (triangle.rss[0], (f64::INFINITY, 0));
+    for count in (layout.intercepts..=n).rev() {
         rss += z.get(count).map_or(0.0, |z| z * z);
         let criterion = summary.rows as f64 * rss.max(floor).ln() + price * count as f64;
         if criterion <= best.0 {
-            best = (criterion, count - layout.free);
+            best = (criterion, count - layout.intercepts);
         }
     }
     best.1

@@ -13,10 +13,10 @@ use crate::factor::triangle::Triangle;
 use crate::factor::{Graded, svd};
 use crate::matrix::{Columns, check_room, tabulate};
 use crate::model::data::{Data, Missing};
+use crate::model::lopsided::{LOST, lopsided_columns};
 use crate::model::prepare::domains;
 use crate::model::prepare::whitening::Whitening;
 use crate::model::reduce::{add_noise, reduce_design, weight_sums};
-use crate::model::uneven::{LOST, lopsided_columns};
 use crate::parallel::map_groups;
 use crate::rank::{noise, residues};
 use crate::scalar::{EPS, norm};
@@ -187,8 +187,8 @@ impl Summary {
             return Ok(());
         }
         for (place, &target) in self.targets.iter().enumerate() {
-            let square = self.triangle.square(n + place);
-            let rest = &mut self.triangle.rest[place];
+            let square = self.triangle.squared_norm(n + place);
+            let rest = &mut self.triangle.rss[place];
             if *rest < LOST.powi(2) * square && is_lopsided(place)? {
                 *rest = rest.max((4.0 * REDUCTION).powi(2) * square);
                 self.lopsided.push(target);
@@ -210,7 +210,8 @@ impl Summary {
     /// signs, and are within rounding of the largest centred column.
     pub fn null_components(&self, layout: &Layout) -> Vec<usize> {
         let spreads = self.spreads(layout);
-        let rounding = 32.0 * EPS * spreads[layout.free..].iter().copied().fold(0.0, f64::max);
+        let rounding =
+            32.0 * EPS * spreads[layout.intercepts..].iter().copied().fold(0.0, f64::max);
         let is_null =
             |&(&j, digits): &(&usize, &Digits)| digits.has_both_signs() && spreads[j] <= rounding;
         self.tiny.iter().filter(is_null).map(|(&j, _)| j).collect()
@@ -237,7 +238,8 @@ impl Summary {
         let plain = self.on_domains(layout, &[])?;
         let ones = self.weight.sqrt();
         let candidates = layout.given_columns().filter(|&j| residues::may_be_tiny(&plain, j, ones));
-        let (zero, others): (Vec<_>, Vec<_>) = candidates.partition(|&j| plain.square(j) == 0.0);
+        let (zero, others): (Vec<_>, Vec<_>) =
+            candidates.partition(|&j| plain.squared_norm(j) == 0.0);
         let mut tiny = BTreeMap::from_iter(zero.into_iter().map(|j| (j, Digits::default())));
         let design = Design { layout, domains: &[], x: &data.x };
         for (&j, digits) in others.iter().zip(Digits::of_columns(&design, None, &others)?) {
@@ -328,7 +330,7 @@ impl Summary {
     /// The triangle of the model's own targets, on `domains`.
     pub fn targets_on_domains(&self, layout: &Layout, domains: &[Domain]) -> Result<Triangle<f64>> {
         let triangle = self.on_domains(layout, domains)?;
-        if layout.free > 0 {
+        if layout.intercepts > 0 {
             Ok(triangle)
         } else {
             triangle.with_targets(&(0..self.targets.len()).collect::<Vec<_>>())
@@ -362,7 +364,7 @@ impl Summary {
         let (has_intercept, ones) = (self.has_intercept(), triangle.data.col(self.ones()));
         let length = norm(ones);
         let spanned =
-            has_intercept || triangle.rest[self.targets.len()].sqrt() <= CONSTANT_FIT * length;
+            has_intercept || triangle.rss[self.targets.len()].sqrt() <= CONSTANT_FIT * length;
         (spanned && length > 0.0).then(|| ones.iter().map(|entry| entry / length).collect())
     }
 
@@ -375,25 +377,25 @@ impl Summary {
             mean = z.iter().zip(&constant).map(|(z, c)| z * c).sum();
             z.iter_mut().zip(constant).for_each(|(z, c)| *z -= mean * c);
         }
-        let (explained, total) = (norm(&z), norm(&z).hypot(triangle.rest[target].sqrt()));
+        let (explained, total) = (norm(&z), norm(&z).hypot(triangle.rss[target].sqrt()));
         let is_flat = |graded: &Graded<f64>| {
-            let (ones, rest) = (self.ones(), triangle.rest[target].sqrt());
+            let (ones, rest) = (self.ones(), triangle.rss[target].sqrt());
             let mean = mean / norm(triangle.data.col(ones));
             total == 0.0 || graded.is_multiple((j, rest), ones, mean, REDUCTION)
         };
-        if total <= REDUCTION * triangle.square(j).sqrt()
+        if total <= REDUCTION * triangle.squared_norm(j).sqrt()
             && triangle.graded.as_deref().is_none_or(is_flat)
         {
             return (0.0, 0.0);
         }
-        (triangle.unstored(j, explained), triangle.unstored(j, total))
+        (triangle.to_user_units(j, explained), triangle.to_user_units(j, total))
     }
 
     /// The weighted standard deviation of each plain column, or 1 where that is lost in its noise.
     pub fn deviations(&self, layout: &Layout) -> Result<Vec<f64>> {
         let plain = self.on_domains(layout, &[])?;
-        let (ones, outside) = match layout.free {
-            0 => (plain.data.col(plain.data.ncols() - 1), plain.rest[self.targets.len()].sqrt()),
+        let (ones, outside) = match layout.intercepts {
+            0 => (plain.data.col(plain.data.ncols() - 1), plain.rss[self.targets.len()].sqrt()),
             _ => (plain.data.col(0), 0.0),
         };
         let length = norm(ones).hypot(outside);
@@ -403,8 +405,8 @@ impl Summary {
                 column.iter().zip(ones).map(|(a, one)| a * (one / length)).sum::<f64>() / length;
             let centred = Vec::from_iter(column.iter().zip(ones).map(|(a, one)| a - mean * one));
             let spread = norm(&centred).hypot(mean * outside);
-            let varies = spread > noise::share(&plain, j) * plain.square(j).sqrt() / 4.0;
-            if varies { plain.unstored(j, spread) / self.weight.sqrt() } else { 1.0 }
+            let varies = spread > noise::share(&plain, j) * plain.squared_norm(j).sqrt() / 4.0;
+            if varies { plain.to_user_units(j, spread) / self.weight.sqrt() } else { 1.0 }
         };
         Ok((0..plain.unknowns()).map(deviation).collect())
     }
@@ -414,15 +416,15 @@ impl Summary {
         // Centring alone changes only the first row.
         let plain = self.powers.as_ref().unwrap_or(&self.triangle);
         (0..plain.unknowns())
-            .map(|j| plain.unstored(j, norm(&plain.data.col(j)[layout.free..])))
+            .map(|j| plain.to_user_units(j, norm(&plain.data.col(j)[layout.intercepts..])))
             .collect()
     }
 
     /// The singular values of the weighted plain columns: about their means, if there is an intercept.
     pub fn singular_values(&self, layout: &Layout) -> Result<Vec<f64>> {
-        let centred = self.on_domains(layout, &[])?.after(layout.free)?;
+        let centred = self.on_domains(layout, &[])?.trailing_block(layout.intercepts)?;
         let (rows, columns) = centred.r().shape();
-        let block = tabulate(rows, columns, |i, j| centred.unstored(j, centred.data[(i, j)]))?;
+        let block = tabulate(rows, columns, |i, j| centred.to_user_units(j, centred.data[(i, j)]))?;
         let mut values =
             if block.is_empty() { Vec::new() } else { svd::singular_values(block.all())? };
         values.resize(self.rows.min(columns), 0.0);

@@ -23,7 +23,7 @@ use crate::solve::plan::Wanted;
 pub fn in_row_space(spec: &Spec, known: &Reductions, data: &Data<'_>) -> Result<Option<Group>> {
     let layout = &*spec.layout;
     let n = layout.columns();
-    let Some(l2) = spec.objective.uniform_l2(layout.free) else { return Ok(None) };
+    let Some(l2) = spec.objective.uniform_l2(layout.intercepts) else { return Ok(None) };
     if l2 == 0.0 && spec.covariance.is_some_and(|kind| kind != Covariance::Classical) {
         return Ok(None);
     }
@@ -31,7 +31,7 @@ pub fn in_row_space(spec: &Spec, known: &Reductions, data: &Data<'_>) -> Result<
     let y = data.y.to_matrix()?;
     let Some(solution) = space.solve(&data.x, &y, l2)? else { return Ok(None) };
     let mut coef = zeros(n, y.ncols())?;
-    copy_into(coef.rows_range_mut(layout.free..), solution.x.all());
+    copy_into(coef.rows_range_mut(layout.intercepts..), solution.x.all());
     for (target, &intercept) in solution.intercepts.iter().enumerate() {
         coef[(0, target)] = intercept;
     }
@@ -52,7 +52,7 @@ pub fn in_row_space(spec: &Spec, known: &Reductions, data: &Data<'_>) -> Result<
     }
     if spec.covariance.is_some() {
         // Without an intercept, only independent rows make it sure that the columns span a constant.
-        if layout.free == 0 && !space.has_independent_rows()? {
+        if layout.intercepts == 0 && !space.has_independent_rows()? {
             return Ok(None);
         }
         let edf = vec![space.effective_df(l2)?; y.ncols()];
@@ -108,25 +108,25 @@ pub fn lasso(spec: &Spec, known: &Reductions, data: &Data<'_>) -> Result<Option<
     let Some(rows) = known.centred_rows(layout, data)? else { return Ok(None) };
     let Some(design_rank) = rows.full_rank()? else { return Ok(None) };
     let l2 = spec.objective.summed(rows.total_weight)?.l2;
-    let is_uniform = !l2.is_some() || l2.uniform(layout.free).is_some();
-    let spans_constant = layout.free > 0 || design_rank == data.rows();
+    let is_uniform = !l2.is_some() || l2.uniform(layout.intercepts).is_some();
+    let spans_constant = layout.intercepts > 0 || design_rank == data.rows();
     if !is_uniform || !spans_constant {
         return Ok(None);
     }
     let solution = rows.solve(&mut rows.lasso()?, &spec.objective)?;
-    let slopes = solution.x.rows_range(layout.free..);
+    let slopes = solution.x.rows_range(layout.intercepts..);
     let residuals = rows.residuals(slopes)?;
     let residual_norms = Vec::from_iter((0..slopes.ncols()).map(|j| norm(residuals.col(j))));
     let degrees_of_freedom = |target: usize| {
         let used = Vec::from_iter((0..slopes.nrows()).filter(|&j| slopes[(j, target)] != 0.0));
         let of_slopes = if l2.is_some() && !used.is_empty() {
-            let ridge = Penalty::new("l2", vec![l2.of(layout.free); used.len()])?;
+            let ridge = Penalty::new("l2", vec![l2.of(layout.intercepts); used.len()])?;
             ridge_df(rows.triangle_of(&used)?, data.rows(), ridge)?
         } else {
             // The columns that a lasso uses are independent.
             used.len() as f64
         };
-        Ok(layout.free as f64 + of_slopes)
+        Ok(layout.intercepts as f64 + of_slopes)
     };
     let edf = (0..slopes.ncols()).map(degrees_of_freedom).collect::<Result<Vec<_>>>()?;
     let Some(statistics) = statistics_of(data, data.y.to_matrix()?, &residual_norms, &edf)? else {

@@ -40,16 +40,16 @@ pub struct Threshold {
     pub is_default: bool,
     /// A direction above this ratio, which is the peer's, stays, unless it is below this cut-off on
     /// columns of unit length.
-    pub reprieve: Option<(f64, Cutoff)>,
+    pub lower_cutoff: Option<(f64, Cutoff)>,
 }
 
 impl Threshold {
     pub fn explicit(cutoff: Cutoff) -> Self {
-        Self { cutoff, is_default: false, reprieve: None }
+        Self { cutoff, is_default: false, lower_cutoff: None }
     }
 
     pub fn default(cutoff: Cutoff) -> Self {
-        Self { cutoff, is_default: true, reprieve: None }
+        Self { cutoff, is_default: true, lower_cutoff: None }
     }
 
     /// For `lstsq`. As in LAPACK, a ratio outside `(0, 1)` stands for the unit roundoff.
@@ -82,18 +82,18 @@ impl Threshold {
             true => (Self::default(Cutoff::Frobenius(EPS32 / 2.0)), Cutoff::Frobenius(EPS32 / 2.0)),
             false => (Self::for_lstsq(None, m, n), Cutoff::Relative(ROUNDING)),
         };
-        Self { reprieve: Some((PINV_RATIO, rounding)), ..threshold }
+        Self { lower_cutoff: Some((PINV_RATIO, rounding)), ..threshold }
     }
 
     /// The default of SciPy's `lstsq`, whose own cut-off is so low that it keeps rounding errors.
     pub fn for_scipy_lstsq(m: usize, n: usize, single: bool) -> Self {
         let own = Self::for_pinv(m, n, single);
-        Self { reprieve: own.reprieve.map(|(_, rounding)| (EPS, rounding)), ..own }
+        Self { lower_cutoff: own.lower_cutoff.map(|(_, rounding)| (EPS, rounding)), ..own }
     }
 
     /// The peer's cut-off, if there is a reprieve.
     pub fn of_peer(&self) -> Self {
-        self.reprieve.map_or(*self, |(ratio, _)| Self::default(Cutoff::Relative(ratio)))
+        self.lower_cutoff.map_or(*self, |(ratio, _)| Self::default(Cutoff::Relative(ratio)))
     }
 
     /// For `solve` and `fit`, on columns of unit length. The default stands for the noise rule,
@@ -176,7 +176,7 @@ impl Spectrum {
     pub fn deflating<T: Scalar>(triangle: &mut Triangle<T>, threshold: Threshold) -> Result<Self> {
         let count = triangle.data.nrows();
         let is_high = matches!(threshold.cutoff, Cutoff::Relative(ratio) if ratio > NOISE_FLOOR);
-        if (threshold.is_default || is_high) && threshold.reprieve.is_none() {
+        if (threshold.is_default || is_high) && threshold.lower_cutoff.is_none() {
             triangle.deflate()?;
         }
         let mut spectrum = Self::of(triangle)?;
@@ -236,7 +236,8 @@ impl Spectrum {
     ) -> Result<NumericalRank> {
         let verdict = self.judge_by_cutoff(triangle, a, threshold)?;
         let peer = threshold.of_peer();
-        let Some((_, rounding)) = threshold.reprieve.filter(|_| self.count(peer) > verdict.rank)
+        let Some((_, rounding)) =
+            threshold.lower_cutoff.filter(|_| self.count(peer) > verdict.rank)
         else {
             return Ok(verdict);
         };
@@ -257,7 +258,9 @@ impl Spectrum {
     ) -> Result<NumericalRank> {
         let (rank, n) = (self.count(threshold), triangle.unknowns());
         // Only columns of zeros are dropped, so no scaling can find more.
-        if (1..n).contains(&rank) && rank == (0..n).filter(|&j| triangle.square(j) > 0.0).count() {
+        if (1..n).contains(&rank)
+            && rank == (0..n).filter(|&j| triangle.squared_norm(j) > 0.0).count()
+        {
             let divisors = NumericalRank::unit_divisors(triangle);
             let verdict = NumericalRank::new(triangle, divisors, |_| 0.0, threshold.is_default)?;
             return Ok(NumericalRank { rank, ..verdict });

@@ -18,8 +18,8 @@ use crate::scalar::{EPS32, NOISE_FLOOR, Scalar};
 #[inline]
 pub fn share<T: Scalar>(triangle: &Triangle<T>, j: usize) -> f64 {
     match triangle.noise.get(j).filter(|&&noise| noise > 0.0) {
-        Some(noise) if triangle.square(j) > 0.0 => {
-            (noise / triangle.square(j).sqrt()).max(NOISE_FLOOR)
+        Some(noise) if triangle.squared_norm(j) > 0.0 => {
+            (noise / triangle.squared_norm(j).sqrt()).max(NOISE_FLOOR)
         }
         _ => NOISE_FLOOR,
     }
@@ -31,7 +31,7 @@ pub fn set_precisions<T: Scalar>(
     precisions: impl Iterator<Item = f64>,
 ) {
     for (j, precision) in precisions.enumerate().filter(|&(_, precision)| precision > NOISE_FLOOR) {
-        triangle.raise_noise(j, precision * triangle.square(j).sqrt());
+        triangle.raise_noise(j, precision * triangle.squared_norm(j).sqrt());
     }
 }
 
@@ -72,7 +72,7 @@ pub fn judge<T: Scalar>(triangle: &Triangle<T>) -> Result<NumericalRank> {
     const ALIKE: f64 = 2.0;
     let (rows, n) = triangle.r().shape();
     let mut noise: Vec<f64> = (0..n).map(|j| share(triangle, j)).collect();
-    let present = || (0..n).filter(|&j| triangle.square(j) > 0.0).map(|j| noise[j]);
+    let present = || (0..n).filter(|&j| triangle.squared_norm(j) > 0.0).map(|j| noise[j]);
     let (least, most) = (present().fold(1.0, f64::min), present().fold(NOISE_FLOOR, f64::max));
     let level = least.min(most)
         * level(rows, present().count(), present().any(|share| (EPS32..1.0).contains(&share)));

@@ -25,7 +25,7 @@ pub fn mark_as_noise<T: Scalar>(triangle: &mut Triangle<T>, columns: &[usize]) {
     /// A ridge must outweigh a column this many times to keep it.
     const MARGIN: f64 = 1e6;
     for &j in columns {
-        triangle.raise_noise(j, MARGIN * triangle.square(j).sqrt());
+        triangle.raise_noise(j, MARGIN * triangle.squared_norm(j).sqrt());
     }
 }
 
@@ -33,7 +33,8 @@ pub fn mark_as_noise<T: Scalar>(triangle: &mut Triangle<T>, columns: &[usize]) {
 #[inline]
 pub fn mark_residues<T: Scalar>(triangle: &mut Triangle<T>, system: &System<'_, T>) -> Result<()> {
     let ones = system.norm_of_ones();
-    let is_candidate = |&j: &usize| may_be_tiny(triangle, j, ones) && triangle.square(j) > 0.0;
+    let is_candidate =
+        |&j: &usize| may_be_tiny(triangle, j, ones) && triangle.squared_norm(j) > 0.0;
     let candidates = Vec::from_iter((0..triangle.unknowns()).filter(is_candidate));
     for (&j, digits) in
         candidates.iter().zip(Digits::of_columns(system.a, system.weights, &candidates)?)

@@ -4,7 +4,7 @@
 use crate::design::System;
 use crate::double::Double;
 use crate::error::Result;
-use crate::factor::CANCELLED;
+use crate::factor::CANCELLATION_TOLERANCE;
 use crate::factor::estimate::Extremes;
 use crate::factor::triangle::{Solved, Triangle};
 use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
@@ -87,7 +87,7 @@ impl<'a, T: Scalar> Inverted<'a, T> {
     fn solved_by_reduction(&self) -> Option<&Solved<T>> {
         let solved = self.data.solved.as_deref()?;
         let has_unit_length = |j: usize| {
-            let square = self.data.square(j);
+            let square = self.data.squared_norm(j);
             square == 0.0 || (self.inverse.weights[j].powi(2) / square - 1.0).abs() < 1e-9
         };
         let is_same_problem = solved.rank == self.inverse.rank && self.l2.is_empty();
@@ -116,8 +116,8 @@ impl<'a, T: Scalar> Inverted<'a, T> {
             y.copy_from(&solved.y);
         }
         let rss = match &self.inverse.by_row {
-            Some(by_row) if self.l2.is_empty() => by_row.rest.clone(),
-            _ if self.is_full_projection() => self.data.rest.clone(),
+            Some(by_row) if self.l2.is_empty() => by_row.rss.clone(),
+            _ if self.is_full_projection() => self.data.rss.clone(),
             _ => self.data.residuals_of(y.all())?,
         };
         let mut solutions = StoredSolutions { y, low: None, rss, bounds: Vec::new() };
@@ -216,7 +216,7 @@ impl<'a, T: Scalar> Inverted<'a, T> {
                     perturbation_bound(inverse, inverse.rounding(), length, 0.0);
             }
             // The rounding of the largest of graded rows may dwarf the residuals of the others.
-            let rounding = CANCELLED * inverse.extremes.largest * length;
+            let rounding = CANCELLATION_TOLERANCE * inverse.extremes.largest * length;
             if let Some(rss) = iterate.rss
                 && (inverse.by_row.is_none() || rss.sqrt() > rounding)
             {
@@ -269,7 +269,7 @@ impl<'a, T: Scalar> Inverted<'a, T> {
             && let Some(graded) = &whole.graded
         {
             // A last digit of dependent large rows may outweigh all that the small ones say.
-            magnification *= graded.doubt();
+            magnification *= graded.cancellation_error_factor();
         }
         for (target, error) in errors.iter_mut().enumerate() {
             let mut squared_length = 0.0;
@@ -289,7 +289,7 @@ impl<'a, T: Scalar> Inverted<'a, T> {
             let length = f64::sqrt(squared_length);
             let bound = *error * magnification + f64::sqrt(squared_rounding) + EPS * length;
             *error = relative_error(bound, length);
-            if self.data.rest[target].is_nan() {
+            if self.data.rss[target].is_nan() {
                 x.col_mut(target).fill(T::from_parts(f64::NAN, f64::NAN));
             }
         }

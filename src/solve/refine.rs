@@ -92,9 +92,9 @@ impl<T: Scalar> Equations<'_, T> {
         // Anchored sums have errors on the scale of whole columns, and they drop the residual's low part.
         let (m, unweighted) = (self.system.shape().0, self.system.weights.is_none());
         let rougher = |each: &Iterate<T>| {
-            let residual = match self.triangle.rest.get(each.target) {
+            let residual = match self.triangle.rss.get(each.target) {
                 Some(rest) if inverse.rank == n => rest.sqrt(),
-                Some(_) => self.triangle.square(n + each.target).sqrt(),
+                Some(_) => self.triangle.squared_norm(n + each.target).sqrt(),
                 None => f64::INFINITY,
             };
             each.floor * (m as f64).sqrt() * (n + 64) as f64
@@ -177,7 +177,7 @@ impl<T: Scalar> Equations<'_, T> {
         let factor = |j: usize| 1.0.ldexp(system.weight_exponent() - exponent(j));
         let rounded = system.a.is_rounded();
         let norms = Vec::from_iter(
-            (0..if is_anchored { n + k } else { 0 }).map(|j| self.triangle.square(j).sqrt()),
+            (0..if is_anchored { n + k } else { 0 }).map(|j| self.triangle.squared_norm(j).sqrt()),
         );
         let reach = |each: &Iterate<T>| {
             each.y

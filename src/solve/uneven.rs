@@ -104,12 +104,12 @@ pub fn depth_with_target<T: Scalar>(triangle: &Triangle<T>, skipped: usize, targ
     // that of the first column, which takes any offset.
     let last = graded.rows.nrows() - 1;
     let explained = graded.rows[(last, column)].modulus_squared();
-    let residual = triangle.rest[target];
+    let residual = triangle.rss[target];
     if depth <= EVEN_ORDERS || residual <= NOISE_FLOOR.powi(2) * explained {
         return depth;
     }
     let variation = if graded.order[last] > 0 { residual + explained } else { residual };
-    depth.max((exponent_of(triangle.square(column)) - exponent_of(variation)) / 2)
+    depth.max((exponent_of(triangle.squared_norm(column)) - exponent_of(variation)) / 2)
 }
 
 /// The depth of rows of these `sizes`, where there is no triangle: from the largest to the median.

@@ -11,7 +11,20 @@ import orthofit as of
 from orthofit import _orthofit
 from support import seeded
 
-RESULTS = "coef rank nobs edf df_resid rss sigma r2 adj_r2 fvalue aic bic".split()
+RESULTS = [
+    "coef",
+    "rank",
+    "nobs",
+    "edf",
+    "df_resid",
+    "rss",
+    "sigma",
+    "r2",
+    "adj_r2",
+    "fvalue",
+    "aic",
+    "bic",
+]
 
 
 def fit_and_warnings(work):
@@ -21,7 +34,10 @@ def fit_and_warnings(work):
 
 
 def compare_with_stream(x, y, weights=None, intercept=True, **penalties):
-    """Assert that both give one fit and the same warnings. Return the fit and the routes it took."""
+    """Assert that both give one fit and the same warnings.
+
+    Return the fit and the routes it took.
+    """
     outcomes = []
 
     def direct():
@@ -96,7 +112,9 @@ def test_a_wide_ridge_of_solve_is_that_of_the_svd(l2, dtype):
     rng = seeded("ridge")
     a, b = (rng.normal(size=(30, 2 * width)).view(dtype)[:, :width] for width in (200, 2))
     weights, solutions = rng.uniform(0.5, 2, 30), []
-    assert "RowSpace" in _orthofit.trace(lambda: solutions.append(of.solve(a, b, weights=weights, l2=l2)))
+    assert "RowSpace" in _orthofit.trace(
+        lambda: solutions.append(of.solve(a, b, weights=weights, l2=l2))
+    )
     expected = of.solve(a, b, weights=weights, l2=l2, method="svd")
     (solution,) = solutions
     assert np.linalg.norm(solution.x - expected.x) <= 1e-13 * np.linalg.norm(expected.x)

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::matrix::{Columns, Matrix, ViewMut, check_room, zeroed};
 use crate::rank::cutoff::{Cutoff, Threshold};
 use crate::scalar::Scalar;
-use crate::solve::geometry::factorization::{self, Factors};
+use crate::solve::geometry::factorization::{self, RankRevealingFactors};
 use crate::solve::geometry::range;
 use crate::solve::stack::for_each_member;
 
@@ -165,7 +165,7 @@ fn subspace<'py, T: Number>(
     members.visit::<T, _>(results.py, (&mut bases, 1), |a, threshold, out| {
         out[0] = match which {
             Subspace::Range => factorization::orth(a, threshold)?,
-            Subspace::Null => Factors::new(a, threshold)?.null_space()?,
+            Subspace::Null => RankRevealingFactors::new(a, threshold)?.null_space()?,
         };
         Ok(())
     })?;

@@ -24,7 +24,7 @@ pub struct Fitted(pub model::Fitted);
 
 impl Fitted {
     fn series<'a>(&'a self, lags: &'a [usize], recent: &'a [f64]) -> PyResult<Series<'a>> {
-        let fits = self.0.layout.free + lags.len() == self.0.layout.columns()
+        let fits = self.0.layout.intercepts + lags.len() == self.0.layout.columns()
             && lags.iter().all(|lag| (1..=recent.len()).contains(lag));
         require(fits, "the lags do not match the model").map(|()| Series {
             fitted: &self.0,
@@ -70,7 +70,7 @@ impl Fitted {
     ) -> PyResult<Self> {
         let (mut data, counter) = (sample.borrow(py, &spec.0.layout)?, Arc::default());
         require(
-            data.structure.absorb.is_none() || spec.0.layout.free > 0,
+            data.structure.absorb.is_none() || spec.0.layout.intercepts > 0,
             "fixed effects need an intercept",
         )?;
         data.x.counter = progress.is_some().then(|| Arc::clone(&counter));

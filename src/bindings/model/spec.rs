@@ -197,7 +197,7 @@ impl Spec {
             Some(Covariance::NeweyWest(_)) => (layout.0.clone(), Some(Covariance::NeweyWest(lags))),
             other => (layout.0.clone(), other),
         };
-        let (free, slopes) = (vec![0.0; layout.free], layout.columns() - layout.free);
+        let (free, slopes) = (vec![0.0; layout.intercepts], layout.columns() - layout.intercepts);
         let penalty = |given| {
             let weights = match given {
                 Some(GivenPenalty::Uniform(weight)) => vec![weight; slopes],
@@ -217,7 +217,7 @@ impl Spec {
                 lower.len() == slopes && quantile.is_none(),
                 "the bounds do not match the model",
             )?;
-            let all = |end: f64, own: Vec<f64>| [vec![end; layout.free], own].concat();
+            let all = |end: f64, own: Vec<f64>| [vec![end; layout.intercepts], own].concat();
             let (lower, upper) = (all(f64::NEG_INFINITY, lower), all(f64::INFINITY, upper));
             PyResult::Ok(Arc::new(Constraints::new(lower, upper, None)?))
         });

@@ -79,7 +79,7 @@ fn restore_domains(layout: &Layout, stored: &Object<'_>) -> PyResult<Vec<Domain>
 }
 
 fn store_triangle<'py>(py: Python<'py>, triangle: &Triangle<f64>) -> PyResult<Record<'py>> {
-    let Triangle { data, rest, amplification, noise, graded, .. } = triangle;
+    let Triangle { data, rss: rest, amplification, noise, graded, .. } = triangle;
     let store_graded = |Graded { rows, terms, order, grades, cancelled }: &_| -> PyResult<_> {
         Ok(
             record!(py, "entries": entries(py, rows)?, "terms": entries(py, terms)?, "order": order, "grades": grades, "cancelled": cancelled),
@@ -115,7 +115,7 @@ fn restore_triangle(
             cancelled: get(&stored, "cancelled")?,
         }));
     }
-    let Triangle { data, rest, noise, graded, .. } = &triangle;
+    let Triangle { data, rss: rest, noise, graded, .. } = &triangle;
     let matches = |Graded { rows, terms, order, grades, .. }: &_| {
         [rows.shape(), terms.shape()] == [data.shape(); 2]
             && (grades.len(), order.len()) == (data.nrows(), n)
@@ -158,7 +158,7 @@ pub fn store_summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Record
 
 pub fn restore_summary(layout: &Layout, stored: &Object<'_>) -> PyResult<Summary> {
     let (targets, rows, n) = (restore_targets(stored)?, get(stored, "nobs")?, layout.columns());
-    let shape = (n, targets.len() + 1 - layout.free);
+    let shape = (n, targets.len() + 1 - layout.intercepts);
     let triangle = |stored| restore_triangle(&stored, shape, rows > 0);
     let tiny = |stored: &Object<'_>| {
         let column = get(stored, "column")?;
@@ -323,7 +323,7 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         ..Statistics::from_parts(std::array::from_fn(|i| numbers[(i, j)]), rows, edf[j])
     };
     let effects: Option<Object<'_>> = get(stored, "effects")?;
-    require(effects.is_none() || layout.free > 0, MISFIT)?;
+    require(effects.is_none() || layout.intercepts > 0, MISFIT)?;
     Ok(Group {
         rank: get(stored, "rank")?,
         coef: by_target("coef", n)?,

@@ -90,7 +90,8 @@ impl Summaries {
     ) -> PyResult<Self> {
         let (layout, groups) = (layout.0.clone(), self.groups()?);
         let is_known = columns.iter().flatten().all(|term| term.0 < self.layout.columns());
-        let is_alike = (layout.free, &layout.degrees) == (self.layout.free, &self.layout.degrees);
+        let is_alike =
+            (layout.intercepts, &layout.degrees) == (self.layout.intercepts, &self.layout.degrees);
         require(
             is_known && is_alike && columns.len() == layout.columns(),
             "the columns do not match the model",

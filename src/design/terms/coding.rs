@@ -2,10 +2,7 @@
 //! between two knots, and has a few values there. A fixed sparse matrix, the *coding*, maps the
 //! cell and the values to the term's columns.
 
-use super::{Domain, Kind};
-use crate::double::Double;
 use crate::error::{Error, Result};
-use crate::matrix::{Columns, ColumnsMut, View, ViewMut, zeros};
 
 /// An entry of a coding: a column of the term, and the weight with which a value enters it.
 pub type Entry = (usize, f64);
@@ -77,40 +74,5 @@ impl Coding {
     /// The number of entries that are not zero.
     pub fn size(&self) -> usize {
         self.entries.len()
-    }
-
-    /// Implements [`Kind::fill`] for a `kind` that has this coding, by expanding its compact rows
-    /// into dense columns.
-    pub(super) fn expand(
-        &self,
-        kind: &dyn Kind,
-        x: View<'_, f64>,
-        domains: &[Domain],
-        mut hi: ViewMut<'_, f64>,
-        mut lo: Option<ViewMut<'_, f64>>,
-    ) -> Result<()> {
-        let mut cells = vec![0.0; x.nrows()];
-        let mut values = zeros(x.nrows(), self.width)?;
-        let mut low_parts = values.clone();
-        let wanted_low_parts = if lo.is_some() { Some(low_parts.all_mut()) } else { None };
-        kind.locate(x, domains, &mut cells, values.all_mut(), wanted_low_parts)?;
-        (0..self.columns).for_each(|j| hi.col_mut(j).fill(0.0));
-        for slot in 0..self.width {
-            for (i, (&value, &cell)) in values.col(slot).iter().zip(&cells).enumerate() {
-                if !value.is_finite() {
-                    hi.fill_row(i, f64::NAN);
-                }
-                for &(j, weight) in self.of(cell as usize, slot) {
-                    let Some(lo) = &mut lo else {
-                        hi[(i, j)] += value * weight;
-                        continue;
-                    };
-                    let term = Double { hi: value, lo: low_parts[(i, slot)] }.times(weight);
-                    Double { hi: hi[(i, j)], lo: lo[(i, j)] } =
-                        Double { hi: hi[(i, j)], lo: lo[(i, j)] } + term;
-                }
-            }
-        }
-        Ok(())
     }
 }

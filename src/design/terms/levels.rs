@@ -34,7 +34,7 @@ impl Kind for Levels {
         hi: ViewMut<'_, f64>,
         lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
-        self.0.expand(self, x, &[], hi, lo)
+        super::term::expand(&self.0, self, x, &[], hi, lo)
     }
 
     fn coding(&self) -> Option<&Coding> {

@@ -199,7 +199,7 @@ impl Kind for Polynomial {
 
     /// From degree 2, rows are not sorted by their entries. The high powers of a distant row are
     /// huge, but no coefficients could then predict that row.
-    fn has_given_rows(&self) -> bool {
+    fn has_meaningful_row_sizes(&self) -> bool {
         self.degree < 2
     }
 

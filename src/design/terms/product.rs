@@ -99,7 +99,7 @@ impl Kind for Product {
         lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
         match &self.coding {
-            Some(coding) => coding.expand(self, x, domains, hi, lo),
+            Some(coding) => super::term::expand(coding, self, x, domains, hi, lo),
             None => self.locate(x, domains, &mut vec![0.0; x.nrows()], hi, lo),
         }
     }

@@ -175,7 +175,7 @@ impl Kind for Spline {
         hi: ViewMut<'_, f64>,
         lo: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
-        self.coding.expand(self, x, &[], hi, lo)
+        super::term::expand(&self.coding, self, x, &[], hi, lo)
     }
 
     fn is_rounded(&self) -> bool {

@@ -6,7 +6,7 @@ use super::Coding;
 use crate::design::{Domain, Rows, Table};
 use crate::double::Double;
 use crate::error::Result;
-use crate::matrix::{Columns, View, ViewMut, tabulate};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut, tabulate, zeros};
 
 /// Columns of the design, made from some columns of `x`.
 pub struct Term {
@@ -177,7 +177,7 @@ pub trait Kind: Send + Sync {
 
     /// Whether the size of a row's entries says how exact they are, so that rows may be sorted by
     /// size. That fails after a projection, which may leave nothing of a row but noise.
-    fn has_given_rows(&self) -> bool {
+    fn has_meaningful_row_sizes(&self) -> bool {
         true
     }
 
@@ -212,4 +212,39 @@ impl InputSample<'_> {
 pub struct Noise {
     pub relative: f64,
     pub absolute: f64,
+}
+
+/// Implements [`Kind::fill`] for a `kind` that has this `coding`, by expanding its compact rows
+/// into dense columns.
+pub(super) fn expand(
+    coding: &Coding,
+    kind: &dyn Kind,
+    x: View<'_, f64>,
+    domains: &[Domain],
+    mut hi: ViewMut<'_, f64>,
+    mut lo: Option<ViewMut<'_, f64>>,
+) -> Result<()> {
+    let mut cells = vec![0.0; x.nrows()];
+    let mut values = zeros(x.nrows(), coding.width)?;
+    let mut low_parts = values.clone();
+    let wanted_low_parts = if lo.is_some() { Some(low_parts.all_mut()) } else { None };
+    kind.locate(x, domains, &mut cells, values.all_mut(), wanted_low_parts)?;
+    (0..coding.columns).for_each(|j| hi.col_mut(j).fill(0.0));
+    for slot in 0..coding.width {
+        for (i, (&value, &cell)) in values.col(slot).iter().zip(&cells).enumerate() {
+            if !value.is_finite() {
+                hi.fill_row(i, f64::NAN);
+            }
+            for &(j, weight) in coding.of(cell as usize, slot) {
+                let Some(lo) = &mut lo else {
+                    hi[(i, j)] += value * weight;
+                    continue;
+                };
+                let term = Double { hi: value, lo: low_parts[(i, slot)] }.times(weight);
+                Double { hi: hi[(i, j)], lo: lo[(i, j)] } =
+                    Double { hi: hi[(i, j)], lo: lo[(i, j)] } + term;
+            }
+        }
+    }
+    Ok(())
 }

@@ -96,8 +96,8 @@ pub(super) fn reduce<T: Scalar>(
         };
         let x_norm = scaled_norm(y.col(target), &norms);
         let dx_norm = scaled_norm(correction.col(target), &norms);
-        let b_norm = triangle.square(count + target).sqrt();
-        let residual = triangle.rest[target].sqrt();
+        let b_norm = triangle.squared_norm(count + target).sqrt();
+        let residual = triangle.rss[target].sqrt();
         // This is the norm of the correction on the summed columns. With a shift those include the
         // column of ones, which accounts for the rest of the change in the fitted values.
         let summed_step = if is_shifted {
@@ -142,7 +142,7 @@ pub(super) fn reduce<T: Scalar>(
         for (from, to) in nonzero.iter().copied().chain(n..n + k).enumerate() {
             data.col_mut(to).copy_from_slice(compact.col(from));
         }
-        triangle = Triangle::new(data, triangle.rest);
+        triangle = Triangle::new(data, triangle.rss);
     }
     triangle.amplification = summed_extremes.cond().max(1.0 + EPS);
     if is_shifted && k <= MAX_PAIRWISE_TARGETS {

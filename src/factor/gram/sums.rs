@@ -278,8 +278,8 @@ impl<T: Scalar> GramPass<'_, T> {
                 copy_into(block.columns_mut(n + k, k), z_of_b.all());
                 let unshifted = Triangle::of_block(block.all_mut(), n)?;
                 for (target, rest) in rest.iter_mut().enumerate() {
-                    explained[target].outside_a = unshifted.rest[target].sqrt();
-                    *rest += unshifted.rest[target];
+                    explained[target].outside_a = unshifted.rss[target].sqrt();
+                    *rest += unshifted.rss[target];
                 }
                 z_of_b = copy_of(unshifted.data.columns(n + k, k))?;
                 let shifted_norms = nonzero

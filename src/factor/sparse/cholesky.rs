@@ -93,7 +93,7 @@ pub fn factor(gram: DoubleGram, exponent: i32) -> Result<Condensed> {
             part.col_mut(j).iter_mut().take(j + 1).for_each(|entry| *entry /= scale);
         }
     }
-    Ok(Condensed { hi, lo, rest, exponent, is_resolved })
+    Ok(Condensed { hi, lo, rss: rest, exponent, is_resolved })
 }
 
 /// Turns the given `rows` of the block `[hi, lo]` from entries of the Gram matrix into entries of

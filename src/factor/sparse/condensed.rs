@@ -16,7 +16,7 @@ pub struct Condensed {
     /// The low parts of `[R | Z]`.
     pub(super) lo: Matrix<f64>,
     /// The residual sum of squares of each right-hand side.
-    pub(super) rest: Vec<f64>,
+    pub(super) rss: Vec<f64>,
     /// All entries are stored divided by `2^exponent`.
     pub(super) exponent: i32,
     /// For each right-hand side, whether `rest` is accurate. It is false for a fit so nearly exact
@@ -69,7 +69,7 @@ impl Rows<f64> for CombinedColumns<'_> {
             if i < n {
                 Double { hi: source.hi[(i, j)] * scale, lo: source.lo[(i, j)] * scale }
             } else {
-                (source.rest[j - n].sqrt() * scale).into()
+                (source.rss[j - n].sqrt() * scale).into()
             }
         };
         for (j, terms) in self.columns.0.iter().enumerate() {

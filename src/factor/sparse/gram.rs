@@ -2,7 +2,7 @@
 //! sparse term's coding says which columns a *place*, one value of one cell, contributes to.
 
 use super::sums::CellProducts;
-use crate::design::{Block, Compact, Rows};
+use crate::design::{Compact, Rows, SparseTerm};
 use crate::double::Double;
 use crate::error::Result;
 use crate::interrupt;
@@ -40,7 +40,7 @@ impl DoubleGram {
         }
         (0..k).for_each(|target| gram.uncancelled_squares[n + target] = sums.squares[target].hi);
 
-        for (index, Block { coding, first, .. }) in a.blocks.iter().enumerate() {
+        for (index, SparseTerm { coding, first, .. }) in a.blocks.iter().enumerate() {
             // `row` holds the high and low parts of the products of one place with the sparse
             // columns, up to the last column of this term.
             let mut row = [vec![0.0; first + coding.columns], vec![0.0; first + coding.columns]];

@@ -38,6 +38,6 @@ pub fn reduce(
     drop(sums);
     let condensed = cholesky::factor(gram, weights.map_or(0, |weights| weights.exponent))?;
     let exponents = vec![condensed.exponent; condensed.hi.ncols()];
-    let triangle = Triangle::new(copy_of(condensed.hi.all())?, condensed.rest.clone());
+    let triangle = Triangle::new(copy_of(condensed.hi.all())?, condensed.rss.clone());
     Ok(Some((triangle.with_exponents(exponents), condensed)))
 }

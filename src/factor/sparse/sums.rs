@@ -1,12 +1,12 @@
 //! The single pass over sparse rows. It sums the weighted products of all their values, cell by
 //! cell, in double-double.
 
-use crate::design::{Block, Compact, Rows, Split, Weights};
+use crate::design::{Compact, Rows, SparseTerm, Split, Weights};
 use crate::double::Double;
 use crate::error::Result;
 use crate::factor::triangle::SAFE_SQUARES;
 use crate::interrupt;
-use crate::kernel::{CellSums, Doubled, Tile, inner_doubled, squared_norm, vectorized};
+use crate::kernel::{CellSums, DoubleColumn, Tile, inner_doubled, squared_norm, vectorized};
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
 
 /// The weighted sums of products from which the Gram matrix is assembled. The *shared* columns,
@@ -79,10 +79,10 @@ impl CellProducts {
     }
 
     fn empty(a: &Compact<'_>, targets: usize) -> Result<Self> {
-        let term_table = |Block { coding, .. }: &Block<'_>| {
+        let term_table = |SparseTerm { coding, .. }: &SparseTerm<'_>| {
             CellSums::new(coding.cells, coding.width, targets + a.dense.len() + coding.width)
         };
-        let pair_tables = |(index, Block { coding: later, .. }): (usize, &Block<'_>)| {
+        let pair_tables = |(index, SparseTerm { coding: later, .. }): (usize, &SparseTerm<'_>)| {
             let earlier = a.blocks[..index].iter().map(|block| block.coding);
             earlier
                 .map(|coding| CellSums::new(coding.cells * later.cells, coding.width, later.width))
@@ -111,7 +111,7 @@ impl CellProducts {
         let shared = k + a.dense.len();
         let count = k + a.values();
         let [weighted, plain] = [&left, &rows].map(|[hi, lo]| {
-            Vec::<Doubled<'_>>::from_iter((0..count).map(|j| [hi.col(j), lo.col(j)]))
+            Vec::<DoubleColumn<'_>>::from_iter((0..count).map(|j| [hi.col(j), lo.col(j)]))
         });
         self.has_tiny |= plain.iter().any(|column| has_tiny(column[0]));
         let norm = |j: usize| match weights {
@@ -131,11 +131,11 @@ impl CellProducts {
             sums.iter_mut().zip(&tile_sums).for_each(|(sum, &more)| *sum = *sum + more);
         }
 
-        let cells_of = |block: &Block<'_>| {
+        let cells_of = |block: &SparseTerm<'_>| {
             Vec::from_iter(rows[0].col(k + block.cell).iter().map(|&cell| cell as u32))
         };
         let cells = Vec::from_iter(a.blocks.iter().map(cells_of));
-        let values = |block: &Block<'_>| k + block.values.start..k + block.values.end;
+        let values = |block: &SparseTerm<'_>| k + block.values.start..k + block.values.end;
         for (index, block) in a.blocks.iter().enumerate() {
             let term_values = &plain[values(block)];
             self.by_term[index].add(

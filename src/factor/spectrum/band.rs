@@ -7,7 +7,7 @@
 
 use crate::error::Result;
 use crate::factor::dense::product_work;
-use crate::factor::householder::{BlockReflector, Side};
+use crate::factor::householder::{Apply, BlockReflector};
 use crate::kernel::{BAND, Band, Reflectors, Tile, add_inner, subtract_product};
 use crate::matrix::{
     Columns, ColumnsMut, View, ViewMut, column_blocks, copy_into, row_blocks, split_columns,
@@ -69,7 +69,7 @@ pub fn reduce<T: Scalar>(
         }
         if let Some(SolveOutputs { sides, .. }) = &mut outputs {
             let (top, body) = split_rows(sides.rows_range_mut(first..), width);
-            left.apply(u.rows_range(width..), top, body, Side::Adjoint)?;
+            left.apply(u.rows_range(width..), top, body, Apply::QAdjoint)?;
         }
         if next == n {
             break;
@@ -91,7 +91,7 @@ pub fn reduce<T: Scalar>(
         if count < BAND {
             // The last rows outnumber their columns, so these reflectors have no tails.
             let (beyond, none) = split_rows(beyond, count);
-            block.apply(v.rows(count, 0), beyond, none, Side::Adjoint)?;
+            block.apply(v.rows(count, 0), beyond, none, Apply::QAdjoint)?;
         }
         for i in 0..BAND {
             for j in 0..count.min(i + 1) {

@@ -9,7 +9,7 @@ mod divide;
 mod secular;
 
 use super::dense::{inner, subtract};
-use super::householder::{Qr, Side};
+use super::householder::{Apply, Qr};
 use super::spectrum;
 use crate::error::{Error, Result};
 use crate::kernel::{Bidiagonalizer, Reflectors, Tile, largest_magnitude, scale_columns};
@@ -36,7 +36,7 @@ pub struct Svd<T> {
 
 /// The singular vectors that [`svd`] is to form.
 #[derive(Clone, Copy)]
-pub enum Wanted<'a, T: Scalar> {
+pub enum SingularVectors<'a, T: Scalar> {
     /// Both `u` and `v` are formed.
     Both,
     /// Only `u` is formed, and `v` is left empty.
@@ -55,7 +55,7 @@ pub fn singular_values<T: Scalar>(matrix: View<'_, T>) -> Result<Vec<f64>> {
 }
 
 /// Computes the thin SVD of `matrix`, with the `wanted` vectors.
-pub fn svd<T: Scalar>(matrix: View<'_, T>, wanted: Wanted<'_, T>) -> Result<Svd<T>> {
+pub fn svd<T: Scalar>(matrix: View<'_, T>, wanted: SingularVectors<'_, T>) -> Result<Svd<T>> {
     let (m, n) = matrix.shape();
     let exponent = exponent_of_entries(matrix)?;
     if m == n {
@@ -68,17 +68,17 @@ pub fn svd<T: Scalar>(matrix: View<'_, T>, wanted: Wanted<'_, T>) -> Result<Svd<
     let rotated_back = |small: &Matrix<T>| {
         let mut whole = zeros(m.max(n), small.ncols())?;
         copy_into(whole.rows_mut(0, small.nrows()), small.all());
-        qr.apply(whole.all_mut(), Side::Plain).map(|()| whole)
+        qr.apply(whole.all_mut(), Apply::Q).map(|()| whole)
     };
     let mut result = match wanted {
         _ if m < n => {
             let small = square_svd(adjoint_of(qr.r()?.all())?.all(), 0, wanted)?;
             Svd { v: rotated_back(&small.v)?, ..small }
         }
-        Wanted::Right(given) => {
+        SingularVectors::Right(given) => {
             let mut given = copy_of(given)?;
-            qr.apply(given.all_mut(), Side::Adjoint)?;
-            square_svd(qr.r()?.all(), 0, Wanted::Right(given.rows(0, n)))?
+            qr.apply(given.all_mut(), Apply::QAdjoint)?;
+            square_svd(qr.r()?.all(), 0, SingularVectors::Right(given.rows(0, n)))?
         }
         _ => {
             let small = square_svd(qr.r()?.all(), 0, wanted)?;
@@ -107,7 +107,7 @@ fn exponent_of_entries<T: Scalar>(matrix: View<'_, T>) -> Result<i32> {
 fn square_svd<T: Scalar>(
     matrix: View<'_, T>,
     exponent: i32,
-    wanted: Wanted<'_, T>,
+    wanted: SingularVectors<'_, T>,
 ) -> Result<Svd<T>> {
     let mut work = Bidiagonalizer::new(matrix.nrows(), matrix.ncols())?;
     copy_into(work.matrix_mut(), matrix);
@@ -116,9 +116,9 @@ fn square_svd<T: Scalar>(
     let candidate = if is_small { by_nalgebra(work.matrix_mut().all()) } else { None };
     let mut result = match candidate {
         Some(result) if result.is_accurate_for(work.matrix_mut().all())? => match wanted {
-            Wanted::Both => result,
-            Wanted::Left => Svd { v: zeros(0, 0)?, ..result },
-            Wanted::Right(given) => Svd { u: inner(result.u.all(), given)?, ..result },
+            SingularVectors::Both => result,
+            SingularVectors::Left => Svd { v: zeros(0, 0)?, ..result },
+            SingularVectors::Right(given) => Svd { u: inner(result.u.all(), given)?, ..result },
         },
         _ => by_divide_and_conquer(work, wanted)?,
     };
@@ -129,7 +129,7 @@ fn square_svd<T: Scalar>(
 /// Computes the SVD of the square matrix in `work`, by bidiagonalisation and divide and conquer.
 fn by_divide_and_conquer<T: Scalar>(
     work: Bidiagonalizer<T>,
-    wanted: Wanted<'_, T>,
+    wanted: SingularVectors<'_, T>,
 ) -> Result<Svd<T>> {
     let (diagonal, above, [left, right]) = work.reduce_with_reflectors()?;
     let n = diagonal.len();
@@ -152,19 +152,19 @@ fn by_divide_and_conquer<T: Scalar>(
     // here.
     let mut rows = zeros(0, n)?;
     match wanted {
-        Wanted::Right(given) if given.ncols() > 0 => {
+        SingularVectors::Right(given) if given.ncols() > 0 => {
             let mut given = copy_of(given)?;
-            orthogonal_factor(left)?.apply(given.all_mut(), Side::Adjoint)?;
+            orthogonal_factor(left)?.apply(given.all_mut(), Apply::QAdjoint)?;
             let part =
                 |entry: T, part: usize| if part == 0 { entry.real() } else { entry.imaginary() };
             rows = tabulate(given.ncols() * T::PARTS, n, |i, j| {
                 part(row_phases[j].conjugate() * given[(j, i / T::PARTS)], i % T::PARTS)
             })?;
         }
-        Wanted::Right(_) => {}
+        SingularVectors::Right(_) => {}
         _ => q = Some(orthogonal_factor(left)?),
     }
-    let wants_right = !matches!(wanted, Wanted::Left);
+    let wants_right = !matches!(wanted, SingularVectors::Left);
     let left_output = if q.is_some() {
         divide::LeftOutput::Vectors
     } else {
@@ -188,7 +188,7 @@ fn by_divide_and_conquer<T: Scalar>(
     let u = match q {
         Some(q) => {
             let mut u = sorted(&real_svd.left, &row_phases)?;
-            q.apply(u.all_mut(), Side::Plain)?;
+            q.apply(u.all_mut(), Apply::Q)?;
             u
         }
         None => tabulate(n, rows.nrows() / T::PARTS, |i, j| {
@@ -198,7 +198,7 @@ fn by_divide_and_conquer<T: Scalar>(
     };
     let mut v = if wants_right { sorted(&real_svd.right, &column_phases)? } else { zeros(0, 0)? };
     if wants_right && n > 1 {
-        orthogonal_factor(right)?.apply(v.rows_range_mut(1..), Side::Plain)?;
+        orthogonal_factor(right)?.apply(v.rows_range_mut(1..), Apply::Q)?;
     }
     Ok(Svd { u, values: order.iter().map(|&j| real_svd.values[j]).collect(), v })
 }
@@ -252,7 +252,7 @@ mod tests {
 
     fn assert_values<T: Scalar>(a: &Matrix<T>, expected: &[f64]) {
         let tolerance = 30.0 * a.nrows().max(a.ncols()) as f64 * EPS * expected[0];
-        let full = svd(a.all(), Wanted::Both).unwrap();
+        let full = svd(a.all(), SingularVectors::Both).unwrap();
         for values in [&full.values, &singular_values(a.all()).unwrap()] {
             assert_eq!(values.len(), a.nrows().min(a.ncols()));
             for (i, value) in values.iter().enumerate() {
@@ -265,8 +265,8 @@ mod tests {
             assert!(largest_magnitude(defect.as_slice()) <= 4.0 * vectors.nrows() as f64 * EPS);
         }
         let given = Random::new(1).matrix::<T>(a.nrows(), 2);
-        let left = svd(a.all(), Wanted::Left).unwrap();
-        let right = svd(a.all(), Wanted::Right(given.all())).unwrap();
+        let left = svd(a.all(), SingularVectors::Left).unwrap();
+        let right = svd(a.all(), SingularVectors::Right(given.all())).unwrap();
         assert!(left.u == full.u && right.v == full.v);
         assert!((full.u.adjoint() * given - right.u).norm() < 1e-12);
         let mut left = full.u;
@@ -348,6 +348,6 @@ mod tests {
     #[test]
     fn infinity_is_refused() {
         let a = Matrix::from_element(3, 3, f64::INFINITY);
-        assert!(svd(a.all(), Wanted::Both).is_err() && singular_values(a.all()).is_err());
+        assert!(svd(a.all(), SingularVectors::Both).is_err() && singular_values(a.all()).is_err());
     }
 }

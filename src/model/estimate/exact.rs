@@ -29,7 +29,7 @@ pub(super) fn settle(
     let may_be_flat =
         objective.constraints.as_ref().is_none_or(|bounds| bounds.admits(&vec![0.0; n]));
     for target in 0..k {
-        if layout.free > 0 && may_be_flat && summary.variation(target).1 == 0.0 {
+        if layout.intercepts > 0 && may_be_flat && summary.variation(target).1 == 0.0 {
             let (triangle, j) = (&summary.triangle, n + target);
             let mean = triangle.coefficient(0, j, triangle.data[(0, j)] / triangle.data[(0, 0)]);
             // Any row holds the constant itself, which the reduction has rounded.
@@ -57,7 +57,7 @@ pub(super) fn settle(
         // Rows that are far apart in size each have their own rounding, and the residual has the least.
         let by_row = inverse.by_row.as_ref().map(|own| {
             Vec::from_iter(
-                (0..inverse.rank).map(|i| terms(&|j| triangle.unstored(j, own.terms[(i, j)]))),
+                (0..inverse.rank).map(|i| terms(&|j| triangle.to_user_units(j, own.terms[(i, j)]))),
             )
         });
         let least = by_row.iter().flatten().copied().filter(|&size| size > 0.0).reduce(f64::min);

@@ -65,7 +65,7 @@ impl<'a> Fitter<'a> {
     ) -> Result<Self> {
         let mut fitter = Self { layout, summary: Cow::Borrowed(summary), data };
         fitter.drop_columns(&summary.residues());
-        if layout.free > 0 && layout.degree == 1 && summary.rows > 1 {
+        if layout.intercepts > 0 && layout.degree == 1 && summary.rows > 1 {
             fitter.spare_narrow_columns()?;
         }
         Ok(fitter)
@@ -104,11 +104,11 @@ impl<'a> Fitter<'a> {
     pub fn shape(&self) -> Shape {
         let shape =
             Shape::new(self.summary.rows, self.layout.columns(), self.summary.targets.len());
-        Shape { intercepts: self.layout.free, ..shape }
+        Shape { intercepts: self.layout.intercepts, ..shape }
     }
 
     pub fn options(&self) -> Options {
-        let uncounted = self.layout.free;
+        let uncounted = self.layout.intercepts;
         let threshold = Threshold::for_unit_columns(None, 0.0);
         let truncation = Truncation { uncounted, name_aliased: true, ..Truncation::default() };
         let cheap = self.summary.rows.saturating_mul(self.layout.columns()) <= CHEAP_ENTRIES;

@@ -38,7 +38,8 @@ pub struct Lassos<'a> {
 impl<'a> Lassos<'a> {
     pub fn new(fitter: &'a Fitter<'a>) -> Result<Self> {
         let plain = fitter.plain()?;
-        let is_deep = |target| depth_with_target(&plain, fitter.layout.free, target) > EVEN_ORDERS;
+        let is_deep =
+            |target| depth_with_target(&plain, fitter.layout.intercepts, target) > EVEN_ORDERS;
         let is_graded = (0..plain.targets()).any(is_deep);
         Ok(Self { fitter, plain, is_graded, solver: None })
     }
@@ -56,16 +57,16 @@ impl<'a> Lassos<'a> {
     }
 
     pub fn by_active_set(&mut self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
-        let (fitter, plain, first) = (self.fitter, &self.plain, self.fitter.layout.free);
+        let (fitter, plain, first) = (self.fitter, &self.plain, self.fitter.layout.intercepts);
 
         refuse_collapsed_powers(fitter, plain, l1, |target| fitter.summary.variation(target).1)?;
         let dependent =
             if is_positive { Vec::new() } else { dependent_free_columns(fitter, plain, l1, l2)? };
         if self.solver.as_ref().is_none_or(|(left_out, _)| *left_out != dependent) {
             // Taking the intercept out first keeps the columns' means out of every rounding error.
-            let mut centred = plain.after(first)?;
+            let mut centred = plain.trailing_block(first)?;
             for j in first..plain.unknowns() {
-                let noise = noise::share(plain, j).min(1.0) * plain.square(j).sqrt();
+                let noise = noise::share(plain, j).min(1.0) * plain.squared_norm(j).sqrt();
                 let is_constant =
                     plain.graded.is_none() && norm(centred.data.col(j - first)) <= noise;
                 if is_constant || dependent.contains(&j) {
@@ -115,7 +116,7 @@ impl<'a> Lassos<'a> {
         let mut l1 = l1.to_vec();
         dependent.iter().for_each(|&j| l1[j] = f64::INFINITY);
         let (found, iterations) = Extended::new(&triangle, &change, l2)
-            .lasso(&l1, is_positive.then_some(fitter.layout.free))?
+            .lasso(&l1, is_positive.then_some(fitter.layout.intercepts))?
             .ok_or_else(refusal)?;
         // Huge coefficients on the domains themselves would be fitting the triangle's own errors.
         for target in 0..triangle.targets() {
@@ -149,7 +150,7 @@ pub fn dependent_free_columns(
 ) -> Result<Vec<usize>> {
     let is_free = |&j: &usize| l1[j] == 0.0 && l2.get(j).is_none_or(|&l2| l2 == 0.0);
     let free: Vec<usize> = (0..l1.len()).filter(is_free).collect();
-    if free.len() <= fitter.layout.free {
+    if free.len() <= fitter.layout.intercepts {
         return Ok(Vec::new());
     }
     dependent_columns(plain, &free)

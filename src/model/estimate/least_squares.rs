@@ -64,8 +64,8 @@ fn finish(
         let (directions, coef) =
             (change.apply(null.all(), None)?, change.apply(solution.x.all(), None)?);
         let surplus = solve::least_squares(
-            directions.rows_range(fitter.layout.free..).into(),
-            coef.rows_range(fitter.layout.free..).into(),
+            directions.rows_range(fitter.layout.intercepts..).into(),
+            coef.rows_range(fitter.layout.intercepts..).into(),
         )?;
         let mut moved = solution.x.clone();
         subtract(moved.all_mut(), null.all(), surplus.x.all())?;
@@ -114,7 +114,7 @@ fn tolerance(
     // Only a refined residual can show whether a fit is exact.
     let rss = triangle.residuals_of(y.all())?;
     let is_nearly_exact =
-        |target: usize| rss[target] <= NOISE_FLOOR.powi(2) * triangle.square(n + target);
+        |target: usize| rss[target] <= NOISE_FLOOR.powi(2) * triangle.squared_norm(n + target);
     if fitter.summary.free_rows() > inverse.rank && (0..y.ncols()).any(is_nearly_exact) {
         return Ok(LAST_DIGIT);
     }
@@ -135,7 +135,7 @@ fn tolerance(
     let share = |target| {
         let y = y.col(target);
         let slopes = inverse.length(
-            y.iter().enumerate().map(|(j, &y)| if j < fitter.layout.free { 0.0 } else { y }),
+            y.iter().enumerate().map(|(j, &y)| if j < fitter.layout.intercepts { 0.0 } else { y }),
         );
         let sums = coef.col(target).iter().zip(&exposure).filter(|(_, exposure)| exposure.1 > 1);
         CAUTION * sums.map(|(coef, exposure)| coef.abs() / exposure.0).fold(slopes, f64::min)

@@ -102,7 +102,7 @@ pub fn each_solution(
 pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Option<f64> {
     let factor = if objective.is_averaged { fitter.summary.weight } else { 1.0 };
     let is_ridge = objective.is_ridge() && !objective.is_standardized && !fitter.layout.is_smooth();
-    objective.l2.uniform(fitter.layout.free).filter(|_| is_ridge).map(|l2| l2 * factor)
+    objective.l2.uniform(fitter.layout.intercepts).filter(|_| is_ridge).map(|l2| l2 * factor)
 }
 
 /// Solves objectives on one summary, and keeps what they can share.
@@ -154,7 +154,7 @@ impl<'a> Estimator<'a> {
         if self.ridge_path.is_none() {
             let least = self.ridges.iter().copied().fold(f64::INFINITY, f64::min);
             self.ridge_path =
-                Some(RidgePath::new(&self.fitter.plain()?, self.fitter.layout.free, least)?);
+                Some(RidgePath::new(&self.fitter.plain()?, self.fitter.layout.intercepts, least)?);
         }
         Ok(self.ridge_path.as_ref().and_then(Option::as_ref))
     }
@@ -177,7 +177,9 @@ impl<'a> Estimator<'a> {
         let Objective { loss, l1, l2, constraints, .. } = objective;
         let is_positive = constraints.is_some();
         if l1.is_some()
-            && constraints.as_ref().is_some_and(|bounds| !bounds.are_signs(fitter.layout.free))
+            && constraints
+                .as_ref()
+                .is_some_and(|bounds| !bounds.are_signs(fitter.layout.intercepts))
         {
             return Err(Error::Invalid(
                 "with l1, the only bounds that can be set are (0, None)".into(),

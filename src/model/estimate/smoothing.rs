@@ -71,8 +71,10 @@ pub fn choose(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Smoothing> {
             .map(|end| end.clamp(-600.0, 600.0))
     };
     let problem = Restricted {
-        reduced: whole.select(&[&free[..], &penalised].concat(), &[0])?.after(free.len())?,
-        floor: REDUCTION.powi(2) * whole.square(n) + f64::MIN_POSITIVE,
+        reduced: whole
+            .select(&[&free[..], &penalised].concat(), &[0])?
+            .trailing_block(free.len())?,
+        floor: REDUCTION.powi(2) * whole.squared_norm(n) + f64::MIN_POSITIVE,
         observations: fitter.summary.free_rows().saturating_sub(free.len()) as f64,
         fixed: penalised.iter().map(|&j| l2.of(j)).collect(),
         factors: tabulate(penalised.len(), roughness.len(), |i, k| factor(k, penalised[i]))?,
@@ -126,15 +128,16 @@ impl Restricted {
             Vec::from_iter((&self.factors * weights).iter().zip(&self.fixed).map(|(a, b)| a + b));
         let mut rows = Tile::copy_of(reduced.data.all())?;
         for (j, penalty) in penalties.iter().enumerate() {
-            let factor = reduced.unstored(j, penalty.sqrt().recip());
+            let factor = reduced.to_user_units(j, penalty.sqrt().recip());
             rows.view_mut().col_mut(j).iter_mut().for_each(|entry| *entry *= factor);
         }
-        let mut triangle = Triangle::new(identity(p, p + 1)?, reduced.rest.clone());
+        let mut triangle = Triangle::new(identity(p, p + 1)?, reduced.rss.clone());
         triangle.absorb(rows.view_mut())?;
-        let deviance = triangle.rest[0] + self.floor;
+        let deviance = triangle.rss[0] + self.floor;
         let volume: f64 = (0..p).map(|j| triangle.data[(j, j)].abs().ln()).sum();
-        let criterion =
-            self.observations * (deviance / reduced.square(p).max(self.floor)).ln() + 2.0 * volume;
+        let criterion = self.observations
+            * (deviance / reduced.squared_norm(p).max(self.floor)).ln()
+            + 2.0 * volume;
         interrupt::poll().map(|()| Trial { logs, penalties, triangle, deviance, criterion })
     }
 
@@ -150,7 +153,7 @@ impl Restricted {
                 let trial = self.at(logs)?;
                 // A smaller weight raises the determinant, and cannot take `D` below the residual.
                 let most_gain =
-                    self.observations * (trial.deviance / (self.reduced.rest[0] + self.floor)).ln();
+                    self.observations * (trial.deviance / (self.reduced.rss[0] + self.floor)).ln();
                 if trial.criterion - most_gain > best.criterion && trial.logs[k] < best.logs[k] {
                     break;
                 }

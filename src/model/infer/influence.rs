@@ -74,7 +74,7 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
 /// For each coefficient after the intercept: its classical variance, over what that would be if its
 /// column were orthogonal to the rest.
 pub fn variance_inflation(fitted: &Fitted) -> Result<Matrix<f64>> {
-    let (free, n) = (fitted.layout.free, fitted.layout.columns());
+    let (free, n) = (fitted.layout.intercepts, fitted.layout.columns());
     fitted.gather(|group| {
         let change = fitted.layout.change(&[], &group.domains);
         let mut factors = zeros(n, group.targets.len())?;

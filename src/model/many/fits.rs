@@ -10,7 +10,7 @@ use super::sums::Decay;
 use crate::design::{Design, RowSet, Rows};
 use crate::double::Double;
 use crate::error::Result;
-use crate::kernel::{Cell, LANES, Row, Tally, vectorized};
+use crate::kernel::{LANES, MomentQuad, MomentRow, Tally, vectorized};
 use crate::matrix::{Columns, zeroed};
 use crate::model::Statistics;
 use crate::model::predict::predict;
@@ -178,7 +178,7 @@ impl<'a> Batch<'a> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, job: Job, sums: &[Cell]) -> Result<()> {
+    pub fn push(&mut self, job: Job, sums: &[MomentQuad]) -> Result<()> {
         let (moments, lane, solver) =
             (&self.reader.target.moments, self.jobs.len(), &mut self.solver);
         let tally = moments.tally(sums);
@@ -250,7 +250,7 @@ impl<'a> Batch<'a> {
         let (n, last, is_exact) =
             (solver.coef.len(), solver.columns.count() - 1, solver.is_exact.0[lane] > 0.0);
         for at in job.own {
-            let (Row { hi, extended, .. }, is_observed) = self.reader.row(at)?;
+            let (MomentRow { hi, extended, .. }, is_observed) = self.reader.row(at)?;
             let [hi, lo]: [&[f64]; 2] = [hi, extended].map(bytemuck::cast_slice);
             // A row that is no observation may break a dependency.
             let mut sum = Double::from(if is_observed || rank == n { 0.0 } else { f64::NAN });
@@ -276,7 +276,7 @@ impl<'a> Batch<'a> {
         let (Target { sequence, data, .. }, job) = (self.reader.target, self.jobs[lane].0.clone());
         let (last, mut own, mut y) = (self.solver.columns.count() - 1, Vec::new(), Vec::new());
         for at in job.own {
-            let (Row { hi, .. }, is_observed) = self.reader.row(at)?;
+            let (MomentRow { hi, .. }, is_observed) = self.reader.row(at)?;
             let hi: &[f64] = bytemuck::cast_slice(hi);
             self.results.set_row(self.index, sequence.row(at), [f64::NAN; 2]);
             own.extend((!hi[0].is_nan()).then(|| sequence.row(at)));

@@ -7,7 +7,7 @@ use super::sequence::Sequence;
 use super::sums::Sums;
 use super::{Fits, Request};
 use crate::error::Result;
-use crate::kernel::{Cell, vectorized};
+use crate::kernel::{MomentQuad, vectorized};
 use crate::parallel;
 
 /// The groups are in the order of their codes.
@@ -20,7 +20,7 @@ pub fn by_group(request: Request<'_>) -> Result<Fits> {
                 let sums = Sums::new(target, sequence.longest(), None)?;
                 parallel::for_each(sequence.tasks(), target.work(), |positions| {
                     let mut batch = Batch::new(index, target, None, results)?;
-                    let mut total = vec![Cell::default(); target.moments.cells()];
+                    let mut total = vec![MomentQuad::default(); target.moments.cells()];
                     let [first, end] = [positions.start, positions.end]
                         .map(|at| starts.partition_point(|&start| start < at));
                     vectorized(
@@ -28,7 +28,7 @@ pub fn by_group(request: Request<'_>) -> Result<Fits> {
                         || {
                             for index in first..end {
                                 let own = starts[index]..starts[index + 1];
-                                total.fill(Cell::default());
+                                total.fill(MomentQuad::default());
                                 sums.add_inlined(&mut batch.reader, &mut total, own.clone())?;
                                 batch.push(
                                     Job { index, positions: own.clone(), own, is_window: false },

@@ -68,5 +68,5 @@ fn columns_of(spec: &Spec, x: &Table<'_>) -> Result<Columns> {
         || precisions.into_iter().any(is_single)
         || noise.iter().any(|noise| noise.absolute > 0.0);
     let l2 = spec.objective.l2.diagonal().to_vec();
-    Ok(Columns { has_intercept: layout.free > 0, noise, l2, floors, may_mislead })
+    Ok(Columns { has_intercept: layout.intercepts > 0, noise, l2, floors, may_mislead })
 }

@@ -1,16 +1,14 @@
 //! Single rows of a design, from tiles that are kept for a while, since a window reads each twice.
 
-use super::sequence::Target;
+use super::sequence::{TILE, Target};
 use crate::design::{Design, Rows, Strided};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::interrupt;
-use crate::kernel::{Quad, Row, Tile, largest_magnitude, vectorized};
+use crate::kernel::{MomentRow, Quad, Tile, largest_magnitude, vectorized};
 use crate::matrix::{Columns, ColumnsMut, ViewMut, split_columns, zeroed};
 use crate::model::data::Missing;
 
-/// The positions in a tile, which begins at a multiple of this.
-pub const TILE: usize = 256;
 const SLOTS: usize = 8;
 
 /// The caller looks for its place.
@@ -18,7 +16,7 @@ pub const BAD_ENTRY: Error = Error::NotFinite { input: "the basis", row: 0, colu
 
 pub struct Reader<'a> {
     pub target: &'a Target<'a>,
-    /// The length of each part of a [`Row`].
+    /// The length of each part of a [`MomentRow`].
     quads: usize,
     /// That of all.
     stride: usize,
@@ -54,14 +52,14 @@ impl<'a> Reader<'a> {
 
     /// The row at a position, and whether it is an observation. A missing value in it is NaN.
     #[inline(always)]
-    pub fn row(&mut self, position: usize) -> Result<(Row<'_>, bool)> {
+    pub fn row(&mut self, position: usize) -> Result<(MomentRow<'_>, bool)> {
         let (tile, slot) = (position / TILE, position / TILE % SLOTS);
         if self.slots[slot].0 != tile {
             self.load(tile)?;
         }
         let (hi, rest) =
             self.slots[slot].1[position % TILE * self.stride..][..self.stride].split_at(self.quads);
-        Ok((Row { hi, extended: &rest[1..], size: rest[0] }, rest[0].0[2] > 0.0))
+        Ok((MomentRow { hi, extended: &rest[1..], size: rest[0] }, rest[0].0[2] > 0.0))
     }
 
     #[inline(never)]
@@ -90,7 +88,7 @@ impl<'a> Reader<'a> {
         };
 
         let mut x = if layout.is_linear() {
-            hi.columns_range_mut(layout.free..n)
+            hi.columns_range_mut(layout.intercepts..n)
         } else {
             self.inputs.top_mut(height)
         };

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use super::reader::{Reader, TILE};
+use super::reader::Reader;
+use super::sequence::TILE;
 use super::sums::Decay;
 use crate::design::{Chunk, Computed, RowSet, Rows, Table};
 use crate::error::Result;

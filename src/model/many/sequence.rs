@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::reader::TILE;
 use super::{Request, columns_of};
 use crate::design::{Labels, RowSet, Rows};
 use crate::error::{Error, Result};
@@ -10,6 +9,9 @@ use crate::kernel::Moments;
 use crate::model::data::{Data, Missing};
 use crate::parallel::map_groups;
 use crate::solve::dense::moments::Columns;
+
+/// The positions in a tile, which begins at a multiple of this.
+pub const TILE: usize = 256;
 
 pub struct Sequence<'a> {
     pub request: Request<'a>,

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::reader::{Reader, TILE};
+use super::reader::Reader;
+use super::sequence::TILE;
 use super::sequence::Target;
 use crate::error::Result;
-use crate::kernel::{Cell, vectorized};
+use crate::kernel::{MomentQuad, vectorized};
 use crate::matrix::zeroed;
 use crate::parallel;
 
@@ -15,7 +16,7 @@ pub type Decay<'a> = &'a (dyn Fn(usize, usize) -> f64 + Sync);
 pub struct Sums<'a> {
     decay: Option<Decay<'a>>,
     /// Those of each whole tile, or nothing.
-    tiles: Vec<Cell>,
+    tiles: Vec<MomentQuad>,
 }
 
 impl<'a> Sums<'a> {
@@ -27,7 +28,7 @@ impl<'a> Sums<'a> {
         if longest <= 4 * TILE {
             return Ok(plain);
         }
-        let mut tiles = zeroed::<Cell>(target.data.rows() / TILE, cells)?;
+        let mut tiles = zeroed::<MomentQuad>(target.data.rows() / TILE, cells)?;
         parallel::for_each(
             tiles.chunks_mut(RUN * cells).enumerate(),
             target.work(),
@@ -46,7 +47,7 @@ impl<'a> Sums<'a> {
     pub fn add(
         &self,
         reader: &mut Reader<'_>,
-        sums: &mut [Cell],
+        sums: &mut [MomentQuad],
         positions: Range<usize>,
     ) -> Result<()> {
         vectorized(
@@ -59,7 +60,7 @@ impl<'a> Sums<'a> {
     pub fn add_inlined(
         &self,
         reader: &mut Reader<'_>,
-        sums: &mut [Cell],
+        sums: &mut [MomentQuad],
         positions: Range<usize>,
     ) -> Result<()> {
         let (moments, mut at) = (&reader.target.moments, positions.start);

@@ -284,7 +284,7 @@ fn inner(a: &[Doubles], b: impl Fn(usize) -> Doubles) -> Doubles {
         for (i, a) in (first..).zip(run) {
             sum = sum.plus_product(a, &b(i));
         }
-        sum = sum.settled();
+        sum = sum.renormalized();
     }
     sum
 }

@@ -8,12 +8,13 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use super::fits::{Batch, Job};
-use super::reader::{Reader, TILE};
+use super::reader::Reader;
 use super::sequence::Sequence;
+use super::sequence::TILE;
 use super::sums::{Decay, Sums};
 use super::{Fits, Request};
 use crate::error::{Error, Result};
-use crate::kernel::{Cell, vectorized};
+use crate::kernel::{MomentQuad, vectorized};
 use crate::matrix::zeroed;
 use crate::parallel;
 
@@ -80,9 +81,9 @@ impl Timeline<'_> {
 struct Front {
     end: usize,
     /// For each tile, the last first: those from its end on.
-    beyond: Vec<Cell>,
+    beyond: Vec<MomentQuad>,
     /// For the positions `held`, which lie in one tile.
-    suffixes: Vec<Cell>,
+    suffixes: Vec<MomentQuad>,
     held: Range<usize>,
 }
 
@@ -96,7 +97,7 @@ impl Front {
         let cells = reader.target.moments.cells();
         (self.end, self.held) = (positions.end, 0..0);
         self.beyond.clear();
-        self.beyond.resize(cells, Cell::default());
+        self.beyond.resize(cells, MomentQuad::default());
         for tile in (positions.start / TILE + 1..positions.end.div_ceil(TILE)).rev() {
             let length = self.beyond.len();
             self.beyond.extend_from_within(length - cells..);
@@ -111,7 +112,7 @@ impl Front {
 
     /// `start` may not go back.
     #[inline(always)]
-    fn from(&mut self, reader: &mut Reader<'_>, start: usize) -> Result<&[Cell]> {
+    fn from(&mut self, reader: &mut Reader<'_>, start: usize) -> Result<&[MomentQuad]> {
         let moments = &reader.target.moments;
         let cells = moments.cells();
         if !self.held.contains(&start) {
@@ -176,7 +177,7 @@ fn slide(
     longest: usize,
 ) -> Result<()> {
     let (starts, moments) = (&timeline.sequence.starts, &batch.reader.target.moments);
-    let [mut back, mut whole] = [(); 2].map(|()| vec![Cell::default(); moments.cells()]);
+    let [mut back, mut whole] = [(); 2].map(|()| vec![MomentQuad::default(); moments.cells()]);
     let mut group = starts.partition_point(|&start| start <= positions.start) - 1;
     let mut front =
         Front { end: starts[group], beyond: Vec::new(), suffixes: Vec::new(), held: 0..0 };
@@ -197,7 +198,7 @@ fn slide(
         }
         if start > front.end {
             front.begin(&mut batch.reader, sums, start..at)?;
-            back.fill(Cell::default());
+            back.fill(MomentQuad::default());
         }
         sums.add_inlined(&mut batch.reader, &mut back, at..at + 1)?;
 

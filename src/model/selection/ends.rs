@@ -26,15 +26,15 @@ pub fn ends(layout: &Layout, summaries: &[Summary], objective: &Objective<'_>) -
     let nothing = (f64::INFINITY, 0.0);
     let widen = |a: (f64, f64), b: (f64, f64)| (a.0.min(b.0), a.1.max(b.1));
     let mut found = Ends { l2: nothing, l1: nothing };
-    for summary in summaries.iter().filter(|summary| summary.rows > layout.free) {
+    for summary in summaries.iter().filter(|summary| summary.rows > layout.intercepts) {
         let (plain, deviations) =
             (summary.targets_on_domains(layout, &[])?, summary.deviations(layout)?);
-        let centred = plain.after(layout.free)?;
+        let centred = plain.trailing_block(layout.intercepts)?;
         let (_, pulls) =
             centred.correlations(zeros(centred.unknowns(), centred.targets())?.all())?;
         let (mut lengths, mut squares, mut steepest) = (nothing, 0.0, 0.0_f64);
-        for (i, j) in (layout.free..layout.columns()).enumerate() {
-            let length = centred.unstored(i, norm(centred.data.col(i)));
+        for (i, j) in (layout.intercepts..layout.columns()).enumerate() {
+            let length = centred.to_user_units(i, norm(centred.data.col(i)));
             if objective.l1.of(j) == 0.0 || length <= NOISE_FLOOR * plain.length(j) {
                 continue;
             }

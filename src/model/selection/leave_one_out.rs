@@ -88,8 +88,11 @@ pub(super) fn score_in_row_space(
     data: &Data<'_>,
     scores: &mut Scores,
 ) -> Result<Option<Reductions>> {
-    let penalties: Option<Vec<f64>> =
-        grid.objectives.iter().map(|objective| objective.uniform_l2(grid.layout.free)).collect();
+    let penalties: Option<Vec<f64>> = grid
+        .objectives
+        .iter()
+        .map(|objective| objective.uniform_l2(grid.layout.intercepts))
+        .collect();
     let Some(penalties) = penalties else { return Ok(None) };
     if grid.wanted.training {
         return Ok(None);

@@ -49,7 +49,7 @@ impl<'a> Reduced<'a> {
             ..Problem::new(rows.shape(layout), first, Wanted::Coefficients)
         };
         let are_lassos =
-            || objectives.iter().all(|objective| objective.is_uniform_lasso(layout.free));
+            || objectives.iter().all(|objective| objective.is_uniform_lasso(layout.intercepts));
         dispatch::follow(plan::routes(&problem), |route| match route {
             Route::Rows if are_lassos() => Ok(known.centred_rows(layout, rows)?.map(Self::Rows)),
             Route::Triangle => Ok(Some(Self::Triangle(known.only(layout, data)?))),
@@ -92,7 +92,7 @@ impl<'a> Reduced<'a> {
             }
         };
         // The sparsest solution comes first, and each starts the next.
-        let l1 = |step: usize| objectives[step].l1.of(layout.free);
+        let l1 = |step: usize| objectives[step].l1.of(layout.intercepts);
         let mut order = Vec::from_iter(0..objectives.len());
         order.sort_by(|&a, &b| l1(b).total_cmp(&l1(a)));
         let mut solver = rows.lasso()?;
@@ -113,15 +113,16 @@ impl<'a> Reduced<'a> {
     ) -> Result<(Vec<f64>, Matrix<f64>)> {
         match self {
             Self::Rows(rows) => rows.correlations(slopes),
-            Self::Triangle(summary) => {
-                summary.targets_on_domains(layout, &[])?.after(layout.free)?.correlations(slopes)
-            }
+            Self::Triangle(summary) => summary
+                .targets_on_domains(layout, &[])?
+                .trailing_block(layout.intercepts)?
+                .correlations(slopes),
         }
     }
 
     /// See [`largest_useful_l1`].
     fn largest_useful_l1(&self, layout: &Layout, is_positive: bool) -> Result<f64> {
-        let no_slopes = zeros(layout.columns() - layout.free, self.targets())?;
+        let no_slopes = zeros(layout.columns() - layout.intercepts, self.targets())?;
         let (_, products) = self.correlations(layout, no_slopes.all())?;
         let gradients =
             products.iter().map(|&product| if is_positive { product } else { product.abs() });
@@ -138,7 +139,7 @@ pub fn solve(
 ) -> Result<Path> {
     let reduced = Reduced::new(layout, known, data, objectives, objectives.len())?;
     let k = reduced.targets();
-    let first = layout.free;
+    let first = layout.intercepts;
     let weight = reduced.total_weight();
     let mut coef = zeros(layout.columns(), objectives.len().saturating_mul(k))?;
     let mut iterations = vec![1; coef.ncols()];
@@ -189,7 +190,7 @@ pub fn largest_useful_l1(
     positive: bool,
 ) -> Result<f64> {
     // Asking for the largest penalty is the start of a path of lassos.
-    let l1 = (0..layout.columns()).map(|j| f64::from(j >= layout.free)).collect();
+    let l1 = (0..layout.columns()).map(|j| f64::from(j >= layout.intercepts)).collect();
     let lasso = Objective { l1: Penalty::new("l1", l1)?, ..Objective::default() };
     Reduced::new(layout, known, data, &[lasso], usize::MAX)?.largest_useful_l1(layout, positive)
 }

@@ -13,7 +13,7 @@ use crate::design::{Strided, System};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, product_work, solve_upper, solve_upper_from_right, subtract};
 use crate::factor::reduce::{Reduction, reduce};
-use crate::factor::updated::{DEPENDENT, UpdatedQr};
+use crate::factor::updated::{DEPENDENCE_TOLERANCE, UpdatedQr};
 use crate::kernel::largest_magnitude;
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, as_column, as_column_mut, copy_of, row_blocks, split_columns,
@@ -244,7 +244,7 @@ fn separate(
     let (shares, mut outside) = (qr.solve(others)?, copy_of(others)?);
     let along = inner(qr.q(), others)?;
     subtract(outside.all_mut(), qr.q(), along.all())?;
-    let is_outside = |&j: &usize| norm(outside.col(j)) > DEPENDENT * norm(others.col(j));
+    let is_outside = |&j: &usize| norm(outside.col(j)) > DEPENDENCE_TOLERANCE * norm(others.col(j));
     kept.extend((0..others.ncols()).filter(is_outside).map(|j| candidates + j));
     let later = &kept[absorbed..];
     let shares = tabulate(absorbed, later.len(), |i, j| shares[(i, later[j] - candidates)])?;

@@ -157,7 +157,7 @@ impl Constrained<'_> {
                     (if is_clear { extremes } else { self.least_favourable(extremes) }, misfit)
                 }
             };
-            let residual = (whole.rest[index] + misfit * misfit).sqrt();
+            let residual = (whole.rss[index] + misfit * misfit).sqrt();
             status.bound = self.bound(extremes, program.length(y), residual);
             Ok(())
         })?;
@@ -240,6 +240,6 @@ impl Constrained<'_> {
             }
         }
         status.bound = relative_error(status.bound + lost + rounding * length, length);
-        status.rss.get_or_insert_with(|| data.rest[index] + norm(&misfit).powi(2));
+        status.rss.get_or_insert_with(|| data.rss[index] + norm(&misfit).powi(2));
     }
 }

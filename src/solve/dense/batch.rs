@@ -179,7 +179,7 @@ impl<T: Scalar> Batch<T> {
                 let entry = self.data[start + i * step];
                 let entry = if self.weighted { entry.scale(self.weight(i).sqrt()) } else { entry };
                 self.work[j * height + i] = entry;
-                square += entry.square();
+                square += entry.squared_norm();
             }
             for (i, penalty) in l2.iter().enumerate() {
                 let root = if i == j { penalty.sqrt() } else { 0.0 };
@@ -252,7 +252,7 @@ impl<T: Scalar> Batch<T> {
                 let (mut sum, factor) = (Real::ZERO, right[j].recip());
                 for i in 0..=j {
                     let size = if T::COMPLEX {
-                        column[i].square().sqrt()
+                        column[i].squared_norm().sqrt()
                     } else {
                         column[i].map(T::norm1)
                     };
@@ -314,7 +314,7 @@ impl<T: Scalar> Batch<T> {
     fn length(&self, x: &Vector<T>) -> Real {
         let mut square = Real::ZERO;
         for j in 0..self.n {
-            square += x[j].scale(self.norms[j]).square();
+            square += x[j].scale(self.norms[j]).squared_norm();
         }
         square.sqrt()
     }
@@ -379,7 +379,7 @@ impl<T: Scalar> Batch<T> {
             for j in 0..n {
                 r = (Lanes::ZERO - self.data[i * n + j]).add_product_to(r, [x[0][j], x[1][j]]);
             }
-            rss += r[0].square() * self.weight(i);
+            rss += r[0].squared_norm() * self.weight(i);
             if self.weighted {
                 r = self.weight(i).map(T::from_real).add_product_to(nothing, r);
             }
@@ -398,13 +398,13 @@ impl<T: Scalar> Batch<T> {
         }
         for j in 0..n {
             let reciprocal = self.pivots[j].recip();
-            energy += step[j].square() * reciprocal;
+            energy += step[j].squared_norm() * reciprocal;
             step[j] = step[j].scale(reciprocal * wanted);
         }
         self.substitute(&mut step, n);
         rss += energy;
         for j in 0..n {
-            let penalty = step[j].square() * Real::splat(*l2.get(j).unwrap_or(&0.0));
+            let penalty = step[j].squared_norm() * Real::splat(*l2.get(j).unwrap_or(&0.0));
             rss -= (step[j].conj() * gradient[j][0]).map(|product| 2.0 * product.real()) + penalty;
             [x[0][j], x[1][j]] =
                 Lanes::ONE.add_product_to([x[0][j], x[1][j]], [step[j], Lanes::ZERO]);
@@ -417,7 +417,7 @@ impl<T: Scalar> Batch<T> {
 fn squared_length<T: Scalar>(column: &[Lanes<T>]) -> Real {
     let mut square = Real::ZERO;
     for entry in column {
-        square += entry.square();
+        square += entry.squared_norm();
     }
     square
 }
@@ -432,18 +432,18 @@ fn rotate<T: Scalar>(a: &mut [Lanes<T>], b: &mut [Lanes<T>]) -> Real {
         gamma += a[i].conj() * b[i];
     }
     let moved = gamma
-        .square()
+        .squared_norm()
         .zip(alpha * beta, |square, lengths| f64::from(square > ORTHOGONAL * lengths));
     if !moved.0.contains(&1.0) {
         return moved;
     }
     let half = (beta - alpha) * Real::splat(0.5);
-    let spread = (half * half + gamma.square()).sqrt();
+    let spread = (half * half + gamma.squared_norm()).sqrt();
     let divisor = half.zip(spread, |half, spread| half + spread.copysign(half));
     let tangent = gamma.scale(
         divisor.zip(moved, |divisor, moved| if moved > 0.0 { divisor.recip() } else { 0.0 }),
     );
-    let cosine = (Real::ONE + tangent.square()).sqrt().recip();
+    let cosine = (Real::ONE + tangent.squared_norm()).sqrt().recip();
     let sine = tangent.scale(cosine);
     for i in 0..a.len() {
         (a[i], b[i]) = (a[i].scale(cosine) - b[i] * sine.conj(), a[i] * sine + b[i].scale(cosine));

@@ -191,11 +191,11 @@ impl<'a> Solver<'a> {
             for (u, done) in earlier[at(i, 0)..][..i].iter().zip(&self.column) {
                 entry = entry.minus_product(u, done);
             }
-            self.column[i] = entry.settled();
+            self.column[i] = entry.renormalized();
             own[i] = self.column[i].times(&self.reciprocals[i]);
             left = left.minus_product(&own[i], &self.column[i]);
         }
-        left.settled()
+        left.renormalized()
     }
 
     #[inline(always)]
@@ -281,7 +281,7 @@ impl<'a> Solver<'a> {
             for l in i + 1..n {
                 x = x.minus_product(&self.u[at(l, i)], &self.coef[l]);
             }
-            x = x.settled();
+            x = x.renormalized();
             terms += x.hi * x.hi * self.sums[at(i, i)].hi;
             if let Some(&l2) = columns.l2.get(i) {
                 rss = rss.minus_product(&x, &x.times(&Doubles::splat(l2.into())));
@@ -291,7 +291,7 @@ impl<'a> Solver<'a> {
         }
         let (weight, sum) = (self.sums[at(ones, ones)], self.sums[at(y, ones)]);
         let mean = sum.times(&weight.recip_where(self.has_constant * above(weight.hi, Real::ZERO)));
-        let (rss, total) = (rss.settled(), square.minus_product(&mean, &sum).settled());
+        let (rss, total) = (rss.renormalized(), square.minus_product(&mean, &sum).renormalized());
         let rounding = square.hi.max(terms) * splat(ROUNDING * ROUNDING);
         let varies = above(total.hi, square.hi * splat(ROUNDING * ROUNDING));
 

@@ -115,7 +115,7 @@ pub fn dependent_columns<T: Scalar>(
     let uncounted = usize::from(
         columns.first() == Some(&0)
             && !noise::pure_noise(&part).contains(&0)
-            && part.square(0) > 0.0,
+            && part.squared_norm(0) > 0.0,
     );
     let options = Options {
         truncation: Truncation { uncounted, ..Truncation::default() },

@@ -8,7 +8,7 @@ use crate::factor::dense::{
     inner, product, product_work, solve_upper, solve_upper_from_right, subtract,
 };
 use crate::factor::householder::Qr;
-use crate::factor::svd::{Wanted, svd};
+use crate::factor::svd::{SingularVectors, svd};
 use crate::factor::triangle::{SAFE_SQUARES, Triangle};
 use crate::kernel::{Tile, scale_columns, squared_norm};
 use crate::matrix::{
@@ -28,7 +28,7 @@ use crate::solve::{Options, Solution};
 
 /// The rank-revealing factors of a matrix that is held elsewhere. The rank follows the [rule of the
 /// NumPy-compatible functions](crate::solve::rank::cutoff).
-pub struct Factors<T: Scalar> {
+pub struct RankRevealingFactors<T: Scalar> {
     triangle: Triangle<T>,
     inverse: Inverse<'static, T>,
     threshold: Threshold,
@@ -59,7 +59,7 @@ pub fn orth<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<Matrix<T>
     if m / TRIANGLE_FIRST_ASPECT_RATIO < n && m.min(n) > SMALL_SVD_ORDER {
         let whole: Matrix<T> = a.to_matrix()?;
         if SAFE_SQUARES.contains(&squared_norm(whole.as_slice())) {
-            let decomposition = svd(whole.all(), Wanted::Left)?;
+            let decomposition = svd(whole.all(), SingularVectors::Left)?;
             let spectrum = Spectrum { values: decomposition.values, exponent: 0 };
             // Below rounding level, only the triangle's values have any digits.
             let rank = spectrum.count(threshold);
@@ -76,10 +76,10 @@ pub fn orth<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<Matrix<T>
             }
         }
     }
-    Factors::new(a, threshold)?.left_singular_vectors(a)
+    RankRevealingFactors::new(a, threshold)?.left_singular_vectors(a)
 }
 
-impl<T: Scalar> Factors<T> {
+impl<T: Scalar> RankRevealingFactors<T> {
     pub fn new(a: Strided<'_>, threshold: Threshold) -> Result<Self> {
         let triangle = triangle_of(&a)?;
         let spectrum = Spectrum::of(&triangle)?;
@@ -133,7 +133,7 @@ impl<T: Scalar> Factors<T> {
         let exponent =
             (0..scaled.ncols()).filter_map(|j| self.triangle.size_exponent(j)).max().unwrap_or(0);
         scale_columns(scaled.all_mut(), |_| power_of_two(-exponent.clamp(-1022, 1022)));
-        let rotation = svd(inner(q.all(), scaled.all())?.all(), Wanted::Left)?.u;
+        let rotation = svd(inner(q.all(), scaled.all())?.all(), SingularVectors::Left)?.u;
         drop(scaled);
         product(q.all(), rotation.all())
     }
@@ -151,18 +151,22 @@ impl<T: Scalar> Factors<T> {
     }
 }
 
-/// The [`Factors`] of a matrix together with a copy of the matrix, which iterative refinement
+/// The [`RankRevealingFactors`] of a matrix together with a copy of the matrix, which iterative refinement
 /// needs. The orthonormal basis `Q` of the range is built when it is first used.
 pub struct Factorization<T: Scalar> {
     a: Matrix<T>,
-    pub factors: Factors<T>,
+    pub factors: RankRevealingFactors<T>,
     basis: OnceLock<RangeBasis<T>>,
 }
 
 impl<T: Scalar> Factorization<T> {
     pub fn new(a: Strided<'_>, threshold: Threshold) -> Result<Self> {
         let a: Matrix<T> = a.to_matrix()?;
-        Ok(Self { factors: Factors::new(a.all().into(), threshold)?, a, basis: OnceLock::new() })
+        Ok(Self {
+            factors: RankRevealingFactors::new(a.all().into(), threshold)?,
+            a,
+            basis: OnceLock::new(),
+        })
     }
 
     pub fn shape(&self) -> (usize, usize) {
@@ -257,7 +261,7 @@ impl<T: Scalar> Factorization<T> {
     /// Returns the minimum-norm least-squares solutions at the factorisation's rank, refined as in
     /// [`crate::solve::solve`].
     pub fn solve(&self, b: Strided<'_>, single: bool) -> Result<Solution<T>> {
-        let Factors { triangle, inverse, threshold, .. } = &self.factors;
+        let RankRevealingFactors { triangle, inverse, threshold, .. } = &self.factors;
         let (mut residual, exponents) = self.scaled(b)?;
         let mut rotated = self
             .remove_range(&mut residual)?
@@ -275,7 +279,7 @@ impl<T: Scalar> Factorization<T> {
         let rest = (0..k).map(|j| squared_norm(residual.col(j))).collect();
         let exponents = (0..n).map(|j| triangle.exponent(j)).chain(exponents).collect();
         let mut triangle = triangle.with_data(data).with_exponents(exponents);
-        triangle.rest = rest;
+        triangle.rss = rest;
 
         let a = Strided::from(self.a.all());
         let system = System::new(&a, &b, None);

@@ -126,7 +126,7 @@ pub fn project<T: Scalar>(
         map_rows(source, result.all_mut(), 2 * n * k, |_, mut rows, mut out| {
             triangle.store_rows(rows.all_mut());
             subtract_product(out.all_mut(), rows.all(), negated.all());
-            scale_columns(out, |target| triangle.unstored(triangle.unknowns() + target, 1.0));
+            scale_columns(out, |target| triangle.to_user_units(triangle.unknowns() + target, 1.0));
             Ok(())
         })
     };
@@ -157,7 +157,7 @@ pub fn pinv_transposed<T: Scalar>(
         let spectrum = Spectrum::of(&triangle)?;
         // The default rule also keeps values above NumPy's lower cut-off, unless they are noise.
         let has_full_rank_by_lower_cutoff = || -> Result<bool> {
-            Ok(threshold.reprieve.is_some()
+            Ok(threshold.lower_cutoff.is_some()
                 && spectrum.count(threshold.of_peer()) == m
                 && spectrum.judge(&triangle, &transposed, threshold)?.rank == m)
         };

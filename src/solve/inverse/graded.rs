@@ -26,7 +26,7 @@ pub struct OnBasis<T> {
 /// What would be lost in the largest rows, if it were worked out from a solution.
 pub struct ByRow<T> {
     /// The residual sums of squares on the basis.
-    pub rest: Vec<f64>,
+    pub rss: Vec<f64>,
     /// For each row of the factor, the terms of `[A | B]` in the stored scale.
     pub terms: Matrix<T>,
     /// The errors of a row, relative to its terms.
@@ -87,7 +87,7 @@ impl<T: Scalar> OnBasis<T> {
         let (as_given, as_stored) = (positions(pivots), positions(order));
         let place = |j: usize| as_stored.get(j).copied().unwrap_or(j);
         let by_row = ByRow {
-            rest: split.rest[others.len()..].to_vec(),
+            rss: split.rss[others.len()..].to_vec(),
             terms: tabulate(rank, terms.ncols(), |i, j| terms[(i, place(j))])?,
             rounding: cancelled.map_or(GROWTH * rounding_level(n), |_| NOISE_FLOOR),
         };

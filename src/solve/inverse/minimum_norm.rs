@@ -121,7 +121,7 @@ impl<T: Scalar> Dependence<T> {
             let mut step = copy_of(refit.z())?;
             solve_upper(refit.r(), step.all_mut())?;
             support.iter().zip(&step).for_each(|(&i, &step)| e[(i, j)] += step);
-            if refit.rest[0].sqrt() > noise[j] {
+            if refit.rss[0].sqrt() > noise[j] {
                 e.col_mut(j).copy_from_slice(self.e.col(j));
             }
             interrupt::poll()?;

@@ -16,9 +16,9 @@ use crate::factor::dense::{
     inner, product, solve_upper, solve_upper_adjoint, solve_upper_from_right,
 };
 use crate::factor::estimate::{Extremes, rounding_level};
-use crate::factor::householder::{Qr, Side};
+use crate::factor::householder::{Apply, Qr};
 use crate::factor::pivoted::triangularize_pivoted;
-use crate::factor::svd::{Wanted, singular_values, svd};
+use crate::factor::svd::{SingularVectors, singular_values, svd};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{BAND, scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
@@ -181,7 +181,8 @@ impl<'a, T: Scalar> Inverse<'a, T> {
                 (Form::Pivoted { r, basis: order[..rank].to_vec() }, rotated, (matrix, order))
             }
             None => {
-                let parts = svd(verdict.scaled(triangle, n)?.all(), Wanted::Right(triangle.z()))?;
+                let parts =
+                    svd(verdict.scaled(triangle, n)?.all(), SingularVectors::Right(triangle.z()))?;
                 rank = parts.values[..rank].iter().take_while(|value| value.is_normal()).count();
                 let mut rows = adjoint_of(parts.v.columns(0, rank))?;
                 // Rows far below rounding level would underflow in the QR; any scale spans the same.
@@ -319,7 +320,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             Form::Dual(dual) => dual.expand(c),
             Form::Rotated(r, p) => {
                 solve_upper(r.columns(0, self.rank), c.all_mut())?;
-                p.apply(c.rows_range_mut(BAND..), Side::Plain).map(|()| c)
+                p.apply(c.rows_range_mut(BAND..), Apply::Q).map(|()| c)
             }
         }
     }
@@ -338,7 +339,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             Form::Spectral(f) => inner(f.all(), self.unweight(g).all()),
             Form::Dual(dual) => dual.contract(g),
             Form::Rotated(r, p) => {
-                p.apply(g.rows_range_mut(BAND..), Side::Adjoint)?;
+                p.apply(g.rows_range_mut(BAND..), Apply::QAdjoint)?;
                 solve_upper_adjoint(r.columns(0, self.rank), g.all_mut()).map(|()| g)
             }
         }

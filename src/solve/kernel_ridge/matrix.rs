@@ -2,7 +2,7 @@
 
 use crate::design::{Rows, Strided};
 use crate::error::{Error, Result};
-use crate::kernel::{STRIP, Summand, exponentiate, largest_magnitude, pairwise};
+use crate::kernel::{PAIRWISE_POINTS, Summand, exponentiate, largest_magnitude, pairwise};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, zeros};
 use crate::scalar::norm;
 
@@ -74,7 +74,7 @@ impl Kernel {
     }
 }
 
-/// The training points, packed in strips of [`STRIP`] points that lie side by side. Zeros pad the
+/// The training points, packed in strips of [`PAIRWISE_POINTS`] points that lie side by side. Zeros pad the
 /// last strip. A precomputed kernel stores no points.
 pub struct TrainingPoints {
     kernel: Kernel,
@@ -87,11 +87,12 @@ impl TrainingPoints {
     pub fn new(kernel: Kernel, points: Strided<'_>) -> Result<Self> {
         let (count, features) = points.shape();
         let stored = if kernel == Kernel::Precomputed { 0 } else { count };
-        let mut strips = zeros(STRIP, stored.div_ceil(STRIP).saturating_mul(features))?;
-        for first in (0..stored).step_by(STRIP) {
-            let height = STRIP.min(count - first);
+        let mut strips =
+            zeros(PAIRWISE_POINTS, stored.div_ceil(PAIRWISE_POINTS).saturating_mul(features))?;
+        for first in (0..stored).step_by(PAIRWISE_POINTS) {
+            let height = PAIRWISE_POINTS.min(count - first);
             let columns = kernel.points_as_columns(points.part((first, 0), (height, features)))?;
-            let corner = (0, first / STRIP * features);
+            let corner = (0, first / PAIRWISE_POINTS * features);
             strips.view_mut(corner, (height, features)).tr_copy_from(&columns);
         }
         Ok(Self { kernel, strips, count, features })
@@ -99,21 +100,21 @@ impl TrainingPoints {
 
     /// Returns a block of the kernel matrix, with a row for each training point in the strip that
     /// starts at `first`, and a column for each column of `points`. The block is built in
-    /// `scratch`, which has [`STRIP`] rows and a column for each point.
+    /// `scratch`, which has [`PAIRWISE_POINTS`] rows and a column for each point.
     pub fn block<'a>(
         &self,
         first: usize,
         points: &'a Matrix<f64>,
         scratch: &'a mut Matrix<f64>,
     ) -> Result<View<'a, f64>> {
-        let height = STRIP.min(self.count - first);
+        let height = PAIRWISE_POINTS.min(self.count - first);
         if self.kernel == Kernel::Precomputed {
             return Ok(points.rows(first, height));
         }
-        let strip = self.strips.columns(first / STRIP * self.features, self.features);
+        let strip = self.strips.columns(first / PAIRWISE_POINTS * self.features, self.features);
         pairwise(self.kernel.summand(), scratch.all_mut(), strip, points.all());
         self.kernel.finish(scratch.as_mut_slice());
-        if height < STRIP {
+        if height < PAIRWISE_POINTS {
             scratch.rows_range_mut(height..).fill(0.0);
         }
         if !largest_magnitude(scratch.as_slice()).is_finite() {

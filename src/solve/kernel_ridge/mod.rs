@@ -13,7 +13,7 @@ pub use matrix::Kernel;
 use crate::design::{Rows, Strided, Weights};
 use crate::error::{Error, Result};
 use crate::factor::dense::{cholesky, product_work, solve_normal};
-use crate::kernel::{STRIP, add_inner, largest_magnitude, scale_rows};
+use crate::kernel::{PAIRWISE_POINTS, add_inner, largest_magnitude, scale_rows};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, as_column, column_blocks, row_blocks, tabulate, zeros,
 };
@@ -97,8 +97,8 @@ pub fn predict(
         work,
         |(start, mut out)| {
             let points = kernel.points_as_columns(x.part((start, 0), (out.nrows(), width)))?;
-            let mut scratch = zeros(STRIP, out.nrows())?;
-            for first in (0..n).step_by(STRIP) {
+            let mut scratch = zeros(PAIRWISE_POINTS, out.nrows())?;
+            for first in (0..n).step_by(PAIRWISE_POINTS) {
                 let block = training.block(first, &points, &mut scratch)?;
                 add_inner(out.all_mut(), block, dual.rows(first, block.nrows()));
             }
@@ -150,9 +150,9 @@ impl KernelSystem<'_> {
             let width = out.ncols();
             let points =
                 self.kernel.points_as_columns(self.x.part((start, 0), (width, features)))?;
-            let mut scratch = zeros(STRIP, width)?;
+            let mut scratch = zeros(PAIRWISE_POINTS, width)?;
             let rows = if whole { n } else { start + width };
-            for first in (0..rows).step_by(STRIP) {
+            for first in (0..rows).step_by(PAIRWISE_POINTS) {
                 let block = self.training.block(first, &points, &mut scratch)?;
                 for (j, column_root) in self.roots[start..start + width].iter().enumerate() {
                     let values = block.col(j).iter().zip(&self.roots[first..]);

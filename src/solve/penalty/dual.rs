@@ -7,7 +7,7 @@
 use crate::error::Result;
 use crate::factor::dense::{inner, product, solve_upper, solve_upper_adjoint, subtract};
 use crate::factor::estimate::{Extremes, extremes, norm_of, scale, scaled_norm};
-use crate::factor::householder::{Qr, Side, triangularize, upper_part};
+use crate::factor::householder::{Apply, Qr, triangularize, upper_part};
 use crate::factor::triangle::Triangle;
 use crate::kernel::Tile;
 use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, copy_of, split_rows, tabulate, zeros};
@@ -35,7 +35,7 @@ impl<T: Scalar> Dual<T> {
     pub fn new(triangle: &Triangle<T>, l2: &[f64]) -> Result<Option<(Self, Matrix<T>)>> {
         let ((m, n), k) = (triangle.r().shape(), triangle.targets());
         let strength =
-            |j: usize| if l2[j] > 0.0 { triangle.square(j) / l2[j] } else { f64::INFINITY };
+            |j: usize| if l2[j] > 0.0 { triangle.squared_norm(j) / l2[j] } else { f64::INFINITY };
         let strengths: Vec<f64> = (0..n).map(strength).collect();
         let many = *strengths.clone().select_nth_unstable_by(m, |a, b| b.total_cmp(a)).1;
         let mut order: Vec<usize> = (0..n).collect();
@@ -89,7 +89,7 @@ impl<T: Scalar> Dual<T> {
     /// Rotates `u` back, and solves for the head with `lead` as its right-hand side.
     fn finish(&self, mut lead: Matrix<T>, mut u: Matrix<T>) -> Result<Matrix<T>> {
         let free = lead.nrows();
-        self.qr.apply(u.all_mut(), Side::Plain)?;
+        self.qr.apply(u.all_mut(), Apply::Q)?;
         let mut y = tabulate(self.order.len(), u.ncols(), |i, j| {
             i.checked_sub(free).map_or(T::ZERO, |i| u[(i, j)].scale(self.roots[i]))
         })?;
@@ -122,7 +122,7 @@ impl<T: Scalar> Dual<T> {
                 .get(i)
                 .map_or(T::ZERO, |&root| (g[(free + i, j)] - taken[(i, j)]).scale(root))
         })?;
-        self.qr.apply(u.all_mut(), Side::Adjoint)?;
+        self.qr.apply(u.all_mut(), Apply::QAdjoint)?;
         copy_into(g.rows_range_mut(free..), u.rows_range(self.rows..));
         Ok(g)
     }

@@ -6,7 +6,7 @@
 
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, product, subtract};
-use crate::factor::svd::{Wanted, svd};
+use crate::factor::svd::{SingularVectors, svd};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, copy_of, tabulate};
@@ -44,7 +44,7 @@ pub fn choose<T: Scalar>(
         (0..n).for_each(|j| part.rescale(j, whole.exponent(j)));
         inverse.image(part.r())
     });
-    let parts = svd(fit?.all(), Wanted::Both)?;
+    let parts = svd(fit?.all(), SingularVectors::Both)?;
     let rough = product(rough?.all(), parts.v.all())?;
     let (mut along, mut outside) = (inner(parts.u.all(), data.z())?, copy_of(data.z())?);
     subtract(outside.all_mut(), parts.u.all(), along.all())?;
@@ -57,7 +57,8 @@ pub fn choose<T: Scalar>(
     let smooth = pairs.iter().take_while(|(c, s)| c > s).count();
     if smooth > 0 {
         let entry = |i: usize, j: usize| if i < rough.nrows() { rough[(i, j)] } else { T::ZERO };
-        let finer = svd(tabulate(rough.nrows().max(smooth), smooth, entry)?.all(), Wanted::Both)?;
+        let finer =
+            svd(tabulate(rough.nrows().max(smooth), smooth, entry)?.all(), SingularVectors::Both)?;
         let seen = tabulate(smooth, k, |i, j| along[(i, j)].scale(pairs[i].0))?;
         let turned = inner(finer.v.all(), seen.all())?;
         for (i, &s) in finer.values.iter().enumerate() {
@@ -77,7 +78,7 @@ pub fn choose<T: Scalar>(
 
     let choose = |target: usize| {
         let rest =
-            if spare > 0.0 { data.rest[target] + sum_of_squares(outside.col(target)) } else { 0.0 };
+            if spare > 0.0 { data.rss[target] + sum_of_squares(outside.col(target)) } else { 0.0 };
         let score = |logarithm: f64| {
             let (l2, mut rss, mut df) = (logarithm.exp(), rest, spare);
             for (knee, own) in knees.iter().zip(along.col(target)) {

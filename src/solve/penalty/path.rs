@@ -7,7 +7,7 @@
 use crate::error::Result;
 use crate::factor::dense::{product, solve_upper, subtract};
 use crate::factor::estimate::rounding_level;
-use crate::factor::svd::{Wanted, svd};
+use crate::factor::svd::{SingularVectors, svd};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{Tile, scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
@@ -47,8 +47,10 @@ impl RidgePath {
             return Ok(None);
         }
         let data = triangle.data.map(|entry| entry.ldexp(exponent));
-        let parts =
-            svd(data.view_range(free.., free..n), Wanted::Right(data.view_range(free.., n..)))?;
+        let parts = svd(
+            data.view_range(free.., free..n),
+            SingularVectors::Right(data.view_range(free.., n..)),
+        )?;
         let largest = parts.values[0];
         let kept = parts.values.iter().take_while(|&&value| value * SPREAD_LIMIT > largest).count();
         // What is dropped must be rounding noise, on which the penalty keeps the solution at zero.

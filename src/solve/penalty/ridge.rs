@@ -11,7 +11,7 @@ pub fn store_penalty<T: Scalar>(triangle: &mut Triangle<T>, l2: &[f64]) -> Vec<f
     let stored = |(j, &penalty): (usize, &f64)| {
         if penalty > 0.0
             && !SAFE_SQUARES
-                .contains(&(triangle.square(j) + penalty.ldexp(-2 * triangle.exponent(j))))
+                .contains(&(triangle.squared_norm(j) + penalty.ldexp(-2 * triangle.exponent(j))))
         {
             triangle.rescale(j, exponent_of(penalty.sqrt()));
         }

@@ -10,7 +10,7 @@ use super::white::White;
 use crate::design::{Design, System};
 use crate::error::Result;
 use crate::factor::dense::{inner, product};
-use crate::factor::householder::{Qr, Side};
+use crate::factor::householder::{Apply, Qr};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::Tile;
@@ -164,7 +164,7 @@ impl FitWithRows<'_> {
             }
             uncertainty.floors.push(floor);
             uncertainty.roots.push(middle.map(|part| product(bread.all(), part.all()))?);
-            uncertainty.scales[target] = triangle.unstored(n, 1.0);
+            uncertainty.scales[target] = triangle.to_user_units(n, 1.0);
             // Leverages do not depend on the target.
             if target == 0 && !unit_leverage_rows.is_empty() {
                 uncertainty.unknown = Some(product(bread.all(), unit_leverage_rows.all())?);
@@ -213,7 +213,7 @@ fn wald_f(
     let beyond_constant = |matrix: &Matrix<f64>| {
         let mut reflected = copy_of(matrix.all())?;
         if let Some(reflector) = &reflector {
-            reflector.apply(reflected.all_mut(), Side::Adjoint)?;
+            reflector.apply(reflected.all_mut(), Apply::QAdjoint)?;
         }
         copy_of(reflected.rows_range(first..))
     };

@@ -56,7 +56,7 @@ impl<'a> Scores<'a> {
     /// The factor `L` with `L Lᵀ = Fᵀ (Sᵀ S) F`, from the triangle of some sums of scores `S`.
     pub fn root_of(&self, triangle: &Triangle<f64>) -> Result<Matrix<f64>> {
         let (count, n) = triangle.data.shape();
-        let mut rows = tabulate(count, n, |i, j| triangle.unstored(j, triangle.data[(i, j)]))?;
+        let mut rows = tabulate(count, n, |i, j| triangle.to_user_units(j, triangle.data[(i, j)]))?;
         let mut in_basis = zeros(count, self.inverse.rank)?;
         if count > 0 {
             self.inverse.transform(rows.all_mut(), in_basis.all_mut())?;

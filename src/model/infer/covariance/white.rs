@@ -57,7 +57,7 @@ impl Sandwich for White {
             None => {
                 let triangle = triangle_of(&corrected)?;
                 let (rows, columns) = triangle.data.shape();
-                tabulate(columns, rows, |j, i| triangle.unstored(j, triangle.data[(i, j)]))?
+                tabulate(columns, rows, |j, i| triangle.to_user_units(j, triangle.data[(i, j)]))?
             }
         };
         if self.correction == SmallSample::Hc1 {
@@ -143,7 +143,7 @@ impl CorrectedScores<'_> {
             return Ok(None);
         };
         let mut rows =
-            tabulate(n, n, |i, j| triangle.unstored(j, triangle.data[(i, j)]) * factors[j])?;
+            tabulate(n, n, |i, j| triangle.to_user_units(j, triangle.data[(i, j)]) * factors[j])?;
         let mut in_basis = zeros(n, inverse.rank)?;
         inverse.transform(rows.all_mut(), in_basis.all_mut())?;
         adjoint_of(in_basis.all()).map(Some)

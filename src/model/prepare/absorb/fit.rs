@@ -7,9 +7,10 @@ use crate::design::{Domain, Labels};
 use crate::error::Result;
 use crate::model::data::Data;
 use crate::model::group::of_summary;
+use crate::model::lopsided::{LOST, lopsided_columns};
 use crate::model::prepare::domains;
 use crate::model::summary::Summary;
-use crate::model::uneven::{self, LOST, lopsided_columns};
+use crate::model::uneven;
 use crate::model::{Group, Spec};
 use crate::solve::uneven::Task;
 

@@ -8,7 +8,7 @@ use crate::design::tiny::TINY;
 use crate::design::{Labels, Noise, Rows, Strided, System, Totals, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
-use crate::kernel::{Tile, add_of_level, shift_columns, vectorized};
+use crate::kernel::{Tile, gather_add, shift_columns, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, zeroed, zeros};
 use crate::model::prepare::domains::centres;
 use crate::scalar::{Scalar, largest_part};
@@ -181,7 +181,7 @@ impl Rows<f64> for Remainder<'_> {
             for (table, factor) in tables {
                 let (levels, table) =
                     (&factor.of[start..][..height], &table.as_slice()[self.first..]);
-                add_of_level(by_rows.as_mut_slice(), levels, table, width, columns.len());
+                gather_add(by_rows.as_mut_slice(), levels, table, width, columns.len());
             }
             Strided::from(by_rows.all()).transposed().read(out);
             Result::Ok(())

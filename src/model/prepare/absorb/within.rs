@@ -157,7 +157,7 @@ impl Kind for Projected {
         Ok(())
     }
 
-    fn has_given_rows(&self) -> bool {
+    fn has_meaningful_row_sizes(&self) -> bool {
         false
     }
 

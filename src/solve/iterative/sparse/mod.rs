@@ -22,16 +22,11 @@ use crate::error::{Error, Result};
 
 use crate::matrix::{Columns, ColumnsMut};
 use crate::scalar::NOISE_FLOOR;
+use crate::solve::Penalty;
 use crate::solve::plan::{self, SparseRoute};
 use crate::solve::uneven::{Cause, Task};
-use crate::solve::{Penalty, Solution};
 use problem::Problem;
-
-pub struct Sparse {
-    /// An intercept comes last.
-    pub solution: Solution<f64>,
-    pub is_rank_known: bool,
-}
+pub use problem::Sparse;
 
 /// The shortest `x` for each column of `b`, where the first block is the data and any other a penalty.
 /// `precision` is that of the data's entries. Returns `None` if the route is the triangle's.

@@ -4,7 +4,6 @@
 //! targets: a random start with the right-hand side 0. If it shrinks to nothing, the rank is full. What is left of
 //! it must otherwise be a null vector, or the route declines.
 
-use super::Sparse;
 use super::cholesky::{self, Cholesky, Pattern};
 use super::normal::{Block, Normal};
 use super::pair::{Pair, Sums};
@@ -27,6 +26,12 @@ const VANISHED: f64 = 1e-11;
 
 /// What rounding may leave of a solution in the null space, for each unit of the condition number.
 const LEAK: f64 = 1e-14;
+
+pub struct Sparse {
+    /// An intercept comes last.
+    pub solution: Solution<f64>,
+    pub is_rank_known: bool,
+}
 
 /// What a lane of the solver holds.
 #[derive(Clone, Copy)]

@@ -18,7 +18,7 @@ use super::screen::Screen;
 use super::standardized::Standardized;
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, solve_upper, solve_upper_adjoint, subtract};
-use crate::factor::updated::{DEPENDENT, UpdatedQr};
+use crate::factor::updated::{DEPENDENCE_TOLERANCE, UpdatedQr};
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, as_column_mut, zeros};
 use crate::scalar::{EPS, norm, sum_of_squares};
@@ -38,7 +38,7 @@ const PATIENCE: usize = 20;
 const STEPS_PER_COLUMN: usize = 10 * PATIENCE;
 /// The largest excess, relative to the terms of the residual, of a column that was passed over.
 /// It allows for a dependency with coefficients of a thousand.
-const TOLERATED_EXCESS: f64 = 1e3 * DEPENDENT;
+const TOLERATED_EXCESS: f64 = 1e3 * DEPENDENCE_TOLERANCE;
 
 #[derive(Clone, Debug)]
 pub struct ActiveSet {
@@ -312,7 +312,7 @@ impl ActiveSet {
         if saved - problem.bounds[j] <= problem.rounding() * size * norm(face.pull.as_slice()) {
             return Ok(());
         }
-        let falling = rates().filter(|&(_, _, rate)| rate > DEPENDENT * size);
+        let falling = rates().filter(|&(_, _, rate)| rate > DEPENDENCE_TOLERANCE * size);
         let steps = falling.map(|(position, i, rate)| (position, self.x[i].abs() / rate));
         let Some((position, step)) = nearest(steps) else { return Ok(()) };
         self.members.iter().zip(&shares).for_each(|(&i, share)| self.x[i] -= step * share);

@@ -54,7 +54,7 @@ struct Target {
 impl Lasso {
     /// The lasso of the rows that a triangle stands for.
     pub fn of_triangle(triangle: &Triangle<f64>) -> Result<Self> {
-        if !triangle.data.iter().chain(&triangle.rest).all(|entry| entry.is_finite()) {
+        if !triangle.data.iter().chain(&triangle.rss).all(|entry| entry.is_finite()) {
             return Err(Error::Invalid("the lasso needs data without NaN or inf".into()));
         }
         Self::new(triangle.r(), triangle.z(), |j| triangle.exponent(j))

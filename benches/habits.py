@@ -1,0 +1,336 @@
+"""Contests with the fast habits that people use on embeddings, on many targets and on
+small calls."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from benches.contest import Case, Contest
+from benches.problems import Array
+from benches.timing import Answer
+
+CHECKED_TARGETS = 2
+"""The targets whose answers are compared with the reference, which is slow."""
+
+
+def embeddings(rows: int, columns: int, targets: int, dtype: Any) -> tuple[Array, Array]:
+    """Rotated normal rows whose singular values fall as ``j**-0.7``, with a mean for
+    each column."""
+    rng = np.random.default_rng(0)
+    rotation = np.linalg.qr(rng.standard_normal((columns, columns)))[0]
+    mixing = np.arange(1, columns + 1)[:, None] ** -0.7 * rotation
+    x = rng.standard_normal((rows, columns)) @ (mixing / np.linalg.norm(mixing, axis=0))
+    x += rng.standard_normal(columns)
+    y = x @ rng.standard_normal((columns, targets)) / columns**0.5
+    y += rng.standard_normal((rows, targets))
+    return x.astype(dtype), (y[:, 0] if targets == 1 else y).astype(dtype)
+
+
+def accurate_ridge(x: Array, y: Array, l2: float, intercept: bool = True) -> Array:
+    """The slopes of the first targets, from normal equations that are refined in long double."""
+    wide_x = x.astype(np.longdouble)
+    wide_y = y.reshape(len(y), -1)[:, :CHECKED_TARGETS].astype(np.longdouble)
+    if intercept:
+        wide_x -= wide_x.mean(axis=0)
+        wide_y -= wide_y.mean(axis=0)
+    rounded = wide_x.astype(float)
+    inverse = np.linalg.inv(rounded.T @ rounded + l2 * np.eye(x.shape[1]))
+    slopes = np.zeros((x.shape[1], wide_y.shape[1]), np.longdouble)
+    for _ in range(3):
+        residuals = np.ascontiguousarray((wide_y - wide_x @ slopes).T)
+        gradient = np.array([np.einsum("ij,i->j", wide_x, each) for each in residuals]).T
+        slopes += inverse @ (gradient - l2 * slopes).astype(float)
+    return slopes.astype(float)
+
+
+def _first_targets(coef: Array) -> Answer:
+    return [coef.reshape(len(coef), -1)[:, :CHECKED_TARGETS]]
+
+
+def _with_errors(
+    ours: Callable[[], Any], peer: Callable[[], Any], reference: Callable[[], Any], dtype: Any
+) -> Contest:
+    """A contest of coefficients, with a row for each column and a column for each target."""
+    tolerance = 2e-6 if dtype == np.float32 else 1e-12
+    return Contest(ours, peer, tolerance, _first_targets, cache(reference), shows_errors=True)
+
+
+def probe(entry: str, rows: int, columns: int, targets: int, dtype: Any) -> Contest:
+    """A linear probe on embeddings, through one of our entry points, against
+    scikit-learn's `Ridge`."""
+    from sklearn.linear_model import Ridge
+
+    import orthofit
+    import orthofit.sklearn
+
+    x, y = embeddings(rows, columns, targets, dtype)
+    l2 = 0.0 if entry == "LinearRegression" else 1.0
+    has_intercept = entry != "solve"
+    ours = {
+        "Ridge": lambda: orthofit.sklearn.Ridge().fit(x, y).coef_.T,
+        "LinearRegression": lambda: orthofit.sklearn.LinearRegression().fit(x, y).coef_.T,
+        "fit": lambda: orthofit.fit(x, y, l2=l2).coef[1:],
+        "solve": lambda: orthofit.solve(x, y, l2=l2).x,
+    }
+    return _with_errors(
+        ours[entry],
+        lambda: Ridge(l2, fit_intercept=has_intercept).fit(x, y).coef_.T,
+        partial(accurate_ridge, x, y, l2, has_intercept),
+        dtype,
+    )
+
+
+def alpha_per_target() -> Contest:
+    from sklearn import linear_model
+
+    import orthofit.sklearn
+
+    x, y = embeddings(2000, 500, 2000, np.float32)
+    options = {"alphas": np.logspace(-1, 5, 13), "alpha_per_target": True}
+
+    def reference() -> Array:
+        alphas = orthofit.sklearn.RidgeCV(**options).fit(x, y[:, :CHECKED_TARGETS]).alpha_
+        return np.hstack([accurate_ridge(x, y[:, j], alpha) for j, alpha in enumerate(alphas)])
+
+    return _with_errors(
+        lambda: orthofit.sklearn.RidgeCV(**options).fit(x, y).coef_.T,
+        lambda: linear_model.RidgeCV(**options).fit(x, y).coef_.T,
+        reference,
+        np.float32,
+    )
+
+
+def voxels(dtype: Any) -> tuple[Array, Array]:
+    """A design of 300 rows with a constant first, and 100,000 targets near 100."""
+    rng = np.random.default_rng(0)
+    a = np.insert(rng.standard_normal((300, 19)), 0, 1, axis=1)
+    b = 100 + a @ rng.standard_normal((20, 100_000)) / 4 + rng.standard_normal((300, 100_000))
+    return a.astype(dtype), b.astype(dtype)
+
+
+def voxel_coefficients(dtype: Any) -> Contest:
+    """The errors are those of the slopes, which the large constant would hide."""
+    from orthofit import lstsq
+
+    a, b = voxels(dtype)
+    return _with_errors(
+        lambda: lstsq(a, b)[0][1:],
+        lambda: (np.linalg.pinv(a) @ b)[1:],
+        partial(accurate_ridge, a[:, 1:], b, 0.0),
+        dtype,
+    )
+
+
+def voxel_t_values(dtype: Any) -> Contest:
+    from orthofit import fit
+
+    a, b = voxels(dtype)
+
+    def t_values(a: Array, b: Array, coef: Array, inverse: Array) -> Array:
+        variances = ((b - a @ coef) ** 2).sum(axis=0) / (len(a) - a.shape[1])
+        return (coef / np.sqrt(np.outer((inverse**2).sum(axis=1), variances)))[1:]
+
+    def peer() -> Array:
+        inverse = np.linalg.pinv(a)
+        return t_values(a, b, inverse @ b, inverse)
+
+    def reference() -> Array:
+        wide_a, wide_b = a.astype(np.longdouble), b[:, :CHECKED_TARGETS].astype(np.longdouble)
+        slopes = accurate_ridge(a[:, 1:], b, 0.0)
+        coef = np.vstack([(wide_b - wide_a[:, 1:] @ slopes).mean(axis=0), slopes])
+        return t_values(wide_a, wide_b, coef, np.linalg.pinv(a.astype(float))).astype(float)
+
+    return _with_errors(lambda: fit(a[:, 1:], b).tvalues[1:], peer, reference, dtype)
+
+
+def small_nnls(kind: str) -> Contest:
+    """Uniform columns, or 32 echoes of 60 decaying exponentials, whose fitted values are
+    compared."""
+    import scipy.optimize
+
+    import orthofit.scipy
+
+    rng = np.random.default_rng(0)
+    if kind == "uniform":
+        a, b = rng.random((50, 10)), rng.random(50)
+    else:
+        a = np.exp(-np.outer(10.0 * np.arange(1, 33), 1 / np.geomspace(10, 2000, 60)))
+        b = a[:, [10, 25]] @ [0.2, 0.8] + 0.01 * rng.standard_normal(32)
+
+    def reference() -> tuple[Array]:
+        x = scipy.optimize.nnls(a, b)[0]
+        x[x > 0] = accurate_ridge(a[:, x > 0], b, 0.0, intercept=False)[:, 0]
+        return (x,)
+
+    return Contest(
+        partial(orthofit.scipy.nnls, a, b),
+        partial(scipy.optimize.nnls, a, b),
+        read=lambda answer: answer[:1],
+        reference=reference,
+        shows_errors=True,
+    )
+
+
+def small_ridge() -> Contest:
+    from orthofit import solve
+
+    rng = np.random.default_rng(0)
+    a, b, identity = rng.standard_normal((50, 10)), rng.standard_normal(50), np.eye(10)
+    return _with_errors(
+        lambda: solve(a, b, l2=1).x,
+        lambda: np.linalg.solve(a.T @ a + identity, a.T @ b),
+        partial(accurate_ridge, a, b, 1.0, intercept=False),
+        float,
+    )
+
+
+def small_fit() -> Contest:
+    from statsmodels.api import OLS
+
+    from orthofit import fit
+
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((200, 3)), rng.standard_normal(200)
+    design = np.insert(x, 0, 1, axis=1)
+
+    def ours() -> Array:
+        model = fit(x, y)
+        return (model.coef, model.stderr)[0][1:]
+
+    def peer() -> Array:
+        model = OLS(y, design).fit()
+        return np.asarray((model.params, model.bse)[0][1:])
+
+    return _with_errors(ours, peer, partial(accurate_ridge, x, y, 0.0), float)
+
+
+def beside_plain_fit(option: str) -> Contest:
+    """What one option adds to a tall fit. The answer is checked against NumPy's."""
+    from orthofit import fit
+
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((1_000_000, 10))
+    y = x @ rng.standard_normal(10) + rng.standard_normal(len(x))
+    weights, given_x, options = np.ones(len(x)), x, {}
+    if option == "weights":
+        weights = rng.uniform(0.5, 2, len(x))
+        options = {"weights": weights}
+    elif option == "missing":
+        weights = 1.0 * (rng.random(len(x)) > 0.02)
+        given_x, options = x.copy(), {"missing": "drop"}
+        given_x[weights == 0, rng.integers(0, 10, np.count_nonzero(weights == 0))] = np.nan
+    else:
+        options = {"cov_type": "HAC"}
+
+    def reference() -> Answer:
+        roots = np.sqrt(weights)
+        return [np.linalg.lstsq(np.insert(x, 0, 1, axis=1) * roots[:, None], y * roots)[0]]
+
+    return Contest(
+        lambda: [fit(given_x, y, **options).coef],
+        lambda: [fit(x, y).coef],
+        reference=cache(reference),
+    )
+
+
+def beside_estimator(name: str, rows: int, columns: int) -> Contest:
+    """`fit`, with its statistics, against our own estimator on the same problem."""
+    import orthofit
+    import orthofit.sklearn
+
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((rows, columns))
+    y = x[:, :10] @ rng.standard_normal(10) + rng.standard_normal(rows)
+    options = {"alpha": 0.1} if name == "Lasso" else {}
+    estimator = getattr(orthofit.sklearn, name)(**options)
+    penalties = {"LinearRegression": {}, "Ridge": {"l2": 1.0}, "Lasso": {"l1": 0.2 * rows}}[name]
+
+    def ours() -> Answer:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return [orthofit.fit(x, y, **penalties).coef[1:]]
+
+    return Contest(ours, lambda: [estimator.fit(x, y).coef_])
+
+
+def _probe(
+    entry: str, shape: tuple[int, int, int], dtype: Any, required: float | None, goal: float
+) -> Case:
+    rows, columns, targets = shape
+    many = f", {targets:,} targets" if targets > 1 else ""
+    name = f"{entry} on embeddings {rows:,} x {columns:,}{many}, {np.dtype(dtype)}"
+    return Case(name, "scikit-learn Ridge", partial(probe, entry, *shape, dtype), required, goal)
+
+
+CASES = [
+    _probe("Ridge", (50_000, 768, 1), np.float32, 1.3, 2),
+    _probe("Ridge", (50_000, 768, 1), np.float64, 1.5, 3),
+    _probe("Ridge", (50_000, 768, 100), np.float32, 1, 2),
+    _probe("Ridge", (50_000, 768, 100), np.float64, 1.1, 2),
+    _probe("Ridge", (20_000, 2048, 10), np.float32, 1, 2),
+    _probe("Ridge", (3000, 1000, 5000), np.float32, 1, 2),
+    *(
+        _probe(entry, (50_000, 768, 1), dtype, None, goal)
+        for entry in ("LinearRegression", "solve", "fit")
+        for dtype, goal in ((np.float32, 2), (np.float64, 3))
+    ),
+    Case(
+        "RidgeCV 2,000 x 500, an alpha for each of 2,000 targets",
+        "scikit-learn",
+        alpha_per_target,
+        2,
+        5,
+    ),
+    *(
+        Case(
+            f"{work} 300 x 20, 100,000 voxels, {np.dtype(dtype)}",
+            peer,
+            partial(contest, dtype),
+            *aims,
+        )
+        for work, peer, contest, dtype, aims in (
+            ("lstsq", "pinv(A) @ B", voxel_coefficients, np.float32, (0.6, 1.2)),
+            ("lstsq", "pinv(A) @ B", voxel_coefficients, np.float64, (1, 2)),
+            ("t values", "pinv in NumPy", voxel_t_values, np.float32, (2, 4)),
+            ("t values", "pinv in NumPy", voxel_t_values, np.float64, (3, 8)),
+        )
+    ),
+    Case("small nnls 50 x 10", "SciPy", partial(small_nnls, "uniform"), 1, 2),
+    Case("small nnls, 32 echoes of 60 exponentials", "SciPy", partial(small_nnls, "echoes"), 1, 2),
+    Case("small ridge, solve 50 x 10", "normal equations", small_ridge, 1, 2),
+    Case("small fit 200 x 3, with stderr", "statsmodels", small_fit, 3, 8),
+    Case(
+        "fit 1,000,000 x 10 with weights",
+        "our plain fit",
+        partial(beside_plain_fit, "weights"),
+        0.5,
+        0.8,
+    ),
+    Case(
+        "fit 1,000,000 x 10 with 2% dropped",
+        "our plain fit",
+        partial(beside_plain_fit, "missing"),
+        0.5,
+        0.8,
+    ),
+    Case(
+        "fit 1,000,000 x 10 with HAC", "our plain fit", partial(beside_plain_fit, "HAC"), 0.15, 0.3
+    ),
+    *(
+        Case(
+            f"fit as {name} {rows:,} x {columns:,}",
+            "our estimator",
+            partial(beside_estimator, name, rows, columns),
+            0.33,
+            0.8,
+        )
+        for name, rows, columns in (
+            ("LinearRegression", 200, 10_000),
+            ("Ridge", 200, 10_000),
+            ("Lasso", 1000, 1000),
+        )
+    ),
+]
