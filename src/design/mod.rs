@@ -8,6 +8,7 @@ mod layout;
 mod passes;
 pub mod precision;
 mod rows;
+pub mod shifted;
 mod source;
 mod system;
 pub mod terms;

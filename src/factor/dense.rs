@@ -99,6 +99,18 @@ pub fn solve_upper<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {
     })
 }
 
+/// Overwrites the `identity` with `r⁻¹`, in a third of the work of a general solve.
+pub fn invert_upper<T: Scalar>(r: View<'_, T>, identity: ViewMut<'_, T>) -> Result<()> {
+    let work = product_work::<T>(r.nrows(), r.nrows(), r.nrows()) / 6.0;
+    // The tallest blocks go first, so that the threads finish together.
+    let blocks: Vec<_> = column_blocks(identity, DENSE_TASK_COLUMNS / 2).collect();
+    parallel::for_each(blocks.into_iter().rev(), work, |(first, mut block)| {
+        let order = first + block.ncols();
+        substitute_back(r.view((0, 0), (order, order)), block.rows_mut(0, order));
+        Ok(())
+    })
+}
+
 /// Overwrites `b` with `r⁻ᴴ b`, by forward substitution. Only the upper triangle of `r` is read.
 #[inline]
 pub fn solve_upper_adjoint<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Matrix factorisations: the triangle (the R factor of `[A | B]`), QR, Cholesky and the SVD.
 
 pub mod bidiagonal;
+pub mod cross_products;
 mod deflate;
 pub mod dense;
 pub mod estimate;

@@ -17,6 +17,7 @@ mod quad;
 mod reflector;
 mod scatter;
 mod simd;
+mod strips;
 mod sturm;
 mod tile;
 
@@ -40,5 +41,6 @@ pub use scatter::{CellSums, DoubleColumn};
 #[cfg(test)]
 pub use simd::on_every_level;
 pub use simd::{simd_level, vectorized};
+pub use strips::{Packed, Precision, RUN_ROWS, RunMut, Strip, add_strip_product};
 pub use sturm::{FREE_PROBES, LEAST_POINT, Probe, evaluate_probes};
 pub use tile::Tile;

@@ -161,6 +161,30 @@ fn route_applies(route: Route, problem: &Problem<'_>) -> bool {
     }
 }
 
+/// The precision that the products of a Gram matrix are taken in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GramPrecision {
+    SingleGram,
+    DoubleGram,
+}
+
+/// The precisions to try for [`Route::Normal`]. Single precision halves the cost of the Gram matrix, takes
+/// one or two more passes to repair, and never gives a covariance.
+pub fn gram_precisions(
+    shape: Shape,
+    has_single_results: bool,
+    needs_covariance: bool,
+) -> impl Iterator<Item = GramPrecision> {
+    // Costs are in double-precision operations for each entry of the matrix, of which reading takes 40.
+    let saving = shape.columns / 2 + shape.targets;
+    let repair =
+        if has_single_results { 40 + 2 * shape.targets } else { 2 * (40 + 4 * shape.targets) };
+    let tries_single = !needs_covariance && repair < saving;
+    [GramPrecision::SingleGram, GramPrecision::DoubleGram]
+        .into_iter()
+        .skip(usize::from(!tries_single))
+}
+
 /// How an objective is minimised, once the triangle is known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Solver {

@@ -3,6 +3,7 @@
 pub(super) mod batch;
 pub mod centred_rows;
 pub mod moments;
+pub mod normal;
 pub mod row_space;
 pub(super) mod square;
 pub mod triangle;

@@ -1,0 +1,110 @@
+//! Rows that are read about a rough centre, at a scale near 1, and in row-major order, which is how
+//! the packed products want them.
+
+use crate::design::{Rows, Strided};
+use crate::error::Result;
+use crate::kernel::{Tile, vectorized};
+use crate::matrix::{Columns, ColumnsMut, ViewMut, zeros};
+use crate::scalar::{power_of_two, scaling_exponent};
+
+/// Some adjacent columns of a source. Each reads as `(entry - shift) * scale`.
+pub struct Shifted<'a> {
+    source: &'a dyn Rows<f64>,
+    first_column: usize,
+    /// The mean of each column over a sample of rows, which is exact for a constant column; or zeros.
+    pub shifts: Vec<f64>,
+    /// Powers of two that bring the shifted entries of that sample near 1.
+    pub scales: Vec<f64>,
+}
+
+impl<'a> Shifted<'a> {
+    /// Measures the `columns` of `source` on `sample_rows` evenly spaced rows. They get shifts only if
+    /// they `may_shift`. A source that is not an array must be taken whole.
+    pub fn new(
+        source: &'a dyn Rows<f64>,
+        columns: std::ops::Range<usize>,
+        sample_rows: usize,
+        may_shift: bool,
+    ) -> Result<Self> {
+        let m = source.shape().0;
+        let sample_rows = if columns.is_empty() { 0 } else { sample_rows };
+        let n = columns.len();
+        // Short runs of rows make use of whole cache lines in any layout.
+        let run_rows = (sample_rows / 16).clamp(1, 8).min(m);
+        let runs = sample_rows.min(m) / run_rows;
+        let share = ((runs * run_rows) as f64).recip();
+        let mut sample = zeros(n, run_rows)?;
+        let mut origins = vec![0.0; n];
+        let mut shifts = vec![0.0; n];
+        let mut sizes = vec![0.0; n];
+        for run in 0..runs {
+            let start = (2 * run + 1) * (m - run_rows + 1) / (2 * runs);
+            read_transposed(source, (start, columns.start), sample.all_mut())?;
+            if run == 0 && may_shift {
+                origins.copy_from_slice(sample.col(0));
+            }
+            vectorized(
+                #[inline(always)]
+                || {
+                    for i in 0..run_rows {
+                        let sums = shifts.iter_mut().zip(&mut sizes);
+                        for ((shift, size), (entry, origin)) in
+                            sums.zip(sample.col(i).iter().zip(&origins))
+                        {
+                            *shift += (entry - origin) * share;
+                            *size += (entry - origin).abs() * share;
+                        }
+                    }
+                },
+            );
+        }
+        for (shift, origin) in shifts.iter_mut().zip(origins) {
+            *shift = if may_shift { origin + *shift } else { 0.0 };
+        }
+        let scales = sizes.into_iter().map(|size| power_of_two(-scaling_exponent(size))).collect();
+        Ok(Self { source, first_column: columns.start, shifts, scales })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.source.shape().0
+    }
+
+    pub fn columns(&self) -> usize {
+        self.shifts.len()
+    }
+
+    /// Writes the rows from `start` on as the columns of `out`, each multiplied by its entry of `roots`.
+    pub fn read(&self, start: usize, roots: &[f64], mut out: ViewMut<'_, f64>) -> Result<()> {
+        read_transposed(self.source, (start, self.first_column), out.all_mut())?;
+        vectorized(
+            #[inline(always)]
+            || {
+                for (i, root) in roots.iter().enumerate() {
+                    for ((entry, shift), scale) in
+                        out.col_mut(i).iter_mut().zip(&self.shifts).zip(&self.scales)
+                    {
+                        *entry = (*entry - shift) * (scale * root);
+                    }
+                }
+            },
+        );
+        Ok(())
+    }
+}
+
+/// Overwrites `out` with the transpose of the block of `source` whose first entry is at `corner`.
+pub fn read_transposed(
+    source: &dyn Rows<f64>,
+    corner: (usize, usize),
+    out: ViewMut<'_, f64>,
+) -> Result<()> {
+    if source.is_array() {
+        source.fill_transposed(corner, out);
+        return Ok(());
+    }
+    let (start, _) = corner;
+    let mut tile = Tile::new(out.ncols(), out.nrows())?;
+    source.fill(start, tile.view_mut())?;
+    Strided::from(tile.view()).transposed().read(out);
+    Ok(())
+}

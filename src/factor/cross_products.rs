@@ -1,0 +1,194 @@
+//! The products of many columns with each other and with the targets, by the packed kernel.
+//!
+//! With few columns, each leaf of rows has a matrix of products, and the leaves are added as a tree.
+//! With many, one matrix is all there is room for. The threads then share the packing of a panel of rows,
+//! and after that the blocks of the matrix.
+
+use std::ops::Range;
+
+use crate::design::shifted::Shifted;
+use crate::design::{Split, Weights};
+use crate::error::Result;
+use crate::factor::dense::product_work;
+use crate::kernel::{Packed, Precision, RUN_ROWS, Tile, add_strip_product, vectorized};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, row_blocks, zeros};
+use crate::{interrupt, parallel};
+
+/// From this many columns, the blocks of one matrix of products make enough tasks for many threads.
+const SHARED_MATRIX_COLUMNS: usize = 512;
+/// The bytes of a packed panel that all threads share, which should stay in the L3 cache.
+const SHARED_PANEL_BYTES: usize = 6 << 20;
+/// The rows of a packed panel that one thread has to itself, which should stay in its L2 cache.
+const PRIVATE_PANEL_ROWS: usize = 256;
+/// The bytes of the rows that are read at a time, before they are packed.
+const READ_BYTES: usize = 32 << 10;
+
+/// The weighted rows of `[A | 1 | B]`, with the columns of `A` and `B` shifted and scaled.
+#[derive(Clone, Copy)]
+pub struct Augmented<'a> {
+    pub a: &'a Shifted<'a>,
+    pub b: &'a Shifted<'a>,
+    pub weights: Option<Weights<'a>>,
+}
+
+impl Augmented<'_> {
+    /// The number of columns of `[A | 1]`.
+    pub fn order(&self) -> usize {
+        self.a.columns() + 1
+    }
+
+    pub fn width(&self) -> usize {
+        self.order() + self.b.columns()
+    }
+
+    /// Writes the rows from `start` on as the columns of `out`.
+    pub fn read(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
+        let n = self.a.columns();
+        let roots = Weights::roots(self.weights, start, out.ncols())?;
+        self.a.read(start, &roots, out.rows_mut(0, n))?;
+        for (i, &root) in roots.iter().enumerate() {
+            out[(n, i)] = root;
+        }
+        if self.b.columns() == 0 {
+            return Ok(());
+        }
+        self.b.read(start, &roots, out.rows_range_mut(n + 1..))
+    }
+
+    /// Reads `count` rows from `start` on, as many at a time as `tile` has columns. `visit` gets each
+    /// block, and the position of its first row among those rows.
+    pub fn read_run(
+        &self,
+        start: usize,
+        count: usize,
+        tile: &mut Tile<f64>,
+        mut visit: impl FnMut(usize, View<'_, f64>),
+    ) -> Result<()> {
+        let mut tile = tile.view_mut();
+        let step = tile.ncols();
+        for first in (0..count).step_by(step) {
+            let mut block = tile.columns_mut(0, step.min(count - first));
+            self.read(start + first, block.all_mut())?;
+            visit(first, block.all());
+        }
+        Ok(())
+    }
+}
+
+/// The number of rows to read at a time, which divides a run, for rows of this `width`.
+pub fn rows_per_read(width: usize) -> usize {
+    // A matrix in column-major order wastes what it reads of each cache line below 16 rows.
+    (READ_BYTES / size_of::<f64>() / width.max(1)).next_power_of_two().clamp(16, RUN_ROWS)
+}
+
+/// The products of `[A | 1]` with `[A | 1 | B]`, and the squared norms of the columns of `B`.
+pub struct CrossProducts {
+    /// Only the entries on and above the diagonal have meaning.
+    pub products: Matrix<f64>,
+    pub target_squares: Vec<f64>,
+}
+
+impl CrossProducts {
+    /// Sums over some runs of `rows`, with each product taken in the precision `R`.
+    pub fn of<R: Precision>(system: Augmented<'_>, rows: &[Range<usize>]) -> Result<Self> {
+        let width = system.width();
+        let count: usize = rows.iter().map(Range::len).sum();
+        let work = product_work::<f64>(count, system.order(), width);
+        if system.order() >= SHARED_MATRIX_COLUMNS {
+            let fitting = SHARED_PANEL_BYTES / size_of::<R>() / width;
+            return Self::of_panels::<R>(system, rows, fitting.max(1024).next_multiple_of(512));
+        }
+        let [all] = rows else { return Self::of_panels::<R>(system, rows, PRIVATE_PANEL_ROWS) };
+        let leaf = |rows: Range<usize>| {
+            let rows = all.start + rows.start..all.start + rows.end;
+            Self::of_panels::<R>(system, &[rows], PRIVATE_PANEL_ROWS)
+        };
+        Split::for_sums::<f64>(count, system.order()).reduce(work, leaf, |mut first, second| {
+            first.products += second.products;
+            first
+                .target_squares
+                .iter_mut()
+                .zip(second.target_squares)
+                .for_each(|(sum, more)| *sum += more);
+            Ok(first)
+        })
+    }
+
+    /// Packs `panel_rows` rows at a time, and adds their products. Every range of `rows` but the last must
+    /// be whole runs.
+    fn of_panels<R: Precision>(
+        system: Augmented<'_>,
+        rows: &[Range<usize>],
+        panel_rows: usize,
+    ) -> Result<Self> {
+        let order = system.order();
+        let width = system.width();
+        let starts = Vec::from_iter(rows.iter().flat_map(|rows| rows.clone().step_by(RUN_ROWS)));
+        let end = rows.last().map_or(0, |rows| rows.end);
+        let runs_per_panel = (panel_rows / RUN_ROWS).min(starts.len()).max(1);
+        let mut panel = Packed::<R>::new(runs_per_panel * RUN_ROWS, width)?;
+        let mut products = zeros(order, width)?;
+        let mut squares_by_run = zeros(width - order, runs_per_panel)?;
+        for starts in starts.chunks(runs_per_panel) {
+            let height = starts.iter().map(|start| RUN_ROWS.min(end - start)).sum();
+            let runs =
+                panel.runs_mut(height).zip(starts).zip(column_blocks(squares_by_run.all_mut(), 1));
+            parallel::for_each(
+                runs,
+                64.0 * (height * width) as f64,
+                |((mut run, start), (_, mut squares))| {
+                    let mut tile = Tile::new(width, rows_per_read(width))?;
+                    system.read_run(*start, run.rows, &mut tile, |first, block| {
+                        add_row_squares(squares.col_mut(0), block.rows_range(order..));
+                        run.write(first, block);
+                    })
+                },
+            )?;
+            add_upper_products(products.all_mut(), &panel)?;
+            interrupt::poll()?;
+        }
+        Ok(Self { products, target_squares: squares_by_run.column_sum().data.into() })
+    }
+}
+
+/// Adds the squared norm of each row of `block` to its entry of `sums`.
+pub fn add_row_squares(sums: &mut [f64], block: View<'_, f64>) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for i in 0..block.ncols() {
+                sums.iter_mut().zip(block.col(i)).for_each(|(sum, entry)| *sum += entry * entry);
+            }
+        },
+    );
+}
+
+/// Adds the products of the first columns of `panel` with all its columns to `products`, on and above
+/// the diagonal.
+fn add_upper_products<R: Precision>(products: ViewMut<'_, f64>, panel: &Packed<R>) -> Result<()> {
+    /// The rows and the columns of the block that one task adds to.
+    const BLOCK_ORDER: usize = 96;
+    /// The rows of the panel over which the strips of a block stay in the L2 cache.
+    const CACHED_ROWS: usize = 512;
+    let work = product_work::<f64>(panel.rows(), products.nrows(), products.ncols()) / 2.0;
+    let mut blocks = Vec::new();
+    for (left, columns) in column_blocks(products, BLOCK_ORDER) {
+        let upper = row_blocks(columns, BLOCK_ORDER).take_while(|&(top, _)| top <= left);
+        blocks.extend(upper.map(|(top, block)| (top, left, block)));
+    }
+    parallel::for_each(blocks.into_iter(), work, |(top, left, mut block)| {
+        for start in (0..panel.rows()).step_by(CACHED_ROWS) {
+            let rows = start..panel.rows().min(start + CACHED_ROWS);
+            for (j, columns) in column_blocks(block.all_mut(), R::STRIP_COLUMNS) {
+                for (i, c) in row_blocks(columns, R::STRIP_COLUMNS) {
+                    if top + i <= left + j {
+                        let a = panel.strip(rows.clone(), top + i);
+                        let b = panel.strip(rows.clone(), left + j);
+                        add_strip_product(c, a, b, top + i == left + j);
+                    }
+                }
+            }
+        }
+        Ok(())
+    })
+}

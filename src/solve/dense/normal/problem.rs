@@ -1,0 +1,54 @@
+//! A problem for the normal equations, and its solutions.
+
+use crate::design::{Rows, Weights};
+use crate::matrix::Matrix;
+
+/// The problem of minimising `sum(weights * (a x + intercept - b)²) + sum(l2 * x²)`, for real data.
+#[derive(Clone, Copy)]
+pub struct NormalProblem<'a> {
+    pub a: &'a dyn Rows<f64>,
+    pub b: &'a dyn Rows<f64>,
+    pub weights: Option<Weights<'a>>,
+    pub has_intercept: bool,
+    /// The ridge of each column of `a`, or an empty slice.
+    pub l2: &'a [f64],
+    /// The relative precision of the entries of `a`, from which the noise rule judges the rank.
+    pub precision: f64,
+}
+
+/// What is wanted of the solutions.
+#[derive(Clone, Copy)]
+pub struct Goal {
+    /// The largest relative error, in the 2-norm on columns of unit length. With an intercept it is that
+    /// of the slopes, on centred columns.
+    pub tolerance: f64,
+    /// The largest relative error of a residual sum of squares, if those are wanted.
+    pub rss_tolerance: Option<f64>,
+    /// Whether the factor must be accurate enough to give a covariance.
+    pub needs_covariance: bool,
+}
+
+/// What is known of one target's solution. Norms are weighted, and in the user's units.
+#[derive(Clone, Copy, Default)]
+pub struct TargetFit {
+    /// A bound on the relative error. It is infinite if the target is left to another route.
+    pub error: f64,
+    pub residual_norm: f64,
+    /// The target's mean, and its norm about that mean.
+    pub mean: f64,
+    pub variation: f64,
+    /// The fitted value where every column is at its shift, if there is an intercept.
+    pub centre: f64,
+}
+
+impl TargetFit {
+    pub fn is_solved(&self) -> bool {
+        self.error.is_finite()
+    }
+}
+
+pub struct NormalSolutions {
+    /// A column for each target, with any intercept first.
+    pub x: Matrix<f64>,
+    pub fits: Vec<TargetFit>,
+}
