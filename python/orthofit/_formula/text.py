@@ -1,8 +1,8 @@
-"""From the text of a formula to the factors of its terms. formulaic parses it.
+"""Cuts the text of a formula into the factors of its terms, with the help of formulaic's parser.
 
-It parses a skeleton, in which each factor is a made-up name. So no column's name is read as syntax.
-Whatever the algebra of terms would silently give another meaning is refused, with a better
-spelling.
+formulaic sees a skeleton in which each factor is a made-up name, so no column's name is read as
+syntax. Arithmetic that the algebra of terms would silently give another meaning is refused, and the
+error has a better spelling.
 """
 
 import functools
@@ -15,7 +15,10 @@ from orthofit._formula.syntax import Code, is_identifier
 from orthofit._optional import load_formulaic
 
 _PLACEHOLDER = re.compile(r"\bv\d+\b")
-_POWER = re.compile(r"(\*\*|\^)(-?)")
+_POWER = re.compile(r"(?:\*\*|\^)(?P<sign>-?)")
+_SIGNS = ("+", "-")
+_POWERS = ("**", "^")
+_PRODUCTS = ("*", ":", "/")
 _NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
 
 
@@ -41,6 +44,8 @@ Side = tuple[tuple[Atom, ...], ...]
 
 
 class Sides(NamedTuple):
+    """The terms before the tilde, after it, and after a bar."""
+
     targets: Side
     terms: Side
     absorbed: Side
@@ -70,18 +75,23 @@ def _spelt(skeleton: str, atoms: dict[str, Atom]) -> str:
     return _PLACEHOLDER.sub(spelling, skeleton)
 
 
+class _Token(NamedTuple):
+    word: str
+    kind: str
+
+
 def _pieces(text: str) -> list[Atom | str]:
     """Return the factors, and the operators and numbers between them."""
     from formulaic.parser.algos.tokenize import tokenize
 
-    tokens: list[tuple[str, str]] = []
+    tokens: list[_Token] = []
     for token in tokenize(text):
-        word, kind = token.token, token.kind.value
-        if tokens and tokens[-1][1] == "python" and word.startswith(".") and len(word) > 1:
+        word = token.token
+        if tokens and tokens[-1].kind == "python" and word.startswith(".") and len(word) > 1:
             # formulaic cuts a chain of methods after each call.
-            tokens[-1] = (tokens[-1][0] + word, "python")
+            tokens[-1] = _Token(tokens[-1].word + word, "python")
         else:
-            tokens.append((word, kind))
+            tokens.append(_Token(word, token.kind.value))
 
     pieces: list[Atom | str] = []
     for word, kind in tokens:
@@ -96,7 +106,7 @@ def _pieces(text: str) -> list[Atom | str]:
                 power := _POWER.fullmatch(operator)
             ) and _NUMBER.fullmatch(number):
                 # The algebra of terms would leave a lone factor as it is.
-                if (exponent := power[2] + number) != "1":
+                if (exponent := power["sign"] + number) != "1":
                     pieces[-3:] = [Atom.of_code(f"I(({base.spelling}) ** {exponent})")]
     return pieces
 
@@ -138,43 +148,36 @@ class Outline:
         plain = skeleton.replace("^", "**").replace(":", "*").replace("( ", "(").replace(" )", ")")
         return _spelt(plain, self._atoms)
 
-    def _refusal(self, skeleton: str, problem: str) -> ValueError:
+    def _refusal(self, skeleton: str, problem: str, enclosing: Any) -> ValueError:
+        """Return the error for a piece of the formula, which may be in an ``enclosing`` node."""
         written = _spelt(skeleton, self._atoms).replace(" : ", ":")
+        arithmetic = skeleton if enclosing is None else _shown(enclosing)
         return ValueError(
             f"in the formula {self.text!r}, {written} {problem}. For arithmetic, write "
-            f"I({self._as_python(skeleton)})"
+            f"I({self._as_python(arithmetic)})"
         )
 
     def _check(self, tree: Any) -> None:
         """Refuse each operation on terms that was probably meant as arithmetic."""
-        pending = [tree]
+        # Each node comes with the outermost quotient or power around it. Left outside I(), that
+        # would still not be arithmetic.
+        pending = [(tree, None)]
         while pending:
-            node = pending.pop()
+            node, enclosing = pending.pop()
             if not (operands := _operands(node)):
                 continue
-            pending += operands
-            symbol, last = node.operator.symbol, operands[-1]
-            if symbol in ("+", "-"):
-                # The term just before the sign is the likely first operand.
-                before = _operands(operands[0])[-1] if _is_sum(operands[0]) else operands[0]
-                is_alone = len(operands) == 1 or _is_number(before)
-                pair = f"{'' if is_alone else _shown(before) + ' '}{symbol} {_shown(last, True)}"
-                if _is_number(last) and last.token != "1":
-                    raise self._refusal(pair, "adds or removes a term, and a number is none")
-                if symbol == "-" and len(operands) == 2 and not _removes_some(*operands):
-                    raise self._refusal(pair, "removes a term that is not there")
-            elif symbol in ("**", "^"):
-                if _is_number(last) and last.token != "1" and not _makes_products(node):
-                    raise self._refusal(_shown(node), "means the products of several terms")
-            elif symbol in ("*", ":", "/"):
-                if any(_has_stray_number(each, symbol) for each in operands):
-                    raise self._refusal(_shown(node), "combines terms, and a number is none")
-                if symbol != "/" and _repeats_factor(*operands):
-                    raise self._refusal(_shown(node), "has a factor twice, which would count once")
+            symbol = node.operator.symbol
+            if enclosing is None and symbol in ("/", *_POWERS):
+                enclosing = node
+            pending += [(operand, enclosing) for operand in operands]
+            if problem := _problem_with(node):
+                piece = _difference(node) if symbol in _SIGNS else _shown(node)
+                raise self._refusal(piece, problem, enclosing)
 
     def sides(self, columns: Sequence[str] = ()) -> Sides:
         """Return the terms, where a dot stands for ``columns``."""
-        atoms, available = dict(self._atoms), []
+        atoms = dict(self._atoms)
+        available = []
         for atom in map(Atom, columns):
             available.append(self._names.get(atom, f"v{len(atoms)}"))
             atoms[available[-1]] = atom
@@ -182,8 +185,9 @@ class Outline:
         with _parsing(self.text, atoms):
             context = {"__formulaic_variables_available__": available}
             formula = formulaic.Formula(self._skeleton, _context=context)
-        left, right = (formula.lhs, formula.rhs) if hasattr(formula, "lhs") else ([], formula)
-        sides = (left, *(right if isinstance(right, tuple) else (right, [])))
+        left = getattr(formula, "lhs", [])
+        right = getattr(formula, "rhs", formula)
+        sides = (left, *right) if isinstance(right, tuple) else (left, right, [])
         if len(sides) > 3 or not all(
             isinstance(side, (list, formulaic.SimpleFormula)) for side in sides
         ):
@@ -207,7 +211,7 @@ def _is_number(node: Any) -> bool:
 
 
 def _is_sum(node: Any) -> bool:
-    return len(_operands(node)) == 2 and node.operator.symbol in ("+", "-")
+    return len(_operands(node)) == 2 and node.operator.symbol in _SIGNS
 
 
 def _leaves(node: Any) -> Iterator[Any]:
@@ -215,18 +219,71 @@ def _leaves(node: Any) -> Iterator[Any]:
     while pending:
         if operands := _operands(node := pending.pop()):
             # An exponent is no term.
-            pending += operands[:1] if node.operator.symbol in ("**", "^") else operands
+            pending += operands[:1] if node.operator.symbol in _POWERS else operands
         else:
             yield node
 
 
-def _shown(node: Any, is_operand: bool = False) -> str:
+def _shown(node: Any) -> str:
+    """Return a node as text, with the parentheses that keep its meaning as arithmetic too."""
     if not hasattr(node, "args"):
         return str(node.token)
-    operands = [_shown(each, True) for each in _operands(node)]
     symbol = node.operator.symbol
-    text = f" {symbol} ".join(operands) if len(operands) > 1 else symbol + "".join(operands)
-    return f"({text})" if is_operand and _is_sum(node) else text
+    texts = [_as_operand(operand, symbol, place == 0) for place, operand in enumerate(node.args)]
+    return f" {symbol} ".join(texts) if len(texts) > 1 else symbol + "".join(texts)
+
+
+def _as_operand(node: Any, outer: str, is_first: bool) -> str:
+    """Return a node as text, in parentheses if the ``outer`` operator would otherwise split it."""
+    if not _operands(node):
+        return _shown(node)
+    inner = node.operator.symbol
+    if outer in _POWERS or len(node.args) == 1:
+        is_whole = False
+    elif inner in _SIGNS:
+        is_whole = outer in _SIGNS and is_first
+    elif inner in _PRODUCTS and outer in _PRODUCTS:
+        is_whole = is_first and (outer != ":" or inner == ":")
+    else:
+        is_whole = True
+    return _shown(node) if is_whole else f"({_shown(node)})"
+
+
+def _difference(node: Any) -> str:
+    """Return the end of a sum as text, from the last term that is added before its last sign."""
+    tail = ""
+    while True:
+        symbol = node.operator.symbol
+        last = _as_operand(node.args[-1], symbol, is_first=False)
+        if tail and symbol == "+":
+            return f"{last} {tail}"
+        tail = f"{symbol} {last} {tail}".strip()
+        if len(node.args) == 1:
+            return tail
+        node = node.args[0]
+        if _is_number(node) and node.source is None:
+            # This is the intercept that the parser adds.
+            return tail
+        if not _is_sum(node):
+            return f"{_as_operand(node, symbol, is_first=True)} {tail}"
+
+
+def _problem_with(node: Any) -> str | None:
+    """Return why an operation on terms was probably meant as arithmetic, or None if it was not."""
+    symbol = node.operator.symbol
+    operands = _operands(node)
+    ends_in_number = _is_number(operands[-1]) and operands[-1].token != "1"
+    if symbol in _SIGNS and ends_in_number:
+        return "adds or removes a term, and a number is none"
+    if symbol == "-" and len(operands) == 2 and not _removes_some(*operands):
+        return "removes a term that is not there"
+    if symbol in _POWERS and ends_in_number and not _makes_products(node):
+        return "means the products of several terms"
+    if symbol in _PRODUCTS and any(_has_stray_number(operand, symbol) for operand in operands):
+        return "combines terms, and a number is none"
+    if symbol in ("*", ":") and _repeats_factor(*operands):
+        return "has a factor twice, which would count once"
+    return None
 
 
 def _terms(node: Any) -> set[Any] | None:
@@ -239,7 +296,8 @@ def _terms(node: Any) -> set[Any] | None:
 def _removes_some(left: Any, right: Any) -> bool:
     if _is_number(right):
         return True
-    present, removed = _terms(left), _terms(right)
+    present = _terms(left)
+    removed = _terms(right)
     return present is None or removed is None or bool(present & removed)
 
 
@@ -254,7 +312,7 @@ def _makes_products(power: Any) -> bool:
 
 
 def _has_stray_number(operand: Any, symbol: str) -> bool:
-    """Whether an operand of a product or a nesting is a number.
+    """Return whether an operand of a product or a nesting is a number.
 
     A product may have the intercept.
     """
@@ -262,7 +320,7 @@ def _has_stray_number(operand: Any, symbol: str) -> bool:
 
 
 def _repeats_factor(left: Any, right: Any) -> bool:
-    """Whether one operand is a lone factor that the other has too."""
+    """Return whether one operand is a lone factor that the other has too."""
     for lone, other in ((left, right), (right, left)):
         is_factor = not hasattr(lone, "args") and not _is_number(lone)
         if is_factor and lone.token in (getattr(leaf, "token", None) for leaf in _leaves(other)):
