@@ -21,7 +21,7 @@ from orthofit._terms.survey import Survey
 BLOCK_TOLERANCE = 1e-4
 """A function's values may vary with the block by this share of their range, and by rounding."""
 LONE_TRIALS = 8
-"""The rows that a function is given on their own, to see whether it looks at the others."""
+"""A function is given this many rows one at a time, to see whether it looks at the others."""
 
 
 class Basis:
@@ -30,7 +30,8 @@ class Basis:
     def matrix(self, x: Any) -> Array:
         """Return the design matrix of ``x``, in float64 and with no constant column."""
         table = read_columns(x, "x")
-        inputs, survey = Inputs.of(table), Survey.of_inputs(table)
+        inputs = Inputs.of(table)
+        survey = Survey.of_inputs(table)
         basis = Sum(tuple(term._learnt(survey, range(table.width)) for term in terms_of(self)))
         return layout_of(basis, False, inputs, term_widths(basis, inputs, table)).matrix(table)
 
@@ -48,9 +49,9 @@ class Term(Basis):
     """A basis that is not a sum."""
 
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> "Term":
-        """Return the term with what it takes from these columns filled in.
+        """Return the term with what it learns from these columns filled in.
 
-        A stream has no survey.
+        The ``survey`` is None in a stream, which has no rows to learn from.
         """
         return self
 
@@ -82,11 +83,13 @@ class Term(Basis):
 Part = tuple[Term, Inputs, Sequence[int]]
 """A simple term, with its inputs and their positions in ``x``."""
 Combination = list[tuple[int, float]]
-"""Columns, each with its weight."""
+"""A weighted sum of columns, as pairs of a column's position and its weight."""
 
 
 @dataclass(frozen=True)
 class Sum(Basis):
+    """Several terms, whose columns stand side by side."""
+
     terms: tuple[Term, ...]
 
     def __repr__(self) -> str:
@@ -113,10 +116,12 @@ class Polynomial(Term):
         return math.comb(inputs.width + self.degree, inputs.width) - 1
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
+        if not width:
+            return []
         labels = inputs.labels("x")
         monomials = (
             Counter(factors)
-            for degree in range(1, self.degree + 1 if width else 0)
+            for degree in range(1, self.degree + 1)
             for factors in itertools.combinations_with_replacement(range(inputs.width), degree)
         )
         return [
@@ -147,7 +152,7 @@ class Fourier(Term):
 
     def _width(self, inputs: Inputs, x: Table | None) -> int:
         check_one_input("a Fourier basis", inputs.width)
-        return self.harmonics * (1 + self.cos)
+        return 2 * self.harmonics if self.cos else self.harmonics
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
         waves = ("sin", "cos") if self.cos else ("sin",)
@@ -238,7 +243,8 @@ class Function(Term):
         finite = np.where(
             np.isfinite(whole), whole, whole[np.isfinite(whole).argmax(axis=0), range(table.width)]
         )
-        eps = max((np.finfo(np.result_type(c[0], 0.0)).eps for c in table.parts), default=0.0)
+        types = (np.result_type(chunks[0], 0.0) for chunks in table.parts)
+        eps = max((np.finfo(dtype).eps for dtype in types), default=0.0)
         with np.errstate(all="ignore"):
             allowed = BLOCK_TOLERANCE * np.ptp(finite, axis=0) + 64 * eps * (
                 1 + np.abs(finite).max(axis=0)
@@ -339,13 +345,12 @@ def term_widths(basis: Sum, inputs: Inputs, x: Table | None) -> tuple[int, ...]:
 
 
 def check_widths(basis: Sum, inputs: Inputs, widths: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the ``widths`` of the terms, unless their total is over the limit."""
     if basis.terms != (Linear(),) and (total := sum(widths)) > MAX_COLUMNS:
         count = f"{total:,}" if total < 10**30 else f"about 1e{math.log10(total):.0f}"
         what = "the model" if inputs.levels else f"{basis!r} on {inputs.width} inputs"
-        raise ValueError(
-            f"{what} has {count} columns, and the limit is {MAX_COLUMNS:,}"
-            + ABSORB * bool(inputs.levels)
-        )
+        advice = ABSORB if inputs.levels else ""
+        raise ValueError(f"{what} has {count} columns, and the limit is {MAX_COLUMNS:,}{advice}")
     return widths
 
 

@@ -75,8 +75,8 @@ class Column(NamedTuple):
         )
 
 
-def _each_product(options: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
-    """Yield every choice of one option from each list. The first list's changes fastest."""
+def _all_choices(options: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
+    """Yield every choice of one option from each list. That from the first changes fastest."""
     return (chosen[::-1] for chosen in itertools.product(*reversed(options)))
 
 
@@ -87,15 +87,17 @@ class Block:
     first: int
     factors: list[Factor]
     core: dict[str, Any]
-    """Its description on plain inputs."""
+    """The description of the block that the core reads if no input is centred."""
 
     def __post_init__(self) -> None:
-        self.dummies = {each.key: each for each in self.factors if isinstance(each, Dummies)}
-        self.opaque = frozenset(each.key for each in self.factors if isinstance(each, Opaque))
-        powers = [each for each in self.factors if isinstance(each, Powers)]
-        self.monomials = self._monomials([each.columns for each in powers])
-        self.lower_monomials = self._monomials([each.choices for each in powers])
-        self.scale = math.prod(each.core.get("scale", 1.0) for each in powers)
+        self.dummies = {
+            factor.key: factor for factor in self.factors if isinstance(factor, Dummies)
+        }
+        self.opaque = frozenset(factor.key for factor in self.factors if isinstance(factor, Opaque))
+        powers = [factor for factor in self.factors if isinstance(factor, Powers)]
+        self.monomials = self._monomials([factor.columns for factor in powers])
+        self.lower_monomials = self._monomials([factor.choices for factor in powers])
+        self.scale = math.prod(factor.core.get("scale", 1.0) for factor in powers)
         self._positions: dict[Hashable, int] = {}
 
     @staticmethod
@@ -108,21 +110,21 @@ class Block:
 
     def columns(self) -> Iterator[Column]:
         options = [factor.columns for factor in self.factors]
-        return (Column.of(self.factors, chosen) for chosen in _each_product(options))
+        return (Column.of(self.factors, chosen) for chosen in _all_choices(options))
 
     def position(self, column: Column) -> int | None:
         """Return the position of a column in the design, if it is one of these."""
 
         def key(column: Column) -> Hashable:
-            levels, opaque = column.levels.items(), column.opaque.items()
-            return column.monomial, frozenset(levels), frozenset(opaque)
+            levels = frozenset(column.levels.items())
+            return column.monomial, levels, frozenset(column.opaque.items())
 
         if not self._positions:
-            self._positions = {key(each): j for j, each in enumerate(self.columns(), self.first)}
+            self._positions = {key(other): j for j, other in enumerate(self.columns(), self.first)}
         return self._positions.get(key(column))
 
     def spans(self, keys: set[Hashable]) -> bool:
-        """Whether its dummies, summed over any other factors, give those of these factors."""
+        """Return whether its dummies, summed over its other factors, give those of ``keys``."""
         others = self.dummies.keys() - keys
         return keys <= self.dummies.keys() and not any(self.dummies[k].is_reduced for k in others)
 
@@ -137,12 +139,12 @@ class Span:
                 self._blocks[monomial, block.opaque].append(block)
 
     def covers(self, monomial: Monomial, opaque: frozenset[Hashable], of: Block) -> bool:
-        """Whether it has this monomial times these opaque factors and the dummies of a block.
+        """Return whether the span has a monomial times opaque factors and a block's dummies.
 
         The answer does not depend on the levels, so every chunk of a stream gets the same.
         """
         options = [
-            [{key}] if each.is_reduced else [{key}, set()] for key, each in of.dummies.items()
+            [{key}] if factor.is_reduced else [{key}, set()] for key, factor in of.dummies.items()
         ]
         return all(
             any(block.spans(set().union(*chosen)) for block in self._blocks[monomial, opaque])
@@ -166,16 +168,17 @@ class Span:
         dummies = blocks[0].dummies
         key = next(key for key, level in column.levels.items() if level not in dummies[key].columns)
         rest = {other: level for other, level in column.levels.items() if other != key}
-        found = self.express(column._replace(levels=rest))
+        combination = self.express(column._replace(levels=rest))
         for level in dummies[key].columns:
             part = self.express(column._replace(levels=rest | {key: level}))
-            found += [(j, -weight) for j, weight in part]
-        return found
+            combination += [(j, -weight) for j, weight in part]
+        return combination
 
 
 def _factors_of(
     on: On, inputs: Inputs, width: int, monomials: Mapping[int, Multiple]
 ) -> list[Factor]:
+    """Return the factors of a simple term. An input that is a monomial has one for each power."""
     core = on._core(inputs, width)
     if isinstance(on.term, Linear):
         if len(on.columns) == 1 and on.columns[0] in monomials:
@@ -188,7 +191,7 @@ def _factors_of(
                         "kind": "power",
                         "inputs": [j],
                         "exponent": power,
-                        "scale": 1.0 if i else scale,
+                        "scale": scale if i == 0 else 1.0,
                     },
                 )
                 for i, (j, power) in enumerate(monomial)
@@ -228,41 +231,50 @@ def blocks_of(
                 sized = [(on, on._width(inputs, None)) for on in part.factors]
             else:
                 sized = [(part, count)]
-            factors = [each for on, n in sized for each in _factors_of(on, inputs, n, monomials)]
+            factors = [
+                factor for on, size in sized for factor in _factors_of(on, inputs, size, monomials)
+            ]
             blocks.append(Block(first, factors, part._core(inputs, count)))
             first += count
     return blocks
 
 
 def _is_simple(block: Block) -> bool:
-    """Whether it needs no lower term but a constant, and so always follows its inputs' domains."""
+    """Return whether a block needs no lower term but a constant, and so is always centred."""
     if not any(isinstance(factor, Powers) for factor in block.factors):
         return True
     return len(block.factors) == 1 and block.factors[0].core["kind"] != "power"
 
 
 def _may_be_centred(block: Block) -> bool:
-    """A smooth's penalty is on plain columns, and an input that comes twice has no single power."""
-    inputs = [j for each in block.factors if isinstance(each, Powers) for j in each.core["inputs"]]
+    """Return whether a block's inputs could be centred, if the design had its lower terms.
+
+    A smooth's penalty is on plain columns, and an input that comes twice has no single power.
+    """
+    powers = [factor for factor in block.factors if isinstance(factor, Powers)]
+    inputs = [j for factor in powers for j in factor.core["inputs"]]
     return len(set(inputs)) == len(inputs) and not _smooths_of(block) and bool(block.monomials)
 
 
 def _centred_core(block: Block, span: Span) -> dict[str, Any]:
+    """Describe a block to the core as a product of centred inputs, with its lower terms."""
     inputs = list(dict.fromkeys(j for factor in block.factors for j in factor.core["inputs"]))
     factors = [
         factor.core | {"inputs": [inputs.index(j) for j in factor.core["inputs"]]}
         for factor in block.factors
     ]
-    options = [each.choices if isinstance(each, Powers) else each.columns for each in block.factors]
-    lower = [span.express(Column.of(block.factors, chosen)) for chosen in _each_product(options)]
-    choices = [len(each) for each in options]
+    options = [
+        factor.choices if isinstance(factor, Powers) else factor.columns for factor in block.factors
+    ]
+    lower = [span.express(Column.of(block.factors, chosen)) for chosen in _all_choices(options)]
+    choices = list(map(len, options))
     return {"kind": "product", "inputs": inputs, "factors": factors, "lower": (choices, lower)}
 
 
 def centre_products(blocks: Sequence[Block]) -> tuple[list[dict[str, Any]], Combination] | None:
-    """Describe the terms to the core, with every product centred that can be; and the constant.
+    """Return the terms for the core with their products centred, and the constant as a sum.
 
-    Return None if none of degree 2 or more can be, since centring gains nothing below that.
+    Return None if no product of degree 2 or more can be centred, since nothing else would gain.
     """
     centred = [block for block in blocks if not _is_simple(block) and _may_be_centred(block)]
     simple = [block for block in blocks if _is_simple(block)]
@@ -272,7 +284,7 @@ def centre_products(blocks: Sequence[Block]) -> tuple[list[dict[str, Any]], Comb
         covered = [
             block
             for block in centred
-            if all(span.covers(each, block.opaque, block) for each in block.lower_monomials)
+            if all(span.covers(lower, block.opaque, block) for lower in block.lower_monomials)
         ]
         if len(covered) == len(centred):
             break
@@ -280,18 +292,17 @@ def centre_products(blocks: Sequence[Block]) -> tuple[list[dict[str, Any]], Comb
     has_constant = span.covers((), frozenset(), Block(0, [], {}))
     if not has_constant or all(block.degree < 2 for block in centred):
         return None
-    terms = [_centred_core(each, span) if each in centred else each.core for each in blocks]
+    terms = [_centred_core(block, span) if block in centred else block.core for block in blocks]
     return [term for term in terms if term], span.express(Column((), {}, {}))
 
 
 def _smooths_of(block: Block) -> list[Opaque]:
-    return [
-        each for each in block.factors if isinstance(each, Opaque) and isinstance(each.term, Smooth)
-    ]
+    opaque = (factor for factor in block.factors if isinstance(factor, Opaque))
+    return [factor for factor in opaque if isinstance(factor.term, Smooth)]
 
 
 def can_lose_mean(block: Block, span: Span) -> bool:
-    """Whether a block has one smooth, and the design has whatever multiplies that."""
+    """Return whether a block has one smooth, and the design has whatever multiplies that."""
     smooths = _smooths_of(block)
     if len(smooths) != 1:
         return False
@@ -302,10 +313,10 @@ def can_lose_mean(block: Block, span: Span) -> bool:
 def less_means(block: Block, span: Span, smooth: CentredSmooth) -> list[Combination]:
     """Return a block's columns with a centred ``smooth``, as sums of the present ones."""
     key = _smooths_of(block)[0].key
-    found = []
+    combinations = []
     for j, column in enumerate(block.columns(), block.first):
         mean = smooth.means[column.opaque.pop(key)]
-        found.append(
+        combinations.append(
             [(j, 1.0), *((i, -mean * block.scale * weight) for i, weight in span.express(column))]
         )
-    return found
+    return combinations

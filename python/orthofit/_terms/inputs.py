@@ -13,6 +13,7 @@ from orthofit._input.tables import Table
 MAX_COLUMNS = 20_000
 """The most columns that a basis may make. Their triangle alone takes 3.2 GB."""
 ABSORB = ". A factor with so many levels is a fixed effect: absorb it, as in y ~ x | g"
+"""The advice that ends an error about too many levels."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Inputs:
     units: Mapping[int, str]
     levels: Mapping[int, Labels] = field(default_factory=dict)
     is_open: bool = False
-    """More levels may come, so each has a column and none is the reference."""
+    """Whether more levels may come, so that each has a column and none is the reference."""
 
     def __hash__(self) -> int:
         return hash((self.width, self.names))

@@ -34,40 +34,40 @@ class On(Term):
     term: Term
     columns: tuple[int, ...]
     label: str | None = None
-    """Names become ``label[name]``."""
+    """If there is a label, the name of each column becomes ``label[name]``."""
     is_vector: bool = True
     """Whether a function gets one column as a 1-D array."""
 
     def __repr__(self) -> str:
         return self.label or repr(self.term)
 
-    def _own(self, inputs: Inputs) -> Inputs:
+    def _selected(self, inputs: Inputs) -> Inputs:
         return inputs.part(self.columns, self.is_vector and len(self.columns) == 1)
 
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> "On":
         return dataclasses.replace(self, term=self.term._learnt(survey, self.columns))
 
     def _parts(self, inputs: Inputs, columns: Sequence[int]) -> Iterator[Part]:
-        yield self.term, self._own(inputs), self.columns
+        yield self.term, self._selected(inputs), self.columns
 
     def _combinations(self, inputs: Inputs, earlier: Inputs, width: int) -> list[Combination]:
-        return self.term._combinations(self._own(inputs), self._own(earlier), width)
+        return self.term._combinations(self._selected(inputs), self._selected(earlier), width)
 
     def _width(self, inputs: Inputs, x: Table | None) -> int:
         rows = x.of(self.columns) if x and isinstance(self.term, Function) else None
-        return self.term._width(self._own(inputs), rows)
+        return self.term._width(self._selected(inputs), rows)
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
-        names = self.term._names(self._own(inputs), width)
+        names = self.term._names(self._selected(inputs), width)
         return names if self.label is None else [f"{self.label}[{name}]" for name in names]
 
     def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
-        return {"inputs": self.columns, **self.term._core(self._own(inputs), width)}
+        return {"inputs": self.columns, **self.term._core(self._selected(inputs), width)}
 
 
 @dataclass(frozen=True)
 class Product(Term):
-    """Every product of one column of each factor. The first factor's change fastest."""
+    """Every product of one column of each factor. Those of the first factor change fastest."""
 
     factors: tuple[On, ...]
 
@@ -82,12 +82,13 @@ class Product(Term):
             yield from factor._parts(inputs, columns)
 
     def _combinations(self, inputs: Inputs, earlier: Inputs, width: int) -> list[Combination]:
-        columns, stride = [[(0, 1.0)]], 1
+        columns = [[(0, 1.0)]]
+        stride = 1
         for factor in self.factors:
-            own = factor._combinations(inputs, earlier, factor._width(inputs, None))
+            combinations = factor._combinations(inputs, earlier, factor._width(inputs, None))
             columns = [
                 [(i + stride * j, a * b) for i, a in first for j, b in second]
-                for second in own
+                for second in combinations
                 for first in columns
             ]
             stride *= factor._width(earlier, None)
@@ -97,8 +98,8 @@ class Product(Term):
         return math.prod(factor._width(inputs, x) for factor in self.factors)
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
-        each = [factor._names(inputs, factor._width(inputs, None)) for factor in self.factors]
-        return [":".join(reversed(names)) for names in itertools.product(*reversed(each))]
+        by_factor = [factor._names(inputs, factor._width(inputs, None)) for factor in self.factors]
+        return [":".join(reversed(names)) for names in itertools.product(*reversed(by_factor))]
 
     def _core(self, inputs: Inputs, width: int) -> dict[str, Any]:
         columns = [j for factor in self.factors for j in factor.columns]
@@ -131,10 +132,11 @@ def as_basis(basis: Bases) -> Sum:
         return Sum(terms_of(basis))
 
     def columns(key: Any) -> tuple[str | int, ...]:
-        each = key if isinstance(key, tuple) else (key,)
-        return tuple(int(one) if hasattr(one, "__index__") else str(one) for one in each)
+        names = key if isinstance(key, tuple) else (key,)
+        return tuple(int(name) if hasattr(name, "__index__") else str(name) for name in names)
 
-    return Sum((ByColumn(tuple((columns(key), Sum(terms_of(own))) for key, own in basis.items())),))
+    bases = tuple((columns(key), Sum(terms_of(entry))) for key, entry in basis.items())
+    return Sum((ByColumn(bases),))
 
 
 def _position(key: str | int, inputs: Inputs) -> int:
@@ -148,19 +150,18 @@ def _position(key: str | int, inputs: Inputs) -> int:
 def placed(basis: Sum, inputs: Inputs, intercept: bool) -> Sum:
     """Give each term its columns.
 
-    Those that none asks for enter as they are, and labels as levels.
+    A column that no term asks for enters as it is, or as levels if it holds labels.
     """
     first = basis.terms[0] if basis.terms else None
     numbers = tuple(j for j in range(inputs.width) if j not in inputs.levels)
     chosen: list[On] = []
     if isinstance(first, ByColumn):
-        for keys, own in first.bases:
+        for keys, entry in first.bases:
             columns = tuple(_position(key, inputs) for key in keys)
             label = " ".join(inputs.label("x", j) for j in columns)
-            has_names = (Linear, Polynomial)
-            chosen += [
-                On(t, columns, None if isinstance(t, has_names) else label) for t in own.terms
-            ]
+            for term in entry.terms:
+                names_its_inputs = isinstance(term, (Linear, Polynomial))
+                chosen.append(On(term, columns, None if names_its_inputs else label))
     elif not inputs.levels or first is None or isinstance(first, (On, Product)):
         return basis
     elif basis.terms != (Linear(),):
@@ -174,11 +175,17 @@ def placed(basis: Sum, inputs: Inputs, intercept: bool) -> Sum:
 
 def joined(terms: Sequence[Term], inputs: Inputs) -> Sum:
     """Return a sum in which neighbouring plain columns are one term."""
-    found: list[Term] = []
-    for is_plain, run in itertools.groupby(
-        terms, lambda t: isinstance(t, On) and t.term == Linear()
-    ):
-        own: list[Any] = list(run)
-        found += [On(Linear(), tuple(j for term in own for j in term.columns))] if is_plain else own
-    is_whole = found == [On(Linear(), tuple(range(inputs.width)))]
-    return Sum((Linear(),) if is_whole else tuple(found))
+
+    def is_plain(term: Term) -> bool:
+        return isinstance(term, On) and term.term == Linear()
+
+    merged: list[Term] = []
+    for are_plain, run in itertools.groupby(terms, is_plain):
+        neighbours: list[Any] = list(run)
+        if are_plain:
+            merged.append(On(Linear(), tuple(j for term in neighbours for j in term.columns)))
+        else:
+            merged += neighbours
+    if merged == [On(Linear(), tuple(range(inputs.width)))]:
+        return Sum((Linear(),))
+    return Sum(tuple(merged))

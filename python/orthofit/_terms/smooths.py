@@ -15,7 +15,7 @@ from orthofit._terms.splines import CentredSmooth, Smooth
 
 
 def with_smooths(term: Term, smooth: Smooth | None) -> Term:
-    """Return a term with this ``smooth`` in place of its own. With None, its own is pinned."""
+    """Return a term with its smooth replaced by this one. With None, it is left uncentred."""
     if isinstance(term, Product):
         factors = [
             dataclasses.replace(on, term=with_smooths(on.term, smooth)) for on in term.factors
@@ -32,8 +32,9 @@ class Smooths:
     """The smooth terms of a design that can be centred."""
 
     def __init__(self, basis: Sum, spans: Sequence[range], blocks: Sequence[Block]) -> None:
-        """``spans`` are the columns of each term."""
-        self._basis, self._span = basis, Span(blocks)
+        """Find them in a ``basis`` whose terms have these ``spans`` of columns."""
+        self._basis = basis
+        self._span = Span(blocks)
         self._columns = spans[-1].stop
         centred = {block.first: block for block in blocks if can_lose_mean(block, self._span)}
         self._blocks = {
@@ -49,11 +50,17 @@ class Smooths:
 
     def only_centred(self) -> Sum:
         """Return the basis, with no other smooth centred."""
-        terms = enumerate(self._basis.terms)
-        return Sum(tuple(t if i in self._blocks else with_smooths(t, None) for i, t in terms))
+        terms = list(self._basis.terms)
+        for i, term in enumerate(terms):
+            if i not in self._blocks:
+                terms[i] = with_smooths(term, None)
+        return Sum(tuple(terms))
 
     def centred(self, totals: Sequence[Array]) -> tuple[Sum, list[Combination]]:
-        """Return the basis centred by each smooth's ``totals``, and its columns in the old."""
+        """Return the basis with each smooth centred by its ``totals``.
+
+        With it come its columns, as sums of those of the uncentred basis.
+        """
         terms = list(self._basis.terms)
         columns: list[Combination] = [[(j, 1.0)] for j in range(self._columns)]
         for (i, block), (pinned, _), total in zip(self._blocks.items(), self, totals, strict=True):

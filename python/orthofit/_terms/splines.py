@@ -20,18 +20,18 @@ from orthofit._terms.survey import Survey
 
 MAX_DEGREE = 15
 MAX_SMOOTH_KNOTS = 1_000
-"""Choosing the penalty takes a few dozen factorisations of this size."""
+"""The most knots of a smooth, whose penalty takes a few dozen factorisations to choose."""
 
 
 def _positions(values: Any, name: str) -> tuple[float, ...]:
     """Read numbers, dates or dates as text."""
     refuse_quantities(values, name)
     if isinstance(values, (list, tuple)):
-        values = [np.datetime64(each) if isinstance(each, str) else each for each in values]
+        values = [np.datetime64(value) if isinstance(value, str) else value for value in values]
     table = read_columns(values, name)
-    if table.width != 1 or not np.isfinite(found := as_matrix(table)).all():
+    if table.width != 1 or not np.isfinite(positions := as_matrix(table)).all():
         raise ValueError(f"{name} must be a list of finite numbers or dates, not {values!r}")
-    return tuple(found[:, 0].tolist())
+    return tuple(positions[:, 0].tolist())
 
 
 def _as_domain(domain: Any) -> tuple[float, ...] | None:
@@ -46,12 +46,14 @@ def _needs_rows(term: Term, what: str) -> ValueError:
 
 
 def _show(term: Any, title: str, first: str, options: Sequence[str]) -> str:
-    given = [
+    arguments = [
         f"{name}={getattr(term, name)!r}"
         for name in options
         if getattr(term, name) != getattr(type(term), name)
     ]
-    return f"{title}({', '.join([first, *given] if first else given)})"
+    if first:
+        arguments.insert(0, first)
+    return f"{title}({', '.join(arguments)})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,6 +105,7 @@ class Spline(Term):
 
     @property
     def _least(self) -> int:
+        """The number of columns that the spline has without inner knots."""
         return 1 if self.natural else self.degree
 
     @property
@@ -111,7 +114,8 @@ class Spline(Term):
 
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> Term:
         inner = (self.df or self._least) - self._least if self.knots is None else 0
-        knots, domain = self.knots or (), self.domain
+        knots = self.knots or ()
+        domain = self.domain
         if survey and domain and columns:
             survey.check_reaches(columns[0], domain)
         if inner or domain is None:

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class Survey:
         """Refuse a spline's domain that lies to one side of the observations."""
         low, high = self.observed.range(column)
         if low <= high and (high < domain[0] or low > domain[1]):
-            days = ", as days since 1970" * (column in self.sample.x.times)
+            days = ", as days since 1970" if column in self.sample.x.times else ""
             raise ValueError(
                 f"{self.sample.x.place('x', column)} runs from {low:g} to {high:g}{days}, outside "
                 f"the spline's domain of {domain[0]:g} to {domain[1]:g}"
@@ -72,9 +72,11 @@ class Survey:
 
     def with_levels(self, known: Mapping[int, Labels] = {}) -> Sample:
         """Return the sample with only the levels that occur or are ``known``, in their order."""
-        x, found = self.sample.x, {}
+        x = self.sample.x
+        levels = {}
         for j, labels in x.levels.items():
-            place, occurs = x.place("x", j), self.observed.occurring(j, len(labels.values))
+            place = x.place("x", j)
+            occurs = self.observed.occurring(j, len(labels.values))
             if not any(occurs):
                 self._refuse()
             values = list(itertools.compress(labels.values, occurs))
@@ -83,9 +85,10 @@ class Survey:
                     f"{place} {problem}; or, if these are levels, make it categorical or put it "
                     f"in C()"
                 )
-            own = Labels(_levels(values, place), labels.order and _levels(labels.order))
-            found[j] = united(known.get(j, own), own, place)
-        return self.sample._replace(x=recoded(x, found)[0])
+            order = _levels(labels.order) if labels.order else labels.order
+            occurring = Labels(_levels(values, place), order)
+            levels[j] = united(known.get(j, occurring), occurring, place)
+        return self.sample._replace(x=recoded(x, levels).table)
 
 
 def _levels(values: Sequence[Any], place: str = "") -> tuple[Level, ...]:
@@ -97,14 +100,15 @@ def _levels(values: Sequence[Any], place: str = "") -> tuple[Level, ...]:
 
 
 def _by_value(levels: Iterable[Level]) -> list[Level]:
-    return sorted(levels, key=lambda each: (isinstance(each, str), isinstance(each, bytes), each))
+    """Sort levels, with numbers before bytes and bytes before text."""
+    return sorted(
+        levels, key=lambda level: (isinstance(level, str), isinstance(level, bytes), level)
+    )
 
 
 def united(a: Labels, b: Labels, place: str) -> Labels:
     """Return the levels of both: in their declared order, or else by value."""
-    declared = [
-        each.order for each in (a, b) if each.order and list(each.order) != _by_value(each.order)
-    ]
+    declared = [order for order in (a.order, b.order) if order and list(order) != _by_value(order)]
     levels = dict.fromkeys([*a.values, *b.values])
     order = tuple(dict.fromkeys([*itertools.chain(*declared), *_by_value(levels)]))
     values = _levels([level for level in order if level in levels], place)
@@ -113,21 +117,31 @@ def united(a: Labels, b: Labels, place: str) -> Labels:
     return Labels(values, order if declared else None)
 
 
-def recoded(x: Table, levels: Mapping[int, Labels]) -> tuple[Table, dict[int, list[float]]]:
-    """Return a table that numbers its labels as ``levels`` do, and each one's new number or NaN."""
-    parts, numbers = list(x.parts), {}
+class Recoded(NamedTuple):
+    """A table whose labels have been numbered anew."""
+
+    table: Table
+    numbers: dict[int, list[float]]
+    """For each column of labels, the new number of each label, or NaN if it has none."""
+
+
+def recoded(x: Table, levels: Mapping[int, Labels]) -> Recoded:
+    """Number the labels of a table as ``levels`` do."""
+    parts = list(x.parts)
+    numbers = {}
     for j, labels in levels.items():
         number_of = {level: float(i) for i, level in enumerate(labels.values)}
-        own = x.levels[j].values
-        if isinstance(own, range):
-            numbers[j] = [np.nan] * len(own)
-            for level in (each for each in number_of if not isinstance(each, (str, bytes))):
-                if level % 1 == 0 and int(level) in own:
-                    numbers[j][own.index(int(level))] = number_of[level]
+        values = x.levels[j].values
+        if isinstance(values, range):
+            numbers[j] = [np.nan] * len(values)
+            for level, number in number_of.items():
+                is_whole = not isinstance(level, (str, bytes)) and level % 1 == 0
+                if is_whole and int(level) in values:
+                    numbers[j][values.index(int(level))] = number
         else:
-            numbers[j] = [number_of.get(as_level(each), np.nan) for each in own]
+            numbers[j] = [number_of.get(as_level(value), np.nan) for value in values]
         parts[j] = [chunk.through(numbers[j]) for chunk in parts[j]]
-    return x._replace(parts=parts, levels=levels), numbers
+    return Recoded(x._replace(parts=parts, levels=levels), numbers)
 
 
 def with_known_levels(x: Table, levels: Mapping[int, Labels]) -> Table:
@@ -135,11 +149,12 @@ def with_known_levels(x: Table, levels: Mapping[int, Labels]) -> Table:
     if x.levels == levels:
         return x
     table, numbers = recoded(x, levels)
-    for j, own in numbers.items():
-        if np.isnan(own).any():
+    for j in numbers:
+        is_unknown = np.isnan(numbers[j])
+        if is_unknown.any():
             lone = Survey.of_inputs(x._replace(parts=[x.parts[j]], width=1, inherited=()), "raise")
-            unseen = np.flatnonzero(np.isnan(own) & lone.observed.occurring(0, len(own))).tolist()
-            if unseen:
+            occurs = lone.observed.occurring(0, len(is_unknown))
+            if unseen := np.flatnonzero(is_unknown & occurs).tolist():
                 names = {i: as_level(x.levels[j].values[i]) for i in unseen[:MAX_COLUMNS]}
                 warn(
                     f"{x.place('x', j)} holds levels that the model never saw, so those rows "
