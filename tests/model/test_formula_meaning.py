@@ -185,7 +185,7 @@ class TestStoredParts:
         model = of.fit("y ~ I(x * df.z)", data=df)
         assert_allclose(model.predict(df), of.fit("y ~ x:z", data=df).predict(df))
         assert len(pickle.dumps(model)) < 3000
-        with pytest.raises(ValueError, match="'df', which has a value for each row"):
+        with pytest.raises(ValueError, match=r"'df\.z', which has a value for each row"):
             pickle.loads(pickle.dumps(model)).predict(df)
 
     @pytest.mark.parametrize(

@@ -37,6 +37,11 @@ def demean(v):
     return v - v.mean()
 
 
+def choose(condition, v):
+    return np.where(condition, v, 0)
+
+
+ARRAY = np.array([1.0, 5, 2, 8, 3, 4])
 OTHER = pd.DataFrame({"u": np.arange(5000.0)})
 
 ROW_WISE = [
@@ -49,14 +54,22 @@ ROW_WISE = [
     ),
     *("I(t.dt.day_of_week)", "halve(x)", "impute(x)", "x.clip(-1, 1)", "I(z * OTHER.u.mean())"),
     *("I(k.isin([1, 2]))", "np.digitize(z, [1, 2])", "C(k // 3)", "z.map(lambda v: v**0.5)"),
+    *("choose(x > 0, z)", "choose(p, k)", "I(ARRAY[k])", "k.pipe(impute)", "I(k**30 / 5**30)"),
+    *("I(t.dt.isocalendar().day)", "p.replace({True: 5, False: 2})", "I(k.astype(str) == '1')"),
     "spline(z, knots=[1], domain=(0, 4), degree=1)",
 ]
 LEARNT = [
     *("center(x)", "scale(z)", "poly(z, 2)", "spline(z, 3, natural=True)", "I(x - x.mean())"),
     *("x.clip(upper=x.quantile(0.8))", "x.fillna(x.median())", "I(z > z.median())"),
-    *("I((t - t.min()).dt.days)", "cr(z, df=3)", "halve(scale(x))"),
+    *("I((t - t.min()).dt.days)", "cr(z, df=3)", "halve(scale(x))", "I(z - z[g == 'a'].mean())"),
 ]
-TIED = ["z.rank()", "demean(z)", "z.cumsum()", "z.groupby(g).transform('mean')"]
+TIED = [
+    "I(g.astype('category').cat.codes * z)",
+    "z.rank()",
+    "demean(z)",
+    "z.cumsum()",
+    "z.groupby(g).transform('mean')",
+]
 LAGS = ["lag(z)", "x.diff()", "z.shift(-1)", "x.ffill()"]
 
 

@@ -3,6 +3,7 @@
 import ast
 import copy
 import functools
+from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ from orthofit._formula import functions
 from orthofit._formula.evaluation import Pass
 from orthofit._formula.syntax import Code, Form, Part, parts_of
 from orthofit._formula.text import Atom, outline_of, sides_of
-from orthofit._formula.values import length_of
+from orthofit._formula.values import is_table, length_of
 from orthofit._formula.variables import Variable, sources_of
 from orthofit._input.data import unknown_column
 from orthofit._optional import load_formulaic
@@ -29,7 +30,7 @@ OWN_TERMS: dict[str, Any] = {
     "spline": Spline,
     "smooth": Smooth,
 }
-"""Each is called with the arguments that follow the column."""
+"""The terms that are this library's. Each is called with the arguments after the column."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -49,57 +50,56 @@ class Text(NamedTuple):
         context = {}
         if trees := _trees_of(text):
             frame = caller()[0]
-            scopes = frame.f_locals, frame.f_globals
+            scope = ChainMap(frame.f_locals, frame.f_globals)
             for name in frozenset().union(*(tree.names | tree.functions for tree in trees)):
-                for scope in scopes:
-                    if name in scope:
-                        if not functions.is_built_in(name) or (
-                            scope[name] is not functions.built_in(name)
-                        ):
-                            context[name] = scope[name]
-                        break
+                if name in scope and not functions.is_same_as_built_in(name, scope[name]):
+                    context[name] = scope[name]
         return cls(text, context)
 
     def detached(self) -> "Text":
-        """Return the formula for rows that are yet to come, without the caller's tables.
+        """Return the formula for rows that are yet to come.
 
-        What it takes from one, such as ``df.z.mean()``, is computed now.
+        What it takes from one of the caller's tables, such as ``df.z.mean()``, is computed now. The
+        table itself is kept only if each row is to be looked up in it.
         """
-        is_table = {
-            name: hasattr(value, "columns") or (length_of(value) or 0) > MAX_COLUMNS
-            for name, value in self.context.items()
-        }
-        context = {
-            name: value if length_of(value) is None else copy.copy(value)
-            for name, value in self.context.items()
-            if not is_table[name]
-        }
+        tables = {name for name, value in self.context.items() if is_table(value)}
+        context = {name: value for name, value in self.context.items() if name not in tables}
 
-        def is_computed(part: Part) -> bool:
-            if part.form is Form.NAME or not any(map(is_table.get, part.names)):
+        def is_finished(part: Part) -> bool:
+            """Keep what a part needs of the tables, unless its children must be looked at."""
+            if part.names.isdisjoint(tables):
                 return True
-            done = Pass({}, self.context, 0, None, {})
+            if part.form is Form.NAME:
+                context[part.name] = self.context[part.name]
+                return True
+            attempt = Pass.without_table(self.context)
             # Some of its names may be those of columns, and it then fails here.
             with suppress(Exception):
-                done.value(part)
-            if part.text not in done.plain:
-                return False
-            if (length_of(done.plain[part.text]) or 0) < _shortest(part, self.context):
-                context[part.text] = done.plain[part.text]
-            return True
+                attempt.value(part)
+            if part.text in attempt.plain:
+                context[part.text] = attempt.plain[part.text]
+            return part.text in attempt.plain
 
         for tree in _trees_of(self.text):
-            list(tree.walk(is_computed))
+            list(tree.walk(is_finished))
+        for text, value in context.items():
+            if length_of(value) is not None:
+                # A later change to the caller's list must not change the model.
+                context[text] = copy.copy(value)
+        return Text(self.text, context)
+
+    def without_columns(self, columns: Collection[str]) -> "Text":
+        """Return the formula without the caller's arrays whose names are those of ``columns``."""
+        parts = [part for tree in _trees_of(self.text) for part in tree.walk()]
+        shadowed = {part.text for part in parts if not part.names.isdisjoint(columns)}
+        shadowed -= {part.text for part in parts if part.form is Form.FUNCTION}
+        context = {text: value for text, value in self.context.items() if text not in shadowed}
         return Text(self.text, context)
 
 
-def _shortest(part: Part, context: Mapping[str, Any]) -> int:
-    """Return the rows of the shortest table that a part uses."""
-    tables = (context[name] for name in part.names if hasattr(context.get(name), "shape"))
-    return min((table.shape[0] for table in tables if table.shape), default=MAX_COLUMNS)
-
-
 class Factor(NamedTuple):
+    """A factor of a term, once its names have been bound."""
+
     label: str
     variable: Variable
     term: str | None = None
@@ -109,6 +109,8 @@ class Factor(NamedTuple):
 
 
 class Parsed(NamedTuple):
+    """A formula whose names have been bound to the columns of a table."""
+
     text: str
     targets: list[Variable]
     terms: list[list[Factor]]
@@ -133,24 +135,22 @@ def _split_call(source: str) -> tuple[str, str | None]:
 
 
 class _Binder:
+    """Turns the atoms of a formula into factors, and refuses a name that means nothing."""
+
     def __init__(self, context: Mapping[str, Any], columns: Collection[str]) -> None:
-        self.context, self.columns = context, columns
+        self.context = context
+        self.columns = columns
 
     def factor(self, atom: Atom) -> Factor:
         if atom.code is None:
-            head, dot, _ = atom.label.partition(".")
-            if (
-                dot
-                and atom.label not in self.columns
-                and head in self.columns
-                and head.isidentifier()
-            ):
+            head = atom.label.partition(".")[0]
+            if atom.label not in self.columns and head in self.columns and head.isidentifier():
                 raise ValueError(
                     f"data has no column {atom.label!r}; for an attribute, write I({atom.label})"
                 )
             return Factor(atom.label, self._column(atom.label))
         tree = parts_of(atom.code.source)
-        if tree.form is not Form.CALL or not self._is_own_term(tree.name):
+        if tree.form is not Form.CALL or not self._is_library_term(tree.name):
             return Factor(atom.label, self._variable(atom.label, atom.code))
 
         first, rest = _split_call(atom.code.source)
@@ -167,7 +167,7 @@ class _Binder:
             atom.label, replace(variable, is_labels=tree.name == "C"), tree.name, arguments
         )
 
-    def _is_own_term(self, name: str) -> bool:
+    def _is_library_term(self, name: str) -> bool:
         return name in OWN_TERMS and not functions.overrides(self.context.get(name))
 
     def _column(self, name: str) -> Variable:
@@ -176,7 +176,8 @@ class _Binder:
         return Variable(name)
 
     def _variable(self, label: str, code: Code) -> Variable:
-        tree, aliases = parts_of(code.source), dict(code.aliases)
+        tree = parts_of(code.source)
+        aliases = dict(code.aliases)
         sources = {name: aliases.get(name, name) for name in sorted(tree.names)}
         columns = {name: source for name, source in sources.items() if source in self.columns}
 
@@ -187,10 +188,13 @@ class _Binder:
             name = part.name
             is_known = name in self.context or functions.is_built_in(name)
             if part.form is Form.FUNCTION:
-                if self._is_own_term(name) and name != "C":
+                if self._is_library_term(name) and name != "C":
                     raise ValueError(f"{name}() must be a factor of its own, not part of {label}")
                 if not is_known and name != "_term":
-                    raise ValueError(f"{label} calls {name!r}, which is not defined")
+                    message = f"{label} calls {name!r}, which is not defined"
+                    if name in functions.R_SPELLINGS:
+                        message += f". For R's {name}(), write {functions.R_SPELLINGS[name]}"
+                    raise ValueError(message)
             elif part.form is Form.NAME and name not in columns:
                 is_quoted = part.text != name
                 if is_quoted or not is_known:
@@ -199,14 +203,15 @@ class _Binder:
 
 
 def parse(
-    given: Text, columns: Sequence[str], reserved: Sequence[Any] = (), others: Sequence[str] = ()
+    formula: Text, columns: Sequence[str], reserved: Sequence[Any] = (), others: Sequence[str] = ()
 ) -> Parsed:
     """Bind a formula to a table's ``columns``, and to ``others`` that it may name.
 
     A dot stands for the columns that are not ``reserved``, absorbed or used by a target.
     """
-    text, outline = given.text, outline_of(given.text)
-    binder = _Binder(given.context, dict.fromkeys([*columns, *others]))
+    text = formula.text
+    outline = outline_of(text)
+    binder = _Binder(formula.context, dict.fromkeys([*columns, *others]))
     factors = {atom: binder.factor(atom) for atom in outline.atoms}
     sides = sides_of(text)
 
@@ -220,7 +225,8 @@ def parse(
 
     if outline.has_dot:
         taken = {name for name in reserved if isinstance(name, str)}
-        taken.update(sources_of(each.variable for term in [targets, *effects] for each in term))
+        for term in [targets, *effects]:
+            taken.update(sources_of(factor.variable for factor in term))
         sides = sides_of(text, tuple(name for name in columns if name not in taken))
         if len(sides.terms) > MAX_COLUMNS:
             raise ValueError(
@@ -241,13 +247,13 @@ def parse(
         [replace(factor.variable, is_labels=False) for factor in targets],
         _with_constants(inputs),
         () in sides.terms,
-        [tuple(replace(each.variable, is_labels=True) for each in term) for term in effects],
-        given.context,
+        [tuple(replace(factor.variable, is_labels=True) for factor in term) for term in effects],
+        formula.context,
     )
 
 
 def _with_constants(terms: list[list[Factor]]) -> list[list[Factor]]:
-    """A smooth has no constant, so whatever multiplies it is a term too."""
+    """Add whatever multiplies a smooth as a term too, since a smooth has no constant."""
     known = {frozenset(factor.label for factor in term): term for term in terms}
     for term in terms:
         if rest := [factor for factor in term if factor.term != "smooth"]:

@@ -1,20 +1,28 @@
-"""Which factors of each term lose a level, so that the terms have full rank. formulaic decides."""
+"""Asks formulaic which factors of each term must lose a level for the terms to have full rank."""
 
 import functools
+from typing import NamedTuple
+
+
+class Coded(NamedTuple):
+    """A factor as it enters one product."""
+
+    number: int
+    is_reduced: bool
+    """Whether it loses a level."""
 
 
 @functools.lru_cache(maxsize=256)
 def coded_terms(
     terms: tuple[tuple[int, ...], ...], spanning: frozenset[int]
-) -> list[tuple[tuple[int, bool], ...]]:
+) -> list[tuple[Coded, ...]]:
     """Return the products that span ``terms`` at full rank, as formulaic chooses them.
 
     Factors are numbered, and those that are ``spanning`` span a constant unless they are reduced.
-    In the result, each is paired with whether it is.
     """
     mixed = {frozenset(term) - spanning for term in terms if spanning.intersection(term)}
     asked = [term for term in terms if frozenset(term) - spanning in mixed]
-    found = {}
+    products_of = {}
     if asked:
         import pandas as pd
         from formulaic import Formula
@@ -32,9 +40,11 @@ def coded_terms(
         )
         structure = formula.get_model_matrix(frame, output="numpy").model_spec.structure
         for term, row in zip(asked, structure, strict=True):
-            found[term] = [
-                tuple((int(each.factor.expr[1:]), each.reduced) for each in scoped.factors)
+            products_of[term] = [
+                tuple(Coded(int(coded.factor.expr[1:]), coded.reduced) for coded in scoped.factors)
                 for scoped in row.scoped_terms
             ]
-    each = (found.get(term, [tuple((i, False) for i in term)]) for term in terms)
-    return [product for products in each for product in products if product]
+    products = []
+    for term in terms:
+        products += products_of.get(term, [tuple(Coded(i, is_reduced=False) for i in term)])
+    return [product for product in products if product]

@@ -4,26 +4,32 @@ Beside each part's value, the pass finds which rows are missing, which other row
 on, and whether it is plain data. Such a part is computed only once, when the model is fitted.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from orthofit._formula import functions
 from orthofit._formula.functions import Reach
-from orthofit._formula.probing import treats_rows_apart
-from orthofit._formula.series import without_nulls
-from orthofit._formula.syntax import Form, Part
+from orthofit._formula.probing import Inputs, Probe
+from orthofit._formula.series import with_inferred_type, with_nan
+from orthofit._formula.steps import Outcome, Scene, Step, applied, computed
+from orthofit._formula.syntax import Deferred, Form, Part
 from orthofit._formula.values import (
     LONGEST_LEARNT,
+    Value,
     either,
+    holds_columns,
     is_boolean,
     is_column,
-    is_float,
     is_scalar,
+    is_table,
+    is_wide,
     length_of,
     missing_in,
+    rows_in,
     unwrapped,
 )
 from orthofit._input.arrays import Array
@@ -33,26 +39,11 @@ from orthofit._input.tables import check_same_index
 _ARITHMETIC = ("Add", "Sub", "USub", "Div", "FloorDiv", "Pow")
 """The operators that take booleans as 0 and 1."""
 
+_LONGEST_BY_CHANCE = 10
+"""A list of the caller's that is this short may be as long as the table by chance."""
 
-class Value(NamedTuple):
-    """The value of a part, and what the pass knows of it."""
-
-    data: Any
-    part: Part
-    is_column: bool = False
-    reads_rows: bool = False
-    """Whether it is a column, or something like ``t.dt`` that stands for one."""
-    lost: Array | None = None
-    """The rows that are missing, although ``data`` has a value there."""
-    reach: Reach = Reach.ROW
-    members: tuple["Value", ...] = ()
-    """The entries of a list or a tuple that holds columns."""
-
-    def columns(self) -> Iterator["Value"]:
-        if self.is_column:
-            yield self
-        for member in self.members:
-            yield from member.columns()
+_BY_POSITION = re.compile(r"\b(limit|method)=")
+"""The arguments that make a fill look at other rows."""
 
 
 @dataclass
@@ -60,285 +51,399 @@ class Pass:
     """One evaluation of an expression on one table."""
 
     columns: Mapping[str, Any]
-    """A NumPy array of floats or a pandas Series, for each name that means a column."""
+    """A NumPy array of numbers or a pandas Series, for each name that means a column."""
     context: Mapping[str, Any]
     """The caller's names, and the parts that have been computed already, by their text."""
-    rows: int
-    index: Any
-    """That of a pandas table, or None."""
-    state: dict[str, Any]
+    scene: Scene
+    state: dict[str, Any] = field(default_factory=dict)
     """What formulaic's transforms have learnt, by their text."""
-    tested: frozenset[str] = frozenset()
-    """The columns whose missing values the expression asks about, and so deals with."""
     is_learning: bool = False
     is_stream: bool = False
     observed: Array | None = None
-    """The rows that transforms learn from, if not all."""
-    sums_booleans: bool = True
+    """The rows that transforms learn from, or None for all."""
     extends_splines: bool = False
     """Whether ``bs`` goes on beyond its ends, as it must for the rows that a fold leaves out."""
     plain: dict[str, Any] = field(default_factory=dict)
     """The parts that were found to be plain data, by their text."""
+    settled: dict[str, Value] = field(default_factory=dict)
+    """The columns that a probe starts from, by their text: inputs, lags and transforms."""
+    record: dict[str, Value] | None = None
+    """Receives every column that is computed, by its text."""
+
+    @classmethod
+    def without_table(cls, context: Mapping[str, Any]) -> "Pass":
+        """Return a pass that can compute the parts that read no column."""
+        return cls({}, context, Scene(0, None, {}, frozenset(), is_format_4=False))
+
+    def result(self, tree: Part) -> Value:
+        """Return the value of a whole expression."""
+        return self._probed(self.value(tree))
 
     def value(self, part: Part) -> Value:
         if part.form is Form.LITERAL:
             return Value(part.build(), part)
         if part.form is Form.FUNCTION:
             return Value(functions.function_named(part.name, self.context), part)
+        if part.text in self.settled:
+            return self.settled[part.text]
         if part.form is Form.NAME and part.name in self.columns:
-            return Value(self.columns[part.name], part, True, True)
+            column = self.columns[part.name]
+            is_bare = type(column) is np.ndarray
+            value = Value(column, part, is_column=True, reads_rows=True, is_bare=is_bare)
+            self.settled[part.text] = value
+            return value
 
         reads_columns = not part.names.isdisjoint(self.columns)
         if part.text in self.context and not (self.is_learning and reads_columns):
-            found = Value(self.context[part.text], part)
+            value = Value(self.context[part.text], part)
         elif part.form is Form.NAME:
             return Value(functions.built_in(part.name), part)
+        elif part.form is Form.OTHER:
+            value = self._computed(part, list(map(self._inside_closure, part.children)))
         else:
-            found = self._computed(part, [self.value(child) for child in part.children])
+            value = self._computed(part, list(map(self.value, part.children)))
 
-        if found.is_column or found.members or not part.names | part.functions:
-            return found
-        length = length_of(found.data)
-        is_short = length is not None and (length <= LONGEST_LEARNT or not found.reads_rows)
-        if not (is_short or is_scalar(found.data)):
-            return found
-        self.plain[part.text] = found.data
-        return Value(found.data, part, reach=Reach.STATISTIC if reads_columns else Reach.ROW)
+        if value.is_column:
+            if self.record is not None:
+                self.record[part.text] = value
+            return value
+        if not self._is_plain(value):
+            return value
+        self.plain[part.text] = value.data
+        reach = Reach.STATISTIC if reads_columns else Reach.ROW
+        if not value.reads_rows and length_of(value.data) == self.scene.rows:
+            reach |= value.reach & Reach.UNTESTED
+        return Value(value.data, part, reach=reach)
 
-    def _computed(self, part: Part, children: list[Value]) -> Value:
-        if not any(child.reads_rows for child in children):
-            data = _applied(part, [child.data for child in children])
-            return Value(data, part, reach=_reach_of(children))
-        if part.form is Form.CONTAINER:
-            data = part.build(*(self._shown(child) for child in children))
-            return Value(data, part, False, True, None, _reach_of(children), tuple(children))
-        if part.form is Form.OPERATOR and part.name != "MatMult":
-            return self._operator(part, children)
-        first = children[0]
-        if part.form in (Form.CALL, Form.METHOD) and not first.reads_rows:
-            function = first.data if part.form is Form.CALL else getattr(first.data, part.name)
-            return self._call(function, part, children)
-        is_accessor = first.reads_rows and not (first.is_column or first.members)
-        if is_accessor or (first.reads_rows and part.form in (Form.METHOD, Form.ATTRIBUTE)):
-            return self._member(part, children)
-        return self._probed(part, children, is_from_library=True)
+    def _is_plain(self, value: Value) -> bool:
+        if not (value.part.names or value.part.functions):
+            return False
+        if (length := length_of(value.data)) is None:
+            return is_scalar(value.data)
+        if not value.reads_rows:
+            return True
+        if value.part.form is Form.CONTAINER or length > LONGEST_LEARNT:
+            return False
+        return not holds_columns(value.data, self.scene.rows)
 
-    def _result(self, data: Any, part: Part, lost: Array | None, reach: Reach) -> Value:
-        return Value(data, part, is_column(data, self.rows), True, lost, reach)
+    def _inside_closure(self, part: Part) -> Value:
+        """Return an operand of a lambda or a comprehension.
 
-    def _series(self, column: Any) -> Any:
-        """Return a column as pandas holds it, which is how functions and methods see it."""
-        if type(column) is not np.ndarray or column.ndim != 1:
-            return column
-        import pandas as pd
-
-        return pd.Series(column, self.index, copy=False)
-
-    def _shown(self, value: Value) -> Any:
-        """Return a value for something that deals with missing values, with NaN in each of them."""
-        if not value.is_column:
-            return value.data
-        column = self._series(value.data)
-        if value.lost is None or not hasattr(column, "mask"):
-            return column
-        return (column.astype(float) if is_boolean(column) else column).mask(value.lost)
-
-    def _is_tested(self, value: Value) -> bool:
-        return value.part.names & self.columns.keys() <= self.tested
-
-    def _hidden(self, value: Value, keeps_nan: bool) -> tuple[Any, Array | None]:
-        """Return a value for something that would mistake a missing one, and the rows that are.
-
-        A null would change the type of the result or raise, so it is filled in.
+        What it takes from a column or a table is computed once. Any other call is made each time
+        that it is reached, since it may draw a random number.
         """
-        if not value.is_column or self._is_tested(value) or (keeps_nan and is_float(value.data)):
-            return value.data, value.lost
-        if (gaps := missing_in(value.data)) is None:
-            return value.data, value.lost
-        return without_nulls(self._series(value.data), gaps), either(value.lost, gaps)
+        if not part.has_call or not part.names.isdisjoint(self.columns):
+            return self.value(part)
+        for inner in part.walk():
+            data = self.context.get(inner.text)
+            is_stored = bool(inner.children) and inner.text in self.context
+            if is_stored or is_table(data) or length_of(data) == self.scene.rows:
+                return self.value(part)
+        leaves = (leaf for leaf in part.walk() if leaf.form in (Form.NAME, Form.FUNCTION))
+        return Value(Deferred(part, {leaf.name: self.value(leaf).data for leaf in leaves}), part)
 
-    def _gaps(self, values: Sequence[Value]) -> Array | None:
-        """Return the rows in which some column among ``values`` is missing, and not tested."""
-        gaps = None
-        for column in (column for value in values for column in value.columns()):
-            gaps = either(gaps, column.lost)
-            if not self._is_tested(column):
-                gaps = either(gaps, missing_in(column.data))
-        return gaps
+    def _computed(self, part: Part, operands: list[Value]) -> Value:
+        if not any(operand.reads_rows for operand in operands):
+            return self._without_rows(part, operands)
+        if part.form is Form.METHOD and _lacks_method(operands[0], part.name):
+            operands[0] = operands[0]._replace(is_bare=True)
+        step = Step(part, operands, self.scene)
+        try:
+            return self._dispatched(step)
+        except Exception:
+            if not step.has_no_complete_row():
+                raise
+        rows = self.scene.rows
+        blank = Outcome(np.full(rows, np.nan), np.ones(rows, bool))
+        return self._value_of(step, blank, _reach_of(operands))._replace(is_bare=True)
 
-    def _reach_of_operands(self, operands: Sequence[Value]) -> Reach:
-        """Return the reach of values that are paired row by row, of which some may be
-        the caller's."""
+    def _without_rows(self, part: Part, operands: list[Value]) -> Value:
+        """Evaluate a part of which no operand is a column of the table."""
+        arguments = [operand.data for operand in operands]
         reach = _reach_of(operands)
-        for value in operands:
-            if not value.reads_rows and (length_of(value.data) or 0) > 1:
-                check_same_index(self.index, value.data, value.part.text)
-                reach |= Reach.OUTSIDE | Reach.THIS_TABLE
-            elif value.reads_rows and not value.is_column:
-                reach |= Reach.UNKNOWN
+        if part.form is Form.OPERATOR:
+            return Value(computed(part, arguments, self.scene), part, reach=reach)
+        if part.has_call and any(rows_in(data) == self.scene.rows for data in arguments):
+            # This may be a lag of one of the caller's arrays.
+            reach |= Reach.UNTESTED
+        return Value(applied(part, arguments), part, reach=reach)
+
+    def _dispatched(self, step: Step) -> Value:
+        part = step.part
+        first = step.operands[0]
+        if part.form is Form.CONTAINER:
+            data = part.build(*(operand.data for operand in step.operands))
+            reach = _reach_of(step.operands)
+            return Value(data, part, reads_rows=True, reach=reach, members=tuple(step.operands))
+        if part.form is Form.OPERATOR and part.name != "MatMult" and _are_paired(step.operands):
+            return self._operator(step)
+        if part.form is Form.CALL and not first.reads_rows:
+            return self._call(first.data, step)
+        if part.form is Form.METHOD and not first.reads_rows:
+            return self._call(getattr(first.data, part.name), step)
+        if part.form in (Form.METHOD, Form.ATTRIBUTE) and first.is_column:
+            return self._member(step)
+        if part.form in (Form.METHOD, Form.ATTRIBUTE, Form.SUBSCRIPT) and first.members:
+            return self._of_accessor(step)
+        return self._unknown(step)
+
+    def _value_of(self, step: Step, outcome: Outcome, reach: Reach) -> Value:
+        if is_column(outcome.data, self.scene.rows):
+            return Value(outcome.data, step.part, True, True, outcome.lost, reach)
+        members = tuple(step.operands)
+        return Value(outcome.data, step.part, reads_rows=True, reach=reach, members=members)
+
+    def _reach_of_paired(self, operands: Sequence[Value]) -> Reach:
+        """Return the reach of operands that are paired row by row. Some may be the caller's."""
+        reach = _reach_of(operands)
+        for operand in operands:
+            if operand.is_column or operand.part.form is Form.LITERAL:
+                continue
+            if operand.reads_rows or callable(operand.data):
+                reach |= Reach.UNTESTED
+            elif (length := rows_in(operand.data) or 0) > 1:
+                check_same_index(self.scene.index, operand.data, operand.part.text)
+                is_long = length == self.scene.rows and length > _LONGEST_BY_CHANCE
+                if is_long or (length == self.scene.rows and hasattr(operand.data, "iloc")):
+                    reach |= Reach.OUTSIDE | Reach.THIS_TABLE
+                else:
+                    reach |= Reach.UNTESTED
         return reach
 
-    def _elementwise(
-        self, part: Part, children: list[Value], operands: list[Value], apply: Callable[..., Any]
-    ) -> Value:
-        """Evaluate an operator or a ufunc. The ``operands`` are the last of its children."""
-        reach, lost = self._reach_of_operands(operands), None
-        given = [child.data for child in children[: len(children) - len(operands)]]
-        for operand in operands:
-            data, gaps = self._hidden(operand, keeps_nan=True)
-            is_outside = not operand.reads_rows and hasattr(data, "to_numpy") and length_of(data)
-            given.append(data.to_numpy() if is_outside else data)
-            lost = either(lost, gaps)
-        data = apply(*given)
-        # Arithmetic passes NaN on, but for a power of 0.
-        if not is_float(data) or part.name in ("Pow", "power"):
-            lost = either(lost, self._gaps(operands))
-        return self._result(data, part, lost, reach)
+    def _operator(self, step: Step) -> Value:
+        operands = step.operands
+        takes_numbers = step.part.name in _ARITHMETIC and not self.scene.is_format_4
+        if takes_numbers and any(is_boolean(operand.data) for operand in operands):
+            step = Step(step.part, list(map(_as_number, operands)), self.scene)
+        return self._elementwise(step, operands)
 
-    def _operator(self, part: Part, operands: list[Value]) -> Value:
-        if part.name in _ARITHMETIC and self.sums_booleans:
-            operands = [
-                each._replace(data=each.data.astype(float)) if is_boolean(each.data) else each
-                for each in operands
-            ]
-        if any(hasattr(each.data, "iloc") for each in operands if each.is_column):
-            operands = [
-                each._replace(data=self._series(each.data)) if each.is_column else each
-                for each in operands
-            ]
-        return self._elementwise(part, operands, operands, part.build)
+    def _elementwise(self, step: Step, operands: Sequence[Value]) -> Value:
+        """Evaluate an operator or a ufunc of some ``operands``."""
+        reach = self._reach_of_paired(operands)
+        has_series = any(hasattr(column.data, "iloc") for column in step.columns)
+        if has_series and not step.has_one_index():
+            # pandas would pair the rows by their labels, and the gaps must go with them.
+            step = Step(step.part, list(map(self.scene.aligned, step.operands)), self.scene)
+        outcome = step.elementwise(needs_series=has_series or self.scene.is_format_4)
+        value = self._value_of(step, outcome, reach)
+        is_vector = type(value.data) is np.ndarray and value.data.ndim == 1
+        if is_vector and any(column.is_bare for column in step.columns):
+            return value._replace(is_bare=True)
+        return value
 
-    def _call(self, function: Any, part: Part, children: list[Value]) -> Value:
-        arguments = children[1:]
+    def _call(self, function: Any, step: Step) -> Value:
+        """Evaluate a call of a function, which is the first operand or an attribute of it."""
+        arguments = step.operands[1:]
         if function is functions.built_in("I") and len(arguments) == 1:
             return arguments[0]
         if functions.is_stateful(function):
-            return self._transform(function, part, children)
+            return self._transform(function, step)
         if function is functions.lag:
-            args, kwargs = part.build(*map(self._shown, children))
-            reach = functions.reach_of_method("lag", args[1:], kwargs) | _reach_of(arguments)
-            return self._result(function(*args, **kwargs), part, None, reach)
+            return self._across_rows(step, "lag")
+        if not _are_paired(arguments):
+            return self._unknown(step)
 
-        is_from_library = functions.is_from_library(function)
-        name = getattr(function, "__name__", "") if is_from_library else ""
+        name = functions.library_name(function)
         is_ufunc = isinstance(function, np.ufunc) and function.signature is None
-        if not (is_ufunc or name in functions.ROW_FUNCTIONS):
-            return self._probed(part, children, is_from_library)
         if name in functions.TESTS or name in functions.FILLS:
-            return self._dealing_with_gaps(part, children, 1, 1 if name == "where" else None)
-        return self._elementwise(part, children, arguments, lambda *given: _applied(part, given))
+            if is_ufunc or name in functions.ROW_FUNCTIONS:
+                return self._dealing_with_gaps(step, name, arguments)
+        elif is_ufunc:
+            return self._elementwise(step, arguments)
+        elif name in functions.ROW_FUNCTIONS:
+            return self._value_of(step, step.rowwise(), self._reach_of_paired(arguments))
+        elif name in functions.RUNNING and not is_wide(arguments[0].data):
+            return self._across_rows(step, name)
+        return self._unknown(step)
 
-    def _dealing_with_gaps(
-        self, part: Part, children: list[Value], first: int, condition: int | None
-    ) -> Value:
-        """Evaluate a test or a fill of the children from ``first`` on. One may be a condition."""
-        given, lost = list(map(self._shown, children)), None
-        if condition is not None and condition < len(children):
-            given[condition], lost = self._hidden(children[condition], keeps_nan=False)
-        if part.name in functions.LOOKUPS:
-            reach = _reach_of_lookup(children)
-        else:
-            reach = self._reach_of_operands(children[first:])
-        return self._result(_applied(part, given), part, lost, reach)
-
-    def _member(self, part: Part, children: list[Value]) -> Value:
-        """Evaluate an attribute or a method of a column, or anything of an accessor."""
-        owner, name = children[0], part.name
-        given = list(map(self._shown, children))
-        if not owner.is_column:
-            return self._of_accessor(part, children, given)
+    def _member(self, step: Step) -> Value:
+        """Evaluate an attribute or a method of a column."""
+        name = step.part.name
+        column = step.operands[0]
         if name in functions.TESTS or name in functions.FILLS:
-            return self._dealing_with_gaps(
-                part, children, 0, 1 if name in ("where", "mask") else None
-            )
-        if name not in functions.ROW_METHODS and name not in functions.ROW_ATTRIBUTES:
-            reach = _reach_of(children)
-            if name != "groupby":
-                reach |= _reach_of_member(part, given)
-            return self._result(_applied(part, given), part, None, reach)
-
-        column, lost = self._hidden(owner, keeps_nan=False)
-        data = _applied(part, [self._series(column), *given[1:]])
+            return self._dealing_with_gaps(step, name, step.operands)
+        if name == "groupby" or (name in functions.ACROSS_ROWS and not is_wide(column.data)):
+            return self._across_rows(step, name)
+        if name in functions.ROW_ACCESSORS:
+            return self._value_of(step, Outcome(step.across_rows()), column.reach)
         if name in functions.LOOKUPS:
-            return self._result(data, part, lost, _reach_of_lookup(children))
-        lost = either(lost, self._gaps(children[1:]))
-        return self._result(data, part, lost, self._reach_of_operands(children))
+            if self._may_fill_gaps(step) or any(value.reads_rows for value in step.operands[1:]):
+                return self._unknown(step)
+            return self._value_of(step, step.rowwise(), _reach_of(step.operands))
+        if name in functions.ROW_METHODS:
+            return self._value_of(step, step.rowwise(), self._reach_of_paired(step.operands))
+        return self._unknown(step)
 
-    def _of_accessor(self, part: Part, children: list[Value], given: list[Any]) -> Value:
+    def _of_accessor(self, step: Step) -> Value:
         """Evaluate something of ``t.dt``, ``x.groupby(g)``, ``x.rolling(3)`` or the like."""
-        owner, reach = children[0], _reach_of(children)
-        if owner.part.name == "groupby":
-            reach |= _reach_of_member(part, given) & ~(Reach.UNGROUPED | Reach.ORDER)
-        elif owner.part.name not in functions.ROW_ATTRIBUTES and not reach & Reach.OTHER_ROWS:
-            reach |= Reach.UNKNOWN
-        lost = either(owner.lost, self._gaps(children[1:]))
-        return self._result(_applied(part, given), part, lost, reach)
+        accessor, *arguments = step.operands
+        if accessor.part.form is Form.ATTRIBUTE and accessor.part.name in functions.ROW_ACCESSORS:
+            outcome = step.rowwise()
+            if not is_column(outcome.data, self.scene.rows):
+                return self._unknown(step)
+            reach = accessor.reach | self._reach_of_paired(arguments)
+            if is_wide(outcome.data):
+                # Which columns it has may depend on all the rows.
+                reach |= Reach.UNTESTED
+            return self._value_of(step, outcome, reach)
+        if accessor.part.name == "groupby" and accessor.part.text in self.settled:
+            return self._across_rows(step, step.part.name, is_grouped=True)
+        if accessor.part.text in self.settled:
+            return self._across_rows(step, None)
+        return self._unknown(step)
 
-    def _probed(self, part: Part, children: list[Value], is_from_library: bool) -> Value:
-        """Evaluate something that only trying it on other rows can tell about."""
+    def _across_rows(self, step: Step, name: str | None, is_grouped: bool = False) -> Value:
+        """Evaluate a lag, a running value, a window or a grouping.
 
-        def changed(value: Value, change: Callable[[Any], Any]) -> Any:
-            if value.members:
-                return value.part.build(*(changed(each, change) for each in value.members))
-            return change(self._shown(value)) if value.is_column else value.data
+        The ``name`` says which, or is None if the accessor has settled that.
+        """
+        reach = self._probed_reach(step.operands)
+        if name is not None and name != "groupby":
+            args: Sequence[Any] = ()
+            kwargs: Mapping[str, Any] = {}
+            if step.part.form in (Form.CALL, Form.METHOD):
+                args, kwargs = step.part.build(*(operand.data for operand in step.operands))
+            # A function has the column as its first argument, and a method does not.
+            options = args if step.operands[0].reads_rows else args[1:]
+            method_reach = functions.reach_of_method(name, options, kwargs)
+            if is_grouped:
+                method_reach &= ~(Reach.UNGROUPED | Reach.ORDER)
+            reach |= method_reach
+        value = self._value_of(step, Outcome(step.across_rows()), reach)
+        if not value.is_column and (rows_in(value.data) is not None or is_scalar(value.data)):
+            # This is a summary, which no later step needs to build again.
+            return value._replace(members=())
+        self.settled[step.part.text] = value
+        return value
 
-        def trial(change: Callable[[Any], Any]) -> Any:
-            return _applied(part, [changed(child, change) for child in children])
+    def _dealing_with_gaps(self, step: Step, name: str, paired: Sequence[Value]) -> Value:
+        """Evaluate a test or a fill, of which the ``paired`` operands have a value for each row."""
+        scene = self.scene
+        if name in functions.LOOKUPS and not any(value.reads_rows for value in paired[1:]):
+            reach = _reach_of(paired)
+        else:
+            reach = self._reach_of_paired(paired)
+        if _BY_POSITION.search(step.part.text):
+            reach |= Reach.UNTESTED
 
-        found = self._result(trial(lambda column: column), part, None, _reach_of(children))
-        if not found.is_column:
-            return found._replace(reach=found.reach | Reach.UNKNOWN)
+        lost = None
+        operands = list(step.operands)
+        if name in ("where", "mask") and len(operands) > 1 and operands[1].is_column:
+            # A missing condition is not a gap that the call deals with.
+            condition = operands[1]
+            lost = condition.missing()
+            operands[1] = condition._replace(data=scene.hidden(condition), lost=None, is_bare=False)
+        if scene.is_format_4:
+            # In that format, no later call could fill a gap that a step had hidden.
+            for column in step.columns:
+                lost = either(lost, column.lost)
 
-        # The user's own function may fill gaps on purpose. One that answers yes or no hides them,
-        # unless that is the very question.
-        lost = self._gaps(children)
-        if lost is not None and not is_from_library:
-            answers = np.asarray(found.data) if is_boolean(found.data) else None
-            if answers is None or np.array_equal(answers, lost) or np.array_equal(answers, ~lost):
-                lost = None
+        def prepare(column: Value) -> Any:
+            data = scene.shown(column)
+            if name in functions.ON_FLOATS:
+                return with_nan(data)
+            if (gaps := missing_in(data)) is not None and (is_boolean(data) or gaps.all()):
+                # Objects can take a value of any type.
+                return data.astype(object)
+            return data
 
-        reach = found.reach
-        columns = [column.data for child in children for column in child.columns()]
-        if self.is_learning and not treats_rows_apart(trial, columns, found.data, self.is_stream):
-            is_running = part.name.startswith("cum") and is_from_library
-            reach |= functions.reach_of_method(part.name, (), {}) if is_running else Reach.UNKNOWN
-        return found._replace(lost=lost, reach=reach)
+        outcome = Step(step.part, operands, scene).tried(is_known=True, prepare=prepare)
+        data = with_inferred_type(outcome.data, scene.index)
+        return self._value_of(step, Outcome(data, either(lost, outcome.lost)), reach)
 
-    def _transform(self, function: Any, part: Part, children: list[Value]) -> Value:
+    def _may_fill_gaps(self, step: Step) -> bool:
+        """Return whether a step has gaps, and runs a function whose code asks about them."""
+        if all(column.missing() is None for column in step.columns):
+            return False
+        return step.mentions(functions.GAP_WORDS)
+
+    def _unknown(self, step: Step) -> Value:
+        """Evaluate something that only a trial on other rows can tell about."""
+        scene = self.scene
+        name = step.part.name
+        is_method = step.part.form is Form.METHOD
+        if name in functions.NAN_SUMMARIES:
+            outcome = step.tried(prepare=lambda column: with_nan(scene.shown(column)))
+        elif is_method and (
+            name == "concat" or (name in functions.SKIPPING_GAPS and step.operands[0].is_column)
+        ):
+            outcome = step.tried(prepare=scene.shown)
+        else:
+            outcome = step.tried(prepare=scene.shown if self._may_fill_gaps(step) else None)
+        return self._value_of(step, outcome, _reach_of(step.operands) | Reach.UNTESTED)
+
+    def _transform(self, function: Any, step: Step) -> Value:
         """Evaluate a transform that keeps a state. Those of numbers learn from the observations."""
-        args, kwargs = part.build(*map(self._shown, children))
-        state, reach = self.state.setdefault(part.text, {}), _reach_of(children)
-        if (name := functions.transform_name(function)) is None:
+        args, kwargs = step.part.build(*step.arguments(self.scene.shown))
+        state = self.state.setdefault(step.part.text, {})
+        reach = self._probed_reach(step.operands)
+        name = functions.transform_name(function)
+        if name is None:
             data = function(*args, **kwargs, _state=state, _context=self.context)
-            is_learnt = bool(state) and function is not functions.built_in("C")
-            reach |= Reach.STATISTIC if is_learnt else Reach.ROW
-            return self._result(data, part, self._gaps(children), reach)
+            outcome = step.missing_with_inputs(data)
+            if state and function is not functions.built_in("C"):
+                reach |= Reach.STATISTIC
+        else:
+            reach |= functions.reach_of_transform(name, args, kwargs)
+            if name == "bs" and self.extends_splines:
+                kwargs = {"extrapolation": "extend"} | kwargs
+            outcome = self._on_observations(function, args, kwargs | {"_state": state})
+        value = self._value_of(step, outcome, reach)
+        if value.is_column:
+            self.settled[step.part.text] = value
+        return value
 
-        reach |= functions.reach_of_transform(name, args, kwargs)
-        if name == "bs" and self.extends_splines:
-            kwargs = {"extrapolation": "extend"} | kwargs
+    def _on_observations(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Outcome:
+        """Run a transform of numbers, which learns from the observations alone."""
+        rows = self.scene.rows
         table = read_columns(unwrapped(args[0]), "its argument")
         values = as_matrix(table)
         gaps = missing_in(values)
-        values = values[:, 0] if table.is_vector else values
-        usable = np.ones(self.rows, bool) if gaps is None else ~gaps
+        if table.is_vector:
+            values = values[:, 0]
+        usable = np.ones(rows, bool) if gaps is None else ~gaps
         if self.observed is not None:
-            usable &= np.isin(np.arange(self.rows), self.observed, kind="table")
+            usable &= np.isin(np.arange(rows), self.observed, kind="table")
         if usable.any() and not usable.all():
             # One NaN would make every centre NaN, and a row that is left out may be beyond the
             # ends.
-            function(values[usable], *args[1:], _state=state, **kwargs)
+            function(values[usable], *args[1:], **kwargs)
             values[~usable] = values[usable.argmax()]
-        return self._result(function(values, *args[1:], _state=state, **kwargs), part, gaps, reach)
+        return Outcome(function(values, *args[1:], **kwargs), gaps)
 
+    def _probed_reach(self, operands: Sequence[Value]) -> Reach:
+        """Return the reach of the operands of a step that no probe can look through."""
+        reach = Reach.ROW
+        for operand in operands:
+            if operand.part.form is Form.CONTAINER and operand.members:
+                reach |= self._probed_reach(operand.members)
+            elif operand.reads_rows:
+                reach |= self._probed(operand).reach
+            else:
+                reach |= operand.reach & ~Reach.UNTESTED
+        return reach
 
-def _applied(part: Part, given: Sequence[Any]) -> Any:
-    """Return the value of a part, given those of its children."""
-    if part.form not in (Form.CALL, Form.METHOD):
-        return part.build(*given)
-    args, kwargs = part.build(*given)
-    function = given[0] if part.form is Form.CALL else getattr(given[0], part.name)
-    return function(*args, **kwargs)
+    def _probed(self, value: Value) -> Value:
+        """Return a value with the reach that trials show, if it has steps that are unknown."""
+        if not value.reach or not value.reach & Reach.UNTESTED:
+            return value
+        value = value._replace(reach=value.reach & ~Reach.UNTESTED)
+        if not self.is_learning:
+            return value
+        if not is_column(value.data, self.scene.rows):
+            return value._replace(reach=value.reach | Reach.UNKNOWN)
+        return value._replace(reach=value.reach | self._probe_of(value).reach())
+
+    def _probe_of(self, value: Value) -> Probe:
+        def rerun(columns: dict[str, Value], context: dict[str, Any], scene: Scene) -> Value:
+            trial = Pass(self.columns, context, scene, self.state, settled=columns)
+            return trial.value(value.part)
+
+        settled = {text: column for text, column in self.settled.items() if column.is_column}
+        inputs = Inputs.of(value.part, settled, self.plain, self.context, self.scene.rows)
+        return Probe(value, inputs, self.scene, rerun, self.is_stream)
 
 
 def _reach_of(values: Sequence[Value]) -> Reach:
@@ -349,16 +454,19 @@ def _reach_of(values: Sequence[Value]) -> Reach:
     return reach
 
 
-def _reach_of_member(part: Part, given: Sequence[Any]) -> Reach:
-    if part.form is Form.METHOD:
-        return functions.reach_of_method(part.name, *part.build(*given))
-    return Reach.UNKNOWN
+def _are_paired(operands: Sequence[Value]) -> bool:
+    """Return whether each operand that reads the rows is a column."""
+    return all(operand.is_column or not operand.reads_rows for operand in operands)
 
 
-def _reach_of_lookup(children: Sequence[Value]) -> Reach:
-    """Return the reach of a method that looks each row up in its arguments."""
-    is_among_rows = any(argument.reads_rows for argument in children[1:])
-    return _reach_of(children) | (Reach.UNKNOWN if is_among_rows else Reach.ROW)
+def _lacks_method(value: Value, name: str) -> bool:
+    """Return whether a column is a NumPy vector that only as a Series has a method."""
+    is_vector = value.is_column and type(value.data) is np.ndarray and value.data.ndim == 1
+    return is_vector and not hasattr(value.data, name)
+
+
+def _as_number(value: Value) -> Value:
+    return value._replace(data=value.data.astype(float)) if is_boolean(value.data) else value
 
 
 def tested_in(tree: Part) -> frozenset[str]:

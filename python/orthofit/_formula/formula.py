@@ -10,6 +10,7 @@ import numpy as np
 from orthofit._formula.binding import OWN_TERMS, Factor, Parsed
 from orthofit._formula.coding import coded_terms
 from orthofit._formula.functions import Reach
+from orthofit._formula.meaning import with_change_noted
 from orthofit._formula.settings import Setting
 from orthofit._formula.syntax import monomial_in, parts_of
 from orthofit._formula.variables import Evaluation, Learnt, Variable
@@ -30,6 +31,8 @@ from orthofit._terms.survey import Survey
 
 @dataclass(frozen=True)
 class Formula:
+    """The variables of a formula, with all that they need to be read from a table."""
+
     text: str
     inputs: tuple[Variable, ...]
     targets: tuple[Variable, ...]
@@ -54,50 +57,58 @@ class Formula:
             for j, name in enumerate(names)
             if j not in inputs.levels and j not in inputs.units
         }
-        plain = {each.name for each in self.inputs if each.code is None} & numbers.keys()
-        found: dict[int, Multiple] = {}
-        for each in self.inputs:
-            if each.code is None:
+        plain = {variable.name for variable in self.inputs if variable.code is None}
+        plain &= numbers.keys()
+        multiples: dict[int, Multiple] = {}
+        for variable in self.inputs:
+            if variable.code is None:
                 continue
-            tree, columns = parts_of(each.code), dict(each.columns)
+            tree = parts_of(variable.code)
+            columns = dict(variable.columns)
             if not self.context.keys().isdisjoint(tree.functions | tree.names - columns.keys()):
                 continue
-            if tree.name == "poly" and tree.functions and not each.state:
+            if tree.name == "poly" and tree.functions and not variable.state:
                 # Raw powers learn nothing, and the first is the input itself.
-                own = [j for j, name in enumerate(names) if name.startswith(f"{each.name}[")]
-                found |= {j: (1.0, ((own[0], power),)) for power, j in enumerate(own[1:], 2)}
-            elif each.name in numbers and (monomial := monomial_in(tree)):
+                places = [j for j, name in enumerate(names) if name.startswith(f"{variable.name}[")]
+                for power, j in enumerate(places[1:], 2):
+                    multiples[j] = 1.0, ((places[0], power),)
+            elif variable.name in numbers and (monomial := monomial_in(tree)):
                 scale, powers = monomial
                 if powers.total() > 1 and all(columns.get(name) in plain for name in powers):
                     pairs = ((numbers[columns[name]], power) for name, power in powers.items())
-                    found[numbers[each.name]] = scale, tuple(sorted(pairs))
-        return found
+                    multiples[numbers[variable.name]] = scale, tuple(sorted(pairs))
+        return multiples
 
     def read_absorbed(self, data: Data) -> list[Absorbed]:
         evaluation = Evaluation(data, self.context)
         return [
-            _crossed([(each, evaluation.read(each)) for each in term]) for term in self.absorbed
+            _crossed([Learnt(variable, evaluation.read(variable)) for variable in term])
+            for term in self.absorbed
         ]
 
     def read(self, data: Data, variables: tuple[Variable, ...], is_stream: bool = False) -> Table:
         """Return ``x`` or ``y``, for the ``inputs`` or the ``targets``."""
         evaluation = Evaluation(data, self.context, is_stream)
         if not is_stream:
-            return Table.beside([evaluation.read(each) for each in variables], data.rows)
-        # Each chunk is another chance to show that a function looks at other rows.
-        learnt = [evaluation.learn(each) for each in variables]
-        for each in learnt:
-            Setting.STREAM.check(each.variable.name, each.reach)
-        return Table.beside([each.table for each in learnt], data.rows)
+            return Table.beside(list(map(evaluation.read, variables)), data.rows)
+        tables = []
+        for variable in variables:
+            # Each chunk is another chance to show that a function looks at other rows.
+            learnt = evaluation.learn(variable)
+            Setting.STREAM.check(variable.name, learnt.reach)
+            tables.append(learnt.table)
+        return Table.beside(tables, data.rows)
 
 
-def _crossed(term: Sequence[tuple[Variable, Table]]) -> Absorbed:
+def _crossed(term: Sequence[Learnt]) -> Absorbed:
+    """Return the factor that has a level for each combination of the variables' levels."""
     factors = []
-    for variable, table in term:
-        if table.width != 1:
-            raise ValueError(f"{variable.name} has several columns, so it cannot be absorbed")
-        labels = table.levels[0]
-        factors.append(in_order(Absorbed(variable.name, table.parts[0], labels.values), labels))
+    for learnt in term:
+        name = learnt.variable.name
+        if learnt.table.width != 1:
+            raise ValueError(f"{name} has several columns, so it cannot be absorbed")
+        labels = learnt.table.levels[0]
+        factors.append(in_order(Absorbed(name, learnt.table.parts[0], labels.values), labels))
     return crossed(factors)
 
 
@@ -109,7 +120,7 @@ class Reading(NamedTuple):
     missing: str
     is_stream: bool = False
     training: Array | None = None
-    """The rows that terms learn from, if not all."""
+    """The rows that terms learn from, or None for all."""
 
 
 def apply(
@@ -120,42 +131,45 @@ def apply(
     inputs = list(dict.fromkeys(factor.variable for factor in factors))
     absorbed = [variable for term in parsed.absorbed for variable in term]
     evaluation = Evaluation(data, parsed.context, reading.is_stream)
-    learnt = {each: evaluation.learn(each) for each in [*inputs, *parsed.targets, *absorbed]}
-
-    def gathered() -> Sample:
-        x = Table.beside([learnt[each].table for each in inputs], data.rows)
-        if parsed.targets:
-            y = Table.beside([learnt[each].table for each in parsed.targets], data.rows)
-            y = y._replace(is_vector=y.width == 1)
-        else:
-            y = Survey.of_inputs(x).sample.y
-        weights, is_apart = data.pick(reading.weights), reading.relations is not None
-        plain = Sample.read(x, y, weights, reading.missing, apart=is_apart)
-        effects = [_crossed([learnt[each][:2] for each in term]) for term in parsed.absorbed]
-        return (reading.relations or Relations()).added_to(plain, data, effects, table=data.table)
-
-    sample = gathered()
-    learning = [each for each in learnt if learnt[each].reach & Reach.LEARNT]
+    learnt = {
+        variable: evaluation.learn(variable) for variable in [*inputs, *parsed.targets, *absorbed]
+    }
+    sample = _sample_of(parsed, inputs, learnt, data, reading)
+    learning = [variable for variable in learnt if learnt[variable].reach & Reach.LEARNT]
     if learning and not reading.is_stream:
         observed = Survey(sample).observed
         if reading.training is not None or 0 < len(observed) < data.rows:
-            for each in learning:
-                learnt[each] = _learnt_again(each, evaluation, observed.rows(), reading.training)
-            sample = gathered()
+            rows = observed.rows()
+            for variable in learning:
+                learnt[variable] = _learnt_again(variable, evaluation, rows, reading.training)
+            sample = _sample_of(parsed, inputs, learnt, data, reading)
 
-    terms, reaches = {}, {each.variable.name: each.reach for each in learnt.values() if each.reach}
+    reaches = {
+        variable.name: learnt[variable].reach for variable in learnt if learnt[variable].reach
+    }
+    terms = {}
     for factor in factors:
         if factor.term is not None:
-            terms[factor.label], is_learnt = _term_of(factor, evaluation, reading.training)
-            if is_learnt:
+            terms[factor.label] = _term_of(factor, evaluation, reading.training)
+            if factor.arguments is not None and factor.arguments.columns:
                 reaches[factor.label] = Reach.KNOTS
+    context: dict[str, Any] = {}
+    for result in learnt.values():
+        context |= result.context
+
+    def fitted(variables: Sequence[Variable]) -> tuple[Variable, ...]:
+        results = (learnt[variable] for variable in variables)
+        if reading.is_stream:
+            return tuple(with_change_noted(result, data) for result in results)
+        return tuple(result.variable for result in results)
+
     formula = Formula(
         parsed.text,
-        tuple(learnt[each].variable for each in inputs),
-        tuple(learnt[each].variable for each in parsed.targets),
-        {text: value for each in learnt.values() for text, value in each.context.items()},
-        tuple(tuple(learnt[each].variable for each in term) for term in parsed.absorbed),
-        frozenset().union(*(each.outside for each in learnt.values())),
+        fitted(inputs),
+        fitted(parsed.targets),
+        context,
+        tuple(map(fitted, parsed.absorbed)),
+        frozenset().union(*(result.outside for result in learnt.values())),
         reaches,
     )
     if reading.is_stream:
@@ -163,8 +177,29 @@ def apply(
     if sample.structure.absorb is not None or sample.structure.cluster is not None:
         formula.check(Setting.PANEL)
     has_constant = intercept or sample.structure.absorb is not None
-    made = _coded(parsed, factors, terms, {each: learnt[each] for each in inputs}, has_constant)
-    return formula, sample, joined(made, Inputs.of(sample.x))
+    learnt_inputs = {variable: learnt[variable] for variable in inputs}
+    coded = _coded(parsed, factors, terms, learnt_inputs, has_constant)
+    return formula, sample, joined(coded, Inputs.of(sample.x))
+
+
+def _sample_of(
+    parsed: Parsed,
+    inputs: Sequence[Variable],
+    learnt: Mapping[Variable, Learnt],
+    data: Data,
+    reading: Reading,
+) -> Sample:
+    """Put the columns of the variables together with the weights and the absorbed factors."""
+    x = Table.beside([learnt[variable].table for variable in inputs], data.rows)
+    if parsed.targets:
+        y = Table.beside([learnt[variable].table for variable in parsed.targets], data.rows)
+        y = y._replace(is_vector=y.width == 1)
+    else:
+        y = Survey.of_inputs(x).sample.y
+    weights = data.pick(reading.weights)
+    plain = Sample.read(x, y, weights, reading.missing, apart=reading.relations is not None)
+    effects = [_crossed([learnt[variable] for variable in term]) for term in parsed.absorbed]
+    return (reading.relations or Relations()).added_to(plain, data, effects, table=data.table)
 
 
 def _learnt_again(
@@ -175,20 +210,20 @@ def _learnt_again(
         return dataclasses.replace(evaluation, observed=observed).learn(variable)
     among = np.flatnonzero(np.isin(training, observed))
     part = evaluation.data.rows_of(training, variable.sources)
-    found = Evaluation(part, evaluation.context, observed=among).learn(variable)
-    whole = Evaluation(evaluation.data, found.context, extends_splines=True)
-    return found._replace(table=whole.read(found.variable))
+    learnt = Evaluation(part, evaluation.context, observed=among).learn(variable)
+    whole = Evaluation(evaluation.data, learnt.context, extends_splines=True)
+    return learnt._replace(table=whole.read(learnt.variable))
 
 
-def _term_of(factor: Factor, evaluation: Evaluation, training: Array | None) -> tuple[Term, bool]:
-    """Return one of our own terms, and whether its arguments were learnt from the rows."""
+def _term_of(factor: Factor, evaluation: Evaluation, training: Array | None) -> Term:
+    """Return the term that a factor such as ``spline(x, 5)`` applies to its variable."""
     family = OWN_TERMS[factor.term or ""]
     arguments = factor.arguments or Variable(factor.label, "_term()")
     data = evaluation.data
     if training is not None and arguments.columns:
         data = data.rows_of(training, arguments.sources)
-    term, reach = Evaluation(data, {**evaluation.context, "_term": family}).constant(arguments)
-    return term, bool(reach)
+    term: Term = Evaluation(data, {**evaluation.context, "_term": family}).constant(arguments)
+    return term
 
 
 def _coded(
@@ -199,7 +234,8 @@ def _coded(
     has_constant: bool,
 ) -> list[Term]:
     """Return the formula's terms on the columns of ``x``, with the levels that full rank needs."""
-    columns, end = {}, 0
+    columns = {}
+    end = 0
     for variable, learnt in inputs.items():
         columns[variable] = tuple(range(end, end + learnt.table.width))
         end += learnt.table.width
@@ -212,23 +248,25 @@ def _coded(
 
     def placed(number: int, is_reduced: bool) -> On:
         factor = factors[number]
-        learnt, own = inputs[factor.variable], columns[factor.variable]
+        learnt = inputs[factor.variable]
+        places = columns[factor.variable]
         term = terms.get(factor.label)
         if learnt.table.levels:
             levels = term if isinstance(term, Levels) else Levels()
-            return On(levels if is_reduced else levels.in_full(), own, factor.label)
+            return On(levels if is_reduced else levels.in_full(), places, factor.label)
         if term is not None:
-            return On(term, own, factor.label)
+            return On(term, places, factor.label)
         dropped = f"{factor.variable.name}[{learnt.notes.drop_field}]" if is_reduced else None
         names = learnt.table.names or []
-        return On(Linear(), tuple(j for j, name in zip(own, names, strict=True) if name != dropped))
+        kept = (j for j, name in zip(places, names, strict=True) if name != dropped)
+        return On(Linear(), tuple(kept))
 
     number = {factor.label: i for i, factor in enumerate(factors)}
     numbered = [tuple(number[factor.label] for factor in term) for term in parsed.terms]
     spanning = frozenset(i for i, factor in enumerate(factors) if spans_constant(factor))
     coded = coded_terms(((), *numbered) if has_constant else tuple(numbered), spanning)
-    products = [tuple(placed(*each) for each in product) for product in coded]
-    return [each[0] if len(each) == 1 else Product(each) for each in products]
+    products = [tuple(placed(*factor) for factor in product) for product in coded]
+    return [product[0] if len(product) == 1 else Product(product) for product in products]
 
 
 def _distinct(terms: list[list[Factor]]) -> list[Factor]:
@@ -244,4 +282,7 @@ def _distinct(terms: list[list[Factor]]) -> list[Factor]:
     }
     if not numbers:
         return list(factors)
-    return [each._replace(variable=numbers.get(each.variable, each.variable)) for each in factors]
+    return [
+        factor._replace(variable=numbers.get(factor.variable, factor.variable))
+        for factor in factors
+    ]

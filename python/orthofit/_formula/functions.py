@@ -1,10 +1,14 @@
 """The functions and methods that an expression may use, and what is known of each."""
 
 import builtins
+import datetime
 import functools
 import inspect
-from collections.abc import Mapping
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Flag, auto
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -21,15 +25,19 @@ class Reach(Flag):
     KNOTS = auto()
     """The knots of a spline, which are learnt and stored too."""
     EARLIER = auto()
+    """Rows that come before it."""
     LATER = auto()
+    """Rows that come after it."""
     UNGROUPED = auto()
-    """Those other rows are not confined to a group that the expression names."""
+    """Other rows that are not confined to a group that the expression names."""
     ORDER = auto()
-    """They are found by their position in the whole table."""
+    """Other rows that are found by their position in the whole table."""
     OUTSIDE = auto()
     """One of the caller's arrays, which has a value for each row."""
     THIS_TABLE = auto()
-    """It would mean something else on other rows."""
+    """The table as a whole, so that the value would mean something else on new rows."""
+    UNTESTED = auto()
+    """Whatever an unknown step looks at, until a probe has shown what that is."""
 
     LEARNT = STATISTIC | KNOTS
     OTHER_ROWS = EARLIER | LATER
@@ -41,41 +49,90 @@ def _words(text: str) -> frozenset[str]:
 
 
 TESTS = _words("isna isnull notna notnull isnan isfinite isnat")
-"""They say whether a value is missing."""
+"""The functions and methods that say whether a value is missing."""
 FILLS = _words("fillna combine_first nan_to_num replace where mask fmax fmin")
-"""They may put something in place of a missing value."""
-LOOKUPS = _words("isin map apply replace astype")
-"""Their arguments are tables or functions, and never columns."""
+"""The functions and methods that may put something in place of a missing value."""
+ON_FLOATS = _words("isnan isfinite nan_to_num fmax fmin")
+"""The tests and fills that know no missing value but NaN."""
+NAN_SUMMARIES = _words("nanmean nanmedian nansum nanmin nanmax nanstd nanvar")
+"""NumPy's functions that skip NaN."""
+SKIPPING_GAPS = _words("mean median mode std var sum count min max quantile dropna")
+"""The methods of pandas that skip missing values."""
+GAP_WORDS = TESTS | _words("fillna combine_first nan_to_num fmax fmin ffill bfill interpolate")
+"""A user's function deals with missing values on purpose if its code has one of these names."""
+TEXT_WORDS = _words("str format")
+"""A user's function may turn numbers into text if its code has one of these names."""
+
+LOOKUPS = _words("isin map replace astype")
+"""The methods whose arguments are tables or functions to look each row up in."""
+CONVERSIONS = _words("values array to_numpy copy rename")
+"""The attributes and methods that give the same values in another container."""
+ARITHMETIC_METHODS = _words("add sub mul div truediv floordiv mod pow subtract multiply divide")
 ROW_METHODS = (
-    TESTS
-    | FILLS
-    | LOOKUPS
-    | _words("abs round clip between copy to_numpy tolist to_list rename eq ne lt le gt ge")
-    | _words("add sub mul div truediv floordiv mod pow subtract multiply divide")
+    CONVERSIONS
+    | ARITHMETIC_METHODS
+    | _words("abs round clip between tolist to_list eq ne lt le gt ge")
 )
-"""The methods of a column that treat each row on its own."""
-ROW_ATTRIBUTES = _words("dt str cat values array")
+"""The other attributes and methods of a column that treat each row on its own."""
+ROW_ACCESSORS = _words("dt str")
+"""The accessors whose attributes and methods treat each row on its own."""
 ROW_FUNCTIONS = _words("where clip round around nan_to_num isna isnull notna notnull abs")
-"""The functions of NumPy, pandas and Python that do, apart from ufuncs."""
+"""The functions of NumPy, pandas and Python that treat each row on its own, apart from ufuncs."""
 
+RUNNING = _words("cumsum cumprod cummax cummin cumcount")
 _SHIFTS = _words("lag shift diff pct_change")
-_RUNNING = _words("cumsum cumprod cummax cummin cumcount")
 _WINDOWS = _words("rolling expanding ewm")
-_BY_POSITION = {"ffill": Reach.EARLIER, "bfill": Reach.LATER, "interpolate": Reach.OTHER_ROWS}
+_FROM_NEIGHBOURS = {"ffill": Reach.EARLIER, "bfill": Reach.LATER, "interpolate": Reach.OTHER_ROWS}
+ACROSS_ROWS = RUNNING | _SHIFTS | _WINDOWS | frozenset(_FROM_NEIGHBOURS)
+"""The methods that are known to find other rows by their position."""
+
+R_SPELLINGS = {
+    "factor": "C(g)",
+    "i": "C(g, ref=…)",
+    "relevel": "C(g, ref=…)",
+    "ifelse": "np.where(condition, a, b)",
+    "pmax": "np.maximum(a, b)",
+    "pmin": "np.minimum(a, b)",
+    "ns": "spline(x, df, natural=True)",
+    "s": "smooth(x)",
+    "l": "x.groupby(g).shift()",
+    "cut": "pd.cut(x, bins)",
+    "cbind": "y1 + y2 ~ x",
+    "c": "y1 + y2 ~ x for several targets, or a list as [a, b]",
+    "offset": "I(y - z) ~ x",
+    "mean": "x.mean()",
+    "median": "x.median()",
+    "sd": "x.std()",
+    "diff": "x.diff()",
+}
+"""How to write what a function of R or fixest does."""
 
 
-def reach_of_method(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Reach:
-    """Return the reach of a method that is not among `ROW_METHODS`."""
+def reach_of_method(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Reach:
+    """Return the reach of a method that looks at other rows, given its arguments."""
     by_position = Reach.UNGROUPED | Reach.ORDER
     if name in _SHIFTS:
         steps = args[0] if args else kwargs.get("periods", kwargs.get("offset", 1))
         return by_position | (Reach.LATER if np.any(np.less(steps, 0)) else Reach.EARLIER)
-    if name in _BY_POSITION:
-        return by_position | _BY_POSITION[name]
-    if name in _RUNNING or name in _WINDOWS:
-        directions = Reach.OTHER_ROWS if kwargs.get("center") else Reach.EARLIER
+    if name in _FROM_NEIGHBOURS:
+        return by_position | _FROM_NEIGHBOURS[name]
+    if name in RUNNING or name in _WINDOWS:
+        directions = Reach.EARLIER if _looks_back(name, args, kwargs) else Reach.OTHER_ROWS
         return by_position | directions | Reach.THIS_TABLE
     return Reach.UNKNOWN
+
+
+def _looks_back(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Return whether a running value or a window ends at each row."""
+    if name == "cumcount":
+        return bool(args[0] if args else kwargs.get("ascending", True))
+    if name != "rolling":
+        return True
+    options = dict(zip(("window", "min_periods", "center"), args, strict=False)) | dict(kwargs)
+    # Any other window is an object that chooses its rows as it likes.
+    window = options.get("window")
+    is_length = isinstance(window, (numbers.Integral, str, datetime.timedelta))
+    return (is_length or hasattr(window, "freqstr")) and not options.get("center")
 
 
 def lag(column: Any, offset: int = 1) -> Any:
@@ -110,11 +167,18 @@ def built_in(name: str) -> Any:
 
 
 def overrides(value: Any) -> bool:
-    """Whether something of the caller's takes the place of a built-in function of its name."""
-    is_function = inspect.isroutine(value) or isinstance(
-        value, (np.ufunc, np.vectorize, functools.partial)
-    )
-    return is_function and _library_of(value) not in ("math", "cmath")
+    """Return whether something of the caller's takes the place of a built-in function of its name.
+
+    Anything that can be called does, but for a class and for what math and patsy have.
+    """
+    if not callable(value) or isinstance(value, type):
+        return False
+    return _library_of(value) not in ("math", "cmath", "patsy")
+
+
+def is_same_as_built_in(name: str, value: Any) -> bool:
+    """Return whether the caller's ``value`` is the built-in of its name, or patsy's twin of it."""
+    return is_built_in(name) and (value is built_in(name) or _library_of(value) == "patsy")
 
 
 def function_named(name: str, context: Mapping[str, Any]) -> Any:
@@ -122,43 +186,82 @@ def function_named(name: str, context: Mapping[str, Any]) -> Any:
     if name not in context or (is_built_in(name) and not overrides(context[name])):
         return built_in(name)
     function = context[name]
-    # A function of math takes one number, and NumPy has it for columns.
-    return getattr(np, function.__name__, function) if _library_of(function) == "math" else function
+    if _library_of(function) == "math":
+        # A function of math takes one number, and NumPy has it for columns.
+        return getattr(np, function.__name__, function)
+    return function
 
 
 def _library_of(function: Any) -> str:
     return str(getattr(function, "__module__", None) or "").partition(".")[0]
 
 
-def is_from_library(function: Any) -> bool:
-    """Whether a function is one whose treatment of missing values the user has not chosen."""
+def library_name(function: Any) -> str:
+    """Return the name of a function of Python, NumPy, pandas, SciPy or formulaic, or else ""."""
     libraries = ("numpy", "pandas", "scipy", "builtins", "formulaic")
-    return isinstance(function, np.ufunc) or _library_of(function) in libraries
+    if isinstance(function, np.ufunc) or _library_of(function) in libraries:
+        return str(getattr(function, "__name__", ""))
+    return ""
+
+
+def names_in(function: Any) -> Iterator[str]:
+    """Yield the names in the code of a user's function, and in that of the functions it calls."""
+    pending = [function]
+    seen = set()
+    while pending:
+        function = pending.pop()
+        if not callable(function) or id(function) in seen:
+            continue
+        seen.add(id(function))
+        if isinstance(function, functools.partial):
+            pending.append(function.func)
+        elif isinstance(function, np.vectorize):
+            pending.append(function.pyfunc)
+        elif name := library_name(function):
+            yield name
+        elif inspect.ismethod(function):
+            pending.append(function.__func__)
+        elif inspect.isfunction(function):
+            names = list(_names_in_code(function.__code__))
+            yield from names
+            pending += [function.__globals__.get(name) for name in names]
+            for cell in function.__closure__ or ():
+                with suppress(ValueError):
+                    pending.append(cell.cell_contents)
+        elif inspect.isfunction(method := type(function).__call__):
+            pending.append(method)
+
+
+def _names_in_code(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in_code(constant)
 
 
 def is_stateful(function: Any) -> bool:
-    """Whether it is a transform in formulaic's manner, which keeps what it learns in a dict."""
+    """Return whether a function is a transform that keeps what it learns, as formulaic's do."""
     return bool(getattr(function, "__is_stateful_transform__", False))
 
 
 def transform_name(function: Any) -> str | None:
-    """Return the name of one of formulaic's transforms of numbers."""
+    """Return the name of one of formulaic's transforms of numbers, and None for anything else."""
     names = ("center", "scale", "standardize", "poly", "bs", "cc", "cr", "cs")
     return next((name for name in names if built_in(name) is function), None)
 
 
 def reach_of_transform(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Reach:
-    """Return what one of those transforms learns from the rows, given its arguments."""
+    """Return what one of formulaic's transforms of numbers learns, given its arguments."""
     bound = inspect.signature(built_in(name)).bind(*args, **kwargs)
     bound.apply_defaults()
-    given = bound.arguments
+    options = bound.arguments
     if name == "center":
         return Reach.STATISTIC
     if name == "poly":
-        return Reach.ROW if given["raw"] else Reach.STATISTIC
+        return Reach.ROW if options["raw"] else Reach.STATISTIC
     if name in ("scale", "standardize"):
-        options = given["center"], given["scale" if name == "scale" else "rescale"]
-        return Reach.STATISTIC if any(option is True for option in options) else Reach.ROW
-    has_ends = given["lower_bound"] is not None and given["upper_bound"] is not None
-    is_centred = isinstance(given.get("constraints"), str)
-    return Reach.ROW if has_ends and not given["df"] and not is_centred else Reach.KNOTS
+        scale = options["scale" if name == "scale" else "rescale"]
+        return Reach.STATISTIC if options["center"] is True or scale is True else Reach.ROW
+    has_ends = options["lower_bound"] is not None and options["upper_bound"] is not None
+    is_centred = isinstance(options.get("constraints"), str)
+    return Reach.ROW if has_ends and not options["df"] and not is_centred else Reach.KNOTS

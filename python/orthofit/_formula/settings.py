@@ -7,9 +7,11 @@ from orthofit._formula.functions import Reach
 
 
 class _Ban(NamedTuple):
+    """A reach that a setting refuses."""
+
     reach: Reach
     reason: str
-    """It follows the name of the term."""
+    """The rest of the message, which starts with the name of the term."""
 
 
 _GIVE_VALUES = "Give its values as numbers, as in I(x - 3.5) or bs(x, knots=…, lower_bound=…, …)"

@@ -13,7 +13,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 _EXPONENTS = range(1, 65)
-"""The core centres no higher power."""
+"""The exponents of the powers that the core can centre."""
 
 _STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -35,8 +35,9 @@ class Code(NamedTuple):
 
         def translated(match: re.Match[str]) -> str:
             if (name := match["quoted"]) is not None:
-                plain = name if is_identifier(name) else f"_quoted_{len(aliases)}"
-                return f" {name if plain == name else aliases.setdefault(name, plain)} "
+                if not is_identifier(name):
+                    name = aliases.setdefault(name, f"_quoted_{len(aliases)}")
+                return f" {name} "
             if match[0] != "^":
                 return match[0]
             if match["exponent"] is None or float(match["exponent"].replace(" ", "")) == 1:
@@ -57,7 +58,7 @@ class Code(NamedTuple):
 
 
 def is_identifier(name: str) -> bool:
-    """Whether Python would read a name as it stands."""
+    """Return whether Python would read a name as it stands."""
     is_normal = unicodedata.is_normalized("NFKC", name)
     return name.isidentifier() and is_normal and not keyword.iskeyword(name)
 
@@ -72,13 +73,13 @@ class Form(Enum):
     OPERATOR = auto()
     ATTRIBUTE = auto()
     CALL = auto()
-    """Its first child is the function."""
+    """A call whose first child is the function."""
     METHOD = auto()
-    """Its first child is the object whose attribute is called, which may be a module."""
+    """A call of an attribute of its first child, which may be a module."""
     SUBSCRIPT = auto()
     CONTAINER = auto()
     OTHER = auto()
-    """A lambda or a comprehension, say. Its children are its free names."""
+    """A lambda or a comprehension, say. Its children are the parts that use no name it binds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,14 +89,23 @@ class Part:
     text: str
     form: Form
     name: str
-    """That of the variable, the function, the attribute or the operator."""
+    """The name of the variable, the function, the attribute or the operator."""
     children: tuple["Part", ...]
     build: Callable[..., Any]
-    """From the values of the children to its own; or, for a call, to the two kinds of arguments."""
+    """Makes its value from those of the children. For a call, it makes ``(args, kwargs)``."""
     names: frozenset[str]
     """The free names in it that are used as values."""
     functions: frozenset[str]
     """The free names in it that are called."""
+
+    @property
+    def has_call(self) -> bool:
+        return any(part.form in (Form.CALL, Form.METHOD) for part in self.walk())
+
+    @property
+    def words(self) -> list[str]:
+        """The names and attributes in its text, whether they are free or not."""
+        return re.findall(r"\w+", self.text)
 
     def walk(self, stops_at: Callable[["Part"], bool] = lambda part: False) -> Iterator["Part"]:
         """Yield this part and those within it, but none within one that it ``stops_at``."""
@@ -105,9 +115,29 @@ class Part:
                 yield from child.walk(stops_at)
 
 
+class Deferred(NamedTuple):
+    """An operand of a lambda or a comprehension that is evaluated each time that it is reached."""
+
+    part: Part
+    scope: dict[str, Any]
+
+
+def _reached(operand: Any) -> Any:
+    if isinstance(operand, Deferred):
+        return eval(_code_of(operand.part.text), operand.scope)
+    return operand
+
+
+@functools.lru_cache(maxsize=1024)
+def _code_of(source: str) -> Any:
+    return compile(source, "<formula>", "eval")
+
+
 _OPERATORS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.IfExp)
 _CONTAINERS = (ast.List, ast.Tuple, ast.Set, ast.Dict)
 _WRAPPERS = (ast.Starred, ast.Slice, ast.keyword)
+_FRAGMENTS = (ast.Starred, ast.Slice, ast.Tuple, ast.JoinedStr, ast.FormattedValue, ast.Constant)
+"""The nodes that cannot always be evaluated apart from their parent, or need not be."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -117,9 +147,10 @@ def parts_of(source: str) -> Part:
 
 
 def _leaf(name: str, form: Form, text: str | None = None) -> Part:
-    only, none = frozenset([name]), frozenset[str]()
-    names, functions = (none, only) if form is Form.FUNCTION else (only, none)
-    return Part(text or name, form, name, (), _arguments, names, functions)
+    names = frozenset([name])
+    if form is Form.FUNCTION:
+        return Part(name, form, name, (), _arguments, frozenset(), functions=names)
+    return Part(text or name, form, name, (), _arguments, names, functions=frozenset())
 
 
 def _arguments(*args: Any, **kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -128,7 +159,31 @@ def _arguments(*args: Any, **kwargs: Any) -> tuple[tuple[Any, ...], dict[str, An
 
 def _compiled(parameters: Sequence[str], body: ast.expr) -> Any:
     source = f"lambda {', '.join(parameters)}: ({ast.unparse(body)})"
-    return eval(source, {"_arguments": _arguments})
+    return eval(source, {"_arguments": _arguments, "_reached": _reached})
+
+
+def _form_of(node: ast.expr) -> Form:
+    match node:
+        case ast.Constant():
+            return Form.LITERAL
+        case ast.Call(ast.Attribute()):
+            return Form.METHOD
+        case ast.Call():
+            return Form.CALL
+        case ast.Attribute():
+            return Form.ATTRIBUTE
+        case ast.Subscript():
+            return Form.SUBSCRIPT
+    if isinstance(node, _OPERATORS):
+        return Form.OPERATOR
+    return Form.CONTAINER if isinstance(node, _CONTAINERS) else Form.OTHER
+
+
+def _name_of(node: ast.expr) -> str:
+    match node:
+        case ast.Call(ast.Attribute(_, name) | ast.Name(name)) | ast.Attribute(_, name):
+            return name
+    return type(getattr(node, "op", node)).__name__ if isinstance(node, _OPERATORS) else ""
 
 
 def _part(node: ast.expr) -> Part:
@@ -138,22 +193,10 @@ def _part(node: ast.expr) -> Part:
             return _leaf(name, Form.NAME)
         case ast.Call(ast.Name("Q"), [ast.Constant(str() as name)]):
             return _leaf(name, Form.NAME, text)
-        case ast.Constant():
-            form, name = Form.LITERAL, ""
-        case ast.Call(ast.Attribute(_, name)):
-            form = Form.METHOD
-        case ast.Call(function):
-            form, name = Form.CALL, getattr(function, "id", "")
-        case ast.Attribute(_, name):
-            form = Form.ATTRIBUTE
-        case ast.Subscript():
-            form, name = Form.SUBSCRIPT, ""
-        case _ if isinstance(node, _OPERATORS):
-            form, name = Form.OPERATOR, type(getattr(node, "op", node)).__name__
-        case _ if isinstance(node, _CONTAINERS):
-            form, name = Form.CONTAINER, ""
-        case _:
-            return _closed_part(node, text)
+    form = _form_of(node)
+    if form is Form.OTHER:
+        return _closed_part(node, text)
+    name = _name_of(node)
 
     children: list[Part] = []
 
@@ -175,33 +218,63 @@ def _part(node: ast.expr) -> Part:
     if isinstance(node, ast.Call):
         if isinstance(node.func, ast.Name):
             children.append(_leaf(name, Form.FUNCTION))
+        elif isinstance(node.func, ast.Attribute):
+            children.append(_part(node.func.value))
         else:
-            children.append(_part(node.func.value if form is Form.METHOD else node.func))  # type: ignore[attr-defined]
+            children.append(_part(node.func))
         body = ast.Call(ast.Name("_arguments"), hollowed(node.args), hollowed(node.keywords))
     else:
         body = hollowed(node)
-    return _joined(
-        text, form, name, children, _compiled([f"_{i}" for i in range(len(children))], body)
-    )
+    return _joined(text, form, name, children, body)
 
 
-def _joined(text: str, form: Form, name: str, children: list[Part], build: Any) -> Part:
+def _joined(text: str, form: Form, name: str, children: list[Part], body: ast.expr) -> Part:
+    """Return a part whose ``body`` refers to its children as ``_0``, ``_1`` and so on."""
     names = frozenset().union(*(child.names for child in children))
     functions = frozenset().union(*(child.functions for child in children))
+    build = _compiled([f"_{i}" for i in range(len(children))], body)
     return Part(text, form, name, tuple(children), build, names, functions)
 
 
 def _closed_part(node: ast.expr, text: str) -> Part:
-    """Return a part that is run as a whole, since it may bind names of its own."""
-    nodes = list(ast.walk(node))
-    called = {id(each.func) for each in nodes if isinstance(each, ast.Call)}
-    names = [each for each in nodes if isinstance(each, ast.Name)]
-    bound = {each.arg for each in nodes if isinstance(each, ast.arg)}
-    bound |= {each.id for each in names if isinstance(each.ctx, ast.Store)}
-    values = {each.id for each in names if id(each) not in called}
-    free = sorted({each.id for each in names} - bound)
-    children = [_leaf(name, Form.NAME if name in values else Form.FUNCTION) for name in free]
-    return _joined(text, Form.OTHER, "", children, _compiled(free, node))
+    """Return a part that is run as a whole, since it may bind names."""
+    bound = set()
+    for inner in ast.walk(node):
+        if isinstance(inner, ast.arg):
+            bound.add(inner.arg)
+        elif isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store):
+            bound.add(inner.id)
+    # Python evaluates the first iterable of a comprehension before it binds anything.
+    first_iterable = node.generators[0].iter if hasattr(node, "generators") else None
+    children: list[Part] = []
+
+    def is_free(inner: ast.expr) -> bool:
+        if inner is first_iterable:
+            return True
+        names = {leaf.id for leaf in ast.walk(inner) if isinstance(leaf, ast.Name)}
+        return inner is not node and not isinstance(inner, _FRAGMENTS) and names.isdisjoint(bound)
+
+    def hollowed(inner: Any, is_called: bool = False) -> Any:
+        """Put a parameter in place of each largest free part, which becomes a child."""
+        if isinstance(inner, list):
+            return list(map(hollowed, inner))
+        if not isinstance(inner, ast.AST):
+            return inner
+        if isinstance(inner, ast.expr) and is_free(inner):
+            if is_called and isinstance(inner, ast.Name):
+                children.append(_leaf(inner.id, Form.FUNCTION))
+            else:
+                children.append(_part(inner))
+            parameter = ast.Name(f"_{len(children) - 1}")
+            if children[-1].has_call:
+                return ast.Call(ast.Name("_reached"), [parameter], [])
+            return parameter
+        hollow = copy.copy(inner)
+        for field, value in ast.iter_fields(inner):
+            setattr(hollow, field, hollowed(value, is_called=field == "func"))
+        return hollow
+
+    return _joined(text, Form.OTHER, "", children, hollowed(node))
 
 
 def monomial_in(part: Part) -> tuple[float, Counter[str]] | None:
@@ -210,7 +283,9 @@ def monomial_in(part: Part) -> tuple[float, Counter[str]] | None:
         return 1.0, Counter([part.name])
     if part.form is Form.LITERAL:
         number = part.build()
-        return (float(number), Counter()) if type(number) in (int, float) and number else None
+        if type(number) not in (int, float) or number == 0:
+            return None
+        return float(number), Counter()
     operands = part.children
     if part.form is Form.CALL or (part.form is Form.METHOD and operands[0].text == "np"):
         operands = operands[1:]

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._formula import functions
-from orthofit._formula.evaluation import Pass, Value, tested_in
+from orthofit._formula import format4, functions
+from orthofit._formula.evaluation import Pass, tested_in
 from orthofit._formula.functions import Reach
-from orthofit._formula.series import Kind, as_series, conformed, kind_of, widened
+from orthofit._formula.series import Kind, as_operand, as_series, conformed, kind_of
+from orthofit._formula.steps import Scene
 from orthofit._formula.syntax import Form, Part, parts_of
-from orthofit._formula.values import length_of, unwrapped
+from orthofit._formula.values import Value, either, rows_in, unwrapped
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.labels import Coded, as_level
@@ -26,21 +27,28 @@ from orthofit._input.tables import Table, check_same_index, read_each
 
 @dataclass(frozen=True)
 class Variable:
+    """A column of the table, or an expression of columns."""
+
     name: str
     code: str | None = None
-    """None if ``name`` is that of a column."""
+    """The Python expression, or None if ``name`` is that of a column."""
     columns: tuple[tuple[str, str], ...] = ()
     """Each name in the code that stands for a column, with that column's name."""
     is_labels: bool | None = None
-    """None until its values have shown that."""
+    """Whether its values are levels, or None until they have shown that."""
     state: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """What its transforms have learnt, in built-in types."""
     digest: str | None = None
     """A hash of its values, if they are good for no other table."""
-    kinds: tuple[Kind, ...] = field(default=(), compare=False)
-    """What each of its ``columns`` held, once it has been learnt."""
+    kinds: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
+    """The `Kind` of each of its ``columns`` as a plain pair, once it has been learnt."""
     sums_booleans: bool = field(default=True, compare=False)
-    """False if ``+`` of two booleans was their "or" when it was fitted."""
+    """Whether ``+`` of two booleans is their sum. It was their "or" up to format 4."""
+
+    @property
+    def is_format_4(self) -> bool:
+        """Whether it was fitted by the rules of that stored format, and so keeps to them."""
+        return not self.sums_booleans
 
     @property
     def sources(self) -> list[str]:
@@ -49,37 +57,44 @@ class Variable:
 
 
 def sources_of(variables: Iterable[Variable]) -> list[str]:
-    """Return the columns of the table that any of them reads, each once."""
-    return list(dict.fromkeys(name for each in variables for name in each.sources))
+    """Return the columns of the table that any of the variables reads, each once."""
+    return list(dict.fromkeys(name for variable in variables for name in variable.sources))
 
 
 class Learnt(NamedTuple):
     """What the first evaluation of a variable found."""
 
     variable: Variable
-    """As it applies from now on."""
+    """The variable as it applies from now on."""
     table: Table
     notes: Any = None
     """What formulaic says of the columns of one of its transforms."""
     reach: Reach = Reach.ROW
     context: Mapping[str, Any] = {}
-    """What later evaluations need beside the columns: its plain parts, and the caller's
-    functions."""
+    """The plain parts and the caller's functions, which later evaluations need."""
     outside: frozenset[str] = frozenset()
-    """Those of them that have a value for each row, and so are not to be stored."""
+    """The entries of ``context`` that have a value for each row, and so are not to be stored."""
+
+
+class Evaluated(NamedTuple):
+    """One evaluation of a variable's code."""
+
+    table: Table
+    value: Value
+    finished: Pass
 
 
 @dataclass
 class Evaluation:
-    """Variables on one table."""
+    """Evaluates variables on one table."""
 
     data: Data
     context: Mapping[str, Any]
     is_stream: bool = False
     observed: Array | None = None
-    """The rows that transforms learn from, if not all."""
+    """The rows that transforms learn from, or None for all."""
     extends_splines: bool = False
-    """See `Pass`."""
+    """Whether ``bs`` goes on beyond its ends."""
 
     def read(self, variable: Variable) -> Table:
         """Return the columns of a variable that has been learnt."""
@@ -87,7 +102,7 @@ class Evaluation:
             return _as_table(variable, self.data[variable.name], self.data.rows)
         if variable.digest is not None:
             _check_known(variable, parts_of(variable.code), self.context)
-        table = self._evaluate(variable, self._columns(variable), is_learning=False)[0]
+        table = self._evaluate(variable, self._columns(variable), is_learning=False).table
         if variable.digest is not None and variable.digest != _digest(table):
             raise _other_rows(variable)
         return table
@@ -99,100 +114,125 @@ class Evaluation:
             return Learnt(Variable(variable.name, is_labels=bool(table.levels)), table)
 
         columns = self._columns(variable)
-        table, value, done = self._evaluate(variable, columns, is_learning=True)
-        reach = value.reach if value.reads_rows else value.reach | Reach.OUTSIDE | Reach.THIS_TABLE
-        needed = list(parts_of(variable.code).walk(lambda part: part.text in done.plain))
-        context = _context_of(needed, done)
-        outside = set()
-        if reach & Reach.THIS_TABLE:
-            outside = {text for text, own in context.items() if length_of(own) == self.data.rows}
-        for text in context.keys() - outside:
-            if text in done.plain:
-                # A later change to the caller's list must not change the model.
-                context[text] = copy.copy(context[text])
+        table, value, finished = self._evaluate(variable, columns, is_learning=True)
+        reach = value.reach
+        if not value.reads_rows:
+            reach |= Reach.OUTSIDE | Reach.THIS_TABLE
+
+        def has_all_rows(data: Any) -> bool:
+            return Reach.THIS_TABLE in reach and rows_in(data) == self.data.rows
+
+        def is_kept(part: Part) -> bool:
+            """A part as long as the table is computed again, if the table can give it."""
+            if part.text not in finished.plain:
+                return False
+            return part.names.isdisjoint(columns) or not has_all_rows(finished.plain[part.text])
+
+        needed = list(parts_of(variable.code).walk(is_kept))
+        context = _callers_names(needed, finished)
+        context |= {part.text: finished.plain[part.text] for part in needed if is_kept(part)}
+        outside = frozenset(text for text, data in context.items() if has_all_rows(data))
+        for text in (context.keys() & finished.plain.keys()) - outside:
+            # A later change to the caller's list must not change the model.
+            context[text] = copy.copy(context[text])
 
         used = {part.name for part in needed if part.form is Form.NAME}
-        kinds = variable.kinds or tuple(map(kind_of, columns.values()))
+        kinds = variable.kinds or [
+            (kind.family, kind.detail) for kind in map(kind_of, columns.values())
+        ]
         kept = [i for i, (name, _) in enumerate(variable.columns) if name in used]
         learnt = Variable(
             variable.name,
             variable.code,
             tuple(variable.columns[i] for i in kept),
             bool(table.levels),
-            pack_state({text: own for text, own in done.state.items() if own}),
-            _digest(table) if reach & Reach.THIS_TABLE else None,
+            pack_state({text: state for text, state in finished.state.items() if state}),
+            _digest(table) if Reach.THIS_TABLE in reach else None,
             tuple(kinds[i] for i in kept),
             variable.sums_booleans,
         )
         notes = getattr(value.data, "__formulaic_metadata__", None)
-        return Learnt(learnt, table, notes, reach, context, frozenset(outside))
+        return Learnt(learnt, table, notes, reach, context, outside)
 
-    def constant(self, variable: Variable) -> tuple[Any, Reach]:
-        """Return the value of code that gives no column, and whether it read the rows."""
-        columns = {name: widened(each, False) for name, each in self._columns(variable).items()}
-        value = self._run(variable, columns, is_learning=True)[0]
-        return value.data, Reach.STATISTIC if columns else Reach.ROW
+    def constant(self, variable: Variable) -> Any:
+        """Return the value of code that gives no column."""
+        unstarted = self._pass(variable, self._columns(variable), is_learning=True)
+        return _result(variable, unstarted).data
+
+    def steps(self, variable: Variable) -> dict[str, Value]:
+        """Return every column that is computed on the way to a variable, by its text."""
+        record: dict[str, Value] = {}
+        self._evaluate(variable, self._columns(variable), is_learning=False, record=record)
+        return record
 
     def _columns(self, variable: Variable) -> dict[str, Any]:
         columns = {}
         for i, (name, source) in enumerate(variable.columns):
+            fitted = Kind(*variable.kinds[i]) if variable.kinds else None
             column = self.data.numbers(source)
-            if column is None or (variable.kinds and variable.kinds[i][0] != "numbers"):
+            if column is None or (fitted is not None and fitted != kind_of(column)):
                 column = as_series(self.data[source], self.data.index)
-                if variable.kinds:
-                    column = conformed(column, source, variable.kinds[i])
+                if fitted is not None:
+                    column = conformed(column, source, fitted)
             if len(column) != self.data.rows:
                 raise ValueError(f"data column {source!r} must have {self.data.rows} rows")
             columns[name] = column
         return columns
 
     def _evaluate(
-        self, variable: Variable, columns: dict[str, Any], is_learning: bool
-    ) -> tuple[Table, Value, Pass]:
-        """Integers are taken as floats, which cannot wrap around, unless only integers will do."""
-        has_integers = any(each.dtype.kind in "iu" for each in columns.values())
-        for as_floats in [True, False] if has_integers and not variable.is_labels else [False]:
-            wide = {name: widened(each, as_floats) for name, each in columns.items()}
-            try:
-                value, done = self._run(variable, wide, is_learning)
-            except ValueError as error:
-                if as_floats and isinstance(error.__cause__, (TypeError, IndexError)):
-                    continue
-                raise
-            table = self._as_table(variable, value)
-            if not table.levels:
-                break
-        return _with_inherited_precision(table, columns.values()), value, done
+        self,
+        variable: Variable,
+        columns: dict[str, Any],
+        is_learning: bool,
+        record: dict[str, Value] | None = None,
+    ) -> Evaluated:
+        gaps = format4.Gaps(columns, lost=None, are_followed=True)
+        if variable.is_format_4:
+            gaps = format4.gaps_in(parts_of(variable.code), columns)
 
-    def _run(
-        self, variable: Variable, columns: dict[str, Any], is_learning: bool
-    ) -> tuple[Value, Pass]:
-        tree, tested = _analysed(variable.code)
-        done = Pass(
-            columns,
+        def evaluated(as_floats: bool) -> Evaluated:
+            finished = self._pass(variable, gaps.columns, is_learning, as_floats)
+            finished.record = record
+            if not gaps.are_followed:
+                finished.scene = finished.scene._replace(tested=frozenset(columns))
+            value = _result(variable, finished)
+            if gaps.lost is not None:
+                value = value._replace(lost=either(value.lost, gaps.lost))
+            table = _with_inherited_precision(self._as_table(variable, value), columns.values())
+            return Evaluated(table, value, finished)
+
+        if variable.is_format_4 and not variable.is_labels:
+            # That format took integers as floats, unless only integers would do.
+            try:
+                return evaluated(as_floats=True)
+            except ValueError as error:
+                if not isinstance(error.__cause__, (TypeError, IndexError)):
+                    raise
+        return evaluated(as_floats=False)
+
+    def _pass(
+        self,
+        variable: Variable,
+        columns: dict[str, Any],
+        is_learning: bool,
+        as_floats: bool = False,
+    ) -> Pass:
+        sources = dict(variable.columns)
+        tested = _tested_names(variable.code)
+        return Pass(
+            {name: as_operand(columns[name], sources[name], as_floats) for name in columns},
             self.context,
-            self.data.rows,
-            self.data.index,
+            Scene(self.data.rows, self.data.index, sources, tested, variable.is_format_4),
             unpack_state(variable.state),
-            tested,
             is_learning,
             self.is_stream,
             self.observed,
-            variable.sums_booleans,
             self.extends_splines,
         )
-        try:
-            with np.errstate(all="ignore"):
-                return done.value(tree), done
-        except MemoryError:
-            raise
-        except Exception as error:
-            if variable.digest is not None:
-                raise _other_rows(variable) from error
-            raise ValueError(f"cannot evaluate {variable.name}: {error}") from error
 
     def _as_table(self, variable: Variable, value: Value) -> Table:
-        data, notes = unwrapped(value.data), getattr(value.data, "__formulaic_metadata__", None)
+        data = unwrapped(value.data)
+        notes = getattr(value.data, "__formulaic_metadata__", None)
         check_same_index(self.data.index, data, variable.name)
         if notes and notes.kind.value == "categorical":
             variable = dataclasses.replace(variable, is_labels=True)
@@ -203,38 +243,56 @@ class Evaluation:
 
 
 @functools.lru_cache(maxsize=1024)
-def _analysed(code: str) -> tuple[Part, frozenset[str]]:
-    tree = parts_of(code)
-    return tree, tested_in(tree)
+def _tested_names(code: str) -> frozenset[str]:
+    return tested_in(parts_of(code))
 
 
-def _context_of(needed: Iterable[Part], done: Pass) -> dict[str, Any]:
+def _result(variable: Variable, unstarted: Pass) -> Value:
+    """Make the pass over a variable's code, and name the variable in any error."""
+    try:
+        with np.errstate(all="ignore"):
+            return unstarted.result(parts_of(variable.code))
+    except MemoryError:
+        raise
+    except Exception as error:
+        if variable.digest is not None:
+            raise _other_rows(variable) from error
+        raise ValueError(f"cannot evaluate {variable.name}: {error}") from error
+
+
+def _callers_names(needed: Iterable[Part], finished: Pass) -> dict[str, Any]:
+    """Return the functions and the other objects of the caller's that some parts use."""
     context = {}
     for part in needed:
-        if part.text in done.plain:
-            context[part.text] = done.plain[part.text]
-        elif part.name in done.context:
-            given = done.context[part.name]
-            is_called = part.form is Form.FUNCTION and (
-                functions.overrides(given) or not functions.is_built_in(part.name)
-            )
-            if is_called or (part.form is Form.NAME and part.name not in done.columns):
-                context[part.name] = given
+        if part.name not in finished.context:
+            continue
+        meaning = finished.context[part.name]
+        if part.form is Form.FUNCTION:
+            is_used = functions.overrides(meaning) or not functions.is_built_in(part.name)
+        else:
+            is_used = part.form is Form.NAME and part.name not in finished.columns
+        if is_used:
+            context[part.name] = meaning
     return context
 
 
 def _check_known(variable: Variable, tree: Part, context: Mapping[str, Any]) -> None:
-    """Refuse a variable that used one of the caller's arrays, which a stored model does
-    not keep."""
-    known = context.keys() | dict(variable.columns).keys()
-    for part in tree.walk(lambda part: part.text in context):
-        if (
-            part.form is Form.NAME
-            and part.name not in known
-            and not functions.is_built_in(part.name)
-        ):
+    """Refuse a variable that used one of the caller's arrays, which a pickle leaves out."""
+    columns = dict(variable.columns)
+
+    def is_unknown(part: Part) -> bool:
+        is_name = part.form in (Form.NAME, Form.FUNCTION) and part.name not in columns
+        return is_name and part.name not in context and not functions.is_built_in(part.name)
+
+    def is_stored(part: Part) -> bool:
+        return part.text in context
+
+    for part in tree.walk(is_stored):
+        if part.name == "I" or not part.names.isdisjoint(columns):
+            continue
+        if any(map(is_unknown, part.walk(is_stored))):
             raise ValueError(
-                f"{variable.name} uses {part.name!r}, which has a value for each row and is not "
+                f"{variable.name} uses {part.text!r}, which has a value for each row and is not "
                 "stored with a model. Make it a column of the data, and fit again"
             )
 
@@ -248,41 +306,50 @@ def _other_rows(variable: Variable) -> ValueError:
 
 def _as_table(variable: Variable, value: Any, rows: int, notes: Any = None) -> Table:
     if getattr(value, "ndim", 1) == 2:
-        fields = getattr(value, "columns", None)
-        if fields is None:
-            fields = (notes and notes.column_names) or range(value.shape[1])
+        if hasattr(value, "columns"):
+            fields = value.columns
+        elif notes and notes.column_names:
+            fields = notes.column_names
+        else:
+            fields = range(value.shape[1])
         value = dict(zip(fields, np.asarray(value).T, strict=True))
     if isinstance(value, dict) and variable.code is not None:
-        names, columns = [f"{variable.name}[{key}]" for key in value], list(value.values())
+        names = [f"{variable.name}[{key}]" for key in value]
+        columns = list(value.values())
     elif not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0 or isinstance(value, str):
         raise ValueError(f"{variable.name} is a single value, not a column")
     else:
-        names, columns = [variable.name], [value]
-    labelled = len(names) == 1 and ([0] if variable.is_labels else variable.is_labels is None)
+        names = [variable.name]
+        columns = [value]
+    labelled: bool | list[int] = False
+    if len(names) == 1:
+        labelled = [0] if variable.is_labels else variable.is_labels is None
     return read_each(columns, Table([], rows, len(names), False, names), "data", labelled)
 
 
 def _with_inherited_precision(table: Table, columns: Iterable[Any]) -> Table:
-    """What is made from float32 has its noise, although it is computed in float64."""
-    narrow = [each for each in columns if each.dtype.kind == "f" and each.dtype.itemsize < 8]
+    """Give a table the noise of any float32 that it is made from, although it is in float64."""
+    narrow = [
+        column for column in columns if column.dtype.kind == "f" and column.dtype.itemsize < 8
+    ]
     if not narrow or table.levels:
         return table
-    precision = max(_orthofit.precisions(read_columns(each, "data"))[0] for each in narrow)
+    precision = max(_orthofit.precisions(read_columns(column, "data"))[0] for column in narrow)
     return table._replace(inherited=[(part, precision) for part in range(len(table.parts))])
 
 
 def _with_gaps(chunks: list[Any], gaps: Array) -> Any:
-    (chunk,) = chunks if len(chunks) == 1 else [np.concatenate(chunks)]
+    chunk = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
     if isinstance(chunk, Coded):
         return Coded(np.where(gaps, np.int32(-1), chunk.codes), chunk.values)
     return np.where(gaps, np.nan, chunk)
 
 
 def _digest(table: Table) -> str:
-    found = hashlib.sha256(np.nan_to_num(as_matrix(table)).astype("<f8").tobytes())
-    levels = [list(map(as_level, each.values)) for each in table.levels.values()]
-    found.update(repr(levels).encode())
-    return found.hexdigest()
+    digest = hashlib.sha256(np.nan_to_num(as_matrix(table)).astype("<f8").tobytes())
+    levels = [list(map(as_level, labels.values)) for labels in table.levels.values()]
+    digest.update(repr(levels).encode())
+    return digest.hexdigest()
 
 
 def pack_state(state: Any) -> Any:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from orthofit import _orthofit
 from orthofit._design.request import Missing, Request, Rows
 from orthofit._formula.binding import Text
+from orthofit._formula.meaning import first_difference
 from orthofit._model.contents import Contents, first_contents, later_contents
 from orthofit._model.fit import Fit
 from orthofit._storage import form
@@ -63,11 +64,14 @@ def _check_same_request(ours: Request, theirs: Request) -> None:
 
 
 def _check_same_context(ours: Contents, theirs: Contents) -> None:
-    a, b = (each.design.formula.context if each.design.formula else {} for each in (ours, theirs))
-    if others := [
-        name for name in a.keys() & b.keys() if not _is_same_object(a.get(name), b.get(name))
-    ]:
-        raise ValueError(f"cannot merge: {others[0]!r} in the formula means different things")
+    def is_same(a: Any, b: Any) -> bool:
+        # The stored form leaves out what a value loses by being stored, such as a Series' name.
+        return a is b or _is_same_object(form.pack_context({"": a}), form.pack_context({"": b}))
+
+    if (a := ours.design.formula) is None or (b := theirs.design.formula) is None:
+        return
+    if text := first_difference(a, b, is_same):
+        raise ValueError(f"cannot merge: {text!r} in the formula means different things")
 
 
 class Accumulator:

@@ -76,6 +76,9 @@ def fit(
             [weights],
             [index_name] if index_name else [],
         )
+        request = request._replace(
+            formula=request.formula.without_columns(sources_of(parsed.variables))
+        )
         named, weights = (weights, None) if isinstance(weights, str) else (None, weights)
         used = {*sources_of(parsed.variables), named} - {None}
         used -= {index_name}.difference(_column_names(data) or [])
