@@ -15,6 +15,9 @@ pub struct Shifted<'a> {
     pub shifts: Vec<f64>,
     /// Powers of two that bring the shifted entries of that sample near 1.
     pub scales: Vec<f64>,
+    /// The second smallest difference between successive rows of the sample that is not zero. Unlike a
+    /// mean, it stays small beside a few huge entries.
+    pub small_steps: Vec<f64>,
 }
 
 impl<'a> Shifted<'a> {
@@ -37,6 +40,9 @@ impl<'a> Shifted<'a> {
         let mut origins = vec![0.0; n];
         let mut shifts = vec![0.0; n];
         let mut sizes = vec![0.0; n];
+        let mut previous = vec![0.0; n];
+        let mut smallest_steps = vec![f64::INFINITY; n];
+        let mut small_steps = vec![f64::INFINITY; n];
         for run in 0..runs {
             let start = (2 * run + 1) * (m - run_rows + 1) / (2 * runs);
             read_transposed(source, (start, columns.start), sample.all_mut())?;
@@ -47,12 +53,19 @@ impl<'a> Shifted<'a> {
                 #[inline(always)]
                 || {
                     for i in 0..run_rows {
-                        let sums = shifts.iter_mut().zip(&mut sizes);
-                        for ((shift, size), (entry, origin)) in
-                            sums.zip(sample.col(i).iter().zip(&origins))
-                        {
-                            *shift += (entry - origin) * share;
-                            *size += (entry - origin).abs() * share;
+                        let row = &sample.col(i)[..n];
+                        for j in 0..n {
+                            shifts[j] += (row[j] - origins[j]) * share;
+                            sizes[j] += (row[j] - origins[j]).abs() * share;
+                            let step = (row[j] - previous[j]).abs();
+                            let step = if step > 0.0 { step } else { f64::INFINITY };
+                            let larger =
+                                if step > smallest_steps[j] { step } else { smallest_steps[j] };
+                            small_steps[j] =
+                                if larger < small_steps[j] { larger } else { small_steps[j] };
+                            smallest_steps[j] =
+                                if step < smallest_steps[j] { step } else { smallest_steps[j] };
+                            previous[j] = row[j];
                         }
                     }
                 },
@@ -62,7 +75,7 @@ impl<'a> Shifted<'a> {
             *shift = if may_shift { origin + *shift } else { 0.0 };
         }
         let scales = sizes.into_iter().map(|size| power_of_two(-scaling_exponent(size))).collect();
-        Ok(Self { source, first_column: columns.start, shifts, scales })
+        Ok(Self { source, first_column: columns.start, shifts, scales, small_steps })
     }
 
     pub fn rows(&self) -> usize {

@@ -89,7 +89,7 @@ fn by_route<R>(
         Route::Rows => Ok(unreduced::lasso(spec, known, rows)?.map(&wrap)),
         Route::RowSpace => Ok(unreduced::in_row_space(spec, known, rows)?.map(&wrap)),
         Route::Triangle => by_triangle().map(Some),
-        Route::Batch | Route::Moments | Route::Square => Ok(None),
+        Route::Batch | Route::Moments | Route::Square | Route::Operator | Route::Normal => Ok(None),
     })
 }
 

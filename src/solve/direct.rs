@@ -10,9 +10,10 @@ use crate::factor::triangle::Triangle;
 use crate::matrix::{as_column, check_room, zeros};
 use crate::rank::cutoff::{Spectrum, Threshold};
 use crate::rank::{noise, residues};
-use crate::scalar::Scalar;
+use crate::scalar::{EPS, Scalar};
 use crate::solve::constrained::Field;
 use crate::solve::constraints::Constraints;
+use crate::solve::dense::normal::{self, NormalProblem};
 use crate::solve::dense::triangle::{invert_unscaled, solve_reduced};
 use crate::solve::dense::{row_space, square};
 use crate::solve::finish::Inverted;
@@ -104,8 +105,40 @@ pub fn lstsq_at<T: Scalar>(
         Route::RowSpace => row_space::arrays::unscaled(a, b, &options),
         Route::Square => square::unscaled(&system, &options, &mut known_spectrum),
         Route::Triangle => lstsq_by_triangle(&system, &options, known_spectrum.take()).map(Some),
-        Route::Batch | Route::Moments | Route::Rows => Ok(None),
+        Route::Operator => lstsq_by_operator(a, b, &options),
+        Route::Batch | Route::Moments | Route::Rows | Route::Normal => Ok(None),
     })
+}
+
+/// Solves for many right-hand sides to the accuracy of a QR factorisation, if the rank is full.
+fn lstsq_by_operator<T: Scalar>(
+    a: Strided<'_>,
+    b: Strided<'_>,
+    options: &Options,
+) -> Result<Option<Solution<T>>> {
+    let (m, n) = a.shape();
+    if T::COMPLEX {
+        return Ok(None);
+    }
+    let of_matrix = lstsq_by_triangle::<T>(&System::of(&a), options, None)?;
+    if of_matrix.rank < n {
+        return Ok(None);
+    }
+    let problem = NormalProblem {
+        a: &a,
+        b: &b,
+        weights: None,
+        has_intercept: false,
+        l2: &[],
+        precision: 0.0,
+    };
+    // No target is refined, as there would not be passes enough for them all.
+    let options =
+        Options { tolerance: options.tolerance.max(4.0 * EPS * m as f64), steps: 0, ..*options };
+    let by_triangle =
+        |b: &dyn Rows<T>| lstsq_by_triangle(&System::new(&a, b, None), &options, None);
+    let solution = normal::arrays::solve(Route::Operator, problem, b, &options, by_triangle)?;
+    Ok(solution.map(|solution| Solution { singular_values: of_matrix.singular_values, ..solution }))
 }
 
 #[inline]
@@ -187,6 +220,16 @@ pub fn solve_rows<T: Field>(
         }
         (Route::RowSpace, Some(array)) => {
             row_space::arrays::on_unit_columns(array, b, weights, &options)
+        }
+        (Route::Operator | Route::Normal, Some(array))
+            if options.threshold.is_default && settings.refine =>
+        {
+            let precision = settings.precisions.iter().copied().fold(a.dtype.precision(), f64::max);
+            let l2 = objective.l2.diagonal();
+            let problem =
+                NormalProblem { a: &array, b: &b, weights, has_intercept: false, l2, precision };
+            let by_triangle = |b: &dyn Rows<T>| by_triangle(&System::new(a.rows, b, weights));
+            normal::arrays::solve(route, problem, b, &options, by_triangle)
         }
         (Route::Triangle, _) => by_triangle(&System::new(a.rows, &b, weights)).map(Some),
         _ => Ok(None),

@@ -81,6 +81,10 @@ pub enum Route {
     Rows,
     /// The triangle of the transpose of a wide matrix: [`super::dense::row_space`].
     RowSpace,
+    /// The matrix that takes each of many targets to its solution: [`super::dense::normal`].
+    Operator,
+    /// The Gram matrix of many columns, with refinement: [`super::dense::normal`].
+    Normal,
     /// The band matrix that gives the singular values: [`super::dense::square`].
     Square,
     /// The triangle, which a [`Solver`] then takes.
@@ -101,6 +105,11 @@ const SQUARE_COLUMNS: usize = 450;
 /// With fewer columns than this, the triangle of a penalised problem is cheap at any shape.
 const MANY_COLUMNS: usize = 128;
 
+/// From this many columns, the arithmetic that a Gram matrix saves repays a second pass over the rows.
+const NORMAL_COLUMNS: usize = 96;
+/// The fewest targets that repay forming a solution operator.
+const OPERATOR_TARGETS: usize = 128;
+
 /// The routes that apply to a problem. The last one never declines.
 #[inline]
 pub fn routes(problem: &Problem<'_>) -> impl Iterator<Item = Route> {
@@ -109,6 +118,8 @@ pub fn routes(problem: &Problem<'_>) -> impl Iterator<Item = Route> {
         Route::Moments,
         Route::Rows,
         Route::RowSpace,
+        Route::Operator,
+        Route::Normal,
         Route::Square,
         Route::Triangle,
     ];
@@ -151,6 +162,17 @@ fn route_applies(route: Route, problem: &Problem<'_>) -> bool {
                     || (objective.is_plain() && wanted != Wanted::Leverages))
                 && objective.uniform_l2(intercepts).is_some()
         }
+        Route::Operator => {
+            // The operator is as large as the matrix, so it must be small beside the targets or the result.
+            targets >= columns.max(OPERATOR_TARGETS)
+                && (targets / 8 >= columns || targets >= rows / 4)
+                && suits_normal_equations(problem)
+        }
+        Route::Normal => {
+            columns >= NORMAL_COLUMNS
+                && wanted != Wanted::SingularValues
+                && suits_normal_equations(problem)
+        }
         Route::Square => {
             wanted == Wanted::SingularValues
                 && columns >= SQUARE_COLUMNS
@@ -159,6 +181,20 @@ fn route_applies(route: Route, problem: &Problem<'_>) -> bool {
         }
         Route::Triangle => true,
     }
+}
+
+/// Whether a problem is a ridge, or least squares with enough rows to make its columns independent.
+#[inline]
+fn suits_normal_equations(problem: &Problem<'_>) -> bool {
+    let Problem { shape: Shape { rows, columns, intercepts, .. }, objective, .. } = *problem;
+    let least_rows = if objective.l2.is_some() { columns } else { columns + columns / 8 + 1 };
+    objective.is_ridge()
+        && !objective.is_averaged
+        && !objective.is_standardized
+        && columns > intercepts
+        && rows >= least_rows
+        && problem.method == Method::Auto
+        && problem.wanted != Wanted::Leverages
 }
 
 /// The precision that the products of a Gram matrix are taken in.

@@ -9,12 +9,14 @@
 //! Both decline a problem whose rank is not surely full, and mark the targets whose error they cannot
 //! bound. The triangle then solves those.
 
+pub(in crate::solve) mod arrays;
 mod factor;
 mod gradient;
 mod operator;
 mod problem;
 mod refined;
 
+pub use arrays::RSS_TOLERANCE;
 pub use factor::NormalFactor;
 pub use operator::by_operator;
 pub use problem::{Goal, NormalProblem, NormalSolutions, TargetFit};

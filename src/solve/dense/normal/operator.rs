@@ -23,7 +23,7 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, column_blocks, copy_into, identity,
     row_blocks, zeros,
 };
-use crate::scalar::{EPS, EPS32};
+use crate::scalar::EPS;
 use crate::{interrupt, parallel};
 
 /// The targets in a block. In row-major order their entries make runs that the prefetcher can follow.
@@ -55,7 +55,7 @@ pub fn by_operator(
     let mut solutions =
         NormalSolutions { x: zeros(scaling.unknowns(), k)?, fits: vec![TargetFit::default(); k] };
     solutions.fits.iter_mut().for_each(|fit| fit.error = f64::INFINITY);
-    if goal.tolerance > EPS32 && goal.rss_tolerance.is_none() {
+    if goal.has_single_results() && goal.rss_tolerance.is_none() {
         // The first block shows whether single precision suits these targets.
         let packed = Packed::<f32>::of_transpose(operator.matrix.all())?;
         if operator.solve_unsolved(&packed, 0..BLOCK_TARGETS.min(k), &mut solutions)? {
@@ -197,6 +197,10 @@ impl<'a> SolutionOperator<'a> {
             let (shift, scale) = (b.shifts[target], b.scales[target]);
             let (y, sum) = products.col_mut(target).split_at_mut(p);
             let size = squares[target].sqrt();
+            let typical = size / self.factor.total_weight().sqrt();
+            let has_underflowed = size == 0.0 && y.iter().any(|&y| y != 0.0);
+            let is_suitable =
+                self.goal.suits_target(b.small_steps[target] * scale, typical) && !has_underflowed;
             let error =
                 roundings * self.largest_response * size + self.error * self.factor.length(y);
             if let Some((j, constant)) = self.constant
@@ -208,9 +212,7 @@ impl<'a> SolutionOperator<'a> {
             fit.centre = self.scaling.write_solution(y, shift, scale, x.col_mut(target));
             fit.residual_norm = rss[target].sqrt() * self.scaling.weight_unit() / scale;
             fit.error = if error == 0.0 { 0.0 } else { error / self.factor.length(y) + EPS };
-            // Squares that are out of this range have overflowed or underflowed in the product.
-            let is_in_range = size == 0.0 || (1e-12..1e12).contains(&size);
-            if !(is_in_range && fit.error <= self.goal.tolerance) {
+            if !(is_suitable && fit.error <= self.goal.tolerance) {
                 fit.error = f64::INFINITY;
             }
         }

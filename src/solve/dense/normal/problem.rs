@@ -2,6 +2,7 @@
 
 use crate::design::{Rows, Weights};
 use crate::matrix::Matrix;
+use crate::scalar::EPS32;
 
 /// The problem of minimising `sum(weights * (a x + intercept - b)²) + sum(l2 * x²)`, for real data.
 #[derive(Clone, Copy)]
@@ -26,6 +27,25 @@ pub struct Goal {
     pub rss_tolerance: Option<f64>,
     /// Whether the factor must be accurate enough to give a covariance.
     pub needs_covariance: bool,
+}
+
+impl Goal {
+    /// The tolerance for results that are returned in single precision.
+    pub const SINGLE_TOLERANCE: f64 = 1.8e-6;
+
+    pub(super) fn has_single_results(&self) -> bool {
+        self.tolerance > EPS32
+    }
+
+    /// Whether a bound in the norm of a whole solution will do for a target. It will not if a few huge
+    /// entries, such as fill values, hide what the other rows hold. `small_step` is a difference between
+    /// two ordinary entries, and `typical` is the root mean square of all, in the same scale.
+    pub(super) fn suits_target(&self, small_step: f64, typical: f64) -> bool {
+        let least_share = if self.has_single_results() { 1e-3 } else { 1e-6 };
+        // Beyond this range the products of a scaled target may have overflowed or underflowed.
+        let is_in_range = typical == 0.0 || (1e-12..1e12).contains(&typical);
+        is_in_range && small_step >= least_share * typical
+    }
 }
 
 /// What is known of one target's solution. Norms are weighted, and in the user's units.

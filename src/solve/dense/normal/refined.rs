@@ -13,7 +13,7 @@ use crate::factor::cross_products::CrossProducts;
 use crate::factor::dense::{solve_upper, solve_upper_adjoint};
 use crate::kernel::Precision;
 use crate::matrix::{Columns, ColumnsMut, Matrix, copy_of, zeros};
-use crate::scalar::{EPS, EPS32, norm};
+use crate::scalar::{EPS, norm};
 use crate::solve::dispatch;
 use crate::solve::plan::{self, GramPrecision, Shape};
 use crate::solve::stopping::{Progress, WORST_CONTRACTION};
@@ -30,7 +30,7 @@ pub fn by_refinement(
     let Some(scaling) = Scaling::new(problem)? else { return Ok(None) };
     let b = Shifted::new(problem.b, 0..k, TARGET_SAMPLE_ROWS, true)?;
     let shape = Shape::new(m, scaling.unknowns(), k);
-    let precisions = plan::gram_precisions(shape, goal.tolerance > EPS32, goal.needs_covariance);
+    let precisions = plan::gram_precisions(shape, goal.has_single_results(), goal.needs_covariance);
     dispatch::try_each(precisions, |precision| match precision {
         GramPrecision::SingleGram => in_precision::<f32>(&scaling, &b, goal),
         GramPrecision::DoubleGram if scaling.sample_is_regular()? => {
@@ -57,6 +57,15 @@ fn in_precision<R: Precision>(
     if factor.contraction > WORST_CONTRACTION
         || (goal.needs_covariance && !factor.gives_covariance(b.rows()))
     {
+        return Ok(None);
+    }
+    let is_suitable = |target: usize| {
+        let typical = (target_squares[target] / factor.total_weight()).sqrt();
+        let has_underflowed =
+            typical == 0.0 && right.col(target).iter().any(|&product| product != 0.0);
+        goal.suits_target(b.small_steps[target] * b.scales[target], typical) && !has_underflowed
+    };
+    if !(0..k).all(is_suitable) {
         return Ok(None);
     }
     let measure = |target: usize| {
@@ -114,6 +123,8 @@ struct StepOutcome {
     removable: f64,
     /// The largest error that they cannot remove.
     floor: f64,
+    /// Whether the correction was too large for some residual sum of squares to be found from it.
+    has_rough_rss: bool,
 }
 
 impl Refinement<'_> {
@@ -169,7 +180,7 @@ impl Refinement<'_> {
         while !is_done {
             let last_size = progress.last_size();
             let step = self.step(arithmetic, &mut contraction, last_size, fits)?;
-            is_done = step.removable + step.floor <= tolerance;
+            is_done = step.removable + step.floor <= tolerance && !step.has_rough_rss;
             let has_stalled = !progress.accepts(step.size);
             let is_at_floor = step.floor > tolerance / 2.0 && step.removable <= step.floor;
             if !is_done && (has_stalled || is_at_floor) {
@@ -229,6 +240,11 @@ impl Refinement<'_> {
             let terms = self.y.col(target).iter().zip(corrections.col(target)).zip(&scaling.l2);
             let ridge_change: f64 = terms.map(|((y, step), l2)| l2 * step * (2.0 * y - step)).sum();
             let rss = gradient.rss[target] - energies[target].powi(2) - ridge_change;
+            if let Some(tolerance) = self.goal.rss_tolerance {
+                let rounding = (16.0 * EPS).powi(2) * self.target_squares[target];
+                outcome.has_rough_rss |=
+                    share_left * energies[target].powi(2) > tolerance * rss.abs() + rounding;
+            }
             fit.residual_norm = rss.max(0.0).sqrt() * scaling.weight_unit() / b.scales[target];
         }
         outcome.removable = share_left * outcome.size;
