@@ -75,12 +75,12 @@ pub fn scalar<E: Element + Copy>(py: Python<'_>, mut value: E) -> PyResult<Objec
 
 /// Builds results in one precision.
 #[derive(Clone, Copy)]
-pub struct Results<'py> {
+pub struct ResultBuilder<'py> {
     pub py: Python<'py>,
     pub single: bool,
 }
 
-impl<'py> Results<'py> {
+impl<'py> ResultBuilder<'py> {
     pub fn double(py: Python<'py>) -> Self {
         Self { py, single: false }
     }

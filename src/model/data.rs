@@ -68,7 +68,7 @@ impl<'a> Data<'a> {
     }
 
     /// Whether each of several targets has its own.
-    pub fn has_own_weights(&self) -> bool {
+    pub fn has_weights_per_target(&self) -> bool {
         self.weights.as_ref().is_some_and(|weights| weights.shape().1 > 1)
     }
 
@@ -122,7 +122,7 @@ impl<'a> Data<'a> {
 
     /// The rows that a target with no gaps or weights of its own would have. Its values are ones.
     pub fn with_complete_inputs(&self, missing: Missing) -> Result<Self> {
-        let weights = if self.has_own_weights() { None } else { self.weights.clone() };
+        let weights = if self.has_weights_per_target() { None } else { self.weights.clone() };
         let ones = Self::new(self.x.clone(), self.x.with_columns(&[]).with_ones(), weights);
         let structure = self.structure.clone();
         Ok(Self { structure, ..ones }.groups(missing, false)?.swap_remove(0))
@@ -146,7 +146,7 @@ impl<'a> Data<'a> {
             x: self.x.clone(),
             y: self.y.with_columns(columns),
             weights: match &self.weights {
-                Some(own) if self.has_own_weights() => Some(own.with_columns(columns)),
+                Some(own) if self.has_weights_per_target() => Some(own.with_columns(columns)),
                 shared => shared.clone(),
             },
             structure: self.structure.clone(),
@@ -158,7 +158,7 @@ impl<'a> Data<'a> {
     /// value and a weight above zero. With `trusting`, the rows are not read for missing values
     /// that would be an error anyway; the caller must then [`Data::screen`] them if it meets NaN.
     pub fn groups(&self, missing: Missing, trusting: bool) -> Result<Vec<Self>> {
-        if trusting && missing == Missing::Raise && !self.has_own_weights() {
+        if trusting && missing == Missing::Raise && !self.has_weights_per_target() {
             match self.weights() {
                 Ok(weights) if weights.is_none_or(|weights| weights.positive == self.rows()) => {
                     return Ok(vec![self.clone()]);
@@ -173,7 +173,7 @@ impl<'a> Data<'a> {
             by_pattern.entry(everywhere.union(&marks)).or_default().push(target);
         }
         let mut patterns = Vec::from_iter(by_pattern);
-        if self.has_own_weights() {
+        if self.has_weights_per_target() {
             let apart = |(rows, targets): (Vec<u64>, Vec<usize>)| {
                 targets.into_iter().map(move |own| (rows.clone(), vec![own]))
             };
@@ -239,7 +239,7 @@ impl<'a> Data<'a> {
                     for column in (0..table.shape().1)
                         .filter(|&j| are_weights || !largest_magnitude(block.col(j)).is_finite())
                     {
-                        let is_own = input == "y" || (are_weights && self.has_own_weights());
+                        let is_own = input == "y" || (are_weights && self.has_weights_per_target());
                         let marks = if is_own { &by_target[column] } else { &everywhere };
                         for (row, &value) in (start..).zip(block.col(column)) {
                             let fault = if value.is_infinite() {

@@ -14,7 +14,7 @@ use crate::solve::{Objective, dispatch};
 
 /// Fits a model to its rows.
 pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted> {
-    let targets_share_rows = missing == Missing::Raise && !data.has_own_weights();
+    let targets_share_rows = missing == Missing::Raise && !data.has_weights_per_target();
     let problem = problem_of(spec, Shape { targets_share_rows, ..data.shape(&spec.layout) });
     // One route takes targets with different rows together. The others take one group at a time.
     let together = dispatch::try_each(plan::routes(&problem), |route| match route {
@@ -79,15 +79,15 @@ fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Group> {
 /// fit is passed through `wrap`, or else `by_triangle`.
 fn by_route<R>(
     spec: &Spec,
-    known: &Reductions,
+    reductions: &Reductions,
     rows: &Data<'_>,
     wrap: impl Fn(Group) -> R,
     by_triangle: impl Fn() -> Result<R>,
 ) -> Result<R> {
     let problem = problem_of(spec, rows.shape(&spec.layout));
     dispatch::follow(plan::routes(&problem), |route| match route {
-        Route::Rows => Ok(unreduced::lasso(spec, known, rows)?.map(&wrap)),
-        Route::RowSpace => Ok(unreduced::in_row_space(spec, known, rows)?.map(&wrap)),
+        Route::Rows => Ok(unreduced::lasso(spec, reductions, rows)?.map(&wrap)),
+        Route::RowSpace => Ok(unreduced::in_row_space(spec, reductions, rows)?.map(&wrap)),
         Route::Triangle => by_triangle().map(Some),
         Route::Batch | Route::Moments | Route::Square => Ok(None),
     })
@@ -123,15 +123,15 @@ fn blank_below_rank(rank: usize, groups: &mut [Group]) {
 /// the loss must be squared and the covariance classical.
 pub fn of_reductions(
     spec: &Spec,
-    known: &Reductions,
+    reductions: &Reductions,
     data: Option<&Data<'_>>,
     targets: Option<&[usize]>,
 ) -> Result<Fitted> {
-    let by_triangle = || of_summaries(spec, known, data, targets);
+    let by_triangle = || of_summaries(spec, reductions, data, targets);
     let groups = match data {
         Some(data) => {
             let rows = data.of_targets(targets.unwrap_or(&data.targets));
-            by_route(spec, known, &rows, |group| vec![group], by_triangle)?
+            by_route(spec, reductions, &rows, |group| vec![group], by_triangle)?
         }
         None => by_triangle()?,
     };
@@ -141,12 +141,12 @@ pub fn of_reductions(
 /// The groups of [`of_reductions`], from the summaries of the rows.
 fn of_summaries(
     spec: &Spec,
-    known: &Reductions,
+    reductions: &Reductions,
     data: Option<&Data<'_>>,
     targets: Option<&[usize]>,
 ) -> Result<Vec<Group>> {
     let layout = &*spec.layout;
-    let summaries = known.summaries(layout, data)?;
+    let summaries = reductions.summaries(layout, data)?;
     let data = data.map(Data::observations).transpose()?;
     let fit = |summary: &Summary, wanted: &[usize]| {
         let rows = data.as_ref().map(|data| data.of_targets(wanted));

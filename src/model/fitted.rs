@@ -32,7 +32,7 @@ pub struct Group {
     pub spreads: Vec<f64>,
     /// The domains of the fields below, on which predictions are made.
     pub domains: Vec<Domain>,
-    pub internal: Matrix<f64>,
+    pub coef_on_domains: Matrix<f64>,
     pub uncertainty: Option<Uncertainty>,
     /// What a new row must obey, if the rank is not full and there are intervals or sparse terms.
     pub aliasing: Option<Aliasing>,
@@ -54,7 +54,7 @@ impl Group {
     }
 
     /// How many standard errors an interval reaches, if it covers with the chance `level`.
-    pub(super) fn reach(&self, level: f64) -> Result<f64> {
+    pub(super) fn critical_value(&self, level: f64) -> Result<f64> {
         Ok(critical_value(level, self.uncertainty()?.df))
     }
 
@@ -88,7 +88,7 @@ impl Fitted {
     }
 
     /// One value for each target, from its group and its position there.
-    pub fn each<V>(&self, value: impl Fn(&Group, usize) -> V) -> Vec<V> {
+    pub fn per_target<V>(&self, value: impl Fn(&Group, usize) -> V) -> Vec<V> {
         self.places.iter().map(|&(index, i)| value(&self.groups[index], i)).collect()
     }
 
@@ -109,13 +109,13 @@ impl Fitted {
     }
 
     /// The number of leading coefficients that are not reported: the intercept, under fixed effects.
-    pub fn hidden(&self) -> usize {
+    pub fn hidden_coefficients(&self) -> usize {
         self.groups.iter().take(1).filter(|group| group.effects.is_some()).count()
     }
 
     /// As [`Fitted::gather`], for a row for each coefficient.
     fn by_coefficient(&self, part: impl Fn(&Group) -> Result<Matrix<f64>>) -> Result<Matrix<f64>> {
-        Ok(self.gather(part)?.remove_rows(0, self.hidden()))
+        Ok(self.gather(part)?.remove_rows(0, self.hidden_coefficients()))
     }
 
     pub fn coef(&self) -> Result<Matrix<f64>> {
@@ -132,7 +132,7 @@ impl Fitted {
 
     /// Two-sided, from Student's t.
     pub fn pvalues(&self) -> Result<Matrix<f64>> {
-        let (t, df) = (self.tvalues()?, self.each(|group, _| group.test_df()));
+        let (t, df) = (self.tvalues()?, self.per_target(|group, _| group.test_df()));
         tabulate(t.nrows(), t.ncols(), |j, target| two_sided_tail(t[(j, target)], df[target]))
     }
 
@@ -140,13 +140,16 @@ impl Fitted {
     pub fn conf_int(&self, level: f64) -> Result<[Matrix<f64>; 2]> {
         Ok(limits(
             self.coef()?,
-            self.by_coefficient(|group| Ok(&group.uncertainty()?.stderr * group.reach(level)?))?,
+            self.by_coefficient(|group| {
+                Ok(&group.uncertainty()?.stderr * group.critical_value(level)?)
+            })?,
         ))
     }
 
     /// Each column is a whole covariance matrix, with NaN for a coefficient that has no standard error.
     pub fn cov(&self) -> Result<Matrix<f64>> {
-        let (first, n) = (self.hidden(), self.layout.columns() - self.hidden());
+        let (first, n) =
+            (self.hidden_coefficients(), self.layout.columns() - self.hidden_coefficients());
         self.gather(|group| {
             let (uncertainty, change) =
                 (group.uncertainty()?, self.layout.change(&[], &group.domains));
@@ -179,7 +182,7 @@ impl Fitted {
         let (layout, dense) = (&*self.layout, Vec::from_iter(self.layout.dense_columns()));
         self.gather(|group| {
             let design = Design { layout, domains: &group.domains, x };
-            let mut values = predict(&design, group.internal.all())?;
+            let mut values = predict(&design, group.coef_on_domains.all())?;
             let counts = |j| group.has_lost_rank() || dense.binary_search(&j).is_err();
             if let Some(aliasing) = &group.aliasing
                 && (group.has_lost_rank() || dense.len() < layout.columns())
@@ -231,7 +234,7 @@ impl Fitted {
                     group.aliasing.as_ref(),
                     is_observed,
                 )?,
-                group.reach(level)?,
+                group.critical_value(level)?,
             );
             tabulate(x.shape().0, errors.ncols(), |row, i| {
                 reach
@@ -245,7 +248,7 @@ impl Fitted {
         let centres = self.gather(|group| {
             predict(
                 &Design { layout: &self.layout, domains: &group.domains, x },
-                group.internal.all(),
+                group.coef_on_domains.all(),
             )
         })?;
         Ok(limits(centres, margins))

@@ -64,7 +64,8 @@ pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Re
         let largest_dropped = inverse.extremes.smallest - inverse.gap;
         group.is_approximate = largest_dropped > NOISE_FLOOR * noise::level(summary.rows, n, false);
     }
-    let Estimate { coef, domains, internal, rank, aliased, noise, iterations, .. } = estimate;
+    let Estimate { coef, domains, coef_on_domains, rank, aliased, noise, iterations, .. } =
+        estimate;
     let rows = summary.rows;
     Ok(Group {
         rows,
@@ -74,7 +75,7 @@ pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Re
         noise,
         iterations,
         domains,
-        internal,
+        coef_on_domains,
         column_edf,
         ..group
     })
@@ -90,7 +91,7 @@ fn unobserved(spec: &Spec, targets: &[usize]) -> Result<Group> {
     }
     Ok(Group {
         targets: targets.to_vec(),
-        internal: coef.clone(),
+        coef_on_domains: coef.clone(),
         coef,
         statistics: vec![Statistics::UNKNOWN; targets.len()],
         spreads: vec![f64::NAN; n],

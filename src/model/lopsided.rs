@@ -6,7 +6,7 @@ use crate::matrix::{Columns, View};
 use crate::scalar::largest_part;
 
 /// A number is lost beside one that it is this share of, whose rounding leaves it five digits.
-pub const LOST: f64 = 1e-11;
+pub const LOST_RATIO: f64 = 1e-11;
 
 /// Whether a quarter or more of the entries of each column are lost beside its largest, but are not
 /// zero. What is only rounding to such a column as a whole may be all that those entries hold.
@@ -23,7 +23,7 @@ pub fn lopsided_columns(source: &dyn Rows<f64>) -> Result<Vec<bool>> {
     })?;
     let count_lost = |counts: &mut Vec<usize>, _, block: View<'_, f64>| {
         for (j, count) in counts.iter_mut().enumerate() {
-            let is_lost = |entry: &&f64| **entry != 0.0 && entry.abs() < LOST * peaks[j];
+            let is_lost = |entry: &&f64| **entry != 0.0 && entry.abs() < LOST_RATIO * peaks[j];
             *count += block.col(j).iter().filter(is_lost).count();
         }
         Ok(())

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::Triangle;
 use crate::matrix::Columns;
-use crate::model::lopsided::LOST;
+use crate::model::lopsided::LOST_RATIO;
 use crate::model::prepare::domains;
 use crate::model::reduce::largest_origin;
 use crate::model::summary::{Summary, are_even};
@@ -95,7 +95,7 @@ impl Summary {
         self.tiny.retain(|j, _| other.tiny.contains_key(j));
         self.tiny.iter_mut().for_each(|(j, digits)| *digits = digits.merge(other.tiny[j]));
         let is_lopsided = |(target, [a, b]): (&usize, [f64; 2])| {
-            (a.min(b) > 0.0 && a.min(b) < LOST * a.max(b))
+            (a.min(b) > 0.0 && a.min(b) < LOST_RATIO * a.max(b))
                 || self.lopsided.contains(target)
                 || other.lopsided.contains(target)
         };

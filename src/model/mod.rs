@@ -27,4 +27,4 @@ pub use infer::covariance::{Aliasing, Root, Uncertainty};
 pub use infer::statistics::Statistics;
 pub use prepare::absorb::{Effect, FixedEffects};
 pub use reductions::Reductions;
-pub use spec::{Covariance, Spec};
+pub use spec::{CovarianceKind, Spec};

@@ -30,7 +30,7 @@ pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> 
 }
 
 /// The length of each row of `design * root`: the standard error of a prediction, but for its scale.
-pub fn spread(design: &Design<'_>, root: View<'_, f64>) -> Result<Matrix<f64>> {
+pub fn row_norms_of_product(design: &Design<'_>, root: View<'_, f64>) -> Result<Matrix<f64>> {
     let (compact, mut result) = (Compact::of(*design), zeros::<f64>(design.shape().0, 1)?);
     let (multiplier, work) = (compact.times(root)?, 2 * compact.values() * root.ncols());
     map_rows(&compact, result.all_mut(), work, |_, rows, mut out| {

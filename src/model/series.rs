@@ -6,7 +6,7 @@ use crate::interrupt;
 use crate::matrix::{Columns, Matrix, zeroed};
 use crate::model::Fitted;
 use crate::model::fitted::limits;
-use crate::model::summary::{REDUCTION, Summary};
+use crate::model::summary::{REDUCTION_ERROR, Summary};
 
 /// A fit of one series, whose columns are the series at some `lags`.
 pub struct Series<'a> {
@@ -26,9 +26,11 @@ impl Series<'_> {
     /// The limits allow for the shocks to come, and take the coefficients as known.
     pub fn interval(&self, steps: usize, level: f64) -> Result<[Matrix<f64>; 2]> {
         let group = &self.fitted.groups[0];
-        let shock =
-            [vec![0.0; self.recent.len()], vec![group.reach(level)? * group.statistics[0].sigma]]
-                .concat();
+        let shock = [
+            vec![0.0; self.recent.len()],
+            vec![group.critical_value(level)? * group.statistics[0].sigma],
+        ]
+        .concat();
         let echoes = continued(
             &shock,
             self.lags,
@@ -73,8 +75,10 @@ fn continued(
 pub fn best_order(layout: &Layout, summary: &Summary, price: f64) -> usize {
     let (triangle, n) = (&summary.triangle, layout.columns());
     // Of fits that are exact, the shortest is best.
-    let (z, floor) =
-        (triangle.data.col(n), REDUCTION.powi(2) * triangle.squared_norm(n) + f64::MIN_POSITIVE);
+    let (z, floor) = (
+        triangle.data.col(n),
+        REDUCTION_ERROR.powi(2) * triangle.squared_norm(n) + f64::MIN_POSITIVE,
+    );
     let (mut rss, mut best) = (triangle.rss[0], (f64::INFINITY, 0));
     for count in (layout.intercepts..=n).rev() {
         rss += z.get(count).map_or(0.0, |z| z * z);

@@ -13,14 +13,14 @@ pub struct Spec {
     pub objective: Objective<'static>,
     /// With none, only the coefficients and the rank are wanted. Otherwise the statistics are
     /// found too, and the covariance if the objective [is plain](Objective::is_plain).
-    pub covariance: Option<Covariance>,
+    pub covariance: Option<CovarianceKind>,
     /// Whether to drop the [null components](crate::model::summary::Summary::null_components) too.
     pub drops_null_components: bool,
 }
 
 /// The kind of covariance of the coefficients. Each has its file in [`super::infer::covariance`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Covariance {
+pub enum CovarianceKind {
     Classical,
     /// White's, for independent errors whose variances may differ.
     White(SmallSample),
@@ -45,14 +45,14 @@ pub enum SmallSample {
     Hc3,
 }
 
-impl Covariance {
+impl CovarianceKind {
     /// Whether this covariance is a sandwich, which is estimated from the residual of every row.
     pub fn is_sandwich(self) -> bool {
         !matches!(self, Self::Classical | Self::Known)
     }
 }
 
-impl FromStr for Covariance {
+impl FromStr for CovarianceKind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {

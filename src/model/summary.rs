@@ -13,7 +13,7 @@ use crate::factor::triangle::Triangle;
 use crate::factor::{Graded, svd};
 use crate::matrix::{Columns, check_room, tabulate};
 use crate::model::data::{Data, Missing};
-use crate::model::lopsided::{LOST, lopsided_columns};
+use crate::model::lopsided::{LOST_RATIO, lopsided_columns};
 use crate::model::prepare::domains;
 use crate::model::prepare::whitening::Whitening;
 use crate::model::reduce::{add_noise, reduce_design, weight_sums};
@@ -31,7 +31,7 @@ const CONSTANT_FIT: f64 = 1e-11;
 
 /// The rounding errors of a reduced target, relative to its norm, which only refinement can remove.
 /// Long sums of equal terms leave 20 eps.
-pub(super) const REDUCTION: f64 = 32.0 * EPS;
+pub(super) const REDUCTION_ERROR: f64 = 32.0 * EPS;
 
 pub(super) fn is_ill_conditioned(triangle: &Triangle<f64>) -> Result<bool> {
     Ok(at_full_rank(triangle, |extremes| extremes.cond() < DOUBTFUL_DOMAINS)?.is_none())
@@ -189,8 +189,8 @@ impl Summary {
         for (place, &target) in self.targets.iter().enumerate() {
             let square = self.triangle.squared_norm(n + place);
             let rest = &mut self.triangle.rss[place];
-            if *rest < LOST.powi(2) * square && is_lopsided(place)? {
-                *rest = rest.max((4.0 * REDUCTION).powi(2) * square);
+            if *rest < LOST_RATIO.powi(2) * square && is_lopsided(place)? {
+                *rest = rest.max((4.0 * REDUCTION_ERROR).powi(2) * square);
                 self.lopsided.push(target);
             }
         }
@@ -381,9 +381,9 @@ impl Summary {
         let is_flat = |graded: &Graded<f64>| {
             let (ones, rest) = (self.ones(), triangle.rss[target].sqrt());
             let mean = mean / norm(triangle.data.col(ones));
-            total == 0.0 || graded.is_multiple((j, rest), ones, mean, REDUCTION)
+            total == 0.0 || graded.is_multiple((j, rest), ones, mean, REDUCTION_ERROR)
         };
-        if total <= REDUCTION * triangle.squared_norm(j).sqrt()
+        if total <= REDUCTION_ERROR * triangle.squared_norm(j).sqrt()
             && triangle.graded.as_deref().is_none_or(is_flat)
         {
             return (0.0, 0.0);

@@ -2,16 +2,16 @@
 //! covariance needs one of its own. A target whose own entries are at fault stops no other target.
 
 use crate::error::{Error, Result};
-use crate::model::lopsided::LOST;
+use crate::model::lopsided::LOST_RATIO;
 use crate::model::summary::Summary;
-use crate::model::{Covariance, Group};
+use crate::model::{CovarianceKind, Group};
 use crate::solve::uneven::{Cause, Task, depth_of_design, depth_with_target};
 use crate::solve::{Loss, Objective};
 
 /// The task of a fit that has a limit on its rows, if it is more than least squares or a ridge.
 fn task_of(
     objective: &Objective<'_>,
-    covariance: Option<Covariance>,
+    covariance: Option<CovarianceKind>,
     columns: usize,
 ) -> Option<Task> {
     if objective.loss != Loss::Squared {
@@ -20,7 +20,7 @@ fn task_of(
         Some(Task::Lasso(columns))
     } else if objective.constraints.is_some() {
         Some(Task::Constraints)
-    } else if covariance.is_some_and(Covariance::is_sandwich) {
+    } else if covariance.is_some_and(CovarianceKind::is_sandwich) {
         Some(Task::RobustErrors)
     } else {
         None
@@ -50,7 +50,7 @@ pub fn check_design(task: Task, summary: &Summary) -> Result<()> {
 pub fn is_too_deep(task: Task, summary: &Summary, place: usize) -> bool {
     let triangle = &summary.triangle;
     let is_filled = summary.lopsided.contains(&summary.targets[place])
-        && triangle.length(triangle.unknowns() + place) * LOST > 1.0;
+        && triangle.length(triangle.unknowns() + place) * LOST_RATIO > 1.0;
     let depth = depth_with_target(triangle, skipped(task, summary), place);
     is_filled || !task.allows(depth, cause(summary, Cause::Target))
 }
@@ -58,7 +58,7 @@ pub fn is_too_deep(task: Task, summary: &Summary, place: usize) -> bool {
 /// Refuses a fit for which the rows of the design, or those of some targets, are too uneven.
 pub fn check(
     objective: &Objective<'_>,
-    covariance: Option<Covariance>,
+    covariance: Option<CovarianceKind>,
     summary: &Summary,
 ) -> Result<()> {
     let Some(task) = task_of(objective, covariance, summary.triangle.unknowns()) else {

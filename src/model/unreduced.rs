@@ -11,8 +11,8 @@ use crate::model::data::Data;
 use crate::model::estimate::ridge_df;
 use crate::model::infer::statistics::Observations;
 use crate::model::reduce::log_sum;
-use crate::model::summary::REDUCTION;
-use crate::model::{Covariance, Group, Reductions, Spec, Statistics, Uncertainty};
+use crate::model::summary::REDUCTION_ERROR;
+use crate::model::{CovarianceKind, Group, Reductions, Spec, Statistics, Uncertainty};
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::solve::Penalty;
 use crate::solve::dense::centred_rows::centre;
@@ -20,14 +20,20 @@ use crate::solve::dense::row_space::{ColumnMoments, RowSpace};
 use crate::solve::plan::Wanted;
 
 /// Fits least squares or a uniform ridge to wide rows, which are all observations.
-pub fn in_row_space(spec: &Spec, known: &Reductions, data: &Data<'_>) -> Result<Option<Group>> {
+pub fn in_row_space(
+    spec: &Spec,
+    reductions: &Reductions,
+    data: &Data<'_>,
+) -> Result<Option<Group>> {
     let layout = &*spec.layout;
     let n = layout.columns();
     let Some(l2) = spec.objective.uniform_l2(layout.intercepts) else { return Ok(None) };
-    if l2 == 0.0 && spec.covariance.is_some_and(|kind| kind != Covariance::Classical) {
+    if l2 == 0.0 && spec.covariance.is_some_and(|kind| kind != CovarianceKind::Classical) {
         return Ok(None);
     }
-    let Some(space) = known.row_space(layout, data, Wanted::Coefficients)? else { return Ok(None) };
+    let Some(space) = reductions.row_space(layout, data, Wanted::Coefficients)? else {
+        return Ok(None);
+    };
     let y = data.y.to_matrix()?;
     let Some(solution) = space.solve(&data.x, &y, l2)? else { return Ok(None) };
     let mut coef = zeros(n, y.ncols())?;
@@ -103,9 +109,9 @@ fn describe_dependencies(
 }
 
 /// Fits a uniform lasso or elastic net to rows that are all observations.
-pub fn lasso(spec: &Spec, known: &Reductions, data: &Data<'_>) -> Result<Option<Group>> {
+pub fn lasso(spec: &Spec, reductions: &Reductions, data: &Data<'_>) -> Result<Option<Group>> {
     let layout = &*spec.layout;
-    let Some(rows) = known.centred_rows(layout, data)? else { return Ok(None) };
+    let Some(rows) = reductions.centred_rows(layout, data)? else { return Ok(None) };
     let Some(design_rank) = rows.full_rank()? else { return Ok(None) };
     let l2 = spec.objective.summed(rows.total_weight)?.l2;
     let is_uniform = !l2.is_some() || l2.uniform(layout.intercepts).is_some();
@@ -149,7 +155,7 @@ fn group_of(data: &Data<'_>, coef: Matrix<f64>, rank: usize) -> Group {
         rank,
         statistics: vec![Statistics::UNKNOWN; coef.ncols()],
         spreads: vec![f64::NAN; coef.nrows()],
-        internal: coef.clone(),
+        coef_on_domains: coef.clone(),
         coef,
         ..Group::default()
     }
@@ -172,7 +178,7 @@ fn statistics_of(
         let mean = centre(y.col_mut(target), roots.as_slice(), total_weight, true);
         let variation = norm(y.col(target));
         let length = variation.hypot(mean * total_weight.sqrt());
-        if variation > 0.0 && variation <= REDUCTION * length {
+        if variation > 0.0 && variation <= REDUCTION_ERROR * length {
             return Ok(None);
         }
         let norms = [length, variation, f64::NAN];

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::run;
 use crate::bindings::linalg::solvers::{Fields, check_rcond, fields};
-use crate::bindings::results::{Object, Results};
+use crate::bindings::results::{Object, ResultBuilder};
 use crate::design::Strided;
 use crate::rank::cutoff::{Cutoff, Threshold};
 use crate::scalar::Complex64;
@@ -34,8 +34,8 @@ pub struct Factorization {
 }
 
 impl Factorization {
-    fn results<'py>(&self, py: Python<'py>) -> Results<'py> {
-        Results { py, single: self.single }
+    fn results<'py>(&self, py: Python<'py>) -> ResultBuilder<'py> {
+        ResultBuilder { py, single: self.single }
     }
 
     fn entries(&self) -> usize {
@@ -44,12 +44,15 @@ impl Factorization {
     }
 
     /// The right-hand side, whether it is a vector, and the precision of results from it.
-    fn right<'a, 'py>(&self, y: &'a Array<'py>) -> PyResult<(Strided<'a>, bool, Results<'py>)> {
+    fn right<'a, 'py>(
+        &self,
+        y: &'a Array<'py>,
+    ) -> PyResult<(Strided<'a>, bool, ResultBuilder<'py>)> {
         let right = Operand::columns(y)?.with_rows(self.shape().0)?;
         Ok((
             right.only()?,
             right.is_vector,
-            Results { py: y.py(), single: self.single && right.dtype().is_single() },
+            ResultBuilder { py: y.py(), single: self.single && right.dtype().is_single() },
         ))
     }
 }

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 
 use crate::bindings::arrays::{Array, Operand, broadcast};
 use crate::bindings::call::{LinAlgError, position, run, stack_error, with_scalar};
-use crate::bindings::results::{Number, Object, Results, scalar, tabulated};
+use crate::bindings::results::{Number, Object, ResultBuilder, scalar, tabulated};
 use crate::design::{Rows, Stack, Strided};
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix, ViewMut, check_room, zeroed};
@@ -120,7 +120,7 @@ pub fn pinv<'py>(
         members.visit::<T, _>(py, (&mut result, m * n), |a, threshold, out| {
             range::pinv_transposed(a, threshold, ViewMut::from_slice(out, m, n)).map(drop)
         })?;
-        Results { py, single }.array(&[&a.leading[..], &[n, m]].concat(), result)
+        ResultBuilder { py, single }.array(&[&a.leading[..], &[n, m]].concat(), result)
     })
 }
 
@@ -144,7 +144,7 @@ pub fn pinv_and_rank<'py>(
         let work =
             || range::pinv_transposed(matrix, threshold, ViewMut::from_slice(&mut result, m, n));
         let rank = run(py, a.entries(), work)?;
-        Ok((Results { py, single }.array(&[n, m], result)?, rank))
+        Ok((ResultBuilder { py, single }.array(&[n, m], result)?, rank))
     })
 }
 
@@ -155,7 +155,7 @@ enum Subspace {
 }
 
 fn subspace<'py, T: Number>(
-    results: Results<'py>,
+    results: ResultBuilder<'py>,
     members: &Members<'_>,
     which: Subspace,
 ) -> PyResult<Object<'py>> {
@@ -196,7 +196,10 @@ fn basis_of<'py>(
     let single = a.dtype().is_single();
     let members =
         Members::new(&a, tolerances, Threshold::for_rank(a.shape().0, a.shape().1, single), false)?;
-    with_scalar!(T = a.dtype().is_complex(), subspace::<T>(Results { py, single }, &members, which))
+    with_scalar!(
+        T = a.dtype().is_complex(),
+        subspace::<T>(ResultBuilder { py, single }, &members, which)
+    )
 }
 
 #[pyfunction]
@@ -215,7 +218,7 @@ pub fn project<'py>(a: &Array<'py>, y: &Array<'py>) -> PyResult<Object<'py>> {
     let (matrix, y) = (a.only()?, Operand::right_of(&a, y)?);
     let (right, threshold) =
         (y.only()?, Threshold::for_rank(a.shape().0, a.shape().1, a.dtype().is_single()));
-    let results = Results { py, single: a.dtype().is_single() && y.dtype().is_single() };
+    let results = ResultBuilder { py, single: a.dtype().is_single() && y.dtype().is_single() };
     with_scalar!(T = a.dtype().is_complex() || y.dtype().is_complex(), {
         let projection = run(py, a.entries().max(y.entries()), || {
             range::project::<T>(matrix, right, threshold)

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::{run, with_scalar};
 use crate::bindings::linalg::solvers::check_rcond;
-use crate::bindings::results::{Object, Results};
+use crate::bindings::results::{Object, ResultBuilder};
 use crate::solve::polyfit::Covariance;
 
 /// Ascending coefficients with a column for each of `y`, sums of squares, rank, singular values and
@@ -24,7 +24,7 @@ pub fn polyfit<'py>(
     check_rcond(Some(rcond))?;
     let covariance =
         scaled.map(|scaled| if scaled { Covariance::Scaled } else { Covariance::Unscaled });
-    let (results, x) = (Results::double(x.py()), Operand::new(x, 1)?);
+    let (results, x) = (ResultBuilder::double(x.py()), Operand::new(x, 1)?);
     let (m, entries) = (x.shape().0, x.entries().saturating_mul(degree.saturating_add(1)));
     let (x, y) = (x.only()?, Operand::columns(y)?.with_rows(m)?.only()?);
     let w = w.map(|w| Operand::new(w, 1)?.with_rows(m)?.only()).transpose()?;

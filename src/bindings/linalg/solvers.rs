@@ -9,9 +9,8 @@ use pyo3::types::PyString;
 use super::problem::{GivenObjective, GivenSparse};
 use crate::bindings::arrays::{Array, Operand, broadcast};
 use crate::bindings::call::{RankWarning, position, run, stack_error, with_scalar};
-use crate::bindings::results::{Number, Object, Results, scalar, tabulated};
+use crate::bindings::results::{Number, Object, ResultBuilder, scalar, tabulated};
 use crate::design::Rows;
-
 use crate::rank::cutoff::Threshold;
 use crate::solve::{self as core, Objective, Settings, Solution, Source, stack};
 
@@ -23,7 +22,7 @@ struct Pair<'a, 'py> {
     a: Operand<'a>,
     b: Operand<'a>,
     complex: bool,
-    results: Results<'py>,
+    results: ResultBuilder<'py>,
 }
 
 impl<'a, 'py> Pair<'a, 'py> {
@@ -32,7 +31,7 @@ impl<'a, 'py> Pair<'a, 'py> {
         let py = a.py();
         let a = Operand::matrices(a)?;
         let b = Operand::right_of(&a, b)?;
-        let results = Results { py, single: a.dtype().is_single() && b.dtype().is_single() };
+        let results = ResultBuilder { py, single: a.dtype().is_single() && b.dtype().is_single() };
         Ok(Self { complex: a.dtype().is_complex() || b.dtype().is_complex(), a, b, results })
     }
 
@@ -142,7 +141,7 @@ fn error_bound(error: f64, single: bool) -> f64 {
 
 /// The fields of one problem's solution.
 pub fn fields<'py, T: Number>(
-    results: Results<'py>,
+    results: ResultBuilder<'py>,
     solution: Solution<T>,
     is_vector: bool,
 ) -> PyResult<Fields<'py>> {
@@ -188,7 +187,7 @@ fn read_weights<'a>(weights: Option<&'a Array<'_>>, m: usize) -> PyResult<Option
 type Answer<'py> = (Fields<'py>, Option<Vec<f64>>);
 
 fn answer<T: Number>(
-    results: Results<'_>,
+    results: ResultBuilder<'_>,
     mut solution: Solution<T>,
     is_vector: bool,
 ) -> PyResult<Answer<'_>> {
@@ -220,7 +219,7 @@ pub fn solve_rows<'py>(
         core::solve_rows(source, right, weights, &objective, &settings)
     })?;
     answer(
-        Results { py, single: dtype.is_single() && b.dtype().is_single() },
+        ResultBuilder { py, single: dtype.is_single() && b.dtype().is_single() },
         solution,
         b.is_vector,
     )

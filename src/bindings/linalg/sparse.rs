@@ -6,7 +6,7 @@ use super::problem::GivenSparse;
 use super::solvers::{Fields, LIKE_NOISE, fields, warn_of_lost};
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::{require, run};
-use crate::bindings::results::Results;
+use crate::bindings::results::ResultBuilder;
 use crate::design::{Strided, Weights};
 use crate::matrix::as_column;
 use crate::solve::Penalty;
@@ -43,7 +43,7 @@ pub fn solve_sparse<'py>(
     if !solution.lost.is_empty() {
         warn_of_lost(py, &solution.lost, None, LIKE_NOISE)?;
     }
-    let results = Results { py, single: a.dtype().is_single() && b.dtype().is_single() };
+    let results = ResultBuilder { py, single: a.dtype().is_single() && b.dtype().is_single() };
     if results.single {
         solution.error.iter_mut().for_each(|error| *error += crate::scalar::EPS32);
     }

@@ -9,7 +9,7 @@ use super::spec::{Layout, Spec};
 use super::stored::{Record, record, restore_group, store_group};
 use crate::bindings::arrays::Array;
 use crate::bindings::call::{require, run_with_progress};
-use crate::bindings::results::{Object, Results, tabulated};
+use crate::bindings::results::{Object, ResultBuilder, tabulated};
 use crate::design::{Rows, Table};
 use crate::distributions::f_tail;
 use crate::error::Result;
@@ -47,7 +47,10 @@ impl Fitted {
 }
 
 fn limits(py: Python<'_>, [lower, upper]: [Matrix<f64>; 2]) -> PyResult<(Object<'_>, Object<'_>)> {
-    Ok((Results::double(py).solution(lower, false)?, Results::double(py).solution(upper, false)?))
+    Ok((
+        ResultBuilder::double(py).solution(lower, false)?,
+        ResultBuilder::double(py).solution(upper, false)?,
+    ))
 }
 
 /// A column for each test: its statistic, its two degrees of freedom and its p-value.
@@ -80,13 +83,13 @@ impl Fitted {
 
     /// The result of this name, which is that of its attribute on `Fit`.
     fn __getitem__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Object<'py>> {
-        let (fitted, results) = (&self.0, Results::double(py));
+        let (fitted, results) = (&self.0, ResultBuilder::double(py));
         let counts = |count: fn(&Group, usize) -> usize| {
-            let counts = fitted.each(count);
+            let counts = fitted.per_target(count);
             tabulated(py, &[counts.len()], |i| counts[i] as i64)
         };
         let statistic = |pick: fn(&Statistics) -> f64| {
-            let values = fitted.each(|group, i| pick(&group.statistics[i]));
+            let values = fitted.per_target(|group, i| pick(&group.statistics[i]));
             results.array(&[values.len()], values)
         };
         match name {
@@ -106,7 +109,7 @@ impl Fitted {
             "vif" => results.solution(influence::variance_inflation(fitted)?, false),
             "r2_within" => statistic(|each| each.r2_within),
             "f_pvalue" => {
-                let values = fitted.each(|group, i| {
+                let values = fitted.per_target(|group, i| {
                     f_tail(
                         group.statistics[i].fvalue,
                         group.statistics[i].df_model,
@@ -131,7 +134,7 @@ impl Fitted {
 
     /// What the data could not identify, for the first `most` groups of targets that have any.
     fn deficiencies<'py>(&self, py: Python<'py>, most: usize) -> PyResult<Vec<Record<'py>>> {
-        let first = self.0.hidden();
+        let first = self.0.hidden_coefficients();
         let shown =
             |columns: &[usize]| Vec::from_iter(columns.iter().filter_map(|j| j.checked_sub(first)));
         let describe = |group: &Group| {
@@ -151,7 +154,7 @@ impl Fitted {
 
     /// For each target, the task for which it was refused, or `None`.
     fn refused_tasks(&self) -> Vec<Option<&'static str>> {
-        self.0.each(|group, _| group.refused_task)
+        self.0.per_target(|group, _| group.refused_task)
     }
 
     /// The targets whose gaps leave some coefficient unidentified, in order.
@@ -166,7 +169,7 @@ impl Fitted {
     fn without_variance(&self) -> Vec<usize> {
         let known = self.0.groups.iter().filter_map(|group| group.uncertainty.as_ref());
         let columns = known.flat_map(|known| &known.without_variance);
-        let shown = columns.filter_map(|j| j.checked_sub(self.0.hidden()));
+        let shown = columns.filter_map(|j| j.checked_sub(self.0.hidden_coefficients()));
         std::collections::BTreeSet::from_iter(shown).into_iter().collect()
     }
 
@@ -176,26 +179,30 @@ impl Fitted {
 
     /// For each target, the number of clusters in each clustering, or the lags.
     fn counts(&self) -> Vec<Vec<usize>> {
-        self.0.each(|group, _| {
+        self.0.per_target(|group, _| {
             group.uncertainty.iter().flat_map(|known| known.counts.clone()).collect()
         })
     }
 
     /// For each target, the coefficients that the data cannot identify.
     fn aliased(&self) -> Vec<Vec<usize>> {
-        self.0.each(|group, _| {
-            group.aliased.iter().filter_map(|j| j.checked_sub(self.0.hidden())).collect()
+        self.0.per_target(|group, _| {
+            group
+                .aliased
+                .iter()
+                .filter_map(|j| j.checked_sub(self.0.hidden_coefficients()))
+                .collect()
         })
     }
 
     fn effects<'py>(&self, py: Python<'py>, factor: usize, count: usize) -> PyResult<Object<'py>> {
-        Results::double(py).solution(self.0.effects(factor, count)?, false)
+        ResultBuilder::double(py).solution(self.0.effects(factor, count)?, false)
     }
 
     fn test<'py>(&self, py: Python<'py>, r: &Array<'_>, q: Vec<f64>) -> PyResult<Object<'py>> {
         let (r, layout) = (matrix(r)?, &self.0.layout);
         require(
-            r.shape() == (q.len(), layout.columns() - self.0.hidden()),
+            r.shape() == (q.len(), layout.columns() - self.0.hidden_coefficients()),
             "the hypothesis does not match the model",
         )?;
         tests(py, &run_model(py, layout, usize::MAX, || hypotheses::wald(&self.0, r.all(), &q))?)
@@ -215,7 +222,7 @@ impl Fitted {
 
     /// The fields of [`influence::Influence`].
     fn influence<'py>(&self, py: Python<'py>, sample: Sample) -> PyResult<Record<'py>> {
-        let (data, results) = (sample.borrow(py, &self.0.layout)?, Results::double(py));
+        let (data, results) = (sample.borrow(py, &self.0.layout)?, ResultBuilder::double(py));
         require(data.targets.len() == self.0.targets(), "the targets do not match the model")?;
         let found =
             run_model(py, &self.0.layout, usize::MAX, || influence::influence(&self.0, &data))?;
@@ -240,7 +247,7 @@ impl Fitted {
             codes.iter().all(|codes| codes.shape().0 == x.rows),
             "the labels do not match the inputs",
         )?;
-        Results::double(py)
+        ResultBuilder::double(py)
             .matrix(self.on_rows(py, &x, |x| self.0.predict(x, codes.as_ref()))?, false)
     }
 
@@ -262,7 +269,7 @@ impl Fitted {
         steps: usize,
     ) -> PyResult<Object<'py>> {
         let series = self.series(&lags, &recent)?;
-        Results::double(py)
+        ResultBuilder::double(py)
             .array(&[steps], run_model(py, &self.0.layout, steps, || series.forecast(steps))?)
     }
 

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::{require, run};
-use crate::bindings::results::{Object, Results};
+use crate::bindings::results::{Object, ResultBuilder};
 use crate::design::{self, Chunk, Coded, Compressed, Layout, Rows, Table, terms};
 use crate::error::{Error, Result};
 use crate::matrix::Matrix;
@@ -179,7 +179,7 @@ impl Sample {
 #[pyfunction]
 pub fn varied_rows(py: Python<'_>, x: GivenTable) -> PyResult<Object<'_>> {
     let table = x.borrow(py, None)?;
-    Results::double(py).solution(run(py, x.rows, || terms::varied_rows(&table))?, false)
+    ResultBuilder::double(py).solution(run(py, x.rows, || terms::varied_rows(&table))?, false)
 }
 
 /// The relative precision of the values in each column.

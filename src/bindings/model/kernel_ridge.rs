@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::run;
 use crate::bindings::model::inputs::{data_error, matrix};
-use crate::bindings::results::{Object, Results};
+use crate::bindings::results::{Object, ResultBuilder};
 use crate::matrix::Matrix;
 use crate::solve::kernel_ridge::{self, Kernel};
 
@@ -40,7 +40,7 @@ pub fn kernel_fit<'py>(
     let (rows, features) = x.shape();
     let work = || kernel_ridge::fit(kernel, x, y, weights.as_ref().map(Matrix::as_slice), &alpha);
     let dual = run(py, rows.saturating_mul(rows.max(features)), work).map_err(data_error)?;
-    Results::double(py).solution(dual, false)
+    ResultBuilder::double(py).solution(dual, false)
 }
 
 /// The predictions, with a column for each target.
@@ -57,5 +57,5 @@ pub fn kernel_predict<'py>(
     let (train, dual) = (train.only()?, Operand::columns(dual)?.only()?);
     let predictions =
         run(py, entries, || kernel_ridge::predict(kernel, train, dual, x)).map_err(data_error)?;
-    Results::double(py).matrix(predictions, false)
+    ResultBuilder::double(py).matrix(predictions, false)
 }

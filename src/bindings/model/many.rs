@@ -9,7 +9,7 @@ use super::inputs::{Sample, data_error};
 use super::spec::Spec;
 use super::stored::{Record, record};
 use crate::bindings::call::{require, run, run_with_progress};
-use crate::bindings::results::{Object, Results};
+use crate::bindings::results::{Object, ResultBuilder};
 use crate::distributions::{critical_value, two_sided_tail};
 use crate::error::Result;
 use crate::matrix::zeroed;
@@ -112,7 +112,7 @@ pub fn t_pvalues<'py>(
             },
         )
     })?;
-    Results::double(py).array(&[t.len()], found)
+    ResultBuilder::double(py).array(&[t.len()], found)
 }
 
 /// How many standard errors an interval reaches, for each of `df`.

@@ -10,9 +10,9 @@ use super::spec::{Layout, Spec, objectives};
 use super::stored::{Record, record};
 use super::summary::Summaries;
 use crate::bindings::call::{require, run_with_progress};
-use crate::bindings::results::Results;
+use crate::bindings::results::ResultBuilder;
 use crate::design::RowSet;
-use crate::model::selection::{self, Folds, Grid, Wanted};
+use crate::model::selection::{self, Folds, Grid, WantedScores};
 
 /// The ends of a run of rows, or a list of them.
 #[derive(FromPyObject)]
@@ -41,7 +41,7 @@ pub struct GivenFolds<'py> {
     trains: Option<Vec<GivenRows<'py>>>,
 }
 
-/// The fields of [`selection::Scores`], of which `wanted` names those of [`Wanted`]. `progress` is
+/// The fields of [`selection::ValidationScores`], of which `wanted` names those of [`WantedScores`]. `progress` is
 /// told of folds done.
 #[pyfunction]
 #[pyo3(signature = (layout, specs, sample, folds, *, wanted, relative=false, progress=None))]
@@ -67,7 +67,7 @@ pub fn validate<'py>(
         }
     };
     let has = |name: &str| wanted.iter().any(|each| each == name);
-    let wanted = Wanted {
+    let wanted = WantedScores {
         training: has("training"),
         whole: has("whole"),
         residuals: has("residuals"),
@@ -85,7 +85,7 @@ pub fn validate<'py>(
     let scores = run_with_progress(py, progress, Arc::clone(&counter), work).map_err(data_error)?;
 
     let (results, [count, candidates, k]) =
-        (Results::double(py), [scores.folds + 1, scores.candidates, scores.targets]);
+        (ResultBuilder::double(py), [scores.folds + 1, scores.candidates, scores.targets]);
     let (rows, columns) =
         (data.rows() * usize::from(wanted.residuals), layout.columns() * usize::from(wanted.coef));
     Ok(record!(py,
@@ -93,7 +93,7 @@ pub fn validate<'py>(
         "r2": results.array(&[count, candidates, k], scores.r2)?,
         "weight": results.array(&[count, k], scores.weight)?,
         "untrained": scores.untrained,
-        "whole": Summaries { layout, known: scores.reductions.unwrap_or_else(|| scores.whole.into()) },
+        "whole": Summaries { layout, reductions: scores.reductions.unwrap_or_else(|| scores.whole.into()) },
         "residuals": results.array(&[rows, k, candidates], scores.residuals)?,
         "coef": results.array(&[count, candidates, k, columns], scores.coef)?,
     ))

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use super::inputs::{GivenTable, matrix, run_model};
 use crate::bindings::arrays::Array;
 use crate::bindings::call::{external, require};
-use crate::bindings::results::{Object, Results};
+use crate::bindings::results::{Object, ResultBuilder};
 use crate::design::terms::{
     Callback, Fourier, Gaussian, Kind, Levels, Linear, LowerTerms, Polynomial, Power, Product,
     Spline,
@@ -15,7 +15,7 @@ use crate::design::terms::{
 use crate::design::{self, Design, Rows, Term};
 use crate::error::Result;
 use crate::matrix::{Columns, View, ViewMut};
-use crate::model::{self, Covariance, predict};
+use crate::model::{self, CovarianceKind, predict};
 use crate::solve::Penalty;
 use crate::solve::constraints::Constraints;
 use crate::solve::{Loss, Objective};
@@ -109,7 +109,7 @@ fn call_back(function: &Py<PyAny>, x: View<'_, f64>, out: ViewMut<'_, f64>) -> R
     let (rows, inputs) = x.shape();
     let call = |py: Python<'_>| -> PyResult<Vec<f64>> {
         let block =
-            Results::double(py).tabulate(&[rows, inputs], |i| x[(i / inputs, i % inputs)])?;
+            ResultBuilder::double(py).tabulate(&[rows, inputs], |i| x[(i / inputs, i % inputs)])?;
         let given: GivenTable = function.bind(py).call1((block,))?.extract()?;
         let result = given.borrow(py, None)?;
         require(result.shape() == out.shape(), "the basis returned a block of the wrong shape")?;
@@ -160,7 +160,7 @@ impl Layout {
         let work = || {
             coef.map_or_else(|| design.to_matrix(), |coef| predict::predict(&design, coef.all()))
         };
-        Results::double(py)
+        ResultBuilder::double(py)
             .matrix(run_model(py, &self.0, rows.saturating_mul(columns), work)?, false)
     }
 }
@@ -194,7 +194,9 @@ impl Spec {
         drops_null_components: bool,
     ) -> PyResult<Self> {
         let (layout, covariance) = match cov_type.map(str::parse).transpose()? {
-            Some(Covariance::NeweyWest(_)) => (layout.0.clone(), Some(Covariance::NeweyWest(lags))),
+            Some(CovarianceKind::NeweyWest(_)) => {
+                (layout.0.clone(), Some(CovarianceKind::NeweyWest(lags)))
+            }
             other => (layout.0.clone(), other),
         };
         let (free, slopes) = (vec![0.0; layout.intercepts], layout.columns() - layout.intercepts);

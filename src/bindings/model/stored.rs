@@ -211,7 +211,7 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "iterations": &group.iterations,
         "axes": store_domains(&group.domains),
         "coef": entries(py, &group.coef)?,
-        "internal": entries(py, &group.internal)?,
+        "internal": entries(py, &group.coef_on_domains)?,
         "statistics": entries(py, &tabulate(7, statistics.len(), |i, j| rows(&statistics[j])[i])?)?,
         "roots": roots(|root| &root.added)?, "removed": roots(|root| &root.removed)?,
         "df": group.test_df(), "counts": known.map_or(&[][..], |known| &known.counts),
@@ -221,7 +221,7 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "classical": optional(known.and_then(|known| known.classical.as_ref()))?,
         "column_edf": &group.column_edf, "spreads": &group.spreads,
         "aliasing": group.aliasing.as_ref().map(aliasing).transpose()?,
-        "unknown": optional(known.and_then(|known| known.unknown.as_ref()))?,
+        "unknown": optional(known.and_then(|known| known.unit_leverage_directions.as_ref()))?,
         "effects": group.effects.as_ref().map(|own| store_effects(py, own)).transpose()?,
     ))
 }
@@ -304,7 +304,7 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
             df,
             counts,
             classical,
-            unknown,
+            unit_leverage_directions: unknown,
             floors: get(stored, "floors")?,
             without_variance: Vec::new(),
         })
@@ -335,7 +335,7 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         statistics: (0..k).map(statistics).collect(),
         iterations: get(stored, "iterations")?,
         domains: restore_domains(layout, stored)?,
-        internal: by_target("internal", n)?,
+        coef_on_domains: by_target("internal", n)?,
         uncertainty: uncertainty.transpose()?,
         aliasing: aliasing.transpose()?,
         column_edf: get(stored, "column_edf")?,

@@ -9,7 +9,7 @@ use super::inputs::{Sample, run_model};
 use super::spec::{Layout, Spec, objectives};
 use super::stored::{Record, record, restore_summary, store_summary};
 use crate::bindings::call::require;
-use crate::bindings::results::{Object, Results};
+use crate::bindings::results::{Object, ResultBuilder};
 use crate::design::{self, Change, Dtype};
 use crate::error::{Error, Result};
 use crate::model::data::Data;
@@ -24,12 +24,12 @@ use crate::parallel::map_groups;
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Summaries {
     pub layout: Arc<design::Layout>,
-    pub known: Reductions,
+    pub reductions: Reductions,
 }
 
 impl Summaries {
     fn groups(&self) -> PyResult<&[Summary]> {
-        Ok(self.known.summaries(&self.layout, None)?)
+        Ok(self.reductions.summaries(&self.layout, None)?)
     }
 
     fn run<R: Send>(
@@ -39,7 +39,7 @@ impl Summaries {
         work: impl FnOnce(Option<&Data<'_>>) -> Result<R> + Send,
     ) -> PyResult<R> {
         let data = sample.as_ref().map(|sample| sample.borrow(py, &self.layout)).transpose()?;
-        let groups = self.known.summaries.get().into_iter().flatten();
+        let groups = self.reductions.summaries.get().into_iter().flatten();
         let covers = |data: &Data<'_>| {
             groups.clone().flat_map(|each| &each.targets).all(|&target| target < data.targets.len())
         };
@@ -63,22 +63,24 @@ impl Summaries {
     #[pyo3(signature = (layout, sample=None))]
     fn new(py: Python<'_>, layout: &Layout, sample: Option<Sample>) -> PyResult<Self> {
         let layout = layout.0.clone();
-        let Some(sample) = sample else { return Ok(Self { layout, known: Reductions::default() }) };
+        let Some(sample) = sample else {
+            return Ok(Self { layout, reductions: Reductions::default() });
+        };
         let data = sample.borrow(py, &layout)?;
         let work = || summarize(&layout, &data, sample.missing, |_, summary| Ok(summary));
-        Ok(Self { known: run_model(py, &layout, usize::MAX, work)?.into(), layout })
+        Ok(Self { reductions: run_model(py, &layout, usize::MAX, work)?.into(), layout })
     }
 
     /// Whether the rows have been summarised, and any target has an observation.
     fn __bool__(&self) -> bool {
-        self.known.summaries.get().into_iter().flatten().any(|summary| summary.rows > 0)
+        self.reductions.summaries.get().into_iter().flatten().any(|summary| summary.rows > 0)
     }
 
     fn merge(&self, py: Python<'_>, other: &Self) -> PyResult<Self> {
         require(self.layout.is_like(&other.layout), "the summaries are of different models")?;
         let (first, second) = (self.groups()?, other.groups()?);
-        let known = self.run(py, None, |_| merge_groups(&self.layout, first, second))?.into();
-        Ok(Self { layout: self.layout.clone(), known })
+        let reductions = self.run(py, None, |_| merge_groups(&self.layout, first, second))?.into();
+        Ok(Self { layout: self.layout.clone(), reductions })
     }
 
     /// For the columns of `layout`, each of which is a list of these columns with their weights.
@@ -105,7 +107,7 @@ impl Summaries {
                 each.recoded(&self.layout, &layout, &change)
             })
         };
-        Ok(Self { known: self.run(py, None, |_| work())?.into(), layout })
+        Ok(Self { reductions: self.run(py, None, |_| work())?.into(), layout })
     }
 
     /// See [`Summary::with_centred_products`].
@@ -116,7 +118,7 @@ impl Summaries {
             "the columns do not match the model",
         )?;
         let groups = self.groups()?.iter().map(|summary| summary.with_centred_products(old, &new));
-        Ok(Self { known: groups.collect::<Result<Vec<_>>>()?.into(), layout: new })
+        Ok(Self { reductions: groups.collect::<Result<Vec<_>>>()?.into(), layout: new })
     }
 
     /// The fields of [`ends::Ends`].
@@ -139,7 +141,7 @@ impl Summaries {
         require(spec.0.layout.is_like(&self.layout), "the summary does not match the model")?;
         let work = |data: Option<&Data<'_>>| {
             let all = data.map_or_else(
-                || self.known.only(&self.layout, None).map(|only| &only.targets),
+                || self.reductions.only(&self.layout, None).map(|only| &only.targets),
                 |data| Ok(&data.targets),
             );
             let is_known = |wanted: &Vec<usize>| {
@@ -151,7 +153,7 @@ impl Summaries {
             if !targets.iter().all(is_known) {
                 return Err(Error::Invalid("the targets do not match the model".into()));
             }
-            fit::of_reductions(&spec.0, &self.known, data, targets.as_deref())
+            fit::of_reductions(&spec.0, &self.reductions, data, targets.as_deref())
         };
         self.run(py, sample, work).map(Fitted)
     }
@@ -165,9 +167,10 @@ impl Summaries {
         sample: Option<Sample>,
     ) -> PyResult<Record<'py>> {
         let objectives = objectives(&self.layout, &specs)?;
-        let found =
-            self.run(py, sample, |data| path::solve(&self.layout, &self.known, data, &objectives))?;
-        let coef = Results::double(py).matrix(found.coef, false)?;
+        let found = self.run(py, sample, |data| {
+            path::solve(&self.layout, &self.reductions, data, &objectives)
+        })?;
+        let coef = ResultBuilder::double(py).matrix(found.coef, false)?;
         Ok(record!(py, "coef": coef, "iterations": found.iterations, "gaps": found.gaps))
     }
 
@@ -178,18 +181,18 @@ impl Summaries {
         positive: bool,
     ) -> PyResult<f64> {
         self.run(py, sample, |data| {
-            path::largest_useful_l1(&self.layout, &self.known, data, positive)
+            path::largest_useful_l1(&self.layout, &self.reductions, data, positive)
         })
     }
 
     /// See [`series::best_order`].
     fn best_order(&self, price: f64) -> PyResult<usize> {
-        Ok(series::best_order(&self.layout, self.known.only(&self.layout, None)?, price))
+        Ok(series::best_order(&self.layout, self.reductions.only(&self.layout, None)?, price))
     }
 
     /// After a fit.
     fn singular_values(&self, py: Python<'_>) -> PyResult<Vec<f64>> {
-        self.run(py, None, |_| self.known.singular_values(&self.layout))
+        self.run(py, None, |_| self.reductions.singular_values(&self.layout))
     }
 
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Vec<Record<'py>>> {
@@ -210,7 +213,7 @@ impl Summaries {
         };
         Ok(Self {
             layout: layout.0.clone(),
-            known: state.iter().map(restore).collect::<PyResult<Vec<_>>>()?.into(),
+            reductions: state.iter().map(restore).collect::<PyResult<Vec<_>>>()?.into(),
         })
     }
 }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::factor::dense::inner;
 use crate::kernel::scale_columns;
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, as_column, tabulate};
-use crate::model::summary::REDUCTION;
+use crate::model::summary::REDUCTION_ERROR;
 use crate::scalar::{EPS, NOISE_FLOOR, norm};
 use crate::solve::Objective;
 use crate::solve::{self, Solution};
@@ -34,8 +34,8 @@ pub(super) fn settle(
             let mean = triangle.coefficient(0, j, triangle.data[(0, j)] / triangle.data[(0, 0)]);
             // Any row holds the constant itself, which the reduction has rounded.
             let first = fitter.data.map(|data| data.first_target(target)).transpose()?;
-            let is_it = |value: &f64| (value - mean).abs() <= REDUCTION * mean.abs();
-            for coef in [&mut estimate.coef, &mut estimate.internal] {
+            let is_it = |value: &f64| (value - mean).abs() <= REDUCTION_ERROR * mean.abs();
+            for coef in [&mut estimate.coef, &mut estimate.coef_on_domains] {
                 coef.col_mut(target).fill(0.0);
                 coef[(0, target)] = first.filter(is_it).unwrap_or(mean);
             }
@@ -49,7 +49,7 @@ pub(super) fn settle(
         };
         let size =
             |j: usize| summary.absorbed.sizes.get(j).copied().unwrap_or_else(|| triangle.length(j));
-        let x = estimate.internal.col(target);
+        let x = estimate.coef_on_domains.col(target);
         let terms = |size: &dyn Fn(usize) -> f64| {
             size(n + target)
                 .max(norm(&Vec::from_iter(x.iter().enumerate().map(|(j, x)| x * size(j)))))
@@ -61,7 +61,8 @@ pub(super) fn settle(
             )
         });
         let least = by_row.iter().flatten().copied().filter(|&size| size > 0.0).reduce(f64::min);
-        let share = if fitter.data.is_some() && by_row.is_none() { ROUNDING } else { REDUCTION };
+        let share =
+            if fitter.data.is_some() && by_row.is_none() { ROUNDING } else { REDUCTION_ERROR };
         let rounding = share * least.unwrap_or_else(|| terms(&size));
         if !(estimate.residual_norm[target] <= rounding && rounding.is_finite()) {
             continue;
@@ -82,7 +83,7 @@ pub(super) fn settle(
         }
         let roots = roots.as_ref().expect("just made");
         if roots.round(
-            estimate.internal.col_mut(target),
+            estimate.coef_on_domains.col_mut(target),
             estimate.coef.col_mut(target),
             rounding,
         )? {
@@ -103,8 +104,8 @@ impl Roots {
 
     /// Zeroes the coefficients that moving the fit by `reach` could zero, and moves the others to
     /// match. Returns false, and changes nothing, if they cannot all be zeroed at once.
-    fn round(&self, internal: &mut [f64], coef: &mut [f64], reach: f64) -> Result<bool> {
-        let mut both = [internal.to_vec(), coef.to_vec()];
+    fn round(&self, coef_on_domains: &mut [f64], coef: &mut [f64], reach: f64) -> Result<bool> {
+        let mut both = [coef_on_domains.to_vec(), coef.to_vec()];
         let mut zeroed: [Vec<usize>; 2] = Default::default();
         for (side, rows) in self.0.iter().enumerate() {
             let is_lost = |&j: &usize| both[side][j].abs() <= reach * norm(rows.col(j));
@@ -139,7 +140,7 @@ impl Roots {
             }
             (0..=side).for_each(|each| zeroed[each].iter().for_each(|&j| both[each][j] = 0.0));
         }
-        internal.copy_from_slice(&both[0]);
+        coef_on_domains.copy_from_slice(&both[0]);
         coef.copy_from_slice(&both[1]);
         Ok(true)
     }

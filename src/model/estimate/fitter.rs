@@ -4,15 +4,13 @@ use std::borrow::Cow;
 
 use crate::design::{Design, Domain, Layout, System};
 use crate::error::Result;
-
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix};
 use crate::model::data::Data;
 use crate::model::summary::{Summary, is_ill_conditioned};
-use crate::scalar::{EPS32, norm};
-
 use crate::rank::cutoff::Threshold;
 use crate::rank::{noise, residues};
+use crate::scalar::{EPS32, norm};
 use crate::solve::finish::CHEAP_ENTRIES;
 use crate::solve::inverse::Inverse;
 use crate::solve::plan::Shape;
@@ -27,7 +25,7 @@ pub struct Estimate {
     pub coef: Matrix<f64>,
     /// The domains that it was solved on, and the coefficients there, which predict more accurately.
     pub domains: Vec<Domain>,
-    pub internal: Matrix<f64>,
+    pub coef_on_domains: Matrix<f64>,
     pub residual_norm: Vec<f64>,
     pub rank: usize,
     /// The plain columns whose coefficients the data cannot identify.
@@ -44,7 +42,7 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn on_plain_columns(coef: Matrix<f64>, residual_norm: Vec<f64>, rank: usize) -> Self {
-        Self { internal: coef.clone(), coef, residual_norm, rank, ..Self::default() }
+        Self { coef_on_domains: coef.clone(), coef, residual_norm, rank, ..Self::default() }
     }
 }
 

@@ -134,7 +134,7 @@ impl<'a> Lassos<'a> {
         }
         Ok(Estimate {
             domains: domains.to_vec(),
-            internal: found.before,
+            coef_on_domains: found.before,
             iterations,
             ..Estimate::on_plain_columns(found.after, Vec::new(), 0)
         })

@@ -7,7 +7,6 @@ use crate::error::Result;
 use crate::factor::dense::subtract;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix};
-
 use crate::rank::noise;
 use crate::scalar::NOISE_FLOOR;
 use crate::solve::dense::triangle::{Start, at_full_rank, invert_on_unit_columns};
@@ -88,7 +87,7 @@ fn finish(
     Ok(Estimate {
         coef: change.apply(solution.x.all(), solution.low.as_ref())?,
         domains: domains.to_vec(),
-        internal: solution.x,
+        coef_on_domains: solution.x,
         residual_norm: solution.residuals.iter().map(|residual| residual.norm()).collect(),
         rank: solution.rank,
         aliased,

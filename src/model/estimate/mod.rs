@@ -66,7 +66,7 @@ pub fn estimate(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Result<Estima
             (0..plain.unknowns()).filter(|&j| objective.l2.of(j) == 0.0).collect();
         found.rank = plain.unknowns() - bare.len() + lasso::rank_of(fitter, plain, &bare)?;
         let on_domains = fitter.summary.targets_on_domains(fitter.layout, &found.domains)?;
-        found.residual_norm = on_domains.residual_norms(found.internal.all())?;
+        found.residual_norm = on_domains.residual_norms(found.coef_on_domains.all())?;
     }
     exact::settle(fitter, objective, &mut found)?;
     Ok(found)

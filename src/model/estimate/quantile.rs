@@ -7,14 +7,13 @@ use super::{lasso, least_squares};
 use crate::design::{Design, Rows, Scaled, Strided, System};
 use crate::double::Double;
 use crate::error::{Error, Result};
-use crate::model::uneven;
-use crate::scalar::norm;
-use crate::solve::stopping::Progress;
-use crate::solve::uneven::Task;
-
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
+use crate::model::uneven;
+use crate::scalar::norm;
 use crate::solve::absolute::fit_quantile;
+use crate::solve::stopping::Progress;
+use crate::solve::uneven::Task;
 
 pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate> {
     let summary = Cow::Borrowed(&*fitter.summary);
@@ -30,7 +29,7 @@ pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate>
     let domains = if l1.is_empty() { squared.domains } else { Vec::new() };
     let triangle = fitter.summary.targets_on_domains(fitter.layout, &domains)?;
     let (n, k) = (triangle.unknowns(), triangle.targets());
-    let (mut internal, mut iterations) = (zeros(n, k)?, Vec::new());
+    let (mut coef_on_domains, mut iterations) = (zeros(n, k)?, Vec::new());
     let data = fitter
         .data
         .ok_or_else(|| Error::Invalid("the absolute loss needs the rows themselves".into()))?;
@@ -58,23 +57,23 @@ pub fn solve(fitter: &Fitter<'_>, quantile: f64, l1: &[f64]) -> Result<Estimate>
                 }
             }
         }
-        internal.col_mut(target).copy_from_slice(&found.x);
+        coef_on_domains.col_mut(target).copy_from_slice(&found.x);
         iterations.push(found.iterations);
         interrupt::poll()?;
     }
     let factors = squared.factors.filter(|_| l1.is_empty() && squared.rank < n);
     if let Some((triangle, inverse)) = &factors {
-        let short = inverse.shorten(triangle.stored_coefficients(internal.all())?)?;
-        internal = triangle.coefficients(short.all())?;
+        let short = inverse.shorten(triangle.stored_coefficients(coef_on_domains.all())?)?;
+        coef_on_domains = triangle.coefficients(short.all())?;
     }
     Ok(Estimate {
-        coef: fitter.layout.change(&[], &domains).apply(internal.all(), None)?,
-        residual_norm: triangle.residual_norms(internal.all())?,
+        coef: fitter.layout.change(&[], &domains).apply(coef_on_domains.all(), None)?,
+        residual_norm: triangle.residual_norms(coef_on_domains.all())?,
         aliased: if l1.is_empty() { squared.aliased } else { Vec::new() },
         noise: if l1.is_empty() { squared.noise } else { Vec::new() },
         rank: squared.rank,
         domains,
-        internal,
+        coef_on_domains,
         iterations,
         factors,
         ..Estimate::default()

@@ -3,7 +3,6 @@
 use super::fitter::{Estimate, Fitter};
 use crate::error::Result;
 use crate::matrix::Columns;
-
 use crate::solve::Penalty;
 use crate::solve::dense::triangle::solve_reduced;
 use crate::solve::inverse::Inverse;
@@ -42,7 +41,7 @@ pub fn extended(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Option<Estimate>> {
     Ok(Some(Estimate {
         domains: domains.clone(),
         residual_norm: triangle.residual_norms(found.before.all())?,
-        internal: found.before,
+        coef_on_domains: found.before,
         factors: Some((triangle.copy()?, Inverse::from_root(root))),
         ..Estimate::on_plain_columns(found.after, Vec::new(), triangle.unknowns())
     }))

@@ -17,7 +17,7 @@ use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::Tile;
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, copy_of, identity, tabulate};
-use crate::model::summary::REDUCTION;
+use crate::model::summary::REDUCTION_ERROR;
 use crate::solve::Penalty;
 use crate::solve::dense::triangle::dependent_columns;
 
@@ -74,7 +74,7 @@ pub fn choose(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Smoothing> {
         reduced: whole
             .select(&[&free[..], &penalised].concat(), &[0])?
             .trailing_block(free.len())?,
-        floor: REDUCTION.powi(2) * whole.squared_norm(n) + f64::MIN_POSITIVE,
+        floor: REDUCTION_ERROR.powi(2) * whole.squared_norm(n) + f64::MIN_POSITIVE,
         observations: fitter.summary.free_rows().saturating_sub(free.len()) as f64,
         fixed: penalised.iter().map(|&j| l2.of(j)).collect(),
         factors: tabulate(penalised.len(), roughness.len(), |i, k| factor(k, penalised[i]))?,

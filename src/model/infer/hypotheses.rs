@@ -35,9 +35,9 @@ pub fn wald(fitted: &Fitted, r: View<'_, f64>, q: &[f64]) -> Result<Vec<Test>> {
     if sides.rank == 0 {
         return Err(Error::Invalid("the hypothesis says nothing of any coefficient".into()));
     }
-    let (first, count) = (fitted.hidden(), sides.rank);
+    let (first, count) = (fitted.hidden_coefficients(), sides.rank);
     let r = copy_of(r)?.insert_columns(0, first, 0.0);
-    let tests = fitted.each(|group, i| {
+    let tests = fitted.per_target(|group, i| {
         let (known, change) = (group.uncertainty()?, fitted.layout.change(&[], &group.domains));
         if group.rows == 0 {
             return Ok(Test { statistic: f64::NAN, df: [count as f64, f64::NAN] });
@@ -73,10 +73,10 @@ pub fn wald(fitted: &Fitted, r: View<'_, f64>, q: &[f64]) -> Result<Vec<Test>> {
 /// For each target, that of each fit against the one before. They must be ever larger, and the last
 /// gives the variance of the errors.
 pub fn nested(fits: &[&Fitted]) -> Result<Vec<Vec<Test>>> {
-    let own = |fitted: &&Fitted| fitted.each(|group, i| (group.rows, group.statistics[i]));
+    let own = |fitted: &&Fitted| fitted.per_target(|group, i| (group.rows, group.statistics[i]));
     let all = Vec::from_iter(fits.iter().map(own));
     let last = fits[fits.len() - 1]
-        .each(|group, i| group.uncertainty().map(|known| (known.scales[i], known.df)));
+        .per_target(|group, i| group.uncertainty().map(|known| (known.scales[i], known.df)));
     let last = last.into_iter().collect::<Result<Vec<_>>>()?;
     let step = |before: &(usize, Statistics),
                 after: &(usize, Statistics),

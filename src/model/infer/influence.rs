@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
 use crate::model::data::Data;
 use crate::model::infer::covariance::FULL_LEVERAGE;
-use crate::model::predict::spread;
+use crate::model::predict::row_norms_of_product;
 use crate::model::{Fitted, Root};
 
 /// Each has a row for each of the data's and a column for each target, and is NaN for no observation.
@@ -24,15 +24,15 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
         let design = Design { layout: &fitted.layout, domains: &group.domains, x: &data.x };
         let (known, mut lengths) = (group.uncertainty()?, zeros(m, group.targets.len())?);
         for i in 0..lengths.ncols() {
-            lengths
-                .col_mut(i)
-                .copy_from_slice(spread(&design, known.classical_root(i).all())?.as_slice());
+            lengths.col_mut(i).copy_from_slice(
+                row_norms_of_product(&design, known.classical_root(i).all())?.as_slice(),
+            );
         }
         Ok(lengths)
     })?;
     let mut cooks_distance = tabulate(m, studentized.ncols(), |_, _| f64::NAN)?;
     for (target, (rows, own)) in
-        fitted.each(|group, i| (group.rows, group.statistics[i])).into_iter().enumerate()
+        fitted.per_target(|group, i| (group.rows, group.statistics[i])).into_iter().enumerate()
     {
         let (leverage, residuals) = (leverage.col_mut(target), studentized.col_mut(target));
         let (mut count, mut total) = (0, 0.0);

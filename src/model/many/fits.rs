@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::reader::Reader;
+use super::reader::RowReader;
 use super::refit::Refitter;
-use super::sequence::{Sequence, Target};
+use super::sequence::{GroupedRows, TargetRows};
 use super::sums::Decay;
 use crate::design::{Design, RowSet, Rows};
 use crate::double::Double;
@@ -14,7 +14,6 @@ use crate::kernel::{LANES, MomentQuad, MomentRow, Tally, vectorized};
 use crate::matrix::{Columns, zeroed};
 use crate::model::Statistics;
 use crate::model::predict::predict;
-
 use crate::solve::dense::moments::Solver;
 
 /// Each field is in C order, with an axis of targets first. A fit that is not made has the rank 0.
@@ -38,7 +37,7 @@ pub struct Fits {
 }
 
 /// The same fields, which any thread may write, since a group's rows lie anywhere.
-pub struct Results<'a> {
+pub struct SharedFits<'a> {
     coef: &'a [AtomicU64],
     stderr: &'a [AtomicU64],
     counts: [&'a [AtomicU64]; 2],
@@ -64,9 +63,9 @@ fn set(field: &[AtomicU64], at: usize, value: f64) {
 impl Fits {
     /// Of `count` fits for each target, which `work` writes.
     pub(super) fn new(
-        sequence: &Sequence<'_>,
+        sequence: &GroupedRows<'_>,
         (count, decays): (usize, bool),
-        work: impl FnOnce(&Results<'_>) -> Result<()>,
+        work: impl FnOnce(&SharedFits<'_>) -> Result<()>,
     ) -> Result<Self> {
         let (spec, (m, k)) = (sequence.request.spec, sequence.request.data.y.shape());
         let (n, fits) = (spec.layout.columns(), count.saturating_mul(k));
@@ -83,7 +82,7 @@ impl Fits {
             resid: zeroed(m, k)?,
             codes: Vec::new(),
         };
-        let results = Results {
+        let results = SharedFits {
             coef: shared(&mut all.coef),
             stderr: shared(&mut all.stderr),
             counts: [&mut all.nobs, &mut all.rank].map(|field| shared(field)),
@@ -101,7 +100,7 @@ impl Fits {
     }
 }
 
-impl Results<'_> {
+impl SharedFits<'_> {
     /// `counts` are the observations and the rank, and `each` gives a coefficient and its standard error.
     #[inline(always)]
     fn set_fit(
@@ -141,7 +140,7 @@ impl Results<'_> {
 
 /// One fit.
 #[derive(Clone, Default)]
-pub struct Job {
+pub struct PendingFit {
     pub index: usize,
     /// Its positions, and those of them that get their fitted values from it.
     pub positions: Range<usize>,
@@ -150,25 +149,25 @@ pub struct Job {
 }
 
 /// Fits that wait to be solved together.
-pub struct Batch<'a> {
-    pub reader: Reader<'a>,
+pub struct FitBatch<'a> {
+    pub reader: RowReader<'a>,
     solver: Solver<'a>,
     refitter: Refitter<'a>,
-    jobs: Vec<(Job, Tally)>,
-    results: &'a Results<'a>,
+    jobs: Vec<(PendingFit, Tally)>,
+    results: &'a SharedFits<'a>,
     /// The target's position among all.
     index: usize,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> FitBatch<'a> {
     pub fn new(
         index: usize,
-        target: &'a Target<'a>,
+        target: &'a TargetRows<'a>,
         decay: Option<Decay<'a>>,
-        results: &'a Results<'a>,
+        results: &'a SharedFits<'a>,
     ) -> Result<Self> {
         Ok(Self {
-            reader: Reader::new(target)?,
+            reader: RowReader::new(target)?,
             solver: Solver::new(&target.columns),
             refitter: Refitter::new(decay),
             jobs: Vec::with_capacity(LANES),
@@ -178,7 +177,7 @@ impl<'a> Batch<'a> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, job: Job, sums: &[MomentQuad]) -> Result<()> {
+    pub fn push(&mut self, job: PendingFit, sums: &[MomentQuad]) -> Result<()> {
         let (moments, lane, solver) =
             (&self.reader.target.moments, self.jobs.len(), &mut self.solver);
         let tally = moments.tally(sums);
@@ -273,7 +272,8 @@ impl<'a> Batch<'a> {
     /// Makes a fit as any other model is made.
     #[inline(never)]
     fn refit(&mut self, lane: usize) -> Result<()> {
-        let (Target { sequence, data, .. }, job) = (self.reader.target, self.jobs[lane].0.clone());
+        let (TargetRows { sequence, data, .. }, job) =
+            (self.reader.target, self.jobs[lane].0.clone());
         let (last, mut own, mut y) = (self.solver.columns.count() - 1, Vec::new(), Vec::new());
         for at in job.own {
             let (MomentRow { hi, .. }, is_observed) = self.reader.row(at)?;
@@ -301,7 +301,7 @@ impl<'a> Batch<'a> {
         let x = data.with_rows(RowSet::List(own)).x;
         let fitted = predict(
             &Design { layout: &spec.layout, domains: &group.domains, x: &x },
-            group.internal.all(),
+            group.coef_on_domains.all(),
         )?;
         for (i, (y, _)) in
             y.into_iter().enumerate().filter(|(_, own)| own.1 || group.aliased.is_empty())

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering;
 
-use super::fits::{Batch, Job};
-use super::sequence::Sequence;
-use super::sums::Sums;
+use super::fits::{FitBatch, PendingFit};
+use super::sequence::GroupedRows;
+use super::sums::RangeSums;
 use super::{Fits, Request};
 use crate::error::Result;
 use crate::kernel::{MomentQuad, vectorized};
@@ -13,13 +13,13 @@ use crate::parallel;
 /// The groups are in the order of their codes.
 pub fn by_group(request: Request<'_>) -> Result<Fits> {
     request.naming_faults(|| {
-        let sequence = Sequence::new(request)?;
+        let sequence = GroupedRows::new(request)?;
         let starts = &sequence.starts;
         let fits = Fits::new(&sequence, (starts.len() - 1, false), |results| {
             sequence.for_each_target(|index, target| {
-                let sums = Sums::new(target, sequence.longest(), None)?;
+                let sums = RangeSums::new(target, sequence.longest(), None)?;
                 parallel::for_each(sequence.tasks(), target.work(), |positions| {
-                    let mut batch = Batch::new(index, target, None, results)?;
+                    let mut batch = FitBatch::new(index, target, None, results)?;
                     let mut total = vec![MomentQuad::default(); target.moments.cells()];
                     let [first, end] = [positions.start, positions.end]
                         .map(|at| starts.partition_point(|&start| start < at));
@@ -31,7 +31,12 @@ pub fn by_group(request: Request<'_>) -> Result<Fits> {
                                 total.fill(MomentQuad::default());
                                 sums.add_inlined(&mut batch.reader, &mut total, own.clone())?;
                                 batch.push(
-                                    Job { index, positions: own.clone(), own, is_window: false },
+                                    PendingFit {
+                                        index,
+                                        positions: own.clone(),
+                                        own,
+                                        is_window: false,
+                                    },
                                     &total,
                                 )?;
                             }

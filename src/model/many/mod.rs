@@ -1,7 +1,7 @@
 //! One small model, fitted many times: to each window, to each group, or to each target's own rows.
 //!
 //! Each fit is the sums of its rows' products, and [eight are solved at once](crate::solve::dense::moments).
-//! Sums are only ever added, so a row leaves no trace in a fit that it is not part of. A fit that its sums
+//! RangeSums are only ever added, so a row leaves no trace in a fit that it is not part of. A fit that its sums
 //! leave in doubt is made again from its rows, as any other model is.
 
 mod fits;
@@ -23,11 +23,9 @@ use crate::design::precision::is_single;
 use crate::design::tiny::{TINY, may_hold_residues};
 use crate::design::{Design, Table};
 use crate::error::{Error, Result};
-
 use crate::model::Spec;
 use crate::model::data::{Data, Missing};
 use crate::model::summary::summarize;
-
 use crate::solve::dense::moments::Columns;
 
 /// What is asked of every fit. The loss must be squared, with no `l1` and no smooth.

@@ -1,6 +1,6 @@
 //! Single rows of a design, from tiles that are kept for a while, since a window reads each twice.
 
-use super::sequence::{TILE, Target};
+use super::sequence::{TILE, TargetRows};
 use crate::design::{Design, Rows, Strided};
 use crate::double::Double;
 use crate::error::{Error, Result};
@@ -14,8 +14,8 @@ const SLOTS: usize = 8;
 /// The caller looks for its place.
 pub const BAD_ENTRY: Error = Error::NotFinite { input: "the basis", row: 0, column: 0 };
 
-pub struct Reader<'a> {
-    pub target: &'a Target<'a>,
+pub struct RowReader<'a> {
+    pub target: &'a TargetRows<'a>,
     /// The length of each part of a [`MomentRow`].
     quads: usize,
     /// That of all.
@@ -27,8 +27,8 @@ pub struct Reader<'a> {
     slots: Vec<(usize, Vec<Quad>)>,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(target: &'a Target<'a>) -> Result<Self> {
+impl<'a> RowReader<'a> {
+    pub fn new(target: &'a TargetRows<'a>) -> Result<Self> {
         let (layout, quads) =
             (&*target.sequence.request.spec.layout, target.columns.count().div_ceil(Quad::LANES));
         let is_extended = target.data.weights.is_some()
@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
 
     #[inline(never)]
     fn load(&mut self, tile: usize) -> Result<()> {
-        let Target { sequence, data, columns, .. } = self.target;
+        let TargetRows { sequence, data, columns, .. } = self.target;
         let (layout, start, padded) =
             (&*sequence.request.spec.layout, tile * TILE, self.quads * Quad::LANES);
         let (height, n, count) =

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::reader::Reader;
+use super::reader::RowReader;
 use super::sequence::TILE;
 use super::sums::Decay;
 use crate::design::{Chunk, Computed, RowSet, Rows, Table};
@@ -52,7 +52,7 @@ impl<'a> Refitter<'a> {
     /// Calls `then` with the observations at some positions, weighted as they are at `now`.
     fn read<R>(
         &self,
-        reader: &mut Reader<'_>,
+        reader: &mut RowReader<'_>,
         positions: impl Iterator<Item = usize>,
         now: usize,
         then: impl FnOnce(Summary, &Data<'_>) -> Result<R>,
@@ -78,7 +78,7 @@ impl<'a> Refitter<'a> {
     /// The `positions` of one call may not begin or end before those of the last.
     pub fn fit(
         &mut self,
-        reader: &mut Reader<'_>,
+        reader: &mut RowReader<'_>,
         positions: Range<usize>,
         is_window: bool,
     ) -> Result<Group> {
@@ -96,7 +96,7 @@ impl<'a> Refitter<'a> {
                 (held.clone(), self.read(reader, held, now, |summary, _| Ok(summary))?)
             }
         };
-        let joined = |reader: &mut Reader<'_>, head: Range<usize>| {
+        let joined = |reader: &mut RowReader<'_>, head: Range<usize>| {
             let aged = middle.weighted(self.decay.map_or(1.0, |of| of(held.end - 1, now)))?;
             let ends = head.chain(held.end..positions.end);
             self.read(reader, ends, now, |ends, _| match aged {

@@ -13,7 +13,7 @@ use crate::solve::dense::moments::Columns;
 /// The positions in a tile, which begins at a multiple of this.
 pub const TILE: usize = 256;
 
-pub struct Sequence<'a> {
+pub struct GroupedRows<'a> {
     pub request: Request<'a>,
     /// In this order.
     data: Data<'a>,
@@ -25,7 +25,7 @@ pub struct Sequence<'a> {
     pub unlabelled: Vec<usize>,
 }
 
-impl<'a> Sequence<'a> {
+impl<'a> GroupedRows<'a> {
     pub fn new(request: Request<'a>) -> Result<Self> {
         let data = request.data.clone();
         let mut sequence = Self {
@@ -76,7 +76,7 @@ impl<'a> Sequence<'a> {
     /// Calls `each` for every target.
     pub fn for_each_target(
         &self,
-        each: impl Fn(usize, &Target<'_>) -> Result<()> + Sync,
+        each: impl Fn(usize, &TargetRows<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let Request { spec, data, missing, .. } = self.request;
         let run = |index: usize| {
@@ -89,7 +89,7 @@ impl<'a> Sequence<'a> {
             };
             let columns = columns_of(spec, &observed.x)?;
             let (data, moments) = (self.data.of_targets(&[index]), Moments::new(columns.count()));
-            each(index, &Target { sequence: self, data, columns, moments })
+            each(index, &TargetRows { sequence: self, data, columns, moments })
         };
         let targets = Vec::from_iter(0..data.targets.len());
         map_groups(targets, 1000 * data.rows(), run).map(drop)
@@ -97,14 +97,14 @@ impl<'a> Sequence<'a> {
 }
 
 /// One target's rows, in the order of a sequence.
-pub struct Target<'a> {
-    pub sequence: &'a Sequence<'a>,
+pub struct TargetRows<'a> {
+    pub sequence: &'a GroupedRows<'a>,
     pub data: Data<'a>,
     pub columns: Columns,
     pub moments: Moments,
 }
 
-impl Target<'_> {
+impl TargetRows<'_> {
     /// That of all the fits, in floating-point operations.
     pub fn work(&self) -> f64 {
         (100 * self.columns.count().pow(2) * self.data.rows()) as f64

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::reader::Reader;
+use super::reader::RowReader;
 use super::sequence::TILE;
-use super::sequence::Target;
+use super::sequence::TargetRows;
 use crate::error::Result;
 use crate::kernel::{MomentQuad, vectorized};
 use crate::matrix::zeroed;
@@ -13,15 +13,15 @@ use crate::parallel;
 /// What the weights are multiplied by between one position and a later.
 pub type Decay<'a> = &'a (dyn Fn(usize, usize) -> f64 + Sync);
 
-pub struct Sums<'a> {
+pub struct RangeSums<'a> {
     decay: Option<Decay<'a>>,
     /// Those of each whole tile, or nothing.
     tiles: Vec<MomentQuad>,
 }
 
-impl<'a> Sums<'a> {
+impl<'a> RangeSums<'a> {
     /// For runs of up to `longest` positions.
-    pub fn new(target: &Target<'_>, longest: usize, decay: Option<Decay<'a>>) -> Result<Self> {
+    pub fn new(target: &TargetRows<'_>, longest: usize, decay: Option<Decay<'a>>) -> Result<Self> {
         /// The tiles in one task.
         const RUN: usize = 32;
         let (plain, cells) = (Self { decay, tiles: Vec::new() }, target.moments.cells());
@@ -33,7 +33,7 @@ impl<'a> Sums<'a> {
             tiles.chunks_mut(RUN * cells).enumerate(),
             target.work(),
             |(index, run)| {
-                let mut reader = Reader::new(target)?;
+                let mut reader = RowReader::new(target)?;
                 let mut tiles = (index * RUN..).zip(run.chunks_mut(cells));
                 tiles.try_for_each(|(tile, sums)| {
                     plain.add(&mut reader, sums, tile * TILE..(tile + 1) * TILE)
@@ -46,7 +46,7 @@ impl<'a> Sums<'a> {
     /// Takes some positions into `sums`. With decay, those must be of the positions just before, or of none.
     pub fn add(
         &self,
-        reader: &mut Reader<'_>,
+        reader: &mut RowReader<'_>,
         sums: &mut [MomentQuad],
         positions: Range<usize>,
     ) -> Result<()> {
@@ -59,7 +59,7 @@ impl<'a> Sums<'a> {
     #[inline(always)]
     pub fn add_inlined(
         &self,
-        reader: &mut Reader<'_>,
+        reader: &mut RowReader<'_>,
         sums: &mut [MomentQuad],
         positions: Range<usize>,
     ) -> Result<()> {

@@ -15,8 +15,7 @@ use crate::matrix::{Columns as _, ColumnsMut, Matrix, ViewMut, tabulate, zeros};
 use crate::model::data::{Data, Missing};
 use crate::model::infer::statistics::Observations;
 use crate::model::reduce::log_sum;
-use crate::model::{Covariance, Group, Spec, Statistics, Uncertainty};
-
+use crate::model::{CovarianceKind, Group, Spec, Statistics, Uncertainty};
 use crate::solve::dense::moments::{Columns, Solver, at};
 use crate::{interrupt, parallel};
 
@@ -67,7 +66,7 @@ fn differ(data: &Data<'_>, missing: Missing) -> bool {
             .groups(missing, true);
         groups.iter().flatten().filter(|group| group.targets.len() == 1).count()
     };
-    data.has_own_weights() || (missing == Missing::Drop && alone() >= 2)
+    data.has_weights_per_target() || (missing == Missing::Drop && alone() >= 2)
 }
 
 struct Shared<'a> {
@@ -126,7 +125,9 @@ impl<'a> Shared<'a> {
     fn fit(&self, first: usize, end: usize) -> Result<(Vec<Group>, Vec<usize>)> {
         let (m, mut solver) = (self.data.rows(), Solver::new(&self.columns));
         let (mut y, mut given) = (zeros(STRIP, m)?, tabulate(STRIP, m, |_, _| 1.0)?);
-        if let Some(weights) = self.data.weights.as_ref().filter(|_| !self.data.has_own_weights()) {
+        if let Some(weights) =
+            self.data.weights.as_ref().filter(|_| !self.data.has_weights_per_target())
+        {
             weights
                 .to_matrix()?
                 .iter()
@@ -144,7 +145,7 @@ impl<'a> Shared<'a> {
             self.data
                 .weights
                 .iter()
-                .filter(|_| self.data.has_own_weights())
+                .filter(|_| self.data.has_weights_per_target())
                 .for_each(|own| read(own, given.rows_mut(0, count)));
             self.check(&y, &given)?;
             for offset in (0..count).step_by(LANES) {
@@ -253,7 +254,7 @@ impl<'a> Shared<'a> {
             Statistics::new(observed, solver.rss.0[lane].sqrt(), solver.edf.0[lane], is_plain);
         alike.coef.extend(solver.coef.iter().map(|x| x.hi.0[lane]));
         if is_plain {
-            let is_known = self.spec.covariance == Some(Covariance::Known);
+            let is_known = self.spec.covariance == Some(CovarianceKind::Known);
             if is_known {
                 statistics.take_errors_as_known();
             }
@@ -273,7 +274,7 @@ impl<'a> Shared<'a> {
         let uncertainty = (!stderr.is_empty())
             .then(|| Uncertainty { stderr: Matrix::from_vec(n, k, stderr), ..known });
         let coef = Matrix::from_vec(n, k, coef);
-        Group { rows, rank: n, internal: coef.clone(), coef, uncertainty, ..group }
+        Group { rows, rank: n, coef_on_domains: coef.clone(), coef, uncertainty, ..group }
     }
 }
 

@@ -7,11 +7,11 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-use super::fits::{Batch, Job};
-use super::reader::Reader;
-use super::sequence::Sequence;
+use super::fits::{FitBatch, PendingFit};
+use super::reader::RowReader;
+use super::sequence::GroupedRows;
 use super::sequence::TILE;
-use super::sums::{Decay, Sums};
+use super::sums::{Decay, RangeSums};
 use super::{Fits, Request};
 use crate::error::{Error, Result};
 use crate::kernel::{MomentQuad, vectorized};
@@ -38,7 +38,7 @@ pub enum Window {
 }
 
 struct Timeline<'a> {
-    sequence: &'a Sequence<'a>,
+    sequence: &'a GroupedRows<'a>,
     clock: Clock<'a>,
 }
 
@@ -90,8 +90,8 @@ struct Front {
 impl Front {
     fn begin(
         &mut self,
-        reader: &mut Reader<'_>,
-        sums: &Sums<'_>,
+        reader: &mut RowReader<'_>,
+        sums: &RangeSums<'_>,
         positions: Range<usize>,
     ) -> Result<()> {
         let cells = reader.target.moments.cells();
@@ -112,7 +112,7 @@ impl Front {
 
     /// `start` may not go back.
     #[inline(always)]
-    fn from(&mut self, reader: &mut Reader<'_>, start: usize) -> Result<&[MomentQuad]> {
+    fn from(&mut self, reader: &mut RowReader<'_>, start: usize) -> Result<&[MomentQuad]> {
         let moments = &reader.target.moments;
         let cells = moments.cells();
         if !self.held.contains(&start) {
@@ -133,7 +133,7 @@ impl Front {
 /// The fits are in the order of the rows.
 pub fn rolling(request: Request<'_>, window: Window, clock: Clock<'_>) -> Result<Fits> {
     request.naming_faults(|| {
-        let sequence = Sequence::new(request)?;
+        let sequence = GroupedRows::new(request)?;
         let timeline = Timeline { sequence: &sequence, clock };
         timeline.check_sorted()?;
         let halflife = if let Window::Decaying(halflife) = window { halflife } else { 0.0 };
@@ -151,10 +151,10 @@ pub fn rolling(request: Request<'_>, window: Window, clock: Clock<'_>) -> Result
         Fits::new(&sequence, (request.data.rows(), decay.is_some()), |results| {
             sequence.for_each_target(|index, target| {
                 sequence.unlabelled.iter().for_each(|&row| results.set_unmade((index, row), 0));
-                let sums = Sums::new(target, longest, decay)?;
+                let sums = RangeSums::new(target, longest, decay)?;
                 parallel::for_each(sequence.tasks(), target.work(), |positions| {
                     let (mut batch, count) =
-                        (Batch::new(index, target, decay, results)?, positions.len());
+                        (FitBatch::new(index, target, decay, results)?, positions.len());
                     vectorized(
                         #[inline(always)]
                         || slide(&mut batch, &sums, (&timeline, window), positions, longest),
@@ -170,8 +170,8 @@ pub fn rolling(request: Request<'_>, window: Window, clock: Clock<'_>) -> Result
 /// Makes the fits that end at some positions.
 #[inline(always)]
 fn slide(
-    batch: &mut Batch<'_>,
-    sums: &Sums<'_>,
+    batch: &mut FitBatch<'_>,
+    sums: &RangeSums<'_>,
     (timeline, window): (&Timeline<'_>, Window),
     positions: Range<usize>,
     longest: usize,
@@ -202,7 +202,7 @@ fn slide(
         }
         sums.add_inlined(&mut batch.reader, &mut back, at..at + 1)?;
 
-        let job = Job {
+        let job = PendingFit {
             index: timeline.sequence.row(at),
             positions: start..at + 1,
             own: at..at + 1,

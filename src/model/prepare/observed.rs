@@ -16,7 +16,9 @@ impl Observed {
     /// `trusting` is as in [`Data::groups`].
     pub fn of(data: &Data<'_>, missing: Missing, trusting: bool) -> Result<Self> {
         // Thousands of targets may each have rows of their own.
-        if data.structure.absorb.is_none() && (data.has_own_weights() || missing == Missing::Drop) {
+        if data.structure.absorb.is_none()
+            && (data.has_weights_per_target() || missing == Missing::Drop)
+        {
             let (everywhere, by_target) = data.screen(missing)?;
             let each = by_target.iter().map(|own| everywhere.union(own));
             let dropped = each.reduce(|a, b| a.into_iter().zip(b).map(|(a, b)| a & b).collect());

@@ -3,7 +3,7 @@
 
 use std::sync::Mutex;
 
-use super::{Grid, Scores};
+use super::{Grid, ValidationScores};
 use crate::design::{Design, Domain, RowSet, Rows, System, Weights};
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
@@ -15,7 +15,6 @@ use crate::model::data::Data;
 use crate::model::estimate::{Estimator, Fitter, estimate, resolve, uniform_ridge};
 use crate::model::predict::predict;
 use crate::model::summary::Summary;
-
 use crate::scalar::{EPS, Scalar};
 use crate::solve::inverse::Inverse;
 use crate::solve::penalty::path::Scorer;
@@ -28,7 +27,7 @@ struct Pass<'a> {
     grid: &'a Grid<'a>,
     group: &'a Data<'a>,
     whole: &'a Summary,
-    scores: &'a mut Scores,
+    scores: &'a mut ValidationScores,
     /// By candidate and target.
     losses: Matrix<f64>,
     /// Pairs of a row's position and a candidate, which must be refitted.
@@ -40,7 +39,7 @@ pub(super) fn score(
     grid: &Grid<'_>,
     group: &Data<'_>,
     whole: &Summary,
-    scores: &mut Scores,
+    scores: &mut ValidationScores,
 ) -> Result<()> {
     let (layout, losses) = (grid.layout, zeros(grid.objectives.len(), whole.targets.len())?);
     let mut pass = Pass { grid, group, whole, scores, losses, doubtful: Vec::new() };
@@ -71,7 +70,7 @@ pub(super) fn score(
         let estimate = estimate(&fitter, &resolve(&fitter, &grid.objectives[candidate])?.0)?;
         let (triangle, inverse) = estimate.factors.expect("the squared loss keeps its factors");
         let scorer = |a: View<'_, f64>, b: View<'_, f64>, out: ViewMut<'_, f64>| {
-            one_candidate(&triangle, &inverse, &estimate.internal, a, b, out)
+            one_candidate(&triangle, &inverse, &estimate.coef_on_domains, a, b, out)
         };
         // A leverage has fewer digits on ill-conditioned columns. Few can be above a half.
         let least_slack = (EPS * inverse.extremes.cond() / LEAST_SLACK).clamp(LEAST_SLACK, 0.5);
@@ -86,7 +85,7 @@ pub(super) fn score(
 pub(super) fn score_in_row_space(
     grid: &Grid<'_>,
     data: &Data<'_>,
-    scores: &mut Scores,
+    scores: &mut ValidationScores,
 ) -> Result<Option<Reductions>> {
     let penalties: Option<Vec<f64>> = grid
         .objectives
@@ -97,8 +96,8 @@ pub(super) fn score_in_row_space(
     if grid.wanted.training {
         return Ok(None);
     }
-    let known = Reductions::default();
-    let Some(space) = known.row_space(grid.layout, data, Wanted::Leverages)? else {
+    let reductions = Reductions::default();
+    let Some(space) = reductions.row_space(grid.layout, data, Wanted::Leverages)? else {
         return Ok(None);
     };
     let Some(residuals) = space.leave_one_out(data.y.to_matrix()?, &penalties)? else {
@@ -116,7 +115,7 @@ pub(super) fn score_in_row_space(
             scores.residuals[at] = residuals[(row, j)] / root;
         }
     }
-    Ok(Some(known))
+    Ok(Some(reductions))
 }
 
 fn one_candidate(
@@ -227,7 +226,7 @@ impl Pass<'_> {
                 let residuals = &y
                     - predict(
                         &Design { layout, domains: &estimate.domains, x: &test.x },
-                        estimate.internal.all(),
+                        estimate.coef_on_domains.all(),
                     )?;
                 for (i, &target) in self.whole.targets.iter().enumerate() {
                     self.losses[(candidate, i)] += weight * residuals[i].powi(2);

@@ -7,5 +7,5 @@ mod scores;
 
 mod validation;
 
-pub use scores::{Grid, Scores, Wanted};
+pub use scores::{Grid, ValidationScores, WantedScores};
 pub use validation::{Folds, validate};

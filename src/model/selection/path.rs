@@ -2,7 +2,6 @@
 
 use crate::design::Layout;
 use crate::error::Result;
-
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_into, zeros};
 use crate::model::Reductions;
@@ -36,13 +35,13 @@ impl<'a> Reduced<'a> {
     /// Takes the planner's route for `path_length` objectives, which are all like those in `objectives`.
     fn new(
         layout: &Layout,
-        known: &'a Reductions,
+        reductions: &'a Reductions,
         data: Option<&Data<'_>>,
         objectives: &[Objective<'_>],
         path_length: usize,
     ) -> Result<Self> {
         let (Some(rows), Some(first)) = (data, objectives.first()) else {
-            return known.only(layout, data).map(Self::Triangle);
+            return reductions.only(layout, data).map(Self::Triangle);
         };
         let problem = Problem {
             path_length,
@@ -51,8 +50,10 @@ impl<'a> Reduced<'a> {
         let are_lassos =
             || objectives.iter().all(|objective| objective.is_uniform_lasso(layout.intercepts));
         dispatch::follow(plan::routes(&problem), |route| match route {
-            Route::Rows if are_lassos() => Ok(known.centred_rows(layout, rows)?.map(Self::Rows)),
-            Route::Triangle => Ok(Some(Self::Triangle(known.only(layout, data)?))),
+            Route::Rows if are_lassos() => {
+                Ok(reductions.centred_rows(layout, rows)?.map(Self::Rows))
+            }
+            Route::Triangle => Ok(Some(Self::Triangle(reductions.only(layout, data)?))),
             _ => Ok(None),
         })
     }
@@ -130,14 +131,14 @@ impl<'a> Reduced<'a> {
     }
 }
 
-/// Solves every objective. `data` is the rows behind `known`, if they are at hand.
+/// Solves every objective. `data` is the rows behind `reductions`, if they are at hand.
 pub fn solve(
     layout: &Layout,
-    known: &Reductions,
+    reductions: &Reductions,
     data: Option<&Data<'_>>,
     objectives: &[Objective<'_>],
 ) -> Result<Path> {
-    let reduced = Reduced::new(layout, known, data, objectives, objectives.len())?;
+    let reduced = Reduced::new(layout, reductions, data, objectives, objectives.len())?;
     let k = reduced.targets();
     let first = layout.intercepts;
     let weight = reduced.total_weight();
@@ -185,14 +186,15 @@ fn duality_gap(residual: f64, slopes: &mut [f64], w: &[f64], l2: f64, l1: f64) -
 /// If they must be `positive`, a column that falls with a target never enters.
 pub fn largest_useful_l1(
     layout: &Layout,
-    known: &Reductions,
+    reductions: &Reductions,
     data: Option<&Data<'_>>,
     positive: bool,
 ) -> Result<f64> {
     // Asking for the largest penalty is the start of a path of lassos.
     let l1 = (0..layout.columns()).map(|j| f64::from(j >= layout.intercepts)).collect();
     let lasso = Objective { l1: Penalty::new("l1", l1)?, ..Objective::default() };
-    Reduced::new(layout, known, data, &[lasso], usize::MAX)?.largest_useful_l1(layout, positive)
+    Reduced::new(layout, reductions, data, &[lasso], usize::MAX)?
+        .largest_useful_l1(layout, positive)
 }
 
 /// [`largest_useful_l1`] for rows that have been summarised.

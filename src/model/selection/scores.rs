@@ -16,14 +16,14 @@ pub struct Grid<'a> {
     pub objectives: &'a [Objective<'a>],
     /// Each `l1` is a share of the [largest useful one](super::path::largest_useful_l1) on all rows.
     pub is_relative: bool,
-    pub wanted: Wanted,
+    pub wanted: WantedScores,
     /// Counts the folds that are done, for a progress bar.
     pub counter: &'a AtomicUsize,
 }
 
-/// The parts of [`Scores`] that cost more.
+/// The parts of [`ValidationScores`] that cost more.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Wanted {
+pub struct WantedScores {
     pub training: bool,
     pub whole: bool,
     pub residuals: bool,
@@ -33,7 +33,7 @@ pub struct Wanted {
 /// Leave-one-out counts as a single fold. After the folds comes the *training* score: of all the
 /// rows, fitted and scored on themselves.
 #[derive(Default)]
-pub struct Scores {
+pub struct ValidationScores {
     pub folds: usize,
     pub candidates: usize,
     pub targets: usize,
@@ -55,13 +55,14 @@ pub struct Scores {
     pub coef: Vec<f64>,
 }
 
-impl Scores {
+impl ValidationScores {
     pub(super) fn new(
         grid: &Grid<'_>,
         folds: usize,
         (rows, targets): (usize, usize),
     ) -> Result<Self> {
-        let (candidates, Wanted { residuals, coef, .. }) = (grid.objectives.len(), grid.wanted);
+        let (candidates, WantedScores { residuals, coef, .. }) =
+            (grid.objectives.len(), grid.wanted);
         let each = candidates.saturating_mul(targets);
         Ok(Self {
             error: zeroed(folds + 1, each)?,

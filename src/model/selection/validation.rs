@@ -4,10 +4,9 @@
 use std::borrow::Cow;
 use std::sync::atomic::Ordering;
 
-use super::{Grid, Scores, leave_one_out, path};
+use super::{Grid, ValidationScores, leave_one_out, path};
 use crate::design::{Design, RowSet, Rows};
 use crate::error::{Error, Result};
-
 use crate::matrix::{Columns, zeros};
 use crate::model::data::{Data, Missing};
 use crate::model::estimate::{Fitter, each_solution};
@@ -30,19 +29,19 @@ pub enum Folds {
 /// Some rows: their summary and, where they may be needed, the rows themselves.
 type Part<'a> = (&'a Summary, Option<&'a Data<'a>>);
 
-/// Scores every candidate on every fold.
+/// ValidationScores every candidate on every fold.
 pub fn validate(
     grid: &Grid<'_>,
     data: &Data<'_>,
     missing: Missing,
     folds: &Folds,
-) -> Result<Scores> {
+) -> Result<ValidationScores> {
     let count = match folds {
         Folds::Partition(sets) => sets.len(),
         Folds::Pairs(pairs) => pairs.len(),
         Folds::LeaveOneOut => 1,
     };
-    let mut scores = Scores::new(grid, count, data.y.shape())?;
+    let mut scores = ValidationScores::new(grid, count, data.y.shape())?;
     let is_ridge = |each: &Objective<'_>| each.is_ridge() && !each.is_averaged;
     if matches!(folds, Folds::LeaveOneOut) && grid.objectives.iter().all(is_ridge) {
         if let Some(first) = grid.objectives.first() {
@@ -80,7 +79,12 @@ pub fn validate(
 }
 
 impl Grid<'_> {
-    fn validate_group(&self, group: &Data<'_>, folds: &Folds, scores: &mut Scores) -> Result<()> {
+    fn validate_group(
+        &self,
+        group: &Data<'_>,
+        folds: &Folds,
+        scores: &mut ValidationScores,
+    ) -> Result<()> {
         let rows = group.x.rows();
         let subset = |set: RowSet| {
             let data = group.with_rows(set);
@@ -148,7 +152,12 @@ impl Grid<'_> {
             .collect()
     }
 
-    fn score_whole(&self, whole: Summary, group: &Data<'_>, scores: &mut Scores) -> Result<()> {
+    fn score_whole(
+        &self,
+        whole: Summary,
+        group: &Data<'_>,
+        scores: &mut ValidationScores,
+    ) -> Result<()> {
         if self.wanted.training {
             self.score_fold(scores.folds, (&whole, Some(group)), (&whole, Some(group)), scores)?;
         }
@@ -191,7 +200,7 @@ impl Grid<'_> {
         fold: usize,
         train: Part<'_>,
         test: Part<'_>,
-        scores: &mut Scores,
+        scores: &mut ValidationScores,
     ) -> Result<()> {
         let (layout, k) = (self.layout, test.0.targets.len());
         if test.0.rows == 0 || train.0.rows == 0 {
@@ -209,7 +218,7 @@ impl Grid<'_> {
         );
         let fitter = Fitter::new(layout, train.0, train.1.filter(|_| by_rows))?;
         each_solution(&fitter, self.objectives, |candidate, found| {
-            let (domains, coef) = (&found.domains[..], found.internal.all());
+            let (domains, coef) = (&found.domains[..], found.coef_on_domains.all());
             let totals = match test.1.filter(|_| by_rows) {
                 Some(data) => {
                     let weights = data.weights.as_ref().map(|weights| weights as &dyn Rows<f64>);

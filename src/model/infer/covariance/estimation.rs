@@ -5,7 +5,7 @@ use super::newey_west::NeweyWest;
 use super::root::Root;
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
-use super::uncertainty::{RESTS_ON, Uncertainty};
+use super::uncertainty::{UNIT_LEVERAGE_SHARE, Uncertainty};
 use super::white::White;
 use crate::design::{Design, System};
 use crate::error::Result;
@@ -18,7 +18,7 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, tabulate};
 use crate::model::data::Data;
 use crate::model::estimate::{Estimate, Fitter};
 use crate::model::infer::statistics::Statistics;
-use crate::model::spec::Covariance;
+use crate::model::spec::CovarianceKind;
 use crate::model::summary::Summary;
 use crate::scalar::EPS;
 use crate::solve::inverse::Inverse;
@@ -26,19 +26,19 @@ use crate::solve::{Penalty, TOLERANCE};
 
 /// The sandwich for a kind of covariance, or `None` if the triangle alone gives that kind.
 fn sandwich_of(
-    kind: Covariance,
+    kind: CovarianceKind,
     summary: &Summary,
     data: &Data<'_>,
     residual_df: f64,
 ) -> Result<Option<Box<dyn Sandwich>>> {
     let structure = &data.structure;
     Ok(Some(match kind {
-        Covariance::Classical | Covariance::Known => return Ok(None),
-        Covariance::White(correction) => Box::new(White::new(correction, summary, residual_df)),
-        Covariance::Clustered => {
+        CovarianceKind::Classical | CovarianceKind::Known => return Ok(None),
+        CovarianceKind::White(correction) => Box::new(White::new(correction, summary, residual_df)),
+        CovarianceKind::Clustered => {
             Box::new(Clustered::new(structure.cluster.as_ref(), summary, residual_df)?)
         }
-        Covariance::NeweyWest(lags) => {
+        CovarianceKind::NeweyWest(lags) => {
             Box::new(NeweyWest::new(structure.time.as_ref(), data.rows(), lags)?)
         }
     }))
@@ -49,7 +49,7 @@ fn sandwich_of(
 pub fn uncertainty_of(
     fitter: &Fitter<'_>,
     estimate: &Estimate,
-    kind: Covariance,
+    kind: CovarianceKind,
     penalty: &Penalty,
     statistics: &mut [Statistics],
 ) -> Result<Uncertainty> {
@@ -61,7 +61,7 @@ pub fn uncertainty_of(
         df: residual_df,
         ..Uncertainty::default()
     };
-    if kind == Covariance::Known {
+    if kind == CovarianceKind::Known {
         uncertainty.scales.fill(1.0);
         uncertainty.df = f64::INFINITY;
         statistics.iter_mut().for_each(Statistics::take_errors_as_known);
@@ -78,14 +78,15 @@ pub fn uncertainty_of(
 
     let to_plain = fitter.layout.change(&[], &estimate.domains);
     let mut without_error = estimate.aliased.clone();
-    if let Some(unknown) = &uncertainty.unknown {
+    if let Some(unknown) = &uncertainty.unit_leverage_directions {
         let stderr = |root: &Matrix<f64>| Root::from(to_plain.apply(root.all(), None)?).stderr();
         let part = stderr(unknown)?;
         let whole = stderr(uncertainty.classical_root(0))?;
-        without_error.extend((0..whole.len()).filter(|&j| part[j] > RESTS_ON * whole[j]));
+        without_error
+            .extend((0..whole.len()).filter(|&j| part[j] > UNIT_LEVERAGE_SHARE * whole[j]));
     }
     uncertainty.find_stderr(&to_plain, &without_error)?;
-    if residual_df > 0.0 && kind != Covariance::Known {
+    if residual_df > 0.0 && kind != CovarianceKind::Known {
         // The coefficients that an exact fit has at zero have no error.
         for &target in &estimate.exact {
             let stderr = uncertainty.stderr.col_mut(target);
@@ -137,8 +138,13 @@ impl FitWithRows<'_> {
             let y = data.y.with_columns(&[target]);
             let triangle = self.triangle.with_targets(&[target])?;
             let system = System::new(&design, &y, weights);
-            let scores =
-                Scores::new(design, system, &triangle, inverse, estimate.internal.col(target))?;
+            let scores = Scores::new(
+                design,
+                system,
+                &triangle,
+                inverse,
+                estimate.coef_on_domains.col(target),
+            )?;
             let Middle { root: mut middle, unit_leverage_rows } = sandwich.middle(&scores)?;
             if statistics.sigma == 0.0 {
                 // The residuals of an exact fit are rounding errors.
@@ -167,7 +173,8 @@ impl FitWithRows<'_> {
             uncertainty.scales[target] = triangle.to_user_units(n, 1.0);
             // Leverages do not depend on the target.
             if target == 0 && !unit_leverage_rows.is_empty() {
-                uncertainty.unknown = Some(product(bread.all(), unit_leverage_rows.all())?);
+                uncertainty.unit_leverage_directions =
+                    Some(product(bread.all(), unit_leverage_rows.all())?);
             }
             interrupt::poll()?;
         }

@@ -5,10 +5,10 @@ use super::root::{self, Root};
 use crate::design::{Change, Design, Rows};
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix, tabulate, zeros};
-use crate::model::predict::spread;
+use crate::model::predict::row_norms_of_product;
 
 /// An estimate rests on rows of leverage 1 if they give this share of its classical standard error.
-pub(super) const RESTS_ON: f64 = 1e-5;
+pub(super) const UNIT_LEVERAGE_SHARE: f64 = 1e-5;
 
 /// The covariance of a target's coefficients on the fit's domains is that of its root, times its
 /// squared scale. Classical covariances share one root.
@@ -25,7 +25,7 @@ pub struct Uncertainty {
     /// The root of the classical covariance for errors of variance 1, unless the roots are that.
     pub classical: Option<Matrix<f64>>,
     /// How the coefficients move with each row of leverage 1, whose variance HC2 and HC3 cannot estimate.
-    pub unknown: Option<Matrix<f64>>,
+    pub unit_leverage_directions: Option<Matrix<f64>>,
     /// For each target of a robust covariance, the standard error that rounding alone can give, as a
     /// multiple of the one from the `classical` root. The variance behind a smaller one is zero.
     pub floors: Vec<f64>,
@@ -103,15 +103,18 @@ impl Uncertainty {
         let rows = design.shape().0;
         let mut unbounded =
             aliasing.map_or_else(|| zeros(rows, 1), |found| found.breaches(design, |_| true))?;
-        if let Some(moved) = &self.unknown {
-            let (part, whole) =
-                (spread(design, moved.all())?, spread(design, self.classical_root(0).all())?);
+        if let Some(moved) = &self.unit_leverage_directions {
+            let (part, whole) = (
+                row_norms_of_product(design, moved.all())?,
+                row_norms_of_product(design, self.classical_root(0).all())?,
+            );
             unbounded.zip_zip_apply(&part, &whole, |flag, part, whole| {
-                *flag += f64::from(part > RESTS_ON * whole)
+                *flag += f64::from(part > UNIT_LEVERAGE_SHARE * whole)
             });
         }
         let net = |root: &Root| {
-            let Root { mut added, removed } = root.map(|part| spread(design, part.all()))?;
+            let Root { mut added, removed } =
+                root.map(|part| row_norms_of_product(design, part.all()))?;
             added
                 .iter_mut()
                 .zip(&removed)
@@ -120,7 +123,7 @@ impl Uncertainty {
         };
         let spreads = self.roots.iter().map(net).collect::<Result<Vec<_>>>()?;
         let units = match &self.classical {
-            Some(root) if !is_observed => Some(spread(design, root.all())?),
+            Some(root) if !is_observed => Some(row_norms_of_product(design, root.all())?),
             _ => None,
         };
         tabulate(rows, self.scales.len(), |i, target| {

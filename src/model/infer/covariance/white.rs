@@ -9,14 +9,14 @@ use std::sync::Mutex;
 
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
-use super::uncertainty::RESTS_ON;
+use super::uncertainty::UNIT_LEVERAGE_SHARE;
 use crate::design::{Compact, Rows, Strided, Weights};
 use crate::error::Result;
 use crate::kernel::scale_rows;
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, split_columns, tabulate, zeros,
 };
-use crate::model::predict::{predict, spread};
+use crate::model::predict::{predict, row_norms_of_product};
 use crate::model::spec::SmallSample;
 use crate::model::summary::Summary;
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar};
@@ -84,7 +84,7 @@ impl CorrectedScores<'_> {
     /// slack, whose residuals become zero.
     fn correct(&self, residuals: &mut [f64], slack: &[f64]) -> Vec<usize> {
         let rounding = 16.0 * EPS * self.scores.inverse.extremes.cond();
-        let least_slack = FULL_LEVERAGE.max(rounding).min(RESTS_ON);
+        let least_slack = FULL_LEVERAGE.max(rounding).min(UNIT_LEVERAGE_SHARE);
         let mut without_slack = Vec::new();
         for (i, (residual, &slack)) in residuals.iter_mut().zip(slack).enumerate() {
             if slack > least_slack {
@@ -103,7 +103,7 @@ impl CorrectedScores<'_> {
         // A huge weight claims that its row has no error, and a sandwich does not rely on the weights.
         let system = &self.scores.system;
         let root = Weights::roots(system.weights, position, 1)?[0].ldexp(system.weight_exponent());
-        let factor = (root / self.white.typical_root).clamp(1.0, RESTS_ON / NOISE_FLOOR);
+        let factor = (root / self.white.typical_root).clamp(1.0, UNIT_LEVERAGE_SHARE / NOISE_FLOOR);
         let mut rows = self.unit_leverage_rows.lock().expect("nothing panics under this lock");
         rows.insert(position, q.map(|q| q * factor).collect());
         Ok(())
@@ -126,7 +126,7 @@ impl CorrectedScores<'_> {
         if self.white.needs_leverage() {
             let mut inverse_root = inverse.root()?;
             scale_rows(inverse_root.all_mut(), &factors[..n]);
-            let mut slack = spread(design, inverse_root.all())?;
+            let mut slack = row_norms_of_product(design, inverse_root.all())?;
             slack.zip_apply(&roots, |slack, root| *slack = 1.0 - (*slack * root).powi(2));
             for row in self.correct(residuals.as_mut_slice(), slack.as_slice()) {
                 // Reading such a row records it.

@@ -7,7 +7,7 @@ use crate::design::{Domain, Labels};
 use crate::error::Result;
 use crate::model::data::Data;
 use crate::model::group::of_summary;
-use crate::model::lopsided::{LOST, lopsided_columns};
+use crate::model::lopsided::{LOST_RATIO, lopsided_columns};
 use crate::model::prepare::domains;
 use crate::model::summary::Summary;
 use crate::model::uneven;
@@ -69,7 +69,7 @@ fn check_rows(Within { design, data, projection, .. }: &Within<'_>, group: &Grou
     let mut refused = Vec::new();
     for (place, statistics) in group.statistics.iter().enumerate() {
         let length = projection.columns[design.layout.columns() + place].length;
-        if statistics.rss.sqrt() < LOST * length
+        if statistics.rss.sqrt() < LOST_RATIO * length
             && lopsided_columns(&data.y.with_columns(&[place]))?[0]
         {
             refused.push(data.targets[place]);
