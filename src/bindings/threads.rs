@@ -23,7 +23,8 @@ pub fn set_num_threads(count: isize) -> PyResult<()> {
     Ok(())
 }
 
-/// Calls `work`, in which this package uses no thread but the caller's. Other threads are unaffected.
+/// Calls `work`, in which this package uses no thread but the caller's. Other threads are
+/// unaffected.
 #[pyfunction]
 pub fn serially<'py>(work: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     parallel::serially(|| work.call0())

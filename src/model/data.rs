@@ -14,36 +14,38 @@ use crate::solve::plan::Shape;
 /// What to do with a row that holds NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Missing {
+    /// The row is an error.
     Raise,
-    /// Leave it out, for each target on its own.
+    /// The row is left out, separately for each target.
     Drop,
 }
 
 /// How the rows are related, where they are not independent.
 #[derive(Clone, Default)]
 pub struct Structure<'a> {
-    /// Each column holds the codes of a factor whose dummies are projected out.
+    /// The fixed effects. Each column holds the codes of a factor whose dummies are projected out.
     pub absorb: Option<Table<'a>>,
-    /// Each holds those of a clustering.
+    /// The clusters. Each column holds the codes of one clustering.
     pub cluster: Option<Table<'a>>,
-    /// Its one column holds those of the groups that are fitted apart.
+    /// One column, with the codes of the groups that are fitted separately.
     pub by: Option<Table<'a>>,
-    /// Whole numbers of steps.
+    /// One column, with the time of each row as a whole number of steps.
     pub time: Option<Table<'a>>,
-    /// Of the errors. It has a column for each row of the arrays.
+    /// The covariance matrix of the errors. It has a column for each row of the underlying arrays.
     pub covariance: Option<Table<'a>>,
 }
 
-/// Each column of a table of codes.
+/// Reads each column of a table of codes as the labels of a factor.
 pub fn read_labels(table: &Table<'_>) -> Result<Vec<Labels>> {
     (0..table.shape().1).map(|j| Labels::read(&table.with_columns(&[j]))).collect()
 }
 
+/// The rows of a model. All the tables have the same selection of rows.
 #[derive(Clone)]
 pub struct Data<'a> {
     pub x: Table<'a>,
     pub y: Table<'a>,
-    /// One column, or one for each of `y`.
+    /// The weights: one column that all targets share, or one for each column of `y`.
     pub weights: Option<Table<'a>>,
     pub structure: Structure<'a>,
     /// The position of each column of `y` among the model's targets.
@@ -67,30 +69,31 @@ impl<'a> Data<'a> {
         }
     }
 
-    /// Whether each of several targets has its own.
+    /// Whether there are several targets, each with a separate column of weights.
     pub fn has_weights_per_target(&self) -> bool {
         self.weights.as_ref().is_some_and(|weights| weights.shape().1 > 1)
     }
 
-    /// Of targets that share them.
+    /// Checks and returns the weights, which all the targets must share.
     pub fn weights(&self) -> Result<Option<Weights<'_>>> {
         self.weights.as_ref().map(|weights| Weights::new(weights)).transpose()
     }
 
-    /// A copy of those weights as they were given, or a column of ones.
+    /// Returns a copy of the weights as they were given, or a column of ones if there are none.
     pub fn weights_or_ones(&self) -> Result<Matrix<f64>> {
         self.weights
             .as_ref()
             .map_or_else(|| Ok(Matrix::repeat(self.rows(), 1, 1.0)), Rows::to_matrix)
     }
 
-    /// The same columns with another choice of the arrays' rows.
+    /// Returns the same columns with another selection of the underlying arrays' rows.
     pub fn with_rows(&self, rows: RowSet) -> Self {
         let rows = Arc::new(rows);
-        let moved = |table: &Option<Table<'a>>| table.as_ref().map(|table| table.with_rows(&rows));
+        let reselected =
+            |table: &Option<Table<'a>>| table.as_ref().map(|table| table.with_rows(&rows));
         let Structure { absorb, cluster, by, time, covariance } = &self.structure;
         let [weights, absorb, cluster, by, time, covariance] =
-            [&self.weights, absorb, cluster, by, time, covariance].map(moved);
+            [&self.weights, absorb, cluster, by, time, covariance].map(reselected);
         Self {
             x: self.x.with_rows(&rows),
             y: self.y.with_rows(&rows),
@@ -100,7 +103,8 @@ impl<'a> Data<'a> {
         }
     }
 
-    /// The rows that are left when the singletons of the absorbed factors are dropped; and those factors.
+    /// Drops the singletons, which are the rows that are alone in a level of an absorbed factor.
+    /// Returns the rows that are left, and the absorbed factors on those rows.
     pub fn without_singletons(&self) -> Result<(Self, Vec<Labels>)> {
         let Some(absorb) = &self.structure.absorb else { return Ok((self.clone(), Vec::new())) };
         let mut factors = read_labels(absorb)?;
@@ -108,11 +112,11 @@ impl<'a> Data<'a> {
         if dropped.is_empty() {
             return Ok((self.clone(), factors));
         }
-        // No later pass will meet a missing value of theirs.
-        let alone = RowSet::List(
+        // No later pass will read the singletons, so they are screened for missing values here.
+        let singleton_rows = RowSet::List(
             dropped.iter().map(|&position| absorb.rows().row(position as usize)).collect(),
         );
-        if self.with_rows(alone).screen(Missing::Raise).is_err() {
+        if self.with_rows(singleton_rows).screen(Missing::Raise).is_err() {
             self.screen(Missing::Raise)?;
         }
         let work = 32.0 * (self.rows() * factors.len()) as f64;
@@ -120,7 +124,8 @@ impl<'a> Data<'a> {
         Ok((self.with_rows(absorb.rows().except(&dropped)), factors))
     }
 
-    /// The rows that a target with no gaps or weights of its own would have. Its values are ones.
+    /// Returns the observations that a target would have if it had no gaps and no separate weights.
+    /// The values of that target are ones.
     pub fn with_complete_inputs(&self, missing: Missing) -> Result<Self> {
         let weights = if self.has_weights_per_target() { None } else { self.weights.clone() };
         let ones = Self::new(self.x.clone(), self.x.with_columns(&[]).with_ones(), weights);
@@ -128,25 +133,28 @@ impl<'a> Data<'a> {
         Ok(Self { structure, ..ones }.groups(missing, false)?.swap_remove(0))
     }
 
-    /// The same rows with the listed targets of the model, which must be among these.
+    /// Returns the same rows with the listed `targets`, which are positions in the model and must
+    /// all be in [`Data::targets`].
     pub fn of_model_targets(&self, targets: &[usize]) -> Self {
         let column = |target| self.targets.binary_search(target).expect("it is among these");
         self.of_targets(&Vec::from_iter(targets.iter().map(column)))
     }
 
-    /// The value of a column of `y` in the first row.
+    /// Returns the value of a column of `y` in the first row.
     pub fn first_target(&self, column: usize) -> Result<f64> {
         let mut value = [0.0];
         self.y.with_columns(&[column]).fill(0, as_column_mut(&mut value)).map(|()| value[0])
     }
 
-    /// The same rows with some columns of `y`, in ascending order.
+    /// Returns the same rows with the listed `columns` of `y`, which must ascend.
     pub fn of_targets(&self, columns: &[usize]) -> Self {
         Self {
             x: self.x.clone(),
             y: self.y.with_columns(columns),
             weights: match &self.weights {
-                Some(own) if self.has_weights_per_target() => Some(own.with_columns(columns)),
+                Some(weights) if self.has_weights_per_target() => {
+                    Some(weights.with_columns(columns))
+                }
                 shared => shared.clone(),
             },
             structure: self.structure.clone(),
@@ -154,11 +162,12 @@ impl<'a> Data<'a> {
         }
     }
 
-    /// Splits the targets into groups that have the same observations: the rows with no missing
-    /// value and a weight above zero. With `trusting`, the rows are not read for missing values
-    /// that would be an error anyway; the caller must then [`Data::screen`] them if it meets NaN.
-    pub fn groups(&self, missing: Missing, trusting: bool) -> Result<Vec<Self>> {
-        if trusting && missing == Missing::Raise && !self.has_weights_per_target() {
+    /// Splits the targets into groups that have the same observations, which are the rows with no
+    /// missing value and a weight above zero. With `defers_screening`, the rows are not read for
+    /// missing values that would be an error anyway; the caller must then [`Data::screen`] them if
+    /// it meets NaN.
+    pub fn groups(&self, missing: Missing, defers_screening: bool) -> Result<Vec<Self>> {
+        if defers_screening && missing == Missing::Raise && !self.has_weights_per_target() {
             match self.weights() {
                 Ok(weights) if weights.is_none_or(|weights| weights.positive == self.rows()) => {
                     return Ok(vec![self.clone()]);
@@ -167,17 +176,17 @@ impl<'a> Data<'a> {
                 Err(other) => return Err(other),
             }
         }
-        let (everywhere, by_target) = self.screen(missing)?;
+        let (for_all_targets, by_target) = self.screen(missing)?;
         let mut by_pattern: HashMap<Vec<u64>, Vec<usize>> = HashMap::new();
         for (target, marks) in by_target.into_iter().enumerate() {
-            by_pattern.entry(everywhere.union(&marks)).or_default().push(target);
+            by_pattern.entry(for_all_targets.union(&marks)).or_default().push(target);
         }
         let mut patterns = Vec::from_iter(by_pattern);
         if self.has_weights_per_target() {
-            let apart = |(rows, targets): (Vec<u64>, Vec<usize>)| {
-                targets.into_iter().map(move |own| (rows.clone(), vec![own]))
+            let separately = |(rows, targets): (Vec<u64>, Vec<usize>)| {
+                targets.into_iter().map(move |target| (rows.clone(), vec![target]))
             };
-            patterns = patterns.into_iter().flat_map(apart).collect();
+            patterns = patterns.into_iter().flat_map(separately).collect();
         }
         patterns.sort_unstable_by_key(|(_, targets)| targets[0]);
         let group = |(dropped, targets): (Vec<u64>, Vec<usize>)| {
@@ -186,34 +195,38 @@ impl<'a> Data<'a> {
         Ok(patterns.into_iter().map(group).collect())
     }
 
-    /// The groups that are fitted together. Each target of a smooth model has penalties of its own.
+    /// Splits the targets into the groups that are fitted together, as [`Data::groups`] does. In a
+    /// smooth model each target is a group, since its penalties are chosen for it alone.
     pub fn groups_for(
         &self,
         layout: &Layout,
         missing: Missing,
-        trusting: bool,
+        defers_screening: bool,
     ) -> Result<Vec<Self>> {
-        let trusting = trusting && layout.shows_missing();
-        let groups = self.groups(missing, trusting)?;
+        let defers_screening = defers_screening && layout.shows_missing();
+        let groups = self.groups(missing, defers_screening)?;
         if !layout.is_smooth() {
             return Ok(groups);
         }
-        let apart = |group: Self| (0..group.targets.len()).map(move |j| group.of_targets(&[j]));
-        Ok(groups.into_iter().flat_map(apart).collect())
+        let separately =
+            |group: Self| (0..group.targets.len()).map(move |j| group.of_targets(&[j]));
+        Ok(groups.into_iter().flat_map(separately).collect())
     }
 
-    /// The observations of rows in which a missing value is an error, so that all targets share them.
+    /// Returns the observations of data in which a missing value is an error, so that all targets
+    /// share them.
     pub fn observations(&self) -> Result<Self> {
         Ok(self.groups(Missing::Raise, true)?.swap_remove(0))
     }
 
-    /// Marks the rows that no target can use, and those that each cannot. The first row with an
-    /// infinity, a negative weight or, unless they are dropped, a missing value is an error.
+    /// Reads all the rows. Returns the marks of the rows that no target can use and, for each
+    /// target, of the further rows that it cannot use. The first row with an infinity, a negative
+    /// weight or a missing value that may not be dropped is an error.
     pub fn screen(&self, missing: Missing) -> Result<(Marks, Vec<Marks>)> {
         let (m, k) = self.y.shape();
         check_room::<f64>(m.div_ceil(64), k)?;
-        let (everywhere, by_target) =
-            (Marks::new(m)?, (0..k).map(|_| Marks::new(m)).collect::<Result<Vec<_>>>()?);
+        let for_all_targets = Marks::new(m)?;
+        let by_target = (0..k).map(|_| Marks::new(m)).collect::<Result<Vec<_>>>()?;
         let Structure { absorb, cluster, by, time, .. } = &self.structure;
         let optional = [
             ("weights", &self.weights),
@@ -239,8 +252,10 @@ impl<'a> Data<'a> {
                     for column in (0..table.shape().1)
                         .filter(|&j| are_weights || !largest_magnitude(block.col(j)).is_finite())
                     {
-                        let is_own = input == "y" || (are_weights && self.has_weights_per_target());
-                        let marks = if is_own { &by_target[column] } else { &everywhere };
+                        let is_per_target =
+                            input == "y" || (are_weights && self.has_weights_per_target());
+                        let marks =
+                            if is_per_target { &by_target[column] } else { &for_all_targets };
                         for (row, &value) in (start..).zip(block.col(column)) {
                             let fault = if value.is_infinite() {
                                 Error::NotFinite { input, row, column }
@@ -254,18 +269,21 @@ impl<'a> Data<'a> {
                                 }
                                 continue;
                             };
-                            if earliest.as_ref().is_none_or(|earliest| row < earliest.0) {
+                            if earliest.as_ref().is_none_or(|&(earliest_row, _)| row < earliest_row)
+                            {
                                 earliest = Some((row, fault));
                             }
                             break;
                         }
                     }
                 }
-                earliest.map_or(Ok(()), |(_, fault)| Err(fault))?;
+                if let Some((_, fault)) = earliest {
+                    return Err(fault);
+                }
             }
             Ok(())
         };
         split.reduce(split.reading_work(), leaf, |(), ()| Ok(()))?;
-        Ok((everywhere, by_target))
+        Ok((for_all_targets, by_target))
     }
 }

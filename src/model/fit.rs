@@ -1,4 +1,4 @@
-//! From a [`Spec`] and rows, or a summary of them, to a [`Fitted`].
+//! The entry points that fit a [`Spec`] to rows, or to a summary of them, and return a [`Fitted`].
 
 use crate::design::RowSet;
 use crate::error::{Error, Result};
@@ -75,8 +75,8 @@ fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Group> {
     by_route(spec, &Reductions::default(), rows, |group| group, by_triangle)
 }
 
-/// Sends rows down the first route that takes them. That is either one which needs no triangle, whose
-/// fit is passed through `wrap`, or else `by_triangle`.
+/// Fits `rows` by the first route that accepts them. The fit of a route that needs no triangle is
+/// passed through `wrap`, and the route of the triangle calls `by_triangle`.
 fn by_route<R>(
     spec: &Spec,
     reductions: &Reductions,
@@ -93,7 +93,8 @@ fn by_route<R>(
     })
 }
 
-/// Where the gaps of some targets cost them rank, makes NaN the coefficients that they cannot identify.
+/// Sets to NaN the coefficients that some targets cannot identify, if their gaps leave them a lower
+/// rank than the design has.
 fn blank_lost_coefficients(
     spec: &Spec,
     data: &Data<'_>,
@@ -110,7 +111,8 @@ fn blank_lost_coefficients(
     Ok(())
 }
 
-/// Makes NaN what each group whose rank is below that of the design cannot identify.
+/// Sets to NaN the unidentified coefficients of each group whose rank is below `rank`, the rank of
+/// the design.
 fn blank_below_rank(rank: usize, groups: &mut [Group]) {
     for group in groups.iter_mut().filter(|group| group.rank < rank) {
         for &j in &group.aliased {
@@ -119,8 +121,9 @@ fn blank_below_rank(rank: usize, groups: &mut [Group]) {
     }
 }
 
-/// Of the listed `targets`, in ascending order, or of all. Without `data` the fit is not refined, and
-/// the loss must be squared and the covariance classical.
+/// Fits a model from the reductions of its rows, for the listed `targets`, which must ascend, or
+/// for all. Without `data` the fit is not refined, and the loss must be squared and the covariance
+/// classical.
 pub fn of_reductions(
     spec: &Spec,
     reductions: &Reductions,
@@ -138,7 +141,7 @@ pub fn of_reductions(
     Ok(Fitted::new(spec.layout.clone(), groups))
 }
 
-/// The groups of [`of_reductions`], from the summaries of the rows.
+/// Fits the groups of [`of_reductions`] from the summaries of the rows.
 fn of_summaries(
     spec: &Spec,
     reductions: &Reductions,
@@ -156,17 +159,18 @@ fn of_summaries(
             of_summary(spec, &summary.of_targets(wanted)?, rows.as_ref())
         }
     };
-    let each = |summary: &Summary| {
+    let fit_group = |summary: &Summary| {
         uneven::sparing_other_targets(
             targets.unwrap_or(&summary.targets),
             |wanted| fit(summary, wanted),
             |wanted| of_summary(spec, &Summary { rows: 0, ..summary.of_targets(wanted)? }, None),
         )
     };
-    let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), each)?;
+    let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), fit_group)?;
     let mut groups = Vec::from_iter(groups.into_iter().flatten());
     uneven::require_some_target(&groups)?;
-    // A stream keeps nothing of the rows that no target has, so the best group shows the design's rank.
+    // A stream keeps nothing of the rows that no target has, so the best group shows the design's
+    // rank.
     blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), &mut groups);
     Ok(groups)
 }

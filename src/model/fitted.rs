@@ -9,35 +9,45 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
 use crate::model::predict::predict;
 use crate::model::{Aliasing, Effect, FixedEffects, Statistics, Uncertainty};
 
-/// The fit of a group of targets that share their observations, or at full rank just their number.
+/// The fit of a group of targets that share their observations. Targets that are fitted at full
+/// rank may also be grouped if they only have the same number of observations.
 #[derive(Default)]
 pub struct Group {
+    /// The positions of the group's targets among those of the model.
     pub targets: Vec<usize>,
+    /// The number of observations.
     pub rows: usize,
     pub rank: usize,
+    /// The coefficients of the plain columns, with a column for each target.
     pub coef: Matrix<f64>,
     /// The plain columns whose coefficients the data cannot identify.
     pub aliased: Vec<usize>,
-    /// Those of them that are not zero, but were dropped as rounding noise.
+    /// The `aliased` columns that are not zero, but were dropped as rounding noise.
     pub noise: Vec<usize>,
-    /// Those of them that are constant, and so repeat the intercept; or that fixed effects absorb.
+    /// The `aliased` columns that are constant, and so repeat the intercept, or that fixed effects
+    /// absorb.
     pub constant: Vec<usize>,
-    /// The dependencies hold only to a precision below that of `f64`.
+    /// Whether the dependencies among the columns hold only to a precision below that of `f64`.
     pub is_approximate: bool,
     pub statistics: Vec<Statistics>,
+    /// The number of iterations for each target, if the solver was iterative.
     pub iterations: Vec<usize>,
     /// For a smooth model, the degrees of freedom that each column uses.
     pub column_edf: Vec<f64>,
-    /// With standard errors, the [norm](crate::model::summary::Summary::spreads) of each column: once, or for each target.
+    /// The [norm](crate::model::summary::Summary::spreads) of each column, if there are standard
+    /// errors. The norms are listed once for the group, or once for each target.
     pub spreads: Vec<f64>,
-    /// The domains of the fields below, on which predictions are made.
+    /// The domains on which predictions are made. `coef_on_domains`, `aliasing` and the roots of
+    /// `uncertainty` refer to the columns on these domains.
     pub domains: Vec<Domain>,
     pub coef_on_domains: Matrix<f64>,
     pub uncertainty: Option<Uncertainty>,
-    /// What a new row must obey, if the rank is not full and there are intervals or sparse terms.
+    /// The dependencies that a new row must obey, if the rank is not full and there are intervals
+    /// or sparse terms.
     pub aliasing: Option<Aliasing>,
     pub effects: Option<FixedEffects>,
-    /// What the targets' own entries were too uneven for, if they were refused and are NaN.
+    /// The name of the task for which these targets were refused, because their entries are too
+    /// uneven in size. Their results are then NaN.
     pub refused_task: Option<&'static str>,
 }
 
@@ -53,21 +63,23 @@ impl Group {
             .ok_or_else(|| Error::Invalid("this fit has no standard errors".into()))
     }
 
-    /// How many standard errors an interval reaches, if it covers with the chance `level`.
+    /// Returns the half-width, in standard errors, of an interval that covers with probability
+    /// `level`.
     pub(super) fn critical_value(&self, level: f64) -> Result<f64> {
         Ok(critical_value(level, self.uncertainty()?.df))
     }
 
     /// The degrees of freedom of tests.
     pub fn test_df(&self) -> f64 {
-        self.uncertainty.as_ref().map_or(f64::NAN, |known| known.df)
+        self.uncertainty.as_ref().map_or(f64::NAN, |uncertainty| uncertainty.df)
     }
 }
 
+/// The fit of all the targets of a model.
 pub struct Fitted {
     pub layout: Arc<Layout>,
     pub groups: Vec<Group>,
-    /// Each target's group, and its position there.
+    /// For each target, the index of its group and its position in that group.
     places: Vec<(usize, usize)>,
 }
 
@@ -77,7 +89,7 @@ impl Fitted {
         for (index, group) in groups.iter().enumerate() {
             places.extend(group.targets.iter().enumerate().map(|(i, &target)| (target, index, i)));
         }
-        places.sort_by_key(|place| place.0);
+        places.sort_by_key(|&(target, _, _)| target);
         let places = places.into_iter().map(|(_, index, i)| (index, i)).collect();
         Self { layout, groups, places }
     }
@@ -87,12 +99,14 @@ impl Fitted {
         self.places.len()
     }
 
-    /// One value for each target, from its group and its position there.
+    /// Lists `value(group, position)` for each target in order, where `position` is the target's
+    /// place in its group.
     pub fn per_target<V>(&self, value: impl Fn(&Group, usize) -> V) -> Vec<V> {
         self.places.iter().map(|&(index, i)| value(&self.groups[index], i)).collect()
     }
 
-    /// Puts the columns that each group gives for its own targets in the order of all.
+    /// Assembles a matrix with a column for each target in order. `part` gives the columns for the
+    /// targets of one group.
     pub(super) fn gather(
         &self,
         part: impl Fn(&Group) -> Result<Matrix<f64>>,
@@ -108,12 +122,14 @@ impl Fitted {
         Ok(whole)
     }
 
-    /// The number of leading coefficients that are not reported: the intercept, under fixed effects.
+    /// The number of leading coefficients that are not reported: 1 under fixed effects, for the
+    /// intercept, and otherwise 0.
     pub fn hidden_coefficients(&self) -> usize {
         self.groups.iter().take(1).filter(|group| group.effects.is_some()).count()
     }
 
-    /// As [`Fitted::gather`], for a row for each coefficient.
+    /// Assembles a matrix with a row for each reported coefficient, as [`Fitted::gather`] does.
+    /// `part` gives a row for every coefficient.
     fn by_coefficient(&self, part: impl Fn(&Group) -> Result<Matrix<f64>>) -> Result<Matrix<f64>> {
         Ok(self.gather(part)?.remove_rows(0, self.hidden_coefficients()))
     }
@@ -130,13 +146,14 @@ impl Fitted {
         Ok(self.coef()?.component_div(&self.stderr()?))
     }
 
-    /// Two-sided, from Student's t.
+    /// Returns the two-sided p-values of the coefficients, from Student's t distribution.
     pub fn pvalues(&self) -> Result<Matrix<f64>> {
-        let (t, df) = (self.tvalues()?, self.per_target(|group, _| group.test_df()));
+        let t = self.tvalues()?;
+        let df = self.per_target(|group, _| group.test_df());
         tabulate(t.nrows(), t.ncols(), |j, target| two_sided_tail(t[(j, target)], df[target]))
     }
 
-    /// The lower and the upper limits of the coefficients.
+    /// Returns the lower and the upper confidence limits of the coefficients.
     pub fn conf_int(&self, level: f64) -> Result<[Matrix<f64>; 2]> {
         Ok(limits(
             self.coef()?,
@@ -146,13 +163,14 @@ impl Fitted {
         ))
     }
 
-    /// Each column is a whole covariance matrix, with NaN for a coefficient that has no standard error.
+    /// Returns the covariances of the coefficients. Each column is the whole matrix of one target,
+    /// with NaN for a coefficient that has no standard error.
     pub fn cov(&self) -> Result<Matrix<f64>> {
-        let (first, n) =
-            (self.hidden_coefficients(), self.layout.columns() - self.hidden_coefficients());
+        let first = self.hidden_coefficients();
+        let n = self.layout.columns() - first;
         self.gather(|group| {
-            let (uncertainty, change) =
-                (group.uncertainty()?, self.layout.change(&[], &group.domains));
+            let uncertainty = group.uncertainty()?;
+            let change = self.layout.change(&[], &group.domains);
             let mut all = zeros(n.saturating_mul(n), group.targets.len())?;
             for (i, &scale) in uncertainty.scales.iter().enumerate() {
                 let plain =
@@ -168,7 +186,8 @@ impl Fitted {
         })
     }
 
-    /// For a smooth model, the degrees of freedom that each column uses.
+    /// Returns the effective degrees of freedom that each column of a smooth model uses, or NaN for
+    /// another model.
     pub fn column_edf(&self) -> Result<Matrix<f64>> {
         let n = self.layout.columns();
         self.by_coefficient(|group| {
@@ -176,21 +195,23 @@ impl Fitted {
         })
     }
 
-    /// A row gives NaN if an input is missing, or if it lies in a cell that the data say nothing about.
-    /// With no `codes` for the absorbed factors, their mean effect is taken.
+    /// Returns the predictions at the rows of `x`. A row gives NaN if an input is missing, or if it
+    /// lies in a cell that the data say nothing about. With no `codes` for the absorbed factors,
+    /// their mean effect is taken.
     pub fn predict(&self, x: &Table<'_>, codes: Option<&Table<'_>>) -> Result<Matrix<f64>> {
-        let (layout, dense) = (&*self.layout, Vec::from_iter(self.layout.dense_columns()));
+        let layout = &*self.layout;
+        let dense = Vec::from_iter(layout.dense_columns());
         self.gather(|group| {
             let design = Design { layout, domains: &group.domains, x };
             let mut values = predict(&design, group.coef_on_domains.all())?;
-            let counts = |j| group.has_lost_rank() || dense.binary_search(&j).is_err();
+            let is_checked = |j| group.has_lost_rank() || dense.binary_search(&j).is_err();
             if let Some(aliasing) = &group.aliasing
                 && (group.has_lost_rank() || dense.len() < layout.columns())
             {
-                let breaches = aliasing.breaches(&design, counts)?;
-                (0..values.nrows())
-                    .filter(|&i| breaches[i] > 0.0)
-                    .for_each(|i| values.fill_row(i, f64::NAN));
+                let breaches = aliasing.breaches(&design, is_checked)?;
+                for i in (0..values.nrows()).filter(|&i| breaches[i] > 0.0) {
+                    values.fill_row(i, f64::NAN);
+                }
             }
             if let Some((effects, codes)) = group.effects.as_ref().zip(codes) {
                 effects.add_to(&mut values, codes)?;
@@ -199,15 +220,16 @@ impl Fitted {
         })
     }
 
-    /// The value of each code of an absorbed factor, up to `count`, or NaN.
+    /// Returns the effect of each code below `count` of an absorbed factor, or NaN for a code with
+    /// no observations. The effects of the first factor include the intercept.
     pub fn effects(&self, factor: usize, count: usize) -> Result<Matrix<f64>> {
         self.gather(|group| {
             let mut all = tabulate(count, group.targets.len(), |_, _| f64::NAN)?;
-            for Effect { codes, values, .. } in
-                group.effects.iter().filter_map(|own| own.factors.get(factor))
+            if let Some(effects) = &group.effects
+                && let Some(Effect { codes, values, .. }) = effects.factors.get(factor)
             {
                 for (level, &code) in
-                    codes.iter().enumerate().filter(|own| (*own.1 as usize) < count)
+                    codes.iter().enumerate().filter(|&(_, &code)| (code as usize) < count)
                 {
                     for i in 0..all.ncols() {
                         let intercept = if factor == 0 { group.coef[(0, i)] } else { 0.0 };
@@ -219,7 +241,8 @@ impl Fitted {
         })
     }
 
-    /// The limits for the curve itself or, if `is_observed`, for a new observation of weight 1.
+    /// Returns the lower and the upper limits of the mean at each row of `x` or, if `is_observed`,
+    /// of a new observation of weight 1.
     pub fn predict_interval(
         &self,
         x: &Table<'_>,
@@ -228,21 +251,17 @@ impl Fitted {
     ) -> Result<[Matrix<f64>; 2]> {
         let margins = self.gather(|group| {
             let design = Design { layout: &self.layout, domains: &group.domains, x };
-            let (errors, reach) = (
-                group.uncertainty()?.of_predictions(
-                    &design,
-                    group.aliasing.as_ref(),
-                    is_observed,
-                )?,
-                group.critical_value(level)?,
-            );
+            let errors = group.uncertainty()?.of_predictions(
+                &design,
+                group.aliasing.as_ref(),
+                is_observed,
+            )?;
+            let critical_value = group.critical_value(level)?;
             tabulate(x.shape().0, errors.ncols(), |row, i| {
-                reach
-                    * if is_observed {
-                        errors[(row, i)].hypot(group.statistics[i].sigma)
-                    } else {
-                        errors[(row, i)]
-                    }
+                let of_mean = errors[(row, i)];
+                let stderr =
+                    if is_observed { of_mean.hypot(group.statistics[i].sigma) } else { of_mean };
+                critical_value * stderr
             })
         })?;
         let centres = self.gather(|group| {
@@ -255,6 +274,7 @@ impl Fitted {
     }
 }
 
+/// Returns `[centres - margins, centres + margins]`, in the storage of the arguments.
 pub(super) fn limits(mut centres: Matrix<f64>, mut margins: Matrix<f64>) -> [Matrix<f64>; 2] {
     for (centre, margin) in centres.iter_mut().zip(&mut margins) {
         (*centre, *margin) = (*centre - *margin, *centre + *margin);

@@ -12,7 +12,8 @@ use crate::model::{Aliasing, Group, Spec, Statistics, Uncertainty, uneven};
 use crate::rank::noise;
 use crate::scalar::{NOISE_FLOOR, norm};
 
-/// Fits the targets of a summary. `data` is the rows behind it, without which the fit is not refined.
+/// Fits the targets of a summary. `data` is the rows behind it, without which the fit is not
+/// refined.
 pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<Group> {
     let layout = &*spec.layout;
     let n = layout.columns();

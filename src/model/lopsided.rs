@@ -1,15 +1,18 @@
-//! Columns in which a few huge entries, such as fill values, hide the others in their rounding.
+//! Finds *lopsided* columns: those in which a few huge entries, such as fill values, hide the
+//! others in their rounding errors.
 
 use crate::design::{Rows, fold_rows};
 use crate::error::Result;
 use crate::matrix::{Columns, View};
 use crate::scalar::largest_part;
 
-/// A number is lost beside one that it is this share of, whose rounding leaves it five digits.
+/// A number counts as lost beside another if their ratio is below this. The rounding of the larger
+/// then leaves it five digits at most.
 pub const LOST_RATIO: f64 = 1e-11;
 
-/// Whether a quarter or more of the entries of each column are lost beside its largest, but are not
-/// zero. What is only rounding to such a column as a whole may be all that those entries hold.
+/// Returns, for each column, whether a quarter or more of its entries are lost beside the largest,
+/// but are not zero. What is only rounding to such a column as a whole may be all that those
+/// entries hold.
 pub fn lopsided_columns(source: &dyn Rows<f64>) -> Result<Vec<bool>> {
     let (rows, columns) = source.shape();
     let find_peaks = |peaks: &mut Vec<f64>, _, block: View<'_, f64>| {

@@ -1,4 +1,5 @@
-//! Merges summaries: moves both to common domains, and keeps their rows apart if they differ greatly in size.
+//! Merges summaries. Both are moved to common domains, and if their rows differ greatly in size the
+//! result is a [graded](crate::factor::Graded) triangle.
 
 use std::collections::BTreeMap;
 
@@ -15,62 +16,71 @@ use crate::parallel::map_groups;
 use crate::scalar::{exponent_of, norm, power_of_two};
 use crate::solve::dense::triangle::at_full_rank;
 
-/// The summaries of the rows of both lists, which cover the same targets.
+/// Merges two lists of summaries that cover the same targets, but may group them differently. Two
+/// targets share a summary of the result only if they share one in both lists.
 pub fn merge_groups(
     layout: &Layout,
     first: &[Summary],
     second: &[Summary],
 ) -> Result<Vec<Summary>> {
-    let mut owners = BTreeMap::new();
+    let mut group_in_second = BTreeMap::new();
     for (index, summary) in second.iter().enumerate() {
-        owners.extend(summary.targets.iter().map(|&target| (target, index)));
+        group_in_second.extend(summary.targets.iter().map(|&target| (target, index)));
     }
-    let mut shared: BTreeMap<(usize, usize), Vec<usize>> = BTreeMap::new();
+    let mut targets_by_pair: BTreeMap<(usize, usize), Vec<usize>> = BTreeMap::new();
     for (index, summary) in first.iter().enumerate() {
         for (&target, &other) in
-            summary.targets.iter().filter_map(|target| owners.get_key_value(target))
+            summary.targets.iter().filter_map(|target| group_in_second.get_key_value(target))
         {
-            shared.entry((index, other)).or_default().push(target);
+            targets_by_pair.entry((index, other)).or_default().push(target);
         }
     }
-    map_groups(shared.into_iter().collect(), layout.columns().pow(2), |((a, b), targets)| {
-        first[a].of_targets(&targets)?.merge(layout, second[b].of_targets(&targets)?)
-    })
+    map_groups(
+        targets_by_pair.into_iter().collect(),
+        layout.columns().pow(2),
+        |((a, b), targets)| {
+            first[a].of_targets(&targets)?.merge(layout, second[b].of_targets(&targets)?)
+        },
+    )
 }
 
 impl Summary {
-    /// The summary of the rows of both, which have the same targets.
+    /// Returns the summary of the rows of `self` and `other` together. Both must have the same
+    /// targets.
     pub fn merge(mut self, layout: &Layout, other: Self) -> Result<Self> {
         if self.rows == 0 || other.rows == 0 {
             return Ok(if self.rows == 0 { other } else { self });
         }
         let (heavier, lighter) =
             if other.weight > self.weight { (&other, &self) } else { (&self, &other) };
-        let own_grades = [&self, &other].map(|own| own.grade(&own.triangle, layout, &own.domains));
-        let domains =
-            if layout.degree == 1 && are_apart([&self.triangle, &other.triangle], own_grades) {
-                let varies = |own: &Self, j: usize| norm(&own.triangle.data.col(j)[1..]) > 0.0;
-                let marks_gaps = |j| varies(heavier, j) && !varies(lighter, j);
-                domains::join_uneven(layout, [&heavier.domains, &lighter.domains], marks_gaps)
-            } else {
-                domains::join(layout, &heavier.domains, &lighter.domains)
-            };
-        let (rows, weight) = (self.rows.saturating_add(other.rows), self.weight + other.weight);
+        let grades_as_they_stand =
+            [&self, &other].map(|part| part.grade(&part.triangle, layout, &part.domains));
+        let domains = if layout.degree == 1
+            && are_apart_in_size([&self.triangle, &other.triangle], grades_as_they_stand)
+        {
+            let varies = |part: &Self, j: usize| norm(&part.triangle.data.col(j)[1..]) > 0.0;
+            let marks_gaps = |j| varies(heavier, j) && !varies(lighter, j);
+            domains::join_uneven(layout, [&heavier.domains, &lighter.domains], marks_gaps)
+        } else {
+            domains::join(layout, &heavier.domains, &lighter.domains)
+        };
+        let rows = self.rows.saturating_add(other.rows);
+        let weight = self.weight + other.weight;
         let log_weight = self.log_weight + other.log_weight;
         // Weights that fall a little with each chunk show only in the whole.
-        let has_faded = !are_even(rows, weight, log_weight);
+        let has_uneven_weights = !are_even(rows, weight, log_weight);
 
         let merged = |domains: &[Domain]| {
-            let (mut first, mut second) =
-                (self.on_domains(layout, domains)?, other.on_domains(layout, domains)?);
+            let mut first = self.on_domains(layout, domains)?;
+            let mut second = other.on_domains(layout, domains)?;
             let grades =
                 [self.grade(&first, layout, domains), other.grade(&second, layout, domains)];
-            if !are_apart([&first, &second], grades) {
-                if !has_faded {
+            if !are_apart_in_size([&first, &second], grades) {
+                if !has_uneven_weights {
                     return first.merge(second);
                 }
                 let both = first.copy()?.merge(second.copy()?)?;
-                if is_sound(&both)? {
+                if is_well_conditioned(&both)? {
                     return Ok(both);
                 }
             }
@@ -79,21 +89,25 @@ impl Summary {
                 second.set_grade(b)?;
             }
             let mut both = first.merge(second)?;
-            if !has_faded || is_sound(&both)? {
+            if !has_uneven_weights || is_well_conditioned(&both)? {
                 both.settle_grades();
             }
             Ok(both)
         };
-        let (triangle, has_powers) =
-            (merged(&domains)?, layout.is_polynomial && !domains.is_empty());
-        let powers = has_powers.then(|| merged(&[])).transpose()?;
-        let size =
-            |own: &Self, target| own.triangle.length(layout.columns() + target) / own.weight.sqrt();
+        let triangle = merged(&domains)?;
+        let has_powers = layout.is_polynomial && !domains.is_empty();
+        let powers = if has_powers { Some(merged(&[])?) } else { None };
+        let root_mean_square = |part: &Self, target| {
+            part.triangle.length(layout.columns() + target) / part.weight.sqrt()
+        };
         let sizes = Vec::from_iter(
-            (0..self.targets.len()).map(|target| [&self, &other].map(|own| size(own, target))),
+            (0..self.targets.len())
+                .map(|target| [&self, &other].map(|part| root_mean_square(part, target))),
         );
         self.tiny.retain(|j, _| other.tiny.contains_key(j));
-        self.tiny.iter_mut().for_each(|(j, digits)| *digits = digits.merge(other.tiny[j]));
+        for (j, digits) in &mut self.tiny {
+            *digits = digits.merge(other.tiny[j]);
+        }
         let is_lopsided = |(target, [a, b]): (&usize, [f64; 2])| {
             (a.min(b) > 0.0 && a.min(b) < LOST_RATIO * a.max(b))
                 || self.lopsided.contains(target)
@@ -105,28 +119,33 @@ impl Summary {
         both.find_lopsided(|place| Ok(are_lopsided[place])).map(|()| both)
     }
 
-    /// The binary exponent of the size of a typical weighted row, from its triangle on `domains`.
+    /// Returns the binary exponent of the size of a typical weighted row, from the summary's
+    /// `triangle` on `domains`. Returns `None` if size is judged by the entries and they are all
+    /// zero.
     fn grade(&self, triangle: &Triangle<f64>, layout: &Layout, domains: &[Domain]) -> Option<i32> {
         if !layout.grades_entries() {
             return Some(exponent_of((self.weight / self.rows as f64).sqrt()));
         }
         let largest = (0..triangle.unknowns()).filter_map(|j| triangle.size_exponent(j)).max()?;
         let origin = largest_origin(domains);
-        let of_origin = triangle
-            .size_exponent(0)
-            .filter(|_| origin > 0.0)
-            .map(|ones| ones + exponent_of(origin));
-        Some(largest.max(of_origin.unwrap_or(largest)) - exponent_of((self.rows as f64).sqrt()))
+        // A row counts as no smaller than the centres that were subtracted from it.
+        let with_origin = match triangle.size_exponent(0) {
+            Some(of_ones) if origin > 0.0 => largest.max(of_ones + exponent_of(origin)),
+            _ => largest,
+        };
+        Some(with_origin - exponent_of((self.rows as f64).sqrt()))
     }
 }
 
 /// Whether the rows of two triangles, of these typical `grades`, are far apart in size.
-fn are_apart(triangles: [&Triangle<f64>; 2], grades: [Option<i32>; 2]) -> bool {
-    triangles.iter().any(|own| own.graded.is_some())
+fn are_apart_in_size(triangles: [&Triangle<f64>; 2], grades: [Option<i32>; 2]) -> bool {
+    triangles.iter().any(|triangle| triangle.graded.is_some())
         || matches!(grades, [Some(a), Some(b)] if (a - b).abs() > EVEN_ORDERS)
 }
 
-/// Whether no direction of a triangle rests on rows that are small beside the others.
-fn is_sound(triangle: &Triangle<f64>) -> Result<bool> {
-    Ok(at_full_rank(triangle, |own| own.cond() < power_of_two(EVEN_ORDERS / 2))?.is_some())
+/// Whether a triangle is so well conditioned that no direction can depend on rows that are small
+/// beside the others.
+fn is_well_conditioned(triangle: &Triangle<f64>) -> Result<bool> {
+    Ok(at_full_rank(triangle, |extremes| extremes.cond() < power_of_two(EVEN_ORDERS / 2))?
+        .is_some())
 }

@@ -13,6 +13,7 @@ pub mod many;
 pub mod merge;
 pub mod predict;
 pub mod prepare;
+mod recode;
 mod reduce;
 mod reductions;
 pub mod selection;
@@ -21,6 +22,7 @@ mod spec;
 pub mod summary;
 mod uneven;
 mod unreduced;
+mod weights;
 
 pub use fitted::{Fitted, Group};
 pub use infer::covariance::{Aliasing, Root, Uncertainty};

@@ -1,4 +1,5 @@
-//! What a fitted model says of new rows. A row with a missing input gives NaN.
+//! Predictions, their standard errors and their losses on new rows. A row with a missing input
+//! gives NaN.
 
 use crate::design::{Compact, Design, Rows, map_rows};
 use crate::error::Result;
@@ -8,10 +9,12 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, View, zeros};
 use crate::scalar::norm;
 use crate::solve::Loss;
 
-/// `design * coef`.
+/// Returns the product `design * coef`.
 pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> {
-    let (compact, mut result) = (Compact::of(*design), zeros(design.shape().0, coef.ncols())?);
-    let (coef, work) = (compact.times(coef)?, 2 * compact.values() * coef.ncols());
+    let compact = Compact::of(*design);
+    let mut result = zeros(design.shape().0, coef.ncols())?;
+    let work = 2 * compact.values() * coef.ncols();
+    let coef = compact.times(coef)?;
     map_rows(&compact, result.all_mut(), work, |_, rows, out| {
         coef.add(out, rows.all());
         Ok(())
@@ -19,9 +22,9 @@ pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> 
     if !design.layout.shows_missing() {
         map_rows(design.x, result.all_mut(), 0, |_, x, mut out| {
             for j in (0..x.ncols()).filter(|&j| !largest_magnitude(x.col(j)).is_finite()) {
-                (0..x.nrows())
-                    .filter(|&i| x[(i, j)].is_nan())
-                    .for_each(|i| out.fill_row(i, f64::NAN));
+                for i in (0..x.nrows()).filter(|&i| x[(i, j)].is_nan()) {
+                    out.fill_row(i, f64::NAN);
+                }
             }
             Ok(())
         })?;
@@ -29,14 +32,18 @@ pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> 
     Ok(result)
 }
 
-/// The length of each row of `design * root`: the standard error of a prediction, but for its scale.
+/// Returns the norm of each row of `design * root`. If `root` is a square root of the coefficients'
+/// covariance, these are the standard errors of the predictions.
 pub fn row_norms_of_product(design: &Design<'_>, root: View<'_, f64>) -> Result<Matrix<f64>> {
-    let (compact, mut result) = (Compact::of(*design), zeros::<f64>(design.shape().0, 1)?);
-    let (multiplier, work) = (compact.times(root)?, 2 * compact.values() * root.ncols());
+    let compact = Compact::of(*design);
+    let mut result = zeros::<f64>(design.shape().0, 1)?;
+    let multiplier = compact.times(root)?;
+    let work = 2 * compact.values() * root.ncols();
     map_rows(&compact, result.all_mut(), work, |_, rows, mut out| {
         let mut tile = Tile::new(rows.nrows(), root.ncols())?;
         multiplier.add(tile.view_mut(), rows.all());
-        let (products, out) = (tile.view(), out.col_mut(0));
+        let products = tile.view();
+        let out = out.col_mut(0);
 
         for j in 0..root.ncols() {
             out.iter_mut()
@@ -44,15 +51,15 @@ pub fn row_norms_of_product(design: &Design<'_>, root: View<'_, f64>) -> Result<
                 .for_each(|(sum, product)| *sum += product * product);
         }
         for (i, sum) in out.iter_mut().enumerate() {
-            let safely = || norm(&products.row(i).iter().copied().collect::<Vec<_>>());
-            *sum = if SAFE_SQUARES.contains(sum) { sum.sqrt() } else { safely() };
+            let scaled_norm = || norm(&products.row(i).iter().copied().collect::<Vec<_>>());
+            *sum = if SAFE_SQUARES.contains(sum) { sum.sqrt() } else { scaled_norm() };
         }
         Ok(())
     })?;
     Ok(result)
 }
 
-/// The sum of `weight * loss(y - design * coef)` for each target.
+/// Returns the sum of `weight * loss(y - design * coef)` for each target.
 pub fn total_loss(
     design: &Design<'_>,
     coef: View<'_, f64>,
@@ -60,8 +67,8 @@ pub fn total_loss(
     weights: Option<&dyn Rows<f64>>,
     loss: Loss,
 ) -> Result<Vec<f64>> {
-    let (residuals, weights) =
-        (y.to_matrix()? - predict(design, coef)?, weights.map(Rows::to_matrix).transpose()?);
+    let residuals = y.to_matrix()? - predict(design, coef)?;
+    let weights = weights.map(Rows::to_matrix).transpose()?;
     let weighted = |(i, &residual): (usize, &f64)| {
         loss.of(residual) * weights.as_ref().map_or(1.0, |weights| weights[i])
     };

@@ -11,13 +11,14 @@ use crate::solve::dense::centred_rows::CentredRows;
 use crate::solve::dense::row_space::RowSpace;
 use crate::solve::plan::Wanted;
 
-/// Wherever a method takes `data`, that is the rows behind the reductions, and a missing value in them
-/// is an error.
+/// The reductions of one set of rows. Wherever a method takes `data`, that is the rows behind the
+/// reductions, and a missing value in them is an error.
 #[derive(Default)]
 pub struct Reductions {
     /// A summary for each group of targets that share their observations.
     pub summaries: OnceLock<Vec<Summary>>,
-    /// It holds `None` once the rows are known not to suit that route.
+    /// The rows factored in their own space. The cell holds `None` once the rows are known not to
+    /// suit that route.
     pub row_space: OnceLock<Option<RowSpace>>,
 }
 
@@ -53,7 +54,8 @@ impl Reductions {
         }
     }
 
-    /// The factored rows for [`Route::RowSpace`](crate::solve::plan::Route), unless it declines them.
+    /// The factored rows for [`Route::RowSpace`](crate::solve::plan::Route), unless it declines
+    /// them.
     pub fn row_space(
         &self,
         layout: &Layout,
@@ -71,8 +73,8 @@ impl Reductions {
         once(&self.row_space, factor).map(Option::as_ref)
     }
 
-    /// The centred rows for [`Route::Rows`](crate::solve::plan::Route), unless it declines them or they
-    /// have been summarised already. They are as large as the data, and so are not kept.
+    /// The centred rows for [`Route::Rows`](crate::solve::plan::Route), unless it declines them or
+    /// they have been summarised already. They are as large as the data, and so are not kept.
     pub fn centred_rows(&self, layout: &Layout, data: &Data<'_>) -> Result<Option<CentredRows>> {
         if self.summaries.get().is_some() || !are_plain_inputs(layout, data) {
             return Ok(None);
@@ -87,7 +89,8 @@ impl Reductions {
         )
     }
 
-    /// The singular values of the weighted plain columns: about their means, if there is an intercept.
+    /// The singular values of the weighted plain columns: about their means, if there is an
+    /// intercept.
     pub fn singular_values(&self, layout: &Layout) -> Result<Vec<f64>> {
         match (self.summaries.get(), self.row_space.get()) {
             (None, Some(Some(space))) => space.singular_values(layout.inputs),
@@ -96,7 +99,8 @@ impl Reductions {
     }
 }
 
-/// Whether the model's columns are its inputs as they stand, and its rows need no more than one weight each.
+/// Whether the model's columns are its inputs as they stand, and its rows need no more than one
+/// weight each.
 fn are_plain_inputs(layout: &Layout, data: &Data<'_>) -> bool {
     layout.is_linear() && data.structure.covariance.is_none() && !data.has_weights_per_target()
 }

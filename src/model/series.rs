@@ -1,4 +1,4 @@
-//! Autoregressions: their order, their forecasts, and the errors of those.
+//! Autoregressions: the choice of their order, their forecasts, and the forecasts' intervals.
 
 use crate::design::Layout;
 use crate::error::Result;
@@ -8,40 +8,44 @@ use crate::model::Fitted;
 use crate::model::fitted::limits;
 use crate::model::summary::{REDUCTION_ERROR, Summary};
 
-/// A fit of one series, whose columns are the series at some `lags`.
+/// The fit of an autoregression: one series, regressed on itself at some `lags`.
 pub struct Series<'a> {
     pub fitted: &'a Fitted,
     pub lags: &'a [usize],
-    /// Its last values, as many as the longest lag.
+    /// The last values of the series, as many as the longest lag.
     pub recent: &'a [f64],
 }
 
 impl Series<'_> {
+    /// Returns the forecasts for the next `steps` values of the series.
     pub fn forecast(&self, steps: usize) -> Result<Vec<f64>> {
         let (constant, coef) =
             self.fitted.groups[0].coef.col(0).split_at(self.fitted.layout.intercepts);
         continued(self.recent, self.lags, coef, constant.iter().sum(), steps)
     }
 
-    /// The limits allow for the shocks to come, and take the coefficients as known.
+    /// Returns the lower and the upper limits of the forecasts. The limits allow for the shocks to
+    /// come, and take the coefficients as known.
     pub fn interval(&self, steps: usize, level: f64) -> Result<[Matrix<f64>; 2]> {
         let group = &self.fitted.groups[0];
+        // The margin `h` steps ahead is the norm of the first `h` terms of the impulse response.
         let shock = [
             vec![0.0; self.recent.len()],
             vec![group.critical_value(level)? * group.statistics[0].sigma],
         ]
         .concat();
-        let echoes = continued(
+        let responses = continued(
             &shock,
             self.lags,
             &group.coef.col(0)[self.fitted.layout.intercepts..],
             0.0,
             steps,
         )?;
-        let margins = shock.last().into_iter().chain(&echoes).scan(0.0_f64, |total, echo| {
-            *total = total.hypot(*echo);
-            Some(*total)
-        });
+        let margins =
+            shock.last().into_iter().chain(&responses).scan(0.0_f64, |total, response| {
+                *total = total.hypot(*response);
+                Some(*total)
+            });
         let margins = Matrix::from_iterator(steps, 1, margins.take(steps));
         Ok(limits(Matrix::from_vec(steps, 1, self.forecast(steps)?), margins))
     }
@@ -70,22 +74,25 @@ fn continued(
     Ok(series)
 }
 
-/// The number of leading columns, after any intercept, whose fit has the least information criterion.
-/// Each costs `price`: 2 for Akaike's, and the logarithm of the rows for the Bayesian.
-pub fn best_order(layout: &Layout, summary: &Summary, price: f64) -> usize {
-    let (triangle, n) = (&summary.triangle, layout.columns());
-    // Of fits that are exact, the shortest is best.
-    let (z, floor) = (
-        triangle.data.col(n),
-        REDUCTION_ERROR.powi(2) * triangle.squared_norm(n) + f64::MIN_POSITIVE,
-    );
-    let (mut rss, mut best) = (triangle.rss[0], (f64::INFINITY, 0));
+/// Returns the number of leading columns, after any intercept, whose fit has the least information
+/// criterion. `cost_per_column` is 2 for Akaike's criterion, and the logarithm of the number of
+/// rows for the Bayesian.
+pub fn best_order(layout: &Layout, summary: &Summary, cost_per_column: f64) -> usize {
+    let triangle = &summary.triangle;
+    let n = layout.columns();
+    let z = triangle.data.col(n);
+    // Exact fits all get this sum of squares, so that the one with the fewest columns is best.
+    let floor = REDUCTION_ERROR.powi(2) * triangle.squared_norm(n) + f64::MIN_POSITIVE;
+    let mut rss = triangle.rss[0];
+    let mut least_criterion = f64::INFINITY;
+    let mut order = 0;
     for count in (layout.intercepts..=n).rev() {
         rss += z.get(count).map_or(0.0, |z| z * z);
-        let criterion = summary.rows as f64 * rss.max(floor).ln() + price * count as f64;
-        if criterion <= best.0 {
-            best = (criterion, count - layout.intercepts);
+        let criterion = summary.rows as f64 * rss.max(floor).ln() + cost_per_column * count as f64;
+        if criterion <= least_criterion {
+            least_criterion = criterion;
+            order = count - layout.intercepts;
         }
     }
-    best.1
+    order
 }

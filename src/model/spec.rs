@@ -7,28 +7,34 @@ use crate::design::Layout;
 use crate::error::{Error, Result};
 use crate::solve::Objective;
 
+/// The description of a model: its columns, what it minimises, and what is inferred from it.
 #[derive(Clone)]
 pub struct Spec {
     pub layout: Arc<Layout>,
     pub objective: Objective<'static>,
-    /// With none, only the coefficients and the rank are wanted. Otherwise the statistics are
-    /// found too, and the covariance if the objective [is plain](Objective::is_plain).
+    /// The kind of covariance. If it is `None`, only the coefficients and the rank are found.
+    /// Otherwise the statistics are found too, and the covariance if the objective [is
+    /// plain](Objective::is_plain).
     pub covariance: Option<CovarianceKind>,
-    /// Whether to drop the [null components](crate::model::summary::Summary::null_components) too.
+    /// Whether to drop the [null components](crate::model::summary::Summary::null_components) as
+    /// rounding noise.
     pub drops_null_components: bool,
 }
 
-/// The kind of covariance of the coefficients. Each has its file in [`super::infer::covariance`].
+/// The kind of covariance of the coefficients. Each has its file in `infer/covariance/`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CovarianceKind {
+    /// The errors are independent, and their variances are one unknown multiple of the reciprocals
+    /// of the weights.
     Classical,
-    /// White's, for independent errors whose variances may differ.
+    /// White's covariance, for independent errors whose variances may differ.
     White(SmallSample),
     /// The weights are the reciprocals of the errors' variances, or their covariance is given.
     Known,
     /// Errors may be related in any way within each cluster.
     Clustered,
-    /// They may be related this many steps apart, or a usual number for the rows.
+    /// Newey and West's covariance, for errors that may be related up to this many steps apart.
+    /// With `None`, the number of steps follows from the number of rows.
     NeweyWest(Option<usize>),
 }
 
@@ -56,7 +62,7 @@ impl FromStr for CovarianceKind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let known = [
+        let kinds = [
             ("classical", Self::Classical),
             ("HC0", Self::White(SmallSample::Hc0)),
             ("HC1", Self::White(SmallSample::Hc1)),
@@ -69,10 +75,10 @@ impl FromStr for CovarianceKind {
         let refusal = || {
             format!("cov_type must be \"classical\", \"HC0\" to \"HC3\" or \"HAC\", not {name:?}")
         };
-        known
-            .iter()
-            .find(|each| each.0 == name)
-            .map(|each| each.1)
+        kinds
+            .into_iter()
+            .find(|&(kind_name, _)| kind_name == name)
+            .map(|(_, kind)| kind)
             .ok_or_else(|| Error::Invalid(refusal()))
     }
 }

@@ -1,12 +1,14 @@
-//! All that a squared-loss fit needs of its rows, in a size that does not depend on their number.
+//! The summary of a model's rows: all that a squared-loss fit needs of them, in a size that does
+//! not depend on their number.
+//!
 //! Summaries [merge](super::merge), which gives streaming, distributed fits and cross-validation.
+//! They can also be [recoded](Summary::recoded) for other columns.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::design::tiny::{Digits, TINY};
-use crate::design::{Change, Design, Domain, Layout};
-use crate::double::Double;
+use crate::design::{Design, Domain, Layout};
 use crate::error::{Error, Result};
 use crate::factor::sparse::Condensed;
 use crate::factor::triangle::Triangle;
@@ -16,72 +18,94 @@ use crate::model::data::{Data, Missing};
 use crate::model::lopsided::{LOST_RATIO, lopsided_columns};
 use crate::model::prepare::domains;
 use crate::model::prepare::whitening::Whitening;
-use crate::model::reduce::{add_noise, reduce_design, weight_sums};
+use crate::model::reduce::{add_noise, reduce_design};
+use crate::model::weights::{WeightSums, weight_sums};
 use crate::parallel::map_groups;
 use crate::rank::{noise, residues};
 use crate::scalar::{EPS, norm};
 use crate::solve::dense::triangle::at_full_rank;
 
-/// A triangle that is converted from domains this ill conditioned may have lost what plain columns
-/// would keep, as when a few rows in a corner of the range carry all the weight.
-const DOUBTFUL_DOMAINS: f64 = 1e7;
+/// From this condition number on, a triangle that is converted from its domains may have lost what
+/// plain columns would keep, as when a few rows in a corner of the range carry all the weight.
+const DOUBTFUL_CONDITION: f64 = 1e7;
 
 /// A column of ones that is fitted to this relative error is in the span of the design.
-const CONSTANT_FIT: f64 = 1e-11;
+const LARGEST_MISFIT_OF_ONES: f64 = 1e-11;
 
-/// The rounding errors of a reduced target, relative to its norm, which only refinement can remove.
-/// Long sums of equal terms leave 20 eps.
+/// The rounding error that reduction to a triangle leaves in a target, relative to the target's
+/// norm. Only refinement can remove it. Long sums of equal terms leave 20 eps.
 pub(super) const REDUCTION_ERROR: f64 = 32.0 * EPS;
 
+/// Whether the columns of a triangle, scaled to unit length, are dependent or have a condition
+/// number of [`DOUBTFUL_CONDITION`] or more.
 pub(super) fn is_ill_conditioned(triangle: &Triangle<f64>) -> Result<bool> {
-    Ok(at_full_rank(triangle, |extremes| extremes.cond() < DOUBTFUL_DOMAINS)?.is_none())
+    Ok(at_full_rank(triangle, |extremes| extremes.cond() < DOUBTFUL_CONDITION)?.is_none())
 }
 
-/// Whether the weights of some `rows` are alike, by their sum and that of their logarithms.
+/// Whether the weights of `rows` rows are alike, judged by their sum `weight` and the sum of their
+/// logarithms `log_weight`.
 pub(super) fn are_even(rows: usize, weight: f64, log_weight: f64) -> bool {
-    /// Their mean is at most this many times their geometric mean.
-    const ALIKE: f64 = 256.0;
-    (weight / rows as f64).ln() - log_weight / rows as f64 <= ALIKE.ln()
+    /// The arithmetic mean of even weights is at most this many times their geometric mean.
+    const LARGEST_RATIO_OF_MEANS: f64 = 256.0;
+    (weight / rows as f64).ln() - log_weight / rows as f64 <= LARGEST_RATIO_OF_MEANS.ln()
 }
 
-/// The degrees of freedom, beyond a constant's, of dummies that were projected out of the rows.
+/// What a summary records of the fixed effects that were projected out of its rows.
 #[derive(Clone, Debug, Default)]
 pub struct Absorbed {
+    /// The degrees of freedom of the absorbed dummies, beyond that of a constant.
     pub df: usize,
-    /// Without the factors that are nested in some clustering.
+    /// The part of `df` that is left without the factors that are nested in some clustering.
     pub unnested: usize,
-    /// For each column of `[A | B]`, a norm that its rounding errors go with. Empty if nothing is absorbed.
+    /// For each column of `[A | B]`, a norm to which its rounding errors are proportional. The
+    /// vector is empty if nothing is absorbed.
     pub sizes: Vec<f64>,
 }
 
-/// The observations of a group of targets.
+/// The weighted variation of a target: about its mean if the design spans a constant, and otherwise
+/// about zero.
+#[derive(Clone, Copy)]
+pub struct Variation {
+    /// The square root of the sum of squares that all the columns explain.
+    pub explained: f64,
+    /// The square root of the total sum of squares.
+    pub total: f64,
+}
+
+/// The reduced observations of a group of targets that share their rows.
 #[derive(Clone, Debug)]
 pub struct Summary {
-    /// The positions of its targets among the model's.
+    /// The positions of the group's targets among those of the model.
     pub targets: Vec<usize>,
+    /// The domain of each input, or empty if the columns are the plain ones.
     pub domains: Vec<Domain>,
-    /// Of the weighted design on those domains. Without an intercept there is one more target, a
-    /// column of ones, which shows whether the design holds a constant after all.
+    /// The triangle of the weighted design on `domains`. Without an intercept it has one more
+    /// target, a column of ones, which shows whether the design spans a constant after all.
     pub triangle: Triangle<f64>,
-    /// For a polynomial on domains, the triangle of its plain powers too. A column that is zero, or
-    /// small on most rows, cannot be recovered from Chebyshev polynomials of size 1.
+    /// The triangle of the plain powers, for a polynomial on domains. It is kept as well because a
+    /// column that is zero, or small on most rows, cannot be recovered from Chebyshev polynomials
+    /// of size 1.
     pub powers: Option<Triangle<f64>>,
-    /// What refinement may read in place of the rows. It is known only until they change.
+    /// The sums of a sparse design, which refinement may read in place of the rows. They are
+    /// dropped as soon as the rows change.
     pub condensed: Option<Arc<Condensed>>,
-    /// The columns of the user's own numbers whose entries are all tiny.
+    /// The digits of each column that holds the user's numbers as given, and whose entries are all
+    /// tiny.
     pub tiny: BTreeMap<usize, Digits>,
-    /// The targets that seem to be fitted exactly, but only beside their few huge entries.
+    /// The targets that seem to be fitted exactly only because a few huge entries hide the others
+    /// in their rounding errors.
     pub lopsided: Vec<usize>,
+    /// The number of observations.
     pub rows: usize,
     pub absorbed: Absorbed,
     /// The sum of the weights.
     pub weight: f64,
-    /// The sum of their logarithms.
+    /// The sum of the logarithms of the weights.
     pub log_weight: f64,
 }
 
-/// Splits `data` into groups of targets that share their observations, summarises each, and passes
-/// it to `then`.
+/// Splits `data` into groups of targets that share their observations, and calls `then` with the
+/// rows and the summary of each group.
 pub fn summarize<'a, R: Send>(
     layout: &Layout,
     data: &Data<'a>,
@@ -94,31 +118,34 @@ pub fn summarize<'a, R: Send>(
     })
 }
 
-/// Passes each such group to `each`, which must fail if it meets NaN.
+/// Splits `data` into groups of targets that share their observations, and calls `work` with each
+/// group. The rows may not have been screened, so `work` must fail if it meets NaN.
 pub fn for_groups<'a, R: Send>(
     layout: &Layout,
     data: &Data<'a>,
     missing: Missing,
-    each: impl Fn(Data<'a>) -> Result<R> + Sync,
+    work: impl Fn(Data<'a>) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
     let groups = data.groups_for(layout, missing, true)?;
-    let found = map_groups(groups, data.rows() * layout.columns(), each);
-    if matches!(found, Err(Error::NotFinite { .. })) {
+    let outcome = map_groups(groups, data.rows() * layout.columns(), work);
+    if matches!(outcome, Err(Error::NotFinite { .. })) {
         data.screen(missing)?;
     }
-    found
+    outcome
 }
 
 impl Summary {
-    /// Of rows that are all observations.
+    /// Summarises `data`, all of whose rows must be observations.
     pub fn of(layout: &Layout, data: &Data<'_>) -> Result<Self> {
-        let (m, n) = (data.rows(), layout.columns());
+        let m = data.rows();
+        let n = layout.columns();
         check_room::<f64>(m.min(n), n)?;
         let mut domains = domains::choose(layout, data)?;
         let whitening = data.structure.covariance.as_ref().map(Whitening::of).transpose()?;
-        let (weight, log_weight) = match &whitening {
-            Some(whitening) => whitening.weight_sums()?,
-            None => data.weights.as_ref().map_or(Ok((m as f64, 0.0)), weight_sums)?,
+        let WeightSums { weight, log_weight } = match (&whitening, &data.weights) {
+            (Some(whitening), _) => whitening.weight_sums()?,
+            (None, Some(weights)) => weight_sums(weights)?,
+            (None, None) => WeightSums { weight: m as f64, log_weight: 0.0 },
         };
         let (mut triangle, mut condensed) =
             reduce_design(layout, data, &domains, whitening.as_ref())?;
@@ -162,21 +189,22 @@ impl Summary {
         Ok(summary)
     }
 
-    /// Gives a summary that was stored with no noise what its domains and the `precision` of all its
-    /// inputs imply.
+    /// Sets the noise of a summary that was stored without any, from its domains and the
+    /// `precision` that all its inputs share.
     pub fn infer_noise(&mut self, layout: &Layout, precision: f64) -> Result<()> {
         let implied = layout.noise(&self.domains, &vec![precision; layout.inputs], None)?;
         add_noise(&mut self.triangle, implied, self.weight.sqrt());
-        self.powers = self
-            .has_polynomial_domains(layout)
-            .then(|| self.on_domains(layout, &[]))
-            .transpose()?;
+        self.powers = if self.has_polynomial_domains(layout) {
+            Some(self.on_domains(layout, &[])?)
+        } else {
+            None
+        };
         Ok(())
     }
 
-    /// Beside a fill value in a target, all that the other rows hold passes for rounding. This records
-    /// each target that is nearly fitted and `is_lopsided`, and gives it the residual that rounding
-    /// may be hiding.
+    /// Records each target that is nearly fitted and for whose position `is_lopsided` holds. Beside
+    /// a fill value in a target, all that the other rows hold passes for rounding. So the residual
+    /// of such a target is raised to what rounding may be hiding.
     pub(super) fn find_lopsided(
         &mut self,
         is_lopsided: impl Fn(usize) -> Result<bool>,
@@ -188,26 +216,26 @@ impl Summary {
         }
         for (place, &target) in self.targets.iter().enumerate() {
             let square = self.triangle.squared_norm(n + place);
-            let rest = &mut self.triangle.rss[place];
-            if *rest < LOST_RATIO.powi(2) * square && is_lopsided(place)? {
-                *rest = rest.max((4.0 * REDUCTION_ERROR).powi(2) * square);
+            let rss = &mut self.triangle.rss[place];
+            if *rss < LOST_RATIO.powi(2) * square && is_lopsided(place)? {
+                *rss = rss.max((4.0 * REDUCTION_ERROR).powi(2) * square);
                 self.lopsided.push(target);
             }
         }
         Ok(())
     }
 
-    fn has_polynomial_domains(&self, layout: &Layout) -> bool {
+    pub(super) fn has_polynomial_domains(&self, layout: &Layout) -> bool {
         layout.is_polynomial && !self.domains.is_empty()
     }
 
-    /// The tiny columns that are only what rounding left of zeros.
+    /// Returns the tiny columns that are only what rounding left of zeros.
     pub fn residues(&self) -> Vec<usize> {
         self.tiny.iter().filter(|(_, digits)| digits.is_residue()).map(|(&j, _)| j).collect()
     }
 
-    /// The tiny columns that look like the last principal component of dependent data: they have both
-    /// signs, and are within rounding of the largest centred column.
+    /// Returns the tiny columns that look like the last principal component of dependent data: they
+    /// have both signs, and are within rounding of the largest centred column.
     pub fn null_components(&self, layout: &Layout) -> Vec<usize> {
         let spreads = self.spreads(layout);
         let rounding =
@@ -217,7 +245,8 @@ impl Summary {
         self.tiny.iter().filter(is_null).map(|(&j, _)| j).collect()
     }
 
-    /// Marks some of the user's columns, and their multiples, as nothing but noise.
+    /// Marks the `given` columns, which hold the user's numbers, and their multiples as nothing but
+    /// noise.
     pub fn mark_as_noise(&mut self, layout: &Layout, given: &[usize]) {
         let columns = Vec::from_iter(given.iter().flat_map(|&j| layout.multiples_of(j)));
         for triangle in self.powers.iter_mut().chain([&mut self.triangle]) {
@@ -234,10 +263,13 @@ impl Summary {
         are_even(self.rows, self.weight, self.log_weight)
     }
 
+    /// Finds the value of [`Summary::tiny`]. Only the columns that the triangle shows to be small,
+    /// but not zero, are read from `data`.
     fn tiny_columns(&self, layout: &Layout, data: &Data<'_>) -> Result<BTreeMap<usize, Digits>> {
         let plain = self.on_domains(layout, &[])?;
-        let ones = self.weight.sqrt();
-        let candidates = layout.given_columns().filter(|&j| residues::may_be_tiny(&plain, j, ones));
+        let norm_of_ones = self.weight.sqrt();
+        let candidates =
+            layout.given_columns().filter(|&j| residues::may_be_tiny(&plain, j, norm_of_ones));
         let (zero, others): (Vec<_>, Vec<_>) =
             candidates.partition(|&j| plain.squared_norm(j) == 0.0);
         let mut tiny = BTreeMap::from_iter(zero.into_iter().map(|j| (j, Digits::default())));
@@ -250,7 +282,8 @@ impl Summary {
         Ok(tiny)
     }
 
-    /// The summary of some of the targets.
+    /// Returns the summary of the `wanted` targets, which are given by their positions in the
+    /// model.
     pub fn of_targets(&self, wanted: &[usize]) -> Result<Self> {
         let places = wanted.iter().filter_map(|target| self.targets.binary_search(target).ok());
         let kept: Vec<usize> = places.chain(self.targets.len()..self.triangle.targets()).collect();
@@ -267,67 +300,23 @@ impl Summary {
         })
     }
 
-    /// The summary with every weight multiplied by `factor`, unless none is left.
+    /// Returns the summary with every weight multiplied by `factor`, or `None` if the total weight
+    /// is then zero.
     pub fn weighted(&self, factor: f64) -> Result<Option<Self>> {
-        let (mut copy, weight) = (self.of_targets(&self.targets)?, self.weight * factor);
+        let mut copy = self.of_targets(&self.targets)?;
+        let weight = self.weight * factor;
         if factor != 1.0 && weight > 0.0 {
-            let triangles = copy.powers.iter_mut().chain([&mut copy.triangle]);
-            triangles.for_each(|each| each.scale_rows(factor.sqrt()));
-            (copy.weight, copy.log_weight) =
-                (weight, self.log_weight + self.rows as f64 * factor.ln());
+            for triangle in copy.powers.iter_mut().chain([&mut copy.triangle]) {
+                triangle.scale_rows(factor.sqrt());
+            }
+            copy.weight = weight;
+            copy.log_weight = self.log_weight + self.rows as f64 * factor.ln();
         }
         Ok((weight > 0.0).then_some(copy))
     }
 
-    /// The summary for the columns of `new`, which `change` makes from the plain ones of `old`. Columns
-    /// that follow the domains may be made only from those that follow them alike, as when a factor
-    /// gets more levels or other contrasts.
-    pub fn recoded(&self, old: &Layout, new: &Layout, change: &Change) -> Result<Self> {
-        let to_plain = old.change(&self.domains, &[]);
-        let from_plain = new.change(&[], &self.domains);
-        let on_domains = |(j, sum): (usize, &Vec<_>)| {
-            if from_plain.keeps(j) { to_plain.substitute(sum) } else { sum.clone() }
-        };
-        let copied = |(j, sum): (usize, &Vec<_>)| match sum[..] {
-            [(source, Double::ONE)] => Some((j, *self.tiny.get(&source)?)),
-            _ => None,
-        };
-        Ok(Self {
-            targets: self.targets.clone(),
-            domains: self.domains.clone(),
-            triangle: self
-                .triangle
-                .times(&Change(change.0.iter().enumerate().map(on_domains).collect()))?,
-            powers: self.powers.as_ref().map(|powers| powers.times(change)).transpose()?,
-            condensed: None,
-            tiny: change.0.iter().enumerate().filter_map(copied).collect(),
-            lopsided: self.lopsided.clone(),
-            absorbed: Absorbed::default(),
-            ..*self
-        })
-    }
-
-    /// The summary for `new`, which has the plain columns of `old`, but more that follow the domains.
-    pub fn with_centred_products(&self, old: &Layout, new: &Layout) -> Result<Self> {
-        let to_plain = old.change(&self.domains, &[]);
-        let [before, after] = [old, new].map(|layout| layout.change(&[], &self.domains));
-        let column = |j: usize| {
-            if before.0[j] == after.0[j] {
-                vec![(j, Double::ONE)]
-            } else {
-                to_plain.substitute(&after.0[j])
-            }
-        };
-        let mut summary = self.of_targets(&self.targets)?;
-        summary.triangle =
-            self.triangle.times(&Change((0..new.columns()).map(column).collect()))?;
-        if summary.has_polynomial_domains(new) {
-            summary.powers = Some(self.on_domains(old, &[])?);
-        }
-        Ok(summary)
-    }
-
-    /// The triangle of the model's own targets, on `domains`.
+    /// Returns the triangle on `domains`, without the column of ones that a model with no intercept
+    /// has as its last target.
     pub fn targets_on_domains(&self, layout: &Layout, domains: &[Domain]) -> Result<Triangle<f64>> {
         let triangle = self.on_domains(layout, domains)?;
         if layout.intercepts > 0 {
@@ -337,6 +326,8 @@ impl Summary {
         }
     }
 
+    /// Returns the triangle on `domains`, with all its targets. Empty `domains` give the plain
+    /// columns.
     pub(super) fn on_domains(&self, layout: &Layout, domains: &[Domain]) -> Result<Triangle<f64>> {
         match &self.powers {
             Some(powers) if domains.is_empty() => powers.copy(),
@@ -349,51 +340,65 @@ impl Summary {
         self.triangle.targets() == self.targets.len()
     }
 
-    /// The triangle's column of ones: the intercept, or else the last target.
-    fn ones(&self) -> usize {
+    /// The position of the column of ones in the triangle: that of the intercept, or else of the
+    /// last target.
+    fn column_of_ones(&self) -> usize {
         if self.has_intercept() { 0 } else { self.triangle.data.ncols() - 1 }
     }
 
-    /// The unit vector along a constant, in the rows of the triangle, if the design spans one.
+    /// Returns the unit vector along a constant, in the basis of the triangle's rows, if the design
+    /// spans a constant.
     pub(super) fn constant(&self) -> Option<Vec<f64>> {
         self.constant_in(&self.triangle)
     }
 
-    /// The same in the rows of another `triangle` of this summary, such as that of the plain columns.
+    /// Returns the unit vector along a constant in the basis of the rows of `triangle`, if the
+    /// design spans a constant. The triangle is one of this summary's, such as that of the plain
+    /// columns.
     pub(super) fn constant_in(&self, triangle: &Triangle<f64>) -> Option<Vec<f64>> {
-        let (has_intercept, ones) = (self.has_intercept(), triangle.data.col(self.ones()));
+        let has_intercept = self.has_intercept();
+        let ones = triangle.data.col(self.column_of_ones());
         let length = norm(ones);
-        let spanned =
-            has_intercept || triangle.rss[self.targets.len()].sqrt() <= CONSTANT_FIT * length;
+        let spanned = has_intercept
+            || triangle.rss[self.targets.len()].sqrt() <= LARGEST_MISFIT_OF_ONES * length;
         (spanned && length > 0.0).then(|| ones.iter().map(|entry| entry / length).collect())
     }
 
-    /// The norms of what all the columns explain of a target and of the whole, both about its mean
-    /// if the design spans a constant.
-    pub fn variation(&self, target: usize) -> (f64, f64) {
-        let (triangle, j) = (&self.triangle, self.triangle.unknowns() + target);
-        let (mut z, mut mean) = (triangle.data.col(j).to_vec(), 0.0);
+    /// Measures the variation of the target at this position in the summary. A target that varies
+    /// only by rounding has none.
+    pub fn variation(&self, target: usize) -> Variation {
+        let triangle = &self.triangle;
+        let j = triangle.unknowns() + target;
+        let mut z = triangle.data.col(j).to_vec();
+        let mut mean = 0.0;
         if let Some(constant) = self.constant() {
             mean = z.iter().zip(&constant).map(|(z, c)| z * c).sum();
             z.iter_mut().zip(constant).for_each(|(z, c)| *z -= mean * c);
         }
-        let (explained, total) = (norm(&z), norm(&z).hypot(triangle.rss[target].sqrt()));
+        let explained = norm(&z);
+        let total = explained.hypot(triangle.rss[target].sqrt());
         let is_flat = |graded: &Graded<f64>| {
-            let (ones, rest) = (self.ones(), triangle.rss[target].sqrt());
+            let ones = self.column_of_ones();
+            let residual_norm = triangle.rss[target].sqrt();
             let mean = mean / norm(triangle.data.col(ones));
-            total == 0.0 || graded.is_multiple((j, rest), ones, mean, REDUCTION_ERROR)
+            total == 0.0 || graded.is_multiple((j, residual_norm), ones, mean, REDUCTION_ERROR)
         };
         if total <= REDUCTION_ERROR * triangle.squared_norm(j).sqrt()
             && triangle.graded.as_deref().is_none_or(is_flat)
         {
-            return (0.0, 0.0);
+            return Variation { explained: 0.0, total: 0.0 };
         }
-        (triangle.to_user_units(j, explained), triangle.to_user_units(j, total))
+        Variation {
+            explained: triangle.to_user_units(j, explained),
+            total: triangle.to_user_units(j, total),
+        }
     }
 
-    /// The weighted standard deviation of each plain column, or 1 where that is lost in its noise.
+    /// Returns the weighted standard deviation of each plain column, or 1 where the deviation is
+    /// lost in the column's noise.
     pub fn deviations(&self, layout: &Layout) -> Result<Vec<f64>> {
         let plain = self.on_domains(layout, &[])?;
+        // Without an intercept, part of the column of ones may lie outside the span of the design.
         let (ones, outside) = match layout.intercepts {
             0 => (plain.data.col(plain.data.ncols() - 1), plain.rss[self.targets.len()].sqrt()),
             _ => (plain.data.col(0), 0.0),
@@ -411,7 +416,8 @@ impl Summary {
         Ok((0..plain.unknowns()).map(deviation).collect())
     }
 
-    /// The norm of each weighted plain column: about its mean, if there is an intercept.
+    /// Returns the norm of each weighted plain column, taken about its mean if there is an
+    /// intercept.
     pub fn spreads(&self, layout: &Layout) -> Vec<f64> {
         // Centring alone changes only the first row.
         let plain = self.powers.as_ref().unwrap_or(&self.triangle);
@@ -420,7 +426,8 @@ impl Summary {
             .collect()
     }
 
-    /// The singular values of the weighted plain columns: about their means, if there is an intercept.
+    /// Returns the singular values of the weighted plain columns, which are centred if there is an
+    /// intercept.
     pub fn singular_values(&self, layout: &Layout) -> Result<Vec<f64>> {
         let centred = self.on_domains(layout, &[])?.trailing_block(layout.intercepts)?;
         let (rows, columns) = centred.r().shape();

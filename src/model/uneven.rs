@@ -8,7 +8,8 @@ use crate::model::{CovarianceKind, Group};
 use crate::solve::uneven::{Cause, Task, depth_of_design, depth_with_target};
 use crate::solve::{Loss, Objective};
 
-/// The task of a fit that has a limit on its rows, if it is more than least squares or a ridge.
+/// Returns the task whose limit on uneven rows applies to a fit, or `None` for least squares and
+/// ridge, which have no limit.
 fn task_of(
     objective: &Objective<'_>,
     covariance: Option<CovarianceKind>,
@@ -27,12 +28,14 @@ fn task_of(
     }
 }
 
-/// What makes the rows uneven: the weights if they are, and else the given kind of `entries`.
+/// Returns what makes the rows uneven: the weights if those are uneven, and otherwise the given
+/// kind of `entries`.
 fn cause(summary: &Summary, entries: Cause) -> Cause {
     if summary.has_even_weights() { entries } else { Cause::Weights }
 }
 
-/// The number of leading columns that a task takes out exactly, whatever the rows are.
+/// The number of leading columns that a task projects out exactly, whatever the rows are. Only the
+/// lasso does so, with the intercept.
 fn skipped(task: Task, summary: &Summary) -> usize {
     usize::from(matches!(task, Task::Lasso(_)) && summary.has_intercept())
 }
@@ -45,14 +48,15 @@ pub fn check_design(task: Task, summary: &Summary) -> Result<()> {
     )
 }
 
-/// Whether the target in this `place` of a summary has entries too large for a task, which the design
-/// nearly fits. Huge entries that it does not fit are only outliers, and hide nothing.
+/// Whether the target at position `place` of a summary has entries that are too large for a task,
+/// and that the design nearly fits. Huge entries that the design does not fit are only outliers,
+/// and hide nothing.
 pub fn is_too_deep(task: Task, summary: &Summary, place: usize) -> bool {
     let triangle = &summary.triangle;
-    let is_filled = summary.lopsided.contains(&summary.targets[place])
+    let has_fill_values = summary.lopsided.contains(&summary.targets[place])
         && triangle.length(triangle.unknowns() + place) * LOST_RATIO > 1.0;
     let depth = depth_with_target(triangle, skipped(task, summary), place);
-    is_filled || !task.allows(depth, cause(summary, Cause::Target))
+    has_fill_values || !task.allows(depth, cause(summary, Cause::Target))
 }
 
 /// Refuses a fit for which the rows of the design, or those of some targets, are too uneven.
@@ -74,19 +78,19 @@ pub fn check(
     if refused.is_empty() { Ok(()) } else { Err(task.refusal(refused)) }
 }
 
-/// Fits `targets`. If some are refused for their own entries, it fits the others again, and the
+/// Fits `targets`. If some are refused for their own entries, the others are fitted again, and the
 /// refused ones get the results of `unobserved`.
 pub fn sparing_other_targets(
     targets: &[usize],
     fit: impl Fn(&[usize]) -> Result<Group>,
     unobserved: impl Fn(&[usize]) -> Result<Group>,
 ) -> Result<Vec<Group>> {
-    let mut left = targets.to_vec();
+    let mut remaining = targets.to_vec();
     let mut groups = Vec::new();
-    while !left.is_empty() {
-        match fit(&left) {
+    while !remaining.is_empty() {
+        match fit(&remaining) {
             Err(Error::UnevenRows { task, targets }) if !targets.is_empty() => {
-                left.retain(|target| !targets.contains(target));
+                remaining.retain(|target| !targets.contains(target));
                 groups.push(Group { refused_task: Some(task), ..unobserved(&targets)? });
             }
             outcome => {
@@ -98,7 +102,7 @@ pub fn sparing_other_targets(
     Ok(groups)
 }
 
-/// Makes it an error if every target was refused.
+/// Returns an error if every target was refused.
 pub fn require_some_target(groups: &[Group]) -> Result<()> {
     match groups.first().and_then(|group| group.refused_task) {
         Some(task) if groups.iter().all(|group| group.refused_task.is_some()) => {

@@ -1,7 +1,8 @@
-//! The fits of a linear model whose rows are not reduced to a triangle, because that would cost more
-//! than the fit: a wide ridge in the space of its rows, and a lasso on the rows themselves.
+//! The fits of a linear model whose rows are not reduced to a triangle, because that would cost
+//! more than the fit: a wide ridge in the space of its rows, and a lasso on the rows themselves.
 //!
-//! Each declines whatever needs the care of a summary, such as a rank that is less than the shape allows.
+//! Each declines whatever needs the care of a summary, such as a rank that is less than the shape
+//! allows.
 
 use crate::design::Rows;
 use crate::design::tiny::TINY;
@@ -10,8 +11,8 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, zeros};
 use crate::model::data::Data;
 use crate::model::estimate::ridge_df;
 use crate::model::infer::statistics::Observations;
-use crate::model::reduce::log_sum;
-use crate::model::summary::REDUCTION_ERROR;
+use crate::model::summary::{REDUCTION_ERROR, Variation};
+use crate::model::weights::log_sum;
 use crate::model::{CovarianceKind, Group, Reductions, Spec, Statistics, Uncertainty};
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::solve::Penalty;
@@ -57,7 +58,8 @@ pub fn in_row_space(
         }
     }
     if spec.covariance.is_some() {
-        // Without an intercept, only independent rows make it sure that the columns span a constant.
+        // Without an intercept, only independent rows make it sure that the columns span a
+        // constant.
         if layout.intercepts == 0 && !space.has_independent_rows()? {
             return Ok(None);
         }
@@ -86,8 +88,8 @@ fn has_tiny_column(space: &RowSpace, moments: &ColumnMoments) -> bool {
     })
 }
 
-/// Records that the rows of a fit without a penalty, which it interpolates, identify no slope and say
-/// nothing of the errors.
+/// Records that the rows of a fit without a penalty, which it interpolates, identify no slope and
+/// say nothing of the errors.
 fn describe_dependencies(
     group: &mut Group,
     space: &RowSpace,
@@ -181,9 +183,14 @@ fn statistics_of(
         if variation > 0.0 && variation <= REDUCTION_ERROR * length {
             return Ok(None);
         }
-        let norms = [length, variation, f64::NAN];
-        let observed =
-            Observations { rows: data.rows(), absorbed: 0, log_weight, has_constant: true, norms };
+        let observed = Observations {
+            rows: data.rows(),
+            absorbed: 0,
+            log_weight,
+            has_constant: true,
+            target_norm: length,
+            variation: Variation { explained: f64::NAN, total: variation },
+        };
         statistics.push(Statistics::new(observed, residual_norms[target], edf[target], false));
     }
     Ok(Some(statistics))

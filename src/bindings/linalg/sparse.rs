@@ -12,7 +12,8 @@ use crate::matrix::as_column;
 use crate::solve::Penalty;
 use crate::solve::iterative::sparse::{self, Block, Sparse};
 
-/// `operator` comes with a weight for each of its rows. Returns nothing if the triangle is the route.
+/// `operator` comes with a weight for each of its rows. Returns nothing if the triangle is the
+/// route.
 #[pyfunction]
 pub fn solve_sparse<'py>(
     a: GivenSparse<'py>,

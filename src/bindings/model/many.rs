@@ -16,7 +16,8 @@ use crate::matrix::zeroed;
 use crate::model::many::{self, Clock, Fits, Request, Window};
 use crate::parallel;
 
-/// Runs `work`, and returns the fields of its [`Fits`], each as a flat array. `progress` is told of rows done.
+/// Runs `work`, and returns the fields of its [`Fits`], each as a flat array. `progress` is told of
+/// rows done.
 fn run_fits<'py>(
     py: Python<'py>,
     (spec, sample, least_rows): (&Spec, &Sample, usize),

@@ -10,7 +10,8 @@ use crate::design::{Rows, Table};
 use crate::error::Result;
 use crate::model::prepare::observed;
 
-/// A sample, and which of its rows are observations. The methods are those of [`observed::Observed`].
+/// A sample, and which of its rows are observations. The methods are those of
+/// [`observed::Observed`].
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Observed(Sample, observed::Observed);
 

@@ -41,8 +41,8 @@ pub struct GivenFolds<'py> {
     trains: Option<Vec<GivenRows<'py>>>,
 }
 
-/// The fields of [`selection::ValidationScores`], of which `wanted` names those of [`WantedScores`]. `progress` is
-/// told of folds done.
+/// The fields of [`selection::ValidationScores`], of which `wanted` names those of
+/// [`WantedScores`]. `progress` is told of folds done.
 #[pyfunction]
 #[pyo3(signature = (layout, specs, sample, folds, *, wanted, relative=false, progress=None))]
 pub fn validate<'py>(

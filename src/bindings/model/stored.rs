@@ -207,7 +207,7 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "targets": &group.targets, "nobs": group.rows, "rank": group.rank,
         "entangled": &group.aliased, "noise": &group.noise, "constant": &group.constant,
         "edf": each(|own| own.edf), "df_model": each(|own| own.df_model), "r2_within": each(|own| own.r2_within),
-        "length": each(|own| own.norms[0]), "variation": each(|own| own.norms[1]),
+        "length": each(|own| own.target_norm), "variation": each(|own| own.centred_norm),
         "iterations": &group.iterations,
         "axes": store_domains(&group.domains),
         "coef": entries(py, &group.coef)?,
@@ -319,7 +319,8 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
     let statistics = |j: usize| Statistics {
         df_model: df_model[j],
         r2_within: r2_within[j],
-        norms: [length[j], variation[j]],
+        target_norm: length[j],
+        centred_norm: variation[j],
         ..Statistics::from_parts(std::array::from_fn(|i| numbers[(i, j)]), rows, edf[j])
     };
     let effects: Option<Object<'_>> = get(stored, "effects")?;

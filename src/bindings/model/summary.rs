@@ -19,8 +19,9 @@ use crate::model::summary::{Summary, summarize};
 use crate::model::{Reductions, fit, series};
 use crate::parallel::map_groups;
 
-/// One summary for each group of targets that share their observations; or, until a route needs those,
-/// none. Wherever a method takes a `sample`, that is the rows behind them, with nothing missing.
+/// One summary for each group of targets that share their observations; or, until a route needs
+/// those, none. Wherever a method takes a `sample`, that is the rows behind them, with nothing
+/// missing.
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Summaries {
     pub layout: Arc<design::Layout>,

@@ -1,5 +1,5 @@
-//! The degrees of freedom that a fit uses, which are the trace of its hat matrix. Under `l1` or bounds
-//! that is the hat matrix of the fit on the columns in use (Zou, Hastie and Tibshirani).
+//! The degrees of freedom that a fit uses, which are the trace of its hat matrix. Under `l1` or
+//! bounds that is the hat matrix of the fit on the columns in use (Zou, Hastie and Tibshirani).
 
 use super::fitter::{Estimate, Fitter};
 use super::lasso::rank_of;
@@ -52,7 +52,8 @@ pub fn effective_df(
     (0..k).map(of_target).collect()
 }
 
-/// The degrees of freedom of the ridge `l2` on the columns of a triangle that stands for `rows` rows.
+/// The degrees of freedom of the ridge `l2` on the columns of a triangle that stands for `rows`
+/// rows.
 pub fn ridge_df(mut triangle: Triangle<f64>, rows: usize, l2: Penalty) -> Result<f64> {
     let objective = Objective { l2, ..Objective::default() };
     let problem =
@@ -65,7 +66,8 @@ pub fn ridge_df(mut triangle: Triangle<f64>, rows: usize, l2: Penalty) -> Result
     hat_trace(&triangle, &inverse)
 }
 
-/// The trace of the hat matrix, from the triangle of the data and the inverse of the penalised problem.
+/// The trace of the hat matrix, from the triangle of the data and the inverse of the penalised
+/// problem.
 fn hat_trace(triangle: &Triangle<f64>, inverse: &Inverse<'_, f64>) -> Result<f64> {
     let q = inverse.image(triangle.r())?;
     Ok(sum_of_squares(q.as_slice()).min(triangle.data.nrows() as f64))

@@ -29,7 +29,7 @@ pub(super) fn settle(
     let may_be_flat =
         objective.constraints.as_ref().is_none_or(|bounds| bounds.admits(&vec![0.0; n]));
     for target in 0..k {
-        if layout.intercepts > 0 && may_be_flat && summary.variation(target).1 == 0.0 {
+        if layout.intercepts > 0 && may_be_flat && summary.variation(target).total == 0.0 {
             let (triangle, j) = (&summary.triangle, n + target);
             let mean = triangle.coefficient(0, j, triangle.data[(0, j)] / triangle.data[(0, 0)]);
             // Any row holds the constant itself, which the reduction has rounded.
@@ -54,7 +54,8 @@ pub(super) fn settle(
             size(n + target)
                 .max(norm(&Vec::from_iter(x.iter().enumerate().map(|(j, x)| x * size(j)))))
         };
-        // Rows that are far apart in size each have their own rounding, and the residual has the least.
+        // Rows that are far apart in size each have their own rounding, and the residual has the
+        // least.
         let by_row = inverse.by_row.as_ref().map(|own| {
             Vec::from_iter(
                 (0..inverse.rank).map(|i| terms(&|j| triangle.to_user_units(j, own.terms[(i, j)]))),

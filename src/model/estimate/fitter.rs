@@ -23,7 +23,8 @@ pub const LAST_DIGIT: f64 = 1e-22;
 pub struct Estimate {
     /// Of the plain columns.
     pub coef: Matrix<f64>,
-    /// The domains that it was solved on, and the coefficients there, which predict more accurately.
+    /// The domains that it was solved on, and the coefficients there, which predict more
+    /// accurately.
     pub domains: Vec<Domain>,
     pub coef_on_domains: Matrix<f64>,
     pub residual_norm: Vec<f64>,
@@ -76,8 +77,8 @@ impl<'a> Fitter<'a> {
         }
     }
 
-    /// A float32 column's noise allows for a sum of many such columns. Against the intercept alone it
-    /// needs no such margin: a month of `yyyymmdd` has only fourteen values, and is data.
+    /// A float32 column's noise allows for a sum of many such columns. Against the intercept alone
+    /// it needs no such margin: a month of `yyyymmdd` has only fourteen values, and is data.
     fn spare_narrow_columns(&mut self) -> Result<()> {
         /// Rounding spreads a constant by under one eps32, and the noise is eight.
         const NARROW: std::ops::Range<f64> = 0.2..2.0;

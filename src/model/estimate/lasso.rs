@@ -29,7 +29,8 @@ fn too_ill_conditioned() -> Error {
 pub struct Lassos<'a> {
     fitter: &'a Fitter<'a>,
     pub plain: Triangle<f64>,
-    /// Whether the rows that the intercept leaves are far apart in size, and the small ones are needed.
+    /// Whether the rows that the intercept leaves are far apart in size, and the small ones are
+    /// needed.
     pub is_graded: bool,
     /// With the columns that it leaves out.
     solver: Option<(Vec<usize>, Lasso)>,
@@ -50,7 +51,7 @@ impl<'a> Lassos<'a> {
         const FAR: f64 = 4.0;
         let (fitter, summary) = (self.fitter, &*self.fitter.summary);
         Ok(summary.powers.is_some()
-            && is_at_risk(&self.plain, l1, |target| summary.variation(target).1)
+            && is_at_risk(&self.plain, l1, |target| summary.variation(target).total)
             && fitter.has_dependent_powers()?
             && (summary.domains.iter().any(|domain| domain.stretch() > FAR)
                 || !fitter.is_doubtful()?))
@@ -59,7 +60,9 @@ impl<'a> Lassos<'a> {
     pub fn by_active_set(&mut self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
         let (fitter, plain, first) = (self.fitter, &self.plain, self.fitter.layout.intercepts);
 
-        refuse_collapsed_powers(fitter, plain, l1, |target| fitter.summary.variation(target).1)?;
+        refuse_collapsed_powers(fitter, plain, l1, |target| {
+            fitter.summary.variation(target).total
+        })?;
         let dependent =
             if is_positive { Vec::new() } else { dependent_free_columns(fitter, plain, l1, l2)? };
         if self.solver.as_ref().is_none_or(|(left_out, _)| *left_out != dependent) {

@@ -1,5 +1,5 @@
-//! Least squares with no penalty. It is solved on the summary's well-conditioned domains where those
-//! are better, and converted to plain powers in double-double.
+//! Least squares with no penalty. It is solved on the summary's well-conditioned domains where
+//! those are better, and converted to plain powers in double-double.
 
 use super::fitter::{Estimate, Fitter, LAST_DIGIT};
 use crate::design::{Change, Domain};
@@ -29,7 +29,8 @@ pub fn solve(fitter: &Fitter<'_>) -> Result<Estimate> {
     } else if start.0.rank == plain.unknowns() {
         at_full_rank(triangle, |shifted| shifted.cond() <= PREFERENCE * start.0.extremes.cond())?
     } else if fitter.summary.powers.is_some() {
-        // High powers of inputs far from zero are dependent in `f64`, though the polynomials are not.
+        // High powers of inputs far from zero are dependent in `f64`, though the polynomials are
+        // not.
         let truncation = Truncation { uncounted: 0, ..fitter.options().truncation };
         let on_domains =
             invert_on_unit_columns(triangle, &Options { truncation, ..fitter.options() })?;
@@ -70,7 +71,7 @@ fn finish(
         subtract(moved.all_mut(), null.all(), surplus.x.all())?;
         for (target, after) in triangle.residual_norms(moved.all())?.into_iter().enumerate() {
             let (before, total) =
-                (solution.residuals[target].norm(), fitter.summary.variation(target).1);
+                (solution.residuals[target].norm(), fitter.summary.variation(target).total);
             if (after - before).abs() <= SAME_FIT * total {
                 solution.x.set_column(target, &moved.column(target));
             }

@@ -73,7 +73,8 @@ pub fn estimate(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Result<Estima
 }
 
 /// Calls `visit` with the position of each objective and its coefficients, which may come without a
-/// rank or residuals. Ridges share one SVD, and lassos run from the sparsest, each starting the next.
+/// rank or residuals. Ridges share one SVD, and lassos run from the sparsest, each starting the
+/// next.
 pub fn each_solution(
     fitter: &Fitter<'_>,
     objectives: &[Objective<'_>],

@@ -1,12 +1,13 @@
 //! Chooses the weights of a smooth model's penalties by restricted maximum likelihood (REML).
 //!
-//! Let `R` and `z` be what the columns with no penalty leave of the others and of the target, and let
-//! `ν` observations remain. Column `j` has the penalty `s_j = l2_j + Σ λ_k d_kj`. With each column
-//! divided by the root of that, and the variance profiled out, the criterion to minimise is
+//! Let `R` and `z` be what the columns with no penalty leave of the others and of the target, and
+//! let `ν` observations remain. Column `j` has the penalty `s_j = l2_j + Σ λ_k d_kj`. With each
+//! column divided by the root of that, and the variance profiled out, the criterion to minimise is
 //!
 //! `ν log D + log det(Rᵀ R + I)`, where `D` is the least of `‖z - R b‖² + ‖b‖²`.
 //!
-//! It may have several minima, so each `log λ` is scanned before Newton's method takes them together.
+//! It may have several minima, so each `log λ` is scanned before Newton's method takes them
+//! together.
 
 use nalgebra::DVector;
 
@@ -21,8 +22,9 @@ use crate::model::summary::REDUCTION_ERROR;
 use crate::solve::Penalty;
 use crate::solve::dense::triangle::dependent_columns;
 
-/// The least weight, as a share of the weakest column's square. Where one far row stretches the knots,
-/// the other rows see only a sliver of each column, and need a weight as small as rounding allows.
+/// The least weight, as a share of the weakest column's square. Where one far row stretches the
+/// knots, the other rows see only a sliver of each column, and need a weight as small as rounding
+/// allows.
 const LEAST_WEIGHT: f64 = 1e-22;
 /// The greatest weight, as a multiple of the strongest column's square.
 const GREATEST_WEIGHT: f64 = 1e7;
@@ -32,7 +34,8 @@ const LEAST_MEAN_SQUARE: f64 = 1e-9;
 const STEP: f64 = 2.5;
 /// A fall of the criterion that is no evidence. Of fits that are as likely, the smoothest is taken.
 const FLAT: f64 = 1e-7;
-/// Newton's method takes about five steps, or one for each unit of `log λ` on the way to a straight line.
+/// Newton's method takes about five steps, or one for each unit of `log λ` on the way to a straight
+/// line.
 const MOST_STEPS: usize = 100;
 
 pub struct Smoothing {

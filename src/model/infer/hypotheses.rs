@@ -54,7 +54,8 @@ pub fn wald(fitted: &Fitted, r: View<'_, f64>, q: &[f64]) -> Result<Vec<Test>> {
             scale_rows(scaled.all_mut(), &units);
             Ok(scaled)
         };
-        // A coefficient that the target's rows cannot identify is NaN, and spoils only a test of itself.
+        // A coefficient that the target's rows cannot identify is NaN, and spoils only a test of
+        // itself.
         let is_used = |j: usize| r.column(j).iter().any(|&entry| entry != 0.0);
         let coef =
             tabulate(r.ncols(), 1, |j, _| if is_used(j) { group.coef[(j, i)] } else { 0.0 })?;
@@ -83,8 +84,9 @@ pub fn nested(fits: &[&Fitted]) -> Result<Vec<Vec<Test>>> {
                 (scale, df): (f64, f64)| {
         let ((rows, small), (others, large)) = (before, after);
         // A norm about the mean has the rounding of the whole.
-        let slack = |norm: f64| SAME * norm + NOISE_FLOOR * large.norms[0];
-        let differs = small.norms.iter().zip(large.norms).any(|(a, b)| (a - b).abs() > slack(b));
+        let slack = |norm: f64| SAME * norm + NOISE_FLOOR * large.target_norm;
+        let differs = (small.target_norm - large.target_norm).abs() > slack(large.target_norm)
+            || (small.centred_norm - large.centred_norm).abs() > slack(large.centred_norm);
         if rows != others || differs {
             return Err(Error::Invalid(format!(
                 "the fits are of different rows, targets or weights ({rows} and {others} observations); \

@@ -8,7 +8,8 @@ use crate::model::infer::covariance::FULL_LEVERAGE;
 use crate::model::predict::row_norms_of_product;
 use crate::model::{Fitted, Root};
 
-/// Each has a row for each of the data's and a column for each target, and is NaN for no observation.
+/// Each has a row for each of the data's and a column for each target, and is NaN for no
+/// observation.
 pub struct Influence {
     pub leverage: Matrix<f64>,
     /// Each residual over its standard error, as estimated without its row.
@@ -46,7 +47,8 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
                 continue;
             }
             (count, total) = (count + 1, total + (residual / own.sigma).powi(2));
-            // Where the columns span all the rows, a fit need not keep the factor that would show it.
+            // Where the columns span all the rows, a fit need not keep the factor that would show
+            // it.
             leverage[i] =
                 if own.df_resid == 0.0 { 1.0 } else { (root * leverage[i]).powi(2).min(1.0) };
             let slack =
@@ -57,7 +59,7 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
                 standardized * ((own.df_resid - 1.0) / (own.df_resid - square).max(0.0)).sqrt();
             cooks_distance[(i, target)] = square * leverage[i] / (1.0 - leverage[i]) / own.edf;
         }
-        let slack = 1e-6 * own.df_resid + 1e-9 * own.norms[0].max(0.0) / own.sigma;
+        let slack = 1e-6 * own.df_resid + 1e-9 * own.target_norm.max(0.0) / own.sigma;
         if count != rows || (own.sigma > 0.0 && (total - own.df_resid).abs() > slack) {
             let mut message = "influence is of the rows that were fitted, with their weights, and \
                                these are others"

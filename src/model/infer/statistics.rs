@@ -3,8 +3,9 @@
 
 use std::f64::consts::TAU;
 
-use crate::model::summary::Summary;
+use crate::model::summary::{Summary, Variation};
 
+/// The goodness of fit of one target.
 #[derive(Clone, Copy, Debug)]
 pub struct Statistics {
     pub rss: f64,
@@ -17,12 +18,14 @@ pub struct Statistics {
     /// The degrees of freedom that the fit uses: its rank, or fewer under a penalty.
     pub edf: f64,
     pub df_resid: f64,
-    /// Those of the numerator of `fvalue`.
+    /// The degrees of freedom of the numerator of `fvalue`.
     pub df_model: f64,
-    /// Of what fixed effects leave; NaN with none.
+    /// The R² of the fit after the within transformation, or NaN if there are no fixed effects.
     pub r2_within: f64,
-    /// The target's weighted norm, and that about its mean or NaN. They tell one set of rows from another.
-    pub norms: [f64; 2],
+    /// The weighted norm of the target. With `centred_norm`, it tells one set of rows from another.
+    pub target_norm: f64,
+    /// The weighted norm of the target about its mean, or NaN if the design spans no constant.
+    pub centred_norm: f64,
 }
 
 /// What the statistics need of a target's rows.
@@ -31,24 +34,25 @@ pub(in crate::model) struct Observations {
     pub rows: usize,
     /// The degrees of freedom of fixed effects, beyond a constant's.
     pub absorbed: usize,
+    /// The sum of the logarithms of the weights.
     pub log_weight: f64,
-    /// Whether the design spans one.
+    /// Whether the design spans a constant.
     pub has_constant: bool,
-    /// Of the target; and, about its mean if so, of it and of what all the columns explain.
-    pub norms: [f64; 3],
+    /// The weighted norm of the target.
+    pub target_norm: f64,
+    pub variation: Variation,
 }
 
 impl Observations {
     pub fn of(summary: &Summary, target: usize) -> Self {
         let Summary { rows, log_weight, ref triangle, .. } = *summary;
-        let (explained, total) = summary.variation(target);
-        let norms = [triangle.length(triangle.unknowns() + target), total, explained];
         Self {
             rows,
             absorbed: summary.absorbed.df,
             log_weight,
             has_constant: summary.constant().is_some(),
-            norms,
+            target_norm: triangle.length(triangle.unknowns() + target),
+            variation: summary.variation(target),
         }
     }
 }
@@ -56,27 +60,45 @@ impl Observations {
 impl Statistics {
     pub(in crate::model) const UNKNOWN: Self = Self::from_parts([f64::NAN; 7], 0, 0.0);
 
-    /// From the first seven fields, for this many observations.
+    /// Builds the statistics from their first seven fields, for a fit to `rows` observations that
+    /// uses `edf` degrees of freedom. The fields that do not follow from these are NaN.
     pub const fn from_parts(
         [rss, sigma, r2, adj_r2, fvalue, aic, bic]: [f64; 7],
         rows: usize,
         edf: f64,
     ) -> Self {
-        let (df_resid, df_model, r2_within, norms) =
-            (rows as f64 - edf, f64::NAN, f64::NAN, [f64::NAN; 2]);
-        Self { rss, sigma, r2, adj_r2, fvalue, aic, bic, edf, df_resid, df_model, r2_within, norms }
+        Self {
+            rss,
+            sigma,
+            r2,
+            adj_r2,
+            fvalue,
+            aic,
+            bic,
+            edf,
+            df_resid: rows as f64 - edf,
+            df_model: f64::NAN,
+            r2_within: f64::NAN,
+            target_norm: f64::NAN,
+            centred_norm: f64::NAN,
+        }
     }
 
-    /// With `explains_all`, the fit is the projection on every column.
+    /// Computes the statistics of a fit whose residual has the norm `residual`, and whose columns
+    /// use `edf` degrees of freedom. `explains_all` says that the fit is the orthogonal projection
+    /// on every column.
     pub(in crate::model) fn new(
         observed: Observations,
         residual: f64,
         edf: f64,
         explains_all: bool,
     ) -> Self {
-        let Observations { absorbed, log_weight, norms: [length, total, explained], .. } = observed;
-        let (rows, constant) = (observed.rows as f64, f64::from(observed.has_constant));
-        let (df_model, edf) = (edf - constant, (edf + absorbed as f64).min(rows));
+        let Observations { absorbed, log_weight, target_norm, variation, .. } = observed;
+        let Variation { explained, total } = variation;
+        let rows = observed.rows as f64;
+        let constant = f64::from(observed.has_constant);
+        let df_model = edf - constant;
+        let edf = (edf + absorbed as f64).min(rows);
         let counted = Self::from_parts([0.0; 7], observed.rows, edf);
         let df_resid = if counted.df_resid > 0.0 { counted.df_resid } else { f64::NAN };
         let unexplained = if total > 0.0 { (residual / total).powi(2) } else { f64::NAN };
@@ -100,24 +122,34 @@ impl Statistics {
             aic: deviance + 2.0 * edf,
             bic: deviance + rows.ln() * edf,
             df_model,
-            norms: [length, if constant > 0.0 { total } else { f64::NAN }],
+            target_norm,
+            centred_norm: if constant > 0.0 { total } else { f64::NAN },
             ..counted
         }
     }
 
-    /// Makes F that of errors whose variance is 1.
+    /// Replaces the F statistic by the one for errors whose variance is known to be 1.
     pub(in crate::model) fn take_errors_as_known(&mut self) {
-        let total = if self.norms[1].is_nan() { self.norms[0] } else { self.norms[1] };
+        let total = if self.centred_norm.is_nan() { self.target_norm } else { self.centred_norm };
         let explained = if total > 0.0 { self.r2 * total * total } else { 0.0 };
         self.fvalue = if self.df_model > 0.0 { explained / self.df_model } else { f64::NAN };
     }
 
-    /// From the statistics of a projected target, to those of the whole, which has these norms.
-    pub(in crate::model) fn count_effects(&mut self, length: f64, variation: f64, rows: usize) {
-        let left = if self.norms[1] > 0.0 { 1.0 - self.r2 } else { 0.0 };
-        let unexplained = left * (self.norms[1] / variation).powi(2);
+    /// Converts the statistics of a target after the within transformation to those of the target
+    /// as it was given, which has the norms `target_norm` and `centred_norm`.
+    pub(in crate::model) fn count_effects(
+        &mut self,
+        target_norm: f64,
+        centred_norm: f64,
+        rows: usize,
+    ) {
+        let unexplained_within = if self.centred_norm > 0.0 { 1.0 - self.r2 } else { 0.0 };
+        let unexplained = unexplained_within * (self.centred_norm / centred_norm).powi(2);
         let df_resid = if self.df_resid > 0.0 { self.df_resid } else { f64::NAN };
-        (self.r2_within, self.r2, self.norms) = (self.r2, 1.0 - unexplained, [length, variation]);
+        self.r2_within = self.r2;
+        self.r2 = 1.0 - unexplained;
+        self.target_norm = target_norm;
+        self.centred_norm = centred_norm;
         self.adj_r2 = 1.0 - unexplained * (rows - 1) as f64 / df_resid;
     }
 }

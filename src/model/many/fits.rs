@@ -51,7 +51,8 @@ pub struct SharedFits<'a> {
 fn shared<V: bytemuck::Pod>(values: &mut [V]) -> &[AtomicU64] {
     let words: &mut [u64] = bytemuck::cast_slice_mut(values);
     assert!(words.is_empty() || words.as_ptr().cast::<AtomicU64>().is_aligned());
-    // SAFETY: an atomic word has the layout of a plain one, and nothing else can reach these meanwhile.
+    // SAFETY: an atomic word has the layout of a plain one, and nothing else can reach these
+    // meanwhile.
     unsafe { &*(std::ptr::from_mut(words) as *const [AtomicU64]) }
 }
 
@@ -101,7 +102,8 @@ impl Fits {
 }
 
 impl SharedFits<'_> {
-    /// `counts` are the observations and the rank, and `each` gives a coefficient and its standard error.
+    /// `counts` are the observations and the rank, and `each` gives a coefficient and its standard
+    /// error.
     #[inline(always)]
     fn set_fit(
         &self,
@@ -204,8 +206,9 @@ impl<'a> FitBatch<'a> {
         Ok(())
     }
 
-    /// What a fit's standard errors and its `sigma` are multiplied by, if they took each of its `rows` to count
-    /// in full and it has `edf`. Rows whose weights have decayed count as Kish's effective number.
+    /// What a fit's standard errors and its `sigma` are multiplied by, if they took each of its
+    /// `rows` to count in full and it has `edf`. Rows whose weights have decayed count as Kish's
+    /// effective number.
     #[inline(always)]
     fn allow_for_decay(&self, lane: usize, rows: usize, edf: f64) -> [f64; 2] {
         if self.refitter.decay.is_none() {

@@ -1,8 +1,9 @@
 //! One small model, fitted many times: to each window, to each group, or to each target's own rows.
 //!
-//! Each fit is the sums of its rows' products, and [eight are solved at once](crate::solve::dense::moments).
-//! RangeSums are only ever added, so a row leaves no trace in a fit that it is not part of. A fit that its sums
-//! leave in doubt is made again from its rows, as any other model is.
+//! Each fit is the sums of its rows' products, and [eight are solved at
+//! once](crate::solve::dense::moments). RangeSums are only ever added, so a row leaves no trace in
+//! a fit that it is not part of. A fit that its sums leave in doubt is made again from its rows, as
+//! any other model is.
 
 mod fits;
 mod groups;

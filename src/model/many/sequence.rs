@@ -1,4 +1,5 @@
-//! The rows in the order of their groups. A *position* counts in that order, and a *row* in the user's.
+//! The rows in the order of their groups. A *position* counts in that order, and a *row* in the
+//! user's.
 
 use std::ops::Range;
 
@@ -65,7 +66,8 @@ impl<'a> GroupedRows<'a> {
         self.starts.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0)
     }
 
-    /// The positions of each task. Their number is limited, since each must first catch up with those before.
+    /// The positions of each task. Their number is limited, since each must first catch up with
+    /// those before.
     pub fn tasks(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
         const MOST: usize = 256;
         let count = self.data.rows();

@@ -43,7 +43,8 @@ impl<'a> RangeSums<'a> {
         Ok(Self { decay, tiles })
     }
 
-    /// Takes some positions into `sums`. With decay, those must be of the positions just before, or of none.
+    /// Takes some positions into `sums`. With decay, those must be of the positions just before, or
+    /// of none.
     pub fn add(
         &self,
         reader: &mut RowReader<'_>,

@@ -1,4 +1,5 @@
-//! Many targets of one small design, each with its own gaps or weights, as the pixels of an image have.
+//! Many targets of one small design, each with its own gaps or weights, as the pixels of an image
+//! have.
 //!
 //! The products of each row's columns are made once, and weighed for eight targets at a time.
 
@@ -14,7 +15,8 @@ use crate::kernel::{Doubles, LANES, Lanes, vectorized};
 use crate::matrix::{Columns as _, ColumnsMut, Matrix, ViewMut, tabulate, zeros};
 use crate::model::data::{Data, Missing};
 use crate::model::infer::statistics::Observations;
-use crate::model::reduce::log_sum;
+use crate::model::summary::Variation;
+use crate::model::weights::log_sum;
 use crate::model::{CovarianceKind, Group, Spec, Statistics, Uncertainty};
 use crate::solve::dense::moments::{Columns, Solver, at};
 use crate::{interrupt, parallel};
@@ -26,7 +28,8 @@ const STRIP: usize = 8 * LANES;
 /// Terms that are added before a sum is settled.
 const RUN: usize = 64;
 
-/// The fits that this route can vouch for, and the columns of `y` that are left. `None` if it is not the way.
+/// The fits that this route can vouch for, and the columns of `y` that are left. `None` if it is
+/// not the way.
 pub fn fit(
     spec: &Spec,
     data: &Data<'_>,
@@ -56,7 +59,8 @@ pub fn fit(
     Ok(Some((groups.into_iter().flatten().collect(), left.concat())))
 }
 
-/// Whether enough targets have rows of their own, to judge by a sample. Those that share them cost less together.
+/// Whether enough targets have rows of their own, to judge by a sample. Those that share them cost
+/// less together.
 fn differ(data: &Data<'_>, missing: Missing) -> bool {
     const SAMPLE: usize = 64;
     let (k, count) = (data.targets.len(), data.targets.len().min(SAMPLE));
@@ -81,7 +85,8 @@ struct Shared<'a> {
     products: Vec<Vec<Double>>,
 }
 
-/// The fits of targets with the same number of observations, with the coefficients' columns run together.
+/// The fits of targets with the same number of observations, with the coefficients' columns run
+/// together.
 #[derive(Default)]
 struct Alike {
     group: Group,
@@ -243,11 +248,8 @@ impl<'a> Shared<'a> {
             absorbed: 0,
             log_weight,
             has_constant: solver.has_constant.0[lane] > 0.0,
-            norms: [
-                solver.sums[at(last, last)].hi.0[lane].sqrt(),
-                total,
-                total * solver.r2.0[lane].sqrt(),
-            ],
+            target_norm: solver.sums[at(last, last)].hi.0[lane].sqrt(),
+            variation: Variation { explained: total * solver.r2.0[lane].sqrt(), total },
         };
         let is_plain = self.spec.objective.is_plain();
         let mut statistics =

@@ -1,8 +1,9 @@
 //! A fit for the window that ends at each row.
 //!
-//! A window is a *front* and a *back*. Rows enter the back, whose sums grow. The front's are worked out
-//! from its end, for every row that it may begin at. When it is used up, the back becomes the front. So
-//! each row is added twice, whatever the length of the window, and none is ever taken off.
+//! A window is a *front* and a *back*. Rows enter the back, whose sums grow. The front's are worked
+//! out from its end, for every row that it may begin at. When it is used up, the back becomes the
+//! front. So each row is added twice, whatever the length of the window, and none is ever taken
+//! off.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;

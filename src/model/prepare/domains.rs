@@ -1,7 +1,8 @@
 //! Chooses the domains on which a model's polynomial columns are well conditioned.
 //!
-//! With a constant and all lower terms in the model, shifting an input or exchanging its powers for Chebyshev polynomials changes
-//! the coefficients but not the fit. It spares the digits that a far origin would cost.
+//! With a constant and all lower terms in the model, shifting an input or exchanging its powers for
+//! Chebyshev polynomials changes the coefficients but not the fit. It spares the digits that a far
+//! origin would cost.
 
 use crate::design::{Domain, Layout, Rows, Weights, fold_rows};
 use crate::error::Result;
@@ -11,8 +12,8 @@ use crate::scalar::Scalar;
 
 /// Above this degree the conversion to plain powers cancels more digits than double-double has.
 const HIGHEST_DEGREE: usize = 64;
-/// Conversions between domains multiply by powers of the ends and the scale. This keeps them, and the
-/// low parts of their double-double products, in range.
+/// Conversions between domains multiply by powers of the ends and the scale. This keeps them, and
+/// the low parts of their double-double products, in range.
 const LARGEST_POWER: f64 = 1e250;
 /// Rows that a median is taken over. Any centre gives the same fit, so a rough one will do.
 const SAMPLE_ROWS: usize = 31;
@@ -56,7 +57,8 @@ pub fn centres(x: &dyn Rows<f64>, weights: Option<Weights<'_>>) -> Result<Vec<Do
     medians(x, &rows)
 }
 
-/// Whether taking `centre` off a row of this size would cost it half its digits. The intercept has size 1.
+/// Whether taking `centre` off a row of this size would cost it half its digits. The intercept has
+/// size 1.
 pub fn swamps(centre: Domain, size: f64) -> bool {
     const HALF_THE_BITS: i32 = 24;
     centre.centre().abs() > size.max(1.0).ldexp(HALF_THE_BITS)
@@ -67,10 +69,10 @@ fn is_near(centre: Domain, value: f64) -> bool {
     (0.5..=2.0).contains(&(value / centre.centre()))
 }
 
-/// A linear model's `domains` for rows that are far apart in size, if they are: `is_graded` says so,
-/// or a centre swamps a row, as the median does where most rows hold a fill value. A centre would be
-/// lost in the large rows or lose the small, and so break a dependency. It stays only if all values
-/// are near it, or all but one that marks the gaps in a column such as times.
+/// A linear model's `domains` for rows that are far apart in size, if they are: `is_graded` says
+/// so, or a centre swamps a row, as the median does where most rows hold a fill value. A centre
+/// would be lost in the large rows or lose the small, and so break a dependency. It stays only if
+/// all values are near it, or all but one that marks the gaps in a column such as times.
 pub fn for_uneven_rows(
     layout: &Layout,
     data: &Data<'_>,

@@ -1,24 +1,29 @@
-//! Generalised least squares. If the errors have the covariance `Rᵀ R`, those of the rows times `R⁻ᵀ`
-//! are independent, with variance 1.
+//! Whitening, for generalised least squares. If the errors have the covariance `Rᵀ R`, then the
+//! rows multiplied by `R⁻ᵀ` have independent errors of variance 1.
 
 use crate::design::{Rows, Table};
 use crate::error::{Error, Result};
 use crate::factor::dense::{cholesky, solve_upper_adjoint};
 use crate::kernel::scale_rows;
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate};
+use crate::model::weights::WeightSums;
 use crate::scalar::{EPS, norm};
 
+/// The factored covariance of the errors.
 pub struct Whitening {
-    /// The reciprocal of each standard deviation, and Cholesky's factor of the correlations.
+    /// The reciprocal of each row's standard deviation.
     scales: Vec<f64>,
+    /// The upper Cholesky factor of the correlation matrix.
     r: Matrix<f64>,
 }
 
 impl Whitening {
-    /// From the chosen rows of a square table, and the same columns.
+    /// Factors the submatrix of a square table that has the table's selected rows and the same
+    /// columns. It is an error unless that matrix is finite, symmetric and positive definite.
     pub fn of(covariance: &Table<'_>) -> Result<Self> {
         let places = covariance.rows().rows(0..covariance.shape().0);
-        let (mut r, m) = (covariance.with_columns(&places).to_matrix()?, places.len());
+        let mut r = covariance.with_columns(&places).to_matrix()?;
+        let m = places.len();
         let refusal = |what: &str, i: usize, j: usize| {
             Error::Invalid(format!(
                 "the covariance sigma {what} at row {}, column {}",
@@ -49,15 +54,20 @@ impl Whitening {
         Ok(Self { scales, r })
     }
 
+    /// Returns the whitened rows, `R⁻ᵀ rows`.
     pub fn apply(&self, mut rows: Matrix<f64>) -> Result<Matrix<f64>> {
         scale_rows(rows.all_mut(), &self.scales);
         solve_upper_adjoint(self.r.all(), rows.all_mut()).map(|()| rows)
     }
 
-    /// What the sums of the weights and of their logarithms are for a diagonal covariance.
-    pub fn weight_sums(&self) -> Result<(f64, f64)> {
+    /// Returns `1ᵀ Σ⁻¹ 1` and `-log det Σ` for the covariance `Σ`. If `Σ` is diagonal, these are
+    /// the sums of the weights and of their logarithms.
+    pub fn weight_sums(&self) -> Result<WeightSums> {
         let ones = self.apply(tabulate(self.scales.len(), 1, |_, _| 1.0)?)?;
         let logs = self.scales.iter().enumerate().map(|(i, scale)| (scale / self.r[(i, i)]).ln());
-        Ok((norm(ones.as_slice()).powi(2), 2.0 * logs.sum::<f64>()))
+        Ok(WeightSums {
+            weight: norm(ones.as_slice()).powi(2),
+            log_weight: 2.0 * logs.sum::<f64>(),
+        })
     }
 }

@@ -8,8 +8,8 @@ use crate::model::summary::Summary;
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::solve::{Loss, Objective};
 
-/// The least and the greatest penalty for a sum of losses. They are the wrong way round if no penalty
-/// could change the fit.
+/// The least and the greatest penalty for a sum of losses. They are the wrong way round if no
+/// penalty could change the fit.
 #[derive(Clone, Copy, Debug)]
 pub struct Ends {
     pub l2: (f64, f64),
@@ -18,10 +18,11 @@ pub struct Ends {
 
 /// For the columns on which `objective` has an `l1`.
 pub fn ends(layout: &Layout, summaries: &[Summary], objective: &Objective<'_>) -> Result<Ends> {
-    /// The least penalty, as a share of what matters to the smallest column. With few rows the lasso
-    /// interpolates well before that.
+    /// The least penalty, as a share of what matters to the smallest column. With few rows the
+    /// lasso interpolates well before that.
     const DEPTH: [f64; 2] = [1e-4, 1e-3];
-    /// A ridge this many times the sum of the squared singular values leaves a thousandth of the fit.
+    /// A ridge this many times the sum of the squared singular values leaves a thousandth of the
+    /// fit.
     const HEIGHT: f64 = 1e3;
     let nothing = (f64::INFINITY, 0.0);
     let widen = |a: (f64, f64), b: (f64, f64)| (a.0.min(b.0), a.1.max(b.1));

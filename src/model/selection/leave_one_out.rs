@@ -81,7 +81,8 @@ pub(super) fn score(
     Ok(())
 }
 
-/// Gives all the scores from the space of the rows, and returns the reduction, unless that route declines.
+/// Gives all the scores from the space of the rows, and returns the reduction, unless that route
+/// declines.
 pub(super) fn score_in_row_space(
     grid: &Grid<'_>,
     data: &Data<'_>,
@@ -244,7 +245,8 @@ impl Pass<'_> {
     }
 }
 
-/// Divides the residuals by the slack, but zeroes them where it is too small. Returns whether none was.
+/// Divides the residuals by the slack, but zeroes them where it is too small. Returns whether none
+/// was.
 fn divide(residuals: &mut [f64], slack: &[f64], least: f64) -> bool {
     vectorized(
         #[inline(always)]

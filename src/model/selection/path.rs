@@ -20,8 +20,8 @@ pub struct Path {
     /// The number of linear systems that each took.
     pub iterations: Vec<usize>,
     /// A bound on how far each is above the least of its objective, if that has uniform penalties.
-    /// The dual point is the residual, shrunk until it is feasible. Least squares with no penalty has
-    /// no such bound, and is solved directly; its gap is given as zero.
+    /// The dual point is the residual, shrunk until it is feasible. Least squares with no penalty
+    /// has no such bound, and is solved directly; its gap is given as zero.
     pub gaps: Vec<f64>,
 }
 
@@ -32,7 +32,8 @@ enum Reduced<'a> {
 }
 
 impl<'a> Reduced<'a> {
-    /// Takes the planner's route for `path_length` objectives, which are all like those in `objectives`.
+    /// Takes the planner's route for `path_length` objectives, which are all like those in
+    /// `objectives`.
     fn new(
         layout: &Layout,
         reductions: &'a Reductions,
@@ -72,7 +73,8 @@ impl<'a> Reduced<'a> {
         }
     }
 
-    /// Calls `keep` with the position of each objective, its coefficients and its numbers of iterations.
+    /// Calls `keep` with the position of each objective, its coefficients and its numbers of
+    /// iterations.
     fn solve_each(
         &self,
         layout: &Layout,

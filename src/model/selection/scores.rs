@@ -14,7 +14,8 @@ use crate::solve::Objective;
 pub struct Grid<'a> {
     pub layout: &'a Layout,
     pub objectives: &'a [Objective<'a>],
-    /// Each `l1` is a share of the [largest useful one](super::path::largest_useful_l1) on all rows.
+    /// Each `l1` is a share of the [largest useful one](super::path::largest_useful_l1) on all
+    /// rows.
     pub is_relative: bool,
     pub wanted: WantedScores,
     /// Counts the folds that are done, for a progress bar.
@@ -86,7 +87,7 @@ impl ValidationScores {
         let is_centred = test.constant().is_some();
         for (i, &target) in test.targets.iter().enumerate() {
             let (weight, variation) =
-                (&mut self.weight[fold * self.targets + target], test.variation(i).1);
+                (&mut self.weight[fold * self.targets + target], test.variation(i).total);
             *weight += test.weight;
             let weight = *weight;
             for candidate in 0..self.candidates {

@@ -58,7 +58,8 @@ impl Aliasing {
         Ok(Some(Self { basis, aliased, weights, tolerance }))
     }
 
-    /// For each row of `design`, 1 if it breaks a dependency in which some column `counts`, and else 0.
+    /// For each row of `design`, 1 if it breaks a dependency in which some column `counts`, and
+    /// else 0.
     pub(in crate::model) fn breaches(
         &self,
         design: &Design<'_>,

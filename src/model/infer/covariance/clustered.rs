@@ -1,9 +1,9 @@
 //! The clustered covariance, for errors that may be related in any way within each cluster.
 //!
-//! The middle factor is the Gram matrix of the clusters' sums of scores. With several clusterings, those
-//! of their intersections are added and taken off in turn (Cameron, Gelbach and Miller). The covariance
-//! is multiplied by `G / (G - 1) * (rows - 1) / df`, where `G` is the fewest clusters of any clustering,
-//! and tests have `G - 1` degrees of freedom.
+//! The middle factor is the Gram matrix of the clusters' sums of scores. With several clusterings,
+//! those of their intersections are added and taken off in turn (Cameron, Gelbach and Miller). The
+//! covariance is multiplied by `G / (G - 1) * (rows - 1) / df`, where `G` is the fewest clusters of
+//! any clustering, and tests have `G - 1` degrees of freedom.
 
 use std::borrow::Cow;
 

@@ -44,8 +44,8 @@ fn sandwich_of(
     }))
 }
 
-/// The covariance of an estimate. Any kind but the classical also replaces the F of `statistics`.
-/// A smooth model's `penalty` counts as a prior, so that intervals allow for the bias that it causes.
+/// The covariance of an estimate. Any kind but the classical also replaces the F of `statistics`. A
+/// smooth model's `penalty` counts as a prior, so that intervals allow for the bias that it causes.
 pub fn uncertainty_of(
     fitter: &Fitter<'_>,
     estimate: &Estimate,
@@ -100,10 +100,11 @@ pub fn uncertainty_of(
     Ok(uncertainty)
 }
 
-/// The entry of [`Uncertainty::floors`] for a target of this `length` whose errors have this `sigma`,
-/// on a design of this `condition` number.
+/// The entry of [`Uncertainty::floors`] for a target of this `length` whose errors have this
+/// `sigma`, on a design of this `condition` number.
 fn rounding_floor(length: f64, sigma: f64, condition: f64) -> f64 {
-    /// Beside a huge offset the bound is too cautious, so no larger share of `sigma` counts as rounding.
+    /// Beside a huge offset the bound is too cautious, so no larger share of `sigma` counts as
+    /// rounding.
     const LARGEST_SHARE: f64 = 1e-4;
     (TOLERANCE * length + 64.0 * EPS * condition * sigma).min(LARGEST_SHARE * sigma)
 }
@@ -156,7 +157,7 @@ impl FitWithRows<'_> {
                     self.with_prior(&middle.added, &bread, triangle.stored(n, statistics.sigma))?;
             }
             let length =
-                summary.absorbed.sizes.get(n + target).copied().unwrap_or(statistics.norms[0]);
+                summary.absorbed.sizes.get(n + target).copied().unwrap_or(statistics.target_norm);
             let floor = rounding_floor(length, statistics.sigma, inverse.extremes.cond());
             let is_testable = unit_leverage_rows.is_empty()
                 && !self.penalty.is_some()
@@ -182,7 +183,8 @@ impl FitWithRows<'_> {
         Ok(())
     }
 
-    /// Adds the columns of the penalty, as a prior for errors of size `sigma`, to the root of a middle factor.
+    /// Adds the columns of the penalty, as a prior for errors of size `sigma`, to the root of a
+    /// middle factor.
     fn with_prior(
         &self,
         root: &Matrix<f64>,
@@ -198,9 +200,9 @@ impl FitWithRows<'_> {
     }
 }
 
-/// Wald's F for the hypothesis that the fit of a triangle's one target is no more than a `constant`, or
-/// no more than zero if there is none. The constant is a direction in the rows of the triangle. A
-/// direction of `middle` within `floor` of zero has no variance.
+/// Wald's F for the hypothesis that the fit of a triangle's one target is no more than a
+/// `constant`, or no more than zero if there is none. The constant is a direction in the rows of
+/// the triangle. A direction of `middle` within `floor` of zero has no variance.
 fn wald_f(
     triangle: &Triangle<f64>,
     inverse: &Inverse<'_, f64>,

@@ -1,9 +1,9 @@
 //! The covariance of least-squares coefficients.
 //!
 //! The classical covariance comes from the triangle alone. Every other kind is a
-//! [sandwich](sandwich::Sandwich) of the [scores](scores::Scores), and has a file that owns its middle
-//! factor, its correction for small samples and its degrees of freedom. A new kind adds such a file, and
-//! an arm to `sandwich_of` in [`estimation`].
+//! [sandwich](sandwich::Sandwich) of the [scores](scores::Scores), and has a file that owns its
+//! middle factor, its correction for small samples and its degrees of freedom. A new kind adds such
+//! a file, and an arm to `sandwich_of` in [`estimation`].
 
 mod aliasing;
 mod clustered;

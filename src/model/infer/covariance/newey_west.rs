@@ -60,11 +60,13 @@ impl Sandwich for NeweyWest {
     }
 }
 
-/// The sums over a moving window, with a row for each stretch of steps in which none enters or leaves.
+/// The sums over a moving window, with a row for each stretch of steps in which none enters or
+/// leaves.
 struct Windows {
     /// A column for each time: the sum of the scores up to it.
     running: Matrix<f64>,
-    /// How many rows have entered and have left, and the root of the stretch's length over the window's.
+    /// How many rows have entered and have left, and the root of the stretch's length over the
+    /// window's.
     stretches: Vec<(u32, u32, f64)>,
 }
 

@@ -24,7 +24,8 @@ impl From<Matrix<f64>> for Root {
     }
 }
 
-/// The standard error, from the lengths of a row of `G` and of `H`. It is NaN if the variance is negative.
+/// The standard error, from the lengths of a row of `G` and of `H`. It is NaN if the variance is
+/// negative.
 pub fn net_length(added: f64, removed: f64) -> f64 {
     if removed == 0.0 { added } else { (added - removed).sqrt() * (added + removed).sqrt() }
 }
@@ -56,9 +57,9 @@ impl Root {
         })
     }
 
-    /// Wald's F for the hypothesis that variables with these `values` are zero. They must be of like
-    /// sizes, and `count` of them independent. It is NaN if their covariance is not positive definite.
-    /// A standard error of `floor` or less counts as none.
+    /// Wald's F for the hypothesis that variables with these `values` are zero. They must be of
+    /// like sizes, and `count` of them independent. It is NaN if their covariance is not positive
+    /// definite. A standard error of `floor` or less counts as none.
     pub fn wald(&self, values: &[f64], count: usize, floor: f64) -> Result<f64> {
         let mut entries = self.added.iter().chain(&self.removed).chain(values);
         if count == 0 || !entries.all(|entry| entry.is_finite()) {

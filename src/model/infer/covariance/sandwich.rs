@@ -33,7 +33,8 @@ pub trait Sandwich {
         f64::INFINITY
     }
 
-    /// The whole numbers that a summary reports of this covariance, such as its clusters or its lags.
+    /// The whole numbers that a summary reports of this covariance, such as its clusters or its
+    /// lags.
     fn counts(&self) -> Vec<usize> {
         Vec::new()
     }

@@ -1,8 +1,8 @@
 //! The scores of a least-squares fit: each weighted row of the design, times its weighted residual.
 //!
-//! A sandwich covariance is `F (Sᵀ S) Fᵀ`, where `Q = A F` has orthonormal columns and the rows of `S`
-//! are scores, or sums of scores, in the basis of `Q`. Everything here is in the stored scale of the
-//! fit's triangle.
+//! A sandwich covariance is `F (Sᵀ S) Fᵀ`, where `Q = A F` has orthonormal columns and the rows of
+//! `S` are scores, or sums of scores, in the basis of `Q`. Everything here is in the stored scale
+//! of the fit's triangle.
 
 use crate::design::{Design, Rows, System};
 use crate::error::Result;

@@ -24,12 +24,14 @@ pub struct Uncertainty {
     pub counts: Vec<usize>,
     /// The root of the classical covariance for errors of variance 1, unless the roots are that.
     pub classical: Option<Matrix<f64>>,
-    /// How the coefficients move with each row of leverage 1, whose variance HC2 and HC3 cannot estimate.
+    /// How the coefficients move with each row of leverage 1, whose variance HC2 and HC3 cannot
+    /// estimate.
     pub unit_leverage_directions: Option<Matrix<f64>>,
-    /// For each target of a robust covariance, the standard error that rounding alone can give, as a
-    /// multiple of the one from the `classical` root. The variance behind a smaller one is zero.
+    /// For each target of a robust covariance, the standard error that rounding alone can give, as
+    /// a multiple of the one from the `classical` root. The variance behind a smaller one is zero.
     pub floors: Vec<f64>,
-    /// The plain coefficients whose variance is zero for some target, and so has not been estimated.
+    /// The plain coefficients whose variance is zero for some target, and so has not been
+    /// estimated.
     pub without_variance: Vec<usize>,
 }
 
@@ -91,9 +93,9 @@ impl Uncertainty {
         self.classical.as_ref().unwrap_or(&self.root(target).added)
     }
 
-    /// The standard error of each target's fitted value at each row of `design`. It is infinite at a
-    /// row that breaks a dependency, or rests on a row of leverage 1, and NaN if its variance is zero,
-    /// unless it `is_observed`: the error of a new observation is then all that there is.
+    /// The standard error of each target's fitted value at each row of `design`. It is infinite at
+    /// a row that breaks a dependency, or rests on a row of leverage 1, and NaN if its variance is
+    /// zero, unless it `is_observed`: the error of a new observation is then all that there is.
     pub(in crate::model) fn of_predictions(
         &self,
         design: &Design<'_>,

@@ -1,8 +1,8 @@
 //! White's covariance, HC0 to HC3, for independent errors whose variances may differ.
 //!
-//! The middle factor is the Gram matrix of the scores themselves, so their triangle is its square root.
-//! For a design whose rows are mostly zeros, that is the triangle of the design with the squared
-//! residuals as weights.
+//! The middle factor is the Gram matrix of the scores themselves, so their triangle is its square
+//! root. For a design whose rows are mostly zeros, that is the triangle of the design with the
+//! squared residuals as weights.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -24,8 +24,8 @@ use crate::solve::geometry::range::triangle_of;
 use crate::solve::plan;
 use crate::solve::reduction::reduce_sparse;
 
-/// A leverage within this of 1 means that the row is fitted exactly, whatever its value. Its residual
-/// then says nothing of its variance.
+/// A leverage within this of 1 means that the row is fitted exactly, whatever its value. Its
+/// residual then says nothing of its variance.
 pub const FULL_LEVERAGE: f64 = 1e-10;
 
 pub struct White {
@@ -80,8 +80,8 @@ struct CorrectedScores<'a> {
 }
 
 impl CorrectedScores<'_> {
-    /// Corrects each residual for its `slack`, which is `1 - leverage`. Returns the rows that have no
-    /// slack, whose residuals become zero.
+    /// Corrects each residual for its `slack`, which is `1 - leverage`. Returns the rows that have
+    /// no slack, whose residuals become zero.
     fn correct(&self, residuals: &mut [f64], slack: &[f64]) -> Vec<usize> {
         let rounding = 16.0 * EPS * self.scores.inverse.extremes.cond();
         let least_slack = FULL_LEVERAGE.max(rounding).min(UNIT_LEVERAGE_SHARE);
@@ -100,7 +100,8 @@ impl CorrectedScores<'_> {
 
     /// Records that the row at `position`, whose row of `Q` is `q`, has a leverage of 1.
     fn record_unit_leverage(&self, position: usize, q: impl Iterator<Item = f64>) -> Result<()> {
-        // A huge weight claims that its row has no error, and a sandwich does not rely on the weights.
+        // A huge weight claims that its row has no error, and a sandwich does not rely on the
+        // weights.
         let system = &self.scores.system;
         let root = Weights::roots(system.weights, position, 1)?[0].ldexp(system.weight_exponent());
         let factor = (root / self.white.typical_root).clamp(1.0, UNIT_LEVERAGE_SHARE / NOISE_FLOOR);
@@ -109,7 +110,8 @@ impl CorrectedScores<'_> {
         Ok(())
     }
 
-    /// The root of the middle factor from the design's non-zero entries, if that is the cheaper way.
+    /// The root of the middle factor from the design's non-zero entries, if that is the cheaper
+    /// way.
     fn root_by_sparse_sums(&self) -> Result<Option<Matrix<f64>>> {
         let Scores { design, system, inverse, coef, factors, .. } = self.scores;
         let compact = Compact::of(*design);

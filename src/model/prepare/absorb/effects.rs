@@ -1,7 +1,7 @@
 //! The values of the absorbed levels, and their part in a prediction.
 //!
-//! Only sums of effects are identified. In each connected component that a later factor has with the
-//! first, its first level is given zero.
+//! Only sums of effects are identified. In each connected component that a later factor has with
+//! the first, its first level is given zero.
 
 use super::projection::Projection;
 use crate::design::{Labels, Rows, Table};
@@ -19,7 +19,8 @@ pub struct FixedEffects {
 pub struct Effect {
     /// Of the levels that have observations, ascending.
     pub codes: Vec<u32>,
-    /// A row for each of those, and a column for each target. The first factor's are about the intercept.
+    /// A row for each of those, and a column for each target. The first factor's are about the
+    /// intercept.
     pub values: Matrix<f64>,
     /// Of each earlier factor and this one.
     pub components: Vec<Components>,
@@ -66,8 +67,8 @@ pub(super) fn recover(
 }
 
 impl FixedEffects {
-    /// Adds each row's effects to `out`. A row gets NaN if one of its `codes` had no observation, or if
-    /// no chain of observations joins its levels.
+    /// Adds each row's effects to `out`. A row gets NaN if one of its `codes` had no observation,
+    /// or if no chain of observations joins its levels.
     pub fn add_to(&self, out: &mut Matrix<f64>, codes: &Table<'_>) -> Result<()> {
         let mut earlier = Vec::<Vec<Option<u32>>>::new();
         for (index, Effect { codes: known, values, components }) in self.factors.iter().enumerate()

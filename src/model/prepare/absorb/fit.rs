@@ -27,7 +27,8 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
     } else if layout.is_polynomial && spec.objective.is_plain() {
         group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
         if !group.aliased.is_empty() {
-            // The minimum-norm solution is that of the plain powers, unless they lose some of the rank.
+            // The minimum-norm solution is that of the plain powers, unless they lose some of the
+            // rank.
             let on_plain_powers = fit_on(spec, &data, &factors, &[])?;
             if on_plain_powers.rank >= group.rank {
                 group = on_plain_powers;

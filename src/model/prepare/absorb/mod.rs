@@ -1,5 +1,5 @@
-//! Fixed effects. The slopes are those of a fit to what the dummies leave of every column (Frisch, Waugh
-//! and Lovell), and so are their errors.
+//! Fixed effects. The slopes are those of a fit to what the dummies leave of every column (Frisch,
+//! Waugh and Lovell), and so are their errors.
 //!
 //! Absorbing is a step that takes rows and gives rows. [`projection`] does it for any columns, and
 //! [`within`] for those of a model, whose ordinary fit [`restore`] then completes. The model has an

@@ -1,8 +1,8 @@
 //! What the dummies leave of some columns. That is never stored: each row is the given one, less a
 //! centre and the effects of its levels.
 //!
-//! Effects have errors in proportion to what they were fitted to. Where they explain nearly all of a
-//! column, they are fitted again to what is left, and all are then taken off in double-double.
+//! Effects have errors in proportion to what they were fitted to. Where they explain nearly all of
+//! a column, they are fitted again to what is left, and all are then taken off in double-double.
 
 use crate::design::tiny::TINY;
 use crate::design::{Labels, Noise, Rows, Strided, System, Totals, Weights};
@@ -23,7 +23,8 @@ const JACOBI_ROUNDS: usize = 4;
 /// A fit with a larger error is made again, and so is one that a further round changes by more.
 const ACCURATE: f64 = 1e-12;
 const SETTLED: f64 = 1e-7;
-/// Beyond this ratio of weights, the rounding of heavy rows' totals can move the effects of light ones.
+/// Beyond this ratio of weights, the rounding of heavy rows' totals can move the effects of light
+/// ones.
 const EVEN_WEIGHTS: f64 = 1e4;
 /// Beyond this, a few heavy rows can hide a weak tie from the diagonal.
 const FAR_APART: f64 = 1e9;
@@ -81,7 +82,8 @@ impl<'a> Projection<'a> {
             Task::CrossedEffects(factors.len()).check(depth, Cause::Weights)?;
         }
         for round in 0..MOST_REFINEMENTS {
-            // One pair's Laplacian is right at every scale, so its errors are known. Those of several are not.
+            // One pair's Laplacian is right at every scale, so its errors are known. Those of
+            // several are not.
             if factors.len() == 2 && round == if spread > FAR_APART { 0 } else { JACOBI_ROUNDS } {
                 dummies.strengthen()?;
                 attainable *= 1e3;
@@ -132,7 +134,8 @@ impl<'a> Projection<'a> {
         Err(no_convergence())
     }
 
-    /// Whether a column, as it was given, is small enough to be a [rounding residue](crate::design::tiny).
+    /// Whether a column, as it was given, is small enough to be a [rounding
+    /// residue](crate::design::tiny).
     pub fn may_be_tiny(&self, j: usize) -> bool {
         (f64::MIN_POSITIVE..TINY * self.ones).contains(&self.columns[j].length)
     }
