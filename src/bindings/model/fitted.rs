@@ -55,8 +55,9 @@ fn limits(py: Python<'_>, [lower, upper]: [Matrix<f64>; 2]) -> PyResult<(Object<
 
 /// A column for each test: its statistic, its two degrees of freedom and its p-value.
 fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
-    let fields =
-        Vec::from_iter(tests.iter().map(|own| [own.statistic, own.df[0], own.df[1], own.pvalue()]));
+    let fields = Vec::from_iter(
+        tests.iter().map(|own| [own.statistic, own.numerator_df, own.denominator_df, own.pvalue()]),
+    );
     tabulated(py, &[4, tests.len()], |i| fields[i % tests.len()][i / tests.len()])
 }
 

@@ -38,12 +38,12 @@ impl Observed {
     }
 
     fn __len__(&self) -> usize {
-        self.1.0.count()
+        self.1.rows.count()
     }
 
     /// Their positions.
     fn rows<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        let rows = self.1.0.rows(0..self.1.0.count());
+        let rows = self.1.rows.rows(0..self.1.rows.count());
         tabulated(py, &[rows.len()], |i| rows[i] as i64)
     }
 

@@ -126,8 +126,9 @@ impl Summaries {
     fn ends<'py>(&self, py: Python<'py>, spec: &Spec) -> PyResult<Record<'py>> {
         require(spec.0.layout.is_like(&self.layout), "the summary does not match the model")?;
         let groups = self.groups()?;
-        let found = self.run(py, None, |_| ends::ends(&self.layout, groups, &spec.0.objective))?;
-        Ok(record!(py, "l2": found.l2, "l1": found.l1))
+        let ends::Ends { l2, l1 } =
+            self.run(py, None, |_| ends::ends(&self.layout, groups, &spec.0.objective))?;
+        Ok(record!(py, "l2": (l2.least, l2.greatest), "l1": (l1.least, l1.greatest)))
     }
 
     /// Of some `targets`, in ascending order, or of all.

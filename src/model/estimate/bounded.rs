@@ -7,32 +7,33 @@ use crate::solve::Penalty;
 use crate::solve::constrained::Field;
 use crate::solve::constraints::Constraints;
 
-/// `free` is the estimate without the bounds, whose rank and dependencies carry over.
+/// Minimises within `bounds`. `unbounded` is the estimate without them, whose rank and dependencies
+/// carry over.
 pub fn solve(
     fitter: &Fitter<'_>,
     l2: &Penalty,
     bounds: &Constraints,
-    free: Estimate,
+    unbounded: Estimate,
 ) -> Result<Estimate> {
-    if (0..free.coef.ncols()).all(|target| bounds.admits(free.coef.col(target))) {
-        return Ok(free);
+    if (0..unbounded.coef.ncols()).all(|target| bounds.admits(unbounded.coef.col(target))) {
+        return Ok(unbounded);
     }
 
     let mut plain = fitter.plain()?;
-    let found = fitter.with_system(&[], |system| {
+    let solution = fitter.with_system(&[], |system| {
         f64::constrained((&mut plain, system), l2, bounds, &fitter.options())
     })?;
-    if found.rank < free.rank && fitter.layout.is_polynomial {
+    if solution.rank < unbounded.rank && fitter.layout.is_polynomial {
         return Err(Error::Numerical(
             "the powers of x are too nearly dependent for bounds on their coefficients; centre x and \
              scale it to about [-1, 1], or lower the degree"
                 .into(),
         ));
     }
-    let norms = found.residuals.iter().map(|residual| residual.norm()).collect();
+    let norms = solution.residuals.iter().map(|residual| residual.norm()).collect();
     Ok(Estimate {
-        aliased: free.aliased,
-        noise: free.noise,
-        ..Estimate::on_plain_columns(found.x, norms, free.rank)
+        aliased: unbounded.aliased,
+        noise: unbounded.noise,
+        ..Estimate::on_plain_columns(solution.x, norms, unbounded.rank)
     })
 }

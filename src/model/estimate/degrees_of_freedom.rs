@@ -13,7 +13,7 @@ use crate::solve::inverse::Inverse;
 use crate::solve::plan::{self, Conditioning, Problem, Shape, Wanted};
 use crate::solve::{Objective, Options, Penalty, dispatch};
 
-/// The degrees of freedom of each target's estimate.
+/// Returns the effective degrees of freedom of each target's estimate.
 pub fn effective_df(
     fitter: &Fitter<'_>,
     objective: &Objective<'_>,

@@ -1,4 +1,4 @@
-//! One group's estimation problem, and the answer that every route gives.
+//! The estimation problem of one group of targets, and the estimate that every solver returns.
 
 use std::borrow::Cow;
 
@@ -19,25 +19,26 @@ use crate::solve::{Options, TOLERANCE, Truncation};
 /// A tolerance that only double-double can meet, for when every digit is cheap.
 pub const LAST_DIGIT: f64 = 1e-22;
 
+/// The coefficients of a group of targets, and what was learnt in finding them.
 #[derive(Default)]
 pub struct Estimate {
-    /// Of the plain columns.
+    /// The coefficients of the plain columns, with a column for each target.
     pub coef: Matrix<f64>,
-    /// The domains that it was solved on, and the coefficients there, which predict more
-    /// accurately.
+    /// The domains on which the problem was solved.
     pub domains: Vec<Domain>,
+    /// The coefficients of the columns on `domains`, which predict more accurately than `coef`.
     pub coef_on_domains: Matrix<f64>,
     pub residual_norm: Vec<f64>,
     pub rank: usize,
     /// The plain columns whose coefficients the data cannot identify.
     pub aliased: Vec<usize>,
-    /// Those of them that are not zero, but were dropped as rounding noise.
+    /// The `aliased` columns that are not zero, but were dropped as rounding noise.
     pub noise: Vec<usize>,
     /// The targets, by position, that are fitted exactly. Their zero coefficients have no error.
     pub exact: Vec<usize>,
-    /// Of an iterative solver, for each target.
+    /// The number of iterations for each target, if the solver was iterative.
     pub iterations: Vec<usize>,
-    /// The triangle on those domains and the problem's inverse, where they were found on the way.
+    /// The triangle on `domains` and the inverse of the problem, if the solver computed them.
     pub factors: Option<(Triangle<f64>, Inverse<'static, f64>)>,
 }
 
@@ -47,12 +48,13 @@ impl Estimate {
     }
 }
 
-/// There must be an observation.
+/// The estimation problem of one group of targets, which must have at least one observation.
 pub struct Fitter<'a> {
     pub layout: &'a Layout,
-    /// With its rounding residues marked as noise.
+    /// The summary of the rows, with its rounding residues marked as noise.
     pub summary: Cow<'a, Summary>,
-    /// Without the rows there is no refinement, and only the squared loss.
+    /// The rows behind the summary. Without them there is no refinement, and the loss must be
+    /// squared.
     pub data: Option<&'a Data<'a>>,
 }
 
@@ -70,17 +72,20 @@ impl<'a> Fitter<'a> {
         Ok(fitter)
     }
 
-    /// Drops some of the user's columns as rounding noise.
+    /// Drops the `given` columns, which hold the user's numbers, as rounding noise.
     pub fn drop_columns(&mut self, given: &[usize]) {
         if !given.is_empty() {
             self.summary.to_mut().mark_as_noise(self.layout, given);
         }
     }
 
-    /// A float32 column's noise allows for a sum of many such columns. Against the intercept alone
-    /// it needs no such margin: a month of `yyyymmdd` has only fourteen values, and is data.
+    /// Lowers the noise of a float32 column whose spread is about the size of that noise, so that
+    /// it is not taken for a constant. The noise allows for a sum of many such columns. Against the
+    /// intercept alone it needs no such margin: a month of `yyyymmdd` has only fourteen values, and
+    /// is data.
     fn spare_narrow_columns(&mut self) -> Result<()> {
-        /// Rounding spreads a constant by under one eps32, and the noise is eight.
+        /// The range of a narrow column's spread, as a multiple of its noise. Rounding spreads a
+        /// constant by under one eps32, and the noise is eight.
         const NARROW: std::ops::Range<f64> = 0.2..2.0;
         let triangle = &self.summary.triangle;
         let spread = |j: usize| norm(&triangle.data.col(j)[1..]);
@@ -106,16 +111,18 @@ impl<'a> Fitter<'a> {
         Shape { intercepts: self.layout.intercepts, ..shape }
     }
 
+    /// Returns the solver's options for a model. A small problem is refined to the last digit.
     pub fn options(&self) -> Options {
         let uncounted = self.layout.intercepts;
         let threshold = Threshold::for_unit_columns(None, 0.0);
         let truncation = Truncation { uncounted, name_aliased: true, ..Truncation::default() };
-        let cheap = self.summary.rows.saturating_mul(self.layout.columns()) <= CHEAP_ENTRIES;
-        let tolerance = if cheap { LAST_DIGIT } else { TOLERANCE };
+        let is_cheap = self.summary.rows.saturating_mul(self.layout.columns()) <= CHEAP_ENTRIES;
+        let tolerance = if is_cheap { LAST_DIGIT } else { TOLERANCE };
         Options { truncation, tolerance, keep_extended: true, ..Options::new(threshold, false) }
     }
 
-    /// Calls `work` with the rows on `domains` or their stand-ins, if there are rows.
+    /// Calls `work` with the weighted rows on `domains`, or with the condensed sums that stand in
+    /// for them. It passes `None` if the rows are not at hand.
     pub fn with_system<R>(
         &self,
         domains: &[Domain],
@@ -135,17 +142,17 @@ impl<'a> Fitter<'a> {
         )))
     }
 
-    /// Whether this is a polynomial that even its own domains leave ill conditioned.
+    /// Whether the model is a polynomial that is ill conditioned even on its domains.
     pub fn is_doubtful(&self) -> Result<bool> {
         Ok(self.summary.powers.is_some() && is_ill_conditioned(&self.summary.triangle)?)
     }
 
-    /// Whether this is a polynomial whose plain powers are ill conditioned.
+    /// Whether the model is a polynomial whose plain powers are ill conditioned.
     pub fn has_dependent_powers(&self) -> Result<bool> {
         self.summary.powers.as_ref().map_or(Ok(false), is_ill_conditioned)
     }
 
-    /// The triangle of the columns on the summary's own domains.
+    /// Returns the triangle of the model's columns and targets on the summary's domains.
     pub fn on_domains(&self) -> Result<Cow<'_, Triangle<f64>>> {
         let summary = &*self.summary;
         if summary.has_intercept() {
@@ -154,14 +161,14 @@ impl<'a> Fitter<'a> {
         summary.targets_on_domains(self.layout, &summary.domains).map(Cow::Owned)
     }
 
-    /// The triangle of the plain columns.
+    /// Returns the triangle of the plain columns and the model's targets.
     pub fn plain(&self) -> Result<Triangle<f64>> {
         let mut plain = self.summary.targets_on_domains(self.layout, &[])?;
         if self.summary.powers.is_none() && !self.summary.domains.is_empty() {
             // A residue was marked at its size about its centre, which may be less.
-            let mut marked = noise::pure_noise(&self.summary.triangle);
-            marked.retain(|j| self.summary.tiny.contains_key(j));
-            residues::mark_as_noise(&mut plain, &marked);
+            let mut residues_to_mark = noise::pure_noise(&self.summary.triangle);
+            residues_to_mark.retain(|j| self.summary.tiny.contains_key(j));
+            residues::mark_as_noise(&mut plain, &residues_to_mark);
         }
         Ok(plain)
     }

@@ -14,36 +14,44 @@ use crate::solve::finish::Inverted;
 use crate::solve::inverse::Inverse;
 use crate::solve::{self, Options, TOLERANCE, Truncation};
 
-/// Residual norms that differ by less than this share of a target's variation belong to one fit.
+/// Two solutions count as the same fit if their residual norms differ by less than this share of
+/// the target's variation.
 const SAME_FIT: f64 = 1e-11;
 
+/// Returns the minimum-norm least-squares estimate, from the plain columns or from those on the
+/// domains, whichever are better.
 pub fn solve(fitter: &Fitter<'_>) -> Result<Estimate> {
-    /// The domains are preferred unless they are this many times worse conditioned.
-    const PREFERENCE: f64 = 16.0;
+    /// The domains are preferred to the plain columns unless they are this many times worse
+    /// conditioned.
+    const DOMAIN_PREFERENCE: f64 = 16.0;
     let plain = fitter.plain()?;
     let domains = &fitter.summary.domains;
     let triangle = &*fitter.on_domains()?;
-    let start = invert_on_unit_columns(&plain, &fitter.options())?;
+    let (plain_inverse, plain_solutions) = invert_on_unit_columns(&plain, &fitter.options())?;
     let better = if domains.is_empty() {
         None
-    } else if start.0.rank == plain.unknowns() {
-        at_full_rank(triangle, |shifted| shifted.cond() <= PREFERENCE * start.0.extremes.cond())?
+    } else if plain_inverse.rank == plain.unknowns() {
+        at_full_rank(triangle, |shifted| {
+            shifted.cond() <= DOMAIN_PREFERENCE * plain_inverse.extremes.cond()
+        })?
     } else if fitter.summary.powers.is_some() {
         // High powers of inputs far from zero are dependent in `f64`, though the polynomials are
         // not.
         let truncation = Truncation { uncounted: 0, ..fitter.options().truncation };
         let on_domains =
             invert_on_unit_columns(triangle, &Options { truncation, ..fitter.options() })?;
-        Some(on_domains).filter(|on_domains| on_domains.0.rank > start.0.rank)
+        Some(on_domains).filter(|(inverse, _)| inverse.rank > plain_inverse.rank)
     } else {
         None
     };
     match better {
         Some(better) => finish(fitter, triangle, domains, better),
-        None => finish(fitter, &plain, &[], start),
+        None => finish(fitter, &plain, &[], (plain_inverse, plain_solutions)),
     }
 }
 
+/// Refines the first solutions `y` for the `triangle` on `domains`, and converts them to plain
+/// coefficients.
 fn finish(
     fitter: &Fitter<'_>,
     triangle: &Triangle<f64>,
@@ -57,32 +65,34 @@ fn finish(
     let mut solution = fitter.with_system(domains, |system| {
         Inverted::new(triangle, system, &inverse).finish(y, &options)
     })?;
-    if let Some(dependencies) = inverse.dependencies.as_ref().filter(|_| !domains.is_empty()) {
-        // Move along the null space to where the plain coefficients are shortest, unless that
-        // is so far that the null space's own errors would change the fit.
+    if !domains.is_empty()
+        && let Some(dependencies) = &inverse.dependencies
+    {
+        // Move along the null space to where the plain coefficients have the minimum norm, unless
+        // that is so far that the errors of the null space would change the fit.
         let null = dependencies.null_space()?;
-        let (directions, coef) =
-            (change.apply(null.all(), None)?, change.apply(solution.x.all(), None)?);
-        let surplus = solve::least_squares(
+        let directions = change.apply(null.all(), None)?;
+        let coef = change.apply(solution.x.all(), None)?;
+        let null_part = solve::least_squares(
             directions.rows_range(fitter.layout.intercepts..).into(),
             coef.rows_range(fitter.layout.intercepts..).into(),
         )?;
         let mut moved = solution.x.clone();
-        subtract(moved.all_mut(), null.all(), surplus.x.all())?;
+        subtract(moved.all_mut(), null.all(), null_part.x.all())?;
         for (target, after) in triangle.residual_norms(moved.all())?.into_iter().enumerate() {
-            let (before, total) =
-                (solution.residuals[target].norm(), fitter.summary.variation(target).total);
+            let before = solution.residuals[target].norm();
+            let total = fitter.summary.variation(target).total;
             if (after - before).abs() <= SAME_FIT * total {
                 solution.x.set_column(target, &moved.column(target));
             }
         }
     }
     let noise = noise::pure_noise(triangle);
-    let in_plain = |&j: &usize| {
+    let plain_columns_of = |&j: &usize| {
         let is_dropped = noise.contains(&j);
-        change.0[j].iter().map(|term| term.0).filter(move |&i| i == j || !is_dropped)
+        change.0[j].iter().map(|&(i, _)| i).filter(move |&i| i == j || !is_dropped)
     };
-    let mut aliased: Vec<usize> = solution.aliased.iter().flat_map(in_plain).collect();
+    let mut aliased: Vec<usize> = solution.aliased.iter().flat_map(plain_columns_of).collect();
     aliased.sort_unstable();
     aliased.dedup();
     Ok(Estimate {
@@ -93,14 +103,22 @@ fn finish(
         rank: solution.rank,
         aliased,
         noise,
-
         factors: Some((triangle.copy()?, inverse.into_owned()?)),
         ..Estimate::default()
     })
 }
 
-/// The relative error that `y` as a whole may have, if thirteen digits are to survive in the
-/// slopes beside a large intercept, and in every coefficient that the conversion makes a sum.
+/// How one plain coefficient depends on the solution on the domains.
+#[derive(Clone, Copy, Default)]
+struct Sensitivity {
+    /// The error of the coefficient for a unit error in the solution.
+    error: f64,
+    /// The number of entries of the solution that are summed to make the coefficient.
+    terms: i32,
+}
+/// Returns the relative error that the solution `y` as a whole may have, if thirteen digits are to
+/// survive in the slopes beside a large intercept, and in every coefficient that the conversion to
+/// plain powers makes as a sum.
 fn tolerance(
     fitter: &Fitter<'_>,
     triangle: &Triangle<f64>,
@@ -109,7 +127,7 @@ fn tolerance(
     change: &Change,
 ) -> Result<f64> {
     /// The bound on the error is about this many times the error itself.
-    const CAUTION: f64 = 8.0;
+    const BOUND_OVER_ERROR: f64 = 8.0;
     let n = y.nrows();
     // Only a refined residual can show whether a fit is exact.
     let rss = triangle.residuals_of(y.all())?;
@@ -122,24 +140,27 @@ fn tolerance(
         return Ok(TOLERANCE);
     }
     let coef = change.apply(triangle.multipliers(y.all())?.all(), None)?;
-    // The error in each plain coefficient, for a unit error in `y`, and its number of terms.
-    let mut exposure = vec![(0.0, 0); n];
+    let mut sensitivities = vec![Sensitivity::default(); n];
     for (j, column) in change.0.iter().enumerate() {
         for &(i, entry) in column {
-            exposure[i] = (
-                exposure[i].0 + triangle.stored(j, entry.hi.abs() / inverse.weights[j]),
-                exposure[i].1 + 1,
-            );
+            sensitivities[i].error += triangle.stored(j, entry.hi.abs() / inverse.weights[j]);
+            sensitivities[i].terms += 1;
         }
     }
     let share = |target| {
         let y = y.col(target);
-        let slopes = inverse.length(
+        let norm_of_slopes = inverse.length(
             y.iter().enumerate().map(|(j, &y)| if j < fitter.layout.intercepts { 0.0 } else { y }),
         );
-        let sums = coef.col(target).iter().zip(&exposure).filter(|(_, exposure)| exposure.1 > 1);
-        CAUTION * sums.map(|(coef, exposure)| coef.abs() / exposure.0).fold(slopes, f64::min)
-            / inverse.length(y.iter().copied())
+        let sums = coef
+            .col(target)
+            .iter()
+            .zip(&sensitivities)
+            .filter(|(_, sensitivity)| sensitivity.terms > 1);
+        let smallest = sums
+            .map(|(coef, sensitivity)| coef.abs() / sensitivity.error)
+            .fold(norm_of_slopes, f64::min);
+        BOUND_OVER_ERROR * smallest / inverse.length(y.iter().copied())
     };
     Ok(TOLERANCE * (0..y.ncols()).map(share).fold(1.0, f64::min))
 }

@@ -1,5 +1,5 @@
-//! A model's coefficients, from its summary and, where they are at hand, its rows. This file
-//! describes each problem to [`plan`], and sends it down the route that comes back.
+//! Estimates a model's coefficients from its summary and, where they are at hand, its rows. This
+//! file describes each problem to [`plan`], and calls the solver that the planner chooses.
 
 mod bounded;
 mod degrees_of_freedom;
@@ -14,6 +14,7 @@ mod smoothing;
 pub use degrees_of_freedom::{effective_df, ridge_df};
 pub use fitter::{Estimate, Fitter};
 use lasso::Lassos;
+use smoothing::Smoothing;
 
 use crate::error::{Error, Result};
 use crate::interrupt;
@@ -23,8 +24,9 @@ use crate::solve::penalty::path::RidgePath;
 use crate::solve::plan::{self, Conditioning, Problem, Solver, Wanted};
 use crate::solve::{Loss, Objective, Penalty, dispatch};
 
-/// The objective as a sum, with a penalty on each plain column that is final. Also returns the
-/// degrees of freedom of each column, if the model is smooth.
+/// Rewrites an objective as a sum of losses with a final penalty on each plain column, so that
+/// nothing is left to be averaged, standardised or chosen. For a smooth model it also returns the
+/// degrees of freedom of each column.
 pub fn resolve<'a>(
     fitter: &Fitter<'_>,
     objective: &Objective<'a>,
@@ -33,11 +35,12 @@ pub fn resolve<'a>(
     if !fitter.layout.is_smooth() {
         return Ok((objective, Vec::new()));
     }
-    let found = smoothing::choose(fitter, &objective.l2)?;
-    Ok((Objective { l2: found.l2, ..objective }, found.column_edf))
+    let Smoothing { l2, column_edf } = smoothing::choose(fitter, &objective.l2)?;
+    Ok((Objective { l2, ..objective }, column_edf))
 }
 
-/// The same objective, with its penalties on the columns in their own units.
+/// Converts penalties on standardised columns, if the objective has those, to penalties on the
+/// columns in the user's units.
 pub fn standardized<'a>(
     fitter: &Fitter<'_>,
     mut objective: Objective<'a>,
@@ -45,36 +48,39 @@ pub fn standardized<'a>(
     if std::mem::take(&mut objective.is_standardized) && !objective.is_plain() {
         let deviations = fitter.summary.deviations(fitter.layout)?;
         let scaled = |penalty: &Penalty, power: i32| {
-            let each = penalty.diagonal().iter().zip(&deviations);
+            let pairs = penalty.diagonal().iter().zip(&deviations);
             Penalty::new(
                 "the standardised penalty",
-                each.map(|(weight, own)| weight * own.powi(power)).collect(),
+                pairs.map(|(weight, deviation)| weight * deviation.powi(power)).collect(),
             )
         };
-        (objective.l2, objective.l1) = (scaled(&objective.l2, 2)?, scaled(&objective.l1, 1)?);
+        objective.l2 = scaled(&objective.l2, 2)?;
+        objective.l1 = scaled(&objective.l1, 1)?;
     }
     Ok(objective)
 }
 
-/// The whole estimate, for an objective that is [resolved](resolve).
+/// Minimises a [resolved](resolve) objective, and returns the estimate with its rank and its
+/// residual norms.
 pub fn estimate(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Result<Estimate> {
     let mut estimator = Estimator::new(fitter, &[], Wanted::Statistics);
-    let mut found = estimator.solve(objective)?;
+    let mut solution = estimator.solve(objective)?;
     if let Some(Lassos { plain, .. }) = &estimator.lassos {
         // Columns with a ridge penalty are independent of all others.
-        let bare: Vec<usize> =
+        let without_ridge: Vec<usize> =
             (0..plain.unknowns()).filter(|&j| objective.l2.of(j) == 0.0).collect();
-        found.rank = plain.unknowns() - bare.len() + lasso::rank_of(fitter, plain, &bare)?;
-        let on_domains = fitter.summary.targets_on_domains(fitter.layout, &found.domains)?;
-        found.residual_norm = on_domains.residual_norms(found.coef_on_domains.all())?;
+        solution.rank =
+            plain.unknowns() - without_ridge.len() + lasso::rank_of(fitter, plain, &without_ridge)?;
+        let on_domains = fitter.summary.targets_on_domains(fitter.layout, &solution.domains)?;
+        solution.residual_norm = on_domains.residual_norms(solution.coef_on_domains.all())?;
     }
-    exact::settle(fitter, objective, &mut found)?;
-    Ok(found)
+    exact::round_exact_fits(fitter, objective, &mut solution)?;
+    Ok(solution)
 }
 
-/// Calls `visit` with the position of each objective and its coefficients, which may come without a
-/// rank or residuals. Ridges share one SVD, and lassos run from the sparsest, each starting the
-/// next.
+/// Calls `visit` with the position of each objective and its estimate, which may come without a
+/// rank or residuals. Ridges share one SVD. Lassos are solved from the sparsest on, each with a
+/// warm start from the one before.
 pub fn each_solution(
     fitter: &Fitter<'_>,
     objectives: &[Objective<'_>],
@@ -83,27 +89,34 @@ pub fn each_solution(
     let mut estimator = Estimator::new(fitter, objectives, Wanted::Coefficients);
     let largest = |penalty: &Penalty| penalty.diagonal().iter().copied().fold(0.0, f64::max);
     let mut order = Vec::from_iter(
-        objectives.iter().map(|each| (largest(&each.l2), -largest(&each.l1))).zip(0..),
+        objectives
+            .iter()
+            .map(|objective| (largest(&objective.l2), -largest(&objective.l1)))
+            .zip(0..),
     );
     order.sort_by(|a, b| a.partial_cmp(b).expect("penalties are finite"));
     for (_, step) in order {
         let (objective, _) = resolve(fitter, &objectives[step])?;
         uneven::check(&objective, None, &fitter.summary)?;
-        let mut found = estimator.solve(&objective)?;
-        if !found.residual_norm.is_empty() {
-            exact::settle(fitter, &objective, &mut found)?;
+        let mut solution = estimator.solve(&objective)?;
+        if !solution.residual_norm.is_empty() {
+            exact::round_exact_fits(fitter, &objective, &mut solution)?;
         }
-        visit(step, &found)?;
+        visit(step, &solution)?;
         interrupt::poll()?;
     }
     Ok(())
 }
 
-/// The weight of a ridge that is the same for all columns, if that is all the objective has.
+/// Returns the weight of the ridge for a sum of squares, if the objective has no other penalty and
+/// that weight is the same for all slopes.
 pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Option<f64> {
     let factor = if objective.is_averaged { fitter.summary.weight } else { 1.0 };
     let is_ridge = objective.is_ridge() && !objective.is_standardized && !fitter.layout.is_smooth();
-    objective.l2.uniform(fitter.layout.intercepts).filter(|_| is_ridge).map(|l2| l2 * factor)
+    if !is_ridge {
+        return None;
+    }
+    objective.l2.uniform(fitter.layout.intercepts).map(|l2| l2 * factor)
 }
 
 /// Solves objectives on one summary, and keeps what they can share.
@@ -112,13 +125,15 @@ pub struct Estimator<'a> {
     wanted: Wanted,
     /// The weights of the [`uniform_ridge`]s among the objectives that will be solved.
     ridges: Vec<f64>,
-    /// The SVD for those ridges once it has been tried, which holds `None` if it declined.
+    /// The SVD for the uniform ridges. It is `None` until it has been tried, and `Some(None)` if it
+    /// declined.
     ridge_path: Option<Option<RidgePath>>,
     lassos: Option<Lassos<'a>>,
 }
 
 impl<'a> Estimator<'a> {
-    /// `objectives` lists those that will be solved, if they are several.
+    /// Prepares to solve on the fitter's summary. `objectives` lists those that will be solved, if
+    /// they are several.
     pub fn new(fitter: &'a Fitter<'a>, objectives: &[Objective<'_>], wanted: Wanted) -> Self {
         let ridges =
             objectives.iter().filter_map(|objective| uniform_ridge(fitter, objective)).collect();
@@ -138,6 +153,7 @@ impl<'a> Estimator<'a> {
         Ok(self.lassos.insert(lassos))
     }
 
+    /// Measures the conditioning that the planner needs to choose a solver for `objective`.
     fn conditioning(&mut self, objective: &Objective<'_>) -> Result<Conditioning> {
         if objective.loss == Loss::Squared && objective.l1.is_some() {
             let lassos = self.lassos()?;
@@ -160,7 +176,8 @@ impl<'a> Estimator<'a> {
         Ok(self.ridge_path.as_ref().and_then(Option::as_ref))
     }
 
-    /// The SVD for all the uniform ridges, of which `ridge` is one, if that is their solver.
+    /// Returns the SVD for all the uniform ridges, of which `ridge` is one, if the planner chooses
+    /// that solver and it does not decline.
     pub fn into_ridge_path(mut self, ridge: &Objective<'_>) -> Result<Option<RidgePath>> {
         let problem = self.problem(ridge);
         dispatch::try_each(plan::solvers(&problem, self.conditioning(ridge)?), |solver| {

@@ -1,4 +1,5 @@
-//! Ridge. Its penalty refers to the plain columns, so it is solved on their triangle.
+//! Ridge regression. The penalty refers to the plain columns, so the problem is solved on their
+//! triangle.
 
 use super::fitter::{Estimate, Fitter};
 use crate::error::Result;
@@ -9,14 +10,15 @@ use crate::solve::inverse::Inverse;
 use crate::solve::penalty::extended::Extended;
 use crate::solve::plan::Solver;
 
+/// Solves the ridge problem by `solver`, or returns `None` if that solver declines.
 pub fn solve(fitter: &Fitter<'_>, solver: Solver, l2: &Penalty) -> Result<Option<Estimate>> {
     let mut plain = fitter.plain()?;
-    let found = fitter.with_system(&[], |system| {
+    let solved = fitter.with_system(&[], |system| {
         solve_reduced(solver, (&mut plain, system), l2, &fitter.options(), |solution, inverse| {
             Ok((solution, inverse.into_owned()?))
         })
     })?;
-    Ok(found.map(|(solution, inverse)| {
+    Ok(solved.map(|(solution, inverse)| {
         let residual_norm = solution.residuals.iter().map(|residual| residual.norm()).collect();
         Estimate {
             aliased: solution.aliased,
@@ -27,7 +29,8 @@ pub fn solve(fitter: &Fitter<'_>, solver: Solver, l2: &Penalty) -> Result<Option
     }))
 }
 
-/// Ridge where `f64` cannot hold the plain columns apart, though the domains can.
+/// Solves the ridge problem in double-double, for plain columns that are dependent in `f64`
+/// although the columns on the domains are not. Returns `None` if it cannot.
 pub fn extended(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Option<Estimate>> {
     let domains = &fitter.summary.domains;
     let triangle = &*fitter.on_domains()?;
@@ -35,14 +38,15 @@ pub fn extended(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Option<Estimate>> {
         return Ok(None);
     }
     let change = fitter.layout.change(domains, &[]);
-    let Some((found, root)) = Extended::new(triangle, &change, l2.diagonal()).ridge()? else {
+    let Some((coefficients, root)) = Extended::new(triangle, &change, l2.diagonal()).ridge()?
+    else {
         return Ok(None);
     };
     Ok(Some(Estimate {
         domains: domains.clone(),
-        residual_norm: triangle.residual_norms(found.before.all())?,
-        coef_on_domains: found.before,
+        residual_norm: triangle.residual_norms(coefficients.before.all())?,
+        coef_on_domains: coefficients.before,
         factors: Some((triangle.copy()?, Inverse::from_root(root))),
-        ..Estimate::on_plain_columns(found.after, Vec::new(), triangle.unknowns())
+        ..Estimate::on_plain_columns(coefficients.after, Vec::new(), triangle.unknowns())
     }))
 }

@@ -1,13 +1,13 @@
-//! Chooses the weights of a smooth model's penalties by restricted maximum likelihood (REML).
+//! Chooses the weights `λ` of a smooth model's penalties by restricted maximum likelihood (REML).
 //!
-//! Let `R` and `z` be what the columns with no penalty leave of the others and of the target, and
-//! let `ν` observations remain. Column `j` has the penalty `s_j = l2_j + Σ λ_k d_kj`. With each
-//! column divided by the root of that, and the variance profiled out, the criterion to minimise is
+//! Project the unpenalised columns out of the penalised ones and the target, which leaves `R` and
+//! `z`, and `ν` observations. Column `j` has the penalty `s_j = l2_j + Σ λ_k d_kj`. With each
+//! column of `R` divided by `√s_j`, and the variance profiled out, the criterion to minimise is
 //!
-//! `ν log D + log det(Rᵀ R + I)`, where `D` is the least of `‖z - R b‖² + ‖b‖²`.
+//! `ν log D + log det(Rᵀ R + I)`, where the *deviance* `D` is the least of `‖z - R b‖² + ‖b‖²`.
 //!
-//! It may have several minima, so each `log λ` is scanned before Newton's method takes them
-//! together.
+//! The criterion may have several minima, so each `log λ` is scanned before Newton's method takes
+//! them together.
 
 use nalgebra::DVector;
 
@@ -22,99 +22,113 @@ use crate::model::summary::REDUCTION_ERROR;
 use crate::solve::Penalty;
 use crate::solve::dense::triangle::dependent_columns;
 
-/// The least weight, as a share of the weakest column's square. Where one far row stretches the
-/// knots, the other rows see only a sliver of each column, and need a weight as small as rounding
-/// allows.
+/// The least weight, as a share of the squared norm of the weakest column. Where one far row
+/// stretches the knots, the other rows see only a sliver of each column, and need a weight as small
+/// as rounding allows.
 const LEAST_WEIGHT: f64 = 1e-22;
-/// The greatest weight, as a multiple of the strongest column's square.
+/// The greatest weight, as a multiple of the squared norm of the strongest column.
 const GREATEST_WEIGHT: f64 = 1e7;
-/// A column with a smaller mean square says nothing of the scale.
+/// A column whose mean square is below this says nothing of the scale of the weights, and counts as
+/// having this mean square.
 const LEAST_MEAN_SQUARE: f64 = 1e-9;
-/// The step of the scan in `log λ`, and the longest of Newton's.
-const STEP: f64 = 2.5;
-/// A fall of the criterion that is no evidence. Of fits that are as likely, the smoothest is taken.
-const FLAT: f64 = 1e-7;
-/// Newton's method takes about five steps, or one for each unit of `log λ` on the way to a straight
-/// line.
-const MOST_STEPS: usize = 100;
+/// The step of the scan in `log λ`, and the longest step of Newton's method along any eigenvector
+/// of the Hessian.
+const LOG_WEIGHT_STEP: f64 = 2.5;
+/// A smaller fall of the criterion is no evidence for a weight. Of fits that are equally likely,
+/// the smoothest is taken.
+const INSIGNIFICANT_FALL: f64 = 1e-7;
+/// The most steps of Newton's method. It takes about five, or one for each unit of `log λ` on the
+/// way to a straight line.
+const MOST_REML_STEPS: usize = 100;
 
+/// The penalties that REML has chosen.
 pub struct Smoothing {
-    /// The whole ridge.
+    /// The whole ridge penalty on each column: the fixed one plus the weighted roughness.
     pub l2: Penalty,
-    /// The degrees of freedom that each column uses, if it has a penalty; else 1.
+    /// The effective degrees of freedom that each column uses, which are 1 if it has no penalty.
     pub column_edf: Vec<f64>,
 }
 
-/// For the one target, beside a fixed ridge `l2`.
+/// Chooses the smoothing penalties for the fitter's one target, in addition to a fixed ridge `l2`.
 pub fn choose(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Smoothing> {
-    let (layout, n) = (fitter.layout, fitter.layout.columns());
-    let whole = match l2 {
+    let layout = fitter.layout;
+    let n = layout.columns();
+    let triangle = match l2 {
         Penalty::None => fitter.summary.targets_on_domains(layout, &fitter.summary.domains)?,
         _ => fitter.plain()?,
     };
     let roughness = Vec::from_iter(layout.roughness());
     let factor = |k: usize, j: usize| {
-        let (own, span) = &roughness[k];
-        if span.contains(&j) { own[j - span.start] } else { 0.0 }
+        let (diagonal, span) = &roughness[k];
+        if span.contains(&j) { diagonal[j - span.start] } else { 0.0 }
     };
-    let (penalised, mut free): (Vec<usize>, Vec<usize>) =
+    let (penalised, mut unpenalised): (Vec<usize>, Vec<usize>) =
         (0..n).partition(|&j| l2.of(j) > 0.0 || (0..roughness.len()).any(|k| factor(k, j) > 0.0));
-    let dependent = dependent_columns(&whole, &free)?;
-    free.retain(|j| !dependent.contains(j));
+    let dependent = dependent_columns(&triangle, &unpenalised)?;
+    unpenalised.retain(|j| !dependent.contains(j));
 
     let limits = |k: usize| {
         let present = (0..n).filter(|&j| factor(k, j) > 0.0);
-
         let ratios = present.map(|j| {
-            whole.length(j).powi(2).max(LEAST_MEAN_SQUARE * fitter.summary.weight) / factor(k, j)
+            triangle.length(j).powi(2).max(LEAST_MEAN_SQUARE * fitter.summary.weight) / factor(k, j)
         });
         let (least, most) =
             ratios.fold((f64::INFINITY, 0.0), |(a, b), ratio| (ratio.min(a), ratio.max(b)));
         [(least.min(most) * LEAST_WEIGHT).ln(), (most * GREATEST_WEIGHT).ln()]
             .map(|end| end.clamp(-600.0, 600.0))
     };
-    let problem = Restricted {
-        reduced: whole
-            .select(&[&free[..], &penalised].concat(), &[0])?
-            .trailing_block(free.len())?,
-        floor: REDUCTION_ERROR.powi(2) * whole.squared_norm(n) + f64::MIN_POSITIVE,
-        observations: fitter.summary.free_rows().saturating_sub(free.len()) as f64,
+    let problem = RemlProblem {
+        reduced: triangle
+            .select(&[&unpenalised[..], &penalised].concat(), &[0])?
+            .trailing_block(unpenalised.len())?,
+        floor: REDUCTION_ERROR.powi(2) * triangle.squared_norm(n) + f64::MIN_POSITIVE,
+        observations: fitter.summary.free_rows().saturating_sub(unpenalised.len()) as f64,
         fixed: penalised.iter().map(|&j| l2.of(j)).collect(),
         factors: tabulate(penalised.len(), roughness.len(), |i, k| factor(k, penalised[i]))?,
         limits: (0..roughness.len()).map(limits).collect(),
     };
     let best = problem.minimise()?;
-    let (mut weights, mut column_edf, inverse) = (vec![0.0; n], vec![1.0; n], best.inverse()?);
+    let mut weights = vec![0.0; n];
+    let mut column_edf = vec![1.0; n];
+    let inverse = best.inverse()?;
     for (i, &j) in penalised.iter().enumerate() {
-        (weights[j], column_edf[j]) = (best.penalties[i], 1.0 - inverse[(i, i)]);
+        weights[j] = best.penalties[i];
+        column_edf[j] = 1.0 - inverse[(i, i)];
     }
     Ok(Smoothing { l2: Penalty::new("the smoothing penalty", weights)?, column_edf })
 }
 
-struct Restricted {
+/// The REML criterion as a function of `log λ`, in the notation of this module.
+struct RemlProblem {
+    /// The triangle of `R` and `z`, before the columns are divided by the roots of their penalties.
     reduced: Triangle<f64>,
-    /// What rounding adds to `D`.
+    /// What rounding adds to the deviance `D`.
     floor: f64,
+    /// The number `ν` of observations that the unpenalised columns leave.
     observations: f64,
+    /// The fixed ridge `l2` on each penalised column.
     fixed: Vec<f64>,
-    /// `d`, with a column for each weight.
+    /// The roughness factors `d`, with a row for each penalised column and a column for each
+    /// weight.
     factors: Matrix<f64>,
-    /// The least and the greatest `log λ`.
+    /// The least and the greatest `log λ` for each weight.
     limits: Vec<[f64; 2]>,
 }
 
-/// The problem at one choice of `log λ`.
-struct Trial {
-    logs: Vec<f64>,
+/// The criterion at one choice of `log λ`, with what was computed on the way.
+struct RemlTrial {
+    log_weights: Vec<f64>,
+    /// The penalty `s_j` on each penalised column.
     penalties: Vec<f64>,
-    /// Of the divided columns over the identity.
+    /// The triangle of `[R | z]` stacked on `[I | 0]`, with the columns of `R` divided by the roots
+    /// of their penalties.
     triangle: Triangle<f64>,
     deviance: f64,
     criterion: f64,
 }
 
-impl Trial {
-    /// `(Rᵀ R + I)⁻¹`.
+impl RemlTrial {
+    /// Returns `(Rᵀ R + I)⁻¹`.
     fn inverse(&self) -> Result<Matrix<f64>> {
         let mut root = identity(self.penalties.len(), self.penalties.len())?;
         solve_upper(self.triangle.r(), root.all_mut())?;
@@ -123,10 +137,13 @@ impl Trial {
     }
 }
 
-impl Restricted {
-    fn at(&self, logs: Vec<f64>) -> Result<Trial> {
-        let (reduced, p) = (&self.reduced, self.fixed.len());
-        let weights = DVector::from_iterator(logs.len(), logs.iter().map(|log| log.exp()));
+impl RemlProblem {
+    /// Evaluates the criterion at the given `log λ`.
+    fn at(&self, log_weights: Vec<f64>) -> Result<RemlTrial> {
+        let reduced = &self.reduced;
+        let p = self.fixed.len();
+        let weights =
+            DVector::from_iterator(log_weights.len(), log_weights.iter().map(|log| log.exp()));
         let penalties =
             Vec::from_iter((&self.factors * weights).iter().zip(&self.fixed).map(|(a, b)| a + b));
         let mut rows = Tile::copy_of(reduced.data.all())?;
@@ -137,43 +154,53 @@ impl Restricted {
         let mut triangle = Triangle::new(identity(p, p + 1)?, reduced.rss.clone());
         triangle.absorb(rows.view_mut())?;
         let deviance = triangle.rss[0] + self.floor;
-        let volume: f64 = (0..p).map(|j| triangle.data[(j, j)].abs().ln()).sum();
+        let half_log_determinant: f64 = (0..p).map(|j| triangle.data[(j, j)].abs().ln()).sum();
         let criterion = self.observations
             * (deviance / reduced.squared_norm(p).max(self.floor)).ln()
-            + 2.0 * volume;
-        interrupt::poll().map(|()| Trial { logs, penalties, triangle, deviance, criterion })
+            + 2.0 * half_log_determinant;
+        interrupt::poll().map(|()| RemlTrial {
+            log_weights,
+            penalties,
+            triangle,
+            deviance,
+            criterion,
+        })
     }
 
-    fn minimise(&self) -> Result<Trial> {
-        let mut best = self.at(self.limits.iter().map(|limits| limits[1]).collect())?;
-        // One term's best weight depends on what the others leave.
+    /// Scans each weight downwards from its greatest value, and then takes Newton's steps with
+    /// backtracking.
+    fn minimise(&self) -> Result<RemlTrial> {
+        let mut best = self.at(self.limits.iter().map(|&[_, high]| high).collect())?;
+        // One term's best weight depends on the others, so all but the last are scanned twice.
         let count = self.limits.len();
         for k in (0..count).chain(0..count.saturating_sub(1)) {
             let [low, high] = self.limits[k];
-            for step in 0..=((high - low) / STEP) as usize {
-                let mut logs = best.logs.clone();
-                logs[k] = high - STEP * step as f64;
-                let trial = self.at(logs)?;
+            for step in 0..=((high - low) / LOG_WEIGHT_STEP) as usize {
+                let mut log_weights = best.log_weights.clone();
+                log_weights[k] = high - LOG_WEIGHT_STEP * step as f64;
+                let trial = self.at(log_weights)?;
                 // A smaller weight raises the determinant, and cannot take `D` below the residual.
                 let most_gain =
                     self.observations * (trial.deviance / (self.reduced.rss[0] + self.floor)).ln();
-                if trial.criterion - most_gain > best.criterion && trial.logs[k] < best.logs[k] {
+                if trial.criterion - most_gain > best.criterion
+                    && trial.log_weights[k] < best.log_weights[k]
+                {
                     break;
                 }
-                if trial.criterion < best.criterion - FLAT {
+                if trial.criterion < best.criterion - INSIGNIFICANT_FALL {
                     best = trial;
                 }
             }
         }
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MOST_REML_STEPS {
             let (step, gain) = self.newton(&best)?;
             let towards = |share: f64| {
-                let each = best.logs.iter().zip(&step).zip(&self.limits);
-                self.at(each
+                let coordinates = best.log_weights.iter().zip(&step).zip(&self.limits);
+                self.at(coordinates
                     .map(|((log, step), [low, high])| (log + share * step).clamp(*low, *high))
                     .collect())
             };
-            if gain < FLAT {
+            if gain < INSIGNIFICANT_FALL {
                 // The criterion is too flat to check this step, which is sound if it is short.
                 return if step.iter().all(|step| step.abs() < 0.1) {
                     towards(1.0)
@@ -192,37 +219,46 @@ impl Restricted {
         Ok(best)
     }
 
-    /// The step from a trial, and the fall of the criterion that its slope promises.
-    fn newton(&self, trial: &Trial) -> Result<(Vec<f64>, f64)> {
-        let ((p, count), inverse) = (self.factors.shape(), trial.inverse()?);
+    /// Returns Newton's step from a trial, and the fall of the criterion that the gradient predicts
+    /// for it.
+    fn newton(&self, trial: &RemlTrial) -> Result<(Vec<f64>, f64)> {
+        let (p, count) = self.factors.shape();
+        let inverse = trial.inverse()?;
         let mut b = copy_of(trial.triangle.z())?;
         solve_upper(trial.triangle.r(), b.all_mut())?;
         b /= trial.deviance.sqrt();
         // The share of each column's penalty that each weight gives.
         let shares = tabulate(p, count, |j, k| {
-            trial.logs[k].exp() * self.factors[(j, k)] / trial.penalties[j]
+            trial.log_weights[k].exp() * self.factors[(j, k)] / trial.penalties[j]
         })?;
-        let pulls = tabulate(p, count, |j, k| shares[(j, k)] * b[j])?;
-        let (costs, nu) = (pulls.tr_mul(&b), self.observations);
-        let gradient = &costs * nu + shares.tr_mul(&tabulate(p, 1, |j, _| inverse[(j, j)] - 1.0)?);
+        let weighted_shares = tabulate(p, count, |j, k| shares[(j, k)] * b[j])?;
+        // The share of the deviance that each weight's penalty makes up.
+        let penalty_parts = weighted_shares.tr_mul(&b);
+        let nu = self.observations;
+        let gradient =
+            &penalty_parts * nu + shares.tr_mul(&tabulate(p, 1, |j, _| inverse[(j, j)] - 1.0)?);
         let mut hessian = shares.tr_mul(&(&shares - inverse.component_mul(&inverse) * &shares))
-            - (pulls.tr_mul(&(&inverse * &pulls)) * 2.0 + &costs * costs.transpose()) * nu;
-        let mut slope = DVector::from_column_slice(gradient.as_slice());
+            - (weighted_shares.tr_mul(&(&inverse * &weighted_shares)) * 2.0
+                + &penalty_parts * penalty_parts.transpose())
+                * nu;
+        let mut projected_gradient = DVector::from_column_slice(gradient.as_slice());
         for (k, &[low, high]) in self.limits.iter().enumerate() {
             hessian[(k, k)] += gradient[k];
-            let is_held = trial.logs[k] == if gradient[k] > 0.0 { low } else { high };
-            if is_held || gradient[k].abs().max(hessian[(k, k)].abs()) < FLAT {
+            let is_at_limit = trial.log_weights[k] == if gradient[k] > 0.0 { low } else { high };
+            if is_at_limit || gradient[k].abs().max(hessian[(k, k)].abs()) < INSIGNIFICANT_FALL {
                 hessian.fill_row(k, 0.0);
                 hessian.fill_column(k, 0.0);
-                slope[k] = 0.0;
+                projected_gradient[k] = 0.0;
             }
         }
-        // Where the criterion bends down, or hardly at all, the step still goes downhill.
-        let parts = hessian.symmetric_eigen();
-        let along = parts.eigenvectors.tr_mul(&slope);
-        let lengths = along.zip_map(&parts.eigenvalues, |slope, bend| {
-            (-slope / bend.abs().max(FLAT)).clamp(-STEP, STEP)
-        });
-        Ok(((parts.eigenvectors * &lengths).data.into(), -along.dot(&lengths)))
+        // Where the criterion has negative curvature, or hardly any, the step still goes downhill.
+        let eigen = hessian.symmetric_eigen();
+        let gradient_in_eigenbasis = eigen.eigenvectors.tr_mul(&projected_gradient);
+        let lengths =
+            gradient_in_eigenbasis.zip_map(&eigen.eigenvalues, |derivative, curvature| {
+                (-derivative / curvature.abs().max(INSIGNIFICANT_FALL))
+                    .clamp(-LOG_WEIGHT_STEP, LOG_WEIGHT_STEP)
+            });
+        Ok(((eigen.eigenvectors * &lengths).data.into(), -gradient_in_eigenbasis.dot(&lengths)))
     }
 }

@@ -1,4 +1,4 @@
-//! How much a fit rests on each of its rows, and how much its columns repeat each other.
+//! Diagnostics of a fit: the influence of each row, and the variance inflation of each column.
 
 use crate::design::{Design, Rows};
 use crate::error::{Error, Result};
@@ -8,59 +8,78 @@ use crate::model::infer::covariance::FULL_LEVERAGE;
 use crate::model::predict::row_norms_of_product;
 use crate::model::{Fitted, Root};
 
-/// Each has a row for each of the data's and a column for each target, and is NaN for no
-/// observation.
+/// The influence of each row. Every field has a row for each row of the data and a column for each
+/// target, and is NaN where the row is not an observation.
 pub struct Influence {
+    /// The diagonal of the hat matrix.
     pub leverage: Matrix<f64>,
-    /// Each residual over its standard error, as estimated without its row.
+    /// The externally studentised residuals: each residual over its standard error, as estimated
+    /// without its row.
     pub studentized: Matrix<f64>,
     pub cooks_distance: Matrix<f64>,
 }
 
-/// Of the rows that were fitted. Other rows are an error, if their number or residuals show it.
+/// Computes the influence of the rows in `data`, which must be those that were fitted. Other rows
+/// are an error, if their number or their residuals show it.
 pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
-    let (m, weights) = (data.rows(), data.weights.as_ref().map(Rows::to_matrix).transpose()?);
+    let m = data.rows();
+    let weights = data.weights.as_ref().map(Rows::to_matrix).transpose()?;
     let mut studentized = data.y.to_matrix()? - fitted.predict(&data.x, None)?;
     let mut leverage = fitted.gather(|group| {
         let design = Design { layout: &fitted.layout, domains: &group.domains, x: &data.x };
-        let (known, mut lengths) = (group.uncertainty()?, zeros(m, group.targets.len())?);
+        let uncertainty = group.uncertainty()?;
+        let mut lengths = zeros(m, group.targets.len())?;
         for i in 0..lengths.ncols() {
             lengths.col_mut(i).copy_from_slice(
-                row_norms_of_product(&design, known.classical_root(i).all())?.as_slice(),
+                row_norms_of_product(&design, uncertainty.classical_root(i).all())?.as_slice(),
             );
         }
         Ok(lengths)
     })?;
     let mut cooks_distance = tabulate(m, studentized.ncols(), |_, _| f64::NAN)?;
-    for (target, (rows, own)) in
+    for (target, (rows, statistics)) in
         fitted.per_target(|group, i| (group.rows, group.statistics[i])).into_iter().enumerate()
     {
-        let (leverage, residuals) = (leverage.col_mut(target), studentized.col_mut(target));
-        let (mut count, mut total) = (0, 0.0);
+        let leverage = leverage.col_mut(target);
+        let residuals = studentized.col_mut(target);
+        let mut count = 0;
+        let mut sum_of_squares = 0.0;
         for i in 0..m {
             let root = weights
                 .as_ref()
                 .map_or(1.0, |weights| weights[(i, target % weights.ncols())].sqrt());
             let residual = root * residuals[i];
             if root == 0.0 || residual.is_nan() {
-                (leverage[i], residuals[i]) = (f64::NAN, f64::NAN);
+                leverage[i] = f64::NAN;
+                residuals[i] = f64::NAN;
                 continue;
             }
-            (count, total) = (count + 1, total + (residual / own.sigma).powi(2));
+            count += 1;
+            sum_of_squares += (residual / statistics.sigma).powi(2);
             // Where the columns span all the rows, a fit need not keep the factor that would show
-            // it.
-            leverage[i] =
-                if own.df_resid == 0.0 { 1.0 } else { (root * leverage[i]).powi(2).min(1.0) };
-            let slack =
-                Some(1.0 - leverage[i]).filter(|&slack| slack > FULL_LEVERAGE && own.sigma > 0.0);
-            let standardized = slack.map_or(f64::NAN, |slack| residual / own.sigma / slack.sqrt());
+            // that every leverage is 1.
+            leverage[i] = if statistics.df_resid == 0.0 {
+                1.0
+            } else {
+                (root * leverage[i]).powi(2).min(1.0)
+            };
+            let slack = 1.0 - leverage[i];
+            let standardized = if slack > FULL_LEVERAGE && statistics.sigma > 0.0 {
+                residual / statistics.sigma / slack.sqrt()
+            } else {
+                f64::NAN
+            };
             let square = standardized * standardized;
-            residuals[i] =
-                standardized * ((own.df_resid - 1.0) / (own.df_resid - square).max(0.0)).sqrt();
-            cooks_distance[(i, target)] = square * leverage[i] / (1.0 - leverage[i]) / own.edf;
+            residuals[i] = standardized
+                * ((statistics.df_resid - 1.0) / (statistics.df_resid - square).max(0.0)).sqrt();
+            cooks_distance[(i, target)] =
+                square * leverage[i] / (1.0 - leverage[i]) / statistics.edf;
         }
-        let slack = 1e-6 * own.df_resid + 1e-9 * own.target_norm.max(0.0) / own.sigma;
-        if count != rows || (own.sigma > 0.0 && (total - own.df_resid).abs() > slack) {
+        let tolerance =
+            1e-6 * statistics.df_resid + 1e-9 * statistics.target_norm.max(0.0) / statistics.sigma;
+        if count != rows
+            || (statistics.sigma > 0.0 && (sum_of_squares - statistics.df_resid).abs() > tolerance)
+        {
             let mut message = "influence is of the rows that were fitted, with their weights, and \
                                these are others"
                 .to_owned();
@@ -73,10 +92,11 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
     Ok(Influence { leverage, studentized, cooks_distance })
 }
 
-/// For each coefficient after the intercept: its classical variance, over what that would be if its
-/// column were orthogonal to the rest.
+/// Returns the variance inflation factor of each coefficient after the intercept: its classical
+/// variance, over what that would be if its column were orthogonal to the rest.
 pub fn variance_inflation(fitted: &Fitted) -> Result<Matrix<f64>> {
-    let (free, n) = (fitted.layout.intercepts, fitted.layout.columns());
+    let intercepts = fitted.layout.intercepts;
+    let n = fitted.layout.columns();
     fitted.gather(|group| {
         let change = fitted.layout.change(&[], &group.domains);
         let mut factors = zeros(n, group.targets.len())?;
@@ -90,6 +110,6 @@ pub fn variance_inflation(fitted: &Fitted) -> Result<Matrix<f64>> {
             }
         }
         group.aliased.iter().for_each(|&j| factors.fill_row(j, f64::INFINITY));
-        Ok(factors.remove_rows(0, free))
+        Ok(factors.remove_rows(0, intercepts))
     })
 }

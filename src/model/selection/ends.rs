@@ -8,51 +8,74 @@ use crate::model::summary::Summary;
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::solve::{Loss, Objective};
 
-/// The least and the greatest penalty for a sum of losses. They are the wrong way round if no
-/// penalty could change the fit.
+/// The least and the greatest of some positive numbers. With no numbers, `least > greatest`.
 #[derive(Clone, Copy, Debug)]
-pub struct Ends {
-    pub l2: (f64, f64),
-    pub l1: (f64, f64),
+pub struct PositiveRange {
+    pub least: f64,
+    pub greatest: f64,
 }
 
-/// For the columns on which `objective` has an `l1`.
+impl PositiveRange {
+    const NO_NUMBERS: Self = Self { least: f64::INFINITY, greatest: 0.0 };
+
+    /// Widens the range to reach down to `least` and up to `greatest`.
+    fn widen(&mut self, least: f64, greatest: f64) {
+        self.least = self.least.min(least);
+        self.greatest = self.greatest.max(greatest);
+    }
+}
+
+/// The useful range of each penalty, for a sum of losses. A range is empty if no penalty could
+/// change the fit.
+#[derive(Clone, Copy, Debug)]
+pub struct Ends {
+    pub l2: PositiveRange,
+    pub l1: PositiveRange,
+}
+
+/// Finds the useful ranges of the penalties on those columns on which `objective` has an `l1`.
 pub fn ends(layout: &Layout, summaries: &[Summary], objective: &Objective<'_>) -> Result<Ends> {
-    /// The least penalty, as a share of what matters to the smallest column. With few rows the
-    /// lasso interpolates well before that.
-    const DEPTH: [f64; 2] = [1e-4, 1e-3];
+    /// The least penalty, as a share of the one that matters to the smallest column.
+    const LEAST_PENALTY_SHARE: f64 = 1e-4;
+    /// The share for `l1` if there are no more rows than columns, since the lasso then interpolates
+    /// much sooner.
+    const LEAST_WIDE_L1_SHARE: f64 = 1e-3;
     /// A ridge this many times the sum of the squared singular values leaves a thousandth of the
     /// fit.
-    const HEIGHT: f64 = 1e3;
-    let nothing = (f64::INFINITY, 0.0);
-    let widen = |a: (f64, f64), b: (f64, f64)| (a.0.min(b.0), a.1.max(b.1));
-    let mut found = Ends { l2: nothing, l1: nothing };
+    const GREATEST_L2_FACTOR: f64 = 1e3;
+    let mut ends = Ends { l2: PositiveRange::NO_NUMBERS, l1: PositiveRange::NO_NUMBERS };
     for summary in summaries.iter().filter(|summary| summary.rows > layout.intercepts) {
-        let (plain, deviations) =
-            (summary.targets_on_domains(layout, &[])?, summary.deviations(layout)?);
+        let plain = summary.targets_on_domains(layout, &[])?;
+        let deviations = summary.deviations(layout)?;
         let centred = plain.trailing_block(layout.intercepts)?;
-        let (_, pulls) =
+        let (_, correlations) =
             centred.correlations(zeros(centred.unknowns(), centred.targets())?.all())?;
-        let (mut lengths, mut squares, mut steepest) = (nothing, 0.0, 0.0_f64);
+        let mut lengths = PositiveRange::NO_NUMBERS;
+        let mut sum_of_squares = 0.0;
+        let mut largest_gradient = 0.0_f64;
         for (i, j) in (layout.intercepts..layout.columns()).enumerate() {
             let length = centred.to_user_units(i, norm(centred.data.col(i)));
             if objective.l1.of(j) == 0.0 || length <= NOISE_FLOOR * plain.length(j) {
                 continue;
             }
             let unit = if objective.is_standardized { deviations[j] } else { 1.0 };
-            let pull = match objective.loss {
-                Loss::Squared => 2.0 * pulls.row(i).amax(),
+            // The size of the loss's derivative where all slopes are zero, or a bound on it.
+            let gradient = match objective.loss {
+                Loss::Squared => 2.0 * correlations.row(i).amax(),
                 Loss::Quantile(_) => length * summary.weight.sqrt(),
             };
-            lengths = widen(lengths, (length / unit, length / unit));
-            (squares, steepest) = (squares + (length / unit).powi(2), steepest.max(pull / unit));
+            lengths.widen(length / unit, length / unit);
+            sum_of_squares += (length / unit).powi(2);
+            largest_gradient = largest_gradient.max(gradient / unit);
         }
-        found.l2 =
-            widen(found.l2, (DEPTH[0] * lengths.0.powi(2) / summary.rows as f64, HEIGHT * squares));
-        if steepest > 0.0 {
-            let depth = DEPTH[usize::from(summary.rows <= layout.columns())];
-            found.l1 = widen(found.l1, (depth * steepest * lengths.0 / lengths.1, steepest));
+        let least_l2 = LEAST_PENALTY_SHARE * lengths.least.powi(2) / summary.rows as f64;
+        ends.l2.widen(least_l2, GREATEST_L2_FACTOR * sum_of_squares);
+        if largest_gradient > 0.0 {
+            let is_wide = summary.rows <= layout.columns();
+            let share = if is_wide { LEAST_WIDE_L1_SHARE } else { LEAST_PENALTY_SHARE };
+            let least_l1 = share * largest_gradient * lengths.least / lengths.greatest;
+            ends.l1.widen(least_l1, largest_gradient);
         }
     }
-    Ok(found)
+    Ok(ends)
 }

@@ -4,7 +4,6 @@ pub mod ends;
 mod leave_one_out;
 pub mod path;
 mod scores;
-
 mod validation;
 
 pub use scores::{Grid, ValidationScores, WantedScores};

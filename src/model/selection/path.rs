@@ -14,14 +14,16 @@ use crate::solve::dense::centred_rows::CentredRows;
 use crate::solve::plan::{self, Problem, Route, Wanted};
 use crate::solve::{Penalty, dispatch};
 
-/// Solutions side by side: for each objective in turn, one for each target.
+/// The solutions of a path. Each field has a column or an entry for each objective in turn, and
+/// within that for each target.
 pub struct Path {
     pub coef: Matrix<f64>,
-    /// The number of linear systems that each took.
+    /// The number of linear systems that were solved for each solution.
     pub iterations: Vec<usize>,
-    /// A bound on how far each is above the least of its objective, if that has uniform penalties.
-    /// The dual point is the residual, shrunk until it is feasible. Least squares with no penalty
-    /// has no such bound, and is solved directly; its gap is given as zero.
+    /// The duality gaps, which bound how far each solution is above the minimum of its objective,
+    /// if that has uniform penalties. The dual point is the residual, shrunk until it is feasible.
+    /// Least squares with no penalty has no such bound, and is solved directly; its gap is given as
+    /// zero.
     pub gaps: Vec<f64>,
 }
 
@@ -94,7 +96,7 @@ impl<'a> Reduced<'a> {
                 );
             }
         };
-        // The sparsest solution comes first, and each starts the next.
+        // The sparsest solution comes first, and each is the warm start of the next.
         let l1 = |step: usize| objectives[step].l1.of(layout.intercepts);
         let mut order = Vec::from_iter(0..objectives.len());
         order.sort_by(|&a, &b| l1(b).total_cmp(&l1(a)));
@@ -107,8 +109,8 @@ impl<'a> Reduced<'a> {
         Ok(())
     }
 
-    /// For each column of `slopes`, with its best intercept: the norm of the residual, and that
-    /// residual's product with every input. The targets come in turn, and then repeat.
+    /// Returns, for each column of `slopes` with its best intercept, the norm of the residual and
+    /// the residual's product with every input. Column `j` is a solution for target `j % targets`.
     fn correlations(
         &self,
         layout: &Layout,
@@ -152,40 +154,48 @@ pub fn solve(
             *slot = count.max(1);
         }
     })?;
-    let (residuals, mut slopes) = reduced.correlations(layout, coef.rows_range(first..))?;
-    let gap = |(j, residual): (usize, f64)| {
+    let (residual_norms, mut correlations) =
+        reduced.correlations(layout, coef.rows_range(first..))?;
+    let gap = |(j, residual_norm): (usize, f64)| {
         let Objective { l2, l1, is_averaged, constraints, .. } = &objectives[j / k];
-        // A slope that pushes an unknown against its bound of zero costs nothing.
-        let held = slopes.col_mut(j).iter_mut().zip(&coef.col(j)[first..]);
-        held.filter(|own| constraints.is_some() && *own.1 == 0.0)
-            .for_each(|own| *own.0 = own.0.max(0.0));
+        let slopes = &coef.col(j)[first..];
+        if constraints.is_some() {
+            // A gradient that pushes an unknown against its bound of zero costs nothing.
+            for (correlation, &slope) in correlations.col_mut(j).iter_mut().zip(slopes) {
+                if slope == 0.0 {
+                    *correlation = correlation.max(0.0);
+                }
+            }
+        }
         let factor = if *is_averaged { weight } else { 1.0 };
         duality_gap(
-            residual,
-            slopes.col_mut(j),
-            &coef.col(j)[first..],
+            residual_norm,
+            correlations.col_mut(j),
+            slopes,
             factor * l2.of(first),
             factor * l1.of(first),
         ) / factor
     };
-    Ok(Path { gaps: residuals.into_iter().enumerate().map(gap).collect(), coef, iterations })
+    Ok(Path { gaps: residual_norms.into_iter().enumerate().map(gap).collect(), coef, iterations })
 }
 
-/// `slopes` has the product of each column with the residual of `w`.
-fn duality_gap(residual: f64, slopes: &mut [f64], w: &[f64], l2: f64, l1: f64) -> f64 {
-    slopes.iter_mut().zip(w).for_each(|(slope, w)| *slope -= l2 * w);
+/// Returns the duality gap of `‖r‖² + l2 ‖w‖² + l1 ‖w‖₁` at the slopes `w`. `correlations` has the
+/// product of each column with the residual `r`, and is overwritten.
+fn duality_gap(residual_norm: f64, correlations: &mut [f64], w: &[f64], l2: f64, l1: f64) -> f64 {
+    correlations.iter_mut().zip(w).for_each(|(correlation, w)| *correlation -= l2 * w);
     if l1 == 0.0 {
-        return if l2 > 0.0 { sum_of_squares(slopes) / l2 } else { 0.0 };
+        return if l2 > 0.0 { sum_of_squares(correlations) / l2 } else { 0.0 };
     }
-    let steepest = largest_part(slopes);
-    let shrink = (0.5 * l1 / steepest).min(1.0);
-    let slack = slopes.iter().zip(w).map(|(s, w)| l1 * w.abs() - 2.0 * shrink * s * w);
-    let square = residual * residual + l2 * sum_of_squares(w);
+    let largest = largest_part(correlations);
+    let shrink = (0.5 * l1 / largest).min(1.0);
+    let slack = correlations.iter().zip(w).map(|(c, w)| l1 * w.abs() - 2.0 * shrink * c * w);
+    let square = residual_norm * residual_norm + l2 * sum_of_squares(w);
     ((1.0 - shrink).powi(2) * square + slack.sum::<f64>()).max(0.0)
 }
 
-/// The least averaged `l1` at which every coefficient but the intercept is zero, for all targets.
-/// If they must be `positive`, a column that falls with a target never enters.
+/// Returns the least averaged `l1` at which every coefficient but the intercept is zero, for all
+/// targets. If the slopes must be `positive`, a column that is negatively correlated with a target
+/// never enters.
 pub fn largest_useful_l1(
     layout: &Layout,
     reductions: &Reductions,

@@ -1,4 +1,5 @@
-//! The question that cross-validation is asked, and its answer.
+//! The input of cross-validation, which is a grid of candidates, and its output, which is their
+//! scores.
 
 use std::sync::atomic::AtomicUsize;
 
@@ -9,30 +10,32 @@ use crate::model::Reductions;
 use crate::model::summary::Summary;
 use crate::solve::Objective;
 
-/// The candidates.
+/// The candidate objectives, and what is wanted of them.
 #[derive(Clone, Copy)]
 pub struct Grid<'a> {
     pub layout: &'a Layout,
     pub objectives: &'a [Objective<'a>],
-    /// Each `l1` is a share of the [largest useful one](super::path::largest_useful_l1) on all
-    /// rows.
+    /// Whether each `l1` is a share of the [largest useful one](super::path::largest_useful_l1) on
+    /// all rows.
     pub is_relative: bool,
     pub wanted: WantedScores,
     /// Counts the folds that are done, for a progress bar.
     pub counter: &'a AtomicUsize,
 }
 
-/// The parts of [`ValidationScores`] that cost more.
+/// Which of the costlier parts of [`ValidationScores`] are wanted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WantedScores {
+    /// Whether to score the fit to all the rows on those same rows.
     pub training: bool,
     pub whole: bool,
     pub residuals: bool,
     pub coef: bool,
 }
 
-/// Leave-one-out counts as a single fold. After the folds comes the *training* score: of all the
-/// rows, fitted and scored on themselves.
+/// The scores of every candidate on every fold. Leave-one-out counts as a single fold. One more
+/// fold follows the others, for the *training* score, in which all the rows are both fitted and
+/// scored.
 #[derive(Default)]
 pub struct ValidationScores {
     pub folds: usize,
@@ -40,19 +43,20 @@ pub struct ValidationScores {
     pub targets: usize,
     /// The weighted mean loss, by fold, candidate and target.
     pub error: Vec<f64>,
-    /// Likewise R² about the mean of the test rows, or NaN if the summary does not give one.
+    /// The R² about the mean of the test rows, in the order of `error`. It is NaN if the summary
+    /// does not give one.
     pub r2: Vec<f64>,
-    /// The sum of the weights, by fold and target. It is zero where there was no score.
+    /// The sum of the test rows' weights, by fold and target. It is zero where there was no score.
     pub weight: Vec<f64>,
     /// The first fold that had observations to test, but none to train on.
     pub untrained: Option<usize>,
     /// The summary of all rows, for each group of targets.
     pub whole: Vec<Summary>,
-    /// Or, if they were never summarised, what stands in for that.
+    /// The reductions that stand in for `whole`, if the rows were never summarised.
     pub reductions: Option<Reductions>,
-    /// Leave-one-out residuals of a ridge, by row, target and candidate.
+    /// The leave-one-out residuals of a ridge, by row, target and candidate.
     pub residuals: Vec<f64>,
-    /// By fold, candidate, target and column.
+    /// The coefficients, by fold, candidate, target and column.
     pub coef: Vec<f64>,
 }
 
@@ -62,15 +66,15 @@ impl ValidationScores {
         folds: usize,
         (rows, targets): (usize, usize),
     ) -> Result<Self> {
-        let (candidates, WantedScores { residuals, coef, .. }) =
-            (grid.objectives.len(), grid.wanted);
-        let each = candidates.saturating_mul(targets);
+        let candidates = grid.objectives.len();
+        let WantedScores { residuals, coef, .. } = grid.wanted;
+        let per_fold = candidates.saturating_mul(targets);
         Ok(Self {
-            error: zeroed(folds + 1, each)?,
-            r2: zeroed(folds + 1, each)?,
+            error: zeroed(folds + 1, per_fold)?,
+            r2: zeroed(folds + 1, per_fold)?,
             weight: zeroed(folds + 1, targets)?,
-            residuals: zeroed(if residuals { rows } else { 0 }, each)?,
-            coef: zeroed(if coef { (folds + 1) * grid.layout.columns() } else { 0 }, each)?,
+            residuals: zeroed(if residuals { rows } else { 0 }, per_fold)?,
+            coef: zeroed(if coef { (folds + 1) * grid.layout.columns() } else { 0 }, per_fold)?,
             folds,
             candidates,
             targets,
@@ -78,20 +82,23 @@ impl ValidationScores {
         })
     }
 
+    /// The position of a score in `error` and `r2`.
     pub(super) fn index(&self, fold: usize, candidate: usize, target: usize) -> usize {
         (fold * self.candidates + candidate) * self.targets + target
     }
 
-    /// Adds the summed losses of the rows in `test`, which have a row for each candidate.
+    /// Adds the summed `losses` of the rows that `test` summarises to a fold's scores. `losses` has
+    /// a row for each candidate and a column for each target.
     pub(super) fn add(&mut self, fold: usize, test: &Summary, losses: &Matrix<f64>) {
         let is_centred = test.constant().is_some();
         for (i, &target) in test.targets.iter().enumerate() {
-            let (weight, variation) =
-                (&mut self.weight[fold * self.targets + target], test.variation(i).total);
+            let variation = test.variation(i).total;
+            let weight = &mut self.weight[fold * self.targets + target];
             *weight += test.weight;
             let weight = *weight;
             for candidate in 0..self.candidates {
-                let (at, loss) = (self.index(fold, candidate, target), losses[(candidate, i)]);
+                let at = self.index(fold, candidate, target);
+                let loss = losses[(candidate, i)];
                 self.error[at] = self.error[at] * (1.0 - test.weight / weight) + loss / weight;
                 self.r2[at] = if is_centred && variation > 0.0 {
                     1.0 - loss / variation.powi(2)
@@ -102,7 +109,7 @@ impl ValidationScores {
         }
     }
 
-    /// Where a row's leave-one-out residual belongs.
+    /// The position of a row's leave-one-out residual in `residuals`.
     pub(super) fn residual_index(&self, row: usize, target: usize, candidate: usize) -> usize {
         (row * self.targets + target) * self.candidates + candidate
     }

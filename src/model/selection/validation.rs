@@ -18,18 +18,24 @@ use crate::solve::plan::{self, Problem, Route, Wanted};
 use crate::solve::uneven::Task;
 use crate::solve::{Loss, Objective};
 
+/// How the rows are split into training and test sets.
 pub enum Folds {
-    /// Each set is tested in turn, and trained on all the others.
+    /// Each set is tested in turn, on the fit to all the others.
     Partition(Vec<RowSet>),
-    /// Training and test rows.
+    /// Each fold is a pair of its training rows and its test rows.
     Pairs(Vec<(RowSet, RowSet)>),
     LeaveOneOut,
 }
 
-/// Some rows: their summary and, where they may be needed, the rows themselves.
-type Part<'a> = (&'a Summary, Option<&'a Data<'a>>);
+/// The training or the test rows of a fold.
+#[derive(Clone, Copy)]
+struct FoldRows<'a> {
+    summary: &'a Summary,
+    /// The rows themselves, where they may be needed.
+    data: Option<&'a Data<'a>>,
+}
 
-/// ValidationScores every candidate on every fold.
+/// Scores every candidate on every fold.
 pub fn validate(
     grid: &Grid<'_>,
     data: &Data<'_>,
@@ -42,7 +48,7 @@ pub fn validate(
         Folds::LeaveOneOut => 1,
     };
     let mut scores = ValidationScores::new(grid, count, data.y.shape())?;
-    let is_ridge = |each: &Objective<'_>| each.is_ridge() && !each.is_averaged;
+    let is_ridge = |objective: &Objective<'_>| objective.is_ridge() && !objective.is_averaged;
     if matches!(folds, Folds::LeaveOneOut) && grid.objectives.iter().all(is_ridge) {
         if let Some(first) = grid.objectives.first() {
             let problem = Problem::new(data.shape(grid.layout), first, Wanted::Leverages);
@@ -79,6 +85,8 @@ pub fn validate(
 }
 
 impl Grid<'_> {
+    /// Scores every candidate on every fold, for one group of targets that share their
+    /// observations.
     fn validate_group(
         &self,
         group: &Data<'_>,
@@ -86,7 +94,7 @@ impl Grid<'_> {
         scores: &mut ValidationScores,
     ) -> Result<()> {
         let rows = group.x.rows();
-        let subset = |set: RowSet| {
+        let summarize_subset = |set: RowSet| {
             let data = group.with_rows(set);
             Ok((Summary::of(self.layout, &data)?, data))
         };
@@ -97,61 +105,66 @@ impl Grid<'_> {
                 .into_iter()
                 .map(|row| RowSet::Range(row..row + 1))
                 .collect(),
-            Folds::Pairs(_) => Vec::from_iter(self.needs_whole().then(|| rows.clone())),
+            Folds::Pairs(_) if self.needs_whole() => vec![rows.clone()],
+            Folds::Pairs(_) => Vec::new(),
         };
         let (summaries, parts): (Vec<_>, Vec<_>) =
-            sets.into_iter().map(subset).collect::<Result<Vec<_>>>()?.into_iter().unzip();
-        let nothing = subset(RowSet::Range(0..0))?.0;
+            sets.into_iter().map(summarize_subset).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let (empty, _) = summarize_subset(RowSet::Range(0..0))?;
         let whole =
-            self.merged(nothing.clone(), if self.needs_whole() { &summaries } else { &[] })?;
-        let scaled =
-            (self.is_relative && whole.rows > 0).then(|| self.absolute(&whole)).transpose()?;
+            self.merged(empty.clone(), if self.needs_whole() { &summaries } else { &[] })?;
+        let scaled = if self.is_relative && whole.rows > 0 {
+            Some(self.with_absolute_l1(&whole)?)
+        } else {
+            None
+        };
         let grid = Grid { objectives: scaled.as_deref().unwrap_or(self.objectives), ..*self };
         if let Folds::Pairs(pairs) = folds {
             for (fold, (train, test)) in pairs.iter().enumerate() {
-                let (train, test) =
-                    (subset(rows.intersection(train))?, subset(rows.intersection(test))?);
-                grid.score_fold(
-                    fold,
-                    (&train.0, Some(&train.1)),
-                    (&test.0, Some(&test.1)),
-                    scores,
-                )?;
+                let (train_summary, train_data) = summarize_subset(rows.intersection(train))?;
+                let (test_summary, test_data) = summarize_subset(rows.intersection(test))?;
+                let train = FoldRows { summary: &train_summary, data: Some(&train_data) };
+                let test = FoldRows { summary: &test_summary, data: Some(&test_data) };
+                grid.score_fold(fold, train, test, scores)?;
             }
         } else {
-            grid.each_complement(&summaries, 0, nothing, &mut |fold, train| {
-                let others = parts.iter().enumerate().filter(|&(other, _)| other != fold);
-                let listed = others.flat_map(|(_, part)| part.x.rows().rows(0..part.rows()));
-                let own = grid
-                    .needs_rows(train)?
-                    .then(|| subset(RowSet::List(listed.collect())))
-                    .transpose()?;
-                let train =
-                    own.as_ref().map_or((train, None), |(summary, data)| (summary, Some(data)));
-                grid.score_fold(
-                    fold.min(scores.folds - 1),
-                    train,
-                    (&summaries[fold], Some(&parts[fold])),
-                    scores,
-                )
+            grid.each_complement(&summaries, 0, empty, &mut |fold, merged| {
+                let from_rows = if grid.needs_rows(merged)? {
+                    let others = parts.iter().enumerate().filter(|&(other, _)| other != fold);
+                    let listed = others.flat_map(|(_, part)| part.x.rows().rows(0..part.rows()));
+                    Some(summarize_subset(RowSet::List(listed.collect()))?)
+                } else {
+                    None
+                };
+                let train = match &from_rows {
+                    Some((summary, data)) => FoldRows { summary, data: Some(data) },
+                    None => FoldRows { summary: merged, data: None },
+                };
+                let test = FoldRows { summary: &summaries[fold], data: Some(&parts[fold]) };
+                // All the rows of leave-one-out are scored as its one fold.
+                grid.score_fold(fold.min(scores.folds - 1), train, test, scores)
             })?;
         }
         grid.score_whole(whole, group, scores)
     }
 
+    /// Whether the summary of all the rows is needed.
     fn needs_whole(&self) -> bool {
         self.is_relative || self.wanted.whole || self.wanted.training
     }
 
-    fn absolute(&self, whole: &Summary) -> Result<Vec<Objective<'_>>> {
-        let positive = self.objectives.iter().all(|each| each.constraints.is_some());
+    /// Returns the objectives with each relative `l1` multiplied by the largest useful `l1` of the
+    /// summary `whole`.
+    fn with_absolute_l1(&self, whole: &Summary) -> Result<Vec<Objective<'_>>> {
+        let positive = self.objectives.iter().all(|objective| objective.constraints.is_some());
         let unit = path::largest_of_summary(self.layout, whole, positive)?;
         self.objectives
             .iter()
-            .map(|each| Ok(Objective { l1: each.l1.times(unit)?, ..each.clone() }))
+            .map(|objective| Ok(Objective { l1: objective.l1.times(unit)?, ..objective.clone() }))
             .collect()
     }
 
+    /// Records the training score and the summary of all the rows, as far as those are wanted.
     fn score_whole(
         &self,
         whole: Summary,
@@ -159,18 +172,21 @@ impl Grid<'_> {
         scores: &mut ValidationScores,
     ) -> Result<()> {
         if self.wanted.training {
-            self.score_fold(scores.folds, (&whole, Some(group)), (&whole, Some(group)), scores)?;
+            let all_rows = FoldRows { summary: &whole, data: Some(group) };
+            self.score_fold(scores.folds, all_rows, all_rows, scores)?;
         }
-        scores.whole.extend(self.wanted.whole.then_some(whole));
+        if self.wanted.whole {
+            scores.whole.push(whole);
+        }
         Ok(())
     }
 
     /// Whether a fit from this summary alone could differ from one with the rows at hand.
     fn needs_rows(&self, summary: &Summary) -> Result<bool> {
         let fitter = Fitter { layout: self.layout, summary: Cow::Borrowed(summary), data: None };
-        Ok(self.objectives.iter().any(|each| each.loss != Loss::Squared)
+        Ok(self.objectives.iter().any(|objective| objective.loss != Loss::Squared)
             || fitter.is_doubtful()?
-            || (self.objectives.iter().any(|each| each.l1.is_some())
+            || (self.objectives.iter().any(|objective| objective.l1.is_some())
                 && fitter.has_dependent_powers()?))
     }
 
@@ -178,8 +194,9 @@ impl Grid<'_> {
         more.iter().try_fold(start, |all, next| all.merge(self.layout, next.clone()))
     }
 
-    /// Calls `visit` for each fold with `outside` and all the other folds merged. Halving takes
-    /// `k log k` merges, and no subtraction, which would cancel.
+    /// Calls `visit` with the number of each fold, counted from `first`, and the merge of `outside`
+    /// with all the other folds. Recursive halving takes `k log k` merges for `k` folds, and no
+    /// subtraction, which would cancel.
     fn each_complement(
         &self,
         folds: &[Summary],
@@ -195,31 +212,34 @@ impl Grid<'_> {
         self.each_complement(right, first + left.len(), self.merged(outside, left)?, visit)
     }
 
+    /// Fits every candidate to `train`, and adds its loss on `test` to the scores of a fold.
     fn score_fold(
         &self,
         fold: usize,
-        train: Part<'_>,
-        test: Part<'_>,
+        train: FoldRows<'_>,
+        test: FoldRows<'_>,
         scores: &mut ValidationScores,
     ) -> Result<()> {
-        let (layout, k) = (self.layout, test.0.targets.len());
-        if test.0.rows == 0 || train.0.rows == 0 {
+        let layout = self.layout;
+        let k = test.summary.targets.len();
+        if test.summary.rows == 0 || train.summary.rows == 0 {
             // A target with hardly any observations does not stop the others from being scored.
-            if test.0.rows > 0 && k == scores.targets {
+            if test.summary.rows > 0 && k == scores.targets {
                 scores.untrained.get_or_insert(fold);
             }
             return Ok(());
         }
-        uneven::check_design(Task::CrossValidation, train.0)?;
-        let (mut losses, by_rows) = (zeros(self.objectives.len(), k)?, self.needs_rows(train.0)?);
-        let (plain, shifted) = (
-            test.0.targets_on_domains(layout, &[])?,
-            test.0.targets_on_domains(layout, &train.0.domains)?,
-        );
-        let fitter = Fitter::new(layout, train.0, train.1.filter(|_| by_rows))?;
-        each_solution(&fitter, self.objectives, |candidate, found| {
-            let (domains, coef) = (&found.domains[..], found.coef_on_domains.all());
-            let totals = match test.1.filter(|_| by_rows) {
+        uneven::check_design(Task::CrossValidation, train.summary)?;
+        let mut losses = zeros(self.objectives.len(), k)?;
+        let (train_data, test_data) =
+            if self.needs_rows(train.summary)? { (train.data, test.data) } else { (None, None) };
+        let plain = test.summary.targets_on_domains(layout, &[])?;
+        let shifted = test.summary.targets_on_domains(layout, &train.summary.domains)?;
+        let fitter = Fitter::new(layout, train.summary, train_data)?;
+        each_solution(&fitter, self.objectives, |candidate, estimate| {
+            let domains = &estimate.domains[..];
+            let coef = estimate.coef_on_domains.all();
+            let totals = match test_data {
                 Some(data) => {
                     let weights = data.weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
                     let loss = self.objectives[candidate].loss;
@@ -237,19 +257,16 @@ impl Grid<'_> {
                     norms.into_iter().map(|norm| norm * norm).collect()
                 }
             };
-            for (i, &target) in test.0.targets.iter().enumerate() {
+            for (i, &target) in test.summary.targets.iter().enumerate() {
                 losses[(candidate, i)] = totals[i];
                 let at = scores.index(fold, candidate, target) * coef.nrows();
-                scores
-                    .coef
-                    .iter_mut()
-                    .skip(at)
-                    .zip(found.coef.col(i))
-                    .for_each(|(slot, coef)| *slot = *coef);
+                for (slot, coef) in scores.coef.iter_mut().skip(at).zip(estimate.coef.col(i)) {
+                    *slot = *coef;
+                }
             }
             Ok(())
         })?;
-        scores.add(fold, test.0, &losses);
+        scores.add(fold, test.summary, &losses);
         self.counter.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }

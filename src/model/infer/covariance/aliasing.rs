@@ -1,5 +1,5 @@
-//! The dependencies among a fit's columns, kept so that new rows can be held against them. The data
-//! say nothing of the mean at a row that breaks one.
+//! The linear dependencies among a fit's columns, kept so that new rows can be checked against
+//! them. The mean at a row that breaks a dependency is not estimable.
 
 use crate::design::{Compact, Design, Rows, map_rows};
 use crate::error::Result;
@@ -9,38 +9,43 @@ use crate::rank::noise;
 use crate::scalar::NOISE_FLOOR;
 use crate::solve::inverse::Inverse;
 
-/// One row's noise may be this many times the typical row's.
-const MARGIN: f64 = 16.0;
+/// The noise of one row may be this many times that of the typical row.
+const ROW_NOISE_FACTOR: f64 = 16.0;
 
-/// In every row of the data, columns `aliased` were columns `basis` times `weights`.
+/// The dependencies of a fit: in every row of the data, the columns `aliased` equalled the columns
+/// `basis` times the matrix `weights`.
 #[derive(Clone, Debug)]
 pub struct Aliasing {
     pub basis: Vec<usize>,
     pub aliased: Vec<usize>,
     pub weights: Matrix<f64>,
-    /// For each aliased column, by how much a row may miss that.
+    /// For each aliased column, the amount by which a row may miss its dependency.
     pub tolerance: Vec<f64>,
 }
 
 impl Aliasing {
-    /// From the factors of `rows` observations whose weights add up to `weight`.
+    /// Reads the dependencies from the factors of `rows` observations whose weights add up to
+    /// `weight`. Returns `None` if the inverse names none.
     pub(in crate::model) fn of(
         triangle: &Triangle<f64>,
         inverse: &Inverse<'_, f64>,
         rows: usize,
         weight: f64,
     ) -> Result<Option<Self>> {
-        let Some(found) = inverse.dependencies.as_ref().and_then(|found| found.named.as_ref())
+        let Some(dependence) =
+            inverse.dependencies.as_ref().and_then(|dependencies| dependencies.named.as_ref())
         else {
             return Ok(None);
         };
-        let (basis, aliased) = (found.basis.clone(), found.others.clone());
+        let basis = dependence.basis.clone();
+        let aliased = dependence.others.clone();
         let weights = tabulate(basis.len(), aliased.len(), |i, j| {
-            let (from, to) = (basis[i], aliased[j]);
+            let from = basis[i];
+            let to = aliased[j];
             triangle.coefficient(
                 from,
                 to,
-                found.e[(i, j)] * inverse.weights[to] / inverse.weights[from],
+                dependence.e[(i, j)] * inverse.weights[to] / inverse.weights[from],
             )
         })?;
         let noise =
@@ -48,52 +53,56 @@ impl Aliasing {
         let tolerance = |(j, &column): (usize, &usize)| {
             if noise::share(triangle, column) >= 1.0 {
                 // All of a dropped column may lie in one row.
-                return MARGIN.max(2.0 * (rows as f64).sqrt()) * noise(column);
+                return ROW_NOISE_FACTOR.max(2.0 * (rows as f64).sqrt()) * noise(column);
             }
             let terms =
                 basis.iter().zip(weights.col(j)).map(|(&i, weight)| weight.abs() * noise(i));
-            MARGIN * terms.fold(noise(column), f64::hypot)
+            ROW_NOISE_FACTOR * terms.fold(noise(column), f64::hypot)
         };
         let tolerance = aliased.iter().enumerate().map(tolerance).collect();
         Ok(Some(Self { basis, aliased, weights, tolerance }))
     }
 
-    /// For each row of `design`, 1 if it breaks a dependency in which some column `counts`, and
-    /// else 0.
+    /// Returns 1 for each row of `design` that breaks a dependency, and 0 for the others. Only the
+    /// dependencies that involve a column for which `is_checked` holds are tested.
     pub(in crate::model) fn breaches(
         &self,
         design: &Design<'_>,
-        counts: impl Fn(usize) -> bool,
+        is_checked: impl Fn(usize) -> bool,
     ) -> Result<Matrix<f64>> {
-        /// Dependencies in one pass over the rows.
-        const AT_ONCE: usize = 256;
+        /// The number of dependencies that are tested in one pass over the rows.
+        const DEPENDENCIES_PER_PASS: usize = 256;
         let is_wanted = |&j: &usize| {
             let mut used = self.basis.iter().zip(self.weights.col(j));
-            counts(self.aliased[j]) || used.any(|(&i, &weight)| weight != 0.0 && counts(i))
+            is_checked(self.aliased[j]) || used.any(|(&i, &weight)| weight != 0.0 && is_checked(i))
         };
-        let (compact, mut result) = (Compact::of(*design), zeros::<f64>(design.shape().0, 1)?);
-        for wanted in Vec::from_iter((0..self.aliased.len()).filter(is_wanted)).chunks(AT_ONCE) {
+        let compact = Compact::of(*design);
+        let mut result = zeros::<f64>(design.shape().0, 1)?;
+        for wanted in
+            Vec::from_iter((0..self.aliased.len()).filter(is_wanted)).chunks(DEPENDENCIES_PER_PASS)
+        {
             let mut null = zeros(design.shape().1, wanted.len())?;
             for (place, &j) in wanted.iter().enumerate() {
                 null[(self.aliased[j], place)] = -1.0;
-                self.basis
-                    .iter()
-                    .zip(self.weights.col(j))
-                    .for_each(|(&i, &weight)| null[(i, place)] = weight);
+                for (&i, &weight) in self.basis.iter().zip(self.weights.col(j)) {
+                    null[(i, place)] = weight;
+                }
             }
             let null = compact.times(null.all())?;
-            let (sizes, work) = (null.magnitudes(), 4 * compact.values() * wanted.len());
+            let magnitudes = null.magnitudes();
+            let work = 4 * compact.values() * wanted.len();
             map_rows(&compact, result.all_mut(), work, |_, rows, mut out| {
-                let [mut missed, mut terms] =
-                    [zeros(rows.nrows(), wanted.len())?, zeros(rows.nrows(), wanted.len())?];
-                null.add(missed.all_mut(), rows.all());
-                sizes.add(terms.all_mut(), rows.abs().all());
+                let mut misfits = zeros(rows.nrows(), wanted.len())?;
+                let mut terms = zeros(rows.nrows(), wanted.len())?;
+                null.add(misfits.all_mut(), rows.all());
+                magnitudes.add(terms.all_mut(), rows.abs().all());
                 for (place, &j) in wanted.iter().enumerate() {
-                    for ((out, missed), terms) in
-                        out.col_mut(0).iter_mut().zip(missed.col(place)).zip(terms.col(place))
+                    for ((out, misfit), terms) in
+                        out.col_mut(0).iter_mut().zip(misfits.col(place)).zip(terms.col(place))
                     {
                         *out = out.max(f64::from(
-                            missed.abs() > self.tolerance[j] + MARGIN * NOISE_FLOOR * terms,
+                            misfit.abs()
+                                > self.tolerance[j] + ROW_NOISE_FACTOR * NOISE_FLOOR * terms,
                         ));
                     }
                 }

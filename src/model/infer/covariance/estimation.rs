@@ -78,9 +78,9 @@ pub fn uncertainty_of(
 
     let to_plain = fitter.layout.change(&[], &estimate.domains);
     let mut without_error = estimate.aliased.clone();
-    if let Some(unknown) = &uncertainty.unit_leverage_directions {
+    if let Some(directions) = &uncertainty.unit_leverage_directions {
         let stderr = |root: &Matrix<f64>| Root::from(to_plain.apply(root.all(), None)?).stderr();
-        let part = stderr(unknown)?;
+        let part = stderr(directions)?;
         let whole = stderr(uncertainty.classical_root(0))?;
         without_error
             .extend((0..whole.len()).filter(|&j| part[j] > UNIT_LEVERAGE_SHARE * whole[j]));

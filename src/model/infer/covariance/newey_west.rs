@@ -20,8 +20,8 @@ pub struct NeweyWest {
 }
 
 impl NeweyWest {
-    /// With no `time`, the rows are one step apart. With no `lags`, they are Newey and West's
-    /// `4 (rows / 100)^(2/9)`.
+    /// Orders the rows by `time`, or takes them to be one step apart if there is none. The default
+    /// for `lags` is Newey and West's `4 (rows / 100)^(2/9)`, rounded down.
     pub fn new(time: Option<&Table<'_>>, rows: usize, lags: Option<usize>) -> Result<Self> {
         let times = time.map_or_else(|| tabulate(rows, 1, |i, _| i as f64), Rows::to_matrix)?;
         if let Some(row) = times.iter().position(|time| !time.is_finite()) {
@@ -41,17 +41,17 @@ impl NeweyWest {
         }
         let mut places = vec![0; rows];
         (0..).zip(&order).for_each(|(place, &row)| places[row] = place);
-        // The power is a hair low where it should be whole.
-        let usual = (4.0 * (rows as f64 / 100.0).powf(2.0 / 9.0) + 1e-9) as usize;
+        // Where the formula gives a whole number, rounding may leave it just below.
+        let default_lags = (4.0 * (rows as f64 / 100.0).powf(2.0 / 9.0) + 1e-9) as usize;
         let times = order.into_iter().map(|row| times[row]).collect();
-        Ok(Self { places: Labels::of_codes(places)?, times, lags: lags.unwrap_or(usual) })
+        Ok(Self { places: Labels::of_codes(places)?, times, lags: lags.unwrap_or(default_lags) })
     }
 }
 
 impl Sandwich for NeweyWest {
     fn middle(&self, scores: &Scores<'_>) -> Result<Middle> {
         let in_order = Totals::of(scores, None, &[&self.places])?.by_level.swap_remove(0);
-        let triangle = triangle_of(&Windows::new(in_order, &self.times, self.lags)?)?;
+        let triangle = triangle_of(&WindowSums::new(in_order, &self.times, self.lags)?)?;
         Ok(Root::from(scores.root_of(&triangle)?).into())
     }
 
@@ -60,36 +60,55 @@ impl Sandwich for NeweyWest {
     }
 }
 
-/// The sums over a moving window, with a row for each stretch of steps in which none enters or
-/// leaves.
-struct Windows {
-    /// A column for each time: the sum of the scores up to it.
+/// The sums of the scores over a moving window, as a source of rows. There is one row for each
+/// stretch of steps in which no observation enters or leaves the window.
+struct WindowSums {
+    /// The cumulative sums of the scores, with a column for each time.
     running: Matrix<f64>,
-    /// How many rows have entered and have left, and the root of the stretch's length over the
-    /// window's.
-    stretches: Vec<(u32, u32, f64)>,
+    stretches: Vec<Stretch>,
 }
 
-impl Windows {
+/// A run of steps over which the window holds the same observations.
+struct Stretch {
+    /// The number of observations that have entered the window so far.
+    entered: u32,
+    /// The number of observations that have left the window so far.
+    left: u32,
+    /// The square root of the stretch's length over the window's length.
+    root_weight: f64,
+}
+
+impl WindowSums {
     fn new(mut running: Matrix<f64>, times: &[f64], lags: usize) -> Result<Self> {
         require_room::<f64>(times.len(), 8)?;
-        let (width, length) = (running.nrows(), lags as f64 + 1.0);
-        (width..running.len()).for_each(|i| running[i] += running[i - width]);
-        let (mut stretches, mut entered, mut left, mut now) = (Vec::new(), 0, 0, times[0]);
+        let width = running.nrows();
+        let length = lags as f64 + 1.0;
+        for i in width..running.len() {
+            running[i] += running[i - width];
+        }
+        let mut stretches = Vec::new();
+        let mut entered = 0;
+        let mut left = 0;
+        let mut now = times[0];
         while left < times.len() {
             let entry = times.get(entered).copied().unwrap_or(f64::INFINITY);
             let next = entry.min(times[left] + length);
             if entered > left && next > now {
-                stretches.push((entered as u32, left as u32, ((next - now) / length).sqrt()));
+                let root_weight = ((next - now) / length).sqrt();
+                stretches.push(Stretch { entered: entered as u32, left: left as u32, root_weight });
             }
-            *(if next == entry { &mut entered } else { &mut left }) += 1;
+            if next == entry {
+                entered += 1;
+            } else {
+                left += 1;
+            }
             now = next;
         }
         Ok(Self { running, stretches })
     }
 }
 
-impl Rows<f64> for Windows {
+impl Rows<f64> for WindowSums {
     fn shape(&self) -> (usize, usize) {
         (self.stretches.len(), self.running.nrows())
     }
@@ -99,10 +118,10 @@ impl Rows<f64> for Windows {
             count.checked_sub(1).map_or(0.0, |last| self.running[(j, last as usize)])
         };
         for j in 0..out.ncols() {
-            for (out, &(entered, left, root)) in
+            for (out, &Stretch { entered, left, root_weight }) in
                 out.col_mut(j).iter_mut().zip(&self.stretches[start..])
             {
-                *out = root * (up_to(entered, j) - up_to(left, j));
+                *out = root_weight * (up_to(entered, j) - up_to(left, j));
             }
         }
         Ok(())

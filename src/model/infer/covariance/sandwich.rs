@@ -7,7 +7,7 @@ use crate::matrix::Matrix;
 
 /// The middle factor of a sandwich, in the basis of the design's orthonormal factor `Q`.
 pub struct Middle {
-    /// Its square root, with the correction for small samples.
+    /// The square root of the middle factor, with the correction for small samples.
     pub root: Root,
     /// The rows of `Q`, as columns, whose variance cannot be estimated because their leverage is 1.
     pub unit_leverage_rows: Matrix<f64>,

@@ -7,28 +7,34 @@ use crate::error::Result;
 use crate::matrix::{Columns, Matrix, tabulate, zeros};
 use crate::model::predict::row_norms_of_product;
 
-/// An estimate rests on rows of leverage 1 if they give this share of its classical standard error.
+/// An estimate depends on rows of leverage 1 if they give more than this share of its classical
+/// standard error.
 pub(super) const UNIT_LEVERAGE_SHARE: f64 = 1e-5;
 
-/// The covariance of a target's coefficients on the fit's domains is that of its root, times its
-/// squared scale. Classical covariances share one root.
+/// The covariance of the coefficients of a group of targets. On the fit's domains, a target's
+/// covariance is that of its root times the square of its scale.
 #[derive(Default)]
 pub struct Uncertainty {
+    /// The square root for each target, or one that all targets share, as they do for a classical
+    /// covariance.
     pub roots: Vec<Root>,
+    /// The scale for each target.
     pub scales: Vec<f64>,
-    /// Of the plain coefficients.
+    /// The standard errors of the plain coefficients, with a column for each target.
     pub stderr: Matrix<f64>,
-    /// Those of tests and intervals.
+    /// The degrees of freedom of tests and intervals.
     pub df: f64,
     /// The number of clusters in each clustering, or Newey and West's lags.
     pub counts: Vec<usize>,
-    /// The root of the classical covariance for errors of variance 1, unless the roots are that.
+    /// The root of the classical covariance for errors of variance 1, or `None` if `roots` holds
+    /// that already.
     pub classical: Option<Matrix<f64>>,
-    /// How the coefficients move with each row of leverage 1, whose variance HC2 and HC3 cannot
-    /// estimate.
+    /// A column for each row of leverage 1, whose variance HC2 and HC3 cannot estimate. The column
+    /// says how the coefficients move with that row.
     pub unit_leverage_directions: Option<Matrix<f64>>,
     /// For each target of a robust covariance, the standard error that rounding alone can give, as
-    /// a multiple of the one from the `classical` root. The variance behind a smaller one is zero.
+    /// a multiple of the one from the `classical` root. A smaller standard error means that the
+    /// variance is zero.
     pub floors: Vec<f64>,
     /// The plain coefficients whose variance is zero for some target, and so has not been
     /// estimated.
@@ -46,7 +52,9 @@ impl Uncertainty {
         })
     }
 
-    /// For the plain columns that `change` leads to, of which some are `without_error`.
+    /// Computes the standard errors of the plain coefficients, which `change` makes from those on
+    /// the domains. The coefficients in `without_error` get NaN, as do those whose variance is
+    /// zero.
     pub(in crate::model) fn find_stderr(
         &mut self,
         change: &Change,
@@ -84,18 +92,20 @@ impl Uncertainty {
         }
     }
 
-    /// The root of one of the targets, which may share it.
+    /// The root of the covariance for one target, which other targets may share.
     pub fn root(&self, target: usize) -> &Root {
         &self.roots[target % self.roots.len()]
     }
 
+    /// The root of the classical covariance for one target, for errors of variance 1.
     pub fn classical_root(&self, target: usize) -> &Matrix<f64> {
         self.classical.as_ref().unwrap_or(&self.root(target).added)
     }
 
-    /// The standard error of each target's fitted value at each row of `design`. It is infinite at
-    /// a row that breaks a dependency, or rests on a row of leverage 1, and NaN if its variance is
-    /// zero, unless it `is_observed`: the error of a new observation is then all that there is.
+    /// Returns the standard error of each target's fitted value at each row of `design`. It is
+    /// infinite at a row that breaks a dependency, or whose fitted value depends on a row of
+    /// leverage 1. It is NaN if the variance is zero, unless `is_observed`: the error of a new
+    /// observation is then all that there is.
     pub(in crate::model) fn of_predictions(
         &self,
         design: &Design<'_>,
@@ -103,33 +113,31 @@ impl Uncertainty {
         is_observed: bool,
     ) -> Result<Matrix<f64>> {
         let rows = design.shape().0;
-        let mut unbounded =
-            aliasing.map_or_else(|| zeros(rows, 1), |found| found.breaches(design, |_| true))?;
-        if let Some(moved) = &self.unit_leverage_directions {
-            let (part, whole) = (
-                row_norms_of_product(design, moved.all())?,
-                row_norms_of_product(design, self.classical_root(0).all())?,
-            );
+        let mut unbounded = aliasing
+            .map_or_else(|| zeros(rows, 1), |aliasing| aliasing.breaches(design, |_| true))?;
+        if let Some(directions) = &self.unit_leverage_directions {
+            let part = row_norms_of_product(design, directions.all())?;
+            let whole = row_norms_of_product(design, self.classical_root(0).all())?;
             unbounded.zip_zip_apply(&part, &whole, |flag, part, whole| {
                 *flag += f64::from(part > UNIT_LEVERAGE_SHARE * whole)
             });
         }
-        let net = |root: &Root| {
+        let net_norms = |root: &Root| {
             let Root { mut added, removed } =
                 root.map(|part| row_norms_of_product(design, part.all()))?;
             added
                 .iter_mut()
                 .zip(&removed)
-                .for_each(|(own, &removed)| *own = root::net_length(*own, removed));
+                .for_each(|(added, &removed)| *added = root::net_length(*added, removed));
             Ok(added)
         };
-        let spreads = self.roots.iter().map(net).collect::<Result<Vec<_>>>()?;
+        let norms = self.roots.iter().map(net_norms).collect::<Result<Vec<_>>>()?;
         let units = match &self.classical {
             Some(root) if !is_observed => Some(row_norms_of_product(design, root.all())?),
             _ => None,
         };
         tabulate(rows, self.scales.len(), |i, target| {
-            let stderr = spreads[target % spreads.len()][i] * self.scales[target];
+            let stderr = norms[target % norms.len()][i] * self.scales[target];
             if unbounded[i] > 0.0 {
                 f64::INFINITY
             } else if units.as_ref().is_some_and(|units| stderr < self.floor(target) * units[i]) {

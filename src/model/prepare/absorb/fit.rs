@@ -1,4 +1,5 @@
-//! Fits a model with fixed effects: absorb, fit what is left, and restore.
+//! Fits a model with fixed effects: applies the within transformation, fits the result, and
+//! restores the effects.
 
 use super::effects::{Effect, FixedEffects};
 use super::restore::restore;
@@ -57,7 +58,8 @@ fn fit_on(spec: &Spec, data: &Data<'_>, factors: &[Labels], domains: &[Domain]) 
 }
 
 /// Refuses a fit in which huge rows have made a column seem absorbed or dependent, or a target seem
-/// exact. The mean of such a row's level is taken off that level's other rows, and wipes them out.
+/// exactly fitted. The mean of such a row's level is subtracted from the level's other rows, whose
+/// values are then lost in rounding.
 fn check_rows(Within { design, data, projection, .. }: &Within<'_>, group: &Group) -> Result<()> {
     let task = Task::AbsorbedEffects;
     if !group.aliased.is_empty() {

@@ -1,5 +1,6 @@
-//! Fixed effects. The slopes are those of a fit to what the dummies leave of every column (Frisch,
-//! Waugh and Lovell), and so are their errors.
+//! Absorbed fixed effects. By the Frisch-Waugh-Lovell theorem, the slopes and their errors are
+//! those of a fit to the residuals of every column on the dummies. Taking those residuals is the
+//! *within transformation*.
 //!
 //! Absorbing is a step that takes rows and gives rows. [`projection`] does it for any columns, and
 //! [`within`] for those of a model, whose ordinary fit [`restore`] then completes. The model has an

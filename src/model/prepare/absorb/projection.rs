@@ -1,8 +1,10 @@
-//! What the dummies leave of some columns. That is never stored: each row is the given one, less a
-//! centre and the effects of its levels.
+//! The within transformation of any columns: their residuals on the dummies of some factors. The
+//! residuals are never stored. Each row is computed as the given one, less a centre and the effects
+//! of its levels.
 //!
-//! Effects have errors in proportion to what they were fitted to. Where they explain nearly all of
-//! a column, they are fitted again to what is left, and all are then taken off in double-double.
+//! The errors of the effects are proportional to what they were fitted to. Where the effects
+//! explain nearly all of a column, more are fitted to the residual, as in iterative refinement, and
+//! all are then subtracted in double-double.
 
 use crate::design::tiny::TINY;
 use crate::design::{Labels, Noise, Rows, Strided, System, Totals, Weights};
@@ -16,119 +18,140 @@ use crate::solve::iterative::effects::{Dummies, no_convergence};
 use crate::solve::stopping::MOST_REFINEMENTS;
 use crate::solve::uneven::{Cause, Task, depth_of_sizes};
 
-/// A column that shrinks by this factor is fitted again.
-const CANCELLED: f64 = 64.0;
-/// Two factors that are not done after this many rounds get the stronger preconditioner.
+/// The residual of a column is fitted again if the effects shrink the column's norm by more than
+/// this factor.
+const CANCELLATION_FACTOR: f64 = 64.0;
+/// Two factors that are not done after this many rounds with the Jacobi preconditioner get the
+/// stronger one.
 const JACOBI_ROUNDS: usize = 4;
-/// A fit with a larger error is made again, and so is one that a further round changes by more.
-const ACCURATE: f64 = 1e-12;
-const SETTLED: f64 = 1e-7;
+/// Effects whose error exceeds this share of a column's norm are refined by another round.
+const LARGEST_EFFECT_ERROR: f64 = 1e-12;
+/// Where rounding can move the effects, rounds go on until the last one changes no column by more
+/// than this share of its norm.
+const LARGEST_SETTLED_CHANGE: f64 = 1e-7;
 /// Beyond this ratio of weights, the rounding of heavy rows' totals can move the effects of light
-/// ones.
-const EVEN_WEIGHTS: f64 = 1e4;
-/// Beyond this, a few heavy rows can hide a weak tie from the diagonal.
-const FAR_APART: f64 = 1e9;
+/// rows.
+const HARMLESS_WEIGHT_RATIO: f64 = 1e4;
+/// Beyond this ratio of weights, a few heavy rows can hide a weak connection between levels from
+/// the Jacobi preconditioner.
+const JACOBI_WEIGHT_RATIO: f64 = 1e9;
 
-/// Norms and means are weighted.
+/// What is known of one column before its projection. The norms and the mean are weighted.
 #[derive(Clone, Copy, Default)]
-pub struct Column {
+pub struct ColumnMeasures {
+    /// A median of the column, which is subtracted before any effects.
     pub centre: f64,
     pub mean: f64,
+    /// The norm of the column.
     pub length: f64,
-    /// The norm about the mean.
+    /// The norm of the column about its mean.
     pub variation: f64,
-    /// The norm of its noise.
+    /// The norm of the column's noise.
     pub noise: f64,
-    /// No more than that is left, so it is taken to be zero.
+    /// Whether the projected column is no more than noise, and so is taken to be zero.
     pub is_cleared: bool,
 }
 
+/// The effects of some factors on each of a set of columns.
 pub struct Projection<'a> {
     factors: &'a [Labels],
-    pub columns: Vec<Column>,
-    /// Each has a table for each factor, with a column for each level.
+    pub columns: Vec<ColumnMeasures>,
+    /// The effects, in layers that add up. A layer has a table for each factor, with a row for each
+    /// column and a column for each level. A round that follows a cancellation starts a new layer.
     pub layers: Vec<Vec<Matrix<f64>>>,
-    /// The norm of a column of ones.
-    ones: f64,
+    /// The norm of a weighted column of ones.
+    norm_of_ones: f64,
 }
 
 impl<'a> Projection<'a> {
-    /// Of the columns of two sources side by side.
+    /// Finds the effects of `factors` on the columns of `design` and then of `targets`. `noise` has
+    /// an entry for each of those columns.
     pub fn new(
-        sources: [&dyn Rows<f64>; 2],
+        [design, targets]: [&dyn Rows<f64>; 2],
         factors: &'a [Labels],
         weights: Option<Weights<'_>>,
         noise: &[Noise],
     ) -> Result<Self> {
-        let both = System::new(sources[0], sources[1], weights);
-        let ((m, n, _), unit) = (both.shape(), 1.0.ldexp(both.weight_exponent()));
-        let mut scaled = zeroed(weights.map_or(0, |_| m), 1)?;
-        weights.map(|weights| weights.fill(0, &mut scaled)).transpose()?;
-        let dummies = Dummies::new(factors, weights.map(|_| &scaled[..]))?;
-        let centres = centres(&System { weights: None, ..both }, weights)?;
-        let columns =
-            centres.iter().map(|own| Column { centre: own.centre(), ..Column::default() });
-        let mut found = Self {
+        let system = System::new(design, targets, weights);
+        let (m, n, _) = system.shape();
+        let root_scale = 1.0.ldexp(system.weight_exponent());
+        let mut scaled_weights = zeroed(weights.map_or(0, |_| m), 1)?;
+        if let Some(weights) = weights {
+            weights.fill(0, &mut scaled_weights)?;
+        }
+        let dummies = Dummies::new(factors, weights.map(|_| &scaled_weights[..]))?;
+        let centres = centres(&System { weights: None, ..system }, weights)?;
+        let columns = centres
+            .iter()
+            .map(|domain| ColumnMeasures { centre: domain.centre(), ..ColumnMeasures::default() });
+        let mut projection = Self {
             factors,
             columns: columns.collect(),
             layers: Vec::new(),
-            ones: both.norm_of_ones(),
+            norm_of_ones: system.norm_of_ones(),
         };
 
-        let (mut has_cancelled, spread) = (true, weights.map_or(1.0, |own| own.spread));
-        let mut attainable = ACCURATE;
-        if spread > FAR_APART && factors.len() > 1 {
-            let depth = depth_of_sizes(scaled.iter().map(|weight| weight.sqrt()).collect());
+        let mut has_cancelled = true;
+        let weight_ratio = weights.map_or(1.0, |weights| weights.spread);
+        let mut tolerated_error = LARGEST_EFFECT_ERROR;
+        if weight_ratio > JACOBI_WEIGHT_RATIO && factors.len() > 1 {
+            let depth = depth_of_sizes(scaled_weights.iter().map(|weight| weight.sqrt()).collect());
             Task::CrossedEffects(factors.len()).check(depth, Cause::Weights)?;
         }
+        let jacobi_rounds = if weight_ratio > JACOBI_WEIGHT_RATIO { 0 } else { JACOBI_ROUNDS };
         for round in 0..MOST_REFINEMENTS {
-            // One pair's Laplacian is right at every scale, so its errors are known. Those of
-            // several are not.
-            if factors.len() == 2 && round == if spread > FAR_APART { 0 } else { JACOBI_ROUNDS } {
+            // The Laplacian of one pair of factors is right at every scale, so its errors are
+            // known. Those of several pairs are not.
+            if factors.len() == 2 && round == jacobi_rounds {
                 dummies.strengthen()?;
-                attainable *= 1e3;
+                tolerated_error *= 1e3;
             }
-            let (a, b) = (found.of(sources[0], 0), found.of(sources[1], n));
-            let [a, b] =
-                [a, b].map(|own| Remainder { is_extended: has_cancelled && round > 0, ..own });
+            let is_extended = has_cancelled && round > 0;
+            let a = ProjectedColumns { is_extended, ..projection.of(design, 0) };
+            let b = ProjectedColumns { is_extended, ..projection.of(targets, n) };
             let mut totals =
                 Totals::of(&System::new(&a, &b, None), weights, &Vec::from_iter(factors))?;
             if let Some(column) = totals.norms.iter().position(|norm| !norm.is_finite()) {
                 return Err(Error::NotFinite { input: "the basis", row: 0, column });
             }
-            for (j, (column, norm)) in found.columns.iter_mut().zip(&mut totals.norms).enumerate() {
+            for (j, (column, norm)) in
+                projection.columns.iter_mut().zip(&mut totals.norms).enumerate()
+            {
                 if round == 0 {
                     let total: f64 = totals.by_level[0].row(j).iter().sum();
                     column.measure(
-                        total / (found.ones / unit).powi(2),
-                        *norm * unit,
-                        found.ones,
+                        total / (projection.norm_of_ones / root_scale).powi(2),
+                        *norm * root_scale,
+                        projection.norm_of_ones,
                         noise[j],
                     );
                 }
-                column.is_cleared |= *norm * unit <= column.noise;
-                *norm = if column.is_cleared { 0.0 } else { *norm };
+                column.is_cleared |= *norm * root_scale <= column.noise;
+                if column.is_cleared {
+                    *norm = 0.0;
+                }
             }
             let effects = dummies.solve(&totals)?;
-            match found.layers.last_mut().filter(|_| !has_cancelled) {
-                Some(last) => last.iter_mut().zip(effects.by_level).for_each(|(a, b)| *a += b),
-                None => found.layers.push(effects.by_level),
+            if !has_cancelled && let Some(last) = projection.layers.last_mut() {
+                last.iter_mut().zip(effects.by_level).for_each(|(table, more)| *table += more);
+            } else {
+                projection.layers.push(effects.by_level);
             }
             let change = largest_part(&effects.explained).sqrt();
-            let is_rough = effects.error > attainable
-                || ((spread > EVEN_WEIGHTS || dummies.is_poorly_connected())
-                    && change > SETTLED
+            let is_unconverged = effects.error > tolerated_error
+                || ((weight_ratio > HARMLESS_WEIGHT_RATIO || dummies.is_poorly_connected())
+                    && change > LARGEST_SETTLED_CHANGE
                     && factors.len() > 1);
             has_cancelled = false;
             for ((column, norm), explained) in
-                found.columns.iter_mut().zip(totals.norms).zip(effects.explained)
+                projection.columns.iter_mut().zip(totals.norms).zip(effects.explained)
             {
-                let left = (1.0 - explained).max(CANCELLED.powi(-2));
-                has_cancelled |= 1.0 - explained < left;
-                column.is_cleared |= left.sqrt() * norm * unit <= column.noise;
+                let unexplained = (1.0 - explained).max(CANCELLATION_FACTOR.powi(-2));
+                has_cancelled |= 1.0 - explained < unexplained;
+                column.is_cleared |= unexplained.sqrt() * norm * root_scale <= column.noise;
             }
-            if !(has_cancelled || is_rough) {
-                return Ok(found);
+            if !(has_cancelled || is_unconverged) {
+                return Ok(projection);
             }
         }
         Err(no_convergence())
@@ -137,99 +160,110 @@ impl<'a> Projection<'a> {
     /// Whether a column, as it was given, is small enough to be a [rounding
     /// residue](crate::design::tiny).
     pub fn may_be_tiny(&self, j: usize) -> bool {
-        (f64::MIN_POSITIVE..TINY * self.ones).contains(&self.columns[j].length)
+        (f64::MIN_POSITIVE..TINY * self.norm_of_ones).contains(&self.columns[j].length)
     }
 
     pub fn clear(&mut self, j: usize) {
         self.columns[j].is_cleared = true;
     }
 
-    /// What is left of the columns from `first` on, which `source` gives.
-    pub fn of<'b>(&'b self, source: &'b dyn Rows<f64>, first: usize) -> Remainder<'b> {
-        Remainder { projection: self, source, first, is_extended: self.layers.len() > 1 }
+    /// Returns the projection of the columns of `source`, which are this projection's columns from
+    /// `first` on.
+    pub fn of<'b>(&'b self, source: &'b dyn Rows<f64>, first: usize) -> ProjectedColumns<'b> {
+        ProjectedColumns { projection: self, source, first, is_extended: self.layers.len() > 1 }
     }
 }
 
-impl Column {
-    /// From its mean and its norm about the centre.
-    fn measure(&mut self, mean: f64, norm: f64, ones: f64, noise: Noise) {
-        let share = if norm > 0.0 { (mean * ones / norm).abs().min(1.0) } else { 1.0 };
-        (self.mean, self.variation) = (self.centre + mean, norm * (1.0 - share * share).sqrt());
-        self.length = self.variation.hypot(self.mean * ones);
-        self.noise = (noise.relative * self.length).hypot(noise.absolute * ones);
+impl ColumnMeasures {
+    /// Sets the measures of a column from its `mean` and its `norm`, both taken about its centre.
+    fn measure(&mut self, mean: f64, norm: f64, norm_of_ones: f64, noise: Noise) {
+        let share = if norm > 0.0 { (mean * norm_of_ones / norm).abs().min(1.0) } else { 1.0 };
+        self.mean = self.centre + mean;
+        self.variation = norm * (1.0 - share * share).sqrt();
+        self.length = self.variation.hypot(self.mean * norm_of_ones);
+        self.noise = (noise.relative * self.length).hypot(noise.absolute * norm_of_ones);
     }
 }
 
+/// Some columns after the within transformation, as a source of rows.
 #[derive(Clone, Copy)]
-pub struct Remainder<'a> {
+pub struct ProjectedColumns<'a> {
     projection: &'a Projection<'a>,
     source: &'a dyn Rows<f64>,
+    /// The position of the source's first column among the projection's columns.
     first: usize,
+    /// Whether the effects are subtracted in double-double.
     is_extended: bool,
 }
 
-impl Rows<f64> for Remainder<'_> {
+impl Rows<f64> for ProjectedColumns<'_> {
     fn shape(&self) -> (usize, usize) {
         self.source.shape()
     }
 
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
-        let (Projection { factors, columns, layers, .. }, (height, width)) =
-            (self.projection, out.shape());
-        let own = &columns[self.first..][..width];
+        let Projection { factors, columns, layers, .. } = self.projection;
+        let (height, width) = out.shape();
+        let measures = &columns[self.first..][..width];
         let tables = Vec::from_iter(layers.iter().flat_map(|layer| layer.iter().zip(*factors)));
-        // Writes the sum of some tables' effects.
+        // Writes, for each row, the sum of its levels' effects in the given tables.
         let look_up = |tables: &[(&Matrix<f64>, &Labels)], out: ViewMut<'_, f64>| {
             let mut by_rows = zeros(width, height)?;
             for (table, factor) in tables {
-                let (levels, table) =
-                    (&factor.of[start..][..height], &table.as_slice()[self.first..]);
+                let levels = &factor.of[start..][..height];
+                let table = &table.as_slice()[self.first..];
                 gather_add(by_rows.as_mut_slice(), levels, table, width, columns.len());
             }
             Strided::from(by_rows.all()).transposed().read(out);
             Result::Ok(())
         };
-        let mut tile = Tile::new(height, width * (1 + usize::from(self.is_extended)))?;
-        let (mut taken, mut lo) = split_columns(tile.view_mut(), width);
+        let mut tile = Tile::new(height, if self.is_extended { 2 * width } else { width })?;
+        let (mut subtrahend, mut lo) = split_columns(tile.view_mut(), width);
         if self.is_extended {
             self.source.fill_extended(start, out.all_mut(), lo.all_mut())?;
-            own.iter().enumerate().for_each(|(j, column)| taken.col_mut(j).fill(column.centre));
-            subtract_doubled(&mut out, &mut lo, &taken);
+            measures
+                .iter()
+                .enumerate()
+                .for_each(|(j, column)| subtrahend.col_mut(j).fill(column.centre));
+            subtract_doubled(&mut out, &mut lo, &subtrahend);
             for table in tables.chunks(1) {
-                look_up(table, taken.all_mut())?;
-                subtract_doubled(&mut out, &mut lo, &taken);
+                look_up(table, subtrahend.all_mut())?;
+                subtract_doubled(&mut out, &mut lo, &subtrahend);
             }
         } else {
             self.source.fill(start, out.all_mut())?;
-            shift_columns(out.all_mut(), own.iter().map(|column| column.centre));
+            shift_columns(out.all_mut(), measures.iter().map(|column| column.centre));
             if !tables.is_empty() {
-                look_up(&tables, taken.all_mut())?;
+                look_up(&tables, subtrahend.all_mut())?;
                 for j in 0..width {
                     out.col_mut(j)
                         .iter_mut()
-                        .zip(taken.col(j))
+                        .zip(subtrahend.col(j))
                         .for_each(|(x, effect)| *x -= effect);
                 }
             }
         }
-        (0..width).filter(|&j| own[j].is_cleared).for_each(|j| out.col_mut(j).fill(0.0));
+        for j in (0..width).filter(|&j| measures[j].is_cleared) {
+            out.col_mut(j).fill(0.0);
+        }
         Ok(())
     }
 }
 
+/// Subtracts `subtrahend` from the double-double matrix `hi + lo`.
 fn subtract_doubled(
     hi: &mut ViewMut<'_, f64>,
     lo: &mut ViewMut<'_, f64>,
-    taken: &ViewMut<'_, f64>,
+    subtrahend: &ViewMut<'_, f64>,
 ) {
     vectorized(
         #[inline(always)]
         || {
-            for j in 0..taken.ncols() {
-                for ((hi, lo), &taken) in
-                    hi.col_mut(j).iter_mut().zip(lo.col_mut(j)).zip(taken.col(j))
+            for j in 0..subtrahend.ncols() {
+                for ((hi, lo), &subtrahend) in
+                    hi.col_mut(j).iter_mut().zip(lo.col_mut(j)).zip(subtrahend.col(j))
                 {
-                    Double { hi: *hi, lo: *lo } = Double { hi: *hi, lo: *lo } - taken.into();
+                    Double { hi: *hi, lo: *lo } = Double { hi: *hi, lo: *lo } - subtrahend.into();
                 }
             }
         },

@@ -1,4 +1,5 @@
-//! Takes the fit of projected rows to the fit of the model as it was given, with its fixed effects.
+//! Converts the fit of the projected rows to the fit of the model as it was given, with its fixed
+//! effects.
 
 use super::effects::{self, FixedEffects};
 use super::within::Within;

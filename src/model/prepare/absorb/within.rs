@@ -16,15 +16,16 @@ use crate::rank::noise;
 use crate::scalar::{EPS, NOISE_FLOOR};
 use crate::solve::iterative::effects::Connections;
 
-/// The rounding errors of a target that is a sum of a few effects, relative to its norm.
+/// The rounding error of a target that is a sum of a few effects, relative to the target's norm.
 const TARGET_NOISE: f64 = 4.0 * EPS;
 /// Solving for the effects leaves errors of this many roundings of a centred column.
 const SOLVER_ROUNDINGS: f64 = 32.0;
 
 /// A model whose factors have been projected out of its columns and its targets.
 pub struct Within<'a> {
-    /// The columns and the rows as they were given.
+    /// The design as it was given, before the projection.
     pub design: Design<'a>,
+    /// The rows as they were given.
     pub data: &'a Data<'a>,
     pub factors: &'a [Labels],
     pub connections: Connections,
@@ -124,19 +125,21 @@ impl<'a> Within<'a> {
     }
 }
 
-/// The projected columns after the intercept, which keep the penalties of the terms that made them.
+/// The term whose columns are the projected ones after the intercept. They keep the roughness
+/// penalties of the terms that made them.
 struct Projected {
     count: usize,
     roughness: Vec<Vec<f64>>,
 }
 
 impl Projected {
-    fn layout(of: &Layout) -> Layout {
-        let count = of.columns() - 1;
-        let padded = |(own, span): (Vec<f64>, Range<usize>)| {
-            [vec![0.0; span.start - 1], own, vec![0.0; count + 1 - span.end]].concat()
+    /// Returns the layout for the projected columns of the layout `given`.
+    fn layout(given: &Layout) -> Layout {
+        let count = given.columns() - 1;
+        let padded = |(penalty, span): (Vec<f64>, Range<usize>)| {
+            [vec![0.0; span.start - 1], penalty, vec![0.0; count + 1 - span.end]].concat()
         };
-        let kind = Box::new(Self { count, roughness: of.roughness().map(padded).collect() });
+        let kind = Box::new(Self { count, roughness: given.roughness().map(padded).collect() });
         Layout::new(count + 1, true, vec![Term { inputs: (0..=count).collect(), kind }])
     }
 }
