@@ -16,39 +16,59 @@ use crate::model::Statistics;
 use crate::model::predict::predict;
 use crate::solve::dense::moments::Solver;
 
-/// Each field is in C order, with an axis of targets first. A fit that is not made has the rank 0.
+/// The results of many fits. Each field is in C order, with an axis of targets first. A fit that is
+/// not made has the rank 0.
 pub struct Fits {
-    /// By fit and coefficient. `stderr` is empty under a penalty.
+    /// The coefficients, by fit and column.
     pub coef: Vec<f64>,
+    /// The standard errors, by fit and column. The vector is empty under a penalty.
     pub stderr: Vec<f64>,
-    /// By fit.
+    /// The number of observations of each fit. The next five fields also have an entry for each
+    /// fit.
     pub nobs: Vec<i64>,
     pub rank: Vec<i64>,
     pub rss: Vec<f64>,
     pub sigma: Vec<f64>,
     pub r2: Vec<f64>,
-    /// The residual degrees of freedom, if weights decay.
+    /// The residual degrees of freedom if weights decay, and otherwise empty.
     pub df: Vec<f64>,
-    /// By row.
+    /// The fitted value of each row.
     pub fitted: Vec<f64>,
+    /// The residual of each row.
     pub resid: Vec<f64>,
-    /// The code of each fit's group, if it is of a whole one.
+    /// The code of each fit's group, if the fits are of whole groups.
     pub codes: Vec<u32>,
 }
 
-/// The same fields, which any thread may write, since a group's rows lie anywhere.
+/// The fields of [`Fits`] as atomic words. Any thread may write them, since a group's rows may lie
+/// anywhere.
 pub struct SharedFits<'a> {
     coef: &'a [AtomicU64],
     stderr: &'a [AtomicU64],
-    counts: [&'a [AtomicU64]; 2],
-    statistics: [&'a [AtomicU64]; 3],
+    nobs: &'a [AtomicU64],
+    rank: &'a [AtomicU64],
+    rss: &'a [AtomicU64],
+    sigma: &'a [AtomicU64],
+    r2: &'a [AtomicU64],
     df: &'a [AtomicU64],
-    by_row: [&'a [AtomicU64]; 2],
-    /// The number of coefficients, of fits and of rows.
-    sizes: [usize; 3],
+    fitted: &'a [AtomicU64],
+    resid: &'a [AtomicU64],
+    /// The number of coefficients in a fit.
+    columns: usize,
+    fits_per_target: usize,
+    rows: usize,
 }
 
-fn shared<V: bytemuck::Pod>(values: &mut [V]) -> &[AtomicU64] {
+/// The results of which one fit has a single number each.
+struct FitStatistics {
+    nobs: usize,
+    rank: usize,
+    rss: f64,
+    sigma: f64,
+    r2: f64,
+}
+
+fn as_atomic<V: bytemuck::Pod>(values: &mut [V]) -> &[AtomicU64] {
     let words: &mut [u64] = bytemuck::cast_slice_mut(values);
     assert!(words.is_empty() || words.as_ptr().cast::<AtomicU64>().is_aligned());
     // SAFETY: an atomic word has the layout of a plain one, and nothing else can reach these
@@ -62,17 +82,21 @@ fn set(field: &[AtomicU64], at: usize, value: f64) {
 }
 
 impl Fits {
-    /// Of `count` fits for each target, which `work` writes.
+    /// Allocates `count` fits for each target, and calls `work` to write them. `decays` says
+    /// whether weights decay.
     pub(super) fn new(
         sequence: &GroupedRows<'_>,
-        (count, decays): (usize, bool),
+        count: usize,
+        decays: bool,
         work: impl FnOnce(&SharedFits<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let (spec, (m, k)) = (sequence.request.spec, sequence.request.data.y.shape());
-        let (n, fits) = (spec.layout.columns(), count.saturating_mul(k));
-        let mut all = Self {
-            coef: zeroed(fits, n)?,
-            stderr: zeroed(fits, if spec.objective.is_plain() { n } else { 0 })?,
+        let spec = sequence.request.spec;
+        let (m, k) = sequence.request.data.y.shape();
+        let n = spec.layout.columns();
+        let all_fits = count.saturating_mul(k);
+        let mut fits = Self {
+            coef: zeroed(all_fits, n)?,
+            stderr: zeroed(all_fits, if spec.objective.is_plain() { n } else { 0 })?,
             nobs: zeroed(count, k)?,
             rank: zeroed(count, k)?,
             rss: zeroed(count, k)?,
@@ -84,43 +108,48 @@ impl Fits {
             codes: Vec::new(),
         };
         let results = SharedFits {
-            coef: shared(&mut all.coef),
-            stderr: shared(&mut all.stderr),
-            counts: [&mut all.nobs, &mut all.rank].map(|field| shared(field)),
-            statistics: [&mut all.rss, &mut all.sigma, &mut all.r2].map(|field| shared(field)),
-            df: shared(&mut all.df),
-            by_row: [&mut all.fitted, &mut all.resid].map(|field| shared(field)),
-            sizes: [n, count, m],
+            coef: as_atomic(&mut fits.coef),
+            stderr: as_atomic(&mut fits.stderr),
+            nobs: as_atomic(&mut fits.nobs),
+            rank: as_atomic(&mut fits.rank),
+            rss: as_atomic(&mut fits.rss),
+            sigma: as_atomic(&mut fits.sigma),
+            r2: as_atomic(&mut fits.r2),
+            df: as_atomic(&mut fits.df),
+            fitted: as_atomic(&mut fits.fitted),
+            resid: as_atomic(&mut fits.resid),
+            columns: n,
+            fits_per_target: count,
+            rows: m,
         };
-        for (target, &row) in
-            (0..k).flat_map(|target| sequence.unlabelled.iter().map(move |row| (target, row)))
-        {
-            results.set_row(target, row, [f64::NAN; 2]);
+        for target in 0..k {
+            for &row in &sequence.unlabelled {
+                results.set_row(target, row, [f64::NAN; 2]);
+            }
         }
-        work(&results).map(|()| all)
+        work(&results).map(|()| fits)
     }
 }
 
 impl SharedFits<'_> {
-    /// `counts` are the observations and the rank, and `each` gives a coefficient and its standard
-    /// error.
+    /// Writes one fit of one target. `coef_and_stderr` gives a column's coefficient and its
+    /// standard error.
     #[inline(always)]
     fn set_fit(
         &self,
         (target, fit): (usize, usize),
-        counts: [usize; 2],
-        statistics: [f64; 3],
-        each: impl Fn(usize) -> [f64; 2],
+        statistics: FitStatistics,
+        coef_and_stderr: impl Fn(usize) -> [f64; 2],
     ) {
-        let (n, at) = (self.sizes[0], target * self.sizes[1] + fit);
-        for i in 0..2 {
-            self.counts[i][at].store(counts[i] as u64, Ordering::Relaxed);
-        }
-        for i in 0..3 {
-            set(self.statistics[i], at, statistics[i]);
-        }
+        let n = self.columns;
+        let at = target * self.fits_per_target + fit;
+        self.nobs[at].store(statistics.nobs as u64, Ordering::Relaxed);
+        self.rank[at].store(statistics.rank as u64, Ordering::Relaxed);
+        set(self.rss, at, statistics.rss);
+        set(self.sigma, at, statistics.sigma);
+        set(self.r2, at, statistics.r2);
         for j in 0..n {
-            let [coef, stderr] = each(j);
+            let [coef, stderr] = coef_and_stderr(j);
             set(self.coef, at * n + j, coef);
             if !self.stderr.is_empty() {
                 set(self.stderr, at * n + j, stderr);
@@ -128,42 +157,54 @@ impl SharedFits<'_> {
         }
     }
 
-    pub fn set_unmade(&self, place: (usize, usize), rows: usize) {
-        self.set_fit(place, [rows, 0], [f64::NAN; 3], |_| [f64::NAN; 2]);
+    /// Records that the fit at `place`, which is a target and a fit's index, is not made from its
+    /// `nobs` observations.
+    pub fn set_unmade(&self, place: (usize, usize), nobs: usize) {
+        let statistics =
+            FitStatistics { nobs, rank: 0, rss: f64::NAN, sigma: f64::NAN, r2: f64::NAN };
+        self.set_fit(place, statistics, |_| [f64::NAN; 2]);
     }
 
     #[inline(always)]
-    fn set_row(&self, target: usize, row: usize, values: [f64; 2]) {
-        for i in 0..2 {
-            set(self.by_row[i], target * self.sizes[2] + row, values[i]);
-        }
+    fn set_row(&self, target: usize, row: usize, [fitted, resid]: [f64; 2]) {
+        let at = target * self.rows + row;
+        set(self.fitted, at, fitted);
+        set(self.resid, at, resid);
     }
 }
 
-/// One fit.
+/// A fit that waits to be solved.
 #[derive(Clone, Default)]
 pub struct PendingFit {
+    /// The place of the fit among its target's results.
     pub index: usize,
-    /// Its positions, and those of them that get their fitted values from it.
+    /// The positions of the rows that are fitted.
     pub positions: Range<usize>,
-    pub own: Range<usize>,
+    /// The positions that get their fitted values from this fit: all those of a group, or the last
+    /// of a window.
+    pub fitted_positions: Range<usize>,
     pub is_window: bool,
 }
 
-/// Fits that wait to be solved together.
+/// The factors that correct a fit's errors for the decay of its weights.
+struct DecayCorrection {
+    of_stderr: f64,
+    of_sigma: f64,
+}
+/// Up to [`LANES`] fits of one target, which wait to be solved together.
 pub struct FitBatch<'a> {
     pub reader: RowReader<'a>,
     solver: Solver<'a>,
     refitter: Refitter<'a>,
-    jobs: Vec<(PendingFit, Tally)>,
+    pending: Vec<(PendingFit, Tally)>,
     results: &'a SharedFits<'a>,
-    /// The target's position among all.
-    index: usize,
+    /// The position of the target among those of the model.
+    target_index: usize,
 }
 
 impl<'a> FitBatch<'a> {
     pub fn new(
-        index: usize,
+        target_index: usize,
         target: &'a TargetRows<'a>,
         decay: Option<Decay<'a>>,
         results: &'a SharedFits<'a>,
@@ -172,86 +213,105 @@ impl<'a> FitBatch<'a> {
             reader: RowReader::new(target)?,
             solver: Solver::new(&target.columns),
             refitter: Refitter::new(decay),
-            jobs: Vec::with_capacity(LANES),
+            pending: Vec::with_capacity(LANES),
             results,
-            index,
+            target_index,
         })
     }
 
+    /// Adds a fit whose Gram matrix is `sums`, and solves the batch if it is then full.
     #[inline(always)]
-    pub fn push(&mut self, job: PendingFit, sums: &[MomentQuad]) -> Result<()> {
-        let (moments, lane, solver) =
-            (&self.reader.target.moments, self.jobs.len(), &mut self.solver);
+    pub fn push(&mut self, fit: PendingFit, sums: &[MomentQuad]) -> Result<()> {
+        let moments = &self.reader.target.moments;
+        let lane = self.pending.len();
+        let solver = &mut self.solver;
         let tally = moments.tally(sums);
-        (solver.rows.0[lane], solver.spread.0[lane]) = (tally.rows, tally.spread);
+        solver.rows.0[lane] = tally.rows;
+        solver.spread.0[lane] = tally.spread;
         solver.has_underflow.0[lane] = tally.has_underflow;
         moments.write(sums, &mut solver.sums, lane);
-        self.jobs.push((job, tally));
-        if self.jobs.len() == LANES { self.finish() } else { Ok(()) }
+        self.pending.push((fit, tally));
+        if self.pending.len() == LANES { self.finish() } else { Ok(()) }
     }
 
-    /// Makes the fits that are waiting.
+    /// Solves the fits that are waiting, and writes their results.
     pub fn finish(&mut self) -> Result<()> {
         self.solver.solve();
         vectorized(
             #[inline(always)]
             || {
-                for lane in 0..self.jobs.len() {
+                for lane in 0..self.pending.len() {
                     self.write(lane % LANES)?;
                 }
                 Result::Ok(())
             },
         )?;
-        self.jobs.clear();
+        self.pending.clear();
         Ok(())
     }
 
-    /// What a fit's standard errors and its `sigma` are multiplied by, if they took each of its
-    /// `rows` to count in full and it has `edf`. Rows whose weights have decayed count as Kish's
-    /// effective number.
+    /// Returns the correction for a fit with `edf` degrees of freedom whose errors took each of its
+    /// `rows` to count in full. Rows whose weights have decayed count as Kish's effective sample
+    /// size, `(Σ d)² / Σ d²`. The residual degrees of freedom that follow are written to the
+    /// results.
     #[inline(always)]
-    fn allow_for_decay(&self, lane: usize, rows: usize, edf: f64) -> [f64; 2] {
+    fn allow_for_decay(&self, lane: usize, rows: usize, edf: f64) -> DecayCorrection {
         if self.refitter.decay.is_none() {
-            return [1.0; 2];
+            return DecayCorrection { of_stderr: 1.0, of_sigma: 1.0 };
         }
-        let (job, Tally { decays: [sum, squares], .. }) = &self.jobs[lane];
-        let df = Some(sum / squares * sum - edf).filter(|df| *df > 0.0 && df.is_finite());
-        let df = df.unwrap_or(f64::NAN);
-        set(self.results.df, self.index * self.results.sizes[1] + job.index, df);
+        let (fit, Tally { decays: [sum, squares], .. }) = &self.pending[lane];
+        let df = sum / squares * sum - edf;
+        let df = if df > 0.0 && df.is_finite() { df } else { f64::NAN };
+        set(self.results.df, self.target_index * self.results.fits_per_target + fit.index, df);
         let growth = (rows as f64 - edf) / df;
-        [growth.sqrt(), (growth * sum / squares).sqrt()]
+        DecayCorrection { of_stderr: growth.sqrt(), of_sigma: (growth * sum / squares).sqrt() }
     }
 
+    /// Writes the results of the fit in one lane of the solver, or makes it again if it is in
+    /// doubt.
     #[inline(always)]
     fn write(&mut self, lane: usize) -> Result<()> {
-        let (job, solver, sequence) =
-            (self.jobs[lane].0.clone(), &self.solver, self.reader.target.sequence);
-        let (rows, rank) = (solver.rows.0[lane] as usize, solver.rank.0[lane] as usize);
+        let (fit, _) = &self.pending[lane];
+        let fit = fit.clone();
+        let solver = &self.solver;
+        let sequence = self.reader.target.sequence;
+        let rows = solver.rows.0[lane] as usize;
+        let rank = solver.rank.0[lane] as usize;
         if rows < sequence.request.least_rows.max(1) {
-            self.results.set_unmade((self.index, job.index), rows);
-            job.own
-                .for_each(|at| self.results.set_row(self.index, sequence.row(at), [f64::NAN; 2]));
+            self.results.set_unmade((self.target_index, fit.index), rows);
+            for at in fit.fitted_positions {
+                self.results.set_row(self.target_index, sequence.row(at), [f64::NAN; 2]);
+            }
             return Ok(());
         }
         if solver.is_doubtful.0[lane] > 0.0 {
             return self.refit(lane);
         }
-        let [scale, sigma] = self
-            .allow_for_decay(lane, rows, solver.edf.0[lane])
-            .map(|own| own * solver.sigma.0[lane]);
+        let correction = self.allow_for_decay(lane, rows, solver.edf.0[lane]);
+        let scale = correction.of_stderr * solver.sigma.0[lane];
+        let sigma = correction.of_sigma * solver.sigma.0[lane];
         self.results.set_fit(
-            (self.index, job.index),
-            [rows, rank],
-            [solver.rss.0[lane], sigma, solver.r2.0[lane]],
+            (self.target_index, fit.index),
+            FitStatistics {
+                nobs: rows,
+                rank,
+                rss: solver.rss.0[lane],
+                sigma,
+                r2: solver.r2.0[lane],
+            },
             #[inline(always)]
-            |j| match solver.aliased[j].0[lane] > 0.0 {
-                true => [f64::NAN; 2],
-                false => [solver.coef[j].hi.0[lane], scale * solver.lengths[j].0[lane]],
+            |j| {
+                if solver.aliased[j].0[lane] > 0.0 {
+                    [f64::NAN; 2]
+                } else {
+                    [solver.coef[j].hi.0[lane], scale * solver.lengths[j].0[lane]]
+                }
             },
         );
-        let (n, last, is_exact) =
-            (solver.coef.len(), solver.columns.count() - 1, solver.is_exact.0[lane] > 0.0);
-        for at in job.own {
+        let n = solver.coef.len();
+        let target_column = solver.columns.count() - 1;
+        let is_exact = solver.is_exact.0[lane] > 0.0;
+        for at in fit.fitted_positions {
             let (MomentRow { hi, extended, .. }, is_observed) = self.reader.row(at)?;
             let [hi, lo]: [&[f64]; 2] = [hi, extended].map(bytemuck::cast_slice);
             // A row that is no observation may break a dependency.
@@ -263,53 +323,62 @@ impl<'a> FitBatch<'a> {
                 );
             }
             let values = if is_exact && is_observed {
-                [hi[last], 0.0]
+                [hi[target_column], 0.0]
             } else {
-                [sum.hi + sum.lo, (hi[last] - sum.hi) - sum.lo]
+                [sum.hi + sum.lo, (hi[target_column] - sum.hi) - sum.lo]
             };
-            self.results.set_row(self.index, sequence.row(at), values);
+            self.results.set_row(self.target_index, sequence.row(at), values);
         }
         Ok(())
     }
 
-    /// Makes a fit as any other model is made.
+    /// Makes the fit in one lane again from its rows, as any other model is made, and writes its
+    /// results.
     #[inline(never)]
     fn refit(&mut self, lane: usize) -> Result<()> {
-        let (TargetRows { sequence, data, .. }, job) =
-            (self.reader.target, self.jobs[lane].0.clone());
-        let (last, mut own, mut y) = (self.solver.columns.count() - 1, Vec::new(), Vec::new());
-        for at in job.own {
+        let TargetRows { sequence, data, .. } = self.reader.target;
+        let (fit, tally) = self.pending[lane].clone();
+        let target_column = self.solver.columns.count() - 1;
+        let mut rows_with_inputs = Vec::new();
+        let mut targets = Vec::new();
+        for at in fit.fitted_positions {
             let (MomentRow { hi, .. }, is_observed) = self.reader.row(at)?;
             let hi: &[f64] = bytemuck::cast_slice(hi);
-            self.results.set_row(self.index, sequence.row(at), [f64::NAN; 2]);
-            own.extend((!hi[0].is_nan()).then(|| sequence.row(at)));
-            y.extend((!hi[0].is_nan()).then_some((hi[last], is_observed)));
+            self.results.set_row(self.target_index, sequence.row(at), [f64::NAN; 2]);
+            // The reader marks a row that lacks an input by NaN in its first column.
+            if !hi[0].is_nan() {
+                rows_with_inputs.push(sequence.row(at));
+                targets.push((hi[target_column], is_observed));
+            }
         }
         let spec = sequence.request.spec;
-        let group = self.refitter.fit(&mut self.reader, job.positions, job.is_window)?;
+        let group = self.refitter.fit(&mut self.reader, fit.positions, fit.is_window)?;
         let Statistics { rss, sigma, r2, edf, .. } = group.statistics[0];
-        let [of_errors, of_sigma] = self.allow_for_decay(lane, group.rows, edf);
-        self.results.set_fit(
-            (self.index, job.index),
-            [self.jobs[lane].1.rows as usize, group.rank],
-            [rss, sigma * of_sigma, r2],
-            |j| {
-                let stderr = group.uncertainty.as_ref().map_or(f64::NAN, |known| known.stderr[j]);
-                [
-                    if group.aliased.contains(&j) { f64::NAN } else { group.coef[j] },
-                    stderr * of_errors,
-                ]
-            },
-        );
-        let x = data.with_rows(RowSet::List(own)).x;
-        let fitted = predict(
-            &Design { layout: &spec.layout, domains: &group.domains, x: &x },
-            group.coef_on_domains.all(),
-        )?;
-        for (i, (y, _)) in
-            y.into_iter().enumerate().filter(|(_, own)| own.1 || group.aliased.is_empty())
-        {
-            self.results.set_row(self.index, x.rows().row(i), [fitted[i], y - fitted[i]]);
+        let DecayCorrection { of_stderr, of_sigma } = self.allow_for_decay(lane, group.rows, edf);
+        let statistics = FitStatistics {
+            nobs: tally.rows as usize,
+            rank: group.rank,
+            rss,
+            sigma: sigma * of_sigma,
+            r2,
+        };
+        self.results.set_fit((self.target_index, fit.index), statistics, |j| {
+            let stderr =
+                group.uncertainty.as_ref().map_or(f64::NAN, |uncertainty| uncertainty.stderr[j]);
+            let coef = if group.aliased.contains(&j) { f64::NAN } else { group.coef[j] };
+            [coef, stderr * of_stderr]
+        });
+        let x = data.with_rows(RowSet::List(rows_with_inputs)).x;
+        let design = Design { layout: &spec.layout, domains: &group.domains, x: &x };
+        let fitted = predict(&design, group.coef_on_domains.all())?;
+        for (i, (y, is_observed)) in targets.into_iter().enumerate() {
+            if is_observed || group.aliased.is_empty() {
+                self.results.set_row(
+                    self.target_index,
+                    x.rows().row(i),
+                    [fitted[i], y - fitted[i]],
+                );
+            }
         }
         Ok(())
     }

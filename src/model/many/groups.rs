@@ -10,12 +10,12 @@ use crate::error::Result;
 use crate::kernel::{MomentQuad, vectorized};
 use crate::parallel;
 
-/// The groups are in the order of their codes.
+/// Fits the model to each group of rows. The fits are in the order of the groups' codes.
 pub fn by_group(request: Request<'_>) -> Result<Fits> {
     request.naming_faults(|| {
         let sequence = GroupedRows::new(request)?;
         let starts = &sequence.starts;
-        let fits = Fits::new(&sequence, (starts.len() - 1, false), |results| {
+        let fits = Fits::new(&sequence, starts.len() - 1, false, |results| {
             sequence.for_each_target(|index, target| {
                 let sums = RangeSums::new(target, sequence.longest(), None)?;
                 parallel::for_each(sequence.tasks(), target.work(), |positions| {
@@ -27,18 +27,16 @@ pub fn by_group(request: Request<'_>) -> Result<Fits> {
                         #[inline(always)]
                         || {
                             for index in first..end {
-                                let own = starts[index]..starts[index + 1];
+                                let members = starts[index]..starts[index + 1];
                                 total.fill(MomentQuad::default());
-                                sums.add_inlined(&mut batch.reader, &mut total, own.clone())?;
-                                batch.push(
-                                    PendingFit {
-                                        index,
-                                        positions: own.clone(),
-                                        own,
-                                        is_window: false,
-                                    },
-                                    &total,
-                                )?;
+                                sums.add_inlined(&mut batch.reader, &mut total, members.clone())?;
+                                let fit = PendingFit {
+                                    index,
+                                    positions: members.clone(),
+                                    fitted_positions: members,
+                                    is_window: false,
+                                };
+                                batch.push(fit, &total)?;
                             }
                             Result::Ok(())
                         },

@@ -1,9 +1,9 @@
 //! One small model, fitted many times: to each window, to each group, or to each target's own rows.
 //!
-//! Each fit is the sums of its rows' products, and [eight are solved at
-//! once](crate::solve::dense::moments). RangeSums are only ever added, so a row leaves no trace in
-//! a fit that it is not part of. A fit that its sums leave in doubt is made again from its rows, as
-//! any other model is.
+//! Each fit is reduced to the Gram matrix of its rows, here called its *sums*, and [eight are
+//! solved at once](crate::solve::dense::moments). Sums are only ever added, never downdated, so a
+//! row leaves no trace in a fit that it is not part of. A fit that its sums leave in doubt is made
+//! again from its rows, as any other model is.
 
 mod fits;
 mod groups;
@@ -42,18 +42,19 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// Runs `work`. If that meets NaN, inf or a negative weight, the first such is reported.
+    /// Runs `work`. If that meets NaN, inf or a negative weight, the error is replaced by one that
+    /// says where the first such entry is.
     fn naming_faults<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
-        let found = work();
-        if matches!(found, Err(Error::NotFinite { .. })) {
+        let outcome = work();
+        if matches!(outcome, Err(Error::NotFinite { .. })) {
             summarize(&self.spec.layout, self.data, self.missing, |_, _| Ok(()))?;
             self.data.screen(self.missing)?;
         }
-        found
+        outcome
     }
 }
 
-/// What the solver must know of a model's columns, on the observations `x`.
+/// Describes a model's columns to the solver, for the observations `x`.
 fn columns_of(spec: &Spec, x: &Table<'_>) -> Result<Columns> {
     let layout = &*spec.layout;
     let precisions = x.precisions()?;

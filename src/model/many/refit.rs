@@ -1,7 +1,7 @@
-//! Fits that their sums leave in doubt, made as any other model is.
+//! Makes again the fits that their sums leave in doubt, in the way that any other model is fitted.
 //!
-//! A group or a short window is read again. Most of a long window is a summary that serves the next
-//! windows too, so only the rows at its ends are read.
+//! A group or a short window is read again. The middle of a long window is kept as a summary that
+//! serves the next windows too, so only the rows at its ends are read.
 
 use std::ops::Range;
 
@@ -18,14 +18,15 @@ use crate::model::{Group, group};
 /// The longest window that is read whole, and so can be refined.
 const LONGEST_READ: usize = 2048;
 
-/// The weights of some rows, in ascending order, out of `count`.
-struct Listed {
+/// The weights of some `rows`, which ascend, as a column of `count` rows. Only the listed rows may
+/// be read.
+struct ListedWeights {
     count: usize,
     rows: Vec<usize>,
     weights: Vec<f64>,
 }
 
-impl Rows<f64> for Listed {
+impl Rows<f64> for ListedWeights {
     fn shape(&self) -> (usize, usize) {
         (self.count, 1)
     }
@@ -38,18 +39,21 @@ impl Rows<f64> for Listed {
     }
 }
 
+/// Fits ranges of one target's positions from their rows.
 pub struct Refitter<'a> {
     pub decay: Option<Decay<'a>>,
-    /// Some positions, and their summary with the weights that they have at the last.
-    held: Option<(Range<usize>, Summary)>,
+    /// The positions in the middle of the last long window, and their summary with the weights that
+    /// they have at the last of those positions.
+    middle: Option<(Range<usize>, Summary)>,
 }
 
 impl<'a> Refitter<'a> {
     pub fn new(decay: Option<Decay<'a>>) -> Self {
-        Self { decay, held: None }
+        Self { decay, middle: None }
     }
 
-    /// Calls `then` with the observations at some positions, weighted as they are at `now`.
+    /// Calls `then` with the summary and the rows of the observations at `positions`, weighted as
+    /// they are at the position `now`.
     fn read<R>(
         &self,
         reader: &mut RowReader<'_>,
@@ -57,57 +61,65 @@ impl<'a> Refitter<'a> {
         now: usize,
         then: impl FnOnce(Summary, &Data<'_>) -> Result<R>,
     ) -> Result<R> {
-        let (target, request) = (reader.target, reader.target.sequence.request);
-        let mut own = Listed { count: request.data.rows(), rows: Vec::new(), weights: Vec::new() };
+        let target = reader.target;
+        let request = target.sequence.request;
+        let mut listed =
+            ListedWeights { count: request.data.rows(), rows: Vec::new(), weights: Vec::new() };
         for at in positions {
-            let weight = reader.row(at)?.0.weight() * self.decay.map_or(1.0, |of| of(at, now));
+            let (row, _) = reader.row(at)?;
+            let weight = row.weight() * self.decay.map_or(1.0, |decay| decay(at, now));
             if weight > 0.0 {
-                own.rows.push(target.sequence.row(at));
-                own.weights.push(weight);
+                listed.rows.push(target.sequence.row(at));
+                listed.weights.push(weight);
             }
         }
         let mut data = target.data.clone();
         if self.decay.is_some() {
-            let weights = Chunk::Computed(Computed(&own));
-            data.weights = Some(Table::new(own.count, vec![vec![weights]])?);
+            let weights = Chunk::Computed(Computed(&listed));
+            data.weights = Some(Table::new(listed.count, vec![vec![weights]])?);
         }
-        let data = data.with_rows(RowSet::List(own.rows.clone()));
+        let data = data.with_rows(RowSet::List(listed.rows.clone()));
         then(Summary::of(&request.spec.layout, &data)?, &data)
     }
 
-    /// The `positions` of one call may not begin or end before those of the last.
+    /// Fits the rows at `positions`, which may not begin or end before those of the last call.
     pub fn fit(
         &mut self,
         reader: &mut RowReader<'_>,
         positions: Range<usize>,
         is_window: bool,
     ) -> Result<Group> {
-        let (spec, now) = (reader.target.sequence.request.spec, positions.end - 1);
+        let spec = reader.target.sequence.request.spec;
+        let now = positions.end - 1;
         if !is_window || positions.len() <= LONGEST_READ {
             let fit = |summary, rows: &Data<'_>| group::of_summary(spec, &summary, Some(rows));
             return self.read(reader, positions, now, fit);
         }
-        // This balances the ends, which every window reads, with the middle, which few do.
+        // This length of the ends balances them, which every window reads, against the middle,
+        // which few do.
         let margin = positions.len().isqrt().max(TILE / 4);
-        let (held, middle) = match self.held.take() {
-            Some(held) if held.0.start >= positions.start => held,
+        let (middle, middle_summary) = match self.middle.take() {
+            Some((middle, summary)) if middle.start >= positions.start => (middle, summary),
             _ => {
-                let held = positions.start + margin..positions.end;
-                (held.clone(), self.read(reader, held, now, |summary, _| Ok(summary))?)
+                let middle = positions.start + margin..positions.end;
+                (middle.clone(), self.read(reader, middle, now, |summary, _| Ok(summary))?)
             }
         };
+        // Returns the summary of the positions `head`, the middle, and all that follow the middle.
         let joined = |reader: &mut RowReader<'_>, head: Range<usize>| {
-            let aged = middle.weighted(self.decay.map_or(1.0, |of| of(held.end - 1, now)))?;
-            let ends = head.chain(held.end..positions.end);
+            let factor = self.decay.map_or(1.0, |decay| decay(middle.end - 1, now));
+            let aged = middle_summary.weighted(factor)?;
+            let ends = head.chain(middle.end..positions.end);
             self.read(reader, ends, now, |ends, _| match aged {
                 Some(aged) => aged.merge(&spec.layout, ends),
                 None => Ok(ends),
             })
         };
-        let whole = joined(reader, positions.start..held.start)?;
-        self.held = Some(match positions.end - held.end > margin {
-            true => (held.start..positions.end, joined(reader, 0..0)?),
-            false => (held, middle),
+        let whole = joined(reader, positions.start..middle.start)?;
+        self.middle = Some(if positions.end - middle.end > margin {
+            (middle.start..positions.end, joined(reader, 0..0)?)
+        } else {
+            (middle, middle_summary)
         });
         group::of_summary(spec, &whole, None)
     }

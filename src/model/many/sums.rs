@@ -1,4 +1,5 @@
-//! The sums of any run of positions, by way of those of whole tiles if runs are long.
+//! The Gram matrix of any range of positions. If ranges are long, the sums of whole tiles are
+//! computed once and shared.
 
 use std::ops::Range;
 
@@ -10,41 +11,43 @@ use crate::kernel::{MomentQuad, vectorized};
 use crate::matrix::zeroed;
 use crate::parallel;
 
-/// What the weights are multiplied by between one position and a later.
+/// A function that gives the factor by which weights decay between one position and a later one.
 pub type Decay<'a> = &'a (dyn Fn(usize, usize) -> f64 + Sync);
 
+/// Adds up the sums of ranges of one target's positions.
 pub struct RangeSums<'a> {
     decay: Option<Decay<'a>>,
-    /// Those of each whole tile, or nothing.
+    /// The sums of each whole tile in turn. The vector is empty if no range is long enough to need
+    /// them.
     tiles: Vec<MomentQuad>,
 }
 
 impl<'a> RangeSums<'a> {
-    /// For runs of up to `longest` positions.
+    /// Prepares for ranges of up to `longest` positions.
     pub fn new(target: &TargetRows<'_>, longest: usize, decay: Option<Decay<'a>>) -> Result<Self> {
-        /// The tiles in one task.
-        const RUN: usize = 32;
-        let (plain, cells) = (Self { decay, tiles: Vec::new() }, target.moments.cells());
+        const SUMMED_TILES_PER_TASK: usize = 32;
+        let without_tiles = Self { decay, tiles: Vec::new() };
+        let cells = target.moments.cells();
         if longest <= 4 * TILE {
-            return Ok(plain);
+            return Ok(without_tiles);
         }
         let mut tiles = zeroed::<MomentQuad>(target.data.rows() / TILE, cells)?;
         parallel::for_each(
-            tiles.chunks_mut(RUN * cells).enumerate(),
+            tiles.chunks_mut(SUMMED_TILES_PER_TASK * cells).enumerate(),
             target.work(),
             |(index, run)| {
                 let mut reader = RowReader::new(target)?;
-                let mut tiles = (index * RUN..).zip(run.chunks_mut(cells));
+                let mut tiles = (index * SUMMED_TILES_PER_TASK..).zip(run.chunks_mut(cells));
                 tiles.try_for_each(|(tile, sums)| {
-                    plain.add(&mut reader, sums, tile * TILE..(tile + 1) * TILE)
+                    without_tiles.add(&mut reader, sums, tile * TILE..(tile + 1) * TILE)
                 })
             },
         )?;
         Ok(Self { decay, tiles })
     }
 
-    /// Takes some positions into `sums`. With decay, those must be of the positions just before, or
-    /// of none.
+    /// Adds the rows at `positions` to `sums`. With decay, `sums` must be empty or end at the
+    /// position just before them.
     pub fn add(
         &self,
         reader: &mut RowReader<'_>,
@@ -57,6 +60,7 @@ impl<'a> RangeSums<'a> {
         )
     }
 
+    /// Does the work of [`RangeSums::add`], for a caller that is already under [`vectorized`].
     #[inline(always)]
     pub fn add_inlined(
         &self,
@@ -64,11 +68,15 @@ impl<'a> RangeSums<'a> {
         sums: &mut [MomentQuad],
         positions: Range<usize>,
     ) -> Result<()> {
-        let (moments, mut at) = (&reader.target.moments, positions.start);
+        let moments = &reader.target.moments;
+        let mut at = positions.start;
         while at < positions.end {
-            let is_whole = at % TILE == 0 && at + TILE <= positions.end && !self.tiles.is_empty();
+            let is_whole =
+                at.is_multiple_of(TILE) && at + TILE <= positions.end && !self.tiles.is_empty();
             let end = at + if is_whole { TILE } else { 1 };
-            if let Some(decay) = self.decay.filter(|_| moments.tally(sums).rows > 0.0) {
+            if let Some(decay) = self.decay
+                && moments.tally(sums).rows > 0.0
+            {
                 moments.decay(sums, decay(at - 1, end - 1));
             }
             if is_whole {

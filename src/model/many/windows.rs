@@ -1,9 +1,9 @@
 //! A fit for the window that ends at each row.
 //!
-//! A window is a *front* and a *back*. Rows enter the back, whose sums grow. The front's are worked
-//! out from its end, for every row that it may begin at. When it is used up, the back becomes the
-//! front. So each row is added twice, whatever the length of the window, and none is ever taken
-//! off.
+//! A window is a queue made of two stacks, a *front* and a *back*. Rows enter the back, whose sums
+//! grow. The front's sums are accumulated from its end, for every row at which the window may
+//! begin. When the front is used up, the back becomes the front. So each row is added twice,
+//! whatever the length of the window, and none is ever subtracted.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;
@@ -22,28 +22,31 @@ use crate::parallel;
 /// The time of each row.
 #[derive(Clone, Copy)]
 pub enum Clock<'a> {
-    /// Its position in its group.
+    /// The time of a row is its position in its group.
     Rows,
     Whole(&'a [i64]),
     Real(&'a [f64]),
 }
 
-/// Lengths are in the units of a clock.
+/// Which earlier rows a fit takes. Lengths are in the units of a [`Clock`].
 #[derive(Clone, Copy)]
 pub enum Window {
-    /// The rows that are less than this old.
+    /// The window holds the rows that are less than this old.
     Sliding(f64),
+    /// The window holds all the rows of the group so far.
     Expanding,
-    /// Weights halve in this time.
+    /// The window holds all the rows of the group so far, with weights that halve in this time.
     Decaying(f64),
 }
 
+/// The times of the rows, by their positions.
 struct Timeline<'a> {
     sequence: &'a GroupedRows<'a>,
     clock: Clock<'a>,
 }
 
 impl Timeline<'_> {
+    /// The time that passes from one position to another.
     #[inline(always)]
     fn between(&self, from: usize, to: usize) -> f64 {
         let row = |position| self.sequence.row(position);
@@ -54,8 +57,12 @@ impl Timeline<'_> {
         }
     }
 
+    /// Returns an error if time runs backwards within any group.
     fn check_sorted(&self) -> Result<()> {
-        let groups = self.sequence.starts.windows(2).filter(|_| !matches!(self.clock, Clock::Rows));
+        if matches!(self.clock, Clock::Rows) {
+            return Ok(());
+        }
+        let groups = self.sequence.starts.windows(2);
         let Some(at) =
             groups.flat_map(|ends| ends[0] + 1..ends[1]).find(|&at| self.between(at - 1, at) < 0.0)
         else {
@@ -67,7 +74,8 @@ impl Timeline<'_> {
         )))
     }
 
-    /// The first position from `least` on that is less than `length` older than `at`, by bisection.
+    /// Returns the first position from `least` on whose age at the position `at` is less than
+    /// `length`, by bisection.
     fn first_within(&self, mut least: usize, at: usize, length: f64) -> usize {
         let mut most = at;
         while least < most {
@@ -78,17 +86,19 @@ impl Timeline<'_> {
     }
 }
 
-/// The sums from each position up to `end`.
+/// The front of a window: the suffix sums from each position up to `end`.
 struct Front {
     end: usize,
-    /// For each tile, the last first: those from its end on.
+    /// For each tile, the last first: the sums from that tile's end up to `end`.
     beyond: Vec<MomentQuad>,
-    /// For the positions `held`, which lie in one tile.
+    /// The suffix sums for each of the positions `cached`.
     suffixes: Vec<MomentQuad>,
-    held: Range<usize>,
+    /// The positions whose suffix sums are ready. They lie in one tile.
+    cached: Range<usize>,
 }
 
 impl Front {
+    /// Makes `positions` the front, and computes the sums beyond each of its tiles.
     fn begin(
         &mut self,
         reader: &mut RowReader<'_>,
@@ -96,7 +106,8 @@ impl Front {
         positions: Range<usize>,
     ) -> Result<()> {
         let cells = reader.target.moments.cells();
-        (self.end, self.held) = (positions.end, 0..0);
+        self.end = positions.end;
+        self.cached = 0..0;
         self.beyond.clear();
         self.beyond.resize(cells, MomentQuad::default());
         for tile in (positions.start / TILE + 1..positions.end.div_ceil(TILE)).rev() {
@@ -111,27 +122,29 @@ impl Front {
         Ok(())
     }
 
-    /// `start` may not go back.
+    /// Returns the sums from `start` up to the end of the front. `start` may not decrease from one
+    /// call to the next.
     #[inline(always)]
-    fn from(&mut self, reader: &mut RowReader<'_>, start: usize) -> Result<&[MomentQuad]> {
+    fn sums_from(&mut self, reader: &mut RowReader<'_>, start: usize) -> Result<&[MomentQuad]> {
         let moments = &reader.target.moments;
         let cells = moments.cells();
-        if !self.held.contains(&start) {
-            self.held = start..self.end.min((start / TILE + 1) * TILE);
+        if !self.cached.contains(&start) {
+            self.cached = start..self.end.min((start / TILE + 1) * TILE);
             let mut later = &self.beyond[((self.end - 1) / TILE - start / TILE) * cells..][..cells];
-            for (at, own) in self.held.clone().zip(self.suffixes.chunks_exact_mut(cells)).rev() {
-                own.copy_from_slice(later);
+            for (at, suffix) in self.cached.clone().zip(self.suffixes.chunks_exact_mut(cells)).rev()
+            {
+                suffix.copy_from_slice(later);
                 if let (row, true) = reader.row(at)? {
-                    moments.add_row(own, row);
+                    moments.add_row(suffix, row);
                 }
-                later = own;
+                later = suffix;
             }
         }
-        Ok(&self.suffixes[(start - self.held.start) * cells..][..cells])
+        Ok(&self.suffixes[(start - self.cached.start) * cells..][..cells])
     }
 }
 
-/// The fits are in the order of the rows.
+/// Fits the model to the window that ends at each row. The fits are in the order of the rows.
 pub fn rolling(request: Request<'_>, window: Window, clock: Clock<'_>) -> Result<Fits> {
     request.naming_faults(|| {
         let sequence = GroupedRows::new(request)?;
@@ -149,13 +162,13 @@ pub fn rolling(request: Request<'_>, window: Window, clock: Clock<'_>) -> Result
             (Window::Sliding(length), Clock::Rows) => sequence.longest().min(length as usize),
             _ => sequence.longest(),
         };
-        Fits::new(&sequence, (request.data.rows(), decay.is_some()), |results| {
+        Fits::new(&sequence, request.data.rows(), decay.is_some(), |results| {
             sequence.for_each_target(|index, target| {
                 sequence.unlabelled.iter().for_each(|&row| results.set_unmade((index, row), 0));
                 let sums = RangeSums::new(target, longest, decay)?;
                 parallel::for_each(sequence.tasks(), target.work(), |positions| {
-                    let (mut batch, count) =
-                        (FitBatch::new(index, target, decay, results)?, positions.len());
+                    let mut batch = FitBatch::new(index, target, decay, results)?;
+                    let count = positions.len();
                     vectorized(
                         #[inline(always)]
                         || slide(&mut batch, &sums, (&timeline, window), positions, longest),
@@ -168,7 +181,8 @@ pub fn rolling(request: Request<'_>, window: Window, clock: Clock<'_>) -> Result
     })
 }
 
-/// Makes the fits that end at some positions.
+/// Pushes to `batch` the fit of the window that ends at each of `positions`. No window has more
+/// than `longest` rows.
 #[inline(always)]
 fn slide(
     batch: &mut FitBatch<'_>,
@@ -177,14 +191,17 @@ fn slide(
     positions: Range<usize>,
     longest: usize,
 ) -> Result<()> {
-    let (starts, moments) = (&timeline.sequence.starts, &batch.reader.target.moments);
+    let starts = &timeline.sequence.starts;
+    let moments = &batch.reader.target.moments;
     let [mut back, mut whole] = [(); 2].map(|()| vec![MomentQuad::default(); moments.cells()]);
     let mut group = starts.partition_point(|&start| start <= positions.start) - 1;
     let mut front =
-        Front { end: starts[group], beyond: Vec::new(), suffixes: Vec::new(), held: 0..0 };
-    let (mut start, mut length) = (starts[group], f64::INFINITY);
+        Front { end: starts[group], beyond: Vec::new(), suffixes: Vec::new(), cached: 0..0 };
+    let mut start = starts[group];
+    let mut length = f64::INFINITY;
     if let Window::Sliding(given) = window {
-        (start, length) = (timeline.first_within(start, positions.start, given), given);
+        start = timeline.first_within(start, positions.start, given);
+        length = given;
         front.suffixes = zeroed(longest.min(TILE), moments.cells())?;
         front.begin(&mut batch.reader, sums, start..positions.start)?;
     } else {
@@ -192,7 +209,8 @@ fn slide(
     }
     for at in positions {
         if at == starts[group + 1] {
-            (group, start) = (group + 1, at);
+            group += 1;
+            start = at;
         }
         while length.is_finite() && timeline.between(start, at) >= length {
             start += 1;
@@ -203,17 +221,17 @@ fn slide(
         }
         sums.add_inlined(&mut batch.reader, &mut back, at..at + 1)?;
 
-        let job = PendingFit {
+        let fit = PendingFit {
             index: timeline.sequence.row(at),
             positions: start..at + 1,
-            own: at..at + 1,
+            fitted_positions: at..at + 1,
             is_window: true,
         };
         whole.copy_from_slice(&back);
         if start < front.end {
-            moments.add(&mut whole, front.from(&mut batch.reader, start)?);
+            moments.add(&mut whole, front.sums_from(&mut batch.reader, start)?);
         }
-        batch.push(job, &whole)?;
+        batch.push(fit, &whole)?;
     }
     Ok(())
 }
