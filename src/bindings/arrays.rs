@@ -16,47 +16,50 @@ pub type Array<'py> = Bound<'py, PyUntypedArray>;
 /// give the array a new one, and free the old, as soon as the GIL is released.
 #[derive(Clone)]
 pub struct Operand<'a> {
-    /// The first matrix.
+    /// The first matrix of the stack.
     first: Strided<'a>,
-    /// The lengths of the axes before it.
+    /// The lengths of the leading axes, which index the stack.
     pub leading: Vec<usize>,
+    /// The strides of the leading axes, in bytes.
     strides: Vec<isize>,
-    /// The last axis was a vector's, and each matrix has one column.
+    /// Whether the members are vectors, which are seen as matrices of one column.
     pub is_vector: bool,
 }
 
 impl<'a> Operand<'a> {
-    /// Matrices, which the last two axes make up.
+    /// Reads a stack of matrices, which the last two axes make up.
     #[inline]
     pub fn matrices(array: &'a Array<'_>) -> PyResult<Self> {
         Self::new(array, 2)
     }
 
-    /// Vectors, or matrices, to go with `a`: vectors if `array` is 1-D or has one axis fewer.
+    /// Reads the right-hand sides for the matrices `a`. They are vectors if `array` is 1-D or has
+    /// one axis fewer than `a`, and otherwise matrices.
     #[inline]
     pub fn right_of(a: &Self, array: &'a Array<'_>) -> PyResult<Self> {
         let vectors = array.ndim() <= 1 || array.ndim() == a.leading.len() + 1;
         Self::new(array, if vectors { 1 } else { 2 })?.with_rows(a.shape().0)
     }
 
-    /// One column, or a matrix of them.
+    /// Reads a 1-D array as one column, and any other as matrices.
     pub fn columns(array: &'a Array<'_>) -> PyResult<Self> {
         Self::new(array, array.ndim().clamp(1, 2))
     }
 
-    /// The last `axes` axes make up each member.
+    /// Reads a stack whose members are made up of the last `axes` axes, which must be 1 or 2.
     #[inline]
     pub fn new(array: &'a Array<'_>, axes: usize) -> PyResult<Self> {
         Self::read(array, axes, false)
     }
 
-    /// A model's columns, which may be in half precision too. NumPy's solvers refuse that.
+    /// Reads a model's columns. Unlike the operands of NumPy's solvers, they may be in half
+    /// precision.
     pub fn of_model(array: &'a Array<'_>) -> PyResult<Self> {
         Self::read(array, array.ndim().clamp(1, 2), true)
     }
 
     #[inline]
-    fn read(array: &'a Array<'_>, axes: usize, half: bool) -> PyResult<Self> {
+    fn read(array: &'a Array<'_>, axes: usize, allows_half: bool) -> PyResult<Self> {
         let Some(split) = array.ndim().checked_sub(axes) else {
             let wanted = if axes == 1 { "one" } else { "two" };
             let given = array.ndim();
@@ -68,7 +71,7 @@ impl<'a> Operand<'a> {
         let kind = match (dtype.kind(), dtype.itemsize()) {
             (b'f', 8) => Dtype::F64,
             (b'f', 4) => Dtype::F32,
-            (b'f', 2) if half => Dtype::F16,
+            (b'f', 2) if allows_half => Dtype::F16,
             (b'c', 16) => Dtype::ComplexF64,
             (b'c', 8) => Dtype::ComplexF32,
             (b'b', 1) => Dtype::Bool,
@@ -86,10 +89,10 @@ impl<'a> Operand<'a> {
                 )));
             }
         };
-        let ((leading, shape), (outer, inner)) =
-            (array.shape().split_at(split), array.strides().split_at(split));
-        let (shape, strides) =
-            ((shape[0], *shape.get(1).unwrap_or(&1)), (inner[0], *inner.get(1).unwrap_or(&0)));
+        let (leading, shape) = array.shape().split_at(split);
+        let (leading_strides, member_strides) = array.strides().split_at(split);
+        let shape = (shape[0], *shape.get(1).unwrap_or(&1));
+        let strides = (member_strides[0], *member_strides.get(1).unwrap_or(&0));
         let swapped = dtype.is_native_byteorder() == Some(false);
         // SAFETY: this is the array's own description of its memory, which it keeps alive for `'a`.
         // If the stack is empty, `first` is never read. As with NumPy's own routines, a thread that
@@ -98,9 +101,15 @@ impl<'a> Operand<'a> {
             let start = (*array.as_array_ptr()).fields.data.cast_const().cast();
             Strided::new(start, shape, strides, kind, swapped)
         };
-        Ok(Self { first, leading: leading.to_vec(), strides: outer.to_vec(), is_vector: axes == 1 })
+        Ok(Self {
+            first,
+            leading: leading.to_vec(),
+            strides: leading_strides.to_vec(),
+            is_vector: axes == 1,
+        })
     }
 
+    /// Returns this right-hand side if it has `rows` rows, and otherwise an error.
     #[inline]
     pub fn with_rows(self, rows: usize) -> PyResult<Self> {
         let given = self.shape().0;
@@ -122,13 +131,13 @@ impl<'a> Operand<'a> {
         self.first.dtype()
     }
 
-    /// The entries of one member, counting an empty axis as one long.
+    /// The number of entries in one member, counting an empty axis as one long.
     #[inline]
     pub fn entries(&self) -> usize {
         self.shape().0.max(1).saturating_mul(self.shape().1.max(1))
     }
 
-    /// The matrix, if this is not a stack.
+    /// Returns the one matrix, or an error if this is a stack.
     #[inline]
     pub fn only(&self) -> PyResult<Strided<'a>> {
         if !self.leading.is_empty() {
@@ -140,13 +149,13 @@ impl<'a> Operand<'a> {
         Ok(self.first)
     }
 
-    /// The members, broadcast to `shape`, which must come from [`broadcast`].
+    /// Returns the members broadcast to `shape`, which must come from [`broadcast`].
     pub fn stack(&self, shape: &[usize]) -> Stack<'a> {
         let added = shape.len() - self.leading.len();
         let stride = |axis: usize| match axis.checked_sub(added) {
-            Some(own) if self.leading[own] != 1 => {
-                assert_eq!(self.leading[own], shape[axis]);
-                self.strides[own]
+            Some(given_axis) if self.leading[given_axis] != 1 => {
+                assert_eq!(self.leading[given_axis], shape[axis]);
+                self.strides[given_axis]
             }
             _ => 0,
         };
@@ -160,7 +169,7 @@ impl<'a> Operand<'a> {
     }
 }
 
-/// The shape that the leading axes of `operands` broadcast to.
+/// Returns the shape to which the leading axes of `operands` broadcast.
 pub fn broadcast<'a, 'b: 'a>(
     operands: impl IntoIterator<Item = &'a Operand<'b>>,
 ) -> PyResult<Vec<usize>> {
@@ -168,10 +177,10 @@ pub fn broadcast<'a, 'b: 'a>(
     for operand in operands {
         let mut joined = vec![1; operand.leading.len().saturating_sub(shape.len())];
         joined.extend(&shape);
-        for (length, &own) in joined.iter_mut().rev().zip(operand.leading.iter().rev()) {
+        for (length, &given_length) in joined.iter_mut().rev().zip(operand.leading.iter().rev()) {
             if *length == 1 {
-                *length = own;
-            } else if own != 1 && own != *length {
+                *length = given_length;
+            } else if given_length != 1 && given_length != *length {
                 let given = &operand.leading;
                 return Err(LinAlgError::new_err(format!(
                     "Incompatible dimensions: stacks of shapes {shape:?} and {given:?} do not broadcast"

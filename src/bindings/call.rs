@@ -15,10 +15,12 @@ pyo3::import_exception!(numpy.exceptions, RankWarning);
 
 /// Below this many entries a call takes microseconds, less than winning the GIL back could.
 const TINY_CALL: usize = 2048;
-/// The bytes that any other call must find free, for the small allocations that cannot fail softly.
-const ROOM: usize = 3 << 19;
+/// The memory that a call must find free unless it is tiny, for the small allocations whose failure
+/// would abort the process.
+const LEAST_FREE_BYTES: usize = 3 << 19;
 
-/// Runs `work`, which reads about `entries` numbers, without the GIL and answering Ctrl-C.
+/// Runs `work`, which reads about `entries` numbers. Unless the call is tiny, it releases the GIL
+/// and responds to Ctrl-C.
 #[inline]
 pub fn run<R: Send>(
     py: Python<'_>,
@@ -28,11 +30,12 @@ pub fn run<R: Send>(
     if entries < TINY_CALL {
         return work();
     }
-    require_free(ROOM)?;
+    require_free(LEAST_FREE_BYTES)?;
     py.detach(|| interrupt::watch(Box::new(check_signals), work))
 }
 
-/// As [`run`], and meanwhile passes the value of `counter` to `progress`, if there is one.
+/// Runs `work` without the GIL, as [`run`] does for a large call. Meanwhile it passes the value of
+/// `counter` to the callback `progress`, if there is one.
 pub fn run_with_progress<R: Send>(
     py: Python<'_>,
     progress: Option<Py<PyAny>>,
@@ -45,7 +48,7 @@ pub fn run_with_progress<R: Send>(
         Python::attach(|py| progress.call1(py, (counter.load(Ordering::Relaxed),)).map(drop))
             .map_err(external)
     };
-    require_free(ROOM)?;
+    require_free(LEAST_FREE_BYTES)?;
     py.detach(|| interrupt::watch(Box::new(hook), work))
 }
 
@@ -60,26 +63,28 @@ fn check_signals() -> Result<()> {
     Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(())).map_err(external)
 }
 
-/// Guards the core against what only a corrupt pickle or a misuse of this module could pass.
+/// Raises `ValueError` with the message `problem` unless `condition` holds. This guards the core
+/// against what only a corrupt pickle or a misuse of this module could pass.
 pub fn require(condition: bool, problem: &str) -> PyResult<()> {
     if condition { Ok(()) } else { Err(PyValueError::new_err(problem.to_owned())) }
 }
 
-/// Carries a Python exception through the core.
+/// Wraps a Python exception, so that it can pass through the core.
 pub fn external(error: PyErr) -> Error {
     Error::External(Box::new(error))
 }
 
-/// A member's position in a stack of `shape`, written as Python would index it.
+/// Formats the position of member `index` in a stack of `shape`, as Python would index it.
 pub fn position(mut index: usize, shape: &[usize]) -> String {
     let mut parts = vec![String::new(); shape.len()];
     for (part, &length) in parts.iter_mut().zip(shape).rev() {
-        (*part, index) = ((index % length).to_string(), index / length);
+        *part = (index % length).to_string();
+        index /= length;
     }
     if let [only] = &parts[..] { only.clone() } else { format!("({})", parts.join(", ")) }
 }
 
-/// The exception for an error in a stack of `shape`.
+/// Converts an error in a stack of `shape` to an exception that names the member at fault.
 pub fn stack_error(error: Error, shape: &[usize]) -> PyErr {
     match error {
         Error::Member { cause, .. } if shape.is_empty() => (*cause).into(),

@@ -27,10 +27,14 @@ mod _orthofit {
     };
     #[pymodule_export]
     use super::threads::{get_num_threads, serially, set_num_threads, simd_level};
+    use pyo3::prelude::*;
 
-    #[pymodule_export]
-    const LARGEST_TRIANGLE: usize = crate::solve::plan::LARGEST_TRIANGLE;
     #[pymodule_export]
     #[expect(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("LARGEST_TRIANGLE", crate::solve::plan::LARGEST_TRIANGLE)
+    }
 }

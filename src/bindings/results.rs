@@ -14,28 +14,23 @@ pub type Object<'py> = Bound<'py, PyAny>;
 
 /// A scalar type that NumPy has in double and in single precision.
 pub trait Number: Scalar + Element {
-    type Single: Element + Copy;
-
-    fn narrow(self) -> Self::Single;
+    /// Rounds the number to single precision.
+    fn narrow(self) -> impl Element + Copy;
 }
 
 impl Number for f64 {
-    type Single = f32;
-
-    fn narrow(self) -> f32 {
+    fn narrow(self) -> impl Element + Copy {
         self as f32
     }
 }
 
 impl Number for Complex64 {
-    type Single = Complex32;
-
-    fn narrow(self) -> Complex32 {
+    fn narrow(self) -> impl Element + Copy {
         Complex32::new(self.re as f32, self.im as f32)
     }
 }
 
-/// A new C-ordered array whose entry `i`, in memory order, is `entry(i)`.
+/// Returns a new C-ordered array whose entry `i`, in memory order, is `entry(i)`.
 #[inline]
 pub fn tabulated<'py, E: Element + Copy>(
     py: Python<'py>,
@@ -45,8 +40,8 @@ pub fn tabulated<'py, E: Element + Copy>(
     // SAFETY: lengths fit `npy_intp`, which has the layout of `usize`, and NumPy only reads them.
     // The new array takes over the reference to its type, and has room for every entry written.
     unsafe {
-        let (lengths, dtype) =
-            (shape.as_ptr().cast::<npy_intp>().cast_mut(), E::get_dtype(py).into_dtype_ptr());
+        let lengths = shape.as_ptr().cast::<npy_intp>().cast_mut();
+        let dtype = E::get_dtype(py).into_dtype_ptr();
         let array = Bound::from_owned_ptr_or_err(
             py,
             PY_ARRAY_API.PyArray_Empty(py, shape.len() as c_int, lengths, dtype, 0),
@@ -57,7 +52,7 @@ pub fn tabulated<'py, E: Element + Copy>(
     }
 }
 
-/// A NumPy scalar.
+/// Returns `value` as a NumPy scalar.
 #[inline]
 pub fn scalar<E: Element + Copy>(py: Python<'_>, mut value: E) -> PyResult<Object<'_>> {
     let dtype = E::get_dtype(py);
@@ -77,6 +72,7 @@ pub fn scalar<E: Element + Copy>(py: Python<'_>, mut value: E) -> PyResult<Objec
 #[derive(Clone, Copy)]
 pub struct ResultBuilder<'py> {
     pub py: Python<'py>,
+    /// Whether results are rounded to single precision.
     pub single: bool,
 }
 
@@ -85,7 +81,8 @@ impl<'py> ResultBuilder<'py> {
         Self { py, single: false }
     }
 
-    /// As [`tabulated`], but a scalar where `shape` is empty.
+    /// Returns an array as [`tabulated`] does, but in this precision, and a scalar if `shape` is
+    /// empty.
     #[inline]
     pub fn tabulate<T: Number>(
         self,
@@ -100,7 +97,8 @@ impl<'py> ResultBuilder<'py> {
         }
     }
 
-    /// Values in C order. Large ones in double precision are handed over without a copy.
+    /// Returns the array of `values`, which are in C order. A large one in double precision is
+    /// handed over without a copy.
     #[inline]
     pub fn array<T: Number>(self, shape: &[usize], values: Vec<T>) -> PyResult<Object<'py>> {
         /// Copying fewer entries than this is cheaper than wrapping them.
@@ -111,7 +109,8 @@ impl<'py> ResultBuilder<'py> {
         Ok(PyArray1::from_vec(self.py, values).reshape(shape)?.into_any())
     }
 
-    /// A matrix in Fortran order, or with `is_vector` its only column.
+    /// Returns a matrix as an array in Fortran order or, if `is_vector`, its only column as a 1-D
+    /// array.
     pub fn matrix<T: Number>(self, matrix: Matrix<T>, is_vector: bool) -> PyResult<Object<'py>> {
         let (rows, columns) = matrix.shape();
         if is_vector {
@@ -120,7 +119,7 @@ impl<'py> ResultBuilder<'py> {
         self.array(&[columns, rows], matrix.data.into())?.getattr(pyo3::intern!(self.py, "T"))
     }
 
-    /// A matrix in C order, or with `is_vector` its only column.
+    /// Returns a matrix as an array in C order or, if `is_vector`, its only column as a 1-D array.
     #[inline]
     pub fn solution<T: Number>(self, x: Matrix<T>, is_vector: bool) -> PyResult<Object<'py>> {
         let (rows, columns) = x.shape();

@@ -1,35 +1,38 @@
-//! `Factorization`.
+//! The binding of `Factorization`, a matrix that is factored once for many solves and projections.
 
 use pyo3::prelude::*;
 
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::run;
-use crate::bindings::linalg::solvers::{Fields, check_rcond, fields};
+use crate::bindings::linalg::solvers::{SolutionFields, check_rcond, solution_fields};
 use crate::bindings::results::{Object, ResultBuilder};
 use crate::design::Strided;
 use crate::rank::cutoff::{Cutoff, Threshold};
 use crate::scalar::Complex64;
 use crate::solve::geometry::factorization;
 
-enum Held {
+/// The factorisation of a real or of a complex matrix.
+enum AnyFactorization {
     Real(factorization::Factorization<f64>),
     Complex(factorization::Factorization<Complex64>),
 }
 
 /// Evaluates `$body` with `$inner` as the factorisation of either type.
-macro_rules! with_held {
+macro_rules! with_factorization {
     ($this:expr, $inner:ident, $body:expr) => {
-        match &$this.held {
-            Held::Real($inner) => $body,
-            Held::Complex($inner) => $body,
+        match &$this.inner {
+            AnyFactorization::Real($inner) => $body,
+            AnyFactorization::Complex($inner) => $body,
         }
     };
 }
 
-/// Right-hand sides must be real if the matrix is; the Python class splits complex ones.
+/// A factored matrix. Right-hand sides must be real if the matrix is; the Python class splits
+/// complex ones.
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Factorization {
-    held: Held,
+    inner: AnyFactorization,
+    /// Whether the matrix was given in single precision.
     single: bool,
 }
 
@@ -43,7 +46,8 @@ impl Factorization {
         m.saturating_mul(n)
     }
 
-    /// The right-hand side, whether it is a vector, and the precision of results from it.
+    /// Reads a right-hand side. Returns it, whether it is a vector, and the builder for results in
+    /// the precision that it calls for.
     fn right<'a, 'py>(
         &self,
         y: &'a Array<'py>,
@@ -62,44 +66,53 @@ impl Factorization {
     #[new]
     fn new(a: &Array<'_>, rcond: Option<f64>) -> PyResult<Self> {
         check_rcond(rcond)?;
-        let (py, a) = (a.py(), Operand::matrices(a)?);
-        let (matrix, single) = (a.only()?, a.dtype().is_single());
+        let py = a.py();
+        let a = Operand::matrices(a)?;
+        let matrix = a.only()?;
+        let single = a.dtype().is_single();
         let default = Threshold::for_rank(a.shape().0, a.shape().1, single);
         let threshold =
             rcond.map_or(default, |ratio| Threshold::explicit(Cutoff::Relative(ratio.max(0.0))));
-        let held = run(py, a.entries(), || match a.dtype().is_complex() {
-            false => factorization::Factorization::new(matrix, threshold).map(Held::Real),
-            true => factorization::Factorization::new(matrix, threshold).map(Held::Complex),
+        let inner = run(py, a.entries(), || {
+            if a.dtype().is_complex() {
+                factorization::Factorization::new(matrix, threshold).map(AnyFactorization::Complex)
+            } else {
+                factorization::Factorization::new(matrix, threshold).map(AnyFactorization::Real)
+            }
         })?;
-        Ok(Self { held, single })
+        Ok(Self { inner, single })
     }
 
     fn shape(&self) -> (usize, usize) {
-        with_held!(self, f, f.shape())
+        with_factorization!(self, f, f.shape())
     }
 
     fn rank(&self) -> usize {
-        with_held!(self, f, f.factors.rank)
+        with_factorization!(self, f, f.factors.rank)
     }
 
     fn singular_values<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        let values = with_held!(self, f, &f.factors.singular_values);
+        let values = with_factorization!(self, f, &f.factors.singular_values);
         self.results(py).tabulate(&[values.len()], |i| values[i])
     }
 
-    fn solve<'py>(&self, b: &Array<'py>) -> PyResult<Fields<'py>> {
+    fn solve<'py>(&self, b: &Array<'py>) -> PyResult<SolutionFields<'py>> {
         let (right, is_vector, results) = self.right(b)?;
         let single = results.single;
-        with_held!(
+        with_factorization!(
             self,
             f,
-            fields(results, run(b.py(), self.entries(), || f.solve(right, single))?, is_vector)
+            solution_fields(
+                results,
+                run(b.py(), self.entries(), || f.solve(right, single))?,
+                is_vector
+            )
         )
     }
 
     fn project<'py>(&self, y: &Array<'py>) -> PyResult<Object<'py>> {
         let (right, is_vector, results) = self.right(y)?;
-        with_held!(
+        with_factorization!(
             self,
             f,
             results.matrix(run(y.py(), self.entries(), || f.project(right))?, is_vector)
@@ -108,7 +121,7 @@ impl Factorization {
 
     fn residual<'py>(&self, y: &Array<'py>) -> PyResult<Object<'py>> {
         let (right, is_vector, results) = self.right(y)?;
-        with_held!(
+        with_factorization!(
             self,
             f,
             results.matrix(run(y.py(), self.entries(), || f.residual(right))?, is_vector)
@@ -116,12 +129,12 @@ impl Factorization {
     }
 
     fn leverage<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        let leverage = with_held!(self, f, run(py, self.entries(), || f.leverage()))?;
+        let leverage = with_factorization!(self, f, run(py, self.entries(), || f.leverage()))?;
         self.results(py).array(&[leverage.len()], leverage)
     }
 
     fn projection_matrix<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        with_held!(
+        with_factorization!(
             self,
             f,
             self.results(py).matrix(run(py, usize::MAX, || f.projection_matrix())?, false)
@@ -129,7 +142,7 @@ impl Factorization {
     }
 
     fn range_basis<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        with_held!(
+        with_factorization!(
             self,
             f,
             self.results(py).matrix(run(py, self.entries(), || f.range_basis())?, false)
@@ -137,7 +150,7 @@ impl Factorization {
     }
 
     fn null_space<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        with_held!(
+        with_factorization!(
             self,
             f,
             self.results(py).matrix(run(py, self.entries(), || f.factors.null_space())?, false)
@@ -146,7 +159,7 @@ impl Factorization {
 
     fn pinv<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         let (m, n) = self.shape();
-        with_held!(
+        with_factorization!(
             self,
             f,
             self.results(py)

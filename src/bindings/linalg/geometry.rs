@@ -1,4 +1,5 @@
-//! `project`, and the drop-ins `pinv`, `matrix_rank`, `null_space` and `orth`.
+//! The bindings of `project`, and of `pinv`, `matrix_rank`, `null_space` and `orth`, which follow
+//! NumPy and SciPy.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -15,18 +16,22 @@ use crate::solve::geometry::factorization::{self, RankRevealingFactors};
 use crate::solve::geometry::range;
 use crate::solve::stack::for_each_member;
 
-/// A stack of matrices, each with its own threshold.
-struct Members<'a> {
+/// A stack of matrices, each with its threshold for the rank.
+struct MatrixStack<'a> {
     shape: Vec<usize>,
     matrices: Stack<'a>,
     tolerances: Option<Stack<'a>>,
+    /// The function that makes a cut-off of a member's tolerance.
     cutoff: fn(f64) -> Cutoff,
+    /// The threshold of every member if there are no `tolerances`.
     default: Threshold,
+    /// Whether only the lower triangle of each matrix is read.
     hermitian: bool,
 }
 
-impl<'a> Members<'a> {
-    /// `tolerances` has a last axis of length 1, before which it broadcasts with the stack.
+impl<'a> MatrixStack<'a> {
+    /// Broadcasts the matrices `a` with their `tolerances`. Those have a last axis of length 1, and
+    /// the axes before it broadcast with the stack.
     fn new(
         a: &Operand<'a>,
         tolerances: Option<&'a Array<'_>>,
@@ -41,17 +46,17 @@ impl<'a> Members<'a> {
         }
         let tolerances = tolerances.map(|tolerances| Operand::new(tolerances, 1)).transpose()?;
         let shape = broadcast([a].into_iter().chain(&tolerances))?;
-        let (matrices, tolerances) =
-            (a.stack(&shape), tolerances.map(|tolerances| tolerances.stack(&shape)));
+        let matrices = a.stack(&shape);
+        let tolerances = tolerances.map(|tolerances| tolerances.stack(&shape));
         Ok(Self { shape, matrices, tolerances, cutoff: Cutoff::Relative, default, hermitian })
     }
 
-    /// Calls `each` with every matrix, its threshold, and its `size` entries of `out`.
+    /// Calls `work` with every matrix, its threshold, and its `size` entries of `out`.
     fn visit<T: Scalar, U: Send>(
         &self,
         py: Python<'_>,
         (out, size): (&mut [U], usize),
-        each: impl Fn(Strided<'_>, Threshold, &mut [U]) -> Result<()> + Sync,
+        work: impl Fn(Strided<'_>, Threshold, &mut [U]) -> Result<()> + Sync,
     ) -> PyResult<()> {
         let (m, n) = self.matrices.shape();
         let visit = |index: usize, out: &mut [U]| {
@@ -63,9 +68,9 @@ impl<'a> Members<'a> {
             };
             let a = self.matrices.member(index);
             if self.hermitian {
-                each(range::from_lower_triangle::<T>(a)?.all().into(), threshold, out)
+                work(range::from_lower_triangle::<T>(a)?.all().into(), threshold, out)
             } else {
-                each(a, threshold, out)
+                work(a, threshold, out)
             }
         };
         let entries = self.matrices.count().saturating_mul(m.max(1)).saturating_mul(n.max(1));
@@ -81,9 +86,10 @@ pub fn matrix_rank<'py>(
     absolute: bool,
     hermitian: bool,
 ) -> PyResult<Object<'py>> {
-    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let py = a.py();
+    let a = Operand::matrices(a)?;
     let default = Threshold::for_rank(a.shape().0, a.shape().1, a.dtype().is_single());
-    let mut members = Members::new(&a, tolerances, default, hermitian)?;
+    let mut members = MatrixStack::new(&a, tolerances, default, hermitian)?;
     if absolute {
         members.cutoff = Cutoff::Absolute;
     }
@@ -106,9 +112,11 @@ pub fn pinv<'py>(
     tolerances: Option<&Array<'py>>,
     hermitian: bool,
 ) -> PyResult<Object<'py>> {
-    let (py, a) = (a.py(), Operand::matrices(a)?);
-    let ((m, n), single) = (a.shape(), a.dtype().is_single());
-    let members = Members::new(&a, tolerances, Threshold::for_pinv(m, n, single), hermitian)?;
+    let py = a.py();
+    let a = Operand::matrices(a)?;
+    let (m, n) = a.shape();
+    let single = a.dtype().is_single();
+    let members = MatrixStack::new(&a, tolerances, Threshold::for_pinv(m, n, single), hermitian)?;
     if members.shape != a.leading {
         return Err(PyValueError::new_err(format!(
             "the cut-offs do not broadcast to the stack's shape, {:?}",
@@ -124,14 +132,18 @@ pub fn pinv<'py>(
     })
 }
 
-/// SciPy's `pinv` of one matrix. `cutoff` is an absolute level and a ratio, which add up.
+/// Returns SciPy's `pinv` of one matrix, and its rank. `cutoff` is an absolute level and a ratio to
+/// the largest singular value, whose cut-offs add up.
 #[pyfunction]
 pub fn pinv_and_rank<'py>(
     a: &Array<'py>,
     cutoff: Option<(f64, f64)>,
 ) -> PyResult<(Object<'py>, usize)> {
-    let (py, a) = (a.py(), Operand::matrices(a)?);
-    let (matrix, (m, n), single) = (a.only()?, a.shape(), a.dtype().is_single());
+    let py = a.py();
+    let a = Operand::matrices(a)?;
+    let matrix = a.only()?;
+    let (m, n) = a.shape();
+    let single = a.dtype().is_single();
     let threshold = cutoff.map_or(Threshold::for_rank(m, n, single), |(level, ratio)| {
         Threshold::explicit(if level == 0.0 {
             Cutoff::Relative(ratio)
@@ -154,9 +166,11 @@ enum Subspace {
     Null,
 }
 
+/// Returns an orthonormal basis of a subspace of each member. All the members must have the same
+/// rank.
 fn subspace<'py, T: Number>(
     results: ResultBuilder<'py>,
-    members: &Members<'_>,
+    members: &MatrixStack<'_>,
     which: Subspace,
 ) -> PyResult<Object<'py>> {
     let mut bases = Vec::new();
@@ -174,8 +188,8 @@ fn subspace<'py, T: Number>(
             "an empty stack has no rank, so the result has no shape",
         ));
     };
-    if let Some(odd) = bases.iter().position(|basis| basis.ncols() != columns) {
-        let member = position(odd, &members.shape);
+    if let Some(differing) = bases.iter().position(|basis| basis.ncols() != columns) {
+        let member = position(differing, &members.shape);
         return Err(PyValueError::new_err(format!(
             "member {member} of the stack differs in rank from the first, so their bases do not stack"
         )));
@@ -192,10 +206,15 @@ fn basis_of<'py>(
     tolerances: Option<&Array<'py>>,
     which: Subspace,
 ) -> PyResult<Object<'py>> {
-    let (py, a) = (a.py(), Operand::matrices(a)?);
+    let py = a.py();
+    let a = Operand::matrices(a)?;
     let single = a.dtype().is_single();
-    let members =
-        Members::new(&a, tolerances, Threshold::for_rank(a.shape().0, a.shape().1, single), false)?;
+    let members = MatrixStack::new(
+        &a,
+        tolerances,
+        Threshold::for_rank(a.shape().0, a.shape().1, single),
+        false,
+    )?;
     with_scalar!(
         T = a.dtype().is_complex(),
         subspace::<T>(ResultBuilder { py, single }, &members, which)
@@ -214,10 +233,12 @@ pub fn orth<'py>(a: &Array<'py>, tolerances: Option<&Array<'py>>) -> PyResult<Ob
 
 #[pyfunction]
 pub fn project<'py>(a: &Array<'py>, y: &Array<'py>) -> PyResult<Object<'py>> {
-    let (py, a) = (a.py(), Operand::matrices(a)?);
-    let (matrix, y) = (a.only()?, Operand::right_of(&a, y)?);
-    let (right, threshold) =
-        (y.only()?, Threshold::for_rank(a.shape().0, a.shape().1, a.dtype().is_single()));
+    let py = a.py();
+    let a = Operand::matrices(a)?;
+    let matrix = a.only()?;
+    let y = Operand::right_of(&a, y)?;
+    let right = y.only()?;
+    let threshold = Threshold::for_rank(a.shape().0, a.shape().1, a.dtype().is_single());
     let results = ResultBuilder { py, single: a.dtype().is_single() && y.dtype().is_single() };
     with_scalar!(T = a.dtype().is_complex() || y.dtype().is_complex(), {
         let projection = run(py, a.entries().max(y.entries()), || {

@@ -1,4 +1,4 @@
-//! The functions of a matrix.
+//! The bindings of the linear algebra: solvers, factorisations, ranks and projections.
 
 mod factorization;
 mod geometry;

@@ -1,4 +1,4 @@
-//! `polyfit`.
+//! The binding of `polyfit`.
 
 use pyo3::prelude::*;
 
@@ -8,8 +8,9 @@ use crate::bindings::linalg::solvers::check_rcond;
 use crate::bindings::results::{Object, ResultBuilder};
 use crate::solve::polyfit::Covariance;
 
-/// Ascending coefficients with a column for each of `y`, sums of squares, rank, singular values and
-/// perhaps the covariances side by side.
+/// The results of `polyfit`: the coefficients in ascending order, with a column for each column of
+/// `y`; the residual sums of squares; the rank; the singular values; and the covariances side by
+/// side, if they were asked for.
 type Polyfit<'py> = (Object<'py>, Object<'py>, usize, Object<'py>, Option<Object<'py>>);
 
 #[pyfunction]
@@ -24,9 +25,12 @@ pub fn polyfit<'py>(
     check_rcond(Some(rcond))?;
     let covariance =
         scaled.map(|scaled| if scaled { Covariance::Scaled } else { Covariance::Unscaled });
-    let (results, x) = (ResultBuilder::double(x.py()), Operand::new(x, 1)?);
-    let (m, entries) = (x.shape().0, x.entries().saturating_mul(degree.saturating_add(1)));
-    let (x, y) = (x.only()?, Operand::columns(y)?.with_rows(m)?.only()?);
+    let results = ResultBuilder::double(x.py());
+    let x = Operand::new(x, 1)?;
+    let m = x.shape().0;
+    let entries = x.entries().saturating_mul(degree.saturating_add(1));
+    let x = x.only()?;
+    let y = Operand::columns(y)?.with_rows(m)?.only()?;
     let w = w.map(|w| Operand::new(w, 1)?.with_rows(m)?.only()).transpose()?;
     with_scalar!(T = [x, y].iter().chain(&w).any(|array| array.dtype().is_complex()), {
         let (solution, covariances) = run(results.py, entries, || {

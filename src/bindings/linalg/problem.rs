@@ -12,7 +12,7 @@ use crate::solve::constraints::Constraints;
 use crate::solve::iterative::sparse::{Indices, SparseMatrix};
 use crate::solve::{Objective, Penalty, PenaltyOperator};
 
-/// Python's `Constraints`.
+/// The bounds and equalities of a problem, read from Python's `Constraints`.
 #[derive(FromPyObject)]
 pub struct GivenConstraints<'py> {
     lower: Vec<f64>,
@@ -25,14 +25,14 @@ impl GivenConstraints<'_> {
     fn read(&self) -> PyResult<Constraints> {
         let read = |array| PyResult::Ok(Operand::columns(array)?.only()?.to_matrix()?);
         let equals = self.equals.as_ref().map(|(c, d)| PyResult::Ok([read(c)?, read(d)?]));
-        let mut own =
+        let mut constraints =
             Constraints::new(self.lower.clone(), self.upper.clone(), equals.transpose()?)?;
-        own.is_shortest = self.is_shortest;
-        Ok(own)
+        constraints.is_shortest = self.is_shortest;
+        Ok(constraints)
     }
 }
 
-/// Python's `Objective`.
+/// The penalties and constraints of a problem, read from Python's `Objective`.
 #[derive(FromPyObject)]
 pub struct GivenObjective<'py> {
     l2: Vec<f64>,
@@ -42,7 +42,8 @@ pub struct GivenObjective<'py> {
 }
 
 impl GivenObjective<'_> {
-    /// The objective of a problem with `n` unknowns. With none given, it is plain least squares.
+    /// Returns the objective of a problem with `n` unknowns. If none is given, it is plain least
+    /// squares.
     #[inline]
     pub fn read(given: Option<&Self>, n: usize) -> PyResult<Objective<'_>> {
         let mut objective = Objective::default();
@@ -72,13 +73,13 @@ enum GivenIndices<'py> {
 impl GivenIndices<'_> {
     fn borrow(&self) -> PyResult<Indices<'_>> {
         Ok(match self {
-            Self::Narrow(own) => Indices::Narrow(own.as_slice()?.into()),
-            Self::Wide(own) => Indices::Wide(own.as_slice()?),
+            Self::Narrow(indices) => Indices::Narrow(indices.as_slice()?.into()),
+            Self::Wide(indices) => Indices::Wide(indices.as_slice()?),
         })
     }
 }
 
-/// Python's `Compressed`.
+/// A sparse matrix in compressed rows or columns, read from Python's `Compressed`.
 #[derive(FromPyObject)]
 pub struct GivenSparse<'py> {
     shape: (usize, usize),
@@ -95,7 +96,7 @@ impl GivenSparse<'_> {
         Ok(SparseMatrix::new(self.shape, self.by_rows, indices, self.values.as_slice()?)?)
     }
 
-    /// The type that its entries had.
+    /// The type that the matrix's entries had before they were converted to float64.
     pub fn dtype(&self) -> Dtype {
         if self.is_single { Dtype::F32 } else { Dtype::F64 }
     }

@@ -1,4 +1,4 @@
-//! `lstsq` and `solve`.
+//! The bindings of `lstsq` and `solve`, for one problem or a stack of them.
 
 use std::ffi::CString;
 
@@ -14,25 +14,26 @@ use crate::design::Rows;
 use crate::rank::cutoff::Threshold;
 use crate::solve::{self as core, Objective, Settings, Solution, Source, stack};
 
-/// `x`, `rss`, `rank`, `cond` and `error`.
-pub type Fields<'py> = (Object<'py>, Object<'py>, Object<'py>, Object<'py>, Object<'py>);
+/// The fields of a solution, in the order `x`, `rss`, `rank`, `cond` and `error`.
+pub type SolutionFields<'py> = (Object<'py>, Object<'py>, Object<'py>, Object<'py>, Object<'py>);
 
 /// The operands of a solve, and the types of its results.
-struct Pair<'a, 'py> {
+struct SolveOperands<'a, 'py> {
     a: Operand<'a>,
     b: Operand<'a>,
     complex: bool,
     results: ResultBuilder<'py>,
 }
 
-impl<'a, 'py> Pair<'a, 'py> {
+impl<'a, 'py> SolveOperands<'a, 'py> {
     #[inline]
     fn new(a: &'a Array<'py>, b: &'a Array<'py>) -> PyResult<Self> {
         let py = a.py();
         let a = Operand::matrices(a)?;
         let b = Operand::right_of(&a, b)?;
         let results = ResultBuilder { py, single: a.dtype().is_single() && b.dtype().is_single() };
-        Ok(Self { complex: a.dtype().is_complex() || b.dtype().is_complex(), a, b, results })
+        let complex = a.dtype().is_complex() || b.dtype().is_complex();
+        Ok(Self { a, b, complex, results })
     }
 
     #[inline]
@@ -40,11 +41,12 @@ impl<'a, 'py> Pair<'a, 'py> {
         self.a.entries().saturating_mul(self.b.shape().1.max(1))
     }
 
-    /// `leading` and `own`, then the right-hand sides unless they are vectors.
-    fn shape(&self, leading: &[usize], own: &[usize]) -> Vec<usize> {
+    /// Returns the shape of a result: the stack's `leading` axes, the axes `per_target`, and then
+    /// an axis of right-hand sides unless those are vectors.
+    fn shape(&self, leading: &[usize], per_target: &[usize]) -> Vec<usize> {
         leading
             .iter()
-            .chain(own)
+            .chain(per_target)
             .copied()
             .chain((!self.b.is_vector).then_some(self.b.shape().1))
             .collect()
@@ -59,19 +61,23 @@ pub fn check_rcond(rcond: Option<f64>) -> PyResult<()> {
     }
 }
 
+/// The reason that the warning gives when `lstsq` drops a column.
 const BELOW_CUTOFF: &str = "wholly below the rank cut-off. If that is not rounding noise, use \
                             orthofit.solve, which keeps a small column that looks like data";
+/// The reason that the warning gives when `solve` drops a column.
 pub const LIKE_NOISE: &str = "as small as rounding noise, and looks like it. If it is data, \
                           rescale it, or give an rcond";
 
+/// Issues a `RankWarning` that these `columns` were dropped, from the given `member` if the problem
+/// is a stack.
 #[cold]
 pub fn warn_of_lost(
     py: Python<'_>,
     columns: &[usize],
     member: Option<String>,
-    why: &str,
+    reason: &str,
 ) -> PyResult<()> {
-    /// More would bury the advice.
+    /// The most columns that the warning names. More would bury its advice.
     const MOST_NAMED: usize = 10;
     let mut names: Vec<String> =
         columns.iter().take(MOST_NAMED).map(|j| format!("column {j}")).collect();
@@ -79,11 +85,12 @@ pub fn warn_of_lost(
         names.push(format!("{} more", columns.len() - MOST_NAMED));
     }
     let place = member.map_or(String::new(), |member| format!(" of member {member} of the stack"));
-    let message = format!("dropped {}{place}: {why}", names.join(", "));
+    let message = format!("dropped {}{place}: {reason}", names.join(", "));
     PyErr::warn(py, &py.get_type::<RankWarning>(), &CString::new(message)?, 2)
 }
 
-/// The default cut-off is NumPy's, unless it is `as_scipy`.
+/// Returns the four results of NumPy's `lstsq`. The default cut-off is NumPy's, or SciPy's if
+/// `as_scipy` is set.
 #[pyfunction]
 #[pyo3(signature = (a, b, rcond, as_scipy=false))]
 pub fn lstsq<'py>(
@@ -93,24 +100,27 @@ pub fn lstsq<'py>(
     as_scipy: bool,
 ) -> PyResult<(Object<'py>, Object<'py>, Object<'py>, Object<'py>)> {
     check_rcond(rcond)?;
-    let pair = Pair::new(a, b)?;
-    let Pair { ref a, ref b, results, .. } = pair;
-    let (py, (m, n), k) = (results.py, a.shape(), b.shape().1);
+    let operands = SolveOperands::new(a, b)?;
+    let SolveOperands { ref a, ref b, results, .. } = operands;
+    let py = results.py;
+    let (m, n) = a.shape();
+    let k = b.shape().1;
     let threshold = match rcond {
         None if as_scipy => Threshold::for_scipy_lstsq(m, n, results.single),
         _ => Threshold::for_lstsq(rcond, m, n),
     };
-    with_scalar!(T = pair.complex, {
+    with_scalar!(T = operands.complex, {
         if a.leading.is_empty() && b.leading.is_empty() {
-            let (matrix, right) = (a.only()?, b.only()?);
+            let matrix = a.only()?;
+            let right = b.only()?;
             let solution =
-                run(py, pair.entries(), || core::lstsq_at::<T>(matrix, right, threshold))?;
+                run(py, operands.entries(), || core::lstsq_at::<T>(matrix, right, threshold))?;
             if !solution.lost.is_empty() {
                 warn_of_lost(py, &solution.lost, None, BELOW_CUTOFF)?;
             }
-            let residuals = if solution.rank == n && m > n { k } else { 0 };
+            let residual_count = if solution.rank == n && m > n { k } else { 0 };
             let residuals =
-                results.tabulate(&[residuals], |j| solution.residuals[j].sum_of_squares())?;
+                results.tabulate(&[residual_count], |j| solution.residuals[j].sum_of_squares())?;
             return Ok((
                 results.solution(solution.x, b.is_vector)?,
                 residuals,
@@ -119,32 +129,34 @@ pub fn lstsq<'py>(
             ));
         }
         let shape = broadcast([a, b])?;
-        let (matrices, rights) = (a.stack(&shape), b.stack(&shape));
-        let all = run(py, usize::MAX, || stack::lstsq::<T>(&matrices, &rights, threshold));
-        let all = all.map_err(|error| stack_error(error, &shape))?;
-        if let Some((member, columns)) = &all.lost {
+        let matrices = a.stack(&shape);
+        let rights = b.stack(&shape);
+        let solutions = run(py, usize::MAX, || stack::lstsq::<T>(&matrices, &rights, threshold));
+        let solutions = solutions.map_err(|error| stack_error(error, &shape))?;
+        if let Some((member, columns)) = &solutions.lost {
             warn_of_lost(py, columns, Some(position(*member, &shape)), BELOW_CUTOFF)?;
         }
         Ok((
-            results.array(&pair.shape(&shape, &[n]), all.x)?,
-            results.array(&[&shape[..], &[k]].concat(), all.rss)?,
-            tabulated(py, &shape, |i| all.rank[i])?,
-            results.array(&[&shape[..], &[m.min(n)]].concat(), all.singular_values)?,
+            results.array(&operands.shape(&shape, &[n]), solutions.x)?,
+            results.array(&[&shape[..], &[k]].concat(), solutions.rss)?,
+            tabulated(py, &shape, |i| solutions.rank[i])?,
+            results.array(&[&shape[..], &[m.min(n)]].concat(), solutions.singular_values)?,
         ))
     })
 }
 
-/// In single precision, a bound must not round down.
+/// Returns an error bound that stays a bound when it is rounded, if the results are in `single`
+/// precision.
 fn error_bound(error: f64, single: bool) -> f64 {
     if single { error * (1.0 + crate::scalar::EPS32) } else { error }
 }
 
-/// The fields of one problem's solution.
-pub fn fields<'py, T: Number>(
+/// Converts one problem's solution to its fields for Python.
+pub fn solution_fields<'py, T: Number>(
     results: ResultBuilder<'py>,
     solution: Solution<T>,
     is_vector: bool,
-) -> PyResult<Fields<'py>> {
+) -> PyResult<SolutionFields<'py>> {
     let shape = [solution.x.ncols()];
     let shape = if is_vector { &[] } else { &shape[..] };
     let rss = results.tabulate(shape, |j| solution.residuals[j].sum_of_squares())?;
@@ -157,7 +169,7 @@ pub fn fields<'py, T: Number>(
     ))
 }
 
-/// Python's `Settings`: `rcond`, `method` and `refine`.
+/// The options `rcond`, `method` and `refine`, read from Python's `Settings`.
 #[derive(FromPyObject)]
 pub struct GivenSettings<'py>(Option<f64>, Bound<'py, PyString>, bool);
 
@@ -183,9 +195,10 @@ fn read_weights<'a>(weights: Option<&'a Array<'_>>, m: usize) -> PyResult<Option
     Ok(Some(weights))
 }
 
-/// The fields, and the weights of the penalty if they were chosen.
-type Answer<'py> = (Fields<'py>, Option<Vec<f64>>);
+/// The fields of a solution, and the weights of the penalty if the solver chose them.
+type Answer<'py> = (SolutionFields<'py>, Option<Vec<f64>>);
 
+/// Converts one problem's solution to an [`Answer`], and warns of any columns that were dropped.
 fn answer<T: Number>(
     results: ResultBuilder<'_>,
     mut solution: Solution<T>,
@@ -194,11 +207,12 @@ fn answer<T: Number>(
     if !solution.lost.is_empty() {
         warn_of_lost(results.py, &solution.lost, None, LIKE_NOISE)?;
     }
-    let l2 = Some(std::mem::take(&mut solution.l2)).filter(|own| !own.is_empty());
-    Ok((fields(results, solution, is_vector)?, l2))
+    let l2 = std::mem::take(&mut solution.l2);
+    let l2 = if l2.is_empty() { None } else { Some(l2) };
+    Ok((solution_fields(results, solution, is_vector)?, l2))
 }
 
-/// By the triangle of a sparse matrix.
+/// Solves a problem with a sparse matrix by reducing its rows to a triangle.
 #[pyfunction]
 pub fn solve_rows<'py>(
     a: GivenSparse<'py>,
@@ -207,10 +221,13 @@ pub fn solve_rows<'py>(
     objective: Option<GivenObjective<'py>>,
     settings: GivenSettings<'py>,
 ) -> PyResult<Answer<'py>> {
-    let (py, matrix, dtype) = (b.py(), a.borrow()?, a.dtype());
-    let ((m, n), b) = (matrix.shape, Operand::columns(b)?.with_rows(matrix.shape.0)?);
-    let (right, weights) =
-        (b.only()?, read_weights(weights, m)?.map(|own| own.only()).transpose()?);
+    let py = b.py();
+    let matrix = a.borrow()?;
+    let dtype = a.dtype();
+    let (m, n) = matrix.shape;
+    let b = Operand::columns(b)?.with_rows(m)?;
+    let right = b.only()?;
+    let weights = read_weights(weights, m)?.map(|weights| weights.only()).transpose()?;
     let objective = GivenObjective::read(objective.as_ref(), n)?;
     let settings = settings.read()?;
     let weights = weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
@@ -225,7 +242,8 @@ pub fn solve_rows<'py>(
     )
 }
 
-/// `sources` has an array of the type that each column had, if `a` was gathered from a table.
+/// Solves one dense problem or a stack of them. If `a` was gathered from a table, `sources` has for
+/// each column an array of the type that the column had.
 #[pyfunction]
 pub fn solve<'py>(
     a: &Array<'py>,
@@ -235,63 +253,67 @@ pub fn solve<'py>(
     settings: GivenSettings<'py>,
     sources: Option<Vec<Array<'py>>>,
 ) -> PyResult<Answer<'py>> {
-    let pair = Pair::new(a, b)?;
-    let (m, n) = pair.a.shape();
+    let operands = SolveOperands::new(a, b)?;
+    let (m, n) = operands.a.shape();
     let precision = |source| Operand::of_model(source).map(|source| source.dtype().precision());
     let precisions = &sources.iter().flatten().map(precision).collect::<PyResult<Vec<_>>>()?;
     let weights = read_weights(weights, m)?;
     let objective = GivenObjective::read(objective.as_ref(), n)?;
-    solve_pair(&pair, weights, &objective, Settings { precisions, ..settings.read()? })
+    solve_operands(&operands, weights, &objective, Settings { precisions, ..settings.read()? })
 }
 
 #[inline]
-fn solve_pair<'py>(
-    pair: &Pair<'_, 'py>,
+fn solve_operands<'py>(
+    operands: &SolveOperands<'_, 'py>,
     weights: Option<Operand<'_>>,
     objective: &Objective<'_>,
     settings: Settings<'_>,
 ) -> PyResult<Answer<'py>> {
-    let Pair { ref a, ref b, results, .. } = *pair;
-    let (py, m) = (results.py, a.shape().0);
+    let SolveOperands { ref a, ref b, results, .. } = *operands;
+    let py = results.py;
+    let m = a.shape().0;
     let shape = broadcast([a, b])?;
-    if let Some(weights) =
-        weights.as_ref().filter(|weights| broadcast([a, b, weights]).ok().as_ref() != Some(&shape))
+    if let Some(weights) = &weights
+        && broadcast([a, b, weights]).ok().as_ref() != Some(&shape)
     {
         let given = [&weights.leading[..], &[m]].concat();
         return Err(PyValueError::new_err(format!(
             "weights of shape {given:?} do not give one for each row of each problem"
         )));
     }
-    with_scalar!(T = pair.complex, {
+    with_scalar!(T = operands.complex, {
         if shape.is_empty() {
-            let (matrix, right, weights) =
-                (a.only()?, b.only()?, weights.map(|weights| weights.only()).transpose()?);
+            let matrix = a.only()?;
+            let right = b.only()?;
+            let weights = weights.map(|weights| weights.only()).transpose()?;
             let weights = weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
             // The work of an operator or of constraints does not go with the number of entries.
-            let entries = if objective.is_ridge() { pair.entries() } else { usize::MAX };
+            let entries = if objective.is_ridge() { operands.entries() } else { usize::MAX };
             let solution = run(py, entries, || {
                 core::solve::<T>(matrix, right, weights, objective, &settings)
             })?;
             return answer(results, solution, b.is_vector);
         }
-        let (matrices, rights, weights) =
-            (a.stack(&shape), b.stack(&shape), weights.map(|weights| weights.stack(&shape)));
-        let all = run(py, usize::MAX, || {
+        let matrices = a.stack(&shape);
+        let rights = b.stack(&shape);
+        let weights = weights.map(|weights| weights.stack(&shape));
+        let solutions = run(py, usize::MAX, || {
             stack::solve::<T>(&matrices, &rights, weights.as_ref(), objective, &settings)
         });
-        let all = all.map_err(|error| stack_error(error, &shape))?;
-        if let Some((member, columns)) = &all.lost {
+        let solutions = solutions.map_err(|error| stack_error(error, &shape))?;
+        if let Some((member, columns)) = &solutions.lost {
             warn_of_lost(py, columns, Some(position(*member, &shape)), LIKE_NOISE)?;
         }
         let fields = (
-            results.array(&pair.shape(&shape, &[a.shape().1]), all.x)?,
-            results.array(&pair.shape(&shape, &[]), all.rss)?,
-            tabulated(py, &shape, |i| all.rank[i])?,
-            results.array(&shape, all.cond)?,
-            results.tabulate(&pair.shape(&shape, &[]), |i| {
-                error_bound(all.error[i], results.single)
+            results.array(&operands.shape(&shape, &[a.shape().1]), solutions.x)?,
+            results.array(&operands.shape(&shape, &[]), solutions.rss)?,
+            tabulated(py, &shape, |i| solutions.rank[i])?,
+            results.array(&shape, solutions.cond)?,
+            results.tabulate(&operands.shape(&shape, &[]), |i| {
+                error_bound(solutions.error[i], results.single)
             })?,
         );
-        Ok((fields, Some(all.l2).filter(|own| !own.is_empty())))
+        let l2 = if solutions.l2.is_empty() { None } else { Some(solutions.l2) };
+        Ok((fields, l2))
     })
 }

@@ -1,9 +1,9 @@
-//! `solve` for a sparse matrix.
+//! The binding of `solve` for a sparse matrix.
 
 use pyo3::prelude::*;
 
 use super::problem::GivenSparse;
-use super::solvers::{Fields, LIKE_NOISE, fields, warn_of_lost};
+use super::solvers::{LIKE_NOISE, SolutionFields, solution_fields, warn_of_lost};
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::{require, run};
 use crate::bindings::results::ResultBuilder;
@@ -12,8 +12,8 @@ use crate::matrix::as_column;
 use crate::solve::Penalty;
 use crate::solve::iterative::sparse::{self, Block, Sparse};
 
-/// `operator` comes with a weight for each of its rows. Returns nothing if the triangle is the
-/// route.
+/// Solves a sparse problem without its triangle, or returns `None` if the triangle is the better
+/// route. `operator` is a penalty's matrix, with a weight for each of its rows.
 #[pyfunction]
 pub fn solve_sparse<'py>(
     a: GivenSparse<'py>,
@@ -22,10 +22,12 @@ pub fn solve_sparse<'py>(
     l2: Vec<f64>,
     operator: Option<(GivenSparse<'py>, Vec<f64>)>,
     intercept: bool,
-) -> PyResult<Option<Fields<'py>>> {
-    let (py, matrix) = (b.py(), a.borrow()?);
-    let ((m, n), b) = (matrix.shape, Operand::columns(b)?.with_rows(matrix.shape.0)?);
-    let weights = weights.as_ref().map_or(Ok(&[][..]), |own| own.as_slice())?;
+) -> PyResult<Option<SolutionFields<'py>>> {
+    let py = b.py();
+    let matrix = a.borrow()?;
+    let (m, n) = matrix.shape;
+    let b = Operand::columns(b)?.with_rows(m)?;
+    let weights = weights.as_ref().map_or(Ok(&[][..]), |weights| weights.as_slice())?;
     let is_real = !b.dtype().is_complex();
     require(
         is_real && [0, m].contains(&weights.len()) && [0, n].contains(&l2.len()),
@@ -38,9 +40,11 @@ pub fn solve_sparse<'py>(
         require(matrix.shape == (weights.len(), n), "the penalty does not match the matrix")?;
         blocks.push(Block { matrix, weights, has_ones: false });
     }
-    let (right, l2, precision) = (b.only()?, Penalty::new("l2", l2)?, a.dtype().precision());
-    let found = run(py, usize::MAX, || sparse::solve(blocks, right, &l2, precision))?;
-    let Some(Sparse { mut solution, is_rank_known }) = found else { return Ok(None) };
+    let right = b.only()?;
+    let l2 = Penalty::new("l2", l2)?;
+    let precision = a.dtype().precision();
+    let outcome = run(py, usize::MAX, || sparse::solve(blocks, right, &l2, precision))?;
+    let Some(Sparse { mut solution, is_rank_known }) = outcome else { return Ok(None) };
     if !solution.lost.is_empty() {
         warn_of_lost(py, &solution.lost, None, LIKE_NOISE)?;
     }
@@ -48,9 +52,7 @@ pub fn solve_sparse<'py>(
     if results.single {
         solution.error.iter_mut().for_each(|error| *error += crate::scalar::EPS32);
     }
-    let mut fields = fields(results, solution, b.is_vector)?;
-    if !is_rank_known {
-        fields.2 = py.None().into_bound(py);
-    }
-    Ok(Some(fields))
+    let (x, rss, rank, cond, error) = solution_fields(results, solution, b.is_vector)?;
+    let rank = if is_rank_known { rank } else { py.None().into_bound(py) };
+    Ok(Some((x, rss, rank, cond, error)))
 }

@@ -1,4 +1,4 @@
-//! A fitted model. Whatever belongs to a target has a last axis of targets.
+//! The binding of a fitted model. A result that belongs to each target has a last axis of targets.
 
 use std::sync::Arc;
 
@@ -26,11 +26,8 @@ impl Fitted {
     fn series<'a>(&'a self, lags: &'a [usize], recent: &'a [f64]) -> PyResult<Series<'a>> {
         let fits = self.0.layout.intercepts + lags.len() == self.0.layout.columns()
             && lags.iter().all(|lag| (1..=recent.len()).contains(lag));
-        require(fits, "the lags do not match the model").map(|()| Series {
-            fitted: &self.0,
-            lags,
-            recent,
-        })
+        require(fits, "the lags do not match the model")?;
+        Ok(Series { fitted: &self.0, lags, recent })
     }
 
     /// Runs `work` on new rows.
@@ -40,7 +37,8 @@ impl Fitted {
         x: &GivenTable,
         work: impl FnOnce(&Table<'_>) -> Result<R> + Send,
     ) -> PyResult<R> {
-        let (layout, groups) = (&self.0.layout, self.0.groups.len());
+        let layout = &self.0.layout;
+        let groups = self.0.groups.len();
         let x = x.borrow(py, Some(layout.inputs))?;
         run_model(py, layout, x.shape().0.saturating_mul(layout.columns() * groups), || work(&x))
     }
@@ -53,17 +51,21 @@ fn limits(py: Python<'_>, [lower, upper]: [Matrix<f64>; 2]) -> PyResult<(Object<
     ))
 }
 
-/// A column for each test: its statistic, its two degrees of freedom and its p-value.
+/// Returns an array with a column for each test: its statistic, its two degrees of freedom and its
+/// p-value.
 fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
     let fields = Vec::from_iter(
-        tests.iter().map(|own| [own.statistic, own.numerator_df, own.denominator_df, own.pvalue()]),
+        tests
+            .iter()
+            .map(|test| [test.statistic, test.numerator_df, test.denominator_df, test.pvalue()]),
     );
     tabulated(py, &[4, tests.len()], |i| fields[i % tests.len()][i / tests.len()])
 }
 
 #[pymethods]
 impl Fitted {
-    /// `progress` is told of rows read.
+    /// Fits `spec` to `sample`. The callback `progress` is given the number of rows that have been
+    /// read.
     #[new]
     #[pyo3(signature = (spec, sample, progress=None))]
     fn new(
@@ -72,19 +74,21 @@ impl Fitted {
         sample: Sample,
         progress: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let (mut data, counter) = (sample.borrow(py, &spec.0.layout)?, Arc::default());
+        let mut data = sample.borrow(py, &spec.0.layout)?;
+        let counter = Arc::default();
         require(
             data.structure.absorb.is_none() || spec.0.layout.intercepts > 0,
             "fixed effects need an intercept",
         )?;
-        data.x.counter = progress.is_some().then(|| Arc::clone(&counter));
+        data.x.counter = if progress.is_some() { Some(Arc::clone(&counter)) } else { None };
         let work = || spec.0.layout.confine(|| fit::of_rows(&spec.0, &data, sample.missing));
         run_with_progress(py, progress, counter, work).map(Self).map_err(data_error)
     }
 
-    /// The result of this name, which is that of its attribute on `Fit`.
+    /// Returns the result whose attribute on Python's `Fit` has this name.
     fn __getitem__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Object<'py>> {
-        let (fitted, results) = (&self.0, ResultBuilder::double(py));
+        let fitted = &self.0;
+        let results = ResultBuilder::double(py);
         let counts = |count: fn(&Group, usize) -> usize| {
             let counts = fitted.per_target(count);
             tabulated(py, &[counts.len()], |i| counts[i] as i64)
@@ -105,10 +109,10 @@ impl Fitted {
             "nobs" => counts(|group, _| group.rows),
             "rank" => counts(|group, _| group.rank.saturating_sub(group.effects.is_some().into())),
             "singletons" => {
-                counts(|group, _| group.effects.as_ref().map_or(0, |own| own.singletons))
+                counts(|group, _| group.effects.as_ref().map_or(0, |effects| effects.singletons))
             }
             "vif" => results.solution(influence::variance_inflation(fitted)?, false),
-            "r2_within" => statistic(|each| each.r2_within),
+            "r2_within" => statistic(|statistics| statistics.r2_within),
             "f_pvalue" => {
                 let values = fitted.per_target(|group, i| {
                     f_tail(
@@ -120,27 +124,29 @@ impl Fitted {
                 results.array(&[values.len()], values)
             }
             "iterations" => counts(|group, i| group.iterations.get(i).copied().unwrap_or(0)),
-            "edf" => statistic(|each| each.edf),
-            "df_resid" => statistic(|each| each.df_resid),
-            "rss" => statistic(|each| each.rss),
-            "sigma" => statistic(|each| each.sigma),
-            "r2" => statistic(|each| each.r2),
-            "adj_r2" => statistic(|each| each.adj_r2),
-            "fvalue" => statistic(|each| each.fvalue),
-            "aic" => statistic(|each| each.aic),
-            "bic" => statistic(|each| each.bic),
+            "edf" => statistic(|statistics| statistics.edf),
+            "df_resid" => statistic(|statistics| statistics.df_resid),
+            "rss" => statistic(|statistics| statistics.rss),
+            "sigma" => statistic(|statistics| statistics.sigma),
+            "r2" => statistic(|statistics| statistics.r2),
+            "adj_r2" => statistic(|statistics| statistics.adj_r2),
+            "fvalue" => statistic(|statistics| statistics.fvalue),
+            "aic" => statistic(|statistics| statistics.aic),
+            "bic" => statistic(|statistics| statistics.bic),
             _ => Err(pyo3::exceptions::PyKeyError::new_err(name.to_owned())),
         }
     }
 
-    /// What the data could not identify, for the first `most` groups of targets that have any.
+    /// Describes the dependencies among the columns, for the first `most` groups of targets that
+    /// have any. Groups that have lost rank through their gaps are left out.
     fn deficiencies<'py>(&self, py: Python<'py>, most: usize) -> PyResult<Vec<Record<'py>>> {
         let first = self.0.hidden_coefficients();
         let shown =
             |columns: &[usize]| Vec::from_iter(columns.iter().filter_map(|j| j.checked_sub(first)));
         let describe = |group: &Group| {
             Ok(record!(py,
-                "rank": group.rank.saturating_sub(first), "aliased": shown(&group.aliased), "noise": shown(&group.noise),
+                "rank": group.rank.saturating_sub(first),
+                "aliased": shown(&group.aliased), "noise": shown(&group.noise),
                 "constant": shown(&group.constant), "is_approximate": group.is_approximate,
             ))
         };
@@ -168,8 +174,8 @@ impl Fitted {
 
     /// The coefficients whose robust variance is zero for some target, in order.
     fn without_variance(&self) -> Vec<usize> {
-        let known = self.0.groups.iter().filter_map(|group| group.uncertainty.as_ref());
-        let columns = known.flat_map(|known| &known.without_variance);
+        let uncertainties = self.0.groups.iter().filter_map(|group| group.uncertainty.as_ref());
+        let columns = uncertainties.flat_map(|uncertainty| &uncertainty.without_variance);
         let shown = columns.filter_map(|j| j.checked_sub(self.0.hidden_coefficients()));
         std::collections::BTreeSet::from_iter(shown).into_iter().collect()
     }
@@ -178,10 +184,11 @@ impl Fitted {
         limits(py, self.0.conf_int(level)?)
     }
 
-    /// For each target, the number of clusters in each clustering, or the lags.
+    /// For each target, the number of clusters in each clustering, or the number of Newey and
+    /// West's lags.
     fn counts(&self) -> Vec<Vec<usize>> {
         self.0.per_target(|group, _| {
-            group.uncertainty.iter().flat_map(|known| known.counts.clone()).collect()
+            group.uncertainty.iter().flat_map(|uncertainty| uncertainty.counts.clone()).collect()
         })
     }
 
@@ -200,8 +207,10 @@ impl Fitted {
         ResultBuilder::double(py).solution(self.0.effects(factor, count)?, false)
     }
 
+    /// Returns the tests of [`hypotheses::wald`], for the hypothesis `r coef = q`.
     fn test<'py>(&self, py: Python<'py>, r: &Array<'_>, q: Vec<f64>) -> PyResult<Object<'py>> {
-        let (r, layout) = (matrix(r)?, &self.0.layout);
+        let r = matrix(r)?;
+        let layout = &self.0.layout;
         require(
             r.shape() == (q.len(), layout.columns() - self.0.hidden_coefficients()),
             "the hypothesis does not match the model",
@@ -212,29 +221,31 @@ impl Fitted {
     /// For each target, the tests of [`hypotheses::nested`].
     #[staticmethod]
     fn nested<'py>(py: Python<'py>, fits: Vec<PyRef<'_, Self>>) -> PyResult<Vec<Object<'py>>> {
-        let fits = Vec::from_iter(fits.iter().map(|own| &own.0));
-        let targets = Vec::from_iter(fits.iter().map(|own| own.targets()));
+        let fits = Vec::from_iter(fits.iter().map(|fitted| &fitted.0));
+        let targets = Vec::from_iter(fits.iter().map(|fitted| fitted.targets()));
         require(
             fits.len() > 1 && targets.iter().all(|&count| count == targets[0]),
             "the fits have different targets",
         )?;
-        hypotheses::nested(&fits)?.iter().map(|own| tests(py, own)).collect()
+        hypotheses::nested(&fits)?.iter().map(|of_target| tests(py, of_target)).collect()
     }
 
-    /// The fields of [`influence::Influence`].
+    /// Returns the fields of [`influence::Influence`], for the rows that were fitted.
     fn influence<'py>(&self, py: Python<'py>, sample: Sample) -> PyResult<Record<'py>> {
-        let (data, results) = (sample.borrow(py, &self.0.layout)?, ResultBuilder::double(py));
+        let data = sample.borrow(py, &self.0.layout)?;
+        let results = ResultBuilder::double(py);
         require(data.targets.len() == self.0.targets(), "the targets do not match the model")?;
-        let found =
+        let influence =
             run_model(py, &self.0.layout, usize::MAX, || influence::influence(&self.0, &data))?;
         Ok(record!(py,
-            "leverage": results.matrix(found.leverage, false)?,
-            "studentized": results.matrix(found.studentized, false)?,
-            "cooks_distance": results.matrix(found.cooks_distance, false)?,
+            "leverage": results.matrix(influence.leverage, false)?,
+            "studentized": results.matrix(influence.studentized, false)?,
+            "cooks_distance": results.matrix(influence.cooks_distance, false)?,
         ))
     }
 
-    /// `codes` are those of the absorbed factors.
+    /// Returns the predictions at the rows of `x`. `codes` has the rows' codes in the absorbed
+    /// factors.
     #[pyo3(signature = (x, codes=None))]
     fn predict<'py>(
         &self,
@@ -242,7 +253,7 @@ impl Fitted {
         x: GivenTable,
         codes: Option<GivenTable>,
     ) -> PyResult<Object<'py>> {
-        let factors = self.0.groups[0].effects.as_ref().map_or(0, |own| own.factors.len());
+        let factors = self.0.groups[0].effects.as_ref().map_or(0, |effects| effects.factors.len());
         let codes = codes.as_ref().map(|codes| codes.borrow(py, Some(factors))).transpose()?;
         require(
             codes.iter().all(|codes| codes.shape().0 == x.rows),

@@ -14,7 +14,7 @@ use crate::model::data::{Data, Missing, Structure};
 
 pyo3::import_exception!(orthofit._errors, BadEntryError);
 
-/// The exception for an error in a model's data. Python adds the name of the column.
+/// Converts an error in a model's data to an exception. Python adds the name of the column.
 pub fn data_error(error: Error) -> PyErr {
     match error {
         Error::Missing { input, row, column } => BadEntryError::new_err((input, row, column, true)),
@@ -25,7 +25,7 @@ pub fn data_error(error: Error) -> PyErr {
     }
 }
 
-/// A 1-D or 2-D array of real numbers.
+/// Borrows a 1-D or 2-D array of real numbers.
 fn real<'a>(array: &'a Array<'_>) -> PyResult<design::Strided<'a>> {
     let operand = Operand::of_model(array)?;
     if operand.dtype().is_complex() {
@@ -36,7 +36,7 @@ fn real<'a>(array: &'a Array<'_>) -> PyResult<design::Strided<'a>> {
     operand.only()
 }
 
-/// A copy of a small 1-D or 2-D array.
+/// Copies a small 1-D or 2-D array of real numbers.
 pub fn matrix(array: &Array<'_>) -> PyResult<Matrix<f64>> {
     Ok(real(array)?.to_matrix()?)
 }
@@ -51,46 +51,49 @@ pub fn run_model<R: Send>(
     run(py, entries, || layout.confine(work)).map_err(data_error)
 }
 
-type Held = Py<PyUntypedArray>;
+type OwnedArray = Py<PyUntypedArray>;
 
+/// A rectangular piece of a table, in one of the forms of [`Chunk`].
 #[derive(FromPyObject)]
 enum GivenChunk {
-    Dense(Held),
+    Dense(OwnedArray),
     Coded {
-        codes: Held,
-        values: Held,
+        codes: OwnedArray,
+        values: OwnedArray,
     },
     /// A SciPy matrix in CSR form.
     Sparse {
-        indptr: Held,
-        indices: Held,
-        data: Held,
+        indptr: OwnedArray,
+        indices: OwnedArray,
+        data: OwnedArray,
         shape: (usize, usize),
     },
 }
 
-/// Python's `Table`: parts that lie side by side, each a list of chunks that lie one below another.
+/// A table, read from Python's `Table`. Its parts lie side by side, and each is a list of chunks
+/// that lie one below another.
 #[derive(FromPyObject)]
 pub struct GivenTable {
     pub rows: usize,
     parts: Vec<Vec<GivenChunk>>,
-    /// Pairs of a part and the precision that it inherits.
+    /// Each pair is the index of a part and the precision that the part inherits.
     inherited: Vec<(usize, f64)>,
 }
 
 impl GivenTable {
-    /// It must have `width` columns, if that is given.
+    /// Borrows the arrays as a [`Table`], which must have `width` columns if that is given.
     pub fn borrow<'a>(&'a self, py: Python<'a>, width: Option<usize>) -> PyResult<Table<'a>> {
         let chunk = |given: &'a GivenChunk| match given {
             GivenChunk::Dense(array) => real(array.bind(py)).map(Chunk::Dense),
             GivenChunk::Coded { codes, values } => {
-                let (codes, values) = (real(codes.bind(py))?, matrix(values.bind(py))?);
+                let codes = real(codes.bind(py))?;
+                let values = matrix(values.bind(py))?;
                 require(codes.shape().1 == 1, "codes must be one column")?;
                 Ok(Chunk::Coded(Coded { codes, values: values.as_slice().into() }))
             }
             GivenChunk::Sparse { indptr, indices, data, shape } => {
                 let [offsets, indices, values] =
-                    [indptr, indices, data].map(|each| real(each.bind(py)));
+                    [indptr, indices, data].map(|array| real(array.bind(py)));
                 Ok(Chunk::Sparse(Compressed {
                     offsets: offsets?,
                     indices: indices?,
@@ -101,7 +104,7 @@ impl GivenTable {
         };
         let parts = self.parts.iter().map(|chunks| chunks.iter().map(chunk).collect());
         require(
-            self.inherited.iter().all(|pair| pair.0 < self.parts.len()),
+            self.inherited.iter().all(|&(part, _)| part < self.parts.len()),
             "there is no such part",
         )?;
         let table =
@@ -123,7 +126,7 @@ struct GivenStructure {
     covariance: Option<GivenTable>,
 }
 
-/// Python's `Sample`.
+/// The rows of a model, read from Python's `Sample`.
 #[derive(FromPyObject)]
 pub struct Sample {
     x: GivenTable,
@@ -142,18 +145,22 @@ impl Sample {
     pub fn rows(&self) -> usize {
         self.x.rows
     }
+
+    /// Borrows the rows for a model with this `layout`.
     pub fn borrow<'a>(&'a self, py: Python<'a>, layout: &Layout) -> PyResult<Data<'a>> {
         self.with_inputs(py, Some(layout.inputs))
     }
 
+    /// Borrows the rows, which must have `width` inputs if that is given.
     pub fn with_inputs<'a>(&'a self, py: Python<'a>, width: Option<usize>) -> PyResult<Data<'a>> {
-        let (x, y) = (self.x.borrow(py, width)?, self.y.borrow(py, None)?);
+        let x = self.x.borrow(py, width)?;
+        let y = self.y.borrow(py, None)?;
         let optional = |given: &'a Option<GivenTable>, width| {
             require(
-                given.iter().all(|own| own.rows == self.x.rows),
+                given.iter().all(|table| table.rows == self.x.rows),
                 "a table does not match the inputs",
             )?;
-            given.as_ref().map(|own| own.borrow(py, width)).transpose()
+            given.as_ref().map(|table| table.borrow(py, width)).transpose()
         };
         require(
             self.y.rows == self.x.rows && y.shape().1 > 0,
@@ -169,7 +176,7 @@ impl Sample {
         };
         let weights = optional(&self.weights, None)?;
         require(
-            weights.iter().all(|own| [1, y.shape().1].contains(&own.shape().1)),
+            weights.iter().all(|table| [1, y.shape().1].contains(&table.shape().1)),
             "the weights do not match the targets",
         )?;
         Ok(Data { structure, ..Data::new(x, y, weights) })
@@ -182,7 +189,7 @@ pub fn varied_rows(py: Python<'_>, x: GivenTable) -> PyResult<Object<'_>> {
     ResultBuilder::double(py).solution(run(py, x.rows, || terms::varied_rows(&table))?, false)
 }
 
-/// The relative precision of the values in each column.
+/// Returns the relative precision of the values in each column.
 #[pyfunction]
 pub fn precisions(py: Python<'_>, x: GivenTable) -> PyResult<Vec<f64>> {
     let table = x.borrow(py, None)?;

@@ -1,4 +1,4 @@
-//! Kernel ridge regression.
+//! The bindings of kernel ridge regression.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -26,7 +26,7 @@ fn parse((name, gamma, degree, coef0): GivenKernel) -> PyResult<Kernel> {
     })
 }
 
-/// The dual coefficients, with a column for each target.
+/// Returns the dual coefficients, with a column for each target.
 #[pyfunction]
 pub fn kernel_fit<'py>(
     kernel: GivenKernel,
@@ -35,15 +35,19 @@ pub fn kernel_fit<'py>(
     weights: Option<&Array<'py>>,
     alpha: Vec<f64>,
 ) -> PyResult<Object<'py>> {
-    let (py, kernel, weights) = (x.py(), parse(kernel)?, weights.map(matrix).transpose()?);
-    let (x, y) = (Operand::matrices(x)?.only()?, Operand::columns(y)?.only()?);
+    let py = x.py();
+    let kernel = parse(kernel)?;
+    let weights = weights.map(matrix).transpose()?;
+    let x = Operand::matrices(x)?.only()?;
+    let y = Operand::columns(y)?.only()?;
     let (rows, features) = x.shape();
     let work = || kernel_ridge::fit(kernel, x, y, weights.as_ref().map(Matrix::as_slice), &alpha);
     let dual = run(py, rows.saturating_mul(rows.max(features)), work).map_err(data_error)?;
     ResultBuilder::double(py).solution(dual, false)
 }
 
-/// The predictions, with a column for each target.
+/// Returns the predictions at the rows of `x`, with a column for each target, from the training
+/// rows and their dual coefficients.
 #[pyfunction]
 pub fn kernel_predict<'py>(
     kernel: GivenKernel,
@@ -51,10 +55,13 @@ pub fn kernel_predict<'py>(
     dual: &Array<'py>,
     x: &Array<'py>,
 ) -> PyResult<Object<'py>> {
-    let (py, kernel) = (x.py(), parse(kernel)?);
-    let (train, x) = (Operand::matrices(train)?, Operand::matrices(x)?.only()?);
+    let py = x.py();
+    let kernel = parse(kernel)?;
+    let train = Operand::matrices(train)?;
+    let x = Operand::matrices(x)?.only()?;
     let entries = train.entries().saturating_mul(x.shape().0);
-    let (train, dual) = (train.only()?, Operand::columns(dual)?.only()?);
+    let train = train.only()?;
+    let dual = Operand::columns(dual)?.only()?;
     let predictions =
         run(py, entries, || kernel_ridge::predict(kernel, train, dual, x)).map_err(data_error)?;
     ResultBuilder::double(py).matrix(predictions, false)

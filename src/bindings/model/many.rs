@@ -1,4 +1,4 @@
-//! Rolling and grouped fits.
+//! The bindings of rolling and grouped fits.
 
 use std::sync::Arc;
 
@@ -16,24 +16,28 @@ use crate::matrix::zeroed;
 use crate::model::many::{self, Clock, Fits, Request, Window};
 use crate::parallel;
 
-/// Runs `work`, and returns the fields of its [`Fits`], each as a flat array. `progress` is told of
-/// rows done.
+/// Runs `work`, and returns the fields of its [`Fits`], each as a flat array. The callback
+/// `progress` is given the number of rows that are done.
 fn run_fits<'py>(
     py: Python<'py>,
     (spec, sample, least_rows): (&Spec, &Sample, usize),
     progress: Option<Py<PyAny>>,
     work: impl FnOnce(Request<'_>) -> Result<Fits> + Send,
 ) -> PyResult<Record<'py>> {
-    let (spec, data, counter) = (&spec.0, &sample.borrow(py, &spec.0.layout)?, Arc::default());
+    let spec = &spec.0;
+    let data = &sample.borrow(py, &spec.layout)?;
+    let counter = Arc::default();
     let request =
         Request { spec, data, missing: sample.missing, least_rows, counter: &Arc::clone(&counter) };
-    let found = run_with_progress(py, progress, counter, || spec.layout.confine(|| work(request)));
+    let outcome =
+        run_with_progress(py, progress, counter, || spec.layout.confine(|| work(request)));
     let Fits { coef, stderr, nobs, rank, rss, sigma, r2, df, fitted, resid, codes } =
-        found.map_err(data_error)?;
+        outcome.map_err(data_error)?;
     let [coef, stderr, rss, sigma, r2, df, fitted, resid] =
-        [coef, stderr, rss, sigma, r2, df, fitted, resid].map(|own| own.into_pyarray(py));
+        [coef, stderr, rss, sigma, r2, df, fitted, resid].map(|field| field.into_pyarray(py));
     Ok(record!(py,
-        "coef": coef, "stderr": stderr, "nobs": nobs.into_pyarray(py), "rank": rank.into_pyarray(py),
+        "coef": coef, "stderr": stderr,
+        "nobs": nobs.into_pyarray(py), "rank": rank.into_pyarray(py),
         "rss": rss, "sigma": sigma, "r2": r2, "df": df,
         "fitted": fitted, "resid": resid, "codes": codes.into_pyarray(py),
     ))
@@ -56,7 +60,8 @@ enum Times<'py> {
     Real(PyReadonlyArray1<'py, f64>),
 }
 
-/// Python's `Window`.
+/// The window of a rolling fit, read from Python's `Window`. With neither a `length` nor a
+/// `halflife`, it expands.
 #[derive(FromPyObject)]
 pub struct GivenWindow<'py> {
     length: Option<f64>,
@@ -78,45 +83,49 @@ pub fn rolling<'py>(
         Some(Times::Real(times)) => (Clock::Real(times.as_slice()?), times.len()),
         None => (Clock::Rows, sample.rows()),
     };
-    let is_positive = window.length.iter().chain(&window.halflife).all(|&own| own > 0.0);
+    let is_positive = window.length.iter().chain(&window.halflife).all(|&length| length > 0.0);
     require(rows == sample.rows() && is_positive, "the window does not match the rows")?;
-    let window = window
-        .halflife
-        .map(Window::Decaying)
-        .or(window.length.map(Window::Sliding))
-        .unwrap_or(Window::Expanding);
+    let window = match (window.halflife, window.length) {
+        (Some(halflife), _) => Window::Decaying(halflife),
+        (None, Some(length)) => Window::Sliding(length),
+        (None, None) => Window::Expanding,
+    };
     run_fits(py, (spec, &sample, least_rows), progress, |request| {
         many::rolling(request, window, clock)
     })
 }
 
-/// The two-sided p-values of `t`, which has the same number of entries for each of `df`.
+/// Returns the two-sided p-values of the t statistics `t`, which has the same number of consecutive
+/// entries for each entry of `df`.
 #[pyfunction]
 pub fn t_pvalues<'py>(
     py: Python<'py>,
     t: PyReadonlyArray1<'py, f64>,
     df: PyReadonlyArray1<'py, f64>,
 ) -> PyResult<Object<'py>> {
-    const RUN: usize = 1 << 12;
-    let (t, df) = (t.as_slice()?, df.as_slice()?);
-    let (each, mut found) = (t.len() / df.len().max(1), zeroed(t.len(), 1)?);
-    require(each * df.len() == t.len(), "the degrees of freedom do not match")?;
+    const PVALUES_PER_TASK: usize = 1 << 12;
+    let t = t.as_slice()?;
+    let df = df.as_slice()?;
+    let per_df = t.len() / df.len().max(1);
+    let mut pvalues = zeroed(t.len(), 1)?;
+    require(per_df * df.len() == t.len(), "the degrees of freedom do not match")?;
     run(py, usize::MAX, || {
         parallel::for_each(
-            found.chunks_mut(RUN).enumerate(),
+            pvalues.chunks_mut(PVALUES_PER_TASK).enumerate(),
             1e4 * t.len() as f64,
             |(index, run)| {
-                (index * RUN..)
+                (index * PVALUES_PER_TASK..)
                     .zip(run)
-                    .for_each(|(i, out)| *out = two_sided_tail(t[i], df[i / each]));
+                    .for_each(|(i, out)| *out = two_sided_tail(t[i], df[i / per_df]));
                 Ok(())
             },
         )
     })?;
-    ResultBuilder::double(py).array(&[t.len()], found)
+    ResultBuilder::double(py).array(&[t.len()], pvalues)
 }
 
-/// How many standard errors an interval reaches, for each of `df`.
+/// Returns, for each entry of `df`, the critical value of Student's t for a two-sided interval that
+/// covers with probability `level`.
 #[pyfunction]
 pub fn t_reaches(level: f64, df: Vec<f64>) -> Vec<f64> {
     df.into_iter().map(|df| critical_value(level, df)).collect()

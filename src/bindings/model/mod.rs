@@ -1,4 +1,5 @@
-//! Models. Everything crosses by name: as keywords, attributes or the keys of a dict.
+//! The bindings of the models. Values pass between Python and the core by name: as keywords,
+//! attributes or the keys of a dict.
 
 mod fitted;
 mod inputs;
@@ -11,8 +12,7 @@ mod stored;
 mod summary;
 
 pub use fitted::Fitted;
-pub use inputs::precisions;
-pub use inputs::varied_rows;
+pub use inputs::{precisions, varied_rows};
 pub use kernel_ridge::{kernel_fit, kernel_predict};
 pub use many::{by_group, rolling, t_pvalues, t_reaches};
 pub use observed::Observed;

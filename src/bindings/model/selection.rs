@@ -1,4 +1,4 @@
-//! Cross-validation.
+//! The binding of cross-validation.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::bindings::results::ResultBuilder;
 use crate::design::RowSet;
 use crate::model::selection::{self, Folds, Grid, WantedScores};
 
-/// The ends of a run of rows, or a list of them.
+/// A set of rows, as a list of them or as the ends of a range.
 #[derive(FromPyObject)]
 enum GivenRows<'py> {
     List(PyReadonlyArray1<'py, usize>),
@@ -22,6 +22,7 @@ enum GivenRows<'py> {
 }
 
 impl GivenRows<'_> {
+    /// Returns the set, or an error unless all its rows are below `rows`.
     fn within(&self, rows: usize) -> PyResult<RowSet> {
         let (set, inside) = match self {
             Self::Range(start, end) => (RowSet::Range(*start..*end), start <= end && *end <= rows),
@@ -34,15 +35,17 @@ impl GivenRows<'_> {
     }
 }
 
-/// Python's `Folds`.
+/// The folds, read from Python's `Folds`. With no `tests` they are leave-one-out, and with no
+/// `trains` each fold is trained on all the others.
 #[derive(FromPyObject)]
 pub struct GivenFolds<'py> {
     tests: Option<Vec<GivenRows<'py>>>,
     trains: Option<Vec<GivenRows<'py>>>,
 }
 
-/// The fields of [`selection::ValidationScores`], of which `wanted` names those of
-/// [`WantedScores`]. `progress` is told of folds done.
+/// Scores every spec on every fold, and returns the fields of [`selection::ValidationScores`].
+/// `wanted` names the fields of [`WantedScores`] that are set. The callback `progress` is given the
+/// number of folds that are done.
 #[pyfunction]
 #[pyo3(signature = (layout, specs, sample, folds, *, wanted, relative=false, progress=None))]
 pub fn validate<'py>(
@@ -54,8 +57,10 @@ pub fn validate<'py>(
     relative: bool,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Record<'py>> {
-    let (py, layout) = (layout.py(), layout.get().0.clone());
-    let (data, objectives) = (sample.borrow(py, &layout)?, objectives(&layout, &specs)?);
+    let py = layout.py();
+    let layout = layout.get().0.clone();
+    let data = sample.borrow(py, &layout)?;
+    let objectives = objectives(&layout, &specs)?;
     let sets = |given: Vec<GivenRows<'_>>| {
         given.iter().map(|set| set.within(data.rows())).collect::<PyResult<Vec<_>>>()
     };
@@ -66,12 +71,12 @@ pub fn validate<'py>(
             Folds::Pairs(sets(trains)?.into_iter().zip(sets(tests)?).collect())
         }
     };
-    let has = |name: &str| wanted.iter().any(|each| each == name);
+    let is_wanted = |name: &str| wanted.iter().any(|part| part == name);
     let wanted = WantedScores {
-        training: has("training"),
-        whole: has("whole"),
-        residuals: has("residuals"),
-        coef: has("coef"),
+        training: is_wanted("training"),
+        whole: is_wanted("whole"),
+        residuals: is_wanted("residuals"),
+        coef: is_wanted("coef"),
     };
     let counter = Arc::default();
     let grid = Grid {
@@ -84,16 +89,19 @@ pub fn validate<'py>(
     let work = || layout.confine(|| selection::validate(&grid, &data, sample.missing, &folds));
     let scores = run_with_progress(py, progress, Arc::clone(&counter), work).map_err(data_error)?;
 
-    let (results, [count, candidates, k]) =
-        (ResultBuilder::double(py), [scores.folds + 1, scores.candidates, scores.targets]);
-    let (rows, columns) =
-        (data.rows() * usize::from(wanted.residuals), layout.columns() * usize::from(wanted.coef));
+    let results = ResultBuilder::double(py);
+    let count = scores.folds + 1;
+    let candidates = scores.candidates;
+    let k = scores.targets;
+    let rows = if wanted.residuals { data.rows() } else { 0 };
+    let columns = if wanted.coef { layout.columns() } else { 0 };
+    let reductions = scores.reductions.unwrap_or_else(|| scores.whole.into());
     Ok(record!(py,
         "error": results.array(&[count, candidates, k], scores.error)?,
         "r2": results.array(&[count, candidates, k], scores.r2)?,
         "weight": results.array(&[count, k], scores.weight)?,
         "untrained": scores.untrained,
-        "whole": Summaries { layout, reductions: scores.reductions.unwrap_or_else(|| scores.whole.into()) },
+        "whole": Summaries { layout, reductions },
         "residuals": results.array(&[rows, k, candidates], scores.residuals)?,
         "coef": results.array(&[count, candidates, k, columns], scores.coef)?,
     ))

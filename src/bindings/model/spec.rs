@@ -20,10 +20,11 @@ use crate::solve::Penalty;
 use crate::solve::constraints::Constraints;
 use crate::solve::{Loss, Objective};
 
-/// From a dict of its `kind`, its parameters and its `inputs`, which are among the first `width`.
+/// Reads a term from a dict of its `kind`, its parameters and its `inputs`, which must be among the
+/// first `width` columns.
 fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
-    let (get, inputs) =
-        (|key: &str| given.get_item(key), given.get_item("inputs")?.extract::<Vec<usize>>()?);
+    let get = |key: &str| given.get_item(key);
+    let inputs: Vec<usize> = get("inputs")?.extract()?;
     let count = inputs.len();
     require(inputs.iter().all(|&j| j < width), "a term's inputs do not match the model")?;
     let kind: Box<dyn Kind> = match get("kind")?.extract::<String>()?.as_str() {
@@ -36,7 +37,8 @@ fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
         }
         "fourier" => {
             require(count == 1, "a Fourier basis takes one input")?;
-            let (cosines, dates) = (get("cos")?.extract()?, get("dates")?.extract()?);
+            let cosines = get("cos")?.extract()?;
+            let dates = get("dates")?.extract()?;
             Box::new(Fourier::new(
                 get("period")?.extract()?,
                 get("harmonics")?.extract()?,
@@ -53,8 +55,8 @@ fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
             Box::new(Gaussian { centres, width: get("width")?.extract()? })
         }
         "dummies" => {
-            let (levels, kept): (usize, Vec<usize>) =
-                (get("levels")?.extract()?, get("kept")?.extract()?);
+            let levels: usize = get("levels")?.extract()?;
+            let kept: Vec<usize> = get("kept")?.extract()?;
             require(
                 count == 1 && kept.iter().max().unwrap_or(&0) < &levels,
                 "the levels are malformed",
@@ -67,8 +69,8 @@ fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
             Box::new(Levels::contrasts(contrasts.all())?)
         }
         "spline" => {
-            let (knots, degree): (Vec<f64>, usize) =
-                (get("knots")?.extract()?, get("degree")?.extract()?);
+            let knots: Vec<f64> = get("knots")?.extract()?;
+            let degree: usize = get("degree")?.extract()?;
             let natural: bool = get("natural")?.extract()?;
             let are_ends_apart = knots.len() > 1
                 && knots[0] < knots[1]
@@ -80,8 +82,8 @@ fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
             Box::new(Spline::new(&knots, degree, natural)?)
         }
         "smooth" => {
-            let ((low, high), knots): ((f64, f64), usize) =
-                (get("domain")?.extract()?, get("knots")?.extract()?);
+            let (low, high): (f64, f64) = get("domain")?.extract()?;
+            let knots: usize = get("knots")?.extract()?;
             let means: Vec<f64> = get("means")?.extract()?;
             require(
                 count == 1 && low < high && knots > 1 && [0, knots + 1].contains(&means.len()),
@@ -105,6 +107,8 @@ fn term(given: &Object<'_>, width: usize) -> PyResult<Term> {
     Ok(Term { inputs, kind })
 }
 
+/// Calls a Python basis `function` on the rows `x`, and writes its columns to `out`. Returns the
+/// precision of each column's type.
 fn call_back(function: &Py<PyAny>, x: View<'_, f64>, out: ViewMut<'_, f64>) -> Result<Vec<f64>> {
     let (rows, inputs) = x.shape();
     let call = |py: Python<'_>| -> PyResult<Vec<f64>> {
@@ -125,7 +129,8 @@ pub struct Layout(pub Arc<design::Layout>);
 
 #[pymethods]
 impl Layout {
-    /// Without an intercept, `constant` may give a column of ones as a sum of the columns.
+    /// Lays out an optional intercept and the `terms`. Without an intercept, `constant` may give a
+    /// column of ones as a weighted sum of the columns.
     #[new]
     #[pyo3(signature = (inputs, intercept, terms, constant=None))]
     fn new(
@@ -142,7 +147,7 @@ impl Layout {
         Ok(Self(Arc::new(layout)))
     }
 
-    /// The design matrix of `x`, or its product with `coef`.
+    /// Returns the design matrix of `x`, or its product with `coef` if that is given.
     #[pyo3(signature = (x, coef=None))]
     fn matrix<'py>(
         &self,
@@ -150,7 +155,8 @@ impl Layout {
         x: GivenTable,
         coef: Option<&Array<'_>>,
     ) -> PyResult<Object<'py>> {
-        let (x, coef) = (x.borrow(py, Some(self.0.inputs))?, coef.map(matrix).transpose()?);
+        let x = x.borrow(py, Some(self.0.inputs))?;
+        let coef = coef.map(matrix).transpose()?;
         let design = Design { layout: &self.0, domains: &[], x: &x };
         let (rows, columns) = design.shape();
         require(
@@ -165,14 +171,15 @@ impl Layout {
     }
 }
 
-/// One number for all coefficients after the intercept, or one for each.
+/// The weights of a penalty: one number for all coefficients after the intercept, or one for each.
 #[derive(FromPyObject)]
 enum GivenPenalty {
     Uniform(f64),
     Each(Vec<f64>),
 }
 
-/// The fields of [`model::Spec`]. With no `quantile`, the loss is squared.
+/// The description of a model, which wraps a [`model::Spec`]. With no `quantile`, the loss is
+/// squared.
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Spec(pub model::Spec);
 
@@ -193,13 +200,13 @@ impl Spec {
         lags: Option<usize>,
         drops_null_components: bool,
     ) -> PyResult<Self> {
-        let (layout, covariance) = match cov_type.map(str::parse).transpose()? {
-            Some(CovarianceKind::NeweyWest(_)) => {
-                (layout.0.clone(), Some(CovarianceKind::NeweyWest(lags)))
-            }
-            other => (layout.0.clone(), other),
+        let layout = layout.0.clone();
+        let covariance = match cov_type.map(str::parse).transpose()? {
+            Some(CovarianceKind::NeweyWest(_)) => Some(CovarianceKind::NeweyWest(lags)),
+            other => other,
         };
-        let (free, slopes) = (vec![0.0; layout.intercepts], layout.columns() - layout.intercepts);
+        let on_intercepts = vec![0.0; layout.intercepts];
+        let slopes = layout.columns() - layout.intercepts;
         let penalty = |given| {
             let weights = match given {
                 Some(GivenPenalty::Uniform(weight)) => vec![weight; slopes],
@@ -207,7 +214,7 @@ impl Spec {
                 _ => return Ok(Penalty::None),
             };
             require(weights.len() == slopes, "the penalties do not match the columns")?;
-            PyResult::Ok(Penalty::new("a penalty", [&free[..], &weights].concat())?)
+            PyResult::Ok(Penalty::new("a penalty", [&on_intercepts[..], &weights].concat())?)
         };
         require(
             quantile.is_none_or(|q| q > 0.0 && q < 1.0),
@@ -219,8 +226,10 @@ impl Spec {
                 lower.len() == slopes && quantile.is_none(),
                 "the bounds do not match the model",
             )?;
-            let all = |end: f64, own: Vec<f64>| [vec![end; layout.intercepts], own].concat();
-            let (lower, upper) = (all(f64::NEG_INFINITY, lower), all(f64::INFINITY, upper));
+            let with_intercepts =
+                |end: f64, of_slopes: Vec<f64>| [vec![end; layout.intercepts], of_slopes].concat();
+            let lower = with_intercepts(f64::NEG_INFINITY, lower);
+            let upper = with_intercepts(f64::INFINITY, upper);
             PyResult::Ok(Arc::new(Constraints::new(lower, upper, None)?))
         });
         let objective = Objective {
@@ -236,7 +245,7 @@ impl Spec {
     }
 }
 
-/// The objectives of some specs, which must all have `layout`'s columns.
+/// Returns the objectives of some specs, which must all have the columns of `layout`.
 pub fn objectives(
     layout: &design::Layout,
     specs: &[PyRef<'_, Spec>],

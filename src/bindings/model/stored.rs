@@ -17,7 +17,7 @@ use crate::model::summary::{Absorbed, Summary};
 use crate::model::{Aliasing, Effect, FixedEffects, Group, Root, Statistics, Uncertainty};
 use crate::solve::iterative::effects::Components;
 
-/// A dict of these keys and values.
+/// Builds a dict of the given keys and values.
 macro_rules! record {
     ($py:expr, $($key:literal: $value:expr),+ $(,)?) => {{
         let fields = pyo3::types::PyDict::new($py);
@@ -29,33 +29,33 @@ pub(super) use record;
 
 pub type Record<'py> = Bound<'py, PyDict>;
 
+/// Extracts the value of `key` from a stored record.
 fn get<'py, V: FromPyObjectOwned<'py>>(stored: &Object<'py>, key: &str) -> PyResult<V> {
     stored.get_item(key)?.extract().map_err(Into::into)
 }
 
-/// A matrix as its shape and its little-endian bytes, in C order.
-struct Entries(Matrix<f64>);
+/// A matrix that is read from the record which [`store_matrix`] writes.
+struct StoredMatrix(Matrix<f64>);
 
-fn entries<'py>(py: Python<'py>, matrix: &Matrix<f64>) -> PyResult<Record<'py>> {
+/// Stores a matrix as its shape and its little-endian bytes, in C order.
+fn store_matrix<'py>(py: Python<'py>, matrix: &Matrix<f64>) -> PyResult<Record<'py>> {
     let by_rows = adjoint_of(matrix.all())?;
     let bytes = PyBytes::new_with(py, size_of_val(by_rows.as_slice()), |bytes| {
-        bytes
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(&by_rows)
-            .for_each(|(slot, x)| *slot = x.to_le_bytes());
+        let (words, _) = bytes.as_chunks_mut();
+        for (word, x) in words.iter_mut().zip(&by_rows) {
+            *word = x.to_le_bytes();
+        }
         Ok(())
     })?;
     Ok(record!(py, "shape": matrix.shape(), "float64": bytes))
 }
 
-impl FromPyObject<'_, '_> for Entries {
+impl FromPyObject<'_, '_> for StoredMatrix {
     type Error = PyErr;
 
     fn extract(stored: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let ((rows, columns), bytes): ((usize, usize), Bound<'_, PyBytes>) =
-            (get(&stored, "shape")?, get(&stored, "float64")?);
+        let (rows, columns): (usize, usize) = get(&stored, "shape")?;
+        let bytes: Bound<'_, PyBytes> = get(&stored, "float64")?;
         let (words, rest) = bytes.as_bytes().as_chunks();
         require(
             rest.is_empty() && rows.checked_mul(columns) == Some(words.len()),
@@ -79,34 +79,41 @@ fn restore_domains(layout: &Layout, stored: &Object<'_>) -> PyResult<Vec<Domain>
 }
 
 fn store_triangle<'py>(py: Python<'py>, triangle: &Triangle<f64>) -> PyResult<Record<'py>> {
-    let Triangle { data, rss: rest, amplification, noise, graded, .. } = triangle;
+    let Triangle { data, rss, amplification, noise, graded, .. } = triangle;
     let store_graded = |Graded { rows, terms, order, grades, cancelled }: &_| -> PyResult<_> {
-        Ok(
-            record!(py, "entries": entries(py, rows)?, "terms": entries(py, terms)?, "order": order, "grades": grades, "cancelled": cancelled),
-        )
+        Ok(record!(py,
+            "entries": store_matrix(py, rows)?, "terms": store_matrix(py, terms)?,
+            "order": order, "grades": grades, "cancelled": cancelled,
+        ))
     };
     let exponents = Vec::from_iter((0..data.ncols()).map(|j| triangle.exponent(j)));
     Ok(record!(py,
-        "entries": entries(py, data)?, "rest": rest, "exponents": exponents,
-        "excess": amplification, "noise": noise, "graded": graded.as_deref().map(store_graded).transpose()?,
+        "entries": store_matrix(py, data)?, "rest": rss, "exponents": exponents,
+        "excess": amplification, "noise": noise,
+        "graded": graded.as_deref().map(store_graded).transpose()?,
     ))
 }
 
-/// It must have this many unknowns and right-hand sides, and a row if it `has_rows`.
+/// Restores a triangle, which must have `n` unknowns and `k` right-hand sides, and at least one row
+/// if `has_rows`.
 fn restore_triangle(
     stored: &Object<'_>,
     (n, k): (usize, usize),
     has_rows: bool,
 ) -> PyResult<Triangle<f64>> {
-    /// Beyond the range of `f64` twice over, which no scaling reaches.
+    /// A limit on stored exponents. It is beyond the range of `f64` twice over, which no scaling
+    /// reaches.
     const LARGEST_EXPONENT: u32 = 1 << 13;
-    let (Entries(data), exponents): (_, Vec<i32>) =
-        (get(stored, "entries")?, get(stored, "exponents")?);
+    let StoredMatrix(data) = get(stored, "entries")?;
+    let exponents: Vec<i32> = get(stored, "exponents")?;
     let mut triangle = Triangle::new(data, get(stored, "rest")?);
-    (triangle.amplification, triangle.noise) = (get(stored, "excess")?, get(stored, "noise")?);
+    triangle.amplification = get(stored, "excess")?;
+    triangle.noise = get(stored, "noise")?;
     if let Some(stored) = get::<Option<Object<'_>>>(stored, "graded")? {
-        let (Entries(rows), Entries(terms)) = (get(&stored, "entries")?, get(&stored, "terms")?);
-        let (order, grades) = (get(&stored, "order")?, get(&stored, "grades")?);
+        let StoredMatrix(rows) = get(&stored, "entries")?;
+        let StoredMatrix(terms) = get(&stored, "terms")?;
+        let order = get(&stored, "order")?;
+        let grades = get(&stored, "grades")?;
         triangle.graded = Some(Box::new(Graded {
             rows,
             terms: terms.abs(),
@@ -115,20 +122,20 @@ fn restore_triangle(
             cancelled: get(&stored, "cancelled")?,
         }));
     }
-    let Triangle { data, rss: rest, noise, graded, .. } = &triangle;
+    let Triangle { data, rss, noise, graded, .. } = &triangle;
     let matches = |Graded { rows, terms, order, grades, .. }: &_| {
         [rows.shape(), terms.shape()] == [data.shape(); 2]
             && (grades.len(), order.len()) == (data.nrows(), n)
             && BTreeSet::from_iter(order.iter().copied()).into_iter().eq(0..n)
     };
-    let has_shape = (rest.len(), data.ncols(), exponents.len()) == (k, n + k, n + k)
+    let has_shape = (rss.len(), data.ncols(), exponents.len()) == (k, n + k, n + k)
         && [0, n + k].contains(&noise.len())
         && graded.as_deref().is_none_or(matches)
         && (n.min(has_rows.into())..=n).contains(&data.nrows());
     require(has_shape, "a triangle does not match the model")?;
-    let grades = graded.iter().flat_map(|own| own.grades.iter().chain(&own.cancelled));
-    let held = graded.iter().flat_map(|own| own.rows.iter().chain(&own.terms));
-    let in_range = data.iter().chain(held).chain(rest).all(|entry| entry.is_finite())
+    let grades = graded.iter().flat_map(|graded| graded.grades.iter().chain(&graded.cancelled));
+    let graded_entries = graded.iter().flat_map(|graded| graded.rows.iter().chain(&graded.terms));
+    let in_range = data.iter().chain(graded_entries).chain(rss).all(|entry| entry.is_finite())
         && exponents.iter().chain(grades).all(|e| e.unsigned_abs() < LARGEST_EXPONENT);
     require(in_range, "a triangle is out of range").map(|()| triangle.with_exponents(exponents))
 }
@@ -157,7 +164,9 @@ pub fn store_summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Record
 }
 
 pub fn restore_summary(layout: &Layout, stored: &Object<'_>) -> PyResult<Summary> {
-    let (targets, rows, n) = (restore_targets(stored)?, get(stored, "nobs")?, layout.columns());
+    let targets = restore_targets(stored)?;
+    let rows = get(stored, "nobs")?;
+    let n = layout.columns();
     let shape = (n, targets.len() + 1 - layout.intercepts);
     let triangle = |stored| restore_triangle(&stored, shape, rows > 0);
     let tiny = |stored: &Object<'_>| {
@@ -187,49 +196,59 @@ pub fn restore_summary(layout: &Layout, stored: &Object<'_>) -> PyResult<Summary
 }
 
 pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>> {
-    let Group { statistics, uncertainty, .. } = group;
-    let rows = |&Statistics { rss, sigma, r2, adj_r2, fvalue, aic, bic, .. }| {
+    let statistics = &group.statistics;
+    let uncertainty = group.uncertainty.as_ref();
+    let first_fields = |&Statistics { rss, sigma, r2, adj_r2, fvalue, aic, bic, .. }| {
         [rss, sigma, r2, adj_r2, fvalue, aic, bic]
     };
-    let known = uncertainty.as_ref();
     let roots = |part: fn(&Root) -> &Matrix<f64>| {
-        let roots = known.iter().flat_map(|known| &known.roots);
-        roots.map(|root| entries(py, part(root))).collect::<PyResult<Vec<_>>>()
+        let roots = uncertainty.iter().flat_map(|uncertainty| &uncertainty.roots);
+        roots.map(|root| store_matrix(py, part(root))).collect::<PyResult<Vec<_>>>()
     };
-    let optional = |matrix: Option<&Matrix<f64>>| matrix.map(|own| entries(py, own)).transpose();
-    let each = |pick: fn(&Statistics) -> f64| Vec::from_iter(statistics.iter().map(pick));
+    let optional =
+        |matrix: Option<&Matrix<f64>>| matrix.map(|matrix| store_matrix(py, matrix)).transpose();
+    let per_target = |pick: fn(&Statistics) -> f64| Vec::from_iter(statistics.iter().map(pick));
     let aliasing = |Aliasing { basis, aliased, weights, tolerance }: &Aliasing| {
         PyResult::Ok(record!(py,
-            "basis": basis, "aliased": aliased, "weights": entries(py, weights)?, "tolerance": tolerance,
+            "basis": basis, "aliased": aliased,
+            "weights": store_matrix(py, weights)?, "tolerance": tolerance,
         ))
     };
+    let table = || tabulate(7, statistics.len(), |i, j| first_fields(&statistics[j])[i]);
+    let directions =
+        uncertainty.and_then(|uncertainty| uncertainty.unit_leverage_directions.as_ref());
     Ok(record!(py,
         "targets": &group.targets, "nobs": group.rows, "rank": group.rank,
         "entangled": &group.aliased, "noise": &group.noise, "constant": &group.constant,
-        "edf": each(|own| own.edf), "df_model": each(|own| own.df_model), "r2_within": each(|own| own.r2_within),
-        "length": each(|own| own.target_norm), "variation": each(|own| own.centred_norm),
+        "edf": per_target(|statistics| statistics.edf),
+        "df_model": per_target(|statistics| statistics.df_model),
+        "r2_within": per_target(|statistics| statistics.r2_within),
+        "length": per_target(|statistics| statistics.target_norm),
+        "variation": per_target(|statistics| statistics.centred_norm),
         "iterations": &group.iterations,
         "axes": store_domains(&group.domains),
-        "coef": entries(py, &group.coef)?,
-        "internal": entries(py, &group.coef_on_domains)?,
-        "statistics": entries(py, &tabulate(7, statistics.len(), |i, j| rows(&statistics[j])[i])?)?,
+        "coef": store_matrix(py, &group.coef)?,
+        "internal": store_matrix(py, &group.coef_on_domains)?,
+        "statistics": store_matrix(py, &table()?)?,
         "roots": roots(|root| &root.added)?, "removed": roots(|root| &root.removed)?,
-        "df": group.test_df(), "counts": known.map_or(&[][..], |known| &known.counts),
-        "scales": known.map_or(&[][..], |known| &known.scales),
-        "floors": known.map_or(&[][..], |known| &known.floors),
-        "stderr": optional(known.map(|known| &known.stderr))?,
-        "classical": optional(known.and_then(|known| known.classical.as_ref()))?,
+        "df": group.test_df(),
+        "counts": uncertainty.map_or(&[][..], |uncertainty| &uncertainty.counts),
+        "scales": uncertainty.map_or(&[][..], |uncertainty| &uncertainty.scales),
+        "floors": uncertainty.map_or(&[][..], |uncertainty| &uncertainty.floors),
+        "stderr": optional(uncertainty.map(|uncertainty| &uncertainty.stderr))?,
+        "classical": optional(uncertainty.and_then(|uncertainty| uncertainty.classical.as_ref()))?,
         "column_edf": &group.column_edf, "spreads": &group.spreads,
         "aliasing": group.aliasing.as_ref().map(aliasing).transpose()?,
-        "unknown": optional(known.and_then(|known| known.unit_leverage_directions.as_ref()))?,
-        "effects": group.effects.as_ref().map(|own| store_effects(py, own)).transpose()?,
+        "unknown": optional(directions)?,
+        "effects": group.effects.as_ref().map(|effects| store_effects(py, effects)).transpose()?,
     ))
 }
 
 fn store_effects<'py>(py: Python<'py>, effects: &FixedEffects) -> PyResult<Record<'py>> {
     let factor = |Effect { codes, values, components }: &Effect| {
+        let components = Vec::from_iter(components.iter().map(|pair| &pair.of));
         Ok(
-            record!(py, "codes": codes, "values": entries(py, values)?, "components": Vec::from_iter(components.iter().map(|own| &own.of))),
+            record!(py, "codes": codes, "values": store_matrix(py, values)?, "components": components),
         )
     };
     let factors = effects.factors.iter().map(factor).collect::<PyResult<Vec<_>>>()?;
@@ -239,17 +258,16 @@ fn store_effects<'py>(py: Python<'py>, effects: &FixedEffects) -> PyResult<Recor
 fn restore_effects(stored: &Object<'_>, targets: usize) -> PyResult<FixedEffects> {
     let mut factors = Vec::<Effect>::new();
     for stored in get::<Vec<Object<'_>>>(stored, "factors")? {
-        let (codes, Entries(values)): (Vec<u32>, _) =
-            (get(&stored, "codes")?, get(&stored, "values")?);
+        let codes: Vec<u32> = get(&stored, "codes")?;
+        let StoredMatrix(values) = get(&stored, "values")?;
         let pairs: Vec<[Vec<u32>; 2]> = get(&stored, "components")?;
-        let fits = codes.is_sorted()
+        let is_consistent = codes.is_sorted()
             && (codes.is_empty()
                 || (values.shape(), pairs.len()) == ((codes.len(), targets), factors.len()))
-            && factors
-                .iter()
-                .zip(&pairs)
-                .all(|(other, of)| [of[0].len(), of[1].len()] == [other.codes.len(), codes.len()]);
-        require(fits, "its effects do not match their levels")?;
+            && factors.iter().zip(&pairs).all(|(earlier, [of_earlier, of_this])| {
+                of_earlier.len() == earlier.codes.len() && of_this.len() == codes.len()
+            });
+        require(is_consistent, "its effects do not match their levels")?;
         factors.push(Effect {
             codes,
             values,
@@ -260,43 +278,49 @@ fn restore_effects(stored: &Object<'_>, targets: usize) -> PyResult<FixedEffects
 }
 
 pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
-    const MISFIT: &str = "its coefficients do not match its columns";
-    let (targets, rows, edf) =
-        (restore_targets(stored)?, get(stored, "nobs")?, get::<Vec<f64>>(stored, "edf")?);
-    let (n, k) = (layout.columns(), targets.len());
+    const SHAPE_MISMATCH: &str = "its coefficients do not match its columns";
+    let targets = restore_targets(stored)?;
+    let rows = get(stored, "nobs")?;
+    let edf: Vec<f64> = get(stored, "edf")?;
+    let n = layout.columns();
+    let k = targets.len();
     let by_target = |key, height| {
-        let Entries(matrix) = get(stored, key)?;
-        require(matrix.shape() == (height, k) && edf.len() == k, MISFIT).map(|()| matrix)
+        let StoredMatrix(matrix) = get(stored, key)?;
+        require(matrix.shape() == (height, k) && edf.len() == k, SHAPE_MISMATCH).map(|()| matrix)
     };
     let columns = |stored, key| {
         let columns: Vec<usize> = get(stored, key)?;
-        require(columns.iter().all(|&j| j < n), MISFIT).map(|()| columns)
+        require(columns.iter().all(|&j| j < n), SHAPE_MISMATCH).map(|()| columns)
     };
-    let root = |Entries(root)| require(root.nrows() == n, MISFIT).map(|()| root);
+    let root = |StoredMatrix(root)| require(root.nrows() == n, SHAPE_MISMATCH).map(|()| root);
     let aliasing: Option<Object<'_>> = get(stored, "aliasing")?;
     let aliasing = aliasing.as_ref().map(|stored| {
-        let (basis, aliased) = (columns(stored, "basis")?, columns(stored, "aliased")?);
-        let (Entries(weights), tolerance): (_, Vec<f64>) =
-            (get(stored, "weights")?, get(stored, "tolerance")?);
+        let basis = columns(stored, "basis")?;
+        let aliased = columns(stored, "aliased")?;
+        let StoredMatrix(weights) = get(stored, "weights")?;
+        let tolerance: Vec<f64> = get(stored, "tolerance")?;
         require(
             weights.shape() == (basis.len(), aliased.len()) && tolerance.len() == aliased.len(),
-            MISFIT,
+            SHAPE_MISMATCH,
         )?;
         PyResult::Ok(Aliasing { basis, aliased, weights, tolerance })
     });
-    let optional = |key| get::<Option<Entries>>(stored, key)?.map(root).transpose();
-    let (added, removed): (Vec<Entries>, Vec<Entries>) =
-        (get(stored, "roots")?, get(stored, "removed")?);
-    let (scales, df, counts): (Vec<f64>, _, _) =
-        (get(stored, "scales")?, get(stored, "df")?, get(stored, "counts")?);
-    let (classical, unknown) = (optional("classical")?, optional("unknown")?);
+    let optional = |key| get::<Option<StoredMatrix>>(stored, key)?.map(root).transpose();
+    let added: Vec<StoredMatrix> = get(stored, "roots")?;
+    let removed: Vec<StoredMatrix> = get(stored, "removed")?;
+    let scales: Vec<f64> = get(stored, "scales")?;
+    let df = get(stored, "df")?;
+    let counts = get(stored, "counts")?;
+    let classical = optional("classical")?;
+    let unit_leverage_directions = optional("unknown")?;
     let uncertainty = get::<Option<Object<'_>>>(stored, "stderr")?.map(|_| {
         require(
             [1, k].contains(&added.len()) && removed.len() == added.len() && scales.len() == k,
-            MISFIT,
+            SHAPE_MISMATCH,
         )?;
-        let both = |(added, removed)| Ok(Root { added: root(added)?, removed: root(removed)? });
-        let roots = added.into_iter().zip(removed).map(both).collect::<PyResult<_>>()?;
+        let restore_root =
+            |(added, removed)| Ok(Root { added: root(added)?, removed: root(removed)? });
+        let roots = added.into_iter().zip(removed).map(restore_root).collect::<PyResult<_>>()?;
         PyResult::Ok(Uncertainty {
             roots,
             scales,
@@ -304,27 +328,29 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
             df,
             counts,
             classical,
-            unit_leverage_directions: unknown,
+            unit_leverage_directions,
             floors: get(stored, "floors")?,
             without_variance: Vec::new(),
         })
     });
     let floats = |key, count| {
         get::<Vec<f64>>(stored, key)
-            .and_then(|own| require(own.len() == count, MISFIT).map(|()| own))
+            .and_then(|values| require(values.len() == count, SHAPE_MISMATCH).map(|()| values))
     };
-    let (numbers, df_model, r2_within) =
-        (by_target("statistics", 7)?, floats("df_model", k)?, floats("r2_within", k)?);
-    let (length, variation) = (floats("length", k)?, floats("variation", k)?);
+    let first_fields = by_target("statistics", 7)?;
+    let df_model = floats("df_model", k)?;
+    let r2_within = floats("r2_within", k)?;
+    let length = floats("length", k)?;
+    let variation = floats("variation", k)?;
     let statistics = |j: usize| Statistics {
         df_model: df_model[j],
         r2_within: r2_within[j],
         target_norm: length[j],
         centred_norm: variation[j],
-        ..Statistics::from_parts(std::array::from_fn(|i| numbers[(i, j)]), rows, edf[j])
+        ..Statistics::from_parts(std::array::from_fn(|i| first_fields[(i, j)]), rows, edf[j])
     };
     let effects: Option<Object<'_>> = get(stored, "effects")?;
-    require(effects.is_none() || layout.intercepts > 0, MISFIT)?;
+    require(effects.is_none() || layout.intercepts > 0, SHAPE_MISMATCH)?;
     Ok(Group {
         rank: get(stored, "rank")?,
         coef: by_target("coef", n)?,
@@ -341,7 +367,7 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         aliasing: aliasing.transpose()?,
         column_edf: get(stored, "column_edf")?,
         spreads: floats("spreads", n).or_else(|_| floats("spreads", n * k))?,
-        effects: effects.map(|own| restore_effects(&own, k)).transpose()?,
+        effects: effects.map(|effects| restore_effects(&effects, k)).transpose()?,
         targets,
         rows,
     })

@@ -19,8 +19,8 @@ use crate::model::summary::{Summary, summarize};
 use crate::model::{Reductions, fit, series};
 use crate::parallel::map_groups;
 
-/// One summary for each group of targets that share their observations; or, until a route needs
-/// those, none. Wherever a method takes a `sample`, that is the rows behind them, with nothing
+/// One summary for each group of targets that share their observations, or none until a route needs
+/// them. Wherever a method takes a `sample`, that is the rows behind the summaries, with nothing
 /// missing.
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Summaries {
@@ -33,6 +33,7 @@ impl Summaries {
         Ok(self.reductions.summaries(&self.layout, None)?)
     }
 
+    /// Checks `sample` against the summaries, and runs `work` on its rows as [`run_model`] does.
     fn run<R: Send>(
         &self,
         py: Python<'_>,
@@ -42,13 +43,16 @@ impl Summaries {
         let data = sample.as_ref().map(|sample| sample.borrow(py, &self.layout)).transpose()?;
         let groups = self.reductions.summaries.get().into_iter().flatten();
         let covers = |data: &Data<'_>| {
-            groups.clone().flat_map(|each| &each.targets).all(|&target| target < data.targets.len())
+            groups
+                .clone()
+                .flat_map(|summary| &summary.targets)
+                .all(|&target| target < data.targets.len())
         };
         require(data.iter().all(covers), "the rows do not match the summary")?;
         let entries = data
             .as_ref()
             .map_or(0, Data::rows)
-            .saturating_add(groups.map(|each| each.triangle.data.len()).sum());
+            .saturating_add(groups.map(|summary| summary.triangle.data.len()).sum());
         run_model(
             py,
             &self.layout,
@@ -79,33 +83,36 @@ impl Summaries {
 
     fn merge(&self, py: Python<'_>, other: &Self) -> PyResult<Self> {
         require(self.layout.is_like(&other.layout), "the summaries are of different models")?;
-        let (first, second) = (self.groups()?, other.groups()?);
+        let first = self.groups()?;
+        let second = other.groups()?;
         let reductions = self.run(py, None, |_| merge_groups(&self.layout, first, second))?.into();
         Ok(Self { layout: self.layout.clone(), reductions })
     }
 
-    /// For the columns of `layout`, each of which is a list of these columns with their weights.
+    /// Returns the summaries for the columns of `layout`. `columns` gives each of those as a list
+    /// of the present columns with their weights.
     fn recoded(
         &self,
         py: Python<'_>,
         layout: &Layout,
         columns: Vec<Vec<(usize, f64)>>,
     ) -> PyResult<Self> {
-        let (layout, groups) = (layout.0.clone(), self.groups()?);
-        let is_known = columns.iter().flatten().all(|term| term.0 < self.layout.columns());
+        let layout = layout.0.clone();
+        let groups = self.groups()?;
+        let are_in_range = columns.iter().flatten().all(|&(j, _)| j < self.layout.columns());
         let is_alike =
             (layout.intercepts, &layout.degrees) == (self.layout.intercepts, &self.layout.degrees);
         require(
-            is_known && is_alike && columns.len() == layout.columns(),
+            are_in_range && is_alike && columns.len() == layout.columns(),
             "the columns do not match the model",
         )?;
-        let exact = |terms: Vec<(usize, f64)>| {
+        let in_double_double = |terms: Vec<(usize, f64)>| {
             terms.into_iter().map(|(j, weight)| (j, weight.into())).collect()
         };
-        let change = Change(columns.into_iter().map(exact).collect());
+        let change = Change(columns.into_iter().map(in_double_double).collect());
         let work = || {
-            map_groups(groups.iter().collect(), layout.columns().pow(2), |each| {
-                each.recoded(&self.layout, &layout, &change)
+            map_groups(groups.iter().collect(), layout.columns().pow(2), |summary| {
+                summary.recoded(&self.layout, &layout, &change)
             })
         };
         Ok(Self { reductions: self.run(py, None, |_| work())?.into(), layout })
@@ -113,7 +120,8 @@ impl Summaries {
 
     /// See [`Summary::with_centred_products`].
     fn with_centred_products(&self, layout: &Layout) -> PyResult<Self> {
-        let (old, new) = (&self.layout, layout.0.clone());
+        let old = &self.layout;
+        let new = layout.0.clone();
         require(
             old.columns() == new.columns() && old.inputs == new.inputs,
             "the columns do not match the model",
@@ -122,7 +130,7 @@ impl Summaries {
         Ok(Self { reductions: groups.collect::<Result<Vec<_>>>()?.into(), layout: new })
     }
 
-    /// The fields of [`ends::Ends`].
+    /// Returns the least and the greatest useful `l2` and `l1`; see [`ends::Ends`].
     fn ends<'py>(&self, py: Python<'py>, spec: &Spec) -> PyResult<Record<'py>> {
         require(spec.0.layout.is_like(&self.layout), "the summary does not match the model")?;
         let groups = self.groups()?;
@@ -131,7 +139,7 @@ impl Summaries {
         Ok(record!(py, "l2": (l2.least, l2.greatest), "l1": (l1.least, l1.greatest)))
     }
 
-    /// Of some `targets`, in ascending order, or of all.
+    /// Fits the listed `targets`, which must ascend, or all of them.
     #[pyo3(signature = (spec, sample=None, targets=None))]
     fn fit(
         &self,
@@ -146,13 +154,13 @@ impl Summaries {
                 || self.reductions.only(&self.layout, None).map(|only| &only.targets),
                 |data| Ok(&data.targets),
             );
-            let is_known = |wanted: &Vec<usize>| {
+            let is_valid = |wanted: &Vec<usize>| {
                 wanted.is_sorted_by(|a, b| a < b)
                     && all
                         .as_ref()
                         .is_ok_and(|all| wanted.last().is_some_and(|&last| last < all.len()))
             };
-            if !targets.iter().all(is_known) {
+            if !targets.iter().all(is_valid) {
                 return Err(Error::Invalid("the targets do not match the model".into()));
             }
             fit::of_reductions(&spec.0, &self.reductions, data, targets.as_deref())
@@ -160,7 +168,7 @@ impl Summaries {
         self.run(py, sample, work).map(Fitted)
     }
 
-    /// The fields of [`path::Path`].
+    /// Solves every spec, and returns the fields of [`path::Path`].
     #[pyo3(signature = (specs, sample=None))]
     fn path<'py>(
         &self,
@@ -169,11 +177,11 @@ impl Summaries {
         sample: Option<Sample>,
     ) -> PyResult<Record<'py>> {
         let objectives = objectives(&self.layout, &specs)?;
-        let found = self.run(py, sample, |data| {
+        let path = self.run(py, sample, |data| {
             path::solve(&self.layout, &self.reductions, data, &objectives)
         })?;
-        let coef = ResultBuilder::double(py).matrix(found.coef, false)?;
-        Ok(record!(py, "coef": coef, "iterations": found.iterations, "gaps": found.gaps))
+        let coef = ResultBuilder::double(py).matrix(path.coef, false)?;
+        Ok(record!(py, "coef": coef, "iterations": path.iterations, "gaps": path.gaps))
     }
 
     fn largest_useful_l1(
@@ -192,7 +200,8 @@ impl Summaries {
         Ok(series::best_order(&self.layout, self.reductions.only(&self.layout, None)?, price))
     }
 
-    /// After a fit.
+    /// Returns [`Reductions::singular_values`]. The rows must have been reduced already, as they
+    /// are by a fit.
     fn singular_values(&self, py: Python<'_>) -> PyResult<Vec<f64>> {
         self.run(py, None, |_| self.reductions.singular_values(&self.layout))
     }
@@ -201,7 +210,8 @@ impl Summaries {
         self.groups()?.iter().map(|summary| store_summary(py, summary)).collect()
     }
 
-    /// A summary that says whether its inputs were `single` gets the noise that this implies.
+    /// Restores summaries from their stored records. A record that says whether its inputs were
+    /// `single` gets the noise that this implies.
     #[staticmethod]
     fn from_state(layout: &Layout, state: Vec<Object<'_>>) -> PyResult<Self> {
         let restore = |stored: &Object<'_>| {
