@@ -1,4 +1,4 @@
-//! From a [`Spec`] and rows, or a summary of them, to a [`Fitted`].
+//! The entry points that fit a [`Spec`] to rows, or to a summary of them, and return a [`Fitted`].
 
 use crate::design::RowSet;
 use crate::error::{Error, Result};
@@ -14,7 +14,7 @@ use crate::solve::{Objective, dispatch};
 
 /// Fits a model to its rows.
 pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted> {
-    let targets_share_rows = missing == Missing::Raise && !data.has_own_weights();
+    let targets_share_rows = missing == Missing::Raise && !data.has_weights_per_target();
     let problem = problem_of(spec, Shape { targets_share_rows, ..data.shape(&spec.layout) });
     // One route takes targets with different rows together. The others take one group at a time.
     let together = dispatch::try_each(plan::routes(&problem), |route| match route {
@@ -75,25 +75,26 @@ fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Group> {
     by_route(spec, &Reductions::default(), rows, |group| group, by_triangle)
 }
 
-/// Sends rows down the first route that takes them. That is either one which needs no triangle, whose
-/// fit is passed through `wrap`, or else `by_triangle`.
+/// Fits `rows` by the first route that accepts them. The fit of a route that needs no triangle is
+/// passed through `wrap`, and the route of the triangle calls `by_triangle`.
 fn by_route<R>(
     spec: &Spec,
-    known: &Reductions,
+    reductions: &Reductions,
     rows: &Data<'_>,
     wrap: impl Fn(Group) -> R,
     by_triangle: impl Fn() -> Result<R>,
 ) -> Result<R> {
     let problem = problem_of(spec, rows.shape(&spec.layout));
     dispatch::follow(plan::routes(&problem), |route| match route {
-        Route::Rows => Ok(unreduced::lasso(spec, known, rows)?.map(&wrap)),
-        Route::RowSpace => Ok(unreduced::in_row_space(spec, known, rows)?.map(&wrap)),
+        Route::Rows => Ok(unreduced::lasso(spec, reductions, rows)?.map(&wrap)),
+        Route::RowSpace => Ok(unreduced::in_row_space(spec, reductions, rows)?.map(&wrap)),
         Route::Triangle => by_triangle().map(Some),
         Route::Batch | Route::Moments | Route::Square | Route::Operator | Route::Normal => Ok(None),
     })
 }
 
-/// Where the gaps of some targets cost them rank, makes NaN the coefficients that they cannot identify.
+/// Sets to NaN the coefficients that some targets cannot identify, if their gaps leave them a lower
+/// rank than the design has.
 fn blank_lost_coefficients(
     spec: &Spec,
     data: &Data<'_>,
@@ -110,7 +111,8 @@ fn blank_lost_coefficients(
     Ok(())
 }
 
-/// Makes NaN what each group whose rank is below that of the design cannot identify.
+/// Sets to NaN the unidentified coefficients of each group whose rank is below `rank`, the rank of
+/// the design.
 fn blank_below_rank(rank: usize, groups: &mut [Group]) {
     for group in groups.iter_mut().filter(|group| group.rank < rank) {
         for &j in &group.aliased {
@@ -119,34 +121,35 @@ fn blank_below_rank(rank: usize, groups: &mut [Group]) {
     }
 }
 
-/// Of the listed `targets`, in ascending order, or of all. Without `data` the fit is not refined, and
-/// the loss must be squared and the covariance classical.
+/// Fits a model from the reductions of its rows, for the listed `targets`, which must ascend, or
+/// for all. Without `data` the fit is not refined, and the loss must be squared and the covariance
+/// classical.
 pub fn of_reductions(
     spec: &Spec,
-    known: &Reductions,
+    reductions: &Reductions,
     data: Option<&Data<'_>>,
     targets: Option<&[usize]>,
 ) -> Result<Fitted> {
-    let by_triangle = || of_summaries(spec, known, data, targets);
+    let by_triangle = || of_summaries(spec, reductions, data, targets);
     let groups = match data {
         Some(data) => {
             let rows = data.of_targets(targets.unwrap_or(&data.targets));
-            by_route(spec, known, &rows, |group| vec![group], by_triangle)?
+            by_route(spec, reductions, &rows, |group| vec![group], by_triangle)?
         }
         None => by_triangle()?,
     };
     Ok(Fitted::new(spec.layout.clone(), groups))
 }
 
-/// The groups of [`of_reductions`], from the summaries of the rows.
+/// Fits the groups of [`of_reductions`] from the summaries of the rows.
 fn of_summaries(
     spec: &Spec,
-    known: &Reductions,
+    reductions: &Reductions,
     data: Option<&Data<'_>>,
     targets: Option<&[usize]>,
 ) -> Result<Vec<Group>> {
     let layout = &*spec.layout;
-    let summaries = known.summaries(layout, data)?;
+    let summaries = reductions.summaries(layout, data)?;
     let data = data.map(Data::observations).transpose()?;
     let fit = |summary: &Summary, wanted: &[usize]| {
         let rows = data.as_ref().map(|data| data.of_targets(wanted));
@@ -156,17 +159,18 @@ fn of_summaries(
             of_summary(spec, &summary.of_targets(wanted)?, rows.as_ref())
         }
     };
-    let each = |summary: &Summary| {
+    let fit_group = |summary: &Summary| {
         uneven::sparing_other_targets(
             targets.unwrap_or(&summary.targets),
             |wanted| fit(summary, wanted),
             |wanted| of_summary(spec, &Summary { rows: 0, ..summary.of_targets(wanted)? }, None),
         )
     };
-    let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), each)?;
+    let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), fit_group)?;
     let mut groups = Vec::from_iter(groups.into_iter().flatten());
     uneven::require_some_target(&groups)?;
-    // A stream keeps nothing of the rows that no target has, so the best group shows the design's rank.
+    // A stream keeps nothing of the rows that no target has, so the best group shows the design's
+    // rank.
     blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), &mut groups);
     Ok(groups)
 }

@@ -4,8 +4,7 @@ pub mod ends;
 mod leave_one_out;
 pub mod path;
 mod scores;
-
 mod validation;
 
-pub use scores::{Grid, Scores, Wanted};
+pub use scores::{Grid, ValidationScores, WantedScores};
 pub use validation::{Folds, validate};

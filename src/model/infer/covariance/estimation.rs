@@ -5,7 +5,7 @@ use super::newey_west::NeweyWest;
 use super::root::Root;
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
-use super::uncertainty::{RESTS_ON, Uncertainty};
+use super::uncertainty::{UNIT_LEVERAGE_SHARE, Uncertainty};
 use super::white::White;
 use crate::design::{Design, System};
 use crate::error::Result;
@@ -18,7 +18,7 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, tabulate};
 use crate::model::data::Data;
 use crate::model::estimate::{Estimate, Fitter};
 use crate::model::infer::statistics::Statistics;
-use crate::model::spec::Covariance;
+use crate::model::spec::CovarianceKind;
 use crate::model::summary::Summary;
 use crate::scalar::EPS;
 use crate::solve::inverse::Inverse;
@@ -26,30 +26,30 @@ use crate::solve::{Penalty, TOLERANCE};
 
 /// The sandwich for a kind of covariance, or `None` if the triangle alone gives that kind.
 fn sandwich_of(
-    kind: Covariance,
+    kind: CovarianceKind,
     summary: &Summary,
     data: &Data<'_>,
     residual_df: f64,
 ) -> Result<Option<Box<dyn Sandwich>>> {
     let structure = &data.structure;
     Ok(Some(match kind {
-        Covariance::Classical | Covariance::Known => return Ok(None),
-        Covariance::White(correction) => Box::new(White::new(correction, summary, residual_df)),
-        Covariance::Clustered => {
+        CovarianceKind::Classical | CovarianceKind::Known => return Ok(None),
+        CovarianceKind::White(correction) => Box::new(White::new(correction, summary, residual_df)),
+        CovarianceKind::Clustered => {
             Box::new(Clustered::new(structure.cluster.as_ref(), summary, residual_df)?)
         }
-        Covariance::NeweyWest(lags) => {
+        CovarianceKind::NeweyWest(lags) => {
             Box::new(NeweyWest::new(structure.time.as_ref(), data.rows(), lags)?)
         }
     }))
 }
 
-/// The covariance of an estimate. Any kind but the classical also replaces the F of `statistics`.
-/// A smooth model's `penalty` counts as a prior, so that intervals allow for the bias that it causes.
+/// The covariance of an estimate. Any kind but the classical also replaces the F of `statistics`. A
+/// smooth model's `penalty` counts as a prior, so that intervals allow for the bias that it causes.
 pub fn uncertainty_of(
     fitter: &Fitter<'_>,
     estimate: &Estimate,
-    kind: Covariance,
+    kind: CovarianceKind,
     penalty: &Penalty,
     statistics: &mut [Statistics],
 ) -> Result<Uncertainty> {
@@ -61,7 +61,7 @@ pub fn uncertainty_of(
         df: residual_df,
         ..Uncertainty::default()
     };
-    if kind == Covariance::Known {
+    if kind == CovarianceKind::Known {
         uncertainty.scales.fill(1.0);
         uncertainty.df = f64::INFINITY;
         statistics.iter_mut().for_each(Statistics::take_errors_as_known);
@@ -78,14 +78,15 @@ pub fn uncertainty_of(
 
     let to_plain = fitter.layout.change(&[], &estimate.domains);
     let mut without_error = estimate.aliased.clone();
-    if let Some(unknown) = &uncertainty.unknown {
+    if let Some(directions) = &uncertainty.unit_leverage_directions {
         let stderr = |root: &Matrix<f64>| Root::from(to_plain.apply(root.all(), None)?).stderr();
-        let part = stderr(unknown)?;
+        let part = stderr(directions)?;
         let whole = stderr(uncertainty.classical_root(0))?;
-        without_error.extend((0..whole.len()).filter(|&j| part[j] > RESTS_ON * whole[j]));
+        without_error
+            .extend((0..whole.len()).filter(|&j| part[j] > UNIT_LEVERAGE_SHARE * whole[j]));
     }
     uncertainty.find_stderr(&to_plain, &without_error)?;
-    if residual_df > 0.0 && kind != Covariance::Known {
+    if residual_df > 0.0 && kind != CovarianceKind::Known {
         // The coefficients that an exact fit has at zero have no error.
         for &target in &estimate.exact {
             let stderr = uncertainty.stderr.col_mut(target);
@@ -99,10 +100,11 @@ pub fn uncertainty_of(
     Ok(uncertainty)
 }
 
-/// The entry of [`Uncertainty::floors`] for a target of this `length` whose errors have this `sigma`,
-/// on a design of this `condition` number.
+/// The entry of [`Uncertainty::floors`] for a target of this `length` whose errors have this
+/// `sigma`, on a design of this `condition` number.
 fn rounding_floor(length: f64, sigma: f64, condition: f64) -> f64 {
-    /// Beside a huge offset the bound is too cautious, so no larger share of `sigma` counts as rounding.
+    /// Beside a huge offset the bound is too cautious, so no larger share of `sigma` counts as
+    /// rounding.
     const LARGEST_SHARE: f64 = 1e-4;
     (TOLERANCE * length + 64.0 * EPS * condition * sigma).min(LARGEST_SHARE * sigma)
 }
@@ -137,8 +139,13 @@ impl FitWithRows<'_> {
             let y = data.y.with_columns(&[target]);
             let triangle = self.triangle.with_targets(&[target])?;
             let system = System::new(&design, &y, weights);
-            let scores =
-                Scores::new(design, system, &triangle, inverse, estimate.internal.col(target))?;
+            let scores = Scores::new(
+                design,
+                system,
+                &triangle,
+                inverse,
+                estimate.coef_on_domains.col(target),
+            )?;
             let Middle { root: mut middle, unit_leverage_rows } = sandwich.middle(&scores)?;
             if statistics.sigma == 0.0 {
                 // The residuals of an exact fit are rounding errors.
@@ -150,7 +157,7 @@ impl FitWithRows<'_> {
                     self.with_prior(&middle.added, &bread, triangle.stored(n, statistics.sigma))?;
             }
             let length =
-                summary.absorbed.sizes.get(n + target).copied().unwrap_or(statistics.norms[0]);
+                summary.absorbed.sizes.get(n + target).copied().unwrap_or(statistics.target_norm);
             let floor = rounding_floor(length, statistics.sigma, inverse.extremes.cond());
             let is_testable = unit_leverage_rows.is_empty()
                 && !self.penalty.is_some()
@@ -167,7 +174,8 @@ impl FitWithRows<'_> {
             uncertainty.scales[target] = triangle.to_user_units(n, 1.0);
             // Leverages do not depend on the target.
             if target == 0 && !unit_leverage_rows.is_empty() {
-                uncertainty.unknown = Some(product(bread.all(), unit_leverage_rows.all())?);
+                uncertainty.unit_leverage_directions =
+                    Some(product(bread.all(), unit_leverage_rows.all())?);
             }
             interrupt::poll()?;
         }
@@ -175,7 +183,8 @@ impl FitWithRows<'_> {
         Ok(())
     }
 
-    /// Adds the columns of the penalty, as a prior for errors of size `sigma`, to the root of a middle factor.
+    /// Adds the columns of the penalty, as a prior for errors of size `sigma`, to the root of a
+    /// middle factor.
     fn with_prior(
         &self,
         root: &Matrix<f64>,
@@ -191,9 +200,9 @@ impl FitWithRows<'_> {
     }
 }
 
-/// Wald's F for the hypothesis that the fit of a triangle's one target is no more than a `constant`, or
-/// no more than zero if there is none. The constant is a direction in the rows of the triangle. A
-/// direction of `middle` within `floor` of zero has no variance.
+/// Wald's F for the hypothesis that the fit of a triangle's one target is no more than a
+/// `constant`, or no more than zero if there is none. The constant is a direction in the rows of
+/// the triangle. A direction of `middle` within `floor` of zero has no variance.
 fn wald_f(
     triangle: &Triangle<f64>,
     inverse: &Inverse<'_, f64>,

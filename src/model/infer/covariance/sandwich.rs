@@ -7,7 +7,7 @@ use crate::matrix::Matrix;
 
 /// The middle factor of a sandwich, in the basis of the design's orthonormal factor `Q`.
 pub struct Middle {
-    /// Its square root, with the correction for small samples.
+    /// The square root of the middle factor, with the correction for small samples.
     pub root: Root,
     /// The rows of `Q`, as columns, whose variance cannot be estimated because their leverage is 1.
     pub unit_leverage_rows: Matrix<f64>,
@@ -33,7 +33,8 @@ pub trait Sandwich {
         f64::INFINITY
     }
 
-    /// The whole numbers that a summary reports of this covariance, such as its clusters or its lags.
+    /// The whole numbers that a summary reports of this covariance, such as its clusters or its
+    /// lags.
     fn counts(&self) -> Vec<usize> {
         Vec::new()
     }

@@ -1,22 +1,22 @@
 //! White's covariance, HC0 to HC3, for independent errors whose variances may differ.
 //!
-//! The middle factor is the Gram matrix of the scores themselves, so their triangle is its square root.
-//! For a design whose rows are mostly zeros, that is the triangle of the design with the squared
-//! residuals as weights.
+//! The middle factor is the Gram matrix of the scores themselves, so their triangle is its square
+//! root. For a design whose rows are mostly zeros, that is the triangle of the design with the
+//! squared residuals as weights.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
-use super::uncertainty::RESTS_ON;
+use super::uncertainty::UNIT_LEVERAGE_SHARE;
 use crate::design::{Compact, Rows, Strided, Weights};
 use crate::error::Result;
 use crate::kernel::scale_rows;
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, split_columns, tabulate, zeros,
 };
-use crate::model::predict::{predict, spread};
+use crate::model::predict::{predict, row_norms_of_product};
 use crate::model::spec::SmallSample;
 use crate::model::summary::Summary;
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar};
@@ -24,8 +24,8 @@ use crate::solve::geometry::range::triangle_of;
 use crate::solve::plan;
 use crate::solve::reduction::reduce_sparse;
 
-/// A leverage within this of 1 means that the row is fitted exactly, whatever its value. Its residual
-/// then says nothing of its variance.
+/// A leverage within this of 1 means that the row is fitted exactly, whatever its value. Its
+/// residual then says nothing of its variance.
 pub const FULL_LEVERAGE: f64 = 1e-10;
 
 pub struct White {
@@ -80,11 +80,11 @@ struct CorrectedScores<'a> {
 }
 
 impl CorrectedScores<'_> {
-    /// Corrects each residual for its `slack`, which is `1 - leverage`. Returns the rows that have no
-    /// slack, whose residuals become zero.
+    /// Corrects each residual for its `slack`, which is `1 - leverage`. Returns the rows that have
+    /// no slack, whose residuals become zero.
     fn correct(&self, residuals: &mut [f64], slack: &[f64]) -> Vec<usize> {
         let rounding = 16.0 * EPS * self.scores.inverse.extremes.cond();
-        let least_slack = FULL_LEVERAGE.max(rounding).min(RESTS_ON);
+        let least_slack = FULL_LEVERAGE.max(rounding).min(UNIT_LEVERAGE_SHARE);
         let mut without_slack = Vec::new();
         for (i, (residual, &slack)) in residuals.iter_mut().zip(slack).enumerate() {
             if slack > least_slack {
@@ -100,16 +100,18 @@ impl CorrectedScores<'_> {
 
     /// Records that the row at `position`, whose row of `Q` is `q`, has a leverage of 1.
     fn record_unit_leverage(&self, position: usize, q: impl Iterator<Item = f64>) -> Result<()> {
-        // A huge weight claims that its row has no error, and a sandwich does not rely on the weights.
+        // A huge weight claims that its row has no error, and a sandwich does not rely on the
+        // weights.
         let system = &self.scores.system;
         let root = Weights::roots(system.weights, position, 1)?[0].ldexp(system.weight_exponent());
-        let factor = (root / self.white.typical_root).clamp(1.0, RESTS_ON / NOISE_FLOOR);
+        let factor = (root / self.white.typical_root).clamp(1.0, UNIT_LEVERAGE_SHARE / NOISE_FLOOR);
         let mut rows = self.unit_leverage_rows.lock().expect("nothing panics under this lock");
         rows.insert(position, q.map(|q| q * factor).collect());
         Ok(())
     }
 
-    /// The root of the middle factor from the design's non-zero entries, if that is the cheaper way.
+    /// The root of the middle factor from the design's non-zero entries, if that is the cheaper
+    /// way.
     fn root_by_sparse_sums(&self) -> Result<Option<Matrix<f64>>> {
         let Scores { design, system, inverse, coef, factors, .. } = self.scores;
         let compact = Compact::of(*design);
@@ -126,7 +128,7 @@ impl CorrectedScores<'_> {
         if self.white.needs_leverage() {
             let mut inverse_root = inverse.root()?;
             scale_rows(inverse_root.all_mut(), &factors[..n]);
-            let mut slack = spread(design, inverse_root.all())?;
+            let mut slack = row_norms_of_product(design, inverse_root.all())?;
             slack.zip_apply(&roots, |slack, root| *slack = 1.0 - (*slack * root).powi(2));
             for row in self.correct(residuals.as_mut_slice(), slack.as_slice()) {
                 // Reading such a row records it.

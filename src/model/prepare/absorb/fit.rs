@@ -1,4 +1,5 @@
-//! Fits a model with fixed effects: absorb, fit what is left, and restore.
+//! Fits a model with fixed effects: applies the within transformation, fits the result, and
+//! restores the effects.
 
 use super::effects::{Effect, FixedEffects};
 use super::restore::restore;
@@ -7,7 +8,7 @@ use crate::design::{Domain, Labels};
 use crate::error::Result;
 use crate::model::data::Data;
 use crate::model::group::of_summary;
-use crate::model::lopsided::{LOST, lopsided_columns};
+use crate::model::lopsided::{LOST_RATIO, lopsided_columns};
 use crate::model::prepare::domains;
 use crate::model::summary::Summary;
 use crate::model::uneven;
@@ -27,7 +28,8 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
     } else if layout.is_polynomial && spec.objective.is_plain() {
         group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
         if !group.aliased.is_empty() {
-            // The minimum-norm solution is that of the plain powers, unless they lose some of the rank.
+            // The minimum-norm solution is that of the plain powers, unless they lose some of the
+            // rank.
             let on_plain_powers = fit_on(spec, &data, &factors, &[])?;
             if on_plain_powers.rank >= group.rank {
                 group = on_plain_powers;
@@ -56,7 +58,8 @@ fn fit_on(spec: &Spec, data: &Data<'_>, factors: &[Labels], domains: &[Domain]) 
 }
 
 /// Refuses a fit in which huge rows have made a column seem absorbed or dependent, or a target seem
-/// exact. The mean of such a row's level is taken off that level's other rows, and wipes them out.
+/// exactly fitted. The mean of such a row's level is subtracted from the level's other rows, whose
+/// values are then lost in rounding.
 fn check_rows(Within { design, data, projection, .. }: &Within<'_>, group: &Group) -> Result<()> {
     let task = Task::AbsorbedEffects;
     if !group.aliased.is_empty() {
@@ -69,7 +72,7 @@ fn check_rows(Within { design, data, projection, .. }: &Within<'_>, group: &Grou
     let mut refused = Vec::new();
     for (place, statistics) in group.statistics.iter().enumerate() {
         let length = projection.columns[design.layout.columns() + place].length;
-        if statistics.rss.sqrt() < LOST * length
+        if statistics.rss.sqrt() < LOST_RATIO * length
             && lopsided_columns(&data.y.with_columns(&[place]))?[0]
         {
             refused.push(data.targets[place]);
