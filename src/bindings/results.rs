@@ -10,6 +10,10 @@ use crate::design::Strided;
 use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
 use crate::scalar::{Complex64, Scalar};
 
+/// From this many entries, a result keeps the order that it was computed in, since a transposed copy would
+/// cost a large share of the whole call.
+const LARGE_RESULT_ENTRIES: usize = 1 << 16;
+
 pub type Object<'py> = Bound<'py, PyAny>;
 
 /// A scalar type that NumPy has in double and in single precision.
@@ -119,12 +123,16 @@ impl<'py> ResultBuilder<'py> {
         self.array(&[columns, rows], matrix.data.into())?.getattr(pyo3::intern!(self.py, "T"))
     }
 
-    /// Returns a matrix as an array in C order or, if `is_vector`, its only column as a 1-D array.
+    /// Returns a matrix as an array, in C order unless it is large. If `is_vector`, it returns the only
+    /// column as a 1-D array.
     #[inline]
     pub fn solution<T: Number>(self, x: Matrix<T>, is_vector: bool) -> PyResult<Object<'py>> {
         let (rows, columns) = x.shape();
         if is_vector {
             return self.array(&[rows], x.data.into());
+        }
+        if x.len() >= LARGE_RESULT_ENTRIES {
+            return self.matrix(x, false);
         }
         let mut by_rows = zeros::<T>(columns, rows)?;
         Strided::from(x.all()).transposed().read(by_rows.all_mut());

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::kernel::Tile;
+use crate::kernel::{RowMajor, Tile};
 use crate::matrix::{ColumnsMut, Matrix, ViewMut, row_blocks, zeros};
 use crate::parallel;
 use crate::scalar::Scalar;
@@ -34,6 +34,11 @@ pub trait Rows<T: Scalar>: Sync {
     /// Overwrites `out` with the transpose of the block whose first entry is at `corner`.
     fn fill_transposed(&self, _corner: (usize, usize), _out: ViewMut<'_, T>) {
         unreachable!("only an array is read by columns")
+    }
+
+    /// The block of this `shape` whose first entry is at `corner`, if it can be read where it lies.
+    fn row_major(&self, _corner: (usize, usize), _shape: (usize, usize)) -> Option<RowMajor<'_>> {
+        None
     }
 
     /// The whole matrix.

@@ -1,9 +1,11 @@
 //! Rows that are read about a rough centre, at a scale near 1, and in row-major order, which is how
 //! the packed products want them.
 
+use std::ops::Range;
+
 use crate::design::{Rows, Strided};
 use crate::error::Result;
-use crate::kernel::{Tile, vectorized};
+use crate::kernel::{RowMajor, Shifting, Tile, vectorized};
 use crate::matrix::{Columns, ColumnsMut, ViewMut, zeros};
 use crate::scalar::{power_of_two, scaling_exponent};
 
@@ -25,7 +27,7 @@ impl<'a> Shifted<'a> {
     /// they `may_shift`. A source that is not an array must be taken whole.
     pub fn new(
         source: &'a dyn Rows<f64>,
-        columns: std::ops::Range<usize>,
+        columns: Range<usize>,
         sample_rows: usize,
         may_shift: bool,
     ) -> Result<Self> {
@@ -86,22 +88,49 @@ impl<'a> Shifted<'a> {
         self.shifts.len()
     }
 
-    /// Writes the rows from `start` on as the columns of `out`, each multiplied by its entry of `roots`.
-    pub fn read(&self, start: usize, roots: &[f64], mut out: ViewMut<'_, f64>) -> Result<()> {
-        read_transposed(self.source, (start, self.first_column), out.all_mut())?;
-        vectorized(
-            #[inline(always)]
-            || {
-                for (i, root) in roots.iter().enumerate() {
-                    for ((entry, shift), scale) in
-                        out.col_mut(i).iter_mut().zip(&self.shifts).zip(&self.scales)
-                    {
-                        *entry = (*entry - shift) * (scale * root);
-                    }
-                }
-            },
-        );
-        Ok(())
+    /// Returns some rows of some of the `columns`, from `start` on, and the map that shifts them. There is
+    /// a row for each of `roots`, which multiply them. Rows that cannot be read in place are copied to `scratch`.
+    pub fn block<'b>(
+        &'b self,
+        start: usize,
+        roots: &'b [f64],
+        columns: Range<usize>,
+        scratch: &'b mut Option<Tile<f64>>,
+    ) -> Result<(RowMajor<'b>, Shifting<'b>)> {
+        let corner = (start, self.first_column + columns.start);
+        let (height, width) = (roots.len(), columns.len());
+        let shifting = Shifting {
+            shifts: &self.shifts[columns.clone()],
+            scales: &self.scales[columns],
+            roots,
+        };
+        if let Some(in_place) = self.source.row_major(corner, (height, width)) {
+            return Ok((in_place, shifting));
+        }
+        let has_room =
+            |tile: &Tile<f64>| tile.view().nrows() >= width && tile.view().ncols() >= height;
+        let tile = match scratch.take().filter(has_room) {
+            Some(tile) => scratch.insert(tile),
+            None => scratch.insert(Tile::new(width, height)?),
+        };
+        if width > 0 {
+            read_transposed(
+                self.source,
+                corner,
+                tile.view_mut().view_mut((0, 0), (width, height)),
+            )?;
+        }
+        Ok((RowMajor::of_transpose(tile.view()).cropped(height, width), shifting))
+    }
+
+    /// The address and the row stride of the entry in `row` of a `column`, if that can be read in place.
+    pub fn address(&self, row: usize, column: usize) -> Option<(*const u8, isize)> {
+        let corner = (row, self.first_column + column);
+        let (rows, columns) = self.source.shape();
+        if row >= rows || corner.1 >= columns {
+            return None;
+        }
+        self.source.row_major(corner, (1, 1)).map(|block| block.below(0))
     }
 }
 

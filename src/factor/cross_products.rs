@@ -10,8 +10,10 @@ use crate::design::shifted::Shifted;
 use crate::design::{Split, Weights};
 use crate::error::Result;
 use crate::factor::dense::product_work;
-use crate::kernel::{Packed, Precision, RUN_ROWS, Tile, add_strip_product, vectorized};
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, row_blocks, zeros};
+use crate::kernel::{
+    Packed, Precision, RUN_ROWS, RowMajor, RunMut, Shifting, Tile, add_strip_product,
+};
+use crate::matrix::{ColumnsMut, Matrix, View, ViewMut, column_blocks, row_blocks, zeros};
 use crate::{interrupt, parallel};
 
 /// From this many columns, the blocks of one matrix of products make enough tasks for many threads.
@@ -41,38 +43,78 @@ impl Augmented<'_> {
         self.order() + self.b.columns()
     }
 
-    /// Writes the rows from `start` on as the columns of `out`.
-    pub fn read(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
-        let n = self.a.columns();
-        let roots = Weights::roots(self.weights, start, out.ncols())?;
-        self.a.read(start, &roots, out.rows_mut(0, n))?;
-        for (i, &root) in roots.iter().enumerate() {
-            out[(n, i)] = root;
-        }
-        if self.b.columns() == 0 {
-            return Ok(());
-        }
-        self.b.read(start, &roots, out.rows_range_mut(n + 1..))
-    }
-
-    /// Reads `count` rows from `start` on, as many at a time as `tile` has columns. `visit` gets each
-    /// block, and the position of its first row among those rows.
-    pub fn read_run(
+    /// Calls `visit` for each of the three parts of some rows, with the position of the part's first column.
+    fn each_part(
         &self,
         start: usize,
-        count: usize,
-        tile: &mut Tile<f64>,
-        mut visit: impl FnMut(usize, View<'_, f64>),
+        height: usize,
+        scratch: &mut Option<Tile<f64>>,
+        mut visit: impl FnMut(usize, RowMajor<'_>, Shifting<'_>, usize),
     ) -> Result<()> {
-        let mut tile = tile.view_mut();
-        let step = tile.ncols();
-        for first in (0..count).step_by(step) {
-            let mut block = tile.columns_mut(0, step.min(count - first));
-            self.read(start + first, block.all_mut())?;
-            visit(first, block.all());
+        let n = self.a.columns();
+        let k = self.b.columns();
+        let roots = Weights::roots(self.weights, start, height)?;
+        let (rows, shifting) = self.a.block(start, &roots, 0..n, scratch)?;
+        visit(0, rows, shifting, n);
+        let ones = RowMajor::of_transpose(View::from_slice(&[1.0; RUN_ROWS][..height], 1, height));
+        visit(n, ones, Shifting { shifts: &[0.0], scales: &[1.0], roots: &roots }, 1);
+        let (rows, shifting) = self.b.block(start, &roots, 0..k, scratch)?;
+        visit(n + 1, rows, shifting, k);
+        Ok(())
+    }
+
+    /// Writes up to a run of rows, from `start` on, as the columns of `out`.
+    pub fn read(
+        &self,
+        start: usize,
+        mut out: ViewMut<'_, f64>,
+        workspace: &mut ReadingSpace,
+    ) -> Result<()> {
+        let ReadingSpace { scratch, squares } = workspace;
+        self.each_part(start, out.ncols(), scratch, |first, rows, shifting, count| {
+            shifting.copy(rows, out.rows_mut(first, count), &mut squares[first..][..count]);
+        })
+    }
+
+    /// Packs a run of rows from `start` on. The targets go to a `run_of_targets`, if they have one of their own.
+    pub fn pack<'r, R: Precision>(
+        &self,
+        start: usize,
+        run: &mut RunMut<'r, R>,
+        mut run_of_targets: Option<&mut RunMut<'r, R>>,
+        workspace: &mut ReadingSpace,
+    ) -> Result<()> {
+        let ReadingSpace { scratch, squares } = workspace;
+        let step = rows_per_read(self.width());
+        for row in (0..run.rows).step_by(step) {
+            self.each_part(
+                start + row,
+                step.min(run.rows - row),
+                scratch,
+                |first, rows, shifting, count| {
+                    let squares = &mut squares[first..][..count];
+                    match &mut run_of_targets {
+                        Some(run) if first == self.order() => {
+                            shifting.pack(rows, run, (row, 0), squares)
+                        }
+                        _ => shifting.pack(rows, run, (row, first), squares),
+                    }
+                },
+            )?;
         }
         Ok(())
     }
+
+    pub fn reading_space(&self) -> ReadingSpace {
+        ReadingSpace { scratch: None, squares: vec![0.0; self.width()] }
+    }
+}
+
+/// What one thread keeps while it reads the rows of `[A | 1 | B]`.
+pub struct ReadingSpace {
+    scratch: Option<Tile<f64>>,
+    /// The sum of the squares of what has been read of each column.
+    squares: Vec<f64>,
 }
 
 /// The number of rows to read at a time, which divides a run, for rows of this `width`.
@@ -137,11 +179,13 @@ impl CrossProducts {
                 runs,
                 64.0 * (height * width) as f64,
                 |((mut run, start), (_, mut squares))| {
-                    let mut tile = Tile::new(width, rows_per_read(width))?;
-                    system.read_run(*start, run.rows, &mut tile, |first, block| {
-                        add_row_squares(squares.col_mut(0), block.rows_range(order..));
-                        run.write(first, block);
-                    })
+                    let mut workspace = system.reading_space();
+                    system.pack(*start, &mut run, None, &mut workspace)?;
+                    squares
+                        .iter_mut()
+                        .zip(&workspace.squares[order..])
+                        .for_each(|(sum, more)| *sum += more);
+                    Ok(())
                 },
             )?;
             add_upper_products(products.all_mut(), &panel)?;
@@ -149,18 +193,6 @@ impl CrossProducts {
         }
         Ok(Self { products, target_squares: squares_by_run.column_sum().data.into() })
     }
-}
-
-/// Adds the squared norm of each row of `block` to its entry of `sums`.
-pub fn add_row_squares(sums: &mut [f64], block: View<'_, f64>) {
-    vectorized(
-        #[inline(always)]
-        || {
-            for i in 0..block.ncols() {
-                sums.iter_mut().zip(block.col(i)).for_each(|(sum, entry)| *sum += entry * entry);
-            }
-        },
-    );
 }
 
 /// Adds the products of the first columns of `panel` with all its columns to `products`, on and above

@@ -16,6 +16,7 @@ mod product;
 mod quad;
 mod reflector;
 mod scatter;
+mod shifted;
 mod simd;
 mod strips;
 mod sturm;
@@ -38,6 +39,7 @@ pub use prefetch::{Ahead, announce};
 pub use product::{add_inner, add_inner_upper, subtract_product};
 pub use quad::Quad;
 pub use scatter::{CellSums, DoubleColumn};
+pub use shifted::{RowMajor, Shifting};
 #[cfg(test)]
 pub use simd::on_every_level;
 pub use simd::{simd_level, vectorized};

@@ -109,7 +109,12 @@ impl<R: Precision> Packed<R> {
         assert!(rows.start.is_multiple_of(RUN_ROWS) && column.is_multiple_of(R::STRIP_COLUMNS));
         assert!(rows.end <= self.rows && column < self.columns);
         let start = self.offset + rows.start / RUN_ROWS * self.run_length() + column * RUN_ROWS;
-        Strip { entries: &self.storage[start..], run_length: self.run_length(), rows: rows.len() }
+        Strip {
+            entries: &self.storage[start..],
+            run_length: self.run_length(),
+            upcoming: None,
+            rows: rows.len(),
+        }
     }
 }
 
@@ -126,7 +131,8 @@ impl<R: Precision> Packed<R> {
                     let of_a = &a.storage[a.offset + index * a.run_length() + first * RUN_ROWS..]
                         [..RUN_ROWS * width];
                     let of_w = &w.storage[w.offset + first * width..][..depth * width];
-                    let next = [of_w.as_ptr_range().end, of_a.as_ptr_range().end];
+                    let next =
+                        Upcoming::Runs([of_w, of_a].map(|run| run.as_ptr_range().end.cast()));
                     add_run_product::<_, R, true>(
                         simd,
                         sums,
@@ -167,7 +173,7 @@ impl<R: Precision> Packed<R> {
             packed.runs_mut(rows).enumerate(),
             32.0 * transposed.len() as f64,
             |(index, mut run)| {
-                run.write(0, transposed.columns(index * RUN_ROWS, run.rows));
+                run.write(transposed.columns(index * RUN_ROWS, run.rows));
                 Ok(())
             },
         )?;
@@ -176,8 +182,25 @@ impl<R: Precision> Packed<R> {
 }
 
 impl<R: Precision> RunMut<'_, R> {
-    /// Writes some rows of this run, from `first_row` on, which are the columns of `transposed`.
-    pub fn write(&mut self, first_row: usize, transposed: View<'_, f64>) {
+    /// Checks that a block of this `shape` fits at `corner`, and returns the address in its first row of
+    /// each of its columns.
+    pub(super) fn addresses(
+        &mut self,
+        (top, left): (usize, usize),
+        (rows, columns): (usize, usize),
+    ) -> impl Fn(usize) -> *mut R {
+        assert!(top + rows <= RUN_ROWS && (left + columns) * RUN_ROWS <= self.entries.len());
+        let width = R::STRIP_COLUMNS;
+        let start = self.entries.as_mut_ptr();
+        move |column| {
+            start.wrapping_add(
+                ((left + column) / width * RUN_ROWS + top) * width + (left + column) % width,
+            )
+        }
+    }
+
+    /// Writes the rows of this run, which are the columns of `transposed`.
+    fn write(&mut self, transposed: View<'_, f64>) {
         let width = R::STRIP_COLUMNS;
         vectorized(
             #[inline(always)]
@@ -185,7 +208,7 @@ impl<R: Precision> RunMut<'_, R> {
                 for i in 0..transposed.ncols() {
                     let strips = self.entries.chunks_exact_mut(RUN_ROWS * width);
                     for (strip, values) in strips.zip(transposed.col(i).chunks(width)) {
-                        let row = &mut strip[(first_row + i) * width..][..width];
+                        let row = &mut strip[i * width..][..width];
                         // A whole row of a strip has a constant length, which unrolls this loop.
                         if values.len() == width {
                             (0..width).for_each(|j| row[j] = R::rounded(values[j]));
@@ -207,10 +230,18 @@ pub struct Strip<'a, R> {
     entries: &'a [R],
     /// The distance from one run to the next.
     run_length: usize,
+    /// The address and the row stride of foreign rows to prefetch, in place of the strip's next run.
+    upcoming: Option<(*const u8, isize)>,
     rows: usize,
 }
 
 impl<R: Precision> Strip<'_, R> {
+    /// Makes a product with this strip prefetch the rows at an address, which are a stride apart, and of
+    /// which it will be packed next.
+    pub fn prefetching(self, upcoming: Option<(*const u8, isize)>) -> Self {
+        Self { upcoming, ..self }
+    }
+
     #[inline(always)]
     fn run(&self, index: usize) -> &[R] {
         &self.entries[index * self.run_length..][..RUN_ROWS * R::STRIP_COLUMNS]
@@ -233,7 +264,14 @@ pub fn add_strip_product<R: Precision>(
     let runs = a.rows.div_ceil(RUN_ROWS);
     dispatch!(|simd| for run in 0..runs {
         let rows = RUN_ROWS.min(a.rows - run * RUN_ROWS);
-        let next = [a, b].map(|strip| strip.run(run).as_ptr().wrapping_add(strip.run_length));
+        let next = match a.upcoming {
+            Some((start, stride)) => {
+                Upcoming::Rows(start.wrapping_offset((run * RUN_ROWS) as isize * stride), stride)
+            }
+            None => Upcoming::Runs(
+                [a, b].map(|strip| strip.run(run).as_ptr().wrapping_add(strip.run_length).cast()),
+            ),
+        };
         add_run_product::<_, R, false>(
             simd,
             sums,
@@ -251,9 +289,34 @@ pub fn add_strip_product<R: Precision>(
     });
 }
 
+/// The memory that a product will need after this run.
+#[derive(Clone, Copy)]
+enum Upcoming {
+    /// The next runs of both operands.
+    Runs([*const u8; 2]),
+    /// Rows of a strip's width at an address, a stride apart.
+    Rows(*const u8, isize),
+}
+
+impl Upcoming {
+    /// The first address that a block of registers prefetches, and the step for each of its rows. A cache line
+    /// for each row makes a third of a run.
+    #[inline(always)]
+    fn share(self, block: usize) -> (*const u8, isize) {
+        const LINE_BYTES: usize = STRIP_BYTES / 3;
+        match self {
+            Self::Runs(runs) => (
+                runs[block % 2].wrapping_add(block / 2 % 3 * RUN_ROWS * LINE_BYTES),
+                LINE_BYTES as isize,
+            ),
+            Self::Rows(start, stride) => (start.wrapping_add(block % 3 * LINE_BYTES), stride),
+        }
+    }
+}
+
 /// Adds the `p × q` product of the first `rows` rows of two runs to `sums`, whose columns are as long
 /// as the rows of a strip. If `b` is `TRANSPOSED`, its rows and columns change places. Meanwhile this
-/// prefetches the two runs at `next`.
+/// prefetches what comes `next`.
 #[inline(always)]
 fn add_run_product<S: Isa, R: Precision, const TRANSPOSED: bool>(
     simd: S,
@@ -261,7 +324,7 @@ fn add_run_product<S: Isa, R: Precision, const TRANSPOSED: bool>(
     [a, b]: [&[R]; 2],
     (rows, p, q): (usize, usize, usize),
     upper: bool,
-    next: [*const R; 2],
+    next: Upcoming,
 ) {
     let lanes = size_of::<S::f64s>() / size_of::<R>();
     // Three vectors times this many columns of sums leave a few registers for the operands.
@@ -272,9 +335,7 @@ fn add_run_product<S: Isa, R: Precision, const TRANSPOSED: bool>(
         let height = if upper { p.min(j + columns) } else { p };
         for i in (0..height).step_by(3 * lanes) {
             let vectors = (height - i).div_ceil(lanes).min(3);
-            // Each block prefetches a line for each row, which is a third of a run.
-            let third = blocks_done / 2 % 3 * RUN_ROWS * R::STRIP_COLUMNS / 3;
-            let ahead = Ahead(next[blocks_done % 2].wrapping_add(third).cast());
+            let ahead = next.share(blocks_done);
             blocks_done += 1;
             let sums = &mut sums[j * R::STRIP_COLUMNS + i..];
             let b = &b[if TRANSPOSED { j * R::STRIP_COLUMNS } else { j }..];
@@ -306,7 +367,7 @@ unsafe fn add_block<
     a: *const R,
     b: *const R,
     rows: usize,
-    ahead: Ahead,
+    (ahead, step): (*const u8, isize),
 ) {
     let width = R::STRIP_COLUMNS;
     // Vectors are held as lanes of `f64`, whatever the precision. Zero has the same bits in both.
@@ -314,7 +375,7 @@ unsafe fn add_block<
     // SAFETY: the caller vouches for the shapes.
     unsafe {
         for k in 0..rows {
-            ahead.fetch(8 * k);
+            Ahead(ahead.wrapping_offset(k as isize * step).cast()).fetch(0);
             let left = a.add(k * width).cast::<[S::f64s; V]>().read_unaligned();
             for j in 0..Q {
                 let entry = if TRANSPOSED { j * width + k } else { k * width + j };

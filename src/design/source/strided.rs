@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::design::Rows;
 use crate::error::Result;
-use crate::kernel::{Element, announce, pack};
+use crate::kernel::{Element, RowMajor, announce, pack};
 use crate::matrix::{ColumnsMut, View, ViewMut};
 use crate::scalar::{EPS, EPS32, Scalar, power_of_two};
 
@@ -343,6 +343,18 @@ impl<T: Scalar> Rows<T> for Strided<'_> {
 
     fn is_array(&self) -> bool {
         true
+    }
+
+    fn row_major(&self, corner: (usize, usize), shape: (usize, usize)) -> Option<RowMajor<'_>> {
+        let (down, across) = self.strides;
+        let is_contiguous = matches!((self.dtype, across), (Dtype::F32, 4) | (Dtype::F64, 8));
+        if self.swapped || !is_contiguous {
+            return None;
+        }
+        // SAFETY: `part` checks that the block is in the array, whose type and strides were just matched.
+        Some(unsafe {
+            RowMajor::new(self.part(corner, shape).start, down, shape, self.dtype.is_single())
+        })
     }
 
     fn fill_transposed(&self, corner: (usize, usize), out: ViewMut<'_, T>) {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::design::precision::precisions_of_values;
 use crate::design::{Coded, Compressed, RowSet, Rows, Strided};
 use crate::error::{Error, Result};
+use crate::kernel::RowMajor;
 use crate::matrix::{ColumnsMut, ViewMut, row_blocks};
 
 /// Columns that are computed as they are read. They cannot be selected singly, only all together.
@@ -267,6 +268,16 @@ impl Rows<f64> for Table<'_> {
         let mut chunks = self.parts.iter().flat_map(|part| &part.chunks);
         matches!(*self.rows, RowSet::Range(_))
             && chunks.all(|(_, chunk)| matches!(chunk, Chunk::Dense(_)))
+    }
+
+    fn row_major(
+        &self,
+        (start, first): (usize, usize),
+        shape: (usize, usize),
+    ) -> Option<RowMajor<'_>> {
+        let (RowSet::Range(chosen), [part]) = (&*self.rows, &*self.parts) else { return None };
+        let [(_, Chunk::Dense(array))] = &part.chunks[..] else { return None };
+        Rows::<f64>::row_major(array, (chosen.start + start, first), shape)
     }
 
     fn fill_transposed(&self, (start, first): (usize, usize), mut out: ViewMut<'_, f64>) {

@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use super::problem::{NormalProblem, TargetFit};
+use crate::design::Strided;
 use crate::design::shifted::Shifted;
 use crate::design::tiny::TINY;
 use crate::double::Double;
@@ -106,19 +107,50 @@ impl<'a> Scaling<'a> {
         )
     }
 
-    /// Writes the solution `y` for a target of this `shift` and `scale` in the user's units, with any
-    /// intercept first. Returns the fitted value at the columns' shifts, if there is an intercept.
-    pub fn write_solution(&self, y: &[f64], shift: f64, scale: f64, x: &mut [f64]) -> f64 {
-        let unit = scale.recip();
+    /// Takes the solutions for the targets `b` to the user's units. `y` has a row for each target and a column
+    /// for each unknown, and is destroyed. `x` gets a column for each target, with any intercept first.
+    pub fn write_solutions(
+        &self,
+        mut y: ViewMut<'_, f64>,
+        b: &Shifted<'_>,
+        mut x: ViewMut<'_, f64>,
+        fits: &mut [TargetFit],
+    ) {
         let n = self.offsets.len();
-        let (intercept, slopes) = x.split_at_mut(self.unknowns() - n);
-        for ((slope, y), scale) in slopes.iter_mut().zip(y).zip(&self.a.scales) {
-            *slope = y * scale * unit;
-        }
-        let Some(intercept) = intercept.first_mut() else { return f64::NAN };
-        let centre = Double::sum_of(shift, y[n] * unit);
-        *intercept = (centre - self.offset_of(y).times(unit)).hi;
-        centre.hi
+        let k = fits.len();
+        let has_intercept = self.problem.has_intercept;
+        let units = Vec::from_iter(b.scales.iter().map(|scale| scale.recip()));
+        // The products of the slopes with the shifts, in double-double.
+        let mut high = vec![0.0; k];
+        let mut low = vec![0.0; k];
+        vectorized(
+            #[inline(always)]
+            || {
+                for j in 0..n {
+                    let slopes = y.col_mut(j);
+                    slopes
+                        .iter_mut()
+                        .zip(&units)
+                        .for_each(|(slope, unit)| *slope *= self.a.scales[j] * unit);
+                    if has_intercept {
+                        for ((hi, lo), &slope) in high.iter_mut().zip(&mut low).zip(&*slopes) {
+                            let sum = Double { hi: *hi, lo: *lo }
+                                .plus_product(self.a.shifts[j].into(), slope.into());
+                            (*hi, *lo) = (sum.hi, sum.lo);
+                        }
+                    }
+                }
+                if has_intercept {
+                    for (target, fit) in fits.iter_mut().enumerate() {
+                        let centre =
+                            Double::sum_of(b.shifts[target], y[(target, n)] * units[target]);
+                        fit.centre = centre.hi;
+                        x[(0, target)] = (centre - Double::sum_of(high[target], low[target])).hi;
+                    }
+                }
+            },
+        );
+        Strided::from(y.columns(0, n)).transposed().read(x.rows_mut(self.unknowns() - n, n));
     }
 
     /// Whether a sample of the rows is so well conditioned that a Gram matrix in double precision is worth
@@ -270,6 +302,7 @@ impl NormalFactor {
 
     /// The mean and the variation of a target that is read with this `shift` and `scale`, from the weighted
     /// `sum` of what is read and its `square`.
+    #[inline(always)]
     pub(super) fn measure_target(
         &self,
         shift: f64,

@@ -188,10 +188,11 @@ impl GradientPass<'_> {
         let mut gradient = Gradient::new(order, k)?;
         let mut tile = Tile::new(system.width(), step)?;
         let mut residuals = Tile::new(step, k)?;
+        let mut workspace = system.reading_space();
         let mut products = zeros(order, k)?;
         for start in rows.clone().step_by(step) {
             let height = step.min(rows.end - start);
-            system.read(start, tile.view_mut().columns_mut(0, height))?;
+            system.read(start, tile.view_mut().columns_mut(0, height), &mut workspace)?;
             let block = tile.view();
             let a = block.view((0, 0), (order, height));
             let mut residuals = residuals.top_mut(height);
@@ -227,21 +228,18 @@ impl GradientPass<'_> {
             let mut gradient = Gradient::new(order, k)?;
             let mut a = Packed::<R>::new(PASS_PANEL_ROWS, order)?;
             let mut residuals = Packed::<R>::new(PASS_PANEL_ROWS, k)?;
-            let mut tile = Tile::new(system.width(), rows_per_read(system.width()))?;
+            let mut workspace = system.reading_space();
             let mut products = zeros(width, width)?;
             for start in rows.clone().step_by(PASS_PANEL_ROWS) {
                 let height = PASS_PANEL_ROWS.min(rows.end - start);
                 for (index, (mut of_a, mut of_b)) in
                     a.runs_mut(height).zip(residuals.runs_mut(height)).enumerate()
                 {
-                    system.read_run(
+                    system.pack(
                         start + index * RUN_ROWS,
-                        of_a.rows,
-                        &mut tile,
-                        |first, block| {
-                            of_a.write(first, block.rows(0, order));
-                            of_b.write(first, block.rows(order, k));
-                        },
+                        &mut of_a,
+                        Some(&mut of_b),
+                        &mut workspace,
                     )?;
                 }
                 residuals.add_product(&a, &negated);

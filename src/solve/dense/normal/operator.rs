@@ -13,23 +13,22 @@ use super::refined::TARGET_SAMPLE_ROWS;
 use crate::design::Weights;
 use crate::design::shifted::Shifted;
 use crate::error::Result;
-use crate::factor::cross_products::{CrossProducts, add_row_squares};
+use crate::factor::cross_products::CrossProducts;
 use crate::factor::dense::{product, product_work, subtract};
 use crate::kernel::{
-    Packed, Precision, RUN_ROWS, Tile, add_strip_product, scale_rows, squared_norm,
-    subtract_product,
+    Packed, Precision, RUN_ROWS, Tile, add_strip_product, scale_rows, subtract_product, vectorized,
 };
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, column_blocks, copy_into, identity,
-    row_blocks, zeros,
+    row_blocks, split_columns, zeros,
 };
 use crate::scalar::EPS;
 use crate::{interrupt, parallel};
 
-/// The targets in a block. In row-major order their entries make runs that the prefetcher can follow.
-const BLOCK_TARGETS: usize = 192;
-/// The rows of a block of targets that are packed at a time.
-const BLOCK_ROWS: usize = 320;
+/// The most targets in a block. In row-major order, their entries make runs that the memory reads at full speed.
+const MOST_BLOCK_TARGETS: usize = 768;
+/// Up to this many unknowns, reading the targets costs as much as multiplying them.
+const FEW_UNKNOWNS: usize = 96;
 /// One step of Newton's iteration squares the relative error of the operator, which may be up to this.
 const LARGEST_OPERATOR_ERROR: f64 = 1e-8;
 /// A product of the operator with a target is off by up to this many roundings of its terms' norm. That is
@@ -56,9 +55,9 @@ pub fn by_operator(
         NormalSolutions { x: zeros(scaling.unknowns(), k)?, fits: vec![TargetFit::default(); k] };
     solutions.fits.iter_mut().for_each(|fit| fit.error = f64::INFINITY);
     if goal.has_single_results() && goal.rss_tolerance.is_none() {
-        // The first block shows whether single precision suits these targets.
+        // The first few targets show whether single precision suits them.
         let packed = Packed::<f32>::of_transpose(operator.matrix.all())?;
-        if operator.solve_unsolved(&packed, 0..BLOCK_TARGETS.min(k), &mut solutions)? {
+        if operator.solve_unsolved(&packed, 0..(2 * f32::STRIP_COLUMNS).min(k), &mut solutions)? {
             operator.solve_unsolved(&packed, 0..k, &mut solutions)?;
         }
     }
@@ -75,6 +74,8 @@ struct SolutionOperator<'a> {
     goal: Goal,
     /// The weighted columns of the unknowns, transposed.
     design: Matrix<f64>,
+    /// The transpose of the Cholesky factor, if residual sums of squares are wanted.
+    transposed_factor: Matrix<f64>,
     /// The operator, and in one more row the `roots`, which give the weighted sum of a target.
     matrix: Matrix<f64>,
     /// The square roots of the weights.
@@ -97,7 +98,10 @@ impl<'a> SolutionOperator<'a> {
         parallel::for_each(
             column_blocks(rows.all_mut(), RUN_ROWS),
             64.0 * (m * n) as f64,
-            |(start, block)| scaling.beside(&no_targets).read(start, block),
+            |(start, block)| {
+                let system = scaling.beside(&no_targets);
+                system.read(start, block, &mut system.reading_space())
+            },
         )?;
         let design = scaling.onto_unknowns(rows);
         let roots = Weights::roots(scaling.problem.weights, 0, m)?;
@@ -125,7 +129,20 @@ impl<'a> SolutionOperator<'a> {
         } else {
             factor.constant_column().map(|j| (j, scaling.offsets[j]))
         };
-        Ok(Self { scaling, factor, goal, design, matrix, roots, largest_response, error, constant })
+        let transposed_factor =
+            if goal.rss_tolerance.is_some() { adjoint_of(factor.r.all())? } else { zeros(0, 0)? };
+        Ok(Self {
+            scaling,
+            factor,
+            goal,
+            design,
+            transposed_factor,
+            matrix,
+            roots,
+            largest_response,
+            error,
+            constant,
+        })
     }
 
     /// Solves each block of the `targets` that has one unsolved. Returns whether all are solved then.
@@ -136,33 +153,23 @@ impl<'a> SolutionOperator<'a> {
         solutions: &mut NormalSolutions,
     ) -> Result<bool> {
         let (p, m) = self.design.shape();
-        // A task is some blocks, which share their working storage.
-        let task_targets = BLOCK_TARGETS * (targets.len() / BLOCK_TARGETS / 64).clamp(1, 16);
+        // A block is whole strips. There are enough blocks for many threads, and their products stay in cache.
+        let most = MOST_BLOCK_TARGETS.min(MOST_BLOCK_TARGETS * FEW_UNKNOWNS / 2 / p);
+        let block_targets =
+            (targets.len() / 64).min(most).max(1).next_multiple_of(f32::STRIP_COLUMNS);
         let x = solutions.x.columns_mut(targets.start, targets.len());
-        let tasks = column_blocks(x, task_targets)
-            .zip(solutions.fits[targets.clone()].chunks_mut(task_targets));
+        let blocks = column_blocks(x, block_targets)
+            .zip(solutions.fits[targets.clone()].chunks_mut(block_targets));
         let are_solved = AtomicBool::new(true);
         parallel::for_each(
-            tasks,
+            blocks,
             product_work::<f64>(m, p + 12, targets.len()),
             |((first, x), fits)| {
-                let mut workspace = Workspace::new(p, m)?;
-                for ((offset, x), fits) in
-                    column_blocks(x, BLOCK_TARGETS).zip(fits.chunks_mut(BLOCK_TARGETS))
-                {
-                    if !fits.iter().all(TargetFit::is_solved) {
-                        self.solve_block(
-                            packed,
-                            targets.start + first + offset,
-                            &mut workspace,
-                            x,
-                            fits,
-                        )?;
-                    }
-                    if !fits.iter().all(TargetFit::is_solved) {
-                        are_solved.store(false, Ordering::Relaxed);
-                    }
-                    interrupt::poll()?;
+                if !fits.iter().all(TargetFit::is_solved) {
+                    self.solve_block(packed, targets.start + first, x, fits)?;
+                }
+                if !fits.iter().all(TargetFit::is_solved) {
+                    are_solved.store(false, Ordering::Relaxed);
                 }
                 Ok(())
             },
@@ -175,51 +182,107 @@ impl<'a> SolutionOperator<'a> {
         &self,
         packed: &Packed<R>,
         first: usize,
-        workspace: &mut Workspace<R>,
-        mut x: ViewMut<'_, f64>,
+        x: ViewMut<'_, f64>,
         fits: &mut [TargetFit],
     ) -> Result<()> {
+        let Self { scaling, factor, goal, .. } = *self;
         let (p, k) = x.shape();
         let b = Shifted::new(
-            self.scaling.problem.b,
+            scaling.problem.b,
             first..first + k,
             TARGET_SAMPLE_ROWS,
             self.constant.is_some(),
         )?;
-        let squares = workspace.multiply(packed, &b, &self.roots)?;
-        let mut products = workspace.products.view_mut();
-        let mut rss = vec![f64::NAN; k];
-        if let Some(tolerance) = self.goal.rss_tolerance {
-            rss = self.residual_sums(&b, products.view((0, 0), (p, k)), &squares, tolerance)?;
-        }
-        let roundings = PRODUCT_ROUNDINGS * R::EPSILON + 4.0 * EPS * self.factor.gradient_gain;
-        for (target, fit) in fits.iter_mut().enumerate() {
-            let (shift, scale) = (b.shifts[target], b.scales[target]);
-            let (y, sum) = products.col_mut(target).split_at_mut(p);
-            let size = squares[target].sqrt();
-            let typical = size / self.factor.total_weight().sqrt();
-            let has_underflowed = size == 0.0 && y.iter().any(|&y| y != 0.0);
-            let is_suitable =
-                self.goal.suits_target(b.small_steps[target] * scale, typical) && !has_underflowed;
-            let error =
-                roundings * self.largest_response * size + self.error * self.factor.length(y);
-            if let Some((j, constant)) = self.constant
-                && !self.scaling.problem.has_intercept
-            {
-                y[j] += shift * scale / constant;
+        // Everything here has a row for each target, so that loops over the targets run on whole vectors.
+        let mut products = Tile::new(k, p + 1)?;
+        let squares = self.multiply(packed, &b, products.view_mut())?;
+        let (mut y, sums) = split_columns(products.view_mut(), p);
+        let rss = match goal.rss_tolerance {
+            Some(tolerance) => self.residual_sums(&b, y.all(), &squares, tolerance)?,
+            None => vec![f64::NAN; k],
+        };
+        let mut lengths = weighted_row_squares(y.all(), |j| factor.lengths[j].powi(2));
+        let shifted_lengths = lengths.clone();
+        if let Some((j, constant)) = self.constant
+            && !scaling.problem.has_intercept
+        {
+            for (target, y) in y.col_mut(j).iter_mut().enumerate() {
+                let whole = *y + b.shifts[target] * b.scales[target] / constant;
+                lengths[target] += (whole * whole - *y * *y) * factor.lengths[j].powi(2);
+                *y = whole;
             }
-            *fit = self.factor.measure_target(shift, scale, sum[0], squares[target]);
-            fit.centre = self.scaling.write_solution(y, shift, scale, x.col_mut(target));
-            fit.residual_norm = rss[target].sqrt() * self.scaling.weight_unit() / scale;
-            fit.error = if error == 0.0 { 0.0 } else { error / self.factor.length(y) + EPS };
-            if !(is_suitable && fit.error <= self.goal.tolerance) {
+        }
+        let roundings = PRODUCT_ROUNDINGS * R::EPSILON + 4.0 * EPS * factor.gradient_gain;
+        let per_weight = factor.total_weight().sqrt().recip();
+        let weight_unit = scaling.weight_unit();
+        for (target, fit) in fits.iter_mut().enumerate() {
+            let scale = b.scales[target];
+            let size = squares[target].sqrt();
+            let error = roundings * self.largest_response * size
+                + self.error * shifted_lengths[target].sqrt();
+            *fit = factor.measure_target(b.shifts[target], scale, sums[target], squares[target]);
+            fit.residual_norm = rss[target].sqrt() * weight_unit / scale;
+            fit.error = if error == 0.0 { 0.0 } else { error / lengths[target].sqrt() + EPS };
+            let has_underflowed = size == 0.0 && y.row(target).iter().any(|&y| y != 0.0);
+            let is_suitable = goal.suits_target(b.small_steps[target] * scale, size * per_weight)
+                && !has_underflowed;
+            if !(is_suitable && fit.error <= goal.tolerance) {
                 fit.error = f64::INFINITY;
             }
         }
+        scaling.write_solutions(y, &b, x, fits);
         Ok(())
     }
 
-    /// The residual sums of squares of the solutions `y`, for the targets `b` whose squared norms are `squares`.
+    /// Adds the product of each of the targets `b` with the `packed` operator to its row of `products`, and
+    /// returns the targets' squared norms.
+    fn multiply<R: Precision>(
+        &self,
+        packed: &Packed<R>,
+        b: &Shifted<'_>,
+        mut products: ViewMut<'_, f64>,
+    ) -> Result<Vec<f64>> {
+        let width = R::STRIP_COLUMNS;
+        let has_few_unknowns = products.ncols() <= FEW_UNKNOWNS;
+        // With few unknowns, a run of one strip is packed and multiplied in the L1 cache.
+        let panel_rows = if has_few_unknowns { RUN_ROWS } else { 8 * RUN_ROWS };
+        let mut panel = Packed::<R>::new(panel_rows, width)?;
+        let mut scratch = None;
+        let mut squares = vec![0.0; b.columns()];
+        for (start, roots) in (0..).step_by(panel_rows).zip(self.roots.chunks(panel_rows)) {
+            for (first, rows) in row_blocks(products.all_mut(), width) {
+                let targets = first..first + rows.nrows();
+                for (index, mut run) in panel.runs_mut(roots.len()).enumerate() {
+                    let roots = &roots[index * RUN_ROWS..][..run.rows];
+                    let (source, shifting) =
+                        b.block(start + index * RUN_ROWS, roots, targets.clone(), &mut scratch)?;
+                    shifting.pack(source, &mut run, (0, 0), &mut squares[targets.clone()]);
+                }
+                let upcoming = if has_few_unknowns {
+                    match *Z.get_or_init(|| std::env::var_os("Z").map(|z| z.len()).unwrap_or(0)) {
+                        0 => b.address(start + RUN_ROWS, first),
+                        z => b.address(start, first + z * width),
+                    }
+                } else {
+                    None
+                };
+                let of_targets = panel.strip(0..roots.len(), 0).prefetching(upcoming);
+                for (unknown, c) in column_blocks(rows, width) {
+                    add_strip_product(
+                        c,
+                        of_targets,
+                        packed.strip(start..start + roots.len(), unknown),
+                        false,
+                    );
+                }
+            }
+            interrupt::poll()?;
+        }
+        Ok(squares)
+    }
+
+    /// The residual sums of squares of the solutions in the rows of `y`, for the targets `b` whose squared
+    /// norms are `squares`.
     fn residual_sums(
         &self,
         b: &Shifted<'_>,
@@ -227,94 +290,68 @@ impl<'a> SolutionOperator<'a> {
         squares: &[f64],
         tolerance: f64,
     ) -> Result<Vec<f64>> {
-        let (p, k) = y.shape();
+        let (k, p) = y.shape();
         // The squared norm of a target is that of `R y`, with the residual's and the ridge's.
-        let mut explained = zeros(p, k)?;
-        subtract_product(explained.all_mut(), self.factor.r.all(), y);
-        let mut rss = Vec::from_iter(
-            (0..k).map(|target| squares[target] - squared_norm(explained.col(target))),
-        );
+        let mut explained = Tile::new(k, p)?;
+        for (first, columns) in column_blocks(explained.view_mut(), 8) {
+            let transposed_rows =
+                self.transposed_factor.view((first, first), (p - first, columns.ncols()));
+            subtract_product(columns, y.columns_range(first..), transposed_rows);
+        }
+        let mut rss = weighted_row_squares(explained.view(), |_| -1.0);
+        rss.iter_mut().zip(squares).for_each(|(rss, square)| *rss += square);
         if !self.scaling.problem.l2.is_empty() {
-            for (target, rss) in rss.iter_mut().enumerate() {
-                *rss -= y
-                    .col(target)
-                    .iter()
-                    .zip(&self.scaling.l2)
-                    .map(|(y, l2)| l2 * y * y)
-                    .sum::<f64>();
-            }
+            let ridges = weighted_row_squares(y, |j| self.scaling.l2[j]);
+            rss.iter_mut().zip(ridges).for_each(|(rss, ridge)| *rss -= ridge);
         }
         let rounding = 8.0 * EPS + self.factor.contraction;
-        if !rss.iter().zip(squares).any(|(rss, square)| rounding * square > tolerance * rss) {
-            return Ok(rss);
-        }
-        rss.fill(0.0);
-        let y = adjoint_of(y)?;
-        let mut tile = Tile::new(k, RUN_ROWS)?;
-        for (start, roots) in (0..).step_by(RUN_ROWS).zip(self.roots.chunks(RUN_ROWS)) {
-            let mut tile = tile.view_mut();
-            let mut residuals = tile.columns_mut(0, roots.len());
-            b.read(start, roots, residuals.all_mut())?;
-            subtract_product(residuals.all_mut(), y.all(), self.design.columns(start, roots.len()));
-            add_row_squares(&mut rss, residuals.all());
+        let mut tile = Tile::new(f64::STRIP_COLUMNS, RUN_ROWS)?;
+        let mut scratch = None;
+        for (first, rss) in
+            (0..).step_by(f64::STRIP_COLUMNS).zip(rss.chunks_mut(f64::STRIP_COLUMNS))
+        {
+            let has_cancelled = rss
+                .iter()
+                .zip(&squares[first..])
+                .any(|(rss, square)| rounding * square > tolerance * rss);
+            if !has_cancelled {
+                continue;
+            }
+            let count = rss.len();
+            rss.fill(0.0);
+            for (start, roots) in (0..).step_by(RUN_ROWS).zip(self.roots.chunks(RUN_ROWS)) {
+                let mut tile = tile.top_mut(count);
+                let mut residuals = tile.columns_mut(0, roots.len());
+                let (source, shifting) =
+                    b.block(start, roots, first..first + count, &mut scratch)?;
+                shifting.copy(source, residuals.all_mut(), &mut [0.0; f64::STRIP_COLUMNS][..count]);
+                subtract_product(
+                    residuals.all_mut(),
+                    y.rows(first, count),
+                    self.design.columns(start, roots.len()),
+                );
+                let more = weighted_row_squares(residuals.all(), |_| 1.0);
+                rss.iter_mut().zip(more).for_each(|(rss, more)| *rss += more);
+            }
         }
         Ok(rss)
     }
 }
 
-/// The storage that one task multiplies its blocks of targets in.
-struct Workspace<R> {
-    /// A few rows of the targets, as they are read.
-    tile: Tile<f64>,
-    panel: Packed<R>,
-    /// The product of the operator with the targets.
-    products: Tile<f64>,
-}
-
-impl<R: Precision> Workspace<R> {
-    fn new(unknowns: usize, rows: usize) -> Result<Self> {
-        Ok(Self {
-            tile: Tile::new(BLOCK_TARGETS, 16)?,
-            panel: Packed::new(BLOCK_ROWS.min(rows), BLOCK_TARGETS)?,
-            products: Tile::new(unknowns + 1, BLOCK_TARGETS)?,
-        })
-    }
-
-    /// Multiplies the targets `b` by the packed `operator`, and returns their squared norms.
-    fn multiply(
-        &mut self,
-        operator: &Packed<R>,
-        b: &Shifted<'_>,
-        roots: &[f64],
-    ) -> Result<Vec<f64>> {
-        let k = b.columns();
-        let mut squares = vec![0.0; k];
-        let mut tile = self.tile.top_mut(k);
-        let step = tile.ncols();
-        let mut products = self.products.view_mut();
-        (0..k).for_each(|target| products.col_mut(target).fill(0.0));
-        for start in (0..b.rows()).step_by(BLOCK_ROWS) {
-            let height = BLOCK_ROWS.min(b.rows() - start);
-            for (index, mut run) in self.panel.runs_mut(height).enumerate() {
-                for first in (0..run.rows).step_by(step) {
-                    let row = start + index * RUN_ROWS + first;
-                    let mut block = tile.columns_mut(0, step.min(run.rows - first));
-                    b.read(row, &roots[row..][..block.ncols()], block.all_mut())?;
-                    add_row_squares(&mut squares, block.all());
-                    run.write(first, block.all());
-                }
+/// For each row of `matrix`, the sum of its squared entries, each times the `weight` of its column.
+fn weighted_row_squares(matrix: View<'_, f64>, weight: impl Fn(usize) -> f64) -> Vec<f64> {
+    let mut sums = vec![0.0; matrix.nrows()];
+    vectorized(
+        #[inline(always)]
+        || {
+            for j in 0..matrix.ncols() {
+                let weight = weight(j);
+                sums.iter_mut()
+                    .zip(matrix.col(j))
+                    .for_each(|(sum, entry)| *sum += weight * entry * entry);
             }
-            for (top, rows) in row_blocks(products.columns_mut(0, k), R::STRIP_COLUMNS) {
-                for (left, c) in column_blocks(rows, R::STRIP_COLUMNS) {
-                    add_strip_product(
-                        c,
-                        operator.strip(start..start + height, top),
-                        self.panel.strip(0..height, left),
-                        false,
-                    );
-                }
-            }
-        }
-        Ok(squares)
-    }
+        },
+    );
+    sums
 }
+static Z: std::sync::OnceLock<usize> = std::sync::OnceLock::new();

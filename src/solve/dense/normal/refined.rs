@@ -19,7 +19,7 @@ use crate::solve::plan::{self, GramPrecision, Shape};
 use crate::solve::stopping::{Progress, WORST_CONTRACTION};
 
 /// The rows of each target that give its shift and its scale.
-pub(super) const TARGET_SAMPLE_ROWS: usize = 16;
+pub(super) const TARGET_SAMPLE_ROWS: usize = 8;
 
 /// Solves by a Gram matrix in the cheapest precision that refinement can repair, unless there is none.
 pub fn by_refinement(
@@ -95,11 +95,7 @@ fn in_precision<R: Precision>(
         return Ok(None);
     }
     let mut x = zeros(scaling.unknowns(), k)?;
-    for (target, fit) in fits.iter_mut().enumerate() {
-        let y = refinement.y.col(target);
-        fit.centre =
-            scaling.write_solution(y, b.shifts[target], b.scales[target], x.col_mut(target));
-    }
+    scaling.write_solutions(refinement.y.transpose().all_mut(), b, x.all_mut(), &mut fits);
     Ok(Some((factor, NormalSolutions { x, fits })))
 }
 
