@@ -1,4 +1,5 @@
-//! The two rank rules, and the verdict that both give.
+//! The two rules for the numerical rank, by a [`cutoff`] and by each column's [`noise`], and the
+//! [`verdict`] that both give.
 
 pub mod cutoff;
 pub mod noise;

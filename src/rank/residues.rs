@@ -1,5 +1,5 @@
-//! Drops the columns that are [rounding residues](crate::design::tiny), by giving them more noise
-//! than they have size.
+//! Drops the columns that are [rounding residues](crate::design::tiny), by giving each a noise that
+//! is larger than its norm.
 
 use crate::design::System;
 use crate::design::precision::is_single;
@@ -9,27 +9,31 @@ use crate::factor::triangle::Triangle;
 use crate::rank::noise;
 use crate::scalar::Scalar;
 
-/// Whether the entries of column `j` may all be tiny. `ones` is the norm of a weighted column of ones.
+/// Whether the entries of column `j` may all be tiny. `ones` is the norm of a weighted column of
+/// ones.
 #[inline]
 pub fn may_be_tiny<T: Scalar>(triangle: &Triangle<T>, j: usize, ones: f64) -> bool {
     triangle.length(j) < TINY * ones
 }
 
-/// The `digits` of column `j`, allowing for its precision.
+/// Adjusts the `digits` of column `j` to single precision, if its noise shows that it was rounded
+/// so.
 pub fn at_precision_of<T: Scalar>(triangle: &Triangle<T>, j: usize, digits: Digits) -> Digits {
     if is_single(noise::share(triangle, j)) { digits.in_single_precision() } else { digits }
 }
 
-/// Marks some columns as nothing but noise. That drops them from any fit, unless a ridge holds them.
+/// Marks `columns` as pure noise. That drops them from any fit, unless a ridge outweighs the noise.
 pub fn mark_as_noise<T: Scalar>(triangle: &mut Triangle<T>, columns: &[usize]) {
-    /// A ridge must outweigh a column this many times to keep it.
-    const MARGIN: f64 = 1e6;
+    /// The ratio of the noise to the norm. A ridge must outweigh the column this many times to keep
+    /// it.
+    const RESIDUE_NOISE_RATIO: f64 = 1e6;
     for &j in columns {
-        triangle.raise_noise(j, MARGIN * triangle.squared_norm(j).sqrt());
+        triangle.raise_noise(j, RESIDUE_NOISE_RATIO * triangle.squared_norm(j).sqrt());
     }
 }
 
-/// Marks the residues among the columns of `system`, whose triangle this is.
+/// Finds the rounding residues among the columns of `system`, and marks them as noise in its
+/// `triangle`.
 #[inline]
 pub fn mark_residues<T: Scalar>(triangle: &mut Triangle<T>, system: &System<'_, T>) -> Result<()> {
     let ones = system.norm_of_ones();
