@@ -1,8 +1,9 @@
 //! Ridge solutions and leave-one-out residuals for many penalties, from one SVD of the triangle.
 //!
 //! A penalty is the same for all columns but the first `free`, which have none. With those
-//! eliminated, let the rest be `U Σ Vᵀ` and `c = Uᵀ b`. The solution is `V Σ / (Σ² + l2) c`; each
-//! direction leaves the share `l2 / (Σ² + l2)` of its part of the residual and of `1 - leverage`.
+//! eliminated, let the rest be `U Σ Vᵀ` and `c = Uᵀ b`. The solution is `V Σ / (Σ² + l2) c`. Each
+//! direction has the Tikhonov filter factor `Σ² / (Σ² + l2)` in the fit, and leaves the share
+//! `l2 / (Σ² + l2)` of its part to the residual and to `1 - leverage`.
 
 use crate::error::Result;
 use crate::factor::dense::{product, solve_upper, subtract};
@@ -17,28 +18,35 @@ use crate::matrix::{
 use crate::scalar::{Scalar, norm};
 
 /// An SVD's errors are relative to the largest value, whatever the units of the columns. Up to this
-/// ratio to the smallest that matters, eleven digits are left; beyond it each penalty needs its own QR.
+/// ratio to the smallest that matters, eleven digits are left; beyond it each penalty needs a
+/// separate QR.
 const SPREAD_LIMIT: f64 = 1e5;
 
-/// From weighted rows of `A` and `B`, writes for each of its candidates `1 - leverage`, and then
-/// for each right-hand side the candidates' residuals.
+/// A function that takes weighted rows of `A` and of `B`, and scores some candidate fits on them.
+/// It writes a column of `1 - leverage` for each candidate, and then the candidates' residuals for
+/// each right-hand side.
 pub type Scorer<'a> =
     dyn Fn(View<'_, f64>, View<'_, f64>, ViewMut<'_, f64>) -> Result<()> + Sync + 'a;
 
+/// The SVD of a triangle, from which the ridge solution for any uniform penalty follows.
 pub struct RidgePath {
+    /// The number of leading columns that have no penalty.
     free: usize,
-    /// `F`, for which `A F` is the free columns made orthonormal, and then `U`.
+    /// The matrix `F` for which `A F` is the free columns made orthonormal, followed by `U`.
     root: Matrix<f64>,
-    /// `(A F)ᵀ B`.
+    /// The rotated right-hand sides `(A F)ᵀ B`.
     rotated: Matrix<f64>,
+    /// The singular values `Σ` that are kept.
     values: Vec<f64>,
 }
 
 impl RidgePath {
-    /// The path for penalties of `least` and more, unless one SVD would not be accurate enough.
+    /// Prepares the path for penalties of `least` and more, unless one SVD would not be accurate
+    /// enough.
     pub fn new(triangle: &Triangle<f64>, free: usize, least: f64) -> Result<Option<Self>> {
         let (rows, n) = triangle.r().shape();
-        // Weights move every exponent alike. Other scalings mean extreme data, for the careful route.
+        // Weights move every exponent alike. Other scalings mean extreme data, which is left to a
+        // QR.
         let exponent = triangle.exponent(0);
         if rows <= free
             || exponent.abs() > 200
@@ -57,7 +65,7 @@ impl RidgePath {
         let penalty_decides = least.sqrt() * SPREAD_LIMIT * SPREAD_LIMIT > largest && least > 0.0;
         let dropped_is_noise =
             parts.values[kept..].iter().all(|&value| value <= rounding_level(n) * largest);
-        // Nor may a column that is all but constant pass for one that varies.
+        // A column that is all but constant must not pass for one that varies.
         let uncentred = (free..n).map(|j| norm(data.col(j))).fold(0.0, f64::max);
         let varies = parts.values[..kept]
             .iter()
@@ -79,40 +87,50 @@ impl RidgePath {
         Ok(Some(Self { free, root, rotated, values: parts.values[..kept].to_vec() }))
     }
 
-    /// The rank of the columns without a penalty.
+    /// Returns the rank that `A` has when no penalty is added.
     pub fn rank(&self) -> usize {
         self.root.ncols()
     }
 
-    /// The share of direction `i` that a penalty keeps in the fit, and the share that it leaves.
-    fn shares(&self, i: usize, l2: f64) -> (f64, f64) {
-        let Some(square) = i.checked_sub(self.free).map(|i| self.values[i].powi(2)) else {
-            return (1.0, 0.0);
-        };
-        (square / (square + l2), l2 / (square + l2))
+    /// Returns the filter factor `σ² / (σ² + l2)` of direction `i`, which is its share in the fit.
+    fn filter_factor(&self, i: usize, l2: f64) -> f64 {
+        if i < self.free {
+            return 1.0;
+        }
+        let square = self.values[i - self.free].powi(2);
+        square / (square + l2)
     }
 
-    /// The solutions for one penalty, in the user's units.
+    /// Returns one minus the filter factor of direction `i`, without cancellation.
+    fn residual_factor(&self, i: usize, l2: f64) -> f64 {
+        if i < self.free {
+            return 0.0;
+        }
+        l2 / (self.values[i - self.free].powi(2) + l2)
+    }
+
+    /// Computes the solutions for one penalty, in the user's units.
     pub fn solve(&self, l2: f64) -> Result<Matrix<f64>> {
         let mut shrunk = copy_of(self.rotated.all())?;
-        scale_rows(
-            shrunk.all_mut(),
-            &(0..self.rank()).map(|i| self.shares(i, l2).0).collect::<Vec<_>>(),
-        );
+        let filter_factors = Vec::from_iter((0..self.rank()).map(|i| self.filter_factor(i, l2)));
+        scale_rows(shrunk.all_mut(), &filter_factors);
         product(self.root.all(), shrunk.all())
     }
 
-    /// Scores every penalty. With `interpolates`, the
-    /// columns span all the rows, so that what lies outside them is exactly zero.
+    /// Returns the [`Scorer`] whose candidates are these `penalties`. With `interpolates`, the
+    /// columns span all the rows, so that what lies outside their range is exactly zero.
     pub fn residuals(&self, penalties: &[f64], interpolates: bool) -> Result<Box<Scorer<'_>>> {
-        let (rank, count, targets) = (self.rank(), penalties.len(), self.rotated.ncols());
+        let rank = self.rank();
+        let count = penalties.len();
+        let targets = self.rotated.ncols();
         let outside = if interpolates { 0.0 } else { 1.0 };
-        // Negated, as the kernel subtracts.
+        // The kernel subtracts, so it takes the fitted part off the whole, or adds the negated rest
+        // to zero.
         let weight = |i, l: usize| {
             if interpolates {
-                -self.shares(i, penalties[l]).1
+                -self.residual_factor(i, penalties[l])
             } else {
-                self.shares(i, penalties[l]).0
+                self.filter_factor(i, penalties[l])
             }
         };
         let of_leverage = tabulate(rank, count, weight)?;
@@ -124,18 +142,16 @@ impl RidgePath {
             let mut q = Tile::new(a.nrows(), rank)?;
             let mut q = q.view_mut();
             subtract_product(q.all_mut(), a, negated_root.all());
-            let (mut slack, mut residuals) = split_columns(out, count);
+            let (mut leverage_complements, mut residuals) = split_columns(out, count);
             for j in 0..count * targets {
-                residuals
-                    .col_mut(j)
-                    .iter_mut()
-                    .zip(b.col(j / count))
-                    .for_each(|(r, b)| *r = outside * b);
+                for (residual, b) in residuals.col_mut(j).iter_mut().zip(b.col(j / count)) {
+                    *residual = outside * b;
+                }
             }
             subtract_product(residuals, q.all(), of_fit.all());
             (0..rank).for_each(|j| q.col_mut(j).iter_mut().for_each(|entry| *entry *= *entry));
-            (0..count).for_each(|j| slack.col_mut(j).fill(outside));
-            subtract_product(slack, q.all(), of_leverage.all());
+            (0..count).for_each(|j| leverage_complements.col_mut(j).fill(outside));
+            subtract_product(leverage_complements, q.all(), of_leverage.all());
             Ok(())
         }))
     }

@@ -1,4 +1,5 @@
-//! The penalty `sum(l2 * x²)` as a few more rows. [`crate::solve::penalty::dual`] has the form for wide problems.
+//! The ridge penalty `sum(l2 * x²)` as more rows of the triangle. The form for wide problems is in
+//! [`crate::solve::penalty::dual`].
 
 use crate::error::Result;
 use crate::factor::triangle::{SAFE_SQUARES, Triangle};
@@ -20,7 +21,8 @@ pub fn store_penalty<T: Scalar>(triangle: &mut Triangle<T>, l2: &[f64]) -> Vec<f
     l2.iter().enumerate().map(stored).collect()
 }
 
-/// The triangle of `[A | B]` over `[√l2 | 0]`, with `l2` in the user's units.
+/// Computes the triangle of the augmented matrix `[A | B]` over `[√l2 | 0]`, with `l2` in the
+/// user's units.
 pub fn penalised<T: Scalar>(triangle: &Triangle<T>, l2: &[f64]) -> Result<Triangle<T>> {
     let roots = Vec::from_iter(l2.iter().enumerate().map(|(j, l2)| triangle.stored(j, l2.sqrt())));
     if triangle.graded.is_some() {

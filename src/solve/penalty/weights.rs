@@ -2,16 +2,18 @@
 
 use crate::error::{Error, Result};
 
+/// The weight of each coefficient in a ridge or a lasso penalty.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Penalty {
     #[default]
     None,
-    /// One for each unknown. They are finite and not negative, and not all zero.
+    /// A weight for each unknown. The weights are finite and not negative, and not all zero.
     Diagonal(Vec<f64>),
 }
 
 impl Penalty {
-    /// `name` is the user's word for it.
+    /// Checks and stores the `weights`. An error calls the penalty `name`, which is the user's word
+    /// for it.
     pub fn new(name: &str, weights: Vec<f64>) -> Result<Self> {
         let is_bad = |weight: &f64| !(0.0..f64::INFINITY).contains(weight);
         // The first test has no early exit, and so runs on whole vectors.
@@ -33,20 +35,22 @@ impl Penalty {
         *self != Self::None
     }
 
-    /// Empty for none.
+    /// Returns the weights, or an empty slice if there is no penalty.
     pub fn diagonal(&self) -> &[f64] {
         if let Self::Diagonal(weights) = self { weights } else { &[] }
     }
 
+    /// Returns the weight of one unknown.
     pub fn of(&self, unknown: usize) -> f64 {
         self.diagonal().get(unknown).copied().unwrap_or(0.0)
     }
 
-    /// The weight, if it is the same for all unknowns but the first `free`, which have none.
+    /// Returns the weight, if it is the same for all unknowns but the first `free`, which have
+    /// none.
     pub fn uniform(&self, free: usize) -> Option<f64> {
         let weight = self.of(free);
-        let is_it = |(j, &own): (usize, &f64)| own == if j < free { 0.0 } else { weight };
-        (weight > 0.0 && self.diagonal().iter().enumerate().all(is_it)).then_some(weight)
+        let is_expected = |(j, &entry): (usize, &f64)| entry == if j < free { 0.0 } else { weight };
+        (weight > 0.0 && self.diagonal().iter().enumerate().all(is_expected)).then_some(weight)
     }
 
     pub fn times(&self, factor: f64) -> Result<Self> {

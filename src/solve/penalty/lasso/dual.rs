@@ -1,8 +1,8 @@
 //! Newton's method on the dual, for an elastic net that keeps many more columns than it has rows.
 //!
 //! Given the residual `r`, a column with a ridge has `xⱼ = shrink(aⱼᵀ r) / rootⱼ²`, where `shrink`
-//! moves its argument towards zero by the bound. The right `r` is orthogonal to the unpenalised
-//! columns and, among such vectors, minimises the convex, piecewise quadratic
+//! is soft thresholding by the bound. The optimal `r` is orthogonal to the unpenalised columns and,
+//! among such vectors, minimises the convex, piecewise quadratic
 //!
 //! `‖r‖² / 2 - bᵀ r + sum((shrink(aⱼᵀ r) / rootⱼ)²) / 2`.
 //!
@@ -23,26 +23,28 @@ use crate::scalar::{EPS, norm};
 use crate::solve::stopping::MOST_REFINEMENTS;
 
 /// With up to this many more columns in use than rows, factoring the columns is as quick.
-const SURPLUS: usize = 128;
+const SURPLUS_COLUMNS: usize = 128;
 /// Newton's method takes a few dozen steps at worst; beyond this it is lost in rounding errors.
-const MOST_STEPS: usize = 200;
+const MOST_DUAL_NEWTON_STEPS: usize = 200;
 /// Halvings of the interval in a line search, which find the step to a billionth.
-const BISECTIONS: usize = 30;
+const DUAL_LINE_BISECTIONS: usize = 30;
 
-/// Whether `x` uses enough columns for this method to pay, and every bound comes with a ridge.
+/// Whether `x` uses enough columns for this method to pay, and every `l1` penalty comes with a
+/// ridge.
 pub fn suits(problem: &Standardized, x: &[f64]) -> bool {
     let in_use = |&j: &usize| has_ridge(problem, j) && (x[j] != 0.0 || problem.bounds[j] == 0.0);
     let is_smooth = |j| has_ridge(problem, j) || [0.0, f64::INFINITY].contains(&problem.bounds[j]);
-    let most = problem.b.len() + SURPLUS;
+    let most = problem.b.len() + SURPLUS_COLUMNS;
     !problem.is_positive
         && x.len() > most
         && (0..x.len()).filter(in_use).count() > most
         && (0..x.len()).all(is_smooth)
 }
 
-/// A smaller root is below the rounding error of its column.
+/// Whether column `j` is not left out, and has a ridge whose root is above the column's rounding
+/// error.
 fn has_ridge(problem: &Standardized, j: usize) -> bool {
-    problem.roots[j] > EPS && problem.bounds[j].is_finite()
+    problem.ridge_roots[j] > EPS && problem.bounds[j].is_finite()
 }
 
 /// Moves `x` to the optimum and returns its residual, or leaves `x` alone and returns `None`.
@@ -51,9 +53,9 @@ pub fn minimize(
     x: &mut [f64],
     steps: &mut usize,
 ) -> Result<Option<Vec<f64>>> {
-    let dual = Newton::new(problem)?;
+    let dual = DualNewton::new(problem)?;
     let mut residual = dual.residual_of(&mut x.to_vec())?;
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MOST_DUAL_NEWTON_STEPS {
         interrupt::poll()?;
         *steps += 1;
         let correlations = problem.correlations(residual.as_slice())?;
@@ -73,54 +75,60 @@ pub fn minimize(
         let is_rounding = direction.norm() <= problem.rounding() * residual.norm();
         if is_rounding || (0..x.len()).all(keeps_sign) {
             used.iter().for_each(|&j| trial[j] = dual.coefficient(j, correlations[j] + change[j]));
-            let found = dual.refine(&mut trial, &used, &hessian)?;
-            return Ok(found.inspect(|_| x.copy_from_slice(&trial)));
+            let optimal_residual = dual.refine(&mut trial, &used, &hessian)?;
+            if optimal_residual.is_some() {
+                x.copy_from_slice(&trial);
+            }
+            return Ok(optimal_residual);
         }
-        let start = direction.dot(&(&residual - as_column(problem.b)));
+        let linear_term = direction.dot(&(&residual - as_column(problem.b)));
         let curvature = direction.norm_squared();
-        let slope = |step: f64| {
+        let derivative = |step: f64| {
             let term =
                 |j: usize| change[j] * dual.coefficient(j, correlations[j] + step * change[j]);
-            start + step * curvature + (0..x.len()).map(term).sum::<f64>()
+            linear_term + step * curvature + (0..x.len()).map(term).sum::<f64>()
         };
-        residual += direction * first_rise(slope);
+        residual += direction * line_minimum(derivative);
     }
     Ok(None)
 }
 
-/// Where in `(0, 1]` an increasing `slope` turns positive, or 1.
-fn first_rise(slope: impl Fn(f64) -> f64) -> f64 {
+/// Returns the step in `(0, 1]` at which an increasing `derivative` turns positive, or 1 if it does
+/// not.
+fn line_minimum(derivative: impl Fn(f64) -> f64) -> f64 {
     let (mut low, mut high) = (0.0, 1.0);
-    if slope(high) > 0.0 {
-        for _ in 0..BISECTIONS {
+    if derivative(high) > 0.0 {
+        for _ in 0..DUAL_LINE_BISECTIONS {
             let middle = (low + high) / 2.0;
-            if slope(middle) > 0.0 { high = middle } else { low = middle }
+            if derivative(middle) > 0.0 { high = middle } else { low = middle }
         }
     }
     high
 }
 
-/// `(Rᵀ R)⁻¹ vector`.
+/// Solves `Rᵀ R d = vector`, where `R` is the Cholesky factor of the Hessian.
 fn solve(hessian: &Triangle<f64>, mut vector: Matrix<f64>) -> Result<Matrix<f64>> {
     solve_normal(hessian.r(), vector.all_mut())?;
     Ok(vector)
 }
 
-struct Newton<'a> {
+/// A problem with its unpenalised columns projected out.
+struct DualNewton<'a> {
     problem: &'a Standardized<'a>,
-    /// The independent columns without a penalty, and their factors.
+    /// The independent columns without a penalty.
     free: Vec<usize>,
+    /// The QR factorisation of the `free` columns.
     qr: UpdatedQr,
-    /// The columns, less their parts along the free ones.
+    /// All columns, less their projections on the free ones.
     projected: Matrix<f64>,
 }
 
-impl<'a> Newton<'a> {
+impl<'a> DualNewton<'a> {
     fn new(problem: &'a Standardized<'a>) -> Result<Self> {
         let (m, n) = problem.a.shape();
         let is_free = |&j: &usize| problem.bounds[j] == 0.0 && !has_ridge(problem, j);
-        let (mut free, mut qr): (Vec<_>, _) =
-            ((0..n).filter(is_free).collect(), UpdatedQr::new(m)?);
+        let mut free: Vec<_> = (0..n).filter(is_free).collect();
+        let mut qr = UpdatedQr::new(m)?;
         let mut block = tabulate(m, free.len(), |i, j| problem.a[(i, free[j])])?;
         let mut taken = qr.append(block.all_mut())?.into_iter();
         free.retain(|_| taken.next() == Some(true));
@@ -129,9 +137,11 @@ impl<'a> Newton<'a> {
         Ok(Self { problem, free, qr, projected })
     }
 
-    /// Of column `j`, if it has a ridge and this correlation with the residual.
+    /// Returns the coefficient of column `j` for this `correlation` with the residual, or zero if
+    /// the column has no ridge.
     fn coefficient(&self, j: usize, correlation: f64) -> f64 {
-        let (bound, root) = (self.problem.bounds[j], self.problem.roots[j]);
+        let bound = self.problem.bounds[j];
+        let root = self.problem.ridge_roots[j];
         if correlation.abs() <= bound || !has_ridge(self.problem, j) {
             return 0.0;
         }
@@ -140,26 +150,28 @@ impl<'a> Newton<'a> {
 
     /// Gives the free columns their best coefficients in `x`, and returns `b - A x`.
     fn residual_of(&self, x: &mut [f64]) -> Result<Matrix<f64>> {
-        let (q, mut residual) = (self.qr.q(), copy_of(as_column(self.problem.b))?);
+        let q = self.qr.q();
+        let mut residual = copy_of(as_column(self.problem.b))?;
         subtract(residual.all_mut(), self.problem.a.all(), as_column(x))?;
         // The second pass removes the rounding error of the first.
         for _ in 0..2 {
-            let mut along = inner(q, residual.all())?;
-            subtract(residual.all_mut(), q, along.all())?;
-            solve_upper(self.qr.r(), along.all_mut())?;
-            self.free.iter().zip(&along).for_each(|(&j, change)| x[j] += change);
+            let mut coordinates = inner(q, residual.all())?;
+            subtract(residual.all_mut(), q, coordinates.all())?;
+            solve_upper(self.qr.r(), coordinates.all_mut())?;
+            self.free.iter().zip(&coordinates).for_each(|(&j, change)| x[j] += change);
         }
         Ok(residual)
     }
 
-    /// The Cholesky factor of the Hessian, by reflectors.
+    /// Computes the Cholesky factor of the Hessian by Householder QR, without forming the Hessian.
     fn hessian(&self, used: &[usize]) -> Result<Triangle<f64>> {
-        /// Rows absorbed at a time, so that the block stays in the cache.
-        const BLOCK: usize = 256;
+        /// The number of rows that are absorbed at a time, so that the block stays in the cache.
+        const HESSIAN_BLOCK_ROWS: usize = 256;
         let m = self.problem.b.len();
         let mut triangle = Triangle::new(identity(m, m)?, Vec::new());
-        for used in used.chunks(BLOCK) {
-            let entry = |k: usize, i| self.projected[(i, used[k])] / self.problem.roots[used[k]];
+        for used in used.chunks(HESSIAN_BLOCK_ROWS) {
+            let entry =
+                |k: usize, i| self.projected[(i, used[k])] / self.problem.ridge_roots[used[k]];
             triangle.absorb(tabulate(used.len(), m, entry)?.all_mut())?;
         }
         Ok(triangle)
@@ -172,34 +184,35 @@ impl<'a> Newton<'a> {
         used: &[usize],
         hessian: &Triangle<f64>,
     ) -> Result<Option<Vec<f64>>> {
-        let Standardized { b, bounds, roots, lengths, .. } = self.problem;
+        let Standardized { b, bounds, ridge_roots, lengths, .. } = self.problem;
         for _ in 0..MOST_REFINEMENTS {
             let residual = self.residual_of(x)?;
             let correlations = self.problem.correlations(residual.as_slice())?;
-            let gradient = |j: usize| {
-                let (low, high) = (-bounds[j], bounds[j]);
-                let pull = if x[j] == 0.0 {
-                    correlations[j].clamp(low, high)
+            // The violation of the optimality condition, which is minus half the least subgradient.
+            let violation = |j: usize| {
+                let of_l1 = if x[j] == 0.0 {
+                    correlations[j].clamp(-bounds[j], bounds[j])
                 } else {
-                    high.copysign(x[j])
+                    bounds[j].copysign(x[j])
                 };
-                correlations[j] - roots[j] * roots[j] * x[j] - pull
+                correlations[j] - ridge_roots[j] * ridge_roots[j] * x[j] - of_l1
             };
             let noise = self.problem.rounding() * (norm(b) + norm(x));
             if !noise.is_finite() {
                 break;
             }
-            if (0..x.len()).all(|j| gradient(j).abs() <= noise * lengths[j]) {
+            if (0..x.len()).all(|j| violation(j).abs() <= noise * lengths[j]) {
                 return Ok(Some(residual.as_slice().to_vec()));
             }
             // The Newton step in `x`, by the Woodbury identity.
             let mut step = vec![0.0; x.len()];
-            used.iter().for_each(|&j| step[j] = gradient(j) / (roots[j] * roots[j]));
-            let mut moved = vec![0.0; b.len()];
-            subtract(as_column_mut(&mut moved), self.projected.all(), as_column(&step))?;
-            let moved = solve(hessian, copy_of(as_column(&moved))?)?;
-            let back = inner(self.projected.all(), moved.all())?;
-            used.iter().for_each(|&j| x[j] += step[j] + back[j] / (roots[j] * roots[j]));
+            used.iter().for_each(|&j| step[j] = violation(j) / (ridge_roots[j] * ridge_roots[j]));
+            let mut fit_change = vec![0.0; b.len()];
+            subtract(as_column_mut(&mut fit_change), self.projected.all(), as_column(&step))?;
+            let fit_change = solve(hessian, copy_of(as_column(&fit_change))?)?;
+            let correction = inner(self.projected.all(), fit_change.all())?;
+            used.iter()
+                .for_each(|&j| x[j] += step[j] + correction[j] / (ridge_roots[j] * ridge_roots[j]));
         }
         Ok(None)
     }

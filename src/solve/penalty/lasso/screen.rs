@@ -1,7 +1,8 @@
-//! Finds the columns that may exceed their bounds, without reading them all.
+//! A safe screening rule, which finds the columns that may exceed their bounds without reading them
+//! all.
 //!
-//! For any `t`, `|aᵀ r| <= |t aᵀ s| + ‖a‖ ‖r - t s‖`. So one full set of correlations, with an earlier
-//! residual `s`, rules out most columns for many steps and penalties. Nothing is guessed.
+//! For any `t`, `|aᵀ r| <= |t aᵀ s| + ‖a‖ ‖r - t s‖`. So one full set of correlations, with an
+//! earlier residual `s`, rules out most columns for many steps and penalties. Nothing is guessed.
 
 use super::standardized::Standardized;
 use crate::error::Result;
@@ -10,11 +11,19 @@ use crate::kernel::add_inner;
 use crate::matrix::{Columns, as_column, as_column_mut};
 use crate::scalar::norm;
 
-/// Once one column in this many is in doubt, all are read, which renews the reference.
-const DOUBTFUL: usize = 12;
-/// Fewer entries than this stay in cache, and are read as fast as they are screened.
-const LEAST_ENTRIES: usize = 1 << 15;
+/// Once one column in this many is in doubt, all are read, which renews the reference residual.
+const COLUMNS_PER_DOUBTFUL: usize = 12;
+/// A matrix with fewer entries than this stays in cache, and is read as fast as it is screened.
+const LEAST_SCREENED_ENTRIES: usize = 1 << 15;
 
+/// A column outside the active set, and its correlation with the residual.
+#[derive(Clone, Copy)]
+pub struct CandidateColumn {
+    pub column: usize,
+    pub correlation: f64,
+}
+
+/// The reference residual `s`, and its correlations with all columns. Both are empty at first.
 #[derive(Clone, Debug, Default)]
 pub struct Screen {
     residual: Vec<f64>,
@@ -22,38 +31,46 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// Columns that have no sign, with their correlations. All that exceed their bounds are there.
+    /// Returns candidates among the columns whose entry of `signs` is zero. They include every such
+    /// column whose correlation with `residual` exceeds its bound.
     pub fn candidates(
         &mut self,
         problem: &Standardized,
         residual: &[f64],
         signs: &[f64],
-    ) -> Result<Vec<(usize, f64)>> {
-        let (Standardized { a, lengths, bounds, .. }, n) = (problem, signs.len());
-        if !self.residual.is_empty() && a.len() >= LEAST_ENTRIES {
-            let (r, s) = (as_column(residual), as_column(&self.residual));
+    ) -> Result<Vec<CandidateColumn>> {
+        let Standardized { a, lengths, bounds, .. } = problem;
+        let n = signs.len();
+        if !self.residual.is_empty() && a.len() >= LEAST_SCREENED_ENTRIES {
+            let r = as_column(residual);
+            let s = as_column(&self.residual);
             let t = r.dot(&s) / s.norm_squared();
-            let reach = norm((r - s * t).as_slice()) + 2.0 * problem.rounding() * norm(residual);
+            let distance = norm((r - s * t).as_slice()) + 2.0 * problem.rounding() * norm(residual);
             let limits = self.correlations.iter().zip(*lengths).zip(bounds);
-            let in_doubt = limits.enumerate().filter(|(_, ((known, length), bound))| {
-                (t * **known).abs() + reach * **length > **bound
+            let in_doubt = limits.enumerate().filter(|(_, ((reference, length), bound))| {
+                (t * **reference).abs() + distance * **length > **bound
             });
             let in_doubt = Vec::from_iter(
-                in_doubt.map(|(j, _)| j).filter(|&j| signs[j] == 0.0).take(n / DOUBTFUL),
+                in_doubt
+                    .map(|(j, _)| j)
+                    .filter(|&j| signs[j] == 0.0)
+                    .take(n / COLUMNS_PER_DOUBTFUL),
             );
-            if reach.is_finite() && in_doubt.len() < n / DOUBTFUL {
+            if distance.is_finite() && in_doubt.len() < n / COLUMNS_PER_DOUBTFUL {
                 let exact = |j: usize| {
-                    let mut found = [0.0];
-                    add_inner(as_column_mut(&mut found), a.columns(j, 1), r);
-                    (j, found[0])
+                    let mut product = [0.0];
+                    add_inner(as_column_mut(&mut product), a.columns(j, 1), r);
+                    CandidateColumn { column: j, correlation: product[0] }
                 };
                 return Ok(in_doubt.into_iter().map(exact).collect());
             }
         }
-        (self.residual, self.correlations) =
-            (residual.to_vec(), inner(a.all(), as_column(residual))?.data.into());
+        let correlations = inner(a.all(), as_column(residual))?;
+        self.residual = residual.to_vec();
+        self.correlations = correlations.data.into();
         let exceeds =
             |&(j, correlation): &(usize, f64)| signs[j] == 0.0 && correlation.abs() > bounds[j];
-        Ok(self.correlations.iter().copied().enumerate().filter(exceeds).collect())
+        let exceeding = self.correlations.iter().copied().enumerate().filter(exceeds);
+        Ok(exceeding.map(|(column, correlation)| CandidateColumn { column, correlation }).collect())
     }
 }

@@ -15,18 +15,20 @@ fn assert_optimal(
     b: &Matrix<f64>,
     l1: &[f64],
     l2: &[f64],
-    found: &LassoSolutions,
+    solutions: &LassoSolutions,
 ) {
-    let residual = b - a * &found.x;
-    let terms = b.norm() + (a.abs() * found.x.abs()).norm();
-    for (j, &x) in found.x.iter().enumerate() {
-        let slope = 2.0 * (a.column(j).dot(&residual) - l2[j] * x);
-        let miss = if x == 0.0 { slope.abs() - l1[j] } else { (slope - l1[j].copysign(x)).abs() };
+    let residual = b - a * &solutions.x;
+    let terms = b.norm() + (a.abs() * solutions.x.abs()).norm();
+    for (j, &x) in solutions.x.iter().enumerate() {
+        let descent = 2.0 * (a.column(j).dot(&residual) - l2[j] * x);
+        let miss =
+            if x == 0.0 { descent.abs() - l1[j] } else { (descent - l1[j].copysign(x)).abs() };
         assert!(miss <= 1e-13 * terms * a.column(j).norm(), "column {j} misses by {miss:e}");
     }
 }
 
-/// An intercept, then columns that are repeated, zero, dependent, uncentred and in odd units.
+/// Returns an intercept, then columns that are repeated, zero, dependent, uncentred and in odd
+/// units.
 fn awkward(random: &mut Random, m: usize, n: usize) -> Matrix<f64> {
     let mut a = random.matrix::<f64>(m, n);
     a.column_mut(0).fill(1.0);
@@ -78,9 +80,12 @@ fn a_wide_elastic_net_takes_fewer_steps_than_it_keeps_columns() {
     for penalty in [0.0, 1e-3] {
         let (mut l1, mut l2) = (vec![penalty; 900], vec![2.0; 900]);
         (l1[0], l2[0]) = (0.0, 0.0);
-        let found = lasso(&a, &b).solve(&l1, &l2).unwrap();
-        assert_optimal(&a, &b, &l1, &l2, &found);
-        assert!(found.x.iter().filter(|&&x| x != 0.0).count() > 400 && found.iterations[0] < 200);
+        let solutions = lasso(&a, &b).solve(&l1, &l2).unwrap();
+        assert_optimal(&a, &b, &l1, &l2, &solutions);
+        assert!(
+            solutions.x.iter().filter(|&&x| x != 0.0).count() > 400
+                && solutions.iterations[0] < 200
+        );
     }
 }
 
@@ -102,9 +107,9 @@ fn stored_exponents_and_an_overwhelming_ridge_are_honoured() {
     let data = Matrix::from_row_slice(2, 3, &[1.0, 0.0, 3.0, 0.0, 1.0, 5.0]);
     let triangle = Triangle::new(data, vec![2.0]).with_exponents(vec![-600, 300, 100]);
     let l1 = [2.0.ldexp(-500), 2.0.ldexp(400)];
-    let found = Lasso::of_triangle(&triangle).unwrap().solve(&l1, &[4.0, 0.0]).unwrap();
-    assert_eq!(found.x.as_slice(), [0.5.ldexp(-500), 4.0.ldexp(-200)]);
-    let residual = triangle.residual_norms(found.x.all()).unwrap()[0];
+    let solutions = Lasso::of_triangle(&triangle).unwrap().solve(&l1, &[4.0, 0.0]).unwrap();
+    assert_eq!(solutions.x.as_slice(), [0.5.ldexp(-500), 4.0.ldexp(-200)]);
+    let residual = triangle.residual_norms(solutions.x.all()).unwrap()[0];
     assert!((residual.ldexp(-100).powi(2) - 12.0).abs() < 1e-14);
 }
 
