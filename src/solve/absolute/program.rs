@@ -24,10 +24,10 @@ use crate::{interrupt, parallel};
 
 /// A column of the user's design, which is held divided by `2^exponent`.
 #[derive(Clone, Copy)]
-struct Column {
+struct ScaledColumn {
     index: usize,
     exponent: i32,
-    /// In the scaled units.
+    /// The column's `l1` penalty, in the scaled units.
     penalty: f64,
 }
 
@@ -35,60 +35,90 @@ struct Column {
 pub struct Tableau {
     /// The rows of data.
     pub a: Matrix<f64>,
-    /// The cost of each unit of a row's residual above zero, and below; the unit rows come last.
+    /// The cost of each unit of a row's residual above zero. The unit rows come last.
     pub above: Vec<f64>,
+    /// The cost of each unit of a row's residual below zero.
     pub below: Vec<f64>,
 }
 
 impl Tableau {
-    /// The slope of row `i`'s cost on a side, which is ±1 or 0.
+    /// Returns the derivative of row `i`'s cost with respect to its residual, on a `side` that is
+    /// ±1 or 0.
     #[inline]
-    pub fn slope(&self, i: usize, side: f64) -> f64 {
+    pub fn marginal_cost(&self, i: usize, side: f64) -> f64 {
         side.max(0.0) * self.above[i] + side.min(0.0) * self.below[i]
     }
 
-    /// The sign of a residual of row `i`, or 0 if that row costs nothing.
+    /// Returns the sign of a residual of row `i`, or 0 if that row costs nothing.
     #[inline]
     pub fn side(&self, i: usize, residual: f64) -> f64 {
         if self.above[i] + self.below[i] > 0.0 { 1.0_f64.copysign(residual) } else { 0.0 }
     }
 }
 
-pub struct Program {
+/// The rows whose weight is not zero.
+struct WeightedRows {
+    design: Matrix<f64>,
+    b: Vec<f64>,
+    /// The weights, in their scaled units.
+    weights: Vec<f64>,
+}
+
+/// The columns that a program keeps, and the change of unknowns that absorbs the leading ones.
+struct AbsorbedColumns {
+    /// The absorbed columns, followed by the later columns that they do not span.
+    kept: Vec<usize>,
+    /// The R factor of the absorbed columns.
+    triangle: Matrix<f64>,
+    /// The least-squares coefficients of each later column on the absorbed ones.
+    shares: Matrix<f64>,
+}
+
+/// A quantile regression in both the given unknowns and the preconditioned ones.
+pub struct QuantileProgram {
     /// The rows of data, changed only by powers of two.
     pub given: Matrix<f64>,
+    /// The targets of the rows of data, divided by `2^target_exponent`.
     pub b: Vec<f64>,
     pub table: Tableau,
     /// The largest entry of each row, in the given unknowns.
     pub sizes: Vec<f64>,
     /// The row that holds each unknown's penalty.
     pub penalty_rows: Vec<Option<usize>>,
+    /// The number of absorbed columns, which come first.
     pub absorbed: usize,
     /// The absorbed columns of `given` are those of the table times this triangle.
     triangle: Matrix<f64>,
     /// The combinations of absorbed columns that were taken from the others.
     shares: Matrix<f64>,
-    columns: Vec<Column>,
+    columns: Vec<ScaledColumn>,
     target_exponent: i32,
 }
 
-impl Program {
+impl QuantileProgram {
     pub fn new(system: &System<'_, f64>, quantile: f64, l1: &[f64]) -> Result<Self> {
-        let (design, mut b, weights) = observations(system)?;
-        let (m, slopes) = (b.len(), [2.0 * quantile, 2.0 * (1.0 - quantile)]);
+        let WeightedRows { design, mut b, weights } = weighted_rows(system)?;
+        let m = b.len();
+        let side_costs = [2.0 * quantile, 2.0 * (1.0 - quantile)];
         let target_exponent = scaling_exponent(largest_magnitude(&b));
         b.iter_mut().for_each(|b| *b *= power_of_two(-target_exponent));
         let [mut above, mut below] =
-            slopes.map(|slope| weights.iter().map(|weight| slope * weight).collect::<Vec<_>>());
+            side_costs.map(|cost| weights.iter().map(|weight| cost * weight).collect::<Vec<_>>());
 
         let describe = |index: usize| {
-            let (column, l1) = (design.col(index), l1.get(index).unwrap_or(&0.0));
+            let column = design.col(index);
+            let l1 = l1.get(index).unwrap_or(&0.0);
             let exponent = scaling_exponent(largest_magnitude(column));
             let penalty = l1.ldexp(-exponent - 2 * system.weight_exponent());
-            // A penalty above the steepest possible slope of the loss keeps a coefficient at zero.
-            let factor = slopes[0].max(slopes[1]) * power_of_two(-exponent);
+            // A penalty above the largest possible derivative of the loss keeps a coefficient at
+            // zero.
+            let factor = side_costs[0].max(side_costs[1]) * power_of_two(-exponent);
             let steepest = || column.iter().zip(&weights).map(|(a, w)| a.abs() * factor * w).sum();
-            (penalty == 0.0 || penalty < steepest()).then_some(Column { index, exponent, penalty })
+            (penalty == 0.0 || penalty < steepest()).then_some(ScaledColumn {
+                index,
+                exponent,
+                penalty,
+            })
         };
         let mut columns: Vec<_> = (0..design.ncols()).filter_map(describe).collect();
         columns.sort_by_key(|column| column.penalty > 0.0);
@@ -98,19 +128,21 @@ impl Program {
         let mut given = zeros(m + candidates - free, columns.len())?;
         let mut penalty_rows = vec![None; columns.len()];
         for (j, column) in columns.iter().enumerate() {
-            let (source, factor) = (design.col(column.index), power_of_two(-column.exponent));
+            let source = design.col(column.index);
+            let factor = power_of_two(-column.exponent);
             given.col_mut(j).iter_mut().zip(source).for_each(|(to, from)| *to = from * factor);
             if (free..candidates).contains(&j) {
                 // A small penalty is a small row, which leaves a dependent column dependent.
                 let entry = 1.0.ldexp(exponent_of(column.penalty).min(0));
-                (given[(b.len(), j)], penalty_rows[j]) = (entry, Some(b.len()));
+                given[(b.len(), j)] = entry;
+                penalty_rows[j] = Some(b.len());
                 b.push(0.0);
                 above.push(column.penalty / entry);
                 below.push(column.penalty / entry);
             }
         }
 
-        let (kept, triangle, shares) = separate(&given, candidates)?;
+        let AbsorbedColumns { kept, triangle, shares } = absorb_columns(&given, candidates)?;
         if kept.len() < columns.len() {
             given = tabulate(b.len(), kept.len(), |i, j| given[(i, kept[j])])?;
         }
@@ -144,16 +176,20 @@ impl Program {
 
     /// Changes the unknowns of the table, and describes the unit rows.
     fn precondition(&mut self) -> Result<()> {
-        /// Rows in one task, which stay in the cache from one column to the next.
-        const BLOCK: usize = 384;
+        /// The number of rows in one task, which stay in the cache from one column to the next.
+        const PRECONDITIONING_BLOCK_ROWS: usize = 384;
         let (m, n) = self.table.a.shape();
         let work = product_work::<f64>(m, n, self.absorbed);
-        parallel::for_each(row_blocks(self.table.a.all_mut(), BLOCK), work, |(_, block)| {
-            let (absorbed, others) = split_columns(block, self.absorbed);
-            subtract(others, absorbed.all(), self.shares.all())?;
-            solve_upper_from_right(self.triangle.all(), absorbed);
-            Ok(())
-        })?;
+        parallel::for_each(
+            row_blocks(self.table.a.all_mut(), PRECONDITIONING_BLOCK_ROWS),
+            work,
+            |(_, block)| {
+                let (absorbed, others) = split_columns(block, self.absorbed);
+                subtract(others, absorbed.all(), self.shares.all())?;
+                solve_upper_from_right(self.triangle.all(), absorbed);
+                Ok(())
+            },
+        )?;
         for j in 0..n {
             let entries = self.sizes.iter_mut().zip(self.given.col(j));
             entries.for_each(|(size, entry)| *size = size.max(entry.abs()));
@@ -161,7 +197,8 @@ impl Program {
             if j >= self.absorbed {
                 let size = power_of_two(scaling_exponent(norm(self.table.a.col(j))));
                 self.table.a.col_mut(j).iter_mut().for_each(|entry| *entry /= size);
-                (self.sizes[m + j], self.penalty_rows[j]) = (size, Some(m + j));
+                self.sizes[m + j] = size;
+                self.penalty_rows[j] = Some(m + j);
                 cost = self.columns[j].penalty / size;
             }
             self.table.above.push(cost);
@@ -170,7 +207,7 @@ impl Program {
         Ok(())
     }
 
-    /// Takes new unknowns to those of `given`.
+    /// Takes a point from the unknowns of the table to those of `given`.
     pub fn to_given(&self, mut x: Vec<f64>) -> Result<Vec<f64>> {
         let (absorbed, others) = x.split_at_mut(self.absorbed);
         let sizes = &self.sizes[self.b.len() + self.absorbed..];
@@ -190,13 +227,15 @@ impl Program {
     }
 }
 
-/// The design, the target and the scaled weights of the rows whose weight is not zero.
-fn observations(system: &System<'_, f64>) -> Result<(Matrix<f64>, Vec<f64>, Vec<f64>)> {
+/// Reads the rows whose weight is not zero, and refuses NaN and inf.
+fn weighted_rows(system: &System<'_, f64>) -> Result<WeightedRows> {
     let design = system.a.to_matrix()?;
     let (m, n) = design.shape();
     let first_bad = |column: &[f64]| {
-        let is_spoilt = !largest_magnitude(column).is_finite();
-        is_spoilt.then(|| column.iter().position(|entry| !entry.is_finite())).flatten()
+        if largest_magnitude(column).is_finite() {
+            return None;
+        }
+        column.iter().position(|entry| !entry.is_finite())
     };
     if let Some((row, column)) = (0..n).filter_map(|j| Some((first_bad(design.col(j))?, j))).min() {
         return Err(Error::NotFinite { input: "the matrix", row, column });
@@ -210,23 +249,21 @@ fn observations(system: &System<'_, f64>) -> Result<(Matrix<f64>, Vec<f64>, Vec<
         source.fill(0, &mut weights)?;
     }
     if !weights.contains(&0.0) {
-        return Ok((design, b, weights));
+        return Ok(WeightedRows { design, b, weights });
     }
     let rows: Vec<_> = (0..m).filter(|&i| weights[i] > 0.0).collect();
     let pick = |values: &[f64]| rows.iter().map(|&i| values[i]).collect();
-    Ok((tabulate(rows.len(), n, |i, j| design[(rows[i], j)])?, pick(&b), pick(&weights)))
+    let design = tabulate(rows.len(), n, |i, j| design[(rows[i], j)])?;
+    Ok(WeightedRows { design, b: pick(&b), weights: pick(&weights) })
 }
 
-/// Absorbs the independent columns among the first `candidates`. Returns them followed by the later
-/// columns that they do not span, their triangle, and their shares in those later columns.
-fn separate(
-    given: &Matrix<f64>,
-    candidates: usize,
-) -> Result<(Vec<usize>, Matrix<f64>, Matrix<f64>)> {
-    /// Columns factored at a time: enough for the products to run near their peak.
-    const BATCH: usize = 64;
+/// Absorbs the independent columns among the first `candidates`.
+fn absorb_columns(given: &Matrix<f64>, candidates: usize) -> Result<AbsorbedColumns> {
+    /// The number of columns that are factored at a time: enough for the products to run near their
+    /// peak.
+    const ABSORBED_BATCH_COLUMNS: usize = 64;
     let (m, n) = given.shape();
-    let mut small = if m > n && n > 0 {
+    let mut reduced = if m > n && n > 0 {
         let mut triangle =
             reduce(&System::<f64>::of(&Strided::from(given.all())), Reduction::Householder)?;
         (0..n).for_each(|j| triangle.rescale(j, 0));
@@ -234,19 +271,23 @@ fn separate(
     } else {
         copy_of(given.all())?
     };
-    let (mut qr, mut kept) = (UpdatedQr::new(small.nrows())?, Vec::new());
-    for first in (0..candidates).step_by(BATCH) {
+    let mut qr = UpdatedQr::new(reduced.nrows())?;
+    let mut kept = Vec::new();
+    for first in (0..candidates).step_by(ABSORBED_BATCH_COLUMNS) {
         interrupt::poll()?;
-        let taken = qr.append(small.columns_mut(first, BATCH.min(candidates - first)))?;
+        let taken =
+            qr.append(reduced.columns_mut(first, ABSORBED_BATCH_COLUMNS.min(candidates - first)))?;
         kept.extend((first..).zip(taken).filter_map(|(j, taken)| taken.then_some(j)));
     }
-    let (absorbed, others) = (kept.len(), small.columns_range(candidates..));
-    let (shares, mut outside) = (qr.solve(others)?, copy_of(others)?);
-    let along = inner(qr.q(), others)?;
-    subtract(outside.all_mut(), qr.q(), along.all())?;
+    let absorbed = kept.len();
+    let others = reduced.columns_range(candidates..);
+    let shares = qr.solve(others)?;
+    let mut outside = copy_of(others)?;
+    let coordinates = inner(qr.q(), others)?;
+    subtract(outside.all_mut(), qr.q(), coordinates.all())?;
     let is_outside = |&j: &usize| norm(outside.col(j)) > DEPENDENCE_TOLERANCE * norm(others.col(j));
     kept.extend((0..others.ncols()).filter(is_outside).map(|j| candidates + j));
     let later = &kept[absorbed..];
     let shares = tabulate(absorbed, later.len(), |i, j| shares[(i, later[j] - candidates)])?;
-    Ok((kept, copy_of(qr.r())?, shares))
+    Ok(AbsorbedColumns { kept, triangle: copy_of(qr.r())?, shares })
 }

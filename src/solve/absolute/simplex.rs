@@ -5,7 +5,8 @@
 //! which that ends, a weighted median, joins the basis. So a pivot costs one pass over the design,
 //! and their number hardly grows with the rows.
 //!
-//! Only residuals are tracked, as a side and a gap. Errors in them amount to a change of targets.
+//! Only residuals are tracked, each as a side and a size. Errors in them amount to a change of
+//! targets.
 
 use super::basis::BasicRows;
 use super::program::Tableau;
@@ -17,33 +18,38 @@ use crate::matrix::{Columns, as_column, as_column_mut, zeroed};
 use crate::random::Generator;
 use crate::scalar::{EPS, norm, sum_of_squares};
 
-/// The relative error allowed in a slope at first: a few roundings. It doubles whenever a fresh
-/// inverse disputes a verdict, up to the end of the range, where half the digits are gone.
-const SLACK: std::ops::Range<f64> = 4.0 * EPS..1e-8;
-/// A row whose cosine with an edge is below this is parallel to it: an updated inverse's error.
-const PARALLEL: f64 = 4096.0 * EPS;
-/// Pivots between fresh inverses, beyond one for each moving unknown, which pays for inverting.
-const FRESH_EVERY: usize = 64;
+/// The relative error allowed in a dual variable at first: a few roundings. It doubles whenever a
+/// fresh inverse shows that a basis which seemed optimal is not, up to the end of the range, where
+/// half the digits are gone.
+const DUAL_SLACK: std::ops::Range<f64> = 4.0 * EPS..1e-8;
+/// A row whose cosine with an edge is below this counts as parallel to it. It is the error of an
+/// updated inverse.
+const PARALLEL_COSINE: f64 = 4096.0 * EPS;
+/// The pivots between fresh inverses, beyond one for each moving unknown, which pays for inverting.
+const PIVOTS_PER_INVERSION: usize = 64;
 /// Each unknown usually takes five to twenty pivots, so this many means failure.
-const PIVOTS_PER_UNKNOWN: usize = 2000;
+const MOST_PIVOTS_PER_UNKNOWN: usize = 2000;
 /// A line search first looks this many times as far as the last step went, then widens by as much.
-const REACH: f64 = 4.0;
-/// The number of such bounded searches before one that takes in every row.
+const SEARCH_WIDENING: f64 = 4.0;
+/// The number of line searches of bounded length before one that takes in every row.
 const BOUNDED_SEARCHES: usize = 3;
 /// Gathering one row of the design costs as much as streaming this many.
 const GATHERING_COST: usize = 16;
 
 /// A move along an edge that lowers the objective.
 struct Descent {
+    /// The position in the basis of the row that leaves.
     position: usize,
     /// The side that the leaving row's residual takes.
     side: f64,
     /// How fast the objective falls, beyond its rounding error.
     rate: f64,
+    /// The Euclidean length of the edge.
     length: f64,
 }
 
-/// A row whose residual reaches zero after `step`, where the objective's slope rises by `rise`.
+/// A row whose residual reaches zero after `step`, where the objective's derivative along the edge
+/// rises by `rise`.
 #[derive(Clone, Copy)]
 struct Crossing {
     step: f64,
@@ -51,6 +57,8 @@ struct Crossing {
     row: usize,
 }
 
+/// The state of the search. Its vectors for the rows have the rows of data first, and then the unit
+/// rows.
 pub struct Simplex<'a> {
     pub table: &'a Tableau,
     pub basis: BasicRows,
@@ -58,22 +66,24 @@ pub struct Simplex<'a> {
     pub sides: Vec<f64>,
     pub pivots: usize,
     /// The size of each residual.
-    pub gaps: Vec<f64>,
+    pub residual_sizes: Vec<f64>,
     /// The length of each row.
     pub lengths: Vec<f64>,
-    /// The sum of the rows that are not basic, each times the slope of its cost.
-    pub pull: Vec<f64>,
-    /// A fixed part of `pull`, which stands for rows that are not in the table.
-    pub tilt: Vec<f64>,
+    /// Minus the gradient of the objective: the sum of the rows that are not basic, each times its
+    /// marginal cost.
+    pub negated_gradient: Vec<f64>,
+    /// A fixed part of `negated_gradient`, which stands for rows that are not in the table.
+    pub linear_term: Vec<f64>,
     /// How far the pivots have moved the unknowns.
-    pub travel: Vec<f64>,
-    /// The same sum as `pull` in absolute values, which bounds its rounding error.
+    pub displacement: Vec<f64>,
+    /// The same sum as `negated_gradient` in absolute values, which bounds its rounding error.
     terms: Vec<f64>,
     /// How fast each residual changes along the current edge. Between pivots it is scratch.
     pub rates: Vec<f64>,
     crossings: Vec<Crossing>,
     /// The distance covered by the last pivot.
-    stride: f64,
+    last_distance: f64,
+    /// The relative error that is allowed in a dual variable; see [`DUAL_SLACK`].
     slack: f64,
     pub generator: Generator,
 }
@@ -92,16 +102,16 @@ impl<'a> Simplex<'a> {
             basis: BasicRows::new(m, n)?,
             sides: zeroed(m + n, 1)?,
             pivots: 0,
-            gaps: zeroed(m + n, 1)?,
+            residual_sizes: zeroed(m + n, 1)?,
             lengths,
-            pull: vec![0.0; n],
-            tilt: vec![0.0; n],
-            travel: vec![0.0; n],
+            negated_gradient: vec![0.0; n],
+            linear_term: vec![0.0; n],
+            displacement: vec![0.0; n],
             terms: vec![0.0; n],
             rates: zeroed(m + n, 1)?,
             crossings: Vec::new(),
-            stride: f64::INFINITY,
-            slack: SLACK.start,
+            last_distance: f64::INFINITY,
+            slack: DUAL_SLACK.start,
             generator: Generator::new(3),
         })
     }
@@ -118,44 +128,50 @@ impl<'a> Simplex<'a> {
     /// of one to two times its `shift`. Those within their shift keep their sides.
     pub fn start_from(&mut self, residuals: &[f64], shift: impl Fn(usize) -> f64) {
         for (i, &residual) in residuals.iter().enumerate() {
-            let (shift, random) = (shift(i), self.generator.signed::<f64>());
+            let shift = shift(i);
+            let random = self.generator.signed::<f64>();
             if residual.abs() > shift {
                 self.sides[i] = self.table.side(i, residual);
             } else if self.sides[i] == 0.0 {
                 self.sides[i] = self.table.side(i, random);
             }
-            self.gaps[i] = residual.abs() + shift * (1.0 + random.abs());
+            self.residual_sizes[i] = residual.abs() + shift * (1.0 + random.abs());
         }
         self.basis.rows.iter().for_each(|&i| self.sides[i] = 0.0);
     }
 
     /// Pivots until a fresh inverse shows that the basis is optimal.
     pub fn minimize(&mut self) -> Result<()> {
-        let most_pivots = self.pivots + PIVOTS_PER_UNKNOWN * self.pull.len();
-        let (mut was_settled, mut last_terms) = (false, f64::INFINITY);
-        while self.slack < SLACK.end && self.pivots < most_pivots {
+        let most_pivots = self.pivots + MOST_PIVOTS_PER_UNKNOWN * self.negated_gradient.len();
+        let mut was_settled = false;
+        let mut last_terms = f64::INFINITY;
+        while self.slack < DUAL_SLACK.end && self.pivots < most_pivots {
             if !self.basis.invert(&self.table.a)? {
                 break;
             }
-            self.measure_pull()?;
+            self.measure_gradient()?;
             self.measure_terms();
             if self.steepest()?.is_none() {
                 return Ok(());
             }
-            // Terms that have shrunk show more, which is no dispute.
+            // The slack grows if a basis that seemed optimal is not. That does not hold if the
+            // terms have shrunk, since smaller rounding errors then show descents that were hidden
+            // before.
             let terms = norm(&self.terms);
             if was_settled && 2.0 * terms > last_terms {
                 self.slack *= 2.0;
             }
-            (was_settled, last_terms) = (self.pivot_while_fresh()?, terms);
+            was_settled = self.pivot_while_fresh()?;
+            last_terms = terms;
         }
         Err(self.failure())
     }
 
-    /// Pivots until the inverse is due to be renewed. Returns whether the pivots ran out first.
+    /// Pivots until the inverse is due to be renewed. Returns whether it stopped earlier, because
+    /// no edge descends.
     pub fn pivot_while_fresh(&mut self) -> Result<bool> {
         let start = self.pivots;
-        while self.pivots - start < FRESH_EVERY + self.basis.moving().len() {
+        while self.pivots - start < PIVOTS_PER_INVERSION + self.basis.moving().len() {
             interrupt::poll()?;
             let Some(descent) = self.steepest()? else { return Ok(true) };
             let mut direction = self.basis.edge(descent.position);
@@ -163,47 +179,55 @@ impl<'a> Simplex<'a> {
             self.measure_rates(&direction)?;
             let Some(passed) = self.search(&descent) else { return Ok(true) };
             let step = self.crossings[passed].step;
-            self.travel.iter_mut().zip(direction).for_each(|(x, part)| *x += step * part);
+            self.displacement.iter_mut().zip(direction).for_each(|(x, part)| *x += step * part);
             self.pivot(&descent, passed)?;
         }
         Ok(false)
     }
 
-    /// The slope of row `i`'s cost at its residual.
+    /// Returns the derivative of row `i`'s cost at its residual.
     #[inline]
-    pub fn slope(&self, i: usize) -> f64 {
-        self.table.slope(i, self.sides[i])
+    pub fn marginal_cost(&self, i: usize) -> f64 {
+        self.table.marginal_cost(i, self.sides[i])
     }
 
-    /// Computes `pull`, and leaves the slopes in `rates`.
-    pub fn measure_pull(&mut self) -> Result<()> {
-        (0..self.rates.len()).for_each(|i| self.rates[i] = self.slope(i));
+    /// Computes `negated_gradient`, and leaves the rows' marginal costs in `rates`.
+    pub fn measure_gradient(&mut self) -> Result<()> {
+        (0..self.rates.len()).for_each(|i| self.rates[i] = self.marginal_cost(i));
         let (data, units) = self.rates.split_at(self.table.a.nrows());
         let sums = inner(self.table.a.all(), as_column(data))?;
-        self.pull = (0..units.len()).map(|j| sums[j] + units[j] + self.tilt[j]).collect();
+        self.negated_gradient =
+            (0..units.len()).map(|j| sums[j] + units[j] + self.linear_term[j]).collect();
         Ok(())
     }
 
-    /// Computes `terms` from the slopes in `rates`.
+    /// Computes `terms` from the marginal costs that [`Self::measure_gradient`] left in `rates`.
     pub fn measure_terms(&mut self) {
         let (data, units) = self.rates.split_at(self.table.a.nrows());
         for (j, terms) in self.terms.iter_mut().enumerate() {
-            let products = self.table.a.col(j).iter().zip(data).map(|(a, slope)| (a * slope).abs());
+            let products = self
+                .table
+                .a
+                .col(j)
+                .iter()
+                .zip(data)
+                .map(|(a, marginal_cost)| (a * marginal_cost).abs());
             *terms = units[j].abs() + products.sum::<f64>();
         }
     }
 
-    /// The edge on which the objective falls fastest, or `None` at the optimum.
+    /// Returns the edge on which the objective falls fastest, or `None` at the optimum.
     fn steepest(&self) -> Result<Option<Descent>> {
-        let (balance, edges) = (self.basis.express(|j| self.pull[j])?, self.basis.edges());
+        let duals = self.basis.express(|j| self.negated_gradient[j])?;
+        let edges = self.basis.edges();
         let moving: Vec<_> = self.basis.moving().iter().map(|&j| self.terms[j]).collect();
         let moving_terms = norm(&moving);
         let descent = |(position, &i): (usize, &usize)| {
-            let side = -balance[position].signum();
+            let side = -duals[position].signum();
             let cost = if side > 0.0 { self.table.above[i] } else { self.table.below[i] };
-            let gain = Some(balance[position].abs() - cost).filter(|&gain| gain > 0.0)?;
-            let (square, pinned) =
-                (sum_of_squares(edges.col(position)), self.basis.pinned(position));
+            let gain = Some(duals[position].abs() - cost).filter(|&gain| gain > 0.0)?;
+            let square = sum_of_squares(edges.col(position));
+            let pinned = self.basis.pinned(position);
             let terms = square.sqrt() * moving_terms + pinned.map_or(0.0, |j| self.terms[j]);
             let length = (square + f64::from(pinned.is_some())).sqrt();
             let rate = gain - self.slack * terms;
@@ -231,42 +255,58 @@ impl<'a> Simplex<'a> {
     /// Arranges `crossings` so that the rows which are passed come first, and then the row at which
     /// the objective stops falling. Returns how many are passed, unless only rounding made it fall.
     fn search(&mut self, descent: &Descent) -> Option<usize> {
-        let mut reach = self.stride / descent.length;
+        let mut reach = self.last_distance / descent.length;
         for attempt in 0..=BOUNDED_SEARCHES {
-            reach = if attempt < BOUNDED_SEARCHES { reach * REACH } else { f64::INFINITY };
-            self.collect_crossings(reach, PARALLEL * descent.length);
+            reach =
+                if attempt < BOUNDED_SEARCHES { reach * SEARCH_WIDENING } else { f64::INFINITY };
+            self.collect_crossings(reach, PARALLEL_COSINE * descent.length);
             if self.crossings.iter().map(|crossing| crossing.rise).sum::<f64>() >= descent.rate {
                 return Some(weighted_select(&mut self.crossings, descent.rate));
             }
         }
-        // A tilt can outweigh all the rows. The last of them is then as far as they can vouch for.
-        let is_tilted = self.tilt.iter().any(|&tilt| tilt != 0.0) && !self.crossings.is_empty();
-        is_tilted.then(|| weighted_select(&mut self.crossings, descent.rate))
+        // The linear term can outweigh all the rows. The step then ends at the last of them, beyond
+        // which they say nothing.
+        let has_linear_term = self.linear_term.iter().any(|&entry| entry != 0.0);
+        if has_linear_term && !self.crossings.is_empty() {
+            Some(weighted_select(&mut self.crossings, descent.rate))
+        } else {
+            None
+        }
     }
 
-    /// Lists the rows whose residuals reach zero within `reach`.
+    /// Lists the rows whose residuals reach zero within a step of `reach`. A row whose rate is at
+    /// most `parallel` times its length is left out.
     fn collect_crossings(&mut self, reach: f64, parallel: f64) {
-        /// Rows tested at a time, as the bits of a word.
-        const GROUP: usize = u64::BITS as usize;
-        let Self { table, sides, gaps, rates, lengths, crossings, .. } = self;
+        /// The number of rows that are tested at a time, as the bits of a word.
+        const ROWS_PER_WORD: usize = u64::BITS as usize;
+        let Self { table, sides, residual_sizes, rates, lengths, crossings, .. } = self;
         crossings.clear();
-        let groups = sides.chunks(GROUP).zip(gaps.chunks(GROUP)).zip(rates.chunks(GROUP));
+        let groups = sides
+            .chunks(ROWS_PER_WORD)
+            .zip(residual_sizes.chunks(ROWS_PER_WORD))
+            .zip(rates.chunks(ROWS_PER_WORD));
         vectorized(
             #[inline(always)]
             || {
-                for (group, ((sides, gaps), rates)) in groups.enumerate() {
+                for (group, ((sides, residual_sizes), rates)) in groups.enumerate() {
                     let mut near = 0_u64;
-                    for (bit, ((side, gap), rate)) in sides.iter().zip(gaps).zip(rates).enumerate()
+                    for (bit, ((side, size), rate)) in
+                        sides.iter().zip(residual_sizes).zip(rates).enumerate()
                     {
-                        near |= u64::from(*gap < -side * rate * reach) << bit;
+                        near |= u64::from(*size < -side * rate * reach) << bit;
                     }
                     while near != 0 {
                         let bit = near.trailing_zeros() as usize;
                         near &= near - 1;
-                        let (row, speed) = (group * GROUP + bit, rates[bit].abs());
+                        let row = group * ROWS_PER_WORD + bit;
+                        let speed = rates[bit].abs();
                         if speed > parallel * lengths[row] {
                             let rise = speed * (table.above[row] + table.below[row]);
-                            crossings.push(Crossing { step: gaps[bit] / speed, rise, row });
+                            crossings.push(Crossing {
+                                step: residual_sizes[bit] / speed,
+                                rise,
+                                row,
+                            });
                         }
                     }
                 }
@@ -278,12 +318,13 @@ impl<'a> Simplex<'a> {
     fn pivot(&mut self, descent: &Descent, passed: usize) -> Result<()> {
         let Crossing { step, row: entering, .. } = self.crossings[passed];
         let leaving = self.basis.rows[descent.position];
-        let rows = self.gaps.iter_mut().zip(&self.sides).zip(&self.rates);
+        let rows = self.residual_sizes.iter_mut().zip(&self.sides).zip(&self.rates);
         vectorized(
             #[inline(always)]
-            || rows.for_each(|((gap, side), rate)| *gap = (*gap + step * side * rate).abs()),
+            || rows.for_each(|((size, side), rate)| *size = (*size + step * side * rate).abs()),
         );
-        (self.gaps[leaving], self.stride) = (step, step * descent.length);
+        self.residual_sizes[leaving] = step;
+        self.last_distance = step * descent.length;
 
         let is_few = passed * GATHERING_COST < self.sides.len();
         for crossing in 0..passed {
@@ -293,29 +334,30 @@ impl<'a> Simplex<'a> {
         self.set_side(leaving, self.table.side(leaving, descent.side), is_few);
         self.set_side(entering, 0.0, is_few);
         if !is_few {
-            self.measure_pull()?;
+            self.measure_gradient()?;
         }
         self.pivots += 1;
         self.basis.replace(descent.position, entering, &self.table.a)
     }
 
-    /// Moves row `i` to a side, and with `update` keeps `pull` in step.
+    /// Moves row `i` to a side. With `update`, it keeps `negated_gradient` in step.
     #[inline]
     fn set_side(&mut self, i: usize, side: f64, update: bool) {
-        let before = self.slope(i);
+        let before = self.marginal_cost(i);
         self.sides[i] = side;
         if update {
-            let (change, a) = (self.slope(i) - before, &self.table.a);
+            let change = self.marginal_cost(i) - before;
+            let a = &self.table.a;
             match i.checked_sub(a.nrows()) {
-                Some(j) => self.pull[j] += change,
-                None => (0..a.ncols()).for_each(|j| self.pull[j] += change * a[(i, j)]),
+                Some(j) => self.negated_gradient[j] += change,
+                None => (0..a.ncols()).for_each(|j| self.negated_gradient[j] += change * a[(i, j)]),
             }
         }
     }
 }
 
-/// The place of the first crossing, in order of step, by which the rises add up to `total`. The
-/// earlier ones are moved before it.
+/// Returns the place of the first crossing, in order of step, by which the rises add up to `total`.
+/// This is a weighted median, found by quickselect. The earlier crossings are moved before it.
 fn weighted_select(crossings: &mut [Crossing], mut total: f64) -> usize {
     let (mut low, mut high) = (0, crossings.len());
     while high - low > 1 {
@@ -326,7 +368,8 @@ fn weighted_select(crossings: &mut [Crossing], mut total: f64) -> usize {
         if rise >= total {
             high = low + half;
         } else {
-            (low, total) = (low + half, total - rise);
+            low += half;
+            total -= rise;
         }
     }
     low

@@ -31,7 +31,7 @@ impl Case {
         penalty + residuals.iter().zip(&self.weights).map(loss).sum::<f64>()
     }
 
-    /// The least objective over all points that fit some rows and have zeros for the rest.
+    /// Returns the least objective over all points that fit some rows and have zeros for the rest.
     fn brute_force(&self) -> f64 {
         let (m, n) = self.a.shape();
         let at_vertex = |chosen: u32| {
@@ -79,17 +79,18 @@ fn small_problems_full_of_ties_reach_the_best_vertex_in_any_units() {
 }
 
 #[test]
-fn the_slopes_balance_at_a_large_vertex() {
+fn the_dual_variables_are_feasible_at_a_large_vertex() {
     let mut random = Random::new(2);
     let mut case = Case::new(random.matrix(9000, 12), random.matrix(9000, 1));
     case.quantile = 0.3;
     let residuals = &case.b - &case.a * as_column(&case.fit().unwrap().x);
     let basic: Vec<_> = (0..9000).filter(|&i| residuals[i].abs() < 1e-14).collect();
     assert_eq!(basic.len(), 12);
-    let slopes = residuals.map(|r| if r.abs() < 1e-14 { 0.0 } else { 0.3 - f64::from(r < 0.0) });
-    let pull = -case.a.transpose() * slopes;
-    let balance = case.a.select_rows(&basic).transpose().lu().solve(&pull).unwrap();
-    assert!(balance.iter().all(|slope| (-0.7..=0.3).contains(slope)));
+    let marginal_costs =
+        residuals.map(|r| if r.abs() < 1e-14 { 0.0 } else { 0.3 - f64::from(r < 0.0) });
+    let gradient = -case.a.transpose() * marginal_costs;
+    let duals = case.a.select_rows(&basic).transpose().lu().solve(&gradient).unwrap();
+    assert!(duals.iter().all(|dual| (-0.7..=0.3).contains(dual)));
 }
 
 #[test]
@@ -98,8 +99,8 @@ fn an_ill_conditioned_exact_fit_ignores_outliers() {
     let x = [7.0, -3.0, 0.5, 2.0, -1.0];
     let mut b = &a * as_column(&x);
     (0..400).step_by(13).for_each(|i| b[i] += 1e9);
-    let found = Case::new(a, b).fit().unwrap().x;
-    assert!(found.iter().zip(x).all(|(found, x)| (found - x).abs() < 1e-12), "{found:?}");
+    let fitted = Case::new(a, b).fit().unwrap().x;
+    assert!(fitted.iter().zip(x).all(|(fitted, x)| (fitted - x).abs() < 1e-12), "{fitted:?}");
 }
 
 #[test]
