@@ -1,8 +1,9 @@
 //! Preconditioned conjugate gradients (Hestenes and Stiefel), on a few right-hand sides at once.
 //!
-//! It solves `N x = b`, where `N` is symmetric and positive semidefinite and `b` is in its range. Each
-//! right-hand side has a *lane* of every entry, and its own step lengths, so that one product with `N`
-//! serves them all. An [`Operator`] gives the products, and a [`Monitor`] says when to stop.
+//! It solves `N x = b`, where `N` is symmetric and positive semidefinite and `b` is in its range.
+//! Each right-hand side has a *lane* of every entry, and its own step lengths, so that one product
+//! with `N` serves them all. An [`Operator`] gives the products, and a [`Monitor`] says when to
+//! stop.
 
 use std::array::from_fn;
 
@@ -13,13 +14,13 @@ use crate::interrupt;
 use crate::matrix::zeroed;
 
 /// One entry of `L` vectors that are held side by side.
-pub trait Entry<const L: usize>: Pod {
+pub trait LaneEntry<const L: usize>: Pod {
     fn from_lanes(lanes: [f64; L]) -> Self;
     fn lanes(self) -> [f64; L];
 }
 
 /// The matrix `N` and its preconditioner.
-pub trait Operator<E: Entry<L>, const L: usize> {
+pub trait Operator<E: LaneEntry<L>, const L: usize> {
     /// Overwrites `image` with `N x`, and returns `xᵀ N x` for each lane.
     fn multiply(&self, x: &[E], image: &mut Vec<E>) -> Result<[f64; L]>;
 
@@ -36,9 +37,9 @@ pub enum Next<const L: usize> {
 }
 
 /// The rule that ends an iteration.
-pub trait Monitor<E: Entry<L>, const L: usize> {
-    /// Judges the solutions `x` after `steps` steps. `squares` has each residual's squared norm under
-    /// the preconditioner.
+pub trait Monitor<E: LaneEntry<L>, const L: usize> {
+    /// Judges the solutions `x` after `steps` steps. `squares` has each residual's squared norm
+    /// under the preconditioner.
     fn judge(&mut self, steps: usize, squares: [f64; L], x: &[E]) -> Next<L>;
 
     /// Whether the residual after the first step is so small that it need not be preconditioned.
@@ -47,23 +48,23 @@ pub trait Monitor<E: Entry<L>, const L: usize> {
     }
 }
 
-/// The inner product of two vectors, in each lane.
-pub fn inner<E: Entry<L>, const L: usize>(a: &[E], b: &[E]) -> [f64; L] {
+/// Returns the inner product of two vectors, in each lane.
+pub fn inner<E: LaneEntry<L>, const L: usize>(a: &[E], b: &[E]) -> [f64; L] {
     a.iter().zip(b).fold([0.0; L], |sum, (a, b)| {
         let (a, b) = (a.lanes(), b.lanes());
         from_fn(|lane| sum[lane] + a[lane] * b[lane])
     })
 }
 
-/// `a + factors * b`, in each lane.
+/// Returns `a + factors * b`, in each lane.
 #[inline(always)]
-fn plus_multiple<E: Entry<L>, const L: usize>(a: E, factors: [f64; L], b: E) -> E {
+fn plus_multiple<E: LaneEntry<L>, const L: usize>(a: E, factors: [f64; L], b: E) -> E {
     let (a, b) = (a.lanes(), b.lanes());
     E::from_lanes(from_fn(|lane| a[lane] + factors[lane] * b[lane]))
 }
 
 /// Iterates from zero, and returns the solutions, or `None` if the monitor gives up.
-pub fn conjugate_gradients<E: Entry<L>, const L: usize>(
+pub fn conjugate_gradients<E: LaneEntry<L>, const L: usize>(
     operator: &impl Operator<E, L>,
     right: &[E],
     monitor: &mut impl Monitor<E, L>,
@@ -107,7 +108,7 @@ pub fn conjugate_gradients<E: Entry<L>, const L: usize>(
     Ok(Some(x))
 }
 
-impl<const L: usize> Entry<L> for [f64; L]
+impl<const L: usize> LaneEntry<L> for [f64; L]
 where
     [f64; L]: Pod,
 {

@@ -5,24 +5,27 @@ use crate::error::Result;
 use crate::matrix::zeroed;
 use crate::parallel;
 
-/// The rows that are alone in some level, and those that their going leaves alone, and so on.
+/// Lists, in order, the rows that are alone in some level, those that dropping them leaves alone,
+/// and so on.
 pub fn singletons(factors: &[Labels]) -> Result<Vec<u32>> {
     if !factors.iter().any(|factor| factor.sizes.contains(&1)) {
         return Ok(Vec::new());
     }
-    // Each level's size, and the exclusive or of its rows, which for one row is that row.
+    // Each level has its size, and the exclusive or of its rows, which for one row is that row.
     let levels = |factor: &Labels| {
-        let mut own = zeroed::<[u32; 2]>(factor.count(), 1)?;
+        let mut tallies = zeroed::<[u32; 2]>(factor.count(), 1)?;
         for (row, &level) in (0..).zip(&factor.of) {
-            let [size, rows] = &mut own[level as usize];
-            (*size, *rows) = (*size + 1, *rows ^ row);
+            let [size, rows] = &mut tallies[level as usize];
+            *size += 1;
+            *rows ^= row;
         }
-        Ok(own)
+        Ok(tallies)
     };
     let mut levels = factors.iter().map(levels).collect::<Result<Vec<_>>>()?;
-    let mut alone =
-        Vec::from_iter(levels.iter().flatten().filter(|own| own[0] == 1).map(|own| own[1]));
-    let (mut is_dropped, mut dropped) = (vec![false; factors[0].of.len()], Vec::new());
+    let of_one_row = levels.iter().flatten().filter(|&&[size, _]| size == 1);
+    let mut alone = Vec::from_iter(of_one_row.map(|&[_, row]| row));
+    let mut is_dropped = vec![false; factors[0].of.len()];
+    let mut dropped = Vec::new();
     while let Some(row) = alone.pop() {
         if std::mem::replace(&mut is_dropped[row as usize], true) {
             continue;
@@ -30,8 +33,11 @@ pub fn singletons(factors: &[Labels]) -> Result<Vec<u32>> {
         dropped.push(row);
         for (factor, levels) in factors.iter().zip(&mut levels) {
             let [size, rows] = &mut levels[factor.of[row as usize] as usize];
-            (*size, *rows) = (*size - 1, *rows ^ row);
-            alone.extend((*size == 1).then_some(*rows));
+            *size -= 1;
+            *rows ^= row;
+            if *size == 1 {
+                alone.push(*rows);
+            }
         }
     }
     dropped.sort_unstable();
@@ -41,12 +47,14 @@ pub fn singletons(factors: &[Labels]) -> Result<Vec<u32>> {
 /// The connected components of the graph of two factors.
 #[derive(Clone, Default)]
 pub struct Components {
-    /// For each factor's levels, the first level of the second factor that is in the same one.
+    /// For each level of either factor, the first level of the second factor that is in the same
+    /// component.
     pub of: [Vec<u32>; 2],
 }
 
 impl Components {
-    /// By union and find on the second factor, with each level of the first tied to one of those.
+    /// Finds the components by union-find on the levels of the second factor. Each level of the
+    /// first factor is tied to one of those.
     fn new(first: &Labels, second: &Labels) -> Self {
         fn find(parents: &mut [u32], mut at: u32) -> u32 {
             while parents[at as usize] != at {
@@ -56,13 +64,16 @@ impl Components {
             at
         }
         let mut parents = Vec::from_iter(0..second.count() as u32);
-        let (mut ties, mut count) = (vec![u32::MAX; first.count()], second.count());
-        for (&own, &other) in first.of.iter().zip(&second.of) {
-            let tie = &mut ties[own as usize];
+        let mut ties = vec![u32::MAX; first.count()];
+        let mut count = second.count();
+        for (&level, &other) in first.of.iter().zip(&second.of) {
+            let tie = &mut ties[level as usize];
             *tie = if *tie == u32::MAX { other } else { *tie };
-            let (a, b) = (find(&mut parents, *tie), find(&mut parents, other));
+            let a = find(&mut parents, *tie);
+            let b = find(&mut parents, other);
             if a != b {
-                (parents[a.max(b) as usize], count) = (a.min(b), count - 1);
+                parents[a.max(b) as usize] = a.min(b);
+                count -= 1;
             }
             if count == 1 {
                 ties.fill(0);
@@ -70,7 +81,7 @@ impl Components {
             }
         }
         let of = [ties, Vec::from_iter(0..second.count() as u32)];
-        Self { of: of.map(|own| own.into_iter().map(|at| find(&mut parents, at)).collect()) }
+        Self { of: of.map(|levels| levels.into_iter().map(|at| find(&mut parents, at)).collect()) }
     }
 
     fn count(&self) -> usize {
@@ -80,8 +91,9 @@ impl Components {
 
 /// The components of every pair of some factors.
 pub struct Connections {
+    /// The number of levels of each factor.
     levels: Vec<usize>,
-    /// For each factor, with each before it.
+    /// `pairs[b][a]` has the components of factors `a` and `b`, where `a < b`.
     pub pairs: Vec<Vec<Components>>,
 }
 
@@ -89,21 +101,27 @@ impl Connections {
     pub fn new(factors: &[Labels]) -> Result<Self> {
         let mut pairs = Vec::from_iter((0..factors.len()).map(|b| vec![Components::default(); b]));
         let work = 32.0 * factors[0].of.len() as f64;
-        parallel::for_each(pairs.iter_mut().zip(factors), work, |(own, second)| {
-            own.iter_mut()
-                .zip(factors)
-                .for_each(|(own, first)| *own = Components::new(first, second));
+        parallel::for_each(pairs.iter_mut().zip(factors), work, |(with_earlier, second)| {
+            for (components, first) in with_earlier.iter_mut().zip(factors) {
+                *components = Components::new(first, second);
+            }
             Ok(())
         })?;
         Ok(Self { levels: factors.iter().map(Labels::count).collect(), pairs })
     }
 
-    /// The rank of a constant and the dummies of the `chosen` factors. A factor adds its levels, less the
-    /// components that it has with one before it, and the order is that which adds least. For two factors
-    /// that is exact. More may have dependencies that no pair shows, so it can be too high.
+    /// Returns the rank of a constant and the dummies of the `chosen` factors. A factor adds its
+    /// levels, less the components that it has with one before it, and the order is that which adds
+    /// least. For two factors that is exact. More may have dependencies that no pair shows, so it
+    /// can be too high.
     pub fn rank(&self, chosen: impl Iterator<Item = usize>) -> usize {
-        let (mut waiting, mut rank) = (Vec::from_iter(chosen.map(|factor| (1, factor))), 1);
-        while let Some(next) = (0..waiting.len()).max_by_key(|&i| waiting[i].0) {
+        // Each waiting factor comes with the most components that it has with any factor already
+        // counted.
+        let mut waiting = Vec::from_iter(chosen.map(|factor| (1, factor)));
+        let mut rank = 1;
+        while let Some((next, _)) =
+            waiting.iter().enumerate().max_by_key(|&(_, &(shared, _))| shared)
+        {
             let (shared, factor) = waiting.swap_remove(next);
             rank += self.levels[factor] - shared;
             for (most, other) in &mut waiting {

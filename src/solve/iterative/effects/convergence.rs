@@ -1,7 +1,8 @@
-//! When conjugate gradients have found the fixed effects of columns of unit length.
+//! The stopping rule of conjugate gradients for the fixed effects of columns of unit length.
 //!
-//! Rounding leaves a part of the totals that no solution explains, and an iteration that chases that
-//! part drifts off. So the best iterate of each lane is kept, and the lane stops once its error rises.
+//! Rounding leaves a part of the totals that no solution explains, and an iteration that chases
+//! that part drifts off. So the best iterate of each lane is kept, and the lane stops once its
+//! error rises.
 
 use std::array::from_fn;
 
@@ -10,7 +11,7 @@ use crate::kernel::Quad;
 use crate::matrix::zeroed;
 use crate::scalar::EPS;
 use crate::solve::iterative::conjugate_gradients::{
-    Entry, Monitor, Next, Operator, conjugate_gradients,
+    LaneEntry, Monitor, Next, Operator, conjugate_gradients,
 };
 
 /// The error at which a lane has converged. The rounding of the totals is not far below it.
@@ -24,7 +25,7 @@ const STALLED_ITERATIONS: usize = 300;
 /// The first iterations, in which no progress is expected.
 const GRACE_ITERATIONS: f64 = 4.0;
 
-impl Entry<{ Quad::LANES }> for Quad {
+impl LaneEntry<{ Quad::LANES }> for Quad {
     #[inline(always)]
     fn from_lanes(lanes: [f64; Quad::LANES]) -> Self {
         Self(lanes)
@@ -38,15 +39,16 @@ impl Entry<{ Quad::LANES }> for Quad {
 
 /// How long to iterate.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct IterationBudget {
     pub most_iterations: usize,
-    /// Whether to give up as soon as the errors fall well behind the pace that would do in that many.
+    /// Whether to give up as soon as the errors fall well behind the rate of convergence that would
+    /// succeed within `most_iterations`.
     pub watches_pace: bool,
 }
 
 /// The best iterate that each lane has had.
 struct BestIterate {
-    patience: Patience,
+    budget: IterationBudget,
     x: Vec<Quad>,
     errors: [f64; Quad::LANES],
     /// The iteration at which each lane was best.
@@ -55,8 +57,8 @@ struct BestIterate {
 }
 
 impl BestIterate {
-    /// Whether a lane that has had a small error has now left it behind, or has stalled.
-    fn has_passed(&self, lane: usize, steps: usize, error: f64) -> bool {
+    /// Whether a lane that has had a small error has since diverged or stalled.
+    fn is_past_its_best(&self, lane: usize, steps: usize, error: f64) -> bool {
         let least = self.errors[lane];
         let rise = if least < TINY_ERROR { 4.0 } else { 1e3 };
         let has_stalled = steps > self.steps[lane] + STALLED_ITERATIONS;
@@ -74,7 +76,7 @@ impl Monitor<Quad, { Quad::LANES }> for BestIterate {
         let mut is_best = [false; Quad::LANES];
         for (lane, square) in squares.into_iter().enumerate() {
             let error = square.abs().sqrt();
-            let is_done = error <= CONVERGED_ERROR || self.has_passed(lane, steps, error);
+            let is_done = error <= CONVERGED_ERROR || self.is_past_its_best(lane, steps, error);
             if self.is_active[lane] && error < self.errors[lane] {
                 self.errors[lane] = error;
                 self.steps[lane] = steps;
@@ -87,7 +89,7 @@ impl Monitor<Quad, { Quad::LANES }> for BestIterate {
                 *best = from_fn(|lane| if is_best[lane] { x[lane] } else { best[lane] });
             }
         }
-        let Patience { most_iterations, watches_pace } = self.patience;
+        let IterationBudget { most_iterations, watches_pace } = self.budget;
         let elapsed =
             (steps as f64 - GRACE_ITERATIONS) / (most_iterations as f64 - GRACE_ITERATIONS);
         let due_error = CONVERGED_ERROR.powf(elapsed);
@@ -103,14 +105,15 @@ impl Monitor<Quad, { Quad::LANES }> for BestIterate {
     }
 }
 
-/// Solves the normal equations of columns of unit length. Also returns the largest error that is left.
+/// Solves the normal equations of columns of unit length. Also returns the largest error that is
+/// left.
 pub fn iterate(
     operator: &impl Operator<Quad, { Quad::LANES }>,
     right: &[Quad],
-    patience: Patience,
+    budget: IterationBudget,
 ) -> Result<(Vec<Quad>, f64)> {
     let mut best = BestIterate {
-        patience,
+        budget,
         x: zeroed(right.len(), 1)?,
         errors: [f64::INFINITY; Quad::LANES],
         steps: [0; Quad::LANES],
@@ -149,10 +152,11 @@ mod tests {
     #[test]
     fn too_few_iterations_are_an_error() {
         let solve = |most_iterations| {
-            let patience = Patience { most_iterations, watches_pace: false };
-            iterate(&Diagonal, &[Quad([0.3, 0.0, -0.1, 0.2]); 10], patience)
+            let budget = IterationBudget { most_iterations, watches_pace: false };
+            iterate(&Diagonal, &[Quad([0.3, 0.0, -0.1, 0.2]); 10], budget)
         };
         assert!(matches!(solve(5), Err(Error::Numerical(_))));
-        assert!((solve(12).unwrap().0[9].0[0] - 0.03).abs() < 1e-15);
+        let (x, _) = solve(12).unwrap();
+        assert!((x[9].0[0] - 0.03).abs() < 1e-15);
     }
 }

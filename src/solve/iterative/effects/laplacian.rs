@@ -1,7 +1,8 @@
-//! An approximate Cholesky factor of a graph's Laplacian (Kyng and Sachdeva; Gao, Kyng and Spielman).
+//! An approximate Cholesky factor of a graph's Laplacian (Kyng and Sachdeva; Gao, Kyng and
+//! Spielman).
 //!
-//! Eliminating a vertex joins all its neighbours to each other. Here a random tree stands in for that
-//! clique, with weights that are right on average, so the edges never grow in number. For two
+//! Eliminating a vertex joins all its neighbours to each other. Here a random tree stands in for
+//! that clique, with weights that are right on average, so the edges never grow in number. For two
 //! neighbours or one it is exact, and vertices go in the order of their degrees.
 
 use std::cmp::Reverse;
@@ -14,90 +15,131 @@ use crate::kernel::Quad;
 use crate::matrix::require_room;
 use crate::random::Generator;
 
-/// The other vertex, and the weight.
-type Edge = (u32, f64);
+/// An edge, as one of its vertices sees it.
+#[derive(Clone, Copy)]
+struct Edge {
+    /// The vertex at the other end.
+    other: u32,
+    weight: f64,
+}
 
-/// Vertices between checks for Ctrl-C.
+/// One step of the elimination.
+#[derive(Clone, Copy)]
+struct EliminatedVertex {
+    vertex: u32,
+    /// The reciprocal of the total weight of the vertex's edges, or 0 if that is zero or out of
+    /// range.
+    reciprocal: f64,
+    /// Where the vertex's edges end in [`Laplacian::shares`].
+    shares_end: usize,
+}
+
+/// The number of vertices between checks for Ctrl-C.
 const POLL_VERTICES: usize = 1024;
 
+/// The approximate factorisation `L D Lᵀ` of a graph's Laplacian.
 #[derive(Default)]
 pub struct Laplacian {
-    /// In the order of elimination: the vertex, the reciprocal of its weight or 0, and its `shares`' end.
-    pivots: Vec<(u32, f64, usize)>,
+    /// The vertices in the order of their elimination.
+    pivots: Vec<EliminatedVertex>,
+    /// The edges that each vertex had when it was eliminated, weighted by their shares of its
+    /// total. Negated, they are the columns of `L`.
     shares: Vec<Edge>,
 }
 
-/// The edges that are left. Lists still hold those to vertices that are gone.
-struct Remainder {
+/// The edges that the eliminations so far have left.
+struct RemainingGraph {
+    /// The edges of each vertex, which still include those to vertices that are gone.
     lists: Vec<Vec<Edge>>,
     degrees: Vec<usize>,
     generator: Generator,
+    /// Scratch space for the cumulative weights of a star.
     sums: Vec<f64>,
 }
 
-impl Remainder {
-    /// Joins the ends of `star`, each to one that is heavier.
+impl RemainingGraph {
+    /// Adds the random tree that stands for the clique on `star`, the edges of an eliminated
+    /// vertex. Each neighbour is joined to a heavier one, which is drawn in proportion to its
+    /// weight.
     fn join(&mut self, star: &mut [Edge]) {
-        star.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+        star.sort_unstable_by(|a, b| b.weight.total_cmp(&a.weight).then(a.other.cmp(&b.other)));
         self.sums.clear();
-        star.iter().for_each(|edge| self.sums.push(self.sums.last().unwrap_or(&0.0) + edge.1));
-        for (i, &(from, weight)) in star.iter().enumerate().skip(1) {
+        star.iter().for_each(|edge| self.sums.push(self.sums.last().unwrap_or(&0.0) + edge.weight));
+        for (i, &Edge { other: from, weight }) in star.iter().enumerate().skip(1) {
             let heavier = self.sums[i - 1];
             let drawn = heavier * (self.generator.signed::<f64>() + 1.0) / 2.0;
-            let to = star[self.sums[..i - 1].partition_point(|&sum| sum <= drawn)].0;
+            let to = star[self.sums[..i - 1].partition_point(|&sum| sum <= drawn)].other;
             let weight = weight * (heavier / self.sums[star.len() - 1]);
-            for (a, b) in [(from, to), (to, from)].into_iter().filter(|_| weight > 0.0) {
-                self.lists[a as usize].push((b, weight));
-                self.degrees[a as usize] += 1;
+            if weight > 0.0 {
+                for (vertex, other) in [(from, to), (to, from)] {
+                    self.lists[vertex as usize].push(Edge { other, weight });
+                    self.degrees[vertex as usize] += 1;
+                }
             }
         }
     }
 }
 
 impl Laplacian {
-    /// Of a graph with one other factor, of `count` levels, which are the first vertices. The graph's
-    /// own levels follow if they are `kept`. Otherwise it is the Laplacian that their elimination leaves.
-    pub fn new(graph: &Graph, count: usize, kept: bool) -> Result<Self> {
-        // The lists and the factor, in numbers for each edge.
+    /// Factors the Laplacian of a `graph` from one factor to one other. The `count` levels of the
+    /// other factor are the first vertices. With `keeps_first_factor`, the levels of the first
+    /// factor follow them. Without, the result is the factor of the Schur complement that their
+    /// elimination leaves.
+    pub fn new(graph: &Graph, count: usize, keeps_first_factor: bool) -> Result<Self> {
+        // The lists and the factor take the room of 16 numbers for each edge.
         require_room::<f64>(graph.ends.len(), 16)?;
-        let (lists, degrees) = (vec![Vec::new(); count], vec![0; count]);
-        let mut left = Remainder { lists, degrees, generator: Generator::new(1), sums: Vec::new() };
-        let (mut factor, mut star) = (Self::default(), Vec::new());
+        let mut remaining = RemainingGraph {
+            lists: vec![Vec::new(); count],
+            degrees: vec![0; count],
+            generator: Generator::new(1),
+            sums: Vec::new(),
+        };
+        let mut factor = Self::default();
+        let mut star = Vec::new();
+        let edge_at =
+            |index: usize| Edge { other: graph.ends[index], weight: graph.weights[index] };
         for level in 0..graph.totals.len() {
             star.clear();
-            star.extend(graph.edges(level).map(|edge| (graph.ends[edge], graph.weights[edge])));
-            if kept {
+            star.extend(graph.edges(level).map(edge_at));
+            if keeps_first_factor {
                 factor.push((count + level) as u32, &star);
             }
-            left.join(&mut star);
+            remaining.join(&mut star);
             if level % POLL_VERTICES == 0 {
                 interrupt::poll()?;
             }
         }
 
         // A vertex is queued again when its degree falls, or is found to have risen.
-        let (mut queued, mut is_gone) = (left.degrees.clone(), vec![false; count]);
+        let mut queued = remaining.degrees.clone();
+        let mut is_gone = vec![false; count];
         let mut queue = BinaryHeap::from_iter(queued.iter().copied().zip(0..count).map(Reverse));
         while let Some(Reverse((degree, vertex))) = queue.pop() {
             if is_gone[vertex] || degree != queued[vertex] {
                 continue;
             }
-            if left.degrees[vertex] > degree {
-                queued[vertex] = left.degrees[vertex];
+            if remaining.degrees[vertex] > degree {
+                queued[vertex] = remaining.degrees[vertex];
                 queue.push(Reverse((queued[vertex], vertex)));
                 continue;
             }
-            let mut star = std::mem::take(&mut left.lists[vertex]);
-            star.retain(|edge| !is_gone[edge.0 as usize]);
-            star.iter().for_each(|edge| left.degrees[edge.0 as usize] -= 1);
-            star.sort_by_key(|edge| edge.0);
-            star.dedup_by(|edge, first| (edge.0 == first.0).then(|| first.1 += edge.1).is_some());
+            let mut star = std::mem::take(&mut remaining.lists[vertex]);
+            star.retain(|edge| !is_gone[edge.other as usize]);
+            star.iter().for_each(|edge| remaining.degrees[edge.other as usize] -= 1);
+            star.sort_by_key(|edge| edge.other);
+            star.dedup_by(|edge, first| {
+                let is_parallel = edge.other == first.other;
+                if is_parallel {
+                    first.weight += edge.weight;
+                }
+                is_parallel
+            });
             is_gone[vertex] = true;
             factor.push(vertex as u32, &star);
-            left.join(&mut star);
-            for other in star.into_iter().map(|edge| edge.0 as usize) {
-                if left.degrees[other] < queued[other] {
-                    queued[other] = left.degrees[other];
+            remaining.join(&mut star);
+            for other in star.into_iter().map(|edge| edge.other as usize) {
+                if remaining.degrees[other] < queued[other] {
+                    queued[other] = remaining.degrees[other];
                     queue.push(Reverse((queued[other], other)));
                 }
             }
@@ -108,26 +150,32 @@ impl Laplacian {
         Ok(factor)
     }
 
+    /// Records the elimination of `vertex`, whose edges are `star`.
     fn push(&mut self, vertex: u32, star: &[Edge]) {
-        let total: f64 = star.iter().map(|edge| edge.1).sum();
+        let total: f64 = star.iter().map(|edge| edge.weight).sum();
         let reciprocal = if total.is_normal() { total.recip() } else { 0.0 };
-        self.shares.extend(star.iter().map(|&(other, weight)| (other, weight * reciprocal)));
-        self.pivots.push((vertex, reciprocal, self.shares.len()));
+        self.shares
+            .extend(star.iter().map(|&edge| Edge { weight: edge.weight * reciprocal, ..edge }));
+        self.pivots.push(EliminatedVertex { vertex, reciprocal, shares_end: self.shares.len() });
     }
 
-    /// The last vertex of each connected component gets zero.
+    /// Overwrites `values` with the solution of `L D Lᵀ x = values`. A Laplacian is singular, and
+    /// the last vertex of each connected component gets zero.
     pub fn solve(&self, values: &mut [Quad]) {
         let shares = |i: usize| {
-            &self.shares[i.checked_sub(1).map_or(0, |i| self.pivots[i].2)..self.pivots[i].2]
+            let start = i.checked_sub(1).map_or(0, |before| self.pivots[before].shares_end);
+            &self.shares[start..self.pivots[i].shares_end]
         };
-        for (i, &(vertex, ..)) in self.pivots.iter().enumerate() {
-            let own = values[vertex as usize];
-            for &(other, share) in shares(i) {
-                values[other as usize] = values[other as usize] + own * share;
+        for (i, pivot) in self.pivots.iter().enumerate() {
+            let value = values[pivot.vertex as usize];
+            for &Edge { other, weight } in shares(i) {
+                values[other as usize] = values[other as usize] + value * weight;
             }
         }
-        for (i, &(vertex, reciprocal, _)) in self.pivots.iter().enumerate().rev() {
-            let terms = shares(i).iter().map(|&(other, share)| values[other as usize] * share);
+        for (i, &EliminatedVertex { vertex, reciprocal, .. }) in
+            self.pivots.iter().enumerate().rev()
+        {
+            let terms = shares(i).iter().map(|edge| values[edge.other as usize] * edge.weight);
             values[vertex as usize] =
                 terms.fold(values[vertex as usize] * reciprocal, |a, b| a + b);
         }

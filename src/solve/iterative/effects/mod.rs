@@ -1,9 +1,11 @@
-//! Least squares on the dummies of any number of factors, in time and memory that go with the rows.
+//! Least squares on the dummies of any number of factors, in time and memory proportional to the
+//! rows.
 //!
-//! The largest factor is eliminated by its means. What that leaves of the normal equations of the
-//! others, `S`, is never formed: conjugate gradients multiply by it, through each level's list of
-//! rows. On a well-connected panel its diagonal is all the preconditioner they need. Otherwise each
-//! pair of factors is a graph whose Laplacian is [factored](laplacian), which a long chain cannot slow.
+//! The factor with the most levels is eliminated by its means. The Schur complement `S` that this
+//! leaves of the normal equations is never formed: conjugate gradients multiply by it, through each
+//! level's list of rows. On a well-connected panel the Jacobi preconditioner, the diagonal of `S`,
+//! is all they need. Otherwise each pair of factors is a graph whose Laplacian is
+//! [factored](laplacian), which a long chain cannot slow.
 
 mod connections;
 mod convergence;
@@ -22,63 +24,81 @@ use crate::matrix::{Columns, Matrix, zeroed, zeros};
 use crate::parallel;
 use crate::solve::dispatch::{self, ExtraStep};
 use crate::solve::iterative::conjugate_gradients::Operator;
-use convergence::{Patience, iterate};
+use convergence::{IterationBudget, iterate};
 use graph::Graph;
 use laplacian::Laplacian;
 
-/// The iterations that cost as much as factoring the graphs would.
+/// The most iterations with the Jacobi preconditioner, which cost as much as factoring the graphs
+/// would.
 const JACOBI_ITERATIONS: usize = 48;
-/// With the graphs factored, two factors take a few dozen. More may take hundreds.
-const MOST_ITERATIONS: usize = 10_000;
+/// The most iterations with the graphs factored. Two factors take a few dozen, and more may take
+/// hundreds.
+const MOST_LAPLACIAN_ITERATIONS: usize = 10_000;
 
+/// The normal equations of the dummies of some factors, with their preconditioner.
 pub struct Dummies<'a> {
-    /// The largest first.
+    /// The factors, in descending order of their numbers of levels.
     factors: Vec<&'a Labels>,
-    /// The position of each among those that were given.
+    /// The position of each factor among those that were given.
     order: Vec<usize>,
     weights: Option<&'a [f64]>,
-    /// Where the unknowns of each later factor begin, and where the last end.
+    /// Where the unknowns of each factor but the first begin, and where those of the last end.
     offsets: Vec<usize>,
-    /// From the levels of the largest to those unknowns.
+    /// The graph from the levels of the first factor to the unknowns of the others.
     graph: Graph,
-    /// The reciprocals of the diagonal of `S`, or 0.
+    /// The Jacobi preconditioner: the reciprocals of the diagonal of `S`, or 0 where that is zero.
     reciprocals: Vec<f64>,
-    /// For each pair of factors, once the diagonal has proved too weak.
+    /// The factored Laplacian of each pair of factors, once the Jacobi preconditioner has proved
+    /// too weak.
     laplacians: OnceLock<Vec<Laplacian>>,
 }
 
-/// The fit of some columns.
+/// The least-squares fit of some columns on the dummies.
 pub struct Effects {
-    /// For each factor, a column for each level.
+    /// For each factor, a matrix of effects with a column for each level and a row for each fitted
+    /// column.
     pub by_level: Vec<Matrix<f64>>,
-    /// The share of each column's squared norm that they explain.
+    /// The share of each column's squared norm that the effects explain.
     pub explained: Vec<f64>,
     /// The largest error of any column's fit, as a share of its norm.
     pub error: f64,
+}
+
+/// The fit of a few columns of unit norm, one in each lane.
+struct BatchEffects {
+    /// The effects of the factor that is eliminated.
+    first: Vec<Quad>,
+    /// The effects of the other factors, one factor after another.
+    later: Vec<Quad>,
+    /// The squared norm that the effects explain.
+    explained: Quad,
+    /// The largest error of any lane.
+    error: f64,
 }
 
 impl<'a> Dummies<'a> {
     pub fn new(given: &'a [Labels], weights: Option<&'a [f64]>) -> Result<Self> {
         let mut order = Vec::from_iter(0..given.len());
         order.sort_by_key(|&i| std::cmp::Reverse(given[i].count()));
-        let (factors, mut offsets) = (Vec::from_iter(order.iter().map(|&i| &given[i])), vec![0]);
-        factors[1..]
-            .iter()
-            .for_each(|each| offsets.push(offsets[offsets.len() - 1] + each.count()));
+        let factors = Vec::from_iter(order.iter().map(|&i| &given[i]));
+        let mut offsets = vec![0];
+        for factor in &factors[1..] {
+            offsets.push(offsets[offsets.len() - 1] + factor.count());
+        }
         let graph = Graph::new(factors[0], &factors[1..], weights)?;
-        let mut reciprocals = match factors.len() {
-            ..=2 => graph.diagonal(offsets[offsets.len() - 1]),
-            _ => {
-                let own = |later: &&Labels| {
-                    Ok(Graph::new(factors[0], &[later], weights)?.diagonal(later.count()))
-                };
-                factors[1..].iter().map(own).collect::<Result<Vec<_>>>()?.concat()
-            }
+        let mut reciprocals = if factors.len() <= 2 {
+            graph.diagonal(offsets[offsets.len() - 1])
+        } else {
+            let diagonal = |later: &&Labels| {
+                Ok(Graph::new(factors[0], &[later], weights)?.diagonal(later.count()))
+            };
+            factors[1..].iter().map(diagonal).collect::<Result<Vec<_>>>()?.concat()
         };
-        reciprocals
-            .iter_mut()
-            .filter(|entry| **entry > 0.0)
-            .for_each(|entry| *entry = entry.recip());
+        for entry in &mut reciprocals {
+            if *entry > 0.0 {
+                *entry = entry.recip();
+            }
+        }
         Ok(Self {
             factors,
             order,
@@ -90,7 +110,7 @@ impl<'a> Dummies<'a> {
         })
     }
 
-    /// Factors the graphs, if that is not done yet.
+    /// Replaces the Jacobi preconditioner by the factored Laplacians, if that is not done yet.
     pub fn strengthen(&self) -> Result<()> {
         if !self.is_poorly_connected() && self.factors.len() > 1 {
             dispatch::record(&ExtraStep::Laplacians);
@@ -105,17 +125,18 @@ impl<'a> Dummies<'a> {
         self.laplacians.get().is_some()
     }
 
-    /// From the totals of the factors as they were given. A column whose norm is zero is passed over.
+    /// Fits some columns from their `totals` by level, which list the factors as they were given. A
+    /// column whose norm is zero is passed over.
     pub fn solve(&self, totals: &Totals) -> Result<Effects> {
         let width = totals.norms.len();
         let wanted = Vec::from_iter((0..width).filter(|&j| totals.norms[j] > 0.0));
         // Batches of like size keep the threads equally busy.
         let size = wanted.len().div_ceil(wanted.len().div_ceil(Quad::LANES).max(1)).max(1);
-        let mut found = Vec::from_iter(wanted.chunks(size).map(|columns| (columns, None)));
-        let work = 200.0 * (self.graph.ends.len() * found.len()) as f64;
+        let mut batches = Vec::from_iter(wanted.chunks(size).map(|columns| (columns, None)));
+        let work = 200.0 * (self.graph.ends.len() * batches.len()) as f64;
         let mut attempt = || {
-            parallel::for_each(found.iter_mut(), work, |(columns, solution)| {
-                self.solve_batch(totals, columns).map(|own| *solution = Some(own))
+            parallel::for_each(batches.iter_mut(), work, |(columns, solution)| {
+                self.solve_batch(totals, columns).map(|effects| *solution = Some(effects))
             })
         };
         match attempt() {
@@ -132,11 +153,12 @@ impl<'a> Dummies<'a> {
             explained: vec![0.0; width],
             error: 0.0,
         };
-        for (columns, solution) in found {
-            let ([first, later], explained, error) = solution.expect("every batch was solved");
+        for (columns, solution) in batches {
+            let BatchEffects { first, later, explained, error } =
+                solution.expect("every batch was solved");
             effects.error = effects.error.max(error);
-            let own = self.offsets.windows(2).map(|ends| &later[ends[0]..ends[1]]);
-            for (values, &place) in [&first[..]].into_iter().chain(own).zip(&self.order) {
+            let of_later = self.offsets.windows(2).map(|ends| &later[ends[0]..ends[1]]);
+            for (values, &place) in [&first[..]].into_iter().chain(of_later).zip(&self.order) {
                 for (out, value) in
                     effects.by_level[place].as_mut_slice().chunks_mut(width).zip(values)
                 {
@@ -148,12 +170,8 @@ impl<'a> Dummies<'a> {
         Ok(effects)
     }
 
-    /// For columns of unit norm: the effects of the largest factor and of the rest, what they explain, and their error.
-    fn solve_batch(
-        &self,
-        totals: &Totals,
-        columns: &[usize],
-    ) -> Result<([Vec<Quad>; 2], Quad, f64)> {
+    /// Fits up to [`Quad::LANES`] `columns`, each scaled to unit norm.
+    fn solve_batch(&self, totals: &Totals, columns: &[usize]) -> Result<BatchEffects> {
         let read = |places: &[usize]| {
             let tables = || places.iter().map(|&place| &totals.by_level[place]);
             let mut values = zeroed::<Quad>(tables().map(Matrix::ncols).sum(), 1)?;
@@ -164,34 +182,35 @@ impl<'a> Dummies<'a> {
             }
             Result::Ok(values)
         };
-        let (mut first, mut right) = (read(&self.order[..1])?, read(&self.order[1..])?);
+        let mut first = read(&self.order[..1])?;
+        let mut right = read(&self.order[1..])?;
         let of_first = self.graph.eliminate(&mut first, &mut right);
-        let patience = if self.is_poorly_connected() {
-            Patience { most_iterations: MOST_ITERATIONS, watches_pace: false }
+        let budget = if self.is_poorly_connected() {
+            IterationBudget { most_iterations: MOST_LAPLACIAN_ITERATIONS, watches_pace: false }
         } else {
-            Patience { most_iterations: JACOBI_ITERATIONS, watches_pace: true }
+            IterationBudget { most_iterations: JACOBI_ITERATIONS, watches_pace: true }
         };
-        let (later, error) = iterate(self, &right, patience)?;
+        let (later, error) = iterate(self, &right, budget)?;
         self.graph.substitute(&mut first, &later);
         let explained = of_first + Quad::inner(&right, &later);
-        Ok(([first, later], explained, error))
+        Ok(BatchEffects { first, later, explained, error })
     }
 
+    /// Lists the pairs `(a, b)` of factors with `a < b`.
     fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
         (0..self.factors.len()).flat_map(|b| (0..b).map(move |a| (a, b)))
     }
 
+    /// Factors the Laplacian of every pair of factors.
     fn factor_graphs(&self) -> Result<Vec<Laplacian>> {
         let of_pair = |(a, b): (usize, usize)| {
-            let (first, second) = (self.factors[a], self.factors[b]);
-            match self.factors.len() {
-                2 => Laplacian::new(&self.graph, second.count(), false),
-                _ => Laplacian::new(
-                    &Graph::new(first, &[second], self.weights)?,
-                    second.count(),
-                    a > 0,
-                ),
+            let first = self.factors[a];
+            let second = self.factors[b];
+            if self.factors.len() == 2 {
+                return Laplacian::new(&self.graph, second.count(), false);
             }
+            let graph = Graph::new(first, &[second], self.weights)?;
+            Laplacian::new(&graph, second.count(), a > 0)
         };
         self.pairs().map(of_pair).collect()
     }
@@ -214,14 +233,14 @@ impl Operator<Quad, { Quad::LANES }> for Dummies<'_> {
         };
         out.fill(Quad::default());
         for (laplacian, (a, b)) in laplacians.iter().zip(self.pairs()) {
-            // Two factors' normal equations are a Laplacian's once one's signs are changed.
+            // The normal matrix of two factors is a Laplacian once the signs of one factor are
+            // changed.
             let span = |factor: usize| self.offsets[factor.max(1) - 1]..self.offsets[factor];
             let unknowns = span(b).map(|i| (i, 1.0)).chain(span(a).map(|i| (i, -1.0)));
             let mut values = zeroed::<Quad>(span(a).len() + span(b).len(), 1)?;
-            values
-                .iter_mut()
-                .zip(unknowns.clone())
-                .for_each(|(x, (i, sign))| *x = residual[i] * sign);
+            for (value, (i, sign)) in values.iter_mut().zip(unknowns.clone()) {
+                *value = residual[i] * sign;
+            }
             laplacian.solve(&mut values);
             unknowns.zip(values).for_each(|((i, sign), x)| out[i] = out[i] + x * sign);
         }

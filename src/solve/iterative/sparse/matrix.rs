@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::pair::Sums;
+use super::pair::PairSum;
 use crate::design::Rows;
 use crate::design::precision::are_exact;
 use crate::error::{Error, Result};
 use crate::kernel::Ahead;
 use crate::matrix::{ViewMut, require_room, zeroed};
 
+/// SciPy's indices of a compressed matrix, in 32 or in 64 bits.
 #[derive(Clone)]
 pub enum Indices<'a> {
     Narrow(Cow<'a, [i32]>),
@@ -19,23 +20,26 @@ pub enum Indices<'a> {
 impl Indices<'_> {
     fn len(&self) -> usize {
         match self {
-            Self::Narrow(own) => own.len(),
-            Self::Wide(own) => own.len(),
+            Self::Narrow(indices) => indices.len(),
+            Self::Wide(indices) => indices.len(),
         }
     }
 
-    /// A negative one is huge.
+    /// Returns the index at `position`. A negative index comes out as a huge one, which the checks
+    /// refuse.
     fn at(&self, position: usize) -> usize {
         match self {
-            Self::Narrow(own) => own[position] as usize,
-            Self::Wide(own) => own[position] as usize,
+            Self::Narrow(indices) => indices[position] as usize,
+            Self::Wide(indices) => indices[position] as usize,
         }
     }
 }
 
+/// Calls `visit` with each index and its value, four to an iteration.
 #[inline(always)]
 fn unrolled<I: Copy + Into<i64>>(indices: &[I], values: &[f64], mut visit: impl FnMut(usize, f64)) {
-    let ((indices, last), (values, rest)) = (indices.as_chunks::<4>(), values.as_chunks::<4>());
+    let (indices, last) = indices.as_chunks::<4>();
+    let (values, rest) = values.as_chunks::<4>();
     for (indices, values) in indices.iter().zip(values) {
         for i in 0..4 {
             visit(indices[i].into() as usize, values[i]);
@@ -46,8 +50,19 @@ fn unrolled<I: Copy + Into<i64>>(indices: &[I], values: &[f64], mut visit: impl 
     }
 }
 
-/// A *line* is a row if it is `by_rows`, and else a column. Its entries may be in any order, and repeated
-/// ones add up.
+/// What [`SparseMatrix::centre`] has seen of one column.
+#[derive(Clone, Copy, Default)]
+struct ColumnVariation {
+    /// The number of rows so far if each has had exactly one entry, and otherwise `usize::MAX`.
+    rows: usize,
+    /// The entry in the first row.
+    first: f64,
+    /// The largest distance of an entry from the first.
+    deviation: f64,
+}
+
+/// A matrix in CSR or CSC form. A *line* is a row if the matrix is `by_rows`, and otherwise a
+/// column. The entries of a line may be in any order, and repeated ones add up.
 #[derive(Clone)]
 pub struct SparseMatrix<'a> {
     pub shape: (usize, usize),
@@ -58,6 +73,8 @@ pub struct SparseMatrix<'a> {
 }
 
 impl<'a> SparseMatrix<'a> {
+    /// Wraps SciPy's `indptr`, `indices` and `data`, after checking that they describe a matrix of
+    /// this `shape`.
     pub fn new(
         shape: (usize, usize),
         by_rows: bool,
@@ -65,36 +82,48 @@ impl<'a> SparseMatrix<'a> {
         values: &'a [f64],
     ) -> Result<Self> {
         let refuse = |fault| Err(Error::Invalid(format!("the sparse matrix {fault}")));
-        if shape.0.max(shape.1) >= i32::MAX as usize {
+        let (rows, columns) = shape;
+        if rows.max(columns) >= i32::MAX as usize {
             return refuse("may have at most 2**31 - 2 rows or columns");
         }
-        require_room::<f64>(offsets.len() + shape.0, 2)?;
+        require_room::<f64>(offsets.len() + rows, 2)?;
         let offsets = Vec::from_iter((0..offsets.len()).map(|line| offsets.at(line)));
-        let own = Self { shape, by_rows, offsets, indices, values: values.into() };
-        let (lines, length) = own.lines();
-        if own.offsets.len() != lines + 1
-            || own.offsets[0] != 0
-            || !own.offsets.is_sorted()
-            || own.entries() > own.indices.len().min(values.len())
+        let matrix = Self { shape, by_rows, offsets, indices, values: values.into() };
+        let (lines, length) = matrix.lines();
+        if matrix.offsets.len() != lines + 1
+            || matrix.offsets[0] != 0
+            || !matrix.offsets.is_sorted()
+            || matrix.entries() > matrix.indices.len().min(values.len())
         {
             return refuse("has an indptr that does not match its shape and its entries");
         }
         let mut is_outside = false;
-        own.each_in(0..own.entries(), |index, _| is_outside |= index >= length);
-        if is_outside { refuse("has indices outside its shape") } else { Ok(own) }
+        matrix.for_each_in_run(0..matrix.entries(), |index, _| is_outside |= index >= length);
+        if is_outside { refuse("has indices outside its shape") } else { Ok(matrix) }
     }
 
-    /// Their number, and the length of each.
+    #[inline(always)]
+    pub fn rows(&self) -> usize {
+        self.shape.0
+    }
+
+    #[inline(always)]
+    pub fn columns(&self) -> usize {
+        self.shape.1
+    }
+
+    /// Returns the number of lines, and the length of each.
     fn lines(&self) -> (usize, usize) {
-        if self.by_rows { self.shape } else { (self.shape.1, self.shape.0) }
+        if self.by_rows { self.shape } else { (self.columns(), self.rows()) }
     }
 
     pub fn entries(&self) -> usize {
         self.offsets[self.offsets.len() - 1]
     }
 
+    /// Calls `visit` with the index and the value of each stored entry whose position is in `run`.
     #[inline(always)]
-    fn each_in(&self, run: Range<usize>, visit: impl FnMut(usize, f64)) {
+    fn for_each_in_run(&self, run: Range<usize>, visit: impl FnMut(usize, f64)) {
         let values = &self.values[run.clone()];
         match &self.indices {
             Indices::Narrow(indices) => unrolled(&indices[run], values, visit),
@@ -102,10 +131,11 @@ impl<'a> SparseMatrix<'a> {
         }
     }
 
-    /// For each of some `lines`, takes its product with `x` from `start`, and adds the line to `sums`, times what
-    /// `finish` makes of that.
+    /// Multiplies by some `lines` and by their transposes in one pass. With `vectors = (x, sums)`,
+    /// each line `a` has the residual `r = start(line) - a x`, and adds `finish(line, r)` times `a`
+    /// to `sums`.
     #[inline(always)]
-    pub fn there_and_back<S: Sums>(
+    pub fn add_normal_products<S: PairSum>(
         &self,
         lines: Range<usize>,
         vectors: (&[S], &mut [S]),
@@ -113,13 +143,13 @@ impl<'a> SparseMatrix<'a> {
         finish: impl FnMut(usize, S) -> S,
     ) {
         match &self.indices {
-            Indices::Narrow(own) => self.sweep(own, lines, vectors, start, finish),
-            Indices::Wide(own) => self.sweep(own, lines, vectors, start, finish),
+            Indices::Narrow(indices) => self.sweep(indices, lines, vectors, start, finish),
+            Indices::Wide(indices) => self.sweep(indices, lines, vectors, start, finish),
         }
     }
 
     #[inline(always)]
-    fn sweep<I: Copy + Into<i64>, S: Sums>(
+    fn sweep<I: Copy + Into<i64>, S: PairSum>(
         &self,
         indices: &[I],
         lines: Range<usize>,
@@ -127,22 +157,25 @@ impl<'a> SparseMatrix<'a> {
         start: impl Fn(usize) -> S,
         mut finish: impl FnMut(usize, S) -> S,
     ) {
-        /// Scattered reads mislead the hardware's own guess at what comes next.
-        const AHEAD: usize = 256;
-        let (values, offsets) = (&*self.values, &self.offsets[lines.start..=lines.end]);
+        /// The number of entries to prefetch ahead, since the scattered reads mislead the
+        /// hardware's prefetcher.
+        const PREFETCH_ENTRIES: usize = 256;
+        let values = &*self.values;
+        let offsets = &self.offsets[lines.start..=lines.end];
         for (line, ends) in lines.zip(offsets.windows(2)) {
-            let (indices, values) = (&indices[ends[0]..ends[1]], &values[ends[0]..ends[1]]);
-            Ahead(indices.as_ptr().wrapping_add(AHEAD).cast()).fetch(0);
-            Ahead(values.as_ptr()).fetch(AHEAD);
-            Ahead(values.as_ptr()).fetch(AHEAD + 8);
-            let mut left = start(line);
+            let indices = &indices[ends[0]..ends[1]];
+            let values = &values[ends[0]..ends[1]];
+            Ahead(indices.as_ptr().wrapping_add(PREFETCH_ENTRIES).cast()).fetch(0);
+            Ahead(values.as_ptr()).fetch(PREFETCH_ENTRIES);
+            Ahead(values.as_ptr()).fetch(PREFETCH_ENTRIES + 8);
+            let mut residual = start(line);
             unrolled(
                 indices,
                 values,
                 #[inline(always)]
-                |j, value| left = left.plus(-value, x[j]),
+                |j, value| residual = residual.plus(-value, x[j]),
             );
-            let factor = finish(line, left);
+            let factor = finish(line, residual);
             unrolled(
                 indices,
                 values,
@@ -154,63 +187,82 @@ impl<'a> SparseMatrix<'a> {
 
     /// Calls `visit` with the index and the value of each entry of a line.
     #[inline(always)]
-    pub fn each_of(&self, line: usize, visit: impl FnMut(usize, f64)) {
-        self.each_in(self.offsets[line]..self.offsets[line + 1], visit);
+    pub fn for_each_in_line(&self, line: usize, visit: impl FnMut(usize, f64)) {
+        self.for_each_in_run(self.offsets[line]..self.offsets[line + 1], visit);
     }
 
-    /// Calls it with the row, the column and the value of every entry.
+    /// Calls `visit` with the row, the column and the value of every entry.
     #[inline(always)]
-    pub fn each(&self, mut visit: impl FnMut(usize, usize, f64)) {
-        for line in 0..self.lines().0 {
-            match self.by_rows {
-                true => self.each_of(line, |j, value| visit(line, j, value)),
-                false => self.each_of(line, |i, value| visit(i, line, value)),
+    pub fn for_each_entry(&self, mut visit: impl FnMut(usize, usize, f64)) {
+        let (lines, _) = self.lines();
+        for line in 0..lines {
+            if self.by_rows {
+                self.for_each_in_line(line, |j, value| visit(line, j, value));
+            } else {
+                self.for_each_in_line(line, |i, value| visit(i, line, value));
             }
         }
     }
 
-    /// The lines of one of `count` parts with about as many entries each.
+    /// Returns the lines of part `index`, when the matrix is cut into `count` parts with about as
+    /// many entries each.
     pub fn part(&self, index: usize, count: usize) -> Range<usize> {
-        let start = |index: usize| match index == count {
-            true => self.lines().0,
-            false => self.offsets.partition_point(|&own| own < self.entries() / count * index),
+        let (lines, _) = self.lines();
+        let start = |index: usize| {
+            if index == count {
+                lines
+            } else {
+                self.offsets.partition_point(|&offset| offset < self.entries() / count * index)
+            }
         };
         start(index)..start(index + 1)
     }
 
-    /// The number of pairs of entries that share a row.
+    /// Returns the number of pairs of entries that share a row, which is the work of forming
+    /// `Aᵀ A`.
     pub fn products(&self) -> f64 {
-        let mut counts = vec![0.0_f64; self.shape.0];
-        match self.by_rows {
-            true => counts
-                .iter_mut()
-                .zip(self.offsets.windows(2))
-                .for_each(|(own, ends)| *own = (ends[1] - ends[0]) as f64),
-            false => self.each(|i, _, _| counts[i] += 1.0),
+        let mut counts = vec![0.0_f64; self.rows()];
+        if self.by_rows {
+            for (count, ends) in counts.iter_mut().zip(self.offsets.windows(2)) {
+                *count = (ends[1] - ends[0]) as f64;
+            }
+        } else {
+            self.for_each_entry(|i, _, _| counts[i] += 1.0);
         }
         counts.iter().map(|count| count * count).sum()
     }
 
-    /// Refuses NaN and inf, unless their rows are `ignored`. It then takes a copy, with zeros for them.
-    pub fn screen(&mut self, input: &'static str, ignored: impl Fn(usize) -> bool) -> Result<()> {
-        if self.values[..self.entries()].iter().fold(true, |all, own| all & own.is_finite()) {
+    /// Refuses NaN and inf, unless their rows are `ignored`. In that case it copies the values,
+    /// with zeros in their places.
+    pub fn clear_non_finite(
+        &mut self,
+        input: &'static str,
+        ignored: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        if self.values[..self.entries()].iter().fold(true, |all, value| all & value.is_finite()) {
             return Ok(());
         }
         let mut faults = Vec::new();
-        self.each(|i, j, value| {
-            faults.extend((!value.is_finite() && !ignored(i)).then_some((i, j)))
+        self.for_each_entry(|i, j, value| {
+            if !value.is_finite() && !ignored(i) {
+                faults.push((i, j));
+            }
         });
         if let Some(&(row, column)) = faults.iter().min() {
             return Err(Error::NotFinite { input, row, column });
         }
-        self.values.to_mut().iter_mut().filter(|own| !own.is_finite()).for_each(|own| *own = 0.0);
+        self.values
+            .to_mut()
+            .iter_mut()
+            .filter(|value| !value.is_finite())
+            .for_each(|value| *value = 0.0);
         Ok(())
     }
 
-    /// Whether any entry is smaller than `bound`, but for zeros.
+    /// Whether any entry that is not zero is smaller in magnitude than `bound`.
     pub fn has_entries_below(&self, bound: f64) -> bool {
         let values = self.values[..self.entries()].iter();
-        values.fold(false, |any, own| any | (own.abs() < bound) & (*own != 0.0))
+        values.fold(false, |any, value| any | (value.abs() < bound) & (*value != 0.0))
     }
 
     /// Whether every entry is a whole number that a type of this `precision` holds exactly.
@@ -218,10 +270,10 @@ impl<'a> SparseMatrix<'a> {
         are_exact(&self.values[..self.entries()], precision)
     }
 
-    /// A copy with zeros in some ascending `columns`.
+    /// Returns a copy with zeros in the listed `columns`, which are in ascending order.
     pub fn without(&self, columns: &[usize]) -> Self {
         let mut values = Vec::with_capacity(self.entries());
-        self.each(|_, j, value| {
+        self.for_each_entry(|_, j, value| {
             values.push(if columns.binary_search(&j).is_ok() { 0.0 } else { value })
         });
         Self {
@@ -234,44 +286,46 @@ impl<'a> SparseMatrix<'a> {
 
     pub fn transposed(&self) -> SparseMatrix<'_> {
         let indices = match &self.indices {
-            Indices::Narrow(own) => Indices::Narrow(Cow::Borrowed(own)),
-            Indices::Wide(own) => Indices::Wide(own),
+            Indices::Narrow(indices) => Indices::Narrow(Cow::Borrowed(indices)),
+            Indices::Wide(indices) => Indices::Wide(indices),
         };
-        let (shape, values) = ((self.shape.1, self.shape.0), Cow::Borrowed(&*self.values));
         SparseMatrix {
-            shape,
+            shape: (self.columns(), self.rows()),
             by_rows: !self.by_rows,
             offsets: self.offsets.clone(),
             indices,
-            values,
+            values: Cow::Borrowed(&*self.values),
         }
     }
 
-    /// Takes its first entry off each column that is nearly constant, such as one of times, and lists those
-    /// columns with what they lost. That is exact. What varies by no more than the share `noise` becomes zero.
+    /// Subtracts its first entry from each column that is nearly constant, such as one of times,
+    /// and lists those columns with what was subtracted. The subtraction is exact. A column that
+    /// varies by no more than the share `noise` becomes zero.
     pub fn centre(&mut self, noise: f64) -> Vec<(usize, f64)> {
-        // For each column: the rows so far, if each has had one entry; the first; and the farthest from that.
-        let mut seen = vec![(0, 0.0, 0.0_f64); self.shape.1];
-        self.each(|i, j, value| {
-            let (rows, first, reach) = seen[j];
+        let mut seen = vec![ColumnVariation::default(); self.columns()];
+        self.for_each_entry(|i, j, value| {
+            let ColumnVariation { rows, first, deviation } = seen[j];
             let first = if i == 0 { value } else { first };
-            seen[j] = (
-                if rows == i { i + 1 } else { usize::MAX },
+            seen[j] = ColumnVariation {
+                rows: if rows == i { i + 1 } else { usize::MAX },
                 first,
-                reach.max((value - first).abs()),
-            );
+                deviation: deviation.max((value - first).abs()),
+            };
         });
-        let is_level = |j: usize| seen[j].0 == self.shape.0 && seen[j].2 < seen[j].1.abs() / 4.0;
-        let origins =
-            Vec::from_iter((0..self.shape.1).filter(|&j| is_level(j)).map(|j| (j, seen[j].1)));
+        let is_nearly_constant =
+            |j: usize| seen[j].rows == self.rows() && seen[j].deviation < seen[j].first.abs() / 4.0;
+        let centred = (0..self.columns()).filter(|&j| is_nearly_constant(j));
+        let origins = Vec::from_iter(centred.map(|j| (j, seen[j].first)));
         if !origins.is_empty() {
             let mut values = Vec::with_capacity(self.entries());
-            self.each(|_, j, value| {
-                let (_, first, reach) = seen[j];
-                values.push(match is_level(j) {
-                    true if reach <= noise * first.abs() => 0.0,
-                    true => value - first,
-                    false => value,
+            self.for_each_entry(|_, j, value| {
+                let ColumnVariation { first, deviation, .. } = seen[j];
+                values.push(if !is_nearly_constant(j) {
+                    value
+                } else if deviation <= noise * first.abs() {
+                    0.0
+                } else {
+                    value - first
                 });
             });
             self.values = values.into();
@@ -279,28 +333,33 @@ impl<'a> SparseMatrix<'a> {
         origins
     }
 
-    /// The same matrix with the lines that are asked for, which is a copy if it has the others.
+    /// Returns the same matrix compressed by rows or by columns, as asked. That is a copy only if
+    /// it is held the other way.
     pub fn arranged(&self, by_rows: bool) -> Result<Cow<'_, Self>> {
         if by_rows == self.by_rows {
             return Ok(Cow::Borrowed(self));
         }
-        let mut offsets = zeroed::<usize>(self.lines().1 + 2, 1)?;
-        self.each_in(0..self.entries(), |index, _| offsets[index + 2] += 1);
+        let (lines, length) = self.lines();
+        let mut offsets = zeroed::<usize>(length + 2, 1)?;
+        self.for_each_in_run(0..self.entries(), |index, _| offsets[index + 2] += 1);
         (2..offsets.len()).for_each(|i| offsets[i] += offsets[i - 1]);
-        let (mut indices, mut values) = (zeroed(self.entries(), 1)?, zeroed(self.entries(), 1)?);
-        for line in 0..self.lines().0 {
-            self.each_of(line, |index, value| {
+        let mut indices = zeroed(self.entries(), 1)?;
+        let mut values = zeroed(self.entries(), 1)?;
+        for line in 0..lines {
+            self.for_each_in_line(line, |index, value| {
                 let next = &mut offsets[index + 1];
-                (indices[*next], values[*next], *next) = (line as i32, value, *next + 1);
+                indices[*next] = line as i32;
+                values[*next] = value;
+                *next += 1;
             });
         }
         offsets.pop();
-        let (indices, values) = (Indices::Narrow(indices.into()), values.into());
-        Ok(Cow::Owned(Self { shape: self.shape, by_rows, offsets, indices, values }))
+        let indices = Indices::Narrow(indices.into());
+        Ok(Cow::Owned(Self { shape: self.shape, by_rows, offsets, indices, values: values.into() }))
     }
 }
 
-/// It must be by rows.
+/// Only a matrix that is compressed by rows can be read as rows.
 impl Rows<f64> for SparseMatrix<'_> {
     fn shape(&self) -> (usize, usize) {
         self.shape
@@ -309,7 +368,8 @@ impl Rows<f64> for SparseMatrix<'_> {
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
         assert!(self.by_rows);
         out.fill(0.0);
-        (0..out.nrows()).for_each(|i| self.each_of(start + i, |j, value| out[(i, j)] += value));
+        (0..out.nrows())
+            .for_each(|i| self.for_each_in_line(start + i, |j, value| out[(i, j)] += value));
         Ok(())
     }
 }

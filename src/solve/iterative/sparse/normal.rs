@@ -1,7 +1,7 @@
 //! The normal equations of a sparse problem, as products with its matrix.
 
 use super::matrix::SparseMatrix;
-use super::pair::{Pair, Sums};
+use super::pair::{LanePair, PairSum};
 use crate::design::tiny::{Digits, TINY};
 use crate::double::Double;
 use crate::error::Result;
@@ -10,30 +10,46 @@ use crate::matrix::require_room;
 use crate::parallel;
 use crate::scalar::{largest_part, power_of_two, scaling_exponent};
 
-/// With the weighted sums of squares of the data's residuals, and those with the penalties.
-pub type Slopes = (Vec<Pair>, [Pair; 2]);
+/// The residual of the normal equations at a point `y`, where `r = b - A y`.
+pub struct NormalResidual {
+    /// The vector `Aᵀ W r - l2 y`, which is minus half the gradient of the objective.
+    pub entries: Vec<LanePair>,
+    /// The weighted sum of squares of the data's residuals.
+    pub rss: LanePair,
+    /// The objective, which is `rss` plus the penalties.
+    pub objective: LanePair,
+}
 
-fn sums<S: Sums>(count: usize) -> Result<Vec<S>> {
+/// The size of one weighted column.
+#[derive(Clone, Copy)]
+struct SparseColumnSize {
+    largest: f64,
+    sum_of_squares: f64,
+}
+
+/// Allocates `count` sums of zero, or returns an error if there is no room.
+fn zero_sums<S: PairSum>(count: usize) -> Result<Vec<S>> {
     require_room::<f64>(count, size_of::<S>() / 8).map(|()| vec![S::ZERO; count])
 }
 
-/// Some rows of a problem.
+/// Some weighted rows of a problem: either the data, or a penalty operator.
 pub struct Block<'a> {
     pub matrix: SparseMatrix<'a>,
-    /// One for each row, or empty.
+    /// The weight of each row, or an empty slice.
     pub weights: &'a [f64],
-    /// Whether a column of ones follows the matrix's own.
+    /// Whether a column of ones follows the columns of the matrix.
     pub has_ones: bool,
 }
 
 impl Block<'_> {
-    /// The columns that are [rounding residues](crate::design::tiny), in order.
+    /// Lists the columns that are [rounding residues](crate::design::tiny), in order.
     pub fn residues(&self) -> Vec<usize> {
         if !self.matrix.has_entries_below(TINY) {
             return Vec::new();
         }
-        let mut digits = vec![Digits::default(); self.matrix.shape.1];
-        self.matrix.each(|i, j, value| {
+        let (_, n) = self.matrix.shape;
+        let mut digits = vec![Digits::default(); n];
+        self.matrix.for_each_entry(|i, j, value| {
             if self.weight(i) > 0.0 {
                 digits[j] = digits[j].merge(Digits::of(&[value]));
             }
@@ -46,21 +62,26 @@ impl Block<'_> {
         if self.weights.is_empty() { 1.0 } else { self.weights[row] }
     }
 
-    /// Calls `visit` with the row, the column and the value of every entry.
-    pub fn each(&self, mut visit: impl FnMut(usize, usize, f64)) {
-        self.matrix.each(&mut visit);
-        (0..self.matrix.shape.0 * usize::from(self.has_ones))
-            .for_each(|i| visit(i, self.matrix.shape.1, 1.0));
+    /// Calls `visit` with the row, the column and the value of every entry, including those of the
+    /// ones.
+    pub fn for_each_entry(&self, mut visit: impl FnMut(usize, usize, f64)) {
+        self.matrix.for_each_entry(&mut visit);
+        if self.has_ones {
+            let (m, n) = self.matrix.shape;
+            (0..m).for_each(|i| visit(i, n, 1.0));
+        }
     }
 
-    /// Adds up what `each` line gives to `length` sums. The parts depend on the matrix alone.
-    fn over_lines<S: Sums>(
+    /// Cuts the matrix into runs of lines, lets `add_lines` add each run to a vector of `length`
+    /// sums, and returns the total. The runs depend on the matrix alone, and not on the number of
+    /// threads.
+    fn sum_over_lines<S: PairSum>(
         &self,
         length: usize,
-        each: impl Fn(std::ops::Range<usize>, &mut [S]) + Sync,
+        add_lines: impl Fn(std::ops::Range<usize>, &mut [S]) + Sync,
     ) -> Result<Vec<S>> {
         let entries = self.matrix.entries();
-        // Each part has sums of its own to clear and to merge, which its entries must outweigh.
+        // Each run has a vector of sums to clear and to merge, which its entries must outweigh.
         let count = match entries / (8 * length + 4096) {
             _ if entries < 2 * length + 30_000 => 1,
             0..8 => 2,
@@ -68,9 +89,9 @@ impl Block<'_> {
             _ => 8,
         };
         let leaf = |index: usize| {
-            let mut own = sums(length)?;
-            each(self.matrix.part(index, count), &mut own);
-            Ok(own)
+            let mut sums = zero_sums(length)?;
+            add_lines(self.matrix.part(index, count), &mut sums);
+            Ok(sums)
         };
         parallel::reduce(count, 64.0 * entries as f64, leaf, |mut a, b| {
             vectorized(
@@ -81,21 +102,29 @@ impl Block<'_> {
         })
     }
 
-    /// With `r = b - A x`: `Aᵀ W r`, then the ones' entry of that, and last `rᵀ W r`. `b` may be empty.
-    fn slopes<S: Sums>(&self, x: &[S], b: &[Pair]) -> Result<Vec<S>> {
-        let (matrix, (m, n)) = (&self.matrix, self.matrix.shape);
-        let level = if self.has_ones { S::ZERO.plus(-1.0, x[n]) } else { S::ZERO };
+    /// Computes `n + 2` sums for the residual `r = b - A x`: the vector `Aᵀ W r`, then the product
+    /// of the ones with `W r`, and last `rᵀ W r`. An empty `b` stands for zeros.
+    fn residual_products<S: PairSum>(&self, x: &[S], b: &[LanePair]) -> Result<Vec<S>> {
+        let matrix = &self.matrix;
+        let (m, n) = matrix.shape;
+        let negated_intercept = if self.has_ones { S::ZERO.plus(-1.0, x[n]) } else { S::ZERO };
         if matrix.by_rows {
-            return self.over_lines(n + 2, |rows, out: &mut [S]| {
+            return self.sum_over_lines(n + 2, |rows, out: &mut [S]| {
                 vectorized(
                     #[inline(always)]
                     || {
                         let mut totals = [S::ZERO; 2];
-                        matrix.there_and_back(
+                        matrix.add_normal_products(
                             rows,
                             (x, out),
                             #[inline(always)]
-                            |i| if b.is_empty() { level } else { level.plus(1.0, S::of(b[i])) },
+                            |i| {
+                                if b.is_empty() {
+                                    negated_intercept
+                                } else {
+                                    negated_intercept.plus(1.0, S::of(b[i]))
+                                }
+                            },
                             #[inline(always)]
                             |i, r| self.weigh(i, r, &mut totals),
                         );
@@ -104,12 +133,12 @@ impl Block<'_> {
                 );
             });
         }
-        let mut r = self.over_lines(m, |columns, r: &mut [S]| {
+        let mut r = self.sum_over_lines(m, |columns, r: &mut [S]| {
             vectorized(
                 #[inline(always)]
                 || {
                     for j in columns {
-                        matrix.each_of(
+                        matrix.for_each_in_line(
                             j,
                             #[inline(always)]
                             |i, value| r[i] = r[i].plus(-value, x[j]),
@@ -123,18 +152,22 @@ impl Block<'_> {
             #[inline(always)]
             || {
                 for (i, r) in r.iter_mut().enumerate() {
-                    let start = if b.is_empty() { level } else { level.plus(1.0, S::of(b[i])) };
+                    let start = if b.is_empty() {
+                        negated_intercept
+                    } else {
+                        negated_intercept.plus(1.0, S::of(b[i]))
+                    };
                     *r = self.weigh(i, r.plus(1.0, start), &mut totals);
                 }
             },
         );
-        let mut out = self.over_lines(n + 2, |columns, out: &mut [S]| {
+        let mut out = self.sum_over_lines(n + 2, |columns, out: &mut [S]| {
             vectorized(
                 #[inline(always)]
                 || {
                     for j in columns {
                         let mut sum = S::ZERO;
-                        matrix.each_of(
+                        matrix.for_each_in_line(
                             j,
                             #[inline(always)]
                             |i, value| sum = sum.plus(value, r[i]),
@@ -148,81 +181,102 @@ impl Block<'_> {
         Ok(out)
     }
 
-    /// Returns a weighted residual, and adds it and its square to `totals`.
+    /// Returns the weighted residual `w r` of a row, and adds `w r` and `w r²` to `totals`.
     #[inline(always)]
-    fn weigh<S: Sums>(&self, row: usize, r: S, totals: &mut [S; 2]) -> S {
-        let pull = S::ZERO.plus(self.weight(row), r);
-        let (a, b) = (pull.rounded(), r.rounded());
+    fn weigh<S: PairSum>(&self, row: usize, r: S, totals: &mut [S; 2]) -> S {
+        let weighted = S::ZERO.plus(self.weight(row), r);
+        let a = weighted.rounded();
+        let b = r.rounded();
         *totals =
-            [totals[0].plus(1.0, pull), totals[1].plus(1.0, S::of([a[0] * b[0], a[1] * b[1]]))];
-        pull
+            [totals[0].plus(1.0, weighted), totals[1].plus(1.0, S::of([a[0] * b[0], a[1] * b[1]]))];
+        weighted
     }
 }
 
-/// The unknowns are the user's divided by `scales`, so that every column has length near 1.
-pub struct Normal<'a> {
-    /// The data, and then any operator.
+/// The normal equations `N y = Aᵀ W b`, where `N = Aᵀ W A + l2`. The unknowns `y` are the user's
+/// divided by `scales`, so that every column has length near 1.
+pub struct NormalEquations<'a> {
+    /// The data, and then any penalty operator.
     pub blocks: Vec<Block<'a>>,
-    /// Powers of two.
+    /// The power of two by which each column is multiplied.
     pub scales: Vec<f64>,
-    /// The diagonal penalty, which is empty for none, and the whole diagonal.
+    /// The scaled ridge of each unknown, or an empty vector.
     pub ridge: Vec<f64>,
+    /// The diagonal of `N`, with the ridge.
     pub diagonal: Vec<f64>,
     /// If the last column is an intercept, its multiple that is nearest to each other column.
+    /// Otherwise the vector is empty.
     pub means: Vec<f64>,
     /// Whether a right-hand side is that of the normal equations themselves, and not of the rows.
     pub is_dual: bool,
 }
 
-impl<'a> Normal<'a> {
+impl<'a> NormalEquations<'a> {
+    /// Scales the columns of the `blocks`, and the ridge `l2` with them.
     pub fn new(blocks: Vec<Block<'a>>, l2: &[f64]) -> Result<Self> {
-        let (n, has_ones) = (blocks[0].matrix.shape.1, blocks[0].has_ones);
+        let (m, n) = blocks[0].matrix.shape;
+        let has_ones = blocks[0].has_ones;
         let count = n + usize::from(has_ones);
-        require_room::<f64>(count + blocks[0].matrix.shape.0, 32)?;
+        require_room::<f64>(count + m, 32)?;
         let roots = Vec::from_iter(
-            blocks.iter().map(|own| Vec::from_iter(own.weights.iter().map(|w| w.sqrt()))),
+            blocks.iter().map(|block| Vec::from_iter(block.weights.iter().map(|w| w.sqrt()))),
         );
-        // The largest entry of each column, and its sum of squares, once it is scaled.
         let measure = |scales: &[f64]| {
-            let size = |j: usize| l2.get(j).map_or(0.0, |l2| l2.sqrt() * scales[j]);
-            let mut found = Vec::from_iter((0..count).map(size).map(|own| [own, own * own]));
+            let of_ridge = |j: usize| {
+                let root = l2.get(j).map_or(0.0, |l2| l2.sqrt() * scales[j]);
+                SparseColumnSize { largest: root, sum_of_squares: root * root }
+            };
+            let mut sizes = Vec::from_iter((0..count).map(of_ridge));
             for (block, roots) in blocks.iter().zip(&roots) {
-                block.each(|i, j, value| {
-                    let ([most, sum], size) =
-                        (found[j], (value * scales[j]).abs() * roots.get(i).unwrap_or(&1.0));
-                    found[j] = [if size > most { size } else { most }, sum + size * size];
+                block.for_each_entry(|i, j, value| {
+                    let SparseColumnSize { largest, sum_of_squares } = sizes[j];
+                    let size = (value * scales[j]).abs() * roots.get(i).unwrap_or(&1.0);
+                    sizes[j] = SparseColumnSize {
+                        largest: if size > largest { size } else { largest },
+                        sum_of_squares: sum_of_squares + size * size,
+                    };
                 });
             }
-            found
+            sizes
         };
         let mut scales = vec![1.0; count];
-        let mut found = measure(&scales);
-        if found.iter().any(|own| own[0] != 0.0 && !(1e-100..1e100).contains(&own[0])) {
-            scales = found.iter().map(|own| power_of_two(-scaling_exponent(own[0]))).collect();
-            found = measure(&scales);
+        let mut sizes = measure(&scales);
+        // Where squares may have overflowed or underflowed, the columns are scaled and measured
+        // again.
+        if sizes.iter().any(|size| size.largest != 0.0 && !(1e-100..1e100).contains(&size.largest))
+        {
+            scales =
+                sizes.iter().map(|size| power_of_two(-scaling_exponent(size.largest))).collect();
+            sizes = measure(&scales);
         }
-        let mut diagonal = Vec::from_iter(found.iter().map(|own| own[1]));
+        let mut diagonal = Vec::from_iter(sizes.iter().map(|size| size.sum_of_squares));
         for (scale, square) in scales.iter_mut().zip(&mut diagonal) {
             let factor = power_of_two(-scaling_exponent(square.sqrt()));
-            (*scale, *square) = (*scale * factor, *square * factor * factor);
+            *scale *= factor;
+            *square = *square * factor * factor;
         }
         let ridge = l2.iter().zip(&scales).map(|(l2, scale)| l2 * scale * scale).collect();
-        let mut own = Self { blocks, scales, ridge, diagonal, means: Vec::new(), is_dual: false };
+        let mut normal =
+            Self { blocks, scales, ridge, diagonal, means: Vec::new(), is_dual: false };
         if has_ones {
-            own.means = own.last_column()?[..n].iter().map(|sum| sum / own.diagonal[n]).collect();
+            normal.means =
+                normal.last_column()?[..n].iter().map(|sum| sum / normal.diagonal[n]).collect();
         }
-        Ok(own)
+        Ok(normal)
     }
 
+    /// Computes the last column of `N`, which is the intercept's if there is one.
     pub fn last_column(&self) -> Result<Vec<f64>> {
-        let mut unit = sums::<Pair>(self.scales.len())?;
+        let mut unit = zero_sums::<LanePair>(self.scales.len())?;
         unit[self.scales.len() - 1] = [-1.0; 2];
-        Ok(self.slopes(&unit, &[])?.0.iter().map(|own| own[0]).collect())
+        Ok(self.residual(&unit, &[])?.entries.iter().map(|&[entry, _]| entry).collect())
     }
 
-    /// The slopes of descent at `y`, for the right-hand sides `b` or none.
-    pub fn slopes<S: Sums>(&self, y: &[S], b: &[Pair]) -> Result<Slopes> {
-        let (mut x, n) = (sums::<S>(y.len())?, self.blocks[0].matrix.shape.1);
+    /// Computes the residual of the normal equations at `y`, in the precision of `S`. An empty `b`
+    /// stands for right-hand sides of zero.
+    pub fn residual<S: PairSum>(&self, y: &[S], b: &[LanePair]) -> Result<NormalResidual> {
+        let (_, n) = self.blocks[0].matrix.shape;
+        let mut x = zero_sums::<S>(y.len())?;
         vectorized(
             #[inline(always)]
             || {
@@ -231,40 +285,43 @@ impl<'a> Normal<'a> {
                 }
             },
         );
-        let (b, pull) = if self.is_dual { (&[][..], b) } else { (b, &[][..]) };
-        let mut all = self.blocks[0].slopes(&x, b)?;
-        let of_data = all[n + 1].rounded();
+        let b_of_rows = if self.is_dual { &[] } else { b };
+        let b_of_equations = if self.is_dual { b } else { &[] };
+        let mut products = self.blocks[0].residual_products(&x, b_of_rows)?;
+        let rss = products[n + 1].rounded();
         for block in &self.blocks[1..] {
-            let more = block.slopes(&x, &[])?;
-            (0..n).chain([n + 1]).for_each(|j| all[j] = all[j].plus(1.0, more[j]));
+            let more = block.residual_products(&x, &[])?;
+            (0..n).chain([n + 1]).for_each(|j| products[j] = products[j].plus(1.0, more[j]));
         }
-        let (mut slopes, mut whole) = (sums::<Pair>(y.len())?, all[n + 1].rounded());
+        let mut entries = zero_sums::<LanePair>(y.len())?;
+        let mut objective = products[n + 1].rounded();
         vectorized(
             #[inline(always)]
             || {
-                for (j, slope) in slopes.iter_mut().enumerate() {
-                    let mut own = S::ZERO.plus(self.scales[j], all[j]);
-                    if let Some(&pull) = pull.get(j) {
-                        own = own.plus(1.0, S::of(pull));
+                for (j, entry) in entries.iter_mut().enumerate() {
+                    let mut sum = S::ZERO.plus(self.scales[j], products[j]);
+                    if let Some(&right) = b_of_equations.get(j) {
+                        sum = sum.plus(1.0, S::of(right));
                     }
                     if let Some(&l2) = self.ridge.get(j) {
                         let [a, b] = y[j].rounded();
-                        (own, whole) = (own.plus(-l2, y[j]), whole.plus(l2, [a * a, b * b]));
+                        sum = sum.plus(-l2, y[j]);
+                        objective = objective.plus(l2, [a * a, b * b]);
                     }
-                    *slope = own.rounded();
+                    *entry = sum.rounded();
                 }
             },
         );
-        Ok((slopes, [of_data, whole]))
+        Ok(NormalResidual { entries, rss, objective })
     }
 
-    /// The data times one lane of `y`.
+    /// Multiplies the scaled matrix of the data by one lane of `y`, in double-double.
     pub fn image(&self, y: &[[Double; 2]], lane: usize) -> Vec<f64> {
-        let mut sums = vec![Double::ZERO; self.blocks[0].matrix.shape.0];
+        let mut sums = vec![Double::ZERO; self.blocks[0].matrix.rows()];
         vectorized(
             #[inline(always)]
             || {
-                self.blocks[0].matrix.each(
+                self.blocks[0].matrix.for_each_entry(
                     #[inline(always)]
                     |i, j, value| {
                         sums[i] = sums[i].plus_product((value * self.scales[j]).into(), y[j][lane])
@@ -275,26 +332,28 @@ impl<'a> Normal<'a> {
         sums.iter().map(|sum| sum.hi + sum.lo).collect()
     }
 
-    /// The normal matrix times `y`, and `yᵀ` times that.
-    pub fn times(&self, y: &[Pair]) -> Result<(Vec<Pair>, Pair)> {
-        let (mut image, [_, squares]) = self.slopes(y, &[])?;
-        image.iter_mut().for_each(|own| *own = [-own[0], -own[1]]);
-        Ok((image, squares))
+    /// Returns `N y` and `yᵀ N y`.
+    pub fn times(&self, y: &[LanePair]) -> Result<(Vec<LanePair>, LanePair)> {
+        let NormalResidual { entries: mut image, objective, .. } = self.residual(y, &[])?;
+        image.iter_mut().for_each(|entry| *entry = [-entry[0], -entry[1]]);
+        Ok((image, objective))
     }
 
-    /// Whether `y` leaves no more than `noise` of any row, whatever that row's size and weight.
+    /// Whether `y` is a null vector: its product with every row of positive weight is at most the
+    /// share `noise` of that row's terms, whatever the row's size and weight.
     pub fn is_null(&self, y: &[f64], noise: f64) -> bool {
-        let reach = noise * largest_part(y);
+        let tolerance = noise * largest_part(y);
         self.blocks.iter().all(|block| {
-            let mut rows = vec![[0.0; 2]; block.matrix.shape.0];
-            block.each(|i, j, value| {
+            // Each row has its product with `y`, and the sum of its magnitudes.
+            let mut rows = vec![[0.0; 2]; block.matrix.rows()];
+            block.for_each_entry(|i, j, value| {
                 let entry = value * self.scales[j];
                 rows[i] = [rows[i][0] + entry * y[j], rows[i][1] + entry.abs()];
             });
-            let is_lost = |(i, [sum, terms]): (usize, &Pair)| {
-                block.weight(i) == 0.0 || sum.abs() <= reach * terms
+            let vanishes = |(i, [sum, terms]): (usize, &LanePair)| {
+                block.weight(i) == 0.0 || sum.abs() <= tolerance * terms
             };
-            rows.iter().enumerate().all(is_lost)
+            rows.iter().enumerate().all(vanishes)
         })
     }
 }

@@ -1,35 +1,43 @@
-//! The shortest of many best fits, in the norm of a diagonal `H` that weights the unknowns as the user's units
-//! do. It is the one for which `H y` is orthogonal to the null space, and so in the range of the normal matrix `N`.
+//! The minimum-norm solution of a rank-deficient sparse problem. The norm is that of a diagonal
+//! *metric* `H`, which weights the unknowns as the user's units do. The solution is the one for
+//! which `H y` is orthogonal to the null space, and so in the range of the normal matrix `N`.
 
 use super::cholesky::Cholesky;
-use super::normal::Normal;
-use super::pair::{Pair, both};
+use super::normal::NormalEquations;
+use super::pair::{LanePair, both};
 use crate::double::Double;
 use crate::error::Result;
 use crate::scalar::{EPS, largest_part};
 
-/// The least that is added to the diagonal of a singular `N`, well above its factor's rounding errors.
-pub const SHIFT: f64 = 256.0 * EPS;
+/// The least that is added to the diagonal of a singular `N`, well above its factor's rounding
+/// errors.
+pub const NULL_SPACE_SHIFT: f64 = 256.0 * EPS;
 /// An entry of a null vector that is below this share of the largest is an error of the solver.
-const NEGLIGIBLE: f64 = 1e-13;
+const NULL_VECTOR_ERROR: f64 = 1e-13;
 
-/// The weights of the unknowns that `sample`, a random null vector, involves. No other's weight matters.
-pub fn involved(metric: Vec<f64>, sample: &[f64]) -> Vec<f64> {
-    let least = NEGLIGIBLE * largest_part(sample);
-    metric.into_iter().zip(sample).map(|(own, z)| if z.abs() > least { own } else { 0.0 }).collect()
+/// Zeroes the weights in `metric` of the unknowns that `sample`, a random null vector, does not
+/// involve. Their weights do not matter.
+pub fn restrict_to_null_space(metric: Vec<f64>, sample: &[f64]) -> Vec<f64> {
+    let least = NULL_VECTOR_ERROR * largest_part(sample);
+    metric
+        .into_iter()
+        .zip(sample)
+        .map(|(weight, z)| if z.abs() > least { weight } else { 0.0 })
+        .collect()
 }
 
-/// The least weight that is not zero. None is above 1.
+/// Returns the least weight that is not zero. No weight may be above 1.
 pub fn least_weight(metric: &[f64]) -> f64 {
-    metric.iter().filter(|own| **own > 0.0).fold(1.0, |least, own| own.min(least))
+    metric.iter().filter(|weight| **weight > 0.0).fold(1.0, |least, weight| weight.min(least))
 }
 
-/// Shortens `y`, if `z` spans the null space.
-pub fn along_line(y: &mut [f64], z: &[f64], metric: &[f64]) {
+/// Takes `y` to the minimum-norm solution, if the one vector `z` spans the null space.
+pub fn project_off_null_vector(y: &mut [f64], z: &[f64], metric: &[f64]) {
     let with_z = |v: &[f64]| {
         (0..z.len()).fold(Double::from(0.0), |sum, j| sum + (z[j] * metric[j] * v[j]).into()).hi
     };
-    let (along, square) = (with_z(y), with_z(z));
+    let along = with_z(y);
+    let square = with_z(z);
     if square > 0.0 {
         y.iter_mut().zip(z).for_each(|(y, z)| *y = z.mul_add(-along / square, *y));
     }
@@ -37,34 +45,40 @@ pub fn along_line(y: &mut [f64], z: &[f64], metric: &[f64]) {
 
 /// Keeps the steps of a solver orthogonal to a null space of any size, with no basis for it.
 ///
-/// A step `s` becomes `H⁻¹ N w`, with `(N + μ H) w = H s`. That is orthogonal whatever the errors of `w`, since the
-/// product is in double-double, and what it changes of the fit is for the next step to mend.
-pub struct Filter<'a> {
-    pub normal: &'a Normal<'a>,
-    /// Of `N + μ H`.
+/// A step `s` becomes `H⁻¹ N w`, with `(N + μ H) w = H s`. That is orthogonal whatever the errors
+/// of `w`, since the product is in double-double, and what it changes of the fit is for the next
+/// step to mend.
+pub struct NullSpaceFilter<'a> {
+    pub normal: &'a NormalEquations<'a>,
+    /// The Cholesky factor of `N + μ H`.
     pub factor: &'a Cholesky,
     /// The diagonal of `μ H`. An unknown with no weight keeps its step.
     pub shifts: &'a [f64],
 }
 
-impl Filter<'_> {
-    pub fn apply(&self, step: &mut [Pair]) -> Result<()> {
-        let pull = step.iter().zip(self.shifts).map(|(own, shift)| own.map(|own| own * shift));
-        let w = self.factor.solve(&Vec::from_iter(pull))?;
-        let w = Vec::from_iter(w.iter().map(|own| own.map(|own| Double::from(-own))));
-        let nothing = vec![[0.0; 2]; self.normal.blocks[0].matrix.shape.0];
-        let (mut image, _) = self.normal.slopes(&w, &nothing)?;
+impl NullSpaceFilter<'_> {
+    /// Replaces `step` by a step of nearly the same fit that is orthogonal to the null space.
+    pub fn apply(&self, step: &mut [LanePair]) -> Result<()> {
+        let weighted_step =
+            step.iter().zip(self.shifts).map(|(entry, shift)| entry.map(|value| value * shift));
+        let w = self.factor.solve(&Vec::from_iter(weighted_step))?;
+        // At `-w`, and for targets of zero, the residual of the normal equations is `N w`.
+        let negated_w =
+            Vec::from_iter(w.iter().map(|entry| entry.map(|value| Double::from(-value))));
+        let zero_targets = vec![[0.0; 2]; self.normal.blocks[0].matrix.rows()];
+        let mut image = self.normal.residual(&negated_w, &zero_targets)?.entries;
         if self.normal.blocks[0].has_ones {
             // The intercept has no weight, so its entry must be zero.
-            let (column, last) = (self.normal.last_column()?, image.len() - 1);
-            let share = image[last].map(|own| own / column[last]);
-            for (own, entry) in image.iter_mut().zip(column) {
-                *own = both(|lane| own[lane] - share[lane] * entry);
+            let column = self.normal.last_column()?;
+            let last = image.len() - 1;
+            let share = image[last].map(|value| value / column[last]);
+            for (entry, of_intercept) in image.iter_mut().zip(column) {
+                *entry = both(|lane| entry[lane] - share[lane] * of_intercept);
             }
         }
         for ((step, image), &shift) in step.iter_mut().zip(image).zip(self.shifts) {
             if shift > 0.0 {
-                *step = image.map(|own| own / shift);
+                *step = image.map(|value| value / shift);
             }
         }
         Ok(())

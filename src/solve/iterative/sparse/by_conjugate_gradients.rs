@@ -1,0 +1,133 @@
+//! The route by conjugate gradients with a diagonal preconditioner.
+//!
+//! The Jacobi preconditioner gives a least-squares solution. If the probe shows a null space, a
+//! second run, preconditioned by the inverse of the user's [metric](super::shortest), finds the
+//! part of each solution that lies in it. The minimum-norm solution is the rest.
+
+use super::normal::NormalEquations;
+use super::problem::{Lane, LaneSolution, ProbedSolutions, Sparse, SparseProblem};
+use super::shortest::{least_weight, restrict_to_null_space};
+use super::solver::{Preconditioner, RefiningSolver};
+use crate::error::Result;
+use crate::scalar::{EPS, NOISE_FLOOR, largest_part, norm};
+
+/// Solves with at most `most_iterations` in each round of refinement, or declines. Below full rank
+/// it also declines if rounding may leave more than `most_null_share` of a solution in the null
+/// space.
+pub fn solve(
+    problem: &SparseProblem<'_>,
+    most_iterations: usize,
+    most_null_share: f64,
+) -> Result<Option<Sparse>> {
+    let mut factors = jacobi_preconditioner(&problem.normal);
+    let solver = problem.solver(Preconditioner::Diagonal(factors.clone()), most_iterations);
+    let Some(ProbedSolutions { solutions: best_fits, probe_remainder }) =
+        problem.solve_with_probe(&solver)?
+    else {
+        return Ok(None);
+    };
+    let Some(probe_remainder) = probe_remainder else {
+        return problem.finish(best_fits, Some(0)).map(Some);
+    };
+    if problem.normal.is_dual {
+        return Ok(None);
+    }
+
+    // If every step has the minimum norm in the user's units, then a solution that is run as a
+    // probe shrinks to its part in the null space.
+    let metric = restrict_to_null_space(problem.metric(), &probe_remainder);
+    let least = least_weight(&metric);
+    // The rounding errors in the gradient of the long columns are multiplied by the steps that the
+    // short ones need.
+    let null_share_bound = EPS * largest_part(&metric) / least;
+    for (factor, weight) in factors.iter_mut().zip(metric) {
+        if *factor > 0.0 && weight > 0.0 {
+            *factor = least / weight;
+        }
+    }
+    let solver = problem.solver(Preconditioner::Diagonal(factors), most_iterations);
+    let starts = best_fits.iter().map(|fit| &fit.y).chain([&probe_remainder]);
+    let lanes = Vec::from_iter(starts.map(|start| Lane::Probe(start)));
+    let Some(mut solutions) = problem.solve_lanes(&solver, &lanes)? else { return Ok(None) };
+    let null_vector = solutions.remove(best_fits.len()).y;
+    for (solution, best_fit) in solutions.iter_mut().zip(&best_fits) {
+        for (entry, of_best_fit) in solution.y.iter_mut().zip(&best_fit.y) {
+            *entry = of_best_fit - *entry;
+        }
+        solution.error += best_fit.error;
+        solution.rss = best_fit.rss;
+    }
+    if !problem.is_null(&null_vector) || !have_same_fits(problem, &best_fits, &solutions)? {
+        return Ok(None);
+    }
+
+    let null_shares = if null_share_bound > most_null_share {
+        let Some(estimates) = estimate_null_shares(problem, &solver, &solutions)? else {
+            return Ok(None);
+        };
+        estimates
+    } else {
+        vec![null_share_bound; solutions.len()]
+    };
+    if !null_shares.iter().all(|&share| share <= most_null_share) {
+        return Ok(None);
+    }
+    for (solution, share) in solutions.iter_mut().zip(null_shares) {
+        solution.error += share * norm(&solution.y);
+    }
+    problem.finish(solutions, None).map(Some)
+}
+
+/// Returns the reciprocal of each column's squared norm, once any intercept is projected out of it.
+/// A column of which that leaves only noise gets zero.
+fn jacobi_preconditioner(normal: &NormalEquations<'_>) -> Vec<f64> {
+    let NormalEquations { diagonal, means, .. } = normal;
+    let of_ones = diagonal.last().copied().unwrap_or(0.0);
+    Vec::from_iter(diagonal.iter().enumerate().map(|(j, &square)| {
+        let centred = square - means.get(j).map_or(0.0, |mean| mean * mean * of_ones);
+        if centred > NOISE_FLOOR * square { centred.recip() } else { 0.0 }
+    }))
+}
+
+/// Whether two sets of solutions have the same fitted values. Steps that are weighted very unevenly
+/// may miss a short column.
+fn have_same_fits(
+    problem: &SparseProblem<'_>,
+    first: &[LaneSolution],
+    second: &[LaneSolution],
+) -> Result<bool> {
+    for (a, b) in first.iter().zip(second) {
+        let difference = Vec::from_iter(a.y.iter().zip(&b.y).map(|(a, b)| [a - b, 0.0]));
+        let (_, [square, _]) = problem.normal.times(&difference)?;
+        if square.sqrt() > 4.0 * problem.noise * (norm(&a.y) + norm(&b.y)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Estimates the share of each solution that is in the null space, from what is left of it when it
+/// is run as a probe. Returns `None` if that run does not converge.
+fn estimate_null_shares(
+    problem: &SparseProblem<'_>,
+    solver: &RefiningSolver<'_>,
+    solutions: &[LaneSolution],
+) -> Result<Option<Vec<f64>>> {
+    /// A probe's rounding errors enter the null space too, and may cancel much of what it should
+    /// show.
+    const NULL_SHARE_MARGIN: f64 = 64.0;
+    /// Each solution is run at these multiples. As it stands it would repeat the roundings that
+    /// made it, and cancel them all.
+    const PROBE_MULTIPLES: [f64; 2] = [0.7, 0.9];
+    let multiples = |solution: &LaneSolution| {
+        PROBE_MULTIPLES.map(|multiple| Vec::from_iter(solution.y.iter().map(|y| y * multiple)))
+    };
+    let starts = Vec::from_iter(solutions.iter().flat_map(multiples));
+    let lanes = Vec::from_iter(starts.iter().map(|start| Lane::Probe(start)));
+    let Some(remainders) = problem.solve_lanes(solver, &lanes)? else { return Ok(None) };
+    let share = |(remainders, solution): (&[LaneSolution], &LaneSolution)| {
+        let longer = norm(&remainders[0].y).max(norm(&remainders[1].y));
+        NULL_SHARE_MARGIN * longer / norm(&solution.y).max(f64::MIN_POSITIVE)
+    };
+    Ok(Some(remainders.chunks(PROBE_MULTIPLES.len()).zip(solutions).map(share).collect()))
+}
