@@ -1,4 +1,4 @@
-//! How a problem is to be solved.
+//! The options that say how a problem is to be solved.
 
 use std::str::FromStr;
 
@@ -7,17 +7,19 @@ use crate::rank::cutoff::Threshold;
 use crate::scalar::EPS32;
 use crate::solve::stopping::MOST_REFINEMENTS;
 
-/// Refinement starts when the bound on the relative error is above this: just under the 1e-13
-/// that is promised, to leave room for the final rounding.
+/// Refinement starts when the bound on the relative error is above this tolerance. It is just under
+/// the 1e-13 that is promised, to leave room for the final rounding.
 pub const TOLERANCE: f64 = 9e-14;
 
+/// The factorisation that the user asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Method {
+    /// The planner chooses.
     #[default]
     Auto,
-    /// Householder reflectors and a triangular solve; an error unless the rank is full.
+    /// Householder QR and a triangular solve. It is an error if the rank is not full.
     Qr,
-    /// Householder reflectors and the SVD of the triangle.
+    /// Householder QR and the SVD of the triangle.
     Svd,
 }
 
@@ -25,10 +27,14 @@ impl FromStr for Method {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let known = [("auto", Self::Auto), ("qr", Self::Qr), ("svd", Self::Svd)];
-        let refusal =
-            || Error::Invalid(format!("method must be \"auto\", \"qr\" or \"svd\", not {name:?}"));
-        known.iter().find(|each| each.0 == name).map(|each| each.1).ok_or_else(refusal)
+        match name {
+            "auto" => Ok(Self::Auto),
+            "qr" => Ok(Self::Qr),
+            "svd" => Ok(Self::Svd),
+            _ => Err(Error::Invalid(format!(
+                "method must be \"auto\", \"qr\" or \"svd\", not {name:?}"
+            ))),
+        }
     }
 }
 
@@ -38,16 +44,15 @@ pub struct Options {
     pub threshold: Threshold,
     pub method: Method,
     pub truncation: Truncation,
-
-    /// The solution will be rounded to single precision.
+    /// Whether the solution will be rounded to single precision.
     pub single: bool,
-    /// The relative error above which to refine.
+    /// The bound on the relative error above which a solution is refined.
     pub tolerance: f64,
     /// The most steps of refinement for one right-hand side.
     pub steps: usize,
-    /// The most steps for all right-hand sides together.
+    /// The most steps of refinement for all right-hand sides together.
     pub passes: usize,
-    /// Fill [`Solution::low`].
+    /// Whether to fill [`Solution::low`](crate::solve::Solution::low).
     pub keep_extended: bool,
 }
 
@@ -57,7 +62,6 @@ impl Options {
             threshold,
             method: Method::Auto,
             truncation: Truncation::default(),
-
             single,
             tolerance: if single { EPS32 / 8.0 } else { TOLERANCE },
             steps: MOST_REFINEMENTS,
@@ -70,11 +74,14 @@ impl Options {
 /// How to factor at a rank that is not full.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Truncation {
-    /// Use the SVD even where a pivoted QR would do.
+    /// Whether to use the SVD even where a pivoted QR would do.
     pub by_svd: bool,
-    /// This many leading coefficients do not count in the length of a solution.
+    /// The number of leading coefficients, such as an intercept, that do not count in the norm of
+    /// the minimum-norm solution.
     pub uncounted: usize,
-    /// Measure the length of a solution on the judged columns, not in the user's units.
+    /// Whether that norm is measured on the columns as their rank was judged, and not in the user's
+    /// units.
     pub judged_units: bool,
+    /// Whether to find the columns that take part in a linear dependency.
     pub name_aliased: bool,
 }

@@ -1,5 +1,8 @@
-//! `numpy.polyfit`: plain powers, real or complex, with rank and the shortest solution judged on
-//! columns of unit length. Refinement sees the powers in double-double, so rounding them costs nothing.
+//! `numpy.polyfit`: a fit on plain powers, real or complex. The rank and the minimum-norm solution
+//! are those of the columns at unit length. Refinement sees the powers in double-double, so
+//! rounding them costs no accuracy.
+
+use std::marker::PhantomData;
 
 use crate::design::{Rows, Strided, System, Weights};
 use crate::double::Double;
@@ -29,9 +32,12 @@ struct Normalised<'a> {
 }
 
 impl<'a> Normalised<'a> {
+    /// Finds the scale of `column`. An error for NaN or inf calls it `input`.
     fn new<T: Scalar>(column: Strided<'a>, input: &'static str) -> Result<Self> {
         match System::<T>::of(&column).magnitudes() {
-            Ok(found) => Ok(Self { column, exponent: scaling_exponent(found[0].largest) }),
+            Ok(magnitudes) => {
+                Ok(Self { column, exponent: scaling_exponent(magnitudes[0].largest) })
+            }
             Err(Error::NotFinite { row, column, .. }) => {
                 Err(Error::NotFinite { input, row, column })
             }
@@ -39,6 +45,7 @@ impl<'a> Normalised<'a> {
         }
     }
 
+    /// Writes the scaled entries from row `start` on to `out`.
     fn read<T: Scalar>(&self, start: usize, out: &mut [T]) -> Result<()> {
         self.column.fill(start, as_column_mut(out))?;
         let factor = power_of_two(-self.exponent);
@@ -47,7 +54,8 @@ impl<'a> Normalised<'a> {
     }
 }
 
-/// `1, x, x², …` of a normalised `x`, which therefore cannot overflow.
+/// The Vandermonde matrix `1, x, x², …` of a normalised `x`, whose powers therefore cannot
+/// overflow.
 struct Powers<'a> {
     x: Normalised<'a>,
     count: usize,
@@ -98,11 +106,9 @@ impl<T: Scalar> Rows<T> for Powers<'_> {
                     let (done_hi, mut hi) = split_columns(hi.all_mut(), j);
                     let (done_lo, mut lo) = split_columns(lo.all_mut(), j);
                     let (hi, lo) = (&mut hi.col_mut(0)[..rows], &mut lo.col_mut(0)[..rows]);
-                    let (x, last_hi, last_lo) = (
-                        &done_hi.col(1)[..rows],
-                        &done_hi.col(j - 1)[..rows],
-                        &done_lo.col(j - 1)[..rows],
-                    );
+                    let x = &done_hi.col(1)[..rows];
+                    let last_hi = &done_hi.col(j - 1)[..rows];
+                    let last_lo = &done_lo.col(j - 1)[..rows];
                     for i in 0..rows {
                         Double { hi: hi[i], lo: lo[i] } =
                             Double { hi: last_hi[i], lo: last_lo[i] }.times_scalar(x[i]);
@@ -114,35 +120,39 @@ impl<T: Scalar> Rows<T> for Powers<'_> {
     }
 }
 
-/// The squared moduli of normalised multipliers of the residuals.
-struct Squares<'a, T>(Normalised<'a>, std::marker::PhantomData<T>);
+/// The weights of the rows, as the squared moduli of NumPy's `w`, which multiplies the residuals.
+struct SquaredMultipliers<'a, T> {
+    multipliers: Normalised<'a>,
+    scalar: PhantomData<T>,
+}
 
-impl<T: Scalar> Rows<f64> for Squares<'_, T> {
+impl<T: Scalar> Rows<f64> for SquaredMultipliers<'_, T> {
     fn shape(&self) -> (usize, usize) {
-        self.0.column.shape()
+        self.multipliers.column.shape()
     }
 
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
         let mut values = vec![T::ZERO; out.nrows()];
-        self.0.read(start, &mut values)?;
-        out.col_mut(0)
-            .iter_mut()
-            .zip(values)
-            .for_each(|(out, value)| *out = value.modulus_squared());
+        self.multipliers.read(start, &mut values)?;
+        for (out, value) in out.col_mut(0).iter_mut().zip(values) {
+            *out = value.modulus_squared();
+        }
         Ok(())
     }
 }
 
+/// The covariance of the coefficients that is wanted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Covariance {
     /// The inverse of the weighted normal matrix.
     Unscaled,
-    /// That times each target's residual variance.
+    /// The inverse of the weighted normal matrix, times each target's residual variance.
     Scaled,
 }
 
-/// The coefficients in ascending order, with the singular values of the scaled design; and, if they
-/// are asked for and the rank is full, the covariances side by side.
+/// Fits a polynomial of this `degree` to each column of `y`. The solution has the coefficients in
+/// ascending order, and the singular values of the scaled design. The covariance matrices are
+/// returned side by side, if they are asked for and the rank is full.
 pub fn polyfit<T: Scalar>(
     x: Strided<'_>,
     y: Strided<'_>,
@@ -151,11 +161,13 @@ pub fn polyfit<T: Scalar>(
     rcond: f64,
     covariance: Option<Covariance>,
 ) -> Result<(Solution<T>, Option<Matrix<T>>)> {
-    let (m, n) = (x.shape().0, degree.saturating_add(1));
+    let (m, _) = x.shape();
+    let n = degree.saturating_add(1);
     check_room::<T>(m.min(n), n)?;
     let powers = Powers { x: Normalised::new::<T>(x, "x")?, count: n };
     let multipliers = multipliers.map(|w| Normalised::new::<T>(w, "w")).transpose()?;
-    let squares = multipliers.map(|w| Squares::<T>(w, std::marker::PhantomData));
+    let squares =
+        multipliers.map(|multipliers| SquaredMultipliers::<T> { multipliers, scalar: PhantomData });
     let system = System::<T>::new(
         &powers,
         &y,
@@ -167,11 +179,8 @@ pub fn polyfit<T: Scalar>(
     // NumPy solves an image cube at a fraction of a pass for each target, so that is not refined.
     options.passes = MOST_PASSES;
     let verdict = NumericalRank::on_unit_columns(&triangle, options.threshold)?;
-    let (inverse, start) = match (verdict.rank == n)
-        .then(|| at_full_rank(&triangle, is_regular))
-        .transpose()?
-        .flatten()
-    {
+    let triangular = if verdict.rank == n { at_full_rank(&triangle, is_regular)? } else { None };
+    let (inverse, start) = match triangular {
         Some(start) => start,
         None => Inverse::truncated(
             &triangle,
@@ -182,26 +191,29 @@ pub fn polyfit<T: Scalar>(
     };
     let mut solution = Inverted::new(&triangle, Some(&system), &inverse).finish(start, &options)?;
 
-    let of_power = |j: usize| (j as i32).saturating_mul(powers.x.exponent).clamp(-1 << 20, 1 << 20);
-    let of_weights = multipliers.map_or(0, |w| w.exponent);
-    solution.x = tabulate(n, y.shape().1, |j, target| solution.x[(j, target)].ldexp(-of_power(j)))?;
-    solution.residuals.iter_mut().for_each(|residual| residual.exponent += of_weights);
+    let power_exponent =
+        |j: usize| (j as i32).saturating_mul(powers.x.exponent).clamp(-1 << 20, 1 << 20);
+    let weight_exponent = multipliers.map_or(0, |w| w.exponent);
+    solution.x =
+        tabulate(n, y.shape().1, |j, target| solution.x[(j, target)].ldexp(-power_exponent(j)))?;
+    solution.residuals.iter_mut().for_each(|residual| residual.exponent += weight_exponent);
     solution.singular_values = verdict.values;
     if covariance.is_none() || inverse.rank < n {
         return Ok((solution, None));
     }
     let root = adjoint_of(inverse.root()?.all())?;
-    let (stored, unit) =
-        (inner(root.all(), root.all())?, |j| triangle.exponent(j) + of_power(j) + of_weights);
+    let stored = inner(root.all(), root.all())?;
+    let column_exponent = |j| triangle.exponent(j) + power_exponent(j) + weight_exponent;
     // The residual's power of two goes in with the others: apart, either factor may overflow.
     let variance = |residual: &Residual| (residual.square / (m - n) as f64, 2 * residual.exponent);
     let factors: Vec<(f64, i32)> = match covariance {
         Some(Covariance::Scaled) => solution.residuals.iter().map(variance).collect(),
         _ => vec![(1.0, 0)],
     };
-    let all = tabulate(n, n * factors.len(), |i, column| {
-        let (j, (factor, exponent)) = (column % n, factors[column / n]);
-        stored[(i, j)].scale(factor).ldexp(exponent - unit(i) - unit(j))
+    let covariances = tabulate(n, n * factors.len(), |i, column| {
+        let j = column % n;
+        let (factor, exponent) = factors[column / n];
+        stored[(i, j)].scale(factor).ldexp(exponent - column_exponent(i) - column_exponent(j))
     })?;
-    Ok((solution, Some(all)))
+    Ok((solution, Some(covariances)))
 }

@@ -1,4 +1,4 @@
-//! What a solve returns.
+//! The results of a solve.
 
 use crate::matrix::Matrix;
 use crate::scalar::Scalar;
@@ -31,7 +31,7 @@ impl Residual {
 #[derive(Clone, Debug)]
 pub struct Solution<T> {
     pub x: Matrix<T>,
-    /// What rounding `x` lost, if it was refined and this was asked for.
+    /// The low parts of `x` in double-double, if `x` was refined and they were asked for.
     pub low: Option<Matrix<T>>,
     pub residuals: Vec<Residual>,
     /// A bound on the relative error of `x`, in the 2-norm with columns scaled to unit length.
@@ -39,13 +39,14 @@ pub struct Solution<T> {
     pub rank: usize,
     /// An estimate of the ratio of the largest to the smallest singular value that was kept.
     pub cond: f64,
-    /// Only from `lstsq`, of the matrix itself, and from `polyfit`, of its columns at unit length.
+    /// The singular values. `lstsq` gives those of the matrix itself, and `polyfit` those of its
+    /// columns at unit length. Other solvers leave the vector empty.
     pub singular_values: Vec<f64>,
-    /// Columns that are not zero but were dropped as rounding noise.
+    /// The columns that are not zero but were dropped as rounding noise.
     pub lost: Vec<usize>,
-    /// Columns that take part in a dependency, if they were asked for.
+    /// The columns that take part in a linear dependency, if they were asked for.
     pub aliased: Vec<usize>,
-    /// The weight of the penalty for each right-hand side, if it was chosen.
+    /// The weight of the penalty for each right-hand side, if the solver chose it.
     pub l2: Vec<f64>,
 }
 

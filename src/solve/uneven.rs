@@ -13,11 +13,11 @@ use crate::scalar::{NOISE_FLOOR, Scalar, exponent_of, largest_part};
 /// The most columns of a lasso that is solved in double-double, which takes about a second there.
 pub const DEEP_LASSO_COLUMNS: usize = 140;
 
-/// Something that cannot be done at any depth.
+/// A computation that loses its accuracy beyond some depth.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Task {
     RobustErrors,
-    /// Telling which columns the absorbed factors span.
+    /// Finding which columns the absorbed factors span.
     AbsorbedEffects,
     /// Iterating for the effects of this many factors, which is two or more.
     CrossedEffects(usize),
@@ -26,7 +26,7 @@ pub enum Task {
     Lasso(usize),
     AbsoluteLoss,
     Constraints,
-    /// Telling the rank of a matrix that is too large for a triangle.
+    /// Finding the rank of a sparse matrix that is too large for a triangle.
     LargeSparse,
 }
 
@@ -41,14 +41,15 @@ pub enum Cause {
 }
 
 impl Task {
-    /// The greatest depth at which the task is still accurate.
+    /// Returns the greatest depth at which the task is still accurate.
     fn limit(self, cause: Cause) -> i32 {
         const ANY: i32 = i32::MAX;
         let (by_entries, by_weights, by_target) = match self {
-            // A heavy row has a large residual too, so its score has the square of its rounding error.
+            // A heavy row has a large residual too, so its score has the square of its rounding
+            // error.
             Self::RobustErrors => (36, 20, 36),
             Self::AbsorbedEffects => (36, 36, 36),
-            // These are ratios of weights of about 1e12 and 1e10.
+            // These depths are ratios of weights of about 1e12 and 1e10.
             Self::CrossedEffects(2) => (ANY, 20, ANY),
             Self::CrossedEffects(_) => (ANY, 17, ANY),
             Self::CrossValidation | Self::AbsoluteLoss => (42, ANY, 42),
@@ -65,6 +66,7 @@ impl Task {
         }
     }
 
+    /// Whether the task is accurate at this `depth`.
     pub fn allows(self, depth: i32, cause: Cause) -> bool {
         depth <= self.limit(cause)
     }
@@ -74,7 +76,8 @@ impl Task {
         if self.allows(depth, cause) { Ok(()) } else { Err(self.refusal(Vec::new())) }
     }
 
-    /// The error for this task. It lists the `targets` that are at fault, if the design is not.
+    /// Returns the error that refuses this task. It lists the `targets` that are at fault, if the
+    /// design is not.
     pub fn refusal(self, targets: Vec<usize>) -> Error {
         let task = match self {
             Self::RobustErrors => "robust standard errors",
@@ -89,13 +92,14 @@ impl Task {
     }
 }
 
-/// The depth of the columns of `A`, once the first `skipped` have been taken out. A huge entry in a
-/// column of its own adds none, since it takes nothing from the other columns.
+/// Returns the depth of the columns of `A`, once the first `skipped` have been taken out. A huge
+/// entry that has a column to itself adds no depth, since it takes nothing from the other columns.
 pub fn depth_of_design<T: Scalar>(triangle: &Triangle<T>, skipped: usize) -> i32 {
     triangle.graded.as_ref().map_or(0, |graded| graded.depth(skipped, None))
 }
 
-/// The depth of those columns together with one target, whose offset uses up digits too.
+/// Returns the depth of the columns of `A` together with one target, once the first `skipped`
+/// columns have been taken out. The target's offset from zero uses up digits too.
 pub fn depth_with_target<T: Scalar>(triangle: &Triangle<T>, skipped: usize, target: usize) -> i32 {
     let Some(graded) = &triangle.graded else { return 0 };
     let column = triangle.unknowns() + target;
@@ -112,7 +116,8 @@ pub fn depth_with_target<T: Scalar>(triangle: &Triangle<T>, skipped: usize, targ
     depth.max((exponent_of(triangle.squared_norm(column)) - exponent_of(variation)) / 2)
 }
 
-/// The depth of rows of these `sizes`, where there is no triangle: from the largest to the median.
+/// Returns the depth of rows of these `sizes`, for use where there is no triangle. It is the number
+/// of binary orders from the largest size to the median of those that are not zero.
 pub fn depth_of_sizes(mut sizes: Vec<f64>) -> i32 {
     sizes.retain(|&size| size > 0.0);
     if sizes.is_empty() {
@@ -120,6 +125,6 @@ pub fn depth_of_sizes(mut sizes: Vec<f64>) -> i32 {
     }
     let largest = largest_part(&sizes);
     let middle = sizes.len() / 2;
-    let median = *sizes.select_nth_unstable_by(middle, f64::total_cmp).1;
+    let (_, &mut median, _) = sizes.select_nth_unstable_by(middle, f64::total_cmp);
     (largest.log2() - median.log2()).ceil() as i32
 }

@@ -1,5 +1,5 @@
-//! The lasso on the centred rows themselves. A lasso uses few of the columns, so unless there are many
-//! more rows than columns, reducing them all to a triangle would cost more than solving.
+//! The lasso on the centred rows themselves. A lasso uses few of the columns, so unless there are
+//! many more rows than columns, reducing them all to a triangle would cost more than solving.
 
 use crate::design::{Rows, Strided};
 use crate::error::Result;
@@ -25,6 +25,14 @@ const ROWS_PER_READ: usize = 64;
 /// A column that varies by less than this share of its noise is a constant that has been rounded.
 const CONSTANT_SHARE: f64 = 0.2;
 
+/// What centring finds out about one column.
+#[derive(Clone, Copy, Default)]
+struct CentredColumn {
+    mean: f64,
+    /// The column's noise, as a share of its centred norm.
+    noise_share: f64,
+}
+
 /// The weighted rows of `[X | Y]`, about their means if there is an intercept.
 pub struct CentredRows {
     rows: Matrix<f64>,
@@ -38,8 +46,9 @@ pub struct CentredRows {
 }
 
 impl CentredRows {
-    /// Copies and centres the rows. `precisions` has the relative precision of each input. It declines
-    /// inputs that are not an array, numbers that need scaling, and rows that are far apart in size.
+    /// Copies and centres the rows. `precisions` has the relative precision of each input. It
+    /// declines inputs that are not an array, numbers that need scaling, and rows that are far
+    /// apart in size.
     pub fn new(
         x: &dyn Rows<f64>,
         precisions: &[f64],
@@ -57,9 +66,8 @@ impl CentredRows {
         let mut rows = zeros(m, n + k)?;
         y.fill(0, rows.columns_mut(n, k))?;
 
-        // For each column: its mean, and its noise as a share of its centred norm.
-        let mut measures = vec![(0.0, 0.0); n + k];
-        // For each task: the squared length of each row of its inputs, if these had unit length.
+        let mut measures = vec![CentredColumn::default(); n + k];
+        // Each task sums the squares of each row of its inputs, with these scaled to unit length.
         let mut row_sizes = zeros::<f64>(m, (n + k).div_ceil(COLUMNS_PER_TASK))?;
         let tasks = column_blocks(rows.all_mut(), COLUMNS_PER_TASK)
             .zip(measures.chunks_mut(COLUMNS_PER_TASK))
@@ -69,7 +77,7 @@ impl CentredRows {
             let inputs = n.saturating_sub(first).min(block.ncols());
             read_columns(x, first, block.columns_mut(0, inputs))?;
             let row_sizes = row_sizes.col_mut(0);
-            for (j, (mean, noise_share)) in measures.iter_mut().enumerate() {
+            for (j, CentredColumn { mean, noise_share }) in measures.iter_mut().enumerate() {
                 let column = block.col_mut(j);
                 let uncentred_square = squared_norm(column);
                 let factor = uncentred_square.recip();
@@ -81,7 +89,8 @@ impl CentredRows {
                 *mean = centre(column, &roots, total_weight, has_intercept);
                 let square = squared_norm(column);
                 if !SAFE_SQUARES.contains(&square) && column.iter().any(|&entry| entry != 0.0) {
-                    // This makes the rows count as uneven.
+                    // A column that needs scaling makes the rows count as uneven, so they are
+                    // declined.
                     row_sizes[0] = f64::NAN;
                 } else if j < inputs {
                     let precision = precisions[first + j].max(NOISE_FLOOR);
@@ -103,10 +112,10 @@ impl CentredRows {
         {
             return Ok(None);
         }
-        let noise_share = measures.iter().map(|&(_, share)| share).fold(0.0, f64::max);
+        let noise_share = measures.iter().map(|column| column.noise_share).fold(0.0, f64::max);
         let mut means = Vec::new();
         if has_intercept {
-            means.extend(measures.iter().map(|&(mean, _)| mean));
+            means.extend(measures.iter().map(|column| column.mean));
         }
         Ok(Some(Self { rows, inputs: n, means, noise_share, total_weight }))
     }
@@ -123,18 +132,18 @@ impl CentredRows {
         self.rows.columns_range(self.inputs..)
     }
 
-    /// The number of inputs and the number of targets.
+    /// Returns the number of inputs and the number of targets.
     pub fn shape(&self) -> (usize, usize) {
         (self.inputs, self.y().ncols())
     }
 
-    /// A solver for any number of lassos on these rows.
+    /// Returns a solver for any number of lassos on these rows.
     pub fn lasso(&self) -> Result<Lasso> {
         Lasso::new(self.x(), self.y(), |_| 0)
     }
 
-    /// Minimises an objective that is a [uniform lasso](Objective::is_uniform_lasso), starting from the
-    /// last solution of `solver`. The coefficients include any intercept.
+    /// Minimises an objective that is a [uniform lasso](Objective::is_uniform_lasso), starting from
+    /// the last solution of `solver`. The coefficients include any intercept.
     pub fn solve(&self, solver: &mut Lasso, objective: &Objective<'_>) -> Result<LassoSolutions> {
         let intercepts = self.intercepts();
         let Objective { l1, l2, constraints, .. } = objective.summed(self.total_weight)?;
@@ -151,7 +160,8 @@ impl CentredRows {
         Ok(LassoSolutions { x: coef, iterations })
     }
 
-    /// The weighted residuals of each column of `slopes`, whose targets come in turn and then repeat.
+    /// Computes the weighted residuals of each column of `slopes`. With `k` targets, column `j`
+    /// belongs to target `j % k`.
     pub fn residuals(&self, slopes: View<'_, f64>) -> Result<Matrix<f64>> {
         let y = self.y();
         let mut residuals = tabulate(y.nrows(), slopes.ncols(), |i, j| y[(i, j % y.ncols())])?;
@@ -162,7 +172,8 @@ impl CentredRows {
         Ok(residuals)
     }
 
-    /// The norm of each of those residuals, and its product with every input.
+    /// Returns the norms of the [residuals](Self::residuals) of `slopes`, and their products with
+    /// every input.
     pub fn correlations(&self, slopes: View<'_, f64>) -> Result<(Vec<f64>, Matrix<f64>)> {
         let residuals = self.residuals(slopes)?;
         let norms = (0..residuals.ncols()).map(|j| norm(residuals.col(j))).collect();
@@ -173,22 +184,23 @@ impl CentredRows {
         tabulate(self.rows.nrows(), inputs.len(), |i, j| self.rows[(i, inputs[j])])
     }
 
-    /// The triangle of some of the centred inputs.
+    /// Computes the triangle of some of the centred inputs.
     pub fn triangle_of(&self, inputs: &[usize]) -> Result<Triangle<f64>> {
         Triangle::of_block(self.select(inputs)?.all_mut(), inputs.len())
     }
 
-    /// The rank of the inputs with any intercept, if it is surely the most that their shape allows.
-    /// Cholesky's factor of the smaller Gram matrix shows that, at a fraction of the cost of an SVD.
+    /// Returns the rank of the inputs with any intercept, if it is surely the most that their shape
+    /// allows. The Cholesky factor of the smaller Gram matrix shows that, at a fraction of the cost
+    /// of an SVD.
     pub fn full_rank(&self) -> Result<Option<usize>> {
         let m = self.rows.nrows();
         let lengths = Vec::from_iter((0..self.inputs).map(|j| norm(self.rows.col(j))));
-        let present = Vec::from_iter((0..self.inputs).filter(|&j| lengths[j] > 0.0));
-        let mut unit_columns = self.select(&present)?;
-        scale_columns(unit_columns.all_mut(), |j| lengths[present[j]].recip());
+        let nonzero = Vec::from_iter((0..self.inputs).filter(|&j| lengths[j] > 0.0));
+        let mut unit_columns = self.select(&nonzero)?;
+        scale_columns(unit_columns.all_mut(), |j| lengths[nonzero[j]].recip());
         // Centring makes any one row depend on the others.
         let independent_rows = unit_columns.rows_range(self.intercepts()..);
-        let tall = if present.len() <= independent_rows.nrows() {
+        let tall = if nonzero.len() <= independent_rows.nrows() {
             copy_of(independent_rows)?
         } else {
             adjoint_of(independent_rows)?
@@ -203,7 +215,7 @@ impl CentredRows {
         let extremes = extremes(gram.all(), &vec![1.0; order])?;
         // The Gram matrix hides singular values below the root of its rounding errors.
         let hidden = extremes.largest * EPS.sqrt();
-        let noise = self.noise_share * noise::level(m, present.len(), self.noise_share > EPS32);
+        let noise = self.noise_share * noise::level(m, nonzero.len(), self.noise_share > EPS32);
         let is_full = extremes.smallest > 16.0 * hidden.max(noise);
         Ok(is_full.then_some(self.intercepts() + order))
     }
@@ -220,8 +232,9 @@ fn read_columns(x: &dyn Rows<f64>, first: usize, out: ViewMut<'_, f64>) -> Resul
     Ok(())
 }
 
-/// Weights a column in place. If it `has_mean`, the weighted mean is taken off and returned. The first
-/// entry is subtracted beforehand, so that a constant becomes exactly zero.
+/// Multiplies a column in place by `roots`, the square roots of the weights. With `has_mean`, the
+/// weighted mean is taken off and returned. The first entry is subtracted beforehand, so that a
+/// constant becomes exactly zero.
 pub fn centre(column: &mut [f64], roots: &[f64], total_weight: f64, has_mean: bool) -> f64 {
     let origin = if has_mean { column[0] } else { 0.0 };
     vectorized(

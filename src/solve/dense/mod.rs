@@ -6,3 +6,8 @@ pub mod moments;
 pub mod row_space;
 pub(super) mod square;
 pub mod triangle;
+
+use crate::kernel::Lanes;
+
+/// A real number for each of the problems that are solved side by side in SIMD lanes.
+pub type RealLanes = Lanes<f64>;

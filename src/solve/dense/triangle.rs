@@ -16,10 +16,11 @@ use crate::solve::penalty::ridge::{penalised, store_penalty};
 use crate::solve::plan::Solver;
 use crate::solve::{Method, Options, Penalty, Solution, Truncation};
 
-/// A triangle's inverse with its first solutions.
+/// The inverse of a triangle, with the solutions that it gives before any refinement.
 pub type Start<'a, T> = (Inverse<'a, T>, Matrix<T>);
 
-/// The triangular inverse, if `accept` takes its estimated singular values on unit columns.
+/// Inverts the triangle at full rank, if it is square and `accept` takes the estimates of its
+/// extreme singular values on columns of unit length.
 #[inline]
 pub fn at_full_rank<T: Scalar>(
     triangle: &Triangle<T>,
@@ -30,15 +31,20 @@ pub fn at_full_rank<T: Scalar>(
     }
     let norms = triangle.norms();
     let extremes = extremes(triangle.r(), &norms)?;
-    accept(extremes).then(|| Inverse::triangular(triangle, norms, extremes)).transpose()
+    if !accept(extremes) {
+        return Ok(None);
+    }
+    Inverse::triangular(triangle, norms, extremes).map(Some)
 }
 
-/// For [`at_full_rank`], where the rank is known to be full.
+/// Whether a triangle is not singular. It is the test for [`at_full_rank`] where the rank is known
+/// to be full.
 pub fn is_regular(extremes: Extremes) -> bool {
     extremes.cond().is_finite()
 }
 
-/// Inverts by the drop-ins' rule. Also returns the columns that were lost below the cut-off.
+/// Inverts the triangle at the rank of [the drop-ins' rule](crate::rank::cutoff). Also returns the
+/// columns that are not zero but lie below the cut-off.
 #[inline]
 pub fn invert_unscaled<'a, T: Scalar>(
     triangle: &'a Triangle<T>,
@@ -47,39 +53,48 @@ pub fn invert_unscaled<'a, T: Scalar>(
     threshold: Threshold,
 ) -> Result<(Start<'a, T>, Vec<usize>)> {
     let n = triangle.unknowns();
-    let verdict = (spectrum.count(threshold) < n)
-        .then(|| spectrum.judge(triangle, a, threshold))
-        .transpose()?;
+    let verdict = if spectrum.count(threshold) < n {
+        Some(spectrum.judge(triangle, a, threshold)?)
+    } else {
+        None
+    };
     // A tiny explicit cut-off may keep a value that is noise where R has an exact zero.
     if verdict.as_ref().is_none_or(|verdict| verdict.rank == n)
         && let Some(start) = at_full_rank(triangle, is_regular)?
     {
         return Ok((start, Vec::new()));
     }
-    let verdict = verdict.map_or_else(|| spectrum.judge(triangle, a, threshold), Ok)?;
-    Ok((
-        Inverse::truncated(triangle, None, &verdict, Truncation::default())?,
-        verdict.lost_columns(triangle),
-    ))
+    let verdict = match verdict {
+        Some(verdict) => verdict,
+        None => spectrum.judge(triangle, a, threshold)?,
+    };
+    let start = Inverse::truncated(triangle, None, &verdict, Truncation::default())?;
+    Ok((start, verdict.lost_columns(triangle)))
 }
 
-/// Inverts by the noise rule, or by an explicit cut-off on columns of unit length.
+/// Inverts the triangle at the rank of the noise rule, or of an explicit cut-off on columns of unit
+/// length.
 pub fn invert_on_unit_columns<'a, T: Scalar>(
     triangle: &'a Triangle<T>,
     options: &Options,
 ) -> Result<Start<'a, T>> {
-    let (n, by_svd, threshold) =
-        (triangle.unknowns(), options.method == Method::Svd, options.threshold);
-    let clears = |extremes: Extremes| match threshold.is_default {
-        true => noise::clears(triangle, extremes.smallest),
-        false => threshold.clears(extremes.cond()),
+    let n = triangle.unknowns();
+    let by_svd = options.method == Method::Svd;
+    let threshold = options.threshold;
+    let is_surely_full = |extremes: Extremes| {
+        if threshold.is_default {
+            noise::clears(triangle, extremes.smallest)
+        } else {
+            threshold.clears(extremes.cond())
+        }
     };
-    if !by_svd && let Some(start) = at_full_rank(triangle, clears)? {
+    if !by_svd && let Some(start) = at_full_rank(triangle, is_surely_full)? {
         return Ok(start);
     }
-    let (mut verdict, mut even) = match threshold.is_default {
-        true => (noise::judge(triangle)?, None),
-        false => (NumericalRank::on_unit_columns(triangle, threshold)?, None),
+    let mut verdict = if threshold.is_default {
+        noise::judge(triangle)?
+    } else {
+        NumericalRank::on_unit_columns(triangle, threshold)?
     };
     if !by_svd
         && verdict.rank == n
@@ -87,8 +102,10 @@ pub fn invert_on_unit_columns<'a, T: Scalar>(
     {
         return Ok(start);
     }
-    if let Some(higher) = noise::judge_equilibrated(triangle, &verdict)? {
-        (even, verdict) = (Some(higher.0), higher.1);
+    let mut equilibrated = None;
+    if let Some((scaled_triangle, better)) = noise::judge_equilibrated(triangle, &verdict)? {
+        equilibrated = Some(scaled_triangle);
+        verdict = better;
     }
     if options.method == Method::Qr && verdict.rank < verdict.values.len() {
         return Err(Error::Numerical(format!(
@@ -97,21 +114,18 @@ pub fn invert_on_unit_columns<'a, T: Scalar>(
             verdict.values.len()
         )));
     }
-    Inverse::truncated(
-        triangle,
-        even.as_ref(),
-        &verdict,
-        Truncation { by_svd, ..options.truncation },
-    )
+    let truncation = Truncation { by_svd, ..options.truncation };
+    Inverse::truncated(triangle, equilibrated.as_ref(), &verdict, truncation)
 }
 
-/// Those of `columns` that the noise rule finds to depend on the others among them, in order.
+/// Lists, in order, those of `columns` that the noise rule finds to depend on the others among
+/// them.
 pub fn dependent_columns<T: Scalar>(
     triangle: &Triangle<T>,
     columns: &[usize],
 ) -> Result<Vec<usize>> {
     let part = triangle.select(columns, &[])?;
-    // A leading intercept stays.
+    // A leading intercept stays in the basis.
     let uncounted = usize::from(
         columns.first() == Some(&0)
             && !noise::pure_noise(&part).contains(&0)
@@ -122,7 +136,7 @@ pub fn dependent_columns<T: Scalar>(
         ..Options::new(Threshold::for_unit_columns(None, 0.0), false)
     };
     let (inverse, _) = invert_on_unit_columns(&part, &options)?;
-    let dependants = inverse.dependencies.iter().flat_map(|found| found.dependants());
+    let dependants = inverse.dependencies.iter().flat_map(|dependencies| dependencies.dependants());
     let mut dependent: Vec<usize> = dependants.map(|&j| columns[j]).collect();
     dependent.sort_unstable();
     Ok(dependent)
@@ -140,9 +154,9 @@ pub fn solve_reduced<T: Scalar, R>(
 ) -> Result<Option<R>> {
     let l2 = store_penalty(triangle, penalty.diagonal());
     let data = &*triangle;
-    let whole =
-        (solver == Solver::RidgeRows).then(|| penalised(data, penalty.diagonal())).transpose()?;
-    let whole = whole.as_ref().unwrap_or(data);
+    let with_ridge =
+        if solver == Solver::RidgeRows { Some(penalised(data, penalty.diagonal())?) } else { None };
+    let whole = with_ridge.as_ref().unwrap_or(data);
     let (inverse, y) = if solver == Solver::RidgeDual {
         let Some((dual, y)) = Dual::new(data, &l2)? else { return Ok(None) };
         let (norms, extremes) = dual.condition(data, &l2)?;

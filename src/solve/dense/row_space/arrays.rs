@@ -1,6 +1,6 @@
 //! `lstsq` and `solve` on a wide array: their rank rules and error bounds, around the
-//! [minimum-norm solution](super::minimum_norm). Each function declines a problem that the triangle of
-//! the matrix itself would solve better.
+//! [minimum-norm solution](super::minimum_norm). Each function declines a problem that the triangle
+//! of the matrix itself would solve better.
 
 use super::centring::{Centring, Transposed, UNSCALED_RANGE};
 use super::minimum_norm::{self, Accuracy, MinimumNorm};
@@ -25,14 +25,16 @@ use crate::solve::reduction::reduce;
 use crate::solve::refine::relative_error;
 use crate::solve::{Method, Options, Residual, Solution};
 
-/// Within this ratio of squared column norms, leaving the columns unscaled costs two digits at worst.
+/// Within this ratio of squared column norms, leaving the columns unscaled costs two digits at
+/// worst.
 const UNSCALED_COLUMN_RATIO: f64 = 1e4;
 
-/// A solution whose error is this many times what its condition explains has small columns that hide
-/// in the norm of `x`. The triangle, which scales them, does better.
+/// A solution whose error is this many times what its condition explains has small columns that
+/// hide in the norm of `x`. The triangle, which scales them, does better.
 const WORST_MAGNIFICATION: f64 = 1e3;
 
-/// For `lstsq`.
+/// Solves a wide problem of `lstsq`, which judges the rank on the singular values of the matrix as
+/// given.
 pub fn unscaled<T: Scalar>(
     a: Strided<'_>,
     b: Strided<'_>,
@@ -51,7 +53,7 @@ pub fn unscaled<T: Scalar>(
     Ok(solution.map(|solution| Solution { singular_values: spectrum.into_values(), ..solution }))
 }
 
-/// A copy of `b`, if neither it nor the matrix needs scaling.
+/// Returns a copy of `b`, if neither it nor the matrix of `triangle` needs scaling.
 fn targets_in_range<T: Scalar>(
     triangle: &Triangle<T>,
     b: Strided<'_>,
@@ -64,7 +66,8 @@ fn targets_in_range<T: Scalar>(
     Ok((triangle.is_unscaled() && (0..right.ncols()).all(in_range)).then_some(right))
 }
 
-/// The squared norms of the columns of `a` with row `i` times `factor(i)`, with no guard against overflow.
+/// Computes the squared norms of the columns of `a`, with row `i` multiplied by `factor(i)`. There
+/// is no guard against overflow.
 fn column_squares<T: Scalar>(
     a: Strided<'_>,
     factor: impl Fn(usize) -> f64 + Sync,
@@ -72,21 +75,21 @@ fn column_squares<T: Scalar>(
     let (m, n) = a.shape();
     let mut squares = zeros::<f64>(n, 1)?;
     map_rows(&a.transposed(), squares.all_mut(), 2 * m, |_, block: ViewMut<'_, T>, mut out| {
-        for j in 0..m {
-            let factor = factor(j);
-            out.col_mut(0)
-                .iter_mut()
-                .zip(block.col(j))
-                .for_each(|(sum, entry)| *sum += entry.scale(factor).modulus_squared());
+        for i in 0..m {
+            let factor = factor(i);
+            for (sum, entry) in out.col_mut(0).iter_mut().zip(block.col(i)) {
+                *sum += entry.scale(factor).modulus_squared();
+            }
         }
         Ok(())
     })?;
     Ok(squares)
 }
 
-/// `conj(source w)`.
+/// Computes the complex conjugate of the product `source w`.
 fn conjugated_product<T: Scalar>(source: &dyn Rows<T>, w: Matrix<T>) -> Result<Matrix<T>> {
-    let (mut x, negated) = (zeros(source.shape().0, w.ncols())?, -w);
+    let mut x = zeros(source.shape().0, w.ncols())?;
+    let negated = -w;
     map_rows(source, x.all_mut(), 2 * negated.len(), |_, block, mut out| {
         subtract_product(out.all_mut(), block.all(), negated.all());
         if T::COMPLEX {
@@ -97,9 +100,11 @@ fn conjugated_product<T: Scalar>(source: &dyn Rows<T>, w: Matrix<T>) -> Result<M
     Ok(x)
 }
 
-/// For columns of like size, at any rank and condition: `conj(x) = Q₁ (Q₁ᴴ Q₁)⁻¹ Fᴴ P conj(b)`, with
-/// `Q₁ = M F` as in [`crate::solve::geometry::range`] and `P` the projection on the rows of `M`. It is backward
-/// stable but not refined. The bounds are on the absolute errors.
+/// Computes the minimum-norm solutions for columns of like size, at any rank and condition number.
+///
+/// The formula is `conj(x) = Q₁ (Q₁ᴴ Q₁)⁻¹ Fᴴ P conj(b)`, where `M = Aᵀ`, `Q₁ = M F` as in
+/// [`crate::solve::geometry::range`], and `P` is the projection on the row space of `M`. It is
+/// backward stable but not refined. The solution's bounds are on the absolute errors.
 fn at_any_rank<T: Scalar>(
     triangle: &Triangle<T>,
     spectrum: &Spectrum,
@@ -108,30 +113,30 @@ fn at_any_rank<T: Scalar>(
     threshold: Threshold,
 ) -> Result<Option<Solution<T>>> {
     right.conjugate_mut();
-    let (transposed, level) = (a.transposed(), threshold.level(&spectrum.values, 0));
-    // The rule that scales columns must not be turned on the rows.
+    let (m, _) = a.shape();
+    let transposed = a.transposed();
+    let level = threshold.level(&spectrum.values, 0);
+    // The cut-off is passed as explicit, since the default rule would rescale the rows of `A`.
     let ((inverse, _), _) =
         invert_unscaled(triangle, spectrum, &transposed, Threshold::explicit(threshold.cutoff))?;
     let mut lost = Vec::new();
-    if threshold.is_default && inverse.rank < a.shape().0 {
-        for (j, &square) in column_squares::<T>(a, |_| 1.0)?
-            .iter()
-            .enumerate()
-            .filter(|(_, square)| square.sqrt() <= level)
-        {
-            let column = || Rows::<T>::to_matrix(&a.part((0, j), (a.shape().0, 1)));
-            if square > 0.0 || largest_part(column()?.as_slice()) > 0.0 {
+    if threshold.is_default && inverse.rank < m {
+        for (j, &square) in column_squares::<T>(a, |_| 1.0)?.iter().enumerate() {
+            // A square of zero may have underflowed, which only the entries themselves can tell.
+            let column = || Rows::<T>::to_matrix(&a.part((0, j), (m, 1)));
+            if square.sqrt() <= level && (square > 0.0 || largest_part(column()?.as_slice()) > 0.0)
+            {
                 lost.push(j);
             }
         }
     }
 
-    let reachable = inverse.shorten(copy_of(right.all())?)?;
-    let misfit = right - &reachable;
+    let projected = inverse.shorten(copy_of(right.all())?)?;
+    let misfit = right - &projected;
     let residuals = (0..misfit.ncols())
         .map(|j| Residual { square: sum_of_squares(misfit.col(j)), exponent: 0 })
         .collect();
-    let mut rotated = inverse.contract(reachable)?;
+    let mut rotated = inverse.contract(projected)?;
     let x = if inverse.rank == 0 || inverse.extremes.cond() <= ORTHONORMAL_LIMIT {
         conjugated_product(&transposed, inverse.expand(rotated)?)?
     } else {
@@ -140,17 +145,17 @@ fn at_any_rank<T: Scalar>(
         solve_normal(second.all(), rotated.all_mut())?;
         conjugated_product(&Strided::from(q1.all()), rotated)?
     };
-    let (largest, smallest) = (spectrum.values[0], spectrum.values[inverse.rank.max(1) - 1]);
+    let largest = spectrum.values[0];
+    let smallest = spectrum.values[inverse.rank.max(1) - 1];
     let bound = |j: usize| {
-        rounding_level(a.shape().0) * largest / smallest
-            * (norm(x.col(j)) + norm(misfit.col(j)) / smallest)
+        rounding_level(m) * largest / smallest * (norm(x.col(j)) + norm(misfit.col(j)) / smallest)
     };
     let error = (0..x.ncols()).map(bound).collect();
     Ok(Some(Solution { lost, ..Solution::new(x, residuals, error, inverse.rank) }))
 }
 
-/// For `solve`, which judges rank and error on weighted columns of unit length. At full row rank
-/// every equation holds, so the weights do not change the solution.
+/// Solves a wide problem of `solve`, which judges rank and error on weighted columns of unit
+/// length. At full row rank every equation holds, so the weights do not change the solution.
 pub fn on_unit_columns<T: Scalar>(
     a: Strided<'_>,
     b: Strided<'_>,
@@ -159,7 +164,8 @@ pub fn on_unit_columns<T: Scalar>(
 ) -> Result<Option<Solution<T>>> {
     let triangle = transposed_triangle::<T>(a, None, options.method)?;
     let Some(right) = targets_in_range(&triangle, b)? else { return Ok(None) };
-    let roots = Weights::roots(weights, 0, a.shape().0)?;
+    let (m, n) = a.shape();
+    let roots = Weights::roots(weights, 0, m)?;
     let squares = column_squares::<T>(a, |i| roots[i])?;
     if !squares.iter().all(|square| SAFE_SQUARES.contains(square)) {
         return Ok(None);
@@ -174,48 +180,46 @@ pub fn on_unit_columns<T: Scalar>(
         roots.iter().enumerate().map(|(i, root)| scaled.stored(i, root.recip())).collect();
     let mut cond = extremes(scaled.r(), &sizes)?.cond();
     // The rank does not depend on the sizes of the rows, unless one may be rounding noise.
-    let lengths = triangle.norms();
-    let longest = lengths.iter().fold(0.0, |most: f64, &length| most.max(length)).min(1.0);
-    let is_plain = |i: usize| roots[i] > 0.0 && lengths[i] > TINY * longest;
+    let row_lengths = triangle.norms();
+    let longest = row_lengths.iter().fold(0.0, |most: f64, &length| most.max(length)).min(1.0);
+    let is_substantial = |i: usize| roots[i] > 0.0 && row_lengths[i] > TINY * longest;
     if options.threshold.is_default
         && !options.threshold.clears(cond)
-        && (0..roots.len()).all(is_plain)
+        && (0..roots.len()).all(is_substantial)
     {
         cond = extremes(scaled.r(), &scaled.norms())?.cond();
     }
 
-    let restate = |mut solution: Solution<T>, cond: f64| {
+    let with_relative_errors = |mut solution: Solution<T>, cond: f64| {
         make_errors_relative(&mut solution, &squares, options);
         let is_sound =
             |&error: &f64| error <= WORST_MAGNIFICATION * options.tolerance.max(EPS * cond);
         solution.error.iter().all(is_sound).then_some(Solution { cond, ..solution })
     };
-    let (m, n) = a.shape();
     // The largest singular value of unit columns is at least the root of `n / m`.
     let level = noise::level(m, n, options.threshold.is_single()) / (n as f64 / m as f64).sqrt();
-    if options
-        .threshold
-        .clears(cond * if options.threshold.is_default { level.max(1.0) } else { 1.0 })
+    let noise_allowance = if options.threshold.is_default { level.max(1.0) } else { 1.0 };
+    if options.threshold.clears(cond * noise_allowance)
         && let Some(solution) = at_full_row_rank(&triangle, a, &right, options)?
     {
-        return Ok(restate(solution, cond));
+        return Ok(with_relative_errors(solution, cond));
     }
     let shortest_row =
-        lengths.iter().copied().filter(|&length| length > 0.0).fold(f64::MAX, f64::min);
-    let is_graded = lengths.iter().any(|length| length.ldexp(-EVEN_ORDERS) > shortest_row);
-
+        row_lengths.iter().copied().filter(|&length| length > 0.0).fold(f64::MAX, f64::min);
+    let is_graded = row_lengths.iter().any(|length| length.ldexp(-EVEN_ORDERS) > shortest_row);
     if weights.is_some() || is_graded || options.threshold.is_single() {
         return Ok(None);
     }
 
     // Columns of like size need no scaling, if the rank is the same and clear without it.
-    let (judged, given) = (Spectrum::of(&scaled)?, Spectrum::of(&triangle)?);
+    let judged = Spectrum::of(&scaled)?;
+    let given = Spectrum::of(&triangle)?;
     let by_noise = Threshold::explicit(Cutoff::Absolute(NOISE_FLOOR * noise::level(m, n, false)));
     let rank =
         judged.count(if options.threshold.is_default { by_noise } else { options.threshold });
-    let noise = rounding_level(a.shape().0) * given.values[0];
+    let noise = rounding_level(m) * given.values[0];
     let threshold = Threshold::explicit(Cutoff::Absolute(noise));
-    let refused = options.method == Method::Qr && rank < a.shape().0;
+    let refused = options.method == Method::Qr && rank < m;
     if squares.max() > UNSCALED_COLUMN_RATIO * squares.min()
         || rank == 0
         || given.count(threshold) != rank
@@ -225,10 +229,11 @@ pub fn on_unit_columns<T: Scalar>(
     }
     let cond = judged.values[0] / judged.values[rank - 1];
     Ok(at_any_rank(&triangle, &given, a, right, threshold)?
-        .and_then(|solution| restate(solution, cond)))
+        .and_then(|solution| with_relative_errors(solution, cond)))
 }
 
-/// The accuracy that `options` ask for, when the errors will be multiplied by `magnification`.
+/// Returns the accuracy that `options` ask for, when the errors will be multiplied by
+/// `magnification`.
 fn accuracy(options: &Options, targets: usize, magnification: f64) -> Accuracy {
     /// Refinement in the space of the rows takes up to this many passes.
     const PASSES_NEEDED: usize = 3;
@@ -236,7 +241,8 @@ fn accuracy(options: &Options, targets: usize, magnification: f64) -> Accuracy {
     Accuracy { tolerance: options.tolerance / magnification, goal: EPS, may_refine }
 }
 
-/// The solutions at full row rank, with bounds on their absolute errors before they are rounded.
+/// Computes the solutions at full row rank, with bounds on their absolute errors before they are
+/// rounded.
 fn at_full_row_rank<T: Scalar>(
     triangle: &Triangle<T>,
     a: Strided<'_>,
@@ -268,8 +274,9 @@ fn make_errors_relative<T: Scalar>(
     }
 }
 
-/// Solves a problem of `solve` that has the same ridge `l2` on every unknown. The condition number and
-/// the errors are stated for columns of unit length, so this declines columns of unlike lengths.
+/// Solves a problem of `solve` that has the same ridge `l2` on every unknown. The condition number
+/// and the errors are stated for columns of unit length, so this declines columns of unlike
+/// lengths.
 pub fn ridge<T: Scalar>(
     a: Strided<'_>,
     b: Strided<'_>,
