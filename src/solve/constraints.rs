@@ -3,22 +3,28 @@
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, Matrix, as_column, zeros};
 
+/// Bounds on the unknowns, and linear equalities among them.
 #[derive(Clone, Debug)]
 pub struct Constraints {
-    /// One for each unknown.
+    /// The lower bound of each unknown.
     pub lower: Vec<f64>,
+    /// The upper bound of each unknown.
     pub upper: Vec<f64>,
-    /// They may have no rows. `d` has one column, or one for each target.
+    /// The matrix `C` of the equalities, which may have no rows.
     pub(super) c: Matrix<f64>,
+    /// The right-hand side of the equalities, with one column for all targets or one for each.
     pub(super) d: Matrix<f64>,
-    /// Whether to look for the shortest, if several are optimal.
+    /// Whether to look for the minimum-norm solution, if several solutions are optimal.
     pub is_shortest: bool,
 }
 
 impl Constraints {
+    /// Checks and stores the bounds, and the equalities `[C, d]` if there are any.
     pub fn new(lower: Vec<f64>, upper: Vec<f64>, equals: Option<[Matrix<f64>; 2]>) -> Result<Self> {
-        let [c, d] =
-            equals.map_or_else(|| Ok([zeros(0, lower.len())?, zeros(0, 1)?]), Result::Ok)?;
+        let [c, d] = match equals {
+            Some(matrices) => matrices,
+            None => [zeros(0, lower.len())?, zeros(0, 1)?],
+        };
         let refuse = |message: &str| Err(Error::Invalid(message.into()));
         if upper.len() != lower.len() || c.ncols() != lower.len() || c.nrows() != d.nrows() {
             return refuse("the constraints do not match the unknowns");
@@ -39,28 +45,30 @@ impl Constraints {
         Ok(Self { lower, upper, c, d, is_shortest: true })
     }
 
-    /// Whether each of `x` is within its bounds.
+    /// Whether every entry of `x` is within its bounds.
     pub fn admits(&self, x: &[f64]) -> bool {
         x.iter().enumerate().all(|(j, x)| (self.lower[j]..=self.upper[j]).contains(x))
     }
 
-    /// Whether all they ask is that no unknown after the first `free` be negative.
+    /// Whether there is no upper bound, and every unknown after the first `free` has the lower
+    /// bound 0.
     pub fn are_signs(&self, free: usize) -> bool {
         self.lower[free..].iter().all(|&low| low == 0.0)
             && self.upper.iter().all(|&high| high == f64::INFINITY)
     }
 
+    /// Returns the constraints of one target alone.
     pub fn of_target(&self, target: usize) -> Self {
         let d = if target < self.d.ncols() {
-            as_column(self.sums(target)).into_owned()
+            as_column(self.right_side(target)).into_owned()
         } else {
             self.d.clone()
         };
         Self { d, ..self.clone() }
     }
 
-    /// The right-hand side of the equalities for one target.
-    pub(super) fn sums(&self, target: usize) -> &[f64] {
+    /// Returns the right-hand side `d` of the equalities for one target.
+    pub(super) fn right_side(&self, target: usize) -> &[f64] {
         self.d.col(if self.d.ncols() == 1 { 0 } else { target })
     }
 }

@@ -1,21 +1,24 @@
-//! The dependencies among the columns of a problem whose rank is not full.
+//! The linear dependencies among the columns of a rank-deficient problem.
 
 use crate::error::Result;
 use crate::matrix::{Matrix, View};
 use crate::rank::verdict::{Divisor, NumericalRank};
 use crate::scalar::Scalar;
 use crate::solve::Truncation;
-use crate::solve::inverse::minimum_norm::{Dependence, Shortener};
+use crate::solve::inverse::minimum_norm::{Dependence, MinimumNormProjector};
 
-/// What makes the solution not unique.
+/// The linear dependencies that make the solution not unique.
 pub struct Dependencies<T> {
-    pub(super) shortener: Shortener<T>,
-    /// Among the judged columns and without its noise, if it was asked for.
+    pub(super) projector: MinimumNormProjector<T>,
+    /// The dependencies among the judged columns with their noise set to zero, if they were asked
+    /// for.
     pub named: Option<Dependence<T>>,
 }
 
 impl<T: Scalar> Dependencies<T> {
-    /// `rows` are those of the pivoted factor of the judged columns, whose errors are of size `noise`.
+    /// `rows` are the rows `[R₁₁ R₁₂]` of the pivoted QR factor of the judged columns, whose errors
+    /// are of size `noise`. `exact` is the dependence as it was computed, with no entry set to
+    /// zero.
     pub(super) fn new(
         exact: Dependence<T>,
         rows: View<'_, T>,
@@ -24,31 +27,34 @@ impl<T: Scalar> Dependencies<T> {
         how: Truncation,
     ) -> Result<Self> {
         /// A column this many binary orders above all others has a coefficient whose square is
-        /// lost in theirs, so it does not count in the length.
-        const UNCOUNTED: i32 = 120;
+        /// lost in theirs, so it does not count in the norm of the solution.
+        const UNCOUNTED_ORDERS: i32 = 120;
         let clean = |exact: &Dependence<T>| {
             let has_intercept = how.uncounted == 1 && exact.basis.first() == Some(&0);
             exact.cleaned(rows.columns(0, rows.nrows()), noise, &verdict.noise, has_intercept)
         };
-        let named = how.name_aliased.then(|| clean(&exact)).transpose()?;
+        let named = if how.name_aliased { Some(clean(&exact)?) } else { None };
         let mut divisors = verdict.divisors.clone();
         if how.judged_units {
             divisors.fill(Divisor::new(1.0, 0));
         }
         let largest = divisors.iter().map(|divisor| divisor.exponent).max().unwrap_or(0);
-        divisors[..how.uncounted].fill(Divisor { mantissa: 1.0, exponent: largest + UNCOUNTED });
-        let clean =
-            |exact: &Dependence<T>| named.as_ref().map_or_else(|| clean(exact), Dependence::copy);
-        Ok(Self { shortener: Shortener::new(exact, &divisors, clean)?, named })
+        divisors[..how.uncounted]
+            .fill(Divisor { mantissa: 1.0, exponent: largest + UNCOUNTED_ORDERS });
+        let clean_or_reuse = |exact: &Dependence<T>| match &named {
+            Some(cleaned) => cleaned.copy(),
+            None => clean(exact),
+        };
+        Ok(Self { projector: MinimumNormProjector::new(exact, &divisors, clean_or_reuse)?, named })
     }
 
-    /// Columns that the others span.
+    /// Lists the columns outside the basis, which the columns of the basis span.
     pub fn dependants(&self) -> &[usize] {
-        self.shortener.dependants()
+        self.projector.dependants()
     }
 
-    /// An orthonormal basis of the null space, in the user's units.
+    /// Computes an orthonormal basis of the null space, in the user's units.
     pub fn null_space(&self) -> Result<Matrix<T>> {
-        self.shortener.null_space()
+        self.projector.null_space()
     }
 }

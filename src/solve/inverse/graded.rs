@@ -1,5 +1,9 @@
-//! What a [graded](crate::factor::Graded) triangle gives an inverse: a pivoted factor, and dependencies
-//! whose entries are accurate one by one. An entry of 1e-30 may be all that holds a huge row.
+//! The parts of an inverse that come from a [graded](crate::factor::Graded) triangle: a pivoted
+//! factor, and dependencies with small componentwise errors. An entry of 1e-30 may be all that
+//! holds a huge row.
+//!
+//! The *terms* of an entry are the size of the numbers that were summed to make it. Its rounding
+//! error is proportional to them.
 
 use crate::error::Result;
 use crate::factor::Graded;
@@ -11,41 +15,48 @@ use crate::scalar::{EPS, NOISE_FLOOR, Scalar};
 use crate::solve::inverse::minimum_norm::Dependence;
 
 /// Pivots that are not quite the largest let the errors of a row grow about this much.
-const GROWTH: f64 = 4.0;
+const PIVOT_GROWTH: f64 = 4.0;
 
-/// A graded triangle on some independent columns, each multiplied by a factor.
-pub struct OnBasis<T> {
-    /// Upper triangular, with the columns in the order of `basis`.
+/// The factor of a graded triangle on a basis of independent columns, each multiplied by a scale
+/// factor.
+pub struct GradedFactor<T> {
+    /// The upper-triangular factor, with its columns in the order of `basis`.
     pub r: Matrix<T>,
     pub basis: Vec<usize>,
+    /// The rotated right-hand sides `Qᴴ B`.
     pub z: Matrix<T>,
     pub by_row: ByRow<T>,
+    /// The other columns as combinations of the basis.
     pub dependence: Dependence<T>,
 }
 
-/// What would be lost in the largest rows, if it were worked out from a solution.
+/// The results of a graded factorisation that the rounding of the largest rows would hide, if they
+/// were worked out from a solution.
 pub struct ByRow<T> {
     /// The residual sums of squares on the basis.
     pub rss: Vec<f64>,
     /// For each row of the factor, the terms of `[A | B]` in the stored scale.
     pub terms: Matrix<T>,
-    /// The errors of a row, relative to its terms.
+    /// The rounding errors of a row, relative to its terms.
     pub rounding: f64,
 }
 
 impl<T: Scalar> ByRow<T> {
-    /// Zeroes the entries of the factor's inverse `root` that are the rounding of large rows, divided
-    /// by a small pivot. They would swamp the variance of a coefficient that the large rows settle.
+    /// Zeroes the entries of the factor's inverse `root` that are the rounding of large rows,
+    /// divided by a small pivot. They would swamp the variance of a coefficient that the large rows
+    /// settle.
     pub fn clear_cancelled(&self, root: &mut Matrix<T>) -> Result<()> {
-        /// An entry that is this share of the others in its column, times their terms, is never noise.
-        const SURE: f64 = 1e-3;
-        let (own, terms) = (magnitudes(root)?, self.terms.columns(0, root.nrows()));
-        let errors = product(own.all(), product(terms, own.all())?.all())?;
+        /// An entry is never noise if its product with its terms is at least this share of the
+        /// largest such product in its column.
+        const SIGNIFICANT_SHARE: f64 = 1e-3;
+        let sizes = magnitudes(root)?;
+        let terms = self.terms.columns(0, root.nrows());
+        let errors = product(sizes.all(), product(terms, sizes.all())?.all())?;
         for k in 0..root.ncols() {
-            let in_row = |j: usize| (own[(j, k)] * terms[(k, j)]).norm1();
+            let in_row = |j: usize| (sizes[(j, k)] * terms[(k, j)]).norm1();
             let largest = (0..root.nrows()).map(in_row).fold(0.0, f64::max);
-            for j in (0..root.nrows()).filter(|&j| in_row(j) < SURE * largest) {
-                if own[(j, k)].norm1() <= 4.0 * EPS * errors[(j, k)].norm1() {
+            for j in (0..root.nrows()).filter(|&j| in_row(j) < SIGNIFICANT_SHARE * largest) {
+                if sizes[(j, k)].norm1() <= 4.0 * EPS * errors[(j, k)].norm1() {
                     root[(j, k)] = T::ZERO;
                 }
             }
@@ -54,18 +65,22 @@ impl<T: Scalar> ByRow<T> {
     }
 }
 
-fn magnitudes<T: Scalar>(of: &Matrix<T>) -> Result<Matrix<T>> {
-    tabulate(of.nrows(), of.ncols(), |i, j| T::from_real(of[(i, j)].norm1()))
+/// Returns the magnitude of each entry of `matrix`.
+fn magnitudes<T: Scalar>(matrix: &Matrix<T>) -> Result<Matrix<T>> {
+    tabulate(matrix.nrows(), matrix.ncols(), |i, j| T::from_real(matrix[(i, j)].norm1()))
 }
 
-impl<T: Scalar> OnBasis<T> {
-    /// The first `rank` columns in `order` are the basis, and the others depend on it.
+impl<T: Scalar> GradedFactor<T> {
+    /// Factors the graded `triangle` with column `j` multiplied by `factor(j)`. The first `rank`
+    /// columns in `order` are the basis, and the others depend on it.
     pub fn new(
         triangle: &Triangle<T>,
-        (order, rank): (&[usize], usize),
+        order: &[usize],
+        rank: usize,
         factor: impl Fn(usize) -> f64,
     ) -> Result<Self> {
-        let (n, (given, others)) = (order.len(), order.split_at(rank));
+        let n = order.len();
+        let (given, others) = order.split_at(rank);
         let split = triangle.solved_for(given, others)?;
         let Graded { rows, terms, order: pivots, cancelled, .. } =
             split.graded.as_deref().expect("it is graded");
@@ -74,35 +89,44 @@ impl<T: Scalar> OnBasis<T> {
                 from[(i, places[j])].scale(factor(order[places[j]]))
             })
         };
-        let (r, beyond) = (block(rows, pivots)?, Vec::from_iter(rank..n));
-        let (mut e, mut inverse) = (block(rows, &beyond)?, identity(rank, rank)?);
+        let r = block(rows, pivots)?;
+        let dependent_places = Vec::from_iter(rank..n);
+        let mut e = block(rows, &dependent_places)?;
+        let mut inverse = identity(rank, rank)?;
         solve_upper(r.all(), e.all_mut())?;
         if rank < n {
             solve_upper(r.all(), inverse.all_mut())?;
         }
-        let in_rows =
-            product(block(terms, pivots)?.all(), magnitudes(&e)?.all())? + block(terms, &beyond)?;
-        let in_entries = product(magnitudes(&inverse)?.all(), in_rows.all())?;
+        // The componentwise errors of `E = R₁₁⁻¹ R₁₂` go with `|R₁₁⁻¹| (T₁₁ |E| + T₁₂)`, for terms
+        // `T`.
+        let row_terms = product(block(terms, pivots)?.all(), magnitudes(&e)?.all())?
+            + block(terms, &dependent_places)?;
+        let entry_terms = product(magnitudes(&inverse)?.all(), row_terms.all())?;
 
-        let (as_given, as_stored) = (positions(pivots), positions(order));
-        let place = |j: usize| as_stored.get(j).copied().unwrap_or(j);
+        let pivot_positions = positions(pivots);
+        let column_positions = positions(order);
+        let place = |j: usize| column_positions.get(j).copied().unwrap_or(j);
         let by_row = ByRow {
             rss: split.rss[others.len()..].to_vec(),
             terms: tabulate(rank, terms.ncols(), |i, j| terms[(i, place(j))])?,
-            rounding: cancelled.map_or(GROWTH * rounding_level(n), |_| NOISE_FLOOR),
+            rounding: if cancelled.is_some() {
+                NOISE_FLOOR
+            } else {
+                PIVOT_GROWTH * rounding_level(n)
+            },
         };
         let dependence = Dependence {
             basis: given.to_vec(),
             others: others.to_vec(),
-            e: e.select_rows(&as_given),
-            terms: Some(in_entries.select_rows(&as_given)),
+            e: e.select_rows(&pivot_positions),
+            terms: Some(entry_terms.select_rows(&pivot_positions)),
         };
         let basis = pivots.iter().map(|&place| given[place]).collect();
         Ok(Self { r, basis, z: copy_of(rows.view_range(..rank, n..))?, by_row, dependence })
     }
 }
 
-/// The inverse of a permutation.
+/// Returns the inverse of the permutation `order`.
 fn positions(order: &[usize]) -> Vec<usize> {
     let mut positions = vec![0; order.len()];
     order.iter().enumerate().for_each(|(place, &j)| positions[j] = place);

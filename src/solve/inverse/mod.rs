@@ -2,12 +2,14 @@
 //!
 //! Every form provides a matrix `F`, of one column for each unit of rank, such that `A F` has
 //! orthonormal columns. So `F Fᴴ` inverts the normal equations, for refinement and for covariances,
-//! and `A F` is a basis of the range. All vectors are in the triangle's stored scale.
+//! and `A F` is a basis of the range. All vectors are in the triangle's stored scale. The *judged*
+//! columns and units are those in which the [rank was judged](crate::rank::verdict).
 
 mod dependencies;
 mod graded;
 mod minimum_norm;
 mod pivoted;
+mod truncated;
 
 use std::borrow::Cow;
 
@@ -17,61 +19,56 @@ use crate::factor::dense::{
 };
 use crate::factor::estimate::{Extremes, rounding_level};
 use crate::factor::householder::{Apply, Qr};
-use crate::factor::pivoted::triangularize_pivoted;
-use crate::factor::svd::{SingularVectors, singular_values, svd};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{BAND, scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, copy_of, identity, tabulate,
     zeros,
 };
-use crate::rank::verdict::NumericalRank;
-use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
+use crate::scalar::{EPS, Scalar, norm};
 use crate::solve::inverse::dependencies::Dependencies;
-use crate::solve::inverse::graded::{ByRow, OnBasis};
-use crate::solve::inverse::minimum_norm::Dependence;
-use crate::solve::inverse::pivoted::Pivoted;
+use crate::solve::inverse::graded::{ByRow, GradedFactor};
 use crate::solve::penalty::dual::Dual;
-use crate::solve::plan::{self, Inversion};
-use crate::solve::{Truncation, dispatch};
 
+/// The factored form in which `F` is held.
 enum Form<'a, T: Scalar> {
-    /// `F = R⁻¹`, where `R` is the leading square.
+    /// `F = R⁻¹`, where `R` is the leading square of the matrix.
     Triangular(Cow<'a, Matrix<T>>),
-    /// `F = R₁₁⁻¹` in the rows of the basis, for the judged columns.
-    Pivoted {
-        r: Matrix<T>,
-        basis: Vec<usize>,
-    },
-    /// `F = V Σ⁻¹`, for the judged columns.
+    /// `F = R₁₁⁻¹` in the rows of the basis and zero in the others, from a pivoted QR of the judged
+    /// columns.
+    Pivoted { r: Matrix<T>, basis: Vec<usize> },
+    /// `F = V Σ⁻¹`, from the SVD of the judged columns.
     Spectral(Matrix<T>),
+    /// `F` from the dual form of a wide ridge problem.
     Dual(Dual<T>),
-    /// `F = P R⁻¹`, where `R` is not the triangle of the columns themselves.
+    /// `F = P R⁻¹`, from the reduction `A P = Q R` to a band, where `P` is unitary.
     Rotated(Cow<'a, Matrix<T>>, Qr<T>),
 }
 
+/// A factor `F` of a generalised inverse `F Fᴴ` of `Aᴴ A`, with what is known of its conditioning.
 pub struct Inverse<'a, T: Scalar> {
     form: Form<'a, T>,
     pub rank: usize,
-    /// Entry `j` of a solution is multiplied by this to be in the units that rank was judged in.
+    /// Entry `j` of a solution is multiplied by `weights[j]` to be in the judged units.
     pub weights: Vec<f64>,
-    /// Of the singular values that are kept, in those units.
+    /// The largest and smallest of the singular values that are kept, in the judged units.
     pub extremes: Extremes,
-    /// The distance from the smallest that is kept to the largest that is not.
+    /// The distance from the smallest singular value that is kept to the largest that is dropped.
     pub gap: f64,
     /// How many times larger the errors of `F` may be than those of a QR factorisation.
     pub amplification: f64,
-    /// The weights and extremes are those of equilibrated rows. The errors of `F` are then small row
-    /// by row, but not in the norm that refinement needs.
+    /// Whether the weights and extremes are those of equilibrated rows. The errors of `F` are then
+    /// small row by row, but not in the norm that refinement needs.
     pub equilibrated: bool,
-    /// Only if it comes from a graded triangle.
+    /// The residuals and the row-wise errors, if the inverse comes from a graded triangle.
     pub by_row: Option<ByRow<T>>,
-    /// Of the columns, if the rank is not full.
+    /// The linear dependencies among the columns, if the rank is not full.
     pub dependencies: Option<Dependencies<T>>,
 }
 
 impl<'a, T: Scalar> Inverse<'a, T> {
-    /// At full rank, with the solutions. `extremes` are for columns divided by `norms`.
+    /// Inverts a triangle of full rank, and returns the solutions too. `extremes` are those of the
+    /// columns divided by `norms`.
     #[inline]
     pub fn triangular(
         triangle: &'a Triangle<T>,
@@ -80,8 +77,8 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     ) -> Result<(Self, Matrix<T>)> {
         if triangle.graded.is_some() {
             let all = Vec::from_iter(0..norms.len());
-            let OnBasis { r, basis, z, by_row, .. } =
-                OnBasis::new(triangle, (&all, all.len()), |j| norms[j].recip())?;
+            let GradedFactor { r, basis, z, by_row, .. } =
+                GradedFactor::new(triangle, &all, all.len(), |j| norms[j].recip())?;
             let inverse = Self {
                 by_row: Some(by_row),
                 ..Self::full(Form::Pivoted { r, basis }, norms, extremes, 1.0)
@@ -90,24 +87,18 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         }
         let mut y = copy_of(triangle.z())?;
         solve_upper(triangle.r(), y.all_mut())?;
-        Ok((
-            Self::full(
-                Form::Triangular(Cow::Borrowed(&triangle.data)),
-                norms,
-                extremes,
-                triangle.amplification,
-            ),
-            y,
-        ))
+        let form = Form::Triangular(Cow::Borrowed(&triangle.data));
+        Ok((Self::full(form, norms, extremes, triangle.amplification), y))
     }
 
-    /// From `F` itself, with nothing known of its errors.
+    /// Wraps an explicit matrix `F`, with nothing known of its errors.
     pub fn from_root(root: Matrix<T>) -> Self {
         let weights = vec![1.0; root.nrows()];
         Self::full(Form::Spectral(root), weights, Extremes { largest: 1.0, smallest: 0.0 }, 1.0)
     }
 
-    /// From the band `A P = Q R`, whose singular values are known. Lengths are in the user's units.
+    /// Inverts the reduction `A P = Q R` to a band, whose singular values are known. The lengths of
+    /// solutions are measured in the user's units.
     pub fn rotated(band: &'a Triangle<T>, p: Qr<T>, extremes: Extremes) -> Self {
         Self::full(
             Form::Rotated(Cow::Borrowed(&band.data), p),
@@ -117,16 +108,17 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         )
     }
 
-    /// Whether the triangle that it came from has the norms of the matrix's columns.
-    pub fn has_own_columns(&self) -> bool {
+    /// Whether the columns of the triangle that was inverted have the norms of the columns of `A`.
+    pub fn has_original_columns(&self) -> bool {
         !matches!(self.form, Form::Rotated(..))
     }
 
-    /// For a wide ridge problem.
+    /// Wraps the dual form of a wide ridge problem.
     pub fn dual(dual: Dual<T>, norms: Vec<f64>, extremes: Extremes, amplification: f64) -> Self {
         Self::full(Form::Dual(dual), norms, extremes, amplification)
     }
 
+    /// Returns an inverse of full rank.
     #[inline]
     fn full(form: Form<'a, T>, weights: Vec<f64>, extremes: Extremes, amplification: f64) -> Self {
         Self {
@@ -142,171 +134,37 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         }
     }
 
-    /// At the verdict's rank, with solutions that are not yet the shortest. `even` is the triangle with
-    /// its rows equilibrated, if the verdict is on that.
-    pub fn truncated(
-        triangle: &Triangle<T>,
-        even: Option<&Triangle<T>>,
-        verdict: &NumericalRank,
-        how: Truncation,
-    ) -> Result<(Self, Matrix<T>)> {
-        let inversions = plan::inversions(verdict, how.by_svd, triangle.graded.is_some());
-        dispatch::follow(inversions, |inversion| {
-            let pivoted = match inversion {
-                Inversion::Basis => return Self::on_basis(triangle, even, verdict, how).map(Some),
-                Inversion::Svd => return Self::of_factor(triangle, verdict, None, how).map(Some),
-                Inversion::SetAside => Pivoted::by_setting_aside(triangle, verdict)?,
-                Inversion::Pivoted => Pivoted::by_column_pivoting(triangle, verdict, how)?,
-            };
-            pivoted.map(|factor| Self::of_factor(triangle, verdict, Some(factor), how)).transpose()
-        })
-    }
-
-    /// The inverse at the verdict's rank and the first solutions, from a `pivoted` factor that reveals
-    /// that rank, or else from the SVD.
-    fn of_factor(
-        triangle: &Triangle<T>,
-        verdict: &NumericalRank,
-        pivoted: Option<Pivoted<T>>,
-        how: Truncation,
-    ) -> Result<(Self, Matrix<T>)> {
-        let n = triangle.unknowns();
-        let mut rank = verdict.invertible();
-        let value = |i: usize| verdict.value(i);
-        let rounding = rounding_level(n) * value(0);
-        let (form, rotated, (rows, order)) = match pivoted {
-            Some(Pivoted { matrix, order }) => {
-                let r = copy_of(matrix.view((0, 0), (rank, rank)))?;
-                let rotated = copy_of(matrix.view_range(..rank, n..))?;
-                (Form::Pivoted { r, basis: order[..rank].to_vec() }, rotated, (matrix, order))
-            }
-            None => {
-                let parts =
-                    svd(verdict.scaled(triangle, n)?.all(), SingularVectors::Right(triangle.z()))?;
-                rank = parts.values[..rank].iter().take_while(|value| value.is_normal()).count();
-                let mut rows = adjoint_of(parts.v.columns(0, rank))?;
-                // Rows far below rounding level would underflow in the QR; any scale spans the same.
-                let sizes: Vec<f64> =
-                    parts.values[..rank].iter().map(|value| value.max(EPS * rounding)).collect();
-                scale_rows(rows.all_mut(), &sizes);
-                let order = if rank < n {
-                    triangularize_pivoted(rows.all_mut(), 0, n, rank)?
-                } else {
-                    Vec::new()
-                };
-                let mut f = copy_of(parts.v.columns(0, rank))?;
-                scale_columns(f.all_mut(), |j| parts.values[j].recip());
-                (Form::Spectral(f), copy_of(parts.u.rows(0, rank))?, (rows, order))
-            }
-        };
-
-        let noise = if verdict.is_default { rounding.max(value(rank)) } else { rounding };
-        let rows = rows.view((0, 0), (rank, n));
-        let dependencies = (rank < n)
-            .then(|| Dependencies::new(Dependence::new(rows, &order)?, rows, verdict, noise, how));
-        let kept = &verdict.values[..rank];
-        let inverse = Self {
-            dependencies: dependencies.transpose()?,
-            ..Self::of_verdict(form, triangle, verdict, kept, value(rank))
-        };
-        let y = inverse.expand(rotated)?;
-        Ok((inverse, y))
-    }
-
-    /// Chooses a basis by pivoting, in which the least noisy columns come first.
-    fn on_basis(
-        triangle: &Triangle<T>,
-        even: Option<&Triangle<T>>,
-        verdict: &NumericalRank,
-        how: Truncation,
-    ) -> Result<(Self, Matrix<T>)> {
-        let (judged, n, rank) = (even.unwrap_or(triangle), triangle.unknowns(), verdict.rank);
-        let noise =
-            |j: usize| verdict.noise.get(j).map_or(1.0, |noise| noise.min(1.0) / NOISE_FLOOR);
-        let mut matrix = verdict.scaled(judged, judged.data.ncols())?;
-        scale_columns(matrix.columns_mut(0, n), |j| noise(j).recip());
-        let fixed = if rank == n { n } else { how.uncounted.min(rank) };
-        let order = triangularize_pivoted(matrix.all_mut(), fixed, n, rank)?;
-        scale_columns(matrix.columns_mut(0, n), |j| noise(order[j]));
-
-        let (rows, basis) = (matrix.view((0, 0), (rank, n)), order[..rank].to_vec());
-        let kept = singular_values(rows)?;
-        let dropped = (rank..n).map(|j| norm(&matrix.col(j)[rank..])).fold(0.0, f64::max);
-        let (form, rotated, by_row, exact) = if triangle.graded.is_some() {
-            let OnBasis { r, basis, z, by_row, dependence } =
-                OnBasis::new(triangle, (&order, rank), |j| verdict.factor(triangle, j))?;
-            (Form::Pivoted { r, basis }, z, Some(by_row), dependence)
-        } else {
-            let (r, z) =
-                (copy_of(rows.columns(0, rank))?, copy_of(matrix.view_range(..rank, n..))?);
-            (Form::Pivoted { r, basis }, z, None, Dependence::new(rows, &order)?)
-        };
-        let level = if by_row.is_some() { NOISE_FLOOR } else { rounding_level(n) };
-        let rounding = level * kept.first().unwrap_or(&0.0);
-        let dependencies =
-            (rank < n).then(|| Dependencies::new(exact, rows, verdict, rounding, how));
-        let dropped = dropped.min(kept.last().unwrap_or(&0.0) / 2.0);
-        let inverse = Self {
-            dependencies: dependencies.transpose()?,
-            equilibrated: even.is_some(),
-            by_row,
-            ..Self::of_verdict(form, triangle, verdict, &kept, dropped)
-        };
-        let y = inverse.expand(rotated)?;
-        Ok((inverse, y))
-    }
-
-    /// With the singular values that are `kept`, and the largest that is not.
-    fn of_verdict(
-        form: Form<'a, T>,
-        triangle: &Triangle<T>,
-        verdict: &NumericalRank,
-        kept: &[f64],
-        dropped: f64,
-    ) -> Self {
-        let weight = |factor: f64| if factor > 0.0 { factor.recip() } else { 0.0 };
-        let weights =
-            (0..triangle.unknowns()).map(|j| weight(verdict.factor(triangle, j))).collect();
-        let [largest, smallest] =
-            [kept.first().or(Some(&dropped)), kept.last()].map(|value| *value.unwrap_or(&0.0));
-        Self {
-            rank: kept.len(),
-            gap: smallest - dropped,
-
-            ..Self::full(form, weights, Extremes { largest, smallest }, triangle.amplification)
-        }
-    }
-
-    /// The errors of this form and of the triangle, relative to the matrix.
+    /// Returns the backward error of the triangle and of this form, relative to the norm of the
+    /// matrix.
     #[inline]
     pub fn rounding(&self) -> f64 {
-        /// An SVD's vectors are orthogonal to about this many `n * eps`.
-        const OF_SVD: f64 = 4.0;
-        let n = self.weights.len();
+        /// An SVD's vectors are orthogonal to about this multiple of `n * eps`.
+        const SVD_ORTHOGONALITY: f64 = 4.0;
         if let Some(by_row) = &self.by_row {
             return by_row.rounding;
         }
-        rounding_level(n)
-            + if matches!(self.form, Form::Spectral(_)) {
-                OF_SVD * self.rank.max(4) as f64 * EPS
-            } else {
-                0.0
-            }
+        let of_triangle = rounding_level(self.weights.len());
+        if matches!(self.form, Form::Spectral(_)) {
+            of_triangle + SVD_ORTHOGONALITY * self.rank.max(4) as f64 * EPS
+        } else {
+            of_triangle
+        }
     }
 
-    /// What takes stored column `j` to the judged one.
+    /// Returns the factor that takes stored column `j` to the judged column.
     fn factor(&self, j: usize) -> f64 {
         if self.weights[j] > 0.0 { self.weights[j].recip() } else { 0.0 }
     }
 
-    /// Takes rows from the judged units to the stored ones, and a gradient the other way.
+    /// Divides the rows of `matrix` by the weights. That takes solutions from the judged units to
+    /// the stored scale, and gradients the other way.
     fn unweight(&self, mut matrix: Matrix<T>) -> Matrix<T> {
         let factors: Vec<f64> = (0..matrix.nrows()).map(|j| self.factor(j)).collect();
         scale_rows(matrix.all_mut(), &factors);
         matrix
     }
 
-    /// `F c`.
+    /// Computes `F c`.
     pub fn expand(&self, mut c: Matrix<T>) -> Result<Matrix<T>> {
         match &self.form {
             Form::Triangular(r) => solve_upper(r.columns(0, self.rank), c.all_mut()).map(|()| c),
@@ -325,7 +183,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         }
     }
 
-    /// `Fᴴ g`.
+    /// Computes `Fᴴ g`.
     pub fn contract(&self, mut g: Matrix<T>) -> Result<Matrix<T>> {
         match &self.form {
             Form::Triangular(r) => {
@@ -345,8 +203,8 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         }
     }
 
-    /// Writes `rows F` to `out`, so that each row of the result is exact for a row near the given
-    /// one. `rows` is destroyed.
+    /// Writes the product `rows F` to `out`. It is backward stable row by row: each row of the
+    /// result is exact for a row near the given one. `rows` is overwritten.
     pub fn transform(&self, mut rows: ViewMut<'_, T>, mut out: ViewMut<'_, T>) -> Result<()> {
         match &self.form {
             Form::Triangular(r) => {
@@ -354,10 +212,9 @@ impl<'a, T: Scalar> Inverse<'a, T> {
                 solve_upper_from_right(r.columns(0, self.rank), out);
             }
             Form::Pivoted { r, basis } => {
-                basis
-                    .iter()
-                    .enumerate()
-                    .for_each(|(i, &j)| out.col_mut(i).copy_from_slice(rows.col(j)));
+                for (i, &j) in basis.iter().enumerate() {
+                    out.col_mut(i).copy_from_slice(rows.col(j));
+                }
                 scale_columns(out.all_mut(), |i| self.factor(basis[i]));
                 solve_upper_from_right(r.all(), out);
             }
@@ -373,13 +230,13 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         Ok(())
     }
 
-    /// `rows F`, by [`Inverse::transform`] on a copy.
+    /// Computes the product `rows F`, by [`Inverse::transform`] on a copy.
     pub fn image(&self, rows: View<'_, T>) -> Result<Matrix<T>> {
         let mut image = zeros(rows.nrows(), self.rank)?;
         self.transform(copy_of(rows)?.all_mut(), image.all_mut()).map(|()| image)
     }
 
-    /// This inverse, with its own copy of whatever it borrowed from the triangle.
+    /// Returns this inverse with a copy of whatever it borrowed from the triangle.
     pub fn into_owned(self) -> Result<Inverse<'static, T>> {
         let form = match self.form {
             Form::Triangular(r) => Form::Triangular(Cow::Owned(copy_of(r.columns(0, self.rank))?)),
@@ -388,66 +245,62 @@ impl<'a, T: Scalar> Inverse<'a, T> {
             Form::Dual(dual) => Form::Dual(dual),
             Form::Rotated(r, p) => Form::Rotated(Cow::Owned(r.into_owned()), p),
         };
-        let Self {
-            rank,
-            weights,
-            extremes,
-            gap,
-            amplification,
-            equilibrated,
-            by_row,
-            dependencies,
-            ..
-        } = self;
         Ok(Inverse {
             form,
-            rank,
-            weights,
-            extremes,
-            gap,
-            amplification,
-            equilibrated,
-            by_row,
-            dependencies,
+            rank: self.rank,
+            weights: self.weights,
+            extremes: self.extremes,
+            gap: self.gap,
+            amplification: self.amplification,
+            equilibrated: self.equilibrated,
+            by_row: self.by_row,
+            dependencies: self.dependencies,
         })
     }
 
-    /// `F` itself.
+    /// Forms the matrix `F` explicitly.
     pub fn root(&self) -> Result<Matrix<T>> {
         let mut root = self.expand(identity(self.rank, self.rank)?)?;
-        self.by_row.iter().try_for_each(|by_row| by_row.clear_cancelled(&mut root))?;
+        if let Some(by_row) = &self.by_row {
+            by_row.clear_cancelled(&mut root)?;
+        }
         Ok(root)
     }
 
-    /// `F` for the user's columns, with each of its columns the shortest that fits alike.
+    /// Forms `F` in the user's units, with each column replaced by the minimum-norm vector of the
+    /// same fit.
     pub fn shortest_root(&self, triangle: &Triangle<T>) -> Result<Matrix<T>> {
         triangle.multipliers(self.shorten(self.root()?)?.all())
     }
 
-    /// The length of a solution in the judged units.
+    /// Returns the 2-norm of a solution in the judged units.
     #[inline]
     pub fn length(&self, y: impl Iterator<Item = T> + Clone) -> f64 {
         let judged = y.zip(&self.weights).map(|(y, &weight)| y.scale(weight));
-        match self.equilibrated {
+        if self.equilibrated {
             // The smallest rows set the units, and their squares may underflow.
-            true => norm(&Vec::from_iter(judged)),
-            false => judged.map(T::modulus_squared).sum::<f64>().sqrt(),
+            norm(&Vec::from_iter(judged))
+        } else {
+            judged.map(T::modulus_squared).sum::<f64>().sqrt()
         }
     }
 
-    /// How many times finding the shortest solutions `y` may have magnified the errors of each.
-    /// With `exact_rank`, no dependency was found by dropping anything.
+    /// Returns, for each of the minimum-norm solutions `y`, the factor by which finding it may have
+    /// magnified its errors. `exact_rank` says that no dependency was found by dropping a singular
+    /// value.
     pub fn growth(&self, mut y: Matrix<T>, exact_rank: bool) -> Vec<f64> {
         scale_rows(y.all_mut(), &self.weights);
-        self.dependencies
-            .as_ref()
-            .map_or(vec![1.0; y.ncols()], |found| found.shortener.growth(y.all(), exact_rank))
+        match &self.dependencies {
+            Some(dependencies) => dependencies.projector.growth(y.all(), exact_rank),
+            None => vec![1.0; y.ncols()],
+        }
     }
 
-    /// The shortest solutions, in the user's units, that fit as the columns of `y` do.
+    /// Returns the solutions that have the same fit as the columns of `y`, and the minimum norm in
+    /// the user's units. Both `y` and the results are in the stored scale.
     pub fn shorten(&self, mut y: Matrix<T>) -> Result<Matrix<T>> {
         let Some(dependencies) = &self.dependencies else { return Ok(y) };
         scale_rows(y.all_mut(), &self.weights);
-        Ok(self.unweight(dependencies.shortener.shorten(y.all())?))
+        Ok(self.unweight(dependencies.projector.shorten(y.all())?))
     }
 }

@@ -51,6 +51,7 @@ impl<T: Scalar> Pivoted<T> {
         Ok(Self { matrix, order }.if_rank_revealing(verdict))
     }
 
+    /// Returns the factor if what the basis leaves of every other column is within rounding.
     fn if_rank_revealing(self, verdict: &NumericalRank) -> Option<Self> {
         let n = verdict.divisors.len();
         let rank = verdict.invertible();
