@@ -3,6 +3,9 @@
 use statrs::function::beta::checked_beta_reg;
 use statrs::function::gamma::checked_gamma_ur;
 
+/// One tail probability takes as long as this many floating-point operations.
+pub const TAIL_COST: f64 = 1e4;
+
 /// From this many degrees of freedom, Student's t uses Hill's expansion, which is good to 1e-12 by
 /// then. The continued fraction of the incomplete beta function converges too slowly there, and its
 /// factor of gamma functions cancels.

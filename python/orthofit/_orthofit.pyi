@@ -96,6 +96,7 @@ class Spec:
         cov_type: str | None = None,
         lags: int | None = None,
         drops_null_components: bool = False,
+        single: bool = False,
     ) -> Spec: ...
 
 @final

@@ -136,6 +136,9 @@ impl<'a> Data<'a> {
     /// Returns the same rows with the listed `targets`, which are positions in the model and must
     /// all be in [`Data::targets`].
     pub fn of_model_targets(&self, targets: &[usize]) -> Self {
+        if targets == self.targets {
+            return self.clone();
+        }
         let column = |target| self.targets.binary_search(target).expect("it is among these");
         self.of_targets(&Vec::from_iter(targets.iter().map(column)))
     }

@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::model::data::{Data, Missing};
 use crate::model::group::of_summary;
 use crate::model::many::targets;
+use crate::model::normal::{self, PartialFit};
 use crate::model::prepare::absorb;
 use crate::model::summary::{Summary, for_groups};
 use crate::model::{Fitted, Group, Reductions, Spec, uneven, unreduced};
@@ -46,50 +47,57 @@ fn problem_of(spec: &Spec, shape: Shape) -> Problem<'_> {
 
 /// Fits each group of targets that share their observations.
 fn by_groups(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<Group>> {
-    let fit_group = |rows: Data<'_>| {
-        uneven::sparing_other_targets(
-            &rows.targets,
-            |targets| of_observations(spec, &rows.of_model_targets(targets)),
-            |targets| {
-                of_observations(
-                    spec,
-                    &rows.of_model_targets(targets).with_rows(RowSet::Range(0..0)),
-                )
-            },
-        )
-    };
-    Ok(for_groups(&spec.layout, data, missing, fit_group)?.into_iter().flatten().collect())
+    let groups = for_groups(&spec.layout, data, missing, |rows| of_observations(spec, &rows))?;
+    Ok(groups.into_iter().flatten().collect())
 }
 
 /// Fits targets that share these rows, which are all observations.
-fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Group> {
-    if rows.structure.absorb.is_some() {
-        return absorb::fit(spec, rows);
-    }
-    let by_triangle = || {
-        let summary = Summary::of(&spec.layout, rows)?;
+fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Vec<Group>> {
+    let by_triangle = |rows: &Data<'_>| {
+        if rows.structure.absorb.is_some() {
+            return absorb::fit(spec, rows);
+        }
         // Whitened rows are not at hand for refinement.
         let refinable = if rows.structure.covariance.is_none() { Some(rows) } else { None };
-        of_summary(spec, &summary, refinable)
+        of_summary(spec, &Summary::of(&spec.layout, rows)?, refinable)
     };
-    by_route(spec, &Reductions::default(), rows, |group| group, by_triangle)
+    by_route(spec, &Reductions::default(), rows, |targets| {
+        uneven::sparing_other_targets(
+            targets,
+            |targets| by_triangle(&rows.of_model_targets(targets)),
+            |targets| by_triangle(&rows.of_model_targets(targets).with_rows(RowSet::Range(0..0))),
+        )
+    })
 }
 
-/// Fits `rows` by the first route that accepts them. The fit of a route that needs no triangle is
-/// passed through `wrap`, and the route of the triangle calls `by_triangle`.
-fn by_route<R>(
+/// Fits `rows` by the first route that accepts them. `by_triangle` fits the listed targets from their
+/// triangle, which is the last route, and also takes the targets that another route leaves.
+fn by_route(
     spec: &Spec,
     reductions: &Reductions,
     rows: &Data<'_>,
-    wrap: impl Fn(Group) -> R,
-    by_triangle: impl Fn() -> Result<R>,
-) -> Result<R> {
+    by_triangle: impl Fn(&[usize]) -> Result<Vec<Group>>,
+) -> Result<Vec<Group>> {
     let problem = problem_of(spec, rows.shape(&spec.layout));
-    dispatch::follow(plan::routes(&problem), |route| match route {
-        Route::Rows => Ok(unreduced::lasso(spec, reductions, rows)?.map(&wrap)),
-        Route::RowSpace => Ok(unreduced::in_row_space(spec, reductions, rows)?.map(&wrap)),
-        Route::Triangle => by_triangle().map(Some),
-        Route::Batch | Route::Moments | Route::Square | Route::Operator | Route::Normal => Ok(None),
+    // Rows that must be transformed first are read only by the triangle.
+    let are_as_given = rows.structure.absorb.is_none() && rows.structure.covariance.is_none();
+    dispatch::follow(plan::routes(&problem), |route| {
+        let partial = match route {
+            Route::Triangle => return by_triangle(&rows.targets).map(Some),
+            _ if !are_as_given => None,
+            Route::Rows => unreduced::lasso(spec, reductions, rows)?.map(PartialFit::from),
+            Route::RowSpace => {
+                unreduced::in_row_space(spec, reductions, rows)?.map(PartialFit::from)
+            }
+            Route::Operator | Route::Normal => normal::fit(route, spec, rows)?,
+            Route::Batch | Route::Moments | Route::Square => None,
+        };
+        let Some(PartialFit { group, left_over }) = partial else { return Ok(None) };
+        let mut groups = vec![group];
+        if !left_over.is_empty() {
+            groups.extend(by_triangle(&left_over)?);
+        }
+        Ok(Some(groups))
     })
 }
 
@@ -106,7 +114,7 @@ fn blank_lost_coefficients(
     }
     let objective = Objective { l2: spec.objective.l2.clone(), ..Objective::default() };
     let rank_only = Spec { objective, covariance: None, ..spec.clone() };
-    let rank = of_observations(&rank_only, &data.with_complete_inputs(missing)?)?.rank;
+    let rank = of_observations(&rank_only, &data.with_complete_inputs(missing)?)?[0].rank;
     blank_below_rank(rank, groups);
     Ok(())
 }
@@ -130,13 +138,14 @@ pub fn of_reductions(
     data: Option<&Data<'_>>,
     targets: Option<&[usize]>,
 ) -> Result<Fitted> {
-    let by_triangle = || of_summaries(spec, reductions, data, targets);
     let groups = match data {
         Some(data) => {
             let rows = data.of_targets(targets.unwrap_or(&data.targets));
-            by_route(spec, reductions, &rows, |group| vec![group], by_triangle)?
+            by_route(spec, reductions, &rows, |targets| {
+                of_summaries(spec, reductions, Some(data), Some(targets))
+            })?
         }
-        None => by_triangle()?,
+        None => of_summaries(spec, reductions, None, targets)?,
     };
     Ok(Fitted::new(spec.layout.clone(), groups))
 }

@@ -1,13 +1,20 @@
 //! A fitted model, which keeps nothing of the rows. Each result has a column for every target.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::design::{Design, Domain, Layout, Rows, Table};
-use crate::distributions::{critical_value, two_sided_tail};
+use crate::distributions::{TAIL_COST, critical_value, two_sided_tail};
 use crate::error::{Error, Result};
-use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, column_blocks, copy_into, copy_of, tabulate, zeros,
+};
 use crate::model::predict::predict;
 use crate::model::{Aliasing, Effect, FixedEffects, Statistics, Uncertainty};
+use crate::parallel;
+
+/// Writing an entry of a new matrix takes as long as this many floating-point operations.
+const COPYING_COST: f64 = 32.0;
 
 /// The fit of a group of targets that share their observations. Targets that are fitted at full
 /// rank may also be grouped if they only have the same number of observations.
@@ -37,10 +44,11 @@ pub struct Group {
     /// The [norm](crate::model::summary::Summary::spreads) of each column, if there are standard
     /// errors. The norms are listed once for the group, or once for each target.
     pub spreads: Vec<f64>,
-    /// The domains on which predictions are made. `coef_on_domains`, `aliasing` and the roots of
+    /// The domains on which predictions are made. [`Group::coef_on_domains`], `aliasing` and the roots of
     /// `uncertainty` refer to the columns on these domains.
     pub domains: Vec<Domain>,
-    pub coef_on_domains: Matrix<f64>,
+    /// The first rows of the coefficients on the domains. Any other rows are those of `coef`.
+    pub leading_coef_on_domains: Matrix<f64>,
     pub uncertainty: Option<Uncertainty>,
     /// The dependencies that a new row must obey, if the rank is not full and there are intervals
     /// or sparse terms.
@@ -55,6 +63,28 @@ impl Group {
     /// Whether some coefficients are NaN, since the gaps of these targets leave them unidentified.
     pub fn has_lost_rank(&self) -> bool {
         self.aliased.last().is_some_and(|&j| self.coef[(j, 0)].is_nan())
+    }
+
+    /// The coefficients of the columns on the group's domains, which predict more accurately.
+    pub fn coef_on_domains(&self) -> Result<Cow<'_, Matrix<f64>>> {
+        let leading = &self.leading_coef_on_domains;
+        if leading.nrows() == self.coef.nrows() {
+            return Ok(Cow::Borrowed(leading));
+        } else if leading.is_empty() {
+            return Ok(Cow::Borrowed(&self.coef));
+        }
+        let mut whole = copy_of(self.coef.all())?;
+        copy_into(whole.rows_mut(0, leading.nrows()), leading.all());
+        Ok(Cow::Owned(whole))
+    }
+
+    /// The standard errors of all the coefficients, if the fit has any.
+    pub fn stderr(&self) -> Result<Option<Matrix<f64>>> {
+        let Some(uncertainty) = &self.uncertainty else { return Ok(None) };
+        let mut stderr = zeros(self.coef.nrows(), self.targets.len())?;
+        (0..self.targets.len())
+            .for_each(|target| uncertainty.write_stderr(target, stderr.col_mut(target)));
+        Ok(Some(stderr))
     }
 
     pub fn uncertainty(&self) -> Result<&Uncertainty> {
@@ -87,10 +117,12 @@ impl Fitted {
     pub fn new(layout: Arc<Layout>, groups: Vec<Group>) -> Self {
         let mut places = Vec::with_capacity(groups.iter().map(|group| group.targets.len()).sum());
         for (index, group) in groups.iter().enumerate() {
-            places.extend(group.targets.iter().enumerate().map(|(i, &target)| (target, index, i)));
+            places.extend((0..group.targets.len()).map(|position| (index, position)));
         }
-        places.sort_by_key(|&(target, _, _)| target);
-        let places = places.into_iter().map(|(_, index, i)| (index, i)).collect();
+        // The targets of one group are in order already.
+        if groups.len() > 1 {
+            places.sort_by_key(|&(index, position)| groups[index].targets[position]);
+        }
         Self { layout, groups, places }
     }
 
@@ -128,39 +160,83 @@ impl Fitted {
         self.groups.iter().take(1).filter(|group| group.effects.is_some()).count()
     }
 
-    /// Assembles a matrix with a row for each reported coefficient, as [`Fitted::gather`] does.
-    /// `part` gives a row for every coefficient.
-    fn by_coefficient(&self, part: impl Fn(&Group) -> Result<Matrix<f64>>) -> Result<Matrix<f64>> {
-        Ok(self.gather(part)?.remove_rows(0, self.hidden_coefficients()))
+    /// Assembles a matrix with a row for each reported coefficient and a column for each target. `write`
+    /// fills the column of the target at a position of a group, and takes `cost` operations for each entry.
+    fn by_coefficient(
+        &self,
+        cost: f64,
+        write: impl Fn(&Group, usize, &mut [f64]) -> Result<()> + Sync,
+    ) -> Result<Matrix<f64>> {
+        /// The targets whose columns one task fills.
+        const COLUMNS_FILLED_PER_TASK: usize = 1024;
+        let mut matrix = zeros(self.layout.columns() - self.hidden_coefficients(), self.targets())?;
+        let work = cost * matrix.len() as f64;
+        parallel::for_each(
+            column_blocks(matrix.all_mut(), COLUMNS_FILLED_PER_TASK),
+            work,
+            |(first, mut block)| {
+                for (j, &(index, position)) in
+                    self.places[first..][..block.ncols()].iter().enumerate()
+                {
+                    write(&self.groups[index], position, block.col_mut(j))?;
+                }
+                Ok(())
+            },
+        )?;
+        Ok(matrix)
+    }
+
+    /// Assembles a matrix whose entries are `value(group, coefficient, standard error)`.
+    fn by_standard_error(
+        &self,
+        cost: f64,
+        value: impl Fn(&Group, f64, f64) -> f64 + Sync,
+    ) -> Result<Matrix<f64>> {
+        let hidden = self.hidden_coefficients();
+        self.by_coefficient(cost, |group, position, out| {
+            group.uncertainty()?.write_stderr(position, out);
+            for (entry, &coef) in out.iter_mut().zip(&group.coef.col(position)[hidden..]) {
+                *entry = value(group, coef, *entry);
+            }
+            Ok(())
+        })
     }
 
     pub fn coef(&self) -> Result<Matrix<f64>> {
-        self.by_coefficient(|group| Ok(group.coef.clone()))
+        let hidden = self.hidden_coefficients();
+        self.by_coefficient(COPYING_COST, |group, position, out| {
+            out.copy_from_slice(&group.coef.col(position)[hidden..]);
+            Ok(())
+        })
     }
 
     pub fn stderr(&self) -> Result<Matrix<f64>> {
-        self.by_coefficient(|group| Ok(group.uncertainty()?.stderr.clone()))
+        self.by_standard_error(COPYING_COST, |_, _, stderr| stderr)
     }
 
     pub fn tvalues(&self) -> Result<Matrix<f64>> {
-        Ok(self.coef()?.component_div(&self.stderr()?))
+        self.by_standard_error(COPYING_COST, |_, coef, stderr| coef / stderr)
     }
 
     /// Returns the two-sided p-values of the coefficients, from Student's t distribution.
     pub fn pvalues(&self) -> Result<Matrix<f64>> {
-        let t = self.tvalues()?;
-        let df = self.per_target(|group, _| group.test_df());
-        tabulate(t.nrows(), t.ncols(), |j, target| two_sided_tail(t[(j, target)], df[target]))
+        self.by_standard_error(TAIL_COST, |group, coef, stderr| {
+            two_sided_tail(coef / stderr, group.test_df())
+        })
     }
 
     /// Returns the lower and the upper confidence limits of the coefficients.
     pub fn conf_int(&self, level: f64) -> Result<[Matrix<f64>; 2]> {
-        Ok(limits(
-            self.coef()?,
-            self.by_coefficient(|group| {
-                Ok(&group.uncertainty()?.stderr * group.critical_value(level)?)
-            })?,
-        ))
+        let critical_values = self
+            .groups
+            .iter()
+            .map(|group| group.critical_value(level))
+            .collect::<Result<Vec<_>>>()?;
+        let mut margins = self.stderr()?;
+        for (target, &(index, _)) in self.places.iter().enumerate() {
+            margins.col_mut(target).iter_mut().for_each(|margin| *margin *= critical_values[index]);
+        }
+        Ok(limits(self.coef()?, margins))
     }
 
     /// Returns the covariances of the coefficients. Each column is the whole matrix of one target,
@@ -176,7 +252,9 @@ impl Fitted {
                 let plain =
                     |part: &Matrix<f64>| Ok(change.apply(part.all(), None)?.remove_rows(0, first));
                 let mut cov = uncertainty.root(i).map(plain)?.covariance(scale)?;
-                for j in (0..n).filter(|&j| uncertainty.stderr[(first + j, i)].is_nan()) {
+                let mut stderr = vec![0.0; n];
+                uncertainty.write_stderr(i, &mut stderr);
+                for j in (0..n).filter(|&j| stderr[j].is_nan()) {
                     cov.fill_row(j, f64::NAN);
                     cov.fill_column(j, f64::NAN);
                 }
@@ -189,9 +267,12 @@ impl Fitted {
     /// Returns the effective degrees of freedom that each column of a smooth model uses, or NaN for
     /// another model.
     pub fn column_edf(&self) -> Result<Matrix<f64>> {
-        let n = self.layout.columns();
-        self.by_coefficient(|group| {
-            tabulate(n, group.targets.len(), |j, _| *group.column_edf.get(j).unwrap_or(&f64::NAN))
+        let hidden = self.hidden_coefficients();
+        self.by_coefficient(COPYING_COST, |group, _, out| {
+            for (j, edf) in (hidden..).zip(out) {
+                *edf = group.column_edf.get(j).copied().unwrap_or(f64::NAN);
+            }
+            Ok(())
         })
     }
 
@@ -203,7 +284,7 @@ impl Fitted {
         let dense = Vec::from_iter(layout.dense_columns());
         self.gather(|group| {
             let design = Design { layout, domains: &group.domains, x };
-            let mut values = predict(&design, group.coef_on_domains.all())?;
+            let mut values = predict(&design, group.coef_on_domains()?.all())?;
             let is_checked = |j| group.has_lost_rank() || dense.binary_search(&j).is_err();
             if let Some(aliasing) = &group.aliasing
                 && (group.has_lost_rank() || dense.len() < layout.columns())
@@ -267,7 +348,7 @@ impl Fitted {
         let centres = self.gather(|group| {
             predict(
                 &Design { layout: &self.layout, domains: &group.domains, x },
-                group.coef_on_domains.all(),
+                group.coef_on_domains()?.all(),
             )
         })?;
         Ok(limits(centres, margins))

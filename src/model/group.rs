@@ -76,7 +76,7 @@ pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Re
         noise,
         iterations,
         domains,
-        coef_on_domains,
+        leading_coef_on_domains: coef_on_domains,
         column_edf,
         ..group
     })
@@ -92,7 +92,7 @@ fn unobserved(spec: &Spec, targets: &[usize]) -> Result<Group> {
     }
     Ok(Group {
         targets: targets.to_vec(),
-        coef_on_domains: coef.clone(),
+
         coef,
         statistics: vec![Statistics::UNKNOWN; targets.len()],
         spreads: vec![f64::NAN; n],

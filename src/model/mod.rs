@@ -11,6 +11,7 @@ pub mod infer;
 mod lopsided;
 pub mod many;
 pub mod merge;
+mod normal;
 pub mod predict;
 pub mod prepare;
 mod recode;

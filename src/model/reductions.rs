@@ -102,5 +102,5 @@ impl Reductions {
 /// Whether the model's columns are its inputs as they stand, and its rows need no more than one
 /// weight each.
 fn are_plain_inputs(layout: &Layout, data: &Data<'_>) -> bool {
-    layout.is_linear() && data.structure.covariance.is_none() && !data.has_weights_per_target()
+    layout.is_linear() && !data.has_weights_per_target()
 }

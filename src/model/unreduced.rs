@@ -157,7 +157,7 @@ fn group_of(data: &Data<'_>, coef: Matrix<f64>, rank: usize) -> Group {
         rank,
         statistics: vec![Statistics::UNKNOWN; coef.ncols()],
         spreads: vec![f64::NAN; coef.nrows()],
-        coef_on_domains: coef.clone(),
+
         coef,
         ..Group::default()
     }

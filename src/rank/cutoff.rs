@@ -108,7 +108,7 @@ impl Threshold {
 
     /// Returns the threshold that NumPy or SciPy would apply if there is a
     /// [`lower_cutoff`](Self::lower_cutoff), and otherwise this threshold.
-    pub fn of_peer(&self) -> Self {
+    pub fn of_library(&self) -> Self {
         self.lower_cutoff.map_or(*self, |(ratio, _)| Self::default(Cutoff::Relative(ratio)))
     }
 
@@ -264,7 +264,7 @@ impl Spectrum {
     ) -> Result<NumericalRank> {
         let verdict = self.judge_by_cutoff(triangle, a, threshold)?;
         let Some((_, rounding)) = threshold.lower_cutoff else { return Ok(verdict) };
-        let library_threshold = threshold.of_peer();
+        let library_threshold = threshold.of_library();
         let library_rank = self.count(library_threshold);
         if library_rank <= verdict.rank {
             return Ok(verdict);

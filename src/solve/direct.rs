@@ -102,8 +102,8 @@ pub fn lstsq_at<T: Scalar>(
     // A route that declines may have found the singular values already.
     let mut known_spectrum = None;
     dispatch::follow(plan::routes(&problem), |route| match route {
-        Route::RowSpace => row_space::arrays::unscaled(a, b, &options),
-        Route::Square => square::unscaled(&system, &options, &mut known_spectrum),
+        Route::RowSpace => row_space::arrays::lstsq(a, b, &options),
+        Route::Square => square::lstsq(&system, &options, &mut known_spectrum),
         Route::Triangle => lstsq_by_triangle(&system, &options, known_spectrum.take()).map(Some),
         Route::Operator => lstsq_by_operator(a, b, &options),
         Route::Batch | Route::Moments | Route::Rows | Route::Normal => Ok(None),

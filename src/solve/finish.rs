@@ -132,7 +132,7 @@ impl<'a, T: Scalar> Inverted<'a, T> {
 
     /// The solutions that need refinement, each with its goal. There are none if refinement cannot
     /// help, or if the allowed passes would not go round.
-    fn to_refine(
+    fn iterates_to_refine(
         &self,
         rows: usize,
         solutions: &StoredSolutions<T>,
@@ -187,7 +187,7 @@ impl<'a, T: Scalar> Inverted<'a, T> {
     ) -> Result<()> {
         let inverse = self.inverse;
         let (n, k) = solutions.y.shape();
-        let mut iterates = self.to_refine(system.shape().0, solutions, options);
+        let mut iterates = self.iterates_to_refine(system.shape().0, solutions, options);
         if iterates.is_empty() {
             return Ok(());
         }

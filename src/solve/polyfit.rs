@@ -143,7 +143,7 @@ impl<T: Scalar> Rows<f64> for SquaredMultipliers<'_, T> {
 
 /// The covariance of the coefficients that is wanted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Covariance {
+pub enum PolyfitCovariance {
     /// The inverse of the weighted normal matrix.
     Unscaled,
     /// The inverse of the weighted normal matrix, times each target's residual variance.
@@ -159,7 +159,7 @@ pub fn polyfit<T: Scalar>(
     multipliers: Option<Strided<'_>>,
     degree: usize,
     rcond: f64,
-    covariance: Option<Covariance>,
+    covariance: Option<PolyfitCovariance>,
 ) -> Result<(Solution<T>, Option<Matrix<T>>)> {
     let (m, _) = x.shape();
     let n = degree.saturating_add(1);
@@ -207,7 +207,7 @@ pub fn polyfit<T: Scalar>(
     // The residual's power of two goes in with the others: apart, either factor may overflow.
     let variance = |residual: &Residual| (residual.square / (m - n) as f64, 2 * residual.exponent);
     let factors: Vec<(f64, i32)> = match covariance {
-        Some(Covariance::Scaled) => solution.residuals.iter().map(variance).collect(),
+        Some(PolyfitCovariance::Scaled) => solution.residuals.iter().map(variance).collect(),
         _ => vec![(1.0, 0)],
     };
     let covariances = tabulate(n, n * factors.len(), |i, column| {

@@ -30,7 +30,7 @@ pub fn reduce<T: Scalar>(
     reduce_for(Purpose::General, system, method, must_be_finite)
 }
 
-/// The triangle of `system`, as [`reduce`] gives it, but only as accurate as its `purpose` needs.
+/// The triangle of `system`, as [`reduce()`] gives it, but only as accurate as its `purpose` needs.
 #[inline]
 pub fn reduce_for<T: Scalar>(
     purpose: Purpose,

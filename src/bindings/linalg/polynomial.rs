@@ -6,7 +6,7 @@ use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::{run, with_scalar};
 use crate::bindings::linalg::solvers::check_rcond;
 use crate::bindings::results::{Object, ResultBuilder};
-use crate::solve::polyfit::Covariance;
+use crate::solve::polyfit::PolyfitCovariance;
 
 /// The results of `polyfit`: the coefficients in ascending order, with a column for each column of
 /// `y`; the residual sums of squares; the rank; the singular values; and the covariances side by
@@ -23,8 +23,8 @@ pub fn polyfit<'py>(
     scaled: Option<bool>,
 ) -> PyResult<Polyfit<'py>> {
     check_rcond(Some(rcond))?;
-    let covariance =
-        scaled.map(|scaled| if scaled { Covariance::Scaled } else { Covariance::Unscaled });
+    let covariance = scaled
+        .map(|scaled| if scaled { PolyfitCovariance::Scaled } else { PolyfitCovariance::Unscaled });
     let results = ResultBuilder::double(x.py());
     let x = Operand::new(x, 1)?;
     let m = x.shape().0;

@@ -10,7 +10,7 @@ use crate::bindings::results::ResultBuilder;
 use crate::design::{Strided, Weights};
 use crate::matrix::as_column;
 use crate::solve::Penalty;
-use crate::solve::iterative::sparse::{self, Block, Sparse};
+use crate::solve::iterative::sparse::{self, Block, SparseSolution};
 
 /// Solves a sparse problem without its triangle, or returns `None` if the triangle is the better
 /// route. `operator` is a penalty's matrix, with a weight for each of its rows.
@@ -44,7 +44,7 @@ pub fn solve_sparse<'py>(
     let l2 = Penalty::new("l2", l2)?;
     let precision = a.dtype().precision();
     let outcome = run(py, usize::MAX, || sparse::solve(blocks, right, &l2, precision))?;
-    let Some(Sparse { mut solution, is_rank_known }) = outcome else { return Ok(None) };
+    let Some(SparseSolution { mut solution, is_rank_known }) = outcome else { return Ok(None) };
     if !solution.lost.is_empty() {
         warn_of_lost(py, &solution.lost, None, LIKE_NOISE)?;
     }

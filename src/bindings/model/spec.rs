@@ -186,7 +186,7 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, single=false))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,
@@ -199,6 +199,7 @@ impl Spec {
         cov_type: Option<&str>,
         lags: Option<usize>,
         drops_null_components: bool,
+        single: bool,
     ) -> PyResult<Self> {
         let layout = layout.0.clone();
         let covariance = match cov_type.map(str::parse).transpose()? {
@@ -241,7 +242,13 @@ impl Spec {
             is_averaged: averaged,
             is_standardized: standardized,
         };
-        Ok(Self(model::Spec { layout, objective, covariance, drops_null_components }))
+        Ok(Self(model::Spec {
+            layout,
+            objective,
+            covariance,
+            drops_null_components,
+            has_single_results: single,
+        }))
     }
 }
 

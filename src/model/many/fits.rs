@@ -14,7 +14,7 @@ use crate::kernel::{LANES, MomentQuad, MomentRow, Tally, vectorized};
 use crate::matrix::{Columns, zeroed};
 use crate::model::Statistics;
 use crate::model::predict::predict;
-use crate::solve::dense::moments::Solver;
+use crate::solve::dense::moments::MomentSolver;
 
 /// The results of many fits. Each field is in C order, with an axis of targets first. A fit that is
 /// not made has the rank 0.
@@ -194,7 +194,7 @@ struct DecayCorrection {
 /// Up to [`LANES`] fits of one target, which wait to be solved together.
 pub struct FitBatch<'a> {
     pub reader: RowReader<'a>,
-    solver: Solver<'a>,
+    solver: MomentSolver<'a>,
     refitter: Refitter<'a>,
     pending: Vec<(PendingFit, Tally)>,
     results: &'a SharedFits<'a>,
@@ -211,7 +211,7 @@ impl<'a> FitBatch<'a> {
     ) -> Result<Self> {
         Ok(Self {
             reader: RowReader::new(target)?,
-            solver: Solver::new(&target.columns),
+            solver: MomentSolver::new(&target.columns),
             refitter: Refitter::new(decay),
             pending: Vec::with_capacity(LANES),
             results,
@@ -370,7 +370,7 @@ impl<'a> FitBatch<'a> {
         });
         let x = data.with_rows(RowSet::List(rows_with_inputs)).x;
         let design = Design { layout: &spec.layout, domains: &group.domains, x: &x };
-        let fitted = predict(&design, group.coef_on_domains.all())?;
+        let fitted = predict(&design, group.coef_on_domains()?.all())?;
         for (i, (y, is_observed)) in targets.into_iter().enumerate() {
             if is_observed || group.aliased.is_empty() {
                 self.results.set_row(

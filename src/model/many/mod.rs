@@ -27,7 +27,7 @@ use crate::error::{Error, Result};
 use crate::model::Spec;
 use crate::model::data::{Data, Missing};
 use crate::model::summary::summarize;
-use crate::solve::dense::moments::Columns;
+use crate::solve::dense::moments::MomentColumns;
 
 /// What is asked of every fit. The loss must be squared, with no `l1` and no smooth.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl Request<'_> {
 }
 
 /// Describes a model's columns to the solver, for the observations `x`.
-fn columns_of(spec: &Spec, x: &Table<'_>) -> Result<Columns> {
+fn columns_of(spec: &Spec, x: &Table<'_>) -> Result<MomentColumns> {
     let layout = &*spec.layout;
     let precisions = x.precisions()?;
     let noise = layout.noise(&[], &precisions, Some(x))?;
@@ -68,5 +68,5 @@ fn columns_of(spec: &Spec, x: &Table<'_>) -> Result<Columns> {
         || precisions.into_iter().any(is_single)
         || noise.iter().any(|noise| noise.absolute > 0.0);
     let l2 = spec.objective.l2.diagonal().to_vec();
-    Ok(Columns { has_intercept: layout.intercepts > 0, noise, l2, floors, may_mislead })
+    Ok(MomentColumns { has_intercept: layout.intercepts > 0, noise, l2, floors, may_mislead })
 }

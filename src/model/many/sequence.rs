@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::kernel::Moments;
 use crate::model::data::{Data, Missing};
 use crate::parallel::map_groups;
-use crate::solve::dense::moments::Columns;
+use crate::solve::dense::moments::MomentColumns;
 
 /// The number of positions in a tile. Each tile begins at a multiple of this number.
 pub const TILE: usize = 256;
@@ -105,7 +105,7 @@ impl<'a> GroupedRows<'a> {
 pub struct TargetRows<'a> {
     pub sequence: &'a GroupedRows<'a>,
     pub data: Data<'a>,
-    pub columns: Columns,
+    pub columns: MomentColumns,
     pub moments: Moments,
 }
 

@@ -19,7 +19,7 @@ use crate::model::infer::statistics::Observations;
 use crate::model::summary::Variation;
 use crate::model::weights::log_sum;
 use crate::model::{CovarianceKind, Group, Spec, Statistics, Uncertainty};
-use crate::solve::dense::moments::{Columns, Solver, at};
+use crate::solve::dense::moments::{MomentColumns, MomentSolver, packed_index};
 use crate::{interrupt, parallel};
 
 /// The number of targets that are read together.
@@ -81,7 +81,7 @@ struct SharedDesign<'a> {
     spec: &'a Spec,
     data: &'a Data<'a>,
     drops_missing: bool,
-    columns: Columns,
+    columns: MomentColumns,
     /// The rows that have all their inputs.
     rows: Vec<usize>,
     /// For each column but the target, its entries in `rows`.
@@ -107,7 +107,7 @@ impl<'a> SharedDesign<'a> {
         data: &'a Data<'a>,
         missing: Missing,
         x: &Table<'_>,
-        columns: Columns,
+        columns: MomentColumns,
     ) -> Result<Self> {
         let m = x.shape().0;
         let n = columns.unknowns();
@@ -140,7 +140,7 @@ impl<'a> SharedDesign<'a> {
     /// exact nor in doubt, and the columns that are left over.
     fn fit(&self, first: usize, end: usize) -> Result<(Vec<Group>, Vec<usize>)> {
         let m = self.data.rows();
-        let mut solver = Solver::new(&self.columns);
+        let mut solver = MomentSolver::new(&self.columns);
         let mut y = zeros(TARGETS_PER_STRIP, m)?;
         let mut given_weights = tabulate(TARGETS_PER_STRIP, m, |_, _| 1.0)?;
         if let Some(shared_weights) = &self.data.weights
@@ -196,13 +196,13 @@ impl<'a> SharedDesign<'a> {
                             );
                         }
                         for (j, entries) in self.entries.iter().enumerate() {
-                            solver.sums[at(last, j)] = inner_product(
+                            solver.sums[packed_index(last, j)] = inner_product(
                                 &weighted,
                                 #[inline(always)]
                                 |i| Doubles::splat(entries[i]),
                             );
                         }
-                        solver.sums[at(last, last)] = inner_product(
+                        solver.sums[packed_index(last, last)] = inner_product(
                             &weighted,
                             #[inline(always)]
                             |i| targets[i],
@@ -252,7 +252,7 @@ impl<'a> SharedDesign<'a> {
     fn record(
         &self,
         fits: &mut FitsOfEqualSize,
-        solver: &Solver<'_>,
+        solver: &MomentSolver<'_>,
         lane: usize,
         log_weight: f64,
     ) -> Result<()> {
@@ -264,7 +264,7 @@ impl<'a> SharedDesign<'a> {
             absorbed: 0,
             log_weight,
             has_constant: solver.has_constant.0[lane] > 0.0,
-            target_norm: solver.sums[at(last, last)].hi.0[lane].sqrt(),
+            target_norm: solver.sums[packed_index(last, last)].hi.0[lane].sqrt(),
             variation: Variation { explained: total * solver.r2.0[lane].sqrt(), total },
         };
         let is_plain = self.spec.objective.is_plain();
@@ -298,7 +298,7 @@ impl<'a> SharedDesign<'a> {
             Some(Uncertainty { stderr: Matrix::from_vec(n, k, stderr), ..uncertainty })
         };
         let coef = Matrix::from_vec(n, k, coef);
-        Group { rows, rank: n, coef_on_domains: coef.clone(), coef, uncertainty, ..group }
+        Group { rows, rank: n, coef, uncertainty, ..group }
     }
 }
 

@@ -32,7 +32,7 @@ const LARGE_TERM_SHARE: f64 = 1e-4;
 
 /// The description of the columns that all the problems share. The columns are those of the design,
 /// then a column of ones unless the first is an intercept, and last the target.
-pub struct Columns {
+pub struct MomentColumns {
     pub has_intercept: bool,
     /// The noise of each column of the design.
     pub noise: Vec<Noise>,
@@ -46,7 +46,7 @@ pub struct Columns {
     pub may_mislead: bool,
 }
 
-impl Columns {
+impl MomentColumns {
     #[inline(always)]
     pub fn unknowns(&self) -> usize {
         self.noise.len()
@@ -67,7 +67,7 @@ impl Columns {
 
 /// Returns the position of entry `(i, j)` in a lower triangle that is stored by rows.
 #[inline(always)]
-pub fn at(i: usize, j: usize) -> usize {
+pub fn packed_index(i: usize, j: usize) -> usize {
     i * (i + 1) / 2 + j
 }
 
@@ -88,8 +88,8 @@ fn choose(flag: RealLanes, a: RealLanes, b: RealLanes) -> RealLanes {
 
 /// The inputs, the workspace and the results of eight regressions, one in each SIMD lane. A flag is
 /// a number that is 1 or 0.
-pub struct Solver<'a> {
-    pub columns: &'a Columns,
+pub struct MomentSolver<'a> {
+    pub columns: &'a MomentColumns,
     /// The weighted sums of products of the columns, as a lower triangle in the order of [`at`].
     pub sums: Vec<Doubles>,
     /// The number of rows.
@@ -130,10 +130,10 @@ pub struct Solver<'a> {
     pub is_doubtful: RealLanes,
 }
 
-impl<'a> Solver<'a> {
-    pub fn new(columns: &'a Columns) -> Self {
+impl<'a> MomentSolver<'a> {
+    pub fn new(columns: &'a MomentColumns) -> Self {
         let n = columns.unknowns();
-        let entries = at(columns.count(), 0);
+        let entries = packed_index(columns.count(), 0);
         Self {
             columns,
             sums: vec![Doubles::ZERO; entries],
@@ -143,7 +143,7 @@ impl<'a> Solver<'a> {
             u: vec![Doubles::ZERO; entries],
             reciprocals: vec![Doubles::ZERO; n],
             column: vec![Doubles::ZERO; n],
-            u_inverse: vec![RealLanes::ZERO; at(n, 0)],
+            u_inverse: vec![RealLanes::ZERO; packed_index(n, 0)],
             squared_noise: vec![RealLanes::ZERO; n],
             coef: vec![Doubles::ZERO; n],
             aliased: vec![RealLanes::ZERO; n],
@@ -165,7 +165,7 @@ impl<'a> Solver<'a> {
         vectorized(
             #[inline(always)]
             || {
-                let Columns { has_intercept, l2, .. } = self.columns;
+                let MomentColumns { has_intercept, l2, .. } = self.columns;
                 let ones = self.columns.ones();
                 self.has_constant = RealLanes::ONE;
                 // Whether the design spans a constant is a question without the ridge, so a ridge
@@ -175,8 +175,8 @@ impl<'a> Solver<'a> {
                 for ridge in ridges {
                     self.factor(ridge);
                     if !has_intercept && ridge.is_empty() {
-                        let least =
-                            self.sums[at(ones, ones)].hi * RealLanes::splat(SPANNED_CONSTANT_ERROR);
+                        let least = self.sums[packed_index(ones, ones)].hi
+                            * RealLanes::splat(SPANNED_CONSTANT_ERROR);
                         self.has_constant = above(least, self.eliminate(ones).hi);
                     }
                 }
@@ -190,11 +190,11 @@ impl<'a> Solver<'a> {
     #[inline(always)]
     fn eliminate(&mut self, j: usize) -> Doubles {
         let count = j.min(self.coef.len());
-        let mut complement = self.sums[at(j, j)];
-        let (earlier, current) = self.u.split_at_mut(at(j, 0));
+        let mut complement = self.sums[packed_index(j, j)];
+        let (earlier, current) = self.u.split_at_mut(packed_index(j, 0));
         for i in 0..count {
-            let mut entry = self.sums[at(j, i)];
-            for (u, done) in earlier[at(i, 0)..][..i].iter().zip(&self.column) {
+            let mut entry = self.sums[packed_index(j, i)];
+            for (u, done) in earlier[packed_index(i, 0)..][..i].iter().zip(&self.column) {
                 entry = entry.minus_product(u, done);
             }
             self.column[i] = entry.renormalized();
@@ -210,12 +210,12 @@ impl<'a> Solver<'a> {
     fn factor(&mut self, l2: &[f64]) {
         let columns = self.columns;
         let splat = RealLanes::splat;
-        let weight = self.sums[at(columns.ones(), columns.ones())].hi;
+        let weight = self.sums[packed_index(columns.ones(), columns.ones())].hi;
         self.rank = RealLanes::ZERO;
         self.is_doubtful = RealLanes::ZERO;
         for (j, &Noise { relative, absolute }) in columns.noise.iter().enumerate() {
             let mut pivot = self.eliminate(j);
-            let square = self.sums[at(j, j)].hi;
+            let square = self.sums[packed_index(j, j)].hi;
             if let Some(&l2) = l2.get(j).filter(|&&l2| l2 > 0.0) {
                 pivot = Doubles::from_fn(
                     #[inline(always)]
@@ -229,21 +229,22 @@ impl<'a> Solver<'a> {
             for i in 0..j {
                 let mut entry = RealLanes::ZERO;
                 for l in i..j {
-                    entry -= self.u_inverse[at(l, i)] * self.u[at(j, l)].hi;
+                    entry -= self.u_inverse[packed_index(l, i)] * self.u[packed_index(j, l)].hi;
                 }
-                self.u_inverse[at(j, i)] = entry;
+                self.u_inverse[packed_index(j, i)] = entry;
                 pivot_noise += entry * entry * self.squared_noise[i];
-                terms += entry * entry * self.sums[at(i, i)].hi;
+                terms += entry * entry * self.sums[packed_index(i, i)].hi;
             }
             let kept = above(pivot.hi, pivot_noise);
             let is_nonzero = above(square, RealLanes::ZERO);
-            self.u_inverse[at(j, j)] = RealLanes::ONE;
+            self.u_inverse[packed_index(j, j)] = RealLanes::ONE;
             self.lengths[j] = RealLanes::ZERO;
             self.aliased[j] = RealLanes::ONE - kept;
             self.reciprocals[j] = pivot.recip_where(kept);
             self.rank += kept;
             for i in 0..=j {
-                let square = self.u_inverse[at(j, i)] * self.u_inverse[at(j, i)];
+                let square =
+                    self.u_inverse[packed_index(j, i)] * self.u_inverse[packed_index(j, i)];
                 // A column is part of a dependency if noise could not have given it its coefficient
                 // there.
                 let is_part = above(square, pivot_noise * self.lengths[i]);
@@ -251,8 +252,8 @@ impl<'a> Solver<'a> {
                 // Beside an input far from zero, noise could give an intercept even a large
                 // coefficient.
                 let is_large = above(
-                    square * self.sums[at(i, i)].hi,
-                    self.sums[at(j, j)].hi * splat(LARGE_TERM_SHARE),
+                    square * self.sums[packed_index(i, i)].hi,
+                    self.sums[packed_index(j, j)].hi * splat(LARGE_TERM_SHARE),
                 );
                 let is_hidden =
                     self.aliased[j] * is_nonzero * is_large * (RealLanes::ONE - self.aliased[i]);
@@ -299,16 +300,16 @@ impl<'a> Solver<'a> {
         let y = columns.count() - 1;
         let ones = columns.ones();
         let mut rss = self.eliminate(y);
-        let square = self.sums[at(y, y)];
+        let square = self.sums[packed_index(y, y)];
         let mut terms = RealLanes::ZERO;
         self.edf = self.rank;
         for i in (0..n).rev() {
-            let mut x = self.u[at(y, i)];
+            let mut x = self.u[packed_index(y, i)];
             for l in i + 1..n {
-                x = x.minus_product(&self.u[at(l, i)], &self.coef[l]);
+                x = x.minus_product(&self.u[packed_index(l, i)], &self.coef[l]);
             }
             x = x.renormalized();
-            terms += x.hi * x.hi * self.sums[at(i, i)].hi;
+            terms += x.hi * x.hi * self.sums[packed_index(i, i)].hi;
             if let Some(&l2) = columns.l2.get(i) {
                 rss = rss.minus_product(&x, &x.times(&Doubles::splat(l2.into())));
                 self.edf -= self.lengths[i] * splat(l2);
@@ -316,8 +317,8 @@ impl<'a> Solver<'a> {
             self.coef[i] = x;
             self.lengths[i] = self.lengths[i].sqrt();
         }
-        let weight = self.sums[at(ones, ones)];
-        let sum = self.sums[at(y, ones)];
+        let weight = self.sums[packed_index(ones, ones)];
+        let sum = self.sums[packed_index(y, ones)];
         let mean =
             sum.times(&weight.recip_where(self.has_constant * above(weight.hi, RealLanes::ZERO)));
         let rss = rss.renormalized();
@@ -355,7 +356,7 @@ impl<'a> Solver<'a> {
         let mut root = zeros(self.coef.len(), self.coef.len())?;
         for (j, reciprocal) in self.reciprocals.iter().enumerate() {
             let scale = reciprocal.hi.0[lane].sqrt();
-            let column = &self.u_inverse[at(j, 0)..=at(j, j)];
+            let column = &self.u_inverse[packed_index(j, 0)..=packed_index(j, j)];
             for (entry, lanes) in root.col_mut(j).iter_mut().zip(column) {
                 *entry = lanes.0[lane] * scale;
             }
@@ -366,12 +367,14 @@ impl<'a> Solver<'a> {
     /// Returns the norm of column `j` in one lane. If there is an intercept, any other column is
     /// taken about its mean.
     pub fn spread_of(&self, lane: usize, j: usize) -> f64 {
-        let square = self.sums[at(j, j)].lane(lane);
+        let square = self.sums[packed_index(j, j)].lane(lane);
         if j == 0 || !self.columns.has_intercept {
             return square.hi.sqrt();
         }
-        let centred =
-            square.plus_product(-self.u[at(j, 0)].lane(lane), self.sums[at(j, 0)].lane(lane));
+        let centred = square.plus_product(
+            -self.u[packed_index(j, 0)].lane(lane),
+            self.sums[packed_index(j, 0)].lane(lane),
+        );
         (centred.hi + centred.lo).sqrt()
     }
 }

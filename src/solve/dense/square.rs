@@ -30,7 +30,7 @@ const TRIAL_CONDITION_LIMIT: f64 = 1e4;
 
 /// Solves a problem of `lstsq` from the band, or declines. If it declines after finding the
 /// singular values, it leaves them in `known_spectrum`.
-pub fn unscaled<T: Scalar>(
+pub fn lstsq<T: Scalar>(
     system: &System<'_, T>,
     options: &Options,
     known_spectrum: &mut Option<Spectrum>,

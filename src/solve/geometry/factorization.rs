@@ -27,7 +27,7 @@ use crate::solve::inverse::Inverse;
 use crate::solve::{Options, Solution};
 
 /// The rank-revealing factors of a matrix that is held elsewhere. The rank follows the [rule of the
-/// NumPy-compatible functions](crate::solve::rank::cutoff).
+/// NumPy-compatible functions](crate::rank::cutoff).
 pub struct RankRevealingFactors<T: Scalar> {
     triangle: Triangle<T>,
     inverse: Inverse<'static, T>,

@@ -90,7 +90,7 @@ pub fn second_factor<T: Scalar>(q1: &dyn Rows<T>) -> Result<Option<Matrix<T>>> {
 }
 
 /// Returns the numerical rank of `a`, by the [rule of the NumPy-compatible
-/// functions](crate::solve::rank::cutoff).
+/// functions](crate::rank::cutoff).
 pub fn matrix_rank<T: Scalar>(a: Strided<'_>, threshold: Threshold) -> Result<usize> {
     let (m, n) = a.shape();
     if m < n {
@@ -158,7 +158,7 @@ pub fn pinv_transposed<T: Scalar>(
         // The default rule also keeps values above NumPy's lower cut-off, unless they are noise.
         let has_full_rank_by_lower_cutoff = || -> Result<bool> {
             Ok(threshold.lower_cutoff.is_some()
-                && spectrum.count(threshold.of_peer()) == m
+                && spectrum.count(threshold.of_library()) == m
                 && spectrum.judge(&triangle, &transposed, threshold)?.rank == m)
         };
         if (spectrum.count(threshold) == m || has_full_rank_by_lower_cutoff()?)

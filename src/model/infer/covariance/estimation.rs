@@ -62,9 +62,7 @@ pub fn uncertainty_of(
         ..Uncertainty::default()
     };
     if kind == CovarianceKind::Known {
-        uncertainty.scales.fill(1.0);
-        uncertainty.df = f64::INFINITY;
-        statistics.iter_mut().for_each(Statistics::take_errors_as_known);
+        uncertainty.take_errors_as_known(statistics);
     }
     if let Some(data) = fitter.data
         && let Some(sandwich) = sandwich_of(kind, &fitter.summary, data, residual_df)?

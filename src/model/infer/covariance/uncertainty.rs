@@ -5,6 +5,7 @@ use super::root::{self, Root};
 use crate::design::{Change, Design, Rows};
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix, tabulate, zeros};
+use crate::model::infer::statistics::Statistics;
 use crate::model::predict::row_norms_of_product;
 
 /// An estimate depends on rows of leverage 1 if they give more than this share of its classical
@@ -20,8 +21,11 @@ pub struct Uncertainty {
     pub roots: Vec<Root>,
     /// The scale for each target.
     pub scales: Vec<f64>,
-    /// The standard errors of the plain coefficients, with a column for each target.
+    /// The standard errors of the plain coefficients, with a column for each target. It is empty if they
+    /// are `unit_stderr` times the scales. [`Uncertainty::write_stderr`] reads them either way.
     pub stderr: Matrix<f64>,
+    /// The standard errors for a scale of 1, if all targets share them.
+    pub unit_stderr: Vec<f64>,
     /// The degrees of freedom of tests and intervals.
     pub df: f64,
     /// The number of clusters in each clustering, or Newey and West's lags.
@@ -80,6 +84,26 @@ impl Uncertainty {
             self.without_variance.dedup();
         }
         Ok(())
+    }
+
+    /// Writes the standard errors of one target's last plain coefficients, as many as `out` has room for.
+    #[inline]
+    pub fn write_stderr(&self, target: usize, out: &mut [f64]) {
+        if self.unit_stderr.is_empty() {
+            out.copy_from_slice(&self.stderr.col(target)[self.stderr.nrows() - out.len()..]);
+        } else {
+            let units = &self.unit_stderr[self.unit_stderr.len() - out.len()..];
+            out.iter_mut()
+                .zip(units)
+                .for_each(|(stderr, unit)| *stderr = unit * self.scales[target]);
+        }
+    }
+
+    /// Makes a classical covariance, and the F of its `statistics`, those of errors whose variance is 1.
+    pub(in crate::model) fn take_errors_as_known(&mut self, statistics: &mut [Statistics]) {
+        self.scales.fill(1.0);
+        self.df = f64::INFINITY;
+        statistics.iter_mut().for_each(Statistics::take_errors_as_known);
     }
 
     /// Makes the intercept move so that the fitted value at the columns' `means` has no error.

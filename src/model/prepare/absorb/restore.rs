@@ -16,7 +16,8 @@ pub fn restore(within: Within<'_>, mut summary: Summary, mut group: Group) -> Re
     let n = layout.columns();
     let (columns, targets) = projection.columns.split_at(n);
     let to_plain = layout.change(&[], domains);
-    let effects = effects::recover(&projection, factors, connections, &mut group.coef_on_domains)?;
+    let effects =
+        effects::recover(&projection, factors, connections, &mut group.leading_coef_on_domains)?;
     for (statistics, target) in group.statistics.iter_mut().zip(targets) {
         statistics.count_effects(target.length, target.variation, group.rows);
     }
@@ -51,7 +52,7 @@ pub fn restore(within: Within<'_>, mut summary: Summary, mut group: Group) -> Re
     }
     let is_absorbed = |j: &usize| columns[*j].is_cleared || group.noise.contains(j);
     Ok(Group {
-        coef: to_plain.apply(group.coef_on_domains.all(), None)?,
+        coef: to_plain.apply(group.leading_coef_on_domains.all(), None)?,
         constant: group.aliased.iter().copied().filter(is_absorbed).collect(),
         noise: Vec::new(),
         aliasing: None,

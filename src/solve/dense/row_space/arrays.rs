@@ -35,7 +35,7 @@ const WORST_MAGNIFICATION: f64 = 1e3;
 
 /// Solves a wide problem of `lstsq`, which judges the rank on the singular values of the matrix as
 /// given.
-pub fn unscaled<T: Scalar>(
+pub fn lstsq<T: Scalar>(
     a: Strided<'_>,
     b: Strided<'_>,
     options: &Options,

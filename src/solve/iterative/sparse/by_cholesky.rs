@@ -5,7 +5,9 @@
 //! probe contradicts the count, the matrix is factored again with a shift of its diagonal.
 
 use super::cholesky::{Cholesky, FACTOR_ROUNDING_SHIFT};
-use super::problem::{Lane, LaneSolution, ProbedSolutions, Sparse, SparseProblem, VANISHED_PROBE};
+use super::problem::{
+    Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE,
+};
 use super::shortest::{
     NULL_SPACE_SHIFT, NullSpaceFilter, least_weight, project_off_null_vector,
     restrict_to_null_space,
@@ -28,7 +30,7 @@ struct GroundedSolutions {
 }
 
 /// Solves with the analysed `factor`, or declines.
-pub fn solve(problem: &SparseProblem<'_>, mut factor: Cholesky) -> Result<Option<Sparse>> {
+pub fn solve(problem: &SparseProblem<'_>, mut factor: Cholesky) -> Result<Option<SparseSolution>> {
     let mut known_nullity = None;
     if let Some(GroundedSolutions { mut solutions, nullity, null_vector }) =
         solve_grounded(problem, &mut factor)?

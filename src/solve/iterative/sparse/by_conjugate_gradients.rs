@@ -5,7 +5,7 @@
 //! part of each solution that lies in it. The minimum-norm solution is the rest.
 
 use super::normal::NormalEquations;
-use super::problem::{Lane, LaneSolution, ProbedSolutions, Sparse, SparseProblem};
+use super::problem::{Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution};
 use super::shortest::{least_weight, restrict_to_null_space};
 use super::solver::{Preconditioner, RefiningSolver};
 use crate::error::Result;
@@ -18,7 +18,7 @@ pub fn solve(
     problem: &SparseProblem<'_>,
     most_iterations: usize,
     most_null_share: f64,
-) -> Result<Option<Sparse>> {
+) -> Result<Option<SparseSolution>> {
     let mut factors = jacobi_preconditioner(&problem.normal);
     let solver = problem.solver(Preconditioner::Diagonal(factors.clone()), most_iterations);
     let Some(ProbedSolutions { solutions: best_fits, probe_remainder }) =

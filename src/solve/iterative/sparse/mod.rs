@@ -18,7 +18,7 @@ mod solver;
 
 pub use matrix::{Indices, SparseMatrix};
 pub use normal::Block;
-pub use problem::Sparse;
+pub use problem::SparseSolution;
 
 use crate::design::precision::is_single;
 use crate::design::{Rows, Strided};
@@ -39,7 +39,7 @@ pub fn solve(
     b: Strided<'_>,
     l2: &Penalty,
     precision: f64,
-) -> Result<Option<Sparse>> {
+) -> Result<Option<SparseSolution>> {
     let (m, n) = blocks[0].matrix.shape;
     let weights = blocks[0].weights;
     let entries = blocks.iter().map(|block| block.matrix.entries()).sum();
@@ -103,7 +103,10 @@ pub fn solve(
 }
 
 /// Returns the answer of the first of the `routes` that does not decline.
-fn try_routes(problem: &SparseProblem<'_>, routes: &[SparseRoute]) -> Result<Option<Sparse>> {
+fn try_routes(
+    problem: &SparseProblem<'_>,
+    routes: &[SparseRoute],
+) -> Result<Option<SparseSolution>> {
     // The symbolic factorisation is made at most once, though several routes may ask for it.
     let mut analysis = None;
     dispatch::try_each(routes.iter().copied(), |route| {

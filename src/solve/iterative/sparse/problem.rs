@@ -24,7 +24,7 @@ pub const VANISHED_PROBE: f64 = 1e-11;
 const NULL_SHARE_PER_CONDITION: f64 = 1e-14;
 
 /// The answer to a sparse problem.
-pub struct Sparse {
+pub struct SparseSolution {
     /// The solution, in which any intercept comes last.
     pub solution: Solution<f64>,
     /// Whether the dimension of the null space was found. If not, the solution's rank is an upper
@@ -152,7 +152,7 @@ impl<'m> SparseProblem<'m> {
     }
 
     /// Whether `answer` shows that the columns which are not zero are independent.
-    pub fn has_full_rank(&self, answer: &Sparse) -> bool {
+    pub fn has_full_rank(&self, answer: &SparseSolution) -> bool {
         answer.is_rank_known && answer.solution.rank == self.nonzero_columns()
     }
 
@@ -278,7 +278,11 @@ impl<'m> SparseProblem<'m> {
 
     /// Takes the targets' `solutions` to the user's units, and makes their errors relative.
     /// `nullity` is the dimension of the null space, if it is known, without the columns of zeros.
-    pub fn finish(&self, solutions: Vec<LaneSolution>, nullity: Option<usize>) -> Result<Sparse> {
+    pub fn finish(
+        &self,
+        solutions: Vec<LaneSolution>,
+        nullity: Option<usize>,
+    ) -> Result<SparseSolution> {
         let NormalEquations { ref scales, ref blocks, is_dual, .. } = self.normal;
         let cond = self.stretches.ratio();
         // The dual does not scale the user's columns, so its errors need their lengths.
@@ -313,6 +317,6 @@ impl<'m> SparseProblem<'m> {
         }
         let rank = self.nonzero_columns() - nullity.unwrap_or(0);
         let solution = Solution { cond, ..Solution::new(x, residuals, errors, rank) };
-        Ok(Sparse { solution, is_rank_known: nullity.is_some() })
+        Ok(SparseSolution { solution, is_rank_known: nullity.is_some() })
     }
 }
