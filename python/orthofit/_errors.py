@@ -9,15 +9,27 @@ from numpy.exceptions import RankWarning
 
 
 class NotNumbersError(TypeError, ValueError):
-    """A column holds something else. NumPy raises either base for that, depending on the call."""
+    """A column holds something other than numbers.
+
+    It has two bases because NumPy raises either for such a column, depending on the call.
+    ``place`` names the column and ``what`` describes its values. If there is ``advice``, that
+    follows ``place`` in the message, instead of the usual words.
+    """
 
     def __init__(self, place: str, what: str = "", advice: str = "") -> None:
         super().__init__(place, what, advice)
 
+    @property
+    def is_text(self) -> bool:
+        """Whether the column holds text."""
+        _, what, _ = self.args
+        return bool(what == "text")
+
     def __str__(self) -> str:
-        if self.args[2]:
-            return f"{self.args[0]} {self.args[2]}"
-        return f"{self.args[0]} holds {self.args[1]}, not numbers; encode it or leave it out"
+        place, what, advice = self.args
+        if advice:
+            return f"{place} {advice}"
+        return f"{place} holds {what}, not numbers; encode it or leave it out"
 
 
 class NoObservationsError(ValueError):
@@ -28,20 +40,25 @@ class NoObservationsError(ValueError):
 
 
 class BadEntryError(ValueError):
-    """NaN or inf in a model's data. The core raises it; the caller knows the column's name.
+    """A model's data hold NaN or inf.
 
-    Its arguments are the input, the row, the column, and whether the entry is missing.
+    The core raises this error, and its caller rewords it with the name of the column. The arguments
+    are the role of the input (such as "x"), the row, the column, and whether the entry is missing.
     """
 
 
 def listing(names: Sequence[object] | Mapping[int, object], chosen: Sequence[int]) -> str:
-    """Name some columns for a message. More than a dozen would bury its advice."""
+    """Return the ``names`` at the ``chosen`` positions, as a list for a message.
+
+    Only the first dozen are spelt out, since more would bury the message's advice.
+    """
     most = 12
     more = f" and {len(chosen) - most} more" if len(chosen) > most else ""
     return ", ".join(repr(names[j]) for j in chosen[:most]) + more
 
 
 def noise_message(names: Sequence[object], chosen: Sequence[int]) -> str:
+    """Return the warning that the ``chosen`` columns were dropped as rounding noise."""
     return (
         "These columns are as small as rounding noise, and look like it, so they count as "
         f"zero: {listing(names, chosen)}. If they are data, rescale them"
@@ -49,17 +66,24 @@ def noise_message(names: Sequence[object], chosen: Sequence[int]) -> str:
 
 
 def caller() -> tuple[FrameType, int]:
-    """Return the first frame outside this package, and its stack level for whoever asks."""
-    frame, level = sys._getframe(1), 1
+    """Return the first frame outside this package, and its level in the stack.
+
+    The level is the ``stacklevel`` that the function which calls this one would give a warning.
+    """
+    frame = sys._getframe(1)
+    level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "orthofit":
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     return frame, level
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the user's code."""
-    warnings.warn(message, category, stacklevel=caller()[1])
+    _, level = caller()
+    warnings.warn(message, category, stacklevel=level)
 
 
 def warn_of_rank(message: str) -> None:
+    """Issue NumPy's `RankWarning`, pointing at the user's code."""
     warn(message, RankWarning)

@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
-Value = TypeVar("Value")
+Computed = TypeVar("Computed")
 
 
-class lazy(Generic[Value]):
-    """As ``functools.cached_property``, but with no lock.
+class lazy(Generic[Computed]):
+    """A property that is computed once, like ``functools.cached_property``, but takes no lock.
 
-    Before Python 3.12 that takes one, which a fork can copy while it is held.
+    Before Python 3.12, ``cached_property`` takes a lock, which a fork can copy while it is held.
     """
 
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
+    def __init__(self, compute: Callable[[Any], Computed]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+    def __get__(self, instance: Any, owner: type | None = None) -> Computed:
         if instance is None:
-            return cast(Value, self)
-        value: Value = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+            return cast(Computed, self)
+        value: Computed = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
         return value

@@ -23,7 +23,9 @@ def set_num_threads(n: int) -> None:
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
-    # We stand in for LAPACK, so a limit that is meant for BLAS is meant for us.
+    """Lets threadpoolctl read and set the core's thread limit."""
+
+    # orthofit stands in for LAPACK, so a limit that is meant for BLAS applies to orthofit too.
     user_api = "blas"
     internal_api = "orthofit"
     filename_prefixes = ("_orthofit",)

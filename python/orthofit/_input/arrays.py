@@ -36,7 +36,8 @@ def as_array(value: Any) -> Array:
             "a LinearOperator is unsupported, since its entries cannot be read; pass the matrix "
             "itself, dense or sparse, or use scipy.sparse.linalg.lsmr"
         )
-    return gather(value)[0]
+    array, _ = gather(value)
+    return array
 
 
 def has_masked_rows(rows: Sequence[Any]) -> bool:
@@ -50,30 +51,40 @@ def is_sparse(value: Any) -> bool:
 
 
 def densified(value: Any) -> Array:
-    """As `as_array`, for an argument that is small enough to be made dense."""
+    """Return ``value`` as `as_array` does, but make a sparse matrix dense instead of refusing it.
+
+    This is for arguments that are small enough to be held dense.
+    """
     return as_array(value.toarray() if is_sparse(value) else value)
 
 
 def gather(value: Any) -> tuple[Array, Table | None]:
-    """Return a table or a column as one array, and its columns if they had to be converted.
+    """Return a table or a column as one array, and as a `Table` if its columns were converted.
 
-    Left to itself, a library turns dates beside numbers into ticks of its own choosing.
+    Anything but numbers of a single type is converted column by column. Left to itself, a
+    data-frame library would turn dates beside numbers into ticks of its own choosing.
     """
     value = computed(value)
     if not hasattr(value, "columns") or len(set(map(str, getattr(value, "dtypes", ())))) == 1:
         array = to_numpy(value)
         if array.dtype.kind in "biufc":
             return array, None
-    if (table := read_table(value)) is None or not table.width:
+    table = read_table(value)
+    if table is None or not table.width:
         return np.asarray(value), None
     columns = [np.concatenate(chunks) for chunks in table.parts]
-    return columns[0] if table.is_vector else np.column_stack(columns), table
+    if table.is_vector:
+        return columns[0], table
+    return np.column_stack(columns), table
 
 
 def to_numpy(value: Any) -> Array:
-    """As ``numpy.asarray``, which has no type for Polars' 128-bit integers."""
-    if hasattr(value, "cast") and "Int128" in str(
-        getattr(value, "dtypes", None) or getattr(value, "dtype", "")
-    ):
-        value = value.cast(float)
+    """Return ``numpy.asarray(value)``, with Polars' 128-bit integers as floats.
+
+    NumPy has no type for integers of that size.
+    """
+    if hasattr(value, "cast"):
+        dtypes = getattr(value, "dtypes", None) or getattr(value, "dtype", "")
+        if "Int128" in str(dtypes):
+            value = value.cast(float)
     return np.asarray(value)

@@ -9,23 +9,24 @@ from orthofit._input.arrays import Array, to_numpy
 from orthofit._input.options import as_count
 
 RowSet = Array | tuple[int, int]
-"""A list of rows, or the ends of a run of them."""
+"""Some rows: an array of their numbers, or the ``(start, stop)`` of a run of them."""
 
 
 class Folds(NamedTuple):
-    tests: list[RowSet] | None = None
-    """None is leave-one-out."""
-    trains: list[RowSet] | None = None
-    """None if each fold is trained on all the others."""
+    """Folds that the core scores in one call."""
 
-    def apart(self, rows: int) -> Iterator["Folds"]:
+    tests: list[RowSet] | None = None
+    """The test rows of each fold, or None for leave-one-out."""
+    trains: list[RowSet] | None = None
+    """The training rows of each fold, or None if each fold is trained on all the other folds."""
+
+    def one_by_one(self, rows: int) -> Iterator["Folds"]:
         """Yield each fold on its own, with its training rows listed."""
         for i, test in enumerate(self.tests or ()):
-            train = (
-                np.delete(np.arange(rows, dtype=np.uintp), test)
-                if self.trains is None
-                else self.trains[i]
-            )
+            if self.trains is None:
+                train: RowSet = np.delete(np.arange(rows, dtype=np.uintp), test)
+            else:
+                train = self.trains[i]
             yield Folds([test], [train])
 
 
@@ -47,42 +48,53 @@ def _from_labels(labels: Array) -> Folds:
 
 
 def from_splits(splits: Iterable[tuple[Any, Any]], rows: int) -> Iterator[Folds]:
-    """Take pairs of training and test rows, and gather those that are ordinary folds.
+    """Turn pairs of training and test rows into `Folds`.
 
-    No more than one list of training rows is held at a time.
+    Consecutive splits are yielded together if they are ordinary folds: their test rows partition
+    the data, and each trains on all the rows that it does not test. Any other split is yielded on
+    its own. No more than one list of training rows is held at a time.
     """
-    everything, tested = np.arange(rows, dtype=np.uintp), np.zeros(rows, bool)
-    held: list[Array] = []
-    count = 0
+    all_rows = np.arange(rows, dtype=np.uintp)
+    # These are the test rows of the latest splits, which may yet turn out to be ordinary folds.
+    pending_tests: list[Array] = []
+    is_pending = np.zeros(rows, bool)
 
-    def apart() -> Iterator[Folds]:
-        return (Folds([test], [np.delete(everything, test)]) for test in held)
+    def take_pending() -> list[Array]:
+        tests = pending_tests.copy()
+        pending_tests.clear()
+        is_pending[:] = False
+        return tests
 
-    for count, pair in enumerate(splits, start=1):  # noqa: B007
-        train, test = (everything[each] for each in pair)
-        seen = np.zeros(rows, bool)
-        seen[train.view(np.intp)] = seen[test.view(np.intp)] = True
-        if len(train) + len(test) != rows or not seen.all():
-            yield from apart()
+    def pending_one_by_one() -> Iterator[Folds]:
+        for test in take_pending():
+            yield Folds([test], [np.delete(all_rows, test)])
+
+    has_splits = False
+    for split in splits:
+        has_splits = True
+        train, test = (all_rows[chosen] for chosen in split)
+        is_used = np.zeros(rows, bool)
+        is_used[train.view(np.intp)] = True
+        is_used[test.view(np.intp)] = True
+        trains_on_the_rest = len(train) + len(test) == rows and is_used.all()
+        if not trains_on_the_rest:
+            yield from pending_one_by_one()
             yield Folds([test], [train])
-            held, tested[:] = [], False
             continue
-        if tested[test].any():
-            yield from apart()
-            held, tested[:] = [], False
-        held.append(test)
-        tested[test] = True
-        if tested.all():
-            yield Folds(list(held))
-            held, tested[:] = [], False
-    if not count:
+        if is_pending[test].any():
+            yield from pending_one_by_one()
+        pending_tests.append(test)
+        is_pending[test] = True
+        if is_pending.all():
+            yield Folds(list(take_pending()))
+    if not has_splits:
         raise ValueError("the splitter gave no folds")
-    yield from apart()
+    yield from pending_one_by_one()
 
 
 def _from_splitter(cv: Any, rows: int, x: Any, y: Any) -> Iterator[Folds]:
-    # A dict of columns has the length of its keys.
-    given = [np.empty((rows, 0)) if isinstance(each, dict) else each for each in (x, y)]
+    # The splitter would take the number of keys in a dict of columns for its number of rows.
+    given = [np.empty((rows, 0)) if isinstance(table, dict) else table for table in (x, y)]
     try:
         yield from from_splits(cv.split(*given), rows)
     except ValueError as error:
@@ -111,7 +123,7 @@ def read_folds(cv: Any, rows: int, seed: Any, x: Any, y: Any) -> Iterable[Folds]
     labels = to_numpy(cv)
     if labels.ndim == 0:
         count = _fold_count(cv, rows)
-        # A narrow type is sorted by radix.
+        # The labels get the narrowest type, because NumPy sorts short integers by radix.
         labels = (np.arange(rows) % count).astype(np.min_scalar_type(count))
         return [_from_labels(np.random.default_rng(seed).permutation(labels))]
     if labels.shape != (rows,):

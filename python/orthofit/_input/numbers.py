@@ -13,18 +13,20 @@ DATES = "dates with no time zone"
 INSTANTS = "dates with a time zone"
 DURATIONS = "durations"
 ANY_TIME = "dates or durations"
-"""What a model of stored format 1 knows of a column of times."""
+"""The unit of every column of times in a model of stored format 1, which told no kinds apart."""
 TIMES = (DATES, INSTANTS, DURATIONS, ANY_TIME)
 
 Numbers = tuple[NDArray[Any], str | None]
-"""Values, and their unit: one of `TIMES`, a physical one, or None for plain numbers."""
+"""A column's values and their unit: one of `TIMES`, a physical unit, or None for plain numbers."""
 
 MICROSECONDS_A_DAY = 86_400_000_000
 
 NULLS = ("NoneType", "NAType", "NaTType")
+"""The names of the types of None, and of pandas' NA and NaT."""
 
 
 def library_of(value: Any) -> str:
+    """Return "pandas", "polars", "pyarrow" or "astropy" for a value of that library, or else ""."""
     return _library_of_type(type(value))  # type: ignore[arg-type]
 
 
@@ -37,7 +39,10 @@ def _library_of_type(kind: type) -> str:
 
 
 def as_objects(values: Any) -> NDArray[Any]:
-    """As ``numpy.asanyarray``, but numbers and NaNs in a list with text do not become text."""
+    """Return ``numpy.asanyarray(values)``, but as an array of objects for a list that holds text.
+
+    NumPy would turn the numbers and NaNs in such a list into text too.
+    """
     array = np.asanyarray(values)
     is_mixed = array.dtype.kind in "SU" and isinstance(values, (list, tuple))
     return np.array(values, object) if is_mixed else array
@@ -48,17 +53,24 @@ def is_duration(value: Any) -> bool:
 
 
 def is_same_unit(a: str, b: str) -> bool:
+    """Whether two units agree. `ANY_TIME` agrees with every unit of time."""
     return a == b or (ANY_TIME in (a, b) and a in TIMES and b in TIMES)
 
 
 def as_numbers(values: NDArray[Any], place: str) -> Numbers:
-    """Times become days, dates since 1970-01-01. None, NaT and masked entries become NaN."""
-    unit = getattr(values, "unit", None)
+    """Return an array as numbers, with their unit. ``place`` names the array in messages.
+
+    Durations become days, and dates become days since 1970-01-01. None, NaT and masked entries
+    become NaN.
+    """
+    physical_unit = getattr(values, "unit", None)
     if np.ma.is_masked(values):
-        numbers = _with_gaps(np.asarray(values), np.ma.getmaskarray(values), place)
+        numbers, unit = _convert_with_gaps(np.asarray(values), np.ma.getmaskarray(values), place)
     else:
-        numbers = _convert(np.asarray(values), place)
-    return numbers if unit is None else (numbers[0], f"quantities in {str(unit) or 'no unit'}")
+        numbers, unit = _convert(np.asarray(values), place)
+    if physical_unit is not None:
+        unit = f"quantities in {str(physical_unit) or 'no unit'}"
+    return numbers, unit
 
 
 def _convert(values: NDArray[Any], place: str) -> Numbers:
@@ -73,27 +85,31 @@ def _convert(values: NDArray[Any], place: str) -> Numbers:
         return _from_objects(values, place)
     if kind not in "biufc":
         raise NotNumbersError(place, "text" if kind in "SUT" else f"values of type {values.dtype}")
-    return (values.astype(np.float64) if values.dtype.char == "g" else values), None
+    is_long_double = values.dtype.char == "g"
+    return (values.astype(np.float64) if is_long_double else values), None
 
 
-def _with_gaps(values: NDArray[Any], missing: Any, place: str) -> Numbers:
-    present, unit = _convert(values[~missing], place)
+def _convert_with_gaps(values: NDArray[Any], is_missing: Any, place: str) -> Numbers:
+    """Convert the entries that are present, and put NaN wherever ``is_missing`` is set."""
+    present, unit = _convert(values[~is_missing], place)
     result = np.full(values.shape, np.nan, present.dtype if present.dtype.kind in "fc" else float)
-    result[~missing] = present
+    result[~is_missing] = present
     return result, unit
 
 
 def _from_objects(values: NDArray[Any], place: str) -> Numbers:
+    """Convert an array of Python objects, by the types that it holds."""
     kinds = set(map(type, values.flat))
-    nulls = {kind for kind in kinds if kind.__name__ in NULLS}
-    # A join fills the gaps of any column with the float NaN.
-    floats = {kind for kind in kinds if issubclass(kind, float) and len(kinds) > 1}
-    if nulls or floats:
-        gaps = [
-            type(each) in nulls or (type(each) in floats and each != each) for each in values.flat
+    null_kinds = {kind for kind in kinds if kind.__name__ in NULLS}
+    # A join of tables fills the gaps in a column of any type with the float NaN.
+    float_kinds = {kind for kind in kinds if issubclass(kind, float) and len(kinds) > 1}
+    if null_kinds or float_kinds:
+        is_missing = [
+            type(entry) in null_kinds or (type(entry) in float_kinds and entry != entry)
+            for entry in values.flat
         ]
-        if any(gaps):
-            return _with_gaps(values, np.reshape(gaps, values.shape), place)
+        if any(is_missing):
+            return _convert_with_gaps(values, np.reshape(is_missing, values.shape), place)
 
     def all_are(*families: type) -> bool:
         return bool(kinds) and all(issubclass(kind, families) for kind in kinds)
@@ -107,7 +123,7 @@ def _from_objects(values: NDArray[Any], place: str) -> Numbers:
     if kinds and all(hasattr(kind, "start_time") for kind in kinds):
         return _from_dates(np.vectorize(lambda period: period.start_time, [object])(values), place)
     names = ", ".join(sorted(kind.__name__ for kind in kinds))
-    # NumPy would cast these: a time to its count of ticks, a complex number to its real part.
+    # NumPy would silently cast a time to its count of ticks, and a complex number to its real part.
     if any(issubclass(kind, (np.datetime64, np.timedelta64, np.complexfloating)) for kind in kinds):
         raise NotNumbersError(place, f"values of type {names}")
     try:
@@ -117,12 +133,16 @@ def _from_objects(values: NDArray[Any], place: str) -> Numbers:
 
 
 def _from_dates(values: NDArray[Any], place: str) -> Numbers:
-    zoned = {getattr(time, "tzinfo", None) is not None for time in values.flat}
-    if len(zoned) > 1:
+    """Convert an array of date objects, of which all or none must have a time zone."""
+    has_zone = {getattr(time, "tzinfo", None) is not None for time in values.flat}
+    if len(has_zone) > 1:
         raise ValueError(f"{place} holds both {INSTANTS} and {DATES}")
-    if True in zoned:
+    unit = DATES
+    if any(has_zone):
         values = np.vectorize(_in_utc, [object])(values)
-    return _convert(values.astype("M8[us]"), place)[0], INSTANTS if True in zoned else DATES
+        unit = INSTANTS
+    days, _ = _convert(values.astype("M8[us]"), place)
+    return days, unit
 
 
 def _in_utc(time: datetime.datetime) -> datetime.datetime:
@@ -130,7 +150,10 @@ def _in_utc(time: datetime.datetime) -> datetime.datetime:
 
 
 def refuse_quantities(value: Any, name: str) -> None:
-    """A basis is made before it meets the unit of its input."""
+    """Refuse a parameter of a basis that has an astropy unit.
+
+    A basis is made before it meets its input, so it cannot convert to the input's unit.
+    """
     parts = value if isinstance(value, (list, tuple)) else [value]
-    if any(library_of(own) == "astropy" and getattr(own, "unit", None) for own in parts):
+    if any(library_of(part) == "astropy" and getattr(part, "unit", None) for part in parts):
         raise TypeError(f"{name} has a unit; give it as a plain number, in the unit of x")

@@ -11,12 +11,13 @@ from orthofit._input.arrays import Array, as_array
 
 
 def check_missing(missing: str) -> None:
+    """Refuse a value of the ``missing`` argument that is neither "raise" nor "drop"."""
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
 
 
 def as_count(value: Any, name: str, least: int) -> int:
-    """Return an argument that must be a whole number."""
+    """Return an argument that must be a whole number, and at least ``least``."""
     try:
         count = operator.index(value)
     except TypeError:
@@ -35,12 +36,15 @@ def as_reals(value: ArrayLike, name: str) -> NDArray[np.float64]:
 
 
 def per_member(tolerance: ArrayLike | None, name: str) -> Array | None:
-    """Return a tolerance that broadcasts with a stack, as the core takes it."""
+    """Return a tolerance for each matrix of a stack, with the last axis that the core expects."""
     return None if tolerance is None else as_reals(tolerance, name)[..., np.newaxis]
 
 
 def by_name(value: Any, names: Sequence[str]) -> list[Any] | None:
-    """Return the entries of a dict or a Series in the order of ``names``, if it has each once."""
+    """Return the entries of a dict or a Series in the order of ``names``.
+
+    The result is None unless ``value`` is one of those, and its labels are ``names``, each once.
+    """
     if not (isinstance(value, dict) or (hasattr(value, "iloc") and value.ndim == 1)):
         return None
     labelled = {str(label): entry for label, entry in value.items()}
@@ -53,26 +57,28 @@ def is_labelled(value: Any) -> bool:
     """Whether ``value`` is a dict, or a Series with text labels."""
     is_series = hasattr(value, "iloc") and value.ndim == 1
     return isinstance(value, dict) or (
-        is_series and any(isinstance(each, str) for each in value.index)
+        is_series and any(isinstance(label, str) for label in value.index)
     )
 
 
 def in_order_of(names: Sequence[str] | None, value: Any, role: str) -> Any:
-    """Return rows whose entries are labelled as a matrix with a column for each of ``names``.
+    """Return a dict, a Series or a data frame as a matrix with a column for each of ``names``.
 
-    A name that is left out gets zeros. Rows with no labels, or none to match, stay as they are.
+    A name that ``value`` leaves out gets a column of zeros. If ``value`` has no text labels, or
+    there are no ``names`` to match them to, it is returned as it is.
     """
-    is_frame = hasattr(value, "columns") and any(isinstance(each, str) for each in value.columns)
+    is_frame = hasattr(value, "columns") and any(isinstance(label, str) for label in value.columns)
     if names is None or not (is_frame or is_labelled(value)):
         return value
     given = {str(label): value[label] for label in (value.columns if is_frame else value.keys())}
     if unknown := sorted(given.keys() - set(names)):
         raise ValueError(f"{role} names {unknown}, but the coefficients are {list(names)}")
-    return np.column_stack(np.broadcast_arrays(*(as_array(given.get(own, 0)) for own in names)))
+    columns = [as_array(given.get(name, 0)) for name in names]
+    return np.column_stack(np.broadcast_arrays(*columns))
 
 
 def as_named_penalty(value: Any, names: Sequence[str], name: str) -> list[float]:
-    """As `as_penalty`, but a dict or a Series is matched to the coefficients by name."""
+    """Return a penalty as `as_penalty` does, matching a dict or a Series to ``names`` by label."""
     matched = by_name(value, names)
     if matched is None and is_labelled(value):
         raise ValueError(
@@ -90,7 +96,7 @@ def as_penalty(value: ArrayLike, count: int, name: str, of: str = "coefficients"
             f"{name} must be one number, or one for each of the {count} {of}, "
             f"but it has shape {array.shape}"
         )
-    valid = np.isfinite(array) & (array >= 0)
-    if not valid.all():
-        raise ValueError(f"{name} must be finite and not negative, not {array[~valid][0]}")
+    is_valid = np.isfinite(array) & (array >= 0)
+    if not is_valid.all():
+        raise ValueError(f"{name} must be finite and not negative, not {array[~is_valid][0]}")
     return list(np.broadcast_to(array, count).tolist()) if array.any() else []

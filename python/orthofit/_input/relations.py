@@ -1,4 +1,4 @@
-"""Reads the arguments that say how rows are related: ``absorb``, ``cluster`` and their kin."""
+"""Reads the arguments that say how rows are related, such as ``absorb`` and ``cluster``."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,10 +13,17 @@ from orthofit._input.numbers import MICROSECONDS_A_DAY, TIMES
 from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
 
-_WEEK, _MONTH = 7 * MICROSECONDS_A_DAY, 30.436875 * MICROSECONDS_A_DAY
+_MICROSECONDS_A_WEEK = 7 * MICROSECONDS_A_DAY
+_MICROSECONDS_A_MONTH = 30.436875 * MICROSECONDS_A_DAY
+"""The length of the mean Gregorian month."""
+
+_MOST_NAMES = 16
+"""Only this many entries of a list are taken for names, since it may be every row's label."""
 
 
 class Relations(NamedTuple):
+    """The arguments that relate rows to each other, as the user gave them to `fit` or `fit_by`."""
+
     absorb: Any = None
     cluster: Any = None
     time: Any = None
@@ -25,129 +32,174 @@ class Relations(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """Those that may be columns of ``data``."""
-        given = (
-            one for own in self for one in (own[:16] if isinstance(own, (list, tuple)) else [own])
-        )
-        return [name for one in given if isinstance(one, str) for name in (one, *one.split(":"))]
+        """The strings in these arguments that may name columns of ``data``.
+
+        A product such as ``"a:b"`` is listed whole, and then part by part.
+        """
+        names = []
+        for argument in self:
+            entries = argument[:_MOST_NAMES] if isinstance(argument, (list, tuple)) else [argument]
+            for entry in entries:
+                if isinstance(entry, str):
+                    names += [entry, *entry.split(":")]
+        return names
 
     def added_to(
         self, sample: Sample, data: Data | None, absorbed: Sequence[Factor] = (), **beside: Any
     ) -> Sample:
         """Return the sample with these relations between its rows.
 
-        ``absorbed`` are a formula's factors. ``beside`` are the user's objects with the same rows.
+        ``absorbed`` are the factors that a formula absorbs. ``beside`` holds the user's other
+        arguments that have the same rows, by name, and pandas indexes must agree with theirs.
         """
-        if not absorbed and all(each is None for each in self):
+        if not absorbed and all(argument is None for argument in self):
             return sample
-        rows, weights, covariance = sample.x.rows, sample.weights, None
+        rows = sample.x.rows
 
-        def read(value: Any, role: str) -> Table:
-            value = value if data is None else data.pick(value)
+        def read_numbers(value: Any, role: str) -> Table:
+            if data is not None:
+                value = data.pick(value)
             check_aligned(**beside, **{role: value})
-            is_number = role == "sigma" and (np.isscalar(value) or getattr(value, "ndim", 1) == 0)
-            table = read_columns(value * np.ones(rows) if is_number else value, role)
+            if role == "sigma" and (np.isscalar(value) or getattr(value, "ndim", 1) == 0):
+                value = value * np.ones(rows)
+            table = read_columns(value, role)
             if table.rows != rows:
                 raise ValueError(f"x has {rows} rows, but {role} has {table.rows}")
             return table
 
+        weights = sample.weights
+        covariance = None
         if self.sigma is not None:
-            sigma = read(self.sigma, "sigma")
-            for j in range(sample.y.width):
-                own, of_y = sigma.units.get(min(j, sigma.width - 1)), sample.y.units.get(j)
-                if own and of_y and own != of_y and own not in TIMES:
-                    raise ValueError(
-                        f"sigma holds {own}, but y holds {of_y}; convert it, or give plain numbers"
-                    )
-            if sigma.width == rows == sample.y.width > 1 and _is_symmetric(sigma):
-                raise ValueError(
-                    "y is square and sigma is symmetric, so it may be a covariance or a "
-                    "standard deviation for each entry; fit the targets in two parts"
-                )
-            if sigma.is_vector or (sigma.width in (1, sample.y.width) and rows > 1):
-                sigma.check_order(sample.y, "sigma")
-                weights = _weights_of(sigma)
-            elif sigma.width == rows:
+            sigma = read_numbers(self.sigma, "sigma")
+            _check_sigma_units(sigma, sample.y)
+            if _is_covariance(sigma, sample.y):
                 covariance = sigma
             else:
-                raise ValueError(
-                    f"sigma must be a standard deviation for each of the {rows} rows or for "
-                    f"each entry of y, or the covariance of the rows, not {rows} x {sigma.width}"
-                )
+                sigma.check_order(sample.y, "sigma")
+                weights = _weights_of(sigma)
+
         factors = [*absorbed, *read_factors(self.absorb, "absorb", rows, data, **beside)]
-        if len({each.name for each in factors}) < len(factors):
-            raise ValueError(
-                f"an absorbed factor's name comes twice: {[each.name for each in factors]}"
-            )
+        factor_names = [factor.name for factor in factors]
+        if len(set(factor_names)) < len(factors):
+            raise ValueError(f"an absorbed factor's name comes twice: {factor_names}")
         if factors and covariance is not None:
             raise ValueError(
                 "fixed effects cannot be absorbed under a covariance sigma; put them in C()"
             )
-        clusters = as_codes(read_factors(self.cluster, "cluster", rows, data, **beside), rows)
-        time = None if self.time is None else _steps_of(read(self.time, "time"))
-        structure = Structure(as_codes(factors, rows), clusters, time, covariance, tuple(factors))
+        clusters = read_factors(self.cluster, "cluster", rows, data, **beside)
+        time = None if self.time is None else _steps_of(read_numbers(self.time, "time"))
+        structure = Structure(
+            absorb=as_codes(factors, rows),
+            cluster=as_codes(clusters, rows),
+            time=time,
+            covariance=covariance,
+            factors=tuple(factors),
+        )
         if self.by is not None:
             keys = Keys.read(self.by, rows, data, **beside)
             structure = structure._replace(by=as_codes([keys.factor], rows), keys=keys)
-        role = "weights" if self.sigma is None else "sigma"
-        return sample._replace(weights=weights, structure=structure, weights_role=role)
+        weights_role = "weights" if self.sigma is None else "sigma"
+        return sample._replace(weights=weights, structure=structure, weights_role=weights_role)
+
+
+def _check_sigma_units(sigma: Table, y: Table) -> None:
+    """Refuse a ``sigma`` whose physical unit is not that of its target."""
+    for j in range(y.width):
+        sigma_unit = sigma.units.get(min(j, sigma.width - 1))
+        y_unit = y.units.get(j)
+        if sigma_unit and y_unit and sigma_unit != y_unit and sigma_unit not in TIMES:
+            raise ValueError(
+                f"sigma holds {sigma_unit}, but y holds {y_unit}; convert it, or give plain numbers"
+            )
+
+
+def _is_covariance(sigma: Table, y: Table) -> bool:
+    """Whether ``sigma`` is the covariance of the rows, and not their standard deviations.
+
+    A ``sigma`` that could be either, or is neither, is refused.
+    """
+    rows = sigma.rows
+    if sigma.width == rows == y.width > 1 and _is_symmetric(sigma):
+        raise ValueError(
+            "y is square and sigma is symmetric, so it may be a covariance or a "
+            "standard deviation for each entry; fit the targets in two parts"
+        )
+    if sigma.is_vector or (sigma.width in (1, y.width) and rows > 1):
+        return False
+    if sigma.width == rows:
+        return True
+    raise ValueError(
+        f"sigma must be a standard deviation for each of the {rows} rows or for "
+        f"each entry of y, or the covariance of the rows, not {rows} x {sigma.width}"
+    )
 
 
 def _is_symmetric(table: Table) -> bool:
+    """Whether a square table is symmetric, other than by having all its entries equal."""
     matrix = as_matrix(table)
-    return np.allclose(matrix, matrix.T, 1e-6, 0) and np.ptp(matrix) > 0
+    return np.allclose(matrix, matrix.T, rtol=1e-6, atol=0) and np.ptp(matrix) > 0
 
 
 def _weights_of(sigma: Table) -> Table:
-    is_whole = len(sigma.parts) == len(sigma.parts[0]) == 1
-    deviations = np.asarray(
-        sigma.parts[0][0] if is_whole else as_matrix(sigma), np.float64
-    ).reshape(sigma.rows, sigma.width)
-    if (is_wrong := (deviations < 1e-153) | ((deviations > 1e153) & (deviations < np.inf))).any():
-        wrong = np.argwhere(is_wrong)
+    """Return the weights ``1 / sigma**2`` for a table of standard deviations."""
+    is_one_array = len(sigma.parts) == len(sigma.parts[0]) == 1
+    entries = sigma.parts[0][0] if is_one_array else as_matrix(sigma)
+    deviations = np.asarray(entries, np.float64).reshape(sigma.rows, sigma.width)
+    is_out_of_range = (deviations < 1e-153) | ((deviations > 1e153) & (deviations < np.inf))
+    if is_out_of_range.any():
+        row, column = np.argwhere(is_out_of_range)[0]
         raise ValueError(
             "sigma must be above zero, with a square that float64 holds, "
-            f"but row {wrong[0, 0]} has {deviations[tuple(wrong[0])]:g}"
+            f"but row {row} has {deviations[row, column]:g}"
         )
-    weights = deviations * deviations
-    return sigma._replace(parts=[[np.reciprocal(weights, out=weights)]], units={})
+    variances = deviations * deviations
+    return sigma._replace(parts=[[np.reciprocal(variances, out=variances)]], units={})
 
 
 def _steps_of(time: Table) -> Table:
-    """Count times in the longest step that divides all their differences."""
+    """Return times as whole steps since the first, with the longest step that suits them all."""
     if time.width != 1:
         raise ValueError(f"time must be one column, not {time.width}")
     values = as_matrix(time)[:, 0]
-    known = values[is_known := np.isfinite(values)]
+    is_known = np.isfinite(values)
+    known = values[is_known]
     if time.times:
         ticks = _periods_of(known)
-    elif (wrong := (known % 1 != 0) | (abs(known) > 2**62)).any():
-        raise ValueError(
-            f"time must be whole numbers or dates, but it holds {known[wrong.argmax()]:g}"
-        )
     else:
-        is_whole = all(chunk.dtype.kind in "iu" for chunk in time.parts[0])
-        ticks = (np.concatenate(time.parts[0]).ravel() if is_whole else known).astype(np.int64)
-    ticks -= ticks.min() if len(ticks) else 0
+        is_invalid = (known % 1 != 0) | (abs(known) > 2**62)
+        if is_invalid.any():
+            raise ValueError(
+                f"time must be whole numbers or dates, but it holds {known[is_invalid.argmax()]:g}"
+            )
+        # Integers are taken from the column itself, since float64 may have rounded them.
+        chunks = time.parts[0]
+        are_integers = all(chunk.dtype.kind in "iu" for chunk in chunks)
+        ticks = (np.concatenate(chunks).ravel() if are_integers else known).astype(np.int64)
+    if len(ticks):
+        ticks -= ticks.min()
     values[is_known] = ticks // (np.gcd.reduce(ticks) or 1)
     return time._replace(parts=[[values]], units={})
 
 
 def _periods_of(days: Array) -> Array:
-    """Number dates by their period.
+    """Return the number of each date's period, counted from the first date.
 
-    Holidays, summer time and the lengths of months may make the periods uneven.
+    The length of a period is inferred from the gaps between the dates. Holidays, summer time and
+    the lengths of months may make those gaps uneven.
     """
     ticks = np.round(days * MICROSECONDS_A_DAY).astype(np.int64)
-    distinct, places = np.unique(ticks, return_inverse=True)
-    if not len(gaps := np.diff(distinct)):
-        return places
+    distinct, positions = np.unique(ticks, return_inverse=True)
+    gaps = np.diff(distinct)
+    if not len(gaps):
+        return positions
     step = float(gaps.min())
     if step != np.gcd.reduce(gaps):
         step = gaps[gaps < 1.5 * step].mean()
-        # A long gap must come out whole too.
-        for unit in (_MONTH / 2, _WEEK, MICROSECONDS_A_DAY):
-            if abs(step / unit - (count := round(step / unit))) < 0.05 * min(count, 4):
+        # A step that is near a multiple of a calendar unit is rounded to that multiple, so that
+        # a long gap comes out as a whole number of steps too.
+        for unit in (_MICROSECONDS_A_MONTH / 2, _MICROSECONDS_A_WEEK, MICROSECONDS_A_DAY):
+            count = round(step / unit)
+            if abs(step / unit - count) < 0.05 * min(count, 4):
                 step = count * unit
                 break
     periods = np.round(gaps / step)
@@ -155,4 +207,4 @@ def _periods_of(days: Array) -> Array:
         raise ValueError(
             "time is not on a regular step; round it, or give the number of each period"
         )
-    return np.append(0, periods.cumsum()).astype(np.int64)[places]
+    return np.append(0, periods.cumsum()).astype(np.int64)[positions]

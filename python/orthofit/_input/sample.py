@@ -20,7 +20,10 @@ from orthofit._input.tables import Labelled, Table, check_aligned, read_each, re
 def read_columns(
     value: Any, role: str, wanted: Sequence[str] | None = None, labelled: Labelled = False
 ) -> Table:
-    """Read 1-D or 2-D real data of any kind. ``role`` names it in messages."""
+    """Read 1-D or 2-D real data of any kind as a `Table`. ``role`` names the data in messages.
+
+    ``wanted`` and ``labelled`` are as in `read_table`.
+    """
     if isinstance(value, Table):
         return value
     if isinstance(value, dict):
@@ -46,9 +49,9 @@ def _read_array(value: Any, role: str, labelled: Labelled) -> Table:
         raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {array.shape}")
     width = 1 if array.ndim == 1 else array.shape[1]
     if array.dtype.kind in "OSUT" or (labelled and labelled is not True):
-        # Each column may be of another kind.
-        table = Table([], len(array), width, array.ndim == 1)
-        return read_each([array] if array.ndim == 1 else list(array.T), table, role, labelled)
+        # The columns may be of different kinds, so they are read one by one.
+        columns = [array] if array.ndim == 1 else list(array.T)
+        return read_each(columns, Table([], len(array), width, array.ndim == 1), role, labelled)
     values, unit = as_numbers(array, role)
     units = dict.fromkeys(range(width), unit) if unit else {}
     return Table([[values]], len(values), width, array.ndim == 1, None, units)
@@ -60,20 +63,40 @@ def as_matrix(table: Table) -> Any:
 
 
 def linear_layout(width: int, intercept: bool) -> _orthofit.Layout:
+    """Return the layout that takes ``width`` inputs as they are, after an intercept if asked."""
     return _orthofit.Layout(width, intercept, [{"kind": "linear", "inputs": range(width)}])
+
+
+def _read_weights(weights: Any, targets: Table, by_target: bool) -> Table:
+    """Read one column of weights, or with ``by_target`` perhaps one for each of ``targets``."""
+    table = read_columns(weights, "weights")
+    most_columns = targets.width if by_target else 1
+    if table.width not in (1, most_columns):
+        alternative = ""
+        if most_columns > 1:
+            alternative = f" or one for each of the {targets.width} targets,"
+        raise ValueError(f"weights must be one column,{alternative} not {table.width}")
+    table.check_order(targets, "weights")
+    if table.times:
+        raise NotNumbersError("weights", "dates")
+    return table
 
 
 class Structure(NamedTuple):
     """How the rows are related, where they are not independent."""
 
     absorb: Table | None = None
+    """A column of codes for each absorbed factor."""
     cluster: Table | None = None
+    """A column of codes for each way of clustering the rows."""
     time: Table | None = None
-    """In whole steps."""
+    """The time of each row, in whole steps."""
     covariance: Table | None = None
+    """The known covariance of the rows' errors."""
     factors: tuple[Factor, ...] = ()
-    """Those whose codes are in ``absorb``."""
+    """The factors whose codes are in ``absorb``."""
     by: Table | None = None
+    """The code of each row's group, where groups are fitted apart."""
     keys: Keys | None = None
     """What the codes in ``by`` stand for."""
 
@@ -87,20 +110,19 @@ class Sample(NamedTuple):
     missing: str = "raise"
     structure: Structure = Structure()
     weights_role: str = "weights"
-    """The argument that the weights come from."""
+    """The name of the argument that the weights come from: "weights" or "sigma"."""
 
     @property
     def tables(self) -> dict[str, Table]:
-        """Those that may have missing values, by the core's names for them."""
-        absorb, cluster, time = self.structure[:3]
+        """The sample's tables that may have missing values, by the core's names for them."""
         given = {
             "x": self.x,
             "y": self.y,
             "weights": self.weights,
-            "absorb": absorb,
-            "cluster": cluster,
+            "absorb": self.structure.absorb,
+            "cluster": self.structure.cluster,
             "by": self.structure.by,
-            "time": time,
+            "time": self.structure.time,
         }
         return {role: table for role, table in given.items() if table is not None}
 
@@ -115,61 +137,61 @@ class Sample(NamedTuple):
         labelled: Labelled = False,
         apart: bool = False,
     ) -> "Sample":
-        """Check and read the rows. ``wanted`` picks the columns of ``x`` and ``y`` by name.
+        """Check and read the rows.
 
-        If the targets may be weighted ``apart``, the weights may have a column for each.
+        ``wanted`` picks the columns of ``x`` and of ``y`` by name, and ``labelled`` says which
+        columns of ``x`` are labels. If ``apart`` is set, the targets may be weighted apart, so
+        that ``weights`` may have a column for each.
         """
         check_missing(missing)
         check_aligned(x=x, y=y, weights=weights)
-        inputs, targets = read_columns(x, "x", wanted[0], labelled), read_columns(y, "y", wanted[1])
+        input_names, target_names = wanted
+        inputs = read_columns(x, "x", input_names, labelled)
+        targets = read_columns(y, "y", target_names)
         if not inputs.width and not inputs.rows:
             inputs = inputs._replace(rows=targets.rows, parts=[])
         if not targets.width:
             raise ValueError("y has no columns")
-        weighting = None if weights is None else read_columns(weights, "weights")
-        if weighting is not None and weighting.width not in (1, targets.width if apart else 1):
-            each = f" or one for each of the {targets.width} targets," * (
-                apart and targets.width > 1
-            )
-            raise ValueError(f"weights must be one column,{each} not {weighting.width}")
-        if weighting is not None:
-            weighting.check_order(targets, "weights")
-        if weighting is not None and weighting.times:
-            raise NotNumbersError("weights", "dates")
-        for role, table in (("y", targets), ("weights", weighting)):
+        weight_table = None if weights is None else _read_weights(weights, targets, apart)
+        for role, table in (("y", targets), ("weights", weight_table)):
             if table is not None and table.rows != inputs.rows:
                 raise ValueError(f"x has {inputs.rows} rows, but {role} has {table.rows}")
-        return cls(inputs, targets, weighting, missing)
+        return cls(inputs, targets, weight_table, missing)
 
     def why_empty(self) -> str:
         """Say why no row is an observation."""
-        emptiest = (0, "")
+        most_missing = 0
+        emptiest = ""
         for role, table in self.tables.items():
             if not (table.rows and table.width):
                 continue
-            by_part = (sum(np.isnan(chunk).sum(axis=0) for chunk in each) for each in table.parts)
-            counts = np.hstack(list(by_part))
-            # A row lacks its targets only if it lacks them all.
-            column = int(counts.argmin() if role == "y" else counts.argmax())
-            if counts[column] == table.rows:
-                return f"{table.place(role, column)} has only missing values"
-            emptiest = max(
-                emptiest, (int(counts[column]), table.place(role, column)), key=lambda pair: pair[0]
+            missing_counts = np.hstack(
+                [sum(np.isnan(chunk).sum(axis=0) for chunk in chunks) for chunks in table.parts]
             )
+            # A row is dropped only if it lacks every target, so y is judged by its fullest column.
+            column = int(missing_counts.argmin() if role == "y" else missing_counts.argmax())
+            if missing_counts[column] == table.rows:
+                return f"{table.place(role, column)} has only missing values"
+            if missing_counts[column] > most_missing:
+                most_missing = int(missing_counts[column])
+                emptiest = table.place(role, column)
         reason = "every row has a missing value in x, y or the weights, or a weight of zero"
-        count, place = emptiest
-        if count:
-            reason += f"; the emptiest is {place}, which lacks {count:,} of {self.x.rows:,}"
+        if most_missing:
+            reason += (
+                f"; the emptiest is {emptiest}, which lacks {most_missing:,} of {self.x.rows:,}"
+            )
         return reason
 
     @contextmanager
     def naming_faults(self) -> Iterator[None]:
-        """Give the core's reports of NaN and inf the names of the columns."""
+        """Reword the core's reports of NaN and inf as errors that name the column."""
         try:
             yield
         except BadEntryError as error:
             role, row, column, is_missing = error.args
-            table, role = self.tables.get(role), self.weights_role if role == "weights" else role
+            table = self.tables.get(role)
+            if role == "weights":
+                role = self.weights_role
             if table is None:
                 message = f"the basis gives NaN or inf in design column {column} at row {row}"
             elif is_missing:

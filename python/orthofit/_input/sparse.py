@@ -16,6 +16,7 @@ class Compressed(NamedTuple):
     indices: Array
     values: Array
     is_single: bool
+    """Whether the values were given as float32. They are always held as float64."""
 
     @classmethod
     def of(cls, matrix: Any) -> "Compressed":
@@ -25,8 +26,8 @@ class Compressed(NamedTuple):
         if matrix.format not in ("csr", "csc"):
             matrix = matrix.tocsr()
         offsets, indices = (
-            np.require(own, np.int32 if own.dtype == np.int32 else np.int64, ["C", "A"])
-            for own in (matrix.indptr, matrix.indices)
+            np.require(array, np.int32 if array.dtype == np.int32 else np.int64, ["C", "A"])
+            for array in (matrix.indptr, matrix.indices)
         )
         values = np.require(matrix.data, np.float64, ["C", "A"])
         is_single = matrix.dtype == np.float32

@@ -13,9 +13,12 @@ from orthofit._input.numbers import INSTANTS, TIMES, Numbers, as_numbers, as_obj
 from orthofit._input.text import misread_text
 
 Chunks = list[Any]
-"""Arrays, or `Coded` ones."""
+"""Arrays or `Coded` chunks that lie one below another."""
 Labelled = bool | Collection[int]
-"""The positions of the columns to read as labels; or whether those of text or categories are."""
+"""Which columns to read as labels: their positions, or True for all that hold text or categories.
+
+With False, every column must hold numbers.
+"""
 
 _SHORTEST_CHUNKS = 8192
 """Below this many rows on average, copying a column costs less than visiting its chunks."""
@@ -25,64 +28,65 @@ class Table(NamedTuple):
     """Columns of numbers, in which NaN stands for a missing value."""
 
     parts: list[Chunks]
-    """Side by side. Each is a list of 1-D or 2-D arrays that lie one below another."""
+    """The parts lie side by side. Each is a list of 1-D or 2-D arrays, one below another."""
     rows: int
     width: int
     is_vector: bool
+    """Whether the data were given as one 1-D column."""
     names: list[str] | None = None
     units: Mapping[int, str] = {}
-    """What the columns that are not plain numbers hold."""
+    """The unit of each column that did not hold plain numbers, by the column's position."""
     unused: tuple[str, ...] = ()
-    """The names of columns that were there but not wanted."""
+    """The names of the columns that were given but not wanted."""
     levels: Mapping[int, Labels] = {}
-    """What the numbers in the columns of labels stand for."""
+    """What the numbers in each column of labels stand for, by the column's position."""
     inherited: Sequence[tuple[int, float]] = ()
-    """Each part that was computed from less precise columns, with the precision of those."""
+    """The position of each part that was computed from less precise columns, and that precision."""
 
     @classmethod
     def beside(cls, tables: Sequence["Table"], rows: int) -> "Table":
-        """Return the columns of several tables that have names."""
-        whole = cls([], rows, 0, False)
+        """Return several tables joined side by side. All their columns must have names."""
+        parts: list[Chunks] = []
         names: list[str] = []
         units: dict[int, str] = {}
         levels: dict[int, Labels] = {}
         inherited: list[tuple[int, float]] = []
         for table in tables:
-            inherited += [(len(whole.parts) + i, precision) for i, precision in table.inherited]
+            inherited += [(len(parts) + i, precision) for i, precision in table.inherited]
             units |= {len(names) + j: unit for j, unit in table.units.items()}
             levels |= {len(names) + j: labels for j, labels in table.levels.items()}
             names += table.names or []
-            whole.parts.extend(table.parts)
-        return whole._replace(
-            width=len(names), names=names, units=units, levels=levels, inherited=inherited
-        )
+            parts += table.parts
+        return cls(parts, rows, len(names), False, names, units, levels=levels, inherited=inherited)
 
     def of(self, columns: Sequence[int]) -> "Table":
-        """Return some of the columns."""
-        each = [
-            chunks if chunks[0].ndim == 1 else [chunk[:, j] for chunk in chunks]
-            for chunks in self.parts
-            for j in range(1 if chunks[0].ndim == 1 else chunks[0].shape[1])
-        ]
-        names = self.names and [self.names[j] for j in columns]
+        """Return the table of the columns at these positions, with their names and units."""
+        by_column: list[Chunks] = []
+        for chunks in self.parts:
+            if chunks[0].ndim == 1:
+                by_column.append(chunks)
+            else:
+                by_column += [[chunk[:, j] for chunk in chunks] for j in range(chunks[0].shape[1])]
+        names = None if self.names is None else [self.names[j] for j in columns]
         units = {i: self.units[j] for i, j in enumerate(columns) if j in self.units}
-        return Table([each[j] for j in columns], self.rows, len(columns), False, names, units)
+        return Table([by_column[j] for j in columns], self.rows, len(columns), False, names, units)
 
     @property
     def times(self) -> set[int]:
-        """The columns that held dates or durations."""
+        """The positions of the columns that held dates or durations."""
         return {j for j, unit in self.units.items() if unit in TIMES}
 
     def check_order(self, targets: "Table", role: str) -> None:
-        """Refuse a column for each target, if they bear the targets' names in another order."""
-        own, wanted = self.names or [], targets.names or []
-        if own != wanted and sorted(own) == sorted(wanted):
+        """Refuse this table if its columns bear the names of ``targets`` in another order."""
+        names = self.names or []
+        target_names = targets.names or []
+        if names != target_names and sorted(names) == sorted(target_names):
             raise ValueError(
                 f"{role} has the columns of y in another order; pass {role}[y.columns]"
             )
 
     def place(self, role: str, column: int) -> str:
-        """Name a column for a message."""
+        """Return the words that name a column in a message, which calls the table ``role``."""
         if self.names is not None:
             return f"{role} column {self.names[column]!r}"
         return role if self.is_vector else f"{role} column {column}"
@@ -114,11 +118,12 @@ def read_table(
     """Return the columns of a data frame, a series or a dict of them; None for anything else.
 
     If the columns have names and some are ``wanted``, only those are read, in that order.
+    ``labelled`` says which columns are read as labels, and ``role`` names the table in messages.
     """
-    found = find_columns(value)
-    if found is None:
+    unread = find_columns(value)
+    if unread is None:
         return None
-    columns, names, rows, is_vector = found
+    columns, names, rows, is_vector = unread
     unused: tuple[str, ...] = ()
     if wanted is not None and names is not None and names != list(wanted):
         if is_vector and len(wanted) > 1:
@@ -134,31 +139,38 @@ def read_table(
                 f"{unusable}; its columns are {names}"
             )
         by_name = dict(zip(names, columns, strict=True))
-        columns, names = [by_name[name] for name in wanted], list(wanted)
-    return read_each(
-        columns, Table([], rows, len(columns), is_vector, names, unused=unused), role, labelled
-    )
+        columns = [by_name[name] for name in wanted]
+        names = list(wanted)
+    unfilled = Table([], rows, len(columns), is_vector, names, unused=unused)
+    return read_each(columns, unfilled, role, labelled)
 
 
 def read_each(columns: Sequence[Any], table: Table, role: str, labelled: Labelled) -> Table:
-    """Return ``table``, which has their shape and names, filled with ``columns``."""
-    parts, units, levels = [], {}, {}
+    """Read ``columns`` one by one into ``table``, which has only their shape and names so far."""
+    parts = []
+    units = {}
+    levels = {}
     chunks: Chunks
     for j, column in enumerate(columns):
         place = table.place(role, j)
-        are_labels = (
-            (labelled and holds_labels(column)) if isinstance(labelled, bool) else j in labelled
-        )
-        if not are_labels:
+        if isinstance(labelled, bool):
+            is_labels = labelled and holds_labels(column)
+        else:
+            is_labels = j in labelled
+        if not is_labels:
             try:
-                chunks, unit = _read_column(column, place)
-                units.update({j: unit} if unit else {})
+                chunks, unit = _read_numbers(column, place)
+                if unit:
+                    units[j] = unit
             except NotNumbersError as error:
-                if not (are_labels := labelled is True and error.args[1] == "text"):
-                    if error.args[1] == "text" and (advice := _advice_on_text(column, place)):
-                        raise NotNumbersError(place, "text", advice) from None
+                if error.is_text and labelled is True:
+                    # A column of objects shows that it holds text only when it is read.
+                    is_labels = True
+                elif error.is_text and (advice := _advice_on_text(column, place)):
+                    raise NotNumbersError(place, "text", advice) from None
+                else:
                     raise
-        if are_labels:
+        if is_labels:
             chunks, labels = read_labels(column, place)
             levels[j] = labels if labelled is True else labels._replace(is_text=False)
         if any(chunk.ndim != 1 for chunk in chunks) or sum(map(len, chunks)) != table.rows:
@@ -168,15 +180,16 @@ def read_each(columns: Sequence[Any], table: Table, role: str, labelled: Labelle
 
 
 def _advice_on_text(column: Any, place: str) -> str | None:
-    values = read_labels(column, place)[1].values
-    return misread_text([each for each in values if as_level(each) is not None])
+    """Return advice on a column of text, if the text is really numbers or dates."""
+    _, labels = read_labels(column, place)
+    return misread_text([label for label in labels.values if as_level(label) is not None])
 
 
 def index_of(*given: Any) -> Any:
-    """Return the index of the first that is a pandas DataFrame or Series, or None."""
-    for each in given:
-        if library_of(each) == "pandas" and hasattr(each, "iloc"):
-            return each.index
+    """Return the index of the first argument that is a pandas DataFrame or Series, or None."""
+    for value in given:
+        if library_of(value) == "pandas" and hasattr(value, "iloc"):
+            return value.index
     return None
 
 
@@ -188,18 +201,23 @@ def check_aligned(**given: Any) -> None:
         for name, column in columns:
             if (index := index_of(column)) is not None:
                 indexed.append((role if name is None else f"{role} column {name!r}", index))
+    if not indexed:
+        return
+    first_role, first_index = indexed[0]
     for role, index in indexed[1:]:
-        if len(index) == len(indexed[0][1]) and not _have_same_labels(index, indexed[0][1]):
+        if len(index) == len(first_index) and not _have_same_labels(index, first_index):
             raise ValueError(
-                f"the pandas indexes of {indexed[0][0]} and {role} disagree, so their rows may "
+                f"the pandas indexes of {first_role} and {role} disagree, so their rows may "
                 "not match; align them, or pass arrays to pair the rows by position"
             )
 
 
 def check_same_index(index: Any, value: Any, name: str) -> None:
     """Refuse a pandas ``value`` whose rows are not those of the data, which has this ``index``."""
-    own = None if index is None else index_of(value)
-    if own is not None and len(own) == len(index) and not _have_same_labels(own, index):
+    value_index = None if index is None else index_of(value)
+    if value_index is None:
+        return
+    if len(value_index) == len(index) and not _have_same_labels(value_index, index):
         raise ValueError(
             f"the pandas indexes of data and {name} disagree, so their rows may not match; "
             "align them, or pass arrays to pair the rows by position"
@@ -207,49 +225,51 @@ def check_same_index(index: Any, value: Any, name: str) -> None:
 
 
 def _have_same_labels(a: Any, b: Any) -> bool:
-    """Compare by value: ``equals`` tells ``Int64`` from ``int64``, and one zone from another."""
+    """Whether two pandas indexes hold the same values.
+
+    Their ``equals`` is too strict: it tells ``Int64`` from ``int64``, and one time zone from
+    another.
+    """
     if a.equals(b):
         return True
     if a.nlevels != b.nlevels:
         return False
     for level in range(a.nlevels):
-        first, second = (each.get_level_values(level) for each in (a, b))
-        missing = first.isna()
-        if not np.array_equal(missing, second.isna()):
+        first, second = a.get_level_values(level), b.get_level_values(level)
+        is_missing = first.isna()
+        if not np.array_equal(is_missing, second.isna()):
             return False
-        if list(first[~missing]) != list(second[~missing]):
+        if list(first[~is_missing]) != list(second[~is_missing]):
             return False
     return True
 
 
-def _is_one_block(frame: Any) -> bool:
+def _has_one_numpy_dtype(frame: Any) -> bool:
     dtypes = set(frame.dtypes)
-    return len(dtypes) == 1 and all(isinstance(each, np.dtype) for each in dtypes)
+    return len(dtypes) == 1 and all(isinstance(dtype, np.dtype) for dtype in dtypes)
 
 
 def find_columns(value: Any) -> Columns | None:
-    """Return the columns of a table or a lone column, unread; None for anything else."""
+    """Return the columns of a table or a lone column, unread. Anything else gives None."""
     if isinstance(value, Named):
         return Columns([value.column], [value.name], len(value), True)
     if isinstance(value, np.ndarray):
         if value.dtype.names is None:
             return None
-        return Columns(
-            [value[name] for name in value.dtype.names], [*value.dtype.names], len(value), False
-        )
+        fields = list(value.dtype.names)
+        return Columns([value[field] for field in fields], fields, len(value), False)
     library = library_of(value)
     if isinstance(value, dict) or (library == "pandas" and getattr(value, "ndim", 1) == 2):
-        # By position, because pandas allows a name to repeat.
-        is_block = library == "pandas" and len(value) < _SHORTEST_CHUNKS and _is_one_block(value)
-        pairs = list(
-            zip(value.columns, value.to_numpy().T, strict=True) if is_block else value.items()
-        )
-        if lone := [name for name, column in pairs if not hasattr(column, "__len__")]:
-            raise ValueError(f"column {lone[0]!r} is a single value; put it in a list")
-        rows = len(pairs[0][1]) if pairs else len(value)
-        return Columns(
-            [column for _, column in pairs], [str(name) for name, _ in pairs], rows, False
-        )
+        # The columns are taken by position, because pandas allows a name to repeat.
+        if library == "pandas" and len(value) < _SHORTEST_CHUNKS and _has_one_numpy_dtype(value):
+            pairs = list(zip(value.columns, value.to_numpy().T, strict=True))
+        else:
+            pairs = list(value.items())
+        if scalars := [name for name, column in pairs if not hasattr(column, "__len__")]:
+            raise ValueError(f"column {scalars[0]!r} is a single value; put it in a list")
+        columns = [column for _, column in pairs]
+        rows = len(columns[0]) if columns else len(value)
+        return Columns(columns, [str(name) for name, _ in pairs], rows, False)
 
     if library == "astropy" and hasattr(value, "itercols"):
         return Columns(list(value.itercols()), list(value.colnames), len(value), False)
@@ -275,12 +295,14 @@ def find_columns(value: Any) -> Columns | None:
     return Columns([value], None if name in (None, "") else [str(name)], len(value), True)
 
 
-def _read_column(column: Any, place: str) -> tuple[Chunks, str | None]:
+def _read_numbers(column: Any, place: str) -> tuple[Chunks, str | None]:
+    """Return the chunks of one column as numbers, and their unit if they have one."""
     library = library_of(column)
     if library == "astropy" and hasattr(column, "datetime64"):
         column = column.utc.datetime64
     if library == "pandas" and isinstance(column.dtype, np.dtype):
-        column, library = column.values, ""
+        column = column.values
+        library = ""
     if library in ("", "astropy"):
         values, unit = as_numbers(as_objects(column), place)
         return [values], unit
@@ -298,11 +320,13 @@ def _read_column(column: Any, place: str) -> tuple[Chunks, str | None]:
         is_fragmented = count != 1 and len(column) <= _SHORTEST_CHUNKS * count
         chunks = [column.combine_chunks()] if is_fragmented else getattr(column, "chunks", [column])
         pieces = [nw.dependencies.get_pyarrow().chunked_array([chunk]) for chunk in chunks]
-    read = [_read_series(nw.from_native(piece, series_only=True), place) for piece in pieces]
-    return [values for values, _ in read], next((unit for _, unit in read if unit), None)
+    converted = [_read_series(nw.from_native(piece, series_only=True), place) for piece in pieces]
+    first_unit = next((unit for _, unit in converted if unit), None)
+    return [values for values, _ in converted], first_unit
 
 
 def _read_series(series: Any, place: str) -> Numbers:
+    """Return a Narwhals series as numbers, with their unit."""
     import narwhals as nw
 
     dtype = series.dtype
@@ -310,8 +334,9 @@ def _read_series(series: Any, place: str) -> Numbers:
         raise NotNumbersError(place, "categories")
     if dtype == nw.Datetime and dtype.time_zone is not None:
         in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return as_numbers(in_utc.to_numpy(), place)[0], INSTANTS
-    # NumPy has no 128-bit integers, and Polars would give short ones with nulls as float32.
+        days, _ = as_numbers(in_utc.to_numpy(), place)
+        return days, INSTANTS
+    # NumPy has no 128-bit integers, and Polars would give short integers with nulls as float32.
     if dtype in (nw.Int128, nw.UInt128) or (dtype.is_integer() and series.null_count()):
         series = series.cast(nw.Float64)
     return as_numbers(series.to_numpy(), place)

@@ -8,7 +8,7 @@ from typing import Any
 from orthofit._errors import listing
 
 MOST_EXAMINED = 20_000
-"""This many distinct values show what a column is."""
+"""Only this many distinct values are examined, which is enough to show what a column holds."""
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -18,8 +18,9 @@ _DATE = re.compile(
     r"($|,?[ T]\d)",
     re.IGNORECASE,
 )
-_CODE = re.compile(r"\s*[-+]?\d+\s*")
+_WHOLE_NUMBER = re.compile(r"\s*[-+]?\d+\s*")
 _DECORATION = re.compile(r"[$€£¥₹%,]|(?<=\d)['\s](?=\d{3}\b)|^\s*\((?=.*\)\s*$)|(?<=\d)\)\s*$")
+"""Currency and per cent signs, thousands separators, and an accountant's parentheses."""
 
 
 def _is_number(text: str) -> bool:
@@ -31,27 +32,31 @@ def _is_number(text: str) -> bool:
 
 
 def misread_text(values: Sequence[Any]) -> str | None:
-    """Say what is wrong with distinct values that are mostly dates or numbers as text.
+    """Return a complaint if a column's distinct ``values`` are mostly dates or numbers as text.
 
-    Text that is all plain whole numbers is taken for codes, such as those of districts.
+    The complaint is worded to follow the column's name. Text that is all plain whole numbers
+    draws none, since it is taken for codes, such as those of districts.
     """
     values = values[:MOST_EXAMINED]
-    texts = [each for each in values if isinstance(each, str)]
+    texts = [value for value in values if isinstance(value, str)]
     # Most labels have no digit, and need no closer look.
-    numerals = [text for text in texts if not text.isalpha() and any(map(str.isdigit, text))]
-    dates = list(filter(_DATE.match, numerals))
+    with_digits = [text for text in texts if not text.isalpha() and any(map(str.isdigit, text))]
+    dates = list(filter(_DATE.match, with_digits))
     if 2 * len(dates) > len(values):
         return f"is text that holds dates, such as {dates[0]!r}. Convert it to dates"
-    numbers = dict.fromkeys(filter(_is_number, numerals))
+    numbers = dict.fromkeys(filter(_is_number, with_digits))
     if not numbers:
         return None
     words = [text for text in texts if text not in numbers]
-    are_codes = all(map(_CODE.fullmatch, numbers))
-    is_mostly_numbers = 2 * len(words) < len(values) + (not are_codes)
-    if not is_mostly_numbers or (are_codes and not words):
+    if all(map(_WHOLE_NUMBER.fullmatch, numbers)):
+        # Whole numbers may be codes, so they are suspect only beside a minority of words.
+        is_misread = 0 < 2 * len(words) < len(values)
+    else:
+        is_misread = 2 * len(words) <= len(values)
+    if not is_misread:
         return None
     if words:
         others = listing(words, range(len(words)))
         return f"is text that holds numbers but {others}. Convert it to numbers"
-    example = next(text for text in numbers if not _CODE.fullmatch(text))
+    example = next(text for text in numbers if not _WHOLE_NUMBER.fullmatch(text))
     return f"is text that holds numbers, such as {example!r}. Convert it to numbers"

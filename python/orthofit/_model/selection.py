@@ -66,6 +66,30 @@ class Selection:
         return plot_selection(self.candidates, self.train_error, self.validation_error, ax)
 
 
+class _Totals(NamedTuple):
+    """Weighted losses and weights, summed over the rows on which some fits were scored."""
+
+    loss: Array
+    """The total loss, by design, candidate and target."""
+    weight: Array
+    """The total weight, by design and target."""
+
+    @classmethod
+    def zeros(cls, designs: int, candidates: int, targets: int) -> "_Totals":
+        # Without an explicit type, `numpy.zeros` leaks a reference to its dtype in some releases.
+        loss = np.zeros((designs, candidates, targets), np.float64)
+        return cls(loss, np.zeros((designs, targets), np.float64))
+
+    def mean_error(self) -> Array:
+        """Return the mean loss per row, by design and then candidate, as one flat array.
+
+        It is averaged over the targets that have observations.
+        """
+        is_scored = self.weight[0] > 0
+        by_target = self.loss[..., is_scored] / self.weight[:, np.newaxis, is_scored]
+        return np.asarray(by_target.mean(axis=-1).ravel())
+
+
 class _Run(NamedTuple):
     """One call of the core, which scores a design's candidates on some folds."""
 
@@ -74,36 +98,42 @@ class _Run(NamedTuple):
     grid: list[_orthofit.Spec]
     folds: Folds
     scores_training: bool
+    """Whether the run also fits all the rows, and scores that fit on the same rows."""
 
-    def totals(self, progress: Callable[[int], None] | None) -> tuple[Array, Array]:
-        """Return the total losses and weights: of the fit to all rows, and of the rows left out."""
+    def score(
+        self,
+        index: int,
+        training: _Totals,
+        held_out: _Totals,
+        progress: Callable[[int], None] | None,
+    ) -> None:
+        """Add the run's losses and weights to the totals of the design that has this ``index``."""
         wanted = ["training"] if self.scores_training else []
         scores = _orthofit.validate(
             self.design.layout, self.grid, self.sample, self.folds, wanted=wanted, progress=progress
         )
         if (fold := scores["untrained"]) is not None:
             raise ValueError(f"fold {fold} leaves no observations to train on")
+        # The core has an entry for each fold, and then one for the fit to all the rows.
         weight = scores["weight"]
         with np.errstate(all="ignore"):
             loss = scores["error"] * weight[:, np.newaxis]
-            return (
-                np.array([loss[-1], loss[:-1].sum(axis=0)]),
-                np.array([weight[-1], weight[:-1].sum(axis=0)]),
-            )
+            loss_of_folds = loss[:-1].sum(axis=0)
+            weight_of_folds = weight[:-1].sum(axis=0)
+        training.loss[index] += loss[-1]
+        training.weight[index] += weight[-1]
+        held_out.loss[index] += loss_of_folds
+        held_out.weight[index] += weight_of_folds
 
 
-def _steps(folds: Folds, sample: Sample) -> int:
+def _count_folds(folds: Folds, sample: Sample) -> int:
+    """Return the number of folds, which for leave-one-out is the number of rows."""
     return sample.x.rows if folds.tests is None else len(folds.tests)
 
 
 def _advance(move: Callable[[int], None], start: int, steps: int, done: int) -> None:
+    """Move the progress bar for a run that began at ``start`` and has ``done`` of its ``steps``."""
     move(start + min(done, steps))
-
-
-def _mean_error(losses: Array, weight: Array) -> Array:
-    """Average over the targets that have observations. The first axis is that of the designs."""
-    scored = weight[0] > 0
-    return np.asarray((losses[..., scored] / weight[:, np.newaxis, scored]).mean(axis=-1).ravel())
 
 
 def _check_comparable(errors: Array, sample: Sample) -> None:
@@ -164,71 +194,93 @@ def cross_validate(
         raise ValueError("a formula takes no candidates for basis")
     reserved = [cv]
     first, sample = request.read(rows, missing, reserved=reserved)
-    designs = [first, *(Design.of(sample, each, intercept) for each in bases[1:])]
-    for name, reach in first.formula.reaches.items() if first.formula else ():
-        check_for_folds(name, reach)
+    designs = [first, *(Design.of(sample, other, intercept) for other in bases[1:])]
+    if first.formula:
+        for name, reach in first.formula.reaches.items():
+            check_for_folds(name, reach)
     tried = Candidates(designs, sample, spec.with_classical_errors())
     ridges, lassos = tried.read(l2, l1)
     penalties = list(itertools.product(ridges, lassos))
     grids = [[tried.spec(design, *pair) for pair in penalties] for design in designs]
     is_unpenalised = [not any(first.penalties(*pair).values()) for pair in penalties]
-    # The covariance is for a winner with no penalty, so it must suit the least penalised candidate.
+    # The covariance is for a winner with no penalty. So it is checked against a candidate that has
+    # none, or against the first candidate, which refuses it, if all have one.
     l2, l1 = penalties[int(np.argmax(is_unpenalised))]
     spec._replace(l2=l2, l1=l1).for_design(first)
     if data is not None or request.formula is not None:
         table = Data(rows.x if data is None else data)
-        cv = cv if isinstance(cv, str) and cv == "loo" else table.pick(cv)
+        if not (isinstance(cv, str) and cv == "loo"):
+            cv = table.pick(cv)
         if hasattr(cv, "split"):
-            x, y = np.empty((table.rows, 0)), first.by_target(as_matrix(sample.y))
+            # A splitter needs arrays with a value for each row, and not a formula or names.
+            x = np.empty((table.rows, 0))
+            y = first.by_target(as_matrix(sample.y))
     check_aligned(x=x, y=y, cv=cv)
     batches = read_folds(cv, sample.x.rows, seed, x, y)
 
     def learnt_from(index: int, training: Array) -> tuple[Design, Sample]:
-        """Return a candidate's design as a fit to some rows would make it, with all the rows."""
+        """Return design ``index`` as the ``training`` rows make it, and a sample of all rows."""
         if request.formula is None:
             return Design.of(sample, bases[index], intercept, training=training), sample
         return request.read(rows, missing, reserved=reserved, training=training)
 
     def runs(index: int, folds: Folds, is_first: bool) -> Iterator[_Run]:
-        """Yield the runs that score a design on some folds, and at first on all the rows too."""
+        """Yield the runs that score design ``index`` on some folds.
+
+        For the first batch of folds, they score the fit to all the rows too. A design that learns
+        from its rows is made anew for each fold, except for leave-one-out.
+        """
         if folds.tests is None or not designs[index].has_learnt:
             yield _Run(designs[index], sample, grids[index], folds, is_first)
             return
-        for fold in folds.apart(sample.x.rows):
-            design, own = learnt_from(index, np.asarray((fold.trains or [])[0]))
-            yield _Run(design, own, [tried.spec(design, *pair) for pair in penalties], fold, False)
+        for fold in folds.one_by_one(sample.x.rows):
+            (training_rows,) = fold.trains or []
+            design, fold_sample = learnt_from(index, np.asarray(training_rows))
+            grid = [tried.spec(design, *pair) for pair in penalties]
+            yield _Run(design, fold_sample, grid, fold, scores_training=False)
         if is_first:
-            yield _Run(designs[index], sample, grids[index], Folds([], []), True)
+            yield _Run(designs[index], sample, grids[index], Folds([], []), scores_training=True)
 
-    # By training or held out, design, candidate and target.
-    losses = np.zeros((2, len(designs), len(penalties), sample.y.width), np.float64)
-    weight, done = np.zeros_like(losses[:, :, 0]), 0
-    known = sum(_steps(folds, sample) + 1 for folds in batches) if isinstance(batches, list) else 1
-    with progress_bar(progress, known * len(designs), "fold") as move, sample.naming_faults():
+    training = _Totals.zeros(len(designs), len(penalties), sample.y.width)
+    held_out = _Totals.zeros(len(designs), len(penalties), sample.y.width)
+    # A splitter's folds cannot be counted in advance, so its bar grows as they come.
+    steps_per_design = 1
+    if isinstance(batches, list):
+        steps_per_design = sum(_count_folds(folds, sample) + 1 for folds in batches)
+    steps_done = 0
+    with (
+        progress_bar(progress, steps_per_design * len(designs), "fold") as move,
+        sample.naming_faults(),
+    ):
         for number, folds in enumerate(batches):
             if folds.trains is None and folds.tests and len(folds.tests) == sample.x.rows > 1:
+                # A fold for each row is leave-one-out.
                 folds = Folds()
             for index in range(len(designs)):
-                for run in runs(index, folds, number == 0):
-                    steps = _steps(run.folds, sample) + run.scores_training
-                    report = None if move is None else partial(_advance, move, done, steps)
-                    run_losses, run_weight = run.totals(report)
-                    losses[:, index] += run_losses
-                    weight[:, index] += run_weight
-                    done += steps
-    if not weight[0].any():
+                for run in runs(index, folds, is_first=number == 0):
+                    steps = _count_folds(run.folds, sample) + int(run.scores_training)
+                    report = None if move is None else partial(_advance, move, steps_done, steps)
+                    run.score(index, training, held_out, report)
+                    steps_done += steps
+    if not training.weight.any():
         raise NoObservationsError(sample.why_empty())
-    if not weight[1].any():
+    if not held_out.weight.any():
         raise ValueError("the folds hold no observations to test on")
-    train_error, validation_error = map(_mean_error, losses, weight)
+    train_error = training.mean_error()
+    validation_error = held_out.mean_error()
     _check_comparable(validation_error, sample)
 
-    candidates = [{"basis": b, "l2": r, "l1": s} for b in bases for r, s in penalties]
-    index = int(np.nanargmin(validation_error))
-    params, design = dict(candidates[index]), designs[index // len(penalties)]
-    winner = spec if is_unpenalised[index % len(penalties)] else spec.with_classical_errors()
+    candidates = [
+        {"basis": candidate_basis, "l2": ridge, "l1": lasso}
+        for candidate_basis in bases
+        for ridge, lasso in penalties
+    ]
+    best_index = int(np.nanargmin(validation_error))
+    design_index, penalty_index = divmod(best_index, len(penalties))
+    params = dict(candidates[best_index])
+    winner = spec if is_unpenalised[penalty_index] else spec.with_classical_errors()
     winner = winner._replace(l2=params["l2"], l1=params["l1"])
-    best = fit_sample(winner, design, sample, weights=weights)
+    best = fit_sample(winner, designs[design_index], sample, weights=weights)
     at_edge = edges(params, {"l2": ridges, "l1": lassos})
     for name, end in at_edge.items():
         beyond = "less of a penalty" if end == "least" else "more of a penalty"
