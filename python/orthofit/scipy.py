@@ -19,13 +19,16 @@ from orthofit._linalg.problem import Objective
 
 __all__ = ["lstsq", "nnls", "null_space", "orth", "pinv"]
 
-_DEPENDENT = 2.0**-46
-"""The cut-off of `nnls`, on columns of unit length. As in SciPy, none is too faint to count."""
+_NNLS_RCOND = 2.0**-46
+"""The cut-off for singular values in `nnls`, on columns of unit length.
+
+With this cut-off no column is dropped merely for being small, which is how SciPy behaves.
+"""
 
 
 @contextmanager
 def _value_errors() -> Iterator[None]:
-    """SciPy raises a plain ValueError for shapes that disagree, and for NaN."""
+    """Turn a `LinAlgError` into a plain `ValueError`, as SciPy raises for bad shapes and NaN."""
     try:
         yield
     except np.linalg.LinAlgError as error:
@@ -86,12 +89,13 @@ def lstsq(
     if check_finite and not np.isfinite(b).all():
         raise ValueError("b must not contain infs or NaNs")
     if 1 < b.ndim == a.ndim - 1:
-        # The core would take it for a stack of vectors.
+        # SciPy takes this b for one matrix, but the core would take it for a stack of vectors.
         b = b[np.newaxis]
     with _value_errors():
         ratio = None if cond is None else as_reals(cond, "cond").item()
         x, residues, rank, s = _orthofit.lstsq(a, b, ratio, True)
-    (m, n), is_gelsy = a.shape[-2:], lapack_driver == "gelsy" and a.size > 0
+    m, n = a.shape[-2:]
+    is_gelsy = lapack_driver == "gelsy" and a.size > 0
     if is_gelsy or m <= n or not np.any(rank == n):
         residues = np.empty((*rank.shape, 0), x.dtype if a.size else float)
     elif b.ndim == 1:
@@ -125,15 +129,18 @@ def pinv(
     -------
     (..., n, m) ndarray, and the rank if it is asked for
     """
-    a, cutoff = _converted(a), None
+    a = _converted(a)
     if a.ndim < 2:
         raise ValueError(f"a must be a matrix or a stack of them, but it has shape {a.shape}")
     precision: Any = a.dtype if a.dtype.kind in "fc" else np.dtype(float)
+    cutoff = None
     if atol is not None or rtol is not None:
         ratio = max(a.shape[-2:]) * np.finfo(precision).eps if rtol is None else rtol
-        cutoff = as_reals(atol or 0, "atol").item(), as_reals(ratio, "rtol").item()
-        if not (cutoff[0] >= 0 and cutoff[1] >= 0):
+        absolute = as_reals(atol or 0, "atol").item()
+        relative = as_reals(ratio, "rtol").item()
+        if not (absolute >= 0 and relative >= 0):
             raise ValueError("atol and rtol must not be negative or NaN")
+        cutoff = absolute, relative
     with _value_errors():
         if a.ndim == 2:
             inverse, rank = _orthofit.pinv_and_rank(a, cutoff)
@@ -167,12 +174,18 @@ def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Arr
         a, b = as_array(A), as_array(b)
         if a.ndim != 2 or b.shape not in (a.shape[:1], (len(a), 1)):
             raise ValueError(f"A must be (m, n) and b (m,), not {a.shape} and {b.shape}")
-        a, b = (own if own.dtype.kind == "c" else own.astype(float, copy=False) for own in (a, b))
-        signs = Constraints([0.0] * a.shape[1], [math.inf] * a.shape[1], is_shortest=False)
-        # The square of the residual's norm need not be within range.
-        unit = math.ldexp(1, math.frexp(np.abs(b).max(initial=0))[1] - 1)
-        objective = Objective(constraints=signs)
-        settings = (_DEPENDENT, "auto", True)
+        # Complex arrays are left as they are, for the core to refuse.
+        if a.dtype.kind != "c":
+            a = a.astype(float, copy=False)
+        if b.dtype.kind != "c":
+            b = b.astype(float, copy=False)
+        not_negative = Constraints([0.0] * a.shape[1], [math.inf] * a.shape[1], is_shortest=False)
+        # The core returns the square of the residual's norm, which might overflow or underflow.
+        # So b is divided by a power of two that is near its largest entry.
+        _, exponent = math.frexp(np.abs(b).max(initial=0))
+        unit = math.ldexp(1, exponent - 1)
+        objective = Objective(constraints=not_negative)
+        settings = (_NNLS_RCOND, "auto", True)
         (x, rss, *_), _ = _orthofit.solve(a, b.reshape(-1) / unit, None, objective, settings, None)
     return x * unit, math.sqrt(rss) * unit
 

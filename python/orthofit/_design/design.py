@@ -41,21 +41,27 @@ from orthofit._terms.smooths import Smooths
 from orthofit._terms.splines import Smooth
 from orthofit._terms.survey import Survey, with_known_levels
 
-LARGEST_KEPT = 100
-"""With more inputs, targets and levels than this, describing a design is the least of its cost."""
+LARGEST_CACHED = 100
+"""The most inputs, targets and levels, all counted together, of a design that is cached.
+
+Describing a larger design is a negligible part of the cost of fitting it.
+"""
 
 
 def numbered(names: list[str]) -> list[str]:
     """Put a number after each name that has come before, in place, and return the list."""
-    seen: Counter[str] = Counter()
+    occurrences: Counter[str] = Counter()
     for j, name in enumerate(names):
-        seen[name] += 1
-        names[j] = name if seen[name] == 1 else f"{name} [{seen[name]}]"
+        occurrences[name] += 1
+        if occurrences[name] > 1:
+            names[j] = f"{name} [{occurrences[name]}]"
     return names
 
 
 @dataclass(frozen=True)
 class Design:
+    """The columns of a model: what it reads from the data, and the terms that it makes of that."""
+
     basis: Sum
     intercept: bool
     inputs: Inputs
@@ -66,9 +72,12 @@ class Design:
     absorbs: bool = False
     """Whether fixed effects take the place of the intercept."""
     monomials: Mapping[int, Multiple] | None = None
-    """The inputs that are multiples of products of others. With None, no product is centred."""
+    """The inputs that are multiples of products of other inputs, by position.
+
+    If this is None, no product is centred.
+    """
     learning: tuple[str, ...] = field(default=(), compare=False)
-    """The terms that took their knots or their ends from the rows. It is known only at the fit."""
+    """The terms that took their knots or their ends from the rows. A stored design lacks these."""
 
     @classmethod
     def of(
@@ -82,24 +91,35 @@ class Design:
     ) -> "Design":
         """Return the design of a sample, which has been through `Survey.with_levels`.
 
-        A stream's levels are left open. Terms learn from the ``training`` rows, or from all.
+        A stream's levels are left open, since more may come. Terms that learn from the data use
+        the ``training`` rows, or all the rows if that is None.
         """
         inputs = Inputs.of(sample.x, is_open=is_stream and bool(sample.x.levels))
-        targets, absorbs = Inputs.of(sample.y), sample.structure.absorb is not None
-        given = placed(as_basis(basis), inputs, bool(intercept) or absorbs)
+        targets = Inputs.of(sample.y)
+        absorbs = sample.structure.absorb is not None
+        placed_basis = placed(as_basis(basis), inputs, bool(intercept) or absorbs)
         intercept = bool(intercept) and not absorbs
         monomials = None if formula is None else formula.monomials(inputs)
-        if _is_worth_keeping(given, inputs, targets):
-            # The levels 1, 1.0 and True are equal, but give other names.
-            types = tuple(tuple(map(type, labels.values)) for labels in inputs.levels.values())
-            pairs = None if monomials is None else tuple(monomials.items())
-            recent = _recent_design(given, intercept, inputs, targets, absorbs, pairs, types)
-            return recent if formula is None else recent._with_formula(formula)
+        if _is_worth_caching(placed_basis, inputs, targets):
+            level_types = tuple(
+                tuple(map(type, labels.values)) for labels in inputs.levels.values()
+            )
+            monomial_items = None if monomials is None else tuple(monomials.items())
+            cached = _cached_design(
+                placed_basis, intercept, inputs, targets, absorbs, monomial_items, level_types
+            )
+            return cached if formula is None else cached._with_formula(formula)
 
         survey = None if is_stream else Survey.of_training(sample, training)
-        learnt = Sum(tuple(term._learnt(survey, range(inputs.width)) for term in given.terms))
+        learnt = Sum(
+            tuple(term._learnt(survey, range(inputs.width)) for term in placed_basis.terms)
+        )
         widths = term_widths(learnt, inputs, sample.x)
-        learning = tuple(repr(on) for on in _factors(given) if getattr(on, "term", on)._learns)
+        learning = tuple(
+            repr(factor)
+            for factor in _factors(placed_basis)
+            if getattr(factor, "term", factor)._learns
+        )
         design = cls(
             learnt, intercept, inputs, targets, widths, formula, absorbs, monomials, learning
         )
@@ -113,7 +133,7 @@ class Design:
             raise ValueError("the model has no columns: x gives none, and there is no intercept")
 
     def _with_formula(self, formula: Formula) -> "Design":
-        """Return a copy with a formula, which shares the layout and the names."""
+        """Return a copy that has ``formula``, and shares this design's layout and names."""
         twin = object.__new__(Design)
         vars(twin).update(
             vars(self), formula=formula, layout=self.layout, names=self.names, smooths=self.smooths
@@ -122,14 +142,14 @@ class Design:
 
     @property
     def has_learnt(self) -> bool:
-        """Whether other rows would have given it other columns, apart from levels."""
+        """Whether other rows would have given this design other columns, apart from its levels."""
         reaches = self.formula.reaches.values() if self.formula else ()
         return bool(self.learning) or any(reach & Reach.LEARNT for reach in reaches)
 
     def with_inputs(self, inputs: Inputs) -> "Design":
-        """Return the design for other levels, or for names and units that were not known."""
+        """Return the design for ``inputs``, which may have other levels, or new names and units."""
         widths = tuple(
-            term._width(inputs, None) if self._has(term, Levels) else width
+            term._width(inputs, None) if self._contains(term, Levels) else width
             for term, width in zip(self.basis.terms, self.widths, strict=True)
         )
         return dataclasses.replace(
@@ -137,12 +157,20 @@ class Design:
         )
 
     def combinations(self, earlier: "Design") -> list[Combination]:
-        """Return each column in terms of those of the same design with open levels."""
-        columns, first = [[(0, 1.0)]] * self.intercept, int(self.intercept)
-        for term, width, before in zip(self.basis.terms, self.widths, earlier.widths, strict=True):
-            own = term._combinations(self.inputs, earlier.inputs, width)
-            columns += [[(first + j, weight) for j, weight in each] for each in own]
-            first += before
+        """Return each column of this design as a weighted sum of the columns of ``earlier``.
+
+        ``earlier`` is the same design with open levels.
+        """
+        columns: list[Combination] = []
+        if self.intercept:
+            columns.append([(0, 1.0)])
+        earlier_start = len(columns)
+        for term, width, earlier_width in zip(
+            self.basis.terms, self.widths, earlier.widths, strict=True
+        ):
+            for combination in term._combinations(self.inputs, earlier.inputs, width):
+                columns.append([(earlier_start + j, weight) for j, weight in combination])
+            earlier_start += earlier_width
         return columns
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,6 +178,7 @@ class Design:
 
     @lazy
     def layout(self) -> _orthofit.Layout:
+        """The core's description of the columns. It has an intercept if factors are absorbed."""
         has_intercept = self.intercept or self.absorbs
         if self._has_products and (centred := centre_products(self._blocks())):
             return _orthofit.Layout(self.inputs.width, has_intercept, *centred)
@@ -164,8 +193,12 @@ class Design:
         def is_nonlinear(term: Term) -> bool:
             if not isinstance(term, Product):
                 return False
-            numbers = [on.term for on in term.factors if not isinstance(on.term, Levels)]
-            return len(numbers) > 1 or any(isinstance(each, Polynomial) for each in numbers)
+            numeric_parts = [
+                factor.term for factor in term.factors if not isinstance(factor.term, Levels)
+            ]
+            return len(numeric_parts) > 1 or any(
+                isinstance(part, Polynomial) for part in numeric_parts
+            )
 
         return bool(self.monomials) or any(map(is_nonlinear, self.basis.terms))
 
@@ -175,17 +208,18 @@ class Design:
         return blocks_of(self.basis.terms, self.widths, self.inputs, has_intercept, monomials)
 
     def _spans(self, first: int) -> list[range]:
-        """Return the columns of each term, if they begin at ``first``."""
+        """Return the columns of each term, where the first term begins at column ``first``."""
         ends = itertools.pairwise(itertools.accumulate(self.widths, initial=first))
         return list(itertools.starmap(range, ends))
 
     def centrable_smooths(self) -> Smooths:
+        """Return the smooth terms that can be made to sum to zero over the observations."""
         return Smooths(self.basis, self._spans(int(self.intercept or self.absorbs)), self._blocks())
 
     @lazy
     def names(self) -> list[str]:
         """The names of the coefficients. A name that comes again is numbered."""
-        names = ["intercept"] * self.intercept
+        names = ["intercept"] if self.intercept else []
         for term, width in zip(self.basis.terms, self.widths, strict=True):
             names += term._names(self.inputs, width)
         return numbered(names)
@@ -195,14 +229,15 @@ class Design:
         for term in self.basis.terms:
             yield from term._parts(self.inputs, range(self.inputs.width))
 
-    def _has(self, term: Term, family: type[Term]) -> bool:
-        return any(isinstance(part[0], family) for part in term._parts(self.inputs, ()))
+    def _contains(self, term: Term, family: type[Term]) -> bool:
+        """Whether any simple term within ``term`` is of the class ``family``."""
+        return any(isinstance(simple, family) for simple, _, _ in term._parts(self.inputs, ()))
 
     @lazy
     def smooths(self) -> list[tuple[str, range]]:
-        """The name and the columns of each term with a penalty of its own."""
+        """The name and the columns of each smooth term, which has a penalty of its own."""
         spans = zip(self.basis.terms, self._spans(int(self.intercept)), strict=True)
-        return [(self._label(term), span) for term, span in spans if self._has(term, Smooth)]
+        return [(self._label(term), span) for term, span in spans if self._contains(term, Smooth)]
 
     def _label(self, term: Term) -> str:
         """Return a term as a formula would spell it."""
@@ -214,7 +249,10 @@ class Design:
         return repr(term)
 
     def penalties(self, l2: ArrayLike, l1: ArrayLike) -> dict[str, Any]:
-        """Return both penalties of the slopes: one number, one for each, or an empty list."""
+        """Return the penalties of the slopes as the core takes them, under "l2" and "l1".
+
+        Each is one number for all slopes, a list with a number for each, or an empty list for none.
+        """
         if (
             type(l2) is float
             and type(l1) is float
@@ -222,19 +260,21 @@ class Design:
             and 0 <= l2 + l1 < math.inf
             and min(l2, l1) >= 0
         ):
-            # The core spreads one number over the columns, which a long grid of penalties relies
-            # on.
+            # The core spreads one number over the columns itself. A long grid of penalties relies
+            # on that, so as not to make a list for each.
             has_slopes = any(self.widths)
             return {"l2": l2 if l2 and has_slopes else [], "l1": l1 if l1 and has_slopes else []}
-        slopes, found = self.names[self.intercept :], {}
+        slopes = self.names[self.intercept :]
+        penalties = {}
         for name, given in (("l2", l2), ("l1", l1)):
             weights = as_named_penalty(given, slopes, name)
             if weights and not is_labelled(given) and not np.ndim(given):
-                # One number for all is not meant for a smooth, which has a penalty of its own.
-                for j in (j for _, span in self.smooths for j in span):
-                    weights[j - self.intercept] = 0.0
-            found[name] = weights if any(weights) else []
-        return found
+                # One number for all slopes is not meant for a smooth, which has its own penalty.
+                for _, span in self.smooths:
+                    for j in span:
+                        weights[j - self.intercept] = 0.0
+            penalties[name] = weights if any(weights) else []
+        return penalties
 
     def read_inputs(self, x: Any) -> Table:
         """Read new rows, matching columns by name where both sides have names."""
@@ -252,20 +292,22 @@ class Design:
         """Read new rows with their targets.
 
         If ``y`` is None or a name, the table ``x`` has the targets too. A stream's rows keep their
-        own levels, which may be new.
+        own levels, which may be new. Other rows get the numbers of the design's levels.
         """
-        if self.formula is not None:
-            data, formula = Data(x), self.formula
-            x, weights = formula.read(data, formula.inputs, is_stream), data.pick(weights)
+        formula = self.formula
+        if formula is not None:
+            data = Data(x)
+            x = formula.read(data, formula.inputs, is_stream)
+            weights = data.pick(weights)
             y = formula.read(data, formula.targets, is_stream) if y is None else data.pick(y)
         elif y is None or isinstance(y, str):
             if y is None and self.targets.names is None:
                 raise TypeError("y must be given, since the model's targets have no names")
             y = Data(x).pick_all(self.targets.names if y is None else y)
-        # A lone target is the target, whatever it is called.
+        # If the model has only one target, a column of any name is accepted for it.
         wanted = (self.inputs.names, self.targets.names if self.targets.width > 1 else None)
         sample = Sample.read(
-            x, y, weights, missing, wanted, self.inputs.levels.keys(), not is_stream
+            x, y, weights, missing, wanted, self.inputs.levels.keys(), apart=not is_stream
         )
         self._check_columns("x", sample.x, self.inputs)
         self._check_columns("y", sample.y, self.targets)
@@ -275,20 +317,25 @@ class Design:
 
     @staticmethod
     def _check_columns(role: str, table: Table, expected: Inputs) -> None:
+        """Refuse new rows whose number of columns, or whose units, are not the model's."""
         if table.width != expected.width:
-            hint = (
-                "; one row must be 2-D" if table.is_vector and table.rows == expected.width else ""
-            )
+            may_be_one_row = table.is_vector and table.rows == expected.width
+            hint = "; one row must be 2-D" if may_be_one_row else ""
             raise ValueError(
                 f"the model has {expected.width} columns of {role}, "
                 f"but this {role} has {table.width}{hint}"
             )
         for j, unit in table.units.items():
-            known = expected.units.get(j)
-            if (unit in TIMES) if known is None else not is_same_unit(unit, known):
+            expected_unit = expected.units.get(j)
+            if expected_unit is None:
+                # A model of plain numbers accepts a physical unit, but not dates or durations.
+                is_accepted = unit not in TIMES
+            else:
+                is_accepted = is_same_unit(unit, expected_unit)
+            if not is_accepted:
                 raise ValueError(
                     f"{table.place(role, j)} holds {unit}, "
-                    f"but the model has {known or 'numbers'} there"
+                    f"but the model has {expected_unit or 'numbers'} there"
                 )
 
     def by_target(self, values: Array) -> Any:
@@ -297,26 +344,26 @@ class Design:
 
 
 def _factors(basis: Sum) -> Iterator[Term]:
+    """Yield the factors of each product in ``basis``, and each other term as it is."""
     for term in basis.terms:
         yield from term.factors if isinstance(term, Product) else [term]
 
 
-def _is_worth_keeping(basis: Sum, inputs: Inputs, targets: Inputs) -> bool:
-    """Whether a design is small, and owes nothing to the rows but their levels."""
+def _is_worth_caching(basis: Sum, inputs: Inputs, targets: Inputs) -> bool:
+    """Whether a design is small, and depends on the rows only through their levels."""
     levels = sum(len(labels.order or labels.values) for labels in inputs.levels.values())
-    if inputs.width + targets.width + levels > LARGEST_KEPT:
+    if inputs.width + targets.width + levels > LARGEST_CACHED:
         return False
     for factor in _factors(basis):
         term = factor.term if isinstance(factor, On) else factor
-        if not (
-            type(term) in (Linear, Polynomial) or (type(term) is Levels and not term.contrasts)
-        ):
+        is_dummies = type(term) is Levels and not term.contrasts
+        if not (is_dummies or type(term) in (Linear, Polynomial)):
             return False
     return True
 
 
 @functools.lru_cache(maxsize=32)
-def _recent_design(
+def _cached_design(
     basis: Sum,
     intercept: bool,
     inputs: Inputs,
@@ -325,7 +372,11 @@ def _recent_design(
     monomials: tuple[tuple[int, Multiple], ...] | None,
     level_types: Hashable,
 ) -> Design:
-    """Return such a design. A bootstrap or a simulation asks for the same one many times."""
+    """Return a design for which `_is_worth_caching` holds.
+
+    A bootstrap or a simulation asks for the same design many times. ``level_types`` serves only
+    as part of the cache's key: the levels 1, 1.0 and True are equal, but give different names.
+    """
     widths = term_widths(basis, inputs, None)
     by_input = None if monomials is None else dict(monomials)
     design = Design(basis, intercept, inputs, targets, widths, None, absorbs, by_input)
@@ -340,12 +391,16 @@ class Method(NamedTuple):
     penalised: bool = False
     weighted: bool = False
     cov_type: str = "classical"
-    """As given to `fit`; or "cluster", or for ``sigma`` "known" or "GLS"."""
+    """The ``cov_type`` given to `fit`, or else "cluster", "known" or "GLS".
+
+    It is "known" if ``sigma`` gave standard deviations, and "GLS" if it gave a covariance.
+    """
     clusters: tuple[str, ...] = ()
+    """The name of each factor by which the errors are clustered."""
     weights: str | None = None
-    """Their name in ``data``."""
+    """The name of the column of ``data`` that held the weights, if they were given by name."""
     has_diagnostics: bool = True
-    """False for a fit that was stored without what those need."""
+    """False for a fit that was stored without what `Fit.vif` and `Fit.influence` need."""
     bounded: bool = False
     rows: int | None = None
     """The number of rows that were given, observations or not, if that is known."""
@@ -357,6 +412,7 @@ class Method(NamedTuple):
 
     @property
     def has_inference(self) -> bool:
+        """Whether the fit has standard errors, which only plain least squares does."""
         return self.loss == "squared" and not (self.penalised or self.bounded)
 
 

@@ -1,4 +1,7 @@
-"""What the user asks for, before any rows: a formula or a basis. And `design_matrix`."""
+"""The model that the user asks for, as a formula or a basis, and how it reads its first rows.
+
+`design_matrix` is here too, since it reads rows in the same way but fits nothing.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -27,11 +30,11 @@ class Rows(NamedTuple):
     y: Any
     weights: Any
     data: Data | None = None
-    """Where other arguments' names are looked up, if there is no formula."""
+    """The table in which other arguments' names are looked up, if there is no formula."""
 
     @classmethod
     def of(cls, x: Any, y: Any, weights: Any, data: Any) -> "Rows":
-        """Look up the names in ``data``, where there is no formula."""
+        """Return the rows of a call that has no formula, with any names looked up in ``data``."""
         if y is None:
             raise TypeError('y must be given, or else a formula such as "y ~ x" with data')
         if data is None:
@@ -41,7 +44,10 @@ class Rows(NamedTuple):
 
 
 def formula_and_table(x: Any, y: Any, data: Any) -> tuple[str, Any] | None:
-    """Return those, if the first argument is a formula. The table may be the second."""
+    """Return the formula and its table if ``x`` is a formula, and otherwise None.
+
+    The table is ``data``, or else the second argument, ``y``.
+    """
     if not isinstance(x, str) or not ("~" in x or y is None):
         return None
     if (y is None) == (data is None):
@@ -50,6 +56,8 @@ def formula_and_table(x: Any, y: Any, data: Any) -> tuple[str, Any] | None:
 
 
 class Request(NamedTuple):
+    """The model that the user asks for, before it has met any rows."""
+
     basis: Sum
     intercept: bool
     formula: Text | None = None
@@ -67,13 +75,18 @@ class Request(NamedTuple):
     def of_call(
         cls, x: Any, y: Any, weights: Any, data: Any, basis: Bases, intercept: bool
     ) -> tuple["Request", Rows]:
-        """Sort out the arguments of `fit` and its kin."""
-        if (given := formula_and_table(x, y, data)) is None:
+        """Divide the arguments of `fit`, or of a function like it, into a request and its rows."""
+        with_formula = formula_and_table(x, y, data)
+        if with_formula is None:
             return cls.of(None, basis, intercept), Rows.of(x, y, weights, data)
-        return cls.of(given[0], basis, intercept), Rows(given[1], None, weights)
+        formula, table = with_formula
+        return cls.of(formula, basis, intercept), Rows(table, None, weights)
 
     def for_stream(self) -> "Request":
-        """Refuse a basis that must see all the rows, and let go of the caller's tables."""
+        """Return the request for a stream of chunks, with no reference to the caller's tables.
+
+        A basis that must see all the rows is refused.
+        """
         for term in self.basis.terms:
             term._learnt(None, ())
         return self if self.formula is None else self._replace(formula=self.formula.detached())
@@ -89,26 +102,26 @@ class Request(NamedTuple):
         relations: Relations | None = None,
         training: Array | None = None,
     ) -> tuple[Design, Sample]:
-        """Read the first rows, or the only ones.
+        """Read the rows of a fit, or the first chunk of a stream, and make their design.
 
-        A formula's dot leaves out the ``reserved`` names. Only with ``relations`` may it absorb
-        factors, or each target have its own weights. Terms learn from the ``training`` rows, or
-        from all.
+        The dot in a formula leaves out the columns that ``reserved`` names. Only if ``relations``
+        is given may a formula absorb factors, or each target have its own weights. Terms that
+        learn from the data use the ``training`` rows, or all the rows if that is None.
         """
-        basis, intercept, formula = self.basis, self.intercept, None
-        given = relations or Relations()
+        intercept = self.intercept
+        row_relations = relations or Relations()
         if self.formula is None:
-            sample = Sample.read(*rows[:3], missing, labelled=True, apart=relations is not None)
+            formula = None
+            basis = self.basis
+            sample = Sample.read(
+                rows.x, rows.y, rows.weights, missing, labelled=True, apart=relations is not None
+            )
             beside = {"x": rows.x, "y": rows.y} if rows.data is None else {"table": rows.data.table}
-            sample = given.added_to(sample, rows.data, **beside)
+            sample = row_relations.added_to(sample, rows.data, **beside)
         else:
             data = Data(rows.x)
-            parsed = parse(
-                self.formula,
-                data.names,
-                [rows.weights, *reserved, *given.names],
-                list(data.index_levels),
-            )
+            not_in_dot = [rows.weights, *reserved, *row_relations.names]
+            parsed = parse(self.formula, data.names, not_in_dot, list(data.index_levels))
             if parsed.absorbed and relations is None:
                 raise ValueError(
                     f"the fixed effects in {parsed.text!r} can be absorbed only by fit, "
@@ -138,6 +151,7 @@ def design_matrix(
     with sample.naming_faults():
         observed = _orthofit.Observed(sample, trusting=False)
     rows = slice(None) if len(observed) == sample.x.rows else observed.rows()
-    has_target = design.formula is not None and design.formula.targets
-    y = np.asarray(design.by_target(as_matrix(sample.y)[rows])) if has_target else None
+    y = None
+    if design.formula is not None and design.formula.targets:
+        y = np.asarray(design.by_target(as_matrix(sample.y)[rows]))
     return design.layout.matrix(sample.x)[rows], y, list(design.names)

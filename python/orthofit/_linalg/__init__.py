@@ -1,1 +1,1 @@
-"""The functions of a matrix."""
+"""The public functions that take a matrix, as opposed to a model and its data."""

@@ -42,13 +42,13 @@ def lstsq(
     numpy.linalg.LinAlgError
         If the shapes do not agree, or ``a`` holds NaN or inf.
     """
-    # On a tiny problem, even a call that returns its argument is a share of the time.
+    # Plain arrays skip `as_array`, since on a tiny problem even that call takes noticeable time.
     if type(a) is not ndarray or type(b) is not ndarray:
         x, residuals, rank, s = lstsq(as_array(a), as_array(b), rcond)
         if _has_unit(a) or _has_unit(b):
-            of_a, of_b = (_unit(each) for each in (a, b))
-            return x * (of_b / of_a), residuals * of_b**2, rank, s * of_a
-        return _like(b, x), _like(b, residuals), rank, s
+            a_unit, b_unit = _unit(a), _unit(b)
+            return x * (b_unit / a_unit), residuals * b_unit**2, rank, s * a_unit
+        return _with_class_of(b, x), _with_class_of(b, residuals), rank, s
     if rcond is not None:
         rcond = as_reals(rcond, "rcond").item()
     return _orthofit.lstsq(a, b, rcond)
@@ -67,7 +67,7 @@ def _unit(given: Any) -> Any:
     return np.ones_like(given, shape=()) if _has_unit(given) else 1
 
 
-def _like(given: object, result: Array) -> Array:
+def _with_class_of(given: object, result: Array) -> Array:
     """Give ``result`` the class of an ndarray subclass such as ``numpy.matrix``, as NumPy does."""
     if isinstance(given, ndarray) and not isinstance(given, np.ma.MaskedArray):
         return given.__array_wrap__(result)
@@ -105,7 +105,7 @@ def pinv(
         result = np.empty_like(matrix.swapaxes(-1, -2))
     else:
         result = _orthofit.pinv(matrix, per_member(rcond, "rcond"), bool(hermitian))
-    return result / _unit(a) if _has_unit(a) else _like(a, result)
+    return result / _unit(a) if _has_unit(a) else _with_class_of(a, result)
 
 
 def matrix_rank(
@@ -137,7 +137,7 @@ def matrix_rank(
     if matrix.ndim < 2:
         return int(not np.all(matrix == 0))
     if _has_unit(tol):
-        # A sum takes the unit of its first term.
+        # This converts the tolerance to the unit of A, as a sum takes the unit of its first term.
         tol = 0 * _unit(A) + tol
     cutoff = per_member(rtol, "rtol") if tol is None else per_member(tol, "tol")
     return _orthofit.matrix_rank(matrix, cutoff, tol is not None, bool(hermitian))

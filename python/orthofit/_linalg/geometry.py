@@ -43,9 +43,12 @@ class Factorization:
         b = as_array(b)
         if not (self._is_real and b.dtype.kind == "c"):
             return Solution._make(self._core.solve(b))
-        re, im = self.solve(b.real), self.solve(b.imag)
-        error = np.maximum(re.error, im.error)
-        return re._replace(x=re.x + 1j * im.x, rss=re.rss + im.rss, error=error)
+        real, imaginary = self.solve(b.real), self.solve(b.imag)
+        return real._replace(
+            x=real.x + 1j * imaginary.x,
+            rss=real.rss + imaginary.rss,
+            error=np.maximum(real.error, imaginary.error),
+        )
 
     def project(self, y: ArrayLike) -> Array:
         """Return ``P @ y``, without forming ``P``."""
@@ -76,6 +79,7 @@ class Factorization:
         return self._core.pinv()
 
     def _apply(self, operator: Callable[[Array], Any], y: ArrayLike) -> Array:
+        """Return ``operator(y)``. A real matrix takes the two parts of a complex ``y`` in turn."""
         y = as_array(y)
         if self._is_real and y.dtype.kind == "c":
             return np.asarray(operator(y.real) + 1j * operator(y.imag))

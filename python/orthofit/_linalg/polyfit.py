@@ -13,8 +13,10 @@ from orthofit._terms.inputs import MAX_COLUMNS
 
 
 def _checked(x: ArrayLike, y: ArrayLike, w: ArrayLike | None) -> tuple[Array, Array, Array | None]:
-    """Convert the arrays, and raise what NumPy does."""
-    x, y, w = as_array(x), as_array(y), None if w is None else as_array(w)
+    """Return ``x``, ``y`` and ``w`` as arrays, and raise NumPy's errors for wrong shapes."""
+    x = as_array(x)
+    y = as_array(y)
+    w = None if w is None else as_array(w)
     if x.ndim != 1:
         raise TypeError("expected 1D vector for x")
     if x.size == 0:
@@ -30,8 +32,11 @@ def _checked(x: ArrayLike, y: ArrayLike, w: ArrayLike | None) -> tuple[Array, Ar
             raise TypeError("expected w and y to have the same length")
         if w.dtype.kind == "c" and x.dtype.kind != "c":
             raise TypeError("complex weights need a complex x")
-        w = w.astype(np.float32) if w.dtype == np.float16 else w
-    return x.astype(np.float32) if x.dtype == np.float16 else x, y, w
+        if w.dtype == np.float16:
+            w = w.astype(np.float32)
+    if x.dtype == np.float16:
+        x = x.astype(np.float32)
+    return x, y, w
 
 
 def polyfit(
@@ -87,11 +92,15 @@ def polyfit(
         # A constant does not depend on x, so NumPy lets it hold NaN.
         x = np.broadcast_to(x.dtype.type(0), x.shape)
     wants_cov = bool(cov) and not full
-    scaled = cov != "unscaled" if wants_cov else None
-    coef, rss, rank, values, found = _orthofit.polyfit(x, y, w, order - 1, ratio, scaled)
+    # The core computes no covariance if this is None.
+    scaled = (cov != "unscaled") if wants_cov else None
+    coef, rss, rank, singular_values, side_by_side = _orthofit.polyfit(
+        x, y, w, order - 1, ratio, scaled
+    )
     coef = np.ascontiguousarray(coef[::-1, 0] if y.ndim == 1 else coef[::-1])
     if full:
-        return coef, rss if rank == order < len(x) else rss[:0], np.int32(rank), values, rcond
+        residuals = rss if rank == order < len(x) else rss[:0]
+        return coef, residuals, np.int32(rank), singular_values, rcond
     deficiency = f"the design has rank {rank} for {order} coefficients"
     if not wants_cov:
         if rank < order:
@@ -101,8 +110,11 @@ def polyfit(
         raise ValueError(
             "the number of data points must exceed order to scale the covariance matrix"
         )
-    if found is None:
+    if side_by_side is None:
         raise np.linalg.LinAlgError(f"there is no covariance: {deficiency}; lower the degree")
-    found = found if x.dtype.kind == "c" else found.real
-    covariance = found.reshape(order, -1, order).transpose(0, 2, 1)[::-1, ::-1].copy()
+    if x.dtype.kind != "c":
+        side_by_side = side_by_side.real
+    # The core gives the targets' covariances side by side, with the powers ascending. NumPy has
+    # the targets on the last axis, and the powers descending.
+    covariance = side_by_side.reshape(order, -1, order).transpose(0, 2, 1)[::-1, ::-1].copy()
     return coef, covariance[:, :, 0] if y.ndim == 1 else covariance

@@ -10,18 +10,21 @@ from orthofit._input.constraints import Constraints
 from orthofit._input.options import as_named_penalty, as_penalty, in_order_of
 
 Settings = tuple[float | None, str, bool]
-"""How to solve: ``rcond``, ``method`` and ``refine``. A plain tuple is the quickest to make."""
+"""The arguments ``rcond``, ``method`` and ``refine`` of `solve`.
+
+They travel as a plain tuple, because that is quicker to make than a named one.
+"""
 
 
 class Objective(NamedTuple):
     """The penalties and the constraints of a problem, as the core takes them."""
 
     l2: Sequence[float] = ()
-    """The ridge of each unknown, or nothing."""
+    """The ridge penalty of each unknown. It is empty if there is no ridge."""
     operator: Any = None
     """The matrix of a penalty on some linear function of the unknowns."""
     operator_weights: list[float] | None = None
-    """One for each row of ``operator``, unless one is to be chosen for all."""
+    """The weight of each row of ``operator``, or None if one weight for all is chosen by GCV."""
     constraints: Constraints | None = None
 
     def dense(self) -> "Objective":
@@ -32,6 +35,7 @@ class Objective(NamedTuple):
 
 
 def _read_operator(given: Any, count: int) -> Any:
+    """Read the ``penalty`` argument of `solve`, which is a matrix with ``count`` columns."""
     operator = given.tocsr() if is_sparse(given) else as_array(given)
     if operator.ndim != 2 or operator.shape[1] != count:
         raise ValueError(
@@ -46,10 +50,10 @@ def _read_operator(given: Any, count: int) -> Any:
 
 
 def read_penalty(l2: Any, penalty: Any, count: int, names: Sequence[str] | None) -> Objective:
-    """Return the objective that has this penalty on ``count`` unknowns."""
-    operator = (
-        None if penalty is None else _read_operator(in_order_of(names, penalty, "penalty"), count)
-    )
+    """Return the objective that ``l2`` and ``penalty`` ask for, on ``count`` unknowns."""
+    operator = None
+    if penalty is not None:
+        operator = _read_operator(in_order_of(names, penalty, "penalty"), count)
     if isinstance(l2, str):
         if l2 != "gcv":
             raise ValueError(f'l2 must be a number, several, or "gcv", not {l2!r}')

@@ -25,8 +25,8 @@ class Solution(_Fields):
     rss : float or (k,) ndarray
         The weighted residual sum of squares, without the penalty.
     rank : numpy.int32 or None
-        That of the matrix with its penalty, whatever the constraints. A sparse route that has
-        found it short of full may not know it.
+        The rank of the matrix with its penalty, whatever the constraints. It may be None if a
+        sparse route has found only that the rank is not full.
     cond : float
         An estimate of the condition number, with columns scaled to unit length and over the
         singular values that count towards the rank.

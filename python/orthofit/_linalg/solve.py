@@ -1,4 +1,4 @@
-"""`solve`."""
+"""`solve`: least squares on a matrix, with weights, penalties and constraints."""
 
 from typing import Any, Literal
 
@@ -80,19 +80,24 @@ def solve(
         raise ValueError("weights must have one entry for each row")
     if rcond is not None:
         rcond = as_reals(rcond, "rcond").item()
-    matrix, names, sources, is_dense = A, None, None, type(A) is np.ndarray or not is_sparse(A)
+    is_dense = type(A) is np.ndarray or not is_sparse(A)
+    names = None
+    # For a table whose columns were converted, the core reads each one's precision from these.
+    sources = None
     if hasattr(A, "columns"):
         matrix, table = gather(A)
-        names = (table and table.names) or list(map(str, A.columns))
-        sources = table and [chunks[0] for chunks in table.parts]
-    elif is_dense:
-        matrix = as_array(A)
+        if table is not None:
+            names = table.names
+            sources = [chunks[0] for chunks in table.parts]
+        if not names:
+            names = list(map(str, A.columns))
+    else:
+        matrix = as_array(A) if is_dense else A
     right = b if type(b) is np.ndarray else densified(b)
     settings = (rcond, str(method), bool(refine))
-    if is_dense and l2 is penalty is bounds is equals is None:
-        return Solution._make(
-            _orthofit.solve(matrix, right, row_weights, None, settings, sources)[0]
-        )
+    if is_dense and l2 is None and penalty is None and bounds is None and equals is None:
+        fields, _ = _orthofit.solve(matrix, right, row_weights, None, settings, sources)
+        return Solution._make(fields)
 
     if not is_dense:
         options = {"bounds": bounds, "equals": equals, "rcond": rcond}
@@ -103,14 +108,16 @@ def solve(
     if constraints := read_constraints(bounds, equals, count, targets, names):
         objective = objective._replace(constraints=constraints)
     if is_dense:
-        fields, chosen = _orthofit.solve(
+        fields, chosen_l2 = _orthofit.solve(
             matrix, right, row_weights, objective.dense(), settings, sources
         )
     else:
-        fields, chosen = solve_sparse(matrix, right, row_weights, objective, settings, by_triangle)
+        fields, chosen_l2 = solve_sparse(
+            matrix, right, row_weights, objective, settings, by_triangle
+        )
     solution = Solution._make(fields)
     if isinstance(l2, str):
-        solution.l2 = np.reshape(chosen or [], np.shape(solution.rss))[()]
+        solution.l2 = np.reshape(chosen_l2 or [], np.shape(solution.rss))[()]
     elif l2 is not None:
         solution.l2 = l2
     return solution

@@ -11,15 +11,24 @@ from orthofit._input.sparse import Compressed
 from orthofit._linalg.problem import Objective, Settings
 
 Answer = tuple[tuple[Array, Any, Any, Any, Any], list[float] | None]
+"""The fields of a `Solution`, and the ``l2`` of each right-hand side if GCV chose it."""
 
 
 def needs_triangle(
     shape: tuple[int, ...], l2: Any, penalty: Any, method: str, options: dict[str, Any]
 ) -> bool:
-    """Whether an option calls for the dense triangle. It is refused if that would be too large."""
+    """Whether some argument of `solve` can be honoured only on a sparse matrix's dense triangle.
+
+    Such an argument is refused if the triangle would be too large. ``options`` holds, by name, the
+    arguments that need the triangle whenever they are not None.
+    """
     asked = [name for name, value in options.items() if value is not None]
-    asked += [f"l2={l2!r}"] * isinstance(l2, str) + [f"method={method!r}"] * (method != "auto")
-    rows = min(shape) if l2 is penalty is None else shape[-1]
+    if isinstance(l2, str):
+        asked.append(f"l2={l2!r}")
+    if method != "auto":
+        asked.append(f"method={method!r}")
+    is_penalised = l2 is not None or penalty is not None
+    rows = shape[-1] if is_penalised else min(shape)
     if asked and rows * shape[-1] > _orthofit.LARGEST_TRIANGLE:
         raise ValueError(
             f"{asked[0]} needs a dense factor of {rows:,} x {shape[-1]:,} for this sparse matrix, "
@@ -36,7 +45,11 @@ def solve_sparse(
     settings: Settings,
     by_triangle: bool,
 ) -> Answer:
-    """Return what the core's ``solve`` does. Unless ``by_triangle``, the planner has its choice."""
+    """Solve a problem whose matrix ``a`` is sparse.
+
+    If ``by_triangle`` is set, the rows are reduced to a dense triangle. Otherwise the core's
+    planner chooses between that and the sparse solvers.
+    """
     if "c" in (a.dtype.kind, b.dtype.kind):
         return _solve_complex(a, b, weights, objective, settings, by_triangle)
     matrix = Compressed.of(a)
@@ -65,21 +78,22 @@ def _solve_complex(
     settings: Settings,
     by_triangle: bool,
 ) -> Answer:
-    """Solve the real problem of twice the size, with the real parts first."""
+    """Solve a complex problem as a real one of twice the size, with the real parts first."""
     import scipy.sparse
 
     if objective.constraints:
         raise ValueError("bounds and equals are for real data, and this is complex")
     if b.ndim not in (1, 2) or len(b) != a.shape[0]:
         raise np.linalg.LinAlgError(f"b has shape {b.shape} for a matrix of {a.shape[0]} rows")
-    doubled = Objective([*objective.l2, *objective.l2])
-    if objective.operator is not None:
+    if objective.operator is None:
+        doubled = Objective([*objective.l2, *objective.l2])
+    else:
         operator = scipy.sparse.block_diag([scipy.sparse.csr_array(objective.operator)] * 2)
         operator_weights = objective.operator_weights
-        doubled = Objective(
-            (), operator, None if operator_weights is None else operator_weights * 2
-        )
-    (x, rss, rank, cond, error), chosen = solve_sparse(
+        if operator_weights is not None:
+            operator_weights = [*operator_weights, *operator_weights]
+        doubled = Objective((), operator, operator_weights)
+    (x, rss, rank, cond, error), chosen_l2 = solve_sparse(
         scipy.sparse.bmat([[a.real, -a.imag], [a.imag, a.real]], "csr"),
         np.concatenate([b.real, b.imag]),
         None if weights is None else np.tile(weights, 2),
@@ -88,4 +102,6 @@ def _solve_complex(
         by_triangle,
     )
     real, imaginary = np.split(x, 2)
-    return (real + 1j * imaginary, rss, rank and rank // 2, cond, error), chosen
+    if rank is not None:
+        rank //= 2
+    return (real + 1j * imaginary, rss, rank, cond, error), chosen_l2
