@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +17,20 @@ from orthofit._model.regression import fit
 from orthofit._terms.inputs import MAX_COLUMNS
 
 
-def _lagged(y: Any, lags: int | Sequence[int]) -> tuple[Array, list[int], Table, Table]:
-    """Return the series, its lags, and views of it as the inputs and the target."""
+class _Lagged(NamedTuple):
+    """A series, set out for a regression on its own past."""
+
+    series: Array
+    lags: list[int]
+    """The lags, in ascending order."""
+    inputs: Table
+    """A view of the series for each lag."""
+    target: Table
+    """A view of the values that come late enough to have every lag."""
+
+
+def _lagged(y: Any, lags: int | Sequence[int]) -> _Lagged:
+    """Read the series ``y``, and set it out for ``lags``, which is a count or a list."""
     table = read_columns(y, "y")
     if table.width != 1:
         raise ValueError(f"y must be one series, but it has {table.width} columns")
@@ -30,7 +42,8 @@ def _lagged(y: Any, lags: int | Sequence[int]) -> tuple[Array, list[int], Table,
         chosen = range(1, longest + 1)
     else:
         chosen = sorted(as_count(lag, "each lag", 1) for lag in np.asarray(lags).tolist())
-        longest, count = max(chosen, default=0), len(chosen)
+        longest = max(chosen, default=0)
+        count = len(chosen)
         if len(set(chosen)) != count:
             raise ValueError(f"lags must not repeat: {chosen}")
     if longest >= len(series):
@@ -42,7 +55,26 @@ def _lagged(y: Any, lags: int | Sequence[int]) -> tuple[Array, list[int], Table,
     rows = len(series) - longest
     parts = [[series[longest - lag :][:rows]] for lag in chosen]
     inputs = Table(parts, rows, count, False, [f"lag {lag}" for lag in chosen])
-    return series, list(chosen), inputs, Table([[series[longest:]]], rows, 1, True, table.names)
+    target = Table([[series[longest:]]], rows, 1, True, table.names)
+    return _Lagged(series, list(chosen), inputs, target)
+
+
+def _best_lags(lagged: _Lagged, criterion: str, intercept: bool) -> list[int]:
+    """Return as many of the shortest lags as give the least "aic" or "bic"."""
+    inputs = lagged.inputs
+    if inputs.rows <= len(lagged.lags) + intercept:
+        raise ValueError(
+            f"the series has {len(lagged.series)} values, too few to choose among "
+            f"{len(lagged.lags)} lags"
+        )
+    layout = linear_layout(inputs.width, bool(intercept))
+    summaries = _orthofit.Summaries(layout, Sample(inputs, lagged.target, None))
+    price_per_lag = 2.0 if criterion == "aic" else math.log(inputs.rows)
+    order = summaries.best_order(price_per_lag)
+    if not intercept:
+        # A model needs at least one column.
+        order = max(order, 1)
+    return lagged.lags[:order]
 
 
 def lag_matrix(y: Any, lags: int | Sequence[int]) -> tuple[Array, Array]:
@@ -50,8 +82,8 @@ def lag_matrix(y: Any, lags: int | Sequence[int]) -> tuple[Array, Array]:
 
     ``lags`` is a count or a list. The columns are in ascending order of lag, so lag 1 is first.
     """
-    _, _, inputs, target = _lagged(y, lags)
-    return as_matrix(inputs), as_matrix(target)[:, 0]
+    lagged = _lagged(y, lags)
+    return as_matrix(lagged.inputs), as_matrix(lagged.target)[:, 0]
 
 
 def autoregress(
@@ -78,12 +110,13 @@ def autoregress(
         The criterion that chooses how many of the lags to keep. All orders are judged on the same
         rows, and the best is then fitted to all that it can use. It takes no ``l2``.
     """
-    series, chosen, inputs, target = _lagged(y, lags)
-    if np.ndim(l2) and np.ndim(lags) and chosen != np.asarray(lags).tolist():
+    lagged = _lagged(y, lags)
+    if np.ndim(l2) and np.ndim(lags) and lagged.lags != np.asarray(lags).tolist():
         raise ValueError("with a penalty for each lag, list the lags in ascending order")
-    if not (finite := np.isfinite(series)).all():
+    is_finite = np.isfinite(lagged.series)
+    if not is_finite.all():
         raise ValueError(
-            f"y has a missing or infinite value at row {finite.argmin()}; fill it in, or use "
+            f"y has a missing or infinite value at row {is_finite.argmin()}; fill it in, or use "
             'fit(*lag_matrix(y, lags), missing="drop")'
         )
     if select is not None:
@@ -91,16 +124,9 @@ def autoregress(
             raise ValueError(f'select must be "aic" or "bic", not {select!r}')
         if np.any(l2):
             raise ValueError("select judges fits with no penalty, so it takes no l2")
-        if inputs.rows <= len(chosen) + intercept:
-            raise ValueError(
-                f"the series has {len(series)} values, too few to choose among {len(chosen)} lags"
-            )
-        summaries = _orthofit.Summaries(
-            linear_layout(inputs.width, bool(intercept)), Sample(inputs, target, None)
-        )
-        order = summaries.best_order(2.0 if select == "aic" else math.log(inputs.rows))
-        series, chosen, inputs, target = _lagged(y, chosen[: max(order, not intercept)])
+        lagged = _lagged(y, _best_lags(lagged, select, intercept))
         l2 = 0.0
-    model = fit(inputs, target, intercept=intercept, l2=l2)
-    model._series = Series(chosen, series[inputs.rows :].astype(np.float64).tolist())
+    model = fit(lagged.inputs, lagged.target, intercept=intercept, l2=l2)
+    recent = lagged.series[lagged.inputs.rows :]
+    model._series = Series(lagged.lags, recent.astype(np.float64).tolist())
     return model

@@ -14,14 +14,20 @@ from orthofit._lazy import lazy
 from orthofit._model.spec import Spec
 
 PER_DECADE = {"l2": 5, "l1": 12}
-"""Steps of an automatic grid. A ridge acts as the square of a lasso, so it needs fewer."""
+"""The steps of an automatic grid for each factor of ten.
+
+A ridge penalty acts as the square of a lasso penalty, so its grid needs fewer.
+"""
 MOST_STEPS = 100
+"""The most steps in an automatic grid."""
 COARSE_STEPS = 20
-"""Where there are two grids, or each step is a linear program."""
+"""The most steps in an automatic grid if there are two grids, or each step is a linear program."""
 
 
 @dataclass
 class Candidates:
+    """Makes the candidate penalties for some designs of one sample, and the core's spec of each."""
+
     designs: list[Design]
     sample: Sample
     base: Spec
@@ -29,15 +35,16 @@ class Candidates:
 
     def spec(self, design: Design, l2: Any, l1: Any) -> _orthofit.Spec:
         """Return the core's spec of one candidate."""
-        return self.base._replace(l2=l2, l1=l1).for_design(design)[0]
+        core_spec, _ = self.base._replace(l2=l2, l1=l1).for_design(design)
+        return core_spec
 
     def read(self, l2: Any, l1: Any) -> tuple[list[Any], list[Any]]:
-        """Return the candidates for both."""
+        """Return the list of candidates for ``l2``, and the list for ``l1``."""
         is_costly = self.base.loss != "squared" or (isinstance(l2, str) and isinstance(l1, str))
 
         def listed(value: Any, name: str) -> list[Any]:
             if not isinstance(value, str):
-                return _given(value, name, self.designs)
+                return _read_candidates(value, name, self.designs)
             if value != "auto":
                 raise ValueError(f'{name} must be numbers or "auto", not {value!r}')
             return self._grid(name, COARSE_STEPS if is_costly else MOST_STEPS)
@@ -46,6 +53,10 @@ class Candidates:
 
     @lazy
     def _ends(self) -> list[dict[str, tuple[float, float]]]:
+        """For each design, the least and the greatest penalty worth trying, under "l2" and "l1".
+
+        The two are the wrong way round if no penalty could change the fit.
+        """
         with self.sample.naming_faults():
             return [
                 _orthofit.Summaries(design.layout, self.sample).ends(self.spec(design, 0.0, 1.0))
@@ -53,9 +64,13 @@ class Candidates:
             ]
 
     def _grid(self, name: str, most: int) -> list[float]:
-        """The greatest comes first, so that of two that tie the simpler fit is chosen."""
-        low = min(ends[name][0] for ends in self._ends)
-        high = max(ends[name][1] for ends in self._ends)
+        """Return an automatic grid of at most ``most`` values for the penalty ``name``.
+
+        The greatest penalty comes first, so that the simpler of two fits that tie is chosen.
+        """
+        ranges = [ends[name] for ends in self._ends]
+        low = min(least for least, _ in ranges)
+        high = max(greatest for _, greatest in ranges)
         if low > high:
             return [0.0]
         if not 0 < low < high < math.inf:
@@ -64,17 +79,19 @@ class Candidates:
         return list(np.geomspace(high, low, steps).tolist())
 
 
-def _given(value: Any, name: str, designs: list[Design]) -> list[Any]:
-    """Return the candidates: numbers, or penalties for each coefficient by name."""
+def _read_candidates(value: Any, name: str, designs: list[Design]) -> list[Any]:
+    """Return the candidates in ``value``. Each is a number, or a penalty by coefficient name."""
 
-    def is_named(each: Any) -> bool:
+    def is_named(penalty: Any) -> bool:
         slopes = (design.names[design.intercept :] for design in designs)
-        return is_labelled(each) or all(by_name(each, names) is not None for names in slopes)
+        return is_labelled(penalty) or all(by_name(penalty, names) is not None for names in slopes)
 
     if is_named(value):
         return [value]
     if isinstance(value, (list, tuple)) and any(map(is_named, value)):
-        return [c for each in value for c in _given(each, name, designs)]
+        return [
+            candidate for entry in value for candidate in _read_candidates(entry, name, designs)
+        ]
     values = np.atleast_1d(as_reals(value, name))
     if values.ndim > 1:
         raise ValueError(f"each candidate for {name} must be one number, or a dict by name")
@@ -89,9 +106,9 @@ def edges(best: dict[str, Any], grids: dict[str, list[Any]]) -> dict[str, str]:
 
     Zero is no edge, since nothing lies beyond it, and two values are a comparison and not a grid.
     """
-    found = {}
+    at_edge = {}
     for name, grid in grids.items():
-        is_grid = all(isinstance(each, float) for each in grid) and len(set(grid)) > 2
+        is_grid = all(isinstance(candidate, float) for candidate in grid) and len(set(grid)) > 2
         if is_grid and best[name] > 0 and best[name] in (min(grid), max(grid)):
-            found[name] = "least" if best[name] == min(grid) else "greatest"
-    return found
+            at_edge[name] = "least" if best[name] == min(grid) else "greatest"
+    return at_edge

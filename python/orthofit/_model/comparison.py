@@ -9,6 +9,7 @@ from orthofit import _orthofit
 from orthofit._formula.variables import sources_of
 from orthofit._input.arrays import Array
 from orthofit._model.fit import Fit
+from orthofit._model.inference import require_inference
 from orthofit._report.comparison import anova_sections, comparison
 from orthofit._report.sections import Report
 
@@ -31,24 +32,41 @@ class Anova(Report):
     pvalue: Array
 
 
-def _checked(fits: Iterable[object], least: int, call: str) -> list[Fit]:
-    found = list(fits)
-    if others := [each for each in found if not isinstance(each, Fit)]:
-        raise TypeError(f"{call} takes fits, not {type(others[0]).__name__}")
-    if len(found) < least:
-        raise ValueError(f"{call} needs at least {('one fit', 'two fits')[least - 1]}")
-    return found  # type: ignore[return-value]
+def _checked_fits(fits: Iterable[object], least: int, call: str) -> list[Fit]:
+    """Return the fits given to the function ``call``, which needs ``least`` of them: 1 or 2."""
+    listed = []
+    for fit in fits:
+        if not isinstance(fit, Fit):
+            raise TypeError(f"{call} takes fits, not {type(fit).__name__}")
+        listed.append(fit)
+    if len(listed) < least:
+        raise ValueError(f"{call} needs at least {'one fit' if least == 1 else 'two fits'}")
+    return listed
 
 
 def _sources(fit: Fit) -> set[str] | None:
-    """The names of the columns that a fit uses, if they have any."""
-    formula, names, factors = fit._design.formula, fit._design.inputs.names, fit._effects.factors
-    absorbed = {name for each in factors for name in each.columns or ()}
-    if formula is not None:
-        return absorbed.union(sources_of(itertools.chain(formula.inputs, *formula.absorbed)))
-    if names is None or not all(each.columns for each in factors):
+    """Return the names of the columns that a fit uses, or None if some have no name."""
+    design = fit._design
+    factors = fit._effects.factors
+    absorbed = {name for factor in factors for name in factor.columns or ()}
+    if design.formula is not None:
+        variables = itertools.chain(design.formula.inputs, *design.formula.absorbed)
+        return absorbed.union(sources_of(variables))
+    if design.inputs.names is None or not all(factor.columns for factor in factors):
         return None
-    return absorbed.union(names)
+    return absorbed.union(design.inputs.names)
+
+
+def _notes_on_nesting(nested: list[Fit]) -> list[str]:
+    """Return a note for each column that a fit uses and the next larger fit does not."""
+    only_in_smaller: set[str] = set()
+    for smaller, larger in itertools.pairwise(map(_sources, nested)):
+        if smaller is not None and larger is not None:
+            only_in_smaller |= smaller - larger
+    return [
+        f"Only a smaller fit uses {name!r}: the test holds if the larger spans it."
+        for name in sorted(only_in_smaller)
+    ]
 
 
 def anova(*fits: Fit) -> Anova:
@@ -62,9 +80,9 @@ def anova(*fits: Fit) -> Anova:
         A table like that of `Fit.summary`. It also has the arrays ``df_resid``, ``rss``, ``df``,
         ``statistic`` and ``pvalue``, with a row for each fit, the smallest first.
     """
-    given = _checked(fits, 2, "anova")
+    given = _checked_fits(fits, 2, "anova")
     for fit in given:
-        fit._require_inference("anova")
+        require_inference(fit._method, "anova")
         if (
             fit._method.cov_type not in ("classical", "known", "GLS")
             or fit._method.cov_type != given[0]._method.cov_type
@@ -77,18 +95,16 @@ def anova(*fits: Fit) -> Anova:
     order = sorted(range(len(given)), key=lambda i: -np.sum(given[i].df_resid))
     nested = [given[i] for i in order]
     tests = np.stack(_orthofit.Fitted.nested([fit._core for fit in nested]), axis=-1)
-    pairs = itertools.pairwise(map(_sources, nested))
-    lacking = sorted({name for a, b in pairs if a is not None and b is not None for name in a - b})
-    notes = [
-        f"Only a smaller fit uses {name!r}: the test holds if the larger spans it."
-        for name in lacking
-    ]
+    # The smallest fit is tested against nothing, so it gets NaN.
     statistic, df, _, pvalue = np.insert(tests, 0, np.nan, axis=1)
     columns = {name: np.stack([fit._core[name] for fit in nested]) for name in ("df_resid", "rss")}
     columns |= {"df": df, "statistic": statistic, "pvalue": pvalue}
     design = nested[-1]._design
-    formulas = [fit._design.formula for fit in given]
-    labels = [f"({i + 1}) {own.text}" if (own := formulas[i]) else f"({i + 1})" for i in order]
+    labels = []
+    for i in order:
+        formula = given[i]._design.formula
+        labels.append(f"({i + 1}) {formula.text}" if formula else f"({i + 1})")
+    notes = _notes_on_nesting(nested)
     table = Anova.of(anova_sections(labels, design.targets.labels("y"), columns, notes))
     vars(table).update({name: design.by_target(values) for name, values in columns.items()})
     return table
@@ -101,8 +117,10 @@ def compare(fits: Iterable[Fit] | Mapping[str, Fit]) -> Report:
     """
     if isinstance(fits, Fit):
         raise TypeError("compare takes a list of fits, or a dict of them")
-    given = _checked(fits.values() if isinstance(fits, Mapping) else fits, 1, "compare")
-    labels = (
-        map(str, fits) if isinstance(fits, Mapping) else (f"({i + 1})" for i in range(len(given)))
-    )
+    if isinstance(fits, Mapping):
+        given = _checked_fits(fits.values(), 1, "compare")
+        labels = list(map(str, fits))
+    else:
+        given = _checked_fits(fits, 1, "compare")
+        labels = [f"({i + 1})" for i in range(len(given))]
     return comparison([(label, fit._described()) for label, fit in zip(labels, given, strict=True)])

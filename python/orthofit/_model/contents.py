@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from orthofit._terms.survey import Survey, united
 
 
 class Unobserved(NamedTuple):
-    """Rows of which none is an observation."""
+    """A count of rows of which none is an observation, and the reason why none is."""
 
     rows: int
     reason: str
@@ -34,17 +35,24 @@ class Contents(NamedTuple):
     design: Design
     weighted: bool
     tiers: tuple[tuple[int, _orthofit.Summaries], ...]
-    """Summaries with the number of chunks in each, largest first. They merge as the digits of a
-    binary counter carry, because in one running summary rounding errors would pile up."""
+    """Pairs of a number of chunks and the summaries of those chunks, with the most chunks first.
+
+    Tiers of like size merge, as the digits of a binary counter carry. In one running summary,
+    rounding errors would pile up.
+    """
     witness: Array | None = None
-    """For a function as basis, a row of ``x``. Beside later rows it shows up a function that looks
-    at other rows, even if all the rows of each chunk are the same."""
+    """One row of ``x``, which is kept if the basis has a function of the user's.
+
+    Trying the function on this row beside a later one shows whether it looks at other rows, even
+    if all the rows within each chunk are the same.
+    """
     smooth_totals: tuple[Array, ...] | None = ()
-    """For each smooth that is to be centred, its totals; None if those of some rows are unknown."""
+    """The totals of each smooth that is to be centred, or None if some rows' totals are unknown."""
     rows: int | None = None
-    """The number of rows in its chunks, observations or not, if that is known."""
+    """The number of rows in all the chunks, observations or not, if that is known."""
 
     def joined(self, other: "Contents") -> "Contents":
+        """Return the contents of these rows and those of ``other`` together."""
         design = _common_design(self.design, other.design)
         if self.witness is not None and other.witness is not None:
             _try_functions(design, np.vstack([self.witness, other.witness]))
@@ -52,7 +60,8 @@ class Contents(NamedTuple):
         for count, summaries in other._recoded(design):
             while tiers and tiers[-1][0] < 2 * count:
                 earlier_count, earlier = tiers.pop()
-                count, summaries = count + earlier_count, earlier.merge(summaries)
+                count += earlier_count
+                summaries = earlier.merge(summaries)
             tiers.append((count, summaries))
         witness = other.witness if self.witness is None else self.witness
         totals = None
@@ -64,27 +73,34 @@ class Contents(NamedTuple):
         return both.with_more_rows(other.rows)
 
     def with_more_rows(self, count: int | None) -> "Contents":
-        """Return the same contents, with more rows counted."""
-        return self._replace(rows=None if self.rows is None or count is None else self.rows + count)
+        """Return the contents with ``count`` more rows counted. None makes the count unknown."""
+        if self.rows is None or count is None:
+            return self._replace(rows=None)
+        return self._replace(rows=self.rows + count)
 
     def _recoded(self, design: Design) -> list[tuple[int, _orthofit.Summaries]]:
-        """Return the tiers for a design that may have other levels."""
+        """Return the tiers on the columns of ``design``, which may have other levels."""
         old, new = self.design.inputs, design.inputs
         if (old.levels, old.is_open) == (new.levels, new.is_open):
             return list(self.tiers)
         columns = design.combinations(self.design)
-        return [(count, each.recoded(design.layout, columns)) for count, each in self.tiers]
+        return [
+            (count, summaries.recoded(design.layout, columns)) for count, summaries in self.tiers
+        ]
 
     def total(self) -> _orthofit.Summaries:
+        """Return the summaries of all the rows, by merging the tiers from the smallest up."""
         return functools.reduce(
             _orthofit.Summaries.merge, (summaries for _, summaries in self.tiers[::-1])
         )
 
     def fit(self, spec: Spec) -> Fit:
+        """Fit all the rows, once the levels are closed and any smooths are centred."""
         design = self.design
         if design.inputs.is_open:
             design = design.with_inputs(dataclasses.replace(design.inputs, is_open=False))
-        ((_, total),) = self._replace(tiers=((1, self.total()),))._recoded(design)
+        in_one_tier = self._replace(tiers=((1, self.total()),))
+        ((_, total),) = in_one_tier._recoded(design)
         if self.smooth_totals:
             basis, columns = design.centrable_smooths().centred(self.smooth_totals)
             design = dataclasses.replace(design, basis=basis)
@@ -94,84 +110,106 @@ class Contents(NamedTuple):
         return Fit(design, total.fit(core_spec), method)._warn()
 
 
-def _check_alike(ours: Design, theirs: Design) -> None:
-    for role, a, b in (("x", ours.inputs, theirs.inputs), ("y", ours.targets, theirs.targets)):
-        by_name = a.names is not None and b.names is not None and (role == "x" or a.width > 1)
-        if a.width != b.width or (by_name and a.names != b.names):
-            raise ValueError(
-                f"cannot merge: the columns of {role} differ, "
-                f"{a.labels(role)} here and {b.labels(role)} there"
-            )
-        for j in sorted(a.units.keys() | b.units.keys()):
-            here, there = (each.units.get(j, "numbers") for each in (a, b))
-            if not is_same_unit(here, there) and (
-                (j in a.units and j in b.units) or j in a.times | b.times
-            ):
-                raise ValueError(
-                    f"cannot merge: {role} column {a.labels(role)[j]!r} holds "
-                    f"{here} here and {there} there"
-                )
-    if differing := sorted(ours.inputs.levels.keys() ^ theirs.inputs.levels.keys()):
+def _check_same_columns(role: str, here: Inputs, there: Inputs) -> None:
+    """Refuse to merge columns of ``x`` or of ``y`` that differ in number, name or unit."""
+    # A lone target may go by any name.
+    must_share_names = (
+        here.names is not None and there.names is not None and (role == "x" or here.width > 1)
+    )
+    if here.width != there.width or (must_share_names and here.names != there.names):
         raise ValueError(
-            f"cannot merge: x column {ours.inputs.label('x', differing[0])!r} holds levels in "
+            f"cannot merge: the columns of {role} differ, "
+            f"{here.labels(role)} here and {there.labels(role)} there"
+        )
+    for j in sorted(here.units.keys() | there.units.keys()):
+        unit_here = here.units.get(j, "numbers")
+        unit_there = there.units.get(j, "numbers")
+        # Plain numbers may merge with a physical unit, but not with dates or durations.
+        must_share_unit = (j in here.units and j in there.units) or j in here.times | there.times
+        if must_share_unit and not is_same_unit(unit_here, unit_there):
+            raise ValueError(
+                f"cannot merge: {role} column {here.labels(role)[j]!r} holds "
+                f"{unit_here} here and {unit_there} there"
+            )
+
+
+def _check_mergeable(design: Design, other: Design) -> None:
+    """Refuse to merge the summaries of two designs that do not make the same columns."""
+    _check_same_columns("x", design.inputs, other.inputs)
+    _check_same_columns("y", design.targets, other.targets)
+    if differing := sorted(design.inputs.levels.keys() ^ other.inputs.levels.keys()):
+        raise ValueError(
+            f"cannot merge: x column {design.inputs.label('x', differing[0])!r} holds levels in "
             "some rows and numbers in others"
         )
-    if ours.formula and (ours.formula != theirs.formula or ours.basis != theirs.basis):
-        raise ValueError(f"cannot merge: the formula {ours.formula.text!r} gave different terms")
-    if ours.widths != theirs.with_inputs(ours.inputs).widths:
+    if design.formula and (design.formula != other.formula or design.basis != other.basis):
+        raise ValueError(f"cannot merge: the formula {design.formula.text!r} gave different terms")
+    if design.widths != other.with_inputs(design.inputs).widths:
         raise ValueError(
-            f"cannot merge: the basis {ours.basis!r} gave different numbers of columns"
+            f"cannot merge: the basis {design.basis!r} gave different numbers of columns"
         )
 
 
-def _combined(a: Inputs, b: Inputs) -> Inputs:
-    """Return ``a``, with the names, the units and the levels that only ``b`` knows."""
-    units = {
-        **a.units,
-        **{j: unit for j, unit in b.units.items() if a.units.get(j, ANY_TIME) == ANY_TIME},
-    }
+def _combined(known: Inputs, new: Inputs) -> Inputs:
+    """Return ``known``, with the names, the units and the levels that only ``new`` has."""
+    units = dict(known.units)
+    for j, unit in new.units.items():
+        if j not in units or units[j] == ANY_TIME:
+            units[j] = unit
     levels = {
-        j: united(own, b.levels[j], f"x column {a.label('x', j)!r}") for j, own in a.levels.items()
+        j: united(labels, new.levels[j], f"x column {known.label('x', j)!r}")
+        for j, labels in known.levels.items()
     }
-    return dataclasses.replace(
-        a, names=b.names if a.names is None else a.names, units=units, levels=levels
-    )
+    names = new.names if known.names is None else known.names
+    return dataclasses.replace(known, names=names, units=units, levels=levels)
 
 
-def _functions(design: Design) -> list[Any]:
-    return [part for part in design.parts() if isinstance(part[0], Function)]
+def _functions(design: Design) -> list[tuple[Function, Inputs, Sequence[int]]]:
+    """Return each term that is a function of the user's, with its inputs and their positions."""
+    return [
+        (term, inputs, columns)
+        for term, inputs, columns in design.parts()
+        if isinstance(term, Function)
+    ]
 
 
 def _try_functions(design: Design, rows: Array) -> None:
+    """Try the user's functions on some rows of ``x``, to refuse any that looks at other rows."""
     for term, inputs, columns in _functions(design):
         term.try_out(rows[:, list(columns)], inputs)
 
 
 def _extended(design: Design, inputs: Inputs, targets: Inputs) -> Design:
-    """Return ``design`` itself, unless the others name some columns or have new levels.
+    """Return ``design`` with any new names, units and levels that ``inputs`` and ``targets`` have.
 
-    The names are kept so that two later chunks cannot disagree about them unnoticed.
+    If there are none, the result is ``design`` itself. New names are kept so that two later chunks
+    cannot disagree about them unnoticed.
     """
-    inputs, targets = _combined(design.inputs, inputs), _combined(design.targets, targets)
+    inputs = _combined(design.inputs, inputs)
+    targets = _combined(design.targets, targets)
     if (inputs, targets) == (design.inputs, design.targets):
         return design
     return dataclasses.replace(design.with_inputs(inputs), targets=targets)
 
 
-def _common_design(ours: Design, theirs: Design) -> Design:
-    if ours is theirs:
-        return ours
-    _check_alike(ours, theirs)
-    return _extended(ours, theirs.inputs, theirs.targets)
+def _common_design(design: Design, other: Design) -> Design:
+    """Return the design on which the summaries of two designs can merge, or refuse them."""
+    if design is other:
+        return design
+    _check_mergeable(design, other)
+    return _extended(design, other.inputs, other.targets)
 
 
 def _summarise(sample: Sample, design: Design) -> Contents:
+    """Return the contents of one chunk of rows."""
     with sample.naming_faults():
         summaries = _orthofit.Summaries(design.layout, sample)
     witness = None
-    if _functions(design) and len(rows := _orthofit.varied_rows(sample.x)):
-        _try_functions(design, rows)
-        witness = rows[:1]
+    if _functions(design):
+        trial_rows = _orthofit.varied_rows(sample.x)
+        if len(trial_rows):
+            _try_functions(design, trial_rows)
+            witness = trial_rows[:1]
     smooths = design.centrable_smooths() if design.smooths else ()
     survey = Survey(sample)
     totals = tuple(smooth._totals(survey, column) for smooth, column in smooths)
@@ -181,25 +219,30 @@ def _summarise(sample: Sample, design: Design) -> Contents:
 
 
 def first_contents(request: Request, rows: Rows, missing: str) -> Contents | Unobserved | None:
-    """Summarise a chunk on its own columns. If it has rows but no observations, say why.
+    """Summarise a chunk on columns that are made from the chunk itself.
 
-    Such a chunk is no guide to the columns: ``[]`` has no width, and nulls have no type.
+    The result is None if the chunk has no rows, and `Unobserved` if it has no observations. Such a
+    chunk is no guide to the columns: ``[]`` has no width, and nulls have no type.
     """
     if _is_empty(rows, missing):
         return None
     try:
         design, sample = request.read(rows, missing, is_stream=True)
     except NoObservationsError as error:
-        return Unobserved(_count(rows), str(error.args[0]))
+        return Unobserved(_count_rows(rows), str(error.args[0]))
     contents = _summarise(sample, design)
     return contents if contents.total() else Unobserved(sample.x.rows, sample.why_empty())
 
 
 def later_contents(design: Design, rows: Rows, missing: str) -> Contents | Unobserved | None:
-    """Summarise a chunk on the columns of ``design``; None if it has no rows."""
+    """Summarise a chunk on the columns of ``design``, with any new levels that the chunk brings.
+
+    The result is None if the chunk has no rows, and `Unobserved` if some column of labels has no
+    level among its observations.
+    """
     if _is_empty(rows, missing):
         return None
-    sample = design.read_sample(*rows[:3], missing, is_stream=True)
+    sample = design.read_sample(rows.x, rows.y, rows.weights, missing, is_stream=True)
     try:
         sample = Survey(sample).with_levels(design.inputs.levels)
     except NoObservationsError as error:
@@ -208,22 +251,26 @@ def later_contents(design: Design, rows: Rows, missing: str) -> Contents | Unobs
     for role, table, known in (("x", sample.x, design.inputs), ("y", sample.y, design.targets)):
         if table.unused:
             raise ValueError(f"{role} has columns that earlier chunks lacked: {list(table.unused)}")
-        if (plain := known.times - table.times) and contents.total():
-            raise ValueError(
-                f"{table.place(role, min(plain))} holds numbers, but earlier chunks had dates there"
-            )
+        no_longer_times = known.times - table.times
+        if no_longer_times and contents.total():
+            place = table.place(role, min(no_longer_times))
+            raise ValueError(f"{place} holds numbers, but earlier chunks had dates there")
     return contents
 
 
-def _count(rows: Rows) -> int:
+def _count_rows(rows: Rows) -> int:
     return Data(rows.x).rows if rows.y is None else read_columns(rows.y, "y").rows
 
 
 def _is_empty(rows: Rows, missing: str) -> bool:
+    """Whether a chunk has no rows. The chunk is read only if its ``x`` has the length 0."""
     if rows.y is None:
         return not Data(rows.x).rows
-    first = next(iter(rows.x.values()), ()) if isinstance(rows.x, dict) else rows.x
-    if is_sparse(first):
+    # The length of a dict is its number of columns, so its first column is measured instead.
+    x = next(iter(rows.x.values()), ()) if isinstance(rows.x, dict) else rows.x
+    if is_sparse(x):
         return False
-    is_empty = hasattr(first, "__len__") and getattr(first, "ndim", 1) > 0 and not len(first)
-    return is_empty and not Sample.read(*rows[:3], missing, labelled=True).x.rows
+    x_is_empty = hasattr(x, "__len__") and getattr(x, "ndim", 1) > 0 and not len(x)
+    if not x_is_empty:
+        return False
+    return not Sample.read(rows.x, rows.y, rows.weights, missing, labelled=True).x.rows

@@ -1,6 +1,5 @@
 """A fitted model."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -8,15 +7,20 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
-from orthofit._errors import listing
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor
 from orthofit._input.hypothesis import read_hypothesis
-from orthofit._input.options import as_count, as_reals
+from orthofit._input.options import as_count
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import Table
 from orthofit._model.effects import Effects
+from orthofit._model.inference import (
+    read_confidence_level,
+    require_diagnostics,
+    require_inference,
+    require_testable,
+)
 from orthofit._model.spec import Loss, quantile_of
 from orthofit._report.diagnostic_plot import plot_diagnostics
 from orthofit._report.effect_plot import plot_effect
@@ -27,24 +31,9 @@ from orthofit._report.summary import Described, describe, frame, report
 from orthofit._storage import form
 from orthofit._storage.migrations import State
 
-LEAST_LEVEL = 0.1
-"""A level this low is a significance level, which is what statsmodels' ``conf_int`` takes."""
-
-
-def _checked_level(level: float) -> float:
-    level = as_reals(level, "level").item()
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-    if level <= LEAST_LEVEL:
-        raise ValueError(
-            f"level is the chance that the interval covers, so {level:g} is too low to be "
-            f"meant; for a significance level, pass 1 - level, here {1 - level:g}"
-        )
-    return level
-
 
 class Series(NamedTuple):
-    """What an autoregression needs to go on: its lags, and the last values of the series."""
+    """What an autoregression needs in order to forecast: its lags, and the series' last values."""
 
     lags: list[int]
     recent: list[float]
@@ -55,12 +44,15 @@ class WaldTest(NamedTuple):
 
     statistic: Any
     df: tuple[int, Any]
-    """Of the numerator and the denominator of F. With known errors, the second is infinite."""
+    """The degrees of freedom of F's numerator and denominator.
+
+    The second is infinite if the errors are of known size.
+    """
     pvalue: Any
 
 
 class Influence(NamedTuple):
-    """The result of `Fit.influence`: a value for each row, which is NaN if it is no observation."""
+    """The result of `Fit.influence`. A row that is no observation has NaN in each field."""
 
     leverage: Array
     studentized: Array
@@ -80,7 +72,9 @@ class Fit:
     def __init__(
         self, design: Design, core: _orthofit.Fitted, method: Method, factors: Sequence[Factor] = ()
     ) -> None:
-        self._design, self._core, self._method = design, core, method
+        self._design = design
+        self._core = core
+        self._method = method
         self._effects = Effects(design, core, factors)
         self._series: Series | None = None
 
@@ -89,9 +83,11 @@ class Fit:
         return f"Fit({len(self.names)} coefficients, {pairs})"
 
     def _result(self, name: str) -> Any:
+        """Return one of the core's results, with no axis for the targets if ``y`` was 1-D."""
         return self._design.by_target(self._core[name])
 
     def _count(self, name: str) -> Any:
+        """Return one of the core's results as integers."""
         counts = self._result(name)
         return counts.astype(np.int64) if counts.ndim else int(counts)
 
@@ -118,8 +114,9 @@ class Fit:
     @property
     def df_resid(self) -> Any:
         """``nobs - edf``; a whole number unless there is a penalty or a smooth."""
-        is_whole = not (self._method.penalised or self._design.smooths)
-        return (self._count if is_whole else self._result)("df_resid")
+        if self._method.penalised or self._design.smooths:
+            return self._result("df_resid")
+        return self._count("df_resid")
 
     @property
     def edf(self) -> Any:
@@ -181,25 +178,9 @@ class Fit:
             raise ValueError("chi2 needs errors of known size: fit with sigma, or use rss")
         return self.rss
 
-    def _require_inference(self, what: str) -> None:
-        if self._method.loss != "squared":
-            raise ValueError(
-                f"{what} is not defined for an absolute-loss fit: the formulas hold for least "
-                "squares alone. Use the bootstrap"
-            )
-        if self._method.penalised:
-            raise ValueError(
-                f"{what} is not defined for a penalised fit: the penalty biases the coefficients, "
-                "so the usual formulas would mislead. Refit without it, or use cross_validate"
-            )
-        if self._method.bounded:
-            raise ValueError(
-                f"{what} is not defined for a fit with bounds: a coefficient at or near its bound "
-                "is far from normally distributed. Refit without them"
-            )
-
     def _inferred(self, name: str) -> Array:
-        self._require_inference(name)
+        """Return one of the core's results that only a fit with standard errors has."""
+        require_inference(self._method, name)
         return np.asarray(self._result(name))
 
     @property
@@ -210,7 +191,8 @@ class Fit:
     @property
     def cov(self) -> Array:
         """The covariance of the coefficients: ``(p, p)``, or ``(p, p, k)``."""
-        flat, p = self._inferred("cov"), len(self._design.names)
+        flat = self._inferred("cov")
+        p = len(self._design.names)
         return flat.reshape(p, p, *flat.shape[1:])
 
     @property
@@ -226,18 +208,13 @@ class Fit:
     @property
     def f_pvalue(self) -> Any:
         """The p-value of `fvalue`."""
-        self._require_inference("f_pvalue")
+        require_inference(self._method, "f_pvalue")
         return self._result("f_pvalue")
-
-    def _require_diagnostics(self, what: str) -> None:
-        self._require_inference(what)
-        if not self._method.has_diagnostics:
-            raise ValueError(f"this fit was stored without what {what} needs; fit it again")
 
     @property
     def vif(self) -> Array:
         """The variance inflation of each coefficient after the intercept; inf if it is aliased."""
-        self._require_diagnostics("vif")
+        require_diagnostics(self._method, "vif")
         return np.asarray(self._result("vif"))
 
     def test(self, hypothesis: Any, q: Any = None) -> WaldTest:
@@ -257,35 +234,28 @@ class Fit:
             The degrees of freedom of the numerator and of the denominator.
         pvalue : float or (k,) ndarray
         """
-        self._require_inference("test")
+        require_inference(self._method, "test")
         r, values = read_hypothesis(hypothesis, q, self._design.names)
-        used = np.asarray(r.any(axis=0))
-        # Among several targets, one that cannot identify a coefficient gets NaN for its test.
-        is_lost = np.asarray(np.isnan(self._core["coef"][used]).any(axis=0))
-        aliased_by_target = itertools.compress(self._core.aliased(), ~is_lost)
-        aliased = sorted({j for columns in aliased_by_target for j in columns if used[j]})
-        lacking = np.flatnonzero(used & np.isnan(self._core["stderr"]).all(axis=1)).tolist()
-        for what, unknown in (
-            ("cannot identify", aliased),
-            ("give no standard error for", lacking),
-        ):
-            if unknown:
-                raise ValueError(
-                    f"the data {what} {listing(self._design.names, unknown)}, so there is no test"
-                )
-        statistic, count, df, pvalue = self._core.test(r, values.tolist())
-        is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (is_lost | (df > 0))
-        warn_of_untested(self._design, self._core, self._method, is_nan, is_lost)
+        is_tested = np.asarray(r.any(axis=0))
+        lacks_coefficient = np.asarray(np.isnan(self._core["coef"][is_tested]).any(axis=0))
+        require_testable(self._design, self._core, is_tested, lacks_coefficient)
+        statistic, numerator_df, df, pvalue = self._core.test(r, values.tolist())
+        is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (lacks_coefficient | (df > 0))
+        warn_of_untested(self._design, self._core, self._method, is_nan, lacks_coefficient)
         statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
-        return WaldTest(statistic, (int(count[0]), df if df.ndim else float(df)), pvalue)
+        return WaldTest(statistic, (int(numerator_df[0]), df if df.ndim else float(df)), pvalue)
 
-    def _weighted(self, x: Any, y: Any, weights: Any) -> Sample:
-        if weights is None and (weights := self._method.weights) is None and self._method.weighted:
+    def _read_fitted_rows(self, x: Any, y: Any, weights: Any) -> Sample:
+        """Read the rows of the fit again. Weights that it took by name need not be given again."""
+        if weights is None:
+            weights = self._method.weights
+        if weights is None and self._method.weighted:
             raise TypeError(
                 "the fit has weights, so pass them again; for sigma they are 1 / sigma**2"
             )
-        is_name = isinstance(weights, str) and self._design.formula is None
-        return self._design.read_sample(x, y, Data(x)[weights] if is_name else weights)
+        if isinstance(weights, str) and self._design.formula is None:
+            weights = Data(x)[weights]
+        return self._design.read_sample(x, y, weights)
 
     def influence(self, x: Any, y: Any = None, weights: Any = None) -> Influence:
         """Return how much the fit rests on each of its own rows, which must be given again.
@@ -299,22 +269,23 @@ class Fit:
             The residual over its standard error, with sigma estimated from the other rows.
         cooks_distance : ndarray
         """
-        self._require_diagnostics("influence")
+        require_diagnostics(self._method, "influence")
         if self._design.absorbs or self._method.cov_type == "GLS":
             raise ValueError(
                 "leverage is not known with absorbed factors or a covariance sigma; for a "
                 "few levels, fit them in C()"
             )
-        found = self._core.influence(self._weighted(x, y, weights))
-        return Influence(**{name: self._design.by_target(own) for name, own in found.items()})
+        fields = self._core.influence(self._read_fitted_rows(x, y, weights))
+        return Influence(**{name: self._design.by_target(field) for name, field in fields.items()})
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Return the lower and upper limits of each coefficient: ``(p, 2)``, or ``(p, 2, k)``."""
-        self._require_inference("conf_int")
-        limits = self._core.conf_int(_checked_level(level))
+        require_inference(self._method, "conf_int")
+        limits = self._core.conf_int(read_confidence_level(level))
         return np.asarray(self._design.by_target(np.stack(limits, axis=1)))
 
     def _predicted(self, inputs: Table, x: Any, absorb: Any) -> Array:
+        """Return a column of predictions for each target. ``inputs`` were read from ``x``."""
         return self._core.predict(inputs, self._effects.codes_of(x, absorb, inputs.rows))
 
     def predict(self, x: Any, *, absorb: Any = None) -> Array:
@@ -336,9 +307,8 @@ class Fit:
     def residuals(self, x: Any, y: Any = None, *, absorb: Any = None) -> Array:
         """Return ``y - predict(x)``. With no ``y``, the table ``x`` has the targets too."""
         sample = self._design.read_sample(x, y)
-        return np.asarray(
-            self._design.by_target(as_matrix(sample.y) - self._predicted(sample.x, x, absorb))
-        )
+        residuals = as_matrix(sample.y) - self._predicted(sample.x, x, absorb)
+        return np.asarray(self._design.by_target(residuals))
 
     def mean_error(
         self, x: Any, y: Any = None, loss: Loss = "squared", *, absorb: Any = None
@@ -363,7 +333,7 @@ class Fit:
         kind : {"observation", "mean"}
             For a new observation of weight 1, or for the curve itself.
         """
-        self._require_inference("predict_interval")
+        require_inference(self._method, "predict_interval")
         if kind not in ("observation", "mean"):
             raise ValueError(f'kind must be "observation" or "mean", not {kind!r}')
         if self._design.absorbs:
@@ -373,7 +343,8 @@ class Fit:
             )
         if kind == "observation" and self._method.is_known:
             raise ValueError('the sigma of a new observation is not known; pass kind="mean"')
-        level, table = _checked_level(level), self._design.read_inputs(x)
+        level = read_confidence_level(level)
+        table = self._design.read_inputs(x)
         lower, upper = self._core.predict_interval(table, level, observed=kind == "observation")
         return self._design.by_target(lower), self._design.by_target(upper)
 
@@ -384,21 +355,25 @@ class Fit:
 
     def forecast(self, steps: int) -> Array:
         """Return the next ``steps`` values of the series that `autoregress` fitted."""
-        return self._core.forecast(*self._require_series(), as_count(steps, "steps", 0))
+        series = self._require_series()
+        return self._core.forecast(series.lags, series.recent, as_count(steps, "steps", 0))
 
     def forecast_interval(self, steps: int, level: float = 0.95) -> tuple[Array, Array]:
         """Return the ``(lower, upper)`` limits of `forecast`, taking the coefficients as known."""
-        series, steps = self._require_series(), as_count(steps, "steps", 0)
-        self._require_inference("forecast_interval")
-        lower, upper = self._core.forecast_interval(*series, steps, _checked_level(level))
+        series = self._require_series()
+        steps = as_count(steps, "steps", 0)
+        require_inference(self._method, "forecast_interval")
+        level = read_confidence_level(level)
+        lower, upper = self._core.forecast_interval(series.lags, series.recent, steps, level)
         return lower[:, 0], upper[:, 0]
 
     def _described(self, level: float = 0.95) -> list[Described]:
-        names = [
-            name if isinstance(name := each.name, str) else f"factor {name}"
-            for each in self._effects.factors
+        """Return what the tables show of each target, with intervals at ``level``."""
+        absorbed = [
+            factor.name if isinstance(factor.name, str) else f"factor {factor.name}"
+            for factor in self._effects.factors
         ]
-        return describe(self._design, self._core, self._method, names, level)
+        return describe(self._design, self._core, self._method, absorbed, level)
 
     def summary(self) -> Report:
         """Return a table of the coefficients and statistics: text, and HTML in a notebook.
@@ -414,7 +389,7 @@ class Fit:
         ``upper`` at ``level``; and ``target`` if ``y`` was 2-D. ``backend`` is ``"pandas"``,
         ``"polars"`` or ``"pyarrow"``, or that module.
         """
-        return frame(self._described(_checked_level(level)), backend)
+        return frame(self._described(read_confidence_level(level)), backend)
 
     def plot(
         self, x: Any, y: Any = None, ax: Any = None, *, against: Any = None, absorb: Any = None
@@ -446,45 +421,53 @@ class Fit:
 
         A fit that has no `influence` has no leverage panel.
         """
-        sample, method = self._weighted(x, y, weights), self._method
+        sample = self._read_fitted_rows(x, y, weights)
         fitted = self._predicted(sample.x, x, absorb)
-        residuals, leverage = as_matrix(sample.y) - fitted, None
+        residuals = as_matrix(sample.y) - fitted
+        method = self._method
         if (
             method.has_inference
             and method.has_diagnostics
             and method.cov_type != "GLS"
             and not self._design.absorbs
         ):
-            found = self._core.influence(sample)
-            scaled, leverage = found["studentized"], found["leverage"]
+            influence = self._core.influence(sample)
+            scaled = influence["studentized"]
+            leverage = influence["leverage"]
         else:
             roots = 1.0 if sample.weights is None else np.sqrt(as_matrix(sample.weights))
             with np.errstate(all="ignore"):
+                # A row of weight 0 is no observation, so it gets NaN and is not drawn.
                 scaled = np.where(roots, roots, np.nan) * residuals / self._core["sigma"]
+            leverage = None
         return plot_diagnostics(
             self._design.targets.labels("y"), fitted, residuals, scaled, leverage
         )
 
     def _warn(self) -> "Fit":
+        """Warn of whatever the data could not give, and return this fit."""
         warn_of_shortfalls(self._design, self._core, self._method)
         return self
 
     def __getstate__(self) -> State:
-        series = self._series
+        series = None
+        if self._series is not None:
+            series = {"lags": self._series.lags, "recent": self._series.recent}
         return {
             "format": form.FORMAT,
             "design": form.pack_design(self._design),
             "groups": self._core.state(),
             "method": {name: getattr(self._method, name) for name in form.METHOD},
             "absorbed": self._effects.pack(),
-            "series": series and {"lags": series.lags, "recent": series.recent},
+            "series": series,
         }
 
     def __setstate__(self, stored: State) -> None:
         with form.opening(stored, "Fit") as state:
             self._design = form.unpack_design(state["design"])
-            groups, series = form.check_covered(state["groups"], self._design), state["series"]
+            groups = form.check_covered(state["groups"], self._design)
             self._core = _orthofit.Fitted.from_state(self._design.layout, groups)
             self._method = Method(**{name: state["method"][name] for name in form.METHOD})
             self._effects = Effects.unpack(self._design, self._core, state["absorbed"])
-            self._series = series and Series(series["lags"], series["recent"])
+            series = state["series"]
+            self._series = Series(series["lags"], series["recent"]) if series else None

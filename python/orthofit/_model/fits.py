@@ -12,18 +12,20 @@ from orthofit._lazy import lazy
 from orthofit._report.frames import as_frame
 from orthofit._report.path_plot import plot_paths
 
-_STATISTICS = ("nobs", "rank", "rss", "sigma", "r2")
+_STATISTICS_BY_FIT = ("nobs", "rank", "rss", "sigma", "r2")
 
 
 class Places(NamedTuple):
-    """What tells the fits apart. Each column has a value for each."""
+    """What tells many fits apart: the group of each, and for a window the row at which it ends."""
 
     keys: Mapping[str, Array]
+    """For each column of ``by``, under its name, the key of each fit."""
     are_groups: bool
     """Whether each fit is of a whole group, and not of a window."""
     labels: Any = None
-    """The pandas index of the rows."""
+    """The pandas index of the rows, if they have one and the fits are windows."""
     times: Mapping[str, Array] = {}
+    """The time of each window, under the name of its column, unless the index holds the times."""
 
 
 class Fits:
@@ -47,14 +49,20 @@ class Fits:
     __module__ = "orthofit"
 
     def __init__(self, design: Design, fields: Mapping[str, Array], places: Places) -> None:
-        self.names, self._places = list(design.names), places
-        self._targets, self._is_vector = design.targets.labels("y"), design.targets.is_vector
+        self.names = list(design.names)
+        self._places = places
+        self._targets = design.targets.labels("y")
+        self._is_vector = design.targets.is_vector
+        # The core's results are flat arrays, in the order of target, then fit, then coefficient.
         self._fields = dict(fields)
         self.coef = self._shaped(fields["coef"], len(self.names))
-        self.nobs, self.rank, self.rss, self.sigma, self.r2 = (
-            self._shaped(fields[name]) for name in _STATISTICS
-        )
-        self.fitted, self.resid = self._shaped(fields["fitted"]), self._shaped(fields["resid"])
+        self.nobs = self._shaped(fields["nobs"])
+        self.rank = self._shaped(fields["rank"])
+        self.rss = self._shaped(fields["rss"])
+        self.sigma = self._shaped(fields["sigma"])
+        self.r2 = self._shaped(fields["r2"])
+        self.fitted = self._shaped(fields["fitted"])
+        self.resid = self._shaped(fields["resid"])
 
     def __repr__(self) -> str:
         kind = "groups" if self._places.are_groups else "windows"
@@ -64,11 +72,16 @@ class Fits:
         return len(self.nobs)
 
     def _by_target(self, flat: Array, *shape: int) -> Array:
-        return flat.reshape(
-            len(self._targets), len(flat) // len(self._targets) // max(shape, default=1), *shape
-        )
+        """Give one of the core's flat results the shape ``(targets, fits, *shape)``.
+
+        ``shape`` is the number of coefficients, for a result that has a value for each.
+        """
+        targets = len(self._targets)
+        fits = len(flat) // targets // max(shape, default=1)
+        return flat.reshape(targets, fits, *shape)
 
     def _shaped(self, flat: Array, *shape: int) -> Array:
+        """Give one of the core's flat results its public shape, with any axis of targets last."""
         values = self._by_target(flat, *shape)
         return values[0] if self._is_vector else np.moveaxis(values, 0, -1)
 
@@ -78,7 +91,9 @@ class Fits:
         columns = list(self._places.keys.values())
         if len(columns) < 2:
             return columns[0] if columns else None
-        lists = (list(own) if own.dtype.kind in "mM" else own.tolist() for own in columns)
+        lists = (
+            list(column) if column.dtype.kind in "mM" else column.tolist() for column in columns
+        )
         return np.fromiter(zip(*lists, strict=True), object, len(self))
 
     @property
@@ -87,6 +102,7 @@ class Fits:
 
     @property
     def _df(self) -> Array:
+        """The residual degrees of freedom, flat. The core gives them only if weights decay."""
         if len(self._fields["df"]):
             return self._fields["df"]
         return np.asarray(self._fields["nobs"] - self._fields["rank"], np.float64)
@@ -115,54 +131,58 @@ class Fits:
 
         ``backend`` is as in `Fit.to_frame`. A pandas table of windows has the index of the rows.
         """
-        places, count = self._places, len(self._targets)
+        places = self._places
+        targets = len(self._targets)
         columns = [
-            (name, np.tile(own, count))
-            for name, own in (*places.keys.items(), *places.times.items())
+            (name, np.tile(values, targets))
+            for name, values in (*places.keys.items(), *places.times.items())
         ]
         if not self._is_vector:
             columns.append(("target", np.repeat(np.array(self._targets, object), len(self))))
-        for field in ("coef", "stderr")[: 1 + self._has_errors]:
-            names = self.names if field == "coef" else [f"stderr({name})" for name in self.names]
-            columns += zip(names, self._fields[field].reshape(-1, len(names)).T, strict=True)
-        columns += [(name, self._fields[name]) for name in _STATISTICS]
-        named = dict(
-            zip(numbered([name for name, _ in columns]), (own for _, own in columns), strict=True)
-        )
-        return as_frame(
-            named,
-            backend,
-            None if places.labels is None else places.labels.append([places.labels] * (count - 1)),
-        )
+        coef = self._fields["coef"].reshape(-1, len(self.names))
+        columns += zip(self.names, coef.T, strict=True)
+        if self._has_errors:
+            stderr = self._fields["stderr"].reshape(-1, len(self.names))
+            columns += zip([f"stderr({name})" for name in self.names], stderr.T, strict=True)
+        columns += [(name, self._fields[name]) for name in _STATISTICS_BY_FIT]
+        headings = numbered([name for name, _ in columns])
+        by_heading = dict(zip(headings, (values for _, values in columns), strict=True))
+        index = None
+        if places.labels is not None:
+            index = places.labels.append([places.labels] * (targets - 1))
+        return as_frame(by_heading, backend, index)
 
     def plot(self, names: Any = None) -> Any:
         """Draw each coefficient, or those in ``names``, with its 95% band, and return the axes."""
-        chosen = self.names if names is None else [names] if isinstance(names, str) else list(names)
+        if names is None:
+            names = self.names
+        chosen = [names] if isinstance(names, str) else list(names)
         if unknown := [name for name in chosen if name not in self.names]:
             raise ValueError(
                 f"the fits have no coefficient {unknown[0]!r}; they are {self.names[:20]}"
             )
-        coef, stderr = (
-            self._by_target(self._fields[own], len(self.names)) for own in ("coef", "stderr")
-        )
+        coef = self._by_target(self._fields["coef"], len(self.names))
+        stderr = self._by_target(self._fields["stderr"], len(self.names))
         panels = {
             name: (coef[..., j], stderr[..., j] if self._has_errors else None)
             for j, name in enumerate(self.names)
             if name in chosen
         }
-        places = self._places
-        if places.times:
-            across, along = next(iter(places.times.items()))
-        elif places.labels is not None and places.labels.dtype.kind in "iufM":
-            across, along = str(places.labels.name or ""), places.labels.values
-        else:
-            across = ", ".join(places.keys) if places.are_groups else "row"
-            along = np.arange(len(self))
         return plot_paths(
             panels,
             self._by_target(self._df),
             self._targets,
-            (across, along),
+            self._horizontal_axis(),
             self.keys,
-            places.are_groups,
+            self._places.are_groups,
         )
+
+    def _horizontal_axis(self) -> tuple[str, Array]:
+        """Return the label of a plot's horizontal axis, and the position of each fit on it."""
+        places = self._places
+        if places.times:
+            return next(iter(places.times.items()))
+        if places.labels is not None and places.labels.dtype.kind in "iufM":
+            return str(places.labels.name or ""), places.labels.values
+        label = ", ".join(places.keys) if places.are_groups else "row"
+        return label, np.arange(len(self))

@@ -1,4 +1,4 @@
-"""`fit`."""
+"""`fit`, which fits one model to rows that are all in memory."""
 
 from typing import Any
 
@@ -104,7 +104,10 @@ def fit(
 def fit_sample(
     spec: Spec, design: Design, sample: Sample, *, weights: Any, progress: bool = False
 ) -> Fit:
-    """Fit rows that have been read. ``weights`` is the user's argument, of which a name is kept."""
+    """Fit rows that have already been read.
+
+    ``weights`` is the argument as the user gave it. If it is a name, the fit remembers that name.
+    """
     core_spec, method = spec.for_design(design)
     structure = sample.structure
     method = method._replace(
@@ -117,6 +120,7 @@ def fit_sample(
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
         core = _orthofit.Fitted(core_spec, sample, move)
     if not core["nobs"].any():
-        alone = "every row is a singleton, alone in some absorbed level"
-        raise NoObservationsError(alone if core["singletons"].any() else sample.why_empty())
+        if core["singletons"].any():
+            raise NoObservationsError("every row is a singleton, alone in some absorbed level")
+        raise NoObservationsError(sample.why_empty())
     return Fit(design, core, method, structure.factors)._warn()

@@ -1,0 +1,76 @@
+"""The checks that a fit can give the standard errors, intervals or tests that are asked of it."""
+
+import itertools
+
+import numpy as np
+
+from orthofit import _orthofit
+from orthofit._design.design import Design, Method
+from orthofit._errors import listing
+from orthofit._input.arrays import Array
+from orthofit._input.options import as_reals
+
+LEAST_LEVEL = 0.1
+"""A confidence level must be above this.
+
+A lower one is surely meant as a significance level, which is what statsmodels' ``conf_int`` takes.
+"""
+
+
+def read_confidence_level(level: float) -> float:
+    """Return the ``level`` of an interval as a float, if it is plausible as a confidence level."""
+    level = as_reals(level, "level").item()
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+    if level <= LEAST_LEVEL:
+        raise ValueError(
+            f"level is the chance that the interval covers, so {level:g} is too low to be "
+            f"meant; for a significance level, pass 1 - level, here {1 - level:g}"
+        )
+    return level
+
+
+def require_inference(method: Method, what: str) -> None:
+    """Refuse the result named ``what``, with the reason, if the fit has no standard errors."""
+    if method.loss != "squared":
+        raise ValueError(
+            f"{what} is not defined for an absolute-loss fit: the formulas hold for least "
+            "squares alone. Use the bootstrap"
+        )
+    if method.penalised:
+        raise ValueError(
+            f"{what} is not defined for a penalised fit: the penalty biases the coefficients, "
+            "so the usual formulas would mislead. Refit without it, or use cross_validate"
+        )
+    if method.bounded:
+        raise ValueError(
+            f"{what} is not defined for a fit with bounds: a coefficient at or near its bound "
+            "is far from normally distributed. Refit without them"
+        )
+
+
+def require_diagnostics(method: Method, what: str) -> None:
+    """Refuse the diagnostic named ``what``, if the fit has no standard errors or lacks its data."""
+    require_inference(method, what)
+    if not method.has_diagnostics:
+        raise ValueError(f"this fit was stored without what {what} needs; fit it again")
+
+
+def require_testable(
+    design: Design, core: _orthofit.Fitted, is_tested: Array, lacks_coefficient: Array
+) -> None:
+    """Refuse a test of coefficients that are aliased, or that have no standard errors.
+
+    ``is_tested`` marks the coefficients that the hypothesis uses. ``lacks_coefficient`` marks the
+    targets that have NaN for one of those. Such a target gets NaN for its test, so its aliased
+    coefficients are no reason to refuse the tests of the others.
+    """
+    aliased_by_target = itertools.compress(core.aliased(), ~lacks_coefficient)
+    aliased = sorted({j for columns in aliased_by_target for j in columns if is_tested[j]})
+    if aliased:
+        names = listing(design.names, aliased)
+        raise ValueError(f"the data cannot identify {names}, so there is no test")
+    without_stderr = np.flatnonzero(is_tested & np.isnan(core["stderr"]).all(axis=1)).tolist()
+    if without_stderr:
+        names = listing(design.names, without_stderr)
+        raise ValueError(f"the data give no standard error for {names}, so there is no test")
