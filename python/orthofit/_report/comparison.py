@@ -5,28 +5,36 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from orthofit._input.arrays import Array
-from orthofit._report.sections import Report, Section
+from orthofit._report.sections import Report, Row, Section
 from orthofit._report.summary import Described
 
 STARS = (0.1, 0.05, 0.01)
+"""A coefficient gets a star for each of these levels that its p-value is below."""
 
 
 def _number(value: float, spec: str) -> str:
+    """Format ``value`` by ``spec``, or return an empty cell for NaN."""
     return "" if np.isnan(value) else format(value, spec)
 
 
 def anova_sections(
     labels: Sequence[str], targets: Sequence[str], columns: Mapping[str, Array], notes: list[str]
 ) -> list[Section]:
-    head, specs = ["", "residual df", "RSS", "df", "F", "p"], (",.10g", ".6g", ".6g", ".6g", ".3g")
+    """Return the table of `anova` for each target.
 
-    def row(i: int, target: int) -> list[str]:
-        return [labels[i], *map(_number, (values[i, target] for values in columns.values()), specs)]
+    Each of ``columns`` has a row for each of the fits in ``labels``, and a column for each target.
+    """
+    head = ["", "residual df", "RSS", "df", "F", "p"]
+    formats = (",.10g", ".6g", ".6g", ".6g", ".3g")
+
+    def row(fit: int, target: int) -> list[str]:
+        numbers = (values[fit, target] for values in columns.values())
+        return [labels[fit], *map(_number, numbers, formats)]
 
     return [
         Section(
             f"{name}: analysis of variance",
-            [[head], [row(i, target) for i in range(len(labels))]],
+            [[head], [row(fit, target) for fit in range(len(labels))]],
             notes,
         )
         for target, name in enumerate(targets)
@@ -34,7 +42,10 @@ def anova_sections(
 
 
 def _estimate(fit: Described, j: int | None) -> tuple[str, str]:
-    """Return a coefficient with its stars, and its standard error."""
+    """Return the cells of coefficient ``j``: its value with its stars, and its standard error.
+
+    Both are empty if ``j`` is None, which means that the fit has no such coefficient.
+    """
     if j is None:
         return "", ""
     coef = format(fit.columns["coef"][j], ".4g")
@@ -44,43 +55,58 @@ def _estimate(fit: Described, j: int | None) -> tuple[str, str]:
     return coef + stars, f"({fit.columns['stderr'][j]:.4g})"
 
 
-def comparison(fits: Sequence[tuple[str, Sequence[Described]]]) -> Report:
-    """Set labelled fits side by side, with a column for each target."""
-    columns = [each for _, targets in fits for each in targets]
-    head = [
-        ["", *(label for label, targets in fits for _ in targets)],
-        ["", *(each.target for each in columns)],
+def _estimate_rows(fits: Sequence[Described]) -> list[Row]:
+    """Return two rows for each coefficient of any fit: its values, and their standard errors."""
+    positions_by_fit = [fit.shown for fit in fits]
+    rows = []
+    for name in dict.fromkeys(name for positions in positions_by_fit for name in positions):
+        cells = [
+            _estimate(fit, positions.get(name))
+            for fit, positions in zip(fits, positions_by_fit, strict=True)
+        ]
+        rows.append([name, *(coef for coef, _ in cells)])
+        rows.append(["", *(stderr for _, stderr in cells)])
+    return rows
+
+
+def _term_rows(fits: Sequence[Described]) -> list[Row]:
+    """Return a row for each smooth and each absorbed factor, which says which fits have it."""
+    cells_by_fit = []
+    for fit in fits:
+        smooths = {smooth.name: f"{smooth.edf:.2f} df" for smooth in fit.smooths}
+        effects = {f"{name} effects": "yes" for name in fit.absorbed}
+        cells_by_fit.append(smooths | effects)
+    return [
+        [name, *(cells.get(name, "no") for cells in cells_by_fit)]
+        for name in dict.fromkeys(name for cells in cells_by_fit for name in cells)
     ]
-    shown, estimates = [each.shown for each in columns], []
-    for name in dict.fromkeys(name for own in shown for name in own):
-        cells = [_estimate(each, own.get(name)) for each, own in zip(columns, shown, strict=True)]
-        estimates += [[name, *(cell[0] for cell in cells)], ["", *(cell[1] for cell in cells)]]
-    smooths = [{name: f"{edf:.2f} df" for name, edf, _ in each.smooths} for each in columns]
-    effects = [{f"{name} effects": "yes" for name in each.absorbed} for each in columns]
-    others = [a | b for a, b in zip(smooths, effects, strict=True)]
-    terms = [
-        [name, *(own.get(name, "no") for own in others)]
-        for name in dict.fromkeys(name for own in others for name in own)
-    ]
-    statistics = [
-        [label, *(_number(each.statistics[name], spec) for each in columns)]
+
+
+def _statistic_rows(fits: Sequence[Described]) -> list[Row]:
+    """Return the rows of the fits' statistics, and of their kinds of standard errors."""
+    rows = [
+        [label, *(_number(fit.statistics[name], spec) for fit in fits)]
         for label, name, spec in (
             ("Observations", "nobs", ","),
             ("R²", "r2", ".4f"),
             ("Within R²", "r2_within", ".4f"),
         )
     ]
-    statistics.append(
-        [
-            "Standard errors",
-            *(
-                each.errors.replace("clustered ", "", 1) if each.method.has_inference else ""
-                for each in columns
-            ),
-        ]
+    error_kinds = (
+        fit.errors.replace("clustered ", "", 1) if fit.method.has_inference else "" for fit in fits
     )
-    blocks = [
-        [row for row in block if any(row[1:])] for block in (head, estimates, terms, statistics)
+    return [*rows, ["Standard errors", *error_kinds]]
+
+
+def comparison(fits: Sequence[tuple[str, Sequence[Described]]]) -> Report:
+    """Set labelled fits side by side, with a column for each target of each fit."""
+    columns = [described for _, targets in fits for described in targets]
+    head = [
+        ["", *(label for label, targets in fits for _ in targets)],
+        ["", *(described.target for described in columns)],
     ]
+    blocks = [head, _estimate_rows(columns), _term_rows(columns), _statistic_rows(columns)]
+    # A row that is empty for every fit is left out.
+    blocks = [[row for row in block if any(row[1:])] for block in blocks]
     stars = ", ".join(f"{'*' * count} p < {level}" for count, level in enumerate(STARS, 1))
     return Report.of([Section("", blocks, [f"Standard errors in parentheses. {stars}"])])

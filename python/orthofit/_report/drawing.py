@@ -8,14 +8,15 @@ from orthofit._input.arrays import Array
 from orthofit._input.numbers import MICROSECONDS_A_DAY
 
 MOST_LABELS = 6
-"""A longer legend would cover the plot."""
+"""The number of labels that a legend takes with ease. A much longer one would cover the plot."""
 
 MOST_POINTS = 20_000
-"""More would only overprint each other, and make a vector file slow to open."""
+"""The most rows that are drawn. More would overprint, and make a vector file slow to open."""
 OUTLIERS = 200
 """The number of largest residuals that are drawn even when the rows are sampled."""
 
 Legend = list[tuple[Any, str]]
+"""The entries of a legend. Each is something that was drawn, and its label."""
 
 
 def load_pyplot() -> Any:
@@ -24,6 +25,14 @@ def load_pyplot() -> Any:
     except ImportError as error:
         raise ImportError("plots need matplotlib: install orthofit's `plot` extra") from error
     return pyplot
+
+
+def axes_or_new(ax: Any) -> Any:
+    """Return ``ax``, or the axes of a new figure if ``ax`` is None."""
+    pyplot = load_pyplot()
+    if ax is None:
+        _, ax = pyplot.subplots(layout="constrained")
+    return ax
 
 
 def add_legend(ax: Any, entries: Legend, **placing: str) -> None:
@@ -46,10 +55,12 @@ def rows_to_draw(residuals: Array) -> Array:
 
 
 def as_dates(days: Array) -> Array:
+    """Return numbers of days since 1970-01-01 as dates."""
     return np.round(days * float(MICROSECONDS_A_DAY)).astype("M8[us]")
 
 
 def label_dates(ax: Any) -> None:
+    """Give the horizontal axis ticks and labels that suit dates."""
     from matplotlib import dates
 
     locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
@@ -58,14 +69,14 @@ def label_dates(ax: Any) -> None:
 
 
 def dots(count: int, colour: Any) -> dict[str, Any]:
-    """Return the style of this many rows."""
-    crowded = count > 500
+    """Return the style in which to draw ``count`` rows as dots."""
+    is_crowded = count > 500
     return {
         "marker": ".",
         "linestyle": "",
         "color": colour,
-        "markersize": 3 if crowded else 7,
+        "markersize": 3 if is_crowded else 7,
         "markeredgewidth": 0,
-        "alpha": 0.5 if crowded else 0.8,
+        "alpha": 0.5 if is_crowded else 0.8,
         "rasterized": count > MOST_POINTS // 4,
     }

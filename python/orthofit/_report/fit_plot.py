@@ -1,6 +1,6 @@
 """The picture of a fit."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,22 +17,26 @@ from orthofit._report.drawing import (
     Legend,
     add_legend,
     as_dates,
+    axes_or_new,
     dots,
     label_dates,
-    load_pyplot,
     rows_to_draw,
 )
 from orthofit._terms.basis import Fourier
 
-CURVE_POINTS = (1_000, 50_000)
-"""About one for each pixel, and as many more as a short period needs, up to a limit."""
+FEWEST_CURVE_POINTS = 1_000
+"""A curve has at least this many points, which is about one for each pixel."""
+MOST_CURVE_POINTS = 50_000
+"""A curve with a short period gets more points, up to this many."""
 POINTS_PER_WAVE = 16
 
 
 def _panels(ax: Any) -> tuple[Any, Any]:
-    """Return the main axes, and those of the residuals, which take the bottom of their space."""
-    pyplot = load_pyplot()
-    ax = pyplot.subplots(layout="constrained")[1] if ax is None else ax
+    """Return the main axes and the residuals' axes, which take the bottom of the main axes' space.
+
+    If an earlier plot has already divided ``ax``, its residuals' axes are used again.
+    """
+    ax = axes_or_new(ax)
     name = f"residuals-{ax.figure.axes.index(ax)}"
     for earlier in ax.figure.axes:
         if earlier.get_gid() == name:
@@ -53,15 +57,18 @@ def _panels(ax: Any) -> tuple[Any, Any]:
 def _grid(design: Design, x: Array) -> Array:
     """Return points across the range of the one input, close enough for its shortest wave."""
     low, high = x[np.isfinite(x)].min(), x[np.isfinite(x)].max()
-    rates = [term.harmonics / term.period for term, _, _ in design.parts() if type(term) is Fourier]
-    count = np.clip(POINTS_PER_WAVE * (high - low) * max(rates, default=0), *CURVE_POINTS)
+    frequencies = [
+        term.harmonics / term.period for term, _, _ in design.parts() if type(term) is Fourier
+    ]
+    needed = POINTS_PER_WAVE * (high - low) * max(frequencies, default=0)
+    count = np.clip(needed, FEWEST_CURVE_POINTS, MOST_CURVE_POINTS)
     return np.linspace(low, high, int(count))
 
 
 def _bands(
     core: _orthofit.Fitted, design: Design, method: Method, x: Table, target: int
 ) -> dict[str, list[Array]]:
-    """Return the limits of each interval that means something for this fit."""
+    """Return the lower and upper limits of each band that this fit can give, by its label."""
     if not method.has_inference or design.absorbs:
         return {}
     bands = {"95% band of the curve": core.predict_interval(x, 0.95, observed=False)}
@@ -75,17 +82,25 @@ def _bands(
     }
 
 
-def _lone_input(design: Design, x: Any, inputs: Table) -> tuple[str, Table] | None:
-    """Return the name and the values of the column of numbers that all the others come from."""
+class _LoneInput(NamedTuple):
+    """The one column of numbers from which all of a model's inputs are computed."""
+
+    name: str
+    column: Table
+
+
+def _lone_input(design: Design, x: Any, inputs: Table) -> _LoneInput | None:
+    """Return the column of numbers that all the model's ``inputs`` come from, if there is one."""
     if design.inputs.levels or design.absorbs:
         return None
     if design.formula is None:
-        return (design.inputs.label("x", 0), inputs) if inputs.width == 1 else None
+        return _LoneInput(design.inputs.label("x", 0), inputs) if inputs.width == 1 else None
     sources = sources_of(design.formula.inputs)
     if len(sources) != 1:
         return None
-    column = read_columns(Data(x).pick_all(name := sources.pop()), "x", labelled=True)
-    return None if column.levels else (name, column)
+    (name,) = sources
+    column = read_columns(Data(x).pick_all(name), "x", labelled=True)
+    return None if column.levels else _LoneInput(name, column)
 
 
 def plot_fit(
@@ -107,17 +122,25 @@ def plot_fit(
     if not np.isfinite(residuals).any():
         raise ValueError("there is nothing to plot: no row has both its inputs and a target")
 
-    width, names = design.inputs.width + design.absorbs, design.targets.labels("y")
+    names = design.targets.labels("y")
+    has_inputs = design.inputs.width > 0 or design.absorbs
     lone = _lone_input(design, x, sample.x)
-    across = lone[0] if lone else "fitted value" if width else "row"
-    is_input = design.formula is None or [each.code for each in design.formula.inputs] == [None]
-    kinds = (
-        {lone[1].units.get(0), design.inputs.units.get(0) if is_input else None} if lone else set()
+    # The curve can be drawn between the rows only if the model takes the lone column as it is.
+    takes_column_as_is = design.formula is None or (
+        len(design.formula.inputs) == 1 and design.formula.inputs[0].code is None
     )
-    on_dates = not kinds.isdisjoint(TIMES)
-    if DURATIONS in kinds:
-        on_dates, across = False, f"{across} (days)"
-    placed = as_dates if on_dates else np.asarray
+    units = set()
+    if lone:
+        x_label = lone.name
+        units.add(lone.column.units.get(0))
+        if takes_column_as_is:
+            units.add(design.inputs.units.get(0))
+    else:
+        x_label = "fitted value" if has_inputs else "row"
+    if DURATIONS in units:
+        x_label += " (days)"
+    on_dates = DURATIONS not in units and not units.isdisjoint(TIMES)
+    on_axis = as_dates if on_dates else np.asarray
 
     ax, below = _panels(ax)
     legend: Legend = []
@@ -125,37 +148,43 @@ def plot_fit(
         rows = rows_to_draw(residuals[:, target])
         if not len(rows):
             continue
-        column = as_matrix(lone[1])[:, 0] if lone else fitted[:, target]
-        if lone and is_input:
-            positions, along = column[rows], _grid(design, column)
-            points = read_columns(along, "x")
-            curve = core.predict(points)[:, target]
+        column = as_matrix(lone.column)[:, 0] if lone else fitted[:, target]
+        if lone and takes_column_as_is:
+            row_positions = column[rows]
+            curve_positions = _grid(design, column)
+            curve_inputs = read_columns(curve_positions, "x")
+            curve = core.predict(curve_inputs)[:, target]
         else:
             rows = rows[np.argsort(column[rows], kind="stable")]
-            points = read_columns(as_matrix(sample.x)[rows], "x")._replace(levels=sample.x.levels)
+            curve_inputs = read_columns(as_matrix(sample.x)[rows], "x")._replace(
+                levels=sample.x.levels
+            )
             curve = fitted[rows, target]
-            positions = along = column[rows] if width else rows
+            row_positions = curve_positions = column[rows] if has_inputs else rows
 
-        (line,) = ax.plot(placed(along), curve, linewidth=1.2, zorder=3)
+        (line,) = ax.plot(on_axis(curve_positions), curve, linewidth=1.2, zorder=3)
         colour = line.get_color()
         style = dots(len(rows), colour if len(names) > 1 else "0.45")
-        (data,) = ax.plot(placed(positions), observed[rows, target], **style)
-        below.plot(placed(positions), residuals[rows, target], **style)
-        intervals = _bands(core, design, method, points, target)
+        (data_dots,) = ax.plot(on_axis(row_positions), observed[rows, target], **style)
+        below.plot(on_axis(row_positions), residuals[rows, target], **style)
+        intervals = _bands(core, design, method, curve_inputs, target)
         bands = [
-            (ax.fill_between(placed(along), *limits, color=colour, alpha=alpha, lw=0), label)
+            (
+                ax.fill_between(on_axis(curve_positions), *limits, color=colour, alpha=alpha, lw=0),
+                label,
+            )
             for (label, limits), alpha in zip(intervals.items(), (0.35, 0.13), strict=False)
         ]
         total = np.isfinite(residuals[:, target]).sum()
-        share = f" ({len(rows):,} of {total:,} rows)" if len(rows) < total else ""
+        sampling_note = f" ({len(rows):,} of {total:,} rows)" if len(rows) < total else ""
         if len(names) > 1:
-            legend.append((line, name + share))
+            legend.append((line, name + sampling_note))
         else:
-            legend += [(data, "data" + share), (line, "fit"), *bands]
+            legend += [(data_dots, "data" + sampling_note), (line, "fit"), *bands]
 
     below.axhline(0, color="black", linewidth=0.6)
     below.set_ylabel("residual")
-    below.set_xlabel(across, parse_math=False)
+    below.set_xlabel(x_label, parse_math=False)
     ax.set_ylabel(names[0] if len(names) == 1 else "observed", parse_math=False)
     if on_dates:
         label_dates(below)

@@ -7,30 +7,34 @@ BACKENDS = ("pandas", "polars", "pyarrow")
 
 
 def as_frame(columns: Mapping[str, Any], backend: Any, index: Any = None) -> Any:
-    """Return a table of ``backend``, which is a library or its name.
+    """Return ``columns`` as a table of ``backend``, which is a library or its name.
 
-    Outside pandas, an ``index`` becomes the first columns.
+    ``index`` is a pandas index. In any other library, its levels become the first columns.
     """
     import narwhals as nw
 
-    name: Any = str(getattr(backend, "__name__", backend)).lower()
-    name = "pyarrow" if name == "arrow" else name
-    if name not in BACKENDS:
+    library: Any = str(getattr(backend, "__name__", backend)).lower()
+    if library == "arrow":
+        library = "pyarrow"
+    if library not in BACKENDS:
         raise ValueError(f'backend must be "pandas", "polars" or "pyarrow", not {backend!r}')
-    if index is not None and name != "pandas":
-        labels = index.to_frame(
-            index=False,
-            name=[str(own or "index") for own in index.names]
-            if index.nlevels > 1
-            else str(index.name or "index"),
-        )
-        columns = {**{key: own.to_numpy() for key, own in labels.items()}, **columns}
-    plain = {
-        key: _listed(own, name) if getattr(own, "dtype", None) == "O" else own
-        for key, own in columns.items()
+    if index is not None and library != "pandas":
+        columns = {**_index_columns(index), **columns}
+    convertible = {
+        name: _listed(column, library) if getattr(column, "dtype", None) == "O" else column
+        for name, column in columns.items()
     }
-    frame = nw.from_dict(plain, backend=name).to_native()
-    return frame.set_axis(index) if index is not None and name == "pandas" else frame
+    frame = nw.from_dict(convertible, backend=library).to_native()
+    if index is not None and library == "pandas":
+        return frame.set_axis(index)
+    return frame
+
+
+def _index_columns(index: Any) -> dict[str, Any]:
+    """Return each level of a pandas index as an array, under its name or else under "index"."""
+    names = [str(name or "index") for name in index.names]
+    levels = index.to_frame(index=False, name=names if index.nlevels > 1 else names[0])
+    return {name: level.to_numpy() for name, level in levels.items()}
 
 
 def _listed(objects: Any, backend: str) -> list[Any]:
@@ -38,4 +42,6 @@ def _listed(objects: Any, backend: str) -> list[Any]:
     values: list[Any] = objects.tolist()
     if backend == "pandas":
         return values
-    return [str(each) if type(each).__name__ in ("Period", "Interval") else each for each in values]
+    return [
+        str(value) if type(value).__name__ in ("Period", "Interval") else value for value in values
+    ]

@@ -24,7 +24,8 @@ def progress_bar(wanted: bool, total: int, unit: str) -> Iterator[Callable[[int]
     with tqdm(total=total, unit=unit, unit_scale=total >= 10_000) as bar:
 
         def move(count: int) -> None:
-            bar.total = max(bar.total, -(-count // total) * total)
+            passes_begun = (count + total - 1) // total
+            bar.total = max(bar.total, passes_begun * total)
             bar.update(count - bar.n)
 
         yield move

@@ -15,17 +15,19 @@ _LATEX = {letter: "\\" + letter for letter in "&%$#_{}"} | {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "²": r"\textsuperscript{2}",
-    # After the end of a row, these would be taken for its options.
+    # At the start of a row, LaTeX would take these two for options of the line break before it.
     "[": "{[}",
     "*": "{*}",
 }
 
 
 def _printable(text: str) -> str:
+    """Return ``text`` with each unprintable character, such as a newline, spelt as an escape."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def _latex(text: str) -> str:
+    """Escape ``text`` for LaTeX, with a true minus sign if it is a negative number."""
     text = "".join(_LATEX.get(letter, letter) for letter in _printable(text))
     return re.sub(r"^-(?=[\d.])", "$-$", text)
 
@@ -36,12 +38,15 @@ def _markdown(text: str) -> str:
 
 
 class Section(NamedTuple):
+    """One table, with its title above it and its notes below."""
+
     title: str
     blocks: list[list[Row]]
-    """The rows, in runs that rules divide. The first run is the headings."""
+    """The rows, in blocks that are divided by horizontal rules. The first block is the headings."""
     notes: list[str]
 
     def _aligned(self, escaped: Callable[[str], str]) -> list[list[Row]]:
+        """Return the blocks that are not empty, with each cell escaped and padded to its column."""
         blocks = [[list(map(escaped, row)) for row in block] for block in self.blocks if block]
         columns = zip(*(row for block in blocks for row in block), strict=True)
         widths = [max(3, *map(len, column)) for column in columns]
@@ -78,6 +83,7 @@ class Section(NamedTuple):
         width = len(self.blocks[0][0])
 
         def across(texts: list[str]) -> list[str]:
+            """Return a row that spans all the columns for each text that is not empty."""
             return [rf"\multicolumn{{{width}}}{{l}}{{{_latex(text)}}} \\" for text in texts if text]
 
         lines = [rf"\begin{{tabular}}{{l{'r' * (width - 1)}}}", *across([self.title]), r"\hline"]
@@ -89,11 +95,11 @@ class Section(NamedTuple):
         head, *rows = (row for block in self._aligned(_markdown) for row in block)
         rule = [":" + "-" * (len(head[0]) - 1), *("-" * (len(cell) - 1) + ":" for cell in head[1:])]
         table = "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
-        title = self.title and f"**{_markdown(self.title.strip())}**"
+        title = f"**{_markdown(self.title.strip())}**" if self.title else ""
         return "\n\n".join(filter(None, [title, table, "  \n".join(map(_markdown, self.notes))]))
 
 
-_Report = TypeVar("_Report", bound="Report")
+_ReportClass = TypeVar("_ReportClass", bound="Report")
 
 
 class Report(str):
@@ -102,7 +108,7 @@ class Report(str):
     _sections: list[Section]
 
     @classmethod
-    def of(cls: type[_Report], sections: list[Section]) -> _Report:
+    def of(cls: type[_ReportClass], sections: list[Section]) -> _ReportClass:
         report = cls("\n\n".join(section.text() for section in sections))
         report._sections = sections
         return report

@@ -1,13 +1,13 @@
-"""The picture of a selection."""
+"""The picture of a `Selection`: its training and validation errors, by candidate."""
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from orthofit._input.arrays import Array
-from orthofit._report.drawing import MOST_LABELS, Legend, add_legend, load_pyplot
+from orthofit._report.drawing import MOST_LABELS, Legend, add_legend, axes_or_new, load_pyplot
 from orthofit._terms.basis import Fourier, Gaussian, Polynomial, Term
 from orthofit._terms.placement import as_basis
 
@@ -15,26 +15,41 @@ ERROR_RANGE = 1e3
 """Errors this many times from the best run off the plot, so that they do not flatten the rest."""
 
 
-def _levels(candidates: Sequence[dict[str, Any]], key: str) -> tuple[list[Any], list[int]]:
-    """Return the distinct values of a parameter, and each candidate's position among them."""
+class _Parameter(NamedTuple):
+    """The values that one of ``basis``, ``l2`` and ``l1`` takes among the candidates."""
+
+    distinct: list[Any]
+    """The distinct values. Penalties are in ascending order, and bases in the order given."""
+    indexes: list[int]
+    """For each candidate, the index of its value in ``distinct``."""
+
+
+def _parameter(candidates: Sequence[dict[str, Any]], key: str) -> _Parameter:
     values = [candidate[key] for candidate in candidates]
-    if key != "basis" and not all(isinstance(value, float) for value in values):
-        # A penalty for each coefficient is drawn at its mean.
-        values = [
-            v if isinstance(v, float) else float(np.mean(list(dict(v).values()))) for v in values
-        ]
+    if key != "basis":
+        values = list(map(_penalty_position, values))
     distinct = [value for j, value in enumerate(values) if values.index(value) == j]
-    distinct = distinct if key == "basis" else sorted(distinct)
-    return distinct, [distinct.index(value) for value in values]
+    if key != "basis":
+        distinct.sort()
+    return _Parameter(distinct, [distinct.index(value) for value in values])
+
+
+def _penalty_position(penalty: Any) -> float:
+    """Return where a penalty is drawn. One with a value for each coefficient is at its mean."""
+    if isinstance(penalty, float):
+        return penalty
+    return float(np.mean(list(dict(penalty).values())))
 
 
 def _describe(key: str, value: Any) -> str:
+    """Return the words for one value of the parameter ``key``, for a label."""
     if key != "basis":
         return f"{key} = {value:.3g}" if isinstance(value, float) else f"{key} by name"
     return "linear" if value is None else " + ".join(map(_brief, as_basis(value).terms))
 
 
 def _brief(term: Term) -> str:
+    """Return a term's ``repr``, shortened for the kinds whose ``repr`` is long."""
     if isinstance(term, Fourier):
         return f"Fourier({term.period:g}, {term.harmonics}{'' if term.cos else ', cos=False'})"
     if isinstance(term, Gaussian):
@@ -64,10 +79,12 @@ def _lay_out_candidates(ax: Any, key: str, values: list[Any]) -> Array:
 
 
 def _scale_errors(ax: Any, errors: Array, best: float) -> None:
+    """Make the vertical axis logarithmic, if the errors span more than a factor of ten."""
     errors = errors[np.isfinite(errors)]
     if best > 0 and errors.max() > 10 * errors.min():
         ax.set_yscale("log")
-        low, high = max(errors.min(), best / ERROR_RANGE), min(errors.max(), best * ERROR_RANGE)
+        low = max(errors.min(), best / ERROR_RANGE)
+        high = min(errors.max(), best * ERROR_RANGE)
         ax.set_ylim(low / 1.5, high * 1.5)
 
 
@@ -79,15 +96,17 @@ def plot_selection(
     Each combination of the other parameters has its own colour.
     """
     pyplot = load_pyplot()
-    ax = pyplot.subplots(layout="constrained")[1] if ax is None else ax
-    levels = {key: _levels(candidates, key) for key in ("basis", "l2", "l1")}
-    across = max(levels, key=lambda key: len(levels[key][0]))
-    others = [key for key in levels if key != across and len(levels[key][0]) > 1]
-    positions = _lay_out_candidates(ax, across, levels[across][0])[levels[across][1]]
+    ax = axes_or_new(ax)
+    parameters = {key: _parameter(candidates, key) for key in ("basis", "l2", "l1")}
+    horizontal = max(parameters, key=lambda key: len(parameters[key].distinct))
+    others = [key for key in parameters if key != horizontal and len(parameters[key].distinct) > 1]
+    distinct_positions = _lay_out_candidates(ax, horizontal, parameters[horizontal].distinct)
+    positions = distinct_positions[parameters[horizontal].indexes]
 
+    # Each series lists the candidates that share their other parameters, from left to right.
     series: dict[tuple[int, ...], list[int]] = {}
     for j in np.argsort(positions, kind="stable").tolist():
-        series.setdefault(tuple(levels[key][1][j] for key in others), []).append(j)
+        series.setdefault(tuple(parameters[key].indexes[j] for key in others), []).append(j)
     colours = pyplot.get_cmap("viridis")(np.linspace(0, 0.85, len(series))) if others else ["C0"]
 
     legend: Legend = []
@@ -97,13 +116,17 @@ def plot_selection(
         label = ", ".join(_describe(key, candidates[members[0]][key]) for key in others)
         legend.append((held_out, label))
     if others:
-        held_out, train = (pyplot.Line2D([], [], color="0.4", ls=style) for style in ("-", "--"))
-    shown = np.linspace(0, len(legend) - 1, min(len(legend), MOST_LABELS) if others else 0)
-    legend = [legend[round(j)] for j in shown]
+        # Grey lines explain the two styles, and an evenly spaced few of the series are named.
+        held_out = pyplot.Line2D([], [], color="0.4", ls="-")
+        train = pyplot.Line2D([], [], color="0.4", ls="--")
+        named = np.linspace(0, len(legend) - 1, min(len(legend), MOST_LABELS))
+        legend = [legend[round(j)] for j in named]
+    else:
+        legend = []
 
     best = int(np.nanargmin(validation_error))
     (star,) = ax.plot(positions[best], validation_error[best], "*", color="C3", markersize=13)
-    winner = ", ".join(_describe(key, candidates[best][key]) for key in [across, *others])
+    winner = ", ".join(_describe(key, candidates[best][key]) for key in [horizontal, *others])
     _scale_errors(ax, np.concatenate([train_error, validation_error]), validation_error[best])
     ax.set_ylabel("mean loss per row")
     add_legend(

@@ -1,5 +1,7 @@
 """The warnings of a fit: what its data could not give."""
 
+from typing import Any
+
 import numpy as np
 
 from orthofit import _orthofit
@@ -9,7 +11,10 @@ from orthofit._input.arrays import Array
 from orthofit._terms.levels import Levels
 
 MOST_WARNINGS = 10
-"""Each group of targets with its own gaps may have its own warning."""
+"""The most warnings of deficient rank from one fit.
+
+Each group of targets that has its own gaps may have a warning of its own.
+"""
 
 
 def _warn_of_targets(design: Design, core: _orthofit.Fitted) -> None:
@@ -17,7 +22,8 @@ def _warn_of_targets(design: Design, core: _orthofit.Fitted) -> None:
     if design.targets.width == 1:
         return
     if empty := np.flatnonzero(core["nobs"] == 0).tolist():
-        names, tasks = design.targets.labels("y"), core.refused_tasks()
+        names = design.targets.labels("y")
+        tasks = core.refused_tasks()
         if unobserved := [target for target in empty if tasks[target] is None]:
             warn_of_rank(
                 "these targets have no observations, so their results are NaN: "
@@ -30,11 +36,11 @@ def _warn_of_targets(design: Design, core: _orthofit.Fitted) -> None:
                 'pass missing="drop"',
                 RuntimeWarning,
             )
-    if short := core.targets_with_lost_rank():
+    if with_lost_rank := core.targets_with_lost_rank():
         warn_of_rank(
-            f"{len(short):,} of {design.targets.width:,} targets cannot identify some coefficients "
-            "from the rows that their gaps leave, so those are NaN. The first is "
-            f"{design.targets.label('y', short[0])!r}"
+            f"{len(with_lost_rank):,} of {design.targets.width:,} targets cannot identify some "
+            "coefficients from the rows that their gaps leave, so those are NaN. The first is "
+            f"{design.targets.label('y', with_lost_rank[0])!r}"
         )
 
 
@@ -51,33 +57,43 @@ def warn_of_lone_levels(design: Design) -> None:
             )
 
 
+def _rank_message(design: Design, deficiency: dict[str, Any]) -> str:
+    """Return the warning for one of the core's reports of deficient rank."""
+    message = f"the design has rank {deficiency['rank']} for {len(design.names)} columns. "
+    noise = deficiency["noise"]
+    constant = deficiency["constant"]
+    absorbed = constant if design.absorbs else []
+    if dependent := [j for j in deficiency["aliased"] if j not in noise + absorbed]:
+        message += (
+            f"Dependent or zero: {listing(design.names, dependent)}. The data cannot "
+            "identify their coefficients, so the shortest solution is given. "
+        )
+    if absorbed:
+        names = listing(design.names, absorbed)
+        message += f"The fixed effects absorb {names}, so each has the coefficient 0. "
+    elif constant:
+        message += (
+            f"{design.names[constant[0]]!r} is constant, like the intercept: "
+            "leave it out, or pass intercept=False. "
+        )
+    if noise:
+        message += noise_message(design.names, noise)
+    return message.removesuffix(". ")
+
+
 def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -> None:
+    """Warn of a new fit's NaN targets, deficient rank, and variances that are zero or negative."""
     _warn_of_targets(design, core)
     warn_of_lone_levels(design)
-    for found in core.deficiencies(MOST_WARNINGS):
-        message = f"the design has rank {found['rank']} for {len(design.names)} columns. "
-        absorbed = found["constant"] if design.absorbs else []
-        if dependent := [j for j in found["aliased"] if j not in found["noise"] + absorbed]:
-            message += (
-                f"Dependent or zero: {listing(design.names, dependent)}. The data cannot "
-                "identify their coefficients, so the shortest solution is given. "
-            )
-        if absorbed:
-            names = listing(design.names, absorbed)
-            message += f"The fixed effects absorb {names}, so each has the coefficient 0. "
-        elif found["constant"]:
-            message += (
-                f"{design.names[found['constant'][0]]!r} is constant, like the intercept: "
-                "leave it out, or pass intercept=False. "
-            )
-        if found["noise"]:
-            message += noise_message(design.names, found["noise"])
-        warn_of_rank(message.removesuffix(". "))
+    for deficiency in core.deficiencies(MOST_WARNINGS):
+        warn_of_rank(_rank_message(design, deficiency))
     if without_variance := core.without_variance():
-        where = "sum to zero in every cluster" if method.clusters else "are zero"
-        example = (
-            "there is a coefficient for each cluster" if method.clusters else "a level has one row"
-        )
+        if method.clusters:
+            where = "sum to zero in every cluster"
+            example = "there is a coefficient for each cluster"
+        else:
+            where = "are zero"
+            example = "a level has one row"
         warn(
             f"the variance is identically 0 for {listing(design.names, without_variance)}, so the "
             f"standard error is NaN. The residuals that would estimate it {where}, "
@@ -85,6 +101,7 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
             RuntimeWarning,
         )
     if len(method.clusters) > 1:
+        # A standard error that is NaN for no other reason comes from a negative variance.
         is_negative = np.isnan(core["stderr"]) & (core["df_resid"] > 0)
         is_negative[without_variance] = False
         for target, aliased in enumerate(core.aliased()):
@@ -99,16 +116,19 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
 
 
 def warn_of_untested(
-    design: Design, core: _orthofit.Fitted, method: Method, is_nan: Array, is_lost: Array
+    design: Design, core: _orthofit.Fitted, method: Method, is_nan: Array, lacks_coefficient: Array
 ) -> None:
-    """Say why a test ``is_nan`` for some targets. It ``is_lost`` if it uses a NaN coefficient."""
-    is_exact = (core["sigma"] == 0) & ~is_lost
+    """Say why a test is NaN for the targets that ``is_nan`` marks.
+
+    ``lacks_coefficient`` marks the targets that have NaN for a coefficient that the test uses.
+    """
+    is_exact = (core["sigma"] == 0) & ~lacks_coefficient
     example = "they outnumber the clusters" if method.clusters else "a level has one row"
     causes = {
-        "the rows cannot identify these coefficients": is_lost,
+        "the rows cannot identify these coefficients": lacks_coefficient,
         "the target is constant or is fitted exactly, and meets the restrictions": is_exact,
         f"the covariance of these restrictions is not positive definite, as when {example}": (
-            ~is_lost & ~is_exact
+            ~lacks_coefficient & ~is_exact
         ),
     }
     for cause, applies in causes.items():

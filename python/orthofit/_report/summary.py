@@ -25,34 +25,56 @@ _STATISTICS = (
     "aic",
     "bic",
 )
-_COLUMNS = {"coef": ".6g", "stderr": ".4g", "t": ".4g", "p": ".3g", "lower": ".5g", "upper": ".5g"}
+_COLUMN_FORMATS = {
+    "coef": ".6g",
+    "stderr": ".4g",
+    "t": ".4g",
+    "p": ".3g",
+    "lower": ".5g",
+    "upper": ".5g",
+}
+"""The columns of a table of coefficients, each with the format of its numbers."""
+
+
+class SmoothSummary(NamedTuple):
+    """What the tables show of a smooth term."""
+
+    name: str
+    edf: float
+    """The effective degrees of freedom."""
+    width: int
+    """The number of columns."""
 
 
 class Described(NamedTuple):
-    """One target of a fit."""
+    """What the tables show of one target of a fit."""
 
     target: str
     design: Design
     method: Method
     columns: Mapping[str, Array]
-    """A value for each coefficient. There are only ``coef`` if the fit has no inference."""
+    """The columns of the table of coefficients. A fit with no inference has only ``coef``."""
     statistics: Mapping[str, float]
-    smooths: list[tuple[str, float, int]]
-    """The name, the effective degrees of freedom and the number of columns of each."""
+    smooths: list[SmoothSummary]
     absorbed: list[str]
+    """The names of the absorbed factors."""
     counts: list[int]
-    """Of clusters, or of lags."""
+    """The number of clusters in each clustering, or for Newey-West errors the number of lags."""
 
     @property
     def shown(self) -> dict[str, int]:
-        """The position of each coefficient but a smooth's, since its curve is what matters."""
+        """The position of each coefficient that the tables show, by name.
+
+        A smooth's coefficients are left out, since its curve is what matters.
+        """
         hidden = {j for _, span in self.design.smooths for j in span}
         return {name: j for j, name in enumerate(self.design.names) if j not in hidden}
 
     @property
     def errors(self) -> str:
-        """The kind of standard errors."""
-        kind, counts = self.method.cov_type, self.counts
+        """The kind of standard errors, in words."""
+        kind = self.method.cov_type
+        counts = self.counts
         if kind == "cluster" and counts:
             names = (
                 f"{name} ({count:,})"
@@ -60,26 +82,29 @@ class Described(NamedTuple):
             )
             return f"clustered by {' and '.join(names)}"
         if kind == "HAC" and counts:
-            return f"Newey-West, {counts[0]} lag{'s' * (counts[0] != 1)}"
+            lags = counts[0]
+            return f"Newey-West, {lags} {'lag' if lags == 1 else 'lags'}"
         return {"known": "known sigma", "GLS": "known covariance"}.get(kind, kind)
 
 
 def describe(
     design: Design, core: _orthofit.Fitted, method: Method, absorbed: list[str], level: float = 0.95
 ) -> list[Described]:
+    """Return what the tables show of each target, with intervals at ``level``."""
     columns = [core["coef"]]
     if method.has_inference:
         columns += [core["stderr"], core["tvalues"], core["pvalues"], *core.conf_int(level)]
     statistics = {name: core[name] for name in _STATISTICS}
-    edf, counts = core["column_edf"], core.counts()
+    edf = core["column_edf"]
+    counts = core.counts()
     return [
         Described(
             target,
             design,
             method,
-            {name: values[:, i] for name, values in zip(_COLUMNS, columns, strict=False)},
+            {name: values[:, i] for name, values in zip(_COLUMN_FORMATS, columns, strict=False)},
             {name: values[i] for name, values in statistics.items()},
-            [(name, edf[span, i].sum(), len(span)) for name, span in design.smooths],
+            [SmoothSummary(name, edf[span, i].sum(), len(span)) for name, span in design.smooths],
             absorbed,
             counts[i],
         )
@@ -87,56 +112,84 @@ def describe(
     ]
 
 
-def _section(fit: Described) -> Section:
-    method, own = fit.method, {**fit.statistics, "df_resid": round(fit.statistics["df_resid"], 2)}
-    title = "least squares" if method.loss == "squared" else "least absolute deviations"
-    title = (
-        "penalised " * method.penalised
-        + "bounded " * method.bounded
-        + "weighted " * method.weighted
-        + "generalised " * (method.cov_type == "GLS")
-        + title
-    )
-    head = ["", *({"lower": "2.5%", "upper": "97.5%"}.get(name, name) for name in fit.columns)]
-    if method.is_known:
-        head = [{"t": "z"}.get(name, name) for name in head]
-    rows = [
-        [name, *(format(values[j], _COLUMNS[kind]) for kind, values in fit.columns.items())]
-        for name, j in fit.shown.items()
+def _method_in_words(method: Method) -> str:
+    """Return the name of a method, such as "weighted least squares"."""
+    words = []
+    if method.penalised:
+        words.append("penalised")
+    if method.bounded:
+        words.append("bounded")
+    if method.weighted:
+        words.append("weighted")
+    if method.cov_type == "GLS":
+        words.append("generalised")
+    words.append("least squares" if method.loss == "squared" else "least absolute deviations")
+    return " ".join(words)
+
+
+def _notes(fit: Described) -> list[str]:
+    """Return the lines that follow the table of coefficients."""
+    method = fit.method
+    statistics = {**fit.statistics, "df_resid": round(fit.statistics["df_resid"], 2)}
+    notes = [
+        f"{smooth.name}: {smooth.edf:.2f} effective df of {smooth.width}" for smooth in fit.smooths
     ]
-    notes = [f"{name}: {edf:.2f} effective df of {count}" for name, edf, count in fit.smooths]
+    singletons = statistics["singletons"]
     if fit.absorbed:
-        dropped = f"; singletons dropped: {own['singletons']:,}" if own["singletons"] else ""
+        dropped = f"; singletons dropped: {singletons:,}" if singletons else ""
         notes.append(f"Fixed effects: {', '.join(fit.absorbed)}{dropped}")
-    within = ", within {r2_within:.6g}" if fit.absorbed else ""
-    if method.rows is not None and (count := method.rows - own["nobs"] - own["singletons"]):
+    dropped_rows = 0 if method.rows is None else method.rows - statistics["nobs"] - singletons
+    if dropped_rows:
         cause = "a missing value or a weight of zero" if method.weighted else "a missing value"
-        notes.append(f"Rows dropped for {cause}: {count:,}")
-    notes += [
-        "Observations {nobs:,}, rank {rank}, residual df {df_resid:,.10g}".format(**own),
-        ("R² {r2:.6g}, adjusted {adj_r2:.6g}" + within + ", sigma {sigma:.6g}").format(**own),
-    ]
+        notes.append(f"Rows dropped for {cause}: {dropped_rows:,}")
+    notes.append(
+        "Observations {nobs:,}, rank {rank}, residual df {df_resid:,.10g}".format(**statistics)
+    )
+    goodness = "R² {r2:.6g}, adjusted {adj_r2:.6g}"
+    if fit.absorbed:
+        goodness += ", within {r2_within:.6g}"
+    goodness += ", sigma {sigma:.6g}"
+    notes.append(goodness.format(**statistics))
     if not method.has_inference:
         notes.append("Standard errors are defined only for least squares with no penalty or bound.")
-    else:
-        chi2 = ", chi² {rss:.6g}" * method.is_known
-        notes.append(("F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}" + chi2).format(**own))
-        notes.append(f"Standard errors: {fit.errors}")
-        if own["rank"] < len(fit.design.names):
-            notes.append("nan: the data cannot identify this coefficient.")
-    return Section(f"{fit.target}: {title}", [[head], rows], notes)
+        return notes
+    criteria = "F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}"
+    if method.is_known:
+        criteria += ", chi² {rss:.6g}"
+    notes.append(criteria.format(**statistics))
+    notes.append(f"Standard errors: {fit.errors}")
+    if statistics["rank"] < len(fit.design.names):
+        notes.append("nan: the data cannot identify this coefficient.")
+    return notes
+
+
+def _section(fit: Described) -> Section:
+    headings = {"lower": "2.5%", "upper": "97.5%"}
+    if fit.method.is_known:
+        headings["t"] = "z"
+    head = ["", *(headings.get(column, column) for column in fit.columns)]
+    rows = [
+        [
+            name,
+            *(format(values[j], _COLUMN_FORMATS[column]) for column, values in fit.columns.items()),
+        ]
+        for name, j in fit.shown.items()
+    ]
+    return Section(f"{fit.target}: {_method_in_words(fit.method)}", [[head], rows], _notes(fit))
 
 
 def report(targets: Sequence[Described]) -> Report:
+    """Return the result of `Fit.summary`, which has a table for each target."""
     return Report.of(list(map(_section, targets)))
 
 
 def frame(targets: Sequence[Described], backend: Any) -> Any:
+    """Return the result of `Fit.to_frame`, which has a row for each target and coefficient."""
     design = targets[0].design
     columns: dict[str, Any] = {"name": design.names * len(targets)}
     if not design.targets.is_vector:
-        columns = {"target": [each.target for each in targets for _ in design.names], **columns}
+        columns = {"target": [fit.target for fit in targets for _ in design.names], **columns}
     unknown = np.full(len(design.names), np.nan)
-    for name in _COLUMNS:
-        columns[name] = np.concatenate([each.columns.get(name, unknown) for each in targets])
+    for name in _COLUMN_FORMATS:
+        columns[name] = np.concatenate([fit.columns.get(name, unknown) for fit in targets])
     return as_frame(columns, backend)
