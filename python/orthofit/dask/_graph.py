@@ -16,12 +16,13 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 Key = tuple[str, int]
+"""The key of a task in a Dask graph."""
 Roles = dict[str, Any]
-"""Some of ``x``, ``y`` and ``weights``, under those names."""
+"""A dict that holds some of the inputs ``x``, ``y`` and ``weights``, under those names."""
 
 
 def _unique(stem: str) -> str:
-    # A name from the contents would mean hashing the data and the basis.
+    # The name is random, since one made from the contents would need a hash of the data and basis.
     return f"orthofit-{stem}-{uuid.uuid4().hex}"
 
 
@@ -46,10 +47,10 @@ class Graph:
         return keys
 
     def running_totals(self, counts: Sequence[Key], after: Sequence[Key]) -> list[Key]:
-        """Return the keys of the sum of no counts, of the first, of the first two, and so on.
+        """Add tasks for the running totals of ``counts``, starting from 0, and return their keys.
 
-        They wait for ``after``. Otherwise Dask counts, and so holds, every chunk before it turns
-        to what the chunks are waiting for.
+        The totals wait for the tasks in ``after``. Otherwise Dask would count every chunk, and so
+        hold it in memory, before it turned to the tasks that the chunks are waiting for.
         """
         name = _unique("offset")
         self._tasks[name, 0] = (_zero, *after)
@@ -58,12 +59,16 @@ class Graph:
         return [(name, number) for number in range(len(counts) + 1)]
 
     def arrays(self, arrays: Roles) -> list[Key]:
-        """Return a key for each chunk of arrays that are chunked alike; its value is `Roles`."""
+        """Add Dask arrays that are chunked alike, and return a key for each chunk of rows.
+
+        The value of each key is a `Roles` that holds that chunk of every array.
+        """
         axes = "ij"[: max(array.ndim for array in arrays.values())]
+        with_axes = ((array, axes[: array.ndim]) for array in arrays.values())
         bundle = da.blockwise(
             partial(label, tuple(arrays)),
             axes,
-            *itertools.chain.from_iterable((a, axes[: a.ndim]) for a in arrays.values()),
+            *itertools.chain.from_iterable(with_axes),
             align_arrays=False,
             meta=np.empty((0,) * len(axes), object),
             name=_unique("rows"),
@@ -72,10 +77,11 @@ class Graph:
         return [key[0] if len(axes) == 2 else key for key in bundle.__dask_keys__()]
 
     def frames(self, frames: Roles, optimise: bool) -> list[Key]:
-        """As `arrays`, for DataFrames and Series.
+        """Add Dask DataFrames and Series, and return a key for each partition, as `arrays` does.
 
-        They are optimised as one expression or not at all. Apart, each would get its own copy of
-        a source that they share, and its own order of rows after a shuffle.
+        They are optimised as one expression or not at all. If they were optimised apart, each
+        would get its own copy of a source that they share, and its own order of rows after a
+        shuffle.
         """
         import dask.dataframe as dd
 
@@ -87,17 +93,19 @@ class Graph:
             enforce_metadata=False,
             transform_divisions=False,
         ).expr
-        # Dask's whole optimiser would also join small files, in each source differently.
+        # Only some steps of Dask's optimiser are run. The whole of it would also join small files
+        # into one partition, and would do so differently for each source.
         plan = (bundle.simplify() if optimise else bundle).lower_completely()
         if optimise and hasattr(type(plan), "fuse"):
             plan = plan.fuse()
-        elif optimise:  # Older releases have this step only as a function, beside the class.
+        elif optimise:
+            # Older releases of Dask have this step only as a function, in the module of the class.
             plan = sys.modules[type(bundle).__module__].optimize_blockwise_fusion(plan)
         self._tasks.update(plan.__dask_graph__())
         return list(plan.__dask_keys__())
 
     def fuse_arrays(self) -> None:
-        """Add the tasks of all arrays, optimised together so that shared ones stay shared."""
+        """Add the tasks of all the arrays, optimised together so that shared tasks stay shared."""
         keys = list(flatten([array.__dask_keys__() for array in self._arrays]))
         if keys:
             graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in self._arrays))
@@ -114,14 +122,19 @@ class Graph:
         return self._tasks.pop(key)
 
     def delayed(self, key: Key) -> Any:
-        layers, needs = ({}, {})
+        """Return the finished graph, as the `Delayed` value of the task ``key``."""
+        name, _ = key
+        layers = {}
+        dependencies = {}
         if self._annotated is not None:
-            layers, needs = dict(self._annotated.layers), dict(self._annotated.dependencies)
-        graph = HighLevelGraph({**layers, key[0]: self._tasks}, {**needs, key[0]: set(layers)})
-        return Delayed(key, graph, layer=key[0])
+            layers = dict(self._annotated.layers)
+            dependencies = dict(self._annotated.dependencies)
+        graph = HighLevelGraph({**layers, name: self._tasks}, {**dependencies, name: set(layers)})
+        return Delayed(key, graph, layer=name)
 
 
 def label(roles: tuple[str, ...], *values: Any) -> Roles:
+    """Return ``values`` as a dict under the names in ``roles``."""
     return dict(zip(roles, values, strict=True))
 
 

@@ -6,10 +6,11 @@ from orthofit.dask._pairing import is_frame
 
 
 def relies_on_labels(given: Roles) -> bool:
-    """Return whether only unique index labels can show that the rows match; refuse if nothing can.
+    """Whether the inputs' rows are sure to match only if their index labels are unique.
 
-    Such a shuffle gives another order on each run. So all inputs must come from the same run,
-    unless it was a sort by the index.
+    A join or a shuffle puts its rows in another order on each run. So all the inputs must come
+    from the same run, unless the shuffle was a sort by the index, which fixes the order of unique
+    labels. Any other inputs that come from a shuffle are refused.
     """
     shuffles = {role: shuffles_of(value) for role, value in given.items()}
     shuffled = [role for role in given if shuffles[role]]

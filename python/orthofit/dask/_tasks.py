@@ -22,7 +22,10 @@ class UnlikeChunksError(ValueError):
 
 
 class _Part(NamedTuple):
-    """What travels between tasks. It leaves out the basis, which may be large or a lambda."""
+    """The `Contents` of some chunks, in the form that travels between tasks.
+
+    With no formula, its design leaves out the basis, which may be large or hold a lambda.
+    """
 
     design: Design
     weighted: bool
@@ -33,21 +36,27 @@ class _Part(NamedTuple):
 
 
 Outcome = _Part | Unobserved | None
-"""Of some chunks: their part; or why their rows are no observations; or None if they have none."""
+"""The result of a task on some chunks.
+
+It is `Unobserved` if none of their rows is an observation, and None if they have no rows.
+"""
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """The work of the tasks. Each uses one thread, since Dask runs one task on each core."""
+    """The work that the tasks do. Each task uses one thread, since Dask runs one on each core."""
 
     request: Request
     missing: str
     wanted: tuple[list[str] | None, list[str] | None]
+    """The names of the columns of ``x`` and of ``y``, for each that is a Dask DataFrame."""
     needs_unique_labels: bool
+    """Whether the rows of the inputs match only if no label of the index repeats."""
     weights: str | None = None
-    """Under a formula, their name in the table, which is ``x``."""
+    """Under a formula, the name of the column of weights in the table, which travels as ``x``."""
 
     def summarise(self, number: int, *pieces: Roles) -> Outcome:
+        """Summarise chunk ``number``, whose ``x``, ``y`` and weights are spread over ``pieces``."""
         chunk = {role: rows for piece in pieces for role, rows in piece.items()}
         for role, rows in chunk.items():
             if len(rows) != len(chunk["x"]):
@@ -66,26 +75,33 @@ class Model:
             rows = Rows(chunk["x"], chunk.get("y"), chunk.get("weights", self.weights))
             if self.request.formula is None:
                 check_aligned(**chunk)
-                x = read_columns(rows.x, "x", self.wanted[0], labelled=True)
-                rows = rows._replace(x=x, y=read_columns(rows.y, "y", self.wanted[1]))
-            found = first_contents(self.request, rows, self.missing)
-            return self.pack(found) if isinstance(found, Contents) else found
+                input_names, target_names = self.wanted
+                x = read_columns(rows.x, "x", input_names, labelled=True)
+                rows = rows._replace(x=x, y=read_columns(rows.y, "y", target_names))
+            contents = first_contents(self.request, rows, self.missing)
+            return self.pack(contents) if isinstance(contents, Contents) else contents
 
         return _as_task(work, f"in chunk {number}")
 
     def merge(self, chunks: range, *parts: Outcome) -> Outcome:
+        """Merge the results of earlier tasks. ``chunks`` numbers their chunks, for messages."""
+
         def work() -> Outcome:
             unobserved = [part for part in parts if isinstance(part, Unobserved)]
             skipped = sum(part.rows for part in unobserved)
-            if found := [self.unpack(part) for part in parts if isinstance(part, _Part)]:
-                return self.pack(functools.reduce(Contents.joined, found).with_more_rows(skipped))
+            if contents := [self.unpack(part) for part in parts if isinstance(part, _Part)]:
+                return self.pack(
+                    functools.reduce(Contents.joined, contents).with_more_rows(skipped)
+                )
             return Unobserved(skipped, unobserved[0].reason) if unobserved else None
 
         return _as_task(work, f"in chunks {chunks[0]} to {chunks[-1]}")
 
     def pack(self, contents: Contents) -> _Part:
+        """Return ``contents`` in the form that travels between tasks."""
         design = contents.design
-        design = design if design.formula else dataclasses.replace(design, basis=Sum(()))
+        if design.formula is None:
+            design = dataclasses.replace(design, basis=Sum(()))
         return _Part(
             design,
             contents.weighted,
@@ -96,6 +112,7 @@ class Model:
         )
 
     def unpack(self, part: _Part) -> Contents:
+        """Return the contents that `pack` was given, with the basis made again from the request."""
         design = part.design
         if design.formula is None:
             basis = placed(self.request.basis, design.inputs, design.intercept)
@@ -111,11 +128,12 @@ class Model:
 def _as_task(work: Callable[[], Outcome], place: str) -> Outcome:
     """Call ``work`` on this thread alone, and say where any fault in the data is."""
     try:
-        part: Outcome = _orthofit.serially(work)
+        outcome: Outcome = _orthofit.serially(work)
     except NotNumbersError as error:
-        raise NotNumbersError(f"{place}: {error.args[0]}", *error.args[1:]) from None
+        column, what, advice = error.args
+        raise NotNumbersError(f"{place}: {column}", what, advice) from None
     except (ValueError, TypeError) as error:
         if type(error) not in (ValueError, TypeError):
             raise
         raise type(error)(f"{place}: {error}") from error
-    return part
+    return outcome

@@ -28,6 +28,6 @@ __all__ = [
     "RidgeCV",
 ]
 
-# Pickles then name the public module, whichever file holds the class.
+# Each class claims this module, so that its pickles do not depend on which file defines it.
 for _name in __all__:
     globals()[_name].__module__ = __name__

@@ -14,7 +14,7 @@ from orthofit._input.options import as_penalty, as_reals
 from orthofit._input.sample import linear_layout
 from orthofit.sklearn._rows import (
     Features,
-    Rows,
+    TrainingSet,
     as_dense,
     naming_faults,
     precision_of,
@@ -24,9 +24,10 @@ from orthofit.sklearn._rows import (
 
 @contextmanager
 def fitting(model: Any, afresh: bool = True) -> Iterator[None]:
-    """Check the parameters, and put ``model`` back as it was if the fit fails.
+    """Check the parameters of ``model``, and put it back as it was if the fit fails.
 
-    Its attributes may be replaced meanwhile, but not changed in place.
+    The fit may replace the model's attributes, but must not change them in place. With ``afresh``,
+    the attributes that only some fits set are removed first.
     """
     before = dict(vars(model))
     try:
@@ -42,6 +43,7 @@ def fitting(model: Any, afresh: bool = True) -> Iterator[None]:
 
 
 def read_new_features(model: Any, X: Any) -> Features:
+    """Read the ``X`` of a prediction, and check its columns against those of the fit."""
     check_is_fitted(model)
     x = read_features(X)
     validate_data(model, X, reset=False, skip_check_array=True)
@@ -49,6 +51,7 @@ def read_new_features(model: Any, X: Any) -> Features:
 
 
 def read_alphas(given: Any) -> list[float]:
+    """Return the penalties in ``alphas``, which must be finite and not negative."""
     alphas = np.atleast_1d(as_reals(given, "alphas"))
     if alphas.ndim > 1 or not len(alphas):
         raise ValueError(f"alphas must list one number or more, but has shape {alphas.shape}")
@@ -57,6 +60,7 @@ def read_alphas(given: Any) -> list[float]:
 
 
 def alpha_by_target(alpha: Any, targets: int) -> list[float]:
+    """Return a penalty for each target, from one number for all or one for each."""
     values = as_reals(alpha, "alpha").ravel()
     if len(values) not in (1, targets):
         raise ValueError(
@@ -71,31 +75,37 @@ def predict_linear(x: Features, coef: Array, intercept: Any) -> Array:
     slopes = np.atleast_2d(coef).T
     if issparse(x):
         result = x @ slopes + intercept
-        suspect = not np.isfinite(x.data).all()
+        may_have_fault = not np.isfinite(x.data).all()
     else:
         stacked = np.vstack([np.broadcast_to(intercept, slopes.shape[1]), slopes])
         result = linear_layout(x.width, True).matrix(x, stacked)
-        # Even a zero coefficient carries them into the result, which is much smaller than x.
-        suspect = not np.isfinite(result[:, 0]).all()
-    if suspect:
+        # Even a zero coefficient carries NaN or inf from x into the result. So the result is
+        # scanned in place of x, which is much larger.
+        may_have_fault = not np.isfinite(result[:, 0]).all()
+    if may_have_fault:
         _refuse_first_fault(x)
     result = result.astype(np.result_type(precision_of(x), coef.dtype), copy=False)
     return np.asarray(result[:, 0] if coef.ndim == 1 else result)
 
 
 def _refuse_first_fault(x: Features) -> None:
+    """Raise an error that names the first NaN or inf in ``x``, if there is any."""
     if issparse(x):
         entries = x.tocoo()
         faults = np.column_stack([entries.row, entries.col])[~np.isfinite(entries.data)]
     else:
         faults = np.argwhere(~np.isfinite(as_dense(x)))
     if len(faults):
+        row, column = faults[0]
         with naming_faults(x):
-            raise BadEntryError("x", *faults[0], False)
+            raise BadEntryError("x", row, column, False)
 
 
-class Linear:
-    """Goes before a scikit-learn linear model among the bases of an estimator."""
+class LinearMixin:
+    """Gives an estimator its coefficients and `predict`.
+
+    It must come before scikit-learn's linear model among the estimator's bases.
+    """
 
     coef_: Array
     intercept_: Any
@@ -111,11 +121,14 @@ class Linear:
         x = read_new_features(self, X)
         return predict_linear(x, np.asarray(self.coef_), self.intercept_)
 
-    def _keep(self, rows: Rows, coef: Array, dtype: Any = None, flatten: bool = True) -> None:
+    def _keep(
+        self, rows: TrainingSet, coef: Array, dtype: Any = None, flatten: bool = True
+    ) -> None:
         """Store the core's coefficients. With ``flatten``, a lone target gives a 1-D ``coef_``."""
         coef = coef.astype(dtype or precision_of(rows.x))
         slopes = np.ascontiguousarray(coef[int(rows.intercept) :].T)
-        self.coef_ = slopes[0] if rows.y.ndim == 1 or (flatten and rows.targets == 1) else slopes
+        is_flat = rows.y.ndim == 1 or (flatten and rows.targets == 1)
+        self.coef_ = slopes[0] if is_flat else slopes
         if rows.intercept:
             self.intercept_ = coef[0, 0] if rows.y.ndim == 1 else coef[0].copy()
         else:

@@ -11,46 +11,58 @@ from orthofit._input.arrays import Array
 from orthofit._input.sample import Sample
 from orthofit._model.accumulator import Accumulator
 from orthofit._model.contents import Contents
-from orthofit.sklearn._base import Linear, fitting
-from orthofit.sklearn._rows import WIDEST_SPARSE, Rows, is_wide_sparse, precision_of
+from orthofit.sklearn._base import LinearMixin, fitting
+from orthofit.sklearn._rows import WIDEST_SPARSE, TrainingSet, is_wide_sparse, precision_of
 
-Model = TypeVar("Model", bound="Incremental")
+Estimator = TypeVar("Estimator", bound="Incremental")
 
 
-class Incremental(Linear):
+class Incremental(LinearMixin):
+    """Gives an estimator ``fit`` and ``partial_fit``, from its `_solve` and `_solve_sparse`."""
+
     positive: bool
-    _seen: Accumulator | Rows
-    """Every row so far. Rows that were solved with no summary are kept as they are."""
+    _seen: Accumulator | TrainingSet
+    """The summary of every row so far, or the rows themselves if their fit made no summary."""
     _forgets_rows: bool
-    """Set by ``fit``: a pickle leaves out ``_seen``, which may be large and shows the data."""
+    """Whether a pickle leaves out ``_seen``, which may be large and reveals the data.
+
+    ``fit`` sets this attribute, and ``partial_fit`` removes it.
+    """
 
     _flattens = True
-    """A single column of targets gives a 1-D ``coef_``."""
+    """Whether a 2-D ``y`` with a single column gives a 1-D ``coef_``."""
 
     def _delegates(self) -> bool:
         """Whether the parameters call for one of scikit-learn's solvers."""
         return False
 
-    def _solve_sparse(self, rows: Rows) -> Array | None:
-        """As `_solve`, with no summary, if the rows are sparse and that is the better route."""
-        raise NotImplementedError
+    def _solve_sparse(self, rows: TrainingSet) -> Array | None:
+        """Do the work of `_solve` by a sparse solver, with no summary.
 
-    def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
-        """Set the fitted attributes but the coefficients, and return those.
-
-        ``sample`` is all the rows of ``summaries``, if they are at hand; ``rows`` are the latest.
+        The result is None unless the rows are sparse and that is the better route.
         """
         raise NotImplementedError
 
-    def fit(self: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
+    def _solve(
+        self, rows: TrainingSet, summaries: _orthofit.Summaries, sample: Sample | None
+    ) -> Array:
+        """Return the coefficients, and set every other fitted attribute.
+
+        ``rows`` are the latest rows. ``sample`` is all the rows that ``summaries`` stand for, or
+        None if those are no longer at hand.
+        """
+        raise NotImplementedError
+
+    def fit(self: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Estimator:
         """Fit these rows, forgetting any earlier ones. ``partial_fit`` can add more."""
         with fitting(self):
             if self._delegates() or (self.positive and is_wide_sparse(X)):
                 super().fit(X, y, sample_weight)  # type: ignore[misc]
             else:
-                rows = Rows.of(self, X, y, sample_weight)
-                if (coef := self._solve_sparse(rows)) is None:
-                    self._take(rows, None)
+                rows = TrainingSet.of(self, X, y, sample_weight)
+                coef = self._solve_sparse(rows)
+                if coef is None:
+                    self._add_rows(rows, earlier=None)
                 else:
                     self._keep(rows, coef, flatten=self._flattens)
                     if not is_wide_sparse(X):
@@ -59,7 +71,7 @@ class Incremental(Linear):
         return self
 
     @available_if(lambda model: not model._delegates())  # type: ignore[untyped-decorator]
-    def partial_fit(self: Model, X: Any, y: Any, sample_weight: Any = None) -> Model:
+    def partial_fit(self: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Estimator:
         """Add rows. The result is that of ``fit`` on all the rows so far, to rounding.
 
         A call that fails leaves the estimator as it was.
@@ -77,7 +89,8 @@ class Incremental(Linear):
                     f"partial_fit takes sparse input of up to {WIDEST_SPARSE:,} columns, "
                     f"not {X.shape[1]:,}; use fit"
                 )
-            self._take(Rows.of(self, X, y, sample_weight, reset=earlier is None), earlier)
+            rows = TrainingSet.of(self, X, y, sample_weight, reset=earlier is None)
+            self._add_rows(rows, earlier)
             vars(self).pop("_forgets_rows", None)
         return self
 
@@ -85,32 +98,33 @@ class Incremental(Linear):
         state = dict(cast(Any, super()).__getstate__())
         if state.pop("_forgets_rows", False):
             state.pop("_seen", None)
-        elif isinstance(held := state.get("_seen"), Rows):
-            state["_seen"] = _accumulator(held, held.summarize())
+        elif isinstance(seen := state.get("_seen"), TrainingSet):
+            state["_seen"] = _accumulator(seen, seen.summarize())
         return state
 
-    def __copy__(self: Model) -> Model:
-        """Unlike a pickle, a copy can always go on with ``partial_fit``."""
+    def __copy__(self: Estimator) -> Estimator:
+        """Return a copy that keeps ``_seen``, so that unlike a pickle it can always fit more."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
 
-    def __deepcopy__(self: Model, memo: dict[int, Any]) -> Model:
+    def __deepcopy__(self: Estimator, memo: dict[int, Any]) -> Estimator:
         twin = copy.copy(self)
-        # The rows that it has seen are never changed in place.
+        # The copy can share `_seen`, which is never changed in place.
         fields = {name: value for name, value in vars(self).items() if name != "_seen"}
         vars(twin).update(copy.deepcopy(fields, memo))
         return twin
 
-    def _take(self, rows: Rows, earlier: Accumulator | Rows | None) -> None:
+    def _add_rows(self, rows: TrainingSet, earlier: Accumulator | TrainingSet | None) -> None:
+        """Fit ``rows`` together with the ``earlier`` ones, and remember them all in ``_seen``."""
         dtype = precision_of(rows.x)
-        seen: Accumulator | Rows
+        seen: Accumulator | TrainingSet
         if earlier is None:
             with rows.solving() as summaries:
                 coef = self._solve(rows, summaries, rows.sample)
             seen = _accumulator(rows, summaries) if summaries else rows.copy()
         else:
-            if isinstance(earlier, Rows):
+            if isinstance(earlier, TrainingSet):
                 earlier = _accumulator(earlier, earlier.summarize())
             assert earlier._contents is not None
             design = earlier._contents.design
@@ -128,6 +142,7 @@ class Incremental(Linear):
         self._seen = seen
 
 
-def _accumulator(rows: Rows, summaries: _orthofit.Summaries) -> Accumulator:
+def _accumulator(rows: TrainingSet, summaries: _orthofit.Summaries) -> Accumulator:
+    """Return an accumulator that holds the ``summaries`` of ``rows``."""
     contents = Contents(rows.design, rows.weights is not None, ((1, summaries),))
     return Accumulator(intercept=rows.intercept)._take(contents)

@@ -9,25 +9,33 @@ from sklearn import kernel_ridge
 from orthofit import _orthofit
 from orthofit._input.arrays import Array, densified
 from orthofit.sklearn._base import alpha_by_target, fitting, read_new_features
-from orthofit.sklearn._rows import Rows, as_dense, is_wide_sparse, naming_faults, precision_of
+from orthofit.sklearn._rows import (
+    TrainingSet,
+    as_dense,
+    is_wide_sparse,
+    naming_faults,
+    precision_of,
+)
 
 KERNELS = ("linear", "poly", "polynomial", "rbf", "laplacian", "sigmoid", "cosine")
+"""The kernels that the core can evaluate."""
 Kernel = tuple[str, float, float, float]
+"""A kernel as the core takes it: its name, ``gamma``, ``degree`` and ``coef0``."""
 PRECOMPUTED: Kernel = ("precomputed", 0.0, 0.0, 0.0)
 
 
 class KernelRidge(kernel_ridge.KernelRidge):  # type: ignore[misc]
     """Ridge regression in the space of a kernel: ``(K + alpha / sample_weight) @ dual_coef_ = y``.
 
-    The parameters and attributes are those of `sklearn.kernel_ridge.KernelRidge`. Its code
-    evaluates callable and chi-squared kernels, and those of wide sparse rows; the solve is always
-    orthofit's. For the other kernels, `predict` never holds the kernel matrix.
+    The parameters and attributes are those of `sklearn.kernel_ridge.KernelRidge`. scikit-learn
+    evaluates callable and chi-squared kernels, and any kernel of wide sparse rows, but the solve is
+    always orthofit's. For the other kernels, `predict` never holds the kernel matrix.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "KernelRidge":
         """Fit the rows of ``X``, which is kept in ``X_fit_``, or a precomputed square kernel."""
         with fitting(self):
-            rows = Rows.of(self, X, y, sample_weight)
+            rows = TrainingSet.of(self, X, y, sample_weight)
             rows.check_has_weight()
             self.X_fit_ = rows.x if issparse(rows.x) else as_dense(rows.x)
             kernel, x = self._kernel_and_input(self.X_fit_)

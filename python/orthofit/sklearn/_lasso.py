@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import linear_model
 
 from orthofit import _orthofit
-from orthofit.sklearn._base import Linear, fitting
+from orthofit.sklearn._base import LinearMixin, fitting
 from orthofit.sklearn._lasso_path import (
     enet_path,
     lasso_path,
@@ -15,14 +15,17 @@ from orthofit.sklearn._lasso_path import (
     solve_path,
     specs_of,
 )
-from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
+from orthofit.sklearn._rows import TrainingSet, is_wide_sparse, precision_of
 from orthofit.sklearn._splits import read_folds, require_folds, route, validate
 
 
-class _WithL1(Linear):
+class _WithL1(LinearMixin):
+    """The final fit that `ElasticNet`, `Lasso` and `LassoCV` share."""
+
     def _solve(
-        self, rows: Rows, summaries: _orthofit.Summaries, alpha: float, l1_ratio: float
+        self, rows: TrainingSet, summaries: _orthofit.Summaries, alpha: float, l1_ratio: float
     ) -> None:
+        """Fit one penalty, and set the coefficients, ``dual_gap_`` and ``n_iter_``."""
         coef, gaps, iterations = solve_path(rows, summaries, [alpha], l1_ratio)
         self._keep(rows, coef)
         gaps = gaps.astype(precision_of(rows.x))
@@ -51,7 +54,7 @@ class ElasticNet(_WithL1, linear_model.ElasticNet):  # type: ignore[misc]
             if is_wide_sparse(X):
                 super().fit(X, y, sample_weight, check_input)
             else:
-                rows = Rows.of(self, X, y, sample_weight)
+                rows = TrainingSet.of(self, X, y, sample_weight)
                 with rows.solving() as summaries:
                     self._solve(rows, summaries, self.alpha, self.l1_ratio)
         return self
@@ -81,19 +84,23 @@ class LassoCV(_WithL1, linear_model.LassoCV):  # type: ignore[misc]
                 super().fit(X, y, sample_weight=sample_weight, **params)
                 return self
             routed = route(self, sample_weight, params)
-            rows = Rows.of(self, X, y, sample_weight, flat=True)
+            rows = TrainingSet.of(self, X, y, sample_weight, flat=True)
             alphas, is_relative = read_grid(self.alphas, getattr(self, "n_alphas", None), self.eps)
             batches = iter(read_folds(self.cv, X, rows, routed))
-            specs = specs_of(rows, alphas / 2 if is_relative else alphas, 1.0)
+            # The core scales a relative grid itself, once it has summarised the rows. The shares
+            # are halved because `specs_of` doubles them.
+            specs = specs_of(rows, alphas / 2 if is_relative else alphas, l1_ratio=1.0)
             first = validate(rows, specs, next(batches), wanted=["whole"], relative=is_relative)
-            whole, errors = first["whole"], list(first["error"])
-            alphas = scale_grid(rows, alphas, whole, 1.0) if is_relative else alphas
+            whole = first["whole"]
+            errors = list(first["error"])
+            if is_relative:
+                alphas = scale_grid(rows, alphas, whole, l1_ratio=1.0)
             for folds in batches:
-                errors += list(
-                    validate(rows, specs_of(rows, alphas, 1.0), folds, wanted=[])["error"]
-                )
+                scores = validate(rows, specs_of(rows, alphas, l1_ratio=1.0), folds, wanted=[])
+                errors += list(scores["error"])
             require_folds(errors)
-            self.alphas_, self.mse_path_ = alphas, np.hstack(errors)
+            self.alphas_ = alphas
+            self.mse_path_ = np.hstack(errors)
             self.alpha_ = alphas[self.mse_path_.mean(axis=1).argmin()]
-            self._solve(rows, whole, self.alpha_, 1.0)
+            self._solve(rows, whole, self.alpha_, l1_ratio=1.0)
         return self

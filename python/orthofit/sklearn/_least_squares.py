@@ -11,7 +11,7 @@ from orthofit._input.arrays import Array
 from orthofit._input.sample import Sample
 from orthofit._lazy import lazy
 from orthofit.sklearn._incremental import Incremental
-from orthofit.sklearn._rows import WIDEST_SPARSE, Rows, precision_of, require_weight
+from orthofit.sklearn._rows import WIDEST_SPARSE, TrainingSet, precision_of, require_weight
 
 
 class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ignore[misc]
@@ -31,60 +31,70 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
 
     _flattens = False
 
-    def _spectrum(self) -> tuple[int, Array]:
-        """After a sparse solver, these cost far more than the fit, so they wait to be asked for."""
+    def _compute_spectrum(self) -> None:
+        """Set ``rank_`` and ``singular_`` from the rows that a sparse solver's fit has kept.
+
+        These cost far more than such a fit, so they are computed only when they are asked for.
+        """
         rows = getattr(self, "_seen", None)
-        if not isinstance(rows, Rows):
+        if not isinstance(rows, TrainingSet):
             raise AttributeError(
                 "rank_ and singular_ need a fit. After one of a large sparse X they must be read "
                 f"before pickling, and X may have at most {WIDEST_SPARSE:,} columns"
             )
         with rows.solving() as summaries:
-            self._describe(
-                rows, summaries, summaries.fit(rows.spec(drops_null_components=True), rows.sample)
-            )
-        return self.rank_, self.singular_
+            fitted = summaries.fit(rows.spec(drops_null_components=True), rows.sample)
+            self._set_spectrum(rows, summaries, fitted)
 
     @lazy
     def rank_(self) -> int:
         """The rank of ``X``, which is centred if there is an intercept."""
-        return self._spectrum()[0]
+        self._compute_spectrum()
+        return int(vars(self)["rank_"])
 
     @lazy
     def singular_(self) -> Array:
         """The singular values of ``X``, which is centred if there is an intercept."""
-        return self._spectrum()[1]
+        self._compute_spectrum()
+        return np.asarray(vars(self)["singular_"])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _describe(
-        self, rows: Rows, summaries: _orthofit.Summaries, fitted: _orthofit.Fitted
+    def _set_spectrum(
+        self, rows: TrainingSet, summaries: _orthofit.Summaries, fitted: _orthofit.Fitted
     ) -> None:
+        """Store ``rank_`` and ``singular_`` on the instance, which hides the lazy attributes."""
         self.__dict__.update(
             rank_=int(fitted["rank"][0]) - rows.intercept,
             singular_=np.array(summaries.singular_values(), precision_of(rows.x)),
         )
 
-    def _solve_sparse(self, rows: Rows) -> Array | None:
+    def _solve_sparse(self, rows: TrainingSet) -> Array | None:
         return rows.solve_sparse(0.0, list(range(rows.targets)))
 
-    def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
+    def _solve(
+        self, rows: TrainingSet, summaries: _orthofit.Summaries, sample: Sample | None
+    ) -> Array:
         fitted = require_weight(summaries.fit(rows.spec(drops_null_components=True), sample))
-        self._describe(rows, summaries, fitted)
-        for found in fitted.deficiencies(1):
-            names = ["intercept"] * rows.intercept + list(
-                getattr(self, "feature_names_in_", range(rows.width))
-            )
-            if noise := found["noise"]:
-                warn_of_rank(noise_message(names, noise))
-            if found["is_approximate"] and (
-                rest := [j for j in found["aliased"] if j not in noise]
-            ):
-                warn_of_rank(
-                    f"these columns are dependent to the precision of their type: "
-                    f"{listing(names, rest)}. The shortest coefficients are given"
-                )
+        self._set_spectrum(rows, summaries, fitted)
+        for deficiency in fitted.deficiencies(1):
+            self._warn_of_dropped_noise(rows, deficiency)
         return fitted["coef"]
+
+    def _warn_of_dropped_noise(self, rows: TrainingSet, deficiency: dict[str, Any]) -> None:
+        """Warn if rank was lost to rounding noise. An exact dependency draws no warning."""
+        names = list(getattr(self, "feature_names_in_", range(rows.width)))
+        if rows.intercept:
+            names = ["intercept", *names]
+        noise = deficiency["noise"]
+        if noise:
+            warn_of_rank(noise_message(names, noise))
+        dependent = [j for j in deficiency["aliased"] if j not in noise]
+        if deficiency["is_approximate"] and dependent:
+            warn_of_rank(
+                f"these columns are dependent to the precision of their type: "
+                f"{listing(names, dependent)}. The shortest coefficients are given"
+            )

@@ -6,11 +6,11 @@ import numpy as np
 from sklearn import linear_model
 
 from orthofit import _orthofit
-from orthofit.sklearn._base import Linear, fitting
-from orthofit.sklearn._rows import Rows, is_wide_sparse, naming_faults, require_weight
+from orthofit.sklearn._base import LinearMixin, fitting
+from orthofit.sklearn._rows import TrainingSet, is_wide_sparse, naming_faults, require_weight
 
 
-class QuantileRegressor(Linear, linear_model.QuantileRegressor):  # type: ignore[misc]
+class QuantileRegressor(LinearMixin, linear_model.QuantileRegressor):  # type: ignore[misc]
     """Minimise the weighted mean pinball loss of ``quantile``, plus ``alpha * sum(abs(coef_))``.
 
     The parameters and attributes are those of `sklearn.linear_model.QuantileRegressor`. The
@@ -24,8 +24,8 @@ class QuantileRegressor(Linear, linear_model.QuantileRegressor):  # type: ignore
             if self.solver != "highs" or is_wide_sparse(X):
                 super().fit(X, y, sample_weight)
                 return self
-            rows = Rows.of(self, X, y, sample_weight, flat=True)
-            # The core sums twice the pinball loss.
+            rows = TrainingSet.of(self, X, y, sample_weight, flat=True)
+            # The core's loss is twice the pinball loss, so the penalty is doubled too.
             spec = rows.spec(quantile=self.quantile, l1=2 * float(self.alpha), averaged=True)
             with naming_faults(rows.x):
                 fitted = require_weight(_orthofit.Fitted(spec, rows.sample))

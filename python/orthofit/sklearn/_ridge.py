@@ -10,13 +10,13 @@ from orthofit._input.arrays import Array
 from orthofit._input.sample import Sample
 from orthofit.sklearn._base import alpha_by_target
 from orthofit.sklearn._incremental import Incremental
-from orthofit.sklearn._rows import Rows, require_weight
+from orthofit.sklearn._rows import TrainingSet, require_weight
 
 DIRECT_SOLVERS = ("auto", "cholesky", "svd")
 
 
 def _by_alpha(alphas: list[float]) -> dict[float, list[int]]:
-    """Return the targets of each penalty, which share a factorisation."""
+    """Return the targets that have each penalty. Those targets can share a factorisation."""
     targets = defaultdict(list)
     for target, alpha in enumerate(alphas):
         targets[alpha].append(target)
@@ -24,7 +24,7 @@ def _by_alpha(alphas: list[float]) -> dict[float, list[int]]:
 
 
 def solve_ridge(
-    rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None, alphas: list[float]
+    rows: TrainingSet, summaries: _orthofit.Summaries, sample: Sample | None, alphas: list[float]
 ) -> Array:
     """Return the coefficients for one penalty per target."""
     coef = np.empty((rows.width + rows.intercept, rows.targets))
@@ -45,17 +45,22 @@ class Ridge(Incremental, linear_model.Ridge):  # type: ignore[misc]
     def _delegates(self) -> bool:
         return self.solver not in DIRECT_SOLVERS
 
-    def _alphas(self, rows: Rows) -> list[float]:
-        self.solver_, self.n_iter_ = "orthofit", np.ones(rows.targets, np.int32)
+    def _prepare_solve(self, rows: TrainingSet) -> list[float]:
+        """Set ``solver_`` and ``n_iter_``, and return the penalty of each target."""
+        self.solver_ = "orthofit"
+        self.n_iter_ = np.ones(rows.targets, np.int32)
         return alpha_by_target(self.alpha, rows.targets)
 
-    def _solve_sparse(self, rows: Rows) -> Array | None:
+    def _solve_sparse(self, rows: TrainingSet) -> Array | None:
         coef = np.empty((rows.width + rows.intercept, rows.targets))
-        for alpha, targets in _by_alpha(self._alphas(rows)).items():
-            if (found := rows.solve_sparse(alpha, targets)) is None:
+        for alpha, targets in _by_alpha(self._prepare_solve(rows)).items():
+            solution = rows.solve_sparse(alpha, targets)
+            if solution is None:
                 return None
-            coef[:, targets] = found
+            coef[:, targets] = solution
         return coef
 
-    def _solve(self, rows: Rows, summaries: _orthofit.Summaries, sample: Sample | None) -> Array:
-        return solve_ridge(rows, summaries, sample, self._alphas(rows))
+    def _solve(
+        self, rows: TrainingSet, summaries: _orthofit.Summaries, sample: Sample | None
+    ) -> Array:
+        return solve_ridge(rows, summaries, sample, self._prepare_solve(rows))

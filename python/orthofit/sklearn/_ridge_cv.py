@@ -16,13 +16,13 @@ from orthofit import _orthofit
 from orthofit._input.arrays import Array
 from orthofit._input.folds import Folds, RowSet
 from orthofit._input.shuffles import computed
-from orthofit.sklearn._base import Linear, fitting, predict_linear, read_alphas
+from orthofit.sklearn._base import LinearMixin, fitting, predict_linear, read_alphas
 from orthofit.sklearn._ridge import Ridge, solve_ridge
-from orthofit.sklearn._rows import Rows, is_wide_sparse, precision_of
+from orthofit.sklearn._rows import TrainingSet, is_wide_sparse, precision_of
 from orthofit.sklearn._splits import read_folds, require_folds, route, validate
 
 Score = Callable[[Any, Any, Array, Any], float]
-"""Of an estimator, on ``X`` and ``y``, which are the given rows of the data."""
+"""A function ``score(estimator, X, y, chosen)``, where ``X`` and ``y`` are the ``chosen`` rows."""
 
 
 class _Predictions(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -32,7 +32,24 @@ class _Predictions(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return X
 
 
-class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
+def _predict_weightless_rows(
+    rows: TrainingSet, whole: _orthofit.Summaries, specs: list[_orthofit.Spec], predictions: Array
+) -> None:
+    """Fill in the leave-one-out ``predictions`` of the rows of weight 0, which the core skips.
+
+    Leaving out such a row changes nothing, so its prediction is that of the fit to all rows.
+    """
+    if rows.weights is None or rows.weights.all():
+        return
+    is_weightless = rows.weights == 0
+    coef = whole.path(specs)["coef"]
+    intercept = coef[0] if rows.intercept else 0.0
+    fitted = predict_linear(rows.x, coef[int(rows.intercept) :].T, intercept)
+    by_penalty = fitted[is_weightless].reshape(-1, len(specs), rows.targets)
+    predictions[is_weightless] = by_penalty.swapaxes(1, 2)
+
+
+class RidgeCV(LinearMixin, linear_model.RidgeCV):  # type: ignore[misc]
     """`Ridge` with the best of ``alphas``, by exact leave-one-out or by the folds of ``cv``.
 
     The parameters and attributes are those of `sklearn.linear_model.RidgeCV`. The route is chosen
@@ -48,14 +65,16 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
             for name in ("store_cv_results", "alpha_per_target"):
                 if self.cv is not None and getattr(self, name):
                     raise ValueError(f"{name}=True needs leave-one-out, so cv must be None")
-            alphas, routed = read_alphas(self.alphas), route(self, sample_weight, params)
-            rows = Rows.of(self, X, y, sample_weight)
+            alphas = read_alphas(self.alphas)
+            routed = route(self, sample_weight, params)
+            rows = TrainingSet.of(self, X, y, sample_weight)
             if self.cv is None:
                 whole, scores = self._leave_one_out(rows, alphas, routed)
             else:
                 whole, scores = self._by_folds(X, rows, alphas, routed)
             best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=0)
-            chosen, score = np.array(alphas)[best], scores[best, range(len(best))]
+            chosen = np.array(alphas)[best]
+            score = scores[best, range(len(best))]
             self.alpha_ = chosen if len(best) > 1 else float(chosen[0])
             self.best_score_ = score if len(best) > 1 else score[0]
             by_target = np.broadcast_to(chosen, rows.targets).tolist()
@@ -75,7 +94,8 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
             scorer=scorer, method_mapping=MethodMapping().add(caller="fit", callee="score")
         )
 
-    def _scorer(self, rows: Rows, routed: Any) -> Score:
+    def _scorer(self, rows: TrainingSet, routed: Any) -> Score:
+        """Return the scoring function, which passes its rows' weights or metadata to the scorer."""
         scorer = get_scorer("r2" if self.scoring is None else self.scoring)
         metadata = {}
         if routed and self.scoring is not None:
@@ -86,69 +106,87 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
                 metadata = {"sample_weight": rows.weights}
 
         def score(model: Any, X: Any, y: Array, chosen: Any) -> float:
-            own = {
+            chosen_metadata = {
                 name: _safe_indexing(value, chosen)
                 if np.shape(value)[:1] == (rows.count,)
                 else value
                 for name, value in metadata.items()
             }
-            return float(scorer(model, X, y, **own))
+            return float(scorer(model, X, y, **chosen_metadata))
 
         return score
 
     def _leave_one_out(
-        self, rows: Rows, alphas: list[float], routed: Any
+        self, rows: TrainingSet, alphas: list[float], routed: Any
     ) -> tuple[_orthofit.Summaries, Array]:
-        """Return the summary of all rows, and a column of scores by penalty, or one a target."""
+        """Return the summary of all rows, and the leave-one-out scores.
+
+        The scores have a row for each penalty. They have a column for each target if
+        ``alpha_per_target`` is set, and otherwise one column.
+        """
         if rows.count < 2:
             raise ValueError("leave-one-out needs two rows or more, but n_samples=1")
         specs = [rows.spec(l2=alpha) for alpha in alphas]
-        keep = bool(self.store_cv_results) or self.scoring is not None
-        found = validate(rows, specs, Folds(), wanted=["whole", *["residuals"] * keep])
-        whole, results = found["whole"], found["residuals"]
-        y = rows.y.reshape(rows.count, rows.targets)
+        wanted = ["whole"]
+        if self.store_cv_results or self.scoring is not None:
+            wanted.append("residuals")
+        validation = validate(rows, specs, Folds(), wanted=wanted)
+        whole = validation["whole"]
+        # The residuals are by row, target and penalty. They are overwritten with what
+        # `cv_results_` holds: squared errors by default, and predictions if there is a scorer.
+        results = validation["residuals"]
         if self.scoring is None:
-            scores = -found["error"][0] * (found["weight"][0] / rows.count)
-            scores = scores if self.alpha_per_target else scores.mean(axis=1, keepdims=True)
+            scores = -validation["error"][0] * (validation["weight"][0] / rows.count)
+            if not self.alpha_per_target:
+                scores = scores.mean(axis=1, keepdims=True)
             np.square(results, out=results)
             if self.store_cv_results and rows.weights is not None:
                 results *= rows.weights[:, None, None]
         else:
+            y = rows.y.reshape(rows.count, rows.targets)
             np.subtract(y[..., None], results, out=results)
-            if rows.weights is not None and not rows.weights.all():
-                # The core skips these rows, and leaving one out changes nothing.
-                coef, idle = whole.path(specs)["coef"], rows.weights == 0
-                constant = coef[0] if rows.intercept else 0.0
-                fitted = predict_linear(rows.x, coef[int(rows.intercept) :].T, constant)
-                results[idle] = fitted[idle].reshape(-1, len(alphas), rows.targets).swapaxes(1, 2)
-            score, model = self._scorer(rows, routed), _Predictions()
-            apart = self.alpha_per_target or rows.y.ndim == 1
-            groups: list[Any] = list(range(rows.targets)) if apart else [slice(None)]
-            scores = np.array(
-                [
-                    [
-                        score(model, results[:, group, i], y[:, group], slice(None))
-                        for group in groups
-                    ]
-                    for i in range(len(alphas))
-                ]
-            )
+            _predict_weightless_rows(rows, whole, specs, results)
+            scores = self._score_predictions(rows, results, routed)
         if self.store_cv_results:
             results = results.astype(precision_of(rows.x), copy=False)
             self.cv_results_ = results.reshape(*rows.y.shape, len(alphas))
         return whole, np.asarray(scores)
 
+    def _score_predictions(self, rows: TrainingSet, predictions: Array, routed: Any) -> Array:
+        """Return the scorer's scores of ``predictions``, which are by row, target and penalty."""
+        score = self._scorer(rows, routed)
+        model = _Predictions()
+        y = rows.y.reshape(rows.count, rows.targets)
+        all_rows = slice(None)
+        target_groups: list[Any] = [slice(None)]
+        if self.alpha_per_target or rows.y.ndim == 1:
+            target_groups = list(range(rows.targets))
+        return np.array(
+            [
+                [
+                    score(model, predictions[:, group, i], y[:, group], all_rows)
+                    for group in target_groups
+                ]
+                for i in range(predictions.shape[2])
+            ]
+        )
+
     def _by_folds(
-        self, X: Any, rows: Rows, alphas: list[float], routed: Any
+        self, X: Any, rows: TrainingSet, alphas: list[float], routed: Any
     ) -> tuple[_orthofit.Summaries, Array]:
-        """Return the summary of all rows, and a column of mean scores by penalty."""
-        specs, score = [rows.spec(l2=alpha) for alpha in alphas], self._scorer(rows, routed)
+        """Return the summary of all rows, and a column with each penalty's mean score."""
+        specs = [rows.spec(l2=alpha) for alpha in alphas]
+        score = self._scorer(rows, routed)
         wholes: list[_orthofit.Summaries] = []
         scores = []
         for folds in read_folds(self.cv, X, rows, routed):
-            found = validate(rows, specs, folds, wanted=["coef"] if wholes else ["coef", "whole"])
-            wholes.append(found["whole"])
-            for test, r2, coef in zip(found["tests"], found["r2"], found["coef"], strict=True):
+            # Only the first batch of folds is asked for the summary of all rows.
+            wanted = ["coef"] if wholes else ["coef", "whole"]
+            validation = validate(rows, specs, folds, wanted=wanted)
+            wholes.append(validation["whole"])
+            for test, r2, coef in zip(
+                validation["tests"], validation["r2"], validation["coef"], strict=True
+            ):
                 if self.scoring is None and not np.isnan(r2).any():
                     scores.append(r2.mean(axis=1))
                 else:
@@ -157,15 +195,25 @@ class RidgeCV(Linear, linear_model.RidgeCV):  # type: ignore[misc]
         return wholes[0], np.mean(scores, axis=0)[:, None]
 
     def _score_models(
-        self, X: Any, rows: Rows, test: RowSet, alphas: list[float], coef: Array, score: Score
+        self,
+        X: Any,
+        rows: TrainingSet,
+        test: RowSet,
+        alphas: list[float],
+        coef: Array,
+        score: Score,
     ) -> list[float]:
-        """Hand the scorer a fitted `Ridge` for each penalty, with the user's own kind of ``X``."""
+        """Return each penalty's score on the ``test`` rows of one fold.
+
+        The scorer is handed a fitted `Ridge` for each penalty, and the user's own kind of ``X``.
+        """
         chosen = slice(*test) if isinstance(test, tuple) else test.astype(np.intp)
         (X,) = indexable(computed(X))
-        held_out, scores = _safe_indexing(X, chosen), []
-        for alpha, own in zip(alphas, coef, strict=True):
+        held_out = _safe_indexing(X, chosen)
+        scores = []
+        for alpha, alpha_coef in zip(alphas, coef, strict=True):
             model = Ridge(alpha, fit_intercept=self.fit_intercept)
             validate_data(model, X, skip_check_array=True)
-            model._keep(rows, own.T)
+            model._keep(rows, alpha_coef.T)
             scores.append(score(model, held_out, rows.y[chosen], chosen))
         return scores

@@ -24,7 +24,7 @@ from orthofit._input.tables import Table, read_table
 from orthofit._lazy import lazy
 
 WIDEST_SPARSE = 2000
-"""Beyond this many columns, a dense triangle costs too much."""
+"""The most columns of a sparse matrix that are summarised. A wider triangle costs too much."""
 
 _NO_WEIGHT = "every sample weight is zero"
 
@@ -38,10 +38,12 @@ def _is_stored_sparse(X: Any) -> bool:
 
 
 def is_wide_sparse(X: Any) -> bool:
+    """Whether ``X`` is sparse, and has too many columns to be summarised in a dense triangle."""
     return _is_stored_sparse(X) and X.ndim == 2 and bool(X.shape[1] > WIDEST_SPARSE)
 
 
 def _checked(values: Any, name: str, **options: Any) -> Any:
+    """Apply scikit-learn's checks and conversions, apart from its scan for NaN and inf."""
     values = computed(values)
     if np.ma.isMaskedArray(values):
         values = as_array(values)
@@ -49,6 +51,7 @@ def _checked(values: Any, name: str, **options: Any) -> Any:
 
 
 def read_features(X: Any) -> Features:
+    """Read ``X``. A data frame of plain real numbers is read column by column, with no copy."""
     X = computed(X)
     if hasattr(X, "columns") and not _is_stored_sparse(X):
         # Whatever is not plain numbers is for scikit-learn to convert or refuse.
@@ -71,7 +74,7 @@ def precision_of(x: Features) -> type[np.floating[Any]]:
 
 
 def as_dense(x: Features) -> Array:
-    """Return one array, which is the user's own if they gave one."""
+    """Return ``x`` as one dense array, with no copy if it is one already."""
     if issparse(x):
         return np.asarray(x.toarray())
     if len(x.parts) == 1 and len(x.parts[0]) == 1:
@@ -81,7 +84,7 @@ def as_dense(x: Features) -> Array:
 
 @contextmanager
 def naming_faults(x: Features) -> Iterator[None]:
-    """Reword the core's reports of NaN and inf."""
+    """Reword the core's reports of NaN and inf, with scikit-learn's names for the arguments."""
     try:
         yield
     except BadEntryError as error:
@@ -105,15 +108,15 @@ def _read_weights(weights: Any, rows: int) -> Array | None:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """The rows that an estimator is fitted on."""
+class TrainingSet:
+    """The rows that an estimator is fitted on, and the options that shape its model."""
 
     x: Features
     y: Array
     weights: Array | None
     intercept: bool
     positive: bool = False
-    """No coefficient after the intercept may be negative."""
+    """Whether the coefficients after the intercept must not be negative."""
 
     @classmethod
     def read(
@@ -124,9 +127,13 @@ class Rows:
         intercept: bool,
         flat: bool = False,
         positive: bool = False,
-    ) -> "Rows":
-        """With ``flat`` there is only one target, and a column is flattened with a warning."""
-        x, y = read_features(X), _checked(y, "y", ensure_2d=False)
+    ) -> "TrainingSet":
+        """Check and read the rows.
+
+        With ``flat``, there must be only one target, and a 2-D column is flattened with a warning.
+        """
+        x = read_features(X)
+        y = _checked(y, "y", ensure_2d=False)
         targets = as_dense(read_columns(y, "y")).reshape(y.shape)
         count = x.shape[0] if issparse(x) else x.rows
         if len(y) != count:
@@ -140,15 +147,18 @@ class Rows:
     @classmethod
     def of(
         cls, model: Any, X: Any, y: Any, weights: Any, *, flat: bool = False, reset: bool = True
-    ) -> "Rows":
-        """Read the rows, and record their features on ``model``, or check them against it."""
+    ) -> "TrainingSet":
+        """Read the rows for the estimator ``model``.
+
+        With ``reset``, the number and names of the features are recorded on ``model``. Otherwise
+        they are checked against what it has recorded.
+        """
         if y is None:
             raise ValueError(
                 f"{type(model).__name__} requires y to be passed, but the target y is None"
             )
-        intercept, positive = (
-            getattr(model, name, False) for name in ("fit_intercept", "positive")
-        )
+        intercept = getattr(model, "fit_intercept", False)
+        positive = getattr(model, "positive", False)
         rows = cls.read(X, y, weights, intercept, flat, positive)
         validate_data(model, X, reset=reset, skip_check_array=True)
         return rows
@@ -167,9 +177,9 @@ class Rows:
 
     @lazy
     def design(self) -> Design:
-        """The model, with no names: checking those is left to scikit-learn."""
-        x, y = np.empty((0, self.width)), self.y[:0]
-        return Design.of(Sample.read(x, y), None, self.intercept)
+        """The model's design. Its columns have no names, since scikit-learn checks those."""
+        no_rows = Sample.read(np.empty((0, self.width)), self.y[:0])
+        return Design.of(no_rows, None, self.intercept)
 
     @lazy
     def sample(self) -> Sample:
@@ -182,10 +192,11 @@ class Rows:
             raise ValueError(_NO_WEIGHT)
 
     def spec(self, **objective: Any) -> _orthofit.Spec:
+        """Return the core's spec with these keywords, and with the bounds of ``positive``."""
         bounds = ([0.0] * self.width, [math.inf] * self.width) if self.positive else None
         return _orthofit.Spec(self.design.layout, bounds=bounds, **objective)
 
-    def copy(self) -> "Rows":
+    def copy(self) -> "TrainingSet":
         """Return the same rows in arrays of their own."""
         if issparse(self.x):
             x = self.x.copy()
@@ -196,18 +207,26 @@ class Rows:
         return replace(self, x=x, y=self.y.copy(), weights=weights)
 
     def solve_sparse(self, l2: float, targets: list[int]) -> Array | None:
-        """Return a ridge's coefficients, unless the rows are better solved by their summary."""
+        """Return the ridge coefficients of some ``targets``, from a sparse solver.
+
+        The result is None if the rows are better solved by their summary.
+        """
         if not issparse(self.x) or self.positive:
             return None
         weights = None if self.weights is None else np.require(self.weights, np.float64, ["C", "A"])
         if weights is not None and not (weights.any() and np.isfinite(weights).all()):
-            # The summary's route has the words for these.
+            # These weights are invalid, and the route through the summary has the right messages.
             return None
-        y, ridge = self.y.reshape(self.count, -1)[:, targets], [l2] * self.width if l2 else []
-        found = _orthofit.solve_sparse(
+        y = self.y.reshape(self.count, -1)[:, targets]
+        ridge = [l2] * self.width if l2 else []
+        fields = _orthofit.solve_sparse(
             Compressed.of(self.x), y, weights, ridge, None, self.intercept
         )
-        return None if found is None else np.roll(found[0], self.intercept, axis=0)
+        if fields is None:
+            return None
+        coef, *_ = fields
+        # The sparse solver puts any intercept last, and every other route has it first.
+        return np.roll(coef, int(self.intercept), axis=0)
 
     def summarize(self) -> _orthofit.Summaries:
         with naming_faults(self.x):
@@ -215,12 +234,13 @@ class Rows:
 
     @contextmanager
     def solving(self) -> Iterator[_orthofit.Summaries]:
-        """Yield summaries that are made only if the route needs them."""
+        """Yield empty summaries, which the core fills from the rows only if its route needs to."""
         with naming_faults(self.x):
             yield _orthofit.Summaries(self.design.layout)
 
 
 def require_weight(fitted: _orthofit.Fitted) -> _orthofit.Fitted:
+    """Return ``fitted``, unless every weight was zero and so it has no observations."""
     if not fitted["nobs"][0]:
         raise ValueError(_NO_WEIGHT)
     return fitted

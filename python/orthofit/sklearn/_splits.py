@@ -14,7 +14,7 @@ from orthofit import _orthofit
 from orthofit._input.folds import Folds, from_splits
 from orthofit._input.options import as_count
 from orthofit._input.shuffles import computed
-from orthofit.sklearn._rows import Rows, naming_faults
+from orthofit.sklearn._rows import TrainingSet, naming_faults
 
 DEFAULT_FOLDS = 5
 
@@ -32,7 +32,8 @@ def route(model: Any, sample_weight: Any, params: dict[str, Any]) -> Any:
     return process_routing(model, "fit", **weights, **params)
 
 
-def read_folds(cv: Any, X: Any, rows: Rows, routed: Any) -> Iterable[Folds]:
+def read_folds(cv: Any, X: Any, rows: TrainingSet, routed: Any) -> Iterable[Folds]:
+    """Read an estimator's ``cv``, as one batch of folds or several in turn."""
     if cv is not None and not isinstance(cv, Integral):
         metadata = routed["splitter"]["split"] if routed else {}
         return from_splits(check_cv(cv).split(computed(X), rows.y, **metadata), rows.count)
@@ -40,26 +41,31 @@ def read_folds(cv: Any, X: Any, rows: Rows, routed: Any) -> Iterable[Folds]:
     count = DEFAULT_FOLDS if cv is None else as_count(cv, "cv", 2)
     if count > rows.count:
         raise ValueError(f"cv asks for {count} folds, but there are only n_samples={rows.count}")
-    size, longer = divmod(rows.count, count)
-    ends = [fold * size + min(fold, longer) for fold in range(count + 1)]
+    size, longer_folds = divmod(rows.count, count)
+    ends = [fold * size + min(fold, longer_folds) for fold in range(count + 1)]
     return [Folds(list(itertools.pairwise(ends)))]
 
 
 def validate(
-    rows: Rows, specs: list[_orthofit.Spec], folds: Folds, **options: Any
+    rows: TrainingSet, specs: list[_orthofit.Spec], folds: Folds, **options: Any
 ) -> dict[str, Any]:
-    """Return the core's scores, for only the folds that have weight to train and to test on."""
+    """Return the core's scores, for only the folds that have weight to train and to test on.
+
+    The test rows of those folds are added under "tests".
+    """
     with naming_faults(rows.x):
         scores = _orthofit.validate(rows.design.layout, specs, rows.sample, folds, **options)
     rows.check_has_weight()
-    scored = np.flatnonzero(scores["weight"][:-1, 0])
-    tests = [folds.tests[fold] for fold in scored] if folds.tests else []
-    return (
-        scores | {"tests": tests} | {name: scores[name][scored] for name in ("error", "r2", "coef")}
-    )
+    # The last weight is not a fold's: it is that of the fit to all the rows.
+    scored_folds = np.flatnonzero(scores["weight"][:-1, 0])
+    scores["tests"] = [folds.tests[fold] for fold in scored_folds] if folds.tests else []
+    for name in ("error", "r2", "coef"):
+        scores[name] = scores[name][scored_folds]
+    return scores
 
 
 def require_folds(scores: Sized) -> None:
+    """Refuse a cross-validation in which no fold could be scored."""
     if not len(scores):
         raise ValueError(
             "in every fold, each sample weight is zero in the training or the test rows"
