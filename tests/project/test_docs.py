@@ -15,7 +15,7 @@ import pytest
 
 from support import run_python
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 RELEASES = ["e01bfe5"]
 FENCE = re.compile(r"^( *)```(python|pycon) *\n(.*?)^\1``` *$", re.MULTILINE | re.DOTALL)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 LAYERS = ["kernel", "design", "factor", "rank", "solve", "model", "bindings"]
 
 
@@ -27,8 +27,10 @@ def test_python_modules_and_their_packages_have_no_cycle():
     modules, packages = dict(python_imports()), {}
     assert "orthofit._model.fit" in modules["orthofit._model.regression"]
     for name, imported in modules.items():
-        own = name.split(".")[1]
-        packages.setdefault(own, set()).update({each.split(".")[1] for each in imported} - {own})
+        package = name.split(".")[1]
+        packages.setdefault(package, set()).update(
+            {each.split(".")[1] for each in imported} - {package}
+        )
     for graph in (modules, packages):
         TopologicalSorter(graph).prepare()
 

@@ -44,8 +44,8 @@ def test_a_lag_does_not_cross_groups(function, term):
 
 def test_a_lag_may_do_its_own_grouping():
     fits = of.fit_by("y ~ I(a.groupby(g).diff())", data=TABLE, by="g", missing="drop")
-    own = TABLE[TABLE.g == 1]
-    assert_allclose(fits.coef[1][::-1], np.polyfit(np.diff(own.a), own.y[1:], 1))
+    group = TABLE[TABLE.g == 1]
+    assert_allclose(fits.coef[1][::-1], np.polyfit(np.diff(group.a), group.y[1:], 1))
 
 
 def test_sigma_has_the_unit_of_y():

@@ -117,18 +117,18 @@ def call(entry, form, given):
         rows = (table[[*"abc"]].to_numpy(), table[y].to_numpy())
     if entry == "solve":
         return of.solve(scipy.sparse.csr_array(A) if form == "sparse" else A, rows[1], **k), rows
-    own, text = (rows[1:], rows[:1]) if form == "formula" else (rows, ())
+    tables, text = (rows[1:], rows[:1]) if form == "formula" else (rows, ())
     if entry == "Accumulator":
         total = of.Accumulator(*text, **{n: k.pop(n) for n in ("basis", "intercept") if n in k})
         w, missing = k.pop("weights", None), k.pop("missing", "raise")
         for part in (slice(25), slice(25, N)):
             weights = w if w is None or text else w[part]
-            total.add(*(each[part] for each in own), weights=weights, missing=missing)
-        return total.fit(**k), own
+            total.add(*(each[part] for each in tables), weights=weights, missing=missing)
+        return total.fit(**k), tables
     if entry == "dask":
         split = dask.dataframe.from_pandas if text else dask.array.from_array
-        return of.dask.fit(*text, *(split(each, 2 if text else 25) for each in own), **k), own
-    return getattr(of, entry)(*rows, **k), own
+        return of.dask.fit(*text, *(split(each, 2 if text else 25) for each in tables), **k), tables
+    return getattr(of, entry)(*rows, **k), tables
 
 
 @functools.cache
@@ -226,11 +226,11 @@ def check_values(entry, result, rows, k):
         for i in range(3) if entry == "fit_by" else range(9, N, 10):
             peers = (g == i) if entry == "fit_by" else (i >= ROW) & ((g == g[i]) | ("by" not in k))
             clock = D.t.to_numpy() if "time" in k else peers.cumsum()
-            own = peers & (clock[i] - clock < k.get("window", np.inf))
+            in_window = peers & (clock[i] - clock < k.get("window", np.inf))
             least = k.get("min_obs", x.shape[1] if "time" in k else k.get("window", x.shape[1]))
-            is_made = (own & known).sum() >= least
+            is_made = (in_window & known).sum() >= least
             decay = 0.5 ** ((clock[i] - clock) / k.get("halflife", np.inf))
-            close(result.coef[i], reference(k, own, decay)[0] if is_made else np.nan)
+            close(result.coef[i], reference(k, in_window, decay)[0] if is_made else np.nan)
     elif "Smooth" not in str(k.get("basis")):
         if entry == "cross_validate":
             k = k | {name: value for name, value in result.best_params.items() if name in k}
