@@ -28,12 +28,28 @@ pub fn zeroed<T: bytemuck::Pod>(rows: usize, columns: usize) -> Result<Vec<T>> {
         return Ok(values);
     }
     let values = bytemuck::try_zeroed_vec(length).map_err(|()| too_large())?;
-    if size_of_val(&values[..]) >= HEADROOM_BYTES / 4 {
-        require_free(HEADROOM_BYTES).map_err(|_| too_large())?;
+    prepare_allocation(&values).map_err(|_| too_large())?;
+    Ok(values)
+}
+
+/// Allocates an empty vector with room for `rows * columns` values, or returns an error.
+pub fn reserved<T>(rows: usize, columns: usize) -> Result<Vec<T>> {
+    let too_large = || Error::OutOfMemory { rows, columns };
+    let mut values = Vec::new();
+    values.try_reserve_exact(rows.saturating_mul(columns)).map_err(|_| too_large())?;
+    prepare_allocation(values.spare_capacity_mut()).map_err(|_| too_large())?;
+    Ok(values)
+}
+
+/// Fails if a new allocation has left no headroom, and otherwise readies it for its first use.
+#[inline]
+fn prepare_allocation<T>(values: &[T]) -> Result<()> {
+    if size_of_val(values) >= HEADROOM_BYTES / 4 {
+        require_free(HEADROOM_BYTES)?;
     }
     #[cfg(target_os = "linux")]
-    prefer_huge_pages(&values);
-    Ok(values)
+    prefer_huge_pages(values);
+    Ok(())
 }
 
 /// Fails unless `bytes` bytes can be allocated. The memory is never touched, so the check takes

@@ -3,17 +3,19 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Error, Result};
 use crate::interrupt;
-use crate::matrix::require_free;
+use crate::matrix::{Matrix, ViewMut, require_free, reserved};
+use crate::scalar::Scalar;
 
 /// The least work, in floating-point operations, that gains from sharing among threads. Waking a
 /// thread takes some 30 µs, in which one core does about a million operations.
@@ -157,6 +159,52 @@ where
         let (index, item) = queue.lock().expect("iterators do not panic").next()?;
         Some(task(item).map_err(|error| (index, error)))
     })
+}
+
+/// The value of `cell`, which is made if there is none. Threads that race each do the work, so that
+/// none waits on a lock that a fork could leave held.
+pub fn once<V>(cell: &OnceLock<V>, make: impl FnOnce() -> Result<V>) -> Result<&V> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+/// Makes a matrix of this shape in blocks of `block_columns` columns. `fill` is given each block, as zeros,
+/// with the index of its first column and the next of the `extras`. No thread has to clear the whole
+/// matrix before the others can start.
+pub fn by_column_blocks<T: Scalar, X>(
+    (rows, columns): (usize, usize),
+    block_columns: usize,
+    extras: impl ExactSizeIterator<Item = X> + Send,
+    work: f64,
+    fill: impl Fn(usize, ViewMut<'_, T>, X) -> Result<()> + Sync,
+) -> Result<Matrix<T>> {
+    assert_eq!(extras.len(), columns.div_ceil(block_columns));
+    let mut entries = reserved::<T>(rows, columns)?;
+    let blocks =
+        entries.spare_capacity_mut()[..rows * columns].chunks_mut(rows.max(1) * block_columns);
+    for_each(blocks.zip(extras).enumerate(), work, |(index, (block, extra))| {
+        block.fill(MaybeUninit::new(T::ZERO));
+        // SAFETY: every entry of the block has just been written.
+        let block = unsafe { &mut *(ptr::from_mut(block) as *mut [T]) };
+        let width = block.len() / rows;
+        fill(index * block_columns, ViewMut::from_slice(block, rows, width), extra)
+    })?;
+    // SAFETY: there was an extra for every block, and no task failed, so all the blocks were written.
+    unsafe { entries.set_len(rows * columns) };
+    Ok(Matrix::from_vec(rows, columns, entries))
+}
+
+/// [`by_column_blocks`] with no extras.
+pub fn by_columns<T: Scalar>(
+    shape: (usize, usize),
+    block_columns: usize,
+    work: f64,
+    fill: impl Fn(usize, ViewMut<'_, T>) -> Result<()> + Sync,
+) -> Result<Matrix<T>> {
+    let blocks = 0..shape.1.div_ceil(block_columns);
+    by_column_blocks(shape, block_columns, blocks, work, |first, block, _| fill(first, block))
 }
 
 /// Applies `each` to every group, where a group has about `entries` entries. A few groups run one

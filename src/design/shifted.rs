@@ -22,6 +22,51 @@ pub struct Shifted<'a> {
     pub small_steps: Vec<f64>,
 }
 
+/// What the rows of a sample have shown of each column so far.
+struct SampleMeasures {
+    /// The entry that the others are measured from.
+    origins: Vec<f64>,
+    /// The mean of the differences from the origin, and of their magnitudes.
+    shifts: Vec<f64>,
+    sizes: Vec<f64>,
+    previous: Vec<f64>,
+    /// The smallest and the second smallest difference between successive rows that is not zero.
+    smallest_steps: Vec<f64>,
+    small_steps: Vec<f64>,
+}
+
+impl SampleMeasures {
+    fn new(columns: usize) -> Self {
+        let [origins, shifts, sizes, previous] = [0.0; 4].map(|zero| vec![zero; columns]);
+        let [smallest_steps, small_steps] = [f64::INFINITY; 2].map(|step| vec![step; columns]);
+        Self { origins, shifts, sizes, previous, smallest_steps, small_steps }
+    }
+
+    /// Takes in a `row`, which is this `share` of the sample.
+    fn add(&mut self, row: &[f64], share: f64) {
+        vectorized(
+            #[inline(always)]
+            || {
+                let means = self.shifts.iter_mut().zip(&mut self.sizes);
+                for ((shift, size), (entry, origin)) in means.zip(row.iter().zip(&self.origins)) {
+                    *shift += (entry - origin) * share;
+                    *size += (entry - origin).abs() * share;
+                }
+                let steps = self.smallest_steps.iter_mut().zip(&mut self.small_steps);
+                for ((smallest, small), (entry, previous)) in
+                    steps.zip(row.iter().zip(&self.previous))
+                {
+                    let step = (entry - previous).abs();
+                    let step = if step > 0.0 { step } else { f64::INFINITY };
+                    *small = small.min(step.max(*smallest));
+                    *smallest = smallest.min(step);
+                }
+            },
+        );
+        self.previous.copy_from_slice(row);
+    }
+}
+
 impl<'a> Shifted<'a> {
     /// Measures the `columns` of `source` on `sample_rows` evenly spaced rows. They get shifts only if
     /// they `may_shift`. A source that is not an array must be taken whole.
@@ -39,40 +84,18 @@ impl<'a> Shifted<'a> {
         let runs = sample_rows.min(m) / run_rows;
         let share = ((runs * run_rows) as f64).recip();
         let mut sample = zeros(n, run_rows)?;
-        let mut origins = vec![0.0; n];
-        let mut shifts = vec![0.0; n];
-        let mut sizes = vec![0.0; n];
-        let mut previous = vec![0.0; n];
-        let mut smallest_steps = vec![f64::INFINITY; n];
-        let mut small_steps = vec![f64::INFINITY; n];
+        let mut measures = SampleMeasures::new(n);
         for run in 0..runs {
             let start = (2 * run + 1) * (m - run_rows + 1) / (2 * runs);
             read_transposed(source, (start, columns.start), sample.all_mut())?;
             if run == 0 && may_shift {
-                origins.copy_from_slice(sample.col(0));
+                measures.origins.copy_from_slice(sample.col(0));
             }
-            vectorized(
-                #[inline(always)]
-                || {
-                    for i in 0..run_rows {
-                        let row = &sample.col(i)[..n];
-                        for j in 0..n {
-                            shifts[j] += (row[j] - origins[j]) * share;
-                            sizes[j] += (row[j] - origins[j]).abs() * share;
-                            let step = (row[j] - previous[j]).abs();
-                            let step = if step > 0.0 { step } else { f64::INFINITY };
-                            let larger =
-                                if step > smallest_steps[j] { step } else { smallest_steps[j] };
-                            small_steps[j] =
-                                if larger < small_steps[j] { larger } else { small_steps[j] };
-                            smallest_steps[j] =
-                                if step < smallest_steps[j] { step } else { smallest_steps[j] };
-                            previous[j] = row[j];
-                        }
-                    }
-                },
-            );
+            for i in 0..run_rows {
+                measures.add(sample.col(i), share);
+            }
         }
+        let SampleMeasures { origins, mut shifts, sizes, small_steps, .. } = measures;
         for (shift, origin) in shifts.iter_mut().zip(origins) {
             *shift = if may_shift { origin + *shift } else { 0.0 };
         }

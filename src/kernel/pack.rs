@@ -71,14 +71,14 @@ unsafe fn copy<S: Isa, E: Element, T: Scalar>(
         }
         /// The rows are copied in strips so short that their cache lines last from one column to
         /// the next.
-        const PACKED_STRIP_ROWS: usize = 8;
-        while done + PACKED_STRIP_ROWS <= rows {
+        const COPIED_ROWS: usize = 8;
+        while done + COPIED_ROWS <= rows {
             for j in 0..columns {
-                for i in done..done + PACKED_STRIP_ROWS {
+                for i in done..done + COPIED_ROWS {
                     out.entry::<T>(i, j).write(read(at(i, j).cast::<E>()));
                 }
             }
-            done += PACKED_STRIP_ROWS;
+            done += COPIED_ROWS;
         }
         for i in done..rows {
             for j in 0..columns {

@@ -89,6 +89,8 @@ fn by_route(
             Route::RowSpace => {
                 unreduced::in_row_space(spec, reductions, rows)?.map(PartialFit::from)
             }
+            // A triangle that is at hand costs less than any pass over the rows.
+            Route::Operator | Route::Normal if reductions.summaries.get().is_some() => None,
             Route::Operator | Route::Normal => normal::fit(route, spec, rows)?,
             Route::Batch | Route::Moments | Route::Square => None,
         };

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use crate::design::{Design, Domain, Layout, Rows, Table};
 use crate::distributions::{TAIL_COST, critical_value, two_sided_tail};
 use crate::error::{Error, Result};
-use crate::matrix::{
-    Columns, ColumnsMut, Matrix, column_blocks, copy_into, copy_of, tabulate, zeros,
-};
-use crate::model::predict::predict;
+use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, copy_of, tabulate, zeros};
+use crate::model::predict::{predict, subtract_from};
 use crate::model::{Aliasing, Effect, FixedEffects, Statistics, Uncertainty};
 use crate::parallel;
 
@@ -169,21 +167,15 @@ impl Fitted {
     ) -> Result<Matrix<f64>> {
         /// The targets whose columns one task fills.
         const COLUMNS_FILLED_PER_TASK: usize = 1024;
-        let mut matrix = zeros(self.layout.columns() - self.hidden_coefficients(), self.targets())?;
-        let work = cost * matrix.len() as f64;
-        parallel::for_each(
-            column_blocks(matrix.all_mut(), COLUMNS_FILLED_PER_TASK),
-            work,
-            |(first, mut block)| {
-                for (j, &(index, position)) in
-                    self.places[first..][..block.ncols()].iter().enumerate()
-                {
-                    write(&self.groups[index], position, block.col_mut(j))?;
-                }
-                Ok(())
-            },
-        )?;
-        Ok(matrix)
+        let shape = (self.layout.columns() - self.hidden_coefficients(), self.targets());
+        let work = cost * (shape.0 * shape.1) as f64;
+        parallel::by_columns(shape, COLUMNS_FILLED_PER_TASK, work, |first, mut block| {
+            for (j, &(index, position)) in self.places[first..][..block.ncols()].iter().enumerate()
+            {
+                write(&self.groups[index], position, block.col_mut(j))?;
+            }
+            Ok(())
+        })
     }
 
     /// Assembles a matrix whose entries are `value(group, coefficient, standard error)`.
@@ -299,6 +291,18 @@ impl Fitted {
             }
             Ok(values)
         })
+    }
+
+    /// Returns the targets `y` less the [predictions](Self::predict).
+    pub fn residuals(
+        &self,
+        x: &Table<'_>,
+        y: &Table<'_>,
+        codes: Option<&Table<'_>>,
+    ) -> Result<Matrix<f64>> {
+        let mut values = self.predict(x, codes)?;
+        subtract_from(y, values.all_mut())?;
+        Ok(values)
     }
 
     /// Returns the effect of each code below `count` of an absorbed factor, or NaN for a code with

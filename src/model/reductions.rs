@@ -7,6 +7,7 @@ use crate::design::Layout;
 use crate::error::{Error, Result};
 use crate::model::data::{Data, Missing};
 use crate::model::summary::{Summary, summarize};
+use crate::parallel::once;
 use crate::solve::dense::centred_rows::CentredRows;
 use crate::solve::dense::row_space::RowSpace;
 use crate::solve::plan::Wanted;
@@ -20,15 +21,6 @@ pub struct Reductions {
     /// The rows factored in their own space. The cell holds `None` once the rows are known not to
     /// suit that route.
     pub row_space: OnceLock<Option<RowSpace>>,
-}
-
-/// The value of `cell`, which is made if there is none. Threads that race each do the work, so that
-/// none waits on a lock that a fork could leave held.
-fn once<V>(cell: &OnceLock<V>, make: impl FnOnce() -> Result<V>) -> Result<&V> {
-    match cell.get() {
-        Some(value) => Ok(value),
-        None => make().map(|value| cell.get_or_init(|| value)),
-    }
 }
 
 impl From<Vec<Summary>> for Reductions {
@@ -90,11 +82,12 @@ impl Reductions {
     }
 
     /// The singular values of the weighted plain columns: about their means, if there is an
-    /// intercept.
-    pub fn singular_values(&self, layout: &Layout) -> Result<Vec<f64>> {
+    /// intercept. There are none if no reduction that holds them has been made.
+    pub fn singular_values(&self, layout: &Layout) -> Result<Option<Vec<f64>>> {
         match (self.summaries.get(), self.row_space.get()) {
-            (None, Some(Some(space))) => space.singular_values(layout.inputs),
-            _ => self.only(layout, None)?.singular_values(layout),
+            (None, Some(Some(space))) => space.singular_values(layout.inputs).map(Some),
+            (None, _) => Ok(None),
+            (Some(_), _) => self.only(layout, None)?.singular_values(layout).map(Some),
         }
     }
 }

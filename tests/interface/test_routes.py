@@ -35,7 +35,7 @@ def taken(function, *arguments, **options):
         (gaussian(20, 3), {"Householder", "Triangle"}),
         (gaussian(20_000, 10), {"Gram", "Triangle"}),
         (gaussian(5, 40), {"Householder", "RowSpace"}),
-        ((gaussian(50, 3)[0], gaussian(50, 500)[0]), {"Projection", "Triangle"}),
+        
         (gaussian(64, 30, 4), {"Batch"}),
         (gaussian(4, 100, 20), {"Householder", "Triangle"}),
         (repeated(100, 20, 1), {"Householder", "SetAside", "Triangle"}),
@@ -44,6 +44,12 @@ def taken(function, *arguments, **options):
 )
 def test_a_matrix_goes_by_its_shape_and_rank(function, problem, routes):
     assert taken(function, *problem) == routes
+
+
+def test_many_targets_go_by_an_operator_unless_the_rank_is_short():
+    b = gaussian(50, 500)[0]
+    assert taken(of.solve, gaussian(50, 3)[0], b) == {"Operator"}
+    assert taken(of.solve, repeated(50, 3, 1)[0], b) == {"Projection", "SetAside", "Triangle"}
 
 
 def test_a_method_is_obeyed():

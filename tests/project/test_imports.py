@@ -101,6 +101,7 @@ def test_the_files_of_the_core_have_no_cycle():
 def test_no_two_types_or_constants_of_the_core_share_a_name():
     # A class of the bindings has the name of the type that it wraps. A trait's members are exempt.
     of_traits = {"Output", "Err", "Error", "ZERO", "ONE", "COMPLEX", "PARTS", "FUSED", "IS_F32"}
+    of_traits |= {"EPSILON", "LANES"}
     places = defaultdict(list)
     for module, code in rust_modules().items():
         code = re.sub(r"#\[pyclass.*\npub struct", "", code)

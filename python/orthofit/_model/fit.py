@@ -236,9 +236,8 @@ class Fit:
         """
         require_inference(self._method, "test")
         r, values = read_hypothesis(hypothesis, q, self._design.names)
-        is_tested = np.asarray(r.any(axis=0))
-        lacks_coefficient = np.asarray(np.isnan(self._core["coef"][is_tested]).any(axis=0))
-        require_testable(self._design, self._core, is_tested, lacks_coefficient)
+        tested = np.flatnonzero(r.any(axis=0)).tolist()
+        lacks_coefficient = require_testable(self._design, self._core, tested)
         statistic, numerator_df, df, pvalue = self._core.test(r, values.tolist())
         is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (lacks_coefficient | (df > 0))
         warn_of_untested(self._design, self._core, self._method, is_nan, lacks_coefficient)
@@ -307,7 +306,8 @@ class Fit:
     def residuals(self, x: Any, y: Any = None, *, absorb: Any = None) -> Array:
         """Return ``y - predict(x)``. With no ``y``, the table ``x`` has the targets too."""
         sample = self._design.read_sample(x, y)
-        residuals = as_matrix(sample.y) - self._predicted(sample.x, x, absorb)
+        codes = self._effects.codes_of(x, absorb, sample.x.rows)
+        residuals = self._core.predict(sample.x, codes, sample.y)
         return np.asarray(self._design.by_target(residuals))
 
     def mean_error(

@@ -56,21 +56,17 @@ def require_diagnostics(method: Method, what: str) -> None:
         raise ValueError(f"this fit was stored without what {what} needs; fit it again")
 
 
-def require_testable(
-    design: Design, core: _orthofit.Fitted, is_tested: Array, lacks_coefficient: Array
-) -> None:
+def require_testable(design: Design, core: _orthofit.Fitted, tested: list[int]) -> Array:
     """Refuse a test of coefficients that are aliased, or that have no standard errors.
 
-    ``is_tested`` marks the coefficients that the hypothesis uses. ``lacks_coefficient`` marks the
-    targets that have NaN for one of those. Such a target gets NaN for its test, so its aliased
-    coefficients are no reason to refuse the tests of the others.
+    The result marks the targets that have NaN for one of the ``tested`` coefficients. Such a
+    target gets NaN for its test, so it is no reason to refuse the tests of the others.
     """
-    aliased_by_target = itertools.compress(core.aliased(), ~lacks_coefficient)
-    aliased = sorted({j for columns in aliased_by_target for j in columns if is_tested[j]})
-    if aliased:
-        names = listing(design.names, aliased)
+    obstacles = core.obstacles(tested)
+    if obstacles["aliased"]:
+        names = listing(design.names, obstacles["aliased"])
         raise ValueError(f"the data cannot identify {names}, so there is no test")
-    without_stderr = np.flatnonzero(is_tested & np.isnan(core["stderr"]).all(axis=1)).tolist()
-    if without_stderr:
-        names = listing(design.names, without_stderr)
+    if obstacles["without_stderr"]:
+        names = listing(design.names, obstacles["without_stderr"])
         raise ValueError(f"the data give no standard error for {names}, so there is no test")
+    return np.asarray(obstacles["lacks_coefficient"])

@@ -125,11 +125,13 @@ class LinearMixin:
         self, rows: TrainingSet, coef: Array, dtype: Any = None, flatten: bool = True
     ) -> None:
         """Store the core's coefficients. With ``flatten``, a lone target gives a 1-D ``coef_``."""
-        coef = coef.astype(dtype or precision_of(rows.x))
-        slopes = np.ascontiguousarray(coef[int(rows.intercept) :].T)
+        dtype = dtype or precision_of(rows.x)
+        slopes = coef[int(rows.intercept) :].T.astype(dtype, order="C")
+
         is_flat = rows.y.ndim == 1 or (flatten and rows.targets == 1)
         self.coef_ = slopes[0] if is_flat else slopes
         if rows.intercept:
-            self.intercept_ = coef[0, 0] if rows.y.ndim == 1 else coef[0].copy()
+            intercepts = coef[0].astype(dtype)
+            self.intercept_ = intercepts[0] if rows.y.ndim == 1 else intercepts
         else:
             self.intercept_ = 0.0

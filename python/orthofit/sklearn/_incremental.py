@@ -12,6 +12,7 @@ from orthofit._input.sample import Sample
 from orthofit._model.accumulator import Accumulator
 from orthofit._model.contents import Contents
 from orthofit.sklearn._base import LinearMixin, fitting
+from orthofit.sklearn._kept_rows import KeptRows, may_copy
 from orthofit.sklearn._rows import WIDEST_SPARSE, TrainingSet, is_wide_sparse, precision_of
 
 Estimator = TypeVar("Estimator", bound="Incremental")
@@ -21,7 +22,7 @@ class Incremental(LinearMixin):
     """Gives an estimator ``fit`` and ``partial_fit``, from its `_solve` and `_solve_sparse`."""
 
     positive: bool
-    _seen: Accumulator | TrainingSet
+    _seen: Accumulator | KeptRows
     """The summary of every row so far, or the rows themselves if their fit made no summary."""
     _forgets_rows: bool
     """Whether a pickle leaves out ``_seen``, which may be large and reveals the data.
@@ -62,11 +63,12 @@ class Incremental(LinearMixin):
                 rows = TrainingSet.of(self, X, y, sample_weight)
                 coef = self._solve_sparse(rows)
                 if coef is None:
-                    self._add_rows(rows, earlier=None)
+                    self._fit_first_rows(rows)
                 else:
                     self._keep(rows, coef, flatten=self._flattens)
                     if not is_wide_sparse(X):
-                        self._seen = rows.copy()
+                        self._seen = self._kept(rows, coef)
+
             self._forgets_rows = True
         return self
 
@@ -90,7 +92,13 @@ class Incremental(LinearMixin):
                     f"not {X.shape[1]:,}; use fit"
                 )
             rows = TrainingSet.of(self, X, y, sample_weight, reset=earlier is None)
-            self._add_rows(rows, earlier)
+            if earlier is not None:
+                self._add_rows(rows, _summary_of(earlier))
+            elif may_copy(rows):
+                self._fit_first_rows(rows)
+            else:
+                self._fit_first_rows(rows, rows.summarize())
+
             vars(self).pop("_forgets_rows", None)
         return self
 
@@ -98,8 +106,8 @@ class Incremental(LinearMixin):
         state = dict(cast(Any, super()).__getstate__())
         if state.pop("_forgets_rows", False):
             state.pop("_seen", None)
-        elif isinstance(seen := state.get("_seen"), TrainingSet):
-            state["_seen"] = _accumulator(seen, seen.summarize())
+        elif "_seen" in state:
+            state["_seen"] = _summary_of(state["_seen"])
         return state
 
     def __copy__(self: Estimator) -> Estimator:
@@ -115,31 +123,54 @@ class Incremental(LinearMixin):
         vars(twin).update(copy.deepcopy(fields, memo))
         return twin
 
-    def _add_rows(self, rows: TrainingSet, earlier: Accumulator | TrainingSet | None) -> None:
-        """Fit ``rows`` together with the ``earlier`` ones, and remember them all in ``_seen``."""
-        dtype = precision_of(rows.x)
-        seen: Accumulator | TrainingSet
-        if earlier is None:
+    def _fit_first_rows(
+        self, rows: TrainingSet, summaries: _orthofit.Summaries | None = None
+    ) -> None:
+        """Fit ``rows``, and remember them in ``_seen``. Their ``summaries`` may be known."""
+        with rows.solving(summaries) as summaries:
+            coef = self._solve(rows, summaries, rows.sample)
+        self._keep(rows, coef, flatten=self._flattens)
+        self._seen = _accumulator(rows, summaries) if summaries else self._kept(rows, coef)
+
+    def _kept(self, rows: TrainingSet, coef: Array) -> KeptRows:
+        """Keep the ``rows`` that have just given ``coef``."""
+        # The parameters of this estimator may change, so a twin would repeat the fit.
+        twin = copy.copy(self)
+
+        def refit() -> Array:
             with rows.solving() as summaries:
-                coef = self._solve(rows, summaries, rows.sample)
-            seen = _accumulator(rows, summaries) if summaries else rows.copy()
-        else:
-            if isinstance(earlier, TrainingSet):
-                earlier = _accumulator(earlier, earlier.summarize())
-            assert earlier._contents is not None
-            design = earlier._contents.design
-            if design.intercept != rows.intercept:
-                raise ValueError("fit_intercept has changed since the earlier rows; use fit")
-            if design.targets.width != rows.targets:
-                raise ValueError(
-                    f"y has {rows.targets} targets, but earlier rows had {design.targets.width}"
-                )
-            seen = copy.copy(earlier).merge(_accumulator(rows, rows.summarize()))
-            assert seen._contents is not None
-            coef = self._solve(rows, seen._contents.total(), None)
-            dtype = np.result_type(dtype, self.coef_).type
+                return twin._solve(rows, summaries, rows.sample)
+
+        return KeptRows(rows, coef, refit)
+
+    def _add_rows(self, rows: TrainingSet, earlier: Accumulator) -> None:
+        """Fit ``rows`` together with the ``earlier`` ones, and remember them all in ``_seen``."""
+        assert earlier._contents is not None
+        design = earlier._contents.design
+        if design.intercept != rows.intercept:
+            raise ValueError("fit_intercept has changed since the earlier rows; use fit")
+        if design.targets.width != rows.targets:
+            raise ValueError(
+                f"y has {rows.targets} targets, but earlier rows had {design.targets.width}"
+            )
+        seen = copy.copy(earlier).merge(_accumulator(rows, rows.summarize()))
+        assert seen._contents is not None
+        coef = self._solve(rows, seen._contents.total(), None)
+        dtype = np.result_type(precision_of(rows.x), self.coef_).type
         self._keep(rows, coef, dtype, self._flattens)
         self._seen = seen
+
+
+def _summary_of(seen: Accumulator | KeptRows) -> Accumulator:
+    if isinstance(seen, Accumulator):
+        return seen
+    rows = seen.unchanged()
+    if rows is None:
+        raise ValueError(
+            "partial_fit cannot continue this fit, because the arrays that were given to fit have "
+            "changed since. Give the first rows to partial_fit too, which summarises them at once"
+        )
+    return _accumulator(rows, rows.summarize())
 
 
 def _accumulator(rows: TrainingSet, summaries: _orthofit.Summaries) -> Accumulator:

@@ -11,6 +11,7 @@ from orthofit._input.arrays import Array
 from orthofit._input.sample import Sample
 from orthofit._lazy import lazy
 from orthofit.sklearn._incremental import Incremental
+from orthofit.sklearn._kept_rows import KeptRows
 from orthofit.sklearn._rows import WIDEST_SPARSE, TrainingSet, precision_of, require_weight
 
 
@@ -32,19 +33,21 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
     _flattens = False
 
     def _compute_spectrum(self) -> None:
-        """Set ``rank_`` and ``singular_`` from the rows that a sparse solver's fit has kept.
+        """Set ``rank_`` and ``singular_`` from the rows that a fit with no summary has kept.
 
         These cost far more than such a fit, so they are computed only when they are asked for.
         """
-        rows = getattr(self, "_seen", None)
-        if not isinstance(rows, TrainingSet):
+        seen = getattr(self, "_seen", None)
+        rows = seen.unchanged() if isinstance(seen, KeptRows) else None
+        if rows is None:
             raise AttributeError(
-                "rank_ and singular_ need a fit. After one of a large sparse X they must be read "
-                f"before pickling, and X may have at most {WIDEST_SPARSE:,} columns"
+                "rank_ and singular_ need a fit. After one of a large X they must be read before "
+                "X is changed. If it is sparse they must be read before pickling, and it may "
+                f"have at most {WIDEST_SPARSE:,} columns"
             )
-        with rows.solving() as summaries:
-            fitted = summaries.fit(rows.spec(drops_null_components=True), rows.sample)
-            self._set_spectrum(rows, summaries, fitted)
+        summaries = rows.summarize()
+        fitted = summaries.fit(rows.spec(drops_null_components=True), None, [0])
+        self._set_spectrum(rows, summaries, fitted)
 
     @lazy
     def rank_(self) -> int:
@@ -58,6 +61,12 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
         self._compute_spectrum()
         return np.asarray(vars(self)["singular_"])
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle has no rows, so it needs the singular values of a dense fit now.
+        if "rank_" in vars(self):
+            getattr(self, "singular_", None)
+        return super().__getstate__()
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -66,11 +75,11 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
     def _set_spectrum(
         self, rows: TrainingSet, summaries: _orthofit.Summaries, fitted: _orthofit.Fitted
     ) -> None:
-        """Store ``rank_`` and ``singular_`` on the instance, which hides the lazy attributes."""
-        self.__dict__.update(
-            rank_=int(fitted["rank"][0]) - rows.intercept,
-            singular_=np.array(summaries.singular_values(), precision_of(rows.x)),
-        )
+        """Store what the fit has shown on the instance, which hides the lazy attributes."""
+        self.__dict__["rank_"] = int(fitted["rank"][0]) - rows.intercept
+        singular_values = summaries.singular_values()
+        if singular_values is not None:
+            self.__dict__["singular_"] = np.array(singular_values, precision_of(rows.x))
 
     def _solve_sparse(self, rows: TrainingSet) -> Array | None:
         return rows.solve_sparse(0.0, list(range(rows.targets)))

@@ -194,7 +194,8 @@ class TrainingSet:
     def spec(self, **objective: Any) -> _orthofit.Spec:
         """Return the core's spec with these keywords, and with the bounds of ``positive``."""
         bounds = ([0.0] * self.width, [math.inf] * self.width) if self.positive else None
-        return _orthofit.Spec(self.design.layout, bounds=bounds, **objective)
+        is_single = precision_of(self.x) is np.float32
+        return _orthofit.Spec(self.design.layout, bounds=bounds, single=is_single, **objective)
 
     def copy(self) -> "TrainingSet":
         """Return the same rows in arrays of their own."""
@@ -233,10 +234,10 @@ class TrainingSet:
             return _orthofit.Summaries(self.design.layout, self.sample)
 
     @contextmanager
-    def solving(self) -> Iterator[_orthofit.Summaries]:
-        """Yield empty summaries, which the core fills from the rows only if its route needs to."""
+    def solving(self, known: _orthofit.Summaries | None = None) -> Iterator[_orthofit.Summaries]:
+        """Yield the ``known`` summaries, or empty ones that the core fills only if it needs to."""
         with naming_faults(self.x):
-            yield _orthofit.Summaries(self.design.layout)
+            yield _orthofit.Summaries(self.design.layout) if known is None else known
 
 
 def require_weight(fitted: _orthofit.Fitted) -> _orthofit.Fitted:

@@ -8,10 +8,10 @@ use super::inputs::{GivenTable, Sample, data_error, matrix, run_model};
 use super::spec::{Layout, Spec};
 use super::stored::{Record, record, restore_group, store_group};
 use crate::bindings::arrays::Array;
-use crate::bindings::call::{require, run_with_progress};
+use crate::bindings::call::{require, run, run_with_progress};
 use crate::bindings::results::{Object, ResultBuilder, tabulated};
 use crate::design::{Rows, Table};
-use crate::distributions::f_tail;
+
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix};
 use crate::model::infer::hypotheses::{self, Test};
@@ -38,9 +38,9 @@ impl Fitted {
         work: impl FnOnce(&Table<'_>) -> Result<R> + Send,
     ) -> PyResult<R> {
         let layout = &self.0.layout;
-        let groups = self.0.groups.len();
+        let targets = self.0.targets();
         let x = x.borrow(py, Some(layout.inputs))?;
-        run_model(py, layout, x.shape().0.saturating_mul(layout.columns() * groups), || work(&x))
+        run_model(py, layout, x.shape().0.saturating_mul(layout.columns() * targets), || work(&x))
     }
 }
 
@@ -54,12 +54,13 @@ fn limits(py: Python<'_>, [lower, upper]: [Matrix<f64>; 2]) -> PyResult<(Object<
 /// Returns an array with a column for each test: its statistic, its two degrees of freedom and its
 /// p-value.
 fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
-    let fields = Vec::from_iter(
-        tests
-            .iter()
-            .map(|test| [test.statistic, test.numerator_df, test.denominator_df, test.pvalue()]),
-    );
-    tabulated(py, &[4, tests.len()], |i| fields[i % tests.len()][i / tests.len()])
+    let pvalues = run(py, usize::MAX, || hypotheses::pvalues(tests))?;
+    let entry = |i: usize| {
+        let (field, test) = (i / tests.len(), i % tests.len());
+        let Test { statistic, numerator_df, denominator_df } = tests[test];
+        [statistic, numerator_df, denominator_df, pvalues[test]][field]
+    };
+    tabulated(py, &[4, tests.len()], entry)
 }
 
 #[pymethods]
@@ -114,13 +115,12 @@ impl Fitted {
             "vif" => results.solution(influence::variance_inflation(fitted)?, false),
             "r2_within" => statistic(|statistics| statistics.r2_within),
             "f_pvalue" => {
-                let values = fitted.per_target(|group, i| {
-                    f_tail(
-                        group.statistics[i].fvalue,
-                        group.statistics[i].df_model,
-                        group.test_df(),
-                    )
+                let tests = fitted.per_target(|group, i| Test {
+                    statistic: group.statistics[i].fvalue,
+                    numerator_df: group.statistics[i].df_model,
+                    denominator_df: group.test_df(),
                 });
+                let values = hypotheses::pvalues(&tests)?;
                 results.array(&[values.len()], values)
             }
             "iterations" => counts(|group, i| group.iterations.get(i).copied().unwrap_or(0)),
@@ -218,6 +218,17 @@ impl Fitted {
         tests(py, &run_model(py, layout, usize::MAX, || hypotheses::wald(&self.0, r.all(), &q))?)
     }
 
+    /// Returns the fields of [`hypotheses::Obstacles`] to a test of the `tested` coefficients.
+    fn obstacles<'py>(&self, py: Python<'py>, tested: Vec<usize>) -> PyResult<Record<'py>> {
+        let reported = self.0.layout.columns() - self.0.hidden_coefficients();
+        require(tested.iter().all(|&j| j < reported), "the hypothesis does not match the model")?;
+        let found = hypotheses::obstacles(&self.0, &tested)?;
+        Ok(record!(py,
+            "lacks_coefficient": tabulated(py, &[self.0.targets()], |i| found.lacks_coefficient[i])?,
+            "aliased": found.aliased, "without_stderr": found.without_stderr,
+        ))
+    }
+
     /// For each target, the tests of [`hypotheses::nested`].
     #[staticmethod]
     fn nested<'py>(py: Python<'py>, fits: Vec<PyRef<'_, Self>>) -> PyResult<Vec<Object<'py>>> {
@@ -245,13 +256,14 @@ impl Fitted {
     }
 
     /// Returns the predictions at the rows of `x`. `codes` has the rows' codes in the absorbed
-    /// factors.
-    #[pyo3(signature = (x, codes=None))]
+    /// factors. If the targets `y` are given, it returns their residuals instead.
+    #[pyo3(signature = (x, codes=None, y=None))]
     fn predict<'py>(
         &self,
         py: Python<'py>,
         x: GivenTable,
         codes: Option<GivenTable>,
+        y: Option<GivenTable>,
     ) -> PyResult<Object<'py>> {
         let factors = self.0.groups[0].effects.as_ref().map_or(0, |effects| effects.factors.len());
         let codes = codes.as_ref().map(|codes| codes.borrow(py, Some(factors))).transpose()?;
@@ -259,8 +271,13 @@ impl Fitted {
             codes.iter().all(|codes| codes.shape().0 == x.rows),
             "the labels do not match the inputs",
         )?;
-        ResultBuilder::double(py)
-            .matrix(self.on_rows(py, &x, |x| self.0.predict(x, codes.as_ref()))?, false)
+        let y = y.as_ref().map(|y| y.borrow(py, Some(self.0.targets()))).transpose()?;
+        require(y.iter().all(|y| y.shape().0 == x.rows), "the targets do not match the inputs")?;
+        let values = self.on_rows(py, &x, |x| match &y {
+            Some(y) => self.0.residuals(x, y, codes.as_ref()),
+            None => self.0.predict(x, codes.as_ref()),
+        })?;
+        ResultBuilder::double(py).matrix(values, false)
     }
 
     fn predict_interval<'py>(

@@ -200,9 +200,8 @@ impl Summaries {
         Ok(series::best_order(&self.layout, self.reductions.only(&self.layout, None)?, price))
     }
 
-    /// Returns [`Reductions::singular_values`]. The rows must have been reduced already, as they
-    /// are by a fit.
-    fn singular_values(&self, py: Python<'_>) -> PyResult<Vec<f64>> {
+    /// Returns [`Reductions::singular_values`].
+    fn singular_values(&self, py: Python<'_>) -> PyResult<Option<Vec<f64>>> {
         self.run(py, None, |_| self.reductions.singular_values(&self.layout))
     }
 

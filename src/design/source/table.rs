@@ -51,16 +51,16 @@ impl Chunk<'_> {
         if self.shape().0 == 0 { 0.0 } else { values.dtype().precision() }
     }
 
-    fn column(&self, j: usize) -> Self {
+    fn columns(&self, first: usize, count: usize) -> Self {
         match self {
-            Self::Dense(array) => Self::Dense(array.part((0, j), (array.shape().0, 1))),
+            Self::Dense(array) => Self::Dense(array.part((0, first), (array.shape().0, count))),
             Self::Coded(_) | Self::Computed(_) => {
-                assert_eq!(self.shape().1, 1);
+                assert_eq!(self.shape().1, count);
                 self.clone()
             }
             Self::Sparse(sparse) => {
-                let first = sparse.columns.start + j;
-                Self::Sparse(Compressed { columns: first..first + 1, ..*sparse })
+                let first = sparse.columns.start + first;
+                Self::Sparse(Compressed { columns: first..first + count, ..*sparse })
             }
         }
     }
@@ -237,18 +237,26 @@ impl<'a> Table<'a> {
         if columns.iter().copied().eq(0..self.shape().1) {
             return self.clone();
         }
-        let column = |&column: &usize| {
-            let index = self.ends.partition_point(|&end| end <= column);
+        // Columns that are adjacent in one part stay together, since they are read faster so.
+        let stay_together = |&column: &usize, &next: &usize| {
+            next == column + 1 && self.ends.binary_search(&next).is_err()
+        };
+        let part_of = |run: &[usize]| {
+            let index = self.ends.partition_point(|&end| end <= run[0]);
             let part = &self.parts[index];
-            let j = column + part.columns - self.ends[index];
-            let chunks = part.chunks.iter().map(|(_, chunk)| chunk.column(j));
+            let first = run[0] + part.columns - self.ends[index];
+            let chunks = part.chunks.iter().map(|(_, chunk)| chunk.columns(first, run.len()));
             TablePart { inherited_precision: part.inherited_precision, ..TablePart::new(chunks) }
         };
-        Self::of_parts(
-            columns.iter().map(column).collect(),
-            self.rows.clone(),
-            self.counter.clone(),
-        )
+        let parts = columns.chunk_by(stay_together).map(part_of).collect();
+        Self::of_parts(parts, self.rows.clone(), self.counter.clone())
+    }
+
+    /// Counts some rows as read, for a progress bar.
+    fn count_rows(&self, rows: usize) {
+        if let Some(counter) = &self.counter {
+            counter.fetch_add(rows, Ordering::Relaxed);
+        }
     }
 
     /// The table with a column of ones appended.
@@ -278,10 +286,12 @@ impl Rows<f64> for Table<'_> {
         let (RowSet::Range(chosen), [part]) = (&*self.rows, &*self.parts) else { return None };
         let [(_, Chunk::Dense(array))] = &part.chunks[..] else { return None };
         Rows::<f64>::row_major(array, (chosen.start + start, first), shape)
+            .inspect(|_| self.count_rows(shape.0))
     }
 
     fn fill_transposed(&self, (start, first): (usize, usize), mut out: ViewMut<'_, f64>) {
         let RowSet::Range(chosen) = &*self.rows else { unreachable!("it is an array") };
+        self.count_rows(out.ncols());
         let start = chosen.start + start;
         let last = first + out.nrows();
         let end = start + out.ncols();
@@ -317,9 +327,7 @@ impl Rows<f64> for Table<'_> {
             }
             first += part.columns;
         }
-        if let Some(counter) = &self.counter {
-            counter.fetch_add(height, Ordering::Relaxed);
-        }
+        self.count_rows(height);
         Ok(())
     }
 }

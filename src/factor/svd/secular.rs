@@ -24,13 +24,13 @@ struct PoleSum {
 /// Evaluates `sum(z² / (gap - offset))` and its derivative.
 #[inline(always)]
 fn pole_sum(gaps: &[f64], z: &[f64], offset: f64) -> PoleSum {
-    const PARTIAL_SUMS: usize = 8;
-    let mut values = [0.0; PARTIAL_SUMS];
-    let mut derivatives = [0.0; PARTIAL_SUMS];
-    let (gaps, last_gaps) = gaps.as_chunks::<PARTIAL_SUMS>();
-    let (z, last_z) = z.as_chunks::<PARTIAL_SUMS>();
+    const POLES_AT_A_TIME: usize = 8;
+    let mut values = [0.0; POLES_AT_A_TIME];
+    let mut derivatives = [0.0; POLES_AT_A_TIME];
+    let (gaps, last_gaps) = gaps.as_chunks::<POLES_AT_A_TIME>();
+    let (z, last_z) = z.as_chunks::<POLES_AT_A_TIME>();
     for (gaps, z) in gaps.iter().zip(z) {
-        for lane in 0..PARTIAL_SUMS {
+        for lane in 0..POLES_AT_A_TIME {
             let ratio = z[lane] / (gaps[lane] - offset);
             values[lane] += z[lane] * ratio;
             derivatives[lane] += ratio * ratio;

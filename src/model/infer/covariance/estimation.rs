@@ -225,5 +225,5 @@ fn wald_f(
         copy_of(reflected.rows_range(first..))
     };
     let fit = beyond_constant(&inner(q.all(), triangle.z())?)?;
-    middle.map(beyond_constant)?.wald(fit.as_slice(), inverse.rank - first, floor)
+    Ok(middle.map(beyond_constant)?.wald(fit, inverse.rank - first, floor)?[0])
 }

@@ -3,8 +3,8 @@
 
 use crate::design::Strided;
 use crate::error::Result;
-use crate::factor::dense::{cholesky, inner, solve_upper_adjoint};
-use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, identity, tabulate, zeros};
+use crate::factor::dense::{cholesky, inner, product, solve_upper_adjoint};
+use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, identity, zeros};
 use crate::rank::cutoff::{Cutoff, Threshold};
 use crate::scalar::{norm, sum_of_squares};
 use crate::solve;
@@ -65,39 +65,61 @@ impl Root {
         })
     }
 
-    /// Returns Wald's F for the hypothesis that the variables, which were estimated as `values`,
-    /// are zero. The variables must be of like sizes, and `count` of them must be independent. F is
+    /// Returns Wald's F for the hypothesis that the variables are zero, for each column of their
+    /// estimated `values`. The variables must be of like sizes, and `count` of them must be independent. F is
     /// NaN if their covariance is not positive definite. A standard error of `floor` or less counts
     /// as zero.
-    pub fn wald(&self, values: &[f64], count: usize, floor: f64) -> Result<f64> {
-        let mut entries = self.added.iter().chain(&self.removed).chain(values);
-        if count == 0 || !entries.all(|entry| entry.is_finite()) {
-            return Ok(f64::NAN);
+    pub fn wald(&self, mut values: Matrix<f64>, count: usize, floor: f64) -> Result<Vec<f64>> {
+        let k = values.ncols();
+        let undefined = || Ok(vec![f64::NAN; k]);
+        if count == 0 || !self.added.iter().chain(&self.removed).all(|entry| entry.is_finite()) {
+            return undefined();
         }
-        if floor == 0.0 && self.added.iter().all(|&entry| entry == 0.0) {
-            return Ok(norm(values) / 0.0);
-        }
-        // The minimum-norm `u` with `G u = values` has `‖u‖² = valuesᵀ (G Gᵀ)⁻¹ values`. Woodbury's
-        // formula adds `H`.
-        let extra = self.removed.ncols();
-        let right = tabulate(values.len(), 1 + extra, |i, j| {
-            if j == 0 { values[i] } else { self.removed[(i, j - 1)] }
-        })?;
-        let [a, b] = [self.added.all(), right.all()].map(Strided::from);
-        let minimum_norm =
+        let not_finite = Vec::from_iter(
+            (0..k).filter(|&j| !values.col(j).iter().all(|value| value.is_finite())),
+        );
+        not_finite.iter().for_each(|&j| values.col_mut(j).fill(0.0));
+        let mut statistics = if floor == 0.0 && self.added.iter().all(|&entry| entry == 0.0) {
+            Vec::from_iter((0..k).map(|j| norm(values.col(j)) / 0.0))
+        } else if let Some(squares) = self.squared_distances(values, count, floor)? {
+            Vec::from_iter(squares.into_iter().map(|square| square / count as f64))
+        } else {
+            return undefined();
+        };
+        not_finite.into_iter().for_each(|j| statistics[j] = f64::NAN);
+        Ok(statistics)
+    }
+
+    /// The squared Mahalanobis length of each column of `values`, unless the covariance is not positive definite
+    /// on `count` directions.
+    fn squared_distances(
+        &self,
+        values: Matrix<f64>,
+        count: usize,
+        floor: f64,
+    ) -> Result<Option<Vec<f64>>> {
+        // The minimum-norm `u` with `G u = v` has `‖u‖² = vᵀ (G Gᵀ)⁻¹ v`. Woodbury's formula adds `H`.
+        let (variables, k) = values.shape();
+        let unit_vectors = identity::<f64>(variables, variables)?;
+        let [a, b] = [self.added.all(), unit_vectors.all()].map(Strided::from);
+        let inverse =
             solve::lstsq_at::<f64>(a, b, Threshold::explicit(Cutoff::Sum(floor, SINGULAR)))?;
-        let u = minimum_norm.x.columns(0, 1);
-        let overlap = minimum_norm.x.columns(1, extra);
-        let mut total = sum_of_squares(u.col(0));
-        if extra > 0 {
-            let mut r = identity(extra, extra)? - inner(overlap, overlap)?;
-            let mut correction = inner(overlap, u)?;
-            if !cholesky(r.all_mut())? {
-                return Ok(f64::NAN);
-            }
-            solve_upper_adjoint(r.all(), correction.all_mut())?;
-            total += sum_of_squares(correction.as_slice());
+        if inverse.rank != count {
+            return Ok(None);
         }
-        Ok(if minimum_norm.rank == count { total / count as f64 } else { f64::NAN })
+        let u = product(inverse.x.all(), values.all())?;
+        let mut squares = Vec::from_iter((0..k).map(|j| sum_of_squares(u.col(j))));
+        let extra = self.removed.ncols();
+        if extra > 0 {
+            let overlap = product(inverse.x.all(), self.removed.all())?;
+            let mut r = identity(extra, extra)? - inner(overlap.all(), overlap.all())?;
+            let mut corrections = inner(overlap.all(), u.all())?;
+            if !cholesky(r.all_mut())? {
+                return Ok(None);
+            }
+            solve_upper_adjoint(r.all(), corrections.all_mut())?;
+            (0..k).for_each(|j| squares[j] += sum_of_squares(corrections.col(j)));
+        }
+        Ok(Some(squares))
     }
 }

@@ -4,8 +4,7 @@
 //! that the Gram matrix left in it. Each block of targets then costs one product. Its residual sums of
 //! squares are differences of norms, and the residuals are formed only where those would cancel.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
 use super::factor::{NormalFactor, Scaling};
 use super::problem::{Goal, NormalProblem, NormalSolutions, TargetFit};
@@ -22,6 +21,7 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, column_blocks, copy_into, identity,
     row_blocks, split_columns, zeros,
 };
+use crate::parallel::once;
 use crate::scalar::EPS;
 use crate::{interrupt, parallel};
 
@@ -29,6 +29,8 @@ use crate::{interrupt, parallel};
 const MOST_BLOCK_TARGETS: usize = 768;
 /// Up to this many unknowns, reading the targets costs as much as multiplying them.
 const FEW_UNKNOWNS: usize = 96;
+/// With few unknowns, a product prefetches the targets that lie this many strips further on.
+const STRIPS_AHEAD: usize = 4;
 /// One step of Newton's iteration squares the relative error of the operator, which may be up to this.
 const LARGEST_OPERATOR_ERROR: f64 = 1e-8;
 /// A product of the operator with a target is off by up to this many roundings of its terms' norm. That is
@@ -40,7 +42,7 @@ pub fn by_operator(
     problem: NormalProblem<'_>,
     goal: Goal,
 ) -> Result<Option<(NormalFactor, NormalSolutions)>> {
-    let (m, k) = problem.b.shape();
+    let m = problem.b.shape().0;
     let Some(scaling) = Scaling::new(problem)? else { return Ok(None) };
     let no_targets = Shifted::new(problem.b, 0..0, 0, false)?;
     let products = CrossProducts::of::<f64>(scaling.beside(&no_targets), &[0..m][..])?.products;
@@ -51,20 +53,7 @@ pub fn by_operator(
         return Ok(None);
     }
     let operator = SolutionOperator::new(&scaling, &factor, goal)?;
-    let mut solutions =
-        NormalSolutions { x: zeros(scaling.unknowns(), k)?, fits: vec![TargetFit::default(); k] };
-    solutions.fits.iter_mut().for_each(|fit| fit.error = f64::INFINITY);
-    if goal.has_single_results() && goal.rss_tolerance.is_none() {
-        // The first few targets show whether single precision suits them.
-        let packed = Packed::<f32>::of_transpose(operator.matrix.all())?;
-        if operator.solve_unsolved(&packed, 0..(2 * f32::STRIP_COLUMNS).min(k), &mut solutions)? {
-            operator.solve_unsolved(&packed, 0..k, &mut solutions)?;
-        }
-    }
-    if !solutions.fits.iter().all(TargetFit::is_solved) {
-        let packed = Packed::<f64>::of_transpose(operator.matrix.all())?;
-        operator.solve_unsolved(&packed, 0..k, &mut solutions)?;
-    }
+    let solutions = operator.solve_all()?;
     Ok(Some((factor, solutions)))
 }
 
@@ -145,36 +134,46 @@ impl<'a> SolutionOperator<'a> {
         })
     }
 
-    /// Solves each block of the `targets` that has one unsolved. Returns whether all are solved then.
-    fn solve_unsolved<R: Precision>(
-        &self,
-        packed: &Packed<R>,
-        targets: Range<usize>,
-        solutions: &mut NormalSolutions,
-    ) -> Result<bool> {
+    /// Solves every target whose error it can bound, in single precision where that will do.
+    fn solve_all(&self) -> Result<NormalSolutions> {
         let (p, m) = self.design.shape();
+        let k = self.scaling.problem.b.shape().1;
+        let are_solved = |fits: &[TargetFit]| fits.iter().all(TargetFit::is_solved);
+        let mut fits = vec![TargetFit::default(); k];
+        let mut in_single = None;
+        if self.goal.has_single_results() && self.goal.rss_tolerance.is_none() {
+            // The first few targets show whether single precision suits them.
+            let packed = Packed::<f32>::of_transpose(self.matrix.all())?;
+            let first_fits = &mut fits[..k.min(f32::STRIP_COLUMNS)];
+            self.solve_block(&packed, 0, zeros(p, first_fits.len())?.all_mut(), first_fits)?;
+            in_single = are_solved(first_fits).then_some(packed);
+        }
+        let in_double = OnceLock::new();
+        let packed_in_double =
+            || once(&in_double, || Packed::<f64>::of_transpose(self.matrix.all()));
+        if in_single.is_none() {
+            packed_in_double()?;
+        }
         // A block is whole strips. There are enough blocks for many threads, and their products stay in cache.
         let most = MOST_BLOCK_TARGETS.min(MOST_BLOCK_TARGETS * FEW_UNKNOWNS / 2 / p);
-        let block_targets =
-            (targets.len() / 64).min(most).max(1).next_multiple_of(f32::STRIP_COLUMNS);
-        let x = solutions.x.columns_mut(targets.start, targets.len());
-        let blocks = column_blocks(x, block_targets)
-            .zip(solutions.fits[targets.clone()].chunks_mut(block_targets));
-        let are_solved = AtomicBool::new(true);
-        parallel::for_each(
-            blocks,
-            product_work::<f64>(m, p + 12, targets.len()),
-            |((first, x), fits)| {
-                if !fits.iter().all(TargetFit::is_solved) {
-                    self.solve_block(packed, targets.start + first, x, fits)?;
+        let block_targets = (k / 64).min(most).max(1).next_multiple_of(f32::STRIP_COLUMNS);
+        let work = product_work::<f64>(m, p + 12, k);
+        let x = parallel::by_column_blocks(
+            (p, k),
+            block_targets,
+            fits.chunks_mut(block_targets),
+            work,
+            |first, mut x, fits| {
+                if let Some(packed) = &in_single {
+                    self.solve_block(packed, first, x.all_mut(), fits)?;
+                    if are_solved(fits) {
+                        return Ok(());
+                    }
                 }
-                if !fits.iter().all(TargetFit::is_solved) {
-                    are_solved.store(false, Ordering::Relaxed);
-                }
-                Ok(())
+                self.solve_block(packed_in_double()?, first, x, fits)
             },
         )?;
-        Ok(are_solved.into_inner())
+        Ok(NormalSolutions { x, fits })
     }
 
     /// Solves the targets from `first` on, which have a column of `x` and an entry of `fits` each.
@@ -215,21 +214,46 @@ impl<'a> SolutionOperator<'a> {
         let roundings = PRODUCT_ROUNDINGS * R::EPSILON + 4.0 * EPS * factor.gradient_gain;
         let per_weight = factor.total_weight().sqrt().recip();
         let weight_unit = scaling.weight_unit();
-        for (target, fit) in fits.iter_mut().enumerate() {
-            let scale = b.scales[target];
-            let size = squares[target].sqrt();
-            let error = roundings * self.largest_response * size
-                + self.error * shifted_lengths[target].sqrt();
-            *fit = factor.measure_target(b.shifts[target], scale, sums[target], squares[target]);
-            fit.residual_norm = rss[target].sqrt() * weight_unit / scale;
-            fit.error = if error == 0.0 { 0.0 } else { error / lengths[target].sqrt() + EPS };
-            let has_underflowed = size == 0.0 && y.row(target).iter().any(|&y| y != 0.0);
-            let is_suitable = goal.suits_target(b.small_steps[target] * scale, size * per_weight)
-                && !has_underflowed;
-            if !(is_suitable && fit.error <= goal.tolerance) {
-                fit.error = f64::INFINITY;
-            }
-        }
+        let [shifts, scales, small_steps, squares, sums, rss, lengths, shifted_lengths] = [
+            &b.shifts[..],
+            &b.scales,
+            &b.small_steps,
+            &squares,
+            sums.col(0),
+            &rss,
+            &lengths,
+            &shifted_lengths,
+        ]
+        .map(|values| &values[..k]);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (target, fit) in fits[..k].iter_mut().enumerate() {
+                    let scale = scales[target];
+                    let size = squares[target].sqrt();
+                    let error = roundings * self.largest_response * size
+                        + self.error * shifted_lengths[target].sqrt();
+                    let error =
+                        if error == 0.0 { 0.0 } else { error / lengths[target].sqrt() + EPS };
+                    let has_underflowed =
+                        (size == 0.0) & (shifted_lengths[target] + sums[target].abs() > 0.0);
+                    let is_solved = goal
+                        .suits_target(small_steps[target] * scale, size * per_weight)
+                        & !has_underflowed
+                        & (error <= goal.tolerance);
+                    *fit = TargetFit {
+                        error: if is_solved { error } else { f64::INFINITY },
+                        residual_norm: rss[target].sqrt() * weight_unit / scale,
+                        ..factor.measure_target(
+                            shifts[target],
+                            scale,
+                            sums[target],
+                            squares[target],
+                        )
+                    };
+                }
+            },
+        );
         scaling.write_solutions(y, &b, x, fits);
         Ok(())
     }
@@ -259,10 +283,7 @@ impl<'a> SolutionOperator<'a> {
                     shifting.pack(source, &mut run, (0, 0), &mut squares[targets.clone()]);
                 }
                 let upcoming = if has_few_unknowns {
-                    match *Z.get_or_init(|| std::env::var_os("Z").map(|z| z.len()).unwrap_or(0)) {
-                        0 => b.address(start + RUN_ROWS, first),
-                        z => b.address(start, first + z * width),
-                    }
+                    b.address(start, first + STRIPS_AHEAD * width)
                 } else {
                     None
                 };
@@ -354,4 +375,3 @@ fn weighted_row_squares(matrix: View<'_, f64>, weight: impl Fn(usize) -> f64) ->
     );
     sums
 }
-static Z: std::sync::OnceLock<usize> = std::sync::OnceLock::new();

@@ -40,6 +40,7 @@ impl Goal {
     /// Whether a bound in the norm of a whole solution will do for a target. It will not if a few huge
     /// entries, such as fill values, hide what the other rows hold. `small_step` is a difference between
     /// two ordinary entries, and `typical` is the root mean square of all, in the same scale.
+    #[inline(always)]
     pub(super) fn suits_target(&self, small_step: f64, typical: f64) -> bool {
         let least_share = if self.has_single_results() { 1e-3 } else { 1e-6 };
         // Beyond this range the products of a scaled target may have overflowed or underflowed.
