@@ -10,6 +10,7 @@ use crate::model::summary::{Summary, summarize};
 use crate::parallel::once;
 use crate::solve::dense::centred_rows::CentredRows;
 use crate::solve::dense::row_space::RowSpace;
+use crate::solve::penalty::path::RidgePath;
 use crate::solve::plan::Wanted;
 
 /// The reductions of one set of rows. Wherever a method takes `data`, that is the rows behind the
@@ -21,11 +22,13 @@ pub struct Reductions {
     /// The rows factored in their own space. The cell holds `None` once the rows are known not to
     /// suit that route.
     pub row_space: OnceLock<Option<RowSpace>>,
+    /// The SVD that cross-validation made of the last summary.
+    pub ridge_path: Option<RidgePath>,
 }
 
 impl From<Vec<Summary>> for Reductions {
     fn from(summaries: Vec<Summary>) -> Self {
-        Self { summaries: summaries.into(), row_space: None.into() }
+        Self { summaries: summaries.into(), row_space: None.into(), ridge_path: None }
     }
 }
 

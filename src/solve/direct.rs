@@ -11,13 +11,14 @@ use crate::matrix::{as_column, check_room, zeros};
 use crate::rank::cutoff::{Spectrum, Threshold};
 use crate::rank::{noise, residues};
 use crate::scalar::{EPS, Scalar};
+use crate::solve::Residual;
 use crate::solve::constrained::Field;
 use crate::solve::constraints::Constraints;
 use crate::solve::dense::normal::{self, NormalProblem};
 use crate::solve::dense::triangle::{invert_unscaled, solve_reduced};
 use crate::solve::dense::{row_space, square};
 use crate::solve::finish::Inverted;
-use crate::solve::penalty::gcv;
+use crate::solve::penalty::gcv::GeneralisedSvd;
 use crate::solve::penalty::operator::residuals;
 use crate::solve::plan::{self, Conditioning, Problem, Purpose, Route, Shape, Solver, Wanted};
 use crate::solve::reduction::{reduce, reduce_for};
@@ -280,18 +281,35 @@ fn with_operator<T: Field>(
     let no_targets = Strided::constant(&0.0, penalty_rows, k);
     let of_data = reduce(system, Method::Qr, true)?;
     let of_penalty = reduce(&System::new(&operator.rows, &no_targets, None), Method::Qr, true)?;
-    let l2 = gcv::choose(of_data, of_penalty, system.observations(), options)?;
-    let b = system.b.to_matrix()?;
-    let mut all = Solution::new(zeros(n, k)?, Vec::new(), Vec::new(), n);
-    for (target, weight) in l2.iter().enumerate() {
+    let is_shared = constraints.is_none() && plan::shares_svd(k, k) && of_data.graded.is_none();
+    let decomposition =
+        GeneralisedSvd::new(of_data, of_penalty, system.observations(), is_shared, options)?;
+    let (l2, shared) = match decomposition {
+        Some(decomposition) => {
+            let l2 = decomposition.best_weights()?;
+            let shared = decomposition.solve(&l2)?;
+            (l2, shared)
+        }
+        None => (vec![0.0; k], None),
+    };
+    let mut all = match shared {
+        Some(solution) => solution,
+        None => {
+            Solution::new(zeros(n, k)?, vec![Residual::default(); k], vec![f64::INFINITY; k], n)
+        }
+    };
+    let unsolved = Vec::from_iter((0..k).filter(|&target| all.error[target].is_infinite()));
+    let b = if unsolved.is_empty() { zeros(0, 0)? } else { system.b.to_matrix()? };
+    for target in unsolved {
+        let weight = &l2[target];
         let solution = solve_stacked(
             &Strided::from(b.columns(target, 1)),
             Strided::constant(weight, penalty_rows, 1),
             constraints.as_ref().map(|constraints| Arc::new(constraints.of_target(target))),
         )?;
         all.x.set_column(target, &solution.x.column(0));
-        all.residuals.extend(solution.residuals);
-        all.error.extend(solution.error);
+        all.residuals[target] = solution.residuals[0];
+        all.error[target] = solution.error[0];
         all.rank = all.rank.min(solution.rank);
         all.cond = all.cond.max(solution.cond);
         all.lost = std::cmp::max_by_key(all.lost, solution.lost, Vec::len);

@@ -316,6 +316,12 @@ fn shortest_ridge_path(problem: &Problem<'_>) -> usize {
     }
 }
 
+/// Whether targets that have this many different `penalties` among them should be solved from one SVD.
+/// Fewer targets are each refined against the rows, which costs more than all the rest.
+pub fn shares_svd(targets: usize, penalties: usize) -> bool {
+    targets >= 32 && penalties >= 2
+}
+
 /// What a triangle will be used for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {

@@ -27,6 +27,10 @@ def solve_ridge(
     rows: TrainingSet, summaries: _orthofit.Summaries, sample: Sample | None, alphas: list[float]
 ) -> Array:
     """Return the coefficients for one penalty per target."""
+    if not rows.positive and (coef := summaries.ridge_per_target(alphas, sample)) is not None:
+        return coef
+    if len(set(alphas)) == 1:
+        return require_weight(summaries.fit(rows.spec(l2=alphas[0]), sample))["coef"]
     coef = np.empty((rows.width + rows.intercept, rows.targets))
     for alpha, targets in _by_alpha(alphas).items():
         fitted = summaries.fit(rows.spec(l2=alpha), sample, targets)

@@ -83,6 +83,7 @@ pub fn validate<'py>(
         layout: &layout,
         objectives: &objectives,
         is_relative: relative,
+        has_single_results: specs.iter().all(|spec| spec.0.has_single_results),
         wanted,
         counter: &counter,
     };
@@ -95,7 +96,8 @@ pub fn validate<'py>(
     let k = scores.targets;
     let rows = if wanted.residuals { data.rows() } else { 0 };
     let columns = if wanted.coef { layout.columns() } else { 0 };
-    let reductions = scores.reductions.unwrap_or_else(|| scores.whole.into());
+    let mut reductions = scores.reductions.unwrap_or_else(|| scores.whole.into());
+    reductions.ridge_path = scores.ridge_path;
     Ok(record!(py,
         "error": results.array(&[count, candidates, k], scores.error)?,
         "r2": results.array(&[count, candidates, k], scores.r2)?,

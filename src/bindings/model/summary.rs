@@ -18,6 +18,7 @@ use crate::model::selection::{ends, path};
 use crate::model::summary::{Summary, summarize};
 use crate::model::{Reductions, fit, series};
 use crate::parallel::map_groups;
+use crate::solve::Penalty;
 
 /// One summary for each group of targets that share their observations, or none until a route needs
 /// them. Wherever a method takes a `sample`, that is the rows behind the summaries, with nothing
@@ -182,6 +183,20 @@ impl Summaries {
         })?;
         let coef = ResultBuilder::double(py).matrix(path.coef, false)?;
         Ok(record!(py, "coef": coef, "iterations": path.iterations, "gaps": path.gaps))
+    }
+
+    /// Returns [`path::ridge_per_target`].
+    fn ridge_per_target<'py>(
+        &self,
+        py: Python<'py>,
+        penalties: Vec<f64>,
+        sample: Option<Sample>,
+    ) -> PyResult<Option<Object<'py>>> {
+        Penalty::new("alpha", penalties.clone())?;
+        let coef = self.run(py, sample, |data| {
+            path::ridge_per_target(&self.layout, &self.reductions, data, &penalties)
+        })?;
+        coef.map(|coef| ResultBuilder::double(py).matrix(coef, false)).transpose()
     }
 
     fn largest_useful_l1(

@@ -140,6 +140,11 @@ impl<'a> Estimator<'a> {
         Self { fitter, wanted, ridges, ridge_path: None, lassos: None }
     }
 
+    /// Prepares to find the coefficients of uniform ridges with these weights.
+    pub fn for_ridges(fitter: &'a Fitter<'a>, weights: &[f64]) -> Self {
+        Self { ridges: weights.to_vec(), ..Self::new(fitter, &[], Wanted::Coefficients) }
+    }
+
     fn problem<'b>(&self, objective: &'b Objective<'b>) -> Problem<'b> {
         let problem = Problem::new(self.fitter.shape(), objective, self.wanted);
         Problem { path_length: self.ridges.len(), ..problem }
@@ -227,7 +232,7 @@ impl<'a> Estimator<'a> {
             Solver::RidgePath => {
                 let Some(l2) = uniform_ridge(fitter, objective) else { return Ok(None) };
                 let Some(path) = self.try_ridge_path()? else { return Ok(None) };
-                Ok(Some(Estimate::on_plain_columns(path.solve(l2)?, Vec::new(), 0)))
+                Ok(Some(Estimate::on_plain_columns(path.solve(|_| l2)?, Vec::new(), 0)))
             }
             Solver::RidgeDual | Solver::RidgeRows => ridge::solve(fitter, solver, l2),
             Solver::LeastSquares => least_squares::solve(fitter).map(Some),

@@ -4,12 +4,12 @@
 use std::sync::Mutex;
 
 use super::{Grid, ValidationScores};
-use crate::design::{Design, Domain, RowSet, Rows, System, Weights};
+use crate::design::{Design, Domain, RowSet, Rows, Split, System, Weights};
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::{Tile, squared_norm, subtract_product, vectorized};
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, split_columns, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, zeros};
 use crate::model::Reductions;
 use crate::model::data::Data;
 use crate::model::estimate::{Estimator, Fitter, estimate, resolve, uniform_ridge};
@@ -17,12 +17,17 @@ use crate::model::predict::predict;
 use crate::model::summary::Summary;
 use crate::scalar::{EPS, Scalar};
 use crate::solve::inverse::Inverse;
-use crate::solve::penalty::path::Scorer;
+use crate::solve::penalty::path::RidgePath;
+use crate::solve::penalty::path_residuals::{PathResiduals, ResidualVisitor};
 use crate::solve::plan::Wanted;
 
 /// Below this, the slack `1 - leverage` has lost too many digits to divide by, and the model is
 /// fitted again without the row.
 const LEAST_SLACK: f64 = 1e-6;
+
+/// A function that takes weighted rows of `A` and of `B`, and visits the residuals of some candidate fits.
+type Scorer<'a> =
+    dyn Fn(View<'_, f64>, View<'_, f64>, &mut ResidualVisitor<'_>) -> Result<()> + Sync + 'a;
 
 /// The state of the leave-one-out scoring of one group of targets.
 struct LeaveOneOutPass<'a> {
@@ -38,13 +43,14 @@ struct LeaveOneOutPass<'a> {
     doubtful: Vec<(usize, usize)>,
 }
 
-/// Adds the leave-one-out losses of a group to `scores`, as its only fold.
+/// Adds the leave-one-out losses of a group to `scores`, as its only fold. Returns the SVD of its ridges, if
+/// it made one.
 pub(super) fn score(
     grid: &Grid<'_>,
     group: &Data<'_>,
     whole: &Summary,
     scores: &mut ValidationScores,
-) -> Result<()> {
+) -> Result<Option<RidgePath>> {
     let layout = grid.layout;
     let losses = zeros(grid.objectives.len(), whole.targets.len())?;
     let mut pass = LeaveOneOutPass { grid, group, whole, scores, losses, doubtful: Vec::new() };
@@ -52,10 +58,15 @@ pub(super) fn score(
 
     let fitter = Fitter::new(layout, whole, Some(group))?;
     let estimator = Estimator::new(&fitter, grid.objectives, Wanted::Leverages);
-    if let Some(ridge) =
-        grid.objectives.iter().find(|objective| uniform_ridge(&fitter, objective).is_some())
-        && let Some(path) = estimator.into_ridge_path(ridge)?
+    let path = match grid
+        .objectives
+        .iter()
+        .find(|objective| uniform_ridge(&fitter, objective).is_some())
     {
+        Some(ridge) => estimator.into_ridge_path(ridge)?,
+        None => None,
+    };
+    if let Some(path) = &path {
         let of_ridge = |candidate: usize| uniform_ridge(&fitter, &grid.objectives[candidate]);
 
         let ridges: Vec<usize> =
@@ -63,20 +74,18 @@ pub(super) fn score(
         let penalties: Vec<f64> =
             ridges.iter().filter_map(|&candidate| of_ridge(candidate)).collect();
         let interpolates = path.rank() == whole.rows;
-        pass.run(
-            &[],
-            &ridges,
-            if interpolates { 0.0 } else { LEAST_SLACK },
-            &path.residuals(&penalties, interpolates)?,
-        )?;
+        let allows_single = grid.has_single_results && !grid.wanted.residuals;
+        let residuals = PathResiduals::new(path, &penalties, interpolates, allows_single)?;
+        let least_slack = if interpolates { 0.0 } else { LEAST_SLACK };
+        pass.run(&[], &ridges, least_slack, &|a, b, visit| residuals.visit(a, b, visit))?;
     }
 
     for candidate in remaining {
         let (objective, _) = resolve(&fitter, &grid.objectives[candidate])?;
         let estimate = estimate(&fitter, &objective)?;
         let (triangle, inverse) = estimate.factors.expect("the squared loss keeps its factors");
-        let scorer = |a: View<'_, f64>, b: View<'_, f64>, out: ViewMut<'_, f64>| {
-            slack_and_residuals(&triangle, &inverse, &estimate.coef_on_domains, a, b, out)
+        let scorer = |a: View<'_, f64>, b: View<'_, f64>, visit: &mut ResidualVisitor<'_>| {
+            visit_residuals(&triangle, &inverse, &estimate.coef_on_domains, a, b, visit)
         };
         // A leverage has fewer digits on ill-conditioned columns. Few leverages can be above a
         // half.
@@ -85,7 +94,7 @@ pub(super) fn score(
     }
     pass.refit_doubtful()?;
     pass.scores.add(0, whole, &pass.losses);
-    Ok(())
+    Ok(path)
 }
 
 /// Computes all the scores in the space of the rows, and returns the reduction that it made.
@@ -128,29 +137,29 @@ pub(super) fn score_in_row_space(
     Ok(Some(reductions))
 }
 
-/// The [`Scorer`] of one candidate. For the weighted rows `[a | b]`, it writes `1 - leverage` to
-/// the first column of `out`, and the residuals `b - a coef` to the others.
-fn slack_and_residuals(
+/// The [`Scorer`] of one candidate, whose residuals are `b - a coef`.
+fn visit_residuals(
     triangle: &Triangle<f64>,
     inverse: &Inverse<'_, f64>,
     coef: &Matrix<f64>,
     a: View<'_, f64>,
     b: View<'_, f64>,
-    out: ViewMut<'_, f64>,
+    visit: &mut ResidualVisitor<'_>,
 ) -> Result<()> {
-    let (mut slack, mut residuals) = split_columns(out, 1);
-    copy_into(residuals.all_mut(), b);
-    subtract_product(residuals, a, coef.all());
+    let mut residuals = Tile::copy_of(b)?;
+    subtract_product(residuals.view_mut(), a, coef.all());
     let mut stored = Tile::copy_of(a)?;
     let mut q = Tile::new(a.nrows(), inverse.rank)?;
     triangle.store_rows(stored.view_mut());
     inverse.transform(stored.view_mut(), q.view_mut())?;
-    let slack = slack.col_mut(0);
+    let mut slack = vec![1.0; a.nrows()];
     let q = q.view();
-    slack.fill(1.0);
+
     for j in 0..inverse.rank {
         slack.iter_mut().zip(q.col(j)).for_each(|(slack, q)| *slack -= q * q);
     }
+    (0..b.ncols())
+        .for_each(|target| visit((0, target), &slack, residuals.view_mut().col_mut(target)));
     Ok(())
 }
 
@@ -168,32 +177,44 @@ impl LeaveOneOutPass<'_> {
         let design = Design { layout: self.grid.layout, domains, x: &group.x };
         let system = System::new(&design, &group.y, group.weights()?);
         let (m, n, k) = system.shape();
-        let split = system.split();
         let count = candidates.len();
+        // Leaves merge by addition, so they are as short as repays a task.
+        let work_per_row = 2 * n * (n.min(m) + count * (1 + k));
+        let split = Split::with_leaves_of::<f64>(
+            m,
+            ((1 << 25) / work_per_row.max(1)).clamp(120, 4096),
+            n + k,
+        );
         let factors = vec![1.0.ldexp(system.weight_exponent()); n + k];
         let keeps_residuals = !self.scores.residuals.is_empty();
         let scores = Mutex::new(&mut *self.scores);
         let leaf = |rows| {
             let mut sums = zeros::<f64>(count, k)?;
             let mut doubtful = Vec::new();
-            let mut tile = Tile::new(split.tile_rows, n + k + count * (1 + k))?;
+            let mut tile = Tile::new(split.tile_rows, n + k)?;
             for (start, height) in split.tiles(rows) {
-                let (mut block, mut out) = split_columns(tile.top_mut(height), n + k);
+                let mut block = tile.top_mut(height);
                 system.fill(start, block.all_mut(), &factors)?;
-                scorer(block.columns(0, n), block.columns(n, k), out.all_mut())?;
-                let (slack, mut residuals) = split_columns(out, count);
-                for j in 0..count * k {
-                    let slack = slack.col(j % count);
-                    let residuals = residuals.col_mut(j);
-                    if !divide_by_slack(residuals, slack, least_slack) && j < count {
-                        let without_slack = (start..)
-                            .zip(slack)
-                            .filter(|&(_, &slack)| slack <= least_slack || slack.is_nan());
-                        doubtful
-                            .extend(without_slack.map(|(position, _)| (position, candidates[j])));
-                    }
-                    sums[j] += squared_norm(residuals);
-                }
+                let mut kept = zeros(if keeps_residuals { height } else { 0 }, count * k)?;
+                scorer(
+                    block.columns(0, n),
+                    block.columns(n, k),
+                    &mut |(candidate, target), slack, residuals| {
+                        if !divide_by_slack(residuals, slack, least_slack) && target == 0 {
+                            let without_slack = (start..)
+                                .zip(slack)
+                                .filter(|&(_, &slack)| slack <= least_slack || slack.is_nan());
+                            doubtful.extend(
+                                without_slack
+                                    .map(|(position, _)| (position, candidates[candidate])),
+                            );
+                        }
+                        sums[(candidate, target)] += squared_norm(residuals);
+                        if keeps_residuals {
+                            kept.col_mut(target * count + candidate).copy_from_slice(residuals);
+                        }
+                    },
+                )?;
                 if keeps_residuals {
                     let roots = Weights::roots(system.weights, start, height)?;
                     let mut scores = scores.lock().expect("nothing panics under this lock");
@@ -206,7 +227,7 @@ impl LeaveOneOutPass<'_> {
                                 group.targets[j / count],
                                 candidates[j % count],
                             );
-                            scores.residuals[at] = residuals[(i, j)] / (roots[i] * factors[0]);
+                            scores.residuals[at] = kept[(i, j)] / (roots[i] * factors[0]);
                         }
                     }
                 }
@@ -214,8 +235,7 @@ impl LeaveOneOutPass<'_> {
             }
             Ok((sums, doubtful))
         };
-        let work =
-            split.reading_work() + 2.0 * m as f64 * (n * (n.min(m) + count * (1 + k))) as f64;
+        let work = split.reading_work() + m as f64 * work_per_row as f64;
         let (sums, doubtful) =
             split.reduce(work, leaf, |(sums, doubtful), (more_sums, more_doubtful)| {
                 Ok((sums + more_sums, [doubtful, more_doubtful].concat()))

@@ -1,16 +1,17 @@
 //! The solutions for a sequence of penalties on the squared loss.
 
 use crate::design::Layout;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_into, zeros};
 use crate::model::Reductions;
 use crate::model::data::Data;
-use crate::model::estimate::{Fitter, each_solution};
+use crate::model::estimate::{Estimator, Fitter, each_solution};
 use crate::model::summary::Summary;
 use crate::scalar::{largest_part, sum_of_squares};
 use crate::solve::Objective;
 use crate::solve::dense::centred_rows::CentredRows;
+use crate::solve::penalty::path::RidgePath;
 use crate::solve::plan::{self, Problem, Route, Wanted};
 use crate::solve::{Penalty, dispatch};
 
@@ -177,6 +178,43 @@ pub fn solve(
         ) / factor
     };
     Ok(Path { gaps: residual_norms.into_iter().enumerate().map(gap).collect(), coef, iterations })
+}
+
+/// Returns the coefficients for a uniform ridge of its own on each target, from one SVD. It declines if the
+/// targets are few, or if the SVD would not be accurate enough.
+pub fn ridge_per_target(
+    layout: &Layout,
+    reductions: &Reductions,
+    data: Option<&Data<'_>>,
+    penalties: &[f64],
+) -> Result<Option<Matrix<f64>>> {
+    let mut distinct = penalties.to_vec();
+    distinct.sort_by(f64::total_cmp);
+    distinct.dedup();
+    // Wide rows that have been factored in their own space solve each of a few ridges cheaply.
+    let has_row_space = matches!(reductions.row_space.get(), Some(Some(_)));
+    let has_path = reductions.ridge_path.is_some();
+    if has_row_space || !plan::shares_svd(penalties.len(), distinct.len() + usize::from(has_path)) {
+        return Ok(None);
+    }
+    let summary = reductions.only(layout, data)?;
+    if summary.targets.len() != penalties.len() {
+        return Err(Error::Invalid("the penalties do not match the targets".into()));
+    }
+    let least = distinct[0];
+    let solve = |path: &RidgePath| path.solve(|target| penalties[target]);
+    if let Some(path) = reductions.ridge_path.as_ref().filter(|path| path.least <= least) {
+        return solve(path).map(Some);
+    }
+    let fitter = Fitter::new(layout, summary, None)?;
+    let l2 = (0..layout.columns())
+        .map(|j| if j < layout.intercepts { 0.0 } else { distinct[distinct.len() - 1] });
+    let ridge = Objective { l2: Penalty::new("l2", l2.collect())?, ..Objective::default() };
+    Estimator::for_ridges(&fitter, penalties)
+        .into_ridge_path(&ridge)?
+        .as_ref()
+        .map(solve)
+        .transpose()
 }
 
 /// Returns the duality gap of `‖r‖² + l2 ‖w‖² + l1 ‖w‖₁` at the slopes `w`. `correlations` has the

@@ -9,6 +9,7 @@ use crate::matrix::{Matrix, zeroed};
 use crate::model::Reductions;
 use crate::model::summary::Summary;
 use crate::solve::Objective;
+use crate::solve::penalty::path::RidgePath;
 
 /// The candidate objectives, and what is wanted of them.
 #[derive(Clone, Copy)]
@@ -18,6 +19,8 @@ pub struct Grid<'a> {
     /// Whether each `l1` is a share of the [largest useful one](super::path::largest_useful_l1) on
     /// all rows.
     pub is_relative: bool,
+    /// Whether the scores need only the accuracy of single precision.
+    pub has_single_results: bool,
     pub wanted: WantedScores,
     /// Counts the folds that are done, for a progress bar.
     pub counter: &'a AtomicUsize,
@@ -54,6 +57,8 @@ pub struct ValidationScores {
     pub whole: Vec<Summary>,
     /// The reductions that stand in for `whole`, if the rows were never summarised.
     pub reductions: Option<Reductions>,
+    /// The SVD that scored the ridges of the last group, which a final fit can use again.
+    pub ridge_path: Option<RidgePath>,
     /// The leave-one-out residuals of a ridge, by row, target and candidate.
     pub residuals: Vec<f64>,
     /// The coefficients, by fold, candidate, target and column.

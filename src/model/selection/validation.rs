@@ -65,7 +65,7 @@ pub fn validate(
         {
             if whole.rows >= 2 {
                 uneven::check_design(Task::CrossValidation, &whole)?;
-                leave_one_out::score(grid, &group, &whole, &mut scores)?;
+                scores.ridge_path = leave_one_out::score(grid, &group, &whole, &mut scores)?;
             } else if whole.rows == 1 && whole.targets.len() == scores.targets {
                 return Err(Error::Invalid(
                     "leave-one-out needs two observations or more, not 1".into(),

@@ -1,4 +1,4 @@
-//! Ridge solutions and leave-one-out residuals for many penalties, from one SVD of the triangle.
+//! Ridge solutions for many penalties, from one SVD of the triangle.
 //!
 //! A penalty is the same for all columns but the first `free`, which have none. With those
 //! eliminated, let the rest be `U Σ Vᵀ` and `c = Uᵀ b`. The solution is `V Σ / (Σ² + l2) c`. Each
@@ -10,11 +10,8 @@ use crate::factor::dense::{product, solve_upper, subtract};
 use crate::factor::estimate::rounding_level;
 use crate::factor::svd::{SingularVectors, svd};
 use crate::factor::triangle::Triangle;
-use crate::kernel::{Tile, scale_columns, scale_rows, subtract_product};
-use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, copy_of, identity, split_columns,
-    tabulate, zeros,
-};
+use crate::kernel::scale_columns;
+use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, copy_of, identity, zeros};
 use crate::scalar::{Scalar, norm};
 
 /// An SVD's errors are relative to the largest value, whatever the units of the columns. Up to this
@@ -22,22 +19,18 @@ use crate::scalar::{Scalar, norm};
 /// separate QR.
 const SPREAD_LIMIT: f64 = 1e5;
 
-/// A function that takes weighted rows of `A` and of `B`, and scores some candidate fits on them.
-/// It writes a column of `1 - leverage` for each candidate, and then the candidates' residuals for
-/// each right-hand side.
-pub type Scorer<'a> =
-    dyn Fn(View<'_, f64>, View<'_, f64>, ViewMut<'_, f64>) -> Result<()> + Sync + 'a;
-
 /// The SVD of a triangle, from which the ridge solution for any uniform penalty follows.
 pub struct RidgePath {
     /// The number of leading columns that have no penalty.
     free: usize,
     /// The matrix `F` for which `A F` is the free columns made orthonormal, followed by `U`.
-    root: Matrix<f64>,
+    pub(super) root: Matrix<f64>,
     /// The rotated right-hand sides `(A F)ᵀ B`.
-    rotated: Matrix<f64>,
+    pub(super) rotated: Matrix<f64>,
     /// The singular values `Σ` that are kept.
     values: Vec<f64>,
+    /// The least penalty that the path is accurate for.
+    pub least: f64,
 }
 
 impl RidgePath {
@@ -84,7 +77,7 @@ impl RidgePath {
 
         let mut rotated = copy_of(data.view_range(..free + kept, n..))?;
         copy_into(rotated.rows_range_mut(free..), parts.u.rows(0, kept));
-        Ok(Some(Self { free, root, rotated, values: parts.values[..kept].to_vec() }))
+        Ok(Some(Self { free, root, rotated, values: parts.values[..kept].to_vec(), least }))
     }
 
     /// Returns the rank that `A` has when no penalty is added.
@@ -93,7 +86,7 @@ impl RidgePath {
     }
 
     /// Returns the filter factor `σ² / (σ² + l2)` of direction `i`, which is its share in the fit.
-    fn filter_factor(&self, i: usize, l2: f64) -> f64 {
+    pub(super) fn filter_factor(&self, i: usize, l2: f64) -> f64 {
         if i < self.free {
             return 1.0;
         }
@@ -102,57 +95,22 @@ impl RidgePath {
     }
 
     /// Returns one minus the filter factor of direction `i`, without cancellation.
-    fn residual_factor(&self, i: usize, l2: f64) -> f64 {
+    pub(super) fn residual_factor(&self, i: usize, l2: f64) -> f64 {
         if i < self.free {
             return 0.0;
         }
         l2 / (self.values[i - self.free].powi(2) + l2)
     }
 
-    /// Computes the solutions for one penalty, in the user's units.
-    pub fn solve(&self, l2: f64) -> Result<Matrix<f64>> {
+    /// Computes the solutions in the user's units, where `l2(target)` is the penalty of a target.
+    pub fn solve(&self, l2: impl Fn(usize) -> f64) -> Result<Matrix<f64>> {
         let mut shrunk = copy_of(self.rotated.all())?;
-        let filter_factors = Vec::from_iter((0..self.rank()).map(|i| self.filter_factor(i, l2)));
-        scale_rows(shrunk.all_mut(), &filter_factors);
+        for target in 0..shrunk.ncols() {
+            let l2 = l2(target);
+            for (entry, value) in shrunk.col_mut(target)[self.free..].iter_mut().zip(&self.values) {
+                *entry *= value * value / (value * value + l2);
+            }
+        }
         product(self.root.all(), shrunk.all())
-    }
-
-    /// Returns the [`Scorer`] whose candidates are these `penalties`. With `interpolates`, the
-    /// columns span all the rows, so that what lies outside their range is exactly zero.
-    pub fn residuals(&self, penalties: &[f64], interpolates: bool) -> Result<Box<Scorer<'_>>> {
-        let rank = self.rank();
-        let count = penalties.len();
-        let targets = self.rotated.ncols();
-        let outside = if interpolates { 0.0 } else { 1.0 };
-        // The kernel subtracts, so it takes the fitted part off the whole, or adds the negated rest
-        // to zero.
-        let weight = |i, l: usize| {
-            if interpolates {
-                -self.residual_factor(i, penalties[l])
-            } else {
-                self.filter_factor(i, penalties[l])
-            }
-        };
-        let of_leverage = tabulate(rank, count, weight)?;
-        let of_fit = tabulate(rank, count * targets, |i, j| {
-            weight(i, j % count) * self.rotated[(i, j / count)]
-        })?;
-        let negated_root = -&self.root;
-        Ok(Box::new(move |a: View<'_, f64>, b: View<'_, f64>, out: ViewMut<'_, f64>| {
-            let mut q = Tile::new(a.nrows(), rank)?;
-            let mut q = q.view_mut();
-            subtract_product(q.all_mut(), a, negated_root.all());
-            let (mut leverage_complements, mut residuals) = split_columns(out, count);
-            for j in 0..count * targets {
-                for (residual, b) in residuals.col_mut(j).iter_mut().zip(b.col(j / count)) {
-                    *residual = outside * b;
-                }
-            }
-            subtract_product(residuals, q.all(), of_fit.all());
-            (0..rank).for_each(|j| q.col_mut(j).iter_mut().for_each(|entry| *entry *= *entry));
-            (0..count).for_each(|j| leverage_complements.col_mut(j).fill(outside));
-            subtract_product(leverage_complements, q.all(), of_leverage.all());
-            Ok(())
-        }))
     }
 }

@@ -13,16 +13,17 @@ use crate::design::Weights;
 use crate::design::shifted::Shifted;
 use crate::error::Result;
 use crate::factor::cross_products::CrossProducts;
-use crate::factor::dense::{product, product_work, subtract};
+use crate::factor::dense::{inner, product, product_work, subtract};
+use crate::factor::estimate::norm_of;
 use crate::kernel::{
     Packed, Precision, RUN_ROWS, Tile, add_strip_product, scale_rows, subtract_product, vectorized,
 };
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, column_blocks, copy_into, identity,
-    row_blocks, split_columns, zeros,
+    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, column_blocks, copy_into, copy_of,
+    identity, row_blocks, split_columns, zeros,
 };
 use crate::parallel::once;
-use crate::scalar::EPS;
+use crate::scalar::{EPS, norm};
 use crate::{interrupt, parallel};
 
 /// The most targets in a block. In row-major order, their entries make runs that the memory reads at full speed.
@@ -33,9 +34,9 @@ const FEW_UNKNOWNS: usize = 96;
 const STRIPS_AHEAD: usize = 4;
 /// One step of Newton's iteration squares the relative error of the operator, which may be up to this.
 const LARGEST_OPERATOR_ERROR: f64 = 1e-8;
-/// A product of the operator with a target is off by up to this many roundings of its terms' norm. That is
-/// five times what terms of either sign lose, since smooth series have long runs of one sign.
-const PRODUCT_ROUNDINGS: f64 = 7.5;
+/// The sums of a run are off by up to this many roundings of the most that the run can give. That is
+/// reached only if all its terms have one sign, as they do for smooth columns and smooth targets.
+const PRODUCT_ROUNDINGS: f64 = 2.5;
 
 /// Solves for targets that lie in an array, unless the design is too ill conditioned.
 pub fn by_operator(
@@ -69,7 +70,7 @@ struct SolutionOperator<'a> {
     matrix: Matrix<f64>,
     /// The square roots of the weights.
     roots: Vec<f64>,
-    /// The most that a unit in one row of a target moves the solution, on columns of unit length.
+    /// The most that a unit vector in one run of rows moves the solution, on columns of unit length.
     largest_response: f64,
     /// The relative error of `matrix`, apart from rounding.
     error: f64,
@@ -112,7 +113,7 @@ impl<'a> SolutionOperator<'a> {
             operator += product(defect.all(), operator.all())?;
             error *= error;
         }
-        let largest_response = (0..m).map(|i| factor.length(operator.col(i))).fold(0.0, f64::max);
+        let largest_response = largest_run_norm(operator.all(), &factor.lengths)?;
         let constant = if scaling.problem.has_intercept {
             Some((n, 1.0))
         } else {
@@ -357,6 +358,30 @@ impl<'a> SolutionOperator<'a> {
         }
         Ok(rss)
     }
+}
+
+/// An estimate of the largest 2-norm of a run of columns of `diag(lengths) operator`.
+fn largest_run_norm(operator: View<'_, f64>, lengths: &[f64]) -> Result<f64> {
+    let m = operator.ncols();
+    let norms = parallel::by_columns(
+        (1, m.div_ceil(RUN_ROWS)),
+        1,
+        100.0 * operator.len() as f64,
+        |run, mut out| {
+            let first = run * RUN_ROWS;
+            let mut columns = copy_of(operator.columns(first, RUN_ROWS.min(m - first)))?;
+            scale_rows(columns.all_mut(), lengths);
+            let estimate = norm_of(
+                columns.ncols(),
+                |v| product(columns.all(), v.all()),
+                |v| inner(columns.all(), v.all()),
+            )?;
+            // No column is longer than the norm, whatever the starting vector missed.
+            out[0] = (0..columns.ncols()).map(|j| norm(columns.col(j))).fold(estimate, f64::max);
+            Ok(())
+        },
+    )?;
+    Ok(norms.max())
 }
 
 /// For each row of `matrix`, the sum of its squared entries, each times the `weight` of its column.
