@@ -3,7 +3,6 @@
 SciPy itself is not needed.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,17 +12,9 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._input.arrays import Array, as_array
-from orthofit._input.constraints import Constraints
 from orthofit._input.options import as_reals, per_member
-from orthofit._linalg.problem import Objective
 
 __all__ = ["lstsq", "nnls", "null_space", "orth", "pinv"]
-
-_NNLS_RCOND = 2.0**-46
-"""The cut-off for singular values in `nnls`, on columns of unit length.
-
-With this cut-off no column is dropped merely for being small, which is how SciPy behaves.
-"""
 
 
 @contextmanager
@@ -170,24 +161,16 @@ def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Arr
     rnorm : float
         The norm of the residual.
     """
-    with _value_errors():
+    # A context manager would cost a small call as much as the solve does.
+    try:
         a, b = as_array(A), as_array(b)
         if a.ndim != 2 or b.shape not in (a.shape[:1], (len(a), 1)):
             raise ValueError(f"A must be (m, n) and b (m,), not {a.shape} and {b.shape}")
-        # Complex arrays are left as they are, for the core to refuse.
-        if a.dtype.kind != "c":
-            a = a.astype(float, copy=False)
-        if b.dtype.kind != "c":
-            b = b.astype(float, copy=False)
-        not_negative = Constraints([0.0] * a.shape[1], [math.inf] * a.shape[1], is_shortest=False)
-        # The core returns the square of the residual's norm, which might overflow or underflow.
-        # So b is divided by a power of two that is near its largest entry.
-        _, exponent = math.frexp(np.abs(b).max(initial=0))
-        unit = math.ldexp(1, exponent - 1)
-        objective = Objective(constraints=not_negative)
-        settings = (_NNLS_RCOND, "auto", True)
-        (x, rss, *_), _ = _orthofit.solve(a, b.reshape(-1) / unit, None, objective, settings, None)
-    return x * unit, math.sqrt(rss) * unit
+        if a.dtype.kind == "c" or b.dtype.kind == "c":
+            raise ValueError("nnls is for real data, and this is complex")
+        return _orthofit.nnls(a.astype(float, copy=False), b.astype(float, copy=False))
+    except np.linalg.LinAlgError as error:
+        raise ValueError(*error.args) from None
 
 
 def null_space(

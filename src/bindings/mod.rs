@@ -17,8 +17,8 @@ mod _orthofit {
     use super::call::trace;
     #[pymodule_export]
     use super::linalg::{
-        Factorization, lstsq, matrix_rank, null_space, orth, pinv, pinv_and_rank, polyfit, project,
-        solve, solve_rows, solve_sparse,
+        Factorization, lstsq, matrix_rank, nnls, null_space, orth, pinv, pinv_and_rank, polyfit,
+        project, solve, solve_rows, solve_sparse,
     };
     #[pymodule_export]
     use super::model::{

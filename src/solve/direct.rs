@@ -12,7 +12,7 @@ use crate::rank::cutoff::{Spectrum, Threshold};
 use crate::rank::{noise, residues};
 use crate::scalar::{EPS, Scalar};
 use crate::solve::Residual;
-use crate::solve::constrained::Field;
+use crate::solve::constrained::{Field, lawson_hanson};
 use crate::solve::constraints::Constraints;
 use crate::solve::dense::normal::{self, NormalProblem};
 use crate::solve::dense::triangle::{invert_unscaled, solve_reduced};
@@ -20,7 +20,9 @@ use crate::solve::dense::{row_space, square};
 use crate::solve::finish::Inverted;
 use crate::solve::penalty::gcv::GeneralisedSvd;
 use crate::solve::penalty::operator::residuals;
-use crate::solve::plan::{self, Conditioning, Problem, Purpose, Route, Shape, Solver, Wanted};
+use crate::solve::plan::{
+    self, Conditioning, NonNegativeRoute, Problem, Purpose, Route, Shape, Solver, Wanted,
+};
 use crate::solve::reduction::{reduce, reduce_for};
 use crate::solve::uneven::{self, Cause, Task};
 use crate::solve::{Method, Objective, Options, Penalty, PenaltyOperator, Solution, dispatch};
@@ -180,6 +182,31 @@ pub fn solve<T: Field>(
         objective,
         settings,
     )
+}
+
+/// The `x >= 0` that minimises `‖a x - b‖` for one right-hand side, with that norm. If several are optimal,
+/// the positive entries belong to independent columns.
+pub fn nnls(a: Strided<'_>, b: Strided<'_>) -> Result<(Vec<f64>, f64)> {
+    /// With this cut-off on columns of unit length, no column is dropped merely for being small.
+    const NNLS_RCOND: f64 = 64.0 * EPS;
+    let (m, n) = a.shape();
+    dispatch::follow(plan::nonnegative_routes(m, n), |route| match route {
+        NonNegativeRoute::LawsonHanson => lawson_hanson::solve(a, b),
+        NonNegativeRoute::AsBounds => {
+            let mut bounds = Constraints::new(vec![0.0; n], vec![f64::INFINITY; n], None)?;
+            bounds.is_shortest = false;
+            let constraints = Some(Arc::new(bounds));
+            let settings = Settings { rcond: Some(NNLS_RCOND), ..Settings::default() };
+            let solution = solve::<f64>(
+                a,
+                b,
+                None,
+                &Objective { constraints, ..Objective::default() },
+                &settings,
+            )?;
+            Ok(Some((solution.x.data.into(), solution.residuals[0].norm())))
+        }
+    })
 }
 
 /// The matrix of a problem.

@@ -23,7 +23,7 @@ pub mod stack;
 pub mod stopping;
 pub mod uneven;
 
-pub use direct::{Settings, Source, least_squares, lstsq, lstsq_at, solve, solve_rows};
+pub use direct::{Settings, Source, least_squares, lstsq, lstsq_at, nnls, solve, solve_rows};
 pub use objective::{Loss, Objective, PenaltyOperator};
 pub use options::{Method, Options, TOLERANCE, Truncation};
 pub use penalty::weights::Penalty;

@@ -366,6 +366,25 @@ pub fn is_sparse(design: &Compact<'_>, targets: usize) -> bool {
     !design.blocks.is_empty() && m >= 2.0 * n && sparse_cost < dense_cost
 }
 
+/// A way to solve non-negative least squares, when nothing but the solution is wanted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NonNegativeRoute {
+    /// An active set on the rows themselves: [`super::constrained::lawson_hanson`].
+    LawsonHanson,
+    /// The general solver for bounds, which first judges the rank of the triangle.
+    AsBounds,
+}
+
+/// The routes for a matrix of this shape. Every step of an active set on the rows reads them all.
+pub fn nonnegative_routes(rows: usize, columns: usize) -> impl Iterator<Item = NonNegativeRoute> {
+    let entries = rows.saturating_mul(columns);
+    let most_entries = if rows <= 4 * columns { 1 << 19 } else { 1 << 12 };
+    let is_cheap = (1..=most_entries).contains(&entries);
+    [NonNegativeRoute::LawsonHanson, NonNegativeRoute::AsBounds]
+        .into_iter()
+        .skip(usize::from(!is_cheap))
+}
+
 /// The most unknowns whose faces are [tabulated](super::constrained).
 pub const TABULATED_UNKNOWNS: usize = 16;
 

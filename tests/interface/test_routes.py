@@ -35,7 +35,6 @@ def taken(function, *arguments, **options):
         (gaussian(20, 3), {"Householder", "Triangle"}),
         (gaussian(20_000, 10), {"Gram", "Triangle"}),
         (gaussian(5, 40), {"Householder", "RowSpace"}),
-        
         (gaussian(64, 30, 4), {"Batch"}),
         (gaussian(4, 100, 20), {"Householder", "Triangle"}),
         (repeated(100, 20, 1), {"Householder", "SetAside", "Triangle"}),

@@ -36,7 +36,7 @@ from orthofit._terms.basis import (
 from orthofit._terms.hierarchy import Block, Multiple, blocks_of, centre_products
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.levels import Levels
-from orthofit._terms.placement import Bases, On, Product, as_basis, placed
+from orthofit._terms.placement import LINEAR, Bases, On, Product, as_basis, placed
 from orthofit._terms.smooths import Smooths
 from orthofit._terms.splines import Smooth
 from orthofit._terms.survey import Survey, with_known_levels
@@ -94,6 +94,10 @@ class Design:
         A stream's levels are left open, since more may come. Terms that learn from the data use
         the ``training`` rows, or all the rows if that is None.
         """
+        x, y = sample.x, sample.y
+        is_plain = formula is None and basis is LINEAR and sample.structure.absorb is None
+        if is_plain and _is_bare(x) and _is_bare(y) and x.width + y.width <= LARGEST_CACHED:
+            return _design_of_arrays(x.width, x.is_vector, y.width, y.is_vector, bool(intercept))
         inputs = Inputs.of(sample.x, is_open=is_stream and bool(sample.x.levels))
         targets = Inputs.of(sample.y)
         absorbs = sample.structure.absorb is not None
@@ -382,6 +386,23 @@ def _cached_design(
     design = Design(basis, intercept, inputs, targets, widths, None, absorbs, by_input)
     design._check_has_columns()
     return design
+
+
+def _is_bare(table: Table) -> bool:
+    """Whether a table is only numbers, with no names, units or labels."""
+    return table.names is None and not table.units and not table.levels
+
+
+@functools.lru_cache(maxsize=32)
+def _design_of_arrays(
+    width: int, is_vector: bool, targets: int, is_one_target: bool, intercept: bool
+) -> Design:
+    """Return the linear design of bare arrays, which their shapes alone decide."""
+    inputs = Inputs(width, is_vector, None, {})
+    basis = placed(LINEAR, inputs, intercept)
+    return _cached_design(
+        basis, intercept, inputs, Inputs(targets, is_one_target, None, {}), False, None, ()
+    )
 
 
 class Method(NamedTuple):

@@ -19,8 +19,6 @@ class Constraints(NamedTuple):
     lower: list[float]
     upper: list[float]
     equals: tuple[Array, Array] | None = None
-    is_shortest: bool = True
-    """Whether to look for the minimum-norm solution, if several solutions are optimal."""
 
 
 def _read_pair(given: Any, refusal: str) -> tuple[Any, Any]:

@@ -1,6 +1,7 @@
 """Reads options: counts, real numbers, tolerances and penalties."""
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -90,6 +91,8 @@ def as_named_penalty(value: Any, names: Sequence[str], name: str) -> list[float]
 
 def as_penalty(value: ArrayLike, count: int, name: str, of: str = "coefficients") -> list[float]:
     """Return one penalty for each of ``count`` coefficients, or an empty list if all are zero."""
+    if isinstance(value, (int, float)) and 0 <= value <= sys.float_info.max:
+        return [float(value)] * count if value else []
     array = as_reals(value, name)
     if array.shape not in ((), (count,)):
         raise ValueError(

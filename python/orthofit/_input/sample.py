@@ -1,7 +1,6 @@
 """A model's ``x``, ``y`` and ``weights``, as checked tables."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,11 @@ def read_columns(
 
     ``wanted`` and ``labelled`` are as in `read_table`.
     """
-    if isinstance(value, Table):
+    if type(value) is np.ndarray and value.dtype.char in "df" and value.ndim in (1, 2):
+        if isinstance(labelled, bool) or not labelled:
+            is_vector = value.ndim == 1
+            return Table([[value]], len(value), 1 if is_vector else value.shape[1], is_vector)
+    elif isinstance(value, Table):
         return value
     if isinstance(value, dict):
         check_aligned(**{role: value})
@@ -182,23 +185,34 @@ class Sample(NamedTuple):
             )
         return reason
 
-    @contextmanager
-    def naming_faults(self) -> Iterator[None]:
-        """Reword the core's reports of NaN and inf as errors that name the column."""
-        try:
-            yield
-        except BadEntryError as error:
-            role, row, column, is_missing = error.args
-            table = self.tables.get(role)
-            if role == "weights":
-                role = self.weights_role
-            if table is None:
-                message = f"the basis gives NaN or inf in design column {column} at row {row}"
-            elif is_missing:
-                message = (
-                    f"{table.place(role, column)} has a missing value (NaN, null or masked) at "
-                    f'row {row}; pass missing="drop" to leave such rows out'
-                )
-            else:
-                message = f"{table.place(role, column)} has inf at row {row}"
-            raise ValueError(message) from None
+    def naming_faults(self) -> "_NamingFaults":
+        """Return a context that rewords the core's reports of NaN and inf, to name the column."""
+        return _NamingFaults(self)
+
+    def describe_fault(self, error: BadEntryError) -> str:
+        role, row, column, is_missing = error.args
+        table = self.tables.get(role)
+        if role == "weights":
+            role = self.weights_role
+        if table is None:
+            return f"the basis gives NaN or inf in design column {column} at row {row}"
+        if is_missing:
+            return (
+                f"{table.place(role, column)} has a missing value (NaN, null or masked) at "
+                f'row {row}; pass missing="drop" to leave such rows out'
+            )
+        return f"{table.place(role, column)} has inf at row {row}"
+
+
+class _NamingFaults:
+    """The context of `Sample.naming_faults`. A generator would cost a small fit a tenth more."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, BadEntryError):
+            raise ValueError(self.sample.describe_fault(error)) from None

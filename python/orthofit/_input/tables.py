@@ -197,6 +197,8 @@ def check_aligned(**given: Any) -> None:
     """Refuse pandas objects whose indexes differ, since rows are paired by position."""
     indexed = []
     for role, value in given.items():
+        if value is None or type(value) is np.ndarray:
+            continue
         columns = value.items() if isinstance(value, dict) else [(None, value)]
         for name, column in columns:
             if (index := index_of(column)) is not None:

@@ -1,5 +1,6 @@
 """`solve`: least squares on a matrix, with weights, penalties and constraints."""
 
+import sys
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,8 @@ from orthofit._input.options import as_reals
 from orthofit._linalg.problem import read_penalty
 from orthofit._linalg.solution import Solution
 from orthofit._linalg.sparse import needs_triangle, solve_sparse
+
+_LARGEST_FLOAT = sys.float_info.max
 
 
 def solve(
@@ -92,20 +95,26 @@ def solve(
         if not names:
             names = list(map(str, A.columns))
     else:
-        matrix = as_array(A) if is_dense else A
+        matrix = A if type(A) is np.ndarray or not is_dense else as_array(A)
     right = b if type(b) is np.ndarray else densified(b)
     settings = (rcond, str(method), bool(refine))
-    if is_dense and l2 is None and penalty is None and bounds is None and equals is None:
-        fields, _ = _orthofit.solve(matrix, right, row_weights, None, settings, sources)
-        return Solution._make(fields)
+    is_one_ridge = l2 is None or (isinstance(l2, (int, float)) and 0 <= l2 <= _LARGEST_FLOAT)
+    if is_dense and is_one_ridge and penalty is None and bounds is None and equals is None:
+        # Reading the general options would take as long as a small solve does.
+        fields, _ = _orthofit.solve(matrix, right, row_weights, l2, settings, sources)
+        solution = tuple.__new__(Solution, fields)
+        if l2 is not None:
+            solution.l2 = l2
+        return solution
 
     if not is_dense:
         options = {"bounds": bounds, "equals": equals, "rcond": rcond}
         by_triangle = needs_triangle(matrix.shape, l2, penalty, method, options)
     count = matrix.shape[-1] if matrix.ndim else 0
     objective = read_penalty(l2, penalty, count, names)
-    targets = right.shape[-1] if right.ndim > 1 else 1
-    if constraints := read_constraints(bounds, equals, count, targets, names):
+    if bounds is not None or equals is not None:
+        targets = right.shape[-1] if right.ndim > 1 else 1
+        constraints = read_constraints(bounds, equals, count, targets, names)
         objective = objective._replace(constraints=constraints)
     if is_dense:
         fields, chosen_l2 = _orthofit.solve(

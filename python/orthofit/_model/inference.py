@@ -1,7 +1,5 @@
 """The checks that a fit can give the standard errors, intervals or tests that are asked of it."""
 
-import itertools
-
 import numpy as np
 
 from orthofit import _orthofit

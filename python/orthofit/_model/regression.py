@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.design import Design
+from orthofit._design.design import Design, Method
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
 from orthofit._input.relations import Relations
@@ -110,16 +110,19 @@ def fit_sample(
     """
     core_spec, method = spec.for_design(design)
     structure = sample.structure
-    method = method._replace(
+    method = Method(
+        method.loss,
+        method.penalised,
         weighted=sample.weights is not None,
         cov_type="GLS" if structure.covariance else method.cov_type,
         clusters=tuple(Inputs.of(structure.cluster).labels("cluster")) if structure.cluster else (),
         weights=weights if isinstance(weights, str) else None,
+        bounded=method.bounded,
         rows=sample.x.rows,
     )
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
         core = _orthofit.Fitted(core_spec, sample, move)
-    if not core["nobs"].any():
+    if not core.has_observations():
         if core["singletons"].any():
             raise NoObservationsError("every row is a singleton, alone in some absorbed level")
         raise NoObservationsError(sample.why_empty())

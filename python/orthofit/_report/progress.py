@@ -1,18 +1,22 @@
 """Progress bars."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+Move = Callable[[int], None]
+"""A function that moves a bar to a count."""
+
+_NO_BAR = nullcontext()
+
+
+def progress_bar(wanted: bool, total: int, unit: str) -> AbstractContextManager[Move | None]:
+    """Return a context that gives the function that moves a bar, or None if no bar is wanted."""
+    return _bar(total, unit) if wanted else _NO_BAR
 
 
 @contextmanager
-def progress_bar(wanted: bool, total: int, unit: str) -> Iterator[Callable[[int], None] | None]:
-    """Yield a function that moves a bar to a count, or None if no bar is wanted.
-
-    How many passes a fit takes depends on the data, so the bar grows by ``total`` when it is full.
-    """
-    if not wanted:
-        yield None
-        return
+def _bar(total: int, unit: str) -> Iterator[Move]:
+    """Show a bar that grows by ``total`` when it is full, since a fit may take several passes."""
     try:
         from tqdm.auto import tqdm
     except ImportError as error:

@@ -26,6 +26,9 @@ from orthofit._terms.survey import Survey
 Bases = BasisLike | Mapping[Any, BasisLike | None] | None
 """What ``basis`` may be."""
 
+LINEAR = Sum(terms_of(None))
+"""The default basis, which takes the inputs as they are."""
+
 
 @dataclass(frozen=True)
 class On(Term):
@@ -128,6 +131,8 @@ class ByColumn(Term):
 
 def as_basis(basis: Bases) -> Sum:
     """Return the terms of anything that may be given as ``basis``."""
+    if basis is None or basis is LINEAR:
+        return LINEAR
     if not isinstance(basis, Mapping):
         return Sum(terms_of(basis))
 

@@ -10,7 +10,7 @@ import numpy as np
 from orthofit import _orthofit
 from orthofit._errors import NoObservationsError, listing, warn
 from orthofit._input.arrays import Array
-from orthofit._input.labels import Labels, Level, as_level
+from orthofit._input.labels import Labels, Level, as_level, level_sort_key
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import Table
 from orthofit._input.text import misread_text
@@ -73,6 +73,8 @@ class Survey:
     def with_levels(self, known: Mapping[int, Labels] = {}) -> Sample:
         """Return the sample with only the levels that occur or are ``known``, in their order."""
         x = self.sample.x
+        if not x.levels:
+            return self.sample
         levels = {}
         for j, labels in x.levels.items():
             place = x.place("x", j)
@@ -100,10 +102,8 @@ def _levels(values: Sequence[Any], place: str = "") -> tuple[Level, ...]:
 
 
 def _by_value(levels: Iterable[Level]) -> list[Level]:
-    """Sort levels, with numbers before bytes and bytes before text."""
-    return sorted(
-        levels, key=lambda level: (isinstance(level, str), isinstance(level, bytes), level)
-    )
+    """Sort levels by value."""
+    return sorted(levels, key=level_sort_key)
 
 
 def united(a: Labels, b: Labels, place: str) -> Labels:

@@ -18,27 +18,40 @@ pub struct GivenConstraints<'py> {
     lower: Vec<f64>,
     upper: Vec<f64>,
     equals: Option<(Array<'py>, Array<'py>)>,
-    is_shortest: bool,
 }
 
 impl GivenConstraints<'_> {
     fn read(&self) -> PyResult<Constraints> {
         let read = |array| PyResult::Ok(Operand::columns(array)?.only()?.to_matrix()?);
         let equals = self.equals.as_ref().map(|(c, d)| PyResult::Ok([read(c)?, read(d)?]));
-        let mut constraints =
-            Constraints::new(self.lower.clone(), self.upper.clone(), equals.transpose()?)?;
-        constraints.is_shortest = self.is_shortest;
-        Ok(constraints)
+        Ok(Constraints::new(self.lower.clone(), self.upper.clone(), equals.transpose()?)?)
     }
 }
 
-/// The penalties and constraints of a problem, read from Python's `Objective`.
+/// The penalties and constraints of a problem: one ridge for all the unknowns, or Python's `Objective`.
+pub enum GivenObjective<'py> {
+    Ridge(f64),
+    General(GivenTerms<'py>),
+}
+
 #[derive(FromPyObject)]
-pub struct GivenObjective<'py> {
+pub struct GivenTerms<'py> {
     l2: Vec<f64>,
     operator: Option<Array<'py>>,
     operator_weights: Option<Vec<f64>>,
     constraints: Option<GivenConstraints<'py>>,
+}
+
+impl<'py> FromPyObject<'_, 'py> for GivenObjective<'py> {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if given.is_instance_of::<pyo3::types::PyTuple>() {
+            given.extract().map(Self::General)
+        } else {
+            given.extract().map(Self::Ridge)
+        }
+    }
 }
 
 impl GivenObjective<'_> {
@@ -47,7 +60,13 @@ impl GivenObjective<'_> {
     #[inline]
     pub fn read(given: Option<&Self>, n: usize) -> PyResult<Objective<'_>> {
         let mut objective = Objective::default();
-        let Some(given) = given else { return Ok(objective) };
+        let given = match given {
+            None => return Ok(objective),
+            Some(&Self::Ridge(l2)) => {
+                return Ok(Objective { l2: Penalty::new("l2", vec![l2; n])?, ..objective });
+            }
+            Some(Self::General(given)) => given,
+        };
         require([0, n].contains(&given.l2.len()), "l2 does not match the columns")?;
         objective.l2 = Penalty::new("l2", given.l2.clone())?;
         if let Some(rows) = &given.operator {

@@ -8,7 +8,7 @@ use pyo3::types::PyString;
 
 use super::problem::{GivenObjective, GivenSparse};
 use crate::bindings::arrays::{Array, Operand, broadcast};
-use crate::bindings::call::{RankWarning, position, run, stack_error, with_scalar};
+use crate::bindings::call::{RankWarning, position, require, run, stack_error, with_scalar};
 use crate::bindings::results::{Number, Object, ResultBuilder, scalar, tabulated};
 use crate::design::Rows;
 use crate::rank::cutoff::Threshold;
@@ -143,6 +143,19 @@ pub fn lstsq<'py>(
             results.array(&[&shape[..], &[m.min(n)]].concat(), solutions.singular_values)?,
         ))
     })
+}
+
+/// Returns the two results of SciPy's `nnls`, for real arrays and one right-hand side.
+#[pyfunction]
+pub fn nnls<'py>(a: &Array<'py>, b: &Array<'py>) -> PyResult<(Object<'py>, f64)> {
+    /// A search reads each entry about this many times.
+    const READINGS: usize = 2;
+    let operands = SolveOperands::new(a, b)?;
+    require(!operands.complex && operands.b.shape().1 == 1, "nnls takes one real right-hand side")?;
+    let (matrix, right) = (operands.a.only()?, operands.b.only()?);
+    let (x, residual_norm) =
+        run(a.py(), READINGS.saturating_mul(operands.entries()), || core::nnls(matrix, right))?;
+    Ok((operands.results.array(&[x.len()], x)?, residual_norm))
 }
 
 /// Returns an error bound that stays a bound when it is rounded, if the results are in `single`

@@ -159,6 +159,10 @@ impl Fitted {
             .collect()
     }
 
+    fn has_observations(&self) -> bool {
+        self.0.groups.iter().any(|group| group.rows > 0)
+    }
+
     /// For each target, the task for which it was refused, or `None`.
     fn refused_tasks(&self) -> Vec<Option<&'static str>> {
         self.0.per_target(|group, _| group.refused_task)

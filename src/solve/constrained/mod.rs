@@ -9,6 +9,7 @@
 mod active;
 mod face;
 mod guess;
+pub mod lawson_hanson;
 mod program;
 mod refine;
 mod shortest;

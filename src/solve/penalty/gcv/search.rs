@@ -1,4 +1,4 @@
-//! The search for the weight with the least score. A grid finds the best interval, and a ternary search
+//! The search for the weight with the least score. A grid finds the best interval, and a golden-section search
 //! narrows it.
 
 use super::decomposition::{GeneralisedPair, GeneralisedSvd};
@@ -17,8 +17,8 @@ const LOG_GRID_MARGIN: f64 = 14.0;
 /// since its score rests on a few noisy numbers. It is chosen only if the score falls all the way
 /// there.
 const TRUSTED_SHARE: f64 = 0.25;
-/// The steps that each narrow the best interval by a third. They find the weight to eight digits.
-const TERNARY_SEARCH_STEPS: usize = 45;
+/// The steps that each narrow the best interval by the golden ratio. They find the weight to eight digits.
+const GOLDEN_SECTION_STEPS: usize = 38;
 /// The targets that one task searches for.
 const SEARCHES_PER_TASK: usize = 48;
 
@@ -70,7 +70,7 @@ impl<T: Scalar> GeneralisedSvd<T> {
         let residual_df = shares.column_sum().add_scalar(spare_rows);
         shares.apply(|share| *share *= *share);
         let work =
-            product_work::<f64>(grid.len() + 16 * TERNARY_SEARCH_STEPS, directions, weights.len());
+            product_work::<f64>(grid.len() + 8 * GOLDEN_SECTION_STEPS, directions, weights.len());
         parallel::for_each(
             weights.chunks_mut(SEARCHES_PER_TASK).enumerate(),
             work,
@@ -95,7 +95,7 @@ impl<T: Scalar> GeneralisedSvd<T> {
                             residual_sums(halving_weights, squares.col(j), logarithm.exp());
                         (least_rss + rss) / (spare_rows + df).powi(2)
                     };
-                    *weight = ternary_search(
+                    *weight = golden_section_search(
                         grid[best] - LOG_GRID_STEP,
                         grid[best] + LOG_GRID_STEP,
                         score,
@@ -112,26 +112,28 @@ impl<T: Scalar> GeneralisedSvd<T> {
 /// whose coordinates have these `squares`.
 fn residual_sums(halving_weights: &[f64], squares: &[f64], l2: f64) -> (f64, f64) {
     const SUMS_IN_FLIGHT: usize = 8;
-    let mut rss = [0.0; SUMS_IN_FLIGHT];
-    let mut df = [0.0; SUMS_IN_FLIGHT];
     let (whole_weights, last_weights) = halving_weights.as_chunks::<SUMS_IN_FLIGHT>();
     let (whole_squares, last_squares) = squares.as_chunks::<SUMS_IN_FLIGHT>();
-    vectorized(
+    let (mut rss, mut df) = vectorized(
         #[inline(always)]
         || {
-            let mut add = |weights: &[f64], squares: &[f64]| {
-                for lane in 0..weights.len() {
+            let mut rss = [0.0; SUMS_IN_FLIGHT];
+            let mut df = [0.0; SUMS_IN_FLIGHT];
+            for (weights, squares) in whole_weights.iter().zip(whole_squares) {
+                for lane in 0..SUMS_IN_FLIGHT {
                     let share_left = l2 / (weights[lane] + l2);
                     rss[lane] += share_left * share_left * squares[lane];
                     df[lane] += share_left;
                 }
-            };
-            for (weights, squares) in whole_weights.iter().zip(whole_squares) {
-                add(weights, squares);
             }
-            add(last_weights, last_squares);
+            (rss, df)
         },
     );
+    for (weight, square) in last_weights.iter().zip(last_squares) {
+        let share_left = l2 / (weight + l2);
+        rss[0] += share_left * share_left * square;
+        df[0] += share_left;
+    }
     (rss.iter().sum(), df.iter().sum())
 }
 
@@ -148,13 +150,18 @@ fn best_point(scores: &[f64], is_trusted: impl Fn(usize) -> bool) -> usize {
 }
 
 /// The minimum of a `score` that has only one between `low` and `high`.
-fn ternary_search(mut low: f64, mut high: f64, score: impl Fn(f64) -> f64) -> f64 {
-    for _ in 0..TERNARY_SEARCH_STEPS {
-        let third = (high - low) / 3.0;
-        if score(low + third) < score(high - third) {
-            high -= third;
+fn golden_section_search(mut low: f64, mut high: f64, score: impl Fn(f64) -> f64) -> f64 {
+    let ratio = (5.0_f64.sqrt() - 1.0) / 2.0;
+    let scored = |point: f64| (point, score(point));
+    let mut left = scored(high - ratio * (high - low));
+    let mut right = scored(low + ratio * (high - low));
+    for _ in 0..GOLDEN_SECTION_STEPS {
+        if left.1 < right.1 {
+            (high, right) = (right.0, left);
+            left = scored(high - ratio * (high - low));
         } else {
-            low += third;
+            (low, left) = (left.0, right);
+            right = scored(low + ratio * (high - low));
         }
     }
     low.midpoint(high)
