@@ -57,7 +57,8 @@ impl Labels {
                 let codes = &mut codes[..out.len()];
                 source.fill(start, as_column_mut(codes))?;
                 if squared_norm(codes).is_nan() {
-                    return Err(Error::NotFinite { input: "the labels", row: start, column: 0 });
+                    let row = start + codes.iter().take_while(|code| !code.is_nan()).count();
+                    return Err(Error::NotFinite { input: "the labels", row, column: 0 });
                 }
                 out.iter_mut().zip(codes).for_each(|(out, code)| *out = *code as u32);
             }

@@ -130,6 +130,20 @@ pub fn scale_columns<T: Scalar>(mut matrix: ViewMut<'_, T>, factor: impl Fn(usiz
     }
 }
 
+/// The sum of the `values`, each times `factor`.
+pub fn scaled_sum(values: &[f64], factor: f64) -> f64 {
+    let (groups, rest) = values.as_chunks::<16>();
+    let sums = vectorized(
+        #[inline(always)]
+        || {
+            groups.iter().fold([0.0; 16], |sums, group| {
+                std::array::from_fn(|lane| sums[lane] + group[lane] * factor)
+            })
+        },
+    );
+    sums.iter().sum::<f64>() + rest.iter().map(|value| value * factor).sum::<f64>()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

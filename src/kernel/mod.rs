@@ -26,7 +26,8 @@ pub use anchored::{add_inner_anchored, inner_doubled, subtract_anchored};
 pub use bidiagonal::{Bidiagonalizer, Reflectors};
 pub use chase::{BAND, Band};
 pub use columns::{
-    add_inner_pairwise, largest_magnitude, scale_columns, scale_rows, shift_columns, squared_norm,
+    add_inner_pairwise, largest_magnitude, scale_columns, scale_rows, scaled_sum, shift_columns,
+    squared_norm,
 };
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{Doubles, LANES, Lanes};

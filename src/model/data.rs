@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::design::{Labels, Layout, Marks, RowSet, Rows, Split, Table, Weights};
 use crate::error::{Error, Result};
-use crate::kernel::{Tile, largest_magnitude};
+use crate::kernel::{Tile, vectorized};
 use crate::matrix::{Columns, Matrix, as_column_mut, check_room};
 use crate::parallel;
 use crate::solve::iterative::effects::singletons;
@@ -252,24 +252,22 @@ impl<'a> Data<'a> {
                     let mut block = tile.top_mut(height);
                     table.fill(start, block.columns_mut(0, table.shape().1))?;
                     let are_weights = input == "weights";
-                    for column in (0..table.shape().1)
-                        .filter(|&j| are_weights || !largest_magnitude(block.col(j)).is_finite())
-                    {
-                        let is_per_target =
-                            input == "y" || (are_weights && self.has_weights_per_target());
+                    let is_per_target =
+                        input == "y" || (are_weights && self.has_weights_per_target());
+                    for column in 0..table.shape().1 {
                         let marks =
                             if is_per_target { &by_target[column] } else { &for_all_targets };
-                        for (row, &value) in (start..).zip(block.col(column)) {
+                        let values = block.col(column);
+                        for i in unusual_entries(values, are_weights) {
+                            let (row, value) = (start + i, values[i]);
                             let fault = if value.is_infinite() {
                                 Error::NotFinite { input, row, column }
                             } else if value.is_nan() && missing == Missing::Raise {
                                 Error::Missing { input, row, column }
-                            } else if are_weights && value < 0.0 {
+                            } else if value < 0.0 {
                                 Weights::refusal(row, value)
                             } else {
-                                if value.is_nan() || (are_weights && value == 0.0) {
-                                    marks.set(row);
-                                }
+                                marks.set(row);
                                 continue;
                             };
                             if earliest.as_ref().is_none_or(|&(earliest_row, _)| row < earliest_row)
@@ -289,4 +287,27 @@ impl<'a> Data<'a> {
         split.reduce(split.reading_work(), leaf, |(), ()| Ok(()))?;
         Ok((for_all_targets, by_target))
     }
+}
+
+/// The positions of the `values` that are not finite or, if they `must_be_positive`, are not above zero.
+fn unusual_entries(values: &[f64], must_be_positive: bool) -> impl Iterator<Item = usize> {
+    const ENTRIES_PER_WORD: usize = u64::BITS as usize;
+    let least = if must_be_positive { 0.0 } else { f64::NEG_INFINITY };
+    let is_unusual = move |value: f64| !((value > least) & (value < f64::INFINITY));
+    values.chunks(ENTRIES_PER_WORD).enumerate().flat_map(move |(index, chunk)| {
+        let mut word = vectorized(
+            #[inline(always)]
+            || {
+                chunk
+                    .iter()
+                    .enumerate()
+                    .fold(0, |word, (i, &value)| word | u64::from(is_unusual(value)) << i)
+            },
+        );
+        std::iter::from_fn(move || {
+            let bit = (word != 0).then(|| word.trailing_zeros() as usize)?;
+            word &= word - 1;
+            Some(index * ENTRIES_PER_WORD + bit)
+        })
+    })
 }

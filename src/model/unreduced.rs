@@ -174,7 +174,7 @@ fn statistics_of(
     let weights = data.weights_or_ones()?;
     let roots = weights.map(f64::sqrt);
     let total_weight = weights.sum();
-    let log_weight = log_sum(weights.iter().copied());
+    let log_weight = log_sum(weights.as_slice());
     let mut statistics = Vec::new();
     for target in 0..y.ncols() {
         let mean = centre(y.col_mut(target), roots.as_slice(), total_weight, true);

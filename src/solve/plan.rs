@@ -213,8 +213,8 @@ pub fn gram_precisions(
 ) -> impl Iterator<Item = GramPrecision> {
     // Costs are in double-precision operations for each entry of the matrix, of which reading takes 40.
     let saving = shape.columns / 2 + shape.targets;
-    let repair =
-        if has_single_results { 40 + 2 * shape.targets } else { 2 * (40 + 4 * shape.targets) };
+    let passes = if has_single_results { 1 } else { 2 };
+    let repair = passes * (40 + 4 * shape.targets);
     let tries_single = !needs_covariance && repair < saving;
     [GramPrecision::SingleGram, GramPrecision::DoubleGram]
         .into_iter()

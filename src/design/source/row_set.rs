@@ -120,8 +120,7 @@ impl RowSet {
             Self::List(list) => list[position],
             Self::Mask { bits, before } => {
                 let index = before.partition_point(|&count| count <= position) - 1;
-                let word = (before[index]..position).fold(bits[index], |word, _| word & (word - 1));
-                index * WORD_BITS + word.trailing_zeros() as usize
+                index * WORD_BITS + nth_set_bit(bits[index], (position - before[index]) as u32)
             }
         }
     }
@@ -129,12 +128,37 @@ impl RowSet {
     /// The first of the rows at `positions` if those rows are consecutive, and otherwise `None`.
     pub fn run(&self, positions: Range<usize>) -> Option<usize> {
         let first = positions.start;
-        let last = positions.last()?;
+        let last = positions.clone().next_back()?;
         let is_run = match self {
             Self::List(list) => list[first..=last].is_sorted_by(|a, b| a + 1 == *b),
             _ => self.row(last) - self.row(first) == last - first,
         };
         if is_run { Some(self.row(first)) } else { None }
+    }
+
+    /// The runs of consecutive rows at `positions`, if this is a mask that keeps most of the rows there.
+    pub fn dense_runs(&self, positions: Range<usize>) -> Option<Vec<Range<usize>>> {
+        let Self::Mask { bits, .. } = self else { return None };
+        let end = self.row(positions.clone().next_back()?) + 1;
+        let first = self.row(positions.start);
+        if end - first > positions.len() + positions.len() / 8 {
+            return None;
+        }
+        let mut runs = Vec::with_capacity(end - first - positions.len() + 1);
+        let mut start = first;
+        for index in first / WORD_BITS..end.div_ceil(WORD_BITS) {
+            let mut dropped = !bits[index];
+            while dropped != 0 {
+                let row = index * WORD_BITS + dropped.trailing_zeros() as usize;
+                dropped &= dropped - 1;
+                if (start..end).contains(&row) {
+                    runs.extend((row > start).then_some(start..row));
+                    start = row + 1;
+                }
+            }
+        }
+        runs.push(start..end);
+        Some(runs)
     }
 
     /// The rows of `other` that are also in `self`, in the order of `other`.
@@ -155,6 +179,20 @@ impl RowSet {
         }
         Self::List(rows)
     }
+}
+
+/// The place in `word` of the set bit that has `n` set bits below it.
+#[inline(always)]
+fn nth_set_bit(mut word: u64, mut n: u32) -> usize {
+    let mut place = 0;
+    for half in [32, 16, 8, 4, 2, 1] {
+        let below = (word & ((1 << half) - 1)).count_ones();
+        let skipped = u32::from(n >= below);
+        n -= skipped * below;
+        word >>= skipped * half;
+        place += skipped * half;
+    }
+    place as usize
 }
 
 #[cfg(test)]

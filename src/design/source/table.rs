@@ -252,6 +252,48 @@ impl<'a> Table<'a> {
         Self::of_parts(parts, self.rows.clone(), self.counter.clone())
     }
 
+    /// Whether all the chunks are plain arrays.
+    fn is_dense(&self) -> bool {
+        let mut chunks = self.parts.iter().flat_map(|part| &part.chunks);
+        chunks.all(|(_, chunk)| matches!(chunk, Chunk::Dense(_)))
+    }
+
+    /// Reads the rows of the underlying arrays from `first_row` on.
+    fn fill_consecutive(&self, first_row: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
+        for (part, &end) in self.parts.iter().zip(&*self.ends) {
+            part.fill(first_row, out.columns_mut(end - part.columns, part.columns))?;
+        }
+        Ok(())
+    }
+
+    /// Reads some `runs` of rows that have short gaps between them. It is quicker to read the gaps too, and
+    /// then to close them, than to read each run alone.
+    fn fill_runs(&self, runs: &[Range<usize>], mut out: ViewMut<'_, f64>) -> Result<()> {
+        let mut done = 0;
+        let mut next_row = runs[0].start;
+        while done < out.nrows() {
+            let mut rest = out.rows_range_mut(done..);
+            let read = next_row..next_row + rest.nrows();
+            self.fill_consecutive(read.start, rest.all_mut())?;
+            let mut kept = 0;
+            for run in runs.iter().filter(|run| run.start < read.end && run.end > read.start) {
+                let inside =
+                    run.start.max(read.start) - read.start..run.end.min(read.end) - read.start;
+                if inside.start > kept {
+                    (0..rest.ncols())
+                        .for_each(|j| rest.col_mut(j).copy_within(inside.clone(), kept));
+                }
+                kept += inside.len();
+            }
+            done += kept;
+            next_row = runs
+                .iter()
+                .find(|run| run.end > read.end)
+                .map_or(read.end, |run| run.start.max(read.end));
+        }
+        Ok(())
+    }
+
     /// Counts some rows as read, for a progress bar.
     fn count_rows(&self, rows: usize) {
         if let Some(counter) = &self.counter {
@@ -273,9 +315,7 @@ impl Rows<f64> for Table<'_> {
     }
 
     fn is_array(&self) -> bool {
-        let mut chunks = self.parts.iter().flat_map(|part| &part.chunks);
-        matches!(*self.rows, RowSet::Range(_))
-            && chunks.all(|(_, chunk)| matches!(chunk, Chunk::Dense(_)))
+        matches!(*self.rows, RowSet::Range(_)) && self.is_dense()
     }
 
     fn row_major(
@@ -316,18 +356,18 @@ impl Rows<f64> for Table<'_> {
 
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
         let height = out.nrows();
-        let run = self.rows.run(start..start + height);
-        let listed = if run.is_some() { Vec::new() } else { self.rows.rows(start..start + height) };
-        let mut first = 0;
-        for part in self.parts.iter() {
-            let out = out.columns_mut(first, part.columns);
-            match run {
-                Some(start) => part.fill(start, out)?,
-                None => part.gather(&listed, out)?,
-            }
-            first += part.columns;
-        }
         self.count_rows(height);
+        let positions = start..start + height;
+        if let Some(runs) = self.rows.dense_runs(positions.clone()).filter(|_| self.is_dense()) {
+            return self.fill_runs(&runs, out);
+        }
+        if let Some(first_row) = self.rows.run(positions.clone()) {
+            return self.fill_consecutive(first_row, out);
+        }
+        let listed = self.rows.rows(positions);
+        for (part, &end) in self.parts.iter().zip(&*self.ends) {
+            part.gather(&listed, out.columns_mut(end - part.columns, part.columns))?;
+        }
         Ok(())
     }
 }

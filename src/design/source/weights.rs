@@ -2,6 +2,7 @@
 
 use crate::design::{Rows, fold_rows};
 use crate::error::{Error, Result};
+use crate::kernel::{scaled_sum, vectorized};
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, as_column_mut};
 use crate::scalar::{Scalar, power_of_two, scaling_exponent};
 
@@ -19,6 +20,9 @@ pub struct Weights<'a> {
     pub norm: f64,
 }
 
+/// The weights are summed times this factor, so that even the largest cannot overflow the sum.
+const WEIGHT_SUM_SCALE: f64 = 1.0 / (1_u64 << 60) as f64;
+
 /// What the pass that checks the weights accumulates.
 #[derive(Clone, Copy)]
 struct WeightStatistics {
@@ -34,6 +38,34 @@ struct WeightStatistics {
 impl WeightStatistics {
     const EMPTY: Self = Self { largest: 0.0, smallest: f64::INFINITY, positive: 0, sum: 0.0 };
 
+    /// Measures some weights, unless one is negative or not finite.
+    fn of(weights: &[f64]) -> Option<Self> {
+        // Numbers that are not negative are ordered as their bits are, and integers reduce on whole vectors.
+        // Adding zero turns a negative zero into a positive one.
+        let bits = || weights.iter().map(|weight| (weight + 0.0).to_bits());
+        let (largest, below_smallest, positive) = vectorized(
+            #[inline(always)]
+            || {
+                bits().fold((0, u64::MAX, 0), |(largest, below_smallest, positive), bits| {
+                    (
+                        bits.max(largest),
+                        bits.wrapping_sub(1).min(below_smallest),
+                        positive + usize::from(bits > 0),
+                    )
+                })
+            },
+        );
+        let smallest =
+            if positive > 0 { f64::from_bits(below_smallest + 1) } else { f64::INFINITY };
+        let sum = scaled_sum(weights, WEIGHT_SUM_SCALE);
+        (largest < f64::INFINITY.to_bits()).then_some(Self {
+            largest: f64::from_bits(largest),
+            smallest,
+            positive,
+            sum,
+        })
+    }
+
     fn merge(self, other: Self) -> Self {
         Self {
             largest: self.largest.max(other.largest),
@@ -47,21 +79,16 @@ impl WeightStatistics {
 impl<'a> Weights<'a> {
     /// Checks and measures the weights in `source`, which has one column.
     pub fn new(source: &'a dyn Rows<f64>) -> Result<Self> {
-        /// The weights are summed times this factor, so that even the largest cannot overflow the
-        /// sum.
-        const WEIGHT_SUM_SCALE: f64 = 1.0 / (1_u64 << 60) as f64;
         let each = |statistics: &mut WeightStatistics, start, block: View<'_, f64>| {
-            let WeightStatistics { mut largest, mut smallest, mut positive, mut sum } = *statistics;
-            for (row, &weight) in (start..).zip(block.col(0)) {
-                if !(0.0..f64::INFINITY).contains(&weight) {
-                    return Err(Self::refusal(row, weight));
-                }
-                largest = if weight > largest { weight } else { largest };
-                smallest = if weight < smallest && weight > 0.0 { weight } else { smallest };
-                positive += usize::from(weight > 0.0);
-                sum += weight * WEIGHT_SUM_SCALE;
-            }
-            *statistics = WeightStatistics { largest, smallest, positive, sum };
+            let weights = block.col(0);
+            let Some(of_block) = WeightStatistics::of(weights) else {
+                let at = weights
+                    .iter()
+                    .take_while(|weight| (0.0..f64::INFINITY).contains(weight))
+                    .count();
+                return Err(Self::refusal(start + at, weights[at]));
+            };
+            *statistics = statistics.merge(of_block);
             Ok(())
         };
         let WeightStatistics { largest, smallest, positive, sum } =
@@ -88,7 +115,10 @@ impl<'a> Weights<'a> {
     pub fn fill_roots(&self, start: usize, out: &mut [f64]) -> Result<()> {
         self.source.fill(start, as_column_mut(out))?;
         let factor = power_of_two(-self.exponent);
-        out.iter_mut().for_each(|weight| *weight = weight.sqrt() * factor);
+        vectorized(
+            #[inline(always)]
+            || out.iter_mut().for_each(|weight| *weight = weight.sqrt() * factor),
+        );
         Ok(())
     }
 

@@ -223,8 +223,11 @@ impl<'a> SharedDesign<'a> {
                         .iter()
                         .map(|weight| weight.hi.0[lane])
                         .filter(|&weight| weight > 0.0);
-                    let log_weight =
-                        if self.data.weights.is_some() { log_sum(positive) } else { 0.0 };
+                    let log_weight = if self.data.weights.is_some() {
+                        log_sum(&Vec::from_iter(positive))
+                    } else {
+                        0.0
+                    };
                     let fits = by_size.entry(solver.rows.0[lane] as usize).or_default();
                     fits.group.targets.push(self.data.targets[target]);
                     self.record(fits, &solver, lane, log_weight)?;

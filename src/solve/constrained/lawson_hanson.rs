@@ -20,14 +20,15 @@ const LEAST_NEW_SHARE: f64 = 1e-7;
 /// Gradients and unknowns must be this far from zero, relative to the sizes of their terms.
 const CLEAR_OF_ZERO: f64 = 32.0 * EPS;
 
-type Lanes = [f64; PADDING];
+/// One vector of a column.
+type Piece = [f64; PADDING];
 
 /// Returns the solution and the norm of its residual, unless the problem needs more care.
 pub fn solve(a: Strided<'_>, b: Strided<'_>) -> Result<Option<(Vec<f64>, f64)>> {
     let (m, n) = a.shape();
     let height = m.div_ceil(PADDING);
     let most_free = m.min(n);
-    let mut vectors = zeroed::<Lanes>(height, n + most_free + 4)?;
+    let mut vectors = zeroed::<Piece>(height, n + most_free + 4)?;
     let (given, rest) = vectors.split_at_mut(height * (n + 1));
     let mut columns = ViewMut::<f64>::from_slice(given.as_flattened_mut(), height * PADDING, n + 1);
     a.read(columns.view_mut((0, 0), (m, n)));
@@ -68,12 +69,12 @@ struct FreeColumns<'a> {
     /// The number of vectors in a column.
     height: usize,
     is_wide: bool,
-    a: &'a [Lanes],
-    b: &'a [Lanes],
+    a: &'a [Piece],
+    b: &'a [Piece],
     norms: &'a mut [f64],
     free: Vec<usize>,
     /// The factors of the free columns. Both are in column-major order, and the columns of `r` are `stride` apart.
-    q: &'a mut [Lanes],
+    q: &'a mut [Piece],
     r: &'a mut [f64],
     stride: usize,
     /// `Qᵀ b`.
@@ -82,13 +83,13 @@ struct FreeColumns<'a> {
     x: &'a mut [f64],
     trial: &'a mut [f64],
     /// What `Q` leaves of `b`, and the low parts of that in double-double.
-    residual: &'a mut [Lanes],
-    low: &'a mut [Lanes],
+    residual: &'a mut [Piece],
+    low: &'a mut [Piece],
 }
 
 impl<'a> FreeColumns<'a> {
     #[inline(always)]
-    fn column(&self, j: usize) -> &'a [Lanes] {
+    fn column(&self, j: usize) -> &'a [Piece] {
         &self.a[j * self.height..][..self.height]
     }
 
@@ -303,7 +304,7 @@ impl<'a> FreeColumns<'a> {
 }
 
 #[inline(always)]
-fn dot(a: &[Lanes], b: &[Lanes]) -> f64 {
+fn dot(a: &[Piece], b: &[Piece]) -> f64 {
     // Two sets of sums hide the latency of the additions.
     let (a_pairs, a_last) = a.as_chunks::<2>();
     let (b_pairs, b_last) = b.as_chunks::<2>();
@@ -313,7 +314,7 @@ fn dot(a: &[Lanes], b: &[Lanes]) -> f64 {
             pair[lane] += a.as_flattened()[lane] * b.as_flattened()[lane];
         }
     }
-    let mut sums: Lanes = std::array::from_fn(|lane| pair[lane] + pair[lane + PADDING]);
+    let mut sums: Piece = std::array::from_fn(|lane| pair[lane] + pair[lane + PADDING]);
     if let ([a], [b]) = (a_last, b_last) {
         (0..PADDING).for_each(|lane| sums[lane] += a[lane] * b[lane]);
     }
@@ -323,7 +324,7 @@ fn dot(a: &[Lanes], b: &[Lanes]) -> f64 {
 
 /// The product of `a` with `high + low`, summed in double-double.
 #[inline(always)]
-fn extended_dot(a: &[Lanes], high: &[Lanes], low: &[Lanes]) -> f64 {
+fn extended_dot(a: &[Piece], high: &[Piece], low: &[Piece]) -> f64 {
     let mut sums = [[0.0; PADDING]; 2];
     for ((a, high), low) in a.iter().zip(high).zip(low) {
         for lane in 0..PADDING {
@@ -341,7 +342,7 @@ fn extended_dot(a: &[Lanes], high: &[Lanes], low: &[Lanes]) -> f64 {
 }
 
 #[inline(always)]
-fn add_multiple(sum: &mut [Lanes], factor: f64, other: &[Lanes]) {
+fn add_multiple(sum: &mut [Piece], factor: f64, other: &[Piece]) {
     for (sum, other) in sum.iter_mut().zip(other) {
         for lane in 0..PADDING {
             sum[lane] += factor * other[lane];
