@@ -46,7 +46,9 @@ pub fn by_operator(
     let m = problem.b.shape().0;
     let Some(scaling) = Scaling::new(problem)? else { return Ok(None) };
     let no_targets = Shifted::new(problem.b, 0..0, 0, false)?;
-    let products = CrossProducts::of::<f64>(scaling.beside(&no_targets), &[0..m][..])?.products;
+    let products =
+        CrossProducts::of::<f64>(scaling.beside(&no_targets), std::slice::from_ref(&(0..m)))?
+            .products;
     let Some(factor) = NormalFactor::new::<f64>(&scaling, products)? else { return Ok(None) };
     if factor.contraction > LARGEST_OPERATOR_ERROR
         || (goal.needs_covariance && !factor.gives_covariance(m))

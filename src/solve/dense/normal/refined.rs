@@ -49,7 +49,7 @@ fn in_precision<R: Precision>(
     let order = system.order();
     let k = b.columns();
     let CrossProducts { products, target_squares } =
-        CrossProducts::of::<R>(system, &[0..b.rows()][..])?;
+        CrossProducts::of::<R>(system, std::slice::from_ref(&(0..b.rows())))?;
     let mut right = copy_of(products.columns_range(order..))?;
     let Some(factor) = NormalFactor::new::<R>(scaling, products.remove_columns(order, k))? else {
         return Ok(None);
