@@ -35,6 +35,28 @@ def test_python_modules_and_their_packages_have_no_cycle():
         TopologicalSorter(graph).prepare()
 
 
+def python_types_and_constants(tree):
+    """The classes of a module, and the capitalised names that it assigns at its top level."""
+    yield from (node.name for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    for statement in tree.body:
+        if isinstance(statement, (ast.Assign, ast.AnnAssign)):
+            for node in ast.walk(statement):
+                is_assigned = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+                if is_assigned and re.match(r"_?[A-Z]", node.id):
+                    yield node.id
+
+
+def test_no_two_python_types_or_constants_share_a_name():
+    # A leading underscore does not make a name different to someone who searches for it.
+    places = defaultdict(set)
+    for path in (ROOT / "python").rglob("*.py"):
+        for name in python_types_and_constants(ast.parse(path.read_text(encoding="utf-8"))):
+            places[name.lstrip("_")].add(path.relative_to(ROOT / "python" / "orthofit").as_posix())
+    assert places["Spec"] == {"_model/spec.py"}
+    assert places["CONFLICTS"] == {"_model/conflicts.py"}
+    assert {name: at for name, at in places.items() if len(at) > 1} == {}
+
+
 def test_each_layer_of_the_core_uses_only_those_below():
     for level, layer in enumerate(LAYERS):
         paths = list((ROOT / "src" / layer).rglob("*.rs"))

@@ -25,10 +25,10 @@ from orthofit._lazy import lazy
 from orthofit._terms.basis import (
     Combination,
     Linear,
-    Part,
     Polynomial,
     Sum,
     Term,
+    TermOnInputs,
     check_widths,
     layout_of,
     term_widths,
@@ -228,7 +228,7 @@ class Design:
             names += term._names(self.inputs, width)
         return numbered(names)
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[TermOnInputs]:
         """Yield the simple terms, each with its inputs."""
         for term in self.basis.terms:
             yield from term._parts(self.inputs, range(self.inputs.width))
@@ -311,7 +311,13 @@ class Design:
         # If the model has only one target, a column of any name is accepted for it.
         wanted = (self.inputs.names, self.targets.names if self.targets.width > 1 else None)
         sample = Sample.read(
-            x, y, weights, missing, wanted, self.inputs.levels.keys(), apart=not is_stream
+            x,
+            y,
+            weights,
+            missing,
+            wanted,
+            self.inputs.levels.keys(),
+            weights_by_target=not is_stream,
         )
         self._check_columns("x", sample.x, self.inputs)
         self._check_columns("y", sample.y, self.targets)

@@ -114,7 +114,12 @@ class Request(NamedTuple):
             formula = None
             basis = self.basis
             sample = Sample.read(
-                rows.x, rows.y, rows.weights, missing, labelled=True, apart=relations is not None
+                rows.x,
+                rows.y,
+                rows.weights,
+                missing,
+                labelled=True,
+                weights_by_target=relations is not None,
             )
             beside = {"x": rows.x, "y": rows.y} if rows.data is None else {"table": rows.data.table}
             sample = row_relations.added_to(sample, rows.data, **beside)

@@ -97,7 +97,7 @@ class Text(NamedTuple):
         return Text(self.text, context)
 
 
-class Factor(NamedTuple):
+class BoundFactor(NamedTuple):
     """A factor of a term, once its names have been bound."""
 
     label: str
@@ -113,7 +113,7 @@ class Parsed(NamedTuple):
 
     text: str
     targets: list[Variable]
-    terms: list[list[Factor]]
+    terms: list[list[BoundFactor]]
     intercept: bool
     absorbed: list[tuple[Variable, ...]]
     """The terms after a bar."""
@@ -141,17 +141,17 @@ class _Binder:
         self.context = context
         self.columns = columns
 
-    def factor(self, atom: Atom) -> Factor:
+    def factor(self, atom: Atom) -> BoundFactor:
         if atom.code is None:
             head = atom.label.partition(".")[0]
             if atom.label not in self.columns and head in self.columns and head.isidentifier():
                 raise ValueError(
                     f"data has no column {atom.label!r}; for an attribute, write I({atom.label})"
                 )
-            return Factor(atom.label, self._column(atom.label))
+            return BoundFactor(atom.label, self._column(atom.label))
         tree = parts_of(atom.code.source)
         if tree.form is not Form.CALL or not self._is_library_term(tree.name):
-            return Factor(atom.label, self._variable(atom.label, atom.code))
+            return BoundFactor(atom.label, self._variable(atom.label, atom.code))
 
         first, rest = _split_call(atom.code.source)
         inner = atom.code._replace(source=first)
@@ -163,7 +163,7 @@ class _Binder:
         arguments = (
             None if rest is None else self._variable(atom.label, inner._replace(source=rest))
         )
-        return Factor(
+        return BoundFactor(
             atom.label, replace(variable, is_labels=tree.name == "C"), tree.name, arguments
         )
 
@@ -252,7 +252,7 @@ def parse(
     )
 
 
-def _with_constants(terms: list[list[Factor]]) -> list[list[Factor]]:
+def _with_constants(terms: list[list[BoundFactor]]) -> list[list[BoundFactor]]:
     """Add whatever multiplies a smooth as a term too, since a smooth has no constant."""
     known = {frozenset(factor.label for factor in term): term for term in terms}
     for term in terms:

@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 
-class Coded(NamedTuple):
+class FactorCoding(NamedTuple):
     """A factor as it enters one product."""
 
     number: int
@@ -15,7 +15,7 @@ class Coded(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def coded_terms(
     terms: tuple[tuple[int, ...], ...], spanning: frozenset[int]
-) -> list[tuple[Coded, ...]]:
+) -> list[tuple[FactorCoding, ...]]:
     """Return the products that span ``terms`` at full rank, as formulaic chooses them.
 
     Factors are numbered, and those that are ``spanning`` span a constant unless they are reduced.
@@ -41,10 +41,13 @@ def coded_terms(
         structure = formula.get_model_matrix(frame, output="numpy").model_spec.structure
         for term, row in zip(asked, structure, strict=True):
             products_of[term] = [
-                tuple(Coded(int(coded.factor.expr[1:]), coded.reduced) for coded in scoped.factors)
+                tuple(
+                    FactorCoding(int(coded.factor.expr[1:]), coded.reduced)
+                    for coded in scoped.factors
+                )
                 for scoped in row.scoped_terms
             ]
     products = []
     for term in terms:
-        products += products_of.get(term, [tuple(Coded(i, is_reduced=False) for i in term)])
+        products += products_of.get(term, [tuple(FactorCoding(i, is_reduced=False) for i in term)])
     return [product for product in products if product]

@@ -13,7 +13,7 @@ import numpy as np
 
 from orthofit._formula import functions
 from orthofit._formula.functions import Reach
-from orthofit._formula.probing import Inputs, Probe
+from orthofit._formula.probing import Ingredients, Probe
 from orthofit._formula.series import with_inferred_type, with_nan
 from orthofit._formula.steps import Outcome, Scene, Step, applied, computed
 from orthofit._formula.syntax import Deferred, Form, Part
@@ -42,7 +42,7 @@ _ARITHMETIC = ("Add", "Sub", "USub", "Div", "FloorDiv", "Pow")
 _LONGEST_BY_CHANCE = 10
 """A list of the caller's that is this short may be as long as the table by chance."""
 
-_BY_POSITION = re.compile(r"\b(limit|method)=")
+_FILL_ARGUMENTS = re.compile(r"\b(limit|method)=")
 """The arguments that make a fill look at other rows."""
 
 
@@ -323,7 +323,7 @@ class Pass:
             reach = _reach_of(paired)
         else:
             reach = self._reach_of_paired(paired)
-        if _BY_POSITION.search(step.part.text):
+        if _FILL_ARGUMENTS.search(step.part.text):
             reach |= Reach.UNTESTED
 
         lost = None
@@ -442,7 +442,7 @@ class Pass:
             return trial.value(value.part)
 
         settled = {text: column for text, column in self.settled.items() if column.is_column}
-        inputs = Inputs.of(value.part, settled, self.plain, self.context, self.scene.rows)
+        inputs = Ingredients.of(value.part, settled, self.plain, self.context, self.scene.rows)
         return Probe(value, inputs, self.scene, rerun, self.is_stream)
 
 

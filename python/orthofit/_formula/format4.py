@@ -12,8 +12,10 @@ from orthofit._formula.syntax import Form, Part
 from orthofit._formula.values import either, missing_in
 from orthofit._input.arrays import Array
 
-_BY_POSITION = frozenset({"lag", "shift", "diff", "pct_change", "ffill", "bfill", "interpolate"})
-_SEEING_GAPS = _BY_POSITION | frozenset().union(
+_POSITIONAL_CALLS = frozenset(
+    {"lag", "shift", "diff", "pct_change", "ffill", "bfill", "interpolate"}
+)
+_SEEING_GAPS = _POSITIONAL_CALLS | frozenset().union(
     ("isna", "isnull", "notna", "notnull", "isnan", "isfinite"),
     ("fillna", "combine_first", "nan_to_num", "replace", "where", "mask", "fmax", "fmin"),
     ("mean", "median", "mode", "std", "var", "sum", "count", "min", "max", "quantile"),
@@ -45,7 +47,7 @@ def gaps_in(tree: Part, columns: Mapping[str, Any]) -> Gaps:
 
     filled = dict(columns)
     lost = None
-    are_followed = any(call.name in _BY_POSITION for call in calls)
+    are_followed = any(call.name in _POSITIONAL_CALLS for call in calls)
     for name, column in columns.items():
         if (nulls := missing_in(column)) is None:
             continue

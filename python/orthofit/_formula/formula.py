@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orthofit._formula.binding import OWN_TERMS, Factor, Parsed
+from orthofit._formula.binding import OWN_TERMS, BoundFactor, Parsed
 from orthofit._formula.coding import coded_terms
 from orthofit._formula.functions import Reach
 from orthofit._formula.meaning import with_change_noted
@@ -16,8 +16,7 @@ from orthofit._formula.syntax import monomial_in, parts_of
 from orthofit._formula.variables import Evaluation, Learnt, Variable
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
-from orthofit._input.factors import Factor as Absorbed
-from orthofit._input.factors import crossed, in_order
+from orthofit._input.factors import Factor, crossed, in_order
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._input.tables import Table
@@ -79,7 +78,7 @@ class Formula:
                     multiples[numbers[variable.name]] = scale, tuple(sorted(pairs))
         return multiples
 
-    def read_absorbed(self, data: Data) -> list[Absorbed]:
+    def read_absorbed(self, data: Data) -> list[Factor]:
         evaluation = Evaluation(data, self.context)
         return [
             _crossed([Learnt(variable, evaluation.read(variable)) for variable in term])
@@ -100,7 +99,7 @@ class Formula:
         return Table.beside(tables, data.rows)
 
 
-def _crossed(term: Sequence[Learnt]) -> Absorbed:
+def _crossed(term: Sequence[Learnt]) -> Factor:
     """Return the factor that has a level for each combination of the variables' levels."""
     factors = []
     for learnt in term:
@@ -108,7 +107,7 @@ def _crossed(term: Sequence[Learnt]) -> Absorbed:
         if learnt.table.width != 1:
             raise ValueError(f"{name} has several columns, so it cannot be absorbed")
         labels = learnt.table.levels[0]
-        factors.append(in_order(Absorbed(name, learnt.table.parts[0], labels.values), labels))
+        factors.append(in_order(Factor(name, learnt.table.parts[0], labels.values), labels))
     return crossed(factors)
 
 
@@ -197,7 +196,9 @@ def _sample_of(
     else:
         y = Survey.of_inputs(x).sample.y
     weights = data.pick(reading.weights)
-    plain = Sample.read(x, y, weights, reading.missing, apart=reading.relations is not None)
+    plain = Sample.read(
+        x, y, weights, reading.missing, weights_by_target=reading.relations is not None
+    )
     effects = [_crossed([learnt[variable] for variable in term]) for term in parsed.absorbed]
     return (reading.relations or Relations()).added_to(plain, data, effects, table=data.table)
 
@@ -215,7 +216,7 @@ def _learnt_again(
     return learnt._replace(table=whole.read(learnt.variable))
 
 
-def _term_of(factor: Factor, evaluation: Evaluation, training: Array | None) -> Term:
+def _term_of(factor: BoundFactor, evaluation: Evaluation, training: Array | None) -> Term:
     """Return the term that a factor such as ``spline(x, 5)`` applies to its variable."""
     family = OWN_TERMS[factor.term or ""]
     arguments = factor.arguments or Variable(factor.label, "_term()")
@@ -228,7 +229,7 @@ def _term_of(factor: Factor, evaluation: Evaluation, training: Array | None) -> 
 
 def _coded(
     parsed: Parsed,
-    factors: list[Factor],
+    factors: list[BoundFactor],
     terms: Mapping[str, Term],
     inputs: Mapping[Variable, Learnt],
     has_constant: bool,
@@ -240,7 +241,7 @@ def _coded(
         columns[variable] = tuple(range(end, end + learnt.table.width))
         end += learnt.table.width
 
-    def spans_constant(factor: Factor) -> bool:
+    def spans_constant(factor: BoundFactor) -> bool:
         if factor.term is not None:
             return factor.term == "C"
         learnt = inputs[factor.variable]
@@ -269,7 +270,7 @@ def _coded(
     return [product[0] if len(product) == 1 else Product(product) for product in products]
 
 
-def _distinct(terms: list[list[Factor]]) -> list[Factor]:
+def _distinct(terms: list[list[BoundFactor]]) -> list[BoundFactor]:
     """Return each factor once.
 
     A variable that some basis takes as numbers is numbers everywhere.

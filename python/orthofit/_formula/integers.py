@@ -12,13 +12,13 @@ from orthofit._formula.series import widened
 from orthofit._formula.values import agree, as_array, dtype_kind, is_scalar, rows_in
 
 Convert = Callable[[Any], Any]
-Run = Callable[[Convert], Any]
+Operation = Callable[[Convert], Any]
 """Runs an operation, with each of its operands passed through a conversion."""
 
 _LARGEST = 2.0**63 * (1 - 1e-12)
 """A float that is smaller than this rounds an integer that fits in 64 bits."""
 
-_TOLERANCE = 1e-9
+_ROUNDING_TOLERANCE = 1e-9
 """Results on integers and on floats that differ by no more than this share are the same."""
 
 
@@ -54,7 +54,7 @@ def _as_python_integers(data: Any) -> Any:
     return _as_type(data, object)
 
 
-def _on_floats_instead(run: Run, error: Exception) -> Any:
+def _on_floats_instead(run: Operation, error: Exception) -> Any:
     """Run an operation that refused integers with an ``error``, as a negative power does."""
     try:
         return run(_as_floats)
@@ -62,7 +62,7 @@ def _on_floats_instead(run: Run, error: Exception) -> Any:
         raise error from None
 
 
-def of_known_operation(run: Run, may_overflow: bool) -> Any:
+def of_known_operation(run: Operation, may_overflow: bool) -> Any:
     """Return the result of a single operation, in integers if they can hold it."""
     try:
         on_integers = run(_as_integers)
@@ -86,7 +86,7 @@ def _is_null(integers: Any) -> Any:
     return np.asarray(integers.isna()) if hasattr(integers, "isna") else False
 
 
-def of_unknown_operation(run: Run, makes_text: Callable[[], bool]) -> Any:
+def of_unknown_operation(run: Operation, makes_text: Callable[[], bool]) -> Any:
     """Return the result of code that may overflow inside, or may need its integers as they are.
 
     Where integers and floats disagree, Python's unbounded integers decide. If the code cannot take
@@ -100,13 +100,13 @@ def of_unknown_operation(run: Run, makes_text: Callable[[], bool]) -> Any:
         return on_integers
     try:
         on_floats = run(_as_floats)
-        is_close = agree(on_integers, on_floats, _TOLERANCE, scale=0)
+        is_close = agree(on_integers, on_floats, _ROUNDING_TOLERANCE, scale=0)
     except Exception:
         return on_integers
     if is_close:
         return on_integers
     try:
-        is_exact = agree(on_integers, run(_as_python_integers), _TOLERANCE)
+        is_exact = agree(on_integers, run(_as_python_integers), _ROUNDING_TOLERANCE)
     except Exception:
         is_exact = makes_text() or as_array(on_integers).dtype.kind not in "biuf"
     return on_integers if is_exact else on_floats

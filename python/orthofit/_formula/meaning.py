@@ -21,7 +21,8 @@ _CHANGED = "changed since format 4"
 _TRIAL_ROWS = 100
 """The rules differ by the types of the columns, so a few rows show that."""
 
-_TOLERANCE = 1e-9
+_SAME_STEP_TOLERANCE = 1e-9
+"""A step is the same under both rules if its values differ by no more than this share."""
 
 
 class Variables(Protocol):
@@ -63,7 +64,7 @@ def _are_same(first: Value, second: Value) -> bool:
         return False
     gaps = either(first.missing(), second.missing())
     rows = slice(None) if gaps is None else ~gaps
-    return agree(as_array(first.data)[rows], as_array(second.data)[rows], _TOLERANCE)
+    return agree(as_array(first.data)[rows], as_array(second.data)[rows], _SAME_STEP_TOLERANCE)
 
 
 def first_difference(

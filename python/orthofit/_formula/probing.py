@@ -20,7 +20,7 @@ from orthofit._formula.values import (
 )
 from orthofit._input.arrays import Array
 
-TOLERANCE = 1e-6
+_ROW_WISE_TOLERANCE = 1e-6
 """A row's values may vary with the other rows by this share, as sums in float32 do."""
 
 SHUFFLED_ROWS = 1_000
@@ -33,7 +33,7 @@ Rerun = Callable[[dict[str, Value], dict[str, Any], Scene], Value]
 """Evaluates the expression again, from other columns and another context."""
 
 
-class Inputs(NamedTuple):
+class Ingredients(NamedTuple):
     """What an expression is computed from, by the text of each part."""
 
     columns: Mapping[str, Value]
@@ -53,7 +53,7 @@ class Inputs(NamedTuple):
         plain: Mapping[str, Any],
         names: Mapping[str, Any],
         rows: int,
-    ) -> "Inputs":
+    ) -> "Ingredients":
         """Select what a tree uses of a pass's columns and parts, and of the caller's ``names``."""
         needed = tree.walk(lambda part: part.text in settled or part.text in plain)
         columns = {part.text: settled[part.text] for part in needed if part.text in settled}
@@ -81,7 +81,7 @@ class Probe:
 
     whole: Value
     """The value on all the rows."""
-    inputs: Inputs
+    ingredients: Ingredients
     scene: Scene
     rerun: Rerun
     is_stream: bool
@@ -92,9 +92,9 @@ class Probe:
             return Reach.ROW
         if not self.whole.reach & Reach.OUTSIDE and self._treats_rows_apart(pairs_arrays=False):
             return Reach.ROW
-        if self.inputs.arrays and self._treats_rows_apart(pairs_arrays=True):
+        if self.ingredients.arrays and self._treats_rows_apart(pairs_arrays=True):
             reach = Reach.OUTSIDE | Reach.THIS_TABLE
-            if not self.inputs.derived:
+            if not self.ingredients.derived:
                 return reach
         else:
             reach = Reach.UNKNOWN
@@ -111,20 +111,20 @@ class Probe:
                 data=_labelled(picked(column.data, rows), index),
                 lost=None if column.lost is None else column.lost[rows],
             )
-            for text, column in self.inputs.columns.items()
+            for text, column in self.ingredients.columns.items()
         }
 
     def _context_at(self, rows: Any, index: Any = None) -> dict[str, Any]:
         arrays = {
             text: _labelled(picked(array, rows), index)
-            for text, array in self.inputs.arrays.items()
+            for text, array in self.ingredients.arrays.items()
         }
-        return {**self.inputs.context, **arrays}
+        return {**self.ingredients.context, **arrays}
 
     def _telling_rows(self) -> list[int]:
         """Return the first, middle and last rows, and the extremes and first gap of each column."""
         rows = {0, self.scene.rows // 2, self.scene.rows - 1}
-        for column in [*self.inputs.columns.values(), self.whole]:
+        for column in [*self.ingredients.columns.values(), self.whole]:
             values = as_array(column.data).reshape(self.scene.rows, -1)
             if values.size and values.dtype.kind in "biufmM":
                 for end in (np.fmin.reduce(values[:, 0]), np.fmax.reduce(values[:, 0])):
@@ -140,7 +140,9 @@ class Probe:
         rows = self._telling_rows()
         for chosen in [rows[::-1], *([row, row] for row in rows)]:
             try:
-                context = self._context_at(chosen) if pairs_arrays else dict(self.inputs.context)
+                context = (
+                    self._context_at(chosen) if pairs_arrays else dict(self.ingredients.context)
+                )
                 value = self.rerun(self._columns_at(chosen), context, self._scene_of(len(chosen)))
                 if not _Result.of(value).equals(expected.at(chosen), scale):
                     return False
@@ -157,7 +159,7 @@ class Probe:
                     for text, column in self._columns_at([row, row]).items()
                 }
                 result = _Result.of(
-                    self.rerun(columns, dict(self.inputs.context), self._scene_of(2))
+                    self.rerun(columns, dict(self.ingredients.context), self._scene_of(2))
                 )
             except Exception:
                 continue
@@ -203,7 +205,7 @@ class Probe:
         )
         index = self.scene.index[rows] if has_names else pd.RangeIndex(len(rows))
         context = self._context_at(rows, index)
-        for text in self.inputs.derived:
+        for text in self.ingredients.derived:
             del context[text]
         value = self.rerun(self._columns_at(rows, index), context, self._scene_of(len(rows), index))
         if len(as_array(value.data)) != len(rows):
@@ -216,9 +218,11 @@ class Probe:
         """Yield the rows' groups by each input that has more than one value."""
         import pandas as pd
 
-        inputs = [column.data for column in self.inputs.columns.values()]
+        inputs = [column.data for column in self.ingredients.columns.values()]
         inputs += [
-            array for text, array in self.inputs.arrays.items() if text not in self.inputs.derived
+            array
+            for text, array in self.ingredients.arrays.items()
+            if text not in self.ingredients.derived
         ]
         if self.scene.index is not None:
             inputs.append(self.scene.index.to_frame())
@@ -251,7 +255,7 @@ class _Result:
         is_present = ~self.is_missing
         if not is_present.any():
             return True
-        return agree(self.values[is_present], other.values[is_present], TOLERANCE, scale)
+        return agree(self.values[is_present], other.values[is_present], _ROW_WISE_TOLERANCE, scale)
 
 
 def _labelled(data: Any, index: Any) -> Any:

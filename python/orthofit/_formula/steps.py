@@ -30,7 +30,7 @@ from orthofit._input.arrays import Array
 Prepare = Callable[[Value], Any]
 """Returns a column as an operation is to see it."""
 
-_TOLERANCE = 1e-6
+_STAND_IN_TOLERANCE = 1e-6
 """Stand-ins change no other row if those differ by no more than this share."""
 
 
@@ -300,7 +300,7 @@ class Step:
                     return None
                 if 0 < len(complete) < scene.rows:
                     alone = self._run(lambda column: picked(prepare(column), complete), is_known)
-                    if not agree(picked(data, complete), alone, _TOLERANCE):
+                    if not agree(picked(data, complete), alone, _STAND_IN_TOLERANCE):
                         return None
         except Exception:
             return None

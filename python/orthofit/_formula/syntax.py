@@ -16,8 +16,10 @@ _EXPONENTS = range(1, 65)
 """The exponents of the powers that the core can centre."""
 
 _STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_SPECIAL = re.compile(rf"{_STRING}|`(?P<quoted>[^`]*)`|\^(?=\s*(?P<exponent>-?\s*{_NUMBER})?)")
+_FLOAT_LITERAL = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_SPECIAL = re.compile(
+    rf"{_STRING}|`(?P<quoted>[^`]*)`|\^(?=\s*(?P<exponent>-?\s*{_FLOAT_LITERAL})?)"
+)
 _ALIAS = re.compile(rf"{_STRING}|\b_quoted_\d+\b")
 
 

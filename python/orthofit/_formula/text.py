@@ -19,7 +19,7 @@ _POWER = re.compile(r"(?:\*\*|\^)(?P<sign>-?)")
 _SIGNS = ("+", "-")
 _POWERS = ("**", "^")
 _PRODUCTS = ("*", ":", "/")
-_NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
+_PLAIN_DECIMAL = re.compile(r"\d+\.?\d*|\.\d+")
 
 
 class Atom(NamedTuple):
@@ -104,7 +104,7 @@ def _pieces(text: str) -> list[Atom | str]:
         match pieces[-3:]:
             case [Atom() as base, str() as operator, str() as number] if (
                 power := _POWER.fullmatch(operator)
-            ) and _NUMBER.fullmatch(number):
+            ) and _PLAIN_DECIMAL.fullmatch(number):
                 # The algebra of terms would leave a lone factor as it is.
                 if (exponent := power["sign"] + number) != "1":
                     pieces[-3:] = [Atom.of_code(f"I(({base.spelling}) ** {exponent})")]

@@ -22,7 +22,7 @@ from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.labels import Coded, as_level
 from orthofit._input.sample import as_matrix, read_columns
-from orthofit._input.tables import Table, check_same_index, read_each
+from orthofit._input.tables import Table, check_same_index, read_columns_into
 
 
 @dataclass(frozen=True)
@@ -324,7 +324,7 @@ def _as_table(variable: Variable, value: Any, rows: int, notes: Any = None) -> T
     labelled: bool | list[int] = False
     if len(names) == 1:
         labelled = [0] if variable.is_labels else variable.is_labels is None
-    return read_each(columns, Table([], rows, len(names), False, names), "data", labelled)
+    return read_columns_into(columns, Table([], rows, len(names), False, names), "data", labelled)
 
 
 def _with_inherited_precision(table: Table, columns: Iterable[Any]) -> Table:

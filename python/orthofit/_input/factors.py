@@ -174,7 +174,7 @@ def in_order(factor: Factor, labels: Labels) -> Factor:
     new_codes = np.full(len(labels.values), np.nan)
     new_codes[non_null_codes[order]] = np.arange(len(order))
     return factor._replace(
-        chunks=[chunk.through(new_codes) for chunk in factor.chunks], values=levels[order]
+        chunks=[chunk.mapped(new_codes) for chunk in factor.chunks], values=levels[order]
     )
 
 

@@ -43,7 +43,7 @@ class Coded:
         positions = np.where(is_known, self.codes, np.intp(-1)).astype(np.intp)
         return np.append(self.values, np.nan)[positions]
 
-    def through(self, table: Sequence[float] | NDArray[np.float64]) -> "Coded":
+    def mapped(self, table: Sequence[float] | NDArray[np.float64]) -> "Coded":
         """Return the chunk in which each value ``v`` has become ``table[v]``."""
         return Coded(self.codes, np.asarray(Coded(self.values, np.array(table, np.float64))))
 

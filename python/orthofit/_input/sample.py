@@ -13,7 +13,7 @@ from orthofit._input.keys import Keys
 from orthofit._input.numbers import as_numbers, as_objects
 from orthofit._input.options import check_missing
 from orthofit._input.shuffles import computed
-from orthofit._input.tables import Labelled, Table, check_aligned, read_each, read_table
+from orthofit._input.tables import Labelled, Table, check_aligned, read_columns_into, read_table
 
 
 def read_columns(
@@ -54,7 +54,9 @@ def _read_array(value: Any, role: str, labelled: Labelled) -> Table:
     if array.dtype.kind in "OSUT" or (labelled and labelled is not True):
         # The columns may be of different kinds, so they are read one by one.
         columns = [array] if array.ndim == 1 else list(array.T)
-        return read_each(columns, Table([], len(array), width, array.ndim == 1), role, labelled)
+        return read_columns_into(
+            columns, Table([], len(array), width, array.ndim == 1), role, labelled
+        )
     values, unit = as_numbers(array, role)
     units = dict.fromkeys(range(width), unit) if unit else {}
     return Table([[values]], len(values), width, array.ndim == 1, None, units)
@@ -138,13 +140,13 @@ class Sample(NamedTuple):
         missing: str = "raise",
         wanted: tuple[Sequence[str] | None, Sequence[str] | None] = (None, None),
         labelled: Labelled = False,
-        apart: bool = False,
+        weights_by_target: bool = False,
     ) -> "Sample":
         """Check and read the rows.
 
         ``wanted`` picks the columns of ``x`` and of ``y`` by name, and ``labelled`` says which
-        columns of ``x`` are labels. If ``apart`` is set, the targets may be weighted apart, so
-        that ``weights`` may have a column for each.
+        columns of ``x`` are labels. If ``weights_by_target`` is set, ``weights`` may have a
+        column for each target.
         """
         check_missing(missing)
         check_aligned(x=x, y=y, weights=weights)
@@ -155,7 +157,9 @@ class Sample(NamedTuple):
             inputs = inputs._replace(rows=targets.rows, parts=[])
         if not targets.width:
             raise ValueError("y has no columns")
-        weight_table = None if weights is None else _read_weights(weights, targets, apart)
+        weight_table = None
+        if weights is not None:
+            weight_table = _read_weights(weights, targets, weights_by_target)
         for role, table in (("y", targets), ("weights", weight_table)):
             if table is not None and table.rows != inputs.rows:
                 raise ValueError(f"x has {inputs.rows} rows, but {role} has {table.rows}")

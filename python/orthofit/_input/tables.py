@@ -59,7 +59,7 @@ class Table(NamedTuple):
             parts += table.parts
         return cls(parts, rows, len(names), False, names, units, levels=levels, inherited=inherited)
 
-    def of(self, columns: Sequence[int]) -> "Table":
+    def select(self, columns: Sequence[int]) -> "Table":
         """Return the table of the columns at these positions, with their names and units."""
         by_column: list[Chunks] = []
         for chunks in self.parts:
@@ -142,10 +142,10 @@ def read_table(
         columns = [by_name[name] for name in wanted]
         names = list(wanted)
     unfilled = Table([], rows, len(columns), is_vector, names, unused=unused)
-    return read_each(columns, unfilled, role, labelled)
+    return read_columns_into(columns, unfilled, role, labelled)
 
 
-def read_each(columns: Sequence[Any], table: Table, role: str, labelled: Labelled) -> Table:
+def read_columns_into(columns: Sequence[Any], table: Table, role: str, labelled: Labelled) -> Table:
     """Read ``columns`` one by one into ``table``, which has only their shape and names so far."""
     parts = []
     units = {}

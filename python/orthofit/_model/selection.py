@@ -90,7 +90,7 @@ class _Totals(NamedTuple):
         return np.asarray(by_target.mean(axis=-1).ravel())
 
 
-class _Run(NamedTuple):
+class _ScoringRun(NamedTuple):
     """One call of the core, which scores a design's candidates on some folds."""
 
     design: Design
@@ -224,22 +224,24 @@ def cross_validate(
             return Design.of(sample, bases[index], intercept, training=training), sample
         return request.read(rows, missing, reserved=reserved, training=training)
 
-    def runs(index: int, folds: Folds, is_first: bool) -> Iterator[_Run]:
+    def runs(index: int, folds: Folds, is_first: bool) -> Iterator[_ScoringRun]:
         """Yield the runs that score design ``index`` on some folds.
 
         For the first batch of folds, they score the fit to all the rows too. A design that learns
         from its rows is made anew for each fold, except for leave-one-out.
         """
         if folds.tests is None or not designs[index].has_learnt:
-            yield _Run(designs[index], sample, grids[index], folds, is_first)
+            yield _ScoringRun(designs[index], sample, grids[index], folds, is_first)
             return
         for fold in folds.one_by_one(sample.x.rows):
             (training_rows,) = fold.trains or []
             design, fold_sample = learnt_from(index, np.asarray(training_rows))
             grid = [tried.spec(design, *pair) for pair in penalties]
-            yield _Run(design, fold_sample, grid, fold, scores_training=False)
+            yield _ScoringRun(design, fold_sample, grid, fold, scores_training=False)
         if is_first:
-            yield _Run(designs[index], sample, grids[index], Folds([], []), scores_training=True)
+            yield _ScoringRun(
+                designs[index], sample, grids[index], Folds([], []), scores_training=True
+            )
 
     training = _Totals.zeros(len(designs), len(penalties), sample.y.width)
     held_out = _Totals.zeros(len(designs), len(penalties), sample.y.width)

@@ -60,7 +60,7 @@ class Term(Basis):
         """Whether its columns depend on the rows that it is fitted to."""
         return False
 
-    def _parts(self, inputs: Inputs, columns: Sequence[int]) -> Iterator["Part"]:
+    def _parts(self, inputs: Inputs, columns: Sequence[int]) -> Iterator["TermOnInputs"]:
         """Yield the simple terms that it is made of."""
         yield self, inputs, columns
 
@@ -80,7 +80,7 @@ class Term(Basis):
         raise NotImplementedError
 
 
-Part = tuple[Term, Inputs, Sequence[int]]
+TermOnInputs = tuple[Term, Inputs, Sequence[int]]
 """A simple term, with its inputs and their positions in ``x``."""
 Combination = list[tuple[int, float]]
 """A weighted sum of columns, as pairs of a column's position and its weight."""

@@ -54,7 +54,7 @@ class Opaque(NamedTuple):
     core: dict[str, Any]
 
 
-Factor = Powers | Dummies | Opaque
+BlockFactor = Powers | Dummies | Opaque
 
 
 class Column(NamedTuple):
@@ -65,7 +65,7 @@ class Column(NamedTuple):
     opaque: dict[Hashable, int]
 
     @classmethod
-    def of(cls, factors: Sequence[Factor], chosen: Sequence[Any]) -> "Column":
+    def of(cls, factors: Sequence[BlockFactor], chosen: Sequence[Any]) -> "Column":
         pairs = list(zip(factors, chosen, strict=True))
         powers = (power for factor, value in pairs if isinstance(factor, Powers) for power in value)
         return cls(
@@ -85,7 +85,7 @@ class Block:
     """Adjacent columns of the design, which are every product of one column of each factor."""
 
     first: int
-    factors: list[Factor]
+    factors: list[BlockFactor]
     core: dict[str, Any]
     """The description of the block that the core reads if no input is centred."""
 
@@ -177,7 +177,7 @@ class Span:
 
 def _factors_of(
     on: On, inputs: Inputs, width: int, monomials: Mapping[int, Multiple]
-) -> list[Factor]:
+) -> list[BlockFactor]:
     """Return the factors of a simple term. An input that is a monomial has one for each power."""
     core = on._core(inputs, width)
     if isinstance(on.term, Linear):

@@ -16,7 +16,7 @@ from orthofit._terms.basis import Combination, Term
 from orthofit._terms.inputs import Inputs
 
 
-class _Columns(NamedTuple):
+class _LevelColumns(NamedTuple):
     """The columns that a factor makes."""
 
     names: list[str]
@@ -80,11 +80,11 @@ class Levels(Term):
             )
         return [level for level in self.order if level in present]
 
-    def _columns(self, inputs: Inputs) -> _Columns:
+    def _columns(self, inputs: Inputs) -> _LevelColumns:
         ordered = self._ordered(inputs)
         levels = inputs.levels[0].values
         if inputs.is_open:
-            return _Columns(list(map(str, levels)), levels)
+            return _LevelColumns(list(map(str, levels)), levels)
         if self.contrasts is not None and len(levels) > 1:
             family, options = self.contrasts
             coding = getattr(load_formulaic().transforms.contrasts, family)(**options)
@@ -93,7 +93,7 @@ class Levels(Term):
             names = [form.format(name="", field=field)[1:-1] for field in frame.columns]
             position = {level: i for i, level in enumerate(ordered)}
             rows = [position[level] for level in levels]
-            return _Columns(names, frame.to_numpy(np.float64)[rows])
+            return _LevelColumns(names, frame.to_numpy(np.float64)[rows])
         reference = ordered[0] if self.reference is None else self.reference
         if (midnight := f"{reference!s} 00:00:00") in levels:
             # A date may be written without its time.
@@ -105,7 +105,7 @@ class Levels(Term):
             )
         kept = [level for level in ordered if not self.is_reduced or level != reference]
         prefix = "T." if self.is_reduced else ""
-        return _Columns([f"{prefix}{level!s}" for level in kept], kept)
+        return _LevelColumns([f"{prefix}{level!s}" for level in kept], kept)
 
     def _combinations(self, inputs: Inputs, earlier: Inputs, width: int) -> list[Combination]:
         coding = self._columns(inputs).coding

@@ -13,10 +13,10 @@ from orthofit._terms.basis import (
     Combination,
     Function,
     Linear,
-    Part,
     Polynomial,
     Sum,
     Term,
+    TermOnInputs,
     terms_of,
 )
 from orthofit._terms.inputs import Inputs
@@ -50,14 +50,14 @@ class On(Term):
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> "On":
         return dataclasses.replace(self, term=self.term._learnt(survey, self.columns))
 
-    def _parts(self, inputs: Inputs, columns: Sequence[int]) -> Iterator[Part]:
+    def _parts(self, inputs: Inputs, columns: Sequence[int]) -> Iterator[TermOnInputs]:
         yield self.term, self._selected(inputs), self.columns
 
     def _combinations(self, inputs: Inputs, earlier: Inputs, width: int) -> list[Combination]:
         return self.term._combinations(self._selected(inputs), self._selected(earlier), width)
 
     def _width(self, inputs: Inputs, x: Table | None) -> int:
-        rows = x.of(self.columns) if x and isinstance(self.term, Function) else None
+        rows = x.select(self.columns) if x and isinstance(self.term, Function) else None
         return self.term._width(self._selected(inputs), rows)
 
     def _names(self, inputs: Inputs, width: int) -> list[str]:
@@ -80,7 +80,7 @@ class Product(Term):
     def _learnt(self, survey: Survey | None, columns: Sequence[int]) -> Term:
         return Product(tuple(factor._learnt(survey, columns) for factor in self.factors))
 
-    def _parts(self, inputs: Inputs, columns: Sequence[int]) -> Iterator[Part]:
+    def _parts(self, inputs: Inputs, columns: Sequence[int]) -> Iterator[TermOnInputs]:
         for factor in self.factors:
             yield from factor._parts(inputs, columns)
 

@@ -140,7 +140,7 @@ def recoded(x: Table, levels: Mapping[int, Labels]) -> Recoded:
                     numbers[j][values.index(int(level))] = number
         else:
             numbers[j] = [number_of.get(as_level(value), np.nan) for value in values]
-        parts[j] = [chunk.through(numbers[j]) for chunk in parts[j]]
+        parts[j] = [chunk.mapped(numbers[j]) for chunk in parts[j]]
     return Recoded(x._replace(parts=parts, levels=levels), numbers)
 
 

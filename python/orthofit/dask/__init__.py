@@ -29,7 +29,7 @@ except ImportError as error:
 from orthofit.dask._graph import Graph, Roles
 from orthofit.dask._pairing import is_frame, pair_rows
 from orthofit.dask._shuffles import relies_on_labels
-from orthofit.dask._tasks import Model, UnlikeChunksError
+from orthofit.dask._tasks import ChunkWork, UnlikeChunksError
 
 __all__ = ["fit"]
 
@@ -101,7 +101,7 @@ def fit(
         as_penalty(values, np.size(values), name)
 
     wanted = (_column_names(given["x"]), _column_names(given.get("y")))
-    model = Model(request, missing, wanted, relies_on_labels(given), named)
+    model = ChunkWork(request, missing, wanted, relies_on_labels(given), named)
     try:
         total = _reduction(model, given, expect_alike=True).compute(scheduler=scheduler)
     except UnlikeChunksError:
@@ -159,8 +159,8 @@ def _column_names(value: Any) -> list[str] | None:
     return [str(name) for name in value.columns] if is_frame(value) and value.ndim == 2 else None
 
 
-def _reduction(model: Model, given: Roles, expect_alike: bool) -> Any:
-    """Return the delayed `_Part` of all the rows."""
+def _reduction(model: ChunkWork, given: Roles, expect_alike: bool) -> Any:
+    """Return the delayed `PackedContents` of all the rows."""
     graph = Graph()
     paired = pair_rows(graph, given, expect_alike)
     graph.fuse_arrays()

@@ -21,7 +21,7 @@ class UnlikeChunksError(ValueError):
     """Chunks that were taken to hold the same rows differ in length."""
 
 
-class _Part(NamedTuple):
+class PackedContents(NamedTuple):
     """The `Contents` of some chunks, in the form that travels between tasks.
 
     With no formula, its design leaves out the basis, which may be large or hold a lambda.
@@ -35,7 +35,7 @@ class _Part(NamedTuple):
     rows: int | None
 
 
-Outcome = _Part | Unobserved | None
+TaskResult = PackedContents | Unobserved | None
 """The result of a task on some chunks.
 
 It is `Unobserved` if none of their rows is an observation, and None if they have no rows.
@@ -43,7 +43,7 @@ It is `Unobserved` if none of their rows is an observation, and None if they hav
 
 
 @dataclasses.dataclass(frozen=True)
-class Model:
+class ChunkWork:
     """The work that the tasks do. Each task uses one thread, since Dask runs one on each core."""
 
     request: Request
@@ -55,7 +55,7 @@ class Model:
     weights: str | None = None
     """Under a formula, the name of the column of weights in the table, which travels as ``x``."""
 
-    def summarise(self, number: int, *pieces: Roles) -> Outcome:
+    def summarise(self, number: int, *pieces: Roles) -> TaskResult:
         """Summarise chunk ``number``, whose ``x``, ``y`` and weights are spread over ``pieces``."""
         chunk = {role: rows for piece in pieces for role, rows in piece.items()}
         for role, rows in chunk.items():
@@ -66,7 +66,7 @@ class Model:
         if not len(chunk["x"]):
             return None
 
-        def work() -> Outcome:
+        def work() -> TaskResult:
             if self.needs_unique_labels and not chunk["x"].index.is_unique:
                 raise ValueError(
                     "the index repeats labels, and a sort leaves such rows in any order; pass "
@@ -83,13 +83,15 @@ class Model:
 
         return _as_task(work, f"in chunk {number}")
 
-    def merge(self, chunks: range, *parts: Outcome) -> Outcome:
+    def merge(self, chunks: range, *parts: TaskResult) -> TaskResult:
         """Merge the results of earlier tasks. ``chunks`` numbers their chunks, for messages."""
 
-        def work() -> Outcome:
+        def work() -> TaskResult:
             unobserved = [part for part in parts if isinstance(part, Unobserved)]
             skipped = sum(part.rows for part in unobserved)
-            if contents := [self.unpack(part) for part in parts if isinstance(part, _Part)]:
+            if contents := [
+                self.unpack(part) for part in parts if isinstance(part, PackedContents)
+            ]:
                 return self.pack(
                     functools.reduce(Contents.joined, contents).with_more_rows(skipped)
                 )
@@ -97,12 +99,12 @@ class Model:
 
         return _as_task(work, f"in chunks {chunks[0]} to {chunks[-1]}")
 
-    def pack(self, contents: Contents) -> _Part:
+    def pack(self, contents: Contents) -> PackedContents:
         """Return ``contents`` in the form that travels between tasks."""
         design = contents.design
         if design.formula is None:
             design = dataclasses.replace(design, basis=Sum(()))
-        return _Part(
+        return PackedContents(
             design,
             contents.weighted,
             contents.total().state(),
@@ -111,7 +113,7 @@ class Model:
             contents.rows,
         )
 
-    def unpack(self, part: _Part) -> Contents:
+    def unpack(self, part: PackedContents) -> Contents:
         """Return the contents that `pack` was given, with the basis made again from the request."""
         design = part.design
         if design.formula is None:
@@ -125,10 +127,10 @@ class Model:
         )
 
 
-def _as_task(work: Callable[[], Outcome], place: str) -> Outcome:
+def _as_task(work: Callable[[], TaskResult], place: str) -> TaskResult:
     """Call ``work`` on this thread alone, and say where any fault in the data is."""
     try:
-        outcome: Outcome = _orthofit.serially(work)
+        outcome: TaskResult = _orthofit.serially(work)
     except NotNumbersError as error:
         column, what, advice = error.args
         raise NotNumbersError(f"{place}: {column}", what, advice) from None
