@@ -1,4 +1,4 @@
-"""The code in the README, the docs and the examples runs as written."""
+"""The code in the README, the docs and the examples runs as written, and their paths exist."""
 
 import doctest
 import io
@@ -105,3 +105,29 @@ def test_every_public_name_is_in_the_reference():
 
     listed = re.findall(r"^::: orthofit\.(\S+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
     assert {*orthofit.__all__, *(f"sklearn.{name}" for name in sklearn.__all__)} <= set(listed)
+
+
+# A path in backticks ends in a slash, or in the suffix of a source file.
+PATH = re.compile(r"`((?:[\w.-]+/)+|(?:[\w.-]+/)*[\w*-]+\.(?:rs|pyi?|md|toml|yml))`")
+LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
+BUILD_OUTPUTS = {"dist/"}
+
+
+def test_the_paths_that_pages_and_comments_name_exist():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    sources = [*ROOT.glob("src/**/*.rs")]
+    for folder in ("python", "tests", "benches", "examples"):
+        sources += ROOT.glob(f"{folder}/**/*.py")
+    checked, missing = set(), []
+    for file in pages + sources:
+        text = file.read_text(encoding="utf-8")
+        starts = [ROOT, ROOT / "src", ROOT / "python" / "orthofit", file.parent]
+        for path in set(PATH.findall(text)) - BUILD_OUTPUTS:
+            checked.add(path)
+            if not any(any(start.glob(path)) for start in starts):
+                missing.append((file.name, path))
+        if file in pages:
+            links = LINK.findall(text)
+            missing += [(file.name, link) for link in links if not (file.parent / link).exists()]
+    assert {"solve/plan.rs", "tests/samples/"} <= checked
+    assert missing == []

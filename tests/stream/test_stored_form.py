@@ -1,6 +1,6 @@
 """What a release stored opens in every later one, and damage is explained.
 
-The files in `samples/` are never rewritten. A new format adds files beside them.
+The files in `tests/samples/` are never rewritten. A new format adds files beside them.
 """
 
 import copy
