@@ -22,12 +22,16 @@ from orthofit._terms.placement import Bases, ByColumn
 
 
 def _is_same_object(a: Any, b: Any) -> bool:
-    # A partial or a callable object that has been to another process no longer equals itself.
-    # Copying both first leaves out differences in which equal parts are one object.
+    """Whether two values are one object, or pickle to the same bytes.
+
+    ``==`` will not do, since a partial or a callable object does not equal its own copy.
+    """
+    if a is b:
+        return True
     try:
-        return (
-            a is b or len({pickle.dumps(pickle.loads(pickle.dumps(each))) for each in (a, b)}) == 1
-        )
+        # A pickle records which of its equal parts are one object. Copying first evens that out.
+        copy_of_a, copy_of_b = (pickle.loads(pickle.dumps(value)) for value in (a, b))
+        return pickle.dumps(copy_of_a) == pickle.dumps(copy_of_b)
     except (pickle.PickleError, AttributeError, TypeError):
         return False
 
@@ -51,11 +55,17 @@ def _is_same_basis(a: Sum, b: Sum) -> bool:
     return len(a.terms) == len(b.terms) and all(map(_is_same_term, a.terms, b.terms))
 
 
+def _without_spaces(text: str | None) -> str | None:
+    return None if text is None else "".join(text.split())
+
+
 def _check_same_request(ours: Request, theirs: Request) -> None:
-    texts = [each.formula and each.formula.text for each in (ours, theirs)]
-    if len({text and "".join(text.split()) for text in texts}) > 1:
+    """Refuse to merge accumulators that were made with different arguments."""
+    our_text = None if ours.formula is None else ours.formula.text
+    their_text = None if theirs.formula is None else theirs.formula.text
+    if _without_spaces(our_text) != _without_spaces(their_text):
         raise ValueError(
-            f"cannot merge: the formulas differ, {texts[0]!r} here and {texts[1]!r} there"
+            f"cannot merge: the formulas differ, {our_text!r} here and {their_text!r} there"
         )
     if not _is_same_basis(a := ours.basis, b := theirs.basis):
         hint = "; they print alike but are not the same" if repr(a) == repr(b) else ""
@@ -65,6 +75,8 @@ def _check_same_request(ours: Request, theirs: Request) -> None:
 
 
 def _check_same_context(ours: Contents, theirs: Contents) -> None:
+    """Refuse to merge formulas of one text whose functions or values differ."""
+
     def is_same(a: Any, b: Any) -> bool:
         # The stored form leaves out what a value loses by being stored, such as a Series' name.
         return a is b or _is_same_object(form.pack_context({"": a}), form.pack_context({"": b}))
@@ -87,6 +99,7 @@ class Accumulator:
 
     __module__ = "orthofit"
     _why_empty = "add some before fitting"
+    """The end of the message that `fit` raises while there is no observation."""
     _skipped = 0
     """The number of rows in chunks that had no observation."""
 
@@ -99,7 +112,7 @@ class Accumulator:
 
     @property
     def _lock(self) -> threading.Lock:
-        # One for each process: a fork may copy a lock that a thread of the parent holds.
+        # Each process has a lock, because a fork may copy a lock that a thread of the parent holds.
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def __repr__(self) -> str:
@@ -128,20 +141,21 @@ class Accumulator:
         else:
             raise TypeError("an accumulator with a formula takes one table, as data")
         while True:
-            if (seen := self._contents) is None:
-                more = first_contents(self._request, rows, missing)
+            # The chunk is read without the lock, so that threads can read theirs at the same time.
+            if (before := self._contents) is None:
+                chunk = first_contents(self._request, rows, missing)
             else:
-                more = later_contents(seen.design, rows, missing)
-            if not isinstance(more, Contents):
-                if more is not None:
+                chunk = later_contents(before.design, rows, missing)
+            if not isinstance(chunk, Contents):
+                if chunk is not None:
                     with self._lock:
-                        self._why_empty = more.reason
-                        self._skipped += more.rows
+                        self._why_empty = chunk.reason
+                        self._skipped += chunk.rows
                 return self
             with self._lock:
                 now = self._contents
-                if now is None or (seen is not None and seen.design is now.design):
-                    self._contents = more if now is None else now.joined(more)
+                if now is None or (before is not None and before.design is now.design):
+                    self._contents = chunk if now is None else now.joined(chunk)
                     return self
             # Another thread fixed or named the columns meanwhile, so the chunk is read again.
 
@@ -175,9 +189,9 @@ class Accumulator:
 
         ``l2``, ``l1``, ``bounds`` and ``standardize`` are as in `orthofit.fit`.
         """
-        if (seen := self._contents) is None:
+        if (contents := self._contents) is None:
             raise ValueError(f"the accumulator has no rows yet; {self._why_empty}")
-        return seen.with_more_rows(self._skipped).fit(Spec(l2, l1, bounds, standardize))
+        return contents.with_more_rows(self._skipped).fit(Spec(l2, l1, bounds, standardize))
 
     def __copy__(self) -> "Accumulator":
         twin = object.__new__(type(self))
@@ -189,53 +203,61 @@ class Accumulator:
         return self.__copy__()
 
     def __getstate__(self) -> State:
-        seen, (basis, intercept, formula) = self._contents, self._request
+        contents = self._contents
+        basis, intercept, formula = self._request
+        stored_formula = None
+        if formula is not None:
+            # Once there are contents, their design has all of the context that is needed.
+            context = formula.context if contents is None else {}
+            stored_formula = {"text": formula.text, "context": form.pack_context(context)}
         return {
             "format": form.FORMAT,
             "basis": form.pack_basis(basis),
             "intercept": intercept,
             "skipped": self._skipped,
-            # Once there are contents, their design has all of the context that is needed.
-            "formula": formula
-            and {
-                "text": formula.text,
-                "context": form.pack_context({} if seen else formula.context),
-            },
-            "contents": seen
-            and {
-                "design": form.pack_design(seen.design),
-                "weighted": seen.weighted,
-                "rows": seen.rows,
-                "chunks": sum(count for count, _ in seen.tiers),
-                "summaries": seen.total().state(),
-                "witness": None if seen.witness is None else form.pack_array(seen.witness),
-                "smooth_totals": seen.smooth_totals
-                and list(map(form.pack_array, seen.smooth_totals)),
-            },
+            "formula": stored_formula,
+            "contents": None if contents is None else _pack_contents(contents),
         }
 
     def __setstate__(self, stored: State) -> None:
         with form.opening(stored, "Accumulator") as state:
-            given = state["formula"]
-            formula = given and Text(given["text"], form.unpack_context(given["context"]))
+            formula = None
+            if (given := state["formula"]) is not None:
+                formula = Text(given["text"], form.unpack_context(given["context"]))
             self._request = Request(form.unpack_basis(state["basis"]), state["intercept"], formula)
-            self._contents, self._locks, self._skipped = None, {}, int(state["skipped"])
-            if (seen := state["contents"]) is not None:
-                design, chunks = form.unpack_design(seen["design"]), seen["chunks"]
-                if not isinstance(chunks, int) or chunks < 1:
-                    raise ValueError(f"it counts {chunks!r} chunks")
-                groups = form.check_covered(seen["summaries"], design)
-                summaries = _orthofit.Summaries.from_state(design.layout, groups)
-                if design.formula and design.monomials is None:
-                    # Before format 5 no product was centred, and later rows' products will be.
-                    design = replace(design, monomials=design.formula.monomials(design.inputs))
-                    summaries = summaries.with_centred_products(design.layout)
-                witness = None if seen["witness"] is None else form.unpack_array(seen["witness"])
-                stored_totals = seen["smooth_totals"]
-                totals = (
-                    None if stored_totals is None else tuple(map(form.unpack_array, stored_totals))
-                )
-                tiers = ((chunks, summaries),)
-                self._contents = Contents(
-                    design, seen["weighted"], tiers, witness, totals, seen["rows"]
-                )
+            self._locks = {}
+            self._skipped = int(state["skipped"])
+            contents = state["contents"]
+            self._contents = None if contents is None else _unpack_contents(contents)
+
+
+def _pack_contents(contents: Contents) -> State:
+    totals = contents.smooth_totals
+    return {
+        "design": form.pack_design(contents.design),
+        "weighted": contents.weighted,
+        "rows": contents.rows,
+        "chunks": sum(count for count, _ in contents.tiers),
+        "summaries": contents.total().state(),
+        "witness": None if contents.witness is None else form.pack_array(contents.witness),
+        "smooth_totals": None if totals is None else list(map(form.pack_array, totals)),
+    }
+
+
+def _unpack_contents(state: State) -> Contents:
+    design = form.unpack_design(state["design"])
+    chunks = state["chunks"]
+    if not isinstance(chunks, int) or chunks < 1:
+        raise ValueError(f"it counts {chunks!r} chunks")
+    groups = form.check_covered(state["summaries"], design)
+    summaries = _orthofit.Summaries.from_state(design.layout, groups)
+    if design.formula and design.monomials is None:
+        # Before format 5 no product was centred, and later rows' products will be.
+        design = replace(design, monomials=design.formula.monomials(design.inputs))
+        summaries = summaries.with_centred_products(design.layout)
+    witness = None if state["witness"] is None else form.unpack_array(state["witness"])
+    totals = None
+    if state["smooth_totals"] is not None:
+        totals = tuple(map(form.unpack_array, state["smooth_totals"]))
+    tiers = ((chunks, summaries),)
+    return Contents(design, state["weighted"], tiers, witness, totals, state["rows"])

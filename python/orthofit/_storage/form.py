@@ -1,6 +1,8 @@
-"""The parts of a state that Python writes. ``bindings/model/stored.rs`` has the core's.
+"""Converts designs, bases and formulas to and from their stored form.
 
-A state is made of built-in types alone, so it depends on no class here and on no NumPy version.
+A *state* is the dict that pickle stores, whose fields ``docs/storage.md`` lists. The core writes
+its summaries and fits in ``bindings/model/stored.rs``. A state is made of built-in types alone, so
+it depends on no class here and on no NumPy version.
 """
 
 import importlib
@@ -64,6 +66,7 @@ def unpack_array(state: State) -> Array:
 
 
 def _pack_term(term: Term) -> State:
+    # These fields hold other terms. The rest are built-in values already.
     nested: dict[str, Any] = {
         "term": _pack_term,
         "factors": lambda factors: list(map(_pack_term, factors)),
@@ -72,7 +75,7 @@ def _pack_term(term: Term) -> State:
     for kind, (family, fields) in _TERMS.items():
         if isinstance(term, family):
             return {"kind": kind} | {
-                name: nested.get(name, _same)(getattr(term, name)) for name in fields
+                name: nested.get(name, _unchanged)(getattr(term, name)) for name in fields
             }
     raise TypeError(f"the basis {term!r} has no stored form")
 
@@ -86,10 +89,10 @@ def _unpack_term(state: State) -> Any:
     if state["kind"] not in _TERMS:
         raise ValueError(f"its basis is of the unknown kind {state['kind']!r}")
     family, fields = _TERMS[state["kind"]]
-    return family(**{name: nested.get(name, _same)(state[name]) for name in fields})
+    return family(**{name: nested.get(name, _unchanged)(state[name]) for name in fields})
 
 
-def _same(value: Any) -> Any:
+def _unchanged(value: Any) -> Any:
     return value
 
 
@@ -102,7 +105,10 @@ def unpack_basis(state: list[State]) -> Sum:
 
 
 def _pack_value(value: Any) -> tuple[str, Any]:
-    """Modules, arrays and times become built-in values. Anything else is left to pickle."""
+    """Return the kind of a value in a formula's context, and its contents.
+
+    Modules, arrays and times become built-in values. Anything else is left to pickle.
+    """
     if isinstance(value, ModuleType):
         return "module", value.__name__
     if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufUMmO":
@@ -110,7 +116,8 @@ def _pack_value(value: Any) -> tuple[str, Any]:
     if library_of(value) == "pandas":
         kind = type(value).__name__
         if kind == "Timestamp":
-            return "timestamp", (_pack_value(value.to_datetime64()), value.tz and str(value.tz))
+            zone = None if value.tz is None else str(value.tz)
+            return "timestamp", (_pack_value(value.to_datetime64()), zone)
         if kind == "Timedelta":
             return "timedelta", _pack_value(value.to_timedelta64())
         if kind == "Series":
@@ -123,14 +130,17 @@ def _unpack_value(state: tuple[str, Any]) -> Any:
     if kind == "module":
         return importlib.import_module(stored)
     if kind == "array":
-        return np.array(stored[1], stored[0])[()]
+        dtype, entries = stored
+        # The empty index turns an array of no dimensions back into a scalar.
+        return np.array(entries, dtype)[()]
     if kind == "object":
         return stored
     import pandas as pd
 
     if kind == "timestamp":
-        time = pd.Timestamp(_unpack_value(stored[0]))
-        return time.tz_localize("UTC").tz_convert(stored[1]) if stored[1] else time
+        instant, zone = stored
+        time = pd.Timestamp(_unpack_value(instant))
+        return time.tz_localize("UTC").tz_convert(zone) if zone else time
     if kind == "timedelta":
         return pd.Timedelta(_unpack_value(stored))
     if kind == "series":
@@ -148,7 +158,7 @@ def unpack_context(state: State) -> dict[str, Any]:
 
 def _pack_formula(formula: Formula) -> State:
     def packed(variables: tuple[Variable, ...]) -> list[State]:
-        return [{name: getattr(own, name) for name in _VARIABLE} for own in variables]
+        return [{name: getattr(variable, name) for name in _VARIABLE} for variable in variables]
 
     return {
         "text": formula.text,
@@ -156,14 +166,14 @@ def _pack_formula(formula: Formula) -> State:
         "targets": packed(formula.targets),
         "absorbed": list(map(packed, formula.absorbed)),
         "context": pack_context(
-            {key: own for key, own in formula.context.items() if key not in formula.outside}
+            {key: value for key, value in formula.context.items() if key not in formula.outside}
         ),
     }
 
 
 def _unpack_formula(state: State) -> Formula:
     def unpacked(variables: list[State]) -> tuple[Variable, ...]:
-        return tuple(Variable(**{name: own[name] for name in _VARIABLE}) for own in variables)
+        return tuple(Variable(**{name: stored[name] for name in _VARIABLE}) for stored in variables)
 
     return Formula(
         state["text"],
@@ -181,7 +191,9 @@ def pack_design(design: Design) -> State:
             "is_vector": inputs.is_vector,
             "names": inputs.names,
             "units": sorted(inputs.units.items()),
-            "levels": [(j, own.values, own.order) for j, own in sorted(inputs.levels.items())],
+            "levels": [
+                (j, labels.values, labels.order) for j, labels in sorted(inputs.levels.items())
+            ],
             "is_open": inputs.is_open,
         }
 
@@ -192,14 +204,15 @@ def pack_design(design: Design) -> State:
         "targets": columns(design.targets),
         "widths": design.widths,
         "absorbs": design.absorbs,
-        "formula": design.formula and _pack_formula(design.formula),
+        "formula": None if design.formula is None else _pack_formula(design.formula),
         "monomials": None if design.monomials is None else sorted(design.monomials.items()),
     }
 
 
 def unpack_design(state: State) -> Design:
     def columns(stored: State) -> Inputs:
-        width, names = stored["width"], stored["names"]
+        width = stored["width"]
+        names = stored["names"]
         if names is not None and len(names) != width:
             raise ValueError(f"it has {len(names)} names for {width} columns")
         names = None if names is None else tuple(names)
@@ -208,25 +221,26 @@ def unpack_design(state: State) -> Design:
             width, stored["is_vector"], names, dict(stored["units"]), levels, stored["is_open"]
         )
 
-    basis, widths = unpack_basis(state["basis"]), tuple(state["widths"])
+    basis = unpack_basis(state["basis"])
+    widths = tuple(state["widths"])
     if len(widths) != len(basis.terms):
         raise ValueError(f"it has {len(widths)} widths for {len(basis.terms)} terms")
-    inputs, targets = columns(state["inputs"]), columns(state["targets"])
     return Design(
         basis,
         state["intercept"],
-        inputs,
-        targets,
+        columns(state["inputs"]),
+        columns(state["targets"]),
         widths,
-        state["formula"] and _unpack_formula(state["formula"]),
+        None if state["formula"] is None else _unpack_formula(state["formula"]),
         state["absorbs"],
         None if state["monomials"] is None else dict(state["monomials"]),
     )
 
 
 def check_covered(groups: list[State], design: Design) -> list[State]:
-    """Return the groups, or the summaries, if each target is in exactly one."""
-    if sorted(t for group in groups for t in group["targets"]) != list(range(design.targets.width)):
+    """Return the stored groups or summaries, having checked that each target is in exactly one."""
+    covered = sorted(target for group in groups for target in group["targets"])
+    if covered != list(range(design.targets.width)):
         raise ValueError("its groups do not cover its targets")
     return groups
 

@@ -13,6 +13,8 @@ State = dict[str, Any]
 
 
 def _design_from_1(design: State) -> State:
+    """Format 2 records the unit of a column, where format 1 only marked the columns of times."""
+
     def columns(stored: State) -> State:
         return stored | {"units": [(column, ANY_TIME) for column in stored["dates"]]}
 
@@ -20,10 +22,12 @@ def _design_from_1(design: State) -> State:
 
 
 def _accumulator_from_1(state: State) -> State:
+    """Format 2 gathers a triangle's fields in a dict, and records the noise of its columns."""
+
     def summary(stored: State) -> State:
         triangle = {name: stored[name] for name in ("rest", "exponents", "excess")}
         triangle |= {"entries": stored["triangle"], "noise": [], "grades": []}
-        # From ``single``, the core infers the noise.
+        # The core infers the noise from ``single``, which says whether the inputs were float32.
         return stored | {
             "triangle": triangle,
             "powers": None,
@@ -33,10 +37,8 @@ def _accumulator_from_1(state: State) -> State:
 
     if (contents := state["contents"]) is None:
         return state
-    design, summaries = (
-        _design_from_1(contents["design"]),
-        list(map(summary, contents["summaries"])),
-    )
+    design = _design_from_1(contents["design"])
+    summaries = list(map(summary, contents["summaries"]))
     return state | {
         "contents": contents | {"design": design, "summaries": summaries, "witness": None}
     }
@@ -54,6 +56,7 @@ def _fit_from_1(state: State) -> State:
 
 
 def _design_from_2(design: State) -> State:
+    """Format 3 adds formulas, levels and fixed effects, none of which an older design has."""
     roles = {
         role: design[role] | {"levels": [], "is_open": False} for role in ("inputs", "targets")
     }
@@ -61,26 +64,27 @@ def _design_from_2(design: State) -> State:
 
 
 def _accumulator_from_2(state: State) -> State:
-    contents = state["contents"]
-    return state | {
-        "formula": None,
-        "contents": contents and contents | {"design": _design_from_2(contents["design"])},
-    }
+    state = state | {"formula": None}
+    if (contents := state["contents"]) is None:
+        return state
+    return state | {"contents": contents | {"design": _design_from_2(contents["design"])}}
 
 
 def _fit_from_2(state: State) -> State:
     def group(stored: State) -> State:
-        (count, targets), edf = stored["coef"]["shape"], stored["edf"]
+        coefficients, targets = stored["coef"]["shape"]
+        edf = stored["edf"]
         unknown, classical = stored["unknown"] or (None, None)
-        constant = 1 if state["design"]["intercept"] else math.nan
+        # Without an intercept, format 2 does not say whether the columns span a constant.
+        constant_df = 1 if state["design"]["intercept"] else math.nan
         return stored | {
             **{name: [math.nan] * targets for name in ("r2_within", "length", "variation")},
-            "df_model": [own - constant for own in edf],
+            "df_model": [target_edf - constant_df for target_edf in edf],
             "df": stored["nobs"] - edf[0],
-            "removed": [{"shape": (count, 0), "float64": b""}] * len(stored["roots"]),
+            "removed": [{"shape": (coefficients, 0), "float64": b""}] * len(stored["roots"]),
             "unknown": unknown,
             "classical": classical,
-            "spreads": [math.nan] * count,
+            "spreads": [math.nan] * coefficients,
             "column_edf": [],
             "counts": [],
             "effects": None,
@@ -96,23 +100,33 @@ def _fit_from_2(state: State) -> State:
 
 
 def _accumulator_from_3(state: State) -> State:
-    def triangle(stored: State) -> State:
-        entries, grades = stored["entries"], stored["grades"]
+    """Format 4 keeps rows that are far apart in size in a second triangle, with its own pivots."""
+
+    def triangle(stored: State | None) -> State | None:
+        if stored is None:
+            return None
+        if not (grades := stored["grades"]):
+            return stored | {"graded": None}
+        entries = stored["entries"]
         order = list(range(entries["shape"][1] - len(stored["rest"])))
         graded = {"entries": entries, "terms": entries, "order": order, "grades": grades}
-        return stored | {"graded": graded | {"cancelled": None} if grades else None}
+        return stored | {"graded": graded | {"cancelled": None}}
 
     def summary(stored: State) -> State:
-        held = {name: stored[name] and triangle(stored[name]) for name in ("triangle", "powers")}
-        return stored | held
+        return stored | {name: triangle(stored[name]) for name in ("triangle", "powers")}
 
     if (contents := state["contents"]) is None:
         return state
     return state | {"contents": contents | {"summaries": list(map(summary, contents["summaries"]))}}
 
 
+def _fit_from_3(state: State) -> State:
+    """Format 4 changed only the accumulator."""
+    return state
+
+
 def _design_from_4(design: State) -> State:
-    """Its expressions keep the meaning that they were fitted with."""
+    """Mark the expressions of a formula, so that they keep the meaning they were fitted with."""
     if (formula := design["formula"]) is None:
         return design | {"monomials": None}
 
@@ -135,21 +149,27 @@ def _design_from_4(design: State) -> State:
 
 
 def tenth_power(x: Any) -> Any:
-    """Stored models may refer to this by name, so it must not move."""
+    """Return what ``exp10(x)`` meant up to format 4.
+
+    Stored models may refer to this function by name, so it must not move.
+    """
     return np.power(x, 10)
 
 
 def _accumulator_from_4(state: State) -> State:
+    """Format 5 records tiny columns by their digits, and counts the rows that were given."""
+
     def summary(stored: State) -> State:
         plain = stored["powers"] or stored["triangle"]
 
         def tiny(small: State) -> State:
             # Only its noise shows that a column was float32, in which few bits mean nothing. A sine
             # of whole turns keeps the noise that marked it.
-            j, size = small["column"], max(small["high"], -small["low"]) * stored["weight"] ** 0.5
+            j = small["column"]
+            largest_norm = max(small["high"], -small["low"]) * stored["weight"] ** 0.5
             noise = np.ldexp(plain["noise"][j], plain["exponents"][j]) if plain["noise"] else 0.0
             return small | {
-                "bits": 53 if noise > 1e-13 * size > 0 else small["bits"],
+                "bits": 53 if noise > 1e-13 * largest_norm > 0 else small["bits"],
                 "sine": False,
             }
 
@@ -183,6 +203,6 @@ STEPS: dict[str, list[Callable[[State], State]]] = {
         _accumulator_from_3,
         _accumulator_from_4,
     ],
-    "Fit": [_fit_from_1, _fit_from_2, dict, _fit_from_4],
+    "Fit": [_fit_from_1, _fit_from_2, _fit_from_3, _fit_from_4],
 }
 """For each class, the step from format 1, then from format 2, and so on."""

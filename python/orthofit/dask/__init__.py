@@ -22,7 +22,6 @@ from orthofit._terms.placement import Bases
 try:
     import dask.array as da
     from dask.base import is_dask_collection
-
 except ImportError as error:
     raise ImportError("orthofit.dask needs Dask: install the extra orthofit[dask]") from error
 
@@ -34,7 +33,7 @@ from orthofit.dask._tasks import ChunkWork, UnlikeChunksError
 __all__ = ["fit"]
 
 _FAN_IN = 8
-"""Triangles for each merging task. Scheduling a task costs more than merging two small ones."""
+"""The number of triangles that one task merges. Scheduling one costs more than a small merge."""
 
 
 def fit(
@@ -67,31 +66,31 @@ def fit(
         As in ``dask.compute``: a name or a client. By default, the active client, else threads.
     """
     text, data = formula_and_table(x, y, data) or (None, data)
-    request, named = Request.of(text, basis, intercept).for_stream(), None
+    request = Request.of(text, basis, intercept).for_stream()
+    weights_name = None
     if data is not None and _column_names(data) is None:
         raise TypeError(f"data must be a Dask DataFrame, not {type(data).__name__}")
     if request.formula is not None:
-        index_name = None if data.index.name is None else str(data.index.name)
-        parsed = parse(
-            request.formula,
-            _column_names(data) or [],
-            [weights],
-            [index_name] if index_name else [],
-        )
-        request = request._replace(
-            formula=request.formula.without_columns(sources_of(parsed.variables))
-        )
-        named, weights = (weights, None) if isinstance(weights, str) else (None, weights)
-        used = {*sources_of(parsed.variables), named} - {None}
-        used -= {index_name}.difference(_column_names(data) or [])
-
-        given = {"x": _picked(data, sorted(used, key=lambda name: _place(data, name)))}
+        columns = _column_names(data) or []
+        index_names = [] if data.index.name in (None, "") else [str(data.index.name)]
+        sources = sources_of(parse(request.formula, columns, [weights], index_names).variables)
+        request = request._replace(formula=request.formula.without_columns(sources))
+        used = set(sources)
+        if isinstance(weights, str):
+            # Weights that are a column of the table travel with the formula's columns.
+            weights_name = weights
+            weights = None
+            used.add(weights_name)
+        # The index comes with every partition, so it is not selected as a column.
+        used -= set(index_names).difference(columns)
+        given = {"x": _select(data, sorted(used, key=partial(_position_of, data)))}
     elif y is None:
         raise TypeError('y must be given, or else a formula such as "y ~ x" with data')
     else:
-        given = {"x": _picked(data, x), "y": _picked(data, y)}
-    given |= {} if weights is None else {"weights": _picked(data, weights)}
-    given = {role: _checked(role, value) for role, value in given.items()}
+        given = {"x": _select(data, x), "y": _select(data, y)}
+    if weights is not None:
+        given["weights"] = _select(data, weights)
+    given = {role: _in_whole_rows(role, value) for role, value in given.items()}
     if not any(map(is_dask_collection, given.values())):
         raise TypeError("none of the inputs is a Dask collection; use orthofit.fit")
     # A bad option should not wait to be found until all the data have been read.
@@ -100,45 +99,46 @@ def fit(
         values: Any = list(penalty.values()) if isinstance(penalty, dict) else penalty
         as_penalty(values, np.size(values), name)
 
-    wanted = (_column_names(given["x"]), _column_names(given.get("y")))
-    model = ChunkWork(request, missing, wanted, relies_on_labels(given), named)
+    declared_names = (_column_names(given["x"]), _column_names(given.get("y")))
+    work = ChunkWork(request, missing, declared_names, relies_on_labels(given), weights_name)
     try:
-        total = _reduction(model, given, expect_alike=True).compute(scheduler=scheduler)
+        total = _reduction(work, given, expect_alike=True).compute(scheduler=scheduler)
     except UnlikeChunksError:
-        total = _reduction(model, given, expect_alike=False).compute(scheduler=scheduler)
+        # Chunks of unknown sizes were paired one to one, and two of them differed in length.
+        total = _reduction(work, given, expect_alike=False).compute(scheduler=scheduler)
     if total is None or isinstance(total, Unobserved):
         raise ValueError(
             "there are no observations to fit" + (f": {total.reason}" if total else "")
         )
-    return model.unpack(total).fit(Spec(l2, l1, bounds, standardize))
+    return work.unpack(total).fit(Spec(l2, l1, bounds, standardize))
 
 
-def _place(data: Any, name: Any) -> int:
+def _position_of(data: Any, name: Any) -> int:
+    """Return the position of the column ``name`` in a Dask DataFrame."""
     names = _column_names(data) or []
     if name not in names:
         raise unknown_column(name, names)
     return names.index(name)
 
 
-def _picked(data: Any, value: Any) -> Any:
+def _select(data: Any, value: Any) -> Any:
     """Return the columns of ``data`` that ``value`` names, or else ``value``."""
-    if data is not None and isinstance(value, str):
-        return data[data.columns[_place(data, value)]]
-    if (
-        data is not None
-        and isinstance(value, (list, tuple))
-        and all(isinstance(each, str) for each in value)
-    ):
-        return data[[data.columns[_place(data, name)] for name in value]]
+    if data is None:
+        return value
+    if isinstance(value, str):
+        return data[data.columns[_position_of(data, value)]]
+    if isinstance(value, (list, tuple)) and all(isinstance(name, str) for name in value):
+        return data[[data.columns[_position_of(data, name)] for name in value]]
     return value
 
 
-def _checked(role: str, value: Any) -> Any:
+def _in_whole_rows(role: str, value: Any) -> Any:
     """Return an input whose chunks hold whole rows, or refuse it."""
     if isinstance(value, da.Array):
         if value.ndim not in (1, 2):
             raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {value.shape}")
-        return value if value.numblocks[1:] in ((), (1,)) else value.rechunk({1: -1})
+        has_split_rows = value.ndim == 2 and value.numblocks[1] != 1
+        return value.rechunk({1: -1}) if has_split_rows else value
     if is_dask_collection(value):
         if hasattr(type(value), "map_partitions") and hasattr(type(value), "index"):
             return value
@@ -159,7 +159,7 @@ def _column_names(value: Any) -> list[str] | None:
     return [str(name) for name in value.columns] if is_frame(value) and value.ndim == 2 else None
 
 
-def _reduction(model: ChunkWork, given: Roles, expect_alike: bool) -> Any:
+def _reduction(work: ChunkWork, given: Roles, expect_alike: bool) -> Any:
     """Return the delayed `PackedContents` of all the rows."""
     graph = Graph()
     paired = pair_rows(graph, given, expect_alike)
@@ -168,12 +168,16 @@ def _reduction(model: ChunkWork, given: Roles, expect_alike: bool) -> Any:
         # With no task between reading a chunk and reducing it, the scheduler cannot move it.
         paired = [[graph.inline(key) for key in paired[0]]]
     chunks = zip(*paired, strict=True)
-    tasks = [(partial(model.summarise, number), *keys) for number, keys in enumerate(chunks)]
-    keys, numbers, span = graph.add(tasks, "triangle"), range(len(tasks)), 1
+    tasks = [(partial(work.summarise, number), *keys) for number, keys in enumerate(chunks)]
+    keys = graph.add(tasks, "triangle")
+    chunk_numbers = range(len(tasks))
+    chunks_per_key = 1
     while len(keys) > 1:
-        tasks = [
-            (partial(model.merge, numbers[i * span :][: _FAN_IN * span]), *keys[i : i + _FAN_IN])
-            for i in range(0, len(keys), _FAN_IN)
-        ]
-        keys, span = graph.add(tasks, "merge"), span * _FAN_IN
+        tasks = []
+        for first in range(0, len(keys), _FAN_IN):
+            stop = first + _FAN_IN
+            merged_chunks = chunk_numbers[first * chunks_per_key : stop * chunks_per_key]
+            tasks.append((partial(work.merge, merged_chunks), *keys[first:stop]))
+        keys = graph.add(tasks, "merge")
+        chunks_per_key *= _FAN_IN
     return graph.delayed(keys[0])
