@@ -50,6 +50,7 @@ nav:
       - Models: docs/models.md
       - Formulas and splines: docs/formulas.md
       - Fixed effects and inference: docs/inference.md
+      - Outliers, quantiles and errors in x: docs/robust.md
       - Penalties and cross-validation: docs/selection.md
       - Many fits: docs/many.md
       - Streams and Dask: docs/streaming.md

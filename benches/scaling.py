@@ -82,6 +82,8 @@ WORK: dict[str, tuple[Callable[..., Call], dict[str, int]]] = {
     "fit, Newey-West": (_plain(of.fit, cov_type="HAC"), {"rows": 200_000, "columns": 5}),
     "lasso folds": (_plain(of.cross_validate, l1="auto"), {"rows": 100_000, "columns": 10}),
     "absolute loss": (_plain(of.fit, loss="absolute"), {"rows": 20_000, "columns": 5}),
+    "Huber": (_plain(of.fit, loss="huber"), {"rows": 200_000, "columns": 5}),
+    "sigma_x": (_plain(of.fit, sigma=1, sigma_x=0.1), {"rows": 200_000, "columns": 5}),
     "formula": (_formula, {"rows": 500_000, "levels": 100}),
     "Smooth": (_smooth, {"rows": 500_000, "knots": 20}),
     "fixed effects": (_absorb, {"rows": 500_000, "levels": 10_000}),

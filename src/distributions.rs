@@ -1,6 +1,7 @@
 //! Student's t and Fisher's F, for p-values and intervals. Degrees of freedom may be infinite.
 
 use statrs::function::beta::checked_beta_reg;
+use statrs::function::erf::erfc_inv;
 use statrs::function::gamma::checked_gamma_ur;
 
 /// One tail probability takes as long as this many floating-point operations.
@@ -53,6 +54,11 @@ pub fn critical_value(level: f64, df: f64) -> f64 {
         }
     }
     f64::from_bits(high)
+}
+
+/// The value below which a standard normal variable lies with this `chance`, which is in (0, 1).
+pub fn normal_quantile(chance: f64) -> f64 {
+    -std::f64::consts::SQRT_2 * erfc_inv(2.0 * chance)
 }
 
 /// The upper tail `P(F > value)` of Fisher's F, with `count` degrees of freedom in the numerator

@@ -92,6 +92,7 @@ class Spec:
         l1: float | list[float] | None = None,
         bounds: tuple[list[float], list[float]] | None = None,
         quantile: float | None = None,
+        loss: tuple[str, float | None] | None = None,
         averaged: bool = False,
         standardized: bool = False,
         cov_type: str | None = None,
@@ -102,7 +103,13 @@ class Spec:
 
 @final
 class Fitted:
-    def __new__(cls, spec: Spec, sample: Any, progress: _Progress = None) -> Fitted: ...
+    def __new__(
+        cls,
+        spec: Spec,
+        sample: Any,
+        progress: _Progress = None,
+        quantiles: tuple[float, ...] | None = None,
+    ) -> Fitted: ...
     def __getitem__(self, name: str, /) -> _Array: ...
     def deficiencies(self, most: int) -> list[dict[str, Any]]: ...
     def conf_int(self, level: float) -> tuple[_Array, _Array]: ...
@@ -117,6 +124,7 @@ class Fitted:
     def test(self, r: _Array, q: list[float]) -> _Array: ...
     @staticmethod
     def nested(fits: list[Fitted]) -> list[_Array]: ...
+    def robust_weights(self, sample: Any, loss: tuple[str, float | None]) -> _Array: ...
     def influence(self, sample: Any) -> dict[str, _Array]: ...
     def forecast_interval(
         self, lags: list[int], recent: list[float], steps: int, level: float

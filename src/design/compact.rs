@@ -6,8 +6,8 @@ use std::ops::Range;
 use crate::design::terms::Coding;
 use crate::design::{Design, Layout, Rows};
 use crate::error::Result;
-use crate::kernel::subtract_product;
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, tabulate};
+use crate::kernel::{add_inner, subtract_product};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, tabulate, zeros};
 
 /// The position of one sparse term, in the design and in the compact rows.
 pub struct SparseTerm<'a> {
@@ -71,6 +71,16 @@ impl<'a> Compact<'a> {
             tables: self.blocks.iter().map(table).collect::<Result<_>>()?,
         })
     }
+
+    /// Prepares to sum the products of the design's columns with `count` other columns.
+    pub fn inner_products(&self, count: usize) -> Result<InnerProducts<'_>> {
+        let by_place = |block: &SparseTerm<'_>| zeros(block.coding.places(), count);
+        Ok(InnerProducts {
+            design: self,
+            dense: zeros(self.dense.len(), count)?,
+            by_place: self.blocks.iter().map(by_place).collect::<Result<_>>()?,
+        })
+    }
 }
 
 impl Rows<f64> for Compact<'_> {
@@ -127,5 +137,48 @@ impl Multiplier<'_> {
     pub fn magnitudes(&self) -> Self {
         let tables = self.tables.iter().map(Matrix::abs).collect();
         Self { blocks: self.blocks, negated: -self.negated.abs(), tables }
+    }
+}
+
+/// The products of the columns of a design with some other columns, summed a tile at a time.
+pub struct InnerProducts<'a> {
+    design: &'a Compact<'a>,
+    dense: Matrix<f64>,
+    /// For each sparse term, the sums for each of its places.
+    by_place: Vec<Matrix<f64>>,
+}
+
+impl InnerProducts<'_> {
+    /// Adds the products of the compact `rows` with the same rows of the `other` columns.
+    pub fn add(&mut self, rows: View<'_, f64>, other: View<'_, f64>) {
+        add_inner(self.dense.all_mut(), rows.columns(0, self.design.dense.len()), other);
+        for (block, sums) in self.design.blocks.iter().zip(&mut self.by_place) {
+            for j in 0..other.ncols() {
+                for (slot, values) in block.values.clone().enumerate() {
+                    let sums = &mut sums.col_mut(j)[slot..];
+                    let terms = rows.col(values).iter().zip(other.col(j));
+                    for (&cell, (value, factor)) in rows.col(block.cell).iter().zip(terms) {
+                        sums[cell as usize * block.coding.width] += value * factor;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds the sums to `out`, which has a row for each column of the design.
+    pub fn add_to(&self, mut out: ViewMut<'_, f64>) {
+        for j in 0..out.ncols() {
+            let out = out.col_mut(j);
+            self.design.dense.iter().zip(self.dense.col(j)).for_each(|(&i, sum)| out[i] += sum);
+            for (SparseTerm { coding, first, .. }, sums) in
+                self.design.blocks.iter().zip(&self.by_place)
+            {
+                for (place, sum) in sums.col(j).iter().enumerate() {
+                    for &(i, weight) in coding.of(place / coding.width, place % coding.width) {
+                        out[first + i] += weight * sum;
+                    }
+                }
+            }
+        }
     }
 }

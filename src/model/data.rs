@@ -33,6 +33,8 @@ pub struct Structure<'a> {
     pub time: Option<Table<'a>>,
     /// The covariance matrix of the errors. It has a column for each row of the underlying arrays.
     pub covariance: Option<Table<'a>>,
+    /// The standard deviations of the errors in the inputs, with a column for each slope.
+    pub sigma_x: Option<Table<'a>>,
 }
 
 /// Reads each column of a table of codes as the labels of a factor.
@@ -91,14 +93,21 @@ impl<'a> Data<'a> {
         let rows = Arc::new(rows);
         let reselected =
             |table: &Option<Table<'a>>| table.as_ref().map(|table| table.with_rows(&rows));
-        let Structure { absorb, cluster, by, time, covariance } = &self.structure;
+        let Structure { absorb, cluster, by, time, covariance, sigma_x } = &self.structure;
         let [weights, absorb, cluster, by, time, covariance] =
             [&self.weights, absorb, cluster, by, time, covariance].map(reselected);
         Self {
             x: self.x.with_rows(&rows),
             y: self.y.with_rows(&rows),
             weights,
-            structure: Structure { absorb, cluster, by, time, covariance },
+            structure: Structure {
+                absorb,
+                cluster,
+                by,
+                time,
+                covariance,
+                sigma_x: reselected(sigma_x),
+            },
             targets: self.targets.clone(),
         }
     }
@@ -237,6 +246,7 @@ impl<'a> Data<'a> {
             ("cluster", cluster),
             ("by", by),
             ("time", time),
+            ("sigma_x", &self.structure.sigma_x),
         ];
         let tables: Vec<_> = [("x", &self.x), ("y", &self.y)]
             .into_iter()

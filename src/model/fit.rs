@@ -11,7 +11,7 @@ use crate::model::summary::{Summary, for_groups};
 use crate::model::{Fitted, Group, Reductions, Spec, uneven, unreduced};
 use crate::parallel::map_groups;
 use crate::solve::plan::{self, Problem, Route, Shape, Wanted};
-use crate::solve::{Objective, dispatch};
+use crate::solve::{Loss, Objective, dispatch};
 
 /// Fits a model to its rows.
 pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted> {
@@ -40,6 +40,29 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
     Ok(Fitted::new(spec.layout.clone(), groups))
 }
 
+/// Fits each of several `quantiles` of the only target, in place of the spec's loss. The result has a
+/// target for each.
+pub fn of_quantiles(
+    spec: &Spec,
+    quantiles: &[f64],
+    data: &Data<'_>,
+    missing: Missing,
+) -> Result<Fitted> {
+    let fit = |(position, &quantile): (usize, &f64)| {
+        let objective = Objective { loss: Loss::Quantile(quantile), ..spec.objective.clone() };
+        let group = of_rows(&Spec { objective, ..spec.clone() }, data, missing)?.groups.remove(0);
+        Ok(Group { targets: vec![position], ..group })
+    };
+    let numbered = quantiles.iter().enumerate().collect();
+    Ok(Fitted::new(spec.layout.clone(), map_groups(numbered, fitting_work(spec, data), fit)?))
+}
+
+/// The floating-point operations of one target's fit under a loss other than the squared one,
+/// which reads the rows some dozens of times.
+fn fitting_work(spec: &Spec, data: &Data<'_>) -> usize {
+    data.rows().saturating_mul(256 * spec.layout.columns())
+}
+
 fn problem_of(spec: &Spec, shape: Shape) -> Problem<'_> {
     let wanted = if spec.covariance.is_some() { Wanted::Statistics } else { Wanted::Coefficients };
     Problem::new(shape, &spec.objective, wanted)
@@ -53,6 +76,15 @@ fn by_groups(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<Group
 
 /// Fits targets that share these rows, which are all observations.
 fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Vec<Group>> {
+    if spec.objective.loss != Loss::Squared && rows.targets.len() > 1 {
+        // Such a loss gives each target weights of its own, and so its own covariance.
+        let alone = |column| of_observations(spec, &rows.of_targets(&[column]));
+        let columns = (0..rows.targets.len()).collect();
+        return Ok(map_groups(columns, fitting_work(spec, rows), alone)?
+            .into_iter()
+            .flatten()
+            .collect());
+    }
     let by_triangle = |rows: &Data<'_>| {
         if rows.structure.absorb.is_some() {
             return absorb::fit(spec, rows);

@@ -37,6 +37,8 @@ pub struct Group {
     pub statistics: Vec<Statistics>,
     /// The number of iterations for each target, if the solver was iterative.
     pub iterations: Vec<usize>,
+    /// Under a robust loss, the scale of each target's residuals.
+    pub robust_scales: Vec<f64>,
     /// For a smooth model, the degrees of freedom that each column uses.
     pub column_edf: Vec<f64>,
     /// The [norm](crate::model::summary::Summary::spreads) of each column, if there are standard
@@ -95,6 +97,11 @@ impl Group {
     /// `level`.
     pub(super) fn critical_value(&self, level: f64) -> Result<f64> {
         Ok(critical_value(level, self.uncertainty()?.df))
+    }
+
+    /// The scale of one target's residuals under a robust loss, or NaN if it has none.
+    pub fn robust_scale(&self, position: usize) -> f64 {
+        self.robust_scales.get(position).copied().unwrap_or(f64::NAN)
     }
 
     /// The degrees of freedom of tests.

@@ -4,7 +4,9 @@ use crate::design::RowSet;
 use crate::error::Result;
 use crate::matrix::{Columns, tabulate};
 use crate::model::data::Data;
-use crate::model::estimate::{Estimate, Fitter, effective_df, estimate, resolve};
+use crate::model::estimate::{
+    Estimate, Fitter, LossDetails, effective_df, estimate, estimate_for_covariance, resolve,
+};
 use crate::model::infer::covariance::estimation::uncertainty_of;
 use crate::model::infer::statistics::Observations;
 use crate::model::summary::Summary;
@@ -26,7 +28,13 @@ pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Re
         fitter.drop_columns(&summary.null_components(layout));
     }
     let (objective, column_edf) = resolve(&fitter, &spec.objective)?;
-    let estimate = estimate(&fitter, &objective)?;
+    // A smooth's penalty is not the user's, and leaves the fit its standard errors.
+    let has_covariance = spec.covariance.is_some() && spec.objective.has_covariance();
+    let estimate = if has_covariance {
+        estimate_for_covariance(&fitter, &objective)?
+    } else {
+        estimate(&fitter, &objective)?
+    };
 
     let mut group = Group {
         targets: summary.targets.clone(),
@@ -41,8 +49,7 @@ pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Re
             group.statistics[target] =
                 Statistics::new(observed, estimate.residual_norm[target], edf, explains_all);
         }
-        // A smooth's penalty is not the user's, and leaves the fit its standard errors.
-        if spec.objective.is_plain() {
+        if has_covariance {
             let statistics = &mut group.statistics;
             group.uncertainty =
                 Some(uncertainty_of(&fitter, &estimate, kind, &objective.l2, statistics)?);
@@ -64,6 +71,11 @@ pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Re
         group.constant = estimate.aliased.iter().copied().filter(repeats_intercept).collect();
         let largest_dropped = inverse.extremes.smallest - inverse.gap;
         group.is_approximate = largest_dropped > NOISE_FLOOR * noise::level(summary.rows, n, false);
+    }
+    for details in &estimate.details {
+        if let LossDetails::Robust(moments) = details {
+            group.robust_scales.push(moments.scale);
+        }
     }
     let Estimate { coef, domains, coef_on_domains, rank, aliased, noise, iterations, .. } =
         estimate;
@@ -87,7 +99,7 @@ fn unobserved(spec: &Spec, targets: &[usize]) -> Result<Group> {
     let n = spec.layout.columns();
     let coef = tabulate(n, targets.len(), |_, _| f64::NAN)?;
     let mut uncertainty = None;
-    if spec.covariance.is_some() && spec.objective.is_plain() {
+    if spec.covariance.is_some() && spec.objective.has_covariance() {
         uncertainty = Some(Uncertainty::unknown(n, targets.len())?);
     }
     Ok(Group {

@@ -13,8 +13,8 @@ pub struct Spec {
     pub layout: Arc<Layout>,
     pub objective: Objective<'static>,
     /// The kind of covariance. If it is `None`, only the coefficients and the rank are found.
-    /// Otherwise the statistics are found too, and the covariance if the objective [is
-    /// plain](Objective::is_plain).
+    /// Otherwise the statistics are found too, and the covariance if the objective [has
+    /// one](Objective::has_covariance).
     pub covariance: Option<CovarianceKind>,
     /// Whether to drop the [null components](crate::model::summary::Summary::null_components) as
     /// rounding noise.

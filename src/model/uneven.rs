@@ -15,8 +15,10 @@ fn task_of(
     covariance: Option<CovarianceKind>,
     columns: usize,
 ) -> Option<Task> {
-    if objective.loss != Loss::Squared {
+    if matches!(objective.loss, Loss::Quantile(_)) {
         Some(Task::AbsoluteLoss)
+    } else if objective.loss != Loss::Squared {
+        Some(Task::Reweighting)
     } else if objective.l1.is_some() {
         Some(Task::Lasso(columns))
     } else if objective.constraints.is_some() {
@@ -69,8 +71,9 @@ pub fn check(
         return Ok(());
     };
     check_design(task, summary)?;
-    // With no penalty, the absolute loss refines such a target's fit instead.
-    if task == Task::AbsoluteLoss && !objective.l1.is_some() {
+    // With no penalty, the absolute loss refines such a target's fit instead, and reweighting
+    // takes its residuals from the rows.
+    if matches!(task, Task::AbsoluteLoss | Task::Reweighting) && !objective.l1.is_some() {
         return Ok(());
     }
     let places = (0..summary.targets.len()).filter(|&place| is_too_deep(task, summary, place));

@@ -18,13 +18,14 @@ pub mod plan;
 pub mod polyfit;
 pub mod reduction;
 mod refine;
+pub mod reweighted;
 mod solution;
 pub mod stack;
 pub mod stopping;
 pub mod uneven;
 
 pub use direct::{Settings, Source, least_squares, lstsq, lstsq_at, nnls, solve, solve_rows};
-pub use objective::{Loss, Objective, PenaltyOperator};
+pub use objective::{Loss, Objective, PenaltyOperator, Robust};
 pub use options::{Method, Options, TOLERANCE, Truncation};
 pub use penalty::weights::Penalty;
 pub use solution::{Residual, Solution};

@@ -42,7 +42,16 @@ impl Objective<'_> {
             && self.constraints.is_none()
     }
 
-    /// Whether this is least squares with no penalty or constraint, for which inference is defined.
+    /// Whether there is no penalty or constraint, so that the coefficients have a covariance.
+    #[inline]
+    pub fn has_covariance(&self) -> bool {
+        !self.l2.is_some()
+            && !self.l1.is_some()
+            && self.operator.is_none()
+            && self.constraints.is_none()
+    }
+
+    /// Whether this is least squares with no penalty or constraint.
     #[inline]
     pub fn is_plain(&self) -> bool {
         self.is_ridge() && !self.l2.is_some()
@@ -89,14 +98,50 @@ pub enum Loss {
     Squared,
     /// Twice the pinball loss of this quantile, so that 0.5 gives the absolute value.
     Quantile(f64),
+    /// A loss that is the square for residuals that are small beside their own scale.
+    Robust(Robust),
+    /// The squared distance from the plane, where the inputs have known errors too.
+    Distance,
 }
 
 impl Loss {
+    /// The cost of a residual on new rows. Each robust fit has a scale of its own, so their losses
+    /// could not be compared, and the absolute value stands in for them.
     #[inline]
     pub fn of(self, residual: f64) -> f64 {
         match self {
-            Self::Squared => residual * residual,
+            Self::Squared | Self::Distance => residual * residual,
+            Self::Robust(_) => residual.abs(),
             Self::Quantile(q) => 2.0 * residual * if residual < 0.0 { q - 1.0 } else { q },
+        }
+    }
+}
+
+/// The loss of an M-estimate, with its tuning constant in units of the residuals' scale.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Robust {
+    /// Huber's loss, which is linear beyond the constant.
+    Huber(f64),
+    /// Tukey's bisquare, which is flat beyond the constant.
+    Bisquare(f64),
+}
+
+impl Robust {
+    /// Huber's loss with 95% of the efficiency of least squares, under normal errors.
+    pub const HUBER: Self = Self::Huber(1.345);
+
+    #[inline(always)]
+    pub fn tuning(self) -> f64 {
+        let (Self::Huber(tuning) | Self::Bisquare(tuning)) = self;
+        tuning
+    }
+
+    /// The weight `ψ(u) / u` of a residual that is `u` times the scale.
+    #[inline]
+    pub fn weight(self, u: f64) -> f64 {
+        match self {
+            Self::Huber(tuning) => (tuning / u.abs()).clamp(0.0, 1.0),
+            Self::Bisquare(tuning) => (1.0 - (u / tuning).powi(2)).clamp(0.0, 1.0).powi(2),
         }
     }
 }

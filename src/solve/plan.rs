@@ -228,6 +228,8 @@ pub enum Solver {
     Constrained,
     /// The linear program of a quantile: [`super::absolute`].
     Simplex,
+    /// Reweighting, from the least-squares fit: [`super::reweighted`].
+    Reweighting,
     /// A ridge or a lasso in double-double: [`super::penalty::extended`].
     Extended,
     /// An active set for the lasso: [`super::penalty::lasso`].
@@ -262,6 +264,7 @@ pub fn solvers(problem: &Problem<'_>, conditioning: Conditioning) -> impl Iterat
     let all = [
         Solver::Constrained,
         Solver::Simplex,
+        Solver::Reweighting,
         Solver::Extended,
         Solver::ActiveSet,
         Solver::RidgePath,
@@ -281,6 +284,7 @@ fn solver_applies(solver: Solver, problem: &Problem<'_>, conditioning: Condition
         // The lasso's active set keeps coefficients from being negative, which is all it may be asked.
         Solver::Constrained => objective.constraints.is_some() && !objective.l1.is_some(),
         Solver::Simplex => matches!(objective.loss, Loss::Quantile(_)),
+        Solver::Reweighting => matches!(objective.loss, Loss::Robust(_) | Loss::Distance),
         Solver::Extended if objective.l1.is_some() => {
             (is_beyond_double && columns <= EXTENDED_LASSO_COLUMNS)
                 || (is_graded && columns <= DEEP_LASSO_COLUMNS)
@@ -320,6 +324,23 @@ fn shortest_ridge_path(problem: &Problem<'_>) -> usize {
 /// Fewer targets are each refined against the rows, which costs more than all the rest.
 pub fn shares_svd(targets: usize, penalties: usize) -> bool {
     targets >= 32 && penalties >= 2
+}
+
+/// The matrix with which a step of an [M-estimate](super::reweighted::m_estimate) is solved.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Metric {
+    /// That of least squares, which is at hand, so that a step only reads the rows. It is slow
+    /// where the outliers are most of what some column rests on.
+    Unweighted,
+    /// That of the reweighted rows, which each step reduces again.
+    Reweighted,
+}
+
+/// The metrics to try. With few rows for each column the loss may have several minima, and the
+/// reweighted steps lead to the one that R's `rlm` finds.
+pub fn metrics(rows: usize, columns: usize) -> impl Iterator<Item = Metric> {
+    let has_many_rows = rows >= 64.max(8 * columns);
+    [Metric::Unweighted, Metric::Reweighted].into_iter().skip(usize::from(!has_many_rows))
 }
 
 /// What a triangle will be used for.

@@ -25,6 +25,8 @@ pub enum Task {
     /// The lasso on this many columns.
     Lasso(usize),
     AbsoluteLoss,
+    /// A robust loss, or errors in the inputs.
+    Reweighting,
     Constraints,
     /// Finding the rank of a sparse matrix that is too large for a triangle.
     LargeSparse,
@@ -56,6 +58,7 @@ impl Task {
             // Columns that share large entries enter one at a time, and the first gains little.
             Self::Lasso(..=DEEP_LASSO_COLUMNS) => (48, 64, 64),
             Self::Lasso(_) => (EVEN_ORDERS, EVEN_ORDERS, EVEN_ORDERS),
+            Self::Reweighting => (30, 30, ANY),
             Self::Constraints => (36, 36, 36),
             Self::LargeSparse => (33, 33, ANY),
         };
@@ -85,6 +88,7 @@ impl Task {
             Self::CrossValidation => "cross-validation",
             Self::Lasso(_) => "the lasso",
             Self::AbsoluteLoss => "the absolute loss",
+            Self::Reweighting => "a robust loss or sigma_x",
             Self::Constraints => "a constrained fit",
             Self::LargeSparse => "a sparse matrix of this size",
         };

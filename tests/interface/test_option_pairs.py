@@ -13,13 +13,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.optimize
 import scipy.sparse
 from numpy.linalg import inv, lstsq, norm
 from numpy.testing import assert_allclose
 
 import orthofit as of
 import orthofit.dask
+from support import reweighting
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 RNG, N, ROW = np.random.default_rng(0), 60, np.arange(60)
@@ -47,6 +47,9 @@ OPTIONS = {
     "missing": {"missing": "drop", "holes": True}, "progress": {"progress": True},
     "l2": {"l2": 3.0}, "l1": {"l1": 4.0}, "standardize": {"standardize": True, "l1": 4.0},
     "standardize:l2": {"standardize": True, "l2": 3.0}, "loss": {"loss": "absolute"},
+    "loss:huber": {"loss": "huber"}, "loss:bisquare": {"loss": "bisquare"},
+    "tuning": {"tuning": 2.5, "loss": "huber"}, "quantile": {"quantile": 0.31},
+    "quantile:list": {"quantile": [0.6, 0.31]}, "sigma_x": {"sigma_x": 0.1, "sigma": "w"},
     "bounds": {"bounds": (0, None)}, "bounds:box": {"bounds": (-0.5, 5.0)},
     "absorb": {"absorb": "g"}, "cluster": {"cluster": "h"}, "sigma": {"sigma": "w"},
     "sigma:matrix": {"sigma": 0.5 ** abs(ROW - ROW[:, None])}, "lags:list": {"lags": [2, 3, 4, 7]},
@@ -65,11 +68,13 @@ OPTIONS = {
 COMMON, HC = "basis y:two intercept weights missing l2", " ".join(k for k in OPTIONS if "HC" in k)
 PENALTIES, HAC = "l2 l1 l2:auto l1:auto standardize standardize:l2", "cov_type:HAC lags time"
 LASSO = f"{COMMON} l1 standardize standardize:l2 bounds bounds:box"
+ROBUST, QUANTILE = "loss:huber loss:bisquare tuning", "quantile quantile:list"
 ENTRIES = {
     "solve": "weights l2:small l2:gcv penalty bounds:one equals rcond method:svd method:qr refine",
-    "fit": f"{LASSO} basis:smooth loss absorb cluster sigma sigma:matrix {HC} {HAC} progress",
+    "fit": f"{LASSO} basis:smooth loss absorb cluster sigma sigma:matrix {HC} {HAC} progress "
+    f"{ROBUST} {QUANTILE} sigma_x",
     "cross_validate": f"{LASSO} l2:auto l1:auto loss cov_type:HC1 cov_type:HAC cv cv:loo "
-    "cv:labels seed progress",
+    f"cv:labels seed progress {ROBUST} quantile",
     "rolling": f"{COMMON} window halflife time:window time:decay by min_obs progress",
     "fit_by": f"{COMMON} min_obs progress",
     "autoregress": "intercept l2 select lags:list",
@@ -87,6 +92,15 @@ REFUSED = [
     (HC, "lags time"),
     ("loss", "l2 l2:auto standardize:l2 basis:smooth bounds bounds:box absorb sigma sigma:matrix"),
     ("weights", "sigma sigma:matrix"),
+    (
+        f"{ROBUST} {QUANTILE} sigma_x",
+        f"{HC} {HAC} cluster basis:smooth bounds bounds:box absorb sigma:matrix",
+    ),
+    (ROBUST, f"l1 l1:auto standardize sigma sigma_x {QUANTILE}"),
+    (QUANTILE, "l2 l2:auto standardize:l2 sigma sigma_x"),
+    ("sigma_x", f"{PENALTIES} loss basis weights"),
+    ("tuning", "loss"),
+    ("quantile:list", "y:two"),
     ("absorb", "cov_type:HC2 cov_type:HC3 cov_type:HAC lags sigma:matrix"),
     ("basis:smooth", "bounds bounds:box"),
     ("bounds:box", "l1 l1:auto standardize"),
@@ -98,6 +112,7 @@ REFUSED = [
 REFUSED = {frozenset((a, b)) for x, y in REFUSED for a in x.split() for b in y.split()}
 # The second already does what the first asks: no intercept, the SVD, or an error below 1e-13.
 IMPLIED = {("intercept", "absorb"), ("method:svd", "rcond"), ("refine", "rcond")}
+IMPLIED |= {("loss", "quantile"), ("loss", "quantile:list")}
 
 
 def call(entry, form, given):
@@ -166,10 +181,20 @@ def reference(k, rows=True, decay=1.0, scale_on_all=False):
     a, y = root @ np.hstack([free, x])[rows], root @ Y[rows]
     (n, p), scale, shown = a.shape, np.append(np.zeros(f), scale), slice(f * ("absorb" in k), None)
     l1, gram = k.get("l1", 0) * scale, a.T @ a + np.diag(k.get("l2", 0) * scale**2)
-    if "loss" in k:
-        a, y = np.vstack([root @ a, np.diag(l1)]), np.append(root @ y, 0 * l1)
-        dual = scipy.optimize.linprog(-y, A_eq=a.T, b_eq=np.zeros(p), bounds=(-1, 1))
-        return -dual.eqlin.marginals, None
+    if k.get("loss") in reweighting.TUNING:
+        loss = (k["loss"], k.get("tuning"))
+        coef = reweighting.m_estimate(a, y, *loss, k.get("l2", 0) * scale**2)
+        return coef, reweighting.m_covariance(a, y, coef, *loss).diagonal() ** 0.5
+    if "loss" in k or "quantile" in k:
+        a, y, q = root @ a, root @ y, np.ravel(k.get("quantile", 0.5))[-1]
+        # Two opposite rows give a penalty the same cost on both sides.
+        rows = np.vstack([a, np.diag(l1 / 2), -np.diag(l1 / 2)])
+        coef = reweighting.quantile_fit(rows, np.append(y, np.zeros(2 * p)), q)
+        return coef, None if l1.any() else reweighting.quantile_covariance(a, y, q).diagonal() ** 0.5
+    if "sigma_x" in k:
+        sigma_a = k["sigma_x"] * (np.arange(p) >= f)
+        coef, cov = reweighting.nearest_plane(np.hstack([free, x])[rows], Y[rows], sigma[rows], sigma_a)
+        return coef, cov.diagonal() ** 0.5
     coef, old, (low, high) = lstsq(gram, a.T @ y)[0], np.inf, k.get("bounds", (-np.inf, None))
     while (l1.any() or "bounds" in k) and norm(coef - old) > 1e-10:  # Coordinate descent.
         old = coef.copy()
@@ -211,7 +236,8 @@ def check_solve(s, k):
 
 def check_values(entry, result, rows, k):
     def close(found, expected):
-        assert_allclose(found[..., -1] if "y" in k else found, expected, 1e-6, 1e-7)
+        has_axis = "y" in k or np.ndim(k.get("quantile"))
+        assert_allclose(found[..., -1] if has_axis else found, expected, 1e-6, 1e-7)
 
     g, x, known = D.g.to_numpy(), np.hstack(columns(k)[::-1]), COMPLETE | ("holes" not in k)
     if entry == "solve":
@@ -238,13 +264,14 @@ def check_values(entry, result, rows, k):
                 folds = ROW if k.get("cv") == "loo" else D[k.get("cv", "h")].to_numpy()
                 on_all = k.get("cv") == "loo" and "l1" not in k
                 fits = [reference(k, folds != i, 1.0, on_all)[0] for i in range(folds.max() + 1)]
-                loss = abs(D.y - (x * np.array(fits)[folds]).sum(axis=1)) ** (2 - ("loss" in k))
+                e, q = D.y - (x * np.array(fits)[folds]).sum(axis=1), k.get("quantile", 0.5)
+                loss = 2 * e * (q - (e < 0)) if k.keys() & {"loss", "quantile"} else e**2
                 mean = np.average(loss[known], weights=D.w[known] ** ("weights" in k))
                 close(result.validation_error.min(), mean)
             result = result.best
         coef, stderr = reference(k)
         close(result.coef, coef)
-        if not k.keys() & {"l1", "l2", "bounds", "loss"}:
+        if not k.keys() & {"l1", "l2", "bounds"}:
             close(result.stderr, stderr)
 
 
@@ -252,7 +279,8 @@ def check_methods(fit, rows, k, plots):
     """Each method works or says why not, and does the same after pickling."""
     labels = {"absorb": D.g.to_numpy()} if "absorb" in k and len(rows) == 2 else {}
     weights = {"weights": D.w**-2 if "sigma" in k else D.w} if {"weights", "sigma"} & {*k} else {}
-    biased = "penalised|bounds|absolute" * bool(k.keys() & {"l1", "l2", "bounds", "loss"})
+    biased = "penalised|bounds" * bool(k.keys() & {"l1", "l2", "bounds"})
+    other_loss = "for least squares" * bool(k.keys() & {"loss", "quantile", "sigma_x"})
     absorbed, gls = "absorbed" * ("absorb" in k), "sigma" * (np.ndim(k.get("sigma")) == 2)
     copy = pickle.loads(pickle.dumps(fit))
     for method, refusal in [
@@ -260,15 +288,17 @@ def check_methods(fit, rows, k, plots):
         (lambda m: (m.predict(rows[0], **labels), m.residuals(*rows, **labels)), ""),
         (lambda m: (m.conf_int(), m.vif, m.test(np.eye(len(m.names))[-1:])), biased),
         (lambda m: m.predict_interval(rows[0], kind="mean"), biased or absorbed),
-        (lambda m: m.influence(*rows, **weights), biased or absorbed or gls),
-        (lambda m: of.anova(m, m), biased or "classical|nested|degrees of freedom"),
+        (lambda m: m.influence(*rows, **weights), biased or other_loss or absorbed or gls),
+        (lambda m: of.anova(m, m), biased or other_loss or "classical|nested|degrees of freedom"),
     ]:
         with pytest.raises(ValueError, match=refusal) if refusal else contextlib.nullcontext():
             found = method(fit)
         assert refusal or pickle.dumps(found) == pickle.dumps(method(copy))
     if plots:
         plt.switch_backend("Agg")
-        fit.plot(*rows, **labels), fit.plot_diagnostics(*rows, **labels, **weights)
+        fit.plot(*rows, **labels)
+        with pytest.raises(ValueError, match="sigma_x") if "sigma_x" in k else contextlib.nullcontext():
+            fit.plot_diagnostics(*rows, **labels, **weights)
         plt.close("all")
 
 

@@ -109,6 +109,11 @@ def test_a_model_and_its_estimator_go_by_the_objective(options, estimator, route
     assert route in taken(estimator.fit, x, y)
 
 
+@pytest.mark.parametrize("options", [{"loss": "huber"}, {"sigma": 1, "sigma_x": 0.1}])
+def test_one_loop_serves_outliers_and_errors_in_x(options):
+    assert "Reweighting" in taken(of.fit, *gaussian(200, 10), **options)
+
+
 @pytest.mark.parametrize("cv", [5, "loo"])
 def test_enough_ridges_share_one_svd(cv):
     x, y = gaussian(200, 10)

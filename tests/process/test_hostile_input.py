@@ -209,6 +209,30 @@ def models_survive(rng):
 
 
 @check
+def other_losses_survive(rng):
+    m, n = any_shape(rng)
+    x, y = hostile.anything(rng, (m, n)), hostile.anything(rng, pick(rng, (m,), (m,), (m, 2)))
+    rows = {"intercept": pick(rng, True, True, False), "missing": "drop"}
+    weights = pick(rng, None, hostile.multipliers(rng, m))
+    options = {
+        "loss": pick(rng, "huber", "bisquare"),
+        "tuning": pick(rng, None, None, 1e-300, 0.3, 1e300),
+        "l2": pick(rng, 0.0, any_penalty(rng)),
+    }
+    model = attempt(of.fit, x, y, weights=weights, **options, **rows)
+    use_model(model, x, y)
+    if model is not None and (found := attempt(model.robust_weights, x, y, weights)) is not None:
+        assert not ((found < 0) | (found > 1)).any(), "a robust weight is outside [0, 1]"
+    if m < 20:
+        attempt(of.cross_validate, x, y, cv=pick(rng, 2, "loo"), weights=weights, **options, **rows)
+    quantile = pick(rng, 0.3, 1e-15, 1 - 1e-9, [0.1, 0.9])
+    use_model(attempt(of.fit, x, y, weights=weights, quantile=quantile, **rows), x, y)
+    sigma = pick(rng, 1.0, 1e-150, hostile.multipliers(rng, m))
+    sigma_x = pick(rng, 1.0, 1e300, hostile.multipliers(rng, n), hostile.anything(rng, (m, n)))
+    use_model(attempt(of.fit, x, y, sigma=sigma, sigma_x=sigma_x, **rows), x, y)
+
+
+@check
 def estimators_survive(rng):
     module, alpha = estimators(), any_penalty(rng)
     m, n = any_shape(rng)

@@ -120,7 +120,19 @@ def _correlated(rows, columns):
     return x, x[:, :5].sum(axis=1) + gaussian(rng, rows)
 
 
+def _with_errors(rows, columns, **options):
+    x, y = _correlated(rows, columns)
+    if "sigma" in options:
+        options["sigma_x"] = abs(x) / 20
+    model = of.fit(x, y + 30 * (x[:, 0] > 5.5), **options)
+    return model.coef, model.cov, model.rss
+
+
 ROUTES = {
+    "huber": lambda: _with_errors(200_001, 6, loss="huber"),
+    "bisquare": lambda: _with_errors(1500, 200, loss="bisquare"),
+    "quantiles": lambda: _with_errors(20_001, 6, quantile=np.arange(1, 10) / 10),
+    "sigma_x": lambda: _with_errors(100_001, 6, sigma=2.0),
     "shifted": lambda: of.lstsq(*_correlated(70_001, 9)),
     "targets": lambda: of.lstsq(_correlated(90, 5)[0], _correlated(90, 5000)[0]),
     "square": lambda: of.lstsq(*_correlated(500, 480)),

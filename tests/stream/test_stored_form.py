@@ -76,6 +76,9 @@ def make_samples():
         "accumulator-tiny": of.Accumulator().add(TINY[:30], Y[:30]),
         "accumulator-smooth": of.Accumulator(SMOOTH).add(data=rows_of(slice(30))),
         "fit-products": of.fit(PRODUCTS, data=TABLE),
+        "fit-huber": of.fit(T, Y, loss="huber", tuning=1.0),
+        "fit-quantiles": of.fit("y ~ t", data=TABLE, quantile=[0.3, 0.6]),
+        "fit-sigma-x": of.fit(T, Y, sigma=W, sigma_x=0.5),
         "fit-smooth": of.fit(SMOOTH, data=TABLE),
     }
 
@@ -331,3 +334,19 @@ def test_every_stored_field_is_documented():
     states = [sample.__getstate__() for sample in make_samples().values()]
     paths = [path for path in fields(states) if not {"state", "context"} & set(path[:-1])]
     assert {path[-1] for path in paths if f"`{path[-1]}`" not in page} == set()
+
+
+@pytest.mark.parametrize("name", ["fit-huber", "fit-quantiles", "fit-sigma-x"])
+def test_a_fit_keeps_its_loss(name):
+    stored = (SAMPLES / "format-5" / f"{name}.pickle").read_bytes()
+    model, fresh = PlainUnpickler(io.BytesIO(stored)).load(), make_samples()[name]
+    assert_allclose([model.coef, model.stderr], [fresh.coef, fresh.stderr], rtol=1e-10)
+    assert str(model.summary()) == str(fresh.summary())
+
+
+def test_an_absolute_fit_of_format_4_says_that_it_has_no_errors():
+    model = pickle.loads((SAMPLES / "format-4" / "fit-absolute.pickle").read_bytes())
+    assert_allclose(model.predict(T), of.fit(T, Y, loss="absolute").predict(T), rtol=1e-13)
+    assert "least absolute deviations" in str(model.summary())
+    with pytest.raises(ValueError, match="stored without stderr"):
+        _ = model.stderr

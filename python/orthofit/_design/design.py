@@ -78,6 +78,8 @@ class Design:
     """
     learning: tuple[str, ...] = field(default=(), compare=False)
     """The terms that took their knots or their ends from the rows. A stored design lacks these."""
+    lone_target: Inputs | None = None
+    """The one column of ``y``, if ``targets`` repeats it for each of several quantiles."""
 
     @classmethod
     def of(
@@ -149,6 +151,31 @@ class Design:
         """Whether other rows would have given this design other columns, apart from its levels."""
         reaches = self.formula.reaches.values() if self.formula else ()
         return bool(self.learning) or any(reach & Reach.LEARNT for reach in reaches)
+
+    @property
+    def has_plain_columns(self) -> bool:
+        """Whether the columns after the intercept are those of ``x`` as they stand, in order."""
+        if self.formula is not None and any(each.code for each in self.formula.inputs):
+            return False
+        parts = list(self.parts())
+        columns = [j for _, _, of_part in parts for j in of_part]
+        is_linear = all(type(term) is Linear for term, _, _ in parts)
+        return is_linear and columns == list(range(sum(self.widths))) == list(
+            range(self.inputs.width)
+        )
+
+    def for_quantiles(self, quantiles: tuple[float, ...]) -> "Design":
+        """Return the design whose results have a target for each quantile of the only target."""
+        name = self.targets.label("y", 0)
+        names = tuple(f"{name}, quantile {quantile:.12g}" for quantile in quantiles)
+        targets = Inputs(len(names), False, names, {})
+        return dataclasses.replace(self, targets=targets, lone_target=self.targets)
+
+    def as_given(self) -> "Design":
+        """Return the design before `for_quantiles`."""
+        if self.lone_target is None:
+            return self
+        return dataclasses.replace(self, targets=self.lone_target, lone_target=None)
 
     def with_inputs(self, inputs: Inputs) -> "Design":
         """Return the design for ``inputs``, which may have other levels, or new names and units."""
@@ -298,6 +325,10 @@ class Design:
         If ``y`` is None or a name, the table ``x`` has the targets too. A stream's rows keep their
         own levels, which may be new. Other rows get the numbers of the design's levels.
         """
+        if self.lone_target is not None:
+            sample = self.as_given().read_sample(x, y, weights, missing)
+            count = self.targets.width
+            return sample._replace(y=Table(sample.y.parts * count, sample.y.rows, count, False))
         formula = self.formula
         if formula is not None:
             data = Data(x)
@@ -415,6 +446,7 @@ class Method(NamedTuple):
     """How a model was fitted."""
 
     loss: str = "squared"
+    """As given to `fit`; or "quantile" if one was given, or "distance" under ``sigma_x``."""
     penalised: bool = False
     weighted: bool = False
     cov_type: str = "classical"
@@ -431,6 +463,10 @@ class Method(NamedTuple):
     bounded: bool = False
     rows: int | None = None
     """The number of rows that were given, observations or not, if that is known."""
+    tuning: float | None = None
+    """The constant of a robust loss."""
+    quantile: float | tuple[float, ...] | None = None
+    """The quantile or quantiles. It is None for an absolute loss that was stored with no errors."""
 
     @property
     def is_known(self) -> bool:
@@ -439,8 +475,14 @@ class Method(NamedTuple):
 
     @property
     def has_inference(self) -> bool:
-        """Whether the fit has standard errors, which only plain least squares does."""
-        return self.loss == "squared" and not (self.penalised or self.bounded)
+        """Whether the fit has standard errors."""
+        is_stored_without = self.loss == "absolute" and self.quantile is None
+        return not (self.penalised or self.bounded or is_stored_without)
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the fit is a projection, so that it has leverages and sums of squares to test."""
+        return self.loss == "squared"
 
 
 def _is_scalar(value: Any) -> bool:

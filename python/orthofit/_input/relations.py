@@ -12,6 +12,7 @@ from orthofit._input.keys import Keys
 from orthofit._input.numbers import MICROSECONDS_A_DAY, TIMES
 from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
+from orthofit._input.uncertainties import read_sigma_x
 
 _MICROSECONDS_A_WEEK = 7 * MICROSECONDS_A_DAY
 _MICROSECONDS_A_MONTH = 30.436875 * MICROSECONDS_A_DAY
@@ -29,6 +30,7 @@ class Relations(NamedTuple):
     time: Any = None
     sigma: Any = None
     by: Any = None
+    sigma_x: Any = None
 
     @property
     def names(self) -> list[str]:
@@ -39,7 +41,7 @@ class Relations(NamedTuple):
         names = []
         for argument in self:
             entries = argument[:_MOST_NAMES] if isinstance(argument, (list, tuple)) else [argument]
-            for entry in entries:
+            for entry in argument.values() if isinstance(argument, dict) else entries:
                 if isinstance(entry, str):
                     names += [entry, *entry.split(":")]
         return names
@@ -95,6 +97,9 @@ class Relations(NamedTuple):
             covariance=covariance,
             factors=tuple(factors),
         )
+        if self.sigma_x is not None:
+            sigma_x = read_sigma_x(self.sigma_x, sample.x, data, **beside)
+            structure = structure._replace(sigma_x=sigma_x)
         if self.by is not None:
             keys = Keys.read(self.by, rows, data, **beside)
             structure = structure._replace(by=as_codes([keys.factor], rows), keys=keys)

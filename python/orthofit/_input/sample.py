@@ -104,6 +104,8 @@ class Structure(NamedTuple):
     """The code of each row's group, where groups are fitted apart."""
     keys: Keys | None = None
     """What the codes in ``by`` stand for."""
+    sigma_x: Table | None = None
+    """The standard deviation of each entry of ``x``."""
 
 
 class Sample(NamedTuple):
@@ -128,6 +130,7 @@ class Sample(NamedTuple):
             "cluster": self.structure.cluster,
             "by": self.structure.by,
             "time": self.structure.time,
+            "sigma_x": self.structure.sigma_x,
         }
         return {role: table for role, table in given.items() if table is not None}
 

@@ -11,6 +11,8 @@ from orthofit._design.design import Design
 from orthofit._input.options import as_penalty, as_reals, by_name, is_labelled
 from orthofit._input.sample import Sample
 from orthofit._lazy import lazy
+from orthofit._model.conflicts import Feature
+from orthofit._model.losses import SQUARED
 from orthofit._model.spec import Spec
 
 PER_DECADE = {"l2": 5, "l1": 12}
@@ -21,7 +23,7 @@ A ridge penalty acts as the square of a lasso penalty, so its grid needs fewer.
 MOST_STEPS = 100
 """The most steps in an automatic grid."""
 COARSE_STEPS = 20
-"""The most steps in an automatic grid if there are two grids, or each step is a linear program."""
+"""The most steps in an automatic grid if there are two grids, or each step is a fit of its own."""
 
 
 @dataclass
@@ -40,7 +42,9 @@ class Candidates:
 
     def read(self, l2: Any, l1: Any) -> tuple[list[Any], list[Any]]:
         """Return the list of candidates for ``l2``, and the list for ``l1``."""
-        is_costly = self.base.loss != "squared" or (isinstance(l2, str) and isinstance(l1, str))
+        is_costly = self.base.loss.name != "squared" or (
+            isinstance(l2, str) and isinstance(l1, str)
+        )
 
         def listed(value: Any, name: str) -> list[Any]:
             if not isinstance(value, str):
@@ -57,9 +61,14 @@ class Candidates:
 
         The two are the wrong way round if no penalty could change the fit.
         """
+        # The core finds the ends for the columns that have an l1, which a robust loss refuses. The
+        # ends of its ridge are those of least squares.
+        probe = self.base._replace(l2=0.0, l1=1.0)
+        if Feature.ROBUST_LOSS in probe.features:
+            probe = probe._replace(loss=SQUARED, features=probe.features - {Feature.ROBUST_LOSS})
         with self.sample.naming_faults():
             return [
-                _orthofit.Summaries(design.layout, self.sample).ends(self.spec(design, 0.0, 1.0))
+                _orthofit.Summaries(design.layout, self.sample).ends(probe.for_design(design)[0])
                 for design in self.designs
             ]
 

@@ -9,7 +9,7 @@ from orthofit import _orthofit
 from orthofit._formula.variables import sources_of
 from orthofit._input.arrays import Array
 from orthofit._model.fit import Fit
-from orthofit._model.inference import require_inference
+from orthofit._model.inference import require_inference, require_least_squares
 from orthofit._report.comparison import anova_sections, comparison
 from orthofit._report.sections import Report
 
@@ -83,6 +83,7 @@ def anova(*fits: Fit) -> Anova:
     given = _checked_fits(fits, 2, "anova")
     for fit in given:
         require_inference(fit._method, "anova")
+        require_least_squares(fit._method, "anova", "use the larger fit's test instead")
         if (
             fit._method.cov_type not in ("classical", "known", "GLS")
             or fit._method.cov_type != given[0]._method.cov_type

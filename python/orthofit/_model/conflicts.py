@@ -8,6 +8,23 @@ class Feature(enum.Enum):
     """Something that a call asks for, which some other feature may rule out."""
 
     ABSOLUTE_LOSS = enum.auto()
+    """The absolute loss, or any quantile."""
+    ROBUST_LOSS = enum.auto()
+    """Huber's loss or the bisquare."""
+    QUANTILE = enum.auto()
+    """A ``quantile`` that was given beside a robust loss."""
+    SEVERAL_QUANTILES = enum.auto()
+    SEVERAL_TARGETS = enum.auto()
+    SIGMA_X = enum.auto()
+    NO_SIGMA = enum.auto()
+    """No ``sigma`` beside a ``sigma_x``."""
+    SIGMA_MATRIX = enum.auto()
+    """A ``sigma`` that is the covariance of the rows."""
+    MADE_COLUMNS = enum.auto()
+    """Columns that a basis, a level or an expression makes, beside a ``sigma_x``."""
+    SELECTION = enum.auto()
+    """`cross_validate`."""
+    LASSO = enum.auto()
     RIDGE = enum.auto()
     BOUNDS = enum.auto()
     SMOOTH = enum.auto()
@@ -22,18 +39,22 @@ class Feature(enum.Enum):
     HAC_BY_ROW = enum.auto()
     """Newey-West errors with no ``time``, so that the rows are one series in their order."""
     NO_INFERENCE = enum.auto()
-    """A penalty, bounds or the absolute loss, each of which leaves a fit no standard errors."""
+    """A penalty or bounds, each of which leaves a fit no standard errors."""
     MANY_FITS = enum.auto()
     """`rolling` or `fit_by`."""
 
 
 _TWO_KINDS = "{} and {} are two kinds of standard errors; give one"
-_NO_ERRORS = (
-    "{} is for standard errors, which a fit with a penalty, bounds or the absolute loss does not "
-    "have"
-)
+_NO_ERRORS = "{} is for standard errors, which a fit with a penalty or bounds does not have"
+_ERRORS_OF_LOSS = "{} is for least squares; a fit with {{loss}} has standard errors of its own kind"
+_NOT_WITH_SIGMA_X = "sigma_x cannot be combined with {}"
 
 CONFLICTS = {
+    (Feature.SIGMA_X, Feature.ABSOLUTE_LOSS): _NOT_WITH_SIGMA_X.format("{loss}"),
+    (Feature.SIGMA_X, Feature.ROBUST_LOSS): _NOT_WITH_SIGMA_X.format("{loss}"),
+    (Feature.SIGMA_X, Feature.NO_SIGMA): (
+        "sigma_x needs sigma too, the standard deviation of y, against which it is weighed"
+    ),
     (Feature.NAMED_ERRORS, Feature.CLUSTER): _TWO_KINDS.format("cov_type={cov_type!r}", "cluster"),
     (Feature.NAMED_ERRORS, Feature.SIGMA): _TWO_KINDS.format("cov_type={cov_type!r}", "sigma"),
     (Feature.CLUSTER, Feature.SIGMA): _TWO_KINDS.format("cluster", "sigma"),
@@ -42,23 +63,59 @@ CONFLICTS = {
         Feature.WEIGHTS,
     ): "sigma sets the weights, to 1 / sigma**2; give one of the two",
     (Feature.ABSOLUTE_LOSS, Feature.RIDGE): (
-        'loss="absolute" cannot be combined with l2; use l1, or the squared loss'
+        "{loss} cannot be combined with l2; use l1, or the squared loss"
     ),
     (Feature.ABSOLUTE_LOSS, Feature.SMOOTH): (
-        'loss="absolute" cannot be combined with a smooth, whose penalty REML chooses for squared '
+        "{loss} cannot be combined with a smooth, whose penalty REML chooses for squared "
         "errors; use a spline"
     ),
     (Feature.NAMED_ERRORS, Feature.NO_INFERENCE): _NO_ERRORS.format('cov_type="{cov_type}"'),
     (Feature.CLUSTER, Feature.NO_INFERENCE): _NO_ERRORS.format("cluster"),
     (Feature.ABSOLUTE_LOSS, Feature.ABSORB): (
-        'loss="absolute" cannot be combined with absorbed factors, which are projected out; put '
-        "them in C()"
+        "{loss} cannot be combined with absorbed factors, which are projected out; put them in C()"
     ),
-    (Feature.ABSOLUTE_LOSS, Feature.SIGMA): (
-        'loss="absolute" cannot be combined with sigma; use weights'
-    ),
+    (Feature.ABSOLUTE_LOSS, Feature.SIGMA): ("{loss} cannot be combined with sigma; use weights"),
     (Feature.BOUNDS, Feature.SMOOTH): "bounds cannot be combined with a smooth; use a spline",
-    (Feature.BOUNDS, Feature.ABSOLUTE_LOSS): 'bounds cannot be combined with loss="absolute"',
+    (Feature.BOUNDS, Feature.ABSOLUTE_LOSS): "bounds cannot be combined with {loss}",
+    (Feature.ABSOLUTE_LOSS, Feature.NAMED_ERRORS): _ERRORS_OF_LOSS.format("cov_type={cov_type!r}"),
+    (Feature.ABSOLUTE_LOSS, Feature.CLUSTER): _ERRORS_OF_LOSS.format("cluster"),
+    (Feature.SEVERAL_QUANTILES, Feature.SEVERAL_TARGETS): (
+        "a list for quantile needs one target; fit the targets, or the quantiles, one at a time"
+    ),
+    (Feature.SEVERAL_QUANTILES, Feature.SELECTION): (
+        "cross_validate takes one quantile, since each has a loss of its own"
+    ),
+    (Feature.ROBUST_LOSS, Feature.QUANTILE): (
+        "quantile implies the absolute loss, so it cannot be combined with {loss}"
+    ),
+    (Feature.ROBUST_LOSS, Feature.NAMED_ERRORS): _ERRORS_OF_LOSS.format("cov_type={cov_type!r}"),
+    (Feature.ROBUST_LOSS, Feature.CLUSTER): _ERRORS_OF_LOSS.format("cluster"),
+    (Feature.ROBUST_LOSS, Feature.LASSO): (
+        '{loss} cannot be combined with l1; use l2, or loss="absolute"'
+    ),
+    (Feature.ROBUST_LOSS, Feature.BOUNDS): "bounds cannot be combined with {loss}",
+    (Feature.ROBUST_LOSS, Feature.SMOOTH): (
+        "{loss} cannot be combined with a smooth, whose penalty REML chooses for squared errors; "
+        "use a spline"
+    ),
+    (Feature.ROBUST_LOSS, Feature.ABSORB): (
+        "{loss} cannot be combined with absorbed factors, which are projected out under fixed "
+        "weights; put them in C()"
+    ),
+    (Feature.ROBUST_LOSS, Feature.SIGMA): (
+        "{loss} estimates the size of the errors, so it cannot be combined with sigma; use weights"
+    ),
+    (Feature.SIGMA_X, Feature.SIGMA_MATRIX): _NOT_WITH_SIGMA_X.format(
+        "a covariance for sigma: it takes the rows' errors to be independent"
+    ),
+    (Feature.SIGMA_X, Feature.NO_INFERENCE): _NOT_WITH_SIGMA_X.format("l2, l1 or bounds"),
+    (Feature.SIGMA_X, Feature.ABSORB): _NOT_WITH_SIGMA_X.format(
+        "absorbed factors, which are projected out under fixed weights"
+    ),
+    (Feature.SIGMA_X, Feature.MADE_COLUMNS): (
+        "sigma_x takes plain columns only, since a basis, a product or an expression would bend "
+        "their errors; pass the columns themselves, with 0 in sigma_x for an exact one or a dummy"
+    ),
     (Feature.ABSORB, Feature.HAC_BY_ROW): (
         'with absorbed factors, cov_type="HAC" would take the rows for one series, in their order. '
         "If they are one, pass time; for a panel, pass cluster"
@@ -78,10 +135,13 @@ The first pair that applies is reported.
 """
 
 
-def refuse_conflicts(features: Collection[Feature], cov_type: str) -> None:
-    """Raise a `ValueError` with the reason, if two of ``features`` do not go together."""
+def refuse_conflicts(features: Collection[Feature], cov_type: str, loss: str = "") -> None:
+    """Raise a `ValueError` with the reason, if two of ``features`` do not go together.
+
+    ``loss`` is the argument that chose the loss, as the message should name it.
+    """
     if len(features) < 2:
         return
     for (first, second), reason in CONFLICTS.items():
         if first in features and second in features:
-            raise ValueError(reason.format(cov_type=cov_type))
+            raise ValueError(reason.format(cov_type=cov_type, loss=loss))

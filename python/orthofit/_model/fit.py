@@ -19,14 +19,14 @@ from orthofit._model.inference import (
     read_confidence_level,
     require_diagnostics,
     require_inference,
+    require_least_squares,
     require_testable,
 )
-from orthofit._model.spec import Loss, quantile_of
 from orthofit._report.diagnostic_plot import plot_diagnostics
 from orthofit._report.effect_plot import plot_effect
 from orthofit._report.fit_plot import plot_fit
 from orthofit._report.sections import Report
-from orthofit._report.shortfalls import warn_of_shortfalls, warn_of_untested
+from orthofit._report.shortfalls import warn_of_no_density, warn_of_shortfalls, warn_of_untested
 from orthofit._report.summary import Described, describe, frame, report
 from orthofit._storage import form
 from orthofit._storage.migrations import State
@@ -60,6 +60,11 @@ class Influence(NamedTuple):
     cooks_distance: Array
 
 
+def _with_quantiles(design: Design, method: Method) -> Design:
+    """Return the design of a fit's results, which have a target for each of several quantiles."""
+    return design.for_quantiles(method.quantile) if isinstance(method.quantile, tuple) else design
+
+
 class Fit:
     """A fitted model, from `fit`, `autoregress`, `cross_validate` or an `Accumulator`.
 
@@ -72,10 +77,10 @@ class Fit:
     def __init__(
         self, design: Design, core: _orthofit.Fitted, method: Method, factors: Sequence[Factor] = ()
     ) -> None:
-        self._design = design
+        self._design = _with_quantiles(design, method)
         self._core = core
         self._method = method
-        self._effects = Effects(design, core, factors)
+        self._effects = Effects(self._design, core, factors)
         self._series: Series | None = None
 
     def __repr__(self) -> str:
@@ -178,9 +183,36 @@ class Fit:
             raise ValueError("chi2 needs errors of known size: fit with sigma, or use rss")
         return self.rss
 
+    @property
+    def scale(self) -> Any:
+        """The robust size of the residuals, ``median(abs(residual)) / 0.6745``.
+
+        Only a Huber or bisquare fit has one. Each residual is taken times the root of its weight.
+        """
+        self._require_robust("scale")
+        return self._result("scale")
+
+    def _require_robust(self, what: str) -> None:
+        if self._method.tuning is None:
+            raise ValueError(f'{what} belongs to a fit with loss="huber" or "bisquare"')
+
+    def robust_weights(self, x: Any, y: Any = None, weights: Any = None) -> Array:
+        """Return how far a Huber or bisquare fit trusts each row, from 1 down to 0.
+
+        The rows are given as in `influence`, and may be new ones. A row that is no observation has
+        NaN. The result does not include ``weights``.
+        """
+        self._require_robust("robust_weights")
+        sample = self._read_fitted_rows(x, y, weights)
+        found = self._core.robust_weights(sample, (self._method.loss, self._method.tuning))
+        return np.asarray(self._design.by_target(found))
+
     def _inferred(self, name: str) -> Array:
         """Return one of the core's results that only a fit with standard errors has."""
         require_inference(self._method, name)
+        if self._method.loss == "absolute":
+            # A median is often fitted for its coefficients alone, so it gave no warning then.
+            warn_of_no_density(self._design, self._core)
         return np.asarray(self._result(name))
 
     @property
@@ -269,6 +301,7 @@ class Fit:
         cooks_distance : ndarray
         """
         require_diagnostics(self._method, "influence")
+        require_least_squares(self._method, "influence", "look at the residuals instead")
         if self._design.absorbs or self._method.cov_type == "GLS":
             raise ValueError(
                 "leverage is not known with absorbed factors or a covariance sigma; for a "
@@ -311,10 +344,17 @@ class Fit:
         return np.asarray(self._design.by_target(residuals))
 
     def mean_error(
-        self, x: Any, y: Any = None, loss: Loss = "squared", *, absorb: Any = None
+        self,
+        x: Any,
+        y: Any = None,
+        loss: Literal["squared", "absolute"] = "squared",
+        *,
+        absorb: Any = None,
     ) -> Any:
         """Return the mean squared or absolute residual, over the rows with no missing value."""
-        power = 2 if quantile_of(loss) is None else 1
+        if loss not in ("squared", "absolute"):
+            raise ValueError(f'loss must be "squared" or "absolute", not {loss!r}')
+        power = 2 if loss == "squared" else 1
         return np.nanmean(np.abs(self.residuals(x, y, absorb=absorb)) ** power, axis=0)
 
     def predict_interval(
@@ -343,6 +383,9 @@ class Fit:
             )
         if kind == "observation" and self._method.is_known:
             raise ValueError('the sigma of a new observation is not known; pass kind="mean"')
+        if kind == "observation":
+            advice = 'pass kind="mean", or fit two quantiles'
+            require_least_squares(self._method, "the interval of a new observation", advice)
         level = read_confidence_level(level)
         table = self._design.read_inputs(x)
         lower, upper = self._core.predict_interval(table, level, observed=kind == "observation")
@@ -421,12 +464,15 @@ class Fit:
 
         A fit that has no `influence` has no leverage panel.
         """
+        if self._method.loss == "distance":
+            require_least_squares(self._method, "plot_diagnostics", "use plot, and chi2")
         sample = self._read_fitted_rows(x, y, weights)
         fitted = self._predicted(sample.x, x, absorb)
         residuals = as_matrix(sample.y) - fitted
         method = self._method
         if (
             method.has_inference
+            and method.is_least_squares
             and method.has_diagnostics
             and method.cov_type != "GLS"
             and not self._design.absorbs
@@ -436,9 +482,10 @@ class Fit:
             leverage = influence["leverage"]
         else:
             roots = 1.0 if sample.weights is None else np.sqrt(as_matrix(sample.weights))
+            size = self._core["sigma" if method.tuning is None else "scale"]
             with np.errstate(all="ignore"):
                 # A row of weight 0 is no observation, so it gets NaN and is not drawn.
-                scaled = np.where(roots, roots, np.nan) * residuals / self._core["sigma"]
+                scaled = np.where(roots, roots, np.nan) * residuals / size
             leverage = None
         return plot_diagnostics(
             self._design.targets.labels("y"), fitted, residuals, scaled, leverage
@@ -455,7 +502,7 @@ class Fit:
             series = {"lags": self._series.lags, "recent": self._series.recent}
         return {
             "format": form.FORMAT,
-            "design": form.pack_design(self._design),
+            "design": form.pack_design(self._design.as_given()),
             "groups": self._core.state(),
             "method": {name: getattr(self._method, name) for name in form.METHOD},
             "absorbed": self._effects.pack(),
@@ -464,10 +511,10 @@ class Fit:
 
     def __setstate__(self, stored: State) -> None:
         with form.opening(stored, "Fit") as state:
-            self._design = form.unpack_design(state["design"])
+            self._method = Method(**{name: state["method"][name] for name in form.METHOD})
+            self._design = _with_quantiles(form.unpack_design(state["design"]), self._method)
             groups = form.check_covered(state["groups"], self._design)
             self._core = _orthofit.Fitted.from_state(self._design.layout, groups)
-            self._method = Method(**{name: state["method"][name] for name in form.METHOD})
             self._effects = Effects.unpack(self._design, self._core, state["absorbed"])
             series = state["series"]
             self._series = Series(series["lags"], series["recent"]) if series else None

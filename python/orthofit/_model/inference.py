@@ -30,11 +30,6 @@ def read_confidence_level(level: float) -> float:
 
 def require_inference(method: Method, what: str) -> None:
     """Refuse the result named ``what``, with the reason, if the fit has no standard errors."""
-    if method.loss != "squared":
-        raise ValueError(
-            f"{what} is not defined for an absolute-loss fit: the formulas hold for least "
-            "squares alone. Use the bootstrap"
-        )
     if method.penalised:
         raise ValueError(
             f"{what} is not defined for a penalised fit: the penalty biases the coefficients, "
@@ -45,6 +40,17 @@ def require_inference(method: Method, what: str) -> None:
             f"{what} is not defined for a fit with bounds: a coefficient at or near its bound "
             "is far from normally distributed. Refit without them"
         )
+    if not method.has_inference:
+        raise ValueError(f"this absolute-loss fit was stored without {what}; fit it again")
+
+
+def require_least_squares(method: Method, what: str, advice: str) -> None:
+    """Refuse the result named ``what``, with some ``advice``, unless the loss is squared."""
+    if not method.is_least_squares:
+        option = {"distance": "sigma_x", "quantile": "quantile"}.get(
+            method.loss, f'loss="{method.loss}"'
+        )
+        raise ValueError(f"{what} is for least squares, not for a fit with {option}; {advice}")
 
 
 def require_diagnostics(method: Method, what: str) -> None:

@@ -10,8 +10,10 @@ from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
+from orthofit._model.conflicts import Feature
 from orthofit._model.fit import Fit
-from orthofit._model.spec import CovType, Loss, Spec
+from orthofit._model.losses import Loss, choose_loss
+from orthofit._model.spec import CovType, Spec
 from orthofit._report.progress import progress_bar
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.placement import Bases
@@ -31,11 +33,14 @@ def fit(
     bounds: Any = None,
     standardize: bool = False,
     loss: Loss = "squared",
+    tuning: float | None = None,
+    quantile: ArrayLike | None = None,
     cov_type: CovType = "classical",
     cluster: Any = None,
     lags: int | None = None,
     time: Any = None,
     sigma: Any = None,
+    sigma_x: Any = None,
     missing: Missing = "raise",
     progress: bool = False,
 ) -> Fit:
@@ -68,8 +73,14 @@ def fit(
         then has no standard errors. With ``l1``, only ``(0, None)`` can be set.
     standardize : bool
         Apply the penalties as if each column had unit variance. Coefficients keep their units.
-    loss : {"squared", "absolute"}
-        The absolute loss does not go with ``l2``.
+    loss : {"squared", "absolute", "huber", "bisquare"}
+        The last two hold down rows with large residuals, as R's ``rlm`` does, and do not go with
+        ``l1``. The absolute loss fits the median, and does not go with ``l2``.
+    tuning : float, optional
+        The residual, in units of `Fit.scale`, from which Huber's loss is linear (1.345) or the
+        bisquare is flat (4.685).
+    quantile : float or list of float, optional
+        Fit this quantile of ``y``. A list, for one target, gives the results a last axis.
     cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
         The standard errors. "HC0" to "HC3" allow for unequal variances, and "HAC", which is
         Newey and West's, for serial correlation too.
@@ -81,6 +92,9 @@ def fit(
         For "HAC": the period of each row.
     sigma : float, (m,) or (m, m) array_like, or of the shape of ``y``; optional
         The known standard deviations of the errors, or their covariance.
+    sigma_x : float, one for each column, or of the shape of ``x``; optional
+        The known standard deviations of the errors in ``x``, beside ``sigma``. The fit then has
+        the least sum of squared distances. A dict gives them by column, and 0 means exact.
     missing : {"raise", "drop"}
         What NaN, null and masked entries do. Rows are dropped for each target on its own.
     progress : bool
@@ -92,8 +106,9 @@ def fit(
         If columns are dependent. The coefficients after the intercept are then the shortest.
         Among several targets, one whose own gaps cost it rank has NaN for what it cannot identify.
     """
-    relations = Relations(absorb, cluster, time, sigma)
-    spec = Spec(l2, l1, bounds, standardize, loss, cov_type, lags).with_relations(
+    relations = Relations(absorb, cluster, time, sigma, sigma_x=sigma_x)
+    chosen = choose_loss(loss, tuning, quantile, sigma_x is not None)
+    spec = Spec(l2, l1, bounds, standardize, chosen, cov_type, lags).with_relations(
         relations, weights
     )
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
@@ -108,8 +123,10 @@ def fit_sample(
 
     ``weights`` is the argument as the user gave it. If it is a name, the fit remembers that name.
     """
-    core_spec, method = spec.for_design(design)
     structure = sample.structure
+    if structure.covariance:
+        spec = spec._replace(features=spec.features | {Feature.SIGMA_MATRIX})
+    core_spec, method = spec.for_design(design)
     method = Method(
         method.loss,
         method.penalised,
@@ -119,9 +136,12 @@ def fit_sample(
         weights=weights if isinstance(weights, str) else None,
         bounded=method.bounded,
         rows=sample.x.rows,
+        tuning=method.tuning,
+        quantile=method.quantile,
     )
+    quantiles = method.quantile if isinstance(method.quantile, tuple) else None
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
-        core = _orthofit.Fitted(core_spec, sample, move)
+        core = _orthofit.Fitted(core_spec, sample, move, quantiles)
     if not core.has_observations():
         if core["singletons"].any():
             raise NoObservationsError("every row is a singleton, alone in some absorbed level")

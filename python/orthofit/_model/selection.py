@@ -22,12 +22,17 @@ from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import check_aligned
 from orthofit._model.candidates import Candidates, edges
+from orthofit._model.conflicts import Feature
 from orthofit._model.fit import Fit
+from orthofit._model.losses import Loss, choose_loss
 from orthofit._model.regression import fit_sample
-from orthofit._model.spec import CovType, Loss, Spec
+from orthofit._model.spec import CovType, Spec
 from orthofit._report.progress import progress_bar
 from orthofit._report.selection_plot import plot_selection
 from orthofit._terms.placement import Bases
+
+_MOST_SCALES_OF_ERROR = 1e11
+"""A mean error of more robust scales than this has under five digits left for the other rows."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,6 +150,16 @@ def _check_comparable(errors: Array, sample: Sample) -> None:
         raise ValueError("the validation errors underflow float64; scale y up")
 
 
+def _check_not_swamped(error: float, best: Fit) -> None:
+    """Refuse the errors of robust fits if outliers have left their differences to rounding."""
+    scale = np.nanmin(best.scale)
+    if scale > 0 and error > _MOST_SCALES_OF_ERROR * scale:
+        raise ValueError(
+            "a few outliers are so large that the candidates' errors differ only by rounding; "
+            'make fill values NaN, and pass missing="drop"'
+        )
+
+
 def cross_validate(
     x: Any,
     y: Any = None,
@@ -161,6 +176,8 @@ def cross_validate(
     intercept: bool = True,
     weights: Any = None,
     loss: Loss = "squared",
+    tuning: float | None = None,
+    quantile: float | None = None,
     cov_type: CovType = "classical",
     missing: Missing = "raise",
 ) -> Selection:
@@ -177,11 +194,19 @@ def cross_validate(
         For that shuffle.
     progress : bool
         Draw a bar, with tqdm.
-    x, y, data, bounds, standardize, intercept, weights, loss, cov_type, missing
+    x, y, data, bounds, standardize, intercept, weights, loss, tuning, quantile, cov_type, missing
         As in `fit`. Errors are weighted means, and are averaged over the targets. There is one
-        weight for each row, and ``cov_type`` is for a winner with no penalty.
+        weight for each row, and ``cov_type`` is for a winner with no penalty. Huber and bisquare
+        fits are scored by their absolute errors, since each has a scale of its own.
     """
-    spec = Spec(bounds=bounds, standardize=standardize, loss=loss, cov_type=cov_type)
+    chosen = choose_loss(loss, tuning, quantile, has_sigma_x=False)
+    spec = Spec(
+        bounds=bounds,
+        standardize=standardize,
+        loss=chosen,
+        cov_type=cov_type,
+        features=frozenset([Feature.SELECTION]),
+    )
     spec = spec.with_relations(Relations(), weights)
     if not isinstance(cv, Integral) and not (isinstance(seed, Integral) and seed == 0):
         raise ValueError("seed shuffles a number of folds, and this cv is not one")
@@ -283,6 +308,8 @@ def cross_validate(
     winner = spec if is_unpenalised[penalty_index] else spec.with_classical_errors()
     winner = winner._replace(l2=params["l2"], l1=params["l1"])
     best = fit_sample(winner, designs[design_index], sample, weights=weights)
+    if chosen.tuning is not None and len(candidates) > 1:
+        _check_not_swamped(validation_error[best_index], best)
     at_edge = edges(params, {"l2": ridges, "l1": lassos})
     for name, end in at_edge.items():
         beyond = "less of a penalty" if end == "least" else "more of a penalty"

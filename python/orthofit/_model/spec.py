@@ -10,20 +10,13 @@ from orthofit._input.constraints import read_bounds
 from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._model.conflicts import Feature, refuse_conflicts
+from orthofit._model.losses import SQUARED, ChosenLoss
 
-Loss = Literal["squared", "absolute"]
 CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC"]
 _COV_TYPES = get_args(CovType)
 
 MOST_LAGS = 2**52
 """Any more lags than this are taken as this many, which no series reaches."""
-
-
-def quantile_of(loss: str) -> float | None:
-    """Return the quantile that the core fits for ``loss``, or None for least squares."""
-    if loss not in ("squared", "absolute"):
-        raise ValueError(f'loss must be "squared" or "absolute", not {loss!r}')
-    return 0.5 if loss == "absolute" else None
 
 
 class Spec(NamedTuple):
@@ -33,7 +26,7 @@ class Spec(NamedTuple):
     l1: ArrayLike = 0.0
     bounds: Any = None
     standardize: bool = False
-    loss: str = "squared"
+    loss: ChosenLoss = SQUARED
     cov_type: str = "classical"
     """As `fit` takes it, or else "cluster" or "known" once `with_relations` has seen those."""
     lags: int | None = None
@@ -50,7 +43,7 @@ class Spec(NamedTuple):
                 f'cov_type must be "classical", "HC0" to "HC3" or "HAC", not {cov_type!r}; '
                 "for clustered errors, pass cluster"
             )
-        features = set(self.features)
+        features = {*self.features, *self.loss.features}
         if cov_type not in ("classical", "cluster"):
             features.add(Feature.NAMED_ERRORS)
         if cov_type in ("HC2", "HC3"):
@@ -65,7 +58,11 @@ class Spec(NamedTuple):
         if relations.sigma is not None:
             features.add(Feature.SIGMA)
             cov_type = "known"
-        refuse_conflicts(features, self.cov_type)
+        if relations.sigma_x is not None:
+            features.add(Feature.SIGMA_X)
+            if relations.sigma is None:
+                features.add(Feature.NO_SIGMA)
+        refuse_conflicts(features, self.cov_type, self.loss.words)
         if cov_type != "HAC" and (lags is not None or relations.time is not None):
             raise ValueError('lags and time are for Newey-West errors; pass cov_type="HAC" too')
         if lags is not None:
@@ -85,17 +82,28 @@ class Spec(NamedTuple):
         It refuses options that do not go with each other, or with the design.
         """
         penalties = design.penalties(self.l2, self.l1)
-        quantile = quantile_of(self.loss)
+        loss = self.loss
         bounds = None
         if self.bounds is not None:
             slopes = design.names[design.intercept :]
             bounds = read_bounds(self.bounds, len(slopes), slopes)
         is_penalised = any(penalties.values())
-        method = Method(self.loss, is_penalised, cov_type=self.cov_type, bounded=bounds is not None)
+        method = Method(
+            loss.name,
+            is_penalised,
+            cov_type=self.cov_type,
+            bounded=bounds is not None,
+            tuning=loss.tuning,
+            quantile=loss.quantile,
+        )
 
-        features = set(self.features)
-        if quantile is not None:
-            features.add(Feature.ABSOLUTE_LOSS)
+        features = {*self.features, *loss.features}
+        if Feature.SEVERAL_QUANTILES in features and design.targets.width > 1:
+            features.add(Feature.SEVERAL_TARGETS)
+        if Feature.SIGMA_X in features and not design.has_plain_columns:
+            features.add(Feature.MADE_COLUMNS)
+        if penalties["l1"]:
+            features.add(Feature.LASSO)
         if penalties["l2"]:
             features.add(Feature.RIDGE)
         if bounds is not None:
@@ -106,15 +114,15 @@ class Spec(NamedTuple):
             features.add(Feature.SMOOTH)
         if design.absorbs:
             features.add(Feature.ABSORB)
-        refuse_conflicts(features, self.cov_type)
+        refuse_conflicts(features, self.cov_type, loss.words)
 
         core = _orthofit.Spec(
             design.layout,
             bounds=bounds,
-            quantile=quantile,
             standardized=bool(self.standardize),
             cov_type=self.cov_type,
             lags=self.lags,
+            **loss.for_core,
             **penalties,
         )
         return core, method

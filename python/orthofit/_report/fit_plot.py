@@ -73,7 +73,7 @@ def _bands(
         return {}
     bands = {"95% band of the curve": core.predict_interval(x, 0.95, observed=False)}
     # With weights, the scatter of a new observation depends on a weight that is not known here.
-    if not (method.weighted or method.is_known):
+    if method.is_least_squares and not (method.weighted or method.is_known):
         bands["95% prediction band"] = core.predict_interval(x, 0.95, observed=True)
     return {
         label: [limit[:, target] for limit in limits]
@@ -142,6 +142,8 @@ def plot_fit(
     on_dates = DURATIONS not in units and not units.isdisjoint(TIMES)
     on_axis = as_dates if on_dates else np.asarray
 
+    # Several quantiles against one input have the same dots, which are drawn once.
+    share_data = design.lone_target is not None and lone is not None
     ax, below = _panels(ax)
     legend: Legend = []
     for target, name in enumerate(names):
@@ -165,7 +167,9 @@ def plot_fit(
         (line,) = ax.plot(on_axis(curve_positions), curve, linewidth=1.2, zorder=3)
         colour = line.get_color()
         style = dots(len(rows), colour if len(names) > 1 else "0.45")
-        (data_dots,) = ax.plot(on_axis(row_positions), observed[rows, target], **style)
+        if not (share_data and target):
+            data_style = dots(len(rows), "0.45") if share_data else style
+            (data_dots,) = ax.plot(on_axis(row_positions), observed[rows, target], **data_style)
         below.plot(on_axis(row_positions), residuals[rows, target], **style)
         intervals = _bands(core, design, method, curve_inputs, target)
         bands = [
@@ -185,7 +189,8 @@ def plot_fit(
     below.axhline(0, color="black", linewidth=0.6)
     below.set_ylabel("residual")
     below.set_xlabel(x_label, parse_math=False)
-    ax.set_ylabel(names[0] if len(names) == 1 else "observed", parse_math=False)
+    given = design.as_given().targets.labels("y")
+    ax.set_ylabel(given[0] if len(given) == 1 else "observed", parse_math=False)
     if on_dates:
         label_dates(below)
     add_legend(ax, legend[: 2 * MOST_LABELS])

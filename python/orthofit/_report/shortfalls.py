@@ -81,12 +81,51 @@ def _rank_message(design: Design, deficiency: dict[str, Any]) -> str:
     return message.removesuffix(". ")
 
 
+def _for_targets(design: Design, is_marked: Array) -> str:
+    """Return the words that name the marked targets, if the fit has several."""
+    if design.targets.width == 1:
+        return ""
+    return f" for {listing(design.targets.labels('y'), np.flatnonzero(is_marked).tolist())}"
+
+
+def warn_of_no_density(design: Design, core: _orthofit.Fitted) -> None:
+    """Warn if the rows give a quantile no standard error for a coefficient that they identify."""
+    is_lacking = np.isnan(core["stderr"]) & (core["df_resid"] > 0)
+    if not is_lacking.any():
+        return
+    for target, aliased in enumerate(core.aliased()):
+        is_lacking[aliased, target] = False
+    if lacking := np.flatnonzero(is_lacking.any(axis=1)).tolist():
+        warn(
+            f"the standard error of {listing(design.names, lacking)} is NaN"
+            f"{_for_targets(design, is_lacking.any(axis=0))}: the fits just below and above the "
+            "quantile meet, so they give no density. The quantile is too extreme for so few rows, "
+            "or many values of y are tied there",
+            RuntimeWarning,
+        )
+
+
+def _warn_of_zero_scale(design: Design, core: _orthofit.Fitted) -> None:
+    """Warn if a robust fit passes through most of the rows, but not through all."""
+    is_zero = core["scale"] == 0
+    if is_zero.any() and (is_zero := is_zero & (core["sigma"] > 0)).any():
+        warn(
+            f"more than half of the residuals are zero{_for_targets(design, is_zero)}, so the "
+            "scale is 0. The fit passes through those rows, and its standard errors are NaN",
+            RuntimeWarning,
+        )
+
+
 def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -> None:
     """Warn of a new fit's NaN targets, deficient rank, and variances that are zero or negative."""
     _warn_of_targets(design, core)
     warn_of_lone_levels(design)
     for deficiency in core.deficiencies(MOST_WARNINGS):
         warn_of_rank(_rank_message(design, deficiency))
+    if method.tuning is not None:
+        _warn_of_zero_scale(design, core)
+    elif method.loss == "quantile" and method.has_inference:
+        warn_of_no_density(design, core)
     if without_variance := core.without_variance():
         if method.clusters:
             where = "sum to zero in every cluster"

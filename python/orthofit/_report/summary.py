@@ -21,6 +21,7 @@ _STATISTICS = (
     "adj_r2",
     "r2_within",
     "sigma",
+    "scale",
     "fvalue",
     "aic",
     "bic",
@@ -34,6 +35,21 @@ _COLUMN_FORMATS = {
     "upper": ".5g",
 }
 """The columns of a table of coefficients, each with the format of its numbers."""
+_NAMES_OF_LOSSES = {
+    "squared": "least squares",
+    "absolute": "least absolute deviations",
+    "quantile": "quantile regression",
+    "huber": "Huber M-estimate",
+    "bisquare": "bisquare M-estimate",
+    "distance": "orthogonal distance regression",
+}
+_ERRORS_OF_LOSSES = {
+    "absolute": "Hendricks-Koenker",
+    "quantile": "Hendricks-Koenker",
+    "huber": "M-estimate",
+    "bisquare": "M-estimate",
+    "distance": "known sigma and sigma_x",
+}
 
 
 class SmoothSummary(NamedTuple):
@@ -73,6 +89,8 @@ class Described(NamedTuple):
     @property
     def errors(self) -> str:
         """The kind of standard errors, in words."""
+        if not self.method.is_least_squares:
+            return _ERRORS_OF_LOSSES[self.method.loss]
         kind = self.method.cov_type
         counts = self.counts
         if kind == "cluster" and counts:
@@ -123,7 +141,9 @@ def _method_in_words(method: Method) -> str:
         words.append("weighted")
     if method.cov_type == "GLS":
         words.append("generalised")
-    words.append("least squares" if method.loss == "squared" else "least absolute deviations")
+    words.append(_NAMES_OF_LOSSES[method.loss])
+    if method.loss == "quantile" and not isinstance(method.quantile, tuple):
+        words.append(f"at {method.quantile:.12g}")
     return " ".join(words)
 
 
@@ -149,17 +169,25 @@ def _notes(fit: Described) -> list[str]:
     if fit.absorbed:
         goodness += ", within {r2_within:.6g}"
     goodness += ", sigma {sigma:.6g}"
-    notes.append(goodness.format(**statistics))
+    # Outliers rule sums of squares, which therefore say little of a fit that resists them.
+    if method.tuning is not None:
+        notes.append(f"Scale {statistics['scale']:.6g}, tuning {method.tuning:g}")
+    elif method.loss != "quantile":
+        notes.append(goodness.format(**statistics))
     if not method.has_inference:
-        notes.append("Standard errors are defined only for least squares with no penalty or bound.")
+        notes.append("Standard errors are defined only for a fit with no penalty or bound.")
         return notes
-    criteria = "F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}"
+    criteria = "F {fvalue:.6g}"
+    if method.is_least_squares:
+        criteria += ", AIC {aic:.6g}, BIC {bic:.6g}"
     if method.is_known:
         criteria += ", chi² {rss:.6g}"
     notes.append(criteria.format(**statistics))
     notes.append(f"Standard errors: {fit.errors}")
     if statistics["rank"] < len(fit.design.names):
         notes.append("nan: the data cannot identify this coefficient.")
+    elif method.quantile is not None and np.isnan(fit.columns["stderr"]).any():
+        notes.append("nan: the rows are too few, or too often tied, to give a density here.")
     return notes
 
 

@@ -39,6 +39,8 @@ METHOD = (
     "has_diagnostics",
     "bounded",
     "rows",
+    "tuning",
+    "quantile",
 )
 _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "linear": (Linear, ()),

@@ -191,8 +191,8 @@ def _accumulator_from_4(state: State) -> State:
 def _fit_from_4(state: State) -> State:
     return state | {
         "design": _design_from_4(state["design"]),
-        "method": state["method"] | {"rows": None},
-        "groups": [group | {"floors": []} for group in state["groups"]],
+        "method": state["method"] | {"rows": None, "tuning": None, "quantile": None},
+        "groups": [group | {"floors": [], "robust_scales": []} for group in state["groups"]],
     }
 
 

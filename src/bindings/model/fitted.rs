@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 
 use super::inputs::{GivenTable, Sample, data_error, matrix, run_model};
-use super::spec::{Layout, Spec};
+use super::spec::{GivenLoss, Layout, Spec};
 use super::stored::{Record, record, restore_group, store_group};
 use crate::bindings::arrays::Array;
 use crate::bindings::call::{require, run, run_with_progress};
@@ -18,6 +18,7 @@ use crate::model::infer::hypotheses::{self, Test};
 use crate::model::infer::influence;
 use crate::model::series::Series;
 use crate::model::{self, Group, Statistics, fit};
+use crate::solve::Loss;
 
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Fitted(pub model::Fitted);
@@ -66,14 +67,15 @@ fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
 #[pymethods]
 impl Fitted {
     /// Fits `spec` to `sample`. The callback `progress` is given the number of rows that have been
-    /// read.
+    /// read. With `quantiles`, the result has a target for each of those, of the sample's only target.
     #[new]
-    #[pyo3(signature = (spec, sample, progress=None))]
+    #[pyo3(signature = (spec, sample, progress=None, quantiles=None))]
     fn new(
         py: Python<'_>,
         spec: &Spec,
         sample: Sample,
         progress: Option<Py<PyAny>>,
+        quantiles: Option<Vec<f64>>,
     ) -> PyResult<Self> {
         let mut data = sample.borrow(py, &spec.0.layout)?;
         let counter = Arc::default();
@@ -82,7 +84,17 @@ impl Fitted {
             "fixed effects need an intercept",
         )?;
         data.x.counter = if progress.is_some() { Some(Arc::clone(&counter)) } else { None };
-        let work = || spec.0.layout.confine(|| fit::of_rows(&spec.0, &data, sample.missing));
+        let are_valid = |all: &Vec<f64>| !all.is_empty() && all.iter().all(|&q| q > 0.0 && q < 1.0);
+        require(
+            quantiles.iter().all(|all| are_valid(all) && data.targets.len() == 1),
+            "the quantiles do not match the model",
+        )?;
+        let work = || {
+            spec.0.layout.confine(|| match &quantiles {
+                Some(quantiles) => fit::of_quantiles(&spec.0, quantiles, &data, sample.missing),
+                None => fit::of_rows(&spec.0, &data, sample.missing),
+            })
+        };
         run_with_progress(py, progress, counter, work).map(Self).map_err(data_error)
     }
 
@@ -124,6 +136,10 @@ impl Fitted {
                 results.array(&[values.len()], values)
             }
             "iterations" => counts(|group, i| group.iterations.get(i).copied().unwrap_or(0)),
+            "scale" => {
+                let scales = fitted.per_target(Group::robust_scale);
+                results.array(&[scales.len()], scales)
+            }
             "edf" => statistic(|statistics| statistics.edf),
             "df_resid" => statistic(|statistics| statistics.df_resid),
             "rss" => statistic(|statistics| statistics.rss),
@@ -282,6 +298,22 @@ impl Fitted {
             None => self.0.predict(x, codes.as_ref()),
         })?;
         ResultBuilder::double(py).matrix(values, false)
+    }
+
+    /// Returns the weights that a robust `loss` gives to the rows of `sample`.
+    fn robust_weights<'py>(
+        &self,
+        py: Python<'py>,
+        sample: Sample,
+        loss: GivenLoss,
+    ) -> PyResult<Object<'py>> {
+        let data = sample.borrow(py, &self.0.layout)?;
+        require(data.targets.len() == self.0.targets(), "the targets do not match the model")?;
+        let Loss::Robust(loss) = loss.0 else {
+            return Err(pyo3::exceptions::PyValueError::new_err("the loss is not robust"));
+        };
+        let work = || influence::robust_weights(&self.0, &data, loss);
+        ResultBuilder::double(py).matrix(run_model(py, &self.0.layout, usize::MAX, work)?, false)
     }
 
     fn predict_interval<'py>(

@@ -124,6 +124,7 @@ struct GivenStructure {
     by: Option<GivenTable>,
     time: Option<GivenTable>,
     covariance: Option<GivenTable>,
+    sigma_x: Option<GivenTable>,
 }
 
 /// The rows of a model, read from Python's `Sample`.
@@ -166,13 +167,14 @@ impl Sample {
             self.y.rows == self.x.rows && y.shape().1 > 0,
             "the targets do not match the inputs",
         )?;
-        let GivenStructure { absorb, cluster, by, time, covariance } = &self.structure;
+        let GivenStructure { absorb, cluster, by, time, covariance, sigma_x } = &self.structure;
         let structure = Structure {
             absorb: optional(absorb, None)?.filter(|table| table.shape().1 > 0),
             cluster: optional(cluster, None)?,
             by: optional(by, Some(1))?,
             time: optional(time, Some(1))?,
             covariance: optional(covariance, Some(self.x.rows))?,
+            sigma_x: optional(sigma_x, None)?,
         };
         let weights = optional(&self.weights, None)?;
         require(

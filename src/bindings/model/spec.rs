@@ -18,7 +18,7 @@ use crate::matrix::{Columns, View, ViewMut};
 use crate::model::{self, CovarianceKind, predict};
 use crate::solve::Penalty;
 use crate::solve::constraints::Constraints;
-use crate::solve::{Loss, Objective};
+use crate::solve::{Loss, Objective, Robust};
 
 /// Reads a term from a dict of its `kind`, its parameters and its `inputs`, which must be among the
 /// first `width` columns.
@@ -178,15 +178,36 @@ enum GivenPenalty {
     Each(Vec<f64>),
 }
 
-/// The description of a model, which wraps a [`model::Spec`]. With no `quantile`, the loss is
-/// squared.
+/// A loss that is found by reweighting, read from its name and its tuning constant.
+pub struct GivenLoss(pub Loss);
+
+impl FromPyObject<'_, '_> for GivenLoss {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        match given.extract::<(String, Option<f64>)>()? {
+            (name, Some(tuning)) if name == "huber" => {
+                Ok(Self(Loss::Robust(Robust::Huber(tuning))))
+            }
+            (name, Some(tuning)) if name == "bisquare" => {
+                Ok(Self(Loss::Robust(Robust::Bisquare(tuning))))
+            }
+            (name, _) => {
+                require(name == "distance", "there is no such loss").map(|()| Self(Loss::Distance))
+            }
+        }
+    }
+}
+
+/// The description of a model, which wraps a [`model::Spec`]. With no `quantile` and no `loss`, the
+/// loss is squared.
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Spec(pub model::Spec);
 
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, single=false))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, loss=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, single=false))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,
@@ -194,6 +215,7 @@ impl Spec {
         l1: Option<GivenPenalty>,
         bounds: Option<(Vec<f64>, Vec<f64>)>,
         quantile: Option<f64>,
+        loss: Option<GivenLoss>,
         averaged: bool,
         standardized: bool,
         cov_type: Option<&str>,
@@ -221,10 +243,10 @@ impl Spec {
             quantile.is_none_or(|q| q > 0.0 && q < 1.0),
             "the quantile must be between 0 and 1",
         )?;
-        let loss = quantile.map_or(Loss::Squared, Loss::Quantile);
+        let loss = quantile.map(Loss::Quantile).or(loss.map(|given| given.0)).unwrap_or_default();
         let bounds = bounds.map(|(lower, upper)| {
             require(
-                lower.len() == slopes && quantile.is_none(),
+                lower.len() == slopes && loss == Loss::Squared,
                 "the bounds do not match the model",
             )?;
             let with_intercepts =

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::design::{Design, Domain, Layout, System};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix};
 use crate::model::data::Data;
@@ -14,6 +14,7 @@ use crate::scalar::{EPS32, norm};
 use crate::solve::finish::CHEAP_ENTRIES;
 use crate::solve::inverse::Inverse;
 use crate::solve::plan::Shape;
+use crate::solve::reweighted::m_estimate::ResidualMoments;
 use crate::solve::{Options, TOLERANCE, Truncation};
 
 /// A tolerance that only double-double can meet, for when every digit is cheap.
@@ -40,6 +41,27 @@ pub struct Estimate {
     pub iterations: Vec<usize>,
     /// The triangle on `domains` and the inverse of the problem, if the solver computed them.
     pub factors: Option<(Triangle<f64>, Inverse<'static, f64>)>,
+    /// What a loss other than the squared one has learnt of each target.
+    pub details: Vec<LossDetails>,
+}
+
+/// What the covariance of one target needs, under a loss other than the squared one.
+#[derive(Clone)]
+pub enum LossDetails {
+    Robust(ResidualMoments),
+    Quantile(Neighbours),
+    Distance,
+}
+
+/// The fits at a `bandwidth` below and above a quantile, on the estimate's domains.
+#[derive(Clone)]
+pub struct Neighbours {
+    pub quantile: f64,
+    pub bandwidth: f64,
+    pub below: Vec<f64>,
+    pub above: Vec<f64>,
+    /// The root mean square of each column.
+    pub typical_entries: Vec<f64>,
 }
 
 impl Estimate {
@@ -103,6 +125,11 @@ impl<'a> Fitter<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The rows behind the summary, which every loss but the squared one needs.
+    pub fn rows(&self) -> Result<&'a Data<'a>> {
+        self.data.ok_or_else(|| Error::Invalid("this loss needs the rows themselves".into()))
     }
 
     pub fn shape(&self) -> Shape {

@@ -3,16 +3,18 @@
 
 mod bounded;
 mod degrees_of_freedom;
+mod errors_in_x;
 mod exact;
 mod fitter;
 mod lasso;
 mod least_squares;
 mod quantile;
 mod ridge;
+mod robust;
 mod smoothing;
 
 pub use degrees_of_freedom::{effective_df, ridge_df};
-pub use fitter::{Estimate, Fitter};
+pub use fitter::{Estimate, Fitter, LossDetails, Neighbours};
 use lasso::Lassos;
 use smoothing::Smoothing;
 
@@ -63,7 +65,17 @@ pub fn standardized<'a>(
 /// Minimises a [resolved](resolve) objective, and returns the estimate with its rank and its
 /// residual norms.
 pub fn estimate(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Result<Estimate> {
-    let mut estimator = Estimator::new(fitter, &[], Wanted::Statistics);
+    estimate_by(Estimator::new(fitter, &[], Wanted::Statistics), objective)
+}
+
+/// Returns the [`estimate`], with all that its covariance will need.
+pub fn estimate_for_covariance(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Result<Estimate> {
+    let estimator = Estimator::new(fitter, &[], Wanted::Statistics);
+    estimate_by(Estimator { wants_covariance: true, ..estimator }, objective)
+}
+
+fn estimate_by(mut estimator: Estimator<'_>, objective: &Objective<'_>) -> Result<Estimate> {
+    let fitter = estimator.fitter;
     let mut solution = estimator.solve(objective)?;
     if let Some(Lassos { plain, .. }) = &estimator.lassos {
         // Columns with a ridge penalty are independent of all others.
@@ -123,6 +135,7 @@ pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Option<f
 pub struct Estimator<'a> {
     fitter: &'a Fitter<'a>,
     wanted: Wanted,
+    wants_covariance: bool,
     /// The weights of the [`uniform_ridge`]s among the objectives that will be solved.
     ridges: Vec<f64>,
     /// The SVD for the uniform ridges. It is `None` until it has been tried, and `Some(None)` if it
@@ -137,7 +150,7 @@ impl<'a> Estimator<'a> {
     pub fn new(fitter: &'a Fitter<'a>, objectives: &[Objective<'_>], wanted: Wanted) -> Self {
         let ridges =
             objectives.iter().filter_map(|objective| uniform_ridge(fitter, objective)).collect();
-        Self { fitter, wanted, ridges, ridge_path: None, lassos: None }
+        Self { fitter, wanted, wants_covariance: false, ridges, ridge_path: None, lassos: None }
     }
 
     /// Prepares to find the coefficients of uniform ridges with these weights.
@@ -220,7 +233,15 @@ impl<'a> Estimator<'a> {
             }
             Solver::Simplex => {
                 let Loss::Quantile(quantile) = *loss else { return Ok(None) };
-                quantile::solve(fitter, quantile, l1.diagonal()).map(Some)
+                quantile::solve(fitter, quantile, l1.diagonal(), self.wants_covariance).map(Some)
+            }
+            Solver::Reweighting => {
+                let start =
+                    estimate(fitter, &Objective { loss: Loss::Squared, ..objective.clone() })?;
+                match *loss {
+                    Loss::Robust(robust) => robust::solve(fitter, robust, l2, start).map(Some),
+                    _ => errors_in_x::solve(fitter, start).map(Some),
+                }
             }
             Solver::Extended if l1.is_some() => {
                 self.lassos()?.extended(l1.diagonal(), l2.diagonal(), is_positive).map(Some)

@@ -6,7 +6,9 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeros};
 use crate::model::data::Data;
 use crate::model::infer::covariance::FULL_LEVERAGE;
 use crate::model::predict::row_norms_of_product;
-use crate::model::{Fitted, Root};
+use crate::model::{Fitted, Group, Root};
+use crate::scalar::{NOISE_FLOOR, largest_part};
+use crate::solve::Robust;
 
 /// The influence of each row. Every field has a row for each row of the data and a column for each
 /// target, and is NaN where the row is not an observation.
@@ -90,6 +92,32 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
         }
     }
     Ok(Influence { leverage, studentized, cooks_distance })
+}
+
+/// Returns the weight that a robust `loss` gives to each row of `data`, for each target. It is NaN
+/// where the row is not an observation. If the scale is 0, it is 1 for a row that is fitted to
+/// within rounding, and otherwise 0.
+pub fn robust_weights(fitted: &Fitted, data: &Data<'_>, loss: Robust) -> Result<Matrix<f64>> {
+    let given = data.weights.as_ref().map(Rows::to_matrix).transpose()?;
+    let predictions = fitted.predict(&data.x, None)?;
+    let mut weights = data.y.to_matrix()?;
+    for (target, scale) in fitted.per_target(Group::robust_scale).into_iter().enumerate() {
+        let predictions = predictions.col(target);
+        let given = given.as_ref().map(|given| given.col(target % given.ncols()));
+        let rounding = NOISE_FLOOR * largest_part(predictions);
+        for (i, entry) in weights.col_mut(target).iter_mut().enumerate() {
+            let residual = *entry - predictions[i];
+            let root = given.map_or(1.0, |given| given[i].sqrt());
+            *entry = if root == 0.0 || (root * residual).is_nan() {
+                f64::NAN
+            } else if scale == 0.0 {
+                f64::from(residual.abs() <= rounding)
+            } else {
+                loss.weight(root * residual / scale)
+            };
+        }
+    }
+    Ok(weights)
 }
 
 /// Returns the variance inflation factor of each coefficient after the intercept: its classical

@@ -61,7 +61,9 @@ pub fn ends(layout: &Layout, summaries: &[Summary], objective: &Objective<'_>) -
             let unit = if objective.is_standardized { deviations[j] } else { 1.0 };
             // The size of the loss's derivative where all slopes are zero, or a bound on it.
             let gradient = match objective.loss {
-                Loss::Squared => 2.0 * correlations.row(i).amax(),
+                Loss::Squared | Loss::Robust(_) | Loss::Distance => {
+                    2.0 * correlations.row(i).amax()
+                }
                 Loss::Quantile(_) => length * summary.weight.sqrt(),
             };
             lengths.widen(length / unit, length / unit);

@@ -14,6 +14,7 @@ use crate::matrix::{
 };
 
 /// The basis of the simplex method, with an explicit inverse that each pivot updates.
+#[derive(Clone)]
 pub struct BasicRows {
     /// The basic rows, by position. Row `m + j` is the unit row of unknown `j`.
     pub rows: Vec<usize>,

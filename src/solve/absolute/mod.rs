@@ -47,6 +47,8 @@ const LEAST_COEFFICIENT_SHARE: f64 = 1.0 / 1024.0;
 /// A penalised coefficient is zero if it adds no more than this share to any row: a few
 /// dozen roundings of the target.
 const NEGLIGIBLE_CONTRIBUTION: f64 = 32.0 * EPS;
+/// The floating-point operations, for each entry of the design, that take as long as the neighbours.
+const NEIGHBOUR_WORK: f64 = 500.0;
 
 /// A minimiser, in the user's units.
 #[derive(Clone, Debug)]
@@ -59,30 +61,57 @@ pub struct Vertex {
 /// Minimises for the only target. `l1` has one penalty for each unknown, or is empty. Of columns
 /// that are dependent and have no penalty, the earliest are used and the others get zero.
 pub fn fit_quantile(system: &System<'_, f64>, quantile: f64, l1: &[f64]) -> Result<Vertex> {
+    Ok(fit_quantiles(system, quantile, &[], l1)?.swap_remove(0))
+}
+
+/// Returns the fit of `quantile`, and then those of its `neighbours`, each of which is found from the
+/// first one's vertex. There must be no penalty if there are neighbours.
+pub fn fit_quantiles(
+    system: &System<'_, f64>,
+    quantile: f64,
+    neighbours: &[f64],
+    l1: &[f64],
+) -> Result<Vec<Vertex>> {
     /// The program and the simplex hold fewer than this many plain vectors with an entry for each
     /// row.
     const ROW_VECTORS: usize = 24;
     let (m, n, _) = system.shape();
     assert!(quantile > 0.0 && quantile < 1.0 && [0, n].contains(&l1.len()));
-    require_room::<f64>(m + n, 2 * n + ROW_VECTORS)?;
+    require_room::<f64>(m + n, 2 * n + ROW_VECTORS * neighbours.len().max(1))?;
     let program = QuantileProgram::new(system, quantile, l1)?;
     if program.unknowns() == 0 {
-        return Ok(Vertex { x: vec![0.0; n], iterations: 0 });
+        return Ok(vec![Vertex { x: vec![0.0; n], iterations: 0 }; 1 + neighbours.len()]);
     }
     let mut simplex = Simplex::new(&program.table)?;
+    let first = search(&program, &mut simplex, n)?;
+    let mut vertices = vec![first; 1 + neighbours.len()];
+    let basis = { simplex }.basis;
+    let work = NEIGHBOUR_WORK * m as f64 * n as f64;
+    parallel::for_each(vertices[1..].iter_mut().zip(neighbours), work, |(vertex, &neighbour)| {
+        let table = program.table.at_quantile(quantile, neighbour);
+        let mut simplex = Simplex::new(&table)?;
+        simplex.basis = basis.clone();
+        *vertex = search(&program, &mut simplex, n)?;
+        Ok(())
+    })?;
+    Ok(vertices)
+}
+
+/// Takes `simplex` from its basis to the optimum of its table, and returns the user's `n` coefficients.
+fn search(program: &QuantileProgram, simplex: &mut Simplex<'_>, n: usize) -> Result<Vertex> {
     for _ in 0..MOST_PERTURBATION_ROUNDS {
-        let exact = vertex(&program, &simplex.basis)?;
+        let exact = vertex(program, &simplex.basis)?;
         let mut x: Vec<_> = exact.iter().map(|x| x.hi).collect();
         if !x.iter().all(|x| x.is_finite()) {
             break;
         }
-        let residuals = residuals(&program, &simplex.basis, &exact)?;
-        let Some(typical) = typical_misfit(&program, &simplex.sides, &residuals, &x) else {
-            clear_negligible(&program, &simplex.basis, &mut x)?;
+        let residuals = residuals(program, &simplex.basis, &exact)?;
+        let Some(typical) = typical_misfit(program, &simplex.sides, &residuals, &x) else {
+            clear_negligible(program, &simplex.basis, &mut x)?;
             return Ok(Vertex { x: program.to_user_units(&x, n), iterations: simplex.pivots });
         };
         simplex.start_from(&residuals, |i| TARGET_PERTURBATION * typical * program.sizes[i]);
-        sample::approach(&mut simplex)?;
+        sample::approach(simplex)?;
         simplex.minimize()?;
     }
     Err(simplex.failure())

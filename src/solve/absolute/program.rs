@@ -9,6 +9,8 @@
 //! nothing. In a wide one that would square the size, so only the unpenalised columns are absorbed,
 //! and the unit rows of the others are their penalties.
 
+use std::sync::Arc;
+
 use crate::design::{Strided, System};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, product_work, solve_upper, solve_upper_from_right, subtract};
@@ -33,8 +35,8 @@ struct ScaledColumn {
 
 /// The rows in the new unknowns, and what they cost.
 pub struct Tableau {
-    /// The rows of data.
-    pub a: Matrix<f64>,
+    /// The rows of data, which the tables of several quantiles may share.
+    pub a: Arc<Matrix<f64>>,
     /// The cost of each unit of a row's residual above zero. The unit rows come last.
     pub above: Vec<f64>,
     /// The cost of each unit of a row's residual below zero.
@@ -42,6 +44,16 @@ pub struct Tableau {
 }
 
 impl Tableau {
+    /// Returns the same rows at the costs of the quantile `to`. Their costs must be those of the
+    /// quantile `from`, with no penalty.
+    pub fn at_quantile(&self, from: f64, to: f64) -> Self {
+        Self {
+            a: Arc::clone(&self.a),
+            above: self.above.iter().map(|cost| cost / from * to).collect(),
+            below: self.below.iter().map(|cost| cost / (1.0 - from) * (1.0 - to)).collect(),
+        }
+    }
+
     /// Returns the derivative of row `i`'s cost with respect to its residual, on a `side` that is
     /// ±1 or 0.
     #[inline]
@@ -155,7 +167,7 @@ impl QuantileProgram {
         };
         a.as_mut_slice().copy_from_slice(given.as_slice());
         let mut program = Self {
-            table: Tableau { a, above, below },
+            table: Tableau { a: Arc::new(a), above, below },
             sizes: zeroed(b.len() + kept.len(), 1)?,
             penalty_rows: kept.iter().map(|&j| penalty_rows[j]).collect(),
             columns: kept.iter().map(|&j| columns[j]).collect(),
@@ -178,10 +190,11 @@ impl QuantileProgram {
     fn precondition(&mut self) -> Result<()> {
         /// The number of rows in one task, which stay in the cache from one column to the next.
         const PRECONDITIONING_BLOCK_ROWS: usize = 384;
-        let (m, n) = self.table.a.shape();
+        let a = Arc::get_mut(&mut self.table.a).expect("the rows are not shared yet");
+        let (m, n) = a.shape();
         let work = product_work::<f64>(m, n, self.absorbed);
         parallel::for_each(
-            row_blocks(self.table.a.all_mut(), PRECONDITIONING_BLOCK_ROWS),
+            row_blocks(a.all_mut(), PRECONDITIONING_BLOCK_ROWS),
             work,
             |(_, block)| {
                 let (absorbed, others) = split_columns(block, self.absorbed);
@@ -195,8 +208,8 @@ impl QuantileProgram {
             entries.for_each(|(size, entry)| *size = size.max(entry.abs()));
             let mut cost = 0.0;
             if j >= self.absorbed {
-                let size = power_of_two(scaling_exponent(norm(self.table.a.col(j))));
-                self.table.a.col_mut(j).iter_mut().for_each(|entry| *entry /= size);
+                let size = power_of_two(scaling_exponent(norm(a.col(j))));
+                a.col_mut(j).iter_mut().for_each(|entry| *entry /= size);
                 self.sizes[m + j] = size;
                 self.penalty_rows[j] = Some(m + j);
                 cost = self.columns[j].penalty / size;

@@ -82,7 +82,7 @@ fn draw(full: &mut Simplex<'_>, size: usize) -> Result<(Vec<usize>, Tableau)> {
         }
     }
     let a = tabulate(rows.len() - n, n, |i, j| table.a[(rows[i], j)])?;
-    Ok((rows, Tableau { a, above, below }))
+    Ok((rows, Tableau { a: a.into(), above, below }))
 }
 
 /// Sets up the search on the sample `table`, from the point of `full` and with its gradient there.

@@ -1,6 +1,7 @@
 //! Estimates the covariance of a least-squares fit, of whichever kind was asked for.
 
 use super::clustered::Clustered;
+use super::losses::{self, LossCovariance};
 use super::newey_west::NeweyWest;
 use super::root::Root;
 use super::sandwich::{Middle, Sandwich};
@@ -14,14 +15,15 @@ use crate::factor::householder::{Apply, Qr};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::Tile;
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, tabulate};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, copy_of, tabulate};
 use crate::model::data::Data;
-use crate::model::estimate::{Estimate, Fitter};
+use crate::model::estimate::{Estimate, Fitter, LossDetails};
 use crate::model::infer::statistics::Statistics;
 use crate::model::spec::CovarianceKind;
 use crate::model::summary::Summary;
 use crate::scalar::EPS;
 use crate::solve::inverse::Inverse;
+use crate::solve::reweighted::distance::UncertainRows;
 use crate::solve::{Penalty, TOLERANCE};
 
 /// The sandwich for a kind of covariance, or `None` if the triangle alone gives that kind.
@@ -65,6 +67,11 @@ pub fn uncertainty_of(
         uncertainty.take_errors_as_known(statistics);
     }
     if let Some(data) = fitter.data
+        && let [details] = &estimate.details[..]
+    {
+        let fit = FitWithRows { fitter, data, estimate, triangle, inverse, penalty };
+        fit.replace_for_loss(&mut uncertainty, details, &mut statistics[0])?;
+    } else if let Some(data) = fitter.data
         && let Some(sandwich) = sandwich_of(kind, &fitter.summary, data, residual_df)?
     {
         uncertainty.counts = sandwich.counts();
@@ -165,7 +172,7 @@ impl FitWithRows<'_> {
             if is_testable {
                 let floor = triangle.stored(n, floor);
                 statistics.fvalue =
-                    wald_f(&triangle, inverse, &middle, constant.as_deref(), floor)?;
+                    wald_f(&triangle, inverse, triangle.z(), &middle, constant.as_deref(), floor)?;
             }
             uncertainty.floors.push(floor);
             uncertainty.roots.push(middle.map(|part| product(bread.all(), part.all()))?);
@@ -177,6 +184,55 @@ impl FitWithRows<'_> {
             }
             interrupt::poll()?;
         }
+        uncertainty.classical = Some(bread);
+        Ok(())
+    }
+
+    /// Replaces the classical covariance in `uncertainty` by that of the loss, for the only target.
+    fn replace_for_loss(
+        &self,
+        uncertainty: &mut Uncertainty,
+        details: &LossDetails,
+        statistics: &mut Statistics,
+    ) -> Result<()> {
+        let Self { data, estimate, triangle, inverse, .. } = *self;
+        let Fitter { layout, summary, .. } = self.fitter;
+        let has_no_scatter = statistics.sigma == 0.0 || statistics.df_resid == 0.0;
+        if estimate.rank == 0 || (has_no_scatter && !matches!(details, LossDetails::Distance)) {
+            return Ok(());
+        }
+        let bread = uncertainty.roots.remove(0).added;
+        let design = Design { layout, domains: &estimate.domains, x: &data.x };
+        let coef = estimate.coef_on_domains.col(0);
+        let LossCovariance { scale, middle, unknown } = match details {
+            LossDetails::Robust(moments) => {
+                losses::of_m_estimate(*moments, summary.rows, estimate.rank)?
+            }
+            LossDetails::Quantile(neighbours) => {
+                losses::of_quantile(neighbours, design, data, &bread, inverse.extremes.cond())?
+            }
+            LossDetails::Distance => {
+                let weights = data.weights.as_ref().expect("the estimate had weights");
+                let deviations = data.structure.sigma_x.as_ref().expect("it had sigma_x too");
+                let rows = UncertainRows { design, y: &data.y, weights, deviations };
+                losses::of_nearest_plane(rows, coef, &bread)?
+            }
+        };
+        let is_unknown = unknown.ncols() == estimate.rank;
+        uncertainty.scales[0] = if is_unknown { f64::NAN } else { scale };
+        statistics.fvalue = f64::NAN;
+        if !unknown.is_empty() {
+            uncertainty.unit_leverage_directions = Some(product(bread.all(), unknown.all())?);
+        } else if scale > 0.0 && !statistics.r2.is_nan() {
+            let stored =
+                tabulate(coef.len(), 1, |j, _| triangle.to_user_units(j, coef[j]) / scale)?;
+            let fitted = product(triangle.r(), stored.all())?;
+            let constant = summary.constant_in(&summary.on_domains(layout, &estimate.domains)?);
+            let middle = middle.clone().into();
+            statistics.fvalue =
+                wald_f(triangle, inverse, fitted.all(), &middle, constant.as_deref(), 0.0)?;
+        }
+        uncertainty.roots.push(product(bread.all(), middle.all())?.into());
         uncertainty.classical = Some(bread);
         Ok(())
     }
@@ -198,12 +254,13 @@ impl FitWithRows<'_> {
     }
 }
 
-/// Wald's F for the hypothesis that the fit of a triangle's one target is no more than a
-/// `constant`, or no more than zero if there is none. The constant is a direction in the rows of
-/// the triangle. A direction of `middle` within `floor` of zero has no variance.
+/// Wald's F for the hypothesis that the `fitted` values of one target are no more than a
+/// `constant`, or no more than zero if there is none. Both are vectors in the rows of the
+/// triangle. A direction of `middle` within `floor` of zero has no variance.
 fn wald_f(
     triangle: &Triangle<f64>,
     inverse: &Inverse<'_, f64>,
+    fitted: View<'_, f64>,
     middle: &Root,
     constant: Option<&[f64]>,
     floor: f64,
@@ -224,6 +281,6 @@ fn wald_f(
         }
         copy_of(reflected.rows_range(first..))
     };
-    let fit = beyond_constant(&inner(q.all(), triangle.z())?)?;
+    let fit = beyond_constant(&inner(q.all(), fitted)?)?;
     Ok(middle.map(beyond_constant)?.wald(fit, inverse.rank - first, floor)?[0])
 }

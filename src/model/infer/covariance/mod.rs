@@ -3,11 +3,13 @@
 //! The classical covariance comes from the triangle alone. Every other kind is a
 //! [sandwich](sandwich::Sandwich) of the [scores](scores::Scores), and has a file that owns its
 //! middle factor, its correction for small samples and its degrees of freedom. A new kind adds such
-//! a file, and an arm to `sandwich_of` in [`estimation`].
+//! a file, and an arm to `sandwich_of` in [`estimation`]. A loss other than the squared one has
+//! its own covariance, in [`losses`].
 
 mod aliasing;
 mod clustered;
 pub(in crate::model) mod estimation;
+mod losses;
 mod newey_west;
 mod root;
 mod sandwich;

@@ -34,7 +34,8 @@ pub struct Uncertainty {
     /// that already.
     pub classical: Option<Matrix<f64>>,
     /// A column for each row of leverage 1, whose variance HC2 and HC3 cannot estimate. The column
-    /// says how the coefficients move with that row.
+    /// says how the coefficients move with that row. For a quantile, the columns are the directions
+    /// in which the rows show no density.
     pub unit_leverage_directions: Option<Matrix<f64>>,
     /// For each target of a robust covariance, the standard error that rounding alone can give, as
     /// a multiple of the one from the `classical` root. A smaller standard error means that the
