@@ -98,7 +98,7 @@ class Relations(NamedTuple):
             factors=tuple(factors),
         )
         if self.sigma_x is not None:
-            sigma_x = read_sigma_x(self.sigma_x, sample.x, data, **beside)
+            sigma_x = read_sigma_x(self.sigma_x, sample.x, data, beside)
             structure = structure._replace(sigma_x=sigma_x)
         if self.by is not None:
             keys = Keys.read(self.by, rows, data, **beside)

@@ -11,7 +11,7 @@ from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
 
 
-def read_sigma_x(value: Any, x: Table, data: Data | None, **beside: Any) -> Table:
+def read_sigma_x(value: Any, x: Table, data: Data | None, beside: dict[str, Any]) -> Table:
     """Return a table with the shape and the names of ``x``. A constant is not copied.
 
     ``beside`` holds the user's other arguments that have the same rows, by name.
