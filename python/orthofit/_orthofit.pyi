@@ -98,6 +98,7 @@ class Spec:
         lags: int | None = None,
         drops_null_components: bool = False,
         single: bool = False,
+        least_rows: int = 0,
     ) -> Spec: ...
 
 @final

@@ -33,6 +33,12 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
         Ok(None) | Err(Error::NotFinite { .. }) => by_groups(spec, data, missing)?,
         Err(other) => return Err(other),
     };
+    // Some routes learn the number of observations only as they fit.
+    for group in groups.iter_mut().filter(|group| group.rows < spec.least_rows) {
+        if !group.is_blank() {
+            *group = too_short(spec, &data.of_model_targets(&group.targets), group.rows)?;
+        }
+    }
     uneven::require_some_target(&groups)?;
     if data.targets.len() > 1 {
         blank_lost_coefficients(spec, data, missing, &mut groups)?;
@@ -47,8 +53,27 @@ fn problem_of(spec: &Spec, shape: Shape) -> Problem<'_> {
 
 /// Fits each group of targets that share their observations.
 fn by_groups(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<Group>> {
-    let groups = for_groups(&spec.layout, data, missing, |rows| of_observations(spec, &rows))?;
+    let groups = for_groups(&spec.layout, data, missing, |rows| {
+        if rows.rows() >= spec.least_rows {
+            return of_observations(spec, &rows);
+        }
+        // No fit will read these rows, which may not have been screened.
+        if missing == Missing::Raise {
+            rows.screen(missing).or_else(|_| data.screen(missing))?;
+        }
+        Ok(vec![too_short(spec, &rows, rows.rows())?])
+    })?;
     Ok(groups.into_iter().flatten().collect())
+}
+
+/// Returns the group of the targets of `data`, whose `count` observations are too few for a fit.
+/// It is that of targets with no observations, except that it counts them.
+fn too_short(spec: &Spec, data: &Data<'_>, count: usize) -> Result<Group> {
+    let no_rows = Data { weights: None, ..data.with_rows(RowSet::Range(0..0)) };
+    let mut group = of_observations(spec, &no_rows)?.swap_remove(0);
+    group.rows = count;
+    group.statistics.iter_mut().for_each(|statistics| statistics.df_resid = count as f64);
+    Ok(group)
 }
 
 /// Fits targets that share these rows, which are all observations.

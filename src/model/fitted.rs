@@ -58,6 +58,11 @@ pub struct Group {
 }
 
 impl Group {
+    /// Whether no fit was made, for lack of observations, so that every result is NaN.
+    pub fn is_blank(&self) -> bool {
+        self.rank == 0 && self.statistics.iter().all(|statistics| statistics.rss.is_nan())
+    }
+
     /// Whether some coefficients are NaN, since the gaps of these targets leave them unidentified.
     pub fn has_lost_rank(&self) -> bool {
         self.aliased.last().is_some_and(|&j| self.coef[(j, 0)].is_nan())

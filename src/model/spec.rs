@@ -21,6 +21,8 @@ pub struct Spec {
     pub drops_null_components: bool,
     /// Whether the coefficients will be rounded to single precision, and so may be found in it.
     pub has_single_results: bool,
+    /// A target with fewer observations is not fitted, and its results are NaN.
+    pub least_rows: usize,
 }
 
 /// The kind of covariance of the coefficients. Each has its file in `infer/covariance/`.

@@ -328,6 +328,11 @@ class Design:
     @staticmethod
     def _check_columns(role: str, table: Table, expected: Inputs) -> None:
         """Refuse new rows whose number of columns, or whose units, are not the model's."""
+        if table.axes != expected.axes:
+            raise ValueError(
+                f"each row of the model's {role} has the shape {expected.shape}, "
+                f"but this {role} has the shape {table.shape}"
+            )
         if table.width != expected.width:
             may_be_one_row = table.is_vector and table.rows == expected.width
             hint = "; one row must be 2-D" if may_be_one_row else ""
@@ -349,8 +354,11 @@ class Design:
                 )
 
     def by_target(self, values: Array) -> Any:
-        """Drop the last axis, that of the targets, if ``y`` was 1-D."""
-        return values[..., 0][()] if self.targets.is_vector else values
+        """Give the last axis, that of the targets, the shape of a row of ``y``.
+
+        Every result that belongs to each target passes through here on its way to the user.
+        """
+        return self.targets.shaped(values)
 
 
 def _factors(basis: Sum) -> Iterator[Term]:
@@ -395,8 +403,8 @@ def _cached_design(
 
 
 def _is_bare(table: Table) -> bool:
-    """Whether a table is only numbers, with no names, units or labels."""
-    return table.names is None and not table.units and not table.levels
+    """Whether a table is only numbers, with no names, units, labels or further axes."""
+    return table.names is None and not (table.units or table.levels or table.axes)
 
 
 @functools.lru_cache(maxsize=32)

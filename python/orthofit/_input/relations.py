@@ -62,7 +62,7 @@ class Relations(NamedTuple):
             check_aligned(**beside, **{role: value})
             if role == "sigma" and (np.isscalar(value) or getattr(value, "ndim", 1) == 0):
                 value = value * np.ones(rows)
-            table = read_columns(value, role)
+            table = read_columns(value, role, any_axes=role == "sigma")
             if table.rows != rows:
                 raise ValueError(f"x has {rows} rows, but {role} has {table.rows}")
             return table
@@ -119,6 +119,10 @@ def _is_covariance(sigma: Table, y: Table) -> bool:
     A ``sigma`` that could be either, or is neither, is refused.
     """
     rows = sigma.rows
+    if sigma.axes:
+        return False
+    if y.axes and sigma.width == rows > 1:
+        return True
     if sigma.width == rows == y.width > 1 and _is_symmetric(sigma):
         raise ValueError(
             "y is square and sigma is symmetric, so it may be a covariance or a "

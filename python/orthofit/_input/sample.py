@@ -1,5 +1,6 @@
 """A model's ``x``, ``y`` and ``weights``, as checked tables."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from orthofit import _orthofit
 from orthofit._errors import BadEntryError, NotNumbersError
 from orthofit._input.arrays import has_masked_rows, is_sparse
+from orthofit._input.cubes import blocks_of_columns
 from orthofit._input.factors import Factor
 from orthofit._input.keys import Keys
 from orthofit._input.numbers import as_numbers, as_objects
@@ -17,11 +19,16 @@ from orthofit._input.tables import Labelled, Table, check_aligned, read_columns_
 
 
 def read_columns(
-    value: Any, role: str, wanted: Sequence[str] | None = None, labelled: Labelled = False
+    value: Any,
+    role: str,
+    wanted: Sequence[str] | None = None,
+    labelled: Labelled = False,
+    any_axes: bool = False,
 ) -> Table:
     """Read 1-D or 2-D real data of any kind as a `Table`. ``role`` names the data in messages.
 
-    ``wanted`` and ``labelled`` are as in `read_table`.
+    ``wanted`` and ``labelled`` are as in `read_table`. With ``any_axes``, an array may have more
+    dimensions, as the targets may.
     """
     if type(value) is np.ndarray and value.dtype.char in "df" and value.ndim in (1, 2):
         if isinstance(labelled, bool) or not labelled:
@@ -33,13 +40,13 @@ def read_columns(
         check_aligned(**{role: value})
     table = None if isinstance(value, (list, tuple)) else read_table(value, role, wanted, labelled)
     if table is None:
-        table = _read_array(value, role, labelled)
+        table = _read_array(value, role, labelled, any_axes)
     if any(chunks[0].dtype.kind == "c" for chunks in table.parts):
         raise TypeError(f"{role} is complex; models take real data, and orthofit.solve takes both")
     return table
 
 
-def _read_array(value: Any, role: str, labelled: Labelled) -> Table:
+def _read_array(value: Any, role: str, labelled: Labelled, any_axes: bool) -> Table:
     if is_sparse(value):
         raise TypeError(f"{role} is sparse; convert it with toarray(), or use orthofit.sklearn")
     if isinstance(value, str):
@@ -48,8 +55,11 @@ def _read_array(value: Any, role: str, labelled: Labelled) -> Table:
         )
     is_masked = isinstance(value, (list, tuple)) and has_masked_rows(value)
     array = np.ma.array(value) if is_masked else as_objects(computed(value))
+    if any_axes and array.ndim > 2:
+        return _read_cube(array, role)
     if array.ndim not in (1, 2):
-        raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {array.shape}")
+        expected = "have a value for each row" if any_axes else "be 1-D or 2-D"
+        raise ValueError(f"{role} must {expected}, but it has shape {array.shape}")
     width = 1 if array.ndim == 1 else array.shape[1]
     if array.dtype.kind in "OSUT" or (labelled and labelled is not True):
         # The columns may be of different kinds, so they are read one by one.
@@ -60,6 +70,16 @@ def _read_array(value: Any, role: str, labelled: Labelled) -> Table:
     values, unit = as_numbers(array, role)
     units = dict.fromkeys(range(width), unit) if unit else {}
     return Table([[values]], len(values), width, array.ndim == 1, None, units)
+
+
+def _read_cube(array: Any, role: str) -> Table:
+    """Read an array that has several axes after its rows, with a column for each place on them."""
+    values, unit = as_numbers(array, role)
+    axes = values.shape[1:]
+    width = math.prod(axes)
+    units = dict.fromkeys(range(width), unit) if unit else {}
+    parts = [[block] for block in blocks_of_columns(values)]
+    return Table(parts, len(values), width, False, None, units, axes=axes)
 
 
 def as_matrix(table: Table) -> Any:
@@ -74,14 +94,15 @@ def linear_layout(width: int, intercept: bool) -> _orthofit.Layout:
 
 def _read_weights(weights: Any, targets: Table, by_target: bool) -> Table:
     """Read one column of weights, or with ``by_target`` perhaps one for each of ``targets``."""
-    table = read_columns(weights, "weights")
+    table = read_columns(weights, "weights", any_axes=True)
     most_columns = targets.width if by_target else 1
+    if by_target:
+        table.check_order(targets, "weights")
     if table.width not in (1, most_columns):
         alternative = ""
         if most_columns > 1:
             alternative = f" or one for each of the {targets.width} targets,"
         raise ValueError(f"weights must be one column,{alternative} not {table.width}")
-    table.check_order(targets, "weights")
     if table.times:
         raise NotNumbersError("weights", "dates")
     return table
@@ -152,7 +173,7 @@ class Sample(NamedTuple):
         check_aligned(x=x, y=y, weights=weights)
         input_names, target_names = wanted
         inputs = read_columns(x, "x", input_names, labelled)
-        targets = read_columns(y, "y", target_names)
+        targets = read_columns(y, "y", target_names, any_axes=True)
         if not inputs.width and not inputs.rows:
             inputs = inputs._replace(rows=targets.rows, parts=[])
         if not targets.width:

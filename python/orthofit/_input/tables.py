@@ -42,6 +42,8 @@ class Table(NamedTuple):
     """What the numbers in each column of labels stand for, by the column's position."""
     inherited: Sequence[tuple[int, float]] = ()
     """The position of each part that was computed from less precise columns, and that precision."""
+    axes: tuple[int, ...] = ()
+    """The lengths of the axes after the rows, if there were several. The last changes fastest."""
 
     @classmethod
     def beside(cls, tables: Sequence["Table"], rows: int) -> "Table":
@@ -76,8 +78,18 @@ class Table(NamedTuple):
         """The positions of the columns that held dates or durations."""
         return {j for j, unit in self.units.items() if unit in TIMES}
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the data as they were given."""
+        return (self.rows,) if self.is_vector else (self.rows, *(self.axes or [self.width]))
+
     def check_order(self, targets: "Table", role: str) -> None:
-        """Refuse this table if its columns bear the names of ``targets`` in another order."""
+        """Refuse this table if its columns are not laid out as those of ``targets`` are."""
+        if self.width > 1 and self.axes != targets.axes:
+            raise ValueError(
+                f"{role} must have a value for each row, or the shape of y, {targets.shape}, "
+                f"not {self.shape}"
+            )
         names = self.names or []
         target_names = targets.names or []
         if names != target_names and sorted(names) == sorted(target_names):
@@ -89,6 +101,8 @@ class Table(NamedTuple):
         """Return the words that name a column in a message, which calls the table ``role``."""
         if self.names is not None:
             return f"{role} column {self.names[column]!r}"
+        if self.axes:
+            return f"{role}[:, {', '.join(map(str, np.unravel_index(column, self.axes)))}]"
         return role if self.is_vector else f"{role} column {column}"
 
 

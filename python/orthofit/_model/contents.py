@@ -112,6 +112,10 @@ class Contents(NamedTuple):
 
 def _check_same_columns(role: str, here: Inputs, there: Inputs) -> None:
     """Refuse to merge columns of ``x`` or of ``y`` that differ in number, name or unit."""
+    if here.axes != there.axes:
+        raise ValueError(
+            f"cannot merge: a row of {role} has the shape {here.shape} here and {there.shape} there"
+        )
     # A lone target may go by any name.
     must_share_names = (
         here.names is not None and there.names is not None and (role == "x" or here.width > 1)
@@ -259,7 +263,7 @@ def later_contents(design: Design, rows: Rows, missing: str) -> Contents | Unobs
 
 
 def _count_rows(rows: Rows) -> int:
-    return Data(rows.x).rows if rows.y is None else read_columns(rows.y, "y").rows
+    return Data(rows.x).rows if rows.y is None else read_columns(rows.y, "y", any_axes=True).rows
 
 
 def _is_empty(rows: Rows, missing: str) -> bool:

@@ -63,8 +63,9 @@ class Influence(NamedTuple):
 class Fit:
     """A fitted model, from `fit`, `autoregress`, `cross_validate` or an `Accumulator`.
 
-    It keeps none of the rows, and it pickles. With ``k`` targets, everything that belongs to a
-    target has a last axis of length ``k``. Statistics are as statsmodels defines them.
+    It keeps none of the rows, and it pickles. Everything that belongs to a target ends with the
+    axes that ``y`` has after its first, such as one of length ``k`` for ``k`` targets. Statistics
+    are as statsmodels defines them.
     """
 
     __module__ = "orthofit"
@@ -83,7 +84,7 @@ class Fit:
         return f"Fit({len(self.names)} coefficients, {pairs})"
 
     def _result(self, name: str) -> Any:
-        """Return one of the core's results, with no axis for the targets if ``y`` was 1-D."""
+        """Return one of the core's results, with the targets' axes as ``y`` had them."""
         return self._design.by_target(self._core[name])
 
     def _count(self, name: str) -> Any:
@@ -239,7 +240,8 @@ class Fit:
         tested = np.flatnonzero(r.any(axis=0)).tolist()
         lacks_coefficient = require_testable(self._design, self._core, tested)
         statistic, numerator_df, df, pvalue = self._core.test(r, values.tolist())
-        is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (lacks_coefficient | (df > 0))
+        is_fitted = ~np.isnan(self._core["rss"])
+        is_nan = np.isnan(statistic) & is_fitted & (lacks_coefficient | (df > 0))
         warn_of_untested(self._design, self._core, self._method, is_nan, lacks_coefficient)
         statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
         return WaldTest(statistic, (int(numerator_df[0]), df if df.ndim else float(df)), pvalue)
@@ -444,9 +446,9 @@ class Fit:
             self._design.targets.labels("y"), fitted, residuals, scaled, leverage
         )
 
-    def _warn(self) -> "Fit":
+    def _warn(self, min_obs: int | None = None) -> "Fit":
         """Warn of whatever the data could not give, and return this fit."""
-        warn_of_shortfalls(self._design, self._core, self._method)
+        warn_of_shortfalls(self._design, self._core, self._method, min_obs)
         return self
 
     def __getstate__(self) -> State:

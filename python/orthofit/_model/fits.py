@@ -31,7 +31,7 @@ class Places(NamedTuple):
 class Fits:
     """Many fits of one model: one for each row from `rolling`, or for each key from `fit_by`.
 
-    With ``k`` targets, every array but ``keys`` has a last axis of length ``k``.
+    Every array but ``keys`` ends with the axes that ``y`` has after its first.
 
     Attributes
     ----------
@@ -51,8 +51,7 @@ class Fits:
     def __init__(self, design: Design, fields: Mapping[str, Array], places: Places) -> None:
         self.names = list(design.names)
         self._places = places
-        self._targets = design.targets.labels("y")
-        self._is_vector = design.targets.is_vector
+        self._targets = design.targets
         # The core's results are flat arrays, in the order of target, then fit, then coefficient.
         self._fields = dict(fields)
         self.coef = self._shaped(fields["coef"], len(self.names))
@@ -76,14 +75,13 @@ class Fits:
 
         ``shape`` is the number of coefficients, for a result that has a value for each.
         """
-        targets = len(self._targets)
+        targets = self._targets.width
         fits = len(flat) // targets // max(shape, default=1)
         return flat.reshape(targets, fits, *shape)
 
     def _shaped(self, flat: Array, *shape: int) -> Array:
         """Give one of the core's flat results its public shape, with any axis of targets last."""
-        values = self._by_target(flat, *shape)
-        return values[0] if self._is_vector else np.moveaxis(values, 0, -1)
+        return np.asarray(self._targets.shaped(np.moveaxis(self._by_target(flat, *shape), 0, -1)))
 
     @lazy
     def keys(self) -> Array | None:
@@ -123,7 +121,8 @@ class Fits:
     @lazy
     def pvalues(self) -> Array:
         """Two-sided p-values, from Student's t."""
-        flat = np.ravel(self.tvalues if self._is_vector else np.moveaxis(self.tvalues, -1, 0))
+        by_target = self.tvalues.reshape(len(self), len(self.names), self._targets.width)
+        flat = np.ravel(np.moveaxis(by_target, -1, 0))
         return self._shaped(_orthofit.t_pvalues(flat, self._df), len(self.names))
 
     def to_frame(self, backend: Any = "pandas") -> Any:
@@ -132,13 +131,14 @@ class Fits:
         ``backend`` is as in `Fit.to_frame`. A pandas table of windows has the index of the rows.
         """
         places = self._places
-        targets = len(self._targets)
+        targets = self._targets.width
         columns = [
             (name, np.tile(values, targets))
             for name, values in (*places.keys.items(), *places.times.items())
         ]
-        if not self._is_vector:
-            columns.append(("target", np.repeat(np.array(self._targets, object), len(self))))
+        if not self._targets.is_vector:
+            labels = np.array(self._targets.labels("y"), object)
+            columns.append(("target", np.repeat(labels, len(self))))
         coef = self._fields["coef"].reshape(-1, len(self.names))
         columns += zip(self.names, coef.T, strict=True)
         if self._has_errors:
@@ -171,7 +171,7 @@ class Fits:
         return plot_paths(
             panels,
             self._by_target(self._df),
-            self._targets,
+            self._targets.labels("y"),
             self._horizontal_axis(),
             self.keys,
             self._places.are_groups,

@@ -8,6 +8,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
+from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._model.fit import Fit
@@ -37,6 +38,7 @@ def fit(
     time: Any = None,
     sigma: Any = None,
     missing: Missing = "raise",
+    min_obs: int | None = None,
     progress: bool = False,
 ) -> Fit:
     """Minimise ``sum(weights * loss(residual)) + sum(l2 * w**2) + sum(l1 * abs(w))``.
@@ -48,7 +50,8 @@ def fit(
     x : a formula; or an (m,) or (m, d) array, list, or pandas, Polars or Arrow table or column
         Dates count as days since 1970-01-01, and text and categories are levels. With no columns,
         the fit is the mean.
-    y : (m,) or (m, k) of the same kinds, unless there is a formula
+    y : (m,) or (m, k) of the same kinds, or an (m, ...) array; unless there is a formula
+        Each place after the first axis is a target, and every result keeps those axes.
     data : a pandas, Polars or Arrow table, or a dict of columns
         The formula's columns. With it, any argument that has a value for each row may be a name.
     basis : Polynomial, Fourier, Gaussian, Spline, Smooth, a function of a block of rows, or a sum
@@ -83,6 +86,8 @@ def fit(
         The known standard deviations of the errors, or their covariance.
     missing : {"raise", "drop"}
         What NaN, null and masked entries do. Rows are dropped for each target on its own.
+    min_obs : int, optional
+        A target with fewer observations is NaN. There is then no warning of targets that have none.
     progress : bool
         Draw a bar, with tqdm.
 
@@ -96,6 +101,8 @@ def fit(
     spec = Spec(l2, l1, bounds, standardize, loss, cov_type, lags).with_relations(
         relations, weights
     )
+    if min_obs is not None:
+        spec = spec._replace(min_obs=as_count(min_obs, "min_obs", 0))
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
     design, sample = request.read(rows, missing, relations=relations)
     return fit_sample(spec, design, sample, weights=weights, progress=progress)
@@ -126,4 +133,4 @@ def fit_sample(
         if core["singletons"].any():
             raise NoObservationsError("every row is a singleton, alone in some absorbed level")
         raise NoObservationsError(sample.why_empty())
-    return Fit(design, core, method, structure.factors)._warn()
+    return Fit(design, core, method, structure.factors)._warn(spec.min_obs)

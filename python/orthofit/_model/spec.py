@@ -1,5 +1,6 @@
 """What a fit minimises and how its errors are estimated, for every entry point."""
 
+import sys
 from typing import Any, Literal, NamedTuple, get_args
 
 from numpy.typing import ArrayLike
@@ -39,6 +40,7 @@ class Spec(NamedTuple):
     lags: int | None = None
     features: frozenset[Feature] = frozenset()
     """What else the call asks for, which these options must go with."""
+    min_obs: int | None = None
 
     def with_relations(self, relations: Relations, weights: Any) -> "Spec":
         """Return the spec for a call with these arguments, which need not have been read yet."""
@@ -115,6 +117,7 @@ class Spec(NamedTuple):
             standardized=bool(self.standardize),
             cov_type=self.cov_type,
             lags=self.lags,
+            least_rows=min(self.min_obs or 0, sys.maxsize),
             **penalties,
         )
         return core, method

@@ -17,14 +17,23 @@ Each group of targets that has its own gaps may have a warning of its own.
 """
 
 
-def _warn_of_targets(design: Design, core: _orthofit.Fitted) -> None:
-    """Warn once of each reason for which some of several targets have NaN."""
+def _warn_of_targets(design: Design, core: _orthofit.Fitted, min_obs: int | None) -> None:
+    """Warn once of each reason for which some of several targets have NaN.
+
+    Whoever gives ``min_obs`` expects short targets, so those count only if all are short.
+    """
+    if min_obs is not None and (most := core["nobs"].max()) < min_obs:
+        warn_of_rank(
+            f"no target has more than {most:,} observations, and min_obs is {min_obs:,}, so the "
+            "results are NaN"
+        )
     if design.targets.width == 1:
         return
     if empty := np.flatnonzero(core["nobs"] == 0).tolist():
         names = design.targets.labels("y")
         tasks = core.refused_tasks()
-        if unobserved := [target for target in empty if tasks[target] is None]:
+        unobserved = [target for target in empty if tasks[target] is None]
+        if unobserved and min_obs is None:
             warn_of_rank(
                 "these targets have no observations, so their results are NaN: "
                 + listing(names, unobserved)
@@ -81,9 +90,11 @@ def _rank_message(design: Design, deficiency: dict[str, Any]) -> str:
     return message.removesuffix(". ")
 
 
-def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -> None:
+def warn_of_shortfalls(
+    design: Design, core: _orthofit.Fitted, method: Method, min_obs: int | None = None
+) -> None:
     """Warn of a new fit's NaN targets, deficient rank, and variances that are zero or negative."""
-    _warn_of_targets(design, core)
+    _warn_of_targets(design, core, min_obs)
     warn_of_lone_levels(design)
     for deficiency in core.deficiencies(MOST_WARNINGS):
         warn_of_rank(_rank_message(design, deficiency))
@@ -102,7 +113,7 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
         )
     if len(method.clusters) > 1:
         # A standard error that is NaN for no other reason comes from a negative variance.
-        is_negative = np.isnan(core["stderr"]) & (core["df_resid"] > 0)
+        is_negative = np.isnan(core["stderr"]) & (core["sigma"] >= 0)
         is_negative[without_variance] = False
         for target, aliased in enumerate(core.aliased()):
             is_negative[aliased, target] = False

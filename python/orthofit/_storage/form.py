@@ -4,6 +4,7 @@ A state is made of built-in types alone, so it depends on no class here and on n
 """
 
 import importlib
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
@@ -17,6 +18,7 @@ from orthofit._formula.variables import Variable
 from orthofit._input.arrays import Array
 from orthofit._input.labels import Labels
 from orthofit._input.numbers import library_of
+from orthofit._input.options import as_count
 from orthofit._storage.migrations import STEPS, State
 from orthofit._terms.basis import Fourier, Function, Gaussian, Linear, Polynomial, Sum, Term
 from orthofit._terms.inputs import Inputs
@@ -183,7 +185,7 @@ def pack_design(design: Design) -> State:
             "units": sorted(inputs.units.items()),
             "levels": [(j, own.values, own.order) for j, own in sorted(inputs.levels.items())],
             "is_open": inputs.is_open,
-        }
+        } | ({"axes": inputs.axes} if inputs.axes else {})
 
     return {
         "basis": pack_basis(design.basis),
@@ -204,9 +206,11 @@ def unpack_design(state: State) -> Design:
             raise ValueError(f"it has {len(names)} names for {width} columns")
         names = None if names is None else tuple(names)
         levels = {j: Labels(values, order) for j, values, order in stored["levels"]}
-        return Inputs(
-            width, stored["is_vector"], names, dict(stored["units"]), levels, stored["is_open"]
-        )
+        axes = tuple(as_count(length, "an axis", 1) for length in stored.get("axes", ()))
+        if axes and math.prod(axes) != width:
+            raise ValueError(f"it has the axes {axes} for {width} columns")
+        units = dict(stored["units"])
+        return Inputs(width, stored["is_vector"], names, units, levels, stored["is_open"], axes)
 
     basis, widths = unpack_basis(state["basis"]), tuple(state["widths"])
     if len(widths) != len(basis.terms):

@@ -1,10 +1,14 @@
 """What a model remembers of the columns of ``x`` or ``y``."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
+from orthofit._input.arrays import Array
 from orthofit._input.data import unknown_column
 from orthofit._input.labels import Labels
 from orthofit._input.numbers import TIMES
@@ -27,6 +31,8 @@ class Inputs:
     levels: Mapping[int, Labels] = field(default_factory=dict)
     is_open: bool = False
     """Whether more levels may come, so that each has a column and none is the reference."""
+    axes: tuple[int, ...] = ()
+    """The lengths of the axes after the rows, if there were several, as only ``y`` may have."""
 
     def __hash__(self) -> int:
         return hash((self.width, self.names))
@@ -34,7 +40,7 @@ class Inputs:
     @classmethod
     def of(cls, table: Table, is_open: bool = False) -> "Inputs":
         names = None if table.names is None else tuple(table.names)
-        return cls(table.width, table.is_vector, names, table.units, table.levels, is_open)
+        return cls(table.width, table.is_vector, names, table.units, table.levels, is_open, table.axes)
 
     def part(self, columns: Sequence[int], is_vector: bool) -> "Inputs":
         """Return some of the columns, with the names that they have among all."""
@@ -48,10 +54,23 @@ class Inputs:
         """The columns that held dates or durations."""
         return {j for j, unit in self.units.items() if unit in TIMES}
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row as it was given."""
+        return () if self.is_vector else self.axes or (self.width,)
+
+    def shaped(self, values: Array) -> Any:
+        """Replace the last axis of ``values``, which runs over these columns, by their `shape`."""
+        if self.is_vector:
+            return values[..., 0][()]
+        return values.reshape(*values.shape[:-1], *self.axes) if self.axes else values
+
     def label(self, stem: str, column: int) -> str:
         """Return a column's name, or make one up."""
         if self.names is not None:
             return self.names[column]
+        if self.axes:
+            return f"{stem}{list(map(int, np.unravel_index(column, self.axes)))}"
         return stem if self.is_vector else f"{stem}{column}"
 
     def position(self, key: Any) -> int:
@@ -64,4 +83,6 @@ class Inputs:
         raise unknown_column(str(key), names, "x")
 
     def labels(self, stem: str) -> list[str]:
+        if self.axes:
+            return [f"{stem}{list(place)}" for place in itertools.product(*map(range, self.axes))]
         return [self.label(stem, j) for j in range(self.width)]

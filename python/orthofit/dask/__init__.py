@@ -136,9 +136,10 @@ def _picked(data: Any, value: Any) -> Any:
 def _checked(role: str, value: Any) -> Any:
     """Return an input whose chunks hold whole rows, or refuse it."""
     if isinstance(value, da.Array):
-        if value.ndim not in (1, 2):
+        if not value.ndim or (value.ndim > 2 and role != "y"):
             raise ValueError(f"{role} must be 1-D or 2-D, but it has shape {value.shape}")
-        return value if value.numblocks[1:] in ((), (1,)) else value.rechunk({1: -1})
+        cut_axes = [axis for axis in range(1, value.ndim) if value.numblocks[axis] > 1]
+        return value.rechunk(dict.fromkeys(cut_axes, -1)) if cut_axes else value
     if is_dask_collection(value):
         if hasattr(type(value), "map_partitions") and hasattr(type(value), "index"):
             return value

@@ -63,7 +63,7 @@ class Graph:
 
         The value of each key is a `Roles` that holds that chunk of every array.
         """
-        axes = "ij"[: max(array.ndim for array in arrays.values())]
+        axes = tuple(range(max(array.ndim for array in arrays.values())))
         with_axes = ((array, axes[: array.ndim]) for array in arrays.values())
         bundle = da.blockwise(
             partial(label, tuple(arrays)),
@@ -74,7 +74,7 @@ class Graph:
             name=_unique("rows"),
         )
         self._arrays.append(bundle)
-        return [key[0] if len(axes) == 2 else key for key in bundle.__dask_keys__()]
+        return list(flatten(bundle.__dask_keys__()))
 
     def frames(self, frames: Roles, optimise: bool) -> list[Key]:
         """Add Dask DataFrames and Series, and return a key for each partition, as `arrays` does.

@@ -77,7 +77,8 @@ class ChunkWork:
                 check_aligned(**chunk)
                 input_names, target_names = self.wanted
                 x = read_columns(rows.x, "x", input_names, labelled=True)
-                rows = rows._replace(x=x, y=read_columns(rows.y, "y", target_names))
+                y = read_columns(rows.y, "y", target_names, any_axes=True)
+                rows = rows._replace(x=x, y=y)
             contents = first_contents(self.request, rows, self.missing)
             return self.pack(contents) if isinstance(contents, Contents) else contents
 

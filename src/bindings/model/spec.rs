@@ -186,7 +186,7 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, single=false))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, single=false, least_rows=0))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,
@@ -200,6 +200,7 @@ impl Spec {
         lags: Option<usize>,
         drops_null_components: bool,
         single: bool,
+        least_rows: usize,
     ) -> PyResult<Self> {
         let layout = layout.0.clone();
         let covariance = match cov_type.map(str::parse).transpose()? {
@@ -248,6 +249,7 @@ impl Spec {
             covariance,
             drops_null_components,
             has_single_results: single,
+            least_rows,
         }))
     }
 }

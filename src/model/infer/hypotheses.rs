@@ -88,7 +88,7 @@ pub fn wald(fitted: &Fitted, r: View<'_, f64>, q: &[f64]) -> Result<Vec<Test>> {
     let r = copy_of(r)?.insert_columns(0, first, 0.0);
     let statistics = fitted.gather(|group| {
         let k = group.targets.len();
-        if group.rows == 0 {
+        if group.is_blank() {
             return tabulate(1, k, |_, _| f64::NAN);
         }
         // Targets that share a root are tested together.
@@ -104,7 +104,7 @@ pub fn wald(fitted: &Fitted, r: View<'_, f64>, q: &[f64]) -> Result<Vec<Test>> {
         })
     })?;
     let denominators =
-        fitted.per_target(|group, _| if group.rows == 0 { f64::NAN } else { group.test_df() });
+        fitted.per_target(|group, _| if group.is_blank() { f64::NAN } else { group.test_df() });
     let test = |(&statistic, denominator_df)| Test {
         statistic,
         numerator_df: count as f64,
@@ -183,7 +183,8 @@ pub fn nested(fits: &[&Fitted]) -> Result<Vec<Vec<Test>>> {
             )));
         }
         let gain = smaller.rss - larger.rss;
-        let count = smaller.df_resid - larger.df_resid;
+        // A target that either fit has left blank gets NaN, and stops no other.
+        let count = if gain.is_nan() { gain } else { smaller.df_resid - larger.df_resid };
         if count <= 0.0 || gain < -slack(smaller.rss.sqrt()) * smaller.rss.sqrt() {
             return Err(Error::Invalid(
                 "the fits are not nested: each must have more degrees of freedom than the last, and fit no worse".into(),

@@ -77,7 +77,7 @@ pub fn influence(fitted: &Fitted, data: &Data<'_>) -> Result<Influence> {
         }
         let tolerance =
             1e-6 * statistics.df_resid + 1e-9 * statistics.target_norm.max(0.0) / statistics.sigma;
-        if count != rows
+        if (count != rows && !statistics.rss.is_nan())
             || (statistics.sigma > 0.0 && (sum_of_squares - statistics.df_resid).abs() > tolerance)
         {
             let mut message = "influence is of the rows that were fitted, with their weights, and \
