@@ -206,7 +206,9 @@ def test_every_question_gives_nan_for_a_target_below_min_obs():
     cube, counts = thinned()
     model = of.fit(X, cube, missing="drop", min_obs=12)
     whole = results(model, cube)
-    assert_same_at((2, 0, 0), whole, results(of.fit(X, cube[:, 2, 0, 0], missing="drop"), cube[:, 2, 0, 0]))
+    assert_same_at(
+        (2, 0, 0), whole, results(of.fit(X, cube[:, 2, 0, 0], missing="drop"), cube[:, 2, 0, 0])
+    )
     for name in whole.keys() - {"nobs", "rank", "df_resid", "edf"}:
         assert np.isnan(whole[name][..., counts < 12]).all(), name
     table = of.anova(of.fit(X[:, 0], cube, missing="drop", min_obs=12), model)

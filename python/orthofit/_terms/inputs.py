@@ -40,7 +40,9 @@ class Inputs:
     @classmethod
     def of(cls, table: Table, is_open: bool = False) -> "Inputs":
         names = None if table.names is None else tuple(table.names)
-        return cls(table.width, table.is_vector, names, table.units, table.levels, is_open, table.axes)
+        return cls(
+            table.width, table.is_vector, names, table.units, table.levels, is_open, table.axes
+        )
 
     def part(self, columns: Sequence[int], is_vector: bool) -> "Inputs":
         """Return some of the columns, with the names that they have among all."""
