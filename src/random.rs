@@ -23,3 +23,13 @@ impl Generator {
         T::from_parts(part(), part())
     }
 }
+
+/// Returns the number at `index` in a sequence that is uniform on `[0, 1)`. Each is a hash of its
+/// index, by MurmurHash3's finaliser, so that a loop can draw whole vectors of them.
+#[inline(always)]
+pub fn uniform(seed: u32, index: usize) -> f64 {
+    let mut bits = seed.wrapping_add(index as u32);
+    bits = (bits ^ bits >> 16).wrapping_mul(0x85eb_ca6b);
+    bits = (bits ^ bits >> 13).wrapping_mul(0xc2b2_ae35);
+    f64::from((bits >> 1) as i32) / f64::from(1_u32 << 31)
+}

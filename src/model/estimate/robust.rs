@@ -16,7 +16,7 @@ use crate::solve::{Penalty, Robust};
 
 /// The search starts from zero if the residuals of least squares are this many times the typical
 /// target, as they are beside fill values.
-const RUINED_START: f64 = 1e3;
+const RUINED_START: f64 = 1e6;
 /// Residuals whose norm is this many scales may have left a coefficient so large that its rounding
 /// hides the steps that it has yet to take.
 const FAR_OUTLIERS: f64 = 1e9;

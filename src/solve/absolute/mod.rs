@@ -187,11 +187,14 @@ fn typical_misfit(
     x: &[f64],
 ) -> Option<f64> {
     let largest = largest_part(x);
+    // This times the size of a row bounds its terms, and spares summing them for nearly all rows.
+    let most_terms = LEAST_COEFFICIENT_SHARE * largest + x.iter().map(|x| x.abs()).sum::<f64>();
     let is_wrong = |&i: &usize| {
         let r = residuals[i];
         let size = program.sizes[i];
         let is_across = r != 0.0 && sides[i] != r.signum() && size > 0.0;
-        is_across && (largest == 0.0 || r.abs() > EPS * terms(program, i, x, largest))
+        is_across
+            && (r.abs() > EPS * most_terms * size || r.abs() > EPS * terms(program, i, x, largest))
     };
     let wrong = (0..sides.len()).filter(is_wrong);
     let mut misfits: Vec<_> = wrong.map(|i| residuals[i].abs() / program.sizes[i]).collect();

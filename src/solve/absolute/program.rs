@@ -58,14 +58,26 @@ impl Tableau {
     /// ±1 or 0.
     #[inline]
     pub fn marginal_cost(&self, i: usize, side: f64) -> f64 {
-        side.max(0.0) * self.above[i] + side.min(0.0) * self.below[i]
+        marginal_cost(self.above[i], self.below[i], side)
     }
 
     /// Returns the sign of a residual of row `i`, or 0 if that row costs nothing.
     #[inline]
     pub fn side(&self, i: usize, residual: f64) -> f64 {
-        if self.above[i] + self.below[i] > 0.0 { 1.0_f64.copysign(residual) } else { 0.0 }
+        side_of(self.above[i], self.below[i], residual)
     }
+}
+
+/// [`Tableau::marginal_cost`] for a row with these costs, in a form that loops over all rows can use.
+#[inline(always)]
+pub fn marginal_cost(above: f64, below: f64, side: f64) -> f64 {
+    side * if side > 0.0 { above } else { below }
+}
+
+/// [`Tableau::side`] for a row with these costs.
+#[inline(always)]
+pub fn side_of(above: f64, below: f64, residual: f64) -> f64 {
+    if above + below > 0.0 { 1.0_f64.copysign(residual) } else { 0.0 }
 }
 
 /// The rows whose weight is not zero.

@@ -8,10 +8,12 @@
 //!
 //! This only chooses a basis to start from: optimality is always decided on all the rows.
 
-use super::program::Tableau;
+use super::program::{Tableau, marginal_cost, side_of};
 use super::simplex::Simplex;
 use crate::error::Result;
+use crate::kernel::{scaled_sum, vectorized};
 use crate::matrix::tabulate;
+use crate::random::uniform;
 
 /// The rows in a sample, for each unknown. A stage cuts the error by about the root of this, less
 /// what is spent on rows at other distances.
@@ -52,35 +54,68 @@ pub fn approach(full: &mut Simplex<'_>) -> Result<()> {
 /// Draws about `size` rows of data. Returns their indices in order, followed by those of the unit
 /// rows, and their table. The basic rows are always among them.
 fn draw(full: &mut Simplex<'_>, size: usize) -> Result<(Vec<usize>, Tableau)> {
-    let Simplex { table, sides, residual_sizes, lengths, rates: priorities, generator, .. } = full;
+    /// The number of rows that are tested at a time, as the bits of a word.
+    const ROWS_PER_WORD: usize = u64::BITS as usize;
+    /// The nearness from which a row is certain is estimated from this many rows above it.
+    const ROWS_ABOVE_THRESHOLD: usize = 48;
+    let seed = full.generator.signed::<f64>().to_bits() as u32;
+    let Simplex { table, sides, residual_sizes, lengths, rates: chances, generator, .. } = full;
     let (m, n) = table.a.shape();
     let importance = |i: usize| (table.above[i] + table.below[i]) * lengths[i];
-    let nearness =
-        |i: usize, unit: f64| importance(i) / (residual_sizes[i] * unit + f64::MIN_POSITIVE);
     // Half the sample goes by nearness. The priority sampling of Duffield, Lund and Thorup finds
-    // the nearness from which a row is certain.
-    let mut total = 0.0;
-    for i in 0..m {
-        priorities[i] = nearness(i, generator.signed::<f64>().abs());
-        total += importance(i);
-    }
+    // the nearness from which a row is certain, here on a share of the rows.
+    let stride = (size / 2 / ROWS_ABOVE_THRESHOLD).max(1);
+    let priority = |first: usize| {
+        let i = (first + (uniform(seed, first) * stride as f64) as usize).min(m - 1);
+        importance(i) / (residual_sizes[i] * generator.signed::<f64>().abs() + f64::MIN_POSITIVE)
+    };
+    let mut priorities = Vec::from_iter((0..m).step_by(stride).map(priority));
     let (_, &mut certain, _) =
-        priorities[..m].select_nth_unstable_by(size / 2, |a, b| b.total_cmp(a));
-    let evenly = (size / 2) as f64 / total;
+        priorities.select_nth_unstable_by(size / 2 / stride, |a, b| b.total_cmp(a));
 
+    let chances = &mut chances[..m];
+    let costs = table.above.iter().zip(&table.below).zip(&*lengths);
+    vectorized(
+        #[inline(always)]
+        || {
+            for (importance, ((above, below), length)) in chances.iter_mut().zip(costs) {
+                *importance = (above + below) * length;
+            }
+        },
+    );
+    let evenly = (size / 2) as f64 / scaled_sum(chances, 1.0);
     let mut rows = Vec::new();
-    let mut above = Vec::new();
-    let mut below = Vec::new();
-    for i in 0..m + n {
-        let is_needed = i >= m || sides[i] == 0.0;
-        let chance = if is_needed { 1.0 } else { nearness(i, certain) + importance(i) * evenly };
-        let chance = chance.min(1.0);
-        if chance == 1.0 || generator.signed::<f64>().abs() < chance {
-            rows.push(i);
-            above.push(table.above[i] / chance);
-            below.push(table.below[i] / chance);
-        }
-    }
+    let groups = chances
+        .chunks_mut(ROWS_PER_WORD)
+        .zip(residual_sizes.chunks(ROWS_PER_WORD))
+        .zip(sides.chunks(ROWS_PER_WORD));
+    vectorized(
+        #[inline(always)]
+        || {
+            for (group, ((chances, residual_sizes), sides)) in groups.enumerate() {
+                let first = group * ROWS_PER_WORD;
+                let mut drawn = 0_u64;
+                for (bit, ((chance, residual_size), side)) in
+                    chances.iter_mut().zip(residual_sizes).zip(sides).enumerate()
+                {
+                    let by_nearness = *chance / (residual_size * certain + f64::MIN_POSITIVE);
+                    let either = by_nearness + *chance * evenly;
+                    *chance = if (*side != 0.0) & (either < 1.0) { either } else { 1.0 };
+                    drawn |= u64::from(uniform(!seed, first + bit) < *chance) << bit;
+                }
+                while drawn != 0 {
+                    rows.push(first + drawn.trailing_zeros() as usize);
+                    drawn &= drawn - 1;
+                }
+            }
+        },
+    );
+    rows.extend(m..m + n);
+    let over_chances = |costs: &[f64]| {
+        Vec::from_iter(rows.iter().map(|&i| costs[i] / chances.get(i).unwrap_or(&1.0)))
+    };
+    let above = over_chances(&table.above);
+    let below = over_chances(&table.below);
     let a = tabulate(rows.len() - n, n, |i, j| table.a[(rows[i], j)])?;
     Ok((rows, Tableau { a: a.into(), above, below }))
 }
@@ -107,24 +142,52 @@ fn restrict<'a>(full: &Simplex<'_>, rows: &[usize], table: &'a Tableau) -> Resul
 
 /// Moves `full` to where `part` went if that lowers its objective, and says whether it does.
 fn follow(full: &mut Simplex<'_>, part: Simplex<'_>, rows: &[usize]) -> Result<bool> {
+    /// The number of rows whose changes of cost are found and then added up.
+    const ROWS_PER_SUM: usize = 512;
     full.measure_rates(&part.displacement)?;
     // The change is summed from the gradient and the rows that cross zero, since totals would
     // cancel.
     let terms = full.negated_gradient.iter().zip(&part.displacement);
     let mut change: f64 = terms.map(|(negated, x)| -negated * x).sum();
-    for i in 0..full.rates.len() {
-        let residual = full.sides[i] * full.residual_sizes[i] + full.rates[i];
-        if residual * full.sides[i] <= 0.0 {
-            change +=
-                (full.table.marginal_cost(i, residual.signum()) - full.marginal_cost(i)) * residual;
-        }
-        full.rates[i] = residual;
+    let Simplex { table, sides, residual_sizes, rates, .. } = full;
+    let count = rates.len();
+    let above = &table.above[..count];
+    let below = &table.below[..count];
+    let sides = &mut sides[..count];
+    let residual_sizes = &mut residual_sizes[..count];
+    let mut crossing_costs = [0.0; ROWS_PER_SUM];
+    for first in (0..count).step_by(ROWS_PER_SUM) {
+        let rows = first..count.min(first + ROWS_PER_SUM);
+        let costs = above[rows.clone()].iter().zip(&below[rows.clone()]);
+        let before = sides[rows.clone()].iter().zip(&residual_sizes[rows.clone()]);
+        let after = rates[rows.clone()].iter_mut().zip(&mut crossing_costs);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (((above, below), (&side, size)), (residual, cost)) in
+                    costs.zip(before).zip(after)
+                {
+                    *residual += side * size;
+                    let new = marginal_cost(*above, *below, 1.0_f64.copysign(*residual));
+                    *cost = (new - marginal_cost(*above, *below, side)) * *residual;
+                }
+            },
+        );
+        change += scaled_sum(&crossing_costs[..rows.len()], 1.0);
     }
     if change < 0.0 {
-        for (i, residual) in full.rates.iter().enumerate() {
-            full.sides[i] = full.table.side(i, *residual);
-            full.residual_sizes[i] = residual.abs();
-        }
+        let states = sides.iter_mut().zip(residual_sizes).zip(&*rates);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (((side, size), residual), (above, below)) in
+                    states.zip(above.iter().zip(below))
+                {
+                    *side = side_of(*above, *below, *residual);
+                    *size = residual.abs();
+                }
+            },
+        );
         full.basis = part.basis.renumbered(full.table.a.nrows(), |i| rows[i]);
         full.basis.rows.iter().for_each(|&i| full.sides[i] = 0.0);
     }

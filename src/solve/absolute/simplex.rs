@@ -9,7 +9,7 @@
 //! targets.
 
 use super::basis::BasicRows;
-use super::program::Tableau;
+use super::program::{Tableau, marginal_cost};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, subtract};
 use crate::interrupt;
@@ -193,7 +193,15 @@ impl<'a> Simplex<'a> {
 
     /// Computes `negated_gradient`, and leaves the rows' marginal costs in `rates`.
     pub fn measure_gradient(&mut self) -> Result<()> {
-        (0..self.rates.len()).for_each(|i| self.rates[i] = self.marginal_cost(i));
+        let costs = self.table.above.iter().zip(&self.table.below).zip(&self.sides);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (rate, ((&above, &below), &side)) in self.rates.iter_mut().zip(costs) {
+                    *rate = marginal_cost(above, below, side);
+                }
+            },
+        );
         let (data, units) = self.rates.split_at(self.table.a.nrows());
         let sums = inner(self.table.a.all(), as_column(data))?;
         self.negated_gradient =
@@ -205,14 +213,7 @@ impl<'a> Simplex<'a> {
     pub fn measure_terms(&mut self) {
         let (data, units) = self.rates.split_at(self.table.a.nrows());
         for (j, terms) in self.terms.iter_mut().enumerate() {
-            let products = self
-                .table
-                .a
-                .col(j)
-                .iter()
-                .zip(data)
-                .map(|(a, marginal_cost)| (a * marginal_cost).abs());
-            *terms = units[j].abs() + products.sum::<f64>();
+            *terms = units[j].abs() + sum_of_absolute_products(self.table.a.col(j), data);
         }
     }
 
@@ -354,6 +355,22 @@ impl<'a> Simplex<'a> {
             }
         }
     }
+}
+
+/// Returns `Σ |a b|`, summed in sixteen lanes.
+fn sum_of_absolute_products(a: &[f64], b: &[f64]) -> f64 {
+    let (groups_of_a, rest_of_a) = a.as_chunks::<16>();
+    let (groups_of_b, rest_of_b) = b.as_chunks::<16>();
+    let sums = vectorized(
+        #[inline(always)]
+        || {
+            groups_of_a.iter().zip(groups_of_b).fold([0.0; 16], |sums, (a, b)| {
+                std::array::from_fn(|lane| sums[lane] + (a[lane] * b[lane]).abs())
+            })
+        },
+    );
+    sums.iter().sum::<f64>()
+        + rest_of_a.iter().zip(rest_of_b).map(|(a, b)| (a * b).abs()).sum::<f64>()
 }
 
 /// Returns the place of the first crossing, in order of step, by which the rises add up to `total`.

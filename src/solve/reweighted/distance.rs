@@ -10,6 +10,8 @@
 //! eigenvector of least eigenvalue (Leedan and Meer, Int. J. Comput. Vis. 37, 2000). If the standard
 //! deviations are the same in every row, the first correction is the answer: total least squares.
 
+use std::f64::consts::PI;
+
 use super::{
     Correction, MOST_CORRECTIONS, Outcome, Reweighted, less_product, read_column, rows_in_basis,
     settle, square_factor,
@@ -18,7 +20,7 @@ use crate::design::{Design, Rows, Split, Strided, System, Weights, map_rows};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, product, solve_upper, solve_upper_from_right};
 use crate::factor::svd::{SingularVectors, svd};
-use crate::kernel::{Tile, scale_rows, squared_norm, subtract_product, vectorized};
+use crate::kernel::{Tile, scale_columns, scale_rows, squared_norm, subtract_product, vectorized};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, as_column, as_column_mut, copy_of, tabulate, zeroed,
 };
@@ -37,6 +39,12 @@ const STEP_ROUNDING: f64 = 64.0 * EPS;
 /// A plane is vertical if the target's part of its unit normal is below this. Two planes fit
 /// equally well if their eigenvalues agree to this share.
 const UNRESOLVED: f64 = 1e-9;
+/// Other minima are sought unless turning the plane through a right angle would add this much to χ².
+const DECISIVE_EXCESS: f64 = 1e4;
+/// The number of equal angles into which that search divides a half turn.
+const SEARCHED_ANGLES: usize = 8;
+/// The corrections after which the search gives up a start that has not yet done better.
+const TRIAL_CORRECTIONS: usize = 3;
 /// The number of tiles in one task.
 const TILES_PER_TASK: usize = 16;
 
@@ -108,7 +116,17 @@ struct PlaneSearch<'a> {
     distance: f64,
     /// The relative gap between the two least eigenvalues at the last point.
     gap: f64,
+    /// The eigenvectors of those two, as columns of equal length under `L`, if there are two.
+    eigenvectors: Matrix<f64>,
     corrections: usize,
+}
+
+/// The end of one descent.
+struct Minimum {
+    point: Vec<f64>,
+    outcome: Outcome,
+    distance: f64,
+    gap: f64,
 }
 
 /// Minimises χ², from the least-squares fit.
@@ -117,13 +135,23 @@ pub fn nearest_plane(rows: UncertainRows<'_>, start: Start<'_>) -> Result<Neares
     let rank = search.start.basis.ncols();
     let mut point = vec![0.0; rank + 1];
     point[rank] = 1.0;
-    let mut outcome = settle(&mut search, &mut point, MOST_EIGENVECTOR_CORRECTIONS)?;
-    if outcome == Outcome::Unsettled {
-        search.goes_to_eigenvector = false;
-        outcome = settle(&mut search, &mut point, MOST_CORRECTIONS)?;
+    let mut best = search.descend(point)?;
+    // Only standard deviations that differ between rows take more than two corrections, and only
+    // they can give χ² several minima.
+    if search.corrections > 2 {
+        for mut other in search.other_starts()? {
+            settle(&mut search, &mut other, TRIAL_CORRECTIONS)?;
+            if search.distance < (1.0 - UNRESOLVED) * best.distance {
+                let found = search.descend(other)?;
+                if found.distance < best.distance {
+                    best = found;
+                }
+            }
+        }
     }
+    let Minimum { point, outcome, distance, gap } = best;
     let target = point[rank];
-    if search.gap < UNRESOLVED {
+    if gap < UNRESOLVED {
         return Err(Error::Numerical(
             "under sigma_x, lines in several directions fit equally well: in units of their \
              errors, the points scatter alike in those directions"
@@ -142,7 +170,7 @@ pub fn nearest_plane(rows: UncertainRows<'_>, start: Start<'_>) -> Result<Neares
     let step = Vec::from_iter(point[..rank].iter().map(|part| part / target * residual_norm));
     Ok(NearestPlane {
         coef: less_product(coef, basis.all(), &step)?,
-        distance: search.distance,
+        distance,
         corrections: search.corrections,
     })
 }
@@ -190,8 +218,36 @@ impl<'a> PlaneSearch<'a> {
             goes_to_eigenvector: true,
             distance: f64::NAN,
             gap: f64::NAN,
+            eigenvectors: Matrix::zeros(0, 0),
             corrections: 0,
         })
+    }
+
+    /// Goes downhill from `point` as far as it can.
+    fn descend(&mut self, mut point: Vec<f64>) -> Result<Minimum> {
+        let mut outcome = settle(self, &mut point, MOST_EIGENVECTOR_CORRECTIONS)?;
+        if outcome == Outcome::Unsettled {
+            self.goes_to_eigenvector = false;
+            outcome = settle(self, &mut point, MOST_CORRECTIONS)?;
+            self.goes_to_eigenvector = true;
+        }
+        Ok(Minimum { point, outcome, distance: self.distance, gap: self.gap })
+    }
+
+    /// Returns the planes that come of turning the last one, by equal angles, about its least certain
+    /// axis. There are none if the rows leave no doubt of its direction.
+    fn other_starts(&self) -> Result<Vec<Vec<f64>>> {
+        let excess = self.distance.powi(2) * ((1.0 - self.gap).powi(-2) - 1.0);
+        if excess >= DECISIVE_EXCESS || self.eigenvectors.ncols() < 2 {
+            return Ok(Vec::new());
+        }
+        let turned = |index: usize| {
+            let (sine, cosine) = libm::sincos(PI * index as f64 / SEARCHED_ANGLES as f64);
+            let point = product(self.eigenvectors.all(), as_column(&[cosine, sine]))?;
+            let length = norm(point.as_slice());
+            Ok(point.iter().map(|part| part / length).collect())
+        };
+        (1..SEARCHED_ANGLES).map(turned).collect()
     }
 
     /// Finds the weights at `point`. Returns the diagonal of `L`, each entry times the square of its
@@ -306,6 +362,9 @@ impl Reweighted for PlaneSearch<'_> {
         let decomposition = svd(quotient.all(), SingularVectors::Both)?;
         let values = &decomposition.values;
         self.gap = 1.0 - values.get(1).map_or(0.0, |second| second / values[0]);
+        self.eigenvectors = copy_of(decomposition.v.columns(0, values.len().min(2)))?;
+        scale_columns(self.eigenvectors.all_mut(), |j| values[j].recip());
+        solve_upper(factor.all(), self.eigenvectors.all_mut())?;
         let here = product(factor.all(), as_column(point))?;
         let mut next = if self.goes_to_eigenvector {
             // This is the sign for which χ² falls along the step.

@@ -15,10 +15,10 @@ use super::{
 use crate::design::{Change, Compact, Rows, Split};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, solve_normal};
-use crate::kernel::{Tile, scale_rows, scaled_sum, squared_norm, vectorized};
+use crate::kernel::{Tile, fetch_announced, scale_rows, scaled_sum, squared_norm, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, ViewMut, as_column, as_column_mut, reserved, split_columns,
-    tabulate, zeroed, zeros,
+    Columns, ColumnsMut, Matrix, ViewMut, as_column, as_column_mut, reserved, row_blocks,
+    split_columns, tabulate, zeroed, zeros,
 };
 use crate::parallel;
 use crate::scalar::{EPS, norm};
@@ -40,6 +40,8 @@ const LARGEST_CHANGE_OF_SCALE: f64 = 0.05;
 const MOST_UNWEIGHTED_CORRECTIONS: usize = 30;
 /// The number of tiles in one task.
 const TILES_PER_TASK: usize = 16;
+/// A part of the next tile is prefetched after the residuals of this many rows.
+const PREFETCHING_ROWS: usize = 64;
 
 /// The rows of one target, and what least squares has shown of them.
 pub struct RobustRows<'a> {
@@ -226,7 +228,11 @@ impl<'a> MEstimate<'a> {
                 let mut rows = tile.top_mut(height);
                 design.fill(start, rows.all_mut())?;
                 read_column(y, start, residuals)?;
-                negated.add(as_column_mut(residuals), rows.all());
+                for (first, residuals) in row_blocks(as_column_mut(residuals), PREFETCHING_ROWS) {
+                    let rows = rows.rows(first, residuals.nrows());
+                    negated.add(residuals, rows);
+                    fetch_announced(width.saturating_sub(2), rows.nrows());
+                }
                 if let Some(roots) = roots {
                     scale_rows(as_column_mut(residuals), roots);
                 }
@@ -247,6 +253,17 @@ impl<'a> MEstimate<'a> {
             slope: a.slope + b.slope,
         };
         Ok(parts.into_iter().reduce(add).expect("there is at least one row"))
+    }
+
+    /// Returns `s Aᵀ ψ(r / s) - Λ x` in the basis of the steps, from sums at the scale `summed_at`.
+    fn imbalance(&self, coef: &[f64], sums: &EquationSums, summed_at: f64) -> Result<Vec<f64>> {
+        let products = inner(self.rows.basis.all(), sums.products.all())?;
+        let at_scale = |i| summed_at * products[(i, 0)] + (self.scale - summed_at) * products[(i, 1)];
+        let mut imbalance = Vec::from_iter((0..products.nrows()).map(at_scale));
+        if let Some(ridge) = self.rows.ridge {
+            imbalance.iter_mut().zip(&ridge.gradient(coef)?).for_each(|(sum, pull)| *sum -= pull);
+        }
+        Ok(imbalance)
     }
 
     /// Solves the reweighted normal equations, whose right-hand side is `imbalance`.
@@ -279,26 +296,32 @@ impl<'a> MEstimate<'a> {
 impl Reweighted for MEstimate<'_> {
     fn correction(&mut self, coef: &[f64]) -> Result<Option<Correction>> {
         self.corrections += 1;
-        let mut summed_at = self.scale;
-        let mut sums = self.read_rows(coef, (summed_at > 0.0).then_some(summed_at))?;
+        // A reduction costs more than a second pass, which makes its steps exact.
+        let last_scale = self.scale;
+        let sums_early = last_scale > 0.0 && self.metric == Metric::Unweighted;
+        let mut sums = self.read_rows(coef, sums_early.then_some(last_scale))?;
         self.renew_scale(coef)?;
         let scale = self.scale;
         if scale == 0.0 {
             return Ok(None);
         }
-        if (scale - summed_at).abs() > LARGEST_CHANGE_OF_SCALE * scale {
-            summed_at = scale;
+        let count = self.residuals.len() as f64;
+        let whole_scale = scale * count.sqrt();
+        let negligible = NEGLIGIBLE_SHARE * whole_scale;
+        let rounding = RESIDUAL_ROUNDING * (self.terms(coef) + self.rows.condition * whole_scale);
+
+        // The sums at the last scale are of no use if they are less accurate than the step that
+        // they give is long.
+        let mut imbalance = self.imbalance(coef, &sums, last_scale)?;
+        let change = (scale - last_scale).abs() / scale;
+        if !sums_early
+            || change > LARGEST_CHANGE_OF_SCALE
+            || change * change * scale > norm(&imbalance).max(EPS * scale)
+        {
             sums = self.read_rows(coef, Some(scale))?;
-        }
-        let products = inner(self.rows.basis.all(), sums.products.all())?;
-        let mut imbalance = Vec::from_iter(
-            products.row_iter().map(|row| summed_at * row[0] + (scale - summed_at) * row[1]),
-        );
-        if let Some(ridge) = self.rows.ridge {
-            imbalance.iter_mut().zip(&ridge.gradient(coef)?).for_each(|(sum, pull)| *sum -= pull);
+            imbalance = self.imbalance(coef, &sums, scale)?;
         }
 
-        let count = self.residuals.len() as f64;
         let step = match self.metric {
             Metric::Reweighted => self.reweighted_step(&imbalance)?,
             Metric::Unweighted if self.rows.ridge.is_some() => imbalance.clone(),
@@ -312,11 +335,10 @@ impl Reweighted for MEstimate<'_> {
         if !norm(&step).is_finite() {
             return Err(overflow());
         }
-        let whole_scale = scale * count.sqrt();
         Ok(Some(Correction {
             misfit: norm(&imbalance),
-            negligible: NEGLIGIBLE_SHARE * whole_scale,
-            rounding: RESIDUAL_ROUNDING * (self.terms(coef) + self.rows.condition * whole_scale),
+            negligible,
+            rounding,
             may_extrapolate: matches!(self.loss, Robust::Huber(_))
                 || norm(&step) < NEAR_SHARE * whole_scale,
             objective: 0.0,

@@ -2,8 +2,7 @@
 //!
 //! A problem turns a point into a [`Correction`]: it makes weights from the residuals there, and
 //! solves a weighted problem for the step. [`settle`] repeats that until the point stops changing.
-//! Such steps converge only linearly, so the loop extrapolates from the last few by Anderson's
-//! method (Walker and Ni, SIAM J. Numer. Anal. 49, 2011).
+//! Such steps converge only linearly, so [`pace`] extrapolates from the last few.
 //!
 //! The rank is judged once, by the least-squares fit that the loop starts from. That fit gives a
 //! *basis* `F` for which the weighted design times `F` has orthonormal columns. Steps are taken in
@@ -13,30 +12,21 @@
 pub mod distance;
 pub mod m_estimate;
 mod median;
-
-use std::collections::VecDeque;
+mod pace;
 
 use crate::design::{Compact, Rows, Strided, System, Weights};
 use crate::error::Result;
-use crate::factor::dense::{product, solve_upper, subtract};
+use crate::factor::dense::{product, subtract};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, as_column_mut, tabulate};
 use crate::scalar::norm;
 use crate::solve::Method;
 use crate::solve::reduction::{reduce, reduce_sparse};
+use pace::Pace;
 
 /// The most corrections for one answer. Ten are usual, and a hundred are rare.
 pub const MOST_CORRECTIONS: usize = 1000;
-/// The number of earlier moves that an extrapolation uses. More gain nothing, since the weights are
-/// only piecewise smooth.
-const REMEMBERED_MOVES: usize = 4;
-/// An earlier move is used only if this share of its effect is not that of the later ones.
-const LEAST_NEW_SHARE: f64 = 1e-4;
-/// A step that undoes this share of the one before shows that the iteration is swinging.
-const SWINGING_SHARE: f64 = 0.9;
-/// An objective has risen if it has grown by more than this share, which allows for rounding.
-const OBJECTIVE_ROUNDING: f64 = 1e-10;
 
 /// What a problem says of one point.
 pub struct Correction {
@@ -52,12 +42,6 @@ pub struct Correction {
     pub may_extrapolate: bool,
     /// The value that is being minimised, or 0 if the problem has none that stays the same.
     pub objective: f64,
-}
-
-impl Correction {
-    fn is_uphill_from(&self, earlier: &Self) -> bool {
-        self.objective > earlier.objective * (1.0 + OBJECTIVE_ROUNDING)
-    }
 }
 
 /// A problem whose answer is the point that needs no correction.
@@ -82,12 +66,6 @@ pub enum Outcome {
     Unsettled,
 }
 
-/// One move of the point, and the change in the step that came of it.
-struct Move {
-    displacement: Vec<f64>,
-    change_of_step: Vec<f64>,
-}
-
 /// Corrects `point` until it stops changing, at most `most_corrections` times.
 pub fn settle(
     problem: &mut impl Reweighted,
@@ -95,10 +73,8 @@ pub fn settle(
     most_corrections: usize,
 ) -> Result<Outcome> {
     let Some(mut current) = problem.correction(point)? else { return Ok(Outcome::Degenerate) };
-    let mut moves = VecDeque::new();
+    let mut pace = Pace::new(&current.step);
     let mut last_misfit = f64::INFINITY;
-    let mut damping = 1.0;
-    let mut shortening = 1.0;
     for _ in 0..most_corrections {
         interrupt::poll()?;
         let is_negligible = current.misfit <= current.negligible;
@@ -111,73 +87,20 @@ pub fn settle(
             return Ok(if is_negligible { Outcome::Settled } else { Outcome::Stalled });
         }
 
-        let leap = if current.may_extrapolate { extrapolate(&moves, &current.step)? } else { None };
-        let is_leap = leap.is_some();
-        let plain = || current.step.iter().map(|part| damping * shortening * part).collect();
-        let displacement = leap.unwrap_or_else(plain);
-        let trial = problem.moved(point, &displacement)?;
+        let proposal = pace.propose(&current)?;
+        let trial = problem.moved(point, &proposal.displacement)?;
         let Some(next) = problem.correction(&trial)? else {
             *point = trial;
             return Ok(Outcome::Degenerate);
         };
-
-        let is_uphill = next.is_uphill_from(&current);
-        if is_leap && (is_uphill || norm(&next.step) >= norm(&current.step)) {
-            moves.clear();
-            continue;
-        } else if is_uphill {
-            shortening /= 2.0;
+        if !pace.accepts(proposal, &current, &next) {
             continue;
         }
-        if !is_leap && share_along(&next.step, &current.step) < -SWINGING_SHARE {
-            damping /= 2.0;
-        }
-        shortening = 1.0;
-        let change_of_step = next.step.iter().zip(&current.step).map(|(a, b)| a - b).collect();
-        moves.push_front(Move { displacement, change_of_step });
-        moves.truncate(REMEMBERED_MOVES);
         last_misfit = current.misfit;
         current = next;
         *point = trial;
     }
     Ok(Outcome::Unsettled)
-}
-
-/// Returns the multiple of `direction` that is nearest to `vector`.
-fn share_along(vector: &[f64], direction: &[f64]) -> f64 {
-    let length = norm(direction);
-    vector.iter().zip(direction).map(|(a, b)| (a / length) * (b / length)).sum()
-}
-
-/// Returns the move that would leave the shortest step, if steps changed with the point as they did
-/// over the earlier `moves`, of which the latest is first. It returns `None` if they say nothing,
-/// or if that move goes against `step`: it then leads to a point that plain steps are leaving, such
-/// as a saddle.
-fn extrapolate(moves: &VecDeque<Move>, step: &[f64]) -> Result<Option<Vec<f64>>> {
-    let lengths = moves.iter().map(|earlier| norm(&earlier.change_of_step));
-    let lengths = Vec::from_iter(lengths.take(step.len()).take_while(|&length| length > 0.0));
-    let count = lengths.len();
-    if count == 0 {
-        return Ok(None);
-    }
-    let step_length = norm(step);
-    let mut block = tabulate(step.len(), count + 1, |i, j| {
-        if j < count { moves[j].change_of_step[i] / lengths[j] } else { step[i] / step_length }
-    })?;
-    let factor = Triangle::of_block(block.all_mut(), count)?.data;
-    let used = (0..count).take_while(|&j| factor[(j, j)].abs() > LEAST_NEW_SHARE).count();
-    let mut shares = factor.col(count)[..used].to_vec();
-    solve_upper(factor.view((0, 0), (used, used)), as_column_mut(&mut shares))?;
-
-    let mut leap = step.to_vec();
-    for ((earlier, share), length) in moves.iter().zip(shares).zip(lengths) {
-        let share = share * (step_length / length);
-        for (i, part) in leap.iter_mut().enumerate() {
-            *part -= share * (earlier.displacement[i] + earlier.change_of_step[i]);
-        }
-    }
-    let advance = share_along(&leap, step);
-    Ok((advance > 0.0 && advance.is_finite()).then_some(leap))
 }
 
 /// Returns `point - basis * step`.
