@@ -37,20 +37,22 @@ pub fn two_sided_tail(t: f64, df: f64) -> f64 {
     tail.unwrap_or(f64::NAN)
 }
 
-/// The `t` for which `P(|T| <= t)` is `level`, by bisection on the bits of `t`. statrs's own inverse
-/// has five digits at 1e5 degrees of freedom, and is out by 7% at 1e7.
+/// The `t` for which `P(|T| <= t)` is `level`. statrs's own inverse has five digits at 1e5 degrees of
+/// freedom, and is out by 7% at 1e7.
 pub fn critical_value(level: f64, df: f64) -> f64 {
-    if two_sided_tail(1.0, df).is_nan() {
+    upper_quantile(1.0 - level, |t| two_sided_tail(t, df))
+}
+
+/// The least positive `x` at which a falling `tail` is no more than `probability`, by bisection on
+/// the bits of `x`.
+pub fn upper_quantile(probability: f64, tail: impl Fn(f64) -> f64) -> f64 {
+    if tail(1.0).is_nan() {
         return f64::NAN;
     }
     let (mut low, mut high) = (0, f64::MAX.to_bits());
     while high - low > 1 {
         let middle = low + (high - low) / 2;
-        if two_sided_tail(f64::from_bits(middle), df) > 1.0 - level {
-            low = middle
-        } else {
-            high = middle
-        }
+        if tail(f64::from_bits(middle)) > probability { low = middle } else { high = middle }
     }
     f64::from_bits(high)
 }

@@ -5,6 +5,7 @@
 
 #[cfg(feature = "python")]
 mod bindings;
+pub mod derivative;
 pub mod design;
 pub mod distributions;
 pub mod double;
@@ -19,5 +20,6 @@ pub mod random;
 pub mod rank;
 pub mod scalar;
 pub mod solve;
+pub mod studentized_range;
 #[cfg(test)]
 mod testing;

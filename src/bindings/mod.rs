@@ -26,6 +26,10 @@ mod _orthofit {
         precisions, rolling, t_pvalues, t_reaches, validate, varied_rows,
     };
     #[pymodule_export]
+    use super::model::{
+        column_means, differentiate, estimates, judge_t_values, mean_rows, term_tests, used_inputs,
+    };
+    #[pymodule_export]
     use super::threads::{get_num_threads, serially, set_num_threads, simd_level};
     use pyo3::prelude::*;
 

@@ -80,6 +80,11 @@ impl Layout {
         self.terms.last().map_or(self.intercepts, |(_, span)| span.end)
     }
 
+    /// Each term, with the range of its columns in the design.
+    pub fn terms(&self) -> impl Iterator<Item = &(Term, Range<usize>)> {
+        self.terms.iter()
+    }
+
     /// Whether the columns after the intercept are just the inputs.
     pub fn is_linear(&self) -> bool {
         self.is_linear

@@ -1,6 +1,7 @@
 //! Matrices as blocks of rows. A design matrix is never held whole: whatever needs it asks for a
 //! few hundred rows at a time, in a tile that fits the cache.
 
+pub mod averages;
 mod change;
 mod compact;
 mod labels;

@@ -48,8 +48,8 @@ pub struct Group {
     /// The first rows of the coefficients on the domains. Any other rows are those of `coef`.
     pub leading_coef_on_domains: Matrix<f64>,
     pub uncertainty: Option<Uncertainty>,
-    /// The dependencies that a new row must obey, if the rank is not full and there are intervals
-    /// or sparse terms.
+    /// The dependencies among the columns, if the rank is not full and there are intervals or sparse
+    /// terms. Under fixed effects they are those of the projected columns.
     pub aliasing: Option<Aliasing>,
     pub effects: Option<FixedEffects>,
     /// The name of the task for which these targets were refused, because their entries are too
@@ -74,6 +74,12 @@ impl Group {
         let mut whole = copy_of(self.coef.all())?;
         copy_into(whole.rows_mut(0, leading.nrows()), leading.all());
         Ok(Cow::Owned(whole))
+    }
+
+    /// The dependencies that a new row must obey. Under fixed effects none is checked, since the
+    /// row's levels would take part in them.
+    fn row_aliasing(&self) -> Option<&Aliasing> {
+        if self.effects.is_some() { None } else { self.aliasing.as_ref() }
     }
 
     /// The standard errors of all the coefficients, if the fit has any.
@@ -278,7 +284,7 @@ impl Fitted {
             let design = Design { layout, domains: &group.domains, x };
             let mut values = predict(&design, group.coef_on_domains()?.all())?;
             let is_checked = |j| group.has_lost_rank() || dense.binary_search(&j).is_err();
-            if let Some(aliasing) = &group.aliasing
+            if let Some(aliasing) = group.row_aliasing()
                 && (group.has_lost_rank() || dense.len() < layout.columns())
             {
                 let breaches = aliasing.breaches(&design, is_checked)?;
@@ -336,11 +342,8 @@ impl Fitted {
     ) -> Result<[Matrix<f64>; 2]> {
         let margins = self.gather(|group| {
             let design = Design { layout: &self.layout, domains: &group.domains, x };
-            let errors = group.uncertainty()?.of_predictions(
-                &design,
-                group.aliasing.as_ref(),
-                is_observed,
-            )?;
+            let errors =
+                group.uncertainty()?.of_predictions(&design, group.row_aliasing(), is_observed)?;
             let critical_value = group.critical_value(level)?;
             tabulate(x.shape().0, errors.ncols(), |row, i| {
                 let of_mean = errors[(row, i)];

@@ -19,7 +19,6 @@ from orthofit._model.inference import (
     read_confidence_level,
     require_diagnostics,
     require_inference,
-    require_testable,
 )
 from orthofit._model.spec import Loss, quantile_of
 from orthofit._report.diagnostic_plot import plot_diagnostics
@@ -236,11 +235,9 @@ class Fit:
         """
         require_inference(self._method, "test")
         r, values = read_hypothesis(hypothesis, q, self._design.names)
-        tested = np.flatnonzero(r.any(axis=0)).tolist()
-        lacks_coefficient = require_testable(self._design, self._core, tested)
-        statistic, numerator_df, df, pvalue = self._core.test(r, values.tolist())
-        is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (lacks_coefficient | (df > 0))
-        warn_of_untested(self._design, self._core, self._method, is_nan, lacks_coefficient)
+        (statistic, numerator_df, df, pvalue), is_identified = self._core.test(r, values.tolist())
+        is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (~is_identified | (df > 0))
+        warn_of_untested(self._design, self._core, self._method, is_nan, ~is_identified)
         statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
         return WaldTest(statistic, (int(numerator_df[0]), df if df.ndim else float(df)), pvalue)
 

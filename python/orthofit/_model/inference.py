@@ -1,11 +1,6 @@
 """The checks that a fit can give the standard errors, intervals or tests that are asked of it."""
 
-import numpy as np
-
-from orthofit import _orthofit
-from orthofit._design.design import Design, Method
-from orthofit._errors import listing
-from orthofit._input.arrays import Array
+from orthofit._design.design import Method
 from orthofit._input.options import as_reals
 
 LEAST_LEVEL = 0.1
@@ -52,19 +47,3 @@ def require_diagnostics(method: Method, what: str) -> None:
     require_inference(method, what)
     if not method.has_diagnostics:
         raise ValueError(f"this fit was stored without what {what} needs; fit it again")
-
-
-def require_testable(design: Design, core: _orthofit.Fitted, tested: list[int]) -> Array:
-    """Refuse a test of coefficients that are aliased, or that have no standard errors.
-
-    The result marks the targets that have NaN for one of the ``tested`` coefficients. Such a
-    target gets NaN for its test, so it is no reason to refuse the tests of the others.
-    """
-    obstacles = core.obstacles(tested)
-    if obstacles["aliased"]:
-        names = listing(design.names, obstacles["aliased"])
-        raise ValueError(f"the data cannot identify {names}, so there is no test")
-    if obstacles["without_stderr"]:
-        names = listing(design.names, obstacles["without_stderr"])
-        raise ValueError(f"the data give no standard error for {names}, so there is no test")
-    return np.asarray(obstacles["lacks_coefficient"])

@@ -116,19 +116,19 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
 
 
 def warn_of_untested(
-    design: Design, core: _orthofit.Fitted, method: Method, is_nan: Array, lacks_coefficient: Array
+    design: Design, core: _orthofit.Fitted, method: Method, is_nan: Array, is_unidentified: Array
 ) -> None:
     """Say why a test is NaN for the targets that ``is_nan`` marks.
 
-    ``lacks_coefficient`` marks the targets that have NaN for a coefficient that the test uses.
+    ``is_unidentified`` marks the targets whose data do not identify the hypothesis.
     """
-    is_exact = (core["sigma"] == 0) & ~lacks_coefficient
+    is_exact = (core["sigma"] == 0) & ~is_unidentified
     example = "they outnumber the clusters" if method.clusters else "a level has one row"
     causes = {
-        "the rows cannot identify these coefficients": lacks_coefficient,
+        "the rows cannot identify these coefficients as they are combined": is_unidentified,
         "the target is constant or is fitted exactly, and meets the restrictions": is_exact,
         f"the covariance of these restrictions is not positive definite, as when {example}": (
-            ~lacks_coefficient & ~is_exact
+            ~is_unidentified & ~is_exact
         ),
     }
     for cause, applies in causes.items():

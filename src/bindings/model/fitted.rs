@@ -14,8 +14,8 @@ use crate::design::{Rows, Table};
 
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix};
-use crate::model::infer::hypotheses::{self, Test};
-use crate::model::infer::influence;
+use crate::model::infer::questions::{Test, wald};
+use crate::model::infer::{hypotheses, influence};
 use crate::model::series::Series;
 use crate::model::{self, Group, Statistics, fit};
 
@@ -211,26 +211,21 @@ impl Fitted {
         ResultBuilder::double(py).solution(self.0.effects(factor, count)?, false)
     }
 
-    /// Returns the tests of [`hypotheses::wald`], for the hypothesis `r coef = q`.
-    fn test<'py>(&self, py: Python<'py>, r: &Array<'_>, q: Vec<f64>) -> PyResult<Object<'py>> {
+    /// Returns the two results of [`wald`], for the hypothesis `r coef = q`.
+    fn test<'py>(
+        &self,
+        py: Python<'py>,
+        r: &Array<'_>,
+        q: Vec<f64>,
+    ) -> PyResult<(Object<'py>, Object<'py>)> {
         let r = matrix(r)?;
         let layout = &self.0.layout;
         require(
             r.shape() == (q.len(), layout.columns() - self.0.hidden_coefficients()),
             "the hypothesis does not match the model",
         )?;
-        tests(py, &run_model(py, layout, usize::MAX, || hypotheses::wald(&self.0, r.all(), &q))?)
-    }
-
-    /// Returns the fields of [`hypotheses::Obstacles`] to a test of the `tested` coefficients.
-    fn obstacles<'py>(&self, py: Python<'py>, tested: Vec<usize>) -> PyResult<Record<'py>> {
-        let reported = self.0.layout.columns() - self.0.hidden_coefficients();
-        require(tested.iter().all(|&j| j < reported), "the hypothesis does not match the model")?;
-        let found = hypotheses::obstacles(&self.0, &tested)?;
-        Ok(record!(py,
-            "lacks_coefficient": tabulated(py, &[self.0.targets()], |i| found.lacks_coefficient[i])?,
-            "aliased": found.aliased, "without_stderr": found.without_stderr,
-        ))
+        let (outcomes, is_identified) = run(py, usize::MAX, || wald(&self.0, r.all(), &q))?;
+        Ok((tests(py, &outcomes)?, tabulated(py, &[outcomes.len()], |i| is_identified[i])?))
     }
 
     /// For each target, the tests of [`hypotheses::nested`].

@@ -6,6 +6,7 @@ mod inputs;
 mod kernel_ridge;
 mod many;
 mod observed;
+mod questions;
 mod selection;
 mod spec;
 mod stored;
@@ -16,6 +17,9 @@ pub use inputs::{precisions, varied_rows};
 pub use kernel_ridge::{kernel_fit, kernel_predict};
 pub use many::{by_group, rolling, t_pvalues, t_reaches};
 pub use observed::Observed;
+pub use questions::{
+    column_means, differentiate, estimates, judge_t_values, mean_rows, term_tests, used_inputs,
+};
 pub use selection::validate;
 pub use spec::{Layout, Spec};
 pub use summary::Summaries;

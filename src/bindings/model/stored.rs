@@ -208,10 +208,10 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
     let optional =
         |matrix: Option<&Matrix<f64>>| matrix.map(|matrix| store_matrix(py, matrix)).transpose();
     let per_target = |pick: fn(&Statistics) -> f64| Vec::from_iter(statistics.iter().map(pick));
-    let aliasing = |Aliasing { basis, aliased, weights, tolerance }: &Aliasing| {
+    let aliasing = |Aliasing { basis, aliased, weights, tolerance, total_weight }: &Aliasing| {
         PyResult::Ok(record!(py,
             "basis": basis, "aliased": aliased,
-            "weights": store_matrix(py, weights)?, "tolerance": tolerance,
+            "weights": store_matrix(py, weights)?, "tolerance": tolerance, "weight": total_weight,
         ))
     };
     let table = || tabulate(7, statistics.len(), |i, j| first_fields(&statistics[j])[i]);
@@ -303,7 +303,9 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
             weights.shape() == (basis.len(), aliased.len()) && tolerance.len() == aliased.len(),
             SHAPE_MISMATCH,
         )?;
-        PyResult::Ok(Aliasing { basis, aliased, weights, tolerance })
+        let total_weight =
+            if stored.contains("weight")? { get(stored, "weight")? } else { rows as f64 };
+        PyResult::Ok(Aliasing { basis, aliased, weights, tolerance, total_weight })
     });
     let optional = |key| get::<Option<StoredMatrix>>(stored, key)?.map(root).transpose();
     let added: Vec<StoredMatrix> = get(stored, "roots")?;

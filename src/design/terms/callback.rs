@@ -1,9 +1,10 @@
 //! Columns that the caller's own function makes.
 
-use super::{Domain, InputSample, Kind, Noise};
+use super::{Domain, InputSample, Kind, Motion, Noise};
+use crate::derivative::{FunctionValues, derivative};
 use crate::design::{Rows, fold_rows};
 use crate::error::Result;
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, row_blocks, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, row_blocks, tabulate, zeros};
 
 pub struct Callback<F> {
     pub columns: usize,
@@ -28,6 +29,31 @@ where
         _: Option<ViewMut<'_, f64>>,
     ) -> Result<()> {
         (self.function)(x, hi).map(drop)
+    }
+
+    fn differentiate(
+        &self,
+        Motion { x, rates, step }: Motion<'_>,
+        _: &[Domain],
+        _: &mut [f64],
+        mut out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        let evaluate = |rows: &[usize], shift: f64| {
+            let moved = tabulate(rows.len(), x.ncols(), |i, j| {
+                x[(rows[i], j)] + shift * rates[(rows[i], j)]
+            })?;
+            let mut values = zeros(rows.len(), self.columns)?;
+            let precisions = (self.function)(moved.all(), values.all_mut())?;
+            // A shift that rounding has lost would make any function look flat.
+            for (i, &row) in rows.iter().enumerate() {
+                if moved.row(i) == x.row(row) && rates.row(row).iter().any(|&rate| rate != 0.0) {
+                    values.fill_row(i, f64::NAN);
+                }
+            }
+            Ok(FunctionValues { values, precision: precisions.into_iter().fold(0.0, f64::max) })
+        };
+        out.copy_from(&derivative(out.shape(), step, evaluate)?);
+        Ok(())
     }
 
     fn noise(

@@ -6,11 +6,11 @@
 
 use std::f64::consts::TAU;
 
-use super::{Domain, InputSample, Kind, Noise};
+use super::{Domain, InputSample, Kind, Motion, Noise};
 use crate::design::fold_rows;
 use crate::error::Result;
 use crate::kernel::vectorized;
-use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns, zeros};
 
 const MICROSECONDS_PER_DAY: f64 = 86_400e6;
 
@@ -87,6 +87,30 @@ impl Kind for Fourier {
         let absolute =
             |j: usize| (angle_error * (1 + j / per_harmonic) as f64).min(MOST_WAVE_NOISE);
         Ok((0..self.columns()).map(|j| Noise { relative: 0.0, absolute: absolute(j) }).collect())
+    }
+
+    fn differentiate(
+        &self,
+        Motion { x, rates, .. }: Motion<'_>,
+        domains: &[Domain],
+        _: &mut [f64],
+        mut out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        let mut waves = zeros(x.nrows(), 2 * self.harmonics)?;
+        Self { cosines: true, ..*self }.fill(x, domains, waves.all_mut(), None)?;
+        let period = self.period / if self.in_microseconds { MICROSECONDS_PER_DAY } else { 1.0 };
+        let per_harmonic = 1 + usize::from(self.cosines);
+        for j in 0..self.columns() {
+            let harmonic = j / per_harmonic;
+            let frequency = TAU * (harmonic + 1) as f64 / period;
+            let is_sine = j % per_harmonic == 0;
+            let wave = waves.col(2 * harmonic + usize::from(is_sine));
+            let factor = if is_sine { frequency } else { -frequency };
+            for ((out, wave), rate) in out.col_mut(j).iter_mut().zip(wave).zip(rates.col(0)) {
+                *out = factor * wave * rate;
+            }
+        }
+        Ok(())
     }
 
     fn fill(

@@ -1,6 +1,6 @@
 //! Gaussian radial basis functions: the column `exp(-‖x - c‖² / (2 width²))` for each centre `c`.
 
-use super::{Domain, Kind};
+use super::{Domain, Kind, Motion};
 use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut};
 
@@ -13,6 +13,25 @@ pub struct Gaussian {
 impl Kind for Gaussian {
     fn columns(&self) -> usize {
         self.centres.len()
+    }
+
+    fn differentiate(
+        &self,
+        Motion { x, rates, .. }: Motion<'_>,
+        domains: &[Domain],
+        _: &mut [f64],
+        mut out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        self.fill(x, domains, out.all_mut(), None)?;
+        for (j, centre) in self.centres.iter().enumerate() {
+            for (i, entry) in out.col_mut(j).iter_mut().enumerate() {
+                let approach = |(input, centre): (usize, &f64)| {
+                    (centre - x[(i, input)]) / self.width * (rates[(i, input)] / self.width)
+                };
+                *entry *= centre.iter().enumerate().map(approach).sum::<f64>();
+            }
+        }
+        Ok(())
     }
 
     fn fill(

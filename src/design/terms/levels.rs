@@ -1,6 +1,6 @@
 //! The dummies, or other contrasts, of an input that holds the number of each row's level.
 
-use super::{Coding, Domain, Kind};
+use super::{Coding, Domain, Kind, Motion};
 use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut};
@@ -60,6 +60,22 @@ impl Kind for Levels {
             },
         );
         Ok(())
+    }
+
+    fn differentiate(
+        &self,
+        motion: Motion<'_>,
+        domains: &[Domain],
+        cells: &mut [f64],
+        mut out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        self.locate(motion.x, domains, cells, out.all_mut(), None)?;
+        out.fill(0.0);
+        Ok(())
+    }
+
+    fn cells_per_level(&self, _: usize) -> usize {
+        1
     }
 
     fn shows_missing(&self) -> bool {

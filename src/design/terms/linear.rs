@@ -1,10 +1,10 @@
 //! The inputs themselves, each about the centre of its domain.
 
-use super::{ColumnRef, Combination, Domain, InputSample, Kind, Noise};
+use super::{ColumnRef, Combination, Domain, InputSample, Kind, Motion, Noise};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
-use crate::matrix::{ColumnsMut, View, ViewMut, copy_into};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut, copy_into};
 
 /// The term whose columns are its inputs. The field is the number of inputs.
 pub struct Linear(pub usize);
@@ -52,6 +52,20 @@ impl Kind for Linear {
     ) -> Result<()> {
         copy_into(hi.all_mut(), x);
         Self::shift(domains, hi, lo);
+        Ok(())
+    }
+
+    fn differentiate(
+        &self,
+        Motion { rates, .. }: Motion<'_>,
+        domains: &[Domain],
+        _: &mut [f64],
+        mut out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        for j in 0..self.0 {
+            let scale = Domain::of(domains, j).scale();
+            out.col_mut(j).iter_mut().zip(rates.col(j)).for_each(|(out, rate)| *out = rate * scale);
+        }
         Ok(())
     }
 

@@ -24,4 +24,4 @@ pub use polynomial::Polynomial;
 pub use power::Power;
 pub use product::{LowerTerms, Product};
 pub use spline::Spline;
-pub use term::{ColumnRef, Combination, InputSample, Kind, Noise, Term};
+pub use term::{ColumnRef, Combination, InputSample, Kind, Motion, Noise, Term};

@@ -4,12 +4,12 @@
 
 use std::collections::HashMap;
 
-use super::{ColumnRef, Combination, Domain, InputSample, Kind, Noise};
+use super::{ColumnRef, Combination, Domain, InputSample, Kind, Motion, Noise};
 use crate::design::Dtype;
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
-use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns, zeros};
 
 /// A monomial, as pairs of an input and its power, in ascending order of input.
 type Monomial = Vec<(usize, usize)>;
@@ -193,6 +193,44 @@ impl Kind for Polynomial {
         match lo {
             Some(lo) => self.fill_extended(x, domains, hi, lo),
             None => self.fill_rounded(x, domains, hi),
+        }
+        Ok(())
+    }
+
+    fn differentiate(
+        &self,
+        Motion { x, rates, .. }: Motion<'_>,
+        domains: &[Domain],
+        _: &mut [f64],
+        mut out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        let mut values = zeros(x.nrows(), self.columns())?;
+        self.fill_rounded(x, domains, values.all_mut());
+        for (j, &recipe) in self.recipes.iter().enumerate() {
+            let (done, mut rest) = split_columns(out.all_mut(), j);
+            let out = rest.col_mut(0);
+            let (a, b) = match recipe {
+                Recipe::Input(input) => {
+                    let scale = Domain::of(domains, input).scale();
+                    out.iter_mut()
+                        .zip(rates.col(input))
+                        .for_each(|(out, rate)| *out = rate * scale);
+                    continue;
+                }
+                Recipe::Raise { input: a, last: b, .. } | Recipe::Product(a, b) => (a, b),
+            };
+            let [a, a_rate, b, b_rate] = [values.col(a), done.col(a), values.col(b), done.col(b)];
+            for i in 0..out.len() {
+                out[i] = a_rate[i] * b[i] + a[i] * b_rate[i];
+            }
+            if let Recipe::Raise { input, before, .. } = recipe
+                && Domain::of(domains, input).is_interval()
+            {
+                out.iter_mut().for_each(|out| *out *= 2.0);
+                if let Some(before) = before {
+                    out.iter_mut().zip(done.col(before)).for_each(|(out, before)| *out -= before);
+                }
+            }
         }
         Ok(())
     }

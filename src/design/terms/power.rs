@@ -1,10 +1,10 @@
 //! A multiple of one power of one input. It is only ever a factor of a [`Product`](super::Product), which knows
 //! where the design has the lower powers.
 
-use super::{Combination, Domain, InputSample, Kind, Noise, Polynomial};
+use super::{Combination, Domain, InputSample, Kind, Motion, Noise, Polynomial};
 use crate::double::Double;
 use crate::error::Result;
-use crate::matrix::{ColumnsMut, View, ViewMut, zeros};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut, zeros};
 
 pub struct Power {
     exponent: usize,
@@ -44,6 +44,20 @@ impl Kind for Power {
                 lo[(i, 0)] = value.lo;
             }
         }
+        Ok(())
+    }
+
+    fn differentiate(
+        &self,
+        motion: Motion<'_>,
+        domains: &[Domain],
+        cells: &mut [f64],
+        mut out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        let mut of_powers = zeros(motion.x.nrows(), self.exponent)?;
+        self.powers.differentiate(motion, domains, cells, of_powers.all_mut())?;
+        let of_last = of_powers.col(self.exponent - 1);
+        out.col_mut(0).iter_mut().zip(of_last).for_each(|(out, rate)| *out = rate * self.scale);
         Ok(())
     }
 

@@ -5,12 +5,12 @@
 //! their inputs. That changes the coefficients but not the fit, and keeps `lat * lon` from looking
 //! like a sum of `lat` and `lon`.
 
-use super::{Coding, ColumnRef, Combination, Domain, InputSample, Kind, Noise, Term};
+use super::{Coding, ColumnRef, Combination, Domain, InputSample, Kind, Motion, Noise, Term};
 use crate::design::fold_rows;
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::{largest_magnitude, vectorized};
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, tabulate, zeros};
 
 pub struct Product {
     /// The factors. Their `inputs` are positions among the product's inputs.
@@ -164,6 +164,66 @@ impl Kind for Product {
             done *= width;
         }
         Ok(())
+    }
+
+    /// This is Leibniz's rule, for one factor after another.
+    fn differentiate(
+        &self,
+        motion: Motion<'_>,
+        domains: &[Domain],
+        cells: &mut [f64],
+        mut out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        if out.is_empty() {
+            return Ok(());
+        }
+        let rows = motion.x.nrows();
+        let domains = self.factor_domains(domains);
+        let mut values = tabulate(rows, 1, |_, _| 1.0)?;
+        let mut rates = zeros(rows, 1)?;
+        let mut stride = 1.0;
+        for factor in &self.factors {
+            let width = factor.kind.width();
+            let domains = factor.domains(domains);
+            let mut factor_cells = vec![0.0; rows];
+            let mut factor_values = zeros(rows, width)?;
+            let mut factor_rates = zeros(rows, width)?;
+            factor.on_motion(motion, |motion| {
+                let kind = &factor.kind;
+                kind.differentiate(motion, &domains, &mut factor_cells, factor_rates.all_mut())?;
+                kind.locate(motion.x, &domains, &mut factor_cells, factor_values.all_mut(), None)
+            })?;
+            cells.iter_mut().zip(factor_cells).for_each(|(cell, added)| *cell += stride * added);
+            stride *= factor.kind.coding().map_or(1.0, |coding| coding.cells as f64);
+            let done = values.ncols();
+            let mut next_values = zeros(rows, done * width)?;
+            let mut next_rates = zeros(rows, done * width)?;
+            for j in 0..done * width {
+                let [a, a_rate] = [&values, &rates].map(|part| &part.col(j % done)[..rows]);
+                let [b, b_rate] =
+                    [&factor_values, &factor_rates].map(|part| &part.col(j / done)[..rows]);
+                let value = &mut next_values.col_mut(j)[..rows];
+                let rate = &mut next_rates.col_mut(j)[..rows];
+                for i in 0..rows {
+                    value[i] = a[i] * b[i];
+                    rate[i] = a_rate[i] * b[i] + a[i] * b_rate[i];
+                }
+            }
+            values = next_values;
+            rates = next_rates;
+        }
+        copy_into(out.all_mut(), rates.all());
+        Ok(())
+    }
+
+    fn cells_per_level(&self, input: usize) -> usize {
+        let mut cells = 0;
+        let mut stride = 1;
+        for factor in &self.factors {
+            cells += stride * factor.cells_per_level(input);
+            stride *= factor.kind.coding().map_or(1, |coding| coding.cells);
+        }
+        cells
     }
 
     fn degree(&self, input: usize) -> usize {

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::f64::consts::PI;
 
 use super::coding::Entry;
-use super::{Coding, Domain, InputSample, Kind, Noise};
+use super::{Coding, Domain, InputSample, Kind, Motion, Noise};
 use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
@@ -239,6 +239,49 @@ impl Kind for Spline {
             hi.fill_row(i, 0.0);
             hi[(i, self.degree.min(1))] = -t[i].min(s[i]);
             hi[(i, 0)] = 1.0 + 0.0 * t[i];
+        }
+        Ok(())
+    }
+
+    /// At an inner knot of a broken line, the derivative is that on the right.
+    fn differentiate(
+        &self,
+        Motion { x, rates, .. }: Motion<'_>,
+        domains: &[Domain],
+        cells: &mut [f64],
+        mut out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        self.locate(x, domains, cells, out.all_mut(), None)?;
+        let degree = self.degree;
+        let count = self.breaks.len() - 1;
+        let mut lower = vec![0.0; degree + 1];
+        for (i, (&x, &rate)) in x.col(0).iter().zip(rates.col(0)).enumerate() {
+            let cell = cells[i] as usize;
+            let interval = cell.clamp(1, count);
+            let left = self.breaks[interval - 1];
+            let right = self.breaks[interval];
+            let scale = (right - left).recip();
+            let rate = rate * scale;
+            if cell != interval || degree == 0 {
+                out.fill_row(i, 0.0);
+                if degree > 0 {
+                    out[(i, 1)] = if cell == 0 { -rate } else { rate };
+                }
+                continue;
+            }
+            // `lower` gets the values of one degree less, and then a zero.
+            let t = (x - left) * scale;
+            let s = (right - x) * scale;
+            lower[0] = 1.0;
+            for slot in 1..degree {
+                lower[slot] = lower[slot - 1] * t;
+                lower[..slot].iter_mut().for_each(|value| *value *= s);
+            }
+            let mut before = 0.0;
+            for (slot, &value) in lower.iter().enumerate() {
+                out[(i, slot)] = rate * (slot as f64 * before - (degree - slot) as f64 * value);
+                before = value;
+            }
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Coding;
 use crate::design::{Domain, Rows, Table};
 use crate::double::Double;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, tabulate, zeros};
 
 /// Columns of the design, made from some columns of `x`.
@@ -43,6 +43,33 @@ impl Term {
         }
         work(tabulate(x.nrows(), count, |i, j| x[(i, self.inputs[j])])?.all())
     }
+
+    /// Calls `work` with this term's columns of a `motion`.
+    pub fn on_motion<R>(
+        &self,
+        motion: Motion<'_>,
+        work: impl FnOnce(Motion<'_>) -> Result<R>,
+    ) -> Result<R> {
+        self.on_inputs(motion.x, |x| {
+            self.on_inputs(motion.rates, |rates| work(Motion { x, rates, step: motion.step }))
+        })
+    }
+
+    /// The number of cells by which a row moves when the level in column `input` of `x` rises by one.
+    pub fn cells_per_level(&self, input: usize) -> usize {
+        let places = (0..self.inputs.len()).filter(|&place| self.inputs[place] == input);
+        places.map(|place| self.kind.cells_per_level(place)).sum()
+    }
+}
+
+/// Rows of inputs that move with some variable.
+#[derive(Clone, Copy)]
+pub struct Motion<'a> {
+    pub x: View<'a, f64>,
+    /// The derivative of each entry of `x` with respect to the variable.
+    pub rates: View<'a, f64>,
+    /// The [first step](crate::derivative::first_step) of a numerical derivative.
+    pub step: f64,
 }
 
 /// A reference to a column, in a linear combination that a term gives.
@@ -104,6 +131,24 @@ pub trait Kind: Send + Sync {
     ) -> Result<()> {
         cells.fill(0.0);
         self.fill(x, domains, hi, lo)
+    }
+
+    /// Writes to `out` the derivatives of the values that [`Kind::locate`] gives, along a `motion`.
+    /// A sparse term also writes the cells. Both arrive as zeros.
+    fn differentiate(
+        &self,
+        _motion: Motion<'_>,
+        _domains: &[Domain],
+        _cells: &mut [f64],
+        _out: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        Err(Error::Invalid("a term of this model has no derivative".into()))
+    }
+
+    /// The number of cells by which a row moves when the level in one input rises by one. It is zero
+    /// for an input of numbers.
+    fn cells_per_level(&self, _input: usize) -> usize {
+        0
     }
 
     /// The term's roughness penalties, whose smoothing parameters the fit must choose. Each is

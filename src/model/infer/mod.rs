@@ -3,4 +3,5 @@
 pub(super) mod covariance;
 pub mod hypotheses;
 pub mod influence;
+pub mod questions;
 pub(super) mod statistics;

@@ -21,6 +21,8 @@ pub struct Aliasing {
     pub weights: Matrix<f64>,
     /// For each aliased column, the amount by which a row may miss its dependency.
     pub tolerance: Vec<f64>,
+    /// The sum of the rows' weights.
+    pub total_weight: f64,
 }
 
 impl Aliasing {
@@ -60,7 +62,40 @@ impl Aliasing {
             ROW_NOISE_FACTOR * terms.fold(noise(column), f64::hypot)
         };
         let tolerance = aliased.iter().enumerate().map(tolerance).collect();
-        Ok(Some(Self { basis, aliased, weights, tolerance }))
+        Ok(Some(Self { basis, aliased, weights, tolerance, total_weight: weight }))
+    }
+
+    /// The listed dependencies as vectors of length `n` that the design takes to zero.
+    fn listed_null_vectors(&self, n: usize, listed: &[usize]) -> Result<Matrix<f64>> {
+        let mut null = zeros(n, listed.len())?;
+        for (place, &j) in listed.iter().enumerate() {
+            null[(self.aliased[j], place)] = -1.0;
+            for (&i, &weight) in self.basis.iter().zip(self.weights.col(j)) {
+                null[(i, place)] = weight;
+            }
+        }
+        Ok(null)
+    }
+
+    /// A basis of the null space of a design of `n` columns, with a vector for each dependency.
+    pub(in crate::model) fn null_vectors(&self, n: usize) -> Result<Matrix<f64>> {
+        self.listed_null_vectors(n, &Vec::from_iter(0..self.aliased.len()))
+    }
+
+    /// For each dependency, a bound on the weighted norm of the amounts by which the rows miss it.
+    pub(in crate::model) fn residual_bounds(&self) -> Vec<f64> {
+        self.tolerance.iter().map(|tolerance| tolerance * self.total_weight.sqrt()).collect()
+    }
+
+    /// Makes each dependency hold at the columns' `means`, by the weight of the intercept.
+    pub(in crate::model) fn centre_on(&mut self, means: &[f64]) {
+        let Some(intercept) = self.basis.iter().position(|&j| j == 0) else { return };
+        for (j, &aliased) in self.aliased.iter().enumerate() {
+            let weights = self.weights.col_mut(j);
+            weights[intercept] = 0.0;
+            let terms = self.basis.iter().zip(&*weights).map(|(&i, weight)| weight * means[i]);
+            weights[intercept] = means[aliased] - terms.sum::<f64>();
+        }
     }
 
     /// Returns 1 for each row of `design` that breaks a dependency, and 0 for the others. Only the
@@ -81,13 +116,7 @@ impl Aliasing {
         for wanted in
             Vec::from_iter((0..self.aliased.len()).filter(is_wanted)).chunks(DEPENDENCIES_PER_PASS)
         {
-            let mut null = zeros(design.shape().1, wanted.len())?;
-            for (place, &j) in wanted.iter().enumerate() {
-                null[(self.aliased[j], place)] = -1.0;
-                for (&i, &weight) in self.basis.iter().zip(self.weights.col(j)) {
-                    null[(i, place)] = weight;
-                }
-            }
+            let null = self.listed_null_vectors(design.shape().1, wanted)?;
             let null = compact.times(null.all())?;
             let magnitudes = null.magnitudes();
             let work = 4 * compact.values() * wanted.len();

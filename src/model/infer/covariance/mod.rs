@@ -9,6 +9,7 @@ mod aliasing;
 mod clustered;
 pub(in crate::model) mod estimation;
 mod newey_west;
+mod reference;
 mod root;
 mod sandwich;
 mod scores;

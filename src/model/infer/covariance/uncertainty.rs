@@ -4,7 +4,8 @@ use super::aliasing::Aliasing;
 use super::root::{self, Root};
 use crate::design::{Change, Design, Rows};
 use crate::error::Result;
-use crate::matrix::{Columns, Matrix, tabulate, zeros};
+use crate::factor::dense::inner;
+use crate::matrix::{Columns, Matrix, View, tabulate, zeros};
 use crate::model::infer::statistics::Statistics;
 use crate::model::predict::row_norms_of_product;
 
@@ -170,6 +171,26 @@ impl Uncertainty {
                 stderr
             }
         })
+    }
+
+    /// Whether the estimate of each function depends on a row of leverage 1, whose variance is not
+    /// known. A column of `functions` has the weights of the coefficients on the fit's domains.
+    pub(in crate::model) fn rests_on_unit_leverage(
+        &self,
+        functions: View<'_, f64>,
+    ) -> Result<Vec<bool>> {
+        let Some(directions) = &self.unit_leverage_directions else {
+            return Ok(vec![false; functions.ncols()]);
+        };
+        let stderr = |root: &Matrix<f64>| Root::from(inner(functions, root.all())?).stderr();
+        let pairs = stderr(directions)?.into_iter().zip(stderr(self.classical_root(0))?);
+        Ok(pairs.map(|(part, whole)| part > UNIT_LEVERAGE_SHARE * whole).collect())
+    }
+
+    /// A target's [floor](Uncertainty::floor) in the units of its root, without its scale.
+    pub(in crate::model) fn unscaled_floor(&self, target: usize) -> f64 {
+        let floor = self.floor(target);
+        if floor > 0.0 { floor / self.scales[target] } else { 0.0 }
     }
 
     /// A target's entry of [`Uncertainty::floors`], or zero if there is none.

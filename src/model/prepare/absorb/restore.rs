@@ -39,8 +39,12 @@ pub fn restore(within: Within<'_>, mut summary: Summary, mut group: Group) -> Re
     group.aliased.sort_unstable();
     group.aliased.dedup();
 
+    let means = Vec::from_iter(columns.iter().map(|column| column.mean));
+    if let Some(aliasing) = &mut group.aliasing {
+        aliasing.centre_on(&means);
+    }
     if let Some(uncertainty) = &mut group.uncertainty {
-        uncertainty.centre_on(&Vec::from_iter(columns.iter().map(|column| column.mean)));
+        uncertainty.centre_on(&means);
         for &j in &absorbed_smooths {
             uncertainty.stderr.fill_row(j, f64::NAN);
         }
@@ -55,7 +59,6 @@ pub fn restore(within: Within<'_>, mut summary: Summary, mut group: Group) -> Re
         coef: to_plain.apply(group.leading_coef_on_domains.all(), None)?,
         constant: group.aliased.iter().copied().filter(is_absorbed).collect(),
         noise: Vec::new(),
-        aliasing: None,
         effects: Some(FixedEffects { factors: effects, singletons: 0 }),
         domains: domains.to_vec(),
         ..group
