@@ -79,7 +79,7 @@ def test_what_the_data_cannot_tell_is_not_tested():
     with pytest.warns(UserWarning, match="cannot identify"):
         assert np.isnan(model.test("value = capital").pvalue)
     assert model.test("value + 2 * I(2 * value) = capital").statistic == pytest.approx(
-        MODEL.test("value = capital").statistic, rel=1e-9
+        of.fit("invest ~ value + capital", data=FIRMS).test("value = capital").statistic, rel=1e-9
     )
     assert np.isinf(model.vif).tolist() == [True, True, False]
     model = of.fit("invest ~ value + capital + year", FIRMS, cluster=FIRMS.year // 10)
