@@ -62,8 +62,9 @@ class Influence(NamedTuple):
 class Fit:
     """A fitted model, from `fit`, `autoregress`, `cross_validate` or an `Accumulator`.
 
-    It keeps none of the rows, and it pickles. With ``k`` targets, everything that belongs to a
-    target has a last axis of length ``k``. Statistics are as statsmodels defines them.
+    It keeps none of the rows, and it pickles. Everything that belongs to a target ends with the
+    axes that ``y`` has after its first, such as one of length ``k`` for ``k`` targets. Statistics
+    are as statsmodels defines them.
     """
 
     __module__ = "orthofit"
@@ -82,7 +83,7 @@ class Fit:
         return f"Fit({len(self.names)} coefficients, {pairs})"
 
     def _result(self, name: str) -> Any:
-        """Return one of the core's results, with no axis for the targets if ``y`` was 1-D."""
+        """Return one of the core's results, with the targets' axes as ``y`` had them."""
         return self._design.by_target(self._core[name])
 
     def _count(self, name: str) -> Any:
@@ -236,7 +237,7 @@ class Fit:
         require_inference(self._method, "test")
         r, values = read_hypothesis(hypothesis, q, self._design.names)
         (statistic, numerator_df, df, pvalue), is_identified = self._core.test(r, values.tolist())
-        is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (~is_identified | (df > 0))
+        is_nan = np.isnan(statistic) & ~np.isnan(self._core["rss"]) & (~is_identified | (df > 0))
         warn_of_untested(self._design, self._core, self._method, is_nan, ~is_identified)
         statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
         return WaldTest(statistic, (int(numerator_df[0]), df if df.ndim else float(df)), pvalue)
@@ -441,9 +442,9 @@ class Fit:
             self._design.targets.labels("y"), fitted, residuals, scaled, leverage
         )
 
-    def _warn(self) -> "Fit":
+    def _warn(self, min_obs: int | None = None) -> "Fit":
         """Warn of whatever the data could not give, and return this fit."""
-        warn_of_shortfalls(self._design, self._core, self._method)
+        warn_of_shortfalls(self._design, self._core, self._method, min_obs)
         return self
 
     def __getstate__(self) -> State:

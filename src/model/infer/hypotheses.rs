@@ -48,7 +48,8 @@ pub fn nested(fits: &[&Fitted]) -> Result<Vec<Vec<Test>>> {
             )));
         }
         let gain = smaller.rss - larger.rss;
-        let count = smaller.df_resid - larger.df_resid;
+        // A target that either fit has left blank gets NaN, and stops no other.
+        let count = if gain.is_nan() { gain } else { smaller.df_resid - larger.df_resid };
         if count <= 0.0 || gain < -slack(smaller.rss.sqrt()) * smaller.rss.sqrt() {
             return Err(Error::Invalid(
                 "the fits are not nested: each must have more degrees of freedom than the last, and fit no worse".into(),

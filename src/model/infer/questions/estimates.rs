@@ -22,7 +22,7 @@ pub const ESTIMATE_FIELDS: usize = 3;
 pub fn estimate(fitted: &Fitted, functions: &LinearFunctions<'_>) -> Result<Matrix<f64>> {
     let lone_coefficients = lone_coefficients(functions);
     fitted.gather(|group| {
-        if group.rows == 0 {
+        if group.is_blank() {
             let height = ESTIMATE_FIELDS * functions.count();
             return tabulate(height, group.targets.len(), |_, _| f64::NAN);
         }

@@ -6,6 +6,7 @@
 use crate::design::{Change, Domain, Layout};
 use crate::double::Double;
 use crate::error::Result;
+use crate::factor::dense::inner;
 use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_of, tabulate, zeros};
 use crate::model::{Fitted, Root};
@@ -23,6 +24,22 @@ pub struct LinearFunctions<'a> {
 pub fn shared_domains(fitted: &Fitted) -> &[Domain] {
     let with_domains = fitted.groups.iter().filter(|group| !group.domains.is_empty());
     with_domains.max_by_key(|group| group.rows).map_or(&[], |group| &group.domains)
+}
+
+/// Returns `Gᵀ L`, for a covariance's `root` and the weights of some `functions`. Its columns have the
+/// functions' standard errors as their norms. The rows that no function uses are not read.
+pub(super) fn images_of(functions: View<'_, f64>, root: &Matrix<f64>) -> Result<Matrix<f64>> {
+    let mut is_used = vec![false; functions.nrows()];
+    for function in 0..functions.ncols() {
+        let weights = functions.col(function);
+        is_used.iter_mut().zip(weights).for_each(|(is_used, &weight)| *is_used |= weight != 0.0);
+    }
+    let used = Vec::from_iter((0..is_used.len()).filter(|&j| is_used[j]));
+    if used.is_empty() || 2 * used.len() > is_used.len() {
+        return inner(root.all(), functions);
+    }
+    let used_rows = |all: View<'_, f64>| tabulate(used.len(), all.ncols(), |i, j| all[(used[i], j)]);
+    inner(used_rows(root.all())?.all(), used_rows(functions)?.all())
 }
 
 /// The weights `Mᵀ l` of one function, in double-double.

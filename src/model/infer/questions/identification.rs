@@ -4,6 +4,7 @@
 //! A null vector `v` is known only as well as `A v` is zero. If that has the norm `e`, the product
 //! of `v` with an estimable function is at most `e` times the function's classical standard error.
 
+use super::functions::images_of;
 use crate::error::Result;
 use crate::factor::dense::inner;
 use crate::interrupt;
@@ -62,7 +63,7 @@ impl NullSpace {
     fn overlaps(&self, functions: View<'_, f64>, classical: &Matrix<f64>) -> Result<Vec<Overlaps>> {
         let products = inner(self.vectors.all(), functions)?;
         let magnitudes = inner(self.vectors.abs().all(), functions.abs().all())?;
-        let images = inner(classical.all(), functions)?;
+        let images = images_of(functions, classical)?;
         let of_function = |j| Overlaps {
             products: products.col(j).to_vec(),
             magnitudes: magnitudes.col(j).to_vec(),

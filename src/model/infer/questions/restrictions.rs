@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::functions::LinearFunctions;
+use super::functions::{LinearFunctions, images_of};
 use super::identification::NullSpace;
 use crate::design::Strided;
 use crate::error::{Error, Result};
@@ -10,7 +10,7 @@ use crate::factor::dense::{inner, solve_upper_from_right};
 use crate::factor::householder::Qr;
 use crate::factor::pivoted::triangularize_pivoted;
 use crate::kernel::Tile;
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, copy_of, tabulate};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, adjoint_of, as_column, copy_of, tabulate};
 use crate::model::{Fitted, Group};
 use crate::scalar::{NOISE_FLOOR, norm, sum_of_squares};
 use crate::{parallel, solve};
@@ -69,7 +69,7 @@ impl Restrictions {
     /// covariance, or `None` if that is singular. As in Gram and Schmidt's process, each function is
     /// a combination of the given ones up to its own position.
     pub fn orthonormalized(&self, classical: &Matrix<f64>) -> Result<Option<Self>> {
-        let images = inner(classical.all(), self.functions())?;
+        let images = images_of(self.functions(), classical)?;
         if images.nrows() < self.count() || !images.iter().all(|entry| entry.is_finite()) {
             return Ok(None);
         }
@@ -125,7 +125,7 @@ impl Restrictions {
             let mean_square = |i| sum_of_squares(discrepancies.col(i)) / count as f64;
             (0..targets.len()).map(mean_square).collect()
         } else {
-            let root = uncertainty.root(first).map(|part| inner(self.functions(), part.all()))?;
+            let root = uncertainty.root(first).map(|part| adjoint_of(images_of(self.functions(), part)?.all()))?;
             root.wald(discrepancies, count, uncertainty.unscaled_floor(first))?
         };
         let reference = uncertainty.joint_reference(self.functions())?;
@@ -168,10 +168,10 @@ pub fn wald(fitted: &Fitted, r: View<'_, f64>, q: &[f64]) -> Result<(Vec<Test>, 
     // data identify the hypothesis.
     let outcomes = fitted.gather(|group| {
         let untested = |count: usize, is_identified: bool| {
-            let df = if group.rows == 0 { f64::NAN } else { group.test_df() };
+            let df = if group.is_blank() { f64::NAN } else { group.test_df() };
             tabulate(3, count, |field, _| [f64::NAN, df, f64::from(is_identified)][field])
         };
-        if group.rows == 0 {
+        if group.is_blank() {
             return untested(group.targets.len(), false);
         }
         let uncertainty = group.uncertainty()?;

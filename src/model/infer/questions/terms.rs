@@ -50,7 +50,7 @@ pub fn test_terms(
     let height = TERM_FIELDS * sequences.iter().map(|terms| terms.tested.len()).sum::<usize>();
     fitted.gather(|group| {
         let mut results = tabulate(height, group.targets.len(), |_, _| f64::NAN)?;
-        if group.rows == 0 {
+        if group.is_blank() {
             return Ok(results);
         }
         let null_space = NullSpace::of(group)?;
