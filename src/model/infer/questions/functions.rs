@@ -38,7 +38,8 @@ pub(super) fn images_of(functions: View<'_, f64>, root: &Matrix<f64>) -> Result<
     if used.is_empty() || 2 * used.len() > is_used.len() {
         return inner(root.all(), functions);
     }
-    let used_rows = |all: View<'_, f64>| tabulate(used.len(), all.ncols(), |i, j| all[(used[i], j)]);
+    let used_rows =
+        |all: View<'_, f64>| tabulate(used.len(), all.ncols(), |i, j| all[(used[i], j)]);
     inner(used_rows(root.all())?.all(), used_rows(functions)?.all())
 }
 

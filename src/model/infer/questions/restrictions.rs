@@ -125,7 +125,9 @@ impl Restrictions {
             let mean_square = |i| sum_of_squares(discrepancies.col(i)) / count as f64;
             (0..targets.len()).map(mean_square).collect()
         } else {
-            let root = uncertainty.root(first).map(|part| adjoint_of(images_of(self.functions(), part)?.all()))?;
+            let root = uncertainty
+                .root(first)
+                .map(|part| adjoint_of(images_of(self.functions(), part)?.all()))?;
             root.wald(discrepancies, count, uncertainty.unscaled_floor(first))?
         };
         let reference = uncertainty.joint_reference(self.functions())?;
