@@ -11,6 +11,7 @@ mod clustered;
 pub(in crate::model) mod estimation;
 mod losses;
 mod newey_west;
+mod reference;
 mod root;
 mod sandwich;
 mod scores;
