@@ -258,7 +258,8 @@ impl<'a> MEstimate<'a> {
     /// Returns `s Aᵀ ψ(r / s) - Λ x` in the basis of the steps, from sums at the scale `summed_at`.
     fn imbalance(&self, coef: &[f64], sums: &EquationSums, summed_at: f64) -> Result<Vec<f64>> {
         let products = inner(self.rows.basis.all(), sums.products.all())?;
-        let at_scale = |i| summed_at * products[(i, 0)] + (self.scale - summed_at) * products[(i, 1)];
+        let at_scale =
+            |i| summed_at * products[(i, 0)] + (self.scale - summed_at) * products[(i, 1)];
         let mut imbalance = Vec::from_iter((0..products.nrows()).map(at_scale));
         if let Some(ridge) = self.rows.ridge {
             imbalance.iter_mut().zip(&ridge.gradient(coef)?).for_each(|(sum, pull)| *sum -= pull);

@@ -63,11 +63,15 @@ impl Pace {
         if current.may_extrapolate
             && let Some(leap) = extrapolate(&self.moves, step)?
         {
-            let shortened = leap.iter().zip(step).map(|(leap, step)| step + self.reach * (leap - step));
+            let shortened =
+                leap.iter().zip(step).map(|(leap, step)| step + self.reach * (leap - step));
             return Ok(Proposal { displacement: shortened.collect(), is_leap: true });
         }
         let share = self.damping * self.shortening;
-        Ok(Proposal { displacement: step.iter().map(|part| share * part).collect(), is_leap: false })
+        Ok(Proposal {
+            displacement: step.iter().map(|part| share * part).collect(),
+            is_leap: false,
+        })
     }
 
     /// Returns whether the loop should make a move, which would take it from the `current` correction
