@@ -22,8 +22,8 @@ mod _orthofit {
     };
     #[pymodule_export]
     use super::model::{
-        Fitted, Layout, Observed, Spec, Summaries, by_group, kernel_fit, kernel_predict,
-        precisions, rolling, t_pvalues, t_reaches, validate, varied_rows,
+        Fitted, Layout, Observed, Spec, Summaries, TwoStageModel, by_group, kernel_fit,
+        kernel_predict, precisions, rolling, t_pvalues, t_reaches, validate, varied_rows,
     };
     #[pymodule_export]
     use super::threads::{get_num_threads, serially, set_num_threads, simd_level};

@@ -21,8 +21,8 @@ pub use layout::{Design, Layout};
 pub use passes::{fold_rows, map_rows};
 pub use rows::{Rows, Split};
 pub use source::{
-    Chunk, Coded, Compressed, Computed, Concatenated, Dtype, Marks, Masked, RowSet, Scaled, Stack,
-    Strided, Table, Weights,
+    Chunk, Coded, Combined, Compressed, Computed, Concatenated, Dtype, Marks, Masked, RowSet,
+    Scaled, Stack, Strided, Table, Weights,
 };
 pub use system::System;
 pub use terms::{Domain, Noise, Term};

@@ -123,7 +123,7 @@ fn blank_lost_coefficients(
 
 /// Sets to NaN the unidentified coefficients of each group whose rank is below `rank`, the rank of
 /// the design.
-fn blank_below_rank(rank: usize, groups: &mut [Group]) {
+pub(super) fn blank_below_rank(rank: usize, groups: &mut [Group]) {
     for group in groups.iter_mut().filter(|group| group.rank < rank) {
         for &j in &group.aliased {
             group.coef.fill_row(j, f64::NAN);

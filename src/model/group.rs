@@ -4,7 +4,7 @@ use crate::design::RowSet;
 use crate::error::Result;
 use crate::matrix::{Columns, tabulate};
 use crate::model::data::Data;
-use crate::model::estimate::{Estimate, Fitter, effective_df, estimate, resolve};
+use crate::model::estimate::{DerivedRows, Estimate, Fitter, effective_df, estimate, resolve};
 use crate::model::infer::covariance::estimation::uncertainty_of;
 use crate::model::infer::statistics::Observations;
 use crate::model::summary::Summary;
@@ -15,13 +15,31 @@ use crate::scalar::{NOISE_FLOOR, norm};
 /// Fits the targets of a summary. `data` is the rows behind it, without which the fit is not
 /// refined.
 pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Result<Group> {
+    fit(spec, summary, data, None)
+}
+
+/// Fits the targets of a summary without refinement. A sandwich covariance needs the `rows`.
+pub fn of_derived_summary(
+    spec: &Spec,
+    summary: &Summary,
+    rows: Option<DerivedRows<'_>>,
+) -> Result<Group> {
+    fit(spec, summary, None, rows)
+}
+
+fn fit(
+    spec: &Spec,
+    summary: &Summary,
+    data: Option<&Data<'_>>,
+    derived: Option<DerivedRows<'_>>,
+) -> Result<Group> {
     let layout = &*spec.layout;
     let n = layout.columns();
     if summary.rows == 0 {
         return unobserved(spec, &summary.targets);
     }
     uneven::check(&spec.objective, spec.covariance, summary)?;
-    let mut fitter = Fitter::new(layout, summary, data)?;
+    let mut fitter = Fitter { derived, ..Fitter::new(layout, summary, data)? };
     if spec.drops_null_components {
         fitter.drop_columns(&summary.null_components(layout));
     }
@@ -83,7 +101,7 @@ pub fn of_summary(spec: &Spec, summary: &Summary, data: Option<&Data<'_>>) -> Re
 }
 
 /// The fit of targets that have no observations, in which every number is NaN.
-fn unobserved(spec: &Spec, targets: &[usize]) -> Result<Group> {
+pub fn unobserved(spec: &Spec, targets: &[usize]) -> Result<Group> {
     let n = spec.layout.columns();
     let coef = tabulate(n, targets.len(), |_, _| f64::NAN)?;
     let mut uncertainty = None;

@@ -8,6 +8,7 @@ pub mod fit;
 mod fitted;
 mod group;
 pub mod infer;
+pub mod instruments;
 mod lopsided;
 pub mod many;
 pub mod merge;

@@ -68,11 +68,16 @@ pub fn check(
     let Some(task) = task_of(objective, covariance, summary.triangle.unknowns()) else {
         return Ok(());
     };
-    check_design(task, summary)?;
-    // With no penalty, the absolute loss refines such a target's fit instead.
+    // With no penalty, the absolute loss refines the fit of an uneven target instead.
     if task == Task::AbsoluteLoss && !objective.l1.is_some() {
-        return Ok(());
+        return check_design(task, summary);
     }
+    check_task(task, summary)
+}
+
+/// Refuses a task for which the rows of the design, or those of some targets, are too uneven.
+pub fn check_task(task: Task, summary: &Summary) -> Result<()> {
+    check_design(task, summary)?;
     let places = (0..summary.targets.len()).filter(|&place| is_too_deep(task, summary, place));
     let refused = Vec::from_iter(places.map(|place| summary.targets[place]));
     if refused.is_empty() { Ok(()) } else { Err(task.refusal(refused)) }

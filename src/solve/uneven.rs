@@ -22,6 +22,7 @@ pub enum Task {
     /// Iterating for the effects of this many factors, which is two or more.
     CrossedEffects(usize),
     CrossValidation,
+    Instruments,
     /// The lasso on this many columns.
     Lasso(usize),
     AbsoluteLoss,
@@ -56,6 +57,8 @@ impl Task {
             // Columns that share large entries enter one at a time, and the first gains little.
             Self::Lasso(..=DEEP_LASSO_COLUMNS) => (48, 64, 64),
             Self::Lasso(_) => (EVEN_ORDERS, EVEN_ORDERS, EVEN_ORDERS),
+            // The stages are made from the triangle as it stands, which loses a digit in three orders.
+            Self::Instruments => (24, 24, 24),
             Self::Constraints => (36, 36, 36),
             Self::LargeSparse => (33, 33, ANY),
         };
@@ -83,6 +86,7 @@ impl Task {
             Self::RobustErrors => "robust standard errors",
             Self::AbsorbedEffects | Self::CrossedEffects(_) => "absorbed effects",
             Self::CrossValidation => "cross-validation",
+            Self::Instruments => "instruments",
             Self::Lasso(_) => "the lasso",
             Self::AbsoluteLoss => "the absolute loss",
             Self::Constraints => "a constrained fit",

@@ -19,7 +19,7 @@ from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.numbers import TIMES, is_same_unit
 from orthofit._input.options import as_named_penalty, is_labelled
-from orthofit._input.sample import Sample, read_columns
+from orthofit._input.sample import Sample, linear_layout, read_columns
 from orthofit._input.tables import Table
 from orthofit._lazy import lazy
 from orthofit._terms.basis import (
@@ -36,7 +36,8 @@ from orthofit._terms.basis import (
 from orthofit._terms.hierarchy import Block, Multiple, blocks_of, centre_products
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.levels import Levels
-from orthofit._terms.placement import LINEAR, Bases, On, Product, as_basis, placed
+from orthofit._terms.placement import LINEAR, Bases, On, Product, as_basis, joined, placed
+from orthofit._terms.roles import TermRoles
 from orthofit._terms.smooths import Smooths
 from orthofit._terms.splines import Smooth
 from orthofit._terms.survey import Survey, with_known_levels
@@ -78,6 +79,8 @@ class Design:
     """
     learning: tuple[str, ...] = field(default=(), compare=False)
     """The terms that took their knots or their ends from the rows. A stored design lacks these."""
+    roles: TermRoles | None = None
+    """The roles of the terms, in a model with instruments."""
 
     @classmethod
     def of(
@@ -184,8 +187,27 @@ class Design:
     def layout(self) -> _orthofit.Layout:
         """The core's description of the columns. It has an intercept if factors are absorbed."""
         has_intercept = self.intercept or self.absorbs
+        if self.roles is not None:
+            return self._layout_with_roles(self.roles)
         if self._has_products and (centred := centre_products(self._blocks())):
             return _orthofit.Layout(self.inputs.width, has_intercept, *centred)
+        return layout_of(self.basis, has_intercept, self.inputs, self.widths)
+
+    def _layout_with_roles(self, roles: TermRoles) -> _orthofit.Layout:
+        """Lay out the columns so that each is the same in the joint design and in both stages.
+
+        Only the controls are in all three, so only their products are centred.
+        """
+        has_intercept = self.intercept or self.absorbs
+        if joined(self.basis.terms, self.inputs) == LINEAR:
+            return linear_layout(self.inputs.width, has_intercept)
+        if self._has_products:
+            end = has_intercept + sum(self.widths[: roles.controls])
+            blocks = self._blocks()
+            if centred := centre_products([block for block in blocks if block.first < end]):
+                terms, constant = centred
+                terms += [block.core for block in blocks if block.first >= end]
+                return _orthofit.Layout(self.inputs.width, has_intercept, terms, constant)
         return layout_of(self.basis, has_intercept, self.inputs, self.widths)
 
     @property
@@ -227,6 +249,20 @@ class Design:
         for term, width in zip(self.basis.terms, self.widths, strict=True):
             names += term._names(self.inputs, width)
         return numbered(names)
+
+    def _last_names(self, terms: int) -> list[str]:
+        """Return the names of the columns of the last so many ``terms``."""
+        return self.names[self.intercept + sum(self.widths[: len(self.widths) - terms]) :]
+
+    @property
+    def endogenous_names(self) -> list[str]:
+        """The names of the endogenous columns, which only the second of two stages has."""
+        return self._last_names(self.roles.endogenous) if self.roles else []
+
+    @property
+    def instrument_names(self) -> list[str]:
+        """The names of the excluded instruments of a first stage."""
+        return self._last_names(self.roles.instruments) if self.roles else []
 
     def parts(self) -> Iterator[TermOnInputs]:
         """Yield the simple terms, each with its inputs."""
@@ -303,6 +339,8 @@ class Design:
             data = Data(x)
             x = formula.read(data, formula.inputs, is_stream)
             weights = data.pick(weights)
+            if y is None and not formula.targets:
+                raise TypeError("y must be given, since the model's targets are not plain columns")
             y = formula.read(data, formula.targets, is_stream) if y is None else data.pick(y)
         elif y is None or isinstance(y, str):
             if y is None and self.targets.names is None:

@@ -3,6 +3,7 @@
 `design_matrix` is here too, since it reads rows in the same way but fits nothing.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -10,17 +11,24 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
+from orthofit._design.instruments import Endogenous, joint_basis, joint_inputs, read_endogenous
 from orthofit._formula.binding import Text, parse
 from orthofit._formula.formula import Reading, apply
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample, as_matrix
+from orthofit._input.tables import check_aligned
 from orthofit._terms.basis import Sum
+from orthofit._terms.inputs import Inputs
 from orthofit._terms.placement import Bases, as_basis
 from orthofit._terms.survey import Survey
 
 Missing = Literal["raise", "drop"]
+
+_IN_THE_FORMULA = (
+    "a formula lists its endogenous columns and instruments itself, as in y ~ w | x ~ z"
+)
 
 
 class Rows(NamedTuple):
@@ -31,16 +39,23 @@ class Rows(NamedTuple):
     weights: Any
     data: Data | None = None
     """The table in which other arguments' names are looked up, if there is no formula."""
+    instruments: Any = None
 
     @classmethod
-    def of(cls, x: Any, y: Any, weights: Any, data: Any) -> "Rows":
+    def of(cls, x: Any, y: Any, weights: Any, data: Any, instruments: Any = None) -> "Rows":
         """Return the rows of a call that has no formula, with any names looked up in ``data``."""
         if y is None:
             raise TypeError('y must be given, or else a formula such as "y ~ x" with data')
         if data is None:
-            return cls(x, y, weights)
+            return cls(x, y, weights, None, instruments)
         table = Data(data)
-        return cls(table.pick_all(x), table.pick_all(y), table.pick(weights), table)
+        return cls(
+            table.pick_all(x),
+            table.pick_all(y),
+            table.pick(weights),
+            table,
+            table.pick_all(instruments),
+        )
 
 
 def formula_and_table(x: Any, y: Any, data: Any) -> tuple[str, Any] | None:
@@ -61,26 +76,54 @@ class Request(NamedTuple):
     basis: Sum
     intercept: bool
     formula: Text | None = None
+    endogenous: Endogenous | None = None
+    """The columns of ``x`` that have instruments, where there is no formula."""
 
     @classmethod
-    def of(cls, formula: str | None, basis: Bases, intercept: bool) -> "Request":
+    def of(
+        cls, formula: str | None, basis: Bases, intercept: bool, endogenous: Any = None
+    ) -> "Request":
         if formula is not None and basis is not None:
             raise ValueError(
                 "a formula has its own bases, such as spline(x, 5), and takes no basis"
             )
         text = None if formula is None else Text.of(formula)
-        return cls(as_basis(basis), bool(intercept), text)
+        if text is not None and endogenous is not None:
+            raise ValueError(_IN_THE_FORMULA)
+        return cls(as_basis(basis), bool(intercept), text, read_endogenous(endogenous))
+
+    def check_instruments(self, instruments: Any) -> None:
+        """Refuse the argument ``instruments`` without ``endogenous``, or its absence with that."""
+        if instruments is not None and self.formula is not None:
+            raise ValueError(_IN_THE_FORMULA)
+        if (instruments is None) != (self.endogenous is None):
+            raise TypeError(
+                "endogenous and instruments go together: the first lists columns of x, and the "
+                "second holds the columns that stand in for them"
+            )
 
     @classmethod
     def of_call(
-        cls, x: Any, y: Any, weights: Any, data: Any, basis: Bases, intercept: bool
+        cls,
+        x: Any,
+        y: Any,
+        weights: Any,
+        data: Any,
+        basis: Bases,
+        intercept: bool,
+        endogenous: Any = None,
+        instruments: Any = None,
     ) -> tuple["Request", Rows]:
         """Divide the arguments of `fit`, or of a function like it, into a request and its rows."""
         with_formula = formula_and_table(x, y, data)
         if with_formula is None:
-            return cls.of(None, basis, intercept), Rows.of(x, y, weights, data)
+            return cls.of(None, basis, intercept, endogenous), Rows.of(
+                x, y, weights, data, instruments
+            )
         formula, table = with_formula
-        return cls.of(formula, basis, intercept), Rows(table, None, weights)
+        return cls.of(formula, basis, intercept, endogenous), Rows(
+            table, None, weights, None, instruments
+        )
 
     def for_stream(self) -> "Request":
         """Return the request for a stream of chunks, with no reference to the caller's tables.
@@ -110,6 +153,8 @@ class Request(NamedTuple):
         """
         intercept = self.intercept
         row_relations = relations or Relations()
+        self.check_instruments(rows.instruments)
+        roles = None
         if self.formula is None:
             formula = None
             basis = self.basis
@@ -122,6 +167,11 @@ class Request(NamedTuple):
                 weights_by_target=relations is not None,
             )
             beside = {"x": rows.x, "y": rows.y} if rows.data is None else {"table": rows.data.table}
+            if self.endogenous is not None:
+                check_aligned(**beside, weights=rows.weights, instruments=rows.instruments)
+                x = Inputs.of(sample.x)
+                sample = sample._replace(x=joint_inputs(sample.x, rows.instruments))
+                beside["instruments"] = rows.instruments
             sample = row_relations.added_to(sample, rows.data, **beside)
         else:
             data = Data(rows.x)
@@ -138,9 +188,13 @@ class Request(NamedTuple):
                 )
             intercept &= parsed.intercept
             reading = Reading(rows.weights, relations, missing, is_stream, training)
-            formula, sample, basis = apply(parsed, data, reading, intercept)
+            formula, sample, basis, roles = apply(parsed, data, reading, intercept)
         sample = Survey(sample).with_levels()
-        return Design.of(sample, basis, intercept, formula, is_stream, training), sample
+        if self.endogenous is not None:
+            has_constant = intercept or sample.structure.absorb is not None
+            basis, roles = joint_basis(basis, x, Inputs.of(sample.x), self.endogenous, has_constant)
+        design = Design.of(sample, basis, intercept, formula, is_stream, training)
+        return design if roles is None else dataclasses.replace(design, roles=roles), sample
 
 
 def design_matrix(
@@ -153,6 +207,8 @@ def design_matrix(
     """
     request = Request.of(formula, None, True)
     design, sample = request.read(Rows(data, None, None), missing, needs_target=False)
+    if design.roles is not None:
+        raise ValueError("a formula with instruments has two designs; ask for each stage's alone")
     with sample.naming_faults():
         observed = _orthofit.Observed(sample, trusting=False)
     rows = slice(None) if len(observed) == sample.x.rows else observed.rows()

@@ -118,10 +118,17 @@ class Parsed(NamedTuple):
     absorbed: list[tuple[Variable, ...]]
     """The terms after a bar."""
     context: Mapping[str, Any]
+    instruments: Sequence[list[BoundFactor]] = ()
+    endogenous: Sequence[list[BoundFactor]] = ()
+    """With these, ``terms`` are only the controls."""
+
+    @property
+    def all_terms(self) -> list[list[BoundFactor]]:
+        return [*self.terms, *self.instruments, *self.endogenous]
 
     @property
     def variables(self) -> list[Variable]:
-        return [*self.targets, *(factor.variable for term in self.terms for factor in term)]
+        return [*self.targets, *(factor.variable for term in self.all_terms for factor in term)]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -207,7 +214,7 @@ def parse(
 ) -> Parsed:
     """Bind a formula to a table's ``columns``, and to ``others`` that it may name.
 
-    A dot stands for the columns that are not ``reserved``, absorbed or used by a target.
+    A dot stands for the columns that are not ``reserved``, and that no other part uses.
     """
     text = formula.text
     outline = outline_of(text)
@@ -223,9 +230,12 @@ def parse(
         if factor.term not in (None, "C") or factor.arguments:
             raise ValueError(f"only levels can be absorbed, and not {factor.label}")
 
+    instruments = [[factors[atom] for atom in term] for term in sides.instruments]
+    endogenous = [[factors[atom] for atom in term] for term in sides.endogenous]
+
     if outline.has_dot:
         taken = {name for name in reserved if isinstance(name, str)}
-        for term in [targets, *effects]:
+        for term in [targets, *effects, *instruments, *endogenous]:
             taken.update(sources_of(factor.variable for factor in term))
         sides = sides_of(text, tuple(name for name in columns if name not in taken))
         if len(sides.terms) > MAX_COLUMNS:
@@ -236,12 +246,15 @@ def parse(
         [factors.get(atom) or binder.factor(atom) for atom in term] for term in sides.terms if term
     ]
     target_names = {factor.label for factor in targets}
-    for factor in (factor for term in [*inputs, *effects] for factor in term):
+    for factor in (
+        factor for term in [*inputs, *effects, *instruments, *endogenous] for factor in term
+    ):
         if factor.variable.name in target_names:
             raise ValueError(
                 f"{factor.variable.name} is on both sides of {text!r}, so it would explain itself. "
                 f"Leave it out on the right, or for its past write lag({factor.variable.name})"
             )
+    _check_roles(text, inputs, instruments, endogenous)
     return Parsed(
         text,
         [replace(factor.variable, is_labels=False) for factor in targets],
@@ -249,7 +262,38 @@ def parse(
         () in sides.terms,
         [tuple(replace(factor.variable, is_labels=True) for factor in term) for term in effects],
         formula.context,
+        instruments,
+        endogenous,
     )
+
+
+def _check_roles(
+    text: str,
+    controls: list[list[BoundFactor]],
+    instruments: list[list[BoundFactor]],
+    endogenous: list[list[BoundFactor]],
+) -> None:
+    """Refuse a term that has two roles, or that is exogenous and has an endogenous factor."""
+
+    def names(term: list[BoundFactor]) -> set[str]:
+        return {factor.variable.name for factor in term}
+
+    def label(term: list[BoundFactor]) -> str:
+        return ":".join(factor.label for factor in term)
+
+    for term in endogenous:
+        for role, others in (("controls", controls), ("instruments", instruments)):
+            if other := next((other for other in others if names(term) <= names(other)), None):
+                raise ValueError(
+                    f"in the formula {text!r}, {label(term)} is endogenous, so {label(other)} "
+                    f"cannot be among the {role}; list it only before the second tilde"
+                )
+    for term in instruments:
+        if any(set(term) == set(control) for control in controls):
+            raise ValueError(
+                f"in the formula {text!r}, {label(term)} is a control, and so is its own "
+                "instrument already; list only the others"
+            )
 
 
 def _with_constants(terms: list[list[BoundFactor]]) -> list[list[BoundFactor]]:

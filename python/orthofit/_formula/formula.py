@@ -1,14 +1,15 @@
 """A formula that has met its data: how a table gives ``x`` and ``y``, and which terms they make."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from orthofit._formula.binding import OWN_TERMS, BoundFactor, Parsed
-from orthofit._formula.coding import coded_terms
+from orthofit._formula.coding import NumberedTerm, coded_terms
 from orthofit._formula.functions import Reach
 from orthofit._formula.meaning import with_change_noted
 from orthofit._formula.settings import Setting
@@ -20,11 +21,13 @@ from orthofit._input.factors import Factor, crossed, in_order
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._input.tables import Table
+from orthofit._terms.absorption import is_absorbed
 from orthofit._terms.basis import Linear, Sum, Term
 from orthofit._terms.hierarchy import Multiple
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.levels import Levels
 from orthofit._terms.placement import On, Product, joined
+from orthofit._terms.roles import TermRoles, in_roles
 from orthofit._terms.survey import Survey
 
 
@@ -124,9 +127,12 @@ class Reading(NamedTuple):
 
 def apply(
     parsed: Parsed, data: Data, reading: Reading, intercept: bool
-) -> tuple[Formula, Sample, Sum]:
-    """Evaluate a formula for the first time. With no left side, ``y`` is zeros."""
-    factors = _distinct(parsed.terms)
+) -> tuple[Formula, Sample, Sum, TermRoles | None]:
+    """Evaluate a formula for the first time. With no left side, ``y`` is zeros.
+
+    The terms have roles only if there are instruments.
+    """
+    factors = _distinct(parsed.all_terms)
     inputs = list(dict.fromkeys(factor.variable for factor in factors))
     absorbed = [variable for term in parsed.absorbed for variable in term]
     evaluation = Evaluation(data, parsed.context, reading.is_stream)
@@ -177,8 +183,19 @@ def apply(
         formula.check(Setting.PANEL)
     has_constant = intercept or sample.structure.absorb is not None
     learnt_inputs = {variable: learnt[variable] for variable in inputs}
-    coded = _coded(parsed, factors, terms, learnt_inputs, has_constant)
-    return formula, sample, joined(coded, Inputs.of(sample.x))
+    coded = _coded(parsed, factors, terms, learnt_inputs, has_constant, sample)
+    if not parsed.endogenous:
+        return formula, sample, joined(coded(parsed.terms), Inputs.of(sample.x)), None
+    basis, roles = in_roles(
+        coded(parsed.terms),
+        coded(parsed.instruments),
+        coded(parsed.endogenous),
+        Inputs.of(sample.x),
+    )
+    variables = (
+        i for i, variable in enumerate(inputs) for _ in range(learnt[variable].table.width)
+    )
+    return formula, sample, basis, roles._replace(variables=tuple(variables))
 
 
 def _sample_of(
@@ -233,8 +250,12 @@ def _coded(
     terms: Mapping[str, Term],
     inputs: Mapping[Variable, Learnt],
     has_constant: bool,
-) -> list[Term]:
-    """Return the formula's terms on the columns of ``x``, with the levels that full rank needs."""
+    sample: Sample,
+) -> Callable[[Sequence[list[BoundFactor]]], list[Term]]:
+    """Return the function that puts one part of the formula on the columns of ``x``.
+
+    Each term gets the levels that full rank needs, beside the earlier terms and the controls.
+    """
     columns = {}
     end = 0
     for variable, learnt in inputs.items():
@@ -263,11 +284,25 @@ def _coded(
         return On(Linear(), tuple(kept))
 
     number = {factor.label: i for i, factor in enumerate(factors)}
-    numbered = [tuple(number[factor.label] for factor in term) for term in parsed.terms]
     spanning = frozenset(i for i, factor in enumerate(factors) if spans_constant(factor))
-    coded = coded_terms(((), *numbered) if has_constant else tuple(numbered), spanning)
-    products = [tuple(placed(*factor) for factor in product) for product in coded]
-    return [product[0] if len(product) == 1 else Product(product) for product in products]
+
+    def numbered(part: Sequence[list[BoundFactor]]) -> list[NumberedTerm]:
+        return [tuple(number[factor.label] for factor in term) for term in part]
+
+    def absorbs(term: NumberedTerm) -> bool:
+        return is_absorbed([placed(i, is_reduced=False) for i in term], sample)
+
+    test = None if sample.structure.absorb is None else functools.cache(absorbs)
+
+    def coded(part: Sequence[list[BoundFactor]]) -> list[Term]:
+        earlier: list[NumberedTerm] = [()] if has_constant else []
+        if part is not parsed.terms:
+            earlier += numbered(parsed.terms)
+        codings = coded_terms(earlier, numbered(part), spanning, test)
+        products = [tuple(placed(*factor) for factor in product) for product in codings]
+        return [product[0] if len(product) == 1 else Product(product) for product in products]
+
+    return coded
 
 
 def _distinct(terms: list[list[BoundFactor]]) -> list[BoundFactor]:

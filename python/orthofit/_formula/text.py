@@ -44,11 +44,13 @@ Side = tuple[tuple[Atom, ...], ...]
 
 
 class Sides(NamedTuple):
-    """The terms before the tilde, after it, and after a bar."""
+    """The terms before the tilde, after it, after a bar, and on each side of a second tilde."""
 
     targets: Side
     terms: Side
     absorbed: Side
+    endogenous: Side = ()
+    instruments: Side = ()
 
 
 @contextmanager
@@ -111,6 +113,27 @@ def _pieces(text: str) -> list[Atom | str]:
     return pieces
 
 
+_FULL_FORM = "y ~ controls | fixed effects | endogenous ~ instruments"
+
+
+def _split_instruments(text: str, skeleton: str) -> tuple[str, ...]:
+    """Cut a skeleton into the ordinary formula, and then any endogenous terms and instruments."""
+    if skeleton.count("~") < 2:
+        return (skeleton,)
+    ordinary, _, last = skeleton.rpartition("|")
+    endogenous, _, instruments = last.partition("~")
+    parts = (ordinary, endogenous, instruments)
+    is_whole = all(part.strip() and part.count("(") == part.count(")") for part in parts)
+    if not (is_whole and ordinary.count("~") == last.count("~") == 1):
+        raise ValueError(
+            f"the formula {text!r} is malformed. With instruments it must be {_FULL_FORM}, in "
+            "which the fixed effects may be left out, and the controls may be 1"
+        )
+    if "." in last.split():
+        raise ValueError(f"in the formula {text!r}, a dot may stand only for the controls")
+    return parts
+
+
 class Outline:
     """A formula's skeleton, and the factors that its names stand for."""
 
@@ -123,12 +146,12 @@ class Outline:
             self._names = {atom: f"v{i}" for i, atom in enumerate(distinct)}
             self._atoms |= {name: atom for atom, name in self._names.items()}
             words = [piece if isinstance(piece, str) else self._names[piece] for piece in pieces]
-            self._skeleton = " ".join(words)
+            self._skeleton, *self._instrumented = _split_instruments(text, " ".join(words))
             self.has_dot = "." in words
             if "~" in self._skeleton:
                 self._check_targets(self._skeleton.partition("~")[0].strip())
-            tree = load_formulaic().parser.DefaultFormulaParser().get_ast(self._skeleton)
-            self._check(tree)
+            for part in (self._skeleton, *self._instrumented):
+                self._check(load_formulaic().parser.DefaultFormulaParser().get_ast(part))
 
     @property
     def atoms(self) -> list[Atom]:
@@ -185,6 +208,7 @@ class Outline:
         with _parsing(self.text, atoms):
             context = {"__formulaic_variables_available__": available}
             formula = formulaic.Formula(self._skeleton, _context=context)
+            instrumented = list(map(formulaic.Formula, self._instrumented))
         left = getattr(formula, "lhs", [])
         right = getattr(formula, "rhs", formula)
         sides = (left, *right) if isinstance(right, tuple) else (left, right, [])
@@ -193,8 +217,14 @@ class Outline:
         ):
             raise ValueError(
                 f"the formula {self.text!r} has too many parts; it must be "
-                "y ~ terms | fixed effects"
+                f"y ~ terms | fixed effects, or {_FULL_FORM}"
             )
+        if not all(len(side) > 1 and side[0] == "1" for side in instrumented):
+            raise ValueError(
+                f"in the formula {self.text!r}, each side of the second tilde must list terms. "
+                "The intercept is kept or removed among the controls"
+            )
+        sides += tuple(list(side)[1:] for side in instrumented)
 
         def factors(term: Any) -> tuple[Atom, ...]:
             return tuple(atoms[factor.expr] for factor in term.factors if factor.expr != "1")

@@ -189,6 +189,12 @@ class Sample(NamedTuple):
             )
         return reason
 
+    def why_unfitted(self, core: _orthofit.Fitted) -> str:
+        """Say why a fit of these rows has no observations."""
+        if core["singletons"].any():
+            return "every row is a singleton, alone in some absorbed level"
+        return self.why_empty()
+
     def naming_faults(self) -> "_NamingFaults":
         """Return a context that rewords the core's reports of NaN and inf, to name the column."""
         return _NamingFaults(self)

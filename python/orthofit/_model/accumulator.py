@@ -60,6 +60,10 @@ def _check_same_request(ours: Request, theirs: Request) -> None:
     if not _is_same_basis(a := ours.basis, b := theirs.basis):
         hint = "; they print alike but are not the same" if repr(a) == repr(b) else ""
         raise ValueError(f"cannot merge: the bases differ, {a!r} here and {b!r} there{hint}")
+    if ours.endogenous != theirs.endogenous:
+        raise ValueError(
+            f"cannot merge: endogenous is {ours.endogenous} here and {theirs.endogenous} there"
+        )
     if ours.intercept != theirs.intercept:
         raise ValueError("cannot merge: only one of the accumulators has an intercept")
 
@@ -81,8 +85,9 @@ class Accumulator:
     Any chunking, and any order of merges, gives the answer of a single QR to rounding. A failed
     `add` or `merge` leaves it as it was. Threads may share one, and it pickles.
 
-    ``formula``, ``basis`` and ``intercept`` are as in `fit`. A level may first appear in any chunk.
-    A term that would learn from all the rows, such as a spline its knots, needs those values given.
+    ``formula``, ``basis``, ``intercept`` and ``endogenous`` are as in `fit`. A level may first
+    appear in any chunk. A term that would learn from all the rows, such as a spline its knots,
+    needs those values given.
     """
 
     __module__ = "orthofit"
@@ -91,9 +96,14 @@ class Accumulator:
     """The number of rows in chunks that had no observation."""
 
     def __init__(
-        self, formula: str | None = None, *, basis: Bases = None, intercept: bool = True
+        self,
+        formula: str | None = None,
+        *,
+        basis: Bases = None,
+        intercept: bool = True,
+        endogenous: Any = None,
     ) -> None:
-        self._request = Request.of(formula, basis, intercept).for_stream()
+        self._request = Request.of(formula, basis, intercept, endogenous).for_stream()
         self._contents: Contents | None = None
         self._locks: dict[int, threading.Lock] = {}
 
@@ -103,8 +113,10 @@ class Accumulator:
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def __repr__(self) -> str:
-        basis, intercept, formula = self._request
+        basis, intercept, formula, endogenous = self._request
         model = f"basis={basis!r}" if formula is None else repr(formula.text)
+        if endogenous is not None:
+            model += f", endogenous={list(endogenous)}"
         return f"Accumulator({model}, intercept={intercept})"
 
     def add(
@@ -115,14 +127,16 @@ class Accumulator:
         missing: Missing = "raise",
         *,
         data: Any = None,
+        instruments: Any = None,
     ) -> "Accumulator":
         """Take in a chunk of rows, as `fit` takes them, and return this accumulator.
 
         With a formula, the chunk is ``data``. The first chunk with an observation fixes the
         columns. Later ones are matched to it by name if both have names.
         """
+        self._request.check_instruments(instruments)
         if self._request.formula is None:
-            rows = Rows.of(x, y, weights, data)
+            rows = Rows.of(x, y, weights, data, instruments)
         elif y is None and (x is None) != (data is None):
             rows = Rows(data if x is None else x, None, weights)
         else:
@@ -189,11 +203,12 @@ class Accumulator:
         return self.__copy__()
 
     def __getstate__(self) -> State:
-        seen, (basis, intercept, formula) = self._contents, self._request
+        seen, (basis, intercept, formula, endogenous) = self._contents, self._request
         return {
             "format": form.FORMAT,
             "basis": form.pack_basis(basis),
             "intercept": intercept,
+            **({} if endogenous is None else {"endogenous": endogenous}),
             "skipped": self._skipped,
             # Once there are contents, their design has all of the context that is needed.
             "formula": formula
@@ -218,7 +233,12 @@ class Accumulator:
         with form.opening(stored, "Accumulator") as state:
             given = state["formula"]
             formula = given and Text(given["text"], form.unpack_context(given["context"]))
-            self._request = Request(form.unpack_basis(state["basis"]), state["intercept"], formula)
+            self._request = Request(
+                form.unpack_basis(state["basis"]),
+                state["intercept"],
+                formula,
+                state.get("endogenous"),
+            )
             self._contents, self._locks, self._skipped = None, {}, int(state["skipped"])
             if (seen := state["contents"]) is not None:
                 design, chunks = form.unpack_design(seen["design"]), seen["chunks"]

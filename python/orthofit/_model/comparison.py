@@ -83,6 +83,11 @@ def anova(*fits: Fit) -> Anova:
     given = _checked_fits(fits, 2, "anova")
     for fit in given:
         require_inference(fit._method, "anova")
+        if fit._design.endogenous_names:
+            raise ValueError(
+                "anova compares sums of squares, which two-stage least squares does not minimise; "
+                "use the larger fit's test instead"
+            )
         if (
             fit._method.cov_type not in ("classical", "known", "GLS")
             or fit._method.cov_type != given[0]._method.cov_type

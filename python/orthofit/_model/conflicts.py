@@ -12,8 +12,11 @@ class Feature(enum.Enum):
     BOUNDS = enum.auto()
     SMOOTH = enum.auto()
     ABSORB = enum.auto()
+    INSTRUMENTS = enum.auto()
     WEIGHTS = enum.auto()
     SIGMA = enum.auto()
+    COVARIANCE_SIGMA = enum.auto()
+    """A ``sigma`` that is the covariance of the rows."""
     CLUSTER = enum.auto()
     NAMED_ERRORS = enum.auto()
     """A ``cov_type`` other than the classical one."""
@@ -23,6 +26,7 @@ class Feature(enum.Enum):
     """Newey-West errors with no ``time``, so that the rows are one series in their order."""
     NO_INFERENCE = enum.auto()
     """A penalty, bounds or the absolute loss, each of which leaves a fit no standard errors."""
+    CROSS_VALIDATION = enum.auto()
     MANY_FITS = enum.auto()
     """`rolling` or `fit_by`."""
 
@@ -47,6 +51,28 @@ CONFLICTS = {
     (Feature.ABSOLUTE_LOSS, Feature.SMOOTH): (
         'loss="absolute" cannot be combined with a smooth, whose penalty REML chooses for squared '
         "errors; use a spline"
+    ),
+    (Feature.INSTRUMENTS, Feature.CROSS_VALIDATION): (
+        "cross-validation takes no instruments: it scores predictions, and least squares predicts "
+        "better than two stages do"
+    ),
+    (Feature.INSTRUMENTS, Feature.MANY_FITS): (
+        "rolling and grouped fits take no instruments; call fit on each window or group"
+    ),
+    (Feature.INSTRUMENTS, Feature.NO_INFERENCE): (
+        "instruments need plain least squares in both stages, with no penalty, bounds or other loss"
+    ),
+    (Feature.INSTRUMENTS, Feature.SMOOTH): (
+        "instruments cannot be combined with a smooth, whose penalty would bias both stages; use a "
+        "spline"
+    ),
+    (Feature.INSTRUMENTS, Feature.LEVERAGE_ERRORS): (
+        '{cov_type} needs leverages, which two-stage least squares does not have; use "HC1" or '
+        "cluster"
+    ),
+    (Feature.INSTRUMENTS, Feature.COVARIANCE_SIGMA): (
+        "a covariance sigma mixes the rows, so each instrument would have to be unrelated to every "
+        "row's error; use weights, cluster or Newey-West errors"
     ),
     (Feature.NAMED_ERRORS, Feature.NO_INFERENCE): _NO_ERRORS.format('cov_type="{cov_type}"'),
     (Feature.CLUSTER, Feature.NO_INFERENCE): _NO_ERRORS.format("cluster"),

@@ -9,14 +9,17 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
+from orthofit._design.instruments import later_joint_inputs
 from orthofit._design.request import Request, Rows
 from orthofit._errors import NoObservationsError
 from orthofit._input.arrays import Array, is_sparse
 from orthofit._input.data import Data
 from orthofit._input.numbers import ANY_TIME, is_same_unit
 from orthofit._input.sample import Sample, read_columns
+from orthofit._input.tables import check_aligned
 from orthofit._model.fit import Fit
 from orthofit._model.spec import Spec
+from orthofit._model.two_stage import TwoStages
 from orthofit._terms.basis import Function
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.survey import Survey, united
@@ -107,6 +110,8 @@ class Contents(NamedTuple):
             total = total.recoded(design.layout, columns)
         core_spec, method = spec.for_design(design)
         method = method._replace(weighted=self.weighted, rows=self.rows)
+        if design.roles is not None:
+            return TwoStages(design, core_spec, method).fit_summaries(total)
         return Fit(design, total.fit(core_spec), method)._warn()
 
 
@@ -144,6 +149,8 @@ def _check_mergeable(design: Design, other: Design) -> None:
         )
     if design.formula and (design.formula != other.formula or design.basis != other.basis):
         raise ValueError(f"cannot merge: the formula {design.formula.text!r} gave different terms")
+    if design.roles != other.roles:
+        raise ValueError("cannot merge: the endogenous columns or the instruments differ")
     if design.widths != other.with_inputs(design.inputs).widths:
         raise ValueError(
             f"cannot merge: the basis {design.basis!r} gave different numbers of columns"
@@ -242,6 +249,9 @@ def later_contents(design: Design, rows: Rows, missing: str) -> Contents | Unobs
     """
     if _is_empty(rows, missing):
         return None
+    if rows.instruments is not None:
+        check_aligned(x=rows.x, y=rows.y, weights=rows.weights, instruments=rows.instruments)
+        rows = rows._replace(x=later_joint_inputs(design, rows.x, rows.instruments))
     sample = design.read_sample(rows.x, rows.y, rows.weights, missing, is_stream=True)
     try:
         sample = Survey(sample).with_levels(design.inputs.levels)

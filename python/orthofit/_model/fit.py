@@ -21,6 +21,7 @@ from orthofit._model.inference import (
     require_inference,
     require_testable,
 )
+from orthofit._model.instrumented import Instrumented
 from orthofit._model.spec import Loss, quantile_of
 from orthofit._report.diagnostic_plot import plot_diagnostics
 from orthofit._report.effect_plot import plot_effect
@@ -60,7 +61,7 @@ class Influence(NamedTuple):
     cooks_distance: Array
 
 
-class Fit:
+class Fit(Instrumented):
     """A fitted model, from `fit`, `autoregress`, `cross_validate` or an `Accumulator`.
 
     It keeps none of the rows, and it pickles. With ``k`` targets, everything that belongs to a
@@ -269,6 +270,8 @@ class Fit:
         cooks_distance : ndarray
         """
         require_diagnostics(self._method, "influence")
+        if self._design.endogenous_names:
+            raise ValueError("two-stage least squares has no leverages; its first_stage has")
         if self._design.absorbs or self._method.cov_type == "GLS":
             raise ValueError(
                 "leverage is not known with absorbed factors or a covariance sigma; for a "
@@ -373,7 +376,9 @@ class Fit:
             factor.name if isinstance(factor.name, str) else f"factor {factor.name}"
             for factor in self._effects.factors
         ]
-        return describe(self._design, self._core, self._method, absorbed, level)
+        return describe(
+            self._design, self._core, self._method, absorbed, level, self._instrument_tests
+        )
 
     def summary(self) -> Report:
         """Return a table of the coefficients and statistics: text, and HTML in a notebook.
@@ -430,6 +435,7 @@ class Fit:
             and method.has_diagnostics
             and method.cov_type != "GLS"
             and not self._design.absorbs
+            and not self._design.endogenous_names
         ):
             influence = self._core.influence(sample)
             scaled = influence["studentized"]
@@ -460,6 +466,7 @@ class Fit:
             "method": {name: getattr(self._method, name) for name in form.METHOD},
             "absorbed": self._effects.pack(),
             "series": series,
+            **self._pack_instruments(),
         }
 
     def __setstate__(self, stored: State) -> None:
@@ -471,3 +478,4 @@ class Fit:
             self._effects = Effects.unpack(self._design, self._core, state["absorbed"])
             series = state["series"]
             self._series = Series(series["lags"], series["recent"]) if series else None
+            self._unpack_instruments(state)

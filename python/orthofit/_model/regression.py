@@ -10,8 +10,10 @@ from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
+from orthofit._model.conflicts import Feature
 from orthofit._model.fit import Fit
 from orthofit._model.spec import CovType, Loss, Spec
+from orthofit._model.two_stage import TwoStages
 from orthofit._report.progress import progress_bar
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.placement import Bases
@@ -26,6 +28,8 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     absorb: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     bounds: Any = None,
@@ -61,6 +65,11 @@ def fit(
     absorb : a label for each row, or a list of such columns
         Fixed effects, which are projected out. A formula lists them after a bar, as in
         ``"y ~ x | g + h"``.
+    endogenous : a name or a position in ``x``, or a list of them
+        The columns that may be related to the errors. The fit is then two-stage least squares, and
+        their coefficients come last. A formula lists them as in ``"y ~ w | g | x ~ z"``.
+    instruments : (m,) or (m, q) of the same kinds as ``x``
+        The excluded instruments, of which there must be one for each endogenous column, or more.
     l2, l1 : float, or one for each coefficient after the intercept
         The ridge and the lasso penalty. A dict or a Series gives them by name.
     bounds : (lower, upper), or a dict of such pairs by name; optional
@@ -96,7 +105,7 @@ def fit(
     spec = Spec(l2, l1, bounds, standardize, loss, cov_type, lags).with_relations(
         relations, weights
     )
-    request, rows = Request.of_call(x, y, weights, data, basis, intercept)
+    request, rows = Request.of_call(x, y, weights, data, basis, intercept, endogenous, instruments)
     design, sample = request.read(rows, missing, relations=relations)
     return fit_sample(spec, design, sample, weights=weights, progress=progress)
 
@@ -108,8 +117,10 @@ def fit_sample(
 
     ``weights`` is the argument as the user gave it. If it is a name, the fit remembers that name.
     """
-    core_spec, method = spec.for_design(design)
     structure = sample.structure
+    if structure.covariance:
+        spec = spec._replace(features=spec.features | {Feature.COVARIANCE_SIGMA})
+    core_spec, method = spec.for_design(design)
     method = Method(
         method.loss,
         method.penalised,
@@ -121,9 +132,9 @@ def fit_sample(
         rows=sample.x.rows,
     )
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
+        if design.roles is not None:
+            return TwoStages(design, core_spec, method).fit(sample, move)
         core = _orthofit.Fitted(core_spec, sample, move)
     if not core.has_observations():
-        if core["singletons"].any():
-            raise NoObservationsError("every row is a singleton, alone in some absorbed level")
-        raise NoObservationsError(sample.why_empty())
+        raise NoObservationsError(sample.why_unfitted(core))
     return Fit(design, core, method, structure.factors)._warn()

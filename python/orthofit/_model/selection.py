@@ -22,6 +22,7 @@ from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import check_aligned
 from orthofit._model.candidates import Candidates, edges
+from orthofit._model.conflicts import Feature
 from orthofit._model.fit import Fit
 from orthofit._model.regression import fit_sample
 from orthofit._model.spec import CovType, Loss, Spec
@@ -182,6 +183,7 @@ def cross_validate(
         weight for each row, and ``cov_type`` is for a winner with no penalty.
     """
     spec = Spec(bounds=bounds, standardize=standardize, loss=loss, cov_type=cov_type)
+    spec = spec._replace(features=frozenset([Feature.CROSS_VALIDATION]))
     spec = spec.with_relations(Relations(), weights)
     if not isinstance(cv, Integral) and not (isinstance(seed, Integral) and seed == 0):
         raise ValueError("seed shuffles a number of folds, and this cv is not one")

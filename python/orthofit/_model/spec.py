@@ -106,6 +106,8 @@ class Spec(NamedTuple):
             features.add(Feature.SMOOTH)
         if design.absorbs:
             features.add(Feature.ABSORB)
+        if design.roles is not None:
+            features.add(Feature.INSTRUMENTS)
         refuse_conflicts(features, self.cov_type)
 
         core = _orthofit.Spec(

@@ -95,6 +95,7 @@ def _statistic_rows(fits: Sequence[Described]) -> list[Row]:
     error_kinds = (
         fit.errors.replace("clustered ", "", 1) if fit.method.has_inference else "" for fit in fits
     )
+    rows.append(["Instrumented", *(", ".join(fit.design.endogenous_names) for fit in fits)])
     return [*rows, ["Standard errors", *error_kinds]]
 
 

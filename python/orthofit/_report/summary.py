@@ -9,6 +9,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
 from orthofit._report.frames import as_frame
+from orthofit._report.instruments import InstrumentTests
 from orthofit._report.sections import Report, Section
 
 _STATISTICS = (
@@ -60,6 +61,8 @@ class Described(NamedTuple):
     """The names of the absorbed factors."""
     counts: list[int]
     """The number of clusters in each clustering, or for Newey-West errors the number of lags."""
+    instrument_notes: Sequence[str] = ()
+    """The lines that name any instruments, and give their tests."""
 
     @property
     def shown(self) -> dict[str, int]:
@@ -88,7 +91,12 @@ class Described(NamedTuple):
 
 
 def describe(
-    design: Design, core: _orthofit.Fitted, method: Method, absorbed: list[str], level: float = 0.95
+    design: Design,
+    core: _orthofit.Fitted,
+    method: Method,
+    absorbed: list[str],
+    level: float = 0.95,
+    tests: InstrumentTests | None = None,
 ) -> list[Described]:
     """Return what the tables show of each target, with intervals at ``level``."""
     columns = [core["coef"]]
@@ -107,12 +115,13 @@ def describe(
             [SmoothSummary(name, edf[span, i].sum(), len(span)) for name, span in design.smooths],
             absorbed,
             counts[i],
+            tests.notes(design.endogenous_names, i) if tests else (),
         )
         for i, target in enumerate(design.targets.labels("y"))
     ]
 
 
-def _method_in_words(method: Method) -> str:
+def _method_in_words(method: Method, is_instrumented: bool) -> str:
     """Return the name of a method, such as "weighted least squares"."""
     words = []
     if method.penalised:
@@ -123,6 +132,8 @@ def _method_in_words(method: Method) -> str:
         words.append("weighted")
     if method.cov_type == "GLS":
         words.append("generalised")
+    if is_instrumented:
+        words.append("two-stage")
     words.append("least squares" if method.loss == "squared" else "least absolute deviations")
     return " ".join(words)
 
@@ -154,10 +165,13 @@ def _notes(fit: Described) -> list[str]:
         notes.append("Standard errors are defined only for least squares with no penalty or bound.")
         return notes
     criteria = "F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}"
+    if fit.instrument_notes:
+        criteria = "F {fvalue:.6g}"
     if method.is_known:
         criteria += ", chi² {rss:.6g}"
     notes.append(criteria.format(**statistics))
     notes.append(f"Standard errors: {fit.errors}")
+    notes += fit.instrument_notes
     if statistics["rank"] < len(fit.design.names):
         notes.append("nan: the data cannot identify this coefficient.")
     return notes
@@ -175,7 +189,8 @@ def _section(fit: Described) -> Section:
         ]
         for name, j in fit.shown.items()
     ]
-    return Section(f"{fit.target}: {_method_in_words(fit.method)}", [[head], rows], _notes(fit))
+    method = _method_in_words(fit.method, bool(fit.instrument_notes))
+    return Section(f"{fit.target}: {method}", [[head], rows], _notes(fit))
 
 
 def report(targets: Sequence[Described]) -> Report:

@@ -22,6 +22,7 @@ from orthofit._terms.basis import Fourier, Function, Gaussian, Linear, Polynomia
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.levels import Levels
 from orthofit._terms.placement import ByColumn, On, Product
+from orthofit._terms.roles import TermRoles
 from orthofit._terms.splines import CentredSmooth, Smooth, Spline
 
 FORMAT = 5
@@ -52,6 +53,7 @@ _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "product": (Product, ("factors",)),
     "by column": (ByColumn, ("bases",)),
 }
+_ROLES = ("controls", "instruments", "endogenous", "variables", "x_has_names", "x_is_vector")
 _VARIABLE = ("name", "code", "columns", "is_labels", "state", "digest", "kinds", "sums_booleans")
 
 
@@ -192,6 +194,11 @@ def pack_design(design: Design) -> State:
         "targets": columns(design.targets),
         "widths": design.widths,
         "absorbs": design.absorbs,
+        **(
+            {"roles": {name: getattr(design.roles, name) for name in _ROLES}}
+            if design.roles
+            else {}
+        ),
         "formula": design.formula and _pack_formula(design.formula),
         "monomials": None if design.monomials is None else sorted(design.monomials.items()),
     }
@@ -212,6 +219,11 @@ def unpack_design(state: State) -> Design:
     if len(widths) != len(basis.terms):
         raise ValueError(f"it has {len(widths)} widths for {len(basis.terms)} terms")
     inputs, targets = columns(state["inputs"]), columns(state["targets"])
+    roles = None
+    if "roles" in state:
+        roles = TermRoles(**{name: state["roles"][name] for name in _ROLES})
+        if roles.controls + roles.instruments + roles.endogenous != len(widths):
+            raise ValueError("its roles do not match its terms")
     return Design(
         basis,
         state["intercept"],
@@ -221,6 +233,7 @@ def unpack_design(state: State) -> Design:
         state["formula"] and _unpack_formula(state["formula"]),
         state["absorbs"],
         None if state["monomials"] is None else dict(state["monomials"]),
+        roles=roles,
     )
 
 

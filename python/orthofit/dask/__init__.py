@@ -45,6 +45,8 @@ def fit(
     basis: Bases = None,
     intercept: bool = True,
     weights: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     bounds: Any = None,
@@ -56,18 +58,19 @@ def fit(
 
     Parameters
     ----------
-    x, y, weights : Dask arrays, DataFrames or Series
+    x, y, weights, instruments : Dask arrays, DataFrames or Series
         Some may be in memory instead. Rows are paired by position, however each is chunked, and
         pandas indexes must agree.
     data : Dask DataFrame
         With it, ``x`` may be a formula, or the others names. Terms are as in an `Accumulator`.
-    basis, intercept, l2, l1, bounds, standardize, missing
+    basis, intercept, endogenous, l2, l1, bounds, standardize, missing
         As in `orthofit.fit`. The loss is squared, and the statistics are classical.
     scheduler : optional
         As in ``dask.compute``: a name or a client. By default, the active client, else threads.
     """
     text, data = formula_and_table(x, y, data) or (None, data)
-    request, named = Request.of(text, basis, intercept).for_stream(), None
+    request, named = Request.of(text, basis, intercept, endogenous).for_stream(), None
+    request.check_instruments(instruments)
     if data is not None and _column_names(data) is None:
         raise TypeError(f"data must be a Dask DataFrame, not {type(data).__name__}")
     if request.formula is not None:
@@ -91,6 +94,7 @@ def fit(
     else:
         given = {"x": _picked(data, x), "y": _picked(data, y)}
     given |= {} if weights is None else {"weights": _picked(data, weights)}
+    given |= {} if instruments is None else {"instruments": _picked(data, instruments)}
     given = {role: _checked(role, value) for role, value in given.items()}
     if not any(map(is_dask_collection, given.values())):
         raise TypeError("none of the inputs is a Dask collection; use orthofit.fit")

@@ -24,7 +24,7 @@ class UnlikeChunksError(ValueError):
 class PackedContents(NamedTuple):
     """The `Contents` of some chunks, in the form that travels between tasks.
 
-    With no formula, its design leaves out the basis, which may be large or hold a lambda.
+    With no formula or instruments, its design leaves out the basis, which may be large.
     """
 
     design: Design
@@ -72,7 +72,13 @@ class ChunkWork:
                     "the index repeats labels, and a sort leaves such rows in any order; pass "
                     "columns of the one DataFrame as they are, or persist it and then take them"
                 )
-            rows = Rows(chunk["x"], chunk.get("y"), chunk.get("weights", self.weights))
+            rows = Rows(
+                chunk["x"],
+                chunk.get("y"),
+                chunk.get("weights", self.weights),
+                None,
+                chunk.get("instruments"),
+            )
             if self.request.formula is None:
                 check_aligned(**chunk)
                 input_names, target_names = self.wanted
@@ -102,7 +108,7 @@ class ChunkWork:
     def pack(self, contents: Contents) -> PackedContents:
         """Return ``contents`` in the form that travels between tasks."""
         design = contents.design
-        if design.formula is None:
+        if design.formula is None and design.roles is None:
             design = dataclasses.replace(design, basis=Sum(()))
         return PackedContents(
             design,
@@ -116,7 +122,7 @@ class ChunkWork:
     def unpack(self, part: PackedContents) -> Contents:
         """Return the contents that `pack` was given, with the basis made again from the request."""
         design = part.design
-        if design.formula is None:
+        if design.formula is None and design.roles is None:
             basis = placed(self.request.basis, design.inputs, design.intercept)
             design = dataclasses.replace(
                 design, basis=Sum(tuple(term._learnt(None, ()) for term in basis.terms))

@@ -53,7 +53,7 @@ fn limits(py: Python<'_>, [lower, upper]: [Matrix<f64>; 2]) -> PyResult<(Object<
 
 /// Returns an array with a column for each test: its statistic, its two degrees of freedom and its
 /// p-value.
-fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
+pub(super) fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
     let pvalues = run(py, usize::MAX, || hypotheses::pvalues(tests))?;
     let entry = |i: usize| {
         let (field, test) = (i / tests.len(), i % tests.len());

@@ -3,6 +3,7 @@
 
 mod fitted;
 mod inputs;
+mod instruments;
 mod kernel_ridge;
 mod many;
 mod observed;
@@ -13,6 +14,7 @@ mod summary;
 
 pub use fitted::Fitted;
 pub use inputs::{precisions, varied_rows};
+pub use instruments::TwoStageModel;
 pub use kernel_ridge::{kernel_fit, kernel_predict};
 pub use many::{by_group, rolling, t_pvalues, t_reaches};
 pub use observed::Observed;

@@ -1,6 +1,7 @@
 //! Where rows come from: the user's arrays and tables, read in place.
 
 mod coded;
+mod combined;
 mod compressed;
 mod concatenated;
 mod row_set;
@@ -11,6 +12,7 @@ mod table;
 mod weights;
 
 pub use coded::Coded;
+pub use combined::Combined;
 pub use compressed::Compressed;
 pub use concatenated::Concatenated;
 pub use row_set::{Marks, RowSet};

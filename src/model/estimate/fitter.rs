@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::design::{Design, Domain, Layout, System};
+use crate::design::terms::Linear;
+use crate::design::{Change, Combined, Design, Domain, Layout, Rows, System, Term};
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix};
@@ -48,6 +49,17 @@ impl Estimate {
     }
 }
 
+/// The rows behind a summary whose columns are not made from the inputs by its layout, but are
+/// combinations of other columns. They are rounded, so they serve a sandwich but not refinement.
+#[derive(Clone, Copy)]
+pub struct DerivedRows<'a> {
+    pub source: &'a dyn Rows<f64>,
+    /// The columns on the summary's domains, as combinations of those of `source`.
+    pub design: &'a Change,
+    /// The targets, the weights and the structure. Its inputs are not read.
+    pub data: &'a Data<'a>,
+}
+
 /// The estimation problem of one group of targets, which must have at least one observation.
 pub struct Fitter<'a> {
     pub layout: &'a Layout,
@@ -56,6 +68,8 @@ pub struct Fitter<'a> {
     /// The rows behind the summary. Without them there is no refinement, and the loss must be
     /// squared.
     pub data: Option<&'a Data<'a>>,
+    /// The rows for a sandwich covariance, where there is no `data`.
+    pub derived: Option<DerivedRows<'a>>,
 }
 
 impl<'a> Fitter<'a> {
@@ -64,7 +78,7 @@ impl<'a> Fitter<'a> {
         summary: &'a Summary,
         data: Option<&'a Data<'a>>,
     ) -> Result<Self> {
-        let mut fitter = Self { layout, summary: Cow::Borrowed(summary), data };
+        let mut fitter = Self { layout, summary: Cow::Borrowed(summary), data, derived: None };
         fitter.drop_columns(&summary.residues());
         if layout.intercepts > 0 && layout.degree == 1 && summary.rows > 1 {
             fitter.spare_narrow_columns()?;
@@ -140,6 +154,25 @@ impl<'a> Fitter<'a> {
             &data.y,
             data.weights()?,
         )))
+    }
+
+    /// Calls `work` with the design on `domains`, whose rows are the `derived` ones if there are
+    /// such, and otherwise are made from the inputs of `data`.
+    pub fn with_design<R>(
+        &self,
+        domains: &[Domain],
+        data: &Data<'_>,
+        work: impl FnOnce(Design<'_>) -> R,
+    ) -> R {
+        let Some(DerivedRows { source, design, .. }) = self.derived else {
+            return work(Design { layout: self.layout, domains, x: &data.x });
+        };
+        let to_domains = self.layout.change(&self.summary.domains, domains);
+        let change = Change(to_domains.0.iter().map(|sum| design.substitute(sum)).collect());
+        let n = change.0.len();
+        let as_given = Term { inputs: (0..n).collect(), kind: Box::new(Linear(n)) };
+        let layout = Layout::new(n, false, vec![as_given]);
+        work(Design { layout: &layout, domains: &[], x: &Combined { source, change: &change } })
     }
 
     /// Whether the model is a polynomial that is ill conditioned even on its domains.

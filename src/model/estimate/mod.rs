@@ -12,7 +12,7 @@ mod ridge;
 mod smoothing;
 
 pub use degrees_of_freedom::{effective_df, ridge_df};
-pub use fitter::{Estimate, Fitter};
+pub use fitter::{DerivedRows, Estimate, Fitter};
 use lasso::Lassos;
 use smoothing::Smoothing;
 

@@ -135,6 +135,19 @@ impl Statistics {
         self.fvalue = if self.df_model > 0.0 { explained / self.df_model } else { f64::NAN };
     }
 
+    /// Measures the fit against another target than the one that was fitted, which is `observed` and
+    /// leaves a residual of the same norm. The fit is then no maximum of a likelihood, so it has no
+    /// AIC or BIC.
+    pub(in crate::model) fn measure_against(&mut self, observed: Observations) {
+        // The norm is taken from sigma, since the residual sum of squares may have overflowed.
+        let residual = if self.df_resid > 0.0 { self.sigma * self.df_resid.sqrt() } else { 0.0 };
+        let rank = self.edf - observed.absorbed as f64;
+        let Self { r2, adj_r2, target_norm, centred_norm, .. } =
+            Self::new(observed, residual, rank, false);
+        *self =
+            Self { r2, adj_r2, target_norm, centred_norm, aic: f64::NAN, bic: f64::NAN, ..*self };
+    }
+
     /// Converts the statistics of a target after the within transformation to those of the target
     /// as it was given, which has the norms `target_norm` and `centred_norm`.
     pub(in crate::model) fn count_effects(

@@ -183,7 +183,12 @@ impl Grid<'_> {
 
     /// Whether a fit from this summary alone could differ from one with the rows at hand.
     fn needs_rows(&self, summary: &Summary) -> Result<bool> {
-        let fitter = Fitter { layout: self.layout, summary: Cow::Borrowed(summary), data: None };
+        let fitter = Fitter {
+            layout: self.layout,
+            summary: Cow::Borrowed(summary),
+            data: None,
+            derived: None,
+        };
         Ok(self.objectives.iter().any(|objective| objective.loss != Loss::Squared)
             || fitter.is_doubtful()?
             || (self.objectives.iter().any(|objective| objective.l1.is_some())

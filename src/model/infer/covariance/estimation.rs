@@ -64,13 +64,15 @@ pub fn uncertainty_of(
     if kind == CovarianceKind::Known {
         uncertainty.take_errors_as_known(statistics);
     }
-    if let Some(data) = fitter.data
+    if let Some(data) = fitter.data.or(fitter.derived.map(|rows| rows.data))
         && let Some(sandwich) = sandwich_of(kind, &fitter.summary, data, residual_df)?
     {
         uncertainty.counts = sandwich.counts();
         if residual_df > 0.0 && estimate.rank > 0 {
             let fit = FitWithRows { fitter, data, estimate, triangle, inverse, penalty };
-            fit.replace_classical(&mut uncertainty, &*sandwich, statistics)?;
+            fitter.with_design(&estimate.domains, data, |design| {
+                fit.replace_classical(design, &mut uncertainty, &*sandwich, statistics)
+            })?;
         }
     }
 
@@ -121,6 +123,7 @@ impl FitWithRows<'_> {
     /// Replaces the classical covariance in `uncertainty` by a sandwich for each target.
     fn replace_classical(
         &self,
+        design: Design<'_>,
         uncertainty: &mut Uncertainty,
         sandwich: &dyn Sandwich,
         statistics: &mut [Statistics],
@@ -129,7 +132,6 @@ impl FitWithRows<'_> {
         let Fitter { layout, summary, .. } = self.fitter;
         let n = layout.columns();
         let bread = uncertainty.roots.remove(0).added;
-        let design = Design { layout, domains: &estimate.domains, x: &data.x };
         let weights = data.weights()?;
         let constant = summary.constant_in(&summary.on_domains(layout, &estimate.domains)?);
         uncertainty.df = sandwich.test_df(uncertainty.df);

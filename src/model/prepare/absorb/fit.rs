@@ -60,7 +60,10 @@ fn fit_on(spec: &Spec, data: &Data<'_>, factors: &[Labels], domains: &[Domain]) 
 /// Refuses a fit in which huge rows have made a column seem absorbed or dependent, or a target seem
 /// exactly fitted. The mean of such a row's level is subtracted from the level's other rows, whose
 /// values are then lost in rounding.
-fn check_rows(Within { design, data, projection, .. }: &Within<'_>, group: &Group) -> Result<()> {
+pub fn check_rows(
+    Within { design, data, projection, .. }: &Within<'_>,
+    group: &Group,
+) -> Result<()> {
     let task = Task::AbsorbedEffects;
     if !group.aliased.is_empty() {
         uneven::check_design(task, &Summary::of(design.layout, data)?)?;

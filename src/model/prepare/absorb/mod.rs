@@ -13,4 +13,7 @@ mod restore;
 mod within;
 
 pub use effects::{Effect, FixedEffects};
+pub(in crate::model) use fit::check_rows;
 pub use fit::fit;
+pub(in crate::model) use restore::restore;
+pub(in crate::model) use within::Within;

@@ -11,7 +11,7 @@ use crate::design::{Labels, Noise, Rows, Strided, System, Totals, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, gather_add, shift_columns, vectorized};
-use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, zeroed, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, tabulate, zeroed, zeros};
 use crate::model::prepare::domains::centres;
 use crate::scalar::{Scalar, largest_part};
 use crate::solve::iterative::effects::{Dummies, no_convergence};
@@ -161,6 +161,19 @@ impl<'a> Projection<'a> {
     /// residue](crate::design::tiny).
     pub fn may_be_tiny(&self, j: usize) -> bool {
         (f64::MIN_POSITIVE..TINY * self.norm_of_ones).contains(&self.columns[j].length)
+    }
+
+    /// Returns the projection of the listed columns alone.
+    pub fn select(&self, columns: &[usize]) -> Result<Self> {
+        let select = |table: &Matrix<f64>| {
+            tabulate(columns.len(), table.ncols(), |j, level| table[(columns[j], level)])
+        };
+        let layers = self.layers.iter().map(|layer| layer.iter().map(select).collect());
+        Ok(Self {
+            columns: columns.iter().map(|&j| self.columns[j]).collect(),
+            layers: layers.collect::<Result<_>>()?,
+            ..*self
+        })
     }
 
     pub fn clear(&mut self, j: usize) {

@@ -76,6 +76,25 @@ impl<'a> Within<'a> {
         Ok(Self { design, data, factors, connections, projection, spec, precisions })
     }
 
+    /// Returns the transformation of a smaller model, whose design has this `layout` on `domains`.
+    /// Its columns and then its targets are the listed `columns` of this model's `[A | B]`. It
+    /// serves to [restore](super::restore()) a fit, and cannot give rows.
+    pub fn part(
+        &self,
+        layout: &'a Layout,
+        domains: &'a [Domain],
+        columns: &[usize],
+    ) -> Result<Self> {
+        Ok(Self {
+            design: Design { layout, domains, ..self.design },
+            connections: self.connections.clone(),
+            projection: self.projection.select(columns)?,
+            spec: Spec { layout: Arc::new(Projected::layout(layout)), ..self.spec.clone() },
+            precisions: Vec::new(),
+            ..*self
+        })
+    }
+
     /// Calls `work` with the projected rows, which are computed whenever they are read.
     pub fn with_rows<R>(&self, work: impl FnOnce(&Data<'_>) -> Result<R>) -> Result<R> {
         let (m, n) = self.design.shape();

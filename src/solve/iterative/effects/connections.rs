@@ -90,6 +90,7 @@ impl Components {
 }
 
 /// The components of every pair of some factors.
+#[derive(Clone)]
 pub struct Connections {
     /// The number of levels of each factor.
     levels: Vec<usize>,

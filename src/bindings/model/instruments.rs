@@ -1,0 +1,80 @@
+//! The binding of a model with instruments.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+
+use super::fitted::{Fitted, tests};
+use super::inputs::{Sample, data_error, run_model};
+use super::spec::{Layout, Spec};
+use super::stored::{Record, record};
+use super::summary::Summaries;
+use crate::bindings::call::{require, run_with_progress};
+use crate::model::instruments::{self, FirstStage, Stage, TwoStageFit};
+
+/// A model with instruments. Both of its methods return the fields of a [`TwoStageFit`].
+#[pyclass(frozen, module = "orthofit._orthofit")]
+pub struct TwoStageModel(instruments::TwoStageModel);
+
+#[pymethods]
+impl TwoStageModel {
+    /// Each stage is its layout, and the positions of its inputs among those of the `joint` design.
+    #[new]
+    fn new(
+        joint: &Spec,
+        first: (PyRef<'_, Layout>, Vec<usize>),
+        second: (PyRef<'_, Layout>, Vec<usize>),
+    ) -> PyResult<Self> {
+        let [first, second] =
+            [first, second].map(|(layout, inputs)| Stage { layout: layout.0.clone(), inputs });
+        Ok(Self(instruments::TwoStageModel::new(joint.0.clone(), first, second)?))
+    }
+
+    /// Fits `sample`. The callback `progress` is given the number of rows that have been read.
+    #[pyo3(signature = (sample, progress=None))]
+    fn fit<'py>(
+        &self,
+        py: Python<'py>,
+        sample: Sample,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<Record<'py>> {
+        let layout = &self.0.joint.layout;
+        let mut data = sample.borrow(py, layout)?;
+        let counter = Arc::default();
+        require(
+            data.structure.absorb.is_none() || layout.intercepts > 0,
+            "fixed effects need an intercept",
+        )?;
+        require(data.structure.covariance.is_none(), "instruments need independent rows")?;
+        data.x.counter = if progress.is_some() { Some(Arc::clone(&counter)) } else { None };
+        let work = || layout.confine(|| instruments::of_rows(&self.0, &data, sample.missing));
+        fields(py, run_with_progress(py, progress, counter, work).map_err(data_error)?)
+    }
+
+    /// Fits the summaries of the joint design.
+    fn fit_summaries<'py>(&self, py: Python<'py>, summaries: &Summaries) -> PyResult<Record<'py>> {
+        let layout = &self.0.joint.layout;
+        require(layout.is_like(&summaries.layout), "the summary does not match the model")?;
+        let groups = summaries.reductions.summaries(layout, None)?;
+        fields(
+            py,
+            run_model(py, layout, usize::MAX, || instruments::of_summaries(&self.0, groups))?,
+        )
+    }
+}
+
+fn fields(
+    py: Python<'_>,
+    TwoStageFit { second, first_stages }: TwoStageFit,
+) -> PyResult<Record<'_>> {
+    let first_stage = |FirstStage { targets, fitted, diagnostics }| {
+        Ok(record!(py,
+            "targets": targets, "fitted": Fitted(fitted),
+            "weak_instruments": tests(py, &diagnostics.weak_instruments)?,
+            "sargan": tests(py, &diagnostics.sargan)?,
+            "wu_hausman": tests(py, &diagnostics.wu_hausman)?,
+        ))
+    };
+    let first_stages = first_stages.into_iter().map(first_stage).collect::<PyResult<Vec<_>>>()?;
+    Ok(record!(py, "second": Fitted(second), "first_stages": first_stages))
+}

@@ -1,0 +1,206 @@
+//! The entry points that fit a model with instruments to rows, or to summaries of them.
+
+use std::cell::RefCell;
+
+use super::diagnostics::Diagnostics;
+use super::model::{Stage, TwoStageModel};
+use super::stages::{self, BothStages, StageFit};
+use crate::design::{Domain, Labels, Rows};
+use crate::error::Result;
+use crate::model::data::{Data, Missing};
+use crate::model::fit::blank_below_rank;
+use crate::model::group::unobserved;
+use crate::model::prepare::absorb::{Within, check_rows, restore};
+use crate::model::prepare::domains;
+use crate::model::summary::{Summary, for_groups};
+use crate::model::{Effect, Fitted, FixedEffects, Group, Spec, uneven};
+use crate::parallel::map_groups;
+
+/// The fit of a model with instruments.
+pub struct TwoStageFit {
+    /// The second stage, with a column for every target.
+    pub second: Fitted,
+    /// A first stage for each group of targets that has observations.
+    pub first_stages: Vec<FirstStage>,
+}
+
+/// The first stage on the observations of some targets, with the tests of those targets.
+pub struct FirstStage {
+    /// The positions of the targets among those of the model.
+    pub targets: Vec<usize>,
+    /// The fit of the endogenous columns.
+    pub fitted: Fitted,
+    pub diagnostics: Diagnostics,
+}
+
+/// The results for targets that share their observations.
+struct GroupOutcome {
+    second: Group,
+    /// The first stage and the tests, unless there are no observations.
+    first: Option<(Group, Diagnostics)>,
+}
+
+/// Fits a model to its rows.
+pub fn of_rows(model: &TwoStageModel, data: &Data<'_>, missing: Missing) -> Result<TwoStageFit> {
+    let layout = &*model.joint.layout;
+    let groups = for_groups(layout, data, missing, |rows| {
+        let factors = rows.structure.absorb.as_ref().map(|codes| codes.shape().1);
+        of_targets(model, &rows.targets, factors, |targets| {
+            let rows = rows.of_model_targets(targets);
+            if factors.is_some() {
+                return with_effects(model, &rows);
+            }
+            of_summary(model, &Summary::of(layout, &rows)?, Some(&rows))
+        })
+    })?;
+    gather(model, groups)
+}
+
+/// Fits a model from the summaries of its joint design. The covariance must be classical.
+pub fn of_summaries(model: &TwoStageModel, summaries: &[Summary]) -> Result<TwoStageFit> {
+    let work = model.joint.layout.columns().pow(2);
+    let groups = map_groups(summaries.iter().collect(), work, |summary| {
+        of_targets(model, &summary.targets, None, |targets| {
+            of_summary(model, &summary.of_targets(targets)?, None)
+        })
+    })?;
+    gather(model, groups)
+}
+
+/// The second stages of some targets, and the first stage of those that were fitted.
+type FittedTargets = (Vec<Group>, Option<FirstStage>);
+
+/// Calls `fit` on `targets`, less any that are refused for their own entries. `factors` is the
+/// number of absorbed factors, if there are any.
+fn of_targets(
+    model: &TwoStageModel,
+    targets: &[usize],
+    factors: Option<usize>,
+    fit: impl Fn(&[usize]) -> Result<GroupOutcome>,
+) -> Result<FittedTargets> {
+    let first_stage = RefCell::new(None);
+    let second_stage = |targets: &[usize]| {
+        let GroupOutcome { second, first } = fit(targets)?;
+        first_stage.replace(first.map(|(group, diagnostics)| FirstStage {
+            targets: targets.to_vec(),
+            fitted: Fitted::new(model.first.layout.clone(), vec![group]),
+            diagnostics,
+        }));
+        Ok(second)
+    };
+    let refused = |targets: &[usize]| unknown(model, targets, 0);
+    let mut groups = uneven::sparing_other_targets(targets, second_stage, refused)?;
+    if let Some(count) = factors {
+        groups
+            .iter_mut()
+            .for_each(|group| _ = group.effects.get_or_insert_with(|| no_effects(count)));
+    }
+    Ok((groups, first_stage.into_inner()))
+}
+
+fn gather(model: &TwoStageModel, parts: Vec<FittedTargets>) -> Result<TwoStageFit> {
+    let (groups, first_stages): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+    let mut groups = Vec::from_iter(groups.into_iter().flatten());
+    uneven::require_some_target(&groups)?;
+    blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), &mut groups);
+    Ok(TwoStageFit {
+        second: Fitted::new(model.second.layout.clone(), groups),
+        first_stages: first_stages.into_iter().flatten().collect(),
+    })
+}
+
+/// The second stage of targets whose `rows` observations do not identify it. Every number is NaN.
+fn unknown(model: &TwoStageModel, targets: &[usize], rows: usize) -> Result<Group> {
+    Ok(Group { rows, ..unobserved(&model.second_spec(), targets)? })
+}
+
+/// The effects of `count` factors, of which no level has one.
+fn no_effects(count: usize) -> FixedEffects {
+    FixedEffects { factors: vec![Effect::default(); count], singletons: 0 }
+}
+
+fn of_summary(
+    model: &TwoStageModel,
+    summary: &Summary,
+    data: Option<&Data<'_>>,
+) -> Result<GroupOutcome> {
+    if summary.rows == 0 {
+        return Ok(GroupOutcome { second: unknown(model, &summary.targets, 0)?, first: None });
+    }
+    let BothStages { first, second, diagnostics } = stages::fit(model, summary, data)?;
+    let second = match second {
+        Some(second) => second.group,
+        None => unknown(model, &summary.targets, summary.rows)?,
+    };
+    Ok(GroupOutcome { second, first: Some((first.group, diagnostics)) })
+}
+
+/// Fits rows that are all observations and have fixed effects, after dropping the singletons.
+fn with_effects(model: &TwoStageModel, given: &Data<'_>) -> Result<GroupOutcome> {
+    let layout = &*model.joint.layout;
+    let (data, factors) = given.without_singletons()?;
+    let mut outcome;
+    if data.rows() == 0 {
+        outcome = GroupOutcome { second: unknown(model, &data.targets, 0)?, first: None };
+    } else if layout.is_polynomial {
+        // The endogenous columns are the first stage's targets, so they must stay plain.
+        let mut domains = domains::choose(layout, &data)?;
+        for (input, domain) in domains.iter_mut().enumerate() {
+            if !model.first.inputs.contains(&input) {
+                *domain = Domain::default();
+            }
+        }
+        outcome = within_on(model, &data, &factors, &domains)?;
+        if !outcome.second.aliased.is_empty() {
+            // The minimum-norm solution is that of the plain powers, unless they lose some rank.
+            let on_plain_powers = within_on(model, &data, &factors, &[])?;
+            if on_plain_powers.second.rank >= outcome.second.rank {
+                outcome = on_plain_powers;
+            }
+        }
+    } else {
+        outcome = within_on(model, &data, &factors, &[])?;
+    }
+    for group in outcome.first.iter_mut().map(|(group, _)| group).chain([&mut outcome.second]) {
+        let effects = group.effects.get_or_insert_with(|| no_effects(factors.len()));
+        effects.singletons = given.rows() - data.rows();
+    }
+    Ok(outcome)
+}
+
+/// Absorbs `factors` from the joint columns on `domains`, fits both stages to what is left, and
+/// restores the effects of each.
+fn within_on(
+    model: &TwoStageModel,
+    data: &Data<'_>,
+    factors: &[Labels],
+    domains: &[Domain],
+) -> Result<GroupOutcome> {
+    let within = Within::new(&model.joint, data, factors, domains)?;
+    let n = model.joint.layout.columns();
+    let first_domains = model.first.domains(domains);
+    let second_domains = model.second.domains(domains);
+    let first_part = within.part(&model.first.layout, &first_domains, &Vec::from_iter(0..n))?;
+    let second_columns = model.second_columns().into_iter().chain(n..n + data.targets.len());
+    let second_part =
+        within.part(&model.second.layout, &second_domains, &Vec::from_iter(second_columns))?;
+
+    // The projected rows take no domains, so their stages need no list of inputs.
+    let stage = |spec: &Spec| Stage { layout: spec.layout.clone(), inputs: Vec::new() };
+    let projected = TwoStageModel {
+        joint: within.spec.clone(),
+        first: stage(&first_part.spec),
+        second: stage(&second_part.spec),
+    };
+    let BothStages { first, second, diagnostics } =
+        within.with_rows(|rows| stages::fit(&projected, &within.summary(rows)?, Some(rows)))?;
+    let second = match second {
+        Some(StageFit { summary, group }) => {
+            check_rows(&within, &group)?;
+            restore(second_part, summary, group)?
+        }
+        None => unknown(model, &data.targets, data.rows())?,
+    };
+    let first = restore(first_part, first.summary, first.group)?;
+    Ok(GroupOutcome { second, first: Some((first, diagnostics)) })
+}
