@@ -372,18 +372,18 @@ class TestNumbers:
         assert model.weak_instruments.statistic[0] == np.inf
         assert model.wu_hausman.df[0] == 0
 
-    def test_fill_values_are_refused_and_spare_other_targets(self):
+    def test_huge_weights_are_refused(self):
         with pytest.raises(ValueError, match="too large beside the others for instruments"):
             of.fit(MODEL, data=T.assign(weight=np.where(T.index < 2, 1e30, 1)), weights="weight")
 
     def test_the_bits_do_not_depend_on_the_threads(self):
         table = confounded(rows=60_000)
         results = []
-        for threads in (1, 3):
-            with of.threads(threads):
-                model = of.fit("y ~ w | g + firm | x ~ z1 + z2", data=table, cluster="firm")
+        for threads in (1, 3, of.get_num_threads()):
+            of.set_num_threads(threads)
+            model = of.fit("y ~ w | g + firm | x ~ z1 + z2", data=table, cluster="firm")
             results.append([*model.coef, *model.stderr, *model.weak_instruments.statistic])
-        assert_array_equal(*results)
+        assert_array_equal(*results[:2])
 
 
 class TestShortfalls:

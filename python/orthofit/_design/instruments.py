@@ -189,7 +189,7 @@ def stages_of(joint: Design) -> tuple[StageDesign, StageDesign]:
 
 def _units_of(terms: Sequence[Term], joint: Design) -> dict[int, str]:
     """Return the unit of each column of the last ``terms`` of a design that is a plain input."""
-    units = {}
+    units: dict[int, str] = {}
     start = 0
     for term, width in zip(terms, joint.widths[-len(terms) :], strict=True):
         if isinstance(term, On) and term.term == Linear():

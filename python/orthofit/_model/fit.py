@@ -23,6 +23,7 @@ from orthofit._model.inference import (
 )
 from orthofit._model.instrumented import Instrumented
 from orthofit._model.spec import Loss, quantile_of
+from orthofit._report.coefficient_plot import plot_coefficients
 from orthofit._report.diagnostic_plot import plot_diagnostics
 from orthofit._report.effect_plot import plot_effect
 from orthofit._report.fit_plot import plot_fit
@@ -418,6 +419,23 @@ class Fit(Instrumented):
         return plot_effect(
             self._core, self._design, self._method, x, sample.x, residuals, against, ax
         )
+
+    def plot_coef(self, term: str | None = None, ax: Any = None, *, level: float = 0.95) -> Any:
+        """Draw coefficients with their intervals at ``level``, and return the axes.
+
+        A lone term with a coefficient for each level is drawn along its levels, in order and with
+        the reference at zero. Other coefficients are listed by name.
+
+        Parameters
+        ----------
+        term : str, optional
+            A term as the formula has it, or an input that only one term uses. By default every term
+            is drawn, but for the intercept and any smooth.
+        ax : matplotlib.axes.Axes, optional
+            By default, those of a new figure.
+        """
+        level = read_confidence_level(level)
+        return plot_coefficients(self._described(level), term, level, ax)
 
     def plot_diagnostics(
         self, x: Any, y: Any = None, weights: Any = None, *, absorb: Any = None

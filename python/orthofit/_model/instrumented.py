@@ -13,7 +13,7 @@ _TESTS = ("weak_instruments", "sargan", "wu_hausman")
 
 
 class InstrumentTest(NamedTuple):
-    """A test of a fit's instruments. Each number has a last axis of targets, if there are several."""
+    """A test of a fit's instruments. With several targets, each number has a last axis of them."""
 
     statistic: Any
     df: Any
