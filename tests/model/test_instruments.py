@@ -194,7 +194,7 @@ def test_absorbed_effects_are_explicit_dummies(seed):
         ("1", "x", "z1"),
         ("g + w", "x", "z1 + z2"),
         ("w", "x + x:w", "z1 + z1:w"),
-        ("g", "x + x:g", "z1 + z1:g"),
+        ("g", "x", "z1 + z1:g"),
         ("w + I(w**2) + w:z3 + z3", "x + I(x**2)", "z1 + I(z1**2) + z2"),
         ("I(w**2)", "x", "w + z1"),
         ("powers(w, 3)", "powers(x, 2)", "powers(z1, 2) + z2"),
@@ -338,7 +338,7 @@ class TestNumbers:
         model = of.fit("y ~ year + I(year**2) + I(year**3) | x ~ z1", data=table)
         powers = one(year, year**2, year**3)
         truth = exact_two_stage(np.c_[powers, T.x], np.c_[powers, T.z1], T.y)
-        assert_allclose(model.coef, truth, rtol=1e-11)
+        assert_allclose(model.coef, truth, rtol=1e-13)
 
     @pytest.mark.parametrize("absorb", [None, T.firm])
     @pytest.mark.parametrize("options", [{}, {"cov_type": "HC1"}])
@@ -435,14 +435,24 @@ class TestShortfalls:
         assert "cannot identify 'x' on the rows of 'y2'" in str(caught[0].message)
         assert "no observations" in str(caught[1].message)
         model = pickle.loads(pickle.dumps(model))
-        for result in (
-            model.coef,
-            model.stderr,
-            model.predict(table),
-            [model.test("x = 0").pvalue],
-        ):
+        with pytest.warns(UserWarning, match="the test is NaN for 'y2'"):
+            pvalues = model.test("x = 0").pvalue
+        for result in (model.coef, model.stderr, model.predict(table), [pvalues]):
             assert np.isfinite(result).all(axis=0).tolist() == [True, False, False]
         assert "y2: two-stage" in str(model.summary())
+
+    @pytest.mark.parametrize(
+        ("formula", "options", "is_nan"),
+        [
+            ("y ~ g | x + x:g ~ z1 + z1:g", {"cov_type": "HC1"}, [False, True, True, True]),
+            ("y ~ 1 | x ~ z1 + z2", {"cluster": T.w > 0}, [True]),
+        ],
+    )
+    def test_a_singular_first_stage_covariance_gets_a_warning(self, formula, options, is_nan):
+        with pytest.warns(UserWarning, match="strength of the instruments is NaN for 'x"):
+            model = of.fit(formula, data=T, **options)
+        assert np.isnan(model.weak_instruments.statistic).tolist() == is_nan
+        assert np.isfinite(model.stderr).all()
 
     def test_weak_instruments_get_a_warning(self):
         with pytest.warns(UserWarning, match="weak for 'v': the first stage's F is .* below 10"):

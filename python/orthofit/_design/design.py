@@ -199,8 +199,6 @@ class Design:
         Only the controls are in all three, so only their products are centred.
         """
         has_intercept = self.intercept or self.absorbs
-        if joined(self.basis.terms, self.inputs) == LINEAR:
-            return linear_layout(self.inputs.width, has_intercept)
         if self._has_products:
             end = has_intercept + sum(self.widths[: roles.controls])
             blocks = self._blocks()
@@ -208,6 +206,8 @@ class Design:
                 terms, constant = centred
                 terms += [block.core for block in blocks if block.first >= end]
                 return _orthofit.Layout(self.inputs.width, has_intercept, terms, constant)
+        if joined(self.basis.terms, self.inputs) == LINEAR:
+            return linear_layout(self.inputs.width, has_intercept)
         return layout_of(self.basis, has_intercept, self.inputs, self.widths)
 
     @property

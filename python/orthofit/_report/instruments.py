@@ -103,7 +103,14 @@ def warn_of_instruments(
     if cause := next(filter(None, (why_redundant(first, each["fitted"]) for each in fitted)), None):
         warn_of_rank(f"some instruments add nothing, and the tests do not count them: {cause}")
 
-    statistics = tests.weak_instruments[0][:, [stage["targets"][0] for stage in fitted]]
+    statistics, count, df, _ = tests.weak_instruments[..., [stage["targets"][0] for stage in fitted]]
+    is_singular = np.isnan(statistics) & (count > 0) & (df > 0)
+    if untested := np.flatnonzero(is_singular.any(axis=1)).tolist():
+        warn(
+            f"the strength of the instruments is NaN for {listing(endogenous, untested)}, since "
+            "the covariance of their coefficients is singular, as when they are as many as the "
+            "clusters, or that column is zero throughout a level"
+        )
     if weak := np.flatnonzero((statistics < WEAK_F).any(axis=1)).tolist():
         warn(
             f"the instruments are weak for {listing(endogenous, weak)}: the first stage's F is "
