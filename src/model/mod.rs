@@ -3,6 +3,7 @@
 //! [`prepare`] makes the rows ready, `estimate` finds the coefficients, and [`infer`] their errors.
 
 pub mod data;
+mod derived;
 mod estimate;
 pub mod fit;
 mod fitted;

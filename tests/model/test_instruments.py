@@ -297,6 +297,21 @@ def test_each_target_is_fitted_as_if_alone(effects, has_gaps):
         assert_allclose(both.first_stage.coef, alone.first_stage.coef, rtol=1e-12)
 
 
+@pytest.mark.parametrize("absorb", [None, T.firm])
+def test_targets_keep_their_axes_and_short_ones_are_nan(absorb):
+    cube = np.stack([T[["y", "y2", "v"]], T[["y2", "y", "y"]]], axis=1)
+    cube[30:, 1, 2] = np.nan
+    options = {"endogenous": 0, "instruments": Z, "absorb": absorb, "missing": "drop"}
+    model = of.fit(T.x, cube, min_obs=50, **options)
+    alone = of.fit(T.x, T.y, **options)
+    assert model.weak_instruments.statistic.shape == (1, 2, 3)
+    assert_allclose(model.coef[:, 1, 1], alone.coef, rtol=1e-11)
+    assert_allclose(np.array(model.sargan)[:, 1, 1], alone.sargan, rtol=1e-9)
+    assert np.isnan([model.coef[-1, 1, 2], model.sargan.statistic[1, 2]]).all()
+    with pytest.warns(RankWarning, match="min_obs is 500"):
+        assert np.isnan(of.fit(T.x, T.y, min_obs=500, **options).coef).all()
+
+
 def test_intervals_cover_where_those_of_least_squares_do_not():
     rng = np.random.default_rng(5)
     covered = []

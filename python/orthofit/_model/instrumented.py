@@ -36,7 +36,7 @@ class Instrumented:
     def _degrees(self, df: Array) -> Any:
         """Return degrees of freedom as a plain number, or an array if there are several targets."""
         if not self._design.targets.is_vector:
-            return df.copy()
+            return self._design.by_target(df.copy())
         return int(df[0]) if df[0].is_integer() else float(df[0])
 
     @property
@@ -48,8 +48,8 @@ class Instrumented:
         self._require_instruments("first_stage")
         if self._first_stage is None:
             raise ValueError(
-                "the targets have different gaps or weights, so each has a first stage of its "
-                "own; fit one target to see it"
+                "the targets share no first stage, since they have different gaps or weights, or "
+                "too few rows; fit one target to see its own"
             )
         first_stage: _SameFit = self._first_stage
         return first_stage

@@ -27,14 +27,14 @@ class TwoStages:
             spec, (self.first.layout, first.inputs), (self.second.layout, second.inputs)
         )
 
-    def fit(self, sample: Sample, progress: Callable[[int], Any] | None) -> Fit:
+    def fit(self, sample: Sample, progress: Callable[[int], Any] | None, min_obs: int | None) -> Fit:
         fields = self.core.fit(sample, progress)
-        if not fields["first_stages"]:
+        if not fields["second"].has_observations():
             raise NoObservationsError(sample.why_unfitted(fields["second"]))
-        return self._finished(fields, sample.structure.factors)
+        return self._finished(fields, sample.structure.factors)._warn(min_obs)
 
     def fit_summaries(self, summaries: _orthofit.Summaries) -> Fit:
-        return self._finished(self.core.fit_summaries(summaries), ())
+        return self._finished(self.core.fit_summaries(summaries), ())._warn()
 
     def _finished(self, fields: dict[str, Any], factors: Any) -> Fit:
         first_stages = fields["first_stages"]
@@ -47,7 +47,7 @@ class TwoStages:
             if method.is_known:
                 method = method._replace(cov_type="classical")
             fit._first_stage = Fit(self.first, first_stages[0]["fitted"], method, factors)
-        return fit._warn()
+        return fit
 
     def _tests(self, first_stages: list[dict[str, Any]]) -> InstrumentTests:
         """Gather the tests of each group of targets. A target that has none gets NaN."""

@@ -36,7 +36,7 @@ pub struct FirstStage {
 /// The results for targets that share their observations.
 struct GroupOutcome {
     second: Group,
-    /// The first stage and the tests, unless there are no observations.
+    /// The first stage and the tests, unless there are too few observations.
     first: Option<(Group, Diagnostics)>,
 }
 
@@ -47,6 +47,13 @@ pub fn of_rows(model: &TwoStageModel, data: &Data<'_>, missing: Missing) -> Resu
         let factors = rows.structure.absorb.as_ref().map(|codes| codes.shape().1);
         of_targets(model, &rows.targets, factors, |targets| {
             let rows = rows.of_model_targets(targets);
+            if rows.rows() < model.joint.least_rows {
+                // No fit will read these rows, which may not have been screened.
+                if missing == Missing::Raise {
+                    rows.screen(missing).or_else(|_| data.screen(missing))?;
+                }
+                return unfitted(model, targets, rows.rows());
+            }
             if factors.is_some() {
                 return with_effects(model, &rows);
             }
@@ -111,7 +118,14 @@ fn gather(model: &TwoStageModel, parts: Vec<FittedTargets>) -> Result<TwoStageFi
 
 /// The second stage of targets whose `rows` observations do not identify it. Every number is NaN.
 fn unknown(model: &TwoStageModel, targets: &[usize], rows: usize) -> Result<Group> {
-    Ok(Group { rows, ..unobserved(&model.second_spec(), targets)? })
+    let mut group = Group { rows, ..unobserved(&model.second_spec(), targets)? };
+    group.statistics.iter_mut().for_each(|statistics| statistics.df_resid = rows as f64);
+    Ok(group)
+}
+
+/// The outcome for targets whose `rows` observations are too few for either stage to be fitted.
+fn unfitted(model: &TwoStageModel, targets: &[usize], rows: usize) -> Result<GroupOutcome> {
+    Ok(GroupOutcome { second: unknown(model, targets, rows)?, first: None })
 }
 
 /// The effects of `count` factors, of which no level has one.
@@ -125,7 +139,7 @@ fn of_summary(
     data: Option<&Data<'_>>,
 ) -> Result<GroupOutcome> {
     if summary.rows == 0 {
-        return Ok(GroupOutcome { second: unknown(model, &summary.targets, 0)?, first: None });
+        return unfitted(model, &summary.targets, 0);
     }
     let BothStages { first, second, diagnostics } = stages::fit(model, summary, data)?;
     let second = match second {
@@ -140,8 +154,8 @@ fn with_effects(model: &TwoStageModel, given: &Data<'_>) -> Result<GroupOutcome>
     let layout = &*model.joint.layout;
     let (data, factors) = given.without_singletons()?;
     let mut outcome;
-    if data.rows() == 0 {
-        outcome = GroupOutcome { second: unknown(model, &data.targets, 0)?, first: None };
+    if data.rows() < model.joint.least_rows.max(1) {
+        outcome = unfitted(model, &data.targets, data.rows())?;
     } else if layout.is_polynomial {
         // The endogenous columns are the first stage's targets, so they must stay plain.
         let mut domains = domains::choose(layout, &data)?;

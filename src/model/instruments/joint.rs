@@ -1,7 +1,5 @@
 //! The triangle of the joint design, and the triangles of both stages that follow from it.
 
-use std::ops::Range;
-
 use super::model::TwoStageModel;
 use crate::design::Change;
 use crate::double::Double;
@@ -27,15 +25,6 @@ pub fn invert(triangle: &Triangle<f64>) -> Result<Start<'_, f64>> {
 /// Returns the change of columns that copies the listed ones.
 pub fn copies_of(columns: impl IntoIterator<Item = usize>) -> Change {
     Change(columns.into_iter().map(|j| vec![(j, Double::ONE)]).collect())
-}
-
-/// Returns the change whose columns are those of a dense `matrix`, in the given `range`.
-pub fn change_of(matrix: &Matrix<f64>, range: Range<usize>) -> Change {
-    let terms = |j| {
-        let entries = matrix.col(j).iter().enumerate();
-        entries.filter(|&(_, &entry)| entry != 0.0).map(|(i, &entry)| (i, entry.into())).collect()
-    };
-    Change(range.map(terms).collect())
 }
 
 /// The reduced rows of `[W Z E | y]`, with the first stage solved.
@@ -86,7 +75,10 @@ impl<'a> Joint<'a> {
     /// The joint columns listed in `copied` and then `Ê`, as combinations of the joint columns.
     pub fn with_fitted(&self, copied: impl IntoIterator<Item = usize>) -> Change {
         let mut columns = copies_of(copied);
-        columns.0.extend(change_of(&self.first_coef, 0..self.first_coef.ncols()).0);
+        for j in 0..self.first_coef.ncols() {
+            let terms = self.first_coef.col(j).iter().enumerate().filter(|&(_, &coef)| coef != 0.0);
+            columns.0.push(terms.map(|(i, &coef)| (i, coef.into())).collect());
+        }
         columns
     }
 
@@ -108,7 +100,7 @@ impl<'a> Joint<'a> {
 
     /// Solves the second stage, whose design is `fitted`, and returns `-V βₑ` for each target as
     /// coefficients of the joint columns.
-    pub fn corrections(&self, fitted: &Change) -> Result<Matrix<f64>> {
+    fn corrections(&self, fitted: &Change) -> Result<Matrix<f64>> {
         let second = self.fitted_triangle(&self.summary.triangle, fitted)?;
         let coef = second.coefficients(invert(&second)?.1.all())?;
         let of_endogenous = coef.view_range(self.model.controls().., ..self.summary.targets.len());
@@ -119,8 +111,10 @@ impl<'a> Joint<'a> {
         Ok(corrections)
     }
 
-    /// Returns the triangle of the joint design with the corrected targets.
-    pub fn corrected_triangle(&self, corrections: &Matrix<f64>) -> Result<Triangle<f64>> {
+    /// Returns the triangle of the joint design with the corrected targets. `fitted` is the design of
+    /// the second stage.
+    pub fn corrected_triangle(&self, fitted: &Change) -> Result<Triangle<f64>> {
+        let corrections = self.corrections(fitted)?;
         let whole = &self.summary.triangle;
         let negated = -whole.stored_coefficients(corrections.all())?;
         let mut corrected = whole.copy()?;
@@ -132,7 +126,7 @@ impl<'a> Joint<'a> {
 
 /// Replaces the targets of `triangle` by `R x`, where `x` is their refined fit on the joint design.
 /// That gives back the digits that the reduction loses in a target which is far from zero, or is
-/// nearly fitted. Neither stage can be refined itself, since its rows are rounded as they are made.
+/// nearly fitted. Neither stage can be refined itself, since its rows are never formed.
 fn refine_targets(fitter: &Fitter<'_>, triangle: &mut Triangle<f64>) -> Result<()> {
     let refined = estimate(fitter, &Default::default())?;
     if refined.domains != fitter.summary.domains {

@@ -2,18 +2,17 @@
 //! from the joint one.
 
 use super::diagnostics::Diagnostics;
-use super::joint::{Joint, change_of, copies_of, invert};
+use super::joint::{Joint, copies_of, invert};
 use super::model::{Stage, TwoStageModel};
-use crate::design::{Change, Chunk, Combined, Computed, Design, Rows, System, Table};
-use crate::double::Double;
+use crate::design::{Change, Chunk, Design, Strided, Table};
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::model::data::Data;
-use crate::model::estimate::DerivedRows;
+use crate::model::derived::DerivedRows;
 use crate::model::group::of_derived_summary;
 use crate::model::infer::statistics::Observations;
 use crate::model::summary::{Absorbed, Summary};
-use crate::model::{Group, Spec};
+use crate::model::Group;
 
 /// The fit of one stage, and the summary that was fitted.
 pub struct StageFit {
@@ -38,27 +37,21 @@ pub fn fit(
 ) -> Result<BothStages> {
     let joint = Joint::new(model, summary, data)?;
     let first = first_stage(&joint, data)?;
-    let observed = joint.summary.triangle.times(&copies_of(model.second_columns()))?;
+    let observed_columns = copies_of(model.second_columns());
+    let observed = joint.summary.triangle.times(&observed_columns)?;
     let observed_rank = invert(&observed)?.0.rank;
     let observed = second_summary(&joint, observed)?;
 
     let fitted = joint.with_fitted(0..model.controls());
-    let corrections = joint.corrections(&fitted)?;
-    let corrected = joint.corrected_triangle(&corrections)?;
+    let corrected = joint.corrected_triangle(&fitted)?;
     let summary = second_summary(&joint, joint.fitted_triangle(&corrected, &fitted)?)?;
     let mut diagnostics = Diagnostics::of_first_stage(model, &first.summary, &first.group)?;
     if invert(&summary.triangle)?.0.rank < observed_rank {
         return Ok(BothStages { first, second: None, diagnostics });
     }
 
-    let n = model.joint.layout.columns();
-    let target = |target: usize| {
-        let mut sum = change_of(&corrections, target..target + 1);
-        sum.0[0].push((n, Double::ONE));
-        DerivedTarget { sum, given: vec![target] }
-    };
-    let targets = Vec::from_iter((0..summary.targets.len()).map(target));
-    let mut group = fit_stage(&joint, &model.second_spec(), &summary, &fitted, &targets, data)?;
+    let rows = data.map(|data| DerivedRows { observed: &observed_columns, ..rows_of(&joint, data, &fitted) });
+    let mut group = of_derived_summary(&model.second_spec(), &summary, rows)?;
     for (target, statistics) in group.statistics.iter_mut().enumerate() {
         statistics.measure_against(Observations::of(&observed, target));
     }
@@ -66,7 +59,7 @@ pub fn fit(
     Ok(BothStages { first, second: Some(StageFit { summary, group }), diagnostics })
 }
 
-fn first_stage(joint: &Joint<'_>, data: Option<&Data<'_>>) -> Result<StageFit> {
+fn first_stage<'a>(joint: &Joint<'_>, data: Option<&Data<'a>>) -> Result<StageFit> {
     let model = joint.model;
     let columns = model.first_columns();
     let summary = Summary {
@@ -74,10 +67,17 @@ fn first_stage(joint: &Joint<'_>, data: Option<&Data<'_>>) -> Result<StageFit> {
         lopsided: Vec::new(),
         ..stage_summary(joint, &model.first, joint.first_triangle()?, &columns, model.endogenous())?
     };
-    let target = |sum| DerivedTarget { sum: Change(vec![sum]), given: Vec::new() };
-    let targets = Vec::from_iter(joint.plain_endogenous().0.into_iter().map(target));
-    let design = copies_of(columns);
-    let group = fit_stage(joint, &model.first_spec(), &summary, &design, &targets, data)?;
+    // The targets are columns of the joint design, with nothing from `y`.
+    let without_targets = |data: &Data<'a>| {
+        let zeros = Strided::constant(&0.0, data.rows(), summary.targets.len());
+        let y = Table::new(data.rows(), vec![vec![Chunk::Dense(zeros)]])?;
+        Result::Ok(Data { y, targets: summary.targets.clone(), ..data.clone() })
+    };
+    let data = data.map(without_targets).transpose()?;
+    let columns = copies_of(columns);
+    let targets = joint.plain_endogenous();
+    let rows = data.as_ref().map(|data| DerivedRows { added_to_targets: Some(&targets), ..rows_of(joint, data, &columns) });
+    let group = of_derived_summary(&model.first_spec(), &summary, rows)?;
     Ok(StageFit { summary, group })
 }
 
@@ -118,32 +118,16 @@ fn stage_summary(
     Ok(summary)
 }
 
-/// A target of a stage, as a combination of the joint columns and then of some of the user's targets.
-struct DerivedTarget {
-    sum: Change,
-    /// The columns of `y` that follow the joint columns in the sum.
-    given: Vec<usize>,
-}
-
-/// Fits the `summary` of a stage, whose `design` and `targets` are combinations of the joint columns.
-fn fit_stage(
-    joint: &Joint<'_>,
-    spec: &Spec,
-    summary: &Summary,
-    design: &Change,
-    targets: &[DerivedTarget],
-    data: Option<&Data<'_>>,
-) -> Result<Group> {
-    let Some(data) = data else { return of_derived_summary(spec, summary, None) };
-    let layout = &*joint.model.joint.layout;
-    let source = Design { layout, domains: &joint.summary.domains, x: &data.x };
-    let given = Vec::from_iter(targets.iter().map(|target| data.y.with_columns(&target.given)));
-    let systems = Vec::from_iter(given.iter().map(|y| System::new(&source, y, None)));
-    let sums = systems.iter().zip(targets);
-    let sums =
-        Vec::from_iter(sums.map(|(source, target)| Combined { source, change: &target.sum }));
-    let parts = sums.iter().map(|sum| vec![Chunk::Computed(Computed(sum))]).collect();
-    let y = Table::new(source.shape().0, parts)?;
-    let data = Data { y, targets: summary.targets.clone(), ..data.clone() };
-    of_derived_summary(spec, summary, Some(DerivedRows { source: &source, design, data: &data }))
+/// Returns the rows of a stage whose `columns` are combinations of the joint ones, and are those that
+/// give its residuals.
+fn rows_of<'a>(joint: &'a Joint<'_>, data: &'a Data<'a>, columns: &'a Change) -> DerivedRows<'a> {
+    let Summary { domains, triangle, .. } = &joint.summary;
+    DerivedRows {
+        source: Design { layout: &joint.model.joint.layout, domains, x: &data.x },
+        source_triangle: triangle,
+        data,
+        columns,
+        observed: columns,
+        added_to_targets: None,
+    }
 }
