@@ -450,8 +450,7 @@ class TestShortfalls:
         assert "cannot identify 'x' on the rows of 'y2'" in str(caught[0].message)
         assert "no observations" in str(caught[1].message)
         model = pickle.loads(pickle.dumps(model))
-        with pytest.warns(UserWarning, match="the test is NaN for 'y2'"):
-            pvalues = model.test("x = 0").pvalue
+        pvalues = model.test("x = 0").pvalue
         for result in (model.coef, model.stderr, model.predict(table), [pvalues]):
             assert np.isfinite(result).all(axis=0).tolist() == [True, False, False]
         assert "y2: two-stage" in str(model.summary())

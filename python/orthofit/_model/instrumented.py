@@ -9,7 +9,7 @@ from orthofit._storage import form
 from orthofit._storage.migrations import State
 
 _SameFit = TypeVar("_SameFit", bound="Instrumented")
-_TESTS = ("weak_instruments", "sargan", "wu_hausman")
+_STORED_TESTS = ("weak_instruments", "sargan", "wu_hausman")
 
 
 class InstrumentTest(NamedTuple):
@@ -89,14 +89,14 @@ class Instrumented:
         if (tests := self._instrument_tests) is None:
             return {}
         first_stage = self._first_stage and self._first_stage.__getstate__()
-        arrays = {name: form.pack_array(getattr(tests, name)) for name in _TESTS}
+        arrays = {name: form.pack_array(getattr(tests, name)) for name in _STORED_TESTS}
         return {"stages": {"instruments": tests.instruments, "first_stage": first_stage, **arrays}}
 
     def _unpack_instruments(self, state: State) -> None:
         if "stages" not in state and not self._design.endogenous_names:
             return
         stored = state["stages"]
-        weak, sargan, wu_hausman = (form.unpack_array(stored[name]) for name in _TESTS)
+        weak, sargan, wu_hausman = (form.unpack_array(stored[name]) for name in _STORED_TESTS)
         shape = (4, len(self._design.endogenous_names), self._design.targets.width)
         if weak.shape != shape or not sargan.shape == wu_hausman.shape == shape[::2]:
             raise ValueError("the tests of its instruments do not match its columns")

@@ -27,7 +27,9 @@ class TwoStages:
             spec, (self.first.layout, first.inputs), (self.second.layout, second.inputs)
         )
 
-    def fit(self, sample: Sample, progress: Callable[[int], Any] | None, min_obs: int | None) -> Fit:
+    def fit(
+        self, sample: Sample, progress: Callable[[int], Any] | None, min_obs: int | None
+    ) -> Fit:
         fields = self.core.fit(sample, progress)
         if not fields["second"].has_observations():
             raise NoObservationsError(sample.why_unfitted(fields["second"]))

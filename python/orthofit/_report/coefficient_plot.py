@@ -15,7 +15,7 @@ from orthofit._terms.basis import Linear, Term
 from orthofit._terms.levels import Levels
 from orthofit._terms.placement import On, Product
 
-MOST_TICKS = 24
+MOST_LEVEL_TICKS = 24
 """Up to this many levels that are numbers, each has a tick of its own."""
 _SERIES_WIDTH = 0.4
 """The targets' points at one place are spread over this share of the gap to the next."""
@@ -135,7 +135,7 @@ def _draw_by_level(ax: Any, fits: Sequence[Described], axis: _LevelAxis) -> Lege
     is_scale = are_numbers and all(a < b for a, b in itertools.pairwise(levels))
     places = np.array(levels if is_scale else range(len(levels)), dtype=float)
     legend = _draw(ax, fits, places, axis.columns, upright=True)
-    if not is_scale or len(levels) <= MOST_TICKS:
+    if not is_scale or len(levels) <= MOST_LEVEL_TICKS:
         ax.set_xticks(places, list(map(str, levels)), parse_math=False)
         is_crowded = len(levels) > MOST_LABELS and sum(len(str(level)) for level in levels) > 50
         ax.tick_params("x", labelrotation=90 if is_crowded else 0)

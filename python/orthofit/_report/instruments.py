@@ -103,7 +103,9 @@ def warn_of_instruments(
     if cause := next(filter(None, (why_redundant(first, each["fitted"]) for each in fitted)), None):
         warn_of_rank(f"some instruments add nothing, and the tests do not count them: {cause}")
 
-    statistics, count, df, _ = tests.weak_instruments[..., [stage["targets"][0] for stage in fitted]]
+    statistics, count, df, _ = tests.weak_instruments[
+        ..., [stage["targets"][0] for stage in fitted]
+    ]
     is_singular = np.isnan(statistics) & (count > 0) & (df > 0)
     if untested := np.flatnonzero(is_singular.any(axis=1)).tolist():
         warn(

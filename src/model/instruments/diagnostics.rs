@@ -9,7 +9,7 @@ use crate::factor::householder::{Apply, Qr};
 use crate::factor::triangle::Triangle;
 use crate::kernel::Tile;
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, tabulate};
-use crate::model::infer::hypotheses::Test;
+use crate::model::infer::questions::Test;
 use crate::model::summary::Summary;
 use crate::model::{Group, Statistics};
 

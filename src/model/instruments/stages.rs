@@ -7,12 +7,12 @@ use super::model::{Stage, TwoStageModel};
 use crate::design::{Change, Chunk, Design, Strided, Table};
 use crate::error::Result;
 use crate::factor::triangle::Triangle;
+use crate::model::Group;
 use crate::model::data::Data;
 use crate::model::derived::DerivedRows;
 use crate::model::group::of_derived_summary;
 use crate::model::infer::statistics::Observations;
 use crate::model::summary::{Absorbed, Summary};
-use crate::model::Group;
 
 /// The fit of one stage, and the summary that was fitted.
 pub struct StageFit {
@@ -50,7 +50,8 @@ pub fn fit(
         return Ok(BothStages { first, second: None, diagnostics });
     }
 
-    let rows = data.map(|data| DerivedRows { observed: &observed_columns, ..rows_of(&joint, data, &fitted) });
+    let rows = data
+        .map(|data| DerivedRows { observed: &observed_columns, ..rows_of(&joint, data, &fitted) });
     let mut group = of_derived_summary(&model.second_spec(), &summary, rows)?;
     for (target, statistics) in group.statistics.iter_mut().enumerate() {
         statistics.measure_against(Observations::of(&observed, target));
@@ -76,7 +77,10 @@ fn first_stage<'a>(joint: &Joint<'_>, data: Option<&Data<'a>>) -> Result<StageFi
     let data = data.map(without_targets).transpose()?;
     let columns = copies_of(columns);
     let targets = joint.plain_endogenous();
-    let rows = data.as_ref().map(|data| DerivedRows { added_to_targets: Some(&targets), ..rows_of(joint, data, &columns) });
+    let rows = data.as_ref().map(|data| DerivedRows {
+        added_to_targets: Some(&targets),
+        ..rows_of(joint, data, &columns)
+    });
     let group = of_derived_summary(&model.first_spec(), &summary, rows)?;
     Ok(StageFit { summary, group })
 }

@@ -184,7 +184,9 @@ impl FitWithRows<'_> {
 
     /// Restates a target's fit for the source of the rows, if they are derived.
     fn fit_of_source(&self, target: usize, bread: &Matrix<f64>) -> Result<Option<FitOfSource>> {
-        let Fitter { layout, summary, derived: Some(rows), .. } = self.fitter else { return Ok(None) };
+        let Fitter { layout, summary, derived: Some(rows), .. } = self.fitter else {
+            return Ok(None);
+        };
         let change = layout.change(&summary.domains, &self.estimate.domains);
         let coef = change.apply(self.estimate.coef_on_domains.columns(target, 1), None)?;
         let root = change.apply(bread.all(), None)?;
