@@ -12,6 +12,7 @@ from orthofit._model.comparison import anova, compare
 from orthofit._model.fit import Fit
 from orthofit._model.fits import Fits
 from orthofit._model.many import fit_by, rolling
+from orthofit._model.questions.estimates import Estimates
 from orthofit._model.regression import fit
 from orthofit._model.selection import Selection, cross_validate
 from orthofit._orthofit import __version__ as __version__
@@ -22,6 +23,7 @@ from orthofit.scipy import null_space, orth
 
 __all__ = [
     "Accumulator",
+    "Estimates",
     "Factorization",
     "Fit",
     "Fits",

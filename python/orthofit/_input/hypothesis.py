@@ -17,7 +17,7 @@ def read_hypothesis(given: Any, values: Any, names: Sequence[str]) -> tuple[Arra
 
     ``given`` is equations in the coefficients' ``names``; or it is ``R``, and ``values`` is ``q``.
     """
-    text = _as_text(given)
+    text = as_text(given)
     if text is not None:
         if values is not None:
             raise TypeError(
@@ -43,7 +43,7 @@ def read_hypothesis(given: Any, values: Any, names: Sequence[str]) -> tuple[Arra
     return r, np.broadcast_to(q, len(r))
 
 
-def _as_text(given: Any) -> str | None:
+def as_text(given: Any) -> str | None:
     """Return a string or a list of strings as one text of equations, and None for anything else."""
     if isinstance(given, str):
         return given

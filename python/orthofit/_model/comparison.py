@@ -1,17 +1,23 @@
 """`anova` and `compare`."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from orthofit import _orthofit
 from orthofit._formula.variables import sources_of
 from orthofit._input.arrays import Array
+from orthofit._input.options import as_count, as_reals
 from orthofit._model.fit import Fit
 from orthofit._model.inference import require_inference
-from orthofit._report.comparison import anova_sections, comparison
+from orthofit._model.questions.subject import unknown_name
+from orthofit._model.questions.terms import ModelTerms
+from orthofit._report.comparison import STARS, ComparisonStyle, anova_sections, comparison
 from orthofit._report.sections import Report
+
+MOST_DIGITS = 17
+"""The number of significant digits that tells any two floats apart."""
 
 
 class Anova(Report):
@@ -110,10 +116,58 @@ def anova(*fits: Fit) -> Anova:
     return table
 
 
-def compare(fits: Iterable[Fit] | Mapping[str, Fit]) -> Report:
+def _kept(names: list[str], fits: Sequence[Fit], keep: str | Iterable[str]) -> list[str]:
+    """Return the coefficients among ``names`` that ``keep`` lists, by themselves or by term."""
+    terms = [(ModelTerms(fit._design), fit._design.names) for fit in fits]
+    kept: list[str] = []
+    for entry in [keep] if isinstance(keep, str) else keep:
+        if not isinstance(entry, str):
+            raise TypeError(f"keep must list names, not {type(entry).__name__}")
+        found = (
+            [entry]
+            if entry in names
+            else [
+                coefficients[j] for of_fit, coefficients in terms for j in of_fit.columns_of(entry)
+            ]
+        )
+        if not found:
+            known = [*names, *(name for of_fit, _ in terms for name in of_fit.names)]
+            raise unknown_name("coefficient or term", entry, known, "no fit has the")
+        kept += found
+    return kept
+
+
+def _star_levels(stars: bool | Sequence[float] | None) -> list[float]:
+    if stars is None or isinstance(stars, (bool, np.bool_)):
+        return list(STARS) if stars else []
+    levels = np.atleast_1d(as_reals(stars, "stars"))
+    if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(f"stars must be levels between 0 and 1, such as {STARS}, not {stars!r}")
+    return sorted(set(levels.tolist()), reverse=True)
+
+
+def compare(
+    fits: Iterable[Fit] | Mapping[str, Fit],
+    *,
+    keep: str | Iterable[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    digits: int = 4,
+    stars: bool | Sequence[float] | None = STARS,
+) -> Report:
     """Return a table of fits side by side, as a paper has them. A dict's keys head the columns.
 
     It is text, and HTML in a notebook, and has ``to_html()``, ``to_latex()`` and ``to_markdown()``.
+
+    Parameters
+    ----------
+    keep : str or list of str, optional
+        The coefficients, or whole terms, to show, in that order. By default, all.
+    rename : dict, optional
+        Other names for coefficients. Those of different fits share a row if they get the same name.
+    digits : int
+        The significant digits of coefficients and standard errors, from 1 to 17.
+    stars : sequence of float, or False
+        A coefficient gets a star for each of these levels that its p-value is below.
     """
     if isinstance(fits, Fit):
         raise TypeError("compare takes a list of fits, or a dict of them")
@@ -123,4 +177,17 @@ def compare(fits: Iterable[Fit] | Mapping[str, Fit]) -> Report:
     else:
         given = _checked_fits(fits, 1, "compare")
         labels = [f"({i + 1})" for i in range(len(given))]
-    return comparison([(label, fit._described()) for label, fit in zip(labels, given, strict=True)])
+    if (digits := as_count(digits, "digits", 1)) > MOST_DIGITS:
+        raise ValueError(f"digits must be at most {MOST_DIGITS}, not {digits}")
+    if not (rename is None or isinstance(rename, Mapping)):
+        raise TypeError(f"rename must be a dict of names, not {type(rename).__name__}")
+    described = [fit._described() for fit in given]
+    names = list(dict.fromkeys(name for targets in described for name in targets[0].shown))
+    new_names = {str(name): str(label) for name, label in (rename or {}).items()}
+    if unknown := [name for name in new_names if name not in names]:
+        raise unknown_name("coefficient", unknown[0], names, "no fit has the")
+    shown = names if keep is None else _kept(names, given, keep)
+    style = ComparisonStyle(
+        {name: new_names.get(name, name) for name in shown}, digits, _star_levels(stars)
+    )
+    return comparison(list(zip(labels, described, strict=True)), style)

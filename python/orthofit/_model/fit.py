@@ -10,22 +10,25 @@ from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor
-from orthofit._input.hypothesis import read_hypothesis
 from orthofit._input.options import as_count
 from orthofit._input.sample import Sample, as_matrix
-from orthofit._input.tables import Table
+from orthofit._input.tables import Table, index_of
 from orthofit._model.effects import Effects
 from orthofit._model.inference import (
     read_confidence_level,
     require_diagnostics,
     require_inference,
 )
+from orthofit._model.questions.estimates import Estimates, estimate_functions
+from orthofit._model.questions.hypotheses import TermTable, WaldTest, term_table, wald_test
+from orthofit._model.questions.means import marginal_means
+from orthofit._model.questions.slopes import average_slopes
 from orthofit._model.spec import Loss, quantile_of
 from orthofit._report.diagnostic_plot import plot_diagnostics
 from orthofit._report.effect_plot import plot_effect
 from orthofit._report.fit_plot import plot_fit
 from orthofit._report.sections import Report
-from orthofit._report.shortfalls import warn_of_shortfalls, warn_of_untested
+from orthofit._report.shortfalls import warn_of_shortfalls
 from orthofit._report.summary import Described, describe, frame, report
 from orthofit._storage import form
 from orthofit._storage.migrations import State
@@ -36,18 +39,6 @@ class Series(NamedTuple):
 
     lags: list[int]
     recent: list[float]
-
-
-class WaldTest(NamedTuple):
-    """The result of `Fit.test`. Each number has a value for each target, if there are several."""
-
-    statistic: Any
-    df: tuple[int, Any]
-    """The degrees of freedom of F's numerator and denominator.
-
-    The second is infinite if the errors are of known size.
-    """
-    pvalue: Any
 
 
 class Influence(NamedTuple):
@@ -223,7 +214,8 @@ class Fit:
         Parameters
         ----------
         hypothesis : str, list of str, or (r, p) array_like
-            Equations in `names`, such as ``"a = b, 2 * c = 1"``; or ``R``, for ``R @ coef = q``.
+            Equations in `names`, such as ``"a = b, 2 * c = 1"``; or ``R``, for ``R @ coef = q``; or
+            the names of whole terms, which are tested together as `anova` of type 2 tests one.
         q : float or (r,) array_like, optional
             Only with ``R``. The default is 0.
 
@@ -235,12 +227,43 @@ class Fit:
         pvalue : float or (k,) ndarray
         """
         require_inference(self._method, "test")
-        r, values = read_hypothesis(hypothesis, q, self._design.names)
-        (statistic, numerator_df, df, pvalue), is_identified = self._core.test(r, values.tolist())
-        is_nan = np.isnan(statistic) & ~np.isnan(self._core["rss"]) & (~is_identified | (df > 0))
-        warn_of_untested(self._design, self._core, self._method, is_nan, ~is_identified)
-        statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
-        return WaldTest(statistic, (int(numerator_df[0]), df if df.ndim else float(df)), pvalue)
+        return wald_test(self, hypothesis, q)
+
+    def anova(self, type: Literal[1, 2, 3] = 2) -> TermTable:
+        """Test each term, by Wald's F under the fit's covariance.
+
+        With ``type=1`` a term comes after those before it, with 2 after all that do not contain it,
+        and with 3 after all the others. The table has the arrays ``names``, ``df``, ``sum_sq``,
+        ``statistic``, ``df_denom`` and ``pvalue``, and ``to_frame()``.
+        """
+        require_inference(self._method, "anova")
+        return term_table(self, type)
+
+    def estimate(self, function: Any, q: Any = None) -> Estimates:
+        """Estimate linear functions of the coefficients, such as ``"male + 12 * male:educ"``.
+
+        The arguments are as in `test`: text, a list of texts, or ``R``, for ``R @ coef - q``.
+        """
+        require_inference(self._method, "estimate")
+        return estimate_functions(self, function, q)
+
+    def means(self, factor: Any, data: Any = None, by: Any = None) -> Estimates:
+        """Return the mean prediction at each level of a factor, within each level of ``by``.
+
+        Other factors are averaged with equal weights, and numbers are held at their means over the
+        rows of ``data``. ``factor`` and ``by`` name inputs of the model, and each may be a list.
+        """
+        require_inference(self._method, "means")
+        return marginal_means(self, factor, data, by)
+
+    def slopes(self, input: Any, data: Any, by: Any = None) -> Estimates:
+        """Return the derivative of the prediction in an input, averaged over the rows of ``data``.
+
+        For a factor it is the mean difference of each level from the reference. ``by`` names
+        columns of ``data``, whose levels divide the rows. Both it and ``input`` may be lists.
+        """
+        require_inference(self._method, "slopes")
+        return average_slopes(self, input, data, by)
 
     def _read_fitted_rows(self, x: Any, y: Any, weights: Any) -> Sample:
         """Read the rows of the fit again. Weights that it took by name need not be given again."""
@@ -390,7 +413,14 @@ class Fit:
         return frame(self._described(read_confidence_level(level)), backend)
 
     def plot(
-        self, x: Any, y: Any = None, ax: Any = None, *, against: Any = None, absorb: Any = None
+        self,
+        x: Any,
+        y: Any = None,
+        ax: Any = None,
+        *,
+        against: Any = None,
+        by: Any = None,
+        absorb: Any = None,
     ) -> Any:
         """Draw the data, the curve, its bands and the residuals, and return the main axes.
 
@@ -402,14 +432,18 @@ class Fit:
             By default, those of a new figure.
         against : str or int, optional
             One input, whose partial effect is drawn with the others held at typical values.
+        by : str or int, optional
+            With ``against``, another input, each of whose levels gets a curve.
         """
+        if against is None and by is not None:
+            raise TypeError("by draws a curve for each level, so it needs against")
         sample = self._design.read_sample(x, y)
         fitted = self._predicted(sample.x, x, absorb)
         if against is None:
             return plot_fit(self._core, self._design, self._method, x, sample, fitted, ax)
         residuals = as_matrix(sample.y) - fitted
         return plot_effect(
-            self._core, self._design, self._method, x, sample.x, residuals, against, ax
+            self._core, self._design, self._method, x, sample.x, residuals, against, by, ax
         )
 
     def plot_diagnostics(
@@ -417,7 +451,7 @@ class Fit:
     ) -> Any:
         """Draw the residual, Q-Q and leverage panels of the fit's own rows, and return their axes.
 
-        A fit that has no `influence` has no leverage panel.
+        The most influential rows are labelled. A fit that has no `influence` has no leverage panel.
         """
         sample = self._read_fitted_rows(x, y, weights)
         fitted = self._predicted(sample.x, x, absorb)
@@ -431,15 +465,15 @@ class Fit:
         ):
             influence = self._core.influence(sample)
             scaled = influence["studentized"]
-            leverage = influence["leverage"]
         else:
             roots = 1.0 if sample.weights is None else np.sqrt(as_matrix(sample.weights))
             with np.errstate(all="ignore"):
                 # A row of weight 0 is no observation, so it gets NaN and is not drawn.
                 scaled = np.where(roots, roots, np.nan) * residuals / self._core["sigma"]
-            leverage = None
+            influence = None
+        names = self._design.targets.labels("y")
         return plot_diagnostics(
-            self._design.targets.labels("y"), fitted, residuals, scaled, leverage
+            self._core, names, index_of(x, y), fitted, residuals, scaled, influence
         )
 
     def _warn(self, min_obs: int | None = None) -> "Fit":

@@ -1,6 +1,7 @@
 """The tables of `anova` and `compare`."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,18 @@ from orthofit._report.sections import Report, Row, Section
 from orthofit._report.summary import Described
 
 STARS = (0.1, 0.05, 0.01)
-"""A coefficient gets a star for each of these levels that its p-value is below."""
+"""By default, a coefficient gets a star for each of these levels that its p-value is below."""
+
+
+class ComparisonStyle(NamedTuple):
+    """What the table of `compare` shows of the coefficients."""
+
+    labels: Mapping[str, str]
+    """The coefficients that are shown, in order, each with the label of its row."""
+    digits: int
+    """The number of significant digits."""
+    stars: Sequence[float]
+    """The levels of the stars, the greatest first."""
 
 
 def _number(value: float, spec: str) -> str:
@@ -41,30 +53,41 @@ def anova_sections(
     ]
 
 
-def _estimate(fit: Described, j: int | None) -> tuple[str, str]:
+def _estimate(fit: Described, j: int | None, style: ComparisonStyle) -> tuple[str, str]:
     """Return the cells of coefficient ``j``: its value with its stars, and its standard error.
 
     Both are empty if ``j`` is None, which means that the fit has no such coefficient.
     """
     if j is None:
         return "", ""
-    coef = format(fit.columns["coef"][j], ".4g")
+    coef = format(fit.columns["coef"][j], f".{style.digits}g")
     if not fit.method.has_inference:
         return coef, ""
-    stars = "*" * sum(fit.columns["p"][j] < level for level in STARS)
-    return coef + stars, f"({fit.columns['stderr'][j]:.4g})"
+    stars = "*" * sum(fit.columns["p"][j] < level for level in style.stars)
+    return coef + stars, f"({fit.columns['stderr'][j]:.{style.digits}g})"
 
 
-def _estimate_rows(fits: Sequence[Described]) -> list[Row]:
-    """Return two rows for each coefficient of any fit: its values, and their standard errors."""
-    positions_by_fit = [fit.shown for fit in fits]
+def _estimate_rows(fits: Sequence[Described], style: ComparisonStyle) -> list[Row]:
+    """Return two rows for each label: its coefficients' values, and their standard errors.
+
+    Coefficients of different fits share a row if they have the same label.
+    """
+    positions_by_fit = []
+    for fit in fits:
+        positions: dict[str, int] = {}
+        for name, j in fit.shown.items():
+            if name in style.labels and positions.setdefault(style.labels[name], j) != j:
+                raise ValueError(
+                    f"rename gives two coefficients of one fit the name {style.labels[name]!r}"
+                )
+        positions_by_fit.append(positions)
     rows = []
-    for name in dict.fromkeys(name for positions in positions_by_fit for name in positions):
+    for label in dict.fromkeys(style.labels.values()):
         cells = [
-            _estimate(fit, positions.get(name))
+            _estimate(fit, positions.get(label), style)
             for fit, positions in zip(fits, positions_by_fit, strict=True)
         ]
-        rows.append([name, *(coef for coef, _ in cells)])
+        rows.append([label, *(coef for coef, _ in cells)])
         rows.append(["", *(stderr for _, stderr in cells)])
     return rows
 
@@ -98,15 +121,15 @@ def _statistic_rows(fits: Sequence[Described]) -> list[Row]:
     return [*rows, ["Standard errors", *error_kinds]]
 
 
-def comparison(fits: Sequence[tuple[str, Sequence[Described]]]) -> Report:
+def comparison(fits: Sequence[tuple[str, Sequence[Described]]], style: ComparisonStyle) -> Report:
     """Set labelled fits side by side, with a column for each target of each fit."""
     columns = [described for _, targets in fits for described in targets]
     head = [
         ["", *(label for label, targets in fits for _ in targets)],
         ["", *(described.target for described in columns)],
     ]
-    blocks = [head, _estimate_rows(columns), _term_rows(columns), _statistic_rows(columns)]
+    blocks = [head, _estimate_rows(columns, style), _term_rows(columns), _statistic_rows(columns)]
     # A row that is empty for every fit is left out.
     blocks = [[row for row in block if any(row[1:])] for block in blocks]
-    stars = ", ".join(f"{'*' * count} p < {level}" for count, level in enumerate(STARS, 1))
-    return Report.of([Section("", blocks, [f"Standard errors in parentheses. {stars}"])])
+    stars = ", ".join(f"{'*' * count} p < {level:g}" for count, level in enumerate(style.stars, 1))
+    return Report.of([Section("", blocks, [f"Standard errors in parentheses. {stars}".strip()])])

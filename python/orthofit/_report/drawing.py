@@ -1,5 +1,7 @@
 """What the plots share. matplotlib is imported only when one is drawn."""
 
+import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ MOST_POINTS = 20_000
 """The most rows that are drawn. More would overprint, and make a vector file slow to open."""
 OUTLIERS = 200
 """The number of largest residuals that are drawn even when the rows are sampled."""
+
+CAPTION_LETTERS_PER_INCH = 15
 
 Legend = list[tuple[Any, str]]
 """The entries of a legend. Each is something that was drawn, and its label."""
@@ -42,6 +46,20 @@ def add_legend(ax: Any, entries: Legend, **placing: str) -> None:
     )
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
         text.set(text=label, parse_math=False)
+
+
+def add_caption(ax: Any, sentences: Sequence[str]) -> None:
+    """Give the axes a title, in small type, that says what is held fixed or averaged over."""
+    inches = ax.get_position().width * ax.figure.get_figwidth()
+    letters = max(20, int(CAPTION_LETTERS_PER_INCH * inches))
+    lines = "\n".join(textwrap.fill(sentence, letters) for sentence in sentences)
+    ax.set_title(lines, fontsize="small", color="0.3", parse_math=False)
+
+
+def side_by_side(count: int) -> Array:
+    """Return how far to move each of several series from a tick, so that they do not overlap."""
+    spacing = min(0.12, 0.6 / count)
+    return np.asarray((np.arange(count) - (count - 1) / 2) * spacing)
 
 
 def rows_to_draw(residuals: Array) -> Array:

@@ -129,3 +129,27 @@ class Report(str):
         return "\n\n".join(section.markdown() for section in self._sections)
 
     _repr_html_ = to_html
+
+
+class LazyReport:
+    """A result that shows as a `Report` does, but makes its tables only when they are asked for."""
+
+    def _sections(self) -> list[Section]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(Report.of(self._sections()))
+
+    def to_html(self) -> str:
+        """Return an HTML table for each target."""
+        return Report.of(self._sections()).to_html()
+
+    def to_latex(self) -> str:
+        """Return a ``tabular`` for each target, which needs no package."""
+        return Report.of(self._sections()).to_latex()
+
+    def to_markdown(self) -> str:
+        """Return a table in GitHub's Markdown for each target."""
+        return Report.of(self._sections()).to_markdown()
+
+    _repr_html_ = to_html

@@ -1,0 +1,1 @@
+"""Questions to a fit. Each becomes linear functions of the coefficients, which the core answers."""
