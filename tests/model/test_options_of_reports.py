@@ -42,6 +42,11 @@ class TestCompare:
         labels = list(rows_of(of.compare([MODEL, LOGGED], keep=["z", "a"])))
         assert labels[2:5] == ["z", "a[T.q]", "a[T.r]"] and "intercept" not in labels
 
+    def test_the_methods_are_named_unless_all_are_plain(self):
+        row = rows_of(of.compare([MODEL, LOGGED]))["Method"]
+        assert " ".join(row) == "least squares weighted least squares"
+        assert "Method" not in of.compare([MODEL])
+
     def test_rename_joins_rows_and_digits_and_stars_shape_them(self):
         names = {"z": "size", "np.log(z)": "size"}
         report = of.compare([MODEL, LOGGED], rename=names, digits=2, stars=[1e-300, 0.9])

@@ -115,6 +115,9 @@ def _statistic_rows(fits: Sequence[Described]) -> list[Row]:
             ("Within R²", "r2_within", ".4f"),
         )
     ]
+    methods = [fit.method_name for fit in fits]
+    if set(methods) != {"least squares"}:
+        rows.insert(0, ["Method", *methods])
     error_kinds = (
         fit.errors.replace("clustered ", "", 1) if fit.method.has_inference else "" for fit in fits
     )

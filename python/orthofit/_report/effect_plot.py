@@ -196,7 +196,7 @@ def plot_effect(
     There is a curve for each target, and for each level of ``by`` unless that is None. ``inputs``
     are the model's inputs, as read from the user's ``x``. The axes are returned.
     """
-    is_drawn = np.isfinite(residuals).any(axis=1)
+    is_drawn = np.asarray(np.isfinite(residuals).any(axis=1))
     if not is_drawn.any():
         raise ValueError("there is nothing to plot: no row has both its inputs and a target")
     keys = [against] if by is None else [against, by]

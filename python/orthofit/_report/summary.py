@@ -71,6 +71,11 @@ class Described(NamedTuple):
         return {name: j for j, name in enumerate(self.design.names) if j not in hidden}
 
     @property
+    def method_name(self) -> str:
+        """The method, in words."""
+        return _method_in_words(self.method)
+
+    @property
     def errors(self) -> str:
         """The kind of standard errors, in words."""
         kind = self.method.cov_type
