@@ -17,7 +17,7 @@ from orthofit._report.drawing import (
 
 MOST_SERIES = 20
 """The most targets times levels of ``by`` that one picture tells apart."""
-MOST_TICKS = 40
+MOST_NAMES_ON_AXIS = 40
 """The most names along an axis. Of any more, only some are written."""
 
 
@@ -30,7 +30,7 @@ class Profile(NamedTuple):
 
 
 def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
-    positions = range(0, len(names), -(-len(names) // MOST_TICKS))
+    positions = range(0, len(names), -(-len(names) // MOST_NAMES_ON_AXIS))
     return positions, [names[i] for i in positions]
 
 
@@ -89,7 +89,7 @@ def plot_estimates(
         ax.set_ylim(len(positions) - 0.5, -0.5)
         ax.set_xlabel(of_target + title, parse_math=False)
         if is_new:
-            ax.figure.set_figheight(1.8 + 0.25 * min(len(names), MOST_TICKS))
+            ax.figure.set_figheight(1.8 + 0.25 * min(len(names), MOST_NAMES_ON_AXIS))
     if count > 1:
         add_legend(ax, legend)
     add_caption(ax, notes)
