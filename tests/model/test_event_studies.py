@@ -64,6 +64,12 @@ def test_the_reference_is_the_level_left_out(formula, kind, seed):
     assert_allclose(residuals**2 @ table.weight, expected.rss, rtol=1e-10)
 
 
+def test_the_whole_study_is_tested_by_its_name():
+    model = of.fit(STUDY, data=panel(), cluster="unit")
+    assert_allclose(model.test("t:treated").statistic, model.fvalue, rtol=1e-9)
+    assert_allclose(model.anova().statistic, [model.fvalue], rtol=1e-9)
+
+
 def test_every_level_stays_where_the_sum_is_not_absorbed():
     table = panel()
     assert of.fit("y ~ C(t, ref=-1):x | unit + year", data=table).rank == 6
@@ -139,7 +145,7 @@ def test_a_fit_with_no_errors_has_only_points():
 
 def test_a_term_that_is_unknown_or_ambiguous_is_refused():
     model = of.fit("y ~ C(t):x + C(t):z", data=panel())
-    with pytest.raises(ValueError, match=r"no term 'year'; choose one of \['C\(t\):x'"):
+    with pytest.raises(ValueError, match="no term 'year'"):
         model.plot_coef("year")
     with pytest.raises(ValueError, match="several terms use 't'"):
         model.plot_coef("t")

@@ -297,6 +297,22 @@ def test_each_target_is_fitted_as_if_alone(effects, has_gaps):
         assert_allclose(both.first_stage.coef, alone.first_stage.coef, rtol=1e-12)
 
 
+def test_questions_use_the_covariance_of_both_stages():
+    model = of.fit("y ~ g + w | x + x:w ~ z1 + z1:w", data=T, cov_type="HC1")
+    table = model.anova(type=3)
+    assert table.names == ["g", "w", "x", "x:w"]
+    levels = model.coef[1:4] @ np.linalg.solve(model.cov[1:4, 1:4], model.coef[1:4]) / 3
+    assert_allclose(table.statistic, [levels, *model.tvalues[4:] ** 2], rtol=1e-9)
+    assert np.isnan(table.sum_sq).all()
+    assert "x:w" in str(table)
+    weights = np.array([0, 0, 0, 0, 0, 1, T.w.mean()])
+    slope = model.slopes("x", T[["g", "w", "x"]])
+    assert_allclose(slope.estimate, weights @ model.coef, rtol=1e-10)
+    assert_allclose(slope.stderr**2, weights @ model.cov @ weights, rtol=1e-9)
+    assert_allclose(model.means("g", T).pairs().estimate[0], -model.coef[1], rtol=1e-9)
+    assert model.first_stage.anova().names == ["g", "w", "z1", "z1:w"]
+
+
 @pytest.mark.parametrize("absorb", [None, T.firm])
 def test_targets_keep_their_axes_and_short_ones_are_nan(absorb):
     cube = np.stack([T[["y", "y2", "v"]], T[["y2", "y", "y"]]], axis=1)
@@ -563,4 +579,5 @@ def test_the_tables_show_the_instruments_and_their_tests():
     ordinary = of.fit("y ~ w + x + v", data=T)
     lines = [line.split() for line in str(of.compare([ordinary, model])).splitlines()]
     assert ["Instrumented", "x,", "v"] in lines
+    assert "weighted two-stage least squares" in str(of.compare([ordinary, model]))
     assert "Instrumented" not in str(of.compare([ordinary, model.first_stage]))

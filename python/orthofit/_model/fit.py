@@ -24,6 +24,7 @@ from orthofit._model.questions.estimates import Estimates, estimate_functions
 from orthofit._model.questions.hypotheses import TermTable, WaldTest, term_table, wald_test
 from orthofit._model.questions.means import marginal_means
 from orthofit._model.questions.slopes import average_slopes
+from orthofit._model.questions.terms import ModelTerms
 from orthofit._model.spec import Loss, quantile_of
 from orthofit._report.coefficient_plot import plot_coefficients
 from orthofit._report.diagnostic_plot import plot_diagnostics
@@ -467,7 +468,8 @@ class Fit(Instrumented):
             By default, those of a new figure.
         """
         level = read_confidence_level(level)
-        return plot_coefficients(self._described(level), term, level, ax)
+        columns = None if term is None else ModelTerms(self._design).columns_using(str(term))
+        return plot_coefficients(self._described(level), columns, level, ax)
 
     def plot_diagnostics(
         self, x: Any, y: Any = None, weights: Any = None, *, absorb: Any = None

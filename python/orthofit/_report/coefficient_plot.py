@@ -11,7 +11,6 @@ from orthofit._input.arrays import Array
 from orthofit._input.labels import Level
 from orthofit._report.drawing import MOST_LABELS, Legend, add_legend, axes_or_new
 from orthofit._report.summary import Described
-from orthofit._terms.basis import Linear, Term
 from orthofit._terms.levels import Levels
 from orthofit._terms.placement import On, Product
 
@@ -19,14 +18,6 @@ MOST_LEVEL_TICKS = 24
 """Up to this many levels that are numbers, each has a tick of its own."""
 _SERIES_WIDTH = 0.4
 """The targets' points at one place are spread over this share of the gap to the next."""
-
-
-class _ShownTerm(NamedTuple):
-    """A term, or one plain column, with the positions of its coefficients."""
-
-    label: str
-    factors: Sequence[On]
-    columns: range
 
 
 class _LevelAxis(NamedTuple):
@@ -38,60 +29,21 @@ class _LevelAxis(NamedTuple):
     """The position of each level's coefficient, or None for the reference."""
 
 
-def _shown_terms(design: Design) -> list[_ShownTerm]:
-    """Return the terms whose coefficients the tables show. Each plain column counts as a term."""
-    hidden = {span.start for _, span in design.smooths}
-    terms = []
-    for term, span in zip(design.basis.terms, design._spans(int(design.intercept)), strict=True):
-        if not span or span.start in hidden:
+def _level_axis(design: Design, columns: Sequence[int]) -> _LevelAxis | None:
+    """Return the levels of a factor, if ``columns`` are one term with a column for each dummy."""
+    spans = design._spans(int(design.intercept))
+    for term, span in zip(design.basis.terms, spans, strict=True):
+        if list(span) != list(columns):
             continue
-        if _is_plain(term):
-            terms += [_ShownTerm(design.names[j], (), range(j, j + 1)) for j in span]
-        elif isinstance(term, Product):
-            terms.append(_ShownTerm(design._label(term), term.factors, span))
-        else:
-            terms.append(
-                _ShownTerm(design._label(term), [term] if isinstance(term, On) else (), span)
-            )
-    return terms
-
-
-def _is_plain(term: Term) -> bool:
-    return isinstance(term.term if isinstance(term, On) else term, Linear)
-
-
-def _find(design: Design, terms: list[_ShownTerm], name: str) -> _ShownTerm:
-    """Return the term that has this label, or else the only term that has an input of this name."""
-
-    def factors(label: str) -> list[str]:
-        return sorted("".join(label.split()).replace('"', "'").split(":"))
-
-    def inputs(term: _ShownTerm) -> list[str]:
-        return [design.inputs.label("x", j) for factor in term.factors for j in factor.columns]
-
-    found = [term for term in terms if factors(term.label) == factors(name)]
-    found = found or [term for term in terms if factors(":".join(inputs(term))) == factors(name)]
-    found = found or [term for term in terms if name in inputs(term)]
-    if len(found) != 1:
-        problem = "several terms use" if found else "the model has no term"
-        labels = [term.label for term in found or terms]
-        raise ValueError(f"{problem} {name!r}; choose one of {labels[:20]}")
-    return found[0]
-
-
-def _level_axis(design: Design, term: _ShownTerm) -> _LevelAxis | None:
-    """Return the levels of the factor that has a dummy for each of a term's columns, if one has."""
-    axes = []
-    for factor in term.factors:
-        if isinstance(factor.term, Levels) and factor.term.contrasts is None:
+        for factor in term.factors if isinstance(term, Product) else [term]:
+            if not (isinstance(factor, On) and isinstance(factor.term, Levels)):
+                continue
             inputs = design.inputs.part(factor.columns, is_vector=True)
             levels, kept = factor.term.dummies(inputs)
-            if len(kept) == len(term.columns):
-                column_of = dict(zip(kept, term.columns, strict=True))
-                axes.append(
-                    _LevelAxis(inputs.label("x", 0), levels, list(map(column_of.get, levels)))
-                )
-    return axes[0] if axes else None
+            if len(kept) == len(span):
+                column_of = dict(zip(kept, span, strict=True))
+                return _LevelAxis(inputs.label("x", 0), levels, list(map(column_of.get, levels)))
+    return None
 
 
 def _points(fit: Described, columns: Sequence[int | None]) -> Array:
@@ -143,18 +95,22 @@ def _draw_by_level(ax: Any, fits: Sequence[Described], axis: _LevelAxis) -> Lege
     return legend
 
 
-def plot_coefficients(fits: Sequence[Described], name: str | None, level: float, ax: Any) -> Any:
-    """Draw the coefficients of the term called ``name``, or of all terms, and return the axes.
+def plot_coefficients(
+    fits: Sequence[Described], columns: Sequence[int] | None, level: float, ax: Any
+) -> Any:
+    """Draw the coefficients at ``columns``, and return the axes.
 
-    ``fits`` describes each target, with intervals at ``level``.
+    By default they are those that the tables show, without the intercept. ``fits`` describes each
+    target, with intervals at ``level``.
     """
     design = fits[0].design
-    terms = _shown_terms(design)
-    if name is not None:
-        terms = [_find(design, terms, str(name))]
-    if not terms:
-        raise ValueError("there is nothing to plot: the model has only an intercept or smooths")
-    axis = _level_axis(design, terms[0]) if len(terms) == 1 else None
+    if columns is None:
+        columns = [j for j in fits[0].shown.values() if j >= design.intercept]
+    if not columns:
+        raise ValueError(
+            "there is nothing to plot: no coefficient is left but for the intercept or a smooth"
+        )
+    axis = _level_axis(design, columns)
 
     ax = axes_or_new(ax)
     caption = "coefficient" if len(fits) > 1 else f"coefficient for {fits[0].target}"
@@ -164,7 +120,6 @@ def plot_coefficients(fits: Sequence[Described], name: str | None, level: float,
         legend = _draw_by_level(ax, fits, axis)
         ax.set_ylabel(caption, parse_math=False)
     else:
-        columns = [j for term in terms for j in term.columns]
         places = np.arange(len(columns), dtype=float)
         legend = _draw(ax, fits, places, columns, upright=False)
         ax.set_yticks(places, [design.names[j] for j in columns], parse_math=False)

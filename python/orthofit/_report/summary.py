@@ -76,7 +76,7 @@ class Described(NamedTuple):
     @property
     def method_name(self) -> str:
         """The method, in words."""
-        return _method_in_words(self.method)
+        return _method_in_words(self.method, bool(self.instrument_notes))
 
     @property
     def errors(self) -> str:
@@ -194,8 +194,7 @@ def _section(fit: Described) -> Section:
         ]
         for name, j in fit.shown.items()
     ]
-    method = _method_in_words(fit.method, bool(fit.instrument_notes))
-    return Section(f"{fit.target}: {method}", [[head], rows], _notes(fit))
+    return Section(f"{fit.target}: {fit.method_name}", [[head], rows], _notes(fit))
 
 
 def report(targets: Sequence[Described]) -> Report:

@@ -108,8 +108,9 @@ class Levels(Term):
         return _LevelColumns([f"{prefix}{level!s}" for level in kept], kept)
 
     def dummies(self, inputs: Inputs) -> tuple[Sequence[Level], list[Level]]:
-        """Return all the levels in order, and those that have a dummy. It takes no contrasts."""
-        return self._ordered(inputs), list(self._columns(inputs).coding)
+        """Return all the levels in order, and those that have a dummy; none has under contrasts."""
+        coding = self._columns(inputs).coding
+        return self._ordered(inputs), [] if isinstance(coding, np.ndarray) else list(coding)
 
     def _combinations(self, inputs: Inputs, earlier: Inputs, width: int) -> list[Combination]:
         coding = self._columns(inputs).coding

@@ -18,9 +18,10 @@ from typing import NamedTuple
 import numpy as np
 
 from orthofit._design.design import Design, numbered
+from orthofit._errors import listing
 from orthofit._formula.text import sides_of
 from orthofit._input.arrays import Array
-from orthofit._model.questions.subject import input_groups
+from orthofit._model.questions.subject import input_groups, unknown_name
 from orthofit._terms.basis import Linear, Term
 from orthofit._terms.levels import Levels
 from orthofit._terms.placement import On, Product
@@ -136,7 +137,8 @@ def _written(design: Design, products: list[ProductColumns]) -> list[ProductColu
     written = [product.names for product in products]
     # The text of a model that an earlier version stored may no longer be a valid formula.
     with suppress(ValueError):
-        terms = sides_of(formula.text, plain if "." in formula.text else ()).terms
+        sides = sides_of(formula.text, plain if "." in formula.text else ())
+        terms = sides.terms + sides.instruments + sides.endogenous
         written = [frozenset(atom.label for atom in term) for term in terms]
     return [
         product
@@ -239,6 +241,24 @@ class ModelTerms:
         """Return the columns of the term that ``text`` names, or none if there is no such term."""
         position = self.find(text)
         return range(0) if position is None else self._terms[position].span
+
+    def columns_using(self, text: str) -> range:
+        """Return the columns of the term that ``text`` names, or else of the one that uses it."""
+        if (position := self.find(text)) is not None:
+            return self._terms[position].span
+        label = self._design.inputs.label
+        users = [
+            i
+            for i, term in enumerate(self._terms)
+            if any(label("x", j) == text for factor in term.factors for j in factor.inputs)
+        ]
+        if not users:
+            raise unknown_name("term", text, self.names)
+        if len(users) > 1:
+            raise ValueError(
+                f"several terms use {text!r}; choose one of {listing(self.names, users)}"
+            )
+        return self._terms[users[0]].span
 
     def sequential(self) -> Removals:
         """Return the removals that test each term after those before it, the last term first."""
