@@ -50,6 +50,8 @@ nav:
       - Models: docs/models.md
       - Formulas and splines: docs/formulas.md
       - Fixed effects and inference: docs/inference.md
+      - Instruments: docs/instruments.md
+      - Terms, means and slopes: docs/questions.md
       - Outliers, quantiles and errors in x: docs/robust.md
       - Penalties and cross-validation: docs/selection.md
       - Many fits: docs/many.md

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benches import habits, many, robust, structured, tables
+from benches import habits, instruments, many, questions, robust, structured, tables
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
@@ -294,6 +294,7 @@ CASES = [
         6,
         20,
     ),
+    Case("instruments 1,000,000 x 5, two factors", "pyfixest", instruments.two_stage, 15, 40),
     Case("rolling 1,000,000 x 5, window 252", "polars-ds", many.rolling, 6, 20),
     Case("rolling, window 20,000 against window 20", "orthofit", many.long_window),
     Case("fit_by 1,000,000 x 5, 10,000 shuffled groups", "polars-ds", many.groups, 3, 10),
@@ -319,6 +320,7 @@ CASES = [
     ),
     *robust.CASES,
     *habits.CASES,
+    *questions.CASES,
     Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
     _estimator("Lasso", WIDE, tolerance=1e-2),
 ]

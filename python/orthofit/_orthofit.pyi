@@ -103,6 +103,14 @@ class Spec:
     ) -> Spec: ...
 
 @final
+class TwoStageModel:
+    def __new__(
+        cls, joint: Spec, first: tuple[Layout, list[int]], second: tuple[Layout, list[int]]
+    ) -> TwoStageModel: ...
+    def fit(self, sample: Any, progress: _Progress = None) -> dict[str, Any]: ...
+    def fit_summaries(self, summaries: Summaries) -> dict[str, Any]: ...
+
+@final
 class Fitted:
     def __new__(
         cls,

@@ -22,6 +22,7 @@ pub enum Task {
     /// Iterating for the effects of this many factors, which is two or more.
     CrossedEffects(usize),
     CrossValidation,
+    Instruments,
     /// The lasso on this many columns.
     Lasso(usize),
     AbsoluteLoss,
@@ -58,6 +59,8 @@ impl Task {
             // Columns that share large entries enter one at a time, and the first gains little.
             Self::Lasso(..=DEEP_LASSO_COLUMNS) => (48, 64, 64),
             Self::Lasso(_) => (EVEN_ORDERS, EVEN_ORDERS, EVEN_ORDERS),
+            // The stages are made from the triangle as it stands, which loses a digit in three orders.
+            Self::Instruments => (24, 24, 24),
             Self::Reweighting => (30, 30, ANY),
             Self::Constraints => (36, 36, 36),
             Self::LargeSparse => (33, 33, ANY),
@@ -86,6 +89,7 @@ impl Task {
             Self::RobustErrors => "robust standard errors",
             Self::AbsorbedEffects | Self::CrossedEffects(_) => "absorbed effects",
             Self::CrossValidation => "cross-validation",
+            Self::Instruments => "instruments",
             Self::Lasso(_) => "the lasso",
             Self::AbsoluteLoss => "the absolute loss",
             Self::Reweighting => "a robust loss or sigma_x",

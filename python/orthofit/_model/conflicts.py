@@ -18,19 +18,18 @@ class Feature(enum.Enum):
     SIGMA_X = enum.auto()
     NO_SIGMA = enum.auto()
     """No ``sigma`` beside a ``sigma_x``."""
-    SIGMA_MATRIX = enum.auto()
-    """A ``sigma`` that is the covariance of the rows."""
     MADE_COLUMNS = enum.auto()
     """Columns that a basis, a level or an expression makes, beside a ``sigma_x``."""
-    SELECTION = enum.auto()
-    """`cross_validate`."""
     LASSO = enum.auto()
     RIDGE = enum.auto()
     BOUNDS = enum.auto()
     SMOOTH = enum.auto()
     ABSORB = enum.auto()
+    INSTRUMENTS = enum.auto()
     WEIGHTS = enum.auto()
     SIGMA = enum.auto()
+    COVARIANCE_SIGMA = enum.auto()
+    """A ``sigma`` that is the covariance of the rows."""
     CLUSTER = enum.auto()
     NAMED_ERRORS = enum.auto()
     """A ``cov_type`` other than the classical one."""
@@ -40,6 +39,7 @@ class Feature(enum.Enum):
     """Newey-West errors with no ``time``, so that the rows are one series in their order."""
     NO_INFERENCE = enum.auto()
     """A penalty or bounds, each of which leaves a fit no standard errors."""
+    CROSS_VALIDATION = enum.auto()
     MANY_FITS = enum.auto()
     """`rolling` or `fit_by`."""
 
@@ -47,6 +47,7 @@ class Feature(enum.Enum):
 _TWO_KINDS = "{} and {} are two kinds of standard errors; give one"
 _NO_ERRORS = "{} is for standard errors, which a fit with a penalty or bounds does not have"
 _ERRORS_OF_LOSS = "{} is for least squares; a fit with {{loss}} has standard errors of its own kind"
+_TWO_STAGES = "instruments need plain least squares in both stages, so they do not go with {}"
 _NOT_WITH_SIGMA_X = "sigma_x cannot be combined with {}"
 
 CONFLICTS = {
@@ -69,6 +70,31 @@ CONFLICTS = {
         "{loss} cannot be combined with a smooth, whose penalty REML chooses for squared "
         "errors; use a spline"
     ),
+    (Feature.INSTRUMENTS, Feature.CROSS_VALIDATION): (
+        "cross-validation takes no instruments: it scores predictions, and least squares predicts "
+        "better than two stages do"
+    ),
+    (Feature.INSTRUMENTS, Feature.MANY_FITS): (
+        "rolling and grouped fits take no instruments; call fit on each window or group"
+    ),
+    (Feature.INSTRUMENTS, Feature.NO_INFERENCE): (
+        "instruments need plain least squares in both stages, with no penalty or bounds"
+    ),
+    (Feature.INSTRUMENTS, Feature.ABSOLUTE_LOSS): _TWO_STAGES.format("{loss}"),
+    (Feature.INSTRUMENTS, Feature.ROBUST_LOSS): _TWO_STAGES.format("{loss}"),
+    (Feature.INSTRUMENTS, Feature.SIGMA_X): _TWO_STAGES.format("sigma_x"),
+    (Feature.INSTRUMENTS, Feature.SMOOTH): (
+        "instruments cannot be combined with a smooth, whose penalty would bias both stages; use a "
+        "spline"
+    ),
+    (Feature.INSTRUMENTS, Feature.LEVERAGE_ERRORS): (
+        '{cov_type} needs leverages, which two-stage least squares does not have; use "HC1" or '
+        "cluster"
+    ),
+    (Feature.INSTRUMENTS, Feature.COVARIANCE_SIGMA): (
+        "a covariance sigma mixes the rows, so each instrument would have to be unrelated to every "
+        "row's error; use weights, cluster or Newey-West errors"
+    ),
     (Feature.NAMED_ERRORS, Feature.NO_INFERENCE): _NO_ERRORS.format('cov_type="{cov_type}"'),
     (Feature.CLUSTER, Feature.NO_INFERENCE): _NO_ERRORS.format("cluster"),
     (Feature.ABSOLUTE_LOSS, Feature.ABSORB): (
@@ -82,7 +108,7 @@ CONFLICTS = {
     (Feature.SEVERAL_QUANTILES, Feature.SEVERAL_TARGETS): (
         "a list for quantile needs one target; fit the targets, or the quantiles, one at a time"
     ),
-    (Feature.SEVERAL_QUANTILES, Feature.SELECTION): (
+    (Feature.SEVERAL_QUANTILES, Feature.CROSS_VALIDATION): (
         "cross_validate takes one quantile, since each has a loss of its own"
     ),
     (Feature.ROBUST_LOSS, Feature.QUANTILE): (
@@ -105,7 +131,7 @@ CONFLICTS = {
     (Feature.ROBUST_LOSS, Feature.SIGMA): (
         "{loss} estimates the size of the errors, so it cannot be combined with sigma; use weights"
     ),
-    (Feature.SIGMA_X, Feature.SIGMA_MATRIX): _NOT_WITH_SIGMA_X.format(
+    (Feature.SIGMA_X, Feature.COVARIANCE_SIGMA): _NOT_WITH_SIGMA_X.format(
         "a covariance for sigma: it takes the rows' errors to be independent"
     ),
     (Feature.SIGMA_X, Feature.NO_INFERENCE): _NOT_WITH_SIGMA_X.format("l2, l1 or bounds"),

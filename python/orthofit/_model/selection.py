@@ -200,13 +200,8 @@ def cross_validate(
         fits are scored by their absolute errors, since each has a scale of its own.
     """
     chosen = choose_loss(loss, tuning, quantile, has_sigma_x=False)
-    spec = Spec(
-        bounds=bounds,
-        standardize=standardize,
-        loss=chosen,
-        cov_type=cov_type,
-        features=frozenset([Feature.SELECTION]),
-    )
+    spec = Spec(bounds=bounds, standardize=standardize, loss=chosen, cov_type=cov_type)
+    spec = spec._replace(features=frozenset([Feature.CROSS_VALIDATION]))
     spec = spec.with_relations(Relations(), weights)
     if not isinstance(cv, Integral) and not (isinstance(seed, Integral) and seed == 0):
         raise ValueError("seed shuffles a number of folds, and this cv is not one")

@@ -151,7 +151,7 @@ fn median_fit(
     });
     let rows = Data { weights: weights.transpose()?, ..data.of_targets(&[target]) };
     let summary = Cow::Owned(fitter.summary.of_targets(&rows.targets)?);
-    let of_target = Fitter { layout: fitter.layout, summary, data: Some(&rows) };
+    let of_target = Fitter { summary, data: Some(&rows), ..*fitter };
     let median = quantile::solve(&of_target, 0.5, &[], false)?;
     let change = fitter.layout.change(domains, &median.domains);
     Ok(change.apply(median.coef_on_domains.all(), None)?.data.into())
