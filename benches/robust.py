@@ -56,6 +56,8 @@ def quantile(rows: int, columns: int) -> Contest:
 CASES = [
     Case("Huber 1,000,000 x 10, 5% outliers", "statsmodels", lambda: huber(10**6, 10), 40, 120),
     Case("Huber 200 x 3", "statsmodels", lambda: huber(200, 3)),
-    Case("quantile 0.9, 100,000 x 10, with stderr", "statsmodels", lambda: quantile(10**5, 10), 6, 20),
+    Case(
+        "quantile 0.9, 100,000 x 10, with stderr", "statsmodels", lambda: quantile(10**5, 10), 6, 20
+    ),
     Case("quantile 0.9, 200 x 3, with stderr", "statsmodels", lambda: quantile(200, 3)),
 ]

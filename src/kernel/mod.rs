@@ -31,12 +31,12 @@ pub use columns::{
 };
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{Doubles, LANES, Lanes};
-pub use levels::{gather_add, scatter_add};
+pub use levels::{gather_add, gather_add_scaled, scatter_add, scatter_add_scaled};
 pub use moments::{MomentQuad, MomentRow, Moments, Tally};
 pub use pack::{Element, pack};
 pub use pairwise::{PAIRWISE_POINTS, Summand, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};
-pub use prefetch::{Ahead, announce, fetch_announced};
+pub use prefetch::{Ahead, announce};
 pub use product::{add_inner, add_inner_upper, subtract_product};
 pub use quad::Quad;
 pub use scatter::{CellSums, DoubleColumn};

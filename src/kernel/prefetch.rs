@@ -61,22 +61,6 @@ pub fn announce(start: *const u8, shape: (usize, usize), strides: (isize, isize)
     });
 }
 
-/// Prefetches the next `count` stretches of `lanes` lanes that have been announced. A pass with too
-/// little arithmetic for the kernels to fetch a whole block calls this between its steps.
-#[inline(always)]
-pub fn fetch_announced(count: usize, lanes: usize) {
-    const LANES_PER_LINE: usize = 8;
-    with_queue(|queue| {
-        for _ in 0..count {
-            let ahead = queue.next(lanes, std::ptr::null());
-            if ahead.0.is_null() {
-                break;
-            }
-            (0..lanes).step_by(LANES_PER_LINE).for_each(|lane| ahead.fetch(lane));
-        }
-    });
-}
-
 /// Lends this thread's queue to a kernel.
 #[inline(always)]
 pub(super) fn with_queue<R>(kernel: impl FnOnce(&mut PrefetchQueue) -> R) -> R {

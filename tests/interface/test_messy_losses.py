@@ -58,7 +58,9 @@ def robust_fits_meet_their_equations(rng):
 def quantiles_are_optimal(rng):
     table, truth = clear_table(rng)
     held, quantile = table.observed(), pick(rng, 0.1, 0.5, 0.75)
-    model = of.fit(table.held(rng), table.y, weights=table.weights, missing="drop", quantile=quantile)
+    model = of.fit(
+        table.held(rng), table.y, weights=table.weights, missing="drop", quantile=quantile
+    )
     w = truth.roots**2
     a, b = truth.roots[:, None] * range_of(truth), w * (held.y - np.median(held.y))
 
@@ -81,7 +83,9 @@ def nearest_planes_are_stationary(rng):
         sigma = np.where(table.weights > 0, table.weights, np.nan) ** -0.5
     # Each identified column gets an error of a tenth of the spread that the others leave it.
     unit = np.sqrt((truth.influence**2 / truth.w).sum(axis=1).astype(float))
-    sigma_x = np.where(truth.is_identified, 0.1 / np.maximum(unit, 1e-300) / norm(truth.roots), 0)[1:]
+    sigma_x = np.where(truth.is_identified, 0.1 / np.maximum(unit, 1e-300) / norm(truth.roots), 0)[
+        1:
+    ]
     model = of.fit(table.held(rng), table.y, sigma=sigma, sigma_x=sigma_x, missing="drop")
     assert (model.rank, model.nobs) == (truth.rank, held.rows)
     sigma = sigma if table.weights is None else 1 / truth.roots

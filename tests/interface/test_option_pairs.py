@@ -190,10 +190,14 @@ def reference(k, rows=True, decay=1.0, scale_on_all=False):
         # Two opposite rows give a penalty the same cost on both sides.
         rows = np.vstack([a, np.diag(l1 / 2), -np.diag(l1 / 2)])
         coef = reweighting.quantile_fit(rows, np.append(y, np.zeros(2 * p)), q)
-        return coef, None if l1.any() else reweighting.quantile_covariance(a, y, q).diagonal() ** 0.5
+        return coef, None if l1.any() else reweighting.quantile_covariance(
+            a, y, q
+        ).diagonal() ** 0.5
     if "sigma_x" in k:
         sigma_a = k["sigma_x"] * (np.arange(p) >= f)
-        coef, cov = reweighting.nearest_plane(np.hstack([free, x])[rows], Y[rows], sigma[rows], sigma_a)
+        coef, cov = reweighting.nearest_plane(
+            np.hstack([free, x])[rows], Y[rows], sigma[rows], sigma_a
+        )
         return coef, cov.diagonal() ** 0.5
     coef, old, (low, high) = lstsq(gram, a.T @ y)[0], np.inf, k.get("bounds", (-np.inf, None))
     while (l1.any() or "bounds" in k) and norm(coef - old) > 1e-10:  # Coordinate descent.
@@ -297,7 +301,11 @@ def check_methods(fit, rows, k, plots):
     if plots:
         plt.switch_backend("Agg")
         fit.plot(*rows, **labels)
-        with pytest.raises(ValueError, match="sigma_x") if "sigma_x" in k else contextlib.nullcontext():
+        with (
+            pytest.raises(ValueError, match="sigma_x")
+            if "sigma_x" in k
+            else contextlib.nullcontext()
+        ):
             fit.plot_diagnostics(*rows, **labels, **weights)
         plt.close("all")
 

@@ -146,7 +146,7 @@ def test_gaps_and_several_targets():
     for coef, y in zip(model.coef.T, targets.T, strict=True):
         rows = np.isfinite(y + gappy)
         assert_array_equal(coef, of.fit(X[rows], y[rows], sigma=SY[rows], sigma_x=SX[rows]).coef)
-    with pytest.raises(ValueError, match="sigma_x has a missing value .* at row 3"):
+    with pytest.raises(ValueError, match=r"sigma_x has a missing value .* at row 3"):
         of.fit(X, Y, sigma=SY, sigma_x=gappy)
 
 

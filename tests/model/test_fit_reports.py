@@ -30,7 +30,7 @@ def test_the_table_holds_the_statistics():
     ("options", "title"),
     [
         ({"l2": 1, "weights": np.ones(30)}, "y: penalised weighted least squares"),
-        ({"loss": "absolute"}, "y: least absolute deviations"),
+        ({"loss": "absolute", "l1": 1}, "y: penalised least absolute deviations"),
     ],
 )
 def test_a_fit_without_inference_shows_only_coefficients(options, title):

@@ -53,7 +53,7 @@ def by_message(cases):
         ({"l2": -1}, "l2 must be finite and not negative"),
         ({"l1": [1, np.nan]}, "l1 must be finite"),
         ({"l2": 1, "loss": "absolute"}, "cannot be combined with l2"),
-        ({"loss": "huber"}, "loss must be"),
+        ({"loss": "cauchy"}, "loss must be"),
         ({"cov_type": "HC4"}, "cov_type"),
         ({"missing": "ignore"}, "missing must be"),
     ],
@@ -127,7 +127,7 @@ def test_bad_types(call, message):
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"l2": 1}, "penalised"), ({"l1": [0, 1]}, "penalised"), ({"loss": "absolute"}, "absolute")],
+    [({"l2": 1}, "penalised"), ({"l1": [0, 1]}, "penalised")],
 )
 def test_inference_needs_plain_least_squares(options, reason):
     model = of.fit(X, Y, **options)

@@ -46,7 +46,7 @@ def test_data_curve_bands_and_residuals():
 
 @pytest.mark.parametrize(
     ("options", "bands"),
-    [({"l2": 1}, 0), ({"l1": 1}, 0), ({"loss": "absolute"}, 0), ({"weights": X + 1}, 1)],
+    [({"l2": 1}, 0), ({"l1": 1}, 0), ({"loss": "absolute"}, 1), ({"weights": X + 1}, 1)],
 )
 def test_only_bands_that_are_defined_are_drawn(options, bands):
     assert len(of.fit(X, Y, **options).plot(X, Y).collections) == bands

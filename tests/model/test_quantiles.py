@@ -20,11 +20,11 @@ ENGEL = engel.load_pandas().data
 # From quantreg 6.1: summary(rq(foodexp ~ income, tau), se = "nid"). Each row has the two
 # coefficients, their standard errors, and the p-value of the intercept.
 RQ = {
-    0.1: [110.1415742049484, 0.4017657593034805, 29.39767879760892, 0.04024016766853875, 2.260152915e-4],
-    0.25: [95.48353963455286, 0.4741032081933103, 21.39236975183149, 0.02905527348276123, 1.256466129e-5],
-    0.5: [81.48224741693622, 0.5601805512094196, 19.25066025210603, 0.02827720968385768, 3.322875153e-5],
-    0.75: [62.39658552896441, 0.64401413936869, 16.30537660281593, 0.02323916813196867, 1.668393149e-4],
-    0.9: [67.35087208012975, 0.6862994803719054, 22.39538314545323, 0.02849072237572927, 2.924298819e-3],
+    0.1: [110.1415742049484, 0.4017657593034805, 29.397678797, 0.0402401676685, 2.260152915e-4],
+    0.25: [95.48353963455286, 0.4741032081933103, 21.392369751, 0.0290552734827, 1.256466129e-5],
+    0.5: [81.48224741693622, 0.5601805512094196, 19.250660252, 0.0282772096838, 3.322875153e-5],
+    0.75: [62.39658552896441, 0.64401413936869, 16.305376602, 0.0232391681319, 1.668393149e-4],
+    0.9: [67.35087208012975, 0.6862994803719054, 22.395383145, 0.0284907223757, 2.924298819e-3],
 }  # fmt: skip
 
 
@@ -34,7 +34,10 @@ def fanning(rng, rows, columns=2):
 
 
 def test_engels_data_as_r_fits_them():
-    model, expected = of.fit("foodexp ~ income", data=ENGEL, quantile=list(RQ)), np.array([*RQ.values()]).T
+    model, expected = (
+        of.fit("foodexp ~ income", data=ENGEL, quantile=list(RQ)),
+        np.array([*RQ.values()]).T,
+    )
     assert_allclose(model.coef, expected[:2], rtol=1e-13)
     assert_allclose(model.stderr, expected[2:4], rtol=1e-8)
     assert_allclose(model.pvalues[0], expected[4], rtol=1e-7)
@@ -62,10 +65,15 @@ def test_the_covariance_is_the_sandwich(rows, quantile, is_weighted):
     assert_allclose([model.fvalue, model.test("x0 = 0, x1 = 0").statistic], wald, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("of_x", "of_y"), [(1.0, 1e-12), (1e150, 1e150), (1e-6, 1e9), (1.0, 1e-200)])
+@pytest.mark.parametrize(
+    ("of_x", "of_y"), [(1.0, 1e-12), (1e150, 1e150), (1e-6, 1e9), (1.0, 1e-200)]
+)
 def test_errors_change_with_units_and_not_with_offsets(of_x, of_y):
     x, y = fanning(seeded(1), 150)
-    model, scaled = of.fit(x, y, quantile=0.3), of.fit((x + 50) * of_x, (y + 9) * of_y, quantile=0.3)
+    model, scaled = (
+        of.fit(x, y, quantile=0.3),
+        of.fit((x + 50) * of_x, (y + 9) * of_y, quantile=0.3),
+    )
     assert_allclose(scaled.coef[1:], model.coef[1:] * of_y / of_x, rtol=1e-9)
     assert_allclose(scaled.stderr[1:], model.stderr[1:] * of_y / of_x, rtol=1e-8)
     assert_allclose(of.fit(x, -y, quantile=0.7).stderr, model.stderr, rtol=1e-10)

@@ -29,7 +29,12 @@ RLM = {
         "coef": [-42.28532153649117, 0.9275589928024208, 0.6507111983902115, -0.1123331230356587],
         "stderr": [9.531385661489557, 0.1080519262377816, 0.294870724088205, 0.1252268995612133],
         "scale": 2.281853314566931,
-        "weights": [0.8928667907762047, 0.7904444275792604, 0.3357879778797297, 0.002217855316536412],
+        "weights": [
+            0.8928667907762047,
+            0.7904444275792604,
+            0.3357879778797297,
+            0.002217855316536412,
+        ],
     },
 }
 
@@ -92,7 +97,9 @@ def test_the_estimating_equations_hold(loss, seed):
 
 
 @both_losses
-@pytest.mark.parametrize(("of_x", "of_y"), [(1e-7, 3.0), (1e200, 1e200), (1.0, -1e-250), (1e-100, 1e100)])
+@pytest.mark.parametrize(
+    ("of_x", "of_y"), [(1e-7, 3.0), (1e200, 1e200), (1.0, -1e-250), (1e-100, 1e100)]
+)
 def test_it_changes_with_units_as_it_should(loss, of_x, of_y):
     x, y = spoilt(seeded(1), 80)
     model, scaled = of.fit(x, y, loss=loss), of.fit(x * of_x, y * of_y, loss=loss)
@@ -210,8 +217,12 @@ def test_cross_validation_scores_absolute_errors(loss):
     folds, ridges = np.arange(60) % 4, [0.0, 30.0]
     found = of.cross_validate(x, y, l2=ridges, cv=folds, loss=loss, tuning=2.5)
     for l2, error in zip(ridges, found.validation_error, strict=True):
-        fits = [of.fit(x[folds != i], y[folds != i], l2=l2, loss=loss, tuning=2.5) for i in range(4)]
-        errors = [fit.mean_error(x[folds == i], y[folds == i], "absolute") for i, fit in enumerate(fits)]
+        fits = [
+            of.fit(x[folds != i], y[folds != i], l2=l2, loss=loss, tuning=2.5) for i in range(4)
+        ]
+        errors = [
+            fit.mean_error(x[folds == i], y[folds == i], "absolute") for i, fit in enumerate(fits)
+        ]
         assert_allclose(error, np.mean(errors), rtol=1e-10)
     assert_array_equal(found.best.coef, of.fit(x, y, loss=loss, tuning=2.5).coef)
     with pytest.raises(ValueError, match="differ only by rounding"):

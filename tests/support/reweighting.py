@@ -26,9 +26,12 @@ def m_estimate(a, y, loss, tuning=None, l2=0.0):
         return lstsq(rows, np.append(roots * y, np.zeros(len(ridge))))[0]
 
     coef = weighted_fit(np.ones(len(y))) if loss == "huber" else m_estimate(a, y, "huber", l2=l2)
-    for _ in range(2000):
+    for step in range(2000):
         residuals, last = y - a @ coef, coef
         coef = weighted_fit(robust_weight(residuals / scale_of(residuals), loss, tuning) ** 0.5)
+        if step > 200:
+            # Whole steps can swing between two points for ever.
+            coef = last + (coef - last) / 4
         if norm(a @ (coef - last)) < 1e-11 * scale_of(residuals):
             return coef
     raise AssertionError("the reference did not settle")

@@ -107,8 +107,12 @@ def _term_rows(fits: Sequence[Described]) -> list[Row]:
 
 def _statistic_rows(fits: Sequence[Described]) -> list[Row]:
     """Return the rows of the fits' statistics, and of their kinds of standard errors."""
+
+    def cell(fit: Described, name: str, spec: str) -> str:
+        return _number(fit.statistics[name], spec) if name != "r2" or fit.shows_r2 else ""
+
     rows = [
-        [label, *(_number(fit.statistics[name], spec) for fit in fits)]
+        [label, *(cell(fit, name, spec) for fit in fits)]
         for label, name, spec in (
             ("Observations", "nobs", ","),
             ("R²", "r2", ".4f"),

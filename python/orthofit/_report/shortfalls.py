@@ -90,7 +90,7 @@ def _rank_message(design: Design, deficiency: dict[str, Any]) -> str:
     return message.removesuffix(". ")
 
 
-def _for_targets(design: Design, is_marked: Array) -> str:
+def _for_targets(design: Design, is_marked: Any) -> str:
     """Return the words that name the marked targets, if the fit has several."""
     if design.targets.width == 1:
         return ""

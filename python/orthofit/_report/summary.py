@@ -95,6 +95,11 @@ class Described(NamedTuple):
         return _method_in_words(self.method, bool(self.instrument_notes))
 
     @property
+    def shows_r2(self) -> bool:
+        """Whether the tables show R², which says little of a quantile or of a robust fit."""
+        return self.method.tuning is None and self.method.loss != "quantile"
+
+    @property
     def errors(self) -> str:
         """The kind of standard errors, in words."""
         if not self.method.is_least_squares:
@@ -185,10 +190,9 @@ def _notes(fit: Described) -> list[str]:
     if fit.absorbed:
         goodness += ", within {r2_within:.6g}"
     goodness += ", sigma {sigma:.6g}"
-    # Outliers rule sums of squares, which therefore say little of a fit that resists them.
     if method.tuning is not None:
         notes.append(f"Scale {statistics['scale']:.6g}, tuning {method.tuning:g}")
-    elif method.loss != "quantile":
+    elif fit.shows_r2:
         notes.append(goodness.format(**statistics))
     if not method.has_inference:
         notes.append("Standard errors are defined only for a fit with no penalty or bound.")

@@ -6,7 +6,7 @@ use crate::design::{Design, Rows, Table, fold_rows};
 use crate::error::{Error, Result};
 use crate::kernel::{largest_magnitude, vectorized};
 use crate::matrix::{Columns, ColumnsMut, View};
-use crate::solve::reweighted::distance::{Start, UncertainRows, nearest_plane, vertical};
+use crate::solve::reweighted::distance::{PlainFit, UncertainRows, nearest_plane, vertical};
 
 /// Turns `start`, the least-squares estimate that takes the inputs as exact, into the nearest plane.
 pub fn solve(fitter: &Fitter<'_>, mut start: Estimate) -> Result<Estimate> {
@@ -39,7 +39,7 @@ pub fn solve(fitter: &Fitter<'_>, mut start: Estimate) -> Result<Estimate> {
         let y = data.y.with_columns(&[target]);
         let plane = nearest_plane(
             UncertainRows { design, y: &y, weights, deviations },
-            Start {
+            PlainFit {
                 coef: start.coef_on_domains.col(target),
                 residual_norm: start.residual_norm[target],
                 basis: &basis,

@@ -11,7 +11,7 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, as_column_mut};
 use crate::model::data::Data;
 use crate::scalar::EPS;
 use crate::solve::reweighted::m_estimate::{MEstimate, ResidualMoments, Ridge, RobustRows};
-use crate::solve::reweighted::{MOST_CORRECTIONS, Outcome};
+use crate::solve::reweighted::{MOST_CORRECTIONS, Ending};
 use crate::solve::{Penalty, Robust};
 
 /// The search starts from zero if the residuals of least squares are this many times the typical
@@ -76,9 +76,9 @@ pub fn solve(
         let huber = if let Robust::Huber(_) = loss { loss } else { Robust::HUBER };
         let mut outcome = search.solve(huber, &mut point)?;
         let is_doubtful = match outcome {
-            Outcome::Settled => false,
-            Outcome::Stalled => search.standardized_norm() > FAR_OUTLIERS,
-            Outcome::Degenerate | Outcome::Unsettled => true,
+            Ending::Settled => false,
+            Ending::Stalled => search.standardized_norm() > FAR_OUTLIERS,
+            Ending::Degenerate | Ending::Unsettled => true,
         };
         if is_doubtful {
             // As the scale falls to 0, Huber's estimate becomes that of the absolute loss. If the
@@ -89,15 +89,15 @@ pub fn solve(
                 outcome = search.solve(huber, &mut point)?;
             } else if ridge.is_none() {
                 point = median;
-                outcome = Outcome::Degenerate;
+                outcome = Ending::Degenerate;
             } else {
                 search.scale_at(&point)?;
             }
         }
-        if loss != huber && matches!(outcome, Outcome::Settled | Outcome::Stalled) {
+        if loss != huber && matches!(outcome, Ending::Settled | Ending::Stalled) {
             outcome = search.solve(loss, &mut point)?;
         }
-        if outcome == Outcome::Unsettled {
+        if outcome == Ending::Unsettled {
             return Err(Error::Numerical(format!(
                 "the robust fit of target {} was still changing after {MOST_CORRECTIONS} \
                  reweightings; there may be too few rows for each coefficient. Try a larger \
@@ -124,9 +124,9 @@ pub fn solve(
 
 /// Returns the absolute values of some weighted targets from all along the rows, in ascending order.
 fn sample_of_sizes(y: &Table<'_>, roots: Option<&[f64]>) -> Result<Vec<f64>> {
-    const SAMPLE_ROWS: usize = 31;
+    const SAMPLED_TARGETS: usize = 31;
     let rows = y.shape().0;
-    let count = rows.min(SAMPLE_ROWS);
+    let count = rows.min(SAMPLED_TARGETS);
     let mut sizes = vec![0.0; count];
     for (i, size) in sizes.iter_mut().enumerate() {
         let row = i * rows / count;

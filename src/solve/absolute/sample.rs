@@ -55,7 +55,7 @@ pub fn approach(full: &mut Simplex<'_>) -> Result<()> {
 /// rows, and their table. The basic rows are always among them.
 fn draw(full: &mut Simplex<'_>, size: usize) -> Result<(Vec<usize>, Tableau)> {
     /// The number of rows that are tested at a time, as the bits of a word.
-    const ROWS_PER_WORD: usize = u64::BITS as usize;
+    const DRAWS_PER_WORD: usize = u64::BITS as usize;
     /// The nearness from which a row is certain is estimated from this many rows above it.
     const ROWS_ABOVE_THRESHOLD: usize = 48;
     let seed = full.generator.signed::<f64>().to_bits() as u32;
@@ -86,14 +86,14 @@ fn draw(full: &mut Simplex<'_>, size: usize) -> Result<(Vec<usize>, Tableau)> {
     let evenly = (size / 2) as f64 / scaled_sum(chances, 1.0);
     let mut rows = Vec::new();
     let groups = chances
-        .chunks_mut(ROWS_PER_WORD)
-        .zip(residual_sizes.chunks(ROWS_PER_WORD))
-        .zip(sides.chunks(ROWS_PER_WORD));
+        .chunks_mut(DRAWS_PER_WORD)
+        .zip(residual_sizes.chunks(DRAWS_PER_WORD))
+        .zip(sides.chunks(DRAWS_PER_WORD));
     vectorized(
         #[inline(always)]
         || {
             for (group, ((chances, residual_sizes), sides)) in groups.enumerate() {
-                let first = group * ROWS_PER_WORD;
+                let first = group * DRAWS_PER_WORD;
                 let mut drawn = 0_u64;
                 for (bit, ((chance, residual_size), side)) in
                     chances.iter_mut().zip(residual_sizes).zip(sides).enumerate()

@@ -13,7 +13,7 @@
 use std::f64::consts::PI;
 
 use super::{
-    Correction, MOST_CORRECTIONS, Outcome, Reweighted, less_product, read_column, rows_in_basis,
+    TILES_PER_PART, ReweightedStep, MOST_CORRECTIONS, Ending, Reweighted, less_product, read_column, rows_in_basis,
     settle, square_factor,
 };
 use crate::design::{Design, Rows, Split, Strided, System, Weights, map_rows};
@@ -45,8 +45,6 @@ const DECISIVE_EXCESS: f64 = 1e4;
 const SEARCHED_ANGLES: usize = 8;
 /// The corrections after which the search gives up a start that has not yet done better.
 const TRIAL_CORRECTIONS: usize = 3;
-/// The number of tiles in one task.
-const TILES_PER_TASK: usize = 16;
 
 /// The rows of one target, with the sizes of their errors.
 #[derive(Clone, Copy)]
@@ -82,7 +80,7 @@ impl UncertainRows<'_> {
 }
 
 /// The least-squares fit that ignores the errors in the inputs. It must not be exact.
-pub struct Start<'a> {
+pub struct PlainFit<'a> {
     pub coef: &'a [f64],
     pub residual_norm: f64,
     pub basis: &'a Matrix<f64>,
@@ -102,7 +100,7 @@ pub struct NearestPlane {
 /// design in their basis, and last for the residuals of the start over their norm.
 struct PlaneSearch<'a> {
     rows: UncertainRows<'a>,
-    start: Start<'a>,
+    start: PlainFit<'a>,
     /// The residuals of the start, over their weighted norm.
     start_residuals: Vec<f64>,
     /// The matrix that takes a point to the plane's coefficients: those of the columns after the
@@ -124,13 +122,13 @@ struct PlaneSearch<'a> {
 /// The end of one descent.
 struct Minimum {
     point: Vec<f64>,
-    outcome: Outcome,
+    outcome: Ending,
     distance: f64,
     gap: f64,
 }
 
 /// Minimises χ², from the least-squares fit.
-pub fn nearest_plane(rows: UncertainRows<'_>, start: Start<'_>) -> Result<NearestPlane> {
+pub fn nearest_plane(rows: UncertainRows<'_>, start: PlainFit<'_>) -> Result<NearestPlane> {
     let mut search = PlaneSearch::new(rows, start)?;
     let rank = search.start.basis.ncols();
     let mut point = vec![0.0; rank + 1];
@@ -159,14 +157,14 @@ pub fn nearest_plane(rows: UncertainRows<'_>, start: Start<'_>) -> Result<Neares
         ));
     } else if target.abs() < UNRESOLVED {
         return Err(vertical());
-    } else if matches!(outcome, Outcome::Unsettled | Outcome::Degenerate) {
+    } else if matches!(outcome, Ending::Unsettled | Ending::Degenerate) {
         return Err(Error::Numerical(
             "the fit with sigma_x did not settle; the errors in x may be too large beside its \
              spread to give a slope, or their squares beyond the range of float64"
                 .into(),
         ));
     }
-    let Start { coef, residual_norm, basis, .. } = search.start;
+    let PlainFit { coef, residual_norm, basis, .. } = search.start;
     let step = Vec::from_iter(point[..rank].iter().map(|part| part / target * residual_norm));
     Ok(NearestPlane {
         coef: less_product(coef, basis.all(), &step)?,
@@ -185,8 +183,8 @@ pub fn vertical() -> Error {
 }
 
 impl<'a> PlaneSearch<'a> {
-    fn new(rows: UncertainRows<'a>, start: Start<'a>) -> Result<Self> {
-        let Start { coef, residual_norm, basis, .. } = start;
+    fn new(rows: UncertainRows<'a>, start: PlainFit<'a>) -> Result<Self> {
+        let PlainFit { coef, residual_norm, basis, .. } = start;
         let (m, n) = rows.design.shape();
         let mut start_residuals = zeroed(m, 1)?;
         map_rows(&rows.design, as_column_mut(&mut start_residuals), 2 * n, |first, x, mut out| {
@@ -226,7 +224,7 @@ impl<'a> PlaneSearch<'a> {
     /// Goes downhill from `point` as far as it can.
     fn descend(&mut self, mut point: Vec<f64>) -> Result<Minimum> {
         let mut outcome = settle(self, &mut point, MOST_EIGENVECTOR_CORRECTIONS)?;
-        if outcome == Outcome::Unsettled {
+        if outcome == Ending::Unsettled {
             self.goes_to_eigenvector = false;
             outcome = settle(self, &mut point, MOST_CORRECTIONS)?;
             self.goes_to_eigenvector = true;
@@ -264,7 +262,7 @@ impl<'a> PlaneSearch<'a> {
         let (slopes, target) = (&normal.as_slice()[..inputs], normal[inputs]);
 
         let split = Split::of::<f64>(m, 1, n + inputs + 2);
-        let task_rows = TILES_PER_TASK * split.tile_rows;
+        let task_rows = TILES_PER_PART * split.tile_rows;
         let mut parts = vec![vec![0.0; inputs + 2]; m.div_ceil(task_rows)];
         let mut all_weights = std::mem::take(&mut self.weights);
         let Self { start_residuals, units, .. } = &*self;
@@ -341,7 +339,7 @@ impl<'a> PlaneSearch<'a> {
 }
 
 impl Reweighted for PlaneSearch<'_> {
-    fn correction(&mut self, point: &[f64]) -> Result<Option<Correction>> {
+    fn correction(&mut self, point: &[f64]) -> Result<Option<ReweightedStep>> {
         self.corrections += 1;
         let mut sums = self.read_rows(point)?;
         if !sums.iter().all(|sum| sum.is_finite()) {
@@ -377,7 +375,7 @@ impl Reweighted for PlaneSearch<'_> {
         let length = norm(next.as_slice());
         let step = Vec::from_iter(next.iter().zip(point).map(|(next, here)| next / length - here));
         let misfit = norm(&step);
-        Ok((misfit.is_finite() && self.gap >= UNRESOLVED).then_some(Correction {
+        Ok((misfit.is_finite() && self.gap >= UNRESOLVED).then_some(ReweightedStep {
             step,
             misfit,
             negligible: NEGLIGIBLE_STEP,

@@ -9,15 +9,15 @@
 
 use super::median::median_magnitude;
 use super::{
-    Correction, MOST_CORRECTIONS, Outcome, Reweighted, less_product, read_column, settle,
+    TILES_PER_PART, ReweightedStep, MOST_CORRECTIONS, Ending, Reweighted, less_product, read_column, settle,
     square_factor, weighted_rows_in_basis,
 };
 use crate::design::{Change, Compact, Rows, Split};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, solve_normal};
-use crate::kernel::{Tile, fetch_announced, scale_rows, scaled_sum, squared_norm, vectorized};
+use crate::kernel::{Tile, scale_rows, scaled_sum, squared_norm, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, ViewMut, as_column, as_column_mut, reserved, row_blocks,
+    Columns, ColumnsMut, Matrix, ViewMut, as_column, as_column_mut, reserved,
     split_columns, tabulate, zeroed, zeros,
 };
 use crate::parallel;
@@ -38,10 +38,6 @@ const NEAR_SHARE: f64 = 0.01;
 const LARGEST_CHANGE_OF_SCALE: f64 = 0.05;
 /// The corrections that the [unweighted metric](Metric::Unweighted) is given to settle in.
 const MOST_UNWEIGHTED_CORRECTIONS: usize = 30;
-/// The number of tiles in one task.
-const TILES_PER_TASK: usize = 16;
-/// A part of the next tile is prefetched after the residuals of this many rows.
-const PREFETCHING_ROWS: usize = 64;
 
 /// The rows of one target, and what least squares has shown of them.
 pub struct RobustRows<'a> {
@@ -135,9 +131,9 @@ impl<'a> MEstimate<'a> {
     }
 
     /// Moves `coef` to the estimate under `loss`. The outcome is degenerate if the scale falls to 0.
-    pub fn solve(&mut self, loss: Robust, coef: &mut Vec<f64>) -> Result<Outcome> {
+    pub fn solve(&mut self, loss: Robust, coef: &mut Vec<f64>) -> Result<Ending> {
         self.loss = loss;
-        let mut outcome = Outcome::Unsettled;
+        let mut outcome = Ending::Unsettled;
         for metric in plan::metrics(self.residuals.len(), coef.len()) {
             self.metric = metric;
             let most = match metric {
@@ -145,7 +141,7 @@ impl<'a> MEstimate<'a> {
                 Metric::Reweighted => MOST_CORRECTIONS,
             };
             outcome = settle(self, coef, most)?;
-            if outcome != Outcome::Unsettled {
+            if outcome != Ending::Unsettled {
                 break;
             }
         }
@@ -213,7 +209,7 @@ impl<'a> MEstimate<'a> {
         let negated = Vec::from_iter(coef.iter().map(|x| -x));
         let negated = design.times(as_column(&negated))?;
         let split = Split::of::<f64>(m, 1, width + 1);
-        let task_rows = TILES_PER_TASK * split.tile_rows;
+        let task_rows = TILES_PER_PART * split.tile_rows;
         let empty = EquationSums { products: zeros(coef.len(), 2)?, slope: 0.0 };
         let mut parts = vec![empty; m.div_ceil(task_rows)];
         let tasks = self.residuals.chunks_mut(task_rows).zip(&mut parts).enumerate();
@@ -228,11 +224,7 @@ impl<'a> MEstimate<'a> {
                 let mut rows = tile.top_mut(height);
                 design.fill(start, rows.all_mut())?;
                 read_column(y, start, residuals)?;
-                for (first, residuals) in row_blocks(as_column_mut(residuals), PREFETCHING_ROWS) {
-                    let rows = rows.rows(first, residuals.nrows());
-                    negated.add(residuals, rows);
-                    fetch_announced(width.saturating_sub(2), rows.nrows());
-                }
+                negated.add(as_column_mut(residuals), rows.all());
                 if let Some(roots) = roots {
                     scale_rows(as_column_mut(residuals), roots);
                 }
@@ -295,7 +287,7 @@ impl<'a> MEstimate<'a> {
 }
 
 impl Reweighted for MEstimate<'_> {
-    fn correction(&mut self, coef: &[f64]) -> Result<Option<Correction>> {
+    fn correction(&mut self, coef: &[f64]) -> Result<Option<ReweightedStep>> {
         self.corrections += 1;
         // A reduction costs more than a second pass, which makes its steps exact.
         let last_scale = self.scale;
@@ -336,7 +328,7 @@ impl Reweighted for MEstimate<'_> {
         if !norm(&step).is_finite() {
             return Err(overflow());
         }
-        Ok(Some(Correction {
+        Ok(Some(ReweightedStep {
             misfit: norm(&imbalance),
             negligible,
             rounding,

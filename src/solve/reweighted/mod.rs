@@ -1,6 +1,6 @@
 //! Iteratively reweighted least squares, for the losses whose weights depend on the answer.
 //!
-//! A problem turns a point into a [`Correction`]: it makes weights from the residuals there, and
+//! A problem turns a point into a *correction*, a [`ReweightedStep`]: it makes weights from the residuals there, and
 //! solves a weighted problem for the step. [`settle`] repeats that until the point stops changing.
 //! Such steps converge only linearly, so [`pace`] extrapolates from the last few.
 //!
@@ -23,31 +23,18 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, as_column_mut,
 use crate::scalar::norm;
 use crate::solve::Method;
 use crate::solve::reduction::{reduce, reduce_sparse};
-use pace::Pace;
+use pace::Pacer;
+pub use pace::ReweightedStep;
 
 /// The most corrections for one answer. Ten are usual, and a hundred are rare.
 pub const MOST_CORRECTIONS: usize = 1000;
-
-/// What a problem says of one point.
-pub struct Correction {
-    /// The step to the solution of the weighted problem.
-    pub step: Vec<f64>,
-    /// How far the point is from meeting its equations, in the units of `step`.
-    pub misfit: f64,
-    /// A misfit up to this size changes nothing that matters.
-    pub negligible: f64,
-    /// A misfit up to this size may be no more than rounding error.
-    pub rounding: f64,
-    /// Whether an extrapolation from here could lead only to the answer that plain steps reach.
-    pub may_extrapolate: bool,
-    /// The value that is being minimised, or 0 if the problem has none that stays the same.
-    pub objective: f64,
-}
+/// The number of tiles in each part of a pass. The parts are summed in order, whatever the threads are.
+const TILES_PER_PART: usize = 16;
 
 /// A problem whose answer is the point that needs no correction.
 pub trait Reweighted {
     /// Returns the correction at `point`, or `None` if the residuals there give no weights.
-    fn correction(&mut self, point: &[f64]) -> Result<Option<Correction>>;
+    fn correction(&mut self, point: &[f64]) -> Result<Option<ReweightedStep>>;
 
     /// Returns the point that a step leads to.
     fn moved(&self, point: &[f64], step: &[f64]) -> Result<Vec<f64>>;
@@ -55,7 +42,7 @@ pub trait Reweighted {
 
 /// How the loop ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
+pub enum Ending {
     /// The correction became negligible.
     Settled,
     /// The correction stopped shrinking, at a size that rounding errors explain.
@@ -71,9 +58,9 @@ pub fn settle(
     problem: &mut impl Reweighted,
     point: &mut Vec<f64>,
     most_corrections: usize,
-) -> Result<Outcome> {
-    let Some(mut current) = problem.correction(point)? else { return Ok(Outcome::Degenerate) };
-    let mut pace = Pace::new(&current.step);
+) -> Result<Ending> {
+    let Some(mut current) = problem.correction(point)? else { return Ok(Ending::Degenerate) };
+    let mut pace = Pacer::new(&current.step);
     let mut last_misfit = f64::INFINITY;
     for _ in 0..most_corrections {
         interrupt::poll()?;
@@ -84,14 +71,14 @@ pub fn settle(
             if norm(&current.step) <= 4.0 * current.misfit {
                 *point = problem.moved(point, &current.step)?;
             }
-            return Ok(if is_negligible { Outcome::Settled } else { Outcome::Stalled });
+            return Ok(if is_negligible { Ending::Settled } else { Ending::Stalled });
         }
 
         let proposal = pace.propose(&current)?;
         let trial = problem.moved(point, &proposal.displacement)?;
         let Some(next) = problem.correction(&trial)? else {
             *point = trial;
-            return Ok(Outcome::Degenerate);
+            return Ok(Ending::Degenerate);
         };
         if !pace.accepts(proposal, &current, &next) {
             continue;
@@ -100,7 +87,7 @@ pub fn settle(
         current = next;
         *point = trial;
     }
-    Ok(Outcome::Unsettled)
+    Ok(Ending::Unsettled)
 }
 
 /// Returns `point - basis * step`.
@@ -151,12 +138,12 @@ mod tests {
     use super::*;
 
     /// The iteration `x += rate * (1 - x)`, in each coordinate with a rate of its own.
-    struct Linear(Vec<f64>);
+    struct Relaxation(Vec<f64>);
 
-    impl Reweighted for Linear {
-        fn correction(&mut self, point: &[f64]) -> Result<Option<Correction>> {
+    impl Reweighted for Relaxation {
+        fn correction(&mut self, point: &[f64]) -> Result<Option<ReweightedStep>> {
             let step = Vec::from_iter(point.iter().zip(&self.0).map(|(x, rate)| rate * (1.0 - x)));
-            Ok(Some(Correction {
+            Ok(Some(ReweightedStep {
                 misfit: norm(&step),
                 step,
                 negligible: 1e-14,
@@ -175,7 +162,7 @@ mod tests {
     fn slow_and_swinging_iterations_settle_in_a_few_corrections() {
         for rates in [vec![0.01, 0.5], vec![2.0], vec![2.5, 0.1, 1.0]] {
             let mut point = vec![0.0; rates.len()];
-            assert_eq!(settle(&mut Linear(rates), &mut point, 30).unwrap(), Outcome::Settled);
+            assert_eq!(settle(&mut Relaxation(rates), &mut point, 30).unwrap(), Ending::Settled);
             assert!(point.iter().all(|x| (x - 1.0).abs() < 1e-11));
         }
     }
@@ -183,8 +170,8 @@ mod tests {
     #[test]
     fn a_point_that_repels_is_no_answer() {
         assert_eq!(
-            settle(&mut Linear(vec![-0.1]), &mut vec![0.0], 50).unwrap(),
-            Outcome::Unsettled
+            settle(&mut Relaxation(vec![-0.1]), &mut vec![0.0], 50).unwrap(),
+            Ending::Unsettled
         );
     }
 }

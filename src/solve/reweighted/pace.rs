@@ -6,7 +6,6 @@
 
 use std::collections::VecDeque;
 
-use super::Correction;
 use crate::error::Result;
 use crate::factor::dense::solve_upper;
 use crate::factor::triangle::Triangle;
@@ -17,7 +16,7 @@ use crate::scalar::norm;
 /// only piecewise smooth.
 const REMEMBERED_MOVES: usize = 4;
 /// An earlier move is used only if this share of its effect is not that of the later ones.
-const LEAST_NEW_SHARE: f64 = 1e-4;
+const LEAST_NEW_EFFECT: f64 = 1e-4;
 /// A step that undoes this share of the one before shows that the iteration is swinging. One
 /// that repeats this share shows that it is not.
 const SWINGING_SHARE: f64 = 0.9;
@@ -25,6 +24,22 @@ const SWINGING_SHARE: f64 = 0.9;
 const OBJECTIVE_ROUNDING: f64 = 1e-10;
 /// A leap that fails is tried again at half its reach, down to this share.
 const LEAST_REACH: f64 = 0.25;
+
+/// A correction: what a problem says of one point.
+pub struct ReweightedStep {
+    /// The step to the solution of the weighted problem.
+    pub step: Vec<f64>,
+    /// How far the point is from meeting its equations, in the units of `step`.
+    pub misfit: f64,
+    /// A misfit up to this size changes nothing that matters.
+    pub negligible: f64,
+    /// A misfit up to this size may be no more than rounding error.
+    pub rounding: f64,
+    /// Whether an extrapolation from here could lead only to the answer that plain steps reach.
+    pub may_extrapolate: bool,
+    /// The value that is being minimised, or 0 if the problem has none that stays the same.
+    pub objective: f64,
+}
 
 /// One move of the point, and the change in the step that came of it.
 struct Move {
@@ -39,7 +54,7 @@ pub struct Proposal {
 }
 
 /// What the loop has learnt from its moves.
-pub struct Pace {
+pub struct Pacer {
     /// The last moves, of which the latest is first.
     moves: VecDeque<Move>,
     /// The length that a step must be below for a leap to it to be kept.
@@ -52,13 +67,13 @@ pub struct Pace {
     shortening: f64,
 }
 
-impl Pace {
+impl Pacer {
     pub fn new(first_step: &[f64]) -> Self {
         let shortest_step = norm(first_step);
         Self { moves: VecDeque::new(), shortest_step, reach: 1.0, damping: 1.0, shortening: 1.0 }
     }
 
-    pub fn propose(&self, current: &Correction) -> Result<Proposal> {
+    pub fn propose(&self, current: &ReweightedStep) -> Result<Proposal> {
         let step = &current.step;
         if current.may_extrapolate
             && let Some(leap) = extrapolate(&self.moves, step)?
@@ -76,7 +91,7 @@ impl Pace {
 
     /// Returns whether the loop should make a move, which would take it from the `current` correction
     /// to the `next`.
-    pub fn accepts(&mut self, proposal: Proposal, current: &Correction, next: &Correction) -> bool {
+    pub fn accepts(&mut self, proposal: Proposal, current: &ReweightedStep, next: &ReweightedStep) -> bool {
         let is_uphill = next.objective > current.objective * (1.0 + OBJECTIVE_ROUNDING);
         let length = norm(&next.step);
         if proposal.is_leap && (is_uphill || length >= self.shortest_step) {
@@ -130,7 +145,7 @@ fn extrapolate(moves: &VecDeque<Move>, step: &[f64]) -> Result<Option<Vec<f64>>>
         if j < count { moves[j].change_of_step[i] / lengths[j] } else { step[i] / step_length }
     })?;
     let factor = Triangle::of_block(block.all_mut(), count)?.data;
-    let used = (0..count).take_while(|&j| factor[(j, j)].abs() > LEAST_NEW_SHARE).count();
+    let used = (0..count).take_while(|&j| factor[(j, j)].abs() > LEAST_NEW_EFFECT).count();
     let mut shares = factor.col(count)[..used].to_vec();
     solve_upper(factor.view((0, 0), (used, used)), as_column_mut(&mut shares))?;
 

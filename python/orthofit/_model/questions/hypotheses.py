@@ -199,8 +199,8 @@ def term_table(fit: Subject, kind: Any) -> TermTable:
     if not (method.has_diagnostics or method.cov_type == "classical"):
         # Such a fit was stored without its classical covariance.
         tests = tests._replace(sum_sq=np.full_like(tests.sum_sq, np.nan))
-    if design.endogenous_names:
-        # Two stages do not minimise the residual sum of squares, so no term has a share of it.
+    if design.endogenous_names or not method.is_least_squares:
+        # Such a fit does not minimise the residual sum of squares, so no term has a share of it.
         tests = tests._replace(sum_sq=np.full_like(tests.sum_sq, np.nan))
     _warn_of_untested_terms(fit, terms.names, tests)
     return TermTable(fit, terms.names, tests, int(kind), notes)
