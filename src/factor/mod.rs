@@ -14,6 +14,7 @@ mod projection;
 pub mod reduce;
 mod rotations;
 mod scale;
+pub mod semidefinite;
 pub mod sparse;
 pub mod spectrum;
 pub mod strata;
