@@ -157,6 +157,18 @@ impl Labels {
         Self::of_codes(of)
     }
 
+    /// The labels of the listed `rows` alone. The work does not depend on the number of levels.
+    pub fn restricted(&self, rows: &[u32]) -> Result<Self> {
+        let mut levels = Vec::from_iter(rows.iter().map(|&row| self.of[row as usize]));
+        let mut present = levels.clone();
+        present.sort_unstable();
+        present.dedup();
+        for level in &mut levels {
+            *level = present.partition_point(|other| other < level) as u32;
+        }
+        Self::of_codes(levels)
+    }
+
     /// Whether all the rows of each level share one level of `other`.
     pub fn is_nested_in(&self, other: &Self) -> bool {
         let mut outer_levels = vec![None; self.count()];

@@ -28,7 +28,8 @@ impl PivotedCholesky {
                 let j = order[place];
                 if sizes[j] > 0.0 { remaining[j] / sizes[j] } else { 0.0 }
             };
-            let best = (rank..n).fold(rank, |best, j| if share(j) > share(best) { j } else { best });
+            let best =
+                (rank..n).fold(rank, |best, j| if share(j) > share(best) { j } else { best });
             if share(best) <= least_share {
                 break;
             }
@@ -64,6 +65,8 @@ mod tests {
         let sizes = Vec::from_iter(gram.diagonal().iter().copied());
         let PivotedCholesky { kept, r } = PivotedCholesky::new(gram.all(), &sizes, 1e-11).unwrap();
         assert_eq!(kept.len(), 7);
-        assert!((r.transpose() * &r - gram.select_rows(&kept).select_columns(&kept)).amax() < 1e-13);
+        assert!(
+            (r.transpose() * &r - gram.select_rows(&kept).select_columns(&kept)).amax() < 1e-13
+        );
     }
 }

@@ -3,16 +3,20 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::design::{Design, Domain, Layout, Rows, Table};
+use crate::design::{Design, Domain, Layout, Rows, Table, map_rows};
 use crate::distributions::{TAIL_COST, critical_value, two_sided_tail};
 use crate::error::{Error, Result};
-use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, copy_of, tabulate, zeros};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, adjoint_of, column_blocks, copy_into, copy_of, tabulate, zeros,
+};
 use crate::model::predict::{predict, subtract_from};
 use crate::model::{Aliasing, Effect, FixedEffects, Statistics, Uncertainty};
 use crate::parallel;
 
 /// Writing an entry of a new matrix takes as long as this many floating-point operations.
 const COPYING_COST: f64 = 32.0;
+/// The targets whose columns one task fills.
+const COLUMNS_FILLED_PER_TASK: usize = 1024;
 
 /// The fit of a group of targets that share their observations. Targets that are fitted at full
 /// rank may also be grouped if they only have the same number of observations.
@@ -101,6 +105,17 @@ impl Group {
     pub fn test_df(&self) -> f64 {
         self.uncertainty.as_ref().map_or(f64::NAN, |uncertainty| uncertainty.df)
     }
+
+    /// The denominator's degrees of freedom for the F of the whole model.
+    pub fn overall_df(&self) -> f64 {
+        let own = self.uncertainty.as_ref().and_then(|uncertainty| uncertainty.overall_df);
+        own.unwrap_or(self.test_df())
+    }
+
+    /// Whether each test has degrees of freedom of its own, in place of [`Group::test_df`].
+    pub fn has_df_for_each_test(&self) -> bool {
+        self.uncertainty.as_ref().is_some_and(|uncertainty| uncertainty.satterthwaite.is_some())
+    }
 }
 
 /// The fit of all the targets of a model.
@@ -165,8 +180,6 @@ impl Fitted {
         cost: f64,
         write: impl Fn(&Group, usize, &mut [f64]) -> Result<()> + Sync,
     ) -> Result<Matrix<f64>> {
-        /// The targets whose columns one task fills.
-        const COLUMNS_FILLED_PER_TASK: usize = 1024;
         let shape = (self.layout.columns() - self.hidden_coefficients(), self.targets());
         let work = cost * (shape.0 * shape.1) as f64;
         parallel::by_columns(shape, COLUMNS_FILLED_PER_TASK, work, |first, mut block| {
@@ -178,17 +191,17 @@ impl Fitted {
         })
     }
 
-    /// Assembles a matrix whose entries are `value(group, coefficient, standard error)`.
+    /// Assembles a matrix whose entries are `value(coefficient, standard error)`.
     fn by_standard_error(
         &self,
         cost: f64,
-        value: impl Fn(&Group, f64, f64) -> f64 + Sync,
+        value: impl Fn(f64, f64) -> f64 + Sync,
     ) -> Result<Matrix<f64>> {
         let hidden = self.hidden_coefficients();
         self.by_coefficient(cost, |group, position, out| {
             group.uncertainty()?.write_stderr(position, out);
             for (entry, &coef) in out.iter_mut().zip(&group.coef.col(position)[hidden..]) {
-                *entry = value(group, coef, *entry);
+                *entry = value(coef, *entry);
             }
             Ok(())
         })
@@ -203,31 +216,67 @@ impl Fitted {
     }
 
     pub fn stderr(&self) -> Result<Matrix<f64>> {
-        self.by_standard_error(COPYING_COST, |_, _, stderr| stderr)
+        self.by_standard_error(COPYING_COST, |_, stderr| stderr)
     }
 
     pub fn tvalues(&self) -> Result<Matrix<f64>> {
-        self.by_standard_error(COPYING_COST, |_, coef, stderr| coef / stderr)
+        self.by_standard_error(COPYING_COST, |coef, stderr| coef / stderr)
+    }
+
+    /// Returns `value(df)` for the degrees of freedom of each reported coefficient of a group, or just
+    /// once if they all have the same.
+    fn by_test_df(&self, group: &Group, value: impl Fn(f64) -> f64) -> Result<Vec<f64>> {
+        let uncertainty = group.uncertainty()?;
+        if !group.has_df_for_each_test() {
+            return Ok(vec![value(uncertainty.df)]);
+        }
+        let change = self.layout.change(&[], &group.domains);
+        let root = change.apply(uncertainty.classical_root(0).all(), None)?;
+        let directions = adjoint_of(root.rows_range(self.hidden_coefficients()..))?;
+        Ok(uncertainty.df_of_directions(directions)?.into_iter().map(value).collect())
+    }
+
+    /// Calls `update` with each entry of a matrix like [`Fitted::coef`], and with `value(df)` for that
+    /// coefficient's degrees of freedom. An update takes `cost` operations.
+    fn with_test_df(
+        &self,
+        mut entries: Matrix<f64>,
+        cost: f64,
+        value: impl Fn(f64) -> f64,
+        update: impl Fn(f64, f64) -> f64 + Sync,
+    ) -> Result<Matrix<f64>> {
+        let values = self.groups.iter().map(|group| self.by_test_df(group, &value));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let work = cost * entries.len() as f64;
+        let blocks = column_blocks(entries.all_mut(), COLUMNS_FILLED_PER_TASK);
+        parallel::for_each(blocks, work, |(first, mut block)| {
+            for (j, &(index, _)) in self.places[first..][..block.ncols()].iter().enumerate() {
+                for (entry, &value) in block.col_mut(j).iter_mut().zip(values[index].iter().cycle())
+                {
+                    *entry = update(*entry, value);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(entries)
+    }
+
+    /// Returns the degrees of freedom of each coefficient's t, or NaN if it has no standard error.
+    pub fn test_df(&self) -> Result<Matrix<f64>> {
+        let where_known = |stderr: f64, df| if stderr.is_nan() { f64::NAN } else { df };
+        self.with_test_df(self.stderr()?, COPYING_COST, |df| df, where_known)
     }
 
     /// Returns the two-sided p-values of the coefficients, from Student's t distribution.
     pub fn pvalues(&self) -> Result<Matrix<f64>> {
-        self.by_standard_error(TAIL_COST, |group, coef, stderr| {
-            two_sided_tail(coef / stderr, group.test_df())
-        })
+        self.with_test_df(self.tvalues()?, TAIL_COST, |df| df, two_sided_tail)
     }
 
     /// Returns the lower and the upper confidence limits of the coefficients.
     pub fn conf_int(&self, level: f64) -> Result<[Matrix<f64>; 2]> {
-        let critical_values = self
-            .groups
-            .iter()
-            .map(|group| group.critical_value(level))
-            .collect::<Result<Vec<_>>>()?;
-        let mut margins = self.stderr()?;
-        for (target, &(index, _)) in self.places.iter().enumerate() {
-            margins.col_mut(target).iter_mut().for_each(|margin| *margin *= critical_values[index]);
-        }
+        let critical = |df| critical_value(level, df);
+        let margin = |stderr, critical_value| stderr * critical_value;
+        let margins = self.with_test_df(self.stderr()?, COPYING_COST, critical, margin)?;
         Ok(limits(self.coef()?, margins))
     }
 
@@ -341,12 +390,16 @@ impl Fitted {
                 group.aliasing.as_ref(),
                 is_observed,
             )?;
-            let critical_value = group.critical_value(level)?;
+            let critical_values = if group.has_df_for_each_test() {
+                critical_values_at(&design, group.uncertainty()?, level)?
+            } else {
+                Matrix::repeat(1, 1, group.critical_value(level)?)
+            };
             tabulate(x.shape().0, errors.ncols(), |row, i| {
                 let of_mean = errors[(row, i)];
                 let stderr =
                     if is_observed { of_mean.hypot(group.statistics[i].sigma) } else { of_mean };
-                critical_value * stderr
+                critical_values[row.min(critical_values.len() - 1)] * stderr
             })
         })?;
         let centres = self.gather(|group| {
@@ -357,6 +410,21 @@ impl Fitted {
         })?;
         Ok(limits(centres, margins))
     }
+}
+
+/// Returns the critical value for the fitted value at each row of `design`, by its own degrees of freedom.
+fn critical_values_at(
+    design: &Design<'_>,
+    uncertainty: &Uncertainty,
+    level: f64,
+) -> Result<Matrix<f64>> {
+    let mut values = zeros(design.shape().0, 1)?;
+    map_rows(design, values.all_mut(), 16 * TAIL_COST as usize, |_, rows, mut out| {
+        let df = uncertainty.df_of(adjoint_of(rows.all())?.all())?;
+        out.iter_mut().zip(df).for_each(|(value, df)| *value = critical_value(level, df));
+        Ok(())
+    })?;
+    Ok(values)
 }
 
 /// Returns `[centres - margins, centres + margins]`, in the storage of the arguments.

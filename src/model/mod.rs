@@ -26,7 +26,7 @@ mod unreduced;
 mod weights;
 
 pub use fitted::{Fitted, Group};
-pub use infer::covariance::{Aliasing, Root, Uncertainty};
+pub use infer::covariance::{Aliasing, Root, Satterthwaite, Uncertainty};
 pub use infer::statistics::Statistics;
 pub use prepare::absorb::{Effect, FixedEffects};
 pub use reductions::Reductions;

@@ -35,6 +35,8 @@ pub enum CovarianceKind {
     Known,
     /// Errors may be related in any way within each cluster.
     Clustered,
+    /// The same, with each cluster's residuals corrected for its leverage.
+    FewClusters(ClusterCorrection),
     /// Newey and West's covariance, for errors that may be related up to this many steps apart.
     /// With `None`, the number of steps follows from the number of rows.
     NeweyWest(Option<usize>),
@@ -51,6 +53,15 @@ pub enum SmallSample {
     Hc2,
     /// Each squared residual is divided by the square of `1 - leverage`.
     Hc3,
+}
+
+/// The corrections of a clustered covariance for few or unequal clusters.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClusterCorrection {
+    /// Bell and McCaffrey's, which is unbiased if the errors are independent and of one variance.
+    Cr2,
+    /// The jackknife over clusters.
+    Cr3,
 }
 
 impl CovarianceKind {
@@ -72,11 +83,11 @@ impl FromStr for CovarianceKind {
             ("HC3", Self::White(SmallSample::Hc3)),
             ("known", Self::Known),
             ("cluster", Self::Clustered),
+            ("CR2", Self::FewClusters(ClusterCorrection::Cr2)),
+            ("CR3", Self::FewClusters(ClusterCorrection::Cr3)),
             ("HAC", Self::NeweyWest(None)),
         ];
-        let refusal = || {
-            format!("cov_type must be \"classical\", \"HC0\" to \"HC3\" or \"HAC\", not {name:?}")
-        };
+        let refusal = || format!("there is no cov_type {name:?}");
         kinds
             .into_iter()
             .find(|&(kind_name, _)| kind_name == name)

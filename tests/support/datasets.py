@@ -79,3 +79,8 @@ def _locate(name):
     if not (DATA / name).is_file():
         pytest.skip(f"the reference data {name} is not present; see docs/development.md")
     return DATA / name
+
+
+def r_result(name):
+    """What R gave for one of the analyses in reference.json."""
+    return json.loads(_locate("reference.json").read_text(encoding="utf-8"))[name]["result"]

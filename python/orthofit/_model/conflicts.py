@@ -16,9 +16,12 @@ class Feature(enum.Enum):
     SIGMA = enum.auto()
     CLUSTER = enum.auto()
     NAMED_ERRORS = enum.auto()
-    """A ``cov_type`` other than the classical one."""
+    """A ``cov_type`` other than the classical one, and other than those that go with ``cluster``."""
     LEVERAGE_ERRORS = enum.auto()
     """HC2 or HC3."""
+    CLUSTER_LEVERAGE = enum.auto()
+    """CR2 or CR3."""
+    SEVERAL_CLUSTERINGS = enum.auto()
     HAC_BY_ROW = enum.auto()
     """Newey-West errors with no ``time``, so that the rows are one series in their order."""
     NO_INFERENCE = enum.auto()
@@ -66,6 +69,14 @@ CONFLICTS = {
     (Feature.ABSORB, Feature.LEVERAGE_ERRORS): (
         '{cov_type} needs leverages, which are not known with absorbed factors; use "HC1" or '
         "cluster"
+    ),
+    (Feature.CLUSTER_LEVERAGE, Feature.SEVERAL_CLUSTERINGS): (
+        "{cov_type} corrects for the leverage of one clustering; cluster one way, or leave out "
+        "cov_type"
+    ),
+    (Feature.CLUSTER_LEVERAGE, Feature.SMOOTH): (
+        "{cov_type} needs the leverages of least squares, which a smooth's penalty changes; use a "
+        "spline, or leave out cov_type"
     ),
     (Feature.MANY_FITS, Feature.ABSORB): (
         "rolling and grouped fits take no fixed effects; put the factor in C()"

@@ -201,6 +201,11 @@ class Fit:
         return self._inferred("tvalues")
 
     @property
+    def df_test(self) -> Array:
+        """The degrees of freedom of each t value. They differ between coefficients under CR2."""
+        return self._inferred("df_test")
+
+    @property
     def pvalues(self) -> Array:
         """Two-sided p-values, from Student's t."""
         return self._inferred("pvalues")
@@ -239,7 +244,7 @@ class Fit:
         tested = np.flatnonzero(r.any(axis=0)).tolist()
         lacks_coefficient = require_testable(self._design, self._core, tested)
         statistic, numerator_df, df, pvalue = self._core.test(r, values.tolist())
-        is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (lacks_coefficient | (df > 0))
+        is_nan = np.isnan(statistic) & (self._core["nobs"] > 0) & (lacks_coefficient | ~(df <= 0))
         warn_of_untested(self._design, self._core, self._method, is_nan, lacks_coefficient)
         statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
         return WaldTest(statistic, (int(numerator_df[0]), df if df.ndim else float(df)), pvalue)

@@ -10,6 +10,7 @@ from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
+from orthofit._model.conflicts import Feature
 from orthofit._model.fit import Fit
 from orthofit._model.spec import CovType, Loss, Spec
 from orthofit._report.progress import progress_bar
@@ -70,9 +71,10 @@ def fit(
         Apply the penalties as if each column had unit variance. Coefficients keep their units.
     loss : {"squared", "absolute"}
         The absolute loss does not go with ``l2``.
-    cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
+    cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC"}
         The standard errors. "HC0" to "HC3" allow for unequal variances, and "HAC", which is
-        Newey and West's, for serial correlation too.
+        Newey and West's, for serial correlation too. With ``cluster``, "CR2" (Bell and McCaffrey)
+        and "CR3" (the jackknife) correct for clusters that are few or unequal.
     cluster : a label for each row, or a list of such columns
         For errors that may be related in any way within each cluster.
     lags : int, optional
@@ -108,8 +110,10 @@ def fit_sample(
 
     ``weights`` is the argument as the user gave it. If it is a name, the fit remembers that name.
     """
-    core_spec, method = spec.for_design(design)
     structure = sample.structure
+    if structure.cluster is not None and structure.cluster.width > 1:
+        spec = spec._replace(features=spec.features | {Feature.SEVERAL_CLUSTERINGS})
+    core_spec, method = spec.for_design(design)
     method = Method(
         method.loss,
         method.penalised,

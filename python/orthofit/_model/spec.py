@@ -12,7 +12,7 @@ from orthofit._input.relations import Relations
 from orthofit._model.conflicts import Feature, refuse_conflicts
 
 Loss = Literal["squared", "absolute"]
-CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC"]
+CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC"]
 _COV_TYPES = get_args(CovType)
 
 MOST_LAGS = 2**52
@@ -47,11 +47,15 @@ class Spec(NamedTuple):
             cov_type == "cluster" and relations.cluster is not None
         ):
             raise ValueError(
-                f'cov_type must be "classical", "HC0" to "HC3" or "HAC", not {cov_type!r}; '
-                "for clustered errors, pass cluster"
+                f'cov_type must be "classical", "HC0" to "HC3", "CR2", "CR3" or "HAC", '
+                f"not {cov_type!r}; for clustered errors, pass cluster"
             )
         features = set(self.features)
-        if cov_type not in ("classical", "cluster"):
+        if cov_type in ("CR2", "CR3"):
+            if relations.cluster is None:
+                raise ValueError(f'cov_type="{cov_type}" corrects clustered errors; pass cluster to fit')
+            features.add(Feature.CLUSTER_LEVERAGE)
+        elif cov_type not in ("classical", "cluster"):
             features.add(Feature.NAMED_ERRORS)
         if cov_type in ("HC2", "HC3"):
             features.add(Feature.LEVERAGE_ERRORS)
@@ -61,7 +65,8 @@ class Spec(NamedTuple):
             features.add(Feature.WEIGHTS)
         if relations.cluster is not None:
             features.add(Feature.CLUSTER)
-            cov_type = "cluster"
+            if Feature.CLUSTER_LEVERAGE not in features:
+                cov_type = "cluster"
         if relations.sigma is not None:
             features.add(Feature.SIGMA)
             cov_type = "known"

@@ -100,19 +100,29 @@ def warn_of_shortfalls(design: Design, core: _orthofit.Fitted, method: Method) -
             f"as when {example}",
             RuntimeWarning,
         )
-    if len(method.clusters) > 1:
-        # A standard error that is NaN for no other reason comes from a negative variance.
-        is_negative = np.isnan(core["stderr"]) & (core["df_resid"] > 0)
-        is_negative[without_variance] = False
-        for target, aliased in enumerate(core.aliased()):
-            is_negative[aliased, target] = False
-        if negative := np.flatnonzero(is_negative.any(axis=1)).tolist():
-            warn(
-                "with several clusterings, the variance is negative for "
-                f"{listing(design.names, negative)}, so the standard error is NaN; "
-                "cluster one way, by the factor with fewest levels",
-                RuntimeWarning,
-            )
+    if len(method.clusters) > 1 and (negative := _otherwise_without_stderr(core)):
+        warn(
+            "with several clusterings, the variance is negative for "
+            f"{listing(design.names, negative)}, so the standard error is NaN; "
+            "cluster one way, by the factor with fewest levels",
+            RuntimeWarning,
+        )
+    if method.cov_type in ("CR2", "CR3") and (on_one := _otherwise_without_stderr(core)):
+        warn(
+            f"without one of the clusters, the others cannot identify {listing(design.names, on_one)}, "
+            f"so the {method.cov_type} standard error is NaN, as when one cluster alone is treated "
+            "or has a dummy",
+            RuntimeWarning,
+        )
+
+
+def _otherwise_without_stderr(core: _orthofit.Fitted) -> list[int]:
+    """Return the coefficients with NaN for a standard error, if not for rank or a zero variance."""
+    is_nan = np.isnan(core["stderr"]) & (core["df_resid"] > 0)
+    is_nan[core.without_variance()] = False
+    for target, aliased in enumerate(core.aliased()):
+        is_nan[aliased, target] = False
+    return list(np.flatnonzero(is_nan.any(axis=1)).tolist())
 
 
 def warn_of_untested(
@@ -124,11 +134,13 @@ def warn_of_untested(
     """
     is_exact = (core["sigma"] == 0) & ~lacks_coefficient
     example = "they outnumber the clusters" if method.clusters else "a level has one row"
+    too_few = ~lacks_coefficient & ~is_exact & (method.cov_type == "CR2")
     causes = {
+        "the clusters are too few or too unequal to test so many restrictions under CR2": too_few,
         "the rows cannot identify these coefficients": lacks_coefficient,
         "the target is constant or is fitted exactly, and meets the restrictions": is_exact,
         f"the covariance of these restrictions is not positive definite, as when {example}": (
-            ~lacks_coefficient & ~is_exact
+            ~lacks_coefficient & ~is_exact & ~too_few
         ),
     }
     for cause, applies in causes.items():

@@ -60,6 +60,8 @@ class Described(NamedTuple):
     """The names of the absorbed factors."""
     counts: list[int]
     """The number of clusters in each clustering, or for Newey-West errors the number of lags."""
+    test_df: Array | None
+    """The degrees of freedom of each coefficient's t, where each has its own."""
 
     @property
     def shown(self) -> dict[str, int]:
@@ -75,12 +77,13 @@ class Described(NamedTuple):
         """The kind of standard errors, in words."""
         kind = self.method.cov_type
         counts = self.counts
-        if kind == "cluster" and counts:
+        if self.method.clusters and counts:
             names = (
                 f"{name} ({count:,})"
                 for name, count in zip(self.method.clusters, counts, strict=True)
             )
-            return f"clustered by {' and '.join(names)}"
+            correction = "" if kind == "cluster" else f"{kind}, "
+            return f"{correction}clustered by {' and '.join(names)}"
         if kind == "HAC" and counts:
             lags = counts[0]
             return f"Newey-West, {lags} {'lag' if lags == 1 else 'lags'}"
@@ -97,6 +100,7 @@ def describe(
     statistics = {name: core[name] for name in _STATISTICS}
     edf = core["column_edf"]
     counts = core.counts()
+    test_df = core["df_test"] if method.cov_type == "CR2" else None
     return [
         Described(
             target,
@@ -107,6 +111,7 @@ def describe(
             [SmoothSummary(name, edf[span, i].sum(), len(span)) for name, span in design.smooths],
             absorbed,
             counts[i],
+            None if test_df is None else test_df[:, i],
         )
         for i, target in enumerate(design.targets.labels("y"))
     ]
@@ -167,12 +172,15 @@ def _section(fit: Described) -> Section:
     headings = {"lower": "2.5%", "upper": "97.5%"}
     if fit.method.is_known:
         headings["t"] = "z"
-    head = ["", *(headings.get(column, column) for column in fit.columns)]
+    columns = [
+        (headings.get(column, column), values, _COLUMN_FORMATS[column])
+        for column, values in fit.columns.items()
+    ]
+    if fit.test_df is not None:
+        columns.insert(list(fit.columns).index("p"), ("df", fit.test_df, ".4g"))
+    head = ["", *(heading for heading, _, _ in columns)]
     rows = [
-        [
-            name,
-            *(format(values[j], _COLUMN_FORMATS[column]) for column, values in fit.columns.items()),
-        ]
+        [name, *(format(values[j], style) for _, values, style in columns)]
         for name, j in fit.shown.items()
     ]
     return Section(f"{fit.target}: {_method_in_words(fit.method)}", [[head], rows], _notes(fit))

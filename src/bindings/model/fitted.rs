@@ -30,6 +30,12 @@ impl Fitted {
         Ok(Series { fitted: &self.0, lags, recent })
     }
 
+    /// Runs `work` that needs each coefficient's degrees of freedom, which may take long under CR2.
+    fn on_tests<R: Send>(&self, py: Python<'_>, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+        let is_long = self.0.groups.iter().any(Group::has_df_for_each_test);
+        run(py, if is_long { usize::MAX } else { self.0.targets() }, work)
+    }
+
     /// Runs `work` on new rows.
     fn on_rows<R: Send>(
         &self,
@@ -103,7 +109,8 @@ impl Fitted {
             "column_edf" => results.solution(fitted.column_edf()?, false),
             "stderr" => results.solution(fitted.stderr()?, false),
             "tvalues" => results.solution(fitted.tvalues()?, false),
-            "pvalues" => results.solution(fitted.pvalues()?, false),
+            "pvalues" => results.solution(self.on_tests(py, || fitted.pvalues())?, false),
+            "df_test" => results.solution(self.on_tests(py, || fitted.test_df())?, false),
             "cov" => {
                 results.solution(run_model(py, &fitted.layout, usize::MAX, || fitted.cov())?, false)
             }
@@ -118,7 +125,7 @@ impl Fitted {
                 let tests = fitted.per_target(|group, i| Test {
                     statistic: group.statistics[i].fvalue,
                     numerator_df: group.statistics[i].df_model,
-                    denominator_df: group.test_df(),
+                    denominator_df: group.overall_df(),
                 });
                 let values = hypotheses::pvalues(&tests)?;
                 results.array(&[values.len()], values)
@@ -185,7 +192,7 @@ impl Fitted {
     }
 
     fn conf_int<'py>(&self, py: Python<'py>, level: f64) -> PyResult<(Object<'py>, Object<'py>)> {
-        limits(py, self.0.conf_int(level)?)
+        limits(py, self.on_tests(py, || self.0.conf_int(level))?)
     }
 
     /// For each target, the number of clusters in each clustering, or the number of Newey and

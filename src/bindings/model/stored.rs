@@ -2,6 +2,7 @@
 //! Each key is spelt out here, so that renaming a field cannot change the format.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
@@ -14,7 +15,9 @@ use crate::factor::Graded;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix, adjoint_of, tabulate};
 use crate::model::summary::{Absorbed, Summary};
-use crate::model::{Aliasing, Effect, FixedEffects, Group, Root, Statistics, Uncertainty};
+use crate::model::{
+    Aliasing, Effect, FixedEffects, Group, Root, Satterthwaite, Statistics, Uncertainty,
+};
 use crate::solve::iterative::effects::Components;
 
 /// Builds a dict of the given keys and values.
@@ -232,6 +235,7 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "statistics": store_matrix(py, &table()?)?,
         "roots": roots(|root| &root.added)?, "removed": roots(|root| &root.removed)?,
         "df": group.test_df(),
+        "satterthwaite": uncertainty.map_or(Ok(None), |uncertainty| store_satterthwaite(py, uncertainty))?,
         "counts": uncertainty.map_or(&[][..], |uncertainty| &uncertainty.counts),
         "scales": uncertainty.map_or(&[][..], |uncertainty| &uncertainty.scales),
         "floors": uncertainty.map_or(&[][..], |uncertainty| &uncertainty.floors),
@@ -242,6 +246,37 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "unknown": optional(directions)?,
         "effects": group.effects.as_ref().map(|effects| store_effects(py, effects)).transpose()?,
     ))
+}
+
+fn store_satterthwaite<'py>(
+    py: Python<'py>,
+    uncertainty: &Uncertainty,
+) -> PyResult<Option<Record<'py>>> {
+    let Some(source) = &uncertainty.satterthwaite else { return Ok(None) };
+    Ok(Some(record!(py,
+        "basis_size": source.basis_size, "overall_df": uncertainty.overall_df,
+        "variances": store_matrix(py, &source.variances)?,
+        "separate": store_matrix(py, &source.separate)?,
+        "pooled": store_matrix(py, &source.pooled)?,
+        "self_pairs": store_matrix(py, &source.self_pairs)?,
+    )))
+}
+
+/// Restores what [`store_satterthwaite`] stored, which must go with this `classical` root.
+fn restore_satterthwaite(
+    stored: &Object<'_>,
+    classical: Option<&Matrix<f64>>,
+) -> PyResult<Arc<Satterthwaite>> {
+    let matrix = |key| get(stored, key).map(|StoredMatrix(matrix)| matrix);
+    let source = Satterthwaite {
+        basis_size: get(stored, "basis_size")?,
+        variances: matrix("variances")?,
+        separate: matrix("separate")?,
+        pooled: matrix("pooled")?,
+        self_pairs: matrix("self_pairs")?,
+    };
+    let matches = classical.is_some_and(|root| source.matches(root.ncols()));
+    require(matches, "its degrees of freedom do not match its columns").map(|()| Arc::new(source))
 }
 
 fn store_effects<'py>(py: Python<'py>, effects: &FixedEffects) -> PyResult<Record<'py>> {
@@ -312,6 +347,12 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
     let df = get(stored, "df")?;
     let counts = get(stored, "counts")?;
     let classical = optional("classical")?;
+    let mut satterthwaite = None;
+    let mut overall_df = None;
+    if let Some(stored) = get::<Option<Object<'_>>>(stored, "satterthwaite")? {
+        satterthwaite = Some(restore_satterthwaite(&stored, classical.as_ref())?);
+        overall_df = get(&stored, "overall_df")?;
+    }
     let unit_leverage_directions = optional("unknown")?;
     let uncertainty = get::<Option<Object<'_>>>(stored, "stderr")?.map(|_| {
         require(
@@ -327,6 +368,8 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
             stderr: by_target("stderr", n)?,
             unit_stderr: Vec::new(),
             df,
+            satterthwaite,
+            overall_df,
             counts,
             classical,
             unit_leverage_directions,

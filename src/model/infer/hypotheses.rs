@@ -7,7 +7,7 @@ use crate::distributions::{TAIL_COST, f_tail};
 use crate::error::{Error, Result};
 use crate::factor::dense::product;
 use crate::kernel::scale_rows;
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, copy_of, tabulate};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, copy_of, identity, tabulate};
 use crate::model::{Fitted, Group, Root, Statistics};
 use crate::scalar::{NOISE_FLOOR, norm};
 use crate::{parallel, solve};
@@ -89,7 +89,7 @@ pub fn wald(fitted: &Fitted, r: View<'_, f64>, q: &[f64]) -> Result<Vec<Test>> {
     let statistics = fitted.gather(|group| {
         let k = group.targets.len();
         if group.rows == 0 {
-            return tabulate(1, k, |_, _| f64::NAN);
+            return tabulate(2, k, |_, _| f64::NAN);
         }
         // Targets that share a root are tested together.
         let uncertainty = group.uncertainty()?;
@@ -98,19 +98,21 @@ pub fn wald(fitted: &Fitted, r: View<'_, f64>, q: &[f64]) -> Result<Vec<Test>> {
         let restrictions =
             Restrictions { r: &r, q, count, change: fitted.layout.change(&[], &group.domains) };
         let work = if together < k { SEPARATE_TEST_COST * k as f64 } else { 0.0 };
-        parallel::by_columns((1, k), together, work, |first, mut statistics| {
+        let on_domains = restrictions.change.apply(identity(r.ncols(), r.ncols())?.all(), None)?;
+        let functions = product(r.all(), on_domains.all())?.transpose();
+        let reference = uncertainty.joint_reference(functions.all())?;
+        let statistics = parallel::by_columns((1, k), together, work, |first, mut statistics| {
             statistics.copy_from_slice(&restrictions.statistics(group, first..first + together)?);
             Ok(())
-        })
+        })?;
+        tabulate(2, k, |i, j| if i == 0 { reference.factor * statistics[j] } else { reference.df })
     })?;
-    let denominators =
-        fitted.per_target(|group, _| if group.rows == 0 { f64::NAN } else { group.test_df() });
-    let test = |(&statistic, denominator_df)| Test {
-        statistic,
+    let test = |j| Test {
+        statistic: statistics[(0, j)],
         numerator_df: count as f64,
-        denominator_df,
+        denominator_df: statistics[(1, j)],
     };
-    Ok(statistics.iter().zip(denominators).map(test).collect())
+    Ok((0..statistics.ncols()).map(test).collect())
 }
 
 /// The hypothesis `r coef = q`, for the targets of one group.

@@ -21,6 +21,16 @@ use crate::solve::geometry::range::triangle_of;
 /// The most clusterings. Each one doubles the work.
 const MOST_CLUSTERINGS: usize = 8;
 
+pub(super) fn require_two_clusters(clusters: &Labels) -> Result<()> {
+    if clusters.count() < 2 {
+        return Err(Error::Invalid(
+            "the observations are all in one cluster, and clustered errors need at least two"
+                .into(),
+        ));
+    }
+    Ok(())
+}
+
 pub struct Clustered {
     clusterings: Vec<Labels>,
     /// The ratio `(rows - 1) / df`, where fixed effects that are nested in clusters use up no `df`.
@@ -36,12 +46,7 @@ impl Clustered {
                 "clustered errors need cluster, with at most {MOST_CLUSTERINGS} columns"
             )));
         }
-        if clusterings.iter().any(|labels| labels.count() < 2) {
-            return Err(Error::Invalid(
-                "the observations are all in one cluster, and clustered errors need at least two"
-                    .into(),
-            ));
-        }
+        clusterings.iter().try_for_each(require_two_clusters)?;
         let df = residual_df + (summary.absorbed.df - summary.absorbed.unnested) as f64;
         Ok(Self { clusterings, rows_per_df: (summary.rows - 1) as f64 / df })
     }

@@ -1,11 +1,13 @@
 //! Estimates the covariance of a least-squares fit, of whichever kind was asked for.
 
 use super::clustered::Clustered;
+use super::few_clusters::FewClusters;
 use super::newey_west::NeweyWest;
+use super::reference::JointReference;
 use super::root::Root;
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
-use super::uncertainty::{UNIT_LEVERAGE_SHARE, Uncertainty};
+use super::uncertainty::Uncertainty;
 use super::white::White;
 use crate::design::{Design, System};
 use crate::error::Result;
@@ -14,7 +16,7 @@ use crate::factor::householder::{Apply, Qr};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::Tile;
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, tabulate};
+use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, identity, tabulate};
 use crate::model::data::Data;
 use crate::model::estimate::{Estimate, Fitter};
 use crate::model::infer::statistics::Statistics;
@@ -23,6 +25,10 @@ use crate::model::summary::Summary;
 use crate::scalar::EPS;
 use crate::solve::inverse::Inverse;
 use crate::solve::{Penalty, TOLERANCE};
+
+/// Under CR2, the whole model is tested only if that takes at most this many restrictions. The work of
+/// its degrees of freedom grows with their square.
+const MOST_OVERALL_RESTRICTIONS: usize = 50;
 
 /// The sandwich for a kind of covariance, or `None` if the triangle alone gives that kind.
 fn sandwich_of(
@@ -37,6 +43,9 @@ fn sandwich_of(
         CovarianceKind::White(correction) => Box::new(White::new(correction, summary, residual_df)),
         CovarianceKind::Clustered => {
             Box::new(Clustered::new(structure.cluster.as_ref(), summary, residual_df)?)
+        }
+        CovarianceKind::FewClusters(correction) => {
+            Box::new(FewClusters::new(correction, structure)?)
         }
         CovarianceKind::NeweyWest(lags) => {
             Box::new(NeweyWest::new(structure.time.as_ref(), data.rows(), lags)?)
@@ -75,15 +84,7 @@ pub fn uncertainty_of(
     }
 
     let to_plain = fitter.layout.change(&[], &estimate.domains);
-    let mut without_error = estimate.aliased.clone();
-    if let Some(directions) = &uncertainty.unit_leverage_directions {
-        let stderr = |root: &Matrix<f64>| Root::from(to_plain.apply(root.all(), None)?).stderr();
-        let part = stderr(directions)?;
-        let whole = stderr(uncertainty.classical_root(0))?;
-        without_error
-            .extend((0..whole.len()).filter(|&j| part[j] > UNIT_LEVERAGE_SHARE * whole[j]));
-    }
-    uncertainty.find_stderr(&to_plain, &without_error)?;
+    uncertainty.find_stderr(&to_plain, &estimate.aliased)?;
     if residual_df > 0.0 && kind != CovarianceKind::Known {
         // The coefficients that an exact fit has at zero have no error.
         for &target in &estimate.exact {
@@ -133,6 +134,7 @@ impl FitWithRows<'_> {
         let weights = data.weights()?;
         let constant = summary.constant_in(&summary.on_domains(layout, &estimate.domains)?);
         uncertainty.df = sandwich.test_df(uncertainty.df);
+        let mut overall_reference = None;
         for (target, statistics) in statistics.iter_mut().enumerate() {
             let y = data.y.with_columns(&[target]);
             let triangle = self.triangle.with_targets(&[target])?;
@@ -164,8 +166,14 @@ impl FitWithRows<'_> {
             statistics.fvalue = f64::NAN;
             if is_testable {
                 let floor = triangle.stored(n, floor);
-                statistics.fvalue =
-                    wald_f(&triangle, inverse, &middle, constant.as_deref(), floor)?;
+                let test = OverallTest::new(&triangle, inverse, constant.as_deref())?;
+                statistics.fvalue = test.wald_f(&triangle, &middle, floor)?;
+                if overall_reference.is_none() {
+                    overall_reference = test.reference(sandwich)?;
+                }
+                if let Some(reference) = &overall_reference {
+                    statistics.fvalue *= reference.factor;
+                }
             }
             uncertainty.floors.push(floor);
             uncertainty.roots.push(middle.map(|part| product(bread.all(), part.all()))?);
@@ -178,6 +186,8 @@ impl FitWithRows<'_> {
             interrupt::poll()?;
         }
         uncertainty.classical = Some(bread);
+        uncertainty.satterthwaite = sandwich.satterthwaite();
+        uncertainty.overall_df = overall_reference.map(|reference| reference.df);
         Ok(())
     }
 
@@ -198,32 +208,60 @@ impl FitWithRows<'_> {
     }
 }
 
-/// Wald's F for the hypothesis that the fit of a triangle's one target is no more than a
-/// `constant`, or no more than zero if there is none. The constant is a direction in the rows of
-/// the triangle. A direction of `middle` within `floor` of zero has no variance.
-fn wald_f(
-    triangle: &Triangle<f64>,
-    inverse: &Inverse<'_, f64>,
-    middle: &Root,
-    constant: Option<&[f64]>,
-    floor: f64,
-) -> Result<f64> {
-    let q = inverse.image(triangle.r())?;
-    // A reflector takes the constant to the first axis, which is then left out.
-    let reflector = match constant {
-        Some(constant) => {
-            Some(Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?)?)
-        }
-        None => None,
-    };
-    let first = usize::from(reflector.is_some()).min(inverse.rank);
-    let beyond_constant = |matrix: &Matrix<f64>| {
+/// The hypothesis that a fit is no more than a constant, or no more than zero if its design spans none.
+struct OverallTest {
+    /// The orthonormal factor of the triangle.
+    q: Matrix<f64>,
+    /// The reflector that takes the constant to the first axis, which is then left out.
+    reflector: Option<Qr<f64>>,
+}
+
+impl OverallTest {
+    /// The `constant` is a direction in the rows of the triangle.
+    fn new(
+        triangle: &Triangle<f64>,
+        inverse: &Inverse<'_, f64>,
+        constant: Option<&[f64]>,
+    ) -> Result<Self> {
+        let q = inverse.image(triangle.r())?;
+        let reflector = match constant {
+            Some(constant) => {
+                Some(Qr::new(Tile::copy_of(inner(q.all(), as_column(constant))?.all())?)?)
+            }
+            None => None,
+        };
+        Ok(Self { q, reflector })
+    }
+
+    fn restrictions(&self) -> usize {
+        self.q.ncols().saturating_sub(self.reflector.is_some().into())
+    }
+
+    /// Takes columns in the basis of `Q` to their coordinates at right angles to the constant.
+    fn beyond_constant(&self, matrix: &Matrix<f64>) -> Result<Matrix<f64>> {
         let mut reflected = copy_of(matrix.all())?;
-        if let Some(reflector) = &reflector {
+        if let Some(reflector) = &self.reflector {
             reflector.apply(reflected.all_mut(), Apply::QAdjoint)?;
         }
-        copy_of(reflected.rows_range(first..))
-    };
-    let fit = beyond_constant(&inner(q.all(), triangle.z())?)?;
-    Ok(middle.map(beyond_constant)?.wald(fit, inverse.rank - first, floor)?[0])
+        copy_of(reflected.rows_range(self.q.ncols() - self.restrictions()..))
+    }
+
+    /// Wald's F for the triangle's one target. A direction of `middle` within `floor` of zero has no
+    /// variance.
+    fn wald_f(&self, triangle: &Triangle<f64>, middle: &Root, floor: f64) -> Result<f64> {
+        let fit = self.beyond_constant(&inner(self.q.all(), triangle.z())?)?;
+        let root = middle.map(|part| self.beyond_constant(part))?;
+        Ok(root.wald(fit, self.restrictions(), floor)?[0])
+    }
+
+    /// The null distribution of that F, if the sandwich gives each test one of its own.
+    fn reference(&self, sandwich: &dyn Sandwich) -> Result<Option<JointReference>> {
+        let Some(source) = sandwich.satterthwaite() else { return Ok(None) };
+        if self.restrictions() > MOST_OVERALL_RESTRICTIONS {
+            return Ok(Some(JointReference::UNKNOWN));
+        }
+        let rank = self.q.ncols();
+        let directions = self.beyond_constant(&identity(rank, rank)?)?.transpose();
+        JointReference::hotelling(&source, directions.all()).map(Some)
+    }
 }

@@ -8,7 +8,9 @@
 mod aliasing;
 mod clustered;
 pub(in crate::model) mod estimation;
+mod few_clusters;
 mod newey_west;
+mod reference;
 mod root;
 mod sandwich;
 mod scores;
@@ -16,6 +18,7 @@ mod uncertainty;
 mod white;
 
 pub use aliasing::Aliasing;
+pub use few_clusters::Satterthwaite;
 pub use root::Root;
 pub use uncertainty::Uncertainty;
 pub(in crate::model) use white::FULL_LEVERAGE;

@@ -1,5 +1,8 @@
 //! What each kind of sandwich covariance must supply.
 
+use std::sync::Arc;
+
+use super::few_clusters::Satterthwaite;
 use super::root::Root;
 use super::scores::Scores;
 use crate::error::Result;
@@ -26,6 +29,12 @@ pub trait Sandwich {
     /// The degrees of freedom of tests and intervals, given those of the residuals.
     fn test_df(&self, residual_df: f64) -> f64 {
         residual_df
+    }
+
+    /// What gives each test degrees of freedom of its own, in place of [`Sandwich::test_df`]. It is
+    /// known once a middle factor has been found.
+    fn satterthwaite(&self) -> Option<Arc<Satterthwaite>> {
+        None
     }
 
     /// The most restrictions that one Wald test can have before their covariance must be singular.

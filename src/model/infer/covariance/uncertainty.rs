@@ -1,6 +1,9 @@
 //! The covariance that a fit keeps, and the standard errors that follow from it.
 
+use std::sync::Arc;
+
 use super::aliasing::Aliasing;
+use super::few_clusters::Satterthwaite;
 use super::root::{self, Root};
 use crate::design::{Change, Design, Rows};
 use crate::error::Result;
@@ -28,13 +31,18 @@ pub struct Uncertainty {
     pub unit_stderr: Vec<f64>,
     /// The degrees of freedom of tests and intervals.
     pub df: f64,
+    /// Under CR2, what gives each test degrees of freedom of its own, in place of `df`.
+    pub satterthwaite: Option<Arc<Satterthwaite>>,
+    /// Under CR2, the denominator's degrees of freedom for the F of the whole model.
+    pub overall_df: Option<f64>,
     /// The number of clusters in each clustering, or Newey and West's lags.
     pub counts: Vec<usize>,
     /// The root of the classical covariance for errors of variance 1, or `None` if `roots` holds
     /// that already.
     pub classical: Option<Matrix<f64>>,
     /// A column for each row of leverage 1, whose variance HC2 and HC3 cannot estimate. The column
-    /// says how the coefficients move with that row.
+    /// says how the coefficients move with that row. Under CR2 and CR3, a combination of one cluster's
+    /// rows takes the place of a row.
     pub unit_leverage_directions: Option<Matrix<f64>>,
     /// For each target of a robust covariance, the standard error that rounding alone can give, as
     /// a multiple of the one from the `classical` root. A smaller standard error means that the
@@ -58,7 +66,7 @@ impl Uncertainty {
 
     /// Computes the standard errors of the plain coefficients, which `change` makes from those on
     /// the domains. The coefficients in `without_error` get NaN, as do those whose variance is
-    /// zero.
+    /// zero, and those that depend on a row of leverage 1.
     pub(in crate::model) fn find_stderr(
         &mut self,
         change: &Change,
@@ -70,6 +78,14 @@ impl Uncertainty {
             lengths[target % lengths.len()][j] * self.scales[target]
         })?;
         without_error.iter().for_each(|&j| self.stderr.fill_row(j, f64::NAN));
+        if let Some(directions) = &self.unit_leverage_directions {
+            let stderr = |root: &Matrix<f64>| Root::from(change.apply(root.all(), None)?).stderr();
+            let part = stderr(directions)?;
+            let whole = stderr(self.classical_root(0))?;
+            for j in (0..whole.len()).filter(|&j| part[j] > UNIT_LEVERAGE_SHARE * whole[j]) {
+                self.stderr.fill_row(j, f64::NAN);
+            }
+        }
         self.without_variance.clear();
         if let Some(classical) = &self.classical {
             let units = Root::from(change.apply(classical.all(), None)?).stderr()?;

@@ -28,6 +28,11 @@ use crate::solve::reduction::reduce_sparse;
 /// residual then says nothing of its variance.
 pub const FULL_LEVERAGE: f64 = 1e-10;
 
+/// The value of `1 - leverage` at which a leverage counts as 1, for a design of this `condition` number.
+pub(super) fn least_slack(condition: f64) -> f64 {
+    FULL_LEVERAGE.max(16.0 * EPS * condition).min(UNIT_LEVERAGE_SHARE)
+}
+
 pub struct White {
     correction: SmallSample,
     /// The number of rows over the residuals' degrees of freedom.
@@ -83,8 +88,7 @@ impl CorrectedScores<'_> {
     /// Corrects each residual for its `slack`, which is `1 - leverage`. Returns the rows that have
     /// no slack, whose residuals become zero.
     fn correct(&self, residuals: &mut [f64], slack: &[f64]) -> Vec<usize> {
-        let rounding = 16.0 * EPS * self.scores.inverse.extremes.cond();
-        let least_slack = FULL_LEVERAGE.max(rounding).min(UNIT_LEVERAGE_SHARE);
+        let least_slack = least_slack(self.scores.inverse.extremes.cond());
         let mut without_slack = Vec::new();
         for (i, (residual, &slack)) in residuals.iter_mut().zip(slack).enumerate() {
             if slack > least_slack {

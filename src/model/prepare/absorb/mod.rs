@@ -14,3 +14,4 @@ mod within;
 
 pub use effects::{Effect, FixedEffects};
 pub use fit::fit;
+pub use projection::weighted_residuals;

@@ -10,10 +10,12 @@ use crate::design::tiny::TINY;
 use crate::design::{Labels, Noise, Rows, Strided, System, Totals, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
-use crate::kernel::{Tile, gather_add, shift_columns, vectorized};
-use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, zeroed, zeros};
+use crate::kernel::{Tile, gather_add, scale_rows, shift_columns, vectorized};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, ViewMut, as_column, split_columns, zeroed, zeros,
+};
 use crate::model::prepare::domains::centres;
-use crate::scalar::{Scalar, largest_part};
+use crate::scalar::{NOISE_FLOOR, Scalar, largest_part};
 use crate::solve::iterative::effects::{Dummies, no_convergence};
 use crate::solve::stopping::MOST_REFINEMENTS;
 use crate::solve::uneven::{Cause, Task, depth_of_sizes};
@@ -172,6 +174,26 @@ impl<'a> Projection<'a> {
     pub fn of<'b>(&'b self, source: &'b dyn Rows<f64>, first: usize) -> ProjectedColumns<'b> {
         ProjectedColumns { projection: self, source, first, is_extended: self.layers.len() > 1 }
     }
+}
+
+/// Returns the within transformation of `columns`, whose rows have been multiplied by the `roots` of
+/// their weights. So have those of the result.
+pub fn weighted_residuals(
+    mut columns: Matrix<f64>,
+    factors: &[Labels],
+    roots: &[f64],
+) -> Result<Matrix<f64>> {
+    scale_rows(columns.all_mut(), &Vec::from_iter(roots.iter().map(|root| root.recip())));
+    let weights = Vec::from_iter(roots.iter().map(|root| root * root));
+    let weights = Strided::from(as_column(&weights));
+    let source = Strided::from(columns.all());
+    let no_targets = Strided::constant(&0.0, roots.len(), 0);
+    let noise = vec![Noise { relative: NOISE_FLOOR, absolute: 0.0 }; columns.ncols()];
+    let projection =
+        Projection::new([&source, &no_targets], factors, Some(Weights::new(&weights)?), &noise)?;
+    let mut residuals = projection.of(&source, 0).to_matrix()?;
+    scale_rows(residuals.all_mut(), roots);
+    Ok(residuals)
 }
 
 impl ColumnMeasures {

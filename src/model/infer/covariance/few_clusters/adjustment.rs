@@ -67,7 +67,10 @@ impl Adjuster {
         let rank = rows.ncols();
         let levels = effects.count();
         let mut gram = zeros(levels + rank, levels + rank)?;
-        copy_into(gram.view_mut((levels, levels), (rank, rank)), inner(rows.all(), rows.all())?.all());
+        copy_into(
+            gram.view_mut((levels, levels), (rank, rank)),
+            inner(rows.all(), rows.all())?.all(),
+        );
         if levels > 0 {
             let totals = effects.totals(rows.all())?;
             copy_into(gram.view_mut((0, 0), (levels, levels)), effects.gram.all());
@@ -90,7 +93,11 @@ impl Adjuster {
 
     /// Sums the series in `Ω C`, or returns `None` as soon as it is seen to be too slow. `inverse` is
     /// the block of `Ω` for the effects.
-    fn by_series(&self, gram: &Matrix<f64>, inverse: &Matrix<f64>) -> Result<Option<ClusterLeverage>> {
+    fn by_series(
+        &self,
+        gram: &Matrix<f64>,
+        inverse: &Matrix<f64>,
+    ) -> Result<Option<ClusterLeverage>> {
         let levels = inverse.nrows();
         let rank = gram.nrows() - levels;
         let most_terms = LEAST_SERIES_TERMS + 2 * gram.nrows() / rank;
@@ -132,7 +139,11 @@ impl Adjuster {
     }
 
     /// With `Ω = Rᵀ R`, the symmetric `R C Rᵀ` has the eigenvalues of `H_gg` that are not zero.
-    fn by_eigenvectors(&self, gram: &Matrix<f64>, inverse: &Matrix<f64>) -> Result<ClusterLeverage> {
+    fn by_eigenvectors(
+        &self,
+        gram: &Matrix<f64>,
+        inverse: &Matrix<f64>,
+    ) -> Result<ClusterLeverage> {
         let order = gram.nrows();
         let levels = inverse.nrows();
         let rank = order - levels;

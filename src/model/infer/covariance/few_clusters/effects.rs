@@ -41,7 +41,8 @@ pub struct Absorbed {
 impl Absorbed {
     pub fn new(structure: &Structure<'_>, clusters: &Labels) -> Result<Self> {
         let factors = structure.absorb.as_ref().map_or(Ok(Vec::new()), read_labels)?;
-        let (nested, crossed) = factors.into_iter().partition(|factor| factor.is_nested_in(clusters));
+        let (nested, crossed) =
+            factors.into_iter().partition(|factor| factor.is_nested_in(clusters));
         let absorbed = Self { nested, crossed };
         let levels = absorbed.crossed_levels();
         if levels > MOST_CROSSED_LEVELS {
@@ -181,10 +182,15 @@ impl<'a> CrossedEffects<'a> {
             for cluster in tasks[task].clone() {
                 let local = reader.dummies(cluster);
                 let gram = effects.projected_gram(cluster, &local)?;
-                for (j, (&position, square)) in local.positions.iter().zip(local.squares()).enumerate()
+                for (j, (&position, square)) in
+                    local.positions.iter().zip(local.squares()).enumerate()
                 {
                     let column = sums.col_mut(position);
-                    local.positions.iter().zip(gram.col(j)).for_each(|(&i, term)| column[i] += term);
+                    local
+                        .positions
+                        .iter()
+                        .zip(gram.col(j))
+                        .for_each(|(&i, term)| column[i] += term);
                     sums[(position, levels)] += square;
                 }
                 let is_small = gram.len() <= MOST_KEPT_ENTRIES_PER_ROW * members.of(cluster).len();
@@ -333,7 +339,11 @@ impl ClusterReader<'_> {
                     *column = local.positions.len() as u32;
                     local.positions.push(position as usize);
                 }
-                local.entries.push(Entry { row: place, column: *column, value: self.effects.root(row) });
+                local.entries.push(Entry {
+                    row: place,
+                    column: *column,
+                    value: self.effects.root(row),
+                });
             }
         }
         local.positions.iter().for_each(|&position| self.columns[position] = ABSENT);

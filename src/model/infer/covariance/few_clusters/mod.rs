@@ -147,9 +147,10 @@ impl FewClusters {
         let least_slack = least_slack(scores.inverse.extremes.cond());
         let adjuster = Adjuster { correction: self.correction, least_slack };
         let basis_size = effects.rank() + rank;
-        let mut outcomes = Vec::from_iter(tasks.iter().map(|_| {
-            (Vec::<f64>::new(), Contributions::new(rank, basis_size, self.clusters()))
-        }));
+        let mut outcomes =
+            Vec::from_iter(tasks.iter().map(|_| {
+                (Vec::<f64>::new(), Contributions::new(rank, basis_size, self.clusters()))
+            }));
         let mut blocks = Vec::new();
         let mut rest = rows.all_mut();
         for task in &tasks {
