@@ -192,7 +192,7 @@ def _fit_from_4(state: State) -> State:
     return state | {
         "design": _design_from_4(state["design"]),
         "method": state["method"] | {"rows": None},
-        "groups": [group | {"floors": [], "satterthwaite": None} for group in state["groups"]],
+        "groups": [group | {"floors": []} for group in state["groups"]],
     }
 
 

@@ -220,7 +220,7 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
     let table = || tabulate(7, statistics.len(), |i, j| first_fields(&statistics[j])[i]);
     let directions =
         uncertainty.and_then(|uncertainty| uncertainty.unit_leverage_directions.as_ref());
-    Ok(record!(py,
+    let stored = record!(py,
         "targets": &group.targets, "nobs": group.rows, "rank": group.rank,
         "entangled": &group.aliased, "noise": &group.noise, "constant": &group.constant,
         "edf": per_target(|statistics| statistics.edf),
@@ -235,7 +235,6 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "statistics": store_matrix(py, &table()?)?,
         "roots": roots(|root| &root.added)?, "removed": roots(|root| &root.removed)?,
         "df": group.test_df(),
-        "satterthwaite": uncertainty.map_or(Ok(None), |uncertainty| store_satterthwaite(py, uncertainty))?,
         "counts": uncertainty.map_or(&[][..], |uncertainty| &uncertainty.counts),
         "scales": uncertainty.map_or(&[][..], |uncertainty| &uncertainty.scales),
         "floors": uncertainty.map_or(&[][..], |uncertainty| &uncertainty.floors),
@@ -245,21 +244,25 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "aliasing": group.aliasing.as_ref().map(aliasing).transpose()?,
         "unknown": optional(directions)?,
         "effects": group.effects.as_ref().map(|effects| store_effects(py, effects)).transpose()?,
-    ))
+    );
+    if let Some(source) = uncertainty.and_then(|uncertainty| uncertainty.satterthwaite.as_ref()) {
+        stored.set_item("satterthwaite", store_satterthwaite(py, source, group.overall_df())?)?;
+    }
+    Ok(stored)
 }
 
 fn store_satterthwaite<'py>(
     py: Python<'py>,
-    uncertainty: &Uncertainty,
-) -> PyResult<Option<Record<'py>>> {
-    let Some(source) = &uncertainty.satterthwaite else { return Ok(None) };
-    Ok(Some(record!(py,
-        "basis_size": source.basis_size, "overall_df": uncertainty.overall_df,
+    source: &Satterthwaite,
+    overall_df: f64,
+) -> PyResult<Record<'py>> {
+    Ok(record!(py,
+        "basis_size": source.basis_size, "overall_df": overall_df,
         "variances": store_matrix(py, &source.variances)?,
         "separate": store_matrix(py, &source.separate)?,
         "pooled": store_matrix(py, &source.pooled)?,
         "self_pairs": store_matrix(py, &source.self_pairs)?,
-    )))
+    ))
 }
 
 /// Restores what [`store_satterthwaite`] stored, which must go with this `classical` root.
@@ -349,7 +352,8 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
     let classical = optional("classical")?;
     let mut satterthwaite = None;
     let mut overall_df = None;
-    if let Some(stored) = get::<Option<Object<'_>>>(stored, "satterthwaite")? {
+    if stored.contains("satterthwaite")? {
+        let stored = stored.get_item("satterthwaite")?;
         satterthwaite = Some(restore_satterthwaite(&stored, classical.as_ref())?);
         overall_df = get(&stored, "overall_df")?;
     }
