@@ -31,7 +31,11 @@ impl Fitted {
     }
 
     /// Runs `work` that needs each coefficient's degrees of freedom, which may take long under CR2.
-    fn on_tests<R: Send>(&self, py: Python<'_>, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+    fn on_tests<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce() -> Result<R> + Send,
+    ) -> Result<R> {
         let is_long = self.0.groups.iter().any(Group::has_df_for_each_test);
         run(py, if is_long { usize::MAX } else { self.0.targets() }, work)
     }
