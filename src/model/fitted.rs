@@ -52,8 +52,8 @@ pub struct Group {
     /// The first rows of the coefficients on the domains. Any other rows are those of `coef`.
     pub leading_coef_on_domains: Matrix<f64>,
     pub uncertainty: Option<Uncertainty>,
-    /// The dependencies that a new row must obey, if the rank is not full and there are intervals
-    /// or sparse terms.
+    /// The dependencies among the columns, if the rank is not full and there are intervals or sparse
+    /// terms. Under fixed effects they are those of the projected columns.
     pub aliasing: Option<Aliasing>,
     pub effects: Option<FixedEffects>,
     /// The name of the task for which these targets were refused, because their entries are too
@@ -83,6 +83,12 @@ impl Group {
         let mut whole = copy_of(self.coef.all())?;
         copy_into(whole.rows_mut(0, leading.nrows()), leading.all());
         Ok(Cow::Owned(whole))
+    }
+
+    /// The dependencies that a new row must obey. Under fixed effects none is checked, since the
+    /// row's levels would take part in them.
+    fn row_aliasing(&self) -> Option<&Aliasing> {
+        if self.effects.is_some() { None } else { self.aliasing.as_ref() }
     }
 
     /// The standard errors of all the coefficients, if the fit has any.
@@ -332,7 +338,7 @@ impl Fitted {
             let design = Design { layout, domains: &group.domains, x };
             let mut values = predict(&design, group.coef_on_domains()?.all())?;
             let is_checked = |j| group.has_lost_rank() || dense.binary_search(&j).is_err();
-            if let Some(aliasing) = &group.aliasing
+            if let Some(aliasing) = group.row_aliasing()
                 && (group.has_lost_rank() || dense.len() < layout.columns())
             {
                 let breaches = aliasing.breaches(&design, is_checked)?;
@@ -392,7 +398,7 @@ impl Fitted {
             let design = Design { layout: &self.layout, domains: &group.domains, x };
             let errors = group.uncertainty()?.of_predictions(
                 &design,
-                group.aliasing.as_ref(),
+                group.row_aliasing(),
                 is_observed,
             )?;
             let critical_values = if group.has_df_for_each_test() {

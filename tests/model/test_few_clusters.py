@@ -187,15 +187,16 @@ def test_too_many_restrictions_for_the_clusters_give_nan():
 def test_intervals_cover_with_eight_unequal_clusters():
     rng = seeded("coverage")
     clusters = np.repeat(np.arange(8), [5, 8, 10, 15, 20, 30, 45, 70])
-    x = rng.normal(size=8)[clusters] + rng.normal(size=len(clusters))
-    y = 0.3 * rng.normal(size=(8, 4000))[clusters] + rng.normal(size=(len(clusters), 4000))
-
-    def coverage(**options):
-        lower, upper = of.fit(x, y, cluster=clusters, **options).conf_int()[1]
-        return np.mean((lower < 0) & (upper > 0))
-
-    assert 0.935 < coverage(cov_type="CR2") < 0.965
-    assert coverage() < 0.925
+    covers = {"CR2": [], "classical": []}
+    for _ in range(40):
+        x = rng.normal(size=8)[clusters] + rng.normal(size=len(clusters))
+        y = 0.3 * rng.normal(size=(8, 100))[clusters] + rng.normal(size=(len(clusters), 100))
+        for cov_type, hits in covers.items():
+            lower, upper = of.fit(x, y, cluster=clusters, cov_type=cov_type).conf_int()[1]
+            hits.extend((lower < 0) & (upper > 0))
+    assert 0.935 < np.mean(covers["CR2"]) < 0.965
+    # With no cov_type, the errors are the plain clustered ones.
+    assert np.mean(covers["classical"]) < 0.925
 
 
 def test_the_tables_name_the_correction():

@@ -137,22 +137,21 @@ def _otherwise_without_stderr(core: _orthofit.Fitted) -> list[int]:
 
 
 def warn_of_untested(
-    design: Design, core: _orthofit.Fitted, method: Method, is_nan: Array, lacks_coefficient: Array
+    design: Design, core: _orthofit.Fitted, method: Method, is_nan: Array, is_unidentified: Array
 ) -> None:
     """Say why a test is NaN for the targets that ``is_nan`` marks.
 
-    ``lacks_coefficient`` marks the targets that have NaN for a coefficient that the test uses.
+    ``is_unidentified`` marks the targets whose data do not identify the hypothesis.
     """
-    is_exact = (core["sigma"] == 0) & ~lacks_coefficient
+    is_exact = (core["sigma"] == 0) & ~is_unidentified
     example = "they outnumber the clusters" if method.clusters else "a level has one row"
-    too_few = ~lacks_coefficient & ~is_exact & (method.cov_type == "CR2")
+    other = f"the covariance of these restrictions is not positive definite, as when {example}"
+    if method.cov_type == "CR2":
+        other = "the clusters are too few, or too unequal, to test these restrictions under CR2"
     causes = {
-        "the clusters are too few or too unequal to test so many restrictions under CR2": too_few,
-        "the rows cannot identify these coefficients": lacks_coefficient,
+        "the rows cannot identify these coefficients as they are combined": is_unidentified,
         "the target is constant or is fitted exactly, and meets the restrictions": is_exact,
-        f"the covariance of these restrictions is not positive definite, as when {example}": (
-            ~lacks_coefficient & ~is_exact & ~too_few
-        ),
+        other: ~is_unidentified & ~is_exact,
     }
     for cause, applies in causes.items():
         if targets := np.flatnonzero(is_nan & applies).tolist():
