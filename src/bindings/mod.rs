@@ -22,7 +22,7 @@ mod _orthofit {
     };
     #[pymodule_export]
     use super::model::{
-        Fitted, Layout, Observed, Spec, Summaries, by_group, kernel_fit, kernel_predict,
+        Fitted, Layout, Observed, Panel, Spec, Summaries, by_group, kernel_fit, kernel_predict,
         precisions, rolling, t_pvalues, t_reaches, validate, varied_rows,
     };
     #[pymodule_export]

@@ -4,7 +4,9 @@
 use crate::design::{Rows, Split, Strided, Weights};
 use crate::error::{Error, Result};
 use crate::interrupt;
-use crate::kernel::{Tile, largest_magnitude, scale_rows, scatter_add, squared_norm, vectorized};
+use crate::kernel::{
+    Tile, largest_magnitude, scale_rows, scatter_add, scatter_add_scaled, squared_norm, vectorized,
+};
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column_mut, zeroed, zeros};
 use crate::parallel;
 use crate::scalar::norm;
@@ -26,7 +28,13 @@ pub struct Labels {
     pub sizes: Vec<u32>,
 }
 
-/// The row numbers, sorted by level and ascending within each level.
+/// A varying slope, which has a column for each level: the level's dummy times the `values`.
+pub struct Slope {
+    pub labels: Labels,
+    pub values: Vec<f64>,
+}
+
+/// The row numbers, sorted by level.
 pub struct RowsByLevel {
     /// The position in `rows` at which each level begins, and then the total number of rows.
     pub starts: Vec<u32>,
@@ -135,6 +143,19 @@ impl Labels {
         Ok(RowsByLevel { starts: self.starts(), rows: self.sorted(|row| row as u32)? })
     }
 
+    /// Sorts the rows by level, and keeps the `order` that they have within each.
+    pub fn members_in_order(&self, order: &[u32]) -> Result<RowsByLevel> {
+        let starts = self.starts();
+        let mut next = starts.clone();
+        let mut rows = zeroed::<u32>(self.of.len(), 1)?;
+        for &row in order {
+            let place = &mut next[self.of[row as usize] as usize];
+            rows[*place as usize] = row;
+            *place += 1;
+        }
+        Ok(RowsByLevel { starts, rows })
+    }
+
     /// The interaction of two factors: it has a level for each pair of a level of `self` and a
     /// level of `other` that occurs.
     pub fn crossed(&self, other: &Self) -> Result<Self> {
@@ -192,12 +213,23 @@ impl Totals {
         weights: Option<Weights<'_>>,
         factors: &[&Labels],
     ) -> Result<Self> {
+        Self::with_slopes(source, weights, factors, &[])
+    }
+
+    /// The totals for some factors, and after those the totals times the values of each of the `slopes`.
+    pub fn with_slopes(
+        source: &dyn Rows<f64>,
+        weights: Option<Weights<'_>>,
+        factors: &[&Labels],
+        slopes: &[Slope],
+    ) -> Result<Self> {
+        let all = || factors.iter().copied().chain(slopes.iter().map(|slope| &slope.labels));
         let (m, width) = source.shape();
         // A leaf must be long enough to repay clearing its tables and merging them.
-        let levels: usize = factors.iter().map(|factor| factor.count()).sum();
+        let levels: usize = all().map(Labels::count).sum();
         let split = Split::with_leaves_of::<f64>(m, LABEL_TASK_ROWS.max(4 * levels), width);
         let leaf = |rows| {
-            let tables = factors.iter().map(|factor| zeros(width, factor.count()));
+            let tables = all().map(|factor| zeros(width, factor.count()));
             let mut sums =
                 Self { by_level: tables.collect::<Result<_>>()?, norms: vec![0.0; width] };
             let mut tile = Tile::new(split.tile_rows, width)?;
@@ -226,6 +258,16 @@ impl Totals {
                     scatter_add(
                         table.as_mut_slice(),
                         &factor.of[start..][..height],
+                        transposed.as_slice(),
+                        width,
+                    );
+                }
+                for (table, slope) in sums.by_level[factors.len()..].iter_mut().zip(slopes) {
+                    let levels = &slope.labels.of[start..][..height];
+                    let values = &slope.values[start..][..height];
+                    scatter_add_scaled(
+                        table.as_mut_slice(),
+                        (levels, values),
                         transposed.as_slice(),
                         width,
                     );

@@ -16,7 +16,7 @@ pub mod tiny;
 
 pub use change::Change;
 pub use compact::{Compact, SparseTerm};
-pub use labels::{Labels, RowsByLevel, Totals};
+pub use labels::{Labels, RowsByLevel, Slope, Totals};
 pub use layout::{Design, Layout};
 pub use passes::{fold_rows, map_rows};
 pub use rows::{Rows, Split};

@@ -56,3 +56,34 @@ pub fn gather_add(rows: &mut [f64], levels: &[u32], table: &[f64], width: usize,
         row.iter_mut().zip(of_level).for_each(|(sum, entry)| *sum += entry);
     })
 }
+
+/// Does what [`scatter_add`] does, with each row `i` multiplied by `factors[i]`.
+pub fn scatter_add_scaled(
+    table: &mut [f64],
+    (levels, factors): (&[u32], &[f64]),
+    rows: &[f64],
+    width: usize,
+) {
+    by_width!(width, |n| for (i, (&level, &factor)) in levels.iter().zip(factors).enumerate() {
+        prefetch_level(table, levels, i, n, n);
+        let sums = &mut table[level as usize * n..][..n];
+        let row = &rows[i * n..][..n];
+        sums.iter_mut().zip(row).for_each(|(sum, entry)| *sum += factor * entry);
+    })
+}
+
+/// Does what [`gather_add`] does, with the entries for each row `i` multiplied by `factors[i]`.
+pub fn gather_add_scaled(
+    rows: &mut [f64],
+    (levels, factors): (&[u32], &[f64]),
+    table: &[f64],
+    width: usize,
+    stride: usize,
+) {
+    by_width!(width, |n| for (i, (&level, &factor)) in levels.iter().zip(factors).enumerate() {
+        prefetch_level(table, levels, i, n, stride);
+        let row = &mut rows[i * n..][..n];
+        let of_level = &table[level as usize * stride..][..n];
+        row.iter_mut().zip(of_level).for_each(|(sum, entry)| *sum += factor * entry);
+    })
+}

@@ -31,7 +31,7 @@ pub use columns::{
 };
 pub use extended::{add_inner_extended, subtract_extended};
 pub use lanes::{Doubles, LANES, Lanes};
-pub use levels::{gather_add, scatter_add};
+pub use levels::{gather_add, gather_add_scaled, scatter_add, scatter_add_scaled};
 pub use moments::{MomentQuad, MomentRow, Moments, Tally};
 pub use pack::{Element, pack};
 pub use pairwise::{PAIRWISE_POINTS, Summand, exponentiate, pairwise};

@@ -25,6 +25,11 @@ pub enum Missing {
 pub struct Structure<'a> {
     /// The fixed effects. Each column holds the codes of a factor whose dummies are projected out.
     pub absorb: Option<Table<'a>>,
+    /// The varying slopes, which need some fixed effect beside them. There is a column with the codes of
+    /// each slope's levels, and after all those, a column with each slope's variable.
+    pub slopes: Option<Table<'a>>,
+    /// One column, with the codes of the units of a panel.
+    pub unit: Option<Table<'a>>,
     /// The clusters. Each column holds the codes of one clustering.
     pub cluster: Option<Table<'a>>,
     /// One column, with the codes of the groups that are fitted separately.
@@ -91,14 +96,14 @@ impl<'a> Data<'a> {
         let rows = Arc::new(rows);
         let reselected =
             |table: &Option<Table<'a>>| table.as_ref().map(|table| table.with_rows(&rows));
-        let Structure { absorb, cluster, by, time, covariance } = &self.structure;
-        let [weights, absorb, cluster, by, time, covariance] =
-            [&self.weights, absorb, cluster, by, time, covariance].map(reselected);
+        let Structure { absorb, slopes, unit, cluster, by, time, covariance } = &self.structure;
+        let [weights, absorb, slopes, unit, cluster, by, time, covariance] =
+            [&self.weights, absorb, slopes, unit, cluster, by, time, covariance].map(reselected);
         Self {
             x: self.x.with_rows(&rows),
             y: self.y.with_rows(&rows),
             weights,
-            structure: Structure { absorb, cluster, by, time, covariance },
+            structure: Structure { absorb, slopes, unit, cluster, by, time, covariance },
             targets: self.targets.clone(),
         }
     }
@@ -230,10 +235,12 @@ impl<'a> Data<'a> {
         check_room::<f64>(m.div_ceil(64), k)?;
         let for_all_targets = Marks::new(m)?;
         let by_target = (0..k).map(|_| Marks::new(m)).collect::<Result<Vec<_>>>()?;
-        let Structure { absorb, cluster, by, time, .. } = &self.structure;
+        let Structure { absorb, slopes, unit, cluster, by, time, .. } = &self.structure;
         let optional = [
             ("weights", &self.weights),
             ("absorb", absorb),
+            ("slopes", slopes),
+            ("unit", unit),
             ("cluster", cluster),
             ("by", by),
             ("time", time),

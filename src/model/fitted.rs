@@ -10,7 +10,7 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, adjoint_of, column_blocks, copy_into, copy_of, tabulate, zeros,
 };
 use crate::model::predict::{predict, subtract_from};
-use crate::model::{Aliasing, Effect, FixedEffects, Statistics, Uncertainty};
+use crate::model::{Aliasing, FixedEffects, Statistics, Uncertainty};
 use crate::parallel;
 
 /// Writing an entry of a new matrix takes as long as this many floating-point operations.
@@ -360,12 +360,13 @@ impl Fitted {
     }
 
     /// Returns the effect of each code below `count` of an absorbed factor, or NaN for a code with
-    /// no observations. The effects of the first factor include the intercept.
+    /// no observations. The effects of the first factor include the intercept. The varying slopes are
+    /// numbered after the factors.
     pub fn effects(&self, factor: usize, count: usize) -> Result<Matrix<f64>> {
         self.gather(|group| {
             let mut all = tabulate(count, group.targets.len(), |_, _| f64::NAN)?;
             if let Some(effects) = &group.effects
-                && let Some(Effect { codes, values, .. }) = effects.factors.get(factor)
+                && let Some((codes, values)) = effects.table(factor)
             {
                 for (level, &code) in
                     codes.iter().enumerate().filter(|&(_, &code)| (code as usize) < count)

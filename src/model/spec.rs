@@ -40,8 +40,11 @@ pub enum CovarianceKind {
     /// The same, with each cluster's residuals corrected for its leverage.
     FewClusters(ClusterCorrection),
     /// Newey and West's covariance, for errors that may be related up to this many steps apart.
-    /// With `None`, the number of steps follows from the number of rows.
+    /// With `None`, the number of steps follows from the number of periods. In a panel, errors of
+    /// different units are independent.
     NeweyWest(Option<usize>),
+    /// Driscoll and Kraay's covariance, which is the same but for errors that may be related across units.
+    DriscollKraay(Option<usize>),
 }
 
 /// MacKinnon and White's corrections of White's covariance for a small sample.
@@ -87,6 +90,7 @@ impl FromStr for CovarianceKind {
             ("cluster", Self::Clustered),
             ("CR2", Self::FewClusters(ClusterCorrection::Cr2)),
             ("CR3", Self::FewClusters(ClusterCorrection::Cr3)),
+            ("DK", Self::DriscollKraay(None)),
             ("HAC", Self::NeweyWest(None)),
         ];
         let refusal = || format!("there is no cov_type {name:?}");

@@ -127,7 +127,7 @@ class Request(NamedTuple):
             data = Data(rows.x)
             not_in_dot = [rows.weights, *reserved, *row_relations.names]
             parsed = parse(self.formula, data.names, not_in_dot, list(data.index_levels))
-            if parsed.absorbed and relations is None:
+            if (parsed.absorbed or parsed.slopes) and relations is None:
                 raise ValueError(
                     f"the fixed effects in {parsed.text!r} can be absorbed only by fit, "
                     "which has all the rows at once; here, add them as terms in C()"

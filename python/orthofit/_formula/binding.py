@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from orthofit._errors import caller
 from orthofit._formula import functions
 from orthofit._formula.evaluation import Pass
+from orthofit._formula.slopes import AbsorbedSlope, split_term
 from orthofit._formula.syntax import Code, Form, Part, parts_of
 from orthofit._formula.text import Atom, outline_of, sides_of
 from orthofit._formula.values import is_table, length_of
@@ -118,6 +119,7 @@ class Parsed(NamedTuple):
     absorbed: list[tuple[Variable, ...]]
     """The terms after a bar."""
     context: Mapping[str, Any]
+    slopes: Sequence[AbsorbedSlope] = ()
 
     @property
     def variables(self) -> list[Variable]:
@@ -218,14 +220,18 @@ def parse(
     targets = [factors[atom] for term in sides.targets for atom in term]
     if terms := [factor.label for factor in targets if factor.term]:
         raise ValueError(f"the left side of {text!r} must list numbers, and {terms[0]} is a term")
-    effects = [[factors[atom] for atom in term] for term in sides.absorbed if term]
+    after_bar = [split_term(term, binder.columns) for term in sides.absorbed if term]
+    effects = [list(map(binder.factor, term.factor)) for term in after_bar]
+    slopes = [list(map(binder.factor, term.slopes)) for term in after_bar]
+    if bases := [factor.label for term in slopes for factor in term if factor.term]:
+        raise ValueError(f"an absorbed slope must be one column of numbers, and not {bases[0]}")
     for factor in (factor for term in effects for factor in term):
         if factor.term not in (None, "C") or factor.arguments:
             raise ValueError(f"only levels can be absorbed, and not {factor.label}")
 
     if outline.has_dot:
         taken = {name for name in reserved if isinstance(name, str)}
-        for term in [targets, *effects]:
+        for term in [targets, *effects, *slopes]:
             taken.update(sources_of(factor.variable for factor in term))
         sides = sides_of(text, tuple(name for name in columns if name not in taken))
         if len(sides.terms) > MAX_COLUMNS:
@@ -236,19 +242,27 @@ def parse(
         [factors.get(atom) or binder.factor(atom) for atom in term] for term in sides.terms if term
     ]
     target_names = {factor.label for factor in targets}
-    for factor in (factor for term in [*inputs, *effects] for factor in term):
+    for factor in (factor for term in [*inputs, *effects, *slopes] for factor in term):
         if factor.variable.name in target_names:
             raise ValueError(
                 f"{factor.variable.name} is on both sides of {text!r}, so it would explain itself. "
                 f"Leave it out on the right, or for its past write lag({factor.variable.name})"
             )
+    levels = [tuple(replace(factor.variable, is_labels=True) for factor in term) for term in effects]
+    absorbed = [factor for factor, term in zip(levels, after_bar, strict=True) if term.has_levels]
+    absorbed_slopes = [
+        AbsorbedSlope(factor, replace(slope.variable, is_labels=False))
+        for factor, of_term in zip(levels, slopes, strict=True)
+        for slope in of_term
+    ]
     return Parsed(
         text,
         [replace(factor.variable, is_labels=False) for factor in targets],
         _with_constants(inputs),
         () in sides.terms,
-        [tuple(replace(factor.variable, is_labels=True) for factor in term) for term in effects],
+        list(dict.fromkeys(absorbed)),
         formula.context,
+        slopes=list(dict.fromkeys(absorbed_slopes)),
     )
 
 

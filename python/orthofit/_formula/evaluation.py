@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from orthofit._formula import functions
+from orthofit._formula import functions, shifts
 from orthofit._formula.functions import Reach
 from orthofit._formula.probing import Ingredients, Probe
 from orthofit._formula.series import with_inferred_type, with_nan
@@ -33,6 +33,7 @@ from orthofit._formula.values import (
     unwrapped,
 )
 from orthofit._input.arrays import Array
+from orthofit._input.panel import Panel
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import check_same_index
 
@@ -69,6 +70,9 @@ class Pass:
     """The columns that a probe starts from, by their text: inputs, lags and transforms."""
     record: dict[str, Value] | None = None
     """Receives every column that is computed, by its text."""
+    panel: Panel | None = None
+    without_source: dict[str, Array] = field(default_factory=dict)
+    """For each shift in the panel, by its text, the rows that a gap in time gives no value."""
 
     @classmethod
     def without_table(cls, context: Mapping[str, Any]) -> "Pass":
@@ -238,8 +242,10 @@ class Pass:
             return arguments[0]
         if functions.is_stateful(function):
             return self._transform(function, step)
-        if function is functions.lag:
-            return self._across_rows(step, "lag")
+        if any(function is shift for shift in shifts.FUNCTIONS.values()):
+            if self.panel is None:
+                return self._across_rows(step, function.__name__)
+            return self._in_panel(function, step, self.panel)
         if not _are_paired(arguments):
             return self._unknown(step)
 
@@ -315,6 +321,27 @@ class Pass:
             return value._replace(members=())
         self.settled[step.part.text] = value
         return value
+
+    def _in_panel(self, function: Any, step: Step, panel: Panel) -> Value:
+        """Evaluate a lag, a lead or a difference by unit and time."""
+        reach = self._probed_reach(step.operands)
+        # The shift is by position, so a Series in another order is first put in the table's.
+        step = Step(step.part, list(map(self.scene.aligned, step.operands)), self.scene)
+        args, kwargs = step.part.build(*step.arguments(self.scene.shown))
+        inner = self.rows_without_source(step.part.children)
+        shifted = shifts.in_panel(function, args, kwargs, panel, inner)
+        reach |= Reach.LATER if shifted.looks_ahead else Reach.EARLIER
+        self.without_source[step.part.text] = shifted.without_source
+        self.settled[step.part.text] = self._value_of(step, Outcome(shifted.data), reach)
+        return self.settled[step.part.text]
+
+    def rows_without_source(self, parts: Sequence[Part]) -> Array | None:
+        """Return the rows that a gap in time gives no value, in the outermost shifts of ``parts``."""
+        rows = None
+        for part in parts:
+            for inner in part.walk(lambda each: each.text in self.without_source):
+                rows = either(rows, self.without_source.get(inner.text))
+        return rows
 
     def _dealing_with_gaps(self, step: Step, name: str, paired: Sequence[Value]) -> Value:
         """Evaluate a test or a fill, of which the ``paired`` operands have a value for each row."""

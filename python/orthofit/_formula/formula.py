@@ -12,11 +12,14 @@ from orthofit._formula.coding import coded_terms
 from orthofit._formula.functions import Reach
 from orthofit._formula.meaning import with_change_noted
 from orthofit._formula.settings import Setting
+from orthofit._formula.slopes import AbsorbedSlope
 from orthofit._formula.syntax import monomial_in, parts_of
 from orthofit._formula.variables import Evaluation, Learnt, Variable
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
-from orthofit._input.factors import Factor, crossed, in_order
+from orthofit._input.factors import Factor, crossed, in_order, with_codes
+from orthofit._input.labels import Coded
+from orthofit._input.panel import Panel
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._input.tables import Table
@@ -38,10 +41,12 @@ class Formula:
     context: Mapping[str, Any] = field(compare=False)
     """The caller's functions by name, and the plain parts of the expressions by their text."""
     absorbed: tuple[tuple[Variable, ...], ...] = ()
+    """The variables of each absorbed factor. One with none stands for the intercept."""
     outside: frozenset[str] = field(default=frozenset(), compare=False)
     """The entries of ``context`` that have a value for each row. They are not stored."""
     reaches: Mapping[str, Reach] = field(default_factory=dict, compare=False)
     """What each term that looks beyond its own row depends on. It is known only at the fit."""
+    slopes: tuple[AbsorbedSlope, ...] = ()
 
     def check(self, setting: Setting) -> None:
         """Refuse a term that depends on other rows than a setting allows."""
@@ -81,9 +86,21 @@ class Formula:
     def read_absorbed(self, data: Data) -> list[Factor]:
         evaluation = Evaluation(data, self.context)
         return [
-            _crossed([Learnt(variable, evaluation.read(variable)) for variable in term])
+            _crossed([Learnt(variable, evaluation.read(variable)) for variable in term], data.rows)
             for term in self.absorbed
         ]
+
+    def read_slopes(self, data: Data) -> tuple[list[Factor], Table]:
+        """Return the factor of each absorbed slope, and a table of their variables."""
+        evaluation = Evaluation(data, self.context)
+        variables = dict.fromkeys(_variables_of(self.slopes))
+        learnt = {variable: Learnt(variable, evaluation.read(variable)) for variable in variables}
+        factors, table = _slopes_of(self.slopes, learnt, data.rows)
+        for j, slope in enumerate(self.slopes):
+            if (j in table.times) != slope.is_time and not table.missing()[:, j].all():
+                wanted = "dates or durations" if slope.is_time else "numbers"
+                raise ValueError(f"{slope.variable.name} must hold {wanted}, as it did in the fit")
+        return factors, table
 
     def read(self, data: Data, variables: tuple[Variable, ...], is_stream: bool = False) -> Table:
         """Return ``x`` or ``y``, for the ``inputs`` or the ``targets``."""
@@ -99,8 +116,29 @@ class Formula:
         return Table.beside(tables, data.rows)
 
 
-def _crossed(term: Sequence[Learnt]) -> Factor:
+def _variables_of(slopes: Sequence[AbsorbedSlope]) -> list[Variable]:
+    return [variable for slope in slopes for variable in (*slope.factor, slope.variable)]
+
+
+def _slopes_of(
+    slopes: Sequence[AbsorbedSlope], learnt: Mapping[Variable, Learnt], rows: int
+) -> tuple[list[Factor], Table]:
+    """Return the factor of each slope, named as ``g[[t]]``, and a table of their variables."""
+    terms = dict.fromkeys(slope.factor for slope in slopes)
+    by_term = {term: _crossed([learnt[variable] for variable in term], rows) for term in terms}
+    factors = []
+    for slope in slopes:
+        if learnt[slope.variable].table.width != 1:
+            raise ValueError(f"{slope.variable.name} has several columns, so it cannot be a slope")
+        factor = by_term[slope.factor]
+        factors.append(factor._replace(name=f"{factor.name}[[{slope.variable.name}]]"))
+    return factors, Table.beside([learnt[slope.variable].table for slope in slopes], rows)
+
+
+def _crossed(term: Sequence[Learnt], rows: int) -> Factor:
     """Return the factor that has a level for each combination of the variables' levels."""
+    if not term:
+        return Factor("intercept", [Coded(np.zeros(rows, np.int32), np.zeros(1))], range(1, 2))
     factors = []
     for learnt in term:
         name = learnt.variable.name
@@ -128,10 +166,23 @@ def apply(
     """Evaluate a formula for the first time. With no left side, ``y`` is zeros."""
     factors = _distinct(parsed.terms)
     inputs = list(dict.fromkeys(factor.variable for factor in factors))
+    relations = reading.relations or Relations()
+    if parsed.slopes and not parsed.absorbed and relations.absorb is None:
+        if not intercept:
+            raise ValueError(
+                f"the slopes in {parsed.text!r} are absorbed with an intercept; for a model with "
+                "none, write them as a term, as in C(g):t"
+            )
+        parsed = parsed._replace(absorbed=[()])
     absorbed = [variable for term in parsed.absorbed for variable in term]
+    absorbed += _variables_of(parsed.slopes)
     evaluation = Evaluation(data, parsed.context, reading.is_stream)
+    if relations.panel is not None:
+        evaluation.panel = Panel.read(relations.panel, data.rows, data, table=data.table)
+        reading = reading._replace(relations=relations._replace(panel=evaluation.panel))
     learnt = {
-        variable: evaluation.learn(variable) for variable in [*inputs, *parsed.targets, *absorbed]
+        variable: evaluation.learn(variable)
+        for variable in dict.fromkeys([*inputs, *parsed.targets, *absorbed])
     }
     sample = _sample_of(parsed, inputs, learnt, data, reading)
     learning = [variable for variable in learnt if learnt[variable].reach & Reach.LEARNT]
@@ -170,10 +221,15 @@ def apply(
         tuple(map(fitted, parsed.absorbed)),
         frozenset().union(*(result.outside for result in learnt.values())),
         reaches,
+        slopes=tuple(
+            AbsorbedSlope(fitted(factor), learnt[slope].variable, bool(learnt[slope].table.times))
+            for factor, slope, _ in parsed.slopes
+        ),
     )
     if reading.is_stream:
         formula.check(Setting.STREAM)
-    if sample.structure.absorb is not None or sample.structure.cluster is not None:
+    structure = sample.structure
+    if any(table is not None for table in (structure.absorb, structure.cluster, structure.unit)):
         formula.check(Setting.PANEL)
     has_constant = intercept or sample.structure.absorb is not None
     learnt_inputs = {variable: learnt[variable] for variable in inputs}
@@ -199,8 +255,23 @@ def _sample_of(
     plain = Sample.read(
         x, y, weights, reading.missing, weights_by_target=reading.relations is not None
     )
-    effects = [_crossed([learnt[variable] for variable in term]) for term in parsed.absorbed]
-    return (reading.relations or Relations()).added_to(plain, data, effects, table=data.table)
+    effects = [
+        _crossed([learnt[variable] for variable in term], data.rows) for term in parsed.absorbed
+    ]
+    sample = (reading.relations or Relations()).added_to(plain, data, effects, table=data.table)
+    if parsed.slopes:
+        factors, variables = _slopes_of(parsed.slopes, learnt, data.rows)
+        structure = sample.structure._replace(
+            factors=(*sample.structure.factors, *factors),
+            slopes=with_codes(factors, variables),
+        )
+        sample = sample._replace(structure=structure)
+    left_out = [result.left_out for result in learnt.values() if result.left_out is not None]
+    if left_out and sample.missing == "raise":
+        # The rows that a gap in time leaves without a lag are dropped, but no others are.
+        sample.refuse_missing(excused=np.logical_or.reduce(left_out))
+        sample = sample._replace(missing="drop")
+    return sample
 
 
 def _learnt_again(

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from orthofit._formula import shifts
 from orthofit._optional import load_formulaic
 
 
@@ -80,7 +81,7 @@ ROW_FUNCTIONS = _words("where clip round around nan_to_num isna isnull notna not
 """The functions of NumPy, pandas and Python that treat each row on its own, apart from ufuncs."""
 
 RUNNING = _words("cumsum cumprod cummax cummin cumcount")
-_SHIFTS = _words("lag shift diff pct_change")
+_SHIFTS = _words("lag lead shift diff pct_change")
 _WINDOWS = _words("rolling expanding ewm")
 _FROM_NEIGHBOURS = {"ffill": Reach.EARLIER, "bfill": Reach.LATER, "interpolate": Reach.OTHER_ROWS}
 ACROSS_ROWS = RUNNING | _SHIFTS | _WINDOWS | frozenset(_FROM_NEIGHBOURS)
@@ -95,7 +96,9 @@ R_SPELLINGS = {
     "pmin": "np.minimum(a, b)",
     "ns": "spline(x, df, natural=True)",
     "s": "smooth(x)",
-    "l": "x.groupby(g).shift()",
+    "l": "lag(x), with panel=(unit, time)",
+    "f": "lead(x), with panel=(unit, time)",
+    "d": "diff(x), with panel=(unit, time)",
     "cut": "pd.cut(x, bins)",
     "cbind": "y1 + y2 ~ x",
     "c": "y1 + y2 ~ x for several targets, or a list as [a, b]",
@@ -103,7 +106,6 @@ R_SPELLINGS = {
     "mean": "x.mean()",
     "median": "x.median()",
     "sd": "x.std()",
-    "diff": "x.diff()",
 }
 """How to write what a function of R or fixest does."""
 
@@ -112,7 +114,9 @@ def reach_of_method(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     """Return the reach of a method that looks at other rows, given its arguments."""
     by_position = Reach.UNGROUPED | Reach.ORDER
     if name in _SHIFTS:
-        steps = args[0] if args else kwargs.get("periods", kwargs.get("offset", 1))
+        steps = args[0] if args else kwargs.get("periods", kwargs.get("offset", kwargs.get("k", 1)))
+        if name == "lead":
+            steps = np.negative(steps)
         return by_position | (Reach.LATER if np.any(np.less(steps, 0)) else Reach.EARLIER)
     if name in _FROM_NEIGHBOURS:
         return by_position | _FROM_NEIGHBOURS[name]
@@ -135,13 +139,6 @@ def _looks_back(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bo
     return (is_length or hasattr(window, "freqstr")) and not options.get("center")
 
 
-def lag(column: Any, offset: int = 1) -> Any:
-    """Return the value that is ``offset`` rows earlier."""
-    import pandas as pd
-
-    return (column if isinstance(column, pd.Series) else pd.Series(column)).shift(offset)
-
-
 def exp10(x: Any) -> Any:
     return np.power(10.0, x)
 
@@ -153,7 +150,7 @@ def _built_ins() -> dict[str, Any]:
         **vars(builtins),
         **load_formulaic().transforms.TRANSFORMS,
         **{name: getattr(np, name) for name in ufuncs.split()},
-        "lag": lag,
+        **shifts.FUNCTIONS,
         "exp10": exp10,
     }
 

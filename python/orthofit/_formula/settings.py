@@ -54,7 +54,8 @@ class Setting(Enum):
     PANEL = (
         _Ban(
             Reach.ORDER,
-            f"would run from one absorbed level or cluster into the next. {_GROUP_IT}",
+            "would run from one unit, absorbed level or cluster into the next. In a panel, pass "
+            f"panel=(unit, time), which lag(x), lead(x) and diff(x) follow. {_GROUP_IT}",
         ),
     )
 

@@ -21,6 +21,7 @@ from orthofit._formula.values import Value, either, rows_in, unwrapped
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.labels import Coded, as_level
+from orthofit._input.panel import Panel, PanelKey
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table, check_same_index, read_columns_into
 
@@ -44,6 +45,8 @@ class Variable:
     """The `Kind` of each of its ``columns`` as a plain pair, once it has been learnt."""
     sums_booleans: bool = field(default=True, compare=False)
     """Whether ``+`` of two booleans is their sum. It was their "or" up to format 4."""
+    panel: PanelKey | None = None
+    """The panel that its lags follow, if it has any such."""
 
     @property
     def is_format_4(self) -> bool:
@@ -53,7 +56,10 @@ class Variable:
     @property
     def sources(self) -> list[str]:
         """The columns of the table that it reads."""
-        return [self.name] if self.code is None else [column for _, column in self.columns]
+        if self.code is None:
+            return [self.name]
+        of_panel = [] if self.panel is None else [self.panel.unit, self.panel.time]
+        return [*(column for _, column in self.columns), *of_panel]
 
 
 def sources_of(variables: Iterable[Variable]) -> list[str]:
@@ -74,6 +80,8 @@ class Learnt(NamedTuple):
     """The plain parts and the caller's functions, which later evaluations need."""
     outside: frozenset[str] = frozenset()
     """The entries of ``context`` that have a value for each row, and so are not to be stored."""
+    left_out: Array | None = None
+    """The rows that a gap in a panel's time leaves without a value."""
 
 
 class Evaluated(NamedTuple):
@@ -95,6 +103,8 @@ class Evaluation:
     """The rows that transforms learn from, or None for all."""
     extends_splines: bool = False
     """Whether ``bs`` goes on beyond its ends."""
+    panel: Panel | None = None
+    """The panel of the table. After the fit, it is read when a variable first needs it."""
 
     def read(self, variable: Variable) -> Table:
         """Return the columns of a variable that has been learnt."""
@@ -141,6 +151,17 @@ class Evaluation:
             (kind.family, kind.detail) for kind in map(kind_of, columns.values())
         ]
         kept = [i for i, (name, _) in enumerate(variable.columns) if name in used]
+        panel_key = None
+        left_out = finished.rows_without_source([parts_of(variable.code)])
+        if left_out is not None:
+            panel_key = self.panel.key if self.panel else None
+            if panel_key is None:
+                raise ValueError(
+                    f"{variable.name} must find the panel in new rows too, so give panel as the "
+                    "names of two columns of data"
+                )
+            # The expression may have filled the gaps itself.
+            left_out = left_out & table.missing().any(axis=1)
         learnt = Variable(
             variable.name,
             variable.code,
@@ -150,9 +171,10 @@ class Evaluation:
             _digest(table) if Reach.THIS_TABLE in reach else None,
             tuple(kinds[i] for i in kept),
             variable.sums_booleans,
+            panel_key,
         )
         notes = getattr(value.data, "__formulaic_metadata__", None)
-        return Learnt(learnt, table, notes, reach, context, outside)
+        return Learnt(learnt, table, notes, reach, context, outside, left_out)
 
     def constant(self, variable: Variable) -> Any:
         """Return the value of code that gives no column."""
@@ -219,6 +241,8 @@ class Evaluation:
     ) -> Pass:
         sources = dict(variable.columns)
         tested = _tested_names(variable.code)
+        if variable.panel is not None and self.panel is None:
+            self.panel = Panel.of_key(variable.panel, self.data)
         return Pass(
             {name: as_operand(columns[name], sources[name], as_floats) for name in columns},
             self.context,
@@ -228,6 +252,7 @@ class Evaluation:
             self.is_stream,
             self.observed,
             self.extends_splines,
+            panel=self.panel,
         )
 
     def _as_table(self, variable: Variable, value: Value) -> Table:

@@ -244,3 +244,10 @@ def as_codes(factors: Sequence[Factor], rows: int) -> Table | None:
         names = [str(factor.name) for factor in factors]
     parts = [list(factor.chunks) for factor in factors]
     return Table(parts, rows, len(parts), is_vector=len(parts) == 1, names=names)
+
+
+def with_codes(factors: Sequence[Factor], table: Table) -> Table:
+    """Return ``table`` with a column of codes for each factor before its own columns."""
+    names = [*(str(factor.name) for factor in factors), *(table.names or [])]
+    parts = [*(list(factor.chunks) for factor in factors), *table.parts]
+    return Table(parts, table.rows, len(names), False, names)

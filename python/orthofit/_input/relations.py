@@ -5,17 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor, as_codes, read_factors
 from orthofit._input.keys import Keys
-from orthofit._input.numbers import MICROSECONDS_A_DAY, TIMES
+from orthofit._input.numbers import TIMES
+from orthofit._input.panel import Panel
+from orthofit._input.periods import steps_of
 from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
-
-_MICROSECONDS_A_WEEK = 7 * MICROSECONDS_A_DAY
-_MICROSECONDS_A_MONTH = 30.436875 * MICROSECONDS_A_DAY
-"""The length of the mean Gregorian month."""
 
 _MOST_NAMES = 16
 """Only this many entries of a list are taken for names, since it may be every row's label."""
@@ -29,6 +26,8 @@ class Relations(NamedTuple):
     time: Any = None
     sigma: Any = None
     by: Any = None
+    panel: Any = None
+    """A formula, whose lags need it first, puts a `Panel` here that has been read already."""
 
     @property
     def names(self) -> list[str]:
@@ -87,7 +86,7 @@ class Relations(NamedTuple):
                 "fixed effects cannot be absorbed under a covariance sigma; put them in C()"
             )
         clusters = read_factors(self.cluster, "cluster", rows, data, **beside)
-        time = None if self.time is None else _steps_of(read_numbers(self.time, "time"))
+        time = None if self.time is None else steps_of(read_numbers(self.time, "time"))[0]
         structure = Structure(
             absorb=as_codes(factors, rows),
             cluster=as_codes(clusters, rows),
@@ -95,6 +94,13 @@ class Relations(NamedTuple):
             covariance=covariance,
             factors=tuple(factors),
         )
+        if self.panel is not None:
+            panel = self.panel
+            if not isinstance(panel, Panel):
+                panel = Panel.read(panel, rows, data, **beside)
+            structure = structure._replace(unit=panel.unit, time=panel.time)
+            if sample.missing == "raise":
+                sample._replace(structure=structure).refuse_missing(roles=("unit", "time"))
         if self.by is not None:
             keys = Keys.read(self.by, rows, data, **beside)
             structure = structure._replace(by=as_codes([keys.factor], rows), keys=keys)
@@ -158,57 +164,3 @@ def _weights_of(sigma: Table) -> Table:
         )
     variances = deviations * deviations
     return sigma._replace(parts=[[np.reciprocal(variances, out=variances)]], units={})
-
-
-def _steps_of(time: Table) -> Table:
-    """Return times as whole steps since the first, with the longest step that suits them all."""
-    if time.width != 1:
-        raise ValueError(f"time must be one column, not {time.width}")
-    values = as_matrix(time)[:, 0]
-    is_known = np.isfinite(values)
-    known = values[is_known]
-    if time.times:
-        ticks = _periods_of(known)
-    else:
-        is_invalid = (known % 1 != 0) | (abs(known) > 2**62)
-        if is_invalid.any():
-            raise ValueError(
-                f"time must be whole numbers or dates, but it holds {known[is_invalid.argmax()]:g}"
-            )
-        # Integers are taken from the column itself, since float64 may have rounded them.
-        chunks = time.parts[0]
-        are_integers = all(chunk.dtype.kind in "iu" for chunk in chunks)
-        ticks = (np.concatenate(chunks).ravel() if are_integers else known).astype(np.int64)
-    if len(ticks):
-        ticks -= ticks.min()
-    values[is_known] = ticks // (np.gcd.reduce(ticks) or 1)
-    return time._replace(parts=[[values]], units={})
-
-
-def _periods_of(days: Array) -> Array:
-    """Return the number of each date's period, counted from the first date.
-
-    The length of a period is inferred from the gaps between the dates. Holidays, summer time and
-    the lengths of months may make those gaps uneven.
-    """
-    ticks = np.round(days * MICROSECONDS_A_DAY).astype(np.int64)
-    distinct, positions = np.unique(ticks, return_inverse=True)
-    gaps = np.diff(distinct)
-    if not len(gaps):
-        return positions
-    step = float(gaps.min())
-    if step != np.gcd.reduce(gaps):
-        step = gaps[gaps < 1.5 * step].mean()
-        # A step that is near a multiple of a calendar unit is rounded to that multiple, so that
-        # a long gap comes out as a whole number of steps too.
-        for unit in (_MICROSECONDS_A_MONTH / 2, _MICROSECONDS_A_WEEK, MICROSECONDS_A_DAY):
-            count = round(step / unit)
-            if abs(step / unit - count) < 0.05 * min(count, 4):
-                step = count * unit
-                break
-    periods = np.round(gaps / step)
-    if (abs(gaps / step - periods) > 0.3).any() or not periods.all():
-        raise ValueError(
-            "time is not on a regular step; round it, or give the number of each period"
-        )
-    return np.append(0, periods.cumsum()).astype(np.int64)[positions]

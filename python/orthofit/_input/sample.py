@@ -8,7 +8,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._errors import BadEntryError, NotNumbersError
-from orthofit._input.arrays import has_masked_rows, is_sparse
+from orthofit._input.arrays import Array, has_masked_rows, is_sparse
 from orthofit._input.cubes import blocks_of_columns
 from orthofit._input.factors import Factor
 from orthofit._input.keys import Keys
@@ -120,7 +120,11 @@ class Structure(NamedTuple):
     covariance: Table | None = None
     """The known covariance of the rows' errors."""
     factors: tuple[Factor, ...] = ()
-    """The factors whose codes are in ``absorb``."""
+    """The factors whose codes are in ``absorb``, and then those whose codes are in ``slopes``."""
+    slopes: Table | None = None
+    """A column of codes for each varying slope, and after all those a column for each variable."""
+    unit: Table | None = None
+    """The code of each row's unit, if the rows are a panel."""
     by: Table | None = None
     """The code of each row's group, where groups are fitted apart."""
     keys: Keys | None = None
@@ -146,6 +150,8 @@ class Sample(NamedTuple):
             "y": self.y,
             "weights": self.weights,
             "absorb": self.structure.absorb,
+            "slopes": self.structure.slopes,
+            "unit": self.structure.unit,
             "cluster": self.structure.cluster,
             "by": self.structure.by,
             "time": self.structure.time,
@@ -209,6 +215,21 @@ class Sample(NamedTuple):
                 f"; the emptiest is {emptiest}, which lacks {most_missing:,} of {self.x.rows:,}"
             )
         return reason
+
+    def refuse_missing(self, roles: Sequence[str] = (), excused: Array | None = None) -> None:
+        """Refuse a missing value in the tables of some ``roles``, or in any table.
+
+        The rows that ``excused`` marks are not looked at.
+        """
+        for role, table in self.tables.items():
+            if roles and role not in roles:
+                continue
+            is_missing = table.missing()
+            if excused is not None:
+                is_missing[excused] = False
+            if is_missing.any():
+                row, column = np.argwhere(is_missing)[0].tolist()
+                raise ValueError(self.describe_fault(BadEntryError(role, row, column, True)))
 
     def naming_faults(self) -> "_NamingFaults":
         """Return a context that rewords the core's reports of NaN and inf, to name the column."""

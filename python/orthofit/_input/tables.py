@@ -73,6 +73,11 @@ class Table(NamedTuple):
         units = {i: self.units[j] for i, j in enumerate(columns) if j in self.units}
         return Table([by_column[j] for j in columns], self.rows, len(columns), False, names, units)
 
+    def missing(self) -> Array:
+        """Return a matrix of booleans that marks the missing values."""
+        by_part = (np.concatenate(list(map(np.isnan, chunks))) for chunks in self.parts)
+        return np.column_stack([np.empty((self.rows, 0), bool), *by_part])
+
     @property
     def times(self) -> set[int]:
         """The positions of the columns that held dates or durations."""

@@ -50,7 +50,8 @@ def _sources(fit: Fit) -> set[str] | None:
     factors = fit._effects.factors
     absorbed = {name for factor in factors for name in factor.columns or ()}
     if design.formula is not None:
-        variables = itertools.chain(design.formula.inputs, *design.formula.absorbed)
+        slopes = [(*slope.factor, slope.variable) for slope in design.formula.slopes]
+        variables = itertools.chain(design.formula.inputs, *design.formula.absorbed, *slopes)
         return absorbed.union(sources_of(variables))
     if design.inputs.names is None or not all(factor.columns for factor in factors):
         return None

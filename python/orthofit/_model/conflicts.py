@@ -24,6 +24,8 @@ class Feature(enum.Enum):
     SEVERAL_CLUSTERINGS = enum.auto()
     HAC_BY_ROW = enum.auto()
     """Newey-West errors with no ``time``, so that the rows are one series in their order."""
+    TIME = enum.auto()
+    PANEL = enum.auto()
     NO_INFERENCE = enum.auto()
     """A penalty, bounds or the absolute loss, each of which leaves a fit no standard errors."""
     MANY_FITS = enum.auto()
@@ -64,12 +66,13 @@ CONFLICTS = {
     (Feature.BOUNDS, Feature.ABSOLUTE_LOSS): 'bounds cannot be combined with loss="absolute"',
     (Feature.ABSORB, Feature.HAC_BY_ROW): (
         'with absorbed factors, cov_type="HAC" would take the rows for one series, in their order. '
-        "If they are one, pass time; for a panel, pass cluster"
+        "If they are one, pass time; for a panel, pass panel=(unit, time), or cluster"
     ),
     (Feature.ABSORB, Feature.LEVERAGE_ERRORS): (
         '{cov_type} needs leverages, which are not known with absorbed factors; use "HC1" or '
         "cluster"
     ),
+    (Feature.PANEL, Feature.TIME): "panel=(unit, time) has the time already; leave out time",
     (Feature.CLUSTER_LEVERAGE, Feature.SEVERAL_CLUSTERINGS): (
         "{cov_type} corrects for the leverage of one clustering; cluster one way, or leave out "
         "cov_type"

@@ -9,7 +9,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design
 from orthofit._errors import listing, warn
 from orthofit._input.data import Data
-from orthofit._input.factors import Factor, as_codes, count_levels, levels_at, read_factors
+from orthofit._input.factors import Factor, as_codes, count_levels, levels_at, read_factors, with_codes
 from orthofit._input.labels import Coded
 from orthofit._input.tables import Table, find_columns
 from orthofit._lazy import lazy
@@ -24,6 +24,11 @@ class Effects:
         self.core = core
         # A fit keeps none of its rows, so the factors' codes are left out.
         self.factors = [factor._replace(chunks=[]) for factor in factors]
+
+    @property
+    def _slopes(self) -> int:
+        """The number of varying slopes, whose factors are the last."""
+        return len(self.design.formula.slopes) if self.design.formula else 0
 
     @lazy
     def levels(self) -> list[Mapping[Any, int]]:
@@ -59,7 +64,7 @@ class Effects:
         data = Data(x) if table and table.names and not table.is_vector else None
         formula = self.design.formula
         from_formula = formula.read_absorbed(Data(x)) if formula else []
-        expected = self.factors[len(from_formula) :]
+        expected = self.factors[len(from_formula) : len(self.factors) - self._slopes]
         if absorb is None and data and all(factor.columns for factor in expected):
             absorb = [":".join(factor.columns or ()) for factor in expected]
         given = read_factors(absorb, "absorb", rows, data, x=x)
@@ -74,21 +79,34 @@ class Effects:
         return from_formula + given
 
     def codes_of(self, x: Any, absorb: Any, rows: int) -> Table | None:
-        """Number the labels of new rows as the fit did, and warn of levels that it never saw."""
+        """Number the labels of new rows as the fit did, and warn of levels that it never saw.
+
+        The variables of any varying slopes follow the codes.
+        """
         if not self.factors:
             if absorb is not None:
                 raise TypeError("absorb is given, but the model has no fixed effects")
             return None
+        new_factors = self._read_new_factors(x, absorb, rows)
+        variables = None
+        if self.design.formula and self._slopes:
+            of_slopes, variables = self.design.formula.read_slopes(Data(x))
+            new_factors += of_slopes
         recoded = []
+        reported = set()
         for new_factor, fitted_factor, fitted_code_of in zip(
-            self._read_new_factors(x, absorb, rows), self.factors, self.levels, strict=True
+            new_factors, self.factors, self.levels, strict=True
         ):
             codes = new_factor.codes
             present = np.flatnonzero(np.bincount(codes[codes >= 0].astype(np.intp))).tolist()
             levels = levels_at(new_factor.values, present)
             fitted_codes = np.full(count_levels(new_factor.values), np.nan)
             fitted_codes[present] = [fitted_code_of.get(level, np.nan) for level in levels]
-            if unseen := [i for i, level in enumerate(levels) if level not in fitted_code_of]:
+            unseen = [i for i, level in enumerate(levels) if level not in fitted_code_of]
+            # A slope has the levels of its factor, so one warning serves for both.
+            base = str(fitted_factor.name).partition("[[")[0]
+            if unseen and base not in reported:
+                reported.add(base)
                 warn(
                     f"the absorbed factor {fitted_factor.name!r} holds levels that the model never "
                     "saw, or dropped as singletons, so those rows give NaN: "
@@ -96,7 +114,7 @@ class Effects:
                 )
             chunk = Coded(np.nan_to_num(codes, nan=-1), fitted_codes)
             recoded.append(new_factor._replace(chunks=[chunk]))
-        return as_codes(recoded, rows)
+        return as_codes(recoded, rows) if variables is None else with_codes(recoded, variables)
 
     def pack(self) -> list[State]:
         """Return the stored form of each factor. The effects are in the state of the core."""

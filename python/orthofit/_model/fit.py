@@ -168,7 +168,8 @@ class Fit:
     def effects(self) -> dict[str | int, dict[Any, Any]]:
         """The fixed effects, as ``effects[factor][level]``.
 
-        A factor goes by its name, or by its position if it has none.
+        A factor goes by its name, or by its position if it has none. The slopes of ``t`` for the
+        levels of ``g`` go by ``"g[[t]]"``.
         """
         return self._effects.by_level()
 

@@ -37,6 +37,7 @@ def fit(
     cluster: Any = None,
     lags: int | None = None,
     time: Any = None,
+    panel: Any = None,
     sigma: Any = None,
     missing: Missing = "raise",
     min_obs: int | None = None,
@@ -64,7 +65,8 @@ def fit(
         Not negative. A row of weight 0 is not an observation.
     absorb : a label for each row, or a list of such columns
         Fixed effects, which are projected out. A formula lists them after a bar, as in
-        ``"y ~ x | g + h"``.
+        ``"y ~ x | g + h"``. There, ``g[t]`` absorbs a slope of ``t`` for each level too, and
+        ``g[[t]]`` the slope alone.
     l2, l1 : float, or one for each coefficient after the intercept
         The ridge and the lasso penalty. A dict or a Series gives them by name.
     bounds : (lower, upper), or a dict of such pairs by name; optional
@@ -74,16 +76,20 @@ def fit(
         Apply the penalties as if each column had unit variance. Coefficients keep their units.
     loss : {"squared", "absolute"}
         The absolute loss does not go with ``l2``.
-    cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC"}
+    cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC", "DK"}
         The standard errors. "HC0" to "HC3" allow for unequal variances, and "HAC", which is
         Newey and West's, for serial correlation too. With ``cluster``, "CR2" (Bell and McCaffrey)
-        and "CR3" (the jackknife) correct for clusters that are few or unequal.
+        and "CR3" (the jackknife) correct for clusters that are few or unequal. With
+        ``panel``, "HAC" stays within each unit, and "DK" is Driscoll and Kraay's.
     cluster : a label for each row, or a list of such columns
         For errors that may be related in any way within each cluster.
     lags : int, optional
-        For "HAC": how far apart errors may be related, in steps of ``time``, or else in rows.
+        For "HAC" and "DK": how far apart errors may be related, in steps of time, or else in rows.
     time : (m,) whole numbers or dates, optional
         For "HAC": the period of each row.
+    panel : (unit, time), optional
+        Two columns, or their names. A formula's ``lag``, ``lead`` and ``diff`` then go by unit and
+        time, and leave out the rows that a gap in time gives no value.
     sigma : float, (m,) or (m, m) array_like, or of the shape of ``y``; optional
         The known standard deviations of the errors, or their covariance.
     missing : {"raise", "drop"}
@@ -99,7 +105,7 @@ def fit(
         If columns are dependent. The coefficients after the intercept are then the shortest.
         Among several targets, one whose own gaps cost it rank has NaN for what it cannot identify.
     """
-    relations = Relations(absorb, cluster, time, sigma)
+    relations = Relations(absorb, cluster, time, sigma, panel=panel)
     spec = Spec(l2, l1, bounds, standardize, loss, cov_type, lags).with_relations(
         relations, weights
     )

@@ -13,7 +13,7 @@ from orthofit._input.relations import Relations
 from orthofit._model.conflicts import Feature, refuse_conflicts
 
 Loss = Literal["squared", "absolute"]
-CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC"]
+CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC", "DK"]
 _COV_TYPES = get_args(CovType)
 
 MOST_LAGS = 2**52
@@ -49,7 +49,7 @@ class Spec(NamedTuple):
             cov_type == "cluster" and relations.cluster is not None
         ):
             raise ValueError(
-                f'cov_type must be "classical", "HC0" to "HC3", "CR2", "CR3" or "HAC", '
+                f'cov_type must be "classical", "HC0" to "HC3", "CR2", "CR3", "HAC" or "DK", '
                 f"not {cov_type!r}; for clustered errors, pass cluster"
             )
         features = set(self.features)
@@ -61,8 +61,14 @@ class Spec(NamedTuple):
             features.add(Feature.NAMED_ERRORS)
         if cov_type in ("HC2", "HC3"):
             features.add(Feature.LEVERAGE_ERRORS)
-        if cov_type == "HAC" and relations.time is None:
+        if relations.panel is not None:
+            features.add(Feature.PANEL)
+        elif cov_type == "DK":
+            raise ValueError('cov_type="DK" needs panel=(unit, time), which fit takes')
+        elif cov_type == "HAC" and relations.time is None:
             features.add(Feature.HAC_BY_ROW)
+        if relations.time is not None:
+            features.add(Feature.TIME)
         if weights is not None:
             features.add(Feature.WEIGHTS)
         if relations.cluster is not None:
@@ -73,7 +79,7 @@ class Spec(NamedTuple):
             features.add(Feature.SIGMA)
             cov_type = "known"
         refuse_conflicts(features, self.cov_type)
-        if cov_type != "HAC" and (lags is not None or relations.time is not None):
+        if cov_type not in ("HAC", "DK") and (lags is not None or relations.time is not None):
             raise ValueError('lags and time are for Newey-West errors; pass cov_type="HAC" too')
         if lags is not None:
             lags = min(as_count(lags, "lags", 0), MOST_LAGS)

@@ -76,6 +76,11 @@ def _vary_formula_source(design: Design, x: Any, rows: Array, against: str) -> V
     import pandas as pd
 
     variables = design.formula.inputs if design.formula else ()
+    if lagged := [variable.name for variable in variables if variable.panel]:
+        raise ValueError(
+            f"{lagged[0]} takes its value from other rows of the panel, so no input can be varied "
+            "alone; make it a column first"
+        )
     sources = sources_of(variables)
     if against not in sources:
         raise unknown_column(against, sources, "the model")

@@ -59,7 +59,7 @@ class Described(NamedTuple):
     absorbed: list[str]
     """The names of the absorbed factors."""
     counts: list[int]
-    """The number of clusters in each clustering, or for Newey-West errors the number of lags."""
+    """The number of clusters in each clustering, or the lags and then any panel's periods."""
     test_df: Array | None
     """The degrees of freedom of each coefficient's t, where each has its own."""
 
@@ -84,9 +84,12 @@ class Described(NamedTuple):
             )
             correction = "" if kind == "cluster" else f"{kind}, "
             return f"{correction}clustered by {' and '.join(names)}"
-        if kind == "HAC" and counts:
-            lags = counts[0]
-            return f"Newey-West, {lags} {'lag' if lags == 1 else 'lags'}"
+        if kind in ("HAC", "DK") and counts:
+            lags, *periods = counts
+            name = "Newey-West" if kind == "HAC" else "Driscoll-Kraay"
+            if kind == "HAC" and periods:
+                name += " within units"
+            return f"{name}, {lags} {'lag' if lags == 1 else 'lags'}"
         return {"known": "known sigma", "GLS": "known covariance"}.get(kind, kind)
 
 

@@ -16,11 +16,14 @@ import numpy as np
 
 from orthofit._design.design import Design
 from orthofit._formula.formula import Formula
+from orthofit._formula.slopes import AbsorbedSlope
 from orthofit._formula.variables import Variable
 from orthofit._input.arrays import Array
 from orthofit._input.labels import Labels
 from orthofit._input.numbers import library_of
 from orthofit._input.options import as_count
+from orthofit._input.panel import PanelKey
+from orthofit._input.periods import Step
 from orthofit._storage.migrations import STEPS, State
 from orthofit._terms.basis import Fourier, Function, Gaussian, Linear, Polynomial, Sum, Term
 from orthofit._terms.inputs import Inputs
@@ -158,11 +161,31 @@ def unpack_context(state: State) -> dict[str, Any]:
     return {name: _unpack_value(value) for name, value in state.items()}
 
 
+def _pack_variable(variable: Variable) -> State:
+    stored = {name: getattr(variable, name) for name in _VARIABLE}
+    if variable.panel is not None:
+        unit, time, step = variable.panel
+        stored["panel"] = (unit, time, step.length, step.of_dates)
+    return stored
+
+
+def _unpack_variable(stored: State) -> Variable:
+    panel = None
+    if "panel" in stored:
+        unit, time, length, of_dates = stored["panel"]
+        panel = PanelKey(unit, time, Step(length, of_dates))
+    return Variable(**{name: stored[name] for name in _VARIABLE}, panel=panel)
+
+
 def _pack_formula(formula: Formula) -> State:
     def packed(variables: tuple[Variable, ...]) -> list[State]:
-        return [{name: getattr(variable, name) for name in _VARIABLE} for variable in variables]
+        return list(map(_pack_variable, variables))
 
-    return {
+    slopes = [
+        {"factor": packed(factor), "variable": _pack_variable(variable), "is_time": is_time}
+        for factor, variable, is_time in formula.slopes
+    ]
+    return ({"slopes": slopes} if slopes else {}) | {
         "text": formula.text,
         "inputs": packed(formula.inputs),
         "targets": packed(formula.targets),
@@ -175,7 +198,7 @@ def _pack_formula(formula: Formula) -> State:
 
 def _unpack_formula(state: State) -> Formula:
     def unpacked(variables: list[State]) -> tuple[Variable, ...]:
-        return tuple(Variable(**{name: stored[name] for name in _VARIABLE}) for stored in variables)
+        return tuple(map(_unpack_variable, variables))
 
     return Formula(
         state["text"],
@@ -183,6 +206,10 @@ def _unpack_formula(state: State) -> Formula:
         unpacked(state["targets"]),
         unpack_context(state["context"]),
         tuple(map(unpacked, state["absorbed"])),
+        slopes=tuple(
+            AbsorbedSlope(unpacked(slope["factor"]), _unpack_variable(slope["variable"]), slope["is_time"])
+            for slope in state.get("slopes", ())
+        ),
     )
 
 

@@ -17,7 +17,7 @@ use crate::matrix::{Columns, Matrix};
 use crate::model::infer::hypotheses::{self, Test};
 use crate::model::infer::influence;
 use crate::model::series::Series;
-use crate::model::{self, Group, Statistics, fit};
+use crate::model::{self, FixedEffects, Group, Statistics, fit};
 
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Fitted(pub model::Fitted);
@@ -31,7 +31,11 @@ impl Fitted {
     }
 
     /// Runs `work` that needs each coefficient's degrees of freedom, which may take long under CR2.
-    fn on_tests<R: Send>(&self, py: Python<'_>, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+    fn on_tests<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce() -> Result<R> + Send,
+    ) -> Result<R> {
         let is_long = self.0.groups.iter().any(Group::has_df_for_each_test);
         run(py, if is_long { usize::MAX } else { self.0.targets() }, work)
     }
@@ -267,7 +271,7 @@ impl Fitted {
     }
 
     /// Returns the predictions at the rows of `x`. `codes` has the rows' codes in the absorbed
-    /// factors. If the targets `y` are given, it returns their residuals instead.
+    /// factors, and what any varying slopes need. If the targets `y` are given, it returns their residuals instead.
     #[pyo3(signature = (x, codes=None, y=None))]
     fn predict<'py>(
         &self,
@@ -276,8 +280,8 @@ impl Fitted {
         codes: Option<GivenTable>,
         y: Option<GivenTable>,
     ) -> PyResult<Object<'py>> {
-        let factors = self.0.groups[0].effects.as_ref().map_or(0, |effects| effects.factors.len());
-        let codes = codes.as_ref().map(|codes| codes.borrow(py, Some(factors))).transpose()?;
+        let width = self.0.groups[0].effects.as_ref().map_or(0, FixedEffects::inputs);
+        let codes = codes.as_ref().map(|codes| codes.borrow(py, Some(width))).transpose()?;
         require(
             codes.iter().all(|codes| codes.shape().0 == x.rows),
             "the labels do not match the inputs",

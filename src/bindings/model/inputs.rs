@@ -120,6 +120,8 @@ impl GivenTable {
 #[derive(FromPyObject)]
 struct GivenStructure {
     absorb: Option<GivenTable>,
+    slopes: Option<GivenTable>,
+    unit: Option<GivenTable>,
     cluster: Option<GivenTable>,
     by: Option<GivenTable>,
     time: Option<GivenTable>,
@@ -166,9 +168,12 @@ impl Sample {
             self.y.rows == self.x.rows && y.shape().1 > 0,
             "the targets do not match the inputs",
         )?;
-        let GivenStructure { absorb, cluster, by, time, covariance } = &self.structure;
+        let GivenStructure { absorb, slopes, unit, cluster, by, time, covariance } =
+            &self.structure;
         let structure = Structure {
             absorb: optional(absorb, None)?.filter(|table| table.shape().1 > 0),
+            slopes: optional(slopes, None)?,
+            unit: optional(unit, Some(1))?,
             cluster: optional(cluster, None)?,
             by: optional(by, Some(1))?,
             time: optional(time, Some(1))?,

@@ -205,6 +205,7 @@ impl Spec {
         let layout = layout.0.clone();
         let covariance = match cov_type.map(str::parse).transpose()? {
             Some(CovarianceKind::NeweyWest(_)) => Some(CovarianceKind::NeweyWest(lags)),
+            Some(CovarianceKind::DriscollKraay(_)) => Some(CovarianceKind::DriscollKraay(lags)),
             other => other,
         };
         let on_intercepts = vec![0.0; layout.intercepts];

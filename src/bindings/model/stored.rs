@@ -16,7 +16,8 @@ use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix, adjoint_of, tabulate};
 use crate::model::summary::{Absorbed, Summary};
 use crate::model::{
-    Aliasing, Effect, FixedEffects, Group, Root, Satterthwaite, Statistics, Uncertainty,
+    Aliasing, Dependency, Effect, FixedEffects, Group, Root, Satterthwaite, SlopeEffect,
+    Statistics, Uncertainty,
 };
 use crate::solve::iterative::effects::Components;
 
@@ -283,23 +284,64 @@ fn restore_satterthwaite(
 }
 
 fn store_effects<'py>(py: Python<'py>, effects: &FixedEffects) -> PyResult<Record<'py>> {
-    let factor = |Effect { codes, values, components }: &Effect| {
+    let factor = |Effect { codes, values, components, .. }: &Effect| {
         let components = Vec::from_iter(components.iter().map(|pair| &pair.of));
         Ok(
             record!(py, "codes": codes, "values": store_matrix(py, values)?, "components": components),
         )
     };
     let factors = effects.factors.iter().map(factor).collect::<PyResult<Vec<_>>>()?;
-    Ok(record!(py, "factors": factors, "singletons": effects.singletons))
+    let stored = record!(py, "factors": &factors, "singletons": effects.singletons);
+    if !effects.slopes.is_empty() {
+        for (stored, effect) in factors.iter().zip(&effects.factors) {
+            stored.set_item("remainders", store_matrix(py, &effect.remainders)?)?;
+        }
+        let slopes = effects.slopes.iter().map(|slope| store_slope(py, slope));
+        stored.set_item("slopes", slopes.collect::<PyResult<Vec<_>>>()?)?;
+    }
+    Ok(stored)
+}
+
+fn store_slope<'py>(py: Python<'py>, slope: &SlopeEffect) -> PyResult<Record<'py>> {
+    let dependencies = Vec::from_iter(
+        slope.dependencies.iter().map(|each| (each.level, &each.weights, each.constant, each.size)),
+    );
+    Ok(record!(py,
+        "codes": &slope.codes, "values": store_matrix(py, &slope.values)?, "dependencies": dependencies,
+    ))
+}
+
+fn restore_slope(stored: &Object<'_>, targets: usize) -> PyResult<SlopeEffect> {
+    let codes: Vec<u32> = get(stored, "codes")?;
+    let StoredMatrix(values) = get(stored, "values")?;
+    require(
+        codes.is_sorted() && (codes.is_empty() || values.shape() == (codes.len(), targets)),
+        "its slopes do not match their levels",
+    )?;
+    let dependency =
+        |(level, weights, constant, size)| Dependency { level, weights, constant, size };
+    let dependencies = get::<Vec<_>>(stored, "dependencies")?.into_iter().map(dependency).collect();
+    Ok(SlopeEffect { codes, values, dependencies })
 }
 
 fn restore_effects(stored: &Object<'_>, targets: usize) -> PyResult<FixedEffects> {
+    let mut slopes = Vec::new();
+    if stored.contains("slopes")? {
+        for stored in get::<Vec<Object<'_>>>(stored, "slopes")? {
+            slopes.push(restore_slope(&stored, targets)?);
+        }
+    }
     let mut factors = Vec::<Effect>::new();
     for stored in get::<Vec<Object<'_>>>(stored, "factors")? {
         let codes: Vec<u32> = get(&stored, "codes")?;
         let StoredMatrix(values) = get(&stored, "values")?;
         let pairs: Vec<[Vec<u32>; 2]> = get(&stored, "components")?;
+        let mut remainders = Matrix::zeros(0, 0);
+        if !slopes.is_empty() {
+            StoredMatrix(remainders) = get(&stored, "remainders")?;
+        }
         let is_consistent = codes.is_sorted()
+            && (slopes.is_empty() || remainders.shape() == values.shape())
             && (codes.is_empty()
                 || (values.shape(), pairs.len()) == ((codes.len(), targets), factors.len()))
             && factors.iter().zip(&pairs).all(|(earlier, [of_earlier, of_this])| {
@@ -309,10 +351,11 @@ fn restore_effects(stored: &Object<'_>, targets: usize) -> PyResult<FixedEffects
         factors.push(Effect {
             codes,
             values,
+            remainders,
             components: pairs.into_iter().map(|of| Components { of }).collect(),
         });
     }
-    Ok(FixedEffects { factors, singletons: get(stored, "singletons")? })
+    Ok(FixedEffects { factors, slopes, singletons: get(stored, "singletons")? })
 }
 
 pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {

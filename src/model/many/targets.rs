@@ -39,6 +39,7 @@ pub fn fit(
     let is_simple = !(objective.is_standardized || objective.is_averaged || layout.is_smooth())
         && covariance.is_some_and(|kind| !kind.is_sandwich())
         && data.structure.absorb.is_none()
+        && data.structure.unit.is_none()
         && data.structure.covariance.is_none()
         && data.weights.iter().chain([&data.y]).all(Table::is_array);
     if !is_simple || !targets_differ_in_rows(data, missing) {

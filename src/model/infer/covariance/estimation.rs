@@ -44,12 +44,9 @@ fn sandwich_of(
         CovarianceKind::Clustered => {
             Box::new(Clustered::new(structure.cluster.as_ref(), summary, residual_df)?)
         }
-        CovarianceKind::FewClusters(correction) => {
-            Box::new(FewClusters::new(correction, structure)?)
-        }
-        CovarianceKind::NeweyWest(lags) => {
-            Box::new(NeweyWest::new(structure.time.as_ref(), data.rows(), lags)?)
-        }
+        CovarianceKind::FewClusters(correction) => Box::new(FewClusters::new(correction, data)?),
+        CovarianceKind::NeweyWest(lags) => Box::new(NeweyWest::new(structure, data.rows(), lags)?),
+        CovarianceKind::DriscollKraay(lags) => Box::new(NeweyWest::across_units(structure, lags)?),
     }))
 }
 

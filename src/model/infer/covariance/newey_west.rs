@@ -2,14 +2,22 @@
 //!
 //! The middle factor is the Gram matrix of the sums of the scores over every window of `lags + 1`
 //! steps, which gives Bartlett's weights. There is no correction for small samples.
+//!
+//! In a panel, either each unit is a series of its own, or the scores are first summed over the units in
+//! each period, which is Driscoll and Kraay's covariance. Tests then have one degree of freedom less than
+//! there are periods.
+
+use std::ops::Range;
 
 use super::root::Root;
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
-use crate::design::{Labels, Rows, Table, Totals};
+use crate::design::{Labels, Rows, Totals};
 use crate::error::{Error, Result};
 use crate::kernel::vectorized;
-use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, require_room, tabulate};
+use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, require_room, tabulate, zeroed};
+use crate::model::data::Structure;
+use crate::model::panel::{Panel, Periods};
 use crate::solve::geometry::range::triangle_of;
 
 /// The most lags for which each tile of window sums reads the scores before it again.
@@ -20,48 +28,93 @@ pub struct NeweyWest {
     /// the last: the scores then need not be stored.
     order: Option<TimeOrder>,
     lags: usize,
+    /// The number of periods, if the rows are a panel.
+    periods: Option<usize>,
 }
 
+/// One or more series, whose places follow one another.
 struct TimeOrder {
-    /// The place of each row in the order of time.
+    /// The place to which each row's score is added.
     places: Labels,
-    /// The times of the rows, in ascending order.
+    /// The time of each place, which ascends within a series.
     times: Vec<f64>,
+    /// The places of each series.
+    spans: Vec<Range<usize>>,
+}
+
+/// Newey and West's `4 (periods / 100)^(2/9)`, rounded down.
+fn default_lags(periods: usize) -> usize {
+    // Where the formula gives a whole number, rounding may leave it just below.
+    (4.0 * (periods as f64 / 100.0).powf(2.0 / 9.0) + 1e-9) as usize
+}
+
+/// Reads the periods of a panel, of which there must be at least two.
+fn periods_of_panel(structure: &Structure<'_>) -> Result<Periods> {
+    let time =
+        structure.time.as_ref().ok_or_else(|| Error::Invalid("a panel needs a time".into()))?;
+    let periods = Periods::of(time.to_matrix()?.as_slice())?;
+    if periods.times.len() < 2 {
+        return Err(Error::Invalid(
+            "the observations are all in one period, and a panel's HAC or DK errors need at least two"
+                .into(),
+        ));
+    }
+    Ok(periods)
+}
+
+impl TimeOrder {
+    /// Gives each row a place of its own.
+    fn of(panel: Panel) -> Result<Self> {
+        let mut places = zeroed::<u32>(panel.times.len(), 1)?;
+        (0..).zip(&panel.series.rows).for_each(|(place, &row)| places[row as usize] = place);
+        let spans = panel.spans().collect();
+        Ok(Self { places: Labels::of_codes(places)?, times: panel.times, spans })
+    }
 }
 
 impl NeweyWest {
-    /// Orders the rows by `time`, or takes them to be one step apart if there is none. The default
-    /// for `lags` is Newey and West's `4 (rows / 100)^(2/9)`, rounded down.
-    pub fn new(time: Option<&Table<'_>>, rows: usize, lags: Option<usize>) -> Result<Self> {
-        // Where the formula gives a whole number, rounding may leave it just below.
-        let default_lags = (4.0 * (rows as f64 / 100.0).powf(2.0 / 9.0) + 1e-9) as usize;
-        let lags = lags.unwrap_or(default_lags);
+    /// Takes each unit of the `structure` for a series, or all the rows if there are no units. They are
+    /// ordered by its time, or are one step apart if it has none.
+    pub fn new(structure: &Structure<'_>, rows: usize, lags: Option<usize>) -> Result<Self> {
+        if let Some(unit) = &structure.unit {
+            let periods = periods_of_panel(structure)?;
+            let order = TimeOrder::of(Panel::new(Some(&Labels::read(unit)?), &periods)?)?;
+            return Ok(Self::of_panel(order, periods.times.len(), lags));
+        }
+        let time = structure.time.as_ref();
+        let lags = lags.unwrap_or(default_lags(rows));
         let times = time.map(Rows::to_matrix).transpose()?;
         let is_regular =
             |times: &Matrix<f64>| times.as_slice().windows(2).all(|pair| pair[1] - pair[0] == 1.0);
         if lags <= MOST_REREAD_LAGS && rows > 1 && times.iter().all(is_regular) {
-            return Ok(Self { order: None, lags });
+            return Ok(Self { order: None, lags, periods: None });
         }
         let times = times.map_or_else(|| tabulate(rows, 1, |i, _| i as f64), Ok)?;
-        if let Some(row) = times.iter().position(|time| !time.is_finite()) {
-            return Err(Error::NotFinite { input: "time", row, column: 0 });
-        }
-        require_room::<f64>(rows, 4)?;
-        let mut order = Vec::from_iter(0..rows);
-        order.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
-        if let Some((time, pair)) =
-            time.zip(order.windows(2).find(|pair| times[pair[0]] == times[pair[1]]))
-        {
-            let [a, b] = [pair[0], pair[1]].map(|i| time.rows().row(i));
+        let series = Panel::new(None, &Periods::of(times.as_slice())?)?;
+        if let Some((time, pair)) = time.zip(series.repeated()) {
+            let [a, b] = pair.map(|i| time.rows().row(i));
             return Err(Error::Invalid(format!(
                 "rows {a} and {b} have the same time, and Newey-West errors need one series; \
-                 for a panel, use cluster"
+                 for a panel, pass panel=(unit, time) in place of time, or use cluster"
             )));
         }
-        let mut places = vec![0; rows];
-        (0..).zip(&order).for_each(|(place, &row)| places[row] = place);
-        let times = order.into_iter().map(|row| times[row]).collect();
-        Ok(Self { order: Some(TimeOrder { places: Labels::of_codes(places)?, times }), lags })
+        Ok(Self { order: Some(TimeOrder::of(series)?), lags, periods: None })
+    }
+
+    /// Driscoll and Kraay's covariance, whose one series is the sums of the scores in each period.
+    pub fn across_units(structure: &Structure<'_>, lags: Option<usize>) -> Result<Self> {
+        let Periods { labels, times } = periods_of_panel(structure)?;
+        let count = times.len();
+        let spans = std::iter::once(0..count).collect();
+        Ok(Self::of_panel(TimeOrder { places: labels, times, spans }, count, lags))
+    }
+
+    fn of_panel(order: TimeOrder, periods: usize, lags: Option<usize>) -> Self {
+        Self {
+            order: Some(order),
+            lags: lags.unwrap_or(default_lags(periods)),
+            periods: Some(periods),
+        }
     }
 }
 
@@ -69,16 +122,20 @@ impl Sandwich for NeweyWest {
     fn middle(&self, scores: &Scores<'_>) -> Result<Middle> {
         let triangle = match &self.order {
             None => triangle_of(&MovingSums { scores, lags: self.lags })?,
-            Some(TimeOrder { places, times }) => {
-                let in_order = Totals::of(scores, None, &[places])?.by_level.swap_remove(0);
-                triangle_of(&WindowSums::new(in_order, times, self.lags)?)?
+            Some(order) => {
+                let in_order = Totals::of(scores, None, &[&order.places])?.by_level.swap_remove(0);
+                triangle_of(&WindowSums::new(in_order, order, self.lags)?)?
             }
         };
         Ok(Root::from(scores.root_of(&triangle)?).into())
     }
 
+    fn test_df(&self, residual_df: f64) -> f64 {
+        self.periods.map_or(residual_df, |periods| periods as f64 - 1.0)
+    }
+
     fn counts(&self) -> Vec<usize> {
-        vec![self.lags]
+        [self.lags].into_iter().chain(self.periods).collect()
     }
 }
 
@@ -162,7 +219,8 @@ struct Stretch {
 }
 
 impl WindowSums {
-    fn new(mut running: Matrix<f64>, times: &[f64], lags: usize) -> Result<Self> {
+    fn new(mut running: Matrix<f64>, order: &TimeOrder, lags: usize) -> Result<Self> {
+        let TimeOrder { times, spans, .. } = order;
         require_room::<f64>(times.len(), 8)?;
         let width = running.nrows();
         let length = lags as f64 + 1.0;
@@ -170,22 +228,28 @@ impl WindowSums {
             running[i] += running[i - width];
         }
         let mut stretches = Vec::new();
-        let mut entered = 0;
-        let mut left = 0;
-        let mut now = times[0];
-        while left < times.len() {
-            let entry = times.get(entered).copied().unwrap_or(f64::INFINITY);
-            let next = entry.min(times[left] + length);
-            if entered > left && next > now {
-                let root_weight = ((next - now) / length).sqrt();
-                stretches.push(Stretch { entered: entered as u32, left: left as u32, root_weight });
+        for span in spans {
+            let mut entered = span.start;
+            let mut left = span.start;
+            let mut now = times[span.start];
+            while left < span.end {
+                let entry = if entered < span.end { times[entered] } else { f64::INFINITY };
+                let next = entry.min(times[left] + length);
+                if entered > left && next > now {
+                    let root_weight = ((next - now) / length).sqrt();
+                    stretches.push(Stretch {
+                        entered: entered as u32,
+                        left: left as u32,
+                        root_weight,
+                    });
+                }
+                if next == entry {
+                    entered += 1;
+                } else {
+                    left += 1;
+                }
+                now = next;
             }
-            if next == entry {
-                entered += 1;
-            } else {
-                left += 1;
-            }
-            now = next;
         }
         Ok(Self { running, stretches })
     }

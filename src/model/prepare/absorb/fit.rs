@@ -3,8 +3,9 @@
 
 use super::effects::{Effect, FixedEffects};
 use super::restore::restore;
+use super::slopes::SlopeEffect;
 use super::within::Within;
-use crate::design::{Domain, Labels};
+use crate::design::{Domain, Labels, Rows};
 use crate::error::Result;
 use crate::model::data::Data;
 use crate::model::group::of_summary;
@@ -23,8 +24,12 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
     let mut group;
     if data.rows() == 0 {
         group = of_summary(spec, &Summary::of(layout, &data)?, None)?;
-        group.effects =
-            Some(FixedEffects { factors: vec![Effect::default(); factors.len()], singletons });
+        let slopes = data.structure.slopes.as_ref().map_or(0, |table| table.shape().1 / 2);
+        group.effects = Some(FixedEffects {
+            factors: vec![Effect::default(); factors.len()],
+            slopes: vec![SlopeEffect::default(); slopes],
+            singletons,
+        });
     } else if layout.is_polynomial && spec.objective.is_plain() {
         group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
         if !group.aliased.is_empty() {

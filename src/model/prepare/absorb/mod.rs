@@ -4,14 +4,17 @@
 //!
 //! Absorbing is a step that takes rows and gives rows. [`projection`] does it for any columns, and
 //! [`within`] for those of a model, whose ordinary fit [`restore`] then completes. The model has an
-//! intercept, which stands for the mean effect and is not reported.
+//! intercept, which stands for the mean effect and is not reported. Varying [`slopes`] are absorbed in the
+//! same step.
 
 mod effects;
 mod fit;
 mod projection;
 mod restore;
+mod slopes;
 mod within;
 
 pub use effects::{Effect, FixedEffects};
 pub use fit::fit;
 pub use projection::weighted_residuals;
+pub use slopes::{Dependency, SlopeEffect, Slopes};

@@ -6,17 +6,20 @@
 //! explain nearly all of a column, more are fitted to the residual, as in iterative refinement, and
 //! all are then subtracted in double-double.
 
+use std::sync::Arc;
+
+use super::slopes::Slopes;
 use crate::design::tiny::TINY;
 use crate::design::{Labels, Noise, Rows, Strided, System, Totals, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
-use crate::kernel::{Tile, gather_add, scale_rows, shift_columns, vectorized};
+use crate::kernel::{Tile, gather_add, gather_add_scaled, scale_rows, shift_columns, vectorized};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, as_column, split_columns, zeroed, zeros,
 };
 use crate::model::prepare::domains::centres;
 use crate::scalar::{NOISE_FLOOR, Scalar, largest_part};
-use crate::solve::iterative::effects::{Dummies, no_convergence};
+use crate::solve::iterative::effects::{Dummies, LevelColumns, no_convergence};
 use crate::solve::stopping::MOST_REFINEMENTS;
 use crate::solve::uneven::{Cause, Task, depth_of_sizes};
 
@@ -57,9 +60,10 @@ pub struct ColumnMeasures {
 /// The effects of some factors on each of a set of columns.
 pub struct Projection<'a> {
     factors: &'a [Labels],
+    pub slopes: Arc<Slopes>,
     pub columns: Vec<ColumnMeasures>,
-    /// The effects, in layers that add up. A layer has a table for each factor, with a row for each
-    /// column and a column for each level. A round that follows a cancellation starts a new layer.
+    /// The effects, in layers that add up. A layer has a table for each factor and then each slope, with
+    /// a row for each column and a column for each level. A round that follows a cancellation starts a new layer.
     pub layers: Vec<Vec<Matrix<f64>>>,
     /// The norm of a weighted column of ones.
     norm_of_ones: f64,
@@ -71,6 +75,7 @@ impl<'a> Projection<'a> {
     pub fn new(
         [design, targets]: [&dyn Rows<f64>; 2],
         factors: &'a [Labels],
+        slopes: Arc<Slopes>,
         weights: Option<Weights<'_>>,
         noise: &[Noise],
     ) -> Result<Self> {
@@ -81,13 +86,14 @@ impl<'a> Projection<'a> {
         if let Some(weights) = weights {
             weights.fill(0, &mut scaled_weights)?;
         }
-        let dummies = Dummies::new(factors, weights.map(|_| &scaled_weights[..]))?;
+        let dummies = Dummies::new(factors, &slopes.columns, weights.map(|_| &scaled_weights[..]))?;
         let centres = centres(&System { weights: None, ..system }, weights)?;
         let columns = centres
             .iter()
             .map(|domain| ColumnMeasures { centre: domain.centre(), ..ColumnMeasures::default() });
         let mut projection = Self {
             factors,
+            slopes: Arc::clone(&slopes),
             columns: columns.collect(),
             layers: Vec::new(),
             norm_of_ones: system.norm_of_ones(),
@@ -96,9 +102,10 @@ impl<'a> Projection<'a> {
         let mut has_cancelled = true;
         let weight_ratio = weights.map_or(1.0, |weights| weights.spread);
         let mut tolerated_error = LARGEST_EFFECT_ERROR;
-        if weight_ratio > JACOBI_WEIGHT_RATIO && factors.len() > 1 {
+        if weight_ratio > JACOBI_WEIGHT_RATIO && dummies.is_iterative() {
             let depth = depth_of_sizes(scaled_weights.iter().map(|weight| weight.sqrt()).collect());
-            Task::CrossedEffects(factors.len()).check(depth, Cause::Weights)?;
+            Task::CrossedEffects(factors.len() + slopes.columns.len())
+                .check(depth, Cause::Weights)?;
         }
         let jacobi_rounds = if weight_ratio > JACOBI_WEIGHT_RATIO { 0 } else { JACOBI_ROUNDS };
         for round in 0..MOST_REFINEMENTS {
@@ -111,8 +118,12 @@ impl<'a> Projection<'a> {
             let is_extended = has_cancelled && round > 0;
             let a = ProjectedColumns { is_extended, ..projection.of(design, 0) };
             let b = ProjectedColumns { is_extended, ..projection.of(targets, n) };
-            let mut totals =
-                Totals::of(&System::new(&a, &b, None), weights, &Vec::from_iter(factors))?;
+            let mut totals = Totals::with_slopes(
+                &System::new(&a, &b, None),
+                weights,
+                &Vec::from_iter(factors),
+                &slopes.columns,
+            )?;
             if let Some(column) = totals.norms.iter().position(|norm| !norm.is_finite()) {
                 return Err(Error::NotFinite { input: "the basis", row: 0, column });
             }
@@ -143,7 +154,7 @@ impl<'a> Projection<'a> {
             let is_unconverged = effects.error > tolerated_error
                 || ((weight_ratio > HARMLESS_WEIGHT_RATIO || dummies.is_poorly_connected())
                     && change > LARGEST_SETTLED_CHANGE
-                    && factors.len() > 1);
+                    && dummies.is_iterative());
             has_cancelled = false;
             for ((column, norm), explained) in
                 projection.columns.iter_mut().zip(totals.norms).zip(effects.explained)
@@ -181,6 +192,7 @@ impl<'a> Projection<'a> {
 pub fn weighted_residuals(
     mut columns: Matrix<f64>,
     factors: &[Labels],
+    slopes: &Arc<Slopes>,
     roots: &[f64],
 ) -> Result<Matrix<f64>> {
     scale_rows(columns.all_mut(), &Vec::from_iter(roots.iter().map(|root| root.recip())));
@@ -189,8 +201,13 @@ pub fn weighted_residuals(
     let source = Strided::from(columns.all());
     let no_targets = Strided::constant(&0.0, roots.len(), 0);
     let noise = vec![Noise { relative: NOISE_FLOOR, absolute: 0.0 }; columns.ncols()];
-    let projection =
-        Projection::new([&source, &no_targets], factors, Some(Weights::new(&weights)?), &noise)?;
+    let projection = Projection::new(
+        [&source, &no_targets],
+        factors,
+        Arc::clone(slopes),
+        Some(Weights::new(&weights)?),
+        &noise,
+    )?;
     let mut residuals = projection.of(&source, 0).to_matrix()?;
     scale_rows(residuals.all_mut(), roots);
     Ok(residuals)
@@ -224,17 +241,25 @@ impl Rows<f64> for ProjectedColumns<'_> {
     }
 
     fn fill(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<()> {
-        let Projection { factors, columns, layers, .. } = self.projection;
+        let Projection { factors, slopes, columns, layers, .. } = self.projection;
         let (height, width) = out.shape();
         let measures = &columns[self.first..][..width];
-        let tables = Vec::from_iter(layers.iter().flat_map(|layer| layer.iter().zip(*factors)));
+        let of_slopes = slopes.columns.iter().map(LevelColumns::of_slope);
+        let sets = factors.iter().map(LevelColumns::of_factor).chain(of_slopes);
+        let tables = Vec::from_iter(layers.iter().flat_map(|layer| layer.iter().zip(sets.clone())));
         // Writes, for each row, the sum of its levels' effects in the given tables.
-        let look_up = |tables: &[(&Matrix<f64>, &Labels)], out: ViewMut<'_, f64>| {
+        let look_up = |tables: &[(&Matrix<f64>, LevelColumns<'_>)], out: ViewMut<'_, f64>| {
             let mut by_rows = zeros(width, height)?;
-            for (table, factor) in tables {
-                let levels = &factor.of[start..][..height];
+            for (table, LevelColumns { labels, values }) in tables {
+                let levels = &labels.of[start..][..height];
                 let table = &table.as_slice()[self.first..];
-                gather_add(by_rows.as_mut_slice(), levels, table, width, columns.len());
+                let rows = by_rows.as_mut_slice();
+                match values.map(|values| &values[start..][..height]) {
+                    Some(values) => {
+                        gather_add_scaled(rows, (levels, values), table, width, columns.len())
+                    }
+                    None => gather_add(rows, levels, table, width, columns.len()),
+                }
             }
             Strided::from(by_rows.all()).transposed().read(out);
             Result::Ok(())

@@ -1,7 +1,7 @@
 //! Converts the fit of the projected rows to the fit of the model as it was given, with its fixed
 //! effects.
 
-use super::effects::{self, FixedEffects};
+use super::effects;
 use super::within::Within;
 use crate::design::Design;
 use crate::error::Result;
@@ -56,7 +56,7 @@ pub fn restore(within: Within<'_>, mut summary: Summary, mut group: Group) -> Re
         constant: group.aliased.iter().copied().filter(is_absorbed).collect(),
         noise: Vec::new(),
         aliasing: None,
-        effects: Some(FixedEffects { factors: effects, singletons: 0 }),
+        effects: Some(effects),
         domains: domains.to_vec(),
         ..group
     })

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::projection::Projection;
+use super::slopes::Slopes;
 use crate::design::terms::Kind;
 use crate::design::{Chunk, Computed, Design, Domain, Labels, Layout, Noise, Rows, Table, Term};
 use crate::error::{Error, Result};
@@ -53,14 +54,20 @@ impl<'a> Within<'a> {
             noise.len() + data.targets.len(),
             Noise { relative: TARGET_NOISE, absolute: 0.0 },
         );
-        let mut projection =
-            match Projection::new([&design, &data.y], factors, data.weights()?, &noise) {
-                // A summary meets the same NaN or inf, and says where it is.
-                Err(error @ Error::NotFinite { .. }) => {
-                    return Summary::of(layout, data).and(Err(error));
-                }
-                outcome => outcome?,
-            };
+        let slopes = Slopes::read(data.structure.slopes.as_ref(), factors, data.weights()?)?;
+        let mut projection = match Projection::new(
+            [&design, &data.y],
+            factors,
+            Arc::new(slopes),
+            data.weights()?,
+            &noise,
+        ) {
+            // A summary meets the same NaN or inf, and says where it is.
+            Err(error @ Error::NotFinite { .. }) => {
+                return Summary::of(layout, data).and(Err(error));
+            }
+            outcome => outcome?,
+        };
         // Rounding residues and unit variances are judged on the columns as they were given.
         let mut objective = spec.objective.clone();
         if objective.is_standardized || layout.given_columns().any(|j| projection.may_be_tiny(j)) {
@@ -113,13 +120,16 @@ impl<'a> Within<'a> {
             self.data.structure.cluster.as_ref().map_or(Ok(Vec::new()), read_labels)?;
         let is_unnested =
             |&i: &usize| !clusterings.iter().any(|clusters| self.factors[i].is_nested_in(clusters));
+        // As in fixest, slopes count even where they are nested in the clusters.
+        let slopes = self.projection.slopes.count();
         summary.absorbed = Absorbed {
             sizes: columns
                 .iter()
                 .map(|column| column.length + SOLVER_ROUNDINGS * column.variation)
                 .collect(),
-            df: self.connections.rank(0..self.factors.len()) - 1,
-            unnested: self.connections.rank((0..self.factors.len()).filter(is_unnested)) - 1,
+            df: self.connections.rank(0..self.factors.len()) - 1 + slopes,
+            unnested: self.connections.rank((0..self.factors.len()).filter(is_unnested)) - 1
+                + slopes,
         };
         Ok(summary)
     }

@@ -6,24 +6,30 @@
 //! level's list of rows. On a well-connected panel the Jacobi preconditioner, the diagonal of `S`,
 //! is all they need. Otherwise each pair of factors is a graph whose Laplacian is
 //! [factored](laplacian), which a long chain cannot slow.
+//!
+//! A varying slope is one more set of columns. Those on the first factor are eliminated with it, in
+//! [blocks], and the others are unknowns of the iteration.
 
+mod blocks;
 mod connections;
 mod convergence;
 mod graph;
 mod laplacian;
 
+pub use blocks::LevelColumns;
 pub use connections::{Components, Connections, singletons};
 pub use convergence::no_convergence;
 
 use std::sync::OnceLock;
 
-use crate::design::{Labels, Totals};
+use crate::design::{Labels, Slope, Totals};
 use crate::error::{Error, Result};
 use crate::kernel::{Quad, vectorized};
 use crate::matrix::{Columns, Matrix, zeroed, zeros};
 use crate::parallel;
 use crate::solve::dispatch::{self, ExtraStep};
 use crate::solve::iterative::conjugate_gradients::Operator;
+use blocks::Blocks;
 use convergence::{IterationBudget, iterate};
 use graph::Graph;
 use laplacian::Laplacian;
@@ -39,23 +45,31 @@ const MOST_LAPLACIAN_ITERATIONS: usize = 10_000;
 pub struct Dummies<'a> {
     /// The factors, in descending order of their numbers of levels.
     factors: Vec<&'a Labels>,
-    /// The position of each factor among those that were given.
+    /// The position of each factor or slope among those that were given, where slopes follow factors.
+    /// The eliminated ones come first, then the other factors, and then the other slopes.
     order: Vec<usize>,
     weights: Option<&'a [f64]>,
-    /// Where the unknowns of each factor but the first begin, and where those of the last end.
+    /// Where the unknowns of each factor or slope that is not eliminated begin, and where the last end.
     offsets: Vec<usize>,
-    /// The graph from the levels of the first factor to the unknowns of the others.
-    graph: Graph,
-    /// The Jacobi preconditioner: the reciprocals of the diagonal of `S`, or 0 where that is zero.
+    complement: Complement,
+    /// The Jacobi preconditioner: the reciprocals of the diagonal of `S`, or 0 where that is zero. With
+    /// slopes, the diagonal is that before the elimination.
     reciprocals: Vec<f64>,
     /// The factored Laplacian of each pair of factors, once the Jacobi preconditioner has proved
     /// too weak.
     laplacians: OnceLock<Vec<Laplacian>>,
 }
 
+/// The rows, in the form that eliminates the first factor and multiplies by `S`.
+enum Complement {
+    /// The graph from the levels of the first factor to the unknowns of the others.
+    Plain(Graph),
+    WithSlopes(Blocks),
+}
+
 /// The least-squares fit of some columns on the dummies.
 pub struct Effects {
-    /// For each factor, a matrix of effects with a column for each level and a row for each fitted
+    /// For each factor and then each slope, a matrix of effects with a column for each level and a row for each fitted
     /// column.
     pub by_level: Vec<Matrix<f64>>,
     /// The share of each column's squared norm that the effects explain.
@@ -77,17 +91,43 @@ struct BatchEffects {
 }
 
 impl<'a> Dummies<'a> {
-    pub fn new(given: &'a [Labels], weights: Option<&'a [f64]>) -> Result<Self> {
+    /// Any `slopes` that have the levels of a factor must be orthogonal to its dummies and to each other.
+    pub fn new(
+        given: &'a [Labels],
+        slopes: &'a [Slope],
+        weights: Option<&'a [f64]>,
+    ) -> Result<Self> {
         let mut order = Vec::from_iter(0..given.len());
         order.sort_by_key(|&i| std::cmp::Reverse(given[i].count()));
         let factors = Vec::from_iter(order.iter().map(|&i| &given[i]));
+        let (of_first, of_others): (Vec<_>, Vec<_>) = (given.len()..given.len() + slopes.len())
+            .partition(|place| slopes[place - given.len()].labels.of == factors[0].of);
+        order = [&order[..1], &of_first, &order[1..], &of_others].concat();
+        let columns = Vec::from_iter(order.iter().map(|&place| match given.get(place) {
+            Some(factor) => LevelColumns::of_factor(factor),
+            None => LevelColumns::of_slope(&slopes[place - given.len()]),
+        }));
+        let (eliminated, others) = columns.split_at(1 + of_first.len());
         let mut offsets = vec![0];
-        for factor in &factors[1..] {
-            offsets.push(offsets[offsets.len() - 1] + factor.count());
+        for other in others {
+            offsets.push(offsets[offsets.len() - 1] + other.labels.count());
         }
+        let (complement, reciprocals) = if slopes.is_empty() {
+            Self::plain(&factors, weights)?
+        } else {
+            let reciprocals = others.iter().map(|other| other.reciprocal_squares(weights));
+            let blocks = Blocks::new(eliminated, others, &offsets, weights)?;
+            (Complement::WithSlopes(blocks), reciprocals.collect::<Result<Vec<_>>>()?.concat())
+        };
+        let laplacians = OnceLock::new();
+        Ok(Self { factors, order, weights, offsets, complement, reciprocals, laplacians })
+    }
+
+    /// Returns the graph of `factors` that have no slopes, and their Jacobi preconditioner.
+    fn plain(factors: &[&Labels], weights: Option<&[f64]>) -> Result<(Complement, Vec<f64>)> {
         let graph = Graph::new(factors[0], &factors[1..], weights)?;
         let mut reciprocals = if factors.len() <= 2 {
-            graph.diagonal(offsets[offsets.len() - 1])
+            graph.diagonal(factors.get(1).map_or(0, |second| second.count()))
         } else {
             let diagonal = |later: &&Labels| {
                 Ok(Graph::new(factors[0], &[later], weights)?.diagonal(later.count()))
@@ -99,20 +139,22 @@ impl<'a> Dummies<'a> {
                 *entry = entry.recip();
             }
         }
-        Ok(Self {
-            factors,
-            order,
-            weights,
-            offsets,
-            graph,
-            reciprocals,
-            laplacians: OnceLock::new(),
-        })
+        Ok((Complement::Plain(graph), reciprocals))
+    }
+
+    /// Whether the elimination leaves any unknowns to iterate for.
+    pub fn is_iterative(&self) -> bool {
+        self.offsets.len() > 1
+    }
+
+    /// The positions of the factor and the slopes that are eliminated, and those of the others.
+    fn places(&self) -> (&[usize], &[usize]) {
+        self.order.split_at(self.order.len() + 1 - self.offsets.len())
     }
 
     /// Replaces the Jacobi preconditioner by the factored Laplacians, if that is not done yet.
     pub fn strengthen(&self) -> Result<()> {
-        if !self.is_poorly_connected() && self.factors.len() > 1 {
+        if !self.is_poorly_connected() && self.is_iterative() {
             dispatch::record(&ExtraStep::Laplacians);
             let factored = self.factor_graphs()?;
             self.laplacians.get_or_init(|| factored);
@@ -133,7 +175,11 @@ impl<'a> Dummies<'a> {
         // Batches of like size keep the threads equally busy.
         let size = wanted.len().div_ceil(wanted.len().div_ceil(Quad::LANES).max(1)).max(1);
         let mut batches = Vec::from_iter(wanted.chunks(size).map(|columns| (columns, None)));
-        let work = 200.0 * (self.graph.ends.len() * batches.len()) as f64;
+        let entries = match &self.complement {
+            Complement::Plain(graph) => graph.ends.len(),
+            Complement::WithSlopes(blocks) => blocks.entries(),
+        };
+        let work = 200.0 * (entries * batches.len()) as f64;
         let mut attempt = || {
             parallel::for_each(batches.iter_mut(), work, |(columns, solution)| {
                 self.solve_batch(totals, columns).map(|effects| *solution = Some(effects))
@@ -158,7 +204,9 @@ impl<'a> Dummies<'a> {
                 solution.expect("every batch was solved");
             effects.error = effects.error.max(error);
             let of_later = self.offsets.windows(2).map(|ends| &later[ends[0]..ends[1]]);
-            for (values, &place) in [&first[..]].into_iter().chain(of_later).zip(&self.order) {
+            for (values, &place) in
+                first.chunks(self.factors[0].count()).chain(of_later).zip(&self.order)
+            {
                 for (out, value) in
                     effects.by_level[place].as_mut_slice().chunks_mut(width).zip(values)
                 {
@@ -182,16 +230,29 @@ impl<'a> Dummies<'a> {
             }
             Result::Ok(values)
         };
-        let mut first = read(&self.order[..1])?;
-        let mut right = read(&self.order[1..])?;
-        let of_first = self.graph.eliminate(&mut first, &mut right);
+        let (eliminated, others) = self.places();
+        let mut first = read(eliminated)?;
+        let mut right = read(others)?;
+        let of_first = match &self.complement {
+            Complement::Plain(graph) => graph.eliminate(&mut first, &mut right),
+            Complement::WithSlopes(blocks) => vectorized(
+                #[inline(always)]
+                || blocks.eliminate(&mut first, &mut right),
+            ),
+        };
         let budget = if self.is_poorly_connected() {
             IterationBudget { most_iterations: MOST_LAPLACIAN_ITERATIONS, watches_pace: false }
         } else {
             IterationBudget { most_iterations: JACOBI_ITERATIONS, watches_pace: true }
         };
         let (later, error) = iterate(self, &right, budget)?;
-        self.graph.substitute(&mut first, &later);
+        match &self.complement {
+            Complement::Plain(graph) => graph.substitute(&mut first, &later),
+            Complement::WithSlopes(blocks) => vectorized(
+                #[inline(always)]
+                || blocks.substitute(&mut first, &later),
+            ),
+        }
         let explained = of_first + Quad::inner(&right, &later);
         Ok(BatchEffects { first, later, explained, error })
     }
@@ -206,8 +267,10 @@ impl<'a> Dummies<'a> {
         let of_pair = |(a, b): (usize, usize)| {
             let first = self.factors[a];
             let second = self.factors[b];
-            if self.factors.len() == 2 {
-                return Laplacian::new(&self.graph, second.count(), false);
+            if let Complement::Plain(graph) = &self.complement
+                && self.factors.len() == 2
+            {
+                return Laplacian::new(graph, second.count(), false);
             }
             let graph = Graph::new(first, &[second], self.weights)?;
             Laplacian::new(&graph, second.count(), a > 0)
@@ -220,18 +283,20 @@ impl Operator<Quad, { Quad::LANES }> for Dummies<'_> {
     fn multiply(&self, x: &[Quad], image: &mut Vec<Quad>) -> Result<[f64; Quad::LANES]> {
         vectorized(
             #[inline(always)]
-            || self.graph.multiply(x, image),
+            || match &self.complement {
+                Complement::Plain(graph) => graph.multiply(x, image),
+                Complement::WithSlopes(blocks) => blocks.multiply(x, image),
+            },
         );
         Ok(Quad::inner(x, image).0)
     }
 
     fn precondition(&self, residual: &[Quad], out: &mut Vec<Quad>) -> Result<()> {
-        let Some(laplacians) = self.laplacians.get() else {
-            let scaled = residual.iter().zip(&self.reciprocals).map(|(&r, &factor)| r * factor);
-            out.iter_mut().zip(scaled).for_each(|(out, value)| *out = value);
-            return Ok(());
-        };
-        out.fill(Quad::default());
+        let scaled = residual.iter().zip(&self.reciprocals).map(|(&r, &factor)| r * factor);
+        out.iter_mut().zip(scaled).for_each(|(out, value)| *out = value);
+        let Some(laplacians) = self.laplacians.get() else { return Ok(()) };
+        // The slopes keep the Jacobi preconditioner.
+        out[..self.offsets[self.factors.len() - 1]].fill(Quad::default());
         for (laplacian, (a, b)) in laplacians.iter().zip(self.pairs()) {
             // The normal matrix of two factors is a Laplacian once the signs of one factor are
             // changed.

@@ -3,22 +3,23 @@
 //! An effect whose levels each lie in one cluster is *nested*. The residuals and the projected design
 //! are orthogonal to it within each cluster, so it needs no correction. The others are *crossed*.
 //! Their dummies, less what the nested effects explain of them, count as columns of the design, and
-//! only their Gram matrices are ever formed.
+//! only their Gram matrices are ever formed. The columns of a varying slope are treated as dummies are.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::design::{Labels, RowsByLevel};
+use crate::design::{Labels, RowsByLevel, Slope};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, invert_upper, product};
 use crate::factor::semidefinite::PivotedCholesky;
 use crate::interrupt;
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, identity, tabulate, zeroed,
-    zeros,
+    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, identity, tabulate, zeros,
 };
-use crate::model::data::{Structure, read_labels};
-use crate::model::prepare::absorb;
+use crate::model::data::{Data, read_labels};
+use crate::model::prepare::absorb::{self, Slopes};
 use crate::parallel;
+use crate::solve::iterative::effects::LevelColumns;
 
 /// The most levels of crossed effects, whose Gram matrix is dense.
 const MOST_CROSSED_LEVELS: usize = 2000;
@@ -32,18 +33,50 @@ const MOST_KEPT_ENTRIES_PER_ROW: usize = 2;
 /// The mark of a level that has no column.
 const ABSENT: u32 = u32::MAX;
 
-/// The absorbed factors, divided by how they lie in the clusters.
+/// Some absorbed factors and varying slopes.
+struct Terms {
+    factors: Vec<Labels>,
+    slopes: Vec<Slope>,
+}
+
+impl Terms {
+    /// The columns of each factor, and then of each slope.
+    fn columns(&self) -> impl Iterator<Item = LevelColumns<'_>> {
+        let of_slopes = self.slopes.iter().map(LevelColumns::of_slope);
+        self.factors.iter().map(LevelColumns::of_factor).chain(of_slopes)
+    }
+}
+
+/// The absorbed effects, divided by how they lie in the clusters.
 pub struct Absorbed {
-    nested: Vec<Labels>,
-    crossed: Vec<Labels>,
+    nested: Terms,
+    crossed: Terms,
+    /// Whether all the nested effects have the same levels, and so are orthogonal.
+    is_one_nested_factor: bool,
 }
 
 impl Absorbed {
-    pub fn new(structure: &Structure<'_>, clusters: &Labels) -> Result<Self> {
-        let factors = structure.absorb.as_ref().map_or(Ok(Vec::new()), read_labels)?;
-        let (nested, crossed) =
+    pub fn new(data: &Data<'_>, clusters: &Labels) -> Result<Self> {
+        let factors = data.structure.absorb.as_ref().map_or(Ok(Vec::new()), read_labels)?;
+        let slopes =
+            Slopes::read(data.structure.slopes.as_ref(), &factors, data.weights()?)?.columns;
+        let (factors, crossed_factors) =
             factors.into_iter().partition(|factor| factor.is_nested_in(clusters));
-        let absorbed = Self { nested, crossed };
+        let (slopes, crossed_slopes) =
+            slopes.into_iter().partition(|slope| slope.labels.is_nested_in(clusters));
+        let nested = Terms { factors, slopes };
+        let levels = || nested.columns().map(|columns| &columns.labels.of);
+        let is_one_nested_factor =
+            nested.factors.len() <= 1 && levels().zip(levels().skip(1)).all(|(a, b)| a == b);
+        let crossed = Terms { factors: crossed_factors, slopes: crossed_slopes };
+        let absorbed = Self { nested, crossed, is_one_nested_factor };
+        if !is_one_nested_factor && absorbed.nested.factors.is_empty() {
+            return Err(Error::Invalid(
+                "CR2 and CR3 take the slopes of several factors that are nested in the clusters only \
+                 beside the levels of one; write g[t] for g[[t]]"
+                    .into(),
+            ));
+        }
         let levels = absorbed.crossed_levels();
         if levels > MOST_CROSSED_LEVELS {
             return Err(Error::Invalid(format!(
@@ -55,27 +88,21 @@ impl Absorbed {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.nested.is_empty() && self.crossed.is_empty()
+        self.nested.factors.is_empty() && self.crossed.factors.is_empty()
     }
 
     pub fn crossed_levels(&self) -> usize {
-        self.crossed.iter().map(Labels::count).sum()
+        self.crossed.columns().map(|columns| columns.labels.count()).sum()
     }
 
     /// Lists the rows of each cluster. Those of a level of the first nested factor stay together.
     pub fn members_of(&self, clusters: &Labels) -> Result<RowsByLevel> {
-        let Some(nested) = self.nested.first().filter(|_| !self.crossed.is_empty()) else {
-            return clusters.members();
-        };
-        let starts = clusters.starts();
-        let mut next = starts.clone();
-        let mut rows = zeroed::<u32>(clusters.of.len(), 1)?;
-        for row in nested.members()?.rows {
-            let place = &mut next[clusters.of[row as usize] as usize];
-            rows[*place as usize] = row;
-            *place += 1;
+        match self.nested.columns().next() {
+            Some(nested) if self.crossed_levels() > 0 => {
+                clusters.members_in_order(&nested.labels.members()?.rows)
+            }
+            _ => clusters.members(),
         }
-        Ok(RowsByLevel { starts, rows })
     }
 }
 
@@ -253,42 +280,51 @@ impl<'a> CrossedEffects<'a> {
     /// Returns the Gram matrix of a cluster's dummies, once the nested effects are projected out of them.
     fn projected_gram(&self, cluster: usize, local: &LocalEffects) -> Result<Matrix<f64>> {
         let rows = self.members.of(cluster);
-        if self.absorbed.nested.len() > 1 {
+        if !self.absorbed.is_one_nested_factor {
             return self.gram_by_iteration(rows, local);
         }
         let mut gram = zeros::<f64>(local.count(), local.count())?;
         for of_row in local.entries.chunk_by(|a, b| a.row == b.row) {
             add_outer_product(&mut gram, of_row, 1.0);
         }
-        let Some(nested) = self.absorbed.nested.first() else { return Ok(gram) };
-        // Each nested level takes off the outer product of its totals of the dummies.
+        // Each nested column takes off the outer product of its own products with the dummies.
         let mut places = vec![ABSENT; local.count()];
         let mut totals = Vec::<Entry>::new();
-        let mut entries = local.entries.iter().peekable();
-        let mut end = 0;
-        for level in rows.chunk_by(|&a, &b| nested.of[a as usize] == nested.of[b as usize]) {
-            end += level.len();
-            while let Some(&entry) = entries.next_if(|entry| (entry.row as usize) < end) {
-                let place = &mut places[entry.column as usize];
-                if *place == ABSENT {
-                    *place = totals.len() as u32;
-                    totals.push(Entry { value: 0.0, ..entry });
+        for nested in self.absorbed.nested.columns() {
+            let level_of = |row: &u32| nested.labels.of[*row as usize];
+            let value = |row: u32| self.root(row) * nested.value(row as usize);
+            let mut entries = local.entries.iter().peekable();
+            let mut end = 0;
+            for level in rows.chunk_by(|a, b| level_of(a) == level_of(b)) {
+                end += level.len();
+                while let Some(&entry) = entries.next_if(|entry| (entry.row as usize) < end) {
+                    let place = &mut places[entry.column as usize];
+                    if *place == ABSENT {
+                        *place = totals.len() as u32;
+                        totals.push(Entry { value: 0.0, ..entry });
+                    }
+                    totals[*place as usize].value += entry.value * value(rows[entry.row as usize]);
                 }
-                totals[*place as usize].value += entry.value * self.root(rows[entry.row as usize]);
+                let square: f64 = level.iter().map(|&row| value(row).powi(2)).sum();
+                if square.is_normal() {
+                    add_outer_product(&mut gram, &totals, -square.recip());
+                }
+                totals.drain(..).for_each(|total| places[total.column as usize] = ABSENT);
             }
-            let weight: f64 = level.iter().map(|&row| self.root(row).powi(2)).sum();
-            if weight.is_normal() {
-                add_outer_product(&mut gram, &totals, -weight.recip());
-            }
-            totals.drain(..).for_each(|total| places[total.column as usize] = ABSENT);
         }
         Ok(gram)
     }
 
     /// Finds [`Self::projected_gram`] by the within transformation of the dummies on the cluster's `rows`.
     fn gram_by_iteration(&self, rows: &[u32], local: &LocalEffects) -> Result<Matrix<f64>> {
-        let restricted = |factor: &Labels| factor.restricted(rows);
-        let factors = self.absorbed.nested.iter().map(restricted).collect::<Result<Vec<_>>>()?;
+        let Terms { factors, slopes } = &self.absorbed.nested;
+        let factors =
+            factors.iter().map(|factor| factor.restricted(rows)).collect::<Result<Vec<_>>>()?;
+        let slopes = slopes.iter().map(|slope| {
+            let values = rows.iter().map(|&row| slope.values[row as usize]).collect();
+            Ok(Slope { labels: slope.labels.restricted(rows)?, values })
+        });
+        let slopes = Arc::new(Slopes::of_columns(slopes.collect::<Result<_>>()?));
         let roots = Vec::from_iter(rows.iter().map(|&row| self.root(row)));
         let mut gram = zeros(local.count(), local.count())?;
         for first in (0..local.count()).step_by(DUMMIES_PER_PROJECTION) {
@@ -296,7 +332,7 @@ impl<'a> CrossedEffects<'a> {
             let mut dummies = zeros(rows.len(), width)?;
             let selection = tabulate(local.count(), width, |i, j| f64::from(i == first + j))?;
             local.add_product(dummies.all_mut(), selection.all());
-            let projected = absorb::weighted_residuals(dummies, &factors, &roots)?;
+            let projected = absorb::weighted_residuals(dummies, &factors, &slopes, &roots)?;
             copy_into(gram.columns_mut(first, width), local.totals(projected.all())?.all());
         }
         Ok(gram)
@@ -325,12 +361,13 @@ impl ClusterReader<'_> {
         let CrossedEffects { absorbed, members, positions, .. } = self.effects;
         let rows = members.of(cluster);
         let mut local = LocalEffects::default();
-        local.entries.reserve(rows.len() * absorbed.crossed.len());
+        let crossed = Vec::from_iter(absorbed.crossed.columns());
+        local.entries.reserve(rows.len() * crossed.len());
         for (place, &row) in (0..).zip(rows) {
             let mut offset = 0;
-            for factor in &absorbed.crossed {
-                let position = positions[offset + factor.of[row as usize] as usize];
-                offset += factor.count();
+            for columns in &crossed {
+                let position = positions[offset + columns.labels.of[row as usize] as usize];
+                offset += columns.labels.count();
                 if position == ABSENT {
                     continue;
                 }
@@ -342,7 +379,7 @@ impl ClusterReader<'_> {
                 local.entries.push(Entry {
                     row: place,
                     column: *column,
-                    value: self.effects.root(row),
+                    value: self.effects.root(row) * columns.value(row as usize),
                 });
             }
         }

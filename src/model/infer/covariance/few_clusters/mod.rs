@@ -28,7 +28,7 @@ use crate::matrix::{
     Columns, ColumnsMut, Matrix, ViewMut, as_column, copy_into, row_blocks, split_columns,
     split_rows, tabulate, zeroed, zeros,
 };
-use crate::model::data::{Structure, read_labels};
+use crate::model::data::{Data, read_labels};
 use crate::model::spec::ClusterCorrection;
 use crate::parallel;
 use crate::solve::geometry::range::triangle_of;
@@ -62,13 +62,13 @@ struct AdjustedDesign {
 }
 
 impl FewClusters {
-    pub fn new(correction: ClusterCorrection, structure: &Structure<'_>) -> Result<Self> {
-        let clusterings = structure.cluster.as_ref().map_or(Ok(Vec::new()), read_labels)?;
+    pub fn new(correction: ClusterCorrection, data: &Data<'_>) -> Result<Self> {
+        let clusterings = data.structure.cluster.as_ref().map_or(Ok(Vec::new()), read_labels)?;
         let Ok([clusters]) = <[Labels; 1]>::try_from(clusterings) else {
             return Err(Error::Invalid("CR2 and CR3 need cluster, with one column".into()));
         };
         super::clustered::require_two_clusters(&clusters)?;
-        let absorbed = Absorbed::new(structure, &clusters)?;
+        let absorbed = Absorbed::new(data, &clusters)?;
         let members = absorbed.members_of(&clusters)?;
         Ok(Self { correction, absorbed, members, adjusted: OnceLock::new() })
     }
