@@ -50,6 +50,7 @@ nav:
       - Models: docs/models.md
       - Formulas and splines: docs/formulas.md
       - Fixed effects and inference: docs/inference.md
+      - Panels and few clusters: docs/panels.md
       - Penalties and cross-validation: docs/selection.md
       - Many fits: docs/many.md
       - Streams and Dask: docs/streaming.md

@@ -49,6 +49,18 @@ def _smooth(rows: int, knots: int) -> Call:
     return lambda: of.fit(x, y, basis=of.Smooth(knots))
 
 
+def _trends(rows: int, levels: int) -> Call:
+    x, y = _data(rows, 2)
+    table = {"x": x[:, 0], "t": x[:, 1], "y": y, "g": _labels(rows, levels), "h": _labels(rows, 20, 2)}
+    return lambda: of.fit("y ~ x | g[t] + h", data=table)
+
+
+def _few_clusters(rows: int, clusters: int) -> Call:
+    x, y = _data(rows, 4)
+    options = {"absorb": _labels(rows, 20, 2), "cluster": _labels(rows, clusters)}
+    return lambda: of.fit(x, y, cov_type="CR2", **options).pvalues
+
+
 def _absorb(rows: int, levels: int) -> Call:
     (x, y), factors = _data(rows, 5), [_labels(rows, levels), _labels(rows, levels // 10, 2)]
     return lambda: of.fit(x, y, absorb=factors, cluster=factors[0])
@@ -84,6 +96,8 @@ WORK: dict[str, tuple[Callable[..., Call], dict[str, int]]] = {
     "absolute loss": (_plain(of.fit, loss="absolute"), {"rows": 20_000, "columns": 5}),
     "formula": (_formula, {"rows": 500_000, "levels": 100}),
     "Smooth": (_smooth, {"rows": 500_000, "knots": 20}),
+    "varying slopes": (_trends, {"rows": 500_000, "levels": 5_000}),
+    "CR2": (_few_clusters, {"rows": 500_000, "clusters": 500}),
     "fixed effects": (_absorb, {"rows": 500_000, "levels": 10_000}),
     "rolling": (_rolling, {"rows": 100_000, "columns": 3, "window": 250}),
     "fit_by": (_groups, {"rows": 1_000_000, "groups": 5_000}),

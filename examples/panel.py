@@ -13,8 +13,8 @@ slopes = "invest ~ value + capital"
 
 fits = {
     "pooled": of.fit(slopes, data=firms),
-    "within": of.fit(f"{slopes} | firm", data=firms, cluster="firm"),
-    "two-way": of.fit(f"{slopes} | firm + year", data=firms, cluster="firm"),
+    "within": of.fit(f"{slopes} | firm", data=firms, cluster="firm", cov_type="CR2"),
+    "two-way": of.fit(f"{slopes} | firm + year", data=firms, cluster="firm", cov_type="CR2"),
 }
 print(of.anova(fits["pooled"], of.fit(f"{slopes} | firm", data=firms)), end="\n\n")
 

@@ -95,6 +95,22 @@ def test_fixed_effects_hold_two_copies_of_the_numbers_and_sixteen_bytes_a_row_fo
 
 @linux_only
 @pytest.mark.parametrize(
+    "call",
+    [
+        "'y ~ x | g[t] + t'",
+        "'y ~ x | g + t', cluster='h', cov_type='CR2'",
+        "'y ~ lag(x) | g', panel=('g', 't'), cov_type='HAC'",
+    ],
+)
+def test_panels_hold_a_few_numbers_for_each_row(call):
+    setup = "x, y = rng.random((2, 10**6)); g, t = np.divmod(rng.permutation(10**6), 20); "
+    setup += "d = {'x': x, 'y': y, 'g': g, 't': t, 'h': g % 8}; "
+    setup += "of.fit('y ~ x', data={'x': x[:9], 'y': y[:9]})"
+    assert extra_mb(setup, f"of.fit({call}, data=d).pvalues") <= 20 * 8
+
+
+@linux_only
+@pytest.mark.parametrize(
     ("call", "fits"), [("rolling(x, y, 20_000, by=k % 3)", 1), ("fit_by(x, y, k)", 0.01)]
 )
 def test_many_fits_hold_at_most_their_output_again_and_an_index(call, fits):

@@ -178,6 +178,34 @@ def tables_survive(rng):
 
 
 @check
+def panels_survive(rng):
+    m = pick(rng, 0, 1, 2, 5, 13, 40, 40, 700)
+    table = {name: hostile.anything(rng, (m,)) for name in "abyu"}
+    table |= {name: rng.integers(pick(rng, 1, 3, 30), size=m) for name in "gh"}
+    table["t"] = pick(rng, rng.permutation(m), rng.permutation(m) ** 6, table["h"], table["u"])
+    terms = pick(rng, "a", "a + b", "a + C(h)", "lag(a) + b", "diff(a, 2) + lead(h)", "1")
+    effects = pick(rng, "", "g", "g + h", "g[u]", "g[u, b] + h", "g[[u]]", "g + h[[t]]", "g[t] + h[u]")
+    options = pick(
+        rng,
+        {},
+        {"cov_type": pick(rng, "CR2", "CR3"), "cluster": pick(rng, "g", "h", "t")},
+        {"cov_type": pick(rng, "HAC", "DK"), "lags": pick(rng, None, 0, 10**18)},
+    )
+    model = attempt(
+        of.fit,
+        f"y ~ {terms} | {effects}".removesuffix(" | "),
+        data=table,
+        panel=("g", "t"),
+        weights=pick(rng, None, hostile.multipliers(rng, m)),
+        missing=pick(rng, "drop", "drop", "raise"),
+        **options,
+    )
+    use_model(model, table, None)
+    if model is not None:
+        attempt(lambda: (model.effects, model.test(np.eye(len(model.names)))))
+
+
+@check
 def models_survive(rng):
     m, n = any_shape(rng)
     basis = pick(rng, None, any_basis(rng))
