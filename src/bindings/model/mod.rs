@@ -6,6 +6,7 @@ mod inputs;
 mod kernel_ridge;
 mod many;
 mod observed;
+mod panel;
 mod questions;
 mod selection;
 mod spec;
@@ -17,6 +18,7 @@ pub use inputs::{precisions, varied_rows};
 pub use kernel_ridge::{kernel_fit, kernel_predict};
 pub use many::{by_group, rolling, t_pvalues, t_reaches};
 pub use observed::Observed;
+pub use panel::Panel;
 pub use questions::{
     column_means, differentiate, estimates, judge_t_values, mean_rows, term_tests, used_inputs,
 };
