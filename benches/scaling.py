@@ -51,7 +51,13 @@ def _smooth(rows: int, knots: int) -> Call:
 
 def _trends(rows: int, levels: int) -> Call:
     x, y = _data(rows, 2)
-    table = {"x": x[:, 0], "t": x[:, 1], "y": y, "g": _labels(rows, levels), "h": _labels(rows, 20, 2)}
+    table = {
+        "x": x[:, 0],
+        "t": x[:, 1],
+        "y": y,
+        "g": _labels(rows, levels),
+        "h": _labels(rows, 20, 2),
+    }
     return lambda: of.fit("y ~ x | g[t] + h", data=table)
 
 

@@ -397,11 +397,8 @@ impl Fitted {
     ) -> Result<[Matrix<f64>; 2]> {
         let margins = self.gather(|group| {
             let design = Design { layout: &self.layout, domains: &group.domains, x };
-            let errors = group.uncertainty()?.of_predictions(
-                &design,
-                group.row_aliasing(),
-                is_observed,
-            )?;
+            let errors =
+                group.uncertainty()?.of_predictions(&design, group.row_aliasing(), is_observed)?;
             let critical_values = if group.has_df_for_each_test() {
                 critical_values_at(&design, group.uncertainty()?, level)?
             } else {

@@ -77,7 +77,9 @@ EFFECTS = ["", "unit", "year", "unit year", "year trade", "unit plant", "unit pl
 
 
 @pytest.mark.parametrize("effects", EFFECTS)
-@pytest.mark.parametrize(("states", "units", "weights"), [(7, 25, None), (7, 25, "w"), (45, 50, "w")])
+@pytest.mark.parametrize(
+    ("states", "units", "weights"), [(7, 25, None), (7, 25, "w"), (45, 50, "w")]
+)
 def test_both_agree_with_dummies_and_refits(effects, states, units, weights):
     effects = effects.split()
     table = panel(seeded("few", states, *effects), states, units)
@@ -240,7 +242,7 @@ def test_sizes_past_the_limits_are_refused():
     rng = seeded("limits")
     x, y = rng.normal(size=(2, 4002))
     rows = np.arange(4002)
-    with pytest.raises(ValueError, match="at most 2000 absorbed levels .* there are 2001"):
+    with pytest.raises(ValueError, match=r"at most 2000 absorbed levels .* there are 2001"):
         of.fit(x, y, absorb=rows // 2, cluster=rows % 5, cov_type="CR3")
     x = rng.normal(size=(20_000, 5))
     rows = np.arange(20_000)

@@ -20,7 +20,8 @@ KEY = ("unit", "t")
 
 
 @pytest.mark.parametrize(
-    "name", ["DK lag0", "DK lag2", "DK lag4", "NW lag2", "NW lag4", "DK unbalanced", "NW unbalanced"]
+    "name",
+    ["DK lag0", "DK lag2", "DK lag4", "NW lag2", "NW lag4", "DK unbalanced", "NW unbalanced"],
 )
 def test_the_covariances_are_those_of_fixest(name):
     kind, case = name.split()
@@ -110,6 +111,7 @@ SHIFTS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*dropped as singletons")
 @pytest.mark.parametrize(("term", "values"), SHIFTS.items(), ids=SHIFTS)
 def test_shifts_go_by_unit_and_time(term, values):
     table = panel(seeded("shifts"))
@@ -126,7 +128,9 @@ def test_targets_levels_transforms_and_slopes_may_be_shifted():
     table["g"] = np.where(table.x > 0, "up", "down")
     formula = "diff(y) + v ~ lag(g) + scale(lag(z)) + C(t) | unit[lag(w)]"
     m = of.fit(formula, data=table, panel=KEY)
-    made = table.assign(dy=table.y - earlier(table, table.y), up=earlier(table, 1.0 * (table.x > 0)))
+    made = table.assign(
+        dy=table.y - earlier(table, table.y), up=earlier(table, 1.0 * (table.x > 0))
+    )
     made = made.assign(z=earlier(table, table.z), w=earlier(table, table.w)).dropna()
     assert_allclose(m.coef, of.fit("dy + v ~ up + scale(z) + C(t) | unit[w]", data=made).coef)
 
@@ -164,7 +168,10 @@ def test_only_gaps_in_time_are_left_out_unasked():
     has_lag = ~np.isnan(earlier(table, table.x))
     options = {"panel": KEY, "cov_type": "DK"}
     whole = of.fit("y ~ lag(x)", data=table, **options)
-    assert of.fit("y ~ lag(x)", data=table.assign(y=table.y.where(has_lag)), **options).rss == whole.rss
+    assert (
+        of.fit("y ~ lag(x)", data=table.assign(y=table.y.where(has_lag)), **options).rss
+        == whole.rss
+    )
     row = np.flatnonzero(has_lag & ~np.isnan(earlier(table, table.x, -1)))[0]
     for name, shown in (("x", r"'lag\(x\)'"), ("y", "'y'"), ("unit", "unit"), ("t", "time")):
         gappy = table.assign(**{name: table[name].mask(table.index == row)})
@@ -189,7 +196,11 @@ TABLE = panel(seeded("bad"))
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x", {"panel": KEY, "data": TABLE.iloc[[0, 1, 2, 1]]}, "rows 1 and 3 have the same unit"),
+        (
+            "y ~ x",
+            {"panel": KEY, "data": TABLE.iloc[[0, 1, 2, 1]]},
+            "rows 1 and 3 have the same unit",
+        ),
         ("y ~ x", {"panel": "unit"}, "a pair"),
         ("y ~ x", {"panel": ("unit", "unit")}, "twice"),
         ("y ~ x", {"panel": ("unit", "year")}, "no column 'year'"),

@@ -56,7 +56,9 @@ def columns(table, terms):
     for term in terms.split():
         factor, _, variable = term.partition("*")
         labels = table.groupby(factor.split(":")).ngroup().to_numpy()
-        blocks.append(dummies(labels) * (table.eval(variable).to_numpy()[:, None] if variable else 1))
+        blocks.append(
+            dummies(labels) * (table.eval(variable).to_numpy()[:, None] if variable else 1)
+        )
     return np.hstack(blocks)
 
 
@@ -220,7 +222,7 @@ def test_missing_values_and_several_targets():
     table.loc[[3, 9], "u"] = np.nan
     table["z"] = table.z.mask(table.unit == 2)
     table["none"] = np.nan
-    with pytest.raises(ValueError, match="'u' has a missing value .* at row 3"):
+    with pytest.raises(ValueError, match=r"'u' has a missing value .* at row 3"):
         of.fit("y ~ a | unit[u]", data=table)
     with pytest.warns(np.exceptions.RankWarning, match="no observations"):
         both = of.fit("y + z + none ~ a | unit[u] + t", data=pl.from_pandas(table), missing="drop")

@@ -184,7 +184,9 @@ def panels_survive(rng):
     table |= {name: rng.integers(pick(rng, 1, 3, 30), size=m) for name in "gh"}
     table["t"] = pick(rng, rng.permutation(m), rng.permutation(m) ** 6, table["h"], table["u"])
     terms = pick(rng, "a", "a + b", "a + C(h)", "lag(a) + b", "diff(a, 2) + lead(h)", "1")
-    effects = pick(rng, "", "g", "g + h", "g[u]", "g[u, b] + h", "g[[u]]", "g + h[[t]]", "g[t] + h[u]")
+    effects = pick(
+        rng, "", "g", "g + h", "g[u]", "g[u, b] + h", "g[[u]]", "g + h[[t]]", "g[t] + h[u]"
+    )
     options = pick(
         rng,
         {},

@@ -248,7 +248,9 @@ def parse(
                 f"{factor.variable.name} is on both sides of {text!r}, so it would explain itself. "
                 f"Leave it out on the right, or for its past write lag({factor.variable.name})"
             )
-    levels = [tuple(replace(factor.variable, is_labels=True) for factor in term) for term in effects]
+    levels = [
+        tuple(replace(factor.variable, is_labels=True) for factor in term) for term in effects
+    ]
     absorbed = [factor for factor, term in zip(levels, after_bar, strict=True) if term.has_levels]
     absorbed_slopes = [
         AbsorbedSlope(factor, replace(slope.variable, is_labels=False))

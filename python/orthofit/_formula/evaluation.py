@@ -336,7 +336,7 @@ class Pass:
         return self.settled[step.part.text]
 
     def rows_without_source(self, parts: Sequence[Part]) -> Array | None:
-        """Return the rows that a gap in time gives no value, in the outermost shifts of ``parts``."""
+        """Return the rows that a gap in time gives no value, by the outermost shifts."""
         rows = None
         for part in parts:
             for inner in part.walk(lambda each: each.text in self.without_source):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orthofit._errors import NotNumbersError
 from orthofit._input.labels import Labels, as_level, holds_labels, read_labels
@@ -73,7 +74,7 @@ class Table(NamedTuple):
         units = {i: self.units[j] for i, j in enumerate(columns) if j in self.units}
         return Table([by_column[j] for j in columns], self.rows, len(columns), False, names, units)
 
-    def missing(self) -> Array:
+    def missing(self) -> NDArray[np.bool_]:
         """Return a matrix of booleans that marks the missing values."""
         by_part = (np.concatenate(list(map(np.isnan, chunks))) for chunks in self.parts)
         return np.column_stack([np.empty((self.rows, 0), bool), *by_part])

@@ -16,7 +16,7 @@ class Feature(enum.Enum):
     SIGMA = enum.auto()
     CLUSTER = enum.auto()
     NAMED_ERRORS = enum.auto()
-    """A ``cov_type`` other than the classical one, and other than those that go with ``cluster``."""
+    """A ``cov_type`` that is not the classical one, and does not go with ``cluster``."""
     LEVERAGE_ERRORS = enum.auto()
     """HC2 or HC3."""
     CLUSTER_LEVERAGE = enum.auto()

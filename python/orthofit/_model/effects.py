@@ -9,7 +9,14 @@ from orthofit import _orthofit
 from orthofit._design.design import Design
 from orthofit._errors import listing, warn
 from orthofit._input.data import Data
-from orthofit._input.factors import Factor, as_codes, count_levels, levels_at, read_factors, with_codes
+from orthofit._input.factors import (
+    Factor,
+    as_codes,
+    count_levels,
+    levels_at,
+    read_factors,
+    with_codes,
+)
 from orthofit._input.labels import Coded
 from orthofit._input.tables import Table, find_columns
 from orthofit._lazy import lazy

@@ -55,7 +55,9 @@ class Spec(NamedTuple):
         features = set(self.features)
         if cov_type in ("CR2", "CR3"):
             if relations.cluster is None:
-                raise ValueError(f'cov_type="{cov_type}" corrects clustered errors; pass cluster to fit')
+                raise ValueError(
+                    f'cov_type="{cov_type}" corrects clustered errors; pass cluster to fit'
+                )
             features.add(Feature.CLUSTER_LEVERAGE)
         elif cov_type not in ("classical", "cluster"):
             features.add(Feature.NAMED_ERRORS)

@@ -120,9 +120,9 @@ def warn_of_shortfalls(
         )
     if method.cov_type in ("CR2", "CR3") and (on_one := _otherwise_without_stderr(core)):
         warn(
-            f"without one of the clusters, the others cannot identify {listing(design.names, on_one)}, "
-            f"so the {method.cov_type} standard error is NaN, as when one cluster alone is treated "
-            "or has a dummy",
+            "without one of the clusters, the others cannot identify "
+            f"{listing(design.names, on_one)}, so the {method.cov_type} standard error is NaN, as "
+            "when one cluster alone is treated or has a dummy",
             RuntimeWarning,
         )
 

@@ -207,7 +207,9 @@ def _unpack_formula(state: State) -> Formula:
         unpack_context(state["context"]),
         tuple(map(unpacked, state["absorbed"])),
         slopes=tuple(
-            AbsorbedSlope(unpacked(slope["factor"]), _unpack_variable(slope["variable"]), slope["is_time"])
+            AbsorbedSlope(
+                unpacked(slope["factor"]), _unpack_variable(slope["variable"]), slope["is_time"]
+            )
             for slope in state.get("slopes", ())
         ),
     )
