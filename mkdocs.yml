@@ -51,6 +51,7 @@ nav:
       - Formulas and splines: docs/formulas.md
       - Fixed effects and inference: docs/inference.md
       - Panels and few clusters: docs/panels.md
+      - Terms, means and slopes: docs/questions.md
       - Penalties and cross-validation: docs/selection.md
       - Many fits: docs/many.md
       - Streams and Dask: docs/streaming.md
