@@ -3,11 +3,13 @@
 //! [`prepare`] makes the rows ready, `estimate` finds the coefficients, and [`infer`] their errors.
 
 pub mod data;
+mod derived;
 mod estimate;
 pub mod fit;
 mod fitted;
 mod group;
 pub mod infer;
+pub mod instruments;
 mod lopsided;
 pub mod many;
 pub mod merge;

@@ -41,14 +41,14 @@ impl Periods {
 }
 
 /// Some rows, sorted by unit and then by time.
-pub struct Panel {
+pub struct SortedPanel {
     /// The rows of each unit.
     pub series: RowsByLevel,
     /// The time of each row, in the order of `series`.
     pub times: Vec<f64>,
 }
 
-impl Panel {
+impl SortedPanel {
     /// Sorts the rows. With no `units`, they are all one series.
     pub fn new(units: Option<&Labels>, periods: &Periods) -> Result<Self> {
         let rows = periods.labels.members()?.rows;

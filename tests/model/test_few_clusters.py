@@ -145,6 +145,20 @@ def test_an_interval_for_the_mean_has_its_own_degrees_of_freedom():
     assert_allclose(m.predict_interval(table[:3], kind="mean")[1], rows @ truth.coef + margin)
 
 
+def test_estimates_and_terms_have_their_own_degrees_of_freedom():
+    table = panel(seeded("questions"), 12, 40)
+    options = {"data": table, "cluster": "state", "cov_type": "CR2"}
+    m = pickle.loads(pickle.dumps(of.fit("y ~ a + C(trade) | unit + year", **options)))
+    x = np.column_stack([table.a, dummies(table.trade.to_numpy())[:, 1:]])
+    nuisance = np.hstack([dummies(table[name].to_numpy()) for name in ("unit", "year")])
+    truth = Textbook(x, nuisance, table.y.to_numpy(), table.state.to_numpy())
+    contrast = np.array([[0, 1, -1, 0]])
+    statistic, df = truth.hotelling(contrast)
+    assert_allclose(m.estimate(contrast).pvalues, stats.f.sf(statistic, 1, df), rtol=1e-8)
+    terms = m.anova()
+    assert_allclose([terms.statistic[1], terms.df_denom[1]], truth.hotelling(np.eye(4)[1:]))
+
+
 def test_powers_of_years_have_the_errors_of_centred_ones():
     table = panel(seeded("powers"), 9, 30).eval("t = 2000 + year + 0.1 * a").eval("s = t - 2000")
     far, near = (
@@ -231,6 +245,7 @@ def test_the_bits_do_not_depend_on_the_threads():
         (POOLED, {"l2": 1.0}, "penalty"),
         (POOLED, {"sigma": 1.0}, "two kinds"),
         ("invest ~ smooth(value)", {}, "smooth"),
+        ("invest ~ 1 | value ~ capital", {}, "instruments"),
     ],
 )
 def test_what_does_not_go_with_them_is_refused(formula, options, message):

@@ -242,3 +242,22 @@ def test_new_rows_must_be_a_panel_like_the_fitted_one():
     with pytest.raises(ValueError, match="other rows of the panel"):
         m.plot(table, against="x")
     assert of.fit("y ~ x", data=table, panel=KEY).predict({"x": [1.0]}).shape == (1,)
+
+
+def test_lags_serve_as_instruments():
+    expected = r_result("iv_grunfeld_fe_iid")
+    formula = "invest ~ capital | firm + year | value ~ lag(value) + lag(value, 2)"
+    m = of.fit(formula, data=FIRMS[::-1], panel=("firm", "year"))
+    assert_allclose(m.stderr[::-1], list(expected["se"].values()), rtol=1e-9)
+
+
+@pytest.mark.parametrize("cov_type", ["HAC", "DK"])
+def test_instruments_go_with_slopes_and_both_covariances(cov_type):
+    table = TABLE.eval("x = x + 3 * z")
+    absorbed, explicit = (
+        pickle.loads(pickle.dumps(of.fit(formula, data=table, panel=KEY, cov_type=cov_type)))
+        for formula in ("y ~ lag(v) | unit[t] | x ~ z", "y ~ lag(v) + C(unit) * t | x ~ z")
+    )
+    assert_allclose(absorbed.stderr, explicit.stderr[[1, -1]], rtol=1e-9)
+    assert_allclose(absorbed.predict(table), explicit.predict(table), atol=1e-9)
+    assert_allclose(absorbed.first_stage.predict(table), explicit.first_stage.predict(table))

@@ -208,6 +208,30 @@ def panels_survive(rng):
 
 
 @check
+def instruments_survive(rng):
+    m = pick(rng, any_shape(rng)[0], 40)
+    column = pick(rng, hostile.anything, lambda rng, shape: hostile.finite(rng, (m, 1))[:, 0])
+    table = {name: column(rng, (m,)) for name in "abxzuy"}
+    table |= {name: rng.integers(pick(rng, 1, 3, 30), size=m) for name in "gh"}
+    rows = {"weights": pick(rng, None, hostile.multipliers(rng, m)), "missing": "drop"}
+    options = pick(rng, {}, {"cluster": ["g", "h"]}, {"cov_type": "HAC"}, {"cov_type": "HC1"})
+    formula = pick(rng, "y", "y + b") + " ~ " + pick(rng, "0", "1", "a", "powers(a, 3)", "C(g):a")
+    formula += pick(rng, "", "", " | g", " | g + h")
+    formula += pick(rng, " | x ~ z", " | x ~ z + u", " | x + x:a ~ z * u", " | x ~ C(h):z")
+    models = [attempt(of.fit, formula, data=table, **rows, **options)]
+    stream = of.Accumulator(formula)
+    attempt(stream.add, data=table, **rows)
+    for model in filter(None, [*models, attempt(stream.fit)]):
+        use_model(model, table, None)
+        use_model(attempt(getattr, model, "first_stage"), table, None)
+        assert not np.any(model.weak_instruments.statistic < 0)
+    x, z = (hostile.anything(rng, (m, pick(rng, 0, 1, 2, 5))) for _ in "xz")
+    endogenous = pick(rng, 0, [0, 1], -1, 7)
+    model = attempt(of.fit, x, table["y"], endogenous=endogenous, instruments=z, **rows)
+    use_model(model, x, table["y"])
+
+
+@check
 def models_survive(rng):
     m, n = any_shape(rng)
     basis = pick(rng, None, any_basis(rng))

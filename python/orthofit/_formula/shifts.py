@@ -11,7 +11,7 @@ from orthofit._input.arrays import Array
 from orthofit._input.options import as_count
 from orthofit._input.panel import Panel
 
-MOST_STEPS = 2**52
+LONGEST_SHIFT = 2**52
 """A shift by more steps than this is refused, since float64 would round it."""
 
 
@@ -68,9 +68,9 @@ def in_panel(
     import pandas as pd
 
     arguments = inspect.signature(function).bind(*args, **kwargs).arguments
-    steps = as_count(arguments.get("offset", arguments.get("k", 1)), "k", -MOST_STEPS)
-    if steps > MOST_STEPS:
-        raise ValueError(f"k must be at most {MOST_STEPS}, not {steps}")
+    steps = as_count(arguments.get("offset", arguments.get("k", 1)), "k", -LONGEST_SHIFT)
+    if steps > LONGEST_SHIFT:
+        raise ValueError(f"k must be at most {LONGEST_SHIFT}, not {steps}")
     if function is lead:
         steps = -steps
     series = _as_series(arguments["column"])

@@ -8,7 +8,7 @@ from orthofit import _orthofit
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor, as_codes, levels_at, read_factors
-from orthofit._input.periods import Step, steps_of
+from orthofit._input.periods import TimeStep, steps_of
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned, index_of
 
@@ -18,7 +18,7 @@ class PanelKey(NamedTuple):
 
     unit: str
     time: str
-    step: Step
+    step: TimeStep
 
 
 class Panel:
@@ -37,7 +37,7 @@ class Panel:
         is_known = np.isfinite(unit_codes + steps)
         self._known = None if is_known.all() else np.flatnonzero(is_known)
         known = slice(None) if self._known is None else self._known
-        self._order = _orthofit.Panel(
+        self._order = _orthofit.PanelOrder(
             read_columns(unit_codes[known], "panel"), read_columns(steps[known], "panel")
         )
         if pair := self._order.repeated():
@@ -50,7 +50,7 @@ class Panel:
 
     @classmethod
     def read(
-        cls, given: Any, rows: int, data: Data | None, step: Step | None = None, **beside: Any
+        cls, given: Any, rows: int, data: Data | None, step: TimeStep | None = None, **beside: Any
     ) -> "Panel":
         """Read the argument as the user gave it. The ``step`` of time is inferred if it is None.
 

@@ -13,10 +13,10 @@ _MICROSECONDS_A_WEEK = 7 * MICROSECONDS_A_DAY
 _MICROSECONDS_A_MONTH = 30.436875 * MICROSECONDS_A_DAY
 """The length of the mean Gregorian month."""
 
-_TRIAL_ROWS = 1024
+_FIRST_TIMES = 1024
 
 
-class Step(NamedTuple):
+class TimeStep(NamedTuple):
     """The time from one period to the next."""
 
     length: float
@@ -24,7 +24,7 @@ class Step(NamedTuple):
     of_dates: bool
 
 
-def steps_of(time: Table, step: Step | None = None) -> tuple[Table, Step]:
+def steps_of(time: Table, step: TimeStep | None = None) -> tuple[Table, TimeStep]:
     """Return times as whole steps since the first, and the step.
 
     If no ``step`` is given, it is the longest that suits all the times.
@@ -52,7 +52,7 @@ def steps_of(time: Table, step: Step | None = None) -> tuple[Table, Step]:
         if len(ticks):
             ticks -= ticks.min()
         # A few rows nearly always show that the step is 1, which spares dividing them all.
-        divisor = 1 if np.gcd.reduce(ticks[:_TRIAL_ROWS]) == 1 else int(np.gcd.reduce(ticks))
+        divisor = 1 if np.gcd.reduce(ticks[:_FIRST_TIMES]) == 1 else int(np.gcd.reduce(ticks))
         if length is None:
             length = divisor or 1
         elif divisor % length:
@@ -60,7 +60,7 @@ def steps_of(time: Table, step: Step | None = None) -> tuple[Table, Step]:
         if length != 1:
             ticks //= int(length)
     values[is_known] = ticks
-    return time._replace(parts=[[values]], units={}), Step(length, bool(time.times))
+    return time._replace(parts=[[values]], units={}), TimeStep(length, bool(time.times))
 
 
 def _periods_of(days: Array, step: float | None) -> tuple[Array, float]:

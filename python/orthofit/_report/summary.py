@@ -9,6 +9,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
 from orthofit._report.frames import as_frame
+from orthofit._report.instruments import InstrumentTests
 from orthofit._report.sections import Report, Section
 
 _STATISTICS = (
@@ -62,6 +63,8 @@ class Described(NamedTuple):
     """The number of clusters in each clustering, or the lags and then any panel's periods."""
     test_df: Array | None
     """The degrees of freedom of each coefficient's t, where each has its own."""
+    instrument_notes: Sequence[str] = ()
+    """The lines that name any instruments, and give their tests."""
 
     @property
     def shown(self) -> dict[str, int]:
@@ -75,7 +78,7 @@ class Described(NamedTuple):
     @property
     def method_name(self) -> str:
         """The method, in words."""
-        return _method_in_words(self.method)
+        return _method_in_words(self.method, bool(self.instrument_notes))
 
     @property
     def errors(self) -> str:
@@ -99,7 +102,12 @@ class Described(NamedTuple):
 
 
 def describe(
-    design: Design, core: _orthofit.Fitted, method: Method, absorbed: list[str], level: float = 0.95
+    design: Design,
+    core: _orthofit.Fitted,
+    method: Method,
+    absorbed: list[str],
+    level: float = 0.95,
+    tests: InstrumentTests | None = None,
 ) -> list[Described]:
     """Return what the tables show of each target, with intervals at ``level``."""
     columns = [core["coef"]]
@@ -120,12 +128,13 @@ def describe(
             absorbed,
             counts[i],
             None if test_df is None else test_df[:, i],
+            tests.notes(design.endogenous_names, i) if tests else (),
         )
         for i, target in enumerate(design.targets.labels("y"))
     ]
 
 
-def _method_in_words(method: Method) -> str:
+def _method_in_words(method: Method, is_instrumented: bool) -> str:
     """Return the name of a method, such as "weighted least squares"."""
     words = []
     if method.penalised:
@@ -136,6 +145,8 @@ def _method_in_words(method: Method) -> str:
         words.append("weighted")
     if method.cov_type == "GLS":
         words.append("generalised")
+    if is_instrumented:
+        words.append("two-stage")
     words.append("least squares" if method.loss == "squared" else "least absolute deviations")
     return " ".join(words)
 
@@ -167,10 +178,13 @@ def _notes(fit: Described) -> list[str]:
         notes.append("Standard errors are defined only for least squares with no penalty or bound.")
         return notes
     criteria = "F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}"
+    if fit.instrument_notes:
+        criteria = "F {fvalue:.6g}"
     if method.is_known:
         criteria += ", chi² {rss:.6g}"
     notes.append(criteria.format(**statistics))
     notes.append(f"Standard errors: {fit.errors}")
+    notes += fit.instrument_notes
     if statistics["rank"] < len(fit.design.names):
         notes.append("nan: the data cannot identify this coefficient.")
     return notes
@@ -191,7 +205,7 @@ def _section(fit: Described) -> Section:
         [name, *(format(values[j], style) for _, values, style in columns)]
         for name, j in fit.shown.items()
     ]
-    return Section(f"{fit.target}: {_method_in_words(fit.method)}", [[head], rows], _notes(fit))
+    return Section(f"{fit.target}: {fit.method_name}", [[head], rows], _notes(fit))
 
 
 def report(targets: Sequence[Described]) -> Report:

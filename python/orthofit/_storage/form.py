@@ -23,12 +23,13 @@ from orthofit._input.labels import Labels
 from orthofit._input.numbers import library_of
 from orthofit._input.options import as_count
 from orthofit._input.panel import PanelKey
-from orthofit._input.periods import Step
+from orthofit._input.periods import TimeStep
 from orthofit._storage.migrations import STEPS, State
 from orthofit._terms.basis import Fourier, Function, Gaussian, Linear, Polynomial, Sum, Term
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.levels import Levels
 from orthofit._terms.placement import ByColumn, On, Product
+from orthofit._terms.roles import TermRoles
 from orthofit._terms.splines import CentredSmooth, Smooth, Spline
 
 FORMAT = 5
@@ -59,6 +60,7 @@ _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "product": (Product, ("factors",)),
     "by column": (ByColumn, ("bases",)),
 }
+_ROLES = ("controls", "instruments", "endogenous", "variables", "x_has_names", "x_is_vector")
 _VARIABLE = ("name", "code", "columns", "is_labels", "state", "digest", "kinds", "sums_booleans")
 
 
@@ -173,7 +175,7 @@ def _unpack_variable(stored: State) -> Variable:
     panel = None
     if "panel" in stored:
         unit, time, length, of_dates = stored["panel"]
-        panel = PanelKey(unit, time, Step(length, of_dates))
+        panel = PanelKey(unit, time, TimeStep(length, of_dates))
     return Variable(**{name: stored[name] for name in _VARIABLE}, panel=panel)
 
 
@@ -228,7 +230,7 @@ def pack_design(design: Design) -> State:
             "is_open": inputs.is_open,
         } | ({"axes": inputs.axes} if inputs.axes else {})
 
-    return {
+    state = {
         "basis": pack_basis(design.basis),
         "intercept": design.intercept,
         "inputs": columns(design.inputs),
@@ -238,6 +240,9 @@ def pack_design(design: Design) -> State:
         "formula": None if design.formula is None else _pack_formula(design.formula),
         "monomials": None if design.monomials is None else sorted(design.monomials.items()),
     }
+    if design.roles is not None:
+        state["roles"] = {name: getattr(design.roles, name) for name in _ROLES}
+    return state
 
 
 def unpack_design(state: State) -> Design:
@@ -258,6 +263,11 @@ def unpack_design(state: State) -> Design:
     widths = tuple(state["widths"])
     if len(widths) != len(basis.terms):
         raise ValueError(f"it has {len(widths)} widths for {len(basis.terms)} terms")
+    roles = None
+    if "roles" in state:
+        roles = TermRoles(**{name: state["roles"][name] for name in _ROLES})
+        if roles.controls + roles.instruments + roles.endogenous != len(widths):
+            raise ValueError("its roles do not match its terms")
     return Design(
         basis,
         state["intercept"],
@@ -267,6 +277,7 @@ def unpack_design(state: State) -> Design:
         None if state["formula"] is None else _unpack_formula(state["formula"]),
         state["absorbs"],
         None if state["monomials"] is None else dict(state["monomials"]),
+        roles=roles,
     )
 
 

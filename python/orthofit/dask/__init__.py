@@ -44,6 +44,8 @@ def fit(
     basis: Bases = None,
     intercept: bool = True,
     weights: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     bounds: Any = None,
@@ -55,18 +57,19 @@ def fit(
 
     Parameters
     ----------
-    x, y, weights : Dask arrays, DataFrames or Series
+    x, y, weights, instruments : Dask arrays, DataFrames or Series
         Some may be in memory instead. Rows are paired by position, however each is chunked, and
         pandas indexes must agree.
     data : Dask DataFrame
         With it, ``x`` may be a formula, or the others names. Terms are as in an `Accumulator`.
-    basis, intercept, l2, l1, bounds, standardize, missing
+    basis, intercept, endogenous, l2, l1, bounds, standardize, missing
         As in `orthofit.fit`. The loss is squared, and the statistics are classical.
     scheduler : optional
         As in ``dask.compute``: a name or a client. By default, the active client, else threads.
     """
     text, data = formula_and_table(x, y, data) or (None, data)
-    request = Request.of(text, basis, intercept).for_stream()
+    request = Request.of(text, basis, intercept, endogenous).for_stream()
+    request.check_instruments(instruments)
     weights_name = None
     if data is not None and _column_names(data) is None:
         raise TypeError(f"data must be a Dask DataFrame, not {type(data).__name__}")
@@ -90,6 +93,8 @@ def fit(
         given = {"x": _select(data, x), "y": _select(data, y)}
     if weights is not None:
         given["weights"] = _select(data, weights)
+    if instruments is not None:
+        given["instruments"] = _select(data, instruments)
     given = {role: _in_whole_rows(role, value) for role, value in given.items()}
     if not any(map(is_dask_collection, given.values())):
         raise TypeError("none of the inputs is a Dask collection; use orthofit.fit")

@@ -18,7 +18,7 @@ from dask.highlevelgraph import HighLevelGraph
 Key = tuple[str, int]
 """The key of a task in a Dask graph."""
 Roles = dict[str, Any]
-"""A dict that holds some of the inputs ``x``, ``y`` and ``weights``, under those names."""
+"""A dict that holds some of the inputs ``x``, ``y``, ``weights`` and ``instruments``, by name."""
 
 
 def _unique(stem: str) -> str:

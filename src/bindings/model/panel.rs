@@ -6,13 +6,13 @@ use super::inputs::GivenTable;
 use crate::bindings::call::{require, run};
 use crate::bindings::results::{Object, tabulated};
 use crate::design::{Labels, Rows};
-use crate::model::panel::{self, Periods};
+use crate::model::panel::{Periods, SortedPanel};
 
 #[pyclass(frozen, module = "orthofit._orthofit")]
-pub struct Panel(panel::Panel);
+pub struct PanelOrder(SortedPanel);
 
 #[pymethods]
-impl Panel {
+impl PanelOrder {
     /// Sorts rows by the codes of their `unit`, and by their `time` in whole steps.
     #[new]
     fn new(py: Python<'_>, unit: GivenTable, time: GivenTable) -> PyResult<Self> {
@@ -22,7 +22,7 @@ impl Panel {
         let time = time.borrow(py, Some(1))?;
         let sort = || {
             let periods = Periods::of(time.to_matrix()?.as_slice())?;
-            panel::Panel::new(Some(&Labels::read(&unit)?), &periods)
+            SortedPanel::new(Some(&Labels::read(&unit)?), &periods)
         };
         Ok(Self(run(py, rows, sort)?))
     }

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::kernel::vectorized;
 use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, require_room, tabulate, zeroed};
 use crate::model::data::Structure;
-use crate::model::panel::{Panel, Periods};
+use crate::model::panel::{Periods, SortedPanel};
 use crate::solve::geometry::range::triangle_of;
 
 /// The most lags for which each tile of window sums reads the scores before it again.
@@ -64,7 +64,7 @@ fn periods_of_panel(structure: &Structure<'_>) -> Result<Periods> {
 
 impl TimeOrder {
     /// Gives each row a place of its own.
-    fn of(panel: Panel) -> Result<Self> {
+    fn of(panel: SortedPanel) -> Result<Self> {
         let mut places = zeroed::<u32>(panel.times.len(), 1)?;
         (0..).zip(&panel.series.rows).for_each(|(place, &row)| places[row as usize] = place);
         let spans = panel.spans().collect();
@@ -78,7 +78,7 @@ impl NeweyWest {
     pub fn new(structure: &Structure<'_>, rows: usize, lags: Option<usize>) -> Result<Self> {
         if let Some(unit) = &structure.unit {
             let periods = periods_of_panel(structure)?;
-            let order = TimeOrder::of(Panel::new(Some(&Labels::read(unit)?), &periods)?)?;
+            let order = TimeOrder::of(SortedPanel::new(Some(&Labels::read(unit)?), &periods)?)?;
             return Ok(Self::of_panel(order, periods.times.len(), lags));
         }
         let time = structure.time.as_ref();
@@ -90,7 +90,7 @@ impl NeweyWest {
             return Ok(Self { order: None, lags, periods: None });
         }
         let times = times.map_or_else(|| tabulate(rows, 1, |i, _| i as f64), Ok)?;
-        let series = Panel::new(None, &Periods::of(times.as_slice())?)?;
+        let series = SortedPanel::new(None, &Periods::of(times.as_slice())?)?;
         if let Some((time, pair)) = time.zip(series.repeated()) {
             let [a, b] = pair.map(|i| time.rows().row(i));
             return Err(Error::Invalid(format!(

@@ -23,20 +23,20 @@ pub struct JointReference {
 }
 
 impl JointReference {
-    pub(super) const UNKNOWN: Self = Self { factor: f64::NAN, df: f64::NAN };
+    pub(super) const UNDEFINED: Self = Self { factor: f64::NAN, df: f64::NAN };
 
     /// Hotelling's T² approximation (HTZ) under CR2, for some orthonormal `directions` in the basis of
     /// `Q`. It is NaN if the clusters leave it no degrees of freedom.
     pub(super) fn hotelling(source: &Satterthwaite, directions: View<'_, f64>) -> Result<Self> {
         if directions.is_empty() {
-            return Ok(Self::UNKNOWN);
+            return Ok(Self::UNDEFINED);
         }
         let wishart_df = source.wishart_df(directions)?;
         let df = wishart_df - (directions.ncols() - 1) as f64;
         if df > 0.0 && df.is_finite() {
             Ok(Self { factor: df / wishart_df, df })
         } else {
-            Ok(Self::UNKNOWN)
+            Ok(Self::UNDEFINED)
         }
     }
 }
@@ -79,7 +79,7 @@ impl Uncertainty {
         };
         let directions = normalised(inner(self.classical_root(0).all(), functions)?);
         if directions.is_empty() || !directions.iter().all(|entry| entry.is_finite()) {
-            return Ok(JointReference::UNKNOWN);
+            return Ok(JointReference::UNDEFINED);
         }
         let span = svd(directions.all(), SingularVectors::Left)?;
         let rank = span.values.iter().filter(|&&value| value > NOISE_FLOOR).count();

@@ -15,6 +15,7 @@ use crate::design::{Labels, Rows, Table};
 use crate::double::Double;
 use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeroed, zeros};
+use crate::model::data::Structure;
 use crate::solve::iterative::effects::{Components, Connections};
 
 /// The effects of all the absorbed factors of a fit.
@@ -144,6 +145,17 @@ fn levels_of(observed: &[u32], codes: &Table<'_>, index: usize) -> Result<Vec<Op
 }
 
 impl FixedEffects {
+    /// The effects of the factors and slopes of a `structure`, of which no level has one. It is `None` if
+    /// nothing is absorbed.
+    pub fn unknown(structure: &Structure<'_>) -> Option<Self> {
+        let slopes = structure.slopes.as_ref().map_or(0, |table| table.shape().1 / 2);
+        Some(Self {
+            factors: vec![Effect::default(); structure.absorb.as_ref()?.shape().1],
+            slopes: vec![SlopeEffect::default(); slopes],
+            singletons: 0,
+        })
+    }
+
     /// The number of columns that [`FixedEffects::add_to`] reads: the codes of each factor, those of each
     /// slope, and the variable of each slope.
     pub fn inputs(&self) -> usize {

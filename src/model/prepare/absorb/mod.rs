@@ -15,6 +15,9 @@ mod slopes;
 mod within;
 
 pub use effects::{Effect, FixedEffects};
+pub(in crate::model) use fit::check_rows;
 pub use fit::fit;
 pub use projection::weighted_residuals;
+pub(in crate::model) use restore::restore;
 pub use slopes::{Dependency, SlopeEffect, Slopes};
+pub(in crate::model) use within::Within;

@@ -24,12 +24,12 @@ pub struct Slopes {
     /// Each slope's variable, made orthogonal. It is zero in a level that cannot identify the slope.
     pub columns: Vec<Slope>,
     /// How each variable, as it was given, is made of the columns.
-    recipes: Vec<Recipe>,
+    recipes: Vec<VariableRecipe>,
 }
 
 /// In each level, a variable times `scale` is its centre, plus its own column, plus multiples of the
 /// earlier columns of the same factor.
-struct Recipe {
+struct VariableRecipe {
     /// A power of two that brings the variable near 1.
     scale: f64,
     /// An absorbed factor whose levels each lie in one of the slope's. Without one, the centres are zero.
@@ -192,7 +192,7 @@ impl Slopes {
         }
         let sizes =
             given_squares.iter().zip(level_weights).map(|(sum, weight)| (sum / weight).sqrt());
-        self.recipes.push(Recipe {
+        self.recipes.push(VariableRecipe {
             scale,
             host,
             centres,

@@ -28,7 +28,7 @@ const LEAST_SERIES_TERMS: usize = 24;
 /// A direction of leverage 1 involves no coefficient if its part in `Q` is shorter than this.
 const NEGLIGIBLE_PART: f64 = 1e-7;
 /// The rows are overwritten this many at a time.
-const BLOCK_ROWS: usize = 256;
+const OVERWRITTEN_ROWS: usize = 256;
 
 pub struct Adjuster {
     pub correction: ClusterCorrection,
@@ -82,7 +82,7 @@ impl Adjuster {
             None => self.by_eigenvectors(&gram, &effects.inverse)?,
         };
         let negated = -copy_of(leverage.multipliers.rows(levels, rank))?;
-        for (_, mut block) in row_blocks(rows.all_mut(), BLOCK_ROWS) {
+        for (_, mut block) in row_blocks(rows.all_mut(), OVERWRITTEN_ROWS) {
             let given = Tile::copy_of(block.all())?;
             block.fill(0.0);
             subtract_product(block, given.view(), negated.all());

@@ -48,14 +48,14 @@ impl Terms {
 }
 
 /// The absorbed effects, divided by how they lie in the clusters.
-pub struct Absorbed {
+pub struct DividedEffects {
     nested: Terms,
     crossed: Terms,
     /// Whether all the nested effects have the same levels, and so are orthogonal.
     is_one_nested_factor: bool,
 }
 
-impl Absorbed {
+impl DividedEffects {
     pub fn new(data: &Data<'_>, clusters: &Labels) -> Result<Self> {
         let factors = data.structure.absorb.as_ref().map_or(Ok(Vec::new()), read_labels)?;
         let slopes =
@@ -112,7 +112,7 @@ pub struct LocalEffects {
     /// The position of each dummy among those of the whole sample.
     positions: Vec<usize>,
     /// The entries that are not zero, in the order of their rows.
-    entries: Vec<Entry>,
+    entries: Vec<DummyEntry>,
     /// The Gram matrix of the dummies, once the nested effects are projected out of them.
     pub gram: Matrix<f64>,
     /// These dummies' rows and columns of the inverse of the whole sample's Gram matrix.
@@ -121,7 +121,7 @@ pub struct LocalEffects {
 
 /// An entry of a cluster's dummies.
 #[derive(Clone, Copy)]
-struct Entry {
+struct DummyEntry {
     row: u32,
     column: u32,
     value: f64,
@@ -138,7 +138,7 @@ impl LocalEffects {
         for j in 0..columns.ncols() {
             let given = columns.col(j);
             let sums = totals.col_mut(j);
-            for &Entry { row, column, value } in &self.entries {
+            for &DummyEntry { row, column, value } in &self.entries {
                 sums[column as usize] += value * given[row as usize];
             }
         }
@@ -150,7 +150,7 @@ impl LocalEffects {
         for j in 0..out.ncols() {
             let coef = coef.col(j);
             let out = out.col_mut(j);
-            for &Entry { row, column, value } in &self.entries {
+            for &DummyEntry { row, column, value } in &self.entries {
                 out[row as usize] += value * coef[column as usize];
             }
         }
@@ -166,7 +166,7 @@ impl LocalEffects {
 
 /// The crossed effects of all the clusters.
 pub struct CrossedEffects<'a> {
-    absorbed: &'a Absorbed,
+    absorbed: &'a DividedEffects,
     members: &'a RowsByLevel,
     /// The square root of each row's weight.
     roots: Option<&'a [f64]>,
@@ -183,7 +183,7 @@ pub struct CrossedEffects<'a> {
 impl<'a> CrossedEffects<'a> {
     /// Sums the clusters' Gram matrices, a task at a time, and inverts the sum.
     pub fn new(
-        absorbed: &'a Absorbed,
+        absorbed: &'a DividedEffects,
         members: &'a RowsByLevel,
         roots: Option<&'a [f64]>,
         tasks: &[Range<usize>],
@@ -289,7 +289,7 @@ impl<'a> CrossedEffects<'a> {
         }
         // Each nested column takes off the outer product of its own products with the dummies.
         let mut places = vec![ABSENT; local.count()];
-        let mut totals = Vec::<Entry>::new();
+        let mut totals = Vec::<DummyEntry>::new();
         for nested in self.absorbed.nested.columns() {
             let level_of = |row: &u32| nested.labels.of[*row as usize];
             let value = |row: u32| self.root(row) * nested.value(row as usize);
@@ -301,7 +301,7 @@ impl<'a> CrossedEffects<'a> {
                     let place = &mut places[entry.column as usize];
                     if *place == ABSENT {
                         *place = totals.len() as u32;
-                        totals.push(Entry { value: 0.0, ..entry });
+                        totals.push(DummyEntry { value: 0.0, ..entry });
                     }
                     totals[*place as usize].value += entry.value * value(rows[entry.row as usize]);
                 }
@@ -340,7 +340,7 @@ impl<'a> CrossedEffects<'a> {
 }
 
 /// Adds `factor` times the outer product of a sparse vector to `matrix`.
-fn add_outer_product(matrix: &mut Matrix<f64>, vector: &[Entry], factor: f64) {
+fn add_outer_product(matrix: &mut Matrix<f64>, vector: &[DummyEntry], factor: f64) {
     for outer in vector {
         let column = matrix.col_mut(outer.column as usize);
         let multiple = factor * outer.value;
@@ -376,7 +376,7 @@ impl ClusterReader<'_> {
                     *column = local.positions.len() as u32;
                     local.positions.push(position as usize);
                 }
-                local.entries.push(Entry {
+                local.entries.push(DummyEntry {
                     row: place,
                     column: *column,
                     value: self.effects.root(row) * columns.value(row as usize),

@@ -33,7 +33,7 @@ use crate::model::spec::ClusterCorrection;
 use crate::parallel;
 use crate::solve::geometry::range::triangle_of;
 use adjustment::Adjuster;
-use effects::{Absorbed, CrossedEffects};
+use effects::{CrossedEffects, DividedEffects};
 use satterthwaite::Contributions;
 
 /// The clusters are divided into about this many tasks, whatever the number of threads.
@@ -41,11 +41,11 @@ const TASKS: usize = 16;
 /// A task has at least this many rows, unless it is the last.
 const LEAST_TASK_ROWS: usize = 2048;
 /// Reading a row out of order takes as long as this many floating-point operations.
-const GATHERING_COST: f64 = 64.0;
+const REORDERING_COST: f64 = 64.0;
 
 pub struct FewClusters {
     correction: ClusterCorrection,
-    absorbed: Absorbed,
+    absorbed: DividedEffects,
     /// The rows of each cluster.
     members: RowsByLevel,
     /// It is made from the scores of the first target, and does not depend on the target.
@@ -68,7 +68,7 @@ impl FewClusters {
             return Err(Error::Invalid("CR2 and CR3 need cluster, with one column".into()));
         };
         super::clustered::require_two_clusters(&clusters)?;
-        let absorbed = Absorbed::new(data, &clusters)?;
+        let absorbed = DividedEffects::new(data, &clusters)?;
         let members = absorbed.members_of(&clusters)?;
         Ok(Self { correction, absorbed, members, adjusted: OnceLock::new() })
     }
@@ -106,7 +106,7 @@ impl FewClusters {
         let m = order.len();
         let mut matrix = zeros(m, width)?;
         let tile_rows = Split::of::<f64>(m, width, width).tile_rows;
-        let work = GATHERING_COST * (m * (width + 1)) as f64;
+        let work = REORDERING_COST * (m * (width + 1)) as f64;
         parallel::for_each(row_blocks(matrix.all_mut(), tile_rows), work, |(start, block)| {
             fill(start, block)?;
             interrupt::poll()
@@ -158,7 +158,7 @@ impl FewClusters {
             (block, rest) = split_rows(rest, self.places(task.clone()).len());
             blocks.push(block);
         }
-        let work = self.members.rows.len() as f64 * (GATHERING_COST + 8.0 * (rank * rank) as f64)
+        let work = self.members.rows.len() as f64 * (REORDERING_COST + 8.0 * (rank * rank) as f64)
             + self.clusters() as f64 * 64.0 * (basis_size * basis_size) as f64;
         let items = tasks.iter().zip(blocks).zip(&mut outcomes);
         parallel::for_each(items, work, |((task, mut block), (directions, contributions))| {

@@ -41,12 +41,12 @@ pub fn check_size(clusters: usize, rank: usize, crossed_levels: usize) -> Result
 }
 
 /// Matrices of one size, one after another, of which only the sum of some quadratic form matters.
-struct Pool {
+struct MatrixPool {
     size: usize,
     entries: Vec<f64>,
 }
 
-impl Pool {
+impl MatrixPool {
     fn count(&self) -> usize {
         self.entries.len() / self.size
     }
@@ -88,15 +88,15 @@ pub struct Contributions {
     rank: usize,
     /// Whether there are enough clusters for pooling to save work.
     may_pool: bool,
-    variances: Pool,
-    separate: Pool,
-    pooled: Pool,
-    self_pairs: Pool,
+    variances: MatrixPool,
+    separate: MatrixPool,
+    pooled: MatrixPool,
+    self_pairs: MatrixPool,
 }
 
 impl Contributions {
     pub fn new(rank: usize, basis_size: usize, clusters: usize) -> Self {
-        let pool = |columns| Pool { size: rank * columns, entries: Vec::new() };
+        let pool = |columns| MatrixPool { size: rank * columns, entries: Vec::new() };
         Self {
             rank,
             may_pool: clusters > basis_size,
