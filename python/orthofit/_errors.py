@@ -2,10 +2,14 @@
 
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 from numpy.exceptions import RankWarning
+
+_IS_QUIET = ContextVar("is_quiet", default=False)
 
 
 class NotNumbersError(TypeError, ValueError):
@@ -47,6 +51,20 @@ class BadEntryError(ValueError):
     """
 
 
+@contextmanager
+def placing_faults(place: str) -> Iterator[None]:
+    """Start the message of an error in the data with ``place``, which says where those rows are."""
+    try:
+        yield
+    except NotNumbersError as error:
+        column, what, advice = error.args
+        raise NotNumbersError(f"{place}: {column}", what, advice) from None
+    except (ValueError, TypeError) as error:
+        if type(error) not in (ValueError, TypeError):
+            raise
+        raise type(error)(f"{place}: {error}") from error
+
+
 def listing(names: Sequence[object] | Mapping[int, object], chosen: Sequence[int]) -> str:
     """Return the ``names`` at the ``chosen`` positions, as a list for a message.
 
@@ -78,8 +96,20 @@ def caller() -> tuple[FrameType, int]:
     return frame, level
 
 
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silence `warn` on this thread alone, which ``warnings.catch_warnings`` cannot do."""
+    token = _IS_QUIET.set(True)
+    try:
+        yield
+    finally:
+        _IS_QUIET.reset(token)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the user's code."""
+    if _IS_QUIET.get():
+        return
     _, level = caller()
     warnings.warn(message, category, stacklevel=level)
 

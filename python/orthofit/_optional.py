@@ -3,6 +3,16 @@
 from typing import Any
 
 
+def load_pyarrow() -> Any:
+    try:
+        import pyarrow
+    except ImportError as error:
+        raise ImportError(
+            "a DuckDB relation or an Arrow stream needs pyarrow: install the extra orthofit[arrow]"
+        ) from error
+    return pyarrow
+
+
 def load_formulaic() -> Any:
     try:
         import formulaic

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._input.arrays import Array, as_array
+from orthofit._input.coordinates import check_coordinates
 from orthofit._input.options import as_reals, per_member
 
 __all__ = ["lstsq", "nnls", "null_space", "orth", "pinv"]
@@ -72,6 +73,7 @@ def lstsq(
     rank : int or (...) ndarray
     s : (..., min(m, n)) ndarray or None
     """
+    check_coordinates(a=a, b=b)
     a, b = _converted(a), _converted(b)
     if lapack_driver not in (None, "gelsd", "gelsy", "gelss"):
         raise ValueError(
@@ -163,6 +165,8 @@ def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Arr
     """
     # A context manager would cost a small call as much as the solve does.
     try:
+        if type(b) is not np.ndarray:
+            check_coordinates(A=A, b=b)
         a, b = as_array(A), as_array(b)
         if a.ndim != 2 or b.shape not in (a.shape[:1], (len(a), 1)):
             raise ValueError(f"A must be (m, n) and b (m,), not {a.shape} and {b.shape}")

@@ -46,6 +46,32 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
     Ok(Fitted::new(spec.layout.clone(), groups))
 }
 
+/// Fits each target under a spec of its own, which is the one of `specs` that its entry of `choices`
+/// numbers. The specs must share their layout.
+pub fn per_target(
+    specs: &[&Spec],
+    choices: &[usize],
+    data: &Data<'_>,
+    missing: Missing,
+) -> Result<Fitted> {
+    let mut targets_by_spec = vec![Vec::new(); specs.len()];
+    choices.iter().enumerate().for_each(|(target, &spec)| targets_by_spec[spec].push(target));
+    let mut groups = Vec::new();
+    for (spec, targets) in specs.iter().zip(targets_by_spec) {
+        if targets.is_empty() {
+            continue;
+        }
+        let rows = data.of_targets(&targets);
+        let mut fitted = of_rows(spec, &rows, missing)?;
+        // A target that is alone with its spec is still one among several.
+        if targets.len() == 1 && choices.len() > 1 {
+            blank_lost_coefficients(spec, &rows, missing, &mut fitted.groups)?;
+        }
+        groups.append(&mut fitted.groups);
+    }
+    Ok(Fitted::new(specs[0].layout.clone(), groups))
+}
+
 fn problem_of(spec: &Spec, shape: Shape) -> Problem<'_> {
     let wanted = if spec.covariance.is_some() { Wanted::Statistics } else { Wanted::Coefficients };
     Problem::new(shape, &spec.objective, wanted)
@@ -70,10 +96,7 @@ fn by_groups(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<Group
 /// It is that of targets with no observations, except that it counts them.
 fn too_short(spec: &Spec, data: &Data<'_>, count: usize) -> Result<Group> {
     let no_rows = Data { weights: None, ..data.with_rows(RowSet::Range(0..0)) };
-    let mut group = of_observations(spec, &no_rows)?.swap_remove(0);
-    group.rows = count;
-    group.statistics.iter_mut().for_each(|statistics| statistics.df_resid = count as f64);
-    Ok(group)
+    Ok(of_observations(spec, &no_rows)?.swap_remove(0).counting(count))
 }
 
 /// Fits targets that share these rows, which are all observations.
@@ -196,11 +219,14 @@ fn of_summaries(
         }
     };
     let fit_group = |summary: &Summary| {
-        uneven::sparing_other_targets(
-            targets.unwrap_or(&summary.targets),
-            |wanted| fit(summary, wanted),
-            |wanted| of_summary(spec, &Summary { rows: 0, ..summary.of_targets(wanted)? }, None),
-        )
+        let wanted = targets.unwrap_or(&summary.targets);
+        let unobserved = |wanted: &[usize]| {
+            of_summary(spec, &Summary { rows: 0, ..summary.of_targets(wanted)? }, None)
+        };
+        if summary.rows < spec.least_rows {
+            return Ok(vec![unobserved(wanted)?.counting(summary.rows)]);
+        }
+        uneven::sparing_other_targets(wanted, |wanted| fit(summary, wanted), unobserved)
     };
     let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), fit_group)?;
     let mut groups = Vec::from_iter(groups.into_iter().flatten());

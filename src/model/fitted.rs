@@ -58,6 +58,12 @@ pub struct Group {
 }
 
 impl Group {
+    /// Records that the targets of this blank group have `rows` observations, which are too few.
+    pub(super) fn counting(mut self, rows: usize) -> Self {
+        self.statistics.iter_mut().for_each(|statistics| statistics.df_resid = rows as f64);
+        Self { rows, ..self }
+    }
+
     /// Whether no fit was made, for lack of observations, so that every result is NaN.
     pub fn is_blank(&self) -> bool {
         self.rank == 0 && self.statistics.iter().all(|statistics| statistics.rss.is_nan())

@@ -322,6 +322,30 @@ pub fn shares_svd(targets: usize, penalties: usize) -> bool {
     targets >= 32 && penalties >= 2
 }
 
+/// How candidate objectives are scored on folds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FoldRoute {
+    /// The targets are projected on the singular directions of each training set:
+    /// [`super::penalty::path_losses`].
+    Directions,
+    /// Each fold is reduced to a triangle with its targets, and a training set is a merge of those.
+    Merges,
+}
+
+/// The ways to score these `objectives` on folds. The last one never declines.
+pub fn fold_routes(shape: Shape, objectives: &[Objective<'_>]) -> impl Iterator<Item = FoldRoute> {
+    let Shape { rows, columns, targets, intercepts, .. } = shape;
+    let is_uniform_ridge =
+        |objective: &Objective<'_>| objective.uniform_l2(intercepts).is_some_and(|l2| l2 > 0.0);
+    // The directions take as much room as a target for each column. They read all the rows for each
+    // fold, which costs more than solving every candidate if the rows are very many.
+    let projects = targets >= (columns.min(rows) / 4).max(64)
+        && objectives.len() >= 4
+        && rows / 8 <= objectives.len().saturating_mul(columns)
+        && objectives.iter().all(is_uniform_ridge);
+    [FoldRoute::Directions, FoldRoute::Merges].into_iter().skip(usize::from(!projects))
+}
+
 /// What a triangle will be used for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {

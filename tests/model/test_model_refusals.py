@@ -115,7 +115,7 @@ def test_bad_values(call, message):
         (lambda: of.fit(X, Y, basis=of.Polynomial), "basis must be"),
         (lambda: of.fit(X, Y + 1j), "y is complex"),
         (lambda: of.fit(sparse.csr_array(X), Y), "x is sparse"),
-        (lambda: of.fit(pl.LazyFrame({"a": T}), Y), "collected first"),
+        (lambda: of.fit(pl.LazyFrame({"a": T}), Y), "only fit reads a lazy table"),
         (lambda: of.fit(X, Y, l2="1"), "l2 must be a real number"),
         (lambda: of.cross_validate(X, Y, cv=2.5), "cv must be an integer"),
     ]

@@ -14,7 +14,12 @@ INSTANTS = "dates with a time zone"
 DURATIONS = "durations"
 ANY_TIME = "dates or durations"
 """The unit of every column of times in a model of stored format 1, which told no kinds apart."""
-TIMES = (DATES, INSTANTS, DURATIONS, ANY_TIME)
+CALENDAR_DATES = {
+    calendar: f"dates of the {calendar} calendar"
+    for calendar in ("noleap", "all_leap", "360_day", "julian")
+}
+"""The unit of cftime's dates, for each calendar whose days are not those of NumPy's dates."""
+TIMES = (DATES, INSTANTS, DURATIONS, ANY_TIME, *CALENDAR_DATES.values())
 
 Numbers = tuple[NDArray[Any], str | None]
 """A column's values and their unit: one of `TIMES`, a physical unit, or None for plain numbers."""
@@ -120,6 +125,8 @@ def _from_objects(values: NDArray[Any], place: str) -> Numbers:
         return _from_dates(values, place)
     if all_are(datetime.timedelta, np.timedelta64):
         return _convert(values.astype("m8[us]"), place)
+    if kinds and all(kind.__module__.startswith("cftime") for kind in kinds):
+        return _from_cftime(values, place)
     if kinds and all(hasattr(kind, "start_time") for kind in kinds):
         return _from_dates(np.vectorize(lambda period: period.start_time, [object])(values), place)
     names = ", ".join(sorted(kind.__name__ for kind in kinds))
@@ -143,6 +150,17 @@ def _from_dates(values: NDArray[Any], place: str) -> Numbers:
         unit = INSTANTS
     days, _ = _convert(values.astype("M8[us]"), place)
     return days, unit
+
+
+def _from_cftime(values: NDArray[Any], place: str) -> Numbers:
+    """Convert an array of cftime's dates to days since 1970-01-01 of their own calendar."""
+    import cftime
+
+    calendars = sorted({date.calendar for date in values.flat})
+    if len(calendars) > 1:
+        raise ValueError(f"{place} holds dates of several calendars: {calendars}")
+    days = cftime.date2num(values, "days since 1970-01-01", calendars[0])
+    return np.asarray(days, np.float64), CALENDAR_DATES.get(calendars[0], DATES)
 
 
 def _in_utc(time: datetime.datetime) -> datetime.datetime:

@@ -103,3 +103,10 @@ def as_penalty(value: ArrayLike, count: int, name: str, of: str = "coefficients"
     if not is_valid.all():
         raise ValueError(f"{name} must be finite and not negative, not {array[~is_valid][0]}")
     return list(np.broadcast_to(array, count).tolist()) if array.any() else []
+
+
+def check_penalties(l2: Any, l1: Any) -> None:
+    """Refuse penalties that no model could have, before its columns are known."""
+    for name, penalty in (("l2", l2), ("l1", l1)):
+        values = list(penalty.values()) if isinstance(penalty, dict) else penalty
+        as_penalty(values, np.size(values), name)

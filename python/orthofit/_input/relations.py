@@ -76,7 +76,7 @@ class Relations(NamedTuple):
                 covariance = sigma
             else:
                 sigma.check_order(sample.y, "sigma")
-                weights = _weights_of(sigma)
+                weights = weights_of(sigma)
 
         factors = [*absorbed, *read_factors(self.absorb, "absorb", rows, data, **beside)]
         factor_names = [factor.name for factor in factors]
@@ -144,7 +144,7 @@ def _is_symmetric(table: Table) -> bool:
     return np.allclose(matrix, matrix.T, rtol=1e-6, atol=0) and np.ptp(matrix) > 0
 
 
-def _weights_of(sigma: Table) -> Table:
+def weights_of(sigma: Table) -> Table:
     """Return the weights ``1 / sigma**2`` for a table of standard deviations."""
     is_one_array = len(sigma.parts) == len(sigma.parts[0]) == 1
     entries = sigma.parts[0][0] if is_one_array else as_matrix(sigma)

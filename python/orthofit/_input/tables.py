@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orthofit._errors import NotNumbersError
+from orthofit._input.coordinates import check_data_arrays, have_same_labels, is_data_array
 from orthofit._input.labels import Labels, as_level, holds_labels, read_labels
+from orthofit._input.lazy_tables import is_lazy_table
 from orthofit._input.numbers import INSTANTS, TIMES, Numbers, as_numbers, as_objects, library_of
 from orthofit._input.text import misread_text
 
@@ -208,20 +210,26 @@ def index_of(*given: Any) -> Any:
 
 
 def check_aligned(**given: Any) -> None:
-    """Refuse pandas objects whose indexes differ, since rows are paired by position."""
+    """Refuse pandas objects or DataArrays whose labels differ, since rows are paired by position."""
     indexed = []
+    data_arrays = {}
     for role, value in given.items():
         if value is None or type(value) is np.ndarray:
             continue
         columns = value.items() if isinstance(value, dict) else [(None, value)]
         for name, column in columns:
+            place = role if name is None else f"{role} column {name!r}"
             if (index := index_of(column)) is not None:
-                indexed.append((role if name is None else f"{role} column {name!r}", index))
+                indexed.append((place, index))
+            elif is_data_array(column):
+                data_arrays[place] = column
+    if data_arrays:
+        check_data_arrays(data_arrays, indexed[:1])
     if not indexed:
         return
     first_role, first_index = indexed[0]
     for role, index in indexed[1:]:
-        if len(index) == len(first_index) and not _have_same_labels(index, first_index):
+        if len(index) == len(first_index) and not have_same_labels(index, first_index):
             raise ValueError(
                 f"the pandas indexes of {first_role} and {role} disagree, so their rows may "
                 "not match; align them, or pass arrays to pair the rows by position"
@@ -233,31 +241,11 @@ def check_same_index(index: Any, value: Any, name: str) -> None:
     value_index = None if index is None else index_of(value)
     if value_index is None:
         return
-    if len(value_index) == len(index) and not _have_same_labels(value_index, index):
+    if len(value_index) == len(index) and not have_same_labels(value_index, index):
         raise ValueError(
             f"the pandas indexes of data and {name} disagree, so their rows may not match; "
             "align them, or pass arrays to pair the rows by position"
         )
-
-
-def _have_same_labels(a: Any, b: Any) -> bool:
-    """Whether two pandas indexes hold the same values.
-
-    Their ``equals`` is too strict: it tells ``Int64`` from ``int64``, and one time zone from
-    another.
-    """
-    if a.equals(b):
-        return True
-    if a.nlevels != b.nlevels:
-        return False
-    for level in range(a.nlevels):
-        first, second = a.get_level_values(level), b.get_level_values(level)
-        is_missing = first.isna()
-        if not np.array_equal(is_missing, second.isna()):
-            return False
-        if list(first[~is_missing]) != list(second[~is_missing]):
-            return False
-    return True
 
 
 def _has_one_numpy_dtype(frame: Any) -> bool:
@@ -295,13 +283,19 @@ def find_columns(value: Any) -> Columns | None:
             "and predict with its map_partitions"
         )
 
+    if is_lazy_table(value):
+        raise TypeError(
+            "only fit reads a lazy table or a stream, which it takes as data, a batch at a time; "
+            "here the rows must be in memory, so collect them or pass a batch"
+        )
+
     import narwhals as nw
 
     if library == "pyarrow" and isinstance(value, nw.dependencies.get_pyarrow().RecordBatch):
         return Columns(list(value.columns), value.schema.names, len(value), False)
     frame = nw.from_native(value, pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError("a lazy frame must be collected first")
+        raise TypeError("this kind of lazy frame must be collected, or given as an Arrow stream")
     if isinstance(frame, nw.DataFrame):
         columns = [column.to_native() for column in frame.iter_columns()]
         return Columns(columns, frame.columns, len(frame), False)

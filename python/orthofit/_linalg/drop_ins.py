@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._input.arrays import Array, as_array
+from orthofit._input.coordinates import check_coordinates
 from orthofit._input.options import as_reals, per_member
 
 _UNSET: Any = object()
@@ -44,6 +45,7 @@ def lstsq(
     """
     # Plain arrays skip `as_array`, since on a tiny problem even that call takes noticeable time.
     if type(a) is not ndarray or type(b) is not ndarray:
+        check_coordinates(a=a, b=b)
         x, residuals, rank, s = lstsq(as_array(a), as_array(b), rcond)
         if _has_unit(a) or _has_unit(b):
             a_unit, b_unit = _unit(a), _unit(b)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._input.arrays import Array, as_array
+from orthofit._input.coordinates import check_coordinates
 from orthofit._input.options import as_reals
 from orthofit._linalg.solution import Solution
 
@@ -100,4 +101,5 @@ def project(A: ArrayLike, y: ArrayLike) -> Array:
 
     This is ``factor(A).project(y)``, but ``A`` is read in place and never copied.
     """
+    check_coordinates(A=A, y=y)
     return _orthofit.project(as_array(A), as_array(y))

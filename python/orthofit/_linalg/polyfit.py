@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._errors import warn_of_rank
+from orthofit._input.coordinates import check_coordinates
 from orthofit._input.arrays import Array, as_array, is_sparse
 from orthofit._input.options import as_reals
 from orthofit._terms.inputs import MAX_COLUMNS
@@ -14,6 +15,7 @@ from orthofit._terms.inputs import MAX_COLUMNS
 
 def _checked(x: ArrayLike, y: ArrayLike, w: ArrayLike | None) -> tuple[Array, Array, Array | None]:
     """Return ``x``, ``y`` and ``w`` as arrays, and raise NumPy's errors for wrong shapes."""
+    check_coordinates(x=x, y=y, w=w)
     x = as_array(x)
     y = as_array(y)
     w = None if w is None else as_array(w)

@@ -1,6 +1,7 @@
 """`solve`: least squares on a matrix, with weights, penalties and constraints."""
 
 import sys
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +10,9 @@ from numpy.typing import ArrayLike
 from orthofit import _orthofit
 from orthofit._input.arrays import as_array, densified, gather, is_sparse
 from orthofit._input.constraints import read_constraints
+from orthofit._input.coordinates import check_coordinates
 from orthofit._input.options import as_reals
+from orthofit._linalg.own_weights import are_own_weights, solve_with_own_weights
 from orthofit._linalg.problem import read_penalty
 from orthofit._linalg.solution import Solution
 from orthofit._linalg.sparse import needs_triangle, solve_sparse
@@ -41,8 +44,9 @@ def solve(
         Of any shape and rank, real or complex. It is read in place, in any layout.
     b : (..., m) or (..., m, k) array_like
         Vectors if it is 1-D or has one axis fewer than ``A``. Leading axes broadcast.
-    weights : (..., m) array_like, optional
-        Not negative. A row of weight 0 may hold anything, NaN included.
+    weights : (..., m) array_like, or of the shape of ``b``; optional
+        Not negative. A row of weight 0 may hold anything, NaN included. Right-hand sides that
+        have weights of their own each have their own ``rank`` and ``cond`` too.
     l2 : float, (n,) array_like or "gcv"; optional
         Not negative. ``"gcv"`` chooses it for each right-hand side, by generalised
         cross-validation of the problem without its constraints.
@@ -78,9 +82,16 @@ def solve(
     numpy.exceptions.RankWarning
         If a column that is not zero is dropped as rounding noise.
     """
+    if type(b) is not np.ndarray or type(A) is not np.ndarray:
+        check_coordinates(A=A, b=b, weights=weights)
     row_weights = None if weights is None else as_array(weights)
     if row_weights is not None and row_weights.ndim == 0:
         raise ValueError("weights must have one entry for each row")
+    if row_weights is not None and row_weights.ndim > 1 and are_own_weights(A, b, row_weights):
+        shared = partial(
+            solve, penalty=penalty, bounds=bounds, rcond=rcond, method=method, refine=refine
+        )
+        return solve_with_own_weights(shared, A, densified(b), row_weights, l2, equals)
     if rcond is not None:
         rcond = as_reals(rcond, "rcond").item()
     is_dense = type(A) is np.ndarray or not is_sparse(A)

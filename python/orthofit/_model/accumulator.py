@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.request import Missing, Request, Rows
+from orthofit._errors import NoObservationsError
 from orthofit._formula.binding import Text
 from orthofit._formula.meaning import first_difference
 from orthofit._model.contents import Contents, first_contents, later_contents
@@ -189,9 +190,14 @@ class Accumulator:
 
         ``l2``, ``l1``, ``bounds`` and ``standardize`` are as in `orthofit.fit`.
         """
-        if (contents := self._contents) is None:
+        if self._contents is None:
             raise ValueError(f"the accumulator has no rows yet; {self._why_empty}")
-        return contents.with_more_rows(self._skipped).fit(Spec(l2, l1, bounds, standardize))
+        return self._fit_as(Spec(l2, l1, bounds, standardize))
+
+    def _fit_as(self, spec: Spec) -> Fit:
+        if (contents := self._contents) is None:
+            raise NoObservationsError(self._why_empty)
+        return contents.with_more_rows(self._skipped).fit(spec)
 
     def __copy__(self) -> "Accumulator":
         twin = object.__new__(type(self))

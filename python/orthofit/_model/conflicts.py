@@ -25,15 +25,27 @@ class Feature(enum.Enum):
     """A penalty, bounds or the absolute loss, each of which leaves a fit no standard errors."""
     MANY_FITS = enum.auto()
     """`rolling` or `fit_by`."""
+    LAZY_TABLE = enum.auto()
+    """Rows that are read once, a batch at a time."""
 
 
 _TWO_KINDS = "{} and {} are two kinds of standard errors; give one"
+_SECOND_LOOK = (
+    "{} needs a second look at the rows, and a lazy table or a stream is read only once; collect "
+    "it first{}"
+)
 _NO_ERRORS = (
     "{} is for standard errors, which a fit with a penalty, bounds or the absolute loss does not "
     "have"
 )
 
 CONFLICTS = {
+    (Feature.LAZY_TABLE, Feature.NAMED_ERRORS): _SECOND_LOOK.format("cov_type={cov_type!r}", ""),
+    (Feature.LAZY_TABLE, Feature.CLUSTER): _SECOND_LOOK.format("cluster", ""),
+    (Feature.LAZY_TABLE, Feature.ABSOLUTE_LOSS): _SECOND_LOOK.format('loss="absolute"', ""),
+    (Feature.LAZY_TABLE, Feature.ABSORB): _SECOND_LOOK.format(
+        "absorbing fixed effects", ", or put the factors in C()"
+    ),
     (Feature.NAMED_ERRORS, Feature.CLUSTER): _TWO_KINDS.format("cov_type={cov_type!r}", "cluster"),
     (Feature.NAMED_ERRORS, Feature.SIGMA): _TWO_KINDS.format("cov_type={cov_type!r}", "sigma"),
     (Feature.CLUSTER, Feature.SIGMA): _TWO_KINDS.format("cluster", "sigma"),

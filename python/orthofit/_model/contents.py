@@ -107,7 +107,7 @@ class Contents(NamedTuple):
             total = total.recoded(design.layout, columns)
         core_spec, method = spec.for_design(design)
         method = method._replace(weighted=self.weighted, rows=self.rows)
-        return Fit(design, total.fit(core_spec), method)._warn()
+        return Fit(design, total.fit(core_spec), method)._warn(spec.min_obs)
 
 
 def _check_same_columns(role: str, here: Inputs, there: Inputs) -> None:

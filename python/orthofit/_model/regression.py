@@ -1,4 +1,4 @@
-"""`fit`, which fits one model to rows that are all in memory."""
+"""`fit`, which fits one model."""
 
 from typing import Any
 
@@ -8,11 +8,13 @@ from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
+from orthofit._input.lazy_tables import is_lazy_table
 from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._model.fit import Fit
 from orthofit._model.spec import CovType, Loss, Spec
+from orthofit._model.streamed import fit_lazy_table
 from orthofit._report.progress import progress_bar
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.placement import Bases
@@ -54,6 +56,8 @@ def fit(
         Each place after the first axis is a target, and every result keeps those axes.
     data : a pandas, Polars or Arrow table, or a dict of columns
         The formula's columns. With it, any argument that has a value for each row may be a name.
+        A Polars LazyFrame, a DuckDB relation, an Arrow dataset or any Arrow stream is read once, a
+        batch at a time. Its terms are as in an `Accumulator`, and its loss is squared.
     basis : Polynomial, Fourier, Gaussian, Spline, Smooth, a function of a block of rows, or a sum
         The columns to make from ``x``. A dict gives a basis to some columns, by name or position.
         By default, columns enter as they are.
@@ -103,6 +107,20 @@ def fit(
     )
     if min_obs is not None:
         spec = spec._replace(min_obs=as_count(min_obs, "min_obs", 0))
+    if is_lazy_table(y if data is None else data):
+        return fit_lazy_table(
+            x,
+            y,
+            data,
+            spec,
+            basis=basis,
+            intercept=intercept,
+            weights=weights,
+            sigma=sigma,
+            absorb=absorb,
+            missing=missing,
+            progress=progress,
+        )
     request, rows = Request.of_call(x, y, weights, data, basis, intercept)
     design, sample = request.read(rows, missing, relations=relations)
     return fit_sample(spec, design, sample, weights=weights, progress=progress)

@@ -23,6 +23,7 @@ from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import check_aligned
 from orthofit._model.candidates import Candidates, edges
 from orthofit._model.fit import Fit
+from orthofit._model.per_target import best_by_target, edges_by_target, params_by_target, refit_by_target
 from orthofit._model.regression import fit_sample
 from orthofit._model.spec import CovType, Loss, Spec
 from orthofit._report.progress import progress_bar
@@ -48,6 +49,9 @@ class Selection:
         The mean loss per row, over all folds, of rows that were left out.
     at_edge : dict
         ``"least"`` or ``"greatest"`` for each penalty whose best value is at an end of its grid.
+
+    With ``per_target``, each target of ``best`` has its own penalties. Those in ``best_params`` and
+    ``at_edge`` are then arrays over the targets, and both errors end with the targets' axes.
     """
 
     best: Fit
@@ -55,15 +59,22 @@ class Selection:
     candidates: list[dict[str, Any]]
     train_error: Array
     validation_error: Array
-    at_edge: dict[str, str] = field(default_factory=dict)
+    at_edge: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         edge = f", at_edge={self.at_edge}" if self.at_edge else ""
         return f"Selection({len(self.candidates)} candidates, best_params={self.best_params}{edge})"
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw training against validation error, and return the axes."""
-        return plot_selection(self.candidates, self.train_error, self.validation_error, ax)
+        """Draw training against validation error, and return the axes.
+
+        The errors are averaged over the targets.
+        """
+        train, held_out = (
+            np.nanmean(errors.reshape(len(errors), -1), axis=1)
+            for errors in (self.train_error, self.validation_error)
+        )
+        return plot_selection(self.candidates, train, held_out, ax)
 
 
 class _Totals(NamedTuple):
@@ -79,6 +90,10 @@ class _Totals(NamedTuple):
         # Without an explicit type, `numpy.zeros` leaks a reference to its dtype in some releases.
         loss = np.zeros((designs, candidates, targets), np.float64)
         return cls(loss, np.zeros((designs, targets), np.float64))
+
+    def errors_by_target(self) -> Array:
+        """Return the first design's mean losses, with NaN for a target that has no observations."""
+        return np.asarray(self.loss[0] / np.where(self.weight[0] > 0, self.weight[0], np.nan))
 
     def mean_error(self) -> Array:
         """Return the mean loss per row, by design and then candidate, as one flat array.
@@ -157,6 +172,7 @@ def cross_validate(
     standardize: bool = False,
     cv: Any = 5,
     seed: Any = 0,
+    per_target: bool = False,
     progress: bool = False,
     intercept: bool = True,
     weights: Any = None,
@@ -175,6 +191,8 @@ def cross_validate(
         A number gives that many shuffled folds. With ``data``, the labels may be a column's name.
     seed
         For that shuffle.
+    per_target : bool
+        Give each target the penalties that predict it best. There must be only one basis.
     progress : bool
         Draw a bar, with tqdm.
     x, y, data, bounds, standardize, intercept, weights, loss, cov_type, missing
@@ -189,6 +207,11 @@ def cross_validate(
     bases: list[Any] = list(basis) if is_sequence else [basis]  # type: ignore[arg-type]
     if not bases:
         raise ValueError("the list of candidates for basis is empty")
+    if per_target and len(bases) > 1:
+        raise ValueError(
+            "per_target chooses penalties, and takes one basis, since the targets of a fit share "
+            "their columns; call it once for each basis"
+        )
     request, rows = Request.of_call(x, y, weights, data, bases[0], intercept)
     if request.formula is not None and len(bases) > 1:
         raise ValueError("a formula takes no candidates for basis")
@@ -278,6 +301,21 @@ def cross_validate(
         for ridge, lasso in penalties
     ]
     best_index = int(np.nanargmin(validation_error))
+    if per_target:
+        errors = held_out.errors_by_target()
+        choices = best_by_target(errors, best_index)
+        if np.array(is_unpenalised)[choices].all():
+            best = fit_sample(spec, first, sample, weights=weights)
+        else:
+            best = refit_by_target(tried.base, first, sample, candidates, choices, weights)
+        return Selection(
+            best,
+            params_by_target(first, candidates, choices),
+            candidates,
+            first.by_target(training.errors_by_target()),
+            first.by_target(errors),
+            edges_by_target(first, candidates, choices, {"l2": ridges, "l1": lassos}),
+        )
     design_index, penalty_index = divmod(best_index, len(penalties))
     params = dict(candidates[best_index])
     winner = spec if is_unpenalised[penalty_index] else spec.with_classical_errors()

@@ -13,7 +13,7 @@ from orthofit._design.request import Missing, Request, formula_and_table
 from orthofit._formula.binding import parse
 from orthofit._formula.variables import sources_of
 from orthofit._input.data import unknown_column
-from orthofit._input.options import as_penalty, check_missing
+from orthofit._input.options import check_missing, check_penalties
 from orthofit._model.contents import Unobserved
 from orthofit._model.fit import Fit
 from orthofit._model.spec import Spec
@@ -95,9 +95,7 @@ def fit(
         raise TypeError("none of the inputs is a Dask collection; use orthofit.fit")
     # A bad option should not wait to be found until all the data have been read.
     check_missing(missing)
-    for name, penalty in (("l2", l2), ("l1", l1)):
-        values: Any = list(penalty.values()) if isinstance(penalty, dict) else penalty
-        as_penalty(values, np.size(values), name)
+    check_penalties(l2, l1)
 
     declared_names = (_column_names(given["x"]), _column_names(given.get("y")))
     work = ChunkWork(request, missing, declared_names, relies_on_labels(given), weights_name)

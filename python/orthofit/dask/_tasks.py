@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from orthofit import _orthofit
 from orthofit._design.design import Design
 from orthofit._design.request import Request, Rows
-from orthofit._errors import NotNumbersError
+from orthofit._errors import placing_faults
 from orthofit._input.sample import read_columns
 from orthofit._input.tables import check_aligned
 from orthofit._model.contents import Contents, Unobserved, first_contents
@@ -130,13 +130,6 @@ class ChunkWork:
 
 def _as_task(work: Callable[[], TaskResult], place: str) -> TaskResult:
     """Call ``work`` on this thread alone, and say where any fault in the data is."""
-    try:
+    with placing_faults(place):
         outcome: TaskResult = _orthofit.serially(work)
-    except NotNumbersError as error:
-        column, what, advice = error.args
-        raise NotNumbersError(f"{place}: {column}", what, advice) from None
-    except (ValueError, TypeError) as error:
-        if type(error) not in (ValueError, TypeError):
-            raise
-        raise type(error)(f"{place}: {error}") from error
     return outcome

@@ -11,14 +11,16 @@ except ImportError as error:
     ) from error
 
 from orthofit.sklearn._kernel_ridge import KernelRidge
-from orthofit.sklearn._lasso import ElasticNet, Lasso, LassoCV
+from orthofit.sklearn._lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from orthofit.sklearn._least_squares import LinearRegression
 from orthofit.sklearn._quantile import QuantileRegressor
 from orthofit.sklearn._ridge import Ridge
+from orthofit.sklearn._ridge_classifier import RidgeClassifier
 from orthofit.sklearn._ridge_cv import RidgeCV
 
 __all__ = [
     "ElasticNet",
+    "ElasticNetCV",
     "KernelRidge",
     "Lasso",
     "LassoCV",
@@ -26,6 +28,7 @@ __all__ = [
     "QuantileRegressor",
     "Ridge",
     "RidgeCV",
+    "RidgeClassifier",
 ]
 
 # Each class claims this module, so that its pickles do not depend on which file defines it.

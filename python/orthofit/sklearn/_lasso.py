@@ -1,4 +1,4 @@
-"""The elastic net, the lasso, and the lasso that chooses its penalty."""
+"""The elastic net, the lasso, and the two that choose their penalties."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 from sklearn import linear_model
 
 from orthofit import _orthofit
+from orthofit._input.options import as_reals
 from orthofit.sklearn._base import LinearMixin, fitting
 from orthofit.sklearn._lasso_path import (
     enet_path,
@@ -20,7 +21,7 @@ from orthofit.sklearn._splits import read_folds, require_folds, route, validate
 
 
 class _WithL1(LinearMixin):
-    """The final fit that `ElasticNet`, `Lasso` and `LassoCV` share."""
+    """The final fit that the estimators of this file share."""
 
     def _solve(
         self, rows: TrainingSet, summaries: _orthofit.Summaries, alpha: float, l1_ratio: float
@@ -103,4 +104,49 @@ class LassoCV(_WithL1, linear_model.LassoCV):  # type: ignore[misc]
             self.mse_path_ = np.hstack(errors)
             self.alpha_ = alphas[self.mse_path_.mean(axis=1).argmin()]
             self._solve(rows, whole, self.alpha_, l1_ratio=1.0)
+        return self
+
+
+class ElasticNetCV(_WithL1, linear_model.ElasticNetCV):  # type: ignore[misc]
+    """`ElasticNet` with the penalty and the ``l1_ratio`` of least mean squared error over ``cv``.
+
+    The parameters and attributes are those of `sklearn.linear_model.ElasticNetCV`. Ordinary folds
+    take one pass over the rows for each ``l1_ratio``, and an automatic grid takes one more.
+    """
+
+    path = staticmethod(enet_path)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> "ElasticNetCV":
+        """Choose ``alpha_`` and ``l1_ratio_``, and fit all rows. ``params`` are routed metadata."""
+        with fitting(self):
+            if is_wide_sparse(X):
+                super().fit(X, y, sample_weight=sample_weight, **params)
+                return self
+            routed = route(self, sample_weight, params)
+            ratios = np.atleast_1d(as_reals(self.l1_ratio, "l1_ratio"))
+            if ratios.ndim > 1 or not len(ratios) or not np.all((ratios >= 0) & (ratios <= 1)):
+                raise ValueError(f"l1_ratio must list numbers from 0 to 1, not {self.l1_ratio!r}")
+            rows = TrainingSet.of(self, X, y, sample_weight, flat=True)
+            alphas, is_relative = read_grid(self.alphas, getattr(self, "n_alphas", None), self.eps)
+            batches = read_folds(self.cv, X, rows, routed)
+            with rows.solving() as whole:
+                grids = [
+                    scale_grid(rows, alphas, whole, ratio) if is_relative else alphas
+                    for ratio in ratios
+                ]
+                specs = [specs_of(rows, *pair) for pair in zip(grids, ratios, strict=True)]
+                by_batch = [
+                    [validate(rows, path, folds, wanted=[])["error"][..., 0] for path in specs]
+                    for folds in batches
+                ]
+                # The errors are by ratio, then by fold, and then by penalty.
+                errors = np.concatenate(by_batch, axis=1)
+                require_folds(errors[0])
+                means = errors.mean(axis=1)
+                best_ratio, best_alpha = np.unravel_index(means.argmin(), means.shape)
+                self.alphas_ = np.array(grids) if is_relative and len(ratios) > 1 else grids[0]
+                self.mse_path_ = np.squeeze(errors.swapaxes(1, 2))
+                self.l1_ratio_ = ratios[best_ratio]
+                self.alpha_ = grids[best_ratio][best_alpha]
+                self._solve(rows, whole, self.alpha_, self.l1_ratio_)
         return self

@@ -17,6 +17,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design
 from orthofit._errors import BadEntryError, NotNumbersError
 from orthofit._input.arrays import Array, as_array
+from orthofit._input.coordinates import check_coordinates
 from orthofit._input.sample import Sample, as_matrix, read_columns
 from orthofit._input.shuffles import computed
 from orthofit._input.sparse import Compressed
@@ -96,7 +97,7 @@ def naming_faults(x: Features) -> Iterator[None]:
         raise ValueError(f"{place} contains NaN or infinity at row {row}") from None
 
 
-def _read_weights(weights: Any, rows: int) -> Array | None:
+def read_weights(weights: Any, rows: int) -> Array | None:
     if weights is None:
         return None
     if np.isscalar(weights):
@@ -132,6 +133,7 @@ class TrainingSet:
 
         With ``flat``, there must be only one target, and a 2-D column is flattened with a warning.
         """
+        check_coordinates(X=X, y=y, sample_weight=weights)
         x = read_features(X)
         y = _checked(y, "y", ensure_2d=False)
         targets = as_dense(read_columns(y, "y")).reshape(y.shape)
@@ -142,7 +144,7 @@ class TrainingSet:
             )
         if flat and targets.ndim == 2:
             targets = column_or_1d(targets, warn=True)
-        return cls(x, targets, _read_weights(weights, count), bool(intercept), bool(positive))
+        return cls(x, targets, read_weights(weights, count), bool(intercept), bool(positive))
 
     @classmethod
     def of(

@@ -86,6 +86,29 @@ impl Fitted {
         run_with_progress(py, progress, counter, work).map(Self).map_err(data_error)
     }
 
+    /// Fits each target under the one of `specs` that its entry of `choices` numbers.
+    #[staticmethod]
+    fn per_target(
+        py: Python<'_>,
+        specs: Vec<PyRef<'_, Spec>>,
+        choices: Vec<usize>,
+        sample: Sample,
+    ) -> PyResult<Self> {
+        let specs = Vec::from_iter(specs.iter().map(|spec| &spec.0));
+        let are_alike = specs.windows(2).all(|pair| pair[0].layout.is_like(&pair[1].layout));
+        require(are_alike && !specs.is_empty(), "the candidates do not match the model")?;
+        let layout = &specs[0].layout;
+        let data = sample.borrow(py, layout)?;
+        require(
+            choices.len() == data.targets.len()
+                && choices.iter().all(|&choice| choice < specs.len())
+                && data.structure.absorb.is_none(),
+            "the choices do not match the targets",
+        )?;
+        let work = || fit::per_target(&specs, &choices, &data, sample.missing);
+        run_model(py, layout, usize::MAX, work).map(Self)
+    }
+
     /// Returns the result whose attribute on Python's `Fit` has this name.
     fn __getitem__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Object<'py>> {
         let fitted = &self.0;

@@ -2,6 +2,7 @@
 
 pub mod ends;
 mod leave_one_out;
+mod many_targets;
 pub mod path;
 mod scores;
 mod validation;

@@ -114,6 +114,25 @@ impl ValidationScores {
         }
     }
 
+    /// Sets a fold's scores of some `targets`, from their `losses` summed over rows of this total
+    /// `weight`. They get no R².
+    pub(super) fn set(
+        &mut self,
+        fold: usize,
+        targets: &[usize],
+        weight: f64,
+        losses: &Matrix<f64>,
+    ) {
+        for (i, &target) in targets.iter().enumerate() {
+            self.weight[fold * self.targets + target] = weight;
+            for candidate in 0..self.candidates {
+                let at = self.index(fold, candidate, target);
+                self.error[at] = losses[(candidate, i)] / weight;
+                self.r2[at] = f64::NAN;
+            }
+        }
+    }
+
     /// The position of a row's leave-one-out residual in `residuals`.
     pub(super) fn residual_index(&self, row: usize, target: usize, candidate: usize) -> usize {
         (row * self.targets + target) * self.candidates + candidate

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::sync::atomic::Ordering;
 
-use super::{Grid, ValidationScores, leave_one_out, path};
+use super::{Grid, ValidationScores, leave_one_out, many_targets, path};
 use crate::design::{Design, RowSet, Rows};
 use crate::error::{Error, Result};
 use crate::matrix::{Columns, zeros};
@@ -14,7 +14,7 @@ use crate::model::predict;
 use crate::model::summary::{Summary, summarize};
 use crate::model::uneven;
 use crate::solve::dispatch;
-use crate::solve::plan::{self, Problem, Route, Wanted};
+use crate::solve::plan::{self, FoldRoute, Problem, Route, Wanted};
 use crate::solve::uneven::Task;
 use crate::solve::{Loss, Objective};
 
@@ -76,8 +76,13 @@ pub fn validate(
         return Ok(scores);
     }
     let groups = data.groups_for(grid.layout, missing, !matches!(folds, Folds::Pairs(_)))?;
-    let outcome =
-        groups.iter().try_for_each(|group| grid.validate_group(group, folds, &mut scores));
+    let outcome = groups.iter().try_for_each(|group| {
+        let routes = plan::fold_routes(group.shape(grid.layout), grid.objectives);
+        dispatch::follow(routes, |route| match route {
+            FoldRoute::Directions => grid.validate_by_directions(group, folds, &mut scores),
+            FoldRoute::Merges => grid.validate_group(group, folds, &mut scores).map(Some),
+        })
+    });
     if matches!(outcome, Err(Error::NotFinite { .. })) {
         data.screen(missing)?;
     }
@@ -85,6 +90,36 @@ pub fn validate(
 }
 
 impl Grid<'_> {
+    /// Scores one group of targets by [`FoldRoute::Directions`], which gives nothing but losses.
+    fn validate_by_directions(
+        &self,
+        group: &Data<'_>,
+        folds: &Folds,
+        scores: &mut ValidationScores,
+    ) -> Result<Option<()>> {
+        if self.wanted.whole || self.wanted.coef {
+            return Ok(None);
+        }
+        let observed = |set: &RowSet| {
+            let set = group.x.rows().intersection(set);
+            set.rows(0..set.count())
+        };
+        match folds {
+            Folds::Partition(sets) => {
+                let listed = (0..sets.len()).map(|fold| {
+                    let others = sets[..fold].iter().chain(&sets[fold + 1..]);
+                    (others.flat_map(observed).collect(), observed(&sets[fold]))
+                });
+                many_targets::score(self, group, listed, scores)
+            }
+            Folds::Pairs(pairs) => {
+                let listed = pairs.iter().map(|(train, test)| (observed(train), observed(test)));
+                many_targets::score(self, group, listed, scores)
+            }
+            Folds::LeaveOneOut => Ok(None),
+        }
+    }
+
     /// Scores every candidate on every fold, for one group of targets that share their
     /// observations.
     fn validate_group(

@@ -6,6 +6,7 @@ pub(super) mod gcv;
 pub mod lasso;
 pub mod operator;
 pub mod path;
+pub mod path_losses;
 pub mod path_residuals;
 pub mod ridge;
 pub mod weights;

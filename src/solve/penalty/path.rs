@@ -22,13 +22,13 @@ const SPREAD_LIMIT: f64 = 1e5;
 /// The SVD of a triangle, from which the ridge solution for any uniform penalty follows.
 pub struct RidgePath {
     /// The number of leading columns that have no penalty.
-    free: usize,
+    pub(super) free: usize,
     /// The matrix `F` for which `A F` is the free columns made orthonormal, followed by `U`.
     pub(super) root: Matrix<f64>,
     /// The rotated right-hand sides `(A F)ᵀ B`.
     pub(super) rotated: Matrix<f64>,
     /// The singular values `Σ` that are kept.
-    values: Vec<f64>,
+    pub(super) values: Vec<f64>,
     /// The least penalty that the path is accurate for.
     pub least: f64,
 }
