@@ -52,6 +52,7 @@ nav:
       - Fixed effects and inference: docs/inference.md
       - Penalties and cross-validation: docs/selection.md
       - Many fits: docs/many.md
+      - Cubes and xarray: docs/cubes.md
       - Streams and Dask: docs/streaming.md
       - scikit-learn: docs/sklearn.md
   - Reference:

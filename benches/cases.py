@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benches import habits, many, structured, tables
+from benches import habits, in_place, many, structured, tables
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
@@ -318,6 +318,7 @@ CASES = [
         1.5,
     ),
     *habits.CASES,
+    *in_place.CASES,
     Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
     _estimator("Lasso", WIDE, tolerance=1e-2),
 ]

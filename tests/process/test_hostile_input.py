@@ -221,15 +221,54 @@ def estimators_survive(rng):
         module.RidgeCV([alpha, 1.0], cv=pick(rng, None, 2)),
         module.Lasso(alpha),
         module.LassoCV(cv=2),
+        module.ElasticNetCV(l1_ratio=[1e-9, 0.5], alphas=[alpha, 1.0], cv=2),
+        module.RidgeClassifier(alpha),
         module.ElasticNet(alpha, l1_ratio=pick(rng, 0.0, 1e-9, 0.5)),
         module.QuantileRegressor(alpha=alpha, quantile=pick(rng, 0.5, 1e-9, 0.9)),
         module.KernelRidge(alpha, kernel=pick(rng, "linear", "rbf", "poly", "laplacian")),
     )
+    if isinstance(model, module.RidgeClassifier):
+        y = pick(rng, y, rng.integers(3, size=m))
     weights = pick(rng, None, hostile.multipliers(rng, m))
     if attempt(model.fit, x, y, sample_weight=weights) is not None:
         attempt(model.predict, x)
         if hasattr(model, "partial_fit"):
             attempt(model.partial_fit, hostile.anything(rng, (m, n)), y)
+
+
+@check
+def cubes_and_lazy_tables_survive(rng):
+    import polars as pl
+    import xarray as xr
+
+    import orthofit.xarray
+
+    m, n = any_shape(rng)
+    m, n = min(m, 40), min(n, 8)
+    axes = pick(rng, (2, 3), (1, 1), (0, 2), (3, 1, 2), (2, 40))
+    x, y = hostile.anything(rng, (m, n)), hostile.anything(rng, (m, *axes))
+    own = pick(rng, {}, {"weights": hostile.anything(rng, y.shape)}, {"sigma": abs(y)})
+    options = {"min_obs": pick(rng, None, 0, 3, 10**30), "l2": any_penalty(rng), **own}
+    use_model(attempt(of.fit, x, y, missing="drop", **options), x, y)
+    cube = xr.DataArray(y)
+    options |= {role: cube.copy(data=values) for role, values in own.items()}
+    if (found := attempt(orthofit.xarray.fit, cube, "dim_0", x, **options)) is not None:
+        assert found.rss.shape == axes and not (found.rss < 0).any()
+    grid = [1.0, 10.0, 1e-3, any_penalty(rng)]
+    cv = pick(rng, 2, 3, "loo")
+    selection = attempt(of.cross_validate, x, y, l2=grid, cv=cv, missing="drop", per_target=True)
+    if selection is not None:
+        assert not np.any(selection.validation_error < 0)
+        use_model(selection.best, x, y)
+    b = hostile.anything(rng, (m, 3))
+    weights = pick(rng, hostile.anything(rng, b.shape), hostile.multipliers(rng, b.shape))
+    if (solution := attempt(of.solve, x, b, weights=weights)) is not None:
+        assert not np.isnan(solution.error).any(), "error is NaN"
+    columns = {name: hostile.anything(rng, (m,)).real.astype(float) for name in "awy"}
+    table = pl.DataFrame(columns | {"g": rng.integers(3, size=m)})
+    source = pick(rng, table.lazy(), table.to_arrow().to_reader(3))
+    own = pick(rng, {}, {"weights": "w"}, {"sigma": "w"})
+    use_model(attempt(of.fit, "y ~ a * C(g)", data=source, missing="drop", **own), table, None)
 
 
 def representable(values):

@@ -54,7 +54,7 @@ def test_parameters_are_the_same(name):
 @each_estimator
 def test_pickles_name_the_public_module(name, data):
     x, y = data
-    model = getattr(ours, name)().fit(x, y)
+    model = getattr(ours, name)().fit(x, y > 0 if name == "RidgeClassifier" else y)
     stored = pickle.dumps(model)
     assert b"orthofit.sklearn._" not in stored
     assert_array_equal(pickle.loads(stored).predict(x), model.predict(x))
@@ -72,7 +72,7 @@ def test_grid_search_over_a_pipeline(name, data):
     assert_allclose(search(getattr(ours, name)), search(namesake(name)), rtol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["RidgeCV", "LassoCV"])
+@pytest.mark.parametrize("name", ["RidgeCV", "LassoCV", "ElasticNetCV"])
 def test_groups_are_routed_to_the_splitter(name, data):
     kind, groups = getattr(ours, name), np.arange(60) % 7
     expected = kind(cv=list(GroupKFold(3).split(*data, groups))).fit(*data)

@@ -41,6 +41,7 @@ LEVELS = np.equal.outer(G, ["b", "c"])
 PRODUCTS = "y ~ t * u + I(t**2)"
 SMOOTH = "y ~ u + smooth(t, 5, domain=(0, 10))"
 TINY = np.column_stack([T, 1e-12 * U, 2.0**-50 * (np.arange(40) % 3 - 1)])
+CUBE = np.column_stack([Y, GAPPY, U, -Y]).reshape(40, 2, 2)
 
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 
@@ -77,6 +78,7 @@ def make_samples():
         "accumulator-smooth": of.Accumulator(SMOOTH).add(data=rows_of(slice(30))),
         "fit-products": of.fit(PRODUCTS, data=TABLE),
         "fit-smooth": of.fit(SMOOTH, data=TABLE),
+        "fit-cube": of.fit(T, CUBE, missing="drop", min_obs=35),
     }
 
 
