@@ -36,5 +36,5 @@ figure, ax = plt.subplots(figsize=(9, 4.2), layout="constrained", subplot_kw={"f
 trend.plot.pcolormesh(ax=ax, x="lon", y="lat")
 doubtful = (fits.pvalue > 0.05).to_series().loc[lambda cells: cells].reset_index()
 ax.plot(doubtful["lon"], doubtful["lat"], "k.", markersize=1.5)
-ax.set(title="Warming of the sea, 1985 to 2024 (dots: not significant at 5%)")
+ax.set(title="Simulated warming of a sea, 1985 to 2024 (dots: not significant at 5%)")
 figure.savefig("trend_map.png", dpi=90)

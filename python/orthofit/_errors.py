@@ -9,6 +9,9 @@ from types import FrameType
 
 from numpy.exceptions import RankWarning
 
+MOST_LISTED = 12
+"""The most names that a message spells out."""
+
 _IS_QUIET = ContextVar("is_quiet", default=False)
 
 
@@ -70,9 +73,8 @@ def listing(names: Sequence[object] | Mapping[int, object], chosen: Sequence[int
 
     Only the first dozen are spelt out, since more would bury the message's advice.
     """
-    most = 12
-    more = f" and {len(chosen) - most} more" if len(chosen) > most else ""
-    return ", ".join(repr(names[j]) for j in chosen[:most]) + more
+    more = f" and {len(chosen) - MOST_LISTED} more" if len(chosen) > MOST_LISTED else ""
+    return ", ".join(repr(names[j]) for j in chosen[:MOST_LISTED]) + more
 
 
 def noise_message(names: Sequence[object], chosen: Sequence[int]) -> str:

@@ -158,6 +158,10 @@ class _BlockFit:
     def _results(self, y: Array, by_place: Array | None) -> tuple[Array, ...]:
         if not y.size:
             return self._blank(y.shape[:-1])
+        if y.ndim > 1 and y.size == y.shape[-1]:
+            # Only among several targets does one get NaN for what its gaps leave unidentified.
+            twins = np.broadcast_to(y, (2, *y.shape))
+            return tuple(values[0] for values in self._results(twins, by_place))
         weights, relations = self.weights, self.relations
         targets = np.moveaxis(y, -1, 0)
         if targets.ndim == 2 and self.spec.cov_type == "known":

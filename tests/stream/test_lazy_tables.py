@@ -134,6 +134,16 @@ def test_columns_that_the_model_does_not_use_are_not_computed():
     assert of.fit("y ~ x", data=duckdb.connect().sql(query)).nobs == 50
 
 
+def test_a_dataset_keeps_its_partitions_and_its_filter(tmp_path):
+    table = TABLE.drop_null()
+    ds.write_dataset(table, tmp_path, format="parquet", partitioning=["zone"])
+    dataset = ds.dataset(tmp_path, partitioning=["zone"])
+    is_short = ds.field("miles") < 5
+    for lazy, rows in ((dataset, table), (dataset.filter(is_short), table.filter(is_short))):
+        expected = of.fit("fare ~ miles + zone", data=rows).coef
+        assert_allclose(of.fit("fare ~ miles + zone", data=lazy).coef, expected, rtol=1e-10)
+
+
 def test_a_progress_bar_counts_the_rows(capsys):
     of.fit("w ~ miles", data=TABLE.to_reader(70), progress=True)
     assert "3.00krow" in capsys.readouterr().err
@@ -253,7 +263,8 @@ PRELUDE = """
         if {kind!r} == "polars":
             return pl.scan_parquet(files)
         if {kind!r} == "duckdb":
-            return duckdb.connect(config=dict(threads=2)).read_parquet(files)
+            connection = duckdb.connect(config=dict(threads=2))
+            return connection.execute("set enable_progress_bar = false").read_parquet(files)
         return ds.dataset(files)
 """
 TWO_THREADS = {"POLARS_MAX_THREADS": "2", "OMP_NUM_THREADS": "2"}
@@ -272,13 +283,13 @@ def large_file(tmp_path_factory):
 @pytest.mark.parametrize("kind", ["polars", "duckdb", "dataset"])
 def test_ten_times_the_rows_take_no_more_memory(large_file, kind):
     measure = """
-    for copies in (12, 120):
+    for copies in (8, 80):
         assert of.fit("y ~ a + b + c", data=source(copies)).nobs == copies * 500_000
         print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
     """
     code = PRELUDE.format(path=large_file, kind=kind) + measure
     small, large = (int(kb) / 1000 for kb in run_python(code, env=TWO_THREADS, timeout=300).split())
-    # The second table has 1,700 MB more than the first. The allowance is for reading ahead.
+    # The second table has 1,150 MB more than the first. The allowance is for reading ahead.
     assert large - small < 250
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orthofit._input.arrays import Array
+from orthofit._input.coordinates import is_data_array
 from orthofit._input.data import Data
 from orthofit._input.labels import Coded, Labels, as_level, level_sort_key, read_labels
 from orthofit._input.numbers import as_objects
@@ -119,7 +120,8 @@ def columns_of(value: Any, role: str, data: Data | None) -> Iterator[list[GivenC
             for j, column in enumerate(table.columns):
                 yield [GivenColumn(table.names[j] if table.names else None, column)]
             return
-    array = as_objects(value)
+    # A DataArray keeps its coordinates, which are yet to be checked.
+    array = value if is_data_array(value) else as_objects(value)
     if array.ndim not in (1, 2):
         raise ValueError(f"{role} must be a label for each row, or a list of such columns")
     for column in array.T if array.ndim == 2 else [array]:

@@ -80,15 +80,36 @@ def _dataset_batches(dataset: Any, wanted: Sequence[str]) -> Iterator[Any]:
 
     # Arrow would take a name with a dot for the path of a nested field.
     columns = {name: ds.field(name) for name in wanted}
-    return _arrow_batches(dataset.scanner(columns=columns).to_reader(), wanted)
+    return _joined(_scanned(dataset, columns), wanted)
+
+
+def _scanned(dataset: Any, columns: dict[str, Any]) -> Iterator[Any]:
+    """Yield a dataset's batches, a file or a Parquet row group at a time.
+
+    One scanner of the whole would read ahead of a slower fit, by as much as a gigabyte.
+    """
+    try:
+        fragments = dataset.get_fragments()
+    except ValueError:
+        # A dataset that has a filter gives no fragments.
+        yield from dataset.to_batches(columns=columns)
+        return
+    for fragment in fragments:
+        has_groups = hasattr(fragment, "split_by_row_group")
+        for part in fragment.split_by_row_group() if has_groups else [fragment]:
+            yield from part.to_batches(schema=dataset.schema, columns=columns)
 
 
 def _arrow_batches(reader: Any, wanted: Sequence[str]) -> Iterator[Any]:
-    """Yield a reader's batches as tables. Short batches are put together, with no copy."""
+    return _joined(_with_schema(reader, reader.schema), wanted)
+
+
+def _joined(batches: Iterable[Any], wanted: Sequence[str]) -> Iterator[Any]:
+    """Yield Arrow's batches as tables. Short batches are put together, with no copy."""
     pa = load_pyarrow()
     pending = []
     rows = 0
-    for batch in _with_schema(reader, reader.schema):
+    for batch in batches:
         pending.append(batch.select(wanted))
         rows += len(batch)
         if 2 * rows > _rows_per_batch(wanted):

@@ -25,6 +25,10 @@ With False, every column must hold numbers.
 _SHORTEST_CHUNKS = 8192
 """Below this many rows on average, copying a column costs less than visiting its chunks."""
 
+# Columns of these types need no conversion, so they are spared the fixed cost of Narwhals.
+_PLAIN_POLARS_TYPES = ("Float64", "Float32", "Int64", "Int32")
+_PLAIN_ARROW_TYPES = ("double", "float", "int64", "int32")
+
 
 class Table(NamedTuple):
     """Columns of numbers, in which NaN stands for a missing value."""
@@ -325,10 +329,14 @@ def _read_numbers(column: Any, place: str) -> tuple[Chunks, str | None]:
     elif library == "polars":
         is_fragmented = len(column) < _SHORTEST_CHUNKS * column.n_chunks()
         pieces = [column.rechunk()] if is_fragmented else column.get_chunks()
+        if str(column.dtype) in _PLAIN_POLARS_TYPES and not column.null_count():
+            return [piece.to_numpy() for piece in pieces], None
     else:
         count = getattr(column, "num_chunks", 1)
         is_fragmented = count != 1 and len(column) <= _SHORTEST_CHUNKS * count
         chunks = [column.combine_chunks()] if is_fragmented else getattr(column, "chunks", [column])
+        if str(column.type) in _PLAIN_ARROW_TYPES and not column.null_count:
+            return [chunk.to_numpy() for chunk in chunks], None
         pieces = [nw.dependencies.get_pyarrow().chunked_array([chunk]) for chunk in chunks]
     converted = [_read_series(nw.from_native(piece, series_only=True), place) for piece in pieces]
     first_unit = next((unit for _, unit in converted if unit), None)

@@ -6,7 +6,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
-from orthofit._errors import listing, noise_message, warn, warn_of_rank
+from orthofit._errors import MOST_LISTED, listing, noise_message, warn, warn_of_rank
 from orthofit._input.arrays import Array
 from orthofit._terms.levels import Levels
 
@@ -15,6 +15,11 @@ MOST_WARNINGS = 10
 
 Each group of targets that has its own gaps may have a warning of its own.
 """
+
+
+def _listing_of_targets(design: Design, targets: list[int]) -> str:
+    """Return `listing` for some targets, without naming the millions that a cube may have."""
+    return listing({j: design.targets.label("y", j) for j in targets[:MOST_LISTED]}, targets)
 
 
 def _warn_of_targets(design: Design, core: _orthofit.Fitted, min_obs: int | None) -> None:
@@ -30,18 +35,17 @@ def _warn_of_targets(design: Design, core: _orthofit.Fitted, min_obs: int | None
     if design.targets.width == 1:
         return
     if empty := np.flatnonzero(core["nobs"] == 0).tolist():
-        names = design.targets.labels("y")
         tasks = core.refused_tasks()
         unobserved = [target for target in empty if tasks[target] is None]
         if unobserved and min_obs is None:
             warn_of_rank(
                 "these targets have no observations, so their results are NaN: "
-                + listing(names, unobserved)
+                + _listing_of_targets(design, unobserved)
             )
         if refused := [target for target in empty if tasks[target] is not None]:
             warn(
                 f"a few rows are too large beside the others for {tasks[refused[0]]} in "
-                f"{listing(names, refused)}, whose results are NaN; make fill values NaN, and "
+                f"{_listing_of_targets(design, refused)}, whose results are NaN; make fill values NaN, and "
                 'pass missing="drop"',
                 RuntimeWarning,
             )
