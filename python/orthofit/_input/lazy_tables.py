@@ -1,5 +1,6 @@
 """Tables that give their rows a batch at a time, each through its own library's interface."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,10 +8,12 @@ from typing import Any, NamedTuple
 from orthofit._input.numbers import library_of
 from orthofit._optional import load_pyarrow
 
-_BATCH_ROWS = 1 << 18
+_BATCH_ROWS = 1 << 19
 """The rows that are asked for at a time. With these, the fixed cost of a batch is negligible."""
 _BATCH_ENTRIES = 1 << 22
 """A batch of many columns has fewer rows, so that it has about this many entries."""
+_PARTS_AHEAD = 2
+"""The parts of a dataset that Arrow reads while an earlier one is being fitted."""
 
 
 class LazyTable(NamedTuple):
@@ -94,10 +97,16 @@ def _scanned(dataset: Any, columns: dict[str, Any]) -> Iterator[Any]:
         # A dataset that has a filter gives no fragments.
         yield from dataset.to_batches(columns=columns)
         return
+    readers: deque[Any] = deque()
     for fragment in fragments:
         has_groups = hasattr(fragment, "split_by_row_group")
         for part in fragment.split_by_row_group() if has_groups else [fragment]:
-            yield from part.to_batches(schema=dataset.schema, columns=columns)
+            # A reader starts on Arrow's threads as soon as it is made.
+            readers.append(part.scanner(schema=dataset.schema, columns=columns).to_reader())
+            if len(readers) > _PARTS_AHEAD:
+                yield from readers.popleft()
+    for reader in readers:
+        yield from reader
 
 
 def _arrow_batches(reader: Any, wanted: Sequence[str]) -> Iterator[Any]:
