@@ -125,8 +125,10 @@ class _Dimension:
     def operand(self, array: xr.DataArray) -> xr.Variable:
         """Return the data with this dimension whole in each chunk. Dask then sizes the others."""
         variable = array.variable
-        if self.name not in variable.dims:
-            variable = variable.set_dims({self.name: self.y.sizes[self.name], **variable.sizes})
+        if self.name not in array.dims:
+            variable = (
+                xr.DataArray(variable).expand_dims({self.name: self.y.sizes[self.name]}).variable
+            )
         if len(variable.chunksizes.get(self.name, ())) > 1:
             return variable.chunk(dict.fromkeys(variable.dims, "auto") | {self.name: -1})
         return variable
@@ -234,7 +236,8 @@ def fit(
     x : optional
         The inputs, which all places share. By default they are the coordinate of ``dim``. They
         may be a DataArray along ``dim``, with a second dimension for several columns; a Dataset,
-        a list or a dict of those; the name of a coordinate of ``y``; or whatever `orthofit.fit` takes.
+        a list or a dict of those; the name of a coordinate of ``y``; or whatever
+        `orthofit.fit` takes.
     weights, sigma : optional
         As in `orthofit.fit`, or the name of a coordinate, or a DataArray that broadcasts to ``y``.
     absorb, cluster, time : optional

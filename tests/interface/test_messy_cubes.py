@@ -42,7 +42,9 @@ def a_pixel_is_exact(rng):
     dataset = orthofit.xarray.fit(array, "row", table.held(rng), weights=table.weights)
     dataset = dataset.compute(scheduler="sync")
     for label, found in (("fit", model), ("xarray", dataset)):
-        coef, rss, nobs = (np.asarray(own)[..., -1, -1] for own in (found.coef, found.rss, found.nobs))
+        coef, rss, nobs = (
+            np.asarray(own)[..., -1, -1] for own in (found.coef, found.rss, found.nobs)
+        )
         assert nobs == truth.table.rows and abs(rss**0.5 - truth.rss**0.5) <= truth.slack, label
         # A pixel whose own gaps cost it rank has NaN for what it cannot identify.
         is_lost = np.isnan(coef)
@@ -52,7 +54,10 @@ def a_pixel_is_exact(rng):
 
 def a_lazy_table_is_exact(rng):
     table, truth = clear_table(rng)
-    columns = table.x | {"y": table.y, "w": np.ones(table.rows) if table.weights is None else table.weights}
+    columns = table.x | {
+        "y": table.y,
+        "w": np.ones(table.rows) if table.weights is None else table.weights,
+    }
     held = pa.table({name: pa.array(own, from_pandas=True) for name, own in columns.items()})
     source = pick(
         rng,

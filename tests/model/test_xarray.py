@@ -261,7 +261,7 @@ SERIES, MATRIX = FULL[:, 3, 0], FULL[:, 2, :2].rename(lon="column")
 )
 def test_coordinates_that_disagree_are_an_error_everywhere(call):
     call(SERIES)
-    with pytest.raises(ValueError, match="coordinates of .* disagree"):
+    with pytest.raises(ValueError, match=r"coordinates of .* disagree"):
         call(SERIES[::-1])
 
 

@@ -241,7 +241,7 @@ def cubes_and_lazy_tables_survive(rng):
     import polars as pl
     import xarray as xr
 
-    import orthofit.xarray
+    from orthofit.xarray import fit as fit_along
 
     m, n = any_shape(rng)
     m, n = min(m, 40), min(n, 8)
@@ -252,7 +252,7 @@ def cubes_and_lazy_tables_survive(rng):
     use_model(attempt(of.fit, x, y, missing="drop", **options), x, y)
     cube = xr.DataArray(y)
     options |= {role: cube.copy(data=values) for role, values in own.items()}
-    if (found := attempt(orthofit.xarray.fit, cube, "dim_0", x, **options)) is not None:
+    if (found := attempt(fit_along, cube, "dim_0", x, **options)) is not None:
         assert found.rss.shape == axes and not (found.rss < 0).any()
     grid = [1.0, 10.0, 1e-3, any_penalty(rng)]
     cv = pick(rng, 2, 3, "loo")

@@ -11,10 +11,10 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     check_estimator,
-    check_estimator_sparse_tag,
 )
 
 import orthofit.sklearn as ours
@@ -101,4 +101,6 @@ def test_scikit_learn_is_optional():
 
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "ElasticNet"])
 def test_the_tags_say_that_positive_fits_take_sparse_input(name):
-    check_estimator_sparse_tag(name, getattr(ours, name)(positive=True))
+    if not hasattr(estimator_checks, "check_estimator_sparse_tag"):
+        pytest.skip("scikit-learn 1.6.0 has no such check")
+    estimator_checks.check_estimator_sparse_tag(name, getattr(ours, name)(positive=True))

@@ -1,5 +1,6 @@
 """`fit` on Polars' LazyFrames, DuckDB's relations, and Arrow's datasets and streams."""
 
+import inspect
 import os
 import pickle
 import signal
@@ -181,6 +182,14 @@ def untouched():
 def test_what_a_stream_cannot_do_is_refused_before_it_is_read(arguments, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         of.fit(*arguments, data=reader_of(untouched()), **options)
+
+
+def test_no_option_of_fit_is_overlooked():
+    """A lazy table leaves `fit` early, so a new option must be honoured or refused on that path."""
+    honoured = "x y data basis intercept weights sigma l2 l1 bounds standardize missing min_obs"
+    refused = "absorb loss cov_type cluster lags time"
+    considered = {*honoured.split(), *refused.split(), "progress"}
+    assert set(inspect.signature(of.fit).parameters) == considered
 
 
 @pytest.mark.parametrize("term", ["center(miles)", "miles.shift()", "spline(miles, 5)"])

@@ -223,6 +223,13 @@ class TestSamplesOfTables:
         assert list(model.effects["g"]) == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize("load", ["format-5", "today"], indirect=True)
+def test_a_fit_of_a_cube_with_a_short_pixel(load):
+    model = load("fit-cube")
+    assert model.nobs.tolist() == [[40, 32], [40, 40]] and np.isnan(model.coef[:, 0, 1]).all()
+    assert_allclose(model.predict(T)[:, 1, 0], one(T) @ exact(one(T), U), rtol=1e-12)
+
+
 @pytest.mark.parametrize("load", ["format-4", "format-5", "today"], indirect=True)
 def test_an_accumulator_with_fill_values(load):
     model = load("accumulator-filled").add(FILLED[30:], Y[30:]).fit()

@@ -39,7 +39,7 @@ def have_same_labels(a: Any, b: Any) -> bool:
 
 
 def coordinate_of(array: Any, dim: Any) -> Any:
-    """Return the coordinate of a DataArray's dimension as a pandas index, or None if it has none."""
+    """Return the coordinate of a DataArray's dimension as a pandas index, if it has one."""
     if dim not in array.coords:
         return None
     return array.indexes[dim] if dim in array.xindexes else array[dim].variable.to_index()

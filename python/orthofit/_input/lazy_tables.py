@@ -1,7 +1,7 @@
 """Tables that give their rows a batch at a time, each through its own library's interface."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,22 +12,24 @@ _BATCH_ROWS = 1 << 19
 """The rows that are asked for at a time. With these, the fixed cost of a batch is negligible."""
 _BATCH_ENTRIES = 1 << 22
 """A batch of many columns has fewer rows, so that it has about this many entries."""
-_PARTS_AHEAD = 2
+_PARTS_AHEAD = 4
 """The parts of a dataset that Arrow reads while an earlier one is being fitted."""
+
+_Batches = Generator[Any, None, None]
 
 
 class LazyTable(NamedTuple):
     """A table whose rows have not been read, and may be readable only once."""
 
     names: list[str]
-    batches: Callable[[Sequence[str]], Iterator[Any]]
+    batches: Callable[[Sequence[str]], _Batches]
     """Yields the rows as Polars or Arrow tables, which have only the columns of the given names."""
 
 
 def is_lazy_table(value: Any) -> bool:
     """Whether ``value`` is a Polars LazyFrame, an Arrow dataset or scanner, or an Arrow stream.
 
-    A DuckDB relation is an Arrow stream. So are many tables and arrays in memory, which are not lazy.
+    A DuckDB relation is an Arrow stream. So are many tables in memory, which are not lazy.
     """
     kind = type(value)
     if library_of(value):
@@ -64,7 +66,7 @@ def _rows_per_batch(wanted: Sequence[str]) -> int:
     return min(_BATCH_ROWS, _BATCH_ENTRIES // len(wanted) + 1)
 
 
-def _polars_batches(frame: Any, names: list[str], wanted: Sequence[str]) -> Iterator[Any]:
+def _polars_batches(frame: Any, names: list[str], wanted: Sequence[str]) -> _Batches:
     import polars as pl
 
     # Columns are selected by position, because Polars takes some names for patterns.
@@ -72,13 +74,13 @@ def _polars_batches(frame: Any, names: list[str], wanted: Sequence[str]) -> Iter
     yield from frame.select(columns).collect_batches(chunk_size=_rows_per_batch(wanted))
 
 
-def _duckdb_batches(relation: Any, wanted: Sequence[str]) -> Iterator[Any]:
+def _duckdb_batches(relation: Any, wanted: Sequence[str]) -> _Batches:
     quoted = ('"' + name.replace('"', '""') + '"' for name in wanted)
     reader = load_pyarrow().RecordBatchReader.from_stream(relation.project(", ".join(quoted)))
     return _arrow_batches(reader, wanted)
 
 
-def _dataset_batches(dataset: Any, wanted: Sequence[str]) -> Iterator[Any]:
+def _dataset_batches(dataset: Any, wanted: Sequence[str]) -> _Batches:
     import pyarrow.dataset as ds
 
     # Arrow would take a name with a dot for the path of a nested field.
@@ -86,7 +88,7 @@ def _dataset_batches(dataset: Any, wanted: Sequence[str]) -> Iterator[Any]:
     return _joined(_scanned(dataset, columns), wanted)
 
 
-def _scanned(dataset: Any, columns: dict[str, Any]) -> Iterator[Any]:
+def _scanned(dataset: Any, columns: dict[str, Any]) -> _Batches:
     """Yield a dataset's batches, a file or a Parquet row group at a time.
 
     One scanner of the whole would read ahead of a slower fit, by as much as a gigabyte.
@@ -109,11 +111,11 @@ def _scanned(dataset: Any, columns: dict[str, Any]) -> Iterator[Any]:
         yield from reader
 
 
-def _arrow_batches(reader: Any, wanted: Sequence[str]) -> Iterator[Any]:
+def _arrow_batches(reader: Any, wanted: Sequence[str]) -> _Batches:
     return _joined(_with_schema(reader, reader.schema), wanted)
 
 
-def _joined(batches: Iterable[Any], wanted: Sequence[str]) -> Iterator[Any]:
+def _joined(batches: Iterable[Any], wanted: Sequence[str]) -> _Batches:
     """Yield Arrow's batches as tables. Short batches are put together, with no copy."""
     pa = load_pyarrow()
     pending = []
@@ -128,7 +130,7 @@ def _joined(batches: Iterable[Any], wanted: Sequence[str]) -> Iterator[Any]:
         yield pa.Table.from_batches(pending)
 
 
-def _with_schema(batches: Iterable[Any], schema: Any) -> Iterator[Any]:
+def _with_schema(batches: Iterable[Any], schema: Any) -> _Batches:
     """Yield the batches, and refuse one whose columns are not those that the stream declared."""
 
     def listed(fields: Any) -> str:

@@ -214,7 +214,7 @@ def index_of(*given: Any) -> Any:
 
 
 def check_aligned(**given: Any) -> None:
-    """Refuse pandas objects or DataArrays whose labels differ, since rows are paired by position."""
+    """Refuse pandas objects or DataArrays whose labels differ, since rows pair by position."""
     indexed = []
     data_arrays = {}
     for role, value in given.items():

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._errors import warn_of_rank
-from orthofit._input.coordinates import check_coordinates
 from orthofit._input.arrays import Array, as_array, is_sparse
+from orthofit._input.coordinates import check_coordinates
 from orthofit._input.options import as_reals
 from orthofit._terms.inputs import MAX_COLUMNS
 

@@ -68,7 +68,7 @@ def refit_by_target(
 def edges_by_target(
     design: Design, candidates: list[dict[str, Any]], choices: Array, grids: dict[str, list[Any]]
 ) -> dict[str, Any]:
-    """Return `edges` as an array for each penalty, with "" for a target inside the grid, and warn."""
+    """Warn of the `edges`, and return them as arrays, with "" for a target inside the grid."""
     by_candidate = [edges(candidate, grids) for candidate in candidates]
     at_edge = {}
     for name in grids:

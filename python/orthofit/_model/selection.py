@@ -23,7 +23,12 @@ from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import check_aligned
 from orthofit._model.candidates import Candidates, edges
 from orthofit._model.fit import Fit
-from orthofit._model.per_target import best_by_target, edges_by_target, params_by_target, refit_by_target
+from orthofit._model.per_target import (
+    best_by_target,
+    edges_by_target,
+    params_by_target,
+    refit_by_target,
+)
 from orthofit._model.regression import fit_sample
 from orthofit._model.spec import CovType, Loss, Spec
 from orthofit._report.progress import progress_bar

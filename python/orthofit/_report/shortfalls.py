@@ -45,8 +45,8 @@ def _warn_of_targets(design: Design, core: _orthofit.Fitted, min_obs: int | None
         if refused := [target for target in empty if tasks[target] is not None]:
             warn(
                 f"a few rows are too large beside the others for {tasks[refused[0]]} in "
-                f"{_listing_of_targets(design, refused)}, whose results are NaN; make fill values NaN, and "
-                'pass missing="drop"',
+                f"{_listing_of_targets(design, refused)}, whose results are NaN; make fill "
+                'values NaN, and pass missing="drop"',
                 RuntimeWarning,
             )
     if with_lost_rank := core.targets_with_lost_rank():

@@ -6,7 +6,6 @@ Each chunk of rows becomes a triangle in the task that reads it, and triangles m
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit._design.request import Missing, Request, formula_and_table

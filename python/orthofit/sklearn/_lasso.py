@@ -143,7 +143,7 @@ class ElasticNetCV(_WithL1, linear_model.ElasticNetCV):  # type: ignore[misc]
                 errors = np.concatenate(by_batch, axis=1)
                 require_folds(errors[0])
                 means = errors.mean(axis=1)
-                best_ratio, best_alpha = np.unravel_index(means.argmin(), means.shape)
+                best_ratio, best_alpha = divmod(int(means.argmin()), len(alphas))
                 self.alphas_ = np.array(grids) if is_relative and len(ratios) > 1 else grids[0]
                 self.mse_path_ = np.squeeze(errors.swapaxes(1, 2))
                 self.l1_ratio_ = ratios[best_ratio]

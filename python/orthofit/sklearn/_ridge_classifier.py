@@ -33,7 +33,9 @@ class RidgeClassifier(linear_model.RidgeClassifier):  # type: ignore[misc]
         """Fit the classes in ``y``, or its columns if each is a label that a row may have."""
         with fitting(self):
             if y is None:
-                raise ValueError("RidgeClassifier requires y to be passed, but the target y is None")
+                raise ValueError(
+                    "RidgeClassifier requires y to be passed, but the target y is None"
+                )
             check_coordinates(X=X, y=y, sample_weight=sample_weight)
             y = computed(y)
             y = y.toarray() if issparse(y) else y
@@ -52,7 +54,7 @@ class RidgeClassifier(linear_model.RidgeClassifier):  # type: ignore[misc]
             validate_data(self, X, skip_check_array=True)
             self._label_binarizer = binarizer
             # In some releases of scikit-learn, ``classes_`` is a property that asks the binarizer.
-            vars(self)["classes_"] = binarizer.classes_
+            self.__dict__["classes_"] = binarizer.classes_
             for name in ("coef_", "intercept_", "n_iter_", "solver_"):
                 setattr(self, name, getattr(ridge, name))
         return self
