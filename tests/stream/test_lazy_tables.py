@@ -244,6 +244,12 @@ def test_a_stream_that_fails_part_way_gives_no_fit(tmp_path):
         of.fit("y ~ x", data=duckdb.connect().sql(query))
 
 
+def test_a_polars_that_would_hide_a_failure_is_refused(monkeypatch):
+    monkeypatch.setattr(pl, "__version__", "1.36.1")
+    with pytest.raises(ImportError, match=r"Polars 1\.37"):
+        of.fit("w ~ miles", data=pl.from_arrow(TABLE).lazy())
+
+
 def test_a_fault_says_where_it_is():
     with pytest.raises(ValueError, match=r"from row 2,000: x column 'riders'.* at row 0"):
         of.fit("w ~ riders", data=TABLE.to_reader(500))

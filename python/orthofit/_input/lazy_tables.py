@@ -37,21 +37,30 @@ def is_lazy_table(value: Any) -> bool:
         return not hasattr(kind, "__len__") and any(hasattr(kind, name) for name in methods)
     if not hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__array__"):
         return False
+    if _is_relation(value):
+        return True
     import narwhals as nw
 
     wrapped = nw.from_native(value, pass_through=True, allow_series=True)
     return not isinstance(wrapped, (nw.DataFrame, nw.Series))
 
 
+def _is_relation(value: Any) -> bool:
+    return type(value).__name__ == "DuckDBPyRelation"
+
+
 def open_table(value: Any) -> LazyTable:
     """Find the columns of a table for which `is_lazy_table` holds, and read none of its rows."""
     if library_of(value) == "polars":
-        if not hasattr(value, "collect_batches"):
-            raise ImportError("a LazyFrame needs Polars 1.34 or later; upgrade it, or collect")
+        import polars as pl
+
+        # Earlier releases end the batches in silence when a query fails.
+        if tuple(map(int, pl.__version__.split(".")[:2])) < (1, 37):
+            raise ImportError("a LazyFrame needs Polars 1.37 or later; upgrade it, or collect it")
         names = value.collect_schema().names()
         return LazyTable(names, partial(_polars_batches, value, names))
     pa = load_pyarrow()
-    if type(value).__name__ == "DuckDBPyRelation":
+    if _is_relation(value):
         return LazyTable(list(value.columns), partial(_duckdb_batches, value))
     if hasattr(value, "scanner"):
         return LazyTable(value.schema.names, partial(_dataset_batches, value))
