@@ -63,14 +63,14 @@ class _Dimension:
             check_aligned(y=self.y.transpose(self.name, ...), **{role: value})
         return value
 
-    def inputs(self, x: Any) -> Any:
-        """Return ``x`` as `orthofit.fit` takes it, in memory, and with the names that it has."""
+    def inputs(self, x: Any, role: str) -> Any:
+        """Return the inputs or the instruments as `orthofit.fit` takes them, with their names."""
         if isinstance(x, Mapping):
-            return self.table(list(x), list(x.values()))
+            return self.table(list(x), list(x.values()), role)
         if self.lists_columns(x):
-            columns = [self.lookup(own, "x") for own in x]
-            return self.table([column.name for column in columns], columns)
-        x = self.lookup(x, "x")
+            columns = [self.lookup(own, role) for own in x]
+            return self.table([column.name for column in columns], columns, role)
+        x = self.lookup(x, role)
         if not isinstance(x, xr.DataArray):
             return x
         others = [dim for dim in x.dims if dim != self.name]
@@ -79,14 +79,14 @@ class _Dimension:
             columns = list(x.transpose(others[0], ...).compute())
             has_names = others[0] in x.coords
             names = x[others[0]].values.tolist() if has_names else [None] * len(columns)
-            return self.table(names, columns)
-        return Named("x" if x.name is None else str(x.name), self.column(x, "x"))
+            return self.table(names, columns, role)
+        return Named(role if x.name is None else str(x.name), self.column(x, role))
 
-    def table(self, names: list[Any], columns: list[Any]) -> dict[str, Any]:
-        """Return the columns of ``x`` by name. One whose name is None goes by its position."""
-        labels = [f"x{j}" if name is None else str(name) for j, name in enumerate(names)]
+    def table(self, names: list[Any], columns: list[Any], role: str) -> dict[str, Any]:
+        """Return columns by name. One whose name is None goes by its position."""
+        labels = [f"{role}{j}" if name is None else str(name) for j, name in enumerate(names)]
         pairs = zip(numbered(labels), columns, strict=True)
-        return {label: self.column(column, "x") for label, column in pairs}
+        return {label: self.column(column, role) for label, column in pairs}
 
     def column(self, value: Any, role: str) -> Any:
         """Return an argument that is one column, in memory."""
@@ -211,6 +211,8 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     absorb: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     bounds: Any = None,
@@ -238,13 +240,15 @@ def fit(
         may be a DataArray along ``dim``, with a second dimension for several columns; a Dataset,
         a list or a dict of those; the name of a coordinate of ``y``; or whatever
         `orthofit.fit` takes.
+    instruments : optional
+        In any form that ``x`` may take.
     weights, sigma : optional
         As in `orthofit.fit`, or the name of a coordinate, or a DataArray that broadcasts to ``y``.
     absorb, cluster, time : optional
         As in `orthofit.fit`, or the names of coordinates, or DataArrays along ``dim``.
     missing : {"drop", "raise"}
         Gaps are dropped by default, as they are in xarray's own reductions.
-    basis, intercept, l2, l1, bounds, standardize, loss, cov_type, lags, min_obs
+    basis, intercept, endogenous, l2, l1, bounds, standardize, loss, cov_type, lags, min_obs
         As in `orthofit.fit`. Knots and levels come from all of ``x``, whatever gaps ``y`` has.
 
     Returns
@@ -257,7 +261,7 @@ def fit(
     along = _Dimension(y, dim)
     if x is None and dim not in y.coords:
         raise ValueError(f"y has no coordinate for {dim!r}; assign one, or pass x")
-    x = along.inputs(y[dim] if x is None else x)
+    x = along.inputs(y[dim] if x is None else x, "x")
     role_by_place = "weights" if sigma is None else "sigma"
     by_place = along.by_place(weights if sigma is None else sigma, role_by_place)
     relations = Relations(
@@ -277,7 +281,10 @@ def fit(
     arrays = [y] if by_place is None else [y, by_place]
     is_lazy = any(array.chunks is not None for array in arrays)
     made_up = np.random.default_rng(0).standard_normal(y.sizes[dim])
-    request, rows = Request.of_call(x, made_up, weights, None, basis, intercept)
+    instruments = along.inputs(instruments, "instruments")
+    request, rows = Request.of_call(
+        x, made_up, weights, None, basis, intercept, endogenous, instruments
+    )
     design, sample = request.read(rows, missing, relations=relations)
     with nullcontext() if is_lazy else without_warnings():
         trial = fit_sample(spec, design, sample, weights=None)

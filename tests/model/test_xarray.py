@@ -157,6 +157,7 @@ def test_x_may_be_held_in_many_ways(x):
         ({"l2": 5.0, "standardize": True}, None),
         ({"loss": "absolute"}, None),
         ({"bounds": (0, None)}, None),
+        ({"endogenous": [0], "instruments": DAYS + 50 * CUBE.rain}, None),
     ],
     ids=lambda options: " ".join(options or ""),
 )

@@ -38,6 +38,7 @@ def make_table():
             "note": [[1]] * ROWS,
             "fare": pa.array(fare, mask=rng.random(ROWS) < 0.05),
             "miles": miles,
+            "minutes": 2 * miles + rng.normal(size=ROWS),
             "zone": pa.array(zone, mask=np.arange(ROWS) // 600 == 1),
             "riders": pa.array(rng.integers(1, 5, ROWS), mask=np.arange(ROWS) == 2000),
             "day": (19_000 + np.arange(ROWS) // 10).astype("M8[D]"),
@@ -93,8 +94,10 @@ def short_batches(monkeypatch):
         (["miles", ["fare", "w"]], {"basis": of.Polynomial(3), "sigma": 2.0}),
         (["fare ~ miles + zone"], {"l2": 30.0, "bounds": (0, 2), "standardize": True}),
         (["fare ~ smooth(miles, domain=(0, 40))"], {}),
+        (["fare ~ zone | miles ~ I(miles + w)"], {}),
+        (["miles", "fare"], {"endogenous": "miles", "instruments": ["minutes"], "sigma": "w"}),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_folder_gives_the_fit_of_its_rows_in_memory(folder, source, arguments, options):
     expected = of.fit(*arguments, data=TABLE, missing="drop", **options)
@@ -119,9 +122,10 @@ def test_the_fit_is_that_of_numpy_and_remembers_its_weights():
     assert_allclose(known.coef, expected, rtol=1e-12)
 
 
-def test_min_obs_counts_all_the_batches():
+@pytest.mark.parametrize("terms", ["miles", "1 | miles ~ minutes"])
+def test_min_obs_counts_all_the_batches(terms):
     options = {"missing": "drop", "min_obs": ROWS}
-    model = of.fit("fare + w ~ miles", data=TABLE.to_reader(70), **options)
+    model = of.fit(f"fare + w ~ {terms}", data=TABLE.to_reader(70), **options)
     assert model.nobs.tolist() == [ROWS - TABLE["fare"].null_count, ROWS]
     assert np.isnan(model.coef[:, 0]).all() and np.isfinite(model.coef[:, 1]).all()
     with pytest.warns(RankWarning, match="min_obs"):
@@ -188,7 +192,7 @@ def test_no_option_of_fit_is_overlooked():
     """A lazy table leaves `fit` early, so a new option must be honoured or refused on that path."""
     honoured = "x y data basis intercept weights sigma l2 l1 bounds standardize missing min_obs"
     refused = "absorb loss cov_type cluster lags time"
-    considered = {*honoured.split(), *refused.split(), "progress"}
+    considered = {*honoured.split(), *refused.split(), "endogenous", "instruments", "progress"}
     assert set(inspect.signature(of.fit).parameters) == considered
 
 

@@ -62,6 +62,8 @@ def fit_lazy_table(
     weights: Any,
     sigma: Any,
     absorb: Any,
+    endogenous: Any,
+    instruments: Any,
     missing: Missing,
     progress: bool,
 ) -> Fit:
@@ -74,7 +76,8 @@ def fit_lazy_table(
     formula, source = formula_and_table(x, y, data) or (None, data)
     if formula is None and (y is None or data is None):
         raise TypeError("a lazy table is given as data, with a formula or with names for x and y")
-    accumulator = Accumulator(formula, basis=basis, intercept=intercept)
+    accumulator = Accumulator(formula, basis=basis, intercept=intercept, endogenous=endogenous)
+    accumulator._request.check_instruments(instruments)
     table = open_table(source)
     if not isinstance(weights, str | None):
         raise TypeError("with a lazy table, weights must be the name of one of its columns")
@@ -82,7 +85,7 @@ def fit_lazy_table(
         raise TypeError("with a lazy table, sigma must be a number or the name of a column")
     if formula is None:
         _refuse_second_look(spec, absorb is not None)
-        used = {*_names_in(x, "x"), *_names_in(y, "y")}
+        used = {*_names_in(x, "x"), *_names_in(y, "y"), *_names_in(instruments, "instruments")}
         if not _names_in(y, "y"):
             raise ValueError("y has no columns")
     else:
@@ -108,7 +111,7 @@ def fit_lazy_table(
                     deviations = batch[sigma] if sigma in wanted else np.full(len(batch), sigma)
                     weights = weights_of(read_columns(deviations, "sigma"))
                 columns = {name: batch[name] for name in in_model}
-                accumulator.add(x, y, weights, missing, data=columns)
+                accumulator.add(x, y, weights, missing, data=columns, instruments=instruments)
             rows += len(batch)
             if move is not None:
                 move(rows)
