@@ -147,6 +147,8 @@ class _BlockFit:
     role_by_place: str | None
     """Which of "weights" and "sigma" comes with each block, if either does."""
     variables: tuple[str, ...]
+    terms: int
+    """The number of coefficients."""
     is_task: bool
     """Whether Dask runs this. A task uses one thread, and has nobody to warn."""
 
@@ -197,7 +199,7 @@ class _BlockFit:
         def blank(name: str) -> Array:
             if name == "nobs":
                 return np.zeros(shape, np.int64)
-            return np.full((*shape, len(self.design.names)) if name in _BY_TERM else shape, np.nan)
+            return np.full((*shape, self.terms) if name in _BY_TERM else shape, np.nan)
 
         return tuple(map(blank, self.variables))
 
@@ -292,7 +294,18 @@ def fit(
     by_term = list(_BY_TERM) if trial._method.has_inference else ["coef"]
     variables = (*by_term, *_BY_PLACE)
     role = None if by_place is None else role_by_place
-    work = _BlockFit(spec, design, sample.x, weights, relations, missing, role, variables, is_lazy)
+    work = _BlockFit(
+        spec,
+        design,
+        sample.x,
+        weights,
+        relations,
+        missing,
+        role,
+        variables,
+        len(trial.names),
+        is_lazy,
+    )
     results = xr.apply_ufunc(
         work,
         *map(along.operand, arrays),
@@ -300,11 +313,11 @@ def fit(
         output_core_dims=[[_TERM_DIM] if name in _BY_TERM else [] for name in variables],
         dask="parallelized",
         output_dtypes=[np.int64 if name == "nobs" else np.float64 for name in variables],
-        dask_gufunc_kwargs={"output_sizes": {_TERM_DIM: len(design.names)}, "allow_rechunk": True},
+        dask_gufunc_kwargs={"output_sizes": {_TERM_DIM: len(trial.names)}, "allow_rechunk": True},
         keep_attrs=False,
     )
     dataset = xr.Dataset(dict(zip(variables, results, strict=True)), coords)
-    return dataset.assign_coords({_TERM_DIM: design.names}).transpose(_TERM_DIM, ...)
+    return dataset.assign_coords({_TERM_DIM: trial.names}).transpose(_TERM_DIM, ...)
 
 
 def _kept_coordinates(y: Any, dim: Hashable) -> Any:

@@ -68,6 +68,9 @@ pub fn of_summaries(model: &TwoStageModel, summaries: &[Summary]) -> Result<TwoS
     let work = model.joint.layout.columns().pow(2);
     let groups = map_groups(summaries.iter().collect(), work, |summary| {
         of_targets(model, &summary.targets, None, |targets| {
+            if summary.rows < model.joint.least_rows {
+                return unfitted(model, targets, summary.rows);
+            }
             of_summary(model, &summary.of_targets(targets)?, None)
         })
     })?;
