@@ -67,6 +67,9 @@ pub fn of_summaries(model: &TwoStageModel, summaries: &[Summary]) -> Result<TwoS
     let work = model.joint.layout.columns().pow(2);
     let groups = map_groups(summaries.iter().collect(), work, |summary| {
         of_targets(model, &summary.targets, &Structure::default(), |targets| {
+            if summary.rows < model.joint.least_rows {
+                return unfitted(model, targets, summary.rows);
+            }
             of_summary(model, &summary.of_targets(targets)?, None)
         })
     })?;
