@@ -211,6 +211,8 @@ TABLE = panel(seeded("bad"))
         ("y ~ x", {"panel": KEY, "cov_type": "DK", "l2": 1.0}, "penalty"),
         ("y ~ x", {"panel": KEY, "lags": 2}, "HAC"),
         ("y ~ x", {"panel": KEY, "cov_type": "DK", "data": TABLE[TABLE.t == 1]}, "one period"),
+        ("y ~ x", {"panel": KEY, "data": pl.from_pandas(TABLE).lazy()}, "panel"),
+        ("y ~ x | unit[[t]]", {"data": pl.from_pandas(TABLE).lazy()}, "absorbing"),
         ("y ~ x", {"cov_type": "DK"}, "needs panel"),
         ("y ~ x", {"cov_type": "HAC", "time": "t"}, r"panel=\(unit, time\)"),
         ("y ~ x | unit", {"cov_type": "HAC"}, r"panel=\(unit, time\)"),

@@ -50,6 +50,7 @@ _NO_ERRORS = (
 
 CONFLICTS = {
     (Feature.LAZY_TABLE, Feature.NAMED_ERRORS): _SECOND_LOOK.format("cov_type={cov_type!r}", ""),
+    (Feature.LAZY_TABLE, Feature.PANEL): _SECOND_LOOK.format("panel", ""),
     (Feature.LAZY_TABLE, Feature.CLUSTER): _SECOND_LOOK.format("cluster", ""),
     (Feature.LAZY_TABLE, Feature.ABSOLUTE_LOSS): _SECOND_LOOK.format('loss="absolute"', ""),
     (Feature.LAZY_TABLE, Feature.ABSORB): _SECOND_LOOK.format(

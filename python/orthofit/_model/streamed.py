@@ -90,7 +90,7 @@ def fit_lazy_table(
             raise ValueError("y has no columns")
     else:
         parsed = parse(Text.of(formula), table.names, [weights, sigma])
-        _refuse_second_look(spec, absorb is not None or bool(parsed.absorbed))
+        _refuse_second_look(spec, absorb is not None or bool(parsed.absorbed or parsed.slopes))
         if not parsed.targets:
             raise ValueError(f'the formula {formula!r} has no target; write it as "y ~ terms"')
         used = set(sources_of(parsed.variables))
