@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benches import habits, instruments, many, questions, robust, structured, tables
+from benches import habits, in_place, instruments, many, panels, questions, robust, structured, tables
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
@@ -318,8 +318,10 @@ CASES = [
         0.5,
         1.5,
     ),
+    *panels.CASES,
     *robust.CASES,
     *habits.CASES,
+    *in_place.CASES,
     *questions.CASES,
     Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
     _estimator("Lasso", WIDE, tolerance=1e-2),

@@ -32,16 +32,23 @@ class Feature(enum.Enum):
     """A ``sigma`` that is the covariance of the rows."""
     CLUSTER = enum.auto()
     NAMED_ERRORS = enum.auto()
-    """A ``cov_type`` other than the classical one."""
+    """A ``cov_type`` that is not the classical one, and does not go with ``cluster``."""
     LEVERAGE_ERRORS = enum.auto()
     """HC2 or HC3."""
+    CLUSTER_LEVERAGE = enum.auto()
+    """CR2 or CR3."""
+    SEVERAL_CLUSTERINGS = enum.auto()
     HAC_BY_ROW = enum.auto()
     """Newey-West errors with no ``time``, so that the rows are one series in their order."""
+    TIME = enum.auto()
+    PANEL = enum.auto()
     NO_INFERENCE = enum.auto()
     """A penalty or bounds, each of which leaves a fit no standard errors."""
     CROSS_VALIDATION = enum.auto()
     MANY_FITS = enum.auto()
     """`rolling` or `fit_by`."""
+    LAZY_TABLE = enum.auto()
+    """Rows that are read once, a batch at a time."""
 
 
 _TWO_KINDS = "{} and {} are two kinds of standard errors; give one"
@@ -49,12 +56,25 @@ _NO_ERRORS = "{} is for standard errors, which a fit with a penalty or bounds do
 _ERRORS_OF_LOSS = "{} is for least squares; a fit with {{loss}} has standard errors of its own kind"
 _TWO_STAGES = "instruments need plain least squares in both stages, so they do not go with {}"
 _NOT_WITH_SIGMA_X = "sigma_x cannot be combined with {}"
+_SECOND_LOOK = (
+    "{} needs a second look at the rows, and a lazy table or a stream is read only once; collect "
+    "it first{}"
+)
 
 CONFLICTS = {
     (Feature.SIGMA_X, Feature.ABSOLUTE_LOSS): _NOT_WITH_SIGMA_X.format("{loss}"),
     (Feature.SIGMA_X, Feature.ROBUST_LOSS): _NOT_WITH_SIGMA_X.format("{loss}"),
     (Feature.SIGMA_X, Feature.NO_SIGMA): (
         "sigma_x needs sigma too, the standard deviation of y, against which it is weighed"
+    ),
+    (Feature.LAZY_TABLE, Feature.NAMED_ERRORS): _SECOND_LOOK.format("cov_type={cov_type!r}", ""),
+    (Feature.LAZY_TABLE, Feature.PANEL): _SECOND_LOOK.format("panel", ""),
+    (Feature.LAZY_TABLE, Feature.CLUSTER): _SECOND_LOOK.format("cluster", ""),
+    (Feature.LAZY_TABLE, Feature.ABSOLUTE_LOSS): _SECOND_LOOK.format("{loss}", ""),
+    (Feature.LAZY_TABLE, Feature.ROBUST_LOSS): _SECOND_LOOK.format("{loss}", ""),
+    (Feature.LAZY_TABLE, Feature.SIGMA_X): _SECOND_LOOK.format("sigma_x", ""),
+    (Feature.LAZY_TABLE, Feature.ABSORB): _SECOND_LOOK.format(
+        "absorbing fixed effects", ", or put the factors in C()"
     ),
     (Feature.NAMED_ERRORS, Feature.CLUSTER): _TWO_KINDS.format("cov_type={cov_type!r}", "cluster"),
     (Feature.NAMED_ERRORS, Feature.SIGMA): _TWO_KINDS.format("cov_type={cov_type!r}", "sigma"),
@@ -144,11 +164,24 @@ CONFLICTS = {
     ),
     (Feature.ABSORB, Feature.HAC_BY_ROW): (
         'with absorbed factors, cov_type="HAC" would take the rows for one series, in their order. '
-        "If they are one, pass time; for a panel, pass cluster"
+        "If they are one, pass time; for a panel, pass panel=(unit, time), or cluster"
     ),
     (Feature.ABSORB, Feature.LEVERAGE_ERRORS): (
         '{cov_type} needs leverages, which are not known with absorbed factors; use "HC1" or '
         "cluster"
+    ),
+    (Feature.PANEL, Feature.TIME): "panel=(unit, time) has the time already; leave out time",
+    (Feature.CLUSTER_LEVERAGE, Feature.SEVERAL_CLUSTERINGS): (
+        "{cov_type} corrects for the leverage of one clustering; cluster one way, or leave out "
+        "cov_type"
+    ),
+    (Feature.CLUSTER_LEVERAGE, Feature.INSTRUMENTS): (
+        "{cov_type} needs the leverages of least squares, which a fit with instruments does not "
+        "have; leave out cov_type"
+    ),
+    (Feature.CLUSTER_LEVERAGE, Feature.SMOOTH): (
+        "{cov_type} needs the leverages of least squares, which a smooth's penalty changes; use a "
+        "spline, or leave out cov_type"
     ),
     (Feature.MANY_FITS, Feature.ABSORB): (
         "rolling and grouped fits take no fixed effects; put the factor in C()"

@@ -35,8 +35,8 @@ class TwoStages:
             raise NoObservationsError(sample.why_unfitted(fields["second"]))
         return self._finished(fields, sample.structure.factors)._warn(min_obs)
 
-    def fit_summaries(self, summaries: _orthofit.Summaries) -> Fit:
-        return self._finished(self.core.fit_summaries(summaries), ())._warn()
+    def fit_summaries(self, summaries: _orthofit.Summaries, min_obs: int | None) -> Fit:
+        return self._finished(self.core.fit_summaries(summaries), ())._warn(min_obs)
 
     def _finished(self, fields: dict[str, Any], factors: Any) -> Fit:
         first_stages = fields["first_stages"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design, Method
-from orthofit._errors import listing, noise_message, warn, warn_of_rank
+from orthofit._errors import MOST_LISTED, listing, noise_message, warn, warn_of_rank
 from orthofit._input.arrays import Array
 from orthofit._terms.levels import Levels
 
@@ -15,6 +15,11 @@ MOST_WARNINGS = 10
 
 Each group of targets that has its own gaps may have a warning of its own.
 """
+
+
+def _listing_of_targets(design: Design, targets: list[int]) -> str:
+    """Return `listing` for some targets, without naming the millions that a cube may have."""
+    return listing({j: design.targets.label("y", j) for j in targets[:MOST_LISTED]}, targets)
 
 
 def _warn_of_targets(design: Design, core: _orthofit.Fitted, min_obs: int | None) -> None:
@@ -30,19 +35,18 @@ def _warn_of_targets(design: Design, core: _orthofit.Fitted, min_obs: int | None
     if design.targets.width == 1:
         return
     if empty := np.flatnonzero(core["nobs"] == 0).tolist():
-        names = design.targets.labels("y")
         tasks = core.refused_tasks()
         unobserved = [target for target in empty if tasks[target] is None]
         if unobserved and min_obs is None:
             warn_of_rank(
                 "these targets have no observations, so their results are NaN: "
-                + listing(names, unobserved)
+                + _listing_of_targets(design, unobserved)
             )
         if refused := [target for target in empty if tasks[target] is not None]:
             warn(
                 f"a few rows are too large beside the others for {tasks[refused[0]]} in "
-                f"{listing(names, refused)}, whose results are NaN; make fill values NaN, and "
-                'pass missing="drop"',
+                f"{_listing_of_targets(design, refused)}, whose results are NaN; make fill "
+                'values NaN, and pass missing="drop"',
                 RuntimeWarning,
             )
     if with_lost_rank := core.targets_with_lost_rank():
@@ -151,19 +155,29 @@ def warn_of_shortfalls(
             f"as when {example}",
             RuntimeWarning,
         )
-    if len(method.clusters) > 1:
-        # A standard error that is NaN for no other reason comes from a negative variance.
-        is_negative = np.isnan(core["stderr"]) & (core["sigma"] >= 0)
-        is_negative[without_variance] = False
-        for target, aliased in enumerate(core.aliased()):
-            is_negative[aliased, target] = False
-        if negative := np.flatnonzero(is_negative.any(axis=1)).tolist():
-            warn(
-                "with several clusterings, the variance is negative for "
-                f"{listing(design.names, negative)}, so the standard error is NaN; "
-                "cluster one way, by the factor with fewest levels",
-                RuntimeWarning,
-            )
+    if len(method.clusters) > 1 and (negative := _otherwise_without_stderr(core)):
+        warn(
+            "with several clusterings, the variance is negative for "
+            f"{listing(design.names, negative)}, so the standard error is NaN; "
+            "cluster one way, by the factor with fewest levels",
+            RuntimeWarning,
+        )
+    if method.cov_type in ("CR2", "CR3") and (on_one := _otherwise_without_stderr(core)):
+        warn(
+            "without one of the clusters, the others cannot identify "
+            f"{listing(design.names, on_one)}, so the {method.cov_type} standard error is NaN, as "
+            "when one cluster alone is treated or has a dummy",
+            RuntimeWarning,
+        )
+
+
+def _otherwise_without_stderr(core: _orthofit.Fitted) -> list[int]:
+    """Return the coefficients with NaN for a standard error, if not for rank or a zero variance."""
+    is_nan = np.isnan(core["stderr"]) & (core["sigma"] >= 0)
+    is_nan[core.without_variance()] = False
+    for target, aliased in enumerate(core.aliased()):
+        is_nan[aliased, target] = False
+    return list(np.flatnonzero(is_nan.any(axis=1)).tolist())
 
 
 def warn_of_untested(
@@ -175,12 +189,13 @@ def warn_of_untested(
     """
     is_exact = (core["sigma"] == 0) & ~is_unidentified
     example = "they outnumber the clusters" if method.clusters else "a level has one row"
+    other = f"the covariance of these restrictions is not positive definite, as when {example}"
+    if method.cov_type == "CR2":
+        other = "the clusters are too few, or too unequal, to test these restrictions under CR2"
     causes = {
         "the rows cannot identify these coefficients as they are combined": is_unidentified,
         "the target is constant or is fitted exactly, and meets the restrictions": is_exact,
-        f"the covariance of these restrictions is not positive definite, as when {example}": (
-            ~is_unidentified & ~is_exact
-        ),
+        other: ~is_unidentified & ~is_exact,
     }
     for cause, applies in causes.items():
         if targets := np.flatnonzero(is_nan & applies).tolist():

@@ -7,6 +7,7 @@ mod instruments;
 mod kernel_ridge;
 mod many;
 mod observed;
+mod panel;
 mod questions;
 mod selection;
 mod spec;
@@ -19,6 +20,7 @@ pub use instruments::TwoStageModel;
 pub use kernel_ridge::{kernel_fit, kernel_predict};
 pub use many::{by_group, rolling, t_pvalues, t_reaches};
 pub use observed::Observed;
+pub use panel::PanelOrder;
 pub use questions::{
     column_means, differentiate, estimates, judge_t_values, mean_rows, term_tests, used_inputs,
 };

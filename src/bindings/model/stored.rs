@@ -2,6 +2,7 @@
 //! Each key is spelt out here, so that renaming a field cannot change the format.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
@@ -14,7 +15,10 @@ use crate::factor::Graded;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix, adjoint_of, tabulate};
 use crate::model::summary::{Absorbed, Summary};
-use crate::model::{Aliasing, Effect, FixedEffects, Group, Root, Statistics, Uncertainty};
+use crate::model::{
+    Aliasing, Dependency, Effect, FixedEffects, Group, Root, Satterthwaite, SlopeEffect,
+    Statistics, Uncertainty,
+};
 use crate::solve::iterative::effects::Components;
 
 /// Builds a dict of the given keys and values.
@@ -217,7 +221,7 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
     let table = || tabulate(7, statistics.len(), |i, j| first_fields(&statistics[j])[i]);
     let directions =
         uncertainty.and_then(|uncertainty| uncertainty.unit_leverage_directions.as_ref());
-    Ok(record!(py,
+    let stored = record!(py,
         "targets": &group.targets, "nobs": group.rows, "rank": group.rank,
         "entangled": &group.aliased, "noise": &group.noise, "constant": &group.constant,
         "edf": per_target(|statistics| statistics.edf),
@@ -241,27 +245,103 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "aliasing": group.aliasing.as_ref().map(aliasing).transpose()?,
         "unknown": optional(directions)?,
         "effects": group.effects.as_ref().map(|effects| store_effects(py, effects)).transpose()?,
+    );
+    if let Some(source) = uncertainty.and_then(|uncertainty| uncertainty.satterthwaite.as_ref()) {
+        stored.set_item("satterthwaite", store_satterthwaite(py, source, group.overall_df())?)?;
+    }
+    Ok(stored)
+}
+
+fn store_satterthwaite<'py>(
+    py: Python<'py>,
+    source: &Satterthwaite,
+    overall_df: f64,
+) -> PyResult<Record<'py>> {
+    Ok(record!(py,
+        "basis_size": source.basis_size, "overall_df": overall_df,
+        "variances": store_matrix(py, &source.variances)?,
+        "separate": store_matrix(py, &source.separate)?,
+        "pooled": store_matrix(py, &source.pooled)?,
+        "self_pairs": store_matrix(py, &source.self_pairs)?,
     ))
 }
 
+/// Restores what [`store_satterthwaite`] stored, which must go with this `classical` root.
+fn restore_satterthwaite(
+    stored: &Object<'_>,
+    classical: Option<&Matrix<f64>>,
+) -> PyResult<Arc<Satterthwaite>> {
+    let matrix = |key| get(stored, key).map(|StoredMatrix(matrix)| matrix);
+    let source = Satterthwaite {
+        basis_size: get(stored, "basis_size")?,
+        variances: matrix("variances")?,
+        separate: matrix("separate")?,
+        pooled: matrix("pooled")?,
+        self_pairs: matrix("self_pairs")?,
+    };
+    let matches = classical.is_some_and(|root| source.matches(root.ncols()));
+    require(matches, "its degrees of freedom do not match its columns").map(|()| Arc::new(source))
+}
+
 fn store_effects<'py>(py: Python<'py>, effects: &FixedEffects) -> PyResult<Record<'py>> {
-    let factor = |Effect { codes, values, components }: &Effect| {
+    let factor = |Effect { codes, values, components, .. }: &Effect| {
         let components = Vec::from_iter(components.iter().map(|pair| &pair.of));
         Ok(
             record!(py, "codes": codes, "values": store_matrix(py, values)?, "components": components),
         )
     };
     let factors = effects.factors.iter().map(factor).collect::<PyResult<Vec<_>>>()?;
-    Ok(record!(py, "factors": factors, "singletons": effects.singletons))
+    let stored = record!(py, "factors": &factors, "singletons": effects.singletons);
+    if !effects.slopes.is_empty() {
+        for (stored, effect) in factors.iter().zip(&effects.factors) {
+            stored.set_item("remainders", store_matrix(py, &effect.remainders)?)?;
+        }
+        let slopes = effects.slopes.iter().map(|slope| store_slope(py, slope));
+        stored.set_item("slopes", slopes.collect::<PyResult<Vec<_>>>()?)?;
+    }
+    Ok(stored)
+}
+
+fn store_slope<'py>(py: Python<'py>, slope: &SlopeEffect) -> PyResult<Record<'py>> {
+    let dependencies = Vec::from_iter(
+        slope.dependencies.iter().map(|each| (each.level, &each.weights, each.constant, each.size)),
+    );
+    Ok(record!(py,
+        "codes": &slope.codes, "values": store_matrix(py, &slope.values)?, "dependencies": dependencies,
+    ))
+}
+
+fn restore_slope(stored: &Object<'_>, targets: usize) -> PyResult<SlopeEffect> {
+    let codes: Vec<u32> = get(stored, "codes")?;
+    let StoredMatrix(values) = get(stored, "values")?;
+    require(
+        codes.is_sorted() && (codes.is_empty() || values.shape() == (codes.len(), targets)),
+        "its slopes do not match their levels",
+    )?;
+    let dependency =
+        |(level, weights, constant, size)| Dependency { level, weights, constant, size };
+    let dependencies = get::<Vec<_>>(stored, "dependencies")?.into_iter().map(dependency).collect();
+    Ok(SlopeEffect { codes, values, dependencies })
 }
 
 fn restore_effects(stored: &Object<'_>, targets: usize) -> PyResult<FixedEffects> {
+    let mut slopes = Vec::new();
+    if stored.contains("slopes")? {
+        for stored in get::<Vec<Object<'_>>>(stored, "slopes")? {
+            slopes.push(restore_slope(&stored, targets)?);
+        }
+    }
     let mut factors = Vec::<Effect>::new();
     for stored in get::<Vec<Object<'_>>>(stored, "factors")? {
         let codes: Vec<u32> = get(&stored, "codes")?;
         let StoredMatrix(values) = get(&stored, "values")?;
         let pairs: Vec<[Vec<u32>; 2]> = get(&stored, "components")?;
+        let mut remainders = Matrix::zeros(0, 0);
+        if !slopes.is_empty() {
+            StoredMatrix(remainders) = get(&stored, "remainders")?;
+        }
         let is_consistent = codes.is_sorted()
+            && (slopes.is_empty() || remainders.shape() == values.shape())
             && (codes.is_empty()
                 || (values.shape(), pairs.len()) == ((codes.len(), targets), factors.len()))
             && factors.iter().zip(&pairs).all(|(earlier, [of_earlier, of_this])| {
@@ -271,10 +351,11 @@ fn restore_effects(stored: &Object<'_>, targets: usize) -> PyResult<FixedEffects
         factors.push(Effect {
             codes,
             values,
+            remainders,
             components: pairs.into_iter().map(|of| Components { of }).collect(),
         });
     }
-    Ok(FixedEffects { factors, singletons: get(stored, "singletons")? })
+    Ok(FixedEffects { factors, slopes, singletons: get(stored, "singletons")? })
 }
 
 pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
@@ -314,6 +395,13 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
     let df = get(stored, "df")?;
     let counts = get(stored, "counts")?;
     let classical = optional("classical")?;
+    let mut satterthwaite = None;
+    let mut overall_df = None;
+    if stored.contains("satterthwaite")? {
+        let stored = stored.get_item("satterthwaite")?;
+        satterthwaite = Some(restore_satterthwaite(&stored, classical.as_ref())?);
+        overall_df = get(&stored, "overall_df")?;
+    }
     let unit_leverage_directions = optional("unknown")?;
     let uncertainty = get::<Option<Object<'_>>>(stored, "stderr")?.map(|_| {
         require(
@@ -329,6 +417,8 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
             stderr: by_target("stderr", n)?,
             unit_stderr: Vec::new(),
             df,
+            satterthwaite,
+            overall_df,
             counts,
             classical,
             unit_leverage_directions,
