@@ -18,8 +18,10 @@ from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._input.tables import Named, Table, check_aligned
+from orthofit._model.conflicts import Feature
+from orthofit._model.losses import Loss, choose_loss
 from orthofit._model.regression import fit_sample
-from orthofit._model.spec import CovType, Loss, Spec
+from orthofit._model.spec import CovType, Spec
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.placement import Bases
 
@@ -220,11 +222,14 @@ def fit(
     bounds: Any = None,
     standardize: bool = False,
     loss: Loss = "squared",
+    tuning: float | None = None,
+    quantile: float | None = None,
     cov_type: CovType = "classical",
     cluster: Any = None,
     lags: int | None = None,
     time: Any = None,
     sigma: Any = None,
+    sigma_x: Any = None,
     missing: Missing = "drop",
     min_obs: int | None = None,
 ) -> xr.Dataset:
@@ -248,6 +253,10 @@ def fit(
         As in `orthofit.fit`, or the name of a coordinate, or a DataArray that broadcasts to ``y``.
     absorb, cluster, time : optional
         As in `orthofit.fit`, or the names of coordinates, or DataArrays along ``dim``.
+    sigma_x : optional
+        As in `orthofit.fit`, or the name of a coordinate, or a DataArray along ``dim``.
+    tuning, quantile : float, optional
+        As in `orthofit.fit`.
     missing : {"drop", "raise"}
         Gaps are dropped by default, as they are in xarray's own reductions.
     basis, intercept, endogenous, l2, l1, bounds, standardize, loss, cov_type, lags, min_obs
@@ -271,8 +280,10 @@ def fit(
         cluster=along.labels(cluster, "cluster"),
         time=along.column(time, "time"),
         sigma=sigma,
+        sigma_x=along.column(sigma_x, "sigma_x"),
     )
-    spec = Spec(l2, l1, bounds, standardize, loss, cov_type, lags)
+    chosen = choose_loss(loss, tuning, quantile, sigma_x is not None)
+    spec = Spec(l2, l1, bounds, standardize, chosen, cov_type, lags, frozenset([Feature.XARRAY]))
     spec = spec.with_relations(relations, weights)
     # With any min_obs, a place that has no observations draws no warning.
     spec = spec._replace(min_obs=0 if min_obs is None else as_count(min_obs, "min_obs", 0))

@@ -98,10 +98,11 @@ impl<'a> Data<'a> {
         let rows = Arc::new(rows);
         let reselected =
             |table: &Option<Table<'a>>| table.as_ref().map(|table| table.with_rows(&rows));
-        let Structure { absorb, slopes, unit, cluster, by, time, covariance, sigma_x } = &self.structure;
+        let Structure { absorb, slopes, unit, cluster, by, time, covariance, sigma_x } =
+            &self.structure;
         let [weights, absorb, slopes, unit, cluster, by, time, covariance] =
             [&self.weights, absorb, slopes, unit, cluster, by, time, covariance].map(reselected);
-let sigma_x = reselected(sigma_x);
+        let sigma_x = reselected(sigma_x);
         Self {
             x: self.x.with_rows(&rows),
             y: self.y.with_rows(&rows),

@@ -1,12 +1,15 @@
-"""The other losses go with the questions to a fit and with cubes, and refuse instruments."""
+"""The other losses go with the questions to a fit, cubes and panels, or are refused."""
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import orthofit as of
+import orthofit.xarray
 from support import seeded
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -72,3 +75,44 @@ def test_compare_names_each_loss_and_hides_an_r2_that_would_mislead():
         of.compare([of.fit("y ~ x", data=TABLE, **LOSSES[k]) for k in ("huber", "quantiles")])
     )
     assert "Huber M-estimate" in text and "quantile 0.3" in text and "R²" not in text
+
+
+@each_loss()
+def test_a_lazy_table_and_the_errors_of_panels_are_refused(options):
+    with pytest.raises(ValueError, match=r"(loss=.*|quantile|sigma_x) needs a second look"):
+        of.fit("y ~ x", data=pl.LazyFrame(TABLE[["x", "y"]].to_dict("list")), **options)
+    panel = TABLE.assign(unit=np.arange(300) // 30, t=np.arange(300) % 30)
+    for formula, more, reason in [
+        ("y ~ x", {"cov_type": "DK", "panel": ("unit", "t")}, "standard errors"),
+        ("y ~ x", {"cov_type": "CR2", "cluster": "unit"}, "standard errors"),
+        ("y ~ x | unit[t]", {}, "absorbed"),
+        ("y ~ x | unit[[t]]", {}, "absorbed"),
+    ]:
+        with pytest.raises(ValueError, match=reason):
+            of.fit(formula, data=panel, **more, **options)
+
+
+@each_loss(without="sigma_x")
+def test_lags_go_by_the_panel(options):
+    panel = TABLE.assign(unit=np.arange(300) // 30, t=np.arange(300) % 30)
+    model = of.fit("y ~ lag(x)", data=panel, panel=("unit", "t"), **options)
+    expected = of.fit(panel.groupby("unit").x.shift(), panel.y, missing="drop", **options)
+    assert_allclose([model.coef, model.stderr], [expected.coef, expected.stderr], rtol=1e-11)
+
+
+@each_loss(without="quantiles")
+def test_xarray_fits_each_place(options):
+    cube = xr.DataArray(TABLE[["y", "z"]].to_numpy(), {"t": TABLE.x.to_numpy()}, ("t", "place"))
+    found = orthofit.xarray.fit(cube, "t", **options)
+    assert_allclose(found.stderr, of.fit(TABLE.x, cube.values, **options).stderr, rtol=1e-12)
+    with pytest.raises(ValueError, match="takes one quantile"):
+        orthofit.xarray.fit(cube, "t", quantile=[0.1, 0.9])
+
+
+def test_each_target_gets_its_own_ridge_under_a_robust_loss():
+    x, y = TABLE[["x"]], TABLE[["y", "z"]]
+    found = of.cross_validate(x, y, l2=[0.0, 300.0], loss="huber", per_target=True)
+    for j, l2 in enumerate(found.best_params["l2"]):
+        alone = of.cross_validate(x, y.iloc[:, j], l2=[0.0, 300.0], loss="huber")
+        assert l2 == alone.best_params["l2"]
+        assert_allclose(found.best.coef[:, j], alone.best.coef, rtol=1e-12)

@@ -21,6 +21,8 @@ class Feature(enum.Enum):
     MADE_COLUMNS = enum.auto()
     """Columns that a basis, a level or an expression makes, beside a ``sigma_x``."""
     LASSO = enum.auto()
+    XARRAY = enum.auto()
+    """`orthofit.xarray.fit`."""
     RIDGE = enum.auto()
     BOUNDS = enum.auto()
     SMOOTH = enum.auto()
@@ -130,6 +132,9 @@ CONFLICTS = {
     ),
     (Feature.SEVERAL_QUANTILES, Feature.CROSS_VALIDATION): (
         "cross_validate takes one quantile, since each has a loss of its own"
+    ),
+    (Feature.SEVERAL_QUANTILES, Feature.XARRAY): (
+        "orthofit.xarray.fit takes one quantile; call it for each, and join them with xarray.concat"
     ),
     (Feature.ROBUST_LOSS, Feature.QUANTILE): (
         "quantile implies the absolute loss, so it cannot be combined with {loss}"

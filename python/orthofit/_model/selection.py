@@ -170,10 +170,13 @@ def _check_comparable(errors: Array, sample: Sample) -> None:
         raise ValueError("the validation errors underflow float64; scale y up")
 
 
-def _check_not_swamped(error: float, best: Fit) -> None:
+def _check_not_swamped(training: _Totals, best: Fit) -> None:
     """Refuse the errors of robust fits if outliers have left their differences to rounding."""
-    scale = np.nanmin(best.scale)
-    if scale > 0 and error > _MOST_SCALES_OF_ERROR * scale:
+    errors = training.errors_by_target().min(axis=0)
+    with np.errstate(all="ignore"):
+        # A scale is that of residuals times the roots of their weights.
+        scales = best._core["scale"] / np.sqrt(training.weight[0] / best._core["nobs"])
+    if ((scales > 0) & (errors / _MOST_SCALES_OF_ERROR > scales)).any():
         raise ValueError(
             "a few outliers are so large that the candidates' errors differ only by rounding; "
             'make fill values NaN, and pass missing="drop"'
@@ -333,6 +336,8 @@ def cross_validate(
             best = fit_sample(spec, first, sample, weights=weights)
         else:
             best = refit_by_target(tried.base, first, sample, candidates, choices, weights)
+        if chosen.tuning is not None and len(candidates) > 1:
+            _check_not_swamped(training, best)
         return Selection(
             best,
             params_by_target(first, candidates, choices),
@@ -347,7 +352,7 @@ def cross_validate(
     winner = winner._replace(l2=params["l2"], l1=params["l1"])
     best = fit_sample(winner, designs[design_index], sample, weights=weights)
     if chosen.tuning is not None and len(candidates) > 1:
-        _check_not_swamped(validation_error[best_index], best)
+        _check_not_swamped(training, best)
     at_edge = edges(params, {"l2": ridges, "l1": lassos})
     for name, end in at_edge.items():
         beyond = "less of a penalty" if end == "least" else "more of a penalty"

@@ -18,7 +18,7 @@ from orthofit._input.sample import read_columns
 from orthofit._model.accumulator import Accumulator
 from orthofit._model.conflicts import Feature, refuse_conflicts
 from orthofit._model.fit import Fit
-from orthofit._model.spec import Spec, quantile_of
+from orthofit._model.spec import Spec
 from orthofit._report.progress import progress_bar
 from orthofit._terms.placement import Bases
 
@@ -46,9 +46,7 @@ def _refuse_second_look(spec: Spec, absorbs: bool) -> None:
     features = {Feature.LAZY_TABLE, *spec.features}
     if absorbs:
         features.add(Feature.ABSORB)
-    if quantile_of(spec.loss) is not None:
-        features.add(Feature.ABSOLUTE_LOSS)
-    refuse_conflicts(features, spec.cov_type)
+    refuse_conflicts(features, spec.cov_type, spec.loss.words)
 
 
 def fit_lazy_table(

@@ -11,7 +11,7 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, as_column_mut};
 use crate::model::data::Data;
 use crate::scalar::EPS;
 use crate::solve::reweighted::m_estimate::{MEstimate, ResidualMoments, Ridge, RobustRows};
-use crate::solve::reweighted::{MOST_CORRECTIONS, Ending};
+use crate::solve::reweighted::{Ending, MOST_CORRECTIONS};
 use crate::solve::{Penalty, Robust};
 
 /// The search starts from zero if the residuals of least squares are this many times the typical
@@ -124,9 +124,9 @@ pub fn solve(
 
 /// Returns the absolute values of some weighted targets from all along the rows, in ascending order.
 fn sample_of_sizes(y: &Table<'_>, roots: Option<&[f64]>) -> Result<Vec<f64>> {
-    const SAMPLED_TARGETS: usize = 31;
+    const SAMPLED_SIZES: usize = 31;
     let rows = y.shape().0;
-    let count = rows.min(SAMPLED_TARGETS);
+    let count = rows.min(SAMPLED_SIZES);
     let mut sizes = vec![0.0; count];
     for (i, size) in sizes.iter_mut().enumerate() {
         let row = i * rows / count;

@@ -13,8 +13,8 @@
 use std::f64::consts::PI;
 
 use super::{
-    TILES_PER_PART, ReweightedStep, MOST_CORRECTIONS, Ending, Reweighted, less_product, read_column, rows_in_basis,
-    settle, square_factor,
+    Ending, MOST_CORRECTIONS, Reweighted, ReweightedStep, TILES_PER_PART, less_product,
+    read_column, rows_in_basis, settle, square_factor,
 };
 use crate::design::{Design, Rows, Split, Strided, System, Weights, map_rows};
 use crate::error::{Error, Result};

@@ -9,16 +9,16 @@
 
 use super::median::median_magnitude;
 use super::{
-    TILES_PER_PART, ReweightedStep, MOST_CORRECTIONS, Ending, Reweighted, less_product, read_column, settle,
-    square_factor, weighted_rows_in_basis,
+    Ending, MOST_CORRECTIONS, Reweighted, ReweightedStep, TILES_PER_PART, less_product,
+    read_column, settle, square_factor, weighted_rows_in_basis,
 };
 use crate::design::{Change, Compact, Rows, Split};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, solve_normal};
 use crate::kernel::{Tile, scale_rows, scaled_sum, squared_norm, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, ViewMut, as_column, as_column_mut, reserved,
-    split_columns, tabulate, zeroed, zeros,
+    Columns, ColumnsMut, Matrix, ViewMut, as_column, as_column_mut, reserved, split_columns,
+    tabulate, zeroed, zeros,
 };
 use crate::parallel;
 use crate::scalar::{EPS, norm};

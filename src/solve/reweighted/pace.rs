@@ -91,7 +91,12 @@ impl Pacer {
 
     /// Returns whether the loop should make a move, which would take it from the `current` correction
     /// to the `next`.
-    pub fn accepts(&mut self, proposal: Proposal, current: &ReweightedStep, next: &ReweightedStep) -> bool {
+    pub fn accepts(
+        &mut self,
+        proposal: Proposal,
+        current: &ReweightedStep,
+        next: &ReweightedStep,
+    ) -> bool {
         let is_uphill = next.objective > current.objective * (1.0 + OBJECTIVE_ROUNDING);
         let length = norm(&next.step);
         if proposal.is_leap && (is_uphill || length >= self.shortest_step) {
