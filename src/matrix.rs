@@ -41,6 +41,24 @@ pub fn reserved<T>(rows: usize, columns: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
+/// Makes room in `values` for this many `more`, or returns an error.
+#[inline]
+pub fn make_room<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    if values.capacity() - values.len() >= more {
+        return Ok(());
+    }
+    let rows = values.len().saturating_add(more);
+    values.try_reserve(more).map_err(|_| Error::OutOfMemory { rows, columns: 1 })?;
+    prepare_allocation(values.spare_capacity_mut())
+}
+
+/// Collects `values`, or returns an error where `collect` would abort the process.
+pub fn collected<T>(values: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut all = reserved(values.len(), 1)?;
+    all.extend(values);
+    Ok(all)
+}
+
 /// Fails if a new allocation has left no headroom, and otherwise readies it for its first use.
 #[inline]
 fn prepare_allocation<T>(values: &[T]) -> Result<()> {

@@ -55,6 +55,14 @@ impl<'a> Compact<'a> {
         self.blocks.first().map_or(self.dense.len(), |first| first.cell)
     }
 
+    /// The typical number of entries in a row of the design that are not known to be zero.
+    pub fn entries_per_row(&self) -> f64 {
+        let of_term = |SparseTerm { coding, .. }: &SparseTerm<'_>| {
+            (coding.size() as f64 / coding.cells.max(1) as f64).min(coding.columns as f64)
+        };
+        self.dense.len() as f64 + self.blocks.iter().map(of_term).sum::<f64>()
+    }
+
     /// Prepares the product of the design and `matrix`.
     pub fn times(&self, matrix: View<'_, f64>) -> Result<Multiplier<'_>> {
         let table = |SparseTerm { coding, first, .. }: &SparseTerm<'_>| {

@@ -5,7 +5,7 @@ use crate::design::{Rows, Split, Strided, Weights};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::kernel::{Tile, largest_magnitude, scale_rows, scatter_add, squared_norm, vectorized};
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column_mut, zeroed, zeros};
+use crate::matrix::{Columns, ColumnsMut, Matrix, as_column_mut, collected, zeroed, zeros};
 use crate::parallel;
 use crate::scalar::norm;
 
@@ -34,6 +34,11 @@ pub struct RowsByLevel {
 }
 
 impl RowsByLevel {
+    /// The number of levels.
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
     /// The rows of one level.
     #[inline]
     pub fn of(&self, level: usize) -> &[u32] {
@@ -78,6 +83,12 @@ impl Labels {
         let mut labels = Self { of, codes: (0..=last).collect(), sizes };
         labels.renumber()?;
         Ok(labels)
+    }
+
+    /// Returns a copy, or an error where `clone` would abort the process for lack of memory.
+    pub fn copy(&self) -> Result<Self> {
+        let copy = |values: &[u32]| collected(values.iter().copied());
+        Ok(Self { of: copy(&self.of)?, codes: copy(&self.codes)?, sizes: copy(&self.sizes)? })
     }
 
     /// Removes the listed `rows`, which must ascend, and any level that this leaves empty.

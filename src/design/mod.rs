@@ -10,13 +10,14 @@ pub mod precision;
 mod rows;
 pub mod shifted;
 mod source;
+mod sparse_rows;
 mod system;
 pub mod terms;
 pub mod tiny;
 
 pub use change::Change;
 pub use compact::{Compact, SparseTerm};
-pub use labels::{Labels, Totals};
+pub use labels::{Labels, RowsByLevel, Totals};
 pub use layout::{Design, Layout};
 pub use passes::{fold_rows, map_rows};
 pub use rows::{Rows, Split};
@@ -24,5 +25,6 @@ pub use source::{
     Chunk, Coded, Compressed, Computed, Concatenated, Dtype, Marks, Masked, RowSet, Scaled, Stack,
     Strided, Table, Weights,
 };
+pub use sparse_rows::{Entry, SparseRows, SparseSum};
 pub use system::System;
 pub use terms::{Domain, Noise, Term};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::design::tiny::{Digits, TINY};
 use crate::design::{Design, Domain, Layout};
 use crate::error::{Error, Result};
-use crate::factor::sparse::Condensed;
+use crate::factor::sparse::{Condensed, Elimination};
 use crate::factor::triangle::Triangle;
 use crate::factor::{Graded, svd};
 use crate::matrix::{Columns, check_room, tabulate};
@@ -60,6 +60,8 @@ pub struct Absorbed {
     /// For each column of `[A | B]`, a norm to which its rounding errors are proportional. The
     /// vector is empty if nothing is absorbed.
     pub sizes: Vec<f64>,
+    /// The elimination that projected a sparse design, from which its scores can be summed.
+    pub elimination: Option<Arc<Elimination>>,
 }
 
 /// The weighted variation of a target: about its mean if the design spans a constant, and otherwise
@@ -187,6 +189,29 @@ impl Summary {
         summary.find_lopsided(|place| Ok(lopsided_columns(&data.y.with_columns(&[place]))?[0]))?;
         summary.tiny = summary.tiny_columns(layout, data)?;
         Ok(summary)
+    }
+
+    /// Summarises `data`, whose plain columns have been reduced to this `triangle` and these `sums`.
+    /// The rows must be alike in size, and no column may hold the user's numbers as given.
+    pub fn of_reduced(data: &Data<'_>, triangle: Triangle<f64>, sums: Condensed) -> Result<Self> {
+        let rows = data.rows();
+        let WeightSums { weight, log_weight } = match &data.weights {
+            Some(weights) => weight_sums(weights)?,
+            None => WeightSums { weight: rows as f64, log_weight: 0.0 },
+        };
+        Ok(Self {
+            targets: data.targets.clone(),
+            triangle,
+            condensed: Some(Arc::new(sums)),
+            powers: None,
+            tiny: BTreeMap::new(),
+            lopsided: Vec::new(),
+            domains: Vec::new(),
+            rows,
+            absorbed: Absorbed::default(),
+            weight,
+            log_weight,
+        })
     }
 
     /// Sets the noise of a summary that was stored without any, from its domains and the

@@ -366,6 +366,68 @@ pub fn is_sparse(design: &Compact<'_>, targets: usize) -> bool {
     !design.blocks.is_empty() && m >= 2.0 * n && sparse_cost < dense_cost
 }
 
+/// A way to project absorbed factors out of a design.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Absorption {
+    /// [Elimination](crate::factor::sparse::Elimination) from the Gram matrix of sparse rows.
+    Elimination,
+}
+
+/// The way to absorb factors with these numbers of `levels` that is tried before their effects are
+/// fitted to every column, if any costs less than that.
+pub fn absorption(design: &Compact<'_>, targets: usize, levels: &[usize]) -> Option<Absorption> {
+    let (m, n) = design.design.shape();
+    let most = levels.iter().copied().max().unwrap_or(1);
+    let others = levels.iter().sum::<usize>() - most;
+    let [m, width, most, order, factors] =
+        [m, n + targets, most, others + n + targets, levels.len()].map(|count| count as f64);
+    let shared = (design.dense.len() + targets) as f64;
+    let per_row = design.entries_per_row() + targets as f64 + factors - 1.0;
+    let per_level = order.min(shared + (per_row - shared) * m / most);
+    // Costs are in processor cycles.
+    let by_elimination = m * (300.0 + 3.0 * per_row.powi(2))
+        + most * per_level * (2.0 * per_level).min(order)
+        + order.powi(2) * (20.0 + order / 6.0);
+    let by_effects = m * width * (12.0 + 5.0 * factors + width / 18.0);
+    (!design.blocks.is_empty() && by_elimination < by_effects).then_some(Absorption::Elimination)
+}
+
+/// Whether the sums of a design's scores over clusters cost less from its non-zero entries.
+pub fn has_sparse_scores(design: &Compact<'_>) -> bool {
+    let (_, n) = design.design.shape();
+    n as f64 >= 16.0 + 6.0 * design.entries_per_row()
+}
+
+/// A way to find the triangle of the [sums of sparse scores](crate::factor::sparse::GroupSums).
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClusterSums {
+    /// A Gram matrix in double-double, for small clusters within absorbed levels.
+    ProductsByLevel,
+    /// A Gram matrix in double-double, for sums that are sparse themselves.
+    ProductsByCluster,
+    /// The ordinary reduction of dense rows.
+    DenseSums,
+}
+
+/// The way for sums of this shape, whose Gram matrix takes this many `products` of non-zero entries.
+/// `enclosing_levels` counts the absorbed levels, if each cluster lies within one.
+pub fn cluster_sums(
+    (clusters, columns): (usize, usize),
+    products: f64,
+    enclosing_levels: Option<usize>,
+) -> ClusterSums {
+    let n = columns as f64;
+    // Costs are in processor cycles.
+    let by_reduction = clusters as f64 * n * (4.0 + n / 16.0);
+    if enclosing_levels.is_some_and(|levels| clusters > 2 * levels) {
+        ClusterSums::ProductsByLevel
+    } else if 4.0 * products + n.powi(3) / 6.0 < by_reduction {
+        ClusterSums::ProductsByCluster
+    } else {
+        ClusterSums::DenseSums
+    }
+}
+
 /// A way to solve non-negative least squares, when nothing but the solution is wanted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NonNegativeRoute {

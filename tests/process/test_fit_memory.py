@@ -131,3 +131,25 @@ def test_wide_ridge_with_a_large_column_needs_nothing_square():
     setup += "x, y = rng.random((100, 20_000)).round(), rng.random(100)"
     calls = "x[:, 7] = 5000 * rng.random(100); Ridge().fit(x, y)"
     assert extra_mb(setup, calls) <= 8 * 16
+
+
+PANEL = (
+    "x, y = rng.random((2, 200_000)); "
+    "data = {name: rng.integers(count, size=200_000) "
+    "for name, count in dict(g=300, firm=20_000, month=24).items()} | {'y': y}; "
+    "of.fit('y ~ C(g)', data={'y': y[:9], 'g': np.arange(9) % 2})"
+)
+
+
+@linux_only
+@pytest.mark.parametrize("formula", ["y ~ C(g)", "y ~ C(g) | firm + month"])
+def test_no_table_of_dummies_by_cluster_or_by_absorbed_level_is_held(formula):
+    # One such table for the firms would take 48 MB, and one for their months 390 MB.
+    assert extra_mb(PANEL, f"of.fit({formula!r}, data=data, cluster=['firm', 'month'])") <= 47
+
+
+@linux_only
+def test_two_clusterings_do_not_copy_a_dense_design():
+    setup = "x, y = rng.random((200_000, 60)), rng.random(200_000); "
+    setup += "clusters = [rng.integers(count, size=200_000) for count in (2_000, 100)]"
+    assert extra_mb(setup, "of.fit(x, y, cluster=clusters)") <= LIMIT_MB

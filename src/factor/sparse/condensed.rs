@@ -5,7 +5,8 @@
 use crate::design::{Change, Rows};
 use crate::double::Double;
 use crate::error::Result;
-use crate::matrix::{ColumnsMut, Matrix, ViewMut, zeros};
+use crate::factor::triangle::Triangle;
+use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, copy_of, zeros};
 use crate::scalar::Scalar;
 
 /// The R factor of `[A | B]` in double-double.
@@ -25,6 +26,12 @@ pub struct Condensed {
 }
 
 impl Condensed {
+    /// Returns the triangle, rounded to float64.
+    pub(super) fn triangle(&self) -> Result<Triangle<f64>> {
+        let triangle = Triangle::new(copy_of(self.hi.all())?, self.rss.clone());
+        Ok(triangle.with_exponents(vec![self.exponent; self.hi.ncols()]))
+    }
+
     /// Returns the rows of `R M`, where `M` is the matrix `change`, and the rows of the first
     /// `targets` columns of `Z`. One more row holds the residual norms. These rows can stand in for
     /// those of `A M` and `B`. Returns `None` if one of the residuals is not resolved.

@@ -89,6 +89,21 @@ impl DoubleGram {
         Ok(gram)
     }
 
+    /// Makes this the Gram matrix of rows in which column `j` of `[A | B]` is zero.
+    pub fn clear(&mut self, j: usize) {
+        let n = self.hi.nrows();
+        for part in [&mut self.hi, &mut self.lo] {
+            part.col_mut(j).fill(0.0);
+            if j < n {
+                part.fill_row(j, 0.0);
+            }
+        }
+        if j >= n {
+            self.squares[j - n] = Double::ZERO;
+        }
+        self.uncancelled_squares[j] = 0.0;
+    }
+
     /// Adds `value` to entry `(i, j)` of the Gram matrix, or to its mirror image in the upper
     /// triangle.
     fn add(&mut self, i: usize, j: usize, value: Double) {

@@ -6,15 +6,19 @@
 
 mod cholesky;
 mod condensed;
+mod elimination;
 mod gram;
+mod group_sums;
+mod outer;
 mod sums;
 
 pub use condensed::Condensed;
+pub use elimination::{ColumnSizes, Elimination};
+pub use group_sums::GroupSums;
 
 use super::triangle::{SAFE_SQUARES, Triangle};
 use crate::design::{Compact, Rows, Weights};
 use crate::error::Result;
-use crate::matrix::{Columns, copy_of};
 use gram::DoubleGram;
 use sums::CellProducts;
 
@@ -37,7 +41,5 @@ pub fn reduce(
     }
     drop(sums);
     let condensed = cholesky::factor(gram, weights.map_or(0, |weights| weights.exponent))?;
-    let exponents = vec![condensed.exponent; condensed.hi.ncols()];
-    let triangle = Triangle::new(copy_of(condensed.hi.all())?, condensed.rss.clone());
-    Ok(Some((triangle.with_exponents(exponents), condensed)))
+    Ok(Some((condensed.triangle()?, condensed)))
 }

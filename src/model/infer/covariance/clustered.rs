@@ -7,16 +7,16 @@
 
 use std::borrow::Cow;
 
+use super::cluster_sums::triangle_of_sums;
 use super::root::Root;
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
-use crate::design::{Labels, Strided, Table, Totals};
+use super::sparse_scores::SparseScores;
+use crate::design::{Labels, Table};
 use crate::error::{Error, Result};
 use crate::factor::triangle::Triangle;
-use crate::matrix::Columns;
 use crate::model::data::read_labels;
 use crate::model::summary::Summary;
-use crate::solve::geometry::range::triangle_of;
 
 /// The most clusterings. Each one doubles the work.
 const MOST_CLUSTERINGS: usize = 8;
@@ -61,18 +61,10 @@ impl Clustered {
     }
 }
 
-/// The triangle of the sums of the scores over each cluster.
-fn triangle_of_sums(scores: &Scores<'_>, clusters: &Labels) -> Result<Triangle<f64>> {
-    if clusters.count() == clusters.of.len() {
-        return triangle_of(scores);
-    }
-    let sums = Totals::of(scores, None, &[clusters])?.by_level.swap_remove(0);
-    triangle_of(&Strided::from(sums.all()).transposed())
-}
-
 impl Sandwich for Clustered {
     fn middle(&self, scores: &Scores<'_>) -> Result<Middle> {
         let clusterings = self.outermost();
+        let sparse = SparseScores::new(scores)?;
         let mut added = Triangle::empty(scores.coef.len(), 0)?;
         let mut removed = Triangle::empty(scores.coef.len(), 0)?;
         for subset in 1..1_u32 << clusterings.len() {
@@ -80,7 +72,10 @@ impl Sandwich for Clustered {
             let mut members = (0..clusterings.len()).filter(is_member).map(|i| clusterings[i]);
             let first = Cow::Borrowed(members.next().expect("the subset is not empty"));
             let intersection = members.try_fold(first, |a, b| a.crossed(b).map(Cow::Owned))?;
-            let triangle = triangle_of_sums(scores, &intersection)?;
+            let triangle = match &sparse {
+                Some(sparse) => sparse.triangle_of_sums(&intersection)?,
+                None => triangle_of_sums(scores, &intersection)?,
+            };
             if subset.count_ones() % 2 == 1 {
                 added = triangle.merge(added)?;
             } else {

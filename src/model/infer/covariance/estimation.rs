@@ -137,13 +137,14 @@ impl FitWithRows<'_> {
             let y = data.y.with_columns(&[target]);
             let triangle = self.triangle.with_targets(&[target])?;
             let system = System::new(&design, &y, weights);
-            let scores = Scores::new(
+            let mut scores = Scores::new(
                 design,
                 system,
                 &triangle,
                 inverse,
                 estimate.coef_on_domains.col(target),
             )?;
+            scores.eliminated = summary.absorbed.elimination.as_deref().zip(Some(target));
             let Middle { root: mut middle, unit_leverage_rows } = sandwich.middle(&scores)?;
             if statistics.sigma == 0.0 {
                 // The residuals of an exact fit are rounding errors.

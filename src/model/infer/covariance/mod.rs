@@ -6,12 +6,14 @@
 //! a file, and an arm to `sandwich_of` in [`estimation`].
 
 mod aliasing;
+mod cluster_sums;
 mod clustered;
 pub(in crate::model) mod estimation;
 mod newey_west;
 mod root;
 mod sandwich;
 mod scores;
+mod sparse_scores;
 mod uncertainty;
 mod white;
 

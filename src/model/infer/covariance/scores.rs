@@ -6,6 +6,7 @@
 
 use crate::design::{Design, Rows, System};
 use crate::error::Result;
+use crate::factor::sparse::Elimination;
 use crate::factor::triangle::Triangle;
 use crate::kernel::{Tile, scale_rows, subtract_product};
 use crate::matrix::{
@@ -25,6 +26,8 @@ pub struct Scores<'a> {
     pub coef: &'a [f64],
     /// The factor that takes each column of the design, and then the target, to the stored scale.
     pub factors: Vec<f64>,
+    /// The elimination that projected the design, if any did, and the target's position in it.
+    pub eliminated: Option<(&'a Elimination, usize)>,
     stored_coef: Matrix<f64>,
 }
 
@@ -40,7 +43,7 @@ impl<'a> Scores<'a> {
         let factor = |j| 1.0.ldexp(system.weight_exponent() - triangle.exponent(j));
         let factors = (0..=coef.len()).map(factor).collect();
         let stored_coef = triangle.stored_coefficients(as_column(coef))?;
-        Ok(Self { design, system, inverse, coef, factors, stored_coef })
+        Ok(Self { design, system, inverse, coef, factors, eliminated: None, stored_coef })
     }
 
     /// The two factors of the scores of some rows: the weighted design, and in one more column the

@@ -9,12 +9,14 @@ use std::sync::Mutex;
 
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
+use super::sparse_scores::SparseScores;
 use super::uncertainty::UNIT_LEVERAGE_SHARE;
-use crate::design::{Compact, Rows, Strided, Weights};
+use crate::design::{Compact, Labels, Rows, Strided, Weights};
 use crate::error::Result;
 use crate::kernel::scale_rows;
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, split_columns, tabulate, zeros,
+    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, collected, split_columns,
+    tabulate, zeros,
 };
 use crate::model::predict::{predict, row_norms_of_product};
 use crate::model::spec::SmallSample;
@@ -116,6 +118,13 @@ impl CorrectedScores<'_> {
         let Scores { design, system, inverse, coef, factors, .. } = self.scores;
         let compact = Compact::of(*design);
         let (m, n) = design.shape();
+        if self.scores.eliminated.is_some()
+            && !self.white.needs_leverage()
+            && let Some(sparse) = SparseScores::new(self.scores)?
+        {
+            let each_row = Labels::of_codes(collected(0..m as u32)?)?;
+            return self.scores.root_of(&sparse.triangle_of_sums(&each_row)?).map(Some);
+        }
         if !plan::is_sparse(&compact, 0) {
             return Ok(None);
         }

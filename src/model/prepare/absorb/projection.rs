@@ -6,10 +6,13 @@
 //! explain nearly all of a column, more are fitted to the residual, as in iterative refinement, and
 //! all are then subtracted in double-double.
 
+use std::sync::Arc;
+
 use crate::design::tiny::TINY;
-use crate::design::{Labels, Noise, Rows, Strided, System, Totals, Weights};
+use crate::design::{Compact, Labels, Noise, Rows, Strided, System, Totals, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
+use crate::factor::sparse::{ColumnSizes, Elimination};
 use crate::kernel::{Tile, gather_add, shift_columns, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, zeroed, zeros};
 use crate::model::prepare::domains::centres;
@@ -35,6 +38,11 @@ const HARMLESS_WEIGHT_RATIO: f64 = 1e4;
 /// Beyond this ratio of weights, a few heavy rows can hide a weak connection between levels from
 /// the Jacobi preconditioner.
 const JACOBI_WEIGHT_RATIO: f64 = 1e9;
+/// The greatest ratio of weights at which an elimination can tell a light row from rounding.
+const ELIMINATION_WEIGHT_RATIO: f64 = 1e8;
+/// An elimination subtracts its effects only once, so it declines a column of which they leave less
+/// than this share, unless they leave nothing but noise.
+const LEAST_SHARE_AFTER_ELIMINATION: f64 = 1e-4;
 
 /// What is known of one column before its projection. The norms and the mean are weighted.
 #[derive(Clone, Copy, Default)]
@@ -59,6 +67,8 @@ pub struct Projection<'a> {
     /// The effects, in layers that add up. A layer has a table for each factor, with a row for each
     /// column and a column for each level. A round that follows a cancellation starts a new layer.
     pub layers: Vec<Vec<Matrix<f64>>>,
+    /// The sparse form of the effects, which takes the place of `layers` if there is one.
+    pub elimination: Option<Arc<Elimination>>,
     /// The norm of a weighted column of ones.
     norm_of_ones: f64,
 }
@@ -88,6 +98,7 @@ impl<'a> Projection<'a> {
             factors,
             columns: columns.collect(),
             layers: Vec::new(),
+            elimination: None,
             norm_of_ones: system.norm_of_ones(),
         };
 
@@ -157,6 +168,46 @@ impl<'a> Projection<'a> {
         Err(no_convergence())
     }
 
+    /// Finds the effects as [`Projection::new`] does, but by an [`Elimination`] on the non-zero
+    /// entries of the design. Returns `None` if that would lose digits.
+    pub fn by_elimination(
+        (design, targets): (&Compact<'_>, &dyn Rows<f64>),
+        factors: &'a [Labels],
+        weights: Option<Weights<'_>>,
+        noise: &[Noise],
+    ) -> Result<Option<Self>> {
+        if weights.is_some_and(|weights| weights.spread > ELIMINATION_WEIGHT_RATIO) {
+            return Ok(None);
+        }
+        let system = System::new(&design.design, targets, weights);
+        let (_, n, k) = system.shape();
+        let medians = centres(&System { weights: None, ..system }, weights)?;
+        // A sparse column keeps its zeros.
+        let mut columns = vec![ColumnMeasures::default(); n + k];
+        let mut dense_centres = Vec::new();
+        for j in design.dense.iter().copied().chain(n..n + k) {
+            columns[j].centre = medians[j].centre();
+            dense_centres.push(columns[j].centre);
+        }
+        let Some(elimination) =
+            Elimination::new(factors, (design, targets), &dense_centres, weights)?
+        else {
+            return Ok(None);
+        };
+        let root_scale = 1.0.ldexp(system.weight_exponent());
+        let norm_of_ones = system.norm_of_ones();
+        for (j, column) in columns.iter_mut().enumerate() {
+            let ColumnSizes { mean, norm, projected_norm } = elimination.sizes(j);
+            column.measure(mean, norm * root_scale, norm_of_ones, noise[j]);
+            column.is_cleared = projected_norm * root_scale <= column.noise;
+            if !column.is_cleared && projected_norm < LEAST_SHARE_AFTER_ELIMINATION * norm {
+                return Ok(None);
+            }
+        }
+        let elimination = Some(Arc::new(elimination));
+        Ok(Some(Self { factors, columns, layers: Vec::new(), elimination, norm_of_ones }))
+    }
+
     /// Whether a column, as it was given, is small enough to be a [rounding
     /// residue](crate::design::tiny).
     pub fn may_be_tiny(&self, j: usize) -> bool {
@@ -219,7 +270,9 @@ impl Rows<f64> for ProjectedColumns<'_> {
         };
         let mut tile = Tile::new(height, if self.is_extended { 2 * width } else { width })?;
         let (mut subtrahend, mut lo) = split_columns(tile.view_mut(), width);
-        if self.is_extended {
+        if let Some(elimination) = &self.projection.elimination {
+            elimination.fill(start, self.first, out.all_mut())?;
+        } else if self.is_extended {
             self.source.fill_extended(start, out.all_mut(), lo.all_mut())?;
             measures
                 .iter()

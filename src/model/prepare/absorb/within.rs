@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::projection::Projection;
 use crate::design::terms::Kind;
-use crate::design::{Chunk, Computed, Design, Domain, Labels, Layout, Noise, Rows, Table, Term};
+use crate::design::{
+    Chunk, Compact, Computed, Design, Domain, Labels, Layout, Noise, Rows, Table, Term,
+};
 use crate::error::{Error, Result};
 use crate::matrix::{View, ViewMut, copy_into};
 use crate::model::Spec;
@@ -14,7 +16,9 @@ use crate::model::estimate::{Fitter, standardized};
 use crate::model::summary::{Absorbed, Summary};
 use crate::rank::noise;
 use crate::scalar::{EPS, NOISE_FLOOR};
+use crate::solve::dispatch;
 use crate::solve::iterative::effects::Connections;
+use crate::solve::plan::Absorption;
 
 /// The rounding error of a target that is a sum of a few effects, relative to the target's norm.
 const TARGET_NOISE: f64 = 4.0 * EPS;
@@ -37,12 +41,14 @@ pub struct Within<'a> {
 }
 
 impl<'a> Within<'a> {
-    /// Finds the effects of `factors` on the model's columns, which are taken on `domains`.
+    /// Finds the effects of `factors` on the model's columns, which are taken on `domains`. An
+    /// `absorption` is tried first, and leaves the projection no layers.
     pub fn new(
         spec: &'a Spec,
         data: &'a Data<'a>,
         factors: &'a [Labels],
         domains: &'a [Domain],
+        absorption: Option<Absorption>,
     ) -> Result<Self> {
         let layout = &*spec.layout;
         let design = Design { layout, domains, x: &data.x };
@@ -53,14 +59,18 @@ impl<'a> Within<'a> {
             noise.len() + data.targets.len(),
             Noise { relative: TARGET_NOISE, absolute: 0.0 },
         );
-        let mut projection =
-            match Projection::new([&design, &data.y], factors, data.weights()?, &noise) {
-                // A summary meets the same NaN or inf, and says where it is.
-                Err(error @ Error::NotFinite { .. }) => {
-                    return Summary::of(layout, data).and(Err(error));
-                }
-                outcome => outcome?,
-            };
+        let weights = data.weights()?;
+        let eliminated = dispatch::try_each(absorption, |Absorption::Elimination| {
+            Projection::by_elimination((&Compact::of(design), &data.y), factors, weights, &noise)
+        })?;
+        let by_effects = || Projection::new([&design, &data.y], factors, weights, &noise);
+        let mut projection = match eliminated.map_or_else(by_effects, Ok) {
+            // A summary meets the same NaN or inf, and says where it is.
+            Err(error @ Error::NotFinite { .. }) => {
+                return Summary::of(layout, data).and(Err(error));
+            }
+            outcome => outcome?,
+        };
         // Rounding residues and unit variances are judged on the columns as they were given.
         let mut objective = spec.objective.clone();
         if objective.is_standardized || layout.given_columns().any(|j| projection.may_be_tiny(j)) {
@@ -97,7 +107,14 @@ impl<'a> Within<'a> {
     pub fn summary(&self, rows: &Data<'_>) -> Result<Summary> {
         let Design { layout, domains, .. } = self.design;
         let columns = &self.projection.columns;
-        let mut summary = Summary::of(&self.spec.layout, rows)?;
+        let mut summary = match &self.projection.elimination {
+            Some(elimination) => {
+                let cleared = (0..columns.len()).filter(|&j| columns[j].is_cleared);
+                let (triangle, sums) = elimination.triangle(layout.columns(), cleared)?;
+                Summary::of_reduced(rows, triangle, sums)?
+            }
+            None => Summary::of(&self.spec.layout, rows)?,
+        };
         let mut noise =
             Vec::from_iter(columns[..layout.columns()].iter().map(|column| column.noise));
         for perturbation in layout.perturbations(domains, &self.precisions)? {
@@ -118,6 +135,7 @@ impl<'a> Within<'a> {
                 .iter()
                 .map(|column| column.length + SOLVER_ROUNDINGS * column.variation)
                 .collect(),
+            elimination: self.projection.elimination.clone(),
             df: self.connections.rank(0..self.factors.len()) - 1,
             unnested: self.connections.rank((0..self.factors.len()).filter(is_unnested)) - 1,
         };
