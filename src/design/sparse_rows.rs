@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
-use crate::design::{Compact, Labels, Rows, Split};
+use crate::design::{Compact, Labels, Rows, RowsByLevel, Split};
 use crate::double::Double;
 use crate::error::Result;
 use crate::interrupt;
-use crate::kernel::{Tile, vectorized};
+use crate::kernel::{Ahead, Tile, vectorized};
 use crate::matrix::{Columns, make_room, reserved};
 use crate::parallel;
 
 /// The number of rows in a block, which one task builds.
 const BLOCK_ROWS: usize = 1 << 12;
+/// Rows that are read out of order are fetched this many rows ahead.
+const PREFETCH_LEAD_ROWS: usize = 8;
 /// Entries of these magnitudes can be multiplied in pairs, and summed, in double-double.
 const SAFE_MAGNITUDES: Range<f64> = 1e-70..1e70;
 
@@ -131,6 +133,30 @@ impl SparseRows {
         let place = row % BLOCK_ROWS;
         let start = if place == 0 { 0 } else { ends[place - 1] };
         &entries[start as usize..ends[place] as usize]
+    }
+
+    /// Lists the rows of one level, each with its entry of `multipliers`, or with 1 if that is empty.
+    /// The rows of the next levels are fetched into the cache meanwhile.
+    #[inline]
+    pub fn of_level<'a>(
+        &'a self,
+        members: &'a RowsByLevel,
+        level: usize,
+        multipliers: &'a [f64],
+    ) -> impl Iterator<Item = (Double, &'a [Entry])> {
+        (members.starts[level] as usize..members.starts[level + 1] as usize).map(move |place| {
+            if let Some(&row) = members.rows.get(place + 2 * PREFETCH_LEAD_ROWS) {
+                let row = row as usize;
+                let ends = &self.blocks[row / BLOCK_ROWS].ends;
+                Ahead(ends.as_ptr().wrapping_add(row % BLOCK_ROWS).cast()).fetch(0);
+                Ahead(multipliers.as_ptr()).fetch(row.min(multipliers.len()));
+                let sooner = self.row(members.rows[place + PREFETCH_LEAD_ROWS] as usize);
+                Ahead(sooner.as_ptr().cast()).fetch(0);
+                Ahead(sooner.as_ptr_range().end.wrapping_byte_sub(1).cast()).fetch(0);
+            }
+            let row = members.rows[place] as usize;
+            (multipliers.get(row).copied().unwrap_or(1.0).into(), self.row(row))
+        })
     }
 
     /// The product of a row and the vector `x`.

@@ -46,6 +46,8 @@ pub enum ExtraStep {
     Refinement,
     /// The factorisation of the Laplacians that precondition fixed effects.
     Laplacians,
+    /// The incomplete factorisation that preconditions three weighted factors or more.
+    Peeling,
 }
 
 /// Adds the name of a choice or of an [`ExtraStep`] to the trace, if this thread is being traced.

@@ -385,11 +385,20 @@ pub fn absorption(design: &Compact<'_>, targets: usize, levels: &[usize]) -> Opt
     let per_row = design.entries_per_row() + targets as f64 + factors - 1.0;
     let per_level = order.min(shared + (per_row - shared) * m / most);
     // Costs are in processor cycles.
-    let by_elimination = m * (300.0 + 3.0 * per_row.powi(2))
+    let by_elimination = m * (400.0 + 3.0 * per_row.powi(2))
         + most * per_level * (2.0 * per_level).min(order)
         + order.powi(2) * (20.0 + order / 6.0);
     let by_effects = m * width * (12.0 + 5.0 * factors + width / 18.0);
     (!design.blocks.is_empty() && by_elimination < by_effects).then_some(Absorption::Elimination)
+}
+
+/// Whether absorbed factors with these numbers of `levels`, in descending order, are preconditioned
+/// by peeling before their pairs are factored. The pairs see all that weights do to two factors, and
+/// a third adds little if its levels have many rows.
+pub fn peels_effects(levels: &[usize], weights: &[f64]) -> bool {
+    let heaviest = weights.iter().copied().fold(0.0, f64::max);
+    levels.get(2).is_some_and(|&third| 64 * third >= weights.len())
+        && weights.iter().any(|&weight| 16.0 * weight < heaviest)
 }
 
 /// Whether the sums of a design's scores over clusters cost less from its non-zero entries.

@@ -195,3 +195,29 @@ def test_dense_scores_under_many_small_clusters_are_summed_in_batches():
     inverse = np.linalg.inv(x.T @ x)
     scores = x * (y - x @ (inverse @ (x.T @ y)))[:, None]
     assert_proportional(fit.cov, inverse @ clustered_middle(scores, clusterings) @ inverse)
+
+
+@pytest.mark.parametrize("orders", [3, 6, 10])
+@pytest.mark.parametrize("count", [3, 4])
+def test_small_levels_of_several_factors_under_uneven_weights(orders, count):
+    rng = np.random.default_rng(orders)
+    table = {name: rng.permutation(600) // (count + 1) for name in range(count)}
+    x, y = rng.standard_normal((2, 600))
+    weights = 10 ** rng.uniform(0, orders, 600)
+    fit, steps = traced_fit(x, y, absorb=list(table.values()), weights=weights)
+    assert "Peeling" in steps
+    assert "Laplacians" not in steps
+    a, b = within(table, list(table), np.column_stack([x, y]), np.sqrt(weights)).T
+    slope = a @ b / (a @ a)
+    assert_allclose([fit.coef[0], fit.rss], [slope, np.sum((b - slope * a) ** 2)], rtol=1e-9)
+
+
+def test_a_weighted_chain_of_three_factors_goes_on_to_its_laplacians():
+    rng = np.random.default_rng(0)
+    position = np.arange(12_000)
+    factors = [(position + shift) // 6 for shift in (0, 2, 4)]
+    x, weights = rng.standard_normal(12_000), 10 ** rng.uniform(0, 2, 12_000)
+    y = 2 * x + sum(rng.standard_normal(2001).cumsum()[factor] for factor in factors)
+    fit, steps = traced_fit(x, y, absorb=factors, weights=weights)
+    assert {"Peeling", "Laplacians"} <= steps
+    assert_allclose(fit.coef, [2], rtol=1e-11)

@@ -209,10 +209,7 @@ impl WeightedLevels<'_> {
     /// The rows of a level, each with its weight.
     #[inline]
     fn rows_of(&self, level: usize) -> impl Iterator<Item = (Double, &[Entry])> {
-        self.members.of(level).iter().map(|&row| {
-            let weight = self.weights.get(row as usize).copied().unwrap_or(1.0);
-            (weight.into(), self.rows.row(row as usize))
-        })
+        self.rows.of_level(&self.members, level, self.weights)
     }
 
     fn weight_of(&self, level: usize) -> Double {

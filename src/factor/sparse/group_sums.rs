@@ -30,9 +30,8 @@ impl GroupSums<'_> {
     #[inline]
     fn add_rows(&self, group: usize, sum: &mut SparseSum) -> Double {
         let mut total = Double::ZERO;
-        for &row in self.members.of(group) {
-            let multiplier = self.multipliers[row as usize].into();
-            sum.add(multiplier, self.rows.row(row as usize));
+        for (multiplier, row) in self.rows.of_level(&self.members, group, self.multipliers) {
+            sum.add(multiplier, row);
             total = total + multiplier;
         }
         total

@@ -9,43 +9,14 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::graph::Graph;
+use super::ldl::{Edge, SparseLdl};
 use crate::error::Result;
 use crate::interrupt;
-use crate::kernel::Quad;
 use crate::matrix::require_room;
 use crate::random::Generator;
 
-/// An edge, as one of its vertices sees it.
-#[derive(Clone, Copy)]
-struct Edge {
-    /// The vertex at the other end.
-    other: u32,
-    weight: f64,
-}
-
-/// One step of the elimination.
-#[derive(Clone, Copy)]
-struct EliminatedVertex {
-    vertex: u32,
-    /// The reciprocal of the total weight of the vertex's edges, or 0 if that is zero or out of
-    /// range.
-    reciprocal: f64,
-    /// Where the vertex's edges end in [`Laplacian::shares`].
-    shares_end: usize,
-}
-
 /// The number of vertices between checks for Ctrl-C.
 const POLL_VERTICES: usize = 1024;
-
-/// The approximate factorisation `L D Lᵀ` of a graph's Laplacian.
-#[derive(Default)]
-pub struct Laplacian {
-    /// The vertices in the order of their elimination.
-    pivots: Vec<EliminatedVertex>,
-    /// The edges that each vertex had when it was eliminated, weighted by their shares of its
-    /// total. Negated, they are the columns of `L`.
-    shares: Vec<Edge>,
-}
 
 /// The edges that the eliminations so far have left.
 struct RemainingGraph {
@@ -80,104 +51,74 @@ impl RemainingGraph {
     }
 }
 
-impl Laplacian {
-    /// Factors the Laplacian of a `graph` from one factor to one other. The `count` levels of the
-    /// other factor are the first vertices. With `keeps_first_factor`, the levels of the first
-    /// factor follow them. Without, the result is the factor of the Schur complement that their
-    /// elimination leaves.
-    pub fn new(graph: &Graph, count: usize, keeps_first_factor: bool) -> Result<Self> {
-        // The lists and the factor take the room of 16 numbers for each edge.
-        require_room::<f64>(graph.ends.len(), 16)?;
-        let mut remaining = RemainingGraph {
-            lists: vec![Vec::new(); count],
-            degrees: vec![0; count],
-            generator: Generator::new(1),
-            sums: Vec::new(),
-        };
-        let mut factor = Self::default();
-        let mut star = Vec::new();
-        let edge_at =
-            |index: usize| Edge { other: graph.ends[index], weight: graph.weights[index] };
-        for level in 0..graph.totals.len() {
-            star.clear();
-            star.extend(graph.edges(level).map(edge_at));
-            if keeps_first_factor {
-                factor.push((count + level) as u32, &star);
-            }
-            remaining.join(&mut star);
-            if level % POLL_VERTICES == 0 {
-                interrupt::poll()?;
-            }
+/// Factors the Laplacian of a `graph` from one factor to one other. The `count` levels of the
+/// other factor are the first vertices. With `keeps_first_factor`, the levels of the first
+/// factor follow them. Without, the result is the factor of the Schur complement that their
+/// elimination leaves.
+pub fn factor(graph: &Graph, count: usize, keeps_first_factor: bool) -> Result<SparseLdl> {
+    // The lists and the factor take the room of 16 numbers for each edge and each vertex.
+    require_room::<f64>(graph.ends.len() + count, 16)?;
+    let mut remaining = RemainingGraph {
+        lists: vec![Vec::new(); count],
+        degrees: vec![0; count],
+        generator: Generator::new(1),
+        sums: Vec::new(),
+    };
+    let mut factor = SparseLdl::default();
+    let mut star = Vec::new();
+    let edge_at = |index: usize| Edge { other: graph.ends[index], weight: graph.weights[index] };
+    for level in 0..graph.totals.len() {
+        star.clear();
+        star.extend(graph.edges(level).map(edge_at));
+        if keeps_first_factor {
+            factor.push((count + level) as u32, total_weight(&star), &star)?;
         }
-
-        // A vertex is queued again when its degree falls, or is found to have risen.
-        let mut queued = remaining.degrees.clone();
-        let mut is_gone = vec![false; count];
-        let mut queue = BinaryHeap::from_iter(queued.iter().copied().zip(0..count).map(Reverse));
-        while let Some(Reverse((degree, vertex))) = queue.pop() {
-            if is_gone[vertex] || degree != queued[vertex] {
-                continue;
-            }
-            if remaining.degrees[vertex] > degree {
-                queued[vertex] = remaining.degrees[vertex];
-                queue.push(Reverse((queued[vertex], vertex)));
-                continue;
-            }
-            let mut star = std::mem::take(&mut remaining.lists[vertex]);
-            star.retain(|edge| !is_gone[edge.other as usize]);
-            star.iter().for_each(|edge| remaining.degrees[edge.other as usize] -= 1);
-            star.sort_by_key(|edge| edge.other);
-            star.dedup_by(|edge, first| {
-                let is_parallel = edge.other == first.other;
-                if is_parallel {
-                    first.weight += edge.weight;
-                }
-                is_parallel
-            });
-            is_gone[vertex] = true;
-            factor.push(vertex as u32, &star);
-            remaining.join(&mut star);
-            for other in star.into_iter().map(|edge| edge.other as usize) {
-                if remaining.degrees[other] < queued[other] {
-                    queued[other] = remaining.degrees[other];
-                    queue.push(Reverse((queued[other], other)));
-                }
-            }
-            if factor.pivots.len() % POLL_VERTICES == 0 {
-                interrupt::poll()?;
-            }
-        }
-        Ok(factor)
-    }
-
-    /// Records the elimination of `vertex`, whose edges are `star`.
-    fn push(&mut self, vertex: u32, star: &[Edge]) {
-        let total: f64 = star.iter().map(|edge| edge.weight).sum();
-        let reciprocal = if total.is_normal() { total.recip() } else { 0.0 };
-        self.shares
-            .extend(star.iter().map(|&edge| Edge { weight: edge.weight * reciprocal, ..edge }));
-        self.pivots.push(EliminatedVertex { vertex, reciprocal, shares_end: self.shares.len() });
-    }
-
-    /// Overwrites `values` with the solution of `L D Lᵀ x = values`. A Laplacian is singular, and
-    /// the last vertex of each connected component gets zero.
-    pub fn solve(&self, values: &mut [Quad]) {
-        let shares = |i: usize| {
-            let start = i.checked_sub(1).map_or(0, |before| self.pivots[before].shares_end);
-            &self.shares[start..self.pivots[i].shares_end]
-        };
-        for (i, pivot) in self.pivots.iter().enumerate() {
-            let value = values[pivot.vertex as usize];
-            for &Edge { other, weight } in shares(i) {
-                values[other as usize] = values[other as usize] + value * weight;
-            }
-        }
-        for (i, &EliminatedVertex { vertex, reciprocal, .. }) in
-            self.pivots.iter().enumerate().rev()
-        {
-            let terms = shares(i).iter().map(|edge| values[edge.other as usize] * edge.weight);
-            values[vertex as usize] =
-                terms.fold(values[vertex as usize] * reciprocal, |a, b| a + b);
+        remaining.join(&mut star);
+        if level % POLL_VERTICES == 0 {
+            interrupt::poll()?;
         }
     }
+
+    // A vertex is queued again when its degree falls, or is found to have risen.
+    let mut queued = remaining.degrees.clone();
+    let mut is_gone = vec![false; count];
+    let mut queue = BinaryHeap::from_iter(queued.iter().copied().zip(0..count).map(Reverse));
+    while let Some(Reverse((degree, vertex))) = queue.pop() {
+        if is_gone[vertex] || degree != queued[vertex] {
+            continue;
+        }
+        if remaining.degrees[vertex] > degree {
+            queued[vertex] = remaining.degrees[vertex];
+            queue.push(Reverse((queued[vertex], vertex)));
+            continue;
+        }
+        let mut star = std::mem::take(&mut remaining.lists[vertex]);
+        star.retain(|edge| !is_gone[edge.other as usize]);
+        star.iter().for_each(|edge| remaining.degrees[edge.other as usize] -= 1);
+        star.sort_by_key(|edge| edge.other);
+        star.dedup_by(|edge, first| {
+            let is_parallel = edge.other == first.other;
+            if is_parallel {
+                first.weight += edge.weight;
+            }
+            is_parallel
+        });
+        is_gone[vertex] = true;
+        factor.push(vertex as u32, total_weight(&star), &star)?;
+        remaining.join(&mut star);
+        for other in star.into_iter().map(|edge| edge.other as usize) {
+            if remaining.degrees[other] < queued[other] {
+                queued[other] = remaining.degrees[other];
+                queue.push(Reverse((queued[other], other)));
+            }
+        }
+        if factor.order() % POLL_VERTICES == 0 {
+            interrupt::poll()?;
+        }
+    }
+    Ok(factor)
+}
+
+fn total_weight(star: &[Edge]) -> f64 {
+    star.iter().map(|edge| edge.weight).sum()
 }

@@ -5,12 +5,15 @@
 //! leaves of the normal equations is never formed: conjugate gradients multiply by it, through each
 //! level's list of rows. On a well-connected panel the Jacobi preconditioner, the diagonal of `S`,
 //! is all they need. Otherwise each pair of factors is a graph whose Laplacian is
-//! [factored](laplacian), which a long chain cannot slow.
+//! [factored](laplacian), which a long chain cannot slow. Three factors with uneven weights may
+//! need the factor that [`peeling`] gives, alone or beside those.
 
 mod connections;
 mod convergence;
 mod graph;
 mod laplacian;
+mod ldl;
+mod peeling;
 
 pub use connections::{Components, Connections, singletons};
 pub use convergence::no_convergence;
@@ -24,9 +27,10 @@ use crate::matrix::{Columns, Matrix, zeroed, zeros};
 use crate::parallel;
 use crate::solve::dispatch::{self, ExtraStep};
 use crate::solve::iterative::conjugate_gradients::Operator;
+use crate::solve::plan;
 use convergence::{IterationBudget, iterate};
 use graph::Graph;
-use laplacian::Laplacian;
+use ldl::SparseLdl;
 
 /// The most iterations with the Jacobi preconditioner, which cost as much as factoring the graphs
 /// would.
@@ -34,6 +38,8 @@ const JACOBI_ITERATIONS: usize = 48;
 /// The most iterations with the graphs factored. Two factors take a few dozen, and more may take
 /// hundreds.
 const MOST_LAPLACIAN_ITERATIONS: usize = 10_000;
+/// The most iterations with the peeled factor alone. Weights over twelve orders take some 600.
+const PEELED_ITERATIONS: usize = 1_000;
 
 /// The normal equations of the dummies of some factors, with their preconditioner.
 pub struct Dummies<'a> {
@@ -50,7 +56,9 @@ pub struct Dummies<'a> {
     reciprocals: Vec<f64>,
     /// The factored Laplacian of each pair of factors, once the Jacobi preconditioner has proved
     /// too weak.
-    laplacians: OnceLock<Vec<Laplacian>>,
+    laplacians: OnceLock<Vec<SparseLdl>>,
+    /// The incomplete factor of all the factors together, if the weights call for it.
+    peeled: OnceLock<SparseLdl>,
 }
 
 /// The least-squares fit of some columns on the dummies.
@@ -107,12 +115,21 @@ impl<'a> Dummies<'a> {
             graph,
             reciprocals,
             laplacians: OnceLock::new(),
+            peeled: OnceLock::new(),
         })
     }
 
-    /// Replaces the Jacobi preconditioner by the factored Laplacians, if that is not done yet.
+    /// Moves on to the next stronger preconditioner, if there is one.
     pub fn strengthen(&self) -> Result<()> {
-        if !self.is_poorly_connected() && self.factors.len() > 1 {
+        let levels = Vec::from_iter(self.factors.iter().map(|factor| factor.count()));
+        if let Some(weights) = self.weights
+            && !self.is_poorly_connected()
+            && plan::peels_effects(&levels, weights)
+        {
+            dispatch::record(&ExtraStep::Peeling);
+            let factored = peeling::factor(&self.factors, weights)?;
+            self.peeled.get_or_init(|| factored);
+        } else if !self.has_laplacians() && self.factors.len() > 1 {
             dispatch::record(&ExtraStep::Laplacians);
             let factored = self.factor_graphs()?;
             self.laplacians.get_or_init(|| factored);
@@ -122,6 +139,10 @@ impl<'a> Dummies<'a> {
 
     /// Whether some levels are so loosely tied that the rounding of the totals matters.
     pub fn is_poorly_connected(&self) -> bool {
+        self.has_laplacians() || self.peeled.get().is_some()
+    }
+
+    fn has_laplacians(&self) -> bool {
         self.laplacians.get().is_some()
     }
 
@@ -139,12 +160,12 @@ impl<'a> Dummies<'a> {
                 self.solve_batch(totals, columns).map(|effects| *solution = Some(effects))
             })
         };
-        match attempt() {
-            Err(Error::Numerical(_)) if !self.is_poorly_connected() => {
-                self.strengthen()?;
-                attempt()?;
+        while let Err(error) = attempt() {
+            let can_strengthen = !self.has_laplacians() && self.factors.len() > 1;
+            if !(matches!(error, Error::Numerical(_)) && can_strengthen) {
+                return Err(error);
             }
-            other => other?,
+            self.strengthen()?;
         }
 
         let tables = totals.by_level.iter().map(|table| zeros(width, table.ncols()));
@@ -185,8 +206,10 @@ impl<'a> Dummies<'a> {
         let mut first = read(&self.order[..1])?;
         let mut right = read(&self.order[1..])?;
         let of_first = self.graph.eliminate(&mut first, &mut right);
-        let budget = if self.is_poorly_connected() {
+        let budget = if self.has_laplacians() {
             IterationBudget { most_iterations: MOST_LAPLACIAN_ITERATIONS, watches_pace: false }
+        } else if self.peeled.get().is_some() {
+            IterationBudget { most_iterations: PEELED_ITERATIONS, watches_pace: true }
         } else {
             IterationBudget { most_iterations: JACOBI_ITERATIONS, watches_pace: true }
         };
@@ -202,15 +225,15 @@ impl<'a> Dummies<'a> {
     }
 
     /// Factors the Laplacian of every pair of factors.
-    fn factor_graphs(&self) -> Result<Vec<Laplacian>> {
+    fn factor_graphs(&self) -> Result<Vec<SparseLdl>> {
         let of_pair = |(a, b): (usize, usize)| {
             let first = self.factors[a];
             let second = self.factors[b];
             if self.factors.len() == 2 {
-                return Laplacian::new(&self.graph, second.count(), false);
+                return laplacian::factor(&self.graph, second.count(), false);
             }
             let graph = Graph::new(first, &[second], self.weights)?;
-            Laplacian::new(&graph, second.count(), a > 0)
+            laplacian::factor(&graph, second.count(), a > 0)
         };
         self.pairs().map(of_pair).collect()
     }
@@ -226,13 +249,21 @@ impl Operator<Quad, { Quad::LANES }> for Dummies<'_> {
     }
 
     fn precondition(&self, residual: &[Quad], out: &mut Vec<Quad>) -> Result<()> {
-        let Some(laplacians) = self.laplacians.get() else {
+        if !self.is_poorly_connected() {
             let scaled = residual.iter().zip(&self.reciprocals).map(|(&r, &factor)| r * factor);
             out.iter_mut().zip(scaled).for_each(|(out, value)| *out = value);
             return Ok(());
-        };
+        }
         out.fill(Quad::default());
-        for (laplacian, (a, b)) in laplacians.iter().zip(self.pairs()) {
+        if let Some(peeled) = self.peeled.get() {
+            // The inverse of `S` is the trailing block of the inverse for all the factors.
+            let first = self.factors[0].count();
+            let mut values = zeroed::<Quad>(first + residual.len(), 1)?;
+            values[first..].copy_from_slice(residual);
+            peeled.solve(&mut values);
+            out.copy_from_slice(&values[first..]);
+        }
+        for (laplacian, (a, b)) in self.laplacians.get().into_iter().flatten().zip(self.pairs()) {
             // The normal matrix of two factors is a Laplacian once the signs of one factor are
             // changed.
             let span = |factor: usize| self.offsets[factor.max(1) - 1]..self.offsets[factor];
