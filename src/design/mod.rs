@@ -1,6 +1,7 @@
 //! Matrices as blocks of rows. A design matrix is never held whole: whatever needs it asks for a
 //! few hundred rows at a time, in a tile that fits the cache.
 
+pub mod averages;
 mod change;
 mod compact;
 mod labels;
@@ -25,6 +26,6 @@ pub use source::{
     Chunk, Coded, Compressed, Computed, Concatenated, Dtype, Marks, Masked, RowSet, Scaled, Stack,
     Strided, Table, Weights,
 };
-pub use sparse_rows::{Entry, SparseRows, SparseSum};
+pub use sparse_rows::{SparseEntry, SparseRows, SparseSum};
 pub use system::System;
 pub use terms::{Domain, Noise, Term};

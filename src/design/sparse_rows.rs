@@ -11,15 +11,15 @@ use crate::matrix::{Columns, make_room, reserved};
 use crate::parallel;
 
 /// The number of rows in a block, which one task builds.
-const BLOCK_ROWS: usize = 1 << 12;
+const COMPRESSED_BLOCK_ROWS: usize = 1 << 12;
 /// Rows that are read out of order are fetched this many rows ahead.
-const PREFETCH_LEAD_ROWS: usize = 8;
+const SPARSE_LEAD_ROWS: usize = 8;
 /// Entries of these magnitudes can be multiplied in pairs, and summed, in double-double.
 const SAFE_MAGNITUDES: Range<f64> = 1e-70..1e70;
 
 /// One non-zero entry of a sparse vector.
 #[derive(Clone, Copy, Debug)]
-pub struct Entry<V = f64> {
+pub struct SparseEntry<V = f64> {
     pub column: u32,
     pub value: V,
 }
@@ -29,13 +29,13 @@ pub struct Entry<V = f64> {
 pub struct RowBlock {
     /// Where each row's entries end.
     ends: Vec<u32>,
-    entries: Vec<Entry>,
+    entries: Vec<SparseEntry>,
 }
 
 impl RowBlock {
     /// Appends a row, whose columns must ascend. Its zeros are left out.
     #[inline]
-    pub fn push(&mut self, row: impl ExactSizeIterator<Item = Entry>) -> Result<()> {
+    pub fn push(&mut self, row: impl ExactSizeIterator<Item = SparseEntry>) -> Result<()> {
         make_room(&mut self.entries, row.len())?;
         self.entries.extend(row.filter(|entry| entry.value != 0.0));
         self.ends.push(self.entries.len() as u32);
@@ -58,9 +58,10 @@ impl SparseRows {
         fill: impl Fn(Range<usize>, &mut RowBlock) -> Result<()> + Sync,
     ) -> Result<Self> {
         let mut blocks = Vec::new();
-        blocks.resize_with(rows.div_ceil(BLOCK_ROWS), RowBlock::default);
+        blocks.resize_with(rows.div_ceil(COMPRESSED_BLOCK_ROWS), RowBlock::default);
         parallel::for_each(blocks.iter_mut().enumerate(), work, |(index, block)| {
-            let range = index * BLOCK_ROWS..rows.min((index + 1) * BLOCK_ROWS);
+            let range =
+                index * COMPRESSED_BLOCK_ROWS..rows.min((index + 1) * COMPRESSED_BLOCK_ROWS);
             block.ends = reserved(range.len(), 1)?;
             fill(range, block)?;
             block.entries.shrink_to_fit();
@@ -88,7 +89,7 @@ impl SparseRows {
         let dense = Vec::from_iter(dense.zip(centres));
         Self::new((m, dummies + n + k), 4.0 * split.reading_work(), |rows, block| {
             let mut tile = Tile::new(split.tile_rows, width + k)?;
-            let mut row = Vec::<Entry>::new();
+            let mut row = Vec::<SparseEntry>::new();
             for (start, height) in split.tiles(rows) {
                 let mut tile = tile.top_mut(height);
                 a.fill(start, tile.columns_mut(0, width))?;
@@ -97,12 +98,12 @@ impl SparseRows {
                     row.clear();
                     let mut first = 0;
                     for factor in factors {
-                        row.push(Entry { column: first + factor.of[start + i], value: 1.0 });
+                        row.push(SparseEntry { column: first + factor.of[start + i], value: 1.0 });
                         first += factor.count() as u32;
                     }
                     for &((place, j), centre) in &dense {
                         let value = tile.col(place)[i] - centre;
-                        row.push(Entry { column: first + j as u32, value });
+                        row.push(SparseEntry { column: first + j as u32, value });
                     }
                     for term in &a.blocks {
                         let cell = tile.col(term.cell)[i] as usize;
@@ -110,11 +111,11 @@ impl SparseRows {
                             let value = tile.col(place)[i];
                             if !value.is_finite() {
                                 // NaN must be seen even from a place that belongs to no column.
-                                row.push(Entry { column: first, value });
+                                row.push(SparseEntry { column: first, value });
                             }
                             for &(j, weight) in term.coding.of(cell, slot) {
                                 let column = first + (term.first + j) as u32;
-                                row.push(Entry { column, value: weight * value });
+                                row.push(SparseEntry { column, value: weight * value });
                             }
                         }
                     }
@@ -128,9 +129,9 @@ impl SparseRows {
 
     /// The entries of a row, in ascending order of their columns.
     #[inline(always)]
-    pub fn row(&self, row: usize) -> &[Entry] {
-        let RowBlock { ends, entries } = &self.blocks[row / BLOCK_ROWS];
-        let place = row % BLOCK_ROWS;
+    pub fn row(&self, row: usize) -> &[SparseEntry] {
+        let RowBlock { ends, entries } = &self.blocks[row / COMPRESSED_BLOCK_ROWS];
+        let place = row % COMPRESSED_BLOCK_ROWS;
         let start = if place == 0 { 0 } else { ends[place - 1] };
         &entries[start as usize..ends[place] as usize]
     }
@@ -143,14 +144,14 @@ impl SparseRows {
         members: &'a RowsByLevel,
         level: usize,
         multipliers: &'a [f64],
-    ) -> impl Iterator<Item = (Double, &'a [Entry])> {
+    ) -> impl Iterator<Item = (Double, &'a [SparseEntry])> {
         (members.starts[level] as usize..members.starts[level + 1] as usize).map(move |place| {
-            if let Some(&row) = members.rows.get(place + 2 * PREFETCH_LEAD_ROWS) {
+            if let Some(&row) = members.rows.get(place + 2 * SPARSE_LEAD_ROWS) {
                 let row = row as usize;
-                let ends = &self.blocks[row / BLOCK_ROWS].ends;
-                Ahead(ends.as_ptr().wrapping_add(row % BLOCK_ROWS).cast()).fetch(0);
+                let ends = &self.blocks[row / COMPRESSED_BLOCK_ROWS].ends;
+                Ahead(ends.as_ptr().wrapping_add(row % COMPRESSED_BLOCK_ROWS).cast()).fetch(0);
                 Ahead(multipliers.as_ptr()).fetch(row.min(multipliers.len()));
-                let sooner = self.row(members.rows[place + PREFETCH_LEAD_ROWS] as usize);
+                let sooner = self.row(members.rows[place + SPARSE_LEAD_ROWS] as usize);
                 Ahead(sooner.as_ptr().cast()).fetch(0);
                 Ahead(sooner.as_ptr_range().end.wrapping_byte_sub(1).cast()).fetch(0);
             }
@@ -179,7 +180,7 @@ impl SparseRows {
 
 /// Sorts entries by their columns, and adds up those that share one.
 #[inline]
-fn collect_like_entries(entries: &mut Vec<Entry>) {
+fn collect_like_entries(entries: &mut Vec<SparseEntry>) {
     entries.sort_by_key(|entry| entry.column);
     entries.dedup_by(|entry, kept| {
         let is_like = entry.column == kept.column;
@@ -198,7 +199,7 @@ pub struct SparseSum {
     /// The columns that are in use, in no order.
     used: Vec<u32>,
     /// The entries of the sum that was last taken.
-    taken: Vec<Entry<Double>>,
+    taken: Vec<SparseEntry<Double>>,
 }
 
 impl SparseSum {
@@ -213,11 +214,11 @@ impl SparseSum {
 
     /// Adds `factor` times a vector.
     #[inline]
-    pub fn add<V: Copy + Into<Double>>(&mut self, factor: Double, vector: &[Entry<V>]) {
+    pub fn add<V: Copy + Into<Double>>(&mut self, factor: Double, vector: &[SparseEntry<V>]) {
         vectorized(
             #[inline(always)]
             || {
-                for &Entry { column, value } in vector {
+                for &SparseEntry { column, value } in vector {
                     let j = column as usize;
                     if !self.is_used[j] {
                         self.is_used[j] = true;
@@ -231,13 +232,13 @@ impl SparseSum {
 
     /// Returns the entries of the sum in ascending order of their columns, and starts a new sum.
     #[inline]
-    pub fn take(&mut self) -> &[Entry<Double>] {
+    pub fn take(&mut self) -> &[SparseEntry<Double>] {
         self.used.sort_unstable();
         self.taken.clear();
         for column in self.used.drain(..) {
             let value = std::mem::replace(&mut self.sums[column as usize], Double::ZERO);
             self.is_used[column as usize] = false;
-            self.taken.push(Entry { column, value });
+            self.taken.push(SparseEntry { column, value });
         }
         &self.taken
     }

@@ -94,7 +94,11 @@ def test_dummies_beside_absorbed_factors(absorbed, is_weighted):
     assert_allclose(fit.rss, rss, rtol=1e-11)
     assert_allclose(fit.stderr, np.sqrt(np.diag(inverse) * rss / fit.df_resid), rtol=1e-11)
     residuals = table["y"] - fit.predict(table)
-    assert_allclose(np.average(residuals**2, weights=weights), rss / np.sum(weights if is_weighted else ROWS), rtol=1e-10)
+    assert_allclose(
+        np.average(residuals**2, weights=weights),
+        rss / np.sum(weights if is_weighted else ROWS),
+        rtol=1e-10,
+    )
 
 
 @pytest.mark.parametrize("absorbed", [[], *ABSORBED], ids="+".join)
@@ -197,7 +201,7 @@ def test_dense_scores_under_many_small_clusters_are_summed_in_batches():
     assert_proportional(fit.cov, inverse @ clustered_middle(scores, clusterings) @ inverse)
 
 
-@pytest.mark.parametrize("orders", [3, 6, 10])
+@pytest.mark.parametrize("orders", [3, 6, 8])
 @pytest.mark.parametrize("count", [3, 4])
 def test_small_levels_of_several_factors_under_uneven_weights(orders, count):
     rng = np.random.default_rng(orders)

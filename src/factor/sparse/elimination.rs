@@ -12,7 +12,9 @@
 
 use super::outer::OuterProducts;
 use super::{Condensed, cholesky};
-use crate::design::{Compact, Entry, Labels, Rows, RowsByLevel, SparseRows, SparseSum, Weights};
+use crate::design::{
+    Compact, Labels, Rows, RowsByLevel, SparseEntry, SparseRows, SparseSum, Weights,
+};
 use crate::double::Double;
 use crate::error::Result;
 use crate::factor::dense::solve_upper;
@@ -46,7 +48,7 @@ pub struct Elimination {
 }
 
 /// The measures of one column of `[A | B]`, about its centre and for the scaled weights.
-pub struct ColumnSizes {
+pub struct EliminatedSizes {
     pub mean: f64,
     pub norm: f64,
     /// The norm of the column's residual on all the dummies.
@@ -107,9 +109,9 @@ impl Elimination {
     }
 
     /// Measures column `j` of `[A | B]`.
-    pub fn sizes(&self, j: usize) -> ColumnSizes {
+    pub fn sizes(&self, j: usize) -> EliminatedSizes {
         let j = self.dummies() + j;
-        ColumnSizes {
+        EliminatedSizes {
             mean: self.totals[j] / self.weight,
             norm: self.gram.uncancelled_squares[j].sqrt(),
             projected_norm: self.gram.get(j, j).hi.max(0.0).sqrt(),
@@ -149,7 +151,7 @@ impl Elimination {
         for (i, row) in (start..start + height).enumerate() {
             let mean = self.means.row(self.levels.of[row] as usize);
             for (entries, sign) in [(self.rows.row(row), 1.0), (mean, -1.0)] {
-                for &Entry { column, value } in entries {
+                for &SparseEntry { column, value } in entries {
                     let j = column as usize;
                     if j < dummies {
                         demeaned[(i, j)] += sign * value;
@@ -208,7 +210,7 @@ struct WeightedLevels<'a> {
 impl WeightedLevels<'_> {
     /// The rows of a level, each with its weight.
     #[inline]
-    fn rows_of(&self, level: usize) -> impl Iterator<Item = (Double, &[Entry])> {
+    fn rows_of(&self, level: usize) -> impl Iterator<Item = (Double, &[SparseEntry])> {
         self.rows.of_level(&self.members, level, self.weights)
     }
 
@@ -226,7 +228,7 @@ impl WeightedLevels<'_> {
             for level in levels {
                 self.rows_of(level).for_each(|(weight, row)| total.add(weight, row));
                 let weight = self.weight_of(level).hi;
-                let mean = |total: &Entry<Double>| Entry {
+                let mean = |total: &SparseEntry<Double>| SparseEntry {
                     column: total.column,
                     value: total.value.hi / weight,
                 };

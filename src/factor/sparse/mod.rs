@@ -13,7 +13,7 @@ mod outer;
 mod sums;
 
 pub use condensed::Condensed;
-pub use elimination::{ColumnSizes, Elimination};
+pub use elimination::{EliminatedSizes, Elimination};
 pub use group_sums::GroupSums;
 
 use super::triangle::{SAFE_SQUARES, Triangle};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::gram::DoubleGram;
-use crate::design::Entry;
+use crate::design::SparseEntry;
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
@@ -65,7 +65,7 @@ impl OuterProducts {
 
     /// Adds `weight * v vᵀ`. The columns of `v` must ascend.
     #[inline]
-    pub fn add<V: Copy + Into<Double>>(&mut self, weight: Double, v: &[Entry<V>]) {
+    pub fn add<V: Copy + Into<Double>>(&mut self, weight: Double, v: &[SparseEntry<V>]) {
         let (Some(first), Some(last)) = (v.first(), v.last()) else { return };
         let span = first.column as usize..last.column as usize + 1;
         let is_dense = v.len() >= LEAST_DENSE_ENTRIES && 3 * v.len() >= span.len();

@@ -10,6 +10,7 @@ mod cluster_sums;
 mod clustered;
 pub(in crate::model) mod estimation;
 mod newey_west;
+mod reference;
 mod root;
 mod sandwich;
 mod scores;

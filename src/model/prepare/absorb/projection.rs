@@ -12,7 +12,7 @@ use crate::design::tiny::TINY;
 use crate::design::{Compact, Labels, Noise, Rows, Strided, System, Totals, Weights};
 use crate::double::Double;
 use crate::error::{Error, Result};
-use crate::factor::sparse::{ColumnSizes, Elimination};
+use crate::factor::sparse::{EliminatedSizes, Elimination};
 use crate::kernel::{Tile, gather_add, shift_columns, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, split_columns, zeroed, zeros};
 use crate::model::prepare::domains::centres;
@@ -197,7 +197,7 @@ impl<'a> Projection<'a> {
         let root_scale = 1.0.ldexp(system.weight_exponent());
         let norm_of_ones = system.norm_of_ones();
         for (j, column) in columns.iter_mut().enumerate() {
-            let ColumnSizes { mean, norm, projected_norm } = elimination.sizes(j);
+            let EliminatedSizes { mean, norm, projected_norm } = elimination.sizes(j);
             column.measure(mean, norm * root_scale, norm_of_ones, noise[j]);
             column.is_cleared = projected_norm * root_scale <= column.noise;
             if !column.is_cleared && projected_norm < LEAST_SHARE_AFTER_ELIMINATION * norm {
