@@ -50,10 +50,12 @@ nav:
       - Models: docs/models.md
       - Formulas and splines: docs/formulas.md
       - Fixed effects and inference: docs/inference.md
+      - Panels and few clusters: docs/panels.md
       - Instruments: docs/instruments.md
       - Terms, means and slopes: docs/questions.md
       - Penalties and cross-validation: docs/selection.md
       - Many fits: docs/many.md
+      - Cubes and xarray: docs/cubes.md
       - Streams and Dask: docs/streaming.md
       - scikit-learn: docs/sklearn.md
   - Reference:

@@ -111,8 +111,8 @@ class Contents(NamedTuple):
         core_spec, method = spec.for_design(design)
         method = method._replace(weighted=self.weighted, rows=self.rows)
         if design.roles is not None:
-            return TwoStages(design, core_spec, method).fit_summaries(total)
-        return Fit(design, total.fit(core_spec), method)._warn()
+            return TwoStages(design, core_spec, method).fit_summaries(total, spec.min_obs)
+        return Fit(design, total.fit(core_spec), method)._warn(spec.min_obs)
 
 
 def _check_same_columns(role: str, here: Inputs, there: Inputs) -> None:

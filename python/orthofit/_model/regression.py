@@ -1,4 +1,4 @@
-"""`fit`, which fits one model to rows that are all in memory."""
+"""`fit`, which fits one model."""
 
 from typing import Any
 
@@ -8,12 +8,14 @@ from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
+from orthofit._input.lazy_tables import is_lazy_table
 from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._model.conflicts import Feature
 from orthofit._model.fit import Fit
 from orthofit._model.spec import CovType, Loss, Spec
+from orthofit._model.streamed import fit_lazy_table
 from orthofit._model.two_stage import TwoStages
 from orthofit._report.progress import progress_bar
 from orthofit._terms.inputs import Inputs
@@ -40,6 +42,7 @@ def fit(
     cluster: Any = None,
     lags: int | None = None,
     time: Any = None,
+    panel: Any = None,
     sigma: Any = None,
     missing: Missing = "raise",
     min_obs: int | None = None,
@@ -58,6 +61,8 @@ def fit(
         Each place after the first axis is a target, and every result keeps those axes.
     data : a pandas, Polars or Arrow table, or a dict of columns
         The formula's columns. With it, any argument that has a value for each row may be a name.
+        A Polars LazyFrame, a DuckDB relation, an Arrow dataset or any Arrow stream is read once, a
+        batch at a time. Its terms are as in an `Accumulator`, and its loss is squared.
     basis : Polynomial, Fourier, Gaussian, Spline, Smooth, a function of a block of rows, or a sum
         The columns to make from ``x``. A dict gives a basis to some columns, by name or position.
         By default, columns enter as they are.
@@ -67,7 +72,8 @@ def fit(
         Not negative. A row of weight 0 is not an observation.
     absorb : a label for each row, or a list of such columns
         Fixed effects, which are projected out. A formula lists them after a bar, as in
-        ``"y ~ x | g + h"``.
+        ``"y ~ x | g + h"``. There, ``g[t]`` absorbs a slope of ``t`` for each level too, and
+        ``g[[t]]`` the slope alone.
     endogenous : a name or a position in ``x``, or a list of them
         The columns that may be related to the errors. The fit is then two-stage least squares, and
         their coefficients come last. A formula lists them as in ``"y ~ w | g | x ~ z"``.
@@ -82,15 +88,20 @@ def fit(
         Apply the penalties as if each column had unit variance. Coefficients keep their units.
     loss : {"squared", "absolute"}
         The absolute loss does not go with ``l2``.
-    cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "HAC"}
+    cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC", "DK"}
         The standard errors. "HC0" to "HC3" allow for unequal variances, and "HAC", which is
-        Newey and West's, for serial correlation too.
+        Newey and West's, for serial correlation too. With ``cluster``, "CR2" (Bell and McCaffrey)
+        and "CR3" (the jackknife) correct for clusters that are few or unequal. With
+        ``panel``, "HAC" stays within each unit, and "DK" is Driscoll and Kraay's.
     cluster : a label for each row, or a list of such columns
         For errors that may be related in any way within each cluster.
     lags : int, optional
-        For "HAC": how far apart errors may be related, in steps of ``time``, or else in rows.
+        For "HAC" and "DK": how far apart errors may be related, in steps of time, or else in rows.
     time : (m,) whole numbers or dates, optional
         For "HAC": the period of each row.
+    panel : (unit, time), optional
+        Two columns, or their names. A formula's ``lag``, ``lead`` and ``diff`` then go by unit and
+        time, and leave out the rows that a gap in time gives no value.
     sigma : float, (m,) or (m, m) array_like, or of the shape of ``y``; optional
         The known standard deviations of the errors, or their covariance.
     missing : {"raise", "drop"}
@@ -106,12 +117,28 @@ def fit(
         If columns are dependent. The coefficients after the intercept are then the shortest.
         Among several targets, one whose own gaps cost it rank has NaN for what it cannot identify.
     """
-    relations = Relations(absorb, cluster, time, sigma)
+    relations = Relations(absorb, cluster, time, sigma, panel=panel)
     spec = Spec(l2, l1, bounds, standardize, loss, cov_type, lags).with_relations(
         relations, weights
     )
     if min_obs is not None:
         spec = spec._replace(min_obs=as_count(min_obs, "min_obs", 0))
+    if is_lazy_table(y if data is None else data):
+        return fit_lazy_table(
+            x,
+            y,
+            data,
+            spec,
+            basis=basis,
+            intercept=intercept,
+            weights=weights,
+            sigma=sigma,
+            absorb=absorb,
+            endogenous=endogenous,
+            instruments=instruments,
+            missing=missing,
+            progress=progress,
+        )
     request, rows = Request.of_call(x, y, weights, data, basis, intercept, endogenous, instruments)
     design, sample = request.read(rows, missing, relations=relations)
     return fit_sample(spec, design, sample, weights=weights, progress=progress)
@@ -125,6 +152,8 @@ def fit_sample(
     ``weights`` is the argument as the user gave it. If it is a name, the fit remembers that name.
     """
     structure = sample.structure
+    if structure.cluster is not None and structure.cluster.width > 1:
+        spec = spec._replace(features=spec.features | {Feature.SEVERAL_CLUSTERINGS})
     if structure.covariance:
         spec = spec._replace(features=spec.features | {Feature.COVARIANCE_SIGMA})
     core_spec, method = spec.for_design(design)

@@ -9,6 +9,7 @@ mod aliasing;
 mod cluster_sums;
 mod clustered;
 pub(in crate::model) mod estimation;
+mod few_clusters;
 mod newey_west;
 mod reference;
 mod root;
@@ -19,6 +20,7 @@ mod uncertainty;
 mod white;
 
 pub use aliasing::Aliasing;
+pub use few_clusters::Satterthwaite;
 pub use root::Root;
 pub use uncertainty::Uncertainty;
 pub(in crate::model) use white::FULL_LEVERAGE;

@@ -1,7 +1,7 @@
 //! Fits a model with fixed effects: applies the within transformation, fits the result, and
 //! restores the effects.
 
-use super::effects::{Effect, FixedEffects};
+use super::effects::FixedEffects;
 use super::restore::restore;
 use super::within::Within;
 use crate::design::{Compact, Design, Domain, Labels};
@@ -24,8 +24,7 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
     let mut group;
     if data.rows() == 0 {
         group = of_summary(spec, &Summary::of(layout, &data)?, None)?;
-        group.effects =
-            Some(FixedEffects { factors: vec![Effect::default(); factors.len()], singletons });
+        group.effects = FixedEffects::unknown(&data.structure);
     } else if layout.is_polynomial && spec.objective.is_plain() {
         group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
         if !group.aliased.is_empty() {

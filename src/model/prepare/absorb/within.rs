@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::projection::Projection;
+use super::slopes::Slopes;
 use crate::design::terms::Kind;
 use crate::design::{
     Chunk, Compact, Computed, Design, Domain, Labels, Layout, Noise, Rows, Table, Term,
@@ -60,10 +61,12 @@ impl<'a> Within<'a> {
             Noise { relative: TARGET_NOISE, absolute: 0.0 },
         );
         let weights = data.weights()?;
+        let slopes = Arc::new(Slopes::read(data.structure.slopes.as_ref(), factors, weights)?);
+        let absorption = absorption.filter(|_| slopes.columns.is_empty());
         let eliminated = dispatch::try_each(absorption, |Absorption::Elimination| {
             Projection::by_elimination((&Compact::of(design), &data.y), factors, weights, &noise)
         })?;
-        let by_effects = || Projection::new([&design, &data.y], factors, weights, &noise);
+        let by_effects = || Projection::new([&design, &data.y], factors, slopes, weights, &noise);
         let mut projection = match eliminated.map_or_else(by_effects, Ok) {
             // A summary meets the same NaN or inf, and says where it is.
             Err(error @ Error::NotFinite { .. }) => {
@@ -149,14 +152,17 @@ impl<'a> Within<'a> {
             self.data.structure.cluster.as_ref().map_or(Ok(Vec::new()), read_labels)?;
         let is_unnested =
             |&i: &usize| !clusterings.iter().any(|clusters| self.factors[i].is_nested_in(clusters));
+        // As in fixest, slopes count even where they are nested in the clusters.
+        let slopes = self.projection.slopes.count();
         summary.absorbed = Absorbed {
             sizes: columns
                 .iter()
                 .map(|column| column.length + SOLVER_ROUNDINGS * column.variation)
                 .collect(),
             elimination: self.projection.elimination.clone(),
-            df: self.connections.rank(0..self.factors.len()) - 1,
-            unnested: self.connections.rank((0..self.factors.len()).filter(is_unnested)) - 1,
+            df: self.connections.rank(0..self.factors.len()) - 1 + slopes,
+            unnested: self.connections.rank((0..self.factors.len()).filter(is_unnested)) - 1
+                + slopes,
         };
         Ok(summary)
     }
