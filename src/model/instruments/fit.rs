@@ -186,7 +186,7 @@ fn within_on(
     factors: &[Labels],
     domains: &[Domain],
 ) -> Result<GroupOutcome> {
-    let within = Within::new(&model.joint, data, factors, domains)?;
+    let within = Within::new(&model.joint, data, factors, domains, None)?;
     let n = model.joint.layout.columns();
     let first_domains = model.first.domains(domains);
     let second_domains = model.second.domains(domains);

@@ -7,6 +7,7 @@
 //! its own covariance, in [`losses`].
 
 mod aliasing;
+mod cluster_sums;
 mod clustered;
 pub(in crate::model) mod estimation;
 mod few_clusters;
@@ -16,6 +17,7 @@ mod reference;
 mod root;
 mod sandwich;
 mod scores;
+mod sparse_scores;
 mod uncertainty;
 mod white;
 
