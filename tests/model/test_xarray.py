@@ -164,7 +164,7 @@ def test_x_may_be_held_in_many_ways(x):
 def test_options_mean_what_they_do_in_fit(given, plain):
     found = fit(CUBE.chunk(lat=2), "time", **given).compute()
     assert_agrees_with_fit(found, **(plain or given))
-    assert ("stderr" in found) == given.keys().isdisjoint({"l2", "bounds", "loss"})
+    assert ("stderr" in found) == given.keys().isdisjoint({"l2", "bounds"})
 
 
 @pytest.mark.parametrize("role", ["weights", "sigma"])

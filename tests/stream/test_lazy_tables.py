@@ -191,7 +191,7 @@ def test_what_a_stream_cannot_do_is_refused_before_it_is_read(arguments, options
 def test_no_option_of_fit_is_overlooked():
     """A lazy table leaves `fit` early, so a new option must be honoured or refused on that path."""
     honoured = "x y data basis intercept weights sigma l2 l1 bounds standardize missing min_obs"
-    refused = "absorb loss cov_type cluster lags time"
+    refused = "absorb loss tuning quantile sigma_x cov_type cluster lags time panel"
     considered = {*honoured.split(), *refused.split(), "endogenous", "instruments", "progress"}
     assert set(inspect.signature(of.fit).parameters) == considered
 
