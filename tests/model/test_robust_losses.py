@@ -257,6 +257,7 @@ def test_results_that_belong_to_another_loss_are_refused():
     for call, message in [
         (lambda: plain.scale, "scale belongs to"),
         (lambda: plain.robust_weights(x, y), "robust_weights belongs to"),
+        (lambda: robust.robust_weights(x, y, -np.ones(20)), "must not be negative"),
         (lambda: robust.predict_interval(x), 'pass kind="mean"'),
         (lambda: robust.influence(x, y), "for least squares"),
         (lambda: of.anova(plain, robust), "for least squares"),

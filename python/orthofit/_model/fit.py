@@ -199,6 +199,8 @@ class Fit(Instrumented):
         """
         self._require_robust("robust_weights")
         sample = self._read_fitted_rows(x, y, weights)
+        if sample.weights is not None and (as_matrix(sample.weights) < 0).any():
+            raise ValueError("weights must not be negative")
         found = self._core.robust_weights(sample, (self._method.loss, self._method.tuning))
         return np.asarray(self._design.by_target(found))
 
