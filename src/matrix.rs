@@ -41,6 +41,13 @@ pub fn reserved<T>(rows: usize, columns: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
+/// Allocates `rows * columns` copies of `value`, or returns an error.
+pub fn filled<T: Clone>(rows: usize, columns: usize, value: T) -> Result<Vec<T>> {
+    let mut values = reserved(rows, columns)?;
+    values.resize(rows * columns, value);
+    Ok(values)
+}
+
 /// Fails if a new allocation has left no headroom, and otherwise readies it for its first use.
 #[inline]
 fn prepare_allocation<T>(values: &[T]) -> Result<()> {

@@ -35,6 +35,6 @@ mod _orthofit {
 
     #[pymodule_init]
     fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        module.add("LARGEST_TRIANGLE", crate::solve::plan::LARGEST_TRIANGLE)
+        module.add("LARGEST_TRIANGLE", crate::solve::plan::sparse::LARGEST_TRIANGLE)
     }
 }

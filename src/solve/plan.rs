@@ -5,6 +5,8 @@
 //! lists the choices that apply, the best first. A choice may still find that the numbers do not suit
 //! it. It then declines, and the [dispatcher](super::dispatch) takes the next.
 
+pub mod sparse;
+
 use crate::design::{Compact, Rows};
 use crate::factor::estimate::rounding_level;
 use crate::factor::reduce::Reduction;
@@ -397,65 +399,6 @@ pub fn tabulates_faces(unknowns: usize, targets: usize, cond: f64) -> bool {
 /// Whether the search for the active bounds should start from a guess by block pivoting.
 pub fn guesses_face(unknowns: usize) -> bool {
     unknowns >= 32
-}
-
-/// The most entries of a dense triangle for a sparse matrix.
-pub const LARGEST_TRIANGLE: usize = 100_000_000;
-
-/// A way to solve a [sparse](super::iterative::sparse) problem. Each may decline.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SparseRoute {
-    /// Conjugate gradients with Jacobi's preconditioner.
-    ConjugateGradients {
-        /// The most iterations in each round of refinement.
-        most_iterations: usize,
-        /// Below full rank, the largest share of a solution that rounding may leave in the null space.
-        null_share: f64,
-    },
-    /// A Cholesky factor of the normal equations, if it takes at most this many operations.
-    Cholesky(f64),
-    /// The triangle, from a block of rows at a time.
-    Triangle,
-}
-
-/// The routes that apply to a sparse matrix. `products` counts the pairs of entries that share a row.
-pub fn sparse_routes(
-    (m, n): (usize, usize),
-    entries: usize,
-    products: f64,
-) -> impl Iterator<Item = SparseRoute> {
-    /// The most operations of a sparse factor, which take a few seconds and cannot be interrupted.
-    const LONGEST_FACTOR: f64 = 2e11;
-    /// The operations of a dense triangle that take a millisecond.
-    const QUICK_TRIANGLE: f64 = 2e7;
-    /// The most operations that a dense triangle may take.
-    const LONGEST_TRIANGLE: f64 = 2e12;
-    let triangle_entries = m.min(n) as f64 * n as f64;
-    let entries = (entries + m + n) as f64;
-    // Below full rank, a wide triangle takes several factorisations.
-    let passes = if m < n { 4 * n.min(4 * m) } else { m };
-    let triangle_work = triangle_entries * passes as f64;
-    // Ordering short rows costs a few iterations, and they are the ones that fill in little.
-    let patience = if products <= 4.0 * entries { 40 } else { 200 };
-    // The triangle of a few columns costs less than a few dozen iterations.
-    let is_large = triangle_work > QUICK_TRIANGLE.max(2e3 * entries);
-    // An iteration takes as long as a hundred dense operations for each entry.
-    let long_iteration = 2e5 * entries;
-    let iterate = |most_iterations, null_share| SparseRoute::ConjugateGradients {
-        most_iterations,
-        null_share,
-    };
-    let has_room = triangle_entries <= LARGEST_TRIANGLE as f64;
-    [
-        (iterate(patience, 1e-11), is_large),
-        (SparseRoute::Cholesky(LONGEST_FACTOR.min(long_iteration)), is_large),
-        (iterate(5_000, 1e-9), is_large && triangle_work > long_iteration),
-        (SparseRoute::Triangle, has_room && triangle_work <= LONGEST_TRIANGLE),
-        (SparseRoute::Cholesky(LONGEST_FACTOR), long_iteration < LONGEST_FACTOR),
-        (iterate(100_000, 1e-6), true),
-    ]
-    .into_iter()
-    .filter_map(|(route, applies)| applies.then_some(route))
 }
 
 /// How to invert a triangle for which substitution will not do; see [`super::inverse`].

@@ -89,10 +89,16 @@ def as_named_penalty(value: Any, names: Sequence[str], name: str) -> list[float]
     return as_penalty(value if matched is None else matched, len(names), name)
 
 
-def as_penalty(value: ArrayLike, count: int, name: str, of: str = "coefficients") -> list[float]:
+def as_penalty(value: ArrayLike, count: int, name: str) -> list[float]:
     """Return one penalty for each of ``count`` coefficients, or an empty list if all are zero."""
     if isinstance(value, (int, float)) and 0 <= value <= sys.float_info.max:
         return [float(value)] * count if value else []
+    array = as_penalty_array(value, count, name, "coefficients")
+    return list(np.broadcast_to(array, count).tolist()) if array.any() else []
+
+
+def as_penalty_array(value: ArrayLike, count: int, name: str, of: str) -> NDArray[np.float64]:
+    """Return a penalty that is one number, or one for each of ``count`` things called ``of``."""
     array = as_reals(value, name)
     if array.shape not in ((), (count,)):
         raise ValueError(
@@ -102,4 +108,4 @@ def as_penalty(value: ArrayLike, count: int, name: str, of: str = "coefficients"
     is_valid = np.isfinite(array) & (array >= 0)
     if not is_valid.all():
         raise ValueError(f"{name} must be finite and not negative, not {array[~is_valid][0]}")
-    return list(np.broadcast_to(array, count).tolist()) if array.any() else []
+    return array

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orthofit._input.arrays import as_array, is_sparse
+from orthofit._input.arrays import Array, as_array, is_sparse
 from orthofit._input.constraints import Constraints
-from orthofit._input.options import as_named_penalty, as_penalty, in_order_of
+from orthofit._input.options import as_named_penalty, as_penalty, as_penalty_array, in_order_of
 
 Settings = tuple[float | None, str, bool]
 """The arguments ``rcond``, ``method`` and ``refine`` of `solve`.
@@ -23,15 +23,19 @@ class Objective(NamedTuple):
     """The ridge penalty of each unknown. It is empty if there is no ridge."""
     operator: Any = None
     """The matrix of a penalty on some linear function of the unknowns."""
-    operator_weights: list[float] | None = None
-    """The weight of each row of ``operator``, or None if one weight for all is chosen by GCV."""
+    operator_weights: Array | list[float] | None = None
+    """The weight of all the rows of ``operator``, or of each. It is None if GCV chooses one."""
     constraints: Constraints | None = None
 
     def dense(self) -> "Objective":
-        """Return the same objective with its operator as an array."""
-        if self.operator is None or not is_sparse(self.operator):
+        """Return the same objective with its operator as an array, and a weight for each row."""
+        if self.operator is None:
             return self
-        return self._replace(operator=self.operator.toarray())
+        operator = self.operator.toarray() if is_sparse(self.operator) else self.operator
+        weights = self.operator_weights
+        if weights is not None:
+            weights = list(np.broadcast_to(weights, len(operator)).tolist())
+        return self._replace(operator=operator, operator_weights=weights)
 
 
 def _read_operator(given: Any, count: int) -> Any:
@@ -61,8 +65,8 @@ def read_penalty(l2: Any, penalty: Any, count: int, names: Sequence[str] | None)
     if operator is not None:
         if l2 is None:
             raise ValueError('penalty needs a weight: pass a number as l2, or l2="gcv"')
-        weights = as_penalty(l2, operator.shape[0], "l2", "rows of penalty")
-        return Objective((), operator, weights) if weights else Objective()
+        weights = as_penalty_array(l2, operator.shape[0], "l2", "rows of penalty")
+        return Objective((), operator, weights) if weights.any() and operator.shape[0] else Objective()
     if l2 is None:
         return Objective()
     ridge = as_penalty(l2, count, "l2") if names is None else as_named_penalty(l2, names, "l2")

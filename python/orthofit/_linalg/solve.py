@@ -12,7 +12,7 @@ from orthofit._input.constraints import read_constraints
 from orthofit._input.options import as_reals
 from orthofit._linalg.problem import read_penalty
 from orthofit._linalg.solution import Solution
-from orthofit._linalg.sparse import needs_triangle, solve_sparse
+from orthofit._linalg.sparse import needs_triangle, solve_sparse, sparse_identity
 
 _LARGEST_FLOAT = sys.float_info.max
 
@@ -111,6 +111,8 @@ def solve(
         options = {"bounds": bounds, "equals": equals, "rcond": rcond}
         by_triangle = needs_triangle(matrix.shape, l2, penalty, method, options)
     count = matrix.shape[-1] if matrix.ndim else 0
+    if not is_dense and isinstance(l2, str) and penalty is None:
+        penalty = sparse_identity(count)
     objective = read_penalty(l2, penalty, count, names)
     if bounds is not None or equals is not None:
         targets = right.shape[-1] if right.ndim > 1 else 1

@@ -14,6 +14,10 @@ Answer = tuple[tuple[Array, Any, Any, Any, Any], list[float] | None]
 """The fields of a `Solution`, and the ``l2`` of each right-hand side if GCV chose it."""
 
 
+_REAL_BLOCKS = ([[1, 0], [0, 1]], [[0, -1], [1, 0]])
+"""The real matrices that stand for 1 and for the imaginary unit."""
+
+
 def needs_triangle(
     shape: tuple[int, ...], l2: Any, penalty: Any, method: str, options: dict[str, Any]
 ) -> bool:
@@ -23,18 +27,28 @@ def needs_triangle(
     arguments that need the triangle whenever they are not None.
     """
     asked = [name for name, value in options.items() if value is not None]
-    if isinstance(l2, str):
-        asked.append(f"l2={l2!r}")
     if method != "auto":
         asked.append(f"method={method!r}")
     is_penalised = l2 is not None or penalty is not None
     rows = shape[-1] if is_penalised else min(shape)
-    if asked and rows * shape[-1] > _orthofit.LARGEST_TRIANGLE:
+    if asked:
+        _require_room_for_triangle(rows, shape[-1], asked[0])
+    return bool(asked)
+
+
+def _require_room_for_triangle(rows: int, columns: int, cause: str) -> None:
+    if rows * columns > _orthofit.LARGEST_TRIANGLE:
         raise ValueError(
-            f"{asked[0]} needs a dense factor of {rows:,} x {shape[-1]:,} for this sparse matrix, "
+            f"{cause} needs a dense factor of {rows:,} x {columns:,} for this sparse matrix, "
             f"and the limit is {_orthofit.LARGEST_TRIANGLE:,} entries"
         )
-    return bool(asked)
+
+
+def sparse_identity(size: int) -> Any:
+    """Return the identity matrix, which is the default penalty, in compressed rows."""
+    import scipy.sparse
+
+    return scipy.sparse.identity(size, format="csr")
 
 
 def solve_sparse(
@@ -61,12 +75,18 @@ def solve_sparse(
         import scipy.sparse
 
         operator = None
-        if objective.operator_weights:
+        if objective.operator is not None:
             rows = Compressed.of(scipy.sparse.csr_array(objective.operator))
-            operator = rows, objective.operator_weights
-        fields = _orthofit.solve_sparse(matrix, b, weights, list(objective.l2), operator, False)
-        if fields is not None:
-            return fields, None
+            row_weights = objective.operator_weights
+            if row_weights is not None:
+                row_weights = np.require(row_weights, np.float64, ["C", "A"])
+            operator = rows, row_weights
+        answer = _orthofit.solve_sparse(matrix, b, weights, list(objective.l2), operator, False)
+        if answer is not None:
+            return answer
+        if objective.operator is not None and objective.operator_weights is None:
+            cause = 'unless the problem is banded and has one solution, l2="gcv"'
+            _require_room_for_triangle(a.shape[1], a.shape[1], cause)
     return _orthofit.solve_rows(matrix, b, weights, objective.dense(), settings)
 
 
@@ -78,30 +98,40 @@ def _solve_complex(
     settings: Settings,
     by_triangle: bool,
 ) -> Answer:
-    """Solve a complex problem as a real one of twice the size, with the real parts first."""
-    import scipy.sparse
+    """Solve a complex problem as a real one of twice the size, with the parts of each number adjacent.
 
+    That order keeps a banded problem banded.
+    """
     if objective.constraints:
         raise ValueError("bounds and equals are for real data, and this is complex")
     if b.ndim not in (1, 2) or len(b) != a.shape[0]:
         raise np.linalg.LinAlgError(f"b has shape {b.shape} for a matrix of {a.shape[0]} rows")
     if objective.operator is None:
-        doubled = Objective([*objective.l2, *objective.l2])
+        doubled = Objective(np.repeat(objective.l2, 2).tolist())
     else:
-        operator = scipy.sparse.block_diag([scipy.sparse.csr_array(objective.operator)] * 2)
         operator_weights = objective.operator_weights
-        if operator_weights is not None:
-            operator_weights = [*operator_weights, *operator_weights]
-        doubled = Objective((), operator, operator_weights)
+        if operator_weights is not None and np.ndim(operator_weights):
+            operator_weights = np.repeat(operator_weights, 2)
+        doubled = Objective((), _as_real(objective.operator), operator_weights)
     (x, rss, rank, cond, error), chosen_l2 = solve_sparse(
-        scipy.sparse.bmat([[a.real, -a.imag], [a.imag, a.real]], "csr"),
-        np.concatenate([b.real, b.imag]),
-        None if weights is None else np.tile(weights, 2),
+        _as_real(a),
+        np.stack([b.real, b.imag], axis=1).reshape(2 * len(b), *b.shape[1:]),
+        None if weights is None else np.repeat(weights, 2, axis=-1),
         doubled,
         settings,
         by_triangle,
     )
-    real, imaginary = np.split(x, 2)
     if rank is not None:
         rank //= 2
-    return (real + 1j * imaginary, rss, rank, cond, error), chosen_l2
+    return (x[::2] + 1j * x[1::2], rss, rank, cond, error), chosen_l2
+
+
+def _as_real(matrix: Any) -> Any:
+    """Return the real matrix that has a block of two by two for each entry of ``matrix``."""
+    import scipy.sparse
+
+    matrix = scipy.sparse.coo_array(matrix)
+    # The blocks have the narrowest type, so that the matrix keeps its own.
+    same, turn = (scipy.sparse.coo_array(np.array(block, np.int8)) for block in _REAL_BLOCKS)
+    real = scipy.sparse.kron(matrix.real, same, "csr")
+    return real + scipy.sparse.kron(matrix.imag, turn, "csr") if matrix.dtype.kind == "c" else real

@@ -220,12 +220,12 @@ class TrainingSet:
             return None
         y = self.y.reshape(self.count, -1)[:, targets]
         ridge = [l2] * self.width if l2 else []
-        fields = _orthofit.solve_sparse(
+        answer = _orthofit.solve_sparse(
             Compressed.of(self.x), y, weights, ridge, None, self.intercept
         )
-        if fields is None:
+        if answer is None:
             return None
-        coef, *_ = fields
+        (coef, *_), _ = answer
         # The sparse solver puts any intercept last, and every other route has it first.
         return np.roll(coef, int(self.intercept), axis=0)
 

@@ -209,10 +209,10 @@ fn read_weights<'a>(weights: Option<&'a Array<'_>>, m: usize) -> PyResult<Option
 }
 
 /// The fields of a solution, and the weights of the penalty if the solver chose them.
-type Answer<'py> = (SolutionFields<'py>, Option<Vec<f64>>);
+pub type Answer<'py> = (SolutionFields<'py>, Option<Vec<f64>>);
 
 /// Converts one problem's solution to an [`Answer`], and warns of any columns that were dropped.
-fn answer<T: Number>(
+pub fn answer<T: Number>(
     results: ResultBuilder<'_>,
     mut solution: Solution<T>,
     is_vector: bool,
@@ -245,7 +245,7 @@ pub fn solve_rows<'py>(
     let settings = settings.read()?;
     let weights = weights.as_ref().map(|weights| weights as &dyn Rows<f64>);
     let solution = run(py, usize::MAX, || {
-        let source = Source { rows: &*matrix.arranged(true)?, dtype, array: None };
+        let source = Source { rows: &matrix.arranged(true)?, dtype, array: None };
         core::solve_rows(source, right, weights, &objective, &settings)
     })?;
     answer(

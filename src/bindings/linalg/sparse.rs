@@ -3,26 +3,34 @@
 use pyo3::prelude::*;
 
 use super::problem::GivenSparse;
-use super::solvers::{LIKE_NOISE, SolutionFields, solution_fields, warn_of_lost};
+use super::solvers::{Answer, answer};
 use crate::bindings::arrays::{Array, Operand};
 use crate::bindings::call::{require, run};
 use crate::bindings::results::ResultBuilder;
 use crate::design::{Strided, Weights};
 use crate::matrix::as_column;
 use crate::solve::Penalty;
-use crate::solve::iterative::sparse::{self, Block, SparseSolution};
+use crate::solve::iterative::sparse::{self, Block, RowWeights, SparseSolution};
+
+/// The weight of a penalty's rows: one for each, or one for all.
+#[derive(FromPyObject)]
+pub enum GivenWeights<'py> {
+    Each(numpy::PyReadonlyArray1<'py, f64>),
+    Uniform(f64),
+}
 
 /// Solves a sparse problem without its triangle, or returns `None` if the triangle is the better
-/// route. `operator` is a penalty's matrix, with a weight for each of its rows.
+/// route. `operator` is a penalty's matrix, with its weights. If it has none, generalised
+/// cross-validation chooses one.
 #[pyfunction]
 pub fn solve_sparse<'py>(
     a: GivenSparse<'py>,
     b: &Array<'py>,
     weights: Option<numpy::PyReadonlyArray1<'py, f64>>,
     l2: Vec<f64>,
-    operator: Option<(GivenSparse<'py>, Vec<f64>)>,
+    operator: Option<(GivenSparse<'py>, Option<GivenWeights<'py>>)>,
     intercept: bool,
-) -> PyResult<Option<SolutionFields<'py>>> {
+) -> PyResult<Option<Answer<'py>>> {
     let py = b.py();
     let matrix = a.borrow()?;
     let (m, n) = matrix.shape;
@@ -34,25 +42,41 @@ pub fn solve_sparse<'py>(
         "the arguments do not match",
     )?;
     Weights::new(&Strided::from(as_column(weights)))?;
+    let weights =
+        if weights.is_empty() { RowWeights::Uniform(1.0) } else { RowWeights::Each(weights) };
     let mut blocks = vec![Block { matrix, weights, has_ones: intercept }];
     if let Some((rows, weights)) = &operator {
         let matrix = rows.borrow()?;
-        require(matrix.shape == (weights.len(), n), "the penalty does not match the matrix")?;
+        let weights = match weights {
+            Some(GivenWeights::Each(weights)) => RowWeights::Each(weights.as_slice()?),
+            Some(GivenWeights::Uniform(weight)) => RowWeights::Uniform(*weight),
+            None => RowWeights::Uniform(1.0),
+        };
+        let has_every_weight =
+            !matches!(weights, RowWeights::Each(each) if each.len() != matrix.rows());
+        require(
+            matrix.columns() == n && has_every_weight,
+            "the penalty does not match the matrix",
+        )?;
         blocks.push(Block { matrix, weights, has_ones: false });
     }
+    let chooses_weight = matches!(operator, Some((_, None)));
     let right = b.only()?;
     let l2 = Penalty::new("l2", l2)?;
     let precision = a.dtype().precision();
-    let outcome = run(py, usize::MAX, || sparse::solve(blocks, right, &l2, precision))?;
+    let outcome = run(py, usize::MAX, || {
+        if chooses_weight {
+            sparse::solve_by_gcv(blocks, right)
+        } else {
+            sparse::solve(blocks, right, &l2, precision)
+        }
+    })?;
     let Some(SparseSolution { mut solution, is_rank_known }) = outcome else { return Ok(None) };
-    if !solution.lost.is_empty() {
-        warn_of_lost(py, &solution.lost, None, LIKE_NOISE)?;
-    }
     let results = ResultBuilder { py, single: a.dtype().is_single() && b.dtype().is_single() };
     if results.single {
         solution.error.iter_mut().for_each(|error| *error += crate::scalar::EPS32);
     }
-    let (x, rss, rank, cond, error) = solution_fields(results, solution, b.is_vector)?;
+    let ((x, rss, rank, cond, error), chosen_l2) = answer(results, solution, b.is_vector)?;
     let rank = if is_rank_known { rank } else { py.None().into_bound(py) };
-    Ok(Some((x, rss, rank, cond, error)))
+    Ok(Some(((x, rss, rank, cond, error), chosen_l2)))
 }

@@ -63,18 +63,44 @@ fn plus_multiple<E: LaneEntry<L>, const L: usize>(a: E, factors: [f64; L], b: E)
     E::from_lanes(from_fn(|lane| a[lane] + factors[lane] * b[lane]))
 }
 
+/// The last search direction of an iteration, from which another can go on.
+pub struct SearchDirection<E, const L: usize> {
+    direction: Vec<E>,
+    /// The squared norm under the preconditioner of the residual that made the direction. It is
+    /// infinite in a lane that starts afresh.
+    squares: [f64; L],
+}
+
+impl<E: LaneEntry<L>, const L: usize> SearchDirection<E, L> {
+    pub fn fresh(length: usize) -> Result<Self> {
+        Ok(Self { direction: zeroed(length, 1)?, squares: [f64::INFINITY; L] })
+    }
+}
+
 /// Iterates from zero, and returns the solutions, or `None` if the monitor gives up.
 pub fn conjugate_gradients<E: LaneEntry<L>, const L: usize>(
     operator: &impl Operator<E, L>,
     right: &[E],
     monitor: &mut impl Monitor<E, L>,
 ) -> Result<Option<Vec<E>>> {
+    resume(operator, right, monitor, &mut SearchDirection::fresh(right.len())?)
+}
+
+/// Runs [`conjugate_gradients`] from the `last` direction of an earlier iteration, whose residual
+/// `right` must be but for rounding. This is residual replacement (van der Vorst and Ye), which
+/// keeps the speed that a restart would lose.
+pub fn resume<E: LaneEntry<L>, const L: usize>(
+    operator: &impl Operator<E, L>,
+    right: &[E],
+    monitor: &mut impl Monitor<E, L>,
+    last: &mut SearchDirection<E, L>,
+) -> Result<Option<Vec<E>>> {
+    let SearchDirection { direction, squares: last_squares } = last;
     let mut x = zeroed::<E>(right.len(), 1)?;
-    let mut direction = zeroed::<E>(right.len(), 1)?;
     let mut image = zeroed::<E>(right.len(), 1)?;
     let mut residual = zeroed::<E>(right.len(), 1)?;
     residual.copy_from_slice(right);
-    let mut last_squares = [f64::INFINITY; L];
+
     for steps in 0.. {
         operator.precondition(&residual, &mut image)?;
         let squares = inner(&residual, &image);
@@ -87,14 +113,14 @@ pub fn conjugate_gradients<E: LaneEntry<L>, const L: usize>(
             let moves = |lane: usize| is_active[lane] && divisors[lane] > 0.0;
             from_fn(|lane| if moves(lane) { squares[lane] / divisors[lane] } else { 0.0 })
         };
-        let beta = squares_over(last_squares);
-        last_squares = squares;
+        let beta = squares_over(*last_squares);
+        *last_squares = from_fn(|lane| if is_active[lane] { squares[lane] } else { f64::INFINITY });
         for (direction, &preconditioned) in direction.iter_mut().zip(&image) {
             *direction = plus_multiple(preconditioned, beta, *direction);
         }
-        let alpha = squares_over(operator.multiply(&direction, &mut image)?);
+        let alpha = squares_over(operator.multiply(direction, &mut image)?);
         let negated_alpha = alpha.map(|alpha| -alpha);
-        for (x, &direction) in x.iter_mut().zip(&direction) {
+        for (x, &direction) in x.iter_mut().zip(direction.iter()) {
             *x = plus_multiple(*x, alpha, direction);
         }
         for (residual, &image) in residual.iter_mut().zip(&image) {

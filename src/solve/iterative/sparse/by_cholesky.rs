@@ -16,10 +16,6 @@ use super::solver::{Preconditioner, RefiningSolver};
 use crate::error::Result;
 use crate::scalar::norm;
 
-/// The most iterations in a round of refinement. A factor needs one or two, and one more for each
-/// direction that its rounding has spoilt.
-const MOST_CHOLESKY_ITERATIONS: usize = 400;
-
 /// The results of a grounded factor that the probe has confirmed.
 struct GroundedSolutions {
     solutions: Vec<LaneSolution>,
@@ -72,7 +68,7 @@ pub fn solve(problem: &SparseProblem<'_>, mut factor: Cholesky) -> Result<Option
 
 /// Returns the solver that `factor` preconditions.
 fn preconditioned<'a>(problem: &'a SparseProblem<'_>, factor: &'a Cholesky) -> RefiningSolver<'a> {
-    problem.solver(Preconditioner::Factor(factor), MOST_CHOLESKY_ITERATIONS)
+    problem.solver(Preconditioner::Factor(factor))
 }
 
 /// Solves with the unknowns of tiny pivots grounded. Returns `None` unless the probe confirms that

@@ -2,25 +2,104 @@
 //!
 //! The Jacobi preconditioner gives a least-squares solution. If the probe shows a null space, a
 //! second run, preconditioned by the inverse of the user's [metric](super::shortest), finds the
-//! part of each solution that lies in it. The minimum-norm solution is the rest.
+//! part of each solution that lies in it. The minimum-norm solution is the rest. Where Jacobi's
+//! would gain nothing, one run from zero under that metric does it all.
 
 use super::normal::NormalEquations;
 use super::problem::{Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution};
 use super::shortest::{least_weight, restrict_to_null_space};
-use super::solver::{Preconditioner, RefiningSolver};
+use super::solver::{Preconditioner, REDUCTION_PER_ROUND, RefiningSolver};
 use crate::error::Result;
 use crate::scalar::{EPS, NOISE_FLOOR, largest_part, norm};
 
-/// Solves with at most `most_iterations` in each round of refinement, or declines. Below full rank
-/// it also declines if rounding may leave more than `most_null_share` of a solution in the null
-/// space.
-pub fn solve(
+/// Columns are alike if the weights of the metric are within this ratio.
+const ALIKE_SPREAD: f64 = 4.0;
+/// The factor by which the first round under an uneven metric reduces the residual. The rounding
+/// errors of the long columns' gradient are multiplied by the steps that the short ones need, and
+/// end in the null space. So the residual is replaced before those steps come.
+const EARLY_REPLACEMENT: f64 = 1e-3;
+/// The largest share of a solution that rounding may leave in the null space.
+const MOST_NULL_SHARE: f64 = 1e-11;
+/// That share when there is no other route left.
+const LAST_RESORT_NULL_SHARE: f64 = 1e-6;
+
+/// The preconditioner under which every step has the minimum norm in a metric.
+struct MinimumNormSteps<'a> {
+    preconditioner: Preconditioner<'a>,
+    /// The ratio of the largest weight of the metric to the least.
+    spread: f64,
+    /// A bound on the share of a solution that rounding leaves in the null space.
+    null_share: f64,
+}
+
+impl MinimumNormSteps<'_> {
+    /// An unknown with no weight in `metric` keeps its entry of the Jacobi `factors`.
+    fn new(mut factors: Vec<f64>, metric: &[f64], may_yield: bool) -> Self {
+        let least = least_weight(metric);
+        for (factor, &weight) in factors.iter_mut().zip(metric) {
+            if *factor > 0.0 && weight > 0.0 {
+                *factor = least / weight;
+            }
+        }
+        let spread = largest_part(metric) / least;
+        let is_uneven = spread * EARLY_REPLACEMENT > 1.0;
+        let first_reduction = if is_uneven { EARLY_REPLACEMENT } else { REDUCTION_PER_ROUND };
+        let growth = spread.min(EARLY_REPLACEMENT.recip()) + spread * first_reduction;
+        let preconditioner = Preconditioner::Diagonal { factors, first_reduction, may_yield };
+        Self { preconditioner, spread, null_share: EPS * growth }
+    }
+}
+
+/// Solves, or declines. As the last resort it does not yield to a factorisation, and it accepts a
+/// larger error below full rank.
+pub fn solve(problem: &SparseProblem<'_>, is_last_resort: bool) -> Result<Option<SparseSolution>> {
+    let jacobi = jacobi_preconditioner(&problem.normal);
+    let steps = MinimumNormSteps::new(jacobi.clone(), &problem.metric(), !is_last_resort);
+    // Scaling the columns of a wide matrix scatters the singular values that it lacks.
+    let (rows, columns) = problem.normal.blocks[0].matrix.shape;
+    let is_wide = rows < columns && problem.normal.blocks.len() == 1 && !problem.has_uneven_ridge;
+    let needs_no_scaling =
+        steps.spread <= ALIKE_SPREAD || (is_wide && steps.null_share <= MOST_NULL_SHARE);
+    if needs_no_scaling && !problem.normal.is_dual && !is_last_resort {
+        solve_in_one_run(problem, steps)
+    } else {
+        solve_in_two_runs(problem, jacobi, is_last_resort)
+    }
+}
+
+fn solve_in_one_run(
     problem: &SparseProblem<'_>,
-    most_iterations: usize,
-    most_null_share: f64,
+    steps: MinimumNormSteps<'_>,
 ) -> Result<Option<SparseSolution>> {
-    let mut factors = jacobi_preconditioner(&problem.normal);
-    let solver = problem.solver(Preconditioner::Diagonal(factors.clone()), most_iterations);
+    let Some(ProbedSolutions { mut solutions, probe_remainder }) =
+        problem.solve_with_probe(&problem.solver(steps.preconditioner))?
+    else {
+        return Ok(None);
+    };
+    let Some(probe_remainder) = probe_remainder else {
+        return problem.finish(solutions, Some(0)).map(Some);
+    };
+    if !problem.is_null(&probe_remainder) {
+        return Ok(None);
+    }
+    for solution in &mut solutions {
+        solution.error += steps.null_share * norm(&solution.y);
+    }
+    problem.finish(solutions, None).map(Some)
+}
+
+fn solve_in_two_runs(
+    problem: &SparseProblem<'_>,
+    jacobi: Vec<f64>,
+    is_last_resort: bool,
+) -> Result<Option<SparseSolution>> {
+    let may_yield = !is_last_resort;
+    let first_reduction = REDUCTION_PER_ROUND;
+    let solver = problem.solver(Preconditioner::Diagonal {
+        factors: jacobi.clone(),
+        first_reduction,
+        may_yield,
+    });
     let Some(ProbedSolutions { solutions: best_fits, probe_remainder }) =
         problem.solve_with_probe(&solver)?
     else {
@@ -36,16 +115,9 @@ pub fn solve(
     // If every step has the minimum norm in the user's units, then a solution that is run as a
     // probe shrinks to its part in the null space.
     let metric = restrict_to_null_space(problem.metric(), &probe_remainder);
-    let least = least_weight(&metric);
-    // The rounding errors in the gradient of the long columns are multiplied by the steps that the
-    // short ones need.
-    let null_share_bound = EPS * largest_part(&metric) / least;
-    for (factor, weight) in factors.iter_mut().zip(metric) {
-        if *factor > 0.0 && weight > 0.0 {
-            *factor = least / weight;
-        }
-    }
-    let solver = problem.solver(Preconditioner::Diagonal(factors), most_iterations);
+    let MinimumNormSteps { preconditioner, null_share: null_share_bound, .. } =
+        MinimumNormSteps::new(jacobi, &metric, may_yield);
+    let solver = problem.solver(preconditioner);
     let starts = best_fits.iter().map(|fit| &fit.y).chain([&probe_remainder]);
     let lanes = Vec::from_iter(starts.map(|start| Lane::Probe(start)));
     let Some(mut solutions) = problem.solve_lanes(&solver, &lanes)? else { return Ok(None) };
@@ -61,6 +133,7 @@ pub fn solve(
         return Ok(None);
     }
 
+    let most_null_share = if is_last_resort { LAST_RESORT_NULL_SHARE } else { MOST_NULL_SHARE };
     let null_shares = if null_share_bound > most_null_share {
         let Some(estimates) = estimate_null_shares(problem, &solver, &solutions)? else {
             return Ok(None);

@@ -19,10 +19,6 @@ use crate::kernel::vectorized;
 use crate::matrix::{require_room, zeroed};
 use crate::scalar::EPS;
 
-/// The most pairs of entries that share a row. More would take too long to multiply.
-const MOST_NORMAL_PRODUCTS: f64 = 4e8;
-/// The most entries of a factor. More would take too much memory.
-const MOST_FACTOR_ENTRIES: usize = 1 << 28;
 /// An unknown with a smaller pivot is grounded. An exact dependency leaves a pivot of eps times the
 /// squared length of its null vector, which may be long.
 const LEAST_UNGROUNDED_PIVOT: f64 = 1e-8;
@@ -40,14 +36,13 @@ pub struct NormalMatrix {
 }
 
 impl NormalMatrix {
-    /// Forms the normal matrix by Gustavson's method, unless that would take too long.
-    pub fn of(normal: &NormalEquations<'_>) -> Result<Option<Self>> {
+    /// Forms the normal matrix by Gustavson's method.
+    pub fn of(normal: &NormalEquations<'_>) -> Result<Self> {
         let n = normal.blocks[0].matrix.columns();
         let scales = &normal.scales;
-        let products: f64 = normal.blocks.iter().map(|block| block.matrix.products()).sum();
-        if products > MOST_NORMAL_PRODUCTS {
-            return Ok(None);
-        }
+        let products: f64 =
+            normal.blocks.iter().map(|block| block.matrix.row_pattern().products).sum();
+
         require_room::<f64>((products as usize).min(n.saturating_mul(n)) + 4 * n, 2)?;
         let forms = normal
             .blocks
@@ -87,7 +82,7 @@ impl NormalMatrix {
             upper.values.extend(normal.last_column()?.iter().rev());
             upper.offsets.push(upper.rows.len() as u32);
         }
-        Ok(Some(upper))
+        Ok(upper)
     }
 
     fn symbolic(&self) -> SymbolicSparseColMatRef<'_, u32> {
@@ -111,21 +106,39 @@ fn scratch(request: StackReq) -> Result<MemBuffer> {
 }
 
 impl Cholesky {
-    /// Orders the unknowns by approximate minimum degree, unless the factor would be too large.
+    /// Orders the unknowns by approximate minimum degree. Returns `None` if the factor has more
+    /// entries than can be indexed.
     pub fn analyse(upper: NormalMatrix) -> Option<Self> {
         let order = SymmetricOrdering::Amd;
         let settings = Default::default();
         let symbolic =
             factorize_symbolic_cholesky(upper.symbolic(), Side::Upper, order, settings).ok()?;
-        let is_small = symbolic.len_val() <= MOST_FACTOR_ENTRIES;
-        is_small.then_some(Self { upper, symbolic, values: Vec::new(), grounded: Vec::new() })
+        Some(Self { upper, symbolic, values: Vec::new(), grounded: Vec::new() })
     }
 
-    /// Estimates the operations of the factorisation from the number of its entries. They are at
-    /// most those of one dense block of that size.
-    pub fn work(&self) -> f64 {
-        let filled = self.symbolic.len_val() as f64;
-        (filled * filled.sqrt() / 3.0).min(16.0 * filled * filled / self.symbolic.nrows() as f64)
+    pub fn entries(&self) -> usize {
+        self.symbolic.len_val()
+    }
+
+    /// Returns the operations of the factorisation, which are the sum of the squared lengths of its
+    /// columns.
+    pub fn operations(&self) -> f64 {
+        match self.symbolic.raw() {
+            SymbolicCholeskyRaw::Simplicial(structure) => structure
+                .col_ptr()
+                .windows(2)
+                .map(|ends| f64::from(ends[1] - ends[0]).powi(2))
+                .sum(),
+            SymbolicCholeskyRaw::Supernodal(structure) => {
+                let of_supernode = |index: usize| {
+                    let columns =
+                        structure.supernode_end()[index] - structure.supernode_begin()[index];
+                    let below = structure.supernode(index).pattern().len() as f64;
+                    ((below + f64::from(columns)).powi(3) - below.powi(3)) / 3.0
+                };
+                (0..structure.n_supernodes()).map(of_supernode).sum()
+            }
+        }
     }
 
     /// Computes the factor, and returns whether it exists. It adds `shifts` to the diagonal. If

@@ -8,7 +8,7 @@ use crate::design::Rows;
 use crate::design::precision::are_exact;
 use crate::error::{Error, Result};
 use crate::kernel::Ahead;
-use crate::matrix::{ViewMut, require_room, zeroed};
+use crate::matrix::{ViewMut, require_room, reserved, zeroed};
 
 /// SciPy's indices of a compressed matrix, in 32 or in 64 bits.
 #[derive(Clone)]
@@ -50,6 +50,27 @@ fn unrolled<I: Copy + Into<i64>>(indices: &[I], values: &[f64], mut visit: impl 
     }
 }
 
+/// Does the work of [`SparseMatrix::for_each_pair_in_line`].
+#[inline(always)]
+fn pairs<I: Copy + Into<i64>, P: Copy>(
+    indices: &[I],
+    values: &[f64],
+    prepare: impl Fn(f64) -> P,
+    mut visit: impl FnMut(usize, usize, P, f64),
+) {
+    for (position, (&index, &value)) in indices.iter().zip(values).enumerate() {
+        let index = index.into() as usize;
+        let prepared = prepare(value);
+        visit(index, index, prepared, value);
+        for (&other, &value) in indices[position + 1..].iter().zip(&values[position + 1..]) {
+            let other = other.into() as usize;
+            // Two entries with one index have a term on each side of the diagonal.
+            let value = if other == index { 2.0 * value } else { value };
+            visit(index.min(other), index.max(other), prepared, value);
+        }
+    }
+}
+
 /// What [`SparseMatrix::centre`] has seen of one column.
 #[derive(Clone, Copy, Default)]
 struct ColumnVariation {
@@ -61,13 +82,41 @@ struct ColumnVariation {
     deviation: f64,
 }
 
+/// What the planner needs to know of the rows of a matrix.
+#[derive(Clone, Copy)]
+pub struct RowPattern {
+    /// The number of pairs of entries that share a row, which is the work of forming `Aᵀ A`.
+    pub products: f64,
+    /// The most columns that a row reaches over, from its first entry to its last.
+    pub width: usize,
+}
+
+/// The number of entries in a row, and the first and the last of their columns.
+#[derive(Clone, Copy)]
+struct RowExtent {
+    entries: usize,
+    first: u32,
+    last: u32,
+}
+
+impl RowExtent {
+    const EMPTY: Self = Self { entries: 0, first: u32::MAX, last: 0 };
+
+    #[inline(always)]
+    fn include(&mut self, column: usize) {
+        self.entries += 1;
+        self.first = self.first.min(column as u32);
+        self.last = self.last.max(column as u32);
+    }
+}
+
 /// A matrix in CSR or CSC form. A *line* is a row if the matrix is `by_rows`, and otherwise a
 /// column. The entries of a line may be in any order, and repeated ones add up.
 #[derive(Clone)]
 pub struct SparseMatrix<'a> {
     pub shape: (usize, usize),
     pub by_rows: bool,
-    offsets: Vec<usize>,
+    offsets: Cow<'a, [usize]>,
     indices: Indices<'a>,
     values: Cow<'a, [f64]>,
 }
@@ -86,8 +135,10 @@ impl<'a> SparseMatrix<'a> {
         if rows.max(columns) >= i32::MAX as usize {
             return refuse("may have at most 2**31 - 2 rows or columns");
         }
-        require_room::<f64>(offsets.len() + rows, 2)?;
-        let offsets = Vec::from_iter((0..offsets.len()).map(|line| offsets.at(line)));
+        require_room::<f64>(rows, 2)?;
+        let mut wide_offsets = reserved(offsets.len(), 1)?;
+        wide_offsets.extend((0..offsets.len()).map(|line| offsets.at(line)));
+        let offsets = wide_offsets.into();
         let matrix = Self { shape, by_rows, offsets, indices, values: values.into() };
         let (lines, length) = matrix.lines();
         if matrix.offsets.len() != lines + 1
@@ -191,6 +242,23 @@ impl<'a> SparseMatrix<'a> {
         self.for_each_in_run(self.offsets[line]..self.offsets[line + 1], visit);
     }
 
+    /// Visits each term in the upper triangle of a line's outer product with itself. `visit` gets
+    /// the lesser index, the greater one, one of the values as `prepare` has left it, and the other.
+    #[inline(always)]
+    pub fn for_each_pair_in_line<P: Copy>(
+        &self,
+        line: usize,
+        prepare: impl Fn(f64) -> P,
+        visit: impl FnMut(usize, usize, P, f64),
+    ) {
+        let run = self.offsets[line]..self.offsets[line + 1];
+        let values = &self.values[run.clone()];
+        match &self.indices {
+            Indices::Narrow(indices) => pairs(&indices[run], values, prepare, visit),
+            Indices::Wide(indices) => pairs(&indices[run], values, prepare, visit),
+        }
+    }
+
     /// Calls `visit` with the row, the column and the value of every entry.
     #[inline(always)]
     pub fn for_each_entry(&self, mut visit: impl FnMut(usize, usize, f64)) {
@@ -218,18 +286,25 @@ impl<'a> SparseMatrix<'a> {
         start(index)..start(index + 1)
     }
 
-    /// Returns the number of pairs of entries that share a row, which is the work of forming
-    /// `Aᵀ A`.
-    pub fn products(&self) -> f64 {
-        let mut counts = vec![0.0_f64; self.rows()];
+    /// Measures the rows.
+    pub fn row_pattern(&self) -> RowPattern {
+        let mut pattern = RowPattern { products: 0.0, width: 1 };
+        let mut include = |row: RowExtent| {
+            pattern.products += (row.entries as f64).powi(2);
+            pattern.width = pattern.width.max(row.last.saturating_sub(row.first) as usize + 1);
+        };
         if self.by_rows {
-            for (count, ends) in counts.iter_mut().zip(self.offsets.windows(2)) {
-                *count = (ends[1] - ends[0]) as f64;
+            for line in 0..self.rows() {
+                let mut row = RowExtent::EMPTY;
+                self.for_each_in_line(line, |j, _| row.include(j));
+                include(row);
             }
         } else {
-            self.for_each_entry(|i, _, _| counts[i] += 1.0);
+            let mut rows = vec![RowExtent::EMPTY; self.rows()];
+            self.for_each_entry(|i, j, _| rows[i].include(j));
+            rows.into_iter().for_each(include);
         }
-        counts.iter().map(|count| count * count).sum()
+        pattern
     }
 
     /// Refuses NaN and inf, unless their rows are `ignored`. In that case it copies the values,
@@ -284,18 +359,24 @@ impl<'a> SparseMatrix<'a> {
         }
     }
 
-    pub fn transposed(&self) -> SparseMatrix<'_> {
+    /// Returns the same matrix, on borrowed arrays.
+    fn borrowed(&self) -> SparseMatrix<'_> {
         let indices = match &self.indices {
             Indices::Narrow(indices) => Indices::Narrow(Cow::Borrowed(indices)),
             Indices::Wide(indices) => Indices::Wide(indices),
         };
         SparseMatrix {
-            shape: (self.columns(), self.rows()),
-            by_rows: !self.by_rows,
-            offsets: self.offsets.clone(),
+            shape: self.shape,
+            by_rows: self.by_rows,
+            offsets: Cow::Borrowed(&*self.offsets),
             indices,
             values: Cow::Borrowed(&*self.values),
         }
+    }
+
+    pub fn transposed(&self) -> SparseMatrix<'_> {
+        let shape = (self.columns(), self.rows());
+        SparseMatrix { shape, by_rows: !self.by_rows, ..self.borrowed() }
     }
 
     /// Subtracts its first entry from each column that is nearly constant, such as one of times,
@@ -335,9 +416,9 @@ impl<'a> SparseMatrix<'a> {
 
     /// Returns the same matrix compressed by rows or by columns, as asked. That is a copy only if
     /// it is held the other way.
-    pub fn arranged(&self, by_rows: bool) -> Result<Cow<'_, Self>> {
+    pub fn arranged(&self, by_rows: bool) -> Result<SparseMatrix<'_>> {
         if by_rows == self.by_rows {
-            return Ok(Cow::Borrowed(self));
+            return Ok(self.borrowed());
         }
         let (lines, length) = self.lines();
         let mut offsets = zeroed::<usize>(length + 2, 1)?;
@@ -355,7 +436,13 @@ impl<'a> SparseMatrix<'a> {
         }
         offsets.pop();
         let indices = Indices::Narrow(indices.into());
-        Ok(Cow::Owned(Self { shape: self.shape, by_rows, offsets, indices, values: values.into() }))
+        Ok(SparseMatrix {
+            shape: self.shape,
+            by_rows,
+            offsets: offsets.into(),
+            indices,
+            values: values.into(),
+        })
     }
 }
 

@@ -1,10 +1,14 @@
 //! Least squares on a sparse matrix, in memory proportional to its entries or to those of their
 //! factor.
 //!
-//! Every route [refines](solver) to rounding level, and they differ in their preconditioner: the
-//! [diagonal](by_conjugate_gradients) or a [Cholesky factor](by_cholesky). A wide matrix is first
-//! tried by its dual, `A Aᵀ u = b` with `x = Aᵀ u`, to which the sizes of its rows do not matter.
+//! A [banded] problem is factored at once. Any other is [refined](solver) to rounding level by
+//! conjugate gradients, whose preconditioner is the [diagonal](by_conjugate_gradients) until their
+//! [budget] finds a [Cholesky factor](by_cholesky) cheaper. A wide matrix is first tried by its
+//! dual, `A Aᵀ u = b` with `x = Aᵀ u`, to which the sizes of its rows do not matter.
 
+mod banded;
+mod block;
+mod budget;
 mod by_cholesky;
 mod by_conjugate_gradients;
 mod cholesky;
@@ -15,21 +19,23 @@ mod pair;
 mod problem;
 mod shortest;
 mod solver;
+mod targets;
 
+pub use block::{Block, RowWeights};
 pub use matrix::{Indices, SparseMatrix};
-pub use normal::Block;
 pub use problem::SparseSolution;
 
+use crate::design::Strided;
 use crate::design::precision::is_single;
-use crate::design::{Rows, Strided};
 use crate::error::{Error, Result};
-use crate::matrix::{Columns, ColumnsMut};
+use crate::matrix::Columns;
 use crate::scalar::NOISE_FLOOR;
-use crate::solve::plan::{self, SparseRoute};
+use crate::solve::plan::sparse::{self as plan, SparseCosts, SparseRoute, SparseShape};
 use crate::solve::uneven::{Cause, Task};
 use crate::solve::{Penalty, dispatch};
-use cholesky::{Cholesky, NormalMatrix};
+use budget::Budget;
 use problem::SparseProblem;
+use targets::Targets;
 
 /// Computes the minimum-norm solution for each column of `b`. The first block is the data, and any
 /// other is a penalty. `precision` is that of the data's entries. Returns `None` if the problem is
@@ -40,92 +46,143 @@ pub fn solve(
     l2: &Penalty,
     precision: f64,
 ) -> Result<Option<SparseSolution>> {
-    let (m, n) = blocks[0].matrix.shape;
-    let weights = blocks[0].weights;
-    let entries = blocks.iter().map(|block| block.matrix.entries()).sum();
-    let rows = blocks.iter().map(|block| block.matrix.rows()).sum::<usize>() + l2.diagonal().len();
-    let routes =
-        Vec::from_iter(plan::sparse_routes((rows, n), entries, blocks[0].matrix.products()));
-    // Only the routes before the triangle are tried here. `late` is empty if the triangle is no
-    // route.
-    let triangle_position = routes.iter().position(|route| *route == SparseRoute::Triangle);
-    let (early, late) = routes.split_at(triangle_position.unwrap_or(routes.len()));
-    if early.is_empty() {
+    let targets = Targets { b, weights: blocks[0].weights };
+    let shape = shape_of(&blocks, l2, &targets);
+    let routes = Vec::from_iter(plan::routes(&shape));
+    if routes[0] == SparseRoute::Triangle {
         return Ok(None);
     }
-    let is_ignored = |row: usize| weights.get(row) == Some(&0.0);
-    blocks[0].matrix.clear_non_finite("the matrix", is_ignored)?;
+    clear_non_finite(&mut blocks[0])?;
     let is_rounded = is_single(precision) && !blocks[0].matrix.is_exact(precision);
     let noise = if is_rounded { precision } else { NOISE_FLOOR };
-    let mut b = Rows::<f64>::to_matrix(&b)?;
-    for column in 0..b.ncols() {
-        let target = b.col_mut(column);
-        (0..m).filter(|&row| is_ignored(row)).for_each(|row| target[row] = 0.0);
-        if let Some(row) = target.iter().position(|entry| !entry.is_finite()) {
-            return Err(Error::NotFinite { input: "the right-hand side", row, column });
-        }
-    }
-    if m < n
-        && rows == m
-        && !blocks[0].has_ones
-        && let Some(answer) = try_routes(&SparseProblem::dual(&blocks[0], &b)?, early)?
-    {
+    let is_penalised = blocks.len() > 1 || l2.is_some();
+    let is_wide = shape.rows < shape.columns && !is_penalised && !blocks[0].has_ones;
+    if is_wide && let Some(answer) = solve_dual(&blocks[0], &targets, &shape)? {
         return Ok(Some(answer));
     }
-    let lost = if rows == m && !is_single(precision) { blocks[0].residues() } else { Vec::new() };
+
+    let lost = if is_penalised || is_single(precision) { Vec::new() } else { blocks[0].residues() };
     if !lost.is_empty() {
         blocks[0].matrix = blocks[0].matrix.without(&lost);
     }
+    let banded = routes.iter().copied().filter(|&route| route == SparseRoute::Banded);
+    let of_band = dispatch::try_each(banded, |_| {
+        banded::solve(&blocks, l2.diagonal(), &targets, shape.width, noise)
+    })?;
+    let mut answer = match of_band {
+        Some(solution) => Some(SparseSolution { solution, is_rank_known: true }),
+        None => solve_primal(blocks, &targets, l2, noise, &shape)?,
+    };
+    if let Some(answer) = &mut answer {
+        answer.solution.lost = lost;
+    }
+    Ok(answer)
+}
+
+/// Solves each column of `b` at the weight of the second block that generalised cross-validation
+/// chooses for it. Returns `None` if the problem is left to the dense triangle.
+pub fn solve_by_gcv(mut blocks: Vec<Block<'_>>, b: Strided<'_>) -> Result<Option<SparseSolution>> {
+    let targets = Targets { b, weights: blocks[0].weights };
+    let shape = shape_of(&blocks, &Penalty::None, &targets);
+    let solution = dispatch::try_each(plan::route_for_gcv(&shape), |_| {
+        clear_non_finite(&mut blocks[0])?;
+        banded::solve_by_gcv(&blocks, &targets, shape.width)
+    })?;
+    Ok(solution.map(|solution| SparseSolution { solution, is_rank_known: true }))
+}
+
+fn shape_of(blocks: &[Block<'_>], l2: &Penalty, targets: &Targets<'_>) -> SparseShape {
+    let columns = blocks[0].matrix.columns();
+    let mut shape = SparseShape {
+        rows: l2.diagonal().len(),
+        columns,
+        targets: targets.count(),
+        entries: 0,
+        products: 0.0,
+        width: if blocks[0].has_ones { columns } else { 1 },
+    };
+    for block in blocks {
+        let pattern = block.matrix.row_pattern();
+        shape.rows += block.matrix.rows();
+        shape.entries += block.matrix.entries();
+        shape.products += pattern.products;
+        shape.width = shape.width.max(pattern.width);
+    }
+    shape
+}
+
+/// Refuses NaN and inf in the data, unless their rows have no weight.
+fn clear_non_finite(data: &mut Block<'_>) -> Result<()> {
+    let weights = data.weights;
+    data.matrix.clear_non_finite("the matrix", |row| weights.of(row) == 0.0)
+}
+
+/// Solves a wide problem whose rows are independent, or declines.
+fn solve_dual(
+    data: &Block<'_>,
+    targets: &Targets<'_>,
+    primal: &SparseShape,
+) -> Result<Option<SparseSolution>> {
+    let products = data.matrix.transposed().row_pattern().products;
+    let budget = Budget::new(SparseCosts::of_dual(primal, products));
+    let problem = SparseProblem::dual(data, targets.read(0..targets.count())?, budget)?;
+    // The primal may well iterate where the dual could not, so it comes before an unsought factor.
+    let routes = [SparseRoute::ConjugateGradients { is_last_resort: false }, SparseRoute::Cholesky];
+    dispatch::try_each(routes, |route| {
+        if route == SparseRoute::Cholesky && !problem.budget.has_yielded() {
+            return Ok(None);
+        }
+        attempt(&problem, route)
+    })
+}
+
+/// Solves the normal equations, or returns `None` if they are left to the dense triangle.
+fn solve_primal(
+    mut blocks: Vec<Block<'_>>,
+    targets: &Targets<'_>,
+    l2: &Penalty,
+    noise: f64,
+    shape: &SparseShape,
+) -> Result<Option<SparseSolution>> {
+    let has_triangle = plan::routes(shape).any(|route| route == SparseRoute::Triangle);
     let origins = if blocks[0].has_ones { blocks[0].matrix.centre(noise) } else { Vec::new() };
-    let problem = SparseProblem::primal(blocks, b, l2, noise)?;
-    let answer = try_routes(&problem, early)?;
+    let budget = Budget::new(SparseCosts::of(shape));
+    let problem =
+        SparseProblem::primal(blocks, targets.read(0..targets.count())?, l2, noise, budget)?;
+    let answer = dispatch::try_each(plan::routes(shape), |route| attempt(&problem, route))?;
     // Columns that share a huge row look dependent, and only the triangle can keep such rows apart.
     if answer.as_ref().is_some_and(|answer| !problem.has_full_rank(answer))
         && !Task::LargeSparse.allows(problem.depth(), Cause::Entries)
     {
-        return if late.is_empty() { Err(Task::LargeSparse.refusal(Vec::new())) } else { Ok(None) };
+        return if has_triangle { Ok(None) } else { Err(Task::LargeSparse.refusal(Vec::new())) };
     }
     let Some(mut answer) = answer else {
-        let message = "the sparse solver did not converge: the matrix is too ill conditioned to iterate on, and \
-                       too large to factor; add a ridge or another penalty";
-        return if late.is_empty() { Err(Error::Numerical(message.into())) } else { Ok(None) };
+        let message = "the sparse matrix is too ill conditioned to iterate on, and too large to factor; \
+                       add a ridge with l2, or another penalty";
+        return if has_triangle { Ok(None) } else { Err(Error::Numerical(message.into())) };
     };
     if !origins.is_empty() {
         // The intercept makes up for what centring took off the columns.
         let x = &mut answer.solution.x;
         for target in 0..x.ncols() {
             let shift: f64 = origins.iter().map(|&(j, origin)| origin * x.col(target)[j]).sum();
-            x[(n, target)] -= shift;
+            x[(shape.columns, target)] -= shift;
         }
     }
-    answer.solution.lost = lost;
     Ok(Some(answer))
 }
 
-/// Returns the answer of the first of the `routes` that does not decline.
-fn try_routes(
-    problem: &SparseProblem<'_>,
-    routes: &[SparseRoute],
-) -> Result<Option<SparseSolution>> {
-    // The symbolic factorisation is made at most once, though several routes may ask for it.
-    let mut analysis = None;
-    dispatch::try_each(routes.iter().copied(), |route| {
-        problem.stretches.reset();
-        match route {
-            SparseRoute::Triangle => Ok(None),
-            SparseRoute::ConjugateGradients { most_iterations, null_share } => {
-                by_conjugate_gradients::solve(problem, most_iterations, null_share)
-            }
-            SparseRoute::Cholesky(most_work) => {
-                if analysis.is_none() {
-                    analysis = Some(NormalMatrix::of(&problem.normal)?.and_then(Cholesky::analyse));
-                }
-                let is_affordable = |factor: &mut Cholesky| factor.work() <= most_work;
-                match analysis.as_mut().and_then(|factor| factor.take_if(is_affordable)) {
-                    Some(factor) => by_cholesky::solve(problem, factor),
-                    None => Ok(None),
-                }
-            }
+/// Tries one of the iterative routes, and declines any other.
+fn attempt(problem: &SparseProblem<'_>, route: SparseRoute) -> Result<Option<SparseSolution>> {
+    problem.stretches.reset();
+    match route {
+        SparseRoute::ConjugateGradients { is_last_resort } => {
+            by_conjugate_gradients::solve(problem, is_last_resort)
         }
-    })
+        SparseRoute::Cholesky => match problem.budget.take_factor(&problem.normal)? {
+            Some(factor) => by_cholesky::solve(problem, factor),
+            None => Ok(None),
+        },
+        SparseRoute::Banded | SparseRoute::Triangle => Ok(None),
+    }
 }

@@ -4,15 +4,18 @@
 //! is solved with the targets: a random start with the right-hand side 0. If it shrinks to nothing,
 //! the rank is full. What is left of it must otherwise be a null vector, or the route declines.
 
-use super::normal::{Block, NormalEquations};
+use super::block::{Block, RowWeights};
+use super::budget::Budget;
+use super::normal::NormalEquations;
 use super::pair::{LanePair, PairSum};
 use super::solver::{Iterates, Preconditioner, RefiningSolver, StretchRange};
+use super::targets::ScaledTargets;
 use crate::double::Double;
 use crate::error::Result;
-use crate::matrix::{Columns, ColumnsMut, Matrix, copy_of, require_room, zeros};
+use crate::matrix::{Columns, ColumnsMut, require_room, zeros};
 use crate::parallel;
 use crate::random::Generator;
-use crate::scalar::{EPS, NOISE_FLOOR, Scalar, largest_part, norm, scaling_exponent};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, largest_part, norm};
 use crate::solve::refine::relative_error;
 use crate::solve::uneven::depth_of_sizes;
 use crate::solve::{Penalty, Residual, Solution};
@@ -62,51 +65,34 @@ pub struct ProbedSolutions {
 /// The normal equations of a sparse problem or of its dual, with their targets.
 pub struct SparseProblem<'a> {
     pub normal: NormalEquations<'a>,
-    /// The targets, of which column `j` is divided by `2^exponents[j]`.
-    b: Matrix<f64>,
-    exponents: Vec<i32>,
+    targets: ScaledTargets,
     /// The random start of the probe, which is zero for columns of zeros.
     pub probe: Vec<f64>,
     /// The largest product of a null vector with a row, as a share of the row's terms.
     pub noise: f64,
     /// Whether there is a ridge that differs among the unknowns. A uniform ridge, however small,
     /// has the minimum-norm solution as its limit.
-    has_uneven_ridge: bool,
+    pub has_uneven_ridge: bool,
     pub stretches: StretchRange,
+    pub budget: Budget,
     /// For the dual, the weighted norm of each target in the rows that are zero, which nothing can
     /// fit. Otherwise the vector is empty.
     unfitted_norms: Vec<f64>,
 }
 
 impl<'m> SparseProblem<'m> {
-    /// Scales each column of `b` to a norm near 1. In that norm, each entry is multiplied by the
-    /// `row_factor` of its row.
-    fn new(
-        normal: NormalEquations<'m>,
-        mut b: Matrix<f64>,
-        row_factor: impl Fn(&NormalEquations<'_>, usize) -> f64,
-    ) -> Self {
-        let count = b.ncols();
-        let scale = |column: usize| {
-            let target = b.col_mut(column);
-            let weighted =
-                Vec::from_iter((0..target.len()).map(|i| target[i] * row_factor(&normal, i)));
-            let exponent = scaling_exponent(norm(&weighted));
-            target.iter_mut().for_each(|entry| *entry = entry.ldexp(-exponent));
-            exponent
-        };
-        let exponents = (0..count).map(scale).collect();
+    fn new(normal: NormalEquations<'m>, targets: ScaledTargets, budget: Budget) -> Self {
         let mut generator = Generator::new(1);
         let random_entry = |&square: &f64| if square > 0.0 { generator.signed() } else { 0.0 };
         let probe = normal.diagonal.iter().map(random_entry).collect();
         Self {
             normal,
-            b,
-            exponents,
+            targets,
             probe,
             noise: NOISE_FLOOR,
             has_uneven_ridge: false,
             stretches: StretchRange::default(),
+            budget,
             unfitted_norms: Vec::new(),
         }
     }
@@ -115,23 +101,25 @@ impl<'m> SparseProblem<'m> {
     /// noise of the data's entries.
     pub fn primal(
         blocks: Vec<Block<'m>>,
-        b: Matrix<f64>,
+        targets: ScaledTargets,
         l2: &Penalty,
         noise: f64,
+        budget: Budget,
     ) -> Result<Self> {
         let normal = NormalEquations::new(blocks, l2.diagonal())?;
-        let problem = Self::new(normal, b, |normal, row| normal.blocks[0].weight(row).sqrt());
+        let problem = Self::new(normal, targets, budget);
         Ok(Self { noise, has_uneven_ridge: l2.is_some() && l2.uniform(0).is_none(), ..problem })
     }
 
     /// Sets up the dual `A Aᵀ u = b`, without the rows that are zero or have weight zero. Every
     /// route declines it unless the other rows are independent, and then their weights do not
     /// matter.
-    pub fn dual(data: &'m Block<'_>, b: &Matrix<f64>) -> Result<Self> {
-        let transposed = Block { matrix: data.matrix.transposed(), weights: &[], has_ones: false };
+    pub fn dual(data: &'m Block<'_>, mut targets: ScaledTargets, budget: Budget) -> Result<Self> {
+        let weights = RowWeights::Uniform(1.0);
+        let transposed = Block { matrix: data.matrix.transposed(), weights, has_ones: false };
         let mut normal =
             NormalEquations { is_dual: true, ..NormalEquations::new(vec![transposed], &[])? };
-        let mut b = copy_of(b.all())?;
+        let b = &mut targets.b;
         let mut unfitted_norms = vec![0.0_f64; b.ncols()];
         for row in 0..b.nrows() {
             if data.weight(row) == 0.0 || normal.diagonal[row] == 0.0 {
@@ -143,7 +131,11 @@ impl<'m> SparseProblem<'m> {
             }
             b.row_mut(row).scale_mut(normal.scales[row]);
         }
-        Ok(Self { unfitted_norms, ..Self::new(normal, b, |_, _| 1.0) })
+        for (unfitted, &exponent) in unfitted_norms.iter_mut().zip(&targets.exponents) {
+            *unfitted = unfitted.ldexp(exponent);
+        }
+        targets.rescale(weights)?;
+        Ok(Self { unfitted_norms, ..Self::new(normal, targets, budget) })
     }
 
     /// Returns the number of columns that are not zero.
@@ -166,24 +158,19 @@ impl<'m> SparseProblem<'m> {
         depth_of_sizes(sizes)
     }
 
-    /// Returns a solver that takes at most `most_iterations` in each round of refinement.
-    pub fn solver<'a>(
-        &'a self,
-        preconditioner: Preconditioner<'a>,
-        most_iterations: usize,
-    ) -> RefiningSolver<'a> {
+    pub fn solver<'a>(&'a self, preconditioner: Preconditioner<'a>) -> RefiningSolver<'a> {
         RefiningSolver {
             normal: &self.normal,
             preconditioner,
             filter: None,
-            most_iterations,
+            budget: &self.budget,
             stretches: &self.stretches,
         }
     }
 
     /// Lists a lane for each target.
     pub fn targets<'a>(&self) -> impl ExactSizeIterator<Item = Lane<'a>> + use<'a> {
-        (0..self.b.ncols()).map(Lane::Target)
+        (0..self.targets.b.ncols()).map(Lane::Target)
     }
 
     /// Solves the `lanes`, two at a time. Returns `None` if any of them does not converge.
@@ -205,7 +192,7 @@ impl<'m> SparseProblem<'m> {
             }))
         };
         // Products use the threads themselves, and a factor's solves do not.
-        let is_serial = matches!(solver.preconditioner, Preconditioner::Diagonal(_));
+        let is_serial = matches!(solver.preconditioner, Preconditioner::Diagonal { .. });
         let work = if is_serial { 0.0 } else { 1e4 * self.probe.len() as f64 };
         parallel::reduce(lanes.len().div_ceil(2), work, leaf, merge)
     }
@@ -218,13 +205,14 @@ impl<'m> SparseProblem<'m> {
     ) -> Result<Option<Vec<LaneSolution>>> {
         // A worker thread may have less room than the calling thread.
         require_room::<f64>(self.normal.blocks[0].matrix.rows() + self.probe.len(), 16)?;
-        let mut b = vec![LanePair::ZERO; self.b.nrows()];
+        let mut b = vec![LanePair::ZERO; self.targets.b.nrows()];
         let mut y: Iterates = vec![PairSum::ZERO; self.probe.len()];
         for (lane, task) in pair.iter().enumerate() {
             match *task {
-                Lane::Target(target) => {
-                    b.iter_mut().zip(self.b.col(target)).for_each(|(b, &entry)| b[lane] = entry)
-                }
+                Lane::Target(target) => b
+                    .iter_mut()
+                    .zip(self.targets.b.col(target))
+                    .for_each(|(b, &entry)| b[lane] = entry),
                 Lane::Probe(start) => {
                     y.iter_mut().zip(start).for_each(|(y, &entry)| y[lane] = Double::from(entry))
                 }
@@ -298,7 +286,7 @@ impl<'m> SparseProblem<'m> {
         let mut residuals = Vec::new();
         let mut errors = Vec::new();
         for (target, LaneSolution { mut y, error, rss }) in solutions.into_iter().enumerate() {
-            let exponent = self.exponents[target];
+            let exponent = self.targets.exponents[target];
             for (j, x) in x.col_mut(target).iter_mut().enumerate() {
                 *x = (y[j] * if is_dual { 1.0 } else { scales[j] }).ldexp(exponent);
             }

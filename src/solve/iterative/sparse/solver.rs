@@ -2,20 +2,30 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::budget::Budget;
 use super::cholesky::Cholesky;
 use super::normal::{NormalEquations, NormalResidual};
-use super::pace::Pace;
+use super::pace::{History, Pace, RoundGoal};
 use super::pair::{LanePair, PairSum, both, norms};
 use super::shortest::NullSpaceFilter;
 use crate::double::Double;
 use crate::error::Result;
 use crate::scalar::EPS;
-use crate::solve::iterative::conjugate_gradients::{Operator, conjugate_gradients, inner};
+use crate::solve::iterative::conjugate_gradients::{Operator, SearchDirection, inner, resume};
 use crate::solve::stopping::{MOST_REFINEMENTS, WORST_CONTRACTION};
 
 /// Each round reduces the residual by this factor, so two reach rounding level on a
 /// well-conditioned problem.
-const REDUCTION_PER_ROUND: f64 = 1e-8;
+pub const REDUCTION_PER_ROUND: f64 = 1e-8;
+/// A round after the second aims to shrink the error by at least this factor. The step of a shorter
+/// one would not show the error that it started from.
+const LEAST_AIMED_CONTRACTION: f64 = 1e-2;
+/// The most iterations in a round with a factor, which needs one or two, and one more for each
+/// direction that its rounding has spoilt.
+const MOST_FACTOR_ITERATIONS: usize = 400;
+/// An iteration on the dual that has seen this condition number is left to the primal. If the rows
+/// are dependent, it would otherwise diverge for a long time.
+const MOST_DUAL_CONDITION: f64 = 1e5;
 /// The predicted relative error at which refinement ends.
 const REFINEMENT_GOAL: f64 = 1e-14;
 /// The error is predicted with a contraction this many times worse than the one that was observed.
@@ -28,9 +38,15 @@ const LARGE_RESIDUAL_SHARE: f64 = 1e-4;
 pub type Iterates = Vec<[Double; 2]>;
 
 pub enum Preconditioner<'a> {
-    /// The reciprocal of a weight for each unknown. Every step has the minimum norm under those
-    /// weights.
-    Diagonal(Vec<f64>),
+    Diagonal {
+        /// The reciprocal of a weight for each unknown. Every step has the minimum norm under those
+        /// weights.
+        factors: Vec<f64>,
+        /// The factor by which the first round reduces the residual.
+        first_reduction: f64,
+        /// Whether the iteration stops when a factorisation would be cheaper.
+        may_yield: bool,
+    },
     /// A Cholesky factor of the normal matrix.
     Factor(&'a Cholesky),
 }
@@ -68,8 +84,7 @@ pub struct RefiningSolver<'a> {
     pub preconditioner: Preconditioner<'a>,
     /// The filter that keeps every step orthogonal to the null space, if there is one.
     pub filter: Option<NullSpaceFilter<'a>>,
-    /// The most iterations in a round.
-    pub most_iterations: usize,
+    pub budget: &'a Budget,
     pub stretches: &'a StretchRange,
 }
 
@@ -91,7 +106,7 @@ impl Operator<LanePair, 2> for RefiningSolver<'_> {
     /// that the intercept counts in no norm.
     fn precondition(&self, residual: &[LanePair], image: &mut Vec<LanePair>) -> Result<()> {
         let factors = match &self.preconditioner {
-            Preconditioner::Diagonal(factors) => factors,
+            Preconditioner::Diagonal { factors, .. } => factors,
             Preconditioner::Factor(factor) => {
                 *image = factor.solve(residual)?;
                 return Ok(());
@@ -113,14 +128,41 @@ impl Operator<LanePair, 2> for RefiningSolver<'_> {
 }
 
 impl RefiningSolver<'_> {
-    /// Solves the normal equations for these right-hand sides, until the residual has fallen by
-    /// [`REDUCTION_PER_ROUND`] or to `floor`. Returns `None` if that would take too long.
-    fn solve(&self, right: &[LanePair], floor: LanePair) -> Result<Option<Vec<LanePair>>> {
-        conjugate_gradients(
-            self,
-            right,
-            &mut Pace::new(right, REDUCTION_PER_ROUND, floor, self.most_iterations),
-        )
+    /// Whether to take another iteration, after `steps` in this round and with `left` predicted.
+    fn allows(&self, steps: usize, left: f64) -> Result<bool> {
+        match self.preconditioner {
+            Preconditioner::Factor(_) => {
+                let most = MOST_FACTOR_ITERATIONS;
+                Ok(steps < most / 8 || (steps < most && left < 4.0 * most as f64))
+            }
+            _ if self.normal.is_dual && self.stretches.ratio() > MOST_DUAL_CONDITION => Ok(false),
+            Preconditioner::Diagonal { may_yield, .. } => {
+                self.budget.allows(self.normal, left, may_yield)
+            }
+        }
+    }
+
+    /// Solves the normal equations for these right-hand sides, as far as `goal` says, or gives up.
+    /// If the residual stalls below the floor, this round and all later ones end there instead.
+    fn solve(
+        &self,
+        right: &[LanePair],
+        goal: &mut RoundGoal,
+        history: &mut History,
+        direction: &mut SearchDirection<LanePair, 2>,
+    ) -> Result<Option<Vec<LanePair>>> {
+        let allows = |steps, left| self.allows(steps, left);
+        let mut pace = Pace::new(right, *goal, history, &allows);
+        if matches!(self.preconditioner, Preconditioner::Factor(_)) || goal.ends_at_floor {
+            *direction = SearchDirection::fresh(right.len())?;
+        }
+        let step = resume(self, right, &mut pace, direction)?;
+        pace.failure?;
+        if pace.has_stalled {
+            goal.ends_at_floor = true;
+            return self.solve(right, goal, history, direction);
+        }
+        Ok(step)
     }
 
     /// Computes the residual of the normal equations in working precision, if it is so large that
@@ -147,7 +189,15 @@ impl RefiningSolver<'_> {
         let mut last_steps = [f64::NAN; 2];
         // A lane has an error once it has converged.
         let mut errors = [None; 2];
-        let mut floor = [0.0; 2];
+        let (first_reduction, is_diagonal) = match self.preconditioner {
+            Preconditioner::Diagonal { first_reduction, .. } => (first_reduction, true),
+            Preconditioner::Factor(_) => (REDUCTION_PER_ROUND, false),
+        };
+        let mut round_goal =
+            RoundGoal { reduction: first_reduction, floor: [0.0; 2], ends_at_floor: false };
+        let mut last_reduction = f64::NAN;
+        let mut history = History::default();
+        let mut direction = SearchDirection::fresh(y.len())?;
         for round in 0..MOST_REFINEMENTS {
             let rough = if round == 0 { self.rough_residual(y, b)? } else { None };
             let NormalResidual { entries: mut residual, objective, .. } = match rough {
@@ -165,16 +215,18 @@ impl RefiningSolver<'_> {
                     residual.iter_mut().for_each(|value| value[lane] = 0.0);
                 }
             }
-            let mut step = self.solve(&residual, floor)?;
-            // A dependency that holds only to rounding leaves a residual that no step can take
-            // away.
-            let is_diagonal = matches!(self.preconditioner, Preconditioner::Diagonal(_));
-            if step.is_none() && is_diagonal && round > 0 && floor == [0.0; 2] {
-                floor = objective.map(|value| EPS / 4.0 * value.sqrt());
-                step = self.solve(&residual, floor)?;
+            if is_diagonal && round > 0 {
+                round_goal.floor = objective.map(|value| EPS / 4.0 * value.sqrt());
             }
+            let step = self.solve(&residual, &mut round_goal, &mut history, &mut direction)?;
             let Some(mut step) = step else { break };
             let steps = norms(&step);
+            if std::env::var("DBG").is_ok() {
+                eprintln!(
+                    "round {round} red {:.0e} steps {:.1e} {:.1e} floor {}",
+                    round_goal.reduction, steps[0], steps[1], round_goal.ends_at_floor
+                );
+            }
             if let Some(filter) = &self.filter {
                 filter.apply(&mut step)?;
             }
@@ -188,7 +240,10 @@ impl RefiningSolver<'_> {
             // intercept at once and hold back the rest.
             let worst_ratio =
                 if self.filter.is_some() { 1.0 } else { ratios[0].max(ratios[1]).max(0.0) };
-            let contraction = (CONTRACTION_MARGIN * worst_ratio).min(1.0);
+            // This is how much less the error fell than the residual, in the round before.
+            let lag = (worst_ratio / last_reduction).max(1.0);
+            let contraction = if is_diagonal { lag * round_goal.reduction } else { worst_ratio };
+            let contraction = (CONTRACTION_MARGIN * contraction).min(1.0);
             // The dual's unknowns may be longer than the solution, by as much as the condition
             // number.
             let goal = if self.normal.is_dual {
@@ -196,20 +251,38 @@ impl RefiningSolver<'_> {
             } else {
                 REFINEMENT_GOAL
             };
+            let mut aimed_contraction = LEAST_AIMED_CONTRACTION;
             for lane in 0..2 {
                 let error_left =
                     steps[lane] * if last_steps[lane].is_nan() { 1.0 } else { contraction };
-                if error_left <= goal * lengths[lane].max(first_lengths[lane]) {
+                let allowed = goal * lengths[lane].max(first_lengths[lane]);
+                if error_left <= allowed {
                     errors[lane].get_or_insert(error_left);
                 } else if ratios[lane] > WORST_CONTRACTION || error_left.is_nan() {
+                    return Ok(None);
+                } else {
+                    aimed_contraction =
+                        aimed_contraction.min(allowed / error_left / CONTRACTION_MARGIN);
+                }
+                // A probe of the dual that does not shrink shows dependent rows.
+                let is_null_probe = first_lengths[lane] > 0.0
+                    && lengths[lane] > REDUCTION_PER_ROUND.sqrt() * first_lengths[lane];
+                if self.normal.is_dual && is_diagonal && is_null_probe {
                     return Ok(None);
                 }
             }
             if let [Some(a), Some(b)] = errors {
+                let floor = if round_goal.ends_at_floor { round_goal.floor } else { [0.0; 2] };
                 let squared_cond = self.stretches.ratio().powi(2);
                 return Ok(Some([a + squared_cond * floor[0], b + squared_cond * floor[1]]));
             }
             last_steps = steps;
+            last_reduction = round_goal.reduction;
+            round_goal.reduction = if is_diagonal {
+                REDUCTION_PER_ROUND.max(aimed_contraction / lag)
+            } else {
+                REDUCTION_PER_ROUND
+            };
         }
         Ok(None)
     }

@@ -11,3 +11,4 @@ mod search;
 mod solutions;
 
 pub use decomposition::GeneralisedSvd;
+pub use search::{best_point, golden_section_search};

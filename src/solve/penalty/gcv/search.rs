@@ -87,9 +87,7 @@ impl<T: Scalar> GeneralisedSvd<T> {
                     for (score, df) in scores.col_mut(j).iter_mut().zip(&residual_df) {
                         *score = (least_rss + *score) / (df * df);
                     }
-                    let best = best_point(scores.col(j), |point| {
-                        residual_df[point] >= TRUSTED_SHARE * self.rows as f64
-                    });
+                    let best = best_point(scores.col(j), |point| residual_df[point], self.rows);
                     let score = |logarithm: f64| {
                         let (rss, df) =
                             residual_sums(halving_weights, squares.col(j), logarithm.exp());
@@ -139,7 +137,8 @@ fn residual_sums(halving_weights: &[f64], squares: &[f64], l2: f64) -> (f64, f64
 
 /// The point with the least score among those that are trusted, or the end of any descent from there
 /// to smaller weights.
-fn best_point(scores: &[f64], is_trusted: impl Fn(usize) -> bool) -> usize {
+pub fn best_point(scores: &[f64], residual_df: impl Fn(usize) -> f64, rows: usize) -> usize {
+    let is_trusted = |point: usize| residual_df(point) >= TRUSTED_SHARE * rows as f64;
     let trusted = (0..scores.len()).rev().filter(|&point| is_trusted(point));
     let mut best =
         trusted.min_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(scores.len() - 1);
@@ -150,7 +149,7 @@ fn best_point(scores: &[f64], is_trusted: impl Fn(usize) -> bool) -> usize {
 }
 
 /// The minimum of a `score` that has only one between `low` and `high`.
-fn golden_section_search(mut low: f64, mut high: f64, score: impl Fn(f64) -> f64) -> f64 {
+pub fn golden_section_search(mut low: f64, mut high: f64, score: impl Fn(f64) -> f64) -> f64 {
     let ratio = (5.0_f64.sqrt() - 1.0) / 2.0;
     let scored = |point: f64| (point, score(point));
     let mut left = scored(high - ratio * (high - low));

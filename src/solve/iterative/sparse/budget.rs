@@ -1,0 +1,130 @@
+//! The choice between iterating on and factoring, which is made anew at every iteration.
+//!
+//! Conjugate gradients always start. They [yield](plan::yields_to) to a factorisation when their
+//! pace predicts that they would cost more. Even the ordering that tells a factor's cost can be
+//! slow, so it waits for the same test.
+
+use std::sync::{Mutex, MutexGuard};
+
+use super::cholesky::{Cholesky, NormalMatrix};
+use super::normal::NormalEquations;
+use crate::error::Result;
+use crate::solve::plan::sparse::{self as plan, SparseCosts};
+
+/// What is known of the Cholesky factor.
+enum Analysis {
+    NotMade,
+    Made(Box<Cholesky>),
+    /// The factor is too large, or has been used.
+    Unavailable,
+}
+
+struct Account {
+    iterations: usize,
+    analysis: Analysis,
+    has_yielded: bool,
+    is_hopeless: bool,
+}
+
+/// The iterations that one problem has had, and the alternatives to more.
+pub struct Budget {
+    costs: SparseCosts,
+    account: Mutex<Account>,
+}
+
+impl Budget {
+    pub fn new(costs: SparseCosts) -> Self {
+        let analysis =
+            if costs.analysis.is_finite() { Analysis::NotMade } else { Analysis::Unavailable };
+        let account = Account { iterations: 0, analysis, has_yielded: false, is_hopeless: false };
+        Self { costs, account: Mutex::new(account) }
+    }
+
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.account.lock().expect("nothing panics under this lock")
+    }
+
+    /// Counts an iteration on `normal`, and decides whether to take it if `left` more are predicted.
+    /// Unless it `may_yield`, only an iteration that is hopeless is stopped.
+    pub fn allows(&self, normal: &NormalEquations<'_>, left: f64, may_yield: bool) -> Result<bool> {
+        let mut account = self.account();
+        account.iterations += 1;
+        account.is_hopeless |= plan::is_hopeless(&self.costs, account.iterations, left);
+        if account.is_hopeless || !may_yield {
+            return Ok(!account.is_hopeless);
+        }
+        let spent = account.iterations as f64 * self.costs.iteration;
+        let yields_to = |cost: f64| plan::yields_to(cost, spent, left * self.costs.iteration);
+        if yields_to(self.costs.analysis) {
+            account.analyse(normal)?;
+        }
+        let of_factor = match &account.analysis {
+            Analysis::Made(factor) => self.costs.of_factor(factor.operations(), factor.entries()),
+            _ => f64::INFINITY,
+        };
+        account.has_yielded = yields_to(of_factor.min(self.costs.triangle));
+        if std::env::var("DBG").is_ok()
+            && (account.iterations.is_power_of_two() || account.has_yielded)
+        {
+            eprintln!(
+                "it {} left {left:.0} cost {:.0} ana {:.0} fac {:.0} tri {:.0} {:?}",
+                account.iterations,
+                self.costs.iteration,
+                self.costs.analysis / self.costs.iteration,
+                of_factor / self.costs.iteration,
+                self.costs.triangle / self.costs.iteration,
+                std::time::SystemTime::now()
+                    .duration_since(std::time::UNIX_EPOCH)
+                    .unwrap()
+                    .as_micros()
+                    % 10000000
+            );
+        }
+        Ok(!account.has_yielded)
+    }
+
+    /// Whether the iteration was stopped in favour of a factorisation.
+    pub fn has_yielded(&self) -> bool {
+        self.account().has_yielded
+    }
+
+    /// Returns the analysed factor of `normal`, unless it is too large or has been taken before.
+    pub fn take_factor(&self, normal: &NormalEquations<'_>) -> Result<Option<Cholesky>> {
+        let mut account = self.account();
+        account.analyse(normal)?;
+        Ok(match std::mem::replace(&mut account.analysis, Analysis::Unavailable) {
+            Analysis::Made(factor) => Some(*factor),
+            _ => None,
+        })
+    }
+}
+
+impl Account {
+    /// Orders the unknowns, unless that has been done.
+    fn analyse(&mut self, normal: &NormalEquations<'_>) -> Result<()> {
+        if matches!(self.analysis, Analysis::NotMade) {
+            let t = std::time::Instant::now();
+            let nm = NormalMatrix::of(normal)?;
+            let t1 = t.elapsed();
+            self.analysis = match Cholesky::analyse(nm) {
+                Some(factor)
+                    if {
+                        if std::env::var("DBG").is_ok() {
+                            eprintln!(
+                                "ANALYSIS {t1:?} {:?} ops {:.1e} entries {}",
+                                t.elapsed(),
+                                factor.operations(),
+                                factor.entries()
+                            );
+                        }
+                        plan::can_factor(factor.operations(), factor.entries())
+                    } =>
+                {
+                    Analysis::Made(Box::new(factor))
+                }
+                _ => Analysis::Unavailable,
+            };
+        }
+        Ok(())
+    }
+}

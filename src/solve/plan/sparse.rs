@@ -1,0 +1,160 @@
+//! The planner's choices for a [sparse matrix](crate::solve::iterative::sparse).
+//!
+//! Costs are estimates in nanoseconds. They depend on the pattern alone, and never on a clock, so
+//! that a problem always takes the same route.
+
+/// The most entries of a dense triangle for a sparse matrix.
+pub const LARGEST_TRIANGLE: usize = 100_000_000;
+/// The most operations that a dense triangle may take.
+const LONGEST_TRIANGLE: f64 = 2e12;
+/// The operations of a dense triangle that take a millisecond.
+const QUICK_TRIANGLE: f64 = 2e7;
+/// The most pairs of entries that share a row, for a sparse factor. More would take too long to
+/// multiply.
+const MOST_NORMAL_PRODUCTS: f64 = 4e8;
+/// The most operations of a sparse factor, which take a few seconds and cannot be interrupted.
+const LONGEST_FACTOR: f64 = 2e11;
+/// The most entries of a sparse factor, which take 2 GB.
+const MOST_FACTOR_ENTRIES: usize = 1 << 28;
+/// The operations of dense arithmetic that take a nanosecond.
+const DENSE_SPEED: f64 = 40.0;
+
+/// The sizes of a sparse problem, with the rows of any penalty.
+#[derive(Clone, Copy, Debug)]
+pub struct SparseShape {
+    pub rows: usize,
+    pub columns: usize,
+    pub targets: usize,
+    pub entries: usize,
+    /// The number of pairs of entries that share a row.
+    pub products: f64,
+    /// The most columns that a row reaches over, from its first entry to its last.
+    pub width: usize,
+}
+
+impl SparseShape {
+    /// Returns the operations of the dense triangle, which are infinite if it is out of reach.
+    fn triangle_operations(&self) -> f64 {
+        let Self { rows, columns, .. } = *self;
+        let entries = rows.min(columns) as f64 * columns as f64;
+        // Below full rank, a wide triangle takes several factorisations.
+        let passes = if rows < columns { 4 * columns.min(4 * rows) } else { rows };
+        let operations = entries * passes as f64;
+        let is_in_reach = entries <= LARGEST_TRIANGLE as f64 && operations <= LONGEST_TRIANGLE;
+        if is_in_reach { operations } else { f64::INFINITY }
+    }
+
+    /// Whether the band of the normal matrix is a small part of it, and its factor takes at most
+    /// this many products.
+    fn has_band_within(&self, most_products: f64) -> bool {
+        4 * self.width <= self.columns
+            && self.rows >= self.columns
+            && self.targets > 0
+            && self.columns as f64 * (self.width as f64).powi(2) <= most_products
+    }
+
+    /// Returns the products up to which a band's factor costs about as much as reading the rows.
+    fn cheap_band_products(&self) -> f64 {
+        16.0 * (self.products + self.columns as f64)
+    }
+}
+
+/// A way to solve a sparse problem. Each may decline.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SparseRoute {
+    /// The factor of a banded normal matrix, in double-double.
+    Banded,
+    /// Conjugate gradients with a diagonal preconditioner. Unless they are the last resort, they
+    /// [yield](yields_to) to the routes after them.
+    ConjugateGradients { is_last_resort: bool },
+    /// Conjugate gradients with a sparse Cholesky factor of the normal matrix.
+    Cholesky,
+    /// The triangle, from a block of rows at a time.
+    Triangle,
+}
+
+/// The routes that apply to a sparse matrix.
+pub fn routes(shape: &SparseShape) -> impl Iterator<Item = SparseRoute> {
+    let triangle = shape.triangle_operations();
+    // The triangle of a few columns costs less than a few dozen iterations.
+    let size = (shape.entries + shape.rows + shape.columns) as f64;
+    let is_large = triangle > QUICK_TRIANGLE.max(2e3 * size);
+    [
+        (SparseRoute::Banded, shape.has_band_within(shape.cheap_band_products())),
+        (SparseRoute::ConjugateGradients { is_last_resort: false }, is_large),
+        (SparseRoute::Cholesky, is_large),
+        (SparseRoute::Triangle, triangle.is_finite()),
+        (SparseRoute::ConjugateGradients { is_last_resort: true }, triangle.is_infinite()),
+    ]
+    .into_iter()
+    .filter_map(|(route, applies)| applies.then_some(route))
+}
+
+/// The route that comes before the triangle when generalised cross-validation chooses the weight of
+/// a penalty. No iteration can do that, so a band is worth more here.
+pub fn route_for_gcv(shape: &SparseShape) -> Option<SparseRoute> {
+    /// The products of a factor for which the search takes about a minute.
+    const LONGEST_SEARCH: f64 = 4e9;
+    let has_band = shape.has_band_within(shape.cheap_band_products().max(LONGEST_SEARCH));
+    has_band.then_some(SparseRoute::Banded)
+}
+
+/// The costs of the steps of a sparse solve. A step that is out of reach has an infinite cost.
+#[derive(Clone, Copy, Debug)]
+pub struct SparseCosts {
+    /// One iteration of conjugate gradients, for all the targets.
+    pub iteration: f64,
+    /// Forming the normal matrix and ordering it, which tells the cost of its factor.
+    pub analysis: f64,
+    pub triangle: f64,
+    /// The number of runs of the solver, each of which takes two targets or a target and the probe.
+    runs: f64,
+}
+
+impl SparseCosts {
+    pub fn of(shape: &SparseShape) -> Self {
+        let SparseShape { rows, columns, targets, entries, products, .. } = *shape;
+        let runs = (targets / 2 + 1) as f64;
+        let iteration = runs * (entries as f64 + 2.0 * rows as f64 + 4.0 * columns as f64);
+        let analysis = if products <= MOST_NORMAL_PRODUCTS {
+            30.0 * products + 200.0 * columns as f64
+        } else {
+            f64::INFINITY
+        };
+        Self { iteration, analysis, triangle: shape.triangle_operations() / DENSE_SPEED, runs }
+    }
+
+    /// The costs for the dual of a problem, whose transpose has this many `products`.
+    pub fn of_dual(primal: &SparseShape, products: f64) -> Self {
+        let dual = SparseShape { rows: primal.columns, columns: primal.rows, products, ..*primal };
+        Self { triangle: Self::of(primal).triangle, ..Self::of(&dual) }
+    }
+
+    /// Returns the cost of computing a factor with these `operations` and `entries`, and of the few
+    /// rounds of refinement that use it.
+    pub fn of_factor(&self, operations: f64, entries: usize) -> f64 {
+        operations / DENSE_SPEED
+            + (10.0 + 10.0 * self.runs) * entries as f64
+            + 20.0 * self.iteration
+    }
+}
+
+/// Whether a sparse factor with these `operations` and `entries` is within reach.
+pub fn can_factor(operations: f64, entries: usize) -> bool {
+    operations <= LONGEST_FACTOR && entries <= MOST_FACTOR_ENTRIES
+}
+
+/// Whether an iteration should stop for a step of this `cost`, when it has `spent` so much and is
+/// predicted to cost so much more. It must have spent a quarter of the cost, which bounds what a
+/// wrong prediction can lose.
+pub fn yields_to(cost: f64, spent: f64, predicted: f64) -> bool {
+    spent >= cost / 4.0 && predicted > cost
+}
+
+/// Whether to give up after these `iterations`, with `left` more predicted. It takes a thousand
+/// iterations and some seconds to be sure that the pace will not pick up.
+pub fn is_hopeless(costs: &SparseCosts, iterations: usize, left: f64) -> bool {
+    let of_each_run = iterations as f64 / costs.runs;
+    let has_had_time = of_each_run >= 1000.0 && of_each_run * costs.iteration / costs.runs >= 5e9;
+    (has_had_time && left > 8.0 * of_each_run) || of_each_run > 200_000.0
+}
