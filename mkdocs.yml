@@ -43,7 +43,8 @@ nav:
   - Examples: docs/examples.md
   - Matrices:
       - Solving: docs/solving.md
-      - Constraints and sparse matrices: docs/constraints.md
+      - Constraints and penalties: docs/constraints.md
+      - Sparse and banded problems: docs/sparse.md
       - Projections and stacks: docs/geometry.md
       - Differences from NumPy: docs/differences.md
   - Regression:

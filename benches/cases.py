@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benches import habits, many, structured, tables
+from benches import habits, many, sparse, structured, tables
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
@@ -317,6 +317,7 @@ CASES = [
         0.5,
         1.5,
     ),
+    *sparse.CASES,
     *habits.CASES,
     Case(f"solve {WIDE}, weighted", "NumPy lstsq", solve_wide),
     _estimator("Lasso", WIDE, tolerance=1e-2),

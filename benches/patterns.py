@@ -1,7 +1,8 @@
-"""The sparse matrices that people have. Each function takes a generator, and a size near the
-number of unknowns."""
+"""The sparse matrices that people have. Each of the `PATTERNS` takes a generator, and a size near
+the number of unknowns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,12 @@ def zipf(rng: Generator, count: int, shape: Any) -> Any:
     return rng.choice(count, shape, p=chances / chances.sum())
 
 
-def one_hot(rng: Generator, size: int, is_skewed: bool = False, numbers: int = 0) -> Any:
-    """Three factors with four rows to a column, and some columns of ``numbers``."""
-    rows, blocks = 4 * size, []
-    for levels in (3 * size // 4, size // 4, 12):
+def one_hot(
+    rng: Generator, rows: int, factors: Sequence[int], is_skewed: bool = False, numbers: int = 0
+) -> Any:
+    """Dummies for ``factors`` of so many levels, and some columns of ``numbers``."""
+    blocks = []
+    for levels in factors:
         codes = zipf(rng, levels, rows) if is_skewed else rng.integers(levels, size=rows)
         codes = np.unique(codes, return_inverse=True)[1]
         blocks.append(from_columns(codes[:, None], 1, codes.max() + 1))
@@ -42,6 +45,11 @@ def network(rng: Generator, nodes: int, edges_per_node: float = 3, has_hubs: boo
     tails = zipf(rng, nodes, edges) if has_hubs else rng.integers(nodes, size=edges)
     heads = (tails + rng.integers(1, nodes, size=edges)) % nodes
     return from_columns(np.column_stack([tails, heads]), [1, -1], nodes)
+
+
+def flow(rng: Generator, nodes: int, edges_per_node: float) -> Any:
+    """The incidence matrix of a random network, with a row for each node."""
+    return sparse.csr_array(network(rng, nodes, edges_per_node).T)
 
 
 def differences(length: int, order: int = 1) -> Any:
@@ -89,10 +97,9 @@ def spline_basis(points: Any, count: int) -> Any:
     return BSpline.design_matrix(points, knots, 3)
 
 
-def spline_surface(rng: Generator, size: int, points_per_unknown: int = 20) -> Any:
-    """Bicubic splines at scattered points."""
+def spline_surface(rng: Generator, size: int, count: int) -> Any:
+    """About ``size`` bicubic splines, at ``count`` scattered points."""
     side = round(size**0.5)
-    count = points_per_unknown * side**2
     first, second = (spline_basis(rng.random(count), side) for _ in range(2))
     columns = side * first.indices.reshape(-1, 4, 1) + second.indices.reshape(-1, 1, 4)
     values = first.data.reshape(-1, 4, 1) * second.data.reshape(-1, 1, 4)
@@ -112,29 +119,29 @@ def tomography(size: int, angles_per_side: float = 1.5) -> Any:
     return sparse.csr_array(rays.T)
 
 
-def _transposed(matrix: Any) -> Any:
-    return sparse.csr_array(matrix.T)
+def _table(rng: Generator, size: int, **options: Any) -> Any:
+    return one_hot(rng, 4 * size, (3 * size // 4, size // 4, 12), **options)
 
 
 PATTERNS: dict[str, Callable[[Generator, int], Any]] = {
-    "one-hot table": one_hot,
-    "one-hot table, with an intercept": one_hot,
-    "skewed one-hot table, with an intercept": lambda rng, size: one_hot(rng, size, True),
-    "one-hot table and numbers, with an intercept": lambda rng, size: one_hot(rng, size, False, 4),
+    "one-hot table": _table,
+    "one-hot table, with an intercept": _table,
+    "skewed one-hot table, with an intercept": partial(_table, is_skewed=True),
+    "one-hot table and numbers, with an intercept": partial(_table, numbers=4),
     "network": network,
     "network with hubs": lambda rng, size: network(rng, size, has_hubs=True),
     "network in many pieces": lambda rng, size: network(rng, size, 1),
-    "flow on a network": lambda rng, size: _transposed(network(rng, size)),
-    "flow on a network in many pieces": lambda rng, size: _transposed(network(rng, size, 1.2)),
+    "flow on a network": lambda rng, size: flow(rng, size, 3),
+    "flow on a network in many pieces": lambda rng, size: flow(rng, size, 1.2),
     "plane mesh": lambda rng, size: mesh(size),
-    "flow on a plane mesh": lambda rng, size: _transposed(mesh(size)),
+    "flow on a plane mesh": lambda rng, size: sparse.csr_array(mesh(size).T),
     "solid mesh": lambda rng, size: mesh(size, 3),
     "inpainting": inpainting,
     "tall bag of words": lambda rng, size: bag_of_words(rng, 2 * size, size // 3),
     "wide bag of words": lambda rng, size: bag_of_words(rng, size // 3, size),
     "wide tf-idf, with an intercept": lambda rng, size: tf_idf(rng, size // 3, size),
     "spline curve": lambda rng, size: spline_basis(rng.random(20 * size), size),
-    "spline surface": lambda rng, size: spline_surface(rng, size // 5),
+    "spline surface": lambda rng, size: spline_surface(rng, size // 5, 4 * size),
     "tomography": lambda rng, size: tomography(size // 20),
     "tomography from few angles": lambda rng, size: tomography(size // 20, 0.25),
 }

@@ -156,6 +156,66 @@ def test_a_rounded_multiple_beside_too_many_dummies_to_factor():
     )
 
 
+def incidence(rng, nodes, edges):
+    tails = rng.integers(nodes, size=edges)
+    heads = (tails + rng.integers(1, nodes, size=edges)) % nodes
+    return sp.csr_array(sp.eye(nodes, format="csr")[tails] - sp.eye(nodes, format="csr")[heads])
+
+
+def words(rng, documents, count, each=20):
+    chances = 1 / np.arange(1, count + 1)
+    columns = rng.choice(count, documents * each, p=chances / chances.sum())
+    rows = np.repeat(np.arange(documents), each)
+    return sp.csr_array((np.ones(len(rows)), (rows, columns)), (documents, count))
+
+
+EVERYDAY = {
+    "one-hot": lambda rng: dummies(rng, 12_000, 2400, 800, 12),
+    "skewed one-hot": lambda rng: sp.hstack([words(rng, 9000, n, 1) for n in (2000, 700, 12)]),
+    "network": lambda rng: incidence(rng, 3000, 9000),
+    "network in pieces": lambda rng: incidence(rng, 3000, 3000),
+    "flow": lambda rng: incidence(rng, 3000, 9000).T,
+    "flow on a mesh": lambda rng: grid(50).T,
+    "wide text": lambda rng: words(rng, 1000, 4000),
+    "tall text": lambda rng: words(rng, 3000, 2500, 8),
+}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", EVERYDAY)
+def test_everyday_patterns_give_a_known_shortest_solution(name, seed):
+    # A combination of the rows is the shortest solution for its own image, in exact integers.
+    a = sp.csr_array(EVERYDAY[name](rng := seeded(name, seed)))
+    x = a.T @ rng.integers(-3, 4, a.shape[0])
+    found = []
+    assert _orthofit.trace(lambda: found.append(of.solve(a, a @ x))) != ["Triangle"]
+    lengths = sp.linalg.norm(a, axis=0)
+    assert norm(lengths * (found[0].x - x)) <= min(found[0].error, 1e-12) * norm(lengths * x)
+    b = rng.normal(size=a.shape[0])
+    expected = sp.linalg.lsmr(a, b, atol=1e-15, btol=1e-15, conlim=0, maxiter=10**5)[0]
+    assert norm(of.solve(a, b).x - expected) <= 1e-9 * norm(expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_hot_columns_beside_an_intercept(seed):
+    from orthofit.sklearn import LinearRegression
+
+    a = dummies(rng := seeded("one-hot", seed), 60_000, 12_000, 4000, 12)
+    rows = rng.integers(-3, 4, 60_000)
+    rows[0] -= rows.sum()
+    x = a.T @ rows
+    model = LinearRegression().fit(a, a @ x + 5)
+    assert norm(model.coef_ - x) <= 1e-12 * norm(x)
+    assert model.intercept_ == pytest.approx(5, abs=1e-9)
+
+
+def test_a_well_conditioned_network_is_never_factored():
+    a = incidence(rng := seeded("network"), 10_000, 30_000)
+    for matrix in (a, sp.csr_array(a.T)):
+        b = rng.normal(size=matrix.shape[0])
+        assert _orthofit.trace(lambda: of.solve(matrix, b)) == ["ConjugateGradients"]  # noqa: B023
+
+
 def test_a_long_chain_is_summed_exactly():
     steps = seeded("chain").integers(-5, 6, 99_999)
     path = np.r_[0, np.cumsum(steps)]
@@ -261,14 +321,15 @@ class TestForms:
 
 
 def test_an_operator_has_no_entries():
-    with pytest.raises(TypeError, match="LinearOperator"):
+    with pytest.raises(TypeError, match="LinearOperator.*lsmr"):
         of.solve(aslinearoperator(np.eye(2)), np.ones(2))
 
 
 @pytest.mark.parametrize("options", [{"bounds": (0, 1)}, {"l2": "gcv"}, {"method": "svd"}])
 def test_a_dense_factor_has_a_limit(options):
+    a = sp.eye(50_000) + sp.eye(50_000, k=40_000)
     with pytest.raises(ValueError, match="needs a dense factor of 50,000 x 50,000"):
-        of.solve(sp.eye(50_000), np.ones(50_000), **options)
+        of.solve(a, np.ones(50_000), **options)
 
 
 def test_the_drop_in_points_to_solve():

@@ -11,6 +11,7 @@ use bytemuck::Pod;
 
 use crate::error::Result;
 use crate::interrupt;
+use crate::kernel::vectorized;
 use crate::matrix::zeroed;
 
 /// One entry of `L` vectors that are held side by side.
@@ -50,10 +51,26 @@ pub trait Monitor<E: LaneEntry<L>, const L: usize> {
 
 /// Returns the inner product of two vectors, in each lane.
 pub fn inner<E: LaneEntry<L>, const L: usize>(a: &[E], b: &[E]) -> [f64; L] {
-    a.iter().zip(b).fold([0.0; L], |sum, (a, b)| {
-        let (a, b) = (a.lanes(), b.lanes());
-        from_fn(|lane| sum[lane] + a[lane] * b[lane])
-    })
+    /// The partial sums that are kept apart, so that no addition waits for the one before.
+    const PARTIAL_SUMS: usize = 8;
+    let (whole_a, last_a) = a.as_chunks::<PARTIAL_SUMS>();
+    let (whole_b, last_b) = b[..a.len()].as_chunks::<PARTIAL_SUMS>();
+    let mut sums = vectorized(
+        #[inline(always)]
+        || {
+            let mut sums = [E::zeroed(); PARTIAL_SUMS];
+            for (a, b) in whole_a.iter().zip(whole_b) {
+                for index in 0..PARTIAL_SUMS {
+                    sums[index] = plus_multiple(sums[index], a[index].lanes(), b[index]);
+                }
+            }
+            sums
+        },
+    );
+    for ((sum, a), &b) in sums.iter_mut().zip(last_a).zip(last_b) {
+        *sum = plus_multiple(*sum, a.lanes(), b);
+    }
+    from_fn(|lane| sums.iter().map(|sum| sum.lanes()[lane]).sum())
 }
 
 /// Returns `a + factors * b`, in each lane.
@@ -120,10 +137,10 @@ pub fn resume<E: LaneEntry<L>, const L: usize>(
         }
         let alpha = squares_over(operator.multiply(direction, &mut image)?);
         let negated_alpha = alpha.map(|alpha| -alpha);
-        for (x, &direction) in x.iter_mut().zip(direction.iter()) {
+        for (((x, residual), &direction), &image) in
+            x.iter_mut().zip(&mut residual).zip(direction.iter()).zip(&image)
+        {
             *x = plus_multiple(*x, alpha, direction);
-        }
-        for (residual, &image) in residual.iter_mut().zip(&image) {
             *residual = plus_multiple(*residual, negated_alpha, image);
         }
         if steps == 0 && monitor.accepts_first_step(&residual) {

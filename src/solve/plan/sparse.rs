@@ -16,6 +16,8 @@ const MOST_NORMAL_PRODUCTS: f64 = 4e8;
 const LONGEST_FACTOR: f64 = 2e11;
 /// The most entries of a sparse factor, which take 2 GB.
 const MOST_FACTOR_ENTRIES: usize = 1 << 28;
+/// The most entries of a matrix that is copied to speed up its products. The copies take 200 MB.
+const MOST_SLICED_ENTRIES: usize = 1 << 23;
 /// The operations of dense arithmetic that take a nanosecond.
 const DENSE_SPEED: f64 = 40.0;
 
@@ -104,6 +106,8 @@ pub fn route_for_gcv(shape: &SparseShape) -> Option<SparseRoute> {
 pub struct SparseCosts {
     /// One iteration of conjugate gradients, for all the targets.
     pub iteration: f64,
+    /// Making the copies of the matrix that speed up its products.
+    pub slicing: f64,
     /// Forming the normal matrix and ordering it, which tells the cost of its factor.
     pub analysis: f64,
     pub triangle: f64,
@@ -115,18 +119,33 @@ impl SparseCosts {
     pub fn of(shape: &SparseShape) -> Self {
         let SparseShape { rows, columns, targets, entries, products, .. } = *shape;
         let runs = (targets / 2 + 1) as f64;
-        let iteration = runs * (entries as f64 + 2.0 * rows as f64 + 4.0 * columns as f64);
-        let analysis = if products <= MOST_NORMAL_PRODUCTS {
-            30.0 * products + 200.0 * columns as f64
-        } else {
+        let iteration = runs * (0.4 * entries as f64 + 0.5 * rows as f64 + 2.5 * columns as f64);
+        // Long rows are multiplied as quickly where they lie, and so are those that no cache holds.
+        let gains_by_slicing = entries < 32 * rows.max(columns) && entries <= MOST_SLICED_ENTRIES;
+        let slicing = if gains_by_slicing { 16.0 * (entries + rows) as f64 } else { f64::INFINITY };
+        // A mesh whose points are numbered along its lines has a narrow band, and is quick to order.
+        // A random network may take fifty times as long, and then has too large a factor.
+        let is_like_mesh = (shape.width as f64).powi(2) <= 32.0 * columns as f64;
+        let analysis = if products > MOST_NORMAL_PRODUCTS {
             f64::INFINITY
+        } else if is_like_mesh {
+            20.0 * products
+        } else {
+            150.0 * products
         };
-        Self { iteration, analysis, triangle: shape.triangle_operations() / DENSE_SPEED, runs }
+        Self {
+            iteration,
+            slicing,
+            analysis,
+            triangle: shape.triangle_operations() / DENSE_SPEED,
+            runs,
+        }
     }
 
-    /// The costs for the dual of a problem, whose transpose has this many `products`.
-    pub fn of_dual(primal: &SparseShape, products: f64) -> Self {
-        let dual = SparseShape { rows: primal.columns, columns: primal.rows, products, ..*primal };
+    /// The costs for the dual of a problem, whose transpose has these `products` and this `width`.
+    pub fn of_dual(primal: &SparseShape, products: f64, width: usize) -> Self {
+        let dual =
+            SparseShape { rows: primal.columns, columns: primal.rows, products, width, ..*primal };
         Self { triangle: Self::of(primal).triangle, ..Self::of(&dual) }
     }
 
@@ -135,7 +154,7 @@ impl SparseCosts {
     pub fn of_factor(&self, operations: f64, entries: usize) -> f64 {
         operations / DENSE_SPEED
             + (10.0 + 10.0 * self.runs) * entries as f64
-            + 20.0 * self.iteration
+            + 60.0 * self.iteration
     }
 }
 

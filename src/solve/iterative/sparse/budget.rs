@@ -2,7 +2,7 @@
 //!
 //! Conjugate gradients always start. They [yield](plan::yields_to) to a factorisation when their
 //! pace predicts that they would cost more. Even the ordering that tells a factor's cost can be
-//! slow, so it waits for the same test.
+//! slow, so it waits for the same test, as does the [copy](super::sliced) that speeds up products.
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -50,19 +50,22 @@ impl Budget {
         let mut account = self.account();
         account.iterations += 1;
         account.is_hopeless |= plan::is_hopeless(&self.costs, account.iterations, left);
-        if account.is_hopeless || !may_yield {
-            return Ok(!account.is_hopeless);
+        if account.is_hopeless {
+            return Ok(false);
         }
         let spent = account.iterations as f64 * self.costs.iteration;
         let yields_to = |cost: f64| plan::yields_to(cost, spent, left * self.costs.iteration);
-        if yields_to(self.costs.analysis) {
+        if may_yield && yields_to(self.costs.analysis) {
             account.analyse(normal)?;
         }
         let of_factor = match &account.analysis {
             Analysis::Made(factor) => self.costs.of_factor(factor.operations(), factor.entries()),
             _ => f64::INFINITY,
         };
-        account.has_yielded = yields_to(of_factor.min(self.costs.triangle));
+        account.has_yielded = may_yield && yields_to(of_factor.min(self.costs.triangle));
+        if !account.has_yielded && yields_to(self.costs.slicing) {
+            normal.slice()?;
+        }
         if std::env::var("DBG").is_ok()
             && (account.iterations.is_power_of_two() || account.has_yielded)
         {

@@ -1,8 +1,8 @@
 //! The route that is preconditioned by a sparse Cholesky factor of the normal matrix.
 //!
 //! The first factor [grounds](super::cholesky) the unknowns that seem to depend on others, which
-//! counts the dimension of the null space. That is enough if it is 0 or 1. Otherwise, or if the
-//! probe contradicts the count, the matrix is factored again with a shift of its diagonal.
+//! counts the dimension of the null space. That is enough if it is 0 or 1. For a larger one, or if
+//! the probe contradicts the count, the matrix is factored again with a shift of its diagonal.
 
 use super::cholesky::{Cholesky, FACTOR_ROUNDING_SHIFT};
 use super::problem::{
@@ -14,7 +14,7 @@ use super::shortest::{
 };
 use super::solver::{Preconditioner, RefiningSolver};
 use crate::error::Result;
-use crate::scalar::norm;
+use crate::scalar::{largest_part, norm};
 
 /// The results of a grounded factor that the probe has confirmed.
 struct GroundedSolutions {
@@ -31,20 +31,23 @@ pub fn solve(problem: &SparseProblem<'_>, mut factor: Cholesky) -> Result<Option
     if let Some(GroundedSolutions { mut solutions, nullity, null_vector }) =
         solve_grounded(problem, &mut factor)?
     {
-        if problem.normal.is_dual && nullity > 0 {
+        let Some(null_vector) = null_vector else {
+            return problem.finish(solutions, Some(0)).map(Some);
+        };
+        if problem.normal.is_dual {
             return Ok(None);
         }
         known_nullity = Some(nullity);
-        if nullity == 1
-            && let Some(null_vector) = &null_vector
-        {
-            let metric = restrict_to_null_space(problem.metric(), null_vector);
+        if nullity == 1 {
+            let metric = restrict_to_null_space(problem.metric(), &null_vector);
             for solution in &mut solutions {
-                project_off_null_vector(&mut solution.y, null_vector, &metric);
+                project_off_null_vector(&mut solution.y, &null_vector, &metric);
             }
-        }
-        if nullity <= 1 {
             return problem.finish(solutions, known_nullity).map(Some);
+        }
+        let cond = problem.stretches.ratio();
+        if let Some(shortest) = minimum_norm(problem, &mut factor, &null_vector, cond)? {
+            return problem.finish(shortest, known_nullity).map(Some);
         }
     }
     for shift in [NULL_SPACE_SHIFT, FACTOR_ROUNDING_SHIFT] {
@@ -56,7 +59,8 @@ pub fn solve(problem: &SparseProblem<'_>, mut factor: Cholesky) -> Result<Option
                 return problem.finish(solutions, Some(0)).map(Some);
             };
             if problem.is_null(&remainder) && !problem.normal.is_dual {
-                let Some(shortest) = minimum_norm(problem, factor, &remainder)? else {
+                let Some(shortest) = minimum_norm(problem, &mut factor, &remainder, f64::INFINITY)?
+                else {
                     return Ok(None);
                 };
                 return problem.finish(shortest, known_nullity).map(Some);
@@ -107,21 +111,25 @@ fn solve_grounded(
 }
 
 /// Computes the targets' minimum-norm solutions for a null space of any dimension, given a random
-/// vector in it.
+/// vector in it. `cond` estimates the condition number outside the null space, and may be infinite.
 fn minimum_norm(
     problem: &SparseProblem<'_>,
-    mut factor: Cholesky,
+    factor: &mut Cholesky,
     null_vector: &[f64],
+    cond: f64,
 ) -> Result<Option<Vec<LaneSolution>>> {
     let mut shifts = restrict_to_null_space(problem.metric(), null_vector);
     let least = least_weight(&shifts);
-    shifts.iter_mut().for_each(|shift| *shift *= NULL_SPACE_SHIFT / least);
+    // The filter errs by the factor's rounding over the least shift, and by the largest shift over the
+    // least eigenvalue. This shift makes the two alike.
+    let balanced = (NULL_SPACE_SHIFT * least / largest_part(&shifts)).sqrt() / cond;
+    let least_shift = NULL_SPACE_SHIFT.max(balanced.min(NULL_SPACE_SHIFT.sqrt()) / 16.0);
+    shifts.iter_mut().for_each(|shift| *shift *= least_shift / least);
     if !factor.factor(&shifts)? {
         return Ok(None);
     }
     problem.stretches.reset();
-    let filter =
-        Some(NullSpaceFilter { normal: &problem.normal, factor: &factor, shifts: &shifts });
+    let filter = Some(NullSpaceFilter { normal: &problem.normal, factor, shifts: &shifts });
     let lanes = Vec::from_iter(problem.targets());
-    problem.solve_lanes(&RefiningSolver { filter, ..preconditioned(problem, &factor) }, &lanes)
+    problem.solve_lanes(&RefiningSolver { filter, ..preconditioned(problem, factor) }, &lanes)
 }

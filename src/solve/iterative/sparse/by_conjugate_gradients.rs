@@ -171,7 +171,7 @@ fn have_same_fits(
 ) -> Result<bool> {
     for (a, b) in first.iter().zip(second) {
         let difference = Vec::from_iter(a.y.iter().zip(&b.y).map(|(a, b)| [a - b, 0.0]));
-        let (_, [square, _]) = problem.normal.times(&difference)?;
+        let [square, _] = problem.normal.residual(&difference, &[])?.objective;
         if square.sqrt() > 4.0 * problem.noise * (norm(&a.y) + norm(&b.y)) {
             return Ok(false);
         }

@@ -18,6 +18,7 @@ mod pace;
 mod pair;
 mod problem;
 mod shortest;
+mod sliced;
 mod solver;
 mod targets;
 
@@ -123,8 +124,8 @@ fn solve_dual(
     targets: &Targets<'_>,
     primal: &SparseShape,
 ) -> Result<Option<SparseSolution>> {
-    let products = data.matrix.transposed().row_pattern().products;
-    let budget = Budget::new(SparseCosts::of_dual(primal, products));
+    let pattern = data.matrix.transposed().row_pattern();
+    let budget = Budget::new(SparseCosts::of_dual(primal, pattern.products, pattern.width));
     let problem = SparseProblem::dual(data, targets.read(0..targets.count())?, budget)?;
     // The primal may well iterate where the dual could not, so it comes before an unsought factor.
     let routes = [SparseRoute::ConjugateGradients { is_last_resort: false }, SparseRoute::Cholesky];

@@ -13,6 +13,10 @@ const OVERSHOOT: f64 = 1e-6;
 /// The fewest iterations without progress that show a residual to have stalled.
 const SHORTEST_STALL: usize = 16;
 
+/// A prediction reaches at most this many times as far as the iterations that it rests on. A
+/// residual may stand still for a while, and then fall.
+const FURTHEST_PREDICTION: f64 = 16.0;
+
 /// How far the residual has fallen in all the rounds so far.
 #[derive(Default)]
 pub struct History {
@@ -30,7 +34,8 @@ impl History {
     fn iterations_left(&self, gap: f64) -> f64 {
         let half = self.falls.len() / 2;
         let pace = (self.fall() - self.falls[half]) / (self.falls.len() - half) as f64;
-        gap.max(-2.0 * EPS.ln() - self.fall()) / pace
+        let left = gap.max(-2.0 * EPS.ln() - self.fall()) / pace;
+        left.min(FURTHEST_PREDICTION * self.falls.len() as f64)
     }
 }
 

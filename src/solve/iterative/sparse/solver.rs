@@ -1,5 +1,6 @@
 //! Iterative refinement in double-double, whose steps come from conjugate gradients.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::budget::Budget;
@@ -88,15 +89,20 @@ pub struct RefiningSolver<'a> {
     pub stretches: &'a StretchRange,
 }
 
-impl Operator<LanePair, 2> for RefiningSolver<'_> {
+/// A solver with the scratch space of one round.
+struct RoundOperator<'a> {
+    solver: &'a RefiningSolver<'a>,
+    scratch: RefCell<Vec<LanePair>>,
+}
+
+impl Operator<LanePair, 2> for RoundOperator<'_> {
     fn multiply(&self, x: &[LanePair], image: &mut Vec<LanePair>) -> Result<LanePair> {
-        let curvatures;
-        (*image, curvatures) = self.normal.times(x)?;
+        let curvatures = self.solver.normal.multiply(x, image, &mut self.scratch.borrow_mut())?;
         let squares: LanePair = inner(x, x);
         for (curvature, square) in curvatures.into_iter().zip(squares) {
             let stretch = (curvature / square).sqrt();
             if stretch > 0.0 {
-                self.stretches.include(stretch);
+                self.solver.stretches.include(stretch);
             }
         }
         Ok(curvatures)
@@ -105,7 +111,7 @@ impl Operator<LanePair, 2> for RefiningSolver<'_> {
     /// A diagonal preconditioner acts on the columns with any intercept projected out of them, so
     /// that the intercept counts in no norm.
     fn precondition(&self, residual: &[LanePair], image: &mut Vec<LanePair>) -> Result<()> {
-        let factors = match &self.preconditioner {
+        let factors = match &self.solver.preconditioner {
             Preconditioner::Diagonal { factors, .. } => factors,
             Preconditioner::Factor(factor) => {
                 *image = factor.solve(residual)?;
@@ -115,13 +121,14 @@ impl Operator<LanePair, 2> for RefiningSolver<'_> {
         for ((entry, &residual), &factor) in image.iter_mut().zip(residual).zip(factors) {
             *entry = LanePair::ZERO.plus(factor, residual);
         }
-        if let (Some(&of_intercept), Some((last, others))) =
-            (residual.last(), image.split_last_mut())
-        {
-            for ((entry, &mean), factor) in others.iter_mut().zip(&self.normal.means).zip(factors) {
+        let means = &self.solver.normal.means;
+        if let Some(&of_intercept) = residual.get(means.len()) {
+            let mut last = image[means.len()];
+            for ((entry, &mean), factor) in image.iter_mut().zip(means).zip(factors) {
                 *entry = entry.plus(-mean * factor, of_intercept);
-                *last = last.plus(-mean, *entry);
+                last = last.plus(-mean, *entry);
             }
+            image[means.len()] = last;
         }
         Ok(())
     }
@@ -156,7 +163,12 @@ impl RefiningSolver<'_> {
         if matches!(self.preconditioner, Preconditioner::Factor(_)) || goal.ends_at_floor {
             *direction = SearchDirection::fresh(right.len())?;
         }
-        let step = resume(self, right, &mut pace, direction)?;
+        let step = resume(
+            &RoundOperator { solver: self, scratch: RefCell::default() },
+            right,
+            &mut pace,
+            direction,
+        )?;
         pace.failure?;
         if pace.has_stalled {
             goal.ends_at_floor = true;
@@ -220,7 +232,14 @@ impl RefiningSolver<'_> {
             }
             let step = self.solve(&residual, &mut round_goal, &mut history, &mut direction)?;
             let Some(mut step) = step else { break };
-            let steps = norms(&step);
+            let mut steps = norms(&step);
+            // The dual's solution is `Aᵀ u`, so a target's steps are measured in the norm of `N`.
+            let is_dual_target = |lane: usize| self.normal.is_dual && first_lengths[lane] == 0.0;
+            let energies: LanePair = inner(&step, &residual);
+            for lane in (0..2).filter(|&lane| is_dual_target(lane)) {
+                steps[lane] = energies[lane].abs().sqrt();
+            }
+
             if std::env::var("DBG").is_ok() {
                 eprintln!(
                     "round {round} red {:.0e} steps {:.1e} {:.1e} floor {}",
@@ -233,7 +252,10 @@ impl RefiningSolver<'_> {
             for (y, step) in y.iter_mut().zip(&step) {
                 *y = [y[0] + step[0].into(), y[1] + step[1].into()];
             }
-            let lengths = length(y);
+            let mut lengths = length(y);
+            for lane in (0..2).filter(|&lane| is_dual_target(lane)) {
+                lengths[lane] = objective[lane].sqrt().max(steps[lane]);
+            }
             let ratios = both(|lane| steps[lane] / last_steps[lane]);
             // Either lane may have been lucky, so the worse ratio predicts the contraction. With no
             // earlier step, nothing is predicted. Nor is it with a filter, which may pass a large
@@ -244,18 +266,11 @@ impl RefiningSolver<'_> {
             let lag = (worst_ratio / last_reduction).max(1.0);
             let contraction = if is_diagonal { lag * round_goal.reduction } else { worst_ratio };
             let contraction = (CONTRACTION_MARGIN * contraction).min(1.0);
-            // The dual's unknowns may be longer than the solution, by as much as the condition
-            // number.
-            let goal = if self.normal.is_dual {
-                REFINEMENT_GOAL / self.stretches.ratio()
-            } else {
-                REFINEMENT_GOAL
-            };
             let mut aimed_contraction = LEAST_AIMED_CONTRACTION;
             for lane in 0..2 {
                 let error_left =
                     steps[lane] * if last_steps[lane].is_nan() { 1.0 } else { contraction };
-                let allowed = goal * lengths[lane].max(first_lengths[lane]);
+                let allowed = REFINEMENT_GOAL * lengths[lane].max(first_lengths[lane]);
                 if error_left <= allowed {
                     errors[lane].get_or_insert(error_left);
                 } else if ratios[lane] > WORST_CONTRACTION || error_left.is_nan() {

@@ -97,7 +97,7 @@ impl Band {
         let entries: usize = blocks.iter().map(|block| block.matrix.entries()).sum();
         let products = entries.saturating_mul(entries / rows.max(1) + 1);
         // Each part has a band of its own to clear and to merge, which its products must outweigh.
-        let parts = (products / (32 * unknowns * width)).clamp(1, 16).next_power_of_two();
+        let parts = (products / (64 * unknowns * width)).clamp(1, 16).next_power_of_two();
         let leaf = |part: usize| {
             let mut band = Self::zeros(unknowns, width)?;
             blocks.iter().try_for_each(|block| band.add_rows(block, part, parts))?;
