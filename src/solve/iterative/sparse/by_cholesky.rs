@@ -1,15 +1,16 @@
 //! The route that is preconditioned by a sparse Cholesky factor of the normal matrix.
 //!
 //! The first factor [grounds](super::cholesky) the unknowns that seem to depend on others, which
-//! counts the dimension of the null space. That is enough if it is 0 or 1. For a larger one, or if
-//! the probe contradicts the count, the matrix is factored again with a shift of its diagonal.
+//! counts the dimension of the null space. That is enough if no connected component has more than
+//! one. Otherwise, or if the probe contradicts the count, the matrix is factored again with a shift of its diagonal.
 
 use super::cholesky::{Cholesky, FACTOR_ROUNDING_SHIFT};
+use super::null_basis::{Components, NullBasis};
 use super::problem::{
     Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE,
 };
 use super::shortest::{
-    NULL_SPACE_SHIFT, NullSpaceFilter, least_weight, project_off_null_vector,
+    NULL_SPACE_SHIFT, NullSpaceFilter, least_weight, 
     restrict_to_null_space,
 };
 use super::solver::{Preconditioner, RefiningSolver};
@@ -38,11 +39,12 @@ pub fn solve(problem: &SparseProblem<'_>, mut factor: Cholesky) -> Result<Option
             return Ok(None);
         }
         known_nullity = Some(nullity);
-        if nullity == 1 {
-            let metric = restrict_to_null_space(problem.metric(), &null_vector);
-            for solution in &mut solutions {
-                project_off_null_vector(&mut solution.y, &null_vector, &metric);
-            }
+        let components = Components::of(&problem.normal)?;
+        let metric = restrict_to_null_space(problem.metric(), &null_vector);
+        let mut basis = NullBasis::new(&components, &metric);
+        basis.extend(null_vector.clone(), 0.0);
+        if basis.dimension == nullity {
+            solutions.iter_mut().for_each(|solution| basis.project_off(&mut solution.y));
             return problem.finish(solutions, known_nullity).map(Some);
         }
         let cond = problem.stretches.ratio();

@@ -1,16 +1,19 @@
 //! The route by conjugate gradients with a diagonal preconditioner.
 //!
-//! The Jacobi preconditioner gives a least-squares solution. If the probe shows a null space, a
-//! second run, preconditioned by the inverse of the user's [metric](super::shortest), finds the
-//! part of each solution that lies in it. The minimum-norm solution is the rest. Where Jacobi's
-//! would gain nothing, one run from zero under that metric does it all.
+//! The Jacobi preconditioner gives a least-squares solution. If the probe shows a null space, a few
+//! more probes may give a [basis](super::null_basis) of it. Otherwise a second run, preconditioned
+//! by the inverse of the user's [metric](super::shortest), finds the part of each solution that lies
+//! in it. The minimum-norm solution is the rest. Where Jacobi's would gain nothing, one run from
+//! zero under that metric does it all.
 
 use super::normal::NormalEquations;
-use super::problem::{Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution};
+use super::null_basis::{Components, NullBasis};
+use super::problem::{Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE, random_start};
+use crate::random::Generator;
 use super::shortest::{least_weight, restrict_to_null_space};
 use super::solver::{Preconditioner, REDUCTION_PER_ROUND, RefiningSolver};
 use crate::error::Result;
-use crate::scalar::{EPS, NOISE_FLOOR, largest_part, norm};
+use crate::scalar::{EPS, NOISE_FLOOR, largest_part, norm, sum_of_squares};
 
 /// Columns are alike if the weights of the metric are within this ratio.
 const ALIKE_SPREAD: f64 = 4.0;
@@ -22,6 +25,12 @@ const EARLY_REPLACEMENT: f64 = 1e-3;
 const MOST_NULL_SHARE: f64 = 1e-11;
 /// That share when there is no other route left.
 const LAST_RESORT_NULL_SHARE: f64 = 1e-6;
+
+/// The most pairs of further probes that are run in search of a basis of the null space. They find
+/// that of four factors beside an intercept.
+const MOST_PROBE_PAIRS: usize = 2;
+/// The relative error of the vectors of such a basis.
+const NULL_BASIS_ERROR: f64 = 1e-14;
 
 /// The preconditioner under which every step has the minimum norm in a metric.
 struct MinimumNormSteps<'a> {
@@ -58,8 +67,12 @@ pub fn solve(problem: &SparseProblem<'_>, is_last_resort: bool) -> Result<Option
     // Scaling the columns of a wide matrix scatters the singular values that it lacks.
     let (rows, columns) = problem.normal.blocks[0].matrix.shape;
     let is_wide = rows < columns && problem.normal.blocks.len() == 1 && !problem.has_uneven_ridge;
-    let needs_no_scaling =
-        steps.spread <= ALIKE_SPREAD || (is_wide && steps.null_share <= MOST_NULL_SHARE);
+    
+    let needs_no_scaling = if is_wide {
+        steps.null_share <= MOST_NULL_SHARE
+    } else {
+        steps.spread <= ALIKE_SPREAD && !problem.normal.is_dual && !Components::of(&problem.normal)?.is_network
+    };
     if needs_no_scaling && !problem.normal.is_dual && !is_last_resort {
         solve_in_one_run(problem, steps)
     } else {
@@ -100,7 +113,7 @@ fn solve_in_two_runs(
         first_reduction,
         may_yield,
     });
-    let Some(ProbedSolutions { solutions: best_fits, probe_remainder }) =
+    let Some(ProbedSolutions { solutions: mut best_fits, probe_remainder }) =
         problem.solve_with_probe(&solver)?
     else {
         return Ok(None);
@@ -112,11 +125,26 @@ fn solve_in_two_runs(
         return Ok(None);
     }
 
+    let metric = restrict_to_null_space(problem.metric(), &probe_remainder);
+    let MinimumNormSteps { preconditioner, null_share: null_share_bound, spread } =
+        MinimumNormSteps::new(jacobi, &metric, may_yield);
+    // An uneven metric magnifies the errors of a basis.
+    let basis_error = NULL_BASIS_ERROR * spread.sqrt();
+    if basis_error <= MOST_NULL_SHARE {
+        let components = Components::of(&problem.normal)?;
+        let mut basis = NullBasis::new(&components, &metric);
+        if complete_basis(problem, &solver, &mut basis, &probe_remainder)? {
+            for solution in &mut best_fits {
+                let length = norm(&solution.y);
+                basis.project_off(&mut solution.y);
+                solution.error += basis_error * length;
+            }
+            return problem.finish(best_fits, Some(basis.dimension)).map(Some);
+        }
+    }
+
     // If every step has the minimum norm in the user's units, then a solution that is run as a
     // probe shrinks to its part in the null space.
-    let metric = restrict_to_null_space(problem.metric(), &probe_remainder);
-    let MinimumNormSteps { preconditioner, null_share: null_share_bound, .. } =
-        MinimumNormSteps::new(jacobi, &metric, may_yield);
     let solver = problem.solver(preconditioner);
     let starts = best_fits.iter().map(|fit| &fit.y).chain([&probe_remainder]);
     let lanes = Vec::from_iter(starts.map(|start| Lane::Probe(start)));
@@ -149,6 +177,50 @@ fn solve_in_two_runs(
         solution.error += share * norm(&solution.y);
     }
     problem.finish(solutions, None).map(Some)
+}
+
+/// Builds a basis of the null space from what is left of the `first` probe and of a few more.
+/// Returns whether the basis is complete and accurate.
+fn complete_basis(
+    problem: &SparseProblem<'_>,
+    solver: &RefiningSolver<'_>,
+    basis: &mut NullBasis<'_>,
+    first: &[f64],
+) -> Result<bool> {
+    let remainders_of = |starts: &[Vec<f64>]| {
+        problem.solve_lanes(solver, &Vec::from_iter(starts.iter().map(|start| Lane::Probe(start))))
+    };
+    let negligible = VANISHED_PROBE * norm(&problem.probe);
+    // A probe leaves a part of about unit length in each dimension of the null space.
+    let seems_small = sum_of_squares(first) <= 4.0 * (2 * MOST_PROBE_PAIRS) as f64;
+    basis.extend(first.to_vec(), negligible);
+    let mut is_complete = basis.components.is_network;
+    let mut generator = Generator::new(2);
+    for _ in 0..MOST_PROBE_PAIRS {
+        if is_complete || !seems_small {
+            break;
+        }
+        let starts = [(); 2].map(|()| random_start(&problem.normal, &mut generator));
+        let Some(remainders) = remainders_of(&starts)? else { return Ok(false) };
+        for remainder in remainders {
+            is_complete = is_complete || !basis.extend(remainder.y, negligible);
+        }
+    }
+    if !is_complete {
+        return Ok(false);
+    }
+
+    // A part that was short, or that mostly cancelled, has a large relative error. Running the
+    // basis as probes removes it.
+    let is_accurate = |z: &Vec<f64>| problem.normal.is_null(z, NULL_BASIS_ERROR / 4.0);
+    if !basis.vectors.iter().all(is_accurate) {
+        let Some(polished) = remainders_of(&basis.vectors)? else { return Ok(false) };
+        *basis = NullBasis::new(basis.components, basis.metric);
+        for vector in polished {
+            basis.extend(vector.y, negligible);
+        }
+    }
+    Ok(basis.vectors.iter().all(|z| problem.is_null(z)))
 }
 
 /// Returns the reciprocal of each column's squared norm, once any intercept is projected out of it.

@@ -14,6 +14,7 @@ mod by_conjugate_gradients;
 mod cholesky;
 mod matrix;
 mod normal;
+mod null_basis;
 mod pace;
 mod pair;
 mod problem;

@@ -80,12 +80,16 @@ pub struct SparseProblem<'a> {
     unfitted_norms: Vec<f64>,
 }
 
+/// Draws the start of a probe, which is zero for columns of zeros.
+pub fn random_start(normal: &NormalEquations<'_>, generator: &mut Generator) -> Vec<f64> {
+    let random_entry = |&square: &f64| if square > 0.0 { generator.signed() } else { 0.0 };
+    normal.diagonal.iter().map(random_entry).collect()
+}
+
 impl<'m> SparseProblem<'m> {
     fn new(normal: NormalEquations<'m>, targets: ScaledTargets, budget: Budget) -> Self {
-        let mut generator = Generator::new(1);
-        let random_entry = |&square: &f64| if square > 0.0 { generator.signed() } else { 0.0 };
-        let probe = normal.diagonal.iter().map(random_entry).collect();
-        Self {
+        let probe = random_start(&normal, &mut Generator::new(1));
+Self {
             normal,
             targets,
             probe,

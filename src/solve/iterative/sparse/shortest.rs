@@ -31,18 +31,6 @@ pub fn least_weight(metric: &[f64]) -> f64 {
     metric.iter().filter(|weight| **weight > 0.0).fold(1.0, |least, weight| weight.min(least))
 }
 
-/// Takes `y` to the minimum-norm solution, if the one vector `z` spans the null space.
-pub fn project_off_null_vector(y: &mut [f64], z: &[f64], metric: &[f64]) {
-    let with_z = |v: &[f64]| {
-        (0..z.len()).fold(Double::from(0.0), |sum, j| sum + (z[j] * metric[j] * v[j]).into()).hi
-    };
-    let along = with_z(y);
-    let square = with_z(z);
-    if square > 0.0 {
-        y.iter_mut().zip(z).for_each(|(y, z)| *y = z.mul_add(-along / square, *y));
-    }
-}
-
 /// Keeps the steps of a solver orthogonal to a null space of any size, with no basis for it.
 ///
 /// A step `s` becomes `H⁻¹ N w`, with `(N + μ H) w = H s`. That is orthogonal whatever the errors

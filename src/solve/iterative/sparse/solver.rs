@@ -227,7 +227,13 @@ impl RefiningSolver<'_> {
                     residual.iter_mut().for_each(|value| value[lane] = 0.0);
                 }
             }
-            if is_diagonal && round > 0 {
+            if is_diagonal && round == 0 {
+        // A start that is nearly a solution is short of the goal by little.
+        let share = |lane: usize| if first_lengths[lane] > 0.0 { sizes[lane] / first_lengths[lane] } else if sizes[lane] > 0.0 { 1.0 } else { 0.0 };
+        let needed = LEAST_AIMED_CONTRACTION * REFINEMENT_GOAL / share(0).max(share(1));
+        round_goal.reduction = first_reduction.max(needed.min(LEAST_AIMED_CONTRACTION));
+    }
+    if is_diagonal && round > 0 {
                 round_goal.floor = objective.map(|value| EPS / 4.0 * value.sqrt());
             }
             let step = self.solve(&residual, &mut round_goal, &mut history, &mut direction)?;
@@ -277,7 +283,7 @@ impl RefiningSolver<'_> {
                     return Ok(None);
                 } else {
                     aimed_contraction =
-                        aimed_contraction.min(allowed / error_left / CONTRACTION_MARGIN);
+                        aimed_contraction.min(allowed / error_left / 2.0);
                 }
                 // A probe of the dual that does not shrink shows dependent rows.
                 let is_null_probe = first_lengths[lane] > 0.0
