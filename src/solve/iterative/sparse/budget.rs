@@ -66,23 +66,6 @@ impl Budget {
         if !account.has_yielded && yields_to(self.costs.slicing) {
             normal.slice()?;
         }
-        if std::env::var("DBG").is_ok()
-            && (account.iterations.is_power_of_two() || account.has_yielded)
-        {
-            eprintln!(
-                "it {} left {left:.0} cost {:.0} ana {:.0} fac {:.0} tri {:.0} {:?}",
-                account.iterations,
-                self.costs.iteration,
-                self.costs.analysis / self.costs.iteration,
-                of_factor / self.costs.iteration,
-                self.costs.triangle / self.costs.iteration,
-                std::time::SystemTime::now()
-                    .duration_since(std::time::UNIX_EPOCH)
-                    .unwrap()
-                    .as_micros()
-                    % 10000000
-            );
-        }
         Ok(!account.has_yielded)
     }
 
@@ -106,23 +89,8 @@ impl Account {
     /// Orders the unknowns, unless that has been done.
     fn analyse(&mut self, normal: &NormalEquations<'_>) -> Result<()> {
         if matches!(self.analysis, Analysis::NotMade) {
-            let t = std::time::Instant::now();
-            let nm = NormalMatrix::of(normal)?;
-            let t1 = t.elapsed();
-            self.analysis = match Cholesky::analyse(nm) {
-                Some(factor)
-                    if {
-                        if std::env::var("DBG").is_ok() {
-                            eprintln!(
-                                "ANALYSIS {t1:?} {:?} ops {:.1e} entries {}",
-                                t.elapsed(),
-                                factor.operations(),
-                                factor.entries()
-                            );
-                        }
-                        plan::can_factor(factor.operations(), factor.entries())
-                    } =>
-                {
+            self.analysis = match Cholesky::analyse(NormalMatrix::of(normal)?) {
+                Some(factor) if plan::can_factor(factor.operations(), factor.entries()) => {
                     Analysis::Made(Box::new(factor))
                 }
                 _ => Analysis::Unavailable,

@@ -9,10 +9,7 @@ use super::null_basis::{Components, NullBasis};
 use super::problem::{
     Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE,
 };
-use super::shortest::{
-    NULL_SPACE_SHIFT, NullSpaceFilter, least_weight, 
-    restrict_to_null_space,
-};
+use super::shortest::{NULL_SPACE_SHIFT, NullSpaceFilter, least_weight, restrict_to_null_space};
 use super::solver::{Preconditioner, RefiningSolver};
 use crate::error::Result;
 use crate::scalar::{largest_part, norm};

@@ -8,11 +8,15 @@
 
 use super::normal::NormalEquations;
 use super::null_basis::{Components, NullBasis};
-use super::problem::{Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE, random_start};
-use crate::random::Generator;
+use super::problem::{
+    Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE,
+    random_start,
+};
+use super::rounds::REDUCTION_PER_ROUND;
 use super::shortest::{least_weight, restrict_to_null_space};
-use super::solver::{Preconditioner, REDUCTION_PER_ROUND, RefiningSolver};
+use super::solver::{Preconditioner, RefiningSolver};
 use crate::error::Result;
+use crate::random::Generator;
 use crate::scalar::{EPS, NOISE_FLOOR, largest_part, norm, sum_of_squares};
 
 /// Columns are alike if the weights of the metric are within this ratio.
@@ -67,11 +71,13 @@ pub fn solve(problem: &SparseProblem<'_>, is_last_resort: bool) -> Result<Option
     // Scaling the columns of a wide matrix scatters the singular values that it lacks.
     let (rows, columns) = problem.normal.blocks[0].matrix.shape;
     let is_wide = rows < columns && problem.normal.blocks.len() == 1 && !problem.has_uneven_ridge;
-    
+
     let needs_no_scaling = if is_wide {
         steps.null_share <= MOST_NULL_SHARE
     } else {
-        steps.spread <= ALIKE_SPREAD && !problem.normal.is_dual && !Components::of(&problem.normal)?.is_network
+        steps.spread <= ALIKE_SPREAD
+            && !problem.normal.is_dual
+            && !Components::of(&problem.normal)?.is_network
     };
     if needs_no_scaling && !problem.normal.is_dual && !is_last_resort {
         solve_in_one_run(problem, steps)
@@ -191,8 +197,8 @@ fn complete_basis(
         problem.solve_lanes(solver, &Vec::from_iter(starts.iter().map(|start| Lane::Probe(start))))
     };
     let negligible = VANISHED_PROBE * norm(&problem.probe);
-    // A probe leaves a part of about unit length in each dimension of the null space.
-    let seems_small = sum_of_squares(first) <= 4.0 * (2 * MOST_PROBE_PAIRS) as f64;
+    // A probe leaves a square of about a third in each dimension of the null space.
+    let seems_small = sum_of_squares(first) <= 4.0 * MOST_PROBE_PAIRS as f64;
     basis.extend(first.to_vec(), negligible);
     let mut is_complete = basis.components.is_network;
     let mut generator = Generator::new(2);

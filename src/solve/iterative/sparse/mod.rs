@@ -18,6 +18,7 @@ mod null_basis;
 mod pace;
 mod pair;
 mod problem;
+mod rounds;
 mod shortest;
 mod sliced;
 mod solver;

@@ -70,8 +70,8 @@ fn root_of(parents: &mut [u32], mut unknown: u32) -> u32 {
 /// Null vectors that are orthogonal under a diagonal metric, within each component.
 pub struct NullBasis<'a> {
     pub components: &'a Components,
- pub metric: &'a [f64],
- /// In each component, a vector is zero or has entries whose root mean square is 1.
+    pub metric: &'a [f64],
+    /// In each component, a vector is zero or has entries whose root mean square is 1.
     pub vectors: Vec<Vec<f64>>,
     /// The number of non-zero parts that the vectors have.
     pub dimension: usize,

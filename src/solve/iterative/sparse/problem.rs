@@ -89,7 +89,7 @@ pub fn random_start(normal: &NormalEquations<'_>, generator: &mut Generator) -> 
 impl<'m> SparseProblem<'m> {
     fn new(normal: NormalEquations<'m>, targets: ScaledTargets, budget: Budget) -> Self {
         let probe = random_start(&normal, &mut Generator::new(1));
-Self {
+        Self {
             normal,
             targets,
             probe,

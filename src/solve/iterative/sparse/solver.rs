@@ -8,29 +8,22 @@ use super::cholesky::Cholesky;
 use super::normal::{NormalEquations, NormalResidual};
 use super::pace::{History, Pace, RoundGoal};
 use super::pair::{LanePair, PairSum, both, norms};
+use super::rounds::{Contraction, REDUCTION_PER_ROUND, Rounds};
 use super::shortest::NullSpaceFilter;
 use crate::double::Double;
 use crate::error::Result;
 use crate::scalar::EPS;
 use crate::solve::iterative::conjugate_gradients::{Operator, SearchDirection, inner, resume};
-use crate::solve::stopping::{MOST_REFINEMENTS, WORST_CONTRACTION};
+use crate::solve::stopping::MOST_REFINEMENTS;
 
-/// Each round reduces the residual by this factor, so two reach rounding level on a
-/// well-conditioned problem.
-pub const REDUCTION_PER_ROUND: f64 = 1e-8;
-/// A round after the second aims to shrink the error by at least this factor. The step of a shorter
-/// one would not show the error that it started from.
-const LEAST_AIMED_CONTRACTION: f64 = 1e-2;
 /// The most iterations in a round with a factor, which needs one or two, and one more for each
 /// direction that its rounding has spoilt.
 const MOST_FACTOR_ITERATIONS: usize = 400;
 /// An iteration on the dual that has seen this condition number is left to the primal. If the rows
 /// are dependent, it would otherwise diverge for a long time.
 const MOST_DUAL_CONDITION: f64 = 1e5;
-/// The predicted relative error at which refinement ends.
-const REFINEMENT_GOAL: f64 = 1e-14;
-/// The error is predicted with a contraction this many times worse than the one that was observed.
-const CONTRACTION_MARGIN: f64 = 8.0;
+/// A probe of the dual that a round leaves at this share of its length shows dependent rows.
+const DEPENDENT_ROWS_SHARE: f64 = 1e-4;
 /// A residual of the normal equations that is this share of its terms can be computed in working
 /// precision. Its rounding errors are far below what a round leaves of it.
 const LARGE_RESIDUAL_SHARE: f64 = 1e-4;
@@ -198,113 +191,88 @@ impl RefiningSolver<'_> {
     pub fn refine(&self, y: &mut Iterates, b: &[LanePair]) -> Result<Option<LanePair>> {
         let length = |y: &Iterates| norms(&Vec::from_iter(y.iter().map(|entry| entry.rounded())));
         let first_lengths = length(y);
-        let mut last_steps = [f64::NAN; 2];
-        // A lane has an error once it has converged.
-        let mut errors = [None; 2];
-        let (first_reduction, is_diagonal) = match self.preconditioner {
-            Preconditioner::Diagonal { first_reduction, .. } => (first_reduction, true),
-            Preconditioner::Factor(_) => (REDUCTION_PER_ROUND, false),
+        let is_diagonal = matches!(self.preconditioner, Preconditioner::Diagonal { .. });
+        let is_probe = first_lengths.map(|length| length > 0.0);
+        let mut residual = match self.rough_residual(y, b)? {
+            Some(residual) => residual,
+            None => self.normal.residual(y, b)?,
         };
-        let mut round_goal =
-            RoundGoal { reduction: first_reduction, floor: [0.0; 2], ends_at_floor: false };
-        let mut last_reduction = f64::NAN;
+        let mut rounds = self.plan_rounds(norms(&residual.entries), first_lengths);
+        let mut goal = RoundGoal { reduction: 0.0, floor: [0.0; 2], ends_at_floor: false };
         let mut history = History::default();
         let mut direction = SearchDirection::fresh(y.len())?;
-        for round in 0..MOST_REFINEMENTS {
-            let rough = if round == 0 { self.rough_residual(y, b)? } else { None };
-            let NormalResidual { entries: mut residual, objective, .. } = match rough {
-                Some(residual) => residual,
-                None => self.normal.residual(y, b)?,
-            };
-            let sizes = norms(&residual);
-            let lengths = length(y);
+        let mut lengths = first_lengths;
+        for _ in 0..MOST_REFINEMENTS {
+            let NormalResidual { entries: mut right, objective, .. } = residual;
+            let sizes = norms(&right);
             for lane in 0..2 {
                 // The errors of double-double itself need not be in the range of the matrix.
                 if sizes[lane] <= 64.0 * EPS * EPS * (objective[lane].sqrt() + lengths[lane]) {
-                    errors[lane].get_or_insert(0.0);
+                    rounds.errors[lane].get_or_insert(0.0);
                 }
-                if errors[lane].is_some() {
-                    residual.iter_mut().for_each(|value| value[lane] = 0.0);
+                if rounds.errors[lane].is_some() {
+                    right.iter_mut().for_each(|value| value[lane] = 0.0);
                 }
             }
-            if is_diagonal && round == 0 {
-        // A start that is nearly a solution is short of the goal by little.
-        let share = |lane: usize| if first_lengths[lane] > 0.0 { sizes[lane] / first_lengths[lane] } else if sizes[lane] > 0.0 { 1.0 } else { 0.0 };
-        let needed = LEAST_AIMED_CONTRACTION * REFINEMENT_GOAL / share(0).max(share(1));
-        round_goal.reduction = first_reduction.max(needed.min(LEAST_AIMED_CONTRACTION));
-    }
-    if is_diagonal && round > 0 {
-                round_goal.floor = objective.map(|value| EPS / 4.0 * value.sqrt());
-            }
-            let step = self.solve(&residual, &mut round_goal, &mut history, &mut direction)?;
-            let Some(mut step) = step else { break };
+            goal.reduction = rounds.reduction;
+            let Some(mut step) = self.solve(&right, &mut goal, &mut history, &mut direction)?
+            else {
+                break;
+            };
             let mut steps = norms(&step);
-            // The dual's solution is `Aᵀ u`, so a target's steps are measured in the norm of `N`.
-            let is_dual_target = |lane: usize| self.normal.is_dual && first_lengths[lane] == 0.0;
-            let energies: LanePair = inner(&step, &residual);
-            for lane in (0..2).filter(|&lane| is_dual_target(lane)) {
-                steps[lane] = energies[lane].abs().sqrt();
-            }
-
-            if std::env::var("DBG").is_ok() {
-                eprintln!(
-                    "round {round} red {:.0e} steps {:.1e} {:.1e} floor {}",
-                    round_goal.reduction, steps[0], steps[1], round_goal.ends_at_floor
-                );
-            }
+            let energies: LanePair = inner(&step, &right);
             if let Some(filter) = &self.filter {
                 filter.apply(&mut step)?;
             }
             for (y, step) in y.iter_mut().zip(&step) {
                 *y = [y[0] + step[0].into(), y[1] + step[1].into()];
             }
-            let mut lengths = length(y);
-            for lane in (0..2).filter(|&lane| is_dual_target(lane)) {
-                lengths[lane] = objective[lane].sqrt().max(steps[lane]);
-            }
-            let ratios = both(|lane| steps[lane] / last_steps[lane]);
-            // Either lane may have been lucky, so the worse ratio predicts the contraction. With no
-            // earlier step, nothing is predicted. Nor is it with a filter, which may pass a large
-            // intercept at once and hold back the rest.
-            let worst_ratio =
-                if self.filter.is_some() { 1.0 } else { ratios[0].max(ratios[1]).max(0.0) };
-            // This is how much less the error fell than the residual, in the round before.
-            let lag = (worst_ratio / last_reduction).max(1.0);
-            let contraction = if is_diagonal { lag * round_goal.reduction } else { worst_ratio };
-            let contraction = (CONTRACTION_MARGIN * contraction).min(1.0);
-            let mut aimed_contraction = LEAST_AIMED_CONTRACTION;
+
+            lengths = length(y);
+            let mut scales = both(|lane| lengths[lane].max(first_lengths[lane]));
             for lane in 0..2 {
-                let error_left =
-                    steps[lane] * if last_steps[lane].is_nan() { 1.0 } else { contraction };
-                let allowed = REFINEMENT_GOAL * lengths[lane].max(first_lengths[lane]);
-                if error_left <= allowed {
-                    errors[lane].get_or_insert(error_left);
-                } else if ratios[lane] > WORST_CONTRACTION || error_left.is_nan() {
-                    return Ok(None);
-                } else {
-                    aimed_contraction =
-                        aimed_contraction.min(allowed / error_left / 2.0);
-                }
-                // A probe of the dual that does not shrink shows dependent rows.
-                let is_null_probe = first_lengths[lane] > 0.0
-                    && lengths[lane] > REDUCTION_PER_ROUND.sqrt() * first_lengths[lane];
-                if self.normal.is_dual && is_diagonal && is_null_probe {
+                if self.normal.is_dual && !is_probe[lane] {
+                    // The dual's solution is `Aᵀ u`, whose length is the norm of `u` under `N`.
+                    steps[lane] = energies[lane].abs().sqrt();
+                    scales[lane] = objective[lane].sqrt().max(steps[lane]);
+                } else if self.normal.is_dual
+                    && is_diagonal
+                    && lengths[lane] > DEPENDENT_ROWS_SHARE * first_lengths[lane]
+                {
                     return Ok(None);
                 }
             }
-            if let [Some(a), Some(b)] = errors {
-                let floor = if round_goal.ends_at_floor { round_goal.floor } else { [0.0; 2] };
+            if !rounds.record(steps, scales) {
+                break;
+            }
+            if let [Some(first), Some(second)] = rounds.errors {
+                let floor = if goal.ends_at_floor { goal.floor } else { [0.0; 2] };
                 let squared_cond = self.stretches.ratio().powi(2);
-                return Ok(Some([a + squared_cond * floor[0], b + squared_cond * floor[1]]));
+                return Ok(Some([
+                    first + squared_cond * floor[0],
+                    second + squared_cond * floor[1],
+                ]));
             }
-            last_steps = steps;
-            last_reduction = round_goal.reduction;
-            round_goal.reduction = if is_diagonal {
-                REDUCTION_PER_ROUND.max(aimed_contraction / lag)
-            } else {
-                REDUCTION_PER_ROUND
-            };
+            residual = self.normal.residual(y, b)?;
+            if is_diagonal {
+                goal.floor = residual.objective.map(|value| EPS / 4.0 * value.sqrt());
+            }
         }
         Ok(None)
+    }
+
+    /// Plans the rounds for starts that have these `lengths`, and residuals of these `sizes`.
+    fn plan_rounds(&self, sizes: LanePair, lengths: LanePair) -> Rounds {
+        let shares = both(|lane| if sizes[lane] > 0.0 { sizes[lane] / lengths[lane] } else { 0.0 });
+        let (contraction, reduction) = match self.preconditioner {
+            Preconditioner::Diagonal { first_reduction, .. } => {
+                (Contraction::AsAsked, first_reduction)
+            }
+            Preconditioner::Factor(_) if self.filter.is_some() => {
+                (Contraction::Unknown, REDUCTION_PER_ROUND)
+            }
+            Preconditioner::Factor(_) => (Contraction::Constant, REDUCTION_PER_ROUND),
+        };
+        Rounds::new(contraction, reduction, shares[0].max(shares[1]))
     }
 }
