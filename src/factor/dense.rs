@@ -14,7 +14,7 @@ use crate::scalar::{Scalar, sum_of_squares};
 const DENSE_TASK_COLUMNS: usize = 96;
 /// A task that is cut by rows takes this many, which is a multiple of every strip height of the
 /// kernels.
-const DENSE_TASK_ROWS: usize = 384;
+pub const DENSE_TASK_ROWS: usize = 384;
 /// Triangles up to this order are solved by plain substitution.
 const MAX_UNBLOCKED_ORDER: usize = 16;
 /// Blocked Cholesky eliminates at most this many rows at a time. It is the inner dimension of the

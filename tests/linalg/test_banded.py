@@ -47,6 +47,7 @@ def is_exact_at_any_weight(rng):
     m, operator = a.shape[0], differences(n, rng.integers(1, 4))
     b = pick(rng, 0, 0, 1e6) + rng.normal(size=m)
     weights = pick(rng, np.ones(m), rng.lognormal(size=m), np.r_[1, 2, 3, rng.integers(0, 3, m - 3)])
+    weights = weights.astype(float)
     l2 = pick(rng, 1e-9, 1.0, 1e6, 1e13, 1e17, 1e19, rng.lognormal(size=operator.shape[0]))
     found = by_band(a.asformat(pick(rng, "csr", "csc")), b, weights=weights, penalty=operator, l2=l2)
     rows = sp.vstack([a, operator]).toarray()

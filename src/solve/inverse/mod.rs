@@ -15,16 +15,17 @@ use std::borrow::Cow;
 
 use crate::error::Result;
 use crate::factor::dense::{
-    inner, product, solve_upper, solve_upper_adjoint, solve_upper_from_right,
+    DENSE_TASK_ROWS, inner, product, product_work, solve_upper, solve_upper_adjoint, solve_upper_from_right,
 };
 use crate::factor::estimate::{Extremes, rounding_level};
 use crate::factor::householder::{Apply, Qr};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{BAND, scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, copy_of, identity, tabulate,
+    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, copy_of, identity, row_blocks, tabulate,
     zeros,
 };
+use crate::parallel;
 use crate::scalar::{EPS, Scalar, norm};
 use crate::solve::inverse::dependencies::Dependencies;
 use crate::solve::inverse::graded::{ByRow, GradedFactor};
@@ -233,7 +234,11 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     /// Computes the product `rows F`, by [`Inverse::transform`] on a copy.
     pub fn image(&self, rows: View<'_, T>) -> Result<Matrix<T>> {
         let mut image = zeros(rows.nrows(), self.rank)?;
-        self.transform(copy_of(rows)?.all_mut(), image.all_mut()).map(|()| image)
+        let work = product_work::<T>(rows.nrows(), rows.ncols(), self.rank);
+        parallel::for_each(row_blocks(image.all_mut(), DENSE_TASK_ROWS), work, |(first, out)| {
+            self.transform(copy_of(rows.rows(first, out.nrows()))?.all_mut(), out)
+        })?;
+        Ok(image)
     }
 
     /// Returns this inverse with a copy of whatever it borrowed from the triangle.
