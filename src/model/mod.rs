@@ -3,15 +3,18 @@
 //! [`prepare`] makes the rows ready, `estimate` finds the coefficients, and [`infer`] their errors.
 
 pub mod data;
+mod derived;
 mod estimate;
 pub mod fit;
 mod fitted;
 mod group;
 pub mod infer;
+pub mod instruments;
 mod lopsided;
 pub mod many;
 pub mod merge;
 mod normal;
+pub mod panel;
 pub mod predict;
 pub mod prepare;
 mod recode;
@@ -26,8 +29,8 @@ mod unreduced;
 mod weights;
 
 pub use fitted::{Fitted, Group};
-pub use infer::covariance::{Aliasing, Root, Uncertainty};
+pub use infer::covariance::{Aliasing, Root, Satterthwaite, Uncertainty};
 pub use infer::statistics::Statistics;
-pub use prepare::absorb::{Effect, FixedEffects};
+pub use prepare::absorb::{Dependency, Effect, FixedEffects, SlopeEffect};
 pub use reductions::Reductions;
 pub use spec::{CovarianceKind, Spec};

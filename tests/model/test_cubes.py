@@ -229,3 +229,31 @@ def test_min_obs_hides_no_bad_entry_and_must_be_a_count():
         of.fit(X, CUBE, min_obs=-1)
     with pytest.raises(TypeError, match="min_obs must be an integer"):
         of.fit(X, CUBE, min_obs=0.5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_questions_and_instruments_keep_the_axes_and_spare_short_pixels():
+    cube, counts = thinned()
+    table = {"x": X[:, 0], "g": np.array(list("abc"))[np.arange(ROWS) % 3]}
+    instruments = X + X[:, :1]
+
+    def answers(y):
+        model = of.fit(table, y, missing="drop", min_obs=12)
+        options = {"endogenous": ["x"], "instruments": instruments}
+        two_stage = of.fit(table, y, missing="drop", min_obs=12, **options)
+        return {
+            "anova": model.anova().pvalue,
+            "sum_sq": model.anova().sum_sq,
+            "term": model.test("g").statistic,
+            "estimate": model.estimate("x + intercept").conf_int(),
+            "pairs": model.means("g", table).pairs().pvalues,
+            "slopes": model.slopes("x", table).stderr,
+            "two stages": two_stage.stderr,
+            "sargan": two_stage.sargan.statistic,
+            "weak": two_stage.weak_instruments.statistic,
+        }
+
+    whole = answers(cube)
+    assert_same_at((2, 1, 1), whole, answers(cube[:, 2, 1, 1]))
+    for name, values in whole.items():
+        assert np.isnan(values[..., counts < 12]).all(), name

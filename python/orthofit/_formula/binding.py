@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from orthofit._errors import caller
 from orthofit._formula import functions
 from orthofit._formula.evaluation import Pass
+from orthofit._formula.slopes import AbsorbedSlope, split_term
 from orthofit._formula.syntax import Code, Form, Part, parts_of
 from orthofit._formula.text import Atom, outline_of, sides_of
 from orthofit._formula.values import is_table, length_of
@@ -118,10 +119,18 @@ class Parsed(NamedTuple):
     absorbed: list[tuple[Variable, ...]]
     """The terms after a bar."""
     context: Mapping[str, Any]
+    instruments: Sequence[list[BoundFactor]] = ()
+    endogenous: Sequence[list[BoundFactor]] = ()
+    """With these, ``terms`` are only the controls."""
+    slopes: Sequence[AbsorbedSlope] = ()
+
+    @property
+    def all_terms(self) -> list[list[BoundFactor]]:
+        return [*self.terms, *self.instruments, *self.endogenous]
 
     @property
     def variables(self) -> list[Variable]:
-        return [*self.targets, *(factor.variable for term in self.terms for factor in term)]
+        return [*self.targets, *(factor.variable for term in self.all_terms for factor in term)]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -207,7 +216,7 @@ def parse(
 ) -> Parsed:
     """Bind a formula to a table's ``columns``, and to ``others`` that it may name.
 
-    A dot stands for the columns that are not ``reserved``, absorbed or used by a target.
+    A dot stands for the columns that are not ``reserved``, and that no other part uses.
     """
     text = formula.text
     outline = outline_of(text)
@@ -218,14 +227,21 @@ def parse(
     targets = [factors[atom] for term in sides.targets for atom in term]
     if terms := [factor.label for factor in targets if factor.term]:
         raise ValueError(f"the left side of {text!r} must list numbers, and {terms[0]} is a term")
-    effects = [[factors[atom] for atom in term] for term in sides.absorbed if term]
+    after_bar = [split_term(term, binder.columns) for term in sides.absorbed if term]
+    effects = [list(map(binder.factor, term.factor)) for term in after_bar]
+    slopes = [list(map(binder.factor, term.slopes)) for term in after_bar]
+    if bases := [factor.label for term in slopes for factor in term if factor.term]:
+        raise ValueError(f"an absorbed slope must be one column of numbers, and not {bases[0]}")
     for factor in (factor for term in effects for factor in term):
         if factor.term not in (None, "C") or factor.arguments:
             raise ValueError(f"only levels can be absorbed, and not {factor.label}")
 
+    instruments = [[factors[atom] for atom in term] for term in sides.instruments]
+    endogenous = [[factors[atom] for atom in term] for term in sides.endogenous]
+
     if outline.has_dot:
         taken = {name for name in reserved if isinstance(name, str)}
-        for term in [targets, *effects]:
+        for term in [targets, *effects, *slopes, *instruments, *endogenous]:
             taken.update(sources_of(factor.variable for factor in term))
         sides = sides_of(text, tuple(name for name in columns if name not in taken))
         if len(sides.terms) > MAX_COLUMNS:
@@ -236,20 +252,63 @@ def parse(
         [factors.get(atom) or binder.factor(atom) for atom in term] for term in sides.terms if term
     ]
     target_names = {factor.label for factor in targets}
-    for factor in (factor for term in [*inputs, *effects] for factor in term):
+    explaining = [*inputs, *effects, *slopes, *instruments, *endogenous]
+    for factor in (factor for term in explaining for factor in term):
         if factor.variable.name in target_names:
             raise ValueError(
                 f"{factor.variable.name} is on both sides of {text!r}, so it would explain itself. "
                 f"Leave it out on the right, or for its past write lag({factor.variable.name})"
             )
+    _check_roles(text, inputs, instruments, endogenous)
+    levels = [
+        tuple(replace(factor.variable, is_labels=True) for factor in term) for term in effects
+    ]
+    absorbed = [factor for factor, term in zip(levels, after_bar, strict=True) if term.has_levels]
+    absorbed_slopes = [
+        AbsorbedSlope(factor, replace(slope.variable, is_labels=False))
+        for factor, of_term in zip(levels, slopes, strict=True)
+        for slope in of_term
+    ]
     return Parsed(
         text,
         [replace(factor.variable, is_labels=False) for factor in targets],
         _with_constants(inputs),
         () in sides.terms,
-        [tuple(replace(factor.variable, is_labels=True) for factor in term) for term in effects],
+        list(dict.fromkeys(absorbed)),
         formula.context,
+        instruments,
+        endogenous,
+        slopes=list(dict.fromkeys(absorbed_slopes)),
     )
+
+
+def _check_roles(
+    text: str,
+    controls: list[list[BoundFactor]],
+    instruments: list[list[BoundFactor]],
+    endogenous: list[list[BoundFactor]],
+) -> None:
+    """Refuse a term that has two roles, or that is exogenous and has an endogenous factor."""
+
+    def names(term: list[BoundFactor]) -> set[str]:
+        return {factor.variable.name for factor in term}
+
+    def label(term: list[BoundFactor]) -> str:
+        return ":".join(factor.label for factor in term)
+
+    for term in endogenous:
+        for role, others in (("controls", controls), ("instruments", instruments)):
+            if other := next((other for other in others if names(term) <= names(other)), None):
+                raise ValueError(
+                    f"in the formula {text!r}, {label(term)} is endogenous, so {label(other)} "
+                    f"cannot be among the {role}; list it only before the second tilde"
+                )
+    for term in instruments:
+        if any(set(term) == set(control) for control in controls):
+            raise ValueError(
+                f"in the formula {text!r}, {label(term)} is a control, and so is its own "
+                "instrument already; list only the others"
+            )
 
 
 def _with_constants(terms: list[list[BoundFactor]]) -> list[list[BoundFactor]]:

@@ -109,3 +109,10 @@ def as_penalty_array(value: ArrayLike, count: int, name: str, of: str) -> NDArra
     if not is_valid.all():
         raise ValueError(f"{name} must be finite and not negative, not {array[~is_valid][0]}")
     return array
+
+
+def check_penalties(l2: Any, l1: Any) -> None:
+    """Refuse penalties that no model could have, before its columns are known."""
+    for name, penalty in (("l2", l2), ("l1", l1)):
+        values = list(penalty.values()) if isinstance(penalty, dict) else penalty
+        as_penalty(values, np.size(values), name)

@@ -56,7 +56,8 @@ def _sources(fit: Fit) -> set[str] | None:
     factors = fit._effects.factors
     absorbed = {name for factor in factors for name in factor.columns or ()}
     if design.formula is not None:
-        variables = itertools.chain(design.formula.inputs, *design.formula.absorbed)
+        slopes = [(*slope.factor, slope.variable) for slope in design.formula.slopes]
+        variables = itertools.chain(design.formula.inputs, *design.formula.absorbed, *slopes)
         return absorbed.union(sources_of(variables))
     if design.inputs.names is None or not all(factor.columns for factor in factors):
         return None
@@ -89,6 +90,11 @@ def anova(*fits: Fit) -> Anova:
     given = _checked_fits(fits, 2, "anova")
     for fit in given:
         require_inference(fit._method, "anova")
+        if fit._design.endogenous_names:
+            raise ValueError(
+                "anova compares sums of squares, which two-stage least squares does not minimise; "
+                "use the larger fit's test instead"
+            )
         if (
             fit._method.cov_type not in ("classical", "known", "GLS")
             or fit._method.cov_type != given[0]._method.cov_type

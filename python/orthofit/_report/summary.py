@@ -9,6 +9,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
 from orthofit._report.frames import as_frame
+from orthofit._report.instruments import InstrumentTests
 from orthofit._report.sections import Report, Section
 
 _STATISTICS = (
@@ -59,7 +60,11 @@ class Described(NamedTuple):
     absorbed: list[str]
     """The names of the absorbed factors."""
     counts: list[int]
-    """The number of clusters in each clustering, or for Newey-West errors the number of lags."""
+    """The number of clusters in each clustering, or the lags and then any panel's periods."""
+    test_df: Array | None
+    """The degrees of freedom of each coefficient's t, where each has its own."""
+    instrument_notes: Sequence[str] = ()
+    """The lines that name any instruments, and give their tests."""
 
     @property
     def shown(self) -> dict[str, int]:
@@ -73,27 +78,36 @@ class Described(NamedTuple):
     @property
     def method_name(self) -> str:
         """The method, in words."""
-        return _method_in_words(self.method)
+        return _method_in_words(self.method, bool(self.instrument_notes))
 
     @property
     def errors(self) -> str:
         """The kind of standard errors, in words."""
         kind = self.method.cov_type
         counts = self.counts
-        if kind == "cluster" and counts:
+        if self.method.clusters and counts:
             names = (
                 f"{name} ({count:,})"
                 for name, count in zip(self.method.clusters, counts, strict=True)
             )
-            return f"clustered by {' and '.join(names)}"
-        if kind == "HAC" and counts:
-            lags = counts[0]
-            return f"Newey-West, {lags} {'lag' if lags == 1 else 'lags'}"
+            correction = "" if kind == "cluster" else f"{kind}, "
+            return f"{correction}clustered by {' and '.join(names)}"
+        if kind in ("HAC", "DK") and counts:
+            lags, *periods = counts
+            name = "Newey-West" if kind == "HAC" else "Driscoll-Kraay"
+            if kind == "HAC" and periods:
+                name += " within units"
+            return f"{name}, {lags} {'lag' if lags == 1 else 'lags'}"
         return {"known": "known sigma", "GLS": "known covariance"}.get(kind, kind)
 
 
 def describe(
-    design: Design, core: _orthofit.Fitted, method: Method, absorbed: list[str], level: float = 0.95
+    design: Design,
+    core: _orthofit.Fitted,
+    method: Method,
+    absorbed: list[str],
+    level: float = 0.95,
+    tests: InstrumentTests | None = None,
 ) -> list[Described]:
     """Return what the tables show of each target, with intervals at ``level``."""
     columns = [core["coef"]]
@@ -102,6 +116,7 @@ def describe(
     statistics = {name: core[name] for name in _STATISTICS}
     edf = core["column_edf"]
     counts = core.counts()
+    test_df = core["df_test"] if method.cov_type == "CR2" else None
     return [
         Described(
             target,
@@ -112,12 +127,14 @@ def describe(
             [SmoothSummary(name, edf[span, i].sum(), len(span)) for name, span in design.smooths],
             absorbed,
             counts[i],
+            None if test_df is None else test_df[:, i],
+            tests.notes(design.endogenous_names, i) if tests else (),
         )
         for i, target in enumerate(design.targets.labels("y"))
     ]
 
 
-def _method_in_words(method: Method) -> str:
+def _method_in_words(method: Method, is_instrumented: bool) -> str:
     """Return the name of a method, such as "weighted least squares"."""
     words = []
     if method.penalised:
@@ -128,6 +145,8 @@ def _method_in_words(method: Method) -> str:
         words.append("weighted")
     if method.cov_type == "GLS":
         words.append("generalised")
+    if is_instrumented:
+        words.append("two-stage")
     words.append("least squares" if method.loss == "squared" else "least absolute deviations")
     return " ".join(words)
 
@@ -159,10 +178,13 @@ def _notes(fit: Described) -> list[str]:
         notes.append("Standard errors are defined only for least squares with no penalty or bound.")
         return notes
     criteria = "F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}"
+    if fit.instrument_notes:
+        criteria = "F {fvalue:.6g}"
     if method.is_known:
         criteria += ", chi² {rss:.6g}"
     notes.append(criteria.format(**statistics))
     notes.append(f"Standard errors: {fit.errors}")
+    notes += fit.instrument_notes
     if statistics["rank"] < len(fit.design.names):
         notes.append("nan: the data cannot identify this coefficient.")
     return notes
@@ -172,15 +194,18 @@ def _section(fit: Described) -> Section:
     headings = {"lower": "2.5%", "upper": "97.5%"}
     if fit.method.is_known:
         headings["t"] = "z"
-    head = ["", *(headings.get(column, column) for column in fit.columns)]
+    columns = [
+        (headings.get(column, column), values, _COLUMN_FORMATS[column])
+        for column, values in fit.columns.items()
+    ]
+    if fit.test_df is not None:
+        columns.insert(list(fit.columns).index("p"), ("df", fit.test_df, ".4g"))
+    head = ["", *(heading for heading, _, _ in columns)]
     rows = [
-        [
-            name,
-            *(format(values[j], _COLUMN_FORMATS[column]) for column, values in fit.columns.items()),
-        ]
+        [name, *(format(values[j], style) for _, values, style in columns)]
         for name, j in fit.shown.items()
     ]
-    return Section(f"{fit.target}: {_method_in_words(fit.method)}", [[head], rows], _notes(fit))
+    return Section(f"{fit.target}: {fit.method_name}", [[head], rows], _notes(fit))
 
 
 def report(targets: Sequence[Described]) -> Report:

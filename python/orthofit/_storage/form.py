@@ -16,16 +16,20 @@ import numpy as np
 
 from orthofit._design.design import Design
 from orthofit._formula.formula import Formula
+from orthofit._formula.slopes import AbsorbedSlope
 from orthofit._formula.variables import Variable
 from orthofit._input.arrays import Array
 from orthofit._input.labels import Labels
 from orthofit._input.numbers import library_of
 from orthofit._input.options import as_count
+from orthofit._input.panel import PanelKey
+from orthofit._input.periods import TimeStep
 from orthofit._storage.migrations import STEPS, State
 from orthofit._terms.basis import Fourier, Function, Gaussian, Linear, Polynomial, Sum, Term
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.levels import Levels
 from orthofit._terms.placement import ByColumn, On, Product
+from orthofit._terms.roles import TermRoles
 from orthofit._terms.splines import CentredSmooth, Smooth, Spline
 
 FORMAT = 5
@@ -56,6 +60,7 @@ _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "product": (Product, ("factors",)),
     "by column": (ByColumn, ("bases",)),
 }
+_ROLES = ("controls", "instruments", "endogenous", "variables", "x_has_names", "x_is_vector")
 _VARIABLE = ("name", "code", "columns", "is_labels", "state", "digest", "kinds", "sums_booleans")
 
 
@@ -158,11 +163,31 @@ def unpack_context(state: State) -> dict[str, Any]:
     return {name: _unpack_value(value) for name, value in state.items()}
 
 
+def _pack_variable(variable: Variable) -> State:
+    stored = {name: getattr(variable, name) for name in _VARIABLE}
+    if variable.panel is not None:
+        unit, time, step = variable.panel
+        stored["panel"] = (unit, time, step.length, step.of_dates)
+    return stored
+
+
+def _unpack_variable(stored: State) -> Variable:
+    panel = None
+    if "panel" in stored:
+        unit, time, length, of_dates = stored["panel"]
+        panel = PanelKey(unit, time, TimeStep(length, of_dates))
+    return Variable(**{name: stored[name] for name in _VARIABLE}, panel=panel)
+
+
 def _pack_formula(formula: Formula) -> State:
     def packed(variables: tuple[Variable, ...]) -> list[State]:
-        return [{name: getattr(variable, name) for name in _VARIABLE} for variable in variables]
+        return list(map(_pack_variable, variables))
 
-    return {
+    slopes = [
+        {"factor": packed(factor), "variable": _pack_variable(variable), "is_time": is_time}
+        for factor, variable, is_time in formula.slopes
+    ]
+    return ({"slopes": slopes} if slopes else {}) | {
         "text": formula.text,
         "inputs": packed(formula.inputs),
         "targets": packed(formula.targets),
@@ -175,7 +200,7 @@ def _pack_formula(formula: Formula) -> State:
 
 def _unpack_formula(state: State) -> Formula:
     def unpacked(variables: list[State]) -> tuple[Variable, ...]:
-        return tuple(Variable(**{name: stored[name] for name in _VARIABLE}) for stored in variables)
+        return tuple(map(_unpack_variable, variables))
 
     return Formula(
         state["text"],
@@ -183,6 +208,12 @@ def _unpack_formula(state: State) -> Formula:
         unpacked(state["targets"]),
         unpack_context(state["context"]),
         tuple(map(unpacked, state["absorbed"])),
+        slopes=tuple(
+            AbsorbedSlope(
+                unpacked(slope["factor"]), _unpack_variable(slope["variable"]), slope["is_time"]
+            )
+            for slope in state.get("slopes", ())
+        ),
     )
 
 
@@ -199,7 +230,7 @@ def pack_design(design: Design) -> State:
             "is_open": inputs.is_open,
         } | ({"axes": inputs.axes} if inputs.axes else {})
 
-    return {
+    state = {
         "basis": pack_basis(design.basis),
         "intercept": design.intercept,
         "inputs": columns(design.inputs),
@@ -209,6 +240,9 @@ def pack_design(design: Design) -> State:
         "formula": None if design.formula is None else _pack_formula(design.formula),
         "monomials": None if design.monomials is None else sorted(design.monomials.items()),
     }
+    if design.roles is not None:
+        state["roles"] = {name: getattr(design.roles, name) for name in _ROLES}
+    return state
 
 
 def unpack_design(state: State) -> Design:
@@ -229,6 +263,11 @@ def unpack_design(state: State) -> Design:
     widths = tuple(state["widths"])
     if len(widths) != len(basis.terms):
         raise ValueError(f"it has {len(widths)} widths for {len(basis.terms)} terms")
+    roles = None
+    if "roles" in state:
+        roles = TermRoles(**{name: state["roles"][name] for name in _ROLES})
+        if roles.controls + roles.instruments + roles.endogenous != len(widths):
+            raise ValueError("its roles do not match its terms")
     return Design(
         basis,
         state["intercept"],
@@ -238,6 +277,7 @@ def unpack_design(state: State) -> Design:
         None if state["formula"] is None else _unpack_formula(state["formula"]),
         state["absorbs"],
         None if state["monomials"] is None else dict(state["monomials"]),
+        roles=roles,
     )
 
 

@@ -15,15 +15,16 @@ use std::borrow::Cow;
 
 use crate::error::Result;
 use crate::factor::dense::{
-    DENSE_TASK_ROWS, inner, product, product_work, solve_upper, solve_upper_adjoint, solve_upper_from_right,
+    DENSE_TASK_ROWS, inner, product, product_work, solve_upper, solve_upper_adjoint,
+    solve_upper_from_right,
 };
 use crate::factor::estimate::{Extremes, rounding_level};
 use crate::factor::householder::{Apply, Qr};
 use crate::factor::triangle::Triangle;
 use crate::kernel::{BAND, scale_columns, scale_rows, subtract_product};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, copy_of, identity, row_blocks, tabulate,
-    zeros,
+    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, copy_into, copy_of, identity,
+    row_blocks, tabulate, zeros,
 };
 use crate::parallel;
 use crate::scalar::{EPS, Scalar, norm};

@@ -67,7 +67,7 @@ pub enum SparseRoute {
     /// The factor of a banded normal matrix, in double-double.
     Banded,
     /// Conjugate gradients with a diagonal preconditioner. Unless they are the last resort, they
-    /// [yield](yields_to) to the routes after them.
+    /// [yield](SparseCosts::yields_to) to the routes after them.
     ConjugateGradients { is_last_resort: bool },
     /// Conjugate gradients with a sparse Cholesky factor of the normal matrix.
     Cholesky,
@@ -107,12 +107,14 @@ pub struct SparseCosts {
     /// One iteration of conjugate gradients, for all the targets.
     pub iteration: f64,
     /// Making the copies of the matrix that speed up its products.
-    pub slicing: f64,
+    slicing: f64,
     /// Forming the normal matrix and ordering it, which tells the cost of its factor.
     pub analysis: f64,
     pub triangle: f64,
     /// The number of runs of the solver, each of which takes two targets or a target and the probe.
     runs: f64,
+    /// The share of a factorisation's cost that an iteration must spend before it yields.
+    patience: f64,
 }
 
 impl SparseCosts {
@@ -125,15 +127,18 @@ impl SparseCosts {
         let slicing = if gains_by_slicing { 16.0 * (entries + rows) as f64 } else { f64::INFINITY };
         // A mesh whose points are numbered along its lines has a narrow band, and is quick to order.
         // A random network may take fifty times as long, and then has too large a factor.
-        let is_like_mesh = (shape.width as f64).powi(2) <= 32.0 * columns as f64;
+        let is_like_mesh = (shape.width as f64).powi(2) <= 16.0 * columns as f64;
         let analysis = if products > MOST_NORMAL_PRODUCTS {
             f64::INFINITY
         } else if is_like_mesh {
             20.0 * products
         } else {
-            150.0 * products
+            300.0 * products
         };
+        // On a mesh the pace only falls, so a prediction can be trusted early.
+        let patience = if is_like_mesh { 1.0 / 16.0 } else { 1.0 / 4.0 };
         Self {
+            patience,
             iteration,
             slicing,
             analysis,
@@ -152,22 +157,26 @@ impl SparseCosts {
     /// Returns the cost of computing a factor with these `operations` and `entries`, and of the few
     /// rounds of refinement that use it.
     pub fn of_factor(&self, operations: f64, entries: usize) -> f64 {
-        operations / DENSE_SPEED
-            + (10.0 + 10.0 * self.runs) * entries as f64
-            + 60.0 * self.iteration
+        operations / DENSE_SPEED + (8.0 + 5.0 * self.runs) * entries as f64 + 40.0 * self.iteration
+    }
+
+    /// Whether an iteration should stop for a step of this `cost`, when it has `spent` so much and is
+    /// `predicted` to cost so much more. It must have spent a share of the cost, which bounds what a
+    /// wrong prediction can lose.
+    pub fn yields_to(&self, cost: f64, spent: f64, predicted: f64) -> bool {
+        spent >= self.patience * cost && predicted > cost
+    }
+
+    /// Whether an iteration that has `spent` so much, and is `predicted` to cost so much more, should
+    /// copy the matrix to speed up its products.
+    pub fn repays_slicing(&self, spent: f64, predicted: f64) -> bool {
+        spent >= self.slicing / 4.0 && predicted > self.slicing
     }
 }
 
 /// Whether a sparse factor with these `operations` and `entries` is within reach.
 pub fn can_factor(operations: f64, entries: usize) -> bool {
     operations <= LONGEST_FACTOR && entries <= MOST_FACTOR_ENTRIES
-}
-
-/// Whether an iteration should stop for a step of this `cost`, when it has `spent` so much and is
-/// predicted to cost so much more. It must have spent a quarter of the cost, which bounds what a
-/// wrong prediction can lose.
-pub fn yields_to(cost: f64, spent: f64, predicted: f64) -> bool {
-    spent >= cost / 4.0 && predicted > cost
 }
 
 /// Whether to give up after these `iterations`, with `left` more predicted. It takes a thousand

@@ -1,6 +1,6 @@
 //! The choice between iterating on and factoring, which is made anew at every iteration.
 //!
-//! Conjugate gradients always start. They [yield](plan::yields_to) to a factorisation when their
+//! Conjugate gradients always start. They [yield](SparseCosts::yields_to) to a factorisation when their
 //! pace predicts that they would cost more. Even the ordering that tells a factor's cost can be
 //! slow, so it waits for the same test, as does the [copy](super::sliced) that speeds up products.
 
@@ -54,7 +54,8 @@ impl Budget {
             return Ok(false);
         }
         let spent = account.iterations as f64 * self.costs.iteration;
-        let yields_to = |cost: f64| plan::yields_to(cost, spent, left * self.costs.iteration);
+        let predicted = left * self.costs.iteration;
+        let yields_to = |cost: f64| self.costs.yields_to(cost, spent, predicted);
         if may_yield && yields_to(self.costs.analysis) {
             account.analyse(normal)?;
         }
@@ -63,7 +64,7 @@ impl Budget {
             _ => f64::INFINITY,
         };
         account.has_yielded = may_yield && yields_to(of_factor.min(self.costs.triangle));
-        if !account.has_yielded && yields_to(self.costs.slicing) {
+        if !account.has_yielded && self.costs.repays_slicing(spent, predicted) {
             normal.slice()?;
         }
         Ok(!account.has_yielded)

@@ -14,6 +14,9 @@ pub const REDUCTION_PER_ROUND: f64 = 1e-8;
 const REFINEMENT_GOAL: f64 = 1e-14;
 /// The error is predicted with a contraction this many times worse than the one that was observed.
 const CONTRACTION_MARGIN: f64 = 8.0;
+/// The lag varies from round to round, so the error that is reported is this many times the
+/// prediction that rests on it.
+const REPORT_MARGIN: f64 = 16.0;
 /// A round aims to shrink the error by at least this factor. The step of a shorter one would not
 /// show the error that it started from.
 const LEAST_AIMED_CONTRACTION: f64 = 1e-2;
@@ -74,7 +77,9 @@ impl Rounds {
             let error = steps[lane] * (CONTRACTION_MARGIN * expected).min(1.0);
             let allowed = REFINEMENT_GOAL * lengths[lane];
             if error <= allowed {
-                self.errors[lane].get_or_insert(error);
+                let margin =
+                    if self.contraction == Contraction::AsAsked { REPORT_MARGIN } else { 1.0 };
+                self.errors[lane].get_or_insert(margin * error);
             } else if ratios[lane] > WORST_CONTRACTION || error.is_nan() {
                 return false;
             } else {

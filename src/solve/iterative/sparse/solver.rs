@@ -1,6 +1,6 @@
 //! Iterative refinement in double-double, whose steps come from conjugate gradients.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::budget::Budget;
@@ -12,6 +12,7 @@ use super::rounds::{Contraction, REDUCTION_PER_ROUND, Rounds};
 use super::shortest::NullSpaceFilter;
 use crate::double::Double;
 use crate::error::Result;
+use crate::kernel::vectorized;
 use crate::scalar::EPS;
 use crate::solve::iterative::conjugate_gradients::{Operator, SearchDirection, inner, resume};
 use crate::solve::stopping::MOST_REFINEMENTS;
@@ -27,6 +28,9 @@ const DEPENDENT_ROWS_SHARE: f64 = 1e-4;
 /// A residual of the normal equations that is this share of its terms can be computed in working
 /// precision. Its rounding errors are far below what a round leaves of it.
 const LARGE_RESIDUAL_SHARE: f64 = 1e-4;
+
+/// The number of iterations from one measurement of a direction's stretch to the next.
+const STRETCH_INTERVAL: usize = 4;
 
 /// Two solutions side by side, in double-double.
 pub type Iterates = Vec<[Double; 2]>;
@@ -86,11 +90,18 @@ pub struct RefiningSolver<'a> {
 struct RoundOperator<'a> {
     solver: &'a RefiningSolver<'a>,
     scratch: RefCell<Vec<LanePair>>,
+    /// The number of products so far.
+    products: Cell<usize>,
 }
 
 impl Operator<LanePair, 2> for RoundOperator<'_> {
     fn multiply(&self, x: &[LanePair], image: &mut Vec<LanePair>) -> Result<LanePair> {
         let curvatures = self.solver.normal.multiply(x, image, &mut self.scratch.borrow_mut())?;
+        // Successive directions are stretched alike, so after the first few a sample of them will do.
+        let count = self.products.replace(self.products.get() + 1);
+        if count > STRETCH_INTERVAL && !count.is_multiple_of(STRETCH_INTERVAL) {
+            return Ok(curvatures);
+        }
         let squares: LanePair = inner(x, x);
         for (curvature, square) in curvatures.into_iter().zip(squares) {
             let stretch = (curvature / square).sqrt();
@@ -111,18 +122,25 @@ impl Operator<LanePair, 2> for RoundOperator<'_> {
                 return Ok(());
             }
         };
-        for ((entry, &residual), &factor) in image.iter_mut().zip(residual).zip(factors) {
-            *entry = LanePair::ZERO.plus(factor, residual);
-        }
         let means = &self.solver.normal.means;
-        if let Some(&of_intercept) = residual.get(means.len()) {
-            let mut last = image[means.len()];
-            for ((entry, &mean), factor) in image.iter_mut().zip(means).zip(factors) {
-                *entry = entry.plus(-mean * factor, of_intercept);
-                last = last.plus(-mean, *entry);
-            }
-            image[means.len()] = last;
-        }
+        let of_intercept = residual[residual.len() - 1];
+        vectorized(
+            #[inline(always)]
+            || {
+                for ((entry, &residual), &factor) in image.iter_mut().zip(residual).zip(factors) {
+                    *entry = [factor * residual[0], factor * residual[1]];
+                }
+                if means.is_empty() {
+                    return;
+                }
+                let mut last = image[means.len()];
+                for ((entry, &mean), factor) in image.iter_mut().zip(means).zip(factors) {
+                    *entry = entry.plus(-mean * factor, of_intercept);
+                    last = last.plus(-mean, *entry);
+                }
+                image[means.len()] = last;
+            },
+        );
         Ok(())
     }
 }
@@ -157,7 +175,7 @@ impl RefiningSolver<'_> {
             *direction = SearchDirection::fresh(right.len())?;
         }
         let step = resume(
-            &RoundOperator { solver: self, scratch: RefCell::default() },
+            &RoundOperator { solver: self, scratch: RefCell::default(), products: Cell::new(0) },
             right,
             &mut pace,
             direction,
