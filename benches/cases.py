@@ -11,7 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from benches import habits, in_place, instruments, many, panels, questions, sparse, structured, tables
+from benches import (
+    habits,
+    in_place,
+    instruments,
+    many,
+    panels,
+    questions,
+    sparse,
+    structured,
+    tables,
+)
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer

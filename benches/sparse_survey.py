@@ -17,7 +17,7 @@ SEEDS = 3
 MOST_ITERATIONS = 5_000
 """Where `lsmr` is stopped. Its time is then a lower bound, and so is the speed-up."""
 OF_FULL_RANK = ("inpainting", "spline curve", "spline surface")
-"""The patterns on which `spsolve` of the normal equations has an answer, and is quick to give it."""
+"""The patterns on which `spsolve` of the normal equations has an answer in good time."""
 AGREEMENT = 1e-6
 
 

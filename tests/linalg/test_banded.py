@@ -46,17 +46,25 @@ def is_exact_at_any_weight(rng):
     a = pick(rng, sp.eye(n, format="csr"), splines(rng.permutation(np.linspace(0, 1, 50)), n))
     m, operator = a.shape[0], differences(n, rng.integers(1, 4))
     b = pick(rng, 0, 0, 1e6) + rng.normal(size=m)
-    weights = pick(rng, np.ones(m), rng.lognormal(size=m), np.r_[1, 2, 3, rng.integers(0, 3, m - 3)])
+    weights = pick(
+        rng, np.ones(m), rng.lognormal(size=m), np.r_[1, 2, 3, rng.integers(0, 3, m - 3)]
+    )
     weights = weights.astype(float)
     l2 = pick(rng, 1e-9, 1.0, 1e6, 1e13, 1e17, 1e19, rng.lognormal(size=operator.shape[0]))
-    found = by_band(a.asformat(pick(rng, "csr", "csc")), b, weights=weights, penalty=operator, l2=l2)
+    found = by_band(
+        a.asformat(pick(rng, "csr", "csc")), b, weights=weights, penalty=operator, l2=l2
+    )
     rows = sp.vstack([a, operator]).toarray()
     all_weights = np.r_[weights, np.broadcast_to(l2, operator.shape[0])]
     exact = exact_lstsq(rows, np.r_[b, np.zeros(operator.shape[0])], weights=all_weights)
     error = exact.error_of(found.x, np.sqrt(all_weights @ rows**2))
     assert error <= found.error <= 2e-13, (error, found.error)
-    fitted = [sum(Fraction(v) * x for v, x in zip(row, exact.parts, strict=True)) for row in rows[:m]]
-    rss = sum(Fraction(w) * (Fraction(y) - f) ** 2 for w, y, f in zip(weights, b, fitted, strict=True))
+    fitted = [
+        sum(Fraction(v) * x for v, x in zip(row, exact.parts, strict=True)) for row in rows[:m]
+    ]
+    rss = sum(
+        Fraction(w) * (Fraction(y) - f) ** 2 for w, y, f in zip(weights, b, fitted, strict=True)
+    )
     assert found.rank == n
     assert found.rss == pytest.approx(float(rss), rel=1e-6, abs=1e-30)
 
@@ -100,14 +108,19 @@ def test_gcv_on_a_long_signal_has_the_least_score():
 
     n = 30_000
     y = signal(seeded("long"), n)
-    eigenvalues, squares = 4 * np.sin(np.pi * np.arange(n) / (2 * n)) ** 2, dct(y, norm="ortho") ** 2
+    eigenvalues, squares = (
+        4 * np.sin(np.pi * np.arange(n) / (2 * n)) ** 2,
+        dct(y, norm="ortho") ** 2,
+    )
 
     def score(l2):
         left = l2 * eigenvalues / (1 + l2 * eigenvalues)
         return left**2 @ squares / left.sum() ** 2
 
     chosen = by_band(sp.eye(n), y, penalty=differences(n, 1), l2="gcv").l2
-    assert score(chosen) <= min(map(score, [*np.geomspace(1, 1e12, 99), chosen * 1.001, chosen / 1.001]))
+    assert score(chosen) <= min(
+        map(score, [*np.geomspace(1, 1e12, 99), chosen * 1.001, chosen / 1.001])
+    )
 
 
 @pytest.mark.parametrize("l2", [30.0, 1e18, "gcv"])

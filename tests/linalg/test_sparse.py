@@ -321,7 +321,7 @@ class TestForms:
 
 
 def test_an_operator_has_no_entries():
-    with pytest.raises(TypeError, match="LinearOperator.*lsmr"):
+    with pytest.raises(TypeError, match=r"LinearOperator.*lsmr"):
         of.solve(aslinearoperator(np.eye(2)), np.ones(2))
 
 

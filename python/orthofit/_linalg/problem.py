@@ -66,7 +66,9 @@ def read_penalty(l2: Any, penalty: Any, count: int, names: Sequence[str] | None)
         if l2 is None:
             raise ValueError('penalty needs a weight: pass a number as l2, or l2="gcv"')
         weights = as_penalty_array(l2, operator.shape[0], "l2", "rows of penalty")
-        return Objective((), operator, weights) if weights.any() and operator.shape[0] else Objective()
+        return (
+            Objective((), operator, weights) if weights.any() and operator.shape[0] else Objective()
+        )
     if l2 is None:
         return Objective()
     ridge = as_penalty(l2, count, "l2") if names is None else as_named_penalty(l2, names, "l2")

@@ -98,9 +98,9 @@ def _solve_complex(
     settings: Settings,
     by_triangle: bool,
 ) -> Answer:
-    """Solve a complex problem as a real one of twice the size, with the parts of each number adjacent.
+    """Solve a complex problem as a real one of twice the size.
 
-    That order keeps a banded problem banded.
+    The two parts of each number are adjacent, which keeps a banded problem banded.
     """
     if objective.constraints:
         raise ValueError("bounds and equals are for real data, and this is complex")

@@ -13,10 +13,10 @@ use crate::error::Result;
 
 use crate::kernel::vectorized;
 use crate::matrix::zeroed;
-use crate::{interrupt, parallel};
+use crate::interrupt;
 
 /// One entry of `L` vectors that are held side by side.
-pub trait LaneEntry<const L: usize>: Pod + Send + Sync {
+pub trait LaneEntry<const L: usize>: Pod {
     fn from_lanes(lanes: [f64; L]) -> Self;
     fn lanes(self) -> [f64; L];
 }
@@ -81,30 +81,6 @@ fn plus_multiple<E: LaneEntry<L>, const L: usize>(a: E, factors: [f64; L], b: E)
     E::from_lanes(from_fn(|lane| a[lane] + factors[lane] * b[lane]))
 }
 
-/// Calls `update` with each entry of `target` and the matching one of `source`. Long vectors are
-/// shared among the threads.
-#[inline(always)]
-fn update_entries<E: Pod + Send + Sync>(
-    target: &mut [E],
-    source: &[E],
-    update: impl Fn(&mut E, E) + Sync,
-) -> Result<()> {
-    const ENTRIES_PER_TASK: usize = 8192;
-    let work = 4.0 * size_of_val(source) as f64;
-    let tasks = target.chunks_mut(ENTRIES_PER_TASK).zip(source.chunks(ENTRIES_PER_TASK));
-    parallel::for_each(tasks, work, |(target, source)| {
-        vectorized(
-            #[inline(always)]
-            || {
-                for (target, &source) in target.iter_mut().zip(source) {
-                    update(target, source);
-                }
-            },
-        );
-        Ok(())
-    })
-}
-
 /// The last search direction of an iteration, from which another can go on.
 pub struct SearchDirection<E, const L: usize> {
     direction: Vec<E>,
@@ -157,28 +133,21 @@ pub fn resume<E: LaneEntry<L>, const L: usize>(
         };
         let beta = squares_over(*last_squares);
         *last_squares = from_fn(|lane| if is_active[lane] { squares[lane] } else { f64::INFINITY });
-        update_entries(
-            direction,
-            &image,
-            #[inline(always)]
-            |direction, preconditioned| {
-                *direction = plus_multiple(preconditioned, beta, *direction)
-            },
-        )?;
+        vectorized(#[inline(always)] || {
+            for (direction, &preconditioned) in direction.iter_mut().zip(&image) {
+                *direction = plus_multiple(preconditioned, beta, *direction);
+            }
+        });
         let alpha = squares_over(operator.multiply(direction, &mut image)?);
         let negated_alpha = alpha.map(|alpha| -alpha);
-        update_entries(
-            &mut x,
-            direction,
-            #[inline(always)]
-            |x, direction| *x = plus_multiple(*x, alpha, direction),
-        )?;
-        update_entries(
-            &mut residual,
-            &image,
-            #[inline(always)]
-            |residual, image| *residual = plus_multiple(*residual, negated_alpha, image),
-        )?;
+        vectorized(#[inline(always)] || {
+            for (x, &direction) in x.iter_mut().zip(direction.iter()) {
+                *x = plus_multiple(*x, alpha, direction);
+            }
+            for (residual, &image) in residual.iter_mut().zip(&image) {
+                *residual = plus_multiple(*residual, negated_alpha, image);
+            }
+        });
         if steps == 0 && monitor.accepts_first_step(&residual) {
             break;
         }

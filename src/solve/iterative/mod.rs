@@ -3,3 +3,4 @@
 mod conjugate_gradients;
 pub mod effects;
 pub mod sparse;
+mod union_find;

@@ -4,6 +4,7 @@ use crate::design::Labels;
 use crate::error::Result;
 use crate::matrix::zeroed;
 use crate::parallel;
+use crate::solve::iterative::union_find::{join, root_of};
 
 /// Lists, in order, the rows that are alone in some level, those that dropping them leaves alone,
 /// and so on.
@@ -56,23 +57,13 @@ impl Components {
     /// Finds the components by union-find on the levels of the second factor. Each level of the
     /// first factor is tied to one of those.
     fn new(first: &Labels, second: &Labels) -> Self {
-        fn find(parents: &mut [u32], mut at: u32) -> u32 {
-            while parents[at as usize] != at {
-                parents[at as usize] = parents[parents[at as usize] as usize];
-                at = parents[at as usize];
-            }
-            at
-        }
         let mut parents = Vec::from_iter(0..second.count() as u32);
         let mut ties = vec![u32::MAX; first.count()];
         let mut count = second.count();
         for (&level, &other) in first.of.iter().zip(&second.of) {
             let tie = &mut ties[level as usize];
             *tie = if *tie == u32::MAX { other } else { *tie };
-            let a = find(&mut parents, *tie);
-            let b = find(&mut parents, other);
-            if a != b {
-                parents[a.max(b) as usize] = a.min(b);
+            if join(&mut parents, *tie, other) {
                 count -= 1;
             }
             if count == 1 {
@@ -81,7 +72,7 @@ impl Components {
             }
         }
         let of = [ties, Vec::from_iter(0..second.count() as u32)];
-        Self { of: of.map(|levels| levels.into_iter().map(|at| find(&mut parents, at)).collect()) }
+        Self { of: of.map(|levels| levels.into_iter().map(|at| root_of(&mut parents, at)).collect()) }
     }
 
     fn count(&self) -> usize {

@@ -5,7 +5,7 @@
 //! one. Otherwise, or if the probe contradicts the count, the matrix is factored again with a shift of its diagonal.
 
 use super::cholesky::{Cholesky, FACTOR_ROUNDING_SHIFT};
-use super::null_basis::{Components, NullBasis};
+use super::null_basis::{UnknownComponents, NullBasis};
 use super::problem::{
     Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE,
 };
@@ -36,7 +36,7 @@ pub fn solve(problem: &SparseProblem<'_>, mut factor: Cholesky) -> Result<Option
             return Ok(None);
         }
         known_nullity = Some(nullity);
-        let components = Components::of(&problem.normal)?;
+        let components = UnknownComponents::of(&problem.normal)?;
         let metric = restrict_to_null_space(problem.metric(), &null_vector);
         let mut basis = NullBasis::new(&components, &metric);
         basis.extend(null_vector.clone(), 0.0);

@@ -7,7 +7,7 @@
 //! zero under that metric does it all.
 
 use super::normal::NormalEquations;
-use super::null_basis::{Components, NullBasis};
+use super::null_basis::{UnknownComponents, NullBasis};
 use super::problem::{
     Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE,
     random_start,
@@ -77,7 +77,7 @@ pub fn solve(problem: &SparseProblem<'_>, is_last_resort: bool) -> Result<Option
     } else {
         steps.spread <= ALIKE_SPREAD
             && !problem.normal.is_dual
-            && !Components::of(&problem.normal)?.is_network
+            && !UnknownComponents::of(&problem.normal)?.is_network
     };
     if needs_no_scaling && !problem.normal.is_dual && !is_last_resort {
         solve_in_one_run(problem, steps)
@@ -137,7 +137,7 @@ fn solve_in_two_runs(
     // An uneven metric magnifies the errors of a basis.
     let basis_error = NULL_BASIS_ERROR * spread.sqrt();
     if basis_error <= MOST_NULL_SHARE {
-        let components = Components::of(&problem.normal)?;
+        let components = UnknownComponents::of(&problem.normal)?;
         let mut basis = NullBasis::new(&components, &metric);
         if complete_basis(problem, &solver, &mut basis, &probe_remainder)? {
             for solution in &mut best_fits {

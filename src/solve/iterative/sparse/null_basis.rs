@@ -9,9 +9,10 @@ use super::normal::NormalEquations;
 use crate::double::Double;
 use crate::error::Result;
 use crate::matrix::{filled, require_room};
+use crate::solve::iterative::union_find::{join, root_of};
 
 /// The connected components of the unknowns.
-pub struct Components {
+pub struct UnknownComponents {
     /// The least unknown in the component of each unknown.
     labels: Vec<u32>,
     /// Whether no row has more than two entries. One unknown then fixes all the others of its
@@ -19,7 +20,7 @@ pub struct Components {
     pub is_network: bool,
 }
 
-impl Components {
+impl UnknownComponents {
     /// Finds the components by union-find. Rows of weight zero connect nothing.
     pub fn of(normal: &NormalEquations<'_>) -> Result<Self> {
         let unknowns = normal.scales.len();
@@ -37,9 +38,8 @@ impl Components {
                 if *count == 0 {
                     *first = j as u32;
                 } else {
-                    let roots = [root_of(&mut parents, *first), root_of(&mut parents, j as u32)];
-                    parents[roots[0].max(roots[1]) as usize] = roots[0].min(roots[1]);
-                }
+                    join(&mut parents, *first, j as u32);
+}
                 *count = count.saturating_add(1);
                 is_network &= *count <= 2;
             });
@@ -58,18 +58,9 @@ impl Components {
     }
 }
 
-/// Returns the root of an unknown's tree, and halves the path to it.
-fn root_of(parents: &mut [u32], mut unknown: u32) -> u32 {
-    while parents[unknown as usize] != unknown {
-        parents[unknown as usize] = parents[parents[unknown as usize] as usize];
-        unknown = parents[unknown as usize];
-    }
-    unknown
-}
-
 /// Null vectors that are orthogonal under a diagonal metric, within each component.
 pub struct NullBasis<'a> {
-    pub components: &'a Components,
+    pub components: &'a UnknownComponents,
     pub metric: &'a [f64],
     /// In each component, a vector is zero or has entries whose root mean square is 1.
     pub vectors: Vec<Vec<f64>>,
@@ -78,7 +69,7 @@ pub struct NullBasis<'a> {
 }
 
 impl<'a> NullBasis<'a> {
-    pub fn new(components: &'a Components, metric: &'a [f64]) -> Self {
+    pub fn new(components: &'a UnknownComponents, metric: &'a [f64]) -> Self {
         Self { components, metric, vectors: Vec::new(), dimension: 0 }
     }
 

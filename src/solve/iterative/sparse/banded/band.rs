@@ -67,7 +67,7 @@ pub fn substitute_forward<N: BandNumber>(
 }
 
 /// The upper half of a symmetric band matrix, by rows.
-pub struct Band {
+pub struct BandMatrix {
     pub unknowns: usize,
     /// The number of entries in a row, from the diagonal onwards.
     pub width: usize,
@@ -75,7 +75,7 @@ pub struct Band {
     entries: Vec<Double>,
 }
 
-impl Band {
+impl BandMatrix {
     pub fn zeros(unknowns: usize, width: usize) -> Result<Self> {
         Ok(Self { unknowns, width, entries: filled(unknowns + width, width, Double::ZERO)? })
     }
@@ -174,10 +174,10 @@ impl Band {
     }
 }
 
-/// The factorisation `L D Lᵀ` of a [`Band`].
+/// The factorisation `L D Lᵀ` of a [`BandMatrix`].
 pub struct BandFactor {
     /// Each row has the reciprocal of its pivot, and then its column of `L` below the diagonal.
-    rows: Band,
+    rows: BandMatrix,
     pub positive_pivots: usize,
 }
 
@@ -190,7 +190,7 @@ impl BandFactor {
     /// Overwrites `x`, which is the right-hand side, with the solution. An unknown with no positive
     /// pivot gets zero.
     pub fn solve<N: BandNumber>(&self, x: &mut [N]) -> Result<()> {
-        let Band { unknowns, width, .. } = self.rows;
+        let BandMatrix { unknowns, width, .. } = self.rows;
         for_each_step(
             unknowns,
             width,

@@ -8,7 +8,7 @@
 
 use std::f64::consts::PI;
 
-use super::band::{Band, eliminate, for_each_step, substitute_forward};
+use super::band::{BandMatrix, eliminate, for_each_step, substitute_forward};
 use super::number::{BandNumber, Differentiated};
 use super::rows::{add_normal_residual, residual_sum_of_squares};
 use crate::double::Double;
@@ -51,8 +51,8 @@ struct Score {
 
 /// The two parts of a normal matrix whose penalty has no weight yet.
 pub struct BandPencil {
-    of_data: Band,
-    of_penalty: Band,
+    of_data: BandMatrix,
+    of_penalty: BandMatrix,
     /// The number of rows that have weight.
     observations: usize,
     /// The weight that makes the penalty as large as the data.
@@ -62,8 +62,8 @@ pub struct BandPencil {
 impl BandPencil {
     /// Returns `None` if the data or the penalty is zero or out of range.
     pub fn new(blocks: &[Block<'_>], width: usize) -> Result<Option<Self>> {
-        let of_data = Band::normal_matrix(&blocks[..1], width)?;
-        let of_penalty = Band::normal_matrix(&blocks[1..], width)?;
+        let of_data = BandMatrix::normal_matrix(&blocks[..1], width)?;
+        let of_penalty = BandMatrix::normal_matrix(&blocks[1..], width)?;
         let balance = of_data.diagonal().sum::<f64>() / of_penalty.diagonal().sum::<f64>();
         let data = &blocks[0];
         let observations = (0..data.matrix.rows()).filter(|&row| data.weight(row) > 0.0).count();
@@ -71,8 +71,8 @@ impl BandPencil {
     }
 
     /// Returns the normal matrix at the weight `l2`.
-    pub fn at(&self, l2: f64) -> Result<Band> {
-        let mut normal = Band::zeros(self.of_data.unknowns, self.of_data.width)?;
+    pub fn at(&self, l2: f64) -> Result<BandMatrix> {
+        let mut normal = BandMatrix::zeros(self.of_data.unknowns, self.of_data.width)?;
         normal.add_multiple(1.0, &self.of_data)?;
         normal.add_multiple(l2, &self.of_penalty)?;
         Ok(normal)
@@ -107,7 +107,7 @@ impl BandPencil {
     /// Computes each target's scores at the weights that have these `logarithms` relative to the
     /// balance. Their number is a multiple of the lanes.
     fn scores(&self, logarithms: &[f64], targets: &[ReducedTarget]) -> Result<Vec<Vec<Score>>> {
-        let Band { unknowns, width, .. } = self.of_data;
+        let BandMatrix { unknowns, width, .. } = self.of_data;
         let (sweeps, _) = logarithms.as_chunks::<LANES>();
         let work =
             256.0 * (sweeps.len() * unknowns) as f64 * (width * (width + targets.len())) as f64;
@@ -120,7 +120,7 @@ impl BandPencil {
 
     /// Computes each target's scores at these multiples of the balance.
     fn sweep(&self, multiples: Lanes<f64>, targets: &[ReducedTarget]) -> Result<Vec<Vec<Score>>> {
-        let Band { unknowns, width, .. } = self.of_data;
+        let BandMatrix { unknowns, width, .. } = self.of_data;
         let weights = Doubles { hi: multiples * Lanes::splat(self.balance), lo: Lanes::ZERO };
         // The window holds the rows that elimination has touched, of the band and of each target.
         let length = ROWS_PER_SLIDE + width;

@@ -20,7 +20,7 @@ use crate::matrix::{as_column_mut, filled, zeros};
 use crate::parallel;
 use crate::scalar::NOISE_FLOOR;
 use crate::solve::Solution;
-use band::Band;
+use band::BandMatrix;
 use gcv::BandPencil;
 use solver::{BandSolver, TargetReport};
 
@@ -45,7 +45,7 @@ pub fn solve(
     noise: f64,
 ) -> Result<Option<Solution<f64>>> {
     let blocks = &by_rows(blocks)?;
-    let mut normal = Band::normal_matrix(blocks, width)?;
+    let mut normal = BandMatrix::normal_matrix(blocks, width)?;
     normal.add_to_diagonal(ridge);
     let shape = (normal.unknowns, targets.count());
     // A heavy penalty makes columns nearly dependent, however exact the data are.

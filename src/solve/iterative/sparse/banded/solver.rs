@@ -1,6 +1,6 @@
 //! The solutions of a banded problem from its factor, with their errors.
 
-use super::band::{Band, BandFactor, for_each_step};
+use super::band::{BandMatrix, BandFactor, for_each_step};
 use super::number::TargetNumber;
 use super::rows::{add_normal_residual, residual_sum_of_squares};
 use crate::error::Result;
@@ -20,7 +20,7 @@ const BAND_ERROR_GOAL: f64 = 1e-13;
 const SAFE_SQUARED_LENGTHS: std::ops::Range<f64> = 1e-120..1e120;
 /// The estimate of the condition number is from below, so the rank is called full only if the
 /// estimate is this many times under the limit.
-const CONDITION_MARGIN: f64 = 4.0;
+const FULL_RANK_MARGIN: f64 = 4.0;
 
 /// What is known of a solution besides its entries.
 #[derive(Clone, Copy, Default)]
@@ -47,7 +47,7 @@ impl<'a> BandSolver<'a> {
     /// Factors `normal`, which is the normal matrix of the `blocks` and the `ridge`. Returns `None`
     /// if columns with this relative `noise` may be dependent, or if their sizes are out of range.
     pub fn new(
-        normal: Band,
+        normal: BandMatrix,
         blocks: &'a [Block<'a>],
         ridge: &'a [f64],
         noise: f64,
@@ -65,7 +65,7 @@ impl<'a> BandSolver<'a> {
             return Ok(None);
         }
         let cond = estimate_condition(&factor, &lengths)?;
-        if cond.is_nan() || CONDITION_MARGIN * cond * noise > 1.0 {
+        if cond.is_nan() || FULL_RANK_MARGIN * cond * noise > 1.0 {
             return Ok(None);
         }
         let rounding = 4.0 * width * (EPS * cond).powi(2);
