@@ -9,7 +9,8 @@ import numpy as np
 
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
-from orthofit._input.labels import Coded, Labels, as_level, level_sort_key, read_labels
+from orthofit._input.labels import Coded, Labels, as_level, read_labels
+from orthofit._input.level_order import level_sort_key
 from orthofit._input.numbers import as_objects
 from orthofit._input.shuffles import computed
 from orthofit._input.tables import Table, check_aligned, find_columns

@@ -63,17 +63,6 @@ _CodedColumn = tuple[list[NDArray[Any]], Labels]
 """The codes of each chunk of a column, and the labels that those codes stand for."""
 
 
-def level_sort_key(label: Any) -> tuple[str, Any]:
-    """Return the key that puts labels in order of value, even if their types differ.
-
-    Real numbers come first. The other types follow in the order of their names, so that bytes
-    come before text.
-    """
-    if isinstance(label, numbers.Real):
-        return "", label
-    return type(label).__name__, label
-
-
 def as_level(value: Any) -> Level | None:
     """Return a label as a built-in value that is the same from any library, or None for a null."""
     if isinstance(value, (np.datetime64, np.timedelta64)):

@@ -10,7 +10,8 @@ import numpy as np
 from orthofit import _orthofit
 from orthofit._errors import NoObservationsError, listing, warn
 from orthofit._input.arrays import Array
-from orthofit._input.labels import Labels, Level, as_level, level_sort_key
+from orthofit._input.labels import Labels, Level, as_level
+from orthofit._input.level_order import level_sort_key
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import Table
 from orthofit._input.text import misread_text
