@@ -114,13 +114,26 @@ fn describe_dependencies(
 pub fn lasso(spec: &Spec, reductions: &Reductions, data: &Data<'_>) -> Result<Option<Group>> {
     let layout = &*spec.layout;
     let Some(rows) = reductions.centred_rows(layout, data)? else { return Ok(None) };
-    let Some(design_rank) = rows.full_rank()? else { return Ok(None) };
     let l2 = spec.objective.summed(rows.total_weight)?.l2;
     let is_uniform = !l2.is_some() || l2.uniform(layout.intercepts).is_some();
-    let spans_constant = layout.intercepts > 0 || design_rank == data.rows();
-    if !is_uniform || !spans_constant {
+    if !is_uniform {
         return Ok(None);
     }
+    // Without an intercept, only independent rows make it sure that the columns span a constant.
+    if layout.intercepts == 0
+        && (data.rows() > layout.columns() || rows.full_rank()? != Some(data.rows()))
+    {
+        return Ok(None);
+    }
+    let rank = if l2.is_some() {
+        // Columns with a ridge are independent of all others.
+        layout.columns()
+    } else if layout.intercepts == 0 {
+        data.rows()
+    } else {
+        let Some(rank) = rows.full_rank()? else { return Ok(None) };
+        rank
+    };
     let solution = rows.solve(&mut rows.lasso()?, &spec.objective)?;
     let slopes = solution.x.rows_range(layout.intercepts..);
     let residuals = rows.residuals(slopes)?;
@@ -140,8 +153,6 @@ pub fn lasso(spec: &Spec, reductions: &Reductions, data: &Data<'_>) -> Result<Op
     let Some(statistics) = statistics_of(data, data.y.to_matrix()?, &residual_norms, &edf)? else {
         return Ok(None);
     };
-    // Columns with a ridge are independent of all others.
-    let rank = if l2.is_some() { layout.columns() } else { design_rank };
     Ok(Some(Group {
         statistics,
         iterations: solution.iterations,
@@ -157,7 +168,6 @@ fn group_of(data: &Data<'_>, coef: Matrix<f64>, rank: usize) -> Group {
         rank,
         statistics: vec![Statistics::UNKNOWN; coef.ncols()],
         spreads: vec![f64::NAN; coef.nrows()],
-
         coef,
         ..Group::default()
     }

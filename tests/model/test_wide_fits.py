@@ -76,7 +76,7 @@ def test_every_result_is_that_of_the_triangle(penalties, route, targets, is_weig
     assert route in compare_with_stream(x, y, weights, intercept, **penalties)[1]
 
 
-@pytest.mark.parametrize("penalties", [{}, {"l2": 1.0}, {"l1": 2.0}])
+@pytest.mark.parametrize("penalties", [{}, {"l2": 1.0}, {"l1": 2.0}, {"l1": 2.0, "l2": 1.0}])
 @pytest.mark.parametrize(
     "flaw", ["repeated row", "dummy of one row", "residue", "centred", "constant target"]
 )
@@ -95,6 +95,23 @@ def test_special_columns_and_rows_get_the_same_answer(flaw, penalties):
     else:
         y[:] = 0.1
     compare_with_stream(x, y, **penalties)
+
+
+@pytest.mark.parametrize("shape", [(140, 200), (200, 200), (201, 200), (300, 200), (560, 530)])
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_a_lasso_has_the_rank_of_its_design_in_any_units(shape, is_repeated):
+    rng = seeded(shape)
+    x = rng.normal(size=shape)
+    x[:, 3] = 0.0
+    if is_repeated:
+        x[5] = x[4]
+        x[:, 6] = x[:, 7]
+    rank = np.linalg.matrix_rank(np.column_stack([np.ones(len(x)), x]))
+    y = x[:, 0] + rng.normal(size=len(x))
+    x[:, 10:] *= 10.0 ** rng.integers(-7, 1, shape[1] - 10)
+    fit, routes = compare_with_stream(x, y, l1=40.0)
+    assert fit.rank == rank
+    assert ("Rows" in routes) != is_repeated
 
 
 def test_an_interpolating_fit_has_unit_leverages_and_no_errors():

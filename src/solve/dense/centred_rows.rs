@@ -1,16 +1,18 @@
 //! The lasso on the centred rows themselves. A lasso uses few of the columns, so unless there are
 //! many more rows than columns, reducing them all to a triangle would cost more than solving.
 
-use crate::design::{Rows, Strided};
+use crate::design::shifted::Shifted;
+use crate::design::{Rows, Strided, Weights};
 use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
-use crate::factor::dense::{add_upper, cholesky, inner, subtract};
+use crate::factor::cross_products::{Augmented, CrossProducts};
+use crate::factor::dense::{cholesky, inner, subtract};
 use crate::factor::estimate::extremes;
 use crate::factor::triangle::{SAFE_SQUARES, Triangle};
-use crate::kernel::{Tile, scale_columns, squared_norm, vectorized};
+use crate::kernel::{Tile, squared_norm, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, as_column, column_blocks, copy_into,
-    copy_of, row_blocks, tabulate, zeros,
+    Columns, ColumnsMut, Matrix, View, ViewMut, as_column, column_blocks, copy_into, row_blocks,
+    tabulate, zeros,
 };
 use crate::parallel;
 use crate::rank::noise;
@@ -194,20 +196,23 @@ impl CentredRows {
     /// of an SVD.
     pub fn full_rank(&self) -> Result<Option<usize>> {
         let m = self.rows.nrows();
-        let lengths = Vec::from_iter((0..self.inputs).map(|j| norm(self.rows.col(j))));
-        let nonzero = Vec::from_iter((0..self.inputs).filter(|&j| lengths[j] > 0.0));
-        let mut unit_columns = self.select(&nonzero)?;
-        scale_columns(unit_columns.all_mut(), |j| lengths[nonzero[j]].recip());
+        let reciprocal_lengths = Vec::from_iter((0..self.inputs).map(|j| {
+            let square = squared_norm(self.rows.col(j));
+            if square > 0.0 { square.sqrt().recip() } else { 0.0 }
+        }));
+        let nonzero = reciprocal_lengths.iter().filter(|&&factor| factor > 0.0).count();
         // Centring makes any one row depend on the others.
-        let independent_rows = unit_columns.rows_range(self.intercepts()..);
-        let tall = if nonzero.len() <= independent_rows.nrows() {
-            copy_of(independent_rows)?
+        let x = self.x();
+        let independent_rows = x.rows_range(self.intercepts()..);
+        let rank = nonzero.min(independent_rows.nrows());
+        let mut products = if rank == nonzero {
+            gram_of_columns(independent_rows, &reciprocal_lengths)?
         } else {
-            adjoint_of(independent_rows)?
+            gram_of_rows(independent_rows, &reciprocal_lengths)?
         };
-        let order = tall.ncols();
-        let mut gram = zeros(order, order)?;
-        add_upper(gram.all_mut(), tall.all(), tall.all())?;
+        // The last row and column are the products with ones, which are not needed.
+        let order = products.nrows() - 1;
+        let mut gram = products.view_mut((0, 0), (order, order));
         if !cholesky(gram.all_mut())? {
             return Ok(None);
         }
@@ -215,10 +220,45 @@ impl CentredRows {
         let extremes = extremes(gram.all(), &vec![1.0; order])?;
         // The Gram matrix hides singular values below the root of its rounding errors.
         let hidden = extremes.largest * EPS.sqrt();
-        let noise = self.noise_share * noise::level(m, nonzero.len(), self.noise_share > EPS32);
+        let noise = self.noise_share * noise::level(m, nonzero, self.noise_share > EPS32);
         let is_full = extremes.smallest > 16.0 * hidden.max(noise);
-        Ok(is_full.then_some(self.intercepts() + order))
+        Ok(is_full.then_some(self.intercepts() + rank))
     }
+}
+
+/// The [`CrossProducts`] of the columns of `x`, each times its `scale`. A column whose scale is zero
+/// gets 1 on the diagonal, so that it does not make the matrix singular.
+fn gram_of_columns(x: View<'_, f64>, scales: &[f64]) -> Result<Matrix<f64>> {
+    let mut products = products_of(&Strided::from(x), scales.to_vec(), None)?;
+    for j in (0..scales.len()).filter(|&j| scales[j] == 0.0) {
+        products[(j, j)] = 1.0;
+    }
+    Ok(products)
+}
+
+/// The [`CrossProducts`] of the rows of `x`, once each column has been multiplied by its `scale`.
+fn gram_of_rows(x: View<'_, f64>, scales: &[f64]) -> Result<Matrix<f64>> {
+    // The columns of `x` are the rows of its transpose, so their squared scales are its weights.
+    let squares = Vec::from_iter(scales.iter().map(|scale| scale * scale));
+    let squares = Strided::from(as_column(&squares));
+    let weights = Weights::new(&squares)?;
+    // The weights are read divided by a power of two, which these scales put back.
+    let row_scales = vec![power_of_two(weights.exponent); x.nrows()];
+    products_of(&Strided::from(x).transposed(), row_scales, Some(weights))
+}
+
+/// Sums the products of the weighted columns of `a`, each times its `scale`, with no copy of `a`.
+fn products_of(
+    a: &Strided<'_>,
+    scales: Vec<f64>,
+    weights: Option<Weights<'_>>,
+) -> Result<Matrix<f64>> {
+    let mut scaled = Shifted::new(a, 0..scales.len(), 0, false)?;
+    scaled.scales = scales;
+    let no_targets = Shifted::new(a, 0..0, 0, false)?;
+    let all_rows = 0..scaled.rows();
+    let system = Augmented { a: &scaled, b: &no_targets, weights };
+    Ok(CrossProducts::of::<f64>(system, std::slice::from_ref(&all_rows))?.products)
 }
 
 /// Copies the columns of the array `x`, from `first` on, into `out`.
