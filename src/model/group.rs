@@ -92,7 +92,6 @@ fn unobserved(spec: &Spec, targets: &[usize]) -> Result<Group> {
     }
     Ok(Group {
         targets: targets.to_vec(),
-
         coef,
         statistics: vec![Statistics::UNKNOWN; targets.len()],
         spreads: vec![f64::NAN; n],

@@ -16,7 +16,8 @@ const TARGETS_PER_BLOCK: usize = 256;
 /// Returns the product `design * coef`.
 pub fn predict(design: &Design<'_>, coef: View<'_, f64>) -> Result<Matrix<f64>> {
     let compact = Compact::of(*design);
-    let (m, k) = (design.shape().0, coef.ncols());
+    let (m, _) = design.shape();
+    let k = coef.ncols();
     let block_targets = if k > m { TARGETS_PER_BLOCK } else { k.max(1) };
     let work_per_entry = 2 * compact.values() + 32;
     // A lone block leaves it to its rows to be shared among the threads.

@@ -177,7 +177,8 @@ impl Summary {
         if summary.has_polynomial_domains(layout) {
             let triangle = &summary.triangle;
             if is_ill_conditioned(triangle)? || !noise::is_surely_full(triangle)? {
-                summary.powers = Some(reduce_design(layout, data, &[], whitening.as_ref())?.0);
+                let (powers, _) = reduce_design(layout, data, &[], whitening.as_ref())?;
+                summary.powers = Some(powers);
                 // Sums on such domains cannot stand in for the plain rows either.
                 summary.condensed = None;
             } else {

@@ -358,7 +358,9 @@ impl Rows<f64> for Table<'_> {
         let height = out.nrows();
         self.count_rows(height);
         let positions = start..start + height;
-        if let Some(runs) = self.rows.dense_runs(positions.clone()).filter(|_| self.is_dense()) {
+        if self.is_dense()
+            && let Some(runs) = self.rows.dense_runs(positions.clone())
+        {
             return self.fill_runs(&runs, out);
         }
         if let Some(first_row) = self.rows.run(positions.clone()) {

@@ -87,6 +87,13 @@ struct FreeColumns<'a> {
     low: &'a mut [Piece],
 }
 
+/// The column that would enter the active set next.
+struct SteepestColumn {
+    column: usize,
+    /// The product of the residual with that column at unit length.
+    gradient: f64,
+}
+
 impl<'a> FreeColumns<'a> {
     #[inline(always)]
     fn column(&self, j: usize) -> &'a [Piece] {
@@ -111,7 +118,7 @@ impl<'a> FreeColumns<'a> {
         let mut is_free = vec![false; n];
         // Lawson and Hanson's own limit on the steps.
         for _ in 0..3 * n + 1 {
-            let (entering, gradient) = self.steepest(&is_free);
+            let SteepestColumn { column: entering, gradient } = self.steepest(&is_free);
             if gradient <= CLEAR_OF_ZERO * target_norm {
                 return self.finish(target_norm, &is_free);
             }
@@ -125,14 +132,14 @@ impl<'a> FreeColumns<'a> {
         None
     }
 
-    /// The column at its bound along which the residual falls fastest, with that slope for a unit column.
+    /// Finds the column at its bound along which the residual falls fastest.
     #[inline(always)]
-    fn steepest(&self, is_free: &[bool]) -> (usize, f64) {
-        let mut best = (0, f64::NEG_INFINITY);
+    fn steepest(&self, is_free: &[bool]) -> SteepestColumn {
+        let mut best = SteepestColumn { column: 0, gradient: f64::NEG_INFINITY };
         for j in (0..is_free.len()).filter(|&j| !is_free[j]) {
             let product = dot(self.column(j), self.residual);
-            if product > best.1 * self.norms[j] {
-                best = (j, product / self.norms[j]);
+            if product > best.gradient * self.norms[j] {
+                best = SteepestColumn { column: j, gradient: product / self.norms[j] };
             }
         }
         best
@@ -258,7 +265,7 @@ impl<'a> FreeColumns<'a> {
         let residual_norm = dot(self.residual, self.residual).sqrt();
         // A wide matrix often fits exactly, and then has many optima, of which any will do.
         let is_exact = self.is_wide && residual_norm <= EPS * (target_norm + length);
-        let mut is_clear = is_exact || self.steepest(is_free).1 < -margin;
+        let mut is_clear = is_exact || self.steepest(is_free).gradient < -margin;
         for (&j, &value) in self.free.iter().zip(&*self.x) {
             is_clear &= value * self.norms[j] > margin;
             x[j] = value;
