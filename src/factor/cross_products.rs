@@ -158,7 +158,7 @@ impl CrossProducts {
 
     /// Packs `panel_rows` rows at a time, and adds their products. Every range of `rows` but the last must
     /// be whole runs.
-    fn of_panels<R: Precision>(
+    pub fn of_panels<R: Precision>(
         system: Augmented<'_>,
         rows: &[Range<usize>],
         panel_rows: usize,

@@ -45,7 +45,13 @@ pub fn extremes<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<Extremes> {
     if n <= MAX_EXPLICIT_INVERSE_ORDER {
         return Ok(explicit_bounds(r, norms));
     }
-    let largest = scaled_norm(r, norms)?;
+    Ok(Extremes { largest: scaled_norm(r, norms)?, smallest: smallest_singular_value(r, norms)? })
+}
+
+/// Estimates the smallest singular value of the square upper-triangular `r`, with column `j`
+/// divided by `norms[j]`. Only the upper triangle is read.
+pub fn smallest_singular_value<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<f64> {
+    let n = r.ncols();
     let inverse_norm = norm_of(
         n,
         |mut v| solve_upper(r, v.all_mut()).map(|()| scale(v, |j| norms[j])),
@@ -57,10 +63,7 @@ pub fn extremes<T: Scalar>(r: View<'_, T>, norms: &[f64]) -> Result<Extremes> {
     // The smallest singular value is at most the smallest diagonal entry, whatever the start vector
     // missed.
     let diagonal = (0..n).map(|j| r[(j, j)].modulus() / norms[j]).fold(f64::INFINITY, f64::min);
-    Ok(Extremes {
-        largest,
-        smallest: if inverse_norm.is_nan() { 0.0 } else { diagonal.min(1.0 / inverse_norm) },
-    })
+    Ok(if inverse_norm.is_nan() { 0.0 } else { diagonal.min(1.0 / inverse_norm) })
 }
 
 /// Estimates from below the 2-norm of `r`, with column `j` divided by `norms[j]`.

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
 use crate::factor::cross_products::{Augmented, CrossProducts};
 use crate::factor::dense::{cholesky, inner, subtract};
-use crate::factor::estimate::extremes;
+use crate::factor::estimate::smallest_singular_value;
 use crate::factor::triangle::{SAFE_SQUARES, Triangle};
 use crate::kernel::{Tile, squared_norm, vectorized};
 use crate::matrix::{
@@ -26,6 +26,9 @@ const COLUMNS_PER_TASK: usize = 128;
 const ROWS_PER_READ: usize = 64;
 /// A column that varies by less than this share of its noise is a constant that has been rounded.
 const CONSTANT_SHARE: f64 = 0.2;
+/// The rows that are packed at a time for the rank. They are so few in all that a larger panel would
+/// cost more to allocate than it saved.
+const RANK_PANEL_ROWS: usize = 256;
 
 /// What centring finds out about one column.
 #[derive(Clone, Copy, Default)]
@@ -213,15 +216,17 @@ impl CentredRows {
         // The last row and column are the products with ones, which are not needed.
         let order = products.nrows() - 1;
         let mut gram = products.view_mut((0, 0), (order, order));
+        // The Frobenius norm of the Gram matrix bounds the square of the largest singular value.
+        let upper_squares: f64 = (0..order).map(|j| squared_norm(&gram.col(j)[..=j])).sum();
+        let largest = (2.0 * upper_squares).powf(0.25);
         if !cholesky(gram.all_mut())? {
             return Ok(None);
         }
-        gram.fill_lower_triangle(0.0, 1);
-        let extremes = extremes(gram.all(), &vec![1.0; order])?;
+        let smallest = smallest_singular_value(gram.all(), &vec![1.0; order])?;
         // The Gram matrix hides singular values below the root of its rounding errors.
-        let hidden = extremes.largest * EPS.sqrt();
+        let hidden = largest * EPS.sqrt();
         let noise = self.noise_share * noise::level(m, nonzero, self.noise_share > EPS32);
-        let is_full = extremes.smallest > 16.0 * hidden.max(noise);
+        let is_full = smallest > 16.0 * hidden.max(noise);
         Ok(is_full.then_some(self.intercepts() + rank))
     }
 }
@@ -258,7 +263,7 @@ fn products_of(
     let no_targets = Shifted::new(a, 0..0, 0, false)?;
     let all_rows = 0..scaled.rows();
     let system = Augmented { a: &scaled, b: &no_targets, weights };
-    Ok(CrossProducts::of::<f64>(system, std::slice::from_ref(&all_rows))?.products)
+    Ok(CrossProducts::of_panels::<f64>(system, &[all_rows], RANK_PANEL_ROWS)?.products)
 }
 
 /// Copies the columns of the array `x`, from `first` on, into `out`.
