@@ -1,6 +1,7 @@
 //! Matrices as blocks of rows. A design matrix is never held whole: whatever needs it asks for a
 //! few hundred rows at a time, in a tile that fits the cache.
 
+pub mod averages;
 mod change;
 mod compact;
 mod labels;
@@ -16,7 +17,7 @@ pub mod tiny;
 
 pub use change::Change;
 pub use compact::{Compact, SparseTerm};
-pub use labels::{Labels, Totals};
+pub use labels::{Labels, RowsByLevel, Slope, Totals};
 pub use layout::{Design, Layout};
 pub use passes::{fold_rows, map_rows};
 pub use rows::{Rows, Split};

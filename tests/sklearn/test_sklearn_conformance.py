@@ -11,10 +11,10 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     check_estimator,
-    check_estimator_sparse_tag,
 )
 
 import orthofit.sklearn as ours
@@ -54,7 +54,7 @@ def test_parameters_are_the_same(name):
 @each_estimator
 def test_pickles_name_the_public_module(name, data):
     x, y = data
-    model = getattr(ours, name)().fit(x, y)
+    model = getattr(ours, name)().fit(x, y > 0 if name == "RidgeClassifier" else y)
     stored = pickle.dumps(model)
     assert b"orthofit.sklearn._" not in stored
     assert_array_equal(pickle.loads(stored).predict(x), model.predict(x))
@@ -72,7 +72,7 @@ def test_grid_search_over_a_pipeline(name, data):
     assert_allclose(search(getattr(ours, name)), search(namesake(name)), rtol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["RidgeCV", "LassoCV"])
+@pytest.mark.parametrize("name", ["RidgeCV", "LassoCV", "ElasticNetCV"])
 def test_groups_are_routed_to_the_splitter(name, data):
     kind, groups = getattr(ours, name), np.arange(60) % 7
     expected = kind(cv=list(GroupKFold(3).split(*data, groups))).fit(*data)
@@ -101,4 +101,6 @@ def test_scikit_learn_is_optional():
 
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "ElasticNet"])
 def test_the_tags_say_that_positive_fits_take_sparse_input(name):
-    check_estimator_sparse_tag(name, getattr(ours, name)(positive=True))
+    if not hasattr(estimator_checks, "check_estimator_sparse_tag"):
+        pytest.skip("scikit-learn 1.6.0 has no such check")
+    estimator_checks.check_estimator_sparse_tag(name, getattr(ours, name)(positive=True))

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orthofit._errors import NotNumbersError
+from orthofit._input.coordinates import check_data_arrays, have_same_labels, is_data_array
 from orthofit._input.labels import Labels, as_level, holds_labels, read_labels
+from orthofit._input.lazy_tables import is_lazy_table
 from orthofit._input.numbers import INSTANTS, TIMES, Numbers, as_numbers, as_objects, library_of
 from orthofit._input.text import misread_text
 
@@ -22,6 +25,10 @@ With False, every column must hold numbers.
 
 _SHORTEST_CHUNKS = 8192
 """Below this many rows on average, copying a column costs less than visiting its chunks."""
+
+# Columns of these types need no conversion, so they are spared the fixed cost of Narwhals.
+_PLAIN_POLARS_TYPES = ("Float64", "Float32", "Int64", "Int32")
+_PLAIN_ARROW_TYPES = ("double", "float", "int64", "int32")
 
 
 class Table(NamedTuple):
@@ -72,6 +79,11 @@ class Table(NamedTuple):
         names = None if self.names is None else [self.names[j] for j in columns]
         units = {i: self.units[j] for i, j in enumerate(columns) if j in self.units}
         return Table([by_column[j] for j in columns], self.rows, len(columns), False, names, units)
+
+    def missing(self) -> NDArray[np.bool_]:
+        """Return a matrix of booleans that marks the missing values."""
+        by_part = (np.concatenate(list(map(np.isnan, chunks))) for chunks in self.parts)
+        return np.column_stack([np.empty((self.rows, 0), bool), *by_part])
 
     @property
     def times(self) -> set[int]:
@@ -208,20 +220,26 @@ def index_of(*given: Any) -> Any:
 
 
 def check_aligned(**given: Any) -> None:
-    """Refuse pandas objects whose indexes differ, since rows are paired by position."""
+    """Refuse pandas objects or DataArrays whose labels differ, since rows pair by position."""
     indexed = []
+    data_arrays = {}
     for role, value in given.items():
         if value is None or type(value) is np.ndarray:
             continue
         columns = value.items() if isinstance(value, dict) else [(None, value)]
         for name, column in columns:
+            place = role if name is None else f"{role} column {name!r}"
             if (index := index_of(column)) is not None:
-                indexed.append((role if name is None else f"{role} column {name!r}", index))
+                indexed.append((place, index))
+            elif is_data_array(column):
+                data_arrays[place] = column
+    if data_arrays:
+        check_data_arrays(data_arrays, indexed[:1])
     if not indexed:
         return
     first_role, first_index = indexed[0]
     for role, index in indexed[1:]:
-        if len(index) == len(first_index) and not _have_same_labels(index, first_index):
+        if len(index) == len(first_index) and not have_same_labels(index, first_index):
             raise ValueError(
                 f"the pandas indexes of {first_role} and {role} disagree, so their rows may "
                 "not match; align them, or pass arrays to pair the rows by position"
@@ -233,31 +251,11 @@ def check_same_index(index: Any, value: Any, name: str) -> None:
     value_index = None if index is None else index_of(value)
     if value_index is None:
         return
-    if len(value_index) == len(index) and not _have_same_labels(value_index, index):
+    if len(value_index) == len(index) and not have_same_labels(value_index, index):
         raise ValueError(
             f"the pandas indexes of data and {name} disagree, so their rows may not match; "
             "align them, or pass arrays to pair the rows by position"
         )
-
-
-def _have_same_labels(a: Any, b: Any) -> bool:
-    """Whether two pandas indexes hold the same values.
-
-    Their ``equals`` is too strict: it tells ``Int64`` from ``int64``, and one time zone from
-    another.
-    """
-    if a.equals(b):
-        return True
-    if a.nlevels != b.nlevels:
-        return False
-    for level in range(a.nlevels):
-        first, second = a.get_level_values(level), b.get_level_values(level)
-        is_missing = first.isna()
-        if not np.array_equal(is_missing, second.isna()):
-            return False
-        if list(first[~is_missing]) != list(second[~is_missing]):
-            return False
-    return True
 
 
 def _has_one_numpy_dtype(frame: Any) -> bool:
@@ -295,13 +293,19 @@ def find_columns(value: Any) -> Columns | None:
             "and predict with its map_partitions"
         )
 
+    if is_lazy_table(value):
+        raise TypeError(
+            "only fit reads a lazy table or a stream, which it takes as data, a batch at a time; "
+            "here the rows must be in memory, so collect them or pass a batch"
+        )
+
     import narwhals as nw
 
     if library == "pyarrow" and isinstance(value, nw.dependencies.get_pyarrow().RecordBatch):
         return Columns(list(value.columns), value.schema.names, len(value), False)
     frame = nw.from_native(value, pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError("a lazy frame must be collected first")
+        raise TypeError("this kind of lazy frame must be collected, or given as an Arrow stream")
     if isinstance(frame, nw.DataFrame):
         columns = [column.to_native() for column in frame.iter_columns()]
         return Columns(columns, frame.columns, len(frame), False)
@@ -331,10 +335,14 @@ def _read_numbers(column: Any, place: str) -> tuple[Chunks, str | None]:
     elif library == "polars":
         is_fragmented = len(column) < _SHORTEST_CHUNKS * column.n_chunks()
         pieces = [column.rechunk()] if is_fragmented else column.get_chunks()
+        if str(column.dtype) in _PLAIN_POLARS_TYPES and not column.null_count():
+            return [piece.to_numpy() for piece in pieces], None
     else:
         count = getattr(column, "num_chunks", 1)
         is_fragmented = count != 1 and len(column) <= _SHORTEST_CHUNKS * count
         chunks = [column.combine_chunks()] if is_fragmented else getattr(column, "chunks", [column])
+        if str(column.type) in _PLAIN_ARROW_TYPES and not column.null_count:
+            return [chunk.to_numpy() for chunk in chunks], None
         pieces = [nw.dependencies.get_pyarrow().chunked_array([chunk]) for chunk in chunks]
     converted = [_read_series(nw.from_native(piece, series_only=True), place) for piece in pieces]
     first_unit = next((unit for _, unit in converted if unit), None)

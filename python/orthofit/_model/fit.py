@@ -10,23 +10,28 @@ from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor
-from orthofit._input.hypothesis import read_hypothesis
 from orthofit._input.options import as_count
 from orthofit._input.sample import Sample, as_matrix
-from orthofit._input.tables import Table
+from orthofit._input.tables import Table, index_of
 from orthofit._model.effects import Effects
 from orthofit._model.inference import (
     read_confidence_level,
     require_diagnostics,
     require_inference,
-    require_testable,
 )
+from orthofit._model.instrumented import Instrumented
+from orthofit._model.questions.estimates import Estimates, estimate_functions
+from orthofit._model.questions.hypotheses import TermTable, WaldTest, term_table, wald_test
+from orthofit._model.questions.means import marginal_means
+from orthofit._model.questions.slopes import average_slopes
+from orthofit._model.questions.terms import ModelTerms
 from orthofit._model.spec import Loss, quantile_of
+from orthofit._report.coefficient_plot import plot_coefficients
 from orthofit._report.diagnostic_plot import plot_diagnostics
 from orthofit._report.effect_plot import plot_effect
 from orthofit._report.fit_plot import plot_fit
 from orthofit._report.sections import Report
-from orthofit._report.shortfalls import warn_of_shortfalls, warn_of_untested
+from orthofit._report.shortfalls import warn_of_shortfalls
 from orthofit._report.summary import Described, describe, frame, report
 from orthofit._storage import form
 from orthofit._storage.migrations import State
@@ -39,18 +44,6 @@ class Series(NamedTuple):
     recent: list[float]
 
 
-class WaldTest(NamedTuple):
-    """The result of `Fit.test`. Each number has a value for each target, if there are several."""
-
-    statistic: Any
-    df: tuple[int, Any]
-    """The degrees of freedom of F's numerator and denominator.
-
-    The second is infinite if the errors are of known size.
-    """
-    pvalue: Any
-
-
 class Influence(NamedTuple):
     """The result of `Fit.influence`. A row that is no observation has NaN in each field."""
 
@@ -60,7 +53,7 @@ class Influence(NamedTuple):
     cooks_distance: Array
 
 
-class Fit:
+class Fit(Instrumented):
     """A fitted model, from `fit`, `autoregress`, `cross_validate` or an `Accumulator`.
 
     It keeps none of the rows, and it pickles. Everything that belongs to a target ends with the
@@ -168,7 +161,8 @@ class Fit:
     def effects(self) -> dict[str | int, dict[Any, Any]]:
         """The fixed effects, as ``effects[factor][level]``.
 
-        A factor goes by its name, or by its position if it has none.
+        A factor goes by its name, or by its position if it has none. The slopes of ``t`` for the
+        levels of ``g`` go by ``"g[[t]]"``.
         """
         return self._effects.by_level()
 
@@ -202,6 +196,11 @@ class Fit:
         return self._inferred("tvalues")
 
     @property
+    def df_test(self) -> Array:
+        """The degrees of freedom of each t value. They differ between coefficients under CR2."""
+        return self._inferred("df_test")
+
+    @property
     def pvalues(self) -> Array:
         """Two-sided p-values, from Student's t."""
         return self._inferred("pvalues")
@@ -224,7 +223,8 @@ class Fit:
         Parameters
         ----------
         hypothesis : str, list of str, or (r, p) array_like
-            Equations in `names`, such as ``"a = b, 2 * c = 1"``; or ``R``, for ``R @ coef = q``.
+            Equations in `names`, such as ``"a = b, 2 * c = 1"``; or ``R``, for ``R @ coef = q``; or
+            the names of whole terms, which are tested together as `anova` of type 2 tests one.
         q : float or (r,) array_like, optional
             Only with ``R``. The default is 0.
 
@@ -236,15 +236,43 @@ class Fit:
         pvalue : float or (k,) ndarray
         """
         require_inference(self._method, "test")
-        r, values = read_hypothesis(hypothesis, q, self._design.names)
-        tested = np.flatnonzero(r.any(axis=0)).tolist()
-        lacks_coefficient = require_testable(self._design, self._core, tested)
-        statistic, numerator_df, df, pvalue = self._core.test(r, values.tolist())
-        is_fitted = ~np.isnan(self._core["rss"])
-        is_nan = np.isnan(statistic) & is_fitted & (lacks_coefficient | (df > 0))
-        warn_of_untested(self._design, self._core, self._method, is_nan, lacks_coefficient)
-        statistic, df, pvalue = map(self._design.by_target, (statistic, df, pvalue))
-        return WaldTest(statistic, (int(numerator_df[0]), df if df.ndim else float(df)), pvalue)
+        return wald_test(self, hypothesis, q)
+
+    def anova(self, type: Literal[1, 2, 3] = 2) -> TermTable:
+        """Test each term, by Wald's F under the fit's covariance.
+
+        With ``type=1`` a term comes after those before it, with 2 after all that do not contain it,
+        and with 3 after all the others. The table has the arrays ``names``, ``df``, ``sum_sq``,
+        ``statistic``, ``df_denom`` and ``pvalue``, and ``to_frame()``.
+        """
+        require_inference(self._method, "anova")
+        return term_table(self, type)
+
+    def estimate(self, function: Any, q: Any = None) -> Estimates:
+        """Estimate linear functions of the coefficients, such as ``"male + 12 * male:educ"``.
+
+        The arguments are as in `test`: text, a list of texts, or ``R``, for ``R @ coef - q``.
+        """
+        require_inference(self._method, "estimate")
+        return estimate_functions(self, function, q)
+
+    def means(self, factor: Any, data: Any = None, by: Any = None) -> Estimates:
+        """Return the mean prediction at each level of a factor, within each level of ``by``.
+
+        Other factors are averaged with equal weights, and numbers are held at their means over the
+        rows of ``data``. ``factor`` and ``by`` name inputs of the model, and each may be a list.
+        """
+        require_inference(self._method, "means")
+        return marginal_means(self, factor, data, by)
+
+    def slopes(self, input: Any, data: Any, by: Any = None) -> Estimates:
+        """Return the derivative of the prediction in an input, averaged over the rows of ``data``.
+
+        For a factor it is the mean difference of each level from the reference. ``by`` names
+        columns of ``data``, whose levels divide the rows. Both it and ``input`` may be lists.
+        """
+        require_inference(self._method, "slopes")
+        return average_slopes(self, input, data, by)
 
     def _read_fitted_rows(self, x: Any, y: Any, weights: Any) -> Sample:
         """Read the rows of the fit again. Weights that it took by name need not be given again."""
@@ -271,6 +299,8 @@ class Fit:
         cooks_distance : ndarray
         """
         require_diagnostics(self._method, "influence")
+        if self._design.endogenous_names:
+            raise ValueError("two-stage least squares has no leverages; its first_stage has")
         if self._design.absorbs or self._method.cov_type == "GLS":
             raise ValueError(
                 "leverage is not known with absorbed factors or a covariance sigma; for a "
@@ -375,7 +405,9 @@ class Fit:
             factor.name if isinstance(factor.name, str) else f"factor {factor.name}"
             for factor in self._effects.factors
         ]
-        return describe(self._design, self._core, self._method, absorbed, level)
+        return describe(
+            self._design, self._core, self._method, absorbed, level, self._instrument_tests
+        )
 
     def summary(self) -> Report:
         """Return a table of the coefficients and statistics: text, and HTML in a notebook.
@@ -394,7 +426,14 @@ class Fit:
         return frame(self._described(read_confidence_level(level)), backend)
 
     def plot(
-        self, x: Any, y: Any = None, ax: Any = None, *, against: Any = None, absorb: Any = None
+        self,
+        x: Any,
+        y: Any = None,
+        ax: Any = None,
+        *,
+        against: Any = None,
+        by: Any = None,
+        absorb: Any = None,
     ) -> Any:
         """Draw the data, the curve, its bands and the residuals, and return the main axes.
 
@@ -406,22 +445,44 @@ class Fit:
             By default, those of a new figure.
         against : str or int, optional
             One input, whose partial effect is drawn with the others held at typical values.
+        by : str or int, optional
+            With ``against``, another input, each of whose levels gets a curve.
         """
+        if against is None and by is not None:
+            raise TypeError("by draws a curve for each level, so it needs against")
         sample = self._design.read_sample(x, y)
         fitted = self._predicted(sample.x, x, absorb)
         if against is None:
             return plot_fit(self._core, self._design, self._method, x, sample, fitted, ax)
         residuals = as_matrix(sample.y) - fitted
         return plot_effect(
-            self._core, self._design, self._method, x, sample.x, residuals, against, ax
+            self._core, self._design, self._method, x, sample.x, residuals, against, by, ax
         )
+
+    def plot_coef(self, term: str | None = None, ax: Any = None, *, level: float = 0.95) -> Any:
+        """Draw coefficients with their intervals at ``level``, and return the axes.
+
+        A lone term with a coefficient for each level is drawn along its levels, in order and with
+        the reference at zero. Other coefficients are listed by name.
+
+        Parameters
+        ----------
+        term : str, optional
+            A term as the formula has it, or an input that only one term uses. By default every term
+            is drawn, but for the intercept and any smooth.
+        ax : matplotlib.axes.Axes, optional
+            By default, those of a new figure.
+        """
+        level = read_confidence_level(level)
+        columns = None if term is None else ModelTerms(self._design).columns_using(str(term))
+        return plot_coefficients(self._described(level), columns, level, ax)
 
     def plot_diagnostics(
         self, x: Any, y: Any = None, weights: Any = None, *, absorb: Any = None
     ) -> Any:
         """Draw the residual, Q-Q and leverage panels of the fit's own rows, and return their axes.
 
-        A fit that has no `influence` has no leverage panel.
+        The most influential rows are labelled. A fit that has no `influence` has no leverage panel.
         """
         sample = self._read_fitted_rows(x, y, weights)
         fitted = self._predicted(sample.x, x, absorb)
@@ -432,18 +493,19 @@ class Fit:
             and method.has_diagnostics
             and method.cov_type != "GLS"
             and not self._design.absorbs
+            and not self._design.endogenous_names
         ):
             influence = self._core.influence(sample)
             scaled = influence["studentized"]
-            leverage = influence["leverage"]
         else:
             roots = 1.0 if sample.weights is None else np.sqrt(as_matrix(sample.weights))
             with np.errstate(all="ignore"):
                 # A row of weight 0 is no observation, so it gets NaN and is not drawn.
                 scaled = np.where(roots, roots, np.nan) * residuals / self._core["sigma"]
-            leverage = None
+            influence = None
+        names = self._design.targets.labels("y")
         return plot_diagnostics(
-            self._design.targets.labels("y"), fitted, residuals, scaled, leverage
+            self._core, names, index_of(x, y), fitted, residuals, scaled, influence
         )
 
     def _warn(self, min_obs: int | None = None) -> "Fit":
@@ -462,6 +524,7 @@ class Fit:
             "method": {name: getattr(self._method, name) for name in form.METHOD},
             "absorbed": self._effects.pack(),
             "series": series,
+            **self._pack_instruments(),
         }
 
     def __setstate__(self, stored: State) -> None:
@@ -473,3 +536,4 @@ class Fit:
             self._effects = Effects.unpack(self._design, self._core, state["absorbed"])
             series = state["series"]
             self._series = Series(series["lags"], series["recent"]) if series else None
+            self._unpack_instruments(state)

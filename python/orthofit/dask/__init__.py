@@ -6,14 +6,13 @@ Each chunk of rows becomes a triangle in the task that reads it, and triangles m
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from orthofit._design.request import Missing, Request, formula_and_table
 from orthofit._formula.binding import parse
 from orthofit._formula.variables import sources_of
 from orthofit._input.data import unknown_column
-from orthofit._input.options import as_penalty, check_missing
+from orthofit._input.options import check_missing, check_penalties
 from orthofit._model.contents import Unobserved
 from orthofit._model.fit import Fit
 from orthofit._model.spec import Spec
@@ -44,6 +43,8 @@ def fit(
     basis: Bases = None,
     intercept: bool = True,
     weights: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     bounds: Any = None,
@@ -55,18 +56,19 @@ def fit(
 
     Parameters
     ----------
-    x, y, weights : Dask arrays, DataFrames or Series
+    x, y, weights, instruments : Dask arrays, DataFrames or Series
         Some may be in memory instead. Rows are paired by position, however each is chunked, and
         pandas indexes must agree.
     data : Dask DataFrame
         With it, ``x`` may be a formula, or the others names. Terms are as in an `Accumulator`.
-    basis, intercept, l2, l1, bounds, standardize, missing
+    basis, intercept, endogenous, l2, l1, bounds, standardize, missing
         As in `orthofit.fit`. The loss is squared, and the statistics are classical.
     scheduler : optional
         As in ``dask.compute``: a name or a client. By default, the active client, else threads.
     """
     text, data = formula_and_table(x, y, data) or (None, data)
-    request = Request.of(text, basis, intercept).for_stream()
+    request = Request.of(text, basis, intercept, endogenous).for_stream()
+    request.check_instruments(instruments)
     weights_name = None
     if data is not None and _column_names(data) is None:
         raise TypeError(f"data must be a Dask DataFrame, not {type(data).__name__}")
@@ -90,14 +92,14 @@ def fit(
         given = {"x": _select(data, x), "y": _select(data, y)}
     if weights is not None:
         given["weights"] = _select(data, weights)
+    if instruments is not None:
+        given["instruments"] = _select(data, instruments)
     given = {role: _in_whole_rows(role, value) for role, value in given.items()}
     if not any(map(is_dask_collection, given.values())):
         raise TypeError("none of the inputs is a Dask collection; use orthofit.fit")
     # A bad option should not wait to be found until all the data have been read.
     check_missing(missing)
-    for name, penalty in (("l2", l2), ("l1", l1)):
-        values: Any = list(penalty.values()) if isinstance(penalty, dict) else penalty
-        as_penalty(values, np.size(values), name)
+    check_penalties(l2, l1)
 
     declared_names = (_column_names(given["x"]), _column_names(given.get("y")))
     work = ChunkWork(request, missing, declared_names, relies_on_labels(given), weights_name)

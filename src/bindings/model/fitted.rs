@@ -14,10 +14,10 @@ use crate::design::{Rows, Table};
 
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix};
-use crate::model::infer::hypotheses::{self, Test};
-use crate::model::infer::influence;
+use crate::model::infer::questions::{Test, wald};
+use crate::model::infer::{hypotheses, influence};
 use crate::model::series::Series;
-use crate::model::{self, Group, Statistics, fit};
+use crate::model::{self, FixedEffects, Group, Statistics, fit};
 
 #[pyclass(frozen, module = "orthofit._orthofit")]
 pub struct Fitted(pub model::Fitted);
@@ -28,6 +28,16 @@ impl Fitted {
             && lags.iter().all(|lag| (1..=recent.len()).contains(lag));
         require(fits, "the lags do not match the model")?;
         Ok(Series { fitted: &self.0, lags, recent })
+    }
+
+    /// Runs `work` that needs each coefficient's degrees of freedom, which may take long under CR2.
+    fn on_tests<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce() -> Result<R> + Send,
+    ) -> Result<R> {
+        let is_long = self.0.groups.iter().any(Group::has_df_for_each_test);
+        run(py, if is_long { usize::MAX } else { self.0.targets() }, work)
     }
 
     /// Runs `work` on new rows.
@@ -53,7 +63,7 @@ fn limits(py: Python<'_>, [lower, upper]: [Matrix<f64>; 2]) -> PyResult<(Object<
 
 /// Returns an array with a column for each test: its statistic, its two degrees of freedom and its
 /// p-value.
-fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
+pub(super) fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
     let pvalues = run(py, usize::MAX, || hypotheses::pvalues(tests))?;
     let entry = |i: usize| {
         let (field, test) = (i / tests.len(), i % tests.len());
@@ -86,6 +96,29 @@ impl Fitted {
         run_with_progress(py, progress, counter, work).map(Self).map_err(data_error)
     }
 
+    /// Fits each target under the one of `specs` that its entry of `choices` numbers.
+    #[staticmethod]
+    fn per_target(
+        py: Python<'_>,
+        specs: Vec<PyRef<'_, Spec>>,
+        choices: Vec<usize>,
+        sample: Sample,
+    ) -> PyResult<Self> {
+        let specs = Vec::from_iter(specs.iter().map(|spec| &spec.0));
+        let are_alike = specs.windows(2).all(|pair| pair[0].layout.is_like(&pair[1].layout));
+        require(are_alike && !specs.is_empty(), "the candidates do not match the model")?;
+        let layout = &specs[0].layout;
+        let data = sample.borrow(py, layout)?;
+        require(
+            choices.len() == data.targets.len()
+                && choices.iter().all(|&choice| choice < specs.len())
+                && data.structure.absorb.is_none(),
+            "the choices do not match the targets",
+        )?;
+        let work = || fit::per_target(&specs, &choices, &data, sample.missing);
+        run_model(py, layout, usize::MAX, work).map(Self)
+    }
+
     /// Returns the result whose attribute on Python's `Fit` has this name.
     fn __getitem__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Object<'py>> {
         let fitted = &self.0;
@@ -103,7 +136,8 @@ impl Fitted {
             "column_edf" => results.solution(fitted.column_edf()?, false),
             "stderr" => results.solution(fitted.stderr()?, false),
             "tvalues" => results.solution(fitted.tvalues()?, false),
-            "pvalues" => results.solution(fitted.pvalues()?, false),
+            "pvalues" => results.solution(self.on_tests(py, || fitted.pvalues())?, false),
+            "df_test" => results.solution(self.on_tests(py, || fitted.test_df())?, false),
             "cov" => {
                 results.solution(run_model(py, &fitted.layout, usize::MAX, || fitted.cov())?, false)
             }
@@ -118,7 +152,7 @@ impl Fitted {
                 let tests = fitted.per_target(|group, i| Test {
                     statistic: group.statistics[i].fvalue,
                     numerator_df: group.statistics[i].df_model,
-                    denominator_df: group.test_df(),
+                    denominator_df: group.overall_df(),
                 });
                 let values = hypotheses::pvalues(&tests)?;
                 results.array(&[values.len()], values)
@@ -185,7 +219,7 @@ impl Fitted {
     }
 
     fn conf_int<'py>(&self, py: Python<'py>, level: f64) -> PyResult<(Object<'py>, Object<'py>)> {
-        limits(py, self.0.conf_int(level)?)
+        limits(py, self.on_tests(py, || self.0.conf_int(level))?)
     }
 
     /// For each target, the number of clusters in each clustering, or the number of Newey and
@@ -211,26 +245,21 @@ impl Fitted {
         ResultBuilder::double(py).solution(self.0.effects(factor, count)?, false)
     }
 
-    /// Returns the tests of [`hypotheses::wald`], for the hypothesis `r coef = q`.
-    fn test<'py>(&self, py: Python<'py>, r: &Array<'_>, q: Vec<f64>) -> PyResult<Object<'py>> {
+    /// Returns the two results of [`wald`], for the hypothesis `r coef = q`.
+    fn test<'py>(
+        &self,
+        py: Python<'py>,
+        r: &Array<'_>,
+        q: Vec<f64>,
+    ) -> PyResult<(Object<'py>, Object<'py>)> {
         let r = matrix(r)?;
         let layout = &self.0.layout;
         require(
             r.shape() == (q.len(), layout.columns() - self.0.hidden_coefficients()),
             "the hypothesis does not match the model",
         )?;
-        tests(py, &run_model(py, layout, usize::MAX, || hypotheses::wald(&self.0, r.all(), &q))?)
-    }
-
-    /// Returns the fields of [`hypotheses::Obstacles`] to a test of the `tested` coefficients.
-    fn obstacles<'py>(&self, py: Python<'py>, tested: Vec<usize>) -> PyResult<Record<'py>> {
-        let reported = self.0.layout.columns() - self.0.hidden_coefficients();
-        require(tested.iter().all(|&j| j < reported), "the hypothesis does not match the model")?;
-        let found = hypotheses::obstacles(&self.0, &tested)?;
-        Ok(record!(py,
-            "lacks_coefficient": tabulated(py, &[self.0.targets()], |i| found.lacks_coefficient[i])?,
-            "aliased": found.aliased, "without_stderr": found.without_stderr,
-        ))
+        let (outcomes, is_identified) = run(py, usize::MAX, || wald(&self.0, r.all(), &q))?;
+        Ok((tests(py, &outcomes)?, tabulated(py, &[outcomes.len()], |i| is_identified[i])?))
     }
 
     /// For each target, the tests of [`hypotheses::nested`].
@@ -260,7 +289,7 @@ impl Fitted {
     }
 
     /// Returns the predictions at the rows of `x`. `codes` has the rows' codes in the absorbed
-    /// factors. If the targets `y` are given, it returns their residuals instead.
+    /// factors, and what any varying slopes need. If the targets `y` are given, it returns their residuals instead.
     #[pyo3(signature = (x, codes=None, y=None))]
     fn predict<'py>(
         &self,
@@ -269,8 +298,8 @@ impl Fitted {
         codes: Option<GivenTable>,
         y: Option<GivenTable>,
     ) -> PyResult<Object<'py>> {
-        let factors = self.0.groups[0].effects.as_ref().map_or(0, |effects| effects.factors.len());
-        let codes = codes.as_ref().map(|codes| codes.borrow(py, Some(factors))).transpose()?;
+        let width = self.0.groups[0].effects.as_ref().map_or(0, FixedEffects::inputs);
+        let codes = codes.as_ref().map(|codes| codes.borrow(py, Some(width))).transpose()?;
         require(
             codes.iter().all(|codes| codes.shape().0 == x.rows),
             "the labels do not match the inputs",

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, Matrix};
 use crate::model::data::Data;
+use crate::model::derived::DerivedRows;
 use crate::model::summary::{Summary, is_ill_conditioned};
 use crate::rank::cutoff::Threshold;
 use crate::rank::{noise, residues};
@@ -56,6 +57,8 @@ pub struct Fitter<'a> {
     /// The rows behind the summary. Without them there is no refinement, and the loss must be
     /// squared.
     pub data: Option<&'a Data<'a>>,
+    /// The rows for a sandwich covariance, where the summary is derived and so has no `data`.
+    pub derived: Option<DerivedRows<'a>>,
 }
 
 impl<'a> Fitter<'a> {
@@ -64,7 +67,7 @@ impl<'a> Fitter<'a> {
         summary: &'a Summary,
         data: Option<&'a Data<'a>>,
     ) -> Result<Self> {
-        let mut fitter = Self { layout, summary: Cow::Borrowed(summary), data };
+        let mut fitter = Self { layout, summary: Cow::Borrowed(summary), data, derived: None };
         fitter.drop_columns(&summary.residues());
         if layout.intercepts > 0 && layout.degree == 1 && summary.rows > 1 {
             fitter.spare_narrow_columns()?;

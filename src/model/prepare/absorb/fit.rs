@@ -1,7 +1,7 @@
 //! Fits a model with fixed effects: applies the within transformation, fits the result, and
 //! restores the effects.
 
-use super::effects::{Effect, FixedEffects};
+use super::effects::FixedEffects;
 use super::restore::restore;
 use super::within::Within;
 use crate::design::{Domain, Labels};
@@ -23,8 +23,7 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
     let mut group;
     if data.rows() == 0 {
         group = of_summary(spec, &Summary::of(layout, &data)?, None)?;
-        group.effects =
-            Some(FixedEffects { factors: vec![Effect::default(); factors.len()], singletons });
+        group.effects = FixedEffects::unknown(&data.structure);
     } else if layout.is_polynomial && spec.objective.is_plain() {
         group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
         if !group.aliased.is_empty() {
@@ -60,7 +59,10 @@ fn fit_on(spec: &Spec, data: &Data<'_>, factors: &[Labels], domains: &[Domain]) 
 /// Refuses a fit in which huge rows have made a column seem absorbed or dependent, or a target seem
 /// exactly fitted. The mean of such a row's level is subtracted from the level's other rows, whose
 /// values are then lost in rounding.
-fn check_rows(Within { design, data, projection, .. }: &Within<'_>, group: &Group) -> Result<()> {
+pub fn check_rows(
+    Within { design, data, projection, .. }: &Within<'_>,
+    group: &Group,
+) -> Result<()> {
     let task = Task::AbsorbedEffects;
     if !group.aliased.is_empty() {
         uneven::check_design(task, &Summary::of(design.layout, data)?)?;

@@ -1,7 +1,7 @@
 //! Converts the fit of the projected rows to the fit of the model as it was given, with its fixed
 //! effects.
 
-use super::effects::{self, FixedEffects};
+use super::effects;
 use super::within::Within;
 use crate::design::Design;
 use crate::error::Result;
@@ -39,8 +39,12 @@ pub fn restore(within: Within<'_>, mut summary: Summary, mut group: Group) -> Re
     group.aliased.sort_unstable();
     group.aliased.dedup();
 
+    let means = Vec::from_iter(columns.iter().map(|column| column.mean));
+    if let Some(aliasing) = &mut group.aliasing {
+        aliasing.centre_on(&means);
+    }
     if let Some(uncertainty) = &mut group.uncertainty {
-        uncertainty.centre_on(&Vec::from_iter(columns.iter().map(|column| column.mean)));
+        uncertainty.centre_on(&means);
         for &j in &absorbed_smooths {
             uncertainty.stderr.fill_row(j, f64::NAN);
         }
@@ -55,8 +59,7 @@ pub fn restore(within: Within<'_>, mut summary: Summary, mut group: Group) -> Re
         coef: to_plain.apply(group.leading_coef_on_domains.all(), None)?,
         constant: group.aliased.iter().copied().filter(is_absorbed).collect(),
         noise: Vec::new(),
-        aliasing: None,
-        effects: Some(FixedEffects { factors: effects, singletons: 0 }),
+        effects: Some(effects),
         domains: domains.to_vec(),
         ..group
     })
