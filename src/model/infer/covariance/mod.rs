@@ -6,6 +6,7 @@
 //! a file, and an arm to `sandwich_of` in [`estimation`].
 
 mod aliasing;
+mod cluster_sums;
 mod clustered;
 pub(in crate::model) mod estimation;
 mod few_clusters;
@@ -14,6 +15,7 @@ mod reference;
 mod root;
 mod sandwich;
 mod scores;
+mod sparse_scores;
 mod uncertainty;
 mod white;
 
