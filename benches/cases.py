@@ -11,7 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from benches import habits, in_place, instruments, many, panels, questions, structured, tables
+from benches import (
+    habits,
+    in_place,
+    instruments,
+    many,
+    panels,
+    questions,
+    robust,
+    structured,
+    tables,
+)
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
@@ -319,6 +329,7 @@ CASES = [
         1.5,
     ),
     *panels.CASES,
+    *robust.CASES,
     *habits.CASES,
     *in_place.CASES,
     *questions.CASES,
