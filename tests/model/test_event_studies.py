@@ -143,6 +143,16 @@ def test_a_fit_with_no_errors_has_only_points():
     assert intervals(ax, 0) == []
 
 
+def test_a_fit_with_instruments_has_every_plot():
+    table = panel().eval("x = x + 2 * z")
+    model = of.fit("y ~ treated | x ~ z", data=table)
+    assert_allclose(model.plot_coef().lines[0].get_xdata(), model.coef[1:])
+    assert model.plot(table, against="x").get_xlabel() == "x"
+    assert model.plot(table).figure.axes[-1].get_xlabel() == "fitted value"
+    assert len(model.plot_diagnostics(table)) == 2
+    assert len(model.first_stage.plot_diagnostics(table)) == 3
+
+
 def test_a_term_that_is_unknown_or_ambiguous_is_refused():
     model = of.fit("y ~ C(t):x + C(t):z", data=panel())
     with pytest.raises(ValueError, match="no term 'year'"):

@@ -403,6 +403,21 @@ class TestNumbers:
         assert model.weak_instruments.statistic[0] == np.inf
         assert model.wu_hausman.df[0] == 0
 
+    @pytest.mark.parametrize("heavy", [1e8, 1e13])
+    def test_a_few_heavy_rows_leave_most_digits(self, heavy):
+        weights = np.where(T.index % 100 == 7, 2.0 ** round(np.log2(heavy)), 1)
+        model = of.fit("y ~ w | x ~ z1", data=T, weights=weights)
+        truth = exact_two_stage(one(T.w, T.x), one(T.w, T.z1) * weights[:, None], T.y)
+        assert_allclose(model.coef, truth, rtol=1e-8)
+
+    def test_fill_values_in_one_target_spare_the_others(self):
+        is_filled = T.index % 50 == 7
+        table = T.assign(flag=is_filled, y2=T.y2.mask(is_filled, 1e20))
+        with pytest.warns(RuntimeWarning, match="for instruments in 'y2'"):
+            both = of.fit("y + y2 ~ flag | x ~ z1 + z2", data=table)
+        alone = of.fit("y ~ flag | x ~ z1 + z2", data=table)
+        assert_allclose(both.coef, np.outer(alone.coef, [1, np.nan]), rtol=1e-11)
+
     def test_huge_weights_are_refused(self):
         with pytest.raises(ValueError, match="too large beside the others for instruments"):
             of.fit(MODEL, data=T.assign(weight=np.where(T.index < 2, 1e30, 1)), weights="weight")

@@ -118,6 +118,16 @@ def test_many_fits_hold_at_most_their_output_again_and_an_index(call, fits):
     assert extra_mb(setup, f"of.{call}") <= 2 * 8 * (17 * fits + 2) + 8
 
 
+@linux_only
+@pytest.mark.parametrize(
+    ("options", "limit"), [("cov_type='HC1'", 8), ("absorb=f, cluster=f[1]", 64)]
+)
+def test_neither_stage_of_a_fit_with_instruments_forms_its_columns(options, limit):
+    setup = "x, y, z = rng.random((10**6, 5)), rng.random(10**6), rng.random((10**6, 2)); "
+    setup += "x[:, 0] += z[:, 0]; f = [rng.integers(n, size=10**6) for n in (100_000, 1000)]"
+    assert extra_mb(setup, f"of.fit(x, y, endogenous=0, instruments=z, {options})") <= limit
+
+
 def test_the_size_of_a_fit_does_not_grow_with_the_rows():
     small, large = (
         len(pickle.dumps(of.fit(np.arange(rows), noise(rows), cov_type="HC3")))

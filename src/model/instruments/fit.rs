@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::model::data::{Data, Missing, Structure};
 use crate::model::fit::blank_below_rank;
 use crate::model::group::unobserved;
-use crate::model::prepare::absorb::{Within, check_rows, restore};
+use crate::model::prepare::absorb::{Within, check_rows, on_domains_or_plain, restore};
 use crate::model::prepare::domains;
 use crate::model::summary::{Summary, for_groups};
 use crate::model::{Fitted, FixedEffects, Group, Spec, uneven};
@@ -159,14 +159,8 @@ fn with_effects(model: &TwoStageModel, given: &Data<'_>) -> Result<GroupOutcome>
                 *domain = Domain::default();
             }
         }
-        outcome = within_on(model, &data, &factors, &domains)?;
-        if !outcome.second.aliased.is_empty() {
-            // The minimum-norm solution is that of the plain powers, unless they lose some rank.
-            let on_plain_powers = within_on(model, &data, &factors, &[])?;
-            if on_plain_powers.second.rank >= outcome.second.rank {
-                outcome = on_plain_powers;
-            }
-        }
+        let fit = |domains: &[Domain]| within_on(model, &data, &factors, domains);
+        outcome = on_domains_or_plain(&domains, fit, |outcome| &outcome.second)?;
     } else {
         outcome = within_on(model, &data, &factors, &[])?;
     }

@@ -25,15 +25,8 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
         group = of_summary(spec, &Summary::of(layout, &data)?, None)?;
         group.effects = FixedEffects::unknown(&data.structure);
     } else if layout.is_polynomial && spec.objective.is_plain() {
-        group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
-        if !group.aliased.is_empty() {
-            // The minimum-norm solution is that of the plain powers, unless they lose some of the
-            // rank.
-            let on_plain_powers = fit_on(spec, &data, &factors, &[])?;
-            if on_plain_powers.rank >= group.rank {
-                group = on_plain_powers;
-            }
-        }
+        let fit = |domains: &[Domain]| fit_on(spec, &data, &factors, domains);
+        group = on_domains_or_plain(&domains::choose(layout, &data)?, fit, |group| group)?;
     } else {
         // A penalty refers to the plain columns.
         group = fit_on(spec, &data, &factors, &[])?;
@@ -42,6 +35,22 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
         effects.singletons = singletons;
     }
     Ok(group)
+}
+
+/// Returns the `fit` of a polynomial on `domains`. If that is below full rank, it returns the fit of
+/// the plain powers, whose minimum-norm solution is the one wanted, unless they lose more of the rank.
+pub fn on_domains_or_plain<R>(
+    domains: &[Domain],
+    fit: impl Fn(&[Domain]) -> Result<R>,
+    group_of: impl Fn(&R) -> &Group,
+) -> Result<R> {
+    let on_domains = fit(domains)?;
+    if group_of(&on_domains).aliased.is_empty() {
+        return Ok(on_domains);
+    }
+    let on_plain_powers = fit(&[])?;
+    let keeps_rank = group_of(&on_plain_powers).rank >= group_of(&on_domains).rank;
+    Ok(if keeps_rank { on_plain_powers } else { on_domains })
 }
 
 /// Fits with the model's columns taken on `domains`.

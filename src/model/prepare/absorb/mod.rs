@@ -15,8 +15,8 @@ mod slopes;
 mod within;
 
 pub use effects::{Effect, FixedEffects};
-pub(in crate::model) use fit::check_rows;
 pub use fit::fit;
+pub(in crate::model) use fit::{check_rows, on_domains_or_plain};
 pub use projection::weighted_residuals;
 pub(in crate::model) use restore::restore;
 pub use slopes::{Dependency, SlopeEffect, Slopes};
