@@ -140,10 +140,11 @@ impl FitWithRows<'_> {
             let system = System::new(&design, &y, weights);
             let of_source = self.fit_of_source(target, &bread)?;
             let coef = estimate.coef_on_domains.col(target);
-            let scores = match &of_source {
+            let mut scores = match &of_source {
                 Some(fit) => Scores::new(design, system, &fit.scale, &fit.inverse, &fit.coef)?,
                 None => Scores::new(design, system, &triangle, inverse, coef)?,
             };
+            scores.eliminated = summary.absorbed.elimination.as_deref().zip(Some(target));
             let Middle { root: mut middle, unit_leverage_rows } = sandwich.middle(&scores)?;
             if statistics.sigma == 0.0 {
                 // The residuals of an exact fit are rounding errors.
