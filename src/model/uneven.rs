@@ -15,8 +15,10 @@ fn task_of(
     covariance: Option<CovarianceKind>,
     columns: usize,
 ) -> Option<Task> {
-    if objective.loss != Loss::Squared {
+    if matches!(objective.loss, Loss::Quantile(_)) {
         Some(Task::AbsoluteLoss)
+    } else if objective.loss != Loss::Squared {
+        Some(Task::Reweighting)
     } else if objective.l1.is_some() {
         Some(Task::Lasso(columns))
     } else if objective.constraints.is_some() {
@@ -68,8 +70,9 @@ pub fn check(
     let Some(task) = task_of(objective, covariance, summary.triangle.unknowns()) else {
         return Ok(());
     };
-    // With no penalty, the absolute loss refines the fit of an uneven target instead.
-    if task == Task::AbsoluteLoss && !objective.l1.is_some() {
+    // With no penalty, the absolute loss refines such a target's fit instead, and reweighting
+    // takes its residuals from the rows.
+    if matches!(task, Task::AbsoluteLoss | Task::Reweighting) && !objective.l1.is_some() {
         return check_design(task, summary);
     }
     check_task(task, summary)

@@ -26,6 +26,8 @@ pub enum Task {
     /// The lasso on this many columns.
     Lasso(usize),
     AbsoluteLoss,
+    /// A robust loss, or errors in the inputs.
+    Reweighting,
     Constraints,
     /// Finding the rank of a sparse matrix that is too large for a triangle.
     LargeSparse,
@@ -59,6 +61,7 @@ impl Task {
             Self::Lasso(_) => (EVEN_ORDERS, EVEN_ORDERS, EVEN_ORDERS),
             // The stages are made from the triangle as it stands, which loses a digit in three orders.
             Self::Instruments => (24, 24, 24),
+            Self::Reweighting => (30, 30, ANY),
             Self::Constraints => (36, 36, 36),
             Self::LargeSparse => (33, 33, ANY),
         };
@@ -89,6 +92,7 @@ impl Task {
             Self::Instruments => "instruments",
             Self::Lasso(_) => "the lasso",
             Self::AbsoluteLoss => "the absolute loss",
+            Self::Reweighting => "a robust loss or sigma_x",
             Self::Constraints => "a constrained fit",
             Self::LargeSparse => "a sparse matrix of this size",
         };

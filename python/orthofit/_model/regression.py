@@ -14,7 +14,8 @@ from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
 from orthofit._model.conflicts import Feature
 from orthofit._model.fit import Fit
-from orthofit._model.spec import CovType, Loss, Spec
+from orthofit._model.losses import Loss, choose_loss
+from orthofit._model.spec import CovType, Spec
 from orthofit._model.streamed import fit_lazy_table
 from orthofit._model.two_stage import TwoStages
 from orthofit._report.progress import progress_bar
@@ -38,12 +39,15 @@ def fit(
     bounds: Any = None,
     standardize: bool = False,
     loss: Loss = "squared",
+    tuning: float | None = None,
+    quantile: ArrayLike | None = None,
     cov_type: CovType = "classical",
     cluster: Any = None,
     lags: int | None = None,
     time: Any = None,
     panel: Any = None,
     sigma: Any = None,
+    sigma_x: Any = None,
     missing: Missing = "raise",
     min_obs: int | None = None,
     progress: bool = False,
@@ -86,8 +90,14 @@ def fit(
         then has no standard errors. With ``l1``, only ``(0, None)`` can be set.
     standardize : bool
         Apply the penalties as if each column had unit variance. Coefficients keep their units.
-    loss : {"squared", "absolute"}
-        The absolute loss does not go with ``l2``.
+    loss : {"squared", "absolute", "huber", "bisquare"}
+        The last two hold down rows with large residuals, as R's ``rlm`` does, and do not go with
+        ``l1``. The absolute loss fits the median, and does not go with ``l2``.
+    tuning : float, optional
+        The residual, in units of `Fit.scale`, from which Huber's loss is linear (1.345) or the
+        bisquare is flat (4.685).
+    quantile : float or list of float, optional
+        Fit this quantile of ``y``. A list, for one target, gives the results a last axis.
     cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC", "DK"}
         The standard errors. "HC0" to "HC3" allow for unequal variances, and "HAC", which is
         Newey and West's, for serial correlation too. With ``cluster``, "CR2" (Bell and McCaffrey)
@@ -104,6 +114,9 @@ def fit(
         time, and leave out the rows that a gap in time gives no value.
     sigma : float, (m,) or (m, m) array_like, or of the shape of ``y``; optional
         The known standard deviations of the errors, or their covariance.
+    sigma_x : float, one for each column, or of the shape of ``x``; optional
+        The known standard deviations of the errors in ``x``, beside ``sigma``. The fit then has
+        the least sum of squared distances. A dict gives them by column, and 0 means exact.
     missing : {"raise", "drop"}
         What NaN, null and masked entries do. Rows are dropped for each target on its own.
     min_obs : int, optional
@@ -117,8 +130,9 @@ def fit(
         If columns are dependent. The coefficients after the intercept are then the shortest.
         Among several targets, one whose own gaps cost it rank has NaN for what it cannot identify.
     """
-    relations = Relations(absorb, cluster, time, sigma, panel=panel)
-    spec = Spec(l2, l1, bounds, standardize, loss, cov_type, lags).with_relations(
+    relations = Relations(absorb, cluster, time, sigma, panel=panel, sigma_x=sigma_x)
+    chosen = choose_loss(loss, tuning, quantile, sigma_x is not None)
+    spec = Spec(l2, l1, bounds, standardize, chosen, cov_type, lags).with_relations(
         relations, weights
     )
     if min_obs is not None:
@@ -166,11 +180,14 @@ def fit_sample(
         weights=weights if isinstance(weights, str) else None,
         bounded=method.bounded,
         rows=sample.x.rows,
+        tuning=method.tuning,
+        quantile=method.quantile,
     )
+    quantiles = method.quantile if isinstance(method.quantile, tuple) else None
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
         if design.roles is not None:
             return TwoStages(design, core_spec, method).fit(sample, move, spec.min_obs)
-        core = _orthofit.Fitted(core_spec, sample, move)
+        core = _orthofit.Fitted(core_spec, sample, move, quantiles)
     if not core.has_observations():
         raise NoObservationsError(sample.why_unfitted(core))
     return Fit(design, core, method, structure.factors)._warn(spec.min_obs)

@@ -126,6 +126,7 @@ struct GivenStructure {
     by: Option<GivenTable>,
     time: Option<GivenTable>,
     covariance: Option<GivenTable>,
+    sigma_x: Option<GivenTable>,
 }
 
 /// The rows of a model, read from Python's `Sample`.
@@ -168,7 +169,7 @@ impl Sample {
             self.y.rows == self.x.rows && y.shape().1 > 0,
             "the targets do not match the inputs",
         )?;
-        let GivenStructure { absorb, slopes, unit, cluster, by, time, covariance } =
+        let GivenStructure { absorb, slopes, unit, cluster, by, time, covariance, sigma_x } =
             &self.structure;
         let structure = Structure {
             absorb: optional(absorb, None)?.filter(|table| table.shape().1 > 0),
@@ -178,6 +179,7 @@ impl Sample {
             by: optional(by, Some(1))?,
             time: optional(time, Some(1))?,
             covariance: optional(covariance, Some(self.x.rows))?,
+            sigma_x: optional(sigma_x, None)?,
         };
         let weights = optional(&self.weights, None)?;
         require(
