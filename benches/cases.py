@@ -19,6 +19,7 @@ from benches import (
     panels,
     questions,
     sparse,
+    robust,
     structured,
     tables,
 )
@@ -330,6 +331,7 @@ CASES = [
     ),
     *sparse.CASES,
     *panels.CASES,
+    *robust.CASES,
     *habits.CASES,
     *in_place.CASES,
     *questions.CASES,

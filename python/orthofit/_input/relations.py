@@ -13,6 +13,7 @@ from orthofit._input.panel import Panel
 from orthofit._input.periods import steps_of
 from orthofit._input.sample import Sample, Structure, as_matrix, read_columns
 from orthofit._input.tables import Table, check_aligned
+from orthofit._input.uncertainties import read_sigma_x
 
 _MOST_NAMES = 16
 """Only this many entries of a list are taken for names, since it may be every row's label."""
@@ -28,6 +29,7 @@ class Relations(NamedTuple):
     by: Any = None
     panel: Any = None
     """A formula, whose lags need it first, puts a `Panel` here that has been read already."""
+    sigma_x: Any = None
 
     @property
     def names(self) -> list[str]:
@@ -38,7 +40,7 @@ class Relations(NamedTuple):
         names = []
         for argument in self:
             entries = argument[:_MOST_NAMES] if isinstance(argument, (list, tuple)) else [argument]
-            for entry in entries:
+            for entry in argument.values() if isinstance(argument, dict) else entries:
                 if isinstance(entry, str):
                     names += [entry, *entry.split(":")]
         return names
@@ -101,6 +103,9 @@ class Relations(NamedTuple):
             structure = structure._replace(unit=panel.unit, time=panel.time)
             if sample.missing == "raise":
                 sample._replace(structure=structure).refuse_missing(roles=("unit", "time"))
+        if self.sigma_x is not None:
+            sigma_x = read_sigma_x(self.sigma_x, sample.x, data, beside)
+            structure = structure._replace(sigma_x=sigma_x)
         if self.by is not None:
             keys = Keys.read(self.by, rows, data, **beside)
             structure = structure._replace(by=as_codes([keys.factor], rows), keys=keys)

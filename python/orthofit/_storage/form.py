@@ -45,6 +45,8 @@ METHOD = (
     "has_diagnostics",
     "bounded",
     "rows",
+    "tuning",
+    "quantile",
 )
 _TERMS: dict[str, tuple[type[Term], tuple[str, ...]]] = {
     "linear": (Linear, ()),

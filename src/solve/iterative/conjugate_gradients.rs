@@ -11,9 +11,9 @@ use bytemuck::Pod;
 
 use crate::error::Result;
 
+use crate::interrupt;
 use crate::kernel::vectorized;
 use crate::matrix::zeroed;
-use crate::interrupt;
 
 /// One entry of `L` vectors that are held side by side.
 pub trait LaneEntry<const L: usize>: Pod {
@@ -53,15 +53,15 @@ pub trait Monitor<E: LaneEntry<L>, const L: usize> {
 /// Returns the inner product of two vectors, in each lane.
 pub fn inner<E: LaneEntry<L>, const L: usize>(a: &[E], b: &[E]) -> [f64; L] {
     /// The partial sums that are kept apart, so that no addition waits for the one before.
-    const PARTIAL_SUMS: usize = 8;
-    let (whole_a, last_a) = a.as_chunks::<PARTIAL_SUMS>();
-    let (whole_b, last_b) = b[..a.len()].as_chunks::<PARTIAL_SUMS>();
+    const SEPARATE_SUMS: usize = 8;
+    let (whole_a, last_a) = a.as_chunks::<SEPARATE_SUMS>();
+    let (whole_b, last_b) = b[..a.len()].as_chunks::<SEPARATE_SUMS>();
     let mut sums = vectorized(
         #[inline(always)]
         || {
-            let mut sums = [E::zeroed(); PARTIAL_SUMS];
+            let mut sums = [E::zeroed(); SEPARATE_SUMS];
             for (a, b) in whole_a.iter().zip(whole_b) {
-                for index in 0..PARTIAL_SUMS {
+                for index in 0..SEPARATE_SUMS {
                     sums[index] = plus_multiple(sums[index], a[index].lanes(), b[index]);
                 }
             }
@@ -133,21 +133,27 @@ pub fn resume<E: LaneEntry<L>, const L: usize>(
         };
         let beta = squares_over(*last_squares);
         *last_squares = from_fn(|lane| if is_active[lane] { squares[lane] } else { f64::INFINITY });
-        vectorized(#[inline(always)] || {
-            for (direction, &preconditioned) in direction.iter_mut().zip(&image) {
-                *direction = plus_multiple(preconditioned, beta, *direction);
-            }
-        });
+        vectorized(
+            #[inline(always)]
+            || {
+                for (direction, &preconditioned) in direction.iter_mut().zip(&image) {
+                    *direction = plus_multiple(preconditioned, beta, *direction);
+                }
+            },
+        );
         let alpha = squares_over(operator.multiply(direction, &mut image)?);
         let negated_alpha = alpha.map(|alpha| -alpha);
-        vectorized(#[inline(always)] || {
-            for (x, &direction) in x.iter_mut().zip(direction.iter()) {
-                *x = plus_multiple(*x, alpha, direction);
-            }
-            for (residual, &image) in residual.iter_mut().zip(&image) {
-                *residual = plus_multiple(*residual, negated_alpha, image);
-            }
-        });
+        vectorized(
+            #[inline(always)]
+            || {
+                for (x, &direction) in x.iter_mut().zip(direction.iter()) {
+                    *x = plus_multiple(*x, alpha, direction);
+                }
+                for (residual, &image) in residual.iter_mut().zip(&image) {
+                    *residual = plus_multiple(*residual, negated_alpha, image);
+                }
+            },
+        );
         if steps == 0 && monitor.accepts_first_step(&residual) {
             break;
         }

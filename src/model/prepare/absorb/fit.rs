@@ -4,7 +4,7 @@
 use super::effects::FixedEffects;
 use super::restore::restore;
 use super::within::Within;
-use crate::design::{Domain, Labels};
+use crate::design::{Compact, Design, Domain, Labels};
 use crate::error::Result;
 use crate::model::data::Data;
 use crate::model::group::of_summary;
@@ -13,6 +13,7 @@ use crate::model::prepare::domains;
 use crate::model::summary::Summary;
 use crate::model::uneven;
 use crate::model::{Group, Spec};
+use crate::solve::plan;
 use crate::solve::uneven::Task;
 
 /// Fits rows that are all observations, after dropping those that are alone in some level.
@@ -25,15 +26,8 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
         group = of_summary(spec, &Summary::of(layout, &data)?, None)?;
         group.effects = FixedEffects::unknown(&data.structure);
     } else if layout.is_polynomial && spec.objective.is_plain() {
-        group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
-        if !group.aliased.is_empty() {
-            // The minimum-norm solution is that of the plain powers, unless they lose some of the
-            // rank.
-            let on_plain_powers = fit_on(spec, &data, &factors, &[])?;
-            if on_plain_powers.rank >= group.rank {
-                group = on_plain_powers;
-            }
-        }
+        let fit = |domains: &[Domain]| fit_on(spec, &data, &factors, domains);
+        group = on_domains_or_plain(&domains::choose(layout, &data)?, fit, |group| group)?;
     } else {
         // A penalty refers to the plain columns.
         group = fit_on(spec, &data, &factors, &[])?;
@@ -44,9 +38,28 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
     Ok(group)
 }
 
+/// Returns the `fit` of a polynomial on `domains`. If that is below full rank, it returns the fit of
+/// the plain powers, whose minimum-norm solution is the one wanted, unless they lose more of the rank.
+pub fn on_domains_or_plain<R>(
+    domains: &[Domain],
+    fit: impl Fn(&[Domain]) -> Result<R>,
+    group_of: impl Fn(&R) -> &Group,
+) -> Result<R> {
+    let on_domains = fit(domains)?;
+    if group_of(&on_domains).aliased.is_empty() {
+        return Ok(on_domains);
+    }
+    let on_plain_powers = fit(&[])?;
+    let keeps_rank = group_of(&on_plain_powers).rank >= group_of(&on_domains).rank;
+    Ok(if keeps_rank { on_plain_powers } else { on_domains })
+}
+
 /// Fits with the model's columns taken on `domains`.
 fn fit_on(spec: &Spec, data: &Data<'_>, factors: &[Labels], domains: &[Domain]) -> Result<Group> {
-    let within = Within::new(spec, data, factors, domains)?;
+    let design = Compact::of(Design { layout: &spec.layout, domains, x: &data.x });
+    let levels = Vec::from_iter(factors.iter().map(Labels::count));
+    let absorption = plan::absorption(&design, data.targets.len(), &levels);
+    let within = Within::new(spec, data, factors, domains, absorption)?;
     let (summary, group) = within.with_rows(|rows| {
         let summary = within.summary(rows)?;
         let group = of_summary(&within.spec, &summary, Some(rows))?;

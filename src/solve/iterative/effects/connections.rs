@@ -72,7 +72,9 @@ impl Components {
             }
         }
         let of = [ties, Vec::from_iter(0..second.count() as u32)];
-        Self { of: of.map(|levels| levels.into_iter().map(|at| root_of(&mut parents, at)).collect()) }
+        Self {
+            of: of.map(|levels| levels.into_iter().map(|at| root_of(&mut parents, at)).collect()),
+        }
     }
 
     fn count(&self) -> usize {

@@ -5,7 +5,7 @@
 //! one. Otherwise, or if the probe contradicts the count, the matrix is factored again with a shift of its diagonal.
 
 use super::cholesky::{Cholesky, FACTOR_ROUNDING_SHIFT};
-use super::null_basis::{UnknownComponents, NullBasis};
+use super::null_basis::{NullBasis, UnknownComponents};
 use super::problem::{
     Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE,
 };

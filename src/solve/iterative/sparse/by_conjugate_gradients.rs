@@ -7,7 +7,7 @@
 //! zero under that metric does it all.
 
 use super::normal::NormalEquations;
-use super::null_basis::{UnknownComponents, NullBasis};
+use super::null_basis::{NullBasis, UnknownComponents};
 use super::problem::{
     Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE,
     random_start,

@@ -100,7 +100,7 @@ struct RowExtent {
 }
 
 impl RowExtent {
-    const EMPTY: Self = Self { entries: 0, first: u32::MAX, last: 0 };
+    const NO_ENTRIES: Self = Self { entries: 0, first: u32::MAX, last: 0 };
 
     #[inline(always)]
     fn include(&mut self, column: usize) {
@@ -295,12 +295,12 @@ impl<'a> SparseMatrix<'a> {
         };
         if self.by_rows {
             for line in 0..self.rows() {
-                let mut row = RowExtent::EMPTY;
+                let mut row = RowExtent::NO_ENTRIES;
                 self.for_each_in_line(line, |j, _| row.include(j));
                 include(row);
             }
         } else {
-            let mut rows = vec![RowExtent::EMPTY; self.rows()];
+            let mut rows = vec![RowExtent::NO_ENTRIES; self.rows()];
             self.for_each_entry(|i, j, _| rows[i].include(j));
             rows.into_iter().for_each(include);
         }

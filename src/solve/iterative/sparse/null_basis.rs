@@ -39,7 +39,7 @@ impl UnknownComponents {
                     *first = j as u32;
                 } else {
                     join(&mut parents, *first, j as u32);
-}
+                }
                 *count = count.saturating_add(1);
                 is_network &= *count <= 2;
             });

@@ -28,7 +28,7 @@ pub trait PivotNumber: BandNumber {
 /// One entry of each of several right-hand sides, in double-double.
 pub trait TargetNumber: BandNumber {
     /// The number of right-hand sides.
-    const TARGETS: usize;
+    const LANES: usize;
 
     fn from_lanes(value: impl Fn(usize) -> f64) -> Self;
 
@@ -102,7 +102,7 @@ impl PivotNumber for Double {
 }
 
 impl TargetNumber for Double {
-    const TARGETS: usize = 1;
+    const LANES: usize = 1;
 
     #[inline(always)]
     fn from_lanes(value: impl Fn(usize) -> f64) -> Self {
@@ -142,7 +142,7 @@ impl BandNumber for Doubles {
 }
 
 impl TargetNumber for Doubles {
-    const TARGETS: usize = LANES;
+    const LANES: usize = LANES;
 
     #[inline(always)]
     fn from_lanes(value: impl Fn(usize) -> f64) -> Self {

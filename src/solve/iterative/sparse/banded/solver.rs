@@ -1,6 +1,6 @@
 //! The solutions of a banded problem from its factor, with their errors.
 
-use super::band::{BandMatrix, BandFactor, for_each_step};
+use super::band::{BandFactor, BandMatrix, for_each_step};
 use super::number::TargetNumber;
 use super::rows::{add_normal_residual, residual_sum_of_squares};
 use crate::error::Result;
@@ -76,7 +76,7 @@ impl<'a> BandSolver<'a> {
         self.factor.positive_pivots
     }
 
-    /// Solves for up to `N::TARGETS` targets, and writes their solutions to `out`.
+    /// Solves for up to `N::LANES` targets, and writes their solutions to `out`.
     pub fn solve<N: TargetNumber>(
         &self,
         targets: &ScaledTargets,
@@ -156,7 +156,7 @@ impl<'a> BandSolver<'a> {
             1,
             #[inline(always)]
             |j| {
-                for (lane, square) in squares.iter_mut().enumerate().take(N::TARGETS) {
+                for (lane, square) in squares.iter_mut().enumerate().take(N::LANES) {
                     *square += (x[j].lane(lane).hi * self.lengths[j]).powi(2);
                 }
             },
