@@ -32,6 +32,9 @@ from orthofit._model.questions.subject import (
 )
 from orthofit._report.answers import in_brief
 
+SAMPLED_FOR_WIDTH = 1000
+"""The number of rows from which the spread of a column is judged."""
+
 
 class _RowSets(NamedTuple):
     """The sets of rows that slopes are averaged over."""
@@ -178,6 +181,23 @@ def _rates_of_expression(
     return _orthofit.differentiate(evaluate, (len(values), len(group.columns)), width)
 
 
+def _typical_width(values: Array, name: str) -> float:
+    """Return the width that sets the first step of a numerical derivative in a column.
+
+    It is that of the middle half of a sample, since a long tail would make the step too long for
+    most rows. If that is zero, it is the whole range, or else the size of the only value.
+    """
+    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+    if np.isnan(low):
+        raise no_complete_row()
+    if not np.isfinite(high - low):
+        raise ValueError(f"data column {name!r} holds inf")
+    sample = np.sort(values[:: 1 + len(values) // SAMPLED_FOR_WIDTH])
+    sample = sample[~np.isnan(sample)]
+    middle = sample[len(sample) // 4 : len(sample) - len(sample) // 4]
+    return (float(np.ptp(middle)) if len(middle) else 0.0) or high - low or abs(high) or 1.0
+
+
 def _is_step(rows: GivenRows, group: InputGroup) -> bool:
     """Return whether an expression gives levels or booleans, which change only by jumps."""
     if group.holds_levels:
@@ -202,12 +222,7 @@ def _derivatives(
         values, unit = as_matrix(table)[:, 0], table.units.get(0)
     else:
         values, unit = rows.numbers(column), fit._design.inputs.units.get(column)
-    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-    if np.isnan(low):
-        raise no_complete_row()
-    if not np.isfinite(width := high - low or abs(high) or 1.0):
-        raise ValueError(f"data column {name!r} holds inf")
-
+    width = _typical_width(values, name)
     steps = [group.name for group in readers if _is_step(rows, group)]
     used = set(_orthofit.used_inputs(fit._core))
     moved: list[int] = []
