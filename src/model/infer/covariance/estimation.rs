@@ -16,6 +16,7 @@ use crate::interrupt;
 use crate::kernel::Tile;
 use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, tabulate};
 use crate::model::data::Data;
+use crate::model::derived::FitOfSource;
 use crate::model::estimate::{Estimate, Fitter};
 use crate::model::infer::statistics::Statistics;
 use crate::model::spec::CovarianceKind;
@@ -64,7 +65,7 @@ pub fn uncertainty_of(
     if kind == CovarianceKind::Known {
         uncertainty.take_errors_as_known(statistics);
     }
-    if let Some(data) = fitter.data
+    if let Some(data) = fitter.data.or(fitter.derived.map(|rows| rows.data))
         && let Some(sandwich) = sandwich_of(kind, &fitter.summary, data, residual_df)?
     {
         uncertainty.counts = sandwich.counts();
@@ -129,7 +130,8 @@ impl FitWithRows<'_> {
         let Fitter { layout, summary, .. } = self.fitter;
         let n = layout.columns();
         let bread = uncertainty.roots.remove(0).added;
-        let design = Design { layout, domains: &estimate.domains, x: &data.x };
+        let own_design = Design { layout, domains: &estimate.domains, x: &data.x };
+        let design = self.fitter.derived.map_or(own_design, |rows| rows.source);
         let weights = data.weights()?;
         let constant = summary.constant_in(&summary.on_domains(layout, &estimate.domains)?);
         uncertainty.df = sandwich.test_df(uncertainty.df);
@@ -137,13 +139,12 @@ impl FitWithRows<'_> {
             let y = data.y.with_columns(&[target]);
             let triangle = self.triangle.with_targets(&[target])?;
             let system = System::new(&design, &y, weights);
-            let scores = Scores::new(
-                design,
-                system,
-                &triangle,
-                inverse,
-                estimate.coef_on_domains.col(target),
-            )?;
+            let of_source = self.fit_of_source(target, &bread)?;
+            let coef = estimate.coef_on_domains.col(target);
+            let scores = match &of_source {
+                Some(fit) => Scores::new(design, system, &fit.scale, &fit.inverse, &fit.coef)?,
+                None => Scores::new(design, system, &triangle, inverse, coef)?,
+            };
             let Middle { root: mut middle, unit_leverage_rows } = sandwich.middle(&scores)?;
             if statistics.sigma == 0.0 {
                 // The residuals of an exact fit are rounding errors.
@@ -179,6 +180,18 @@ impl FitWithRows<'_> {
         }
         uncertainty.classical = Some(bread);
         Ok(())
+    }
+
+    /// Restates a target's fit for the source of the rows, if they are derived.
+    fn fit_of_source(&self, target: usize, bread: &Matrix<f64>) -> Result<Option<FitOfSource>> {
+        let Fitter { layout, summary, derived: Some(rows), .. } = self.fitter else {
+            return Ok(None);
+        };
+        let change = layout.change(&summary.domains, &self.estimate.domains);
+        let coef = change.apply(self.estimate.coef_on_domains.columns(target, 1), None)?;
+        let root = change.apply(bread.all(), None)?;
+        let exponent = self.triangle.exponent(layout.columns() + target);
+        rows.fit_of_source(target, exponent, coef.all(), root.all()).map(Some)
     }
 
     /// Adds the columns of the penalty, as a prior for errors of size `sigma`, to the root of a
