@@ -213,13 +213,14 @@ class Estimates(LazyReport):
         """
         level = read_confidence_level(level)
         caption = self._caption
+        bars = [] if np.isnan(self._stderr).all() else [f"Bars are {100 * level:g}% limits."]
         return plot_estimates(
             ax,
             self.names,
             self._fit._design.targets.labels("y"),
             (self._estimate, *self._limits(level)),
             caption.title,
-            [*caption.notes, f"Bars are {100 * level:g}% limits."],
+            caption.notes + bars,
             caption.profile,
         )
 

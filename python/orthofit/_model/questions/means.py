@@ -69,6 +69,25 @@ def holds_categories(data: Data, source: str) -> bool:
     return kind.family in ("text", "categories") or kind.detail == "booleans"
 
 
+def _is_evaluated(group: InputGroup, factors: set[str], asked: list[str]) -> bool:
+    """Return whether some inputs are computed from their columns' values on the grid.
+
+    An expression of levels is a factor of its own instead, unless it follows from another factor.
+    An expression of several rows is held at its own mean.
+    """
+    read_factors = factors.intersection(group.sources)
+    if group.expression is None or (group.holds_levels and not read_factors):
+        return False
+    if group.reads_other_rows and read_factors:
+        raise ValueError(
+            f"{group.name} depends on other rows, so it has no value at a level of "
+            f"{min(read_factors)!r}; make it a column first"
+        )
+    if group.name in asked and group.holds_levels:
+        raise ValueError(f"{group.name} follows from {sorted(read_factors)}; ask about those")
+    return not group.reads_other_rows
+
+
 class _Grid:
     """The axes of a model's grid, and the values of its inputs there."""
 
@@ -79,51 +98,46 @@ class _Grid:
         self.held: dict[str, str] = {}
         """The value, as text, of each number that is held at its mean."""
 
-        # A column is a factor if it is asked about, is used as levels, or has no mean.
+        self._readers = Counter(source for group in groups for source in group.sources)
+        factors = self._factors(asked)
+        self.evaluated = [group for group in groups if _is_evaluated(group, factors, asked)]
+        """The expressions that are computed on the grid."""
+        self.axes = self._axes(factors)
+
+    def _factors(self, asked: list[str]) -> set[str]:
+        """Return the columns that are asked about, are used as levels, or have no mean."""
         factors = set(asked)
-        readers = Counter(source for group in groups for source in group.sources)
-        for group in groups:
-            if group.expression is None and group.holds_levels:
-                factors.add(group.name)
-            elif group.expression and (
-                not group.holds_levels or any(readers[source] > 1 for source in group.sources)
-            ):
+        for group in self.groups:
+            if group.expression is None:
+                if group.holds_levels:
+                    factors.add(group.name)
+            elif not group.holds_levels or any(self._readers[name] > 1 for name in group.sources):
                 table = Data(self.rows.table)
                 factors.update(name for name in group.sources if holds_categories(table, name))
+        return factors
 
-        # An expression of levels is a factor of its own, unless it follows from another factor.
-        self.evaluated = []
-        for group in groups:
-            follows = factors.intersection(group.sources)
-            if group.expression is None or (group.holds_levels and not follows):
+    def _axes(self, factors: set[str]) -> dict[str, _GridAxis]:
+        """Return an axis for each input of levels that is not computed, and each other factor."""
+        axes = {}
+        for group in self.groups:
+            if not group.holds_levels or group in self.evaluated:
                 continue
-            if not group.reads_other_rows:
-                self.evaluated.append(group)
-            elif follows:
+            levels = ordered_levels(self.design, group.columns[0]).levels
+            if self._readers[group.name] <= 1:
+                axes[group.name] = _GridAxis(levels, None)
+                continue
+            # Whatever else reads this column needs its entries as the data hold them.
+            axes[group.name] = self._axis_in_data(group.name)
+            present = set(axes[group.name].levels)
+            if absent := [level for level in levels if level not in present]:
                 raise ValueError(
-                    f"{group.name} depends on other rows, so it has no value at a level of "
-                    f"{min(follows)!r}; make it a column first"
+                    f"data has no complete row in which {group.name!r} is {absent[0]!r}; "
+                    "pass the rows that were fitted"
                 )
-        for group in self.evaluated:
-            if group.name in asked:
-                raise ValueError(f"{group.name} follows from {group.sources}; ask about those")
-
-        read = {source for group in self.evaluated for source in group.sources}
-        self.axes: dict[str, _GridAxis] = {}
-        for group in groups:
-            if group.holds_levels and group not in self.evaluated:
-                is_alone = group.name not in read and readers[group.name] <= 1
-                levels = ordered_levels(design, group.columns[0]).levels
-                axis = _GridAxis(levels, None) if is_alone else self._axis_in_data(group.name)
-                if missing := [level for level in levels if level not in set(axis.levels)][:1]:
-                    raise ValueError(
-                        f"data has no complete row in which {group.name!r} is {missing[0]!r}; "
-                        "pass the rows that were fitted"
-                    )
-                self.axes[group.name] = axis
-        for name in (source for group in groups for source in group.sources):
-            if name in factors and name not in self.axes:
-                self.axes[name] = self._axis_in_data(name)
+        for name in self._readers:
+            if name in factors and name not in axes:
+                axes[name] = self._axis_in_data(name)
+        return axes
 
     @lazy
     def rows(self) -> GivenRows:

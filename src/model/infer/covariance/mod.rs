@@ -17,6 +17,6 @@ mod uncertainty;
 mod white;
 
 pub use aliasing::Aliasing;
-pub use root::Root;
+pub use root::{Root, net_length};
 pub use uncertainty::Uncertainty;
 pub(in crate::model) use white::FULL_LEVERAGE;

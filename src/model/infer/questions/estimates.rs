@@ -1,6 +1,6 @@
 //! The estimates of linear functions of the coefficients, with their standard errors.
 
-use super::functions::LinearFunctions;
+use super::functions::{LinearFunctions, stderr_of};
 use super::identification::NullSpace;
 use super::restrictions::{by_covariance, rounding_of_exact_fit};
 use crate::error::Result;
@@ -9,7 +9,7 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, copy_into, tabulate, zeros};
 use crate::model::{Fitted, Group, Root};
 
 /// The most weights that are held at once for the differences between functions.
-const WEIGHTS_PER_BLOCK: usize = 1 << 20;
+const WEIGHTS_PER_BLOCK: usize = 1 << 22;
 
 /// The number of results for each function: its estimate, its standard error, and the degrees of
 /// freedom of their ratio.
@@ -64,13 +64,13 @@ fn with_errors(group: &Group, weights: &Matrix<f64>, values: &Matrix<f64>) -> Re
         (0..count).for_each(|function| lacks_error[function] |= weights[(0, function)] != 0.0);
     }
     let df = uncertainty.df_of(weights.all())?;
-    let of_functions = |part: &Matrix<f64>| inner(weights.all(), part.all());
     let classical_stderr = match &uncertainty.classical {
-        Some(root) => Some(Root::from(of_functions(root)?).stderr()?),
+        Some(root) => Some(stderr_of(weights.all(), root, &zeros(0, 0)?)?),
         None => None,
     };
     by_covariance(group, ESTIMATE_FIELDS * count, |targets| {
-        let unit_stderr = uncertainty.root(targets.start).map(of_functions)?.stderr()?;
+        let Root { added, removed } = uncertainty.root(targets.start);
+        let unit_stderr = stderr_of(weights.all(), added, removed)?;
         let classical_stderr = classical_stderr.as_ref().unwrap_or(&unit_stderr);
         let floor = uncertainty.unscaled_floor(targets.start);
         let mut results = zeros(ESTIMATE_FIELDS * count, targets.len())?;

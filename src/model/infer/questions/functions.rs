@@ -7,9 +7,11 @@ use crate::design::{Change, Domain, Layout};
 use crate::double::Double;
 use crate::error::Result;
 use crate::factor::dense::inner;
-use crate::interrupt;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_of, tabulate, zeros};
+use crate::model::infer::covariance::net_length;
 use crate::model::{Fitted, Root};
+use crate::scalar::norm;
+use crate::{interrupt, parallel};
 
 /// Linear functions of the coefficients that the design has on some domains.
 pub struct LinearFunctions<'a> {
@@ -27,20 +29,54 @@ pub fn shared_domains(fitted: &Fitted) -> &[Domain] {
 }
 
 /// Returns `Gᵀ L`, for a covariance's `root` and the weights of some `functions`. Its columns have the
-/// functions' standard errors as their norms. The rows that no function uses are not read.
+/// functions' standard errors as their norms. Contrasts of levels have few weights that are not zero,
+/// and then only those are visited.
 pub(super) fn images_of(functions: View<'_, f64>, root: &Matrix<f64>) -> Result<Matrix<f64>> {
-    let mut is_used = vec![false; functions.nrows()];
-    for function in 0..functions.ncols() {
+    /// A dense product is as fast as a sparse one in which one weight in this many is not zero.
+    const DENSE_ADVANTAGE: usize = 16;
+    /// The functions of one task.
+    const IMAGES_PER_TASK: usize = 32;
+    let (n, count) = functions.shape();
+    let mut uses = vec![0; n];
+    for function in 0..count {
         let weights = functions.col(function);
-        is_used.iter_mut().zip(weights).for_each(|(is_used, &weight)| *is_used |= weight != 0.0);
+        uses.iter_mut()
+            .zip(weights)
+            .for_each(|(uses, &weight)| *uses += usize::from(weight != 0.0));
     }
-    let used = Vec::from_iter((0..is_used.len()).filter(|&j| is_used[j]));
-    if used.is_empty() || 2 * used.len() > is_used.len() {
+    let entries: usize = uses.iter().sum();
+    if DENSE_ADVANTAGE * entries > n * count || entries == 0 || root.is_empty() {
         return inner(root.all(), functions);
     }
-    let used_rows =
-        |all: View<'_, f64>| tabulate(used.len(), all.ncols(), |i, j| all[(used[i], j)]);
-    inner(used_rows(root.all())?.all(), used_rows(functions)?.all())
+    let used = Vec::from_iter((0..n).filter(|&j| uses[j] > 0));
+    let used_rows = tabulate(root.ncols(), used.len(), |i, place| root[(used[place], i)])?;
+    let work = (2 * DENSE_ADVANTAGE * entries * root.ncols()) as f64;
+    parallel::by_columns((root.ncols(), count), IMAGES_PER_TASK, work, |first, mut images| {
+        for function in 0..images.ncols() {
+            let weights = functions.col(first + function);
+            for (place, &j) in used.iter().enumerate().filter(|&(_, &j)| weights[j] != 0.0) {
+                let terms = images.col_mut(function).iter_mut().zip(used_rows.col(place));
+                terms.for_each(|(sum, entry)| *sum += weights[j] * entry);
+            }
+        }
+        Ok(())
+    })
+}
+
+/// The standard errors of some `functions`, under the covariance `added addedᵀ - removed removedᵀ`.
+pub(super) fn stderr_of(
+    functions: View<'_, f64>,
+    added: &Matrix<f64>,
+    removed: &Matrix<f64>,
+) -> Result<Vec<f64>> {
+    let norms = |root: &Matrix<f64>| -> Result<Vec<f64>> {
+        if root.is_empty() {
+            return Ok(vec![0.0; functions.ncols()]);
+        }
+        let images = images_of(functions, root)?;
+        Ok((0..images.ncols()).map(|j| norm(images.col(j))).collect())
+    };
+    Ok(norms(added)?.into_iter().zip(norms(removed)?).map(|(a, b)| net_length(a, b)).collect())
 }
 
 /// The weights `Mᵀ l` of one function, in double-double.
