@@ -54,6 +54,7 @@ nav:
       - Terms, means and slopes: docs/questions.md
       - Penalties and cross-validation: docs/selection.md
       - Many fits: docs/many.md
+      - Cubes and xarray: docs/cubes.md
       - Streams and Dask: docs/streaming.md
       - scikit-learn: docs/sklearn.md
   - Reference:
