@@ -27,6 +27,14 @@ impl Change {
         self.0[j] == [(j, Double::ONE)]
     }
 
+    /// Whether the ascending `columns` are unchanged, and are no part of any other new column. The
+    /// first `intercepts` columns may be such a part.
+    pub fn leaves_alone(&self, columns: &[usize], intercepts: usize) -> bool {
+        let is_listed = |i: usize| i >= intercepts && columns.binary_search(&i).is_ok();
+        let mut changed = (0..self.0.len()).filter(|&j| !self.keeps(j));
+        changed.all(|j| !self.0[j].iter().any(|&(i, _)| is_listed(i)))
+    }
+
     pub fn is_upper_triangular(&self) -> bool {
         self.0.iter().enumerate().all(|(j, column)| column.iter().all(|&(i, _)| i <= j))
     }

@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.exceptions import RankWarning
 from numpy.testing import assert_allclose
 
 import orthofit as of
@@ -100,3 +101,21 @@ def test_differences_beside_a_large_mean():
     )
     pairs = of.fit("y ~ g + t", data=table).means("g", table).pairs()
     check(pairs, np.array([[0, -1, 0]]), exact)
+
+
+@pytest.mark.parametrize("effects", ["", " | g"])
+def test_an_empty_cell_beside_powers_of_years(effects):
+    table = trend(0).assign(a=np.arange(90) % 3, b=np.arange(90) % 2).query("a + b > 0")
+    with pytest.warns(RankWarning):
+        near, far = (
+            of.fit(
+                f"y ~ C(a) * C(b) + powers(t, 4){effects}", data=table.assign(t=table.t + origin)
+            )
+            for origin in (-15, 1990)
+        )
+    levels = [j for j, name in enumerate(far.names) if name.startswith("C(")]
+    assert_allclose(far.coef[levels], near.coef[levels], rtol=1e-11)
+    found = far.slopes("t", table.assign(t=table.t + 1990))
+    expected = near.slopes("t", table.assign(t=table.t - 15))
+    assert_allclose(found.conf_int(), expected.conf_int(), rtol=1e-12)
+    assert_allclose(far.anova().statistic, near.anova().statistic, rtol=1e-11)

@@ -90,6 +90,7 @@ class TestMeans:
         by_both = design_of(grid).groupby([grid.c, grid.a]).mean().to_numpy()
         check(MODEL.means("a", TABLE, by="c"), by_both)
         check(MODEL.means(["a", "c"], TABLE), by_both)
+        check(MODEL.means("a:c", TABLE), by_both)
         assert MODEL.means("a", TABLE, by="c").names[:2] == ["a=p | c=no", "a=q | c=no"]
 
     @pytest.mark.parametrize(
@@ -159,6 +160,15 @@ class TestMeans:
         expected = stats.studentized_range.sf(abs(pairs.tvalues[3]) * 2**0.5, 3, model.df_resid)
         assert pairs.pvalues[3] == pytest.approx(expected, rel=1e-7)
         assert np.isnan(pairs.conf_int()[:3]).all() and "nan: the data" in str(pairs)
+
+    def test_the_pairs_of_many_levels(self):
+        table = TABLE.assign(k=np.arange(len(TABLE)) % 60)
+        model = of.fit("y ~ C(k)", data=table)
+        cells = table.groupby("k").y.agg(["mean", "size"]).to_numpy()
+        earlier, later = (cells[side] for side in np.triu_indices(60, 1))
+        pairs = model.means("k").pairs()
+        assert_allclose(pairs.estimate, earlier[:, 0] - later[:, 0])
+        assert_allclose(pairs.stderr, model.sigma * np.sqrt(1 / earlier[:, 1] + 1 / later[:, 1]))
 
     def test_holms_method_is_that_of_statsmodels(self):
         means = MODEL.means("b", TABLE, by="a")

@@ -205,6 +205,10 @@ class TestSmooths:
         assert found.df.tolist() == [1]
         assert found.pvalue == pytest.approx(of.fit(x, y).pvalues[1], rel=1e-3)
 
+    def test_a_factor_beside_its_curves_is_the_mean_gap(self):
+        model = of.fit("y ~ c + smooth(x):c", data=TABLE)
+        assert model.test("c").statistic == pytest.approx(model.tvalues[1] ** 2)
+
     def test_noise_is_rejected_about_as_often_as_it_should_be(self):
         rng = seeded("size")
         model = of.fit(rng.random(100), rng.normal(size=(100, 400)), basis=of.Smooth(10))

@@ -115,6 +115,9 @@ def term_sections(
     for i, target in enumerate(targets):
         df = _shared_df(columns["df_denom"][:, i])
         shown = {"df": ("df", ",.10g"), "sum_sq": ("sum sq", ".6g"), "statistic": ("F", ".6g")}
+        has_sums = not np.isnan(columns["sum_sq"][:, i]).all()
+        if not has_sums:
+            del shown["sum_sq"]
         if df is None:
             shown["df_denom"] = ("on df", ".4g")
         shown["pvalue"] = ("p", ".3g")
@@ -124,7 +127,9 @@ def term_sections(
             for j, name in enumerate(names)
         ]
         df_resid = columns["df_resid"][i]
-        residual = ["residual", f"{round(df_resid, 2):,.10g}", f"{columns['rss'][i]:.6g}"]
+        residual = ["residual", f"{round(df_resid, 2):,.10g}"]
+        if has_sums:
+            residual.append(f"{columns['rss'][i]:.6g}")
         residual += [""] * (len(head) - len(residual))
         is_other_df = df is not None and np.isfinite(df) and df != df_resid
         on_df = f"; F on {df:,.6g} df" if is_other_df else ""

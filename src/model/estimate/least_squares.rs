@@ -40,14 +40,47 @@ pub fn solve(fitter: &Fitter<'_>) -> Result<Estimate> {
         let truncation = Truncation { uncounted: 0, ..fitter.options().truncation };
         let on_domains =
             invert_on_unit_columns(triangle, &Options { truncation, ..fitter.options() })?;
+        if gains_digits_alone(fitter, &on_domains.0, &plain_inverse) {
+            let start = invert_on_unit_columns(triangle, &fitter.options())?;
+            return finish(fitter, triangle, domains, start, Shortest::Already);
+        }
         Some(on_domains).filter(|(inverse, _)| inverse.rank > plain_inverse.rank)
     } else {
         None
     };
     match better {
-        Some(better) => finish(fitter, triangle, domains, better),
-        None => finish(fitter, &plain, &[], (plain_inverse, plain_solutions)),
+        Some(better) => finish(fitter, triangle, domains, better, Shortest::OnDomains),
+        None => finish(fitter, &plain, &[], (plain_inverse, plain_solutions), Shortest::Already),
     }
+}
+
+/// Whether the columns on the domains are much better conditioned than the plain ones, and have the
+/// same dependencies, in which no polynomial takes part. So it is with an empty cell beside powers of
+/// years. Both then have the same minimum-norm solution.
+fn gains_digits_alone(
+    fitter: &Fitter<'_>,
+    on_domains: &Inverse<'_, f64>,
+    plain: &Inverse<'_, f64>,
+) -> bool {
+    /// The plain columns are kept unless they are this many times worse conditioned.
+    const TOLERATED_CONDITION_RATIO: f64 = 1e3;
+    let aliased =
+        |inverse: &Inverse<'_, f64>| Some(inverse.dependencies.as_ref()?.named.as_ref()?.aliased());
+    on_domains.rank == plain.rank
+        && plain.extremes.cond() > TOLERATED_CONDITION_RATIO * on_domains.extremes.cond()
+        && aliased(on_domains).is_some_and(|aliased| {
+            let layout = fitter.layout;
+            layout.change(&[], &fitter.summary.domains).leaves_alone(&aliased, layout.intercepts)
+        })
+}
+
+/// The columns on which a solution below full rank has the minimum norm.
+#[derive(PartialEq)]
+enum Shortest {
+    /// Those on the domains, so that it must still be moved along the null space.
+    OnDomains,
+    /// The plain columns, as is wanted.
+    Already,
 }
 
 /// Refines the first solutions `y` for the `triangle` on `domains`, and converts them to plain
@@ -57,6 +90,7 @@ fn finish(
     triangle: &Triangle<f64>,
     domains: &[Domain],
     (inverse, y): Start<'_, f64>,
+    shortest: Shortest,
 ) -> Result<Estimate> {
     let change = fitter.layout.change(&[], domains);
     let mut options = fitter.options();
@@ -65,7 +99,7 @@ fn finish(
     let mut solution = fitter.with_system(domains, |system| {
         Inverted::new(triangle, system, &inverse).finish(y, &options)
     })?;
-    if !domains.is_empty()
+    if shortest == Shortest::OnDomains
         && let Some(dependencies) = &inverse.dependencies
     {
         // Move along the null space to where the plain coefficients have the minimum norm, unless

@@ -213,7 +213,10 @@ def _warn_of_untested_terms(fit: Subject, names: list[str], tests: _TermTests) -
     is_identified = tests.df > 0
     is_exact = fit._core["sigma"] == 0
     causes = {
-        "the data identify nothing beyond the other terms": ~is_identified & _is_fitted(fit),
+        "the data identify nothing beyond the other terms": tests.df == 0,
+        "the fit was stored without the dependencies among its columns; fit it again": (
+            np.isnan(tests.df) & _has_residuals(fit)
+        ),
         "the target is constant or is fitted exactly without it": is_identified & is_exact,
         "the covariance is not positive definite, as when the restrictions outnumber the "
         "clusters or a level has one row": is_identified & ~is_exact & _has_residuals(fit),

@@ -112,6 +112,11 @@ def _changes_of_column(
 ) -> _MeanChanges:
     """Return the differences of a factor that expressions read, from a pass for each level."""
     design = fit._design
+    if across := [group.name for group in readers if group.reads_other_rows]:
+        raise ValueError(
+            f"{across[0]} depends on other rows, so it has no value at a level of {name!r}; "
+            "make it a column first"
+        )
     is_complete = rows.is_complete()
     labels = rows.labels(name, is_complete)
     if not labels.levels:

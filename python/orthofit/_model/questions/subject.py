@@ -131,6 +131,8 @@ def input_names(fit: Subject, groups: Sequence[InputGroup], given: Any, role: st
     if design.formula is not None:
         absorbed.update(name for term in design.formula.absorbed for name in sources_of(term))
 
+    if isinstance(given, str) and given not in known and known.keys() >= set(given.split(":")):
+        given = given.split(":")
     names = []
     for key in as_list_of_names(given, role):
         if design.formula is None and not isinstance(key, str):

@@ -25,6 +25,7 @@ from orthofit._model.questions.subject import input_groups, unknown_name
 from orthofit._terms.basis import Linear, Term
 from orthofit._terms.levels import Levels
 from orthofit._terms.placement import On, Product
+from orthofit._terms.splines import Smooth
 
 
 class TermFactor(NamedTuple):
@@ -37,6 +38,7 @@ class TermFactor(NamedTuple):
     width: int
     coding: Array | None = None
     """For levels, the columns that each level gives. For numbers it is None."""
+    is_smooth: bool = False
 
     @property
     def is_full(self) -> bool:
@@ -64,6 +66,7 @@ class ProductColumns:
         self.span = range(first, first + math.prod(factor.width for factor in factors))
         self.names = frozenset(factor.name for factor in factors)
         self.numbers = frozenset(factor.key for factor in factors if factor.coding is None)
+        self.smooths = {factor.name for factor in factors if factor.is_smooth}
         self.levels = [factor.key for factor in factors if factor.coding is not None]
 
     def own_components(self) -> list[Component]:
@@ -95,7 +98,9 @@ def products_of(design: Design) -> list[ProductColumns]:
                 key = group_of[on.columns[0]].name
                 return [TermFactor(name, key, on.columns, width, coding)]
         key_of_numbers = (name, on.columns) if design.formula else id(term)
-        return [TermFactor(name, key_of_numbers, on.columns, width)]
+        return [
+            TermFactor(name, key_of_numbers, on.columns, width, None, isinstance(on.term, Smooth))
+        ]
 
     products = []
     first = int(design.intercept)
@@ -276,9 +281,13 @@ class ModelTerms:
         higher: set[int] = set()
         for i in chosen:
             with_each = (self._terms_with[key] for key in self._identities(self._terms[i]))
-            size = len(self._terms[i].factors)
+            term = self._terms[i]
+            # A smooth sums to zero, so its products take nothing from the terms that it multiplies.
             higher.update(
-                j for j in set.intersection(*with_each) if len(self._terms[j].factors) > size
+                j
+                for j in set.intersection(*with_each)
+                if len(self._terms[j].factors) > len(term.factors)
+                and self._terms[j].smooths == term.smooths
             )
         higher.difference_update(chosen)
 
@@ -323,4 +332,6 @@ class ModelTerms:
 
     def has_slopes_by_level(self) -> bool:
         """Return whether some term is another term times numbers, and so is zero where they are."""
-        return any(term.numbers and len(term.factors) > 1 for term in self._terms)
+        return any(
+            len(term.numbers) > len(term.smooths) and len(term.factors) > 1 for term in self._terms
+        )

@@ -8,18 +8,24 @@ use super::functions::images_of;
 use crate::error::Result;
 use crate::factor::dense::inner;
 use crate::interrupt;
+use crate::kernel::largest_magnitude;
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_of, tabulate, zeros};
 use crate::model::Group;
-use crate::scalar::norm;
+use crate::scalar::{NOISE_FLOOR, norm};
 
 /// A sum that is less than this share of the magnitudes of its terms has cancelled.
 const CANCELLED_SHARE: f64 = 1e-10;
+/// A sum that is more than this share of the magnitudes of its terms has not cancelled, however large
+/// the function's standard error is. That of an intercept beside timestamps would excuse any sum.
+const UNCANCELLED_SHARE: f64 = 1e-2;
 
 /// The directions in which a group's coefficients on its domains can move with no change of fit.
 pub(super) struct NullSpace {
     vectors: Matrix<f64>,
     /// For each vector, a bound on the norm of the design times that vector.
     noise: Vec<f64>,
+    /// The largest magnitude in each vector.
+    peaks: Vec<f64>,
     /// Whether the vectors are a basis. A fit that did not keep its dependencies has instead a unit
     /// vector for each column that is in one, so that some estimable functions are not recognised.
     pub is_basis: bool,
@@ -30,6 +36,8 @@ struct Overlaps {
     products: Vec<f64>,
     /// For each product, the size of its terms.
     magnitudes: Vec<f64>,
+    /// The largest magnitude among the function's weights.
+    peak: f64,
     /// The transpose of the classical root times the function, whose norm is its standard error.
     image: Vec<f64>,
 }
@@ -57,7 +65,8 @@ impl NullSpace {
                 None => vectors[(i, j)],
             })?;
         }
-        Ok(Some(Self { is_basis: noise.len() + group.rank == n, vectors, noise }))
+        let peaks = (0..noise.len()).map(|j| largest_magnitude(vectors.col(j))).collect();
+        Ok(Some(Self { is_basis: noise.len() + group.rank == n, vectors, noise, peaks }))
     }
 
     fn overlaps(&self, functions: View<'_, f64>, classical: &Matrix<f64>) -> Result<Vec<Overlaps>> {
@@ -67,6 +76,7 @@ impl NullSpace {
         let of_function = |j| Overlaps {
             products: products.col(j).to_vec(),
             magnitudes: magnitudes.col(j).to_vec(),
+            peak: largest_magnitude(functions.col(j)),
             image: if images.is_empty() { Vec::new() } else { images.col(j).to_vec() },
         };
         Ok((0..functions.ncols()).map(of_function).collect())
@@ -78,7 +88,10 @@ impl NullSpace {
         if overlaps.products[j] == 0.0 {
             return 0.0;
         }
-        let rounding = CANCELLED_SHARE * overlaps.magnitudes[j] + self.noise[j] * stderr;
+        let magnitude = overlaps.magnitudes[j];
+        // A weight that should be zero may itself be a rounding error, which has nothing to cancel.
+        let cap = UNCANCELLED_SHARE * magnitude + NOISE_FLOOR * overlaps.peak * self.peaks[j];
+        let rounding = CANCELLED_SHARE * magnitude + cap.min(self.noise[j] * stderr);
         overlaps.products[j].abs() / rounding
     }
 

@@ -27,7 +27,7 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
             Some(FixedEffects { factors: vec![Effect::default(); factors.len()], singletons });
     } else if layout.is_polynomial && spec.objective.is_plain() {
         group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
-        if !group.aliased.is_empty() {
+        if !layout.change(&[], &group.domains).leaves_alone(&group.aliased, layout.intercepts) {
             // The minimum-norm solution is that of the plain powers, unless they lose some of the
             // rank.
             let on_plain_powers = fit_on(spec, &data, &factors, &[])?;
