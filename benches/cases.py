@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benches import habits, in_place, instruments, many, questions, structured, tables
+from benches import habits, in_place, instruments, many, panels, questions, structured, tables
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
@@ -318,6 +318,7 @@ CASES = [
         0.5,
         1.5,
     ),
+    *panels.CASES,
     *habits.CASES,
     *in_place.CASES,
     *questions.CASES,

@@ -161,7 +161,8 @@ class Fit(Instrumented):
     def effects(self) -> dict[str | int, dict[Any, Any]]:
         """The fixed effects, as ``effects[factor][level]``.
 
-        A factor goes by its name, or by its position if it has none.
+        A factor goes by its name, or by its position if it has none. The slopes of ``t`` for the
+        levels of ``g`` go by ``"g[[t]]"``.
         """
         return self._effects.by_level()
 
@@ -193,6 +194,11 @@ class Fit(Instrumented):
     def tvalues(self) -> Array:
         """``coef / stderr``."""
         return self._inferred("tvalues")
+
+    @property
+    def df_test(self) -> Array:
+        """The degrees of freedom of each t value. They differ between coefficients under CR2."""
+        return self._inferred("df_test")
 
     @property
     def pvalues(self) -> Array:

@@ -163,7 +163,7 @@ def _rates_of_expression(
         for source, kind in zip(variable.sources, variable.kinds, strict=False)
     ]
     group = group._replace(expression=dataclasses.replace(variable, kinds=tuple(kinds)))
-    others = [source for source in group.sources if source != name]
+    others = [source for source in variable.sources if source != name]
     takes_all_rows = group.reads_other_rows
     largest = np.nanmax(np.abs(values))
 

@@ -49,8 +49,10 @@ class InputGroup(NamedTuple):
 
     @property
     def sources(self) -> list[str]:
-        """The columns of the table that it reads."""
-        return [self.name] if self.expression is None else self.expression.sources
+        """The columns of the table whose values it uses. A panel's unit and time only find rows."""
+        if self.expression is None:
+            return [self.name]
+        return [column for _, column in self.expression.columns]
 
     @property
     def reads_other_rows(self) -> bool:
