@@ -132,6 +132,8 @@ def input_names(fit: Subject, groups: Sequence[InputGroup], given: Any, role: st
     absorbed = {name for factor in fit._effects.factors for name in factor.columns or ()}
     if design.formula is not None:
         absorbed.update(name for term in design.formula.absorbed for name in sources_of(term))
+        for slope in design.formula.slopes:
+            absorbed.update(sources_of([*slope.factor, slope.variable]))
 
     if isinstance(given, str) and given not in known and known.keys() >= set(given.split(":")):
         given = given.split(":")

@@ -1,0 +1,57 @@
+"""Means and slopes beside lags, varying slopes and the covariances of panels."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import orthofit as of
+from support import seeded
+from support.experiments import experiment
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+TABLE = experiment(seeded("panel")).assign(unit=np.arange(150) // 10, year=np.arange(150) % 10)
+TABLE = TABLE.sample(frac=1, random_state=0)
+PANEL = {"panel": ("unit", "year")}
+
+
+@pytest.mark.parametrize("table", [TABLE, TABLE.set_index(["unit", "year"])])
+def test_a_panels_lags_add_up_and_do_not_move_with_its_time(table):
+    formula = "y ~ year + x + lag(x) + lead(np.log(z)) + diff(w) | unit"
+    model = of.fit(formula, data=table, cov_type="DK", **PANEL)
+    found = model.slopes(["year", "x"], table)
+    assert_allclose(found.conf_int(), model.estimate("year, x + lag(x)").conf_int())
+    used = TABLE[TABLE.year >= 2]
+    assert model.slopes("z", table).estimate == pytest.approx(model.coef[3] * np.mean(1 / used.z))
+    assert model.slopes("w", table).estimate == pytest.approx(0, abs=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore:.*levels that the model never saw")
+def test_a_panels_time_may_be_the_factor_beside_a_lag():
+    model = of.fit("y ~ C(year) + lag(x)", data=TABLE, **PANEL)
+    assert_allclose(model.means("year", TABLE).pairs().estimate[:8], -model.coef[1:9])
+    assert_allclose(model.slopes("year", TABLE).estimate, model.coef[1:9])
+
+
+@pytest.mark.parametrize(
+    ("effects", "dummies"), [("unit[year]", "C(unit) * year"), ("unit[[year]]", "C(unit):year")]
+)
+def test_varying_slopes_are_as_dummies_and_are_not_asked_about(effects, dummies):
+    model = of.fit(f"y ~ a * x + z:year | {effects}", data=TABLE)
+    expected = of.fit(f"y ~ a * x + z:year + {dummies}", data=TABLE)
+    for ask in (lambda m: m.means("a", TABLE).pairs(), lambda m: m.slopes("x", TABLE)):
+        assert_allclose(ask(model).conf_int(), ask(expected).conf_int())
+    assert model.test("a").pvalue == pytest.approx(expected.test("a").pvalue)
+    with pytest.raises(ValueError, match="'year' is part of the absorbed effects"):
+        model.slopes("year", TABLE)
+
+
+def test_each_pair_has_its_own_degrees_of_freedom_under_cr2():
+    model = of.fit("y ~ a + x", data=TABLE, cluster="unit", cov_type="CR2")
+    pairs = model.means("a", TABLE).pairs()
+    assert_allclose(model.means("a", TABLE).pairs(None).pvalues[:2], model.pvalues[1:3])
+    assert len(set(pairs.df)) == 3 and " df " in str(pairs).splitlines()[2]
+    expected = stats.studentized_range.sf(2**0.5 * abs(pairs.tvalues), 3, pairs.df)
+    assert_allclose(pairs.pvalues, expected, atol=1e-9)
+    assert "on df" in str(model.anova())
