@@ -379,3 +379,18 @@ def test_too_many_pairs_are_refused():
     table = {"x": np.arange(2000.0), "y": seeded("pairs").normal(size=2000)}
     with pytest.raises(ValueError, match="1,999,000 pairs, and the limit"):
         of.fit("y ~ x", data=table).means("x", table).pairs()
+
+
+@pytest.mark.parametrize(
+    "options", [{"loss": "huber"}, {"loss": "bisquare"}, {"loss": "absolute"}, {"quantile": [0.3, 0.6]}]
+)
+def test_other_losses_answer_under_their_own_covariance(options):
+    model = of.fit("y ~ a + x + I(x**2)", data=TABLE, **options)
+    rows = np.array([[0, -1, 0, 0, 0], [0, 0, -1, 0, 0], [0, 1, -1, 0, 0]])
+    slope = np.array([[0, 0, 0, 1, 2 * TABLE.x.mean()]])
+    for found, r in ((model.means("a", TABLE).pairs(), rows), (model.slopes("x", TABLE), slope)):
+        assert_allclose(found.estimate, r @ model.coef)
+        assert_allclose(found.stderr**2, np.einsum("ij,jk...,ik->i...", r, model.cov, r))
+    table = model.anova()
+    assert_allclose(table.statistic[1:], model.tvalues[3:] ** 2)
+    assert np.isnan(table.sum_sq).all() and "sum sq" not in str(table)

@@ -47,6 +47,18 @@ class TestCompare:
         assert " ".join(row) == "least squares weighted least squares"
         assert "Method" not in of.compare([MODEL])
 
+    @pytest.mark.parametrize(
+        ("formula", "options", "words"),
+        [
+            ("y ~ x", {"loss": "huber"}, "Huber M-estimate"),
+            ("y ~ x", {"quantile": 0.25}, "quantile regression at 0.25"),
+            ("y ~ z | x ~ a", {"weights": "w"}, "weighted two-stage least squares"),
+        ],
+    )
+    def test_robust_and_instrumented_fits_are_named(self, formula, options, words):
+        report = of.compare([MODEL, of.fit(formula, data=TABLE, **options)])
+        assert " ".join(rows_of(report)["Method"]) == f"least squares {words}"
+
     def test_rename_joins_rows_and_digits_and_stars_shape_them(self):
         names = {"z": "size", "np.log(z)": "size"}
         report = of.compare([MODEL, LOGGED], rename=names, digits=2, stars=[1e-300, 0.9])
