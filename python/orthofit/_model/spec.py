@@ -11,20 +11,13 @@ from orthofit._input.constraints import read_bounds
 from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._model.conflicts import Feature, refuse_conflicts
+from orthofit._model.losses import SQUARED, ChosenLoss
 
-Loss = Literal["squared", "absolute"]
 CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC", "DK"]
 _COV_TYPES = get_args(CovType)
 
 MOST_LAGS = 2**52
 """Any more lags than this are taken as this many, which no series reaches."""
-
-
-def quantile_of(loss: str) -> float | None:
-    """Return the quantile that the core fits for ``loss``, or None for least squares."""
-    if loss not in ("squared", "absolute"):
-        raise ValueError(f'loss must be "squared" or "absolute", not {loss!r}')
-    return 0.5 if loss == "absolute" else None
 
 
 class Spec(NamedTuple):
@@ -34,7 +27,7 @@ class Spec(NamedTuple):
     l1: ArrayLike = 0.0
     bounds: Any = None
     standardize: bool = False
-    loss: str = "squared"
+    loss: ChosenLoss = SQUARED
     cov_type: str = "classical"
     """As `fit` takes it, or else "cluster" or "known" once `with_relations` has seen those."""
     lags: int | None = None
@@ -52,7 +45,7 @@ class Spec(NamedTuple):
                 f'cov_type must be "classical", "HC0" to "HC3", "CR2", "CR3", "HAC" or "DK", '
                 f"not {cov_type!r}; for clustered errors, pass cluster"
             )
-        features = set(self.features)
+        features = {*self.features, *self.loss.features}
         if cov_type in ("CR2", "CR3"):
             if relations.cluster is None:
                 raise ValueError(
@@ -80,7 +73,11 @@ class Spec(NamedTuple):
         if relations.sigma is not None:
             features.add(Feature.SIGMA)
             cov_type = "known"
-        refuse_conflicts(features, self.cov_type)
+        if relations.sigma_x is not None:
+            features.add(Feature.SIGMA_X)
+            if relations.sigma is None:
+                features.add(Feature.NO_SIGMA)
+        refuse_conflicts(features, self.cov_type, self.loss.words)
         if cov_type not in ("HAC", "DK") and (lags is not None or relations.time is not None):
             raise ValueError('lags and time are for Newey-West errors; pass cov_type="HAC" too')
         if lags is not None:
@@ -100,17 +97,28 @@ class Spec(NamedTuple):
         It refuses options that do not go with each other, or with the design.
         """
         penalties = design.penalties(self.l2, self.l1)
-        quantile = quantile_of(self.loss)
+        loss = self.loss
         bounds = None
         if self.bounds is not None:
             slopes = design.names[design.intercept :]
             bounds = read_bounds(self.bounds, len(slopes), slopes)
         is_penalised = any(penalties.values())
-        method = Method(self.loss, is_penalised, cov_type=self.cov_type, bounded=bounds is not None)
+        method = Method(
+            loss.name,
+            is_penalised,
+            cov_type=self.cov_type,
+            bounded=bounds is not None,
+            tuning=loss.tuning,
+            quantile=loss.quantile,
+        )
 
-        features = set(self.features)
-        if quantile is not None:
-            features.add(Feature.ABSOLUTE_LOSS)
+        features = {*self.features, *loss.features}
+        if Feature.SEVERAL_QUANTILES in features and design.targets.width > 1:
+            features.add(Feature.SEVERAL_TARGETS)
+        if Feature.SIGMA_X in features and not design.has_plain_columns:
+            features.add(Feature.MADE_COLUMNS)
+        if penalties["l1"]:
+            features.add(Feature.LASSO)
         if penalties["l2"]:
             features.add(Feature.RIDGE)
         if bounds is not None:
@@ -123,16 +131,16 @@ class Spec(NamedTuple):
             features.add(Feature.ABSORB)
         if design.roles is not None:
             features.add(Feature.INSTRUMENTS)
-        refuse_conflicts(features, self.cov_type)
+        refuse_conflicts(features, self.cov_type, loss.words)
 
         core = _orthofit.Spec(
             design.layout,
             bounds=bounds,
-            quantile=quantile,
             standardized=bool(self.standardize),
             cov_type=self.cov_type,
             lags=self.lags,
             least_rows=min(self.min_obs or 0, sys.maxsize),
+            **loss.for_core,
             **penalties,
         )
         return core, method
