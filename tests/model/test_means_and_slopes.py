@@ -382,7 +382,8 @@ def test_too_many_pairs_are_refused():
 
 
 @pytest.mark.parametrize(
-    "options", [{"loss": "huber"}, {"loss": "bisquare"}, {"loss": "absolute"}, {"quantile": [0.3, 0.6]}]
+    "options",
+    [{"loss": "huber"}, {"loss": "bisquare"}, {"loss": "absolute"}, {"quantile": [0.3, 0.6]}],
 )
 def test_other_losses_answer_under_their_own_covariance(options):
     model = of.fit("y ~ a + x + I(x**2)", data=TABLE, **options)

@@ -531,29 +531,8 @@ class Fit(Instrumented):
             require_least_squares(self._method, "plot_diagnostics", "use plot, and chi2")
         sample = self._read_fitted_rows(x, y, weights)
         fitted = self._predicted(sample.x, x, absorb)
-        residuals = as_matrix(sample.y) - fitted
-        method = self._method
-        if (
-            method.has_inference
-            and method.is_least_squares
-            and method.has_diagnostics
-            and method.cov_type != "GLS"
-            and not self._design.absorbs
-            and not self._design.endogenous_names
-        ):
-            influence = self._core.influence(sample)
-            scaled = influence["studentized"]
-        else:
-            roots = 1.0 if sample.weights is None else np.sqrt(as_matrix(sample.weights))
-            size = self._core["sigma" if method.tuning is None else "scale"]
-            with np.errstate(all="ignore"):
-                # A row of weight 0 is no observation, so it gets NaN and is not drawn.
-                scaled = np.where(roots, roots, np.nan) * residuals / size
-            influence = None
-        names = self._design.targets.labels("y")
-        return plot_diagnostics(
-            self._core, names, index_of(x, y), fitted, residuals, scaled, influence
-        )
+        labels = index_of(x, y)
+        return plot_diagnostics(self._core, self._design, self._method, sample, fitted, labels)
 
     def _warn(self, min_obs: int | None = None) -> "Fit":
         """Warn of whatever the data could not give, and return this fit."""

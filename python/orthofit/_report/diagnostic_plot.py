@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from orthofit import _orthofit
+from orthofit._design.design import Design, Method
 from orthofit._input.arrays import Array
+from orthofit._input.sample import Sample, as_matrix
 from orthofit._report.drawing import MOST_LABELS, add_legend, dots, load_pyplot, rows_to_draw
 
 LABELLED_ROWS = 3
@@ -76,23 +78,47 @@ def _draw_cooks_distance(ax: Any, greatest: float, rank: float, df_resid: float)
     add_legend(ax, legend, loc="best")
 
 
+def _scaled_residuals(
+    core: _orthofit.Fitted, design: Design, method: Method, sample: Sample, residuals: Array
+) -> tuple[Array, Mapping[str, Array] | None]:
+    """Return the studentized residuals and the fields of `Fit.influence`.
+
+    A fit that has no influence gives its residuals over their scale, and None.
+    """
+    if (
+        method.has_inference
+        and method.is_least_squares
+        and method.has_diagnostics
+        and method.cov_type != "GLS"
+        and not design.absorbs
+        and not design.endogenous_names
+    ):
+        influence = core.influence(sample)
+        return influence["studentized"], influence
+    roots = 1.0 if sample.weights is None else np.sqrt(as_matrix(sample.weights))
+    size = core["sigma" if method.tuning is None else "scale"]
+    with np.errstate(all="ignore"):
+        # A row of weight 0 is no observation, so it gets NaN and is not drawn.
+        return np.where(roots, roots, np.nan) * residuals / size, None
+
+
 def plot_diagnostics(
     core: _orthofit.Fitted,
-    names: list[str],
-    row_labels: Any,
+    design: Design,
+    method: Method,
+    sample: Sample,
     fitted: Array,
-    residuals: Array,
-    studentized: Array,
-    influence: Mapping[str, Array] | None,
+    row_labels: Any,
 ) -> Any:
-    """Draw the residual, Q-Q and leverage panels, and return their axes.
+    """Draw the residual, Q-Q and leverage panels of a fit's own rows, and return their axes.
 
-    Each array has a column for each of the targets in ``names``. With no ``influence``, the
-    leverage panel is left out, and ``studentized`` is labelled as the residuals over sigma.
-
-    The rows of greatest Cook's distance, or else of greatest residual, are marked with their
-    ``row_labels``, or with their positions if that is None.
+    A fit that has no influence has no leverage panel. The rows of greatest Cook's distance, or else
+    of greatest residual, are marked with their ``row_labels``, or with their positions if that is
+    None.
     """
+    names = design.targets.labels("y")
+    residuals = as_matrix(sample.y) - fitted
+    studentized, influence = _scaled_residuals(core, design, method, sample, residuals)
     leverage = None if influence is None else influence["leverage"]
     importance = np.abs(studentized) if influence is None else influence["cooks_distance"]
     count = 2 if leverage is None else 3
