@@ -58,6 +58,8 @@ fn accumulate(sum: &mut Double, value: f64) {
     *sum = Double { hi: next.hi, lo: sum.lo + next.lo };
 }
 
+/// The number of sums that a term needs: one for each value in each cell if its rows are sparse,
+/// and otherwise one for each column.
 fn places_of(term: &Term) -> usize {
     term.kind.coding().map_or(term.kind.columns(), |coding| coding.places())
 }
@@ -67,7 +69,7 @@ struct AveragingPass<'a> {
     design: Design<'a>,
     averaged: &'a Averaged<'a>,
     partition: Option<&'a Partition<'a>>,
-    /// The number of places of all the terms together.
+    /// The number of sums that each set needs, which is [`places_of`] added over the terms.
     places: usize,
 }
 

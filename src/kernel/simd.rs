@@ -396,7 +396,7 @@ impl Raw {
         Self { start: self.at(lane, column), ..self }
     }
 
-    /// The address of one entry.
+    /// The address of the entry at `row` and `column`, in a matrix of `T`. No bound is checked.
     #[inline(always)]
     pub fn entry<T: Scalar>(self, row: usize, column: usize) -> *mut T {
         self.at(row * T::PARTS, column).cast()

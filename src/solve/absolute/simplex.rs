@@ -275,8 +275,9 @@ impl<'a> Simplex<'a> {
         }
     }
 
-    /// Lists the rows whose residuals reach zero within a step of `reach`. A row whose rate is at
-    /// most `parallel` times its length is left out.
+    /// Lists in `crossings` the rows whose residuals reach zero within a step of `reach` along the
+    /// current edge. A row is left out, as parallel to the edge, if its residual changes at a rate
+    /// of at most `parallel` times the row's norm.
     fn collect_crossings(&mut self, reach: f64, parallel: f64) {
         /// The number of rows that are tested at a time, as the bits of a word.
         const ROWS_PER_WORD: usize = u64::BITS as usize;

@@ -38,7 +38,8 @@ pub struct Optimum {
     pub is_fixed: Vec<bool>,
     /// Whether every unknown outside the face is pushed against its bound by more than rounding.
     pub is_clear: bool,
-    /// The norm of the residual, with the Lagrange multipliers in the rows of the equalities.
+    /// The norm of the residual and the Lagrange multipliers of any equalities, taken as one
+    /// vector. It stands for the residual's norm in the bound on the solution's error.
     pub misfit: f64,
 }
 

@@ -240,7 +240,8 @@ impl<'a> Dummies<'a> {
         Ok(effects)
     }
 
-    /// Fits up to [`Quad::LANES`] `columns`, each scaled to unit norm.
+    /// Finds the effects of up to [`Quad::LANES`] `columns` at once, one in each lane. They are
+    /// the effects of the columns scaled to unit norm.
     fn solve_batch(&self, totals: &Totals, columns: &[usize]) -> Result<BatchEffects> {
         let read = |places: &[usize]| {
             let tables = || places.iter().map(|&place| &totals.by_level[place]);
