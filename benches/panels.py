@@ -42,17 +42,18 @@ def _within(degree: int) -> tuple[Array, Array]:
     return columns[:, :-1], columns[:, -1]
 
 
-def _fitted(effects: str, **options: Any) -> Answer:
+def _fitted(table: Any, effects: str, **options: Any) -> Answer:
     from orthofit import fit
 
-    model = fit(f"{FORMULA} | {effects}", data=balanced_panel(), **options)
+    model = fit(f"{FORMULA} | {effects}", data=table, **options)
     return model.coef, model.stderr, model.pvalues
 
 
 def unit_trends() -> Contest:
+    table = balanced_panel()
     return Contest(
-        lambda: _fitted("unit[t] + t")[:1],
-        lambda: _fitted("unit + t")[:1],
+        lambda: _fitted(table, "unit[t] + t")[:1],
+        lambda: _fitted(table, "unit + t")[:1],
         reference=cache(lambda: [np.linalg.lstsq(*_within(1))[0]]),
     )
 
@@ -73,10 +74,11 @@ def _corrected_errors(power: float) -> Array:
 
 
 def few_clusters(cov_type: str) -> Contest:
+    table = balanced_panel()
     power = 0.5 if cov_type == "CR2" else 1
     return Contest(
-        lambda: _fitted("unit + t", cluster="state", cov_type=cov_type)[1:2],
-        lambda: _fitted("unit + t", cluster="state")[1:2],
+        lambda: _fitted(table, "unit + t", cluster="state", cov_type=cov_type)[1:2],
+        lambda: _fitted(table, "unit + t", cluster="state")[1:2],
         reference=cache(lambda: [_corrected_errors(power)]),
     )
 

@@ -164,17 +164,28 @@ def test_squares_of_calendar_years():
     assert_allclose(far.predict(table), near.predict(table), atol=1e-7)
 
 
-@pytest.mark.parametrize("spread", [1e7, 1e4])
-def test_slopes_of_timestamps_without_their_levels(spread):
-    table = panel(seeded("no levels"))
-    table["when"] = 1.7e9 + np.round(spread * table.u)
-    table["centred"] = (table.when - 1.7e9) / spread
-    m = of.fit("y ~ a + b | t + unit[[when]]", data=table)
-    # The slopes add up to `when`, which beside the levels of t is as good as the centred time.
-    nuisance = np.hstack([columns(table, "unit*when")[:, 1:] / 1.7e9, columns(table, "t")])
-    nuisance = np.column_stack([nuisance, table.centred])
-    truth = Textbook(table[["a", "b"]].to_numpy(), nuisance, table.y.to_numpy(), table.state)
+@pytest.mark.parametrize("period", [10**7, 3600, 60])
+@pytest.mark.parametrize("levels", ["t", "half:t"])
+def test_slopes_of_timestamps_without_their_levels(levels, period):
+    rng = seeded("no levels")
+    table = panel(rng).eval("half = unit % 2")
+    table = table[table.groupby(["half", "t"]).t.transform("size") > 1]
+    table["since"] = period * table.t + rng.integers(period, size=len(table))
+    table["when"] = 1_700_000_000 + table.since
+    options = {"data": table, "cluster": "state", "cov_type": "CR2"}
+    m = of.fit(f"y ~ a + b | {levels} + unit[[when]]", **options)
+    # Within each part of the panel that the levels join, one unit's slope is traded for the sum of
+    # them all, which beside the levels is as good as the centred time.
+    parts = dummies(table.half.to_numpy()) if "half" in levels else np.ones((len(table), 1))
+    slopes = columns(table, "unit*when")[:, parts.shape[1] :] / 1.7e9
+    common = parts * table.since.to_numpy()[:, None] / period
+    nuisance = np.hstack([slopes, common, columns(table, levels)])
+    x = table[["a", "b"]].to_numpy()
+    truth = Textbook(x, nuisance, table.y.to_numpy(), table.state.to_numpy())
     assert_allclose(m.coef, truth.coef, rtol=1e-9)
+    assert_allclose(m.cov, truth.cr2(), rtol=1e-7)
+    assert_allclose(m.predict(table), fitted_values(truth, table, None), atol=1e-7)
+    assert m.edf == 2 + np.linalg.matrix_rank(nuisance)
 
 
 def test_steep_trends_leave_the_small_residuals():

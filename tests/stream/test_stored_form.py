@@ -46,6 +46,14 @@ CUBE = np.column_stack([Y, GAPPY, U, -Y]).reshape(40, 2, 2)
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 
 
+TRENDS = {
+    "data": TABLE | {"unit": np.arange(40) // 8, "period": np.arange(40) % 8 * 5},
+    "panel": ("unit", "period"),
+    "cluster": "unit",
+    "cov_type": "CR2",
+}
+
+
 def make_samples():
     """The objects that the samples hold. Each accumulator has seen the first 30 rows."""
     curves = of.Polynomial(2) + of.Fourier(4, 1) + of.Gaussian([5], 2)
@@ -77,6 +85,7 @@ def make_samples():
         "accumulator-tiny": of.Accumulator().add(TINY[:30], Y[:30]),
         "accumulator-smooth": of.Accumulator(SMOOTH).add(data=rows_of(slice(30))),
         "fit-products": of.fit(PRODUCTS, data=TABLE),
+        "fit-trends": of.fit("y ~ lag(u) | g[t]", **TRENDS),
         "fit-smooth": of.fit(SMOOTH, data=TABLE),
         "fit-cube": of.fit(T, CUBE, missing="drop", min_obs=35),
     }

@@ -85,6 +85,11 @@ class Panel:
         """Read new rows as a fit read its own."""
         return cls.read((key.unit, key.time), data.rows, data, key.step)
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether every row has a unit and a time."""
+        return self._known is None
+
     def earlier(self, steps: int) -> Array:
         """Return, for each row, the row of its unit that is ``steps`` earlier, or -1 for none."""
         if steps not in self._earlier:

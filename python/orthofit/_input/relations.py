@@ -99,7 +99,7 @@ class Relations(NamedTuple):
             if not isinstance(panel, Panel):
                 panel = Panel.read(panel, rows, data, **beside)
             structure = structure._replace(unit=panel.unit, time=panel.time)
-            if sample.missing == "raise":
+            if sample.missing == "raise" and not panel.is_complete:
                 sample._replace(structure=structure).refuse_missing(roles=("unit", "time"))
         if self.by is not None:
             keys = Keys.read(self.by, rows, data, **beside)

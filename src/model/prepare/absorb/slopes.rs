@@ -4,6 +4,11 @@
 //! run twice. They are also centred if the absorbed factors span that level's dummy. So a calendar year
 //! or a timestamp costs no accuracy, and each slope is then one more table of effects, whose entries
 //! are multiplied by the row's value.
+//!
+//! A variable that cannot be centred, and is far from zero, makes the sum of its columns nearly a
+//! constant, which the factors span. The iteration could not resolve that small difference. So it is
+//! also given the centred variable, as a *common slope* that is redundant, and is in the end added to
+//! each level's own.
 
 use crate::design::{Labels, Rows, Slope, Table, Weights};
 use crate::double::Double;
@@ -12,6 +17,7 @@ use crate::interrupt;
 use crate::kernel::largest_magnitude;
 use crate::matrix::{Columns, ColumnsMut, Matrix, zeroed};
 use crate::scalar::{EPS, power_of_two, scaling_exponent};
+use crate::solve::iterative::effects::Components;
 
 /// The rounding errors of a variable, and of making it orthogonal, as a share of its norm.
 const VARIABLE_NOISE: f64 = 16.0 * EPS;
@@ -25,6 +31,8 @@ pub struct Slopes {
     pub columns: Vec<Slope>,
     /// How each variable, as it was given, is made of the columns.
     recipes: Vec<VariableRecipe>,
+    /// The common slopes, whose columns are the last. Each has the position of the slope that it serves.
+    common: Vec<usize>,
 }
 
 /// In each level, a variable times `scale` is its centre, plus its own column, plus multiples of the
@@ -105,6 +113,28 @@ fn project_out(
     Ok(multiples)
 }
 
+/// Returns the level of `outer` in which each level of `inner` lies.
+fn outer_levels(inner: &Labels, outer: &Labels) -> Result<Vec<u32>> {
+    let mut levels = zeroed::<u32>(inner.count(), 1)?;
+    inner.of.iter().zip(&outer.of).for_each(|(&inner, &outer)| levels[inner as usize] = outer);
+    Ok(levels)
+}
+
+/// Finds which of the `factors` forms the most connected components with `labels`. Returns its position,
+/// and the component of each row.
+fn finest_components(labels: &Labels, factors: &[Labels]) -> Result<(usize, Labels)> {
+    let all = factors.iter().map(|factor| Components::new(labels, factor)).enumerate();
+    let Some((host, components)) = all.max_by_key(|(_, components)| components.count()) else {
+        return Err(Error::Invalid("varying slopes need an absorbed factor beside them".into()));
+    };
+    let mut codes = zeroed::<u32>(labels.of.len(), 1)?;
+    codes
+        .iter_mut()
+        .zip(&labels.of)
+        .for_each(|(code, &level)| *code = components.of[0][level as usize]);
+    Ok((host, Labels::of_codes(codes)?))
+}
+
 impl Slopes {
     /// Reads the slopes that go with these absorbed `factors`. The first half of the `table` has the
     /// codes of each slope's levels, and the second half has its variable.
@@ -120,6 +150,7 @@ impl Slopes {
         if let Some(weights) = weights {
             weights.fill(0, &mut scaled_weights)?;
         }
+        let mut uncentred = Vec::new();
         for j in 0..width / 2 {
             let labels = Labels::read(&table.with_columns(&[j]))?;
             let column = width / 2 + j;
@@ -131,14 +162,23 @@ impl Slopes {
             let own = factors.iter().position(|factor| factor.of == labels.of);
             let host =
                 own.or_else(|| factors.iter().position(|factor| factor.is_nested_in(&labels)));
+            if host.is_none() {
+                uncentred.push((j, column));
+            }
             slopes.push(Slope { labels, values }, host, &scaled_weights)?;
+        }
+        for (j, column) in uncentred {
+            let (host, labels) = finest_components(&slopes.columns[j].labels, factors)?;
+            let values = table.with_columns(&[column]).to_matrix()?.data.into();
+            slopes.push(Slope { labels, values }, Some(host), &scaled_weights)?;
+            slopes.common.push(j);
         }
         Ok(slopes)
     }
 
     /// Slopes whose `columns` are orthogonal already. They serve to project, and not to report effects.
     pub fn of_columns(columns: Vec<Slope>) -> Self {
-        Self { columns, recipes: Vec::new() }
+        Self { columns, ..Self::default() }
     }
 
     /// Adds a slope, whose values are still those of its variable. `weights` is empty if there are none.
@@ -207,7 +247,7 @@ impl Slopes {
 
     /// The number of slopes that their own levels can identify.
     pub fn count(&self) -> usize {
-        self.recipes
+        self.recipes[..self.recipes.len() - self.common.len()]
             .iter()
             .flat_map(|recipe| &recipe.squares)
             .filter(|&&square| square > 0.0)
@@ -239,10 +279,7 @@ impl Slopes {
                 }
             }
             if let Some(host) = recipe.host {
-                let mut outer_levels = zeroed::<u32>(factors[host].count(), 1)?;
-                for (&inner, &outer) in factors[host].of.iter().zip(&labels.of) {
-                    outer_levels[inner as usize] = outer;
-                }
+                let outer_levels = outer_levels(&factors[host], labels)?;
                 for (target, of_host) in effects[host].iter_mut().enumerate() {
                     for (effect, &outer) in of_host.iter_mut().zip(&outer_levels) {
                         let outer = outer as usize;
@@ -260,6 +297,20 @@ impl Slopes {
             });
         }
         slopes.reverse();
+        let first_common = slopes.len() - self.common.len();
+        let common = slopes.split_off(first_common);
+        for ((common, column), &j) in
+            common.iter().zip(&self.columns[first_common..]).zip(&self.common)
+        {
+            let components = outer_levels(&self.columns[j].labels, &column.labels)?;
+            for target in 0..common.values.ncols() {
+                for (slope, &component) in
+                    slopes[j].values.col_mut(target).iter_mut().zip(&components)
+                {
+                    *slope += common.values[(component as usize, target)];
+                }
+            }
+        }
         Ok(slopes)
     }
 

@@ -55,7 +55,7 @@ pub struct Components {
 impl Components {
     /// Finds the components by union-find on the levels of the second factor. Each level of the
     /// first factor is tied to one of those.
-    fn new(first: &Labels, second: &Labels) -> Self {
+    pub fn new(first: &Labels, second: &Labels) -> Self {
         fn find(parents: &mut [u32], mut at: u32) -> u32 {
             while parents[at as usize] != at {
                 parents[at as usize] = parents[parents[at as usize] as usize];
@@ -84,7 +84,7 @@ impl Components {
         Self { of: of.map(|levels| levels.into_iter().map(|at| find(&mut parents, at)).collect()) }
     }
 
-    fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         (0..).zip(&self.of[1]).filter(|(level, first)| level == *first).count()
     }
 }
