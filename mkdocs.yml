@@ -53,6 +53,7 @@ nav:
       - Panels and few clusters: docs/panels.md
       - Instruments: docs/instruments.md
       - Terms, means and slopes: docs/questions.md
+      - Outliers, quantiles and errors in x: docs/robust.md
       - Penalties and cross-validation: docs/selection.md
       - Many fits: docs/many.md
       - Cubes and xarray: docs/cubes.md

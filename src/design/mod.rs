@@ -11,6 +11,7 @@ pub mod precision;
 mod rows;
 pub mod shifted;
 mod source;
+mod sparse_rows;
 mod system;
 pub mod terms;
 pub mod tiny;
@@ -25,5 +26,6 @@ pub use source::{
     Chunk, Coded, Compressed, Computed, Concatenated, Dtype, Marks, Masked, RowSet, Scaled, Stack,
     Strided, Table, Weights,
 };
+pub use sparse_rows::{SparseEntry, SparseRows, SparseSum};
 pub use system::System;
 pub use terms::{Domain, Noise, Term};
