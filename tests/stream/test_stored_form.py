@@ -250,7 +250,9 @@ def test_a_fit_keeps_its_lags_its_slopes_and_its_degrees_of_freedom(load):
     levels = one(LEVELS)[rows]
     effects = np.hstack([levels, levels * T[rows, None]])
     design = np.column_stack([U[rows - 1], effects])
-    assert_allclose(model.predict(TRENDS["data"])[rows], design @ exact(design, Y[rows]), rtol=1e-10)
+    assert_allclose(
+        model.predict(TRENDS["data"])[rows], design @ exact(design, Y[rows]), rtol=1e-10
+    )
     truth = Textbook(design[:, :1], effects, Y[rows], rows // 8)
     assert_allclose(model.df_test, truth.satterthwaite(), rtol=1e-9)
 
