@@ -18,8 +18,8 @@ from benches import (
     many,
     panels,
     questions,
-    sparse,
     robust,
+    sparse,
     structured,
     tables,
 )

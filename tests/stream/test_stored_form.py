@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 
 import orthofit as of
 from support import exact_lstsq, noise, one
+from support.clusters import Textbook
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -44,6 +45,14 @@ TINY = np.column_stack([T, 1e-12 * U, 2.0**-50 * (np.arange(40) % 3 - 1)])
 CUBE = np.column_stack([Y, GAPPY, U, -Y]).reshape(40, 2, 2)
 
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+
+
+TRENDS = {
+    "data": TABLE | {"unit": np.arange(40) // 8, "period": np.arange(40) % 8 * 5},
+    "panel": ("unit", "period"),
+    "cluster": "unit",
+    "cov_type": "CR2",
+}
 
 
 def make_samples():
@@ -77,6 +86,7 @@ def make_samples():
         "accumulator-tiny": of.Accumulator().add(TINY[:30], Y[:30]),
         "accumulator-smooth": of.Accumulator(SMOOTH).add(data=rows_of(slice(30))),
         "fit-products": of.fit(PRODUCTS, data=TABLE),
+        "fit-trends": of.fit("y ~ lag(u) | g[t]", **TRENDS),
         "fit-huber": of.fit(T, Y, loss="huber", tuning=1.0),
         "fit-quantiles": of.fit("y ~ t", data=TABLE, quantile=[0.3, 0.6]),
         "fit-sigma-x": of.fit(T, Y, sigma=W, sigma_x=0.5),
@@ -231,6 +241,20 @@ def test_a_fit_of_a_cube_with_a_short_pixel(load):
     model = load("fit-cube")
     assert model.nobs.tolist() == [[40, 32], [40, 40]] and np.isnan(model.coef[:, 0, 1]).all()
     assert_allclose(model.predict(T)[:, 1, 0], one(T) @ exact(one(T), U), rtol=1e-12)
+
+
+@pytest.mark.parametrize("load", ["format-5", "today"], indirect=True)
+def test_a_fit_keeps_its_lags_its_slopes_and_its_degrees_of_freedom(load):
+    model = load("fit-trends")
+    rows = np.flatnonzero(np.arange(40) % 8)
+    levels = one(LEVELS)[rows]
+    effects = np.hstack([levels, levels * T[rows, None]])
+    design = np.column_stack([U[rows - 1], effects])
+    assert_allclose(
+        model.predict(TRENDS["data"])[rows], design @ exact(design, Y[rows]), rtol=1e-10
+    )
+    truth = Textbook(design[:, :1], effects, Y[rows], rows // 8)
+    assert_allclose(model.df_test, truth.satterthwaite(), rtol=1e-9)
 
 
 @pytest.mark.parametrize("load", ["format-4", "format-5", "today"], indirect=True)

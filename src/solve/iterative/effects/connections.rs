@@ -56,7 +56,7 @@ pub struct Components {
 impl Components {
     /// Finds the components by union-find on the levels of the second factor. Each level of the
     /// first factor is tied to one of those.
-    fn new(first: &Labels, second: &Labels) -> Self {
+    pub fn new(first: &Labels, second: &Labels) -> Self {
         let mut parents = Vec::from_iter(0..second.count() as u32);
         let mut ties = vec![u32::MAX; first.count()];
         let mut count = second.count();
@@ -77,7 +77,7 @@ impl Components {
         }
     }
 
-    fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         (0..).zip(&self.of[1]).filter(|(level, first)| level == *first).count()
     }
 }
