@@ -30,6 +30,10 @@ class Exact:
         size = math.hypot(*np.abs(scales * self.x))
         return math.hypot(*np.abs(scales * self._rounded(gaps))) / size
 
+    def length(self, scales):
+        """The 2-norm of the solution with each entry times its scale, as a fraction."""
+        return Fraction(math.hypot(*np.abs(scales * self.x)))
+
     def _rounded(self, parts):
         values = np.array([float(part) for part in parts])
         half = len(values) // 2
@@ -61,6 +65,48 @@ def exact_lstsq(a, b, *, weights=None, l2=0.0):
     return Exact(list(x), rank // 2 if is_complex else rank, rss, is_complex)
 
 
+class Refiner:
+    """Solves a real problem of full rank to 30 digits, where elimination would take too long.
+
+    Each step takes the gradient in exact arithmetic, and a correction from a rounded triangle.
+    """
+
+    def __init__(self, a, *, weights=None, l2=0.0):
+        a = np.asarray(a, float)
+        weights = np.ones(len(a)) if weights is None else np.asarray(weights, float)
+        l2 = np.broadcast_to(l2, a.shape[1]).astype(float)
+        stacked = np.vstack([a * np.sqrt(weights)[:, None], np.diag(np.sqrt(l2))])
+        self.lengths = np.hypot.reduce(stacked, axis=0)
+        """The norms of the weighted columns, with their penalties."""
+        self._triangle = np.linalg.qr(stacked / self.lengths, mode="r")
+        self.cond = np.linalg.cond(self._triangle)
+        self._a, self._weights, self._l2 = _integers(a), _integers(weights), _fractions(l2)
+
+    def unit_stderr(self):
+        """The standard errors for a noise of 1, with the accuracy of a QR factorisation."""
+        return np.linalg.norm(np.linalg.inv(self._triangle), axis=1) / self.lengths
+
+    def solve(self, b):
+        """Return the `Exact` solution for a 1-D `b`."""
+        (a, a_unit), (weights, weight_unit) = self._a, self._weights
+        b, b_unit = _integers(np.asarray(b))
+        inverse = np.linalg.inv(self._triangle)
+        x, size, length = _fractions(np.zeros(a.shape[1])), math.inf, 0.0
+        for _ in range(30):
+            whole_x, x_unit = _whole(x)
+            unit = min(a_unit * x_unit, b_unit)
+            residual = b * int(b_unit / unit) - (a @ whole_x) * int(a_unit * x_unit / unit)
+            if size <= 1e-30 * length:
+                rss = (weights * residual) @ residual * (weight_unit * unit * unit)
+                return Exact(list(x), len(x), rss, False)
+            gradient = (weights * residual) @ a * (weight_unit * unit * a_unit) - self._l2 * x
+            step = inverse @ (inverse.T @ (gradient / _fractions(self.lengths)).astype(float))
+            x = x + _fractions(step / self.lengths)
+            size = math.hypot(*step)
+            length = max(length, size)
+        raise ArithmeticError(f"refinement does not converge at condition {self.cond:.0e}")
+
+
 def correct_digits(values, certified):
     """Correct decimal digits in the worst of `values`: NIST's log relative error."""
     worst = max(
@@ -72,7 +118,16 @@ def correct_digits(values, certified):
 
 def _integers(values):
     """Python integers, and the unit that turns them back into `values`."""
-    ratios = [value.as_integer_ratio() for value in values.astype(float).ravel().tolist()]
+    return _whole(values.astype(float))
+
+
+def _fractions(values):
+    return np.array([Fraction(value) for value in values.tolist()], dtype=object)
+
+
+def _whole(values):
+    """`_integers` for floats, or for fractions whose denominators are powers of two."""
+    ratios = [value.as_integer_ratio() for value in values.ravel().tolist()]
     common = max(denominator for _, denominator in ratios)
     scaled = [numerator * (common // denominator) for numerator, denominator in ratios]
     return np.array(scaled, dtype=object).reshape(values.shape), Fraction(1, common)
