@@ -97,6 +97,7 @@ class Spec:
         cov_type: str | None = None,
         lags: int | None = None,
         drops_null_components: bool = False,
+        has_spectrum: bool = False,
         single: bool = False,
     ) -> Spec: ...
 

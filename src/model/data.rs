@@ -226,6 +226,8 @@ impl<'a> Data<'a> {
     /// target, of the further rows that it cannot use. The first row with an infinity, a negative
     /// weight or a missing value that may not be dropped is an error.
     pub fn screen(&self, missing: Missing) -> Result<(Marks, Vec<Marks>)> {
+        /// The most columns that are read at a time, so that a tile of many targets is no copy of them.
+        const SCREENED_COLUMNS: usize = 128;
         let (m, k) = self.y.shape();
         check_room::<f64>(m.div_ceil(64), k)?;
         let for_all_targets = Marks::new(m)?;
@@ -241,23 +243,27 @@ impl<'a> Data<'a> {
         let tables: Vec<_> = [("x", &self.x), ("y", &self.y)]
             .into_iter()
             .chain(optional.into_iter().filter_map(|(input, table)| Some((input, table.as_ref()?))))
+            .flat_map(|(input, table)| {
+                let blocks = table.column_blocks(SCREENED_COLUMNS).into_iter();
+                blocks.map(move |(first, block)| (input, first, block))
+            })
             .collect();
-        let widest = tables.iter().map(|(_, table)| table.shape().1).fold(1, usize::max);
+        let widest = tables.iter().map(|(.., table)| table.shape().1).fold(1, usize::max);
         let split = Split::of::<f64>(m, 1, self.x.shape().1 + k);
         let leaf = |rows| {
             let mut tile = Tile::new(split.tile_rows, widest)?;
             for (start, height) in split.tiles(rows) {
                 let mut earliest: Option<(usize, Error)> = None;
-                for &(input, table) in &tables {
+                for &(input, first, ref table) in &tables {
                     let mut block = tile.top_mut(height);
                     table.fill(start, block.columns_mut(0, table.shape().1))?;
                     let are_weights = input == "weights";
                     let is_per_target =
                         input == "y" || (are_weights && self.has_weights_per_target());
-                    for column in 0..table.shape().1 {
+                    for column in first..first + table.shape().1 {
                         let marks =
                             if is_per_target { &by_target[column] } else { &for_all_targets };
-                        let values = block.col(column);
+                        let values = block.col(column - first);
                         for i in unusual_entries(values, are_weights) {
                             let (row, value) = (start + i, values[i]);
                             let fault = if value.is_infinite() {

@@ -15,6 +15,53 @@ use crate::solve::{Objective, dispatch};
 
 /// Fits a model to its rows.
 pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted> {
+    let mut groups = match of_complete_targets(spec, data, missing)? {
+        Some(PartialFit { group, left_over }) if left_over.is_empty() => vec![group],
+        Some(PartialFit { group, left_over }) => {
+            let others = of_any_targets(spec, &data.of_model_targets(&left_over), missing);
+            if matches!(others, Err(Error::NotFinite { .. })) {
+                // The error must give the column among all the targets.
+                data.screen(missing)?;
+            }
+            [group].into_iter().chain(others?).collect()
+        }
+        None => of_any_targets(spec, data, missing)?,
+    };
+    uneven::require_some_target(&groups)?;
+    if data.targets.len() > 1 {
+        blank_lost_coefficients(spec, data, missing, &mut groups)?;
+    }
+    Ok(Fitted::new(spec.layout.clone(), groups))
+}
+
+/// Fits those of many targets that have no gaps, by [`Route::Operator`]. It costs less than a search for
+/// the gaps would, and leaves over each target that has one.
+fn of_complete_targets(
+    spec: &Spec,
+    data: &Data<'_>,
+    missing: Missing,
+) -> Result<Option<PartialFit>> {
+    if missing == Missing::Raise || data.has_weights_per_target() || !are_as_given(data) {
+        return Ok(None);
+    }
+    let problem = problem_of(spec, data.shape(&spec.layout));
+    dispatch::try_each(plan::routes(&problem), |route| {
+        let has_all_inputs =
+            || data.with_complete_inputs(missing).is_ok_and(|rows| rows.rows() == data.rows());
+        if route != Route::Operator || !has_all_inputs() {
+            return Ok(None);
+        }
+        normal::fit(route, spec, &Reductions::default(), data)
+    })
+}
+
+/// Whether the rows need no transformation. Those that do are read only by the triangle.
+fn are_as_given(rows: &Data<'_>) -> bool {
+    rows.structure.absorb.is_none() && rows.structure.covariance.is_none()
+}
+
+/// Fits targets that may each have gaps or weights of their own.
+fn of_any_targets(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<Group>> {
     let targets_share_rows = missing == Missing::Raise && !data.has_weights_per_target();
     let problem = problem_of(spec, Shape { targets_share_rows, ..data.shape(&spec.layout) });
     // One route takes targets with different rows together. The others take one group at a time.
@@ -22,22 +69,17 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
         Route::Moments => targets::fit(spec, data, missing),
         _ => Ok(None),
     });
-    let mut groups = match together {
+    match together {
         Ok(Some((mut groups, left_over))) => {
             if !left_over.is_empty() {
                 groups.extend(by_groups(spec, &data.of_targets(&left_over), missing)?);
             }
-            groups
+            Ok(groups)
         }
         // The fit by groups meets the same NaN or inf, and says where it is.
-        Ok(None) | Err(Error::NotFinite { .. }) => by_groups(spec, data, missing)?,
-        Err(other) => return Err(other),
-    };
-    uneven::require_some_target(&groups)?;
-    if data.targets.len() > 1 {
-        blank_lost_coefficients(spec, data, missing, &mut groups)?;
+        Ok(None) | Err(Error::NotFinite { .. }) => by_groups(spec, data, missing),
+        Err(other) => Err(other),
     }
-    Ok(Fitted::new(spec.layout.clone(), groups))
 }
 
 fn problem_of(spec: &Spec, shape: Shape) -> Problem<'_> {
@@ -79,19 +121,17 @@ fn by_route(
     by_triangle: impl Fn(&[usize]) -> Result<Vec<Group>>,
 ) -> Result<Vec<Group>> {
     let problem = problem_of(spec, rows.shape(&spec.layout));
-    // Rows that must be transformed first are read only by the triangle.
-    let are_as_given = rows.structure.absorb.is_none() && rows.structure.covariance.is_none();
     dispatch::follow(plan::routes(&problem), |route| {
         let partial = match route {
             Route::Triangle => return by_triangle(&rows.targets).map(Some),
-            _ if !are_as_given => None,
+            _ if !are_as_given(rows) => None,
             Route::Rows => unreduced::lasso(spec, reductions, rows)?.map(PartialFit::from),
             Route::RowSpace => {
                 unreduced::in_row_space(spec, reductions, rows)?.map(PartialFit::from)
             }
             // A triangle that is at hand costs less than any pass over the rows.
             Route::Operator | Route::Normal if reductions.summaries.get().is_some() => None,
-            Route::Operator | Route::Normal => normal::fit(route, spec, rows)?,
+            Route::Operator | Route::Normal => normal::fit(route, spec, reductions, rows)?,
             Route::Batch | Route::Moments | Route::Square => None,
         };
         let Some(PartialFit { group, left_over }) = partial else { return Ok(None) };

@@ -8,7 +8,7 @@ use crate::model::data::Data;
 use crate::model::infer::statistics::Observations;
 use crate::model::summary::Variation;
 use crate::model::weights::{WeightSums, weight_sums};
-use crate::model::{CovarianceKind, Group, Root, Spec, Statistics, Uncertainty};
+use crate::model::{CovarianceKind, Group, Reductions, Root, Spec, Statistics, Uncertainty};
 use crate::parallel;
 use crate::scalar::NOISE_FLOOR;
 use crate::solve::TOLERANCE;
@@ -35,7 +35,7 @@ impl From<Group> for PartialFit {
 }
 
 /// Fits rows that are all observations by [`Route::Operator`] or [`Route::Normal`], unless that declines.
-pub fn fit(route: Route, spec: &Spec, data: &Data<'_>) -> Result<Option<PartialFit>> {
+pub fn fit(route: Route, spec: &Spec, reductions: &Reductions, data: &Data<'_>) -> Result<Option<PartialFit>> {
     let layout = &*spec.layout;
     let is_plain = spec.objective.is_plain();
     let needs_scores = is_plain && spec.covariance.is_some_and(CovarianceKind::is_sandwich);
@@ -67,10 +67,11 @@ pub fn fit(route: Route, spec: &Spec, data: &Data<'_>) -> Result<Option<PartialF
         precision: noise.iter().map(|noise| noise.relative).fold(0.0, f64::max),
     };
     let in_double = if route == Route::Operator { OPERATOR_TOLERANCE } else { TOLERANCE };
+    let is_single = spec.has_single_results && spec.covariance.is_none();
     let goal = Goal {
-        tolerance: if spec.has_single_results { Goal::SINGLE_TOLERANCE } else { in_double },
+        tolerance: if is_single { Goal::SINGLE_TOLERANCE } else { in_double },
         rss_tolerance: spec.covariance.map(|_| RSS_TOLERANCE),
-        needs_covariance: spec.covariance.is_some(),
+        keeps_factor: spec.covariance.is_some() || spec.has_spectrum,
     };
     let solved = if route == Route::Operator {
         by_operator(problem, goal)?
@@ -104,8 +105,14 @@ pub fn fit(route: Route, spec: &Spec, data: &Data<'_>) -> Result<Option<PartialF
         }
         left_over = others.into_iter().map(|place| data.targets[place]).collect();
         targets = kept.iter().map(|&place| data.targets[place]).collect();
-        coef = tabulate(coef.nrows(), kept.len(), |j, i| coef[(j, kept[i])])?;
-        fits = kept.into_iter().map(|place| fits[place]).collect();
+        let height = coef.nrows();
+        let mut entries: Vec<f64> = coef.data.into();
+        for (i, &place) in kept.iter().enumerate() {
+            entries.copy_within(place * height..(place + 1) * height, i * height);
+        }
+        entries.truncate(kept.len() * height);
+        coef = Matrix::from_vec(height, kept.len(), entries);
+        fits.retain(is_settled);
     }
 
     let n = layout.columns();
@@ -129,6 +136,9 @@ pub fn fit(route: Route, spec: &Spec, data: &Data<'_>) -> Result<Option<PartialF
             group.uncertainty = Some(uncertainty_of(layout, &factor, kind, &mut group)?);
             group.spreads = factor.column_norms();
         }
+    }
+    if spec.has_spectrum && is_plain {
+        reductions.normal_factor.get_or_init(|| factor);
     }
     Ok(Some(PartialFit { group, left_over }))
 }

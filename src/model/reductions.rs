@@ -9,6 +9,7 @@ use crate::model::data::{Data, Missing};
 use crate::model::summary::{Summary, summarize};
 use crate::parallel::once;
 use crate::solve::dense::centred_rows::CentredRows;
+use crate::solve::dense::normal::NormalFactor;
 use crate::solve::dense::row_space::RowSpace;
 use crate::solve::penalty::path::RidgePath;
 use crate::solve::plan::Wanted;
@@ -22,13 +23,15 @@ pub struct Reductions {
     /// The rows factored in their own space. The cell holds `None` once the rows are known not to
     /// suit that route.
     pub row_space: OnceLock<Option<RowSpace>>,
+    /// The factor of the normal equations of a fit that [has a spectrum](crate::model::Spec::has_spectrum).
+    pub normal_factor: OnceLock<NormalFactor>,
     /// The SVD that cross-validation made of the last summary.
     pub ridge_path: Option<RidgePath>,
 }
 
 impl From<Vec<Summary>> for Reductions {
     fn from(summaries: Vec<Summary>) -> Self {
-        Self { summaries: summaries.into(), row_space: None.into(), ridge_path: None }
+        Self { summaries: summaries.into(), row_space: None.into(), ..Self::default() }
     }
 }
 
@@ -89,7 +92,7 @@ impl Reductions {
     pub fn singular_values(&self, layout: &Layout) -> Result<Option<Vec<f64>>> {
         match (self.summaries.get(), self.row_space.get()) {
             (None, Some(Some(space))) => space.singular_values(layout.inputs).map(Some),
-            (None, _) => Ok(None),
+            (None, _) => self.normal_factor.get().map(NormalFactor::singular_values).transpose(),
             (Some(_), _) => self.only(layout, None)?.singular_values(layout).map(Some),
         }
     }

@@ -19,6 +19,8 @@ pub struct Spec {
     /// Whether to drop the [null components](crate::model::summary::Summary::null_components) as
     /// rounding noise.
     pub drops_null_components: bool,
+    /// Whether the singular values of the columns may be asked of the fit's reductions.
+    pub has_spectrum: bool,
     /// Whether the coefficients will be rounded to single precision, and so may be found in it.
     pub has_single_results: bool,
 }

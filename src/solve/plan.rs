@@ -205,17 +205,17 @@ pub enum GramPrecision {
 }
 
 /// The precisions to try for [`Route::Normal`]. Single precision halves the cost of the Gram matrix, takes
-/// one or two more passes to repair, and never gives a covariance.
+/// one or two more passes to repair, and is never kept for results in double precision.
 pub fn gram_precisions(
     shape: Shape,
     has_single_results: bool,
-    needs_covariance: bool,
+    keeps_factor: bool,
 ) -> impl Iterator<Item = GramPrecision> {
     // Costs are in double-precision operations for each entry of the matrix, of which reading takes 40.
     let saving = shape.columns / 2 + shape.targets;
     let passes = if has_single_results { 1 } else { 2 };
     let repair = passes * (40 + 4 * shape.targets);
-    let tries_single = !needs_covariance && repair < saving;
+    let tries_single = (has_single_results || !keeps_factor) && repair < saving;
     [GramPrecision::SingleGram, GramPrecision::DoubleGram]
         .into_iter()
         .skip(usize::from(!tries_single))

@@ -186,7 +186,7 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, single=false))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, has_spectrum=false, single=false))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,
@@ -199,6 +199,7 @@ impl Spec {
         cov_type: Option<&str>,
         lags: Option<usize>,
         drops_null_components: bool,
+        has_spectrum: bool,
         single: bool,
     ) -> PyResult<Self> {
         let layout = layout.0.clone();
@@ -247,6 +248,7 @@ impl Spec {
             objective,
             covariance,
             drops_null_components,
+            has_spectrum,
             has_single_results: single,
         }))
     }

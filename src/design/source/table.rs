@@ -252,6 +252,17 @@ impl<'a> Table<'a> {
         Self::of_parts(parts, self.rows.clone(), self.counter.clone())
     }
 
+    /// Cuts the table into blocks of up to `width` columns, each with the index of its first column. A
+    /// table that is not of plain arrays stays whole.
+    pub fn column_blocks(&self, width: usize) -> Vec<(usize, Self)> {
+        let columns = self.shape().1;
+        if columns <= width || !self.is_dense() {
+            return vec![(0, self.clone())];
+        }
+        let block = |first: usize| Vec::from_iter(first..columns.min(first + width));
+        (0..columns).step_by(width).map(|first| (first, self.with_columns(&block(first)))).collect()
+    }
+
     /// Whether all the chunks are plain arrays.
     fn is_dense(&self) -> bool {
         let mut chunks = self.parts.iter().flat_map(|part| &part.chunks);
@@ -264,6 +275,33 @@ impl<'a> Table<'a> {
             part.fill(first_row, out.columns_mut(end - part.columns, part.columns))?;
         }
         Ok(())
+    }
+
+    /// Reads the transpose of a block of the underlying arrays, which must all be plain.
+    fn fill_consecutive_transposed(
+        &self,
+        (start, first): (usize, usize),
+        mut out: ViewMut<'_, f64>,
+    ) {
+        let last = first + out.nrows();
+        let end = start + out.ncols();
+        let skipped = self.ends.partition_point(|&part_end| part_end <= first);
+        for (part, &right) in self.parts.iter().zip(&*self.ends).skip(skipped) {
+            let left = right - part.columns;
+            if left >= last {
+                break;
+            }
+            let columns = first.max(left)..last.min(right);
+            for (rows, chunk) in
+                part.chunks.iter().filter(|(rows, _)| rows.start < end && rows.end > start)
+            {
+                let Chunk::Dense(array) = chunk else { unreachable!("it is an array") };
+                let (top, bottom) = (start.max(rows.start), end.min(rows.end));
+                let out = out
+                    .view_mut((columns.start - first, top - start), (columns.len(), bottom - top));
+                array.fill_transposed((top - rows.start, columns.start - left), out);
+            }
+        }
     }
 
     /// Reads some `runs` of rows that have short gaps between them. It is quicker to read the gaps too, and
@@ -315,7 +353,14 @@ impl Rows<f64> for Table<'_> {
     }
 
     fn is_array(&self) -> bool {
-        matches!(*self.rows, RowSet::Range(_)) && self.is_dense()
+        /// A mask is read a run of rows at a time, which is slow in parts of fewer columns than this.
+        const LEAST_MASKED_COLUMNS: usize = 8;
+        self.is_dense()
+            && match *self.rows {
+                RowSet::Range(_) => true,
+                RowSet::Mask { .. } => self.shape().1 >= LEAST_MASKED_COLUMNS * self.parts.len(),
+                RowSet::List(_) => false,
+            }
     }
 
     fn row_major(
@@ -323,34 +368,27 @@ impl Rows<f64> for Table<'_> {
         (start, first): (usize, usize),
         shape: (usize, usize),
     ) -> Option<RowMajor<'_>> {
-        let (RowSet::Range(chosen), [part]) = (&*self.rows, &*self.parts) else { return None };
+        let (height, width) = shape;
+        let index = self.ends.partition_point(|&end| end <= first);
+        let (part, end) = self.parts.get(index).zip(self.ends.get(index))?;
         let [(_, Chunk::Dense(array))] = &part.chunks[..] else { return None };
-        Rows::<f64>::row_major(array, (chosen.start + start, first), shape)
-            .inspect(|_| self.count_rows(shape.0))
+        if first + width > *end {
+            return None;
+        }
+        let corner = (self.rows.run(start..start + height)?, first + part.columns - end);
+        Rows::<f64>::row_major(array, corner, shape).inspect(|_| self.count_rows(height))
     }
 
     fn fill_transposed(&self, (start, first): (usize, usize), mut out: ViewMut<'_, f64>) {
-        let RowSet::Range(chosen) = &*self.rows else { unreachable!("it is an array") };
         self.count_rows(out.ncols());
-        let start = chosen.start + start;
-        let last = first + out.nrows();
-        let end = start + out.ncols();
-        let skipped = self.ends.partition_point(|&part_end| part_end <= first);
-        for (part, &right) in self.parts.iter().zip(&*self.ends).skip(skipped) {
-            let left = right - part.columns;
-            if left >= last {
-                break;
-            }
-            let columns = first.max(left)..last.min(right);
-            for (rows, chunk) in
-                part.chunks.iter().filter(|(rows, _)| rows.start < end && rows.end > start)
-            {
-                let Chunk::Dense(array) = chunk else { unreachable!("it is an array") };
-                let (top, bottom) = (start.max(rows.start), end.min(rows.end));
-                let out = out
-                    .view_mut((columns.start - first, top - start), (columns.len(), bottom - top));
-                array.fill_transposed((top - rows.start, columns.start - left), out);
-            }
+        let positions = start..start + out.ncols();
+        if let Some(first_row) = self.rows.run(positions.clone()) {
+            return self.fill_consecutive_transposed((first_row, first), out);
+        }
+        let mut done = 0;
+        for run in self.rows.rows(positions).chunk_by(|row, next| row + 1 == *next) {
+            self.fill_consecutive_transposed((run[0], first), out.columns_mut(done, run.len()));
+            done += run.len();
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use super::columns_of;
 use super::reader::BAD_ENTRY;
-use crate::design::{Design, Rows, Table};
+use crate::design::{Design, RowSet, Rows, Table};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::{Doubles, LANES, Lanes, vectorized};
@@ -40,6 +40,7 @@ pub fn fit(
         && covariance.is_some_and(|kind| !kind.is_sandwich())
         && data.structure.absorb.is_none()
         && data.structure.covariance.is_none()
+        && matches!(data.y.rows(), RowSet::Range(_))
         && data.weights.iter().chain([&data.y]).all(Table::is_array);
     if !is_simple || !targets_differ_in_rows(data, missing) {
         return Ok(None);

@@ -28,7 +28,7 @@ pub fn solve<T: Scalar>(
     let goal = Goal {
         tolerance: if options.single { Goal::SINGLE_TOLERANCE } else { options.tolerance },
         rss_tolerance: Some(if options.single { EPS32 } else { RSS_TOLERANCE }),
-        needs_covariance: false,
+        keeps_factor: false,
     };
     let solved = if route == Route::Operator {
         by_operator(problem, goal)?

@@ -15,12 +15,13 @@ use crate::double::Double;
 use crate::error::Result;
 use crate::factor::cross_products::{Augmented, CrossProducts};
 use crate::factor::dense::{
-    cholesky, invert_upper, solve_normal, solve_upper, solve_upper_adjoint,
+    cholesky, invert_upper, solve_normal, solve_upper, solve_upper_adjoint, subtract,
 };
 use crate::factor::estimate::{Extremes, norm_of, rounding_level, scale, scaled_norm};
-use crate::kernel::{Precision, RUN_ROWS, scale_rows, squared_norm, vectorized};
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, identity, tabulate};
-use crate::scalar::{EPS, NOISE_FLOOR, Scalar, norm};
+use crate::factor::svd;
+use crate::kernel::{Precision, RUN_ROWS, scale_columns, scale_rows, squared_norm, vectorized};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_of, identity, tabulate};
+use crate::scalar::{NOISE_FLOOR, Scalar, norm};
 
 /// The largest ratio of two weights. Beyond it the rows may need to be kept apart by their size.
 const WIDEST_WEIGHTS: f64 = 1e8;
@@ -315,11 +316,6 @@ impl NormalFactor {
         TargetFit { mean: shift + mean / scale, variation, ..TargetFit::default() }
     }
 
-    /// Whether the factor's own errors are within those that are allowed a QR factorisation of `rows` rows.
-    pub(super) fn gives_covariance(&self, rows: usize) -> bool {
-        self.contraction <= 8.0 * EPS * rows as f64
-    }
-
     /// The column that is constant and not zero, and has no ridge, if there is one.
     pub fn constant_column(&self) -> Option<usize> {
         (0..self.spreads.len())
@@ -373,6 +369,19 @@ impl NormalFactor {
         let mut inverse = self.inverse()?;
         scale_rows(inverse.all_mut(), &Vec::from_iter(self.l2.iter().map(|l2| l2.sqrt())));
         Ok(unknowns - squared_norm(inverse.as_slice()))
+    }
+
+    /// The singular values of the weighted columns in the user's units, for a model with no ridge. If there
+    /// is an intercept, the columns are taken about their means.
+    pub fn singular_values(&self) -> Result<Vec<f64>> {
+        let n = self.scales.len();
+        let mut columns = copy_of(self.r.columns(0, n))?;
+        if self.r.ncols() > n {
+            let means = tabulate(1, n, |_, j| self.sums[j] / self.total_weight())?;
+            subtract(columns.all_mut(), self.r.columns(n, 1), means.all())?;
+        }
+        scale_columns(columns.all_mut(), |j| self.weight_unit / self.scales[j]);
+        svd::singular_values(columns.all())
     }
 
     /// The weighted norm of each column in the user's units: about its mean if there is an intercept,

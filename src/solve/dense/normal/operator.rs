@@ -50,9 +50,7 @@ pub fn by_operator(
         CrossProducts::of::<f64>(scaling.beside(&no_targets), std::slice::from_ref(&(0..m)))?
             .products;
     let Some(factor) = NormalFactor::new::<f64>(&scaling, products)? else { return Ok(None) };
-    if factor.contraction > LARGEST_OPERATOR_ERROR
-        || (goal.needs_covariance && !factor.gives_covariance(m))
-    {
+    if factor.contraction > LARGEST_OPERATOR_ERROR || !goal.accepts(&factor, m) {
         return Ok(None);
     }
     let operator = SolutionOperator::new(&scaling, &factor, goal)?;
@@ -214,7 +212,9 @@ impl<'a> SolutionOperator<'a> {
                 *y = whole;
             }
         }
-        let roundings = PRODUCT_ROUNDINGS * R::EPSILON + 4.0 * EPS * factor.gradient_gain;
+        // Each column of the operator has rounding errors of its own, which Newton's step cannot remove.
+        let roundings = PRODUCT_ROUNDINGS * R::EPSILON
+            + 4.0 * EPS * factor.gradient_gain.max(factor.inverse_norm);
         let per_weight = factor.total_weight().sqrt().recip();
         let weight_unit = scaling.weight_unit();
         let [shifts, scales, small_steps, squares, sums, rss, lengths, shifted_lengths] = [
@@ -237,7 +237,7 @@ impl<'a> SolutionOperator<'a> {
                     let error = roundings * self.largest_response * size
                         + self.error * shifted_lengths[target].sqrt();
                     let error =
-                        if error == 0.0 { 0.0 } else { error / lengths[target].sqrt() + EPS };
+                        if error == 0.0 { EPS } else { error / lengths[target].sqrt() + EPS };
                     let has_underflowed =
                         (size == 0.0) & (shifted_lengths[target] + sums[target].abs() > 0.0);
                     let is_solved = goal

@@ -1,8 +1,9 @@
 //! A problem for the normal equations, and its solutions.
 
+use super::factor::NormalFactor;
 use crate::design::{Rows, Weights};
 use crate::matrix::Matrix;
-use crate::scalar::EPS32;
+use crate::scalar::{EPS, EPS32};
 
 /// The problem of minimising `sum(weights * (a x + intercept - b)²) + sum(l2 * x²)`, for real data.
 #[derive(Clone, Copy)]
@@ -25,8 +26,8 @@ pub struct Goal {
     pub tolerance: f64,
     /// The largest relative error of a residual sum of squares, if those are wanted.
     pub rss_tolerance: Option<f64>,
-    /// Whether the factor must be accurate enough to give a covariance.
-    pub needs_covariance: bool,
+    /// Whether the factor itself will give results, such as a covariance or singular values.
+    pub keeps_factor: bool,
 }
 
 impl Goal {
@@ -35,6 +36,16 @@ impl Goal {
 
     pub(super) fn has_single_results(&self) -> bool {
         self.tolerance > EPS32
+    }
+
+    /// Whether the `factor` of this many `rows` is accurate enough. If it is kept, its own errors must be
+    /// within those that are allowed a QR factorisation in the precision of the results.
+    pub(super) fn accepts(&self, factor: &NormalFactor, rows: usize) -> bool {
+        /// However many rows there are, a kept factor has at least three digits.
+        const LARGEST_KEPT_ERROR: f64 = 1e-3;
+        let epsilon = if self.has_single_results() { EPS32 } else { EPS };
+        !self.keeps_factor
+            || factor.contraction <= (8.0 * epsilon * rows as f64).min(LARGEST_KEPT_ERROR)
     }
 
     /// Whether a bound in the norm of a whole solution will do for a target. It will not if a few huge

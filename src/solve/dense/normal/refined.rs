@@ -30,7 +30,7 @@ pub fn by_refinement(
     let Some(scaling) = Scaling::new(problem)? else { return Ok(None) };
     let b = Shifted::new(problem.b, 0..k, TARGET_SAMPLE_ROWS, true)?;
     let shape = Shape::new(m, scaling.unknowns(), k);
-    let precisions = plan::gram_precisions(shape, goal.has_single_results(), goal.needs_covariance);
+    let precisions = plan::gram_precisions(shape, goal.has_single_results(), goal.keeps_factor);
     dispatch::try_each(precisions, |precision| match precision {
         GramPrecision::SingleGram => in_precision::<f32>(&scaling, &b, goal),
         GramPrecision::DoubleGram if scaling.sample_is_regular()? => {
@@ -54,9 +54,7 @@ fn in_precision<R: Precision>(
     let Some(factor) = NormalFactor::new::<R>(scaling, products.remove_columns(order, k))? else {
         return Ok(None);
     };
-    if factor.contraction > WORST_CONTRACTION
-        || (goal.needs_covariance && !factor.gives_covariance(b.rows()))
-    {
+    if factor.contraction > WORST_CONTRACTION || !goal.accepts(&factor, b.rows()) {
         return Ok(None);
     }
     let is_suitable = |target: usize| {
@@ -167,7 +165,7 @@ impl Refinement<'_> {
         let mut is_done = self.goal.rss_tolerance.is_none();
         for (target, fit) in fits.iter_mut().enumerate() {
             let size = self.factor.length(self.y.col(target)) + self.target_squares[target].sqrt();
-            fit.error = self.relative(self.factor.contraction * size, target);
+            fit.error = self.relative(self.factor.contraction * size, target) + EPS;
             is_done &= fit.error <= tolerance / 16.0;
         }
         let mut arithmetic = self.first_arithmetic();
