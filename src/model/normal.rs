@@ -35,7 +35,12 @@ impl From<Group> for PartialFit {
 }
 
 /// Fits rows that are all observations by [`Route::Operator`] or [`Route::Normal`], unless that declines.
-pub fn fit(route: Route, spec: &Spec, reductions: &Reductions, data: &Data<'_>) -> Result<Option<PartialFit>> {
+pub fn fit(
+    route: Route,
+    spec: &Spec,
+    reductions: &Reductions,
+    data: &Data<'_>,
+) -> Result<Option<PartialFit>> {
     let layout = &*spec.layout;
     let is_plain = spec.objective.is_plain();
     let needs_scores = is_plain && spec.covariance.is_some_and(CovarianceKind::is_sandwich);

@@ -33,7 +33,7 @@ def fitting(model: Any, afresh: bool = True) -> Iterator[None]:
     try:
         model._validate_params()
         if afresh:
-            for name in ("_seen", "rank_", "singular_", "cv_results_"):
+            for name in ("_seen", "rank_", "singular_", "_find_singular_values", "cv_results_"):
                 vars(model).pop(name, None)
         yield
     except BaseException:

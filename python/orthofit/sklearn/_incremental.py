@@ -12,7 +12,7 @@ from orthofit._input.sample import Sample
 from orthofit._model.accumulator import Accumulator
 from orthofit._model.contents import Contents
 from orthofit.sklearn._base import LinearMixin, fitting
-from orthofit.sklearn._kept_rows import KeptRows, may_copy
+from orthofit.sklearn._kept_rows import BorrowedRows, may_copy
 from orthofit.sklearn._rows import WIDEST_SPARSE, TrainingSet, is_wide_sparse, precision_of
 
 Estimator = TypeVar("Estimator", bound="Incremental")
@@ -22,7 +22,7 @@ class Incremental(LinearMixin):
     """Gives an estimator ``fit`` and ``partial_fit``, from its `_solve` and `_solve_sparse`."""
 
     positive: bool
-    _seen: Accumulator | KeptRows
+    _seen: Accumulator | TrainingSet | BorrowedRows
     """The summary of every row so far, or the rows themselves if their fit made no summary."""
     _forgets_rows: bool
     """Whether a pickle leaves out ``_seen``, which may be large and reveals the data.
@@ -132,16 +132,19 @@ class Incremental(LinearMixin):
         self._keep(rows, coef, flatten=self._flattens)
         self._seen = _accumulator(rows, summaries) if summaries else self._kept(rows, coef)
 
-    def _kept(self, rows: TrainingSet, coef: Array) -> KeptRows:
+    def _kept(self, rows: TrainingSet, coef: Array) -> TrainingSet | BorrowedRows:
         """Keep the ``rows`` that have just given ``coef``."""
+        if may_copy(rows):
+            return rows.copy()
         # The parameters of this estimator may change, so a twin would repeat the fit.
         twin = copy.copy(self)
 
-        def refit() -> Array:
+        def gives_same_fit(rows: TrainingSet) -> bool:
             with rows.solving() as summaries:
-                return twin._solve(rows, summaries, rows.sample)
+                again = twin._solve(rows, summaries, rows.sample)
+            return np.array_equal(again, coef, equal_nan=True)
 
-        return KeptRows(rows, coef, refit)
+        return BorrowedRows(rows, gives_same_fit)
 
     def _add_rows(self, rows: TrainingSet, earlier: Accumulator) -> None:
         """Fit ``rows`` together with the ``earlier`` ones, and remember them all in ``_seen``."""
@@ -161,14 +164,15 @@ class Incremental(LinearMixin):
         self._seen = seen
 
 
-def _summary_of(seen: Accumulator | KeptRows) -> Accumulator:
+def _summary_of(seen: Accumulator | TrainingSet | BorrowedRows) -> Accumulator:
     if isinstance(seen, Accumulator):
         return seen
-    rows = seen.unchanged()
+    rows = seen.recall() if isinstance(seen, BorrowedRows) else seen
     if rows is None:
         raise ValueError(
-            "partial_fit cannot continue this fit, because the arrays that were given to fit have "
-            "changed since. Give the first rows to partial_fit too, which summarises them at once"
+            "partial_fit cannot continue this fit, because the large arrays that were given to fit "
+            "have been freed or changed since. Give the first rows to partial_fit too, which "
+            "summarises them at once"
         )
     return _accumulator(rows, rows.summarize())
 

@@ -1,5 +1,6 @@
 """Ordinary least squares."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from orthofit._input.arrays import Array
 from orthofit._input.sample import Sample
 from orthofit._lazy import lazy
 from orthofit.sklearn._incremental import Incremental
-from orthofit.sklearn._kept_rows import KeptRows
 from orthofit.sklearn._rows import WIDEST_SPARSE, TrainingSet, precision_of, require_weight
 
 
@@ -32,18 +32,19 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
 
     _flattens = False
 
-    def _compute_spectrum(self) -> None:
-        """Set ``rank_`` and ``singular_`` from the rows that a fit with no summary has kept.
+    _find_singular_values: Callable[[], Array]
+    """Set by a fit by the normal equations, whose factor gives ``singular_`` when it is read."""
 
-        These cost far more than such a fit, so they are computed only when they are asked for.
-        """
-        seen = getattr(self, "_seen", None)
-        rows = seen.unchanged() if isinstance(seen, KeptRows) else None
-        if rows is None:
+    def _compute_spectrum(self) -> None:
+        """Set ``rank_`` and ``singular_``, which cost far more than some fits, on demand."""
+        if "_find_singular_values" in vars(self):
+            self.__dict__["singular_"] = self._find_singular_values()
+            return
+        rows = getattr(self, "_seen", None)
+        if not isinstance(rows, TrainingSet):
             raise AttributeError(
-                "rank_ and singular_ need a fit. After one of a large X they must be read before "
-                "X is changed. If it is sparse they must be read before pickling, and it may "
-                f"have at most {WIDEST_SPARSE:,} columns"
+                "rank_ and singular_ need a fit. If X is sparse they must be read before pickling, "
+                f"and it may have at most {WIDEST_SPARSE:,} columns"
             )
         summaries = rows.summarize()
         fitted = summaries.fit(rows.spec(drops_null_components=True), None, [0])
@@ -62,10 +63,10 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
         return np.asarray(vars(self)["singular_"])
 
     def __getstate__(self) -> dict[str, Any]:
-        # A pickle has no rows, so it needs the singular values of a dense fit now.
-        if "rank_" in vars(self):
-            getattr(self, "singular_", None)
-        return super().__getstate__()
+        state = super().__getstate__()
+        if state.pop("_find_singular_values", None):
+            state["singular_"] = self.singular_
+        return state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -77,9 +78,16 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
     ) -> None:
         """Store what the fit has shown on the instance, which hides the lazy attributes."""
         self.__dict__["rank_"] = int(fitted["rank"][0]) - rows.intercept
-        singular_values = summaries.singular_values()
-        if singular_values is not None:
-            self.__dict__["singular_"] = np.array(singular_values, precision_of(rows.x))
+        dtype = precision_of(rows.x)
+
+        def find_singular_values() -> Array:
+            return np.array(summaries.singular_values(), dtype)
+
+        if summaries or rows.count <= rows.width + rows.intercept:
+            self.__dict__["singular_"] = find_singular_values()
+            vars(self).pop("_find_singular_values", None)
+        else:
+            self._find_singular_values = find_singular_values
 
     def _solve_sparse(self, rows: TrainingSet) -> Array | None:
         return rows.solve_sparse(0.0, list(range(rows.targets)))
@@ -87,7 +95,8 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
     def _solve(
         self, rows: TrainingSet, summaries: _orthofit.Summaries, sample: Sample | None
     ) -> Array:
-        fitted = require_weight(summaries.fit(rows.spec(drops_null_components=True), sample))
+        spec = rows.spec(drops_null_components=True, has_spectrum=True)
+        fitted = require_weight(summaries.fit(spec, sample))
         self._set_spectrum(rows, summaries, fitted)
         for deficiency in fitted.deficiencies(1):
             self._warn_of_dropped_noise(rows, deficiency)

@@ -205,7 +205,7 @@ class TrainingSet:
             parts = [[chunk.copy("K") for chunk in chunks] for chunks in self.x.parts]
             x = self.x._replace(parts=parts)
         weights = None if self.weights is None else self.weights.copy()
-        return replace(self, x=x, y=self.y.copy(), weights=weights)
+        return replace(self, x=x, y=self.y.copy("K"), weights=weights)
 
     def solve_sparse(self, l2: float, targets: list[int]) -> Array | None:
         """Return the ridge coefficients of some ``targets``, from a sparse solver.
