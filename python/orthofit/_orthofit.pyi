@@ -99,6 +99,7 @@ class Spec:
         drops_null_components: bool = False,
         has_spectrum: bool = False,
         single: bool = False,
+        least_rows: int = 0,
     ) -> Spec: ...
 
 @final

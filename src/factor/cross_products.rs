@@ -22,6 +22,8 @@ const SHARED_MATRIX_COLUMNS: usize = 512;
 const SHARED_PANEL_BYTES: usize = 6 << 20;
 /// The rows of a packed panel that one thread has to itself, which should stay in its L2 cache.
 const PRIVATE_PANEL_ROWS: usize = 256;
+/// The fewest entries that repay a leaf.
+const LEAF_ENTRIES: usize = 1 << 17;
 /// The bytes of the rows that are read at a time, before they are packed.
 const READ_BYTES: usize = 32 << 10;
 
@@ -145,15 +147,20 @@ impl CrossProducts {
             let rows = all.start + rows.start..all.start + rows.end;
             Self::of_panels::<R>(system, &[rows], PRIVATE_PANEL_ROWS)
         };
-        Split::for_sums::<f64>(count, system.order()).reduce(work, leaf, |mut first, second| {
-            first.products += second.products;
-            first
-                .target_squares
-                .iter_mut()
-                .zip(second.target_squares)
-                .for_each(|(sum, more)| *sum += more);
-            Ok(first)
-        })
+        let leaf_rows = (LEAF_ENTRIES / width).max(2 * system.order()).max(2 * PRIVATE_PANEL_ROWS);
+        Split::with_leaves_of::<f64>(count, leaf_rows, width).reduce(
+            work,
+            leaf,
+            |mut first, second| {
+                first.products += second.products;
+                first
+                    .target_squares
+                    .iter_mut()
+                    .zip(second.target_squares)
+                    .for_each(|(sum, more)| *sum += more);
+                Ok(first)
+            },
+        )
     }
 
     /// Packs `panel_rows` rows at a time, and adds their products. Every range of `rows` but the last must
@@ -188,35 +195,40 @@ impl CrossProducts {
                     Ok(())
                 },
             )?;
-            add_upper_products(products.all_mut(), &panel)?;
+            add_panel_products(products.all_mut(), &panel, &panel, true)?;
             interrupt::poll()?;
         }
         Ok(Self { products, target_squares: squares_by_run.column_sum().data.into() })
     }
 }
 
-/// Adds the products of the first columns of `panel` with all its columns to `products`, on and above
-/// the diagonal.
-fn add_upper_products<R: Precision>(products: ViewMut<'_, f64>, panel: &Packed<R>) -> Result<()> {
+/// Adds the products of the first columns of `first` with those of `second` to `products`, or only to
+/// its `upper` triangle.
+pub fn add_panel_products<R: Precision>(
+    products: ViewMut<'_, f64>,
+    first: &Packed<R>,
+    second: &Packed<R>,
+    upper: bool,
+) -> Result<()> {
     /// The rows and the columns of the block that one task adds to.
     const BLOCK_ORDER: usize = 96;
     /// The rows of the panel over which the strips of a block stay in the L2 cache.
     const CACHED_ROWS: usize = 512;
-    let work = product_work::<f64>(panel.rows(), products.nrows(), products.ncols()) / 2.0;
+    let work = product_work::<f64>(first.rows(), products.nrows(), products.ncols()) / 2.0;
     let mut blocks = Vec::new();
     for (left, columns) in column_blocks(products, BLOCK_ORDER) {
-        let upper = row_blocks(columns, BLOCK_ORDER).take_while(|&(top, _)| top <= left);
-        blocks.extend(upper.map(|(top, block)| (top, left, block)));
+        let wanted = row_blocks(columns, BLOCK_ORDER).take_while(|&(top, _)| !upper || top <= left);
+        blocks.extend(wanted.map(|(top, block)| (top, left, block)));
     }
     parallel::for_each(blocks.into_iter(), work, |(top, left, mut block)| {
-        for start in (0..panel.rows()).step_by(CACHED_ROWS) {
-            let rows = start..panel.rows().min(start + CACHED_ROWS);
+        for start in (0..first.rows()).step_by(CACHED_ROWS) {
+            let rows = start..first.rows().min(start + CACHED_ROWS);
             for (j, columns) in column_blocks(block.all_mut(), R::STRIP_COLUMNS) {
                 for (i, c) in row_blocks(columns, R::STRIP_COLUMNS) {
-                    if top + i <= left + j {
-                        let a = panel.strip(rows.clone(), top + i);
-                        let b = panel.strip(rows.clone(), left + j);
-                        add_strip_product(c, a, b, top + i == left + j);
+                    if !upper || top + i <= left + j {
+                        let a = first.strip(rows.clone(), top + i);
+                        let b = second.strip(rows.clone(), left + j);
+                        add_strip_product(c, a, b, upper && top + i == left + j);
                     }
                 }
             }

@@ -264,23 +264,19 @@ impl<'a> Data<'a> {
                         let marks =
                             if is_per_target { &by_target[column] } else { &for_all_targets };
                         let values = block.col(column - first);
-                        for i in unusual_entries(values, are_weights) {
-                            let (row, value) = (start + i, values[i]);
-                            let fault = if value.is_infinite() {
-                                Error::NotFinite { input, row, column }
-                            } else if value.is_nan() && missing == Missing::Raise {
-                                Error::Missing { input, row, column }
-                            } else if value < 0.0 {
-                                Weights::refusal(row, value)
-                            } else {
-                                marks.set(row);
-                                continue;
-                            };
-                            if earliest.as_ref().is_none_or(|&(earliest_row, _)| row < earliest_row)
-                            {
-                                earliest = Some((row, fault));
-                            }
-                            break;
+                        let Some(i) = mark_gaps(values, are_weights, missing, marks, start) else {
+                            continue;
+                        };
+                        let (row, value) = (start + i, values[i]);
+                        let fault = if value.is_infinite() {
+                            Error::NotFinite { input, row, column }
+                        } else if value.is_nan() {
+                            Error::Missing { input, row, column }
+                        } else {
+                            Weights::refusal(row, value)
+                        };
+                        if earliest.as_ref().is_none_or(|&(earliest_row, _)| row < earliest_row) {
+                            earliest = Some((row, fault));
                         }
                     }
                 }
@@ -295,25 +291,42 @@ impl<'a> Data<'a> {
     }
 }
 
-/// The positions of the `values` that are not finite or, if they `must_be_positive`, are not above zero.
-fn unusual_entries(values: &[f64], must_be_positive: bool) -> impl Iterator<Item = usize> {
+/// Marks the `values` that are no observations, of which the first is in the row `start`. It stops at
+/// the first value that is an error, and returns its position.
+fn mark_gaps(
+    values: &[f64],
+    are_weights: bool,
+    missing: Missing,
+    marks: &Marks,
+    start: usize,
+) -> Option<usize> {
     const ENTRIES_PER_WORD: usize = u64::BITS as usize;
-    let least = if must_be_positive { 0.0 } else { f64::NEG_INFINITY };
-    let is_unusual = move |value: f64| !((value > least) & (value < f64::INFINITY));
-    values.chunks(ENTRIES_PER_WORD).enumerate().flat_map(move |(index, chunk)| {
-        let mut word = vectorized(
-            #[inline(always)]
-            || {
-                chunk
-                    .iter()
-                    .enumerate()
-                    .fold(0, |word, (i, &value)| word | u64::from(is_unusual(value)) << i)
-            },
-        );
-        std::iter::from_fn(move || {
-            let bit = (word != 0).then(|| word.trailing_zeros() as usize)?;
-            word &= word - 1;
-            Some(index * ENTRIES_PER_WORD + bit)
-        })
-    })
+    #[inline(always)]
+    fn bits_where(chunk: &[f64], holds: impl Fn(f64) -> bool) -> u64 {
+        chunk.iter().enumerate().fold(0, |word, (i, &value)| word | u64::from(holds(value)) << i)
+    }
+    let least = if are_weights { 0.0 } else { f64::NEG_INFINITY };
+    let drops_missing = missing == Missing::Drop;
+    vectorized(
+        #[inline(always)]
+        || {
+            for (first, chunk) in
+                (0..).step_by(ENTRIES_PER_WORD).zip(values.chunks(ENTRIES_PER_WORD))
+            {
+                let unusual =
+                    bits_where(chunk, |value| !((value > least) & (value < f64::INFINITY)));
+                if unusual == 0 {
+                    continue;
+                }
+                let gaps =
+                    bits_where(chunk, |value| (value == 0.0) | (value.is_nan() & drops_missing));
+                let faults = unusual & !gaps;
+                if faults != 0 {
+                    return Some(first + faults.trailing_zeros() as usize);
+                }
+                marks.set(start + first, unusual);
+            }
+            None
+        },
+    )
 }

@@ -336,8 +336,12 @@ pub enum Purpose {
 pub fn reduction(shape: Shape, purpose: Purpose, method: Method) -> Reduction {
     let Shape { rows, columns, targets, .. } = shape;
     // From 128 targets a tile of all their rows would not stay in cache. Projection reads more than
-    // 256 rows twice, and it takes more targets to repay that.
-    let many_targets = if rows > 256 { 2048 } else { 128 };
+    // 256 rows twice, and it takes more targets to repay that, unless the products cost the more.
+    let many_targets = match (rows, columns) {
+        (..=256, _) => 128,
+        (_, 64..256) => 8 * columns,
+        _ => 2048,
+    };
     // With fewer entries, or fewer rows to a column, the trial of a Gram matrix costs what it saves.
     let repays_trial = rows.saturating_mul(columns) >= 8_000 && rows / 8 >= columns;
     if targets >= many_targets.max(4 * columns) && rows >= columns {

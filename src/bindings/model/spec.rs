@@ -186,7 +186,7 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, has_spectrum=false, single=false))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, has_spectrum=false, single=false, least_rows=0))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,
@@ -201,6 +201,7 @@ impl Spec {
         drops_null_components: bool,
         has_spectrum: bool,
         single: bool,
+        least_rows: usize,
     ) -> PyResult<Self> {
         let layout = layout.0.clone();
         let covariance = match cov_type.map(str::parse).transpose()? {
@@ -250,6 +251,7 @@ impl Spec {
             drops_null_components,
             has_spectrum,
             has_single_results: single,
+            least_rows,
         }))
     }
 }

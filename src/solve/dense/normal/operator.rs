@@ -12,8 +12,8 @@ use super::refined::TARGET_SAMPLE_ROWS;
 use crate::design::Weights;
 use crate::design::shifted::Shifted;
 use crate::error::Result;
-use crate::factor::cross_products::CrossProducts;
-use crate::factor::dense::{inner, product, product_work, subtract};
+use crate::factor::cross_products::{CrossProducts, add_panel_products};
+use crate::factor::dense::{inner, product, product_work};
 use crate::factor::estimate::norm_of;
 use crate::kernel::{
     Packed, Precision, RUN_ROWS, Tile, add_strip_product, scale_rows, subtract_product, vectorized,
@@ -30,6 +30,8 @@ use crate::{interrupt, parallel};
 const MOST_BLOCK_TARGETS: usize = 768;
 /// Up to this many unknowns, reading the targets costs as much as multiplying them.
 const FEW_UNKNOWNS: usize = 96;
+/// With many unknowns, the most targets that are packed together and share each read of the operator.
+const PANEL_TARGETS: usize = 96;
 /// With few unknowns, a product prefetches the targets that lie this many strips further on.
 const STRIPS_AHEAD: usize = 4;
 /// One step of Newton's iteration squares the relative error of the operator, which may be up to this.
@@ -109,7 +111,7 @@ impl<'a> SolutionOperator<'a> {
                 factor.solve(of_ridge.all_mut())?;
             }
             let mut defect = identity(p, p)? - of_ridge;
-            subtract(defect.all_mut(), operator.all(), adjoint_of(design.all())?.all())?;
+            defect -= packed_product(operator.all(), design.all())?;
             operator += product(defect.all(), operator.all())?;
             error *= error;
         }
@@ -156,8 +158,12 @@ impl<'a> SolutionOperator<'a> {
             packed_in_double()?;
         }
         // A block is whole strips. There are enough blocks for many threads, and their products stay in cache.
-        let most = MOST_BLOCK_TARGETS.min(MOST_BLOCK_TARGETS * FEW_UNKNOWNS / 2 / p);
-        let block_targets = (k / 64).min(most).max(1).next_multiple_of(f32::STRIP_COLUMNS);
+        let block_targets = if p < FEW_UNKNOWNS {
+            (k / 64).min(MOST_BLOCK_TARGETS).min(MOST_BLOCK_TARGETS * FEW_UNKNOWNS / 2 / p)
+        } else {
+            (k / 24).min(PANEL_TARGETS)
+        };
+        let block_targets = block_targets.max(1).next_multiple_of(f32::STRIP_COLUMNS);
         let work = product_work::<f64>(m, p + 12, k);
         let x = parallel::by_column_blocks(
             (p, k),
@@ -271,13 +277,18 @@ impl<'a> SolutionOperator<'a> {
     ) -> Result<Vec<f64>> {
         let width = R::STRIP_COLUMNS;
         let has_few_unknowns = products.ncols() <= FEW_UNKNOWNS;
-        // With few unknowns, a run of one strip is packed and multiplied in the L1 cache.
-        let panel_rows = if has_few_unknowns { RUN_ROWS } else { 8 * RUN_ROWS };
-        let mut panel = Packed::<R>::new(panel_rows, width)?;
+        // With few unknowns, a run of one strip is packed and multiplied in the L1 cache. With many, a
+        // panel of all the targets stays in the L2 cache while the operator streams past it.
+        let (panel_rows, panel_targets) = if has_few_unknowns {
+            (RUN_ROWS, width)
+        } else {
+            (32 * RUN_ROWS / size_of::<R>(), b.columns())
+        };
+        let mut panel = Packed::<R>::new(panel_rows, panel_targets)?;
         let mut scratch = None;
         let mut squares = vec![0.0; b.columns()];
         for (start, roots) in (0..).step_by(panel_rows).zip(self.roots.chunks(panel_rows)) {
-            for (first, rows) in row_blocks(products.all_mut(), width) {
+            for (first, rows) in row_blocks(products.all_mut(), panel_targets) {
                 let targets = first..first + rows.nrows();
                 for (index, mut run) in panel.runs_mut(roots.len()).enumerate() {
                     let roots = &roots[index * RUN_ROWS..][..run.rows];
@@ -290,14 +301,12 @@ impl<'a> SolutionOperator<'a> {
                 } else {
                     None
                 };
-                let of_targets = panel.strip(0..roots.len(), 0).prefetching(upcoming);
-                for (unknown, c) in column_blocks(rows, width) {
-                    add_strip_product(
-                        c,
-                        of_targets,
-                        packed.strip(start..start + roots.len(), unknown),
-                        false,
-                    );
+                for (unknown, columns) in column_blocks(rows, width) {
+                    let of_operator = packed.strip(start..start + roots.len(), unknown);
+                    for (target, c) in row_blocks(columns, width) {
+                        let of_targets = panel.strip(0..roots.len(), target).prefetching(upcoming);
+                        add_strip_product(c, of_targets, of_operator, false);
+                    }
                 }
             }
             interrupt::poll()?;
@@ -360,6 +369,20 @@ impl<'a> SolutionOperator<'a> {
         }
         Ok(rss)
     }
+}
+
+/// The product `a bᵀ`, by the packed kernel.
+fn packed_product(a: View<'_, f64>, b: View<'_, f64>) -> Result<Matrix<f64>> {
+    /// The terms of the sums that are packed at a time.
+    const PANEL_DEPTH: usize = 1024;
+    let mut product = zeros(a.nrows(), b.nrows())?;
+    for first in (0..a.ncols()).step_by(PANEL_DEPTH) {
+        let depth = PANEL_DEPTH.min(a.ncols() - first);
+        let [left, right] =
+            [a, b].map(|part| Packed::<f64>::of_transpose(part.columns(first, depth)));
+        add_panel_products(product.all_mut(), &left?, &right?, false)?;
+    }
+    Ok(product)
 }
 
 /// An estimate of the largest 2-norm of a run of columns of `diag(lengths) operator`.
