@@ -41,6 +41,7 @@ bench-all: .venv/built .venv/has-bench
 	$(BENCH) benches.peers --write
 	$(BENCH) benches.sweep --write
 	$(BENCH) benches.survey --write
+	$(BENCH) benches.breadth --write
 	$(BENCH) benches.stream --write
 	$(BENCH) benches.scaling --write
 

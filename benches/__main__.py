@@ -62,11 +62,10 @@ def run(case: Case, effort: Effort, rounds: int) -> Result:
         gap = difference(contest.read(answers[0]), contest.read(expected))
         if gap > contest.tolerance:
             raise ValueError(f"the answers differ by {gap:.1e}, beyond {contest.tolerance:.0e}")
-    errors = (
-        (difference(contest.read(answers[1]), contest.read(expected)), gap)
-        if contest.shows_errors
-        else ()
-    )
+    errors: tuple[float, ...] = ()
+    if contest.shows_errors:
+        of_peer = expected if contest.peer_reference is None else contest.peer_reference()
+        errors = (difference(contest.read(answers[1]), contest.read(of_peer)), gap)
     return Result(case, median(ours), median(peer), errors)
 
 

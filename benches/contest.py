@@ -21,6 +21,8 @@ class Contest:
     """Gives the answer to check ours against, if the peer solves another problem."""
     shows_errors: bool = False
     """Whether each side's error against that is reported beside its time."""
+    peer_reference: Callable[[], Answer] | None = None
+    """Gives the answer to measure the peer's error against, if that is not the same."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@ small calls."""
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -111,6 +112,13 @@ def voxels(dtype: Any) -> tuple[Array, Array]:
     return a.astype(dtype), b.astype(dtype)
 
 
+def _accurate_voxels(a: Array, b: Array) -> tuple[Array, Array]:
+    """The coefficients and the residuals of the first targets, in long double."""
+    slopes = accurate_ridge(a[:, 1:], b, 0.0)
+    rest = b[:, :CHECKED_TARGETS] - a[:, 1:].astype(np.longdouble) @ slopes
+    return np.vstack([rest.mean(axis=0), slopes]), rest - rest.mean(axis=0)
+
+
 def voxel_coefficients(dtype: Any) -> Contest:
     """The errors are those of the slopes, which the large constant would hide."""
     from orthofit import lstsq
@@ -138,12 +146,104 @@ def voxel_t_values(dtype: Any) -> Contest:
         return t_values(a, b, inverse @ b, inverse)
 
     def reference() -> Array:
-        wide_a, wide_b = a.astype(np.longdouble), b[:, :CHECKED_TARGETS].astype(np.longdouble)
-        slopes = accurate_ridge(a[:, 1:], b, 0.0)
-        coef = np.vstack([(wide_b - wide_a[:, 1:] @ slopes).mean(axis=0), slopes])
-        return t_values(wide_a, wide_b, coef, np.linalg.pinv(a.astype(float))).astype(float)
+        coef, _ = _accurate_voxels(a, b)
+        inverse = np.linalg.pinv(a.astype(float))
+        return t_values(a, b[:, :CHECKED_TARGETS], coef, inverse).astype(float)
 
     return _with_errors(lambda: fit(a[:, 1:], b).tvalues[1:], peer, reference, dtype)
+
+
+def voxel_tests() -> Contest:
+    """An F test of three coefficients, for a fit that both sides have already made."""
+    from scipy.special import fdtrc
+
+    from orthofit import fit
+
+    a, b = voxels(np.float64)
+    model, contrast, df = fit(a[:, 1:], b), np.eye(20)[1:4], len(a) - 20
+    inverse = np.linalg.pinv(a)
+    coef = inverse @ b
+    variances = ((b - a @ coef) ** 2).sum(axis=0) / df
+    precision = np.linalg.inv((contrast @ inverse) @ (contrast @ inverse).T)
+
+    def f_values(coef: Array, variances: Array) -> Array:
+        effects = contrast @ coef
+        return np.asarray((effects * (precision @ effects)).sum(axis=0) / (3 * variances))
+
+    def peer() -> Array:
+        statistic = f_values(coef, variances)
+        return (statistic, fdtrc(3, df, statistic))[0][None]
+
+    def reference() -> Array:
+        coef, residuals = _accurate_voxels(a, b)
+        return f_values(coef, (residuals**2).sum(axis=0) / df).astype(float)[None]
+
+    return _with_errors(lambda: model.test(contrast).statistic[None], peer, reference, float)
+
+
+def voxel_residuals() -> Contest:
+    from orthofit import fit
+
+    a, b = voxels(np.float64)
+    model, coef = fit(a[:, 1:], b), np.linalg.pinv(a) @ b
+    return _with_errors(
+        lambda: model.residuals(a[:, 1:], b),
+        lambda: b - a @ coef,
+        lambda: _accurate_voxels(a, b)[1].astype(float),
+        float,
+    )
+
+
+def vector_of_alphas() -> Contest:
+    """A given penalty for each target, against one SVD in NumPy."""
+    from orthofit.sklearn import Ridge
+
+    x, y = embeddings(2000, 200, 2000, np.float64)
+    alphas = np.geomspace(1, 1000, y.shape[1])
+
+    def peer() -> Array:
+        u, values, vt = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+        shrunk = values[:, None] / (values[:, None] ** 2 + alphas) * (u.T @ (y - y.mean(axis=0)))
+        return np.asarray(vt.T @ shrunk)
+
+    def reference() -> Array:
+        return np.hstack([accurate_ridge(x, y[:, j], alphas[j]) for j in range(CHECKED_TARGETS)])
+
+    return _with_errors(lambda: Ridge(alphas).fit(x, y).coef_.T, peer, reference, float)
+
+
+def gcv_per_target() -> Contest:
+    """Smooths 5,000 series, each at its own weight. NumPy takes the best of 100 weights, and
+    the reference narrows that grid until it has the weight to seven digits."""
+    from orthofit import solve
+
+    rng, identity = np.random.default_rng(0), np.eye(100)
+    differences = np.diff(identity, 2, axis=0)
+    y = np.sin(np.arange(100) / 9)[:, None] + rng.standard_normal((100, 5000))
+    first_grid = np.geomspace(1e-2, 1e8, 100)
+
+    def best_of(grid: Array, y: Array) -> tuple[Array, Array]:
+        values, vectors = np.linalg.eigh(differences.T @ differences)
+        coordinates = vectors.T @ y
+        shares = 1 - 1 / (1 + np.outer(grid, values))
+        scores = (shares / shares.sum(axis=1, keepdims=True)) ** 2 @ coordinates**2
+        weights = grid[scores.argmin(axis=0)]
+        return vectors @ (coordinates / (1 + np.outer(values, weights))), weights
+
+    def narrowed(target: int) -> Array:
+        grid = first_grid
+        for _ in range(5):
+            smooth, (weight,) = best_of(grid, y[:, [target]])
+            grid = np.geomspace(weight * grid[0] / grid[1], weight * grid[1] / grid[0], 100)
+        return smooth
+
+    contest = _with_errors(
+        lambda: solve(identity, y, penalty=differences, l2="gcv").x,
+        lambda: best_of(first_grid, y)[0],
+        lambda: np.hstack([narrowed(target) for target in range(CHECKED_TARGETS)]),
+        float,
+    )
+    return replace(contest, tolerance=1e-5)
 
 
 def small_nnls(kind: str) -> Contest:
@@ -208,7 +308,7 @@ def small_fit() -> Contest:
 
 
 def beside_plain_fit(option: str) -> Contest:
-    """What one option adds to a tall fit. The answer is checked against NumPy's."""
+    """What one option adds to a tall fit."""
     from orthofit import fit
 
     rng = np.random.default_rng(0)
@@ -225,14 +325,17 @@ def beside_plain_fit(option: str) -> Contest:
     else:
         options = {"cov_type": "HAC"}
 
-    def reference() -> Answer:
-        roots = np.sqrt(weights)
-        return [np.linalg.lstsq(np.insert(x, 0, 1, axis=1) * roots[:, None], y * roots)[0]]
+    def reference(weights: Array) -> Answer:
+        roots = np.sqrt(weights.astype(np.longdouble))
+        design = np.insert(x, 0, 1, axis=1) * roots[:, None]
+        return [accurate_ridge(design, y * roots, 0.0, intercept=False)[:, 0]]
 
     return Contest(
         lambda: [fit(given_x, y, **options).coef],
         lambda: [fit(x, y).coef],
-        reference=cache(reference),
+        reference=cache(partial(reference, weights)),
+        shows_errors=True,
+        peer_reference=partial(reference, np.ones(len(x))),
     )
 
 
@@ -253,7 +356,28 @@ def beside_estimator(name: str, rows: int, columns: int) -> Contest:
             warnings.simplefilter("ignore")
             return [orthofit.fit(x, y, **penalties).coef[1:]]
 
-    return Contest(ours, lambda: [estimator.fit(x, y).coef_])
+    def reference() -> Answer:
+        """Solves the conditions of optimality, which are linear once a lasso's signs are known."""
+        wide_x, wide_y = (each - each.mean(axis=0, dtype=np.longdouble) for each in (x, y))
+        if name != "Lasso":
+            # The ones make the matrix regular, and change no solution that sums to zero.
+            dual = _refined(wide_x @ wide_x.T + penalties.get("l2", 0) * np.eye(rows) + 1, wide_y)
+            return [(dual @ wide_x).astype(float)]
+        coef = np.sign(estimator.fit(x, y).coef_)
+        active = wide_x[:, coef != 0]
+        right = wide_y @ active - penalties["l1"] / 2 * coef[coef != 0]
+        coef[coef != 0] = _refined(active.T @ active, right)
+        return [coef]
+
+    return Contest(ours, lambda: [estimator.fit(x, y).coef_], reference=cache(reference), shows_errors=True)
+
+
+def _refined(matrix: Array, right: Array) -> Array:
+    """Solves a square system in long double."""
+    solution = np.zeros_like(right)
+    for _ in range(3):
+        solution += np.linalg.solve(matrix.astype(float), (right - matrix @ solution).astype(float))
+    return solution
 
 
 def _probe(
@@ -298,6 +422,10 @@ CASES = [
             ("t values", "pinv in NumPy", voxel_t_values, np.float64, (3, 8)),
         )
     ),
+    Case("F tests 300 x 20, 100,000 voxels", "NumPy", voxel_tests, 1, 2),
+    Case("residuals 300 x 20, 100,000 voxels", "NumPy", voxel_residuals, 1, 2),
+    Case("Ridge 2,000 x 200, 2,000 targets, a vector of alphas", "SVD in NumPy", vector_of_alphas, 1, 2),
+    Case("gcv for each of 5,000 series of 100 points", "a grid in NumPy", gcv_per_target, 1, 2),
     Case("small nnls 50 x 10", "SciPy", partial(small_nnls, "uniform"), 1, 2),
     Case("small nnls, 32 echoes of 60 exponentials", "SciPy", partial(small_nnls, "echoes"), 1, 2),
     Case("small ridge, solve 50 x 10", "normal equations", small_ridge, 1, 2),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from benches.contest import Contest
+from benches.habits import accurate_ridge
 from benches.reference import two_way_fit
 
 ROWS = 1_000_000
@@ -59,10 +60,25 @@ def small_formula() -> Contest:
     rng, text = np.random.default_rng(0), "y ~ x * g + np.log(z)"
     table = pd.DataFrame(rng.lognormal(size=(200, 3)), columns=["x", "z", "y"])
     table["g"] = rng.choice(["a", "b", "c"], 200)
+
+    def reference() -> list[Any]:
+        """The standard errors, from the residuals of `y` and of each column on the others."""
+        design = ols(text, table).exog
+
+        def rss(columns: Any, target: Any) -> Any:
+            slopes = accurate_ridge(columns, target, 0.0, intercept=False)[:, 0]
+            return ((target - columns.astype(np.longdouble) @ slopes) ** 2).sum()
+
+        variance = rss(design, table["y"].to_numpy()) / (len(design) - design.shape[1])
+        own = [rss(np.delete(design, j, axis=1), column) for j, column in enumerate(design.T)]
+        return [np.sort(np.sqrt(variance / np.array(own)))]
+
     # The two order their terms differently.
     return Contest(
         lambda: [np.sort(fit(text, data=table).stderr)],
         lambda: [np.sort(ols(text, table).fit().bse)],
+        reference=reference,
+        shows_errors=True,
     )
 
 

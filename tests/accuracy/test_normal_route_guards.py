@@ -1,6 +1,7 @@
 """The normal equations, of many columns or for many targets, on data that deceive them."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import orthofit as of
 from orthofit import _orthofit
 from orthofit.sklearn import LinearRegression, Ridge
-from support import deceptive, seeded
+from support import deceptive, orthonormal, relative_error, seeded
 from support.exact import Refiner
 from support.hostile import pick
 from support.rounds import run_rounds
@@ -91,23 +92,23 @@ def is_representable(exact, dtype):
     return limits.tiny / limits.eps < sizes.max() < limits.max
 
 
-def misfit(problem, refiner, exact):
+def misfit(refiner, exact):
     """The norm of the residual, relative to the length of the solution on unit columns."""
     return float(exact.rss / exact.length(refiner.lengths) ** 2) ** 0.5
 
 
 def qr_bound(problem, refiner, exact):
     """The error that LAPACK's tests allow a QR factorisation."""
-    sensitivity = refiner.cond * (1 + refiner.cond * misfit(problem, refiner, exact))
+    sensitivity = refiner.cond * (1 + refiner.cond * misfit(refiner, exact))
     return 30 * len(problem.a) * EPS * sensitivity
 
 
 def assert_rss(found, problem, j, refiner, exact, name, tolerance):
     """The norm of a residual may also be off by a few roundings of the terms that cancel in it."""
     terms = problem.norm(problem.b[:, j]) + float(exact.length(refiner.lengths))
-    expected = float(exact.rss) ** 0.5
     limits = np.finfo(found.dtype)
-    if limits.tiny < exact.rss < limits.max:
+    if float(limits.tiny) < exact.rss < float(limits.max):
+        expected = float(exact.rss) ** 0.5
         gap = abs(float(found) ** 0.5 - expected)
         assert gap <= tolerance * expected + 64 * EPS * terms, f"rss {gap / expected:.0e} {name}"
 
@@ -124,7 +125,7 @@ def check_solve(rng):
             continue
         error = exact.error_of(found.x[:, j], refiner.lengths)
         assert error <= found.error[j], f"{error:.0e} above bound {found.error[j]:.0e} {name}"
-        if misfit(problem, refiner, exact) <= 100 / refiner.cond:
+        if misfit(refiner, exact) <= 100 / refiner.cond:
             assert error <= (SINGLE_PROMISE if is_single else 1e-13), f"{error:.0e} {name}"
         assert_rss(found.rss[j], problem, j, refiner, exact, name, 2e-7 if is_single else 1e-12)
 
@@ -151,7 +152,7 @@ def assert_coefficients(coef, problem, j, refiner, exact, name):
     if not is_representable(exact, coef.dtype):
         return
     promise = SINGLE_PROMISE if coef.dtype == np.float32 else 1e-12
-    if misfit(problem, refiner, exact) > 100 / refiner.cond:
+    if misfit(refiner, exact) > 100 / refiner.cond:
         promise += qr_bound(problem, refiner, exact)
     error = exact.error_of(coef, refiner.lengths)
     assert error <= promise, f"{error:.0e} {name}"
@@ -174,7 +175,7 @@ def check_fit(rng):
     for name, j, exact in targets:
         # What is left of an exact fit is taken to be rounding, and is set to zero.
         if fit.rss[j] == 0:
-            assert float(exact.rss) ** 0.5 <= 1e3 * EPS * problem.norm(problem.b[:, j]), name
+            assert exact.rss <= max(Fraction(1e3 * EPS * problem.norm(problem.b[:, j])) ** 2, 1e-300), name
             continue
         assert_coefficients(fit.coef[:, j], problem, j, refiner, exact, name)
         assert_rss(fit.rss[j], problem, j, refiner, exact, name, 1e-12)
@@ -201,3 +202,137 @@ def check_estimators(rng):
 @pytest.mark.parametrize("check", [check_solve, check_lstsq, check_fit, check_estimators])
 def test_deceptive_data_keep_every_promise(check):
     run_rounds(check, 40)
+
+
+def embeddings(m, n, k, dtype=float):
+    rng = seeded("embeddings", m, n, k)
+    a = rng.normal(size=(m, n)) * np.arange(1, n + 1) ** -0.7 @ orthonormal(rng, n, n)
+    a = a / a.std(axis=0) + rng.normal(size=n)
+    b = a @ rng.normal(size=(n, k)) / n**0.5 + rng.normal(size=(m, k))
+    return a.astype(dtype), b.astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "expected"),
+    [
+        ((900, 100, 1), np.float32, {"Normal", "SingleGram"}),
+        ((900, 100, 1), np.float64, {"Normal", "DoubleGram"}),
+        ((900, 200, 1), np.float64, {"Normal", "SingleGram"}),
+        ((900, 200, 11), np.float32, {"Normal", "SingleGram"}),
+        ((900, 100, 50), np.float64, {"Normal", "DoubleGram"}),
+        ((900, 110, 1300), np.float32, {"Operator"}),
+        ((1300, 110, 1300), np.float64, {"Operator"}),
+        ((300, 20, 700), np.float32, {"Operator"}),
+    ],
+)
+def test_embeddings_take_the_cheap_route_and_are_right(shape, dtype, expected):
+    a, b = embeddings(*shape, dtype)
+    model, routes = traced(Ridge().fit, a, b)
+    assert routes - {"Refinement"} == expected
+    problem = Problem(a, b[:, -1:], ["last"], l2=1.0)
+    refiner, [(name, j, exact)] = problem.exact(intercept=True)
+    coef = np.append(model.intercept_[-1], np.atleast_2d(model.coef_)[-1])
+    assert_coefficients(coef, problem, j, refiner, exact, name)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(700, 200, 1), (90, 12, 300)])
+@pytest.mark.parametrize("dependency", ["repeated", "sum", "constant", "zero"])
+def test_dependent_columns_go_to_the_triangle(dependency, shape, dtype):
+    a, b = embeddings(*shape, dtype)
+    a[:, 0] = 1
+    last = {"repeated": a[:, 1], "sum": a[:, 1] + a[:, 2], "constant": 3, "zero": 0}
+    a[:, -1] = last[dependency]
+    n = shape[1]
+    expected = np.linalg.lstsq(a.astype(float), b.astype(float), rcond=1e-6)[0]
+    tolerance = 1e-5 if dtype == np.float32 else 1e-10
+    found, routes = traced(of.solve, a, b)
+    assert found.rank == n - 1
+    assert not routes & NORMAL_ROUTES
+    assert relative_error(found.x, expected) < tolerance
+    assert of.lstsq(a, b, 1e-6)[2] == n - 1
+    assert np.all(of.fit(a[:, 1:], b).rank == n - 1)
+    assert LinearRegression().fit(a[:, 1:], b).rank_ == n - 2
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-12)])
+@pytest.mark.parametrize("shape", [(3000, 100, 1), (2000, 12, 300)])
+def test_the_factor_gives_the_singular_values(shape, dtype, tolerance, intercept):
+    a, b = embeddings(*shape, dtype)
+    a *= np.geomspace(1, 30, shape[1], dtype=dtype)
+    problem = Problem(a, b, [], weights=seeded("weights").uniform(50, 200, len(a)))
+    model, routes = traced(LinearRegression(fit_intercept=intercept).fit, a, b, problem.weights)
+    assert routes & NORMAL_ROUTES
+    columns = problem.centred(a) if intercept else a
+    expected = np.linalg.svd(problem.roots[:, None] * columns, compute_uv=False)
+    np.testing.assert_allclose(model.singular_, expected, rtol=30 * tolerance)
+    assert np.abs(model.singular_ - expected).max() < tolerance / 5 * expected[0]
+
+
+@pytest.mark.parametrize("columns", ["plain", "large means", "steep spectrum", "random walks"])
+def test_a_penalty_for_each_target_is_that_of_exact_arithmetic(columns):
+    rng = seeded("penalties", columns)
+    a = deceptive.COLUMNS[columns](rng, 300, 70)
+    b = deceptive.target(rng, a, "large mean")[:, None] + rng.normal(size=(300, 600))
+    alphas = np.geomspace(1e-3, 1e3, 600)
+    model, chosen = Ridge(alphas).fit(a, b), of.solve(a, b[:, :40], l2="gcv")
+    for j in (0, 39, 599):
+        refiner, [(_, _, exact)] = Problem(a, b[:, [j]], [""], l2=alphas[j]).exact(intercept=True)
+        assert exact.error_of(np.append(model.intercept_[j], model.coef_[j]), refiner.lengths) < 1e-11
+    for j in (0, 39):
+        refiner = Refiner(a, l2=chosen.l2[j])
+        error = refiner.solve(b[:, j]).error_of(chosen.x[:, j], refiner.lengths)
+        assert error <= chosen.error[j] <= 1e-8
+        assert chosen.l2[j] == pytest.approx(of.solve(a, b[:, j], l2="gcv").l2, rel=1e-3)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("lost_row", [None, "x", "y"])
+def test_complete_targets_keep_the_operator_beside_gaps(lost_row, weighted):
+    a, b = embeddings(150, 4, 900)
+    weights = np.linspace(1, 2, 150) if weighted else None
+    b[:, 200:300] = np.nan
+    b[np.arange(9) * 11, np.arange(9) * 97] = np.nan
+    if lost_row:
+        {"x": a, "y": b}[lost_row][[70, 128]] = np.nan
+    fit, routes = traced(of.fit, a, b, weights=weights, missing="drop")
+    assert "Operator" in routes
+    assert np.isnan(fit.coef[:, 200:300]).all()
+    for j in (0, 1, 97, 199, 300, 776, 899):
+        rows = ~np.isnan(b[:, j] + a[:, 0])
+        problem = Problem(a[rows], b[rows][:, [j]], [j], weights=weights[rows] if weighted else None)
+        refiner, [(name, _, exact)] = problem.exact(intercept=True)
+        assert fit.nobs[j] == rows.sum()
+        assert_coefficients(fit.coef[:, j], problem, 0, refiner, exact, name)
+        sigma = float(exact.rss / (rows.sum() - 5)) ** 0.5
+        np.testing.assert_allclose(fit.stderr[:, j], sigma * refiner.unit_stderr(), rtol=1e-11)
+
+
+@pytest.mark.parametrize("missing", ["raise", "drop"])
+def test_an_infinity_among_many_targets_is_placed(missing):
+    a, b = embeddings(150, 4, 900)
+    b[140, 5] = np.nan
+    b[77, 555] = np.inf
+    with pytest.raises(ValueError, match=r"555.*77|77.*555"):
+        of.fit(a, b, missing=missing)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(5003, 200, 1), (1100, 520, 9), (130, 20, 5003), (400, 100, 900)])
+def test_the_bits_are_the_same_on_any_number_of_threads(shape, dtype):
+    a, b = embeddings(*shape, dtype)
+    weights, count = np.linspace(1, 2, len(a)), of.get_num_threads()
+
+    def bits(threads):
+        of.set_num_threads(threads)
+        solution, fit = of.solve(a, b, weights=weights), of.fit(a, b)
+        alphas = 1 + np.arange(shape[2]) % 40
+        results = [solution.x, solution.rss, solution.error, fit.tvalues, *of.lstsq(a, b)]
+        results += [Ridge().fit(a, b).coef_, Ridge(alphas).fit(a, b).coef_]
+        return [np.asarray(result).tobytes() for result in results]
+
+    try:
+        assert bits(1) == bits(5)
+    finally:
+        of.set_num_threads(count)

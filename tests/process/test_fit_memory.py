@@ -47,6 +47,22 @@ def test_degree_ten_on_ten_million_points():
 
 
 @linux_only
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("rows", "columns", "targets"), [(100_000, 200, 1), (1000, 5, 20_000)])
+def test_the_normal_equations_copy_neither_side(rows, columns, targets, dtype):
+    setup = (
+        "from orthofit.sklearn import LinearRegression, Ridge; "
+        f"x, y = (rng.random(({rows}, count), '{dtype}') for count in ({columns}, {targets})); "
+        "gaps = y.copy(); gaps[-1, ::5] = np.nan"
+    )
+    calls = (
+        "of.solve(x, y); of.lstsq(x, y); of.fit(x, y).tvalues; Ridge().fit(x, y); "
+        "LinearRegression().fit(x, y).singular_; of.fit(x, gaps, missing='drop')"
+    )
+    assert extra_mb(setup, calls) <= LIMIT_MB
+
+
+@linux_only
 def test_lags_are_not_gathered():
     assert extra_mb("x = y = rng.random(1_000_000)", "of.autoregress(y, 20)") <= LIMIT_MB
 

@@ -1,6 +1,8 @@
 """`partial_fit` gives the fit of all rows so far, and a failed call changes nothing."""
 
+import copy
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -89,10 +91,11 @@ def test_earlier_rows_are_never_silently_lost(name):
         model.partial_fit(x, y)
 
 
-@pytest.mark.parametrize("kind", ["tall", "wide", "sparse"])
+@pytest.mark.parametrize("kind", ["tall", "large", "wide", "sparse"])
 def test_a_pickle_holds_no_more_than_scikit_learns_and_cannot_go_on(name, kind):
     rng = np.random.default_rng(0)
-    x = rng.normal(size={"tall": (400, 100), "wide": (30, 300), "sparse": (3000, 400)}[kind])
+    shapes = {"tall": (400, 100), "large": (6000, 100), "wide": (30, 300), "sparse": (3000, 400)}
+    x = rng.normal(size=shapes[kind])
     x = scipy.sparse.csr_array(x * (x > 2.3)) if kind == "sparse" else x
     y = rng.normal(size=x.shape[0])
     stored, peer = (pickle.dumps(getattr(each, name)().fit(x, y)) for each in (ours, linear_model))
@@ -100,3 +103,51 @@ def test_a_pickle_holds_no_more_than_scikit_learns_and_cannot_go_on(name, kind):
     assert len(stored) <= len(peer) + 100
     with pytest.raises(ValueError, match="a pickle has one only after partial_fit"):
         pickle.loads(stored).partial_fit(x, y)
+
+
+def large_problem(order="C"):
+    """Rows that are fitted with no summary, and are too large to be copied."""
+    rng = seeded("large")
+    x = np.asarray(rng.standard_normal((6000, 101)), order=order)
+    return x, x.sum(axis=1) + rng.standard_normal(6000)
+
+
+@pytest.mark.parametrize("form", ["C", "F", "reversed", "frame"])
+def test_it_continues_a_fit_of_a_view_of_large_arrays(name, form):
+    x, y = large_problem("F" if form == "F" else "C")
+    x = x[::-1, :0:-1] if form == "reversed" else x
+    x = pytest.importorskip("pandas").DataFrame(x) if form == "frame" else x
+    model = getattr(ours, name)().fit(x[:5900], list(y[:5900]))
+    peer = getattr(linear_model, name)().fit(x, y)
+    assert_same_fit(copy.deepcopy(model).partial_fit(x[5900:], y[5900:]), peer)
+    assert_same_fit(model.partial_fit(x[5900:], y[5900:]), peer)
+    if name == "LinearRegression":
+        assert_allclose(pickle.loads(pickle.dumps(model)).singular_, peer.singular_)
+
+
+def test_a_fit_does_not_keep_large_arrays_alive(name):
+    x, y = large_problem()
+    model, peer = (getattr(each, name)().fit(x, y) for each in (ours, linear_model))
+    reference, more = weakref.ref(x), x[:9].copy()
+    del x
+    assert reference() is None
+    with pytest.raises(ValueError, match="freed or changed"):
+        model.partial_fit(more, y[:9])
+    for each in (pickle.loads(pickle.dumps(model)), model):
+        assert_same_fit(each, peer)
+        assert_allclose(getattr(each, "singular_", 0), getattr(peer, "singular_", 0))
+
+
+@pytest.mark.parametrize("value", [0.0, np.nan])
+def test_a_change_to_large_arrays_is_noticed(name, value):
+    x, y = large_problem()
+    model = getattr(ours, name)().fit(x, y)
+    x[3000, 50] = value
+    with pytest.raises(ValueError, match="freed or changed"):
+        model.partial_fit(x[:9], y[:9])
+
+
+def test_a_first_partial_fit_needs_its_arrays_no_longer(name):
+    x, y = large_problem()
+    model = getattr(ours, name)().partial_fit(x[:5900].copy(), y[:5900])
+    assert_same_fit(model.partial_fit(x[5900:], y[5900:]), getattr(linear_model, name)().fit(x, y))
