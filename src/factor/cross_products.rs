@@ -195,40 +195,35 @@ impl CrossProducts {
                     Ok(())
                 },
             )?;
-            add_panel_products(products.all_mut(), &panel, &panel, true)?;
+            add_upper_products(products.all_mut(), &panel)?;
             interrupt::poll()?;
         }
         Ok(Self { products, target_squares: squares_by_run.column_sum().data.into() })
     }
 }
 
-/// Adds the products of the first columns of `first` with those of `second` to `products`, or only to
-/// its `upper` triangle.
-pub fn add_panel_products<R: Precision>(
-    products: ViewMut<'_, f64>,
-    first: &Packed<R>,
-    second: &Packed<R>,
-    upper: bool,
-) -> Result<()> {
+/// Adds the products of the first columns of `panel` with all its columns to `products`, on and above
+/// the diagonal.
+fn add_upper_products<R: Precision>(products: ViewMut<'_, f64>, panel: &Packed<R>) -> Result<()> {
     /// The rows and the columns of the block that one task adds to.
     const BLOCK_ORDER: usize = 96;
     /// The rows of the panel over which the strips of a block stay in the L2 cache.
     const CACHED_ROWS: usize = 512;
-    let work = product_work::<f64>(first.rows(), products.nrows(), products.ncols()) / 2.0;
+    let work = product_work::<f64>(panel.rows(), products.nrows(), products.ncols()) / 2.0;
     let mut blocks = Vec::new();
     for (left, columns) in column_blocks(products, BLOCK_ORDER) {
-        let wanted = row_blocks(columns, BLOCK_ORDER).take_while(|&(top, _)| !upper || top <= left);
-        blocks.extend(wanted.map(|(top, block)| (top, left, block)));
+        let upper = row_blocks(columns, BLOCK_ORDER).take_while(|&(top, _)| top <= left);
+        blocks.extend(upper.map(|(top, block)| (top, left, block)));
     }
     parallel::for_each(blocks.into_iter(), work, |(top, left, mut block)| {
-        for start in (0..first.rows()).step_by(CACHED_ROWS) {
-            let rows = start..first.rows().min(start + CACHED_ROWS);
+        for start in (0..panel.rows()).step_by(CACHED_ROWS) {
+            let rows = start..panel.rows().min(start + CACHED_ROWS);
             for (j, columns) in column_blocks(block.all_mut(), R::STRIP_COLUMNS) {
                 for (i, c) in row_blocks(columns, R::STRIP_COLUMNS) {
-                    if !upper || top + i <= left + j {
-                        let a = first.strip(rows.clone(), top + i);
-                        let b = second.strip(rows.clone(), left + j);
-                        add_strip_product(c, a, b, upper && top + i == left + j);
+                    if top + i <= left + j {
+                        let a = panel.strip(rows.clone(), top + i);
+                        let b = panel.strip(rows.clone(), left + j);
+                        add_strip_product(c, a, b, top + i == left + j);
                     }
                 }
             }

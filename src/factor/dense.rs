@@ -3,8 +3,8 @@
 use crate::error::Result;
 use crate::kernel::{LANES, Tile, add_inner, add_inner_upper, subtract_product, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, copy_of, row_blocks, split_columns,
-    split_rows, zeros,
+    Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, copy_into, copy_of, row_blocks,
+    split_columns, split_rows, zeros,
 };
 use crate::parallel;
 use crate::scalar::{Scalar, sum_of_squares};
@@ -130,8 +130,21 @@ pub fn solve_upper_adjoint<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Resu
 /// `r` is read.
 #[inline]
 pub fn solve_normal<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Result<()> {
-    solve_upper_adjoint(r, b.all_mut())?;
-    solve_upper(r, b)
+    if b.ncols() < DENSE_TASK_COLUMNS || r.ncols() <= MAX_UNBLOCKED_ORDER {
+        solve_upper_adjoint(r, b.all_mut())?;
+        return solve_upper(r, b);
+    }
+    // Many columns repay copies whose vectors do not cross cache lines.
+    let work = product_work::<T>(r.nrows(), r.nrows(), b.ncols());
+    let r = Tile::copy_of(r)?;
+    let task_columns = columns_per_solve(b.ncols());
+    parallel::for_each(column_blocks(b, task_columns), work, |(_, b)| {
+        let mut aligned = Tile::copy_of(b.all())?;
+        substitute_forward(r.view(), aligned.view_mut())?;
+        substitute_back(r.view(), aligned.view_mut());
+        copy_into(b, aligned.view());
+        Ok(())
+    })
 }
 
 /// Returns `a / b`, without the overflow that squaring a complex `b` would risk.
@@ -184,7 +197,7 @@ fn substitute_in_lanes<T: Scalar>(
 
 /// Overwrites `b` with `r⁻¹ b` on the calling thread. A large triangle is halved recursively, so
 /// that most of the work is in matrix products.
-fn substitute_back<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) {
+fn substitute_back<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) {
     let n = r.ncols();
     if n <= MAX_UNBLOCKED_ORDER {
         let mut b = substitute_in_lanes(
@@ -221,7 +234,7 @@ fn substitute_back<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) {
 
 /// Overwrites `b` with `r⁻ᴴ b` on the calling thread. A large triangle is halved recursively, so
 /// that most of the work is in matrix products.
-fn substitute_forward<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Result<()> {
+fn substitute_forward<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {
     let n = r.ncols();
     if n <= MAX_UNBLOCKED_ORDER {
         let mut b = substitute_in_lanes(

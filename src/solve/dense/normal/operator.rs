@@ -12,8 +12,8 @@ use super::refined::TARGET_SAMPLE_ROWS;
 use crate::design::Weights;
 use crate::design::shifted::Shifted;
 use crate::error::Result;
-use crate::factor::cross_products::{CrossProducts, add_panel_products};
-use crate::factor::dense::{inner, product, product_work};
+use crate::factor::cross_products::CrossProducts;
+use crate::factor::dense::{inner, product, product_work, subtract};
 use crate::factor::estimate::norm_of;
 use crate::kernel::{
     Packed, Precision, RUN_ROWS, Tile, add_strip_product, scale_rows, subtract_product, vectorized,
@@ -69,7 +69,7 @@ struct SolutionOperator<'a> {
     /// The transpose of the Cholesky factor, if residual sums of squares are wanted.
     transposed_factor: Matrix<f64>,
     /// The operator, and in one more row the `roots`, which give the weighted sum of a target.
-    matrix: Matrix<f64>,
+    matrix: Tile<f64>,
     /// The square roots of the weights.
     roots: Vec<f64>,
     /// The most that a unit vector in one run of rows moves the solution, on columns of unit length.
@@ -97,9 +97,9 @@ impl<'a> SolutionOperator<'a> {
         )?;
         let design = scaling.onto_unknowns(rows);
         let roots = Weights::roots(scaling.problem.weights, 0, m)?;
-        let mut matrix = zeros(p + 1, m)?;
-        matrix.row_mut(p).copy_from_slice(&roots);
-        let mut operator = matrix.rows_mut(0, p);
+        let mut matrix = Tile::new(p + 1, m)?;
+        matrix.view_mut().row_mut(p).copy_from_slice(&roots);
+        let mut operator = matrix.top_mut(p);
         copy_into(operator.all_mut(), design.all());
         factor.solve(operator.all_mut())?;
         let mut error = factor.contraction;
@@ -111,8 +111,8 @@ impl<'a> SolutionOperator<'a> {
                 factor.solve(of_ridge.all_mut())?;
             }
             let mut defect = identity(p, p)? - of_ridge;
-            defect -= packed_product(operator.all(), design.all())?;
-            operator += product(defect.all(), operator.all())?;
+            subtract(defect.all_mut(), operator.all(), adjoint_of(design.all())?.all())?;
+            correct(operator.all_mut(), defect)?;
             error *= error;
         }
         let largest_response = largest_run_norm(operator.all(), &factor.lengths)?;
@@ -146,14 +146,14 @@ impl<'a> SolutionOperator<'a> {
         let mut in_single = None;
         if self.goal.has_single_results() && self.goal.rss_tolerance.is_none() {
             // The first few targets show whether single precision suits them.
-            let packed = Packed::<f32>::of_transpose(self.matrix.all())?;
+            let packed = Packed::<f32>::of_transpose(self.matrix.view())?;
             let first_fits = &mut fits[..k.min(f32::STRIP_COLUMNS)];
             self.solve_block(&packed, 0, zeros(p, first_fits.len())?.all_mut(), first_fits)?;
             in_single = are_solved(first_fits).then_some(packed);
         }
         let in_double = OnceLock::new();
         let packed_in_double =
-            || once(&in_double, || Packed::<f64>::of_transpose(self.matrix.all()));
+            || once(&in_double, || Packed::<f64>::of_transpose(self.matrix.view()));
         if in_single.is_none() {
             packed_in_double()?;
         }
@@ -371,18 +371,15 @@ impl<'a> SolutionOperator<'a> {
     }
 }
 
-/// The product `a bᵀ`, by the packed kernel.
-fn packed_product(a: View<'_, f64>, b: View<'_, f64>) -> Result<Matrix<f64>> {
-    /// The terms of the sums that are packed at a time.
-    const PANEL_DEPTH: usize = 1024;
-    let mut product = zeros(a.nrows(), b.nrows())?;
-    for first in (0..a.ncols()).step_by(PANEL_DEPTH) {
-        let depth = PANEL_DEPTH.min(a.ncols() - first);
-        let [left, right] =
-            [a, b].map(|part| Packed::<f64>::of_transpose(part.columns(first, depth)));
-        add_panel_products(product.all_mut(), &left?, &right?, false)?;
-    }
-    Ok(product)
+/// Computes `operator += defect * operator`, a block of columns at a time.
+fn correct(operator: ViewMut<'_, f64>, defect: Matrix<f64>) -> Result<()> {
+    let work = product_work::<f64>(defect.nrows(), defect.ncols(), operator.ncols());
+    let negated = Tile::copy_of((-defect).all())?;
+    parallel::for_each(column_blocks(operator, RUN_ROWS), work, |(_, block)| {
+        let before = Tile::copy_of(block.all())?;
+        subtract_product(block, negated.view(), before.view());
+        Ok(())
+    })
 }
 
 /// An estimate of the largest 2-norm of a run of columns of `diag(lengths) operator`.
