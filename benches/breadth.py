@@ -56,7 +56,11 @@ def speedup(solvers: tuple[Solver, Solver], x: Array, y: Array, dtype: Any, effo
     (our_time, ours), (peer_time, theirs) = results
     if (gap := difference([ours], [theirs])) > TOLERANCES[dtype]:
         raise SystemExit(f"the answers differ by {gap:.1e} at {x.shape} and {y.shape}")
-    return f"{peer_time / our_time:.2g}x" if peer_time < 10 * our_time else f"{peer_time / our_time:.0f}x"
+    return (
+        f"{peer_time / our_time:.2g}x"
+        if peer_time < 10 * our_time
+        else f"{peer_time / our_time:.0f}x"
+    )
 
 
 def cells(name: str, effort: Effort) -> list[str]:

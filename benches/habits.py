@@ -369,7 +369,9 @@ def beside_estimator(name: str, rows: int, columns: int) -> Contest:
         coef[coef != 0] = _refined(active.T @ active, right)
         return [coef]
 
-    return Contest(ours, lambda: [estimator.fit(x, y).coef_], reference=cache(reference), shows_errors=True)
+    return Contest(
+        ours, lambda: [estimator.fit(x, y).coef_], reference=cache(reference), shows_errors=True
+    )
 
 
 def _refined(matrix: Array, right: Array) -> Array:
@@ -424,7 +426,13 @@ CASES = [
     ),
     Case("F tests 300 x 20, 100,000 voxels", "NumPy", voxel_tests, 1, 2),
     Case("residuals 300 x 20, 100,000 voxels", "NumPy", voxel_residuals, 1, 2),
-    Case("Ridge 2,000 x 200, 2,000 targets, a vector of alphas", "SVD in NumPy", vector_of_alphas, 1, 2),
+    Case(
+        "Ridge 2,000 x 200, 2,000 targets, a vector of alphas",
+        "SVD in NumPy",
+        vector_of_alphas,
+        1,
+        2,
+    ),
     Case("gcv for each of 5,000 series of 100 points", "a grid in NumPy", gcv_per_target, 1, 2),
     Case("small nnls 50 x 10", "SciPy", partial(small_nnls, "uniform"), 1, 2),
     Case("small nnls, 32 echoes of 60 exponentials", "SciPy", partial(small_nnls, "echoes"), 1, 2),

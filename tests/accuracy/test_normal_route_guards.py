@@ -158,7 +158,9 @@ def assert_coefficients(coef, problem, j, refiner, exact, name):
     assert error <= promise, f"{error:.0e} {name}"
     if len(coef) > problem.a.shape[1] and np.ptp(problem.b[:, j]) > 0:
         columns = problem.centred(problem.a).T
-        spreads = np.array([0, *(np.hypot(problem.norm(each), problem.l2**0.5) for each in columns)])
+        spreads = np.array(
+            [0, *(np.hypot(problem.norm(each), problem.l2**0.5) for each in columns)]
+        )
         size = float(exact.length(spreads))
         if size > 0.01 * problem.norm(problem.centred(problem.b[:, j])):
             error = exact.error_of(coef, spreads)
@@ -175,7 +177,9 @@ def check_fit(rng):
     for name, j, exact in targets:
         # What is left of an exact fit is taken to be rounding, and is set to zero.
         if fit.rss[j] == 0:
-            assert exact.rss <= max(Fraction(1e3 * EPS * problem.norm(problem.b[:, j])) ** 2, 1e-300), name
+            assert exact.rss <= max(
+                Fraction(1e3 * EPS * problem.norm(problem.b[:, j])) ** 2, 1e-300
+            ), name
             continue
         assert_coefficients(fit.coef[:, j], problem, j, refiner, exact, name)
         assert_rss(fit.rss[j], problem, j, refiner, exact, name, 1e-12)
@@ -279,7 +283,9 @@ def test_a_penalty_for_each_target_is_that_of_exact_arithmetic(columns):
     model, chosen = Ridge(alphas).fit(a, b), of.solve(a, b[:, :40], l2="gcv")
     for j in (0, 39, 599):
         refiner, [(_, _, exact)] = Problem(a, b[:, [j]], [""], l2=alphas[j]).exact(intercept=True)
-        assert exact.error_of(np.append(model.intercept_[j], model.coef_[j]), refiner.lengths) < 1e-11
+        assert (
+            exact.error_of(np.append(model.intercept_[j], model.coef_[j]), refiner.lengths) < 1e-11
+        )
     for j in (0, 39):
         refiner = Refiner(a, l2=chosen.l2[j])
         error = refiner.solve(b[:, j]).error_of(chosen.x[:, j], refiner.lengths)
@@ -301,7 +307,9 @@ def test_complete_targets_keep_the_operator_beside_gaps(lost_row, weighted):
     assert np.isnan(fit.coef[:, 200:300]).all()
     for j in (0, 1, 97, 199, 300, 776, 899):
         rows = ~np.isnan(b[:, j] + a[:, 0])
-        problem = Problem(a[rows], b[rows][:, [j]], [j], weights=weights[rows] if weighted else None)
+        problem = Problem(
+            a[rows], b[rows][:, [j]], [j], weights=weights[rows] if weighted else None
+        )
         refiner, [(name, _, exact)] = problem.exact(intercept=True)
         assert fit.nobs[j] == rows.sum()
         assert_coefficients(fit.coef[:, j], problem, 0, refiner, exact, name)
@@ -319,7 +327,9 @@ def test_an_infinity_among_many_targets_is_placed(missing):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(5003, 200, 1), (1100, 520, 9), (130, 20, 5003), (400, 100, 900)])
+@pytest.mark.parametrize(
+    "shape", [(5003, 200, 1), (1100, 520, 9), (130, 20, 5003), (400, 100, 900)]
+)
 def test_the_bits_are_the_same_on_any_number_of_threads(shape, dtype):
     a, b = embeddings(*shape, dtype)
     weights, count = np.linspace(1, 2, len(a)), of.get_num_threads()

@@ -85,7 +85,7 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
 
         if summaries or rows.count <= rows.width + rows.intercept:
             self.__dict__["singular_"] = find_singular_values()
-            vars(self).pop("_find_singular_values", None)
+            self.__dict__.pop("_find_singular_values", None)
         else:
             self._find_singular_values = find_singular_values
 
