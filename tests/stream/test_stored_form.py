@@ -41,6 +41,7 @@ LEVELS = np.equal.outer(G, ["b", "c"])
 PRODUCTS = "y ~ t * u + I(t**2)"
 SMOOTH = "y ~ u + smooth(t, 5, domain=(0, 10))"
 TINY = np.column_stack([T, 1e-12 * U, 2.0**-50 * (np.arange(40) % 3 - 1)])
+CUBE = np.column_stack([Y, GAPPY, U, -Y]).reshape(40, 2, 2)
 
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 
@@ -77,6 +78,7 @@ def make_samples():
         "accumulator-smooth": of.Accumulator(SMOOTH).add(data=rows_of(slice(30))),
         "fit-products": of.fit(PRODUCTS, data=TABLE),
         "fit-smooth": of.fit(SMOOTH, data=TABLE),
+        "fit-cube": of.fit(T, CUBE, missing="drop", min_obs=35),
     }
 
 
@@ -219,6 +221,13 @@ class TestSamplesOfTables:
         assert_allclose(model.predict(TABLE), fitted, rtol=1e-12)
         assert_allclose(model.stderr**2, variance * 39 / 35 * 3 / 2, rtol=1e-11)
         assert list(model.effects["g"]) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("load", ["format-5", "today"], indirect=True)
+def test_a_fit_of_a_cube_with_a_short_pixel(load):
+    model = load("fit-cube")
+    assert model.nobs.tolist() == [[40, 32], [40, 40]] and np.isnan(model.coef[:, 0, 1]).all()
+    assert_allclose(model.predict(T)[:, 1, 0], one(T) @ exact(one(T), U), rtol=1e-12)
 
 
 @pytest.mark.parametrize("load", ["format-4", "format-5", "today"], indirect=True)

@@ -19,11 +19,14 @@ from orthofit._model.inference import (
     require_diagnostics,
     require_inference,
 )
+from orthofit._model.instrumented import Instrumented
 from orthofit._model.questions.estimates import Estimates, estimate_functions
 from orthofit._model.questions.hypotheses import TermTable, WaldTest, term_table, wald_test
 from orthofit._model.questions.means import marginal_means
 from orthofit._model.questions.slopes import average_slopes
+from orthofit._model.questions.terms import ModelTerms
 from orthofit._model.spec import Loss, quantile_of
+from orthofit._report.coefficient_plot import plot_coefficients
 from orthofit._report.diagnostic_plot import plot_diagnostics
 from orthofit._report.effect_plot import plot_effect
 from orthofit._report.fit_plot import plot_fit
@@ -50,7 +53,7 @@ class Influence(NamedTuple):
     cooks_distance: Array
 
 
-class Fit:
+class Fit(Instrumented):
     """A fitted model, from `fit`, `autoregress`, `cross_validate` or an `Accumulator`.
 
     It keeps none of the rows, and it pickles. Everything that belongs to a target ends with the
@@ -290,6 +293,8 @@ class Fit:
         cooks_distance : ndarray
         """
         require_diagnostics(self._method, "influence")
+        if self._design.endogenous_names:
+            raise ValueError("two-stage least squares has no leverages; its first_stage has")
         if self._design.absorbs or self._method.cov_type == "GLS":
             raise ValueError(
                 "leverage is not known with absorbed factors or a covariance sigma; for a "
@@ -394,7 +399,9 @@ class Fit:
             factor.name if isinstance(factor.name, str) else f"factor {factor.name}"
             for factor in self._effects.factors
         ]
-        return describe(self._design, self._core, self._method, absorbed, level)
+        return describe(
+            self._design, self._core, self._method, absorbed, level, self._instrument_tests
+        )
 
     def summary(self) -> Report:
         """Return a table of the coefficients and statistics: text, and HTML in a notebook.
@@ -446,6 +453,24 @@ class Fit:
             self._core, self._design, self._method, x, sample.x, residuals, against, by, ax
         )
 
+    def plot_coef(self, term: str | None = None, ax: Any = None, *, level: float = 0.95) -> Any:
+        """Draw coefficients with their intervals at ``level``, and return the axes.
+
+        A lone term with a coefficient for each level is drawn along its levels, in order and with
+        the reference at zero. Other coefficients are listed by name.
+
+        Parameters
+        ----------
+        term : str, optional
+            A term as the formula has it, or an input that only one term uses. By default every term
+            is drawn, but for the intercept and any smooth.
+        ax : matplotlib.axes.Axes, optional
+            By default, those of a new figure.
+        """
+        level = read_confidence_level(level)
+        columns = None if term is None else ModelTerms(self._design).columns_using(str(term))
+        return plot_coefficients(self._described(level), columns, level, ax)
+
     def plot_diagnostics(
         self, x: Any, y: Any = None, weights: Any = None, *, absorb: Any = None
     ) -> Any:
@@ -462,6 +487,7 @@ class Fit:
             and method.has_diagnostics
             and method.cov_type != "GLS"
             and not self._design.absorbs
+            and not self._design.endogenous_names
         ):
             influence = self._core.influence(sample)
             scaled = influence["studentized"]
@@ -492,6 +518,7 @@ class Fit:
             "method": {name: getattr(self._method, name) for name in form.METHOD},
             "absorbed": self._effects.pack(),
             "series": series,
+            **self._pack_instruments(),
         }
 
     def __setstate__(self, stored: State) -> None:
@@ -503,3 +530,4 @@ class Fit:
             self._effects = Effects.unpack(self._design, self._core, state["absorbed"])
             series = state["series"]
             self._series = Series(series["lags"], series["recent"]) if series else None
+            self._unpack_instruments(state)

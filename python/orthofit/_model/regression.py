@@ -1,4 +1,4 @@
-"""`fit`, which fits one model to rows that are all in memory."""
+"""`fit`, which fits one model."""
 
 from typing import Any
 
@@ -8,11 +8,15 @@ from orthofit import _orthofit
 from orthofit._design.design import Design, Method
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
+from orthofit._input.lazy_tables import is_lazy_table
 from orthofit._input.options import as_count
 from orthofit._input.relations import Relations
 from orthofit._input.sample import Sample
+from orthofit._model.conflicts import Feature
 from orthofit._model.fit import Fit
 from orthofit._model.spec import CovType, Loss, Spec
+from orthofit._model.streamed import fit_lazy_table
+from orthofit._model.two_stage import TwoStages
 from orthofit._report.progress import progress_bar
 from orthofit._terms.inputs import Inputs
 from orthofit._terms.placement import Bases
@@ -27,6 +31,8 @@ def fit(
     intercept: bool = True,
     weights: Any = None,
     absorb: Any = None,
+    endogenous: Any = None,
+    instruments: Any = None,
     l2: ArrayLike = 0.0,
     l1: ArrayLike = 0.0,
     bounds: Any = None,
@@ -54,6 +60,8 @@ def fit(
         Each place after the first axis is a target, and every result keeps those axes.
     data : a pandas, Polars or Arrow table, or a dict of columns
         The formula's columns. With it, any argument that has a value for each row may be a name.
+        A Polars LazyFrame, a DuckDB relation, an Arrow dataset or any Arrow stream is read once, a
+        batch at a time. Its terms are as in an `Accumulator`, and its loss is squared.
     basis : Polynomial, Fourier, Gaussian, Spline, Smooth, a function of a block of rows, or a sum
         The columns to make from ``x``. A dict gives a basis to some columns, by name or position.
         By default, columns enter as they are.
@@ -64,6 +72,11 @@ def fit(
     absorb : a label for each row, or a list of such columns
         Fixed effects, which are projected out. A formula lists them after a bar, as in
         ``"y ~ x | g + h"``.
+    endogenous : a name or a position in ``x``, or a list of them
+        The columns that may be related to the errors. The fit is then two-stage least squares, and
+        their coefficients come last. A formula lists them as in ``"y ~ w | g | x ~ z"``.
+    instruments : (m,) or (m, q) of the same kinds as ``x``
+        The excluded instruments, of which there must be one for each endogenous column, or more.
     l2, l1 : float, or one for each coefficient after the intercept
         The ridge and the lasso penalty. A dict or a Series gives them by name.
     bounds : (lower, upper), or a dict of such pairs by name; optional
@@ -103,7 +116,23 @@ def fit(
     )
     if min_obs is not None:
         spec = spec._replace(min_obs=as_count(min_obs, "min_obs", 0))
-    request, rows = Request.of_call(x, y, weights, data, basis, intercept)
+    if is_lazy_table(y if data is None else data):
+        return fit_lazy_table(
+            x,
+            y,
+            data,
+            spec,
+            basis=basis,
+            intercept=intercept,
+            weights=weights,
+            sigma=sigma,
+            absorb=absorb,
+            endogenous=endogenous,
+            instruments=instruments,
+            missing=missing,
+            progress=progress,
+        )
+    request, rows = Request.of_call(x, y, weights, data, basis, intercept, endogenous, instruments)
     design, sample = request.read(rows, missing, relations=relations)
     return fit_sample(spec, design, sample, weights=weights, progress=progress)
 
@@ -115,8 +144,10 @@ def fit_sample(
 
     ``weights`` is the argument as the user gave it. If it is a name, the fit remembers that name.
     """
-    core_spec, method = spec.for_design(design)
     structure = sample.structure
+    if structure.covariance:
+        spec = spec._replace(features=spec.features | {Feature.COVARIANCE_SIGMA})
+    core_spec, method = spec.for_design(design)
     method = Method(
         method.loss,
         method.penalised,
@@ -128,9 +159,9 @@ def fit_sample(
         rows=sample.x.rows,
     )
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
+        if design.roles is not None:
+            return TwoStages(design, core_spec, method).fit(sample, move, spec.min_obs)
         core = _orthofit.Fitted(core_spec, sample, move)
     if not core.has_observations():
-        if core["singletons"].any():
-            raise NoObservationsError("every row is a singleton, alone in some absorbed level")
-        raise NoObservationsError(sample.why_empty())
+        raise NoObservationsError(sample.why_unfitted(core))
     return Fit(design, core, method, structure.factors)._warn(spec.min_obs)
