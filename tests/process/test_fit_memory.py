@@ -111,6 +111,22 @@ def test_fixed_effects_hold_two_copies_of_the_numbers_and_sixteen_bytes_a_row_fo
 
 @linux_only
 @pytest.mark.parametrize(
+    "call",
+    [
+        "'y ~ x | g[t] + t'",
+        "'y ~ x | g + t', cluster='h', cov_type='CR2'",
+        "'y ~ lag(x) | g', panel=('g', 't'), cov_type='HAC'",
+    ],
+)
+def test_panels_hold_a_few_numbers_for_each_row(call):
+    setup = "x, y = rng.random((2, 10**6)); g, t = np.divmod(rng.permutation(10**6), 20); "
+    setup += "d = {'x': x, 'y': y, 'g': g, 't': t, 'h': g % 8}; "
+    setup += "of.fit('y ~ x', data={'x': x[:9], 'y': y[:9]})"
+    assert extra_mb(setup, f"of.fit({call}, data=d).pvalues") <= 20 * 8
+
+
+@linux_only
+@pytest.mark.parametrize(
     ("call", "fits"), [("rolling(x, y, 20_000, by=k % 3)", 1), ("fit_by(x, y, k)", 0.01)]
 )
 def test_many_fits_hold_at_most_their_output_again_and_an_index(call, fits):
@@ -147,3 +163,25 @@ def test_wide_ridge_with_a_large_column_needs_nothing_square():
     setup += "x, y = rng.random((100, 20_000)).round(), rng.random(100)"
     calls = "x[:, 7] = 5000 * rng.random(100); Ridge().fit(x, y)"
     assert extra_mb(setup, calls) <= 8 * 16
+
+
+PANEL = (
+    "x, y = rng.random((2, 200_000)); "
+    "data = {name: rng.integers(count, size=200_000) "
+    "for name, count in dict(g=300, firm=20_000, month=24).items()} | {'y': y}; "
+    "of.fit('y ~ C(g)', data={'y': y[:9], 'g': np.arange(9) % 2})"
+)
+
+
+@linux_only
+@pytest.mark.parametrize("formula", ["y ~ C(g)", "y ~ C(g) | firm + month"])
+def test_no_table_of_dummies_by_cluster_or_by_absorbed_level_is_held(formula):
+    # One such table for the firms would take 48 MB, and one for their months 390 MB.
+    assert extra_mb(PANEL, f"of.fit({formula!r}, data=data, cluster=['firm', 'month'])") <= 47
+
+
+@linux_only
+def test_two_clusterings_do_not_copy_a_dense_design():
+    setup = "x, y = rng.random((200_000, 60)), rng.random(200_000); "
+    setup += "clusters = [rng.integers(count, size=200_000) for count in (2_000, 100)]"
+    assert extra_mb(setup, "of.fit(x, y, cluster=clusters)") <= LIMIT_MB

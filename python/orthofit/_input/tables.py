@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orthofit._errors import NotNumbersError
 from orthofit._input.coordinates import check_data_arrays, have_same_labels, is_data_array
@@ -78,6 +79,11 @@ class Table(NamedTuple):
         names = None if self.names is None else [self.names[j] for j in columns]
         units = {i: self.units[j] for i, j in enumerate(columns) if j in self.units}
         return Table([by_column[j] for j in columns], self.rows, len(columns), False, names, units)
+
+    def missing(self) -> NDArray[np.bool_]:
+        """Return a matrix of booleans that marks the missing values."""
+        by_part = (np.concatenate(list(map(np.isnan, chunks))) for chunks in self.parts)
+        return np.column_stack([np.empty((self.rows, 0), bool), *by_part])
 
     @property
     def times(self) -> set[int]:

@@ -5,15 +5,15 @@ use std::cell::RefCell;
 use super::diagnostics::Diagnostics;
 use super::model::{Stage, TwoStageModel};
 use super::stages::{self, BothStages, StageFit};
-use crate::design::{Domain, Labels, Rows};
+use crate::design::{Domain, Labels};
 use crate::error::Result;
-use crate::model::data::{Data, Missing};
+use crate::model::data::{Data, Missing, Structure};
 use crate::model::fit::blank_below_rank;
 use crate::model::group::unobserved;
 use crate::model::prepare::absorb::{Within, check_rows, restore};
 use crate::model::prepare::domains;
 use crate::model::summary::{Summary, for_groups};
-use crate::model::{Effect, Fitted, FixedEffects, Group, Spec, uneven};
+use crate::model::{Fitted, FixedEffects, Group, Spec, uneven};
 use crate::parallel::map_groups;
 
 /// The fit of a model with instruments.
@@ -44,8 +44,7 @@ struct GroupOutcome {
 pub fn of_rows(model: &TwoStageModel, data: &Data<'_>, missing: Missing) -> Result<TwoStageFit> {
     let layout = &*model.joint.layout;
     let groups = for_groups(layout, data, missing, |rows| {
-        let factors = rows.structure.absorb.as_ref().map(|codes| codes.shape().1);
-        of_targets(model, &rows.targets, factors, |targets| {
+        of_targets(model, &rows.targets, &rows.structure, |targets| {
             let rows = rows.of_model_targets(targets);
             if rows.rows() < model.joint.least_rows {
                 // No fit will read these rows, which may not have been screened.
@@ -54,7 +53,7 @@ pub fn of_rows(model: &TwoStageModel, data: &Data<'_>, missing: Missing) -> Resu
                 }
                 return unfitted(model, targets, rows.rows());
             }
-            if factors.is_some() {
+            if rows.structure.absorb.is_some() {
                 return with_effects(model, &rows);
             }
             of_summary(model, &Summary::of(layout, &rows)?, Some(&rows))
@@ -67,7 +66,7 @@ pub fn of_rows(model: &TwoStageModel, data: &Data<'_>, missing: Missing) -> Resu
 pub fn of_summaries(model: &TwoStageModel, summaries: &[Summary]) -> Result<TwoStageFit> {
     let work = model.joint.layout.columns().pow(2);
     let groups = map_groups(summaries.iter().collect(), work, |summary| {
-        of_targets(model, &summary.targets, None, |targets| {
+        of_targets(model, &summary.targets, &Structure::default(), |targets| {
             if summary.rows < model.joint.least_rows {
                 return unfitted(model, targets, summary.rows);
             }
@@ -80,12 +79,12 @@ pub fn of_summaries(model: &TwoStageModel, summaries: &[Summary]) -> Result<TwoS
 /// The second stages of some targets, and the first stage of those that were fitted.
 type FittedTargets = (Vec<Group>, Option<FirstStage>);
 
-/// Calls `fit` on `targets`, less any that are refused for their own entries. `factors` is the
-/// number of absorbed factors, if there are any.
+/// Calls `fit` on `targets`, less any that are refused for their own entries. The `structure`
+/// says which effects are absorbed.
 fn of_targets(
     model: &TwoStageModel,
     targets: &[usize],
-    factors: Option<usize>,
+    structure: &Structure<'_>,
     fit: impl Fn(&[usize]) -> Result<GroupOutcome>,
 ) -> Result<FittedTargets> {
     let first_stage = RefCell::new(None);
@@ -100,10 +99,8 @@ fn of_targets(
     };
     let refused = |targets: &[usize]| unknown(model, targets, 0);
     let mut groups = uneven::sparing_other_targets(targets, second_stage, refused)?;
-    if let Some(count) = factors {
-        groups
-            .iter_mut()
-            .for_each(|group| _ = group.effects.get_or_insert_with(|| no_effects(count)));
+    for group in groups.iter_mut().filter(|group| group.effects.is_none()) {
+        group.effects = FixedEffects::unknown(structure);
     }
     Ok((groups, first_stage.into_inner()))
 }
@@ -129,11 +126,6 @@ fn unknown(model: &TwoStageModel, targets: &[usize], rows: usize) -> Result<Grou
 /// The outcome for targets whose `rows` observations are too few for either stage to be fitted.
 fn unfitted(model: &TwoStageModel, targets: &[usize], rows: usize) -> Result<GroupOutcome> {
     Ok(GroupOutcome { second: unknown(model, targets, rows)?, first: None })
-}
-
-/// The effects of `count` factors, of which no level has one.
-fn no_effects(count: usize) -> FixedEffects {
-    FixedEffects { factors: vec![Effect::default(); count], singletons: 0 }
 }
 
 fn of_summary(
@@ -179,8 +171,9 @@ fn with_effects(model: &TwoStageModel, given: &Data<'_>) -> Result<GroupOutcome>
         outcome = within_on(model, &data, &factors, &[])?;
     }
     for group in outcome.first.iter_mut().map(|(group, _)| group).chain([&mut outcome.second]) {
-        let effects = group.effects.get_or_insert_with(|| no_effects(factors.len()));
-        effects.singletons = given.rows() - data.rows();
+        let effects = group.effects.take().or_else(|| FixedEffects::unknown(&data.structure));
+        let singletons = given.rows() - data.rows();
+        group.effects = effects.map(|effects| FixedEffects { singletons, ..effects });
     }
     Ok(outcome)
 }
@@ -193,7 +186,7 @@ fn within_on(
     factors: &[Labels],
     domains: &[Domain],
 ) -> Result<GroupOutcome> {
-    let within = Within::new(&model.joint, data, factors, domains)?;
+    let within = Within::new(&model.joint, data, factors, domains, None)?;
     let n = model.joint.layout.columns();
     let first_domains = model.first.domains(domains);
     let second_domains = model.second.domains(domains);

@@ -6,17 +6,21 @@
 //! a file, and an arm to `sandwich_of` in [`estimation`].
 
 mod aliasing;
+mod cluster_sums;
 mod clustered;
 pub(in crate::model) mod estimation;
+mod few_clusters;
 mod newey_west;
 mod reference;
 mod root;
 mod sandwich;
 mod scores;
+mod sparse_scores;
 mod uncertainty;
 mod white;
 
 pub use aliasing::Aliasing;
+pub use few_clusters::Satterthwaite;
 pub use root::Root;
 pub use uncertainty::Uncertainty;
 pub(in crate::model) use white::FULL_LEVERAGE;

@@ -9,12 +9,14 @@ use std::sync::Mutex;
 
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
+use super::sparse_scores::SparseScores;
 use super::uncertainty::UNIT_LEVERAGE_SHARE;
-use crate::design::{Compact, Rows, Strided, Weights};
+use crate::design::{Compact, Labels, Rows, Strided, Weights};
 use crate::error::Result;
 use crate::kernel::scale_rows;
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, split_columns, tabulate, zeros,
+    Columns, ColumnsMut, Matrix, ViewMut, adjoint_of, as_column, collected, split_columns,
+    tabulate, zeros,
 };
 use crate::model::predict::{predict, row_norms_of_product};
 use crate::model::spec::SmallSample;
@@ -27,6 +29,11 @@ use crate::solve::reduction::reduce_sparse;
 /// A leverage within this of 1 means that the row is fitted exactly, whatever its value. Its
 /// residual then says nothing of its variance.
 pub const FULL_LEVERAGE: f64 = 1e-10;
+
+/// The value of `1 - leverage` at which a leverage counts as 1, for a design of this `condition` number.
+pub(super) fn least_slack(condition: f64) -> f64 {
+    FULL_LEVERAGE.max(16.0 * EPS * condition).min(UNIT_LEVERAGE_SHARE)
+}
 
 pub struct White {
     correction: SmallSample,
@@ -83,8 +90,7 @@ impl CorrectedScores<'_> {
     /// Corrects each residual for its `slack`, which is `1 - leverage`. Returns the rows that have
     /// no slack, whose residuals become zero.
     fn correct(&self, residuals: &mut [f64], slack: &[f64]) -> Vec<usize> {
-        let rounding = 16.0 * EPS * self.scores.inverse.extremes.cond();
-        let least_slack = FULL_LEVERAGE.max(rounding).min(UNIT_LEVERAGE_SHARE);
+        let least_slack = least_slack(self.scores.inverse.extremes.cond());
         let mut without_slack = Vec::new();
         for (i, (residual, &slack)) in residuals.iter_mut().zip(slack).enumerate() {
             if slack > least_slack {
@@ -116,6 +122,13 @@ impl CorrectedScores<'_> {
         let Scores { design, system, inverse, coef, factors, .. } = self.scores;
         let compact = Compact::of(*design);
         let (m, n) = design.shape();
+        if self.scores.eliminated.is_some()
+            && !self.white.needs_leverage()
+            && let Some(sparse) = SparseScores::new(self.scores)?
+        {
+            let each_row = Labels::of_codes(collected(0..m as u32)?)?;
+            return self.scores.root_of(&sparse.triangle_of_sums(&each_row)?).map(Some);
+        }
         if !plan::is_sparse(&compact, 0) {
             return Ok(None);
         }
