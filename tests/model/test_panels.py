@@ -263,3 +263,17 @@ def test_instruments_go_with_slopes_and_both_covariances(cov_type):
     assert_allclose(absorbed.stderr, explicit.stderr[[1, -1]], rtol=1e-9)
     assert_allclose(absorbed.predict(table), explicit.predict(table), atol=1e-9)
     assert_allclose(absorbed.first_stage.predict(table), explicit.first_stage.predict(table))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"loss": "huber"}, {"quantile": 0.3}, {"l1": 2.0}, {"bounds": (0, None)}, {"sigma": "w"}],
+    ids=str,
+)
+def test_other_estimators_take_lags_but_not_the_covariances(options):
+    made = TABLE.assign(made=earlier(TABLE, TABLE.x))
+    expected = of.fit("y ~ z + made", data=made, missing="drop", **options)
+    assert_allclose(of.fit("y ~ z + lag(x)", data=TABLE, panel=KEY, **options).coef, expected.coef)
+    for errors in ({"cov_type": "DK"}, {"cov_type": "CR2", "cluster": "unit"}):
+        with pytest.raises(ValueError, match=r"cov_type|cluster"):
+            of.fit("y ~ z", data=TABLE, panel=KEY, **options, **errors)

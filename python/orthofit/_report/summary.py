@@ -22,6 +22,7 @@ _STATISTICS = (
     "adj_r2",
     "r2_within",
     "sigma",
+    "scale",
     "fvalue",
     "aic",
     "bic",
@@ -35,6 +36,21 @@ _COLUMN_FORMATS = {
     "upper": ".5g",
 }
 """The columns of a table of coefficients, each with the format of its numbers."""
+_NAMES_OF_LOSSES = {
+    "squared": "least squares",
+    "absolute": "least absolute deviations",
+    "quantile": "quantile regression",
+    "huber": "Huber M-estimate",
+    "bisquare": "bisquare M-estimate",
+    "distance": "orthogonal distance regression",
+}
+_ERRORS_OF_LOSSES = {
+    "absolute": "Hendricks-Koenker",
+    "quantile": "Hendricks-Koenker",
+    "huber": "M-estimate",
+    "bisquare": "M-estimate",
+    "distance": "known sigma and sigma_x",
+}
 
 
 class SmoothSummary(NamedTuple):
@@ -81,8 +97,15 @@ class Described(NamedTuple):
         return _method_in_words(self.method, bool(self.instrument_notes))
 
     @property
+    def shows_r2(self) -> bool:
+        """Whether the tables show R², which says little of a quantile or of a robust fit."""
+        return self.method.tuning is None and self.method.loss != "quantile"
+
+    @property
     def errors(self) -> str:
         """The kind of standard errors, in words."""
+        if not self.method.is_least_squares:
+            return _ERRORS_OF_LOSSES[self.method.loss]
         kind = self.method.cov_type
         counts = self.counts
         if self.method.clusters and counts:
@@ -147,7 +170,9 @@ def _method_in_words(method: Method, is_instrumented: bool) -> str:
         words.append("generalised")
     if is_instrumented:
         words.append("two-stage")
-    words.append("least squares" if method.loss == "squared" else "least absolute deviations")
+    words.append(_NAMES_OF_LOSSES[method.loss])
+    if method.loss == "quantile" and not isinstance(method.quantile, tuple):
+        words.append(f"at {method.quantile:.12g}")
     return " ".join(words)
 
 
@@ -173,13 +198,16 @@ def _notes(fit: Described) -> list[str]:
     if fit.absorbed:
         goodness += ", within {r2_within:.6g}"
     goodness += ", sigma {sigma:.6g}"
-    notes.append(goodness.format(**statistics))
+    if method.tuning is not None:
+        notes.append(f"Scale {statistics['scale']:.6g}, tuning {method.tuning:g}")
+    elif fit.shows_r2:
+        notes.append(goodness.format(**statistics))
     if not method.has_inference:
-        notes.append("Standard errors are defined only for least squares with no penalty or bound.")
+        notes.append("Standard errors are defined only for a fit with no penalty or bound.")
         return notes
-    criteria = "F {fvalue:.6g}, AIC {aic:.6g}, BIC {bic:.6g}"
-    if fit.instrument_notes:
-        criteria = "F {fvalue:.6g}"
+    criteria = "F {fvalue:.6g}"
+    if method.is_least_squares and not fit.instrument_notes:
+        criteria += ", AIC {aic:.6g}, BIC {bic:.6g}"
     if method.is_known:
         criteria += ", chi² {rss:.6g}"
     notes.append(criteria.format(**statistics))
@@ -187,6 +215,8 @@ def _notes(fit: Described) -> list[str]:
     notes += fit.instrument_notes
     if statistics["rank"] < len(fit.design.names):
         notes.append("nan: the data cannot identify this coefficient.")
+    elif method.quantile is not None and np.isnan(fit.columns["stderr"]).any():
+        notes.append("nan: the rows are too few, or too often tied, to give a density here.")
     return notes
 
 

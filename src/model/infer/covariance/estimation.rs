@@ -2,6 +2,7 @@
 
 use super::clustered::Clustered;
 use super::few_clusters::FewClusters;
+use super::losses::{self, LossCovariance};
 use super::newey_west::NeweyWest;
 use super::reference::JointReference;
 use super::root::Root;
@@ -16,15 +17,16 @@ use crate::factor::householder::{Apply, Qr};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
 use crate::kernel::Tile;
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, copy_of, identity, tabulate};
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, copy_of, identity, tabulate};
 use crate::model::data::Data;
 use crate::model::derived::FitOfSource;
-use crate::model::estimate::{Estimate, Fitter};
+use crate::model::estimate::{Estimate, Fitter, LossDetails};
 use crate::model::infer::statistics::Statistics;
 use crate::model::spec::CovarianceKind;
 use crate::model::summary::Summary;
 use crate::scalar::EPS;
 use crate::solve::inverse::Inverse;
+use crate::solve::reweighted::distance::UncertainRows;
 use crate::solve::{Penalty, TOLERANCE};
 
 /// Under CR2, the whole model is tested only if that takes at most this many restrictions. The work of
@@ -71,7 +73,12 @@ pub fn uncertainty_of(
     if kind == CovarianceKind::Known {
         uncertainty.take_errors_as_known(statistics);
     }
-    if let Some(data) = fitter.data.or(fitter.derived.map(|rows| rows.data))
+    if let Some(data) = fitter.data
+        && let [details] = &estimate.details[..]
+    {
+        let fit = FitWithRows { fitter, data, estimate, triangle, inverse, penalty };
+        fit.replace_for_loss(&mut uncertainty, details, &mut statistics[0])?;
+    } else if let Some(data) = fitter.data.or(fitter.derived.map(|rows| rows.data))
         && let Some(sandwich) = sandwich_of(kind, &fitter.summary, data, residual_df)?
     {
         uncertainty.counts = sandwich.counts();
@@ -166,7 +173,7 @@ impl FitWithRows<'_> {
             if is_testable {
                 let floor = triangle.stored(n, floor);
                 let test = OverallTest::new(&triangle, inverse, constant.as_deref())?;
-                statistics.fvalue = test.wald_f(&triangle, &middle, floor)?;
+                statistics.fvalue = test.wald_f(triangle.z(), &middle, floor)?;
                 if overall_reference.is_none() {
                     overall_reference = test.reference(sandwich)?;
                 }
@@ -187,6 +194,55 @@ impl FitWithRows<'_> {
         uncertainty.classical = Some(bread);
         uncertainty.satterthwaite = sandwich.satterthwaite();
         uncertainty.overall_df = overall_reference.map(|reference| reference.df);
+        Ok(())
+    }
+
+    /// Replaces the classical covariance in `uncertainty` by that of the loss, for the only target.
+    fn replace_for_loss(
+        &self,
+        uncertainty: &mut Uncertainty,
+        details: &LossDetails,
+        statistics: &mut Statistics,
+    ) -> Result<()> {
+        let Self { data, estimate, triangle, inverse, .. } = *self;
+        let Fitter { layout, summary, .. } = self.fitter;
+        let has_no_scatter = statistics.sigma == 0.0 || statistics.df_resid == 0.0;
+        if estimate.rank == 0 || (has_no_scatter && !matches!(details, LossDetails::Distance)) {
+            return Ok(());
+        }
+        let bread = uncertainty.roots.remove(0).added;
+        let design = Design { layout, domains: &estimate.domains, x: &data.x };
+        let coef = estimate.coef_on_domains.col(0);
+        let LossCovariance { scale, middle, unknown } = match details {
+            LossDetails::Robust(moments) => {
+                losses::of_m_estimate(*moments, summary.rows, estimate.rank)?
+            }
+            LossDetails::Quantile(neighbours) => {
+                losses::of_quantile(neighbours, design, data, &bread, inverse.extremes.cond())?
+            }
+            LossDetails::Distance => {
+                let weights = data.weights.as_ref().expect("the estimate had weights");
+                let deviations = data.structure.sigma_x.as_ref().expect("it had sigma_x too");
+                let rows = UncertainRows { design, y: &data.y, weights, deviations };
+                losses::of_nearest_plane(rows, coef, &bread)?
+            }
+        };
+        let is_unknown = unknown.ncols() == estimate.rank;
+        uncertainty.scales[0] = if is_unknown { f64::NAN } else { scale };
+        statistics.fvalue = f64::NAN;
+        if !unknown.is_empty() {
+            uncertainty.unit_leverage_directions = Some(product(bread.all(), unknown.all())?);
+        } else if scale > 0.0 && !statistics.r2.is_nan() {
+            let stored =
+                tabulate(coef.len(), 1, |j, _| triangle.to_user_units(j, coef[j]) / scale)?;
+            let fitted = product(triangle.r(), stored.all())?;
+            let constant = summary.constant_in(&summary.on_domains(layout, &estimate.domains)?);
+            let middle = middle.clone().into();
+            let test = OverallTest::new(triangle, inverse, constant.as_deref())?;
+            statistics.fvalue = test.wald_f(fitted.all(), &middle, 0.0)?;
+        }
+        uncertainty.roots.push(product(bread.all(), middle.all())?.into());
+        uncertainty.classical = Some(bread);
         Ok(())
     }
 
@@ -257,10 +313,10 @@ impl OverallTest {
         copy_of(reflected.rows_range(self.q.ncols() - self.restrictions()..))
     }
 
-    /// Wald's F for the triangle's one target. A direction of `middle` within `floor` of zero has no
-    /// variance.
-    fn wald_f(&self, triangle: &Triangle<f64>, middle: &Root, floor: f64) -> Result<f64> {
-        let fit = self.beyond_constant(&inner(self.q.all(), triangle.z())?)?;
+    /// Wald's F for the `fitted` values of one target, in the rows of the triangle. A direction of
+    /// `middle` within `floor` of zero has no variance.
+    fn wald_f(&self, fitted: View<'_, f64>, middle: &Root, floor: f64) -> Result<f64> {
+        let fit = self.beyond_constant(&inner(self.q.all(), fitted)?)?;
         let root = middle.map(|part| self.beyond_constant(part))?;
         Ok(root.wald(fit, self.restrictions(), floor)?[0])
     }

@@ -52,7 +52,7 @@ pub fn by_operator(
         CrossProducts::of::<f64>(scaling.beside(&no_targets), std::slice::from_ref(&(0..m)))?
             .products;
     let Some(factor) = NormalFactor::new::<f64>(&scaling, products)? else { return Ok(None) };
-    if factor.contraction > LARGEST_OPERATOR_ERROR || !goal.accepts(&factor, m) {
+    if factor.contraction > LARGEST_OPERATOR_ERROR || !goal.accepts(factor.contraction, m) {
         return Ok(None);
     }
     let operator = SolutionOperator::new(&scaling, &factor, goal)?;

@@ -1,6 +1,5 @@
 //! A problem for the normal equations, and its solutions.
 
-use super::factor::NormalFactor;
 use crate::design::{Rows, Weights};
 use crate::matrix::Matrix;
 use crate::scalar::{EPS, EPS32};
@@ -38,14 +37,13 @@ impl Goal {
         self.tolerance > EPS32
     }
 
-    /// Whether the `factor` of this many `rows` is accurate enough. If it is kept, its own errors must be
+    /// Whether a factor of this many `rows`, with this `contraction`, will do. If it is kept, its errors must be
     /// within those that are allowed a QR factorisation in the precision of the results.
-    pub(super) fn accepts(&self, factor: &NormalFactor, rows: usize) -> bool {
+    pub(super) fn accepts(&self, contraction: f64, rows: usize) -> bool {
         /// However many rows there are, a kept factor has at least three digits.
         const LARGEST_KEPT_ERROR: f64 = 1e-3;
         let epsilon = if self.has_single_results() { EPS32 } else { EPS };
-        !self.keeps_factor
-            || factor.contraction <= (8.0 * epsilon * rows as f64).min(LARGEST_KEPT_ERROR)
+        !self.keeps_factor || contraction <= (8.0 * epsilon * rows as f64).min(LARGEST_KEPT_ERROR)
     }
 
     /// Whether a bound in the norm of a whole solution will do for a target. It will not if a few huge

@@ -54,7 +54,7 @@ fn in_precision<R: Precision>(
     let Some(factor) = NormalFactor::new::<R>(scaling, products.remove_columns(order, k))? else {
         return Ok(None);
     };
-    if factor.contraction > WORST_CONTRACTION || !goal.accepts(&factor, b.rows()) {
+    if factor.contraction > WORST_CONTRACTION || !goal.accepts(factor.contraction, b.rows()) {
         return Ok(None);
     }
     let is_suitable = |target: usize| {
