@@ -23,6 +23,6 @@ mod white;
 
 pub use aliasing::Aliasing;
 pub use few_clusters::Satterthwaite;
-pub use root::Root;
+pub use root::{Root, net_length};
 pub use uncertainty::Uncertainty;
 pub(in crate::model) use white::FULL_LEVERAGE;

@@ -4,7 +4,7 @@
 use super::effects::FixedEffects;
 use super::restore::restore;
 use super::within::Within;
-use crate::design::{Compact, Design, Domain, Labels};
+use crate::design::{Compact, Design, Domain, Labels, Layout};
 use crate::error::Result;
 use crate::model::data::Data;
 use crate::model::group::of_summary;
@@ -27,7 +27,7 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
         group.effects = FixedEffects::unknown(&data.structure);
     } else if layout.is_polynomial && spec.objective.is_plain() {
         let fit = |domains: &[Domain]| fit_on(spec, &data, &factors, domains);
-        group = on_domains_or_plain(&domains::choose(layout, &data)?, fit, |group| group)?;
+        group = on_domains_or_plain(layout, &domains::choose(layout, &data)?, fit, |group| group)?;
     } else {
         // A penalty refers to the plain columns.
         group = fit_on(spec, &data, &factors, &[])?;
@@ -38,15 +38,18 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
     Ok(group)
 }
 
-/// Returns the `fit` of a polynomial on `domains`. If that is below full rank, it returns the fit of
-/// the plain powers, whose minimum-norm solution is the one wanted, unless they lose more of the rank.
+/// Returns the `fit` of a polynomial on `domains`, whose group has this `layout`. If the polynomial takes
+/// part in a dependency, it returns the fit of the plain powers, whose minimum-norm solution is the one
+/// wanted, unless they lose more of the rank.
 pub fn on_domains_or_plain<R>(
+    layout: &Layout,
     domains: &[Domain],
     fit: impl Fn(&[Domain]) -> Result<R>,
     group_of: impl Fn(&R) -> &Group,
 ) -> Result<R> {
     let on_domains = fit(domains)?;
-    if group_of(&on_domains).aliased.is_empty() {
+    let Group { domains, aliased, .. } = group_of(&on_domains);
+    if layout.change(&[], domains).leaves_alone(aliased, layout.intercepts) {
         return Ok(on_domains);
     }
     let on_plain_powers = fit(&[])?;
