@@ -42,6 +42,7 @@ bench-all: .venv/built .venv/has-bench
 	$(BENCH) benches.sweep --write
 	$(BENCH) benches.survey --write
 	$(BENCH) benches.sparse_survey --write
+	$(BENCH) benches.breadth --write
 	$(BENCH) benches.stream --write
 	$(BENCH) benches.scaling --write
 

@@ -104,6 +104,7 @@ class Spec:
         cov_type: str | None = None,
         lags: int | None = None,
         drops_null_components: bool = False,
+        has_spectrum: bool = False,
         single: bool = False,
         least_rows: int = 0,
     ) -> Spec: ...
