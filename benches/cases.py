@@ -19,6 +19,7 @@ from benches import (
     panels,
     questions,
     robust,
+    sparse,
     structured,
     tables,
 )
@@ -328,6 +329,7 @@ CASES = [
         0.5,
         1.5,
     ),
+    *sparse.CASES,
     *panels.CASES,
     *robust.CASES,
     *habits.CASES,

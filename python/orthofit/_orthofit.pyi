@@ -34,7 +34,7 @@ def solve_rows(
 ) -> tuple[_Fields, list[float] | None]: ...
 def solve_sparse(
     a: Any, b: _Array, weights: _Array | None, l2: list[float], operator: Any, intercept: bool
-) -> _Fields | None: ...
+) -> tuple[_Fields, list[float] | None] | None: ...
 def polyfit(
     x: _Array, y: _Array, w: _Array | None, degree: int, rcond: float, scaled: bool | None
 ) -> tuple[_Array, _Array, int, _Array, _Array | None]: ...
@@ -104,6 +104,7 @@ class Spec:
         cov_type: str | None = None,
         lags: int | None = None,
         drops_null_components: bool = False,
+        has_spectrum: bool = False,
         single: bool = False,
         least_rows: int = 0,
     ) -> Spec: ...

@@ -22,6 +22,8 @@ const SHARED_MATRIX_COLUMNS: usize = 512;
 const SHARED_PANEL_BYTES: usize = 6 << 20;
 /// The rows of a packed panel that one thread has to itself, which should stay in its L2 cache.
 const PRIVATE_PANEL_ROWS: usize = 256;
+/// The fewest entries that repay a leaf.
+const LEAF_ENTRIES: usize = 1 << 17;
 /// The bytes of the rows that are read at a time, before they are packed.
 const READ_BYTES: usize = 32 << 10;
 
@@ -145,20 +147,25 @@ impl CrossProducts {
             let rows = all.start + rows.start..all.start + rows.end;
             Self::of_panels::<R>(system, &[rows], PRIVATE_PANEL_ROWS)
         };
-        Split::for_sums::<f64>(count, system.order()).reduce(work, leaf, |mut first, second| {
-            first.products += second.products;
-            first
-                .target_squares
-                .iter_mut()
-                .zip(second.target_squares)
-                .for_each(|(sum, more)| *sum += more);
-            Ok(first)
-        })
+        let leaf_rows = (LEAF_ENTRIES / width).max(2 * system.order()).max(2 * PRIVATE_PANEL_ROWS);
+        Split::with_leaves_of::<f64>(count, leaf_rows, width).reduce(
+            work,
+            leaf,
+            |mut first, second| {
+                first.products += second.products;
+                first
+                    .target_squares
+                    .iter_mut()
+                    .zip(second.target_squares)
+                    .for_each(|(sum, more)| *sum += more);
+                Ok(first)
+            },
+        )
     }
 
     /// Packs `panel_rows` rows at a time, and adds their products. Every range of `rows` but the last must
     /// be whole runs.
-    fn of_panels<R: Precision>(
+    pub fn of_panels<R: Precision>(
         system: Augmented<'_>,
         rows: &[Range<usize>],
         panel_rows: usize,

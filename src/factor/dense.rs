@@ -1,10 +1,10 @@
 //! Products, triangular solves and Cholesky on matrices that are held whole, shared among threads.
 
 use crate::error::Result;
-use crate::kernel::{Tile, add_inner, add_inner_upper, subtract_product, vectorized};
+use crate::kernel::{LANES, Tile, add_inner, add_inner_upper, subtract_product, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, copy_of, row_blocks, split_columns,
-    split_rows, zeros,
+    Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, copy_into, copy_of, row_blocks,
+    split_columns, split_rows, zeros,
 };
 use crate::parallel;
 use crate::scalar::{Scalar, sum_of_squares};
@@ -14,7 +14,7 @@ use crate::scalar::{Scalar, sum_of_squares};
 const DENSE_TASK_COLUMNS: usize = 96;
 /// A task that is cut by rows takes this many, which is a multiple of every strip height of the
 /// kernels.
-const DENSE_TASK_ROWS: usize = 384;
+pub const DENSE_TASK_ROWS: usize = 384;
 /// Triangles up to this order are solved by plain substitution.
 const MAX_UNBLOCKED_ORDER: usize = 16;
 /// Blocked Cholesky eliminates at most this many rows at a time. It is the inner dimension of the
@@ -89,11 +89,18 @@ pub fn add_upper<T: Scalar>(c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>) -
     })
 }
 
+/// The right-hand sides in one task of a triangular solve. A few hundred still make several tasks.
+#[inline]
+fn columns_per_solve(columns: usize) -> usize {
+    if columns < 8 * DENSE_TASK_COLUMNS { DENSE_TASK_COLUMNS / 2 } else { DENSE_TASK_COLUMNS }
+}
+
 /// Overwrites `b` with `r⁻¹ b`, by back substitution. Only the upper triangle of `r` is read.
 #[inline]
 pub fn solve_upper<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {
     let work = product_work::<T>(r.nrows(), r.nrows(), b.ncols()) / 2.0;
-    parallel::for_each(column_blocks(b, DENSE_TASK_COLUMNS), work, |(_, b)| {
+    let task_columns = columns_per_solve(b.ncols());
+    parallel::for_each(column_blocks(b, task_columns), work, |(_, b)| {
         substitute_back(r, b);
         Ok(())
     })
@@ -115,17 +122,29 @@ pub fn invert_upper<T: Scalar>(r: View<'_, T>, identity: ViewMut<'_, T>) -> Resu
 #[inline]
 pub fn solve_upper_adjoint<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {
     let work = product_work::<T>(r.nrows(), r.nrows(), b.ncols()) / 2.0;
-    parallel::for_each(column_blocks(b, DENSE_TASK_COLUMNS), work, |(_, b)| {
-        substitute_forward(r, b)
-    })
+    let task_columns = columns_per_solve(b.ncols());
+    parallel::for_each(column_blocks(b, task_columns), work, |(_, b)| substitute_forward(r, b))
 }
 
 /// Overwrites `b` with `(rᴴ r)⁻¹ b`, which solves the normal equations. Only the upper triangle of
 /// `r` is read.
 #[inline]
 pub fn solve_normal<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Result<()> {
-    solve_upper_adjoint(r, b.all_mut())?;
-    solve_upper(r, b)
+    if b.ncols() < DENSE_TASK_COLUMNS || r.ncols() <= MAX_UNBLOCKED_ORDER {
+        solve_upper_adjoint(r, b.all_mut())?;
+        return solve_upper(r, b);
+    }
+    // Many columns repay copies whose vectors do not cross cache lines.
+    let work = product_work::<T>(r.nrows(), r.nrows(), b.ncols());
+    let r = Tile::copy_of(r)?;
+    let task_columns = columns_per_solve(b.ncols());
+    parallel::for_each(column_blocks(b, task_columns), work, |(_, b)| {
+        let mut aligned = Tile::copy_of(b.all())?;
+        substitute_forward(r.view(), aligned.view_mut())?;
+        substitute_back(r.view(), aligned.view_mut());
+        copy_into(b, aligned.view());
+        Ok(())
+    })
 }
 
 /// Returns `a / b`, without the overflow that squaring a complex `b` would risk.
@@ -144,11 +163,56 @@ fn halfway(order: usize) -> usize {
     (order / 2).next_multiple_of(MAX_UNBLOCKED_ORDER / 2)
 }
 
+/// Calls `substitute` on the rows of [`LANES`] columns of `b` at a time, so that it works on whole
+/// vectors. Returns the few columns that are left.
+#[inline(always)]
+fn substitute_in_lanes<T: Scalar>(
+    b: ViewMut<'_, T>,
+    substitute: impl Fn(&mut [[T; LANES]; MAX_UNBLOCKED_ORDER]),
+) -> ViewMut<'_, T> {
+    let count = b.ncols() / LANES * LANES;
+    if count == 0 {
+        return b;
+    }
+    let (mut whole, rest) = split_columns(b, count);
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut rows = [[T::ZERO; LANES]; MAX_UNBLOCKED_ORDER];
+            for first in (0..count).step_by(LANES) {
+                for lane in 0..LANES {
+                    let pairs = rows.iter_mut().zip(whole.col(first + lane));
+                    pairs.for_each(|(row, &entry)| row[lane] = entry);
+                }
+                substitute(&mut rows);
+                for lane in 0..LANES {
+                    let pairs = whole.col_mut(first + lane).iter_mut().zip(&rows);
+                    pairs.for_each(|(entry, row)| *entry = row[lane]);
+                }
+            }
+        },
+    );
+    rest
+}
+
 /// Overwrites `b` with `r⁻¹ b` on the calling thread. A large triangle is halved recursively, so
 /// that most of the work is in matrix products.
-fn substitute_back<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) {
+fn substitute_back<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) {
     let n = r.ncols();
     if n <= MAX_UNBLOCKED_ORDER {
+        let mut b = substitute_in_lanes(
+            b,
+            #[inline(always)]
+            |rows| {
+                for j in (0..n).rev() {
+                    let x = rows[j].map(|entry| divide(entry, r[(j, j)]));
+                    rows[j] = x;
+                    for (row, &r) in rows.iter_mut().zip(&r.col(j)[..j]) {
+                        (0..LANES).for_each(|lane| row[lane] -= r * x[lane]);
+                    }
+                }
+            },
+        );
         for j in (0..n).rev() {
             let above = &r.col(j)[..j];
             let pivot = r[(j, j)];
@@ -170,9 +234,22 @@ fn substitute_back<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) {
 
 /// Overwrites `b` with `r⁻ᴴ b` on the calling thread. A large triangle is halved recursively, so
 /// that most of the work is in matrix products.
-fn substitute_forward<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Result<()> {
+fn substitute_forward<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Result<()> {
     let n = r.ncols();
     if n <= MAX_UNBLOCKED_ORDER {
+        let mut b = substitute_in_lanes(
+            b,
+            #[inline(always)]
+            |rows| {
+                for j in 0..n {
+                    let mut rest = rows[j];
+                    for (x, r) in rows.iter().zip(&r.col(j)[..j]) {
+                        (0..LANES).for_each(|lane| rest[lane] -= r.conjugate() * x[lane]);
+                    }
+                    rows[j] = rest.map(|entry| divide(entry, r[(j, j)].conjugate()));
+                }
+            },
+        );
         for j in 0..n {
             let above = &r.col(j)[..j];
             let pivot = r[(j, j)].conjugate();

@@ -47,6 +47,22 @@ def test_degree_ten_on_ten_million_points():
 
 
 @linux_only
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("rows", "columns", "targets"), [(100_000, 200, 1), (1000, 5, 20_000)])
+def test_the_normal_equations_copy_neither_side(rows, columns, targets, dtype):
+    setup = (
+        "from orthofit.sklearn import LinearRegression, Ridge; "
+        f"x, y = (rng.random(({rows}, count), '{dtype}') for count in ({columns}, {targets})); "
+        "gaps = y.copy(); gaps[-1, ::5] = np.nan"
+    )
+    calls = (
+        "of.solve(x, y); of.lstsq(x, y); of.fit(x, y).tvalues; Ridge().fit(x, y); "
+        "LinearRegression().fit(x, y).singular_; of.fit(x, gaps, missing='drop')"
+    )
+    assert extra_mb(setup, calls) <= LIMIT_MB
+
+
+@linux_only
 def test_lags_are_not_gathered():
     assert extra_mb("x = y = rng.random(1_000_000)", "of.autoregress(y, 20)") <= LIMIT_MB
 
@@ -116,6 +132,16 @@ def test_panels_hold_a_few_numbers_for_each_row(call):
 def test_many_fits_hold_at_most_their_output_again_and_an_index(call, fits):
     setup = "x, y, k = rng.random((10**6, 5)), rng.random(10**6), rng.integers(10**4, size=10**6)"
     assert extra_mb(setup, f"of.{call}") <= 2 * 8 * (17 * fits + 2) + 8
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("options", "limit"), [("cov_type='HC1'", 8), ("absorb=f, cluster=f[1]", 64)]
+)
+def test_neither_stage_of_a_fit_with_instruments_forms_its_columns(options, limit):
+    setup = "x, y, z = rng.random((10**6, 5)), rng.random(10**6), rng.random((10**6, 2)); "
+    setup += "x[:, 0] += z[:, 0]; f = [rng.integers(n, size=10**6) for n in (100_000, 1000)]"
+    assert extra_mb(setup, f"of.fit(x, y, endogenous=0, instruments=z, {options})") <= limit
 
 
 def test_the_size_of_a_fit_does_not_grow_with_the_rows():

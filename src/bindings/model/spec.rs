@@ -207,7 +207,7 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, loss=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, single=false, least_rows=0))]
+    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, loss=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, has_spectrum=false, single=false, least_rows=0))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,
@@ -221,6 +221,7 @@ impl Spec {
         cov_type: Option<&str>,
         lags: Option<usize>,
         drops_null_components: bool,
+        has_spectrum: bool,
         single: bool,
         least_rows: usize,
     ) -> PyResult<Self> {
@@ -271,6 +272,7 @@ impl Spec {
             objective,
             covariance,
             drops_null_components,
+            has_spectrum,
             has_single_results: single,
             least_rows,
         }))

@@ -18,8 +18,16 @@ impl Marks {
         ))
     }
 
-    pub fn set(&self, row: usize) {
-        self.0[row / WORD_BITS].fetch_or(1 << (row % WORD_BITS), Ordering::Relaxed);
+    /// Marks the row `first + i` for each bit `i` that is set in `word`.
+    pub fn set(&self, first: usize, word: u64) {
+        let shifted = u128::from(word) << (first % WORD_BITS);
+        for (index, bits) in
+            (first / WORD_BITS..).zip([shifted as u64, (shifted >> WORD_BITS) as u64])
+        {
+            if bits != 0 {
+                self.0[index].fetch_or(bits, Ordering::Relaxed);
+            }
+        }
     }
 
     /// The rows that are marked in `self` or in `other`, as a bit mask in 64-bit words.
@@ -203,7 +211,7 @@ mod tests {
     fn a_mask_lists_the_rows_that_were_not_marked() {
         let dropped = |row: usize| row % 7 == 3 || (60..200).contains(&row);
         let marks = Marks::new(300).unwrap();
-        (0..300).filter(|&row| dropped(row)).for_each(|row| marks.set(row));
+        (0..300).filter(|&row| dropped(row)).for_each(|row| marks.set(row, 1));
         let set = RowSet::without(300, &marks.union(&marks));
         let kept = (0..300).filter(|&row| !dropped(row));
         let kept: Vec<_> = kept.collect();
