@@ -224,6 +224,7 @@ def fit(
     cluster: Any = None,
     lags: int | None = None,
     time: Any = None,
+    panel: Any = None,
     sigma: Any = None,
     missing: Missing = "drop",
     min_obs: int | None = None,
@@ -246,7 +247,7 @@ def fit(
         In any form that ``x`` may take.
     weights, sigma : optional
         As in `orthofit.fit`, or the name of a coordinate, or a DataArray that broadcasts to ``y``.
-    absorb, cluster, time : optional
+    absorb, cluster, time, panel : optional
         As in `orthofit.fit`, or the names of coordinates, or DataArrays along ``dim``.
     missing : {"drop", "raise"}
         Gaps are dropped by default, as they are in xarray's own reductions.
@@ -271,6 +272,7 @@ def fit(
         cluster=along.labels(cluster, "cluster"),
         time=along.column(time, "time"),
         sigma=sigma,
+        panel=along.labels(panel, "panel"),
     )
     spec = Spec(l2, l1, bounds, standardize, loss, cov_type, lags)
     spec = spec.with_relations(relations, weights)

@@ -180,6 +180,10 @@ def thinned():
         {"l1": 0.1},
         {"loss": "absolute"},
         {"absorb": GROUP},
+        {"cluster": np.arange(ROWS) // 2, "cov_type": "CR2"},
+        {"cluster": np.arange(ROWS) // 2, "cov_type": "CR3", "absorb": GROUP},
+        {"panel": (GROUP, np.arange(ROWS) // 4), "cov_type": "DK"},
+        {"panel": (GROUP, np.arange(ROWS) // 4), "cov_type": "HAC"},
     ],
     ids=lambda options: "".join(options),
 )
@@ -199,6 +203,10 @@ def test_a_target_below_min_obs_is_nan_and_disturbs_no_other(options):
         assert not each.rank[~is_long].any()
         assert_allclose(each.coef[:, is_long], expected.coef, rtol=1e-10)
         assert str(each.summary())
+        if expected._method.has_inference:
+            assert np.isnan(each.pvalues[:, ~is_long]).all()
+            assert_allclose(each.conf_int()[..., is_long], expected.conf_int(), rtol=1e-9)
+            assert_allclose(each.test("x0 = x1").pvalue[is_long], expected.test("x0 = x1").pvalue)
 
 
 @pytest.mark.filterwarnings("error", "ignore:Mean of empty slice")
@@ -229,6 +237,16 @@ def test_min_obs_hides_no_bad_entry_and_must_be_a_count():
         of.fit(X, CUBE, min_obs=-1)
     with pytest.raises(TypeError, match="min_obs must be an integer"):
         of.fit(X, CUBE, min_obs=0.5)
+
+
+def test_varying_slopes_take_min_obs():
+    cube, counts = thinned()
+    table = {"x": X[:, 0], "t": X[:, 1], "g": GROUP % 2}
+    table |= {"short": cube[:, 0, 1, 3], "long": cube[:, 2, 1, 3]}
+    model = of.fit("short + long ~ x | g[t]", data=table, missing="drop", min_obs=12)
+    alone = of.fit("long ~ x | g[t]", data=table, missing="drop")
+    assert model.nobs.tolist() == [counts[0, 1, 3], counts[2, 1, 3]]
+    assert_allclose(model.predict(table), np.c_[np.full(ROWS, np.nan), alone.predict(table)])
 
 
 @pytest.mark.filterwarnings("ignore")

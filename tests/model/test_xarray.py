@@ -1,5 +1,6 @@
 """`orthofit.xarray.fit`, and DataArrays anywhere else in the library."""
 
+import inspect
 import pickle
 
 import cftime
@@ -157,6 +158,11 @@ def test_x_may_be_held_in_many_ways(x):
         ({"l2": 5.0, "standardize": True}, None),
         ({"loss": "absolute"}, None),
         ({"bounds": (0, None)}, None),
+        ({"cluster": np.arange(STEPS) // 3, "cov_type": "CR2"}, None),
+        (
+            {"panel": ("season", "time"), "cov_type": "DK"},
+            {"panel": (CUBE.season.values, CUBE.time.values), "cov_type": "DK"},
+        ),
         ({"endogenous": [0], "instruments": DAYS + 50 * CUBE.rain}, None),
     ],
     ids=lambda options: " ".join(options or ""),
@@ -165,6 +171,11 @@ def test_options_mean_what_they_do_in_fit(given, plain):
     found = fit(CUBE.chunk(lat=2), "time", **given).compute()
     assert_agrees_with_fit(found, **(plain or given))
     assert ("stderr" in found) == given.keys().isdisjoint({"l2", "bounds", "loss"})
+
+
+def test_it_has_every_option_of_fit():
+    options, ours = (set(inspect.signature(own).parameters) for own in (of.fit, fit))
+    assert options - ours == {"data", "progress"}
 
 
 @pytest.mark.parametrize("role", ["weights", "sigma"])
