@@ -335,8 +335,12 @@ pub enum FoldRoute {
 /// The ways to score these `objectives` on folds. The last one never declines.
 pub fn fold_routes(shape: Shape, objectives: &[Objective<'_>]) -> impl Iterator<Item = FoldRoute> {
     let Shape { rows, columns, targets, intercepts, .. } = shape;
-    let is_uniform_ridge =
-        |objective: &Objective<'_>| objective.uniform_l2(intercepts).is_some_and(|l2| l2 > 0.0);
+    let is_uniform_ridge = |objective: &Objective<'_>| {
+        objective.is_ridge()
+            && !objective.is_averaged
+            && objective.is_standardized == objectives[0].is_standardized
+            && objective.l2.uniform(intercepts).is_some()
+    };
     // The directions take as much room as a target for each column. They read all the rows for each
     // fold, which costs more than solving every candidate if the rows are very many.
     let projects = targets >= (columns.min(rows) / 4).max(64)

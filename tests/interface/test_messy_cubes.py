@@ -89,6 +89,10 @@ def each_target_is_scored_as_if_alone(rng):
     slack = max(truth.slack for truth in truths)
     errors = selection.validation_error[:, 0], alone.validation_error
     assert_allclose(*np.sqrt(errors), rtol=1e-7, atol=10 * slack)
+    scaled = options | {"standardize": True}
+    among_many = of.cross_validate(table.x, y, per_target=True, **scaled).validation_error[:, 0]
+    errors = among_many, of.cross_validate(table.x, table.y, **scaled).validation_error
+    assert_allclose(*np.sqrt(errors), rtol=1e-7, atol=10 * slack, err_msg="standardised")
     chosen = truths[grid.index(selection.best_params["l2"][0])]
     chosen.check_values(selection.best.predict(chosen.table.x)[:, 0], "the best")
 

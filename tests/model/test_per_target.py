@@ -121,6 +121,21 @@ def test_the_losses_of_many_targets_keep_their_digits(name):
     assert_allclose(selection.validation_error, expected, rtol=1e-9)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_each_fold_of_many_targets_is_standardised_on_its_own_rows(intercept):
+    x, y = problem(60, 6, 70)
+    x = (x + 1) * [1e-6, 1, 1, 30, 1e5, 1]
+    cv = np.arange(60) % 3
+    options = {"l2": GRID, "cv": cv, "standardize": True, "intercept": intercept}
+    selection, steps = traced(x, y, per_target=True, **options)
+    assert "Directions" in steps
+    by_fold = [
+        by_numpy(x / x[train].std(axis=0), y, [(train, test)], intercept=intercept)
+        for train, test in splits_of(cv, 60)
+    ]
+    assert_allclose(selection.validation_error, np.mean(by_fold, axis=0), rtol=1e-9)
+
+
 def test_many_targets_give_the_same_bits_on_any_number_of_threads():
     x, y = problem(400, 100, 500)
     before = of.get_num_threads()

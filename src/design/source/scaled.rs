@@ -6,8 +6,8 @@ use crate::kernel::scale_columns;
 use crate::matrix::{ColumnsMut, ViewMut};
 use crate::scalar::Scalar;
 
-/// `source` with column `j` multiplied by `factors[j]`. The factors should be powers of two or
-/// zero, so that nothing is rounded.
+/// `source` with column `j` multiplied by `factors[j]`. Nothing is rounded if the factors are
+/// powers of two or zero.
 pub struct Scaled<'a, T> {
     pub source: &'a dyn Rows<T>,
     pub factors: &'a [f64],

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{Grid, ValidationScores};
-use crate::design::{Design, RowSet, Rows};
+use crate::design::{Design, RowSet, Rows, Scaled};
 use crate::error::Result;
-use crate::kernel::Tile;
+use crate::kernel::{Tile, scale_columns};
 use crate::matrix::{Columns, ColumnsMut, Matrix};
 use crate::model::data::Data;
-use crate::model::estimate::{Estimator, Fitter, uniform_ridge};
+use crate::model::estimate::Fitter;
 use crate::model::summary::Summary;
 use crate::model::uneven;
 use crate::parallel;
+use crate::solve::Objective;
+use crate::solve::penalty::path::RidgePath;
 use crate::solve::penalty::path_losses::PathLosses;
-use crate::solve::plan::Wanted;
 use crate::solve::uneven::Task;
 
 /// The targets of one task, which are a whole number of register blocks of the matrix products.
@@ -26,6 +27,7 @@ pub(super) type ListedFold = (Vec<usize>, Vec<usize>);
 
 /// Scores one group of targets on all the `folds`, and on its own rows if that is wanted. It declines,
 /// and leaves `scores` as they were, unless every fold has rows and one SVD serves all its candidates.
+/// Those must be uniform ridges, and either all standardised or none.
 pub(super) fn score(
     grid: &Grid<'_>,
     group: &Data<'_>,
@@ -62,25 +64,18 @@ fn losses_of(
     let layout = grid.layout;
     let training_rows = train.len();
     let listed = [&train, test].concat();
+    let of_objective = |objective: &Objective<'_>| objective.l2.of(layout.intercepts);
+    let penalties = Vec::from_iter(grid.objectives.iter().map(of_objective));
     // The path does not depend on the targets, so one stands for them all.
-    let summary = Summary::of(layout, &group.of_targets(&[0]).with_rows(RowSet::List(train)))?;
-    uneven::check_design(Task::CrossValidation, &summary)?;
-    let fitter = Fitter::new(layout, &summary, None)?;
-    let penalties: Option<Vec<f64>> =
-        grid.objectives.iter().map(|objective| uniform_ridge(&fitter, objective)).collect();
-    let Some(penalties) = penalties else { return Ok(None) };
-    if fitter.is_doubtful()? {
-        return Ok(None);
-    }
-    let estimator = Estimator::new(&fitter, grid.objectives, Wanted::Coefficients);
-    let path = estimator.into_ridge_path(&grid.objectives[0])?;
-    let Some(path) = path.filter(|path| path.rank() > layout.intercepts) else { return Ok(None) };
+    let training = group.of_targets(&[0]).with_rows(RowSet::List(train));
+    let Some((path, factors)) = path_of(grid, &training, &penalties)? else { return Ok(None) };
 
     let rows = group.with_rows(RowSet::List(listed.clone()));
     let weights = rows.weights_or_ones()?;
     let roots = Vec::from_iter(weights.iter().map(|weight| weight.sqrt()));
     let design = Design { layout, domains: &[], x: &rows.x };
-    let scorer = PathLosses::new(&path, &penalties, (&design, &roots), training_rows)?;
+    let columns = Scaled { source: &design, factors: &factors };
+    let scorer = PathLosses::new(&path, &penalties, (&columns, &roots), training_rows)?;
 
     // It is quicker to read all the rows in their order, and then to pick among them in the cache.
     let first_row = listed.iter().copied().fold(usize::MAX, usize::min);
@@ -110,4 +105,33 @@ fn losses_of(
     grid.counter.fetch_add(1, Ordering::Relaxed);
     let scored = if test.is_empty() { 0 } else { training_rows };
     Ok(Some((losses, weights.as_slice()[scored..].iter().sum())))
+}
+
+/// Returns the path of the `training` rows, and the factor by which it takes each column. Standardised
+/// penalties are uniform on columns of unit variance.
+fn path_of(
+    grid: &Grid<'_>,
+    training: &Data<'_>,
+    penalties: &[f64],
+) -> Result<Option<(RidgePath, Vec<f64>)>> {
+    let layout = grid.layout;
+    let summary = Summary::of(layout, training)?;
+    uneven::check_design(Task::CrossValidation, &summary)?;
+    let fitter = Fitter::new(layout, &summary, None)?;
+    if summary.triangle.graded.is_some()
+        || fitter.is_doubtful()?
+        || fitter.has_dependent_powers()?
+    {
+        return Ok(None);
+    }
+    let mut plain = fitter.plain()?;
+    let mut factors = vec![1.0; layout.columns()];
+    if grid.objectives[0].is_standardized {
+        let deviations = fitter.summary.deviations(layout)?;
+        (layout.intercepts..factors.len()).for_each(|j| factors[j] = deviations[j].recip());
+        scale_columns(plain.data.columns_mut(0, factors.len()), |j| factors[j]);
+    }
+    let least = penalties.iter().copied().fold(f64::INFINITY, f64::min);
+    let path = RidgePath::new(&plain, layout.intercepts, least)?;
+    Ok(path.filter(|path| path.rank() > layout.intercepts).map(|path| (path, factors)))
 }
