@@ -13,12 +13,14 @@ pub struct Spec {
     pub layout: Arc<Layout>,
     pub objective: Objective<'static>,
     /// The kind of covariance. If it is `None`, only the coefficients and the rank are found.
-    /// Otherwise the statistics are found too, and the covariance if the objective [is
-    /// plain](Objective::is_plain).
+    /// Otherwise the statistics are found too, and the covariance if the objective [has
+    /// one](Objective::has_covariance).
     pub covariance: Option<CovarianceKind>,
     /// Whether to drop the [null components](crate::model::summary::Summary::null_components) as
     /// rounding noise.
     pub drops_null_components: bool,
+    /// Whether the singular values of the columns may be asked of the fit's reductions.
+    pub has_spectrum: bool,
     /// Whether the coefficients will be rounded to single precision, and so may be found in it.
     pub has_single_results: bool,
     /// A target with fewer observations is not fitted, and its results are NaN.

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 
 import orthofit as of
 from support import exact_lstsq, noise, one
+from support.clusters import Textbook
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -44,6 +45,14 @@ TINY = np.column_stack([T, 1e-12 * U, 2.0**-50 * (np.arange(40) % 3 - 1)])
 CUBE = np.column_stack([Y, GAPPY, U, -Y]).reshape(40, 2, 2)
 
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
+
+
+TRENDS = {
+    "data": TABLE | {"unit": np.arange(40) // 8, "period": np.arange(40) % 8 * 5},
+    "panel": ("unit", "period"),
+    "cluster": "unit",
+    "cov_type": "CR2",
+}
 
 
 def make_samples():
@@ -77,6 +86,10 @@ def make_samples():
         "accumulator-tiny": of.Accumulator().add(TINY[:30], Y[:30]),
         "accumulator-smooth": of.Accumulator(SMOOTH).add(data=rows_of(slice(30))),
         "fit-products": of.fit(PRODUCTS, data=TABLE),
+        "fit-trends": of.fit("y ~ lag(u) | g[t]", **TRENDS),
+        "fit-huber": of.fit(T, Y, loss="huber", tuning=1.0),
+        "fit-quantiles": of.fit("y ~ t", data=TABLE, quantile=[0.3, 0.6]),
+        "fit-sigma-x": of.fit(T, Y, sigma=W, sigma_x=0.5),
         "fit-smooth": of.fit(SMOOTH, data=TABLE),
         "fit-cube": of.fit(T, CUBE, missing="drop", min_obs=35),
     }
@@ -230,6 +243,20 @@ def test_a_fit_of_a_cube_with_a_short_pixel(load):
     assert_allclose(model.predict(T)[:, 1, 0], one(T) @ exact(one(T), U), rtol=1e-12)
 
 
+@pytest.mark.parametrize("load", ["format-5", "today"], indirect=True)
+def test_a_fit_keeps_its_lags_its_slopes_and_its_degrees_of_freedom(load):
+    model = load("fit-trends")
+    rows = np.flatnonzero(np.arange(40) % 8)
+    levels = one(LEVELS)[rows]
+    effects = np.hstack([levels, levels * T[rows, None]])
+    design = np.column_stack([U[rows - 1], effects])
+    assert_allclose(
+        model.predict(TRENDS["data"])[rows], design @ exact(design, Y[rows]), rtol=1e-10
+    )
+    truth = Textbook(design[:, :1], effects, Y[rows], rows // 8)
+    assert_allclose(model.df_test, truth.satterthwaite(), rtol=1e-9)
+
+
 @pytest.mark.parametrize("load", ["format-4", "format-5", "today"], indirect=True)
 def test_an_accumulator_with_fill_values(load):
     model = load("accumulator-filled").add(FILLED[30:], Y[30:]).fit()
@@ -340,3 +367,19 @@ def test_every_stored_field_is_documented():
     states = [sample.__getstate__() for sample in make_samples().values()]
     paths = [path for path in fields(states) if not {"state", "context"} & set(path[:-1])]
     assert {path[-1] for path in paths if f"`{path[-1]}`" not in page} == set()
+
+
+@pytest.mark.parametrize("name", ["fit-huber", "fit-quantiles", "fit-sigma-x"])
+def test_a_fit_keeps_its_loss(name):
+    stored = (SAMPLES / "format-5" / f"{name}.pickle").read_bytes()
+    model, fresh = PlainUnpickler(io.BytesIO(stored)).load(), make_samples()[name]
+    assert_allclose([model.coef, model.stderr], [fresh.coef, fresh.stderr], rtol=1e-10)
+    assert str(model.summary()) == str(fresh.summary())
+
+
+def test_an_absolute_fit_of_format_4_says_that_it_has_no_errors():
+    model = pickle.loads((SAMPLES / "format-4" / "fit-absolute.pickle").read_bytes())
+    assert_allclose(model.predict(T), of.fit(T, Y, loss="absolute").predict(T), rtol=1e-13)
+    assert "least absolute deviations" in str(model.summary())
+    with pytest.raises(ValueError, match="stored without stderr"):
+        _ = model.stderr

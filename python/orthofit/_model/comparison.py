@@ -10,7 +10,7 @@ from orthofit._formula.variables import sources_of
 from orthofit._input.arrays import Array
 from orthofit._input.options import as_count, as_reals
 from orthofit._model.fit import Fit
-from orthofit._model.inference import require_inference
+from orthofit._model.inference import require_inference, require_least_squares
 from orthofit._model.questions.subject import unknown_name
 from orthofit._model.questions.terms import ModelTerms
 from orthofit._report.comparison import STARS, ComparisonStyle, anova_sections, comparison
@@ -90,6 +90,7 @@ def anova(*fits: Fit) -> Anova:
     given = _checked_fits(fits, 2, "anova")
     for fit in given:
         require_inference(fit._method, "anova")
+        require_least_squares(fit._method, "anova", "use the larger fit's test instead")
         if fit._design.endogenous_names:
             raise ValueError(
                 "anova compares sums of squares, which two-stage least squares does not minimise; "

@@ -207,7 +207,7 @@ class TrainingSet:
             parts = [[chunk.copy("K") for chunk in chunks] for chunks in self.x.parts]
             x = self.x._replace(parts=parts)
         weights = None if self.weights is None else self.weights.copy()
-        return replace(self, x=x, y=self.y.copy(), weights=weights)
+        return replace(self, x=x, y=self.y.copy("K"), weights=weights)
 
     def solve_sparse(self, l2: float, targets: list[int]) -> Array | None:
         """Return the ridge coefficients of some ``targets``, from a sparse solver.
@@ -222,12 +222,12 @@ class TrainingSet:
             return None
         y = self.y.reshape(self.count, -1)[:, targets]
         ridge = [l2] * self.width if l2 else []
-        fields = _orthofit.solve_sparse(
+        answer = _orthofit.solve_sparse(
             Compressed.of(self.x), y, weights, ridge, None, self.intercept
         )
-        if fields is None:
+        if answer is None:
             return None
-        coef, *_ = fields
+        (coef, *_), _ = answer
         # The sparse solver puts any intercept last, and every other route has it first.
         return np.roll(coef, int(self.intercept), axis=0)
 

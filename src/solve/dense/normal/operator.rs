@@ -30,6 +30,8 @@ use crate::{interrupt, parallel};
 const MOST_BLOCK_TARGETS: usize = 768;
 /// Up to this many unknowns, reading the targets costs as much as multiplying them.
 const FEW_UNKNOWNS: usize = 96;
+/// With many unknowns, the most targets that are packed together and share each read of the operator.
+const PANEL_TARGETS: usize = 96;
 /// With few unknowns, a product prefetches the targets that lie this many strips further on.
 const STRIPS_AHEAD: usize = 4;
 /// One step of Newton's iteration squares the relative error of the operator, which may be up to this.
@@ -50,9 +52,7 @@ pub fn by_operator(
         CrossProducts::of::<f64>(scaling.beside(&no_targets), std::slice::from_ref(&(0..m)))?
             .products;
     let Some(factor) = NormalFactor::new::<f64>(&scaling, products)? else { return Ok(None) };
-    if factor.contraction > LARGEST_OPERATOR_ERROR
-        || (goal.needs_covariance && !factor.gives_covariance(m))
-    {
+    if factor.contraction > LARGEST_OPERATOR_ERROR || !goal.accepts(factor.contraction, m) {
         return Ok(None);
     }
     let operator = SolutionOperator::new(&scaling, &factor, goal)?;
@@ -69,7 +69,7 @@ struct SolutionOperator<'a> {
     /// The transpose of the Cholesky factor, if residual sums of squares are wanted.
     transposed_factor: Matrix<f64>,
     /// The operator, and in one more row the `roots`, which give the weighted sum of a target.
-    matrix: Matrix<f64>,
+    matrix: Tile<f64>,
     /// The square roots of the weights.
     roots: Vec<f64>,
     /// The most that a unit vector in one run of rows moves the solution, on columns of unit length.
@@ -97,9 +97,9 @@ impl<'a> SolutionOperator<'a> {
         )?;
         let design = scaling.onto_unknowns(rows);
         let roots = Weights::roots(scaling.problem.weights, 0, m)?;
-        let mut matrix = zeros(p + 1, m)?;
-        matrix.row_mut(p).copy_from_slice(&roots);
-        let mut operator = matrix.rows_mut(0, p);
+        let mut matrix = Tile::new(p + 1, m)?;
+        matrix.view_mut().row_mut(p).copy_from_slice(&roots);
+        let mut operator = matrix.top_mut(p);
         copy_into(operator.all_mut(), design.all());
         factor.solve(operator.all_mut())?;
         let mut error = factor.contraction;
@@ -112,7 +112,7 @@ impl<'a> SolutionOperator<'a> {
             }
             let mut defect = identity(p, p)? - of_ridge;
             subtract(defect.all_mut(), operator.all(), adjoint_of(design.all())?.all())?;
-            operator += product(defect.all(), operator.all())?;
+            correct(operator.all_mut(), defect)?;
             error *= error;
         }
         let largest_response = largest_run_norm(operator.all(), &factor.lengths)?;
@@ -146,20 +146,24 @@ impl<'a> SolutionOperator<'a> {
         let mut in_single = None;
         if self.goal.has_single_results() && self.goal.rss_tolerance.is_none() {
             // The first few targets show whether single precision suits them.
-            let packed = Packed::<f32>::of_transpose(self.matrix.all())?;
+            let packed = Packed::<f32>::of_transpose(self.matrix.view())?;
             let first_fits = &mut fits[..k.min(f32::STRIP_COLUMNS)];
             self.solve_block(&packed, 0, zeros(p, first_fits.len())?.all_mut(), first_fits)?;
             in_single = are_solved(first_fits).then_some(packed);
         }
         let in_double = OnceLock::new();
         let packed_in_double =
-            || once(&in_double, || Packed::<f64>::of_transpose(self.matrix.all()));
+            || once(&in_double, || Packed::<f64>::of_transpose(self.matrix.view()));
         if in_single.is_none() {
             packed_in_double()?;
         }
         // A block is whole strips. There are enough blocks for many threads, and their products stay in cache.
-        let most = MOST_BLOCK_TARGETS.min(MOST_BLOCK_TARGETS * FEW_UNKNOWNS / 2 / p);
-        let block_targets = (k / 64).min(most).max(1).next_multiple_of(f32::STRIP_COLUMNS);
+        let block_targets = if p < FEW_UNKNOWNS {
+            (k / 64).min(MOST_BLOCK_TARGETS).min(MOST_BLOCK_TARGETS * FEW_UNKNOWNS / 2 / p)
+        } else {
+            (k / 24).min(PANEL_TARGETS)
+        };
+        let block_targets = block_targets.max(1).next_multiple_of(f32::STRIP_COLUMNS);
         let work = product_work::<f64>(m, p + 12, k);
         let x = parallel::by_column_blocks(
             (p, k),
@@ -214,7 +218,9 @@ impl<'a> SolutionOperator<'a> {
                 *y = whole;
             }
         }
-        let roundings = PRODUCT_ROUNDINGS * R::EPSILON + 4.0 * EPS * factor.gradient_gain;
+        // Each column of the operator has rounding errors of its own, which Newton's step cannot remove.
+        let roundings = PRODUCT_ROUNDINGS * R::EPSILON
+            + 4.0 * EPS * factor.gradient_gain.max(factor.inverse_norm);
         let per_weight = factor.total_weight().sqrt().recip();
         let weight_unit = scaling.weight_unit();
         let [shifts, scales, small_steps, squares, sums, rss, lengths, shifted_lengths] = [
@@ -237,7 +243,7 @@ impl<'a> SolutionOperator<'a> {
                     let error = roundings * self.largest_response * size
                         + self.error * shifted_lengths[target].sqrt();
                     let error =
-                        if error == 0.0 { 0.0 } else { error / lengths[target].sqrt() + EPS };
+                        if error == 0.0 { EPS } else { error / lengths[target].sqrt() + EPS };
                     let has_underflowed =
                         (size == 0.0) & (shifted_lengths[target] + sums[target].abs() > 0.0);
                     let is_solved = goal
@@ -271,13 +277,18 @@ impl<'a> SolutionOperator<'a> {
     ) -> Result<Vec<f64>> {
         let width = R::STRIP_COLUMNS;
         let has_few_unknowns = products.ncols() <= FEW_UNKNOWNS;
-        // With few unknowns, a run of one strip is packed and multiplied in the L1 cache.
-        let panel_rows = if has_few_unknowns { RUN_ROWS } else { 8 * RUN_ROWS };
-        let mut panel = Packed::<R>::new(panel_rows, width)?;
+        // With few unknowns, a run of one strip is packed and multiplied in the L1 cache. With many, a
+        // panel of all the targets stays in the L2 cache while the operator streams past it.
+        let (panel_rows, panel_targets) = if has_few_unknowns {
+            (RUN_ROWS, width)
+        } else {
+            (32 * RUN_ROWS / size_of::<R>(), b.columns())
+        };
+        let mut panel = Packed::<R>::new(panel_rows, panel_targets)?;
         let mut scratch = None;
         let mut squares = vec![0.0; b.columns()];
         for (start, roots) in (0..).step_by(panel_rows).zip(self.roots.chunks(panel_rows)) {
-            for (first, rows) in row_blocks(products.all_mut(), width) {
+            for (first, rows) in row_blocks(products.all_mut(), panel_targets) {
                 let targets = first..first + rows.nrows();
                 for (index, mut run) in panel.runs_mut(roots.len()).enumerate() {
                     let roots = &roots[index * RUN_ROWS..][..run.rows];
@@ -290,14 +301,12 @@ impl<'a> SolutionOperator<'a> {
                 } else {
                     None
                 };
-                let of_targets = panel.strip(0..roots.len(), 0).prefetching(upcoming);
-                for (unknown, c) in column_blocks(rows, width) {
-                    add_strip_product(
-                        c,
-                        of_targets,
-                        packed.strip(start..start + roots.len(), unknown),
-                        false,
-                    );
+                for (unknown, columns) in column_blocks(rows, width) {
+                    let of_operator = packed.strip(start..start + roots.len(), unknown);
+                    for (target, c) in row_blocks(columns, width) {
+                        let of_targets = panel.strip(0..roots.len(), target).prefetching(upcoming);
+                        add_strip_product(c, of_targets, of_operator, false);
+                    }
                 }
             }
             interrupt::poll()?;
@@ -360,6 +369,17 @@ impl<'a> SolutionOperator<'a> {
         }
         Ok(rss)
     }
+}
+
+/// Computes `operator += defect * operator`, a block of columns at a time.
+fn correct(operator: ViewMut<'_, f64>, defect: Matrix<f64>) -> Result<()> {
+    let work = product_work::<f64>(defect.nrows(), defect.ncols(), operator.ncols());
+    let negated = Tile::copy_of((-defect).all())?;
+    parallel::for_each(column_blocks(operator, RUN_ROWS), work, |(_, block)| {
+        let before = Tile::copy_of(block.all())?;
+        subtract_product(block, negated.view(), before.view());
+        Ok(())
+    })
 }
 
 /// An estimate of the largest 2-norm of a run of columns of `diag(lengths) operator`.
