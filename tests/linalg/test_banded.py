@@ -123,6 +123,23 @@ def test_gcv_on_a_long_signal_has_the_least_score():
     )
 
 
+@pytest.mark.parametrize("order", [2, 3, 4])
+def test_what_the_penalty_does_not_see_does_not_move_the_chosen_weight(order):
+    y = np.round(2**16 * signal(seeded("offset"), 3000, 0.1)) / 2**16
+    options = {"penalty": differences(3000, order), "l2": "gcv"}
+    plain = by_band(sp.eye(3000), y, **options)
+    moved = by_band(sp.eye(3000), y + 1e8 + 1e3 * np.arange(3000), **options)
+    assert moved.l2 == pytest.approx(plain.l2, rel=1e-3)
+
+
+@pytest.mark.parametrize("l2", [1e4, "gcv"])
+def test_a_long_gap_at_the_end_leaves_the_rest_as_it_is(l2):
+    y, is_seen = signal(seeded("end"), 3000), np.arange(3000) < 1000
+    whole = by_band(sp.eye(3000), y, weights=is_seen, penalty=differences(3000, 4), l2=l2)
+    seen = by_band(sp.eye(1000), y[:1000], penalty=differences(1000, 4), l2=l2)
+    assert_allclose(whole.x[:1000], seen.x, rtol=0, atol=1e-5 if l2 == "gcv" else 1e-12)
+
+
 @pytest.mark.parametrize("l2", [30.0, 1e18, "gcv"])
 @pytest.mark.parametrize("count", [3, 4, 19])
 def test_each_target_has_the_answer_that_it_has_alone(l2, count):

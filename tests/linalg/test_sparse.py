@@ -209,6 +209,41 @@ def test_one_hot_columns_beside_an_intercept(seed):
     assert model.intercept_ == pytest.approx(5, abs=1e-9)
 
 
+@pytest.mark.parametrize("shape", [(700, 260), (2500, 900)])
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_dependencies_that_hold_to_single_precision_are_not_fitted(shape, is_wide):
+    first = scattered(rng := seeded("single", shape), *shape, 5).tocsc()
+    a = sp.hstack([first, 0.3 * first[:, :40]], "csr")
+    a = sp.csr_array(a.T) if is_wide else a
+    b = rng.normal(size=a.shape[0])
+    expected = sp.linalg.lsmr(a, b, atol=1e-14, btol=1e-14)[0]
+    found = of.solve(a.astype("f4"), b.astype("f4"))
+    assert norm(found.x - expected) <= 1e-5 * norm(expected)
+    assert found.rank in (None, shape[1])
+
+
+@pytest.mark.parametrize("l2", [1e-6, 1e-12, 1e-20])
+@pytest.mark.parametrize("name", ["flow", "network", "one-hot"])
+def test_a_faint_ridge_is_never_factored(name, l2):
+    a = sp.csr_array(EVERYDAY[name](rng := seeded(name)))
+    b, found = rng.normal(size=a.shape[0]), []
+    assert _orthofit.trace(lambda: found.append(of.solve(a, b, l2=l2))) == ["ConjugateGradients"]
+    expected = sp.linalg.lsmr(a, b, l2**0.5, atol=1e-15, btol=1e-15, conlim=0)[0]
+    assert norm(found[0].x - expected) <= 1e-10 * norm(expected)
+    assert found[0].rank == a.shape[1]
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-14])
+def test_an_offset_in_the_target_moves_only_the_intercept(alpha):
+    from orthofit.sklearn import Ridge
+
+    a = dummies(rng := seeded("offset"), 900, 200, 90, 5)
+    y = rng.integers(-99, 99, 900)
+    plain, moved = (Ridge(alpha).fit(a, y + offset) for offset in (0.0, 2.0**40))
+    assert norm(moved.coef_ - plain.coef_) <= 1e-11 * norm(plain.coef_)
+    assert moved.intercept_ == pytest.approx(2.0**40 + plain.intercept_, rel=1e-15)
+
+
 def test_a_well_conditioned_network_is_never_factored():
     a = incidence(rng := seeded("network"), 10_000, 30_000)
     for matrix in (a, sp.csr_array(a.T)):

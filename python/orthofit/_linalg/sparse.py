@@ -85,7 +85,7 @@ def solve_sparse(
         if answer is not None:
             return answer
         if objective.operator is not None and objective.operator_weights is None:
-            cause = 'unless the problem is banded and has one solution, l2="gcv"'
+            cause = 'unless the problem is banded and far enough from singular, l2="gcv"'
             _require_room_for_triangle(a.shape[1], a.shape[1], cause)
     return _orthofit.solve_rows(matrix, b, weights, objective.dense(), settings)
 

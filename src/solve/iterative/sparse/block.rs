@@ -34,6 +34,18 @@ pub struct Block<'a> {
 }
 
 impl Block<'_> {
+    /// Returns the same blocks, compressed by rows. Those that already are, are borrowed.
+    pub fn all_by_rows<'a>(blocks: &'a [Block<'_>]) -> Result<Vec<Block<'a>>> {
+        let rearranged = |block: &'a Block<'_>| {
+            Ok(Block {
+                matrix: block.matrix.arranged(true)?,
+                weights: block.weights,
+                has_ones: block.has_ones,
+            })
+        };
+        blocks.iter().map(rearranged).collect()
+    }
+
     /// Lists the columns that are [rounding residues](crate::design::tiny), in order.
     pub fn residues(&self) -> Vec<usize> {
         if !self.matrix.has_entries_below(TINY) {

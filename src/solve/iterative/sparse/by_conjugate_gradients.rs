@@ -30,6 +30,8 @@ const MOST_NULL_SHARE: f64 = 1e-11;
 /// That share when there is no other route left.
 const LAST_RESORT_NULL_SHARE: f64 = 1e-6;
 
+/// A ridge is faint if it is at most this share of every column's squared length.
+const FAINT_RIDGE: f64 = 1e-6;
 /// The most pairs of further probes that are run in search of a basis of the null space. They find
 /// that of four factors beside an intercept.
 const MOST_PROBE_PAIRS: usize = 2;
@@ -72,7 +74,10 @@ pub fn solve(problem: &SparseProblem<'_>, is_last_resort: bool) -> Result<Option
     let (rows, columns) = problem.normal.blocks[0].matrix.shape;
     let is_wide = rows < columns && problem.normal.blocks.len() == 1 && !problem.has_uneven_ridge;
 
-    let needs_no_scaling = if is_wide {
+    // It would also scatter the eigenvalues that a faint ridge gives to a null space.
+    let has_faint_ridge =
+        problem.has_uniform_ridge() && largest_part(&problem.normal.ridge) <= FAINT_RIDGE;
+    let needs_no_scaling = if is_wide || has_faint_ridge {
         steps.null_share <= MOST_NULL_SHARE
     } else {
         steps.spread <= ALIKE_SPREAD
@@ -82,32 +87,37 @@ pub fn solve(problem: &SparseProblem<'_>, is_last_resort: bool) -> Result<Option
     if needs_no_scaling && !problem.normal.is_dual && !is_last_resort {
         solve_in_one_run(problem, steps)
     } else {
-        solve_in_two_runs(problem, jacobi, is_last_resort)
+        solve_then_shorten(problem, jacobi, is_last_resort)
     }
 }
 
+/// Runs from zero with `steps` of minimum norm, which never enter a null space.
 fn solve_in_one_run(
     problem: &SparseProblem<'_>,
     steps: MinimumNormSteps<'_>,
 ) -> Result<Option<SparseSolution>> {
-    let Some(ProbedSolutions { mut solutions, probe_remainder }) =
-        problem.solve_with_probe(&problem.solver(steps.preconditioner))?
-    else {
-        return Ok(None);
+    let solver = problem.solver(steps.preconditioner);
+    let (mut solutions, nullity) = if problem.has_uniform_ridge() {
+        // The rank is full, and a probe would take long to show it.
+        let lanes = Vec::from_iter(problem.targets());
+        let Some(solutions) = problem.solve_lanes(&solver, &lanes)? else { return Ok(None) };
+        (solutions, Some(0))
+    } else {
+        let Some(probed) = problem.solve_with_probe(&solver)? else { return Ok(None) };
+        match probed.probe_remainder {
+            None => return problem.finish(probed.solutions, Some(0)).map(Some),
+            Some(remainder) if problem.is_null(&remainder) => (probed.solutions, None),
+            Some(_) => return Ok(None),
+        }
     };
-    let Some(probe_remainder) = probe_remainder else {
-        return problem.finish(solutions, Some(0)).map(Some);
-    };
-    if !problem.is_null(&probe_remainder) {
-        return Ok(None);
-    }
     for solution in &mut solutions {
-        solution.error += steps.null_share * norm(&solution.y);
+        solution.error += steps.null_share * problem.stretches.ratio() * norm(&solution.y);
     }
-    problem.finish(solutions, None).map(Some)
+    problem.finish(solutions, nullity).map(Some)
 }
 
-fn solve_in_two_runs(
+/// Finds a best fit under the `jacobi` preconditioner, and then takes off its part in any null space.
+fn solve_then_shorten(
     problem: &SparseProblem<'_>,
     jacobi: Vec<f64>,
     is_last_resort: bool,

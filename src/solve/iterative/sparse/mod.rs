@@ -60,7 +60,7 @@ pub fn solve(
     let noise = if is_rounded { precision } else { NOISE_FLOOR };
     let is_penalised = blocks.len() > 1 || l2.is_some();
     let is_wide = shape.rows < shape.columns && !is_penalised && !blocks[0].has_ones;
-    if is_wide && let Some(answer) = solve_dual(&blocks[0], &targets, &shape)? {
+    if is_wide && let Some(answer) = solve_dual(&blocks[0], &targets, noise, &shape)? {
         return Ok(Some(answer));
     }
 
@@ -124,11 +124,12 @@ fn clear_non_finite(data: &mut Block<'_>) -> Result<()> {
 fn solve_dual(
     data: &Block<'_>,
     targets: &Targets<'_>,
+    noise: f64,
     primal: &SparseShape,
 ) -> Result<Option<SparseSolution>> {
     let pattern = data.matrix.transposed().row_pattern();
     let budget = Budget::new(SparseCosts::of_dual(primal, pattern.products, pattern.width));
-    let problem = SparseProblem::dual(data, targets.read(0..targets.count())?, budget)?;
+    let problem = SparseProblem::dual(data, targets.read(0..targets.count())?, noise, budget)?;
     // The primal may well iterate where the dual could not, so it comes before an unsought factor.
     let routes = [SparseRoute::ConjugateGradients { is_last_resort: false }, SparseRoute::Cholesky];
     dispatch::try_each(routes, |route| {
@@ -148,10 +149,12 @@ fn solve_primal(
     shape: &SparseShape,
 ) -> Result<Option<SparseSolution>> {
     let has_triangle = plan::routes(shape).any(|route| route == SparseRoute::Triangle);
-    let origins = if blocks[0].has_ones { blocks[0].matrix.centre(noise) } else { Vec::new() };
+    let has_ones = blocks[0].has_ones;
+    let mut scaled = targets.read(0..targets.count())?;
+    let origins = if has_ones { blocks[0].matrix.centre(noise) } else { Vec::new() };
+    let target_origins = if has_ones { scaled.centre(targets.weights)? } else { Vec::new() };
     let budget = Budget::new(SparseCosts::of(shape));
-    let problem =
-        SparseProblem::primal(blocks, targets.read(0..targets.count())?, l2, noise, budget)?;
+    let problem = SparseProblem::primal(blocks, scaled, l2, noise, budget)?;
     let answer = dispatch::try_each(plan::routes(shape), |route| attempt(&problem, route))?;
     // Columns that share a huge row look dependent, and only the triangle can keep such rows apart.
     if answer.as_ref().is_some_and(|answer| !problem.has_full_rank(answer))
@@ -161,24 +164,23 @@ fn solve_primal(
     }
     let Some(mut answer) = answer else {
         let message = "the sparse matrix is too ill conditioned to iterate on, and too large to factor; \
-                       add a ridge with l2, or another penalty";
+                       add a ridge with l2, or strengthen the penalty where the data say least";
         return if has_triangle { Ok(None) } else { Err(Error::Numerical(message.into())) };
     };
-    if !origins.is_empty() {
-        // The intercept makes up for what centring took off the columns.
-        let x = &mut answer.solution.x;
-        for target in 0..x.ncols() {
-            let shift: f64 = origins.iter().map(|&(j, origin)| origin * x.col(target)[j]).sum();
-            x[(shape.columns, target)] -= shift;
-        }
+    // The intercept makes up for what centring took off the columns and the targets.
+    let x = &mut answer.solution.x;
+    for (target, target_origin) in target_origins.into_iter().enumerate() {
+        let shift: f64 = origins.iter().map(|&(j, origin)| origin * x.col(target)[j]).sum();
+        x[(shape.columns, target)] += target_origin - shift;
     }
     Ok(Some(answer))
 }
 
-/// Tries one of the iterative routes, and declines any other.
+/// Tries one of the iterative routes. The band has been tried before, and the triangle is left to the
+/// caller, so both are declined here.
 fn attempt(problem: &SparseProblem<'_>, route: SparseRoute) -> Result<Option<SparseSolution>> {
     problem.stretches.reset();
-    match route {
+    let answer = match route {
         SparseRoute::ConjugateGradients { is_last_resort } => {
             by_conjugate_gradients::solve(problem, is_last_resort)
         }
@@ -187,5 +189,6 @@ fn attempt(problem: &SparseProblem<'_>, route: SparseRoute) -> Result<Option<Spa
             None => Ok(None),
         },
         SparseRoute::Banded | SparseRoute::Triangle => Ok(None),
-    }
+    }?;
+    Ok(answer.filter(|answer| !problem.has_fitted_noise(answer)))
 }

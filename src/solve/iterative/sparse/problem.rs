@@ -118,7 +118,7 @@ impl<'m> SparseProblem<'m> {
     /// Sets up the dual `A Aᵀ u = b`, without the rows that are zero or have weight zero. Every
     /// route declines it unless the other rows are independent, and then their weights do not
     /// matter.
-    pub fn dual(data: &'m Block<'_>, mut targets: ScaledTargets, budget: Budget) -> Result<Self> {
+    pub fn dual(data: &'m Block<'_>, mut targets: ScaledTargets, noise: f64, budget: Budget) -> Result<Self> {
         let weights = RowWeights::Uniform(1.0);
         let transposed = Block { matrix: data.matrix.transposed(), weights, has_ones: false };
         let mut normal =
@@ -139,7 +139,12 @@ impl<'m> SparseProblem<'m> {
             *unfitted = unfitted.ldexp(exponent);
         }
         targets.rescale(weights)?;
-        Ok(Self { unfitted_norms, ..Self::new(normal, targets, budget) })
+        Ok(Self { unfitted_norms, noise, ..Self::new(normal, targets, budget) })
+    }
+
+    /// Whether the only penalty is a ridge that is the same for all the unknowns but an intercept.
+    pub fn has_uniform_ridge(&self) -> bool {
+        self.normal.blocks.len() == 1 && !self.normal.ridge.is_empty() && !self.has_uneven_ridge
     }
 
     /// Returns the number of columns that are not zero.
@@ -150,6 +155,19 @@ impl<'m> SparseProblem<'m> {
     /// Whether `answer` shows that the columns which are not zero are independent.
     pub fn has_full_rank(&self, answer: &SparseSolution) -> bool {
         answer.is_rank_known && answer.solution.rank == self.nonzero_columns()
+    }
+
+    /// The relative noise of the data's entries if they were rounded to single precision and have no
+    /// penalty, and otherwise zero.
+    fn coarse_noise(&self) -> f64 {
+        let is_penalised = self.normal.blocks.len() > 1 || !self.normal.ridge.is_empty();
+        if is_penalised || self.noise <= NOISE_FLOOR { 0.0 } else { self.noise }
+    }
+
+    /// Whether `answer` has used a direction that only the rounding of the entries keeps from being
+    /// a dependency.
+    pub fn has_fitted_noise(&self, answer: &SparseSolution) -> bool {
+        answer.solution.cond * self.coarse_noise() > 1.0
     }
 
     /// Returns the [depth](crate::solve::uneven) of the weighted rows of the data.
@@ -167,6 +185,7 @@ impl<'m> SparseProblem<'m> {
             normal: &self.normal,
             preconditioner,
             filter: None,
+            coarse_noise: self.coarse_noise(),
             budget: &self.budget,
             stretches: &self.stretches,
         }

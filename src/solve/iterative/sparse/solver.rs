@@ -13,7 +13,7 @@ use super::shortest::NullSpaceFilter;
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
-use crate::scalar::EPS;
+use crate::scalar::{EPS, EPS32};
 use crate::solve::iterative::conjugate_gradients::{Operator, SearchDirection, inner, resume};
 use crate::solve::stopping::MOST_REFINEMENTS;
 
@@ -82,6 +82,8 @@ pub struct RefiningSolver<'a> {
     pub preconditioner: Preconditioner<'a>,
     /// The filter that keeps every step orthogonal to the null space, if there is one.
     pub filter: Option<NullSpaceFilter<'a>>,
+    /// The relative noise of entries that were rounded to single precision, or zero.
+    pub coarse_noise: f64,
     pub budget: &'a Budget,
     pub stretches: &'a StretchRange,
 }
@@ -169,6 +171,7 @@ impl RefiningSolver<'_> {
         history: &mut History,
         direction: &mut SearchDirection<LanePair, 2>,
     ) -> Result<Option<Vec<LanePair>>> {
+        let least_stretch = self.stretches.least.load(Relaxed);
         let allows = |steps, left| self.allows(steps, left);
         let mut pace = Pace::new(right, *goal, history, &allows);
         if matches!(self.preconditioner, Preconditioner::Factor(_)) || goal.ends_at_floor {
@@ -182,6 +185,8 @@ impl RefiningSolver<'_> {
         )?;
         pace.failure?;
         if pace.has_stalled {
+            // The stalled iteration has stretched directions that the solution will not use.
+            self.stretches.least.store(least_stretch, Relaxed);
             goal.ends_at_floor = true;
             return self.solve(right, goal, history, direction);
         }
@@ -220,7 +225,7 @@ impl RefiningSolver<'_> {
         let mut history = History::default();
         let mut direction = SearchDirection::fresh(y.len())?;
         let mut lengths = first_lengths;
-        for _ in 0..MOST_REFINEMENTS {
+        for round in 0..MOST_REFINEMENTS {
             let NormalResidual { entries: mut right, objective, .. } = residual;
             let sizes = norms(&right);
             for lane in 0..2 {
@@ -233,6 +238,9 @@ impl RefiningSolver<'_> {
                 }
             }
             goal.reduction = rounds.reduction;
+            if is_diagonal && (round > 0 || self.coarse_noise > 0.0) {
+                goal.floor = both(|lane| self.floor(objective[lane], lengths[lane]));
+            }
             let Some(mut step) = self.solve(&right, &mut goal, &mut history, &mut direction)?
             else {
                 break;
@@ -272,11 +280,15 @@ impl RefiningSolver<'_> {
                 ]));
             }
             residual = self.normal.residual(y, b)?;
-            if is_diagonal {
-                goal.floor = residual.objective.map(|value| EPS / 4.0 * value.sqrt());
-            }
         }
         Ok(None)
+    }
+
+    /// Returns the residual of the normal equations that a dependency leaves if it holds only to the
+    /// rounding of the entries, at a solution with this `objective` and this `length`.
+    fn floor(&self, objective: f64, length: f64) -> f64 {
+        let precision = if self.coarse_noise > 0.0 { EPS32 } else { EPS };
+        precision / 4.0 * objective.sqrt() + (self.coarse_noise / 8.0).powi(2) * length
     }
 
     /// Plans the rounds for starts that have these `lengths`, and residuals of these `sizes`.

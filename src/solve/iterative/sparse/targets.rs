@@ -51,6 +51,31 @@ impl Targets<'_> {
 }
 
 impl ScaledTargets {
+    /// Subtracts its first entry from each target that is nearly constant, which is exact, and returns
+    /// what was subtracted in the user's units. An intercept can then make up for it.
+    pub fn centre(&mut self, weights: RowWeights<'_>) -> Result<Vec<f64>> {
+        let has_weight = |(row, _): &(usize, &mut f64)| weights.of(*row) > 0.0;
+        let mut origins = vec![0.0; self.b.ncols()];
+        for (column, origin) in origins.iter_mut().enumerate() {
+            let target = self.b.col_mut(column);
+            let Some((_, &mut first)) = target.iter_mut().enumerate().find(has_weight) else {
+                continue;
+            };
+            let is_near =
+                |(_, entry): (usize, &mut f64)| (*entry - first).abs() < first.abs() / 4.0;
+            if target.iter_mut().enumerate().filter(has_weight).all(is_near) {
+                target
+                    .iter_mut()
+                    .enumerate()
+                    .filter(has_weight)
+                    .for_each(|(_, entry)| *entry -= first);
+                *origin = first.ldexp(self.exponents[column]);
+            }
+        }
+        self.rescale(weights)?;
+        Ok(origins)
+    }
+
     /// Scales each target to a norm near 1 under these `weights`.
     pub fn rescale(&mut self, weights: RowWeights<'_>) -> Result<()> {
         for (column, exponent) in self.exponents.iter_mut().enumerate() {

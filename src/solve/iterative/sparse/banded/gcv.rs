@@ -5,27 +5,32 @@
 //! derivative by `ln l2`. Then `rss = J - J'`, and `edf = n - (ln det N)'`. Elimination gives `J`
 //! and the determinant with no back substitution. So one differentiated sweep down the band gives
 //! the score at a weight in each SIMD lane, and it stores no factor.
+//!
+//! The rounding errors of `J` grow with the weight times the square of the solution. So the unknowns
+//! are measured from a *pilot*, the solution at a very heavy weight, which takes up any offset or
+//! trend that the penalty does not see.
 
 use std::f64::consts::PI;
 
 use super::band::{BandMatrix, eliminate, for_each_step, substitute_forward};
 use super::number::{BandNumber, Differentiated};
 use super::rows::{add_normal_residual, residual_sum_of_squares};
+use super::solver::{BandSolver, TargetReport};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::{Doubles, LANES, Lanes};
-use crate::matrix::filled;
+use crate::matrix::{as_column_mut, filled};
 use crate::parallel;
-use crate::scalar::EPS;
-use crate::solve::iterative::sparse::block::Block;
+use crate::scalar::{EPS, NOISE_FLOOR};
+use crate::solve::iterative::sparse::block::{Block, RowWeights};
 use crate::solve::iterative::sparse::targets::ScaledTargets;
 use crate::solve::penalty::gcv::{best_point, golden_section_search};
 
 /// The natural logarithm of the least weight of the grid. It is relative to the weight that makes
 /// the penalty as large as the data, and its exponential is 2.5e-13.
 const LEAST_LOG_WEIGHT: f64 = -29.0;
-/// The points of the grid, whose logarithms are 1 apart. The last is 5e21, beyond which the columns
-/// of a smoother would soon count as dependent.
+/// The points of the grid, whose logarithms are 1 apart. The last is 5e21, beyond which rounding
+/// would soon decide the score.
 const BAND_GRID_POINTS: usize = 80;
 /// The Chebyshev points at which the score is interpolated around the best point of the grid. The
 /// score is analytic within `π` of the real line, so they give it to 13 digits.
@@ -33,12 +38,29 @@ const CHEBYSHEV_POINTS: usize = 16;
 /// The rows that a sweep eliminates before it moves its window back to the start of its buffer.
 const ROWS_PER_SLIDE: usize = 32;
 
-/// What the score needs of one target `b`.
-pub struct ReducedTarget {
-    /// The vector `Aᵀ W b`, followed by as many zeros as a band has entries in a row.
+/// How far the logarithm of the pilot's weight is lowered each time that it cannot be factored.
+const PILOT_RETREAT: f64 = 8.0;
+
+/// What the score needs of the data or of the penalty, whose rows are `A` and whose residuals at the
+/// pilot are `r`.
+struct ReducedResiduals {
+    /// The vector `Aᵀ W r`, followed by as many zeros as a band has entries in a row.
     products: Vec<Double>,
-    /// The number `bᵀ W b`.
+    /// The number `rᵀ W r`.
     square: Double,
+}
+
+/// What the score needs of one target.
+pub struct ReducedTarget {
+    of_data: ReducedResiduals,
+    of_penalty: ReducedResiduals,
+}
+
+/// The solver at the heaviest weight of the grid that can be factored.
+pub struct Pilot<'a> {
+    solver: BandSolver<'a>,
+    /// The logarithm of that weight, relative to the balance. The search goes no higher.
+    log_weight: f64,
 }
 
 /// The score of a smoother at one weight.
@@ -70,27 +92,62 @@ impl BandPencil {
         Ok(balance.is_normal().then_some(Self { of_data, of_penalty, observations, balance }))
     }
 
-    /// Returns the normal matrix at the weight `l2`.
-    pub fn at(&self, l2: f64) -> Result<BandMatrix> {
+    /// Factors the normal matrix at the weight `l2`, unless it is singular.
+    pub fn solver<'a>(&self, blocks: &'a [Block<'_>], l2: f64) -> Result<Option<BandSolver<'a>>> {
         let mut normal = BandMatrix::zeros(self.of_data.unknowns, self.of_data.width)?;
         normal.add_multiple(1.0, &self.of_data)?;
         normal.add_multiple(l2, &self.of_penalty)?;
-        Ok(normal)
+        let mut weighted = Block::all_by_rows(blocks)?;
+        weighted[1].weights = RowWeights::Uniform(l2);
+        BandSolver::new(normal, weighted, &[], NOISE_FLOOR)
+    }
+
+    /// Returns `None` if the problem is singular even at the balance.
+    pub fn pilot<'a>(&self, blocks: &'a [Block<'_>]) -> Result<Option<Pilot<'a>>> {
+        // The search may end a step beyond the last point of the grid.
+        let mut log_weight = LEAST_LOG_WEIGHT + BAND_GRID_POINTS as f64;
+        while log_weight > -PILOT_RETREAT {
+            if let Some(solver) = self.solver(blocks, self.balance * log_weight.exp())? {
+                return Ok(Some(Pilot { solver, log_weight }));
+            }
+            log_weight -= PILOT_RETREAT;
+        }
+        Ok(None)
     }
 
     /// Reduces a single target.
-    pub fn reduce(&self, data: &Block<'_>, target: &ScaledTargets) -> Result<ReducedTarget> {
-        let mut products = filled(self.of_data.unknowns + self.of_data.width, 1, Double::ZERO)?;
-        add_normal_residual(data, Some(&target.b), None, &mut products)?;
-        Ok(ReducedTarget { products, square: residual_sum_of_squares(data, &target.b, None)? })
+    pub fn reduce(
+        &self,
+        blocks: &[Block<'_>],
+        pilot: &Pilot<'_>,
+        mut target: ScaledTargets,
+    ) -> Result<ReducedTarget> {
+        let BandMatrix { unknowns, width, .. } = self.of_data;
+        // The score does not depend on the target's unit.
+        target.exponents.fill(0);
+        let mut solution = filled(unknowns, 1, 0.0)?;
+        let report = &mut [TargetReport::default()];
+        pilot.solver.solve::<Double>(&target, as_column_mut(&mut solution), report)?;
+        let mut x = filled(unknowns, 1, Double::ZERO)?;
+        x.iter_mut().zip(solution).for_each(|(x, entry)| *x = entry.into());
+        let reduce = |block, b| {
+            let mut products = filled(unknowns + width, 1, Double::ZERO)?;
+            add_normal_residual(block, b, Some(&x), &mut products)?;
+            Ok(ReducedResiduals { products, square: residual_sum_of_squares(block, b, &x)? })
+        };
+        Ok(ReducedTarget {
+            of_data: reduce(&blocks[0], Some(&target.b))?,
+            of_penalty: reduce(&blocks[1], None)?,
+        })
     }
 
     /// Chooses the weight of each target. They share the sweeps of the grid.
-    pub fn best_weights(&self, targets: &[ReducedTarget]) -> Result<Vec<f64>> {
+    pub fn best_weights(&self, pilot: &Pilot<'_>, targets: &[ReducedTarget]) -> Result<Vec<f64>> {
         let grid = Vec::from_iter((0..BAND_GRID_POINTS).map(|i| LEAST_LOG_WEIGHT + i as f64));
         let mut weights = Vec::new();
         for (target, on_grid) in targets.chunks(1).zip(self.scores(&grid, targets)?) {
-            let values = Vec::from_iter(on_grid.iter().map(|score| score.value));
+            let in_reach = grid.iter().filter(|&&point| point < pilot.log_weight).count();
+            let values = Vec::from_iter(on_grid[..in_reach].iter().map(|score| score.value));
             let centre = grid[best_point(&values, |i| on_grid[i].residual_df, self.observations)];
             let nodes = Vec::from_iter((0..CHEBYSHEV_POINTS).map(|i| centre + chebyshev_point(i)));
             let at_nodes = self.scores(&nodes, target)?.remove(0);
@@ -127,7 +184,9 @@ impl BandPencil {
         let mut rows = filled(length, width, Differentiated::ZERO)?;
         let mut rights = filled(length, targets.len(), Differentiated::ZERO)?;
         let mut objectives =
-            Vec::from_iter(targets.iter().map(|target| Differentiated::constant(target.square)));
+            Vec::from_iter(targets.iter().map(|target| {
+                at_weights(weights, target.of_data.square, target.of_penalty.square)
+            }));
         let mut negated_edf = Doubles::ZERO;
         // Each step brings row `last` into the window, and eliminates the window's first row.
         for_each_step(
@@ -144,12 +203,14 @@ impl BandPencil {
                 let slot = start + last.min(width - 1);
                 let parts = self.of_data.row(last).iter().zip(self.of_penalty.row(last));
                 for (entry, (&of_data, &of_penalty)) in rows[slot * width..].iter_mut().zip(parts) {
-                    let of_penalty = Doubles::splat(of_penalty);
-                    entry.value = Doubles::splat(of_data).plus_product(&weights, &of_penalty);
-                    entry.derivative = weights.times(of_penalty);
+                    *entry = at_weights(weights, of_data, of_penalty);
                 }
                 for (index, target) in targets.iter().enumerate() {
-                    rights[index * length + slot] = Differentiated::constant(target.products[last]);
+                    rights[index * length + slot] = at_weights(
+                        weights,
+                        target.of_data.products[last],
+                        target.of_penalty.products[last],
+                    );
                 }
                 if first.is_none() {
                     return;
@@ -176,8 +237,8 @@ impl BandPencil {
             let residual_df = (negated_edf.lane(lane) + (self.observations as f64).into()).hi;
             let rss = (objective.value.lane(lane) - objective.derivative.lane(lane)).hi;
             // The most that rounding can take off the sum is added, so that no weight wins by it.
-            let rounding =
-                16.0 * EPS * EPS * (unknowns as f64 + multiples.0[lane]) * target.square.hi;
+            let size = target.of_data.square.hi + self.balance * target.of_penalty.square.hi;
+            let rounding = 16.0 * EPS * EPS * (unknowns as f64 + multiples.0[lane]) * size;
             let value = (rss.max(0.0) + rounding) / residual_df.powi(2);
             let is_sound = rss.is_finite() && residual_df > 0.0;
             Score { value: if is_sound { value } else { f64::INFINITY }, residual_df }
@@ -187,6 +248,14 @@ impl BandPencil {
         };
         Ok(objectives.iter().zip(targets).map(of_target).collect())
     }
+}
+
+/// Returns `of_data + weight * of_penalty` at each of the `weights`.
+#[inline(always)]
+fn at_weights(weights: Doubles, of_data: Double, of_penalty: Double) -> Differentiated {
+    let of_penalty = Doubles::splat(of_penalty);
+    let value = Doubles::splat(of_data).plus_product(&weights, &of_penalty);
+    Differentiated { value, derivative: weights.times(of_penalty) }
 }
 
 /// Returns one of the Chebyshev points of the second kind, which run from 1 to -1.

@@ -11,14 +11,14 @@ mod number;
 mod rows;
 mod solver;
 
-use super::block::{Block, RowWeights};
+use super::block::Block;
 use super::targets::Targets;
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::{Doubles, LANES};
 use crate::matrix::{as_column_mut, filled, zeros};
 use crate::parallel;
-use crate::scalar::NOISE_FLOOR;
+
 use crate::solve::Solution;
 use band::BandMatrix;
 use gcv::BandPencil;
@@ -26,14 +26,6 @@ use solver::{BandSolver, TargetReport};
 
 /// The fewest targets that are solved side by side, in SIMD lanes.
 const LEAST_TARGETS_IN_LANES: usize = 4;
-
-/// Returns the same blocks, compressed by rows.
-fn by_rows<'a>(blocks: &'a [Block<'_>]) -> Result<Vec<Block<'a>>> {
-    let rearranged = |block: &'a Block<'_>| {
-        Ok(Block { matrix: block.matrix.arranged(true)?, weights: block.weights, has_ones: false })
-    };
-    blocks.iter().map(rearranged).collect()
-}
 
 /// Solves a problem none of whose rows reaches over more than `width` columns, or declines. `noise`
 /// is the relative noise of the data's entries.
@@ -44,18 +36,16 @@ pub fn solve(
     width: usize,
     noise: f64,
 ) -> Result<Option<Solution<f64>>> {
-    let blocks = &by_rows(blocks)?;
-    let mut normal = BandMatrix::normal_matrix(blocks, width)?;
+    let blocks = Block::all_by_rows(blocks)?;
+    let entries = blocks[0].matrix.entries();
+    let mut normal = BandMatrix::normal_matrix(&blocks, width)?;
     normal.add_to_diagonal(ridge);
     let shape = (normal.unknowns, targets.count());
-    // A heavy penalty makes columns nearly dependent, however exact the data are.
-    let is_penalised = blocks.len() > 1 || !ridge.is_empty();
-    let noise = if is_penalised { NOISE_FLOOR } else { noise };
     let Some(solver) = BandSolver::new(normal, blocks, ridge, noise)? else { return Ok(None) };
 
     let group = if targets.count() >= LEAST_TARGETS_IN_LANES { LANES } else { 1 };
     let mut reports = filled(targets.count(), 1, TargetReport::default())?;
-    let work = 64.0 * (blocks[0].matrix.entries() + shape.0 * width) as f64 * shape.1 as f64;
+    let work = 64.0 * (entries + shape.0 * width) as f64 * shape.1 as f64;
     let groups = reports.chunks_mut(group);
     let x = parallel::by_column_blocks(shape, group, groups, work, |first, out, reports| {
         let scaled = targets.read(first..first + reports.len())?;
@@ -77,8 +67,9 @@ pub fn solve_by_gcv(
     targets: &Targets<'_>,
     width: usize,
 ) -> Result<Option<Solution<f64>>> {
-    let blocks = &by_rows(blocks)?;
+    let blocks = &Block::all_by_rows(blocks)?;
     let Some(pencil) = BandPencil::new(blocks, width)? else { return Ok(None) };
+    let Some(pilot) = pencil.pilot(blocks)? else { return Ok(None) };
     let unknowns = blocks[0].matrix.columns();
     let count = targets.count();
     let mut solution = Solution::new(zeros(unknowns, count)?, Vec::new(), Vec::new(), 0);
@@ -86,15 +77,11 @@ pub fn solve_by_gcv(
     let outcomes = parallel::map_groups(groups, 1024 * unknowns * width, |(group, out)| {
         let indices = group * LANES..count.min((group + 1) * LANES);
         let read = |target: usize| targets.read(target..target + 1);
-        let reduced = indices.clone().map(|target| pencil.reduce(&blocks[0], &read(target)?));
-        let weights = pencil.best_weights(&reduced.collect::<Result<Vec<_>>>()?)?;
+        let reduced = indices.clone().map(|target| pencil.reduce(blocks, &pilot, read(target)?));
+        let weights = pencil.best_weights(&pilot, &reduced.collect::<Result<Vec<_>>>()?)?;
         let mut outcomes = Vec::new();
         for ((target, l2), out) in indices.zip(weights).zip(out.chunks_mut(unknowns)) {
-            let mut weighted = by_rows(blocks)?;
-            weighted[1].weights = RowWeights::Uniform(l2);
-            let Some(solver) = BandSolver::new(pencil.at(l2)?, &weighted, &[], NOISE_FLOOR)? else {
-                return Ok(None);
-            };
+            let Some(solver) = pencil.solver(blocks, l2)? else { return Ok(None) };
             let mut report = [TargetReport::default()];
             solver.solve::<Double>(&read(target)?, as_column_mut(out), &mut report)?;
             outcomes.push((l2, report[0], solver.cond, solver.rank()));

@@ -133,7 +133,7 @@ impl BandNumber for Doubles {
         Doubles::minus_product(self, &a, &b)
     }
 
-    /// This is the fast two-sum, so that a target has the same bits alone and beside others.
+    /// This is the fast two-sum, as for a single number.
     #[inline(always)]
     fn renormalized(self) -> Self {
         let hi = self.hi + self.lo;

@@ -70,17 +70,17 @@ pub fn add_normal_residual<N: TargetNumber>(
     )
 }
 
-/// Returns the weighted sum of the squares of `b - A x`. A missing `x` stands for zeros.
+/// Returns the weighted sum of the squares of `b - A x`. A missing `b` stands for zeros.
 pub fn residual_sum_of_squares<N: TargetNumber>(
     block: &Block<'_>,
-    b: &Matrix<f64>,
-    x: Option<&[N]>,
+    b: Option<&Matrix<f64>>,
+    x: &[N],
 ) -> Result<N> {
     let mut sum = N::ZERO;
     for_each_residual(
         block,
-        Some(b),
-        x,
+        b,
+        Some(x),
         #[inline(always)]
         |row, residual: N| {
             sum = sum.minus_multiple(-block.weight(row), residual.times(residual)).renormalized();

@@ -22,6 +22,11 @@ const SAFE_SQUARED_LENGTHS: std::ops::Range<f64> = 1e-120..1e120;
 /// estimate is this many times under the limit.
 const FULL_RANK_MARGIN: f64 = 4.0;
 
+/// The largest condition number of a penalised problem. A heavy penalty or a long gap makes columns
+/// nearly dependent however exact the data are, so only double-double sets this limit. Rounding
+/// leaves a singular matrix with a condition number above 1e15.
+const MOST_PENALISED_CONDITION: f64 = 5e13;
+
 /// What is known of a solution besides its entries.
 #[derive(Clone, Copy, Default)]
 pub struct TargetReport {
@@ -32,7 +37,7 @@ pub struct TargetReport {
 /// The factored normal equations of a problem whose non-zero columns are independent.
 pub struct BandSolver<'a> {
     /// The data, and then any penalty operator.
-    blocks: &'a [Block<'a>],
+    blocks: Vec<Block<'a>>,
     ridge: &'a [f64],
     factor: BandFactor,
     /// The length of each column, with its weights and penalties.
@@ -45,10 +50,11 @@ pub struct BandSolver<'a> {
 
 impl<'a> BandSolver<'a> {
     /// Factors `normal`, which is the normal matrix of the `blocks` and the `ridge`. Returns `None`
-    /// if columns with this relative `noise` may be dependent, or if their sizes are out of range.
+    /// if the columns may be dependent, or if their sizes are out of range. Without a penalty, that is
+    /// judged by the relative `noise` of their entries.
     pub fn new(
         normal: BandMatrix,
-        blocks: &'a [Block<'a>],
+        blocks: Vec<Block<'a>>,
         ridge: &'a [f64],
         noise: f64,
     ) -> Result<Option<Self>> {
@@ -56,7 +62,7 @@ impl<'a> BandSolver<'a> {
         lengths.extend(normal.diagonal().map(f64::sqrt));
         let is_safe = |length: &f64| SAFE_SQUARED_LENGTHS.contains(&length.powi(2));
         let rank = lengths.iter().filter(|length| is_safe(length)).count();
-        if rank < lengths.len() && has_entries_in(blocks, ridge, |j| !is_safe(&lengths[j])) {
+        if rank < lengths.len() && has_entries_in(&blocks, ridge, |j| !is_safe(&lengths[j])) {
             return Ok(None);
         }
         let width = normal.width as f64;
@@ -65,7 +71,13 @@ impl<'a> BandSolver<'a> {
             return Ok(None);
         }
         let cond = estimate_condition(&factor, &lengths)?;
-        if cond.is_nan() || FULL_RANK_MARGIN * cond * noise > 1.0 {
+        let is_penalised = blocks.len() > 1 || !ridge.is_empty();
+        let limit = if is_penalised {
+            MOST_PENALISED_CONDITION
+        } else {
+            (FULL_RANK_MARGIN * noise).recip()
+        };
+        if cond.is_nan() || cond > limit {
             return Ok(None);
         }
         let rounding = 4.0 * width * (EPS * cond).powi(2);
@@ -113,7 +125,7 @@ impl<'a> BandSolver<'a> {
             errors = sizes.map(|size| size * self.rounding.min(1.0) + unseen);
         }
 
-        let rss = residual_sum_of_squares(data, &targets.b, Some(&x))?;
+        let rss = residual_sum_of_squares(data, Some(&targets.b), &x)?;
         for (lane, report) in reports.iter_mut().enumerate() {
             let exponent = targets.exponents[lane];
             let column = out.col_mut(lane);
