@@ -25,8 +25,8 @@ pub struct DerivedRows<'a> {
     pub columns: &'a Change,
     /// The columns whose combination is taken from a target to give its residual.
     pub observed: &'a Change,
-    /// What is added to each column of `y` to make the target, if anything is.
-    pub added_to_targets: Option<&'a Change>,
+    /// The targets, if they are made from the source too. `y` is then zero.
+    pub targets: Option<&'a Change>,
 }
 
 /// One target's fit in the terms of the source, which is what its scores are made from.
@@ -58,7 +58,7 @@ impl DerivedRows<'_> {
         let mut inverse = Inverse::from_root(stored);
         inverse.rank = root.ncols();
         let mut coef = self.of_source(self.observed, coef)?.col(0).to_vec();
-        for &(j, weight) in self.added_to_targets.iter().flat_map(|added| &added.0[target]) {
+        for &(j, weight) in self.targets.iter().flat_map(|targets| &targets.0[target]) {
             coef[j] -= weight.hi;
         }
         Ok(FitOfSource { scale: Triangle::empty(n, 1)?.with_exponents(exponents), inverse, coef })

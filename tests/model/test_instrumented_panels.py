@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import orthofit as of
+from orthofit import _orthofit
 from support.panels import dummies
 from support.two_stage import confounded, two_stage
 
@@ -87,3 +88,31 @@ def test_an_instrument_that_the_slopes_absorb_is_named():
 def test_corrections_for_leverage_are_refused(cov_type):
     with pytest.raises(ValueError, match=f"{cov_type} needs the leverages of least squares"):
         of.fit("y ~ w | x ~ z1", data=panel(0), cluster="unit", cov_type=cov_type)
+
+
+@pytest.mark.parametrize("weights", [None, "weight"])
+@pytest.mark.parametrize("options", [{}, {"cov_type": "HC1"}, {"cluster": "case"}])
+def test_many_dummy_instruments_are_eliminated_as_sparse_columns(options, weights):
+    """Cases go to judges at random, and each judge leans their own way."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(confounded(rows=6000))
+    table["judge"], table["case"] = rng.integers(80, size=6000), np.arange(6000) // 4
+    table["x"] += 3 * np.sin(table.judge)
+    table["v"] += 3 * np.cos(table.judge)
+    right = "x + v ~ C(judge)"
+    options = options | {"data": table, "weights": weights}
+    fits = []
+    steps = _orthofit.trace(
+        lambda: fits.append(of.fit(f"y + y2 ~ w | firm + g | {right}", **options))
+    )
+    assert "Elimination" in " ".join(steps)
+    (model,), expected = fits, of.fit(f"y + y2 ~ C(firm) + g + w | {right}", **options)
+    assert_allclose(
+        [model.coef, model.stderr], [expected.coef[-3:], expected.stderr[-3:]], rtol=1e-9
+    )
+    assert_allclose(model.predict(table), expected.predict(table), atol=1e-9)
+    first, first_expected = model.first_stage, expected.first_stage
+    assert_allclose(first.stderr, first_expected.stderr[-80:], rtol=1e-9)
+    assert_allclose(first.predict(table), first_expected.predict(table), atol=1e-9)
+    for test in ("weak_instruments", "sargan", "wu_hausman"):
+        assert_allclose(getattr(model, test)[0], getattr(expected, test)[0], rtol=1e-8)

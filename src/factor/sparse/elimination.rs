@@ -169,11 +169,14 @@ impl Elimination {
 
     /// Returns the `x` for which the demeaned `Z`, times `x`, is the projection of `b - A coef`,
     /// where `b` is this `target`.
-    pub fn residual_combination(&self, coef: &[f64], target: usize) -> Vec<f64> {
+    /// With no `target`, `b` is zero.
+    pub fn residual_combination(&self, coef: &[f64], target: Option<usize>) -> Vec<f64> {
         let mut x = vec![0.0; self.rows.columns];
         let (of_dummies, of_columns) = x.split_at_mut(self.dummies());
         of_columns.iter_mut().zip(coef).for_each(|(x, coef)| *x = -coef);
-        of_columns[coef.len() + target] = 1.0;
+        if let Some(target) = target {
+            of_columns[coef.len() + target] = 1.0;
+        }
         for (j, weight) in of_columns.iter().enumerate() {
             let effects = of_dummies.iter_mut().zip(self.effects.col(j));
             effects.for_each(|(x, effect)| *x -= weight * effect);
@@ -181,8 +184,14 @@ impl Elimination {
         x
     }
 
-    /// Writes the effects of one `factor` on `b - A coef`, where `b` is this `target`.
-    pub fn write_effects(&self, factor: usize, coef: &[f64], target: usize, out: &mut [f64]) {
+    /// Writes the effects of one `factor` on `b - A coef`, where `b` is this `target` or zero.
+    pub fn write_effects(
+        &self,
+        factor: usize,
+        coef: &[f64],
+        target: Option<usize>,
+        out: &mut [f64],
+    ) {
         let x = self.residual_combination(coef, target);
         for (level, effect) in out.iter_mut().enumerate() {
             *effect = match self.offsets[factor] {

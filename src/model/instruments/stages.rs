@@ -77,10 +77,9 @@ fn first_stage<'a>(joint: &Joint<'_>, data: Option<&Data<'a>>) -> Result<StageFi
     let data = data.map(without_targets).transpose()?;
     let columns = copies_of(columns);
     let targets = joint.plain_endogenous();
-    let rows = data.as_ref().map(|data| DerivedRows {
-        added_to_targets: Some(&targets),
-        ..rows_of(joint, data, &columns)
-    });
+    let rows = data
+        .as_ref()
+        .map(|data| DerivedRows { targets: Some(&targets), ..rows_of(joint, data, &columns) });
     let group = of_derived_summary(&model.first_spec(), &summary, rows)?;
     Ok(StageFit { summary, group })
 }
@@ -132,6 +131,6 @@ fn rows_of<'a>(joint: &'a Joint<'_>, data: &'a Data<'a>, columns: &'a Change) ->
         data,
         columns,
         observed: columns,
-        added_to_targets: None,
+        targets: None,
     }
 }

@@ -151,7 +151,9 @@ impl FitWithRows<'_> {
                 Some(fit) => Scores::new(design, system, &fit.scale, &fit.inverse, &fit.coef)?,
                 None => Scores::new(design, system, &triangle, inverse, coef)?,
             };
-            scores.eliminated = summary.absorbed.elimination.as_deref().zip(Some(target));
+            let is_given = self.fitter.derived.is_none_or(|rows| rows.targets.is_none());
+            let position = if is_given { Some(target) } else { None };
+            scores.eliminated = summary.absorbed.elimination.as_deref().zip(Some(position));
             let Middle { root: mut middle, unit_leverage_rows } = sandwich.middle(&scores)?;
             if statistics.sigma == 0.0 {
                 // The residuals of an exact fit are rounding errors.

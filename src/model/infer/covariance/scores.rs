@@ -26,8 +26,9 @@ pub struct Scores<'a> {
     pub coef: &'a [f64],
     /// The factor that takes each column of the design, and then the target, to the stored scale.
     pub factors: Vec<f64>,
-    /// The elimination that projected the design, if any did, and the target's position in it.
-    pub eliminated: Option<(&'a Elimination, usize)>,
+    /// The elimination that projected the design, if any did, and the target's position in it. A
+    /// target of zeros has none.
+    pub eliminated: Option<(&'a Elimination, Option<usize>)>,
     stored_coef: Matrix<f64>,
 }
 

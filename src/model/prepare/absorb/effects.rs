@@ -60,9 +60,7 @@ pub(super) fn recover(
         let mut values = zeros(factor.count(), k)?;
         for target in 0..k {
             let level_effects = values.col_mut(target);
-            if let Some(elimination) = &projection.elimination {
-                elimination.write_effects(index, coef.col(target), target, level_effects);
-            }
+            projection.write_eliminated(index, coef.col(target), target, level_effects);
             for table in projection.layers.iter().map(|layer| &layer[index]) {
                 for (value, row) in level_effects.iter_mut().zip(table.as_slice().chunks(n + k)) {
                     *value += residual(row, coef.col(target), target);

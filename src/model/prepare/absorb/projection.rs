@@ -73,6 +73,8 @@ pub struct Projection<'a> {
     pub layers: Vec<Vec<Matrix<f64>>>,
     /// The sparse form of the effects, which takes the place of `layers` if there is one.
     pub elimination: Option<Arc<Elimination>>,
+    /// The position of each column in the elimination, if only some have been selected from it.
+    selected: Option<Vec<usize>>,
     /// The norm of a weighted column of ones.
     norm_of_ones: f64,
 }
@@ -105,6 +107,7 @@ impl<'a> Projection<'a> {
             columns: columns.collect(),
             layers: Vec::new(),
             elimination: None,
+            selected: None,
             norm_of_ones: system.norm_of_ones(),
         };
 
@@ -222,6 +225,7 @@ impl<'a> Projection<'a> {
             columns,
             layers: Vec::new(),
             elimination,
+            selected: None,
             norm_of_ones,
         }))
     }
@@ -232,7 +236,7 @@ impl<'a> Projection<'a> {
         (f64::MIN_POSITIVE..TINY * self.norm_of_ones).contains(&self.columns[j].length)
     }
 
-    /// Returns the projection of the listed columns alone. Its effects must be in layers.
+    /// Returns the projection of the listed columns alone. It gives their effects, and not their rows.
     pub fn select(&self, columns: &[usize]) -> Result<Self> {
         let select = |table: &Matrix<f64>| {
             tabulate(columns.len(), table.ncols(), |j, level| table[(columns[j], level)])
@@ -241,10 +245,25 @@ impl<'a> Projection<'a> {
         Ok(Self {
             columns: columns.iter().map(|&j| self.columns[j]).collect(),
             layers: layers.collect::<Result<_>>()?,
-            elimination: None,
+            elimination: self.elimination.clone(),
+            selected: Some(columns.to_vec()),
             slopes: Arc::clone(&self.slopes),
             ..*self
         })
+    }
+
+    /// Writes the effects of one `factor` on `b - A coef`, where `b` is this `target`, if an
+    /// elimination holds them.
+    pub fn write_eliminated(&self, factor: usize, coef: &[f64], target: usize, out: &mut [f64]) {
+        let Some(elimination) = &self.elimination else { return };
+        let Some(selected) = &self.selected else {
+            return elimination.write_effects(factor, coef, Some(target), out);
+        };
+        // The target is subtracted as one more column.
+        let mut all = vec![0.0; selected.iter().max().map_or(0, |last| last + 1)];
+        selected.iter().zip(coef).for_each(|(&j, &coef)| all[j] = coef);
+        all[selected[coef.len() + target]] = -1.0;
+        elimination.write_effects(factor, &all, None, out);
     }
 
     pub fn clear(&mut self, j: usize) {
