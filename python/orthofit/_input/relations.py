@@ -101,7 +101,7 @@ class Relations(NamedTuple):
             if not isinstance(panel, Panel):
                 panel = Panel.read(panel, rows, data, **beside)
             structure = structure._replace(unit=panel.unit, time=panel.time)
-            if sample.missing == "raise":
+            if sample.missing == "raise" and not panel.is_complete:
                 sample._replace(structure=structure).refuse_missing(roles=("unit", "time"))
         if self.sigma_x is not None:
             sigma_x = read_sigma_x(self.sigma_x, sample.x, data, beside)
