@@ -21,8 +21,8 @@ const PROJECTION_BLOCK_TARGETS: usize = 192;
 /// A block has this many rows, or half as many for complex data, and then fills most of a 512 kB
 /// L2. If `B` has more rows, it is read twice.
 const PROJECTION_BLOCK_ROWS: usize = 256;
-/// One task takes this many right-hand sides, which is four blocks.
-const PROJECTION_TASK_TARGETS: usize = 4 * PROJECTION_BLOCK_TARGETS;
+/// One task takes up to this many blocks, if that leaves enough tasks for many threads.
+const PROJECTION_TASK_BLOCKS: usize = 4;
 
 /// Computes the triangle of `system`, with a sorted list of the columns of `B` that are zero or
 /// hold NaN or inf, as indices into `[A | B]`. `B` must be an array, and `A` must not be wide.
@@ -50,8 +50,9 @@ pub(super) fn reduce<T: Scalar>(
     let height = m.min(PROJECTION_BLOCK_ROWS / T::PARTS);
     let zero_or_nan = Mutex::new(Vec::new());
     let chunks = || (0..m).step_by(height).map(|start| (start, height.min(m - start)));
-    let tasks = column_blocks(z, PROJECTION_TASK_TARGETS)
-        .zip(triangle.rss.chunks_mut(PROJECTION_TASK_TARGETS));
+    let task_blocks = (k / PROJECTION_BLOCK_TARGETS / 32).clamp(1, PROJECTION_TASK_BLOCKS);
+    let task_targets = task_blocks * PROJECTION_BLOCK_TARGETS;
+    let tasks = column_blocks(z, task_targets).zip(triangle.rss.chunks_mut(task_targets));
     parallel::for_each(tasks, product_work::<T>(m, 2 * n + 12, k), |((first, z), rest)| {
         let mut tile = Tile::new(PROJECTION_BLOCK_TARGETS, n + height)?;
         for ((offset, mut z), rest) in column_blocks(z, PROJECTION_BLOCK_TARGETS)

@@ -235,6 +235,8 @@ impl<'a> Data<'a> {
     /// target, of the further rows that it cannot use. The first row with an infinity, a negative
     /// weight or a missing value that may not be dropped is an error.
     pub fn screen(&self, missing: Missing) -> Result<(Marks, Vec<Marks>)> {
+        /// The most columns that are read at a time, so that a tile of many targets is no copy of them.
+        const SCREENED_COLUMNS: usize = 128;
         let (m, k) = self.y.shape();
         check_room::<f64>(m.div_ceil(64), k)?;
         let for_all_targets = Marks::new(m)?;
@@ -253,40 +255,40 @@ impl<'a> Data<'a> {
         let tables: Vec<_> = [("x", &self.x), ("y", &self.y)]
             .into_iter()
             .chain(optional.into_iter().filter_map(|(input, table)| Some((input, table.as_ref()?))))
+            .flat_map(|(input, table)| {
+                let blocks = table.column_blocks(SCREENED_COLUMNS).into_iter();
+                blocks.map(move |(first, block)| (input, first, block))
+            })
             .collect();
-        let widest = tables.iter().map(|(_, table)| table.shape().1).fold(1, usize::max);
+        let widest = tables.iter().map(|(.., table)| table.shape().1).fold(1, usize::max);
         let split = Split::of::<f64>(m, 1, self.x.shape().1 + k);
         let leaf = |rows| {
             let mut tile = Tile::new(split.tile_rows, widest)?;
             for (start, height) in split.tiles(rows) {
                 let mut earliest: Option<(usize, Error)> = None;
-                for &(input, table) in &tables {
+                for &(input, first, ref table) in &tables {
                     let mut block = tile.top_mut(height);
                     table.fill(start, block.columns_mut(0, table.shape().1))?;
                     let are_weights = input == "weights";
                     let is_per_target =
                         input == "y" || (are_weights && self.has_weights_per_target());
-                    for column in 0..table.shape().1 {
+                    for column in first..first + table.shape().1 {
                         let marks =
                             if is_per_target { &by_target[column] } else { &for_all_targets };
-                        let values = block.col(column);
-                        for i in unusual_entries(values, are_weights) {
-                            let (row, value) = (start + i, values[i]);
-                            let fault = if value.is_infinite() {
-                                Error::NotFinite { input, row, column }
-                            } else if value.is_nan() && missing == Missing::Raise {
-                                Error::Missing { input, row, column }
-                            } else if value < 0.0 {
-                                Weights::refusal(row, value)
-                            } else {
-                                marks.set(row);
-                                continue;
-                            };
-                            if earliest.as_ref().is_none_or(|&(earliest_row, _)| row < earliest_row)
-                            {
-                                earliest = Some((row, fault));
-                            }
-                            break;
+                        let values = block.col(column - first);
+                        let Some(i) = mark_gaps(values, are_weights, missing, marks, start) else {
+                            continue;
+                        };
+                        let (row, value) = (start + i, values[i]);
+                        let fault = if value.is_infinite() {
+                            Error::NotFinite { input, row, column }
+                        } else if value.is_nan() {
+                            Error::Missing { input, row, column }
+                        } else {
+                            Weights::refusal(row, value)
+                        };
+                        if earliest.as_ref().is_none_or(|&(earliest_row, _)| row < earliest_row) {
+                            earliest = Some((row, fault));
                         }
                     }
                 }
@@ -301,25 +303,42 @@ impl<'a> Data<'a> {
     }
 }
 
-/// The positions of the `values` that are not finite or, if they `must_be_positive`, are not above zero.
-fn unusual_entries(values: &[f64], must_be_positive: bool) -> impl Iterator<Item = usize> {
+/// Marks the `values` that are no observations, of which the first is in the row `start`. It stops at
+/// the first value that is an error, and returns its position.
+fn mark_gaps(
+    values: &[f64],
+    are_weights: bool,
+    missing: Missing,
+    marks: &Marks,
+    start: usize,
+) -> Option<usize> {
     const ENTRIES_PER_WORD: usize = u64::BITS as usize;
-    let least = if must_be_positive { 0.0 } else { f64::NEG_INFINITY };
-    let is_unusual = move |value: f64| !((value > least) & (value < f64::INFINITY));
-    values.chunks(ENTRIES_PER_WORD).enumerate().flat_map(move |(index, chunk)| {
-        let mut word = vectorized(
-            #[inline(always)]
-            || {
-                chunk
-                    .iter()
-                    .enumerate()
-                    .fold(0, |word, (i, &value)| word | u64::from(is_unusual(value)) << i)
-            },
-        );
-        std::iter::from_fn(move || {
-            let bit = (word != 0).then(|| word.trailing_zeros() as usize)?;
-            word &= word - 1;
-            Some(index * ENTRIES_PER_WORD + bit)
-        })
-    })
+    #[inline(always)]
+    fn bits_where(chunk: &[f64], holds: impl Fn(f64) -> bool) -> u64 {
+        chunk.iter().enumerate().fold(0, |word, (i, &value)| word | u64::from(holds(value)) << i)
+    }
+    let least = if are_weights { 0.0 } else { f64::NEG_INFINITY };
+    let drops_missing = missing == Missing::Drop;
+    vectorized(
+        #[inline(always)]
+        || {
+            for (first, chunk) in
+                (0..).step_by(ENTRIES_PER_WORD).zip(values.chunks(ENTRIES_PER_WORD))
+            {
+                let unusual =
+                    bits_where(chunk, |value| !((value > least) & (value < f64::INFINITY)));
+                if unusual == 0 {
+                    continue;
+                }
+                let gaps =
+                    bits_where(chunk, |value| (value == 0.0) | (value.is_nan() & drops_missing));
+                let faults = unusual & !gaps;
+                if faults != 0 {
+                    return Some(first + faults.trailing_zeros() as usize);
+                }
+                marks.set(start + first, unusual);
+            }
+            None
+        },
+    )
 }

@@ -205,17 +205,17 @@ pub enum GramPrecision {
 }
 
 /// The precisions to try for [`Route::Normal`]. Single precision halves the cost of the Gram matrix, takes
-/// one or two more passes to repair, and never gives a covariance.
+/// one or two more passes to repair, and is never kept for results in double precision.
 pub fn gram_precisions(
     shape: Shape,
     has_single_results: bool,
-    needs_covariance: bool,
+    keeps_factor: bool,
 ) -> impl Iterator<Item = GramPrecision> {
     // Costs are in double-precision operations for each entry of the matrix, of which reading takes 40.
     let saving = shape.columns / 2 + shape.targets;
     let passes = if has_single_results { 1 } else { 2 };
     let repair = passes * (40 + 4 * shape.targets);
-    let tries_single = !needs_covariance && repair < saving;
+    let tries_single = (has_single_results || !keeps_factor) && repair < saving;
     [GramPrecision::SingleGram, GramPrecision::DoubleGram]
         .into_iter()
         .skip(usize::from(!tries_single))
@@ -381,8 +381,12 @@ pub enum Purpose {
 pub fn reduction(shape: Shape, purpose: Purpose, method: Method) -> Reduction {
     let Shape { rows, columns, targets, .. } = shape;
     // From 128 targets a tile of all their rows would not stay in cache. Projection reads more than
-    // 256 rows twice, and it takes more targets to repay that.
-    let many_targets = if rows > 256 { 2048 } else { 128 };
+    // 256 rows twice, and it takes more targets to repay that, unless the products cost the more.
+    let many_targets = match (rows, columns) {
+        (..=256, _) => 128,
+        (_, 64..256) => 8 * columns,
+        _ => 2048,
+    };
     // With fewer entries, or fewer rows to a column, the trial of a Gram matrix costs what it saves.
     let repays_trial = rows.saturating_mul(columns) >= 8_000 && rows / 8 >= columns;
     if targets >= many_targets.max(4 * columns) && rows >= columns {

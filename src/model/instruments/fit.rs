@@ -161,7 +161,8 @@ fn with_effects(model: &TwoStageModel, given: &Data<'_>) -> Result<GroupOutcome>
             }
         }
         let fit = |domains: &[Domain]| within_on(model, &data, &factors, domains);
-        outcome = on_domains_or_plain(&domains, fit, |outcome| &outcome.second)?;
+        outcome =
+            on_domains_or_plain(&model.second.layout, &domains, fit, |outcome| &outcome.second)?;
     } else {
         outcome = within_on(model, &data, &factors, &[])?;
     }

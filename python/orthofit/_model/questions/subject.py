@@ -49,8 +49,10 @@ class InputGroup(NamedTuple):
 
     @property
     def sources(self) -> list[str]:
-        """The columns of the table that it reads."""
-        return [self.name] if self.expression is None else self.expression.sources
+        """The columns of the table whose values it uses. A panel's unit and time only find rows."""
+        if self.expression is None:
+            return [self.name]
+        return [column for _, column in self.expression.columns]
 
     @property
     def reads_other_rows(self) -> bool:
@@ -130,7 +132,11 @@ def input_names(fit: Subject, groups: Sequence[InputGroup], given: Any, role: st
     absorbed = {name for factor in fit._effects.factors for name in factor.columns or ()}
     if design.formula is not None:
         absorbed.update(name for term in design.formula.absorbed for name in sources_of(term))
+        for slope in design.formula.slopes:
+            absorbed.update(sources_of([*slope.factor, slope.variable]))
 
+    if isinstance(given, str) and given not in known and known.keys() >= set(given.split(":")):
+        given = given.split(":")
     names = []
     for key in as_list_of_names(given, role):
         if design.formula is None and not isinstance(key, str):
