@@ -228,6 +228,7 @@ def fit(
     cluster: Any = None,
     lags: int | None = None,
     time: Any = None,
+    panel: Any = None,
     sigma: Any = None,
     sigma_x: Any = None,
     missing: Missing = "drop",
@@ -251,7 +252,7 @@ def fit(
         In any form that ``x`` may take.
     weights, sigma : optional
         As in `orthofit.fit`, or the name of a coordinate, or a DataArray that broadcasts to ``y``.
-    absorb, cluster, time : optional
+    absorb, cluster, time, panel : optional
         As in `orthofit.fit`, or the names of coordinates, or DataArrays along ``dim``.
     sigma_x : optional
         As in `orthofit.fit`, or the name of a coordinate, or a DataArray along ``dim``.
@@ -280,6 +281,7 @@ def fit(
         cluster=along.labels(cluster, "cluster"),
         time=along.column(time, "time"),
         sigma=sigma,
+        panel=along.labels(panel, "panel"),
         sigma_x=along.column(sigma_x, "sigma_x"),
     )
     chosen = choose_loss(loss, tuning, quantile, sigma_x is not None)

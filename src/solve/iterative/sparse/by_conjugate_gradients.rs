@@ -1,27 +1,125 @@
 //! The route by conjugate gradients with a diagonal preconditioner.
 //!
-//! The Jacobi preconditioner gives a least-squares solution. If the probe shows a null space, a
-//! second run, preconditioned by the inverse of the user's [metric](super::shortest), finds the
-//! part of each solution that lies in it. The minimum-norm solution is the rest.
+//! The Jacobi preconditioner gives a least-squares solution. If the probe shows a null space, a few
+//! more probes may give a [basis](super::null_basis) of it. Otherwise a second run, preconditioned
+//! by the inverse of the user's [metric](super::shortest), finds the part of each solution that lies
+//! in it. The minimum-norm solution is the rest. Where Jacobi's would gain nothing, one run from
+//! zero under that metric does it all.
 
 use super::normal::NormalEquations;
-use super::problem::{Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution};
+use super::null_basis::{NullBasis, UnknownComponents};
+use super::problem::{
+    Lane, LaneSolution, ProbedSolutions, SparseProblem, SparseSolution, VANISHED_PROBE,
+    random_start,
+};
+use super::rounds::REDUCTION_PER_ROUND;
 use super::shortest::{least_weight, restrict_to_null_space};
 use super::solver::{Preconditioner, RefiningSolver};
 use crate::error::Result;
-use crate::scalar::{EPS, NOISE_FLOOR, largest_part, norm};
+use crate::random::Generator;
+use crate::scalar::{EPS, NOISE_FLOOR, largest_part, norm, sum_of_squares};
 
-/// Solves with at most `most_iterations` in each round of refinement, or declines. Below full rank
-/// it also declines if rounding may leave more than `most_null_share` of a solution in the null
-/// space.
-pub fn solve(
+/// Columns are alike if the weights of the metric are within this ratio.
+const ALIKE_SPREAD: f64 = 4.0;
+/// The factor by which the first round under an uneven metric reduces the residual. The rounding
+/// errors of the long columns' gradient are multiplied by the steps that the short ones need, and
+/// end in the null space. So the residual is replaced before those steps come.
+const EARLY_REPLACEMENT: f64 = 1e-3;
+/// The largest share of a solution that rounding may leave in the null space.
+const MOST_NULL_SHARE: f64 = 1e-11;
+/// That share when there is no other route left.
+const LAST_RESORT_NULL_SHARE: f64 = 1e-6;
+
+/// The most pairs of further probes that are run in search of a basis of the null space. They find
+/// that of four factors beside an intercept.
+const MOST_PROBE_PAIRS: usize = 2;
+/// The relative error of the vectors of such a basis.
+const NULL_BASIS_ERROR: f64 = 1e-14;
+
+/// The preconditioner under which every step has the minimum norm in a metric.
+struct MinimumNormSteps<'a> {
+    preconditioner: Preconditioner<'a>,
+    /// The ratio of the largest weight of the metric to the least.
+    spread: f64,
+    /// A bound on the share of a solution that rounding leaves in the null space.
+    null_share: f64,
+}
+
+impl MinimumNormSteps<'_> {
+    /// An unknown with no weight in `metric` keeps its entry of the Jacobi `factors`.
+    fn new(mut factors: Vec<f64>, metric: &[f64], may_yield: bool) -> Self {
+        let least = least_weight(metric);
+        for (factor, &weight) in factors.iter_mut().zip(metric) {
+            if *factor > 0.0 && weight > 0.0 {
+                *factor = least / weight;
+            }
+        }
+        let spread = largest_part(metric) / least;
+        let is_uneven = spread * EARLY_REPLACEMENT > 1.0;
+        let first_reduction = if is_uneven { EARLY_REPLACEMENT } else { REDUCTION_PER_ROUND };
+        let growth = spread.min(EARLY_REPLACEMENT.recip()) + spread * first_reduction;
+        let preconditioner = Preconditioner::Diagonal { factors, first_reduction, may_yield };
+        Self { preconditioner, spread, null_share: EPS * growth }
+    }
+}
+
+/// Solves, or declines. As the last resort it does not yield to a factorisation, and it accepts a
+/// larger error below full rank.
+pub fn solve(problem: &SparseProblem<'_>, is_last_resort: bool) -> Result<Option<SparseSolution>> {
+    let jacobi = jacobi_preconditioner(&problem.normal);
+    let steps = MinimumNormSteps::new(jacobi.clone(), &problem.metric(), !is_last_resort);
+    // Scaling the columns of a wide matrix scatters the singular values that it lacks.
+    let (rows, columns) = problem.normal.blocks[0].matrix.shape;
+    let is_wide = rows < columns && problem.normal.blocks.len() == 1 && !problem.has_uneven_ridge;
+
+    let needs_no_scaling = if is_wide {
+        steps.null_share <= MOST_NULL_SHARE
+    } else {
+        steps.spread <= ALIKE_SPREAD
+            && !problem.normal.is_dual
+            && !UnknownComponents::of(&problem.normal)?.is_network
+    };
+    if needs_no_scaling && !problem.normal.is_dual && !is_last_resort {
+        solve_in_one_run(problem, steps)
+    } else {
+        solve_in_two_runs(problem, jacobi, is_last_resort)
+    }
+}
+
+fn solve_in_one_run(
     problem: &SparseProblem<'_>,
-    most_iterations: usize,
-    most_null_share: f64,
+    steps: MinimumNormSteps<'_>,
 ) -> Result<Option<SparseSolution>> {
-    let mut factors = jacobi_preconditioner(&problem.normal);
-    let solver = problem.solver(Preconditioner::Diagonal(factors.clone()), most_iterations);
-    let Some(ProbedSolutions { solutions: best_fits, probe_remainder }) =
+    let Some(ProbedSolutions { mut solutions, probe_remainder }) =
+        problem.solve_with_probe(&problem.solver(steps.preconditioner))?
+    else {
+        return Ok(None);
+    };
+    let Some(probe_remainder) = probe_remainder else {
+        return problem.finish(solutions, Some(0)).map(Some);
+    };
+    if !problem.is_null(&probe_remainder) {
+        return Ok(None);
+    }
+    for solution in &mut solutions {
+        solution.error += steps.null_share * norm(&solution.y);
+    }
+    problem.finish(solutions, None).map(Some)
+}
+
+fn solve_in_two_runs(
+    problem: &SparseProblem<'_>,
+    jacobi: Vec<f64>,
+    is_last_resort: bool,
+) -> Result<Option<SparseSolution>> {
+    let may_yield = !is_last_resort;
+    let first_reduction = REDUCTION_PER_ROUND;
+    let solver = problem.solver(Preconditioner::Diagonal {
+        factors: jacobi.clone(),
+        first_reduction,
+        may_yield,
+    });
+    let Some(ProbedSolutions { solutions: mut best_fits, probe_remainder }) =
         problem.solve_with_probe(&solver)?
     else {
         return Ok(None);
@@ -33,19 +131,27 @@ pub fn solve(
         return Ok(None);
     }
 
-    // If every step has the minimum norm in the user's units, then a solution that is run as a
-    // probe shrinks to its part in the null space.
     let metric = restrict_to_null_space(problem.metric(), &probe_remainder);
-    let least = least_weight(&metric);
-    // The rounding errors in the gradient of the long columns are multiplied by the steps that the
-    // short ones need.
-    let null_share_bound = EPS * largest_part(&metric) / least;
-    for (factor, weight) in factors.iter_mut().zip(metric) {
-        if *factor > 0.0 && weight > 0.0 {
-            *factor = least / weight;
+    let MinimumNormSteps { preconditioner, null_share: null_share_bound, spread } =
+        MinimumNormSteps::new(jacobi, &metric, may_yield);
+    // An uneven metric magnifies the errors of a basis.
+    let basis_error = NULL_BASIS_ERROR * spread.sqrt();
+    if basis_error <= MOST_NULL_SHARE {
+        let components = UnknownComponents::of(&problem.normal)?;
+        let mut basis = NullBasis::new(&components, &metric);
+        if complete_basis(problem, &solver, &mut basis, &probe_remainder)? {
+            for solution in &mut best_fits {
+                let length = norm(&solution.y);
+                basis.project_off(&mut solution.y);
+                solution.error += basis_error * length;
+            }
+            return problem.finish(best_fits, Some(basis.dimension)).map(Some);
         }
     }
-    let solver = problem.solver(Preconditioner::Diagonal(factors), most_iterations);
+
+    // If every step has the minimum norm in the user's units, then a solution that is run as a
+    // probe shrinks to its part in the null space.
+    let solver = problem.solver(preconditioner);
     let starts = best_fits.iter().map(|fit| &fit.y).chain([&probe_remainder]);
     let lanes = Vec::from_iter(starts.map(|start| Lane::Probe(start)));
     let Some(mut solutions) = problem.solve_lanes(&solver, &lanes)? else { return Ok(None) };
@@ -61,6 +167,7 @@ pub fn solve(
         return Ok(None);
     }
 
+    let most_null_share = if is_last_resort { LAST_RESORT_NULL_SHARE } else { MOST_NULL_SHARE };
     let null_shares = if null_share_bound > most_null_share {
         let Some(estimates) = estimate_null_shares(problem, &solver, &solutions)? else {
             return Ok(None);
@@ -76,6 +183,50 @@ pub fn solve(
         solution.error += share * norm(&solution.y);
     }
     problem.finish(solutions, None).map(Some)
+}
+
+/// Builds a basis of the null space from what is left of the `first` probe and of a few more.
+/// Returns whether the basis is complete and accurate.
+fn complete_basis(
+    problem: &SparseProblem<'_>,
+    solver: &RefiningSolver<'_>,
+    basis: &mut NullBasis<'_>,
+    first: &[f64],
+) -> Result<bool> {
+    let remainders_of = |starts: &[Vec<f64>]| {
+        problem.solve_lanes(solver, &Vec::from_iter(starts.iter().map(|start| Lane::Probe(start))))
+    };
+    let negligible = VANISHED_PROBE * norm(&problem.probe);
+    // A probe leaves a square of about a third in each dimension of the null space.
+    let seems_small = sum_of_squares(first) <= 4.0 * MOST_PROBE_PAIRS as f64;
+    basis.extend(first.to_vec(), negligible);
+    let mut is_complete = basis.components.is_network;
+    let mut generator = Generator::new(2);
+    for _ in 0..MOST_PROBE_PAIRS {
+        if is_complete || !seems_small {
+            break;
+        }
+        let starts = [(); 2].map(|()| random_start(&problem.normal, &mut generator));
+        let Some(remainders) = remainders_of(&starts)? else { return Ok(false) };
+        for remainder in remainders {
+            is_complete = is_complete || !basis.extend(remainder.y, negligible);
+        }
+    }
+    if !is_complete {
+        return Ok(false);
+    }
+
+    // A part that was short, or that mostly cancelled, has a large relative error. Running the
+    // basis as probes removes it.
+    let is_accurate = |z: &Vec<f64>| problem.normal.is_null(z, NULL_BASIS_ERROR / 4.0);
+    if !basis.vectors.iter().all(is_accurate) {
+        let Some(polished) = remainders_of(&basis.vectors)? else { return Ok(false) };
+        *basis = NullBasis::new(basis.components, basis.metric);
+        for vector in polished {
+            basis.extend(vector.y, negligible);
+        }
+    }
+    Ok(basis.vectors.iter().all(|z| problem.is_null(z)))
 }
 
 /// Returns the reciprocal of each column's squared norm, once any intercept is projected out of it.
@@ -98,7 +249,7 @@ fn have_same_fits(
 ) -> Result<bool> {
     for (a, b) in first.iter().zip(second) {
         let difference = Vec::from_iter(a.y.iter().zip(&b.y).map(|(a, b)| [a - b, 0.0]));
-        let (_, [square, _]) = problem.normal.times(&difference)?;
+        let [square, _] = problem.normal.residual(&difference, &[])?.objective;
         if square.sqrt() > 4.0 * problem.noise * (norm(&a.y) + norm(&b.y)) {
             return Ok(false);
         }
