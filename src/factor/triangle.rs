@@ -192,6 +192,24 @@ impl<T: Scalar> Triangle<T> {
         Ok(())
     }
 
+    /// Does the work of [`Triangle::absorb`] for a `block` that has zeros below its diagonal, in a
+    /// third of the time. `R` must be square.
+    pub fn absorb_upper(&mut self, block: View<'_, T>) -> Result<()> {
+        /// The rows are absorbed in strips, each of which leaves out the columns before it.
+        const UPPER_STRIP_ROWS: usize = 256;
+        let n = self.unknowns();
+        self.solved = None;
+        for first in (0..block.nrows()).step_by(UPPER_STRIP_ROWS) {
+            let rows = first..block.nrows().min(first + UPPER_STRIP_ROWS);
+            let mut strip = Tile::copy_of(block.view_range(rows, first..))?;
+            absorb(self.data.view_range_mut(first.., first..), strip.view_mut())?;
+            for (target, rest) in self.rss.iter_mut().enumerate() {
+                *rest += squared_norm(strip.view().col(n - first + target));
+            }
+        }
+        Ok(())
+    }
+
     /// Returns the triangle of the rows of `self` and `other` together. This is the step that
     /// combines two R factors in TSQR (tall-skinny QR).
     pub fn merge(mut self, mut other: Self) -> Result<Self> {

@@ -31,6 +31,11 @@ impl MomentRow<'_> {
     pub fn weight(&self) -> f64 {
         self.size.0[2]
     }
+
+    #[inline(always)]
+    pub fn has_underflow(&self) -> bool {
+        self.size.0[3] > 0.0
+    }
 }
 
 /// What is recorded about a set of rows besides their Gram matrix.

@@ -100,7 +100,7 @@ fn too_short(spec: &Spec, data: &Data<'_>, count: usize) -> Result<Group> {
 }
 
 /// Fits targets that share these rows, which are all observations.
-fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Vec<Group>> {
+pub(super) fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Vec<Group>> {
     let by_triangle = |rows: &Data<'_>| {
         if rows.structure.absorb.is_some() {
             return absorb::fit(spec, rows);

@@ -390,6 +390,24 @@ pub fn is_sparse(design: &Compact<'_>, targets: usize) -> bool {
     !design.blocks.is_empty() && m >= 2.0 * n && sparse_cost < dense_cost
 }
 
+/// A way to fit a model to each of many groups of rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Grouping {
+    /// Each group by the route that it would take alone.
+    Apart,
+}
+
+/// The way to fit this many `groups`, whose rows together have this shape, if any costs less than
+/// [`Route::Moments`].
+pub fn grouping(shape: Shape, groups: usize) -> Option<Grouping> {
+    let [n, k] = [shape.columns, shape.targets].map(|count| count as f64);
+    let m = shape.rows as f64 / groups.max(1) as f64;
+    // Costs are in processor cycles for each group.
+    let by_moments = k * (m * n * (4.0 + 0.8 * n) + n.powi(3) / 2.0);
+    let apart = 1.5e5 + m * n * (10.0 + k) + 2.0 * n.powi(3);
+    (m >= 2.0 * n && apart < by_moments).then_some(Grouping::Apart)
+}
+
 /// A way to project absorbed factors out of a design.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Absorption {

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::condensed::Condensed;
+use super::condensed::DoubleTriangle;
 use super::gram::DoubleGram;
 use crate::double::Double;
 use crate::error::Result;
@@ -27,7 +27,7 @@ const ZERO_PIVOT_RATIO: f64 = 32.0 * EPS;
 const RESOLVED_RESIDUAL_RATIO: f64 = 1e-8;
 
 /// Factors `gram`, the Gram matrix of rows that were divided by `2^exponent`.
-pub fn factor(gram: DoubleGram, exponent: i32) -> Result<Condensed> {
+pub fn factor(gram: DoubleGram, exponent: i32) -> Result<DoubleTriangle> {
     let DoubleGram { mut hi, mut lo, squares, uncancelled_squares } = gram;
     let n = hi.nrows();
     // After scaling, no column is longer than 1, and no sum is larger than 1. A column whose values
@@ -93,7 +93,7 @@ pub fn factor(gram: DoubleGram, exponent: i32) -> Result<Condensed> {
             part.col_mut(j).iter_mut().take(j + 1).for_each(|entry| *entry /= scale);
         }
     }
-    Ok(Condensed { hi, lo, rss: rest, exponent, is_resolved })
+    Ok(DoubleTriangle { hi, lo, rss: rest, exponent, is_resolved })
 }
 
 /// Turns the given `rows` of the block `[hi, lo]` from entries of the Gram matrix into entries of

@@ -10,6 +10,7 @@
 //! first steps of Cholesky's method then eliminate `D`, and leave the Gram matrix of the projected
 //! `[A | B]`. All of this cancels, and so is done in double-double.
 
+use super::condensed::DoubleTriangle;
 use super::outer::OuterProducts;
 use super::{Condensed, cholesky};
 use crate::design::{
@@ -129,8 +130,7 @@ impl Elimination {
         cleared.for_each(|j| gram.clear(j));
         gram.hi[(0, 0)] = self.weight;
         gram.uncancelled_squares[0] = self.weight;
-        let condensed = cholesky::factor(gram, self.exponent)?;
-        Ok((condensed.triangle()?, condensed))
+        cholesky::factor(gram, self.exponent)?.split()
     }
 
     /// Turns `rows` of the demeaned `Z` into those of the projected `[A | B]`, for as many of its
@@ -262,7 +262,7 @@ impl WeightedLevels<'_> {
 /// Returns the coefficients of the later columns on those, which are zero for a redundant one.
 fn eliminate_leading(gram: &mut OuterProducts, count: usize) -> Result<Matrix<f64>> {
     let order = gram.uncancelled_squares.len();
-    let Condensed { mut hi, lo, .. } = cholesky::factor(gram.gram(0..order, count)?, 0)?;
+    let DoubleTriangle { mut hi, lo, .. } = cholesky::factor(gram.gram(0..order, count)?, 0)?;
     let norms = Vec::from_iter(gram.uncancelled_squares[count..].iter().map(|size| size.sqrt()));
     let mut products = vec![Double::ZERO; order - count];
     for j in 0..order - count {

@@ -131,7 +131,7 @@ fn triangle_of(products: OuterProducts) -> Result<Triangle<f64>> {
             gram.clear(j);
         }
     }
-    cholesky::factor(gram, 0)?.triangle()
+    Ok(Triangle::new(cholesky::factor(gram, 0)?.hi, Vec::new()))
 }
 
 impl Rows<f64> for GroupSums<'_> {

@@ -40,6 +40,5 @@ pub fn reduce(
         return Ok(None);
     }
     drop(sums);
-    let condensed = cholesky::factor(gram, weights.map_or(0, |weights| weights.exponent))?;
-    Ok(Some((condensed.triangle()?, condensed)))
+    cholesky::factor(gram, weights.map_or(0, |weights| weights.exponent))?.split().map(Some)
 }

@@ -1,6 +1,7 @@
 //! The estimation problem of one group of targets, and the estimate that every solver returns.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use crate::design::{Design, Domain, Layout, System};
 use crate::error::Result;
@@ -40,7 +41,7 @@ pub struct Estimate {
     /// The number of iterations for each target, if the solver was iterative.
     pub iterations: Vec<usize>,
     /// The triangle on `domains` and the inverse of the problem, if the solver computed them.
-    pub factors: Option<(Triangle<f64>, Inverse<'static, f64>)>,
+    pub factors: Option<(Arc<Triangle<f64>>, Inverse<'static, f64>)>,
 }
 
 impl Estimate {
@@ -133,7 +134,8 @@ impl<'a> Fitter<'a> {
     ) -> Result<R> {
         let Some(data) = self.data else { return work(None) };
         let condensed = self.summary.condensed.as_ref().and_then(|condensed| {
-            condensed.system(self.layout.change(&self.summary.domains, domains), data.targets.len())
+            let change = self.layout.change(&self.summary.domains, domains);
+            condensed.system(&self.summary.triangle, change, data.targets.len())
         });
         if let Some([a, b]) = &condensed {
             return work(Some(&System::new(a, b, None)));

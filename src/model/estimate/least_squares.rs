@@ -1,6 +1,8 @@
 //! Least squares with no penalty. It is solved on the summary's well-conditioned domains where
 //! those are better, and converted to plain powers in double-double.
 
+use std::sync::Arc;
+
 use super::fitter::{Estimate, Fitter, LAST_DIGIT};
 use crate::design::{Change, Domain};
 use crate::error::Result;
@@ -24,7 +26,7 @@ pub fn solve(fitter: &Fitter<'_>) -> Result<Estimate> {
     /// The domains are preferred to the plain columns unless they are this many times worse
     /// conditioned.
     const DOMAIN_PREFERENCE: f64 = 16.0;
-    let plain = fitter.plain()?;
+    let plain = Arc::new(fitter.plain()?);
     let domains = &fitter.summary.domains;
     let triangle = &*fitter.on_domains()?;
     let (plain_inverse, plain_solutions) = invert_on_unit_columns(&plain, &fitter.options())?;
@@ -45,7 +47,7 @@ pub fn solve(fitter: &Fitter<'_>) -> Result<Estimate> {
         None
     };
     match better {
-        Some(better) => finish(fitter, triangle, domains, better),
+        Some(better) => finish(fitter, &Arc::new(triangle.copy()?), domains, better),
         None => finish(fitter, &plain, &[], (plain_inverse, plain_solutions)),
     }
 }
@@ -54,7 +56,7 @@ pub fn solve(fitter: &Fitter<'_>) -> Result<Estimate> {
 /// coefficients.
 fn finish(
     fitter: &Fitter<'_>,
-    triangle: &Triangle<f64>,
+    triangle: &Arc<Triangle<f64>>,
     domains: &[Domain],
     (inverse, y): Start<'_, f64>,
 ) -> Result<Estimate> {
@@ -103,7 +105,7 @@ fn finish(
         rank: solution.rank,
         aliased,
         noise,
-        factors: Some((triangle.copy()?, inverse.into_owned()?)),
+        factors: Some((triangle.clone(), inverse.into_shared(triangle)?)),
         ..Estimate::default()
     })
 }

@@ -23,7 +23,7 @@ pub fn solve(fitter: &Fitter<'_>, solver: Solver, l2: &Penalty) -> Result<Option
         Estimate {
             aliased: solution.aliased,
             noise: solution.lost,
-            factors: Some((plain, inverse)),
+            factors: Some((plain.into(), inverse)),
             ..Estimate::on_plain_columns(solution.x, residual_norm, solution.rank)
         }
     }))
@@ -46,7 +46,7 @@ pub fn extended(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Option<Estimate>> {
         domains: domains.clone(),
         residual_norm: triangle.residual_norms(coefficients.before.all())?,
         coef_on_domains: coefficients.before,
-        factors: Some((triangle.copy()?, Inverse::from_root(root))),
+        factors: Some((triangle.copy()?.into(), Inverse::from_root(root))),
         ..Estimate::on_plain_columns(coefficients.after, Vec::new(), triangle.unknowns())
     }))
 }

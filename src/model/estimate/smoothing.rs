@@ -9,16 +9,19 @@
 //! The criterion may have several minima, so each `log λ` is scanned before Newton's method takes
 //! them together.
 
+use std::ops::Range;
+
 use nalgebra::DVector;
 
 use super::fitter::Fitter;
 use crate::error::Result;
-use crate::factor::dense::{inner, solve_upper};
+use crate::factor::dense::{inner, invert_upper, product, solve_upper};
 use crate::factor::triangle::Triangle;
 use crate::interrupt;
-use crate::kernel::Tile;
-use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, copy_of, identity, tabulate};
+use crate::kernel::{Tile, scale_columns};
+use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, copy_of, identity, tabulate, zeros};
 use crate::model::summary::REDUCTION_ERROR;
+use crate::scalar::sum_of_squares;
 use crate::solve::Penalty;
 use crate::solve::dense::triangle::dependent_columns;
 
@@ -90,10 +93,10 @@ pub fn choose(fitter: &Fitter<'_>, l2: &Penalty) -> Result<Smoothing> {
     let best = problem.minimise()?;
     let mut weights = vec![0.0; n];
     let mut column_edf = vec![1.0; n];
-    let inverse = best.inverse()?;
+    let root = best.inverse_root()?;
     for (i, &j) in penalised.iter().enumerate() {
         weights[j] = best.penalties[i];
-        column_edf[j] = 1.0 - inverse[(i, i)];
+        column_edf[j] = 1.0 - sum_of_squares(root.col(i));
     }
     Ok(Smoothing { l2: Penalty::new("the smoothing penalty", weights)?, column_edf })
 }
@@ -128,13 +131,26 @@ struct RemlTrial {
 }
 
 impl RemlTrial {
-    /// Returns `(Rᵀ R + I)⁻¹`.
-    fn inverse(&self) -> Result<Matrix<f64>> {
+    /// Returns the `F` for which `(Rᵀ R + I)⁻¹ = Fᵀ F`.
+    fn inverse_root(&self) -> Result<Matrix<f64>> {
         let mut root = identity(self.penalties.len(), self.penalties.len())?;
-        solve_upper(self.triangle.r(), root.all_mut())?;
-        let rows = adjoint_of(root.all())?;
-        inner(rows.all(), rows.all())
+        invert_upper(self.triangle.r(), root.all_mut())?;
+        adjoint_of(root.all())
     }
+}
+
+/// Returns `Fᵀ F` for a lower triangle `F`, leaving out most of its zeros.
+fn gram_of_lower(f: &Matrix<f64>) -> Result<Matrix<f64>> {
+    const GRAM_PANEL_COLUMNS: usize = 192;
+    let p = f.ncols();
+    let mut gram = zeros(p, p)?;
+    for first in (0..p).step_by(GRAM_PANEL_COLUMNS) {
+        let end = p.min(first + GRAM_PANEL_COLUMNS);
+        let panel = inner(f.view_range(first.., ..end), f.view_range(first.., first..end))?;
+        gram.view_range_mut(..end, first..end).copy_from(&panel);
+    }
+    gram.fill_lower_triangle_with_upper_triangle();
+    Ok(gram)
 }
 
 impl RemlProblem {
@@ -142,17 +158,13 @@ impl RemlProblem {
     fn at(&self, log_weights: Vec<f64>) -> Result<RemlTrial> {
         let reduced = &self.reduced;
         let p = self.fixed.len();
-        let weights =
-            DVector::from_iterator(log_weights.len(), log_weights.iter().map(|log| log.exp()));
-        let penalties =
-            Vec::from_iter((&self.factors * weights).iter().zip(&self.fixed).map(|(a, b)| a + b));
-        let mut rows = Tile::copy_of(reduced.data.all())?;
-        for (j, penalty) in penalties.iter().enumerate() {
-            let factor = reduced.to_user_units(j, penalty.sqrt().recip());
-            rows.view_mut().col_mut(j).iter_mut().for_each(|entry| *entry *= factor);
-        }
+        let penalties = self.penalties(&log_weights, |_| true);
+        let mut rows = copy_of(reduced.data.all())?;
+        scale_columns(rows.columns_mut(0, p), |j| {
+            reduced.to_user_units(j, penalties[j].sqrt().recip())
+        });
         let mut triangle = Triangle::new(identity(p, p + 1)?, reduced.rss.clone());
-        triangle.absorb(rows.view_mut())?;
+        triangle.absorb_upper(rows.all())?;
         let deviance = triangle.rss[0] + self.floor;
         let half_log_determinant: f64 = (0..p).map(|j| triangle.data[(j, j)].abs().ln()).sum();
         let criterion = self.observations
@@ -167,31 +179,91 @@ impl RemlProblem {
         })
     }
 
+    /// The penalty on each column, from the fixed ridge and the weights that are `counted`.
+    fn penalties(&self, log_weights: &[f64], counted: impl Fn(usize) -> bool) -> Vec<f64> {
+        let mut penalties = self.fixed.clone();
+        for k in (0..log_weights.len()).filter(|&k| counted(k)) {
+            let weight = log_weights[k].exp();
+            penalties.iter_mut().zip(self.factors.col(k)).for_each(|(s, d)| *s += weight * d);
+        }
+        penalties
+    }
+
+    /// Returns the problem of the `free` weights, with the others held at `log_weights`. The columns
+    /// that no free weight penalises are eliminated, which changes the criterion by a constant.
+    fn restricted(&self, free: Range<usize>, log_weights: &[f64]) -> Result<Self> {
+        let reduced = &self.reduced;
+        let p = self.fixed.len();
+        let penalties = self.penalties(log_weights, |k| !free.contains(&k));
+        let (kept, held): (Vec<usize>, Vec<usize>) =
+            (0..p).partition(|&j| free.clone().any(|k| self.factors[(j, k)] > 0.0));
+        let order = [&held[..], &kept, &[p]].concat();
+        let mut rows = Tile::new(reduced.data.nrows(), p + 1)?;
+        let mut top = zeros(p, p + 1)?;
+        for (place, &j) in order.iter().enumerate() {
+            rows.view_mut().col_mut(place).copy_from_slice(reduced.data.col(j));
+        }
+        scale_columns(rows.view_mut().columns_mut(0, held.len()), |place| {
+            reduced.to_user_units(held[place], penalties[held[place]].sqrt().recip())
+        });
+        (0..held.len()).for_each(|place| top[(place, place)] = 1.0);
+        let exponents = order.iter().map(|&j| reduced.exponent(j)).collect();
+        let mut triangle = Triangle::new(top, reduced.rss.clone()).with_exponents(exponents);
+        triangle.absorb(rows.view_mut())?;
+        Ok(Self {
+            reduced: triangle.trailing_block(held.len())?,
+            fixed: kept.iter().map(|&j| penalties[j]).collect(),
+            factors: tabulate(kept.len(), free.len(), |i, k| {
+                self.factors[(kept[i], free.start + k)]
+            })?,
+            limits: self.limits[free].to_vec(),
+            ..*self
+        })
+    }
+
+    /// Moves each of `log_weights` in turn to the best point of a scan. Each half of the weights is
+    /// scanned with the other half's columns eliminated, so that all the scans together cost a few
+    /// evaluations of the whole criterion.
+    fn scan(&self, log_weights: &mut [f64]) -> Result<()> {
+        let count = log_weights.len();
+        if count > 1 {
+            for half in [0..count / 2, count / 2..count] {
+                self.restricted(half.clone(), log_weights)?.scan(&mut log_weights[half])?;
+            }
+            return Ok(());
+        }
+        let [low, high] = self.limits[0];
+        let mut least = self.at(log_weights.to_vec())?.criterion;
+        let start = log_weights[0];
+        for step in 0..=((high - low) / LOG_WEIGHT_STEP) as usize {
+            let log_weight = high - LOG_WEIGHT_STEP * step as f64;
+            if log_weight == start {
+                continue;
+            }
+            let trial = self.at(vec![log_weight])?;
+            // A smaller weight raises the determinant, and cannot take `D` below the residual.
+            let most_gain =
+                self.observations * (trial.deviance / (self.reduced.rss[0] + self.floor)).ln();
+            if trial.criterion - most_gain > least && log_weight < log_weights[0] {
+                break;
+            }
+            if trial.criterion < least - INSIGNIFICANT_FALL {
+                least = trial.criterion;
+                log_weights[0] = log_weight;
+            }
+        }
+        Ok(())
+    }
+
     /// Scans each weight downwards from its greatest value, and then takes Newton's steps with
     /// backtracking.
     fn minimise(&self) -> Result<RemlTrial> {
-        let mut best = self.at(self.limits.iter().map(|&[_, high]| high).collect())?;
-        // One term's best weight depends on the others, so all but the last are scanned twice.
-        let count = self.limits.len();
-        for k in (0..count).chain(0..count.saturating_sub(1)) {
-            let [low, high] = self.limits[k];
-            for step in 0..=((high - low) / LOG_WEIGHT_STEP) as usize {
-                let mut log_weights = best.log_weights.clone();
-                log_weights[k] = high - LOG_WEIGHT_STEP * step as f64;
-                let trial = self.at(log_weights)?;
-                // A smaller weight raises the determinant, and cannot take `D` below the residual.
-                let most_gain =
-                    self.observations * (trial.deviance / (self.reduced.rss[0] + self.floor)).ln();
-                if trial.criterion - most_gain > best.criterion
-                    && trial.log_weights[k] < best.log_weights[k]
-                {
-                    break;
-                }
-                if trial.criterion < best.criterion - INSIGNIFICANT_FALL {
-                    best = trial;
-                }
-            }
+        let mut log_weights = Vec::from_iter(self.limits.iter().map(|&[_, high]| high));
+        // One term's best weight depends on the others, so several are scanned twice.
+        for _ in 0..log_weights.len().min(2) {
+            self.scan(&mut log_weights)?;
         }
+        let mut best = self.at(log_weights)?;
         for _ in 0..MOST_REML_STEPS {
             let (step, gain) = self.newton(&best)?;
             let towards = |share: f64| {
@@ -223,7 +295,7 @@ impl RemlProblem {
     /// for it.
     fn newton(&self, trial: &RemlTrial) -> Result<(Vec<f64>, f64)> {
         let (p, count) = self.factors.shape();
-        let inverse = trial.inverse()?;
+        let inverse = gram_of_lower(&trial.inverse_root()?)?;
         let mut b = copy_of(trial.triangle.z())?;
         solve_upper(trial.triangle.r(), b.all_mut())?;
         b /= trial.deviance.sqrt();
@@ -237,9 +309,11 @@ impl RemlProblem {
         let nu = self.observations;
         let gradient =
             &penalty_parts * nu + shares.tr_mul(&tabulate(p, 1, |j, _| inverse[(j, j)] - 1.0)?);
-        let mut hessian = shares.tr_mul(&(&shares - inverse.component_mul(&inverse) * &shares))
-            - (weighted_shares.tr_mul(&(&inverse * &weighted_shares)) * 2.0
-                + &penalty_parts * penalty_parts.transpose())
+        let coupled = product(inverse.all(), weighted_shares.all())?;
+        let mut squares = inverse;
+        squares.apply(|entry| *entry *= *entry);
+        let mut hessian = shares.tr_mul(&(&shares - product(squares.all(), shares.all())?))
+            - (weighted_shares.tr_mul(&coupled) * 2.0 + &penalty_parts * penalty_parts.transpose())
                 * nu;
         let mut projected_gradient = DVector::from_column_slice(gradient.as_slice());
         for (k, &[low, high]) in self.limits.iter().enumerate() {

@@ -2,13 +2,14 @@
 
 use std::sync::atomic::Ordering;
 
-use super::fits::{FitBatch, PendingFit};
+use super::batch::{FitBatch, PendingFit};
 use super::sequence::GroupedRows;
 use super::sums::RangeSums;
-use super::{Fits, Request};
+use super::{Fits, Request, apart};
 use crate::error::Result;
 use crate::kernel::{MomentQuad, vectorized};
 use crate::parallel;
+use crate::solve::{dispatch, plan};
 
 /// Fits the model to each group of rows. The fits are in the order of the groups' codes.
 pub fn by_group(request: Request<'_>) -> Result<Fits> {
@@ -16,6 +17,10 @@ pub fn by_group(request: Request<'_>) -> Result<Fits> {
         let sequence = GroupedRows::new(request)?;
         let starts = &sequence.starts;
         let fits = Fits::new(&sequence, starts.len() - 1, false, |results| {
+            let choice = plan::grouping(request.data.shape(&request.spec.layout), starts.len() - 1);
+            if dispatch::try_each(choice, |_| apart::fit(&sequence, results).map(Some))?.is_some() {
+                return Ok(());
+            }
             sequence.for_each_target(|index, target| {
                 let sums = RangeSums::new(target, sequence.longest(), None)?;
                 parallel::for_each(sequence.tasks(), target.work(), |positions| {

@@ -5,6 +5,9 @@
 //! row leaves no trace in a fit that it is not part of. A fit that its sums leave in doubt is made
 //! again from its rows, as any other model is.
 
+mod apart;
+mod batch;
+mod faded;
 mod fits;
 mod groups;
 mod reader;

@@ -141,7 +141,7 @@ impl<'a> SharedDesign<'a> {
     /// exact nor in doubt, and the columns that are left over.
     fn fit(&self, first: usize, end: usize) -> Result<(Vec<Group>, Vec<usize>)> {
         let m = self.data.rows();
-        let mut solver = MomentSolver::new(&self.columns);
+        let mut solver = MomentSolver::new(&self.columns)?;
         let mut y = zeros(TARGETS_PER_STRIP, m)?;
         let mut given_weights = tabulate(TARGETS_PER_STRIP, m, |_, _| 1.0)?;
         if let Some(shared_weights) = &self.data.weights

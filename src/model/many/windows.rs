@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-use super::fits::{FitBatch, PendingFit};
+use super::batch::{FitBatch, PendingFit};
 use super::reader::RowReader;
 use super::sequence::GroupedRows;
 use super::sequence::TILE;

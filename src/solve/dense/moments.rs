@@ -12,8 +12,8 @@ use crate::design::Noise;
 use crate::error::Result;
 use crate::factor::EVEN_ORDERS;
 use crate::factor::triangle::SAFE_SQUARES;
-use crate::kernel::{Doubles, vectorized};
-use crate::matrix::{ColumnsMut, Matrix, zeros};
+use crate::kernel::{Doubles, LANES, vectorized};
+use crate::matrix::{ColumnsMut, Matrix, require_room, zeros};
 use crate::scalar::{EPS, NOISE_FLOOR, power_of_two};
 
 /// A pivot within this factor of its squared noise is too close to call.
@@ -131,10 +131,12 @@ pub struct MomentSolver<'a> {
 }
 
 impl<'a> MomentSolver<'a> {
-    pub fn new(columns: &'a MomentColumns) -> Self {
+    pub fn new(columns: &'a MomentColumns) -> Result<Self> {
         let n = columns.unknowns();
         let entries = packed_index(columns.count(), 0);
-        Self {
+        // The three triangles have five numbers in each lane of an entry.
+        require_room::<f64>(entries, 5 * LANES)?;
+        Ok(Self {
             columns,
             sums: vec![Doubles::ZERO; entries],
             rows: RealLanes::ZERO,
@@ -157,7 +159,7 @@ impl<'a> MomentSolver<'a> {
             has_constant: RealLanes::ZERO,
             is_exact: RealLanes::ZERO,
             is_doubtful: RealLanes::ZERO,
-        }
+        })
     }
 
     /// Computes the results of every lane from its `sums`.
@@ -362,6 +364,20 @@ impl<'a> MomentSolver<'a> {
             }
         }
         Ok(root)
+    }
+
+    /// Finds the first column of one lane that is not zero, and was dropped or has an inexact pivot.
+    /// Returns the multiples of the columns before it that nearly cancel it.
+    pub fn first_dependency(&self, lane: usize) -> Option<Vec<f64>> {
+        let square = |j: usize| self.sums[packed_index(j, j)].hi.0[lane];
+        (0..self.coef.len()).filter(|&j| square(j) > 0.0).find_map(|j| {
+            let row = &self.u_inverse[packed_index(j, 0)..packed_index(j, j)];
+            let weights = Vec::from_iter(row.iter().map(|weight| weight.0[lane]));
+            let terms = (0..j).fold(square(j), |sum, i| sum + weights[i].powi(2) * square(i));
+            let reciprocal = self.reciprocals[j].hi.0[lane];
+            let is_weak = reciprocal == 0.0 || reciprocal * terms * INEXACT_SQUARE_RATIO > 1.0;
+            is_weak.then_some(weights)
+        })
     }
 
     /// Returns the norm of column `j` in one lane. If there is an intercept, any other column is

@@ -12,10 +12,12 @@ mod pivoted;
 mod truncated;
 
 use std::borrow::Cow;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::factor::dense::{
-    inner, product, solve_upper, solve_upper_adjoint, solve_upper_from_right,
+    inner, invert_upper, product, solve_upper, solve_upper_adjoint, solve_upper_from_right,
 };
 use crate::factor::estimate::{Extremes, rounding_level};
 use crate::factor::householder::{Apply, Qr};
@@ -30,10 +32,28 @@ use crate::solve::inverse::dependencies::Dependencies;
 use crate::solve::inverse::graded::{ByRow, GradedFactor};
 use crate::solve::penalty::dual::Dual;
 
+/// The matrix of a triangle, which an inverse borrows or shares.
+enum HeldMatrix<'a, T> {
+    Borrowed(&'a Matrix<T>),
+    Shared(Arc<Triangle<T>>),
+}
+
+impl<T> Deref for HeldMatrix<'_, T> {
+    type Target = Matrix<T>;
+
+    #[inline]
+    fn deref(&self) -> &Matrix<T> {
+        match self {
+            Self::Borrowed(matrix) => matrix,
+            Self::Shared(triangle) => &triangle.data,
+        }
+    }
+}
+
 /// The factored form in which `F` is held.
 enum Form<'a, T: Scalar> {
     /// `F = R⁻¹`, where `R` is the leading square of the matrix.
-    Triangular(Cow<'a, Matrix<T>>),
+    Triangular(HeldMatrix<'a, T>),
     /// `F = R₁₁⁻¹` in the rows of the basis and zero in the others, from a pivoted QR of the judged
     /// columns.
     Pivoted { r: Matrix<T>, basis: Vec<usize> },
@@ -87,7 +107,7 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         }
         let mut y = copy_of(triangle.z())?;
         solve_upper(triangle.r(), y.all_mut())?;
-        let form = Form::Triangular(Cow::Borrowed(&triangle.data));
+        let form = Form::Triangular(HeldMatrix::Borrowed(&triangle.data));
         Ok((Self::full(form, norms, extremes, triangle.amplification), y))
     }
 
@@ -239,7 +259,11 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     /// Returns this inverse with a copy of whatever it borrowed from the triangle.
     pub fn into_owned(self) -> Result<Inverse<'static, T>> {
         let form = match self.form {
-            Form::Triangular(r) => Form::Triangular(Cow::Owned(copy_of(r.columns(0, self.rank))?)),
+            Form::Triangular(HeldMatrix::Borrowed(r)) => {
+                let copy = Triangle::new(copy_of(r.columns(0, self.rank))?, Vec::new());
+                Form::Triangular(HeldMatrix::Shared(copy.into()))
+            }
+            Form::Triangular(HeldMatrix::Shared(r)) => Form::Triangular(HeldMatrix::Shared(r)),
             Form::Pivoted { r, basis } => Form::Pivoted { r, basis },
             Form::Spectral(f) => Form::Spectral(f),
             Form::Dual(dual) => Form::Dual(dual),
@@ -258,9 +282,22 @@ impl<'a, T: Scalar> Inverse<'a, T> {
         })
     }
 
+    /// Does the work of [`Inverse::into_owned`] without copying the triangle that was inverted.
+    /// `triangle` must be equal to that one.
+    pub fn into_shared(mut self, triangle: &Arc<Triangle<T>>) -> Result<Inverse<'static, T>> {
+        if let Form::Triangular(r) = &mut self.form {
+            *r = HeldMatrix::Shared(triangle.clone());
+        }
+        self.into_owned()
+    }
+
     /// Forms the matrix `F` explicitly.
     pub fn root(&self) -> Result<Matrix<T>> {
-        let mut root = self.expand(identity(self.rank, self.rank)?)?;
+        let mut root = identity(self.rank, self.rank)?;
+        match &self.form {
+            Form::Triangular(r) => invert_upper(r.columns(0, self.rank), root.all_mut())?,
+            _ => root = self.expand(root)?,
+        }
         if let Some(by_row) = &self.by_row {
             by_row.clear_cancelled(&mut root)?;
         }
@@ -270,7 +307,15 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     /// Forms `F` in the user's units, with each column replaced by the minimum-norm vector of the
     /// same fit.
     pub fn shortest_root(&self, triangle: &Triangle<T>) -> Result<Matrix<T>> {
-        triangle.multipliers(self.shorten(self.root()?)?.all())
+        let mut root = self.shorten(self.root()?)?;
+        if !triangle.is_unscaled() {
+            for column in 0..root.ncols() {
+                for (j, entry) in root.col_mut(column).iter_mut().enumerate() {
+                    *entry = triangle.stored(j, *entry);
+                }
+            }
+        }
+        Ok(root)
     }
 
     /// Returns the 2-norm of a solution in the judged units.

@@ -3,7 +3,6 @@
 
 use crate::error::Result;
 use crate::factor::triangle::{SAFE_SQUARES, Triangle};
-use crate::kernel::Tile;
 use crate::matrix::{Columns, zeros};
 use crate::scalar::{Scalar, exponent_of};
 
@@ -33,6 +32,6 @@ pub fn penalised<T: Scalar>(triangle: &Triangle<T>, l2: &[f64]) -> Result<Triang
     let mut data = zeros(l2.len(), triangle.data.ncols())?;
     roots.into_iter().enumerate().for_each(|(j, root)| data[(j, j)] = T::from_real(root));
     let mut result = triangle.with_data(data);
-    result.absorb(Tile::copy_of(triangle.data.all())?.view_mut())?;
+    result.absorb_upper(triangle.data.all())?;
     Ok(result)
 }

@@ -1,7 +1,7 @@
 //! A covariance in the factored form `G Gᵀ - H Hᵀ`. `H` has no columns unless there are several
 //! clusterings. Their overlaps are subtracted, so a variance may come out negative.
 
-use crate::design::Strided;
+use crate::design::{Change, Strided};
 use crate::error::Result;
 use crate::factor::dense::{cholesky, inner, product, solve_upper_adjoint};
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, identity, zeros};
@@ -34,6 +34,21 @@ pub fn net_length(added: f64, removed: f64) -> f64 {
     if removed == 0.0 { added } else { (added - removed).sqrt() * (added + removed).sqrt() }
 }
 
+/// Returns the norm of each row of `change` times `part`. That product is never held whole.
+pub fn row_norms_after(change: &Change, part: &Matrix<f64>) -> Result<Vec<f64>> {
+    const ROOT_PANEL_COLUMNS: usize = 128;
+    let mut norms = vec![0.0; change.0.len()];
+    for first in (0..part.ncols()).step_by(ROOT_PANEL_COLUMNS) {
+        let panel = part.columns_range(first..part.ncols().min(first + ROOT_PANEL_COLUMNS));
+        let rows = adjoint_of(change.apply(panel, None)?.all())?;
+        for (j, length) in norms.iter_mut().enumerate() {
+            *length =
+                if first == 0 { norm(rows.col(j)) } else { norm(&[*length, norm(rows.col(j))]) };
+        }
+    }
+    Ok(norms)
+}
+
 impl Root {
     /// Returns the root for a linear function of the variables. `apply` applies that function to
     /// each column of a matrix.
@@ -50,6 +65,17 @@ impl Root {
         let removed = adjoint_of(self.removed.all())?;
         let length = |rows: &Matrix<f64>, j| if rows.is_empty() { 0.0 } else { norm(rows.col(j)) };
         Ok((0..added.ncols()).map(|j| net_length(length(&added, j), length(&removed, j))).collect())
+    }
+
+    /// Returns the standard errors of the variables that `change` makes from these.
+    pub fn stderr_after(&self, change: &Change) -> Result<Vec<f64>> {
+        let added = row_norms_after(change, &self.added)?;
+        let removed = row_norms_after(change, &self.removed)?;
+        Ok(added
+            .into_iter()
+            .zip(removed)
+            .map(|(added, removed)| net_length(added, removed))
+            .collect())
     }
 
     /// Returns the covariance matrix, times the square of `scale`.

@@ -73,7 +73,7 @@ impl Uncertainty {
         change: &Change,
         without_error: &[usize],
     ) -> Result<()> {
-        let lengths = |root: &Root| root.map(|part| change.apply(part.all(), None))?.stderr();
+        let lengths = |root: &Root| root.stderr_after(change);
         let lengths = self.roots.iter().map(lengths).collect::<Result<Vec<_>>>()?;
         self.stderr = tabulate(change.0.len(), self.scales.len(), |j, target| {
             lengths[target % lengths.len()][j] * self.scales[target]
@@ -89,7 +89,7 @@ impl Uncertainty {
         }
         self.without_variance.clear();
         if let Some(classical) = &self.classical {
-            let units = Root::from(change.apply(classical.all(), None)?).stderr()?;
+            let units = root::row_norms_after(change, classical)?;
             for (j, unit) in units.into_iter().enumerate() {
                 for (target, floor) in self.floors.iter().enumerate() {
                     if self.stderr[(j, target)] < floor * unit {
