@@ -59,6 +59,19 @@ pub fn collected<T>(values: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> 
     Ok(all)
 }
 
+/// Joins `parts` into one vector, or returns an error where `concat` would abort the process.
+pub fn joined<T>(parts: Vec<Vec<T>>) -> Result<Vec<T>> {
+    let mut all = reserved(parts.iter().map(Vec::len).sum(), 1)?;
+    all.extend(parts.into_iter().flatten());
+    Ok(all)
+}
+
+/// Fails unless the small vectors of the next step will have room. A loop that keeps small results
+/// calls it, since none of them is large enough to be checked.
+pub fn require_headroom() -> Result<()> {
+    require_free(HEADROOM_BYTES)
+}
+
 /// Fails if a new allocation has left no headroom, and otherwise readies it for its first use.
 #[inline]
 fn prepare_allocation<T>(values: &[T]) -> Result<()> {

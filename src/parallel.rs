@@ -14,7 +14,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{Error, Result};
 use crate::interrupt;
-use crate::matrix::{Matrix, ViewMut, require_free, reserved};
+use crate::matrix::{Matrix, ViewMut, collected, require_free, require_headroom, reserved};
 use crate::scalar::Scalar;
 
 /// The least work, in floating-point operations, that gains from sharing among threads. Waking a
@@ -220,11 +220,12 @@ pub fn map_groups<G: Send, R: Send>(
         return groups.into_iter().map(each).collect();
     }
     let work = groups.len() as f64 * (GROUP_OVERHEAD + entries as f64);
-    let mut results: Vec<Option<R>> = groups.iter().map(|_| None).collect();
+    let mut results: Vec<Option<R>> = collected(groups.iter().map(|_| None))?;
     for_each(groups.into_iter().zip(&mut results), work, |(group, result)| {
+        require_headroom()?;
         each(group).map(|value| *result = Some(value))
     })?;
-    Ok(results.into_iter().flatten().collect())
+    collected(results.into_iter().map(|result| result.expect("every group has run")))
 }
 
 /// A function that takes the next task and runs it, or returns `None` when there are no more. An

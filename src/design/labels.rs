@@ -7,7 +7,9 @@ use crate::interrupt;
 use crate::kernel::{
     Tile, largest_magnitude, scale_rows, scatter_add, scatter_add_scaled, squared_norm, vectorized,
 };
-use crate::matrix::{Columns, ColumnsMut, Matrix, as_column_mut, collected, zeroed, zeros};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, as_column_mut, collected, reserved, zeroed, zeros,
+};
 use crate::parallel;
 use crate::scalar::norm;
 
@@ -88,7 +90,8 @@ impl Labels {
         );
         let mut sizes = zeroed::<u32>(last as usize + 1, 1)?;
         of.iter().for_each(|&code| sizes[code as usize] += 1);
-        let mut labels = Self { of, codes: (0..=last).collect(), sizes };
+        let mut labels =
+            Self { of, codes: collected((0..sizes.len()).map(|code| code as u32))?, sizes };
         labels.renumber()?;
         Ok(labels)
     }
@@ -114,12 +117,13 @@ impl Labels {
     /// Removes the levels that have no rows, and numbers the others consecutively.
     fn renumber(&mut self) -> Result<()> {
         if self.sizes.contains(&0) {
-            let kept = Vec::from_iter((0..self.count()).filter(|&level| self.sizes[level] > 0));
+            let mut kept = reserved(self.sizes.iter().filter(|&&size| size > 0).count(), 1)?;
+            kept.extend((0..self.count()).filter(|&level| self.sizes[level] > 0));
             let mut new_levels = zeroed::<u32>(self.count(), 1)?;
             (0..).zip(&kept).for_each(|(new, &old)| new_levels[old] = new);
             self.of.iter_mut().for_each(|level| *level = new_levels[*level as usize]);
-            [self.codes, self.sizes] = [&self.codes, &self.sizes]
-                .map(|by_level| kept.iter().map(|&old| by_level[old]).collect());
+            self.codes = collected(kept.iter().map(|&old| self.codes[old]))?;
+            self.sizes = collected(kept.iter().map(|&old| self.sizes[old]))?;
         }
         Ok(())
     }
@@ -131,17 +135,19 @@ impl Labels {
 
     /// The position at which each level would begin if the rows were sorted by level, and then the
     /// total number of rows.
-    pub fn starts(&self) -> Vec<u32> {
+    pub fn starts(&self) -> Result<Vec<u32>> {
         let ends = self.sizes.iter().scan(0, |end, size| {
             *end += size;
             Some(*end)
         });
-        [0].into_iter().chain(ends).collect()
+        let mut starts = reserved(self.count() + 1, 1)?;
+        starts.extend([0].into_iter().chain(ends));
+        Ok(starts)
     }
 
     /// Lists `value(row)` for every row, in order of level, by a stable counting sort.
     pub fn sorted<V: bytemuck::Pod>(&self, value: impl Fn(usize) -> V) -> Result<Vec<V>> {
-        let mut next = self.starts();
+        let mut next = self.starts()?;
         let mut values = zeroed(self.of.len(), 1)?;
         for (row, &level) in self.of.iter().enumerate() {
             values[next[level as usize] as usize] = value(row);
@@ -151,13 +157,13 @@ impl Labels {
     }
 
     pub fn members(&self) -> Result<RowsByLevel> {
-        Ok(RowsByLevel { starts: self.starts(), rows: self.sorted(|row| row as u32)? })
+        Ok(RowsByLevel { starts: self.starts()?, rows: self.sorted(|row| row as u32)? })
     }
 
     /// Sorts the rows by level, and keeps the `order` that they have within each.
     pub fn members_in_order(&self, order: &[u32]) -> Result<RowsByLevel> {
-        let starts = self.starts();
-        let mut next = starts.clone();
+        let starts = self.starts()?;
+        let mut next = self.starts()?;
         let mut rows = zeroed::<u32>(self.of.len(), 1)?;
         for &row in order {
             let place = &mut next[self.of[row as usize] as usize];
@@ -173,7 +179,7 @@ impl Labels {
         let members = self.members()?;
         let mut of = zeroed::<u32>(self.of.len(), 1)?;
         // For each level of `other`, one more than the number of the latest pair that included it.
-        let mut latest = vec![0; other.count()];
+        let mut latest = zeroed::<u32>(other.count(), 1)?;
         let mut count = 0;
         for level in 0..self.count() {
             let first = count;
@@ -201,11 +207,24 @@ impl Labels {
         Self::of_codes(levels)
     }
 
+    /// Whether this factor is nested in any of the `others`.
+    pub fn is_nested_in_any<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Result<bool> {
+        for other in others {
+            if self.is_nested_in(other)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Whether all the rows of each level share one level of `other`.
-    pub fn is_nested_in(&self, other: &Self) -> bool {
-        let mut outer_levels = vec![None; self.count()];
-        let mut pairs = self.of.iter().zip(&other.of);
-        pairs.all(|(&inner, outer)| outer_levels[inner as usize].get_or_insert(outer) == &outer)
+    pub fn is_nested_in(&self, other: &Self) -> Result<bool> {
+        // Each entry is one more than the outer level, once a row has shown that.
+        let mut outer_levels = zeroed::<u32>(self.count(), 1)?;
+        Ok(self.of.iter().zip(&other.of).all(|(&inner, &outer)| {
+            let seen = std::mem::replace(&mut outer_levels[inner as usize], outer + 1);
+            seen == 0 || seen == outer + 1
+        }))
     }
 }
 
@@ -308,6 +327,6 @@ mod tests {
         for (i, j) in (0..60).flat_map(|i| (0..i).map(move |j| (i, j))) {
             assert_eq!(both.of[i] == both.of[j], a.of[i] == a.of[j] && b.of[i] == b.of[j]);
         }
-        assert!(both.is_nested_in(&a) && !a.is_nested_in(&b));
+        assert!(both.is_nested_in(&a).unwrap() && !a.is_nested_in(&b).unwrap());
     }
 }

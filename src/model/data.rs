@@ -6,7 +6,9 @@ use std::sync::Arc;
 use crate::design::{Labels, Layout, Marks, RowSet, Rows, Split, Table, Weights};
 use crate::error::{Error, Result};
 use crate::kernel::{Tile, vectorized};
-use crate::matrix::{Columns, Matrix, as_column_mut, check_room};
+use crate::matrix::{
+    Columns, Matrix, as_column_mut, collected, require_headroom, require_room, reserved,
+};
 use crate::parallel;
 use crate::solve::iterative::effects::singletons;
 use crate::solve::plan::Shape;
@@ -126,6 +128,7 @@ impl<'a> Data<'a> {
         }
         let work = 32.0 * (self.rows() * factors.len()) as f64;
         parallel::for_each(factors.iter_mut(), work, |factor| factor.remove(&dropped))?;
+        require_room::<f64>(self.rows().div_ceil(64), 4)?;
         Ok((self.with_rows(absorb.rows().except(&dropped)), factors))
     }
 
@@ -185,22 +188,33 @@ impl<'a> Data<'a> {
             }
         }
         let (for_all_targets, by_target) = self.screen(missing)?;
+        // Each target may have its own pattern, with a mask and its counts.
+        require_room::<f64>(by_target.len(), 3 * self.rows().div_ceil(64) + 32)?;
         let mut by_pattern: HashMap<Vec<u64>, Vec<usize>> = HashMap::new();
         for (target, marks) in by_target.into_iter().enumerate() {
             by_pattern.entry(for_all_targets.union(&marks)).or_default().push(target);
         }
-        let mut patterns = Vec::from_iter(by_pattern);
+        let mut patterns = collected(by_pattern.into_iter())?;
         if self.has_weights_per_target() {
             let separately = |(rows, targets): (Vec<u64>, Vec<usize>)| {
                 targets.into_iter().map(move |target| (rows.clone(), vec![target]))
             };
+            require_room::<f64>(self.targets.len(), self.rows().div_ceil(64) + 32)?;
             patterns = patterns.into_iter().flat_map(separately).collect();
         }
         patterns.sort_unstable_by_key(|(_, targets)| targets[0]);
         let group = |(dropped, targets): (Vec<u64>, Vec<usize>)| {
-            self.of_targets(&targets).with_rows(RowSet::without(self.rows(), &dropped))
+            require_room::<f64>(dropped.len(), 3)?;
+            Ok(self.of_targets(&targets).with_rows(RowSet::without(self.rows(), &dropped)))
         };
-        Ok(patterns.into_iter().map(group).collect())
+        let mut groups = reserved(patterns.len(), 1)?;
+        for pattern in patterns {
+            if groups.len() % 16 == 15 {
+                require_headroom()?;
+            }
+            groups.push(group(pattern)?);
+        }
+        Ok(groups)
     }
 
     /// Splits the targets into the groups that are fitted together, as [`Data::groups`] does. In a
@@ -232,7 +246,7 @@ impl<'a> Data<'a> {
     /// weight or a missing value that may not be dropped is an error.
     pub fn screen(&self, missing: Missing) -> Result<(Marks, Vec<Marks>)> {
         let (m, k) = self.y.shape();
-        check_room::<f64>(m.div_ceil(64), k)?;
+        require_room::<f64>(m.div_ceil(64) + 10, k + 1)?;
         let for_all_targets = Marks::new(m)?;
         let by_target = (0..k).map(|_| Marks::new(m)).collect::<Result<Vec<_>>>()?;
         let Structure { absorb, slopes, unit, cluster, by, time, .. } = &self.structure;

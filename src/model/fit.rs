@@ -2,6 +2,7 @@
 
 use crate::design::RowSet;
 use crate::error::{Error, Result};
+use crate::matrix::joined;
 use crate::model::data::{Data, Missing};
 use crate::model::group::of_summary;
 use crate::model::many::targets;
@@ -25,7 +26,8 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
     let mut groups = match together {
         Ok(Some((mut groups, left_over))) => {
             if !left_over.is_empty() {
-                groups.extend(by_groups(spec, &data.of_targets(&left_over), missing)?);
+                let others = by_groups(spec, &data.of_targets(&left_over), missing)?;
+                groups = joined(vec![groups, others])?;
             }
             groups
         }
@@ -43,7 +45,7 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
     if data.targets.len() > 1 {
         blank_lost_coefficients(spec, data, missing, &mut groups)?;
     }
-    Ok(Fitted::new(spec.layout.clone(), groups))
+    Fitted::new(spec.layout.clone(), groups)
 }
 
 /// Fits each target under a spec of its own, which is the one of `specs` that its entry of `choices`
@@ -69,7 +71,7 @@ pub fn per_target(
         }
         groups.append(&mut fitted.groups);
     }
-    Ok(Fitted::new(specs[0].layout.clone(), groups))
+    Fitted::new(specs[0].layout.clone(), groups)
 }
 
 fn problem_of(spec: &Spec, shape: Shape) -> Problem<'_> {
@@ -89,7 +91,7 @@ fn by_groups(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<Group
         }
         Ok(vec![too_short(spec, &rows, rows.rows())?])
     })?;
-    Ok(groups.into_iter().flatten().collect())
+    joined(groups)
 }
 
 /// Returns the group of the targets of `data`, whose `count` observations are too few for a fit.
@@ -197,7 +199,7 @@ pub fn of_reductions(
         }
         None => of_summaries(spec, reductions, None, targets)?,
     };
-    Ok(Fitted::new(spec.layout.clone(), groups))
+    Fitted::new(spec.layout.clone(), groups)
 }
 
 /// Fits the groups of [`of_reductions`] from the summaries of the rows.
@@ -229,7 +231,7 @@ fn of_summaries(
         uneven::sparing_other_targets(wanted, |wanted| fit(summary, wanted), unobserved)
     };
     let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), fit_group)?;
-    let mut groups = Vec::from_iter(groups.into_iter().flatten());
+    let mut groups = joined(groups)?;
     uneven::require_some_target(&groups)?;
     // A stream keeps nothing of the rows that no target has, so the best group shows the design's
     // rank.

@@ -7,7 +7,8 @@ use crate::design::{Design, Domain, Layout, Rows, Table, map_rows};
 use crate::distributions::{TAIL_COST, critical_value, two_sided_tail};
 use crate::error::{Error, Result};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, adjoint_of, column_blocks, copy_into, copy_of, tabulate, zeros,
+    Columns, ColumnsMut, Matrix, adjoint_of, column_blocks, copy_into, copy_of, require_headroom,
+    reserved, tabulate, zeros,
 };
 use crate::model::predict::{predict, subtract_from};
 use crate::model::{Aliasing, FixedEffects, Statistics, Uncertainty};
@@ -144,16 +145,16 @@ pub struct Fitted {
 }
 
 impl Fitted {
-    pub fn new(layout: Arc<Layout>, groups: Vec<Group>) -> Self {
-        let mut places = Vec::with_capacity(groups.iter().map(|group| group.targets.len()).sum());
+    pub fn new(layout: Arc<Layout>, groups: Vec<Group>) -> Result<Self> {
+        let mut places = reserved(groups.iter().map(|group| group.targets.len()).sum(), 1)?;
         for (index, group) in groups.iter().enumerate() {
             places.extend((0..group.targets.len()).map(|position| (index, position)));
         }
         // The targets of one group are in order already.
         if groups.len() > 1 {
-            places.sort_by_key(|&(index, position)| groups[index].targets[position]);
+            places.sort_unstable_by_key(|&(index, position)| groups[index].targets[position]);
         }
-        Self { layout, groups, places }
+        Ok(Self { layout, groups, places })
     }
 
     /// The number of targets.
@@ -173,7 +174,13 @@ impl Fitted {
         &self,
         part: impl Fn(&Group) -> Result<Matrix<f64>>,
     ) -> Result<Matrix<f64>> {
-        let mut parts = self.groups.iter().map(part).collect::<Result<Vec<_>>>()?;
+        let mut parts = reserved(self.groups.len(), 1)?;
+        for group in &self.groups {
+            if parts.len() % 64 == 63 {
+                require_headroom()?;
+            }
+            parts.push(part(group)?);
+        }
         if parts.len() == 1 {
             return Ok(parts.remove(0));
         }

@@ -13,7 +13,7 @@ use crate::bindings::results::{Object, ResultBuilder, tabulated};
 use crate::design::{Rows, Table};
 
 use crate::error::Result;
-use crate::matrix::{Columns, Matrix};
+use crate::matrix::{Columns, Matrix, require_room};
 use crate::model::infer::questions::{Test, wald};
 use crate::model::infer::{hypotheses, influence};
 use crate::model::series::Series;
@@ -121,6 +121,8 @@ impl Fitted {
 
     /// Returns the result whose attribute on Python's `Fit` has this name.
     fn __getitem__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Object<'py>> {
+        // A result may be listed by target before it becomes an array.
+        require_room::<f64>(self.0.targets(), 4)?;
         let fitted = &self.0;
         let results = ResultBuilder::double(py);
         let counts = |count: fn(&Group, usize) -> usize| {
@@ -354,6 +356,6 @@ impl Fitted {
     #[staticmethod]
     fn from_state(layout: &Layout, state: Vec<Object<'_>>) -> PyResult<Self> {
         let groups = state.iter().map(|stored| restore_group(&layout.0, stored));
-        Ok(Self(model::Fitted::new(layout.0.clone(), groups.collect::<PyResult<_>>()?)))
+        Ok(Self(model::Fitted::new(layout.0.clone(), groups.collect::<PyResult<_>>()?)?))
     }
 }

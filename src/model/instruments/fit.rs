@@ -90,11 +90,11 @@ fn of_targets(
     let first_stage = RefCell::new(None);
     let second_stage = |targets: &[usize]| {
         let GroupOutcome { second, first } = fit(targets)?;
-        first_stage.replace(first.map(|(group, diagnostics)| FirstStage {
-            targets: targets.to_vec(),
-            fitted: Fitted::new(model.first.layout.clone(), vec![group]),
-            diagnostics,
-        }));
+        let stage = first.map(|(group, diagnostics)| {
+            let fitted = Fitted::new(model.first.layout.clone(), vec![group]);
+            fitted.map(|fitted| FirstStage { targets: targets.to_vec(), fitted, diagnostics })
+        });
+        first_stage.replace(stage.transpose()?);
         Ok(second)
     };
     let refused = |targets: &[usize]| unknown(model, targets, 0);
@@ -111,7 +111,7 @@ fn gather(model: &TwoStageModel, parts: Vec<FittedTargets>) -> Result<TwoStageFi
     uneven::require_some_target(&groups)?;
     blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), &mut groups);
     Ok(TwoStageFit {
-        second: Fitted::new(model.second.layout.clone(), groups),
+        second: Fitted::new(model.second.layout.clone(), groups)?,
         first_stages: first_stages.into_iter().flatten().collect(),
     })
 }

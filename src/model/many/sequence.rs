@@ -7,6 +7,7 @@ use super::{Request, columns_of};
 use crate::design::{Labels, RowSet, Rows};
 use crate::error::{Error, Result};
 use crate::kernel::Moments;
+use crate::matrix::{collected, make_room};
 use crate::model::data::{Data, Missing};
 use crate::parallel::map_groups;
 use crate::solve::dense::moments::MomentColumns;
@@ -41,18 +42,21 @@ impl<'a> GroupedRows<'a> {
         let labels = match Labels::read(by) {
             Err(Error::NotFinite { .. }) if request.missing == Missing::Drop => {
                 let codes = by.to_matrix()?;
-                sequence.unlabelled = (0..codes.len()).filter(|&row| codes[row].is_nan()).collect();
+                let unlabelled = (0..codes.len()).filter(|&row| codes[row].is_nan());
+                make_room(&mut sequence.unlabelled, unlabelled.clone().count())?;
+                sequence.unlabelled.extend(unlabelled);
                 // The rows with no label get a code after all others, since `min` ignores NaN.
                 let last = codes.iter().fold(-1.0, |most: f64, &code| most.max(code)) + 1.0;
-                Labels::of_codes(codes.iter().map(|code| code.min(last) as u32).collect())
+                Labels::of_codes(collected(codes.iter().map(|code| code.min(last) as u32))?)
             }
             other => other,
         }?;
         let mut order = labels.sorted(|row| row)?;
         let count = labels.count() - usize::from(!sequence.unlabelled.is_empty());
         order.truncate(order.len() - sequence.unlabelled.len());
-        sequence.starts = labels.starts()[..=count].iter().map(|&start| start as usize).collect();
-        sequence.codes = labels.codes[..count].to_vec();
+        sequence.starts =
+            collected(labels.starts()?[..=count].iter().map(|&start| start as usize))?;
+        sequence.codes = collected(labels.codes[..count].iter().copied())?;
         sequence.data = request.data.with_rows(RowSet::List(order));
         Ok(sequence)
     }

@@ -13,7 +13,9 @@ use crate::design::{Design, Rows, Table};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::{Doubles, LANES, Lanes, vectorized};
-use crate::matrix::{Columns as _, ColumnsMut, Matrix, ViewMut, tabulate, zeros};
+use crate::matrix::{
+    Columns as _, ColumnsMut, Matrix, ViewMut, joined, require_room, tabulate, zeros,
+};
 use crate::model::data::{Data, Missing};
 use crate::model::infer::statistics::Observations;
 use crate::model::summary::Variation;
@@ -59,7 +61,7 @@ pub fn fit(
     })?;
     let (groups, left_over): (Vec<_>, Vec<_>) =
         by_first_target.into_inner().expect("nothing panics under this lock").into_values().unzip();
-    Ok(Some((groups.into_iter().flatten().collect(), left_over.concat())))
+    Ok(Some((joined(groups)?, joined(left_over)?)))
 }
 
 /// Whether enough targets have different rows or weights from the others, to judge by a sample.
@@ -122,6 +124,8 @@ impl<'a> SharedDesign<'a> {
                 lo.columns_mut(0, n),
             )?;
         }
+        // The entries and their products are in double-double.
+        require_room::<f64>(m, count * (count + 3) + 1)?;
         let entry = |i, j| Double { hi: hi[(i, j)], lo: lo[(i, j)] };
         let pairs = (0..count).flat_map(|a| (0..=a).map(move |b| (a, b)));
         Ok(Self {
@@ -151,12 +155,16 @@ impl<'a> SharedDesign<'a> {
                 given_weights.col_mut(i).fill(weight);
             }
         }
+        require_room::<f64>(self.rows.len(), 3 * 2 * LANES)?;
         let [mut weights, mut targets, mut weighted] =
             [(); 3].map(|()| vec![Doubles::ZERO; self.rows.len()]);
         let mut by_size = BTreeMap::<usize, FitsOfEqualSize>::new();
         let mut left_over = Vec::new();
         for start in (first..end).step_by(TARGETS_PER_STRIP) {
             let count = TARGETS_PER_STRIP.min(end - start);
+            // Each target has a root, and a few numbers in vectors that may now double in size.
+            let n = self.columns.unknowns();
+            require_room::<f64>(count * n * n + (start + count - first) * (64 + 8 * n), 1)?;
             let read =
                 |table: &Table<'_>, out: ViewMut<'_, f64>| table.fill_transposed((0, start), out);
             read(&self.data.y, y.rows_mut(0, count));

@@ -56,19 +56,22 @@ impl Clustered {
     }
 
     /// The clusterings that lie within no other. One that does would be added and taken off again.
-    fn outermost(&self) -> Vec<&Labels> {
+    fn outermost(&self) -> Result<Vec<&Labels>> {
         let all = &self.clusterings;
-        let is_within = |i: usize, j: usize| {
-            (all[j].count(), j) < (all[i].count(), i) && all[i].is_nested_in(&all[j])
-        };
-        let is_outermost = |&i: &usize| !(0..all.len()).any(|j| is_within(i, j));
-        (0..all.len()).filter(is_outermost).map(|i| &all[i]).collect()
+        let mut outermost = Vec::new();
+        for (i, clusters) in all.iter().enumerate() {
+            let coarser = (0..all.len()).filter(|&j| (all[j].count(), j) < (clusters.count(), i));
+            if !clusters.is_nested_in_any(coarser.map(|j| &all[j]))? {
+                outermost.push(clusters);
+            }
+        }
+        Ok(outermost)
     }
 }
 
 impl Sandwich for Clustered {
     fn middle(&self, scores: &Scores<'_>) -> Result<Middle> {
-        let clusterings = self.outermost();
+        let clusterings = self.outermost()?;
         let sparse = SparseScores::new(scores)?;
         let mut added = Triangle::empty(scores.coef.len(), 0)?;
         let mut removed = Triangle::empty(scores.coef.len(), 0)?;

@@ -72,7 +72,8 @@ impl<'a> SparseScores<'a> {
             members: clusters.members()?,
         };
         let levels = elimination.map(|elimination| &elimination.levels);
-        let enclosing_levels = levels.filter(|levels| clusters.is_nested_in(levels));
+        let is_enclosed = levels.map_or(Ok(false), |levels| clusters.is_nested_in(levels))?;
+        let enclosing_levels = levels.filter(|_| is_enclosed);
         let choice =
             plan::cluster_sums(sums.shape(), sums.products(), enclosing_levels.map(Labels::count));
         let triangle = dispatch::follow([choice], |choice| {

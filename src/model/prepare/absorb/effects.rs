@@ -14,7 +14,9 @@ use super::slopes::SlopeEffect;
 use crate::design::{Labels, Rows, Table};
 use crate::double::Double;
 use crate::error::Result;
-use crate::matrix::{Columns, ColumnsMut, Matrix, tabulate, zeroed, zeros};
+use crate::matrix::{
+    Columns, ColumnsMut, Matrix, collected, require_room, tabulate, zeroed, zeros,
+};
 use crate::model::data::Structure;
 use crate::solve::iterative::effects::{Components, Connections};
 
@@ -77,7 +79,8 @@ pub(super) fn recover(
             move_references(first.values.col_mut(target), level_effects, &components[0]);
         }
         let remainders = zeros(0, 0)?;
-        effects.push(Effect { codes: factor.codes.clone(), values, remainders, components });
+        let codes = collected(factor.codes.iter().copied())?;
+        effects.push(Effect { codes, values, remainders, components });
     }
 
     let mut slopes = Vec::new();
@@ -115,6 +118,7 @@ fn with_slopes_as_given(
     effects: &mut [Effect],
 ) -> Result<Vec<SlopeEffect>> {
     let Some(k) = coefficients.first().map(Matrix::ncols) else { return Ok(Vec::new()) };
+    require_room::<f64>(effects.iter().map(|effect| effect.values.len()).sum(), 2)?;
     let by_target = |effect: &Effect| {
         let doubled =
             |target| Vec::from_iter(effect.values.col(target).iter().map(|&x| Double::from(x)));
@@ -144,7 +148,7 @@ fn levels_of(observed: &[u32], codes: &Table<'_>, index: usize) -> Result<Vec<Op
     observed.iter().zip(1..).for_each(|(&code, place)| places[code as usize] = place);
     let level =
         |&code: &f64| if code >= 0.0 { places.get(code as usize)?.checked_sub(1) } else { None };
-    Ok(codes.with_columns(&[index]).to_matrix()?.iter().map(level).collect())
+    collected(codes.with_columns(&[index]).to_matrix()?.iter().map(level))
 }
 
 impl FixedEffects {

@@ -10,7 +10,7 @@ use crate::double::Double;
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::kernel::largest_magnitude;
-use crate::matrix::{Columns, ColumnsMut, Matrix, zeroed};
+use crate::matrix::{Columns, ColumnsMut, Matrix, collected, make_room, require_headroom, zeroed};
 use crate::scalar::{EPS, power_of_two, scaling_exponent};
 
 /// The rounding errors of a variable, and of making it orthogonal, as a share of its norm.
@@ -128,9 +128,12 @@ impl Slopes {
                 let row = values.iter().take_while(|value| value.is_finite()).count();
                 return Err(Error::NotFinite { input: "slopes", row, column });
             }
-            let own = factors.iter().position(|factor| factor.of == labels.of);
-            let host =
-                own.or_else(|| factors.iter().position(|factor| factor.is_nested_in(&labels)));
+            let mut host = factors.iter().position(|factor| factor.of == labels.of);
+            for (index, factor) in factors.iter().enumerate() {
+                if host.is_none() && factor.is_nested_in(&labels)? {
+                    host = Some(index);
+                }
+            }
             slopes.push(Slope { labels, values }, host, &scaled_weights)?;
         }
         Ok(slopes)
@@ -148,7 +151,7 @@ impl Slopes {
         let scale = power_of_two(-scaling_exponent(largest_magnitude(values)));
         values.iter_mut().for_each(|value| *value *= scale);
         let level_weights = if weights.is_empty() {
-            labels.sizes.iter().map(|&size| f64::from(size)).collect()
+            collected(labels.sizes.iter().map(|&size| f64::from(size)))?
         } else {
             level_sums(labels, weights, |_| 1.0)?
         };
@@ -156,8 +159,9 @@ impl Slopes {
 
         let is_of_same_factor = |&i: &usize| self.columns[i].labels.of == labels.of;
         let earlier = (0..self.columns.len()).filter(is_of_same_factor);
-        let mut multiples = Vec::from_iter(earlier.map(|i| (i, vec![0.0; count])));
-        let mut centres = vec![Double::ZERO; count];
+        let mut multiples =
+            earlier.map(|i| Ok((i, zeroed::<f64>(count, 1)?))).collect::<Result<Vec<_>>>()?;
+        let mut centres = collected(std::iter::repeat_n(Double::ZERO, count))?;
         for _sweep in 0..2 {
             if host.is_some() {
                 let means = project_out(values, (labels, weights), |_| 1.0, &level_weights)?;
@@ -172,7 +176,7 @@ impl Slopes {
         }
 
         let mut squares = level_sums(labels, weights, |row| values[row] * values[row])?;
-        let mut noise = vec![0.0; count];
+        let mut noise = zeroed::<f64>(count, 1)?;
         for level in 0..count {
             let inherited = |(i, multiples): &(usize, Vec<f64>)| {
                 multiples[level].abs() * self.recipes[*i].noise[level]
@@ -199,7 +203,7 @@ impl Slopes {
             multiples,
             squares,
             noise,
-            sizes: sizes.collect(),
+            sizes: collected(sizes)?,
         });
         self.columns.push(slope);
         Ok(())
@@ -251,12 +255,16 @@ impl Slopes {
                 }
             }
             let unidentified = (0..labels.count()).filter(|&level| recipe.squares[level] == 0.0);
+            let mut dependencies = Vec::new();
+            for level in unidentified {
+                require_headroom()?;
+                make_room(&mut dependencies, 1)?;
+                dependencies.push(self.dependency(j, level)?);
+            }
             slopes.push(SlopeEffect {
-                codes: labels.codes.clone(),
+                codes: collected(labels.codes.iter().copied())?,
                 values: of_scaled * recipe.scale,
-                dependencies: unidentified
-                    .map(|level| self.dependency(j, level))
-                    .collect::<Result<_>>()?,
+                dependencies,
             });
         }
         slopes.reverse();

@@ -150,8 +150,9 @@ impl<'a> Within<'a> {
         }
         let clusterings =
             self.data.structure.cluster.as_ref().map_or(Ok(Vec::new()), read_labels)?;
-        let is_unnested =
-            |&i: &usize| !clusterings.iter().any(|clusters| self.factors[i].is_nested_in(clusters));
+        let is_nested = self.factors.iter().map(|factor| factor.is_nested_in_any(&clusterings));
+        let is_nested = is_nested.collect::<Result<Vec<_>>>()?;
+        let is_unnested = |&i: &usize| !is_nested[i];
         // As in fixest, slopes count even where they are nested in the clusters.
         let slopes = self.projection.slopes.count();
         summary.absorbed = Absorbed {

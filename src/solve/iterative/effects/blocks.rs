@@ -104,7 +104,7 @@ impl Blocks {
             _ => Ok(Vec::new()),
         };
         let mut blocks = Self {
-            starts: first.starts(),
+            starts: first.starts()?,
             weights: sorted(weights)?,
             eliminated: eliminated.iter().map(|_| Eliminated::default()).collect(),
             others: others.iter().map(|_| Other::default()).collect(),

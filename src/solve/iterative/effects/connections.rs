@@ -2,7 +2,7 @@
 
 use crate::design::Labels;
 use crate::error::Result;
-use crate::matrix::zeroed;
+use crate::matrix::{collected, make_room, reserved, zeroed};
 use crate::parallel;
 
 /// Lists, in order, the rows that are alone in some level, those that dropping them leaves alone,
@@ -23,13 +23,16 @@ pub fn singletons(factors: &[Labels]) -> Result<Vec<u32>> {
     };
     let mut levels = factors.iter().map(levels).collect::<Result<Vec<_>>>()?;
     let of_one_row = levels.iter().flatten().filter(|&&[size, _]| size == 1);
-    let mut alone = Vec::from_iter(of_one_row.map(|&[_, row]| row));
-    let mut is_dropped = vec![false; factors[0].of.len()];
+    // A level is left with one row only once.
+    let mut alone = reserved(factors.iter().map(Labels::count).sum(), 1)?;
+    alone.extend(of_one_row.map(|&[_, row]| row));
+    let mut is_dropped = collected(factors[0].of.iter().map(|_| false))?;
     let mut dropped = Vec::new();
     while let Some(row) = alone.pop() {
         if std::mem::replace(&mut is_dropped[row as usize], true) {
             continue;
         }
+        make_room(&mut dropped, 1)?;
         dropped.push(row);
         for (factor, levels) in factors.iter().zip(&mut levels) {
             let [size, rows] = &mut levels[factor.of[row as usize] as usize];
@@ -55,7 +58,7 @@ pub struct Components {
 impl Components {
     /// Finds the components by union-find on the levels of the second factor. Each level of the
     /// first factor is tied to one of those.
-    fn new(first: &Labels, second: &Labels) -> Self {
+    fn new(first: &Labels, second: &Labels) -> Result<Self> {
         fn find(parents: &mut [u32], mut at: u32) -> u32 {
             while parents[at as usize] != at {
                 parents[at as usize] = parents[parents[at as usize] as usize];
@@ -63,8 +66,8 @@ impl Components {
             }
             at
         }
-        let mut parents = Vec::from_iter(0..second.count() as u32);
-        let mut ties = vec![u32::MAX; first.count()];
+        let mut parents = collected(0..second.count() as u32)?;
+        let mut ties = collected(std::iter::repeat_n(u32::MAX, first.count()))?;
         let mut count = second.count();
         for (&level, &other) in first.of.iter().zip(&second.of) {
             let tie = &mut ties[level as usize];
@@ -80,8 +83,9 @@ impl Components {
                 break;
             }
         }
-        let of = [ties, Vec::from_iter(0..second.count() as u32)];
-        Self { of: of.map(|levels| levels.into_iter().map(|at| find(&mut parents, at)).collect()) }
+        let mut of = [ties, collected(0..second.count() as u32)?];
+        of.iter_mut().flatten().for_each(|level| *level = find(&mut parents, *level));
+        Ok(Self { of })
     }
 
     fn count(&self) -> usize {
@@ -104,7 +108,7 @@ impl Connections {
         let work = 32.0 * factors[0].of.len() as f64;
         parallel::for_each(pairs.iter_mut().zip(factors), work, |(with_earlier, second)| {
             for (components, first) in with_earlier.iter_mut().zip(factors) {
-                *components = Components::new(first, second);
+                *components = Components::new(first, second)?;
             }
             Ok(())
         })?;

@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::design::Labels;
 use crate::error::Result;
 use crate::kernel::Quad;
-use crate::matrix::zeroed;
+use crate::matrix::{collected, reserved, zeroed};
 
 /// The edges of all levels of the first factor, in compressed form.
 pub struct Graph {
@@ -31,7 +31,7 @@ impl Graph {
     pub fn new(first: &Labels, others: &[&Labels], weights: Option<&[f64]>) -> Result<Self> {
         let rows = first.of.len();
         let arity = others.len();
-        let mut totals = Vec::from_iter(first.sizes.iter().map(|&size| f64::from(size)));
+        let mut totals = collected(first.sizes.iter().map(|&size| f64::from(size)))?;
         if let Some(weights) = weights {
             totals.fill(0.0);
             for (&level, weight) in first.of.iter().zip(weights) {
@@ -40,7 +40,7 @@ impl Graph {
             // Weights may have underflowed.
             totals.iter_mut().for_each(|total| *total = total.max(f64::MIN_POSITIVE));
         }
-        let starts = if arity == 0 { vec![0; first.count() + 1] } else { first.starts() };
+        let starts = if arity == 0 { zeroed(first.count() + 1, 1)? } else { first.starts()? };
         let mut graph =
             Self { starts, totals, ties: Vec::new(), arity, ends: Vec::new(), weights: Vec::new() };
         if arity == 0 {
@@ -55,8 +55,8 @@ impl Graph {
         }
         if let [other] = others {
             graph.ends = first.sorted(|row| other.of[row])?;
-            graph.merge_edges(other.count());
-            return Ok(graph.with_ties());
+            graph.merge_edges(other.count())?;
+            return graph.with_ties();
         }
         graph.ends = zeroed(rows, arity)?;
         let mut offset = 0;
@@ -65,20 +65,22 @@ impl Graph {
             graph.ends.chunks_mut(arity).zip(levels).for_each(|(ends, level)| ends[slot] = level);
             offset += other.count() as u32;
         }
-        Ok(graph.with_ties())
+        graph.with_ties()
     }
 
     /// Fills in `ties`.
-    fn with_ties(self) -> Self {
-        let ties =
+    fn with_ties(self) -> Result<Self> {
+        let mut ties = reserved(self.totals.len(), 1)?;
+        let levels =
             (0..self.totals.len() as u32).filter(|&level| self.edges(level as usize).len() > 1);
-        Self { ties: ties.collect(), ..self }
+        ties.extend(levels);
+        Ok(Self { ties, ..self })
     }
 
     /// Merges the parallel edges of a graph with one other factor, which has `count` levels.
-    fn merge_edges(&mut self, count: usize) {
+    fn merge_edges(&mut self, count: usize) -> Result<()> {
         // For each level of the other factor, this is one more than the last edge that ended there.
-        let mut latest = vec![0; count];
+        let mut latest = zeroed::<u32>(count, 1)?;
         let mut kept = 0;
         for level in 0..self.totals.len() {
             let edges = self.edges(level);
@@ -99,6 +101,7 @@ impl Graph {
         self.starts[self.totals.len()] = kept;
         self.ends.truncate(kept as usize);
         self.weights.truncate(kept as usize);
+        Ok(())
     }
 
     #[inline(always)]
@@ -107,8 +110,8 @@ impl Graph {
     }
 
     /// Computes the diagonal of `S`, for a graph with one other factor, which has `count` levels.
-    pub fn diagonal(&self, count: usize) -> Vec<f64> {
-        let mut diagonal = vec![0.0; count];
+    pub fn diagonal(&self, count: usize) -> Result<Vec<f64>> {
+        let mut diagonal = zeroed::<f64>(count, 1)?;
         for (level, total) in self.totals.iter().enumerate() {
             // The weights of the other edges are summed from both sides, since a heavy edge would
             // hide them in a difference from the total.
@@ -125,7 +128,7 @@ impl Graph {
                 after += self.weights[edge];
             }
         }
-        diagonal
+        Ok(diagonal)
     }
 
     /// Turns the `totals` of the first factor into means, and takes those from the totals of the

@@ -28,7 +28,7 @@ use std::sync::OnceLock;
 use crate::design::{Labels, Slope, Totals};
 use crate::error::{Error, Result};
 use crate::kernel::{Quad, vectorized};
-use crate::matrix::{Columns, Matrix, zeroed, zeros};
+use crate::matrix::{Columns, Matrix, joined, zeroed, zeros};
 use crate::parallel;
 use crate::solve::dispatch::{self, ExtraStep};
 use crate::solve::iterative::conjugate_gradients::Operator;
@@ -125,7 +125,7 @@ impl<'a> Dummies<'a> {
         } else {
             let reciprocals = others.iter().map(|other| other.reciprocal_squares(weights));
             let blocks = Blocks::new(eliminated, others, &offsets, weights)?;
-            (Complement::WithSlopes(blocks), reciprocals.collect::<Result<Vec<_>>>()?.concat())
+            (Complement::WithSlopes(blocks), joined(reciprocals.collect::<Result<_>>()?)?)
         };
         let laplacians = OnceLock::new();
         let peeled = OnceLock::new();
@@ -136,12 +136,12 @@ impl<'a> Dummies<'a> {
     fn plain(factors: &[&Labels], weights: Option<&[f64]>) -> Result<(Complement, Vec<f64>)> {
         let graph = Graph::new(factors[0], &factors[1..], weights)?;
         let mut reciprocals = if factors.len() <= 2 {
-            graph.diagonal(factors.get(1).map_or(0, |second| second.count()))
+            graph.diagonal(factors.get(1).map_or(0, |second| second.count()))?
         } else {
             let diagonal = |later: &&Labels| {
-                Ok(Graph::new(factors[0], &[later], weights)?.diagonal(later.count()))
+                Graph::new(factors[0], &[later], weights)?.diagonal(later.count())
             };
-            factors[1..].iter().map(diagonal).collect::<Result<Vec<_>>>()?.concat()
+            joined(factors[1..].iter().map(diagonal).collect::<Result<_>>()?)?
         };
         for entry in &mut reciprocals {
             if *entry > 0.0 {

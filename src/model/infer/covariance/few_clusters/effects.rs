@@ -61,9 +61,9 @@ impl DividedEffects {
         let slopes =
             Slopes::read(data.structure.slopes.as_ref(), &factors, data.weights()?)?.columns;
         let (factors, crossed_factors) =
-            factors.into_iter().partition(|factor| factor.is_nested_in(clusters));
+            partition(factors, |factor| factor.is_nested_in(clusters))?;
         let (slopes, crossed_slopes) =
-            slopes.into_iter().partition(|slope| slope.labels.is_nested_in(clusters));
+            partition(slopes, |slope| slope.labels.is_nested_in(clusters))?;
         let nested = Terms { factors, slopes };
         let levels = || nested.columns().map(|columns| &columns.labels.of);
         let is_one_nested_factor =
@@ -407,4 +407,14 @@ impl ClusterReader<'_> {
         let inverse = tabulate(count, count, |i, j| effects.inverse[(positions[i], positions[j])])?;
         Ok(LocalEffects { gram, inverse, ..local })
     }
+}
+
+/// Splits `items` into those that pass a `test`, which may fail, and the others.
+fn partition<T>(items: Vec<T>, test: impl Fn(&T) -> Result<bool>) -> Result<(Vec<T>, Vec<T>)> {
+    let mut passed = Vec::new();
+    let mut others = Vec::new();
+    for item in items {
+        if test(&item)? { passed.push(item) } else { others.push(item) }
+    }
+    Ok((passed, others))
 }
