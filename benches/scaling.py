@@ -72,13 +72,39 @@ def _absorb(rows: int, levels: int) -> Call:
     return lambda: of.fit(x, y, absorb=factors, cluster=factors[0])
 
 
+def _levels_beside_effects(rows: int, levels: int, absorbed: int) -> Call:
+    _, y = _data(rows, 1)
+    table = {"g": _labels(rows, levels), "a": _labels(rows, absorbed, 2), "y": y[:, 0]}
+    return lambda: of.fit("y ~ C(g) | a", data=table)
+
+
+def _clusterings(rows: int, levels: int, months: int) -> Call:
+    """Clusters by firm and by month, whose intersection grows with the months."""
+    _, y = _data(rows, 1)
+    table = {"g": _labels(rows, levels), "y": y[:, 0]}
+    clusters = [_labels(rows, rows // 20, 2), _labels(rows, months, 3)]
+    return lambda: of.fit("y ~ C(g)", data=table, cluster=clusters)
+
+
+def _smooths(smooths: int) -> Call:
+    x, y = _data(10_000, smooths)
+    curves = np.sin(x * np.linspace(0, 3, smooths)).sum(axis=1)
+    return lambda: of.fit(x, y[:, 0] + curves, basis=dict.fromkeys(range(smooths), of.Smooth()))
+
+
+def _smooth_by_group(groups: int) -> Call:
+    (x, y), g = _data(50_000, 1), _labels(50_000, groups)
+    table = {"z": x[:, 0], "g": g, "y": y[:, 0] + np.sin(x[:, 0] * (g % 4))}
+    return lambda: of.fit("y ~ smooth(z):C(g)", data=table)
+
+
 def _rolling(rows: int, columns: int, window: int) -> Call:
     x, y = _data(rows, columns)
     return lambda: of.rolling(x, y, window)
 
 
-def _groups(rows: int, groups: int) -> Call:
-    (x, y), by = _data(rows, 3), _labels(rows, groups)
+def _groups(rows: int, groups: int, columns: int = 3) -> Call:
+    (x, y), by = _data(rows, columns), _labels(rows, groups)
     return lambda: of.fit_by(x, y, by)
 
 
@@ -105,8 +131,13 @@ WORK: dict[str, tuple[Callable[..., Call], dict[str, int]]] = {
     "varying slopes": (_trends, {"rows": 500_000, "levels": 5_000}),
     "CR2": (_few_clusters, {"rows": 500_000, "clusters": 500}),
     "fixed effects": (_absorb, {"rows": 500_000, "levels": 10_000}),
+    "levels, effects": (_levels_beside_effects, {"rows": 500_000, "levels": 50, "absorbed": 2_500}),
+    "two clusterings": (_clusterings, {"rows": 500_000, "levels": 100, "months": 12}),
+    "smooths": (_smooths, {"smooths": 4}),
+    "smooth by group": (_smooth_by_group, {"groups": 10}),
     "rolling": (_rolling, {"rows": 100_000, "columns": 3, "window": 250}),
     "fit_by": (_groups, {"rows": 1_000_000, "groups": 5_000}),
+    "fit_by, 20 groups": (lambda columns: _groups(200_000, 20, columns), {"columns": 20}),
     "targets with gaps": (_pixels, {"targets": 20_000}),
     "bounds": (_plain(of.solve, bounds=(0, None)), {"rows": 5_000, "columns": 50, "targets": 20}),
     "gcv": (_plain(of.solve, l2="gcv"), {"rows": 5_000, "columns": 50, "targets": 2}),

@@ -169,3 +169,18 @@ def test_two_clusterings_do_not_copy_a_dense_design():
     setup = "x, y = rng.random((200_000, 60)), rng.random(200_000); "
     setup += "clusters = [rng.integers(count, size=200_000) for count in (2_000, 100)]"
     assert extra_mb(setup, "of.fit(x, y, cluster=clusters)") <= LIMIT_MB
+
+
+@linux_only
+@pytest.mark.parametrize("formula", ["y ~ C(g)", "y ~ x + C(g)"])
+def test_thousands_of_levels_take_under_four_triangles(formula):
+    setup = (
+        "x, y = rng.random((2, 40_000)); "
+        "data = {'x': x + 5, 'y': y, 'g': np.arange(40_000) % 2000}; "
+        "of.fit('y ~ C(g)', data={'y': y[:9], 'g': np.arange(9) % 2})"
+    )
+    calls = (
+        f"fit = of.fit({formula!r}, data=data); "
+        "assert np.allclose(fit.stderr[-1], fit.sigma * np.sqrt(2 / 20), rtol=1e-3)"
+    )
+    assert extra_mb(setup, calls) < 4 * 8 * 2000**2 / 1e6
