@@ -8,7 +8,7 @@ import orthofit as of
 from orthofit import _orthofit
 from support.exact import exact_lstsq
 
-pytestmark = pytest.mark.filterwarnings("ignore::orthofit.RankWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 
 
 def traced(function, *arguments, **options):

@@ -28,7 +28,7 @@ const LEAST_FADED_SUM: f64 = 1e-270;
 /// A column whose norm is below this is scaled to unit norm for the solver.
 const FAINT_NORM: f64 = 1e-30;
 /// A sum within this share of its terms is what rounding has left of zero.
-const CANCELLED_SHARE: f64 = 64.0 * EPS;
+const ROUNDED_ZERO_SHARE: f64 = 64.0 * EPS;
 /// A row breaks a dependency clearly if it misses it by this share of its terms.
 const CLEAR_BREAK_SHARE: f64 = 1e-6;
 /// A term with less than this share of a dependent column's norm is no part of the dependency.
@@ -178,7 +178,7 @@ impl<'a> FadedSums<'a> {
                     terms += (entry.hi * weight).abs();
                 }
             }
-            let is_zero = sum.hi.abs() <= CANCELLED_SHARE * terms;
+            let is_zero = sum.hi.abs() <= ROUNDED_ZERO_SHARE * terms;
             is_clear &= is_zero || sum.hi.abs() >= CLEAR_BREAK_SHARE * terms;
             self.row[j] = if is_zero { Double::ZERO } else { sum };
         }
@@ -247,7 +247,8 @@ impl<'a> FadedSums<'a> {
             }
         }
         for (l, (entry, terms)) in column.into_iter().zip(terms).enumerate() {
-            self.basis[(l, j)] = if entry.abs() <= CANCELLED_SHARE * terms { 0.0 } else { entry };
+            self.basis[(l, j)] =
+                if entry.abs() <= ROUNDED_ZERO_SHARE * terms { 0.0 } else { entry };
         }
         true
     }
