@@ -43,7 +43,8 @@ nav:
   - Examples: docs/examples.md
   - Matrices:
       - Solving: docs/solving.md
-      - Constraints and sparse matrices: docs/constraints.md
+      - Constraints and penalties: docs/constraints.md
+      - Sparse and banded problems: docs/sparse.md
       - Projections and stacks: docs/geometry.md
       - Differences from NumPy: docs/differences.md
   - Regression:
@@ -53,6 +54,7 @@ nav:
       - Panels and few clusters: docs/panels.md
       - Instruments: docs/instruments.md
       - Terms, means and slopes: docs/questions.md
+      - Outliers, quantiles and errors in x: docs/robust.md
       - Penalties and cross-validation: docs/selection.md
       - Many fits: docs/many.md
       - Cubes and xarray: docs/cubes.md

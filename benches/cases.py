@@ -11,7 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from benches import habits, in_place, instruments, many, panels, questions, structured, tables
+from benches import (
+    habits,
+    in_place,
+    instruments,
+    many,
+    panels,
+    questions,
+    robust,
+    sparse,
+    structured,
+    tables,
+)
 from benches.contest import Case, Contest
 from benches.problems import Problem
 from benches.timing import Answer
@@ -318,7 +329,9 @@ CASES = [
         0.5,
         1.5,
     ),
+    *sparse.CASES,
     *panels.CASES,
+    *robust.CASES,
     *habits.CASES,
     *in_place.CASES,
     *questions.CASES,

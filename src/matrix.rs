@@ -41,6 +41,13 @@ pub fn reserved<T>(rows: usize, columns: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
+/// Allocates `rows * columns` copies of `value`, or returns an error.
+pub fn filled<T: Clone>(rows: usize, columns: usize, value: T) -> Result<Vec<T>> {
+    let mut values = reserved(rows, columns)?;
+    values.resize(rows * columns, value);
+    Ok(values)
+}
+
 /// Makes room in `values` for this many `more`, or returns an error.
 #[inline]
 pub fn make_room<T>(values: &mut Vec<T>, more: usize) -> Result<()> {

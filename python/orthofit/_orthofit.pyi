@@ -34,7 +34,7 @@ def solve_rows(
 ) -> tuple[_Fields, list[float] | None]: ...
 def solve_sparse(
     a: Any, b: _Array, weights: _Array | None, l2: list[float], operator: Any, intercept: bool
-) -> _Fields | None: ...
+) -> tuple[_Fields, list[float] | None] | None: ...
 def polyfit(
     x: _Array, y: _Array, w: _Array | None, degree: int, rcond: float, scaled: bool | None
 ) -> tuple[_Array, _Array, int, _Array, _Array | None]: ...
@@ -98,11 +98,13 @@ class Spec:
         l1: float | list[float] | None = None,
         bounds: tuple[list[float], list[float]] | None = None,
         quantile: float | None = None,
+        loss: tuple[str, float | None] | None = None,
         averaged: bool = False,
         standardized: bool = False,
         cov_type: str | None = None,
         lags: int | None = None,
         drops_null_components: bool = False,
+        has_spectrum: bool = False,
         single: bool = False,
         least_rows: int = 0,
     ) -> Spec: ...
@@ -117,7 +119,13 @@ class TwoStageModel:
 
 @final
 class Fitted:
-    def __new__(cls, spec: Spec, sample: Any, progress: _Progress = None) -> Fitted: ...
+    def __new__(
+        cls,
+        spec: Spec,
+        sample: Any,
+        progress: _Progress = None,
+        quantiles: tuple[float, ...] | None = None,
+    ) -> Fitted: ...
     @staticmethod
     def per_target(specs: list[Spec], choices: list[int], sample: Any) -> Fitted: ...
     def __getitem__(self, name: str, /) -> _Array: ...
@@ -133,6 +141,7 @@ class Fitted:
     def test(self, r: _Array, q: list[float]) -> tuple[_Array, _Array]: ...
     @staticmethod
     def nested(fits: list[Fitted]) -> list[_Array]: ...
+    def robust_weights(self, sample: Any, loss: tuple[str, float | None]) -> _Array: ...
     def influence(self, sample: Any) -> dict[str, _Array]: ...
     def forecast_interval(
         self, lags: list[int], recent: list[float], steps: int, level: float

@@ -5,6 +5,8 @@
 //! lists the choices that apply, the best first. A choice may still find that the numbers do not suit
 //! it. It then declines, and the [dispatcher](super::dispatch) takes the next.
 
+pub mod sparse;
+
 use crate::design::{Compact, Rows};
 use crate::factor::estimate::rounding_level;
 use crate::factor::reduce::Reduction;
@@ -205,17 +207,17 @@ pub enum GramPrecision {
 }
 
 /// The precisions to try for [`Route::Normal`]. Single precision halves the cost of the Gram matrix, takes
-/// one or two more passes to repair, and never gives a covariance.
+/// one or two more passes to repair, and is never kept for results in double precision.
 pub fn gram_precisions(
     shape: Shape,
     has_single_results: bool,
-    needs_covariance: bool,
+    keeps_factor: bool,
 ) -> impl Iterator<Item = GramPrecision> {
     // Costs are in double-precision operations for each entry of the matrix, of which reading takes 40.
     let saving = shape.columns / 2 + shape.targets;
     let passes = if has_single_results { 1 } else { 2 };
     let repair = passes * (40 + 4 * shape.targets);
-    let tries_single = !needs_covariance && repair < saving;
+    let tries_single = (has_single_results || !keeps_factor) && repair < saving;
     [GramPrecision::SingleGram, GramPrecision::DoubleGram]
         .into_iter()
         .skip(usize::from(!tries_single))
@@ -228,6 +230,8 @@ pub enum Solver {
     Constrained,
     /// The linear program of a quantile: [`super::absolute`].
     Simplex,
+    /// Reweighting, from the least-squares fit: [`super::reweighted`].
+    Reweighting,
     /// A ridge or a lasso in double-double: [`super::penalty::extended`].
     Extended,
     /// An active set for the lasso: [`super::penalty::lasso`].
@@ -262,6 +266,7 @@ pub fn solvers(problem: &Problem<'_>, conditioning: Conditioning) -> impl Iterat
     let all = [
         Solver::Constrained,
         Solver::Simplex,
+        Solver::Reweighting,
         Solver::Extended,
         Solver::ActiveSet,
         Solver::RidgePath,
@@ -281,6 +286,7 @@ fn solver_applies(solver: Solver, problem: &Problem<'_>, conditioning: Condition
         // The lasso's active set keeps coefficients from being negative, which is all it may be asked.
         Solver::Constrained => objective.constraints.is_some() && !objective.l1.is_some(),
         Solver::Simplex => matches!(objective.loss, Loss::Quantile(_)),
+        Solver::Reweighting => matches!(objective.loss, Loss::Robust(_) | Loss::Distance),
         Solver::Extended if objective.l1.is_some() => {
             (is_beyond_double && columns <= EXTENDED_LASSO_COLUMNS)
                 || (is_graded && columns <= DEEP_LASSO_COLUMNS)
@@ -346,6 +352,23 @@ pub fn fold_routes(shape: Shape, objectives: &[Objective<'_>]) -> impl Iterator<
     [FoldRoute::Directions, FoldRoute::Merges].into_iter().skip(usize::from(!projects))
 }
 
+/// The matrix with which a step of an [M-estimate](super::reweighted::m_estimate) is solved.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Metric {
+    /// That of least squares, which is at hand, so that a step only reads the rows. It is slow
+    /// where the outliers are most of what some column rests on.
+    Unweighted,
+    /// That of the reweighted rows, which each step reduces again.
+    Reweighted,
+}
+
+/// The metrics to try. With few rows for each column the loss may have several minima, and the
+/// reweighted steps lead to the one that R's `rlm` finds.
+pub fn metrics(rows: usize, columns: usize) -> impl Iterator<Item = Metric> {
+    let has_many_rows = rows >= 64.max(8 * columns);
+    [Metric::Unweighted, Metric::Reweighted].into_iter().skip(usize::from(!has_many_rows))
+}
+
 /// What a triangle will be used for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
@@ -360,8 +383,12 @@ pub enum Purpose {
 pub fn reduction(shape: Shape, purpose: Purpose, method: Method) -> Reduction {
     let Shape { rows, columns, targets, .. } = shape;
     // From 128 targets a tile of all their rows would not stay in cache. Projection reads more than
-    // 256 rows twice, and it takes more targets to repay that.
-    let many_targets = if rows > 256 { 2048 } else { 128 };
+    // 256 rows twice, and it takes more targets to repay that, unless the products cost the more.
+    let many_targets = match (rows, columns) {
+        (..=256, _) => 128,
+        (_, 64..256) => 8 * columns,
+        _ => 2048,
+    };
     // With fewer entries, or fewer rows to a column, the trial of a Gram matrix costs what it saves.
     let repays_trial = rows.saturating_mul(columns) >= 8_000 && rows / 8 >= columns;
     if targets >= many_targets.max(4 * columns) && rows >= columns {
@@ -510,65 +537,6 @@ pub fn tabulates_faces(unknowns: usize, targets: usize, cond: f64) -> bool {
 /// Whether the search for the active bounds should start from a guess by block pivoting.
 pub fn guesses_face(unknowns: usize) -> bool {
     unknowns >= 32
-}
-
-/// The most entries of a dense triangle for a sparse matrix.
-pub const LARGEST_TRIANGLE: usize = 100_000_000;
-
-/// A way to solve a [sparse](super::iterative::sparse) problem. Each may decline.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SparseRoute {
-    /// Conjugate gradients with Jacobi's preconditioner.
-    ConjugateGradients {
-        /// The most iterations in each round of refinement.
-        most_iterations: usize,
-        /// Below full rank, the largest share of a solution that rounding may leave in the null space.
-        null_share: f64,
-    },
-    /// A Cholesky factor of the normal equations, if it takes at most this many operations.
-    Cholesky(f64),
-    /// The triangle, from a block of rows at a time.
-    Triangle,
-}
-
-/// The routes that apply to a sparse matrix. `products` counts the pairs of entries that share a row.
-pub fn sparse_routes(
-    (m, n): (usize, usize),
-    entries: usize,
-    products: f64,
-) -> impl Iterator<Item = SparseRoute> {
-    /// The most operations of a sparse factor, which take a few seconds and cannot be interrupted.
-    const LONGEST_FACTOR: f64 = 2e11;
-    /// The operations of a dense triangle that take a millisecond.
-    const QUICK_TRIANGLE: f64 = 2e7;
-    /// The most operations that a dense triangle may take.
-    const LONGEST_TRIANGLE: f64 = 2e12;
-    let triangle_entries = m.min(n) as f64 * n as f64;
-    let entries = (entries + m + n) as f64;
-    // Below full rank, a wide triangle takes several factorisations.
-    let passes = if m < n { 4 * n.min(4 * m) } else { m };
-    let triangle_work = triangle_entries * passes as f64;
-    // Ordering short rows costs a few iterations, and they are the ones that fill in little.
-    let patience = if products <= 4.0 * entries { 40 } else { 200 };
-    // The triangle of a few columns costs less than a few dozen iterations.
-    let is_large = triangle_work > QUICK_TRIANGLE.max(2e3 * entries);
-    // An iteration takes as long as a hundred dense operations for each entry.
-    let long_iteration = 2e5 * entries;
-    let iterate = |most_iterations, null_share| SparseRoute::ConjugateGradients {
-        most_iterations,
-        null_share,
-    };
-    let has_room = triangle_entries <= LARGEST_TRIANGLE as f64;
-    [
-        (iterate(patience, 1e-11), is_large),
-        (SparseRoute::Cholesky(LONGEST_FACTOR.min(long_iteration)), is_large),
-        (iterate(5_000, 1e-9), is_large && triangle_work > long_iteration),
-        (SparseRoute::Triangle, has_room && triangle_work <= LONGEST_TRIANGLE),
-        (SparseRoute::Cholesky(LONGEST_FACTOR), long_iteration < LONGEST_FACTOR),
-        (iterate(100_000, 1e-6), true),
-    ]
-    .into_iter()
-    .filter_map(|(route, applies)| applies.then_some(route))
 }
 
 /// How to invert a triangle for which substitution will not do; see [`super::inverse`].

@@ -4,7 +4,7 @@
 use super::effects::FixedEffects;
 use super::restore::restore;
 use super::within::Within;
-use crate::design::{Compact, Design, Domain, Labels};
+use crate::design::{Compact, Design, Domain, Labels, Layout};
 use crate::error::Result;
 use crate::model::data::Data;
 use crate::model::group::of_summary;
@@ -26,15 +26,8 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
         group = of_summary(spec, &Summary::of(layout, &data)?, None)?;
         group.effects = FixedEffects::unknown(&data.structure);
     } else if layout.is_polynomial && spec.objective.is_plain() {
-        group = fit_on(spec, &data, &factors, &domains::choose(layout, &data)?)?;
-        if !group.aliased.is_empty() {
-            // The minimum-norm solution is that of the plain powers, unless they lose some of the
-            // rank.
-            let on_plain_powers = fit_on(spec, &data, &factors, &[])?;
-            if on_plain_powers.rank >= group.rank {
-                group = on_plain_powers;
-            }
-        }
+        let fit = |domains: &[Domain]| fit_on(spec, &data, &factors, domains);
+        group = on_domains_or_plain(layout, &domains::choose(layout, &data)?, fit, |group| group)?;
     } else {
         // A penalty refers to the plain columns.
         group = fit_on(spec, &data, &factors, &[])?;
@@ -43,6 +36,25 @@ pub fn fit(spec: &Spec, given: &Data<'_>) -> Result<Group> {
         effects.singletons = singletons;
     }
     Ok(group)
+}
+
+/// Returns the `fit` of a polynomial on `domains`, whose group has this `layout`. If the polynomial takes
+/// part in a dependency, it returns the fit of the plain powers, whose minimum-norm solution is the one
+/// wanted, unless they lose more of the rank.
+pub fn on_domains_or_plain<R>(
+    layout: &Layout,
+    domains: &[Domain],
+    fit: impl Fn(&[Domain]) -> Result<R>,
+    group_of: impl Fn(&R) -> &Group,
+) -> Result<R> {
+    let on_domains = fit(domains)?;
+    let Group { domains, aliased, .. } = group_of(&on_domains);
+    if layout.change(&[], domains).leaves_alone(aliased, layout.intercepts) {
+        return Ok(on_domains);
+    }
+    let on_plain_powers = fit(&[])?;
+    let keeps_rank = group_of(&on_plain_powers).rank >= group_of(&on_domains).rank;
+    Ok(if keeps_rank { on_plain_powers } else { on_domains })
 }
 
 /// Fits with the model's columns taken on `domains`.

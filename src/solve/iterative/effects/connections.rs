@@ -4,6 +4,7 @@ use crate::design::Labels;
 use crate::error::Result;
 use crate::matrix::{collected, make_room, reserved, zeroed};
 use crate::parallel;
+use crate::solve::iterative::union_find::{join, root_of};
 
 /// Lists, in order, the rows that are alone in some level, those that dropping them leaves alone,
 /// and so on.
@@ -58,24 +59,14 @@ pub struct Components {
 impl Components {
     /// Finds the components by union-find on the levels of the second factor. Each level of the
     /// first factor is tied to one of those.
-    fn new(first: &Labels, second: &Labels) -> Result<Self> {
-        fn find(parents: &mut [u32], mut at: u32) -> u32 {
-            while parents[at as usize] != at {
-                parents[at as usize] = parents[parents[at as usize] as usize];
-                at = parents[at as usize];
-            }
-            at
-        }
+    pub fn new(first: &Labels, second: &Labels) -> Result<Self> {
         let mut parents = collected(0..second.count() as u32)?;
         let mut ties = collected(std::iter::repeat_n(u32::MAX, first.count()))?;
         let mut count = second.count();
         for (&level, &other) in first.of.iter().zip(&second.of) {
             let tie = &mut ties[level as usize];
             *tie = if *tie == u32::MAX { other } else { *tie };
-            let a = find(&mut parents, *tie);
-            let b = find(&mut parents, other);
-            if a != b {
-                parents[a.max(b) as usize] = a.min(b);
+            if join(&mut parents, *tie, other) {
                 count -= 1;
             }
             if count == 1 {
@@ -84,11 +75,11 @@ impl Components {
             }
         }
         let mut of = [ties, collected(0..second.count() as u32)?];
-        of.iter_mut().flatten().for_each(|level| *level = find(&mut parents, *level));
+        of.iter_mut().flatten().for_each(|level| *level = root_of(&mut parents, *level));
         Ok(Self { of })
     }
 
-    fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         (0..).zip(&self.of[1]).filter(|(level, first)| level == *first).count()
     }
 }

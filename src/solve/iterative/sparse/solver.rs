@@ -1,36 +1,50 @@
 //! Iterative refinement in double-double, whose steps come from conjugate gradients.
 
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::budget::Budget;
 use super::cholesky::Cholesky;
 use super::normal::{NormalEquations, NormalResidual};
-use super::pace::Pace;
+use super::pace::{History, Pace, RoundGoal};
 use super::pair::{LanePair, PairSum, both, norms};
+use super::rounds::{Contraction, REDUCTION_PER_ROUND, Rounds};
 use super::shortest::NullSpaceFilter;
 use crate::double::Double;
 use crate::error::Result;
+use crate::kernel::vectorized;
 use crate::scalar::EPS;
-use crate::solve::iterative::conjugate_gradients::{Operator, conjugate_gradients, inner};
-use crate::solve::stopping::{MOST_REFINEMENTS, WORST_CONTRACTION};
+use crate::solve::iterative::conjugate_gradients::{Operator, SearchDirection, inner, resume};
+use crate::solve::stopping::MOST_REFINEMENTS;
 
-/// Each round reduces the residual by this factor, so two reach rounding level on a
-/// well-conditioned problem.
-const REDUCTION_PER_ROUND: f64 = 1e-8;
-/// The predicted relative error at which refinement ends.
-const REFINEMENT_GOAL: f64 = 1e-14;
-/// The error is predicted with a contraction this many times worse than the one that was observed.
-const CONTRACTION_MARGIN: f64 = 8.0;
+/// The most iterations in a round with a factor, which needs one or two, and one more for each
+/// direction that its rounding has spoilt.
+const MOST_FACTOR_ITERATIONS: usize = 400;
+/// An iteration on the dual that has seen this condition number is left to the primal. If the rows
+/// are dependent, it would otherwise diverge for a long time.
+const MOST_DUAL_CONDITION: f64 = 1e5;
+/// A probe of the dual that a round leaves at this share of its length shows dependent rows.
+const DEPENDENT_ROWS_SHARE: f64 = 1e-4;
 /// A residual of the normal equations that is this share of its terms can be computed in working
 /// precision. Its rounding errors are far below what a round leaves of it.
 const LARGE_RESIDUAL_SHARE: f64 = 1e-4;
+
+/// The number of iterations from one measurement of a direction's stretch to the next.
+const STRETCH_INTERVAL: usize = 4;
 
 /// Two solutions side by side, in double-double.
 pub type Iterates = Vec<[Double; 2]>;
 
 pub enum Preconditioner<'a> {
-    /// The reciprocal of a weight for each unknown. Every step has the minimum norm under those
-    /// weights.
-    Diagonal(Vec<f64>),
+    Diagonal {
+        /// The reciprocal of a weight for each unknown. Every step has the minimum norm under those
+        /// weights.
+        factors: Vec<f64>,
+        /// The factor by which the first round reduces the residual.
+        first_reduction: f64,
+        /// Whether the iteration stops when a factorisation would be cheaper.
+        may_yield: bool,
+    },
     /// A Cholesky factor of the normal matrix.
     Factor(&'a Cholesky),
 }
@@ -68,20 +82,31 @@ pub struct RefiningSolver<'a> {
     pub preconditioner: Preconditioner<'a>,
     /// The filter that keeps every step orthogonal to the null space, if there is one.
     pub filter: Option<NullSpaceFilter<'a>>,
-    /// The most iterations in a round.
-    pub most_iterations: usize,
+    pub budget: &'a Budget,
     pub stretches: &'a StretchRange,
 }
 
-impl Operator<LanePair, 2> for RefiningSolver<'_> {
+/// A solver with the scratch space of one round.
+struct RoundOperator<'a> {
+    solver: &'a RefiningSolver<'a>,
+    scratch: RefCell<Vec<LanePair>>,
+    /// The number of products so far.
+    products: Cell<usize>,
+}
+
+impl Operator<LanePair, 2> for RoundOperator<'_> {
     fn multiply(&self, x: &[LanePair], image: &mut Vec<LanePair>) -> Result<LanePair> {
-        let curvatures;
-        (*image, curvatures) = self.normal.times(x)?;
+        let curvatures = self.solver.normal.multiply(x, image, &mut self.scratch.borrow_mut())?;
+        // Successive directions are stretched alike, so after the first few a sample of them will do.
+        let count = self.products.replace(self.products.get() + 1);
+        if count > STRETCH_INTERVAL && !count.is_multiple_of(STRETCH_INTERVAL) {
+            return Ok(curvatures);
+        }
         let squares: LanePair = inner(x, x);
         for (curvature, square) in curvatures.into_iter().zip(squares) {
             let stretch = (curvature / square).sqrt();
             if stretch > 0.0 {
-                self.stretches.include(stretch);
+                self.solver.stretches.include(stretch);
             }
         }
         Ok(curvatures)
@@ -90,37 +115,77 @@ impl Operator<LanePair, 2> for RefiningSolver<'_> {
     /// A diagonal preconditioner acts on the columns with any intercept projected out of them, so
     /// that the intercept counts in no norm.
     fn precondition(&self, residual: &[LanePair], image: &mut Vec<LanePair>) -> Result<()> {
-        let factors = match &self.preconditioner {
-            Preconditioner::Diagonal(factors) => factors,
+        let factors = match &self.solver.preconditioner {
+            Preconditioner::Diagonal { factors, .. } => factors,
             Preconditioner::Factor(factor) => {
                 *image = factor.solve(residual)?;
                 return Ok(());
             }
         };
-        for ((entry, &residual), &factor) in image.iter_mut().zip(residual).zip(factors) {
-            *entry = LanePair::ZERO.plus(factor, residual);
-        }
-        if let (Some(&of_intercept), Some((last, others))) =
-            (residual.last(), image.split_last_mut())
-        {
-            for ((entry, &mean), factor) in others.iter_mut().zip(&self.normal.means).zip(factors) {
-                *entry = entry.plus(-mean * factor, of_intercept);
-                *last = last.plus(-mean, *entry);
-            }
-        }
+        let means = &self.solver.normal.means;
+        let of_intercept = residual[residual.len() - 1];
+        vectorized(
+            #[inline(always)]
+            || {
+                for ((entry, &residual), &factor) in image.iter_mut().zip(residual).zip(factors) {
+                    *entry = [factor * residual[0], factor * residual[1]];
+                }
+                if means.is_empty() {
+                    return;
+                }
+                let mut last = image[means.len()];
+                for ((entry, &mean), factor) in image.iter_mut().zip(means).zip(factors) {
+                    *entry = entry.plus(-mean * factor, of_intercept);
+                    last = last.plus(-mean, *entry);
+                }
+                image[means.len()] = last;
+            },
+        );
         Ok(())
     }
 }
 
 impl RefiningSolver<'_> {
-    /// Solves the normal equations for these right-hand sides, until the residual has fallen by
-    /// [`REDUCTION_PER_ROUND`] or to `floor`. Returns `None` if that would take too long.
-    fn solve(&self, right: &[LanePair], floor: LanePair) -> Result<Option<Vec<LanePair>>> {
-        conjugate_gradients(
-            self,
+    /// Whether to take another iteration, after `steps` in this round and with `left` predicted.
+    fn allows(&self, steps: usize, left: f64) -> Result<bool> {
+        match self.preconditioner {
+            Preconditioner::Factor(_) => {
+                let most = MOST_FACTOR_ITERATIONS;
+                Ok(steps < most / 8 || (steps < most && left < 4.0 * most as f64))
+            }
+            _ if self.normal.is_dual && self.stretches.ratio() > MOST_DUAL_CONDITION => Ok(false),
+            Preconditioner::Diagonal { may_yield, .. } => {
+                self.budget.allows(self.normal, left, may_yield)
+            }
+        }
+    }
+
+    /// Solves the normal equations for these right-hand sides, as far as `goal` says, or gives up.
+    /// If the residual stalls below the floor, this round and all later ones end there instead.
+    fn solve(
+        &self,
+        right: &[LanePair],
+        goal: &mut RoundGoal,
+        history: &mut History,
+        direction: &mut SearchDirection<LanePair, 2>,
+    ) -> Result<Option<Vec<LanePair>>> {
+        let allows = |steps, left| self.allows(steps, left);
+        let mut pace = Pace::new(right, *goal, history, &allows);
+        if matches!(self.preconditioner, Preconditioner::Factor(_)) || goal.ends_at_floor {
+            *direction = SearchDirection::fresh(right.len())?;
+        }
+        let step = resume(
+            &RoundOperator { solver: self, scratch: RefCell::default(), products: Cell::new(0) },
             right,
-            &mut Pace::new(right, REDUCTION_PER_ROUND, floor, self.most_iterations),
-        )
+            &mut pace,
+            direction,
+        )?;
+        pace.failure?;
+        if pace.has_stalled {
+            goal.ends_at_floor = true;
+            return self.solve(right, goal, history, direction);
+        }
+        Ok(step)
     }
 
     /// Computes the residual of the normal equations in working precision, if it is so large that
@@ -144,73 +209,88 @@ impl RefiningSolver<'_> {
     pub fn refine(&self, y: &mut Iterates, b: &[LanePair]) -> Result<Option<LanePair>> {
         let length = |y: &Iterates| norms(&Vec::from_iter(y.iter().map(|entry| entry.rounded())));
         let first_lengths = length(y);
-        let mut last_steps = [f64::NAN; 2];
-        // A lane has an error once it has converged.
-        let mut errors = [None; 2];
-        let mut floor = [0.0; 2];
-        for round in 0..MOST_REFINEMENTS {
-            let rough = if round == 0 { self.rough_residual(y, b)? } else { None };
-            let NormalResidual { entries: mut residual, objective, .. } = match rough {
-                Some(residual) => residual,
-                None => self.normal.residual(y, b)?,
-            };
-            let sizes = norms(&residual);
-            let lengths = length(y);
+        let is_diagonal = matches!(self.preconditioner, Preconditioner::Diagonal { .. });
+        let is_probe = first_lengths.map(|length| length > 0.0);
+        let mut residual = match self.rough_residual(y, b)? {
+            Some(residual) => residual,
+            None => self.normal.residual(y, b)?,
+        };
+        let mut rounds = self.plan_rounds(norms(&residual.entries), first_lengths);
+        let mut goal = RoundGoal { reduction: 0.0, floor: [0.0; 2], ends_at_floor: false };
+        let mut history = History::default();
+        let mut direction = SearchDirection::fresh(y.len())?;
+        let mut lengths = first_lengths;
+        for _ in 0..MOST_REFINEMENTS {
+            let NormalResidual { entries: mut right, objective, .. } = residual;
+            let sizes = norms(&right);
             for lane in 0..2 {
                 // The errors of double-double itself need not be in the range of the matrix.
                 if sizes[lane] <= 64.0 * EPS * EPS * (objective[lane].sqrt() + lengths[lane]) {
-                    errors[lane].get_or_insert(0.0);
+                    rounds.errors[lane].get_or_insert(0.0);
                 }
-                if errors[lane].is_some() {
-                    residual.iter_mut().for_each(|value| value[lane] = 0.0);
+                if rounds.errors[lane].is_some() {
+                    right.iter_mut().for_each(|value| value[lane] = 0.0);
                 }
             }
-            let mut step = self.solve(&residual, floor)?;
-            // A dependency that holds only to rounding leaves a residual that no step can take
-            // away.
-            let is_diagonal = matches!(self.preconditioner, Preconditioner::Diagonal(_));
-            if step.is_none() && is_diagonal && round > 0 && floor == [0.0; 2] {
-                floor = objective.map(|value| EPS / 4.0 * value.sqrt());
-                step = self.solve(&residual, floor)?;
-            }
-            let Some(mut step) = step else { break };
-            let steps = norms(&step);
+            goal.reduction = rounds.reduction;
+            let Some(mut step) = self.solve(&right, &mut goal, &mut history, &mut direction)?
+            else {
+                break;
+            };
+            let mut steps = norms(&step);
+            let energies: LanePair = inner(&step, &right);
             if let Some(filter) = &self.filter {
                 filter.apply(&mut step)?;
             }
             for (y, step) in y.iter_mut().zip(&step) {
                 *y = [y[0] + step[0].into(), y[1] + step[1].into()];
             }
-            let lengths = length(y);
-            let ratios = both(|lane| steps[lane] / last_steps[lane]);
-            // Either lane may have been lucky, so the worse ratio predicts the contraction. With no
-            // earlier step, nothing is predicted. Nor is it with a filter, which may pass a large
-            // intercept at once and hold back the rest.
-            let worst_ratio =
-                if self.filter.is_some() { 1.0 } else { ratios[0].max(ratios[1]).max(0.0) };
-            let contraction = (CONTRACTION_MARGIN * worst_ratio).min(1.0);
-            // The dual's unknowns may be longer than the solution, by as much as the condition
-            // number.
-            let goal = if self.normal.is_dual {
-                REFINEMENT_GOAL / self.stretches.ratio()
-            } else {
-                REFINEMENT_GOAL
-            };
+
+            lengths = length(y);
+            let mut scales = both(|lane| lengths[lane].max(first_lengths[lane]));
             for lane in 0..2 {
-                let error_left =
-                    steps[lane] * if last_steps[lane].is_nan() { 1.0 } else { contraction };
-                if error_left <= goal * lengths[lane].max(first_lengths[lane]) {
-                    errors[lane].get_or_insert(error_left);
-                } else if ratios[lane] > WORST_CONTRACTION || error_left.is_nan() {
+                if self.normal.is_dual && !is_probe[lane] {
+                    // The dual's solution is `Aᵀ u`, whose length is the norm of `u` under `N`.
+                    steps[lane] = energies[lane].abs().sqrt();
+                    scales[lane] = objective[lane].sqrt().max(steps[lane]);
+                } else if self.normal.is_dual
+                    && is_diagonal
+                    && lengths[lane] > DEPENDENT_ROWS_SHARE * first_lengths[lane]
+                {
                     return Ok(None);
                 }
             }
-            if let [Some(a), Some(b)] = errors {
-                let squared_cond = self.stretches.ratio().powi(2);
-                return Ok(Some([a + squared_cond * floor[0], b + squared_cond * floor[1]]));
+            if !rounds.record(steps, scales) {
+                break;
             }
-            last_steps = steps;
+            if let [Some(first), Some(second)] = rounds.errors {
+                let floor = if goal.ends_at_floor { goal.floor } else { [0.0; 2] };
+                let squared_cond = self.stretches.ratio().powi(2);
+                return Ok(Some([
+                    first + squared_cond * floor[0],
+                    second + squared_cond * floor[1],
+                ]));
+            }
+            residual = self.normal.residual(y, b)?;
+            if is_diagonal {
+                goal.floor = residual.objective.map(|value| EPS / 4.0 * value.sqrt());
+            }
         }
         Ok(None)
+    }
+
+    /// Plans the rounds for starts that have these `lengths`, and residuals of these `sizes`.
+    fn plan_rounds(&self, sizes: LanePair, lengths: LanePair) -> Rounds {
+        let shares = both(|lane| if sizes[lane] > 0.0 { sizes[lane] / lengths[lane] } else { 0.0 });
+        let (contraction, reduction) = match self.preconditioner {
+            Preconditioner::Diagonal { first_reduction, .. } => {
+                (Contraction::AsAsked, first_reduction)
+            }
+            Preconditioner::Factor(_) if self.filter.is_some() => {
+                (Contraction::Unknown, REDUCTION_PER_ROUND)
+            }
+            Preconditioner::Factor(_) => (Contraction::Constant, REDUCTION_PER_ROUND),
+        };
+        Rounds::new(contraction, reduction, shares[0].max(shares[1]))
     }
 }
