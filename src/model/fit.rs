@@ -2,6 +2,7 @@
 
 use crate::design::RowSet;
 use crate::error::{Error, Result};
+use crate::matrix::joined;
 use crate::model::data::{Data, Missing};
 use crate::model::group::of_summary;
 use crate::model::many::targets;
@@ -23,7 +24,7 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
                 // The error must give the column among all the targets.
                 data.screen(missing)?;
             }
-            [group].into_iter().chain(others?).collect()
+            joined(vec![vec![group], others?])?
         }
         None => of_any_targets(spec, data, missing)?,
     };
@@ -37,7 +38,7 @@ pub fn of_rows(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Fitted>
     if data.targets.len() > 1 {
         blank_lost_coefficients(spec, data, missing, &mut groups)?;
     }
-    Ok(Fitted::new(spec.layout.clone(), groups))
+    Fitted::new(spec.layout.clone(), groups)
 }
 
 /// Fits those of many targets that have no gaps, by [`Route::Operator`]. It costs less than a search for
@@ -76,11 +77,9 @@ fn of_any_targets(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<
         _ => Ok(None),
     });
     match together {
-        Ok(Some((mut groups, left_over))) => {
-            if !left_over.is_empty() {
-                groups.extend(by_groups(spec, &data.of_targets(&left_over), missing)?);
-            }
-            Ok(groups)
+        Ok(Some((groups, left_over))) if left_over.is_empty() => Ok(groups),
+        Ok(Some((groups, left_over))) => {
+            joined(vec![groups, by_groups(spec, &data.of_targets(&left_over), missing)?])
         }
         // The fit by groups meets the same NaN or inf, and says where it is.
         Ok(None) | Err(Error::NotFinite { .. }) => by_groups(spec, data, missing),
@@ -111,7 +110,7 @@ pub fn per_target(
         }
         groups.append(&mut fitted.groups);
     }
-    Ok(Fitted::new(specs[0].layout.clone(), groups))
+    Fitted::new(specs[0].layout.clone(), groups)
 }
 
 /// Fits each of several `quantiles` of the only target, in place of the spec's loss. The result has a
@@ -128,7 +127,7 @@ pub fn of_quantiles(
         Ok(Group { targets: vec![position], ..group })
     };
     let numbered = quantiles.iter().enumerate().collect();
-    Ok(Fitted::new(spec.layout.clone(), map_groups(numbered, fitting_work(spec, data), fit)?))
+    Fitted::new(spec.layout.clone(), map_groups(numbered, fitting_work(spec, data), fit)?)
 }
 
 /// The floating-point operations of one target's fit under a loss other than the squared one,
@@ -154,7 +153,7 @@ fn by_groups(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<Group
         }
         Ok(vec![too_short(spec, &rows, rows.rows())?])
     })?;
-    Ok(groups.into_iter().flatten().collect())
+    joined(groups)
 }
 
 /// Returns the group of the targets of `data`, whose `count` observations are too few for a fit.
@@ -165,15 +164,12 @@ fn too_short(spec: &Spec, data: &Data<'_>, count: usize) -> Result<Group> {
 }
 
 /// Fits targets that share these rows, which are all observations.
-fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Vec<Group>> {
+pub(super) fn of_observations(spec: &Spec, rows: &Data<'_>) -> Result<Vec<Group>> {
     if spec.objective.loss != Loss::Squared && rows.targets.len() > 1 && rows.rows() > 0 {
         // Such a loss gives each target weights of its own, and so its own covariance.
         let alone = |column| of_observations(spec, &rows.of_targets(&[column]));
         let columns = (0..rows.targets.len()).collect();
-        return Ok(map_groups(columns, fitting_work(spec, rows), alone)?
-            .into_iter()
-            .flatten()
-            .collect());
+        return joined(map_groups(columns, fitting_work(spec, rows), alone)?);
     }
     let by_triangle = |rows: &Data<'_>| {
         if rows.structure.absorb.is_some() {
@@ -269,7 +265,7 @@ pub fn of_reductions(
         }
         None => of_summaries(spec, reductions, None, targets)?,
     };
-    Ok(Fitted::new(spec.layout.clone(), groups))
+    Fitted::new(spec.layout.clone(), groups)
 }
 
 /// Fits the groups of [`of_reductions`] from the summaries of the rows.
@@ -301,7 +297,7 @@ fn of_summaries(
         uneven::sparing_other_targets(wanted, |wanted| fit(summary, wanted), unobserved)
     };
     let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), fit_group)?;
-    let mut groups = Vec::from_iter(groups.into_iter().flatten());
+    let mut groups = joined(groups)?;
     uneven::require_some_target(&groups)?;
     // A stream keeps nothing of the rows that no target has, so the best group shows the design's
     // rank.
