@@ -395,3 +395,19 @@ def test_other_losses_answer_under_their_own_covariance(options):
     table = model.anova()
     assert_allclose(table.statistic[1:], model.tvalues[3:] ** 2)
     assert np.isnan(table.sum_sq).all() and "sum sq" not in str(table)
+
+
+@pytest.mark.parametrize("factor", ["C(flag)", "C(a, ref='q')", "C(z > 1)"])
+def test_slopes_go_by_a_factor_as_its_term_spells_it(factor):
+    model = of.fit(f"y ~ {factor} * x", data=TABLE)
+    spelling = model.anova().names[0]
+    column = TABLE.z > 1 if "z" in factor else TABLE.flag if "flag" in factor else TABLE.a
+    expected = [np.polyfit(rows.x, rows.y, 1)[0] for _, rows in TABLE.groupby(column)]
+    assert_allclose(model.slopes("x", TABLE, by=spelling).estimate, expected)
+
+
+def test_the_slope_at_a_corner_of_an_expression_is_the_mean_of_its_sides():
+    model = of.fit("y ~ np.maximum(h - 12, 0)", data=TABLE)
+    expected = model.coef[1] * np.mean((TABLE.h > 12) + (TABLE.h == 12) / 2)
+    assert (TABLE.h == 12).any()
+    assert_allclose(model.slopes("h", TABLE).estimate, expected)

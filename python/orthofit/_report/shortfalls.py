@@ -180,6 +180,28 @@ def _otherwise_without_stderr(core: _orthofit.Fitted) -> list[int]:
     return list(np.flatnonzero(is_nan.any(axis=1)).tolist())
 
 
+def example_without_variance(method: Method) -> str:
+    """Return a common reason why a fit's covariance has no variance for an estimate."""
+    if method.cov_type in ("CR2", "CR3"):
+        return "a level is in one cluster alone"
+    if len(method.clusters) > 1:
+        return "several clusterings make it negative"
+    return "there is a coefficient for each cluster" if method.clusters else "a level has one row"
+
+
+def why_untested(method: Method) -> str:
+    """Return why restrictions that the data identify have no test, if the fit is not exact."""
+    if method.cov_type == "CR2":
+        return (
+            "the clusters are too few, or too unequal, to test these restrictions under CR2, "
+            f"as when {example_without_variance(method)}"
+        )
+    example = "they outnumber the clusters" if method.clusters else "a level has one row"
+    if method.cov_type == "CR3":
+        example += f" or {example_without_variance(method)}"
+    return f"the covariance of these restrictions is not positive definite, as when {example}"
+
+
 def warn_of_untested(
     design: Design, core: _orthofit.Fitted, method: Method, is_nan: Array, is_unidentified: Array
 ) -> None:
@@ -188,14 +210,10 @@ def warn_of_untested(
     ``is_unidentified`` marks the targets whose data do not identify the hypothesis.
     """
     is_exact = (core["sigma"] == 0) & ~is_unidentified
-    example = "they outnumber the clusters" if method.clusters else "a level has one row"
-    other = f"the covariance of these restrictions is not positive definite, as when {example}"
-    if method.cov_type == "CR2":
-        other = "the clusters are too few, or too unequal, to test these restrictions under CR2"
     causes = {
         "the rows cannot identify these coefficients as they are combined": is_unidentified,
         "the target is constant or is fitted exactly, and meets the restrictions": is_exact,
-        other: ~is_unidentified & ~is_exact,
+        why_untested(method): ~is_unidentified & ~is_exact,
     }
     for cause, applies in causes.items():
         if targets := np.flatnonzero(is_nan & applies).tolist():

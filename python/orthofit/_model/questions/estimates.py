@@ -17,6 +17,7 @@ from orthofit._model.questions.terms import split_outside_brackets
 from orthofit._report.answer_plot import Profile, plot_estimates
 from orthofit._report.answers import estimate_sections, for_targets, long_frame
 from orthofit._report.sections import LazyReport, Section
+from orthofit._report.shortfalls import example_without_variance
 
 MOST_PAIRS = 1_000_000
 """The most comparisons that `Estimates.pairs` makes."""
@@ -95,8 +96,8 @@ class Estimates(LazyReport):
         if not (design.absorbs and self._caption.profile):
             # Means have no errors beside absorbed effects, which their table says.
             without_variance = (
-                "the covariance gives no variance for {}, as when there is a coefficient for each "
-                "cluster or a level has one row, so the standard error is NaN"
+                "the covariance gives no variance for {}, as when "
+                f"{example_without_variance(self._fit._method)}, so the standard error is NaN"
             )
             causes[without_variance] = lacks_error & ~lacks_estimate & (core["df_resid"] > 0)
         for cause, applies in causes.items():

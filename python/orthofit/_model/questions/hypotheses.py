@@ -20,7 +20,7 @@ from orthofit._model.questions.terms import (
 )
 from orthofit._report.answers import for_targets, long_frame, term_sections
 from orthofit._report.sections import LazyReport, Section
-from orthofit._report.shortfalls import warn_of_untested
+from orthofit._report.shortfalls import warn_of_untested, why_untested
 
 
 class WaldTest(NamedTuple):
@@ -218,8 +218,7 @@ def _warn_of_untested_terms(fit: Subject, names: list[str], tests: _TermTests) -
             np.isnan(tests.df) & _has_residuals(fit)
         ),
         "the target is constant or is fitted exactly without it": is_identified & is_exact,
-        "the covariance is not positive definite, as when the restrictions outnumber the "
-        "clusters or a level has one row": is_identified & ~is_exact & _has_residuals(fit),
+        why_untested(fit._method): is_identified & ~is_exact & _has_residuals(fit),
     }
     for cause, applies in causes.items():
         if chosen := np.flatnonzero((is_nan & applies).any(axis=1)).tolist():

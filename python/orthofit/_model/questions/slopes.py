@@ -24,6 +24,7 @@ from orthofit._model.questions.subject import (
     as_list_of_names,
     as_sets,
     check_size,
+    factors_as_spelt,
     input_groups,
     input_names,
     no_complete_row,
@@ -281,7 +282,8 @@ def average_slopes(fit: Subject, asked: Any, data: Any, by: Any) -> Estimates:
     outer = as_list_of_names(by, "by")
     if design.formula is None and design.inputs.names is None:
         outer = input_names(fit, groups, by, "by")
-    outer = list(dict.fromkeys(map(str, outer)))
+    input_of = factors_as_spelt(design)
+    outer = list(dict.fromkeys(input_of.get(name, name) for name in map(str, outer)))
     rows = GivenRows(design, groups, data)
     sets = _divide_rows(rows, outer)
     changes = [_changes(fit, rows, sets, name) for name in inputs]

@@ -116,6 +116,16 @@ def as_list_of_names(given: Any, role: str) -> list[Any]:
     return names
 
 
+def factors_as_spelt(design: Design) -> dict[str, str]:
+    """Return the input that each factor reads, by the factor's name in a term, such as ``C(g)``."""
+    return {
+        repr(factor): design.inputs.label("x", factor.columns[0])
+        for term in design.basis.terms
+        for factor in getattr(term, "factors", [term])
+        if isinstance(getattr(factor, "term", None), Levels)
+    }
+
+
 def input_names(fit: Subject, groups: Sequence[InputGroup], given: Any, role: str) -> list[str]:
     """Return the columns, or expressions of levels, that an argument names.
 
@@ -124,10 +134,8 @@ def input_names(fit: Subject, groups: Sequence[InputGroup], given: Any, role: st
     design = fit._design
     known = {source: source for group in groups for source in group.sources}
     known |= {group.name: group.name for group in groups if group.holds_levels}
-    for term in design.basis.terms:
-        for factor in getattr(term, "factors", [term]):
-            if isinstance(getattr(factor, "term", None), Levels):
-                known.setdefault(repr(factor), design.inputs.label("x", factor.columns[0]))
+    for spelling, label in factors_as_spelt(design).items():
+        known.setdefault(spelling, label)
     unspaced = {spelling.replace(" ", ""): name for spelling, name in known.items()}
     absorbed = {name for factor in fit._effects.factors for name in factor.columns or ()}
     if design.formula is not None:
