@@ -2,7 +2,7 @@
 
 use crate::design::Labels;
 use crate::error::Result;
-use crate::matrix::zeroed;
+use crate::matrix::{collected, make_room, reserved, zeroed};
 use crate::parallel;
 use crate::solve::iterative::union_find::{join, root_of};
 
@@ -24,13 +24,16 @@ pub fn singletons(factors: &[Labels]) -> Result<Vec<u32>> {
     };
     let mut levels = factors.iter().map(levels).collect::<Result<Vec<_>>>()?;
     let of_one_row = levels.iter().flatten().filter(|&&[size, _]| size == 1);
-    let mut alone = Vec::from_iter(of_one_row.map(|&[_, row]| row));
-    let mut is_dropped = vec![false; factors[0].of.len()];
+    // A level is left with one row only once.
+    let mut alone = reserved(factors.iter().map(Labels::count).sum(), 1)?;
+    alone.extend(of_one_row.map(|&[_, row]| row));
+    let mut is_dropped = collected(factors[0].of.iter().map(|_| false))?;
     let mut dropped = Vec::new();
     while let Some(row) = alone.pop() {
         if std::mem::replace(&mut is_dropped[row as usize], true) {
             continue;
         }
+        make_room(&mut dropped, 1)?;
         dropped.push(row);
         for (factor, levels) in factors.iter().zip(&mut levels) {
             let [size, rows] = &mut levels[factor.of[row as usize] as usize];
@@ -56,9 +59,9 @@ pub struct Components {
 impl Components {
     /// Finds the components by union-find on the levels of the second factor. Each level of the
     /// first factor is tied to one of those.
-    pub fn new(first: &Labels, second: &Labels) -> Self {
-        let mut parents = Vec::from_iter(0..second.count() as u32);
-        let mut ties = vec![u32::MAX; first.count()];
+    pub fn new(first: &Labels, second: &Labels) -> Result<Self> {
+        let mut parents = collected(0..second.count() as u32)?;
+        let mut ties = collected(std::iter::repeat_n(u32::MAX, first.count()))?;
         let mut count = second.count();
         for (&level, &other) in first.of.iter().zip(&second.of) {
             let tie = &mut ties[level as usize];
@@ -71,10 +74,9 @@ impl Components {
                 break;
             }
         }
-        let of = [ties, Vec::from_iter(0..second.count() as u32)];
-        Self {
-            of: of.map(|levels| levels.into_iter().map(|at| root_of(&mut parents, at)).collect()),
-        }
+        let mut of = [ties, collected(0..second.count() as u32)?];
+        of.iter_mut().flatten().for_each(|level| *level = root_of(&mut parents, *level));
+        Ok(Self { of })
     }
 
     pub fn count(&self) -> usize {
@@ -97,7 +99,7 @@ impl Connections {
         let work = 32.0 * factors[0].of.len() as f64;
         parallel::for_each(pairs.iter_mut().zip(factors), work, |(with_earlier, second)| {
             for (components, first) in with_earlier.iter_mut().zip(factors) {
-                *components = Components::new(first, second);
+                *components = Components::new(first, second)?;
             }
             Ok(())
         })?;
