@@ -10,6 +10,7 @@
 //! first steps of Cholesky's method then eliminate `D`, and leave the Gram matrix of the projected
 //! `[A | B]`. All of this cancels, and so is done in double-double.
 
+use super::condensed::DoubleTriangle;
 use super::outer::OuterProducts;
 use super::{Condensed, cholesky};
 use crate::design::{
@@ -129,8 +130,7 @@ impl Elimination {
         cleared.for_each(|j| gram.clear(j));
         gram.hi[(0, 0)] = self.weight;
         gram.uncancelled_squares[0] = self.weight;
-        let condensed = cholesky::factor(gram, self.exponent)?;
-        Ok((condensed.triangle()?, condensed))
+        cholesky::factor(gram, self.exponent)?.split()
     }
 
     /// Turns `rows` of the demeaned `Z` into those of the projected `[A | B]`, for as many of its
@@ -169,11 +169,14 @@ impl Elimination {
 
     /// Returns the `x` for which the demeaned `Z`, times `x`, is the projection of `b - A coef`,
     /// where `b` is this `target`.
-    pub fn residual_combination(&self, coef: &[f64], target: usize) -> Vec<f64> {
+    /// With no `target`, `b` is zero.
+    pub fn residual_combination(&self, coef: &[f64], target: Option<usize>) -> Vec<f64> {
         let mut x = vec![0.0; self.rows.columns];
         let (of_dummies, of_columns) = x.split_at_mut(self.dummies());
         of_columns.iter_mut().zip(coef).for_each(|(x, coef)| *x = -coef);
-        of_columns[coef.len() + target] = 1.0;
+        if let Some(target) = target {
+            of_columns[coef.len() + target] = 1.0;
+        }
         for (j, weight) in of_columns.iter().enumerate() {
             let effects = of_dummies.iter_mut().zip(self.effects.col(j));
             effects.for_each(|(x, effect)| *x -= weight * effect);
@@ -181,8 +184,14 @@ impl Elimination {
         x
     }
 
-    /// Writes the effects of one `factor` on `b - A coef`, where `b` is this `target`.
-    pub fn write_effects(&self, factor: usize, coef: &[f64], target: usize, out: &mut [f64]) {
+    /// Writes the effects of one `factor` on `b - A coef`, where `b` is this `target` or zero.
+    pub fn write_effects(
+        &self,
+        factor: usize,
+        coef: &[f64],
+        target: Option<usize>,
+        out: &mut [f64],
+    ) {
         let x = self.residual_combination(coef, target);
         for (level, effect) in out.iter_mut().enumerate() {
             *effect = match self.offsets[factor] {
@@ -262,7 +271,7 @@ impl WeightedLevels<'_> {
 /// Returns the coefficients of the later columns on those, which are zero for a redundant one.
 fn eliminate_leading(gram: &mut OuterProducts, count: usize) -> Result<Matrix<f64>> {
     let order = gram.uncancelled_squares.len();
-    let Condensed { mut hi, lo, .. } = cholesky::factor(gram.gram(0..order, count)?, 0)?;
+    let DoubleTriangle { mut hi, lo, .. } = cholesky::factor(gram.gram(0..order, count)?, 0)?;
     let norms = Vec::from_iter(gram.uncancelled_squares[count..].iter().map(|size| size.sqrt()));
     let mut products = vec![Double::ZERO; order - count];
     for j in 0..order - count {

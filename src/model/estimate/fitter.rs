@@ -1,6 +1,7 @@
 //! The estimation problem of one group of targets, and the estimate that every solver returns.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use crate::design::{Design, Domain, Layout, System};
 use crate::error::{Error, Result};
@@ -41,7 +42,7 @@ pub struct Estimate {
     /// The number of iterations for each target, if the solver was iterative.
     pub iterations: Vec<usize>,
     /// The triangle on `domains` and the inverse of the problem, if the solver computed them.
-    pub factors: Option<(Triangle<f64>, Inverse<'static, f64>)>,
+    pub factors: Option<(Arc<Triangle<f64>>, Inverse<'static, f64>)>,
     /// What a loss other than the squared one has learnt of each target.
     pub details: Vec<LossDetails>,
 }
@@ -160,7 +161,8 @@ impl<'a> Fitter<'a> {
     ) -> Result<R> {
         let Some(data) = self.data else { return work(None) };
         let condensed = self.summary.condensed.as_ref().and_then(|condensed| {
-            condensed.system(self.layout.change(&self.summary.domains, domains), data.targets.len())
+            let change = self.layout.change(&self.summary.domains, domains);
+            condensed.system(&self.summary.triangle, change, data.targets.len())
         });
         if let Some([a, b]) = &condensed {
             return work(Some(&System::new(a, b, None)));

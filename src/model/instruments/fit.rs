@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::diagnostics::Diagnostics;
 use super::model::{Stage, TwoStageModel};
 use super::stages::{self, BothStages, StageFit};
-use crate::design::{Domain, Labels};
+use crate::design::{Compact, Design, Domain, Labels};
 use crate::error::Result;
 use crate::model::data::{Data, Missing, Structure};
 use crate::model::fit::blank_below_rank;
@@ -15,6 +15,7 @@ use crate::model::prepare::domains;
 use crate::model::summary::{Summary, for_groups};
 use crate::model::{Fitted, FixedEffects, Group, Spec, uneven};
 use crate::parallel::map_groups;
+use crate::solve::plan;
 
 /// The fit of a model with instruments.
 pub struct TwoStageFit {
@@ -90,11 +91,11 @@ fn of_targets(
     let first_stage = RefCell::new(None);
     let second_stage = |targets: &[usize]| {
         let GroupOutcome { second, first } = fit(targets)?;
-        first_stage.replace(first.map(|(group, diagnostics)| FirstStage {
-            targets: targets.to_vec(),
-            fitted: Fitted::new(model.first.layout.clone(), vec![group]),
-            diagnostics,
-        }));
+        let stage = first.map(|(group, diagnostics)| {
+            let fitted = Fitted::new(model.first.layout.clone(), vec![group]);
+            fitted.map(|fitted| FirstStage { targets: targets.to_vec(), fitted, diagnostics })
+        });
+        first_stage.replace(stage.transpose()?);
         Ok(second)
     };
     let refused = |targets: &[usize]| unknown(model, targets, 0);
@@ -111,7 +112,7 @@ fn gather(model: &TwoStageModel, parts: Vec<FittedTargets>) -> Result<TwoStageFi
     uneven::require_some_target(&groups)?;
     blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), &mut groups);
     Ok(TwoStageFit {
-        second: Fitted::new(model.second.layout.clone(), groups),
+        second: Fitted::new(model.second.layout.clone(), groups)?,
         first_stages: first_stages.into_iter().flatten().collect(),
     })
 }
@@ -181,7 +182,10 @@ fn within_on(
     factors: &[Labels],
     domains: &[Domain],
 ) -> Result<GroupOutcome> {
-    let within = Within::new(&model.joint, data, factors, domains, None)?;
+    let design = Compact::of(Design { layout: &model.joint.layout, domains, x: &data.x });
+    let levels = Vec::from_iter(factors.iter().map(Labels::count));
+    let absorption = plan::absorption(&design, data.targets.len(), &levels);
+    let within = Within::new(&model.joint, data, factors, domains, absorption)?;
     let n = model.joint.layout.columns();
     let first_domains = model.first.domains(domains);
     let second_domains = model.second.domains(domains);
