@@ -69,14 +69,20 @@ impl MinimumNormSteps<'_> {
 /// larger error below full rank.
 pub fn solve(problem: &SparseProblem<'_>, is_last_resort: bool) -> Result<Option<SparseSolution>> {
     let jacobi = jacobi_preconditioner(&problem.normal);
-    let steps = MinimumNormSteps::new(jacobi.clone(), &problem.metric(), !is_last_resort);
+    let metric = problem.metric();
+    let steps = MinimumNormSteps::new(jacobi.clone(), &metric, !is_last_resort);
     // Scaling the columns of a wide matrix scatters the singular values that it lacks.
     let (rows, columns) = problem.normal.blocks[0].matrix.shape;
     let is_wide = rows < columns && problem.normal.blocks.len() == 1 && !problem.has_uneven_ridge;
 
     // It would also scatter the eigenvalues that a faint ridge gives to a null space.
-    let has_faint_ridge =
-        problem.has_uniform_ridge() && largest_part(&problem.normal.ridge) <= FAINT_RIDGE;
+    let has_faint_ridge = problem.has_uniform_ridge()
+        && problem
+            .normal
+            .ridge
+            .iter()
+            .zip(&metric)
+            .all(|(&l2, &weight)| l2 <= FAINT_RIDGE || weight == 0.0);
     let needs_no_scaling = if is_wide || has_faint_ridge {
         steps.null_share <= MOST_NULL_SHARE
     } else {

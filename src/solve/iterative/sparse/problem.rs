@@ -118,7 +118,12 @@ impl<'m> SparseProblem<'m> {
     /// Sets up the dual `A Aᵀ u = b`, without the rows that are zero or have weight zero. Every
     /// route declines it unless the other rows are independent, and then their weights do not
     /// matter.
-    pub fn dual(data: &'m Block<'_>, mut targets: ScaledTargets, noise: f64, budget: Budget) -> Result<Self> {
+    pub fn dual(
+        data: &'m Block<'_>,
+        mut targets: ScaledTargets,
+        noise: f64,
+        budget: Budget,
+    ) -> Result<Self> {
         let weights = RowWeights::Uniform(1.0);
         let transposed = Block { matrix: data.matrix.transposed(), weights, has_ones: false };
         let mut normal =
@@ -277,11 +282,17 @@ impl<'m> SparseProblem<'m> {
     }
 
     /// Returns the weight of each scaled unknown in the squared norm of a solution in the user's
-    /// units, relative to the largest weight. An intercept and columns of zeros have weight zero.
+    /// units, relative to the largest weight. An intercept and columns of zeros have weight zero,
+    /// even if they have a ridge.
     pub fn metric(&self) -> Vec<f64> {
-        let NormalEquations { scales, diagonal, blocks, .. } = &self.normal;
+        let NormalEquations { scales, diagonal, blocks, ridge, .. } = &self.normal;
         let counted = |j: usize| {
-            if diagonal[j] > 0.0 && j < blocks[0].matrix.columns() { scales[j] } else { 0.0 }
+            let of_rows = diagonal[j] - ridge.get(j).unwrap_or(&0.0);
+            if of_rows > NOISE_FLOOR * diagonal[j] && j < blocks[0].matrix.columns() {
+                scales[j]
+            } else {
+                0.0
+            }
         };
         let largest = (0..scales.len()).map(counted).fold(f64::MIN_POSITIVE, f64::max);
         (0..scales.len()).map(|j| (counted(j) / largest).powi(2)).collect()
