@@ -16,7 +16,7 @@ import pytest
 from support import run_python
 
 ROOT = Path(__file__).resolve().parents[2]
-RELEASES = ["e01bfe5"]
+RELEASES = ["e01bfe5", "58ef06e"]
 FENCE = re.compile(r"^( *)```(python|pycon) *\n(.*?)^\1``` *$", re.MULTILINE | re.DOTALL)
 
 
