@@ -5,6 +5,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from astropy.table import MaskedColumn, QTable, Table
 from numpy.testing import assert_allclose
@@ -65,3 +66,17 @@ def test_the_solvers_and_folds_read_int128():
     assert_allclose([of.solve(column.to_frame(), y).x, of.lstsq(column.to_frame(), y)[0]], 2)
     assert_allclose(of.polyfit(column, y, 1), [2, 0], atol=1e-14)
     assert_allclose(of.cross_validate(column, y, cv=column // 2).validation_error, 0, atol=1e-25)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["string[python]", "string[pyarrow]", pd.ArrowDtype(pa.string()), "M8[us]", "m8[us]"]
+)
+def test_a_pandas_array_reads_as_its_series(dtype):
+    rows = np.arange(24)
+    x, y, series = np.sin(rows), np.cos(rows**2), pd.Series(rows % 4 * 10**9).astype(dtype)
+    for fit in (
+        lambda g: of.fit(g, y),
+        lambda g: of.fit(x, y, absorb=g, cluster=g),
+        lambda g: of.fit("y ~ C(lag(g))", data={"y": y, "g": g}, missing="drop"),
+    ):
+        assert_allclose(fit(series.array).stderr, fit(series).stderr)

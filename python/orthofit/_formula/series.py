@@ -36,7 +36,7 @@ def as_series(column: Any, index: Any = None) -> Any:
     if library == "pandas" and isinstance(column.dtype, pd.ArrowDtype):
         import pyarrow as pa
 
-        column = _from_arrow(pa.array(column.array))
+        column = _from_arrow(pa.array(getattr(column, "array", column)))
     elif library == "pyarrow":
         column = _from_arrow(column)
     elif library == "polars":

@@ -179,7 +179,7 @@ def _code_pandas(column: Any) -> _CodedColumn:
     if isinstance(column.dtype, np.dtype) and (coded := _code_integers(np.asarray(column))):
         return coded
     if len(column) <= _MOST_ROWS_FOR_DICT and isinstance(column.dtype, pd.StringDtype):
-        return _code_list(np.asarray(column.array).tolist())
+        return _code_list(np.asarray(getattr(column, "array", column)).tolist())
     # With no hint, pandas would make room for every row to have a different label.
     codes, distinct = pd.factorize(column, size_hint=1024)
     return [codes], Labels(distinct.tolist(), is_text=True)

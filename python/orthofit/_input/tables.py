@@ -321,7 +321,7 @@ def _read_numbers(column: Any, place: str) -> tuple[Chunks, str | None]:
     if library == "astropy" and hasattr(column, "datetime64"):
         column = column.utc.datetime64
     if library == "pandas" and isinstance(column.dtype, np.dtype):
-        column = column.values
+        column = column.values if hasattr(column, "values") else np.asarray(column)
         library = ""
     if library in ("", "astropy"):
         values, unit = as_numbers(as_objects(column), place)
