@@ -26,6 +26,7 @@ RNG, N, ROW = np.random.default_rng(0), 60, np.arange(60)
 D = pd.DataFrame(RNG.normal(0.5, [1, 2, 0.5, 1, 1], (N, 5)), columns=[*"abcyz"])
 D = D.assign(y=D.y + 2 * D.a + D.a**2 - D.b + 3 * D.c, w=RNG.uniform(0.5, 2, N), h=ROW % 7)
 D = D.assign(g=np.digitize(RNG.random(N), [0.2, 0.6]), t=RNG.integers(1, 4, N).cumsum())
+D = D.assign(v=D.c + 0.3 * np.sin(ROW), period=ROW // 7 + (ROW > 34))
 HOLES, COMPLETE = D.assign(b=D.b.mask(ROW == 7), y=D.y.mask(ROW == 41)), ~np.isin(ROW, [7, 41])
 SERIES = np.convolve(RNG.normal(1, 1, 200), 0.7 ** np.arange(20), "valid")
 A, Y = np.column_stack([D.a, D.b, D.c, D.c + 0.01 * D.z]), D.y.to_numpy()
@@ -55,6 +56,10 @@ OPTIONS = {
     "sigma:matrix": {"sigma": 0.5 ** abs(ROW - ROW[:, None])}, "lags:list": {"lags": [2, 3, 4, 7]},
     **{f"cov_type:{k}": {"cov_type": k} for k in ("HC0", "HC1", "HC2", "HC3", "HAC")},
     "lags": {"lags": 6, "cov_type": "HAC"}, "time": {"time": "t", "cov_type": "HAC"},
+    **{f"cov_type:{k}": {"cov_type": k, "cluster": "h"} for k in ("CR2", "CR3")},
+    "panel": {"panel": ("h", "period"), "cov_type": "HAC"}, "absorb:slopes": {"absorb": "g[t]"},
+    "cov_type:DK": {"cov_type": "DK", "panel": ("h", "period")},
+    "instruments": {"instruments": "v", "endogenous": 2},
     "cv": {"cv": 4}, "cv:loo": {"cv": "loo"}, "cv:labels": {"cv": "g"},
     "seed": {"seed": 1, "cv": 4}, "l2:auto": {"l2": "auto"}, "l1:auto": {"l1": "auto"},
     "window": {"window": 18}, "halflife": {"halflife": 9.0}, "by": {"by": "g"},
@@ -69,39 +74,53 @@ COMMON, HC = "basis y:two intercept weights missing l2", " ".join(k for k in OPT
 PENALTIES, HAC = "l2 l1 l2:auto l1:auto standardize standardize:l2", "cov_type:HAC lags time"
 LASSO = f"{COMMON} l1 standardize standardize:l2 bounds bounds:box"
 ROBUST, QUANTILE = "loss:huber loss:bisquare tuning", "quantile quantile:list"
+FEW, PANEL, ABSORB = "cov_type:CR2 cov_type:CR3", "panel cov_type:DK", "absorb absorb:slopes"
 ENTRIES = {
     "solve": "weights l2:small l2:gcv penalty bounds:one equals rcond method:svd method:qr refine",
-    "fit": f"{LASSO} basis:smooth loss absorb cluster sigma sigma:matrix {HC} {HAC} progress "
-    f"{ROBUST} {QUANTILE} sigma_x",
+    "fit": f"{LASSO} basis:smooth loss {ABSORB} cluster sigma sigma:matrix {HC} {HAC} progress "
+    f"{ROBUST} {QUANTILE} sigma_x {FEW} {PANEL} instruments",
     "cross_validate": f"{LASSO} l2:auto l1:auto loss cov_type:HC1 cov_type:HAC cv cv:loo "
     f"cv:labels seed progress {ROBUST} quantile",
     "rolling": f"{COMMON} window halflife time:window time:decay by min_obs progress",
     "fit_by": f"{COMMON} min_obs progress",
     "autoregress": "intercept l2 select lags:list",
     "design_matrix": "basis y:two intercept missing",
-    "Accumulator": LASSO,
-    "dask": f"{LASSO} scheduler",
+    "Accumulator": f"{LASSO} instruments",
+    "dask": f"{LASSO} scheduler instruments",
 }
 FORMS = {"solve": ["dense", "sparse"], "autoregress": ["arrays"], "design_matrix": ["formula"]}
 # What a formula reads in its own way: as a term, or as the name of a column.
-READ = {*map(key, f"{COMMON} absorb cluster sigma time by cv".split())}
+READ = {*map(key, f"{COMMON} absorb cluster sigma time by cv panel instruments".split())}
 # Each option on the left is refused with each on the right, wherever both exist.
 REFUSED = [
-    (f"{HC} {HAC} cluster", f"{PENALTIES} bounds bounds:box loss sigma sigma:matrix"),
-    ("cluster", f"{HC} {HAC}"),
-    (HC, "lags time"),
-    ("loss", "l2 l2:auto standardize:l2 basis:smooth bounds bounds:box absorb sigma sigma:matrix"),
+    (
+        f"{HC} {HAC} {FEW} {PANEL} cluster",
+        f"{PENALTIES} bounds bounds:box loss sigma sigma:matrix",
+    ),
+    ("cluster", f"{HC} {HAC} {PANEL}"),
+    (f"{HC} {FEW}", "lags time"),
+    (PANEL, "time"),
+    (FEW, "basis:smooth"),
+    (
+        "instruments",
+        f"{PENALTIES} bounds bounds:box basis:smooth loss {ROBUST} {QUANTILE} sigma_x sigma:matrix "
+        f"cov_type:HC2 cov_type:HC3 {FEW}",
+    ),
+    (
+        "loss",
+        f"l2 l2:auto standardize:l2 basis:smooth bounds bounds:box {ABSORB} sigma sigma:matrix",
+    ),
     ("weights", "sigma sigma:matrix"),
     (
         f"{ROBUST} {QUANTILE} sigma_x",
-        f"{HC} {HAC} cluster basis:smooth bounds bounds:box absorb sigma:matrix",
+        f"{HC} {HAC} {FEW} {PANEL} cluster basis:smooth bounds bounds:box {ABSORB} sigma:matrix",
     ),
     (ROBUST, f"l1 l1:auto standardize sigma sigma_x {QUANTILE}"),
     (QUANTILE, "l2 l2:auto standardize:l2 sigma sigma_x"),
     ("sigma_x", f"{PENALTIES} loss basis weights"),
     ("tuning", "loss"),
     ("quantile:list", "y:two"),
-    ("absorb", "cov_type:HC2 cov_type:HC3 cov_type:HAC lags sigma:matrix"),
+    (ABSORB, "cov_type:HC2 cov_type:HC3 cov_type:HAC lags sigma:matrix"),
     ("basis:smooth", "bounds bounds:box"),
     ("bounds:box", "l1 l1:auto standardize"),
     ("window time:window", "halflife time:decay"),
@@ -113,6 +132,9 @@ REFUSED = {frozenset((a, b)) for x, y in REFUSED for a in x.split() for b in y.s
 # The second already does what the first asks: no intercept, the SVD, or an error below 1e-13.
 IMPLIED = {("intercept", "absorb"), ("method:svd", "rcond"), ("refine", "rcond")}
 IMPLIED |= {("loss", "quantile"), ("loss", "quantile:list")}
+# With no lag in the model, a panel matters only to HAC and DK.
+IMPLIED |= {("panel", errors) for errors in f"{HC} {FEW}".split()}
+IMPLIED |= {("intercept", "absorb:slopes")}
 
 
 def call(entry, form, given):
@@ -124,21 +146,27 @@ def call(entry, form, given):
         return fit, of.lag_matrix(SERIES, [int(n[4:]) for n in fit.names if n != "intercept"])
     if form == "formula":
         first = {"": "a", "Pol": "a + I(a**2)", "Smo": "smooth(a, 6)"}
-        terms = first[str(k.pop("basis", [""])[0])[:3]] + " + b + c"
+        terms = first[str(k.pop("basis", [""])[0])[:3]] + " + b"
+        z, _ = k.pop("instruments", None), k.pop("endogenous", None)
+        terms += " + c" * (not z)
         terms += " - 1" * (entry == "design_matrix" and not k.pop("intercept", True))
-        rows = (f"{' + '.join(y)} ~ {terms}" + " | g" * bool(k.pop("absorb", "")), table)
+        parts = filter(None, [terms, k.pop("absorb", None), z and f"c ~ {z}"])
+        rows = (f"{' + '.join(y)} ~ {' | '.join(parts)}", table)
     else:
         k = {n: D[v].to_numpy() if isinstance(v, str) and v in D else v for n, v in k.items()}
+        if "panel" in k:
+            k["panel"] = [D[name].to_numpy() for name in k["panel"]]
         rows = (table[[*"abc"]].to_numpy(), table[y].to_numpy())
     if entry == "solve":
         return of.solve(scipy.sparse.csr_array(A) if form == "sparse" else A, rows[1], **k), rows
     tables, text = (rows[1:], rows[:1]) if form == "formula" else (rows, ())
     if entry == "Accumulator":
-        total = of.Accumulator(*text, **{n: k.pop(n) for n in ("basis", "intercept") if n in k})
-        w, missing = k.pop("weights", None), k.pop("missing", "raise")
+        model = {n: k.pop(n) for n in ("basis", "intercept", "endogenous") if n in k}
+        total, missing = of.Accumulator(*text, **model), k.pop("missing", "raise")
+        by_row = {n: k.pop(n) for n in ("weights", "instruments") if n in k}
         for part in (slice(25), slice(25, N)):
-            weights = w if w is None or text else w[part]
-            total.add(*(each[part] for each in tables), weights=weights, missing=missing)
+            beside = {n: v if text else v[part] for n, v in by_row.items()}
+            total.add(*(each[part] for each in tables), missing=missing, **beside)
         return total.fit(**k), tables
     if entry == "dask":
         split = dask.dataframe.from_pandas if text else dask.array.from_array
@@ -165,6 +193,8 @@ def outcome(entry, form, sources):
 
 def columns(k):
     free = np.eye(3)[D.g] if "absorb" in k else np.ones((N, k.get("intercept", 1) + 0))
+    if k.get("absorb") == "g[t]":
+        free = np.hstack([free, free * D[["t"]].to_numpy() / N])
     return np.column_stack([A[:, 0], *[A[:, 0] ** 2] * ("basis" in k), A[:, 1:3]]), free
 
 
@@ -180,6 +210,10 @@ def reference(k, rows=True, decay=1.0, scale_on_all=False):
     scale = ((centred.T @ metric @ centred).diagonal() / metric.sum()) ** (("standardize" in k) / 2)
     a, y = root @ np.hstack([free, x])[rows], root @ Y[rows]
     (n, p), scale, shown = a.shape, np.append(np.zeros(f), scale), slice(f * ("absorb" in k), None)
+    observed = a
+    if "instruments" in k:
+        z = np.column_stack([a[:, :-1], root @ D.v.to_numpy()[rows]])
+        a = z @ lstsq(z, a)[0]
     l1, gram = k.get("l1", 0) * scale, a.T @ a + np.diag(k.get("l2", 0) * scale**2)
     if k.get("loss") in reweighting.TUNING:
         loss = (k["loss"], k.get("tuning"))
@@ -206,17 +240,25 @@ def reference(k, rows=True, decay=1.0, scale_on_all=False):
             pull = a[:, j] @ y - gram[j] @ coef + gram[j, j] * coef[j]
             step = np.sign(pull) * max(abs(pull) - l1[j] / 2, 0) / gram[j, j]
             coef[j] = step if j < f else min(max(step, low), high or np.inf)
-    bread, e, kind = np.linalg.pinv(gram), y - a @ coef, k.get("cov_type", "")
+    bread, e, kind = np.linalg.pinv(gram), y - observed @ coef, k.get("cov_type", "")
     middle = np.eye(n) * (1 if "sigma" in k else e @ e / (n - p))
     if kind.startswith("HC"):
         rest = 1 - (a @ bread * a).sum(axis=1)
         middle = np.diag(e**2 / [1, 1 - p / n, rest, rest**2][int(kind[2])])
-    if kind == "HAC":
-        t = D.t.to_numpy()[rows] if "time" in k else np.arange(n)
-        middle = np.outer(e, e) * np.maximum(1 - abs(t - t[:, None]) / (k.get("lags", 3) + 1), 0)
-    if "cluster" in k:
-        h = D.h.to_numpy()[rows]
-        middle = np.outer(e, e) * (h == h[:, None]) * (n - 1) / (n - p) * 7 / 6
+    h = D.h.to_numpy()[rows]
+    together = h == h[:, None]
+    if kind in ("HAC", "DK"):
+        t = D["period" if "panel" in k else "t"].to_numpy()[rows]
+        t = t if k.keys() & {"time", "panel"} else np.arange(n)
+        lags = k.get("lags", 2 if "panel" in k else 3)
+        middle = np.outer(e, e) * np.maximum(1 - abs(t - t[:, None]) / (lags + 1), 0)
+        middle *= together if "panel" in k and kind == "HAC" else 1
+    if kind in ("CR2", "CR3"):
+        values, vectors = np.linalg.eigh((np.eye(n) - a @ bread @ a.T) * together)
+        e = vectors * values ** (-0.5 if kind == "CR2" else -1) @ vectors.T @ e
+        middle = np.outer(e, e) * together * (1 if kind == "CR2" else 6 / 7)
+    elif "cluster" in k:
+        middle = np.outer(e, e) * together * (n - 1) / (n - p) * 7 / 6
     return coef[shown], np.sqrt((bread @ a.T @ middle @ a @ bread).diagonal())[shown]
 
 
@@ -286,14 +328,21 @@ def check_methods(fit, rows, k, plots):
     biased = "penalised|bounds" * bool(k.keys() & {"l1", "l2", "bounds"})
     other_loss = "for least squares" * bool(k.keys() & {"loss", "quantile", "sigma_x"})
     absorbed, gls = "absorbed" * ("absorb" in k), "sigma" * (np.ndim(k.get("sigma")) == 2)
+    stages = "instruments|two.stage" * ("instruments" in k)
     copy = pickle.loads(pickle.dumps(fit))
     for method, refusal in [
         (lambda m: (m.summary(), of.compare([m, m]), m.to_frame().to_numpy().tolist()), ""),
         (lambda m: (m.predict(rows[0], **labels), m.residuals(*rows, **labels)), ""),
         (lambda m: (m.conf_int(), m.vif, m.test(np.eye(len(m.names))[-1:])), biased),
         (lambda m: m.predict_interval(rows[0], kind="mean"), biased or absorbed),
-        (lambda m: m.influence(*rows, **weights), biased or other_loss or absorbed or gls),
-        (lambda m: of.anova(m, m), biased or other_loss or "classical|nested|degrees of freedom"),
+        (
+            lambda m: m.influence(*rows, **weights),
+            stages or biased or other_loss or absorbed or gls,
+        ),
+        (
+            lambda m: of.anova(m, m),
+            stages or biased or other_loss or "classical|nested|degrees of freedom",
+        ),
     ]:
         with pytest.raises(ValueError, match=refusal) if refusal else contextlib.nullcontext():
             found = method(fit)
@@ -315,6 +364,7 @@ def cases():
         for pair in itertools.combinations_with_replacement(options.split(), 2):
             names, is_single = set(map(key, pair)), pair[0] == pair[1]
             forms = FORMS.get(entry, ["arrays", "formula"][: 1 + (is_single or names <= READ)])
+            forms = ["formula"] if "absorb:slopes" in pair else forms
             yield from ((entry, form, *pair) for form in forms if is_single or len(names) == 2)
 
 

@@ -110,7 +110,7 @@ CONFLICTS = {
         "spline"
     ),
     (Feature.INSTRUMENTS, Feature.LEVERAGE_ERRORS): (
-        '{cov_type} needs leverages, which two-stage least squares does not have; use "HC1" or '
+        '{cov_type} needs leverages, which a fit with instruments does not have; use "HC1" or '
         "cluster"
     ),
     (Feature.INSTRUMENTS, Feature.COVARIANCE_SIGMA): (

@@ -111,11 +111,13 @@ def warn_of_instruments(
         warn(
             f"the strength of the instruments is NaN for {listing(endogenous, untested)}, since "
             "the covariance of their coefficients is singular, as when they are as many as the "
-            "clusters, or that column is zero throughout a level"
+            "clusters, that column is zero throughout a level, or the controls and the fixed "
+            "effects leave nothing of it"
         )
     if weak := np.flatnonzero((statistics < WEAK_F).any(axis=1)).tolist():
+        which = "first stage's F" if len(weak) == 1 else "least of their first stages' Fs"
         warn(
-            f"the instruments are weak for {listing(endogenous, weak)}: the first stage's F is "
+            f"the instruments are weak for {listing(endogenous, weak)}: the {which} is "
             f"{np.nanmin(statistics):.3g}, which is below {WEAK_F}. The estimates are then biased "
             "towards those of least squares, and their intervals may cover too seldom"
         )
