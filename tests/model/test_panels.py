@@ -123,6 +123,51 @@ def test_shifts_go_by_unit_and_time(term, values):
     assert_allclose(pickle.loads(pickle.dumps(m)).predict(table), expected.predict(made))
 
 
+@pytest.mark.parametrize("key", [KEY, None])
+@pytest.mark.parametrize("offset", [0, 1000])
+@pytest.mark.parametrize(
+    "inner", ["np.where(x > 0, x, 0)", "x.clip(0).values", "center(x.clip(0))"]
+)
+def test_a_shifted_array_keeps_its_rows_under_any_index(inner, offset, key):
+    table = panel(seeded("index")).sample(frac=1, random_state=1)
+    table.index += offset
+    values = table.x.clip(0).to_numpy()
+    change = values - (earlier(table, values) if key else np.append(np.nan, values[:-1]))
+    m = of.fit(f"y ~ diff({inner}) + I(z * diff({inner}))", data=table, panel=key, missing="drop")
+    made = table.assign(change=change)
+    expected = of.fit("y ~ change + change:z", data=made, missing="drop")
+    assert_allclose(m.coef, expected.coef)
+    assert_allclose(m.predict(table), expected.predict(made))
+
+
+@pytest.mark.parametrize(
+    "term", ["lag(scale(x))", "scale(x).groupby(unit).shift()", "lag(bs(x, degree=1)[1])"]
+)
+def test_a_row_that_is_left_out_supplies_its_own_transformed_value(term):
+    table = panel(seeded("left out"))
+    table = table.assign(t=table.groupby("unit").cumcount(), y=table.y.mask(abs(table.x) > 1.5))
+    m = of.fit(f"y ~ {term}", data=table, panel=KEY, missing="drop")
+    # Each transform is a line in x, which changes no fitted value.
+    made = table.assign(made=earlier(table, table.x))
+    expected = of.fit("y ~ made", data=made, missing="drop")
+    assert_allclose([m.rss, m.tvalues[1]], [expected.rss, expected.tvalues[1]])
+
+
+@pytest.mark.parametrize(
+    ("term", "cause"),
+    [
+        ("lag(C(t))", r"levels of C\(t\) for numbers.*C\(lag\(x\)\)"),
+        ("diff(poly(x, 2))", "diff takes one column"),
+        ("lag(outside)", "must read a column of the data"),
+    ],
+)
+def test_what_cannot_be_shifted_is_refused(term, cause):
+    table = panel(seeded("refused"))
+    outside = table.x.to_numpy()  # noqa: F841
+    with pytest.raises(ValueError, match=cause):
+        of.fit(f"y ~ {term}", data=table, panel=KEY)
+
+
 def test_targets_levels_transforms_and_slopes_may_be_shifted():
     table = panel(seeded("anywhere"))
     table["g"] = np.where(table.x > 0, "up", "down")

@@ -20,6 +20,7 @@ from orthofit._formula.syntax import Deferred, Form, Part
 from orthofit._formula.values import (
     LONGEST_LEARNT,
     Value,
+    dtype_kind,
     either,
     holds_columns,
     is_boolean,
@@ -167,6 +168,11 @@ class Pass:
         reach = _reach_of(operands)
         if part.form is Form.OPERATOR:
             return Value(computed(part, arguments, self.scene), part, reach=reach)
+        if self.panel is not None and part.form is Form.CALL and shifts.is_shift(arguments[0]):
+            raise ValueError(
+                f"in a panel, {part.text} must read a column of the data; add its values to the "
+                "table first"
+            )
         if part.has_call and any(rows_in(data) == self.scene.rows for data in arguments):
             # This may be a lag of one of the caller's arrays.
             reach |= Reach.UNTESTED
@@ -242,10 +248,8 @@ class Pass:
             return arguments[0]
         if functions.is_stateful(function):
             return self._transform(function, step)
-        if any(function is shift for shift in shifts.FUNCTIONS.values()):
-            if self.panel is None:
-                return self._across_rows(step, function.__name__)
-            return self._in_panel(function, step, self.panel)
+        if shifts.is_shift(function):
+            return self._shift(function, step)
         if not _are_paired(arguments):
             return self._unknown(step)
 
@@ -321,6 +325,18 @@ class Pass:
             return value._replace(members=())
         self.settled[step.part.text] = value
         return value
+
+    def _shift(self, function: Any, step: Step) -> Value:
+        """Evaluate a lag, a lead or a difference."""
+        if self.is_learning:
+            for column in step.columns:
+                _check_shiftable(function.__name__, column)
+        # pandas will pair the result with other columns by its index, so an array gets the table's.
+        operands = [operand._replace(is_bare=operand.is_column) for operand in step.operands]
+        step = Step(step.part, operands, self.scene)
+        if self.panel is None:
+            return self._across_rows(step, function.__name__)
+        return self._in_panel(function, step, self.panel)
 
     def _in_panel(self, function: Any, step: Step, panel: Panel) -> Value:
         """Evaluate a lag, a lead or a difference by unit and time."""
@@ -434,10 +450,14 @@ class Pass:
         if self.observed is not None:
             usable &= np.isin(np.arange(rows), self.observed, kind="table")
         if usable.any() and not usable.all():
-            # One NaN would make every centre NaN, and a row that is left out may be beyond the
-            # ends.
             function(values[usable], *args[1:], **kwargs)
-            values[~usable] = values[usable.argmax()]
+            if gaps is not None:
+                values[gaps] = values[usable.argmax()]
+            # A row that is left out keeps its own value, which a lag may hand to another row. That
+            # value may be beyond the ends of a spline.
+            default = "raise" if functions.transform_name(function) == "bs" else None
+            if kwargs.get("extrapolation", default) == "raise":
+                kwargs = {**kwargs, "extrapolation": "extend"}
         return Outcome(function(values, *args[1:], **kwargs), gaps)
 
     def _probed_reach(self, operands: Sequence[Value]) -> Reach:
@@ -490,6 +510,21 @@ def _lacks_method(value: Value, name: str) -> bool:
     """Return whether a column is a NumPy vector that only as a Series has a method."""
     is_vector = value.is_column and type(value.data) is np.ndarray and value.data.ndim == 1
     return is_vector and not hasattr(value.data, name)
+
+
+def _check_shiftable(name: str, column: Value) -> None:
+    """Refuse several columns, and numbers that a shift would no longer mark as levels."""
+    if is_wide(column.data):
+        raise ValueError(
+            f"{name} takes one column, and {column.part.text} is several; put it innermost, as in "
+            f"poly({name}(x), 2)"
+        )
+    notes = getattr(column.data, "__formulaic_metadata__", None)
+    if notes and notes.kind.value == "categorical" and dtype_kind(column.data) in tuple("iufMm"):
+        raise ValueError(
+            f"{name} would take the levels of {column.part.text} for numbers; put it innermost, "
+            f"as in C({name}(x))"
+        )
 
 
 def _as_number(value: Value) -> Value:

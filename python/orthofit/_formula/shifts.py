@@ -45,6 +45,11 @@ def diff(column: Any, k: int = 1) -> Any:
 FUNCTIONS = {"lag": lag, "lead": lead, "diff": diff}
 
 
+def is_shift(function: Any) -> bool:
+    """Return whether a function is one of these three, and not the caller's of the same name."""
+    return any(function is shift for shift in FUNCTIONS.values())
+
+
 class Shifted(NamedTuple):
     """The result of one of the functions in a panel."""
 
