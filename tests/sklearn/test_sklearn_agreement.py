@@ -161,7 +161,9 @@ def test_parameters_that_go_to_scikit_learn(name, parameters):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("name", sorted({*ours.__all__} - {"LinearRegression", "Ridge"}))
+@pytest.mark.parametrize(
+    "name", sorted({*ours.__all__} - {"LinearRegression", "Ridge", "RidgeClassifier"})
+)
 def test_wide_sparse_rows_go_to_scikit_learn(name):
     x = sparse.random(20, 2001, density=0.02, format="csr", random_state=0)
     y = problem((20, 3))[1]

@@ -51,6 +51,14 @@ def test_the_classifier_takes_any_holder(holder):
     assert_allclose(found.decision_function(holder(X)), expected.decision_function(X), atol=1e-4)
 
 
+def test_the_classifier_refuses_masks_and_negative_weights():
+    model, labels = ours.RidgeClassifier(), SCORES.argmax(axis=1)
+    with pytest.raises(ValueError, match="masked"):
+        model.fit(X, np.ma.masked_equal(labels, 2))
+    with pytest.raises(ValueError, match="negative"):
+        model.fit(X, labels, WEIGHTS - 1)
+
+
 def test_a_failed_fit_leaves_the_classifier_as_it_was():
     model = ours.RidgeClassifier().fit(X, LABELS["text"])
     before = model.predict(X)

@@ -1,4 +1,4 @@
-"""Frames, sparse matrices, single precision and bad entries, in every estimator."""
+"""Frames, sparse matrices, single precision and bad entries, in every regressor."""
 
 import tracemalloc
 
@@ -12,7 +12,8 @@ from scipy import sparse
 import orthofit.sklearn as ours
 from support import seeded
 
-each_estimator = pytest.mark.parametrize("name", ours.__all__)
+REGRESSORS = [name for name in ours.__all__ if name != "RidgeClassifier"]
+each_estimator = pytest.mark.parametrize("name", REGRESSORS)
 SUMMARISED = ["LinearRegression", "Ridge", "Lasso", "ElasticNet", "LassoCV"]
 
 CONTAINERS = {

@@ -9,7 +9,7 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from orthofit._input.arrays import Array
+from orthofit._input.arrays import Array, densified
 from orthofit._input.coordinates import check_coordinates
 from orthofit._input.shuffles import computed
 from orthofit.sklearn._base import fitting, predict_linear, read_new_features
@@ -38,7 +38,9 @@ class RidgeClassifier(linear_model.RidgeClassifier):  # type: ignore[misc]
                 )
             check_coordinates(X=X, y=y, sample_weight=sample_weight)
             y = computed(y)
-            y = y.toarray() if issparse(y) else y
+            if issparse(y) or np.ma.isMaskedArray(y):
+                # Masked labels are refused here, since scikit-learn would drop the mask.
+                y = densified(y)
             y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
             binarizer = LabelBinarizer(pos_label=1, neg_label=-1)
             signs = binarizer.fit_transform(y)
