@@ -11,7 +11,8 @@ mod threads;
 
 use pyo3::prelude::*;
 
-#[pymodule]
+// By default PyO3 declares that a module is safe without the GIL. This one is not tested that way.
+#[pymodule(gil_used = true)]
 mod _orthofit {
     #[pymodule_export]
     use super::call::trace;
