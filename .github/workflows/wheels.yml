@@ -14,6 +14,8 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # The tests read the docs of earlier releases from the history.
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
@@ -31,6 +33,8 @@ jobs:
         shell: bash
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # The tests read the docs of earlier releases from the history.
       - uses: actions/setup-python@v6
         with:
           python-version: "3.10"
