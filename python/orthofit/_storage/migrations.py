@@ -1,4 +1,9 @@
-"""Takes a state of an earlier format to the present one, a format at a time."""
+"""Takes a state of an earlier format to the present one, a format at a time.
+
+``docs/storage.md`` describes the present format, and each step here says how an earlier one
+differs. A `Fit` keeps every number as it was. An accumulator is fitted by the present rules, but it
+cannot regain digits that its sums had lost, or learn that its float32 inputs were whole numbers.
+"""
 
 import math
 import re
@@ -13,7 +18,11 @@ State = dict[str, Any]
 
 
 def _design_from_1(design: State) -> State:
-    """Format 2 records the unit of a column, where format 1 only marked the columns of times."""
+    """Format 2 records the unit of a column, where format 1 only marked the columns of times.
+
+    Format 1 lists their positions in ``dates``. They become times of any kind, and an accumulator
+    learns the kind from its next chunk.
+    """
 
     def columns(stored: State) -> State:
         return stored | {"units": [(column, ANY_TIME) for column in stored["dates"]]}
@@ -22,7 +31,12 @@ def _design_from_1(design: State) -> State:
 
 
 def _accumulator_from_1(state: State) -> State:
-    """Format 2 gathers a triangle's fields in a dict, and records the noise of its columns."""
+    """Format 2 gathers a triangle's fields in a dict, and records the noise of its columns.
+
+    In format 1, a summary's ``triangle`` is the array itself, with ``rest``, ``exponents`` and
+    ``excess`` beside it. There is no ``noise``, ``powers`` or ``small``, so no column counts as
+    tiny.
+    """
 
     def summary(stored: State) -> State:
         triangle = {name: stored[name] for name in ("rest", "exponents", "excess")}
@@ -45,6 +59,11 @@ def _accumulator_from_1(state: State) -> State:
 
 
 def _fit_from_1(state: State) -> State:
+    """Format 2 records a group's ``edf``, and says why any coefficients are not identified.
+
+    For format 1, the ``edf`` is taken to be the rank, and the other new fields are left empty.
+    """
+
     def group(stored: State) -> State:
         edf = [float(stored["rank"])] * len(stored["targets"])
         return stored | {"edf": edf, "noise": [], "constant": [], "aliasing": None, "unknown": None}
@@ -56,7 +75,11 @@ def _fit_from_1(state: State) -> State:
 
 
 def _design_from_2(design: State) -> State:
-    """Format 3 adds formulas, levels and fixed effects, none of which an older design has."""
+    """Format 3 adds formulas, levels and fixed effects, none of which an older design has.
+
+    An older design has no smooths either. A polynomial of format 2 may have a ``domain``, which is
+    ignored.
+    """
     roles = {
         role: design[role] | {"levels": [], "is_open": False} for role in ("inputs", "targets")
     }
@@ -71,6 +94,12 @@ def _accumulator_from_2(state: State) -> State:
 
 
 def _fit_from_2(state: State) -> State:
+    """Format 3 adds clustered errors, fixed effects and what the diagnostics need.
+
+    In format 2, ``unknown`` is a pair whose second item is the classical root. A fit of that format
+    has no ``vif`` or ``influence``, and if it has no intercept its ``f_pvalue`` is NaN.
+    """
+
     def group(stored: State) -> State:
         coefficients, targets = stored["coef"]["shape"]
         edf = stored["edf"]
@@ -100,7 +129,11 @@ def _fit_from_2(state: State) -> State:
 
 
 def _accumulator_from_3(state: State) -> State:
-    """Format 4 keeps rows that are far apart in size in a second triangle, with its own pivots."""
+    """Format 4 keeps rows that are far apart in size in a second triangle, with its own pivots.
+
+    In formats 2 and 3, a triangle has ``grades`` of its own in place of ``graded``. That list is
+    empty if the rows are alike in size.
+    """
 
     def triangle(stored: State | None) -> State | None:
         if stored is None:
@@ -126,7 +159,16 @@ def _fit_from_3(state: State) -> State:
 
 
 def _design_from_4(design: State) -> State:
-    """Mark the expressions of a formula, so that they keep the meaning they were fitted with."""
+    """Mark the expressions of a formula, so that they keep the meaning they were fitted with.
+
+    A false ``sums_booleans`` is the mark. Under the rules of format 4, ``+`` of two booleans is
+    their "or", and integers are taken as floats. A row is missing wherever one of its columns is,
+    unless a call such as ``fillna`` deals with the gap; ``_formula/format4.py`` has that rule.
+
+    Format 4 does not record the type of numbers in ``kinds``, which stays None. It has no
+    ``monomials`` either, so none of the products in a `Fit` uses the axes. An accumulator's
+    summaries are converted to the axes.
+    """
     if (formula := design["formula"]) is None:
         return design | {"monomials": None}
 
@@ -157,7 +199,12 @@ def tenth_power(x: Any) -> Any:
 
 
 def _accumulator_from_4(state: State) -> State:
-    """Format 5 records tiny columns by their digits, and counts the rows that were given."""
+    """Format 5 records tiny columns by their digits, and counts the rows that were given.
+
+    ``tiny`` replaces ``small``, and keeps those of its columns that are below 1e-8. The number of
+    rows is unknown for format 4, so ``summary()`` cannot count those that were dropped. There are
+    no ``smooth_totals``, so the smooths are not centred, and no target is marked as ``lopsided``.
+    """
 
     def summary(stored: State) -> State:
         plain = stored["powers"] or stored["triangle"]
@@ -189,6 +236,11 @@ def _accumulator_from_4(state: State) -> State:
 
 
 def _fit_from_4(state: State) -> State:
+    """Format 5 adds robust losses, quantiles, the count of rows and a group's ``floors``.
+
+    A fit of format 4 gets None or an empty list for each, so its ``summary()`` cannot count the
+    rows that were dropped.
+    """
     return state | {
         "design": _design_from_4(state["design"]),
         "method": state["method"] | {"rows": None, "tuning": None, "quantile": None},
