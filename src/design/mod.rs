@@ -23,8 +23,8 @@ pub use layout::{Design, Layout};
 pub use passes::{fold_rows, map_rows};
 pub use rows::{Rows, Split};
 pub use source::{
-    Chunk, Coded, Compressed, Computed, Concatenated, Dtype, Marks, Masked, RowSet, Scaled, Stack,
-    Strided, Table, Weights,
+    Chunk, Coded, Compressed, Computed, Concatenated, Dtype, Gathered, Marks, Masked, RowSet,
+    Scaled, Stack, Strided, Table, Weights,
 };
 pub use sparse_rows::{SparseEntry, SparseRows, SparseSum};
 pub use system::System;

@@ -439,6 +439,14 @@ pub fn grouping(shape: Shape, groups: usize) -> Option<Grouping> {
     (m >= 2.0 * n && apart < by_moments).then_some(Grouping::Apart)
 }
 
+/// Whether a group whose rows are scattered, and have this shape, is copied before it is fitted. The
+/// fit reads the rows three times or more, but no thread should hold a large copy.
+pub fn gathers_group(shape: Shape) -> bool {
+    /// The most entries in a copy, which take 32 MiB.
+    const MOST_GATHERED_ENTRIES: usize = 1 << 22;
+    shape.rows.saturating_mul(shape.columns + shape.targets) <= MOST_GATHERED_ENTRIES
+}
+
 /// A way to project absorbed factors out of a design.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Absorption {

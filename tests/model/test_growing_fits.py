@@ -60,6 +60,39 @@ def test_wide_groups_with_gaps_weights_and_too_few_rows(l2):
         of.fit_by(x, y, np.arange(1510) % 3)
 
 
+@pytest.mark.parametrize("columns", [30, 100])
+def test_scattered_groups_are_the_same_in_any_layout(columns):
+    rng = np.random.default_rng(0)
+    x, y, by = rng.standard_normal((900, columns)), rng.standard_normal(900), np.arange(900) % 2
+    fits, steps = traced(of.fit_by, x, y, by)
+    assert "Apart" in steps
+    for other in (np.asfortranarray(x), x.astype(">f8"), np.repeat(x, 2, axis=1)[:, ::2]):
+        assert_array_equal(of.fit_by(other, y, by).resid, fits.resid)
+    assert_array_equal(fits.coef[1], of.fit(x[1::2], y[1::2]).coef)
+
+
+def test_scattered_groups_keep_the_precision_of_each_column():
+    rng = np.random.default_rng(0)
+    x, y, by = rng.standard_normal((900, 30)), rng.standard_normal(900), np.arange(900) % 2
+    table = {f"x{j}": x[:, j] for j in range(30)}
+    # The same small difference is rounding in single precision, and a column in double.
+    table["single"] = (x[:, 0] + x[:, 1]).astype(np.float32)
+    table["double"] = (x[:, 2] + x[:, 3]).astype(np.float32).astype(float)
+    formula = "y ~ " + " + ".join(table)
+    fits, steps = traced(of.fit_by, formula, data=table | {"y": y}, by=by)
+    assert "Apart" in steps
+    assert_array_equal(fits.rank, [32, 32])
+
+
+@pytest.mark.parametrize("row", [701, 903])
+def test_a_gap_in_a_wide_group_is_named_by_its_row(row):
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((905, 40)), rng.standard_normal(905)
+    x[row, 7] = np.nan
+    with pytest.raises(ValueError, match=f"row {row}"):
+        of.fit_by(x, y, np.r_[np.arange(900) % 2, np.full(5, 2)])
+
+
 def faded_columns(kind, t, rng):
     x = rng.standard_normal(len(t))
     return np.column_stack(

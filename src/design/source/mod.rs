@@ -3,6 +3,7 @@
 mod coded;
 mod compressed;
 mod concatenated;
+mod gathered;
 mod row_set;
 mod scaled;
 mod stack;
@@ -13,6 +14,7 @@ mod weights;
 pub use coded::Coded;
 pub use compressed::Compressed;
 pub use concatenated::Concatenated;
+pub use gathered::Gathered;
 pub use row_set::{Marks, RowSet};
 pub use scaled::Scaled;
 pub use stack::Stack;

@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering;
 
 use super::fits::SharedFits;
 use super::sequence::GroupedRows;
-use crate::design::{Design, RowSet, Rows};
+use crate::design::{Design, Gathered, RowSet, Rows};
 use crate::error::Result;
 use crate::matrix::{Columns, collected, make_room, zeroed};
 use crate::model::data::Data;
 use crate::model::fit::of_observations;
 use crate::model::predict::predict;
 use crate::parallel::map_groups;
+use crate::solve::plan;
 
 /// The rows of some data, as a subset of all the rows.
 struct Subset<'a> {
@@ -47,6 +48,31 @@ impl<'a> Subset<'a> {
     }
 }
 
+/// A copy of one group's observations.
+struct GatheredGroup {
+    x: Gathered,
+    y: Gathered,
+    weights: Option<Gathered>,
+    targets: Vec<usize>,
+}
+
+impl GatheredGroup {
+    fn of(rows: &Data<'_>) -> Result<Self> {
+        Ok(Self {
+            x: Gathered::of(&rows.x)?,
+            y: Gathered::of(&rows.y)?,
+            weights: rows.weights.as_ref().map(Gathered::of).transpose()?,
+            targets: rows.targets.clone(),
+        })
+    }
+
+    fn data(&self) -> Result<Data<'_>> {
+        let weights = self.weights.as_ref().map(Gathered::table).transpose()?;
+        let data = Data::new(self.x.table()?, self.y.table()?, weights);
+        Ok(Data { targets: self.targets.clone(), ..data })
+    }
+}
+
 /// Fits each group of the `sequence` by itself, and writes the `results`.
 pub fn fit(sequence: &GroupedRows<'_>, results: &SharedFits<'_>) -> Result<()> {
     let request = sequence.request;
@@ -61,23 +87,32 @@ pub fn fit(sequence: &GroupedRows<'_>, results: &SharedFits<'_>) -> Result<()> {
             let rows = observed.among(&members)?;
             request.counter.fetch_add(members.len() * rows.targets.len(), Ordering::Relaxed);
             if rows.rows() < request.least_rows.max(1) {
-                rows.screen(request.missing)?;
+                // The error must give the row among all the rows.
+                rows.screen(request.missing).or_else(|_| data.screen(request.missing))?;
                 for &target in &rows.targets {
                     results.set_unmade((target, index), rows.rows());
                     members.iter().for_each(|&row| results.set_row(target, row, [f64::NAN; 2]));
                 }
                 return Ok(());
             }
-            for group in of_observations(spec, &rows)? {
-                // A row that is no observation may break a dependency.
-                let mut predicted = rows.of_model_targets(&group.targets);
+            let is_scattered = matches!(rows.x.rows(), RowSet::List(_));
+            let is_copied = is_scattered && plan::gathers_group(rows.shape(layout));
+            let copy = is_copied.then(|| GatheredGroup::of(&rows)).transpose()?;
+            let read = copy.as_ref().map_or_else(|| Ok(rows.clone()), GatheredGroup::data)?;
+            for group in of_observations(spec, &read)? {
+                let mut predicted = read.of_model_targets(&group.targets);
+                let mut places = rows.x.rows();
+                let all_members;
                 if rows.rows() < members.len() {
                     for &target in &group.targets {
                         members.iter().for_each(|&row| results.set_row(target, row, [f64::NAN; 2]));
                     }
+                    // A row that is no observation may break a dependency.
                     if group.aliased.is_empty() {
-                        let members = collected(members.iter().copied())?;
-                        predicted = predicted.with_rows(RowSet::List(members));
+                        all_members =
+                            rows.with_rows(RowSet::List(collected(members.iter().copied())?));
+                        predicted = all_members.of_model_targets(&group.targets);
+                        places = all_members.x.rows();
                     }
                 }
                 let design = Design { layout, domains: &group.domains, x: &predicted.x };
@@ -87,7 +122,7 @@ pub fn fit(sequence: &GroupedRows<'_>, results: &SharedFits<'_>) -> Result<()> {
                     results.set_group((target, index), &group, place);
                     for (i, (&fitted, y)) in fitted.col(place).iter().zip(y.col(place)).enumerate()
                     {
-                        results.set_row(target, predicted.x.rows().row(i), [fitted, y - fitted]);
+                        results.set_row(target, places.row(i), [fitted, y - fitted]);
                     }
                 }
             }
