@@ -153,9 +153,9 @@ def test_a_step_whose_rows_have_no_weight_left_is_not_identified():
     assert_allclose(fits.coef[-1, 1], of.rolling(x[:, 0], y, halflife=1).coef[-1, 1], rtol=1e-12)
 
 
-def reml(blocks, y, log_weights):
+def reml(blocks, y, log_weights, constant=1.0):
     """The criterion and the fitted values, for B-splines with penalties on second differences."""
-    free, penalised = [np.ones(len(y))], []
+    free, penalised = [constant * np.ones(len(y))], []
     for block, log_weight in zip(blocks, log_weights, strict=True):
         free.append(block @ np.arange(block.shape[1]))
         differences = np.diff(np.eye(block.shape[1]), 2, axis=0)
@@ -181,6 +181,26 @@ def test_seven_smooths_reach_the_optimum_of_reml():
     blocks = [interpolate.BSpline.design_matrix(column, knots, 3).toarray() for column in x.T]
     best = optimize.minimize(lambda logs: reml(blocks, y, logs)[0], np.zeros(7))
     assert_allclose(fit.predict(x), reml(blocks, y, best.x)[1], atol=1e-3)
+
+
+def test_a_slight_curve_beside_other_smooths_is_not_left_straight():
+    interpolate = pytest.importorskip("scipy.interpolate")
+    optimize = pytest.importorskip("scipy.optimize")
+    rng = np.random.default_rng(1)
+    x = rng.random((400, 4))
+    y = np.sin(x * np.linspace(0, 8, 4)).sum(axis=1) + 0.3 * rng.standard_normal((400, 2))[:, 0]
+    kept = np.arange(400) % 9 > 0
+    x, y, weights = x[kept], y[kept], rng.uniform(0.1, 3, 400)[kept]
+    fit = of.fit(x, y, basis={j: of.Smooth(6) for j in range(4)}, weights=weights)
+    size = (len(fit.coef) - 1) // 4 + 1
+    knots = np.arange(-3, size + 1) / (size - 3)
+    roots = np.sqrt(weights)
+    blocks = [
+        roots[:, None] * interpolate.BSpline.design_matrix(column, knots, 3).toarray()
+        for column in ((x - x.min(axis=0)) / np.ptp(x, axis=0)).T
+    ]
+    best = optimize.minimize(lambda logs: reml(blocks, roots * y, logs, roots)[0], np.zeros(4))
+    assert_allclose(roots * fit.predict(x), reml(blocks, roots * y, best.x, roots)[1], atol=1e-4)
 
 
 def test_a_ridge_on_more_columns_than_one_strip_of_its_triangle():

@@ -255,14 +255,28 @@ impl RemlProblem {
         Ok(())
     }
 
-    /// Scans each weight downwards from its greatest value, and then takes Newton's steps with
-    /// backtracking.
+    /// Scans each weight downwards from its greatest value, and then descends from the best point.
     fn minimise(&self) -> Result<RemlTrial> {
         let mut log_weights = Vec::from_iter(self.limits.iter().map(|&[_, high]| high));
         // One term's best weight depends on the others, so several are scanned twice.
         for _ in 0..log_weights.len().min(2) {
             self.scan(&mut log_weights)?;
         }
+        let has_straight_term =
+            log_weights.iter().zip(&self.limits).any(|(log, [_, high])| log == high);
+        let best = self.descend(log_weights)?;
+        if self.limits.len() == 1 || !has_straight_term {
+            return Ok(best);
+        }
+        // The criterion is too flat at the greatest weight for Newton's method to leave it, and a
+        // slight curve may show only once the other weights are at their best.
+        let mut log_weights = best.log_weights.clone();
+        self.scan(&mut log_weights)?;
+        if log_weights == best.log_weights { Ok(best) } else { self.descend(log_weights) }
+    }
+
+    /// Takes Newton's steps from `log_weights`, with backtracking.
+    fn descend(&self, log_weights: Vec<f64>) -> Result<RemlTrial> {
         let mut best = self.at(log_weights)?;
         for _ in 0..MOST_REML_STEPS {
             let (step, gain) = self.newton(&best)?;
