@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from orthofit import _orthofit
 from orthofit._design.design import Design, numbered
 from orthofit._design.request import Missing, Request
-from orthofit._errors import NoObservationsError, without_warnings
+from orthofit._errors import NoObservationsError, placing_faults, without_warnings
 from orthofit._input.arrays import Array
 from orthofit._input.coordinates import check_coordinates
 from orthofit._input.options import as_count
@@ -110,8 +110,12 @@ class _Dimension:
 
     def lists_columns(self, value: Any) -> bool:
         """Whether ``value`` lists DataArrays or names of coordinates, and not the rows' values."""
-        return isinstance(value, (list, tuple)) and all(
-            isinstance(own, xr.DataArray) or (isinstance(own, str) and own in self.y.coords)
+        if not isinstance(value, (list, tuple)):
+            return False
+        could_be_rows = len(value) == self.y.sizes[self.name]
+        return all(
+            isinstance(own, xr.DataArray)
+            or (isinstance(own, str) and (own in self.y.coords or not could_be_rows))
             for own in value
         )
 
@@ -119,6 +123,13 @@ class _Dimension:
         """Return ``weights`` or ``sigma`` if it differs from place to place, and otherwise None."""
         value = self.lookup(value, role)
         if not isinstance(value, xr.DataArray):
+            shape = getattr(value, "shape", ())
+            is_covariance = role == "sigma" and shape == (self.y.sizes[self.name],) * 2
+            if len(shape) > 1 and shape == self.y.shape and not is_covariance:
+                raise TypeError(
+                    f"to vary from place to place, {role} must be a DataArray, whose dimensions "
+                    f"have names; pass y.copy(data={role})"
+                )
             return None
         if unknown := [dim for dim in value.dims if dim not in self.y.dims]:
             raise ValueError(f"{role} has the dimension {unknown[0]!r}, which y lacks")
@@ -153,12 +164,15 @@ class _BlockFit:
     """The number of coefficients."""
     is_task: bool
     """Whether Dask runs this. A task uses one thread, and has nobody to warn."""
+    dims: tuple[Hashable, ...]
+    """The dimensions of ``y``, in the order in which an error about an entry indexes them."""
 
     def __call__(self, y: Array, by_place: Array | None = None) -> tuple[Array, ...]:
         """Return the ``variables``. The arguments have the rows last, and the results the terms."""
         if not self.is_task:
-            return self._results(y, by_place)
-        with without_warnings():
+            with placing_faults(f"indexing by {self.dims}"):
+                return self._results(y, by_place)
+        with without_warnings(), placing_faults(f"indexing one chunk by {self.dims}"):
             return tuple(_orthofit.serially(lambda: self._results(y, by_place)))
 
     def _results(self, y: Array, by_place: Array | None) -> tuple[Array, ...]:
@@ -318,6 +332,7 @@ def fit(
         variables,
         len(trial.names),
         is_lazy,
+        y.transpose(dim, ...).dims,
     )
     results = xr.apply_ufunc(
         work,

@@ -217,6 +217,10 @@ BACKWARDS = CUBE.rain[::-1]
         (lambda: fit(CUBE.to_dataset(name="t"), "time"), "pick one of its variables"),
         (lambda: fit(CUBE.drop_vars("time"), "time"), "no coordinate for 'time'"),
         (lambda: fit(CUBE, "time", "snow"), "no coordinate 'snow' to serve as x"),
+        (lambda: fit(CUBE, "time", ["rain", "snow"]), "no coordinate 'snow' to serve as x"),
+        (lambda: fit(CUBE, "time", absorb=["season", "era"]), "no coordinate 'era'"),
+        (lambda: fit(CUBE, "time", weights=np.ones(CUBE.shape)), "weights must be a DataArray"),
+        (lambda: fit(CUBE, "time", sigma=np.ones(CUBE.shape)), "sigma must be a DataArray"),
         (lambda: fit(CUBE, "time", CUBE), "x must lie along 'time' alone"),
         (lambda: fit(CUBE, "time", CUBE.rain[1:]), "y has 30 entries and x has 29"),
         (lambda: fit(CUBE, "time", DAYS[1:]), "x has 29 rows, but y has 30"),
@@ -237,6 +241,21 @@ BACKWARDS = CUBE.rain[::-1]
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_list_with_a_label_for_each_step_is_not_a_list_of_names():
+    listed = fit(CUBE, "time", absorb=CUBE.season.values.tolist())
+    xr.testing.assert_identical(listed, fit(CUBE, "time", absorb="season"))
+
+
+def test_a_faulty_entry_is_given_with_the_order_of_its_indices():
+    cube = CUBE.copy()
+    cube[3, 7, 1] = np.inf
+    order = r"\('time', 'lat', 'lon'\)"
+    with pytest.raises(ValueError, match=rf"indexing by {order}: y\[:, 3, 1\] has inf at row 7"):
+        fit(cube, "time")
+    with pytest.raises(ValueError, match=rf"one chunk by {order}: y\[:, 1, 1\] has inf at row 7"):
+        fit(cube.chunk(lat=2), "time").compute(scheduler="synchronous")
 
 
 FULL = CUBE.transpose("time", ...).fillna(1.0)

@@ -259,7 +259,7 @@ def test_a_fault_says_where_it_is():
         of.fit("w ~ riders", data=TABLE.to_reader(500))
     reader = TABLE.to_reader()
     of.fit("w ~ miles", data=reader)
-    with pytest.raises(ValueError, match="no rows; a stream can be read only once"):
+    with pytest.raises(ValueError, match=r"no rows.*a stream that was already read"):
         of.fit("w ~ miles", data=reader)
     with pytest.raises(ValueError, match=r"no observations.*'zone' has only missing"):
         of.fit("w ~ zone", data=TABLE.slice(600, 600).to_reader(), missing="drop")

@@ -114,7 +114,9 @@ def fit_lazy_table(
             if move is not None:
                 move(rows)
     if not rows:
-        raise NoObservationsError("the table has no rows; a stream can be read only once")
+        raise NoObservationsError(
+            "the table gave no rows. Either it is empty, or it is a stream that was already read"
+        )
     fitted = accumulator._fit_as(spec)
     if isinstance(weights, str):
         fitted._method = fitted._method._replace(weights=weights)
