@@ -114,6 +114,24 @@ def test_levels_are_drawn_in_order_with_the_reference_at_zero(term):
     assert "90% interval" in ax.get_ylabel()
 
 
+def test_a_coefficient_that_is_not_identified_is_not_drawn():
+    table = panel()
+    expected = of.fit(STUDY, data=table).plot_coef().lines[0].get_xydata()
+    with pytest.warns(RankWarning):
+        coded = of.fit(STUDY, data=table.assign(t=table.t.where(table.treated == 1, -1000)))
+    assert_allclose(coded.plot_coef().lines[0].get_xydata(), expected)
+    with pytest.warns(RankWarning):
+        listed = of.fit("y ~ x + treated | unit", data=table)
+    assert_allclose(listed.plot_coef().lines[0].get_xdata(), [listed.coef[0], np.nan])
+
+
+@pytest.mark.parametrize("options", [{"l2": 1}, {"l1": 1}, {"quantile": [0.3, 0.7]}])
+def test_penalised_coefficients_and_each_quantile_are_drawn(options):
+    model = of.fit("y ~ x + z", data=panel(), **options)
+    drawn = [line.get_xdata() for line in model.plot_coef().lines[:-1]]
+    assert_allclose(np.squeeze(drawn).T, model.coef[1:])
+
+
 def test_a_lone_term_needs_no_name_and_text_keeps_its_declared_order():
     table = panel()
     stages = pd.Categorical.from_codes(table.t + 3, ["$f$", "e", "d", "c", "b", "a"])

@@ -346,7 +346,8 @@ class Fit(Results, Instrumented):
         """Draw coefficients with their intervals at ``level``, and return the axes.
 
         A lone term with a coefficient for each level is drawn along its levels, in order and with
-        the reference at zero. Other coefficients are listed by name.
+        the reference at zero. Other coefficients are listed by name. One that the data do not
+        identify is not drawn.
 
         Parameters
         ----------
@@ -358,7 +359,7 @@ class Fit(Results, Instrumented):
         """
         level = read_confidence_level(level)
         columns = None if term is None else ModelTerms(self._design).columns_using(str(term))
-        return plot_coefficients(self._described(level), columns, level, ax)
+        return plot_coefficients(self._described(level), self._core.aliased(), columns, level, ax)
 
     def plot_diagnostics(
         self, x: Any, y: Any = None, weights: Any = None, *, absorb: Any = None

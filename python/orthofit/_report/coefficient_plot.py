@@ -95,14 +95,35 @@ def _draw_by_level(ax: Any, fits: Sequence[Described], axis: _LevelAxis) -> Lege
     return legend
 
 
+def _without(fit: Described, aliased: Sequence[int]) -> Described:
+    """Blank the coefficients that the data do not identify, whose values estimate nothing."""
+    if not fit.method.has_inference:
+        return fit
+    coef = fit.columns["coef"].copy()
+    coef[list(aliased)] = np.nan
+    return fit._replace(columns={**fit.columns, "coef": coef})
+
+
+def _with_estimates(axis: _LevelAxis, fits: Sequence[Described]) -> _LevelAxis:
+    """Leave out the levels that have no estimate, as a code of -1000 for "never treated" has."""
+    coef = np.column_stack([fit.columns["coef"] for fit in fits])
+    kept = [i for i, j in enumerate(axis.columns) if j is None or not np.isnan(coef[j]).all()]
+    return _LevelAxis(axis.name, [axis.levels[i] for i in kept], [axis.columns[i] for i in kept])
+
+
 def plot_coefficients(
-    fits: Sequence[Described], columns: Sequence[int] | None, level: float, ax: Any
+    fits: Sequence[Described],
+    aliased: Sequence[Sequence[int]],
+    columns: Sequence[int] | None,
+    level: float,
+    ax: Any,
 ) -> Any:
     """Draw the coefficients at ``columns``, and return the axes.
 
     By default they are those that the tables show, without the intercept. ``fits`` describes each
-    target, with intervals at ``level``.
+    target, with intervals at ``level``, and ``aliased`` lists what each leaves unidentified.
     """
+    fits = [_without(fit, each) for fit, each in zip(fits, aliased, strict=True)]
     design = fits[0].design
     if columns is None:
         columns = [j for j in fits[0].shown.values() if j >= design.intercept]
@@ -117,7 +138,7 @@ def plot_coefficients(
     if fits[0].method.has_inference:
         caption += f", with its {100 * level:g}% interval"
     if axis is not None:
-        legend = _draw_by_level(ax, fits, axis)
+        legend = _draw_by_level(ax, fits, _with_estimates(axis, fits))
         ax.set_ylabel(caption, parse_math=False)
     else:
         places = np.arange(len(columns), dtype=float)
