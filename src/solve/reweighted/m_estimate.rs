@@ -367,22 +367,25 @@ fn write_terms(loss: Robust, residuals: &[f64], scale: f64, out: &mut ViewMut<'_
             // Beyond the tuning constant, both functions are as they are at it.
             let limit = loss.tuning();
             let rows = columns.zip(residuals);
-            if let Robust::Huber(_) = loss {
-                for (((psi, by_scale), slope), residual) in rows {
-                    let u = residual / scale;
-                    let is_inside = u.abs() <= limit;
-                    *psi = if is_inside { u } else { limit.copysign(u) };
-                    *by_scale = if is_inside { 0.0 } else { *psi };
-                    *slope = if is_inside { 1.0 } else { 0.0 };
+            match loss {
+                Robust::Huber(_) => {
+                    for (((psi, by_scale), slope), residual) in rows {
+                        let u = residual / scale;
+                        let is_inside = u.abs() <= limit;
+                        *psi = if is_inside { u } else { limit.copysign(u) };
+                        *by_scale = if is_inside { 0.0 } else { *psi };
+                        *slope = if is_inside { 1.0 } else { 0.0 };
+                    }
                 }
-            } else {
-                for (((psi, by_scale), slope), residual) in rows {
-                    let ratio = (residual / (scale * limit)).clamp(-1.0, 1.0);
-                    let square = ratio * ratio;
-                    let u = ratio * limit;
-                    *psi = u * (1.0 - square) * (1.0 - square);
-                    *slope = (1.0 - square) * (1.0 - 5.0 * square);
-                    *by_scale = *psi - u * *slope;
+                Robust::Bisquare(_) => {
+                    for (((psi, by_scale), slope), residual) in rows {
+                        let ratio = (residual / (scale * limit)).clamp(-1.0, 1.0);
+                        let square = ratio * ratio;
+                        let u = ratio * limit;
+                        *psi = u * (1.0 - square) * (1.0 - square);
+                        *slope = (1.0 - square) * (1.0 - 5.0 * square);
+                        *by_scale = *psi - u * *slope;
+                    }
                 }
             }
         },
