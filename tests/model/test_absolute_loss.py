@@ -77,3 +77,10 @@ def test_the_fit_scales_with_the_data(of_x, of_y):
     model = of.fit(x * 2.0**of_x, y * 2.0**of_y, loss="absolute", l1=2.0**of_x)
     factors = 2.0 ** np.array([of_y, of_y - of_x, of_y - of_x])
     assert_optimal(model.coef / factors, one(x), y, l1=[0, 1, 1])
+
+
+def test_targets_with_the_same_deficiency_give_one_warning():
+    x = np.arange(6.0)
+    with pytest.warns(np.exceptions.RankWarning) as caught:
+        of.fit(np.column_stack([x, x]), np.column_stack([x**2, x**3]), loss="absolute")
+    assert len(caught) == 1

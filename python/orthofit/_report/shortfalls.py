@@ -136,8 +136,10 @@ def warn_of_shortfalls(
     """Warn of a new fit's NaN targets, deficient rank, and variances that are zero or negative."""
     _warn_of_targets(design, core, min_obs)
     warn_of_lone_levels(design)
-    for deficiency in core.deficiencies(MOST_WARNINGS):
-        warn_of_rank(_rank_message(design, deficiency))
+    # Targets that were fitted apart may have the same deficiency, which is told once.
+    messages = [_rank_message(design, found) for found in core.deficiencies(MOST_WARNINGS)]
+    for message in dict.fromkeys(messages):
+        warn_of_rank(message)
     if method.tuning is not None:
         _warn_of_zero_scale(design, core)
     elif method.loss == "quantile" and method.has_inference:
