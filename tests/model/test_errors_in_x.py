@@ -66,19 +66,44 @@ def test_it_is_what_gauss_newton_reaches(shape, has_exact_column):
     assert_allclose(model.test(np.eye(len(coef))[1:]).statistic, model.fvalue, rtol=1e-10)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_no_line_at_any_angle_is_nearer(seed):
-    rng = seeded("angles", seed)
-    rows = int(rng.choice([4, 10, 50]))
-    sx, sy = np.exp(0.5 * rng.standard_normal((2, rows)))
-    along, angle = rng.choice([1, 3, 30]) * rng.standard_normal(rows), rng.uniform(0, np.pi)
-    x, y = np.outer([np.cos(angle), np.sin(angle)], along) + [sx, sy] * rng.normal(size=(2, rows))
-    angles = np.linspace(0, np.pi, 2000)[:, None]
-    heights = np.cos(angles) * y - np.sin(angles) * x
-    weights = 1 / (np.cos(angles) ** 2 * sy**2 + np.sin(angles) ** 2 * sx**2)
-    heights -= np.average(heights, axis=1, weights=weights, keepdims=True)
-    least = (weights * heights**2).sum(axis=1).min()
-    assert 0.99 * least < of.fit(x, y, sigma=sy, sigma_x=sx).chi2 <= least * (1 + 1e-12)
+def least_over_angles(x, y, sx, sy, exact):
+    """The least χ² on a grid of angles, with the `exact` columns fitted at each."""
+    angles = np.linspace(0, np.pi, 1000)[1:, None]
+    roots = 1 / np.hypot(np.cos(angles) * sy, np.sin(angles) * sx)
+    heights = (roots * (np.cos(angles) * y - np.sin(angles) * x))[..., None]
+    if exact.size:
+        q = np.linalg.qr(roots[..., None] * exact)[0]
+        heights -= q @ (q.swapaxes(1, 2) @ heights)
+    return (heights**2).sum(axis=1).min()
+
+
+@pytest.mark.parametrize("exact_columns", [0, 1, 2])
+def test_no_line_at_any_angle_is_nearer(exact_columns):
+    rng = seeded("angles", exact_columns)
+    for _ in range(100):
+        rows = int(rng.choice([5, 10]))
+        sx, sy = np.exp(rng.choice([0.5, 2, 3]) * rng.standard_normal((2, rows)))
+        along, angle = rng.choice([1, 3, 30]) * rng.standard_normal(rows), rng.uniform(0, np.pi)
+        errors = [sx, sy] * rng.normal(size=(2, rows))
+        x, y = np.outer([np.cos(angle), np.sin(angle)], along) + errors
+        exact = one(rng.standard_normal((rows, 1)))[:, :exact_columns]
+        model = of.fit(
+            np.column_stack([exact, x]), y, sigma=sy, sigma_x={exact_columns: sx}, intercept=False
+        )
+        residuals = y - exact @ model.coef[:-1] - model.coef[-1] * x
+        chi2 = np.sum((residuals / np.hypot(sy, model.coef[-1] * sx)) ** 2)
+        assert_allclose(model.chi2, chi2, rtol=1e-8)
+        assert chi2 <= least_over_angles(x, y, sx, sy, exact) * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("row", [0, 4, 9])
+@pytest.mark.parametrize("tiny", [1e-6, 1e-10])
+def test_one_target_may_be_almost_exact(row, tiny):
+    sy = np.where(np.arange(len(Y)) == row, tiny, SY)
+    model = of.fit(X, Y, sigma=sy, sigma_x=SX)
+    swapped = of.fit(Y, X, sigma=SX, sigma_x=sy)
+    assert_allclose([model.coef[1], model.chi2], [1 / swapped.coef[1], swapped.chi2], rtol=1e-11)
+    assert_allclose(model.stderr[1], swapped.stderr[1] / swapped.coef[1] ** 2, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("of_x", "of_y"), [(1e-6, 1e3), (1e140, 1e140), (1e-120, 1e-30)])

@@ -29,16 +29,18 @@ pub fn solve(fitter: &Fitter<'_>, mut start: Estimate) -> Result<Estimate> {
     let basis = inverse.shortest_root(triangle)?;
     let design = Design { layout, domains: &start.domains, x: &data.x };
     let to_plain = layout.change(&[], &start.domains);
+    let uncertain_inputs = Vec::from_iter((0..is_uncertain.len()).filter(|&j| is_uncertain[j]));
     let targets = start.coef.ncols();
     start.iterations = vec![0; targets];
     start.details = vec![LossDetails::Distance; targets];
     for target in 0..targets {
-        if start.residual_norm[target] == 0.0 || !is_uncertain.contains(&true) {
+        if start.residual_norm[target] == 0.0 || uncertain_inputs.is_empty() {
             continue;
         }
         let y = data.y.with_columns(&[target]);
         let plane = nearest_plane(
             UncertainRows { design, y: &y, weights, deviations },
+            &uncertain_inputs,
             PlainFit {
                 coef: start.coef_on_domains.col(target),
                 residual_norm: start.residual_norm[target],

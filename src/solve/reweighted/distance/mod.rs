@@ -9,6 +9,11 @@
 //! where `M θ = L θ`. A correction holds `M` and `L` fixed, and goes to their generalised
 //! eigenvector of least eigenvalue (Leedan and Meer, Int. J. Comput. Vis. 37, 2000). If the standard
 //! deviations are the same in every row, the first correction is the answer: total least squares.
+//!
+//! Otherwise χ² can have several minima. With one uncertain input, [`line`] finds the least of them.
+//! With more, a few other starts are tried, which may all miss it.
+
+mod line;
 
 use std::f64::consts::PI;
 
@@ -19,15 +24,16 @@ use super::{
 use crate::design::{Design, Rows, Split, Strided, System, Weights, map_rows};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, product, solve_upper, solve_upper_from_right};
-use crate::factor::svd::{SingularVectors, svd};
+use crate::factor::svd::{SingularVectors, singular_values, svd};
 use crate::kernel::{Tile, scale_columns, scale_rows, squared_norm, subtract_product, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, as_column, as_column_mut, copy_of, tabulate, zeroed,
+    Columns, ColumnsMut, Matrix, as_column, as_column_mut, copy_of, identity, tabulate, zeroed,
 };
 use crate::parallel;
 use crate::scalar::{EPS, norm};
 use crate::solve::Method;
 use crate::solve::reduction::reduce;
+use line::LineSearch;
 
 /// The corrections that may go to the least eigenvector. A minimum need not be that one, so any
 /// later correction is one step of inverse iteration, which is slower but rests at every minimum.
@@ -39,7 +45,11 @@ const STEP_ROUNDING: f64 = 64.0 * EPS;
 /// A plane is vertical if the target's part of its unit normal is below this. Two planes fit
 /// equally well if their eigenvalues agree to this share.
 const UNRESOLVED: f64 = 1e-9;
-/// Other minima are sought unless turning the plane through a right angle would add this much to χ².
+/// The search is made again, in a better basis, if the R factor of `M` ends with a condition number
+/// above this.
+const LARGEST_DISTORTION: f64 = 1e3;
+/// With several uncertain inputs, other minima are sought unless turning the plane through a
+/// right angle would add this much to χ².
 const DECISIVE_EXCESS: f64 = 1e4;
 /// The number of equal angles into which that search divides a half turn.
 const SEARCHED_ANGLES: usize = 8;
@@ -109,6 +119,8 @@ struct PlaneSearch<'a> {
     units: Vec<f64>,
     /// The weights `W` at the last point.
     weights: Vec<f64>,
+    /// The R factor of `M` at the last point.
+    factor: Matrix<f64>,
     goes_to_eigenvector: bool,
     /// The square root of χ² at the last point.
     distance: f64,
@@ -125,52 +137,64 @@ struct Minimum {
     outcome: Ending,
     distance: f64,
     gap: f64,
+    /// The R factor of `M` there.
+    factor: Matrix<f64>,
 }
 
-/// Minimises χ², from the least-squares fit.
-pub fn nearest_plane(rows: UncertainRows<'_>, start: PlainFit<'_>) -> Result<NearestPlane> {
+/// Minimises χ², from the least-squares fit. The inputs that are not listed must be exact.
+pub fn nearest_plane(
+    rows: UncertainRows<'_>,
+    uncertain_inputs: &[usize],
+    start: PlainFit<'_>,
+) -> Result<NearestPlane> {
     let mut search = PlaneSearch::new(rows, start)?;
-    let rank = search.start.basis.ncols();
-    let mut point = vec![0.0; rank + 1];
-    point[rank] = 1.0;
-    let mut best = search.descend(point)?;
-    // Only standard deviations that differ between rows take more than two corrections, and only
-    // they can give χ² several minima.
-    if search.corrections > 2 {
-        for mut other in search.other_starts()? {
-            settle(&mut search, &mut other, TRIAL_CORRECTIONS)?;
-            if search.distance < (1.0 - UNRESOLVED) * best.distance {
-                let found = search.descend(other)?;
-                if found.distance < best.distance {
-                    best = found;
-                }
-            }
-        }
+    let best = search.minimize(uncertain_inputs)?;
+    if !best.distance.is_finite()
+        || !best.factor.iter().all(|entry| entry.is_finite())
+        || condition_of(&best.factor)? <= LARGEST_DISTORTION
+    {
+        return search.plane_at(best);
     }
-    let Minimum { point, outcome, distance, gap } = best;
-    let target = point[rank];
-    if gap < UNRESOLVED {
-        return Err(Error::Numerical(
-            "under sigma_x, lines in several directions fit equally well: in units of their \
-             errors, the points scatter alike in those directions"
-                .into(),
-        ));
-    } else if target.abs() < UNRESOLVED {
-        return Err(vertical());
-    } else if matches!(outcome, Ending::Unsettled | Ending::Degenerate) {
-        return Err(Error::Numerical(
-            "the fit with sigma_x did not settle; the errors in x may be too large beside its \
-             spread to give a slope, or their squares beyond the range of float64"
-                .into(),
-        ));
-    }
+
+    // The start is weighted by the targets' errors alone, which may be nothing like the weights at the
+    // minimum, as when one target is almost exact. Least squares under the latter is a better start.
     let PlainFit { coef, residual_norm, basis, .. } = search.start;
-    let step = Vec::from_iter(point[..rank].iter().map(|part| part / target * residual_norm));
-    Ok(NearestPlane {
-        coef: less_product(coef, basis.all(), &step)?,
-        distance,
-        corrections: search.corrections,
-    })
+    let rank = basis.ncols();
+    let mut basis = basis.clone();
+    solve_upper_from_right(best.factor.view((0, 0), (rank, rank)), basis.all_mut());
+    let step = Vec::from_iter(best.factor.col(rank)[..rank].iter().map(|r| -r * residual_norm));
+    let coef = less_product(coef, basis.all(), &step)?;
+    let start = PlainFit {
+        coef: &coef,
+        residual_norm: residual_norm * best.factor[(rank, rank)].abs(),
+        basis: &basis,
+        condition: condition_of(&with_unit_rows(basis.clone()).0)?,
+    };
+    let mut again = PlaneSearch::new(rows, start)?;
+    again.corrections = search.corrections;
+    let best = again.minimize(uncertain_inputs)?;
+    again.plane_at(best)
+}
+
+fn condition_of(matrix: &Matrix<f64>) -> Result<f64> {
+    let values = singular_values(matrix.all())?;
+    Ok(values[0] / values[values.len() - 1])
+}
+
+/// Divides each row that is not zero by its largest magnitude, and returns the divisors too.
+fn with_unit_rows(mut matrix: Matrix<f64>) -> (Matrix<f64>, Vec<f64>) {
+    let unit = |size: f64| if size > 0.0 { size } else { 1.0 };
+    let units = Vec::from_iter(matrix.row_iter().map(|row| unit(row.amax())));
+    matrix.row_iter_mut().zip(&units).for_each(|(mut row, &unit)| row /= unit);
+    (matrix, units)
+}
+
+fn unsettled() -> Error {
+    Error::Numerical(
+        "the fit with sigma_x did not settle; the errors in x may be too large beside its \
+             spread to give a slope, or their squares beyond the range of float64"
+            .into(),
+    )
 }
 
 /// The error for a nearest plane that has no finite slope.
@@ -196,16 +220,14 @@ impl<'a> PlaneSearch<'a> {
 
         let first = rows.design.layout.intercepts;
         let rank = basis.ncols();
-        let mut to_normal =
+        let to_normal =
             tabulate(n - first + 1, rank + 1, |j, i| match (first + j < n, i < rank) {
                 (true, true) => -basis[(first + j, i)],
                 (true, false) => coef[first + j] / residual_norm,
                 (false, true) => 0.0,
                 (false, false) => residual_norm.recip(),
             })?;
-        let unit = |size: f64| if size > 0.0 { size } else { 1.0 };
-        let units = Vec::from_iter(to_normal.row_iter().map(|row| unit(row.amax())));
-        to_normal.row_iter_mut().zip(&units).for_each(|(mut row, &unit)| row /= unit);
+        let (to_normal, units) = with_unit_rows(to_normal);
         Ok(Self {
             rows,
             start,
@@ -213,11 +235,49 @@ impl<'a> PlaneSearch<'a> {
             to_normal,
             units,
             weights: zeroed(m, 1)?,
+            factor: identity(rank + 1, rank + 1)?,
             goes_to_eigenvector: true,
             distance: f64::NAN,
             gap: f64::NAN,
             eigenvectors: Matrix::zeros(0, 0),
             corrections: 0,
+        })
+    }
+
+    /// Returns the least minimum that can be found.
+    fn minimize(&mut self, uncertain_inputs: &[usize]) -> Result<Minimum> {
+        let rank = self.start.basis.ncols();
+        let mut point = vec![0.0; rank + 1];
+        point[rank] = 1.0;
+        let local = self.descend(point)?;
+        match *uncertain_inputs {
+            [input] => LineSearch::new(self, input)?.global_minimum(local),
+            _ => self.best_of_turns(local),
+        }
+    }
+
+    /// Returns the plane of a minimum, or the reason why it has none.
+    fn plane_at(&self, minimum: Minimum) -> Result<NearestPlane> {
+        let Minimum { point, outcome, distance, gap, .. } = minimum;
+        let rank = self.start.basis.ncols();
+        let target = point[rank];
+        if gap < UNRESOLVED {
+            return Err(Error::Numerical(
+                "under sigma_x, lines in several directions fit equally well: in units of their \
+             errors, the points scatter alike in those directions"
+                    .into(),
+            ));
+        } else if target.abs() < UNRESOLVED {
+            return Err(vertical());
+        } else if matches!(outcome, Ending::Unsettled | Ending::Degenerate) {
+            return Err(unsettled());
+        }
+        let PlainFit { coef, residual_norm, basis, .. } = self.start;
+        let step = Vec::from_iter(point[..rank].iter().map(|part| part / target * residual_norm));
+        Ok(NearestPlane {
+            coef: less_product(coef, basis.all(), &step)?,
+            distance,
+            corrections: self.corrections,
         })
     }
 
@@ -229,7 +289,33 @@ impl<'a> PlaneSearch<'a> {
             outcome = settle(self, &mut point, MOST_CORRECTIONS)?;
             self.goes_to_eigenvector = true;
         }
-        Ok(Minimum { point, outcome, distance: self.distance, gap: self.gap })
+        Ok(Minimum {
+            point,
+            outcome,
+            distance: self.distance,
+            gap: self.gap,
+            factor: self.factor.clone(),
+        })
+    }
+
+    /// Returns the least of the minima that the other starts lead to, and of `best`, at which the
+    /// first descent has just ended.
+    fn best_of_turns(&mut self, mut best: Minimum) -> Result<Minimum> {
+        // Only standard deviations that differ between rows take more than two corrections, and only
+        // they can give χ² several minima.
+        if self.corrections <= 2 {
+            return Ok(best);
+        }
+        for mut other in self.other_starts()? {
+            settle(self, &mut other, TRIAL_CORRECTIONS)?;
+            if self.distance < (1.0 - UNRESOLVED) * best.distance {
+                let found = self.descend(other)?;
+                if found.distance < best.distance {
+                    best = found;
+                }
+            }
+        }
+        Ok(best)
     }
 
     /// Returns the planes that come of turning the last one, by equal angles, about its least certain
@@ -350,7 +436,8 @@ impl Reweighted for PlaneSearch<'_> {
 
         // With `M = Rᵀ R` and `L = Gᵀ G`, the least eigenvalue belongs to the greatest singular
         // value of `G R⁻¹`.
-        let factor = self.weighted_factor()?;
+        self.factor = self.weighted_factor()?;
+        let factor = &self.factor;
         let mut quotient = copy_of(self.to_normal.all())?;
         scale_rows(quotient.all_mut(), &Vec::from_iter(sums.iter().map(|sum| sum.sqrt())));
         solve_upper_from_right(factor.all(), quotient.all_mut());
