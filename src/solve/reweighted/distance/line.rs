@@ -8,7 +8,7 @@
 //! for any `λ`. Take `λ = W r` at one direction, where it is orthogonal to the exact columns. The sum
 //! over the rows is then a concave quadratic in `u` that touches χ² there and is nowhere above it.
 
-use super::{Minimum, PlaneSearch, UNRESOLVED, unsettled};
+use super::search::{Minimum, PlaneSearch, UNRESOLVED, unsettled};
 use crate::design::fold_rows;
 use crate::error::Result;
 use crate::factor::dense::{inner, product, solve_upper, solve_upper_from_right};
