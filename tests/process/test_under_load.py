@@ -202,7 +202,7 @@ def test_a_hundred_thousand_calls_leak_nothing():
         calls += [refused(of.lstsq, a, w), refused(of.solve, a, b, weights=negative)]
         calls += [refused(of.fit, a, b, basis=broken), refused(of.pinv, spoilt)]
         calls += [refused(of.Accumulator().add, spoilt, b), refused(of.factor, spoilt)]
-        calls += [lambda: of.lstsq(a, b), lambda: of.solve(a, b)] * 28
+        calls += ([lambda: of.lstsq(a, b), lambda: of.solve(a, b)] * 50)[len(calls):]
         watched = a, b, w, spoilt, negative, broken, a.dtype, np.linalg.LinAlgError, of.Solution
 
         def measure(rounds):
