@@ -62,7 +62,7 @@ class Relations(NamedTuple):
                 value = data.pick(value)
             check_aligned(**beside, **{role: value})
             if role == "sigma" and (np.isscalar(value) or getattr(value, "ndim", 1) == 0):
-                value = value * np.ones(rows)
+                value = value * np.ones(rows, float)
             table = read_columns(value, role, any_axes=role == "sigma")
             if table.rows != rows:
                 raise ValueError(f"x has {rows} rows, but {role} has {table.rows}")

@@ -67,7 +67,7 @@ def _of_entries(entries: list[Any], x: Table, data: Data | None, beside: dict[st
     columns = []
     for entry in entries:
         if _is_number(entry):
-            columns.append(_repeated(read_columns(entry * np.ones(1), "sigma_x"), x.rows))
+            columns.append(_repeated(read_columns(entry * np.ones(1, float), "sigma_x"), x.rows))
             continue
         given = entry if data is None else data.pick(entry)
         check_aligned(**beside, sigma_x=given)
