@@ -51,6 +51,11 @@ def test_many_targets_go_by_an_operator_unless_the_rank_is_short():
     assert taken(of.solve, repeated(50, 3, 1)[0], b) == {"Projection", "SetAside", "Triangle"}
 
 
+def test_targets_that_the_operator_cannot_vouch_for_are_solved_only_once():
+    powers = np.vander(np.linspace(0, 1, 200), 6)
+    assert "Operator" not in taken(of.lstsq, powers, gaussian(200, 3000)[0])
+
+
 def test_a_method_is_obeyed():
     assert taken(of.solve, *gaussian(20_000, 10), method="qr") == {"Householder", "Triangle"}
     assert taken(of.solve, *gaussian(5, 40), method="svd") == {"Householder", "Svd", "Triangle"}

@@ -57,7 +57,7 @@ pub fn by_operator(
     }
     let operator = SolutionOperator::new(&scaling, &factor, goal)?;
     let solutions = operator.solve_all()?;
-    Ok(Some((factor, solutions)))
+    Ok(solutions.map(|solutions| (factor, solutions)))
 }
 
 struct SolutionOperator<'a> {
@@ -137,8 +137,9 @@ impl<'a> SolutionOperator<'a> {
         })
     }
 
-    /// Solves every target whose error it can bound, in single precision where that will do.
-    fn solve_all(&self) -> Result<NormalSolutions> {
+    /// Solves every target whose error it can bound, in single precision where that will do. Returns
+    /// `None` if it can bound none of a sample, since nearly all would then be solved twice.
+    fn solve_all(&self) -> Result<Option<NormalSolutions>> {
         let (p, m) = self.design.shape();
         let k = self.scaling.problem.b.shape().1;
         let are_solved = |fits: &[TargetFit]| fits.iter().all(TargetFit::is_solved);
@@ -154,8 +155,8 @@ impl<'a> SolutionOperator<'a> {
         let in_double = OnceLock::new();
         let packed_in_double =
             || once(&in_double, || Packed::<f64>::of_transpose(self.matrix.view()));
-        if in_single.is_none() {
-            packed_in_double()?;
+        if in_single.is_none() && !self.solves_any_of_sample(packed_in_double()?)? {
+            return Ok(None);
         }
         // A block is whole strips. There are enough blocks for many threads, and their products stay in cache.
         let block_targets = if p < FEW_UNKNOWNS {
@@ -180,7 +181,22 @@ impl<'a> SolutionOperator<'a> {
                 self.solve_block(packed_in_double()?, first, x, fits)
             },
         )?;
-        Ok(NormalSolutions { x, fits })
+        Ok(Some(NormalSolutions { x, fits }))
+    }
+
+    /// Whether the error can be bounded for any of a few targets, which are evenly spaced.
+    fn solves_any_of_sample(&self, packed: &Packed<f64>) -> Result<bool> {
+        const SAMPLED_TARGETS: usize = 16;
+        let (_, count) = self.scaling.problem.b.shape();
+        let mut x = zeros(self.design.nrows(), 1)?;
+        for target in (0..count).step_by(count.div_ceil(SAMPLED_TARGETS).max(1)) {
+            let mut fit = [TargetFit::default()];
+            self.solve_block(packed, target, x.all_mut(), &mut fit)?;
+            if fit[0].is_solved() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Solves the targets from `first` on, which have a column of `x` and an entry of `fits` each.
