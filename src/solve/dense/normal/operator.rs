@@ -186,10 +186,10 @@ impl<'a> SolutionOperator<'a> {
 
     /// Whether the error can be bounded for any of a few targets, which are evenly spaced.
     fn solves_any_of_sample(&self, packed: &Packed<f64>) -> Result<bool> {
-        const SAMPLED_TARGETS: usize = 16;
+        const TRIAL_TARGETS: usize = 16;
         let (_, count) = self.scaling.problem.b.shape();
         let mut x = zeros(self.design.nrows(), 1)?;
-        for target in (0..count).step_by(count.div_ceil(SAMPLED_TARGETS).max(1)) {
+        for target in (0..count).step_by(count.div_ceil(TRIAL_TARGETS).max(1)) {
             let mut fit = [TargetFit::default()];
             self.solve_block(packed, target, x.all_mut(), &mut fit)?;
             if fit[0].is_solved() {
