@@ -207,6 +207,24 @@ pub fn by_columns<T: Scalar>(
     by_column_blocks(shape, block_columns, blocks, work, |first, block, _| fill(first, block))
 }
 
+/// A matrix of zeros that threads are about to add to. They share the first writing of a large one. That also
+/// spares a new page from being read before it is written, which makes it fault twice and interrupt every thread.
+#[inline]
+pub fn zeros<T: Scalar>(rows: usize, columns: usize) -> Result<Matrix<T>> {
+    /// The entries that one task clears.
+    const CLEARED_ENTRIES: usize = 1 << 16;
+    let entries = rows.saturating_mul(columns);
+    if entries <= CLEARED_ENTRIES {
+        return crate::matrix::zeros(rows, columns);
+    }
+    by_columns(
+        (rows, columns),
+        CLEARED_ENTRIES.div_ceil(rows),
+        16.0 * entries as f64,
+        |_, _| Ok(()),
+    )
+}
+
 /// Applies `each` to every group, where a group has about `entries` entries. A few groups run one
 /// after another, so that each can use all the threads; many groups are shared among the threads.
 pub fn map_groups<G: Send, R: Send>(

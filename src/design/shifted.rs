@@ -10,6 +10,7 @@ use crate::matrix::{Columns, ColumnsMut, ViewMut, zeros};
 use crate::scalar::{power_of_two, scaling_exponent};
 
 /// Some adjacent columns of a source. Each reads as `(entry - shift) * scale`.
+#[derive(Clone)]
 pub struct Shifted<'a> {
     source: &'a dyn Rows<f64>,
     first_column: usize,
@@ -101,6 +102,19 @@ impl<'a> Shifted<'a> {
         }
         let scales = sizes.into_iter().map(|size| power_of_two(-scaling_exponent(size))).collect();
         Ok(Self { source, first_column: columns.start, shifts, scales, small_steps })
+    }
+
+    /// Measures the small steps again on another number of `sample_rows`, and keeps the larger of the two
+    /// measures. Two steps that are small by chance are then no longer taken for a sign of huge entries.
+    pub fn measure_steps_again(&mut self, sample_rows: usize) -> Result<()> {
+        let columns = self.first_column..self.first_column + self.columns();
+        let again = Self::new(self.source, columns, sample_rows, false)?;
+        for (step, other) in self.small_steps.iter_mut().zip(again.small_steps) {
+            if other.is_finite() {
+                *step = step.max(other);
+            }
+        }
+        Ok(())
     }
 
     pub fn rows(&self) -> usize {

@@ -3,7 +3,8 @@
 use crate::design::{Rows, Split, Strided, Weights, fold_rows};
 use crate::error::{Error, Result};
 use crate::kernel::{largest_magnitude, scale_columns, scale_rows};
-use crate::matrix::{Columns, ColumnsMut, View, ViewMut, split_columns};
+use crate::matrix::{Columns, ColumnsMut, View, ViewMut, row_blocks, split_columns};
+use crate::parallel;
 use crate::scalar::Scalar;
 
 /// An empty right-hand side: it has no columns, and at least as many rows as any matrix.
@@ -84,6 +85,27 @@ impl<'a, T: Scalar> System<'a, T> {
             scale_columns(out, |j| factors[j]);
         }
         Ok(())
+    }
+
+    /// Does what [`System::fill`] does, and shares a large block among threads.
+    #[inline]
+    pub fn fill_in_parallel(
+        &self,
+        start: usize,
+        out: ViewMut<'_, T>,
+        factors: &[f64],
+    ) -> Result<()> {
+        /// A smaller block is no more than a tile, and is read at once.
+        const LEAST_SHARED_ENTRIES: usize = 1 << 17;
+        /// The rows that one task reads.
+        const SHARED_BLOCK_ROWS: usize = 64;
+        if out.len() < LEAST_SHARED_ENTRIES {
+            return self.fill(start, out, factors);
+        }
+        let work = 32.0 * out.len() as f64;
+        parallel::for_each(row_blocks(out, SHARED_BLOCK_ROWS), work, |(first, block)| {
+            self.fill(start + first, block, factors)
+        })
     }
 
     /// Measures every column of `[A | B]`. NaN or inf in `A` is an error that names the first such

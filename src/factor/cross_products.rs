@@ -176,7 +176,7 @@ impl CrossProducts {
         let end = rows.last().map_or(0, |rows| rows.end);
         let runs_per_panel = (panel_rows / RUN_ROWS).min(starts.len()).max(1);
         let mut panel = Packed::<R>::new(runs_per_panel * RUN_ROWS, width)?;
-        let mut products = zeros(order, width)?;
+        let mut products = parallel::zeros(order, width)?;
         let mut squares_by_run = zeros(width - order, runs_per_panel)?;
         for starts in starts.chunks(runs_per_panel) {
             let height = starts.iter().map(|start| RUN_ROWS.min(end - start)).sum();

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::kernel::{LANES, Tile, add_inner, add_inner_upper, subtract_product, vectorized};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, ViewMut, column_blocks, copy_into, copy_of, row_blocks,
-    split_columns, split_rows, zeros,
+    split_columns, split_rows,
 };
 use crate::parallel;
 use crate::scalar::{Scalar, sum_of_squares};
@@ -51,14 +51,14 @@ pub fn subtract<T: Scalar>(c: ViewMut<'_, T>, a: View<'_, T>, w: View<'_, T>) ->
 
 /// Returns the product `a w`.
 pub fn product<T: Scalar>(a: View<'_, T>, w: View<'_, T>) -> Result<Matrix<T>> {
-    let mut result = zeros(a.nrows(), w.ncols())?;
+    let mut result = parallel::zeros(a.nrows(), w.ncols())?;
     subtract(result.all_mut(), a, (-copy_of(w)?).all())?;
     Ok(result)
 }
 
 /// Returns the product `aᴴ b`.
 pub fn inner<T: Scalar>(a: View<'_, T>, b: View<'_, T>) -> Result<Matrix<T>> {
-    let mut result = zeros(a.ncols(), b.ncols())?;
+    let mut result = parallel::zeros(a.ncols(), b.ncols())?;
     let work = product_work::<T>(a.nrows(), a.ncols(), b.ncols());
     if a.ncols() > 4 * b.ncols().max(DENSE_TASK_COLUMNS) {
         // With few columns in `b`, reading `a` costs more than the arithmetic.
@@ -130,7 +130,7 @@ pub fn solve_upper_adjoint<T: Scalar>(r: View<'_, T>, b: ViewMut<'_, T>) -> Resu
 /// `r` is read.
 #[inline]
 pub fn solve_normal<T: Scalar>(r: View<'_, T>, mut b: ViewMut<'_, T>) -> Result<()> {
-    if b.ncols() < DENSE_TASK_COLUMNS || r.ncols() <= MAX_UNBLOCKED_ORDER {
+    if b.ncols() < DENSE_TASK_COLUMNS.max(r.ncols() / 4) || r.ncols() <= MAX_UNBLOCKED_ORDER {
         solve_upper_adjoint(r, b.all_mut())?;
         return solve_upper(r, b);
     }

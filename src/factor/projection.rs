@@ -1,5 +1,6 @@
 //! The triangle of a small matrix with many right-hand sides. The thin Q is formed once, and blocks
-//! of right-hand sides are streamed through two products, `Z = Qᴴ B` and `B - Q Z`.
+//! of right-hand sides are streamed through the product `Z = Qᴴ B`. The residual sums of squares come from
+//! a second product, `B - Q Z`, unless they can be had as differences of norms.
 
 use std::sync::Mutex;
 
@@ -10,7 +11,7 @@ use crate::design::{Strided, System, Weights};
 use crate::error::Result;
 use crate::kernel::{Tile, scale_columns, scale_rows, squared_norm, subtract_product, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, View, ViewMut, column_blocks, copy_into, split_columns, tabulate, zeros,
+    Columns, ColumnsMut, View, ViewMut, column_blocks, copy_into, split_columns, tabulate,
 };
 use crate::parallel;
 use crate::scalar::Scalar;
@@ -23,6 +24,12 @@ const PROJECTION_BLOCK_TARGETS: usize = 192;
 const PROJECTION_BLOCK_ROWS: usize = 256;
 /// One task takes up to this many blocks, if that leaves enough tasks for many threads.
 const PROJECTION_TASK_BLOCKS: usize = 4;
+
+/// From this many unknowns, the norms of the right-hand sides cost little beside the second product.
+const UNKNOWNS_TO_SUBTRACT_NORMS: usize = 32;
+/// A difference of squared norms is kept if it is at least this share of the larger, and so has lost no
+/// more than four bits.
+const LEAST_RESIDUAL_SHARE: f64 = 1.0 / 16.0;
 
 /// Computes the triangle of `system`, with a sorted list of the columns of `B` that are zero or
 /// hold NaN or inf, as indices into `[A | B]`. `B` must be an array, and `A` must not be wide.
@@ -43,7 +50,7 @@ pub(super) fn reduce<T: Scalar>(
     // Blocks of `B` are held transposed, so `Q` multiplies them from the right.
     let minus_conjugate_q = tabulate(m, n, |i, j| -q[(i, j)].conjugate())?;
     let q_transposed = tabulate(n, m, |j, i| q[(i, j)])?;
-    let mut triangle = Triangle::new(zeros(n, n + k)?, vec![0.0; k]);
+    let mut triangle = Triangle::new(parallel::zeros(n, n + k)?, vec![0.0; k]);
     let (r, z) = split_columns(triangle.data.all_mut(), n);
     copy_into(r, qr.r()?.all());
 
@@ -64,6 +71,7 @@ pub(super) fn reduce<T: Scalar>(
                 scale_columns(block.columns_mut(0, height), |i| roots[start + i]);
             };
             (0..n).for_each(|j| coordinates.col_mut(j).fill(T::ZERO));
+            let subtracts_norms = n >= UNKNOWNS_TO_SUBTRACT_NORMS;
             for (start, height) in chunks() {
                 read(&mut block, (start, height));
                 subtract_product(
@@ -71,19 +79,23 @@ pub(super) fn reduce<T: Scalar>(
                     block.columns(0, height),
                     minus_conjugate_q.rows(start, height),
                 );
-            }
-            for (start, height) in chunks() {
-                if height < m {
-                    read(&mut block, (start, height));
+                if subtracts_norms {
+                    add_row_squares(rest, block.columns(0, height));
                 }
-                subtract_product(
-                    block.columns_mut(0, height),
-                    coordinates.all(),
-                    q_transposed.columns(start, height),
-                );
-                fold_each_row(rest, block.columns(0, height), |sum, entry| {
-                    sum + entry.modulus_squared()
-                });
+            }
+            if !(subtracts_norms && subtract_row_squares(rest, coordinates.all())) {
+                rest.fill(0.0);
+                for (start, height) in chunks() {
+                    if height < m {
+                        read(&mut block, (start, height));
+                    }
+                    subtract_product(
+                        block.columns_mut(0, height),
+                        coordinates.all(),
+                        q_transposed.columns(start, height),
+                    );
+                    add_row_squares(rest, block.columns(0, height));
+                }
             }
             Strided::from(coordinates.all()).transposed().read(z.all_mut());
             // Masked pixels are zero or NaN, and should not cost the others a second pass.
@@ -112,6 +124,25 @@ pub(super) fn reduce<T: Scalar>(
     let mut zero_or_nan = zero_or_nan.into_inner().expect("nothing panics under this lock");
     zero_or_nan.sort_unstable();
     Ok(Some((triangle, zero_or_nan)))
+}
+
+/// Adds the squared norm of each row of `block` to its entry of `sums`.
+fn add_row_squares<T: Scalar>(sums: &mut [f64], block: View<'_, T>) {
+    let mut squares = [0.0; PROJECTION_BLOCK_TARGETS];
+    fold_each_row(&mut squares, block, |sum, entry| sum + entry.modulus_squared());
+    sums.iter_mut().zip(squares).for_each(|(sum, square)| *sum += square);
+}
+
+/// Subtracts the squared norm of each row of `block` from its entry of `sums`. Returns whether every
+/// difference is accurate.
+fn subtract_row_squares<T: Scalar>(sums: &mut [f64], block: View<'_, T>) -> bool {
+    let mut squares = [0.0; PROJECTION_BLOCK_TARGETS];
+    add_row_squares(&mut squares, block);
+    sums.iter_mut().zip(squares).all(|(sum, square)| {
+        let least = LEAST_RESIDUAL_SHARE * *sum;
+        *sum -= square;
+        sum.is_finite() && *sum >= least
+    })
 }
 
 /// Folds each row of `block` into its entry of `sums`.

@@ -149,14 +149,14 @@ fn reduce_once<T: Scalar>(
             first_height
         };
         let mut tile = Tile::new(padded, n + k)?;
-        system.fill(rows.start, tile.top_mut(first_height), factors)?;
+        system.fill_in_parallel(rows.start, tile.top_mut(first_height), factors)?;
         let mut triangle = Triangle::of_block(tile.view_mut(), n)?;
         let mut split = split;
         if n >= MIN_COLUMNS_FOR_TALL_TILES {
             split.tile_rows = first_height.max(1);
         }
         for (start, height) in split.tiles(rows.start + first_height..rows.end) {
-            system.fill(start, tile.top_mut(height), factors)?;
+            system.fill_in_parallel(start, tile.top_mut(height), factors)?;
             triangle.absorb(tile.top_mut(height))?;
             interrupt::poll()?;
         }

@@ -36,7 +36,7 @@ pub use moments::{MomentQuad, MomentRow, Moments, Tally};
 pub use pack::{Element, pack};
 pub use pairwise::{PAIRWISE_POINTS, Summand, exponentiate, pairwise};
 pub use panel::{PANEL, Panel};
-pub use prefetch::{Ahead, announce};
+pub use prefetch::{Ahead, announce, fetch_announced};
 pub use product::{add_inner, add_inner_upper, subtract_product};
 pub use quad::Quad;
 pub use scatter::{CellSums, DoubleColumn};

@@ -61,6 +61,17 @@ pub fn announce(start: *const u8, shape: (usize, usize), strides: (isize, isize)
     });
 }
 
+/// Starts fetching the next `lanes` lanes that were announced. It is for loops that are not kernels.
+#[inline]
+pub fn fetch_announced(lanes: usize) {
+    /// The lanes in a cache line.
+    const LINE_LANES: usize = 8;
+    let ahead = with_queue(|queue| queue.next(lanes, std::ptr::null()));
+    if !ahead.0.is_null() {
+        (0..lanes).step_by(LINE_LANES).for_each(|lane| ahead.fetch(lane));
+    }
+}
+
 /// Lends this thread's queue to a kernel.
 #[inline(always)]
 pub(super) fn with_queue<R>(kernel: impl FnOnce(&mut PrefetchQueue) -> R) -> R {

@@ -1,7 +1,8 @@
 //! The two matrix products that everything else is built from: `C += Aᴴ B` and `C -= A W`.
 //!
-//! Both walk down columns with a block of twelve accumulators in registers, and neither packs its
-//! operands: callers already hold them in cache-sized tiles.
+//! Both walk down columns with a block of accumulators in registers: twelve, or twice as many for large
+//! real matrices where there are 32 registers. The block changes no result. Neither product packs its
+//! operands, since callers already hold them in cache-sized tiles.
 
 use super::prefetch::{Ahead, with_queue};
 use super::simd::{Isa, Raw, dispatch, for_each_vector, with_const};
@@ -33,14 +34,18 @@ fn inner<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>, upper
     let lanes = a.nrows() * T::PARTS;
     let (p, q) = c.shape();
     let (c, a, b) = (Raw::of_mut(&mut c), Raw::of(&a), Raw::of(&b));
-    let (max_height, max_width) = if T::COMPLEX { (3, 2) } else { (4, 3) };
+    let (max_height, narrow_width) = if T::COMPLEX { (3, 2) } else { (4, 3) };
     with_queue(|queue| {
         dispatch!(|simd| {
             for lane in (0..lanes).step_by(LANE_BLOCK) {
                 let length = LANE_BLOCK.min(lanes - lane);
                 for first in (0..p).step_by(COLUMN_BLOCK) {
-                    for j in (0..q).step_by(max_width) {
-                        let width = max_width.min(q - j);
+                    let mut j = 0;
+                    while j < q {
+                        // A wide block halves the traffic of columns of `a` that do not fit the L1 cache.
+                        let is_wide =
+                            has_wide_blocks::<_, T>(simd) && p >= COLUMN_BLOCK && q - j >= 6;
+                        let width = if is_wide { 6 } else { narrow_width.min(q - j) };
                         let wanted = upper.map_or(p, |offset| p.min(j + width + offset));
                         let end = wanted.min(first + COLUMN_BLOCK);
                         let mut i = first;
@@ -53,7 +58,7 @@ fn inner<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>, upper
                             };
                             let (a, b) = (a.from(lane, i), b.from(lane, j));
                             let ahead = queue.next(length, b.at(0, 0));
-                            with_const!(P = height, in [1, 2, 3, 4], with_const!(Q = width, in [1, 2, 3], {
+                            with_const!(P = height, in [1, 2, 3, 4], with_const!(Q = width, in [1, 2, 3, 6], {
                                 // SAFETY: the block lies inside the shapes that were checked above.
                                 unsafe {
                                     let block = dots::<_, T, P, Q>(simd, a, b, length, ahead);
@@ -66,11 +71,18 @@ fn inner<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, b: View<'_, T>, upper
                             }));
                             i += height;
                         }
+                        j += width;
                     }
                 }
             }
         })
     });
+}
+
+/// Whether there are registers for 24 accumulators and their operands.
+#[inline(always)]
+fn has_wide_blocks<S: Isa, T: Scalar>(_: S) -> bool {
+    S::REGISTER_COUNT >= 32 && !T::COMPLEX
 }
 
 /// The products of `P` columns of `a`, conjugated, with `Q` columns of `b`.
@@ -137,6 +149,9 @@ pub fn subtract_product<T: Scalar>(mut c: ViewMut<'_, T>, a: View<'_, T>, w: Vie
                         // Three vectors by four columns would need all of AVX2's registers, and
                         // the compiler then spills an accumulator.
                         match (q - j, T::COMPLEX) {
+                            (8.., _) if has_wide_blocks::<_, T>(simd) => {
+                                strips::<_, T, 3, 8>(simd, c, a, w, length, depth)
+                            }
                             (1, false) => strips::<_, T, 8, 1>(simd, c, a, w, length, depth),
                             (1, true) => strips::<_, T, 4, 1>(simd, c, a, w, length, depth),
                             (2, false) => strips::<_, T, 4, 2>(simd, c, a, w, length, depth),
@@ -249,7 +264,7 @@ mod tests {
     fn products_match_nalgebra<T: Scalar>() {
         let mut random = Random::new(1);
         for rows in [0, 1, 3, 8, 13, 37, 530] {
-            for (p, q) in [(0, 2), (1, 1), (2, 5), (5, 2), (7, 7), (9, 4), (70, 3)] {
+            for (p, q) in [(0, 2), (1, 1), (2, 5), (5, 2), (7, 7), (9, 4), (70, 3), (69, 19)] {
                 let (a, b) = (random.matrix::<T>(rows, p), random.matrix::<T>(rows, q));
                 let w = random.matrix::<T>(p, q);
                 let mut c = w.clone();

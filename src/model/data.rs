@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::design::{Labels, Layout, Marks, RowSet, Rows, Split, Table, Weights};
 use crate::error::{Error, Result};
-use crate::kernel::{Tile, vectorized};
+use crate::kernel::{Tile, fetch_announced, vectorized};
 use crate::matrix::{
     Columns, Matrix, as_column_mut, collected, require_headroom, require_room, reserved,
 };
@@ -290,6 +290,7 @@ impl<'a> Data<'a> {
                         let marks =
                             if is_per_target { &by_target[column] } else { &for_all_targets };
                         let values = block.col(column - first);
+                        fetch_announced(height);
                         let Some(i) = mark_gaps(values, are_weights, missing, marks, start) else {
                             continue;
                         };

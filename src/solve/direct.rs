@@ -305,7 +305,7 @@ fn with_operator<T: Field>(
         return solve_stacked(system.b, as_column(weights).into(), constraints.clone());
     }
 
-    let no_targets = Strided::constant(&0.0, penalty_rows, k);
+    let no_targets = Strided::constant(&0.0, penalty_rows, 0);
     let of_data = reduce(system, Method::Qr, true)?;
     let of_penalty = reduce(&System::new(&operator.rows, &no_targets, None), Method::Qr, true)?;
     let is_shared = constraints.is_none() && plan::shares_svd(k, k) && of_data.graded.is_none();

@@ -239,6 +239,40 @@ def test_embeddings_take_the_cheap_route_and_are_right(shape, dtype, expected):
     assert_coefficients(coef, problem, j, refiner, exact, name)
 
 
+@pytest.mark.parametrize("fault", ["fill value", "equal rows"])
+@pytest.mark.parametrize("shape", [(900, 100, 50), (900, 110, 1300)])
+def test_one_odd_target_leaves_the_others_on_the_cheap_route(shape, fault):
+    a, b = embeddings(*shape, np.float32)
+    if fault == "fill value":
+        b[100, 7] = 1e20
+    else:
+        # The first sample of this target looks as if huge entries dwarfed it.
+        sampled = (2 * np.arange(8) + 1) * len(b) // 16
+        b[sampled, 7] = 1 + 1e-5 * np.arange(8)
+    model, routes = traced(Ridge().fit, a, b)
+    assert routes & NORMAL_ROUTES
+    assert ("Triangle" in routes or "RidgeRows" in routes) == (fault == "fill value")
+    for target in (6, 7):
+        problem = Problem(a, b[:, [target]], [target], l2=1.0)
+        refiner, [(name, j, exact)] = problem.exact(intercept=True)
+        coef = np.append(model.intercept_[target], model.coef_[target])
+        assert_coefficients(coef, problem, j, refiner, exact, name)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("noise", [1, 1e-2, 1e-4, 0])
+def test_residual_sums_of_many_targets_are_right_however_close_the_fit(noise, dtype):
+    a, b = embeddings(400, 40, 500)
+    b[:, 300:] = a @ np.ones((40, 200)) / 6 + noise * b[:, 300:]
+    problem = Problem(a.astype(dtype), b.astype(dtype), ["first"])
+    (_, rss, _, _), routes = traced(of.lstsq, problem.a, problem.b)
+    assert "Operator" in routes
+    refiner, _ = problem.exact(intercept=False)
+    for j in (0, 299, 300, 499):
+        exact, tolerance = refiner.solve(problem.b[:, j]), 2e-7 if dtype == np.float32 else 1e-12
+        assert_rss(rss[j], problem, j, refiner, exact, j, tolerance)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(700, 200, 1), (90, 12, 300)])
 @pytest.mark.parametrize("dependency", ["repeated", "sum", "constant", "zero"])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import linear_model
 
 from orthofit import _orthofit
@@ -56,6 +57,8 @@ class Ridge(Incremental, linear_model.Ridge):  # type: ignore[misc]
         return alpha_by_target(self.alpha, rows.targets)
 
     def _solve_sparse(self, rows: TrainingSet) -> Array | None:
+        if not issparse(rows.x):
+            return None
         coef = np.empty((rows.width + rows.intercept, rows.targets))
         for alpha, targets in _by_alpha(self._prepare_solve(rows)).items():
             solution = rows.solve_sparse(alpha, targets)

@@ -127,7 +127,11 @@ impl RowSet {
             Self::Range(range) => range.start + position,
             Self::List(list) => list[position],
             Self::Mask { bits, before } => {
-                let index = before.partition_point(|&count| count <= position) - 1;
+                // The row lies beyond its position by no more than the rows that are left out.
+                let left_out = bits.len() * WORD_BITS - self.count();
+                let first = position / WORD_BITS;
+                let candidates = &before[first..=(position + left_out) / WORD_BITS];
+                let index = first + candidates.partition_point(|&count| count <= position) - 1;
                 index * WORD_BITS + nth_set_bit(bits[index], (position - before[index]) as u32)
             }
         }

@@ -235,6 +235,12 @@ impl<'a> Strided<'a> {
         }
     }
 
+    /// Says that this thread will soon read the array, so that the arithmetic until then may prefetch it.
+    #[inline]
+    pub fn announce(&self) {
+        announce(self.start, self.shape, self.strides);
+    }
+
     /// Copies the listed `rows` into `out`, or all the rows if there is no list, an entry at a
     /// time.
     #[inline(never)]
@@ -372,11 +378,7 @@ impl<T: Scalar> Rows<T> for Strided<'_> {
         self.part((start, 0), (rows, columns)).read(out);
         let following = rows.min(self.shape.0 - start - rows);
         if following >= LEAST_PREFETCHED_ROWS {
-            announce(
-                self.part((start + rows, 0), (following, columns)).start,
-                (following, columns),
-                self.strides,
-            );
+            self.part((start + rows, 0), (following, columns)).announce();
         }
         Ok(())
     }

@@ -174,8 +174,9 @@ fn reflect_rows<T: Scalar>(
     let mut minus_y_times_v = Tile::new(BAND, v.ncols())?;
     subtract_product(minus_y_times_v.view_mut(), y, v);
     let work = product_work::<T>(a.nrows(), a.ncols(), v.ncols());
-    // Equal tasks, and an even number of them, leave no thread waiting.
-    let tasks = a.nrows().div_ceil(MAX_BAND_TASK_ROWS).next_multiple_of(2);
+    // Each row is found alone, so the tasks may follow the threads without changing a bit. Equal tasks, and
+    // as many for each thread, leave no thread waiting.
+    let tasks = a.nrows().div_ceil(MAX_BAND_TASK_ROWS).next_multiple_of(parallel::num_threads());
     let height = a.nrows().div_ceil(tasks).next_multiple_of(BAND);
     parallel::for_each(row_blocks(w, height), work, |(first, w)| {
         let a = a.rows(first, w.nrows());

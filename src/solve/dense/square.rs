@@ -37,7 +37,7 @@ pub fn lstsq<T: Scalar>(
 ) -> Result<Option<Solution<T>>> {
     let (m, n, k) = system.shape();
     let mut tile = Tile::new(m, n + k)?;
-    system.fill(0, tile.view_mut(), &[])?;
+    system.fill_in_parallel(0, tile.view_mut(), &[])?;
     let squares = Vec::from_iter((0..n + k).map(|j| squared_norm(tile.view().col(j))));
     let are_alike =
         |least: f64| squares[..n].iter().all(|&square| square <= MIXABLE_SQUARE_RATIO * least);

@@ -14,7 +14,7 @@ use crate::design::tiny::TINY;
 use crate::design::{Stack, Strided};
 use crate::error::Result;
 use crate::factor::triangle::SAFE_SQUARES;
-use crate::kernel::{LANES, Lanes, vectorized};
+use crate::kernel::{LANES, Lanes, fetch_announced, vectorized};
 use crate::matrix::{ColumnsMut, Matrix, ViewMut, zeros};
 use crate::scalar::Scalar;
 use crate::solve::Options;
@@ -99,6 +99,11 @@ impl<T: Scalar> LaneSolver<T> {
             done += rows * columns;
             if let Some(members) = part.side_by_side(first, count) {
                 members.read(out);
+                if first + 2 * LANES <= part.count()
+                    && let Some(next_members) = part.side_by_side(first + LANES, LANES)
+                {
+                    next_members.announce();
+                }
                 continue;
             }
             for lane in 0..count {
@@ -222,6 +227,8 @@ impl<T: Scalar> LaneSolver<T> {
             self.pivots[j] = squared_length(q);
             let reciprocal = self.pivots[j].recip();
             for (l, column) in (j + 1..).zip(later.chunks_exact_mut(height)) {
+                // Meanwhile the next problems come into the cache, a column's worth at a time.
+                fetch_announced(LANES * T::PARTS * m);
                 let mut projection = Lanes::ZERO;
                 for i in 0..height {
                     projection += q[i].conj() * column[i];

@@ -27,7 +27,7 @@ pub fn solve<T: Scalar>(
     }
     let goal = Goal {
         tolerance: if options.single { Goal::SINGLE_TOLERANCE } else { options.tolerance },
-        rss_tolerance: Some(if options.single { EPS32 } else { RSS_TOLERANCE }),
+        rss_tolerance: Some(if options.single { Goal::SINGLE_TOLERANCE } else { RSS_TOLERANCE }),
         keeps_factor: false,
     };
     let solved = if route == Route::Operator {

@@ -10,7 +10,7 @@ use crate::double::Double;
 use crate::error::Result;
 use crate::factor::cross_products::{Augmented, rows_per_read};
 use crate::factor::dense::product_work;
-use crate::interrupt;
+
 use crate::kernel::{
     Packed, Precision, RUN_ROWS, Tile, add_inner, add_inner_extended, add_strip_product,
     squared_norm, subtract_extended, subtract_product, vectorized,
@@ -18,6 +18,7 @@ use crate::kernel::{
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, split_columns, tabulate, zeros};
 use crate::scalar::EPS;
 use crate::solve::dispatch::{self, ExtraStep};
+use crate::{interrupt, parallel};
 
 /// From this many targets, packing the rows repays itself.
 pub const PACKED_TARGETS: usize = 8;
@@ -56,8 +57,8 @@ pub struct Gradient {
 impl Gradient {
     fn new(order: usize, targets: usize) -> Result<Self> {
         Ok(Self {
-            hi: zeros(order, targets)?,
-            lo: zeros(order, targets)?,
+            hi: parallel::zeros(order, targets)?,
+            lo: parallel::zeros(order, targets)?,
             rss: vec![0.0; targets],
             block_squares: vec![0.0; targets],
         })
@@ -106,13 +107,16 @@ impl Gradient {
     /// combined in double-double.
     pub fn of_objective(&self, scaling: &Scaling<'_>, y: &Matrix<f64>) -> Result<Matrix<f64>> {
         let ones = scaling.offsets.len();
-        tabulate(y.nrows(), y.ncols(), |j, target| {
-            let mut sum =
-                self.product(j, target) - Double::from(y[(j, target)]).times(scaling.l2[j]);
-            if !scaling.problem.has_intercept {
-                sum = sum + self.product(ones, target).times(scaling.offsets[j]);
+        parallel::by_columns(y.shape(), 1, 100.0 * y.len() as f64, |target, mut column| {
+            for (j, entry) in column.col_mut(0).iter_mut().enumerate() {
+                let mut sum =
+                    self.product(j, target) - Double::from(y[(j, target)]).times(scaling.l2[j]);
+                if !scaling.problem.has_intercept {
+                    sum = sum + self.product(ones, target).times(scaling.offsets[j]);
+                }
+                *entry = sum.hi;
             }
-            sum.hi
+            Ok(())
         })
     }
 }

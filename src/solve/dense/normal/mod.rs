@@ -13,6 +13,7 @@ pub(in crate::solve) mod arrays;
 mod factor;
 mod gradient;
 mod operator;
+mod operator_matrix;
 mod problem;
 mod refined;
 

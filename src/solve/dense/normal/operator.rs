@@ -1,29 +1,29 @@
 //! Many targets of one design, by the solution operator `P = (AᵀA + l2)⁻¹ Aᵀ`.
 //!
-//! The operator is formed once in double precision, and a step of Newton's iteration removes the errors
-//! that the Gram matrix left in it. Each block of targets then costs one product. Its residual sums of
-//! squares are differences of norms, and the residuals are formed only where those would cancel.
+//! The [operator](super::operator_matrix) is formed once in double precision. Each block of targets then
+//! costs one product. Its residual sums of squares are differences of norms, and the residuals are formed
+//! only where those would cancel.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::factor::{NormalFactor, Scaling};
-use super::problem::{Goal, NormalProblem, NormalSolutions, TargetFit};
-use super::refined::TARGET_SAMPLE_ROWS;
-use crate::design::Weights;
+use super::operator_matrix::{OperatorMatrix, Projection};
+use super::problem::{
+    Goal, NormalProblem, NormalSolutions, SECOND_SAMPLE_ROWS, TARGET_SAMPLE_ROWS, TargetFit,
+};
 use crate::design::shifted::Shifted;
 use crate::error::Result;
 use crate::factor::cross_products::CrossProducts;
-use crate::factor::dense::{inner, product, product_work, subtract};
-use crate::factor::estimate::norm_of;
+use crate::factor::dense::product_work;
 use crate::kernel::{
-    Packed, Precision, RUN_ROWS, Tile, add_strip_product, scale_rows, subtract_product, vectorized,
+    Packed, Precision, RUN_ROWS, Tile, add_strip_product, subtract_product, vectorized,
 };
 use crate::matrix::{
-    Columns, ColumnsMut, Matrix, View, ViewMut, adjoint_of, column_blocks, copy_into, copy_of,
-    identity, row_blocks, split_columns, zeros,
+    Columns, ColumnsMut, View, ViewMut, column_blocks, row_blocks, split_columns, zeros,
 };
 use crate::parallel::once;
-use crate::scalar::{EPS, norm};
+use crate::scalar::EPS;
 use crate::{interrupt, parallel};
 
 /// The most targets in a block. In row-major order, their entries make runs that the memory reads at full speed.
@@ -34,7 +34,7 @@ const FEW_UNKNOWNS: usize = 96;
 const PANEL_TARGETS: usize = 96;
 /// With few unknowns, a product prefetches the targets that lie this many strips further on.
 const STRIPS_AHEAD: usize = 4;
-/// One step of Newton's iteration squares the relative error of the operator, which may be up to this.
+/// A second Cholesky factorisation squares the relative error of the operator, which may be up to this.
 const LARGEST_OPERATOR_ERROR: f64 = 1e-8;
 /// The sums of a run are off by up to this many roundings of the most that the run can give. That is
 /// reached only if all its terms have one sign, as they do for smooth columns and smooth targets.
@@ -64,97 +64,42 @@ struct SolutionOperator<'a> {
     scaling: &'a Scaling<'a>,
     factor: &'a NormalFactor,
     goal: Goal,
-    /// The weighted columns of the unknowns, transposed.
-    design: Matrix<f64>,
-    /// The transpose of the Cholesky factor, if residual sums of squares are wanted.
-    transposed_factor: Matrix<f64>,
-    /// The operator, and in one more row the `roots`, which give the weighted sum of a target.
-    matrix: Tile<f64>,
-    /// The square roots of the weights.
-    roots: Vec<f64>,
-    /// The most that a unit vector in one run of rows moves the solution, on columns of unit length.
-    largest_response: f64,
-    /// The relative error of `matrix`, apart from rounding.
-    error: f64,
+    matrix: OperatorMatrix,
     /// An unknown whose column is constant, with that constant. It takes up the shifts of the targets.
     constant: Option<(usize, f64)>,
 }
 
 impl<'a> SolutionOperator<'a> {
     fn new(scaling: &'a Scaling<'a>, factor: &'a NormalFactor, goal: Goal) -> Result<Self> {
-        let m = scaling.a.rows();
-        let n = scaling.a.columns();
-        let p = scaling.unknowns();
-        let no_targets = Shifted::new(scaling.problem.b, 0..0, 0, false)?;
-        let mut rows = zeros(n + 1, m)?;
-        parallel::for_each(
-            column_blocks(rows.all_mut(), RUN_ROWS),
-            64.0 * (m * n) as f64,
-            |(start, block)| {
-                let system = scaling.beside(&no_targets);
-                system.read(start, block, &mut system.reading_space())
-            },
-        )?;
-        let design = scaling.onto_unknowns(rows);
-        let roots = Weights::roots(scaling.problem.weights, 0, m)?;
-        let mut matrix = Tile::new(p + 1, m)?;
-        matrix.view_mut().row_mut(p).copy_from_slice(&roots);
-        let mut operator = matrix.top_mut(p);
-        copy_into(operator.all_mut(), design.all());
-        factor.solve(operator.all_mut())?;
-        let mut error = factor.contraction;
-        if error > goal.tolerance / 16.0 {
-            // The defect is `I - P A - (AᵀA + l2)⁻¹ l2`, which is zero for the exact operator.
-            let mut of_ridge = identity(p, p)?;
-            scale_rows(of_ridge.all_mut(), &scaling.l2);
-            if !scaling.problem.l2.is_empty() {
-                factor.solve(of_ridge.all_mut())?;
-            }
-            let mut defect = identity(p, p)? - of_ridge;
-            subtract(defect.all_mut(), operator.all(), adjoint_of(design.all())?.all())?;
-            correct(operator.all_mut(), defect)?;
-            error *= error;
-        }
-        let largest_response = largest_run_norm(operator.all(), &factor.lengths)?;
         let constant = if scaling.problem.has_intercept {
-            Some((n, 1.0))
+            Some((scaling.a.columns(), 1.0))
         } else {
             factor.constant_column().map(|j| (j, scaling.offsets[j]))
         };
-        let transposed_factor =
-            if goal.rss_tolerance.is_some() { adjoint_of(factor.r.all())? } else { zeros(0, 0)? };
-        Ok(Self {
-            scaling,
-            factor,
-            goal,
-            design,
-            transposed_factor,
-            matrix,
-            roots,
-            largest_response,
-            error,
-            constant,
-        })
+        let matrix = OperatorMatrix::new(scaling, factor, goal)?;
+        Ok(Self { scaling, factor, goal, matrix, constant })
     }
 
     /// Solves every target whose error it can bound, in single precision where that will do. Returns
     /// `None` if it can bound none of a sample, since nearly all would then be solved twice.
     fn solve_all(&self) -> Result<Option<NormalSolutions>> {
-        let (p, m) = self.design.shape();
-        let k = self.scaling.problem.b.shape().1;
+        let p = self.scaling.unknowns();
+        let (m, k) = self.scaling.problem.b.shape();
         let are_solved = |fits: &[TargetFit]| fits.iter().all(TargetFit::is_solved);
         let mut fits = vec![TargetFit::default(); k];
         let mut in_single = None;
-        if self.goal.has_single_results() && self.goal.rss_tolerance.is_none() {
+        if self.goal.has_single_results() {
             // The first few targets show whether single precision suits them.
-            let packed = Packed::<f32>::of_transpose(self.matrix.view())?;
+            let packed = Packed::<f32>::of_transpose(self.matrix.rows.view())?;
             let first_fits = &mut fits[..k.min(f32::STRIP_COLUMNS)];
-            self.solve_block(&packed, 0, zeros(p, first_fits.len())?.all_mut(), first_fits)?;
-            in_single = are_solved(first_fits).then_some(packed);
+            let mut x = zeros(p, first_fits.len())?;
+            let formed_residuals = self.solve_block(&packed, 0, x.all_mut(), first_fits)?;
+            in_single = (are_solved(first_fits) && 2 * formed_residuals <= first_fits.len())
+                .then_some(packed);
         }
         let in_double = OnceLock::new();
         let packed_in_double =
-            || once(&in_double, || Packed::<f64>::of_transpose(self.matrix.view()));
+            || once(&in_double, || Packed::<f64>::of_transpose(self.matrix.rows.view()));
         if in_single.is_none() && !self.solves_any_of_sample(packed_in_double()?)? {
             return Ok(None);
         }
@@ -178,7 +123,7 @@ impl<'a> SolutionOperator<'a> {
                         return Ok(());
                     }
                 }
-                self.solve_block(packed_in_double()?, first, x, fits)
+                self.solve_block(packed_in_double()?, first, x, fits).map(drop)
             },
         )?;
         Ok(Some(NormalSolutions { x, fits }))
@@ -188,7 +133,7 @@ impl<'a> SolutionOperator<'a> {
     fn solves_any_of_sample(&self, packed: &Packed<f64>) -> Result<bool> {
         const TRIAL_TARGETS: usize = 16;
         let (_, count) = self.scaling.problem.b.shape();
-        let mut x = zeros(self.design.nrows(), 1)?;
+        let mut x = zeros(self.scaling.unknowns(), 1)?;
         for target in (0..count).step_by(count.div_ceil(TRIAL_TARGETS).max(1)) {
             let mut fit = [TargetFit::default()];
             self.solve_block(packed, target, x.all_mut(), &mut fit)?;
@@ -199,17 +144,18 @@ impl<'a> SolutionOperator<'a> {
         Ok(false)
     }
 
-    /// Solves the targets from `first` on, which have a column of `x` and an entry of `fits` each.
+    /// Solves the targets from `first` on, which have a column of `x` and an entry of `fits` each. Returns the
+    /// number whose residuals had to be formed.
     fn solve_block<R: Precision>(
         &self,
         packed: &Packed<R>,
         first: usize,
         x: ViewMut<'_, f64>,
         fits: &mut [TargetFit],
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let Self { scaling, factor, goal, .. } = *self;
         let (p, k) = x.shape();
-        let b = Shifted::new(
+        let mut b = Shifted::new(
             scaling.problem.b,
             first..first + k,
             TARGET_SAMPLE_ROWS,
@@ -219,10 +165,32 @@ impl<'a> SolutionOperator<'a> {
         let mut products = Tile::new(k, p + 1)?;
         let squares = self.multiply(packed, &b, products.view_mut())?;
         let (mut y, sums) = split_columns(products.view_mut(), p);
-        let rss = match goal.rss_tolerance {
-            Some(tolerance) => self.residual_sums(&b, y.all(), &squares, tolerance)?,
-            None => vec![f64::NAN; k],
-        };
+        let mut rss = vec![f64::NAN; k];
+        let mut formed_residuals = 0;
+        let mut least_rss_share = 0.0;
+        // The most that the rounding errors of the products move a solution, for a target of unit length.
+        let mut of_products = PRODUCT_ROUNDINGS * R::EPSILON * self.matrix.largest_response;
+        if let Some(projection) = &self.matrix.projection {
+            let of_coordinates = PRODUCT_ROUNDINGS * R::EPSILON * projection.largest_response;
+            of_products = of_coordinates * factor.inverse_norm;
+            let explained = weighted_row_squares(y.all(), |_| 1.0);
+            solve_for_coordinates(y.all_mut(), projection)?;
+            let cancelled =
+                self.subtract_norms(y.all(), [&squares, &explained], of_coordinates, &mut rss);
+            for targets in cancelled {
+                formed_residuals += targets.len();
+                self.form_residuals(&b, y.all(), targets, projection, &mut rss)?;
+            }
+            // The residuals also hold the errors of the coordinates, which matter in single precision. They
+            // change the sum of squares in the second order, or under a ridge in the first.
+            if R::EPSILON > EPS {
+                least_rss_share = if scaling.problem.l2.is_empty() {
+                    16.0 * of_coordinates.powi(2) / Goal::SINGLE_TOLERANCE
+                } else {
+                    (4.0 * of_coordinates / Goal::SINGLE_TOLERANCE).powi(2)
+                };
+            }
+        }
         let mut lengths = weighted_row_squares(y.all(), |j| factor.lengths[j].powi(2));
         let shifted_lengths = lengths.clone();
         if let Some((j, constant)) = self.constant
@@ -234,10 +202,20 @@ impl<'a> SolutionOperator<'a> {
                 *y = whole;
             }
         }
-        // Each column of the operator has rounding errors of its own, which Newton's step cannot remove.
-        let roundings = PRODUCT_ROUNDINGS * R::EPSILON
-            + 4.0 * EPS * factor.gradient_gain.max(factor.inverse_norm);
+        // Each column of the operator has rounding errors of its own, as those of any QR factorisation have.
+        let of_operator = 4.0 * EPS * factor.gradient_gain.max(factor.inverse_norm);
+        let unit_error = of_products + of_operator * self.matrix.largest_response;
         let per_weight = factor.total_weight().sqrt().recip();
+        let suits = |target: usize| {
+            let typical = squares[target].sqrt() * per_weight;
+            goal.suits_target(b.small_steps[target] * b.scales[target], typical)
+        };
+        if !vectorized(
+            #[inline(always)]
+            || (0..k).fold(true, |all, target| all & suits(target)),
+        ) {
+            b.measure_steps_again(SECOND_SAMPLE_ROWS)?;
+        }
         let weight_unit = scaling.weight_unit();
         let [shifts, scales, small_steps, squares, sums, rss, lengths, shifted_lengths] = [
             &b.shifts[..],
@@ -256,15 +234,17 @@ impl<'a> SolutionOperator<'a> {
                 for (target, fit) in fits[..k].iter_mut().enumerate() {
                     let scale = scales[target];
                     let size = squares[target].sqrt();
-                    let error = roundings * self.largest_response * size
-                        + self.error * shifted_lengths[target].sqrt();
+                    let error =
+                        unit_error * size + self.matrix.error * shifted_lengths[target].sqrt();
                     let error =
                         if error == 0.0 { EPS } else { error / lengths[target].sqrt() + EPS };
                     let has_underflowed =
                         (size == 0.0) & (shifted_lengths[target] + sums[target].abs() > 0.0);
+                    let has_rough_rss = rss[target] < least_rss_share * squares[target];
                     let is_solved = goal
                         .suits_target(small_steps[target] * scale, size * per_weight)
                         & !has_underflowed
+                        & !has_rough_rss
                         & (error <= goal.tolerance);
                     *fit = TargetFit {
                         error: if is_solved { error } else { f64::INFINITY },
@@ -280,7 +260,7 @@ impl<'a> SolutionOperator<'a> {
             },
         );
         scaling.write_solutions(y, &b, x, fits);
-        Ok(())
+        Ok(formed_residuals)
     }
 
     /// Adds the product of each of the targets `b` with the `packed` operator to its row of `products`, and
@@ -300,10 +280,11 @@ impl<'a> SolutionOperator<'a> {
         } else {
             (32 * RUN_ROWS / size_of::<R>(), b.columns())
         };
+        let padded_columns = b.columns().next_multiple_of(width);
         let mut panel = Packed::<R>::new(panel_rows, panel_targets)?;
         let mut scratch = None;
         let mut squares = vec![0.0; b.columns()];
-        for (start, roots) in (0..).step_by(panel_rows).zip(self.roots.chunks(panel_rows)) {
+        for (start, roots) in (0..).step_by(panel_rows).zip(self.matrix.roots.chunks(panel_rows)) {
             for (first, rows) in row_blocks(products.all_mut(), panel_targets) {
                 let targets = first..first + rows.nrows();
                 for (index, mut run) in panel.runs_mut(roots.len()).enumerate() {
@@ -312,8 +293,10 @@ impl<'a> SolutionOperator<'a> {
                         b.block(start + index * RUN_ROWS, roots, targets.clone(), &mut scratch)?;
                     shifting.pack(source, &mut run, (0, 0), &mut squares[targets.clone()]);
                 }
+                // After its last strip, a run of rows goes on with the first strip of the next run.
+                let ahead = first + STRIPS_AHEAD * width;
                 let upcoming = if has_few_unknowns {
-                    b.address(start, first + STRIPS_AHEAD * width)
+                    b.address(start + ahead / padded_columns * panel_rows, ahead % padded_columns)
                 } else {
                     None
                 };
@@ -330,96 +313,89 @@ impl<'a> SolutionOperator<'a> {
         Ok(squares)
     }
 
-    /// The residual sums of squares of the solutions in the rows of `y`, for the targets `b` whose squared
-    /// norms are `squares`.
-    fn residual_sums(
+    /// Finds the `rss` of the solutions in the rows of `y`, from the targets' squared norms and those of their
+    /// coordinates, whose relative error is `of_coordinates`. Returns the runs of targets for which that is
+    /// not accurate enough.
+    fn subtract_norms(
         &self,
-        b: &Shifted<'_>,
         y: View<'_, f64>,
-        squares: &[f64],
-        tolerance: f64,
-    ) -> Result<Vec<f64>> {
-        let (k, p) = y.shape();
-        // The squared norm of a target is that of `R y`, with the residual's and the ridge's.
-        let mut explained = Tile::new(k, p)?;
-        for (first, columns) in column_blocks(explained.view_mut(), 8) {
-            let transposed_rows =
-                self.transposed_factor.view((first, first), (p - first, columns.ncols()));
-            subtract_product(columns, y.columns_range(first..), transposed_rows);
+        [squares, explained]: [&[f64]; 2],
+        of_coordinates: f64,
+        rss: &mut [f64],
+    ) -> Vec<Range<usize>> {
+        // The squared norm of a target is that of its coordinates, with the residual's and the ridge's.
+        for (rss, (square, explained)) in rss.iter_mut().zip(squares.iter().zip(explained)) {
+            *rss = square - explained;
         }
-        let mut rss = weighted_row_squares(explained.view(), |_| -1.0);
-        rss.iter_mut().zip(squares).for_each(|(rss, square)| *rss += square);
         if !self.scaling.problem.l2.is_empty() {
             let ridges = weighted_row_squares(y, |j| self.scaling.l2[j]);
             rss.iter_mut().zip(ridges).for_each(|(rss, ridge)| *rss -= ridge);
         }
-        let rounding = 8.0 * EPS + self.factor.contraction;
-        let mut tile = Tile::new(f64::STRIP_COLUMNS, RUN_ROWS)?;
-        let mut scratch = None;
-        for (first, rss) in
-            (0..).step_by(f64::STRIP_COLUMNS).zip(rss.chunks_mut(f64::STRIP_COLUMNS))
-        {
-            let has_cancelled = rss
-                .iter()
-                .zip(&squares[first..])
-                .any(|(rss, square)| rounding * square > tolerance * rss);
-            if !has_cancelled {
+        let tolerance = self.goal.rss_tolerance.unwrap_or(1.0);
+        let has_cancelled = |target: usize| {
+            let of_sums = (8.0 * EPS + self.matrix.error) * squares[target];
+            let of_products = 2.0 * of_coordinates * (squares[target] * explained[target]).sqrt();
+            of_sums + of_products > tolerance * rss[target]
+        };
+        let mut runs: Vec<Range<usize>> = Vec::new();
+        for first in (0..rss.len()).step_by(f64::STRIP_COLUMNS) {
+            let strip = first..rss.len().min(first + f64::STRIP_COLUMNS);
+            if !strip.clone().fold(false, |any, target| any | has_cancelled(target)) {
                 continue;
             }
-            let count = rss.len();
-            rss.fill(0.0);
-            for (start, roots) in (0..).step_by(RUN_ROWS).zip(self.roots.chunks(RUN_ROWS)) {
-                let mut tile = tile.top_mut(count);
-                let mut residuals = tile.columns_mut(0, roots.len());
-                let (source, shifting) =
-                    b.block(start, roots, first..first + count, &mut scratch)?;
-                shifting.copy(source, residuals.all_mut(), &mut [0.0; f64::STRIP_COLUMNS][..count]);
-                subtract_product(
-                    residuals.all_mut(),
-                    y.rows(first, count),
-                    self.design.columns(start, roots.len()),
-                );
-                let more = weighted_row_squares(residuals.all(), |_| 1.0);
-                rss.iter_mut().zip(more).for_each(|(rss, more)| *rss += more);
+            match runs.last_mut() {
+                Some(run) if run.end == first && run.len() < PANEL_TARGETS => run.end = strip.end,
+                _ => runs.push(strip),
             }
         }
-        Ok(rss)
+        runs
+    }
+
+    /// Finds the `rss` of some `targets` of `b` from their residuals. The solutions are the rows of `y`.
+    fn form_residuals(
+        &self,
+        b: &Shifted<'_>,
+        y: View<'_, f64>,
+        targets: Range<usize>,
+        projection: &Projection,
+        rss: &mut [f64],
+    ) -> Result<()> {
+        let y = y.rows_range(targets.clone());
+        let rss = &mut rss[targets.clone()];
+        rss.fill(0.0);
+        let mut tile = Tile::new(rss.len(), RUN_ROWS)?;
+        let mut scratch = None;
+        for (start, roots) in (0..).step_by(RUN_ROWS).zip(self.matrix.roots.chunks(RUN_ROWS)) {
+            let mut tile = tile.view_mut();
+            let mut residuals = tile.columns_mut(0, roots.len());
+            let (source, shifting) = b.block(start, roots, targets.clone(), &mut scratch)?;
+            shifting.copy(source, residuals.all_mut(), &mut [0.0; PANEL_TARGETS][..rss.len()]);
+            subtract_product(residuals.all_mut(), y, projection.design.columns(start, roots.len()));
+            let more = weighted_row_squares(residuals.all(), |_| 1.0);
+            rss.iter_mut().zip(more).for_each(|(rss, more)| *rss += more);
+        }
+        interrupt::poll()
     }
 }
 
-/// Computes `operator += defect * operator`, a block of columns at a time.
-fn correct(operator: ViewMut<'_, f64>, defect: Matrix<f64>) -> Result<()> {
-    let work = product_work::<f64>(defect.nrows(), defect.ncols(), operator.ncols());
-    let negated = Tile::copy_of((-defect).all())?;
-    parallel::for_each(column_blocks(operator, RUN_ROWS), work, |(_, block)| {
-        let before = Tile::copy_of(block.all())?;
-        subtract_product(block, negated.view(), before.view());
-        Ok(())
-    })
-}
-
-/// An estimate of the largest 2-norm of a run of columns of `diag(lengths) operator`.
-fn largest_run_norm(operator: View<'_, f64>, lengths: &[f64]) -> Result<f64> {
-    let m = operator.ncols();
-    let norms = parallel::by_columns(
-        (1, m.div_ceil(RUN_ROWS)),
-        1,
-        100.0 * operator.len() as f64,
-        |run, mut out| {
-            let first = run * RUN_ROWS;
-            let mut columns = copy_of(operator.columns(first, RUN_ROWS.min(m - first)))?;
-            scale_rows(columns.all_mut(), lengths);
-            let estimate = norm_of(
-                columns.ncols(),
-                |v| product(columns.all(), v.all()),
-                |v| inner(columns.all(), v.all()),
-            )?;
-            // No column is longer than the norm, whatever the starting vector missed.
-            out[0] = (0..columns.ncols()).map(|j| norm(columns.col(j))).fold(estimate, f64::max);
-            Ok(())
-        },
-    )?;
-    Ok(norms.max())
+/// Replaces the coordinates of a target, in each row of `y`, by its solution.
+fn solve_for_coordinates(mut y: ViewMut<'_, f64>, projection: &Projection) -> Result<()> {
+    /// The unknowns that are found together. Each depends on its own coordinate and the later ones.
+    const UNKNOWNS_AT_ONCE: usize = 8;
+    let (k, p) = y.shape();
+    let mut tile = Tile::new(k, UNKNOWNS_AT_ONCE)?;
+    let mut tile = tile.view_mut();
+    for first in (0..p).step_by(UNKNOWNS_AT_ONCE) {
+        let count = UNKNOWNS_AT_ONCE.min(p - first);
+        let inverse = projection.negated_inverse.view();
+        let inverse = inverse.view((first, first), (p - first, count));
+        subtract_product(tile.columns_mut(0, count), y.columns_range(first..), inverse);
+        for j in 0..count {
+            y.col_mut(first + j).copy_from_slice(tile.col(j));
+            tile.col_mut(j).fill(0.0);
+        }
+    }
+    Ok(())
 }
 
 /// For each row of `matrix`, the sum of its squared entries, each times the `weight` of its column.

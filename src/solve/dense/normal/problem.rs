@@ -4,6 +4,11 @@ use crate::design::{Rows, Weights};
 use crate::matrix::Matrix;
 use crate::scalar::{EPS, EPS32};
 
+/// The rows of each target that give its shift and its scale.
+pub(super) const TARGET_SAMPLE_ROWS: usize = 8;
+/// The rows of a second sample, which is taken if some target seems not to [suit](Goal::suits_target).
+pub(super) const SECOND_SAMPLE_ROWS: usize = 11;
+
 /// The problem of minimising `sum(weights * (a x + intercept - b)²) + sum(l2 * x²)`, for real data.
 #[derive(Clone, Copy)]
 pub struct NormalProblem<'a> {

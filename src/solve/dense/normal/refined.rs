@@ -6,7 +6,9 @@
 
 use super::factor::{NormalFactor, Scaling};
 use super::gradient::{Arithmetic, GradientPass, PACKED_TARGETS};
-use super::problem::{Goal, NormalProblem, NormalSolutions, TargetFit};
+use super::problem::{
+    Goal, NormalProblem, NormalSolutions, SECOND_SAMPLE_ROWS, TARGET_SAMPLE_ROWS, TargetFit,
+};
 use crate::design::shifted::Shifted;
 use crate::error::Result;
 use crate::factor::cross_products::CrossProducts;
@@ -17,9 +19,6 @@ use crate::scalar::{EPS, norm};
 use crate::solve::dispatch;
 use crate::solve::plan::{self, GramPrecision, Shape};
 use crate::solve::stopping::{Progress, WORST_CONTRACTION};
-
-/// The rows of each target that give its shift and its scale.
-pub(super) const TARGET_SAMPLE_ROWS: usize = 8;
 
 /// Solves by a Gram matrix in the cheapest precision that refinement can repair, unless there is none.
 pub fn by_refinement(
@@ -57,22 +56,34 @@ fn in_precision<R: Precision>(
     if factor.contraction > WORST_CONTRACTION || !goal.accepts(factor.contraction, b.rows()) {
         return Ok(None);
     }
-    let is_suitable = |target: usize| {
-        let typical = (target_squares[target] / factor.total_weight()).sqrt();
-        let has_underflowed =
-            typical == 0.0 && right.col(target).iter().any(|&product| product != 0.0);
-        goal.suits_target(b.small_steps[target] * b.scales[target], typical) && !has_underflowed
+    let suitable_by = |sample: &Shifted<'_>| {
+        let is_suitable = |target: usize| {
+            let typical = (target_squares[target] / factor.total_weight()).sqrt();
+            let has_underflowed =
+                typical == 0.0 && right.col(target).iter().any(|&product| product != 0.0);
+            let small_step = sample.small_steps[target] * b.scales[target];
+            goal.suits_target(small_step, typical) && !has_underflowed
+        };
+        Vec::from_iter((0..k).filter(|&target| is_suitable(target)))
     };
-    if !(0..k).all(is_suitable) {
+    let mut suitable = suitable_by(b);
+    if suitable.len() < k {
+        let mut resampled = b.clone();
+        resampled.measure_steps_again(SECOND_SAMPLE_ROWS)?;
+        suitable = suitable_by(&resampled);
+    }
+    // The other targets will need the triangle anyway, which then may as well solve a few more.
+    if 2 * suitable.len() < k {
         return Ok(None);
     }
     let measure = |target: usize| {
-        factor.measure_target(
+        let fit = factor.measure_target(
             b.shifts[target],
             b.scales[target],
             right[(order - 1, target)],
             target_squares[target],
-        )
+        );
+        TargetFit { error: f64::INFINITY, ..fit }
     };
     let mut fits = Vec::from_iter((0..k).map(measure));
     if !scaling.problem.has_intercept {
@@ -88,7 +99,8 @@ fn in_precision<R: Precision>(
     }
     let mut y = scaling.onto_unknowns(right);
     factor.solve(y.all_mut())?;
-    let mut refinement = Refinement { scaling, factor: &factor, b, target_squares, y, goal };
+    let mut refinement =
+        Refinement { scaling, factor: &factor, b, suitable, target_squares, y, goal };
     if !refinement.run(&mut fits)? {
         return Ok(None);
     }
@@ -102,6 +114,8 @@ struct Refinement<'a> {
     scaling: &'a Scaling<'a>,
     factor: &'a NormalFactor,
     b: &'a Shifted<'a>,
+    /// The targets whose errors can be bounded. The others are carried along, and left unsolved.
+    suitable: Vec<usize>,
     /// The squared norms of the shifted and scaled targets.
     target_squares: Vec<f64>,
     y: Matrix<f64>,
@@ -145,13 +159,13 @@ impl Refinement<'_> {
         let (n, k) = self.y.shape();
         // The products of a column with independent errors add up to this share of their norms.
         let share = (n as f64 / self.b.rows() as f64).sqrt();
-        let is_enough = |target: usize| {
+        let is_enough = |&target: &usize| {
             let floor =
                 self.floor(Arithmetic::Single, target, share * self.target_squares[target].sqrt());
             self.relative(floor, target) < self.goal.tolerance
         };
         let wants_exact_rss = self.goal.rss_tolerance.is_some();
-        if k >= PACKED_TARGETS && !wants_exact_rss && (0..k).all(is_enough) {
+        if k >= PACKED_TARGETS && !wants_exact_rss && self.suitable.iter().all(is_enough) {
             Arithmetic::Single
         } else {
             Arithmetic::Double
@@ -163,7 +177,8 @@ impl Refinement<'_> {
     fn run(&mut self, fits: &mut [TargetFit]) -> Result<bool> {
         let tolerance = self.goal.tolerance;
         let mut is_done = self.goal.rss_tolerance.is_none();
-        for (target, fit) in fits.iter_mut().enumerate() {
+        for &target in &self.suitable {
+            let fit = &mut fits[target];
             let size = self.factor.length(self.y.col(target)) + self.target_squares[target].sqrt();
             fit.error = self.relative(self.factor.contraction * size, target) + EPS;
             is_done &= fit.error <= tolerance / 16.0;
@@ -214,9 +229,11 @@ impl Refinement<'_> {
             (0..fits.len())
                 .map(|target| self.relative(energies[target] * factor.inverse_norm, target)),
         );
-        outcome.size = sizes
+        outcome.size = self
+            .suitable
             .iter()
-            .fold(0.0, |most, &size| if size.is_nan() { f64::INFINITY } else { size.max(most) });
+            .map(|&target| sizes[target])
+            .fold(0.0, |most, size| if size.is_nan() { f64::INFINITY } else { size.max(most) });
         // The first correction is the error that one solve makes, and the later ones show the same ratio.
         let measured = outcome.size / last_size.min(1.0);
         *contraction = if last_size.is_finite() {
@@ -225,7 +242,8 @@ impl Refinement<'_> {
             contraction.max(4.0 * measured)
         };
         let share_left = 2.0 * contraction.min(1.0);
-        for (target, fit) in fits.iter_mut().enumerate() {
+        for &target in &self.suitable {
+            let fit = &mut fits[target];
             let floor = self.floor(arithmetic, target, gradient.block_squares[target].sqrt());
             let floor = self.relative(floor, target) + EPS;
             fit.error = share_left * sizes[target] + floor;

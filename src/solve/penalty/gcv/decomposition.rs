@@ -4,8 +4,8 @@ use crate::error::Result;
 use crate::factor::dense::{inner, product, subtract};
 use crate::factor::svd::{SingularVectors, svd};
 use crate::factor::triangle::Triangle;
-use crate::kernel::scale_rows;
-use crate::matrix::{Columns, ColumnsMut, Matrix, View, copy_into, copy_of, zeros};
+use crate::kernel::scale_columns;
+use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_into, zeros};
 use crate::scalar::{NOISE_FLOOR, Scalar, norm, sum_of_squares};
 use crate::solve::Options;
 use crate::solve::dense::triangle::invert_on_unit_columns;
@@ -37,8 +37,8 @@ pub struct GeneralisedSvd<T> {
 }
 
 impl<T: Scalar> GeneralisedSvd<T> {
-    /// Decomposes `data`, which is the triangle of this many `rows`, and `operator`, which has as many
-    /// targets, all zero. There is no decomposition if either matrix is zero.
+    /// Decomposes `data`, which is the triangle of this many `rows`, and `operator`, which has no
+    /// targets. There is no decomposition if either matrix is zero.
     pub fn new(
         mut data: Triangle<T>,
         operator: Triangle<T>,
@@ -52,10 +52,10 @@ impl<T: Scalar> GeneralisedSvd<T> {
         let Some(balance) = size(&data).zip(size(&operator)).map(|(a, d)| a - d) else {
             return Ok(None);
         };
-        let exponents = (0..n + k).map(|j| operator.exponent(j) + balance).collect();
+        let exponents = (0..n).map(|j| operator.exponent(j) + balance).collect();
         let mut operator = operator.with_exponents(exponents);
         data.graded = None;
-        let whole = data.with_targets(&[])?.merge(operator.with_targets(&[])?)?;
+        let whole = data.with_targets(&[])?.merge(operator.clone())?;
         let (inverse, _) = invert_on_unit_columns(&whole, options)?;
         let [of_data, of_penalty] = [&mut data, &mut operator].map(|part| {
             (0..n).for_each(|j| part.rescale(j, whole.exponent(j)));
@@ -66,56 +66,62 @@ impl<T: Scalar> GeneralisedSvd<T> {
         let height = data.r().nrows().max(if has_directions { n } else { 0 });
         let parts = svd(padded(of_data?.all(), height)?.all(), SingularVectors::Both)?;
         let of_penalty = product(of_penalty?.all(), parts.v.all())?;
-        let mut outside = padded(data.z(), height)?;
-        let coordinates = inner(parts.u.all(), outside.all())?;
-        subtract(outside.all_mut(), parts.u.all(), coordinates.all())?;
-        let least_rss = (0..k).map(|j| data.rss[j] + sum_of_squares(outside.col(j))).collect();
+        let mut least_rss = data.rss.clone();
+        if parts.u.ncols() < height {
+            let mut outside = padded(data.z(), height)?;
+            let inside = inner(parts.u.all(), outside.all())?;
+            subtract(outside.all_mut(), parts.u.all(), inside.all())?;
+            (0..k).for_each(|j| least_rss[j] += sum_of_squares(outside.col(j)));
+        }
         let pair =
             |(i, &cosine): (usize, &f64)| GeneralisedPair { cosine, sine: norm(of_penalty.col(i)) };
-        let mut decomposition = Self {
+        let mut pairs = Vec::from_iter(parts.values.iter().enumerate().map(pair));
+        let mut images = parts.u;
+        let mut directions = if has_directions { Some(inverse.expand(parts.v)?) } else { None };
+        let count = pairs.iter().take(rows).take_while(|pair| pair.cosine > pair.sine).count();
+        if count > 0 {
+            let rotation = separate_cosines_near_one(
+                &mut pairs[..count],
+                of_penalty.columns(0, count),
+                images.columns_mut(0, count),
+            )?;
+            if let Some(directions) = &mut directions {
+                let rotated = product(directions.columns(0, count), rotation.all())?;
+                copy_into(directions.columns_mut(0, count), rotated.all());
+            }
+        }
+        let coordinates = inner(images.rows(0, data.z().nrows()), data.z())?;
+        Ok(Some(Self {
             data,
             operator,
             balance,
             rows,
-            pairs: parts.values.iter().enumerate().map(pair).collect(),
+            pairs,
             sine_noise: NOISE_FLOOR.max(inverse.rounding() * inverse.extremes.cond()).min(1e-8),
             coordinates,
             least_rss,
-            directions: if has_directions { Some(inverse.expand(parts.v)?) } else { None },
-        };
-        decomposition.separate_cosines_near_one(of_penalty.all())?;
-        Ok(Some(decomposition))
+            directions,
+        }))
     }
+}
 
-    /// Where `c` is near 1, only an SVD of the penalty's part tells the directions apart (Van Loan).
-    /// `of_penalty` has the images of the directions under `D`.
-    fn separate_cosines_near_one(&mut self, of_penalty: View<'_, T>) -> Result<()> {
-        let Self { pairs, coordinates, directions, .. } = self;
-        let count = pairs.iter().take(self.rows).take_while(|pair| pair.cosine > pair.sine).count();
-        if count == 0 {
-            return Ok(());
-        }
-        let parts = svd(padded(of_penalty.columns(0, count), count)?.all(), SingularVectors::Both)?;
-        let mut scaled = copy_of(coordinates.rows(0, count))?;
-        scale_rows(
-            scaled.all_mut(),
-            &Vec::from_iter(pairs[..count].iter().map(|pair| pair.cosine)),
-        );
-        let mut rotated = inner(parts.v.all(), scaled.all())?;
-        for (pair, &sine) in pairs.iter_mut().zip(&parts.values) {
-            *pair = GeneralisedPair { cosine: (1.0 - sine * sine).sqrt(), sine };
-        }
-        scale_rows(
-            rotated.all_mut(),
-            &Vec::from_iter(pairs[..count].iter().map(|pair| pair.cosine.recip())),
-        );
-        copy_into(coordinates.rows_mut(0, count), rotated.all());
-        if let Some(directions) = directions {
-            let rotated = product(directions.columns(0, count), parts.v.all())?;
-            copy_into(directions.columns_mut(0, count), rotated.all());
-        }
-        Ok(())
+/// Where `c` is near 1, only an SVD of the penalty's part tells the directions apart (Van Loan).
+/// `of_penalty` has the images of such directions under `D`, and `images` has those under `A` at unit
+/// length. This updates `pairs` and `images`, and returns the rotation that the directions must take.
+fn separate_cosines_near_one<T: Scalar>(
+    pairs: &mut [GeneralisedPair],
+    of_penalty: View<'_, T>,
+    mut images: ViewMut<'_, T>,
+) -> Result<Matrix<T>> {
+    let parts = svd(padded(of_penalty, pairs.len())?.all(), SingularVectors::Both)?;
+    scale_columns(images.all_mut(), |j| pairs[j].cosine);
+    let mut rotated = product(images.all(), parts.v.all())?;
+    for (pair, &sine) in pairs.iter_mut().zip(&parts.values) {
+        *pair = GeneralisedPair { cosine: (1.0 - sine * sine).sqrt(), sine };
     }
+    scale_columns(rotated.all_mut(), |j| pairs[j].cosine.recip());
+    copy_into(images, rotated.all());
+    Ok(parts.v)
 }
 
 /// A copy of `matrix`, with rows of zeros below it if it has fewer than `least_rows`.

@@ -1,10 +1,10 @@
-//! The search for the weight with the least score. A grid finds the best interval, and a golden-section search
-//! narrows it.
+//! The search for the weight with the least score. A grid finds the best interval, and Newton's method finds
+//! the minimum within it.
 
 use super::decomposition::{GeneralisedPair, GeneralisedSvd};
 use crate::error::{Error, Result};
-use crate::factor::dense::{product, product_work};
-use crate::kernel::vectorized;
+use crate::factor::dense::product_work;
+use crate::kernel::{LANES, Tile, scale_rows, subtract_product, vectorized};
 use crate::matrix::{Columns, ColumnsMut, tabulate, zeros};
 use crate::scalar::{NOISE_FLOOR, Scalar};
 use crate::{interrupt, parallel};
@@ -19,6 +19,9 @@ const LOG_GRID_MARGIN: f64 = 14.0;
 const TRUSTED_SHARE: f64 = 0.25;
 /// The steps that each narrow the best interval by the golden ratio. They find the weight to eight digits.
 const GOLDEN_SECTION_STEPS: usize = 38;
+/// Newton's method stops after a step this short in the logarithm of the weight. The error that is left is
+/// about its square.
+const LAST_NEWTON_STEP: f64 = 1e-5;
 /// The targets that one task searches for.
 const SEARCHES_PER_TASK: usize = 48;
 
@@ -68,37 +71,36 @@ impl<T: Scalar> GeneralisedSvd<T> {
             on_grid[point] / (halving_weights[i] + on_grid[point])
         })?;
         let residual_df = shares.column_sum().add_scalar(spare_rows);
-        shares.apply(|share| *share *= *share);
-        let work =
-            product_work::<f64>(grid.len() + 8 * GOLDEN_SECTION_STEPS, directions, weights.len());
+        // Each score is then one product with the squared coordinates, of which the last is `least_rss`.
+        shares.apply(|share| *share *= -*share);
+        let mut shares = shares.insert_column(directions, -1.0);
+        scale_rows(shares.all_mut(), &Vec::from_iter(residual_df.iter().map(|df| df.powi(-2))));
+        let negated_shares = Tile::copy_of(shares.all())?;
+        let work = product_work::<f64>(2 * grid.len(), directions, weights.len());
         parallel::for_each(
             weights.chunks_mut(SEARCHES_PER_TASK).enumerate(),
             work,
             |(index, weights)| {
                 let first = index * SEARCHES_PER_TASK;
-                let mut squares = zeros(directions, weights.len())?;
+                let mut squares = zeros(directions + 1, weights.len())?;
                 for j in 0..weights.len() {
                     let pairs = squares.col_mut(j).iter_mut().zip(self.coordinates.col(first + j));
                     pairs.for_each(|(square, coordinate)| *square = coordinate.modulus_squared());
+                    squares[(directions, j)] =
+                        if spare_rows > 0.0 { self.least_rss[first + j] } else { 0.0 };
                 }
-                let mut scores = product(shares.all(), squares.all())?;
+                let mut scores = Tile::new(grid.len(), weights.len())?;
+                subtract_product(scores.view_mut(), negated_shares.view(), squares.all());
                 for (j, weight) in weights.iter_mut().enumerate() {
-                    let least_rss = if spare_rows > 0.0 { self.least_rss[first + j] } else { 0.0 };
-                    for (score, df) in scores.col_mut(j).iter_mut().zip(&residual_df) {
-                        *score = (least_rss + *score) / (df * df);
-                    }
-                    let best = best_point(scores.col(j), |point| residual_df[point], self.rows);
-                    let score = |logarithm: f64| {
-                        let (rss, df) =
-                            residual_sums(halving_weights, squares.col(j), logarithm.exp());
-                        (least_rss + rss) / (spare_rows + df).powi(2)
+                    let best =
+                        best_point(scores.view().col(j), |point| residual_df[point], self.rows);
+                    let score = Score {
+                        halving_weights,
+                        squares: &squares.col(j)[..directions],
+                        least_rss: squares[(directions, j)],
+                        spare_rows,
                     };
-                    *weight = golden_section_search(
-                        grid[best] - LOG_GRID_STEP,
-                        grid[best] + LOG_GRID_STEP,
-                        score,
-                    )
-                    .exp();
+                    *weight = score.minimum_near(grid[best]).exp();
                 }
                 interrupt::poll()
             },
@@ -106,42 +108,101 @@ impl<T: Scalar> GeneralisedSvd<T> {
     }
 }
 
-/// What the weight `l2` adds to the residual sum of squares and to its degrees of freedom, for a target
-/// whose coordinates have these `squares`.
-fn residual_sums(halving_weights: &[f64], squares: &[f64], l2: f64) -> (f64, f64) {
-    const SUMS_IN_FLIGHT: usize = 8;
-    let (whole_weights, last_weights) = halving_weights.as_chunks::<SUMS_IN_FLIGHT>();
-    let (whole_squares, last_squares) = squares.as_chunks::<SUMS_IN_FLIGHT>();
-    let (mut rss, mut df) = vectorized(
-        #[inline(always)]
-        || {
-            let mut rss = [0.0; SUMS_IN_FLIGHT];
-            let mut df = [0.0; SUMS_IN_FLIGHT];
-            for (weights, squares) in whole_weights.iter().zip(whole_squares) {
-                for lane in 0..SUMS_IN_FLIGHT {
-                    let share_left = l2 / (weights[lane] + l2);
-                    rss[lane] += share_left * share_left * squares[lane];
-                    df[lane] += share_left;
-                }
+/// The score of one target, as a function of the logarithm of the weight.
+struct Score<'a> {
+    halving_weights: &'a [f64],
+    /// The squared coordinates of the target.
+    squares: &'a [f64],
+    least_rss: f64,
+    spare_rows: f64,
+}
+
+impl Score<'_> {
+    /// The minimum within a step of the grid from `start`. Where Newton's step would leave the interval
+    /// that holds the minimum, or would not be half the last step, the interval is bisected.
+    fn minimum_near(&self, start: f64) -> f64 {
+        let mut low = start - LOG_GRID_STEP;
+        let mut high = start + LOG_GRID_STEP;
+        let mut point = start;
+        let mut last_step = high - low;
+        while last_step > LAST_NEWTON_STEP {
+            let (slope, curvature) = self.derivatives(point);
+            if slope > 0.0 {
+                high = point;
+            } else {
+                low = point;
             }
-            (rss, df)
-        },
-    );
-    for (weight, square) in last_weights.iter().zip(last_squares) {
-        let share_left = l2 / (weight + l2);
-        rss[0] += share_left * share_left * square;
-        df[0] += share_left;
+            let newton = point - slope / curvature;
+            let is_safe =
+                (low..=high).contains(&newton) && (newton - point).abs() < last_step / 2.0;
+            let next = if is_safe { newton } else { low.midpoint(high) };
+            last_step = (next - point).abs();
+            point = next;
+        }
+        point
     }
-    (rss.iter().sum(), df.iter().sum())
+
+    /// The first two derivatives of the logarithm of the score.
+    fn derivatives(&self, logarithm: f64) -> (f64, f64) {
+        let l2 = logarithm.exp();
+        // The residual sum of squares and its degrees of freedom, each followed by its two derivatives.
+        let mut sums = [[0.0; LANES]; 6];
+        vectorized(
+            #[inline(always)]
+            || {
+                for (weights, squares) in
+                    self.halving_weights.chunks(LANES).zip(self.squares.chunks(LANES))
+                {
+                    // An infinite halving weight adds nothing, and so fills the last lanes.
+                    let weights = filled_lanes(weights, f64::INFINITY);
+                    let squares = filled_lanes(squares, 0.0);
+                    for lane in 0..LANES {
+                        let share = l2 / (weights[lane] + l2);
+                        let growth = share * (1.0 - share);
+                        let part = share * squares[lane];
+                        sums[0][lane] += part * share;
+                        sums[1][lane] += 2.0 * part * growth;
+                        sums[2][lane] += 2.0 * part * growth * (2.0 - 3.0 * share);
+                        sums[3][lane] += share;
+                        sums[4][lane] += growth;
+                        sums[5][lane] += growth * (1.0 - 2.0 * share);
+                    }
+                }
+            },
+        );
+        let [rss, rss_slope, rss_curvature, df, df_slope, df_curvature] =
+            sums.map(|lanes| lanes.iter().sum::<f64>());
+        let of_logarithm = |value: f64, slope: f64, curvature: f64| {
+            (slope / value, curvature / value - (slope / value).powi(2))
+        };
+        let (rss_slope, rss_curvature) =
+            of_logarithm(self.least_rss + rss, rss_slope, rss_curvature);
+        let (df_slope, df_curvature) = of_logarithm(self.spare_rows + df, df_slope, df_curvature);
+        (rss_slope - 2.0 * df_slope, rss_curvature - 2.0 * df_curvature)
+    }
+}
+
+/// Up to [`LANES`] `values`, followed by as many of `filler` as make a whole vector.
+#[inline(always)]
+fn filled_lanes(values: &[f64], filler: f64) -> [f64; LANES] {
+    match values.first_chunk() {
+        Some(&whole) => whole,
+        None => std::array::from_fn(|lane| values.get(lane).copied().unwrap_or(filler)),
+    }
 }
 
 /// The point with the least score among those that are trusted, or the end of any descent from there
 /// to smaller weights.
 pub fn best_point(scores: &[f64], residual_df: impl Fn(usize) -> f64, rows: usize) -> usize {
     let is_trusted = |point: usize| residual_df(point) >= TRUSTED_SHARE * rows as f64;
-    let trusted = (0..scores.len()).rev().filter(|&point| is_trusted(point));
-    let mut best =
-        trusted.min_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(scores.len() - 1);
+    let mut best = scores.len() - 1;
+    let mut least = f64::INFINITY;
+    for (point, &score) in scores.iter().enumerate().rev() {
+        if score < least && is_trusted(point) {
+            best = point;
+            least = score;
+        }
+    }
     while best > 0 && scores[best - 1] < scores[best] {
         best -= 1;
     }
