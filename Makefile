@@ -35,16 +35,13 @@ BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m
 bench: .venv/built .venv/has-bench
 	$(BENCH) benches $(ARGS)
 
-# Also rewrites the tables and charts of docs/benchmarks.md.
+# Also rewrites the figures of docs/benchmarks.md and the README. If a command fails, the rest still run.
+SURVEYS := peers sweep survey sparse_survey breadth stream scaling
 bench-all: .venv/built .venv/has-bench
-	$(BENCH) benches --write
-	$(BENCH) benches.peers --write
-	$(BENCH) benches.sweep --write
-	$(BENCH) benches.survey --write
-	$(BENCH) benches.sparse_survey --write
-	$(BENCH) benches.breadth --write
-	$(BENCH) benches.stream --write
-	$(BENCH) benches.scaling --write
+	@failed=; for module in benches $(SURVEYS:%=benches.%); do \
+		echo "== $$module"; $(BENCH) $$module --write || failed="$$failed $$module"; \
+	done; \
+	test -z "$$failed" || { echo "These had failures:$$failed"; exit 1; }
 
 bench-kernels:
 	cargo bench --locked --features criterion

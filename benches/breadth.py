@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import orthofit
-from benches import THREADS, machine, report
+from benches import machine, readme, report
 from benches.habits import embeddings
 from benches.problems import Array
 from benches.timing import QUICK, Effort, difference, measure, pause
@@ -55,7 +55,7 @@ def speedup(solvers: tuple[Solver, Solver], x: Array, y: Array, dtype: Any, effo
         results.append(measure(partial(solver, x, y), effort))
     (our_time, ours), (peer_time, theirs) = results
     if (gap := difference([ours], [theirs])) > TOLERANCES[dtype]:
-        raise SystemExit(f"the answers differ by {gap:.1e} at {x.shape} and {y.shape}")
+        raise ValueError(f"the answers differ by {gap:.1e} at {x.shape} and {y.shape}")
     return (
         f"{peer_time / our_time:.2g}x"
         if peer_time < 10 * our_time
@@ -63,7 +63,7 @@ def speedup(solvers: tuple[Solver, Solver], x: Array, y: Array, dtype: Any, effo
     )
 
 
-def cells(name: str, effort: Effort) -> list[str]:
+def cells(name: str, effort: Effort, failures: report.Failures) -> list[str]:
     solvers, rows, columns = ROWS[name]
     counts = [count for count in TARGETS if rows * count <= MOST_TARGET_ENTRIES]
     x, y = embeddings(rows, columns, counts[-1], np.float64)
@@ -71,7 +71,11 @@ def cells(name: str, effort: Effort) -> list[str]:
     for count in counts:
         report.status(f"{name}, {count:,} targets ...")
         targets = y[:, 0] if count == 1 else y[:, :count]
-        found.append(", ".join(speedup(solvers(), x, targets, each, effort) for each in TOLERANCES))
+        both = []
+        for dtype in TOLERANCES:
+            label = f"{name}, {count:,} targets, {np.dtype(dtype)}"
+            both.append(failures.attempt(label, speedup, solvers(), x, targets, dtype, effort))
+        found.append(", ".join(each or report.FAILED for each in both))
     return found + [""] * (len(TARGETS) - len(counts))
 
 
@@ -80,14 +84,15 @@ def main() -> int:
     options = parser.parse_args()
     header, rows = ["Targets", *(f"{count:,}" for count in TARGETS)], []
     line = "{:<22}" + "{:>15}" * len(TARGETS)
+    failures = report.Failures()
     report.show(line.format(*header))
     for name in report.select(parser, options, list(ROWS)):
-        rows.append([name, *cells(name, QUICK if options.quick else EFFORT)])
+        rows.append([name, *cells(name, QUICK if options.quick else EFFORT, failures)])
         report.show(line.format(*rows[-1]))
     if options.write:
-        where = f"Measured with {THREADS} threads on {machine.describe()}."
-        report.write_section("breadth", where, report.table(header, rows))
-    return 0
+        report.write_section("breadth", machine.measured(), report.table(header, rows))
+        readme.write()
+    return failures.finish()
 
 
 if __name__ == "__main__":

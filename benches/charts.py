@@ -1,6 +1,6 @@
-"""The pictures on the benchmarks page. Each function returns the Markdown that shows its file."""
+"""The pictures of the benchmarks. Each function returns the Markdown that shows its file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.colors import TwoSlopeNorm
@@ -8,7 +8,33 @@ from matplotlib.figure import Figure
 
 from benches import report
 
-BLUE, ORANGE = "#2166ac", "#d9822b"
+BLUE, ORANGE, RED = "#2166ac", "#d9822b", "#b2182b"
+
+
+def rivals(speedups: Mapping[str, Sequence[float]]) -> str:
+    """The README's chart, with a line for each rival and a dot for each comparison."""
+    figure = Figure(figsize=(8.5, 1.2 + 0.36 * len(speedups)), layout="constrained")
+    axes = figure.add_subplot()
+    rng = np.random.default_rng(0)
+    for line, values in enumerate(speedups.values()):
+        heights = line + rng.uniform(-0.2, 0.2, len(values))
+        colours = [RED if value < 1 else BLUE for value in values]
+        axes.scatter(values, heights, s=20, c=colours, alpha=0.7, linewidths=0, zorder=3)
+        axes.vlines(np.median(values), line - 0.36, line + 0.36, color="black", linewidth=1.6)
+        if line % 2 == 0:
+            axes.axhspan(line - 0.5, line + 0.5, color="0.95", zorder=0)
+    axes.axvline(1, color="black", linewidth=0.8, linestyle="--")
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:,g}x")
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
+    axes.set_yticks(range(len(speedups)), list(speedups))
+    axes.set_ylim(len(speedups) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.set_xlabel("The peer's time divided by orthofit's (red: the peer is faster)")
+    figure.suptitle("A dot for each case, and a bar at the median", fontweight="bold")
+    description = "Speed-up of orthofit over each peer, case by case"
+    return _save(figure, "rivals.png", description, report.IMAGES)
 
 
 def speedups(results: Mapping[str, tuple[float, bool]]) -> str:
@@ -41,7 +67,7 @@ def shares_of_limit(shares: Mapping[str, tuple[float, str]], limits: str) -> str
 
 def heat_map(panels: Mapping[str, Mapping[tuple[int, int], float]]) -> str:
     """One panel of speed-ups, keyed by (rows, columns), for each title."""
-    across = min(6, len(panels))
+    across = min(4, len(panels))
     down = -(-len(panels) // across)
     figure = Figure(figsize=(4.2 * across, 4.2 * down), layout="constrained")
     # Colour follows the logarithm of the ratio: red where NumPy wins, blue where it loses.
@@ -80,7 +106,6 @@ def _bars(values: Mapping[str, float], labels: list[str], colours: str | list[st
     return figure
 
 
-def _save(figure: Figure, name: str, description: str) -> str:
-    report.IMAGES.mkdir(exist_ok=True)
-    figure.savefig(report.IMAGES / name, dpi=110)
-    return f"![{description}](images/{name})"
+def _save(figure: Figure, name: str, description: str, linked_as: str = "images") -> str:
+    figure.savefig(report.ROOT / report.IMAGES / name, dpi=110)
+    return f"![{description}]({linked_as}/{name})"

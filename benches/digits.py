@@ -58,7 +58,7 @@ def main() -> None:
     table = report.table(header, [row(name, entry) for name, entry in sets.items()])
     report.show(table)
     if options.write:
-        report.write_section("digits", table, page=report.DOCS / "accuracy.md")
+        report.write_section("digits", table, page="docs/accuracy.md")
 
 
 if __name__ == "__main__":

@@ -391,7 +391,7 @@ def _probe(
     return Case(name, "scikit-learn Ridge", partial(probe, entry, *shape, dtype), required, goal)
 
 
-CASES = [
+EMBEDDINGS = [
     _probe("Ridge", (50_000, 768, 1), np.float32, 1.3, 2),
     _probe("Ridge", (50_000, 768, 1), np.float64, 1.5, 3),
     _probe("Ridge", (50_000, 768, 100), np.float32, 1, 2),
@@ -403,6 +403,9 @@ CASES = [
         for entry in ("LinearRegression", "solve", "fit")
         for dtype, goal in ((np.float32, 2), (np.float64, 3))
     ),
+]
+
+MANY_TARGETS = [
     Case(
         "RidgeCV 2,000 x 500, an alpha for each of 2,000 targets",
         "scikit-learn",
@@ -434,10 +437,16 @@ CASES = [
         2,
     ),
     Case("gcv for each of 5,000 series of 100 points", "a grid in NumPy", gcv_per_target, 1, 2),
+]
+
+SMALL_CALLS = [
     Case("small nnls 50 x 10", "SciPy", partial(small_nnls, "uniform"), 1, 2),
     Case("small nnls, 32 echoes of 60 exponentials", "SciPy", partial(small_nnls, "echoes"), 1, 2),
     Case("small ridge, solve 50 x 10", "normal equations", small_ridge, 1, 2),
     Case("small fit 200 x 3, with stderr", "statsmodels", small_fit, 3, 8),
+]
+
+OPTIONS = [
     Case(
         "fit 1,000,000 x 10 with weights",
         "our plain fit",

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
+from benches import THREADS
 from benches.problems import Problem
 from benches.timing import THOROUGH, measure
 
@@ -55,6 +56,11 @@ def describe() -> str:
         f"{_processor()}, {platform.system()}, Python {platform.python_version()}, "
         f"NumPy {np.__version__}, {' and '.join(sorted(kernels)) or 'system BLAS'}"
     )
+
+
+def measured() -> str:
+    """The sentence that stands above a table."""
+    return f"Measured with {THREADS} threads on {describe()}."
 
 
 def _processor() -> str:

@@ -1,21 +1,19 @@
 """Time, peak memory and error of the common ways to solve a tall least-squares problem."""
 
-import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from benches import THREADS, machine, report
+from benches import THREADS, machine, readme, report
 from benches.problems import Array, Problem
 from benches.reference import accurate_solution
-from benches.timing import QUICK, THOROUGH, Effort, measure, pause
+from benches.timing import QUICK, THOROUGH, Effort, in_fresh_process, measure, pause
 
-HEADER = ["Solver", "Time", "Extra memory", "Relative error"]
-LINE = "{:<28} {:>9} {:>13} {:>15}"
+HEADER = ["Solver", "Time", "Extra memory", "Relative error", "Speed-up of lstsq"]
+LINE = "{:<28} {:>9} {:>13} {:>15} {:>18}"
 
 
 def orthofit_lstsq(a: Array, b: Array) -> Array:
@@ -89,27 +87,36 @@ def extra_memory(name: str, problem: Problem) -> str:
     return f"{(peak_bytes() - before) / 1e6:,.0f} MB"
 
 
-def compare(problem: Problem, names: list[str], effort: Effort) -> list[list[str]]:
+def compare(
+    problem: Problem, names: list[str], effort: Effort, failures: report.Failures
+) -> list[list[str]]:
     report.show(f"\n{problem}\n{LINE.format(*HEADER)}")
     report.status("finding the reference solution ...")
     a, b = problem.arrays()
     reference = accurate_solution(a, b)
-    rows = []
-    for name in names:
-        report.status(f"{name} ...")
+    times: dict[str, float] = {}
+
+    def figures(name: str) -> list[str]:
         solver = SOLVERS[name][1]
         solver(*Problem(50, 2).arrays())  # so that imports are not timed
         pause()
-        seconds, x = measure(partial(solver, a, b), effort)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            memory = fresh.submit(extra_memory, name, problem).result()
+        times[name], x = measure(partial(solver, a, b), effort)
+        memory = in_fresh_process(extra_memory, name, problem)
         error = np.linalg.norm(x - reference) / np.linalg.norm(reference)
-        rows.append([name, report.duration(seconds), memory, f"{error:.0e}" if error else "0"])
+        ours = None if name.startswith("orthofit") else times.get("orthofit lstsq")
+        speedup = report.ratio(times[name] / ours if ours else None)
+        return [report.duration(times[name]), memory, f"{error:.0e}" if error else "0", speedup]
+
+    rows = []
+    for name in names:
+        report.status(f"{name} ...")
+        found = failures.attempt(f"{name}, {problem}", figures, name)
+        rows.append([name, *(found or [report.FAILED, "", "", ""])])
         report.show(LINE.format(*rows[-1]))
     return rows
 
 
-def main() -> None:
+def main() -> int:
     parser = report.command_line("benches.peers", __doc__, "the solvers with names")
     options = parser.parse_args()
     installed = [name for name, (package, _) in SOLVERS.items() if find_spec(package)]
@@ -117,13 +124,15 @@ def main() -> None:
     rows, effort = (100_000, QUICK) if options.quick else (1_000_000, THOROUGH)
 
     report.show(f"{THREADS} threads on {machine.describe()}")
-    paragraphs = []
+    paragraphs, failures = [], report.Failures()
     for problem in (Problem(rows, 20), Problem(rows, 20, condition=1e8)):
-        paragraphs += [f"**{problem}**", report.table(HEADER, compare(problem, names, effort))]
+        table = report.table(HEADER, compare(problem, names, effort, failures))
+        paragraphs += [f"**{problem}**", table]
     if options.write:
-        measured = f"Measured with {THREADS} threads on {machine.describe()}."
-        report.write_section("peers", measured, *paragraphs)
+        report.write_section("peers", machine.measured(), *paragraphs)
+        readme.write()
+    return failures.finish()
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

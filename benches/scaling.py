@@ -1,19 +1,18 @@
 """Time and memory at a usual size, and at ten times that along one dimension. It needs Linux."""
 
-import multiprocessing
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import orthofit as of
-from benches import THREADS, machine, report
+from benches import machine, report
 from benches.stream import peak_bytes
 from benches.structured import differences_on_grid, scattered_matrix
+from benches.timing import in_fresh_process
 
 Call = Callable[[], Any]
 HEADER = ["Work", "Grows", "From", "Time", "Ten times", "Growth", "Extra memory", "Ten times"]
@@ -172,26 +171,22 @@ def main() -> int:
     parser = report.command_line("benches.scaling", __doc__, "the work with names")
     options, rows = parser.parse_args(), []
     report.show(LINE.format(*HEADER))
-
-    def fresh(name: str, sizes: dict[str, int]) -> tuple[float, int]:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(measure, name, sizes).result()
-
+    failures = report.Failures()
     for name in report.select(parser, options, list(WORK)):
         sizes = WORK[name][1]
-        usual = fresh(name, sizes)
+        usual = failures.attempt(name, in_fresh_process, measure, name, sizes)
         for dimension, size in sizes.items():
-            large = fresh(name, sizes | {dimension: 10 * size})
-            times = [report.duration(own[0]) for own in (usual, large)]
-            memory = [f"{own[1] / 1e6:,.0f} MB" for own in (usual, large)]
-            rows.append(
-                [name, dimension, f"{size:,}", *times, report.ratio(large[0] / usual[0]), *memory]
-            )
+            larger = sizes | {dimension: 10 * size}
+            label = f"{name}, ten times the {dimension}"
+            large = failures.attempt(label, in_fresh_process, measure, name, larger)
+            times = [report.duration(own[0]) if own else report.FAILED for own in (usual, large)]
+            memory = [f"{own[1] / 1e6:,.0f} MB" if own else "" for own in (usual, large)]
+            growth = report.ratio(large[0] / usual[0] if usual and large else None)
+            rows.append([name, dimension, f"{size:,}", *times, growth, *memory])
             report.show(LINE.format(*rows[-1]))
     if options.write:
-        measured = f"Measured with {THREADS} threads on {machine.describe()}."
-        report.write_section("scaling", measured, report.table(HEADER, rows))
-    return 0
+        report.write_section("scaling", machine.measured(), report.table(HEADER, rows))
+    return failures.finish()
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benches import THREADS, machine, report
+from benches import machine, readme, report
 from benches.patterns import PATTERNS
 from benches.sparse import by_lsmr, by_orthofit, by_spsolve, noisy_target
 from benches.timing import difference, pause
@@ -58,16 +58,19 @@ def main() -> int:
     line = "{:<46}" + "{:>17}" * (len(header) - 1)
     report.show(line.format(*header))
     by_orthofit(PATTERNS["network"](np.random.default_rng(0), 300), np.ones(900), True)
-    rows = []
+    rows, failures = [], report.Failures()
     for name in report.select(parser, options, list(PATTERNS)):
         report.status(f"{name} ...")
         seeds = 1 if options.quick else SEEDS
-        rows.append([name, *(cell for size in SIZES for cell in cells(name, size, seeds))])
+        rows.append([name])
+        for size in SIZES:
+            found = failures.attempt(f"{name}, size {size}", cells, name, size, seeds)
+            rows[-1] += found or [report.FAILED, ""]
         report.show(line.format(*rows[-1]))
     if options.write:
-        where = f"Measured with {THREADS} threads on {machine.describe()}."
-        report.write_section("sparse", where, report.table(header, rows))
-    return 0
+        report.write_section("sparse", machine.measured(), report.table(header, rows))
+        readme.write()
+    return failures.finish()
 
 
 if __name__ == "__main__":

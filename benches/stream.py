@@ -1,10 +1,8 @@
 """Stream a billion rows through an Accumulator: its peak memory, and its speed beside `fit`."""
 
 import argparse
-import multiprocessing
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +10,7 @@ import numpy as np
 import orthofit as of
 from benches import THREADS, machine, report
 from benches.problems import Array, Problem
-from benches.timing import THOROUGH, difference, measure
+from benches.timing import THOROUGH, difference, in_fresh_process, measure
 
 ROWS, COLUMNS = 1_000_000_000, 20
 MOST_BYTES, LEAST_SHARE = 300e6, 0.8
@@ -99,8 +97,7 @@ def main() -> int:
         parser.error("--write publishes a whole run: drop --rows")
 
     report.show(f"{THREADS} threads on {machine.describe()}\n")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        streamed = fresh.submit(stream, options.rows).result()
+    streamed = in_fresh_process(stream, options.rows)
     if streamed.error > TOLERANCE:
         report.show(f"FAILED: the answer is off by {streamed.error:.1e}, beyond {TOLERANCE:.0e}")
         return 1
@@ -131,8 +128,8 @@ def main() -> int:
     for cells in (HEADER, *rows):
         report.show(LINE.format(*cells))
     if options.write:
-        measured = f"Measured with {THREADS} threads on {machine.describe()}."
-        report.write_section("stream", measured, report.table(HEADER, rows))
+        results = report.table(HEADER[:2], [cells[:2] for cells in rows])
+        report.write_section("stream", machine.measured(), results)
     return 0
 
 

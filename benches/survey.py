@@ -8,10 +8,9 @@ from importlib import import_module
 import numpy as np
 
 import orthofit
-from benches import THREADS, machine, report
-from benches.__main__ import run
+from benches import machine, readme, report
 from benches.cases import estimator
-from benches.contest import Case, Contest
+from benches.contest import Case, Contest, run
 from benches.problems import Problem
 from benches.timing import QUICK, Answer, Effort
 
@@ -68,15 +67,19 @@ def main() -> int:
     warnings.filterwarnings("ignore", message="Objective did not converge")
     header, rows = ["", *(f"{m:,} x {n:,}" for m, n in SHAPES)], []
     line = "{:<17}" + "{:>14}" * len(SHAPES)
+    effort, failures = QUICK if options.quick else EFFORT, report.Failures()
     report.show(line.format(*header))
     for name in report.select(parser, options, list(ROWS)):
         report.status(f"{name} ...")
-        rows.append([name, *(cell(name, s, QUICK if options.quick else EFFORT) for s in SHAPES)])
+        rows.append([name])
+        for shape in SHAPES:
+            found = failures.attempt(f"{name} {shape}", cell, name, shape, effort)
+            rows[-1].append(report.FAILED if found is None else found)
         report.show(line.format(*rows[-1]))
     if options.write:
-        where = f"Measured with {THREADS} threads on {machine.describe()}."
-        report.write_section("survey", where, report.table(header, rows))
-    return 0
+        report.write_section("survey", machine.measured(), report.table(header, rows))
+        readme.write()
+    return failures.finish()
 
 
 if __name__ == "__main__":

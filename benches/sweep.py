@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import orthofit
-from benches import machine, report
+from benches import machine, readme, report
 from benches.problems import Array, Problem
 from benches.timing import Answer, Effort, difference, measure, pause
 
@@ -97,7 +97,8 @@ def agrees(problem: Problem, a: Array, ours: Answer, theirs: Answer) -> bool:
     return difference(problem.answer(a, ours), problem.answer(a, theirs)) <= problem.tolerance
 
 
-def time_panel(panel: str, grid: Grid) -> list[Cell]:
+def time_panel(panel: str, grid: Grid, failures: report.Failures) -> list[Cell]:
+    """The cells in which both contenders gave the same answer."""
     variant, threads = PANELS[panel]
     report.show(f"\n{panel}\n{'rows':>10}" + "".join(f"{n:>8,}" for n in grid.columns))
     cells = []
@@ -107,12 +108,17 @@ def time_panel(panel: str, grid: Grid) -> list[Cell]:
             if not (problems := grid.problems(rows, variant)):
                 continue
             report.status(f"{rows:>10,} ...")
-            row = time_row(panel, problems, grid.effort)
+            label = f"{panel}, {rows:,} rows"
+            row = failures.attempt(label, time_row, panel, problems, grid.effort) or []
             shown = {
                 c.problem.columns: report.ratio(c.speedup) if c.agrees else "WRONG" for c in row
             }
             report.show(f"{rows:>10,}" + "".join(f"{shown.get(n, ''):>8}" for n in grid.columns))
-            cells += row
+            for cell in row:
+                if cell.agrees:
+                    cells.append(cell)
+                else:
+                    failures.add(f"{panel}, {cell.problem}", "The answers differ.")
     return cells
 
 
@@ -122,10 +128,11 @@ def main() -> int:
     panels = report.select(parser, options, list(PANELS))
 
     report.show(f"NumPy's time divided by orthofit's, on {machine.describe()}")
-    results = {panel: time_panel(panel, ROUGH if options.quick else WHOLE) for panel in panels}
+    grid, failures = ROUGH if options.quick else WHOLE, report.Failures()
+    results = {panel: time_panel(panel, grid, failures) for panel in panels}
     cells = sorted((cell for panel in results.values() for cell in panel), key=lambda c: c.speedup)
     summary = (
-        f"NumPy is faster in {sum(cell.speedup < 1 for cell in cells)} of {len(cells)} cells. "
+        f"NumPy is faster in {sum(cell.speedup < 1 for cell in cells)} of {len(cells):,} cells. "
         f"The median speed-up is {report.ratio(cells[len(cells) // 2].speedup)}. The worst cells:"
     )
     worst = report.table(
@@ -134,20 +141,20 @@ def main() -> int:
     )
     report.show(f"\n{summary}\n\n{worst}")
 
-    if wrong := [cell for cell in cells if not cell.agrees]:
-        report.show("\n".join(f"The answers differ: {c.problem} ({c.panel})" for c in wrong))
-        return 1
     if options.write:
         from benches import charts
 
-        picture = charts.heat_map(
-            {
-                title: {(c.problem.rows, c.problem.columns): c.speedup for c in panel}
-                for title, panel in results.items()
-            }
-        )
-        report.write_section("sweep", picture, f"Measured on {machine.describe()}.", summary, worst)
-    return 0
+        paragraphs = [f"Measured on {machine.describe()}.", summary, worst]
+        if failures.names:
+            paragraphs.append(f"These {report.FAILED}: {'; '.join(failures.names)}.")
+        speedups = {
+            title: {(c.problem.rows, c.problem.columns): c.speedup for c in panel}
+            for title, panel in results.items()
+        }
+        picture = failures.attempt("the chart", charts.heat_map, speedups) or ""
+        report.write_section("sweep", picture, *paragraphs)
+        readme.write()
+    return failures.finish()
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Timing a call, and checking that two contenders gave the same answer."""
 
 import math
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +51,11 @@ def measure(call: Callable[[], Any], effort: Effort) -> tuple[float, Any]:
     count = max(effort.fewest, min(effort.samples, int(effort.budget / sample)))
     samples = [sample, *(_time_loop(call, loops) for _ in range(count - 1))]
     return statistics.median(samples) / loops, result
+
+
+def in_fresh_process(call: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(call, *arguments).result()
 
 
 def difference(ours: Answer, theirs: Answer) -> float:
