@@ -1,7 +1,6 @@
-"""Public reference problems, read in place from the folder that ORTHOFIT_TEST_DATA names.
+"""Public reference data, which are not in the repository. A test is skipped if its file is absent.
 
-nist/strd.json holds the linear regression sets of the NIST Statistical Reference Datasets.
-harwell-boeing/ holds Saunders' surveying problems, as gzipped Matrix Market files.
+The variable ORTHOFIT_TEST_DATA names their folder, and docs/development.md lists the files.
 """
 
 import gzip
@@ -14,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[3] / "shared" / "data"
-DATA = Path(os.environ.get("ORTHOFIT_TEST_DATA", BESIDE_THE_CHECKOUT))
+DEFAULT_FOLDER = Path(__file__).resolve().parents[3] / "shared" / "data"
+DATA = Path(os.environ.get("ORTHOFIT_TEST_DATA", DEFAULT_FOLDER))
 
 NIST_SETS = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
 NIST_SETS += [f"Wampler{i}" for i in range(1, 6)]
@@ -77,7 +76,7 @@ def _matrix_market(name):
 
 def _locate(name):
     if not (DATA / name).is_file():
-        pytest.skip(f"the reference data {name} is not present; see docs/development.md")
+        pytest.skip(f"needs {name} in the folder ORTHOFIT_TEST_DATA; see docs/development.md")
     return DATA / name
 
 
