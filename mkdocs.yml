@@ -8,6 +8,9 @@ theme:
   name: readthedocs
   highlightjs: false
 
+extra_css: [docs/site.css]
+hooks: [scripts/site_hooks.py]
+
 validation:
   omitted_files: warn
   absolute_links: warn

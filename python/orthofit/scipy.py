@@ -56,8 +56,8 @@ def lstsq(
     a : (..., m, n) array_like
     b : (m,) or (..., m, k) array_like
     cond : float, optional
-        The cut-off, relative to the largest singular value. The default keeps what SciPy's does,
-        but for what rounding can explain.
+        The cut-off, relative to the largest singular value. The default keeps the singular values
+        that SciPy's does, unless they are no more than rounding errors.
     overwrite_a, overwrite_b : bool
         No effect: nothing is ever written to.
     check_finite : bool

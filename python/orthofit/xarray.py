@@ -256,7 +256,8 @@ def fit(
     Parameters
     ----------
     y : xarray.DataArray
-    dim : the name of a dimension of ``y``
+    dim : str
+        The name of the dimension of ``y`` along which to fit.
     x : optional
         The inputs, which all places share. By default they are the coordinate of ``dim``. They
         may be a DataArray along ``dim``, with a second dimension for several columns; a Dataset,

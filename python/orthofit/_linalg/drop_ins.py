@@ -24,7 +24,8 @@ def lstsq(
     a : (..., m, n) array_like
         A matrix, or a stack of them. It is read in place, in any layout.
     b : (..., m) or (..., m, k) array_like
-        Vectors if it is 1-D or has one axis fewer than ``a``. Leading axes broadcast.
+        The right-hand sides. There is one for each matrix if ``b`` is 1-D or has one axis fewer
+        than ``a``. The leading axes broadcast.
     rcond : float, optional
         Singular values up to ``rcond`` times the largest count as zero. The default is
         ``max(m, n) * eps``, but a column is not dropped merely for being beside a large one.
@@ -90,7 +91,7 @@ def pinv(
     a : (..., m, n) array_like
     rcond, rtol : float or (...) array_like, optional
         Two names for the cut-off, relative to the largest singular value. The default keeps
-        what NumPy's does, but for what rounding the entries can explain.
+        the singular values that NumPy's does, unless they are no more than rounding errors.
     hermitian : bool
         Read only the lower triangle, and take the matrix to be Hermitian.
 

@@ -35,21 +35,24 @@ def solve(
 ) -> Solution:
     """Minimise ``sum(weights * abs(A @ x - b)**2) + sum(l2 * abs(x)**2)``, with the shortest ``x``.
 
-    Each column is judged against its own noise, so its unit changes neither the rank nor the fit.
-    A column as small as the others' rounding errors is kept if it looks like data.
+    The rank is decided by comparing each column with its own rounding noise, so the unit of a
+    column changes neither the rank nor the fit. If several solutions fit equally well, the one of
+    least norm is returned.
 
     Parameters
     ----------
     A : (..., m, n) array_like, or a SciPy sparse matrix
-        Of any shape and rank, real or complex. It is read in place, in any layout.
+        The matrix, of any shape and rank, real or complex. It is read in place, in any layout.
     b : (..., m) or (..., m, k) array_like
-        Vectors if it is 1-D or has one axis fewer than ``A``. Leading axes broadcast.
-    weights : (..., m) array_like, or of the shape of ``b``; optional
-        Not negative. A row of weight 0 may hold anything, NaN included. Right-hand sides that
-        have weights of their own each have their own ``rank`` and ``cond`` too.
+        The right-hand sides. There is one for each matrix if ``b`` is 1-D or has one axis fewer
+        than ``A``. The leading axes broadcast.
+    weights : array_like, optional
+        A weight for each row, or for each entry of ``b``. Weights must not be negative, and a row
+        of weight 0 may hold anything, even NaN. Right-hand sides that have weights of their own
+        each have their own ``rank`` and ``cond`` too.
     l2 : float, (n,) array_like or "gcv"; optional
-        Not negative. ``"gcv"`` chooses it for each right-hand side, by generalised
-        cross-validation of the problem without its constraints.
+        The strength of the penalty, which must not be negative. ``"gcv"`` chooses it for each
+        right-hand side, by generalised cross-validation of the problem without its constraints.
     penalty : (p, n) array_like or sparse matrix, optional
         Puts ``penalty @ x`` in place of ``x`` in the second sum. ``l2`` must be given, and may
         have an entry for each row.

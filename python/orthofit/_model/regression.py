@@ -52,83 +52,99 @@ def fit(
     min_obs: int | None = None,
     progress: bool = False,
 ) -> Fit:
-    """Minimise ``sum(weights * loss(residual)) + sum(l2 * w**2) + sum(l1 * abs(w))``.
+    """Fit a linear model to arrays, or to a table with a formula, and return it as a `Fit`.
 
-    ``w`` stands for the coefficients after the intercept.
+    It minimises ``sum(weights * loss(residual)) + sum(l2 * w**2) + sum(l1 * abs(w))``, where ``w``
+    stands for all the coefficients but the intercept. The default is ordinary least squares.
 
     Parameters
     ----------
-    x : a formula; or an (m,) or (m, d) array, list, or pandas, Polars or Arrow table or column
-        Dates count as days since 1970-01-01, and text and categories are levels. With no columns,
-        the fit is the mean.
-    y : (m,) or (m, k) of the same kinds, or an (m, ...) array; unless there is a formula
-        Each place after the first axis is a target, and every result keeps those axes.
-    data : a pandas, Polars or Arrow table, or a dict of columns
-        The formula's columns. With it, any argument that has a value for each row may be a name.
-        A Polars LazyFrame, a DuckDB relation, an Arrow dataset or any Arrow stream is read once, a
-        batch at a time. Its terms are as in an `Accumulator`, and its loss is squared.
-    basis : Polynomial, Fourier, Gaussian, Spline, Smooth, a function of a block of rows, or a sum
-        The columns to make from ``x``. A dict gives a basis to some columns, by name or position.
-        By default, columns enter as they are.
+    x : formula, (m,) or (m, d) array_like, or table
+        The inputs, with a row for each observation, or a formula such as ``"y ~ a + b"``. Dates
+        count as days since 1970-01-01, and text and categorical columns are factors. If there are
+        no columns, the model is the mean of ``y``.
+    y : (m,) or (m, ...) array_like, or table, optional
+        The targets, unless there is a formula. Each position on the axes after the first is a
+        target of its own, and every result ends with those axes.
+    data : pandas, Polars or Arrow table, or dict of columns, optional
+        The table that the formula refers to. With it, any argument that has a value for each row
+        may be the name of a column. It may also be a Polars LazyFrame, a DuckDB relation, or an
+        Arrow dataset or stream. Such a table is read once, a batch at a time, so it allows only the
+        squared loss and the terms that an `Accumulator` allows.
+    basis : basis, function or dict, optional
+        What makes the model's columns from ``x``: a `Polynomial`, `Fourier`, `Gaussian`, `Spline`
+        or `Smooth`, a function of a block of rows, or a sum of those. A dict gives a basis to some
+        of the columns, by name or position. By default, the columns enter as they are.
     intercept : bool
-        It is never penalised.
-    weights : (m,) array_like, or of the shape of ``y``; optional
-        Not negative. A row of weight 0 is not an observation.
-    absorb : a label for each row, or a list of such columns
-        Fixed effects, which are projected out. A formula lists them after a bar, as in
-        ``"y ~ x | g + h"``. There, ``g[t]`` absorbs a slope of ``t`` for each level too, and
-        ``g[[t]]`` the slope alone.
-    endogenous : a name or a position in ``x``, or a list of them
-        The columns that may be related to the errors. The fit is then two-stage least squares, and
-        their coefficients come last. A formula lists them as in ``"y ~ w | g | x ~ z"``.
-    instruments : (m,) or (m, q) of the same kinds as ``x``
-        The excluded instruments, of which there must be one for each endogenous column, or more.
-    l2, l1 : float, or one for each coefficient after the intercept
-        The ridge and the lasso penalty. A dict or a Series gives them by name.
-    bounds : (lower, upper), or a dict of such pairs by name; optional
-        For the coefficients after the intercept. Each is None, a number, or one for each. The fit
-        then has no standard errors. With ``l1``, only ``(0, None)`` can be set.
+        Whether the model has an intercept. It is never penalised.
+    weights : array_like, optional
+        A weight for each row, or for each entry of ``y``. Weights must not be negative, and a row
+        of weight 0 is not an observation.
+    absorb : column of labels, or list of such columns, optional
+        The factors whose fixed effects are projected out. A formula lists them after a bar, as in
+        ``"y ~ x | g + h"``. There, ``g[t]`` also absorbs a slope of ``t`` for each level, and
+        ``g[[t]]`` absorbs only that slope.
+    endogenous : name, position, or list of them, optional
+        The columns of ``x`` that may be correlated with the errors. The fit is then by two-stage
+        least squares, and their coefficients come last. A formula lists them with their
+        instruments, as in ``"y ~ w | x ~ z"``.
+    instruments : (m,) or (m, q) array_like, or table, optional
+        The excluded instruments. There must be at least as many as there are endogenous columns.
+    l2, l1 : float, array_like or dict
+        The ridge and the lasso penalty. Each is one number, or one for each coefficient in ``w``.
+        A dict or a Series gives them by name.
+    bounds : (lower, upper), or dict of such pairs, optional
+        Bounds on ``w``. Each side is None, one number, or one for each coefficient, and a dict
+        gives pairs by name. A fit with bounds has no standard errors. With ``l1``, the only bounds
+        allowed are ``(0, None)``.
     standardize : bool
         Apply the penalties as if each column had unit variance. Coefficients keep their units.
     loss : {"squared", "absolute", "huber", "bisquare"}
-        The last two hold down rows with large residuals, as R's ``rlm`` does, and do not go with
-        ``l1``. The absolute loss fits the median, and does not go with ``l2``.
+        The last two give less weight to rows with large residuals, as R's ``rlm`` does, and cannot
+        be combined with ``l1``. The absolute loss fits the median, and cannot take ``l2``.
     tuning : float, optional
         The residual, in units of `Fit.scale`, from which Huber's loss is linear (1.345) or the
         bisquare is flat (4.685).
     quantile : float or list of float, optional
-        Fit this quantile of ``y``. A list, for one target, gives the results a last axis.
+        Fit this quantile of ``y``. With a list, ``y`` must be one target, and the results gain a
+        last axis that runs over the quantiles.
     cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "CR2", "CR3", "HAC", "DK"}
         The standard errors. "HC0" to "HC3" allow for unequal variances, and "HAC", which is
         Newey and West's, for serial correlation too. With ``cluster``, "CR2" (Bell and McCaffrey)
         and "CR3" (the jackknife) correct for clusters that are few or unequal. With
         ``panel``, "HAC" stays within each unit, and "DK" is Driscoll and Kraay's.
-    cluster : a label for each row, or a list of such columns
-        For errors that may be related in any way within each cluster.
+    cluster : column of labels, or list of such columns, optional
+        Asks for clustered standard errors, which allow for any correlation within each cluster.
     lags : int, optional
-        For "HAC" and "DK": how far apart errors may be related, in steps of time, or else in rows.
+        For "HAC" and "DK", the greatest distance at which errors may be correlated. It counts steps
+        of time, or rows if there is no ``time`` or ``panel``.
     time : (m,) whole numbers or dates, optional
         For "HAC": the period of each row.
     panel : (unit, time), optional
-        Two columns, or their names. A formula's ``lag``, ``lead`` and ``diff`` then go by unit and
-        time, and leave out the rows that a gap in time gives no value.
-    sigma : float, (m,) or (m, m) array_like, or of the shape of ``y``; optional
-        The known standard deviations of the errors, or their covariance.
-    sigma_x : float, one for each column, or of the shape of ``x``; optional
+        The two columns that give each row's unit and period, or their names. A formula's ``lag``,
+        ``lead`` and ``diff`` then follow them. A row is left out if a gap in time leaves one of
+        those with no value.
+    sigma : float or array_like, optional
+        The known standard deviation of the errors: one number, one for each row, or one for each
+        entry of ``y``. An ``(m, m)`` matrix is their covariance.
+    sigma_x : float, one for each column, or one for each entry of x; optional
         The known standard deviations of the errors in ``x``, beside ``sigma``. The fit then has
         the least sum of squared distances. A dict gives them by column, and 0 means exact.
     missing : {"raise", "drop"}
-        What NaN, null and masked entries do. Rows are dropped for each target on its own.
+        Whether NaN, null and masked entries raise an error, or their rows are dropped. Rows are
+        dropped separately for each target.
     min_obs : int, optional
-        A target with fewer observations is NaN. There is then no warning of targets that have none.
+        A target with fewer observations than this gets NaN. Giving it also turns off the warning
+        about targets that have no observations.
     progress : bool
-        Draw a bar, with tqdm.
+        Draw a progress bar, which needs tqdm.
 
     Warns
     -----
     numpy.exceptions.RankWarning
-        If columns are dependent. The coefficients after the intercept are then the shortest.
-        Among several targets, one whose own gaps cost it rank has NaN for what it cannot identify.
+        If the columns are linearly dependent. ``w`` is then the solution of least norm. If one of
+        several targets loses rank through its own missing values, the coefficients that it cannot
+        identify are NaN instead.
     """
     relations = Relations(absorb, cluster, time, sigma, panel=panel, sigma_x=sigma_x)
     chosen = choose_loss(loss, tuning, quantile, sigma_x is not None)

@@ -139,7 +139,7 @@ class Estimates(LazyReport):
         return np.asarray(self._fit._design.by_target(np.stack(limits, axis=1)))
 
     def pairs(self, adjust: Literal["tukey", "holm"] | None = "tukey") -> "Estimates":
-        """Return each earlier level less each later one.
+        """Return the difference for each pair of levels, as the earlier one minus the later one.
 
         Means are compared within each level of ``by``, and slopes between the levels of ``by``.
 
