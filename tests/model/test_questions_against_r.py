@@ -1,7 +1,5 @@
 """Terms, means and slopes against R's stats, car, emmeans and sandwich, and against SciPy."""
 
-import json
-
 import mpmath
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ from statsmodels.datasets import anes96, grunfeld
 import orthofit as of
 from orthofit import _orthofit
 from support import seeded
-from support.datasets import DATA
+from support.datasets import r_result
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -27,10 +25,7 @@ MODEL = of.fit(FORMULA, data=VOTERS)
 
 
 def from_r(name):
-    if not (DATA / "reference.json").is_file():
-        pytest.skip("R's results are not present; see docs/development.md")
-    entries = json.loads((DATA / "reference.json").read_text(encoding="utf-8"))
-    return pd.DataFrame(entries[name]["result"])
+    return pd.DataFrame(r_result(name))
 
 
 @pytest.mark.parametrize("kind", [1, 2, 3])
