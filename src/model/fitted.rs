@@ -153,14 +153,14 @@ pub struct Fitted {
 
 impl Fitted {
     pub fn new(layout: Arc<Layout>, groups: Vec<Group>) -> Result<Self> {
-        let mut places = reserved(groups.iter().map(|group| group.targets.len()).sum(), 1)?;
+        let mut by_target = reserved(groups.iter().map(|group| group.targets.len()).sum(), 1)?;
         for (index, group) in groups.iter().enumerate() {
-            places.extend((0..group.targets.len()).map(|position| (index, position)));
+            let places = (0..group.targets.len()).map(|position| (index, position));
+            by_target.extend(group.targets.iter().copied().zip(places));
         }
-        // The targets of one group are in order already.
-        if groups.len() > 1 {
-            places.sort_unstable_by_key(|&(index, position)| groups[index].targets[position]);
-        }
+        by_target.sort_unstable_by_key(|&(target, _)| target);
+        // This reuses the storage of `by_target`.
+        let places = by_target.into_iter().map(|(_, place)| place).collect();
         Ok(Self { layout, groups, places })
     }
 

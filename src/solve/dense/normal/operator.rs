@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::factor::{NormalFactor, Scaling};
-use super::operator_matrix::{OperatorMatrix, Projection};
+use super::operator_matrix::{CoordinateForm, OperatorMatrix};
 use super::problem::{
     Goal, NormalProblem, NormalSolutions, SECOND_SAMPLE_ROWS, TARGET_SAMPLE_ROWS, TargetFit,
 };
@@ -170,16 +170,16 @@ impl<'a> SolutionOperator<'a> {
         let mut least_rss_share = 0.0;
         // The most that the rounding errors of the products move a solution, for a target of unit length.
         let mut of_products = PRODUCT_ROUNDINGS * R::EPSILON * self.matrix.largest_response;
-        if let Some(projection) = &self.matrix.projection {
-            let of_coordinates = PRODUCT_ROUNDINGS * R::EPSILON * projection.largest_response;
+        if let Some(coordinate_form) = &self.matrix.coordinate_form {
+            let of_coordinates = PRODUCT_ROUNDINGS * R::EPSILON * coordinate_form.largest_response;
             of_products = of_coordinates * factor.inverse_norm;
             let explained = weighted_row_squares(y.all(), |_| 1.0);
-            solve_for_coordinates(y.all_mut(), projection)?;
+            solve_for_coordinates(y.all_mut(), coordinate_form)?;
             let cancelled =
                 self.subtract_norms(y.all(), [&squares, &explained], of_coordinates, &mut rss);
             for targets in cancelled {
                 formed_residuals += targets.len();
-                self.form_residuals(&b, y.all(), targets, projection, &mut rss)?;
+                self.form_residuals(&b, y.all(), targets, coordinate_form, &mut rss)?;
             }
             // The residuals also hold the errors of the coordinates, which matter in single precision. They
             // change the sum of squares in the second order, or under a ridge in the first.
@@ -357,7 +357,7 @@ impl<'a> SolutionOperator<'a> {
         b: &Shifted<'_>,
         y: View<'_, f64>,
         targets: Range<usize>,
-        projection: &Projection,
+        coordinate_form: &CoordinateForm,
         rss: &mut [f64],
     ) -> Result<()> {
         let y = y.rows_range(targets.clone());
@@ -370,7 +370,11 @@ impl<'a> SolutionOperator<'a> {
             let mut residuals = tile.columns_mut(0, roots.len());
             let (source, shifting) = b.block(start, roots, targets.clone(), &mut scratch)?;
             shifting.copy(source, residuals.all_mut(), &mut [0.0; PANEL_TARGETS][..rss.len()]);
-            subtract_product(residuals.all_mut(), y, projection.design.columns(start, roots.len()));
+            subtract_product(
+                residuals.all_mut(),
+                y,
+                coordinate_form.design.columns(start, roots.len()),
+            );
             let more = weighted_row_squares(residuals.all(), |_| 1.0);
             rss.iter_mut().zip(more).for_each(|(rss, more)| *rss += more);
         }
@@ -379,7 +383,7 @@ impl<'a> SolutionOperator<'a> {
 }
 
 /// Replaces the coordinates of a target, in each row of `y`, by its solution.
-fn solve_for_coordinates(mut y: ViewMut<'_, f64>, projection: &Projection) -> Result<()> {
+fn solve_for_coordinates(mut y: ViewMut<'_, f64>, coordinate_form: &CoordinateForm) -> Result<()> {
     /// The unknowns that are found together. Each depends on its own coordinate and the later ones.
     const UNKNOWNS_AT_ONCE: usize = 8;
     let (k, p) = y.shape();
@@ -387,7 +391,7 @@ fn solve_for_coordinates(mut y: ViewMut<'_, f64>, projection: &Projection) -> Re
     let mut tile = tile.view_mut();
     for first in (0..p).step_by(UNKNOWNS_AT_ONCE) {
         let count = UNKNOWNS_AT_ONCE.min(p - first);
-        let inverse = projection.negated_inverse.view();
+        let inverse = coordinate_form.negated_inverse.view();
         let inverse = inverse.view((first, first), (p - first, count));
         subtract_product(tile.columns_mut(0, count), y.columns_range(first..), inverse);
         for j in 0..count {

@@ -25,7 +25,7 @@ use crate::scalar::norm;
 
 /// The matrix that multiplies the targets, with what bounds the errors of its products.
 pub(super) struct OperatorMatrix {
-    /// `R⁻¹ Qᵀ`, or `Qᵀ` if there is a [`Projection`]. In one more row are the `roots`, which give the
+    /// `R⁻¹ Qᵀ`, or `Qᵀ` if there is a [`CoordinateForm`]. In one more row are the `roots`, which give the
     /// weighted sum of a target.
     pub rows: Tile<f64>,
     /// The square roots of the weights.
@@ -34,12 +34,12 @@ pub(super) struct OperatorMatrix {
     pub largest_response: f64,
     /// How far the columns of `Q` may be from orthonormal, apart from rounding.
     pub error: f64,
-    pub projection: Option<Projection>,
+    pub coordinate_form: Option<CoordinateForm>,
 }
 
 /// Where residual sums of squares are wanted, the products are the coordinates `Qᵀ b`, since the squared
 /// norm of those is what the fit explains. This is what it takes to go on from there.
-pub(super) struct Projection {
+pub(super) struct CoordinateForm {
     /// `-R⁻ᵀ`, which is lower triangular.
     pub negated_inverse: Tile<f64>,
     /// The weighted columns of the unknowns, transposed.
@@ -78,7 +78,7 @@ impl OperatorMatrix {
             }
             solve_upper(first_factor, q.all_mut())?;
             let largest_response = largest_run_norm(q.all(), None, &factor.lengths)?;
-            return Ok(Self { rows, roots, largest_response, error, projection: None });
+            return Ok(Self { rows, roots, largest_response, error, coordinate_form: None });
         }
 
         let mut inverse = identity(p, p)?;
@@ -91,12 +91,12 @@ impl OperatorMatrix {
             None => invert_upper(first_factor, inverse.all_mut())?,
         }
         let largest_response = largest_run_norm(q.all(), Some(first_factor), &factor.lengths)?;
-        let projection = Projection {
+        let coordinate_form = CoordinateForm {
             negated_inverse: Tile::copy_of((-adjoint_of(inverse.all())?).all())?,
             design,
             largest_response: largest_run_norm(q.all(), None, &vec![1.0; p])?,
         };
-        Ok(Self { rows, roots, largest_response, error, projection: Some(projection) })
+        Ok(Self { rows, roots, largest_response, error, coordinate_form: Some(coordinate_form) })
     }
 }
 

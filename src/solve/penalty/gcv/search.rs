@@ -94,7 +94,7 @@ impl<T: Scalar> GeneralisedSvd<T> {
                 for (j, weight) in weights.iter_mut().enumerate() {
                     let best =
                         best_point(scores.view().col(j), |point| residual_df[point], self.rows);
-                    let score = Score {
+                    let score = TargetScore {
                         halving_weights,
                         squares: &squares.col(j)[..directions],
                         least_rss: squares[(directions, j)],
@@ -109,7 +109,7 @@ impl<T: Scalar> GeneralisedSvd<T> {
 }
 
 /// The score of one target, as a function of the logarithm of the weight.
-struct Score<'a> {
+struct TargetScore<'a> {
     halving_weights: &'a [f64],
     /// The squared coordinates of the target.
     squares: &'a [f64],
@@ -117,7 +117,7 @@ struct Score<'a> {
     spare_rows: f64,
 }
 
-impl Score<'_> {
+impl TargetScore<'_> {
     /// The minimum within a step of the grid from `start`. Where Newton's step would leave the interval
     /// that holds the minimum, or would not be half the last step, the interval is bisected.
     fn minimum_near(&self, start: f64) -> f64 {
