@@ -5,9 +5,18 @@
 //! lists the choices that apply, the best first. A choice may still find that the numbers do not suit
 //! it. It then declines, and the [dispatcher](super::dispatch) takes the next.
 
+mod bounds;
+mod levels;
 pub mod sparse;
 
-use crate::design::{Compact, Rows};
+pub use bounds::{
+    NonNegativeRoute, TABULATED_UNKNOWNS, guesses_face, nonnegative_routes, tabulates_faces,
+};
+pub use levels::{
+    Absorption, ClusterSums, Grouping, absorption, cluster_sums, gathers_group, grouping,
+    has_sparse_scores, is_sparse, peels_effects,
+};
+
 use crate::factor::estimate::rounding_level;
 use crate::factor::reduce::Reduction;
 use crate::rank::verdict::NumericalRank;
@@ -405,150 +414,6 @@ pub fn reduction(shape: Shape, purpose: Purpose, method: Method) -> Reduction {
     } else {
         Reduction::Gram
     }
-}
-
-/// Whether the triangle of a design costs less from its [non-zero entries](crate::factor::sparse).
-pub fn is_sparse(design: &Compact<'_>, targets: usize) -> bool {
-    let (m, n) = design.design.shape();
-    let coded: usize = design.blocks.iter().map(|block| block.coding.size()).sum();
-    let [m, n, k, coded, dense, values] =
-        [m, n, targets, coded, design.dense.len(), design.values()].map(|count| count as f64);
-    // Costs are in processor cycles. The dense one includes a pass of refinement, which the sparse
-    // reduction does not need.
-    let cost_per_row = 0.6 * dense * (dense / 2.0 + k) + 2.0 * (values - dense) * (values + k);
-    let sparse_cost = m * cost_per_row + n * n * (n / 3.0 + k) / 3.0 + coded * n;
-    let dense_cost = m * n * (4.0 + k + n / 8.0);
-    !design.blocks.is_empty() && m >= 2.0 * n && sparse_cost < dense_cost
-}
-
-/// A way to fit a model to each of many groups of rows.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Grouping {
-    /// Each group by the route that it would take alone.
-    Apart,
-}
-
-/// The way to fit this many `groups`, whose rows together have this shape, if any costs less than
-/// [`Route::Moments`].
-pub fn grouping(shape: Shape, groups: usize) -> Option<Grouping> {
-    let [n, k] = [shape.columns, shape.targets].map(|count| count as f64);
-    let m = shape.rows as f64 / groups.max(1) as f64;
-    // Costs are in processor cycles for each group.
-    let by_moments = k * (m * n * (4.0 + 0.8 * n) + n.powi(3) / 2.0);
-    let apart = 1.5e5 + m * n * (10.0 + k) + 2.0 * n.powi(3);
-    (m >= 2.0 * n && apart < by_moments).then_some(Grouping::Apart)
-}
-
-/// Whether a group whose rows are scattered, and have this shape, is copied before it is fitted. The
-/// fit reads the rows three times or more, but no thread should hold a large copy.
-pub fn gathers_group(shape: Shape) -> bool {
-    /// The most entries in a copy, which take 32 MiB.
-    const MOST_GATHERED_ENTRIES: usize = 1 << 22;
-    shape.rows.saturating_mul(shape.columns + shape.targets) <= MOST_GATHERED_ENTRIES
-}
-
-/// A way to project absorbed factors out of a design.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Absorption {
-    /// [Elimination](crate::factor::sparse::Elimination) from the Gram matrix of sparse rows.
-    Elimination,
-}
-
-/// The way to absorb factors with these numbers of `levels` that is tried before their effects are
-/// fitted to every column, if any costs less than that.
-pub fn absorption(design: &Compact<'_>, targets: usize, levels: &[usize]) -> Option<Absorption> {
-    let (m, n) = design.design.shape();
-    let most = levels.iter().copied().max().unwrap_or(1);
-    let others = levels.iter().sum::<usize>() - most;
-    let [m, width, most, order, factors] =
-        [m, n + targets, most, others + n + targets, levels.len()].map(|count| count as f64);
-    let shared = (design.dense.len() + targets) as f64;
-    let per_row = design.entries_per_row() + targets as f64 + factors - 1.0;
-    let per_level = order.min(shared + (per_row - shared) * m / most);
-    // Costs are in processor cycles.
-    let by_elimination = m * (400.0 + 3.0 * per_row.powi(2))
-        + most * per_level * (2.0 * per_level).min(order)
-        + order.powi(2) * (20.0 + order / 6.0);
-    let by_effects = m * width * (12.0 + 5.0 * factors + width / 18.0);
-    (!design.blocks.is_empty() && by_elimination < by_effects).then_some(Absorption::Elimination)
-}
-
-/// Whether absorbed factors with these numbers of `levels`, in descending order, are preconditioned
-/// by peeling before their pairs are factored. The pairs see all that weights do to two factors, and
-/// a third adds little if its levels have many rows.
-pub fn peels_effects(levels: &[usize], weights: &[f64]) -> bool {
-    let heaviest = weights.iter().copied().fold(0.0, f64::max);
-    levels.get(2).is_some_and(|&third| 64 * third >= weights.len())
-        && weights.iter().any(|&weight| 16.0 * weight < heaviest)
-}
-
-/// Whether the sums of a design's scores over clusters cost less from its non-zero entries.
-pub fn has_sparse_scores(design: &Compact<'_>) -> bool {
-    let (_, n) = design.design.shape();
-    n as f64 >= 16.0 + 6.0 * design.entries_per_row()
-}
-
-/// A way to find the triangle of the [sums of sparse scores](crate::factor::sparse::GroupSums).
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ClusterSums {
-    /// A Gram matrix in double-double, for small clusters within absorbed levels.
-    ProductsByLevel,
-    /// A Gram matrix in double-double, for sums that are sparse themselves.
-    ProductsByCluster,
-    /// The ordinary reduction of dense rows.
-    DenseSums,
-}
-
-/// The way for sums of this shape, whose Gram matrix takes this many `products` of non-zero entries.
-/// `enclosing_levels` counts the absorbed levels, if each cluster lies within one.
-pub fn cluster_sums(
-    (clusters, columns): (usize, usize),
-    products: f64,
-    enclosing_levels: Option<usize>,
-) -> ClusterSums {
-    let n = columns as f64;
-    // Costs are in processor cycles.
-    let by_reduction = clusters as f64 * n * (4.0 + n / 16.0);
-    if enclosing_levels.is_some_and(|levels| clusters > 2 * levels) {
-        ClusterSums::ProductsByLevel
-    } else if 4.0 * products + n.powi(3) / 6.0 < by_reduction {
-        ClusterSums::ProductsByCluster
-    } else {
-        ClusterSums::DenseSums
-    }
-}
-
-/// A way to solve non-negative least squares, when nothing but the solution is wanted.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum NonNegativeRoute {
-    /// An active set on the rows themselves: [`super::constrained::lawson_hanson`].
-    LawsonHanson,
-    /// The general solver for bounds, which first judges the rank of the triangle.
-    AsBounds,
-}
-
-/// The routes for a matrix of this shape. Every step of an active set on the rows reads them all.
-pub fn nonnegative_routes(rows: usize, columns: usize) -> impl Iterator<Item = NonNegativeRoute> {
-    let entries = rows.saturating_mul(columns);
-    let most_entries = if rows <= 4 * columns { 1 << 19 } else { 1 << 12 };
-    let is_cheap = (1..=most_entries).contains(&entries);
-    [NonNegativeRoute::LawsonHanson, NonNegativeRoute::AsBounds]
-        .into_iter()
-        .skip(usize::from(!is_cheap))
-}
-
-/// The most unknowns whose faces are [tabulated](super::constrained).
-pub const TABULATED_UNKNOWNS: usize = 16;
-
-/// Whether constrained targets are so many that they will meet the same faces of the box, and the
-/// condition number so low that an explicit inverse for each face will do.
-pub fn tabulates_faces(unknowns: usize, targets: usize, cond: f64) -> bool {
-    unknowns <= TABULATED_UNKNOWNS && targets >= 16.max((1 << unknowns) / 16) && cond < 1e6
-}
-
-/// Whether the search for the active bounds should start from a guess by block pivoting.
-pub fn guesses_face(unknowns: usize) -> bool {
-    unknowns >= 32
 }
 
 /// How to invert a triangle for which substitution will not do; see [`super::inverse`].
