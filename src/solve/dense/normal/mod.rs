@@ -10,6 +10,7 @@
 //! bound. The triangle then solves those.
 
 pub(in crate::solve) mod arrays;
+mod coordinates;
 mod factor;
 mod gradient;
 mod operator;

@@ -1,14 +1,14 @@
 //! Many targets of one design, by the solution operator `P = (AᵀA + l2)⁻¹ Aᵀ`.
 //!
 //! The [operator](super::operator_matrix) is formed once in double precision. Each block of targets then
-//! costs one product. Its residual sums of squares are differences of norms, and the residuals are formed
-//! only where those would cancel.
+//! costs one product. Where residual sums of squares are wanted, that product gives the targets'
+//! [coordinates](super::coordinates), from which both the solutions and those sums follow.
 
-use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::coordinates::{CoordinateBlock, ResidualSums, weighted_row_squares};
 use super::factor::{NormalFactor, Scaling};
-use super::operator_matrix::{CoordinateForm, OperatorMatrix};
+use super::operator_matrix::OperatorMatrix;
 use super::problem::{
     Goal, NormalProblem, NormalSolutions, SECOND_SAMPLE_ROWS, TARGET_SAMPLE_ROWS, TargetFit,
 };
@@ -16,11 +16,9 @@ use crate::design::shifted::Shifted;
 use crate::error::Result;
 use crate::factor::cross_products::CrossProducts;
 use crate::factor::dense::product_work;
-use crate::kernel::{
-    Packed, Precision, RUN_ROWS, Tile, add_strip_product, subtract_product, vectorized,
-};
+use crate::kernel::{Packed, Precision, RUN_ROWS, Tile, add_strip_product, vectorized};
 use crate::matrix::{
-    Columns, ColumnsMut, View, ViewMut, column_blocks, row_blocks, split_columns, zeros,
+    Columns, ColumnsMut, ViewMut, column_blocks, row_blocks, split_columns, zeros,
 };
 use crate::parallel::once;
 use crate::scalar::EPS;
@@ -36,9 +34,6 @@ const PANEL_TARGETS: usize = 96;
 const STRIPS_AHEAD: usize = 4;
 /// A second Cholesky factorisation squares the relative error of the operator, which may be up to this.
 const LARGEST_OPERATOR_ERROR: f64 = 1e-8;
-/// The sums of a run are off by up to this many roundings of the most that the run can give. That is
-/// reached only if all its terms have one sign, as they do for smooth columns and smooth targets.
-const PRODUCT_ROUNDINGS: f64 = 2.5;
 
 /// Solves for targets that lie in an array, unless the design is too ill conditioned.
 pub fn by_operator(
@@ -165,32 +160,22 @@ impl<'a> SolutionOperator<'a> {
         let mut products = Tile::new(k, p + 1)?;
         let squares = self.multiply(packed, &b, products.view_mut())?;
         let (mut y, sums) = split_columns(products.view_mut(), p);
-        let mut rss = vec![f64::NAN; k];
-        let mut formed_residuals = 0;
-        let mut least_rss_share = 0.0;
-        // The most that the rounding errors of the products move a solution, for a target of unit length.
-        let mut of_products = PRODUCT_ROUNDINGS * R::EPSILON * self.matrix.largest_response;
-        if let Some(coordinate_form) = &self.matrix.coordinate_form {
-            let of_coordinates = PRODUCT_ROUNDINGS * R::EPSILON * coordinate_form.largest_response;
-            of_products = of_coordinates * factor.inverse_norm;
-            let explained = weighted_row_squares(y.all(), |_| 1.0);
-            solve_for_coordinates(y.all_mut(), coordinate_form)?;
-            let cancelled =
-                self.subtract_norms(y.all(), [&squares, &explained], of_coordinates, &mut rss);
-            for targets in cancelled {
-                formed_residuals += targets.len();
-                self.form_residuals(&b, y.all(), targets, coordinate_form, &mut rss)?;
-            }
-            // The residuals also hold the errors of the coordinates, which matter in single precision. They
-            // change the sum of squares in the second order, or under a ridge in the first.
-            if R::EPSILON > EPS {
-                least_rss_share = if scaling.problem.l2.is_empty() {
-                    16.0 * of_coordinates.powi(2) / Goal::SINGLE_TOLERANCE
-                } else {
-                    (4.0 * of_coordinates / Goal::SINGLE_TOLERANCE).powi(2)
-                };
-            }
-        }
+        let ResidualSums { rss, formed } =
+            match self.matrix.coordinate_form.as_ref().zip(goal.rss_tolerance) {
+                Some((form, tolerance)) => {
+                    let l2 = if scaling.problem.l2.is_empty() { &[] } else { &scaling.l2[..] };
+                    CoordinateBlock {
+                        matrix: &self.matrix,
+                        form,
+                        b: &b,
+                        squares: &squares,
+                        l2,
+                        tolerance,
+                    }
+                    .solve::<R>(y.all_mut())?
+                }
+                None => ResidualSums { rss: vec![f64::NAN; k], formed: 0 },
+            };
         let mut lengths = weighted_row_squares(y.all(), |j| factor.lengths[j].powi(2));
         let shifted_lengths = lengths.clone();
         if let Some((j, constant)) = self.constant
@@ -202,9 +187,7 @@ impl<'a> SolutionOperator<'a> {
                 *y = whole;
             }
         }
-        // Each column of the operator has rounding errors of its own, as those of any QR factorisation have.
-        let of_operator = 4.0 * EPS * factor.gradient_gain.max(factor.inverse_norm);
-        let unit_error = of_products + of_operator * self.matrix.largest_response;
+        let unit_error = self.matrix.unit_error::<R>(factor);
         let per_weight = factor.total_weight().sqrt().recip();
         let suits = |target: usize| {
             let typical = squares[target].sqrt() * per_weight;
@@ -240,7 +223,7 @@ impl<'a> SolutionOperator<'a> {
                         if error == 0.0 { EPS } else { error / lengths[target].sqrt() + EPS };
                     let has_underflowed =
                         (size == 0.0) & (shifted_lengths[target] + sums[target].abs() > 0.0);
-                    let has_rough_rss = rss[target] < least_rss_share * squares[target];
+                    let has_rough_rss = rss[target] == f64::INFINITY;
                     let is_solved = goal
                         .suits_target(small_steps[target] * scale, size * per_weight)
                         & !has_underflowed
@@ -260,7 +243,7 @@ impl<'a> SolutionOperator<'a> {
             },
         );
         scaling.write_solutions(y, &b, x, fits);
-        Ok(formed_residuals)
+        Ok(formed)
     }
 
     /// Adds the product of each of the targets `b` with the `packed` operator to its row of `products`, and
@@ -312,109 +295,4 @@ impl<'a> SolutionOperator<'a> {
         }
         Ok(squares)
     }
-
-    /// Finds the `rss` of the solutions in the rows of `y`, from the targets' squared norms and those of their
-    /// coordinates, whose relative error is `of_coordinates`. Returns the runs of targets for which that is
-    /// not accurate enough.
-    fn subtract_norms(
-        &self,
-        y: View<'_, f64>,
-        [squares, explained]: [&[f64]; 2],
-        of_coordinates: f64,
-        rss: &mut [f64],
-    ) -> Vec<Range<usize>> {
-        // The squared norm of a target is that of its coordinates, with the residual's and the ridge's.
-        for (rss, (square, explained)) in rss.iter_mut().zip(squares.iter().zip(explained)) {
-            *rss = square - explained;
-        }
-        if !self.scaling.problem.l2.is_empty() {
-            let ridges = weighted_row_squares(y, |j| self.scaling.l2[j]);
-            rss.iter_mut().zip(ridges).for_each(|(rss, ridge)| *rss -= ridge);
-        }
-        let tolerance = self.goal.rss_tolerance.unwrap_or(1.0);
-        let has_cancelled = |target: usize| {
-            let of_sums = (8.0 * EPS + self.matrix.error) * squares[target];
-            let of_products = 2.0 * of_coordinates * (squares[target] * explained[target]).sqrt();
-            of_sums + of_products > tolerance * rss[target]
-        };
-        let mut runs: Vec<Range<usize>> = Vec::new();
-        for first in (0..rss.len()).step_by(f64::STRIP_COLUMNS) {
-            let strip = first..rss.len().min(first + f64::STRIP_COLUMNS);
-            if !strip.clone().fold(false, |any, target| any | has_cancelled(target)) {
-                continue;
-            }
-            match runs.last_mut() {
-                Some(run) if run.end == first && run.len() < PANEL_TARGETS => run.end = strip.end,
-                _ => runs.push(strip),
-            }
-        }
-        runs
-    }
-
-    /// Finds the `rss` of some `targets` of `b` from their residuals. The solutions are the rows of `y`.
-    fn form_residuals(
-        &self,
-        b: &Shifted<'_>,
-        y: View<'_, f64>,
-        targets: Range<usize>,
-        coordinate_form: &CoordinateForm,
-        rss: &mut [f64],
-    ) -> Result<()> {
-        let y = y.rows_range(targets.clone());
-        let rss = &mut rss[targets.clone()];
-        rss.fill(0.0);
-        let mut tile = Tile::new(rss.len(), RUN_ROWS)?;
-        let mut scratch = None;
-        for (start, roots) in (0..).step_by(RUN_ROWS).zip(self.matrix.roots.chunks(RUN_ROWS)) {
-            let mut tile = tile.view_mut();
-            let mut residuals = tile.columns_mut(0, roots.len());
-            let (source, shifting) = b.block(start, roots, targets.clone(), &mut scratch)?;
-            shifting.copy(source, residuals.all_mut(), &mut [0.0; PANEL_TARGETS][..rss.len()]);
-            subtract_product(
-                residuals.all_mut(),
-                y,
-                coordinate_form.design.columns(start, roots.len()),
-            );
-            let more = weighted_row_squares(residuals.all(), |_| 1.0);
-            rss.iter_mut().zip(more).for_each(|(rss, more)| *rss += more);
-        }
-        interrupt::poll()
-    }
-}
-
-/// Replaces the coordinates of a target, in each row of `y`, by its solution.
-fn solve_for_coordinates(mut y: ViewMut<'_, f64>, coordinate_form: &CoordinateForm) -> Result<()> {
-    /// The unknowns that are found together. Each depends on its own coordinate and the later ones.
-    const UNKNOWNS_AT_ONCE: usize = 8;
-    let (k, p) = y.shape();
-    let mut tile = Tile::new(k, UNKNOWNS_AT_ONCE)?;
-    let mut tile = tile.view_mut();
-    for first in (0..p).step_by(UNKNOWNS_AT_ONCE) {
-        let count = UNKNOWNS_AT_ONCE.min(p - first);
-        let inverse = coordinate_form.negated_inverse.view();
-        let inverse = inverse.view((first, first), (p - first, count));
-        subtract_product(tile.columns_mut(0, count), y.columns_range(first..), inverse);
-        for j in 0..count {
-            y.col_mut(first + j).copy_from_slice(tile.col(j));
-            tile.col_mut(j).fill(0.0);
-        }
-    }
-    Ok(())
-}
-
-/// For each row of `matrix`, the sum of its squared entries, each times the `weight` of its column.
-fn weighted_row_squares(matrix: View<'_, f64>, weight: impl Fn(usize) -> f64) -> Vec<f64> {
-    let mut sums = vec![0.0; matrix.nrows()];
-    vectorized(
-        #[inline(always)]
-        || {
-            for j in 0..matrix.ncols() {
-                let weight = weight(j);
-                sums.iter_mut()
-                    .zip(matrix.col(j))
-                    .for_each(|(sum, entry)| *sum += weight * entry * entry);
-            }
-        },
-    );
-    sums
 }

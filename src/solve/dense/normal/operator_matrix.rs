@@ -15,13 +15,17 @@ use crate::factor::dense::{
     cholesky, inner, invert_upper, product, solve_normal, solve_upper, solve_upper_adjoint,
 };
 use crate::factor::estimate::norm_of;
-use crate::kernel::{RUN_ROWS, Tile, scale_rows};
+use crate::kernel::{Precision, RUN_ROWS, Tile, scale_rows};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, View, adjoint_of, column_blocks, copy_into, copy_of, identity,
     zeros,
 };
 use crate::parallel;
-use crate::scalar::norm;
+use crate::scalar::{EPS, norm};
+
+/// The sums of a run are off by up to this many roundings of the most that the run can give. That is
+/// reached only if all its terms have one sign, as they do for smooth columns and smooth targets.
+pub(super) const PRODUCT_ROUNDINGS: f64 = 2.5;
 
 /// The matrix that multiplies the targets, with what bounds the errors of its products.
 pub(super) struct OperatorMatrix {
@@ -97,6 +101,18 @@ impl OperatorMatrix {
             largest_response: largest_run_norm(q.all(), None, &vec![1.0; p])?,
         };
         Ok(Self { rows, roots, largest_response, error, coordinate_form: Some(coordinate_form) })
+    }
+
+    /// The most that rounding errors move the solution of a target of unit length, if the products are
+    /// taken in the precision `R`.
+    pub fn unit_error<R: Precision>(&self, factor: &NormalFactor) -> f64 {
+        let response = match &self.coordinate_form {
+            Some(form) => form.largest_response * factor.inverse_norm,
+            None => self.largest_response,
+        };
+        // Each column of the operator has rounding errors of its own, as those of any QR factorisation have.
+        let of_operator = 4.0 * EPS * factor.gradient_gain.max(factor.inverse_norm);
+        PRODUCT_ROUNDINGS * R::EPSILON * response + of_operator * self.largest_response
     }
 }
 
