@@ -182,7 +182,10 @@ CONFLICTS = {
     ),
     (Feature.CLUSTER_LEVERAGE, Feature.INSTRUMENTS): (
         "{cov_type} needs the leverages of least squares, which a fit with instruments does not "
-        "have; leave out cov_type"
+        "have. Leave out cov_type for plain clustered errors, which may be too small with few "
+        "clusters. Or use Anderson and Rubin's test that the endogenous x has the coefficient b: "
+        "fit I(y - b * x) on the controls and the instruments with {cov_type}, and test the "
+        "instruments"
     ),
     (Feature.CLUSTER_LEVERAGE, Feature.SMOOTH): (
         "{cov_type} needs the leverages of least squares, which a smooth's penalty changes; use a "

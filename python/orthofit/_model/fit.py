@@ -256,7 +256,10 @@ class Fit(Results, Instrumented):
         if kind == "observation" and self._method.is_known:
             raise ValueError('the sigma of a new observation is not known; pass kind="mean"')
         if kind == "observation":
-            advice = 'pass kind="mean", or fit two quantiles'
+            advice = (
+                'pass kind="mean" for the interval of the fitted curve, or bound new observations '
+                "with predict on a fit of two quantiles, such as quantile=[0.05, 0.95]"
+            )
             require_least_squares(self._method, "the interval of a new observation", advice)
         level = read_confidence_level(level)
         table = self._design.read_inputs(x)

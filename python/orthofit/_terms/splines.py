@@ -150,6 +150,9 @@ class Smooth(Term):
     goes on straight beyond them. The second differences of its B-splines' coefficients are
     penalised, with a weight that restricted maximum likelihood (REML) chooses. Its columns sum
     to zero over the observations.
+
+    The number of knots limits the detail that the curve can follow. If ``summary()`` shows nearly
+    all of the smooth's degrees of freedom in use, fit again with more.
     """
 
     knots: int = 20

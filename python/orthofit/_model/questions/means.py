@@ -142,7 +142,10 @@ class _Grid:
     @lazy
     def rows(self) -> GivenRows:
         if self.data is None:
-            raise TypeError("means needs data, since the model has inputs that are not just levels")
+            raise TypeError(
+                "means needs data to find the values of the inputs that are not factors, since a "
+                "fit keeps no rows; pass the table again, as in means(factor, table)"
+            )
         return GivenRows(self.design, self.groups, self.data)
 
     @lazy
