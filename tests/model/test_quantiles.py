@@ -132,6 +132,13 @@ class TestNoDensity:
         assert_allclose(model.coef[:, 1], quantile_fit(one(x), y, 0.9999), rtol=1e-8)
         assert np.isfinite(model.stderr[:, 0]).all() and np.isnan(model.stderr[:, 1]).all()
 
+    @pytest.mark.parametrize("quantile", [0.1, 0.9])
+    def test_errors_need_a_row_beyond_the_quantile_for_each_coefficient(self, quantile):
+        x, y = fanning(seeded(5), 20, 1)
+        assert np.isfinite(of.fit(x, y, quantile=quantile).stderr).all()
+        with pytest.warns(RuntimeWarning, match="too extreme for so few rows"):
+            assert np.isnan(of.fit(x[1:], y[1:], quantile=quantile).stderr).all()
+
     def test_a_level_of_one_row_spoils_only_its_own_coefficient(self):
         x, y = fanning(seeded(4), 200, 1)
         with pytest.warns(RuntimeWarning, match="standard error of 'x1' is NaN"):

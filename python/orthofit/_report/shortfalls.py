@@ -112,9 +112,8 @@ def warn_of_no_density(design: Design, core: _orthofit.Fitted) -> None:
     if lacking := np.flatnonzero(is_lacking.any(axis=1)).tolist():
         warn(
             f"the standard error of {listing(design.names, lacking)} is NaN"
-            f"{_for_targets(design, is_lacking.any(axis=0))}: the fits just below and above the "
-            "quantile meet, so they give no density. The quantile is too extreme for so few rows, "
-            "or many values of y are tied there",
+            f"{_for_targets(design, is_lacking.any(axis=0))}: the rows give no density at the "
+            "quantile. It is too extreme for so few rows, or many values of y are tied there",
             RuntimeWarning,
         )
 

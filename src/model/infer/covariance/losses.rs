@@ -51,7 +51,8 @@ pub fn of_m_estimate(moments: ResidualMoments, rows: usize, rank: usize) -> Resu
 
 /// Hendricks and Koenker's sandwich for a quantile, which quantreg calls "nid". The density of each
 /// row's target at its quantile is the bandwidth over the distance between the two neighbouring
-/// fits. It is 0 where they cross, or differ only by rounding.
+/// fits. It is 0 where they cross, or differ only by rounding. No density is known if fewer rows are
+/// expected beyond the quantile than there are coefficients, since the fit is then the edge of the data.
 pub fn of_quantile(
     neighbours: &Neighbours,
     design: Design<'_>,
@@ -90,7 +91,12 @@ pub fn of_quantile(
     let rows = square_factor(weighted_rows_in_basis(&design, &densities, basis.all())?)?;
     let decomposition = svd(rows.all(), SingularVectors::Both)?;
     let least = LEAST_SINGULAR_SHARE.max(64.0 * EPS * condition) * decomposition.values[0];
-    let kept = decomposition.values.iter().take_while(|&&value| value > least).count();
+    let rows_beyond = data.rows() as f64 * (quantile.min(1.0 - quantile) + EPS);
+    let kept = if rows_beyond < rank as f64 {
+        0
+    } else {
+        decomposition.values.iter().take_while(|&&value| value > least).count()
+    };
     let mut half_inverse = copy_of(decomposition.v.columns(0, kept))?;
     scale_columns(half_inverse.all_mut(), |j| decomposition.values[j].recip());
     let inverse = product(half_inverse.all(), adjoint_of(half_inverse.all())?.all())?;
