@@ -14,6 +14,7 @@
 
 use crate::error::Result;
 use crate::interrupt;
+use crate::kernel::vectorized;
 use crate::scalar::{EPS, NOISE_FLOOR, Scalar};
 
 /// An entry below this fraction of the terms that made it is the rounding error of a reduction.
@@ -23,14 +24,21 @@ pub const CANCELLATION_TOLERANCE: f64 = 16.0 * EPS;
 const PIVOT_SLACK_ORDERS: i32 = 1;
 /// Terms dominate other terms if they are more than this many binary orders larger.
 const DOMINANT_NOISE_ORDERS: i32 = 8;
-/// The binary order that is assigned to zero, which is below that of any other number.
-const ORDER_OF_ZERO: i32 = i32::MIN;
+/// The binary order that is assigned to zero, which is below that of any other number. At the least
+/// integer itself, the compiler would not vectorise the search for a largest order.
+const ORDER_OF_ZERO: i32 = i32::MIN / 2;
 
 /// Returns the binary exponent of a positive `size`, as `frexp` does for normal numbers. It reads
 /// the bits directly, which avoids the cost of a call.
 #[inline]
 pub fn binary_order(size: f64) -> i32 {
     (size.to_bits() >> 52) as i32 - 1022
+}
+
+/// Returns the binary order of `value` in units of `2^unit`.
+#[inline(always)]
+fn order_in_unit(value: f64, unit: i32) -> i32 {
+    if value > 0.0 { binary_order(value) - unit } else { ORDER_OF_ZERO }
 }
 
 /// A row of `[A | B]` that tracks the size of its rounding errors. The three binary orders cover
@@ -63,6 +71,7 @@ impl<T: Scalar> TrackedRow<T> {
     }
 
     /// Applies to this row and `other` the Givens rotation that zeroes entry `j` of `other`.
+    #[inline(always)]
     fn eliminate(&mut self, other: &mut Self, j: usize) {
         let length = self.entries[j].modulus().hypot(other.entries[j].modulus());
         let (cos, sin) = (self.entries[j].unscale(length), other.entries[j].unscale(length));
@@ -78,7 +87,8 @@ impl<T: Scalar> TrackedRow<T> {
             self.terms.iter_mut().zip(&mut other.terms).zip(&self.entries)
         {
             // An exact zero has no terms that would cover the error in the angle of the rotation.
-            let lower_terms = if *lower > 0.0 { c * *lower } else { angle_terms * entry.norm1() };
+            let of_angle = angle_terms * entry.norm1();
+            let lower_terms = if *lower > 0.0 { c * *lower } else { of_angle };
             (*upper, *lower) = (larger(c * *upper, s * *lower), larger(lower_terms, s * *upper));
         }
     }
@@ -139,7 +149,7 @@ impl GivensElimination<'_> {
     /// Returns the binary order of `value` in the unit of column `j`.
     #[inline]
     fn size(&self, j: usize, value: f64) -> i32 {
-        if value > 0.0 { binary_order(value) - self.units[j] } else { ORDER_OF_ZERO }
+        order_in_unit(value, self.units[j])
     }
 
     /// Zeroes column `j` in the `remaining` rows by rotating it into one pivot row, which is
@@ -167,7 +177,10 @@ impl GivensElimination<'_> {
         remaining.sort_by(|a, b| b.entries[j].norm1().total_cmp(&a.entries[j].norm1()));
         let mut pivot = remaining.remove(0);
         for row in remaining.iter_mut().take_while(|row| is_nonzero(row)) {
-            pivot.eliminate(row, j);
+            vectorized(
+                #[inline(always)]
+                || pivot.eliminate(row, j),
+            );
             self.measure(row);
         }
         // Data were rotated into the pivot, so its terms are capped to keep it from counting as
@@ -181,18 +194,21 @@ impl GivensElimination<'_> {
     /// Updates the three binary orders of `row`. If it has nothing but noise in `A`, that noise is
     /// zeroed, which makes it a residual row.
     fn measure<T: Scalar>(&mut self, row: &mut TrackedRow<T>) {
-        let [mut data_order, mut data_terms_order, mut all_terms_order] = [ORDER_OF_ZERO; 3];
-        for (j, (entry, &terms)) in
-            row.entries[..self.units.len()].iter().zip(&row.terms).enumerate()
-        {
-            let terms_order = self.size(j, terms);
-            let is_data = entry.norm1() > NOISE_FLOOR * terms;
-            data_order =
-                data_order.max(if is_data { self.size(j, entry.norm1()) } else { ORDER_OF_ZERO });
-            data_terms_order =
-                data_terms_order.max(if is_data { terms_order } else { ORDER_OF_ZERO });
-            all_terms_order = all_terms_order.max(terms_order);
-        }
+        let [data_order, data_terms_order, all_terms_order] = vectorized(
+            #[inline(always)]
+            || {
+                let [mut data, mut data_terms, mut all_terms] = [ORDER_OF_ZERO; 3];
+                for ((entry, &terms), &unit) in row.entries.iter().zip(&row.terms).zip(self.units) {
+                    let entry_order = order_in_unit(entry.norm1(), unit);
+                    let terms_order = order_in_unit(terms, unit);
+                    let is_data = entry.norm1() > NOISE_FLOOR * terms;
+                    data = data.max(if is_data { entry_order } else { ORDER_OF_ZERO });
+                    data_terms = data_terms.max(if is_data { terms_order } else { ORDER_OF_ZERO });
+                    all_terms = all_terms.max(terms_order);
+                }
+                [data, data_terms, all_terms]
+            },
+        );
         row.data_order = data_order;
         row.data_terms_order = data_terms_order;
         row.all_terms_order = all_terms_order;
