@@ -196,6 +196,14 @@ def test_everyday_patterns_give_a_known_shortest_solution(name, seed):
     assert norm(of.solve(a, b).x - expected) <= 1e-9 * norm(expected)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_error_covers_what_long_columns_leave_in_a_large_null_space(seed):
+    a = dummies(rng := seeded("many factors", seed), 6000, 1000, 400, 12, 9, 7, 5, 3)
+    x = a.T @ rng.integers(-3, 4, 6000)
+    found, lengths = of.solve(a, a @ x), sp.linalg.norm(a, axis=0)
+    assert norm(lengths * (found.x - x)) <= min(found.error, 1e-11) * norm(lengths * x)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_one_hot_columns_beside_an_intercept(seed):
     from orthofit.sklearn import LinearRegression
@@ -249,6 +257,28 @@ def test_a_well_conditioned_network_is_never_factored():
     for matrix in (a, sp.csr_array(a.T)):
         b = rng.normal(size=matrix.shape[0])
         assert _orthofit.trace(lambda: of.solve(matrix, b)) == ["ConjugateGradients"]  # noqa: B023
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize("weighting", ["even", "uneven", "gaps"])
+@pytest.mark.parametrize("is_open", [False, True])
+def test_an_unbalanced_flow_agrees_with_its_dense_form(form, weighting, is_open):
+    rng = seeded("flow", weighting, is_open)
+    edges = sp.diags(rng.uniform(0.5, 2, 750)) @ incidence(rng, 600, 750)
+    outlets = sp.eye(600, 40 if is_open else 0)
+    a, b = sp.hstack([edges.T, outlets], form), rng.normal(3, 1, (600, 2))
+    weights = {"uneven": rng.lognormal(0, 2, 600), "gaps": rng.integers(0, 30, 600)}.get(weighting)
+    found, dense = of.solve(a, b, weights=weights), of.solve(a.toarray(), b, weights=weights)
+    assert_agree(found, dense, a)
+    assert found.rank == dense.rank < 600
+
+
+def test_a_huge_net_demand_does_not_change_a_flow():
+    a = sp.csr_array(incidence(rng := seeded("demand"), 3000, 9000).T)
+    x = a.T @ rng.integers(-3, 4, 3000)
+    found = of.solve(a, a @ x + 2.0**45)
+    assert norm(found.x - x) <= 1e-13 * norm(x)
+    assert found.rss == pytest.approx(3000 * 2.0**90, rel=1e-13)
 
 
 def test_a_long_chain_is_summed_exactly():

@@ -16,8 +16,11 @@ const MOST_NORMAL_PRODUCTS: f64 = 4e8;
 const LONGEST_FACTOR: f64 = 2e11;
 /// The most entries of a sparse factor, which take 2 GB.
 const MOST_FACTOR_ENTRIES: usize = 1 << 28;
-/// The most entries of a matrix that is copied to speed up its products. The copies take 200 MB.
-const MOST_SLICED_ENTRIES: usize = 1 << 23;
+/// The most entries of a matrix that is copied to speed up its products. The copy takes 100 MB.
+const MOST_COPIED_ENTRIES: usize = 1 << 23;
+/// The most iterations in a round with a factor, which needs one or two, and one more for each
+/// direction that its rounding has spoilt.
+const MOST_FACTOR_ITERATIONS: usize = 400;
 /// The operations of dense arithmetic that take a nanosecond.
 const DENSE_SPEED: f64 = 40.0;
 
@@ -106,10 +109,10 @@ pub fn route_for_gcv(shape: &SparseShape) -> Option<SparseRoute> {
 pub struct SparseCosts {
     /// One iteration of conjugate gradients, for all the targets.
     pub iteration: f64,
-    /// Making the copies of the matrix that speed up its products.
-    slicing: f64,
     /// Forming the normal matrix and ordering it, which tells the cost of its factor.
     pub analysis: f64,
+    /// The number of times that the normal matrix is likely to be factored.
+    factorisations: f64,
     pub triangle: f64,
     /// The number of runs of the solver, each of which takes two targets or a target and the probe.
     runs: f64,
@@ -122,9 +125,6 @@ impl SparseCosts {
         let SparseShape { rows, columns, targets, entries, products, .. } = *shape;
         let runs = (targets / 2 + 1) as f64;
         let iteration = runs * (0.4 * entries as f64 + 0.5 * rows as f64 + 2.5 * columns as f64);
-        // Long rows are multiplied as quickly where they lie, and so are those that no cache holds.
-        let gains_by_slicing = entries < 32 * rows.max(columns) && entries <= MOST_SLICED_ENTRIES;
-        let slicing = if gains_by_slicing { 16.0 * (entries + rows) as f64 } else { f64::INFINITY };
         // A mesh whose points are numbered along its lines has a narrow band, and is quick to order.
         // A random network may take fifty times as long, and then has too large a factor.
         let is_like_mesh = (shape.width as f64).powi(2) <= 16.0 * columns as f64;
@@ -137,10 +137,12 @@ impl SparseCosts {
         };
         // On a mesh the pace only falls, so a prediction can be trusted early.
         let patience = if is_like_mesh { 1.0 / 16.0 } else { 1.0 / 4.0 };
+        // A wide matrix has a large null space, for which the factor is made again with shifts.
+        let factorisations = if rows < columns { 3.0 } else { 1.0 };
         Self {
+            factorisations,
             patience,
             iteration,
-            slicing,
             analysis,
             triangle: shape.triangle_operations() / DENSE_SPEED,
             runs,
@@ -157,7 +159,8 @@ impl SparseCosts {
     /// Returns the cost of computing a factor with these `operations` and `entries`, and of the few
     /// rounds of refinement that use it.
     pub fn of_factor(&self, operations: f64, entries: usize) -> f64 {
-        operations / DENSE_SPEED + (8.0 + 5.0 * self.runs) * entries as f64 + 40.0 * self.iteration
+        let of_one = operations / DENSE_SPEED + (8.0 + 5.0 * self.runs) * entries as f64;
+        self.factorisations * of_one + 40.0 * self.iteration
     }
 
     /// Whether an iteration should stop for a step of this `cost`, when it has `spent` so much and is
@@ -167,10 +170,38 @@ impl SparseCosts {
         spent >= self.patience * cost && predicted > cost
     }
 
-    /// Whether an iteration that has `spent` so much, and is `predicted` to cost so much more, should
-    /// copy the matrix to speed up its products.
-    pub fn repays_slicing(&self, spent: f64, predicted: f64) -> bool {
-        spent >= self.slicing / 4.0 && predicted > self.slicing
+    /// Whether an iteration should pause for the analysis of a factor. The factor itself will cost at
+    /// least as much again.
+    pub fn repays_analysis(&self, spent: f64, predicted: f64) -> bool {
+        self.yields_to(self.analysis, spent, predicted / 2.0)
+    }
+
+    /// Whether a round should go on after these `steps` with a factor of so many `entries`, if `left`
+    /// more are predicted. A factor that needs many steps will have many rounds, and may fail in the end.
+    /// So a round may cost only a small share of the triangle.
+    pub fn allows_with_factor(&self, entries: usize, steps: usize, left: f64) -> bool {
+        const FEW_FACTOR_STEPS: usize = 8;
+        let most = MOST_FACTOR_ITERATIONS;
+        let spent = steps as f64 * (entries as f64 * self.runs + self.iteration);
+        let is_affordable = steps < FEW_FACTOR_STEPS || spent < self.triangle / 16.0;
+        is_affordable && (steps < most / 8 || (steps < most && left < 4.0 * most as f64))
+    }
+}
+
+/// Whether a matrix with so many `entries` is copied to a layout that is quicker to multiply by.
+pub fn copies_rows(entries: usize) -> bool {
+    entries <= MOST_COPIED_ENTRIES
+}
+
+/// Returns the number of parts in which threads share a product with a matrix of so many `entries`.
+/// Each part has a vector of `sums` to clear and to send to another core, which its entries must
+/// outweigh.
+pub fn parts_of_product(entries: usize, sums: usize) -> usize {
+    match entries / (8 * sums + 4096) {
+        _ if entries < 16 * sums + 60_000 => 1,
+        0..8 => 2,
+        8..16 => 4,
+        _ => 8,
     }
 }
 
@@ -183,6 +214,6 @@ pub fn can_factor(operations: f64, entries: usize) -> bool {
 /// iterations and some seconds to be sure that the pace will not pick up.
 pub fn is_hopeless(costs: &SparseCosts, iterations: usize, left: f64) -> bool {
     let of_each_run = iterations as f64 / costs.runs;
-    let has_had_time = of_each_run >= 1000.0 && of_each_run * costs.iteration / costs.runs >= 5e9;
-    (has_had_time && left > 8.0 * of_each_run) || of_each_run > 200_000.0
+    let has_had_time = of_each_run >= 1000.0 && of_each_run * costs.iteration / costs.runs >= 2.5e9;
+    (has_had_time && left > 12.0 * of_each_run) || of_each_run > 200_000.0
 }

@@ -2,7 +2,7 @@
 //!
 //! Conjugate gradients always start. They [yield](SparseCosts::yields_to) to a factorisation when their
 //! pace predicts that they would cost more. Even the ordering that tells a factor's cost can be
-//! slow, so it waits for the same test, as does the [copy](super::sliced) that speeds up products.
+//! slow, so it waits for the same test.
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -14,7 +14,11 @@ use crate::solve::plan::sparse::{self as plan, SparseCosts};
 /// What is known of the Cholesky factor.
 enum Analysis {
     NotMade,
-    Made(Box<Cholesky>),
+    /// The analysed factor, and the cost of solving with it.
+    Made {
+        factor: Box<Cholesky>,
+        cost: f64,
+    },
     /// The factor is too large, or has been used.
     Unavailable,
 }
@@ -55,19 +59,22 @@ impl Budget {
         }
         let spent = account.iterations as f64 * self.costs.iteration;
         let predicted = left * self.costs.iteration;
-        let yields_to = |cost: f64| self.costs.yields_to(cost, spent, predicted);
-        if may_yield && yields_to(self.costs.analysis) {
-            account.analyse(normal)?;
+        if may_yield && self.costs.repays_analysis(spent, predicted) {
+            account.analyse(normal, &self.costs)?;
         }
-        let of_factor = match &account.analysis {
-            Analysis::Made(factor) => self.costs.of_factor(factor.operations(), factor.entries()),
+        let of_factor = match account.analysis {
+            Analysis::Made { cost, .. } => cost,
             _ => f64::INFINITY,
         };
-        account.has_yielded = may_yield && yields_to(of_factor.min(self.costs.triangle));
-        if !account.has_yielded && self.costs.repays_slicing(spent, predicted) {
-            normal.slice()?;
-        }
+        let cheaper = of_factor.min(self.costs.triangle);
+        account.has_yielded = may_yield && self.costs.yields_to(cheaper, spent, predicted);
         Ok(!account.has_yielded)
+    }
+
+    /// Whether a round that `factor` preconditions should go on after these `steps`, if `left` more are
+    /// predicted.
+    pub fn allows_with_factor(&self, factor: &Cholesky, steps: usize, left: f64) -> bool {
+        self.costs.allows_with_factor(factor.entries(), steps, left)
     }
 
     /// Whether the iteration was stopped in favour of a factorisation.
@@ -75,12 +82,13 @@ impl Budget {
         self.account().has_yielded
     }
 
-    /// Returns the analysed factor of `normal`, unless it is too large or has been taken before.
+    /// Returns the analysed factor of `normal`, unless it is too large, costs more than the triangle, or has
+    /// been taken before.
     pub fn take_factor(&self, normal: &NormalEquations<'_>) -> Result<Option<Cholesky>> {
         let mut account = self.account();
-        account.analyse(normal)?;
+        account.analyse(normal, &self.costs)?;
         Ok(match std::mem::replace(&mut account.analysis, Analysis::Unavailable) {
-            Analysis::Made(factor) => Some(*factor),
+            Analysis::Made { factor, cost } if cost <= self.costs.triangle => Some(*factor),
             _ => None,
         })
     }
@@ -88,11 +96,12 @@ impl Budget {
 
 impl Account {
     /// Orders the unknowns, unless that has been done.
-    fn analyse(&mut self, normal: &NormalEquations<'_>) -> Result<()> {
+    fn analyse(&mut self, normal: &NormalEquations<'_>, costs: &SparseCosts) -> Result<()> {
         if matches!(self.analysis, Analysis::NotMade) {
             self.analysis = match Cholesky::analyse(NormalMatrix::of(normal)?) {
                 Some(factor) if plan::can_factor(factor.operations(), factor.entries()) => {
-                    Analysis::Made(Box::new(factor))
+                    let cost = costs.of_factor(factor.operations(), factor.entries());
+                    Analysis::Made { factor: Box::new(factor), cost }
                 }
                 _ => Analysis::Unavailable,
             };

@@ -40,9 +40,10 @@ impl NormalMatrix {
     pub fn of(normal: &NormalEquations<'_>) -> Result<Self> {
         let n = normal.blocks[0].matrix.columns();
         let scales = &normal.scales;
-        let products: f64 =
-            normal.blocks.iter().map(|block| block.matrix.row_pattern().products).sum();
-
+        let mut products = 0.0;
+        for block in &normal.blocks {
+            products += block.matrix.row_pattern()?.products;
+        }
         require_room::<f64>((products as usize).min(n.saturating_mul(n)) + 4 * n, 2)?;
         let forms = normal
             .blocks

@@ -8,7 +8,9 @@ use crate::design::Rows;
 use crate::design::precision::are_exact;
 use crate::error::{Error, Result};
 use crate::kernel::Ahead;
-use crate::matrix::{ViewMut, require_room, reserved, zeroed};
+use crate::matrix::{ViewMut, filled, require_room, reserved, zeroed};
+use crate::parallel;
+use crate::scalar::largest_part;
 
 /// SciPy's indices of a compressed matrix, in 32 or in 64 bits.
 #[derive(Clone)]
@@ -89,6 +91,18 @@ pub struct RowPattern {
     pub products: f64,
     /// The most columns that a row reaches over, from its first entry to its last.
     pub width: usize,
+}
+
+impl RowPattern {
+    const NO_ROWS: Self = Self { products: 0.0, width: 1 };
+
+    #[inline(always)]
+    fn with(self, row: RowExtent) -> Self {
+        Self {
+            products: self.products + (row.entries as f64).powi(2),
+            width: self.width.max(row.last.saturating_sub(row.first) as usize + 1),
+        }
+    }
 }
 
 /// The number of entries in a row, and the first and the last of their columns.
@@ -236,6 +250,18 @@ impl<'a> SparseMatrix<'a> {
         }
     }
 
+    /// Returns the number of entries of a line.
+    #[inline(always)]
+    pub fn line_length(&self, line: usize) -> usize {
+        self.offsets[line + 1] - self.offsets[line]
+    }
+
+    /// Returns the index of the first entry that is stored in a line, if it has any.
+    #[inline(always)]
+    pub fn first_in_line(&self, line: usize) -> Option<usize> {
+        if self.line_length(line) == 0 { None } else { Some(self.indices.at(self.offsets[line])) }
+    }
+
     /// Calls `visit` with the index and the value of each entry of a line.
     #[inline(always)]
     pub fn for_each_in_line(&self, line: usize, visit: impl FnMut(usize, f64)) {
@@ -287,24 +313,25 @@ impl<'a> SparseMatrix<'a> {
     }
 
     /// Measures the rows.
-    pub fn row_pattern(&self) -> RowPattern {
-        let mut pattern = RowPattern { products: 0.0, width: 1 };
-        let mut include = |row: RowExtent| {
-            pattern.products += (row.entries as f64).powi(2);
-            pattern.width = pattern.width.max(row.last.saturating_sub(row.first) as usize + 1);
-        };
-        if self.by_rows {
-            for line in 0..self.rows() {
+    pub fn row_pattern(&self) -> Result<RowPattern> {
+        if !self.by_rows {
+            let mut rows = filled(self.rows(), 1, RowExtent::NO_ENTRIES)?;
+            self.for_each_entry(|i, j, _| rows[i].include(j));
+            return Ok(rows.into_iter().fold(RowPattern::NO_ROWS, RowPattern::with));
+        }
+        const PATTERN_PARTS: usize = 8;
+        let of_part = |index: usize| {
+            let mut pattern = RowPattern::NO_ROWS;
+            for line in self.part(index, PATTERN_PARTS) {
                 let mut row = RowExtent::NO_ENTRIES;
                 self.for_each_in_line(line, |j, _| row.include(j));
-                include(row);
+                pattern = pattern.with(row);
             }
-        } else {
-            let mut rows = vec![RowExtent::NO_ENTRIES; self.rows()];
-            self.for_each_entry(|i, j, _| rows[i].include(j));
-            rows.into_iter().for_each(include);
-        }
-        pattern
+            Ok(pattern)
+        };
+        parallel::reduce(PATTERN_PARTS, 16.0 * self.entries() as f64, of_part, |a, b| {
+            Ok(RowPattern { products: a.products + b.products, width: a.width.max(b.width) })
+        })
     }
 
     /// Refuses NaN and inf, unless their rows are `ignored`. In that case it copies the values,
@@ -332,6 +359,11 @@ impl<'a> SparseMatrix<'a> {
             .filter(|value| !value.is_finite())
             .for_each(|value| *value = 0.0);
         Ok(())
+    }
+
+    /// Returns the largest magnitude of an entry.
+    pub fn largest_entry(&self) -> f64 {
+        largest_part(&self.values[..self.entries()])
     }
 
     /// Whether any entry that is not zero is smaller in magnitude than `bound`.

@@ -12,6 +12,7 @@ mod budget;
 mod by_cholesky;
 mod by_conjugate_gradients;
 mod cholesky;
+mod flow;
 mod matrix;
 mod normal;
 mod null_basis;
@@ -20,8 +21,8 @@ mod pair;
 mod problem;
 mod rounds;
 mod shortest;
-mod sliced;
 mod solver;
+mod sorted;
 mod targets;
 
 pub use block::{Block, RowWeights};
@@ -50,7 +51,7 @@ pub fn solve(
     precision: f64,
 ) -> Result<Option<SparseSolution>> {
     let targets = Targets { b, weights: blocks[0].weights };
-    let shape = shape_of(&blocks, l2, &targets);
+    let shape = shape_of(&blocks, l2, &targets)?;
     let routes = Vec::from_iter(plan::routes(&shape));
     if routes[0] == SparseRoute::Triangle {
         return Ok(None);
@@ -86,7 +87,7 @@ pub fn solve(
 /// chooses for it. Returns `None` if the problem is left to the dense triangle.
 pub fn solve_by_gcv(mut blocks: Vec<Block<'_>>, b: Strided<'_>) -> Result<Option<SparseSolution>> {
     let targets = Targets { b, weights: blocks[0].weights };
-    let shape = shape_of(&blocks, &Penalty::None, &targets);
+    let shape = shape_of(&blocks, &Penalty::None, &targets)?;
     let solution = dispatch::try_each(plan::route_for_gcv(&shape), |_| {
         clear_non_finite(&mut blocks[0])?;
         banded::solve_by_gcv(&blocks, &targets, shape.width)
@@ -94,7 +95,7 @@ pub fn solve_by_gcv(mut blocks: Vec<Block<'_>>, b: Strided<'_>) -> Result<Option
     Ok(solution.map(|solution| SparseSolution { solution, is_rank_known: true }))
 }
 
-fn shape_of(blocks: &[Block<'_>], l2: &Penalty, targets: &Targets<'_>) -> SparseShape {
+fn shape_of(blocks: &[Block<'_>], l2: &Penalty, targets: &Targets<'_>) -> Result<SparseShape> {
     let columns = blocks[0].matrix.columns();
     let mut shape = SparseShape {
         rows: l2.diagonal().len(),
@@ -105,13 +106,13 @@ fn shape_of(blocks: &[Block<'_>], l2: &Penalty, targets: &Targets<'_>) -> Sparse
         width: if blocks[0].has_ones { columns } else { 1 },
     };
     for block in blocks {
-        let pattern = block.matrix.row_pattern();
+        let pattern = block.matrix.row_pattern()?;
         shape.rows += block.matrix.rows();
         shape.entries += block.matrix.entries();
         shape.products += pattern.products;
         shape.width = shape.width.max(pattern.width);
     }
-    shape
+    Ok(shape)
 }
 
 /// Refuses NaN and inf in the data, unless their rows have no weight.
@@ -120,14 +121,14 @@ fn clear_non_finite(data: &mut Block<'_>) -> Result<()> {
     data.matrix.clear_non_finite("the matrix", |row| weights.of(row) == 0.0)
 }
 
-/// Solves a wide problem whose rows are independent, or declines.
+/// Solves a wide problem whose rows are independent or are those of a [flow], or declines.
 fn solve_dual(
     data: &Block<'_>,
     targets: &Targets<'_>,
     noise: f64,
     primal: &SparseShape,
 ) -> Result<Option<SparseSolution>> {
-    let pattern = data.matrix.transposed().row_pattern();
+    let pattern = data.matrix.transposed().row_pattern()?;
     let budget = Budget::new(SparseCosts::of_dual(primal, pattern.products, pattern.width));
     let problem = SparseProblem::dual(data, targets.read(0..targets.count())?, noise, budget)?;
     // The primal may well iterate where the dual could not, so it comes before an unsought factor.

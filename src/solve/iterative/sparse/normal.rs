@@ -1,17 +1,14 @@
 //! The normal equations of a sparse problem, as products with its matrix.
 
-use std::sync::OnceLock;
-
 use super::block::Block;
-use super::sliced::{Entries, SlicedMatrix};
-
-use super::pair::{LanePair, PairSum};
+use super::pair::{DoublePair, LanePair, PairSum};
+use super::sorted::SortedRows;
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
-use crate::matrix::{filled, require_room, reserved};
-use crate::parallel;
+use crate::matrix::{filled, require_room};
 use crate::scalar::{largest_part, power_of_two, scaling_exponent};
+use crate::solve::plan::sparse as plan;
 
 /// The residual of the normal equations at a point `y`, where `r = b - A y`.
 pub struct NormalResidual {
@@ -46,29 +43,8 @@ pub struct NormalEquations<'a> {
     pub means: Vec<f64>,
     /// Whether a right-hand side is that of the normal equations themselves, and not of the rows.
     pub is_dual: bool,
-    /// The scaled rows and their transpose, once the iteration has proved long enough to repay them.
-    pub sliced: OnceLock<[SlicedMatrix; 2]>,
-}
-
-/// The rows of all the blocks, with their columns scaled and the roots of their weights.
-struct ScaledRows<'a> {
-    normal: &'a NormalEquations<'a>,
-    roots: &'a [f64],
-    is_transposed: bool,
-}
-
-impl Entries for ScaledRows<'_> {
-    fn for_each_entry(&self, mut visit: impl FnMut(usize, usize, f64)) {
-        let mut first_row = 0;
-        for block in &self.normal.blocks {
-            block.for_each_entry(|i, j, value| {
-                let i = first_row + i;
-                let value = value * self.normal.scales[j] * self.roots[i];
-                if self.is_transposed { visit(j, i, value) } else { visit(i, j, value) }
-            });
-            first_row += block.matrix.rows();
-        }
-    }
+    /// The copy of the rows that products use, unless the matrix is too large to copy.
+    pub sorted: Option<SortedRows>,
 }
 
 impl<'a> NormalEquations<'a> {
@@ -122,7 +98,7 @@ impl<'a> NormalEquations<'a> {
             diagonal,
             means: Vec::new(),
             is_dual: false,
-            sliced: OnceLock::new(),
+            sorted: None,
         };
         if has_ones {
             normal.means =
@@ -182,7 +158,7 @@ impl<'a> NormalEquations<'a> {
     }
 
     /// Multiplies the scaled matrix of the data by one lane of `y`, in double-double.
-    pub fn image(&self, y: &[[Double; 2]], lane: usize) -> Vec<f64> {
+    pub fn image(&self, y: &[DoublePair], lane: usize) -> Vec<f64> {
         let mut sums = vec![Double::ZERO; self.blocks[0].matrix.rows()];
         vectorized(
             #[inline(always)]
@@ -190,7 +166,8 @@ impl<'a> NormalEquations<'a> {
                 self.blocks[0].matrix.for_each_entry(
                     #[inline(always)]
                     |i, j, value| {
-                        sums[i] = sums[i].plus_product((value * self.scales[j]).into(), y[j][lane])
+                        sums[i] =
+                            sums[i].plus_product((value * self.scales[j]).into(), y[j].lane(lane))
                     },
                 )
             },
@@ -198,51 +175,32 @@ impl<'a> NormalEquations<'a> {
         sums.iter().map(|sum| sum.hi + sum.lo).collect()
     }
 
-    /// The number of rows in all the blocks.
-    fn rows(&self) -> usize {
-        self.blocks.iter().map(|block| block.matrix.rows()).sum()
-    }
-
-    /// Makes the sliced copies that later products use, unless they exist.
-    pub fn slice(&self) -> Result<()> {
-        if self.sliced.get().is_some() {
-            return Ok(());
+    /// Makes the copy of the rows that speeds up products, if the planner allows it. The scales must
+    /// not change afterwards.
+    pub fn sort_rows(&mut self) -> Result<()> {
+        let entries = self.blocks.iter().map(|block| block.matrix.entries()).sum();
+        if plan::copies_rows(entries) {
+            let parts = plan::parts_of_product(entries, self.scales.len());
+            self.sorted = Some(SortedRows::new(&self.blocks, &self.scales, parts)?);
         }
-        let (m, n) = (self.rows(), self.scales.len());
-        let mut roots = reserved(m, 1)?;
-        for block in &self.blocks {
-            roots.extend((0..block.matrix.rows()).map(|i| block.weight(i).sqrt()));
-        }
-        let mut copies = [None, None];
-        let work = 256.0 * self.blocks[0].matrix.entries() as f64;
-        parallel::for_each(copies.iter_mut().zip([false, true]), work, |(copy, is_transposed)| {
-            let shape = if is_transposed { (n, m) } else { (m, n) };
-            let rows = ScaledRows { normal: self, roots: &roots, is_transposed };
-            SlicedMatrix::new(shape, &rows).map(|sliced| *copy = Some(sliced))
-        })?;
-        self.sliced.get_or_init(|| copies.map(|copy| copy.expect("both tasks have ended")));
         Ok(())
     }
 
-    /// Overwrites `image` with `N y`, and returns `yᵀ N y`. `scratch` keeps a vector as long as the
-    /// rows from one call to the next.
+    /// Overwrites `image` with `N y`, and returns `yᵀ N y`. `scratch` keeps some vectors from one call
+    /// to the next.
     pub fn multiply(
         &self,
         y: &[LanePair],
         image: &mut Vec<LanePair>,
-        scratch: &mut Vec<LanePair>,
+        scratch: &mut Vec<Vec<LanePair>>,
     ) -> Result<LanePair> {
-        let Some([rows, transposed]) = self.sliced.get() else {
+        let Some(sorted) = &self.sorted else {
             let NormalResidual { entries, objective, .. } = self.residual(y, &[])?;
             *image = entries;
             image.iter_mut().for_each(|entry| *entry = [-entry[0], -entry[1]]);
             return Ok(objective);
         };
-        if scratch.is_empty() {
-            *scratch = filled(self.rows(), 1, LanePair::ZERO)?;
-        }
-        let mut curvatures = rows.multiply(y, scratch)?;
-        transposed.multiply(scratch, image)?;
+        let mut curvatures = sorted.multiply(y, image, scratch)?;
         for ((entry, &l2), &y) in image.iter_mut().zip(&self.ridge).zip(y) {
             *entry = entry.plus(l2, y);
             curvatures = curvatures.plus(l2, [y[0] * y[0], y[1] * y[1]]);

@@ -35,25 +35,52 @@ impl PairSum for LanePair {
     }
 }
 
-impl PairSum for [Double; 2] {
-    const ZERO: Self = [Double::ZERO; 2];
+/// A pair in double-double. The high parts lie together and so do the low ones, so that one SIMD
+/// instruction serves both lanes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct DoublePair {
+    pub hi: LanePair,
+    pub lo: LanePair,
+}
+
+impl DoublePair {
+    #[inline(always)]
+    pub fn lane(self, lane: usize) -> Double {
+        Double { hi: self.hi[lane], lo: self.lo[lane] }
+    }
+
+    /// Adds a pair in working precision, and renormalises the sums.
+    pub fn plus_step(self, step: LanePair) -> Self {
+        let [first, second] = [0, 1].map(|lane| self.lane(lane) + step[lane].into());
+        Self { hi: [first.hi, second.hi], lo: [first.lo, second.lo] }
+    }
+}
+
+impl PairSum for DoublePair {
+    const ZERO: Self = Self { hi: [0.0; 2], lo: [0.0; 2] };
 
     #[inline(always)]
     fn of(pair: LanePair) -> Self {
-        [pair[0].into(), pair[1].into()]
+        Self { hi: pair, lo: [0.0; 2] }
     }
 
     #[inline(always)]
     fn rounded(self) -> LanePair {
-        [self[0].hi + self[0].lo, self[1].hi + self[1].lo]
+        self.hi.plus(1.0, self.lo)
     }
 
+    /// The sums are not renormalised.
     #[inline(always)]
-    fn plus(self, factor: f64, other: Self) -> Self {
-        [
-            self[0].plus_product(factor.into(), other[0]),
-            self[1].plus_product(factor.into(), other[1]),
-        ]
+    fn plus(mut self, factor: f64, other: Self) -> Self {
+        for lane in 0..2 {
+            let term = factor * other.hi[lane];
+            let error = factor.mul_add(other.lo[lane], factor.mul_add(other.hi[lane], -term));
+            let sum = Double::sum_of(self.hi[lane], term);
+            self.hi[lane] = sum.hi;
+            self.lo[lane] += sum.lo + error;
+        }
+        self
     }
 }
 
@@ -66,4 +93,22 @@ pub fn both(of_lane: impl Fn(usize) -> f64) -> LanePair {
 /// Returns the 2-norm of each lane.
 pub fn norms(vector: &[LanePair]) -> LanePair {
     inner(vector, vector).map(f64::sqrt)
+}
+
+/// Returns the sum of the `entries` times their `factors`, in each lane.
+#[inline(always)]
+pub fn combination(factors: &[f64], entries: &[LanePair]) -> LanePair {
+    // The partial sums are kept apart, so that no addition waits for the one before.
+    let mut sums = [LanePair::ZERO; 8];
+    let (whole_factors, last_factors) = factors.as_chunks::<8>();
+    let (whole_entries, last_entries) = entries.as_chunks::<8>();
+    for (factors, entries) in whole_factors.iter().zip(whole_entries) {
+        for index in 0..sums.len() {
+            sums[index] = sums[index].plus(factors[index], entries[index]);
+        }
+    }
+    for ((sum, &factor), &entry) in sums.iter_mut().zip(last_factors).zip(last_entries) {
+        *sum = sum.plus(factor, entry);
+    }
+    sums.into_iter().fold(LanePair::ZERO, |total, sum| total.plus(1.0, sum))
 }

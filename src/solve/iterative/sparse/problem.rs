@@ -6,11 +6,11 @@
 
 use super::block::{Block, RowWeights};
 use super::budget::Budget;
+use super::flow::ClosedParts;
 use super::normal::NormalEquations;
-use super::pair::{LanePair, PairSum};
+use super::pair::{DoublePair, LanePair, PairSum};
 use super::solver::{Iterates, Preconditioner, RefiningSolver, StretchRange};
 use super::targets::ScaledTargets;
-use crate::double::Double;
 use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, require_room, zeros};
 use crate::parallel;
@@ -51,7 +51,7 @@ pub struct LaneSolution {
     pub y: Vec<f64>,
     /// The length of the solution's error.
     pub error: f64,
-    /// The weighted residual sum of squares of the data. It is zero for the dual.
+    /// The weighted residual sum of squares of the data. It is zero for the dual, and means nothing for a probe.
     pub rss: f64,
 }
 
@@ -75,9 +75,11 @@ pub struct SparseProblem<'a> {
     pub has_uneven_ridge: bool,
     pub stretches: StretchRange,
     pub budget: Budget,
-    /// For the dual, the weighted norm of each target in the rows that are zero, which nothing can
-    /// fit. Otherwise the vector is empty.
+    /// For the dual, the weighted norm of each target that nothing can fit. Otherwise the vector is
+    /// empty.
     unfitted_norms: Vec<f64>,
+    /// Whether the targets have been rounded, by balancing those of a flow.
+    has_rounded_targets: bool,
 }
 
 /// Draws the start of a probe, which is zero for columns of zeros.
@@ -87,9 +89,14 @@ pub fn random_start(normal: &NormalEquations<'_>, generator: &mut Generator) -> 
 }
 
 impl<'m> SparseProblem<'m> {
-    fn new(normal: NormalEquations<'m>, targets: ScaledTargets, budget: Budget) -> Self {
+    fn new(
+        mut normal: NormalEquations<'m>,
+        targets: ScaledTargets,
+        budget: Budget,
+    ) -> Result<Self> {
+        normal.sort_rows()?;
         let probe = random_start(&normal, &mut Generator::new(1));
-        Self {
+        Ok(Self {
             normal,
             targets,
             probe,
@@ -98,7 +105,8 @@ impl<'m> SparseProblem<'m> {
             stretches: StretchRange::default(),
             budget,
             unfitted_norms: Vec::new(),
-        }
+            has_rounded_targets: false,
+        })
     }
 
     /// Sets up the normal equations of the `blocks` and the ridge `l2`. `noise` is the relative
@@ -111,13 +119,13 @@ impl<'m> SparseProblem<'m> {
         budget: Budget,
     ) -> Result<Self> {
         let normal = NormalEquations::new(blocks, l2.diagonal())?;
-        let problem = Self::new(normal, targets, budget);
+        let problem = Self::new(normal, targets, budget)?;
         Ok(Self { noise, has_uneven_ridge: l2.is_some() && l2.uniform(0).is_none(), ..problem })
     }
 
-    /// Sets up the dual `A Aᵀ u = b`, without the rows that are zero or have weight zero. Every
-    /// route declines it unless the other rows are independent, and then their weights do not
-    /// matter.
+    /// Sets up the dual `A Aᵀ u = b`, without the rows that are zero, have weight zero or are spare in a
+    /// flow. Every route declines it unless the other rows are independent, and then their weights do
+    /// not matter.
     pub fn dual(
         data: &'m Block<'_>,
         mut targets: ScaledTargets,
@@ -129,9 +137,14 @@ impl<'m> SparseProblem<'m> {
         let mut normal =
             NormalEquations { is_dual: true, ..NormalEquations::new(vec![transposed], &[])? };
         let b = &mut targets.b;
-        let mut unfitted_norms = vec![0.0_f64; b.ncols()];
+        let flow = ClosedParts::of(data)?;
+        let mut unfitted_norms = match &flow {
+            Some(flow) => flow.balance(data, b)?,
+            None => vec![0.0; b.ncols()],
+        };
         for row in 0..b.nrows() {
-            if data.weight(row) == 0.0 || normal.diagonal[row] == 0.0 {
+            let is_spare = flow.as_ref().is_some_and(|flow| flow.is_spare(row));
+            if is_spare || data.weight(row) == 0.0 || normal.diagonal[row] == 0.0 {
                 normal.scales[row] = 0.0;
                 normal.diagonal[row] = 0.0;
                 for (unfitted, entry) in unfitted_norms.iter_mut().zip(b.row(row)) {
@@ -144,7 +157,13 @@ impl<'m> SparseProblem<'m> {
             *unfitted = unfitted.ldexp(exponent);
         }
         targets.rescale(weights)?;
-        Ok(Self { unfitted_norms, noise, ..Self::new(normal, targets, budget) })
+        let has_rounded_targets = flow.is_some();
+        Ok(Self {
+            unfitted_norms,
+            has_rounded_targets,
+            noise,
+            ..Self::new(normal, targets, budget)?
+        })
     }
 
     /// Whether the only penalty is a ridge that is the same for all the unknowns but an intercept.
@@ -233,8 +252,9 @@ impl<'m> SparseProblem<'m> {
     ) -> Result<Option<Vec<LaneSolution>>> {
         // A worker thread may have less room than the calling thread.
         require_room::<f64>(self.normal.blocks[0].matrix.rows() + self.probe.len(), 16)?;
-        let mut b = vec![LanePair::ZERO; self.targets.b.nrows()];
-        let mut y: Iterates = vec![PairSum::ZERO; self.probe.len()];
+        let has_target = pair.iter().any(|task| matches!(task, Lane::Target(_)));
+        let mut b = vec![LanePair::ZERO; if has_target { self.targets.b.nrows() } else { 0 }];
+        let mut y: Iterates = vec![DoublePair::ZERO; self.probe.len()];
         for (lane, task) in pair.iter().enumerate() {
             match *task {
                 Lane::Target(target) => b
@@ -242,12 +262,12 @@ impl<'m> SparseProblem<'m> {
                     .zip(self.targets.b.col(target))
                     .for_each(|(b, &entry)| b[lane] = entry),
                 Lane::Probe(start) => {
-                    y.iter_mut().zip(start).for_each(|(y, &entry)| y[lane] = Double::from(entry))
+                    y.iter_mut().zip(start).for_each(|(y, &entry)| y.hi[lane] = entry)
                 }
             }
         }
         let Some(errors) = solver.refine(&mut y, &b)? else { return Ok(None) };
-        let rss = if self.normal.is_dual {
+        let rss = if self.normal.is_dual || !has_target {
             [0.0; 2]
         } else {
             self.normal.residual(&Vec::from_iter(y.iter().map(|y| y.rounded())), &b)?.rss
@@ -255,7 +275,7 @@ impl<'m> SparseProblem<'m> {
         let solution = |(lane, task): (usize, &Lane<'_>)| {
             let y = match task {
                 Lane::Target(_) if self.normal.is_dual => self.normal.image(&y, lane),
-                _ => y.iter().map(|y| y[lane].hi).collect(),
+                _ => y.iter().map(|y| y.hi[lane]).collect(),
             };
             LaneSolution { y, error: errors[lane], rss: rss[lane] }
         };
@@ -270,6 +290,18 @@ impl<'m> SparseProblem<'m> {
         let remainder = solutions.pop().map(|of_probe| of_probe.y);
         let probe_remainder = remainder.filter(|y| norm(y) > VANISHED_PROBE * norm(&self.probe));
         Ok(Some(ProbedSolutions { solutions, probe_remainder }))
+    }
+
+    /// Runs each of the `starts` as a probe, and returns what is left of them. Returns `None` if any
+    /// does not converge.
+    pub fn remainders_of(
+        &self,
+        solver: &RefiningSolver<'_>,
+        starts: &[Vec<f64>],
+    ) -> Result<Option<Vec<Vec<f64>>>> {
+        let lanes = Vec::from_iter(starts.iter().map(|start| Lane::Probe(start)));
+        let solutions = self.solve_lanes(solver, &lanes)?;
+        Ok(solutions.map(|solutions| solutions.into_iter().map(|solution| solution.y).collect()))
     }
 
     /// Whether `y` is a null vector of the rows. If the ridge is not uniform, `y` must also leave
@@ -311,12 +343,15 @@ impl<'m> SparseProblem<'m> {
         let mut lengths = Vec::new();
         if is_dual {
             lengths = vec![0.0_f64; blocks[0].matrix.rows()];
-            blocks[0].for_each_entry(|j, _, value| lengths[j] = lengths[j].hypot(value));
+            let largest = blocks[0].matrix.largest_entry().max(f64::MIN_POSITIVE);
+            blocks[0].for_each_entry(|j, _, value| lengths[j] += (value / largest).powi(2));
+            lengths.iter_mut().for_each(|length| *length = length.sqrt());
         }
         let longest = lengths.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
         let mut x = zeros(if is_dual { lengths.len() } else { scales.len() }, solutions.len())?;
         // Refinement finds a best fit, but cannot tell where the null space lies.
-        let least_error = if nullity == Some(0) { EPS } else { NULL_SHARE_PER_CONDITION * cond };
+        let is_determined = nullity == Some(0) && !self.has_rounded_targets;
+        let least_error = if is_determined { EPS } else { NULL_SHARE_PER_CONDITION * cond };
         let mut residuals = Vec::new();
         let mut errors = Vec::new();
         for (target, LaneSolution { mut y, error, rss }) in solutions.into_iter().enumerate() {

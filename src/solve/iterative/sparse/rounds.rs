@@ -37,6 +37,9 @@ pub struct Rounds {
     /// The factor by which the current round is to reduce the residual.
     pub reduction: f64,
     last_reduction: f64,
+    /// The number of rounds, from now on, whose steps may be longer than the one before. A first round
+    /// that was cut short may not have reached the short columns.
+    unjudged_rounds: usize,
     /// The lengths of the steps of the round before, which are NaN in the first round.
     last_steps: LanePair,
     /// The length of the error of each lane that has converged.
@@ -47,6 +50,7 @@ impl Rounds {
     /// The first round reduces the residual by `reduction`, or by less if that will do for starts
     /// whose residuals are this `share` of their lengths.
     pub fn new(contraction: Contraction, reduction: f64, share: f64) -> Self {
+        let unjudged_rounds = if reduction > REDUCTION_PER_ROUND { 2 } else { 1 };
         let enough = LEAST_AIMED_CONTRACTION * (REFINEMENT_GOAL / share).min(1.0);
         let reduction =
             if contraction == Contraction::AsAsked { reduction.max(enough) } else { reduction };
@@ -54,6 +58,7 @@ impl Rounds {
             contraction,
             reduction,
             last_reduction: f64::NAN,
+            unjudged_rounds,
             last_steps: [f64::NAN; 2],
             errors: [None; 2],
         }
@@ -72,6 +77,8 @@ impl Rounds {
             Contraction::Constant => worst_ratio,
             Contraction::Unknown => 1.0,
         };
+        let is_judged = self.unjudged_rounds == 0;
+        self.unjudged_rounds = self.unjudged_rounds.saturating_sub(1);
         let mut aimed = LEAST_AIMED_CONTRACTION;
         for lane in 0..2 {
             let error = steps[lane] * (CONTRACTION_MARGIN * expected).min(1.0);
@@ -80,7 +87,7 @@ impl Rounds {
                 let margin =
                     if self.contraction == Contraction::AsAsked { REPORT_MARGIN } else { 1.0 };
                 self.errors[lane].get_or_insert(margin * error);
-            } else if ratios[lane] > WORST_CONTRACTION || error.is_nan() {
+            } else if (is_judged && ratios[lane] > WORST_CONTRACTION) || error.is_nan() {
                 return false;
             } else {
                 aimed = aimed.min(allowed / error / 2.0);

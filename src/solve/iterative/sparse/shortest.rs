@@ -4,8 +4,7 @@
 
 use super::cholesky::Cholesky;
 use super::normal::NormalEquations;
-use super::pair::{LanePair, both};
-use crate::double::Double;
+use super::pair::{DoublePair, LanePair, PairSum, both};
 use crate::error::Result;
 use crate::scalar::{EPS, largest_part};
 
@@ -52,9 +51,8 @@ impl NullSpaceFilter<'_> {
         let w = self.factor.solve(&Vec::from_iter(weighted_step))?;
         // At `-w`, and for targets of zero, the residual of the normal equations is `N w`.
         let negated_w =
-            Vec::from_iter(w.iter().map(|entry| entry.map(|value| Double::from(-value))));
-        let zero_targets = vec![[0.0; 2]; self.normal.blocks[0].matrix.rows()];
-        let mut image = self.normal.residual(&negated_w, &zero_targets)?.entries;
+            Vec::from_iter(w.iter().map(|entry| DoublePair::of(entry.map(|value| -value))));
+        let mut image = self.normal.residual(&negated_w, &[])?.entries;
         if self.normal.blocks[0].has_ones {
             // The intercept has no weight, so its entry must be zero.
             let column = self.normal.last_column()?;

@@ -7,19 +7,15 @@ use super::budget::Budget;
 use super::cholesky::Cholesky;
 use super::normal::{NormalEquations, NormalResidual};
 use super::pace::{History, Pace, RoundGoal};
-use super::pair::{LanePair, PairSum, both, norms};
+use super::pair::{DoublePair, LanePair, PairSum, both, combination, norms};
 use super::rounds::{Contraction, REDUCTION_PER_ROUND, Rounds};
 use super::shortest::NullSpaceFilter;
-use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::vectorized;
 use crate::scalar::{EPS, EPS32};
 use crate::solve::iterative::conjugate_gradients::{Operator, SearchDirection, inner, resume};
 use crate::solve::stopping::MOST_REFINEMENTS;
 
-/// The most iterations in a round with a factor, which needs one or two, and one more for each
-/// direction that its rounding has spoilt.
-const MOST_FACTOR_ITERATIONS: usize = 400;
 /// An iteration on the dual that has seen this condition number is left to the primal. If the rows
 /// are dependent, it would otherwise diverge for a long time.
 const MOST_DUAL_CONDITION: f64 = 1e5;
@@ -33,7 +29,7 @@ const LARGE_RESIDUAL_SHARE: f64 = 1e-4;
 const STRETCH_INTERVAL: usize = 4;
 
 /// Two solutions side by side, in double-double.
-pub type Iterates = Vec<[Double; 2]>;
+pub type Iterates = Vec<DoublePair>;
 
 pub enum Preconditioner<'a> {
     Diagonal {
@@ -91,7 +87,7 @@ pub struct RefiningSolver<'a> {
 /// A solver with the scratch space of one round.
 struct RoundOperator<'a> {
     solver: &'a RefiningSolver<'a>,
-    scratch: RefCell<Vec<LanePair>>,
+    scratch: RefCell<Vec<Vec<LanePair>>>,
     /// The number of products so far.
     products: Cell<usize>,
 }
@@ -125,22 +121,24 @@ impl Operator<LanePair, 2> for RoundOperator<'_> {
             }
         };
         let means = &self.solver.normal.means;
-        let of_intercept = residual[residual.len() - 1];
+        let last = residual.len() - 1;
         vectorized(
             #[inline(always)]
             || {
-                for ((entry, &residual), &factor) in image.iter_mut().zip(residual).zip(factors) {
-                    *entry = [factor * residual[0], factor * residual[1]];
-                }
+                let scaled = image.iter_mut().zip(residual).zip(factors);
                 if means.is_empty() {
+                    for ((entry, residual), &factor) in scaled {
+                        *entry = [factor * residual[0], factor * residual[1]];
+                    }
                     return;
                 }
-                let mut last = image[means.len()];
-                for ((entry, &mean), factor) in image.iter_mut().zip(means).zip(factors) {
-                    *entry = entry.plus(-mean * factor, of_intercept);
-                    last = last.plus(-mean, *entry);
+                let of_intercept = residual[last];
+                for (((entry, residual), &factor), &mean) in scaled.zip(means) {
+                    let centred = residual.plus(-mean, of_intercept);
+                    *entry = [factor * centred[0], factor * centred[1]];
                 }
-                image[means.len()] = last;
+                let alone = [factors[last] * of_intercept[0], factors[last] * of_intercept[1]];
+                image[last] = alone.plus(-1.0, combination(means, &image[..last]));
             },
         );
         Ok(())
@@ -151,9 +149,8 @@ impl RefiningSolver<'_> {
     /// Whether to take another iteration, after `steps` in this round and with `left` predicted.
     fn allows(&self, steps: usize, left: f64) -> Result<bool> {
         match self.preconditioner {
-            Preconditioner::Factor(_) => {
-                let most = MOST_FACTOR_ITERATIONS;
-                Ok(steps < most / 8 || (steps < most && left < 4.0 * most as f64))
+            Preconditioner::Factor(factor) => {
+                Ok(self.budget.allows_with_factor(factor, steps, left))
             }
             _ if self.normal.is_dual && self.stretches.ratio() > MOST_DUAL_CONDITION => Ok(false),
             Preconditioner::Diagonal { may_yield, .. } => {
@@ -251,7 +248,7 @@ impl RefiningSolver<'_> {
                 filter.apply(&mut step)?;
             }
             for (y, step) in y.iter_mut().zip(&step) {
-                *y = [y[0] + step[0].into(), y[1] + step[1].into()];
+                *y = y.plus_step(*step);
             }
 
             lengths = length(y);
