@@ -1,12 +1,15 @@
 //! A symmetric band matrix in double-double, and its factorisation `L D Lᵀ`.
 
+use std::ops::Range;
+
 use super::number::{BandNumber, PivotNumber};
+use super::side::Side;
 use crate::double::Double;
 use crate::error::Result;
+use crate::interrupt;
 use crate::kernel::vectorized;
 use crate::matrix::filled;
 use crate::solve::iterative::sparse::block::Block;
-use crate::{interrupt, parallel};
 
 /// The products between checks for Ctrl-C, which take about a millisecond.
 const POLL_PRODUCTS: usize = 1 << 18;
@@ -66,7 +69,8 @@ pub fn substitute_forward<N: BandNumber>(
     known
 }
 
-/// The upper half of a symmetric band matrix, by rows.
+/// The upper half of a symmetric band matrix, by rows. A row that has been [factored](Self::factor) has
+/// the reciprocal of its pivot, and then its column of `L` below the diagonal.
 pub struct BandMatrix {
     pub unknowns: usize,
     /// The number of entries in a row, from the diagonal onwards.
@@ -86,40 +90,33 @@ impl BandMatrix {
         &self.entries[index * self.width..][..self.width]
     }
 
-    pub fn diagonal(&self) -> impl Iterator<Item = f64> {
-        self.entries.iter().step_by(self.width).take(self.unknowns).map(|entry| entry.hi)
+    pub fn diagonal(&self) -> impl ExactSizeIterator<Item = f64> {
+        (0..self.unknowns).map(|j| self.entries[j * self.width].hi)
     }
 
-    /// Forms `Aᵀ W A` summed over the `blocks`, which are compressed by rows.
-    pub fn normal_matrix(blocks: &[Block<'_>], width: usize) -> Result<Self> {
-        let unknowns = blocks[0].matrix.columns();
-        let rows: usize = blocks.iter().map(|block| block.matrix.rows()).sum();
-        let entries: usize = blocks.iter().map(|block| block.matrix.entries()).sum();
-        let products = entries.saturating_mul(entries / rows.max(1) + 1);
-        // Each part has a band of its own to clear and to merge, which its products must outweigh.
-        let parts = (products / (64 * unknowns * width)).clamp(1, 16).next_power_of_two();
-        let leaf = |part: usize| {
-            let mut band = Self::zeros(unknowns, width)?;
-            blocks.iter().try_for_each(|block| band.add_rows(block, part, parts))?;
-            Ok(band)
-        };
-        parallel::reduce(parts, 32.0 * products as f64, leaf, |mut sum, other| {
-            sum.add_multiple(1.0, &other).map(|()| sum)
-        })
+    /// Adds `value` to the entry of a `row` that is at this `distance` from the diagonal.
+    pub fn add_to_entry(&mut self, row: usize, distance: usize, value: Double) {
+        let entry = &mut self.entries[row * self.width + distance];
+        *entry = entry.renormalized() + value;
     }
 
-    /// Adds the weighted outer product of each row in one of the `parts` of a block.
-    fn add_rows(&mut self, block: &Block<'_>, part: usize, parts: usize) -> Result<()> {
+    /// Returns the entry of a `row` that is at this `distance` from the diagonal, and leaves zero there.
+    pub fn take_entry(&mut self, row: usize, distance: usize) -> Double {
+        std::mem::replace(&mut self.entries[row * self.width + distance], Double::ZERO)
+            .renormalized()
+    }
+
+    /// Adds the weighted outer products of some `rows` of a block, in a `side`'s order of the unknowns.
+    pub fn add_rows(&mut self, block: &Block<'_>, side: &Side, rows: &[u32]) -> Result<()> {
         let Self { width, ref mut entries, .. } = *self;
         let entries = &mut entries[..];
-        let rows = block.matrix.part(part, parts);
         let length = block.matrix.entries() / block.matrix.rows().max(1) + 1;
         for_each_step(
             rows.len(),
             length * length,
             #[inline(always)]
             |step| {
-                let row = rows.start + step;
+                let row = rows[step] as usize;
                 let weight = Double::from(block.weight(row));
                 block.matrix.for_each_pair_in_line(
                     row,
@@ -127,7 +124,8 @@ impl BandMatrix {
                     |value| weight.loose_product(value.into()),
                     #[inline(always)]
                     |first, second, weighted, value| {
-                        let entry = &mut entries[first * width + (second - first)];
+                        let place = side.place_of(first).min(side.place_of(second));
+                        let entry = &mut entries[place * width + (second - first)];
                         *entry = entry.plus_product(weighted, value.into()).renormalized();
                     },
                 );
@@ -135,33 +133,13 @@ impl BandMatrix {
         )
     }
 
-    /// Adds `factor` times another band of the same shape.
-    pub fn add_multiple(&mut self, factor: f64, other: &Self) -> Result<()> {
-        let entries = &mut self.entries[..];
-        for_each_step(
-            entries.len(),
-            1,
-            #[inline(always)]
-            |i| {
-                entries[i] = entries[i].plus_product(factor.into(), other.entries[i]).renormalized()
-            },
-        )
-    }
-
-    /// Adds a ridge, which has a weight for each unknown or is empty.
-    pub fn add_to_diagonal(&mut self, ridge: &[f64]) {
-        for (entry, &l2) in self.entries.iter_mut().step_by(self.width).zip(ridge) {
-            *entry = *entry + l2.into();
-        }
-    }
-
-    /// Factors the matrix in place.
-    pub fn factor(mut self) -> Result<BandFactor> {
+    /// Eliminates the next `rows` in place, and returns how many of their pivots are positive.
+    pub fn factor(&mut self, rows: Range<usize>) -> Result<usize> {
         let width = self.width;
-        let entries = &mut self.entries[..];
+        let entries = &mut self.entries[rows.start * width..];
         let mut positive_pivots = 0;
         for_each_step(
-            self.unknowns,
+            rows.len(),
             width * width,
             #[inline(always)]
             |j| {
@@ -170,47 +148,38 @@ impl BandMatrix {
                 }
             },
         )?;
-        Ok(BandFactor { rows: self, positive_pivots })
-    }
-}
-
-/// The factorisation `L D Lᵀ` of a [`BandMatrix`].
-pub struct BandFactor {
-    /// Each row has the reciprocal of its pivot, and then its column of `L` below the diagonal.
-    rows: BandMatrix,
-    pub positive_pivots: usize,
-}
-
-impl BandFactor {
-    /// Returns a vector of zeros that is long enough for [`Self::solve`].
-    pub fn zero_vector<N: BandNumber>(&self) -> Result<Vec<N>> {
-        filled(self.rows.unknowns + self.rows.width, 1, N::ZERO)
+        Ok(positive_pivots)
     }
 
-    /// Overwrites `x`, which is the right-hand side, with the solution. An unknown with no positive
-    /// pivot gets zero.
-    pub fn solve<N: BandNumber>(&self, x: &mut [N]) -> Result<()> {
-        let BandMatrix { unknowns, width, .. } = self.rows;
+    /// Takes the steps of these factored `rows` in the substitution with `L D`. The vector `x` has an
+    /// entry for each of the rows of zeros too.
+    pub fn solve_forward<N: BandNumber>(&self, rows: Range<usize>, x: &mut [N]) -> Result<()> {
         for_each_step(
-            unknowns,
-            width,
+            rows.len(),
+            self.width,
             #[inline(always)]
-            |j| {
-                let row = self.rows.row(j);
+            |step| {
+                let j = rows.start + step;
+                let row = self.row(j);
                 let multipliers = row[1..].iter().map(
                     #[inline(always)]
                     |&entry| N::constant(entry),
                 );
                 x[j] = substitute_forward(multipliers, &mut x[j..]).times(N::constant(row[0]));
             },
-        )?;
+        )
+    }
+
+    /// Takes the steps of these factored `rows` in the substitution with `Lᵀ`, from the last to the first.
+    pub fn solve_backward<N: BandNumber>(&self, rows: Range<usize>, x: &mut [N]) -> Result<()> {
+        let width = self.width;
         for_each_step(
-            unknowns,
+            rows.len(),
             width,
             #[inline(always)]
             |step| {
-                let j = unknowns - 1 - step;
-                let row = self.rows.row(j);
+                let j = rows.end - 1 - step;
+                let row = self.row(j);
                 let x = &mut x[j..j + width];
                 let mut sum = x[0];
                 // The nearest unknown was found last, so the sum waits for it last.

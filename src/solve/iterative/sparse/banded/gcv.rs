@@ -14,7 +14,8 @@ use std::f64::consts::PI;
 
 use super::band::{BandMatrix, eliminate, for_each_step, substitute_forward};
 use super::number::{BandNumber, Differentiated};
-use super::rows::{add_normal_residual, residual_sum_of_squares};
+use super::rows::SideRows;
+use super::side::{Side, on_both};
 use super::solver::{BandSolver, TargetReport};
 use crate::double::Double;
 use crate::error::Result;
@@ -75,6 +76,8 @@ struct Score {
 pub struct BandPencil {
     of_data: BandMatrix,
     of_penalty: BandMatrix,
+    /// All the rows, since a sweep goes from one end to the other.
+    whole: Side,
     /// The number of rows that have weight.
     observations: usize,
     /// The weight that makes the penalty as large as the data.
@@ -84,22 +87,29 @@ pub struct BandPencil {
 impl BandPencil {
     /// Returns `None` if the data or the penalty is zero or out of range.
     pub fn new(blocks: &[Block<'_>], width: usize) -> Result<Option<Self>> {
-        let of_data = BandMatrix::normal_matrix(&blocks[..1], width)?;
-        let of_penalty = BandMatrix::normal_matrix(&blocks[1..], width)?;
+        let whole = Side::whole(blocks)?;
+        let work = 64.0 * (blocks[1].matrix.entries() * width) as f64;
+        let [of_data, of_penalty] = on_both([0, 1], work, |index| {
+            let mut band = BandMatrix::zeros(whole.unknowns, width)?;
+            band.add_rows(&blocks[index], &whole, &whole.rows[index]).map(|()| band)
+        })?;
         let balance = of_data.diagonal().sum::<f64>() / of_penalty.diagonal().sum::<f64>();
         let data = &blocks[0];
         let observations = (0..data.matrix.rows()).filter(|&row| data.weight(row) > 0.0).count();
-        Ok(balance.is_normal().then_some(Self { of_data, of_penalty, observations, balance }))
+        Ok(balance.is_normal().then_some(Self {
+            of_data,
+            of_penalty,
+            whole,
+            observations,
+            balance,
+        }))
     }
 
     /// Factors the normal matrix at the weight `l2`, unless it is singular.
     pub fn solver<'a>(&self, blocks: &'a [Block<'_>], l2: f64) -> Result<Option<BandSolver<'a>>> {
-        let mut normal = BandMatrix::zeros(self.of_data.unknowns, self.of_data.width)?;
-        normal.add_multiple(1.0, &self.of_data)?;
-        normal.add_multiple(l2, &self.of_penalty)?;
         let mut weighted = Block::all_by_rows(blocks)?;
         weighted[1].weights = RowWeights::Uniform(l2);
-        BandSolver::new(normal, weighted, &[], NOISE_FLOOR)
+        BandSolver::new(weighted, &[], self.of_data.width, NOISE_FLOOR)
     }
 
     /// Returns `None` if the problem is singular even at the balance.
@@ -130,15 +140,13 @@ impl BandPencil {
         pilot.solver.solve::<Double>(&target, as_column_mut(&mut solution), report)?;
         let mut x = filled(unknowns, 1, Double::ZERO)?;
         x.iter_mut().zip(solution).for_each(|(x, entry)| *x = entry.into());
-        let reduce = |block, b| {
+        let reduce = |block: usize, b| {
+            let rows = SideRows::of(blocks, block, &self.whole);
             let mut products = filled(unknowns + width, 1, Double::ZERO)?;
-            add_normal_residual(block, b, Some(&x), &mut products)?;
-            Ok(ReducedResiduals { products, square: residual_sum_of_squares(block, b, &x)? })
+            rows.add_normal_residual(b, Some(&x), &mut products)?;
+            Ok(ReducedResiduals { products, square: rows.residual_sum_of_squares(b, &x)? })
         };
-        Ok(ReducedTarget {
-            of_data: reduce(&blocks[0], Some(&target.b))?,
-            of_penalty: reduce(&blocks[1], None)?,
-        })
+        Ok(ReducedTarget { of_data: reduce(0, Some(&target.b))?, of_penalty: reduce(1, None)? })
     }
 
     /// Chooses the weight of each target. They share the sweeps of the grid.

@@ -1,7 +1,7 @@
 //! Least squares whose rows each reach over a few neighbouring columns, as those of smoothers and
 //! splines do. Time and memory are linear in the unknowns.
 //!
-//! The normal matrix is then a [band]. It is formed and factored in double-double, so the error is
+//! The normal matrix is then a [band]. It is formed and [factored](twisted) in double-double, so the error is
 //! about `(eps cond)²`: the square of what a QR factorisation in working precision would leave. The
 //! route declines unless the columns that are not zero are independent.
 
@@ -9,7 +9,9 @@ mod band;
 mod gcv;
 mod number;
 mod rows;
+mod side;
 mod solver;
+mod twisted;
 
 use super::block::Block;
 use super::targets::Targets;
@@ -20,7 +22,6 @@ use crate::matrix::{as_column_mut, filled, zeros};
 use crate::parallel;
 
 use crate::solve::Solution;
-use band::BandMatrix;
 use gcv::BandPencil;
 use solver::{BandSolver, TargetReport};
 
@@ -38,10 +39,8 @@ pub fn solve(
 ) -> Result<Option<Solution<f64>>> {
     let blocks = Block::all_by_rows(blocks)?;
     let entries = blocks[0].matrix.entries();
-    let mut normal = BandMatrix::normal_matrix(&blocks, width)?;
-    normal.add_to_diagonal(ridge);
-    let shape = (normal.unknowns, targets.count());
-    let Some(solver) = BandSolver::new(normal, blocks, ridge, noise)? else { return Ok(None) };
+    let shape = (blocks[0].matrix.columns(), targets.count());
+    let Some(solver) = BandSolver::new(blocks, ridge, width, noise)? else { return Ok(None) };
 
     let group = if targets.count() >= LEAST_TARGETS_IN_LANES { LANES } else { 1 };
     let mut reports = filled(targets.count(), 1, TargetReport::default())?;

@@ -1,11 +1,12 @@
 //! The solutions of a banded problem from its factor, with their errors.
 
-use super::band::{BandFactor, BandMatrix, for_each_step};
+use super::band::for_each_step;
 use super::number::TargetNumber;
-use super::rows::{add_normal_residual, residual_sum_of_squares};
+use super::rows::SideRows;
+use super::twisted::{SidedVector, TwistedFactor};
 use crate::error::Result;
 use crate::kernel::LANES;
-use crate::matrix::{Columns, ColumnsMut, ViewMut, reserved};
+use crate::matrix::{ColumnsMut, ViewMut};
 use crate::random::Generator;
 use crate::scalar::{EPS, Scalar};
 use crate::solve::Residual;
@@ -39,9 +40,7 @@ pub struct BandSolver<'a> {
     /// The data, and then any penalty operator.
     blocks: Vec<Block<'a>>,
     ridge: &'a [f64],
-    factor: BandFactor,
-    /// The length of each column, with its weights and penalties.
-    lengths: Vec<f64>,
+    factor: TwistedFactor,
     /// An estimate of the condition number of the rows, on columns of unit length.
     pub cond: f64,
     /// A bound on the relative error that the roundings of one solve leave.
@@ -49,28 +48,24 @@ pub struct BandSolver<'a> {
 }
 
 impl<'a> BandSolver<'a> {
-    /// Factors `normal`, which is the normal matrix of the `blocks` and the `ridge`. Returns `None`
+    /// Factors the normal matrix of the `blocks` and the `ridge`, which has this `width`. Returns `None`
     /// if the columns may be dependent, or if their sizes are out of range. Without a penalty, that is
     /// judged by the relative `noise` of their entries.
     pub fn new(
-        normal: BandMatrix,
         blocks: Vec<Block<'a>>,
         ridge: &'a [f64],
+        width: usize,
         noise: f64,
     ) -> Result<Option<Self>> {
-        let mut lengths = reserved(normal.unknowns, 1)?;
-        lengths.extend(normal.diagonal().map(f64::sqrt));
-        let is_safe = |length: &f64| SAFE_SQUARED_LENGTHS.contains(&length.powi(2));
-        let rank = lengths.iter().filter(|length| is_safe(length)).count();
-        if rank < lengths.len() && has_entries_in(&blocks, ridge, |j| !is_safe(&lengths[j])) {
+        let factor = TwistedFactor::new(&blocks, ridge, width)?;
+        let is_safe = |length: f64| SAFE_SQUARED_LENGTHS.contains(&length.powi(2));
+        let rank = factor.lengths.iter().flatten().filter(|&&length| is_safe(length)).count();
+        let is_out_of_range = rank < blocks[0].matrix.columns()
+            && has_entries_in(&blocks, ridge, |j| !is_safe(factor.length_of(j)));
+        if is_out_of_range || factor.positive_pivots < rank {
             return Ok(None);
         }
-        let width = normal.width as f64;
-        let factor = normal.factor()?;
-        if factor.positive_pivots < rank {
-            return Ok(None);
-        }
-        let cond = estimate_condition(&factor, &lengths)?;
+        let cond = estimate_condition(&factor)?;
         let is_penalised = blocks.len() > 1 || !ridge.is_empty();
         let limit = if is_penalised {
             MOST_PENALISED_CONDITION
@@ -80,8 +75,8 @@ impl<'a> BandSolver<'a> {
         if cond.is_nan() || cond > limit {
             return Ok(None);
         }
-        let rounding = 4.0 * width * (EPS * cond).powi(2);
-        Ok(Some(Self { blocks, ridge, factor, lengths, cond, rounding }))
+        let rounding = 4.0 * width as f64 * (EPS * cond).powi(2);
+        Ok(Some(Self { blocks, ridge, factor, cond, rounding }))
     }
 
     pub fn rank(&self) -> usize {
@@ -95,10 +90,10 @@ impl<'a> BandSolver<'a> {
         mut out: ViewMut<'_, f64>,
         reports: &mut [TargetReport],
     ) -> Result<()> {
-        let data = &self.blocks[0];
-        let mut x = self.factor.zero_vector::<N>()?;
-        add_normal_residual(data, Some(&targets.b), None, &mut x)?;
-        self.factor.solve(&mut x)?;
+        let b = Some(&targets.b);
+        let mut x = self.factor.solve::<N>(|_, side, right| {
+            SideRows::of(&self.blocks, 0, side).add_normal_residual(b, None, right)
+        })?;
 
         // A target's weighted norm is near 1, and its products with the columns are rounded too.
         let lengths = self.lengths_of(&x)?;
@@ -114,26 +109,28 @@ impl<'a> BandSolver<'a> {
             if !progress.accepts(sizes.iter().sum()) {
                 break;
             }
-            for_each_step(
-                x.len(),
-                1,
-                #[inline(always)]
-                |j| x[j] = x[j].minus_multiple(-1.0, correction[j]).renormalized(),
-            )?;
+            self.factor.on_sides(x.each_mut(), |index, _, x| {
+                let correction = &correction[index];
+                for_each_step(
+                    x.len(),
+                    1,
+                    #[inline(always)]
+                    |j| x[j] = x[j].minus_multiple(-1.0, correction[j]).renormalized(),
+                )
+            })?;
             // The residuals themselves are in double-double, which limits what a correction can see.
             let unseen = EPS * EPS * self.cond * (1.0 + self.cond * EPS.sqrt());
             errors = sizes.map(|size| size * self.rounding.min(1.0) + unseen);
         }
 
-        let rss = residual_sum_of_squares(data, Some(&targets.b), &x)?;
+        let [first_rss, second_rss] = self.factor.on_sides(x.each_ref(), |_, side, x| {
+            SideRows::of(&self.blocks, 0, side).residual_sum_of_squares(b, x)
+        })?;
         for (lane, report) in reports.iter_mut().enumerate() {
             let exponent = targets.exponents[lane];
-            let column = out.col_mut(lane);
-            for (entry, x) in column.iter_mut().zip(&x) {
-                *entry = x.lane(lane).hi.ldexp(exponent);
-            }
-            report.residual = Residual { square: rss.lane(lane).hi, exponent };
-            report.error = if out.col(lane).iter().all(|entry| entry.is_finite()) {
+            let rss = first_rss.lane(lane) + second_rss.lane(lane);
+            report.residual = Residual { square: rss.hi, exponent };
+            report.error = if self.write_lane(&x, lane, exponent, out.col_mut(lane))? {
                 relative_error(errors[lane] + EPS * lengths[lane], lengths[lane])
             } else {
                 f64::INFINITY
@@ -142,38 +139,65 @@ impl<'a> BandSolver<'a> {
         Ok(())
     }
 
+    /// Writes one `lane` of `x`, times `2^exponent`, to `out`. Returns whether every entry is finite.
+    fn write_lane<N: TargetNumber>(
+        &self,
+        x: &SidedVector<N>,
+        lane: usize,
+        exponent: i32,
+        out: &mut [f64],
+    ) -> Result<bool> {
+        let first_owned = self.factor.lengths[0].len();
+        let (first, second) = out.split_at_mut(first_owned);
+        let parts = [(0, first), (first_owned, second)];
+        let are_finite = self.factor.on_sides(parts, |index, side, (start, out)| {
+            let mut are_finite = true;
+            for (column, entry) in (start..).zip(out) {
+                *entry = x[index][side.place_of(column)].lane(lane).hi.ldexp(exponent);
+                are_finite &= entry.is_finite();
+            }
+            Ok(are_finite)
+        })?;
+        Ok(are_finite == [true; 2])
+    }
+
     /// Computes a step of iterative refinement. Its residual comes from the rows themselves, and so
     /// has none of the rounding errors of the normal matrix.
-    fn correction<N: TargetNumber>(&self, targets: &ScaledTargets, x: &[N]) -> Result<Vec<N>> {
-        let mut step = self.factor.zero_vector::<N>()?;
-        add_normal_residual(&self.blocks[0], Some(&targets.b), Some(x), &mut step)?;
-        for penalty in &self.blocks[1..] {
-            add_normal_residual(penalty, None, Some(x), &mut step)?;
-        }
-        for_each_step(
-            self.ridge.len(),
-            1,
-            #[inline(always)]
-            |j| step[j] = step[j].minus_multiple(self.ridge[j], x[j]),
-        )?;
-        self.factor.solve(&mut step)?;
-        Ok(step)
+    fn correction<N: TargetNumber>(
+        &self,
+        targets: &ScaledTargets,
+        x: &SidedVector<N>,
+    ) -> Result<SidedVector<N>> {
+        self.factor.solve(|index, side, right: &mut [N]| {
+            let x = &x[index];
+            for block in 0..self.blocks.len() {
+                let b = if block == 0 { Some(&targets.b) } else { None };
+                SideRows::of(&self.blocks, block, side).add_normal_residual(b, Some(x), right)?;
+            }
+            if self.ridge.is_empty() {
+                return Ok(());
+            }
+            for_each_step(
+                side.owned,
+                1,
+                #[inline(always)]
+                |j| right[j] = right[j].minus_multiple(self.ridge[side.column_at(j)], x[j]),
+            )
+        })
     }
 
     /// Returns the 2-norm of each lane of `x`, on columns of unit length.
-    fn lengths_of<N: TargetNumber>(&self, x: &[N]) -> Result<[f64; LANES]> {
-        let mut squares = [0.0; LANES];
-        for_each_step(
-            self.lengths.len(),
-            1,
-            #[inline(always)]
-            |j| {
-                for (lane, square) in squares.iter_mut().enumerate().take(N::LANES) {
-                    *square += (x[j].lane(lane).hi * self.lengths[j]).powi(2);
+    fn lengths_of<N: TargetNumber>(&self, x: &SidedVector<N>) -> Result<[f64; LANES]> {
+        let [first, second] = self.factor.on_sides(x.each_ref(), |index, _, x| {
+            let mut squares = [0.0; LANES];
+            for (x, length) in x.iter().zip(&self.factor.lengths[index]) {
+                for lane in 0..N::LANES {
+                    squares[lane] += (x.lane(lane).hi * length).powi(2);
                 }
-            },
-        )?;
-        Ok(squares.map(f64::sqrt))
+            }
+            Ok(squares)
+        })?;
+        Ok(std::array::from_fn(|lane| (first[lane] + second[lane]).sqrt()))
     }
 }
 
@@ -189,22 +213,28 @@ fn has_entries_in(blocks: &[Block<'_>], ridge: &[f64], is_chosen: impl Fn(usize)
     found
 }
 
-/// Estimates the condition number of the rows on unit columns, whose `lengths` are given, by one
-/// step of inverse iteration. With `z = N⁻¹ r` for a random `r`, the Rayleigh quotient `zᵀz / rᵀz`
-/// is close to the norm of `N⁻¹` whenever that is large.
-fn estimate_condition(factor: &BandFactor, lengths: &[f64]) -> Result<f64> {
-    let mut z = factor.zero_vector::<f64>()?;
-    let mut generator = Generator::new(1);
-    for (z, length) in z.iter_mut().zip(lengths) {
-        *z = generator.signed::<f64>() * length;
-    }
-    factor.solve(&mut z)?;
-    let mut generator = Generator::new(1);
-    let mut square = 0.0;
-    let mut with_start = 0.0;
-    for (z, length) in z.iter().zip(lengths) {
-        square += (z * length).powi(2);
-        with_start += z * length * generator.signed::<f64>();
-    }
+/// Estimates the condition number of the rows on unit columns, by one step of inverse iteration. With
+/// `z = N⁻¹ r` for a random `r`, the Rayleigh quotient `zᵀz / rᵀz` is close to the norm of `N⁻¹`
+/// whenever that is large.
+fn estimate_condition(factor: &TwistedFactor) -> Result<f64> {
+    let generator_of = |side: usize| Generator::new(1 + side as u64);
+    let z = factor.solve::<f64>(|index, _, right| {
+        let mut generator = generator_of(index);
+        for (right, length) in right.iter_mut().zip(&factor.lengths[index]) {
+            *right = generator.signed::<f64>() * length;
+        }
+        Ok(())
+    })?;
+    let [first, second] = factor.on_sides(z.each_ref(), |index, _, z| {
+        let mut generator = generator_of(index);
+        let mut square = 0.0;
+        let mut with_start = 0.0;
+        for (z, length) in z.iter().zip(&factor.lengths[index]) {
+            square += (z * length).powi(2);
+            with_start += z * length * generator.signed::<f64>();
+        }
+        Ok([square, with_start])
+    })?;
+    let [square, with_start] = [0, 1].map(|sum| first[sum] + second[sum]);
     Ok(if square == 0.0 { 1.0 } else { (square / with_start).sqrt() })
 }
