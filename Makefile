@@ -47,8 +47,8 @@ bench-kernels:
 	cargo bench --locked --features criterion
 
 stress: .venv/built .venv/has-test
-	ORTHOFIT_STRESS_ROUNDS=3000 $(PYTEST) -m rounds --ignore tests/process/test_hostile_input.py
-	ORTHOFIT_STRESS_ROUNDS=20000 $(PYTEST) -m rounds tests/process/test_hostile_input.py
+	ORTHOFIT_STRESS_ROUNDS=3000 $(PYTEST) -m rounds -k 'not test_hostile'
+	ORTHOFIT_STRESS_ROUNDS=20000 $(PYTEST) -m rounds -k test_hostile
 
 check-install: wheel
 	scripts/check-install $(PYTHON)

@@ -63,6 +63,20 @@ impl<'a> Compact<'a> {
         self.dense.len() as f64 + self.blocks.iter().map(of_term).sum::<f64>()
     }
 
+    /// Calls `visit` with each column in which row `i` of the compact `rows` may not be zero, and a
+    /// term of its entry there.
+    #[inline]
+    pub fn for_entries(&self, rows: View<'_, f64>, i: usize, mut visit: impl FnMut(usize, f64)) {
+        self.dense.iter().enumerate().for_each(|(place, &j)| visit(j, rows[(i, place)]));
+        for SparseTerm { coding, first, values, cell } in &self.blocks {
+            for (slot, place) in values.clone().enumerate() {
+                for &(j, weight) in coding.of(rows[(i, *cell)] as usize, slot) {
+                    visit(first + j, weight * rows[(i, place)]);
+                }
+            }
+        }
+    }
+
     /// Prepares the product of the design and `matrix`.
     pub fn times(&self, matrix: View<'_, f64>) -> Result<Multiplier<'_>> {
         let table = |SparseTerm { coding, first, .. }: &SparseTerm<'_>| {

@@ -1,5 +1,6 @@
 """Questions keep their digits on years, high powers and large means."""
 
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -119,3 +120,23 @@ def test_an_empty_cell_beside_powers_of_years(effects):
     expected = near.slopes("t", table.assign(t=table.t - 15))
     assert_allclose(found.conf_int(), expected.conf_int(), rtol=1e-12)
     assert_allclose(far.anova().statistic, near.anova().statistic, rtol=1e-11)
+
+
+@pytest.mark.parametrize("own", ["gaps", "weights"])
+def test_a_cubic_in_years_for_targets_with_their_own_rows(own):
+    rng, t = seeded("own rows"), np.arange(1990.0, 2021)
+    y = np.sin(t / 6)[:, None] + rng.normal(size=(31, 40)) / 10
+    weights = rng.uniform(1, 2, y.shape) if own == "weights" else 1.0 * (rng.random(y.shape) < 0.8)
+    options = {"weights": weights} if own == "weights" else {"missing": "drop"}
+    model = of.fit(t, np.where(weights > 0, y, np.nan), basis=of.Polynomial(3), **options)
+    x = np.column_stack([rational(t) ** k for k in range(4)])
+    rates = np.array([0, *(k * x[:, k - 1].mean() for k in (1, 2, 3))])
+    for j in (0, 39):
+        kept = weights[:, j] > 0
+        exact = Regression(x[kept, 1:], y[kept, j], weights[kept, j]).exact_coef
+        for fit in (model, pickle.loads(pickle.dumps(model))):
+            assert_allclose(fit.coef[:, j], exact.astype(float), rtol=1e-11)
+            assert_allclose(fit.predict(t)[:, j], (x @ exact).astype(float), rtol=0, atol=1e-13)
+            assert fit.slopes(0, t).estimate[0, j] == pytest.approx(float(rates @ exact), rel=1e-12)
+        alone = of.fit(t, y[:, j], basis=of.Polynomial(3), weights=weights[:, j])
+        assert_allclose(model.cov[..., j], alone.cov, rtol=1e-7)

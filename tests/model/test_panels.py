@@ -322,3 +322,23 @@ def test_other_estimators_take_lags_but_not_the_covariances(options):
     for errors in ({"cov_type": "DK"}, {"cov_type": "CR2", "cluster": "unit"}):
         with pytest.raises(ValueError, match=r"cov_type|cluster"):
             of.fit("y ~ z", data=TABLE, panel=KEY, **options, **errors)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_period_that_its_lag_leaves_out_is_no_unseen_level():
+    rng, row = np.random.default_rng(0), np.arange(40)
+    table = pd.DataFrame({"u": row // 5, "t": row % 5, "x": rng.random(40), "y": rng.random(40)})
+    model = of.fit("y ~ lag(x) + C(t)", data=table, panel=("u", "t"))
+    a = np.column_stack([np.roll(table.x, 1), np.eye(5)[table.t, 1:]])[table.t > 0]
+    assert_allclose(
+        model.predict(table)[table.t > 0], a @ np.linalg.lstsq(a, table.y[table.t > 0])[0]
+    )
+    assert np.isnan(model.residuals(table)[table.t == 0]).all()
+    with pytest.warns(UserWarning, match="never saw.*: 5$"):
+        model.predict(table.assign(t=table.t + 1))
+
+
+@pytest.mark.parametrize("term", ["lag(C(k, ref=1))", "I(C(k, ref=1))"])
+def test_a_reference_level_belongs_outermost(term):
+    with pytest.raises(ValueError, match=r"put it outermost, as in C\(lag\(g\), ref"):
+        of.fit(f"y ~ {term}", data={"y": [1, 2, 3], "k": [0, 1, 1]})

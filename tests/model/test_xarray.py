@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
 from numpy.exceptions import RankWarning
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -62,23 +61,6 @@ def assert_agrees_with_fit(found, x=DAYS, by_pixel=lambda i, j: {}, **options):
         for name, values in found.isel(lat=2 + i, lon=j).items():
             expected = getattr(alone, "pvalues" if name == "pvalue" else name)
             assert_allclose(values, expected, rtol=1e-8, err_msg=name)
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            local_directory=tmp_path_factory.mktemp("cluster"),
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
 
 
 def never(*_, **__):

@@ -12,6 +12,7 @@ import numpy as np
 from orthofit import _orthofit
 from orthofit._design.design import Design
 from orthofit._design.instruments import Endogenous, joint_basis, joint_inputs, read_endogenous
+from orthofit._design.making import design_of
 from orthofit._formula.binding import Text, parse
 from orthofit._formula.formula import Reading, apply
 from orthofit._input.arrays import Array
@@ -193,7 +194,7 @@ class Request(NamedTuple):
         if self.endogenous is not None:
             has_constant = intercept or sample.structure.absorb is not None
             basis, roles = joint_basis(basis, x, Inputs.of(sample.x), self.endogenous, has_constant)
-        design = Design.of(sample, basis, intercept, formula, is_stream, training)
+        design = design_of(sample, basis, intercept, formula, is_stream, training)
         return design if roles is None else dataclasses.replace(design, roles=roles), sample
 
 

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 from orthofit._errors import caller
 from orthofit._formula import functions
+from orthofit._formula.endogeneity import check_roles
 from orthofit._formula.evaluation import Pass
 from orthofit._formula.slopes import AbsorbedSlope, split_term
 from orthofit._formula.syntax import Code, Form, Part, parts_of
 from orthofit._formula.text import Atom, outline_of, sides_of
 from orthofit._formula.values import is_table, length_of
-from orthofit._formula.variables import Variable, sources_of
+from orthofit._formula.variables import BoundFactor, Variable, sources_of
 from orthofit._input.data import unknown_column
 from orthofit._optional import load_formulaic
 from orthofit._terms.basis import Fourier, Polynomial
@@ -98,17 +99,6 @@ class Text(NamedTuple):
         return Text(self.text, context)
 
 
-class BoundFactor(NamedTuple):
-    """A factor of a term, once its names have been bound."""
-
-    label: str
-    variable: Variable
-    term: str | None = None
-    """The name of one of `OWN_TERMS`, which is applied to the variable."""
-    arguments: Variable | None = None
-    """The code that calls ``_term`` with that term's other arguments, if it has any."""
-
-
 class Parsed(NamedTuple):
     """A formula whose names have been bound to the columns of a table."""
 
@@ -141,6 +131,11 @@ def _split_call(source: str) -> tuple[str, str | None]:
         raise ValueError(f"{source} needs a column as its first argument")
     rest = ast.Call(ast.Name("_term"), call.args[1:], call.keywords)
     return ast.unparse(call.args[0]), ast.unparse(rest) if rest.args or rest.keywords else None
+
+
+def _has_reference(call: Part) -> bool:
+    node: Any = ast.parse(call.text, mode="eval").body
+    return any(keyword.arg == "ref" for keyword in node.keywords)
 
 
 class _Binder:
@@ -204,6 +199,11 @@ class _Binder:
                     if name in functions.R_SPELLINGS:
                         message += f". For R's {name}(), write {functions.R_SPELLINGS[name]}"
                     raise ValueError(message)
+            elif part.form is Form.CALL and self._is_library_term(name) and _has_reference(part):
+                raise ValueError(
+                    f"C() with ref must be a factor of its own, not part of {label}; put it "
+                    "outermost, as in C(lag(g), ref=…)"
+                )
             elif part.form is Form.NAME and name not in columns:
                 is_quoted = part.text != name
                 if is_quoted or not is_known:
@@ -259,7 +259,13 @@ def parse(
                 f"{factor.variable.name} is on both sides of {text!r}, so it would explain itself. "
                 f"Leave it out on the right, or for its past write lag({factor.variable.name})"
             )
-    _check_roles(text, inputs, instruments, endogenous)
+    if endogenous:
+        absorbed_terms = [
+            [*factor, slope]
+            for factor, of_term in zip(effects, slopes, strict=True)
+            for slope in of_term
+        ]
+        check_roles(text, inputs, [*effects, *absorbed_terms], instruments, endogenous)
     levels = [
         tuple(replace(factor.variable, is_labels=True) for factor in term) for term in effects
     ]
@@ -280,35 +286,6 @@ def parse(
         endogenous,
         slopes=list(dict.fromkeys(absorbed_slopes)),
     )
-
-
-def _check_roles(
-    text: str,
-    controls: list[list[BoundFactor]],
-    instruments: list[list[BoundFactor]],
-    endogenous: list[list[BoundFactor]],
-) -> None:
-    """Refuse a term that has two roles, or that is exogenous and has an endogenous factor."""
-
-    def names(term: list[BoundFactor]) -> set[str]:
-        return {factor.variable.name for factor in term}
-
-    def label(term: list[BoundFactor]) -> str:
-        return ":".join(factor.label for factor in term)
-
-    for term in endogenous:
-        for role, others in (("controls", controls), ("instruments", instruments)):
-            if other := next((other for other in others if names(term) <= names(other)), None):
-                raise ValueError(
-                    f"in the formula {text!r}, {label(term)} is endogenous, so {label(other)} "
-                    f"cannot be among the {role}; list it only before the second tilde"
-                )
-    for term in instruments:
-        if any(set(term) == set(control) for control in controls):
-            raise ValueError(
-                f"in the formula {text!r}, {label(term)} is a control, and so is its own "
-                "instrument already; list only the others"
-            )
 
 
 def _with_constants(terms: list[list[BoundFactor]]) -> list[list[BoundFactor]]:

@@ -13,10 +13,12 @@ import numpy as np
 
 from orthofit._formula import functions, shifts
 from orthofit._formula.functions import Reach
+from orthofit._formula.gaps import may_fill_gaps, tested_or_filled
 from orthofit._formula.probing import Ingredients, Probe
-from orthofit._formula.series import with_inferred_type, with_nan
+from orthofit._formula.series import with_nan
 from orthofit._formula.steps import Outcome, Scene, Step, applied, computed
 from orthofit._formula.syntax import Deferred, Form, Part
+from orthofit._formula.transforms import on_observations
 from orthofit._formula.values import (
     LONGEST_LEARNT,
     Value,
@@ -29,13 +31,10 @@ from orthofit._formula.values import (
     is_table,
     is_wide,
     length_of,
-    missing_in,
     rows_in,
-    unwrapped,
 )
 from orthofit._input.arrays import Array
 from orthofit._input.panel import Panel
-from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import check_same_index
 
 _ARITHMETIC = ("Add", "Sub", "USub", "Div", "FloorDiv", "Pow")
@@ -277,7 +276,7 @@ class Pass:
         if name in functions.ROW_ACCESSORS:
             return self._value_of(step, Outcome(step.across_rows()), column.reach)
         if name in functions.LOOKUPS:
-            if self._may_fill_gaps(step) or any(value.reads_rows for value in step.operands[1:]):
+            if may_fill_gaps(step) or any(value.reads_rows for value in step.operands[1:]):
                 return self._unknown(step)
             return self._value_of(step, step.rowwise(), _reach_of(step.operands))
         if name in functions.ROW_METHODS:
@@ -361,44 +360,13 @@ class Pass:
 
     def _dealing_with_gaps(self, step: Step, name: str, paired: Sequence[Value]) -> Value:
         """Evaluate a test or a fill, of which the ``paired`` operands have a value for each row."""
-        scene = self.scene
         if name in functions.LOOKUPS and not any(value.reads_rows for value in paired[1:]):
             reach = _reach_of(paired)
         else:
             reach = self._reach_of_paired(paired)
         if _FILL_ARGUMENTS.search(step.part.text):
             reach |= Reach.UNTESTED
-
-        lost = None
-        operands = list(step.operands)
-        if name in ("where", "mask") and len(operands) > 1 and operands[1].is_column:
-            # A missing condition is not a gap that the call deals with.
-            condition = operands[1]
-            lost = condition.missing()
-            operands[1] = condition._replace(data=scene.hidden(condition), lost=None, is_bare=False)
-        if scene.is_format_4:
-            # In that format, no later call could fill a gap that a step had hidden.
-            for column in step.columns:
-                lost = either(lost, column.lost)
-
-        def prepare(column: Value) -> Any:
-            data = scene.shown(column)
-            if name in functions.ON_FLOATS:
-                return with_nan(data)
-            if (gaps := missing_in(data)) is not None and (is_boolean(data) or gaps.all()):
-                # Objects can take a value of any type.
-                return data.astype(object)
-            return data
-
-        outcome = Step(step.part, operands, scene).tried(is_known=True, prepare=prepare)
-        data = with_inferred_type(outcome.data, scene.index)
-        return self._value_of(step, Outcome(data, either(lost, outcome.lost)), reach)
-
-    def _may_fill_gaps(self, step: Step) -> bool:
-        """Return whether a step has gaps, and runs a function whose code asks about them."""
-        if all(column.missing() is None for column in step.columns):
-            return False
-        return step.mentions(functions.GAP_WORDS)
+        return self._value_of(step, tested_or_filled(step, name), reach)
 
     def _unknown(self, step: Step) -> Value:
         """Evaluate something that only a trial on other rows can tell about."""
@@ -412,7 +380,7 @@ class Pass:
         ):
             outcome = step.tried(prepare=scene.shown)
         else:
-            outcome = step.tried(prepare=scene.shown if self._may_fill_gaps(step) else None)
+            outcome = step.tried(prepare=scene.shown if may_fill_gaps(step) else None)
         return self._value_of(step, outcome, _reach_of(step.operands) | Reach.UNTESTED)
 
     def _transform(self, function: Any, step: Step) -> Value:
@@ -430,35 +398,13 @@ class Pass:
             reach |= functions.reach_of_transform(name, args, kwargs)
             if name == "bs" and self.extends_splines:
                 kwargs = {"extrapolation": "extend"} | kwargs
-            outcome = self._on_observations(function, args, kwargs | {"_state": state})
+            outcome = on_observations(
+                function, args, kwargs | {"_state": state}, self.scene.rows, self.observed
+            )
         value = self._value_of(step, outcome, reach)
         if value.is_column:
             self.settled[step.part.text] = value
         return value
-
-    def _on_observations(
-        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Outcome:
-        """Run a transform of numbers, which learns from the observations alone."""
-        rows = self.scene.rows
-        table = read_columns(unwrapped(args[0]), "its argument")
-        values = as_matrix(table)
-        gaps = missing_in(values)
-        if table.is_vector:
-            values = values[:, 0]
-        usable = np.ones(rows, bool) if gaps is None else ~gaps
-        if self.observed is not None:
-            usable &= np.isin(np.arange(rows), self.observed, kind="table")
-        if usable.any() and not usable.all():
-            function(values[usable], *args[1:], **kwargs)
-            if gaps is not None:
-                values[gaps] = values[usable.argmax()]
-            # A row that is left out keeps its own value, which a lag may hand to another row. That
-            # value may be beyond the ends of a spline.
-            default = "raise" if functions.transform_name(function) == "bs" else None
-            if kwargs.get("extrapolation", default) == "raise":
-                kwargs = {**kwargs, "extrapolation": "extend"}
-        return Outcome(function(values, *args[1:], **kwargs), gaps)
 
     def _probed_reach(self, operands: Sequence[Value]) -> Reach:
         """Return the reach of the operands of a step that no probe can look through."""
@@ -529,9 +475,3 @@ def _check_shiftable(name: str, column: Value) -> None:
 
 def _as_number(value: Value) -> Value:
     return value._replace(data=value.data.astype(float)) if is_boolean(value.data) else value
-
-
-def tested_in(tree: Part) -> frozenset[str]:
-    """Return the names that are given to a test for missing values."""
-    tests = (part for part in tree.walk() if part.name in functions.TESTS and part.children)
-    return frozenset().union(*(part.names for part in tests))

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from orthofit._formula.binding import OWN_TERMS, BoundFactor, Parsed
+from orthofit._formula.binding import OWN_TERMS, Parsed
 from orthofit._formula.coding import NumberedTerm, coded_terms
 from orthofit._formula.functions import Reach
 from orthofit._formula.meaning import with_change_noted
 from orthofit._formula.settings import Setting
 from orthofit._formula.slopes import AbsorbedSlope
 from orthofit._formula.syntax import monomial_in, parts_of
-from orthofit._formula.variables import Evaluation, Learnt, Variable
+from orthofit._formula.variables import BoundFactor, Evaluation, Learnt, Variable
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor, crossed, in_order, with_codes

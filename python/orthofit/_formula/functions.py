@@ -59,6 +59,8 @@ NAN_SUMMARIES = _words("nanmean nanmedian nansum nanmin nanmax nanstd nanvar")
 """NumPy's functions that skip NaN."""
 SKIPPING_GAPS = _words("mean median mode std var sum count min max quantile dropna")
 """The methods of pandas that skip missing values."""
+SUMMARIES = NAN_SUMMARIES | _words("mean median std var quantile")
+"""The functions and methods that make one number of a column."""
 GAP_WORDS = TESTS | _words("fillna combine_first nan_to_num fmax fmin ffill bfill interpolate")
 """A user's function deals with missing values on purpose if its code has one of these names."""
 TEXT_WORDS = _words("str format")

@@ -12,8 +12,9 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._formula import format4, functions
-from orthofit._formula.evaluation import Pass, tested_in
+from orthofit._formula.evaluation import Pass
 from orthofit._formula.functions import Reach
+from orthofit._formula.gaps import tested_in
 from orthofit._formula.series import Kind, as_operand, as_series, conformed, kind_of
 from orthofit._formula.steps import Scene
 from orthofit._formula.syntax import Form, Part, parts_of
@@ -60,6 +61,17 @@ class Variable:
             return [self.name]
         of_panel = [] if self.panel is None else [self.panel.unit, self.panel.time]
         return [*(column for _, column in self.columns), *of_panel]
+
+
+class BoundFactor(NamedTuple):
+    """A factor of a term, once its names have been bound."""
+
+    label: str
+    variable: Variable
+    term: str | None = None
+    """The name of one of `binding.OWN_TERMS`, which is applied to the variable."""
+    arguments: Variable | None = None
+    """The code that calls ``_term`` with that term's other arguments, if it has any."""
 
 
 def sources_of(variables: Iterable[Variable]) -> list[str]:

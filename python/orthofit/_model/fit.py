@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
+from orthofit._design.method import Method
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.factors import Factor

@@ -1,6 +1,6 @@
 """The checks that a fit can give the standard errors, intervals or tests that are asked of it."""
 
-from orthofit._design.design import Method
+from orthofit._design.method import Method
 from orthofit._input.options import as_reals
 
 LEAST_LEVEL = 0.1

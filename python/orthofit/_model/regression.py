@@ -5,7 +5,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
+from orthofit._design.method import Method
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
 from orthofit._input.lazy_tables import is_lazy_table

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
+from orthofit._design.method import Method
 from orthofit._input.arrays import Array
 from orthofit._model.effects import Effects
 from orthofit._model.inference import read_confidence_level, require_diagnostics, require_inference

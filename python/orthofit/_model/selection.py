@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
+from orthofit._design.making import design_of
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError, warn
 from orthofit._formula.settings import check_for_folds
@@ -245,7 +246,7 @@ def cross_validate(
         raise ValueError("a formula takes no candidates for basis")
     reserved = [cv]
     first, sample = request.read(rows, missing, reserved=reserved)
-    designs = [first, *(Design.of(sample, other, intercept) for other in bases[1:])]
+    designs = [first, *(design_of(sample, other, intercept) for other in bases[1:])]
     if first.formula:
         for name, reach in first.formula.reaches.items():
             check_for_folds(name, reach)
@@ -272,7 +273,7 @@ def cross_validate(
     def learnt_from(index: int, training: Array) -> tuple[Design, Sample]:
         """Return design ``index`` as the ``training`` rows make it, and a sample of all rows."""
         if request.formula is None:
-            return Design.of(sample, bases[index], intercept, training=training), sample
+            return design_of(sample, bases[index], intercept, training=training), sample
         return request.read(rows, missing, reserved=reserved, training=training)
 
     def runs(index: int, folds: Folds, is_first: bool) -> Iterator[_ScoringRun]:

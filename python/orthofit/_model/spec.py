@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple, get_args
 from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
+from orthofit._design.method import Method
 from orthofit._input.constraints import read_bounds
 from orthofit._input.options import as_count
 from orthofit._input.relations import Relations

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
 from orthofit._design.instruments import stages_of
+from orthofit._design.method import Method
 from orthofit._errors import NoObservationsError
 from orthofit._input.sample import Sample
 from orthofit._model.fit import Fit

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
+from orthofit._design.method import Method
 from orthofit._input.arrays import Array
 from orthofit._input.sample import Sample, as_matrix
 from orthofit._report.drawing import MOST_LABELS, add_legend, dots, load_pyplot, rows_to_draw

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
+from orthofit._design.method import Method
 from orthofit._formula.series import as_series
 from orthofit._formula.variables import sources_of
 from orthofit._input.arrays import Array

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
+from orthofit._design.method import Method
 from orthofit._errors import MOST_LISTED, listing, noise_message, warn, warn_of_rank
 from orthofit._input.arrays import Array
 from orthofit._terms.levels import Levels
@@ -184,11 +185,9 @@ def _otherwise_without_stderr(core: _orthofit.Fitted) -> list[int]:
 
 def example_without_variance(method: Method) -> str:
     """Return a common reason why a fit's covariance has no variance for an estimate."""
-    if method.cov_type in ("CR2", "CR3"):
-        return "a level is in one cluster alone"
     if len(method.clusters) > 1:
-        return "several clusterings make it negative"
-    return "there is a coefficient for each cluster" if method.clusters else "a level has one row"
+        return "several clusterings make it negative, or a level is in one cluster alone"
+    return "a level is in one cluster alone" if method.clusters else "a level has one row"
 
 
 def why_untested(method: Method) -> str:

@@ -146,19 +146,26 @@ def recoded(x: Table, levels: Mapping[int, Labels]) -> Recoded:
 
 
 def with_known_levels(x: Table, levels: Mapping[int, Labels]) -> Table:
-    """Number the labels of new rows as a model does. One that it never saw is a missing value."""
+    """Number the labels of new rows as a model does. One that it never saw is a missing value.
+
+    That gets a warning, unless its rows lack another input too, as the first period lacks a lag.
+    """
     if x.levels == levels:
         return x
     table, numbers = recoded(x, levels)
     for j in numbers:
         is_unknown = np.isnan(numbers[j])
-        if is_unknown.any():
-            lone = Survey.of_inputs(x._replace(parts=[x.parts[j]], width=1, inherited=()), "raise")
-            occurs = lone.observed.occurring(0, len(is_unknown))
-            if unseen := np.flatnonzero(is_unknown & occurs).tolist():
-                names = {i: as_level(x.levels[j].values[i]) for i in unseen[:MAX_COLUMNS]}
-                warn(
-                    f"{x.place('x', j)} holds levels that the model never saw, so those rows "
-                    f"give NaN: {listing(names, unseen)}"
-                )
+        if not is_unknown.any():
+            continue
+        lone = Survey.of_inputs(x._replace(parts=[x.parts[j]], width=1, inherited=()), "raise")
+        if not (is_unknown & lone.observed.occurring(0, len(is_unknown))).any():
+            continue
+        complete = Survey.of_training(lone.sample, np.flatnonzero(~x.missing().any(axis=1)))
+        occurs = complete.observed.occurring(0, len(is_unknown))
+        if unseen := np.flatnonzero(is_unknown & occurs).tolist():
+            names = {i: as_level(x.levels[j].values[i]) for i in unseen[:MAX_COLUMNS]}
+            warn(
+                f"{x.place('x', j)} holds levels that the model never saw, so those rows "
+                f"give NaN: {listing(names, unseen)}"
+            )
     return table

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
+from orthofit._design.making import design_of
 from orthofit._errors import BadEntryError, NotNumbersError
 from orthofit._input.arrays import Array, as_array
 from orthofit._input.coordinates import check_coordinates
@@ -181,7 +182,7 @@ class TrainingSet:
     def design(self) -> Design:
         """The model's design. Its columns have no names, since scikit-learn checks those."""
         no_rows = Sample.read(np.empty((0, self.width)), self.y[:0])
-        return Design.of(no_rows, None, self.intercept)
+        return design_of(no_rows, None, self.intercept)
 
     @lazy
     def sample(self) -> Sample:

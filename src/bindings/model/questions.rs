@@ -131,7 +131,7 @@ fn functions_of<'a>(
         return Ok(LinearFunctions::of_reported(fitted, rows.all())?);
     }
     let weights = crate::matrix::adjoint_of(rows.all())?;
-    Ok(LinearFunctions { weights, domains: shared_domains(fitted) })
+    Ok(LinearFunctions { weights, domains: shared_domains(fitted), are_averages: true })
 }
 
 /// Returns the result of [`estimate`] for some [functions](functions_of), or that of

@@ -246,6 +246,11 @@ pub fn store_group<'py>(py: Python<'py>, group: &Group) -> PyResult<Record<'py>>
         "unknown": optional(directions)?,
         "effects": group.effects.as_ref().map(|effects| store_effects(py, effects)).transpose()?,
     );
+    if let Some(lone) =
+        uncertainty.and_then(|uncertainty| uncertainty.lone_level_directions.as_ref())
+    {
+        stored.set_item("lone_levels", store_matrix(py, lone)?)?;
+    }
     if let Some(source) = uncertainty.and_then(|uncertainty| uncertainty.satterthwaite.as_ref()) {
         stored.set_item("satterthwaite", store_satterthwaite(py, source, group.overall_df())?)?;
     }
@@ -403,6 +408,8 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
         overall_df = get(&stored, "overall_df")?;
     }
     let unit_leverage_directions = optional("unknown")?;
+    let lone_level_directions =
+        if stored.contains("lone_levels")? { optional("lone_levels")? } else { None };
     let uncertainty = get::<Option<Object<'_>>>(stored, "stderr")?.map(|_| {
         require(
             [1, k].contains(&added.len()) && removed.len() == added.len() && scales.len() == k,
@@ -422,6 +429,7 @@ pub fn restore_group(layout: &Layout, stored: &Object<'_>) -> PyResult<Group> {
             counts,
             classical,
             unit_leverage_directions,
+            lone_level_directions,
             floors: get(stored, "floors")?,
             without_variance: Vec::new(),
         })

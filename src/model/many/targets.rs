@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use super::columns_of;
 use super::reader::BAD_ENTRY;
-use crate::design::{Design, RowSet, Rows, Table};
+use crate::design::{Change, Design, Domain, RowSet, Rows, Table};
 use crate::double::Double;
 use crate::error::Result;
 use crate::kernel::{Doubles, LANES, Lanes, vectorized};
@@ -18,6 +18,7 @@ use crate::matrix::{
 };
 use crate::model::data::{Data, Missing};
 use crate::model::infer::statistics::Observations;
+use crate::model::prepare::domains;
 use crate::model::summary::Variation;
 use crate::model::weights::log_sum;
 use crate::model::{CovarianceKind, Group, Spec, Statistics, Uncertainty};
@@ -48,8 +49,8 @@ pub fn fit(
     if !is_simple || !targets_differ_in_rows(data, missing) {
         return Ok(None);
     }
-    let complete = data.with_complete_inputs(missing)?.x;
-    let shared = SharedDesign::new(spec, data, missing, &complete, columns_of(spec, &complete)?)?;
+    let complete = data.with_complete_inputs(missing)?;
+    let shared = SharedDesign::new(spec, data, missing, &complete)?;
     let by_first_target = Mutex::new(BTreeMap::new());
     let targets_per_task = (k / 64)
         .clamp(TARGETS_PER_STRIP, 64 * TARGETS_PER_STRIP)
@@ -93,6 +94,33 @@ struct SharedDesign<'a> {
     /// For each pair of columns of `entries`, in the order of a lower triangle stored by rows,
     /// their products in `rows`.
     products: Vec<Vec<Double>>,
+    centring: Option<Centring>,
+}
+
+/// The domains on which the fits of a polynomial are kept. They are solved on plain powers in
+/// double-double, but once rounded to `f64` those would predict poorly far from the origin.
+struct Centring {
+    domains: Vec<Domain>,
+    /// It takes the plain coefficients to those on the domains.
+    from_plain: Change,
+}
+
+impl Centring {
+    /// Returns `None` if plain powers lose too few digits to be worth converting.
+    fn of(spec: &Spec, complete: &Data<'_>) -> Result<Option<Self>> {
+        /// Plain powers are kept if they magnify rounding errors by no more than this.
+        const TOLERATED_CANCELLATION: f64 = 100.0;
+        let layout = &spec.layout;
+        if layout.degree < 2 {
+            return Ok(None);
+        }
+        let domains = domains::choose(layout, complete)?;
+        let cancellation = |domain: &Domain| domain.stretch().powi(layout.degree as i32);
+        if domains.iter().all(|domain| cancellation(domain) <= TOLERATED_CANCELLATION) {
+            return Ok(None);
+        }
+        Ok(Some(Self { from_plain: layout.change(&domains, &[]), domains }))
+    }
 }
 
 /// The fits of targets that have the same number of observations, which become one [`Group`].
@@ -102,6 +130,8 @@ struct FitsOfEqualSize {
     group: Group,
     uncertainty: Uncertainty,
     coef: Vec<f64>,
+    /// The low parts of `coef`, if there is a [`Centring`].
+    low: Vec<f64>,
     stderr: Vec<f64>,
 }
 
@@ -110,9 +140,10 @@ impl<'a> SharedDesign<'a> {
         spec: &'a Spec,
         data: &'a Data<'a>,
         missing: Missing,
-        x: &Table<'_>,
-        columns: MomentColumns,
+        complete: &Data<'_>,
     ) -> Result<Self> {
+        let x = &complete.x;
+        let columns = columns_of(spec, x)?;
         let m = x.shape().0;
         let n = columns.unknowns();
         let count = columns.count() - 1;
@@ -139,6 +170,7 @@ impl<'a> SharedDesign<'a> {
             products: pairs
                 .map(|(a, b)| (0..m).map(|i| entry(i, a) * entry(i, b)).collect())
                 .collect(),
+            centring: Centring::of(spec, complete)?,
         })
     }
 
@@ -245,7 +277,8 @@ impl<'a> SharedDesign<'a> {
             }
             interrupt::poll()?;
         }
-        Ok((by_size.into_iter().map(|(rows, fits)| self.finish(rows, fits)).collect(), left_over))
+        let groups = by_size.into_iter().map(|(rows, fits)| self.finish(rows, fits));
+        Ok((groups.collect::<Result<_>>()?, left_over))
     }
 
     /// Returns an error if a strip has an infinity, a negative weight, or a missing value that may
@@ -284,6 +317,9 @@ impl<'a> SharedDesign<'a> {
         let mut statistics =
             Statistics::new(observed, solver.rss.0[lane].sqrt(), solver.edf.0[lane], is_plain);
         fits.coef.extend(solver.coef.iter().map(|x| x.hi.0[lane]));
+        if self.centring.is_some() {
+            fits.low.extend(solver.coef.iter().map(|x| x.lo.0[lane]));
+        }
         if is_plain {
             let is_known = self.spec.covariance == Some(CovarianceKind::Known);
             if is_known {
@@ -292,7 +328,11 @@ impl<'a> SharedDesign<'a> {
             let scale = if is_known { 1.0 } else { statistics.sigma };
             fits.uncertainty.df = if is_known { f64::INFINITY } else { statistics.df_resid };
             fits.uncertainty.scales.push(scale);
-            fits.uncertainty.roots.push(solver.root(lane)?.into());
+            let mut root = solver.root(lane)?;
+            if let Some(Centring { from_plain, .. }) = &self.centring {
+                root = from_plain.apply(root.all(), None)?;
+            }
+            fits.uncertainty.roots.push(root.into());
             fits.stderr.extend(solver.lengths.iter().map(|length| scale * length.0[lane]));
         }
         fits.group.spreads.extend((0..n).map(|j| solver.spread_of(lane, j)));
@@ -301,8 +341,8 @@ impl<'a> SharedDesign<'a> {
     }
 
     /// Makes one group of the fits that have this number of observations.
-    fn finish(&self, rows: usize, fits: FitsOfEqualSize) -> Group {
-        let FitsOfEqualSize { group, uncertainty, coef, stderr } = fits;
+    fn finish(&self, rows: usize, fits: FitsOfEqualSize) -> Result<Group> {
+        let FitsOfEqualSize { mut group, uncertainty, coef, low, stderr } = fits;
         let n = self.columns.unknowns();
         let k = group.targets.len();
         let uncertainty = if stderr.is_empty() {
@@ -311,7 +351,12 @@ impl<'a> SharedDesign<'a> {
             Some(Uncertainty { stderr: Matrix::from_vec(n, k, stderr), ..uncertainty })
         };
         let coef = Matrix::from_vec(n, k, coef);
-        Group { rows, rank: n, coef, uncertainty, ..group }
+        if let Some(Centring { domains, from_plain }) = &self.centring {
+            let low = Matrix::from_vec(n, k, low);
+            group.leading_coef_on_domains = from_plain.apply(coef.all(), Some(&low))?;
+            group.domains = domains.clone();
+        }
+        Ok(Group { rows, rank: n, coef, uncertainty, ..group })
     }
 }
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from orthofit import _orthofit
-from orthofit._design.design import Design, Method
+from orthofit._design.design import Design
+from orthofit._design.method import Method
 from orthofit._formula import functions
 from orthofit._formula.syntax import parts_of
 from orthofit._formula.variables import Evaluation, Variable, sources_of

@@ -8,6 +8,7 @@
 use std::borrow::Cow;
 
 use super::cluster_sums::triangle_of_sums;
+use super::lone_levels;
 use super::root::Root;
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
@@ -95,6 +96,14 @@ impl Sandwich for Clustered {
         let added = scores.root_of(&added)? * correction;
         let removed = scores.root_of(&removed)? * correction;
         Ok(Root { added, removed }.into())
+    }
+
+    fn lone_levels(&self, scores: &Scores<'_>) -> Result<Vec<f64>> {
+        let mut directions = Vec::new();
+        for clusters in &self.clusterings {
+            directions.extend(lone_levels::directions(scores, |row| clusters.of[row] as usize)?);
+        }
+        Ok(directions)
     }
 
     fn test_df(&self, _residual_df: f64) -> f64 {

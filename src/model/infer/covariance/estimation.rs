@@ -187,9 +187,16 @@ impl FitWithRows<'_> {
             uncertainty.roots.push(middle.map(|part| product(bread.all(), part.all()))?);
             uncertainty.scales[target] = triangle.to_user_units(n, 1.0);
             // Leverages do not depend on the target.
-            if target == 0 && !unit_leverage_rows.is_empty() {
+            if target == 0 {
+                let on_domains = |directions: Matrix<f64>| {
+                    (!directions.is_empty()).then(|| product(bread.all(), directions.all()))
+                };
+                let rank = scores.inverse.rank;
+                let lone = sandwich.lone_levels(&scores)?;
+                let lone = Matrix::from_vec(rank, lone.len() / rank, lone);
+                uncertainty.lone_level_directions = on_domains(lone).transpose()?;
                 uncertainty.unit_leverage_directions =
-                    Some(product(bread.all(), unit_leverage_rows.all())?);
+                    on_domains(unit_leverage_rows).transpose()?;
             }
             interrupt::poll()?;
         }

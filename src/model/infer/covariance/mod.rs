@@ -11,6 +11,7 @@ mod cluster_sums;
 mod clustered;
 pub(in crate::model) mod estimation;
 mod few_clusters;
+mod lone_levels;
 mod losses;
 mod newey_west;
 mod reference;

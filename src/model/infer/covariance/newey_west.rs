@@ -9,6 +9,7 @@
 
 use std::ops::Range;
 
+use super::lone_levels;
 use super::root::Root;
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
@@ -128,6 +129,12 @@ impl Sandwich for NeweyWest {
             }
         };
         Ok(Root::from(scores.root_of(&triangle)?).into())
+    }
+
+    fn lone_levels(&self, scores: &Scores<'_>) -> Result<Vec<f64>> {
+        // The rows whose scores are added in one place are a cluster.
+        let place_of = |row| self.order.as_ref().map_or(row, |order| order.places.of[row] as usize);
+        lone_levels::directions(scores, place_of)
     }
 
     fn test_df(&self, residual_df: f64) -> f64 {

@@ -26,6 +26,12 @@ pub trait Sandwich {
     /// The middle factor for the scores of one target.
     fn middle(&self, scores: &Scores<'_>) -> Result<Middle>;
 
+    /// The [directions](super::lone_levels::directions) of the levels whose errors the middle factor
+    /// leaves out, unless it reports them as rows of leverage 1.
+    fn lone_levels(&self, _scores: &Scores<'_>) -> Result<Vec<f64>> {
+        Ok(Vec::new())
+    }
+
     /// The degrees of freedom of tests and intervals, given those of the residuals.
     fn test_df(&self, residual_df: f64) -> f64 {
         residual_df

@@ -45,6 +45,9 @@ pub struct Uncertainty {
     /// says how the coefficients move with that row. Under CR2 and CR3, a combination of one cluster's
     /// rows takes the place of a row. For a quantile, the columns are the directions with no density.
     pub unit_leverage_directions: Option<Matrix<f64>>,
+    /// A column for each level that lies within one cluster, under a sandwich with no correction for
+    /// leverage. It says how the coefficients move with that level's mean.
+    pub lone_level_directions: Option<Matrix<f64>>,
     /// For each target of a robust covariance, the standard error that rounding alone can give, as
     /// a multiple of the one from the `classical` root. A smaller standard error means that the
     /// variance is zero.
@@ -195,7 +198,23 @@ impl Uncertainty {
         &self,
         functions: View<'_, f64>,
     ) -> Result<Vec<bool>> {
-        let Some(directions) = &self.unit_leverage_directions else {
+        self.rests_on(self.unit_leverage_directions.as_ref(), functions)
+    }
+
+    /// Whether the estimate of each function depends on the mean of a level within one cluster.
+    pub(in crate::model) fn rests_on_lone_level(
+        &self,
+        functions: View<'_, f64>,
+    ) -> Result<Vec<bool>> {
+        self.rests_on(self.lone_level_directions.as_ref(), functions)
+    }
+
+    fn rests_on(
+        &self,
+        directions: Option<&Matrix<f64>>,
+        functions: View<'_, f64>,
+    ) -> Result<Vec<bool>> {
+        let Some(directions) = directions else {
             return Ok(vec![false; functions.ncols()]);
         };
         let stderr = |root: &Matrix<f64>| Root::from(inner(functions, root.all())?).stderr();

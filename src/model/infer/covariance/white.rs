@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use super::lone_levels;
 use super::sandwich::{Middle, Sandwich};
 use super::scores::Scores;
 use super::sparse_scores::SparseScores;
@@ -75,6 +76,15 @@ impl Sandwich for White {
         let rows = Vec::from_iter(rows.into_values());
         let unit_leverage_rows = tabulate(scores.inverse.rank, rows.len(), |i, j| rows[j][i])?;
         Ok(Middle { root: root.into(), unit_leverage_rows })
+    }
+
+    fn lone_levels(&self, scores: &Scores<'_>) -> Result<Vec<f64>> {
+        // Each row is a cluster of its own.
+        if self.needs_leverage() {
+            Ok(Vec::new())
+        } else {
+            lone_levels::directions(scores, |row| row)
+        }
     }
 }
 

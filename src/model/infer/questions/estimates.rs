@@ -35,7 +35,13 @@ pub fn estimate(fitted: &Fitted, functions: &LinearFunctions<'_>) -> Result<Matr
                     functions.weights[(j, function)] * group.coef[(j, target)];
             }
         }
-        with_errors(group, &weights, &values)
+        // Combinations of coefficients keep the errors that their covariance matrix gives.
+        let lacks_error = if functions.are_averages {
+            group.uncertainty()?.rests_on_lone_level(weights.all())?
+        } else {
+            vec![false; functions.count()]
+        };
+        with_errors(group, &weights, &values, lacks_error)
     })
 }
 
@@ -51,17 +57,25 @@ fn lone_coefficients(functions: &LinearFunctions<'_>) -> Vec<(usize, usize)> {
     (0..count).filter_map(lone_coefficient).collect()
 }
 
-/// Completes the `values` of the functions that have these `weights` on a group's domains.
-fn with_errors(group: &Group, weights: &Matrix<f64>, values: &Matrix<f64>) -> Result<Matrix<f64>> {
+/// Completes the `values` of the functions that have these `weights` on a group's domains. Those that
+/// `lacks_error` marks are already known to have no standard error.
+fn with_errors(
+    group: &Group,
+    weights: &Matrix<f64>,
+    values: &Matrix<f64>,
+    mut lacks_error: Vec<bool>,
+) -> Result<Matrix<f64>> {
     let uncertainty = group.uncertainty()?;
     let count = weights.ncols();
     let is_identified = match NullSpace::of(group)? {
         Some(null_space) => null_space.identifies(weights.all(), uncertainty.classical_root(0))?,
         None => vec![true; count],
     };
-    let mut lacks_error = uncertainty.rests_on_unit_leverage(weights.all())?;
-    if group.effects.is_some() {
-        (0..count).for_each(|function| lacks_error[function] |= weights[(0, function)] != 0.0);
+    for (function, rests) in
+        uncertainty.rests_on_unit_leverage(weights.all())?.into_iter().enumerate()
+    {
+        lacks_error[function] |=
+            rests || (group.effects.is_some() && weights[(0, function)] != 0.0);
     }
     let df = uncertainty.df_of(weights.all())?;
     let classical_stderr = match &uncertainty.classical {
@@ -111,7 +125,7 @@ pub fn estimate_pairs(
     functions: &LinearFunctions<'_>,
     members: usize,
 ) -> Result<Matrix<f64>> {
-    let LinearFunctions { weights, domains } = functions;
+    let weights = &functions.weights;
     let of_family = |first| pairs_among(members).map(move |(a, b)| (first + a, first + b));
     let pairs = Vec::from_iter((0..functions.count()).step_by(members).flat_map(of_family));
     let of_block = |pairs: &[(usize, usize)]| {
@@ -119,7 +133,7 @@ pub fn estimate_pairs(
             let (earlier, later) = pairs[pair];
             weights[(j, earlier)] - weights[(j, later)]
         })?;
-        estimate(fitted, &LinearFunctions { weights: differences, domains })
+        estimate(fitted, &LinearFunctions { weights: differences, ..*functions })
     };
     let block_pairs = WEIGHTS_PER_BLOCK.div_ceil(weights.nrows());
     if pairs.len() <= block_pairs {

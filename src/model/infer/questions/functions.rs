@@ -19,6 +19,8 @@ pub struct LinearFunctions<'a> {
     pub weights: Matrix<f64>,
     /// The domains, or none for functions of the plain coefficients.
     pub domains: &'a [Domain],
+    /// Whether they are made from rows of the design, as means and slopes are.
+    pub are_averages: bool,
 }
 
 /// The domains on which rows of the design are made for all targets at once. They are those of the
@@ -92,7 +94,11 @@ impl LinearFunctions<'_> {
     pub fn of_reported(fitted: &Fitted, r: View<'_, f64>) -> Result<Self> {
         let hidden = fitted.hidden_coefficients();
         let weight = |j: usize, function| j.checked_sub(hidden).map_or(0.0, |j| r[(function, j)]);
-        Ok(Self { weights: tabulate(fitted.layout.columns(), r.nrows(), weight)?, domains: &[] })
+        Ok(Self {
+            weights: tabulate(fitted.layout.columns(), r.nrows(), weight)?,
+            domains: &[],
+            are_averages: false,
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -103,7 +109,7 @@ impl LinearFunctions<'_> {
     pub(super) fn select(&self, chosen: &[usize]) -> Result<Self> {
         let weight = |j, function: usize| self.weights[(j, chosen[function])];
         let weights = tabulate(self.weights.nrows(), chosen.len(), weight)?;
-        Ok(Self { weights, domains: self.domains })
+        Ok(Self { weights, ..*self })
     }
 
     /// The weights of the same functions on other `domains`.
