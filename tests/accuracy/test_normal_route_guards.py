@@ -204,6 +204,7 @@ def check_estimators(rng):
 
 
 @pytest.mark.parametrize("check", [check_solve, check_lstsq, check_fit, check_estimators])
+@pytest.mark.rounds
 def test_deceptive_data_keep_every_promise(check):
     run_rounds(check, 40)
 

@@ -12,13 +12,16 @@ import dask.dataframe
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
+import xarray as xr
 from numpy.linalg import inv, lstsq, norm
 from numpy.testing import assert_allclose
 
 import orthofit as of
 import orthofit.dask
+import orthofit.xarray
 from support import reweighting
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
@@ -61,6 +64,7 @@ OPTIONS = {
     "cov_type:DK": {"cov_type": "DK", "panel": ("h", "period")},
     "instruments": {"instruments": "v", "endogenous": 2},
     "cv": {"cv": 4}, "cv:loo": {"cv": "loo"}, "cv:labels": {"cv": "g"},
+    "per_target": {"per_target": True, "y": ["z", "y"], "l2": [3.0, 300.0]},
     "seed": {"seed": 1, "cv": 4}, "l2:auto": {"l2": "auto"}, "l1:auto": {"l1": "auto"},
     "window": {"window": 18}, "halflife": {"halflife": 9.0}, "by": {"by": "g"},
     "time:window": {"time": "t", "window": 18}, "time:decay": {"time": "t", "halflife": 9.0},
@@ -80,15 +84,19 @@ ENTRIES = {
     "fit": f"{LASSO} basis:smooth loss {ABSORB} cluster sigma sigma:matrix {HC} {HAC} progress "
     f"{ROBUST} {QUANTILE} sigma_x {FEW} {PANEL} instruments",
     "cross_validate": f"{LASSO} l2:auto l1:auto loss cov_type:HC1 cov_type:HAC cv cv:loo "
-    f"cv:labels seed progress {ROBUST} quantile",
+    f"cv:labels seed progress {ROBUST} quantile per_target",
     "rolling": f"{COMMON} window halflife time:window time:decay by min_obs progress",
     "fit_by": f"{COMMON} min_obs progress",
     "autoregress": "intercept l2 select lags:list",
     "design_matrix": "basis y:two intercept missing",
     "Accumulator": f"{LASSO} instruments",
     "dask": f"{LASSO} scheduler instruments",
+    "lazy": f"{LASSO} sigma progress instruments",
+    "xarray": f"{LASSO} basis:smooth loss absorb cluster sigma sigma:matrix cov_type:HC1 "
+    f"cov_type:HC3 {HAC} {ROBUST} quantile sigma_x {FEW} {PANEL} instruments",
 }
 FORMS = {"solve": ["dense", "sparse"], "autoregress": ["arrays"], "design_matrix": ["formula"]}
+FORMS |= {"lazy": ["formula"], "xarray": ["arrays"]}
 # What a formula reads in its own way: as a term, or as the name of a column.
 READ = {*map(key, f"{COMMON} absorb cluster sigma time by cv panel instruments".split())}
 # Each option on the left is refused with each on the right, wherever both exist.
@@ -125,6 +133,7 @@ REFUSED = [
     ("bounds:box", "l1 l1:auto standardize"),
     ("window time:window", "halflife time:decay"),
     ("seed", "cv:loo cv:labels"),
+    ("per_target", "loss quantile cov_type:HC1 cov_type:HAC"),  # Its grid has only ridges.
     ("select", "l2"),
     ("method:qr", ENTRIES["solve"]),  # Its rcond leaves the rank short.
 ]
@@ -171,6 +180,12 @@ def call(entry, form, given):
     if entry == "dask":
         split = dask.dataframe.from_pandas if text else dask.array.from_array
         return of.dask.fit(*text, *(split(each, 2 if text else 25) for each in tables), **k), tables
+    if entry == "lazy":
+        return of.fit(*text, data=pa.table(table).to_reader(25), **k), tables
+    if entry == "xarray":
+        return of.xarray.fit(
+            xr.DataArray(rows[1]), "dim_0", rows[0], **{"missing": "raise"} | k
+        ), rows
     return getattr(of, entry)(*rows, **k), tables
 
 
@@ -199,7 +214,7 @@ def columns(k):
 
 
 def reference(k, rows=True, decay=1.0, scale_on_all=False):
-    """Return the coefficients and their standard errors, for the last target."""
+    """Return the coefficients and their covariance, for the last target."""
     x, free = columns(k)
     w, known = decay * D.w.to_numpy() ** ("weights" in k), COMPLETE | ("holes" not in k)
     sigma, rows = D.w.to_numpy() if "sigma" in k else w**-0.5, known & rows
@@ -218,21 +233,16 @@ def reference(k, rows=True, decay=1.0, scale_on_all=False):
     if k.get("loss") in reweighting.TUNING:
         loss = (k["loss"], k.get("tuning"))
         coef = reweighting.m_estimate(a, y, *loss, k.get("l2", 0) * scale**2)
-        return coef, reweighting.m_covariance(a, y, coef, *loss).diagonal() ** 0.5
+        return coef, reweighting.m_covariance(a, y, coef, *loss)
     if "loss" in k or "quantile" in k:
         a, y, q = root @ a, root @ y, np.ravel(k.get("quantile", 0.5))[-1]
         # Two opposite rows give a penalty the same cost on both sides.
         rows = np.vstack([a, np.diag(l1 / 2), -np.diag(l1 / 2)])
         coef = reweighting.quantile_fit(rows, np.append(y, np.zeros(2 * p)), q)
-        return coef, None if l1.any() else reweighting.quantile_covariance(
-            a, y, q
-        ).diagonal() ** 0.5
+        return coef, None if l1.any() else reweighting.quantile_covariance(a, y, q)
     if "sigma_x" in k:
         sigma_a = k["sigma_x"] * (np.arange(p) >= f)
-        coef, cov = reweighting.nearest_plane(
-            np.hstack([free, x])[rows], Y[rows], sigma[rows], sigma_a
-        )
-        return coef, cov.diagonal() ** 0.5
+        return reweighting.nearest_plane(np.hstack([free, x])[rows], Y[rows], sigma[rows], sigma_a)
     coef, old, (low, high) = lstsq(gram, a.T @ y)[0], np.inf, k.get("bounds", (-np.inf, None))
     while (l1.any() or "bounds" in k) and norm(coef - old) > 1e-10:  # Coordinate descent.
         old = coef.copy()
@@ -259,7 +269,7 @@ def reference(k, rows=True, decay=1.0, scale_on_all=False):
         middle = np.outer(e, e) * together * (1 if kind == "CR2" else 6 / 7)
     elif "cluster" in k:
         middle = np.outer(e, e) * together * (n - 1) / (n - p) * 7 / 6
-    return coef[shown], np.sqrt((bread @ a.T @ middle @ a @ bread).diagonal())[shown]
+    return coef[shown], (bread @ a.T @ middle @ a @ bread)[shown, shown]
 
 
 def check_solve(s, k):
@@ -305,7 +315,12 @@ def check_values(entry, result, rows, k):
             close(result.coef[i], reference(k, in_window, decay)[0] if is_made else np.nan)
     elif "Smooth" not in str(k.get("basis")):
         if entry == "cross_validate":
-            k = k | {name: value for name, value in result.best_params.items() if name in k}
+            best = {name: value for name, value in result.best_params.items() if name in k}
+            k = (
+                k
+                | best
+                | {name: best[name][-1] for name in best if "per_target" in k and name != "basis"}
+            )
             if k.get("cv") != 4 and "y" not in k:
                 folds = ROW if k.get("cv") == "loo" else D[k.get("cv", "h")].to_numpy()
                 on_all = k.get("cv") == "loo" and "l1" not in k
@@ -315,10 +330,31 @@ def check_values(entry, result, rows, k):
                 mean = np.average(loss[known], weights=D.w[known] ** ("weights" in k))
                 close(result.validation_error.min(), mean)
             result = result.best
-        coef, stderr = reference(k)
+        coef, cov = reference(k)
         close(result.coef, coef)
         if not k.keys() & {"l1", "l2", "bounds"}:
-            close(result.stderr, stderr)
+            close(result.stderr, cov.diagonal() ** 0.5)
+            if entry != "xarray":
+                check_questions(result, rows[0], coef, cov, k, close)
+
+
+def check_questions(fit, data, coef, cov, k, close):
+    """The answers are those of the reference's coefficients and covariance."""
+    a, b = ("a", "b") if hasattr(data, "columns") else (0, 1)
+    few, n = data[:3], len(coef)
+    is_quadratic, has_intercept = "basis" in k, int(fit.names[0] == "intercept")
+    mean_a, mean_c = A[:3, 0].mean(), A[:3, 2].mean()
+    slope = [*[0] * has_intercept, 1, *[2 * mean_a] * is_quadratic, 0, 0]
+    at_means = [*[1] * has_intercept, mean_a, *[mean_a**2] * is_quadratic]
+    means = np.array([[*at_means, value, mean_c] for value in np.sort(A[:3, 1])])
+    answers = [(fit.estimate(np.ones(n)), np.ones((1, n))), (fit.slopes(a, few), np.array([slope]))]
+    answers.append((fit.means(b, few).pairs(), means[[0, 0, 1]] - means[[1, 2, 2]]))
+    answers += [] if "absorb" in k else [(fit.means(b, few), means)]
+    for found, weights in answers:
+        close(found.estimate, weights @ coef)
+        close(found.stderr, (weights @ cov @ weights.T).diagonal() ** 0.5)
+        assert str(found)
+    close(fit.anova().statistic[-2:], coef[-2:] ** 2 / cov.diagonal()[-2:])
 
 
 def check_methods(fit, rows, k, plots):
@@ -334,6 +370,7 @@ def check_methods(fit, rows, k, plots):
         (lambda m: (m.summary(), of.compare([m, m]), m.to_frame().to_numpy().tolist()), ""),
         (lambda m: (m.predict(rows[0], **labels), m.residuals(*rows, **labels)), ""),
         (lambda m: (m.conf_int(), m.vif, m.test(np.eye(len(m.names))[-1:])), biased),
+        (lambda m: (str(m.anova(3)), str(m.estimate(m.names[-1]))), biased),
         (lambda m: m.predict_interval(rows[0], kind="mean"), biased or absorbed),
         (
             lambda m: m.influence(*rows, **weights),
@@ -349,7 +386,7 @@ def check_methods(fit, rows, k, plots):
         assert refusal or pickle.dumps(found) == pickle.dumps(method(copy))
     if plots:
         plt.switch_backend("Agg")
-        fit.plot(*rows, **labels)
+        fit.plot(*rows, **labels), fit.plot(*rows, against="b", **labels), fit.plot_coef()
         with (
             pytest.raises(ValueError, match="sigma_x")
             if "sigma_x" in k
@@ -385,3 +422,26 @@ def test_pair(entry, form, first, second):
     check_values(entry, result, rows, k)
     if isinstance(fit := getattr(result, "best", result), of.Fit):
         check_methods(fit, rows, k, first == second and (entry, form) == ("fit", "formula"))
+
+
+# Only a formula has varying slopes, and several quantiles need one target.
+FOR_CUBES = {*ENTRIES["fit"].split()} - {"y:two", "quantile:list", "absorb:slopes"}
+
+
+@pytest.mark.parametrize("option", sorted(FOR_CUBES))
+def test_each_place_of_a_cube_is_fitted_as_if_alone_or_is_too_short(option):
+    cube = np.stack([D.z, D.y.mask(ROW % 9 == 4), D.y.mask(ROW > 11), D.y], axis=1).reshape(N, 2, 2)
+    given = {name: value for name, value in OPTIONS[option].items() if name != "holes"}
+    given = {n: D[v] if isinstance(v, str) and v in D else v for n, v in given.items()}
+    given |= {"missing": "drop", "progress": False}
+    given |= {"panel": [D.h, D.period]} if "panel" in given else {}
+    fit = pickle.loads(pickle.dumps(of.fit(A[:, :3], cube, min_obs=15, **given)))
+    assert np.isnan(fit.coef[:, 1, 0]).all() and str(fit.summary())
+    for place in [(0, 1), (1, 1)]:
+        alone = of.fit(A[:, :3], cube[:, place[0], place[1]], **given)
+        assert_allclose(fit.coef[(..., *place)], alone.coef, rtol=1e-8, atol=1e-12)
+        if not given.keys() & {"l1", "l2", "bounds"}:
+            assert_allclose(fit.stderr[(..., *place)], alone.stderr, rtol=1e-8)
+            assert_allclose(fit.anova().pvalue[(..., *place)], alone.anova().pvalue, rtol=1e-6)
+            slopes = fit.slopes(0, A[:, :3]).conf_int()
+            assert_allclose(slopes[(..., *place)], alone.slopes(0, A[:, :3]).conf_int(), rtol=1e-8)

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import orthofit as of
 from support import seeded
 
-pytestmark = pytest.mark.filterwarnings("error")
 RNG, ROW = seeded("lone levels"), np.arange(240)
 T = pd.DataFrame(RNG.normal(size=(240, 4)), columns=[*"xzyv"])
 T = T.assign(c=ROW // 20, t=ROW % 20, h=RNG.choice([*"pq"], 240), w=RNG.uniform(1, 9, 240))
@@ -22,6 +21,7 @@ def means(model, *arguments, **options):
         return model.means(*arguments, **options)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("terms", ["g", "0 + g", "C(g, Sum)", "C(g, ref='b')"])
 def test_only_that_level_has_no_error(terms, weights):

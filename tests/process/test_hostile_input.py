@@ -66,7 +66,7 @@ def use_model(model, x, y):
     attempt(model.residuals, x, y)
     attempt(model.mean_error, x, y)
     attempt(pickle.loads(pickle.dumps(model)).predict, x)
-    assert str(model.summary())
+    assert str(model.summary()) and str(of.compare([model, model], digits=2))
     assert not np.any(model.rss < 0)
 
 
@@ -236,6 +236,10 @@ def models_survive(rng):
     attempt(second.add, hostile.anything(rng, x.shape), y)
     attempt(first.merge, second)
     use_model(attempt(first.fit, **penalties), x, y)
+    bounds = pick(rng, (0, None), np.sort(hostile.finite(rng, (2, 1))[:, 0]))
+    use_model(attempt(first.fit, bounds=bounds, l2=penalties["l2"]), x, y)
+    if m < 20:
+        attempt(of.cross_validate, x, y, cv=2, l2=[0.0, 1.0], bounds=bounds, **rows, **design)
     t = hostile.anything(rng, (m,))
     attempt((of.Polynomial(1) + any_basis(rng)).matrix, t)
     extra = pick(rng, {}, {"full": True}, {"cov": True})

@@ -21,7 +21,7 @@ SWEEP = """
     x, weights = rng.random((2, 300_000)) + 1
     worker, firm, year, g = (rng.integers(count, size=300_000) for count in (100_000, 5_000, 5, 60))
     y = 2 * x + year
-    data = dict(x=x, y=y, worker=worker, year=year, g=g, w=weights)
+    data = dict(x=x, y=y, worker=worker, year=year, g=g, w=weights, z=x)
     t = np.arange(20.0)
     cube = 2 * t[:, None] + rng.normal(0, 1e-9, (20, 30_000))
     cube[rng.random(cube.shape) < 0.2] = np.nan
@@ -58,8 +58,19 @@ SWEEP = """
         "of.fit(t, cube, missing='drop').coef[1]",
         "of.fit(t, cube[:, :4000], missing='drop', cov_type='HC1').coef[1]",
         "np.nanmedian(of.fit_by(x, 2 * x, worker).coef[:, 1])",
+        "of.fit('y ~ 1 | worker + year | x ~ I(w + 9 * z)', data=data, cluster=firm).coef",
+        "of.fit(x, y, absorb=year, cluster=firm, cov_type='CR2').coef",
+        "of.fit(x, y, absorb=year, panel=np.divmod(np.arange(300_000), 30), cov_type='DK').coef",
+        "of.fit('y ~ x + C(year) + C(g)', data=data, cluster='g').slopes('x', data).estimate",
+        "of.fit(x, 2 * x + 1e-9 * year, loss='bisquare').coef[1]",
+        "of.fit(x, 2 * x + 1e-9 * year, quantile=[0.3, 0.7]).coef[1]",
+        "of.fit(x, 2 * x + 1e-9 * year, sigma=1, sigma_x=weights).coef[1]",
+        "of.fit(t + 99, cube, basis=of.Polynomial(2), missing='drop').slopes(0, t + 99).estimate",
     ],
-    ids=["effects", "elimination", "slopes", "gaps", "robust gaps", "groups"],
+    ids=[
+        *("effects", "elimination", "slopes", "gaps", "robust gaps", "groups", "instruments"),
+        *("CR2", "DK", "lone levels", "bisquare", "quantiles", "sigma_x", "centred gaps"),
+    ],
 )
 def test_no_cap_aborts_the_process(job):
     assert run_python(SWEEP.format(job=job), timeout=300) == "0"

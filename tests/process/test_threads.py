@@ -128,7 +128,35 @@ def _with_errors(rows, columns, **options):
     return model.coef, model.cov, model.rss
 
 
+def _panel(formula, **options):
+    x, y = _correlated(60_000, 5)
+    unit, time = np.divmod(np.arange(60_000), 30)
+    table = dict(zip("abczv", x.T, strict=True), y=y, unit=unit, time=time, g=(unit * time) % 7)
+    model = of.fit(formula, data=table, panel=("unit", "time"), **options)
+    slopes = model.slopes("a", table, by="g")
+    return model.coef, model.cov, model.anova().pvalue, slopes.estimate, slopes.pairs().stderr
+
+
+def _per_target():
+    x, y = _correlated(300, 40)[0], _correlated(300, 900)[0]
+    found = of.cross_validate(x, y, l2=[0.1, 10, 1e3, 1e5], per_target=True)
+    return found.validation_error, found.best.coef
+
+
+def _cube():
+    y = _correlated(40, 6000)[0]
+    t, cube = np.arange(1990, 2030), np.where(y > 5, np.nan, y).reshape(40, 60, 100)
+    model = of.fit(t, cube, basis=of.Polynomial(3), missing="drop")
+    return model.coef, model.stderr, model.predict(t)
+
+
 ROUTES = {
+    "instruments": lambda: _panel("y ~ a | unit + time | b ~ z + v", cluster="unit"),
+    "varying slopes": lambda: _panel("y ~ a * b | unit[c] + time", cov_type="DK"),
+    "panel lags": lambda: _panel("y ~ a + lag(b) + C(g)", cov_type="HAC"),
+    "CR2": lambda: _panel("y ~ a * b | unit + time", cluster="unit", cov_type="CR2"),
+    "per target": _per_target,
+    "cube": _cube,
     "huber": lambda: _with_errors(200_001, 6, loss="huber"),
     "bisquare": lambda: _with_errors(1500, 200, loss="bisquare"),
     "quantiles": lambda: _with_errors(20_001, 6, quantile=np.arange(1, 10) / 10),
@@ -146,6 +174,7 @@ ROUTES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("work", ROUTES.values(), ids=ROUTES)
 def test_every_route_has_the_same_bits_for_any_count(work):
     def bits(count):

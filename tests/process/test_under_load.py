@@ -17,7 +17,10 @@ JOBS = """
     import formulaic
     import numpy as np
     import scipy.sparse as sp
-    import orthofit as of, orthofit.scipy
+    import pyarrow as pa
+    import xarray as xr
+    import orthofit as of, orthofit.scipy, orthofit.xarray
+    from orthofit.sklearn import ElasticNetCV, RidgeClassifier
 
     warnings.simplefilter("ignore")
     of.set_num_threads(2)
@@ -35,6 +38,13 @@ JOBS = """
         chain = (sp.eye(m - 1, m, 1) - sp.eye(m - 1, m)).tocsr()
         easy, box = sp.vstack([chain, sp.eye(m)], "csc"), (w - 1, np.r_[w[0], w[1:] + 1])
         pushed = b + a @ np.linalg.solve(a.T @ a, np.eye(n)[0])
+        table |= {"z": t + wave / 9, "unit": np.arange(m) // 10, "period": np.arange(m) % 10}
+        table |= {"near": table["y"] + 1e-9 * np.sin(np.arange(m) ** 2), "level": 1.0 * g}
+        panel, lagged = {"data": table, "panel": ("unit", "period")}, np.roll(wave, 1)
+        table["lagged"], cube, arrow = 3 * lagged, gappy.reshape(m, 4, 4), pa.table(table)
+        asked, own = of.fit("near ~ C(g) + t", data=table), np.tile(weights, (16, 1)).T
+        net, labelled, two = {"alphas": [1e-10, 1], "cv": 3}, xr.DataArray(cube), np.c_[b, b]
+
         jobs = {
             "lstsq": (lambda: of.lstsq(a, b)[0], w),
             "wide": (lambda: of.lstsq(a.T, moments)[0], b),
@@ -73,6 +83,44 @@ JOBS = """
             "gcv": (lambda: of.solve(a, a.sum(axis=1), penalty=steps, l2="gcv").x, 1.0),
             "sparse factor": (lambda: of.solve(chain, np.diff(t)).x, t),
             "sparse gradients": (lambda: of.solve(easy, np.r_[np.diff(t), t]).x, t),
+            "instruments": (
+                lambda: of.fit("y ~ u | g | t ~ z", data=table, cluster="h").coef,
+                [0, 2],
+            ),
+            "streamed instruments": (
+                lambda: of.Accumulator("y ~ level | t ~ z").add(table).fit().coef,
+                [0, 1, 2],
+            ),
+            "varying slopes": (lambda: of.fit("y ~ t | g[u] + h", data=table).coef, 2),
+            "panel lags": (lambda: of.fit("lagged ~ lag(u)", cov_type="HAC", **panel).coef, [0, 3]),
+            "DK": (lambda: of.fit("near ~ t | g", cov_type="DK", **panel).conf_int(), 2),
+            "CR2": (
+                lambda: of.fit("near ~ t | g", data=table, cluster="h", cov_type="CR2").conf_int(),
+                2,
+            ),
+            "CR3": (lambda: of.fit(a, b, cluster=np.arange(m) % 20, cov_type="CR3").coef[1:], w),
+            "lone levels": (lambda: of.fit("near ~ C(g) + t", data=table, cluster="g").coef[-1], 2),
+            "bisquare": (lambda: of.fit(a, b + 1e-9 * wave, loss="bisquare").coef[1:], w),
+            "anova": (lambda: asked.anova(3).pvalue, 0.0),
+            "estimate": (lambda: asked.estimate("2 * t").conf_int(), 4),
+            "pairs": (lambda: asked.means("g", table).pairs().conf_int()[:3].T, [-1, -2, -3]),
+            "slopes": (lambda: asked.slopes("t", table, by="h").estimate, 2),
+            "cube": (lambda: of.fit(a, cube, missing="drop", min_obs=3).coef[1:].T, w),
+            "xarray": (lambda: of.xarray.fit(labelled, "dim_0", a).coef.values[1:].T, w),
+            "lazy table": (
+                lambda: of.fit("y ~ t + level", data=arrow.to_reader(m // 2)).coef,
+                [0, 2, 1],
+            ),
+            "per_target": (
+                lambda: of.cross_validate(a, two, l2=[0, 9], per_target=True).best.coef[1:].T,
+                w,
+            ),
+            "own weights": (lambda: of.solve(a, np.tile(b, (16, 1)).T, weights=own).x.T, w),
+            "ElasticNetCV": (lambda: ElasticNetCV(**net).fit(a, b).coef_, w),
+            "RidgeClassifier": (
+                lambda: RidgeClassifier().fit(g[:, None] // 2, g > 1).predict([[0], [1]]) * 1,
+                [0, 1],
+            ),
         }
         return jobs, (a, b, w)
 
@@ -239,13 +287,35 @@ ENDLESS_CALLS = {
     "rolling": "of.rolling(a[:, :250], noisy, 3000)",
     "fit_by": "of.fit_by(np.tile(a[:, :250], (9, 1)), np.tile(noisy, 9), np.arange(72_000) // 260)",
     "absorb": "of.fit(a, noisy, absorb=list(rng.integers(2000, size=(3, 8000))))",
+    "instruments": "of.fit(endless(a[0], 2**30), endless(1.0, 2**30), endogenous=0, "
+    "instruments=endless(2.0, 2**30))",
+    "varying slopes": "of.fit('y ~ . | g[x0] + h[x1] + k', data=crossed)",
+    "CR2": "of.fit(a, noisy, cluster=np.arange(8000) // 160, cov_type='CR2')",
+    "DK": "of.fit(a, endless(noisy, 400).T, panel=np.divmod(np.arange(8000), 80), cov_type='DK')",
+    "huber": "of.fit(a, endless(noisy, 400).T, loss='huber')",
+    "cube": "of.fit(a[:, :9], endless(endless(gappy, 2000), 2000).T, missing='drop')",
+    "xarray": "of.xarray.fit(xr.DataArray(endless(gappy, 10**6)), 'dim_1', a[:, :9])",
+    "lazy table": "of.fit('y ~ x0', data=pa.RecordBatchReader.from_batches(batch.schema, "
+    "itertools.repeat(batch)))",
+    "per_target": "of.cross_validate(a, endless(noisy, 400).T, l1=[1, 2, 3], per_target=True)",
+    "own weights": "of.solve(a, endless(noisy, 400).T, weights=abs(a))",
+    "ElasticNetCV": "ElasticNetCV(l1_ratio=[0.1] * 50).fit(a, noisy)",
+    "RidgeClassifier": "RidgeClassifier().fit(np.tile(a, 12), noisy > 0)",
+    "anova": "model.anova(3)",
+    "pairs": "model.means('g').pairs().pvalues",
+    "slopes": "model.slopes(0, endless(0.5, 2**25))",
     "stack of large members": "of.lstsq(endless(a, 2**10), noisy)",
+}
+PREPARATIONS = {
+    "anova": "model = of.fit(a, endless(noisy, 20).T, cov_type='HC1')",
+    "pairs": "model = of.fit('y ~ C(g)', data=crossed)",
+    "slopes": "model = of.fit(a[:, 0], noisy, basis=of.Fourier(7, 200))",
 }
 
 
 @posix_only
-@pytest.mark.parametrize("call", ENDLESS_CALLS.values(), ids=ENDLESS_CALLS)
-def test_ctrl_c_is_answered_within_a_second(call):
+@pytest.mark.parametrize(("name", "call"), ENDLESS_CALLS.items(), ids=ENDLESS_CALLS)
+def test_ctrl_c_is_answered_within_a_second(name, call):
     code = f"""
         rng = np.random.default_rng(0)
         a, noisy = rng.standard_normal((8000, 400)), rng.standard_normal(8000)
@@ -253,6 +323,13 @@ def test_ctrl_c_is_answered_within_a_second(call):
         def endless(member, count):
             return np.broadcast_to(member, (count, *np.shape(member)))
 
+        import itertools
+
+        gappy = np.where(noisy > 2, np.nan, noisy)
+        crossed = {{f"x{{j}}": column for j, column in enumerate(a.T)}} | {{"y": noisy}}
+        crossed |= dict(zip("ghk", rng.integers(1200, size=(3, 8000))))
+        batch = pa.record_batch(crossed).select(["y", "x0"])
+        {PREPARATIONS.get(name, "")}
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         # A timer in the kernel fires even if the call holds the GIL.
         signal.setitimer(signal.ITIMER_REAL, 0.2)

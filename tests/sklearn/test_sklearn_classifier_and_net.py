@@ -93,3 +93,21 @@ def test_the_elastic_net_agrees(options, weights):
 def test_a_bad_ratio_is_refused(l1_ratio):
     with pytest.raises(ValueError, match="l1_ratio"):
         ours.ElasticNetCV(l1_ratio=l1_ratio).fit(X, SCORES[:, 0])
+
+
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize(("rows", "shared"), [(400, 0.0), (400, 5.0), (90, 1.0)])
+def test_a_long_path_of_nets_is_optimal_and_agrees_with_each_net_alone(rows, shared, positive):
+    rng = np.random.default_rng(rows)
+    x = rng.standard_normal((rows, 120)) + shared * rng.standard_normal((rows, 1))
+    x[:, 1], x[:, 2] = x[:, 0], 0.0
+    y = x @ rng.uniform(-0.2, 1, 120) + rng.standard_normal(rows)
+    alphas, coefs, _ = ElasticNet.path(x, y, alphas=30, eps=1e-5, positive=positive)
+    assert np.count_nonzero(coefs[:, -2]) > 60
+    for alpha, coef in zip(alphas, coefs.T, strict=True):
+        pull = x.T @ (y - x @ coef) / rows - alpha / 2 * coef
+        slack = pull if positive else np.abs(pull)
+        miss = np.where(coef != 0, np.abs(pull - alpha / 2 * np.sign(coef)), slack - alpha / 2)
+        assert miss.max() < 1e-13 * alphas[0]
+        alone = ElasticNet(alpha, fit_intercept=False, positive=positive).fit(x, y)
+        np.testing.assert_allclose(coef, alone.coef_, rtol=0, atol=1e-10)

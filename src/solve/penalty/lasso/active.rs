@@ -15,6 +15,7 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::dual;
+use super::gram::{self, GramColumns};
 use super::screen::{CandidateColumn, Screen};
 use super::standardized::Standardized;
 use crate::error::{Error, Result};
@@ -57,6 +58,7 @@ pub struct ActiveSet {
     factored_for: Vec<(f64, bool)>,
     steps: usize,
     screen: Screen,
+    gram: GramColumns,
 }
 
 /// The minimiser on a face, as the two parts of `R x = Qᵀ b - t`.
@@ -78,6 +80,7 @@ impl ActiveSet {
             factored_for: Vec::new(),
             steps: 0,
             screen: Screen::default(),
+            gram: GramColumns::default(),
         })
     }
 
@@ -90,6 +93,7 @@ impl ActiveSet {
         self.qr = UpdatedQr::new(0)?;
         self.stale = true;
         self.screen = Screen::default();
+        self.gram = GramColumns::default();
         Ok(())
     }
 
@@ -102,6 +106,14 @@ impl ActiveSet {
         self.stale |= penalties != self.factored_for;
         self.factored_for = penalties;
         (0..n).filter(|&j| problem.bounds[j].is_infinite()).for_each(|j| self.x[j] = 0.0);
+        let is_released = self.qr.q().nrows() == 0;
+        if self.stale
+            && !is_released
+            && gram::suits(problem, &self.x)
+            && let Some(residual) = self.gram.minimize(problem, &mut self.x, &mut self.steps)?
+        {
+            return Ok((residual, self.steps));
+        }
         let mut seen_faces = HashSet::new();
         let mut passed_over = HashSet::new();
         // The column that entered last, if it entered alone.

@@ -4,12 +4,14 @@
 //! optimality conditions are `aⱼᵀ r - l2ⱼ xⱼ = sign(xⱼ) l1ⱼ / 2` where `xⱼ` is not zero, and
 //! `|aⱼᵀ r| <= l1ⱼ / 2` where it is. Once the signs are known these are linear equations, so
 //! the work is to find the signs. [`active`] does that a few columns at a time. Only a ridge can
-//! keep many more columns than there are rows, and then [`dual`] works on the rows instead.
+//! keep many more columns than there are rows, and then [`dual`] works on the rows instead. Along a
+//! path on which the ridge changes too, [`gram`] is tried first.
 //!
 //! This file takes the problem to units in which every column has length near 1, and back.
 
 mod active;
 mod dual;
+mod gram;
 mod screen;
 mod standardized;
 #[cfg(test)]
