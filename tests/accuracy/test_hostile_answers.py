@@ -21,19 +21,14 @@ from support import (
 )
 from support.hostile import laid_out, pick
 from support.regression import Regression
-from support.rounds import run_rounds
+from support.rounds import Checks, run_rounds
 
 EPS = np.finfo(float).eps
 
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 rational = np.frompyfunc(Fraction, 1, 1)
-CHECKS = []
-
-
-def check(function):
-    CHECKS.append(function)
-    return function
+check = Checks()
 
 
 def estimators():
@@ -388,7 +383,7 @@ def series_and_kernels_match_numpy(rng):
     assert np.abs(of.Fourier(period, 3).matrix(t) - waves).max() < 1e-13, "Fourier"
 
 
-@pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@check.each
 @pytest.mark.rounds
 def test_hostile_answer_rounds(function):
     run_rounds(function, 150)

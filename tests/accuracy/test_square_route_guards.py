@@ -13,16 +13,11 @@ import orthofit as of
 from orthofit import _orthofit
 from support import THRESHOLD, seeded, with_spectrum
 from support.hostile import pick
-from support.rounds import run_rounds
+from support.rounds import Checks, run_rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 EPS = np.finfo(float).eps
-CHECKS = []
-
-
-def check(function):
-    CHECKS.append(function)
-    return function
+check = Checks()
 
 
 @check
@@ -60,7 +55,7 @@ def test_a_square_of_integers_gives_its_planted_solution(kind, shape, dtype):
     assert kind != "plain" or "Square" in _orthofit.trace(lambda: of.lstsq(a, a @ x))
 
 
-@pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@check.each
 @pytest.mark.rounds
 def test_square_route_rounds(function):
     run_rounds(function, 25)

@@ -15,16 +15,11 @@ from orthofit import sklearn as estimators
 from support import THRESHOLD, exact_lstsq, one, seeded
 from support.hostile import pick
 from support.misleading import table, target
-from support.rounds import run_rounds
+from support.rounds import Checks, run_rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 EPS = np.finfo(float).eps
-CHECKS = []
-
-
-def check(function):
-    CHECKS.append(function)
-    return function
+check = Checks()
 
 
 def is_clear(a):
@@ -96,7 +91,7 @@ def many_targets_are_solved_as_one_is(rng):
         assert j == 2 or abs(rss[j] ** 0.5 / unit - float(exact.rss) ** 0.5) < limit
 
 
-@pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@check.each
 @pytest.mark.rounds
 def test_tall_route_rounds(function):
     run_rounds(function, 25)

@@ -17,16 +17,11 @@ from orthofit import sklearn as estimators
 from support import seeded
 from support.hostile import pick
 from support.misleading import table, target
-from support.rounds import run_rounds
+from support.rounds import Checks, run_rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning")
 EPS = np.finfo(float).eps
-CHECKS = []
-
-
-def check(function):
-    CHECKS.append(function)
-    return function
+check = Checks()
 
 
 def exact_dual(x, y, weights, alpha, intercept):
@@ -105,7 +100,7 @@ def a_screened_lasso_is_optimal(rng):
         assert (abs(slopes - alpha * np.sign(coef)) <= 1e-9 * alpha + slack)[coef != 0].all()
 
 
-@pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@check.each
 @pytest.mark.rounds
 def test_wide_route_rounds(function):
     run_rounds(function, 25)

@@ -19,16 +19,11 @@ from orthofit import sklearn as estimators
 from support import messy, panels
 from support.hostile import pick
 from support.messy_truth import Truth, check_estimator, chunks, clear_table, streamed
-from support.rounds import run_rounds
+from support.rounds import Checks, run_rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-CHECKS = []
+check = Checks()
 EPS = np.finfo(float).eps
-
-
-def check(function):
-    CHECKS.append(function)
-    return function
 
 
 @check
@@ -259,7 +254,7 @@ def linear_regression_is_exact(rng):
         check_estimator(model, truth, label)
 
 
-@pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@check.each
 @pytest.mark.rounds
 def test_messy_fit_rounds(function):
     run_rounds(function, 40)

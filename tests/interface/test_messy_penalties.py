@@ -18,16 +18,11 @@ from support import messy
 from support.hostile import pick
 from support.messy_truth import Truth, check_estimator, clear_table, streamed
 from support.regression import Regression
-from support.rounds import run_rounds
+from support.rounds import Checks, run_rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-CHECKS = []
+check = Checks()
 EPS = np.finfo(float).eps
-
-
-def check(function):
-    CHECKS.append(function)
-    return function
 
 
 @check
@@ -180,7 +175,7 @@ def estimators_choose_as_refitting_does(rng):
             )
 
 
-@pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@check.each
 @pytest.mark.rounds
 def test_messy_penalty_rounds(function):
     run_rounds(function, 40)

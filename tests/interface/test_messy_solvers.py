@@ -15,16 +15,11 @@ from orthofit import sklearn as estimators
 from support.hostile import pick
 from support.messy_truth import clear_table
 from support.optimality import certify
-from support.rounds import run_rounds
+from support.rounds import Checks, run_rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-CHECKS = []
+check = Checks()
 EPS = np.finfo(float).eps
-
-
-def check(function):
-    CHECKS.append(function)
-    return function
 
 
 @check
@@ -117,7 +112,7 @@ def sparse_rows_beside_many_levels_are_exact(rng):
     assert gap <= truth.slack + rounding, f"fitted values off by {gap:.1e}"
 
 
-@pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@check.each
 @pytest.mark.rounds
 def test_messy_solver_rounds(function):
     run_rounds(function, 40)

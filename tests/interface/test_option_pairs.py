@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import io
 import itertools
 import pickle
@@ -445,3 +446,16 @@ def test_each_place_of_a_cube_is_fitted_as_if_alone_or_is_too_short(option):
             assert_allclose(fit.anova().pvalue[(..., *place)], alone.anova().pvalue, rtol=1e-6)
             slopes = fit.slopes(0, A[:, :3]).conf_int()
             assert_allclose(slopes[(..., *place)], alone.slopes(0, A[:, :3]).conf_int(), rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [of.xarray.fit, of.dask.fit, of.cross_validate, of.rolling, of.fit_by, of.Accumulator.fit],
+)
+def test_an_option_has_the_same_default_in_every_entry_point(function):
+    ours, theirs = (inspect.signature(each).parameters for each in (of.fit, function))
+    shared = ours.keys() & theirs.keys() - {"x", "y"}
+    if function is of.xarray.fit:
+        assert ours.keys() - theirs.keys() == {"data", "progress"}
+        shared.remove("missing")  # It drops gaps, as xarray does.
+    assert {n: theirs[n].default for n in shared} == {n: ours[n].default for n in shared}

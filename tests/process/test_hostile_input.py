@@ -13,15 +13,10 @@ from support import (
     hostile,
 )
 from support.hostile import pick
-from support.rounds import run_rounds
+from support.rounds import Checks, run_rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-CHECKS = []
-
-
-def check(function):
-    CHECKS.append(function)
-    return function
+check = Checks()
 
 
 def estimators():
@@ -338,7 +333,7 @@ def cubes_and_lazy_tables_survive(rng):
     use_model(attempt(of.fit, "y ~ a * C(g)", data=source, missing="drop", **own), table, None)
 
 
-@pytest.mark.parametrize("function", CHECKS, ids=lambda function: function.__name__)
+@check.each
 @pytest.mark.rounds
 def test_hostile_rounds(function):
     run_rounds(function, 150)

@@ -102,12 +102,12 @@ def test_a_long_path_of_nets_is_optimal_and_agrees_with_each_net_alone(rows, sha
     x = rng.standard_normal((rows, 120)) + shared * rng.standard_normal((rows, 1))
     x[:, 1], x[:, 2] = x[:, 0], 0.0
     y = x @ rng.uniform(-0.2, 1, 120) + rng.standard_normal(rows)
-    alphas, coefs, _ = ElasticNet.path(x, y, alphas=30, eps=1e-5, positive=positive)
+    alphas, coefs, _ = ours.ElasticNet.path(x, y, alphas=30, eps=1e-5, positive=positive)
     assert np.count_nonzero(coefs[:, -2]) > 60
     for alpha, coef in zip(alphas, coefs.T, strict=True):
         pull = x.T @ (y - x @ coef) / rows - alpha / 2 * coef
         slack = pull if positive else np.abs(pull)
         miss = np.where(coef != 0, np.abs(pull - alpha / 2 * np.sign(coef)), slack - alpha / 2)
         assert miss.max() < 1e-13 * alphas[0]
-        alone = ElasticNet(alpha, fit_intercept=False, positive=positive).fit(x, y)
-        np.testing.assert_allclose(coef, alone.coef_, rtol=0, atol=1e-10)
+        alone = ours.ElasticNet(alpha, fit_intercept=False, positive=positive).fit(x, y)
+        assert_allclose(coef, alone.coef_, rtol=0, atol=1e-10)

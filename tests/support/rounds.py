@@ -36,3 +36,16 @@ def run_rounds(check, usual):
         faulthandler.cancel_dump_traceback_later()
     if failures:
         pytest.fail("\n".join([f"{len(failures)} of {rounds}", *failures[:20]]), pytrace=False)
+
+
+class Checks(list):
+    """A module's checks. It lists each function that it decorates."""
+
+    def __call__(self, function):
+        self.append(function)
+        return function
+
+    @property
+    def each(self):
+        """The mark that makes a test take each check in turn, as `function`."""
+        return pytest.mark.parametrize("function", self, ids=lambda function: function.__name__)

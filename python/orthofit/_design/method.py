@@ -1,6 +1,9 @@
 """What a fit remembers of the way in which it was made."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from orthofit._input.sample import Sample
+from orthofit._terms.inputs import Inputs
 
 
 class Method(NamedTuple):
@@ -28,6 +31,20 @@ class Method(NamedTuple):
     """The constant of a robust loss."""
     quantile: float | tuple[float, ...] | None = None
     """The quantile or quantiles. It is None for an absolute loss that was stored with no errors."""
+
+    def on_rows(self, sample: Sample, weights: Any) -> "Method":
+        """Return this with what the rows add to it.
+
+        ``weights`` is the argument as the user gave it. If it is a name, the fit remembers that.
+        """
+        cluster = sample.structure.cluster
+        return self._replace(
+            weighted=sample.weights is not None,
+            cov_type="GLS" if sample.structure.covariance else self.cov_type,
+            clusters=tuple(Inputs.of(cluster).labels("cluster")) if cluster else (),
+            weights=weights if isinstance(weights, str) else None,
+            rows=sample.x.rows,
+        )
 
     @property
     def is_known(self) -> bool:

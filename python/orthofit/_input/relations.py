@@ -83,10 +83,6 @@ class Relations(NamedTuple):
         factor_names = [factor.name for factor in factors]
         if len(set(factor_names)) < len(factors):
             raise ValueError(f"an absorbed factor's name comes twice: {factor_names}")
-        if factors and covariance is not None:
-            raise ValueError(
-                "fixed effects cannot be absorbed under a covariance sigma; put them in C()"
-            )
         clusters = read_factors(self.cluster, "cluster", rows, data, **beside)
         time = None if self.time is None else steps_of(read_numbers(self.time, "time"))[0]
         structure = Structure(

@@ -167,6 +167,9 @@ CONFLICTS = {
         "sigma_x takes plain columns only, since a basis, a product or an expression would bend "
         "their errors; pass the columns themselves, with 0 in sigma_x for an exact one or a dummy"
     ),
+    (Feature.ABSORB, Feature.COVARIANCE_SIGMA): (
+        "fixed effects cannot be absorbed under a covariance sigma; put them in C()"
+    ),
     (Feature.ABSORB, Feature.HAC_BY_ROW): (
         'with absorbed factors, cov_type="HAC" would take the rows for one series, in their order. '
         "If they are one, pass time; for a panel, pass panel=(unit, time), or cluster"

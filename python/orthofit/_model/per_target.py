@@ -54,12 +54,7 @@ def refit_by_target(
         ),
         strict=True,
     )
-    method = methods[0]._replace(
-        penalised=True,
-        weighted=sample.weights is not None,
-        weights=weights if isinstance(weights, str) else None,
-        rows=sample.x.rows,
-    )
+    method = methods[0].on_rows(sample, weights)._replace(penalised=True)
     with sample.naming_faults():
         core = _orthofit.Fitted.per_target(list(specs), positions.tolist(), sample)
     return Fit(design, core, method)._warn()

@@ -6,7 +6,6 @@ from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
-from orthofit._design.method import Method
 from orthofit._design.request import Missing, Request
 from orthofit._errors import NoObservationsError
 from orthofit._input.lazy_tables import is_lazy_table
@@ -20,7 +19,6 @@ from orthofit._model.spec import CovType, Spec
 from orthofit._model.streamed import fit_lazy_table
 from orthofit._model.two_stage import TwoStages
 from orthofit._report.progress import progress_bar
-from orthofit._terms.inputs import Inputs
 from orthofit._terms.placement import Bases
 
 
@@ -178,28 +176,14 @@ def fit(
 def fit_sample(
     spec: Spec, design: Design, sample: Sample, *, weights: Any, progress: bool = False
 ) -> Fit:
-    """Fit rows that have already been read.
-
-    ``weights`` is the argument as the user gave it. If it is a name, the fit remembers that name.
-    """
+    """Fit rows that have already been read. ``weights`` is as in `Method.on_rows`."""
     structure = sample.structure
     if structure.cluster is not None and structure.cluster.width > 1:
         spec = spec._replace(features=spec.features | {Feature.SEVERAL_CLUSTERINGS})
     if structure.covariance:
         spec = spec._replace(features=spec.features | {Feature.COVARIANCE_SIGMA})
     core_spec, method = spec.for_design(design)
-    method = Method(
-        method.loss,
-        method.penalised,
-        weighted=sample.weights is not None,
-        cov_type="GLS" if structure.covariance else method.cov_type,
-        clusters=tuple(Inputs.of(structure.cluster).labels("cluster")) if structure.cluster else (),
-        weights=weights if isinstance(weights, str) else None,
-        bounded=method.bounded,
-        rows=sample.x.rows,
-        tuning=method.tuning,
-        quantile=method.quantile,
-    )
+    method = method.on_rows(sample, weights)
     quantiles = method.quantile if isinstance(method.quantile, tuple) else None
     with progress_bar(progress, sample.x.rows, "row") as move, sample.naming_faults():
         if design.roles is not None:

@@ -196,11 +196,9 @@ def term_table(fit: Subject, kind: Any) -> TermTable:
         notes.append("A term that a number multiplies elsewhere is tested where that number is 0.")
     if design.smooths:
         notes.append("A smooth is tested in the directions that its penalty shrinks least.")
-    if not (method.has_diagnostics or method.cov_type == "classical"):
-        # Such a fit was stored without its classical covariance.
-        tests = tests._replace(sum_sq=np.full_like(tests.sum_sq, np.nan))
-    if design.endogenous_names or not method.is_least_squares:
-        # Such a fit does not minimise the residual sum of squares, so no term has a share of it.
+    is_stored_without_classical = not (method.has_diagnostics or method.cov_type == "classical")
+    # A fit that does not minimise the residual sum of squares gives no term a share of it.
+    if is_stored_without_classical or design.endogenous_names or not method.is_least_squares:
         tests = tests._replace(sum_sq=np.full_like(tests.sum_sq, np.nan))
     _warn_of_untested_terms(fit, terms.names, tests)
     return TermTable(fit, terms.names, tests, int(kind), notes)

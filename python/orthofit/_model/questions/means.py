@@ -14,7 +14,7 @@ import numpy as np
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
-from orthofit._formula.series import as_series, kind_of
+from orthofit._formula.series import as_series
 from orthofit._input.arrays import Array
 from orthofit._input.data import Data
 from orthofit._input.sample import as_matrix, read_columns
@@ -33,6 +33,7 @@ from orthofit._model.questions.subject import (
     Subject,
     as_sets,
     check_size,
+    holds_categories,
     input_groups,
     input_names,
     mean_of_complete_rows,
@@ -60,13 +61,6 @@ class _InputOnGrid(NamedTuple):
     """The axes that it depends on."""
     values: Array
     """Its value in each cell of those axes, of which the first changes fastest."""
-
-
-def holds_categories(data: Data, source: str) -> bool:
-    """Return whether an expression sees a column as something that has no mean."""
-    numbers = data.numbers(source)
-    kind = kind_of(as_series(data[source]) if numbers is None else numbers)
-    return kind.family in ("text", "categories") or kind.detail == "booleans"
 
 
 def _is_evaluated(group: InputGroup, factors: set[str], asked: list[str]) -> bool:

@@ -16,7 +16,6 @@ from orthofit._input.numbers import TIMES
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
 from orthofit._model.questions.estimates import Caption, Comparable, Estimates, within
-from orthofit._model.questions.means import holds_categories
 from orthofit._model.questions.subject import (
     GivenRows,
     InputGroup,
@@ -25,6 +24,7 @@ from orthofit._model.questions.subject import (
     as_sets,
     check_size,
     factors_as_spelt,
+    holds_categories,
     input_groups,
     input_names,
     no_complete_row,

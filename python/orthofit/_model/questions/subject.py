@@ -11,6 +11,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design
 from orthofit._design.method import Method
 from orthofit._formula import functions
+from orthofit._formula.series import as_series, kind_of
 from orthofit._formula.syntax import parts_of
 from orthofit._formula.variables import Evaluation, Variable, sources_of
 from orthofit._input.arrays import Array
@@ -94,6 +95,13 @@ def input_groups(design: Design) -> list[InputGroup]:
         expression = None if variable.code is None else variable
         groups.append(InputGroup(variable.name, range(first, end), expression, first in levels))
     return groups
+
+
+def holds_categories(data: Data, source: str) -> bool:
+    """Return whether an expression sees a column as something that has no mean."""
+    numbers = data.numbers(source)
+    kind = kind_of(as_series(data[source]) if numbers is None else numbers)
+    return kind.family in ("text", "categories") or kind.detail == "booleans"
 
 
 def unknown_name(
