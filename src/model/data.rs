@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::design::{Labels, Layout, Marks, RowSet, Rows, Split, Table, Weights};
 use crate::error::{Error, Result};
+use crate::interrupt;
 use crate::kernel::{Tile, vectorized};
 use crate::matrix::{
     Columns, Matrix, as_column_mut, collected, require_headroom, require_room, reserved,
@@ -197,6 +198,7 @@ impl<'a> Data<'a> {
         let mut by_pattern: HashMap<Vec<u64>, Vec<usize>> = HashMap::new();
         for (target, marks) in by_target.into_iter().enumerate() {
             by_pattern.entry(for_all_targets.union(&marks)).or_default().push(target);
+            poll_at(target)?;
         }
         let mut patterns = collected(by_pattern.into_iter())?;
         if self.has_weights_per_target() {
@@ -217,6 +219,7 @@ impl<'a> Data<'a> {
                 require_headroom()?;
             }
             groups.push(group(pattern)?);
+            poll_at(groups.len())?;
         }
         Ok(groups)
     }
@@ -245,6 +248,15 @@ impl<'a> Data<'a> {
         Ok(self.groups(Missing::Raise, true)?.swap_remove(0))
     }
 
+    /// Checks rows that no fit will read, and which may therefore not have been screened. They are
+    /// some targets of `whole`, among which an error gives its column.
+    pub fn screen_unread(&self, whole: &Self, missing: Missing) -> Result<()> {
+        if missing == Missing::Raise {
+            self.screen(missing).or_else(|_| whole.screen(missing))?;
+        }
+        Ok(())
+    }
+
     /// Reads all the rows. Returns the marks of the rows that no target can use and, for each
     /// target, of the further rows that it cannot use. The first row with an infinity, a negative
     /// weight or a missing value that may not be dropped is an error.
@@ -254,7 +266,7 @@ impl<'a> Data<'a> {
         let (m, k) = self.y.shape();
         require_room::<f64>(m.div_ceil(64) + 10, k + 1)?;
         let for_all_targets = Marks::new(m)?;
-        let by_target = (0..k).map(|_| Marks::new(m)).collect::<Result<Vec<_>>>()?;
+        let by_target = (0..k).map(|target| poll_at(target).and_then(|()| Marks::new(m))).collect::<Result<Vec<_>>>()?;
         let Structure { absorb, slopes, unit, cluster, by, time, .. } = &self.structure;
         let optional = [
             ("weights", &self.weights),
@@ -305,6 +317,7 @@ impl<'a> Data<'a> {
                             earliest = Some((row, fault));
                         }
                     }
+                    interrupt::poll()?;
                 }
                 if let Some((_, fault)) = earliest {
                     return Err(fault);
@@ -315,6 +328,12 @@ impl<'a> Data<'a> {
         split.reduce(split.reading_work(), leaf, |(), ()| Ok(()))?;
         Ok((for_all_targets, by_target))
     }
+}
+
+/// Polls for an interrupt now and then, in a loop over targets that has come to this `position`.
+fn poll_at(position: usize) -> Result<()> {
+    const TARGETS_PER_POLL: usize = 256;
+    if (position + 1).is_multiple_of(TARGETS_PER_POLL) { interrupt::poll() } else { Ok(()) }
 }
 
 /// Marks the `values` that are no observations, of which the first is in the row `start`. It stops at

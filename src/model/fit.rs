@@ -147,10 +147,7 @@ fn by_groups(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<Group
         if rows.rows() >= spec.least_rows {
             return of_observations(spec, &rows);
         }
-        // No fit will read these rows, which may not have been screened.
-        if missing == Missing::Raise {
-            rows.screen(missing).or_else(|_| data.screen(missing))?;
-        }
+        rows.screen_unread(data, missing)?;
         Ok(vec![too_short(spec, &rows, rows.rows())?])
     })?;
     joined(groups)
@@ -239,12 +236,17 @@ fn blank_lost_coefficients(
 
 /// Sets to NaN the unidentified coefficients of each group whose rank is below `rank`, the rank of
 /// the design.
-pub(super) fn blank_below_rank(rank: usize, groups: &mut [Group]) {
+fn blank_below_rank(rank: usize, groups: &mut [Group]) {
     for group in groups.iter_mut().filter(|group| group.rank < rank) {
         for &j in &group.aliased {
             group.coef.fill_row(j, f64::NAN);
         }
     }
+}
+
+/// Calls [`blank_below_rank`] where only the best of the groups shows the design's rank.
+pub(super) fn blank_below_best_rank(groups: &mut [Group]) {
+    blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), groups);
 }
 
 /// Fits a model from the reductions of its rows, for the listed `targets`, which must ascend, or
@@ -299,8 +301,7 @@ fn of_summaries(
     let groups = map_groups(summaries.iter().collect(), layout.columns().pow(2), fit_group)?;
     let mut groups = joined(groups)?;
     uneven::require_some_target(&groups)?;
-    // A stream keeps nothing of the rows that no target has, so the best group shows the design's
-    // rank.
-    blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), &mut groups);
+    // A stream keeps nothing of the rows that no target has.
+    blank_below_best_rank(&mut groups);
     Ok(groups)
 }

@@ -438,7 +438,8 @@ def test_each_place_of_a_cube_is_fitted_as_if_alone_or_is_too_short(option):
     given |= {"panel": [D.h, D.period]} if "panel" in given else {}
     fit = pickle.loads(pickle.dumps(of.fit(A[:, :3], cube, min_obs=15, **given)))
     assert np.isnan(fit.coef[:, 1, 0]).all() and str(fit.summary())
-    for place in [(0, 1), (1, 1)]:
+    # A smooth is centred over the rows of all places, so with gaps it has another intercept.
+    for place in [(1, 1)] if option == "basis:smooth" else [(0, 1), (1, 1)]:
         alone = of.fit(A[:, :3], cube[:, place[0], place[1]], **given)
         assert_allclose(fit.coef[(..., *place)], alone.coef, rtol=1e-8, atol=1e-12)
         if not given.keys() & {"l1", "l2", "bounds"}:

@@ -293,8 +293,8 @@ ENDLESS_CALLS = {
     "CR2": "of.fit(a, noisy, cluster=np.arange(8000) // 160, cov_type='CR2')",
     "DK": "of.fit(a, endless(noisy, 400).T, panel=np.divmod(np.arange(8000), 80), cov_type='DK')",
     "huber": "of.fit(a, endless(noisy, 400).T, loss='huber')",
-    "cube": "of.fit(a[:, :9], endless(endless(gappy, 2000), 2000).T, missing='drop')",
-    "xarray": "of.xarray.fit(xr.DataArray(endless(gappy, 10**6)), 'dim_1', a[:, :9])",
+    "cube": "of.fit(a[:, :9], endless(endless(gappy, 500), 1000).T, missing='drop')",
+    "xarray": "of.xarray.fit(xr.DataArray(endless(gappy, 500_000)), 'dim_1', a[:, :9])",
     "lazy table": "of.fit('y ~ x0', data=pa.RecordBatchReader.from_batches(batch.schema, "
     "itertools.repeat(batch)))",
     "per_target": "of.cross_validate(a, endless(noisy, 400).T, l1=[1, 2, 3], per_target=True)",

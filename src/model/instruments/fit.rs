@@ -8,7 +8,7 @@ use super::stages::{self, BothStages, StageFit};
 use crate::design::{Compact, Design, Domain, Labels};
 use crate::error::Result;
 use crate::model::data::{Data, Missing, Structure};
-use crate::model::fit::blank_below_rank;
+use crate::model::fit::blank_below_best_rank;
 use crate::model::group::unobserved;
 use crate::model::prepare::absorb::{Within, check_rows, on_domains_or_plain, restore};
 use crate::model::prepare::domains;
@@ -48,10 +48,7 @@ pub fn of_rows(model: &TwoStageModel, data: &Data<'_>, missing: Missing) -> Resu
         of_targets(model, &rows.targets, &rows.structure, |targets| {
             let rows = rows.of_model_targets(targets);
             if rows.rows() < model.joint.least_rows {
-                // No fit will read these rows, which may not have been screened.
-                if missing == Missing::Raise {
-                    rows.screen(missing).or_else(|_| data.screen(missing))?;
-                }
+                rows.screen_unread(data, missing)?;
                 return unfitted(model, targets, rows.rows());
             }
             if rows.structure.absorb.is_some() {
@@ -110,7 +107,7 @@ fn gather(model: &TwoStageModel, parts: Vec<FittedTargets>) -> Result<TwoStageFi
     let (groups, first_stages): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
     let mut groups = Vec::from_iter(groups.into_iter().flatten());
     uneven::require_some_target(&groups)?;
-    blank_below_rank(groups.iter().map(|group| group.rank).max().unwrap_or(0), &mut groups);
+    blank_below_best_rank(&mut groups);
     Ok(TwoStageFit {
         second: Fitted::new(model.second.layout.clone(), groups)?,
         first_stages: first_stages.into_iter().flatten().collect(),
