@@ -251,7 +251,7 @@ def test_a_hundred_thousand_calls_leak_nothing():
         calls += [refused(of.fit, a, b, basis=broken), refused(of.pinv, spoilt)]
         calls += [refused(of.Accumulator().add, spoilt, b), refused(of.factor, spoilt)]
         calls += ([lambda: of.lstsq(a, b), lambda: of.solve(a, b)] * 50)[len(calls):]
-        watched = a, b, w, spoilt, negative, broken, a.dtype, np.linalg.LinAlgError, of.Solution
+        watched = a, b, w, spoilt, negative, broken, np.linalg.LinAlgError, of.Solution
 
         def measure(rounds):
             for _ in range(rounds):
@@ -267,6 +267,13 @@ def test_a_hundred_thousand_calls_leak_nothing():
         assert len(calls) == 100
         assert after[0] - before[0] < 2**20 and after[1] - before[1] < 500, (before, after)
         assert after[2] == before[2], (before, after)
+
+        # Some releases of NumPy keep a reference to float64 for each np.zeros, which these avoid.
+        references = sys.getrefcount(a.dtype)
+        for name in ("lstsq", "stack", "pinv", "fit", "rolling", "slopes"):
+            jobs[name][0]()
+        gc.collect()
+        assert sys.getrefcount(a.dtype) == references
     """
     run(code)
 
