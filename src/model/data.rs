@@ -266,7 +266,9 @@ impl<'a> Data<'a> {
         let (m, k) = self.y.shape();
         require_room::<f64>(m.div_ceil(64) + 10, k + 1)?;
         let for_all_targets = Marks::new(m)?;
-        let by_target = (0..k).map(|target| poll_at(target).and_then(|()| Marks::new(m))).collect::<Result<Vec<_>>>()?;
+        let by_target = (0..k)
+            .map(|target| poll_at(target).and_then(|()| Marks::new(m)))
+            .collect::<Result<Vec<_>>>()?;
         let Structure { absorb, slopes, unit, cluster, by, time, .. } = &self.structure;
         let optional = [
             ("weights", &self.weights),

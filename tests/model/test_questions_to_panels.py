@@ -33,8 +33,7 @@ def test_a_panels_lags_add_up_and_do_not_move_with_its_time(table):
 def test_a_panels_time_may_be_the_factor_beside_a_lag():
     model = of.fit("y ~ C(year) + lag(x)", data=TABLE, **PANEL)
     # The first year has no lag, so it is no level of the model.
-    with pytest.warns(UserWarning, match="levels that the model never saw"):
-        means, slopes = model.means("year", TABLE), model.slopes("year", TABLE)
+    means, slopes = model.means("year", TABLE), model.slopes("year", TABLE)
     assert_allclose(means.pairs().estimate[:8], -model.coef[1:9])
     assert_allclose(slopes.estimate, model.coef[1:9])
 

@@ -94,18 +94,18 @@ struct SharedDesign<'a> {
     /// For each pair of columns of `entries`, in the order of a lower triangle stored by rows,
     /// their products in `rows`.
     products: Vec<Vec<Double>>,
-    centring: Option<Centring>,
+    kept_domains: Option<KeptDomains>,
 }
 
 /// The domains on which the fits of a polynomial are kept. They are solved on plain powers in
 /// double-double, but once rounded to `f64` those would predict poorly far from the origin.
-struct Centring {
+struct KeptDomains {
     domains: Vec<Domain>,
     /// It takes the plain coefficients to those on the domains.
     from_plain: Change,
 }
 
-impl Centring {
+impl KeptDomains {
     /// Returns `None` if plain powers lose too few digits to be worth converting.
     fn of(spec: &Spec, complete: &Data<'_>) -> Result<Option<Self>> {
         /// Plain powers are kept if they magnify rounding errors by no more than this.
@@ -130,7 +130,7 @@ struct FitsOfEqualSize {
     group: Group,
     uncertainty: Uncertainty,
     coef: Vec<f64>,
-    /// The low parts of `coef`, if there is a [`Centring`].
+    /// The low parts of `coef`, if there is a [`KeptDomains`].
     low: Vec<f64>,
     stderr: Vec<f64>,
 }
@@ -170,7 +170,7 @@ impl<'a> SharedDesign<'a> {
             products: pairs
                 .map(|(a, b)| (0..m).map(|i| entry(i, a) * entry(i, b)).collect())
                 .collect(),
-            centring: Centring::of(spec, complete)?,
+            kept_domains: KeptDomains::of(spec, complete)?,
         })
     }
 
@@ -317,7 +317,7 @@ impl<'a> SharedDesign<'a> {
         let mut statistics =
             Statistics::new(observed, solver.rss.0[lane].sqrt(), solver.edf.0[lane], is_plain);
         fits.coef.extend(solver.coef.iter().map(|x| x.hi.0[lane]));
-        if self.centring.is_some() {
+        if self.kept_domains.is_some() {
             fits.low.extend(solver.coef.iter().map(|x| x.lo.0[lane]));
         }
         if is_plain {
@@ -329,7 +329,7 @@ impl<'a> SharedDesign<'a> {
             fits.uncertainty.df = if is_known { f64::INFINITY } else { statistics.df_resid };
             fits.uncertainty.scales.push(scale);
             let mut root = solver.root(lane)?;
-            if let Some(Centring { from_plain, .. }) = &self.centring {
+            if let Some(KeptDomains { from_plain, .. }) = &self.kept_domains {
                 root = from_plain.apply(root.all(), None)?;
             }
             fits.uncertainty.roots.push(root.into());
@@ -351,7 +351,7 @@ impl<'a> SharedDesign<'a> {
             Some(Uncertainty { stderr: Matrix::from_vec(n, k, stderr), ..uncertainty })
         };
         let coef = Matrix::from_vec(n, k, coef);
-        if let Some(Centring { domains, from_plain }) = &self.centring {
+        if let Some(KeptDomains { domains, from_plain }) = &self.kept_domains {
             let low = Matrix::from_vec(n, k, low);
             group.leading_coef_on_domains = from_plain.apply(coef.all(), Some(&low))?;
             group.domains = domains.clone();
