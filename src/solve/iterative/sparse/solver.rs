@@ -222,6 +222,8 @@ impl RefiningSolver<'_> {
         let mut history = History::default();
         let mut direction = SearchDirection::fresh(y.len())?;
         let mut lengths = first_lengths;
+        // The size of the residual that each lane's last round has left.
+        let mut left = [0.0; 2];
         for round in 0..MOST_REFINEMENTS {
             let NormalResidual { entries: mut right, objective, .. } = residual;
             let sizes = norms(&right);
@@ -232,6 +234,8 @@ impl RefiningSolver<'_> {
                 }
                 if rounds.errors[lane].is_some() {
                     right.iter_mut().for_each(|value| value[lane] = 0.0);
+                } else if is_diagonal {
+                    left[lane] = sizes[lane] * rounds.reduction;
                 }
             }
             goal.reduction = rounds.reduction;
@@ -270,15 +274,21 @@ impl RefiningSolver<'_> {
             }
             if let [Some(first), Some(second)] = rounds.errors {
                 let floor = if goal.ends_at_floor { goal.floor } else { [0.0; 2] };
-                let squared_cond = self.stretches.ratio().powi(2);
-                return Ok(Some([
-                    first + squared_cond * floor[0],
-                    second + squared_cond * floor[1],
-                ]));
+                let hidden = both(|lane| self.hidden_error(left[lane], floor[lane]));
+                return Ok(Some([first + hidden[0], second + hidden[1]]));
             }
             residual = self.normal.residual(y, b)?;
         }
         Ok(None)
+    }
+
+    /// Returns the error that no step has shown, since it lies in a weak direction and its residual is
+    /// no larger than what was `left` by the last round, or than the `floor`.
+    fn hidden_error(&self, left: f64, floor: f64) -> f64 {
+        let cond = self.stretches.ratio();
+        // The dual's error is that of `Aᵀ u`, which is stretched once more than `u`.
+        let growth = if self.normal.is_dual { cond } else { cond * cond };
+        growth * left + cond * cond * floor
     }
 
     /// Returns the residual of the normal equations that a dependency leaves if it holds only to the
