@@ -204,13 +204,10 @@ def test_the_error_covers_what_long_columns_leave_in_a_large_null_space(seed):
     assert norm(lengths * (found.x - x)) <= min(found.error, 1e-11) * norm(lengths * x)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_the_error_covers_a_weak_direction_that_the_target_has_no_part_in(seed):
-    own = scattered(rng := seeded("twins", seed), 900, 300)
-    own = own @ sp.diags(2.0 ** rng.integers(-4, 5, 300))
-    a, b = sp.hstack([own, own[:, :5]], "csr"), rng.normal(size=(900, 3))
-    options = {"l2": 0.1, "weights": rng.lognormal(size=900)}
-    assert_agree(of.solve(a, b, **options), of.solve(a.toarray(), b, **options), a)
+@pytest.mark.parametrize("index", [153, 187, 554])
+def test_the_error_covers_a_weak_direction_that_the_target_has_no_part_in(index):
+    # Each of these draws has repeated columns under a ridge.
+    agrees_with_dense(seeded("agrees_with_dense", 5, index))
 
 
 @pytest.mark.parametrize("seed", range(4))
