@@ -460,3 +460,12 @@ def test_an_option_has_the_same_default_in_every_entry_point(function):
         assert ours.keys() - theirs.keys() == {"data", "progress"}
         shared.remove("missing")  # It drops gaps, as xarray does.
     assert {n: theirs[n].default for n in shared} == {n: ours[n].default for n in shared}
+
+
+@pytest.mark.parametrize("effects", ABSORB.split())
+@pytest.mark.parametrize(
+    "entry", sorted(ENTRIES.keys() - {"fit", "xarray", "solve", "autoregress"})
+)
+def test_fixed_effects_are_refused_as_such_wherever_they_cannot_be_absorbed(entry, effects):
+    with pytest.raises(ValueError, match="fixed effects"):
+        call(entry, "formula", OPTIONS[effects])

@@ -94,7 +94,7 @@ def short_batches(monkeypatch):
         (["miles", ["fare", "w"]], {"basis": of.Polynomial(3), "sigma": 2.0}),
         (["fare ~ miles + zone"], {"l2": 30.0, "bounds": (0, 2), "standardize": True}),
         (["fare ~ smooth(miles, domain=(0, 40))"], {}),
-        (["fare ~ zone | miles ~ I(miles + w)"], {}),
+        (["fare ~ zone | miles ~ I(minutes + w)"], {}),
         (["miles", "fare"], {"endogenous": "miles", "instruments": ["minutes"], "sigma": "w"}),
     ],
     ids=range(8),

@@ -178,15 +178,10 @@ class Request(NamedTuple):
             data = Data(rows.x)
             not_in_dot = [rows.weights, *reserved, *row_relations.names]
             parsed = parse(self.formula, data.names, not_in_dot, list(data.index_levels))
-            if (parsed.absorbed or parsed.slopes) and relations is None:
-                raise ValueError(
-                    f"the fixed effects in {parsed.text!r} can be absorbed only by fit, "
-                    "which has all the rows at once; here, add them as terms in C()"
-                )
-            if needs_target and not parsed.targets:
-                raise ValueError(
-                    f'the formula {parsed.text!r} has no target; write it as "y ~ terms"'
-                )
+            if relations is None:
+                parsed.refuse_effects()
+            if needs_target:
+                parsed.require_target()
             intercept &= parsed.intercept
             reading = Reading(rows.weights, relations, missing, is_stream, training)
             formula, sample, basis, roles = apply(parsed, data, reading, intercept)

@@ -122,6 +122,18 @@ class Parsed(NamedTuple):
     def variables(self) -> list[Variable]:
         return [*self.targets, *(factor.variable for term in self.all_terms for factor in term)]
 
+    def refuse_effects(self) -> None:
+        """Refuse absorbed effects, for an entry point that cannot absorb them."""
+        if self.absorbed or self.slopes:
+            raise ValueError(
+                f"the fixed effects in {self.text!r} can be absorbed only by fit, "
+                "which has all the rows at once; here, add them as terms in C()"
+            )
+
+    def require_target(self) -> None:
+        if not self.targets:
+            raise ValueError(f'the formula {self.text!r} has no target; write it as "y ~ terms"')
+
 
 @functools.lru_cache(maxsize=1024)
 def _split_call(source: str) -> tuple[str, str | None]:

@@ -89,8 +89,7 @@ def fit_lazy_table(
     else:
         parsed = parse(Text.of(formula), table.names, [weights, sigma])
         _refuse_second_look(spec, absorb is not None or bool(parsed.absorbed or parsed.slopes))
-        if not parsed.targets:
-            raise ValueError(f'the formula {formula!r} has no target; write it as "y ~ terms"')
+        parsed.require_target()
         used = set(sources_of(parsed.variables))
         x = y = None
     used.update(_names_in(weights, "weights"))

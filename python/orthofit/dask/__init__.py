@@ -75,7 +75,10 @@ def fit(
     if request.formula is not None:
         columns = _column_names(data) or []
         index_names = [] if data.index.name in (None, "") else [str(data.index.name)]
-        sources = sources_of(parse(request.formula, columns, [weights], index_names).variables)
+        parsed = parse(request.formula, columns, [weights], index_names)
+        parsed.refuse_effects()
+        parsed.require_target()
+        sources = sources_of(parsed.variables)
         request = request._replace(formula=request.formula.without_columns(sources))
         used = set(sources)
         if isinstance(weights, str):
