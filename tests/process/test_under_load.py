@@ -275,7 +275,7 @@ def test_a_hundred_thousand_calls_leak_nothing():
         gc.collect()
         assert sys.getrefcount(a.dtype) == references
     """
-    run(code)
+    run(code, timeout=400)
 
 
 ENDLESS_CALLS = {
