@@ -10,10 +10,14 @@
 //! eigenvector of least eigenvalue (Leedan and Meer, Int. J. Comput. Vis. 37, 2000). If the standard
 //! deviations are the same in every row, the first correction is the answer: total least squares.
 //!
-//! Otherwise χ² can have several minima. With one uncertain input, [`line`] finds the least of them.
-//! With more, a few other starts are tried, which may all miss it.
+//! Otherwise χ² can have several minima, and none is returned until it is known to be the least. Most
+//! have a [`certificate`] of that. The rest are left to [`branching`], whose work grows so fast with
+//! the number of uncertain inputs that it may give up.
 
-mod line;
+mod bounds;
+mod branching;
+mod certificate;
+mod ellipsoid;
 mod search;
 
 pub use search::{NearestPlane, PlainFit, UncertainRows, vertical};
@@ -22,7 +26,7 @@ use super::less_product;
 use crate::error::Result;
 use crate::factor::dense::solve_upper_from_right;
 use crate::matrix::{Columns, ColumnsMut};
-use line::LineSearch;
+use bounds::Frame;
 use search::{Minimum, PlaneSearch, condition_of, with_unit_rows};
 
 /// The search is made again, in a better basis, if the R factor of `M` ends with a condition number
@@ -64,14 +68,18 @@ pub fn nearest_plane(
     again.plane_at(best)
 }
 
-/// Returns the least minimum that can be found.
+/// Returns the global minimum.
 fn least_minimum(search: &mut PlaneSearch<'_>, uncertain_inputs: &[usize]) -> Result<Minimum> {
     let rank = search.start.basis.ncols();
     let mut point = vec![0.0; rank + 1];
     point[rank] = 1.0;
     let local = search.descend(point)?;
-    match *uncertain_inputs {
-        [input] => LineSearch::new(search, input)?.global_minimum(local),
-        _ => search.best_of_turns(local),
+    if !local.distance.is_finite() {
+        return Ok(local);
     }
+    let frame = Frame::new(search, uncertain_inputs)?;
+    if certificate::is_global(search, &frame, &local)? {
+        return Ok(local);
+    }
+    branching::global_minimum(search, &frame, local)
 }

@@ -1,12 +1,10 @@
 //! The descent to a plane that is locally nearest to rows with [errors in their inputs](super).
 
-use std::f64::consts::PI;
-
 use crate::design::{Design, Rows, Split, Strided, System, Weights, map_rows};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, product, solve_upper, solve_upper_from_right};
 use crate::factor::svd::{SingularVectors, singular_values, svd};
-use crate::kernel::{Tile, scale_columns, scale_rows, squared_norm, subtract_product, vectorized};
+use crate::kernel::{Tile, scale_rows, squared_norm, subtract_product, vectorized};
 use crate::matrix::{
     Columns, ColumnsMut, Matrix, as_column, as_column_mut, copy_of, identity, tabulate, zeroed,
 };
@@ -29,13 +27,6 @@ const STEP_ROUNDING: f64 = 64.0 * EPS;
 /// A plane is vertical if the target's part of its unit normal is below this. Two planes fit
 /// equally well if their eigenvalues agree to this share.
 pub(super) const UNRESOLVED: f64 = 1e-9;
-/// With several uncertain inputs, other minima are sought unless turning the plane through a
-/// right angle would add this much to χ².
-const DECISIVE_EXCESS: f64 = 1e4;
-/// The number of equal angles into which that search divides a half turn.
-const SEARCHED_ANGLES: usize = 8;
-/// The corrections after which the search gives up a start that has not yet done better.
-const TRIAL_CORRECTIONS: usize = 3;
 
 /// The rows of one target, with the sizes of their errors.
 #[derive(Clone, Copy)]
@@ -93,22 +84,22 @@ pub(super) struct PlaneSearch<'a> {
     pub rows: UncertainRows<'a>,
     pub start: PlainFit<'a>,
     /// The residuals of the start, over their weighted norm.
-    start_residuals: Vec<f64>,
+    pub start_residuals: Vec<f64>,
     /// The matrix that takes a point to the plane's coefficients: those of the columns after the
     /// intercept, and last the target's. Each row has been divided by its entry of `units`.
     pub to_normal: Matrix<f64>,
-    units: Vec<f64>,
+    pub units: Vec<f64>,
     /// The weights `W` at the last point.
     weights: Vec<f64>,
     /// The R factor of `M` at the last point.
-    pub factor: Matrix<f64>,
+    factor: Matrix<f64>,
     goes_to_eigenvector: bool,
     /// The square root of χ² at the last point.
     distance: f64,
     /// The relative gap between the two least eigenvalues at the last point.
     gap: f64,
-    /// The eigenvectors of those two, as columns of equal length under `L`, if there are two.
-    eigenvectors: Matrix<f64>,
+    /// The diagonal of `L` at the last point, each entry times the square of its unit.
+    diagonal: Vec<f64>,
     pub corrections: usize,
 }
 
@@ -118,6 +109,8 @@ pub(super) struct Minimum {
     pub outcome: Ending,
     pub distance: f64,
     pub gap: f64,
+    /// The diagonal of `L` there, each entry times the square of its unit.
+    pub diagonal: Vec<f64>,
     /// The R factor of `M` there.
     pub factor: Matrix<f64>,
 }
@@ -185,7 +178,7 @@ impl<'a> PlaneSearch<'a> {
             goes_to_eigenvector: true,
             distance: f64::NAN,
             gap: f64::NAN,
-            eigenvectors: Matrix::zeros(0, 0),
+            diagonal: Vec::new(),
             corrections: 0,
         })
     }
@@ -228,49 +221,14 @@ impl<'a> PlaneSearch<'a> {
             outcome,
             distance: self.distance,
             gap: self.gap,
+            diagonal: self.diagonal.clone(),
             factor: self.factor.clone(),
         })
     }
 
-    /// Returns the least of the minima that the other starts lead to, and of `best`, at which the
-    /// first descent has just ended.
-    pub(super) fn best_of_turns(&mut self, mut best: Minimum) -> Result<Minimum> {
-        // Only standard deviations that differ between rows take more than two corrections, and only
-        // they can give χ² several minima.
-        if self.corrections <= 2 {
-            return Ok(best);
-        }
-        for mut other in self.other_starts()? {
-            settle(self, &mut other, TRIAL_CORRECTIONS)?;
-            if self.distance < (1.0 - UNRESOLVED) * best.distance {
-                let found = self.descend(other)?;
-                if found.distance < best.distance {
-                    best = found;
-                }
-            }
-        }
-        Ok(best)
-    }
-
-    /// Returns the planes that come of turning the last one, by equal angles, about its least certain
-    /// axis. There are none if the rows leave no doubt of its direction.
-    fn other_starts(&self) -> Result<Vec<Vec<f64>>> {
-        let excess = self.distance.powi(2) * ((1.0 - self.gap).powi(-2) - 1.0);
-        if excess >= DECISIVE_EXCESS || self.eigenvectors.ncols() < 2 {
-            return Ok(Vec::new());
-        }
-        let turned = |index: usize| {
-            let (sine, cosine) = libm::sincos(PI * index as f64 / SEARCHED_ANGLES as f64);
-            let point = product(self.eigenvectors.all(), as_column(&[cosine, sine]))?;
-            let length = norm(point.as_slice());
-            Ok(point.iter().map(|part| part / length).collect())
-        };
-        (1..SEARCHED_ANGLES).map(turned).collect()
-    }
-
     /// Finds the weights at `point`. Returns the diagonal of `L`, each entry times the square of its
     /// unit, and then χ².
-    pub(super) fn read_rows(&mut self, point: &[f64]) -> Result<Vec<f64>> {
+    pub(super) fn read_rows(&mut self, point: &[f64]) -> Result<(Vec<f64>, f64)> {
         let Self { rows, units, .. } = &*self;
         let rows = *rows;
         let (m, n) = rows.design.shape();
@@ -337,11 +295,12 @@ impl<'a> PlaneSearch<'a> {
             Ok(())
         })?;
         self.weights = all_weights;
-        Ok((0..inputs + 2).map(|j| parts.iter().map(|sums| sums[j]).sum()).collect())
+        let total = |j: usize| parts.iter().map(|sums| sums[j]).sum();
+        Ok(((0..=inputs).map(total).collect(), total(inputs + 1)))
     }
 
     /// Returns the R factor of `M`, for the last weights.
-    pub(super) fn weighted_factor(&self) -> Result<Matrix<f64>> {
+    fn weighted_factor(&self) -> Result<Matrix<f64>> {
         let [targets, weights] =
             [&self.start_residuals, &self.weights].map(|column| Strided::from(as_column(column)));
         let system = System::new(&self.rows.design, &targets, Some(Weights::new(&weights)?));
@@ -361,11 +320,12 @@ impl<'a> PlaneSearch<'a> {
 impl Reweighted for PlaneSearch<'_> {
     fn correction(&mut self, point: &[f64]) -> Result<Option<ReweightedStep>> {
         self.corrections += 1;
-        let mut sums = self.read_rows(point)?;
-        if !sums.iter().all(|sum| sum.is_finite()) {
+        let (diagonal, chi_squared) = self.read_rows(point)?;
+        if !diagonal.iter().chain([&chi_squared]).all(|sum| sum.is_finite()) {
             return Ok(None);
         }
-        let chi_squared = sums.pop().expect("χ² is last");
+        let roots = Vec::from_iter(diagonal.iter().map(|sum| sum.sqrt()));
+        self.diagonal = diagonal;
         self.distance = chi_squared.sqrt();
 
         // With `M = Rᵀ R` and `L = Gᵀ G`, the least eigenvalue belongs to the greatest singular
@@ -373,7 +333,7 @@ impl Reweighted for PlaneSearch<'_> {
         self.factor = self.weighted_factor()?;
         let factor = &self.factor;
         let mut quotient = copy_of(self.to_normal.all())?;
-        scale_rows(quotient.all_mut(), &Vec::from_iter(sums.iter().map(|sum| sum.sqrt())));
+        scale_rows(quotient.all_mut(), &roots);
         solve_upper_from_right(factor.all(), quotient.all_mut());
         if !quotient.iter().all(|entry| entry.is_finite()) {
             return Ok(None);
@@ -381,9 +341,6 @@ impl Reweighted for PlaneSearch<'_> {
         let decomposition = svd(quotient.all(), SingularVectors::Both)?;
         let values = &decomposition.values;
         self.gap = 1.0 - values.get(1).map_or(0.0, |second| second / values[0]);
-        self.eigenvectors = copy_of(decomposition.v.columns(0, values.len().min(2)))?;
-        scale_columns(self.eigenvectors.all_mut(), |j| values[j].recip());
-        solve_upper(factor.all(), self.eigenvectors.all_mut())?;
         let here = product(factor.all(), as_column(point))?;
         let mut next = if self.goes_to_eigenvector {
             // This is the sign for which χ² falls along the step.
