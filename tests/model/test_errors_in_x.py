@@ -96,6 +96,48 @@ def test_no_line_at_any_angle_is_nearer(exact_columns):
         assert chi2 <= least_over_angles(x, y, sx, sy, exact) * (1 + 1e-8)
 
 
+def chi2_of_planes(normals, points, sigmas):
+    """χ² for each row of `normals`, with the best intercept."""
+    weights, heights = 1 / (normals**2 @ sigmas.T**2), normals @ points.T
+    heights -= np.average(heights, axis=1, weights=weights, keepdims=True)
+    return (weights * heights**2).sum(axis=1)
+
+
+@pytest.mark.parametrize(("columns", "exact_rows"), [(2, 0), (2, 4), (3, 0)])
+def test_no_plane_in_any_direction_is_nearer(columns, exact_rows):
+    rng = seeded("planes", columns, exact_rows)
+    normals = rng.standard_normal((20_000, columns + 1))
+    for _ in range(100):
+        sigmas = np.exp(rng.standard_normal((10, columns + 1)))
+        sigmas[:exact_rows, :-1] = 0
+        truth = rng.standard_normal((10, columns))
+        points = np.column_stack([truth, truth @ rng.standard_normal(columns)])
+        points += sigmas * rng.standard_normal(sigmas.shape)
+        model = of.fit(points[:, :-1], points[:, -1], sigma=sigmas[:, -1], sigma_x=sigmas[:, :-1])
+        chi2 = chi2_of_planes(np.append(model.coef[1:], -1)[None], points, sigmas)[0]
+        assert_allclose(model.chi2, chi2, rtol=1e-8)
+        assert chi2 <= chi2_of_planes(normals, points, sigmas).min() * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("shape", [(20, 2), (20, 5), (20, 10), (100, 10), (3000, 10), (1000, 60)])
+def test_modest_errors_are_answered(shape):
+    rng = seeded("modest", shape)
+    for _ in range(400 // shape[0] + 1):
+        x, y, sx, sy = measured(rng, *shape)
+        coef, _ = nearest_plane(one(x), y, sy, np.column_stack([0 * sy, sx]))
+        assert_allclose(of.fit(x, y, sigma=sy, sigma_x=sx).coef, coef, rtol=1e-8)
+
+
+def test_a_minimum_that_cannot_be_shown_to_be_the_least_is_refused():
+    rng = seeded("unproven")
+    sigmas = np.exp(rng.standard_normal((30, 13)))
+    points = sigmas * rng.standard_normal(sigmas.shape)
+    with pytest.raises(LinAlgError, match="may have several minima"):
+        of.fit(points[:, 1:], points[:, 0], sigma=sigmas[:, 0], sigma_x=sigmas[:, 1:])
+    # The message's advice leads to an answer.
+    assert of.fit(points[:, 1:], points[:, 0], sigma=1, sigma_x=1).chi2 > 0
+
+
 @pytest.mark.parametrize("row", [0, 4, 9])
 @pytest.mark.parametrize("tiny", [1e-6, 1e-10])
 def test_one_target_may_be_almost_exact(row, tiny):
@@ -195,6 +237,38 @@ def test_exact_columns_may_be_dependent():
 def test_a_line_with_no_slope_is_refused(x, y, message):
     with pytest.raises(LinAlgError, match=message):
         of.fit(x, y, sigma=1, sigma_x=1)
+
+
+@pytest.mark.parametrize("exact_y", [[3], [-1, 1], [0, 3], [0, 3, 4]])
+@pytest.mark.parametrize("columns", [1, 2])
+def test_a_vertical_line_through_exact_rows_is_refused(exact_y, columns):
+    count = len(exact_y)
+    x = np.array([[2, 1]] * count + [[a, b] for a in (1.9, 2.1) for b in (-9, 0, 9, 20)])
+    sx = np.repeat([0, 1], [count, 8])[:, None] * np.ones(columns)
+    with pytest.raises(LinAlgError, match="vertical"):
+        of.fit(x[:, :columns], [*exact_y, *[-5, 7, 9, -4] * 2], sigma=1, sigma_x=sx)
+
+
+@pytest.mark.parametrize("shift", [1e-2, 1e-4])
+def test_a_steep_line_through_exact_rows_is_found(shift):
+    x, y = np.array([2, 2, 1.9, 2.1, 1.9, 2.1 + shift]), np.array([0, 3, -5, -5, 7, 7])
+    sx = np.array([0, 0, 1, 1, 1, 1])
+    # Two exact rows at one x act as their mean, and add their own scatter to χ².
+    merged = of.fit(x[1:], [1.5, *y[2:]], sigma=[0.5**0.5, 1, 1, 1, 1], sigma_x=sx[1:])
+    model = of.fit(x, y, sigma=1, sigma_x=sx)
+    assert_allclose([*model.coef, model.chi2], [*merged.coef, merged.chi2 + 4.5], rtol=1e-7)
+
+
+@pytest.mark.parametrize("sigma", [1, 1e-4, 1e-9])
+def test_exact_rows_that_disagree_pin_the_line_between_them(sigma):
+    x, y = [2, 2, 1, 3, 4], [0, 3, 1, 2, 2.5]
+    model = of.fit(x, y, sigma=[sigma, sigma, 1, 1, 1], sigma_x=[0, 0, 1, 1, 1])
+    assert_allclose([*model.coef, model.chi2], [0.5, 0.5, 4.5 / sigma**2], rtol=1e-6)
+
+
+def test_exact_rows_may_hold_all_of_the_misfit():
+    model = of.fit([0, 0, -1, 1], [-5, 5, 0, 0], sigma=1, sigma_x=[0, 0, 1, 1])
+    assert_allclose([*model.coef, model.chi2], [0, 0, 50], atol=1e-13)
 
 
 def test_a_steep_line_is_found():

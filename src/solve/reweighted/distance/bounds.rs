@@ -8,7 +8,7 @@
 
 use super::search::{PlaneSearch, with_unit_rows};
 use crate::design::{Rows, System};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::factor::dense::product;
 use crate::factor::svd::{SingularVectors, svd};
 use crate::kernel::{Tile, scale_columns, scale_rows, subtract_product, vectorized};
@@ -153,9 +153,14 @@ impl<'s, 'a> BoundingRows<'s, 'a> {
         Ok(selection)
     }
 
-    /// Returns a few rows with the same Gram matrix as these rows times `selection`.
-    pub fn reduced(&self, selection: &Matrix<f64>) -> Result<Matrix<f64>> {
-        rows_in_basis(&reduce(&System::of(self), Method::Auto, false)?, selection.all())
+    /// Returns a few rows with the same Gram matrix as these rows times `selection`, or `None` if they
+    /// are not finite, as when a row has no variance in the plane.
+    pub fn reduced(&self, selection: &Matrix<f64>) -> Result<Option<Matrix<f64>>> {
+        let rows = match reduce(&System::of(self), Method::Auto, false) {
+            Err(Error::NotFinite { .. }) => return Ok(None),
+            triangle => rows_in_basis(&triangle?, selection.all())?,
+        };
+        Ok(rows.iter().all(|entry| entry.is_finite()).then_some(rows))
     }
 
     /// Overwrites `out` with the rows from `start` on, and returns their `a / V`.

@@ -14,7 +14,7 @@
 use super::bounds::{BoundingRows, Ceiling, Frame};
 use super::certificate::is_global;
 use super::ellipsoid::Quadratic;
-use super::search::{Minimum, PlaneSearch, UNRESOLVED, unsettled};
+use super::search::{Minimum, PlaneSearch, UNRESOLVED, unsettled, vertical};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, product, solve_upper};
 use crate::interrupt;
@@ -29,11 +29,13 @@ const SHORTEST_SIDE: f64 = 1024.0 * EPS;
 const USEFUL_SHRINKAGE: f64 = 0.6;
 /// The multipliers are taken this share of a side away from its ends, where a variance may be zero.
 const MARGIN: f64 = 0.1;
-/// The most passes over a few rows. A line takes tens, three columns hundreds, and six many thousands.
-const MOST_PASSES: usize = 50_000;
-/// The most passes over many rows, times those rows and the squared length of a direction. It is some
-/// seconds of work.
+/// A plane is not sought if it would improve on a vertical one by less than this share of χ². Exact rows
+/// make the bounds slow to close there.
+const TIE_WITH_VERTICAL: f64 = 1e-5;
+/// The most passes, times the rows and the squared number of coordinates. It is some seconds of work.
 const MOST_WORK: usize = 4_000_000_000;
+/// The rest of the work on a box takes as long as reading this many rows.
+const OVERHEAD_ROWS: usize = 500;
 /// Rows beyond this many do not lessen the number of passes.
 const MOST_COUNTED_ROWS: usize = 1_000_000;
 
@@ -54,14 +56,14 @@ pub fn global_minimum(
     frame: &Frame,
     mut best: Minimum,
 ) -> Result<Minimum> {
-    let rows = search.start_residuals.len().min(MOST_COUNTED_ROWS);
-    let most_passes = search.corrections + MOST_PASSES.min(MOST_WORK / rows / frame.width().pow(2));
+    let rows = search.start_residuals.len().min(MOST_COUNTED_ROWS) + OVERHEAD_ROWS;
+    let most_passes = search.corrections + MOST_WORK / rows / frame.width().pow(2);
     let mut open = Directions::faces(frame, &frame.direction(search, &best.point)?);
     while let Some(mut directions) = open.pop() {
         interrupt::poll()?;
         search.corrections += 1;
         if search.corrections > most_passes {
-            return Err(unproven());
+            return Err(if best.is_vertical() { vertical() } else { unproven() });
         }
         let point = directions.inner_point()?;
         let (diagonal, chi_squared) = search.read_rows(&point)?;
@@ -79,7 +81,8 @@ pub fn global_minimum(
         let curvatures = frame.curvatures(&diagonal);
         let slack = |directions: &Directions| directions.slacks(&curvatures).sum::<f64>();
         let slack_before = slack(&directions);
-        let level = (1.0 - 2.0 * UNRESOLVED) * best.distance.powi(2);
+        let tie = if best.is_vertical() { TIE_WITH_VERTICAL } else { 2.0 * UNRESOLVED };
+        let level = (1.0 - tie) * best.distance.powi(2);
         if !directions.shrink(search, frame, &point, &curvatures, level)? {
             continue;
         } else if slack(&directions) < USEFUL_SHRINKAGE * slack_before {
@@ -163,7 +166,7 @@ impl Directions {
         let squares = Vec::from_iter(ends.map(|(low, high)| (low * low).max(high * high)));
         let rows = BoundingRows::new(search, frame, point, Ceiling::Squares(&squares))?;
         let selection = rows.selection(&[frame.exact.all()], self.axes.all())?;
-        let factor = square_factor(rows.reduced(&selection)?)?;
+        let factor = square_factor(rows.reduced(&selection)?.ok_or_else(unsettled)?)?;
         if !factor.iter().chain(curvatures).all(|entry| entry.is_finite()) {
             return Err(unsettled());
         }

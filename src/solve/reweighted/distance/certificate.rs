@@ -62,7 +62,7 @@ pub fn is_global(search: &PlaneSearch<'_>, frame: &Frame, minimum: &Minimum) -> 
     let rows = BoundingRows::new(search, &frame, point, Ceiling::Sphere)?;
     let selection =
         rows.selection(&[frame.exact.all(), as_column(point)], turns.all())? / minimum.distance;
-    let reduced = rows.reduced(&selection)?;
+    let Some(reduced) = rows.reduced(&selection)? else { return Ok(false) };
     let mut estimators = Vec::new();
     for ridge in RIDGES {
         let estimator = Estimator::new(&reduced, &selection, inputs, ridge)?;

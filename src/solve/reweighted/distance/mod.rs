@@ -18,14 +18,17 @@ mod bounds;
 mod branching;
 mod certificate;
 mod ellipsoid;
+mod exact_rows;
 mod search;
 
 pub use search::{NearestPlane, PlainFit, UncertainRows, vertical};
 
 use super::less_product;
+use crate::design::Strided;
 use crate::error::Result;
 use crate::factor::dense::solve_upper_from_right;
-use crate::matrix::{Columns, ColumnsMut};
+use crate::matrix::{Columns, ColumnsMut, as_column};
+use crate::scalar::norm;
 use bounds::Frame;
 use search::{Minimum, PlaneSearch, condition_of, with_unit_rows};
 
@@ -35,6 +38,25 @@ const LARGEST_DISTORTION: f64 = 1e3;
 
 /// Minimises χ², from the least-squares fit. The inputs that are not listed must be exact.
 pub fn nearest_plane(
+    rows: UncertainRows<'_>,
+    uncertain_inputs: &[usize],
+    start: PlainFit<'_>,
+) -> Result<NearestPlane> {
+    let Some(targets) = exact_rows::reconcile(rows, &start)? else {
+        return search_from(rows, uncertain_inputs, start);
+    };
+    let plane = if targets.residual_norm > 0.0 {
+        let rows = UncertainRows { y: &Strided::from(as_column(&targets.y)), ..rows };
+        let start = PlainFit { residual_norm: targets.residual_norm, ..start };
+        search_from(rows, uncertain_inputs, start)?
+    } else {
+        NearestPlane { coef: start.coef.to_vec(), distance: 0.0, corrections: 0 }
+    };
+    Ok(NearestPlane { distance: norm(&[plane.distance, targets.set_aside]), ..plane })
+}
+
+/// Minimises χ² in the basis of `start`, and again in a better one if that proves poor.
+fn search_from(
     rows: UncertainRows<'_>,
     uncertain_inputs: &[usize],
     start: PlainFit<'_>,

@@ -40,6 +40,18 @@ pub struct UncertainRows<'a> {
 }
 
 impl UncertainRows<'_> {
+    /// Returns the vertical residuals of the plane with these coefficients.
+    pub(super) fn residuals(&self, coef: &[f64]) -> Result<Vec<f64>> {
+        let (m, n) = self.design.shape();
+        let mut residuals = zeroed(m, 1)?;
+        map_rows(&self.design, as_column_mut(&mut residuals), 2 * n, |first, x, mut out| {
+            self.y.fill(first, out.all_mut())?;
+            subtract_product(out.all_mut(), x.all(), as_column(coef));
+            Ok(())
+        })?;
+        Ok(residuals)
+    }
+
     /// Writes the variance of `target * y - Σ slopes * x` for some rows, of which `deviations` and
     /// `weights` have been read.
     #[inline(always)]
@@ -115,6 +127,12 @@ pub(super) struct Minimum {
     pub factor: Matrix<f64>,
 }
 
+impl Minimum {
+    pub fn is_vertical(&self) -> bool {
+        self.point[self.point.len() - 1].abs() < UNRESOLVED
+    }
+}
+
 pub(super) fn condition_of(matrix: &Matrix<f64>) -> Result<f64> {
     let values = singular_values(matrix.all())?;
     Ok(values[0] / values[values.len() - 1])
@@ -149,13 +167,8 @@ impl<'a> PlaneSearch<'a> {
     pub(super) fn new(rows: UncertainRows<'a>, start: PlainFit<'a>) -> Result<Self> {
         let PlainFit { coef, residual_norm, basis, .. } = start;
         let (m, n) = rows.design.shape();
-        let mut start_residuals = zeroed(m, 1)?;
-        map_rows(&rows.design, as_column_mut(&mut start_residuals), 2 * n, |first, x, mut out| {
-            rows.y.fill(first, out.all_mut())?;
-            subtract_product(out.all_mut(), x.all(), as_column(coef));
-            out.col_mut(0).iter_mut().for_each(|residual| *residual /= residual_norm);
-            Ok(())
-        })?;
+        let mut start_residuals = rows.residuals(coef)?;
+        start_residuals.iter_mut().for_each(|residual| *residual /= residual_norm);
 
         let first = rows.design.layout.intercepts;
         let rank = basis.ncols();
@@ -185,7 +198,7 @@ impl<'a> PlaneSearch<'a> {
 
     /// Returns the plane of a minimum, or the reason why it has none.
     pub(super) fn plane_at(&self, minimum: Minimum) -> Result<NearestPlane> {
-        let Minimum { point, outcome, distance, gap, .. } = minimum;
+        let Minimum { ref point, outcome, distance, gap, .. } = minimum;
         let rank = self.start.basis.ncols();
         let target = point[rank];
         if gap < UNRESOLVED {
@@ -194,7 +207,7 @@ impl<'a> PlaneSearch<'a> {
              errors, the points scatter alike in those directions"
                     .into(),
             ));
-        } else if target.abs() < UNRESOLVED {
+        } else if minimum.is_vertical() {
             return Err(vertical());
         } else if matches!(outcome, Ending::Unsettled | Ending::Degenerate) {
             return Err(unsettled());
