@@ -266,6 +266,14 @@ def test_exact_rows_that_disagree_pin_the_line_between_them(sigma):
     assert_allclose([*model.coef, model.chi2], [0.5, 0.5, 4.5 / sigma**2], rtol=1e-6)
 
 
+def test_a_plane_with_no_slopes_is_refused():
+    corners = np.array([[a, b, c] for a in (-1, 1) for b in (-1, 1) for c in (-1, 1)])
+    with pytest.raises(LinAlgError, match="fit equally well"):
+        of.fit(corners[:, :2] * [1, 5], corners[:, 2], sigma=1, sigma_x=1)
+    with pytest.raises(LinAlgError, match="vertical"):
+        of.fit(corners[:, :2] * [1, 5], 3 * corners[:, 2], sigma=1, sigma_x=1)
+
+
 def test_exact_rows_may_hold_all_of_the_misfit():
     model = of.fit([0, 0, -1, 1], [-5, 5, 0, 0], sigma=1, sigma_x=[0, 0, 1, 1])
     assert_allclose([*model.coef, model.chi2], [0, 0, 50], atol=1e-13)

@@ -4,8 +4,11 @@ import enum
 from collections.abc import Collection
 
 
-class Feature(enum.Enum):
-    """Something that a call asks for, which some other feature may rule out."""
+class Feature(enum.IntEnum):
+    """Something that a call asks for, which some other feature may rule out.
+
+    It is an integer because a plain `Enum` is slow to hash, and a call looks up a hundred.
+    """
 
     ABSOLUTE_LOSS = enum.auto()
     """The absolute loss, or any quantile."""

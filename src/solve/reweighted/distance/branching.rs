@@ -14,7 +14,7 @@
 use super::bounds::{BoundingRows, Ceiling, Frame};
 use super::certificate::is_global;
 use super::ellipsoid::Quadratic;
-use super::search::{Minimum, PlaneSearch, UNRESOLVED, unsettled, vertical};
+use super::search::{Minimum, PlaneSearch, UNRESOLVED, unsettled};
 use crate::error::{Error, Result};
 use crate::factor::dense::{inner, product, solve_upper};
 use crate::interrupt;
@@ -29,9 +29,9 @@ const SHORTEST_SIDE: f64 = 1024.0 * EPS;
 const USEFUL_SHRINKAGE: f64 = 0.6;
 /// The multipliers are taken this share of a side away from its ends, where a variance may be zero.
 const MARGIN: f64 = 0.1;
-/// A plane is not sought if it would improve on a vertical one by less than this share of χ². Exact rows
-/// make the bounds slow to close there.
-const TIE_WITH_VERTICAL: f64 = 1e-5;
+/// A plane is not sought if it would improve by less than this share of χ² on a minimum that gives no
+/// slopes. χ² can be nearly level around such a minimum, which makes the bounds slow to close.
+const TIE_WITHOUT_SLOPES: f64 = 1e-5;
 /// The most passes, times the rows and the squared number of coordinates. It is some seconds of work.
 const MOST_WORK: usize = 4_000_000_000;
 /// The rest of the work on a box takes as long as reading this many rows.
@@ -63,7 +63,7 @@ pub fn global_minimum(
         interrupt::poll()?;
         search.corrections += 1;
         if search.corrections > most_passes {
-            return Err(if best.is_vertical() { vertical() } else { unproven() });
+            return Err(best.lack_of_slopes().unwrap_or_else(unproven));
         }
         let point = directions.inner_point()?;
         let (diagonal, chi_squared) = search.read_rows(&point)?;
@@ -81,7 +81,8 @@ pub fn global_minimum(
         let curvatures = frame.curvatures(&diagonal);
         let slack = |directions: &Directions| directions.slacks(&curvatures).sum::<f64>();
         let slack_before = slack(&directions);
-        let tie = if best.is_vertical() { TIE_WITH_VERTICAL } else { 2.0 * UNRESOLVED };
+        let tie =
+            if best.lack_of_slopes().is_some() { TIE_WITHOUT_SLOPES } else { 2.0 * UNRESOLVED };
         let level = (1.0 - tie) * best.distance.powi(2);
         if !directions.shrink(search, frame, &point, &curvatures, level)? {
             continue;

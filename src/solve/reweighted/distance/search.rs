@@ -128,8 +128,16 @@ pub(super) struct Minimum {
 }
 
 impl Minimum {
-    pub fn is_vertical(&self) -> bool {
-        self.point[self.point.len() - 1].abs() < UNRESOLVED
+    /// Returns the reason why the minimum gives no slopes, if it is a tie or is vertical.
+    pub fn lack_of_slopes(&self) -> Option<Error> {
+        if self.gap < UNRESOLVED {
+            return Some(Error::Numerical(
+                "under sigma_x, lines in several directions fit equally well: in units of their \
+                 errors, the points scatter alike in those directions"
+                    .into(),
+            ));
+        }
+        (self.point[self.point.len() - 1].abs() < UNRESOLVED).then(vertical)
     }
 }
 
@@ -198,17 +206,11 @@ impl<'a> PlaneSearch<'a> {
 
     /// Returns the plane of a minimum, or the reason why it has none.
     pub(super) fn plane_at(&self, minimum: Minimum) -> Result<NearestPlane> {
-        let Minimum { ref point, outcome, distance, gap, .. } = minimum;
+        let Minimum { ref point, outcome, distance, .. } = minimum;
         let rank = self.start.basis.ncols();
         let target = point[rank];
-        if gap < UNRESOLVED {
-            return Err(Error::Numerical(
-                "under sigma_x, lines in several directions fit equally well: in units of their \
-             errors, the points scatter alike in those directions"
-                    .into(),
-            ));
-        } else if minimum.is_vertical() {
-            return Err(vertical());
+        if let Some(reason) = minimum.lack_of_slopes() {
+            return Err(reason);
         } else if matches!(outcome, Ending::Unsettled | Ending::Degenerate) {
             return Err(unsettled());
         }
