@@ -33,8 +33,8 @@ const RIDGES: [f64; 3] = [1.0, 0.1, 0.001];
 /// A sum of squares is sought for at most this many uncertain inputs. Its work grows as their sixth power.
 const MOST_INPUTS_FOR_SQUARES: usize = 50;
 
-/// One choice of the weights `g`.
-struct Estimator {
+/// A linear estimate of the turn `δ`, which is one choice of the weights `g`.
+struct TurnEstimator {
     /// The matrix that takes a bounding row to `g √V`.
     from_row: Matrix<f64>,
     /// The matrix `Σ V g gᵀ`, which is at least each `Nⱼ`.
@@ -65,7 +65,7 @@ pub fn is_global(search: &PlaneSearch<'_>, frame: &Frame, minimum: &Minimum) -> 
     let Some(reduced) = rows.reduced(&selection)? else { return Ok(false) };
     let mut estimators = Vec::new();
     for ridge in RIDGES {
-        let estimator = Estimator::new(&reduced, &selection, inputs, ridge)?;
+        let estimator = TurnEstimator::new(&reduced, &selection, inputs, ridge)?;
         if estimator.has_small_norms()? {
             return Ok(true);
         }
@@ -96,7 +96,7 @@ fn basis_around(direction: &[f64]) -> Result<Matrix<f64>> {
     Ok(basis)
 }
 
-impl Estimator {
+impl TurnEstimator {
     /// The columns of `reduced` are the exact ones, the minimum's residual, `λ* a`, and last one for
     /// each coordinate of `δ`.
     fn new(

@@ -19,7 +19,7 @@ use crate::solve::reweighted::{less_product, read_column, rows_in_basis};
 
 /// A residual is rounding error if it is below this share of the largest target. So is a singular value
 /// of the exact rows, in the basis of the start, below this for each unit of the condition number.
-const NEGLIGIBLE_SHARE: f64 = 64.0 * EPS;
+const EXACT_FIT_ROUNDING: f64 = 64.0 * EPS;
 
 /// The targets of a problem that has the same nearest plane and the same least-squares fit.
 pub struct ReconciledTargets {
@@ -59,7 +59,7 @@ pub fn reconcile(
     let mut residuals = rows.residuals(start.coef)?;
     let coef = own_fit(rows, start, &residuals, &exact_weights)?;
     let mut misfits = rows.residuals(&coef)?;
-    let rounding = NEGLIGIBLE_SHARE * largest_magnitude(&y);
+    let rounding = EXACT_FIT_ROUNDING * largest_magnitude(&y);
     let mut is_on_plane = true;
     for i in 0..m {
         if exact_weights[i] > 0.0 {
@@ -91,7 +91,7 @@ fn own_fit(
     let decomposition = svd(columns.all(), SingularVectors::Both)?;
     let mut parts = inner(decomposition.u.all(), target.all())?;
     for (part, &value) in parts.iter_mut().zip(&decomposition.values) {
-        *part = if value > NEGLIGIBLE_SHARE * start.condition { -*part / value } else { 0.0 };
+        *part = if value > EXACT_FIT_ROUNDING * start.condition { -*part / value } else { 0.0 };
     }
     let step = product(decomposition.v.all(), parts.all())?;
     less_product(start.coef, start.basis.all(), step.as_slice())
