@@ -170,6 +170,9 @@ CONFLICTS = {
         "sigma_x takes plain columns only, since a basis, a product or an expression would bend "
         "their errors; pass the columns themselves, with 0 in sigma_x for an exact one or a dummy"
     ),
+    (Feature.ABSORB, Feature.COVARIANCE_SIGMA): (
+        "fixed effects cannot be absorbed under a covariance sigma; put them in C()"
+    ),
     (Feature.ABSORB, Feature.HAC_BY_ROW): (
         'with absorbed factors, cov_type="HAC" would take the rows for one series, in their order. '
         "If they are one, pass time; for a panel, pass panel=(unit, time), or cluster"
@@ -185,7 +188,10 @@ CONFLICTS = {
     ),
     (Feature.CLUSTER_LEVERAGE, Feature.INSTRUMENTS): (
         "{cov_type} needs the leverages of least squares, which a fit with instruments does not "
-        "have; leave out cov_type"
+        "have. Leave out cov_type for plain clustered errors, which may be too small with few "
+        "clusters. Or use Anderson and Rubin's test that the endogenous x has the coefficient b: "
+        "fit I(y - b * x) on the controls and the instruments with {cov_type}, and test the "
+        "instruments"
     ),
     (Feature.CLUSTER_LEVERAGE, Feature.SMOOTH): (
         "{cov_type} needs the leverages of least squares, which a smooth's penalty changes; use a "
