@@ -1,6 +1,11 @@
 """The fixtures that several folders share."""
 
+import os
+
 import pytest
+
+# No test opens a window.
+os.environ["MPLBACKEND"] = "Agg"
 
 
 @pytest.fixture(scope="module")

@@ -39,7 +39,6 @@ def test_terms_and_estimates_use_the_fits_covariance(options):
     weights = np.array([0, 1, 2])
     assert_allclose(total.stderr[0] ** 2, np.einsum("i,ij...,j", weights, model.cov, weights))
     assert_allclose(model.slopes("x", TABLE).stderr[0], model.stderr[1])
-    plt.switch_backend("Agg")
     model.plot_coef(), total.plot(), model.plot(TABLE, against="x")
     plt.close("all")
 

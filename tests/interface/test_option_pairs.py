@@ -386,7 +386,6 @@ def check_methods(fit, rows, k, plots):
             found = method(fit)
         assert refusal or pickle.dumps(found) == pickle.dumps(method(copy))
     if plots:
-        plt.switch_backend("Agg")
         fit.plot(*rows, **labels), fit.plot(*rows, against="b", **labels), fit.plot_coef()
         with (
             pytest.raises(ValueError, match="sigma_x")

@@ -19,8 +19,7 @@ LOGGED = of.fit("y ~ a + np.log(z)", data=TABLE, weights="w")
 
 
 @pytest.fixture(autouse=True)
-def no_windows():
-    plt.switch_backend("Agg")
+def closing_figures():
     yield
     plt.close("all")
 

@@ -21,8 +21,7 @@ Y = X**2 + noise(40) / 5
 
 
 @pytest.fixture(autouse=True)
-def no_windows():
-    plt.switch_backend("Agg")
+def closing_figures():
     yield
     plt.close("all")
 

@@ -104,7 +104,6 @@ def test_a_list_gives_a_last_axis():
 
 
 def test_a_plot_has_a_curve_for_each_quantile_and_the_data_once():
-    plt.switch_backend("Agg")
     x, y = ENGEL.income, ENGEL.foodexp
     model = of.fit(x, y, quantile=[0.1, 0.5, 0.9])
     ax = model.plot(x, y)

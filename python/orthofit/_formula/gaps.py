@@ -1,5 +1,7 @@
 """The steps that deal with missing values on purpose: tests such as ``isna``, and fills."""
 
+import warnings
+from contextlib import ExitStack
 from typing import Any
 
 from orthofit._formula import functions
@@ -29,11 +31,16 @@ def tested_or_filled(step: Step, name: str) -> Outcome:
         if name in functions.ON_FLOATS:
             return with_nan(data)
         if (gaps := missing_in(data)) is not None and (is_boolean(data) or gaps.all()):
-            # Objects can take a value of any type.
+            # Objects can take a value of any type. pandas 2 warns when it then infers their type,
+            # which is what is wanted. The filters are shared by all threads, so only this rare
+            # case touches them.
+            filters.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "Downcasting", FutureWarning)
             return data.astype(object)
         return data
 
-    outcome = Step(step.part, operands, scene).tried(is_known=True, prepare=prepare)
+    with ExitStack() as filters:
+        outcome = Step(step.part, operands, scene).tried(is_known=True, prepare=prepare)
     return Outcome(with_inferred_type(outcome.data, scene.index), either(lost, outcome.lost))
 
 
