@@ -10,19 +10,26 @@
 //! eigenvector of least eigenvalue (Leedan and Meer, Int. J. Comput. Vis. 37, 2000). If the standard
 //! deviations are the same in every row, the first correction is the answer: total least squares.
 //!
-//! Otherwise χ² can have several minima. With one uncertain input, [`line`] finds the least of them.
-//! With more, a few other starts are tried, which may all miss it.
+//! Otherwise χ² can have several minima, and none is returned until it is known to be the least. Most
+//! have a [`certificate`] of that. The rest are left to [`branching`], whose work grows so fast with
+//! the number of uncertain inputs that it may give up.
 
-mod line;
+mod bounds;
+mod branching;
+mod certificate;
+mod ellipsoid;
+mod exact_rows;
 mod search;
 
 pub use search::{NearestPlane, PlainFit, UncertainRows, vertical};
 
 use super::less_product;
+use crate::design::Strided;
 use crate::error::Result;
 use crate::factor::dense::solve_upper_from_right;
-use crate::matrix::{Columns, ColumnsMut};
-use line::LineSearch;
+use crate::matrix::{Columns, ColumnsMut, as_column};
+use crate::scalar::norm;
+use bounds::Frame;
 use search::{Minimum, PlaneSearch, condition_of, with_unit_rows};
 
 /// The search is made again, in a better basis, if the R factor of `M` ends with a condition number
@@ -31,6 +38,25 @@ const LARGEST_DISTORTION: f64 = 1e3;
 
 /// Minimises χ², from the least-squares fit. The inputs that are not listed must be exact.
 pub fn nearest_plane(
+    rows: UncertainRows<'_>,
+    uncertain_inputs: &[usize],
+    start: PlainFit<'_>,
+) -> Result<NearestPlane> {
+    let Some(targets) = exact_rows::reconcile(rows, &start)? else {
+        return search_from(rows, uncertain_inputs, start);
+    };
+    let plane = if targets.residual_norm > 0.0 {
+        let rows = UncertainRows { y: &Strided::from(as_column(&targets.y)), ..rows };
+        let start = PlainFit { residual_norm: targets.residual_norm, ..start };
+        search_from(rows, uncertain_inputs, start)?
+    } else {
+        NearestPlane { coef: start.coef.to_vec(), distance: 0.0, corrections: 0 }
+    };
+    Ok(NearestPlane { distance: norm(&[plane.distance, targets.set_aside]), ..plane })
+}
+
+/// Minimises χ² in the basis of `start`, and again in a better one if that proves poor.
+fn search_from(
     rows: UncertainRows<'_>,
     uncertain_inputs: &[usize],
     start: PlainFit<'_>,
@@ -64,14 +90,18 @@ pub fn nearest_plane(
     again.plane_at(best)
 }
 
-/// Returns the least minimum that can be found.
+/// Returns the global minimum.
 fn least_minimum(search: &mut PlaneSearch<'_>, uncertain_inputs: &[usize]) -> Result<Minimum> {
     let rank = search.start.basis.ncols();
     let mut point = vec![0.0; rank + 1];
     point[rank] = 1.0;
     let local = search.descend(point)?;
-    match *uncertain_inputs {
-        [input] => LineSearch::new(search, input)?.global_minimum(local),
-        _ => search.best_of_turns(local),
+    if !local.distance.is_finite() {
+        return Ok(local);
     }
+    let frame = Frame::new(search, uncertain_inputs)?;
+    if certificate::is_global(search, &frame, &local)? {
+        return Ok(local);
+    }
+    branching::global_minimum(search, &frame, local)
 }
