@@ -381,3 +381,13 @@ def test_the_bits_are_the_same_on_any_number_of_threads(shape, dtype):
         assert bits(1) == bits(5)
     finally:
         of.set_num_threads(count)
+
+
+@pytest.mark.parametrize("rows", [1520, 6000])
+def test_the_rss_of_a_target_with_one_repeated_value(rows):
+    rng = np.random.default_rng(rows)
+    a, b = rng.poisson(20, (rows, 20)).astype(float), rng.normal(size=(rows, 401))
+    b[:, 1] = 0.1
+    found, routes = traced(of.solve, a, b)
+    assert "Operator" in routes
+    assert found.rss[1] == pytest.approx(float(Refiner(a).solve(b[:, 1]).rss), rel=1e-12, abs=0)

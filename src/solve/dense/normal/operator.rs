@@ -267,6 +267,8 @@ impl<'a> SolutionOperator<'a> {
         let mut panel = Packed::<R>::new(panel_rows, panel_targets)?;
         let mut scratch = None;
         let mut squares = vec![0.0; b.columns()];
+        let mut excesses = vec![0.0; b.columns()];
+        let mut of_run = vec![0.0; panel_targets];
         for (start, roots) in (0..).step_by(panel_rows).zip(self.matrix.roots.chunks(panel_rows)) {
             for (first, rows) in row_blocks(products.all_mut(), panel_targets) {
                 let targets = first..first + rows.nrows();
@@ -274,7 +276,13 @@ impl<'a> SolutionOperator<'a> {
                     let roots = &roots[index * RUN_ROWS..][..run.rows];
                     let (source, shifting) =
                         b.block(start + index * RUN_ROWS, roots, targets.clone(), &mut scratch)?;
-                    shifting.pack(source, &mut run, (0, 0), &mut squares[targets.clone()]);
+                    let of_run = &mut of_run[..targets.len()];
+                    shifting.pack(source, &mut run, (0, 0), of_run);
+                    move_to_sums(
+                        of_run,
+                        &mut squares[targets.clone()],
+                        &mut excesses[targets.clone()],
+                    );
                 }
                 // After its last strip, a run of rows goes on with the first strip of the next run.
                 let ahead = first + STRIPS_AHEAD * width;
@@ -294,5 +302,17 @@ impl<'a> SolutionOperator<'a> {
             interrupt::poll()?;
         }
         Ok(squares)
+    }
+}
+
+/// Adds the `terms` to the `sums` and zeroes them, by Kahan's method: `excesses` is what rounding has
+/// added to each sum. The errors of a plain sum of like squares grow with the rows, and would be
+/// left in a difference of norms.
+fn move_to_sums(terms: &mut [f64], sums: &mut [f64], excesses: &mut [f64]) {
+    for ((term, sum), excess) in terms.iter_mut().zip(sums).zip(excesses) {
+        let corrected = std::mem::take(term) - *excess;
+        let new_sum = *sum + corrected;
+        *excess = (new_sum - *sum) - corrected;
+        *sum = new_sum;
     }
 }
