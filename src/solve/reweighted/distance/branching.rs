@@ -32,6 +32,11 @@ const MARGIN: f64 = 0.1;
 /// A plane is not sought if it would improve by less than this share of χ² on a minimum that gives no
 /// slopes. χ² can be nearly level around such a minimum, which makes the bounds slow to close.
 const TIE_WITHOUT_SLOPES: f64 = 1e-5;
+/// The most passes for one uncertain input. Tens are usual, so a search that needs more is lost in
+/// rounding errors.
+const MOST_PASSES_FOR_LINE: usize = 15_000;
+/// Each further uncertain input multiplies that limit by this.
+const PASSES_GROWTH: usize = 3;
 /// The most passes, times the rows and the squared number of coordinates. It is some seconds of work.
 const MOST_WORK: usize = 4_000_000_000;
 /// The rest of the work on a box takes as long as reading this many rows.
@@ -57,7 +62,9 @@ pub fn global_minimum(
     mut best: Minimum,
 ) -> Result<Minimum> {
     let rows = search.start_residuals.len().min(MOST_COUNTED_ROWS) + OVERHEAD_ROWS;
-    let most_passes = search.corrections + MOST_WORK / rows / frame.width().pow(2);
+    let affordable = MOST_WORK / rows / frame.width().pow(2);
+    let useful = PASSES_GROWTH.saturating_pow(frame.width() as u32 - 2).saturating_mul(MOST_PASSES_FOR_LINE);
+    let most_passes = search.corrections + affordable.min(useful);
     let mut open = Directions::faces(frame, &frame.direction(search, &best.point)?);
     while let Some(mut directions) = open.pop() {
         interrupt::poll()?;
