@@ -63,7 +63,8 @@ pub fn global_minimum(
 ) -> Result<Minimum> {
     let rows = search.start_residuals.len().min(MOST_COUNTED_ROWS) + OVERHEAD_ROWS;
     let affordable = MOST_WORK / rows / frame.width().pow(2);
-    let useful = PASSES_GROWTH.saturating_pow(frame.width() as u32 - 2).saturating_mul(MOST_PASSES_FOR_LINE);
+    let useful =
+        PASSES_GROWTH.saturating_pow(frame.width() as u32 - 2).saturating_mul(MOST_PASSES_FOR_LINE);
     let most_passes = search.corrections + affordable.min(useful);
     let mut open = Directions::faces(frame, &frame.direction(search, &best.point)?);
     while let Some(mut directions) = open.pop() {
