@@ -204,6 +204,12 @@ def test_the_error_covers_what_long_columns_leave_in_a_large_null_space(seed):
     assert norm(lengths * (found.x - x)) <= min(found.error, 1e-11) * norm(lengths * x)
 
 
+@pytest.mark.parametrize("index", [153, 187, 554])
+def test_the_error_covers_a_weak_direction_that_the_target_has_no_part_in(index):
+    # Each of these draws has repeated columns under a ridge.
+    agrees_with_dense(seeded("agrees_with_dense", 5, index))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_one_hot_columns_beside_an_intercept(seed):
     from orthofit.sklearn import LinearRegression
