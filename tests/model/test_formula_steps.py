@@ -19,7 +19,8 @@ import orthofit as of
 import orthofit.dask
 from support import seeded
 
-pytestmark = pytest.mark.filterwarnings("error")
+# pandas 2 gives the second warning for `replace` on any booleans, in a formula or not.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:Downcasting behavior in `replace`")
 
 
 def make_table(rows=60):
