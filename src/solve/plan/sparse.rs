@@ -116,8 +116,9 @@ pub struct SparseCosts {
     pub triangle: f64,
     /// The number of runs of the solver, each of which takes two targets or a target and the probe.
     runs: f64,
-    /// The share of a factorisation's cost that an iteration must spend before it yields.
-    patience: f64,
+    /// Whether the pattern is that of a mesh, on which the pace only falls, so that a prediction can be
+    /// trusted early.
+    is_like_mesh: bool,
 }
 
 impl SparseCosts {
@@ -135,13 +136,11 @@ impl SparseCosts {
         } else {
             300.0 * products
         };
-        // On a mesh the pace only falls, so a prediction can be trusted early.
-        let patience = if is_like_mesh { 1.0 / 16.0 } else { 1.0 / 4.0 };
         // A wide matrix has a large null space, for which the factor is made again with shifts.
         let factorisations = if rows < columns { 3.0 } else { 1.0 };
         Self {
             factorisations,
-            patience,
+            is_like_mesh,
             iteration,
             analysis,
             triangle: shape.triangle_operations() / DENSE_SPEED,
@@ -167,13 +166,15 @@ impl SparseCosts {
     /// `predicted` to cost so much more. It must have spent a share of the cost, which bounds what a
     /// wrong prediction can lose.
     pub fn yields_to(&self, cost: f64, spent: f64, predicted: f64) -> bool {
-        spent >= self.patience * cost && predicted > cost
+        let patience = if self.is_like_mesh { 1.0 / 16.0 } else { 1.0 / 4.0 };
+        spent >= patience * cost && predicted > cost
     }
 
-    /// Whether an iteration should pause for the analysis of a factor. The factor itself will cost at
-    /// least as much again.
+    /// Whether an iteration should pause for the analysis of a factor. Except on a mesh, the factor may
+    /// well prove too costly, so there must be twice as much to gain.
     pub fn repays_analysis(&self, spent: f64, predicted: f64) -> bool {
-        self.yields_to(self.analysis, spent, predicted / 2.0)
+        let gain = if self.is_like_mesh { predicted } else { predicted / 2.0 };
+        self.yields_to(self.analysis, spent, gain)
     }
 
     /// Whether a round should go on after these `steps` with a factor of so many `entries`, if `left`

@@ -51,8 +51,10 @@ impl DoublePair {
     }
 
     /// Adds a pair in working precision, and renormalises the sums.
+    #[inline(always)]
     pub fn plus_step(self, step: LanePair) -> Self {
-        let [first, second] = [0, 1].map(|lane| self.lane(lane) + step[lane].into());
+        let first = self.lane(0) + step[0].into();
+        let second = self.lane(1) + step[1].into();
         Self { hi: [first.hi, second.hi], lo: [first.lo, second.lo] }
     }
 }
