@@ -47,7 +47,7 @@ nav:
   - Matrices:
       - Solving: docs/solving.md
       - Constraints and penalties: docs/constraints.md
-      - Sparse and banded problems: docs/sparse.md
+      - Sparse matrices and smoothers: docs/sparse.md
       - Projections and stacks: docs/geometry.md
       - Differences from NumPy: docs/differences.md
   - Regression:
