@@ -194,13 +194,24 @@ fn filled_lanes(values: &[f64], filler: f64) -> [f64; LANES] {
 /// The point with the least score among those that are trusted, or the end of any descent from there
 /// to smaller weights.
 pub fn best_point(scores: &[f64], residual_df: impl Fn(usize) -> f64, rows: usize) -> usize {
-    let is_trusted = |point: usize| residual_df(point) >= TRUSTED_SHARE * rows as f64;
+    let least_df = TRUSTED_SHARE * rows as f64;
+    let is_trusted = |point: usize| residual_df(point) >= least_df;
     let mut best = scores.len() - 1;
     let mut least = f64::INFINITY;
     for (point, &score) in scores.iter().enumerate().rev() {
         if score < least && is_trusted(point) {
             best = point;
             least = score;
+        }
+    }
+    // The trusted weights end between two points, and the choice should not depend on where those fall.
+    if let Some(inside) = (0..scores.len()).find(|&point| is_trusted(point))
+        && inside > 0
+    {
+        let outside = inside - 1;
+        let share = (residual_df(inside) - least_df) / (residual_df(inside) - residual_df(outside));
+        if scores[inside] + share * (scores[outside] - scores[inside]) < least {
+            best = inside;
         }
     }
     while best > 0 && scores[best - 1] < scores[best] {
