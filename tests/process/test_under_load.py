@@ -314,7 +314,7 @@ ENDLESS_CALLS = {
     "stack of large members": "of.lstsq(endless(a, 2**10), noisy)",
 }
 PREPARATIONS = {
-    "anova": "model = of.fit(a, endless(noisy, 20).T, cov_type='HC1')",
+    "anova": "model = of.fit(a, endless(noisy, 40).T, cov_type='HC1')",
     "pairs": "model = of.fit('y ~ C(g)', data=crossed)",
     "slopes": "model = of.fit(a[:, 0], noisy, basis=of.Fourier(7, 200))",
 }
@@ -342,7 +342,9 @@ def test_ctrl_c_is_answered_within_a_second(name, call):
         signal.setitimer(signal.ITIMER_REAL, 0.2)
         due = time.monotonic() + 0.2
         try:
-            {call}
+            # On a fast machine, some of the calls end before the timer fires.
+            while True:
+                {call}
         except KeyboardInterrupt:
             print(time.monotonic() - due < 1, wrong(make_jobs(200, 3)[0]))
     """
