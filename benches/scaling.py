@@ -53,7 +53,7 @@ def _trends(rows: int, levels: int) -> Call:
     table = {
         "x": x[:, 0],
         "t": x[:, 1],
-        "y": y,
+        "y": y[:, 0],
         "g": _labels(rows, levels),
         "h": _labels(rows, 20, 2),
     }

@@ -379,3 +379,9 @@ def test_fits_by_period_become_a_table(backend):
     month = pd.period_range("2020-01", periods=4, freq="M")[T.firm]
     frame = of.fit_by("y ~ x", data=T.assign(month=month), by="month").to_frame(backend)
     assert pl.DataFrame(frame)["month"].to_list() == ["2020-01", "2020-02", "2020-03", "2020-04"]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "x ~ y"])
+def test_a_matrix_in_a_dict_is_refused_with_its_shape(formula):
+    with pytest.raises(ValueError, match=r"'y' has the shape \(5, 1\)"):
+        of.fit(formula, data={"x": np.arange(5.0), "y": np.ones((5, 1))})

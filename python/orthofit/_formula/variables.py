@@ -343,6 +343,11 @@ def _other_rows(variable: Variable) -> ValueError:
 
 def _as_table(variable: Variable, value: Any, rows: int, notes: Any = None) -> Table:
     if getattr(value, "ndim", 1) == 2:
+        if variable.code is None:
+            raise ValueError(
+                f"data column {variable.name!r} has the shape {value.shape}, but a column must "
+                "have one dimension"
+            )
         if hasattr(value, "columns"):
             fields = value.columns
         elif notes and notes.column_names:
