@@ -1,10 +1,11 @@
-//! NumPy arrays and scalars for results. A failed allocation is a `MemoryError`.
+//! NumPy arrays, scalars and dicts for results. A failed allocation is a `MemoryError`.
 
 use std::ffi::c_int;
 
 use numpy::npyffi::{PY_ARRAY_API, npy_intp};
 use numpy::{Complex32, Element, PyArray1, PyArrayDescrMethods, PyArrayMethods};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::design::Strided;
 use crate::matrix::{Columns, ColumnsMut, Matrix, zeros};
@@ -15,6 +16,19 @@ use crate::scalar::{Complex64, Scalar};
 const LARGE_RESULT_ENTRIES: usize = 1 << 16;
 
 pub type Object<'py> = Bound<'py, PyAny>;
+
+/// Builds a dict of the given keys and values.
+macro_rules! record {
+    ($py:expr, $($key:literal: $value:expr),+ $(,)?) => {{
+        let fields = pyo3::types::PyDict::new($py);
+        $(fields.set_item($key, $value)?;)+
+        fields
+    }};
+}
+pub(super) use record;
+
+/// A dict whose keys name the fields of a result, or of something that is stored.
+pub type Record<'py> = Bound<'py, PyDict>;
 
 /// A scalar type that NumPy has in double and in single precision.
 pub trait Number: Scalar + Element {

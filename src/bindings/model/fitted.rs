@@ -6,10 +6,10 @@ use pyo3::prelude::*;
 
 use super::inputs::{GivenTable, Sample, data_error, matrix, run_model};
 use super::spec::{GivenLoss, Layout, Spec};
-use super::stored::{Record, record, restore_group, store_group};
+use super::stored::{restore_group, store_group};
 use crate::bindings::arrays::Array;
 use crate::bindings::call::{require, run, run_with_progress};
-use crate::bindings::results::{Object, ResultBuilder, tabulated};
+use crate::bindings::results::{Object, Record, ResultBuilder, record, tabulated};
 use crate::design::{Rows, Table};
 
 use crate::error::Result;

@@ -7,9 +7,9 @@ use pyo3::prelude::*;
 use super::fitted::{Fitted, tests};
 use super::inputs::{Sample, data_error, run_model};
 use super::spec::{Layout, Spec};
-use super::stored::{Record, record};
 use super::summary::Summaries;
 use crate::bindings::call::{require, run_with_progress};
+use crate::bindings::results::{Record, record};
 use crate::model::instruments::{self, FirstStage, Stage, TwoStageFit};
 
 /// A model with instruments. Both of its methods return the fields of a [`TwoStageFit`].

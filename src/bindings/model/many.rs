@@ -7,9 +7,8 @@ use pyo3::prelude::*;
 
 use super::inputs::{Sample, data_error};
 use super::spec::Spec;
-use super::stored::{Record, record};
 use crate::bindings::call::{require, run, run_with_progress};
-use crate::bindings::results::{Object, ResultBuilder};
+use crate::bindings::results::{Object, Record, ResultBuilder, record};
 use crate::distributions::{critical_value, two_sided_tail};
 use crate::error::Result;
 use crate::matrix::zeroed;

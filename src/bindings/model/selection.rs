@@ -7,10 +7,9 @@ use pyo3::prelude::*;
 
 use super::inputs::{Sample, data_error};
 use super::spec::{Layout, Spec, objectives};
-use super::stored::{Record, record};
 use super::summary::Summaries;
 use crate::bindings::call::{require, run_with_progress};
-use crate::bindings::results::ResultBuilder;
+use crate::bindings::results::{Record, ResultBuilder, record};
 use crate::design::RowSet;
 use crate::model::selection::{self, Folds, Grid, WantedScores};
 

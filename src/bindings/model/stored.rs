@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::PyBytes;
 
 use crate::bindings::call::require;
-use crate::bindings::results::Object;
+use crate::bindings::results::{Object, Record, record};
 use crate::design::tiny::Digits;
 use crate::design::{Domain, Layout};
 use crate::factor::Graded;
@@ -20,18 +20,6 @@ use crate::model::{
     Statistics, Uncertainty,
 };
 use crate::solve::iterative::effects::Components;
-
-/// Builds a dict of the given keys and values.
-macro_rules! record {
-    ($py:expr, $($key:literal: $value:expr),+ $(,)?) => {{
-        let fields = pyo3::types::PyDict::new($py);
-        $(fields.set_item($key, $value)?;)+
-        fields
-    }};
-}
-pub(super) use record;
-
-pub type Record<'py> = Bound<'py, PyDict>;
 
 /// Extracts the value of `key` from a stored record.
 fn get<'py, V: FromPyObjectOwned<'py>>(stored: &Object<'py>, key: &str) -> PyResult<V> {
