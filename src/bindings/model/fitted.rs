@@ -1,19 +1,18 @@
 //! The binding of a fitted model. A result that belongs to each target has a last axis of targets.
 
-use std::sync::Arc;
-
 use pyo3::prelude::*;
 
-use super::inputs::{GivenTable, Sample, data_error, matrix, run_model};
+use super::inputs::{GivenTable, Sample, matrix, run_fit, run_model};
 use super::spec::{GivenLoss, Layout, Spec};
 use super::stored::{restore_group, store_group};
 use crate::bindings::arrays::Array;
-use crate::bindings::call::{require, run, run_with_progress};
+use crate::bindings::call::{require, run};
 use crate::bindings::results::{Object, Record, ResultBuilder, record, tabulated};
 use crate::design::{Rows, Table};
 
 use crate::error::Result;
 use crate::matrix::{Columns, Matrix, require_room};
+use crate::model::data::Data;
 use crate::model::infer::questions::{Test, wald};
 use crate::model::infer::{hypotheses, influence};
 use crate::model::series::Series;
@@ -87,25 +86,17 @@ impl Fitted {
         progress: Option<Py<PyAny>>,
         quantiles: Option<Vec<f64>>,
     ) -> PyResult<Self> {
-        let mut data = sample.borrow(py, &spec.0.layout)?;
-        let counter = Arc::default();
-        require(
-            data.structure.absorb.is_none() || spec.0.layout.intercepts > 0,
-            "fixed effects need an intercept",
-        )?;
-        data.x.counter = if progress.is_some() { Some(Arc::clone(&counter)) } else { None };
+        let data = sample.borrow_for_fit(py, &spec.0.layout)?;
         let are_valid = |all: &Vec<f64>| !all.is_empty() && all.iter().all(|&q| q > 0.0 && q < 1.0);
         require(
             quantiles.iter().all(|all| are_valid(all) && data.targets.len() == 1),
             "the quantiles do not match the model",
         )?;
-        let work = || {
-            spec.0.layout.confine(|| match &quantiles {
-                Some(quantiles) => fit::of_quantiles(&spec.0, quantiles, &data, sample.missing),
-                None => fit::of_rows(&spec.0, &data, sample.missing),
-            })
+        let work = |data: &Data<'_>| match &quantiles {
+            Some(quantiles) => fit::of_quantiles(&spec.0, quantiles, data, sample.missing),
+            None => fit::of_rows(&spec.0, data, sample.missing),
         };
-        run_with_progress(py, progress, counter, work).map(Self).map_err(data_error)
+        run_fit(py, &spec.0.layout, data, progress, work).map(Self)
     }
 
     /// Fits each target under the one of `specs` that its entry of `choices` numbers.

@@ -1,11 +1,13 @@
 //! A model's rows as Python hands them over.
 
+use std::sync::Arc;
+
 use numpy::PyUntypedArray;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
 use crate::bindings::arrays::{Array, Operand};
-use crate::bindings::call::{require, run};
+use crate::bindings::call::{require, run, run_with_progress};
 use crate::bindings::results::{Object, ResultBuilder};
 use crate::design::{self, Chunk, Coded, Compressed, Layout, Rows, Table, terms};
 use crate::error::{Error, Result};
@@ -49,6 +51,22 @@ pub fn run_model<R: Send>(
     work: impl FnOnce() -> Result<R> + Send,
 ) -> PyResult<R> {
     run(py, entries, || layout.confine(work)).map_err(data_error)
+}
+
+/// Runs `work`, which fits `data`, as [`run_model`] does for a large call. Meanwhile the callback
+/// `progress`, if there is one, is given the number of rows of the inputs that have been read.
+pub fn run_fit<R: Send>(
+    py: Python<'_>,
+    layout: &Layout,
+    mut data: Data<'_>,
+    progress: Option<Py<PyAny>>,
+    work: impl FnOnce(&Data<'_>) -> Result<R> + Send,
+) -> PyResult<R> {
+    let counter = Arc::default();
+    if progress.is_some() {
+        data.x.counter = Some(Arc::clone(&counter));
+    }
+    run_with_progress(py, progress, counter, || layout.confine(|| work(&data))).map_err(data_error)
 }
 
 type OwnedArray = Py<PyUntypedArray>;
@@ -152,6 +170,16 @@ impl Sample {
     /// Borrows the rows for a model with this `layout`.
     pub fn borrow<'a>(&'a self, py: Python<'a>, layout: &Layout) -> PyResult<Data<'a>> {
         self.with_inputs(py, Some(layout.inputs))
+    }
+
+    /// Borrows the rows for a fit, which can absorb fixed effects only if `layout` has an intercept.
+    pub fn borrow_for_fit<'a>(&'a self, py: Python<'a>, layout: &Layout) -> PyResult<Data<'a>> {
+        let data = self.borrow(py, layout)?;
+        require(
+            data.structure.absorb.is_none() || layout.intercepts > 0,
+            "fixed effects need an intercept",
+        )?;
+        Ok(data)
     }
 
     /// Borrows the rows, which must have `width` inputs if that is given.

@@ -1,15 +1,14 @@
 //! The binding of a model with instruments.
 
-use std::sync::Arc;
-
 use pyo3::prelude::*;
 
 use super::fitted::{Fitted, tests};
-use super::inputs::{Sample, data_error, run_model};
+use super::inputs::{Sample, run_fit, run_model};
 use super::spec::{Layout, Spec};
 use super::summary::Summaries;
-use crate::bindings::call::{require, run_with_progress};
+use crate::bindings::call::require;
 use crate::bindings::results::{Record, record};
+use crate::model::data::Data;
 use crate::model::instruments::{self, FirstStage, Stage, TwoStageFit};
 
 /// A model with instruments. Both of its methods return the fields of a [`TwoStageFit`].
@@ -39,16 +38,10 @@ impl TwoStageModel {
         progress: Option<Py<PyAny>>,
     ) -> PyResult<Record<'py>> {
         let layout = &self.0.joint.layout;
-        let mut data = sample.borrow(py, layout)?;
-        let counter = Arc::default();
-        require(
-            data.structure.absorb.is_none() || layout.intercepts > 0,
-            "fixed effects need an intercept",
-        )?;
+        let data = sample.borrow_for_fit(py, layout)?;
         require(data.structure.covariance.is_none(), "instruments need independent rows")?;
-        data.x.counter = if progress.is_some() { Some(Arc::clone(&counter)) } else { None };
-        let work = || layout.confine(|| instruments::of_rows(&self.0, &data, sample.missing));
-        fields(py, run_with_progress(py, progress, counter, work).map_err(data_error)?)
+        let work = |data: &Data<'_>| instruments::of_rows(&self.0, data, sample.missing);
+        fields(py, run_fit(py, layout, data, progress, work)?)
     }
 
     /// Fits the summaries of the joint design.
