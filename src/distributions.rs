@@ -4,6 +4,10 @@ use statrs::function::beta::checked_beta_reg;
 use statrs::function::erf::erfc_inv;
 use statrs::function::gamma::checked_gamma_ur;
 
+use crate::error::Result;
+use crate::matrix::zeroed;
+use crate::parallel;
+
 /// One tail probability takes as long as this many floating-point operations.
 pub const TAIL_COST: f64 = 1e4;
 
@@ -36,6 +40,22 @@ pub fn two_sided_tail(t: f64, df: f64) -> f64 {
         checked_beta_reg(df / 2.0, 0.5, df / (df + square))
     };
     tail.unwrap_or(f64::NAN)
+}
+
+/// The [`two_sided_tail`] of every entry of `t`, computed in parallel. `t` is cut into as many runs
+/// of equal length as `df` has entries, and each run has those degrees of freedom.
+pub fn two_sided_tails(t: &[f64], df: &[f64]) -> Result<Vec<f64>> {
+    const PVALUES_PER_TASK: usize = 1 << 12;
+    let run_length = t.len() / df.len().max(1);
+    let mut tails = zeroed(t.len(), 1)?;
+    let tasks = tails.chunks_mut(PVALUES_PER_TASK).enumerate();
+    parallel::for_each(tasks, TAIL_COST * t.len() as f64, |(task, tails)| {
+        for (i, tail) in (task * PVALUES_PER_TASK..).zip(tails) {
+            *tail = two_sided_tail(t[i], df[i / run_length]);
+        }
+        Ok(())
+    })?;
+    Ok(tails)
 }
 
 /// The `t` for which `P(|T| <= t)` is `level`. statrs's own inverse has five digits at 1e5 degrees of

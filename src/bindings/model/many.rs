@@ -9,11 +9,9 @@ use super::inputs::{Sample, data_error};
 use super::spec::Spec;
 use crate::bindings::call::{require, run, run_with_progress};
 use crate::bindings::results::{Object, Record, ResultBuilder, record};
-use crate::distributions::{critical_value, two_sided_tail};
+use crate::distributions::{critical_value, two_sided_tails};
 use crate::error::Result;
-use crate::matrix::zeroed;
 use crate::model::many::{self, Clock, Fits, Request, Window};
-use crate::parallel;
 
 /// Runs `work`, and returns the fields of its [`Fits`], each as a flat array. The callback
 /// `progress` is given the number of rows that are done.
@@ -102,24 +100,10 @@ pub fn t_pvalues<'py>(
     t: PyReadonlyArray1<'py, f64>,
     df: PyReadonlyArray1<'py, f64>,
 ) -> PyResult<Object<'py>> {
-    const PVALUES_PER_TASK: usize = 1 << 12;
     let t = t.as_slice()?;
     let df = df.as_slice()?;
-    let per_df = t.len() / df.len().max(1);
-    let mut pvalues = zeroed(t.len(), 1)?;
-    require(per_df * df.len() == t.len(), "the degrees of freedom do not match")?;
-    run(py, usize::MAX, || {
-        parallel::for_each(
-            pvalues.chunks_mut(PVALUES_PER_TASK).enumerate(),
-            1e4 * t.len() as f64,
-            |(index, run)| {
-                (index * PVALUES_PER_TASK..)
-                    .zip(run)
-                    .for_each(|(i, out)| *out = two_sided_tail(t[i], df[i / per_df]));
-                Ok(())
-            },
-        )
-    })?;
+    require(t.len().is_multiple_of(df.len()), "the degrees of freedom do not match")?;
+    let pvalues = run(py, usize::MAX, || two_sided_tails(t, df))?;
     ResultBuilder::double(py).array(&[t.len()], pvalues)
 }
 
