@@ -58,18 +58,12 @@ fn accumulate(sum: &mut Double, value: f64) {
     *sum = Double { hi: next.hi, lo: sum.lo + next.lo };
 }
 
-/// The number of sums that a term needs: one for each value in each cell if its rows are sparse,
-/// and otherwise one for each column.
-fn places_of(term: &Term) -> usize {
-    term.kind.coding().map_or(term.kind.columns(), |coding| coding.places())
-}
-
 /// One pass over the rows.
 struct AveragingPass<'a> {
     design: Design<'a>,
     averaged: &'a Averaged<'a>,
     partition: Option<&'a Partition<'a>>,
-    /// The number of sums that each set needs, which is [`places_of`] added over the terms.
+    /// The number of sums that each set needs, which is one for each place of each term.
     places: usize,
 }
 
@@ -80,7 +74,7 @@ pub fn average(
     partition: Option<&Partition<'_>>,
 ) -> Result<Averages> {
     let sets = partition.map_or(1, |partition| partition.count);
-    let places = design.layout.terms().map(|(term, _)| places_of(term)).sum();
+    let places = design.layout.terms().map(|(term, _)| term.kind.places()).sum();
     check_room::<f64>(4 * places, sets)?;
     let pass = AveragingPass { design, averaged, partition, places };
     let empty = CompactSums { sums: vec![Double::ZERO; places * sets], counts: vec![0; sets] };
@@ -147,7 +141,7 @@ impl AveragingPass<'_> {
         let mut end = 0;
         for (term, _) in self.design.layout.terms() {
             let first = end;
-            end += places_of(term);
+            end += term.kind.places();
             let Some(values) = self.values_of(term, x, all_rates.all(), &mut cells)? else {
                 continue;
             };
@@ -213,17 +207,15 @@ impl AveragingPass<'_> {
             let mut rest = &totals.sums[set * self.places..];
             for (term, span) in layout.terms() {
                 let of_term;
-                (of_term, rest) = rest.split_at(places_of(term));
+                (of_term, rest) = rest.split_at(term.kind.places());
                 let Some(coding) = term.kind.coding() else {
                     sums[span.clone()].copy_from_slice(of_term);
                     continue;
                 };
                 // The rows were summed at the first level. At another, they lie in later cells.
-                let shift = input.map_or(0, |input| level * term.cells_per_level(input));
+                let later_cells = input.map_or(0, |input| level * term.cells_per_level(input));
                 for (place, sum) in of_term.iter().enumerate().filter(|(_, sum)| sum.hi != 0.0) {
-                    for &(j, weight) in
-                        coding.of(place / coding.width + shift, place % coding.width)
-                    {
+                    for &(j, weight) in coding.of_place(place + later_cells * coding.width) {
                         sums[span.start + j] = sums[span.start + j] + sum.times(weight);
                     }
                 }

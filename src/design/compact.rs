@@ -81,7 +81,7 @@ impl<'a> Compact<'a> {
     pub fn times(&self, matrix: View<'_, f64>) -> Result<Multiplier<'_>> {
         let table = |SparseTerm { coding, first, .. }: &SparseTerm<'_>| {
             tabulate(coding.places(), matrix.ncols(), |place, j| {
-                let entries = coding.of(place / coding.width, place % coding.width);
+                let entries = coding.of_place(place);
                 entries.iter().map(|&(i, weight)| weight * matrix[(first + i, j)]).sum()
             })
         };
@@ -196,7 +196,7 @@ impl InnerProducts<'_> {
                 self.design.blocks.iter().zip(&self.by_place)
             {
                 for (place, sum) in sums.col(j).iter().enumerate() {
-                    for &(i, weight) in coding.of(place / coding.width, place % coding.width) {
+                    for &(i, weight) in coding.of_place(place) {
                         out[first + i] += weight * sum;
                     }
                 }

@@ -63,7 +63,12 @@ impl Coding {
     /// The entries for value number `slot` in `cell`.
     #[inline]
     pub fn of(&self, cell: usize, slot: usize) -> &[Entry] {
-        let place = cell * self.width + slot;
+        self.of_place(cell * self.width + slot)
+    }
+
+    /// The entries for a place, which is one row of the sparse matrix.
+    #[inline]
+    pub fn of_place(&self, place: usize) -> &[Entry] {
         &self.entries[self.starts[place]..self.starts[place + 1]]
     }
 

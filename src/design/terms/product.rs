@@ -160,7 +160,7 @@ impl Kind for Product {
                     }
                 },
             );
-            stride *= factor.kind.coding().map_or(1.0, |coding| coding.cells as f64);
+            stride *= factor.kind.cells() as f64;
             done *= width;
         }
         Ok(())
@@ -194,7 +194,7 @@ impl Kind for Product {
                 kind.locate(motion.x, &domains, &mut factor_cells, factor_values.all_mut(), None)
             })?;
             cells.iter_mut().zip(factor_cells).for_each(|(cell, added)| *cell += stride * added);
-            stride *= factor.kind.coding().map_or(1.0, |coding| coding.cells as f64);
+            stride *= factor.kind.cells() as f64;
             let done = values.ncols();
             let mut next_values = zeros(rows, done * width)?;
             let mut next_rates = zeros(rows, done * width)?;
@@ -221,7 +221,7 @@ impl Kind for Product {
         let mut stride = 1;
         for factor in &self.factors {
             cells += stride * factor.cells_per_level(input);
-            stride *= factor.kind.coding().map_or(1, |coding| coding.cells);
+            stride *= factor.kind.cells();
         }
         cells
     }

@@ -118,6 +118,16 @@ pub trait Kind: Send + Sync {
         self.coding().map_or(self.columns(), |coding| coding.width)
     }
 
+    /// The number of cells that a row may lie in. A dense term has one.
+    fn cells(&self) -> usize {
+        self.coding().map_or(1, |coding| coding.cells)
+    }
+
+    /// The number of places, which is one for each value in each cell.
+    fn places(&self) -> usize {
+        self.cells() * self.width()
+    }
+
     /// Writes the compact form of the rows `x`: each row's cell to `cells`, and its values in that
     /// cell to `hi` and `lo`, as for [`Kind::fill`]. A dense term has one cell, whose values are
     /// its columns.
