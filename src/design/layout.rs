@@ -36,9 +36,9 @@ impl Layout {
     /// Lays out an optional intercept and then `terms`, for an `x` with `inputs` columns. Every
     /// input of a term must be one of those columns.
     pub fn new(inputs: usize, intercept: bool, terms: Vec<Term>) -> Self {
-        let free = usize::from(intercept);
+        let intercepts = usize::from(intercept);
         let mut degrees = vec![0; inputs];
-        let mut end = free;
+        let mut end = intercepts;
         let with_span = |term: Term| {
             for (place, &j) in term.inputs.iter().enumerate() {
                 degrees[j] = degrees[j].max(term.kind.degree(place));
@@ -52,17 +52,8 @@ impl Layout {
         let terms: Vec<_> = terms.into_iter().map(with_span).collect();
         let degree = degrees.iter().copied().max().unwrap_or(0);
         let is_polynomial = degree > 1 || terms.iter().any(|(term, _)| term.kind.has_lower_terms());
-        let constant = vec![(0, 1.0); free];
-        Self {
-            inputs,
-            intercepts: free,
-            terms,
-            degrees,
-            degree,
-            is_polynomial,
-            constant,
-            is_linear,
-        }
+        let constant = vec![(0, 1.0); intercepts];
+        Self { inputs, intercepts, terms, degrees, degree, is_polynomial, constant, is_linear }
     }
 
     /// Records that the linear combination `constant` of the design's columns is a column of ones.

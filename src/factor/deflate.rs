@@ -51,8 +51,8 @@ impl<T: Scalar> Triangle<T> {
             return Ok(());
         }
         if let Some(kept) = needed_rows(self.data.all(), n) {
-            for (target, rest) in self.rss.iter_mut().enumerate() {
-                *rest += sum_of_squares(&self.data.col(n + target)[kept..]);
+            for (target, rss) in self.rss.iter_mut().enumerate() {
+                *rss += sum_of_squares(&self.data.col(n + target)[kept..]);
             }
             self.data = copy_of(self.data.rows(0, kept))?;
         }
@@ -87,8 +87,8 @@ impl<T: Scalar> Triangle<T> {
         }
         scale_columns(block.columns_mut(0, n), |j| power_of_two(exponents[j]));
         self.data = Self::of_block(block.all_mut(), n)?.data;
-        for (target, rest) in self.rss.iter_mut().enumerate() {
-            *rest += sum_of_squares(&matrix.col(n + target)[kept..]);
+        for (target, rss) in self.rss.iter_mut().enumerate() {
+            *rss += sum_of_squares(&matrix.col(n + target)[kept..]);
         }
         Ok(())
     }

@@ -60,12 +60,12 @@ pub(super) fn reduce<T: Scalar>(
     let task_blocks = (k / PROJECTION_BLOCK_TARGETS / 32).clamp(1, PROJECTION_TASK_BLOCKS);
     let task_targets = task_blocks * PROJECTION_BLOCK_TARGETS;
     let tasks = column_blocks(z, task_targets).zip(triangle.rss.chunks_mut(task_targets));
-    parallel::for_each(tasks, product_work::<T>(m, 2 * n + 12, k), |((first, z), rest)| {
+    parallel::for_each(tasks, product_work::<T>(m, 2 * n + 12, k), |((first, z), rss)| {
         let mut tile = Tile::new(PROJECTION_BLOCK_TARGETS, n + height)?;
-        for ((offset, mut z), rest) in column_blocks(z, PROJECTION_BLOCK_TARGETS)
-            .zip(rest.chunks_mut(PROJECTION_BLOCK_TARGETS))
+        for ((offset, mut z), rss) in
+            column_blocks(z, PROJECTION_BLOCK_TARGETS).zip(rss.chunks_mut(PROJECTION_BLOCK_TARGETS))
         {
-            let (mut coordinates, mut block) = split_columns(tile.top_mut(rest.len()), n);
+            let (mut coordinates, mut block) = split_columns(tile.top_mut(rss.len()), n);
             let read = |block: &mut ViewMut<'_, T>, (start, height)| {
                 system.b.fill_transposed((start, first + offset), block.columns_mut(0, height));
                 scale_columns(block.columns_mut(0, height), |i| roots[start + i]);
@@ -80,11 +80,11 @@ pub(super) fn reduce<T: Scalar>(
                     minus_conjugate_q.rows(start, height),
                 );
                 if subtracts_norms {
-                    add_row_squares(rest, block.columns(0, height));
+                    add_row_squares(rss, block.columns(0, height));
                 }
             }
-            if !(subtracts_norms && subtract_row_squares(rest, coordinates.all())) {
-                rest.fill(0.0);
+            if !(subtracts_norms && subtract_row_squares(rss, coordinates.all())) {
+                rss.fill(0.0);
                 for (start, height) in chunks() {
                     if height < m {
                         read(&mut block, (start, height));
@@ -94,12 +94,12 @@ pub(super) fn reduce<T: Scalar>(
                         coordinates.all(),
                         q_transposed.columns(start, height),
                     );
-                    add_row_squares(rest, block.columns(0, height));
+                    add_row_squares(rss, block.columns(0, height));
                 }
             }
             Strided::from(coordinates.all()).transposed().read(z.all_mut());
             // Masked pixels are zero or NaN, and should not cost the others a second pass.
-            if rest.iter().any(|rest| !rest.is_normal()) {
+            if rss.iter().any(|rss| !rss.is_normal()) {
                 let mut sizes = [0.0; PROJECTION_BLOCK_TARGETS];
                 for (start, height) in chunks() {
                     read(&mut block, (start, height));
@@ -110,12 +110,11 @@ pub(super) fn reduce<T: Scalar>(
                     });
                 }
                 let is_zero_or_nan = |&i: &usize| sizes[i] == 0.0 || sizes[i].is_nan();
-                for i in (0..rest.len()).filter(|&i| sizes[i].is_nan()) {
+                for i in (0..rss.len()).filter(|&i| sizes[i].is_nan()) {
                     z.col_mut(i).fill(T::from_parts(f64::NAN, f64::NAN));
-                    rest[i] = f64::NAN;
+                    rss[i] = f64::NAN;
                 }
-                let columns =
-                    (0..rest.len()).filter(is_zero_or_nan).map(|i| n + first + offset + i);
+                let columns = (0..rss.len()).filter(is_zero_or_nan).map(|i| n + first + offset + i);
                 zero_or_nan.lock().expect("nothing panics under this lock").extend(columns);
             }
         }

@@ -53,14 +53,14 @@ pub struct Solved<T> {
 }
 
 impl<T: Scalar> Triangle<T> {
-    /// Wraps `data = [R | Z]` and the residual sums of squares `rest`. Both are in the user's
+    /// Wraps `data = [R | Z]` and the residual sums of squares `rss`. Both are in the user's
     /// units, and are taken to be as accurate as Householder QR leaves them.
     #[inline]
-    pub fn new(data: Matrix<T>, rest: Vec<f64>) -> Self {
+    pub fn new(data: Matrix<T>, rss: Vec<f64>) -> Self {
         let exponents = vec![0; data.ncols()];
         Self {
             data,
-            rss: rest,
+            rss,
             exponents,
             amplification: 1.0,
             noise: Vec::new(),
@@ -121,8 +121,8 @@ impl<T: Scalar> Triangle<T> {
         let (rows, width) = block.shape();
         let count = rows.min(unknowns);
         triangularize(block.all_mut(), count)?;
-        let rest = (unknowns..width).map(|j| squared_norm(&block.col(j)[count..])).collect();
-        Ok(Self::new(upper_part(block.rows(0, count))?, rest))
+        let rss = (unknowns..width).map(|j| squared_norm(&block.col(j)[count..])).collect();
+        Ok(Self::new(upper_part(block.rows(0, count))?, rss))
     }
 
     #[inline]
@@ -155,8 +155,8 @@ impl<T: Scalar> Triangle<T> {
     /// Returns the squared norm of column `j` of `[A | B]`, in the stored scale.
     #[inline]
     pub fn squared_norm(&self, j: usize) -> f64 {
-        let rest = j.checked_sub(self.unknowns()).map_or(0.0, |target| self.rss[target]);
-        sum_of_squares(&self.data.col(j)[..self.data.nrows().min(j + 1)]) + rest
+        let rss = j.checked_sub(self.unknowns()).map_or(0.0, |target| self.rss[target]);
+        sum_of_squares(&self.data.col(j)[..self.data.nrows().min(j + 1)]) + rss
     }
 
     /// Returns the norms of the columns of `A`, in the stored scale.
@@ -181,13 +181,13 @@ impl<T: Scalar> Triangle<T> {
             copy_into(stacked.view_mut().rows_mut(0, height), self.data.all());
             copy_into(stacked.view_mut().rows_range_mut(height..), block.all());
             let grown = Self::of_block(stacked.view_mut(), n)?;
-            self.rss.iter_mut().zip(grown.rss).for_each(|(rest, more)| *rest += more);
+            self.rss.iter_mut().zip(grown.rss).for_each(|(rss, more)| *rss += more);
             self.data = grown.data;
             return Ok(());
         }
         absorb(self.data.all_mut(), block.all_mut())?;
-        for (target, rest) in self.rss.iter_mut().enumerate() {
-            *rest += squared_norm(block.col(n + target));
+        for (target, rss) in self.rss.iter_mut().enumerate() {
+            *rss += squared_norm(block.col(n + target));
         }
         Ok(())
     }
@@ -203,8 +203,8 @@ impl<T: Scalar> Triangle<T> {
             let rows = first..block.nrows().min(first + UPPER_STRIP_ROWS);
             let mut strip = Tile::copy_of(block.view_range(rows, first..))?;
             absorb(self.data.view_range_mut(first.., first..), strip.view_mut())?;
-            for (target, rest) in self.rss.iter_mut().enumerate() {
-                *rest += squared_norm(strip.view().col(n - first + target));
+            for (target, rss) in self.rss.iter_mut().enumerate() {
+                *rss += squared_norm(strip.view().col(n - first + target));
             }
         }
         Ok(())
@@ -237,7 +237,7 @@ impl<T: Scalar> Triangle<T> {
                 .zip(other.noise)
                 .for_each(|(noise, more)| *noise = noise.hypot(more));
         }
-        self.rss.iter_mut().zip(other.rss).for_each(|(rest, more)| *rest += more);
+        self.rss.iter_mut().zip(other.rss).for_each(|(rss, more)| *rss += more);
         self.amplification = self.amplification.max(other.amplification);
         Ok(self)
     }
@@ -314,7 +314,7 @@ impl<T: Scalar> Triangle<T> {
             return Ok(part);
         }
         let mut reduced = Self::of_block(part.data.all_mut(), columns.len())?;
-        part.rss.iter_mut().zip(&reduced.rss).for_each(|(rest, more)| *rest += more);
+        part.rss.iter_mut().zip(&reduced.rss).for_each(|(rss, more)| *rss += more);
         std::mem::swap(&mut part.data, &mut reduced.data);
         Ok(part)
     }
@@ -383,12 +383,7 @@ impl<T: Scalar> Triangle<T> {
         if self.graded.is_some() {
             graded::clear_rounding(&mut misfit, r, y);
         }
-        Ok(self
-            .rss
-            .iter()
-            .enumerate()
-            .map(|(j, rest)| rest + norm(misfit.col(j)).powi(2))
-            .collect())
+        Ok(self.rss.iter().enumerate().map(|(j, rss)| rss + norm(misfit.col(j)).powi(2)).collect())
     }
 }
 

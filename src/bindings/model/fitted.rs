@@ -63,7 +63,7 @@ fn limits(py: Python<'_>, [lower, upper]: [Matrix<f64>; 2]) -> PyResult<(Object<
 
 /// Returns an array with a column for each test: its statistic, its two degrees of freedom and its
 /// p-value.
-pub(super) fn tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
+pub(super) fn table_of_tests<'py>(py: Python<'py>, tests: &[Test]) -> PyResult<Object<'py>> {
     let pvalues = run(py, usize::MAX, || hypotheses::pvalues(tests))?;
     let entry = |i: usize| {
         let (field, test) = (i / tests.len(), i % tests.len());
@@ -268,7 +268,10 @@ impl Fitted {
             "the hypothesis does not match the model",
         )?;
         let (outcomes, is_identified) = run(py, usize::MAX, || wald(&self.0, r.all(), &q))?;
-        Ok((tests(py, &outcomes)?, tabulated(py, &[outcomes.len()], |i| is_identified[i])?))
+        Ok((
+            table_of_tests(py, &outcomes)?,
+            tabulated(py, &[outcomes.len()], |i| is_identified[i])?,
+        ))
     }
 
     /// For each target, the tests of [`hypotheses::nested`].
@@ -280,7 +283,7 @@ impl Fitted {
             fits.len() > 1 && targets.iter().all(|&count| count == targets[0]),
             "the fits have different targets",
         )?;
-        hypotheses::nested(&fits)?.iter().map(|of_target| tests(py, of_target)).collect()
+        hypotheses::nested(&fits)?.iter().map(|of_target| table_of_tests(py, of_target)).collect()
     }
 
     /// Returns the fields of [`influence::Influence`], for the rows that were fitted.

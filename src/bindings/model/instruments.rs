@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use super::fitted::{Fitted, tests};
+use super::fitted::{Fitted, table_of_tests};
 use super::inputs::{Sample, run_fit, run_model};
 use super::spec::{Layout, Spec};
 use super::summary::Summaries;
@@ -63,9 +63,9 @@ fn fields(
     let first_stage = |FirstStage { targets, fitted, diagnostics }| {
         Ok(record!(py,
             "targets": targets, "fitted": Fitted(fitted),
-            "weak_instruments": tests(py, &diagnostics.weak_instruments)?,
-            "sargan": tests(py, &diagnostics.sargan)?,
-            "wu_hausman": tests(py, &diagnostics.wu_hausman)?,
+            "weak_instruments": table_of_tests(py, &diagnostics.weak_instruments)?,
+            "sargan": table_of_tests(py, &diagnostics.sargan)?,
+            "wu_hausman": table_of_tests(py, &diagnostics.wu_hausman)?,
         ))
     };
     let first_stages = first_stages.into_iter().map(first_stage).collect::<PyResult<Vec<_>>>()?;

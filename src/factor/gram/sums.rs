@@ -207,10 +207,10 @@ impl<T: Scalar> GramPass<'_, T> {
         limit: f64,
         ignored: &[usize],
     ) -> Result<Option<GramFactor<T>>> {
-        let GramSums { products, squares: mut rest, .. } = sums;
+        let GramSums { products, squares: mut rss, .. } = sums;
         let ones = self.ones();
         let width = products.nrows();
-        let k = rest.len();
+        let k = rss.len();
         let is_summed = |&j: &usize| {
             products[(j, j)] != T::ZERO && (j < ones || !ignored.contains(&(j - ones)))
         };
@@ -234,9 +234,9 @@ impl<T: Scalar> GramPass<'_, T> {
             return Ok(None);
         }
         let mut explained = Vec::with_capacity(k);
-        for (target, rest) in rest.iter_mut().enumerate() {
+        for (target, rss) in rss.iter_mut().enumerate() {
             let square = sum_of_squares(z.col(target));
-            *rest = (*rest - square).clamp(0.0, f64::INFINITY);
+            *rss = (*rss - square).clamp(0.0, f64::INFINITY);
             explained.push(ExplainedNorms { total: square.sqrt(), outside_a: 0.0 });
         }
 
@@ -252,7 +252,7 @@ impl<T: Scalar> GramPass<'_, T> {
         }
 
         let (mut triangle, nonzero, shifted_norms) = match &self.shift {
-            None => (Triangle::new(data, rest), summed, norms),
+            None => (Triangle::new(data, rss), summed, norms),
             Some(MeanShift { means, offsets }) => {
                 let summed_index = |j: usize| summed.binary_search(&(j + 1)).ok();
                 let nonzero = Vec::from_iter(
@@ -277,9 +277,9 @@ impl<T: Scalar> GramPass<'_, T> {
                 }
                 copy_into(block.columns_mut(n + k, k), z_of_b.all());
                 let unshifted = Triangle::of_block(block.all_mut(), n)?;
-                for (target, rest) in rest.iter_mut().enumerate() {
+                for (target, rss) in rss.iter_mut().enumerate() {
                     explained[target].outside_a = unshifted.rss[target].sqrt();
-                    *rest += unshifted.rss[target];
+                    *rss += unshifted.rss[target];
                 }
                 z_of_b = copy_of(unshifted.data.columns(n + k, k))?;
                 let shifted_norms = nonzero
@@ -287,7 +287,7 @@ impl<T: Scalar> GramPass<'_, T> {
                     .map(|&j| summed_index(j).map_or(0.0, |index| norms[index]))
                     .collect();
                 (
-                    Triangle::new(copy_of(unshifted.data.columns(0, n + k))?, rest),
+                    Triangle::new(copy_of(unshifted.data.columns(0, n + k))?, rss),
                     nonzero,
                     shifted_norms,
                 )

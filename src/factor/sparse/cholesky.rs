@@ -76,16 +76,12 @@ pub fn factor(gram: DoubleGram, exponent: i32) -> Result<DoubleTriangle> {
         )?;
     }
 
-    let mut rest = Vec::new();
+    let mut rss = Vec::new();
     let mut is_resolved = Vec::new();
     for (j, square) in (n..).zip(squares) {
         let column = [hi.columns(j, 1), lo.columns(j, 1)];
         let residual = schur_complement(hi.columns(0, n), square.times(scales[j].powi(2)), column);
-        rest.push(if residual.value.hi > 0.0 {
-            residual.value.hi / scales[j].powi(2)
-        } else {
-            0.0
-        });
+        rss.push(if residual.value.hi > 0.0 { residual.value.hi / scales[j].powi(2) } else { 0.0 });
         is_resolved.push(residual.is_resolved);
     }
     for part in [&mut hi, &mut lo] {
@@ -93,7 +89,7 @@ pub fn factor(gram: DoubleGram, exponent: i32) -> Result<DoubleTriangle> {
             part.col_mut(j).iter_mut().take(j + 1).for_each(|entry| *entry /= scale);
         }
     }
-    Ok(DoubleTriangle { hi, lo, rss: rest, exponent, is_resolved })
+    Ok(DoubleTriangle { hi, lo, rss, exponent, is_resolved })
 }
 
 /// Turns the given `rows` of the block `[hi, lo]` from entries of the Gram matrix into entries of

@@ -119,13 +119,13 @@ pub fn banded<T: Scalar>(block: ViewMut<'_, T>, n: usize) -> Result<Banded<T>> {
         }
     }
     copy_into(data.columns_range_mut(n..), sides.rows(0, n));
-    let rest = (0..sides.ncols()).map(|j| squared_norm(&sides.col(j)[n..])).collect();
+    let rss = (0..sides.ncols()).map(|j| squared_norm(&sides.col(j)[n..])).collect();
     let mut values = vec![0.0; n];
     let mut above = vec![0.0; n];
     band.reduce(&mut values, &mut above)?;
     bidiagonal::solve(&mut values, &above)?;
     Ok(Banded {
-        triangle: Triangle::new(data, rest),
+        triangle: Triangle::new(data, rss),
         p: Qr::of_reflectors(right.vectors, &right.taus)?,
         values,
     })
