@@ -1,15 +1,16 @@
 //! The derivative of a function that can only be evaluated, such as one of the user's.
 //!
-//! Central differences at the steps `h` and `2h` are extrapolated, which leaves an error of order
-//! `h⁴`. Where the two disagree, as they do beside a kink or a pole, that row is tried again with a
-//! shorter step. So each row gets a step of its own, and about twelve digits.
+//! Central differences at the steps `h` and `2h` are combined by Richardson extrapolation, which
+//! leaves an error of order `h⁴`. Where the two disagree, as they do beside a kink or a pole, that row
+//! is tried again with a shorter step. So each row gets a step of its own, and about twelve digits.
 
 use crate::error::Result;
 use crate::interrupt;
 use crate::matrix::{Columns, Matrix, tabulate};
 use crate::scalar::EPS;
 
-/// Differences that agree to this share give an extrapolation whose error is about its square.
+/// The two central differences are accepted if they agree to this relative tolerance. The error of
+/// their extrapolation is then about the square of the tolerance.
 const AGREEMENT_OF_DIFFERENCES: f64 = 1e-6;
 /// Each attempt divides the step by this.
 const STEP_DIVISOR: f64 = 16.0;
@@ -27,8 +28,8 @@ pub struct FunctionValues {
 
 /// The first step, for a variable whose values lie over a range of this `width`.
 ///
-/// It has few significant bits, so that adding it is mostly exact. It is no round number, which a
-/// period might divide.
+/// It has few significant bits, so that adding it is mostly exact. It is not a round number, because
+/// a periodic function looks flat at steps that are multiples of its period.
 pub fn first_step(width: f64) -> f64 {
     const GOLDEN_SECTION_IN_TEN_BITS: f64 = 633.0 / 1024.0;
     GOLDEN_SECTION_IN_TEN_BITS * (width.log2().floor() - 8.0).exp2()
@@ -43,7 +44,8 @@ pub fn derivative(
 ) -> Result<Matrix<f64>> {
     let mut result = tabulate(rows, columns, |_, _| f64::NAN)?;
     let mut pending = Vec::from_iter(0..rows);
-    // A derivative of zero has no digits to agree in, and is judged beside the rest of its column.
+    // A relative tolerance cannot accept a derivative of zero. So each column also has an absolute
+    // tolerance, which is a tiny multiple of the mean size of its derivatives.
     let mut negligible = vec![0.0; columns];
     let mut step = first_step;
     for attempt in 0..MOST_STEP_ATTEMPTS {

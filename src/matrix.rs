@@ -120,7 +120,9 @@ fn prefer_huge_pages<T>(values: &[T]) {
     }
 }
 
-/// Fails now if a matrix of this shape could not be allocated later, after much work.
+/// Fails now if a huge matrix of this shape could not be allocated later, after much work. Smaller
+/// matrices are not checked, so this does not protect an allocation that aborts on failure, as
+/// [`require_room`] does.
 #[inline]
 pub fn check_room<T: Scalar>(rows: usize, columns: usize) -> Result<()> {
     /// A matrix with fewer entries than this is as quick to attempt as to check.

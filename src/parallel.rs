@@ -170,9 +170,10 @@ pub fn once<V>(cell: &OnceLock<V>, make: impl FnOnce() -> Result<V>) -> Result<&
     }
 }
 
-/// Makes a matrix of this shape in blocks of `block_columns` columns. `fill` is given each block, as zeros,
-/// with the index of its first column and the next of the `extras`. No thread has to clear the whole
-/// matrix before the others can start.
+/// Makes a matrix of this shape, with one task for each block of `block_columns` columns. `extras`
+/// has one item for each block, such as a place for the task's other results. `fill` is given the
+/// index of a block's first column, the block, and its item. Each task zeroes its own block first, so
+/// no thread has to clear the whole matrix before the others can start.
 pub fn by_column_blocks<T: Scalar, X>(
     (rows, columns): (usize, usize),
     block_columns: usize,
@@ -207,8 +208,9 @@ pub fn by_columns<T: Scalar>(
     by_column_blocks(shape, block_columns, blocks, work, |first, block, _| fill(first, block))
 }
 
-/// A matrix of zeros that threads are about to add to. They share the first writing of a large one. That also
-/// spares a new page from being read before it is written, which makes it fault twice and interrupt every thread.
+/// Returns a matrix of zeros that threads are about to add to. A large one is cleared by all the
+/// threads, and not left to the system to zero on demand. A page of that kind which is read before
+/// it is written faults twice, and the second fault interrupts every thread.
 #[inline]
 pub fn zeros<T: Scalar>(rows: usize, columns: usize) -> Result<Matrix<T>> {
     /// The entries that one task clears.

@@ -16,7 +16,7 @@ use crate::distributions::upper_quantile;
 const INTERPOLATED_INTERVALS: usize = 24;
 /// The number of Chebyshev points on each interval.
 const POINTS_PER_INTERVAL: usize = 20;
-/// A sum ends at a term that is less than this share of it.
+/// A trapezoidal sum is cut off once a term is below this fraction of the sum so far.
 const LAST_TERM_SHARE: f64 = 1e-17;
 /// With more degrees of freedom than this, `S` is taken to be 1.
 const KNOWN_SCALE_DF: f64 = 1e15;
@@ -89,6 +89,7 @@ fn normal_cdf(z: f64) -> f64 {
 
 /// The distribution of the range of some standard normal variables.
 pub struct NormalRange {
+    /// The number of variables.
     count: f64,
     log_tail: PiecewiseChebyshev,
 }
@@ -111,7 +112,7 @@ impl NormalRange {
     /// integrated over `z`.
     fn integrated_tail(&self, w: f64) -> f64 {
         let others = self.count - 1.0;
-        // The distribution of the greatest variable is the narrower, the more there are.
+        // With more variables the distribution of the greatest is narrower, and needs a shorter step.
         let step = 0.4 / (1.0 + self.count.ln()).sqrt();
         let peak = (w / 2.0).max(self.count.ln().sqrt());
         let sum = sum_over_bell(peak, step, |z| {
@@ -129,7 +130,8 @@ pub struct StudentizedRange<'a> {
     df: f64,
     /// The step in `log S`.
     step: f64,
-    /// The sum of the density of `log S` over such steps, if it is 1 at its peak.
+    /// The constant that normalises the density of `log S`. It is the sum, at these steps, of the
+    /// density scaled to be 1 at its peak.
     total_density: f64,
     log_tail: PiecewiseChebyshev,
 }
@@ -141,8 +143,8 @@ fn log_density(df: f64, t: f64) -> f64 {
 
 impl<'a> StudentizedRange<'a> {
     pub fn new(range: &'a NormalRange, df: f64) -> Self {
-        // The density has the width `1 / √(2 df)`, and the range's tail falls the more abruptly, the
-        // more variables there are.
+        // The step must resolve both factors of the integrand. The density has the width
+        // `1 / √(2 df)`, and the range's tail falls more abruptly when there are more variables.
         let step = 0.5 / (2.0 * df + (3.0 + 3.0 * range.count.ln()).powi(2)).sqrt();
         let mut total_density = f64::NAN;
         if df > 0.0 && df <= KNOWN_SCALE_DF {

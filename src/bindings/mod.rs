@@ -23,12 +23,10 @@ mod _orthofit {
     };
     #[pymodule_export]
     use super::model::{
-        Fitted, Layout, Observed, PanelOrder, Spec, Summaries, TwoStageModel, by_group, kernel_fit,
-        kernel_predict, precisions, rolling, t_pvalues, t_reaches, validate, varied_rows,
-    };
-    #[pymodule_export]
-    use super::model::{
-        column_means, differentiate, estimates, judge_t_values, mean_rows, term_tests, used_inputs,
+        Fitted, Layout, Observed, PanelOrder, Spec, Summaries, TwoStageModel, by_group,
+        column_means, differentiate, estimates, judge_t_values, kernel_fit, kernel_predict,
+        mean_rows, precisions, rolling, t_pvalues, t_reaches, term_tests, used_inputs, validate,
+        varied_rows,
     };
     #[pymodule_export]
     use super::threads::{get_num_threads, serially, set_num_threads, simd_level};

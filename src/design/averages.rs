@@ -53,6 +53,7 @@ struct CompactSums {
     counts: Vec<usize>,
 }
 
+/// Adds `value` to `sum` by compensated summation, which gathers the rounding errors in the low part.
 fn accumulate(sum: &mut Double, value: f64) {
     let next = Double::sum_of(sum.hi, value);
     *sum = Double { hi: next.hi, lo: sum.lo + next.lo };
@@ -164,7 +165,7 @@ impl AveragingPass<'_> {
     }
 
     /// The compact values of a term that are to be summed, or `None` if they are all zero. Their
-    /// cells are written to `cells`.
+    /// cells are written to `cells`. If derivatives are averaged, `rates` has the rate of every input.
     fn values_of(
         &self,
         term: &Term,

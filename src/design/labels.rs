@@ -156,11 +156,13 @@ impl Labels {
         Ok(values)
     }
 
+    /// Sorts the rows by level. Those of one level stay in ascending order.
     pub fn members(&self) -> Result<RowsByLevel> {
         Ok(RowsByLevel { starts: self.starts()?, rows: self.sorted(|row| row as u32)? })
     }
 
-    /// Sorts the rows by level, and keeps the `order` that they have within each.
+    /// Sorts the rows by level. Those of one level come in the sequence that they have in `order`,
+    /// which must list every row once.
     pub fn members_in_order(&self, order: &[u32]) -> Result<RowsByLevel> {
         let starts = self.starts()?;
         let mut next = self.starts()?;
@@ -238,6 +240,7 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// Sums the columns of `source` within each level of each of the `factors`.
     pub fn of(
         source: &dyn Rows<f64>,
         weights: Option<Weights<'_>>,

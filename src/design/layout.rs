@@ -124,8 +124,8 @@ impl Layout {
     }
 
     /// Whether the size of a row is judged by its entries as well as its weight, when rows are
-    /// sorted by size. It is, if every term [has given
-    /// rows](crate::design::terms::Kind::has_meaningful_row_sizes).
+    /// sorted by size. It is, if the sizes of rows are
+    /// [meaningful](crate::design::terms::Kind::has_meaningful_row_sizes) in every term.
     pub fn grades_entries(&self) -> bool {
         self.terms.iter().all(|(term, _)| term.kind.has_meaningful_row_sizes())
     }

@@ -14,12 +14,14 @@ use crate::scalar::{power_of_two, scaling_exponent};
 pub struct Shifted<'a> {
     source: &'a dyn Rows<f64>,
     first_column: usize,
-    /// The mean of each column over a sample of rows, which is exact for a constant column; or zeros.
+    /// The mean of each column over a sample of rows, which is exact for a constant column. They
+    /// are all zero if the columns may not be shifted.
     pub shifts: Vec<f64>,
     /// Powers of two that bring the shifted entries of that sample near 1.
     pub scales: Vec<f64>,
-    /// The second smallest difference between successive rows of the sample that is not zero. Unlike a
-    /// mean, it stays small beside a few huge entries.
+    /// A measure of the size of each column's ordinary entries which, unlike a mean, a few huge
+    /// entries cannot inflate. A *step* is the absolute difference between successive rows of the
+    /// sample, and this is the second smallest step that is not zero. It is infinite if there is none.
     pub small_steps: Vec<f64>,
 }
 
@@ -27,23 +29,31 @@ pub struct Shifted<'a> {
 struct SampleMeasures {
     /// The entry that the others are measured from.
     origins: Vec<f64>,
-    /// The mean of the differences from the origin, and of their magnitudes.
+    /// The mean of the differences from the origin.
     shifts: Vec<f64>,
+    /// The mean of the magnitudes of those differences.
     sizes: Vec<f64>,
+    /// The entry in the row that was added last.
     previous: Vec<f64>,
-    /// The smallest and the second smallest difference between successive rows that is not zero.
+    /// The smallest step that is not zero.
     smallest_steps: Vec<f64>,
+    /// The second smallest step that is not zero.
     small_steps: Vec<f64>,
 }
 
 impl SampleMeasures {
     fn new(columns: usize) -> Self {
-        let [origins, shifts, sizes, previous] = [0.0; 4].map(|zero| vec![zero; columns]);
-        let [smallest_steps, small_steps] = [f64::INFINITY; 2].map(|step| vec![step; columns]);
-        Self { origins, shifts, sizes, previous, smallest_steps, small_steps }
+        Self {
+            origins: vec![0.0; columns],
+            shifts: vec![0.0; columns],
+            sizes: vec![0.0; columns],
+            previous: vec![0.0; columns],
+            smallest_steps: vec![f64::INFINITY; columns],
+            small_steps: vec![f64::INFINITY; columns],
+        }
     }
 
-    /// Takes in a `row`, which is this `share` of the sample.
+    /// Adds one `row` to the measures. `share` is the reciprocal of the number of rows in the sample.
     fn add(&mut self, row: &[f64], share: f64) {
         vectorized(
             #[inline(always)]
@@ -125,8 +135,9 @@ impl<'a> Shifted<'a> {
         self.shifts.len()
     }
 
-    /// Returns some rows of some of the `columns`, from `start` on, and the map that shifts them. There is
-    /// a row for each of `roots`, which multiply them. Rows that cannot be read in place are copied to `scratch`.
+    /// Returns the given `columns` of the rows from `start` on, as they are in the source, and the
+    /// map that shifts, scales and weights them. `roots` has the square root of each row's weight,
+    /// and so sets the number of rows. Rows that cannot be read in place are copied to `scratch`.
     pub fn block<'b>(
         &'b self,
         start: usize,
@@ -160,7 +171,8 @@ impl<'a> Shifted<'a> {
         Ok((RowMajor::of_transpose(tile.view()).cropped(height, width), shifting))
     }
 
-    /// The address and the row stride of the entry in `row` of a `column`, if that can be read in place.
+    /// Returns the address of an entry and the distance in bytes to the entry below it, for
+    /// prefetching. Returns `None` if the entry does not exist, or cannot be read in place.
     pub fn address(&self, row: usize, column: usize) -> Option<(*const u8, isize)> {
         let corner = (row, self.first_column + column);
         let (rows, columns) = self.source.shape();
@@ -171,7 +183,8 @@ impl<'a> Shifted<'a> {
     }
 }
 
-/// Overwrites `out` with the transpose of the block of `source` whose first entry is at `corner`.
+/// Overwrites `out` with the transpose of the block of `source` whose first entry is at `corner`. If
+/// the source is not an [array](Rows::is_array), the block must have all its columns.
 pub fn read_transposed(
     source: &dyn Rows<f64>,
     corner: (usize, usize),

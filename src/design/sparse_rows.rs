@@ -51,7 +51,8 @@ pub struct SparseRows {
 }
 
 impl SparseRows {
-    /// Builds a matrix of this shape, in `work` operations. `fill` pushes a range of its rows.
+    /// Builds a matrix of this shape, a block of rows to each task. `fill` is given the range of a
+    /// block's rows, and must push them in order. `work` is the total cost in floating-point operations.
     pub fn new(
         (rows, columns): (usize, usize),
         work: f64,

@@ -22,7 +22,7 @@ const SHARED_MATRIX_COLUMNS: usize = 512;
 const SHARED_PANEL_BYTES: usize = 6 << 20;
 /// The rows of a packed panel that one thread has to itself, which should stay in its L2 cache.
 const PRIVATE_PANEL_ROWS: usize = 256;
-/// The fewest entries that repay a leaf.
+/// A leaf has at least this many entries, so that it is worth its own matrix of products.
 const LEAF_ENTRIES: usize = 1 << 17;
 /// The bytes of the rows that are read at a time, before they are packed.
 const READ_BYTES: usize = 32 << 10;
@@ -41,11 +41,14 @@ impl Augmented<'_> {
         self.a.columns() + 1
     }
 
+    /// The number of columns of `[A | 1 | B]`.
     pub fn width(&self) -> usize {
         self.order() + self.b.columns()
     }
 
-    /// Calls `visit` for each of the three parts of some rows, with the position of the part's first column.
+    /// Reads `height` rows from `start` on, which may be no more than a run, and calls `visit` on
+    /// their parts `A`, `1` and `B` in turn. Its arguments are the position of the part's first
+    /// column, the part's entries, the map that shifts and weights them, and its number of columns.
     fn each_part(
         &self,
         start: usize,
@@ -78,7 +81,8 @@ impl Augmented<'_> {
         })
     }
 
-    /// Packs a run of rows from `start` on. The targets go to a `run_of_targets`, if they have one of their own.
+    /// Packs the rows from `start` on into `run`. If `run_of_targets` is given, the columns of `B` are
+    /// packed there instead.
     pub fn pack<'r, R: Precision>(
         &self,
         start: usize,
@@ -119,7 +123,8 @@ pub struct ReadingSpace {
     squares: Vec<f64>,
 }
 
-/// The number of rows to read at a time, which divides a run, for rows of this `width`.
+/// Returns the number of rows to read at a time, when each has `width` entries. It is a divisor of
+/// [`RUN_ROWS`].
 pub fn rows_per_read(width: usize) -> usize {
     // A matrix in column-major order wastes what it reads of each cache line below 16 rows.
     (READ_BYTES / size_of::<f64>() / width.max(1)).next_power_of_two().clamp(16, RUN_ROWS)
@@ -133,7 +138,8 @@ pub struct CrossProducts {
 }
 
 impl CrossProducts {
-    /// Sums over some runs of `rows`, with each product taken in the precision `R`.
+    /// Sums the products over the listed ranges of `rows`, with each product taken in the precision
+    /// `R`. The ranges must be as [`Self::of_panels`] requires.
     pub fn of<R: Precision>(system: Augmented<'_>, rows: &[Range<usize>]) -> Result<Self> {
         let width = system.width();
         let count: usize = rows.iter().map(Range::len).sum();
@@ -164,7 +170,7 @@ impl CrossProducts {
     }
 
     /// Packs `panel_rows` rows at a time, and adds their products. Every range of `rows` but the last must
-    /// be whole runs.
+    /// have a multiple of [`RUN_ROWS`] rows.
     pub fn of_panels<R: Precision>(
         system: Augmented<'_>,
         rows: &[Range<usize>],

@@ -187,7 +187,7 @@ impl Doubles {
     }
 
     /// `self + a * b`, not renormalised: the low part may outgrow the rounding error of the high
-    /// part, until [`Doubles::settled`] is called.
+    /// part, until [`Doubles::renormalized`] is called.
     #[inline(always)]
     pub fn plus_product(self, a: &Self, b: &Self) -> Self {
         let term = a.times(b);

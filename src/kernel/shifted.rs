@@ -1,4 +1,5 @@
-//! Copies rows that are contiguous in memory, and shifts, scales, weights and squares them on the way.
+//! Copies rows that are contiguous in memory. On the way each entry is shifted, scaled and weighted,
+//! and the squares of the results are summed for each column.
 
 use std::marker::PhantomData;
 
@@ -22,6 +23,8 @@ pub struct RowMajor<'a> {
 }
 
 impl<'a> RowMajor<'a> {
+    /// Describes a block in memory. Its entries are `f32` if `is_single`, and otherwise `f64`.
+    ///
     /// # Safety
     /// For `'a`, each of the rows must be readable. They need not be aligned.
     pub unsafe fn new(
@@ -62,7 +65,7 @@ impl<'a> RowMajor<'a> {
 }
 
 /// The map from an entry to `(entry - shift) * scale * root`, with a shift and a scale for each column
-/// and a root for each row.
+/// and the square root of a weight for each row.
 #[derive(Clone, Copy)]
 pub struct Shifting<'a> {
     pub shifts: &'a [f64],
@@ -95,8 +98,9 @@ impl Shifting<'_> {
         unsafe { self.copy_pieces(source, first_column, R::STRIP_COLUMNS, address, squares) }
     }
 
-    /// Copies pieces of columns that end where `first_column` plus their position is a multiple of
-    /// [`COLUMNS_IN_REGISTERS`].
+    /// Copies `source` in pieces of up to [`COLUMNS_IN_REGISTERS`] adjacent columns. Its first column
+    /// becomes column `first_column` of the destination, and the pieces are cut at the destination's
+    /// multiples of that width, so that no piece crosses a strip.
     ///
     /// # Safety
     /// The piece that begins at a column must be writable at its `address`, with rows `stride` apart.

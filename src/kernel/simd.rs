@@ -31,7 +31,7 @@ pub(super) enum SimdLevel {
 }
 
 /// Lists the instruction sets of this processor with their names, fastest first.
-pub(super) fn available() -> impl Iterator<Item = (&'static str, SimdLevel)> {
+fn available() -> impl Iterator<Item = (&'static str, SimdLevel)> {
     [
         #[cfg(target_arch = "x86_64")]
         V4::try_new().map(|simd| ("avx512", SimdLevel::Avx512(simd))),

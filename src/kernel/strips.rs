@@ -16,9 +16,10 @@ use crate::error::Result;
 use crate::matrix::{Columns, ColumnsMut, View, ViewMut, zeroed};
 use crate::parallel;
 
-/// The rows in a run, which are summed in registers.
+/// The number of rows in a run. The products of that many rows are summed in registers.
 pub const RUN_ROWS: usize = 64;
-/// The runs that are summed in the precision of the operands.
+/// This many runs are summed in the precision of the operands, before their sum is added to the
+/// result in `f64`.
 const RUNS_PER_CARRY: usize = 8;
 /// The bytes in a row of a strip, which are three of the widest vectors.
 const STRIP_BYTES: usize = 192;
@@ -64,7 +65,8 @@ unsafe impl Pod for StripRow {}
 /// run one strip after another.
 pub struct Packed<R> {
     storage: Vec<R>,
-    /// The entries of `storage` before the first cache line.
+    /// The number of entries at the start of `storage` that are skipped, so that the matrix begins
+    /// on a cache line.
     offset: usize,
     rows: usize,
     columns: usize,
@@ -104,7 +106,8 @@ impl<R: Precision> Packed<R> {
         used.chunks_mut(length).enumerate().map(run)
     }
 
-    /// The strip that begins at `column`, on some `rows` that begin with a run.
+    /// Returns the given `rows` of the strip whose first column is `column`. The first of the rows
+    /// must be the first row of a run.
     pub fn strip(&self, rows: Range<usize>, column: usize) -> Strip<'_, R> {
         assert!(rows.start.is_multiple_of(RUN_ROWS) && column.is_multiple_of(R::STRIP_COLUMNS));
         assert!(rows.end <= self.rows && column < self.columns);
@@ -116,10 +119,9 @@ impl<R: Precision> Packed<R> {
             rows: rows.len(),
         }
     }
-}
 
-impl<R: Precision> Packed<R> {
-    /// Computes `self += a w`. Each of `w` is one strip of that matrix, with a row for each column of `a`.
+    /// Computes `self += a W`. The matrix `W` has a row for each column of `a`, and is given as the
+    /// list `w` of its strips, each of which is packed separately.
     pub fn add_product(&mut self, a: &Self, w: &[Self]) {
         let width = R::STRIP_COLUMNS;
         assert!(a.rows == self.rows && w.len() == self.columns.div_ceil(width));
@@ -182,8 +184,8 @@ impl<R: Precision> Packed<R> {
 }
 
 impl<R: Precision> RunMut<'_, R> {
-    /// Checks that a block of this `shape` fits at `corner`, and returns the address in its first row of
-    /// each of its columns.
+    /// Checks that a block of `rows` by `columns` fits in the run, with its first entry at `(top,
+    /// left)`. Returns the function that maps a column of the block to the address of its first entry.
     pub(super) fn addresses(
         &mut self,
         (top, left): (usize, usize),
@@ -230,14 +232,15 @@ pub struct Strip<'a, R> {
     entries: &'a [R],
     /// The distance from one run to the next.
     run_length: usize,
-    /// The address and the row stride of foreign rows to prefetch, in place of the strip's next run.
+    /// The rows that were given to [`Strip::prefetching`].
     upcoming: Option<(*const u8, isize)>,
     rows: usize,
 }
 
 impl<R: Precision> Strip<'_, R> {
-    /// Makes a product with this strip prefetch the rows at an address, which are a stride apart, and of
-    /// which it will be packed next.
+    /// Makes a product with this strip prefetch rows that are still to be packed, and not the
+    /// strip's own next run. `upcoming` has the address of the first of those rows, and the distance
+    /// in bytes from one row to the next.
     pub fn prefetching(self, upcoming: Option<(*const u8, isize)>) -> Self {
         Self { upcoming, ..self }
     }
@@ -294,15 +297,16 @@ pub fn add_strip_product<R: Precision>(
 enum Upcoming {
     /// The next runs of both operands.
     Runs([*const u8; 2]),
-    /// Rows of a strip's width at an address, a stride apart.
+    /// Rows that are not yet packed: the address of the first, and the bytes from one to the next.
     Rows(*const u8, isize),
 }
 
 impl Upcoming {
-    /// The first address that a block of registers prefetches, and the step for each of its rows. A cache line
-    /// for each row makes a third of a run.
+    /// Returns the part of the memory that register block number `block` prefetches, as a first
+    /// address and a step in bytes. A block fetches one cache line for each row that it multiplies.
+    /// A row of a strip fills three lines, so it takes three blocks to fetch a run.
     #[inline(always)]
-    fn share(self, block: usize) -> (*const u8, isize) {
+    fn share_of_block(self, block: usize) -> (*const u8, isize) {
         const LINE_BYTES: usize = STRIP_BYTES / 3;
         match self {
             Self::Runs(runs) => (
@@ -335,7 +339,7 @@ fn add_run_product<S: Isa, R: Precision, const TRANSPOSED: bool>(
         let height = if upper { p.min(j + columns) } else { p };
         for i in (0..height).step_by(3 * lanes) {
             let vectors = (height - i).div_ceil(lanes).min(3);
-            let ahead = next.share(blocks_done);
+            let ahead = next.share_of_block(blocks_done);
             blocks_done += 1;
             let sums = &mut sums[j * R::STRIP_COLUMNS + i..];
             let b = &b[if TRANSPOSED { j * R::STRIP_COLUMNS } else { j }..];

@@ -13,6 +13,8 @@ use crate::solve::polyfit::PolyfitCovariance;
 /// side, if they were asked for.
 type Polyfit<'py> = (Object<'py>, Object<'py>, usize, Object<'py>, Option<Object<'py>>);
 
+/// Fits a polynomial of this `degree` to each column of `y`. `scaled` is `None` if no covariances
+/// are wanted, and otherwise says whether they are scaled by the variance of the residuals.
 #[pyfunction]
 pub fn polyfit<'py>(
     x: &Array<'py>,

@@ -14,7 +14,7 @@ use crate::solve::{Objective, Penalty, PenaltyOperator};
 
 /// The bounds and equalities of a problem, read from Python's `Constraints`.
 #[derive(FromPyObject)]
-pub struct GivenConstraints<'py> {
+struct GivenConstraints<'py> {
     lower: Vec<f64>,
     upper: Vec<f64>,
     equals: Option<(Array<'py>, Array<'py>)>,

@@ -65,13 +65,13 @@ pub fn check_rcond(rcond: Option<f64>) -> PyResult<()> {
 const BELOW_CUTOFF: &str = "wholly below the rank cut-off. If that is not rounding noise, use \
                             orthofit.solve, which keeps a small column that looks like data";
 /// The reason that the warning gives when `solve` drops a column.
-pub const LIKE_NOISE: &str = "as small as rounding noise, and looks like it. If it is data, \
+const LIKE_NOISE: &str = "as small as rounding noise, and looks like it. If it is data, \
                           rescale it, or give an rcond";
 
 /// Issues a `RankWarning` that these `columns` were dropped, from the given `member` if the problem
 /// is a stack.
 #[cold]
-pub fn warn_of_lost(
+fn warn_of_lost(
     py: Python<'_>,
     columns: &[usize],
     member: Option<String>,

@@ -41,6 +41,7 @@ pub fn solve_sparse<'py>(
         is_real && [0, m].contains(&weights.len()) && [0, n].contains(&l2.len()),
         "the arguments do not match",
     )?;
+    // This refuses weights that are negative or not finite.
     Weights::new(&Strided::from(as_column(weights)))?;
     let weights =
         if weights.is_empty() { RowWeights::Uniform(1.0) } else { RowWeights::Each(weights) };

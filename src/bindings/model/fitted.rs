@@ -54,6 +54,7 @@ impl Fitted {
     }
 }
 
+/// Converts the lower and the upper limits of some intervals to arrays.
 fn limits(py: Python<'_>, [lower, upper]: [Matrix<f64>; 2]) -> PyResult<(Object<'_>, Object<'_>)> {
     Ok((
         ResultBuilder::double(py).solution(lower, false)?,

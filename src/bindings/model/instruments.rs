@@ -56,6 +56,7 @@ impl TwoStageModel {
     }
 }
 
+/// Converts a fit to a dict of its second stage and its first stages, with their diagnostic tests.
 fn fields(
     py: Python<'_>,
     TwoStageFit { second, first_stages }: TwoStageFit,

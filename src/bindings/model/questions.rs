@@ -115,8 +115,9 @@ pub fn differentiate<'py>(
     ResultBuilder::double(py).matrix(rates, false)
 }
 
-/// Reads functions that have a row each. They are of the reported coefficients if `are_plain`, and
-/// otherwise of those that [`mean_rows`] refers to.
+/// Reads linear functions of a fit's coefficients, whose weights are the `rows` of an array. If
+/// `are_plain`, they apply to the coefficients that the fit reports. Otherwise they are means from
+/// [`mean_rows`], and apply to the coefficients on the fit's [shared domains](shared_domains).
 fn functions_of<'a>(
     fitted: &'a Fitted,
     rows: &Array<'_>,

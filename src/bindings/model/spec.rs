@@ -207,7 +207,11 @@ pub struct Spec(pub model::Spec);
 #[pymethods]
 impl Spec {
     #[new]
-    #[pyo3(signature = (layout, *, l2=None, l1=None, bounds=None, quantile=None, loss=None, averaged=false, standardized=false, cov_type=None, lags=None, drops_null_components=false, has_spectrum=false, single=false, least_rows=0))]
+    #[pyo3(signature = (
+        layout, *, l2=None, l1=None, bounds=None, quantile=None, loss=None, averaged=false,
+        standardized=false, cov_type=None, lags=None, drops_null_components=false,
+        has_spectrum=false, single=false, least_rows=0,
+    ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         layout: &Layout,

@@ -192,6 +192,7 @@ impl Summaries {
         penalties: Vec<f64>,
         sample: Option<Sample>,
     ) -> PyResult<Option<Object<'py>>> {
+        // This refuses penalties that are negative or not finite.
         Penalty::new("alpha", penalties.clone())?;
         let coef = self.run(py, sample, |data| {
             path::ridge_per_target(&self.layout, &self.reductions, data, &penalties)

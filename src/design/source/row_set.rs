@@ -164,7 +164,9 @@ impl RowSet {
                 let row = index * WORD_BITS + dropped.trailing_zeros() as usize;
                 dropped &= dropped - 1;
                 if (start..end).contains(&row) {
-                    runs.extend((row > start).then_some(start..row));
+                    if row > start {
+                        runs.push(start..row);
+                    }
                     start = row + 1;
                 }
             }

@@ -353,7 +353,8 @@ impl Rows<f64> for Table<'_> {
     }
 
     fn is_array(&self) -> bool {
-        /// A mask is read a run of rows at a time, which is slow in parts of fewer columns than this.
+        /// Rows that a mask selects are read one run of consecutive rows at a time. That is slow
+        /// unless the parts of the table have at least this many columns on average.
         const LEAST_MASKED_COLUMNS: usize = 8;
         self.is_dense()
             && match *self.rows {

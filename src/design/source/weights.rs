@@ -41,7 +41,8 @@ impl WeightStatistics {
     /// Measures some weights, unless one is negative or not finite.
     fn of(weights: &[f64]) -> Option<Self> {
         // Numbers that are not negative are ordered as their bits are, and integers reduce on whole vectors.
-        // Adding zero turns a negative zero into a positive one.
+        // Adding zero turns a negative zero into a positive one. Subtracting 1 from the bits wraps
+        // zero round to the largest integer, which leaves it out of the minimum.
         let bits = || weights.iter().map(|weight| (weight + 0.0).to_bits());
         let (largest, below_smallest, positive) = vectorized(
             #[inline(always)]

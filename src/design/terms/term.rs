@@ -62,7 +62,8 @@ impl Term {
     }
 }
 
-/// Rows of inputs that move with some variable.
+/// Rows of inputs that depend on one variable, with what is needed to differentiate a term with
+/// respect to that variable by the chain rule.
 #[derive(Clone, Copy)]
 pub struct Motion<'a> {
     pub x: View<'a, f64>,
@@ -144,7 +145,7 @@ pub trait Kind: Send + Sync {
     }
 
     /// Writes to `out` the derivatives of the values that [`Kind::locate`] gives, along a `motion`.
-    /// A sparse term also writes the cells. Both arrive as zeros.
+    /// A sparse term also writes each row's cell to `cells`. `cells` and `out` arrive as zeros.
     fn differentiate(
         &self,
         _motion: Motion<'_>,

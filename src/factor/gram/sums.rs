@@ -59,7 +59,7 @@ pub struct GramSums<T> {
     /// The squared norm of each right-hand side, as the pass reads it.
     squares: Vec<f64>,
     /// The number of non-zero entries in each watched column.
-    pub nonzero_counts: Vec<usize>,
+    nonzero_counts: Vec<usize>,
 }
 
 /// The result of factoring a [`GramSums`].

@@ -128,6 +128,8 @@ impl Elimination {
     ) -> Result<(Triangle<f64>, Condensed)> {
         let mut gram = self.gram.gram(self.dummies()..self.rows.columns, unknowns)?;
         cleared.for_each(|j| gram.clear(j));
+        // The projection has left nothing of the column of ones. It is put back, and is orthogonal
+        // to all the projected columns.
         gram.hi[(0, 0)] = self.weight;
         gram.uncancelled_squares[0] = self.weight;
         cholesky::factor(gram, self.exponent)?.split()
@@ -168,8 +170,7 @@ impl Elimination {
     }
 
     /// Returns the `x` for which the demeaned `Z`, times `x`, is the projection of `b - A coef`,
-    /// where `b` is this `target`.
-    /// With no `target`, `b` is zero.
+    /// where `b` is this `target`, or zero if there is none.
     pub fn residual_combination(&self, coef: &[f64], target: Option<usize>) -> Vec<f64> {
         let mut x = vec![0.0; self.rows.columns];
         let (of_dummies, of_columns) = x.split_at_mut(self.dummies());
@@ -283,7 +284,7 @@ fn eliminate_leading(gram: &mut OuterProducts, count: usize) -> Result<Matrix<f6
         }
         interrupt::poll()?;
     }
-    // The whole row of a zero pivot is zero.
+    // The whole row of a zero pivot is zero, so a pivot of 1 there gives coefficients of zero.
     for j in 0..count {
         if hi[(j, j)] == 0.0 {
             hi[(j, j)] = 1.0;

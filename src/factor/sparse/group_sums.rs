@@ -81,8 +81,9 @@ impl GroupSums<'_> {
         })?)
     }
 
-    /// Computes the triangle with two outer products of each mean, and not one for each group. Each
-    /// group must lie within one absorbed level. With `p = Σ u z` and `U = Σ u` for a group, and
+    /// Computes the same triangle when each group lies within one absorbed level. A level's mean `m`
+    /// may have far more entries than a group's rows, so it is kept out of the groups' outer
+    /// products, and each level adds two of its own. With `p = Σ u z` and `U = Σ u` for a group, and
     /// `q = Σ U p` and `V = Σ U²` over the groups of a level, those groups add
     ///
     /// `Σ p pᵀ - q qᵀ / V + (q - V m) (q - V m)ᵀ / V`.

@@ -16,6 +16,7 @@ const LEAST_DENSE_ENTRIES: usize = 16;
 /// The most leaves of a sum. Each has a whole matrix to clear and to merge.
 const MOST_LEAVES: usize = 32;
 
+/// A sum of weighted outer products `w v vᵀ`, where a weight may be negative.
 pub struct OuterProducts {
     /// The high and low parts of the upper triangle, packed column by column.
     packed: Vec<[f64; 2]>,
@@ -49,6 +50,7 @@ impl OuterProducts {
         products: f64,
         add: impl Fn(Range<usize>, &mut Self) -> Result<()> + Sync,
     ) -> Result<Self> {
+        // Each leaf must have enough products to repay clearing and merging its matrix.
         let worthwhile = products / (4 * start_of(order) + (1 << 15)) as f64;
         let leaves = 1 << (worthwhile as usize).min(count).clamp(1, MOST_LEAVES).ilog2();
         let leaf = |index: usize| {
