@@ -81,6 +81,14 @@ impl<'a> Problem<'a> {
     }
 }
 
+/// Keeps, in order, the choices that are paired with `true`.
+#[inline]
+fn applicable<Choice, const N: usize>(
+    choices: [(Choice, bool); N],
+) -> impl Iterator<Item = Choice> {
+    choices.into_iter().filter_map(|(choice, applies)| applies.then_some(choice))
+}
+
 /// What the rows are reduced to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -227,9 +235,7 @@ pub fn gram_precisions(
     let passes = if has_single_results { 1 } else { 2 };
     let repair = passes * (40 + 4 * shape.targets);
     let tries_single = (has_single_results || !keeps_factor) && repair < saving;
-    [GramPrecision::SingleGram, GramPrecision::DoubleGram]
-        .into_iter()
-        .skip(usize::from(!tries_single))
+    applicable([(GramPrecision::SingleGram, tries_single), (GramPrecision::DoubleGram, true)])
 }
 
 /// How an objective is minimised, once the triangle is known.
@@ -362,7 +368,7 @@ pub fn fold_routes(shape: Shape, objectives: &[Objective<'_>]) -> impl Iterator<
         && objectives.len() >= 4
         && rows / 8 <= objectives.len().saturating_mul(columns)
         && objectives.iter().all(is_uniform_ridge);
-    [FoldRoute::Directions, FoldRoute::Merges].into_iter().skip(usize::from(!projects))
+    applicable([(FoldRoute::Directions, projects), (FoldRoute::Merges, true)])
 }
 
 /// The matrix with which a step of an [M-estimate](super::reweighted::m_estimate) is solved.
@@ -379,7 +385,7 @@ pub enum Metric {
 /// reweighted steps lead to the one that R's `rlm` finds.
 pub fn metrics(rows: usize, columns: usize) -> impl Iterator<Item = Metric> {
     let has_many_rows = rows >= 64.max(8 * columns);
-    [Metric::Unweighted, Metric::Reweighted].into_iter().skip(usize::from(!has_many_rows))
+    applicable([(Metric::Unweighted, has_many_rows), (Metric::Reweighted, true)])
 }
 
 /// What a triangle will be used for.
@@ -441,13 +447,11 @@ pub fn inversions(
     let has_gap = !by_svd
         && verdict.value(rank) <= rounding
         && (rank == 0 || verdict.value(rank - 1) > rounding);
-    [
+    applicable([
         // An SVD would mix exact columns with noisy ones, and large rows with small.
         (Inversion::Basis, is_graded || !verdict.noise.is_empty()),
         (Inversion::SetAside, has_gap && rank > 0 && 4 * (n - rank) <= n),
         (Inversion::Pivoted, has_gap),
         (Inversion::Svd, true),
-    ]
-    .into_iter()
-    .filter_map(|(inversion, applies)| applies.then_some(inversion))
+    ])
 }

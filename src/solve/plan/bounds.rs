@@ -1,5 +1,7 @@
 //! The choices for problems with bounds.
 
+use super::applicable;
+
 /// A way to solve non-negative least squares, when nothing but the solution is wanted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NonNegativeRoute {
@@ -14,9 +16,7 @@ pub fn nonnegative_routes(rows: usize, columns: usize) -> impl Iterator<Item = N
     let entries = rows.saturating_mul(columns);
     let most_entries = if rows <= 4 * columns { 1 << 19 } else { 1 << 12 };
     let is_cheap = (1..=most_entries).contains(&entries);
-    [NonNegativeRoute::LawsonHanson, NonNegativeRoute::AsBounds]
-        .into_iter()
-        .skip(usize::from(!is_cheap))
+    applicable([(NonNegativeRoute::LawsonHanson, is_cheap), (NonNegativeRoute::AsBounds, true)])
 }
 
 /// The most unknowns whose faces are [tabulated](crate::solve::constrained).

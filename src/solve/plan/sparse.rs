@@ -3,6 +3,8 @@
 //! Costs are estimates in nanoseconds. They depend on the pattern alone, and never on a clock, so
 //! that a problem always takes the same route.
 
+use super::applicable;
+
 /// The most entries of a dense triangle for a sparse matrix.
 pub const LARGEST_TRIANGLE: usize = 100_000_000;
 /// The most operations that a dense triangle may take.
@@ -84,15 +86,13 @@ pub fn routes(shape: &SparseShape) -> impl Iterator<Item = SparseRoute> {
     // The triangle of a few columns costs less than a few dozen iterations.
     let size = (shape.entries + shape.rows + shape.columns) as f64;
     let is_large = triangle > QUICK_TRIANGLE.max(2e3 * size);
-    [
+    applicable([
         (SparseRoute::Banded, shape.has_band_within(shape.cheap_band_products())),
         (SparseRoute::ConjugateGradients { is_last_resort: false }, is_large),
         (SparseRoute::Cholesky, is_large),
         (SparseRoute::Triangle, triangle.is_finite()),
         (SparseRoute::ConjugateGradients { is_last_resort: true }, triangle.is_infinite()),
-    ]
-    .into_iter()
-    .filter_map(|(route, applies)| applies.then_some(route))
+    ])
 }
 
 /// The route that comes before the triangle when generalised cross-validation chooses the weight of
@@ -198,8 +198,10 @@ pub fn copies_rows(entries: usize) -> bool {
 /// Each part has a vector of `sums` to clear and to send to another core, which its entries must
 /// outweigh.
 pub fn parts_of_product(entries: usize, sums: usize) -> usize {
+    if entries < 16 * sums + 60_000 {
+        return 1;
+    }
     match entries / (8 * sums + 4096) {
-        _ if entries < 16 * sums + 60_000 => 1,
         0..8 => 2,
         8..16 => 4,
         _ => 8,
