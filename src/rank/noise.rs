@@ -15,6 +15,10 @@ use crate::matrix::{Columns, ColumnsMut};
 use crate::rank::verdict::{NumericalRank, count_above};
 use crate::scalar::{EPS32, NOISE_FLOOR, Scalar};
 
+/// The rank is surely full if an estimate of the smallest singular value is this many times the
+/// noise. Such an estimate is within a factor of about two.
+pub const ESTIMATE_MARGIN: f64 = 16.0;
+
 /// Returns the noise of column `j` as a share of its norm. At 1 or more, the column is pure noise.
 #[inline]
 pub fn share<T: Scalar>(triangle: &Triangle<T>, j: usize) -> f64 {
@@ -56,8 +60,6 @@ pub fn level(rows: usize, columns: usize, single: bool) -> f64 {
 /// on columns of unit length.
 #[inline]
 pub fn clears<T: Scalar>(triangle: &Triangle<T>, smallest: f64) -> bool {
-    /// The estimate is within a factor of about two.
-    const ESTIMATE_MARGIN: f64 = 16.0;
     let noisy = triangle.unknowns().min(triangle.noise.len());
     smallest > ESTIMATE_MARGIN * (0..noisy).map(|j| share(triangle, j)).fold(NOISE_FLOOR, f64::max)
 }

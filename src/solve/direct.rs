@@ -45,6 +45,11 @@ impl Default for Settings<'_> {
 }
 
 impl Settings<'_> {
+    /// Returns the relative precision of the least precise column of a matrix of the type `a`.
+    fn coarsest_precision(&self, a: Dtype) -> f64 {
+        self.precisions.iter().copied().fold(a.precision(), f64::max)
+    }
+
     /// The options for a matrix of the type `a` and right-hand sides of the type `b`.
     pub(super) fn options(&self, a: Dtype, b: Dtype) -> Result<Options> {
         if let Some(ratio) = self.rcond.filter(|ratio| !(0.0..f64::INFINITY).contains(ratio)) {
@@ -52,9 +57,8 @@ impl Settings<'_> {
                 "rcond must be finite and not negative, not {ratio}"
             )));
         }
-        let precision = self.precisions.iter().copied().fold(a.precision(), f64::max);
         let options = Options::new(
-            Threshold::for_unit_columns(self.rcond, precision),
+            Threshold::for_unit_columns(self.rcond, self.coarsest_precision(a)),
             a.is_single() && b.is_single(),
         );
         Ok(Options {
@@ -252,7 +256,7 @@ pub fn solve_rows<T: Field>(
         (Route::Operator | Route::Normal, Some(array))
             if options.threshold.is_default && settings.refine =>
         {
-            let precision = settings.precisions.iter().copied().fold(a.dtype.precision(), f64::max);
+            let precision = settings.coarsest_precision(a.dtype);
             let l2 = objective.l2.diagonal();
             let problem =
                 NormalProblem { a: &array, b: &b, weights, has_intercept: false, l2, precision };

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use crate::error::{Error, Result};
 use crate::rank::cutoff::Threshold;
-use crate::scalar::EPS32;
+use crate::scalar::{EPS, EPS32};
 use crate::solve::stopping::MOST_REFINEMENTS;
 
 /// Refinement starts when the bound on the relative error is above this tolerance. It is just under
@@ -68,6 +68,12 @@ impl Options {
             passes: usize::MAX,
             keep_extended: false,
         }
+    }
+
+    /// Returns the machine epsilon of the precision in which the solution is returned.
+    #[inline(always)]
+    pub fn result_epsilon(&self) -> f64 {
+        if self.single { EPS32 } else { EPS }
     }
 }
 

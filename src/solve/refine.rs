@@ -64,7 +64,7 @@ impl<T> Iterate<T> {
 
 /// Returns the factor by which a step of refinement shrinks the error, at worst.
 #[inline]
-pub fn contraction<T: Scalar>(inverse: &Inverse<'_, T>) -> f64 {
+fn contraction<T: Scalar>(inverse: &Inverse<'_, T>) -> f64 {
     inverse.rounding() * inverse.extremes.cond() * inverse.amplification
 }
 

@@ -22,7 +22,7 @@ use crate::factor::estimate::Extremes;
 use crate::factor::triangle::Triangle;
 use crate::matrix::{Columns, ColumnsMut, Matrix, column_blocks, zeros};
 use crate::rank::noise;
-use crate::scalar::{Complex64, EPS, EPS32, Scalar, norm};
+use crate::scalar::{Complex64, Scalar, norm};
 use crate::solve::constraints::Constraints;
 use crate::solve::dense::triangle::invert_on_unit_columns;
 use crate::solve::inverse::Inverse;
@@ -80,7 +80,8 @@ impl Field for f64 {
         };
         let lost = if inverse.rank < n { noise::pure_noise(whole) } else { Vec::new() };
         let truncated = without_noise(whole, &inverse, &lost)?;
-        let mut program = BoundedProgram::of(truncated.as_ref().unwrap_or(whole), constraints)?;
+        let cleaned = truncated.as_ref().unwrap_or(whole);
+        let mut program = BoundedProgram::of(cleaned, constraints)?;
         if inverse.rank < n {
             // Without the noise, the difference of two dependent columns could stand in for a
             // third, which is at its bound.
@@ -91,7 +92,7 @@ impl Field for f64 {
         }
         let problem = Constrained { program, constraints, inverse: &inverse, options };
         let equations = system.map(|system| Equations { system, triangle, l2: &l2 });
-        let solution = problem.solve(truncated.as_ref().unwrap_or(whole), triangle, equations)?;
+        let solution = problem.solve(cleaned, triangle, equations)?;
         Ok(Solution { lost, cond: inverse.extremes.cond(), ..solution })
     }
 }
@@ -250,7 +251,7 @@ impl Constrained<'_> {
     fn scale_back(&self, data: &Triangle<f64>, index: usize, x: &mut [f64], status: &mut Status) {
         let program = &self.program;
         let n = x.len();
-        let rounding = if self.options.single { EPS32 } else { EPS };
+        let rounding = self.options.result_epsilon();
         let length = program.length(x);
         let exponent = data.exponent(n + index);
         // The error from coefficients that underflow or overflow in the user's units and precision.

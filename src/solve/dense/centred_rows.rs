@@ -226,7 +226,7 @@ impl CentredRows {
         // The Gram matrix hides singular values below the root of its rounding errors.
         let hidden = largest * EPS.sqrt();
         let noise = self.noise_share * noise::level(m, nonzero, self.noise_share > EPS32);
-        let is_full = smallest > 16.0 * hidden.max(noise);
+        let is_full = smallest > noise::ESTIMATE_MARGIN * hidden.max(noise);
         Ok(is_full.then_some(self.intercepts() + rank))
     }
 }

@@ -173,14 +173,9 @@ impl<T: Scalar> Factorization<T> {
         self.a.shape()
     }
 
-    /// Returns the basis of the range, and builds it on first use. Threads that race each build the
-    /// same basis, so that none waits on a lock that a fork or an interrupt could leave held.
+    /// Returns the basis of the range, and builds it on first use.
     fn basis(&self) -> Result<&RangeBasis<T>> {
-        if let Some(basis) = self.basis.get() {
-            return Ok(basis);
-        }
-        let built = self.factors.basis(self.a.all().into())?;
-        Ok(self.basis.get_or_init(|| built))
+        parallel::once(&self.basis, || self.factors.basis(self.a.all().into()))
     }
 
     /// Returns a copy of the orthonormal basis `Q` of the range.

@@ -5,7 +5,7 @@
 use super::{LaneSolver, LaneVector, squared_length};
 use crate::factor::estimate::rounding_level;
 use crate::kernel::{LANES, Lanes};
-use crate::scalar::{EPS, EPS32, Scalar};
+use crate::scalar::Scalar;
 use crate::solve::Options;
 use crate::solve::dense::RealLanes;
 use crate::solve::plan::BATCH_COLUMNS;
@@ -72,7 +72,7 @@ impl<T: Scalar> LaneSolver<T> {
                 rss.0[lane] = new_rss.0[lane];
             }
         };
-        let rounded = if options.single { EPS32 } else { EPS };
+        let rounded = options.result_epsilon();
         self.x[target * n..][..n].copy_from_slice(&x[0][..n]);
         self.rss[target] = rss;
         self.error[target] =

@@ -21,6 +21,7 @@ use crate::factor::estimate::{Extremes, norm_of, rounding_level, scale, scaled_n
 use crate::factor::svd;
 use crate::kernel::{Precision, RUN_ROWS, scale_columns, scale_rows, squared_norm, vectorized};
 use crate::matrix::{Columns, ColumnsMut, Matrix, View, ViewMut, copy_of, identity, tabulate};
+use crate::rank::noise::ESTIMATE_MARGIN;
 use crate::scalar::{NOISE_FLOOR, Scalar, norm};
 
 /// The largest ratio of two weights. Beyond it the rows may need to be kept apart by their size.
@@ -268,7 +269,7 @@ impl NormalFactor {
         let of_sums = 2.0 * R::EPSILON * summed_norm * gradient_gain.max(1.0).powi(2);
         let of_factor = rounding_level(n) / 8.0 * inverse_norm.max(1.0).powi(2);
         let noise = scaling.problem.precision.max(NOISE_FLOOR) * largest_share(&norms);
-        let is_surely_full = 16.0 * noise * inverse_norm < 1.0;
+        let is_surely_full = ESTIMATE_MARGIN * noise * inverse_norm < 1.0;
         if !is_surely_full {
             return Ok(None);
         }

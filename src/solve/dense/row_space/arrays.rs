@@ -16,7 +16,7 @@ use crate::kernel::subtract_product;
 use crate::matrix::{Columns, ColumnsMut, Matrix, ViewMut, copy_of, zeros};
 use crate::rank::cutoff::{Cutoff, Spectrum, Threshold};
 use crate::rank::noise;
-use crate::scalar::{EPS, EPS32, NOISE_FLOOR, Scalar, largest_part, norm, sum_of_squares};
+use crate::scalar::{EPS, NOISE_FLOOR, Scalar, largest_part, norm, sum_of_squares};
 use crate::solve::dense::triangle::invert_unscaled;
 use crate::solve::geometry::range::{
     ORTHONORMAL_LIMIT, Orthogonalized, second_factor, transposed_triangle,
@@ -266,7 +266,7 @@ fn make_errors_relative<T: Scalar>(
     options: &Options,
 ) {
     let longest = squares.max().sqrt();
-    let rounding = if options.single { EPS32 } else { EPS };
+    let rounding = options.result_epsilon();
     for (target, error) in solution.error.iter_mut().enumerate() {
         let terms = solution.x.col(target).iter().zip(squares);
         let length = terms.map(|(x, square)| x.modulus_squared() * square).sum::<f64>().sqrt();
@@ -322,6 +322,6 @@ pub fn ridge<T: Scalar>(
     let residuals = residual_norms.into_iter().map(Residual::of_norm).collect();
     let mut solution = Solution { cond, ..Solution::new(x, residuals, bounds, n) };
     make_errors_relative(&mut solution, &squares, options);
-    let most_error = options.tolerance + if options.single { EPS32 } else { EPS };
+    let most_error = options.tolerance + options.result_epsilon();
     Ok(if solution.error.iter().all(|&error| error <= most_error) { Some(solution) } else { None })
 }

@@ -11,6 +11,7 @@ use crate::factor::svd::singular_values;
 use crate::factor::triangle::Triangle;
 use crate::kernel::vectorized;
 use crate::matrix::{Columns, ColumnsMut, Matrix, adjoint_of, zeros};
+use crate::rank::noise::ESTIMATE_MARGIN;
 use crate::scalar::{NOISE_FLOOR, largest_part, norm, sum_of_squares};
 use crate::solve::penalty::ridge::penalised;
 use crate::solve::plan::Wanted;
@@ -89,7 +90,8 @@ impl RowSpace {
         }
         // Noise that is independent from entry to entry has about the norm of one row.
         let offset = norm(&centring.roots) * norm(source.first_row()?.as_slice());
-        let noise = 16.0 * precision.max(NOISE_FLOOR) * (offset + length) / (m as f64).sqrt();
+        let noise =
+            ESTIMATE_MARGIN * precision.max(NOISE_FLOOR) * (offset + length) / (m as f64).sqrt();
         Ok(Some(Self { centring, factor, noise }))
     }
 
