@@ -81,9 +81,11 @@ pub(super) fn lstsq_options(
     const PASSES: usize = 8;
     /// It is worth one more for this many columns.
     const COLUMNS_PER_PASS: usize = 16;
-    /// The fixed costs of `gelsd` and of a pass, as the entries that could be read in that time.
-    const FIXED_COSTS: [usize; 2] = [8000, 400];
-    let for_fixed_cost = FIXED_COSTS[0] / m.saturating_mul(n).saturating_add(FIXED_COSTS[1]);
+    /// The fixed cost of `gelsd`, as the number of entries that a pass could read in that time.
+    const GELSD_FIXED_COST: usize = 8000;
+    /// The fixed cost of a pass, in the same units.
+    const PASS_FIXED_COST: usize = 400;
+    let for_fixed_cost = GELSD_FIXED_COST / m.saturating_mul(n).saturating_add(PASS_FIXED_COST);
     let options = Options::new(threshold, a.is_single() && b.is_single());
     Options { passes: PASSES + m.min(n) / COLUMNS_PER_PASS + for_fixed_cost, ..options }
 }

@@ -45,7 +45,7 @@ pub fn reduce_for<T: Scalar>(
         reduction = plan::reduction(Shape::new(m, n, 0), Purpose::General, method);
     }
     let triangle = reduce::reduce(system, reduction)?;
-    if must_be_finite && triangle.rss.iter().any(|rest| rest.is_nan()) {
+    if must_be_finite && triangle.rss.iter().any(|rss| rss.is_nan()) {
         system.check_right_hand_side()?;
     }
     dispatch::record(&if triangle.amplification > 1.0 {

@@ -138,9 +138,10 @@ impl<T: Scalar> Equations<'_, T> {
             let energies: Vec<f64> = (0..active.len()).map(|i| norm(rotated.col(i))).collect();
             let step = inverse.expand(rotated)?;
 
-            let mut index = 0..;
+            let mut visited = 0;
             active.retain_mut(|iterate| {
-                let i = index.next().expect("the range is endless");
+                let i = visited;
+                visited += 1;
                 let energy = energies[i];
                 if !iterate.progress.accepts(energy) {
                     return false;

@@ -163,7 +163,7 @@ fn solve_all<T: Scalar>(
 
     let shape = Shape { is_stacked: true, ..Shape::new(m, n, k) };
     let problem = Problem { method: options.method, ..Problem::new(shape, objective, wanted) };
-    let lost = Mutex::new(None);
+    let lost: Mutex<Option<(usize, Vec<usize>)>> = Mutex::new(None);
     parallel::for_each(
         tasks,
         work,
@@ -210,8 +210,9 @@ fn solve_all<T: Scalar>(
                 cond[i] = solution.cond;
                 if !solution.lost.is_empty() {
                     let mut earliest = lost.lock().expect("nothing panics under this lock");
-                    *earliest =
-                        earliest.take().into_iter().chain([(first + i, solution.lost)]).min();
+                    if earliest.as_ref().is_none_or(|(member, _)| first + i < *member) {
+                        *earliest = Some((first + i, solution.lost));
+                    }
                 }
             }
             Ok(())

@@ -98,7 +98,7 @@ fn search(program: &BoundedProgram, target: &BoundedTarget, y: &mut [f64]) -> Re
     // The unknowns that could not enter the present face, since their columns depend on its
     // members.
     let mut dependent = HashSet::new();
-    for count in 0..FACES_PER_UNKNOWN * (n + 1) {
+    for faces_visited in 0..FACES_PER_UNKNOWN * (n + 1) {
         descend(program, target, &mut face, y)?;
         // A second step leaves errors in proportion to the residual, however short that is.
         let FaceStep { step, residual } = face.solve(as_column(&program.residual(&target.b, y)))?;
@@ -115,7 +115,7 @@ fn search(program: &BoundedProgram, target: &BoundedTarget, y: &mut [f64]) -> Re
         if is_new {
             dependent.clear();
         }
-        let is_early = count < STRICT_FACES_PER_UNKNOWN * (n + 1);
+        let is_early = faces_visited < STRICT_FACES_PER_UNKNOWN * (n + 1);
         let is_strict = is_new && is_early && p == 0;
         let correlations = inner(program.a.all(), residual.all())?;
         let mut entering = Vec::new();

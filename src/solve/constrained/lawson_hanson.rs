@@ -249,15 +249,18 @@ impl<'a> FreeColumns<'a> {
         );
     }
 
-    /// Refines the solution, and returns it if it is clearly the optimum.
+    /// Refines the solution once or twice, and returns it if it is clearly the optimum.
     #[inline(always)]
     fn finish(&mut self, target_norm: f64, is_free: &[bool]) -> Option<(Vec<f64>, f64)> {
         /// A correction this small, relative to the solution, leaves an error below rounding.
         const LAST_CORRECTION: f64 = 1e-10;
         let terms = self.free.iter().zip(&*self.x).map(|(&j, x)| x * self.norms[j]);
         let length = terms.sum::<f64>();
-        if !(self.refine() <= LAST_CORRECTION * length || self.refine() <= LAST_CORRECTION * length)
-        {
+        let mut has_converged = self.refine() <= LAST_CORRECTION * length;
+        if !has_converged {
+            has_converged = self.refine() <= LAST_CORRECTION * length;
+        }
+        if !has_converged {
             return None;
         }
         let margin = CLEAR_OF_ZERO * (target_norm + length);

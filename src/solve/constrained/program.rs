@@ -32,7 +32,7 @@ struct ProgramScales {
 }
 
 /// Returns the binary exponent of `value * 2^shift`, unless that is zero.
-fn order(value: f64, shift: i32) -> Option<i32> {
+fn shifted_exponent(value: f64, shift: i32) -> Option<i32> {
     if value == 0.0 { None } else { Some(exponent_of(value.abs()) + shift) }
 }
 
@@ -41,12 +41,15 @@ fn order(value: f64, shift: i32) -> Option<i32> {
 /// equalities.
 fn balance(sizes: &[Option<i32>], c: View<'_, f64>) -> ProgramScales {
     let of_row = |i: usize| {
-        let known = sizes.iter().enumerate().filter_map(|(j, size)| order(c[(i, j)], -(*size)?));
-        known.max().or_else(|| order(c.row(i).amax(), 0)).unwrap_or(0)
+        let known =
+            sizes.iter().enumerate().filter_map(|(j, size)| shifted_exponent(c[(i, j)], -(*size)?));
+        known.max().or_else(|| shifted_exponent(c.row(i).amax(), 0)).unwrap_or(0)
     };
     let rows = Vec::from_iter((0..c.nrows()).map(of_row));
     let of_column = |(j, size): (usize, &Option<i32>)| {
-        size.or_else(|| c.col(j).iter().zip(&rows).filter_map(|(&c, row)| order(c, -row)).max())
+        size.or_else(|| {
+            c.col(j).iter().zip(&rows).filter_map(|(&c, row)| shifted_exponent(c, -row)).max()
+        })
     };
     let columns = sizes.iter().enumerate().map(|column| of_column(column).unwrap_or(0)).collect();
     ProgramScales { columns, rows }
@@ -54,8 +57,8 @@ fn balance(sizes: &[Option<i32>], c: View<'_, f64>) -> ProgramScales {
 
 /// Returns the binary exponent of each column's norm in the user's units, or `None` for a column of
 /// zeros.
-fn sizes(triangle: &Triangle<f64>) -> Vec<Option<i32>> {
-    let size = |j| order(norm(triangle.data.col(j)), triangle.exponent(j));
+fn column_exponents(triangle: &Triangle<f64>) -> Vec<Option<i32>> {
+    let size = |j| shifted_exponent(norm(triangle.data.col(j)), triangle.exponent(j));
     (0..triangle.unknowns()).map(size).collect()
 }
 
@@ -64,13 +67,14 @@ pub fn rescale_forced_targets(triangle: &mut Triangle<f64>, constraints: &Constr
     /// A target keeps its scale if the constraints force a size within this many binary orders of
     /// it.
     const MOST_FORCED_ORDERS: i32 = 64;
-    let ProgramScales { columns, rows } = balance(&sizes(triangle), constraints.c.all());
+    let ProgramScales { columns, rows } = balance(&column_exponents(triangle), constraints.c.all());
     let n = triangle.unknowns();
     let nearest = |j: usize| 0.0_f64.clamp(constraints.lower[j], constraints.upper[j]);
-    let of_bounds = (0..n).filter_map(|j| order(nearest(j), columns[j])).max();
+    let of_bounds = (0..n).filter_map(|j| shifted_exponent(nearest(j), columns[j])).max();
     for target in 0..triangle.targets() {
         let right_side = constraints.right_side(target).iter().zip(&rows);
-        if let Some(forced) = right_side.filter_map(|(&d, row)| order(d, -row)).max().max(of_bounds)
+        if let Some(forced) =
+            right_side.filter_map(|(&d, row)| shifted_exponent(d, -row)).max().max(of_bounds)
             && (forced - triangle.exponent(n + target)).abs() > MOST_FORCED_ORDERS
             && Some(forced) > triangle.size_exponent(n + target)
         {
@@ -85,7 +89,7 @@ impl BoundedProgram {
         let c = &constraints.c;
         let r = triangle.r();
         let p = c.nrows();
-        let scales = balance(&sizes(triangle), c.all());
+        let scales = balance(&column_exponents(triangle), c.all());
         let a = tabulate(p + r.nrows(), r.ncols(), |i, j| match i.checked_sub(p) {
             Some(i) => r[(i, j)].ldexp(triangle.exponent(j) - scales.columns[j]),
             None => c[(i, j)].ldexp(-scales.rows[i] - scales.columns[j]),

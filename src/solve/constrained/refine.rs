@@ -242,7 +242,7 @@ impl RefinedPoint<'_> {
             self.status.bound = self.status.bound.min(error_left + doubt).max(error_left);
         }
         let goal = problem.options.tolerance.max(EPS * EPS) * length / 4.0;
-        self.is_done = error_left <= goal && (doubt <= goal || steepest > change)
+        self.is_done = (error_left <= goal && (doubt <= goal || steepest > change))
             || size <= EPS * EPS * length;
         self.status.rss = Some(rss);
         self.status.face = kept.map(|kept| Box::new(kept.face));

@@ -145,7 +145,7 @@ fn minimum_norm_in_box(
         let is_near = shortfall <= NOISE_FLOOR / 4.0 * size;
         let is_stalled = shortfall >= last_shortfall / 2.0;
         last_shortfall = shortfall;
-        if is_near && is_stalled || shortfall <= EPS * EPS * size {
+        if (is_near && is_stalled) || shortfall <= EPS * EPS * size {
             return Ok(Some(point));
         }
         let rows = q.select_rows(&Vec::from_iter((0..count).filter(|&l| point[l] == unclipped[l])));

@@ -271,10 +271,9 @@ impl<T: Scalar> Factorization<T> {
         let mut data = zeros(triangle.data.nrows(), n + k)?;
         copy_into(data.columns_mut(0, n), triangle.r());
         copy_into(data.columns_mut(n, k), product(triangle.r(), y.all())?.all());
-        let rest = (0..k).map(|j| squared_norm(residual.col(j))).collect();
         let exponents = (0..n).map(|j| triangle.exponent(j)).chain(exponents).collect();
         let mut triangle = triangle.with_data(data).with_exponents(exponents);
-        triangle.rss = rest;
+        triangle.rss = (0..k).map(|j| squared_norm(residual.col(j))).collect();
 
         let a = Strided::from(self.a.all());
         let system = System::new(&a, &b, None);

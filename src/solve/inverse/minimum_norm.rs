@@ -291,9 +291,9 @@ impl<T: Scalar> MinimumNormProjector<T> {
     /// which the coefficient of a basic column enters that of a dependent one.
     ///
     /// A dependency that was found within rounding noise is taken to be exact, and so are its
-    /// zeros. With `exact_rank` no dependency was found in that way, and a zero may hide a true
-    /// entry.
-    pub fn growth(&self, u: View<'_, T>, exact_rank: bool) -> Vec<f64> {
+    /// zeros. If the matrix `has_full_row_rank`, no dependency was found in that way, and a zero
+    /// may hide a true entry.
+    pub fn growth(&self, u: View<'_, T>, has_full_row_rank: bool) -> Vec<f64> {
         let Dependence { basis, others, e, .. } = self.dependence();
         // For each basic column, the exponent of the largest dependent column that involves it.
         let mut linked_exponents = vec![i32::MIN / 4; basis.len()];
@@ -308,7 +308,7 @@ impl<T: Scalar> MinimumNormProjector<T> {
                 }
             }
             for (linked, &entry) in linked_exponents.iter_mut().zip(e.col(j)) {
-                if exact_rank || entry != T::ZERO {
+                if has_full_row_rank || entry != T::ZERO {
                     *linked = other_exponent.max(*linked);
                 }
             }

@@ -337,12 +337,12 @@ impl<'a, T: Scalar> Inverse<'a, T> {
     }
 
     /// Returns, for each of the minimum-norm solutions `y`, the factor by which finding it may have
-    /// magnified its errors. `exact_rank` says that no dependency was found by dropping a singular
-    /// value.
-    pub fn growth(&self, mut y: Matrix<T>, exact_rank: bool) -> Vec<f64> {
+    /// magnified its errors. If the matrix `has_full_row_rank`, its dependencies follow from its
+    /// shape, and none was found by dropping a singular value.
+    pub fn growth(&self, mut y: Matrix<T>, has_full_row_rank: bool) -> Vec<f64> {
         scale_rows(y.all_mut(), &self.weights);
         match &self.dependencies {
-            Some(dependencies) => dependencies.projector.growth(y.all(), exact_rank),
+            Some(dependencies) => dependencies.projector.growth(y.all(), has_full_row_rank),
             None => vec![1.0; y.ncols()],
         }
     }

@@ -390,7 +390,7 @@ impl NormalFactor {
     pub fn column_norms(&self) -> Vec<f64> {
         let n = self.spreads.len();
         let has_intercept = self.r.ncols() > n;
-        let norm = |j: usize| {
+        let scaled_length = |j: usize| {
             if has_intercept {
                 (self.spreads[j].powi(2) - self.sums[j].powi(2) / self.total_weight()).sqrt()
             } else {
@@ -398,7 +398,7 @@ impl NormalFactor {
             }
         };
         let mut norms = vec![0.0; self.r.ncols() - n];
-        norms.extend((0..n).map(|j| norm(j) * self.weight_unit / self.scales[j]));
+        norms.extend((0..n).map(|j| scaled_length(j) * self.weight_unit / self.scales[j]));
         norms
     }
 }

@@ -176,14 +176,15 @@ impl<'a> SolutionOperator<'a> {
                 }
                 None => ResidualSums { rss: vec![f64::NAN; k], formed: 0 },
             };
-        let mut lengths = weighted_row_squares(y.all(), |j| factor.lengths[j].powi(2));
-        let shifted_lengths = lengths.clone();
+        let mut squared_lengths = weighted_row_squares(y.all(), |j| factor.lengths[j].powi(2));
+        // These stay the squared lengths of the solutions for the shifted targets.
+        let shifted_squares = squared_lengths.clone();
         if let Some((j, constant)) = self.constant
             && !scaling.problem.has_intercept
         {
             for (target, y) in y.col_mut(j).iter_mut().enumerate() {
                 let whole = *y + b.shifts[target] * b.scales[target] / constant;
-                lengths[target] += (whole * whole - *y * *y) * factor.lengths[j].powi(2);
+                squared_lengths[target] += (whole * whole - *y * *y) * factor.lengths[j].powi(2);
                 *y = whole;
             }
         }
@@ -200,15 +201,15 @@ impl<'a> SolutionOperator<'a> {
             b.measure_steps_again(SECOND_SAMPLE_ROWS)?;
         }
         let weight_unit = scaling.weight_unit();
-        let [shifts, scales, small_steps, squares, sums, rss, lengths, shifted_lengths] = [
+        let [shifts, scales, small_steps, squares, sums, rss, squared_lengths, shifted_squares] = [
             &b.shifts[..],
             &b.scales,
             &b.small_steps,
             &squares,
             sums.col(0),
             &rss,
-            &lengths,
-            &shifted_lengths,
+            &squared_lengths,
+            &shifted_squares,
         ]
         .map(|values| &values[..k]);
         vectorized(
@@ -218,11 +219,14 @@ impl<'a> SolutionOperator<'a> {
                     let scale = scales[target];
                     let size = squares[target].sqrt();
                     let error =
-                        unit_error * size + self.matrix.error * shifted_lengths[target].sqrt();
-                    let error =
-                        if error == 0.0 { EPS } else { error / lengths[target].sqrt() + EPS };
+                        unit_error * size + self.matrix.error * shifted_squares[target].sqrt();
+                    let error = if error == 0.0 {
+                        EPS
+                    } else {
+                        error / squared_lengths[target].sqrt() + EPS
+                    };
                     let has_underflowed =
-                        (size == 0.0) & (shifted_lengths[target] + sums[target].abs() > 0.0);
+                        (size == 0.0) & (shifted_squares[target] + sums[target].abs() > 0.0);
                     let has_rough_rss = rss[target] == f64::INFINITY;
                     let is_solved = goal
                         .suits_target(small_steps[target] * scale, size * per_weight)
