@@ -46,9 +46,10 @@ pub struct Threshold {
     /// Whether the cut-off is a default, which means that what it drops is rounding noise. An
     /// explicit cut-off is applied as it stands.
     pub is_default: bool,
-    /// The relative cut-off of NumPy or SciPy, where that is the lower one, paired with a cut-off
-    /// for rounding errors. A direction that the library would keep is kept here too, unless it is
-    /// below the second cut-off once the columns have unit length.
+    /// A pair of cut-offs, for a function of NumPy or SciPy whose default is below `cutoff`. The
+    /// first is that library's relative cut-off, and the second is the level of rounding errors. A
+    /// direction that the library would keep is kept here too, unless it is below the second
+    /// cut-off once the columns have unit length.
     pub lower_cutoff: Option<(f64, Cutoff)>,
 }
 

@@ -57,7 +57,7 @@ impl Constraints {
             && self.upper.iter().all(|&high| high == f64::INFINITY)
     }
 
-    /// Returns the constraints of one target alone.
+    /// Returns the constraints of one target alone. A single column of `d` serves every target.
     pub fn of_target(&self, target: usize) -> Self {
         let d = if target < self.d.ncols() {
             as_column(self.right_side(target)).into_owned()

@@ -69,7 +69,8 @@ impl Settings<'_> {
     }
 }
 
-/// `lstsq` refines only for as long as LAPACK's `gelsd` would take to solve, so that it stays faster.
+/// Returns the options of `lstsq`. They allow only as many passes of refinement as fit in the time
+/// that LAPACK's `gelsd` would take to solve the problem, so that `lstsq` stays the faster.
 #[inline]
 pub(super) fn lstsq_options(
     (m, n): (usize, usize),
@@ -77,9 +78,9 @@ pub(super) fn lstsq_options(
     b: Dtype,
     threshold: Threshold,
 ) -> Options {
-    /// The passes of refinement that `gelsd` is worth on a narrow matrix.
+    /// On a narrow matrix, `gelsd` takes as long as this many passes.
     const PASSES: usize = 8;
-    /// It is worth one more for this many columns.
+    /// It takes as long as one more pass for each group of this many columns.
     const COLUMNS_PER_PASS: usize = 16;
     /// The fixed cost of `gelsd`, as the number of entries that a pass could read in that time.
     const GELSD_FIXED_COST: usize = 8000;
@@ -90,8 +91,9 @@ pub(super) fn lstsq_options(
     Options { passes: PASSES + m.min(n) / COLUMNS_PER_PASS + for_fixed_cost, ..options }
 }
 
-/// The shortest `x` that minimises `‖a x - b‖`, with rank judged as NumPy does, but for columns
-/// that are small only beside a large one. `T` must be complex if `a` or `b` is.
+/// Returns the minimum-norm `x` that minimises `‖a x - b‖`. The rank is judged as NumPy judges it,
+/// except that the default cut-off does not drop a column merely because another is far larger.
+/// `T` must be complex if `a` or `b` is.
 pub fn lstsq<T: Scalar>(a: Strided<'_>, b: Strided<'_>, rcond: Option<f64>) -> Result<Solution<T>> {
     lstsq_at(a, b, Threshold::for_lstsq(rcond, a.shape().0, a.shape().1))
 }
@@ -141,7 +143,7 @@ fn lstsq_by_operator<T: Scalar>(
         l2: &[],
         precision: 0.0,
     };
-    // No target is refined, as there would not be passes enough for them all.
+    // No target is refined, since the passes that `lstsq` allows are fewer than the targets.
     let options =
         Options { tolerance: options.tolerance.max(4.0 * EPS * m as f64), steps: 0, ..*options };
     let by_triangle =
@@ -150,6 +152,8 @@ fn lstsq_by_operator<T: Scalar>(
     Ok(solution.map(|solution| Solution { singular_values: of_matrix.singular_values, ..solution }))
 }
 
+/// Solves a problem of `lstsq` from its triangle. `known_spectrum` has the singular values, if
+/// another route found them before it declined.
 #[inline]
 fn lstsq_by_triangle<T: Scalar>(
     system: &System<'_, T>,
@@ -269,7 +273,7 @@ pub fn solve_rows<T: Field>(
         _ => Ok(None),
     });
     match (outcome, weights) {
-        // A row of weight 0 may hold anything.
+        // A row of weight 0 may hold NaN or inf, so the solve is repeated with those rows masked.
         (Err(Error::NotFinite { .. }), Some(weights)) if weights.positive < m => {
             let [left, right] = [a.rows, &b].map(|source| Masked { source, weights });
             by_triangle(&System::new(&left, &right, Some(weights)))
@@ -279,6 +283,7 @@ pub fn solve_rows<T: Field>(
 }
 
 /// Solves with the rows of a penalty operator below those of `system`, and with zeros as their targets.
+/// If the operator has no weights, generalised cross-validation chooses one for each target.
 fn with_operator<T: Field>(
     system: &System<'_, T>,
     given_weights: Option<&dyn Rows<f64>>,
@@ -331,6 +336,7 @@ fn with_operator<T: Field>(
             Solution::new(zeros(n, k)?, vec![Residual::default(); k], vec![f64::INFINITY; k], n)
         }
     };
+    // A target that the decomposition has not solved is solved by itself, at the weight chosen for it.
     let unsolved = Vec::from_iter((0..k).filter(|&target| all.error[target].is_infinite()));
     let b = if unsolved.is_empty() { zeros(0, 0)? } else { system.b.to_matrix()? };
     for target in unsolved {
@@ -410,7 +416,8 @@ fn prepare_for_noise_rule<T: Scalar>(
     residues::mark_residues(triangle, system)
 }
 
-/// Solves within `constraints`. A right-hand side whose rows are too uneven gets NaN, unless all do.
+/// Solves within `constraints`. A right-hand side whose rows are too [uneven] gets a solution of NaN.
+/// It is an error if that holds for every right-hand side.
 fn constrained<T: Field>(
     triangle: &mut Triangle<T>,
     system: &System<'_, T>,

@@ -18,11 +18,11 @@ use crate::solve::{Options, Residual, Solution};
 /// Up to this many entries a pass of refinement takes microseconds. A small coefficient beside a large
 /// one is then refined for its own sake, though the solution as a whole is accurate already.
 pub const CHEAP_ENTRIES: usize = 1 << 15;
-/// Up to this many entries a pass takes one microsecond. With more, the error of a small coefficient
-/// must be greater in proportion to the cost.
+/// Up to this many entries a pass takes one microsecond. With more, a small coefficient is refined
+/// only if its likely error exceeds the tolerance by a factor that grows with the cost of the pass.
 const MICROSECOND_ENTRIES: f64 = 1024.0;
-/// The spectrum has a gap if the largest singular value that is dropped lies below the least that is
-/// kept by this share of it.
+/// The spectrum has a gap if the distance from the smallest singular value that is kept to the
+/// largest that is dropped is at least this share of the former.
 const CLEAR_GAP: f64 = 0.9;
 
 /// A problem whose triangle has been inverted.
@@ -131,7 +131,7 @@ impl<'a, T: Scalar> Inverted<'a, T> {
     }
 
     /// The solutions that need refinement, each with its goal. There are none if refinement cannot
-    /// help, or if the allowed passes would not go round.
+    /// help, or if more solutions need it than there are passes allowed.
     fn iterates_to_refine(
         &self,
         rows: usize,
@@ -143,7 +143,8 @@ impl<'a, T: Scalar> Inverted<'a, T> {
         let entries = rows.saturating_mul(n * k);
         let is_cheap = k <= options.passes && entries <= CHEAP_ENTRIES;
         let cost = (entries as f64 / MICROSECOND_ENTRIES).max(1.0);
-        // With no gap at the cut-off, which directions were kept is less certain than the fit in them.
+        // With no gap at the cut-off, the error lies mostly in which directions were kept, and
+        // refinement cannot reduce that.
         let has_no_gap = inverse.gap < CLEAR_GAP * inverse.extremes.smallest;
         let mut iterates = Vec::new();
         if options.steps == 0 || inverse.equilibrated || (has_no_gap && cost > 1.0) {
@@ -153,6 +154,7 @@ impl<'a, T: Scalar> Inverted<'a, T> {
             let y = solutions.y.col(target);
             let length = self.length(&solutions.y, target);
             let bound = solutions.bounds[target];
+            // A term is the size of one coefficient, in the units that the rank was judged in.
             let mut least_term = length;
             let mut has_rough_term = false;
             if is_cheap {
@@ -268,7 +270,8 @@ impl<'a, T: Scalar> Inverted<'a, T> {
         if inverse.equilibrated
             && let Some(graded) = &whole.graded
         {
-            // A last digit of dependent large rows may outweigh all that the small ones say.
+            // Where large rows depend on each other, a change in their last digits may move the
+            // solution more than all the small rows do.
             magnification *= graded.cancellation_error_factor();
         }
         for (target, error) in errors.iter_mut().enumerate() {

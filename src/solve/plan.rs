@@ -230,7 +230,7 @@ pub fn gram_precisions(
     has_single_results: bool,
     keeps_factor: bool,
 ) -> impl Iterator<Item = GramPrecision> {
-    // Costs are in double-precision operations for each entry of the matrix, of which reading takes 40.
+    // Costs are in double-precision operations for each entry of the matrix. Reading an entry costs 40.
     let saving = shape.columns / 2 + shape.targets;
     let passes = if has_single_results { 1 } else { 2 };
     let repair = passes * (40 + 4 * shape.targets);
@@ -298,7 +298,7 @@ fn solver_applies(solver: Solver, problem: &Problem<'_>, conditioning: Condition
     let Shape { rows, columns, .. } = shape;
     let Conditioning { is_beyond_double, is_graded } = conditioning;
     match solver {
-        // The lasso's active set keeps coefficients from being negative, which is all it may be asked.
+        // The only constraint allowed beside `l1` is on the signs, and the lasso's active set keeps it.
         Solver::Constrained => objective.constraints.is_some() && !objective.l1.is_some(),
         Solver::Simplex => matches!(objective.loss, Loss::Quantile(_)),
         Solver::Reweighting => matches!(objective.loss, Loss::Robust(_) | Loss::Distance),
@@ -323,9 +323,9 @@ fn solver_applies(solver: Solver, problem: &Problem<'_>, conditioning: Condition
     }
 }
 
-/// The fewest ridges that repay an SVD, which costs about four penalised triangles, or less than one
-/// pass for the leverages. For wide data it costs as much as one, and keeps `1 - leverage` from
-/// cancelling.
+/// Returns the fewest ridges that repay an SVD. The SVD costs about as much as four penalised
+/// triangles, and less than one pass over the rows for the leverages. For wide data it costs as much
+/// as one penalised triangle, and it also keeps `1 - leverage` from cancelling.
 fn shortest_ridge_path(problem: &Problem<'_>) -> usize {
     let Shape { rows, columns, .. } = problem.shape;
     if rows <= columns {
@@ -397,12 +397,14 @@ pub enum Purpose {
     Refining,
 }
 
-/// The reduction to try first for the triangle of a dense problem. Householder's is behind the others.
+/// The reduction to try first for the triangle of a dense problem. Each of the others falls back
+/// on Householder's.
 #[inline]
 pub fn reduction(shape: Shape, purpose: Purpose, method: Method) -> Reduction {
     let Shape { rows, columns, targets, .. } = shape;
-    // From 128 targets a tile of all their rows would not stay in cache. Projection reads more than
-    // 256 rows twice, and it takes more targets to repay that, unless the products cost the more.
+    // From 128 targets on, a tile that holds all of them would not stay in the cache. If there are more
+    // than 256 rows, projection reads them twice. It takes more targets to repay that, though not so
+    // many where the products with the columns cost more than the reading.
     let many_targets = match (rows, columns) {
         (..=256, _) => 128,
         (_, 64..256) => 8 * columns,

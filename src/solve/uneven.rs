@@ -59,7 +59,8 @@ impl Task {
             // Columns that share large entries enter one at a time, and the first gains little.
             Self::Lasso(..=DEEP_LASSO_COLUMNS) => (48, 64, 64),
             Self::Lasso(_) => (EVEN_ORDERS, EVEN_ORDERS, EVEN_ORDERS),
-            // The stages are made from the triangle as it stands, which loses a digit in three orders.
+            // The stages are made from the triangle as it stands, so they lose a decimal digit for
+            // every three binary orders of depth.
             Self::Instruments => (24, 24, 24),
             Self::Reweighting => (30, 30, ANY),
             Self::Constraints => (36, 36, 36),

@@ -47,7 +47,8 @@ const LEAST_COEFFICIENT_SHARE: f64 = 1.0 / 1024.0;
 /// A penalised coefficient is zero if it adds no more than this share to any row: a few
 /// dozen roundings of the target.
 const NEGLIGIBLE_CONTRIBUTION: f64 = 32.0 * EPS;
-/// The floating-point operations, for each entry of the design, that take as long as the neighbours.
+/// The cost of fitting the neighbouring quantiles, in floating-point operations for each entry of the
+/// design.
 const NEIGHBOUR_WORK: f64 = 500.0;
 
 /// A minimiser, in the user's units.
@@ -85,6 +86,7 @@ pub fn fit_quantiles(
     let mut simplex = Simplex::new(&program.table)?;
     let first = search(&program, &mut simplex, n)?;
     let mut vertices = vec![first; 1 + neighbours.len()];
+    // The braces move the simplex, which frees its vectors before the neighbours allocate theirs.
     let basis = { simplex }.basis;
     let work = NEIGHBOUR_WORK * m as f64 * n as f64;
     parallel::for_each(vertices[1..].iter_mut().zip(neighbours), work, |(vertex, &neighbour)| {

@@ -22,7 +22,7 @@ const ROWS_PER_UNKNOWN: usize = 128;
 const LEAST_REDUCTION: usize = 4;
 /// Ten stages are usual for a million rows; this bounds the waste where samples mislead.
 const MOST_STAGES: usize = 40;
-/// A stage takes about five pivots for each unknown; this many means that it is lost.
+/// A stage takes about five pivots for each unknown; after this many it is cut short.
 const STAGE_PIVOTS_PER_UNKNOWN: usize = 50;
 
 /// Moves `full` to a basis at or near its optimum, if it has enough rows for that to pay.
@@ -56,14 +56,15 @@ pub fn approach(full: &mut Simplex<'_>) -> Result<()> {
 fn draw(full: &mut Simplex<'_>, size: usize) -> Result<(Vec<usize>, Tableau)> {
     /// The number of rows that are tested at a time, as the bits of a word.
     const DRAWS_PER_WORD: usize = u64::BITS as usize;
-    /// The nearness from which a row is certain is estimated from this many rows above it.
+    /// The nearness from which a row is certain to be drawn is estimated from this many rows above it.
     const ROWS_ABOVE_THRESHOLD: usize = 48;
     let seed = full.generator.signed::<f64>().to_bits() as u32;
     let Simplex { table, sides, residual_sizes, lengths, rates: chances, generator, .. } = full;
     let (m, n) = table.a.shape();
     let importance = |i: usize| (table.above[i] + table.below[i]) * lengths[i];
-    // Half the sample goes by nearness. The priority sampling of Duffield, Lund and Thorup finds
-    // the nearness from which a row is certain, here on a share of the rows.
+    // The nearness of a row is its importance over the size of its residual. Half the sample is drawn
+    // by nearness, and half by importance alone. The priority sampling of Duffield, Lund and Thorup,
+    // on a share of the rows, finds the nearness from which a row is certain to be drawn.
     let stride = (size / 2 / ROWS_ABOVE_THRESHOLD).max(1);
     let priority = |first: usize| {
         let i = (first + (uniform(seed, first) * stride as f64) as usize).min(m - 1);
@@ -155,6 +156,7 @@ fn follow(full: &mut Simplex<'_>, part: Simplex<'_>, rows: &[usize]) -> Result<b
     let below = &table.below[..count];
     let sides = &mut sides[..count];
     let residual_sizes = &mut residual_sizes[..count];
+    // This loop overwrites `rates`, the changes of the residuals, with the new residuals.
     let mut crossing_costs = [0.0; ROWS_PER_SUM];
     for first in (0..count).step_by(ROWS_PER_SUM) {
         let rows = first..count.min(first + ROWS_PER_SUM);

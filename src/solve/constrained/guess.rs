@@ -13,6 +13,7 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, as_column, as_column_mut, tabul
 
 /// The number of rounds that may pass with no fewer unknowns on the wrong side.
 pub const MOST_SETBACKS: usize = 3;
+/// The most rounds of pivoting, each of which takes one Cholesky factorisation.
 const MOST_PIVOTING_ROUNDS: usize = 40;
 
 /// Computes the Gram matrix `aᵀ a` of a program, with both its triangles.

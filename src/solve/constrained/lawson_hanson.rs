@@ -2,7 +2,7 @@
 //!
 //! The free columns have a thin QR factorisation, which Gram-Schmidt extends and rotations shrink. The last
 //! solution is refined in double-double, and is returned only if every condition of optimality then holds
-//! with room to spare.  Any other problem is left to the general solver.
+//! with room to spare. Any other problem is left to the general solver.
 
 use crate::design::Strided;
 use crate::double::Double;
@@ -20,7 +20,7 @@ const LEAST_NEW_SHARE: f64 = 1e-7;
 /// Gradients and unknowns must be this far from zero, relative to the sizes of their terms.
 const CLEAR_OF_ZERO: f64 = 32.0 * EPS;
 
-/// One vector of a column.
+/// A run of a column's entries that fills one SIMD vector.
 type Piece = [f64; PADDING];
 
 /// Returns the solution and the norm of its residual, unless the problem needs more care.
@@ -28,6 +28,7 @@ pub fn solve(a: Strided<'_>, b: Strided<'_>) -> Result<Option<(Vec<f64>, f64)>> 
     let (m, n) = a.shape();
     let height = m.div_ceil(PADDING);
     let most_free = m.min(n);
+    // All the workspace is cut from two allocations, one of columns and one of single numbers.
     let mut vectors = zeroed::<Piece>(height, n + most_free + 4)?;
     let (given, rest) = vectors.split_at_mut(height * (n + 1));
     let mut columns = ViewMut::<f64>::from_slice(given.as_flattened_mut(), height * PADDING, n + 1);
@@ -66,7 +67,7 @@ pub fn solve(a: Strided<'_>, b: Strided<'_>) -> Result<Option<(Vec<f64>, f64)>> 
 
 /// The state of the search. Arrays that belong to the free columns are in the order of `free`.
 struct FreeColumns<'a> {
-    /// The number of vectors in a column.
+    /// The number of pieces in a column.
     height: usize,
     is_wide: bool,
     a: &'a [Piece],
@@ -79,11 +80,13 @@ struct FreeColumns<'a> {
     stride: usize,
     /// `Qᵀ b`.
     rotated: &'a mut [f64],
-    /// The feasible solution, and the least-squares one.
+    /// The current solution, which is feasible.
     x: &'a mut [f64],
+    /// The least-squares solution on the free columns. Between steps it is workspace.
     trial: &'a mut [f64],
-    /// What `Q` leaves of `b`, and the low parts of that in double-double.
+    /// The residual `b - Q Qᵀ b`.
     residual: &'a mut [Piece],
+    /// The low parts of the residual in double-double, during refinement.
     low: &'a mut [Piece],
 }
 
@@ -100,6 +103,7 @@ impl<'a> FreeColumns<'a> {
         &self.a[j * self.height..][..self.height]
     }
 
+    /// Searches from zero for the optimum. Returns it and the norm of its residual, or declines.
     #[inline(always)]
     fn run(&mut self) -> Option<(Vec<f64>, f64)> {
         let n = self.norms.len();

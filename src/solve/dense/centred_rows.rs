@@ -26,8 +26,8 @@ const COLUMNS_PER_TASK: usize = 128;
 const ROWS_PER_READ: usize = 64;
 /// A column that varies by less than this share of its noise is a constant that has been rounded.
 const CONSTANT_SHARE: f64 = 0.2;
-/// The rows that are packed at a time for the rank. They are so few in all that a larger panel would
-/// cost more to allocate than it saved.
+/// The rows that are packed at a time for the Gram matrix that shows the rank. This route has so few
+/// rows that a larger panel would cost more to allocate than it saved.
 const RANK_PANEL_ROWS: usize = 256;
 
 /// What centring finds out about one column.

@@ -3,9 +3,9 @@
 //! The factorisation `Aᵀ A = Uᵀ D U` in double-double gives the triangle to more digits than
 //! Householder QR does. A pivot is the squared norm of a combination of columns. If that is within
 //! the combination's noise, its last column is dropped. Away from the margin that is the verdict of
-//! [the noise rule](crate::rank::noise); near it, and wherever else the rows themselves might say
-//! more, a lane is marked as doubtful. The *terms* of a combination are its columns times their
-//! coefficients.
+//! [the noise rule](crate::rank::noise); near it, and wherever else a fit to the rows themselves
+//! might differ, a lane is marked as doubtful. The *terms* of a combination are its columns times
+//! their coefficients.
 
 use super::RealLanes;
 use crate::design::Noise;
@@ -90,7 +90,8 @@ fn choose(flag: RealLanes, a: RealLanes, b: RealLanes) -> RealLanes {
 /// a number that is 1 or 0.
 pub struct MomentSolver<'a> {
     pub columns: &'a MomentColumns,
-    /// The weighted sums of products of the columns, as a lower triangle in the order of [`at`].
+    /// The weighted sums of products of the columns, as a lower triangle in the order of
+    /// [`packed_index`].
     pub sums: Vec<Doubles>,
     /// The number of rows.
     pub rows: RealLanes,

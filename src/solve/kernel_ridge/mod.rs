@@ -46,6 +46,7 @@ pub fn fit(
         check_length("a precomputed kernel", "columns", features, n)?;
     }
     check_length("alpha", "values", alpha.len(), if alpha.len() == 1 { 1 } else { targets })?;
+    // The penalty and the weights are made only for their checks of the values.
     Penalty::new("alpha", alpha.to_vec())?;
     if let Some(weights) = weights {
         check_length("weights", "values", weights.len(), n)?;

@@ -17,7 +17,8 @@ pub fn is_sparse(design: &Compact<'_>, targets: usize) -> bool {
     !design.blocks.is_empty() && m >= 2.0 * n && sparse_cost < dense_cost
 }
 
-/// A way to fit a model to each of many groups of rows.
+/// A way to fit a model to each of many groups of rows, other than the usual one. It has a name so
+/// that the [dispatcher](crate::solve::dispatch) can record it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Grouping {
     /// Each group by the route that it would take alone.
@@ -43,7 +44,8 @@ pub fn gathers_group(shape: Shape) -> bool {
     shape.rows.saturating_mul(shape.columns + shape.targets) <= MOST_GATHERED_ENTRIES
 }
 
-/// A way to project absorbed factors out of a design.
+/// A way to project absorbed factors out of a design, other than fitting their effects to every
+/// column. It has a name so that the [dispatcher](crate::solve::dispatch) can record it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Absorption {
     /// [Elimination](crate::factor::sparse::Elimination) from the Gram matrix of sparse rows.
@@ -70,8 +72,9 @@ pub fn absorption(design: &Compact<'_>, targets: usize, levels: &[usize]) -> Opt
 }
 
 /// Whether absorbed factors with these numbers of `levels`, in descending order, are preconditioned
-/// by peeling before their pairs are factored. The pairs see all that weights do to two factors, and
-/// a third adds little if its levels have many rows.
+/// by peeling before the Laplacians of their pairs are factored. That is so only if the weights are
+/// uneven and a third factor has few rows in each level. With two factors the Laplacian accounts for
+/// any weights, and a third factor adds little difficulty if its levels have many rows.
 pub fn peels_effects(levels: &[usize], weights: &[f64]) -> bool {
     let heaviest = weights.iter().copied().fold(0.0, f64::max);
     levels.get(2).is_some_and(|&third| 64 * third >= weights.len())

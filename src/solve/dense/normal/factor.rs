@@ -156,7 +156,8 @@ impl<'a> Scaling<'a> {
     }
 
     /// Whether a sample of the rows is so well conditioned that a Gram matrix in double precision is worth
-    /// its cost. With few rows it says yes, since the sample would cost nearly as much.
+    /// its cost. With few rows it returns true without a trial, since the sample would cost nearly as
+    /// much as the whole.
     pub fn sample_is_regular(&self) -> Result<bool> {
         let m = self.a.rows();
         let runs = (3 * self.unknowns() / 2).div_ceil(RUN_ROWS).max(8);
@@ -168,7 +169,7 @@ impl<'a> Scaling<'a> {
         let no_targets = Shifted::new(self.problem.a, 0..0, 0, false)?;
         let products = CrossProducts::of::<f64>(self.beside(&no_targets), &sample)?.products;
         let mut gram = self.gram(products, (runs * RUN_ROWS) as f64 / m as f64);
-        // A column that is zero in the sample says nothing.
+        // A column that is zero in the sample may not be zero elsewhere, so it must not fail the trial.
         let diagonal = gram.diagonal().map(|square| if square > 0.0 { square } else { 1.0 });
         gram.set_diagonal(&diagonal);
         let is_definite = cholesky(gram.all_mut())?;
@@ -198,6 +199,7 @@ impl<'a> Scaling<'a> {
     }
 }
 
+/// The Cholesky factor of the scaled normal equations, with the norms that bound its errors.
 pub struct NormalFactor {
     /// The factor `R`, with `Rᵀ R` the normal matrix of the scaled unknowns.
     pub(super) r: Matrix<f64>,

@@ -10,7 +10,6 @@ use crate::double::Double;
 use crate::error::Result;
 use crate::factor::cross_products::{Augmented, rows_per_read};
 use crate::factor::dense::product_work;
-
 use crate::kernel::{
     Packed, Precision, RUN_ROWS, Tile, add_inner, add_inner_extended, add_strip_product,
     squared_norm, subtract_extended, subtract_product, vectorized,
@@ -92,6 +91,7 @@ impl Gradient {
     }
 
     fn merge(mut self, other: Self) -> Result<Self> {
+        // With no units, `add` leaves `block_squares` alone. The other's are added to them below.
         self.add((0, 0), other.hi.all(), &[]);
         self.lo += other.lo;
         self.rss.iter_mut().zip(other.rss).for_each(|(sum, more)| *sum += more);

@@ -55,6 +55,7 @@ pub fn by_operator(
     Ok(solutions.map(|solutions| (factor, solutions)))
 }
 
+/// The operator of one problem, with all that is needed to apply it to a block of targets.
 struct SolutionOperator<'a> {
     scaling: &'a Scaling<'a>,
     factor: &'a NormalFactor,

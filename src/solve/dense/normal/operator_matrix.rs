@@ -23,8 +23,9 @@ use crate::matrix::{
 use crate::parallel;
 use crate::scalar::{EPS, norm};
 
-/// The sums of a run are off by up to this many roundings of the most that the run can give. That is
-/// reached only if all its terms have one sign, as they do for smooth columns and smooth targets.
+/// A product is summed in *runs* of [`RUN_ROWS`] rows. The error of a run's sum is at most this many
+/// roundings of the largest sum that the run can give. That bound is reached only if all the terms have
+/// one sign, as they do for smooth columns and smooth targets.
 pub(super) const PRODUCT_ROUNDINGS: f64 = 2.5;
 
 /// The matrix that multiplies the targets, with what bounds the errors of its products.
@@ -41,8 +42,9 @@ pub(super) struct OperatorMatrix {
     pub coordinate_form: Option<CoordinateForm>,
 }
 
-/// Where residual sums of squares are wanted, the products are the coordinates `Qᵀ b`, since the squared
-/// norm of those is what the fit explains. This is what it takes to go on from there.
+/// The matrices that take the coordinates `Qᵀ b` of a target to its solution and its residuals. The
+/// operator gives coordinates where residual sums of squares are wanted, since their squared norm is the
+/// sum of squares that the fit explains.
 pub(super) struct CoordinateForm {
     /// `-R⁻ᵀ`, which is lower triangular.
     pub negated_inverse: Tile<f64>,
@@ -53,6 +55,7 @@ pub(super) struct CoordinateForm {
 }
 
 impl OperatorMatrix {
+    /// Forms the operator. The second Cholesky factorisation is left out if the first is accurate enough.
     pub fn new(scaling: &Scaling<'_>, factor: &NormalFactor, goal: Goal) -> Result<Self> {
         let design = transposed_design(scaling)?;
         let (p, m) = design.shape();

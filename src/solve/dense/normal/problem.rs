@@ -82,6 +82,7 @@ impl TargetFit {
     }
 }
 
+/// The solutions of all targets, in the user's units.
 pub struct NormalSolutions {
     /// A column for each target, with any intercept first.
     pub x: Matrix<f64>,

@@ -20,7 +20,8 @@ use crate::solve::dispatch;
 use crate::solve::plan::{self, GramPrecision, Shape};
 use crate::solve::stopping::{Progress, WORST_CONTRACTION};
 
-/// Solves by a Gram matrix in the cheapest precision that refinement can repair, unless there is none.
+/// Solves by a Gram matrix in the cheapest precision whose errors refinement can remove. It declines
+/// if neither precision will do.
 pub fn by_refinement(
     problem: NormalProblem<'_>,
     goal: Goal,
@@ -39,6 +40,8 @@ pub fn by_refinement(
     })
 }
 
+/// Factors a Gram matrix whose products are taken in the precision `R`, and refines its solutions for
+/// the targets `b`. It declines if the factor is too inaccurate, or if most of the targets do not suit it.
 fn in_precision<R: Precision>(
     scaling: &Scaling<'_>,
     b: &Shifted<'_>,
@@ -204,7 +207,9 @@ impl Refinement<'_> {
         Ok(true)
     }
 
-    /// Corrects every solution once. `last_size` is that of the step before, if it was in this arithmetic.
+    /// Corrects every solution once. It updates the estimate of the `contraction` from the size of
+    /// the correction. `last_size` is that of the step before, and is infinite for the first step in this
+    /// arithmetic.
     fn step(
         &mut self,
         arithmetic: Arithmetic,

@@ -29,8 +29,8 @@ use crate::solve::{Method, Options, Residual, Solution};
 /// worst.
 const UNSCALED_COLUMN_RATIO: f64 = 1e4;
 
-/// A solution whose error is this many times what its condition explains has small columns that
-/// hide in the norm of `x`. The triangle, which scales them, does better.
+/// A solution is declined if its error bound is this many times what the condition number explains.
+/// That happens when the columns differ much in size, and the triangle, which scales them, does better.
 const WORST_MAGNIFICATION: f64 = 1e3;
 
 /// Solves a wide problem of `lstsq`, which judges the rank on the singular values of the matrix as

@@ -32,10 +32,11 @@ pub(super) enum Factor {
     },
 }
 
+/// The factor of the matrix `M` of a wide model, with the centring that defines `M`.
 pub struct RowSpace {
     pub(super) centring: Centring,
     pub(super) factor: Factor,
-    /// A singular value of `M` that the rounding of the inputs cannot reach.
+    /// A singular value of `M` above this level cannot be due to the rounding of the inputs.
     pub(super) noise: f64,
 }
 

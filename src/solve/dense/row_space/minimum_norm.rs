@@ -96,7 +96,7 @@ pub fn solve<T: Scalar>(
     Ok(solution)
 }
 
-/// The weighted residual is `l2 ω`, apart from a reflection.
+/// Returns the norm of each target's weighted residual, which is `l2 ω` apart from a reflection.
 fn residual_norms<T: Scalar>(omega: &Matrix<T>, l2: f64) -> Vec<f64> {
     (0..omega.ncols()).map(|j| if l2 > 0.0 { l2 * norm(omega.col(j)) } else { 0.0 }).collect()
 }

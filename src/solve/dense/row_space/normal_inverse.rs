@@ -16,6 +16,7 @@ pub const ROW_CONDITION_LIMIT: f64 = 1e7;
 
 type Solve<'a, T> = dyn Fn(Matrix<T>) -> Result<Matrix<T>> + 'a;
 
+/// A solver for the matrix `MᴴM + l2`, with what is known of its conditioning.
 pub struct NormalInverse<'a, T> {
     solve: Box<Solve<'a, T>>,
     pub l2: f64,
@@ -26,7 +27,8 @@ pub struct NormalInverse<'a, T> {
 }
 
 impl<'a, T: Scalar> NormalInverse<'a, T> {
-    /// From the square triangle of `M`. The singular values are taken with column `j` divided by `norms[j]`.
+    /// Makes the inverse from the square triangle of `M`. The singular values are taken with column `j`
+    /// divided by `norms[j]`.
     pub fn of_triangle(triangle: &'a Triangle<T>, l2: f64, norms: &[f64]) -> Result<Self> {
         let order = triangle.unknowns();
         let whole = if l2 > 0.0 {
@@ -47,7 +49,8 @@ impl<'a, T: Scalar> NormalInverse<'a, T> {
 }
 
 impl<'a> NormalInverse<'a, f64> {
-    /// From the bidiagonal form of `M`, whose errors are `amplification` times those of reflectors.
+    /// Makes the inverse from the bidiagonal form of `M`, whose errors are `amplification` times those
+    /// of Householder reflectors.
     pub fn of_bidiagonal(bidiagonal: &'a Bidiagonal, l2: f64, amplification: f64) -> Self {
         let extremes = bidiagonal.extremes(l2);
         let relative_error = rounding_level(bidiagonal.p.ncols()) * extremes.cond() * amplification;
