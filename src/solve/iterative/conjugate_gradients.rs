@@ -10,7 +10,6 @@ use std::array::from_fn;
 use bytemuck::Pod;
 
 use crate::error::Result;
-
 use crate::interrupt;
 use crate::kernel::vectorized;
 use crate::matrix::zeroed;
@@ -104,9 +103,9 @@ pub fn conjugate_gradients<E: LaneEntry<L>, const L: usize>(
     resume(operator, right, monitor, &mut SearchDirection::fresh(right.len())?)
 }
 
-/// Runs [`conjugate_gradients`] from the `last` direction of an earlier iteration, whose residual
-/// `right` must be but for rounding. This is residual replacement (van der Vorst and Ye), which
-/// keeps the speed that a restart would lose.
+/// Runs [`conjugate_gradients`] from the `last` direction of an earlier iteration. Apart from rounding,
+/// `right` must be the residual at which that iteration ended. This is residual replacement (van der
+/// Vorst and Ye), which keeps the speed that a restart would lose.
 pub fn resume<E: LaneEntry<L>, const L: usize>(
     operator: &impl Operator<E, L>,
     right: &[E],

@@ -1,4 +1,6 @@
-//! Solvers that only multiply by the matrix: for sparse matrices, and for fixed effects.
+//! Solvers for problems that are too large for a dense triangle: [`sparse`] matrices, and the dummies
+//! of fixed [`effects`]. Both rest on [`conjugate_gradients`], except that a banded matrix is factored
+//! directly.
 
 mod conjugate_gradients;
 pub mod effects;

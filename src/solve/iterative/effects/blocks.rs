@@ -75,7 +75,7 @@ struct Other {
     values: Vec<f64>,
 }
 
-/// Multiplies each of `entries` by its value, where these are the values of some `rows`.
+/// Multiplies the `entries` of some `rows` by those rows' `values`. An empty list of values stands for ones.
 #[inline(always)]
 fn times<'a>(
     entries: impl Iterator<Item = Quad> + 'a,

@@ -90,6 +90,7 @@ impl Monitor<Quad, { Quad::LANES }> for BestIterate {
             }
         }
         let IterationBudget { most_iterations, watches_pace } = self.budget;
+        // A steady rate that converges at the last iteration would have reached `due_error` by now.
         let elapsed =
             (steps as f64 - GRACE_ITERATIONS) / (most_iterations as f64 - GRACE_ITERATIONS);
         let due_error = CONVERGED_ERROR.powf(elapsed);

@@ -7,14 +7,14 @@ use std::ops::Range;
 use crate::design::Labels;
 use crate::error::Result;
 use crate::kernel::Quad;
-use crate::matrix::{collected, reserved, zeroed};
+use crate::matrix::{collected, filled, reserved, zeroed};
 
 /// The edges of all levels of the first factor, in compressed form.
 pub struct Graph {
     /// Where each level's edges begin, and where the last end.
     starts: Vec<u32>,
     /// The total weight of each level.
-    pub totals: Vec<f64>,
+    level_weights: Vec<f64>,
     /// The levels with several edges, which alone tie other levels together.
     ties: Vec<u32>,
     /// The number of other factors, whose levels are numbered one factor after another.
@@ -31,28 +31,31 @@ impl Graph {
     pub fn new(first: &Labels, others: &[&Labels], weights: Option<&[f64]>) -> Result<Self> {
         let rows = first.of.len();
         let arity = others.len();
-        let mut totals = collected(first.sizes.iter().map(|&size| f64::from(size)))?;
+        let mut level_weights = collected(first.sizes.iter().map(|&size| f64::from(size)))?;
         if let Some(weights) = weights {
-            totals.fill(0.0);
+            level_weights.fill(0.0);
             for (&level, weight) in first.of.iter().zip(weights) {
-                totals[level as usize] += weight;
+                level_weights[level as usize] += weight;
             }
             // Weights may have underflowed.
-            totals.iter_mut().for_each(|total| *total = total.max(f64::MIN_POSITIVE));
+            level_weights.iter_mut().for_each(|total| *total = total.max(f64::MIN_POSITIVE));
         }
         let starts = if arity == 0 { zeroed(first.count() + 1, 1)? } else { first.starts()? };
-        let mut graph =
-            Self { starts, totals, ties: Vec::new(), arity, ends: Vec::new(), weights: Vec::new() };
+        let mut graph = Self {
+            starts,
+            level_weights,
+            ties: Vec::new(),
+            arity,
+            ends: Vec::new(),
+            weights: Vec::new(),
+        };
         if arity == 0 {
             return Ok(graph);
         }
         graph.weights = match weights {
             Some(weights) => first.sorted(|row| weights[row])?,
-            None => zeroed(rows, 1)?,
+            None => filled(rows, 1, 1.0)?,
         };
-        if weights.is_none() {
-            graph.weights.fill(1.0);
-        }
         if let [other] = others {
             graph.ends = first.sorted(|row| other.of[row])?;
             graph.merge_edges(other.count())?;
@@ -70,9 +73,9 @@ impl Graph {
 
     /// Fills in `ties`.
     fn with_ties(self) -> Result<Self> {
-        let mut ties = reserved(self.totals.len(), 1)?;
+        let mut ties = reserved(self.levels(), 1)?;
         let levels =
-            (0..self.totals.len() as u32).filter(|&level| self.edges(level as usize).len() > 1);
+            (0..self.levels() as u32).filter(|&level| self.edges(level as usize).len() > 1);
         ties.extend(levels);
         Ok(Self { ties, ..self })
     }
@@ -82,7 +85,7 @@ impl Graph {
         // For each level of the other factor, this is one more than the last edge that ended there.
         let mut latest = zeroed::<u32>(count, 1)?;
         let mut kept = 0;
-        for level in 0..self.totals.len() {
+        for level in 0..self.levels() {
             let edges = self.edges(level);
             self.starts[level] = kept;
             for edge in edges {
@@ -98,10 +101,15 @@ impl Graph {
                 }
             }
         }
-        self.starts[self.totals.len()] = kept;
+        self.starts[self.level_weights.len()] = kept;
         self.ends.truncate(kept as usize);
         self.weights.truncate(kept as usize);
         Ok(())
+    }
+
+    /// The number of levels of the first factor.
+    pub fn levels(&self) -> usize {
+        self.level_weights.len()
     }
 
     #[inline(always)]
@@ -112,7 +120,7 @@ impl Graph {
     /// Computes the diagonal of `S`, for a graph with one other factor, which has `count` levels.
     pub fn diagonal(&self, count: usize) -> Result<Vec<f64>> {
         let mut diagonal = zeroed::<f64>(count, 1)?;
-        for (level, total) in self.totals.iter().enumerate() {
+        for (level, total) in self.level_weights.iter().enumerate() {
             // The weights of the other edges are summed from both sides, since a heavy edge would
             // hide them in a difference from the total.
             let edges = self.edges(level);
@@ -136,7 +144,7 @@ impl Graph {
     pub fn eliminate(&self, totals: &mut [Quad], others: &mut [Quad]) -> Quad {
         let mut explained = Quad::default();
         for (level, total) in totals.iter_mut().enumerate() {
-            let mean = *total * self.totals[level].recip();
+            let mean = *total * self.level_weights[level].recip();
             explained = explained + mean * *total;
             *total = mean;
             for edge in self.edges(level) {
@@ -153,7 +161,8 @@ impl Graph {
             let terms = self
                 .edges(level)
                 .map(|edge| self.sum_at_ends(others, edge, self.arity) * self.weights[edge]);
-            *mean = *mean - terms.fold(Quad::default(), |a, b| a + b) * self.totals[level].recip();
+            *mean = *mean
+                - terms.fold(Quad::default(), |a, b| a + b) * self.level_weights[level].recip();
         }
     }
 
@@ -173,7 +182,7 @@ impl Graph {
     fn add_product(&self, x: &[Quad], out: &mut [Quad], arity: usize) {
         for level in self.ties.iter().map(|&level| level as usize) {
             let edges = self.edges(level);
-            let total = self.totals[level];
+            let total = self.level_weights[level];
             // Along a chain, effects are far larger than their differences, so the first is taken
             // off them all.
             let origin = self.sum_at_ends(x, edges.start, arity);

@@ -67,7 +67,7 @@ pub fn factor(graph: &Graph, count: usize, keeps_first_factor: bool) -> Result<S
     let mut factor = SparseLdl::default();
     let mut star = Vec::new();
     let edge_at = |index: usize| Edge { other: graph.ends[index], weight: graph.weights[index] };
-    for level in 0..graph.totals.len() {
+    for level in 0..graph.levels() {
         star.clear();
         star.extend(graph.edges(level).map(edge_at));
         if keeps_first_factor {

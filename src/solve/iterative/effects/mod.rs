@@ -77,8 +77,8 @@ enum Complement {
 
 /// The least-squares fit of some columns on the dummies.
 pub struct Effects {
-    /// For each factor and then each slope, a matrix of effects with a column for each level and a row for each fitted
-    /// column.
+    /// For each factor and then each slope, a matrix of effects with a column for each level and a row
+    /// for each fitted column.
     pub by_level: Vec<Matrix<f64>>,
     /// The share of each column's squared norm that the effects explain.
     pub explained: Vec<f64>,
@@ -88,9 +88,9 @@ pub struct Effects {
 
 /// The fit of a few columns of unit norm, one in each lane.
 struct BatchEffects {
-    /// The effects of the factor that is eliminated.
+    /// The effects of the factor that is eliminated, and then those of its slopes.
     first: Vec<Quad>,
-    /// The effects of the other factors, one factor after another.
+    /// The effects of the other factors and of the other slopes, one after another.
     later: Vec<Quad>,
     /// The squared norm that the effects explain.
     explained: Quad,
@@ -108,6 +108,7 @@ impl<'a> Dummies<'a> {
         let mut order = Vec::from_iter(0..given.len());
         order.sort_by_key(|&i| std::cmp::Reverse(given[i].count()));
         let factors = Vec::from_iter(order.iter().map(|&i| &given[i]));
+        // The slopes that have the levels of the first factor are eliminated with it.
         let (of_first, of_others): (Vec<_>, Vec<_>) = (given.len()..given.len() + slopes.len())
             .partition(|place| slopes[place - given.len()].labels.of == factors[0].of);
         order = [&order[..1], &of_first, &order[1..], &of_others].concat();
@@ -195,7 +196,8 @@ impl<'a> Dummies<'a> {
         let width = totals.norms.len();
         let wanted = Vec::from_iter((0..width).filter(|&j| totals.norms[j] > 0.0));
         // Batches of like size keep the threads equally busy.
-        let size = wanted.len().div_ceil(wanted.len().div_ceil(Quad::LANES).max(1)).max(1);
+        let batch_count = wanted.len().div_ceil(Quad::LANES).max(1);
+        let size = wanted.len().div_ceil(batch_count).max(1);
         let mut batches = Vec::from_iter(wanted.chunks(size).map(|columns| (columns, None)));
         let entries = match &self.complement {
             Complement::Plain(graph) => graph.ends.len(),
@@ -207,6 +209,7 @@ impl<'a> Dummies<'a> {
                 self.solve_batch(totals, columns).map(|effects| *solution = Some(effects))
             })
         };
+        // An iteration that gives up is tried again with each stronger preconditioner in turn.
         while let Err(error) = attempt() {
             let can_strengthen = !self.has_laplacians() && self.is_iterative();
             if !(matches!(error, Error::Numerical(_)) && can_strengthen) {
@@ -322,7 +325,7 @@ impl Operator<Quad, { Quad::LANES }> for Dummies<'_> {
         if !self.is_poorly_connected() {
             return Ok(());
         }
-        // The slopes keep the Jacobi preconditioner.
+        // The stronger preconditioners replace Jacobi's for the factors, and the slopes keep it.
         out[..self.offsets[self.factors.len() - 1]].fill(Quad::default());
         if let Some(peeled) = self.peeled.get() {
             // The inverse of `S` is the trailing block of the inverse for all the factors.
@@ -332,10 +335,14 @@ impl Operator<Quad, { Quad::LANES }> for Dummies<'_> {
             peeled.solve(&mut values);
             out.copy_from_slice(&values[first..]);
         }
+        // The first factor has been eliminated, and so has no unknowns.
+        let span = |factor: usize| {
+            if factor == 0 { 0..0 } else { self.offsets[factor - 1]..self.offsets[factor] }
+        };
+        // The solutions for all the pairs are added up, as in the additive Schwarz method.
         for (laplacian, (a, b)) in self.laplacians.get().into_iter().flatten().zip(self.pairs()) {
             // The normal matrix of two factors is a Laplacian once the signs of one factor are
             // changed.
-            let span = |factor: usize| self.offsets[factor.max(1) - 1]..self.offsets[factor];
             let unknowns = span(b).map(|i| (i, 1.0)).chain(span(a).map(|i| (i, -1.0)));
             let mut values = zeroed::<Quad>(span(a).len() + span(b).len(), 1)?;
             for (value, (i, sign)) in values.iter_mut().zip(unknowns.clone()) {

@@ -17,7 +17,7 @@ use super::ldl::{Edge, SparseLdl};
 use crate::design::{Labels, RowsByLevel};
 use crate::error::Result;
 use crate::interrupt;
-use crate::matrix::{collected, reserved, zeroed};
+use crate::matrix::{collected, filled, reserved};
 
 /// A level with more rows than this keeps its first place in the queue, which is a late one, since
 /// finding a new place reads all its rows.
@@ -62,7 +62,8 @@ impl Star {
         star
     }
 
-    /// A number by which stars are in the order of the weight that they cut.
+    /// Returns an integer that grows with the weight that is cut. It is the leading half of that
+    /// weight's bits, since positive numbers are ordered as their bits are.
     fn priority(&self) -> u32 {
         (self.cut.to_bits() >> 32) as u32
     }
@@ -89,12 +90,12 @@ pub fn factor(factors: &[&Labels], weights: &[f64]) -> Result<SparseLdl> {
     // An elimination may requeue the other levels of one row, and any row may requeue its last level.
     let mut queue = BinaryHeap::from(reserved(count * factors.len() + rows.len(), 1)?);
     queue.extend(priorities.iter().copied().zip(0..count as u32).map(Reverse));
-    let mut is_gone = zeroed::<u8>(count, 1)?;
+    let mut is_gone = filled(count, 1, false)?;
     let mut factor = SparseLdl::default();
     let mut column = Vec::new();
     while let Some(Reverse((_, vertex))) = queue.pop() {
         let v = vertex as usize;
-        if std::mem::replace(&mut is_gone[v], 1) == 1 {
+        if std::mem::replace(&mut is_gone[v], true) {
             continue;
         }
         let Star { heaviest, cut, diagonal } = Star::of(rows_of(v), &rows);
@@ -102,7 +103,7 @@ pub fn factor(factors: &[&Labels], weights: &[f64]) -> Result<SparseLdl> {
         column.clear();
         if let Some(row) = heaviest {
             let weight = rows[row].weight;
-            let others = vertices_of(row).filter(|&other| is_gone[other] == 0);
+            let others = vertices_of(row).filter(|&other| !is_gone[other]);
             column.extend(others.map(|other| Edge { other: other as u32, weight: -weight }));
             rows[row].weight *= pivot / (pivot + weight);
             pivot += weight;
@@ -113,7 +114,7 @@ pub fn factor(factors: &[&Labels], weights: &[f64]) -> Result<SparseLdl> {
             if heaviest != Some(row) && rows[row].levels != 1 {
                 continue;
             }
-            for other in vertices_of(row).filter(|&other| is_gone[other] == 0) {
+            for other in vertices_of(row).filter(|&other| !is_gone[other]) {
                 if rows_of(other).len() <= MOST_ROWS_TO_REQUEUE {
                     let priority = Star::of(rows_of(other), &rows).priority();
                     if priority < priorities[other] {
