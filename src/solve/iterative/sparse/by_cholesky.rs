@@ -2,7 +2,8 @@
 //!
 //! The first factor [grounds](super::cholesky) the unknowns that seem to depend on others, which
 //! counts the dimension of the null space. That is enough if no connected component has more than
-//! one. Otherwise, or if the probe contradicts the count, the matrix is factored again with a shift of its diagonal.
+//! one. Otherwise, or if the probe contradicts the count, the matrix is factored again with a shift of
+//! its diagonal.
 
 use super::cholesky::{Cholesky, FACTOR_ROUNDING_SHIFT};
 use super::null_basis::{NullBasis, UnknownComponents};
@@ -50,7 +51,7 @@ pub fn solve(problem: &SparseProblem<'_>, mut factor: Cholesky) -> Result<Option
         }
     }
     for shift in [NULL_SPACE_SHIFT, FACTOR_ROUNDING_SHIFT] {
-        if factor.factor(&vec![shift; problem.probe.len()])?
+        if factor.factor_shifted(&vec![shift; problem.probe.len()])?
             && let Some(probed) = problem.solve_with_probe(&preconditioned(problem, &factor))?
         {
             let ProbedSolutions { solutions, probe_remainder } = probed;
@@ -80,7 +81,7 @@ fn solve_grounded(
     problem: &SparseProblem<'_>,
     factor: &mut Cholesky,
 ) -> Result<Option<GroundedSolutions>> {
-    if !factor.factor(&[])? {
+    if !factor.factor_grounded()? {
         return Ok(None);
     }
     // The probe's grounded part grows into a null vector. Its free part vanishes if the other
@@ -124,7 +125,7 @@ fn minimum_norm(
     let balanced = (NULL_SPACE_SHIFT * least / largest_part(&shifts)).sqrt() / cond;
     let least_shift = NULL_SPACE_SHIFT.max(balanced.min(NULL_SPACE_SHIFT.sqrt()) / 16.0);
     shifts.iter_mut().for_each(|shift| *shift *= least_shift / least);
-    if !factor.factor(&shifts)? {
+    if !factor.factor_shifted(&shifts)? {
         return Ok(None);
     }
     problem.stretches.reset();

@@ -17,7 +17,7 @@ use super::solver::{Preconditioner, RefiningSolver};
 use crate::error::Result;
 use crate::scalar::{EPS, NOISE_FLOOR, largest_part, norm};
 
-/// Columns are alike if the weights of the metric are within this ratio.
+/// If the weights of the metric are within this ratio, scaling the columns would gain nothing.
 const ALIKE_SPREAD: f64 = 4.0;
 /// A ridge is faint if it is at most this share of every column's squared length.
 const FAINT_RIDGE: f64 = 1e-6;
@@ -80,10 +80,12 @@ fn gains_by_scaling(problem: &SparseProblem<'_>, metric: &[f64]) -> Result<bool>
     let is_faint = |(&l2, &weight): (&f64, &f64)| l2 <= FAINT_RIDGE || weight == 0.0;
     let has_faint_ridge = problem.has_uniform_ridge() && ridge.iter().zip(metric).all(is_faint);
     if is_wide || has_faint_ridge {
-        // The eigenvalues of a large null space are all equal, and scaling would scatter them.
+        // Under the metric, all the directions of a large null space have the same eigenvalue, which
+        // costs conjugate gradients one step at most. Scaling would scatter those eigenvalues, so it
+        // comes first only if the metric is too uneven to be accurate.
         return Ok(null_share_bound(spread_of(metric)) > MOST_NULL_SHARE);
     }
-    // A network's basis costs no further run, and tells the rank.
+    // For a network, the first probe gives a whole basis of the null space, and so the rank.
     Ok(spread_of(metric) > ALIKE_SPREAD || is_network(&problem.normal)?)
 }
 

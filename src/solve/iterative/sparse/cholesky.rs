@@ -78,6 +78,7 @@ impl NormalMatrix {
                 interrupt::poll()?;
             }
         }
+        // An intercept adds a dense last column.
         if scales.len() > n {
             upper.rows.extend((0..=n as u32).rev());
             upper.values.extend(normal.last_column()?.iter().rev());
@@ -142,26 +143,32 @@ impl Cholesky {
         }
     }
 
-    /// Computes the factor, and returns whether it exists. It adds `shifts` to the diagonal. If
-    /// they are empty, it grounds the unknowns whose pivots are tiny instead.
-    pub fn factor(&mut self, shifts: &[f64]) -> Result<bool> {
+    /// Computes the factor in which the unknowns of tiny pivots are grounded, and returns whether it
+    /// exists.
+    pub fn factor_grounded(&mut self) -> Result<bool> {
+        self.factor(&[], LEAST_UNGROUNDED_PIVOT, GROUNDING_PIVOT)
+    }
+
+    /// Computes the factor of the matrix with `shifts` added to its diagonal, and returns whether it
+    /// exists.
+    pub fn factor_shifted(&mut self, shifts: &[f64]) -> Result<bool> {
+        self.factor(shifts, FACTOR_ROUNDING_SHIFT / 4.0, FACTOR_ROUNDING_SHIFT)
+    }
+
+    /// Adds any `shifts` to the diagonal, and factors with `stand_in` in the place of each pivot that
+    /// is below `least_pivot`.
+    fn factor(&mut self, shifts: &[f64], least_pivot: f64, stand_in: f64) -> Result<bool> {
         self.values = Vec::new();
         let n = self.symbolic.nrows();
         let Self { upper, symbolic, .. } = &mut *self;
-        let grounds = shifts.is_empty();
         let mut entries = upper.values.clone();
         for (&first, shift) in upper.offsets.iter().zip(shifts) {
             entries[first as usize] += shift;
         }
-        let (least, stand_in) = if grounds {
-            (LEAST_UNGROUNDED_PIVOT, GROUNDING_PIVOT)
-        } else {
-            (FACTOR_ROUNDING_SHIFT / 4.0, FACTOR_ROUNDING_SHIFT)
-        };
         let rule = LdltRegularization {
             dynamic_regularization_signs: Some(&vec![1; n]),
             dynamic_regularization_delta: stand_in,
-            dynamic_regularization_epsilon: least,
+            dynamic_regularization_epsilon: least_pivot,
         };
         let mut values = zeroed(symbolic.len_val(), 1)?;
         let mut memory =

@@ -312,7 +312,7 @@ impl<'a> SparseMatrix<'a> {
         start(index)..start(index + 1)
     }
 
-    /// Measures the rows.
+    /// Counts the pairs of entries that share a row, and finds the widest row.
     pub fn row_pattern(&self) -> Result<RowPattern> {
         if !self.by_rows {
             let mut rows = filled(self.rows(), 1, RowExtent::NO_ENTRIES)?;
@@ -336,11 +336,7 @@ impl<'a> SparseMatrix<'a> {
 
     /// Refuses NaN and inf, unless their rows are `ignored`. In that case it copies the values,
     /// with zeros in their places.
-    pub fn clear_non_finite(
-        &mut self,
-        input: &'static str,
-        ignored: impl Fn(usize) -> bool,
-    ) -> Result<()> {
+    pub fn clear_non_finite(&mut self, ignored: impl Fn(usize) -> bool) -> Result<()> {
         if self.values[..self.entries()].iter().fold(true, |all, value| all & value.is_finite()) {
             return Ok(());
         }
@@ -351,7 +347,7 @@ impl<'a> SparseMatrix<'a> {
             }
         });
         if let Some(&(row, column)) = faults.iter().min() {
-            return Err(Error::NotFinite { input, row, column });
+            return Err(Error::NotFinite { input: "the matrix", row, column });
         }
         self.values
             .to_mut()
@@ -453,6 +449,8 @@ impl<'a> SparseMatrix<'a> {
             return Ok(self.borrowed());
         }
         let (lines, length) = self.lines();
+        // This is a counting sort. `offsets[index + 1]` is first the start of a new line, and has moved to
+        // that line's end once its entries are placed.
         let mut offsets = zeroed::<usize>(length + 2, 1)?;
         self.for_each_in_run(0..self.entries(), |index, _| offsets[index + 2] += 1);
         (2..offsets.len()).for_each(|i| offsets[i] += offsets[i - 1]);

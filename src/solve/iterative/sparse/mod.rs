@@ -5,6 +5,12 @@
 //! conjugate gradients, whose preconditioner is the [diagonal](by_conjugate_gradients) until their
 //! [budget] finds a [Cholesky factor](by_cholesky) cheaper. A wide matrix is first tried by its
 //! dual, `A Aᵀ u = b` with `x = Aᵀ u`, to which the sizes of its rows do not matter.
+//!
+//! Both iterative routes work on a [`problem`], which holds the scaled [`normal`] equations and the
+//! probe that finds their rank. Refinement goes in [`rounds`], and each round is one run of conjugate
+//! gradients, which [`pace`] stops. Below full rank, the minimum-norm solution comes from a
+//! [`null_basis`] or from the filter of [`shortest`]. Every product with the matrix serves a [`pair`]
+//! of vectors.
 
 mod banded;
 mod block;
@@ -65,6 +71,7 @@ pub fn solve(
         return Ok(Some(answer));
     }
 
+    // A column that holds nothing but rounding residues is zeroed, and is reported as lost.
     let lost = if is_penalised || is_single(precision) { Vec::new() } else { blocks[0].residues() };
     if !lost.is_empty() {
         blocks[0].matrix = blocks[0].matrix.without(&lost);
@@ -118,7 +125,7 @@ fn shape_of(blocks: &[Block<'_>], l2: &Penalty, targets: &Targets<'_>) -> Result
 /// Refuses NaN and inf in the data, unless their rows have no weight.
 fn clear_non_finite(data: &mut Block<'_>) -> Result<()> {
     let weights = data.weights;
-    data.matrix.clear_non_finite("the matrix", |row| weights.of(row) == 0.0)
+    data.matrix.clear_non_finite(|row| weights.of(row) == 0.0)
 }
 
 /// Solves a wide problem whose rows are independent or are those of a [flow], or declines.
@@ -131,7 +138,8 @@ fn solve_dual(
     let pattern = data.matrix.transposed().row_pattern()?;
     let budget = Budget::new(SparseCosts::of_dual(primal, pattern.products, pattern.width));
     let problem = SparseProblem::dual(data, targets.read(0..targets.count())?, noise, budget)?;
-    // The primal may well iterate where the dual could not, so it comes before an unsought factor.
+    // The dual is factored only if its iteration stopped in favour of a factor. If it failed for another
+    // reason, such as dependent rows, an iteration on the primal may well succeed.
     let routes = [SparseRoute::ConjugateGradients { is_last_resort: false }, SparseRoute::Cholesky];
     dispatch::try_each(routes, |route| {
         if route == SparseRoute::Cholesky && !problem.budget.has_yielded() {

@@ -44,7 +44,8 @@ impl History {
 pub struct RoundGoal {
     /// The factor by which the preconditioned residual must fall.
     pub reduction: f64,
-    /// The residual that a dependency may leave, if it holds only to rounding.
+    /// The residual that no iteration can remove, if some columns are dependent but for the rounding of
+    /// their entries.
     pub floor: LanePair,
     /// Whether the round ends at the floor. If not, it gives up when it stalls below the floor.
     pub ends_at_floor: bool,
@@ -64,10 +65,11 @@ pub struct Pace<'a> {
     right_squares: LanePair,
     /// The squared norms under the preconditioner at which each lane is done.
     goals: LanePair,
-    least_squares: LanePair,
+    /// The least squared norm under the preconditioner that each lane's residual has had.
+    least_so_far: LanePair,
     /// The last iteration at which each lane's residual was the least so far.
     last_gains: [usize; 2],
-    /// The logarithm of the larger of the lanes' ratios of its least square to its goal.
+    /// How far the slower lane has still to go: the logarithm of its least square over its goal.
     gap: f64,
 }
 
@@ -86,7 +88,7 @@ impl<'a> Pace<'a> {
             has_stalled: false,
             right_squares: inner(right, right),
             goals: [0.0; 2],
-            least_squares: [f64::INFINITY; 2],
+            least_so_far: [f64::INFINITY; 2],
             last_gains: [0; 2],
             gap: 0.0,
         }
@@ -107,11 +109,11 @@ impl Monitor<LanePair, 2> for Pace<'_> {
         let mut is_active = [false; 2];
         let mut gap = 0.0_f64;
         for lane in 0..2 {
-            if squares[lane] < self.least_squares[lane] {
-                self.least_squares[lane] = squares[lane];
+            if squares[lane] < self.least_so_far[lane] {
+                self.least_so_far[lane] = squares[lane];
                 self.last_gains[lane] = steps;
             }
-            let least = self.least_squares[lane];
+            let least = self.least_so_far[lane];
             if least > self.goals[lane] {
                 is_active[lane] = true;
                 gap = gap.max((least / self.goals[lane]).ln());

@@ -51,7 +51,8 @@ pub struct LaneSolution {
     pub y: Vec<f64>,
     /// The length of the solution's error.
     pub error: f64,
-    /// The weighted residual sum of squares of the data. It is zero for the dual, and means nothing for a probe.
+    /// The weighted residual sum of squares of the data. It is zero for the dual, and means nothing for
+    /// a probe.
     pub rss: f64,
 }
 
@@ -69,10 +70,11 @@ pub struct SparseProblem<'a> {
     /// The random start of the probe, which is zero for columns of zeros.
     pub probe: Vec<f64>,
     /// The largest product of a null vector with a row, as a share of the row's terms.
-    pub noise: f64,
+    noise: f64,
     /// Whether there is a ridge that differs among the unknowns. A uniform ridge, however small,
     /// has the minimum-norm solution as its limit.
     pub has_uneven_ridge: bool,
+    /// What the current route has seen of the singular values, from which the condition is estimated.
     pub stretches: StretchRange,
     pub budget: Budget,
     /// For the dual, the weighted norm of each target that nothing can fit. Otherwise the vector is

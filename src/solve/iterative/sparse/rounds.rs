@@ -47,8 +47,9 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    /// The first round reduces the residual by `reduction`, or by less if that will do for starts
-    /// whose residuals are this `share` of their lengths.
+    /// Plans a first round that reduces the residual by the factor `reduction`. `share` is the ratio of
+    /// the starts' residuals to their lengths. If it is tiny, the starts are nearly solutions already,
+    /// and a shorter round will do.
     pub fn new(contraction: Contraction, reduction: f64, share: f64) -> Self {
         let unjudged_rounds = if reduction > REDUCTION_PER_ROUND { 2 } else { 1 };
         let enough = LEAST_AIMED_CONTRACTION * (REFINEMENT_GOAL / share).min(1.0);
@@ -71,6 +72,7 @@ impl Rounds {
         // Either lane may have been lucky, so the worse ratio counts.
         let worst_ratio = ratios[0].max(ratios[1]).max(0.0);
         let lag = (worst_ratio / self.last_reduction).max(1.0);
+        // This is the factor by which the round that has just ended should have shrunk the error.
         let expected = match self.contraction {
             _ if self.last_reduction.is_nan() => 1.0,
             Contraction::AsAsked => lag * self.reduction,

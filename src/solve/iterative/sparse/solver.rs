@@ -223,19 +223,20 @@ impl RefiningSolver<'_> {
         let mut direction = SearchDirection::fresh(y.len())?;
         let mut lengths = first_lengths;
         // The size of the residual that each lane's last round has left.
-        let mut left = [0.0; 2];
+        let mut residuals_left = [0.0; 2];
         for round in 0..MOST_REFINEMENTS {
             let NormalResidual { entries: mut right, objective, .. } = residual;
             let sizes = norms(&right);
             for lane in 0..2 {
-                // The errors of double-double itself need not be in the range of the matrix.
+                // A residual that is only the rounding of double-double ends its lane. It need not be in
+                // the range of the matrix, so an iteration on it might not converge.
                 if sizes[lane] <= 64.0 * EPS * EPS * (objective[lane].sqrt() + lengths[lane]) {
                     rounds.errors[lane].get_or_insert(0.0);
                 }
                 if rounds.errors[lane].is_some() {
                     right.iter_mut().for_each(|value| value[lane] = 0.0);
                 } else if is_diagonal {
-                    left[lane] = sizes[lane] * rounds.reduction;
+                    residuals_left[lane] = sizes[lane] * rounds.reduction;
                 }
             }
             goal.reduction = rounds.reduction;
@@ -266,6 +267,7 @@ impl RefiningSolver<'_> {
                     && is_diagonal
                     && lengths[lane] > DEPENDENT_ROWS_SHARE * first_lengths[lane]
                 {
+                    // The probe has not vanished, so the rows are dependent and the dual declines.
                     return Ok(None);
                 }
             }
@@ -274,7 +276,7 @@ impl RefiningSolver<'_> {
             }
             if let [Some(first), Some(second)] = rounds.errors {
                 let floor = if goal.ends_at_floor { goal.floor } else { [0.0; 2] };
-                let hidden = both(|lane| self.hidden_error(left[lane], floor[lane]));
+                let hidden = both(|lane| self.hidden_error(residuals_left[lane], floor[lane]));
                 return Ok(Some([first + hidden[0], second + hidden[1]]));
             }
             residual = self.normal.residual(y, b)?;
@@ -282,8 +284,8 @@ impl RefiningSolver<'_> {
         Ok(None)
     }
 
-    /// Returns the error that no step has shown, since it lies in a weak direction and its residual is
-    /// no larger than what was `left` by the last round, or than the `floor`.
+    /// Bounds the error that no step has shown. Such an error lies along the smallest singular values,
+    /// where its residual can hide under what the last round has `left`, or under the `floor`.
     fn hidden_error(&self, left: f64, floor: f64) -> f64 {
         let cond = self.stretches.ratio();
         // The dual's error is that of `Aᵀ u`, which is stretched once more than `u`.

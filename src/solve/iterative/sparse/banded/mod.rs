@@ -1,9 +1,9 @@
 //! Least squares whose rows each reach over a few neighbouring columns, as those of smoothers and
 //! splines do. Time and memory are linear in the unknowns.
 //!
-//! The normal matrix is then a [band]. It is formed and [factored](twisted) in double-double, so the error is
-//! about `(eps cond)²`: the square of what a QR factorisation in working precision would leave. The
-//! route declines unless the columns that are not zero are independent.
+//! The normal matrix is then a [band]. It is formed and [factored](twisted) in double-double, so the
+//! error is about `(eps cond)²`: the square of what a QR factorisation in working precision would leave.
+//! The route declines unless the columns that are not zero are independent.
 
 mod band;
 mod gcv;
@@ -20,7 +20,6 @@ use crate::error::Result;
 use crate::kernel::{Doubles, LANES};
 use crate::matrix::{as_column_mut, filled, zeros};
 use crate::parallel;
-
 use crate::solve::Solution;
 use gcv::BandPencil;
 use solver::{BandSolver, TargetReport};

@@ -49,8 +49,8 @@ pub struct BandSolver<'a> {
 
 impl<'a> BandSolver<'a> {
     /// Factors the normal matrix of the `blocks` and the `ridge`, which has this `width`. Returns `None`
-    /// if the columns may be dependent, or if their sizes are out of range. Without a penalty, that is
-    /// judged by the relative `noise` of their entries.
+    /// if the columns may be dependent, or if their sizes are out of range. Without a penalty, their
+    /// dependence is judged by the relative `noise` of their entries.
     pub fn new(
         blocks: Vec<Block<'a>>,
         ridge: &'a [f64],
@@ -95,7 +95,8 @@ impl<'a> BandSolver<'a> {
             SideRows::of(&self.blocks, 0, side).add_normal_residual(b, None, right)
         })?;
 
-        // A target's weighted norm is near 1, and its products with the columns are rounded too.
+        // The errors come from the rounding of the factor, which grows with the solution's length, and
+        // from that of the right-hand side, which grows with the target's weighted norm of about 1.
         let lengths = self.lengths_of(&x)?;
         let mut errors = [0.0; LANES];
         for (lane, error) in errors.iter_mut().enumerate().take(reports.len()) {
