@@ -9,7 +9,7 @@
 
 use super::median::median_magnitude;
 use super::{
-    Ending, MOST_CORRECTIONS, Reweighted, ReweightedStep, TILES_PER_PART, less_product,
+    Ending, MOST_CORRECTIONS, Reweighted, ReweightedStep, TILES_PER_PART, minus_product,
     read_column, settle, square_factor, weighted_rows_in_basis,
 };
 use crate::design::{Change, Compact, Rows, Split};
@@ -38,6 +38,9 @@ const NEAR_SHARE: f64 = 0.01;
 const LARGEST_CHANGE_OF_SCALE: f64 = 0.05;
 /// The corrections that the [unweighted metric](Metric::Unweighted) is given to settle in.
 const MOST_UNWEIGHTED_CORRECTIONS: usize = 30;
+/// A step in the unweighted metric is divided by the mean of `ψ'`, but never by less than this. The step
+/// is then under twice the plain one, and so cannot raise the loss.
+const LEAST_MEAN_SLOPE: f64 = 0.55;
 
 /// The rows of one target, and what least squares has shown of them.
 pub struct RobustRows<'a> {
@@ -289,7 +292,9 @@ impl<'a> MEstimate<'a> {
 impl Reweighted for MEstimate<'_> {
     fn correction(&mut self, coef: &[f64]) -> Result<Option<ReweightedStep>> {
         self.corrections += 1;
-        // A reduction costs more than a second pass, which makes its steps exact.
+        // In the unweighted metric, the pass that finds the residuals also sums the equations at the
+        // last scale. The reweighted metric has a reduction to pay for, beside which a second pass at the
+        // new scale costs little.
         let last_scale = self.scale;
         let sums_early = last_scale > 0.0 && self.metric == Metric::Unweighted;
         let mut sums = self.read_rows(coef, sums_early.then_some(last_scale))?;
@@ -299,12 +304,13 @@ impl Reweighted for MEstimate<'_> {
             return Ok(None);
         }
         let count = self.residuals.len() as f64;
+        // A step of this length moves the typical fitted value by the scale.
         let whole_scale = scale * count.sqrt();
         let negligible = NEGLIGIBLE_SHARE * whole_scale;
         let rounding = RESIDUAL_ROUNDING * (self.terms(coef) + self.rows.condition * whole_scale);
 
-        // The sums at the last scale are of no use if they are less accurate than the step that
-        // they give is long.
+        // Sums at the last scale err by about the square of the scale's change. They are made again if
+        // that error is larger than the imbalance that they give.
         let mut imbalance = self.imbalance(coef, &sums, last_scale)?;
         let change = (scale - last_scale).abs() / scale;
         if !sums_early
@@ -320,8 +326,8 @@ impl Reweighted for MEstimate<'_> {
             Metric::Unweighted if self.rows.ridge.is_some() => imbalance.clone(),
             Metric::Unweighted => {
                 // The mean of ψ' makes this Newton's step, if outliers are spread evenly over the
-                // design. No step that is under twice the plain one can raise the loss.
-                let curvature = (sums.slope / count).max(0.55);
+                // design.
+                let curvature = (sums.slope / count).max(LEAST_MEAN_SLOPE);
                 imbalance.iter().map(|part| part / curvature).collect()
             }
         };
@@ -341,7 +347,7 @@ impl Reweighted for MEstimate<'_> {
 
     fn moved(&self, coef: &[f64], step: &[f64]) -> Result<Vec<f64>> {
         let negated = Vec::from_iter(step.iter().map(|part| -part));
-        less_product(coef, self.rows.basis.all(), &negated)
+        minus_product(coef, self.rows.basis.all(), &negated)
     }
 }
 

@@ -1,8 +1,9 @@
 //! Iteratively reweighted least squares, for the losses whose weights depend on the answer.
 //!
-//! A problem turns a point into a *correction*, a [`ReweightedStep`]: it makes weights from the residuals there, and
-//! solves a weighted problem for the step. [`settle`] repeats that until the point stops changing.
-//! Such steps converge only linearly, so [`pace`] extrapolates from the last few.
+//! A problem turns a point into a *correction*, a [`ReweightedStep`]: it makes weights from the
+//! residuals there, and solves a weighted problem for the step. [`settle`] repeats that until the point
+//! stops changing. Such steps converge only linearly, so [`pace`] extrapolates from the last few. The
+//! two problems are the [M-estimate](m_estimate), and the least [`distance`] under errors in x.
 //!
 //! The rank is judged once, by the least-squares fit that the loop starts from. That fit gives a
 //! *basis* `F` for which the weighted design times `F` has orthonormal columns. Steps are taken in
@@ -23,16 +24,18 @@ use crate::matrix::{Columns, ColumnsMut, Matrix, View, as_column, as_column_mut,
 use crate::scalar::norm;
 use crate::solve::Method;
 use crate::solve::reduction::{reduce, reduce_sparse};
-use pace::Pacer;
-pub use pace::ReweightedStep;
+use pace::{Pacer, ReweightedStep};
 
 /// The most corrections for one answer. Ten are usual, and a hundred are rare.
 pub const MOST_CORRECTIONS: usize = 1000;
+/// The last step is taken only if it is at most this many times the misfit. Where the loss is flat, a
+/// longer one is magnified rounding error.
+const LONGEST_LAST_STEP: f64 = 4.0;
 /// The number of tiles in each part of a pass. The parts are summed in order, whatever the threads are.
 const TILES_PER_PART: usize = 16;
 
 /// A problem whose answer is the point that needs no correction.
-pub trait Reweighted {
+trait Reweighted {
     /// Returns the correction at `point`, or `None` if the residuals there give no weights.
     fn correction(&mut self, point: &[f64]) -> Result<Option<ReweightedStep>>;
 
@@ -54,7 +57,7 @@ pub enum Ending {
 }
 
 /// Corrects `point` until it stops changing, at most `most_corrections` times.
-pub fn settle(
+fn settle(
     problem: &mut impl Reweighted,
     point: &mut Vec<f64>,
     most_corrections: usize,
@@ -67,8 +70,7 @@ pub fn settle(
         let is_negligible = current.misfit <= current.negligible;
         let is_stalled = current.misfit <= current.rounding && current.misfit >= last_misfit;
         if is_negligible || is_stalled {
-            // Where the loss is flat, a step far longer than the misfit is magnified rounding error.
-            if norm(&current.step) <= 4.0 * current.misfit {
+            if norm(&current.step) <= LONGEST_LAST_STEP * current.misfit {
                 *point = problem.moved(point, &current.step)?;
             }
             return Ok(if is_negligible { Ending::Settled } else { Ending::Stalled });
@@ -91,7 +93,7 @@ pub fn settle(
 }
 
 /// Returns `point - basis * step`.
-fn less_product(point: &[f64], basis: View<'_, f64>, step: &[f64]) -> Result<Vec<f64>> {
+fn minus_product(point: &[f64], basis: View<'_, f64>, step: &[f64]) -> Result<Vec<f64>> {
     let mut moved = point.to_vec();
     subtract(as_column_mut(&mut moved), basis, as_column(step))?;
     Ok(moved)

@@ -15,7 +15,8 @@ use crate::scalar::norm;
 /// The number of earlier moves that an extrapolation uses. More gain nothing, since the weights are
 /// only piecewise smooth.
 const REMEMBERED_MOVES: usize = 4;
-/// An earlier move is used only if this share of its effect is not that of the later ones.
+/// An earlier move is used only if at least this share of its change of the step is orthogonal to the
+/// changes that the later moves made.
 const LEAST_NEW_EFFECT: f64 = 1e-4;
 /// A step that undoes this share of the one before shows that the iteration is swinging. One
 /// that repeats this share shows that it is not.
@@ -37,7 +38,8 @@ pub struct ReweightedStep {
     pub rounding: f64,
     /// Whether an extrapolation from here could lead only to the answer that plain steps reach.
     pub may_extrapolate: bool,
-    /// The value that is being minimised, or 0 if the problem has none that stays the same.
+    /// The value that is being minimised. An M-estimate gives 0, since its loss changes with the scale
+    /// and so cannot be compared from one point to the next.
     pub objective: f64,
 }
 

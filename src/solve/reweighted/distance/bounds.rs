@@ -40,6 +40,8 @@ impl Frame {
         let to_normal = &search.to_normal;
         let (target, rank) = (to_normal.nrows() - 1, to_normal.ncols() - 1);
         let count = uncertain_inputs.len();
+        // The null space of the map to the uncertain inputs' slopes is the exact part, and the columns of
+        // its pseudoinverse are those inputs' axes.
         let (to_slopes, sizes) = with_unit_rows(tabulate(rank, rank, |j, i| {
             uncertain_inputs.get(j).map_or(0.0, |&input| to_normal[(input, i)])
         })?);
@@ -163,13 +165,15 @@ impl<'s, 'a> BoundingRows<'s, 'a> {
         Ok(rows.iter().all(|entry| entry.is_finite()).then_some(rows))
     }
 
-    /// Overwrites `out` with the rows from `start` on, and returns their `a / V`.
+    /// Overwrites `out` with the rows from `start` on. Returns `aⱼ / V` for those rows, with a column for
+    /// each coordinate of the direction.
     pub fn read(&self, start: usize, mut out: ViewMut<'_, f64>) -> Result<Tile<f64>> {
         let Self { search, frame, .. } = *self;
         let (height, n) = (out.nrows(), search.start.basis.nrows());
         search.rows.design.fill(start, out.columns_mut(0, n))?;
         out.col_mut(n).copy_from_slice(&search.start_residuals[start..start + height]);
         let [mut multipliers, mut variances, mut ceilings] = [(); 3].map(|()| vec![0.0; height]);
+        // The multipliers start as the residuals `r`, and are divided by the variances `v` below.
         let residuals = as_column_mut(&mut multipliers);
         subtract_product(residuals, out.columns(0, n + 1), self.negated_coef.all());
 
@@ -183,7 +187,8 @@ impl<'s, 'a> BoundingRows<'s, 'a> {
         vectorized(
             #[inline(always)]
             || {
-                deviations.col_mut(inputs).iter_mut().for_each(|it| *it = it.sqrt().recip());
+                // The targets' weights become standard deviations, as the other columns are.
+                deviations.col_mut(inputs).iter_mut().for_each(|w| *w = w.sqrt().recip());
                 for (j, &entry) in frame.entries.iter().enumerate() {
                     let scale = frame.scales[j] * search.units[entry];
                     let square = self.direction[j].powi(2);
@@ -207,6 +212,7 @@ impl<'s, 'a> BoundingRows<'s, 'a> {
                 ceilings.iter_mut().for_each(|ceiling| *ceiling = ceiling.recip());
             },
         );
+        // `shares` now holds each `aⱼ`, and `ceilings` holds `1 / V`.
         copy_into(out.columns_mut(n + 1, frame.width()), shares.all());
         scale_rows(out.columns_mut(n + 1, frame.width()), &multipliers);
         scale_rows(shares, &ceilings);

@@ -37,11 +37,12 @@ const TIE_WITHOUT_SLOPES: f64 = 1e-5;
 const MOST_PASSES_FOR_LINE: usize = 15_000;
 /// Each further uncertain input multiplies that limit by this.
 const PASSES_GROWTH: usize = 3;
-/// The most passes, times the rows and the squared number of coordinates. It is some seconds of work.
+/// The limit on the product of the passes, the rows and the squared number of coordinates. So much work
+/// takes some seconds.
 const MOST_WORK: usize = 4_000_000_000;
 /// The rest of the work on a box takes as long as reading this many rows.
 const OVERHEAD_ROWS: usize = 500;
-/// Rows beyond this many do not lessen the number of passes.
+/// At most this many rows count in that product, so that a very tall problem is still allowed some passes.
 const MOST_COUNTED_ROWS: usize = 1_000_000;
 
 /// A box of directions.
@@ -143,7 +144,7 @@ impl Directions {
         Ok(product(self.axes.all(), as_column(&direction))?.as_slice().to_vec())
     }
 
-    /// Returns how much each side takes from the bound.
+    /// Returns the *slack* of each side, which is about how far its length lowers the bound below χ².
     fn slacks(&self, curvatures: &[f64]) -> impl Iterator<Item = f64> {
         curvatures.iter().enumerate().map(|(j, curvature)| curvature * self.side(j).powi(2))
     }
@@ -186,8 +187,9 @@ impl Directions {
         // Below the exact columns' rows, the factor is of what those columns leave unexplained.
         let [controls, residuals] =
             [exact, exact + width].map(|first| factor.view((exact, first), (2 * width, width)));
+        // The box is cut first by the bound with `λ = 0`, and then by that with the multipliers.
         for share in [0.0, 1.0] {
-            let curvatures = Vec::from_iter(curvatures.iter().map(|it| share * it));
+            let curvatures = Vec::from_iter(curvatures.iter().map(|curvature| share * curvature));
             let controls = controls * share;
             let bound = self.lower_bound(residuals, controls.all(), &curvatures, &squares)?;
             let Some(extents) = bound.extents_below(level)? else { return Ok(false) };
@@ -201,8 +203,9 @@ impl Directions {
         Ok(true)
     }
 
-    /// Returns a quadratic that is nowhere above `|R θ + B d|² - Σ Lⱼ dⱼ`, where `dⱼ = squares[j] - θⱼ²`,
-    /// and `R`, `B` and `L` are the other arguments. Its variables run from -1 to 1 across the box.
+    /// Returns a quadratic that is nowhere above `|R θ + B d|² - Σ Lⱼ dⱼ`. Here `R` is `residuals`, `B` is
+    /// `controls`, `L` is `curvatures`, and `dⱼ = squares[j] - θⱼ²`. The quadratic's variables run from -1
+    /// to 1 across the box.
     fn lower_bound(
         &self,
         residuals: View<'_, f64>,

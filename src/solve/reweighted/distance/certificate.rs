@@ -11,8 +11,9 @@
 //! ```
 //!
 //! The minimum is global if the right side is never negative. `Nⱼ` is about the squared ratio of the
-//! errors to the spread of the inputs, and `Cⱼ` is zero if all rows have the same errors. Norms show it
-//! where the errors are modest. Otherwise it is shown to be a sum of squares.
+//! errors to the spread of the inputs, and `Cⱼ` is zero if all rows have the same errors. Where the errors
+//! are modest, the norms of `Nⱼ` and `Cⱼ` are enough to prove the sign. Otherwise the right side must be
+//! shown to be a sum of squares, which takes another pass for each choice of `g`.
 
 use super::bounds::{BoundingRows, Ceiling, Frame};
 use super::search::{Minimum, PlaneSearch};
@@ -121,14 +122,16 @@ impl TurnEstimator {
         })
     }
 
-    /// Returns whether norms prove the bound. `Σ θ*ⱼ² Cⱼ` is zero, and `Σ |θⱼ² - θ*ⱼ²| ≤ 2 |δ|`.
+    /// Returns whether norms alone prove that the bound is never negative. Since `Σ θ*ⱼ² Cⱼ` is zero and
+    /// `Σ |θⱼ² - θ*ⱼ²| ≤ 2 |δ|`, the terms in `Cⱼ` are at most `4 |δ|² max |Cⱼ|`. Those in `Nⱼ` are at most
+    /// `δᵀ ceiling δ`.
     fn has_small_norms(&self) -> Result<bool> {
         let inputs = self.ceiling.nrows();
         let coupling = (0..=inputs).map(|j| norm(self.couplings.col(j))).fold(0.0, f64::max);
         is_positive_definite(identity(inputs, inputs)? * (1.0 - 4.0 * coupling) - &self.ceiling)
     }
 
-    /// Returns a column with the entries of each `Nⱼ`.
+    /// Computes the matrices `Nⱼ` in one pass over the rows, and returns each flattened to a column.
     fn moments(&self, rows: &BoundingRows<'_, '_>) -> Result<Matrix<f64>> {
         let (m, width) = rows.shape();
         let inputs = self.ceiling.nrows();
@@ -162,6 +165,7 @@ fn is_sum_of_squares(
 ) -> Result<bool> {
     let width = basis.nrows();
     let inputs = width - 1;
+    // This is the index of the product `tₚ tₐ` in the packed triangle, from which `c²` is left out.
     let place = |p: usize, a: usize| p.max(a) * (p.max(a) + 1) / 2 + p.min(a) - 1;
     let order = place(inputs, inputs) + 1;
     let mut form: Matrix<f64> = zeros(order, order)?;

@@ -42,15 +42,16 @@ impl Quadratic {
         let mut extents = vec![Extent { low: -1.0, high: 1.0, centre: 0.0 }; n];
         let least = Vec::from_iter((0..n).map(|j| LEAST_PENALTY * self.gram[(j, j)]));
         let mut penalties = Vec::from_iter((0..n).map(|j| least[j] + self.concavities[j].max(0.0)));
-        // A variable that the function does not depend on stays out of the cuts.
-        let is_free = |j: usize| self.gram[(j, j)] > 0.0;
+        // A variable that `gram` does not involve stays out of the cuts.
+        let is_curved = |j: usize| self.gram[(j, j)] > 0.0;
         let mut hessian = self.gram.clone();
         for j in 0..n {
             hessian[(j, j)] +=
-                if is_free(j) { least[j] + (-self.concavities[j]).max(0.0) } else { 1.0 };
+                if is_curved(j) { least[j] + (-self.concavities[j]).max(0.0) } else { 1.0 };
         }
-        let is_idle = |j: usize| self.half_gradient[j] == 0.0;
-        if !(0..n).all(|j| is_free(j) || is_idle(j)) || !cholesky(hessian.all_mut())? {
+        // If the function is linear in some variable, no ellipsoid encloses the part, and nothing is cut.
+        let is_linear = |j: usize| !is_curved(j) && self.half_gradient[j] != 0.0;
+        if (0..n).any(is_linear) || !cholesky(hessian.all_mut())? {
             return Ok(Some(extents));
         }
 
@@ -63,7 +64,7 @@ impl Quadratic {
             - self.constant
             - self.half_gradient.dot(&centre);
         for sweep in 0..=SWEEPS {
-            for j in (0..n).filter(|&j| is_free(j)) {
+            for j in (0..n).filter(|&j| is_curved(j)) {
                 let (along, middle, extent) = (shape[(j, j)], centre[j], &mut extents[j]);
                 if depth <= 0.0 {
                     return Ok(None);
@@ -78,8 +79,8 @@ impl Quadratic {
                     continue;
                 }
 
-                // Raising `νⱼ` by `change` divides `along` by `1 + change * along`. The root of this
-                // quadratic is the divisor that leaves the least volume.
+                // Raising `νⱼ` by `change` divides `along` by `1 + change * along`. The divisor that
+                // leaves the least volume is the larger root of a quadratic equation.
                 let (order, excess) = (n as f64, depth * along - 1.0 - middle * middle);
                 let root = (excess * excess + 4.0 * (order * order - 1.0) * middle * middle).sqrt();
                 let divisor = ((excess + root) / (2.0 * (order - 1.0))).max(LEAST_DIVISOR);

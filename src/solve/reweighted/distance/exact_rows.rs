@@ -15,7 +15,7 @@ use crate::matrix::{Columns, ColumnsMut, as_column, as_column_mut, tabulate, zer
 use crate::scalar::{EPS, norm};
 use crate::solve::Method;
 use crate::solve::reduction::reduce;
-use crate::solve::reweighted::{less_product, read_column, rows_in_basis};
+use crate::solve::reweighted::{minus_product, read_column, rows_in_basis};
 
 /// A residual is rounding error if it is below this share of the largest target. So is a singular value
 /// of the exact rows, in the basis of the start, below this for each unit of the condition number.
@@ -94,5 +94,5 @@ fn own_fit(
         *part = if value > EXACT_FIT_ROUNDING * start.condition { -*part / value } else { 0.0 };
     }
     let step = product(decomposition.v.all(), parts.all())?;
-    less_product(start.coef, start.basis.all(), step.as_slice())
+    minus_product(start.coef, start.basis.all(), step.as_slice())
 }

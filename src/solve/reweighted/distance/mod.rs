@@ -23,7 +23,7 @@ mod search;
 
 pub use search::{NearestPlane, PlainFit, UncertainRows, vertical};
 
-use super::less_product;
+use super::minus_product;
 use crate::design::Strided;
 use crate::error::Result;
 use crate::factor::dense::solve_upper_from_right;
@@ -77,7 +77,7 @@ fn search_from(
     let mut basis = basis.clone();
     solve_upper_from_right(best.factor.view((0, 0), (rank, rank)), basis.all_mut());
     let step = Vec::from_iter(best.factor.col(rank)[..rank].iter().map(|r| -r * residual_norm));
-    let coef = less_product(coef, basis.all(), &step)?;
+    let coef = minus_product(coef, basis.all(), &step)?;
     let start = PlainFit {
         coef: &coef,
         residual_norm: residual_norm * best.factor[(rank, rank)].abs(),

@@ -13,7 +13,7 @@ use crate::scalar::{EPS, norm};
 use crate::solve::Method;
 use crate::solve::reduction::reduce;
 use crate::solve::reweighted::{
-    Ending, MOST_CORRECTIONS, Reweighted, ReweightedStep, TILES_PER_PART, less_product,
+    Ending, MOST_CORRECTIONS, Reweighted, ReweightedStep, TILES_PER_PART, minus_product,
     read_column, rows_in_basis, settle, square_factor,
 };
 
@@ -25,7 +25,7 @@ const NEGLIGIBLE_STEP: f64 = 256.0 * EPS;
 /// The rounding error of a correction, for each unit of the condition number.
 const STEP_ROUNDING: f64 = 64.0 * EPS;
 /// A plane is vertical if the target's part of its unit normal is below this. Two planes fit
-/// equally well if their eigenvalues agree to this share.
+/// equally well if their eigenvalues, or their values of χ², agree to this share.
 pub(super) const UNRESOLVED: f64 = 1e-9;
 
 /// The rows of one target, with the sizes of their errors.
@@ -35,7 +35,7 @@ pub struct UncertainRows<'a> {
     pub y: &'a dyn Rows<f64>,
     /// The reciprocal of each target's variance.
     pub weights: &'a dyn Rows<f64>,
-    /// The standard deviation of each entry of the design, but for the intercept.
+    /// The standard deviation of each entry of the design, with no column for the intercept.
     pub deviations: &'a dyn Rows<f64>,
 }
 
@@ -77,6 +77,7 @@ impl UncertainRows<'_> {
 pub struct PlainFit<'a> {
     pub coef: &'a [f64],
     pub residual_norm: f64,
+    /// The [basis](crate::solve::reweighted) in which the weighted design has orthonormal columns.
     pub basis: &'a Matrix<f64>,
     /// The condition number of the columns, each scaled to unit length.
     pub condition: f64,
@@ -90,8 +91,9 @@ pub struct NearestPlane {
     pub corrections: usize,
 }
 
-/// The search for the nearest plane. A point is a unit vector of weights for the columns of the
-/// design in their basis, and last for the residuals of the start over their norm.
+/// The search for the nearest plane. A plane's residuals are a combination of the columns of the design
+/// in the start's basis, and of the start's own residuals scaled to unit norm. A *point* is the unit
+/// vector of that combination's coefficients, in that order. So the start is the point `(0, ..., 0, 1)`.
 pub(super) struct PlaneSearch<'a> {
     pub rows: UncertainRows<'a>,
     pub start: PlainFit<'a>,
@@ -105,6 +107,7 @@ pub(super) struct PlaneSearch<'a> {
     weights: Vec<f64>,
     /// The R factor of `M` at the last point.
     factor: Matrix<f64>,
+    /// Whether a correction goes to the least eigenvector, or takes one step of inverse iteration.
     goes_to_eigenvector: bool,
     /// The square root of χ² at the last point.
     distance: f64,
@@ -112,6 +115,7 @@ pub(super) struct PlaneSearch<'a> {
     gap: f64,
     /// The diagonal of `L` at the last point, each entry times the square of its unit.
     diagonal: Vec<f64>,
+    /// The number of corrections so far, in which each box of branch and bound counts as one.
     pub corrections: usize,
 }
 
@@ -119,7 +123,9 @@ pub(super) struct PlaneSearch<'a> {
 pub(super) struct Minimum {
     pub point: Vec<f64>,
     pub outcome: Ending,
+    /// The square root of χ² there.
     pub distance: f64,
+    /// The relative gap between the two least eigenvalues there.
     pub gap: f64,
     /// The diagonal of `L` there, each entry times the square of its unit.
     pub diagonal: Vec<f64>,
@@ -157,7 +163,7 @@ pub(super) fn with_unit_rows(mut matrix: Matrix<f64>) -> (Matrix<f64>, Vec<f64>)
 pub(super) fn unsettled() -> Error {
     Error::Numerical(
         "the fit with sigma_x did not settle; the errors in x may be too large beside its \
-             spread to give a slope, or their squares beyond the range of float64"
+         spread to give a slope, or their squares beyond the range of float64"
             .into(),
     )
 }
@@ -217,7 +223,7 @@ impl<'a> PlaneSearch<'a> {
         let PlainFit { coef, residual_norm, basis, .. } = self.start;
         let step = Vec::from_iter(point[..rank].iter().map(|part| part / target * residual_norm));
         Ok(NearestPlane {
-            coef: less_product(coef, basis.all(), &step)?,
+            coef: minus_product(coef, basis.all(), &step)?,
             distance,
             corrections: self.corrections,
         })
