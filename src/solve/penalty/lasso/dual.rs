@@ -32,12 +32,11 @@ const DUAL_LINE_BISECTIONS: usize = 30;
 /// Whether `x` uses enough columns for this method to pay, and every `l1` penalty comes with a
 /// ridge.
 pub fn suits(problem: &Standardized, x: &[f64]) -> bool {
-    let in_use = |&j: &usize| has_ridge(problem, j) && (x[j] != 0.0 || problem.bounds[j] == 0.0);
     let is_smooth = |j| has_ridge(problem, j) || [0.0, f64::INFINITY].contains(&problem.bounds[j]);
     let most = problem.b.len() + SURPLUS_COLUMNS;
     !problem.is_positive
         && x.len() > most
-        && (0..x.len()).filter(in_use).count() > most
+        && columns_in_use(problem, x).count() > most
         && (0..x.len()).all(is_smooth)
 }
 
@@ -45,6 +44,13 @@ pub fn suits(problem: &Standardized, x: &[f64]) -> bool {
 /// error.
 fn has_ridge(problem: &Standardized, j: usize) -> bool {
     problem.ridge_roots[j] > EPS && problem.bounds[j].is_finite()
+}
+
+/// Lists the columns that enter the Hessian at `x`. They have a ridge, and either a coefficient that is
+/// not zero or no `l1` penalty.
+fn columns_in_use(problem: &Standardized, x: &[f64]) -> impl Iterator<Item = usize> {
+    (0..x.len())
+        .filter(move |&j| has_ridge(problem, j) && (x[j] != 0.0 || problem.bounds[j] == 0.0))
 }
 
 /// Moves `x` to the optimum and returns its residual, or leaves `x` alone and returns `None`.
@@ -61,9 +67,7 @@ pub fn minimize(
         let correlations = problem.correlations(residual.as_slice())?;
         let mut trial: Vec<_> =
             (0..x.len()).map(|j| dual.coefficient(j, correlations[j])).collect();
-        let in_use =
-            |&j: &usize| has_ridge(problem, j) && (trial[j] != 0.0 || problem.bounds[j] == 0.0);
-        let used: Vec<_> = (0..x.len()).filter(in_use).collect();
+        let used: Vec<_> = columns_in_use(problem, &trial).collect();
         let hessian = dual.hessian(&used)?;
         let direction = solve(&hessian, dual.residual_of(&mut trial)? - &residual)?;
         let change = problem.correlations(direction.as_slice())?;

@@ -40,16 +40,10 @@ pub fn suits(problem: &Standardized, x: &[f64]) -> bool {
         && (0..x.len()).all(|j| has_both(j) || problem.bounds[j].is_infinite())
 }
 
-/// Returns the part of a `correlation` that is beyond the bound of column `j`.
-fn excess(problem: &Standardized, j: usize, correlation: f64) -> f64 {
-    let least = if problem.is_positive { f64::NEG_INFINITY } else { -problem.bounds[j] };
-    correlation - correlation.clamp(least, problem.bounds[j])
-}
-
 /// Returns the amount by which column `j` misses its optimality condition.
 fn violation(problem: &Standardized, j: usize, x: f64, correlation: f64) -> f64 {
     if x == 0.0 {
-        return excess(problem, j, correlation);
+        return problem.excess(correlation, problem.bounds[j]);
     }
     correlation - problem.ridge_roots[j].powi(2) * x - problem.bounds[j].copysign(x)
 }
@@ -137,7 +131,7 @@ impl GramColumns {
         Ok(())
     }
 
-    /// Runs coordinate descent on `x` until a sweep changes no sign, and keeps its `correlations`.
+    /// Runs coordinate descent on `x` until a sweep changes no sign, and keeps its `correlations` up to date.
     fn guess_signs(
         &mut self,
         problem: &Standardized,
@@ -145,11 +139,13 @@ impl GramColumns {
         correlations: &mut [f64],
     ) -> Result<()> {
         for _ in 0..MOST_SIGN_SWEEPS {
-            let is_wanted = |&j: &usize| x[j] != 0.0 || excess(problem, j, correlations[j]) != 0.0;
+            let is_wanted = |&j: &usize| {
+                x[j] != 0.0 || problem.excess(correlations[j], problem.bounds[j]) != 0.0
+            };
             self.extend(problem.a, (0..x.len()).filter(is_wanted))?;
             let mut has_changed = false;
             for (j, column) in self.0.iter().enumerate().filter(|(_, column)| !column.is_empty()) {
-                let pull = excess(problem, j, correlations[j] + column[j] * x[j]);
+                let pull = problem.excess(correlations[j] + column[j] * x[j], problem.bounds[j]);
                 let new = pull / (column[j] + problem.ridge_roots[j].powi(2));
                 let change = new - x[j];
                 has_changed |= new.partial_cmp(&0.0) != x[j].partial_cmp(&0.0);
@@ -169,6 +165,7 @@ impl GramColumns {
         Ok(())
     }
 
+    /// Factors the face of the columns that `x` uses, unless it is empty or is not positive definite.
     fn factored(&self, problem: &Standardized, x: &[f64]) -> Result<Option<FactoredFace>> {
         let members = Vec::from_iter((0..x.len()).filter(|&j| x[j] != 0.0));
         let mut factor = zeros(members.len(), members.len())?;

@@ -126,8 +126,7 @@ impl Lasso {
                     let correlations = problem.correlations(&residual)?;
                     for (j, bound) in overwhelmed {
                         let (mantissa, order) = libm::frexp(l2[j]);
-                        let least = if is_positive { f64::NEG_INFINITY } else { -bound };
-                        let excess = correlations[j] - correlations[j].clamp(least, bound);
+                        let excess = problem.excess(correlations[j], bound);
                         x[j] = (excess / mantissa).ldexp(*exponent + exponents[j] - order);
                     }
                 }

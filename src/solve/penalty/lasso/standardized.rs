@@ -31,6 +31,14 @@ impl Standardized<'_> {
         inner(self.a.all(), as_column(residual))
     }
 
+    /// Returns the part of a `correlation` that is beyond `bound`, which is soft thresholding. If no
+    /// unknown may be negative, a negative correlation has no excess.
+    #[inline]
+    pub fn excess(&self, correlation: f64, bound: f64) -> f64 {
+        let least = if self.is_positive { f64::NEG_INFINITY } else { -bound };
+        correlation - correlation.clamp(least, bound)
+    }
+
     /// Returns the rounding error of a product of two columns of length 1: a few units for forming
     /// them, and a random walk along the sum.
     pub fn rounding(&self) -> f64 {
