@@ -61,8 +61,8 @@ struct LossExpansion {
 }
 
 impl PathLosses {
-    /// `a` has the `training_rows` of the path and then any others, and `roots` has the square root of
-    /// each row's weight.
+    /// Computes the directions on the rows `a`, which are the `training_rows` of the path and then any
+    /// others. `roots` has the square root of each row's weight.
     pub fn new(
         path: &RidgePath,
         penalties: &[f64],
@@ -118,8 +118,8 @@ impl PathLosses {
         }
     }
 
-    /// A training residual is the sum of two orthogonal parts: what lies outside the range of the
-    /// directions, and what the penalty leaves of the rest.
+    /// Computes the losses on the training rows. A residual there is the sum of two orthogonal parts: what
+    /// lies outside the range of the directions, and what the penalty leaves of the rest.
     fn on_own_rows(
         &self,
         mut b: ViewMut<'_, f64>,
@@ -144,7 +144,7 @@ impl PathLosses {
         Ok(())
     }
 
-    /// `b` has only the rows that were left out.
+    /// Computes the losses on the rows that were left out, which are the only rows of `b`.
     fn on_other_rows(
         &self,
         b: View<'_, f64>,
@@ -175,6 +175,7 @@ impl LossExpansion {
     /// nearly tie.
     fn new(path: &RidgePath, q: View<'_, f64>, filters: &Matrix<f64>) -> Result<Option<Self>> {
         let (rank, count) = filters.shape();
+        // Only ratios of the `tᵢ` matter, so they are taken relative to the largest singular value's.
         let mut t = vec![0.0; path.free];
         t.extend(path.values.iter().map(|value| (path.values[0] / value).powi(2)));
         let is_tie = |i: usize, j: usize| (t[i] - t[j]).abs() <= NEAR_TIE * t[i].max(t[j]);

@@ -1,4 +1,6 @@
 //! The residuals and the leverages of some rows, for many penalties of a [`RidgePath`].
+//!
+//! Leave-one-out divides each residual by `1 - leverage`, which is here called the row's *slack*.
 
 use super::path::RidgePath;
 use crate::error::Result;
@@ -96,7 +98,8 @@ impl<'a> PathResiduals<'a> {
         }
     }
 
-    /// `q` has the rows of the orthonormal directions, and `slacks` a column for each penalty.
+    /// Makes the residuals in double precision. `q` has the rows of the orthonormal directions, and
+    /// `slacks` has a column for each penalty.
     fn visit_in_double(
         &self,
         q: View<'_, f64>,
@@ -141,8 +144,9 @@ impl<'a> PathResiduals<'a> {
         Ok(())
     }
 
-    /// A residual is the sum of two orthogonal parts: what lies outside the range of the columns, and what the
-    /// penalty leaves of the rest. Only the second is in single precision, so nothing cancels in it.
+    /// Makes the residuals in mixed precision. A residual is the sum of two orthogonal parts: what lies
+    /// outside the range of the columns, and what the penalty leaves of the rest. The first is a difference,
+    /// and is made once in double precision. Nothing cancels in the second, so single precision will do.
     fn visit_in_single(
         &self,
         q: View<'_, f64>,
@@ -159,6 +163,7 @@ impl<'a> PathResiduals<'a> {
             subtract_product(outside.view_mut(), q, self.path.rotated.all());
             scale_columns(outside.view_mut(), |target| units[target].recip());
         }
+        // `Shifting` serves only to scale the directions by their residual factors as it packs them.
         let (zeros, ones, mut unused_squares) = (vec![0.0; rows], vec![1.0; rows], vec![0.0; rows]);
         let mut left = Packed::<f32>::new(rank, rows)?;
         let mut residuals = Tile::new(rows, width)?;

@@ -17,6 +17,7 @@ pub(super) struct GeneralisedPair {
     pub sine: f64,
 }
 
+/// The directions that diagonalise `Aᴴ A` and `Dᴴ D` together, and the targets' coordinates along them.
 /// Everything here is in the stored scale of the two triangles, whose columns have the same exponents.
 pub struct GeneralisedSvd<T> {
     pub(super) data: Triangle<T>,
@@ -55,6 +56,8 @@ impl<T: Scalar> GeneralisedSvd<T> {
         let exponents = (0..n).map(|j| operator.exponent(j) + balance).collect();
         let mut operator = operator.with_exponents(exponents);
         data.graded = None;
+        // With `F` from the inverse of the stacked triangles, `A F` and `D F` are the two parts of a matrix
+        // with orthonormal columns. The SVD of the first part gives the directions and their cosines.
         let whole = data.with_targets(&[])?.merge(operator.clone())?;
         let (inverse, _) = invert_on_unit_columns(&whole, options)?;
         let [of_data, of_penalty] = [&mut data, &mut operator].map(|part| {
@@ -66,6 +69,7 @@ impl<T: Scalar> GeneralisedSvd<T> {
         let height = data.r().nrows().max(if has_directions { n } else { 0 });
         let parts = svd(padded(of_data?.all(), height)?.all(), SingularVectors::Both)?;
         let of_penalty = product(of_penalty?.all(), parts.v.all())?;
+        // No weight fits the part of a target that is outside the directions' images.
         let mut least_rss = data.rss.clone();
         if parts.u.ncols() < height {
             let mut outside = padded(data.z(), height)?;

@@ -97,6 +97,8 @@ impl<'a, T: Scalar> BlockSolver<'a, T> {
         let (n, k) = y.shape();
         let data_rows = data.r().nrows();
         let weights = Vec::from_iter(weights.iter().map(|weight| weight.ldexp(-2 * balance)));
+
+        // The first solution is `X diag(c / (c² + l2 s²))` times the target's coordinates.
         let mut reciprocals = zeros::<f64>(n, k)?;
         let mut along_directions = Tile::new(n, k)?;
         vectorized(
@@ -118,6 +120,7 @@ impl<'a, T: Scalar> BlockSolver<'a, T> {
         );
         subtract_product(y.all_mut(), self.negated_directions.view(), along_directions.view());
 
+        // One step of refinement applies the same inverse to the residual of the normal equations.
         let mut residuals = Tile::new(self.stacked.view().nrows(), k)?;
         copy_into(residuals.top_mut(data_rows), data.z().columns(first, k));
         let mut residuals = residuals.view_mut();
@@ -148,6 +151,8 @@ impl<'a, T: Scalar> BlockSolver<'a, T> {
             let length = self.sizes.length(y, l2);
             let inverse_norm = self.sizes.inverse_norm(reciprocals.col(j), l2);
             let size = (data.rss[target] + sum_of_squares(data.z().col(target))).sqrt();
+            // This is the usual perturbation bound of least squares, in which the residual is magnified
+            // by the square of the inverse's norm.
             let of_rounding = rounding_level(n)
                 * inverse_norm
                 * (length + size + inverse_norm * (rss + penalties[j]).sqrt());
