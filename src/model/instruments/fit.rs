@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::diagnostics::Diagnostics;
 use super::model::{Stage, TwoStageModel};
 use super::stages::{self, BothStages, StageFit};
-use crate::design::{Compact, Design, Domain, Labels};
+use crate::design::{Domain, Labels};
 use crate::error::Result;
 use crate::model::data::{Data, Missing, Structure};
 use crate::model::fit::blank_below_best_rank;
@@ -15,7 +15,6 @@ use crate::model::prepare::domains;
 use crate::model::summary::{Summary, for_groups};
 use crate::model::{Fitted, FixedEffects, Group, Spec, uneven};
 use crate::parallel::map_groups;
-use crate::solve::plan;
 
 /// The fit of a model with instruments.
 pub struct TwoStageFit {
@@ -179,10 +178,7 @@ fn within_on(
     factors: &[Labels],
     domains: &[Domain],
 ) -> Result<GroupOutcome> {
-    let design = Compact::of(Design { layout: &model.joint.layout, domains, x: &data.x });
-    let levels = Vec::from_iter(factors.iter().map(Labels::count));
-    let absorption = plan::absorption(&design, data.targets.len(), &levels);
-    let within = Within::new(&model.joint, data, factors, domains, absorption)?;
+    let within = Within::new(&model.joint, data, factors, domains)?;
     let n = model.joint.layout.columns();
     let first_domains = model.first.domains(domains);
     let second_domains = model.second.domains(domains);

@@ -4,7 +4,7 @@
 use super::effects::FixedEffects;
 use super::restore::restore;
 use super::within::Within;
-use crate::design::{Compact, Design, Domain, Labels, Layout};
+use crate::design::{Domain, Labels, Layout};
 use crate::error::Result;
 use crate::model::data::Data;
 use crate::model::group::of_summary;
@@ -13,7 +13,6 @@ use crate::model::prepare::domains;
 use crate::model::summary::Summary;
 use crate::model::uneven;
 use crate::model::{Group, Spec};
-use crate::solve::plan;
 use crate::solve::uneven::Task;
 
 /// Fits rows that are all observations, after dropping those that are alone in some level.
@@ -59,10 +58,7 @@ pub fn on_domains_or_plain<R>(
 
 /// Fits with the model's columns taken on `domains`.
 fn fit_on(spec: &Spec, data: &Data<'_>, factors: &[Labels], domains: &[Domain]) -> Result<Group> {
-    let design = Compact::of(Design { layout: &spec.layout, domains, x: &data.x });
-    let levels = Vec::from_iter(factors.iter().map(Labels::count));
-    let absorption = plan::absorption(&design, data.targets.len(), &levels);
-    let within = Within::new(spec, data, factors, domains, absorption)?;
+    let within = Within::new(spec, data, factors, domains)?;
     let (summary, group) = within.with_rows(|rows| {
         let summary = within.summary(rows)?;
         let group = of_summary(&within.spec, &summary, Some(rows))?;

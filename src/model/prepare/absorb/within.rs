@@ -19,7 +19,7 @@ use crate::rank::noise;
 use crate::scalar::{EPS, NOISE_FLOOR};
 use crate::solve::dispatch;
 use crate::solve::iterative::effects::Connections;
-use crate::solve::plan::Absorption;
+use crate::solve::plan::{self, Absorption};
 
 /// The rounding error of a target that is a sum of a few effects, relative to the target's norm.
 const TARGET_NOISE: f64 = 4.0 * EPS;
@@ -43,13 +43,12 @@ pub struct Within<'a> {
 
 impl<'a> Within<'a> {
     /// Finds the effects of `factors` on the model's columns, which are taken on `domains`. An
-    /// `absorption` is tried first, and leaves the projection no layers.
+    /// elimination is tried first, if the planner offers one and there are no varying slopes.
     pub fn new(
         spec: &'a Spec,
         data: &'a Data<'a>,
         factors: &'a [Labels],
         domains: &'a [Domain],
-        absorption: Option<Absorption>,
     ) -> Result<Self> {
         let layout = &*spec.layout;
         let design = Design { layout, domains, x: &data.x };
@@ -62,12 +61,21 @@ impl<'a> Within<'a> {
         );
         let weights = data.weights()?;
         let slopes = Arc::new(Slopes::read(data.structure.slopes.as_ref(), factors, weights)?);
-        let absorption = absorption.filter(|_| slopes.columns.is_empty());
+        let compact = Compact::of(design);
+        let levels = Vec::from_iter(factors.iter().map(Labels::count));
+        let absorption = if slopes.columns.is_empty() {
+            plan::absorption(&compact, data.targets.len(), &levels)
+        } else {
+            None
+        };
         let eliminated = dispatch::try_each(absorption, |Absorption::Elimination| {
-            Projection::by_elimination((&Compact::of(design), &data.y), factors, weights, &noise)
+            Projection::by_elimination((&compact, &data.y), factors, weights, &noise)
         })?;
-        let by_effects = || Projection::new([&design, &data.y], factors, slopes, weights, &noise);
-        let mut projection = match eliminated.map_or_else(by_effects, Ok) {
+        let projection = match eliminated {
+            Some(projection) => Ok(projection),
+            None => Projection::new([&design, &data.y], factors, slopes, weights, &noise),
+        };
+        let mut projection = match projection {
             // A summary meets the same NaN or inf, and says where it is.
             Err(error @ Error::NotFinite { .. }) => {
                 return Summary::of(layout, data).and(Err(error));
