@@ -17,11 +17,17 @@ pub struct Series<'a> {
 }
 
 impl Series<'_> {
+    /// Returns the intercept, which is zero if the model has none, and the coefficient of each lag.
+    fn coefficients(&self) -> (f64, &[f64]) {
+        let (intercept, of_lags) =
+            self.fitted.groups[0].coef.col(0).split_at(self.fitted.layout.intercepts);
+        (intercept.iter().sum(), of_lags)
+    }
+
     /// Returns the forecasts for the next `steps` values of the series.
     pub fn forecast(&self, steps: usize) -> Result<Vec<f64>> {
-        let (constant, coef) =
-            self.fitted.groups[0].coef.col(0).split_at(self.fitted.layout.intercepts);
-        continued(self.recent, self.lags, coef, constant.iter().sum(), steps)
+        let (intercept, coef) = self.coefficients();
+        continued(self.recent, self.lags, coef, intercept, steps)
     }
 
     /// Returns the lower and the upper limits of the forecasts. The limits allow for the shocks to
@@ -34,13 +40,8 @@ impl Series<'_> {
             vec![group.critical_value(level)? * group.statistics[0].sigma],
         ]
         .concat();
-        let responses = continued(
-            &shock,
-            self.lags,
-            &group.coef.col(0)[self.fitted.layout.intercepts..],
-            0.0,
-            steps,
-        )?;
+        let (_, coef) = self.coefficients();
+        let responses = continued(&shock, self.lags, coef, 0.0, steps)?;
         let margins =
             shock.last().into_iter().chain(&responses).scan(0.0_f64, |total, response| {
                 *total = total.hypot(*response);

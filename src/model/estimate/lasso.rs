@@ -62,6 +62,15 @@ impl<'a> Lassos<'a> {
                 || !fitter.is_doubtful()?))
     }
 
+    /// Returns the unpenalised columns that a solver must leave at zero, because they depend on
+    /// others. If no slope may be negative, such a column may still be needed, so none is left out.
+    fn left_out_columns(&self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Vec<usize>> {
+        if is_positive {
+            return Ok(Vec::new());
+        }
+        dependent_free_columns(self.fitter, &self.plain, l1, l2)
+    }
+
     /// Solves one lasso or elastic net in `f64`, by the active-set method. With `is_positive`, no
     /// slope may be negative.
     pub fn by_active_set(&mut self, l1: &[f64], l2: &[f64], is_positive: bool) -> Result<Estimate> {
@@ -72,8 +81,7 @@ impl<'a> Lassos<'a> {
         refuse_collapsed_powers(fitter, plain, l1, |target| {
             fitter.summary.variation(target).total
         })?;
-        let dependent =
-            if is_positive { Vec::new() } else { dependent_free_columns(fitter, plain, l1, l2)? };
+        let dependent = self.left_out_columns(l1, l2, is_positive)?;
         if self.solver.as_ref().is_none_or(|(left_out, _)| *left_out != dependent) {
             // Taking the intercept out first keeps the columns' means out of every rounding error.
             let mut centred = plain.trailing_block(first)?;
@@ -115,11 +123,7 @@ impl<'a> Lassos<'a> {
         let fitter = self.fitter;
         let summary = &*fitter.summary;
         let domains: &[Domain] = if self.is_beyond_double(l1)? { &summary.domains } else { &[] };
-        let dependent = if is_positive {
-            Vec::new()
-        } else {
-            dependent_free_columns(fitter, &self.plain, l1, l2)?
-        };
+        let dependent = self.left_out_columns(l1, l2, is_positive)?;
         let triangle = summary.targets_on_domains(fitter.layout, domains)?;
         let change = fitter.layout.change(domains, &[]);
         let refusal = || {

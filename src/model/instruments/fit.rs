@@ -115,9 +115,7 @@ fn gather(model: &TwoStageModel, parts: Vec<FittedTargets>) -> Result<TwoStageFi
 
 /// The second stage of targets whose `rows` observations do not identify it. Every number is NaN.
 fn unknown(model: &TwoStageModel, targets: &[usize], rows: usize) -> Result<Group> {
-    let mut group = Group { rows, ..unobserved(&model.second_spec(), targets)? };
-    group.statistics.iter_mut().for_each(|statistics| statistics.df_resid = rows as f64);
-    Ok(group)
+    Ok(unobserved(&model.second_spec(), targets)?.counting(rows))
 }
 
 /// The outcome for targets whose `rows` observations are too few for either stage to be fitted.

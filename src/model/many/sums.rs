@@ -4,8 +4,7 @@
 use std::ops::Range;
 
 use super::reader::RowReader;
-use super::sequence::TILE;
-use super::sequence::TargetRows;
+use super::sequence::{TILE, TargetRows};
 use crate::error::Result;
 use crate::kernel::{MomentQuad, vectorized};
 use crate::matrix::zeroed;

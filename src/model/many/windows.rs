@@ -10,8 +10,7 @@ use std::sync::atomic::Ordering;
 
 use super::batch::{FitBatch, PendingFit};
 use super::reader::RowReader;
-use super::sequence::GroupedRows;
-use super::sequence::TILE;
+use super::sequence::{GroupedRows, TILE};
 use super::sums::{Decay, RangeSums};
 use super::{Fits, Request};
 use crate::error::{Error, Result};

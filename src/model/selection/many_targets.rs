@@ -23,7 +23,7 @@ use crate::solve::uneven::Task;
 const SCORED_TARGETS_PER_TASK: usize = 96;
 
 /// The training rows and the test rows of a fold, as rows of the underlying arrays.
-pub(super) type ListedFold = (Vec<usize>, Vec<usize>);
+type ListedFold = (Vec<usize>, Vec<usize>);
 
 /// Scores one group of targets on all the `folds`, and on its own rows if that is wanted. It declines,
 /// and leaves `scores` as they were, unless every fold has rows and one SVD serves all its candidates.

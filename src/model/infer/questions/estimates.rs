@@ -13,9 +13,10 @@ const WEIGHTS_PER_BLOCK: usize = 1 << 22;
 
 /// The number of results for each function: its estimate, its standard error, and the degrees of
 /// freedom of their ratio.
-pub const ESTIMATE_FIELDS: usize = 3;
+const ESTIMATE_FIELDS: usize = 3;
 
-/// Returns a column for each target, with the [fields](ESTIMATE_FIELDS) of one function after another.
+/// Returns a column for each target, with the results of one function after another: its estimate, its
+/// standard error and its degrees of freedom.
 ///
 /// A function that the data do not identify is NaN. So is a standard error that the covariance
 /// cannot give, such as that of a function which includes the mean of the absorbed effects.
