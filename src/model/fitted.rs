@@ -201,7 +201,7 @@ impl Fitted {
     /// The number of leading coefficients that are not reported: 1 under fixed effects, for the
     /// intercept, and otherwise 0.
     pub fn hidden_coefficients(&self) -> usize {
-        self.groups.iter().take(1).filter(|group| group.effects.is_some()).count()
+        usize::from(self.groups.first().is_some_and(|group| group.effects.is_some()))
     }
 
     /// Assembles a matrix with a row for each reported coefficient and a column for each target. `write`
@@ -357,6 +357,7 @@ impl Fitted {
         self.gather(|group| {
             let design = Design { layout, domains: &group.domains, x };
             let mut values = predict(&design, group.coef_on_domains()?.all())?;
+            // Only the dependencies of sparse terms are checked, unless gaps have lowered the rank.
             let is_checked = |j| group.has_lost_rank() || dense.binary_search(&j).is_err();
             if let Some(aliasing) = group.row_aliasing()
                 && (group.has_lost_rank() || dense.len() < layout.columns())

@@ -116,7 +116,8 @@ impl Summary {
         let are_lopsided = Vec::from_iter(self.targets.iter().zip(sizes).map(is_lopsided));
         let mut both =
             Self { triangle, powers, condensed: None, domains, rows, weight, log_weight, ..self };
-        both.find_lopsided(|place| Ok(are_lopsided[place])).map(|()| both)
+        both.find_lopsided(|place| Ok(are_lopsided[place]))?;
+        Ok(both)
     }
 
     /// Returns the binary exponent of the size of a typical weighted row, from the summary's

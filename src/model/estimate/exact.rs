@@ -38,24 +38,14 @@ pub(super) fn round_exact_fits(
         objective.constraints.as_ref().is_none_or(|bounds| bounds.admits(&vec![0.0; n]));
     for target in 0..k {
         if layout.intercepts > 0 && admits_zero_slopes && summary.variation(target).total == 0.0 {
-            let triangle = &summary.triangle;
-            let j = n + target;
-            let mean = triangle.coefficient(0, j, triangle.data[(0, j)] / triangle.data[(0, 0)]);
-            // Any row holds the constant itself, which the reduction has rounded.
-            let first = fitter.data.map(|data| data.first_target(target)).transpose()?;
-            let is_the_mean = |value: &f64| (value - mean).abs() <= REDUCTION_ERROR * mean.abs();
-            for coef in [&mut estimate.coef, &mut estimate.coef_on_domains] {
-                coef.col_mut(target).fill(0.0);
-                coef[(0, target)] = first.filter(is_the_mean).unwrap_or(mean);
-            }
-            estimate.residual_norm[target] = 0.0;
-            estimate.exact.push(target);
+            fit_as_constant(fitter, estimate, target)?;
             continue;
         }
         if !objective.is_plain() {
             continue;
         }
         let Some((triangle, inverse)) = &estimate.factors else { continue };
+        // The fit is exact if its residual is within the rounding of the terms that add up to it.
         let size =
             |j: usize| summary.absorbed.sizes.get(j).copied().unwrap_or_else(|| triangle.length(j));
         let x = estimate.coef_on_domains.col(target);
@@ -63,8 +53,8 @@ pub(super) fn round_exact_fits(
             size(n + target)
                 .max(norm(&Vec::from_iter(x.iter().enumerate().map(|(j, x)| x * size(j)))))
         };
-        // Rows that are far apart in size each have their own rounding, and the residual has the
-        // least.
+        // Rows that are far apart in size each have their own rounding error. The residual is
+        // compared with the least of those.
         let terms_by_row = inverse.by_row.as_ref().map(|by_row| {
             Vec::from_iter(
                 (0..inverse.rank)
@@ -83,6 +73,7 @@ pub(super) fn round_exact_fits(
             continue;
         }
         if summary.free_rows() <= estimate.rank {
+            // A fit that interpolates has no residual, but that says nothing of its coefficients.
             estimate.residual_norm[target] = 0.0;
             continue;
         }
@@ -106,6 +97,23 @@ pub(super) fn round_exact_fits(
             estimate.exact.push(target);
         }
     }
+    Ok(())
+}
+
+/// Makes the estimate of a constant `target` that constant, with no slopes and no residual.
+fn fit_as_constant(fitter: &Fitter<'_>, estimate: &mut Estimate, target: usize) -> Result<()> {
+    let triangle = &fitter.summary.triangle;
+    let j = estimate.coef.nrows() + target;
+    let mean = triangle.coefficient(0, j, triangle.data[(0, j)] / triangle.data[(0, 0)]);
+    // Any row holds the constant itself, which the reduction has rounded.
+    let first = fitter.data.map(|data| data.first_target(target)).transpose()?;
+    let is_the_mean = |value: &f64| (value - mean).abs() <= REDUCTION_ERROR * mean.abs();
+    for coef in [&mut estimate.coef, &mut estimate.coef_on_domains] {
+        coef.col_mut(target).fill(0.0);
+        coef[(0, target)] = first.filter(is_the_mean).unwrap_or(mean);
+    }
+    estimate.residual_norm[target] = 0.0;
+    estimate.exact.push(target);
     Ok(())
 }
 

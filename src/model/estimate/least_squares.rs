@@ -154,6 +154,7 @@ struct Sensitivity {
     /// The number of entries of the solution that are summed to make the coefficient.
     terms: i32,
 }
+
 /// Returns the relative error that the solution `y` as a whole may have, if thirteen digits are to
 /// survive in the slopes beside a large intercept, and in every coefficient that the conversion to
 /// plain powers makes as a sum.

@@ -100,12 +100,8 @@ pub fn each_solution(
 ) -> Result<()> {
     let mut estimator = Estimator::new(fitter, objectives, Wanted::Coefficients);
     let largest = |penalty: &Penalty| penalty.diagonal().iter().copied().fold(0.0, f64::max);
-    let mut order = Vec::from_iter(
-        objectives
-            .iter()
-            .map(|objective| (largest(&objective.l2), -largest(&objective.l1)))
-            .zip(0..),
-    );
+    let sort_key = |objective: &Objective<'_>| (largest(&objective.l2), -largest(&objective.l1));
+    let mut order = Vec::from_iter(objectives.iter().map(sort_key).zip(0..));
     order.sort_by(|a, b| a.partial_cmp(b).expect("penalties are finite"));
     for (_, step) in order {
         let (objective, _) = resolve(fitter, &objectives[step])?;
@@ -123,11 +119,11 @@ pub fn each_solution(
 /// Returns the weight of the ridge for a sum of squares, if the objective has no other penalty and
 /// that weight is the same for all slopes.
 pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Option<f64> {
-    let factor = if objective.is_averaged { fitter.summary.weight } else { 1.0 };
     let is_ridge = objective.is_ridge() && !objective.is_standardized && !fitter.layout.is_smooth();
     if !is_ridge {
         return None;
     }
+    let factor = if objective.is_averaged { fitter.summary.weight } else { 1.0 };
     objective.l2.uniform(fitter.layout.intercepts).map(|l2| l2 * factor)
 }
 

@@ -43,6 +43,8 @@ const INSIGNIFICANT_FALL: f64 = 1e-7;
 /// The most steps of Newton's method. It takes about five, or one for each unit of `log λ` on the
 /// way to a straight line.
 const MOST_REML_STEPS: usize = 100;
+/// The most lengths at which one of Newton's steps is tried. Each is half of the one before.
+const MOST_BACKTRACKING_TRIALS: i32 = 10;
 
 /// The penalties that REML has chosen.
 pub struct Smoothing {
@@ -170,13 +172,8 @@ impl RemlProblem {
         let criterion = self.observations
             * (deviance / reduced.squared_norm(p).max(self.floor)).ln()
             + 2.0 * half_log_determinant;
-        interrupt::poll().map(|()| RemlTrial {
-            log_weights,
-            penalties,
-            triangle,
-            deviance,
-            criterion,
-        })
+        interrupt::poll()?;
+        Ok(RemlTrial { log_weights, penalties, triangle, deviance, criterion })
     }
 
     /// The penalty on each column, from the fixed ridge and the weights that are `counted`.
@@ -294,11 +291,17 @@ impl RemlProblem {
                     Ok(best)
                 };
             }
-            let mut trials = (0..10).map(|halvings| towards(0.5_f64.powi(halvings)));
-            match trials
-                .find(|trial| !trial.as_ref().is_ok_and(|trial| trial.criterion >= best.criterion))
-            {
-                Some(better) => best = better?,
+            let mut better = None;
+            for halvings in 0..MOST_BACKTRACKING_TRIALS {
+                let trial = towards(0.5_f64.powi(halvings))?;
+                if trial.criterion >= best.criterion {
+                    continue;
+                }
+                better = Some(trial);
+                break;
+            }
+            match better {
+                Some(better) => best = better,
                 None => break,
             }
         }

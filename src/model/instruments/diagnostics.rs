@@ -69,12 +69,13 @@ impl Diagnostics {
         let whole = &joint.summary.triangle;
         let targets = Vec::from_iter(0..statistics.len());
         // What lies outside the joint design is in every residual, and would only cancel.
-        let [given, corrected] = [whole, corrected].map(|triangle| {
+        let inside_design = |triangle: &Triangle<f64>| {
             let mut inside = triangle.with_targets(&targets)?;
             inside.rss.fill(0.0);
             Result::Ok(inside)
-        });
-        let (given, corrected) = (given?, corrected?);
+        };
+        let given = inside_design(whole)?;
+        let corrected = inside_design(corrected)?;
 
         let fitted = joint.with_fitted(0..model.controls());
         let second = Misfit::of(&joint.fitted_triangle(&corrected, &fitted)?)?;

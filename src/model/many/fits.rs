@@ -119,7 +119,8 @@ impl Fits {
                 results.set_row(target, row, [f64::NAN; 2]);
             }
         }
-        work(&results).map(|()| fits)
+        work(&results)?;
+        Ok(fits)
     }
 }
 

@@ -41,12 +41,11 @@ pub fn choose(layout: &Layout, data: &Data<'_>) -> Result<Vec<Domain>> {
     let centres =
         if layout.degrees.contains(&1) { centres(&data.x, data.weights()?)? } else { Vec::new() };
     let ranges = if layout.degree > 1 { ranges(data, |_, _| true)? } else { Vec::new() };
-    let by_degree = [&[], &centres[..], &ranges];
-    let domains = layout
-        .degrees
-        .iter()
-        .enumerate()
-        .map(|(j, &degree)| Domain::of(by_degree[degree.min(2)], j));
+    let domains = layout.degrees.iter().enumerate().map(|(j, &degree)| match degree {
+        0 => Domain::default(),
+        1 => Domain::of(&centres, j),
+        _ => Domain::of(&ranges, j),
+    });
     Ok(usable_or_plain(layout, domains.collect()))
 }
 

@@ -57,7 +57,8 @@ impl Whitening {
     /// Returns the whitened rows, `R⁻ᵀ rows`.
     pub fn apply(&self, mut rows: Matrix<f64>) -> Result<Matrix<f64>> {
         scale_rows(rows.all_mut(), &self.scales);
-        solve_upper_adjoint(self.r.all(), rows.all_mut()).map(|()| rows)
+        solve_upper_adjoint(self.r.all(), rows.all_mut())?;
+        Ok(rows)
     }
 
     /// Returns `1ᵀ Σ⁻¹ 1` and `-log det Σ` for the covariance `Σ`. If `Σ` is diagonal, these are

@@ -58,17 +58,14 @@ pub(super) fn score(
 
     let fitter = Fitter::new(layout, whole, Some(group))?;
     let estimator = Estimator::new(&fitter, grid.objectives, Wanted::Leverages);
-    let path = match grid
-        .objectives
-        .iter()
-        .find(|objective| uniform_ridge(&fitter, objective).is_some())
-    {
+    let first_ridge =
+        grid.objectives.iter().find(|objective| uniform_ridge(&fitter, objective).is_some());
+    let path = match first_ridge {
         Some(ridge) => estimator.into_ridge_path(ridge)?,
         None => None,
     };
     if let Some(path) = &path {
         let of_ridge = |candidate: usize| uniform_ridge(&fitter, &grid.objectives[candidate]);
-
         let ridges: Vec<usize> =
             remaining.extract_if(.., |candidate| of_ridge(*candidate).is_some()).collect();
         let penalties: Vec<f64> =

@@ -103,8 +103,8 @@ fn losses_of(
         return Ok(None);
     }
     grid.counter.fetch_add(1, Ordering::Relaxed);
-    let scored = if test.is_empty() { 0 } else { training_rows };
-    Ok(Some((losses, weights.as_slice()[scored..].iter().sum())))
+    let first_scored = if test.is_empty() { 0 } else { training_rows };
+    Ok(Some((losses, weights.as_slice()[first_scored..].iter().sum())))
 }
 
 /// Returns the path of the `training` rows, and the factor by which it takes each column. Standardised

@@ -75,7 +75,9 @@ pub fn validate(
         }
         return Ok(scores);
     }
-    let groups = data.groups_for(grid.layout, missing, !matches!(folds, Folds::Pairs(_)))?;
+    // Pairs may leave some rows unread, so their missing values must be looked for at once.
+    let defers_screening = !matches!(folds, Folds::Pairs(_));
+    let groups = data.groups_for(grid.layout, missing, defers_screening)?;
     let outcome = groups.iter().try_for_each(|group| {
         let routes = plan::fold_routes(group.shape(grid.layout), grid.objectives);
         dispatch::follow(routes, |route| match route {
@@ -146,8 +148,10 @@ impl Grid<'_> {
         let (summaries, parts): (Vec<_>, Vec<_>) =
             sets.into_iter().map(summarize_subset).collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let (empty, _) = summarize_subset(RowSet::Range(0..0))?;
-        let whole =
-            self.merged(empty.clone(), if self.needs_whole() { &summaries } else { &[] })?;
+        let mut whole = empty.clone();
+        if self.needs_whole() {
+            whole = self.merged(whole, &summaries)?;
+        }
         let scaled = if self.is_relative && whole.rows > 0 {
             Some(self.with_absolute_l1(&whole)?)
         } else {
@@ -292,9 +296,8 @@ impl Grid<'_> {
                     )?
                 }
                 None => {
-                    let norms =
-                        if domains.is_empty() { &plain } else { &shifted }.residual_norms(coef)?;
-                    norms.into_iter().map(|norm| norm * norm).collect()
+                    let triangle = if domains.is_empty() { &plain } else { &shifted };
+                    triangle.residual_norms(coef)?.into_iter().map(|norm| norm * norm).collect()
                 }
             };
             for (i, &target) in test.summary.targets.iter().enumerate() {

@@ -151,9 +151,12 @@ impl FitWithRows<'_> {
                 Some(fit) => Scores::new(design, system, &fit.scale, &fit.inverse, &fit.coef)?,
                 None => Scores::new(design, system, &triangle, inverse, coef)?,
             };
-            let is_given = self.fitter.derived.is_none_or(|rows| rows.targets.is_none());
-            let position = if is_given { Some(target) } else { None };
-            scores.eliminated = summary.absorbed.elimination.as_deref().zip(Some(position));
+            if let Some(elimination) = summary.absorbed.elimination.as_deref() {
+                // A target that is made from the source's columns is not a column of `y`.
+                let is_derived = self.fitter.derived.is_some_and(|rows| rows.targets.is_some());
+                let position = if is_derived { None } else { Some(target) };
+                scores.eliminated = Some((elimination, position));
+            }
             let Middle { root: mut middle, unit_leverage_rows } = sandwich.middle(&scores)?;
             if statistics.sigma == 0.0 {
                 // The residuals of an exact fit are rounding errors.

@@ -106,6 +106,7 @@ impl Root {
         );
         not_finite.iter().for_each(|&j| values.col_mut(j).fill(0.0));
         let mut statistics = if floor == 0.0 && self.added.iter().all(|&entry| entry == 0.0) {
+            // With no variance at all, F is infinite, or NaN where the values are zero too.
             Vec::from_iter((0..k).map(|j| norm(values.col(j)) / 0.0))
         } else if let Some(squares) = self.squared_distances(values, count, floor)? {
             Vec::from_iter(squares.into_iter().map(|square| square / count as f64))

@@ -48,14 +48,16 @@ pub fn estimate(fitted: &Fitted, functions: &LinearFunctions<'_>) -> Result<Matr
 
 /// Lists each function that is a multiple of one plain coefficient, with that coefficient.
 fn lone_coefficients(functions: &LinearFunctions<'_>) -> Vec<(usize, usize)> {
+    if !functions.domains.is_empty() {
+        return Vec::new();
+    }
     let lone_coefficient = |function: usize| {
         let weights = functions.weights.col(function);
         let mut used = (0..weights.len()).filter(|&j| weights[j] != 0.0);
         let first = used.next()?;
         if used.next().is_none() { Some((function, first)) } else { None }
     };
-    let count = if functions.domains.is_empty() { functions.count() } else { 0 };
-    (0..count).filter_map(lone_coefficient).collect()
+    (0..functions.count()).filter_map(lone_coefficient).collect()
 }
 
 /// Completes the `values` of the functions that have these `weights` on a group's domains. Those that

@@ -92,7 +92,8 @@ fn level_sums(labels: &Labels, weights: &[f64], term: impl Fn(usize) -> f64) -> 
     } else {
         rows.for_each(|(row, level)| sums[level] += weights[row] * term(row));
     }
-    interrupt::poll().map(|()| sums)
+    interrupt::poll()?;
+    Ok(sums)
 }
 
 /// Takes from `values` their projection on a `column` in each level, where the column has these
