@@ -62,7 +62,8 @@ fn of_complete_targets(
     })
 }
 
-/// Whether the rows need no transformation. Those that do are read only by the triangle.
+/// Whether the rows can be fitted as they are, with no effects to absorb and no whitening. Any
+/// other rows must take the route of the triangle.
 fn are_as_given(rows: &Data<'_>) -> bool {
     rows.structure.absorb.is_none() && rows.structure.covariance.is_none()
 }
@@ -87,8 +88,7 @@ fn of_any_targets(spec: &Spec, data: &Data<'_>, missing: Missing) -> Result<Vec<
     }
 }
 
-/// Fits each target under a spec of its own, which is the one of `specs` that its entry of `choices`
-/// numbers. The specs must share their layout.
+/// Fits each target `i` under `specs[choices[i]]`. The specs must share their layout.
 pub fn per_target(
     specs: &[&Spec],
     choices: &[usize],
@@ -136,6 +136,7 @@ fn fitting_work(spec: &Spec, data: &Data<'_>) -> usize {
     data.rows().saturating_mul(256 * spec.layout.columns())
 }
 
+/// Describes a model of this `shape` to the planner.
 fn problem_of(spec: &Spec, shape: Shape) -> Problem<'_> {
     let wanted = if spec.covariance.is_some() { Wanted::Statistics } else { Wanted::Coefficients };
     Problem::new(shape, &spec.objective, wanted)

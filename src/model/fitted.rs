@@ -55,8 +55,9 @@ pub struct Group {
     /// The first rows of the coefficients on the domains. Any other rows are those of `coef`.
     pub leading_coef_on_domains: Matrix<f64>,
     pub uncertainty: Option<Uncertainty>,
-    /// The dependencies among the columns, if the rank is not full and there are intervals or sparse
-    /// terms. Under fixed effects they are those of the projected columns.
+    /// The dependencies among the columns, if the rank is not full. They are kept only if the fit has
+    /// intervals or sparse terms, or if its targets may have gaps. Under fixed effects they are those
+    /// of the projected columns.
     pub aliasing: Option<Aliasing>,
     pub effects: Option<FixedEffects>,
     /// The name of the task for which these targets were refused, because their entries are too

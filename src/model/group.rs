@@ -30,6 +30,7 @@ pub fn of_derived_summary(
     fit(spec, summary, None, rows)
 }
 
+/// Does the work of [`of_summary`] and [`of_derived_summary`].
 fn fit(
     spec: &Spec,
     summary: &Summary,
@@ -88,6 +89,7 @@ fn fit(
             layout.intercepts > 0 && j > 0 && norm(&column[1..]) < NOISE_FLOOR * column[0].abs()
         };
         group.constant = estimate.aliased.iter().copied().filter(repeats_intercept).collect();
+        // A dependency is only approximate if its singular value is above the rounding of `f64`.
         let largest_dropped = inverse.extremes.smallest - inverse.gap;
         group.is_approximate = largest_dropped > NOISE_FLOOR * noise::level(summary.rows, n, false);
     }

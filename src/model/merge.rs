@@ -70,6 +70,8 @@ impl Summary {
         // Weights that fall a little with each chunk show only in the whole.
         let has_uneven_weights = !are_even(rows, weight, log_weight);
 
+        // Merges the two triangles on some domains. They are merged as graded triangles if their
+        // rows are far apart in size, or if uneven weights leave the plain merge ill conditioned.
         let merged = |domains: &[Domain]| {
             let mut first = self.on_domains(layout, domains)?;
             let mut second = other.on_domains(layout, domains)?;
@@ -108,6 +110,7 @@ impl Summary {
         for (j, digits) in &mut self.tiny {
             *digits = digits.merge(other.tiny[j]);
         }
+        // A target is lopsided if it was in either part, or if one part is lost beside the other.
         let is_lopsided = |(target, [a, b]): (&usize, [f64; 2])| {
             (a.min(b) > 0.0 && a.min(b) < LOST_RATIO * a.max(b))
                 || self.lopsided.contains(target)

@@ -1,6 +1,11 @@
 //! Models: a [`Spec`] and rows go in, and a [`Fitted`] comes out.
 //!
-//! [`prepare`] makes the rows ready, `estimate` finds the coefficients, and [`infer`] their errors.
+//! Start at [`fit`], which splits the targets into groups that share their observations, and takes
+//! each group by a route. On the usual route, [`prepare`] makes the rows ready, `reduce` turns them
+//! into a [`summary`], and `group` fits that summary: `estimate` finds the coefficients, and
+//! [`infer`] their errors. The routes that form no triangle are in `normal`, `unreduced` and [`many`].
+//!
+//! [`instruments`], [`selection`] and [`series`] build on those steps.
 
 pub mod data;
 mod derived;

@@ -110,6 +110,7 @@ pub fn fit(
         }
         left_over = others.into_iter().map(|place| data.targets[place]).collect();
         targets = kept.iter().map(|&place| data.targets[place]).collect();
+        // The columns that are kept move to the front in place, since there may be very many.
         let height = coef.nrows();
         let mut entries: Vec<f64> = coef.data.into();
         for (i, &place) in kept.iter().enumerate() {

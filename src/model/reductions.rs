@@ -36,6 +36,7 @@ impl From<Vec<Summary>> for Reductions {
 }
 
 impl Reductions {
+    /// The summary of each group of targets. If they have not been made yet, `data` is needed.
     pub fn summaries(&self, layout: &Layout, data: Option<&Data<'_>>) -> Result<&[Summary]> {
         let make = || match data {
             Some(data) => summarize(layout, data, Missing::Raise, |_, summary| Ok(summary)),

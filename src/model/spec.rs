@@ -27,7 +27,7 @@ pub struct Spec {
     pub least_rows: usize,
 }
 
-/// The kind of covariance of the coefficients. Each has its file in `infer/covariance/`.
+/// The kind of covariance of the coefficients. They are all estimated in `infer/covariance/`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CovarianceKind {
     /// The errors are independent, and their variances are one unknown multiple of the reciprocals
@@ -39,13 +39,15 @@ pub enum CovarianceKind {
     Known,
     /// Errors may be related in any way within each cluster.
     Clustered,
-    /// The same, with each cluster's residuals corrected for its leverage.
+    /// Errors may be related within each cluster, and each cluster's residuals are corrected for its
+    /// leverage.
     FewClusters(ClusterCorrection),
     /// Newey and West's covariance, for errors that may be related up to this many steps apart.
     /// With `None`, the number of steps follows from the number of periods. In a panel, errors of
     /// different units are independent.
     NeweyWest(Option<usize>),
-    /// Driscoll and Kraay's covariance, which is the same but for errors that may be related across units.
+    /// Driscoll and Kraay's covariance for a panel. It is like Newey and West's, but errors of
+    /// different units may be related too.
     DriscollKraay(Option<usize>),
 }
 

@@ -61,7 +61,8 @@ pub fn is_too_deep(task: Task, summary: &Summary, place: usize) -> bool {
     has_fill_values || !task.allows(depth, cause(summary, Cause::Target))
 }
 
-/// Refuses a fit for which the rows of the design, or those of some targets, are too uneven.
+/// Refuses a fit whose rows are too uneven for the task that its `objective` and its `covariance`
+/// make of it.
 pub fn check(
     objective: &Objective<'_>,
     covariance: Option<CovarianceKind>,
@@ -70,8 +71,8 @@ pub fn check(
     let Some(task) = task_of(objective, covariance, summary.triangle.unknowns()) else {
         return Ok(());
     };
-    // With no penalty, the absolute loss refines such a target's fit instead, and reweighting
-    // takes its residuals from the rows.
+    // With no `l1`, these losses can take a target that has huge entries. The absolute loss refines
+    // its fit, and reweighting takes its residuals from the rows.
     if matches!(task, Task::AbsoluteLoss | Task::Reweighting) && !objective.l1.is_some() {
         return check_design(task, summary);
     }

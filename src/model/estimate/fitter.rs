@@ -52,6 +52,7 @@ pub struct Estimate {
 pub enum LossDetails {
     Robust(ResidualMoments),
     Quantile(Neighbours),
+    /// The covariance of a fit with errors in the inputs needs only its coefficients and its rows.
     Distance,
 }
 
@@ -85,6 +86,7 @@ pub struct Fitter<'a> {
 }
 
 impl<'a> Fitter<'a> {
+    /// Prepares a summary for fitting, by settling which of its columns are only noise.
     pub fn new(
         layout: &'a Layout,
         summary: &'a Summary,

@@ -44,7 +44,7 @@ pub fn solve(fitter: &Fitter<'_>) -> Result<Estimate> {
             invert_on_unit_columns(triangle, &Options { truncation, ..fitter.options() })?;
         if gains_digits_alone(fitter, &on_domains.0, &plain_inverse) {
             let start = invert_on_unit_columns(triangle, &fitter.options())?;
-            return finish(fitter, &Arc::new(triangle.copy()?), domains, start, Shortest::Already);
+            return finish(fitter, &Arc::new(triangle.copy()?), domains, start, Shortest::Plain);
         }
         Some(on_domains).filter(|(inverse, _)| inverse.rank > plain_inverse.rank)
     } else {
@@ -54,13 +54,13 @@ pub fn solve(fitter: &Fitter<'_>) -> Result<Estimate> {
         Some(better) => {
             finish(fitter, &Arc::new(triangle.copy()?), domains, better, Shortest::OnDomains)
         }
-        None => finish(fitter, &plain, &[], (plain_inverse, plain_solutions), Shortest::Already),
+        None => finish(fitter, &plain, &[], (plain_inverse, plain_solutions), Shortest::Plain),
     }
 }
 
 /// Whether the columns on the domains are much better conditioned than the plain ones, and have the
-/// same dependencies, in which no polynomial takes part. So it is with an empty cell beside powers of
-/// years. Both then have the same minimum-norm solution.
+/// same dependencies, in which no polynomial takes part. An example is a model with an empty cell and
+/// with powers of the year. Both sets of columns then have the same minimum-norm solution.
 fn gains_digits_alone(
     fitter: &Fitter<'_>,
     on_domains: &Inverse<'_, f64>,
@@ -78,13 +78,13 @@ fn gains_digits_alone(
         })
 }
 
-/// The columns on which a solution below full rank has the minimum norm.
+/// Says which coefficients of a first solution below full rank have the minimum norm.
 #[derive(PartialEq)]
 enum Shortest {
-    /// Those on the domains, so that it must still be moved along the null space.
+    /// The coefficients on the domains have it, so the solution must still move along the null space.
     OnDomains,
-    /// The plain columns, as is wanted.
-    Already,
+    /// The plain coefficients have it, as is wanted.
+    Plain,
 }
 
 /// Refines the first solutions `y` for the `triangle` on `domains`, and converts them to plain

@@ -74,6 +74,8 @@ pub fn estimate_for_covariance(fitter: &Fitter<'_>, objective: &Objective<'_>) -
     estimate_by(Estimator { wants_covariance: true, ..estimator }, objective)
 }
 
+/// Solves one objective, finds the rank and the residuals if a lasso has left them out, and rounds
+/// the exact fits.
 fn estimate_by(mut estimator: Estimator<'_>, objective: &Objective<'_>) -> Result<Estimate> {
     let fitter = estimator.fitter;
     let mut solution = estimator.solve(objective)?;
@@ -131,6 +133,7 @@ pub fn uniform_ridge(fitter: &Fitter<'_>, objective: &Objective<'_>) -> Option<f
 pub struct Estimator<'a> {
     fitter: &'a Fitter<'a>,
     wanted: Wanted,
+    /// Whether a quantile's neighbours are fitted too, as its covariance needs.
     wants_covariance: bool,
     /// The weights of the [`uniform_ridge`]s among the objectives that will be solved.
     ridges: Vec<f64>,

@@ -77,11 +77,13 @@ impl Diagnostics {
         let given = inside_design(whole)?;
         let corrected = inside_design(corrected)?;
 
+        // Sargan's test asks how much of the second stage's residual the instruments explain.
         let fitted = joint.with_fitted(0..model.controls());
         let second = Misfit::of(&joint.fitted_triangle(&corrected, &fitted)?)?;
         let on_instruments = Misfit::of(&corrected.select(&model.first_columns(), &targets)?)?;
         let restrictions = on_instruments.rank.saturating_sub(second.rank) as f64;
 
+        // Wu and Hausman's test asks whether the fitted columns improve ordinary least squares.
         let ordinary = Misfit::of(&given.select(&model.second_columns(), &targets)?)?;
         let with_fitted = joint.with_fitted(model.second_columns());
         let augmented = Misfit::of(&joint.fitted_triangle(&given, &with_fitted)?)?;

@@ -102,6 +102,7 @@ fn of_targets(
     Ok((groups, first_stage.into_inner()))
 }
 
+/// Joins the results of all the groups of targets into one fit.
 fn gather(model: &TwoStageModel, parts: Vec<FittedTargets>) -> Result<TwoStageFit> {
     let (groups, first_stages): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
     let mut groups = Vec::from_iter(groups.into_iter().flatten());
@@ -123,6 +124,7 @@ fn unfitted(model: &TwoStageModel, targets: &[usize], rows: usize) -> Result<Gro
     Ok(GroupOutcome { second: unknown(model, targets, rows)?, first: None })
 }
 
+/// Fits both stages from the summary of one group of targets, with no fixed effects.
 fn of_summary(
     model: &TwoStageModel,
     summary: &Summary,

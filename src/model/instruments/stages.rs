@@ -46,6 +46,7 @@ pub fn fit(
     let corrected = joint.corrected_triangle(&fitted)?;
     let summary = second_summary(&joint, joint.fitted_triangle(&corrected, &fitted)?)?;
     let mut diagnostics = Diagnostics::of_first_stage(model, &first.summary, &first.group)?;
+    // The instruments identify the model only if `[W Ê]` has the rank of `[W E]`.
     if invert(&summary.triangle)?.0.rank < observed_rank {
         return Ok(BothStages { first, second: None, diagnostics });
     }
@@ -60,6 +61,7 @@ pub fn fit(
     Ok(BothStages { first, second: Some(StageFit { summary, group }), diagnostics })
 }
 
+/// Fits the endogenous columns on the controls and the instruments.
 fn first_stage<'a>(joint: &Joint<'_>, data: Option<&Data<'a>>) -> Result<StageFit> {
     let model = joint.model;
     let columns = model.first_columns();
@@ -121,8 +123,8 @@ fn stage_summary(
     Ok(summary)
 }
 
-/// Returns the rows of a stage whose `columns` are combinations of the joint ones, and are those that
-/// give its residuals.
+/// Returns the rows of a stage whose `columns` are combinations of the joint ones. Its residuals are
+/// taken from the same columns, and its targets from `data`.
 fn rows_of<'a>(joint: &'a Joint<'_>, data: &'a Data<'a>, columns: &'a Change) -> DerivedRows<'a> {
     let Summary { domains, triangle, .. } = &joint.summary;
     DerivedRows {

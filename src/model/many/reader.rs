@@ -13,7 +13,8 @@ use crate::model::data::Missing;
 /// The number of tiles in the cache. Tile `t` is kept in slot `t % CACHED_TILES`.
 const CACHED_TILES: usize = 8;
 
-/// The position of the weight among a row's four *notes*, which make up [`MomentRow::size`].
+/// The position of the weight among a row's four *notes*, which make up [`MomentRow::size`]. They are
+/// its largest weighted square, the reciprocal of that, its weight, and whether a square underflowed.
 const WEIGHT_NOTE: usize = 2;
 
 /// The error for an entry that cannot be used. It gives no true position, which the caller must

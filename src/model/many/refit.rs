@@ -95,8 +95,8 @@ impl<'a> Refitter<'a> {
             let fit = |summary, rows: &Data<'_>| group::of_summary(spec, &summary, Some(rows));
             return self.read(reader, positions, now, fit);
         }
-        // This length of the ends balances them, which every window reads, against the middle,
-        // which few do.
+        // Every window reads its ends, and the middle is read again once in `margin` windows. The
+        // square root of the window's length balances those two costs.
         let margin = positions.len().isqrt().max(TILE / 4);
         let (middle, middle_summary) = match self.middle.take() {
             Some((middle, summary)) if middle.start >= positions.start => (middle, summary),

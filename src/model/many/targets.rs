@@ -101,7 +101,7 @@ struct SharedDesign<'a> {
 /// double-double, but once rounded to `f64` those would predict poorly far from the origin.
 struct KeptDomains {
     domains: Vec<Domain>,
-    /// It takes the plain coefficients to those on the domains.
+    /// The change that takes the plain coefficients to those on the domains.
     from_plain: Change,
 }
 

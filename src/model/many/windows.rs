@@ -150,6 +150,7 @@ pub fn rolling(request: Request<'_>, window: Window, clock: Clock<'_>) -> Result
         let timeline = Timeline { sequence: &sequence, clock };
         timeline.check_sorted()?;
         let halflife = if let Window::Decaying(halflife) = window { halflife } else { 0.0 };
+        // The decay over one unit of time is the most common, so it is computed only once.
         let step = (-halflife.recip()).exp2();
         // A tile may span two groups, and its sums are then never used.
         let decay = |from, to| match timeline.between(from, to).max(0.0) {

@@ -84,8 +84,8 @@ pub(super) fn score(
         let scorer = |a: View<'_, f64>, b: View<'_, f64>, visit: &mut ResidualVisitor<'_>| {
             visit_residuals(&triangle, &inverse, &estimate.coef_on_domains, a, b, visit)
         };
-        // A leverage has fewer digits on ill-conditioned columns. Few leverages can be above a
-        // half.
+        // A leverage has fewer digits on ill-conditioned columns, so more rows are fitted again.
+        // The limit stops at a half, because only a few rows can have a leverage above that.
         let least_slack = (EPS * inverse.extremes.cond() / LEAST_SLACK).clamp(LEAST_SLACK, 0.5);
         pass.run(&estimate.domains, &[candidate], least_slack, &scorer)?;
     }
@@ -175,7 +175,7 @@ impl LeaveOneOutPass<'_> {
         let system = System::new(&design, &group.y, group.weights()?);
         let (m, n, k) = system.shape();
         let count = candidates.len();
-        // Leaves merge by addition, so they are as short as repays a task.
+        // Leaves merge by addition, which costs little, so each has just enough rows to be worth a task.
         let work_per_row = 2 * n * (n.min(m) + count * (1 + k));
         let split = Split::with_leaves_of::<f64>(
             m,

@@ -31,8 +31,11 @@ pub struct Grid<'a> {
 pub struct WantedScores {
     /// Whether to score the fit to all the rows on those same rows.
     pub training: bool,
+    /// Whether to keep the summary of all the rows.
     pub whole: bool,
+    /// Whether to keep the leave-one-out residuals.
     pub residuals: bool,
+    /// Whether to keep the coefficients of every candidate on every fold.
     pub coef: bool,
 }
 

@@ -234,6 +234,7 @@ impl Grid<'_> {
                 && fitter.has_dependent_powers()?))
     }
 
+    /// Merges all of `more` into `start`.
     fn merged(&self, start: Summary, more: &[Summary]) -> Result<Summary> {
         more.iter().try_fold(start, |all, next| all.merge(self.layout, next.clone()))
     }

@@ -22,6 +22,7 @@ use crate::model::summary::Summary;
 /// The most clusterings. Each one doubles the work.
 const MOST_CLUSTERINGS: usize = 8;
 
+/// Refuses a clustering that has only one cluster.
 pub(super) fn require_two_clusters(clusters: &Labels) -> Result<()> {
     if clusters.count() < 2 {
         return Err(Error::Invalid(

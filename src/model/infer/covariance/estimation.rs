@@ -1,4 +1,5 @@
-//! Estimates the covariance of a least-squares fit, of whichever kind was asked for.
+//! Estimates the covariance of a fit. It starts from the classical covariance, and replaces that by
+//! a sandwich if one was asked for, or by the covariance of a loss other than the squared one.
 
 use super::clustered::Clustered;
 use super::few_clusters::FewClusters;
@@ -113,7 +114,7 @@ fn rounding_floor(length: f64, sigma: f64, condition: f64) -> f64 {
     (TOLERANCE * length + 64.0 * EPS * condition * sigma).min(LARGEST_SHARE * sigma)
 }
 
-/// A least-squares estimate, with its factors and the rows that it was fitted to.
+/// An estimate, with the factors of its least-squares problem and the rows that it was fitted to.
 struct FitWithRows<'a> {
     fitter: &'a Fitter<'a>,
     data: &'a Data<'a>,
@@ -167,9 +168,11 @@ impl FitWithRows<'_> {
                 middle.added =
                     self.with_prior(&middle.added, &bread, triangle.stored(n, statistics.sigma))?;
             }
+
             let length =
                 summary.absorbed.sizes.get(n + target).copied().unwrap_or(statistics.target_norm);
             let floor = rounding_floor(length, statistics.sigma, inverse.extremes.cond());
+            // The F of the whole model becomes Wald's F under this covariance, where that is defined.
             let is_testable = unit_leverage_rows.is_empty()
                 && !self.penalty.is_some()
                 && !statistics.r2.is_nan()

@@ -79,6 +79,7 @@ fn clusters_of_cells(
 /// within one cluster. They come one after another.
 pub fn directions(scores: &Scores<'_>, cluster_of: impl Fn(usize) -> usize) -> Result<Vec<f64>> {
     let compact = Compact::of(scores.design);
+    // The cells that lie within one cluster are numbered in order, across all the terms.
     let mut count = 0;
     let mut numbers = Vec::new();
     for seen in clusters_of_cells(&compact, cluster_of)? {

@@ -1,4 +1,4 @@
-//! The covariance of least-squares coefficients.
+//! The covariance of the coefficients.
 //!
 //! The classical covariance comes from the triangle alone. Every other kind is a
 //! [sandwich](sandwich::Sandwich) of the [scores](scores::Scores), and has a file that owns its

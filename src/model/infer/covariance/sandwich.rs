@@ -13,6 +13,7 @@ pub struct Middle {
     /// The square root of the middle factor, with the correction for small samples.
     pub root: Root,
     /// The rows of `Q`, as columns, whose variance cannot be estimated because their leverage is 1.
+    /// Under CR2 and CR3, each is a combination of one cluster's rows.
     pub unit_leverage_rows: Matrix<f64>,
 }
 
@@ -22,6 +23,8 @@ impl From<Root> for Middle {
     }
 }
 
+/// A covariance of the form `F M Fᵀ`, where the *bread* `F` is the root of the classical covariance
+/// and the *middle factor* `M` is estimated from the scores.
 pub trait Sandwich {
     /// The middle factor for the scores of one target.
     fn middle(&self, scores: &Scores<'_>) -> Result<Middle>;

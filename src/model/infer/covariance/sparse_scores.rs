@@ -13,6 +13,7 @@ use crate::solve::dispatch;
 use crate::solve::geometry::range::triangle_of;
 use crate::solve::plan::{self, ClusterSums};
 
+/// The scores of one target, held as sparse rows of the design and a multiplier for each row.
 pub struct SparseScores<'a> {
     scores: &'a Scores<'a>,
     /// The rows of the design beside the target, unless an elimination holds them already.

@@ -36,7 +36,8 @@ pub struct Uncertainty {
     pub satterthwaite: Option<Arc<Satterthwaite>>,
     /// Under CR2, the denominator's degrees of freedom for the F of the whole model.
     pub overall_df: Option<f64>,
-    /// The number of clusters in each clustering, or Newey and West's lags.
+    /// The number of clusters in each clustering. For Newey and West's covariance it has the lags
+    /// instead, and then the number of periods if the rows are a panel.
     pub counts: Vec<usize>,
     /// The root of the classical covariance for errors of variance 1, or `None` if `roots` holds
     /// that already.
@@ -209,6 +210,8 @@ impl Uncertainty {
         self.rests_on(self.lone_level_directions.as_ref(), functions)
     }
 
+    /// Whether `directions` give each function more than a negligible share of its classical
+    /// standard error.
     fn rests_on(
         &self,
         directions: Option<&Matrix<f64>>,

@@ -23,7 +23,7 @@ pub enum Adjustment {
     Holm(usize),
 }
 
-/// T values with their degrees of freedom. Each column is a target, and holds one family after
+/// Some t values with their degrees of freedom. Each column is a target, and holds one family after
 /// another. A t value of NaN does not count in its family.
 pub struct Families<'a> {
     pub t: View<'a, f64>,

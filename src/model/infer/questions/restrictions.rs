@@ -106,7 +106,7 @@ impl Restrictions {
     }
 
     /// Tests the restrictions for `targets` that share a covariance, given their `discrepancies`.
-    /// Every joint test of a fit is made here.
+    /// Every hypothesis and every term that a user asks to test is tested here.
     ///
     /// Under the classical covariance the restrictions must be orthonormal. Under any other, their
     /// classical standard errors must be about 1.

@@ -69,6 +69,7 @@ pub(super) fn recover(
                 }
             }
             let Some(first) = effects.first_mut() else {
+                // This is the first factor. Its effects are given relative to the mean effect.
                 let shift = residual(&centres_less_means, coef.col(target), target);
                 level_effects.iter_mut().for_each(|value| *value += shift);
                 coef[(0, target)] = residual(&means, coef.col(target), target);
@@ -150,8 +151,8 @@ fn levels_of(observed: &[u32], codes: &Table<'_>, index: usize) -> Result<Vec<Op
 }
 
 impl FixedEffects {
-    /// The effects of the factors and slopes of a `structure`, of which no level has one. It is `None` if
-    /// nothing is absorbed.
+    /// Returns an empty table for each factor and each slope of a `structure`, for targets that were
+    /// not fitted. Returns `None` if nothing is absorbed.
     pub fn unknown(structure: &Structure<'_>) -> Option<Self> {
         let slopes = structure.slopes.as_ref().map_or(0, |table| table.shape().1 / 2);
         Some(Self {
@@ -167,7 +168,7 @@ impl FixedEffects {
         self.factors.len() + 2 * self.slopes.len()
     }
 
-    /// The codes and the effects of one factor, or of a slope, which are numbered after the factors.
+    /// The codes and the effects of one factor or one slope. The slopes are numbered after the factors.
     pub fn table(&self, index: usize) -> Option<(&[u32], &Matrix<f64>)> {
         let of_factors = self.factors.iter().map(|effect| (&effect.codes[..], &effect.values));
         of_factors
@@ -215,6 +216,8 @@ impl FixedEffects {
         Ok(earlier)
     }
 
+    /// Does the work of [`FixedEffects::add_to`] in double-double, for a fit with varying slopes.
+    /// `of_factors` has each row's level in each factor.
     fn add_with_slopes(
         &self,
         out: &mut Matrix<f64>,

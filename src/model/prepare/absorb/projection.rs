@@ -111,6 +111,8 @@ impl<'a> Projection<'a> {
             norm_of_ones: system.norm_of_ones(),
         };
 
+        // Each round fits effects to what the earlier rounds have left of the columns. The first
+        // round starts a new layer, as one does after a cancellation.
         let mut has_cancelled = true;
         let weight_ratio = weights.map_or(1.0, |weights| weights.spread);
         let mut tolerated_error = LARGEST_EFFECT_ERROR;
@@ -266,6 +268,7 @@ impl<'a> Projection<'a> {
         elimination.write_effects(factor, &all, None, out);
     }
 
+    /// Takes the projection of column `j` to be zero.
     pub fn clear(&mut self, j: usize) {
         self.columns[j].is_cleared = true;
     }
@@ -277,8 +280,8 @@ impl<'a> Projection<'a> {
     }
 }
 
-/// Returns the within transformation of `columns`, whose rows have been multiplied by the `roots` of
-/// their weights. So have those of the result.
+/// Returns the within transformation of `columns`. The rows of both the argument and the result are
+/// multiplied by the `roots` of their weights.
 pub fn weighted_residuals(
     mut columns: Matrix<f64>,
     factors: &[Labels],

@@ -1,4 +1,5 @@
-//! Corrects the rows of one cluster for their leverage, with no matrix of the rows squared.
+//! Corrects the rows of one cluster for their leverage. The cluster's block `H_gg` of the hat matrix
+//! is never formed, since its size is the square of the number of rows.
 //!
 //! Let `U` be the cluster's dummies of crossed effects beside its rows of `Q`. Then `H_gg = U Ω Uᵀ`,
 //! where `Ω` is the inverse of the whole sample's Gram matrix, and is the identity for `Q`. For any
@@ -30,6 +31,7 @@ const NEGLIGIBLE_PART: f64 = 1e-7;
 /// The rows are overwritten this many at a time.
 const OVERWRITTEN_ROWS: usize = 256;
 
+/// Applies the correction of CR2 or CR3 to one cluster at a time.
 pub struct Adjuster {
     pub correction: ClusterCorrection,
     /// An eigenvalue of `H_gg` within this of 1 counts as 1, and its direction is left out.
@@ -50,6 +52,7 @@ pub struct ClusterLeverage {
 }
 
 impl Adjuster {
+    /// The power `p` in `(I - H_gg)^-p`.
     fn power(&self) -> f64 {
         match self.correction {
             ClusterCorrection::Cr2 => 0.5,
@@ -138,7 +141,8 @@ impl Adjuster {
         Ok(None)
     }
 
-    /// With `Ω = Rᵀ R`, the symmetric `R C Rᵀ` has the eigenvalues of `H_gg` that are not zero.
+    /// Finds the correction from an eigendecomposition, which serves for any leverages. With
+    /// `Ω = Rᵀ R`, the symmetric `R C Rᵀ` has the eigenvalues of `H_gg` that are not zero.
     fn by_eigenvectors(
         &self,
         gram: &Matrix<f64>,

@@ -87,6 +87,7 @@ impl DividedEffects {
         Ok(absorbed)
     }
 
+    /// Whether nothing is absorbed.
     pub fn is_empty(&self) -> bool {
         self.nested.factors.is_empty() && self.crossed.factors.is_empty()
     }

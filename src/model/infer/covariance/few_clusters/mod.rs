@@ -48,7 +48,7 @@ pub struct FewClusters {
     absorbed: DividedEffects,
     /// The rows of each cluster.
     members: RowsByLevel,
-    /// It is made from the scores of the first target, and does not depend on the target.
+    /// The corrected rows of `Q`. They are made for the first target, and then serve all the others.
     adjusted: OnceLock<AdjustedDesign>,
 }
 
@@ -122,6 +122,8 @@ impl FewClusters {
         Ok(matrix)
     }
 
+    /// Forms the rows of `Q` in the order of the clusters, and corrects each cluster's rows for their
+    /// leverage. Under CR2 it also collects what the degrees of freedom need.
     fn adjust(&self, scores: &Scores<'_>) -> Result<AdjustedDesign> {
         let rank = scores.inverse.rank;
         let is_cr2 = self.correction == ClusterCorrection::Cr2;

@@ -40,7 +40,8 @@ pub fn check_size(clusters: usize, rank: usize, crossed_levels: usize) -> Result
     Ok(())
 }
 
-/// Matrices of one size, one after another, of which only the sum of some quadratic form matters.
+/// A list of matrices that each have `size` entries. Only the sum of a quadratic form over them is ever
+/// needed, so they may be replaced by fewer matrices that give the same sum.
 struct MatrixPool {
     size: usize,
     entries: Vec<f64>,
@@ -82,8 +83,8 @@ impl MatrixPool {
     }
 }
 
-/// The matrices of some clusters, on their way to the fields of [`Satterthwaite`] that have the same
-/// names.
+/// The matrices that one task collects from its clusters. Those of all the tasks are merged into the
+/// fields of [`Satterthwaite`] that have the same names.
 pub struct Contributions {
     rank: usize,
     /// Whether there are enough clusters for pooling to save work.
