@@ -17,7 +17,8 @@ def get_num_threads() -> int:
 def set_num_threads(n: int) -> None:
     """Set the most threads that one call uses, for the whole process.
 
-    Results do not depend on it. ``threadpoolctl.threadpool_limits`` sets it too.
+    Results are the same, bit for bit, for any number of threads.
+    ``threadpoolctl.threadpool_limits`` sets this limit too.
     """
     _orthofit.set_num_threads(n)
 

@@ -56,20 +56,20 @@ def lstsq(
     a : (..., m, n) array_like
     b : (m,) or (..., m, k) array_like
     cond : float, optional
-        The cut-off, relative to the largest singular value. The default keeps the singular values
-        that SciPy's does, unless they are no more than rounding errors.
+        Singular values up to ``cond`` times the largest count as zero. The default keeps those that
+        SciPy's default keeps, unless they are no more than rounding errors.
     overwrite_a, overwrite_b : bool
-        No effect: nothing is ever written to.
+        These have no effect, since the arguments are never written to.
     check_finite : bool
         Whether to refuse NaN and inf in ``b``. They are always refused in ``a``.
     lapack_driver : {"gelsd", "gelsy", "gelss"}, optional
-        The solver is the same. As in SciPy, ``"gelsy"`` gives no residues and no ``s``.
+        All three use the same solver. As in SciPy, ``"gelsy"`` gives no residues and no ``s``.
 
     Returns
     -------
     x : (..., n) or (..., n, k) ndarray
     residues : float or (..., k) ndarray
-        Sums of squares. It is empty unless ``rank == n < m``.
+        The residual sums of squares. This is empty unless ``rank == n < m``.
     rank : int or (...) ndarray
     s : (..., min(m, n)) ndarray or None
     """
@@ -112,11 +112,13 @@ def pinv(
     ----------
     a : (..., m, n) array_like
     atol, rtol : float, optional
-        Singular values up to ``atol + rtol * s1`` count as zero. With neither, rank is that of
-        `orthofit.matrix_rank`. With ``atol`` alone, ``rtol`` is ``max(m, n) * eps``.
+        Singular values up to ``atol`` plus ``rtol`` times the largest count as zero. With neither,
+        the rank is that of `orthofit.matrix_rank`. With ``atol`` alone, ``rtol`` is
+        ``max(m, n) * eps``.
     return_rank : bool
+        Return the rank too.
     check_finite : bool
-        No effect: ``a`` is always checked.
+        This has no effect, since ``a`` is always checked.
 
     Returns
     -------
@@ -152,9 +154,9 @@ def nnls(A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None) -> tuple[Arr
     ----------
     A : (m, n) array_like
     b : (m,) or (m, 1) array_like
-        For many, use ``orthofit.solve(A, B, bounds=(0, None))``.
+        For several right-hand sides, use ``orthofit.solve(A, B, bounds=(0, None))``.
     maxiter : int, optional
-        No effect: the solver always finishes.
+        This has no effect, since the solver always finishes.
 
     Returns
     -------
@@ -190,11 +192,12 @@ def null_space(
     Parameters
     ----------
     A : (..., m, n) array_like
-        The members of a stack must have one rank.
+        A matrix, or a stack of matrices that all have the same rank.
     rcond : float, optional
-        The relative cut-off. The default is that of `matrix_rank`.
+        Singular values up to ``rcond`` times the largest count as zero. By default the rank is that
+        of `orthofit.matrix_rank`.
     overwrite_a, check_finite, lapack_driver
-        Accepted, with no effect: ``A`` is never written, and always checked.
+        These have no effect. ``A`` is never written to, and is always checked.
 
     Returns
     -------
@@ -215,9 +218,10 @@ def orth(A: ArrayLike, rcond: float | None = None) -> Array:
     Parameters
     ----------
     A : (..., m, n) array_like
-        The members of a stack must have one rank.
+        A matrix, or a stack of matrices that all have the same rank.
     rcond : float, optional
-        The relative cut-off. The default is that of `matrix_rank`.
+        Singular values up to ``rcond`` times the largest count as zero. By default the rank is that
+        of `orthofit.matrix_rank`.
 
     Returns
     -------

@@ -248,14 +248,16 @@ def fit(
     missing: Missing = "drop",
     min_obs: int | None = None,
 ) -> xr.Dataset:
-    """Fit one model along ``dim``, for every place on the other dimensions of ``y``.
+    """Fit a linear model along the dimension ``dim`` of ``y``, separately at every place.
 
-    Each result is that of `orthofit.fit` on its own place. A place with no observations is NaN.
-    If ``y`` is backed by Dask, so is the result, and nothing of ``y`` has been computed.
+    A place is one position on all the other dimensions, such as a pixel of a series of maps. Its
+    results are those that `orthofit.fit` gives for its series, or NaN if it has no observations.
+    If ``y`` is backed by Dask, the result is too, and this call computes nothing of ``y``.
 
     Parameters
     ----------
     y : xarray.DataArray
+        The values to fit.
     dim : str
         The name of the dimension of ``y`` along which to fit.
     x : optional

@@ -34,7 +34,7 @@ def lstsq(
     -------
     x : (..., n) or (..., n, k) ndarray
     residuals : (..., 1) or (..., k) ndarray
-        Sums of squares. For a single matrix, it is empty unless ``rank == n < m``.
+        The residual sums of squares. For a single matrix, this is empty unless ``rank == n < m``.
     rank : numpy.int32 or (...) ndarray
     s : (..., min(m, n)) ndarray
         The singular values of ``a``, in descending order.
@@ -90,8 +90,9 @@ def pinv(
     ----------
     a : (..., m, n) array_like
     rcond, rtol : float or (...) array_like, optional
-        Two names for the cut-off, relative to the largest singular value. The default keeps
-        the singular values that NumPy's does, unless they are no more than rounding errors.
+        Singular values up to this times the largest count as zero. The two are names for the same
+        thing, so give only one. The default keeps the singular values that NumPy's default keeps,
+        unless they are no more than rounding errors.
     hermitian : bool
         Read only the lower triangle, and take the matrix to be Hermitian.
 
@@ -124,9 +125,9 @@ def matrix_rank(
     ----------
     A : (..., m, n) array_like
     tol, rtol : float or array_like, optional
-        The cut-off: absolute, or relative to the largest singular value. It broadcasts with the
-        stack. The default is that of `lstsq`; for float32 it is ``max(m, n) * eps32``, but
-        at most ``max(1024, min(m, n)) * eps32``.
+        Singular values up to ``tol``, or up to ``rtol`` times the largest, count as zero. Give only
+        one of the two, which broadcasts with the stack. The default is that of `lstsq`. For float32
+        it is ``max(m, n)`` machine epsilons, but at most ``max(1024, min(m, n))`` of them.
     hermitian : bool
         Read only the lower triangle, and take the matrix to be Hermitian.
 

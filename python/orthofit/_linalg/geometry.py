@@ -16,8 +16,9 @@ from orthofit._linalg.solution import Solution
 class Factorization:
     """A matrix ``A`` of shape ``(m, n)``, factored once for many uses. Make one with `factor`.
 
-    It keeps its own copy of ``A``, so later writes do not affect it, and threads may share it.
-    ``P`` is the orthogonal projection on the range. Right-hand sides are ``(m,)`` or ``(m, k)``.
+    It keeps its own copy of ``A``, so a later change to ``A`` does not affect it. Threads may share
+    it. Below, ``P`` is the orthogonal projection on the range of ``A``. The arguments ``b`` and
+    ``y`` have the shape ``(m,)``, or ``(m, k)`` for ``k`` vectors at once.
     """
 
     def __init__(self, A: ArrayLike, *, rcond: float | None = None) -> None:
@@ -40,7 +41,10 @@ class Factorization:
         return self._core.singular_values()
 
     def solve(self, b: ArrayLike) -> Solution:
-        """Return the shortest least-squares solution at this rank, refined as by `solve`."""
+        """Return the ``x`` of least norm that minimises ``norm(A @ x - b)``, as a `Solution`.
+
+        It uses this factorisation's `rank`, and the iterative refinement of `orthofit.solve`.
+        """
         b = as_array(b)
         if not (self._is_real and b.dtype.kind == "c"):
             return Solution._make(self._core.solve(b))
@@ -76,7 +80,7 @@ class Factorization:
         return self._core.null_space()
 
     def pinv(self) -> Array:
-        """Return the pseudo-inverse at this rank, of shape ``(n, m)``."""
+        """Return the pseudo-inverse, of shape ``(n, m)``, for this factorisation's `rank`."""
         return self._core.pinv()
 
     def _apply(self, operator: Callable[[Array], Any], y: ArrayLike) -> Array:
@@ -90,16 +94,17 @@ class Factorization:
 def factor(A: ArrayLike, *, rcond: float | None = None) -> Factorization:
     """Factor an ``(m, n)`` matrix of any rank, real or complex, for many solves and projections.
 
-    ``rcond`` is the cut-off relative to the largest singular value. The default is that of
+    Singular values up to ``rcond`` times the largest count as zero. By default the rank is that of
     `matrix_rank`.
     """
     return Factorization(A, rcond=rcond)
 
 
 def project(A: ArrayLike, y: ArrayLike) -> Array:
-    """Return the orthogonal projection of ``y``, ``(m,)`` or ``(m, k)``, on the range of ``A``.
+    """Return the orthogonal projection of ``y`` on the range of the ``(m, n)`` matrix ``A``.
 
-    This is ``factor(A).project(y)``, but ``A`` is read in place and never copied.
+    ``y`` has the shape ``(m,)`` or ``(m, k)``. The result is that of ``factor(A).project(y)``, but
+    ``A`` is read in place and never copied.
     """
     check_coordinates(A=A, y=y)
     return _orthofit.project(as_array(A), as_array(y))

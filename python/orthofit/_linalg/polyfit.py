@@ -50,21 +50,31 @@ def polyfit(
     w: ArrayLike | None = None,
     cov: bool | Literal["unscaled"] = False,
 ) -> Any:
-    """Fit a polynomial, and return its coefficients from the highest power, as NumPy does.
+    """Fit a polynomial by least squares, as ``numpy.polyfit`` does.
 
     Parameters
     ----------
     x : (m,) array_like
+        The points.
     y : (m,) or (m, k) array_like
+        The values at those points. Each column is fitted separately.
     deg : int
+        The degree of the polynomial.
     rcond : float, optional
-        The relative cut-off on columns of unit length. The default is ``len(x) * eps64``.
+        Singular values up to ``rcond`` times the largest count as zero, once the powers of ``x``
+        are scaled to unit length. The default is ``len(x)`` times the machine epsilon of float64.
     full : bool
         Return ``(coef, residuals, rank, singular_values, rcond)``.
     w : (m,) array_like, optional
-        Multiplies each residual before it is squared, so it is ``1 / sigma``.
+        Each residual is multiplied by this before it is squared, so it should be ``1 / sigma``.
     cov : bool or "unscaled"
-        Return ``(coef, covariance)``. Unless it is unscaled, the residuals set its size.
+        Return ``(coef, covariance)``, unless ``full`` is set. With True, the variance of the errors
+        is estimated from the residuals. With "unscaled", ``w`` is taken to give it.
+
+    Returns
+    -------
+    coef : (deg + 1,) or (deg + 1, k) ndarray
+        The coefficients, with that of the highest power first.
 
     Warns
     -----

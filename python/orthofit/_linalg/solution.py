@@ -21,19 +21,21 @@ class Solution(_Fields):
     Attributes
     ----------
     x : (n,) or (n, k) ndarray
-        The shortest minimiser.
+        The solution. If several fit equally well, it is the one of least norm.
     rss : float or (k,) ndarray
         The weighted residual sum of squares, without the penalty.
     rank : numpy.int32 or None
-        The rank of the matrix with its penalty, whatever the constraints. It may be None if a
-        sparse route has found only that the rank is not full.
+        The numerical rank of the matrix together with any penalty. Constraints do not change it.
+        For a sparse matrix it may be None, which means only that the rank is not full.
     cond : float
-        An estimate of the condition number, with columns scaled to unit length and over the
-        singular values that count towards the rank.
+        An estimate of the condition number, after the columns are scaled to unit length. It leaves
+        out the singular values that count as zero.
     error : float or (k,) ndarray
-        An estimate from above of the relative error of ``x``, in the column-scaled 2-norm.
+        An estimated upper bound on the relative error of ``x``. The error is measured in the
+        2-norm, after the columns are scaled to unit length.
     l2 : float or ndarray
-        The weight of the penalty: as given, or as chosen for each right-hand side.
+        The argument ``l2``, or the value that ``l2="gcv"`` chose for each right-hand side. This is
+        not one of the five fields that unpack.
     """
 
     __module__ = "orthofit"

@@ -54,20 +54,22 @@ def solve(
         The strength of the penalty, which must not be negative. ``"gcv"`` chooses it for each
         right-hand side, by generalised cross-validation of the problem without its constraints.
     penalty : (p, n) array_like or sparse matrix, optional
-        Puts ``penalty @ x`` in place of ``x`` in the second sum. ``l2`` must be given, and may
-        have an entry for each row.
+        A matrix that makes the penalty ``sum(l2 * abs(penalty @ x)**2)``. ``l2`` must then be
+        given, and may have an entry for each row of this matrix.
     bounds : (lower, upper), optional
-        Each is None, a number, or one for each unknown. For a table it may be a dict of such
-        pairs, by name.
+        Bounds on ``x``. Each side is None, one number, or one for each unknown. If ``A`` is a
+        table, a dict may give such pairs by the names of its columns.
     equals : (C, d), optional
-        Demands ``C @ x = d``. ``d`` may have a column for each right-hand side.
+        The constraints ``C @ x = d``. ``d`` may have a column for each right-hand side.
     rcond : float, optional
-        The cut-off for singular values, relative to the largest, on columns of unit length. The
-        default allows each column ``2**-42`` of its norm, or ``8 * eps32`` for float32.
+        Singular values up to ``rcond`` times the largest count as zero, once the columns are scaled
+        to unit length. By default, the rounding noise of a column is taken to be ``2**-42`` of its
+        norm, or 8 machine epsilons for float32.
     method : {"auto", "qr", "svd"}
-        ``"qr"`` raises if the rank is not full.
+        ``"qr"`` uses a QR factorisation, and raises an error unless the rank is full. ``"svd"``
+        uses the singular value decomposition. By default the method is chosen from the problem.
     refine : bool
-        Improve the answer in extended precision whenever its error may be above 1e-13.
+        Apply iterative refinement, in extended precision, if the error may be above 1e-13.
 
     Returns
     -------

@@ -95,12 +95,20 @@ def _check_same_context(ours: Contents, theirs: Contents) -> None:
 class Accumulator:
     """A least-squares fit that takes its rows in chunks, in memory that does not grow with them.
 
-    Any chunking, and any order of merges, gives the answer of a single QR to rounding. A failed
-    `add` or `merge` leaves it as it was. Threads may share one, and it pickles.
+    Call `add` for each chunk, and then `fit`. However the rows are divided, and in whatever order
+    accumulators are merged, the result is that of one QR factorisation of them all, to rounding.
 
-    ``formula``, ``basis``, ``intercept`` and ``endogenous`` are as in `fit`. A level may first
-    appear in any chunk. A term that would learn from all the rows, such as a spline its knots,
-    needs those values given.
+    An `add` or a `merge` that fails leaves the accumulator as it was. Threads may share an
+    accumulator, and it can be pickled.
+
+    Parameters
+    ----------
+    formula : str, optional
+        A formula such as ``"y ~ a + b"``, without absorbed effects. A level of a factor may first
+        appear in any chunk.
+    basis, intercept, endogenous
+        As in `orthofit.fit`. No term may learn from all the rows, here or in a formula. So a spline
+        needs its ``knots`` and its ``domain``, and a smooth needs its ``domain``.
     """
 
     __module__ = "orthofit"
@@ -143,10 +151,11 @@ class Accumulator:
         data: Any = None,
         instruments: Any = None,
     ) -> "Accumulator":
-        """Take in a chunk of rows, as `fit` takes them, and return this accumulator.
+        """Add a chunk of rows, and return this accumulator.
 
-        With a formula, the chunk is ``data``. The first chunk with an observation fixes the
-        columns. Later ones are matched to it by name if both have names.
+        The arguments are as in `orthofit.fit`. If the accumulator has a formula, pass the chunk as
+        ``data``. The first chunk that has an observation fixes the model's columns. Those of a
+        later chunk are matched by name if both chunks have names, and otherwise by position.
         """
         self._request.check_instruments(instruments)
         if self._request.formula is None:
@@ -175,7 +184,10 @@ class Accumulator:
             # Another thread fixed or named the columns meanwhile, so the chunk is read again.
 
     def merge(self, other: "Accumulator") -> "Accumulator":
-        """Take in the rows of ``other``, which is left as it is, and return this accumulator."""
+        """Add the rows of ``other``, which is not changed, and return this accumulator.
+
+        The two must have the same formula or basis, and the same columns in the same order.
+        """
         if not isinstance(other, Accumulator):
             raise TypeError(f"can only merge another Accumulator, not {type(other).__name__}")
         _check_same_request(self._request, other._request)
@@ -200,9 +212,10 @@ class Accumulator:
         bounds: Any = None,
         standardize: bool = False,
     ) -> Fit:
-        """Return the fit of all rows so far, with classical statistics. More may be added after.
+        """Return the fit of all the rows so far, with classical standard errors.
 
-        ``l2``, ``l1``, ``bounds`` and ``standardize`` are as in `orthofit.fit`.
+        ``l2``, ``l1``, ``bounds`` and ``standardize`` are as in `orthofit.fit`. This may be called
+        again with other options, or after more rows have been added.
         """
         if self._contents is None:
             raise ValueError(f"the accumulator has no rows yet; {self._why_empty}")

@@ -78,9 +78,11 @@ def _best_lags(lagged: _Lagged, criterion: str, intercept: bool) -> list[int]:
 
 
 def lag_matrix(y: Any, lags: int | Sequence[int]) -> tuple[Array, Array]:
-    """Return ``(A, target)``, where row ``i`` of ``A`` holds the values before ``target[i]``.
+    """Return ``(A, target)``, the matrix and the right side of an autoregression of ``y``.
 
-    ``lags`` is a count or a list. The columns are in ascending order of lag, so lag 1 is first.
+    ``target`` is the series without its first values, which lack some lag. Row ``i`` of ``A`` holds
+    the lagged values of ``target[i]``, in ascending order of lag. ``A`` has no constant column.
+    ``lags`` is a list of lags, or a count, which means every lag from 1 up to it.
     """
     lagged = _lagged(y, lags)
     return as_matrix(lagged.inputs), as_matrix(lagged.target)[:, 0]
@@ -94,21 +96,22 @@ def autoregress(
     l2: ArrayLike = 0.0,
     select: Literal["aic", "bic"] | None = None,
 ) -> Fit:
-    """Fit a series on its own past, as ``fit(*lag_matrix(y, lags))`` but with no matrix.
+    """Fit a series to its own past values, and return a `Fit` that can `Fit.forecast` it.
 
-    The result's ``forecast(steps)`` continues the series.
+    The result is that of ``fit(*lag_matrix(y, lags))``, but the matrix is never built.
 
     Parameters
     ----------
     y : (m,) array_like
-        With no missing values.
+        The series, which must have no missing values.
     lags : int or list of int
-        A count, for the lags from 1 up to it, or the lags themselves.
+        The lags, or a count, which means every lag from 1 up to it.
     intercept, l2
         As in `fit`.
     select : {"aic", "bic"}, optional
-        The criterion that chooses how many of the lags to keep. All orders are judged on the same
-        rows, and the best is then fitted to all that it can use. It takes no ``l2``.
+        The criterion that chooses how many of the lags to keep. All the orders are compared on the
+        same rows, and the best is then refitted on every row that it can use. This cannot be
+        combined with ``l2``.
     """
     lagged = _lagged(y, lags)
     if np.ndim(l2) and np.ndim(lags) and lagged.lags != np.asarray(lags).tolist():

@@ -26,9 +26,10 @@ class Anova(Report):
     Attributes
     ----------
     df_resid, rss : ndarray
+        The residual degrees of freedom and the residual sum of squares.
     df, statistic, pvalue : ndarray
-        The degrees of freedom that a fit adds to the one before, its F and the p-value. NaN for the
-        first.
+        The degrees of freedom that a fit adds to the one before, the F statistic of that addition,
+        and its p-value. They are NaN for the first fit.
     """
 
     df_resid: Array
@@ -77,9 +78,11 @@ def _notes_on_nesting(nested: list[Fit]) -> list[str]:
 
 
 def anova(*fits: Fit) -> Anova:
-    """Test each of some nested fits against the next smaller, by F. They must be of the same rows.
+    """Compare nested least-squares fits, by an F test of each against the next smaller one.
 
-    The largest gives the variance of the errors, which must be classical or known.
+    The fits may be given in any order, and must be of the same rows. They must all have classical
+    standard errors, or all have a known ``sigma``. The largest fit gives the variance of the
+    errors. To test the terms of a single fit, use `Fit.anova`.
 
     Returns
     -------
@@ -161,16 +164,19 @@ def compare(
     digits: int = 4,
     stars: bool | Sequence[float] | None = STARS,
 ) -> Report:
-    """Return a table of fits side by side, as a paper has them. A dict's keys head the columns.
+    """Return a table of several fits side by side, as a paper would print them.
 
-    It is text, and HTML in a notebook, and has ``to_html()``, ``to_latex()`` and ``to_markdown()``.
+    The table is a string, which a notebook shows as HTML. It also has the methods ``to_html()``,
+    ``to_latex()`` and ``to_markdown()``.
 
     Parameters
     ----------
+    fits : list or dict of Fit
+        Each fit has a column for each of its targets. The keys of a dict are the headings.
     keep : str or list of str, optional
-        The coefficients, or whole terms, to show, in that order. By default, all.
+        The coefficients, or whole terms, to show, in that order. By default all are shown.
     rename : dict, optional
-        Other names for coefficients. Those of different fits share a row if they get the same name.
+        New names for coefficients. Those of different fits share a row if they get the same name.
     digits : int
         The significant digits of coefficients and standard errors, from 1 to 17.
     stars : sequence of float, or False

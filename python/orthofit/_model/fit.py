@@ -63,9 +63,12 @@ def _with_quantiles(design: Design, method: Method) -> Design:
 class Fit(Results, Instrumented):
     """A fitted model, from `fit`, `autoregress`, `cross_validate` or an `Accumulator`.
 
-    It keeps none of the rows, and it pickles. Everything that belongs to a target ends with the
-    axes that ``y`` has after its first, such as one of length ``k`` for ``k`` targets. Statistics
-    are as statsmodels defines them.
+    It can be pickled. It keeps none of the rows, so the methods that need them take them again. If
+    the model came from a formula, pass them as one table in place of ``x``, and leave ``y`` out.
+
+    Below, ``p`` is the number of coefficients. If ``y`` had ``k`` columns, each is a target, and
+    every result gains a last axis of length ``k``. If ``y`` had more axes, every result ends with
+    all but the first of them. Statistics are as statsmodels defines them.
     """
 
     __module__ = "orthofit"
@@ -89,10 +92,11 @@ class Fit(Results, Instrumented):
         Parameters
         ----------
         hypothesis : str, list of str, or (r, p) array_like
-            Equations in `names`, such as ``"a = b, 2 * c = 1"``; or ``R``, for ``R @ coef = q``; or
-            the names of whole terms, which are tested together as `anova` of type 2 tests one.
+            Equations in the coefficients' `names`, such as ``"a = b, 2 * c = 1"``, or the matrix
+            ``R`` of the hypothesis ``R @ coef = q``. It may also name whole terms, such as a
+            factor. Those are tested jointly, in the way that `anova` of type 2 tests one term.
         q : float or (r,) array_like, optional
-            Only with ``R``. The default is 0.
+            The right side of the hypothesis, if that is given as a matrix. The default is 0.
 
         Returns
         -------
@@ -105,37 +109,61 @@ class Fit(Results, Instrumented):
         return wald_test(self, hypothesis, q)
 
     def anova(self, type: Literal[1, 2, 3] = 2) -> TermTable:
-        """Test each term, by Wald's F under the fit's covariance.
+        """Return the analysis-of-variance table, which tests each term of the model.
 
-        With ``type=1`` a term comes after those before it, with 2 after all that do not contain it,
-        and with 3 after all the others. The table has the arrays ``names``, ``df``, ``sum_sq``,
-        ``statistic``, ``df_denom`` and ``pvalue``, and ``to_frame()``.
+        Each test is Wald's F under the fit's covariance. ``type`` chooses which other terms are
+        allowed for: 1 means those that come before the term, 2 means all that do not contain it,
+        and 3 means all the others.
+
+        The table prints as `summary` does, and has ``to_frame()``. Its columns are also the arrays
+        ``names``, ``df``, ``sum_sq``, ``statistic``, ``df_denom`` and ``pvalue``.
         """
         require_inference(self._method, "anova")
         return term_table(self, type)
 
     def estimate(self, function: Any, q: Any = None) -> Estimates:
-        """Estimate linear functions of the coefficients, such as ``"male + 12 * male:educ"``.
+        """Return linear combinations of the coefficients, with their standard errors.
 
-        The arguments are as in `test`: text, a list of texts, or ``R``, for ``R @ coef - q``.
+        ``function`` is an expression in the coefficients' `names`, such as
+        ``"male + 12 * male:educ"``, or a list of such expressions. It may also be a matrix ``R``,
+        and the estimates are then ``R @ coef - q``, where ``q`` is 0 by default.
         """
         require_inference(self._method, "estimate")
         return estimate_functions(self, function, q)
 
     def means(self, factor: Any, data: Any = None, by: Any = None) -> Estimates:
-        """Return the mean prediction at each level of a factor, within each level of ``by``.
+        """Return the estimated marginal mean at each level of a factor, as R's emmeans does.
 
-        Other factors are averaged with equal weights, and numbers are held at their means over the
-        rows of ``data``. ``factor`` and ``by`` name inputs of the model, and each may be a list.
+        The model predicts every combination of the levels of its factors, with each numeric input
+        at its mean. Those predictions are averaged over the other factors, with equal weights.
+
+        Parameters
+        ----------
+        factor : str or list of str
+            The input whose levels get a mean each. A list gives one for each combination.
+        data : table, optional
+            The rows that give the numeric inputs' means. A model of factors alone needs none.
+        by : str or list of str, optional
+            Another input, within each level of which the means are given and compared.
         """
         require_inference(self._method, "means")
         return marginal_means(self, factor, data, by)
 
     def slopes(self, input: Any, data: Any, by: Any = None) -> Estimates:
-        """Return the derivative of the prediction in an input, averaged over the rows of ``data``.
+        """Return the average marginal effect of an input, over the rows of ``data``.
 
-        For a factor it is the mean difference of each level from the reference. ``by`` names
-        columns of ``data``, whose levels divide the rows. Both it and ``input`` may be lists.
+        For a number, this is the mean derivative of the prediction, through every term that uses
+        the input. For a factor, it is the mean change in the prediction when every row is moved
+        from the reference level to each other level.
+
+        Parameters
+        ----------
+        input : str, int, or a list of them
+            The name of the input, or its position if the model was fitted to an array.
+        data : table or array_like
+            The rows to average over. Those that have a missing input are left out.
+        by : str or list of str, optional
+            Columns of ``data``. Each combination of their levels gets an average of its own.
         """
         require_inference(self._method, "slopes")
         return average_slopes(self, input, data, by)
@@ -153,13 +181,15 @@ class Fit(Results, Instrumented):
         return self._design.read_sample(x, y, weights)
 
     def influence(self, x: Any, y: Any = None, weights: Any = None) -> Influence:
-        """Return how much the fit rests on each of its own rows, which must be given again.
+        """Return the leverage, the studentized residual and Cook's distance of each fitted row.
 
-        Each field of the named tuple has a value for each row, or NaN if it is no observation.
+        Pass the same ``x``, ``y`` and ``weights`` as the fit had. Weights that it took by name may
+        be left out. A row that was not an observation has NaN in each field of the named tuple.
 
         Returns
         -------
         leverage : ndarray
+            The diagonal of the hat matrix.
         studentized : ndarray
             The residual over its standard error, with sigma estimated from the other rows.
         cooks_distance : ndarray
@@ -177,10 +207,11 @@ class Fit(Results, Instrumented):
         return Influence(**{name: self._design.by_target(field) for name, field in fields.items()})
 
     def robust_weights(self, x: Any, y: Any = None, weights: Any = None) -> Array:
-        """Return how far a Huber or bisquare fit trusts each row, from 1 down to 0.
+        """Return the weight that a Huber or bisquare fit gives each row for its residual.
 
-        The rows are given as in `influence`, and may be new ones. A row that is no observation has
-        NaN. The result does not include ``weights``.
+        It is 1 for a row that fits exactly, and falls towards 0 for an outlier. It is not
+        multiplied by ``weights``. The rows are given as in `influence`, but may be new ones. A row
+        that is not an observation gets NaN.
         """
         self._require_robust("robust_weights")
         sample = self._read_fitted_rows(x, y, weights)
@@ -196,21 +227,21 @@ class Fit(Results, Instrumented):
     def predict(self, x: Any, *, absorb: Any = None) -> Array:
         """Return the fitted value for each row of ``x``.
 
-        It is NaN where an input is missing, and for a level, or a combination of levels, that the
-        data did not have.
+        The value is NaN for a row that has a missing input. It is NaN too for a level, or a
+        combination of levels, that the fitted rows did not have.
 
         Parameters
         ----------
         x : array_like or table
             Columns are matched by name if both ``x`` and the model have names, else by position.
-        absorb : a label for each row, or a list of such columns; optional
-            The labels of the absorbed factors, unless ``x`` has them by name.
+        absorb : column of labels, or list of such columns, optional
+            The new rows' levels of the absorbed factors. By default they are columns of ``x``.
         """
         inputs = self._design.read_inputs(x)
         return np.asarray(self._design.by_target(self._predicted(inputs, x, absorb)))
 
     def residuals(self, x: Any, y: Any = None, *, absorb: Any = None) -> Array:
-        """Return ``y - predict(x)``. With no ``y``, the table ``x`` has the targets too."""
+        """Return ``y - predict(x)``. If ``y`` is left out, it is read from the table ``x``."""
         sample = self._design.read_sample(x, y)
         codes = self._effects.codes_of(x, absorb, sample.x.rows)
         residuals = self._core.predict(sample.x, codes, sample.y)
@@ -224,7 +255,10 @@ class Fit(Results, Instrumented):
         *,
         absorb: Any = None,
     ) -> Any:
-        """Return the mean squared or absolute residual, over the rows with no missing value."""
+        """Return the mean of the squared, or of the absolute, `residuals` of these rows.
+
+        The mean is not weighted, and it leaves out the rows that have a missing value.
+        """
         if loss not in ("squared", "absolute"):
             raise ValueError(f'loss must be "squared" or "absolute", not {loss!r}')
         power = 2 if loss == "squared" else 1
@@ -235,16 +269,17 @@ class Fit(Results, Instrumented):
     ) -> tuple[Array, Array]:
         """Return the ``(lower, upper)`` limits of the prediction for each row of ``x``.
 
-        They are infinite for a row that the data say nothing about.
+        The limits are infinite for a row whose prediction the data do not identify.
 
         Parameters
         ----------
         x : array_like or table
             As in `predict`.
         level : float
-            The chance that the interval covers.
+            The confidence level.
         kind : {"observation", "mean"}
-            For a new observation of weight 1, or for the curve itself.
+            "observation" gives the prediction interval of a new observation of weight 1. "mean"
+            gives the confidence interval of the fitted value itself.
         """
         require_inference(self._method, "predict_interval")
         if kind not in ("observation", "mean"):
@@ -278,7 +313,10 @@ class Fit(Results, Instrumented):
         return self._core.forecast(series.lags, series.recent, as_count(steps, "steps", 0))
 
     def forecast_interval(self, steps: int, level: float = 0.95) -> tuple[Array, Array]:
-        """Return the ``(lower, upper)`` limits of `forecast`, taking the coefficients as known."""
+        """Return the ``(lower, upper)`` limits of `forecast`, at the confidence ``level``.
+
+        They allow for future shocks, but not for the uncertainty of the coefficients.
+        """
         series = self._require_series()
         steps = as_count(steps, "steps", 0)
         require_inference(self._method, "forecast_interval")
@@ -297,18 +335,19 @@ class Fit(Results, Instrumented):
         )
 
     def summary(self) -> Report:
-        """Return a table of the coefficients and statistics: text, and HTML in a notebook.
+        """Return a table of the coefficients and the statistics.
 
-        It has ``to_html()``, ``to_latex()`` and ``to_markdown()``.
+        It is a string, which a notebook shows as HTML. It also has the methods ``to_html()``,
+        ``to_latex()`` and ``to_markdown()``.
         """
         return report(self._described())
 
     def to_frame(self, backend: Any = "pandas", level: float = 0.95) -> Any:
-        """Return a table with a row for each coefficient and target.
+        """Return a data frame with a row for each coefficient of each target.
 
-        Its columns are ``name``, ``coef``, ``stderr``, ``t``, ``p``, and the limits ``lower`` and
-        ``upper`` at ``level``; and ``target`` if ``y`` was 2-D. ``backend`` is ``"pandas"``,
-        ``"polars"`` or ``"pyarrow"``, or that module.
+        Its columns are ``name``, ``coef``, ``stderr``, ``t``, ``p``, and the confidence limits
+        ``lower`` and ``upper`` at ``level``. If ``y`` was not 1-D, it also has ``target``.
+        ``backend`` is ``"pandas"``, ``"polars"`` or ``"pyarrow"``, or one of those modules.
         """
         return frame(self._described(read_confidence_level(level)), backend)
 
@@ -322,18 +361,19 @@ class Fit(Results, Instrumented):
         by: Any = None,
         absorb: Any = None,
     ) -> Any:
-        """Draw the data, the curve, its bands and the residuals, and return the main axes.
+        """Draw the data, the curve, its 95% bands and the residuals, and return the main axes.
 
         Parameters
         ----------
         x, y, absorb
             The rows to draw, as in `residuals`.
         ax : matplotlib.axes.Axes, optional
-            By default, those of a new figure.
+            The axes to draw on. By default a new figure is made.
         against : str or int, optional
-            One input, whose partial effect is drawn with the others held at typical values.
+            The name or the position of an input, whose partial effect is then drawn. The other
+            inputs are held at their medians, or at their most common levels.
         by : str or int, optional
-            With ``against``, another input, each of whose levels gets a curve.
+            With ``against``, another input, each of whose values gets a curve.
         """
         if against is None and by is not None:
             raise TypeError("by draws a curve for each level, so it needs against")
@@ -347,19 +387,19 @@ class Fit(Results, Instrumented):
         )
 
     def plot_coef(self, term: str | None = None, ax: Any = None, *, level: float = 0.95) -> Any:
-        """Draw coefficients with their intervals at ``level``, and return the axes.
+        """Draw coefficients with their confidence intervals at ``level``, and return the axes.
 
-        A lone term with a coefficient for each level is drawn along its levels, in order and with
-        the reference at zero. Other coefficients are listed by name. One that the data do not
-        identify is not drawn.
+        If the coefficients are those of one factor, they are drawn against its levels, with the
+        reference level at zero, as in an event study. Otherwise they are listed by name. A
+        coefficient that the data do not identify is not drawn.
 
         Parameters
         ----------
         term : str, optional
-            A term as the formula has it, or an input that only one term uses. By default every term
-            is drawn, but for the intercept and any smooth.
+            A term as the formula spells it, or an input that only one term uses. By default every
+            term is drawn, apart from the intercept and any smooth.
         ax : matplotlib.axes.Axes, optional
-            By default, those of a new figure.
+            The axes to draw on. By default a new figure is made.
         """
         level = read_confidence_level(level)
         columns = None if term is None else ModelTerms(self._design).columns_using(str(term))
@@ -368,9 +408,10 @@ class Fit(Results, Instrumented):
     def plot_diagnostics(
         self, x: Any, y: Any = None, weights: Any = None, *, absorb: Any = None
     ) -> Any:
-        """Draw the residual, Q-Q and leverage panels of the fit's own rows, and return their axes.
+        """Draw a residual plot, a normal Q-Q plot and a leverage plot, and return their axes.
 
-        The most influential rows are labelled. A fit that has no `influence` has no leverage panel.
+        Pass the fitted rows again, as for `influence`. The three most influential rows are
+        labelled. If `influence` is not defined for this fit, there is no leverage plot.
         """
         if self._method.loss == "distance":
             require_least_squares(self._method, "plot_diagnostics", "use plot, and chi2")

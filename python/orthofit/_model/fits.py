@@ -29,21 +29,22 @@ class Places(NamedTuple):
 
 
 class Fits:
-    """Many fits of one model: one for each row from `rolling`, or for each key from `fit_by`.
+    """Many fits of one model: one for each row from `rolling`, or for each group from `fit_by`.
 
-    Every array but ``keys`` ends with the axes that ``y`` has after its first.
+    If ``y`` has several targets, every array but ``keys`` ends with their axes.
 
     Attributes
     ----------
     names : list of str
-        The names of the coefficients.
+        The names of the ``p`` coefficients.
     coef : (fits, p) ndarray
-        NaN for a fit with too few observations, and for a coefficient that its rows cannot
-        identify. So are its `stderr`, `tvalues` and `pvalues`.
+        The coefficients. All are NaN in a fit with too few observations, and otherwise only those
+        that its rows do not identify. `stderr`, `tvalues` and `pvalues` are NaN in the same places.
     nobs, rank, rss, sigma, r2 : (fits,) ndarray
-        As on a `Fit`. One with too few observations has the rank 0.
+        The statistics of each fit, as on a `Fit`. A fit with too few observations has the rank 0.
     fitted, resid : (m,) ndarray
-        For each row of the input, in its order, from its own window or group.
+        The fitted value and the residual of each of the ``m`` input rows, in the order of the
+        input. Each comes from the fit of that row's own window or group.
     """
 
     __module__ = "orthofit"
@@ -85,7 +86,10 @@ class Fits:
 
     @lazy
     def keys(self) -> Array | None:
-        """The key of each fit: a tuple if ``by`` has several columns. It is None with no ``by``."""
+        """The group of each fit, or None if there was no ``by``.
+
+        A key is a tuple if ``by`` has several columns.
+        """
         columns = list(self._places.keys.values())
         if len(columns) < 2:
             return columns[0] if columns else None
@@ -114,21 +118,22 @@ class Fits:
 
     @lazy
     def tvalues(self) -> Array:
-        """``coef / stderr``."""
+        """The t statistics, ``coef / stderr``."""
         with np.errstate(all="ignore"):
             return np.asarray(self.coef / self.stderr)
 
     @lazy
     def pvalues(self) -> Array:
-        """Two-sided p-values, from Student's t."""
+        """The two-sided p-values of `tvalues`, from Student's t."""
         by_target = self.tvalues.reshape(len(self), len(self.names), self._targets.width)
         flat = np.ravel(np.moveaxis(by_target, -1, 0))
         return self._shaped(_orthofit.t_pvalues(flat, self._df), len(self.names))
 
     def to_frame(self, backend: Any = "pandas") -> Any:
-        """Return a table of keys, coefficients, errors and statistics, by fit and target.
+        """Return a data frame with a row for each fit of each target.
 
-        ``backend`` is as in `Fit.to_frame`. A pandas table of windows has the index of the rows.
+        It has any keys and times, the coefficients, their standard errors and the statistics.
+        ``backend`` is as in `Fit.to_frame`. After `rolling`, it keeps any pandas index of the rows.
         """
         places = self._places
         targets = self._targets.width
@@ -153,7 +158,10 @@ class Fits:
         return as_frame(by_heading, backend, index)
 
     def plot(self, names: Any = None) -> Any:
-        """Draw each coefficient, or those in ``names``, with its 95% band, and return the axes."""
+        """Draw each coefficient from fit to fit, with its 95% band, and return the panels' axes.
+
+        ``names`` chooses the coefficients, of which there may be up to twelve. The default is all.
+        """
         if names is None:
             names = self.names
         chosen = [names] if isinstance(names, str) else list(names)

@@ -41,9 +41,9 @@ class Instrumented:
 
     @property
     def first_stage(self: _SameFit) -> _SameFit:
-        """The fit of each endogenous column on the controls and the instruments.
+        """The `Fit` of the endogenous columns on the controls and the instruments.
 
-        It has this fit's rows, weights, effects and kind of standard errors.
+        It has the same rows, weights, absorbed effects and kind of standard errors as this fit.
         """
         self._require_instruments("first_stage")
         if self._first_stage is None:
@@ -56,9 +56,11 @@ class Instrumented:
 
     @property
     def weak_instruments(self) -> InstrumentTest:
-        """Wald's F of the excluded instruments in the first stage, under the fit's covariance.
+        """The test that the excluded instruments predict each endogenous column.
 
-        ``statistic`` and ``pvalue`` have an entry for each endogenous column.
+        This is Wald's F in the first stage, under that stage's covariance. The result has the
+        fields ``statistic``, ``df`` and ``pvalue``, of which the first and the last have an entry
+        for each endogenous column. By a rule of thumb, instruments are weak if F is below 10.
         """
         statistic, *df, pvalue = self._require_instruments("weak_instruments").weak_instruments
         statistic, pvalue = (self._design.by_target(each.copy()) for each in (statistic, pvalue))
@@ -66,10 +68,11 @@ class Instrumented:
 
     @property
     def sargan(self) -> InstrumentTest:
-        """Sargan's classical test that the instruments are unrelated to the errors: chi-squared.
+        """Sargan's chi-squared test of the hypothesis that all the instruments are valid.
 
-        It is NaN, with 0 degrees of freedom, unless the instruments outnumber the endogenous
-        columns.
+        A small p-value suggests that some instrument is correlated with the errors. The test
+        assumes classical errors. Its result has the fields ``statistic``, ``df`` and ``pvalue``. It
+        is NaN, with 0 degrees of freedom, unless the instruments outnumber the endogenous columns.
         """
         statistic, df, _, pvalue = self._require_instruments("sargan").sargan.copy()
         by_target = self._design.by_target
@@ -77,7 +80,11 @@ class Instrumented:
 
     @property
     def wu_hausman(self) -> InstrumentTest:
-        """Wu and Hausman's classical F test that the endogenous columns are in fact exogenous."""
+        """Wu and Hausman's F test of the hypothesis that the endogenous columns are exogenous.
+
+        A small p-value suggests that ordinary least squares would be biased. The test assumes
+        classical errors. Its result has the fields ``statistic``, ``df`` and ``pvalue``.
+        """
         statistic, *df, pvalue = self._require_instruments("wu_hausman").wu_hausman.copy()
         by_target = self._design.by_target
         return InstrumentTest(

@@ -42,7 +42,7 @@ class Results:
 
     @property
     def rank(self) -> Any:
-        """The rank of the coefficients' columns: with the intercept, and without fixed effects."""
+        """The rank of the design, which includes the intercept but not any absorbed effects."""
         return self._count("rank")
 
     @property
@@ -52,14 +52,21 @@ class Results:
 
     @property
     def df_resid(self) -> Any:
-        """``nobs - edf``; a whole number unless there is a penalty or a smooth."""
+        """The residual degrees of freedom, ``nobs - edf``.
+
+        This is a whole number unless there is a penalty or a smooth.
+        """
         if self._method.penalised or self._design.smooths:
             return self._result("df_resid")
         return self._count("df_resid")
 
     @property
     def edf(self) -> Any:
-        """The degrees of freedom used: the rank plus the fixed effects; fewer under a penalty."""
+        """The effective degrees of freedom that the fit uses.
+
+        This is the rank plus the degrees of freedom of any absorbed effects. A penalty or a smooth
+        makes it smaller.
+        """
         return self._result("edf")
 
     @property
@@ -74,7 +81,10 @@ class Results:
 
     @property
     def r2(self) -> Any:
-        """R squared: about the mean if the columns span a constant, and otherwise about zero."""
+        """R squared, the share of the target's variation that the model explains.
+
+        Variation is measured about the mean if the columns span a constant, and otherwise about 0.
+        """
         return self._result("r2")
 
     @property
@@ -84,7 +94,10 @@ class Results:
 
     @property
     def fvalue(self) -> Any:
-        """The F statistic against a constant alone; Wald's unless the errors are classical."""
+        """The F statistic that tests the model against a constant alone.
+
+        Unless the standard errors are classical, it is Wald's statistic under the fit's covariance.
+        """
         return self._result("fvalue")
 
     @property
@@ -99,30 +112,34 @@ class Results:
 
     @property
     def r2_within(self) -> Any:
-        """R squared of what the fixed effects leave; NaN if there are none."""
+        """R squared after the absorbed effects are projected out. It is NaN if there are none."""
         return self._result("r2_within")
 
     @property
     def effects(self) -> dict[str | int, dict[Any, Any]]:
-        """The fixed effects, as ``effects[factor][level]``.
+        """The absorbed fixed effects, as ``effects[factor][level]``.
 
-        A factor goes by its name, or by its position if it has none. The slopes of ``t`` for the
-        levels of ``g`` go by ``"g[[t]]"``.
+        The key of a factor is its name, or its position if it has no name. The absorbed slopes of
+        ``t`` for the levels of ``g`` have the key ``"g[[t]]"``.
         """
         return self._effects.by_level()
 
     @property
     def chi2(self) -> Any:
-        """The sum of the squared residuals, each in units of its known standard deviation."""
+        """The sum of the squared residuals, each in units of its known standard deviation.
+
+        Only a fit that was given ``sigma`` has this.
+        """
         if not self._method.is_known:
             raise ValueError("chi2 needs errors of known size: fit with sigma, or use rss")
         return self.rss
 
     @property
     def scale(self) -> Any:
-        """The robust size of the residuals, ``median(abs(residual)) / 0.6745``.
+        """The robust estimate of the errors' size, ``median(abs(residual)) / 0.6745``.
 
-        Only a Huber or bisquare fit has one. Each residual is taken times the root of its weight.
+        Each residual is first multiplied by the square root of its weight. Only a Huber or bisquare
+        fit has a scale.
         """
         self._require_robust("scale")
         return self._result("scale")
@@ -141,7 +158,7 @@ class Results:
 
     @property
     def stderr(self) -> Array:
-        """The standard errors; NaN for a coefficient that the data cannot identify."""
+        """The standard errors of `coef`. One is NaN if the data do not identify its coefficient."""
         return self._inferred("stderr")
 
     @property
@@ -153,7 +170,7 @@ class Results:
 
     @property
     def tvalues(self) -> Array:
-        """``coef / stderr``."""
+        """The t statistics of the coefficients, ``coef / stderr``."""
         return self._inferred("tvalues")
 
     @property
@@ -163,11 +180,14 @@ class Results:
 
     @property
     def pvalues(self) -> Array:
-        """Two-sided p-values, from Student's t."""
+        """The two-sided p-values of `tvalues`, from Student's t on `df_test` degrees of freedom."""
         return self._inferred("pvalues")
 
     def conf_int(self, level: float = 0.95) -> Array:
-        """Return the lower and upper limits of each coefficient: ``(p, 2)``, or ``(p, 2, k)``."""
+        """Return the lower and the upper confidence limit of each coefficient, at ``level``.
+
+        The result has the shape ``(p, 2)``, or ``(p, 2, k)`` for ``k`` targets.
+        """
         require_inference(self._method, "conf_int")
         limits = self._core.conf_int(read_confidence_level(level))
         return np.asarray(self._design.by_target(np.stack(limits, axis=1)))
@@ -180,6 +200,9 @@ class Results:
 
     @property
     def vif(self) -> Array:
-        """The variance inflation of each coefficient after the intercept; inf if it is aliased."""
+        """The variance inflation factor of each coefficient but the intercept.
+
+        It is infinite for a coefficient that the data do not identify.
+        """
         require_diagnostics(self._method, "vif")
         return np.asarray(self._result("vif"))

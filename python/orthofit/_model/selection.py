@@ -46,23 +46,26 @@ _MOST_SCALES_OF_ERROR = 1e11
 class Selection:
     """The result of `cross_validate`.
 
+    With ``per_target``, each target of ``best`` has its own penalties. The penalties in
+    ``best_params`` and the entries of ``at_edge`` are then arrays with a value for each target, and
+    both arrays of errors end with the targets' axes.
+
     Attributes
     ----------
     best : Fit
-        The candidate with the least validation error, refitted on all rows.
+        The candidate with the least validation error, refitted on all the rows.
     best_params : dict
-        Its ``basis``, ``l2`` and ``l1``.
+        The ``basis``, ``l2`` and ``l1`` of that candidate.
     candidates : list of dict
-        Every combination, with ``basis`` changing slowest and ``l1`` fastest.
+        Such a dict for every candidate. ``basis`` changes slowest along the list, and ``l1``
+        fastest.
     train_error : ndarray
-        For each candidate, the mean loss per row of its fit on all rows.
+        For each candidate, the mean loss of the rows when it is fitted to all of them.
     validation_error : ndarray
-        The mean loss per row, over all folds, of rows that were left out.
+        For each candidate, the mean loss of the rows that were left out, pooled over the folds.
     at_edge : dict
-        ``"least"`` or ``"greatest"`` for each penalty whose best value is at an end of its grid.
-
-    With ``per_target``, each target of ``best`` has its own penalties. Those in ``best_params`` and
-    ``at_edge`` are then arrays over the targets, and both errors end with the targets' axes.
+        It has ``"least"`` or ``"greatest"`` for each penalty whose best value is at that end of its
+        grid, so that a value beyond the grid may be better.
     """
 
     best: Fit
@@ -77,9 +80,10 @@ class Selection:
         return f"Selection({len(self.candidates)} candidates, best_params={self.best_params}{edge})"
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw training against validation error, and return the axes.
+        """Draw the training and the validation error of each candidate, and return the axes.
 
-        The errors are averaged over the targets.
+        The horizontal axis is whichever of ``basis``, ``l2`` and ``l1`` has the most values. The
+        errors are averaged over the targets. If ``ax`` is None, a new figure is made.
         """
         train, held_out = (
             np.nanmean(errors.reshape(len(errors), -1), axis=1)
@@ -206,25 +210,45 @@ def cross_validate(
     cov_type: CovType = "classical",
     missing: Missing = "raise",
 ) -> Selection:
-    """Try every combination of bases and penalties, and refit the one that predicts best.
+    """Choose a basis and penalties by cross-validation, and refit the best choice on all the rows.
+
+    Every combination of the candidates is tried. Its error is the weighted mean loss of the rows
+    that were left out, averaged over the targets. Huber and bisquare fits are scored by their
+    absolute errors, since each such fit scales its loss differently.
 
     Parameters
     ----------
-    basis, l2, l1
-        A sequence lists candidates. A penalty for each coefficient is a dict or a Series, by name.
-        ``"auto"`` is a grid of penalties made from the data.
-    cv : int, "loo", (m,) array of fold labels, a scikit-learn splitter, or its splits
-        A number gives that many shuffled folds. With ``data``, the labels may be a column's name.
-    seed
-        For that shuffle.
+    x, y, data, bounds, standardize, intercept, loss, tuning, quantile, missing
+        As in `fit`.
+    basis : basis, or sequence of them, optional
+        The candidates for the basis. Each is as in `fit`.
+    l2, l1 : float, dict, sequence of those, or "auto"
+        The candidates for the ridge and the lasso penalty. A list of numbers always means several
+        candidates, so give a penalty for each coefficient as a dict or a Series, by name.
+        ``"auto"`` makes a geometric grid from the data.
+    cv : int, "loo", (m,) array_like, splitter, or iterable of (train, test)
+        The folds. A number divides the shuffled rows into that many, and ``"loo"`` leaves out each
+        row in turn. A label for each row, or the name of such a column in ``data``, makes a fold of
+        each label. A scikit-learn splitter, or a list or an iterator of its splits, is used as is.
+    seed : int
+        The seed of the shuffle, if ``cv`` is a number.
     per_target : bool
         Give each target the penalties that predict it best. There must be only one basis.
     progress : bool
-        Draw a bar, with tqdm.
-    x, y, data, bounds, standardize, intercept, weights, loss, tuning, quantile, cov_type, missing
-        As in `fit`. Errors are weighted means, and are averaged over the targets. There is one
-        weight for each row, and ``cov_type`` is for a winner with no penalty. Huber and bisquare
-        fits are scored by their absolute errors, since each has a scale of its own.
+        Draw a progress bar, which needs tqdm.
+    weights : (m,) array_like, optional
+        A weight for each row, which all the targets share.
+    cov_type : str
+        As in `fit`. It is used only if the best candidate has no penalty.
+
+    Returns
+    -------
+    Selection
+
+    Warns
+    -----
+    UserWarning
+        If the best penalty is the least or the greatest of its grid.
     """
     chosen = choose_loss(loss, tuning, quantile, has_sigma_x=False)
     spec = Spec(bounds=bounds, standardize=standardize, loss=chosen, cov_type=cov_type)

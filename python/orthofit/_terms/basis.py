@@ -28,7 +28,10 @@ class Basis:
     """Columns made from the inputs. ``a + b`` has the columns of ``a`` and then those of ``b``."""
 
     def matrix(self, x: Any) -> Array:
-        """Return the design matrix of ``x``, in float64 and with no constant column."""
+        """Return the columns that this basis makes of ``x``, as a float64 matrix.
+
+        There is no constant column, since a model's intercept supplies that.
+        """
         table = read_columns(x, "x")
         inputs = Inputs.of(table)
         survey = Survey.of_inputs(table)
@@ -98,10 +101,13 @@ class Sum(Basis):
 
 @dataclass(frozen=True, repr=False)
 class Polynomial(Term):
-    """``x, x**2, ...`` up to ``degree``; for several inputs all monomials, in scikit-learn's order.
+    """The basis of the powers ``x, x**2, ..., x**degree``.
 
-    Coefficients are always those of plain powers. Like every basis, it can be added to another,
-    as ``a + b``, and ``matrix(x)`` returns its columns.
+    With several inputs it has every monomial up to that degree, in scikit-learn's order. A fit
+    always reports the coefficients of these plain powers, though it may solve in a better
+    conditioned form.
+
+    Like every basis, it can be added to another, as ``a + b``, and `matrix` returns its columns.
     """
 
     degree: int
@@ -135,10 +141,20 @@ class Polynomial(Term):
 
 @dataclass(frozen=True)
 class Fourier(Term):
-    """``sin 1, cos 1, sin 2, ...`` of one input, where ``sin k`` is ``sin(2 pi k x / period)``.
+    """The basis of the sines and cosines of one input, for a periodic curve.
 
-    ``period`` is a number or a timedelta; dates count as days. With ``cos=False`` there are only
-    the sines. Phases are reduced exactly, so a sine that is zero at every sample is exactly zero.
+    For each ``k`` from 1 to ``harmonics`` it has the column ``sin(2 * pi * k * x / period)``, which
+    is named ``sin k``, and then the cosine. Phases are reduced exactly, so a sine that should be
+    zero at every sample is exactly zero.
+
+    Parameters
+    ----------
+    period : float or timedelta
+        The period of the first harmonic. If the input holds dates, a number counts as days.
+    harmonics : int
+        The number of harmonics.
+    cos : bool
+        Whether there are cosines as well as sines.
     """
 
     period: Any
@@ -164,10 +180,14 @@ class Fourier(Term):
 
 @dataclass(frozen=True, repr=False)
 class Gaussian(Term):
-    """``exp(-norm(x - c)**2 / (2 * width**2))`` for each centre ``c``.
+    """The basis of radial Gaussians, ``exp(-norm(x - c)**2 / (2 * width**2))`` for each centre.
 
-    ``centers`` is 1-D for one input, or has a row for each centre. They may be dates, and ``width``
-    a timedelta.
+    Parameters
+    ----------
+    centers : (n,) or (n, d) array_like
+        The centres ``c``, with a row for each if there are ``d`` inputs. They may be dates.
+    width : float or timedelta
+        The standard deviation that all the Gaussians share.
     """
 
     centers: Any

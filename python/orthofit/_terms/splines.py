@@ -58,12 +58,24 @@ def _show(term: Any, title: str, first: str, options: Sequence[str]) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Spline(Term):
-    """``df`` B-splines of one input. With an intercept, they span every spline on their knots.
+    """The basis of B-splines of one input. With an intercept, it spans every spline on its knots.
 
-    The inner knots are at quantiles of the observations, or as given. One that is tied with another
-    or with an end is left out. The outer knots are at the ends of ``domain``, or of the
-    observations, and the curve goes on straight beyond them. A ``natural`` spline is cubic, and has
-    no curvature at those ends. Knots and ends may be dates.
+    Beyond the two outer knots, the curve continues as a straight line.
+
+    Parameters
+    ----------
+    df : int, optional
+        The number of columns. Unless ``knots`` is given, the inner knots are put at quantiles of
+        the observations. A quantile that ties with another, or with an outer knot, is left out, and
+        there are then fewer columns.
+    knots : sequence of numbers or dates, optional
+        The inner knots. With neither this nor ``df``, there are none.
+    degree : int
+        The degree of the polynomial pieces, up to 15.
+    natural : bool
+        Whether it is a natural spline, which is cubic and has no curvature at the outer knots.
+    domain : (low, high), optional
+        The outer knots, which may be dates. By default they are the ends of the observations.
     """
 
     df: int | None = None
@@ -144,15 +156,21 @@ class Spline(Term):
 
 @dataclass(frozen=True, repr=False)
 class Smooth(Term):
-    """A cubic spline of one input that is as smooth as the data suggest.
+    """A penalised cubic spline of one input (a P-spline), which is as smooth as the data suggest.
 
-    It has ``knots`` even knots, from one end of ``domain`` or of the observations to the other, and
-    goes on straight beyond them. The second differences of its B-splines' coefficients are
-    penalised, with a weight that restricted maximum likelihood (REML) chooses. Its columns sum
-    to zero over the observations.
+    The second differences of its B-splines' coefficients are penalised, with a weight that
+    restricted maximum likelihood (REML) chooses. If the model has an intercept, the curve is
+    centred to sum to zero over the observations. Beyond ``domain`` it continues as a straight line.
 
-    The number of knots limits the detail that the curve can follow. If ``summary()`` shows nearly
-    all of the smooth's degrees of freedom in use, fit again with more.
+    Parameters
+    ----------
+    knots : int
+        The number of evenly spaced knots, up to 1,000. It limits the detail that the curve can
+        follow. If ``summary()`` shows nearly all of the smooth's degrees of freedom in use, fit
+        again with more.
+    domain : (low, high), optional
+        The first and the last knot, which may be dates. By default they are the ends of the
+        observations.
     """
 
     knots: int = 20

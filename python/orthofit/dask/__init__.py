@@ -52,19 +52,22 @@ def fit(
     missing: Missing = "raise",
     scheduler: Any = None,
 ) -> Fit:
-    """Return the fit that `orthofit.fit` gives on the computed data, without gathering it.
+    """Fit a linear model to Dask collections, without gathering their rows in one place.
+
+    The result is the `Fit` that `orthofit.fit` would give on the computed data. The loss is always
+    the square, and the standard errors are classical.
 
     Parameters
     ----------
     x, y, weights, instruments : Dask arrays, DataFrames or Series
-        Some may be in memory instead. Rows are paired by position, however each is chunked, and
-        pandas indexes must agree.
-    data : Dask DataFrame
-        With it, ``x`` may be a formula, or the others names. Terms are as in an `Accumulator`.
+        As in `orthofit.fit`. Some of them may be in memory instead. Rows are paired by position,
+        however each input is chunked, and any pandas indexes must agree.
+    data : Dask DataFrame, optional
+        With it, ``x`` may be a formula, and the arguments above may be names of its columns.
     basis, intercept, endogenous, l2, l1, bounds, standardize, missing
-        As in `orthofit.fit`. The loss is squared, and the statistics are classical.
-    scheduler : optional
-        As in ``dask.compute``: a name or a client. By default, the active client, else threads.
+        As in `orthofit.fit`. Only the terms that an `Accumulator` allows may be used.
+    scheduler : str or client, optional
+        As in ``dask.compute``. The default is the active client, or threads if there is none.
     """
     text, data = formula_and_table(x, y, data) or (None, data)
     request = Request.of(text, basis, intercept, endogenous).for_stream()

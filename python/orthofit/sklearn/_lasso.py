@@ -40,9 +40,9 @@ class ElasticNet(_WithL1, linear_model.ElasticNet):  # type: ignore[misc]
     The lasso's is ``alpha * l1_ratio * sum(abs(coef_))``, and the ridge's is
     ``alpha * (1 - l1_ratio) * sum(coef_**2) / 2``.
 
-    The parameters and attributes are those of `sklearn.linear_model.ElasticNet`. The solver
-    finishes exactly, so those that steer coordinate descent have no effect, and ``n_iter_`` counts
-    the linear systems that it solved.
+    The parameters and attributes are those of `sklearn.linear_model.ElasticNet`. The solver ends
+    with an exact solve, so the parameters of coordinate descent, such as ``tol`` and ``max_iter``,
+    have no effect. ``n_iter_`` counts the linear systems that were solved.
     """
 
     path = staticmethod(enet_path)
@@ -72,8 +72,8 @@ class Lasso(ElasticNet, linear_model.Lasso):  # type: ignore[misc]
 class LassoCV(_WithL1, linear_model.LassoCV):  # type: ignore[misc]
     """`Lasso` with the penalty of least mean squared error over the folds of ``cv``.
 
-    The parameters and attributes are those of `sklearn.linear_model.LassoCV`. Ordinary folds and
-    the final fit take one pass over the rows between them.
+    The parameters and attributes are those of `sklearn.linear_model.LassoCV`. If the folds
+    partition the rows, one pass over the rows serves them all, and the final fit too.
     """
 
     path = staticmethod(lasso_path)
@@ -110,8 +110,9 @@ class LassoCV(_WithL1, linear_model.LassoCV):  # type: ignore[misc]
 class ElasticNetCV(_WithL1, linear_model.ElasticNetCV):  # type: ignore[misc]
     """`ElasticNet` with the penalty and the ``l1_ratio`` of least mean squared error over ``cv``.
 
-    The parameters and attributes are those of `sklearn.linear_model.ElasticNetCV`. Ordinary folds
-    take one pass over the rows for each ``l1_ratio``, and an automatic grid takes one more.
+    The parameters and attributes are those of `sklearn.linear_model.ElasticNetCV`. If the folds
+    partition the rows, they take one pass over the rows for each ``l1_ratio``. An automatic grid of
+    penalties takes one more.
     """
 
     path = staticmethod(enet_path)

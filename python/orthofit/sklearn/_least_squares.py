@@ -19,15 +19,16 @@ class LinearRegression(Incremental, linear_model.LinearRegression):  # type: ign
     """Minimise ``sum(sample_weight * (y - X @ coef_ - intercept_)**2)``.
 
     The parameters and attributes are those of `sklearn.linear_model.LinearRegression`, and there
-    is also `partial_fit`. Rank is judged as in `orthofit.fit`, whatever the units of the columns,
-    so ``tol`` is no cut-off. Among equally good fits, ``coef_`` is the shortest. It also drops
-    a tiny column that looks like the last principal component of dependent data.
+    is also `partial_fit`. The rank is judged as in `orthofit.fit`, whatever the units of the
+    columns, so ``tol`` does not affect it. In addition, a tiny column counts as zero if it looks
+    like the last principal component of dependent data. Among equally good fits, ``coef_`` is the
+    one of least norm.
 
     Warns
     -----
     numpy.exceptions.RankWarning
-        If something that is not zero is dropped as rounding noise: a column, or what float32 leaves
-        of a dependency.
+        If a column that is not zero is dropped as rounding noise, or if columns are dependent only
+        to the precision of their type, such as float32.
     """
 
     _flattens = False

@@ -30,7 +30,7 @@ class RidgeClassifier(linear_model.RidgeClassifier):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "RidgeClassifier":
-        """Fit the classes in ``y``, or its columns if each is a label that a row may have."""
+        """Fit ``y``, which has the class of each row, or is a multilabel indicator matrix."""
         with fitting(self):
             if y is None:
                 raise ValueError(

@@ -52,7 +52,7 @@ def _predict_weightless_rows(
 class RidgeCV(LinearMixin, linear_model.RidgeCV):  # type: ignore[misc]
     """`Ridge` with the best of ``alphas``, by exact leave-one-out or by the folds of ``cv``.
 
-    The parameters and attributes are those of `sklearn.linear_model.RidgeCV`. The route is chosen
+    The parameters and attributes are those of `sklearn.linear_model.RidgeCV`. The method is chosen
     from the data, so ``gcv_mode`` has no effect.
     """
 

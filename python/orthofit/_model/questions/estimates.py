@@ -50,16 +50,17 @@ class Comparable(NamedTuple):
 class Estimates(LazyReport):
     """Estimates with their standard errors, from `Fit.estimate`, `Fit.means` or `Fit.slopes`.
 
-    They print as `Fit.summary` does. Each array has a row for each of `names`, and then the axes of
-    the targets, if there are several.
+    They print as a table, as `Fit.summary` does. Each array has an entry for each of `names`. If
+    the fit has several targets, it ends with their axes too.
 
     Attributes
     ----------
     names : list of str
+        What each estimate is of.
     estimate, stderr : ndarray
-        NaN for what the data do not identify.
+        The estimates and their standard errors. Both are NaN where the data do not identify one.
     df : ndarray
-        The degrees of freedom of each t value.
+        The degrees of freedom of each t statistic.
     """
 
     __module__ = "orthofit"
@@ -73,7 +74,10 @@ class Estimates(LazyReport):
         comparable: Comparable | None = None,
         adjustment: tuple[str | None, int] = (None, 0),
     ) -> None:
-        """Take the core's ``fields``. ``adjustment`` has the method, and a family's members."""
+        """Take the core's ``fields``, which are a value, an error and a df for each estimate.
+
+        For pairs, ``adjustment`` has the argument ``adjust`` and the size of a family.
+        """
         self._fit = fit
         self._caption = caption
         self._comparable = comparable
@@ -122,18 +126,19 @@ class Estimates(LazyReport):
 
     @property
     def tvalues(self) -> Array:
-        """``estimate / stderr``."""
+        """The t statistics, ``estimate / stderr``."""
         return np.asarray(self._fit._design.by_target(self._t))
 
     @property
     def pvalues(self) -> Array:
-        """Two-sided p-values against zero. Those of `pairs` are adjusted."""
+        """The two-sided p-values against zero. Those of `pairs` are adjusted as it was asked."""
         return np.asarray(self._fit._design.by_target(self._p))
 
     def conf_int(self, level: float = 0.95) -> Array:
-        """Return the lower and upper limits of each estimate: ``(n, 2)``, or ``(n, 2, k)``.
+        """Return the lower and the upper confidence limit of each estimate, at ``level``.
 
-        Adjusted `pairs` have limits that cover a whole family with the chance ``level``.
+        For ``n`` estimates the shape is ``(n, 2)``, or ``(n, 2, k)`` with ``k`` targets. The limits
+        of adjusted `pairs` are simultaneous: ``level`` is the chance that all of a family cover.
         """
         limits = self._limits(read_confidence_level(level))
         return np.asarray(self._fit._design.by_target(np.stack(limits, axis=1)))
@@ -141,13 +146,14 @@ class Estimates(LazyReport):
     def pairs(self, adjust: Literal["tukey", "holm"] | None = "tukey") -> "Estimates":
         """Return the difference for each pair of levels, as the earlier one minus the later one.
 
-        Means are compared within each level of ``by``, and slopes between the levels of ``by``.
+        Means are compared within each level of ``by``. The slopes of each input are compared
+        between the levels of ``by``. Each such set of comparisons is a family.
 
         Parameters
         ----------
         adjust : {"tukey", "holm", None}
-            How p-values and limits allow for the other pairs of the same family. With "holm" the
-            limits are Bonferroni's.
+            How p-values and confidence limits are adjusted for the number of comparisons in a
+            family. "holm" gives Holm's p-values and Bonferroni's limits. None adjusts nothing.
         """
         if not (adjust is None or (isinstance(adjust, str) and adjust in _ADJUSTMENTS)):
             raise ValueError(f'adjust must be "tukey", "holm" or None, not {adjust!r}')
@@ -193,11 +199,11 @@ class Estimates(LazyReport):
         )
 
     def to_frame(self, backend: Any = "pandas", level: float = 0.95) -> Any:
-        """Return a table with a row for each estimate and target.
+        """Return a data frame with a row for each estimate of each target.
 
-        Its columns are ``name``, each factor that the estimates go by, ``estimate``, ``stderr``,
-        ``df``, ``t``, ``p``, and the limits ``lower`` and ``upper`` at ``level``; and ``target`` if
-        ``y`` was 2-D. ``backend`` is as in `Fit.to_frame`.
+        Its columns are ``name``, ``estimate``, ``stderr``, ``df``, ``t``, ``p``, and the confidence
+        limits ``lower`` and ``upper`` at ``level``. Estimates for the levels of factors also have a
+        column for each factor. ``backend`` and the column ``target`` are as in `Fit.to_frame`.
         """
         columns = self._columns(read_confidence_level(level))
         labels: dict[str, Sequence[Any]] = {"name": self.names}
@@ -207,10 +213,11 @@ class Estimates(LazyReport):
         return long_frame(self._fit._design, labels, columns, backend)
 
     def plot(self, ax: Any = None, level: float = 0.95) -> Any:
-        """Draw the estimates with their limits at ``level``, say what is held, and return the axes.
+        """Draw the estimates with their confidence limits at ``level``, and return the axes.
 
         Means are drawn against their levels, with a line for each level of ``by``. Other estimates
-        are drawn one below another, beside a line at zero.
+        are drawn one below another, beside a line at zero. A caption says what was held fixed or
+        averaged over. If ``ax`` is None, a new figure is made.
         """
         level = read_confidence_level(level)
         caption = self._caption
