@@ -98,9 +98,8 @@ class Design:
         parts = list(self.parts())
         columns = [j for _, _, of_part in parts for j in of_part]
         is_linear = all(type(term) is Linear for term, _, _ in parts)
-        return is_linear and columns == list(range(sum(self.widths))) == list(
-            range(self.inputs.width)
-        )
+        width = self.inputs.width
+        return is_linear and sum(self.widths) == width and columns == list(range(width))
 
     def for_quantiles(self, quantiles: tuple[float, ...]) -> "Design":
         """Return the design whose results have a target for each quantile of the only target."""
@@ -143,12 +142,18 @@ class Design:
         return columns
 
     def __getstate__(self) -> dict[str, Any]:
+        # Dask pickles a design. The lazy attributes are left out, since a layout cannot be pickled.
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
+    def _core_has_intercept(self) -> bool:
+        """Whether the layout has an intercept. Absorbed factors give it an unreported one."""
+        return self.intercept or self.absorbs
 
     @lazy
     def layout(self) -> _orthofit.Layout:
-        """The core's description of the columns. It has an intercept if factors are absorbed."""
-        has_intercept = self.intercept or self.absorbs
+        """The core's description of the columns."""
+        has_intercept = self._core_has_intercept
         if self.roles is not None:
             return self._layout_with_roles(self.roles)
         if self._has_products and (centred := centre_products(self._blocks())):
@@ -160,7 +165,7 @@ class Design:
 
         Only the controls are in all three, so only their products are centred.
         """
-        has_intercept = self.intercept or self.absorbs
+        has_intercept = self._core_has_intercept
         if self._has_products:
             end = has_intercept + sum(self.widths[: roles.controls])
             blocks = self._blocks()
@@ -191,18 +196,18 @@ class Design:
         return bool(self.monomials) or any(map(is_nonlinear, self.basis.terms))
 
     def _blocks(self) -> list[Block]:
-        has_intercept = self.intercept or self.absorbs
+        has_intercept = self._core_has_intercept
         monomials = self.monomials or {}
         return blocks_of(self.basis.terms, self.widths, self.inputs, has_intercept, monomials)
 
-    def _spans(self, first: int) -> list[range]:
+    def spans(self, first: int) -> list[range]:
         """Return the columns of each term, where the first term begins at column ``first``."""
         ends = itertools.pairwise(itertools.accumulate(self.widths, initial=first))
         return list(itertools.starmap(range, ends))
 
     def centrable_smooths(self) -> Smooths:
         """Return the smooth terms that can be made to sum to zero over the observations."""
-        return Smooths(self.basis, self._spans(int(self.intercept or self.absorbs)), self._blocks())
+        return Smooths(self.basis, self.spans(int(self._core_has_intercept)), self._blocks())
 
     @lazy
     def names(self) -> list[str]:
@@ -238,8 +243,8 @@ class Design:
     @lazy
     def smooths(self) -> list[tuple[str, range]]:
         """The name and the columns of each smooth term, which has a penalty of its own."""
-        spans = zip(self.basis.terms, self._spans(int(self.intercept)), strict=True)
-        return [(self._label(term), span) for term, span in spans if self._contains(term, Smooth)]
+        pairs = zip(self.basis.terms, self.spans(int(self.intercept)), strict=True)
+        return [(self._label(term), span) for term, span in pairs if self._contains(term, Smooth)]
 
     def _label(self, term: Term) -> str:
         """Return a term as a formula would spell it."""

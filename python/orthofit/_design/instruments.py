@@ -10,9 +10,9 @@ from orthofit._design.design import Design
 from orthofit._formula.formula import Formula
 from orthofit._input.sample import read_columns
 from orthofit._input.tables import Table
-from orthofit._terms.basis import Linear, Sum, Term
+from orthofit._terms.basis import Sum, Term
 from orthofit._terms.inputs import Inputs
-from orthofit._terms.placement import LINEAR, On, Product, placed
+from orthofit._terms.placement import LINEAR, Product, is_plain, placed
 from orthofit._terms.roles import TermRoles, columns_of, in_roles, split_by_role, with_constant_once
 
 Endogenous = tuple[str | int, ...]
@@ -151,8 +151,7 @@ def _with_targets(formula: Formula, variables: Sequence[int], terms: Sequence[Te
     """
     columns = [j for term in terms for j in columns_of(term)]
     used = list(dict.fromkeys(variables[j] for j in columns))
-    is_plain = all(isinstance(term, On) and term.term == Linear() for term in terms)
-    if not is_plain or len(columns) != sum(map(variables.count, used)):
+    if not all(map(is_plain, terms)) or len(columns) != sum(map(variables.count, used)):
         used = []
     return dataclasses.replace(formula, targets=tuple(formula.inputs[i] for i in used))
 
@@ -192,7 +191,7 @@ def _units_of(terms: Sequence[Term], joint: Design) -> dict[int, str]:
     units: dict[int, str] = {}
     start = 0
     for term, width in zip(terms, joint.widths[-len(terms) :], strict=True):
-        if isinstance(term, On) and term.term == Linear():
+        if is_plain(term):
             given = joint.inputs.part(term.columns, is_vector=False).units
             units |= {start + j: unit for j, unit in given.items()}
         start += width

@@ -179,7 +179,7 @@ class Evaluation:
             variable.code,
             tuple(variable.columns[i] for i in kept),
             bool(table.levels),
-            pack_state({text: state for text, state in finished.state.items() if state}),
+            _pack_state({text: state for text, state in finished.state.items() if state}),
             _digest(table) if Reach.THIS_TABLE in reach else None,
             tuple(kinds[i] for i in kept),
             variable.sums_booleans,
@@ -232,7 +232,9 @@ class Evaluation:
             value = _result(variable, finished)
             if gaps.lost is not None:
                 value = value._replace(lost=either(value.lost, gaps.lost))
-            table = _with_inherited_precision(self._as_table(variable, value), columns.values())
+            table = _with_inherited_precision(
+                self._table_of_result(variable, value), columns.values()
+            )
             return Evaluated(table, value, finished)
 
         if variable.is_format_4 and not variable.is_labels:
@@ -259,7 +261,7 @@ class Evaluation:
             {name: as_operand(columns[name], sources[name], as_floats) for name in columns},
             self.context,
             Scene(self.data.rows, self.data.index, sources, tested, variable.is_format_4),
-            unpack_state(variable.state),
+            _unpack_state(variable.state),
             is_learning,
             self.is_stream,
             self.observed,
@@ -267,7 +269,7 @@ class Evaluation:
             panel=self.panel,
         )
 
-    def _as_table(self, variable: Variable, value: Value) -> Table:
+    def _table_of_result(self, variable: Variable, value: Value) -> Table:
         data = unwrapped(value.data)
         notes = getattr(value.data, "__formulaic_metadata__", None)
         check_same_index(self.data.index, data, variable.name)
@@ -394,20 +396,20 @@ def _digest(table: Table) -> str:
     return digest.hexdigest()
 
 
-def pack_state(state: Any) -> Any:
+def _pack_state(state: Any) -> Any:
     """Return a transform's state in built-in types, where a tuple holds an array."""
     if isinstance(state, dict):
-        return {key: pack_state(value) for key, value in state.items()}
+        return {key: _pack_state(value) for key, value in state.items()}
     if isinstance(state, (list, tuple)):
-        return list(map(pack_state, state))
+        return list(map(_pack_state, state))
     if isinstance(state, np.ndarray):
         return (state.tolist(),)
     return state.item() if isinstance(state, np.generic) else state
 
 
-def unpack_state(state: Any) -> Any:
+def _unpack_state(state: Any) -> Any:
     if isinstance(state, dict):
-        return {key: unpack_state(value) for key, value in state.items()}
+        return {key: _unpack_state(value) for key, value in state.items()}
     if isinstance(state, list):
-        return list(map(unpack_state, state))
+        return list(map(_unpack_state, state))
     return np.array(state[0]) if isinstance(state, tuple) else state

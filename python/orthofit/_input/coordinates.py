@@ -38,7 +38,7 @@ def have_same_labels(a: Any, b: Any) -> bool:
     return True
 
 
-def coordinate_of(array: Any, dim: Any) -> Any:
+def _coordinate_of(array: Any, dim: Any) -> Any:
     """Return the coordinate of a DataArray's dimension as a pandas index, if it has one."""
     if dim not in array.coords:
         return None
@@ -54,7 +54,7 @@ def check_coordinates(**given: Any) -> None:
         for dim in first.dims:
             if dim not in second.dims or first.sizes[dim] != second.sizes[dim]:
                 continue
-            ours, theirs = coordinate_of(first, dim), coordinate_of(second, dim)
+            ours, theirs = _coordinate_of(first, dim), _coordinate_of(second, dim)
             if ours is not None and theirs is not None and not have_same_labels(ours, theirs):
                 raise ValueError(
                     f"the coordinates of {first_role} and {role} disagree along {dim!r}, so their "
@@ -78,7 +78,7 @@ def check_data_arrays(arrays: Mapping[str, Any], indexes: Sequence[tuple[str, An
     check_coordinates(**arrays)
     labelled = [(role, index) for role, index in indexes if type(index).__name__ != "RangeIndex"]
     for role, array in arrays.items():
-        if array.dims and (coordinate := coordinate_of(array, array.dims[0])) is not None:
+        if array.dims and (coordinate := _coordinate_of(array, array.dims[0])) is not None:
             labelled.append((role, coordinate))
     for (first_role, first), (role, second) in itertools.pairwise(labelled):
         if len(first) == len(second) and not have_same_labels(first, second):

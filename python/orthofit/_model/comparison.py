@@ -133,13 +133,12 @@ def _kept(names: list[str], fits: Sequence[Fit], keep: str | Iterable[str]) -> l
     for entry in [keep] if isinstance(keep, str) else keep:
         if not isinstance(entry, str):
             raise TypeError(f"keep must list names, not {type(entry).__name__}")
-        found = (
-            [entry]
-            if entry in names
-            else [
-                coefficients[j] for of_fit, coefficients in terms for j in of_fit.columns_of(entry)
-            ]
-        )
+        if entry in names:
+            kept.append(entry)
+            continue
+        found = [
+            coefficients[j] for of_fit, coefficients in terms for j in of_fit.columns_of(entry)
+        ]
         if not found:
             known = [*names, *(name for of_fit, _ in terms for name in of_fit.names)]
             raise unknown_name("coefficient or term", entry, known, "no fit has the")

@@ -1,4 +1,4 @@
-"""The one table of what does not go with what, for every entry point."""
+"""The table of the options that cannot be combined, which every entry point consults."""
 
 import enum
 from collections.abc import Collection
@@ -84,10 +84,9 @@ CONFLICTS = {
     (Feature.NAMED_ERRORS, Feature.CLUSTER): _TWO_KINDS.format("cov_type={cov_type!r}", "cluster"),
     (Feature.NAMED_ERRORS, Feature.SIGMA): _TWO_KINDS.format("cov_type={cov_type!r}", "sigma"),
     (Feature.CLUSTER, Feature.SIGMA): _TWO_KINDS.format("cluster", "sigma"),
-    (
-        Feature.SIGMA,
-        Feature.WEIGHTS,
-    ): "sigma sets the weights, to 1 / sigma**2; give one of the two",
+    (Feature.SIGMA, Feature.WEIGHTS): (
+        "sigma sets the weights, to 1 / sigma**2; give one of the two"
+    ),
     (Feature.ABSOLUTE_LOSS, Feature.RIDGE): (
         "{loss} cannot be combined with l2; use l1, or the squared loss"
     ),
@@ -125,7 +124,7 @@ CONFLICTS = {
     (Feature.ABSOLUTE_LOSS, Feature.ABSORB): (
         "{loss} cannot be combined with absorbed factors, which are projected out; put them in C()"
     ),
-    (Feature.ABSOLUTE_LOSS, Feature.SIGMA): ("{loss} cannot be combined with sigma; use weights"),
+    (Feature.ABSOLUTE_LOSS, Feature.SIGMA): "{loss} cannot be combined with sigma; use weights",
     (Feature.BOUNDS, Feature.SMOOTH): "bounds cannot be combined with a smooth; use a spline",
     (Feature.BOUNDS, Feature.ABSOLUTE_LOSS): "bounds cannot be combined with {loss}",
     (Feature.ABSOLUTE_LOSS, Feature.NAMED_ERRORS): _ERRORS_OF_LOSS.format("cov_type={cov_type!r}"),

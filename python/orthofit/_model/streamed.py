@@ -25,7 +25,9 @@ from orthofit._terms.placement import Bases
 
 def _names_in(value: Any, role: str) -> list[str]:
     """Return the names that an argument gives. It cannot hold values, since no row is at hand."""
-    names = [] if value is None else [value] if isinstance(value, str) else value
+    if value is None:
+        return []
+    names = [value] if isinstance(value, str) else value
     if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"with a lazy table, {role} must name its columns, and cannot hold values")
     return list(names)

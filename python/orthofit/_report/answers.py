@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from orthofit._design.design import Design
-from orthofit._errors import listing
 from orthofit._input.arrays import Array
 from orthofit._input.numbers import DURATIONS, TIMES
 from orthofit._report.drawing import as_dates
@@ -17,10 +16,10 @@ MOST_IN_A_NOTE = 8
 """The most names that a note or the title of a plot lists."""
 
 
-def in_brief(items: Sequence[str]) -> str:
-    """Return the first few ``items`` as a list in a sentence, with a count of the rest."""
-    rest = len(items) - MOST_IN_A_NOTE
-    return ", ".join(items[:MOST_IN_A_NOTE]) + (f" and {rest:,} more" if rest > 0 else "")
+def in_brief(items: Sequence[str], most: int = MOST_IN_A_NOTE) -> str:
+    """Return up to ``most`` of the ``items`` as a list in a sentence, with a count of the rest."""
+    rest = len(items) - most
+    return ", ".join(items[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def spelt_number(value: float, unit: str | None) -> str:
@@ -34,18 +33,14 @@ def spelt_number(value: float, unit: str | None) -> str:
     return f"{value:.6g}"
 
 
-def for_targets(design: Design, applies: Array) -> str:
-    """Return the words that name the targets, if there are several, that a warning is about."""
-    if design.targets.width == 1:
-        return ""
-    chosen = np.flatnonzero(applies.any(axis=0)).tolist()
-    return f" for {listing(design.targets.labels('y'), chosen)}"
-
-
 def long_frame(
     design: Design, labels: Mapping[str, Sequence[Any]], columns: Mapping[str, Array], backend: Any
 ) -> Any:
-    """Return a table with a row for each row of ``columns`` and each target."""
+    """Return a data frame with a row for each target and each name in ``labels["name"]``.
+
+    Each of ``labels`` has an entry for each name. Each of ``columns`` has a row for each name, and
+    a column for each target.
+    """
     targets = design.targets.labels("y")
     table: dict[str, Any] = {name: list(values) * len(targets) for name, values in labels.items()}
     if not design.targets.is_vector:
@@ -56,7 +51,9 @@ def long_frame(
 def _shared_df(df: Array) -> float | None:
     """Return the degrees of freedom that all rows of a table have, or None if they differ."""
     known = df[~np.isnan(df)]
-    return None if (known != known[:1]).any() else float(known[0]) if len(known) else np.nan
+    if not len(known):
+        return np.nan
+    return float(known[0]) if (known == known[0]).all() else None
 
 
 def estimate_sections(

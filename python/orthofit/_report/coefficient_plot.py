@@ -31,7 +31,7 @@ class _LevelAxis(NamedTuple):
 
 def _level_axis(design: Design, columns: Sequence[int]) -> _LevelAxis | None:
     """Return the levels of a factor, if ``columns`` are one term with a column for each dummy."""
-    spans = design._spans(int(design.intercept))
+    spans = design.spans(int(design.intercept))
     for term, span in zip(design.basis.terms, spans, strict=True):
         if list(span) != list(columns):
             continue
@@ -95,7 +95,7 @@ def _draw_by_level(ax: Any, fits: Sequence[Described], axis: _LevelAxis) -> Lege
     return legend
 
 
-def _without(fit: Described, aliased: Sequence[int]) -> Described:
+def _without_aliased(fit: Described, aliased: Sequence[int]) -> Described:
     """Blank the coefficients that the data do not identify, whose values estimate nothing."""
     if not fit.method.has_inference:
         return fit
@@ -123,7 +123,7 @@ def plot_coefficients(
     By default they are those that the tables show, without the intercept. ``fits`` describes each
     target, with intervals at ``level``, and ``aliased`` lists what each leaves unidentified.
     """
-    fits = [_without(fit, each) for fit, each in zip(fits, aliased, strict=True)]
+    fits = [_without_aliased(fit, each) for fit, each in zip(fits, aliased, strict=True)]
     design = fits[0].design
     if columns is None:
         columns = [j for j in fits[0].shown.values() if j >= design.intercept]

@@ -1,4 +1,4 @@
-"""What a fit with instruments knows beyond its second stage, and its words for that."""
+"""The tests of a fit's instruments, with their lines in a summary and their warnings."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design
 from orthofit._errors import listing, warn, warn_of_rank
 from orthofit._input.arrays import Array
+from orthofit._report.answers import in_brief
 
 WEAK_F = 10
 """Instruments whose F is below this are weak, by Staiger and Stock's rule of thumb."""
@@ -39,9 +40,8 @@ class InstrumentTests(NamedTuple):
         return notes
 
 
-def _some(names: list[str], most: int = 6) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+def _some(names: list[str]) -> str:
+    return in_brief(names, most=6)
 
 
 def _f_test(test: Array) -> str:
@@ -61,7 +61,7 @@ def refuse_too_few(instruments: list[str], endogenous: list[str]) -> None:
         )
 
 
-def why_redundant(first: Design, core: _orthofit.Fitted) -> str | None:
+def _why_redundant(first: Design, core: _orthofit.Fitted) -> str | None:
     """Say which instruments of a first stage add nothing to its other columns, if any do."""
     start = len(first.names) - len(first.instrument_names)
     for deficiency in core.deficiencies(1):
@@ -87,9 +87,10 @@ def warn_of_instruments(
     If they identify no target, that is an error.
     """
     endogenous = second.endogenous_names
+    # The core gives no tests for a group of targets whose second stage it could not identify.
     failed = [stage for stage in first_stages if not stage["sargan"].size]
     if failed:
-        cause = why_redundant(first, failed[0]["fitted"])
+        cause = _why_redundant(first, failed[0]["fitted"])
         cause = cause or "beyond the controls, they do not predict each endogenous column apart"
         problem = f"the instruments cannot identify {listing(endogenous, range(len(endogenous)))}"
         if len(failed) == len(first_stages):
@@ -100,12 +101,14 @@ def warn_of_instruments(
             f"results are NaN: {cause}"
         )
     fitted = [stage for stage in first_stages if stage["sargan"].size]
-    if cause := next(filter(None, (why_redundant(first, each["fitted"]) for each in fitted)), None):
-        warn_of_rank(f"some instruments add nothing, and the tests do not count them: {cause}")
+    for stage in fitted:
+        if cause := _why_redundant(first, stage["fitted"]):
+            warn_of_rank(f"some instruments add nothing, and the tests do not count them: {cause}")
+            break
 
-    statistics, count, df, _ = tests.weak_instruments[
-        ..., [stage["targets"][0] for stage in fitted]
-    ]
+    # The targets of a group share their first stage, so one of each group is enough.
+    first_targets = [stage["targets"][0] for stage in fitted]
+    statistics, count, df, _ = tests.weak_instruments[..., first_targets]
     is_singular = np.isnan(statistics) & (count > 0) & (df > 0)
     if untested := np.flatnonzero(is_singular.any(axis=1)).tolist():
         warn(

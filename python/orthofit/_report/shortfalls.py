@@ -1,4 +1,4 @@
-"""The warnings of a fit: what its data could not give."""
+"""The warnings that say why some result of a fit is NaN, or is not identified by the data."""
 
 from typing import Any
 
@@ -95,11 +95,11 @@ def _rank_message(design: Design, deficiency: dict[str, Any]) -> str:
     return message.removesuffix(". ")
 
 
-def _for_targets(design: Design, is_marked: Any) -> str:
+def for_targets(design: Design, is_marked: Array) -> str:
     """Return the words that name the marked targets, if the fit has several."""
     if design.targets.width == 1:
         return ""
-    return f" for {listing(design.targets.labels('y'), np.flatnonzero(is_marked).tolist())}"
+    return f" for {_listing_of_targets(design, np.flatnonzero(is_marked).tolist())}"
 
 
 def warn_of_no_density(design: Design, core: _orthofit.Fitted) -> None:
@@ -113,7 +113,7 @@ def warn_of_no_density(design: Design, core: _orthofit.Fitted) -> None:
     if lacking := np.flatnonzero(is_lacking.any(axis=1)).tolist():
         warn(
             f"the standard error of {listing(design.names, lacking)} is NaN"
-            f"{_for_targets(design, is_lacking.any(axis=0))}: the rows give no density at the "
+            f"{for_targets(design, is_lacking.any(axis=0))}: the rows give no density at the "
             "quantile. It is too extreme for so few rows, or many values of y are tied there",
             RuntimeWarning,
         )
@@ -124,7 +124,7 @@ def _warn_of_zero_scale(design: Design, core: _orthofit.Fitted) -> None:
     is_zero = core["scale"] == 0
     if is_zero.any() and (is_zero := is_zero & (core["sigma"] > 0)).any():
         warn(
-            f"more than half of the residuals are zero{_for_targets(design, is_zero)}, so the "
+            f"more than half of the residuals are zero{for_targets(design, is_zero)}, so the "
             "scale is 0. The fit passes through those rows, and its standard errors are NaN",
             RuntimeWarning,
         )
@@ -174,7 +174,10 @@ def warn_of_shortfalls(
 
 
 def _otherwise_without_stderr(core: _orthofit.Fitted) -> list[int]:
-    """Return the coefficients with NaN for a standard error, if not for rank or a zero variance."""
+    """Return the coefficients whose standard error is NaN, other than by aliasing or no variance.
+
+    Those two causes have warnings of their own.
+    """
     is_nan = np.isnan(core["stderr"]) & (core["sigma"] >= 0)
     is_nan[core.without_variance()] = False
     for target, aliased in enumerate(core.aliased()):
@@ -216,8 +219,5 @@ def warn_of_untested(
         why_untested(method): ~is_unidentified & ~is_exact,
     }
     for cause, applies in causes.items():
-        if targets := np.flatnonzero(is_nan & applies).tolist():
-            message = f"{cause}, so the test is NaN"
-            if design.targets.width > 1:
-                message += f" for {listing(design.targets.labels('y'), targets)}"
-            warn(message)
+        if (is_affected := is_nan & applies).any():
+            warn(f"{cause}, so the test is NaN{for_targets(design, is_affected)}")

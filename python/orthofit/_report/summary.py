@@ -9,7 +9,7 @@ from orthofit import _orthofit
 from orthofit._design.design import Design
 from orthofit._design.method import Method
 from orthofit._input.arrays import Array
-from orthofit._report.frames import as_frame
+from orthofit._report.answers import long_frame
 from orthofit._report.instruments import InstrumentTests
 from orthofit._report.sections import Report, Section
 
@@ -247,10 +247,9 @@ def report(targets: Sequence[Described]) -> Report:
 def frame(targets: Sequence[Described], backend: Any) -> Any:
     """Return the result of `Fit.to_frame`, which has a row for each target and coefficient."""
     design = targets[0].design
-    columns: dict[str, Any] = {"name": design.names * len(targets)}
-    if not design.targets.is_vector:
-        columns = {"target": [fit.target for fit in targets for _ in design.names], **columns}
     unknown = np.full(len(design.names), np.nan)
-    for name in _COLUMN_FORMATS:
-        columns[name] = np.concatenate([fit.columns.get(name, unknown) for fit in targets])
-    return as_frame(columns, backend)
+    columns = {
+        name: np.column_stack([fit.columns.get(name, unknown) for fit in targets])
+        for name in _COLUMN_FORMATS
+    }
+    return long_frame(design, {"name": design.names}, columns, backend)

@@ -15,7 +15,7 @@ from orthofit._input.numbers import as_numbers, is_duration, is_same_unit, refus
 from orthofit._input.options import as_count, as_reals
 from orthofit._input.sample import as_matrix, read_columns
 from orthofit._input.tables import Table
-from orthofit._terms.inputs import ABSORB, MAX_COLUMNS, Inputs
+from orthofit._terms.inputs import ADVICE_TO_ABSORB, MAX_COLUMNS, Inputs
 from orthofit._terms.survey import Survey
 
 BLOCK_TOLERANCE = 1e-4
@@ -260,23 +260,21 @@ class Function(Term):
         """
         table = self._call(rows.copy(), inputs)
         whole = as_matrix(table)
-        finite = np.where(
-            np.isfinite(whole), whole, whole[np.isfinite(whole).argmax(axis=0), range(table.width)]
-        )
+        is_finite = np.isfinite(whole)
+        first_finite = whole[is_finite.argmax(axis=0), range(table.width)]
+        finite = np.where(is_finite, whole, first_finite)
         types = (np.result_type(chunks[0], 0.0) for chunks in table.parts)
         eps = max((np.finfo(dtype).eps for dtype in types), default=0.0)
         with np.errstate(all="ignore"):
-            allowed = BLOCK_TOLERANCE * np.ptp(finite, axis=0) + 64 * eps * (
-                1 + np.abs(finite).max(axis=0)
-            )
+            rounding = 64 * eps * (1 + np.abs(finite).max(axis=0))
+            allowed = BLOCK_TOLERANCE * np.ptp(finite, axis=0) + rounding
         for i in np.unique(np.linspace(0, len(rows) - 1, LONE_TRIALS, dtype=int)):
             alone = as_matrix(self._call(rows[[i, i]], inputs))
             if alone.shape[1] != table.width:
                 raise self._ragged(table.width, alone.shape[1])
             with np.errstate(all="ignore"):
-                differs = (np.abs(alone - whole[i]) > allowed) | (
-                    np.isnan(alone) != np.isnan(whole[i])
-                )
+                differs = np.abs(alone - whole[i]) > allowed
+            differs |= np.isnan(alone) != np.isnan(whole[i])
             if differs.any():
                 raise ValueError(
                     f"the basis {self!r} gives a row different values in different blocks of rows. "
@@ -369,7 +367,7 @@ def check_widths(basis: Sum, inputs: Inputs, widths: tuple[int, ...]) -> tuple[i
     if basis.terms != (Linear(),) and (total := sum(widths)) > MAX_COLUMNS:
         count = f"{total:,}" if total < 10**30 else f"about 1e{math.log10(total):.0f}"
         what = "the model" if inputs.levels else f"{basis!r} on {inputs.width} inputs"
-        advice = ABSORB if inputs.levels else ""
+        advice = ADVICE_TO_ABSORB if inputs.levels else ""
         raise ValueError(f"{what} has {count} columns, and the limit is {MAX_COLUMNS:,}{advice}")
     return widths
 

@@ -16,7 +16,7 @@ from orthofit._input.tables import Table
 
 MAX_COLUMNS = 20_000
 """The most columns that a basis may make. Their triangle alone takes 3.2 GB."""
-ABSORB = ". A factor with so many levels is a fixed effect: absorb it, as in y ~ x | g"
+ADVICE_TO_ABSORB = ". A factor with so many levels is a fixed effect: absorb it, as in y ~ x | g"
 """The advice that ends an error about too many levels."""
 
 

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from orthofit._input.tables import Table
 from orthofit._terms.basis import (
@@ -174,16 +174,19 @@ def placed(basis: Sum, inputs: Inputs, intercept: bool) -> Sum:
     taken = {j for term in chosen for j in term.columns}
     chosen += [On(Linear(), (j,)) for j in numbers if j not in taken]
     for count, j in enumerate(sorted(inputs.levels)):
-        chosen.append(On(Levels(intercept or count > 0), (j,), inputs.label("x", j)))
+        # With no intercept, the first factor keeps all its levels, and so spans the constant.
+        levels = Levels(is_reduced=intercept or count > 0)
+        chosen.append(On(levels, (j,), inputs.label("x", j)))
     return joined(sorted(chosen, key=lambda term: min(term.columns, default=0)), inputs)
+
+
+def is_plain(term: Term) -> TypeGuard[On]:
+    """Whether a placed term takes some columns of ``x`` as they are."""
+    return isinstance(term, On) and term.term == Linear()
 
 
 def joined(terms: Sequence[Term], inputs: Inputs) -> Sum:
     """Return a sum in which neighbouring plain columns are one term."""
-
-    def is_plain(term: Term) -> bool:
-        return isinstance(term, On) and term.term == Linear()
-
     merged: list[Term] = []
     for are_plain, run in itertools.groupby(terms, is_plain):
         neighbours: list[Any] = list(run)

@@ -33,10 +33,11 @@ def in_roles(
     inputs: Inputs,
 ) -> tuple[Sum, TermRoles]:
     """Return the basis of a joint design, and the roles of its terms."""
-    parts = [joined(terms, inputs).terms for terms in (controls, instruments, endogenous)]
-    return Sum(parts[0] + parts[1] + parts[2]), TermRoles(
-        len(parts[0]), len(parts[1]), len(parts[2])
-    )
+    controls = joined(controls, inputs).terms
+    instruments = joined(instruments, inputs).terms
+    endogenous = joined(endogenous, inputs).terms
+    roles = TermRoles(len(controls), len(instruments), len(endogenous))
+    return Sum((*controls, *instruments, *endogenous)), roles
 
 
 def columns_of(term: Term) -> list[int]:
@@ -76,7 +77,7 @@ def with_constant_once(terms: Sequence[Term], has_constant: bool) -> list[Term]:
     coded = []
     for term in terms:
         if isinstance(term, On) and isinstance(term.term, Levels):
-            term = On(Levels(has_constant), term.columns, term.label)
+            term = On(Levels(is_reduced=has_constant), term.columns, term.label)
             has_constant = True
         coded.append(term)
     return coded

@@ -14,15 +14,15 @@ from orthofit._terms.placement import On, Product
 from orthofit._terms.splines import CentredSmooth, Smooth
 
 
-def with_smooths(term: Term, smooth: Smooth | None) -> Term:
+def _with_smooth(term: Term, smooth: Smooth | None) -> Term:
     """Return a term with its smooth replaced by this one. With None, it is left uncentred."""
     if isinstance(term, Product):
         factors = [
-            dataclasses.replace(on, term=with_smooths(on.term, smooth)) for on in term.factors
+            dataclasses.replace(on, term=_with_smooth(on.term, smooth)) for on in term.factors
         ]
         return Product(tuple(factors))
     if isinstance(term, On):
-        return dataclasses.replace(term, term=with_smooths(term.term, smooth))
+        return dataclasses.replace(term, term=_with_smooth(term.term, smooth))
     if isinstance(term, Smooth):
         return smooth or Smooth(term.knots, domain=term.domain)
     return term
@@ -53,7 +53,7 @@ class Smooths:
         terms = list(self._basis.terms)
         for i, term in enumerate(terms):
             if i not in self._blocks:
-                terms[i] = with_smooths(term, None)
+                terms[i] = _with_smooth(term, None)
         return Sum(tuple(terms))
 
     def centred(self, totals: Sequence[Array]) -> tuple[Sum, list[Combination]]:
@@ -65,7 +65,7 @@ class Smooths:
         columns: list[Combination] = [[(j, 1.0)] for j in range(self._columns)]
         for (i, block), (pinned, _), total in zip(self._blocks.items(), self, totals, strict=True):
             smooth: CentredSmooth = pinned._centred(total)
-            terms[i] = with_smooths(terms[i], smooth)
+            terms[i] = _with_smooth(terms[i], smooth)
             sums = less_means(block, self._span, smooth)
             columns[block.first : block.first + len(sums)] = sums
         return Sum(tuple(terms)), columns

@@ -16,7 +16,7 @@ from orthofit._input.sample import Sample, as_matrix
 from orthofit._input.tables import Table
 from orthofit._input.text import misread_text
 from orthofit._lazy import lazy
-from orthofit._terms.inputs import ABSORB, MAX_COLUMNS
+from orthofit._terms.inputs import ADVICE_TO_ABSORB, MAX_COLUMNS
 
 
 class Survey:
@@ -97,7 +97,8 @@ class Survey:
 def _levels(values: Sequence[Any], place: str = "") -> tuple[Level, ...]:
     if place and len(values) > MAX_COLUMNS:
         raise ValueError(
-            f"{place} has {len(values):,} levels, and the limit is {MAX_COLUMNS:,} columns{ABSORB}"
+            f"{place} has {len(values):,} levels, and the limit is {MAX_COLUMNS:,} columns"
+            + ADVICE_TO_ABSORB
         )
     return tuple(level for level in map(as_level, values) if level is not None)
 

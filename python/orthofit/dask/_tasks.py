@@ -96,12 +96,10 @@ class ChunkWork:
         def work() -> TaskResult:
             unobserved = [part for part in parts if isinstance(part, Unobserved)]
             skipped = sum(part.rows for part in unobserved)
-            if contents := [
-                self.unpack(part) for part in parts if isinstance(part, PackedContents)
-            ]:
-                return self.pack(
-                    functools.reduce(Contents.joined, contents).with_more_rows(skipped)
-                )
+            contents = [self.unpack(part) for part in parts if isinstance(part, PackedContents)]
+            if contents:
+                joined = functools.reduce(Contents.joined, contents)
+                return self.pack(joined.with_more_rows(skipped))
             return Unobserved(skipped, unobserved[0].reason) if unobserved else None
 
         return _as_task(work, f"in chunks {chunks[0]} to {chunks[-1]}")

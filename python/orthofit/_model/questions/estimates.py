@@ -15,9 +15,9 @@ from orthofit._model.inference import read_confidence_level
 from orthofit._model.questions.subject import Subject
 from orthofit._model.questions.terms import split_outside_brackets
 from orthofit._report.answer_plot import Profile, plot_estimates
-from orthofit._report.answers import estimate_sections, for_targets, long_frame
+from orthofit._report.answers import estimate_sections, long_frame
 from orthofit._report.sections import LazyReport, Section
-from orthofit._report.shortfalls import example_without_variance
+from orthofit._report.shortfalls import example_without_variance, for_targets
 
 MOST_PAIRS = 1_000_000
 """The most comparisons that `Estimates.pairs` makes."""
@@ -37,7 +37,10 @@ class Caption(NamedTuple):
 
 
 class Comparable(NamedTuple):
-    """Functions that can be compared in pairs. They come in families, one after another."""
+    """Linear functions of the coefficients, from which `Estimates.pairs` takes differences.
+
+    They are listed a family at a time, and only the members of one family are compared.
+    """
 
     rows: Array
     """The weights of each function, on the columns that the core's ``mean_rows`` refers to."""
@@ -107,7 +110,8 @@ class Estimates(LazyReport):
         for cause, applies in causes.items():
             applies = applies & ~np.isnan(core["rss"])
             if chosen := np.flatnonzero(applies.any(axis=1)).tolist():
-                warn(cause.format(listing(self.names, chosen)) + for_targets(design, applies))
+                targets = for_targets(design, applies.any(axis=0))
+                warn(cause.format(listing(self.names, chosen)) + targets)
 
     @lazy
     def _t(self) -> Array:
@@ -119,7 +123,8 @@ class Estimates(LazyReport):
         return _orthofit.judge_t_values(self._t, self._df, *self._adjustment)
 
     def _limits(self, level: float) -> tuple[Array, Array]:
-        # Whatever has an error counts in its family, though an exact fit may have no t value.
+        # Given a level, the core reads its first argument only to count the entries that are not
+        # NaN. The errors are passed, since an exact fit has those even where it has no t value.
         margins = _orthofit.judge_t_values(self._stderr, self._df, *self._adjustment, level)
         margins *= self._stderr
         return self._estimate - margins, self._estimate + margins
@@ -177,7 +182,7 @@ class Estimates(LazyReport):
         return Estimates(
             self._fit,
             names,
-            _orthofit.estimates(self._fit._core, rows, False, len(members)),
+            _orthofit.estimates(self._fit._core, rows, are_plain=False, members=len(members)),
             Caption(f"differences of {self._caption.title}", notes),
             adjustment=(adjust, len(members)),
         )
@@ -256,7 +261,12 @@ def _spelt_function(row: Array, value: float, names: Sequence[str]) -> str:
     for weight, name in terms:
         size = f"{abs(weight):g}"
         text += " - " if weight < 0 else " + "
-        text += (name if abs(weight) == 1 else f"{size} * {name}") if name else size
+        if not name:
+            text += size
+        elif abs(weight) == 1:
+            text += name
+        else:
+            text += f"{size} * {name}"
     return text[3:] if text.startswith(" + ") else f"-{text[3:]}"
 
 
@@ -273,6 +283,6 @@ def estimate_functions(fit: Subject, functions: Any, q: Any) -> Estimates:
         names = [label for label in functions.index if isinstance(label, str)]
     if len(names) != len(r) or (as_text(functions) and any("=" in name for name in names)):
         names = [_spelt_function(*each, coefficients) for each in zip(r, values, strict=True)]
-    fields = _orthofit.estimates(fit._core, r, True)
+    fields = _orthofit.estimates(fit._core, r, are_plain=True)
     fields[0::3] -= values[:, np.newaxis]
     return Estimates(fit, names, fields, Caption("estimates", []))

@@ -18,9 +18,9 @@ from orthofit._model.questions.terms import (
     Removals,
     split_outside_brackets,
 )
-from orthofit._report.answers import for_targets, long_frame, term_sections
+from orthofit._report.answers import long_frame, term_sections
 from orthofit._report.sections import LazyReport, Section
-from orthofit._report.shortfalls import warn_of_untested, why_untested
+from orthofit._report.shortfalls import for_targets, warn_of_untested, why_untested
 
 
 class WaldTest(NamedTuple):
@@ -69,6 +69,7 @@ def _test_terms(fit: Subject, terms: ModelTerms, sequences: Sequence[Removals]) 
         zeros, undefined = np.zeros((count, targets)), np.full((count, targets), np.nan)
         return _TermTests(zeros, undefined, zeros, undefined, undefined)
     fields, pvalue = _orthofit.term_tests(fit._core, np.concatenate(blocks), listed)
+    # The core gives four rows for each term, in the order of the fields of `_TermTests`.
     return _TermTests(fields[0::4], fields[1::4], fields[2::4], fields[3::4], pvalue)
 
 
@@ -92,6 +93,7 @@ def wald_test(fit: Subject, hypothesis: Any, q: Any) -> WaldTest:
     try:
         r, values = read_hypothesis(hypothesis, q, design.names)
     except ValueError:
+        # Text that is not equations in the coefficients may name whole terms instead.
         text = as_text(hypothesis)
         if text is None:
             raise
@@ -120,7 +122,7 @@ def _is_fitted(fit: Subject) -> Array:
 
 
 def _has_residuals(fit: Subject) -> Array:
-    """Return whether each target has what its errors' size is known or estimated from."""
+    """Return whether each target was fitted, with a known sigma or residual df to estimate one."""
     return np.asarray(_is_fitted(fit) & ((fit._core["df_resid"] > 0) | fit._method.is_known))
 
 
@@ -132,10 +134,11 @@ class TermTable(LazyReport):
     Attributes
     ----------
     names : list of str
+        The names of the terms.
     df : ndarray
-        The degrees of freedom that the data give each term.
+        The number of restrictions that are tested, which counts only those that the data identify.
     sum_sq : ndarray
-        What the term takes from the residual sum of squares, whatever the covariance is.
+        The rise in the residual sum of squares when the term is removed, whatever the covariance.
     statistic, pvalue : ndarray
         Wald's F under the fit's covariance, and its p-value.
     df_denom : ndarray
@@ -166,7 +169,7 @@ class TermTable(LazyReport):
         )
 
     def to_frame(self, backend: Any = "pandas") -> Any:
-        """Return a table with a row for each term and target, as `Fit.to_frame` does."""
+        """Return a data frame with a row for each term of each target, as `Fit.to_frame` does."""
         fields = ("df", "sum_sq", "statistic", "df_denom", "pvalue")
         columns = {name: getattr(self._tests, name) for name in fields}
         return long_frame(self._fit._design, {"name": self.names}, columns, backend)
@@ -190,7 +193,7 @@ def term_table(fit: Subject, kind: Any) -> TermTable:
         tests = _test_terms(fit, terms, [terms.sequential()])
         tests = _TermTests(*(field[::-1] for field in tests))
     else:
-        each = [terms.marginal([i], kind == 3) for i in range(len(terms.names))]
+        each = [terms.marginal([i], keeps_higher_terms=kind == 3) for i in range(len(terms.names))]
         tests = _test_terms(fit, terms, each)
     if kind == 3 and terms.has_slopes_by_level():
         notes.append("A term that a number multiplies elsewhere is tested where that number is 0.")
@@ -220,5 +223,5 @@ def _warn_of_untested_terms(fit: Subject, names: list[str], tests: _TermTests) -
     }
     for cause, applies in causes.items():
         if chosen := np.flatnonzero((is_nan & applies).any(axis=1)).tolist():
-            targets = for_targets(fit._design, is_nan & applies)
+            targets = for_targets(fit._design, (is_nan & applies).any(axis=0))
             warn(f"the test of {listing(names, chosen)} is NaN{targets}: {cause}")

@@ -69,16 +69,16 @@ def _is_evaluated(group: InputGroup, factors: set[str], asked: list[str]) -> boo
     An expression of levels is a factor of its own instead, unless it follows from another factor.
     An expression of several rows is held at its own mean.
     """
-    read_factors = factors.intersection(group.sources)
-    if group.expression is None or (group.holds_levels and not read_factors):
+    factors_read = factors.intersection(group.sources)
+    if group.expression is None or (group.holds_levels and not factors_read):
         return False
-    if group.reads_other_rows and read_factors:
+    if group.reads_other_rows and factors_read:
         raise ValueError(
             f"{group.name} depends on other rows, so it has no value at a level of "
-            f"{min(read_factors)!r}; make it a column first"
+            f"{min(factors_read)!r}; make it a column first"
         )
     if group.name in asked and group.holds_levels:
-        raise ValueError(f"{group.name} follows from {sorted(read_factors)}; ask about those")
+        raise ValueError(f"{group.name} follows from {sorted(factors_read)}; ask about those")
     return not group.reads_other_rows
 
 
@@ -93,6 +93,7 @@ class _Grid:
         """The value, as text, of each number that is held at its mean."""
 
         self._readers = Counter(source for group in groups for source in group.sources)
+        """For each column of the table, the number of groups of inputs that are made from it."""
         factors = self._factors(asked)
         self.evaluated = [group for group in groups if _is_evaluated(group, factors, asked)]
         """The expressions that are computed on the grid."""
@@ -168,7 +169,10 @@ class _Grid:
         return positions
 
     def numbers_among(self, axes: Sequence[str], cells: dict[str, Array], count: int) -> Array:
-        """Return the number that each of ``count`` ``cells`` has among those of ``axes``."""
+        """Return the position of each of ``count`` ``cells`` in the grid of ``axes`` alone.
+
+        On an axis that ``cells`` lacks, the first level is taken.
+        """
         numbers = np.zeros(count, np.intp)
         for name in reversed(axes):
             numbers = numbers * len(self.axes[name].levels) + cells.get(name, 0)
@@ -234,9 +238,13 @@ class _Grid:
 
 
 def _columns_by_axes(grid: _Grid) -> dict[tuple[str, ...], list[int]]:
-    """Divide the columns of the core's design by a small grid that they can be averaged over."""
+    """Group the columns of the core's design by the axes of a small grid to average them over.
+
+    A column joins a larger grid if that has all the axes on which the column depends.
+    """
     design = grid.design
     axes_of_input = [grid.axes_of(group) for group in grid.groups for _ in group.columns]
+    # With absorbed effects, the core's design starts with an intercept that is not reported.
     hidden = int(design.absorbs)
     needs: dict[frozenset[str], list[int]] = {frozenset(): [0] * (design.intercept or hidden)}
     for product in products_of(design):
@@ -313,5 +321,5 @@ def marginal_means(fit: Subject, factor: Any, data: Any, by: Any) -> Estimates:
     levels = dict(zip(asked, zip(*_combinations(grid, asked), strict=True), strict=True))
     profile = Profile(", ".join(focal), members, families)
     caption = Caption(f"means by {', '.join(focal)}", notes, levels, profile)
-    fields = _orthofit.estimates(fit._core, rows, False)
+    fields = _orthofit.estimates(fit._core, rows, are_plain=False)
     return Estimates(fit, names, fields, caption, Comparable(rows, members, families))

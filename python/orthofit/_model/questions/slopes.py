@@ -123,7 +123,8 @@ def _changes_of_column(
     if not labels.levels:
         raise no_complete_row()
     reference = 0
-    if (column := rows.plain_input(name)) in design.inputs.levels and column is not None:
+    column = rows.plain_input(name)
+    if column is not None and column in design.inputs.levels:
         known = ordered_levels(design, column)
         if (level := known.levels[known.reference]) not in labels.levels:
             raise ValueError(f"data has no complete row at the reference {level!r} of {name!r}")
@@ -201,7 +202,8 @@ def _typical_width(values: Array, name: str) -> float:
     sample = np.sort(values[:: 1 + len(values) // SAMPLED_FOR_WIDTH])
     sample = sample[~np.isnan(sample)]
     middle = sample[len(sample) // 4 : len(sample) - len(sample) // 4]
-    return (float(np.ptp(middle)) if len(middle) else 0.0) or high - low or abs(high) or 1.0
+    middle_width = float(np.ptp(middle)) if len(middle) else 0.0
+    return middle_width or (high - low) or abs(high) or 1.0
 
 
 def _is_step(rows: GivenRows, group: InputGroup) -> bool:
@@ -262,6 +264,7 @@ def _derivatives(
 
 
 def _changes(fit: Subject, rows: GivenRows, sets: _RowSets, name: str) -> _MeanChanges:
+    """Return the differences between the levels of the input ``name``, or else its derivative."""
     readers = [group for group in rows.groups if name in group.sources or name == group.name]
     is_factor = any(group.holds_levels and group.name == name for group in readers)
     if is_factor and len(readers) == 1:
@@ -315,5 +318,6 @@ def average_slopes(fit: Subject, asked: Any, data: Any, by: Any) -> Estimates:
     if outer:
         members = [" ".join(map(str, levels)) for levels in set_levels]
         comparable = Comparable(weights.reshape(len(names), -1), members, quantities)
-    fields = _orthofit.estimates(fit._core, weights.swapaxes(0, 1).reshape(len(names), -1), False)
+    by_set = weights.swapaxes(0, 1).reshape(len(names), -1)
+    fields = _orthofit.estimates(fit._core, by_set, are_plain=False)
     return Estimates(fit, names, fields, Caption("average slopes", notes, levels), comparable)

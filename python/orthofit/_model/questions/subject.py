@@ -98,7 +98,7 @@ def input_groups(design: Design) -> list[InputGroup]:
 
 
 def holds_categories(data: Data, source: str) -> bool:
-    """Return whether an expression sees a column as something that has no mean."""
+    """Return whether an expression sees the column ``source`` as text, categories or booleans."""
     numbers = data.numbers(source)
     kind = kind_of(as_series(data[source]) if numbers is None else numbers)
     return kind.family in ("text", "categories") or kind.detail == "booleans"
@@ -107,7 +107,7 @@ def holds_categories(data: Data, source: str) -> bool:
 def unknown_name(
     kind: str, name: str, known: Sequence[str], opening: str = "the model has no"
 ) -> ValueError:
-    """Return the error for a name that is no ``kind`` of the model, with the nearest that is."""
+    """Return the error for an unknown term, input or other ``kind`` of name, with a suggestion."""
     by_folded_name = {candidate.casefold(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.casefold(), by_folded_name, n=1, cutoff=0.5)
     hint = f"did you mean {by_folded_name[nearest[0]]!r}?" if nearest else f"there are {known[:20]}"
@@ -116,7 +116,9 @@ def unknown_name(
 
 def as_list_of_names(given: Any, role: str) -> list[Any]:
     """Return an argument that is one name or position, several, or None, as a list."""
-    names = list(given) if isinstance(given, (list, tuple)) else [] if given is None else [given]
+    if given is None:
+        return []
+    names = list(given) if isinstance(given, (list, tuple)) else [given]
     for name in names:
         if isinstance(name, bool) or not isinstance(name, (str, int, np.integer)):
             raise TypeError(
@@ -173,6 +175,7 @@ def input_names(fit: Subject, groups: Sequence[InputGroup], given: Any, role: st
 
 def check_size(design: Design, estimates: int, what: str) -> None:
     """Refuse a question that has too many estimates. ``what`` says what they are."""
+    # Counting at least 50 coefficients limits even a small model to a million estimates.
     coefficients = max(len(design.names), 50)
     if estimates * coefficients > MOST_WEIGHTS:
         count = f"{estimates:,}" if estimates < 10**18 else "over 1e18"
@@ -242,7 +245,7 @@ class GivenRows:
         return is_complete
 
     def plain_input(self, name: str) -> int | None:
-        """Return the position of the input that has this name. One of levels comes first."""
+        """Return the position of the input that has this name, preferring one that holds levels."""
         named = (group for group in self.groups if group.name == name and len(group.columns) == 1)
         best = max(named, key=lambda group: group.holds_levels, default=None)
         return None if best is None else best.columns[0]
@@ -286,7 +289,7 @@ def _as_positions(chunk: Coded) -> Array:
 
 
 def as_sets(numbers: Array, count: int) -> tuple[Table, int]:
-    """Return the number of each row's set as the core takes it."""
+    """Return ``count`` sets of rows as the core takes them, given the number of each row's set."""
     return Table([[numbers]], len(numbers), 1, True), count
 
 
