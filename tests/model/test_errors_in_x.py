@@ -245,8 +245,13 @@ def test_a_vertical_line_through_exact_rows_is_refused(exact_y, columns):
     count = len(exact_y)
     x = np.array([[2, 1]] * count + [[a, b] for a in (1.9, 2.1) for b in (-9, 0, 9, 20)])
     sx = np.repeat([0, 1], [count, 8])[:, None] * np.ones(columns)
-    with pytest.raises(LinAlgError, match="vertical"):
-        of.fit(x[:, :columns], [*exact_y, *[-5, 7, 9, -4] * 2], sigma=1, sigma_x=sx)
+    y = np.array([*exact_y, *[-5, 7, 9, -4] * 2])
+    # Each order of the rows has its own rounding errors.
+    rng = seeded("vertical", columns)
+    for _ in range(40):
+        order = rng.permutation(len(y))
+        with pytest.raises(LinAlgError, match="vertical"):
+            of.fit(x[order, :columns], y[order], sigma=1, sigma_x=sx[order])
 
 
 @pytest.mark.parametrize("shift", [1e-2, 1e-4])

@@ -63,7 +63,8 @@ fn search_from(
 ) -> Result<NearestPlane> {
     let mut search = PlaneSearch::new(rows, start)?;
     let best = least_minimum(&mut search, uncertain_inputs)?;
-    if !best.distance.is_finite()
+    if best.is_vertical()
+        || !best.distance.is_finite()
         || !best.factor.iter().all(|entry| entry.is_finite())
         || condition_of(&best.factor)? <= LARGEST_DISTORTION
     {

@@ -24,8 +24,12 @@ const MOST_EIGENVECTOR_CORRECTIONS: usize = 40;
 const NEGLIGIBLE_STEP: f64 = 256.0 * EPS;
 /// The rounding error of a correction, for each unit of the condition number.
 const STEP_ROUNDING: f64 = 64.0 * EPS;
-/// A plane is vertical if the target's part of its unit normal is below this. Two planes fit
-/// equally well if their eigenvalues, or their values of χ², agree to this share.
+/// A longer correction than this is never put down to rounding, however large the condition number is.
+const LONGEST_STALLED_STEP: f64 = 1e-3;
+/// A plane is vertical if the target's part of its unit normal is below this. The residual of a row
+/// with exact inputs falls as the square of that part, so a much smaller one is lost in rounding errors.
+const LEAST_PART_OF_TARGET: f64 = 1e-6;
+/// Two planes fit equally well if their eigenvalues, or their values of χ², agree to this share.
 pub(super) const UNRESOLVED: f64 = 1e-9;
 
 /// The rows of one target, with the sizes of their errors.
@@ -143,7 +147,16 @@ impl Minimum {
                     .into(),
             ));
         }
-        (self.point[self.point.len() - 1].abs() < UNRESOLVED).then(vertical)
+        self.is_vertical().then(vertical)
+    }
+
+    /// Returns whether the target has no part in the plane.
+    pub fn is_vertical(&self) -> bool {
+        // The part can be small merely because the start's weights are nothing like those of the
+        // minimum. So it must also be small in the basis that is orthonormal under the latter.
+        let last = self.point.len() - 1;
+        let magnification = self.factor[(last, last)].abs() / self.distance;
+        self.point[last].abs() * magnification.max(1.0) < LEAST_PART_OF_TARGET
     }
 }
 
@@ -378,7 +391,7 @@ impl Reweighted for PlaneSearch<'_> {
             step,
             misfit,
             negligible: NEGLIGIBLE_STEP,
-            rounding: STEP_ROUNDING * self.start.condition / self.gap,
+            rounding: (STEP_ROUNDING * self.start.condition / self.gap).min(LONGEST_STALLED_STEP),
             may_extrapolate: true,
             objective: chi_squared,
         }))
