@@ -72,7 +72,9 @@ def test_a_full_set_of_dummies_is_dependent(dtype):
     b = rng.normal(size=3000).astype(dtype)
     x, residues, rank, _ = ours.lstsq(a, b)
     assert (rank, residues.size) == (5, 0)
-    assert_allclose(x, exact_lstsq(a, b).x, rtol=20 * np.finfo(dtype).eps)
+    # The intercept is a sum that nearly cancels, so errors are measured beside the largest entry.
+    exact = exact_lstsq(a, b).x
+    assert_allclose(x, exact, rtol=0, atol=4 * np.finfo(dtype).eps * abs(exact).max())
 
 
 @pytest.mark.parametrize("shape", [(9, 4), (4, 9)])

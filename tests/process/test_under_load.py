@@ -307,14 +307,15 @@ ENDLESS_CALLS = {
     "per_target": "of.cross_validate(a, endless(noisy, 400).T, l1=[1, 2, 3], per_target=True)",
     "own weights": "of.solve(a, endless(noisy, 400).T, weights=abs(a))",
     "ElasticNetCV": "ElasticNetCV(l1_ratio=[0.1] * 50).fit(a, noisy)",
-    "RidgeClassifier": "RidgeClassifier().fit(np.tile(a, 12), noisy > 0)",
+    "RidgeClassifier": "RidgeClassifier().fit(broad, noisy > 0)",
     "anova": "model.anova(3)",
     "pairs": "model.means('g').pairs().pvalues",
     "slopes": "model.slopes(0, endless(0.5, 2**25))",
     "stack of large members": "of.lstsq(endless(a, 2**10), noisy)",
 }
 PREPARATIONS = {
-    "anova": "model = of.fit(a, endless(noisy, 40).T, cov_type='HC1')",
+    "RidgeClassifier": "broad = np.tile(a, 12)",
+    "anova": "model = of.fit(a, endless(noisy, 10).T, cov_type='HC1')",
     "pairs": "model = of.fit('y ~ C(g)', data=crossed)",
     "slopes": "model = of.fit(a[:, 0], noisy, basis=of.Fourier(7, 200))",
 }
