@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from orthofit import _orthofit
 from orthofit._design.design import Design
@@ -95,7 +96,7 @@ def _rank_message(design: Design, deficiency: dict[str, Any]) -> str:
     return message.removesuffix(". ")
 
 
-def for_targets(design: Design, is_marked: Array) -> str:
+def for_targets(design: Design, is_marked: ArrayLike) -> str:
     """Return the words that name the marked targets, if the fit has several."""
     if design.targets.width == 1:
         return ""
