@@ -45,10 +45,17 @@ class _Dimension:
     y: xr.DataArray
     name: Hashable
 
+    def has_coordinate(self, name: str) -> bool:
+        """Whether ``name`` is a coordinate of ``y``, or a part of its dates, as "time.month" is."""
+        if name in self.y.coords:
+            return True
+        dates, _, part = name.partition(".")
+        return dates in self.y.coords and hasattr(getattr(self.y[dates], "dt", None), part)
+
     def lookup(self, value: Any, role: str) -> Any:
         """Return the coordinate that ``value`` names, or else ``value``, checked against ``y``."""
         if isinstance(value, str):
-            if value not in self.y.coords:
+            if not self.has_coordinate(value):
                 raise ValueError(
                     f"y has no coordinate {value!r} to serve as {role}; its coordinates are "
                     f"{list(self.y.coords)}"
@@ -115,7 +122,7 @@ class _Dimension:
         could_be_rows = len(value) == self.y.sizes[self.name]
         return all(
             isinstance(own, xr.DataArray)
-            or (isinstance(own, str) and (own in self.y.coords or not could_be_rows))
+            or (isinstance(own, str) and (self.has_coordinate(own) or not could_be_rows))
             for own in value
         )
 
@@ -263,8 +270,8 @@ def fit(
     x : optional
         The inputs, which all places share. By default they are the coordinate of ``dim``. They
         may be a DataArray along ``dim``, with a second dimension for several columns; a Dataset,
-        a list or a dict of those; the name of a coordinate of ``y``; or whatever
-        `orthofit.fit` takes.
+        a list or a dict of those; the name of a coordinate of ``y``, or of a part of its dates
+        such as ``"time.year"``; or whatever `orthofit.fit` takes.
     instruments : optional
         In any form that ``x`` may take.
     weights, sigma : optional

@@ -191,9 +191,20 @@ def test_a_dependent_design_warns_once_even_if_the_fit_is_lazy():
 BACKWARDS = CUBE.rain[::-1]
 
 
+@pytest.mark.parametrize("times", ["dates", "360_day"])
+def test_a_name_may_be_that_of_a_part_of_the_dates(times):
+    cube = make_cube(times)
+    named = fit(cube, "time", "time.dayofyear", absorb="time.season")
+    given = fit(cube, "time", cube.time.dt.dayofyear, absorb=cube.time.dt.season)
+    xr.testing.assert_identical(named, given)
+    assert np.isfinite(named.coef).any()
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: fit(CUBE, "time", "time.era"), "no coordinate 'time.era' to serve as x"),
+        (lambda: fit(CUBE, "time", "rain.year"), "no coordinate 'rain.year' to serve as x"),
         (lambda: fit(CUBE, "year"), "no dimension 'year'; its dimensions are"),
         (lambda: fit(CUBE.values, "time"), "must be a DataArray"),
         (lambda: fit(CUBE.to_dataset(name="t"), "time"), "pick one of its variables"),
