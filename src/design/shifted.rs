@@ -9,6 +9,12 @@ use crate::kernel::{RowMajor, Shifting, Tile, vectorized};
 use crate::matrix::{Columns, ColumnsMut, ViewMut, zeros};
 use crate::scalar::{power_of_two, scaling_exponent};
 
+/// A column that varies has *repeats* if more than this share of its steps are zero, as a dummy's are.
+const LEAST_SHARE_OF_REPEATS: f64 = 1.0 / 32.0;
+/// A sum of many equal terms is rounded the same way at each, so its errors do not cancel. They are
+/// taken to be this many times their usual size.
+const MARGIN_FOR_REPEATS: f64 = 8.0;
+
 /// Some adjacent columns of a source. Each reads as `(entry - shift) * scale`.
 #[derive(Clone)]
 pub struct Shifted<'a> {
@@ -23,6 +29,8 @@ pub struct Shifted<'a> {
     /// entries cannot inflate. A *step* is the absolute difference between successive rows of the
     /// sample, and this is the second smallest step that is not zero. It is infinite if there is none.
     pub small_steps: Vec<f64>,
+    /// The factor on estimates of rounding errors, which is 1 unless some column has repeats.
+    pub rounding_margin: f64,
 }
 
 /// What the rows of a sample have shown of each column so far.
@@ -39,6 +47,8 @@ struct SampleMeasures {
     smallest_steps: Vec<f64>,
     /// The second smallest step that is not zero.
     small_steps: Vec<f64>,
+    /// The share of the steps that are zero.
+    zero_steps: Vec<f64>,
 }
 
 impl SampleMeasures {
@@ -50,6 +60,7 @@ impl SampleMeasures {
             previous: vec![0.0; columns],
             smallest_steps: vec![f64::INFINITY; columns],
             small_steps: vec![f64::INFINITY; columns],
+            zero_steps: vec![0.0; columns],
         }
     }
 
@@ -71,6 +82,10 @@ impl SampleMeasures {
                     let step = if step > 0.0 { step } else { f64::INFINITY };
                     *small = small.min(step.max(*smallest));
                     *smallest = smallest.min(step);
+                }
+                let pairs = row.iter().zip(&self.previous);
+                for (zero_steps, (entry, previous)) in self.zero_steps.iter_mut().zip(pairs) {
+                    *zero_steps += if entry == previous { share } else { 0.0 };
                 }
             },
         );
@@ -106,12 +121,22 @@ impl<'a> Shifted<'a> {
                 measures.add(sample.col(i), share);
             }
         }
-        let SampleMeasures { origins, mut shifts, sizes, small_steps, .. } = measures;
+        let SampleMeasures { origins, mut shifts, sizes, small_steps, zero_steps, .. } = measures;
         for (shift, origin) in shifts.iter_mut().zip(origins) {
             *shift = if may_shift { origin + *shift } else { 0.0 };
         }
         let scales = sizes.into_iter().map(|size| power_of_two(-scaling_exponent(size))).collect();
-        Ok(Self { source, first_column: columns.start, shifts, scales, small_steps })
+        let has_repeats =
+            (0..n).any(|j| zero_steps[j] > LEAST_SHARE_OF_REPEATS && small_steps[j].is_finite());
+        let rounding_margin = if has_repeats { MARGIN_FOR_REPEATS } else { 1.0 };
+        Ok(Self {
+            source,
+            first_column: columns.start,
+            shifts,
+            scales,
+            small_steps,
+            rounding_margin,
+        })
     }
 
     /// Measures the small steps again on another number of `sample_rows`, and keeps the larger of the two

@@ -86,10 +86,13 @@ def draw(rng):
     return Problem(a, b, kinds, name, weights, l2)
 
 
-def is_representable(exact, dtype):
+def is_representable(refiner, exact, dtype):
     """Whether the solution is not zero, and neither overflows nor underflows in `dtype`."""
     sizes, limits = np.abs(exact.x), np.finfo(dtype)
-    return limits.tiny / limits.eps < sizes.max() < limits.max
+    if not limits.tiny / limits.eps < sizes.max() < limits.max:
+        return False
+    # An entry that underflows still matters if its column is long.
+    return exact.error_of(np.asarray(exact.x, dtype), refiner.lengths) <= limits.eps
 
 
 def misfit(refiner, exact):
@@ -121,7 +124,7 @@ def check_solve(rng):
     is_single = found.x.dtype == np.float32
     refiner, targets = problem.exact(intercept=False)
     for name, j, exact in targets:
-        if not is_representable(exact, found.x.dtype):
+        if not is_representable(refiner, exact, found.x.dtype):
             continue
         error = exact.error_of(found.x[:, j], refiner.lengths)
         assert error <= found.error[j], f"{error:.0e} above bound {found.error[j]:.0e} {name}"
@@ -140,7 +143,7 @@ def check_lstsq(rng):
     is_single = x.dtype == np.float32
     refiner, targets = problem.exact(intercept=False)
     for name, j, exact in targets:
-        if is_representable(exact, x.dtype):
+        if is_representable(refiner, exact, x.dtype):
             error = exact.error_of(x[:, j], refiner.lengths)
             bound = qr_bound(problem, refiner, exact) / 4 + SINGLE_PROMISE * is_single
             assert error <= bound, f"{error:.0e} {name}"
@@ -149,7 +152,7 @@ def check_lstsq(rng):
 
 def assert_coefficients(coef, problem, j, refiner, exact, name):
     """Slopes are judged on centred columns, so that a large intercept cannot hide their errors."""
-    if not is_representable(exact, coef.dtype):
+    if not is_representable(refiner, exact, coef.dtype):
         return
     promise = SINGLE_PROMISE if coef.dtype == np.float32 else 1e-12
     if misfit(refiner, exact) > 100 / refiner.cond:
@@ -207,6 +210,18 @@ def check_estimators(rng):
 @pytest.mark.rounds
 def test_deceptive_data_keep_every_promise(check):
     run_rounds(check, 40)
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_the_rounding_errors_of_dummies_do_not_cancel_and_are_still_bounded(noise):
+    rng = seeded("dummy columns")
+    a = np.eye(250)[rng.permutation(np.r_[np.arange(250), rng.integers(250, size=2750)])]
+    counts = a.sum(axis=0, dtype=np.longdouble)
+    for level in range(30):
+        b = 1.013 * a[:, level] + noise * rng.normal(size=len(a))
+        found = of.solve(a, b, l2=1e-6)
+        exact = b.astype(np.longdouble) @ a / (counts + 1e-6)
+        assert relative_error(found.x * counts**0.5, exact * counts**0.5) <= found.error < 1e-13
 
 
 def embeddings(m, n, k, dtype=float):

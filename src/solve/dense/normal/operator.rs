@@ -202,6 +202,7 @@ impl<'a> SolutionOperator<'a> {
             b.measure_steps_again(SECOND_SAMPLE_ROWS)?;
         }
         let weight_unit = scaling.weight_unit();
+        let least_error = scaling.a.rounding_margin * EPS;
         let [shifts, scales, small_steps, squares, sums, rss, squared_lengths, shifted_squares] = [
             &b.shifts[..],
             &b.scales,
@@ -224,7 +225,7 @@ impl<'a> SolutionOperator<'a> {
                     let error = if error == 0.0 {
                         EPS
                     } else {
-                        error / squared_lengths[target].sqrt() + EPS
+                        error / squared_lengths[target].sqrt() + least_error
                     };
                     let has_underflowed =
                         (size == 0.0) & (shifted_squares[target] + sums[target].abs() > 0.0);

@@ -246,11 +246,14 @@ impl Refinement<'_> {
         } else {
             contraction.max(4.0 * measured)
         };
-        let share_left = 2.0 * contraction.min(1.0);
+        let margin = scaling.a.rounding_margin;
+        // One correction need not lie in the directions that contract worst, but a second one does.
+        let worst_contraction = *contraction * if last_size.is_finite() { 1.0 } else { margin };
+        let share_left = 2.0 * worst_contraction.min(1.0);
         for &target in &self.suitable {
             let fit = &mut fits[target];
             let floor = self.floor(arithmetic, target, gradient.block_squares[target].sqrt());
-            let floor = self.relative(floor, target) + EPS;
+            let floor = self.relative(floor, target) + margin * EPS;
             fit.error = share_left * sizes[target] + floor;
             outcome.floor = outcome.floor.max(floor);
             // The step takes its energy off the objective, and the ridge has the rest of the change.
