@@ -1,8 +1,6 @@
 //! The search for the weight with the least score. A grid finds the best interval, and Newton's method finds
 //! the minimum within it.
 
-use std::ops::Range;
-
 use super::decomposition::{GeneralisedPair, GeneralisedSvd};
 use crate::error::{Error, Result};
 use crate::factor::dense::product_work;
@@ -210,12 +208,9 @@ pub fn best_point(scores: &[f64], residual_df: impl Fn(usize) -> f64, rows: usiz
     if let Some(inside) = (0..scores.len()).find(|&point| is_trusted(point))
         && inside > 0
     {
-        let near = inside.saturating_sub(2)..(inside + 2).min(scores.len());
-        let misfit =
-            |place: f64| (interpolated(near.clone(), &residual_df, place) - least_df).abs();
-        let edge = golden_section_search((inside - 1) as f64, inside as f64, misfit);
-        let at_edge = interpolated(near, |point| scores[point], edge);
-        if at_edge.is_finite() && at_edge < least {
+        let outside = inside - 1;
+        let share = (residual_df(inside) - least_df) / (residual_df(inside) - residual_df(outside));
+        if scores[inside] + share * (scores[outside] - scores[inside]) < least {
             best = inside;
         }
     }
@@ -223,16 +218,6 @@ pub fn best_point(scores: &[f64], residual_df: impl Fn(usize) -> f64, rows: usiz
         best -= 1;
     }
     best
-}
-
-/// The value at `place` of Lagrange's polynomial through the `values` at these `points` of a grid.
-fn interpolated(points: Range<usize>, values: impl Fn(usize) -> f64, place: f64) -> f64 {
-    let term = |point: usize| {
-        let others = points.clone().filter(|&other| other != point);
-        let factors = others.map(|other| (place - other as f64) / (point as f64 - other as f64));
-        values(point) * factors.product::<f64>()
-    };
-    points.clone().map(term).sum()
 }
 
 /// The minimum of a `score` that has only one between `low` and `high`.

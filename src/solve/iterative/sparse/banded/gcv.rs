@@ -33,6 +33,11 @@ const LEAST_LOG_WEIGHT: f64 = -29.0;
 /// The points of the grid, whose logarithms are 1 apart. The last is 5e21, beyond which rounding
 /// would soon decide the score.
 const BAND_GRID_POINTS: usize = 80;
+/// Each step of the grid is divided into this many by interpolation, so that the better of two minima
+/// is chosen wherever the grid's points fall.
+const SUBDIVISIONS: usize = 8;
+/// That interpolation uses up to this many points of the grid on each side.
+const POINTS_EACH_SIDE: usize = 3;
 /// The Chebyshev points at which the score is interpolated around the best point of the grid. The
 /// score is analytic within `π` of the real line, so they give it to 13 digits.
 const CHEBYSHEV_POINTS: usize = 16;
@@ -155,8 +160,10 @@ impl BandPencil {
         let mut weights = Vec::new();
         for (target, on_grid) in targets.chunks(1).zip(self.scores(&grid, targets)?) {
             let in_reach = grid.iter().filter(|&&point| point < pilot.log_weight).count();
-            let values = Vec::from_iter(on_grid[..in_reach].iter().map(|score| score.value));
-            let centre = grid[best_point(&values, |i| on_grid[i].residual_df, self.observations)];
+            let on_fine_grid = subdivided(&on_grid[..in_reach]);
+            let values = Vec::from_iter(on_fine_grid.iter().map(|score| score.value));
+            let best = best_point(&values, |i| on_fine_grid[i].residual_df, self.observations);
+            let centre = LEAST_LOG_WEIGHT + best as f64 / SUBDIVISIONS as f64;
             let nodes = Vec::from_iter((0..CHEBYSHEV_POINTS).map(|i| centre + chebyshev_point(i)));
             let at_nodes = self.scores(&nodes, target)?.remove(0);
             let offset = if at_nodes.iter().all(|score| score.value.is_finite()) {
@@ -264,6 +271,32 @@ fn at_weights(weights: Doubles, of_data: Double, of_penalty: Double) -> Differen
     let of_penalty = Doubles::splat(of_penalty);
     let value = Doubles::splat(of_data).plus_product(&weights, &of_penalty);
     Differentiated { value, derivative: weights.times(of_penalty) }
+}
+
+/// Interpolates the scores of the grid at [`SUBDIVISIONS`] points in each step, by Lagrange's formula.
+fn subdivided(scores: &[Score]) -> Vec<Score> {
+    let at = |index: usize| {
+        let below = index / SUBDIVISIONS;
+        if index.is_multiple_of(SUBDIVISIONS) {
+            return scores[below];
+        }
+        let place = index as f64 / SUBDIVISIONS as f64;
+        let first = (below + 1).saturating_sub(POINTS_EACH_SIDE);
+        let near = first..(below + 1 + POINTS_EACH_SIDE).min(scores.len());
+        let mut sum = Score { value: 0.0, residual_df: 0.0 };
+        for point in near.clone() {
+            let others = near.clone().filter(|&other| other != point).map(|other| other as f64);
+            let share: f64 = others.map(|other| (place - other) / (point as f64 - other)).product();
+            sum.value += share * scores[point].value.ln();
+            sum.residual_df += share * scores[point].residual_df;
+        }
+        if sum.value.is_finite() {
+            return Score { value: sum.value.exp(), ..sum };
+        }
+        // Beside a score that is zero or infinite, only the grid's own points can be chosen.
+        Score { value: f64::INFINITY, ..scores[below] }
+    };
+    (0..=SUBDIVISIONS * (scores.len() - 1)).map(at).collect()
 }
 
 /// Returns one of the Chebyshev points of the second kind, which run from 1 to -1.
