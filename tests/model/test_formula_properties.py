@@ -168,7 +168,9 @@ def folds_score_what_fit_and_predict_give(rng):
     if all(model.rank == len(model.names) for model, _ in models):
         errors = np.concatenate([model.residuals(case.rows(test)) for model, test in models])
         found = of.cross_validate(case.formula, data=case.rows(), cv=cv, missing="drop")
-        assert_allclose(found.validation_error, np.nanmean(errors**2), 1e-7, err_msg=case.formula)
+        # Nearly dependent columns have huge coefficients, whose terms cancel in a prediction.
+        rtol = 1e-7 + np.finfo(float).eps * max(abs(model.coef).max() for model, _ in models)
+        assert_allclose(found.validation_error, np.nanmean(errors**2), rtol, err_msg=case.formula)
 
 
 def a_pickle_does_not_grow_with_the_rows(rng):
