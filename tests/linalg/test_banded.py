@@ -78,7 +78,8 @@ def chooses_as_the_dense_route_does(rng):
     options["weights"] = pick(rng, None, rng.integers(0, 5, len(t)))
     found, dense = by_band(a, b, **options), of.solve(a.toarray(), b, **options)
     assert_allclose(found.x, dense.x, rtol=0, atol=1e-5)
-    if 1e-4 < dense.l2 < 1e6:
+    # Beyond these weights the score is so flat that rounding moves its minimum.
+    if 1e-3 < dense.l2 < 1e6:
         assert found.l2 == pytest.approx(dense.l2, rel=1e-4)
     assert_allclose(found.x, by_band(a, b, **options | {"l2": found.l2}).x, rtol=1e-14, atol=1e-14)
 
