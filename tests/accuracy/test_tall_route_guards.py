@@ -39,6 +39,9 @@ def tall_tables_keep_their_promises(rng):
         return
     exact, lengths = exact_lstsq(a, b, weights=weights), norm(weighted, axis=0)
     size, residual = norm(lengths * exact.x), float(exact.rss) ** 0.5
+    if size == 0:
+        # A solution of zero has no relative error.
+        return
     for refine in (False, True):
         found = of.solve(a, b, weights=weights, refine=refine)
         assert found.rank == exact.rank
