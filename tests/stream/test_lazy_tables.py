@@ -244,8 +244,10 @@ def test_a_stream_that_fails_part_way_gives_no_fit(tmp_path):
         with pytest.raises(failures):
             of.fit("w ~ miles", data=SOURCES[source](tmp_path))
     query = "select range x, if(range < 2000000, range % 7, error('late')) y from range(3000000)"
+    # On several threads, DuckDB 1.5 sometimes reports an interruption in place of its cause.
+    connection = duckdb.connect(config={"threads": 1})
     with pytest.raises(failures, match="late"):
-        of.fit("y ~ x", data=duckdb.connect().sql(query))
+        of.fit("y ~ x", data=connection.sql(query))
 
 
 def test_a_polars_that_would_hide_a_failure_is_refused(monkeypatch):
