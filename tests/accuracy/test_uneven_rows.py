@@ -79,6 +79,20 @@ class TestRowsFarApart:
         assert found.rank == 4
         assert_allclose(found.x, exact_lstsq(a, b, weights=weights).x, rtol=1e-10)
 
+    @pytest.mark.parametrize("chunks", [2, 3, 5])
+    @pytest.mark.parametrize("factor", [-2, -1, 4])
+    @pytest.mark.parametrize("size", [1e13, 1e15, 1e18])
+    def test_a_stream_finds_proportional_columns_beside_them(self, chunks, factor, size, rng):
+        x, y = rng.normal(20, [30, 0.1, 5], (60, 3)), rng.normal(size=60)
+        x[[17, 36], 1] *= size
+        x = np.column_stack([x, factor * x[:, 1]])
+        stream = of.Accumulator()
+        for rows in np.split(np.arange(60), chunks):
+            stream.add(x[rows], y[rows])
+        model = stream.fit()
+        assert model.rank == 4
+        assert_allclose(model.coef, exact_lstsq(one(x), y).x, rtol=1e-9)
+
     @pytest.mark.parametrize("heavy", [[7], [7, 30]], ids=str)
     def test_with_penalties(self, heavy, rng):
         x, y, weights = rng.normal(size=(40, 3)), rng.normal(size=40), np.ones(40)

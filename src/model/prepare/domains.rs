@@ -152,8 +152,11 @@ fn usable_or_plain(layout: &Layout, domains: Vec<Domain>) -> Vec<Domain> {
 
 /// Returns the median of each column over the listed `rows`, as a point. A median is one of the
 /// values, so integers stay exact, and an outlier cannot drag it away.
+///
+/// The last of an even number of rows is left out. A column and any multiple of it, even a negative
+/// one, then take their medians from the same row, and are still proportional once they are centred.
 fn medians(x: &dyn Rows<f64>, rows: &[usize]) -> Result<Vec<Domain>> {
-    let count = rows.len();
+    let count = if rows.len().is_multiple_of(2) { rows.len() - 1 } else { rows.len() };
     let inputs = x.shape().1;
     let mut sample = zeros(count, inputs)?;
     for (i, row) in row_blocks(sample.all_mut(), 1) {
